@@ -1,0 +1,71 @@
+load("//tools:layers.bzl", "later_folders")
+load("//tools:rules.bzl", "unit")
+
+package(default_visibility = later_folders())
+
+unit(
+    name = "clock",
+)
+
+unit(
+    name = "file",
+    deps = [":status"],
+)
+
+unit(
+    name = "log",
+)
+
+unit(
+    name = "math",
+)
+
+unit(
+    name = "process",
+    deps = [
+        ":clock",
+        ":file",
+        ":status",
+    ],
+)
+
+unit(
+    name = "random",
+    deps = [":math"],
+)
+
+unit(
+    name = "sha256",
+    deps = ["@deps//:crypto"],
+)
+
+unit(
+    name = "signals",
+    deps = [
+        ":clock",
+        ":file",
+    ],
+)
+
+unit(
+    name = "status",
+)
+
+unit(
+    name = "testing",
+    testonly = True,
+    deps = [
+        ":file",
+        ":random",
+        ":status",
+        "@deps//:gtest",
+    ],
+)
+
+unit(
+    name = "text",
+)
+
+unit(
+    name = "version",
+)

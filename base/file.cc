@@ -1,0 +1,143 @@
+#include "base/file.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cerrno>
+#include <cstdlib>
+#include <system_error>
+
+namespace lockstep {
+
+absl::Status ErrnoStatus(std::string_view what) { return absl::ErrnoToStatus(errno, what); }
+
+Descriptor::~Descriptor() {
+  if (fd_ >= 0) close(fd_);
+}
+
+absl::StatusOr<std::string> Descriptor::Read(size_t limit) const {
+  std::string bytes(limit, '\0');
+  const ssize_t count = TEMP_FAILURE_RETRY(read(fd_, bytes.data(), limit));
+  if (count < 0) return ErrnoStatus("cannot read");
+  bytes.resize(count);
+  return bytes;
+}
+
+absl::Status Descriptor::WriteAll(std::string_view bytes) const {
+  while (!bytes.empty()) {
+    const ssize_t count = TEMP_FAILURE_RETRY(write(fd_, bytes.data(), bytes.size()));
+    if (count < 0) return ErrnoStatus("cannot write");
+    bytes.remove_prefix(count);
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Descriptor> OpenForReading(const Path& path) {
+  Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  struct stat info{};
+  if (file.get() < 0 || fstat(file.get(), &info) != 0) return ErrnoStatus(path.string());
+  if (S_ISDIR(info.st_mode)) return BadInput(path.string(), ": is a folder, not a file");
+  if (!S_ISREG(info.st_mode)) return BadInput(path.string(), ": is not a regular file");
+  return file;
+}
+
+absl::StatusOr<std::string> ReadFile(const Path& path, int64_t max_bytes) {
+  ASSIGN_OR_RETURN(const Descriptor file, OpenForReading(path));
+  const auto too_large = [&] {
+    return BadInput(path.string(), ": is larger than the limit of ", max_bytes, " bytes");
+  };
+  if (lseek(file.get(), 0, SEEK_END) > max_bytes) return too_large();
+  lseek(file.get(), 0, SEEK_SET);
+  std::string bytes;
+  while (true) {
+    ASSIGN_OR_RETURN(const std::string chunk, At(path.string(), file.Read(1 << 18)));
+    if (chunk.empty()) return bytes;
+    bytes += chunk;
+    if (std::ssize(bytes) > max_bytes) return too_large();
+  }
+}
+
+absl::StatusOr<PendingFile> PendingFile::In(const Path& folder) {
+  static std::atomic<int> serial = 0;
+  while (true) {
+    Path path = folder / absl::StrCat(".partial-", getpid(), "-", serial++);
+    Descriptor file(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+    if (file.get() >= 0) return PendingFile(std::move(file), std::move(path));
+    if (errno != EEXIST) return ErrnoStatus(absl::StrCat("cannot write in ", folder.string()));
+  }
+}
+
+PendingFile::~PendingFile() {
+  if (!path_.empty()) unlink(path_.c_str());
+}
+
+absl::Status PendingFile::Append(std::string_view bytes) const {
+  return At(path_.parent_path().string(), file_.WriteAll(bytes));
+}
+
+absl::Status PendingFile::Commit(const Path& path) {
+  const std::string what = absl::StrCat("cannot write ", path.string());
+  if (fsync(file_.get()) != 0 || rename(path_.c_str(), path.c_str()) != 0) return ErrnoStatus(what);
+  path_.clear();
+  const Descriptor folder(open(RealPath(path).parent_path().c_str(), O_RDONLY | O_CLOEXEC));
+  if (folder.get() < 0 || fsync(folder.get()) != 0) return ErrnoStatus(what);
+  return absl::OkStatus();
+}
+
+absl::Status WriteFileAtomically(const Path& path, std::string_view bytes) {
+  ASSIGN_OR_RETURN(PendingFile file, PendingFile::In(RealPath(path).parent_path()));
+  RETURN_IF_ERROR(file.Append(bytes));
+  return file.Commit(path);
+}
+
+absl::Status CreateFolders(const Path& path) {
+  std::error_code error;
+  std::filesystem::create_directories(path, error);
+  return absl::ErrnoToStatus(error.value(), absl::StrCat("cannot create ", path.string()));
+}
+
+bool Exists(const Path& path) {
+  std::error_code ignored;
+  return std::filesystem::exists(path, ignored);
+}
+
+Path RealPath(const Path& path) {
+  std::error_code error;
+  const Path absolute = std::filesystem::absolute(path, error);
+  Path real = std::filesystem::weakly_canonical(absolute, error);
+  if (error) real = absolute.lexically_normal();
+  return real.has_filename() ? real : real.parent_path();
+}
+
+bool IsInside(const Path& path, const Path& folder) {
+  const Path outer = RealPath(folder);
+  return std::ranges::mismatch(outer, RealPath(path)).in1 == outer.end();
+}
+
+absl::StatusOr<TemporaryFolder> TemporaryFolder::Create() {
+  const std::string parent = Environment("TMPDIR");
+  std::string path = RealPath(parent.empty() ? "/tmp" : parent) / "lockstep-XXXXXX";
+  if (mkdtemp(path.data()) == nullptr) return ErrnoStatus(absl::StrCat("cannot create ", path));
+  return TemporaryFolder(path);
+}
+
+TemporaryFolder::~TemporaryFolder() {
+  std::error_code ignored;
+  if (!path_.empty()) std::filesystem::remove_all(path_, ignored);
+}
+
+std::string Environment(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+Path CacheFolder() {
+  if (const Path own = Environment("LOCKSTEP_CACHE_DIR"); !own.empty()) return own;
+  if (const Path cache = Environment("XDG_CACHE_HOME"); !cache.empty()) return cache / "lockstep";
+  return Path(Environment("HOME")) / ".cache" / "lockstep";
+}
+
+}  // namespace lockstep

@@ -1,0 +1,100 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "base/status.h"
+
+namespace lockstep {
+
+using Path = std::filesystem::path;
+
+// "`what`: " and the text of errno.
+absl::Status ErrnoStatus(std::string_view what);
+
+// Owns a file descriptor.
+class Descriptor {
+ public:
+  Descriptor() = default;
+  explicit Descriptor(int fd) : fd_(fd) {}
+  Descriptor(Descriptor&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
+  Descriptor& operator=(Descriptor&& other) noexcept {
+    std::swap(fd_, other.fd_);
+    return *this;
+  }
+  ~Descriptor();
+
+  int get() const { return fd_; }
+
+  // Reads at most `limit` bytes. The result is empty at the end of the file.
+  absl::StatusOr<std::string> Read(size_t limit) const;
+  absl::Status WriteAll(std::string_view bytes) const;
+
+ private:
+  int fd_ = -1;
+};
+
+// Refuses anything but a regular file, since a pipe or a device could block for ever.
+absl::StatusOr<Descriptor> OpenForReading(const Path& path);
+
+absl::StatusOr<std::string> ReadFile(const Path& path, int64_t max_bytes);
+
+// A file that appears whole and durable under its name, or not at all.
+class PendingFile {
+ public:
+  static absl::StatusOr<PendingFile> In(const Path& folder);
+  PendingFile(PendingFile&& other) noexcept
+      : file_(std::move(other.file_)), path_(std::exchange(other.path_, {})) {}
+  ~PendingFile();
+
+  // Where the bytes are until then.
+  const Path& path() const { return path_; }
+
+  absl::Status Append(std::string_view bytes) const;
+  // `path` must be on the same file system as the folder.
+  absl::Status Commit(const Path& path);
+
+ private:
+  PendingFile(Descriptor file, Path path) : file_(std::move(file)), path_(std::move(path)) {}
+
+  Descriptor file_;
+  Path path_;
+};
+
+absl::Status WriteFileAtomically(const Path& path, std::string_view bytes);
+
+absl::Status CreateFolders(const Path& path);
+
+bool Exists(const Path& path);
+
+// Absolute, with `.`, `..` and links resolved as far as the path exists.
+Path RealPath(const Path& path);
+
+// Whether `path` is `folder` or lies under it, once links are resolved.
+bool IsInside(const Path& path, const Path& folder);
+
+// A private folder that goes, with its contents, when this does.
+class TemporaryFolder {
+ public:
+  static absl::StatusOr<TemporaryFolder> Create();
+  TemporaryFolder(TemporaryFolder&& other) noexcept : path_(std::exchange(other.path_, {})) {}
+  ~TemporaryFolder();
+
+  const Path& path() const { return path_; }
+
+ private:
+  explicit TemporaryFolder(Path path) : path_(std::move(path)) {}
+
+  Path path_;
+};
+
+// The variable's value, or "" if it is not set.
+std::string Environment(const char* name);
+
+// $LOCKSTEP_CACHE_DIR, or `lockstep` in the user's cache folder.
+Path CacheFolder();
+
+}  // namespace lockstep

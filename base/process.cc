@@ -1,0 +1,138 @@
+#include "base/process.h"
+
+#include <poll.h>
+#include <sched.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <cmath>
+#include <cstring>
+#include <fstream>
+#include <thread>
+
+namespace lockstep {
+namespace {
+
+using std::chrono_literals::operator""ms;
+using std::chrono_literals::operator""s;
+
+std::vector<char*> NullTerminated(std::vector<std::string>& strings) {
+  std::vector<char*> pointers;
+  pointers.reserve(strings.size() + 1);
+  for (std::string& text : strings) pointers.push_back(text.data());
+  pointers.push_back(nullptr);
+  return pointers;
+}
+
+void InheritOtherVariables(std::vector<std::string>& variables) {
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view inherited = *entry;
+    const std::string_view name = inherited.substr(0, inherited.find('=') + 1);
+    if (std::ranges::none_of(variables, [&](const auto& set) { return set.starts_with(name); })) {
+      variables.emplace_back(inherited);
+    }
+  }
+}
+
+std::string DescribeEnding(int status) {
+  if (WIFEXITED(status)) return absl::StrCat("exited with ", WEXITSTATUS(status));
+  const char* name = sigabbrev_np(WTERMSIG(status));
+  return name == nullptr ? absl::StrCat("was killed by signal ", WTERMSIG(status))
+                         : absl::StrCat("was killed by SIG", name);
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<ChildProcess>> ChildProcess::Start(Options options) {
+  std::array<int, 2> ends{};
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
+    return ErrnoStatus("cannot create a socket");
+  }
+  Descriptor ours(ends[0]);
+  const Descriptor theirs(ends[1]);
+  const timeval patience = {.tv_sec = 10};
+  setsockopt(ours.get(), SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
+
+  InheritOtherVariables(options.environment);
+  const std::vector<char*> arguments = NullTerminated(options.arguments);
+  const std::vector<char*> environment = NullTerminated(options.environment);
+  const pid_t parent = getpid();
+  const pid_t pid = fork();
+  if (pid < 0) return ErrnoStatus("cannot start a process");
+  if (pid == 0) {
+    // Other threads may have held locks at the fork, so only plain system calls are safe here.
+    signal(options.signal_when_orphaned, SIG_DFL);
+    prctl(PR_SET_PDEATHSIG, options.signal_when_orphaned);
+    if (getppid() != parent) _exit(1);
+    setpgid(0, 0);
+    // A background group that writes to the terminal could otherwise be stopped.
+    signal(SIGTTOU, SIG_IGN);
+    dup2(theirs.get(), STDIN_FILENO);
+    dup2(theirs.get(), STDOUT_FILENO);
+    execve(options.program.c_str(), arguments.data(), environment.data());
+    _exit(127);
+  }
+  return std::unique_ptr<ChildProcess>(new ChildProcess(pid, std::move(ours)));
+}
+
+ChildProcess::~ChildProcess() {
+  Signal(SIGKILL);
+  Wait(10s);
+}
+
+absl::StatusOr<std::string> ChildProcess::Read(Duration timeout) const {
+  pollfd readable = {.fd = channel_.get(), .events = POLLIN};
+  const auto milliseconds = std::chrono::ceil<std::chrono::milliseconds>(timeout).count();
+  if (poll(&readable, 1, static_cast<int>(std::max<int64_t>(milliseconds, 0))) <= 0) return "";
+  absl::StatusOr<std::string> bytes = channel_.Read(1 << 16);
+  if (!bytes.ok() || bytes->empty()) return absl::OutOfRangeError("the process closed its output");
+  return bytes;
+}
+
+void ChildProcess::Signal(int number) const {
+  if (!ending_) kill(pid_, number);
+}
+
+std::optional<std::string> ChildProcess::Wait(Duration timeout) {
+  const Instant deadline = Now() + timeout;
+  while (!ending_) {
+    int status = 0;
+    const pid_t ended = waitpid(pid_, &status, WNOHANG);
+    if (ended == pid_) {
+      ending_ = DescribeEnding(status);
+    } else if (ended < 0 && errno == ECHILD) {
+      ending_ = "ended";
+    } else if (Now() >= deadline) {
+      break;
+    } else {
+      std::this_thread::sleep_for(2ms);
+    }
+  }
+  return ending_;
+}
+
+int AvailableCores() {
+  cpu_set_t allowed;
+  int cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0
+                  ? CPU_COUNT(&allowed)
+                  : static_cast<int>(std::thread::hardware_concurrency());
+  double quota = 0;
+  double period = 0;
+  if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period && period > 0) {
+    cores = std::min(cores, static_cast<int>(std::ceil(quota / period)));
+  }
+  return std::max(cores, 1);
+}
+
+std::string HostName() {
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
+
+}  // namespace lockstep

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <csignal>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/clock.h"
+#include "base/file.h"
+
+namespace lockstep {
+
+// A child process that cannot outlive its parent. It has a process group of its own, so that
+// Ctrl-C reaches the parent alone, which then stops its children in order.
+class ChildProcess {
+ public:
+  struct Options {
+    Path program = "/proc/self/exe";
+    // The first is the name that process lists show.
+    std::vector<std::string> arguments;
+    // NAME=value, set on top of the parent's variables.
+    std::vector<std::string> environment;
+    int signal_when_orphaned = SIGKILL;
+  };
+
+  // The kernel counts the child as orphaned when the calling *thread* ends, so call this from a
+  // thread that lives at least as long as the child.
+  static absl::StatusOr<std::unique_ptr<ChildProcess>> Start(Options options);
+
+  ChildProcess(const ChildProcess&) = delete;
+  // Kills the child if it still runs.
+  ~ChildProcess();
+
+  pid_t pid() const { return pid_; }
+
+  // A socket whose other end is the child's standard input and output.
+  const Descriptor& channel() const { return channel_; }
+
+  // The child's next output, "" if none comes within `timeout`, or OUT_OF_RANGE after its last.
+  absl::StatusOr<std::string> Read(Duration timeout) const;
+
+  void Signal(int number) const;
+
+  // How it ended ("exited with 1", "was killed by SIGSEGV"), or nothing if it outlasts `timeout`.
+  std::optional<std::string> Wait(Duration timeout);
+
+ private:
+  ChildProcess(pid_t pid, Descriptor channel) : pid_(pid), channel_(std::move(channel)) {}
+
+  pid_t pid_;
+  Descriptor channel_;
+  std::optional<std::string> ending_;
+};
+
+// The cores that this process may use, given its affinity and its control group's quota.
+int AvailableCores();
+
+std::string HostName();
+
+}  // namespace lockstep

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <cstdint>
+
+#include "base/math.h"
+
+namespace lockstep {
+
+// Four words: a counter going into Philox, or the random bits coming out.
+struct Quad {
+  uint32_t word[4];
+};
+
+// The constants of Philox4x32-10 (Salmon et al., 2011), which vector kernels need too.
+inline constexpr uint32_t kPhiloxRounds = 10;
+inline constexpr uint32_t kPhiloxFirstMultiplier = 0xD2511F53;
+inline constexpr uint32_t kPhiloxSecondMultiplier = 0xCD9E8D57;
+
+LOCKSTEP_HOST_DEVICE constexpr uint32_t PhiloxLowKey(uint64_t key, uint32_t round) {
+  return static_cast<uint32_t>(key) + round * 0x9E3779B9;
+}
+
+LOCKSTEP_HOST_DEVICE constexpr uint32_t PhiloxHighKey(uint64_t key, uint32_t round) {
+  return static_cast<uint32_t>(key >> 32) + round * 0xBB67AE85;
+}
+
+LOCKSTEP_HOST_DEVICE inline Quad Philox(Quad counter, uint64_t key) {
+  for (uint32_t round = 0; round < kPhiloxRounds; ++round) {
+    const uint64_t first = uint64_t{counter.word[0]} * kPhiloxFirstMultiplier;
+    const uint64_t second = uint64_t{counter.word[2]} * kPhiloxSecondMultiplier;
+    counter = {{static_cast<uint32_t>(second >> 32) ^ counter.word[1] ^ PhiloxLowKey(key, round),
+                static_cast<uint32_t>(second),
+                static_cast<uint32_t>(first >> 32) ^ counter.word[3] ^ PhiloxHighKey(key, round),
+                static_cast<uint32_t>(first)}};
+  }
+  return counter;
+}
+
+// What random numbers are for. Two purposes never share any. The values are part of every result.
+enum class Purpose : uint8_t { kInitialise = 0, kShuffle = 1, kDropout = 2, kGenerateData = 3 };
+
+// Names a purpose's `index`th user, such as a layer.
+constexpr uint32_t StreamId(Purpose purpose, uint32_t index) {
+  return (uint32_t{static_cast<uint8_t>(purpose)} << 24) | index;
+}
+
+// An endless row of random numbers that is a pure function of its four names, so nothing about it
+// is ever saved. Number i is word i % 4 of Philox({i / 4, position, step, stream}, seed).
+class RandomStream {
+ public:
+  RandomStream(uint64_t seed, uint32_t stream, uint32_t step = 0, uint32_t position = 0)
+      : seed_(seed), counter_{{0, position, step, stream}} {}
+
+  uint32_t Bits() {
+    if (used_ == 4) {
+      bits_ = Philox(counter_, seed_);
+      ++counter_.word[0];
+      used_ = 0;
+    }
+    return bits_.word[used_++];
+  }
+
+  // In [low, high).
+  float Uniform(float low = 0, float high = 1) {
+    return low + (high - low) * (static_cast<float>(Bits() >> 8) * 0x1p-24F);
+  }
+
+  // In [0, bound).
+  uint32_t Below(uint32_t bound) { return static_cast<uint32_t>((uint64_t{Bits()} * bound) >> 32); }
+
+ private:
+  uint64_t seed_;
+  Quad counter_;
+  Quad bits_{};
+  int used_ = 4;
+};
+
+// Where `index` lands in the shuffle of [0, size) for this seed and epoch. Takes constant memory,
+// so a worker finds its samples without shuffling anyone else's.
+int64_t Shuffled(int64_t index, int64_t size, uint64_t seed, uint32_t epoch);
+
+}  // namespace lockstep

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+
+struct evp_md_ctx_st;
+
+namespace lockstep {
+
+class Sha256 {
+ public:
+  Sha256();
+
+  Sha256& Add(std::string_view bytes);
+  // 64 lower-case hexadecimal digits. Nothing may be added afterwards.
+  std::string Finish();
+
+  static std::string Of(std::string_view bytes) { return Sha256().Add(bytes).Finish(); }
+  static bool IsDigest(std::string_view text);
+
+ private:
+  std::unique_ptr<evp_md_ctx_st, void (*)(evp_md_ctx_st*)> context_;
+};
+
+// 128 bits from the system's generator, in hexadecimal: for tokens and identities, never results.
+std::string UnguessableId();
+
+// Takes the same time wherever the two differ.
+bool SecretsEqual(std::string_view a, std::string_view b);
+
+}  // namespace lockstep

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include <absl/status/statusor.h>
+
+namespace lockstep {
+
+// Lower case without `_`, `-` and spaces, so that `MaxPool2d` and `max_pool2d` compare equal.
+std::string LooseName(std::string_view name);
+
+// "did you mean "x"?" if a choice is a few edits from `word`, and otherwise lists the choices.
+std::string Suggest(std::string_view word, std::span<const std::string> choices);
+
+// UTF-8 without a byte-order mark and with LF line ends, from UTF-8, UTF-16 or Windows-1252.
+absl::StatusOr<std::string> DecodeText(std::string_view bytes);
+
+// Valid UTF-8 without control characters, so that a user's text cannot steer a terminal or make a
+// message unsendable.
+std::string Printable(std::string_view text);
+
+// In quotes, printable, and cut short if long.
+std::string Quoted(std::string_view text);
+
+// "1 worker", "2 workers".
+std::string Count(int64_t count, std::string_view noun);
+
+// "1,234,567".
+std::string WithCommas(int64_t number);
+
+// "512 B", "9.5 MiB".
+std::string FormatBytes(int64_t bytes);
+
+// "0:07", "12:34", "1:02:03".
+std::string FormatDuration(double seconds);
+
+}  // namespace lockstep

@@ -1,0 +1,34 @@
+"""Shorthand for the usual target: NAME.h, NAME.cc and a NAME_test.cc beside them."""
+
+def unit(name, deps = [], srcs = [], hdrs = [], test_deps = [], **attrs):
+    """A library from whichever of NAME.h and NAME.cc exist, and a test if NAME_test.cc does.
+
+    Args:
+      name: The target, and the stem of its files.
+      deps: The library's dependencies, beside Abseil.
+      srcs: Further sources.
+      hdrs: Further headers.
+      test_deps: Further dependencies of the test.
+      **attrs: Passed to cc_library.
+    """
+    native.cc_library(
+        name = name,
+        srcs = native.glob([name + ".cc"], allow_empty = True) + srcs,
+        hdrs = native.glob([name + ".h"], allow_empty = True) + hdrs,
+        linkstatic = True,
+        deps = deps + ["@deps//:absl"],
+        **attrs
+    )
+    if native.glob([name + "_test.cc"], allow_empty = True):
+        unit_test(name + "_test", deps = [":" + name] + test_deps)
+
+def unit_test(name, deps, **attrs):
+    native.cc_test(
+        name = name,
+        size = "medium",
+        srcs = [name + ".cc"],
+        # Tests compile in half the time, and the code under test is still optimised.
+        copts = ["-O0", "-U_FORTIFY_SOURCE"],
+        deps = deps + ["//base:testing"],
+        **attrs
+    )
