@@ -1,0 +1,88 @@
+load("//tools:layers.bzl", "later_folders")
+load("//tools:rules.bzl", "unit")
+
+package(default_visibility = later_folders())
+
+unit(
+    name = "backend",
+    deps = [":op"],
+)
+
+unit(
+    name = "conformance",
+    testonly = True,
+    srcs = ["conformance_cases.cc"],
+    deps = [
+        ":backend",
+        "//base:testing",
+        "//ops/reference:backend",
+    ],
+    alwayslink = True,
+)
+
+unit(
+    name = "host_backend",
+    deps = [
+        ":backend",
+        "//base:text",
+    ],
+)
+
+# Free of Abseil and of the standard containers, so that CUDA kernels can include it.
+cc_library(
+    name = "kernel_math",
+    hdrs = [
+        "batch_norm_math.h",
+        "sample_score.h",
+        "shard_info.h",
+        "update_math.h",
+        "window.h",
+    ],
+    deps = ["//base:math"],
+)
+
+OPERATORS = [
+    "batch_norm",
+    "conv",
+    "elementwise",
+    "linear",
+    "loss",
+    "pool",
+    "update",
+]
+
+unit(
+    name = "op",
+    srcs = ["declare.cc"] + [name + ".cc" for name in OPERATORS],
+    hdrs = [
+        "declare.h",
+        "gradient.h",
+    ] + [name + ".h" for name in OPERATORS],
+    deps = [
+        ":kernel_math",
+        ":tensor",
+        "//base:status",
+    ],
+)
+
+unit(
+    name = "optimizer",
+    deps = [
+        ":backend",
+        ":sum_tree",
+    ],
+)
+
+unit(
+    name = "packet",
+    deps = [":backend"],
+)
+
+unit(
+    name = "sum_tree",
+    deps = ["//base:math"],
+)
+
+unit(
+    name = "tensor",
+)

@@ -1,0 +1,32 @@
+#include "ops/batch_norm.h"
+
+#include "ops/gradient.h"
+
+namespace lockstep::ops {
+
+absl::StatusOr<Types> BatchNorm::Infer(TypesView inputs) {
+  RETURN_IF_ERROR(BatchNormEval::Infer(inputs).status());
+  const TensorType& scale = inputs[1];
+  return Types{inputs[0], {{2, scale[0]}}, scale, scale};
+}
+
+void BatchNorm::Differentiate(GradientBuilder& builder) {
+  const std::vector<Value>& inputs = builder.inputs();
+  const std::vector<Value> gradients = builder.Emit(
+      BatchNormGrad{}, {builder.output_gradient(), inputs[0], inputs[1], builder.outputs()[1]});
+  for (size_t i = 0; i < gradients.size(); ++i) builder.SetGradient(i, gradients[i]);
+}
+
+absl::StatusOr<Types> BatchNormEval::Infer(TypesView inputs) {
+  const int64_t channels = inputs[0].shape.back();
+  if (inputs[1][0] != channels) {
+    return BadInput("num_features is ", inputs[1][0], ", but its input has ", channels);
+  }
+  return Types{inputs[0]};
+}
+
+absl::StatusOr<Types> BatchNormGrad::Infer(TypesView inputs) {
+  return Types{inputs[0], inputs[2], inputs[2]};
+}
+
+}  // namespace lockstep::ops

@@ -1,0 +1,42 @@
+#pragma once
+
+#include "ops/declare.h"
+
+namespace lockstep::ops {
+
+// x, weight, [bias] -> y. The weight is [output channels, kernel height, kernel width, input
+// channels].
+struct Conv2d {
+  static constexpr std::string_view kName = "conv2d";
+  Window window;
+  bool relu = false;
+
+  absl::StatusOr<Types> Infer(TypesView inputs) const;
+  int64_t Flops(TypesView inputs, TypesView outputs) const;
+  void Differentiate(GradientBuilder& builder) const;
+};
+
+// dy, weight -> dx
+struct Conv2dInputGrad {
+  static constexpr std::string_view kName = "conv2d_input_grad";
+  Window window;
+  Extent input;
+  // A hint that most of dy is zero. It changes no more than rounding.
+  bool sparse = false;
+
+  absl::StatusOr<Types> Infer(TypesView inputs) const;
+  int64_t Flops(TypesView inputs, TypesView outputs) const;
+};
+
+// dy, x -> dweight, [dbias]
+struct Conv2dWeightGrad {
+  static constexpr std::string_view kName = "conv2d_weight_grad";
+  Window window;
+  bool bias = false;
+  bool sparse = false;
+
+  absl::StatusOr<Types> Infer(TypesView inputs) const;
+  int64_t Flops(TypesView inputs, TypesView outputs) const;
+};
+
+}  // namespace lockstep::ops

@@ -1,0 +1,222 @@
+#include <algorithm>
+#include <cmath>
+
+#include "ops/batch_norm_math.h"
+#include "ops/cpu/kernel.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "ops/cpu/batch_norm.cc"
+#include <hwy/foreach_target.h>
+
+#include "ops/cpu/simd-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace lockstep::ops::cpu::HWY_NAMESPACE {
+namespace {
+
+// The tensor as a matrix with a column for each channel, cut into tiles of rows.
+struct Table {
+  explicit Table(const TensorType& type)
+      : channels(type.shape.back()),
+        rows(type.elements() / channels),
+        tile_rows(std::max<int64_t>(32, kStreamingTile / channels)),
+        tiles(CeilDiv(rows, tile_rows)) {}
+
+  // Three numbers a channel for each tile, and three more for the second pass.
+  int64_t workspace_floats() const { return 3 * channels * (tiles + 1); }
+
+  int64_t channels;
+  int64_t rows;
+  int64_t tile_rows;
+  int64_t tiles;
+};
+
+// Calls body(tag, channel, rows) for each vector of channels and each run of rows. Runs are short
+// enough that the lines which one vector touched are still cached for the next.
+template <class Body>
+HWY_INLINE void ForEachStrip(int64_t channels, Range rows, const Body& body) {
+  const int64_t height = std::max<int64_t>(4, 512 / channels);
+  for (int64_t row = rows.begin; row < rows.end; row += height) {
+    const Range run = {row, std::min(row + height, rows.end)};
+    ForEachVector(0, channels, [&](auto d, int64_t c) HWY_ATTR { body(d, c, run); });
+  }
+}
+
+// For each channel, with e = x - centre: sums[c] = sum of u, sums[channels + c] = sum of u * e,
+// where u is dy if given, and e if not.
+template <bool kGradient>
+void SumAround(const float* centre, const float* x, const float* dy, int64_t channels, Range rows,
+               float* sums) {
+  std::fill_n(sums, 2 * channels, 0);
+  ForEachStrip(channels, rows, [=](auto d, int64_t c, Range run) HWY_ATTR {
+    const auto middle = hn::LoadU(d, centre + c);
+    auto plain = hn::Zero(d);
+    auto product = hn::Zero(d);
+    for (int64_t i = run.begin * channels + c; i < run.end * channels; i += channels) {
+      const auto e = hn::Sub(hn::LoadU(d, x + i), middle);
+      const auto u = kGradient ? hn::LoadU(d, dy + i) : e;
+      plain = hn::Add(plain, u);
+      product = hn::MulAdd(u, e, product);
+    }
+    float* second = sums + channels;
+    hn::StoreU(hn::Add(hn::LoadU(d, sums + c), plain), d, sums + c);
+    hn::StoreU(hn::Add(hn::LoadU(d, second + c), product), d, second + c);
+  });
+}
+
+// y = (x - mean) * factor + shift
+void Normalise(const Table& table, const float* mean, const float* factor, bool relu,
+               const Operands& at, const Tiles& tiles) {
+  const float* x = at.input(0);
+  const float* shift = at.input(2);
+  float* y = at.output(0);
+  const int64_t channels = table.channels;
+  tiles.ForEachPiece(table.rows, table.tile_rows, [&](Range rows) HWY_ATTR {
+    ForEachStrip(channels, rows, [=](auto d, int64_t c, Range run) HWY_ATTR {
+      const auto middle = hn::LoadU(d, mean + c);
+      const auto slope = hn::LoadU(d, factor + c);
+      const auto offset = hn::LoadU(d, shift + c);
+      for (int64_t i = run.begin * channels + c; i < run.end * channels; i += channels) {
+        const auto value = hn::MulAdd(hn::Sub(hn::LoadU(d, x + i), middle), slope, offset);
+        hn::StoreU(relu ? Rectify(value) : value, d, y + i);
+      }
+    });
+  });
+}
+
+// One channel's mean and biased variance, from tiles that each summed around their own first row.
+std::pair<double, double> Moments(const Table& table, const float* partials, int64_t c) {
+  const int64_t channels = table.channels;
+  const double origin = partials[2 * channels + c];
+  double sum = 0;
+  double squares = 0;
+  for (int64_t tile = 0; tile < table.tiles; ++tile) {
+    const float* partial = partials + 3 * channels * tile + c;
+    const auto count = static_cast<double>(Piece(table.rows, table.tile_rows, tile).size());
+    const double offset = partial[2 * channels] - origin;
+    sum += partial[0] + count * offset;
+    squares += partial[channels] + offset * (2.0 * partial[0] + count * offset);
+  }
+  const auto count = static_cast<double>(table.rows);
+  const double mean = sum / count;
+  return {origin + mean, std::max(squares / count - mean * mean, 0.0)};
+}
+
+TiledKernel BuildTraining(const BatchNorm& op, const Signature& types) {
+  const Table table(types.inputs[0]);
+  const int64_t channels = table.channels;
+  const StatisticsRule rule = {op.epsilon, op.momentum, types.inputs[0][0], table.rows};
+
+  const auto run = [=](const Operands& at, const Tiles& tiles) HWY_ATTR {
+    auto* factor = at.workspace.As<float>();
+    float* partials = factor + 3 * channels;
+    tiles.ForEach(table.tiles, [&](int64_t tile, float*) HWY_ATTR {
+      const Range rows = Piece(table.rows, table.tile_rows, tile);
+      float* partial = partials + 3 * channels * tile;
+      float* centre = partial + 2 * channels;
+      std::copy_n(at.input(0) + rows.begin * channels, channels, centre);
+      SumAround<false>(centre, at.input(0), nullptr, channels, rows, partial);
+    });
+    float* saved = at.output(1);
+    for (int64_t c = 0; c < channels; ++c) {
+      const auto [mean, variance] = Moments(table, partials, c);
+      const ChannelStatistics statistics =
+          rule(mean, variance, at.input(3)[c], at.input(4)[c], *at.input<ShardInfo>(5));
+      saved[c] = statistics.mean;
+      saved[channels + c] = statistics.inverse_deviation;
+      at.output(2)[c] = statistics.mean_change;
+      at.output(3)[c] = statistics.variance_change;
+      factor[c] = at.input(1)[c] * statistics.inverse_deviation;
+    }
+    Normalise(table, saved, factor, op.relu, at, tiles);
+  };
+  return {.workspace_floats = table.workspace_floats(), .run = run};
+}
+
+TiledKernel BuildEval(const BatchNormEval& op, const Signature& types) {
+  const Table table(types.inputs[0]);
+  const auto run = [=](const Operands& at, const Tiles& tiles) HWY_ATTR {
+    auto* factor = at.workspace.As<float>();
+    for (int64_t c = 0; c < table.channels; ++c) {
+      factor[c] = at.input(1)[c] / std::sqrt(at.input(4)[c] + op.epsilon);
+    }
+    Normalise(table, at.input(3), factor, op.relu, at, tiles);
+  };
+  return {.workspace_floats = table.channels, .run = run};
+}
+
+TiledKernel BuildGrad(const Signature& types) {
+  const Table table(types.inputs[0]);
+  const int64_t channels = table.channels;
+
+  const auto run = [=](const Operands& at, const Tiles& tiles) HWY_ATTR {
+    const float* dy = at.input(0);
+    const float* x = at.input(1);
+    const float* mean = at.input(3);
+    // dx = (dy - mean_dy) * of_dy + (x - mean) * of_x
+    auto* of_dy = at.workspace.As<float>();
+    float* of_x = of_dy + channels;
+    float* mean_dy = of_x + channels;
+    float* partials = mean_dy + channels;
+    tiles.ForEach(table.tiles, [&](int64_t tile, float*) HWY_ATTR {
+      SumAround<true>(mean, x, dy, channels, Piece(table.rows, table.tile_rows, tile),
+                      partials + 2 * channels * tile);
+    });
+    for (int64_t c = 0; c < channels; ++c) {
+      double dshift = 0;
+      double dscale = 0;
+      for (int64_t tile = 0; tile < table.tiles; ++tile) {
+        dshift += partials[2 * channels * tile + c];
+        dscale += partials[2 * channels * tile + channels + c];
+      }
+      const double inverse_deviation = mean[channels + c];
+      dscale *= inverse_deviation;
+      at.output(1)[c] = static_cast<float>(dscale);
+      at.output(2)[c] = static_cast<float>(dshift);
+      of_dy[c] = static_cast<float>(at.input(2)[c] * inverse_deviation);
+      const auto count = static_cast<double>(table.rows);
+      of_x[c] = static_cast<float>(-of_dy[c] * dscale * inverse_deviation / count);
+      mean_dy[c] = static_cast<float>(dshift / count);
+    }
+    float* dx = at.output(0);
+    tiles.ForEachPiece(table.rows, table.tile_rows, [&](Range rows) HWY_ATTR {
+      ForEachStrip(channels, rows, [=](auto d, int64_t c, Range strip) HWY_ATTR {
+        const auto middle = hn::LoadU(d, mean + c);
+        const auto dy_slope = hn::LoadU(d, of_dy + c);
+        const auto x_slope = hn::LoadU(d, of_x + c);
+        const auto dy_middle = hn::LoadU(d, mean_dy + c);
+        for (int64_t i = strip.begin * channels + c; i < strip.end * channels; i += channels) {
+          const auto rest = hn::Mul(hn::Sub(hn::LoadU(d, x + i), middle), x_slope);
+          const auto centred = hn::Sub(hn::LoadU(d, dy + i), dy_middle);
+          hn::StoreU(hn::MulAdd(centred, dy_slope, rest), d, dx + i);
+        }
+      });
+    });
+  };
+  return {.workspace_floats = table.workspace_floats(), .run = run};
+}
+
+}  // namespace
+}  // namespace lockstep::ops::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace lockstep::ops::cpu {
+
+HWY_EXPORT(BuildTraining);
+Built Build(const BatchNorm& op, const Signature& types) {
+  return HWY_DYNAMIC_DISPATCH(BuildTraining)(op, types);
+}
+
+HWY_EXPORT(BuildEval);
+Built Build(const BatchNormEval& op, const Signature& types) {
+  return HWY_DYNAMIC_DISPATCH(BuildEval)(op, types);
+}
+
+HWY_EXPORT(BuildGrad);
+Built Build(const BatchNormGrad& /*op*/, const Signature& types) {
+  return HWY_DYNAMIC_DISPATCH(BuildGrad)(types);
+}
+
+}  // namespace lockstep::ops::cpu
+#endif

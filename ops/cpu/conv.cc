@@ -1,0 +1,41 @@
+#include "ops/cpu/conv_dense.h"
+#include "ops/cpu/conv_onednn.h"
+#include "ops/cpu/conv_sparse.h"
+
+// Chooses among the convolution kernels, by shape alone.
+
+namespace lockstep::ops::cpu {
+namespace {
+
+// oneDNN is near the peak when channels fill its blocks, and far from it otherwise.
+bool SuitsOneDnn(const Geometry& g) {
+  const Window& window = g.window;
+  return g.input_channels % 16 == 0 && g.output_channels % 16 == 0 &&
+         window.padding.height < window.kernel.height && window.padding.width < window.kernel.width;
+}
+
+// Skipping a zero must save more than finding it costs.
+bool SuitsSparse(const Geometry& g) { return g.input_channels % 16 == 0 && g.patch_size() >= 128; }
+
+}  // namespace
+
+Built Build(const Conv2d& op, const Signature& types) {
+  const Geometry g = GeometryOf(op.window, types.inputs[0], types.outputs[0]);
+  if (SuitsOneDnn(g)) return OneDnnForward(g, types.inputs.size() == 3, op.relu);
+  return DenseForward(g, op.relu);
+}
+
+Built Build(const Conv2dInputGrad& op, const Signature& types) {
+  const Geometry g = GeometryOf(op.window, types.outputs[0], types.inputs[0]);
+  if (op.sparse && SuitsSparse(g)) return SparseInputGrad(g);
+  if (SuitsOneDnn(g)) return OneDnnInputGrad(g);
+  return DenseInputGrad(g);
+}
+
+Built Build(const Conv2dWeightGrad& op, const Signature& types) {
+  const Geometry g = GeometryOf(op.window, types.inputs[1], types.inputs[0]);
+  if (op.sparse && SuitsSparse(g)) return SparseWeightGrad(g);
+  return DenseWeightGrad(g);
+}
+
+}  // namespace lockstep::ops::cpu

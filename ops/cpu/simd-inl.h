@@ -1,0 +1,43 @@
+// Included once for each instruction set, so the guard toggles.
+#if defined(LOCKSTEP_OPS_CPU_SIMD_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef LOCKSTEP_OPS_CPU_SIMD_INL_H_
+#undef LOCKSTEP_OPS_CPU_SIMD_INL_H_
+#else
+#define LOCKSTEP_OPS_CPU_SIMD_INL_H_
+#endif
+
+#include <cstdint>
+
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace lockstep::ops::cpu::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+using Full = hn::ScalableTag<float>;
+using Vector = hn::Vec<Full>;
+inline constexpr int64_t kLanes = hn::MaxLanes(Full());
+
+// Calls body(tag, index) over [begin, end) with full vectors, then with narrower ones. It touches
+// nothing past the end and needs no masks, which are slow on some processors.
+template <class Body>
+HWY_INLINE void ForEachVector(int64_t begin, int64_t end, const Body& body) {
+  int64_t i = begin;
+  for (; i + kLanes <= end; i += kLanes) body(Full(), i);
+  if constexpr (kLanes > 4) {
+    for (; i + 4 <= end; i += 4) body(hn::FixedTag<float, 4>(), i);
+  }
+  for (; i < end; ++i) body(hn::FixedTag<float, 1>(), i);
+}
+
+// Unlike Max, this keeps a NaN on every instruction set.
+template <class V>
+HWY_INLINE V Rectify(V value) {
+  return hn::IfThenZeroElse(hn::Lt(value, hn::Zero(hn::DFromV<V>())), value);
+}
+
+}  // namespace lockstep::ops::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <string_view>
+
+#include "base/status.h"
+#include "ops/tensor.h"
+#include "ops/window.h"
+
+// An operator is a struct of attributes, with:
+//
+//   kName          for messages and traces
+//   Infer          its outputs' types, or why the inputs do not fit
+//   Flops          if it does more than about one operation an element
+//   Differentiate  if it can be part of a model
+//   kInPlace       if its first output may overwrite its first input
+//   relu           if its kernels can apply a ReLU to the first output as they write it
+//
+// A comment above each gives its operands as `inputs -> outputs`, with optional ones in brackets.
+
+namespace lockstep::ops {
+
+class GradientBuilder;
+
+inline Extent ImageExtent(const TensorType& images) { return {images[1], images[2]}; }
+
+inline Geometry GeometryOf(const Window& window, const TensorType& input,
+                           const TensorType& output) {
+  return {window, input[0], ImageExtent(input), input[3], ImageExtent(output), output[3]};
+}
+
+// The type that sliding `window` over `images` gives.
+absl::StatusOr<TensorType> Slide(const Window& window, const TensorType& images, int64_t channels);
+
+}  // namespace lockstep::ops

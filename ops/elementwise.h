@@ -1,0 +1,57 @@
+#pragma once
+
+#include "ops/declare.h"
+
+namespace lockstep::ops {
+
+// The traits of operators whose one output is shaped like their first input.
+struct Elementwise {
+  static constexpr bool kInPlace = true;
+
+  static absl::StatusOr<Types> Infer(TypesView inputs) { return Types{inputs[0]}; }
+};
+
+// x -> y. NaN stays NaN, so that divergence reaches the loss.
+struct Relu : Elementwise {
+  static constexpr std::string_view kName = "relu";
+
+  static void Differentiate(GradientBuilder& builder);
+};
+
+// dy, y -> dx
+struct ReluGrad : Elementwise {
+  static constexpr std::string_view kName = "relu_grad";
+};
+
+// a, b -> a + b
+struct Add : Elementwise {
+  static constexpr std::string_view kName = "add";
+
+  static void Differentiate(GradientBuilder& builder);
+};
+
+// x, shard info -> y
+//
+// Element i of the sample at batch position n is kept if number i of RandomStream(seed, stream,
+// step, n) is at least threshold(). So there is no mask to store: the gradient is the same dropout.
+struct Dropout : Elementwise {
+  static constexpr std::string_view kName = "dropout";
+  double probability = 0.5;
+  uint32_t stream = 0;
+
+  uint32_t threshold() const;
+  // What kept elements are multiplied by.
+  float scale() const;
+  void Differentiate(GradientBuilder& builder) const;
+};
+
+// x -> the same bytes under another shape. It has no kernel.
+struct Reshape {
+  static constexpr std::string_view kName = "reshape";
+  Shape shape;
+
+  absl::StatusOr<Types> Infer(TypesView inputs) const;
+  static void Differentiate(GradientBuilder& builder);
+};
+
+}  // namespace lockstep::ops

@@ -1,0 +1,53 @@
+#include "ops/linear.h"
+
+#include "ops/gradient.h"
+
+namespace lockstep::ops {
+
+absl::StatusOr<Types> Linear::Infer(TypesView inputs) {
+  const TensorType& x = inputs[0];
+  const TensorType& weight = inputs[1];
+  if (x.rank() != 2) {
+    return BadInput("needs a flat row of features, but its input is a ", x[3], "x", x[1], "x", x[2],
+                    " image; put flatten before it");
+  }
+  if (weight[1] != x[1]) {
+    return BadInput("in_features is ", weight[1], ", but its input has ", x[1]);
+  }
+  return Types{{{x[0], weight[0]}}};
+}
+
+int64_t Linear::Flops(TypesView inputs, TypesView /*outputs*/) {
+  return 2 * inputs[0][0] * inputs[1].elements();
+}
+
+void Linear::Differentiate(GradientBuilder& builder) {
+  const std::vector<Value>& inputs = builder.inputs();
+  const Value dy = builder.output_gradient();
+  if (builder.Wants(1)) {
+    const std::vector<Value> gradients =
+        builder.Emit(LinearWeightGrad{inputs.size() == 3}, {dy, inputs[0]});
+    for (size_t i = 0; i < gradients.size(); ++i) builder.SetGradient(1 + i, gradients[i]);
+  }
+  if (builder.Wants(0)) builder.SetGradient(0, builder.Emit(LinearInputGrad{}, {dy, inputs[1]})[0]);
+}
+
+absl::StatusOr<Types> LinearInputGrad::Infer(TypesView inputs) {
+  return Types{{{inputs[0][0], inputs[1][1]}}};
+}
+
+int64_t LinearInputGrad::Flops(TypesView inputs, TypesView outputs) {
+  return Linear::Flops(inputs, outputs);
+}
+
+absl::StatusOr<Types> LinearWeightGrad::Infer(TypesView inputs) const {
+  Types outputs = {{{inputs[0][1], inputs[1][1]}}};
+  if (bias) outputs.push_back({{inputs[0][1]}});
+  return outputs;
+}
+
+int64_t LinearWeightGrad::Flops(TypesView inputs, TypesView outputs) {
+  return 2 * inputs[0][0] * outputs[0].elements();
+}
+
+}  // namespace lockstep::ops

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <string_view>
+#include <variant>
+
+#include "ops/batch_norm.h"
+#include "ops/conv.h"
+#include "ops/elementwise.h"
+#include "ops/linear.h"
+#include "ops/loss.h"
+#include "ops/pool.h"
+#include "ops/update.h"
+
+namespace lockstep::ops {
+
+// Every operator. Back ends visit this, so one that lacks a kernel does not compile.
+using Op =
+    std::variant<Add, BatchNorm, BatchNormEval, BatchNormGrad, Conv2d, Conv2dInputGrad,
+                 Conv2dWeightGrad, CrossEntropy, Dropout, Linear, LinearInputGrad, LinearWeightGrad,
+                 MaxPool2d, MaxPool2dGrad, Relu, ReluGrad, Reshape, Score, Update>;
+
+// The operands of one use of an operator.
+struct Signature {
+  Types inputs;
+  Types outputs;
+};
+
+std::string_view NameOf(const Op& op);
+
+absl::StatusOr<Signature> SignatureOf(const Op& op, Types inputs);
+
+int64_t FlopsOf(const Op& op, const Signature& signature);
+
+bool RunsInPlace(const Op& op);
+
+// Makes `op` apply a ReLU to its first output, if it can.
+bool AbsorbRelu(Op& op);
+
+// Adds the nodes of `op`'s gradient. False if it has none.
+bool Differentiate(const Op& op, GradientBuilder& builder);
+
+}  // namespace lockstep::ops

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "ops/backend.h"
+#include "ops/sum_tree.h"
+
+namespace lockstep::ops {
+
+// Writes the stages that add partial sums in the tree's order.
+class TreeAdder {
+ public:
+  // Each partial sum has `floats` numbers.
+  static absl::StatusOr<TreeAdder> Create(Backend& backend, int64_t floats);
+
+  // Appends stages to `program` that merge siblings in `sums` until none are left, or until
+  // `stop_at` sums are.
+  void Append(int64_t shards, std::vector<PartialSum>& sums, std::span<const Address> buffers,
+              size_t stop_at, Program& program) const;
+
+ private:
+  explicit TreeAdder(std::unique_ptr<Kernel> add) : add_(std::move(add)) {}
+
+  std::unique_ptr<Kernel> add_;
+};
+
+// Owns the moments for a state, or for a slice of one, and writes the stages that end a step. A
+// lone trainer and a parameter server both use it, which is why they agree to the bit.
+class Optimizer {
+ public:
+  static absl::StatusOr<Optimizer> Create(Backend& backend, const Update& update, Address state);
+
+  // Sets the numbers for the next run of those stages. `step` counts from 0.
+  absl::Status Prepare(double learning_rate, int64_t step) const;
+
+  // Appends stages that finish the sum and update the state. `sums` must cover every shard.
+  void Append(int64_t shards, std::vector<PartialSum> sums, std::span<const Address> buffers,
+              Program& program) const;
+
+ private:
+  Optimizer(Backend& backend, const UpdateRule& rule, TreeAdder adder)
+      : backend_(&backend), rule_(rule), adder_(std::move(adder)) {}
+
+  Backend* backend_;
+  UpdateRule rule_;
+  TreeAdder adder_;
+  // The scalars, then each kind of moment.
+  std::unique_ptr<Buffer> memory_;
+  std::vector<Address> outputs_;
+  // For a sum that comes in one part, and in two.
+  std::vector<std::unique_ptr<Kernel>> updates_;
+};
+
+}  // namespace lockstep::ops

@@ -1,0 +1,66 @@
+#include "ops/reference/backend.h"
+
+#include <functional>
+#include <utility>
+
+#include "ops/host_backend.h"
+#include "ops/reference/kernels.h"
+
+namespace lockstep::ops::reference {
+namespace {
+
+struct PlainKernel : Kernel {
+  int64_t workspace_bytes() const override { return 0; }
+
+  std::function<void(const Operands&)> run;
+};
+
+class PlainRecording : public Recording {
+ public:
+  explicit PlainRecording(Program program) : program_(std::move(program)) {}
+
+  absl::Status Replay() override {
+    const FlushDenormals flush;
+    for (const Stage& stage : program_) {
+      for (const Branch& branch : stage) {
+        for (const Launch& launch : branch) {
+          static_cast<const PlainKernel*>(launch.kernel)->run(launch.operands);
+        }
+      }
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  Program program_;
+};
+
+class PlainBackend : public HostBackend {
+ public:
+  std::string fingerprint() const override { return "reference"; }
+  int parallel_branches() const override { return 1; }
+
+  absl::StatusOr<std::unique_ptr<Kernel>> Compile(const Op& op,
+                                                  const Signature& signature) override {
+    auto kernel = std::make_unique<PlainKernel>();
+    std::visit(
+        [&]<class T>(const T& it) {
+          if constexpr (!std::is_same_v<T, Reshape>) {
+            kernel->run = [it, signature](const Operands& at) { Run(it, signature, at); };
+          }
+        },
+        op);
+    if (!kernel->run) return absl::InternalError("a reshape has no kernel");
+    return kernel;
+  }
+
+  absl::StatusOr<std::unique_ptr<Recording>> Record(Program program) override {
+    return std::make_unique<PlainRecording>(std::move(program));
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> NewBackend() { return std::make_unique<PlainBackend>(); }
+
+}  // namespace lockstep::ops::reference

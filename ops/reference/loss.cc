@@ -1,0 +1,77 @@
+#include <algorithm>
+#include <cmath>
+
+#include "ops/reference/kernels.h"
+#include "ops/sample_score.h"
+#include "ops/shard_info.h"
+
+namespace lockstep::ops::reference {
+namespace {
+
+// One sample's logits, and the distribution that they should give.
+class Row {
+ public:
+  Row(const Signature& types, const Operands& at, int64_t sample, float smoothing)
+      : classes_(types.inputs[0][1]),
+        logits_(at.input(0) + sample * classes_),
+        label_(at.input<int32_t>(1)[sample]),
+        smoothing_(smoothing) {
+    const double largest = *std::max_element(logits_, logits_ + classes_);
+    double sum = 0;
+    for (int64_t c = 0; c < classes_; ++c) sum += std::exp(logits_[c] - largest);
+    log_sum_ = largest + std::log(sum);
+  }
+
+  double Loss() const {
+    double loss = 0;
+    for (int64_t c = 0; c < classes_; ++c) loss += Target(c) * (log_sum_ - logits_[c]);
+    return loss;
+  }
+
+  double Gradient(int64_t c) const { return std::exp(logits_[c] - log_sum_) - Target(c); }
+
+  int64_t Rank() const {
+    int64_t ahead = 0;
+    for (int64_t c = 0; c < classes_; ++c) {
+      const bool behind = c < label_ ? logits_[c] < logits_[label_] : logits_[c] <= logits_[label_];
+      if (c != label_ && !behind) ++ahead;
+    }
+    return ahead;
+  }
+
+ private:
+  double Target(int64_t c) const {
+    return smoothing_ / static_cast<double>(classes_) + (c == label_ ? 1 - smoothing_ : 0);
+  }
+
+  int64_t classes_;
+  const float* logits_;
+  int64_t label_;
+  double smoothing_;
+  double log_sum_;
+};
+
+}  // namespace
+
+void Run(const CrossEntropy& op, const Signature& types, const Operands& at) {
+  const int64_t classes = types.inputs[0][1];
+  const double batch = at.input<ShardInfo>(2)->batch_samples;
+  double loss = 0;
+  for (int64_t sample = 0; sample < types.inputs[0][0]; ++sample) {
+    const Row row(types, at, sample, op.label_smoothing);
+    loss += row.Loss();
+    for (int64_t c = 0; c < classes; ++c) {
+      at.output(1)[sample * classes + c] = Finish(row.Gradient(c) / batch);
+    }
+  }
+  *at.output(0) = Finish(loss / batch);
+}
+
+void Run(const Score& op, const Signature& types, const Operands& at) {
+  for (int64_t sample = 0; sample < types.inputs[0][0]; ++sample) {
+    const Row row(types, at, sample, op.label_smoothing);
+    at.output<SampleScore>(0)[sample] = {Finish(row.Loss()), static_cast<float>(row.Rank())};
+  }
+}
+
+}  // namespace lockstep::ops::reference

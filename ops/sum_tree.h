@@ -1,0 +1,42 @@
+#pragma once
+
+#include <vector>
+
+#include "base/math.h"
+
+// The one order in which shards add up. The root covers all shards of a step, and every node's
+// left child takes the larger half:
+//
+//                 0..6
+//         0..3            4..6
+//      0..1  2..3      4..5   6
+//      0  1  2  3      4  5
+//
+// Who computes which node changes nothing, because a node is always its two children's sum.
+
+namespace lockstep::ops {
+
+// The fewest nodes of the tree over `shards` that cover `range` exactly, from left to right.
+std::vector<Range> Subtrees(int64_t shards, Range range);
+
+// The consecutive shards that each of `workers` carries. The largest hand is as small as it can
+// be, and each is one subtree where that costs nothing. Spare workers get empty hands.
+std::vector<Range> Deal(int64_t shards, int64_t workers);
+
+// The sum of one node, and which of its owner's buffers holds it.
+struct PartialSum {
+  Range shards;
+  int buffer;
+};
+
+// buffers[into] += buffers[from]
+struct Addition {
+  int into;
+  int from;
+};
+
+// Replaces each pair of siblings in `sums` by their parent, and returns the additions that do so.
+// They are independent of each other; call again for the next level. `sums` is in shard order.
+std::vector<Addition> MergeSiblings(int64_t shards, std::vector<PartialSum>& sums);
+
+}  // namespace lockstep::ops
