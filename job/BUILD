@@ -1,0 +1,78 @@
+load("//tools:layers.bzl", "later_folders")
+load("//tools:rules.bzl", "unit")
+
+package(default_visibility = later_folders())
+
+unit(
+    name = "complete",
+    deps = [
+        ":recipe",
+        ":yaml_reader",
+    ],
+)
+
+unit(
+    name = "fields",
+    deps = [
+        "//base:status",
+        "//base:text",
+        "//proto:rule",
+    ],
+)
+
+unit(
+    name = "job_file",
+    test_deps = [":yaml_writer"],
+    deps = [
+        ":complete",
+        ":yaml_reader",
+    ],
+)
+
+unit(
+    name = "recipe",
+    deps = [
+        "//base:status",
+        "//base:text",
+        "//ops:kernel_math",
+        "//proto:job_spec",
+    ],
+)
+
+unit(
+    name = "testing",
+    testonly = True,
+    deps = [
+        ":job_file",
+        "//base:testing",
+    ],
+)
+
+unit(
+    name = "timetable",
+    test_deps = [":testing"],
+    deps = [
+        "//base:math",
+        "//base:status",
+        "//base:text",
+        "//proto:job_spec",
+    ],
+)
+
+unit(
+    name = "yaml_reader",
+    deps = [
+        ":fields",
+        "//base:file",
+        "@deps//:yaml",
+    ],
+)
+
+unit(
+    name = "yaml_writer",
+    deps = [
+        ":fields",
+        "//proto:job_spec",
+        "@deps//:yaml",
+    ],
+)

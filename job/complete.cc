@@ -1,0 +1,146 @@
+#include "job/complete.h"
+
+#include <algorithm>
+#include <cmath>
+#include <vector>
+
+#include <absl/log/absl_check.h>
+#include <absl/strings/ascii.h>
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_join.h>
+
+#include "base/text.h"
+#include "job/recipe.h"
+#include "job/yaml_reader.h"
+
+namespace lockstep::job {
+namespace {
+
+absl::Status CheckNumber(const std::string& text, const v1::FieldRule& rule) {
+  double value = 0;
+  if (!absl::SimpleAtod(text, &value) || !std::isfinite(value)) return BadInput("must be finite");
+  const auto outside = [&](std::string_view relation, double bound) {
+    const bool whole = bound == std::floor(bound) && std::abs(bound) < 1e15;
+    return BadInput("must be ", relation, " ",
+                    whole ? WithCommas(static_cast<int64_t>(bound)) : absl::StrCat(bound),
+                    ", but is ", text);
+  };
+  if (rule.has_min() && value < rule.min()) return outside("at least", rule.min());
+  if (rule.has_max() && value > rule.max()) return outside("at most", rule.max());
+  if (rule.has_above() && value <= rule.above()) return outside("above", rule.above());
+  if (rule.has_below() && value >= rule.below()) return outside("below", rule.below());
+  return absl::OkStatus();
+}
+
+absl::Status CheckText(const std::string& text, const v1::FieldRule& rule) {
+  const size_t longest = rule.path() ? 4096 : 200;
+  if (text.empty()) return BadInput("must not be empty");
+  if (text.size() > longest) return BadInput("must be at most ", longest, " bytes long");
+  if (Printable(text) != text) return BadInput("must be one line of text, without control codes");
+  const std::vector<std::string> choices(rule.choices().begin(), rule.choices().end());
+  if (choices.empty() || std::ranges::find(choices, text) != choices.end()) return absl::OkStatus();
+  return BadInput(Quoted(text), " is not supported; ", Suggest(text, choices));
+}
+
+absl::Status CompleteMessage(Message& message, const std::string& path);
+
+absl::Status CompleteValue(Message& message, const Field& field, int index,
+                           const std::string& path) {
+  const auto& reflection = *message.GetReflection();
+  switch (field.cpp_type()) {
+    case Field::CPPTYPE_MESSAGE:
+      return CompleteMessage(field.is_repeated()
+                                 ? *reflection.MutableRepeatedMessage(&message, &field, index)
+                                 : *reflection.MutableMessage(&message, &field),
+                             path);
+    case Field::CPPTYPE_BOOL:
+      return absl::OkStatus();
+    case Field::CPPTYPE_STRING:
+      return At(path, CheckText(ScalarText(message, field, index), RuleOf(field)));
+    default:
+      return At(path, CheckNumber(ScalarText(message, field, index), RuleOf(field)));
+  }
+}
+
+absl::Status CompleteField(Message& message, const Field& field, const std::string& path) {
+  const v1::FieldRule& rule = RuleOf(field);
+  if (!Applies(message, field)) {
+    if (!Has(message, field)) return absl::OkStatus();
+    return BadInput(path, ": applies only when kind is ", absl::StrJoin(rule.only_for(), " or "));
+  }
+  if (!Has(message, field)) {
+    if (rule.required()) return BadInput(path, ": is required");
+    if (rule.default_value().empty()) return absl::OkStatus();
+    Origins unused;
+    ABSL_CHECK_OK(ReadInto({.text = rule.default_value()}, field.name(), message, unused));
+  }
+  if (!field.is_repeated()) return CompleteValue(message, field, 0, path);
+
+  const int size = message.GetReflection()->FieldSize(message, &field);
+  if (size < rule.min_items() || (rule.max_items() > 0 && size > rule.max_items())) {
+    return BadInput(path, ": must have ", rule.min_items() == rule.max_items() ? "" : "at most ",
+                    Count(rule.max_items(), "item"), ", but has ", size);
+  }
+  for (int i = 0; i < size; ++i) {
+    RETURN_IF_ERROR(CompleteValue(message, field, i, Child(path, absl::StrCat(i))));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CompleteMessage(Message& message, const std::string& path) {
+  const MessageType& type = *message.GetDescriptor();
+  if (!message.GetReflection()->GetUnknownFields(message).empty()) {
+    return BadInput(path.empty() ? "the job" : path, ": has a field that this version lacks");
+  }
+  for (int i = 0; i < type.real_oneof_decl_count(); ++i) {
+    const auto& choice = *type.real_oneof_decl(i);
+    if (message.GetReflection()->HasOneof(message, &choice)) continue;
+    std::vector<std::string_view> names;
+    names.reserve(choice.field_count());
+    for (int j = 0; j < choice.field_count(); ++j) names.push_back(choice.field(j)->name());
+    return BadInput(path, ": needs one of ", absl::StrJoin(names, ", "));
+  }
+  for (int i = 0; i < type.field_count(); ++i) {
+    RETURN_IF_ERROR(CompleteField(message, *type.field(i), Child(path, type.field(i)->name())));
+  }
+  return absl::OkStatus();
+}
+
+void FillDefaultsThatFollowOtherFields(v1::JobSpec& spec) {
+  if (v1::OptimizerSpec& optimizer = *spec.mutable_optimizer(); !optimizer.has_weight_decay()) {
+    optimizer.set_weight_decay(optimizer.kind() == "adamw" ? 0.01 : 0);
+  }
+  if (!spec.eval().has_batch_size()) spec.mutable_eval()->set_batch_size(spec.batch_size());
+  if (!spec.workers().has_max()) spec.mutable_workers()->set_max(spec.workers().min());
+  for (v1::Layer& layer : *spec.mutable_model()->mutable_layers()) {
+    if (layer.has_max_pool2d() && layer.max_pool2d().stride().empty()) {
+      *layer.mutable_max_pool2d()->mutable_stride() = layer.max_pool2d().kernel_size();
+    }
+  }
+}
+
+absl::Status CheckFieldsTogether(const v1::JobSpec& spec) {
+  if (spec.optimizer().nesterov() && spec.optimizer().momentum() == 0) {
+    return BadInput("optimizer.nesterov: needs a momentum above 0");
+  }
+  if (spec.workers().max() < spec.workers().min()) {
+    return BadInput("workers.max: is ", spec.workers().max(), ", which is below workers.min, ",
+                    spec.workers().min());
+  }
+  if (ShardsInBatch(spec) > kMaxShards) {
+    return BadInput("shard_size: cuts a batch into ", Count(ShardsInBatch(spec), "shard"),
+                    "; the limit is ", WithCommas(kMaxShards));
+  }
+  return At("device", ParseDevice(spec.device()).status());
+}
+
+}  // namespace
+
+absl::Status Complete(v1::JobSpec& spec) {
+  RETURN_IF_ERROR(CompleteMessage(spec, ""));
+  FillDefaultsThatFollowOtherFields(spec);
+  absl::AsciiStrToLower(spec.mutable_device());
+  return CheckFieldsTogether(spec);
+}
+
+}  // namespace lockstep::job

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "base/status.h"
+#include "lockstep/v1/job_spec.pb.h"
+
+namespace lockstep::job {
+
+// Fills in every default, and checks all that can be checked without the data. The rest of lockstep
+// takes only completed jobs. Completing one again changes nothing.
+absl::Status Complete(v1::JobSpec& spec);
+
+}  // namespace lockstep::job

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/file.h"
+#include "job/yaml_reader.h"
+#include "lockstep/v1/job_spec.pb.h"
+
+namespace lockstep::job {
+
+// A completed job that remembers where each of its fields was written.
+class JobFile {
+ public:
+  // Each setting is "key.path=value", with the value in YAML. They apply in order.
+  static absl::StatusOr<JobFile> Load(const Path& path, const std::vector<std::string>& settings);
+  static absl::StatusOr<JobFile> Parse(std::string_view bytes, const Path& path,
+                                       const std::vector<std::string>& settings);
+
+  const v1::JobSpec& spec() const { return spec_; }
+
+  // Puts the file and line before a message that starts with the path of one of the job's fields.
+  std::string Locate(std::string_view message) const;
+  absl::Status Locate(const absl::Status& status) const;
+
+ private:
+  JobFile() = default;
+
+  std::string name_;
+  v1::JobSpec spec_;
+  Origins origins_;
+};
+
+}  // namespace lockstep::job

@@ -1,0 +1,48 @@
+#include "job/recipe.h"
+
+#include <absl/strings/numbers.h>
+#include <absl/strings/strip.h>
+
+#include "base/math.h"
+#include "base/text.h"
+
+namespace lockstep::job {
+
+int64_t ShardsInBatch(const v1::JobSpec& spec) {
+  return CeilDiv(spec.batch_size(), spec.shard_size());
+}
+
+ops::UpdateRule UpdateRuleOf(const v1::OptimizerSpec& optimizer) {
+  ops::UpdateRule rule = {.weight_decay = optimizer.weight_decay()};
+  if (optimizer.kind() == "sgd") {
+    rule.momentum = optimizer.momentum();
+    rule.nesterov = optimizer.nesterov();
+  } else {
+    rule.kind = optimizer.kind() == "adam" ? ops::OptimizerKind::kAdam : ops::OptimizerKind::kAdamW;
+    rule.beta1 = optimizer.betas(0);
+    rule.beta2 = optimizer.betas(1);
+    rule.epsilon = optimizer.eps();
+  }
+  return rule;
+}
+
+double LearningRate(const v1::JobSpec& spec, int64_t epoch) {
+  const v1::ScheduleSpec& schedule = spec.schedule();
+  if (schedule.kind() != "step") return spec.optimizer().lr();
+  return spec.optimizer().lr() * Power(schedule.gamma(), epoch / schedule.every_epochs());
+}
+
+absl::StatusOr<DeviceChoice> ParseDevice(std::string_view device) {
+  using enum DeviceChoice::Kind;
+  if (device == "auto") return DeviceChoice{kAuto};
+  if (device == "cpu") return DeviceChoice{kCpu};
+  if (device == "cuda") return DeviceChoice{kCuda};
+  std::string_view number = device;
+  if (int index = 0;
+      absl::ConsumePrefix(&number, "cuda:") && absl::SimpleAtoi(number, &index) && index >= 0) {
+    return DeviceChoice{kCuda, index};
+  }
+  return BadInput(Quoted(device), " is not supported; the choices are auto, cpu, cuda and cuda:N");
+}
+
+}  // namespace lockstep::job

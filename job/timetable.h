@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+
+#include "base/math.h"
+#include "base/status.h"
+#include "lockstep/v1/job_spec.pb.h"
+
+namespace lockstep::job {
+
+// Which places of which epoch's order each step covers, and the same for evaluation. It depends on
+// the job and the sizes of its data alone. Steps and epochs count from 0.
+class Timetable {
+ public:
+  static absl::StatusOr<Timetable> Create(const v1::JobSpec& spec, int64_t train_samples,
+                                          int64_t eval_samples);
+
+  int64_t steps() const { return steps_; }
+  int64_t steps_per_epoch() const { return steps_per_epoch_; }
+  int64_t epochs() const { return CeilDiv(steps_, steps_per_epoch_); }
+  int64_t EpochOf(int64_t step) const { return step / steps_per_epoch_; }
+  Range Batch(int64_t step) const;
+  bool EvaluatesAfter(int64_t step) const;
+
+  int64_t eval_batches() const { return CeilDiv(eval_samples_, eval_batch_size_); }
+  Range EvalBatch(int64_t index) const { return Piece(eval_samples_, eval_batch_size_, index); }
+
+  int64_t shard_size() const { return shard_size_; }
+
+ private:
+  Timetable() = default;
+
+  int64_t train_samples_ = 0;
+  int64_t batch_size_ = 0;
+  int64_t shard_size_ = 0;
+  int64_t steps_per_epoch_ = 0;
+  int64_t steps_ = 0;
+  int64_t eval_samples_ = 0;
+  int64_t eval_batch_size_ = 0;
+  int64_t eval_every_epochs_ = 0;
+};
+
+}  // namespace lockstep::job

@@ -1,0 +1,247 @@
+#include "job/yaml_reader.h"
+
+#include <algorithm>
+#include <array>
+#include <set>
+#include <span>
+#include <vector>
+
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_split.h>
+#include <yaml-cpp/depthguard.h>
+#include <yaml-cpp/yaml.h>
+
+#include "base/text.h"
+
+namespace lockstep::job {
+namespace {
+
+// Counted as aliases are followed, so a small file cannot unfold into a huge job.
+constexpr int kMaxValues = 100'000;
+
+// Keys that are part of the format's design, so calling them misspelt would mislead.
+constexpr auto kReservedPaths = std::to_array<std::string_view>(
+    {"checkpoint", "profile", "reproducible", "max_seconds", "model.arch", "model.onnx",
+     "model.pretrained", "model.classes", "optimizer.clip_norm", "sync.staleness",
+     "sync.compression"});
+
+bool IsMessage(const Field& field) { return field.cpp_type() == Field::CPPTYPE_MESSAGE; }
+
+std::string Describe(const YAML::Node& node) {
+  if (node.IsScalar()) return Quoted(node.Scalar());
+  if (node.IsNull()) return "nothing";
+  return node.IsSequence() ? "a list" : "a mapping";
+}
+
+const Field* ShorthandOf(const MessageType& type) {
+  for (int i = 0; i < type.field_count(); ++i) {
+    if (RuleOf(*type.field(i)).shorthand()) return type.field(i);
+  }
+  return nullptr;
+}
+
+class Reader {
+ public:
+  Reader(const Source& source, Origins& origins) : source_(source), origins_(origins) {}
+
+  absl::StatusOr<YAML::Node> Parse() const try {
+    std::vector<YAML::Node> documents = YAML::LoadAll(std::string(source_.text));
+    std::erase_if(documents, [](const YAML::Node& document) { return document.IsNull(); });
+    if (documents.size() > 1) {
+      return Error(documents[1].Mark(), "", "a second document starts here; a file holds one job");
+    }
+    return documents.empty() ? YAML::Node() : documents[0];
+  } catch (const YAML::DeepRecursion& error) {
+    return Error(error.mark, "", "is nested too deeply");
+  } catch (const YAML::Exception& error) {
+    return Error(error.mark, "", absl::StrCat("is not valid YAML: ", Printable(error.msg)));
+  }
+
+  absl::Status ReadMessage(const YAML::Node& node, const std::string& path, Message& message) {
+    if (node.IsNull()) return absl::OkStatus();
+    if (node.IsMap()) return ReadMapping(node, path, message);
+    const MessageType& type = *message.GetDescriptor();
+    if (const Field* field = ShorthandOf(type)) {
+      return ReadField(node, node.Mark(), *field, Child(path, field->name()), message);
+    }
+    if (node.IsScalar() && type.real_oneof_decl_count() > 0) {
+      ASSIGN_OR_RETURN(const Field* field, Find(type, node.Scalar(), node.Mark(), path));
+      return ReadField(YAML::Node(), node.Mark(), *field, Child(path, field->name()), message);
+    }
+    return Error(node.Mark(), path,
+                 absl::StrCat("expected a mapping of keys to values, but found ", Describe(node)));
+  }
+
+  // Follows `keys` down from `message`, and reads `node` into what they name.
+  absl::Status ReadBelow(const YAML::Node& node, std::span<const std::string> keys,
+                         const std::string& parent, Message& message) {
+    ASSIGN_OR_RETURN(const Field* field, Find(*message.GetDescriptor(), keys[0], {}, parent));
+    const std::string path = Child(parent, field->name());
+    if (keys.size() == 1) {
+      Forget(path);
+      RETURN_IF_ERROR(ReadField(node, {}, *field, path, message));
+      if (field->name() == "kind") DropSettingsOfOtherKinds(message);
+      return absl::OkStatus();
+    }
+    if (field->is_repeated()) return ReadItemBelow(node, keys.subspan(1), *field, path, message);
+    if (!IsMessage(*field)) return Error({}, path, "is a plain value, with no keys under it");
+    return ReadBelow(node, keys.subspan(1), path,
+                     *message.GetReflection()->MutableMessage(&message, field));
+  }
+
+ private:
+  std::string Where(const YAML::Mark& mark) const {
+    if (!source_.is_file || mark.is_null()) return source_.name;
+    return absl::StrCat(source_.name, ":", mark.line + 1);
+  }
+
+  absl::Status Error(const YAML::Mark& mark, std::string_view path, std::string_view cause) const {
+    return BadInput(Where(mark), ": ", path, path.empty() ? "" : ": ", cause);
+  }
+
+  void Forget(const std::string& path) {
+    std::erase_if(origins_, [&](const auto& entry) { return entry.first.starts_with(path + "."); });
+  }
+
+  void DropSettingsOfOtherKinds(Message& message) const {
+    const MessageType& type = *message.GetDescriptor();
+    for (int i = 0; i < type.field_count(); ++i) {
+      if (!Applies(message, *type.field(i))) {
+        message.GetReflection()->ClearField(&message, type.field(i));
+      }
+    }
+  }
+
+  absl::StatusOr<const Field*> Find(const MessageType& type, const std::string& key,
+                                    const YAML::Mark& mark, std::string_view path) const {
+    if (const Field* field = FindField(type, key)) return field;
+    if (std::ranges::find(kReservedPaths, Child(path, key)) != kReservedPaths.end()) {
+      return Error(mark, Child(path, key), "is not supported by this version of lockstep");
+    }
+    std::vector<std::string> names;
+    names.reserve(type.field_count());
+    for (int i = 0; i < type.field_count(); ++i) names.emplace_back(type.field(i)->name());
+    return Error(mark, path, absl::StrCat("unknown key ", Quoted(key), "; ", Suggest(key, names)));
+  }
+
+  absl::Status ReadMapping(const YAML::Node& node, const std::string& path, Message& message) {
+    std::set<const Field*> seen;
+    for (const auto& entry : node) {
+      const YAML::Mark mark = entry.first.Mark();
+      if (!entry.first.IsScalar()) return Error(mark, path, "a key must be a plain word");
+      ASSIGN_OR_RETURN(const Field* field,
+                       Find(*message.GetDescriptor(), entry.first.Scalar(), mark, path));
+      const std::string field_path = Child(path, field->name());
+      if (!seen.insert(field).second) return Error(mark, field_path, "is given twice");
+      if (const auto* choice = field->real_containing_oneof()) {
+        if (const Field* rival =
+                message.GetReflection()->GetOneofFieldDescriptor(message, choice)) {
+          return Error(mark, path,
+                       absl::StrCat("give only one of ", rival->name(), " and ", field->name()));
+        }
+      }
+      RETURN_IF_ERROR(ReadField(entry.second, mark, *field, field_path, message));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status ReadField(const YAML::Node& node, const YAML::Mark& mark, const Field& field,
+                         const std::string& path, Message& message) {
+    origins_[path] = Where(mark);
+    message.GetReflection()->ClearField(&message, &field);
+    // `relu:` chooses that layer, but `seed:` gives no seed.
+    if (node.IsNull() && !(IsMessage(field) && field.real_containing_oneof() != nullptr)) {
+      return absl::OkStatus();
+    }
+    if (!field.is_repeated() || (node.IsScalar() && !IsMessage(field))) {
+      return ReadValue(node, field, path, message);
+    }
+    if (!node.IsSequence()) {
+      return Error(mark, path, absl::StrCat("expected a list, but found ", Describe(node)));
+    }
+    int index = 0;
+    for (const YAML::Node& item : node) {
+      const std::string item_path = Child(path, absl::StrCat(index++));
+      origins_[item_path] = Where(item.Mark());
+      RETURN_IF_ERROR(ReadValue(item, field, item_path, message));
+    }
+    return absl::OkStatus();
+  }
+
+  // Sets the field, or adds an item if it is a list.
+  absl::Status ReadValue(const YAML::Node& node, const Field& field, const std::string& path,
+                         Message& message) {
+    if (++values_ > kMaxValues) {
+      return Error(node.Mark(), path,
+                   absl::StrCat("the job has more than ", Count(kMaxValues, "value")));
+    }
+    if (IsMessage(field)) {
+      const auto& reflection = *message.GetReflection();
+      return ReadMessage(node, path,
+                         field.is_repeated() ? *reflection.AddMessage(&message, &field)
+                                             : *reflection.MutableMessage(&message, &field));
+    }
+    if (!node.IsScalar()) {
+      return Error(node.Mark(), path,
+                   absl::StrCat("expected a single value, but found ", Describe(node)));
+    }
+    const std::string text = RuleOf(field).path() ? Resolve(node.Scalar()) : node.Scalar();
+    const absl::Status status = AssignScalar(text, field, message);
+    return status.ok() ? status : Error(node.Mark(), path, status.message());
+  }
+
+  absl::Status ReadItemBelow(const YAML::Node& node, std::span<const std::string> keys,
+                             const Field& field, const std::string& list_path, Message& message) {
+    const auto& reflection = *message.GetReflection();
+    const int size = reflection.FieldSize(message, &field);
+    int index = 0;
+    if (!absl::SimpleAtoi(keys[0], &index) || index < 0 || index > size) {
+      return Error({}, list_path,
+                   absl::StrCat("has ", Count(size, "item"), ", numbered from 0, so ",
+                                Quoted(keys[0]), " is neither one of them nor the next"));
+    }
+    const std::string path = Child(list_path, absl::StrCat(index));
+    if (keys.size() > 1) {
+      if (!IsMessage(field)) return Error({}, path, "is a plain value, with no keys under it");
+      if (index == size) reflection.AddMessage(&message, &field);
+      return ReadBelow(node, keys.subspan(1), path,
+                       *reflection.MutableRepeatedMessage(&message, &field, index));
+    }
+    Forget(path);
+    origins_[path] = Where({});
+    RETURN_IF_ERROR(ReadValue(node, field, path, message));
+    if (index < size) {
+      reflection.SwapElements(&message, &field, index, size);
+      reflection.RemoveLast(&message, &field);
+    }
+    return absl::OkStatus();
+  }
+
+  std::string Resolve(const std::string& path) const {
+    if (path.empty()) return path;
+    if (path.starts_with("~/")) return RealPath(Path(Environment("HOME")) / path.substr(2));
+    return RealPath(source_.folder / path);
+  }
+
+  const Source& source_;
+  Origins& origins_;
+  int values_ = 0;
+};
+
+}  // namespace
+
+absl::Status ReadMessage(const Source& source, Message& message, Origins& origins) {
+  Reader reader(source, origins);
+  ASSIGN_OR_RETURN(const YAML::Node document, reader.Parse());
+  return reader.ReadMessage(document, "", message);
+}
+
+absl::Status ReadInto(const Source& source, std::string_view path, Message& message,
+                      Origins& origins) {
+  Reader reader(source, origins);
+  ASSIGN_OR_RETURN(const YAML::Node value, reader.Parse());
+  const std::vector<std::string> keys = absl::StrSplit(path, '.');
+  return reader.ReadBelow(value, keys, "", message);
+}
+
+}  // namespace lockstep::job

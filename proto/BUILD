@@ -1,0 +1,32 @@
+load("//tools:layers.bzl", "later_folders")
+load(":rules.bzl", "messages", "stubs")
+
+package(default_visibility = later_folders())
+
+messages(name = "rule")
+
+messages(
+    name = "job_spec",
+    deps = [":rule"],
+)
+
+messages(
+    name = "job",
+    deps = [":job_spec"],
+)
+
+messages(
+    name = "cluster",
+    deps = [":job"],
+)
+
+messages(
+    name = "coordinator",
+    deps = [":cluster"],
+)
+
+stubs(name = "coordinator_grpc")
+
+messages(name = "parameter_server")
+
+stubs(name = "parameter_server_grpc")

@@ -1,0 +1,31 @@
+"""C++ for lockstep.v1. Messages and gRPC stubs are separate targets, so that only services link gRPC."""
+
+load("@deps//:prefix.bzl", "DEPS")
+
+def _generate(name, stem, kind, flags, deps):
+    files = ["lockstep/v1/%s.%s.%s" % (stem, kind, extension) for extension in ["cc", "h"]]
+    native.genrule(
+        name = name + "_sources",
+        srcs = native.glob(["lockstep/v1/*.proto"]),
+        outs = files,
+        cmd = "'%s/bin/protoc' -Iproto %s proto/lockstep/v1/%s.proto" % (DEPS, flags, stem),
+        visibility = ["//visibility:private"],
+    )
+    native.cc_library(
+        name = name,
+        srcs = files[:1],
+        hdrs = files[1:],
+        copts = ["-O1", "-w"],
+        includes = ["."],
+        linkstatic = True,
+        tags = ["generated"],
+        deps = deps,
+    )
+
+def messages(name, deps = []):
+    _generate(name, name, "pb", "--cpp_out=$(RULEDIR)", deps + ["@deps//:protobuf"])
+
+def stubs(name):
+    stem = name.removesuffix("_grpc")
+    flags = "--plugin=protoc-gen-grpc='%s/bin/grpc_cpp_plugin' --grpc_out=$(RULEDIR)" % DEPS
+    _generate(name, stem, "grpc.pb", flags, [":" + stem, "@deps//:grpc"])
