@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "base/status.h"
+
+namespace lockstep::data {
+
+struct ImageShape {
+  int64_t height = 0;
+  int64_t width = 0;
+  int64_t channels = 0;
+
+  int64_t floats() const { return height * width * channels; }
+  bool operator==(const ImageShape&) const = default;
+};
+
+// "1x28x28": channels first, as users write it.
+inline std::string ToString(const ImageShape& shape) {
+  return absl::StrCat(shape.channels, "x", shape.height, "x", shape.width);
+}
+
+// Rows of pixels, each pixel's channels together. Reusing one reuses its memory.
+struct Image {
+  ImageShape shape;
+  std::vector<float> pixels;
+
+  void Resize(const ImageShape& to) {
+    shape = to;
+    pixels.resize(to.floats());
+  }
+};
+
+// Labelled images in a fixed order. Thread-safe.
+class Dataset {
+ public:
+  virtual ~Dataset() = default;
+
+  virtual int64_t size() const = 0;
+  virtual ImageShape shape() const = 0;
+  // Every label is below this.
+  virtual int64_t classes() const = 0;
+  virtual int32_t Label(int64_t index) const = 0;
+  // Pixels are in 0..1, with the same bits on every machine.
+  virtual absl::Status Read(int64_t index, Image& image) const = 0;
+  // Where the labels come from, for messages.
+  virtual std::string label_source() const = 0;
+};
+
+}  // namespace lockstep::data

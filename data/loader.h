@@ -1,0 +1,78 @@
+#pragma once
+
+#include <condition_variable>
+#include <cstddef>
+#include <functional>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <thread>
+#include <vector>
+
+#include "data/dataset.h"
+#include "data/transforms.h"
+#include "ops/packet.h"
+
+namespace lockstep::data {
+
+// All that decides a packet's bytes.
+struct ShardRequest {
+  ops::ShardInfo info;
+  // Places in the order of samples.
+  Range places;
+  // If set, that order is this epoch's shuffle.
+  std::optional<uint32_t> shuffle_epoch;
+};
+
+// Prepares packets on threads of its own, a bounded number ahead of their use, and hands them over
+// in the order of the requests. It has no state worth saving: a packet depends on its request
+// alone.
+class Loader {
+ public:
+  // Gives the next request, or nothing after the last. Calls do not overlap.
+  using Requests = std::function<std::optional<ShardRequest>()>;
+
+  struct Options {
+    int64_t largest_shard;
+    int threads = 1;
+    // The consumer takes this many packets in a burst.
+    int64_t burst = 1;
+  };
+
+  Loader(const Dataset& dataset, const Transforms& transforms, Requests requests,
+         const Options& options);
+  Loader(const Loader&) = delete;
+  ~Loader();
+
+  // The next packet, valid until the call after. There must be a request left.
+  absl::StatusOr<std::span<const std::byte>> Next();
+
+ private:
+  struct Slot {
+    std::vector<float> memory;
+    int64_t bytes = 0;
+    absl::Status status;
+    bool ready = false;
+  };
+
+  void Produce();
+  absl::Status Fill(const ShardRequest& request, Slot& slot, Image& image, Image& spare) const;
+
+  const Dataset& dataset_;
+  const Transforms& transforms_;
+
+  std::mutex mutex_;
+  std::condition_variable room_;
+  std::condition_variable filled_;
+  // A ring. A slot's contents belong to its producer until it is ready, and then to the consumer.
+  std::vector<Slot> slots_;
+  Requests requests_;
+  int64_t claimed_ = 0;
+  int64_t taken_ = 0;
+  int64_t released_ = 0;
+  bool stopping_ = false;
+
+  std::vector<std::jthread> threads_;
+};
+
+}  // namespace lockstep::data

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "data/catalog.h"
+#include "data/dataset.h"
+#include "lockstep/v1/job_spec.pb.h"
+
+// From a job's `data` to its data sets. Errors start with the field at fault.
+
+namespace lockstep::data {
+
+struct Splits {
+  std::unique_ptr<Dataset> train;
+  std::unique_ptr<Dataset> eval;
+};
+
+struct OpenOptions {
+  // If set, `data.path` and its files must lie under one of these.
+  std::optional<std::vector<Path>> roots;
+  // Puts a named data set into the cache. Without it, a missing one is NOT_FOUND.
+  std::function<absl::Status(const CatalogEntry&)> download;
+  // False reads only what describes the data, which is much quicker.
+  bool pixels = true;
+};
+
+absl::StatusOr<Splits> Open(const v1::DataSpec& spec, const OpenOptions& options);
+
+struct Outline {
+  ImageShape shape;
+  int64_t classes;
+};
+
+// What is known without reading any file, if anything is.
+std::optional<Outline> OutlineOf(const v1::DataSpec& spec);
+
+// "data.path", or whichever alternative is set.
+std::string SourceField(const v1::DataSpec& spec);
+
+// Names the first sample whose label is not below `classes`.
+absl::Status CheckLabels(const Dataset& dataset, int64_t classes);
+
+// Differs if two workers see different sizes, labels, or contents of a fixed sample of the images.
+absl::StatusOr<std::string> Fingerprint(const Splits& splits);
+
+}  // namespace lockstep::data

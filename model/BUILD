@@ -1,0 +1,94 @@
+load("//tools:layers.bzl", "later_folders")
+load("//tools:rules.bzl", "unit")
+
+package(default_visibility = later_folders())
+
+unit(
+    name = "arena",
+    deps = ["//ops:backend"],
+)
+
+unit(
+    name = "differentiate",
+    deps = [":graph"],
+)
+
+unit(
+    name = "graph",
+    deps = ["//ops:op"],
+)
+
+unit(
+    name = "layers",
+    deps = [
+        ":network",
+        "//proto:job_spec",
+    ],
+)
+
+unit(
+    name = "model",
+    test_deps = [
+        ":plan",
+        "//job:testing",
+        "//ops/reference:backend",
+    ],
+    deps = [
+        ":differentiate",
+        ":layers",
+        ":network",
+        ":passes",
+        "//ops:packet",
+        "//proto:job_spec",
+    ],
+)
+
+unit(
+    name = "network",
+    deps = [
+        ":graph",
+        ":state_tensor",
+        "//base:random",
+        "//base:text",
+    ],
+)
+
+unit(
+    name = "passes",
+    deps = [":graph"],
+)
+
+unit(
+    name = "plan",
+    deps = [
+        ":arena",
+        ":graph",
+        "//ops:backend",
+    ],
+)
+
+unit(
+    name = "safetensors",
+    deps = [
+        "//base:math",
+        "//base:status",
+        "//base:text",
+        "//ops:tensor",
+        "@deps//:json",
+    ],
+)
+
+unit(
+    name = "state_tensor",
+    deps = ["//ops:tensor"],
+)
+
+unit(
+    name = "weights",
+    test_deps = ["//job:testing"],
+    deps = [
+        ":model",
+        ":safetensors",
+        "//base:random",
+    ],
+)

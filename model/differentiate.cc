@@ -1,0 +1,70 @@
+#include "model/differentiate.h"
+
+#include <algorithm>
+#include <ranges>
+#include <set>
+#include <utility>
+
+#include <absl/log/absl_check.h>
+
+namespace lockstep::model {
+namespace {
+
+class NodeGradient : public ops::GradientBuilder {
+ public:
+  NodeGradient(Graph& graph, const Node& node, const std::set<Value>& wanted,
+               std::map<Value, Value>& gradients)
+      : graph_(graph), node_(node), wanted_(wanted), gradients_(gradients) {}
+
+  const std::vector<Value>& inputs() const override { return node_.inputs; }
+  const std::vector<Value>& outputs() const override { return node_.outputs; }
+  Value output_gradient() const override { return gradients_.at(node_.outputs[0]); }
+  ops::TensorType type(Value value) const override { return graph_.type(value); }
+  bool Wants(size_t input) const override { return wanted_.contains(node_.inputs[input]); }
+
+  std::vector<Value> Emit(ops::Op op, std::vector<Value> operands) override {
+    absl::StatusOr<std::vector<Value>> results = graph_.Apply(std::move(op), std::move(operands));
+    ABSL_CHECK_OK(results);
+    return *std::move(results);
+  }
+
+  void SetGradient(size_t input, Value gradient) override {
+    if (!Wants(input)) return;
+    const auto [entry, is_first] = gradients_.emplace(node_.inputs[input], gradient);
+    if (!is_first) entry->second = Emit(ops::Add{}, {entry->second, gradient})[0];
+  }
+
+ private:
+  Graph& graph_;
+  const Node& node_;
+  const std::set<Value>& wanted_;
+  std::map<Value, Value>& gradients_;
+};
+
+}  // namespace
+
+std::map<Value, Value> Differentiate(Graph& graph, Value output, Value output_gradient,
+                                     std::span<const Value> targets) {
+  // A copy, since the graph grows below.
+  const std::vector<Node> forward = graph.nodes();
+  std::set<Value> wanted(targets.begin(), targets.end());
+  for (const Node& node : forward) {
+    if (std::ranges::any_of(node.inputs, [&](Value input) { return wanted.contains(input); })) {
+      wanted.insert(node.outputs[0]);
+    }
+  }
+
+  std::map<Value, Value> gradients = {{output, output_gradient}};
+  for (const Node& node : std::views::reverse(forward)) {
+    if (!wanted.contains(node.outputs[0]) || !gradients.contains(node.outputs[0])) continue;
+    NodeGradient builder(graph, node, wanted, gradients);
+    ABSL_CHECK(ops::Differentiate(node.op, builder)) << ops::NameOf(node.op) << " has no gradient";
+  }
+
+  std::erase_if(gradients, [&](const auto& entry) {
+    return std::ranges::find(targets, entry.first) == targets.end();
+  });
+  return gradients;
+}
+
+}  // namespace lockstep::model

@@ -1,0 +1,110 @@
+#include "model/network.h"
+
+#include <cmath>
+#include <limits>
+#include <utility>
+
+#include "base/random.h"
+#include "base/text.h"
+
+namespace lockstep::model {
+namespace {
+
+// Kernels index within a tensor with 32 bits.
+absl::Status CheckSize(std::string_view what, const ops::Shape& shape) {
+  constexpr int64_t kMaxElements = std::numeric_limits<int32_t>::max();
+  if (ops::Elements(shape) <= kMaxElements) return absl::OkStatus();
+  return BadInput(what, " would be ", ops::ToString(shape), ", but a tensor can have at most ",
+                  Count(kMaxElements, "element"));
+}
+
+}  // namespace
+
+Value Network::Declare(StateTensor tensor, ops::Shape stored_shape) {
+  declared_.push_back({std::move(tensor), graph_.Input({std::move(stored_shape)})});
+  return declared_.back().value;
+}
+
+std::vector<Value> Network::Affine(const std::string& name, Value x, const ops::Shape& torch_shape,
+                                   ChannelOrder order, ops::Shape stored_shape, bool bias) {
+  const int64_t fan_in = ops::Elements({torch_shape.begin() + 1, torch_shape.end()});
+  const auto spread = static_cast<float>(1 / std::sqrt(static_cast<double>(fan_in)));
+  std::vector<Value> inputs = {
+      x, Declare({.name = name + ".weight", .shape = torch_shape, .order = order, .spread = spread},
+                 std::move(stored_shape))};
+  if (bias) {
+    const ops::Shape shape = {torch_shape[0]};
+    inputs.push_back(Declare({.name = name + ".bias", .shape = shape, .spread = spread}, shape));
+  }
+  return inputs;
+}
+
+absl::StatusOr<Features> Network::Apply(ops::Op op, std::vector<Value> inputs, ChannelOrder order) {
+  ASSIGN_OR_RETURN(const std::vector<Value> outputs, graph_.Apply(std::move(op), inputs));
+  RETURN_IF_ERROR(CheckSize("a shard's input", graph_.type(inputs[0]).shape));
+  RETURN_IF_ERROR(CheckSize("its weight", graph_.type(inputs[inputs.size() > 1 ? 1 : 0]).shape));
+  RETURN_IF_ERROR(CheckSize("a shard's output", graph_.type(outputs[0]).shape));
+  return Features{outputs[0], order};
+}
+
+absl::StatusOr<Features> Network::Conv2d(const std::string& name, Features x, int64_t channels,
+                                         const ops::Window& window, bool bias) {
+  const auto [height, width] = window.kernel;
+  if (const ops::TensorType& input = graph_.type(x.value); input.rank() == 4) {
+    const ops::Extent padded = window.Padded(ops::ImageExtent(input));
+    RETURN_IF_ERROR(CheckSize("a padded image", {input[3], padded.height, padded.width}));
+  }
+  return Apply(ops::Conv2d{window},
+               Affine(name, x.value, {channels, Width(x), height, width},
+                      {Width(x), height * width}, {channels, height, width, Width(x)}, bias));
+}
+
+absl::StatusOr<Features> Network::Linear(const std::string& name, Features x, int64_t features,
+                                         bool bias) {
+  const ops::Shape shape = {features, Width(x)};
+  return Apply(ops::Linear{}, Affine(name, x.value, shape, x.order, shape, bias));
+}
+
+absl::StatusOr<Features> Network::BatchNorm(const std::string& name, Features x, double epsilon,
+                                            double momentum) {
+  const ops::Shape shape = {Width(x)};
+  const auto declare = [&](const char* suffix, bool trained, float start) {
+    return Declare({name + suffix, shape, x.order, trained, start}, shape);
+  };
+  std::vector<Value> inputs = {x.value, declare(".weight", true, 1), declare(".bias", true, 0),
+                               declare(".running_mean", false, 0),
+                               declare(".running_var", false, 1)};
+  if (mode_ == Mode::kEvaluate) {
+    return Apply(ops::BatchNormEval{static_cast<float>(epsilon)}, std::move(inputs), x.order);
+  }
+  inputs.push_back(shard_info_);
+  const ops::BatchNorm op = {static_cast<float>(epsilon), static_cast<float>(momentum)};
+  ASSIGN_OR_RETURN(const Features y, Apply(op, std::move(inputs), x.order));
+  const std::vector<Value>& outputs = graph_.nodes().back().outputs;
+  declared_[declared_.size() - 2].change = outputs[2];
+  declared_.back().change = outputs[3];
+  return y;
+}
+
+absl::StatusOr<Features> Network::Relu(Features x) {
+  return Apply(ops::Relu{}, {x.value}, x.order);
+}
+
+absl::StatusOr<Features> Network::MaxPool2d(Features x, const ops::Window& window) {
+  return Apply(ops::MaxPool2d{window}, {x.value});
+}
+
+absl::StatusOr<Features> Network::Dropout(Features x, double probability) {
+  const uint32_t stream = StreamId(Purpose::kDropout, dropouts_++);
+  if (mode_ == Mode::kEvaluate || probability == 0) return x;
+  return Apply(ops::Dropout{{}, probability, stream}, {x.value, shard_info_}, x.order);
+}
+
+absl::StatusOr<Features> Network::Flatten(Features x) {
+  const ops::TensorType type = graph_.type(x.value);
+  if (type.rank() == 2) return x;
+  const ChannelOrder order = {type[3], ops::ImageExtent(type).area()};
+  return Apply(ops::Reshape{{type[0], order.channels * order.pixels}}, {x.value}, order);
+}
+
+}  // namespace lockstep::model

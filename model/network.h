@@ -1,0 +1,65 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "model/graph.h"
+#include "model/state_tensor.h"
+
+namespace lockstep::model {
+
+enum class Mode : uint8_t { kTrain, kEvaluate };
+
+// A value flowing between layers. A flattened image stays in lockstep's order, and the next layer's
+// weights are stored to match, so flattening moves no bytes.
+struct Features {
+  Value value;
+  ChannelOrder order;
+};
+
+// What an architecture is written with: PyTorch's modules, with their tensor names and default
+// initialisation. It adds a forward pass to a graph, and notes the state that the pass needs.
+class Network {
+ public:
+  struct Declared {
+    StateTensor tensor;
+    Value value;
+    // For a running statistic in training, what this shard adds to it.
+    std::optional<Value> change;
+  };
+
+  Network(Graph& graph, Mode mode, Value shard_info)
+      : graph_(graph), mode_(mode), shard_info_(shard_info) {}
+
+  // `name` is the module's. Errors say what does not fit, but not where.
+  absl::StatusOr<Features> Conv2d(const std::string& name, Features x, int64_t channels,
+                                  const ops::Window& window, bool bias);
+  absl::StatusOr<Features> Linear(const std::string& name, Features x, int64_t features, bool bias);
+  absl::StatusOr<Features> BatchNorm(const std::string& name, Features x, double epsilon,
+                                     double momentum);
+  absl::StatusOr<Features> Relu(Features x);
+  absl::StatusOr<Features> MaxPool2d(Features x, const ops::Window& window);
+  absl::StatusOr<Features> Dropout(Features x, double probability);
+  absl::StatusOr<Features> Flatten(Features x);
+
+  // The size of the last axis: an image's channels, or a row's features.
+  int64_t Width(Features x) const { return graph_.type(x.value).shape.back(); }
+
+  const std::vector<Declared>& declared() const { return declared_; }
+
+ private:
+  Value Declare(StateTensor tensor, ops::Shape stored_shape);
+  // x, a weight, and perhaps a bias.
+  std::vector<Value> Affine(const std::string& name, Value x, const ops::Shape& torch_shape,
+                            ChannelOrder order, ops::Shape stored_shape, bool bias);
+  absl::StatusOr<Features> Apply(ops::Op op, std::vector<Value> inputs, ChannelOrder order = {});
+
+  Graph& graph_;
+  Mode mode_;
+  Value shard_info_;
+  std::vector<Declared> declared_;
+  uint32_t dropouts_ = 0;
+};
+
+}  // namespace lockstep::model

@@ -1,0 +1,84 @@
+#include "model/passes.h"
+
+#include <utility>
+
+namespace lockstep::model {
+namespace {
+
+// Who writes and who reads each value.
+class Wiring {
+ public:
+  explicit Wiring(Graph& graph)
+      : graph_(graph), producers_(graph.value_count()), readers_(graph.value_count()) {
+    for (Node& node : graph.nodes()) {
+      producers_[node.outputs[0]] = &node;
+      for (const Value input : node.inputs) ++readers_[input];
+    }
+  }
+
+  // The node whose first output is `node`'s first input, or null.
+  Node* Feeder(const Node& node) const {
+    const auto input = static_cast<size_t>(node.inputs[0]);
+    return input < producers_.size() ? producers_[input] : nullptr;
+  }
+
+  // The same, but only if nothing else can see that value.
+  Node* SoleFeeder(const Node& node) const {
+    Node* feeder = Feeder(node);
+    const Value input = node.inputs[0];
+    const bool sole = feeder != nullptr && readers_[input] == 1;
+    return sole && graph_.place(input).space == Space::kArena ? feeder : nullptr;
+  }
+
+ private:
+  const Graph& graph_;
+  std::vector<Node*> producers_;
+  std::vector<int> readers_;
+};
+
+template <class T>
+bool Is(const Node* node) {
+  return node != nullptr && std::holds_alternative<T>(node->op);
+}
+
+}  // namespace
+
+void SinkReluBelowPooling(Graph& graph) {
+  for (size_t i = 1; i < graph.nodes().size(); ++i) {
+    Node& second = graph.nodes()[i];
+    if (!Is<ops::MaxPool2d>(&second)) continue;
+    Node* first = Wiring(graph).SoleFeeder(second);
+    if (!Is<ops::Relu>(first)) continue;
+    const Value result = second.outputs[0];
+    const Value pooled = graph.NewValue(graph.type(result));
+    *first = {second.op, first->inputs, {pooled, second.outputs[1]}};
+    second = {ops::Relu{}, {pooled}, {result}};
+  }
+}
+
+void FuseRelu(Graph& graph) {
+  const Wiring wiring(graph);
+  for (Node& node : graph.nodes()) {
+    if (!Is<ops::Relu>(&node)) continue;
+    Node* feeder = wiring.SoleFeeder(node);
+    if (feeder == nullptr || !ops::AbsorbRelu(feeder->op)) continue;
+    feeder->outputs[0] = node.outputs[0];
+    node.outputs.clear();
+  }
+  std::erase_if(graph.nodes(), [](const Node& node) { return node.outputs.empty(); });
+}
+
+void MarkSparseGradients(Graph& graph) {
+  const Wiring wiring(graph);
+  for (Node& node : graph.nodes()) {
+    const Node* feeder = wiring.Feeder(node);
+    while (Is<ops::ReluGrad>(feeder) || Is<ops::Dropout>(feeder)) feeder = wiring.Feeder(*feeder);
+    // Each window has one non-zero, and there is a window for every stride.
+    const bool sparse = Is<ops::MaxPool2dGrad>(feeder) &&
+                        std::get<ops::MaxPool2dGrad>(feeder->op).window.stride.area() >= 4;
+    if (auto* op = std::get_if<ops::Conv2dInputGrad>(&node.op)) op->sparse = sparse;
+    if (auto* op = std::get_if<ops::Conv2dWeightGrad>(&node.op)) op->sparse = sparse;
+  }
+}
+
+}  // namespace lockstep::model

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "model/graph.h"
+
+// Rewrites that make a graph faster. They look at the graph alone, never at a device or a timing.
+
+namespace lockstep::model {
+
+// Before differentiating: ReLU then max-pooling becomes max-pooling then ReLU, which gives the same
+// values and gradients from a fraction of the elements.
+void SinkReluBelowPooling(Graph& graph);
+
+// Lets the producer of a ReLU's input apply it, where nothing else needs that input.
+void FuseRelu(Graph& graph);
+
+// Tells backward convolutions when max-pooling has left most of their incoming gradient zero.
+void MarkSparseGradients(Graph& graph);
+
+}  // namespace lockstep::model

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "model/graph.h"
+#include "ops/backend.h"
+
+namespace lockstep::model {
+
+// Where each Space starts, for one run of a plan.
+struct Memories {
+  ops::Address arena;
+  ops::Address state;
+  ops::Address packet;
+  ops::Address result;
+};
+
+// A graph with its kernels compiled and every value placed. Many branches can run one plan at once,
+// each with memories of its own.
+class Plan {
+ public:
+  static absl::StatusOr<Plan> Compile(const Graph& graph, ops::Backend& backend);
+
+  int64_t arena_bytes() const { return arena_bytes_; }
+  int64_t flops() const { return flops_; }
+
+  // The plan must outlive the branch.
+  ops::Branch Bind(const Memories& memories) const;
+
+ private:
+  struct Step {
+    std::unique_ptr<ops::Kernel> kernel;
+    std::vector<Place> inputs;
+    std::vector<Place> outputs;
+    Place workspace;
+  };
+
+  std::vector<Step> steps_;
+  int64_t arena_bytes_ = 0;
+  int64_t flops_ = 0;
+};
+
+}  // namespace lockstep::model
