@@ -1,0 +1,9 @@
+load("//tools:layers.bzl", "later_folders")
+load("//tools:rules.bzl", "unit")
+
+package(default_visibility = later_folders())
+
+unit(
+    name = "exchange",
+    deps = ["//ops:backend"],
+)

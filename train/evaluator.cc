@@ -1,0 +1,86 @@
+#include "train/evaluator.h"
+
+#include <algorithm>
+
+#include "ops/sample_score.h"
+
+namespace lockstep::train {
+namespace {
+
+constexpr int64_t kTotalsInBatch = 3;
+constexpr int64_t kScoreBytes = sizeof(ops::SampleScore);
+
+}  // namespace
+
+int64_t Evaluator::lane_bytes() const {
+  return RoundUp(lanes_.largest_shard() * kScoreBytes, ops::kAlignment);
+}
+
+absl::StatusOr<ops::Recording*> Evaluator::RecordingFor(int64_t samples) {
+  if (!scores_) {
+    ASSIGN_OR_RETURN(scores_, lanes_.backend().Allocate(lanes_.count() * lane_bytes()));
+  }
+  std::unique_ptr<ops::Recording>& recording = recordings_[samples];
+  if (!recording) {
+    const int64_t shard_size = setup_.timetable.shard_size();
+    ops::Stage stage;
+    for (int64_t lane = 0; lane < CeilDiv(samples, shard_size); ++lane) {
+      stage.push_back(lanes_.Bind(model::Mode::kEvaluate, Piece(samples, shard_size, lane).size(),
+                                  lane, scores_->address() + lane * lane_bytes()));
+    }
+    ASSIGN_OR_RETURN(recording, lanes_.backend().Record({std::move(stage)}));
+  }
+  return recording.get();
+}
+
+absl::Status Evaluator::ScoreBatch(int64_t samples, data::Loader& loader,
+                                   std::vector<float>& totals) {
+  const int64_t shard_size = setup_.timetable.shard_size();
+  const int64_t lane_scores = lane_bytes() / kScoreBytes;
+  std::vector<ops::SampleScore> scores(lanes_.count() * lane_scores);
+  double loss = 0;
+  float top1 = 0;
+  float top5 = 0;
+  for (int64_t left = samples; left > 0; left -= lanes_.count() * shard_size) {
+    const int64_t wave = std::min(left, lanes_.count() * shard_size);
+    ASSIGN_OR_RETURN(ops::Recording * recording, RecordingFor(wave));
+    RETURN_IF_ERROR(lanes_.Run(loader, CeilDiv(wave, shard_size), *recording));
+    RETURN_IF_ERROR(lanes_.backend().Download(scores_->address(), ops::WritableBytesOf(scores)));
+    for (int64_t i = 0; i < wave; ++i) {
+      const ops::SampleScore score = scores[i / shard_size * lane_scores + i % shard_size];
+      loss += score.loss;
+      if (score.rank < 1) ++top1;
+      if (score.rank < 5) ++top5;
+    }
+  }
+  totals.insert(totals.end(), {static_cast<float>(loss), top1, top5});
+  return absl::OkStatus();
+}
+
+absl::StatusOr<v1::Evaluation> Evaluator::Run() {
+  const job::Timetable& table = setup_.timetable;
+  data::Loader loader(*setup_.splits.eval, setup_.eval_transforms, seat_.EvalRequests(setup_),
+                      {lanes_.largest_shard(), setup_.spec.data().threads(), lanes_.count()});
+  std::vector<float> totals;
+  const Range batches = seat_.EvalBatches(table);
+  for (int64_t batch = batches.begin; batch < batches.end; ++batch) {
+    RETURN_IF_ERROR(ScoreBatch(table.EvalBatch(batch).size(), loader, totals));
+  }
+  if (exchange_ != nullptr) {
+    ASSIGN_OR_RETURN(totals, exchange_->Gather(totals, table.eval_batches() * kTotalsInBatch));
+  }
+
+  v1::Evaluation evaluation;
+  evaluation.set_samples(table.EvalBatch(table.eval_batches() - 1).end);
+  const auto mean = [&](size_t figure) {
+    double sum = 0;
+    for (size_t i = figure; i < totals.size(); i += kTotalsInBatch) sum += totals[i];
+    return sum / static_cast<double>(evaluation.samples());
+  };
+  evaluation.set_loss(mean(0));
+  evaluation.set_top1(mean(1));
+  evaluation.set_top5(mean(2));
+  return evaluation;
+}
+
+}  // namespace lockstep::train

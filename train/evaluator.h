@@ -1,0 +1,40 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "lockstep/v1/job.pb.h"
+#include "sync/exchange.h"
+#include "train/lanes.h"
+
+namespace lockstep::train {
+
+// Scores the evaluation set with the lanes' current state. Batches are dealt whole and added in
+// order, so the figures do not depend on the number of workers. A batch goes through the lanes in
+// shards, so its size costs no memory.
+class Evaluator {
+ public:
+  Evaluator(const Setup& setup, const Seat& seat, const Lanes& lanes, sync::Exchange* exchange)
+      : setup_(setup), seat_(seat), lanes_(lanes), exchange_(exchange) {}
+
+  // Every worker gets the whole result.
+  absl::StatusOr<v1::Evaluation> Run();
+
+ private:
+  // Appends the batch's total loss, and how many samples it has in the top 1 and the top 5.
+  absl::Status ScoreBatch(int64_t samples, data::Loader& loader, std::vector<float>& totals);
+  // For a wave of this many samples.
+  absl::StatusOr<ops::Recording*> RecordingFor(int64_t samples);
+  int64_t lane_bytes() const;
+
+  const Setup& setup_;
+  const Seat seat_;
+  const Lanes& lanes_;
+  sync::Exchange* exchange_;
+  std::unique_ptr<ops::Buffer> scores_;
+  std::map<int64_t, std::unique_ptr<ops::Recording>> recordings_;
+};
+
+}  // namespace lockstep::train

@@ -1,0 +1,88 @@
+#include "train/lanes.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "base/text.h"
+#include "job/recipe.h"
+
+namespace lockstep::train {
+
+absl::Status Lanes::CompilePlans(const Setup& setup) {
+  using enum model::Mode;
+  const job::Timetable& table = setup.timetable;
+  const int64_t last_step = std::min(table.steps(), table.steps_per_epoch()) - 1;
+  for (const auto& [mode, batch] : {std::pair{kTrain, table.Batch(0)},
+                                    {kTrain, table.Batch(last_step)},
+                                    {kEvaluate, table.EvalBatch(0)},
+                                    {kEvaluate, table.EvalBatch(table.eval_batches() - 1)}}) {
+    for (const int64_t samples :
+         {std::min(batch.size(), table.shard_size()), batch.size() % table.shard_size()}) {
+      if (samples == 0 || plans_.contains({mode, samples})) continue;
+      ASSIGN_OR_RETURN(const model::Graph graph, setup.model.BuildGraph(mode, samples));
+      ASSIGN_OR_RETURN(model::Plan plan, model::Plan::Compile(graph, *backend_));
+      plans_.emplace(std::pair{mode, samples}, std::move(plan));
+      largest_shard_ = std::max(largest_shard_, samples);
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Lanes> Lanes::Create(const Setup& setup, const Seat& seat, ops::Backend& backend) {
+  Lanes lanes;
+  lanes.backend_ = &backend;
+  RETURN_IF_ERROR(lanes.CompilePlans(setup));
+  int64_t arena_bytes = 0;
+  for (const auto& [key, plan] : lanes.plans_)
+    arena_bytes = std::max(arena_bytes, plan.arena_bytes());
+  const ops::PacketLayout packet = {lanes.largest_shard_, setup.model.sample_floats()};
+  lanes.packet_bytes_ = RoundUp(packet.bytes(), ops::kAlignment);
+  lanes.lane_bytes_ = lanes.packet_bytes_ + arena_bytes;
+
+  const job::Timetable& table = setup.timetable;
+  const int64_t hand = seat.Hand(CeilDiv(table.Batch(0).size(), table.shard_size())).size();
+  const int64_t state_bytes = setup.model.segments().size() * 4;
+  const int64_t moments = job::UpdateRuleOf(setup.spec.optimizer()).moments();
+  const auto needed = [&](int64_t count) {
+    // Beside each lane's sum, one may be waiting for its sibling on each level of the tree.
+    const int64_t sums = std::min<int64_t>(hand, count + std::bit_width<uint64_t>(hand));
+    return count * lanes.lane_bytes_ + (1 + moments + sums) * state_bytes;
+  };
+  const int64_t available = backend.available_bytes();
+  const int64_t useful = std::max(hand, CeilDiv(table.EvalBatch(0).size(), table.shard_size()));
+  lanes.count_ = std::min<int64_t>(backend.parallel_branches(), useful);
+  while (lanes.count_ > 1 && needed(lanes.count_) > available / 4 * 3) --lanes.count_;
+  if (needed(1) > available) {
+    const int64_t spare = available - (needed(1) - lanes.lane_bytes_);
+    const int64_t fits = spare / CeilDiv(lanes.lane_bytes_, lanes.largest_shard_);
+    return absl::ResourceExhaustedError(
+        absl::StrCat("the job needs ", FormatBytes(needed(1)), " of memory, but the device has ",
+                     FormatBytes(available), " free",
+                     fits < 1 ? ""
+                              : absl::StrCat("; a shard_size of ", std::bit_floor<uint64_t>(fits),
+                                             " should fit, though it changes the result")));
+  }
+
+  ASSIGN_OR_RETURN(lanes.state_, backend.Allocate(state_bytes));
+  ASSIGN_OR_RETURN(lanes.memory_, backend.Allocate(lanes.count_ * lanes.lane_bytes_));
+  return lanes;
+}
+
+ops::Branch Lanes::Bind(model::Mode mode, int64_t samples, int64_t lane,
+                        ops::Address result) const {
+  return plans_.at({mode, samples})
+      .Bind({.arena = Packet(lane) + packet_bytes_,
+             .state = state(),
+             .packet = Packet(lane),
+             .result = result});
+}
+
+absl::Status Lanes::Run(data::Loader& loader, int64_t lanes, ops::Recording& recording) const {
+  for (int64_t lane = 0; lane < lanes; ++lane) {
+    ASSIGN_OR_RETURN(const std::span<const std::byte> packet, loader.Next());
+    RETURN_IF_ERROR(backend_->Upload(packet, Packet(lane)));
+  }
+  return recording.Replay();
+}
+
+}  // namespace lockstep::train

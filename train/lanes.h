@@ -1,0 +1,51 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "data/loader.h"
+#include "model/plan.h"
+#include "train/seat.h"
+#include "train/setup.h"
+
+namespace lockstep::train {
+
+// A worker's model on its device: the state, a plan for each size of shard that the job has, and
+// room to run a few shards at once. Each of those runs in a lane, which has a packet and an arena.
+// Training and evaluation share the lanes.
+class Lanes {
+ public:
+  // Takes as many lanes as the device likes and its memory allows. That changes no result.
+  static absl::StatusOr<Lanes> Create(const Setup& setup, const Seat& seat, ops::Backend& backend);
+
+  ops::Backend& backend() const { return *backend_; }
+  int64_t count() const { return count_; }
+  int64_t largest_shard() const { return largest_shard_; }
+  ops::Address state() const { return state_->address(); }
+
+  // The work of one shard in one lane.
+  ops::Branch Bind(model::Mode mode, int64_t samples, int64_t lane, ops::Address result) const;
+
+  // Uploads the loader's next packets into the first `lanes`, and replays `recording`.
+  absl::Status Run(data::Loader& loader, int64_t lanes, ops::Recording& recording) const;
+
+ private:
+  Lanes() = default;
+
+  absl::Status CompilePlans(const Setup& setup);
+  ops::Address Packet(int64_t lane) const { return memory_->address() + lane * lane_bytes_; }
+
+  ops::Backend* backend_ = nullptr;
+  std::map<std::pair<model::Mode, int64_t>, model::Plan> plans_;
+  int64_t largest_shard_ = 0;
+  int64_t count_ = 0;
+  int64_t packet_bytes_ = 0;
+  int64_t lane_bytes_ = 0;
+  std::unique_ptr<ops::Buffer> state_;
+  std::unique_ptr<ops::Buffer> memory_;
+};
+
+}  // namespace lockstep::train

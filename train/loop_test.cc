@@ -1,0 +1,102 @@
+#include "train/loop.h"
+
+#include <atomic>
+#include <cstdlib>
+
+#include "model/safetensors.h"
+#include "ops/cpu/backend.h"
+#include "ops/reference/backend.h"
+#include "train/stepper.h"
+#include "train/testing.h"
+
+namespace {
+thread_local int64_t allocations = 0;
+}  // namespace
+
+void* operator new(size_t bytes) {
+  ++allocations;
+  return std::malloc(bytes);
+}
+void operator delete(void* memory) noexcept { std::free(memory); }
+void operator delete(void* memory, size_t /*bytes*/) noexcept { std::free(memory); }
+
+namespace lockstep::train {
+namespace {
+
+Transcript OnCpu(int threads, const std::vector<std::string>& settings) {
+  return TrainWith(*ops::cpu::NewBackend(threads), settings);
+}
+
+TEST(Train, GivesTheSameBitsOnAnyNumberOfThreads) {
+  const Transcript one = OnCpu(1, AwkwardJob());
+  for (const int threads : {2, 3, 5, 16}) {
+    const Transcript many = OnCpu(threads, AwkwardJob({absl::StrCat("data.threads=", threads)}));
+    EXPECT_TRUE(Must(many.weights) == Must(one.weights)) << threads << " threads";
+    EXPECT_EQ(many.progress.eval().loss(), one.progress.eval().loss());
+  }
+  EXPECT_FALSE(Must(OnCpu(1, AwkwardJob({"seed=1"})).weights) == Must(one.weights));
+}
+
+TEST(Train, FollowsTheReference) {
+  const std::string fast = Must(OnCpu(2, AwkwardJob()).weights);
+  const std::string plain = Must(TrainWith(*ops::reference::NewBackend(), AwkwardJob()).weights);
+  const model::StoredTensors want = Must(model::ParseSafetensors(plain));
+  for (const auto& [name, tensor] : Must(model::ParseSafetensors(fast))) {
+    if (tensor.dtype != "F32") continue;
+    EXPECT_THAT(Must(model::ToFloats(tensor)),
+                testing::Pointwise(testing::FloatNear(1e-3F), Must(model::ToFloats(want.at(name)))))
+        << name;
+  }
+}
+
+TEST(Train, LearnsAndReportsAsItGoes) {
+  const Transcript run = OnCpu(2, {"data.synthetic.samples=2000", "epochs=3", "optimizer.lr=0.5",
+                                   "schedule={kind: step, gamma: 0.5}", "log.every_steps=40"});
+  EXPECT_EQ(run.progress.steps(), 96);
+  EXPECT_EQ(run.progress.eval().samples(), 400);
+  EXPECT_GT(run.progress.eval().top1(), 0.9);
+  EXPECT_EQ(run.progress.eval().top5(), 1);
+  std::vector<std::string> lines;
+  for (const v1::JobEvent& event : run.events) {
+    if (event.has_evaluated()) lines.push_back(absl::StrCat("epoch ", event.evaluated().epoch()));
+    if (event.has_logged()) {
+      lines.push_back(absl::StrCat(event.logged().steps(), " at ", event.logged().learning_rate()));
+    }
+  }
+  EXPECT_THAT(lines,
+              testing::ElementsAre("epoch 1", "40 at 0.25", "epoch 2", "80 at 0.125", "epoch 3"));
+}
+
+TEST(Train, NamesTheFirstStepWhoseLossIsNotFinite) {
+  const Transcript run = OnCpu(1, {"model.layers=[flatten, linear: 9, relu, linear: 4]",
+                                   "epochs=500", "eval.every_epochs=500", "optimizer.lr=1e30"});
+  EXPECT_THAT(run.weights, FailsWith("the loss became NaN at step 2;"));
+  EXPECT_EQ(run.progress.steps(), 1);
+}
+
+TEST(Train, SaysHowMuchMemoryItLacks) {
+  std::string layers = "model.layers=[";
+  for (int i = 0; i < 200; ++i) layers += "conv2d: {out_channels: 2047, kernel_size: 1}, relu, ";
+  const Transcript run =
+      TrainWith(*ops::reference::NewBackend(),
+                {layers + "max_pool2d: 1024, flatten, linear: 4]", "shard_size=1", "batch_size=1",
+                 "data.synthetic.shape=[1, 1024, 1024]"});
+  EXPECT_THAT(run.weights, FailsWith("the job needs 1.6 TiB of memory"));
+}
+
+TEST(Stepper, AllocatesNothingInAStep) {
+  // oneDNN allocates a little inside each call, so these layers stay clear of it.
+  const v1::JobSpec spec = job::SmallJob(AwkwardJob({"model.layers.0.conv2d.out_channels=5"}));
+  const train::Setup setup = Must(train::Setup::Create(spec, Must(data::Open(spec.data(), {}))));
+  const auto backend = ops::cpu::NewBackend(1);
+  const Lanes lanes = Must(Lanes::Create(setup, {}, *backend));
+  const auto stepper = Must(Stepper::Create(setup, {}, lanes, nullptr));
+  const int64_t before = allocations;
+  bool all_ok = true;
+  for (int64_t step = 0; step < 6; ++step) all_ok &= stepper->Step(step, 0.1).ok();
+  EXPECT_EQ(allocations, before);
+  EXPECT_TRUE(all_ok);
+}
+
+}  // namespace
+}  // namespace lockstep::train

@@ -1,0 +1,77 @@
+#include "train/seat.h"
+
+#include "ops/sum_tree.h"
+
+namespace lockstep::train {
+namespace {
+
+Range ShardOf(Range batch, int64_t shard_size, int64_t shard) {
+  const Range within = Piece(batch.size(), shard_size, shard);
+  return {batch.begin + within.begin, batch.begin + within.end};
+}
+
+data::ShardRequest TrainRequest(const Setup& setup, int64_t step, int64_t shard) {
+  const int64_t shard_size = setup.timetable.shard_size();
+  const Range batch = setup.timetable.Batch(step);
+  const int64_t alone = shard_size == 1 ? batch.size() : int64_t{batch.size() % shard_size == 1};
+  data::ShardRequest request = {
+      .info = {.seed = setup.spec.seed(),
+               .step = static_cast<uint32_t>(step),
+               .position = static_cast<uint32_t>(shard * shard_size),
+               .batch_samples = static_cast<uint32_t>(batch.size()),
+               .accompanied_samples = static_cast<uint32_t>(batch.size() - alone)},
+      .places = ShardOf(batch, shard_size, shard)};
+  if (setup.spec.data().shuffle()) request.shuffle_epoch = setup.timetable.EpochOf(step);
+  return request;
+}
+
+// Goes through the shards hand(batch) of each batch in turn.
+template <class Hand, class Request>
+data::Loader::Requests Walk(Range batches, Hand hand, Request request) {
+  return [=, batch = batches.begin - 1,
+          left = Range{}]() mutable -> std::optional<data::ShardRequest> {
+    while (left.size() == 0) {
+      if (batch + 1 == batches.end) return std::nullopt;
+      left = hand(++batch);
+    }
+    return request(batch, left.begin++);
+  };
+}
+
+}  // namespace
+
+Range Seat::Hand(int64_t shards) const { return ops::Deal(shards, workers)[rank]; }
+
+Range Seat::EvalBatches(const job::Timetable& timetable) const {
+  return EvenPart(timetable.eval_batches(), workers, rank);
+}
+
+data::Loader::Requests Seat::TrainRequests(const Setup& setup) const {
+  const job::Timetable& table = setup.timetable;
+  const auto hand_at = [&](int64_t step) {
+    return Hand(CeilDiv(table.Batch(step).size(), table.shard_size()));
+  };
+  // Only an epoch's last batch can be short.
+  const int64_t last = table.steps_per_epoch() - 1;
+  return Walk(
+      {0, table.steps()},
+      [last, usual = hand_at(0), final = hand_at(last)](int64_t step) {
+        return step % (last + 1) == last ? final : usual;
+      },
+      [&setup](int64_t step, int64_t shard) { return TrainRequest(setup, step, shard); });
+}
+
+data::Loader::Requests Seat::EvalRequests(const Setup& setup) const {
+  const job::Timetable& table = setup.timetable;
+  return Walk(
+      EvalBatches(table),
+      [&table](int64_t batch) {
+        return Range{0, CeilDiv(table.EvalBatch(batch).size(), table.shard_size())};
+      },
+      [&table](int64_t batch, int64_t shard) {
+        return data::ShardRequest{.places =
+                                      ShardOf(table.EvalBatch(batch), table.shard_size(), shard)};
+      });
+}
+
+}  // namespace lockstep::train
