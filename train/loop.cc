@@ -145,7 +145,9 @@ absl::StatusOr<std::string> Train(const Setup& setup, const Participant& me) {
   Evaluator evaluator(setup, me.seat, lanes, me.exchange);
   ASSIGN_OR_RETURN(model::Weights weights, StartingWeights(setup, me));
   RETURN_IF_ERROR(me.backend.Upload(ops::BytesOf(weights.state), lanes.state()));
-  if (me.exchange != nullptr) RETURN_IF_ERROR(Join(setup, lanes, *me.exchange));
+  if (me.exchange != nullptr) {
+    RETURN_IF_ERROR(Join(setup, lanes, *me.exchange));
+  }
 
   me.observer.OnEvent(Introduction(setup, me.backend));
   ASSIGN_OR_RETURN(const auto losses, me.backend.Allocate(Bookkeeper::kBunch * 4));

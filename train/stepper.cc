@@ -76,7 +76,9 @@ absl::StatusOr<Stepper::Routine> Stepper::Record(int64_t samples) {
 
 absl::Status Stepper::Step(int64_t step, double learning_rate) {
   const Routine& routine = routines_.at(setup_.timetable.Batch(step).size());
-  if (optimizer_) RETURN_IF_ERROR(optimizer_->Prepare(learning_rate, step));
+  if (optimizer_) {
+    RETURN_IF_ERROR(optimizer_->Prepare(learning_rate, step));
+  }
   for (const Wave& wave : routine.waves) {
     RETURN_IF_ERROR(lanes_.Run(loader_, wave.lanes, *wave.recording));
   }
