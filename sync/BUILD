@@ -7,3 +7,14 @@ unit(
     name = "exchange",
     deps = ["//ops:backend"],
 )
+
+unit(
+    name = "parameter_client",
+    deps = [
+        ":exchange",
+        "//proto:cluster",
+        "//proto:parameter_server_grpc",
+        "//rpc:channel",
+        "//rpc:chunks",
+    ],
+)

@@ -1,0 +1,75 @@
+#include "rpc/channel.h"
+
+#include <absl/log/globals.h>
+#include <absl/log/initialize.h>
+#include <absl/strings/escaping.h>
+#include <grpcpp/client_context.h>
+#include <grpcpp/create_channel.h>
+#include <grpcpp/server_context.h>
+
+#include "base/file.h"
+#include "base/sha256.h"
+#include "base/text.h"
+
+namespace lockstep::rpc {
+namespace {
+
+// Empty if there is no token.
+std::string Authorization() {
+  const std::string token = Environment(kTokenVariable);
+  // Metadata must be plain ASCII.
+  return token.empty() ? "" : "Bearer " + absl::CHexEscape(token);
+}
+
+}  // namespace
+
+std::shared_ptr<grpc::Channel> NewChannel(const std::string& address) {
+  grpc::ChannelArguments arguments;
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 20'000);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 30'000);
+  arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
+  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
+  // A proxy set for downloads must not come between the processes of a cluster.
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  // Retries would keep a copy of every message sent.
+  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
+  return grpc::CreateCustomChannel("dns:///" + address, grpc::InsecureChannelCredentials(),
+                                   arguments);
+}
+
+void AttachToken(grpc::ClientContext& context) {
+  if (const std::string value = Authorization(); !value.empty()) {
+    context.AddMetadata("authorization", value);
+  }
+}
+
+absl::Status CheckToken(const grpc::ServerContext& context) {
+  const std::string wanted = Authorization();
+  if (wanted.empty()) return absl::OkStatus();
+  const auto given = context.client_metadata().find("authorization");
+  if (given != context.client_metadata().end() &&
+      SecretsEqual({given->second.data(), given->second.size()}, wanted)) {
+    return absl::OkStatus();
+  }
+  return absl::UnauthenticatedError("the token is missing or wrong; set LOCKSTEP_TOKEN");
+}
+
+absl::Status FromGrpc(const grpc::Status& status) {
+  return {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
+}
+
+grpc::Status ToGrpc(const absl::Status& status) {
+  // The message travels in a header, whose size is limited.
+  return {static_cast<grpc::StatusCode>(status.code()),
+          Printable(status.message().substr(0, 2000))};
+}
+
+void SilenceLibraryLogs() {
+  absl::InitializeLog();
+  const bool wanted = !Environment("GRPC_VERBOSITY").empty();
+  absl::SetStderrThreshold(wanted ? absl::LogSeverityAtLeast::kInfo
+                                  : absl::LogSeverityAtLeast::kFatal);
+}
+
+}  // namespace lockstep::rpc

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "base/status.h"
+
+namespace grpc {
+class Channel;
+class ClientContext;
+class ServerContext;
+class Status;
+}  // namespace grpc
+
+// What every gRPC client and service here has in common. A cluster's token is $LOCKSTEP_TOKEN, in
+// each of its processes: a variable, so that it stays out of process lists.
+
+namespace lockstep::rpc {
+
+inline constexpr char kTokenVariable[] = "LOCKSTEP_TOKEN";
+
+// Pings while a call is open, so a peer that froze or vanished fails the call within a minute.
+std::shared_ptr<grpc::Channel> NewChannel(const std::string& address);
+
+void AttachToken(grpc::ClientContext& context);
+absl::Status CheckToken(const grpc::ServerContext& context);
+
+absl::Status FromGrpc(const grpc::Status& status);
+grpc::Status ToGrpc(const absl::Status& status);
+
+// Leaves the reporting of errors to us, unless $GRPC_VERBOSITY is set. Call it once, first.
+void SilenceLibraryLogs();
+
+}  // namespace lockstep::rpc

@@ -1,0 +1,230 @@
+#include "rpc/coordinator_client.h"
+
+#include <atomic>
+#include <condition_variable>
+#include <mutex>
+#include <thread>
+#include <utility>
+
+#include <absl/strings/match.h>
+
+#include "base/clock.h"
+#include "base/sha256.h"
+#include "lockstep/v1/coordinator.grpc.pb.h"
+#include "rpc/address.h"
+#include "rpc/channel.h"
+#include "rpc/chunks.h"
+
+namespace lockstep::rpc {
+namespace {
+
+using std::chrono_literals::operator""ms;
+using std::chrono_literals::operator""s;
+
+constexpr auto kCallTimeout = 10s;
+
+// A call that lasts as long as it makes progress. It is cancelled if it stalls, or on request.
+class LongCall {
+ public:
+  LongCall(Duration patience, const std::function<bool()>& stop)
+      : patience_(patience), watchdog_([this, &stop](const std::stop_token& done) {
+          std::mutex mutex;
+          std::unique_lock lock(mutex);
+          std::condition_variable_any sleeper;
+          while (!sleeper.wait_for(lock, done, 50ms, [&] { return done.stop_requested(); })) {
+            stopped_ = stop();
+            if (stopped_ || Now() > deadline_.load()) return context.TryCancel();
+          }
+        }) {
+    AttachToken(context);
+  }
+
+  void MadeProgress() { deadline_ = Now() + patience_; }
+
+  absl::Status Outcome(const grpc::Status& status) const {
+    if (status.error_code() != grpc::CANCELLED) return FromGrpc(status);
+    return stopped_ ? absl::CancelledError("stopped") : absl::DeadlineExceededError("stalled");
+  }
+
+  grpc::ClientContext context;
+
+ private:
+  const Duration patience_;
+  std::atomic<Instant> deadline_ = Now() + patience_;
+  std::atomic<bool> stopped_ = false;
+  std::jthread watchdog_;
+};
+
+// Passes each message of a stream to `handle`, until that fails.
+template <class Response, class Handle>
+absl::Status ReadAll(LongCall& call, grpc::ClientReader<Response>& reader, const Handle& handle,
+                     absl::Status& handled) {
+  for (Response response; handled.ok() && reader.Read(&response);) {
+    call.MadeProgress();
+    handled = handle(response);
+  }
+  if (!handled.ok()) call.context.TryCancel();
+  return call.Outcome(reader.Finish());
+}
+
+}  // namespace
+
+struct CoordinatorClient::Connection {
+  absl::Status Explain(const absl::Status& status) const {
+    if (!absl::IsUnavailable(status) && !absl::IsDeadlineExceeded(status) &&
+        !absl::IsUnimplemented(status)) {
+      return status;
+    }
+    std::string_view cause = "the connection failed";
+    if (absl::IsDeadlineExceeded(status)) cause = "it does not answer";
+    if (absl::IsUnimplemented(status)) cause = "something else listens there";
+    if (absl::StrContains(status.message(), "refused")) cause = "nothing listens there";
+    if (absl::StrContains(status.message(), "resolving")) cause = "the host is unknown";
+    return absl::UnavailableError(
+        absl::StrCat("cannot reach the coordinator at ", address, ": ", cause));
+  }
+
+  template <class Stub, class Request, class Response>
+  absl::StatusOr<Response> Call(Stub& stub,
+                                grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&,
+                                                             Response*),
+                                const Request& request, Duration timeout = kCallTimeout) const {
+    grpc::ClientContext context;
+    AttachToken(context);
+    context.set_deadline(std::chrono::system_clock::now() + timeout);
+    Response response;
+    RETURN_IF_ERROR(Explain(FromGrpc((stub.*method)(&context, request, &response))));
+    return response;
+  }
+
+  std::string address;
+  std::function<bool()> stop;
+  std::unique_ptr<v1::JobService::Stub> jobs;
+  std::unique_ptr<v1::ArtifactService::Stub> artifacts;
+  std::unique_ptr<v1::NodeService::Stub> nodes;
+};
+
+absl::StatusOr<CoordinatorClient> CoordinatorClient::Create(const std::string& address,
+                                                            std::function<bool()> stop) {
+  ASSIGN_OR_RETURN(const Address parsed, At("--coordinator", Address::Parse(address)));
+  const std::shared_ptr<grpc::Channel> channel = NewChannel(parsed.ToString());
+  return CoordinatorClient(std::make_shared<Connection>(
+      parsed.ToString(), std::move(stop), v1::JobService::NewStub(channel),
+      v1::ArtifactService::NewStub(channel), v1::NodeService::NewStub(channel)));
+}
+
+const std::string& CoordinatorClient::address() const { return connection_->address; }
+
+absl::StatusOr<v1::Job> CoordinatorClient::Submit(const v1::SubmitJobRequest& request) const {
+  ASSIGN_OR_RETURN(
+      const auto response,
+      connection_->Call(*connection_->jobs, &v1::JobService::Stub::SubmitJob, request));
+  return response.job();
+}
+
+absl::StatusOr<v1::Job> CoordinatorClient::GetJob(const std::string& id) const {
+  v1::GetJobRequest request;
+  request.set_id(id);
+  ASSIGN_OR_RETURN(const auto response,
+                   connection_->Call(*connection_->jobs, &v1::JobService::Stub::GetJob, request));
+  return response.job();
+}
+
+absl::StatusOr<v1::ListJobsResponse> CoordinatorClient::ListJobs(
+    const v1::ListJobsRequest& request) const {
+  return connection_->Call(*connection_->jobs, &v1::JobService::Stub::ListJobs, request);
+}
+
+absl::StatusOr<v1::Job> CoordinatorClient::Cancel(const std::string& id) const {
+  v1::CancelJobRequest request;
+  request.set_id(id);
+  ASSIGN_OR_RETURN(
+      const auto response,
+      connection_->Call(*connection_->jobs, &v1::JobService::Stub::CancelJob, request));
+  return response.job();
+}
+
+absl::StatusOr<v1::ListNodesResponse> CoordinatorClient::ListNodes() const {
+  return connection_->Call(*connection_->jobs, &v1::JobService::Stub::ListNodes,
+                           v1::ListNodesRequest());
+}
+
+absl::Status CoordinatorClient::Watch(
+    const v1::WatchJobRequest& request,
+    const std::function<absl::Status(const v1::WatchJobResponse&)>& on_update) const {
+  LongCall call(kCallTimeout, connection_->stop);
+  absl::Status handled;
+  const absl::Status outcome =
+      ReadAll(call, *connection_->jobs->WatchJob(&call.context, request), on_update, handled);
+  return handled.ok() ? connection_->Explain(outcome) : handled;
+}
+
+absl::StatusOr<std::string> CoordinatorClient::Upload(const Path& file) const {
+  ASSIGN_OR_RETURN(const Descriptor source, OpenForReading(file));
+  // The coordinator answers only once the file is on its disk.
+  LongCall call(120s, connection_->stop);
+  v1::UploadArtifactResponse response;
+  const auto writer = connection_->artifacts->UploadArtifact(&call.context, &response);
+  Sha256 hash;
+  v1::UploadArtifactRequest request;
+  absl::Status read;
+  do {
+    absl::StatusOr<std::string> chunk = At(file.string(), source.Read(kChunkBytes));
+    read = chunk.status();
+    if (!read.ok()) break;
+    hash.Add(*chunk);
+    if (chunk->empty()) request.set_sha256(hash.Finish());
+    request.set_chunk(*std::move(chunk));
+    call.MadeProgress();
+  } while (writer->Write(request) && request.sha256().empty());
+  writer->WritesDone();
+  read.Update(connection_->Explain(call.Outcome(writer->Finish())));
+  RETURN_IF_ERROR(read);
+  return request.sha256();
+}
+
+absl::Status CoordinatorClient::Download(const std::string& sha256, const Path& file) const {
+  ASSIGN_OR_RETURN(PendingFile pending, PendingFile::In(RealPath(file).parent_path()));
+  v1::DownloadArtifactRequest request;
+  request.set_sha256(sha256);
+  LongCall call(30s, connection_->stop);
+  Sha256 hash;
+  const auto store = [&](const v1::DownloadArtifactResponse& response) {
+    hash.Add(response.chunk());
+    return pending.Append(response.chunk());
+  };
+  absl::Status stored;
+  const absl::Status outcome = ReadAll(
+      call, *connection_->artifacts->DownloadArtifact(&call.context, request), store, stored);
+  RETURN_IF_ERROR(stored);
+  RETURN_IF_ERROR(connection_->Explain(outcome));
+  if (hash.Finish() != sha256) {
+    return absl::DataLossError(absl::StrCat("the coordinator's copy of ", sha256, " is damaged"));
+  }
+  return pending.Commit(file);
+}
+
+absl::StatusOr<v1::HeartbeatResponse> CoordinatorClient::Heartbeat(
+    const v1::HeartbeatRequest& request) const {
+  LongCall call(5s, connection_->stop);
+  v1::HeartbeatResponse response;
+  RETURN_IF_ERROR(connection_->Explain(
+      call.Outcome(connection_->nodes->Heartbeat(&call.context, request, &response))));
+  return response;
+}
+
+absl::Status CoordinatorClient::Report(const v1::TaskReport& report) const {
+  v1::ReportTaskRequest request;
+  *request.mutable_report() = report;
+  return connection_->Call(*connection_->nodes, &v1::NodeService::Stub::ReportTask, request, 5s)
+      .status();
+}
+
+absl::Status CoordinatorClient::Leave(const std::string& node_id) const {
+  v1::LeaveRequest request;
+  request.set_node_id(node_id);
+  return connection_->Call(*connection_->nodes, &v1::NodeService::Stub::Leave, request, 1s)
+      .status();
+}
+
+}  // namespace lockstep::rpc

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "base/file.h"
+#include "lockstep/v1/coordinator.pb.h"
+
+namespace lockstep::rpc {
+
+// The coordinator's RPCs, with deadlines. UNAVAILABLE means that it could not be reached, and the
+// message says so in a user's words. Thread-safe.
+class CoordinatorClient {
+ public:
+  // Connects on first use. Streams end early, with CANCELLED, once `stop` returns true.
+  static absl::StatusOr<CoordinatorClient> Create(const std::string& address,
+                                                  std::function<bool()> stop);
+
+  absl::StatusOr<v1::Job> Submit(const v1::SubmitJobRequest& request) const;
+  absl::StatusOr<v1::Job> GetJob(const std::string& id) const;
+  absl::StatusOr<v1::ListJobsResponse> ListJobs(const v1::ListJobsRequest& request) const;
+  absl::StatusOr<v1::Job> Cancel(const std::string& id) const;
+  absl::StatusOr<v1::ListNodesResponse> ListNodes() const;
+  // Until the job has ended, or `on_update` fails.
+  absl::Status Watch(
+      const v1::WatchJobRequest& request,
+      const std::function<absl::Status(const v1::WatchJobResponse&)>& on_update) const;
+
+  // Returns the file's SHA-256, which is its name as an artifact.
+  absl::StatusOr<std::string> Upload(const Path& file) const;
+  // The file appears only if it arrived whole.
+  absl::Status Download(const std::string& sha256, const Path& file) const;
+
+  // This one ends early too.
+  absl::StatusOr<v1::HeartbeatResponse> Heartbeat(const v1::HeartbeatRequest& request) const;
+  absl::Status Report(const v1::TaskReport& report) const;
+  absl::Status Leave(const std::string& node_id) const;
+
+  const std::string& address() const;
+
+ private:
+  struct Connection;
+
+  explicit CoordinatorClient(std::shared_ptr<const Connection> connection)
+      : connection_(std::move(connection)) {}
+
+  std::shared_ptr<const Connection> connection_;
+};
+
+}  // namespace lockstep::rpc

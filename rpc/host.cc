@@ -1,0 +1,79 @@
+#include "rpc/host.h"
+
+#include <chrono>
+
+#include <grpcpp/ext/proto_server_reflection_plugin.h>
+#include <grpcpp/health_check_service_interface.h>
+#include <grpcpp/security/server_credentials.h>
+#include <grpcpp/server.h>
+#include <grpcpp/server_builder.h>
+
+#include "base/process.h"
+
+namespace lockstep::rpc {
+namespace {
+
+absl::StatusOr<Address> Listenable(const std::string& text, bool insecure) {
+  ASSIGN_OR_RETURN(const Address given, Address::Parse(text));
+  ASSIGN_OR_RETURN(Address address, given.Resolve());
+  if (!address.IsLoopback() && !insecure) {
+    return BadInput(text, " can be reached from other machines, and this version has no TLS; on a ",
+                    "network that you trust, set LOCKSTEP_TOKEN and add --insecure");
+  }
+  RETURN_IF_ERROR(address.CheckCanListen());
+  return address;
+}
+
+absl::StatusOr<Address> Advertised(Address bound, const std::string& given,
+                                   const std::string& peer) {
+  if (!given.empty()) {
+    const bool has_port = given.find(':') != std::string::npos && !given.ends_with(']');
+    return Address::Parse(has_port ? given : absl::StrCat(given, ":", bound.port));
+  }
+  if (bound.IsWildcard()) {
+    const absl::StatusOr<Address> target = Address::Parse(peer);
+    bound.host = (target.ok() ? OwnHostToward(*target) : std::nullopt).value_or(HostName());
+  }
+  return bound;
+}
+
+}  // namespace
+
+Host::Host() = default;
+
+absl::StatusOr<std::unique_ptr<Host>> Host::Start(const HostOptions& options,
+                                                  const std::vector<grpc::Service*>& services,
+                                                  telemetry::Metrics& metrics,
+                                                  const std::string& peer) {
+  ASSIGN_OR_RETURN(Address listen, At("--listen", Listenable(options.listen, options.insecure)));
+  ASSIGN_OR_RETURN(Address http, At("--http", Listenable(options.http, options.insecure)));
+
+  grpc::EnableDefaultHealthCheckService(true);
+  grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+  grpc::ServerBuilder builder;
+  // Otherwise a second process could share the port, and get half of the calls.
+  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 20'000);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 30'000);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 5000);
+  const std::string wanted = listen.ToString();
+  builder.AddListeningPort(wanted, grpc::InsecureServerCredentials(), &listen.port);
+  for (grpc::Service* service : services) builder.RegisterService(service);
+  std::unique_ptr<Host> host(new Host());
+  host->server_ = builder.BuildAndStart();
+  if (!host->server_) return BadInput("--listen: cannot listen on ", wanted);
+  ASSIGN_OR_RETURN(http.port, At("--http", metrics.Serve(http.ToString())));
+
+  ASSIGN_OR_RETURN(listen, At("--advertise", Advertised(listen, options.advertise, peer)));
+  if (http.IsWildcard()) http.host = listen.host;
+  host->address_ = listen.ToString();
+  host->http_address_ = http.ToString();
+  if (options.on_ready) options.on_ready(host->address_, host->http_address_);
+  return host;
+}
+
+Host::~Host() {
+  if (server_) server_->Shutdown(std::chrono::system_clock::now() + std::chrono::milliseconds(200));
+}
+
+}  // namespace lockstep::rpc

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "rpc/address.h"
+#include "telemetry/metrics.h"
+
+namespace grpc {
+class Server;
+class Service;
+}  // namespace grpc
+
+namespace lockstep::rpc {
+
+struct HostOptions {
+  std::string listen = "127.0.0.1:0";
+  std::string http = "127.0.0.1:0";
+  // The host, or host:port, by which others reach `listen`.
+  std::string advertise;
+  // Allows addresses other than loopback.
+  bool insecure = false;
+  // Told the two addresses once they are being served.
+  std::function<void(const std::string& grpc, const std::string& http)> on_ready;
+};
+
+// A process's two ports: gRPC, with health and reflection beside its own services, and /metrics.
+class Host {
+ public:
+  // Listening everywhere, it advertises its address on the route to `peer`. The services and the
+  // metrics must outlive it.
+  static absl::StatusOr<std::unique_ptr<Host>> Start(const HostOptions& options,
+                                                     const std::vector<grpc::Service*>& services,
+                                                     telemetry::Metrics& metrics,
+                                                     const std::string& peer = "");
+  Host(const Host&) = delete;
+  // Cancels the calls that are still open, and waits for their handlers.
+  ~Host();
+
+  // As others should use them.
+  const std::string& address() const { return address_; }
+  const std::string& http_address() const { return http_address_; }
+
+ private:
+  Host();
+
+  std::unique_ptr<grpc::Server> server_;
+  std::string address_;
+  std::string http_address_;
+};
+
+}  // namespace lockstep::rpc

@@ -1,0 +1,24 @@
+#include "server/run.h"
+
+#include "base/signals.h"
+#include "rpc/node_link.h"
+#include "server/service.h"
+
+namespace lockstep::server {
+
+absl::Status Run(const Options& options) {
+  telemetry::Metrics metrics("server");
+  const std::unique_ptr<Service> service = Service::Create(options.threads, metrics);
+  ASSIGN_OR_RETURN(const auto host,
+                   rpc::Host::Start(options.host, {service->grpc()}, metrics, options.coordinator));
+  ASSIGN_OR_RETURN(const auto link, rpc::NodeLink::Start(options.coordinator, v1::NODE_ROLE_SERVER,
+                                                         options.threads, *host));
+  while (!StopRequested()) {
+    ASSIGN_OR_RETURN(const auto tasks, link->Tasks(std::chrono::milliseconds(100)));
+    service->SetTasks(tasks);
+  }
+  service->SetTasks({});
+  return absl::OkStatus();
+}
+
+}  // namespace lockstep::server

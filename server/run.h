@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string>
+
+#include "rpc/host.h"
+
+namespace lockstep::server {
+
+struct Options {
+  rpc::HostOptions host;
+  std::string coordinator;
+  // For each job's update.
+  int threads = 1;
+};
+
+// Is a parameter server until the process is asked to stop.
+absl::Status Run(const Options& options);
+
+}  // namespace lockstep::server
