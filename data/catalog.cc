@@ -38,6 +38,13 @@ constexpr std::array<CatalogEntry, 2> kCatalog = {{
 
 }  // namespace
 
+std::vector<std::string> CatalogNames() {
+  std::vector<std::string> names;
+  names.reserve(kCatalog.size());
+  for (const CatalogEntry& entry : kCatalog) names.emplace_back(entry.name);
+  return names;
+}
+
 const CatalogEntry* FindInCatalog(std::string_view name) {
   const auto* entry = std::ranges::find(kCatalog, name, &CatalogEntry::name);
   return entry == kCatalog.end() ? nullptr : entry;

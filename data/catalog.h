@@ -2,8 +2,9 @@
 
 #include <array>
 #include <optional>
-#include <span>
+#include <string>
 #include <string_view>
+#include <vector>
 
 #include "data/idx.h"
 
@@ -26,6 +27,8 @@ struct CatalogEntry {
   ImageShape shape;
   int64_t classes;
 };
+
+std::vector<std::string> CatalogNames();
 
 // Null if there is none.
 const CatalogEntry* FindInCatalog(std::string_view name);

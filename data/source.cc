@@ -1,6 +1,7 @@
 #include "data/source.h"
 
 #include <algorithm>
+#include <array>
 
 #include <absl/crc/crc32c.h>
 
@@ -15,6 +16,10 @@ absl::StatusOr<Splits> OpenFiles(const IdxFiles& files, bool pixels) {
   ASSIGN_OR_RETURN(splits.train, OpenIdx(files.train, pixels));
   ASSIGN_OR_RETURN(splits.eval, OpenIdx(files.eval, pixels));
   return splits;
+}
+
+std::array<Path, 4> AllOf(const IdxFiles& files) {
+  return {files.train.images, files.train.labels, files.eval.images, files.eval.labels};
 }
 
 absl::Status CheckAllowed(const Path& path, const OpenOptions& options) {
@@ -33,8 +38,7 @@ absl::StatusOr<Splits> OpenFolder(const Path& folder, const OpenOptions& options
     return BadInput(folder.string(), ": is not a folder of IDX files, such as ",
                     "train-images-idx3-ubyte.gz");
   }
-  for (const Path& file :
-       {files->train.images, files->train.labels, files->eval.images, files->eval.labels}) {
+  for (const Path& file : AllOf(*files)) {
     RETURN_IF_ERROR(CheckAllowed(file, options));
   }
   return OpenFiles(*files, options.pixels);
@@ -77,6 +81,15 @@ std::optional<Outline> OutlineOf(const v1::DataSpec& spec) {
   }
   const Splits splits = Generate(spec);
   return Outline{splits.train->shape(), splits.train->classes()};
+}
+
+std::vector<Path> FoldersRead(const v1::DataSpec& spec) {
+  if (!spec.has_path()) return {};
+  std::vector<Path> folders = {spec.path()};
+  if (const std::optional<IdxFiles> files = FindIdxFiles(spec.path()).value_or(std::nullopt)) {
+    for (const Path& file : AllOf(*files)) folders.push_back(RealPath(file).parent_path());
+  }
+  return folders;
 }
 
 std::string SourceField(const v1::DataSpec& spec) {

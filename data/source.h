@@ -37,6 +37,9 @@ struct Outline {
 // What is known without reading any file, if anything is.
 std::optional<Outline> OutlineOf(const v1::DataSpec& spec);
 
+// The roots that Open needs: `data.path`, and the folders that its files are links into.
+std::vector<Path> FoldersRead(const v1::DataSpec& spec);
+
 // "data.path", or whichever alternative is set.
 std::string SourceField(const v1::DataSpec& spec);
 

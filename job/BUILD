@@ -40,6 +40,19 @@ unit(
 )
 
 unit(
+    name = "reference",
+    deps = [
+        ":fields",
+        "//proto:job_spec",
+    ],
+)
+
+unit(
+    name = "state",
+    deps = ["//proto:job"],
+)
+
+unit(
     name = "testing",
     testonly = True,
     deps = [

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cli/exit.h"
+
+// The commands that users run, apart from the three services. Each prints its result on standard
+// output and its progress on standard error.
+
+namespace lockstep::cli {
+
+struct JobArguments {
+  std::string file;
+  std::vector<std::string> settings;
+};
+
+struct TrainOptions {
+  JobArguments job;
+  std::optional<int> workers;
+  std::optional<int> servers;
+  std::optional<int> threads;
+  std::string out;
+  bool dry_run = false;
+  bool json = false;
+};
+
+Result Train(const TrainOptions& options);
+
+struct ClientOptions {
+  std::string coordinator;
+  bool json = false;
+};
+
+Result Submit(const ClientOptions& options, const JobArguments& job);
+Result ShowStatus(const ClientOptions& options, const std::string& id);
+Result Watch(const ClientOptions& options, const std::string& id);
+Result Cancel(const ClientOptions& options, const std::string& id);
+Result Fetch(const ClientOptions& options, const std::string& id, const std::string& out);
+Result ListJobs(const ClientOptions& options, int limit);
+Result ListWorkers(const ClientOptions& options);
+
+// Finds or downloads a named data set, and prints its folder.
+Result ProvideDataset(const std::string& name);
+
+}  // namespace lockstep::cli

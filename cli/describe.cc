@@ -1,0 +1,106 @@
+#include "cli/describe.h"
+
+#include <cmath>
+
+#include <absl/strings/str_format.h>
+#include <absl/strings/str_join.h>
+#include <absl/time/time.h>
+
+#include "base/text.h"
+#include "cli/json.h"
+#include "cli/terminal.h"
+#include "job/state.h"
+
+namespace lockstep::cli {
+namespace {
+
+std::string Percent(double fraction) { return absl::StrFormat("%.2f%%", 100 * fraction); }
+
+std::string Steps(const v1::Progress& progress) {
+  if (progress.total_steps() == 0) return "0";
+  return absl::StrCat(WithCommas(progress.steps()), "/", WithCommas(progress.total_steps()));
+}
+
+std::string DescribeJob(const v1::Job& job, const std::string& folder) {
+  const v1::Progress& progress = job.progress();
+  std::vector<std::vector<std::string>> rows = {
+      {"Job " + job.id(), absl::StrCat(job.spec().project(), "/", job.spec().name())},
+      {"State", job::StateName(job.state())}};
+  if (!job.waiting_for().empty()) rows.push_back({"Waiting for", job.waiting_for()});
+  if (job.has_failure()) rows.push_back({"Error", job.failure().message()});
+  if (progress.steps() > 0) {
+    rows.push_back(
+        {"Steps", absl::StrFormat("%s, last loss %.4g", Steps(progress), progress.train_loss())});
+    rows.push_back({"Speed", absl::StrCat(WithCommas(std::llround(progress.samples_per_second())),
+                                          " samples/s on ", Count(job.workers(), "worker"))});
+  }
+  if (job.recoveries() > 0) rows.push_back({"Recoveries", absl::StrCat(job.recoveries())});
+  if (const v1::Evaluation& eval = progress.eval(); eval.samples() > 0) {
+    rows.push_back(
+        {"Test accuracy",
+         absl::StrFormat("%s of %s (top-5 %s, loss %.4f)", Percent(eval.top1()),
+                         Count(eval.samples(), "sample"), Percent(eval.top5()), eval.loss())});
+  }
+  if (!job.weights_sha256().empty()) rows.push_back({"Weights", "sha256 " + job.weights_sha256()});
+  if (!folder.empty()) rows.push_back({"Results", folder});
+  return Table(rows);
+}
+
+}  // namespace
+
+std::string DescribeEvent(const v1::JobEvent& event) {
+  if (event.has_logged()) {
+    const v1::Progress& at = event.logged();
+    return absl::StrFormat("step %s  epoch %d  loss %.4g  lr %.4g", Steps(at), at.epoch(),
+                           at.train_loss(), at.learning_rate());
+  }
+  if (event.has_evaluated()) {
+    const v1::Progress& at = event.evaluated();
+    return absl::StrFormat("epoch %d/%d  test loss %.4f  top-1 %s  top-5 %s", at.epoch(),
+                           at.total_epochs(), at.eval().loss(), Percent(at.eval().top1()),
+                           Percent(at.eval().top5()));
+  }
+  return event.note();
+}
+
+std::string JobsTable(const std::vector<v1::Job>& jobs) {
+  std::vector<std::vector<std::string>> rows = {
+      {"ID", "STATE", "PROJECT", "NAME", "STEPS", "TOP-1", "WORKERS", "SUBMITTED"}};
+  for (const v1::Job& job : jobs) {
+    const v1::Evaluation& eval = job.progress().eval();
+    const absl::Time submitted = absl::UnixEpoch() + absl::Seconds(job.submitted_at());
+    rows.push_back({job.id(), job::StateName(job.state()), job.spec().project(), job.spec().name(),
+                    Steps(job.progress()), eval.samples() > 0 ? Percent(eval.top1()) : "-",
+                    absl::StrCat(job.workers()),
+                    absl::FormatTime("%Y-%m-%d %H:%M", submitted, absl::LocalTimeZone())});
+  }
+  return Table(rows);
+}
+
+std::string NodesTable(const std::vector<v1::NodeStatus>& nodes) {
+  std::vector<std::vector<std::string>> rows = {
+      {"NAME", "ROLE", "THREADS", "JOBS", "ADDRESS", "HTTP"}};
+  for (const v1::NodeStatus& status : nodes) {
+    const v1::Node& node = status.node();
+    rows.push_back({node.name(), node.role() == v1::NODE_ROLE_WORKER ? "worker" : "server",
+                    absl::StrCat(node.threads()),
+                    status.jobs().empty() ? "-" : absl::StrJoin(status.jobs(), ","), node.address(),
+                    node.http_address()});
+  }
+  return Table(rows);
+}
+
+void Show(const v1::Job& job, bool json, const std::string& folder) {
+  Print(json ? SummaryJson(job) : DescribeJob(job, folder));
+}
+
+Exit Conclude(const v1::Job& job, bool json, const std::string& folder) {
+  v1::Job shown = job;
+  if (!json) shown.clear_failure();
+  Show(shown, json, folder);
+  if (job.has_failure()) PrintError(job.failure().message());
+  if (job.state() == v1::JOB_STATE_SUCCEEDED) return Exit::kDone;
+  return job.failure().bad_input() ? Exit::kBadInput : Exit::kFailed;
+}
+
+}  // namespace lockstep::cli

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "cli/exit.h"
+#include "lockstep/v1/coordinator.pb.h"
+
+// Jobs and nodes in words.
+
+namespace lockstep::cli {
+
+std::string DescribeEvent(const v1::JobEvent& event);
+std::string JobsTable(const std::vector<v1::Job>& jobs);
+std::string NodesTable(const std::vector<v1::NodeStatus>& nodes);
+
+// Prints the job as the result of a command. `folder`, if not empty, is where its results are.
+void Show(const v1::Job& job, bool json, const std::string& folder = "");
+
+// The same for a command that waited for the job, and so ends as the job did. Its error, if it has
+// one, goes to standard error.
+Exit Conclude(const v1::Job& job, bool json, const std::string& folder = "");
+
+}  // namespace lockstep::cli

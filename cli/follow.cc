@@ -1,0 +1,60 @@
+#include "cli/follow.h"
+
+#include <cmath>
+
+#include <absl/strings/str_format.h>
+
+#include "base/signals.h"
+#include "base/text.h"
+#include "cli/describe.h"
+#include "cli/terminal.h"
+#include "job/state.h"
+
+namespace lockstep::cli {
+namespace {
+
+void ShowStatusLine(const v1::Job& job, ProgressDisplay& display) {
+  const v1::Progress& progress = job.progress();
+  if (!job.waiting_for().empty()) return display.Status("waiting for " + job.waiting_for(), -1, "");
+  if (progress.steps() == 0) return display.Status("starting", -1, "");
+  const auto samples_left =
+      static_cast<double>(progress.total_steps() - progress.steps()) * job.spec().batch_size();
+  display.Status(
+      absl::StrCat("epoch ", progress.epoch(), "/", progress.total_epochs()),
+      static_cast<double>(progress.steps()) / static_cast<double>(progress.total_steps()),
+      absl::StrFormat("%s/%s  loss %.4f  %s samples/s  %s left", WithCommas(progress.steps()),
+                      WithCommas(progress.total_steps()), progress.train_loss(),
+                      WithCommas(std::llround(progress.samples_per_second())),
+                      FormatDuration(samples_left / progress.samples_per_second())));
+}
+
+}  // namespace
+
+absl::Status Follow(const rpc::CoordinatorClient& client, v1::Job& job,
+                    const std::function<absl::Status()>& can_go_on) {
+  ProgressDisplay display;
+  v1::WatchJobRequest request;
+  request.set_id(job.id());
+  Instant last_update = Now();
+  const auto on_update = [&](const v1::WatchJobResponse& update) {
+    job = update.job();
+    last_update = Now();
+    for (const v1::JobEvent& event : update.events()) {
+      display.Line(DescribeEvent(event));
+      request.set_after_sequence(event.sequence());
+    }
+    if (job::HasEnded(job.state())) return absl::OkStatus();
+    ShowStatusLine(job, display);
+    return can_go_on();
+  };
+  while (true) {
+    absl::Status status = client.Watch(request, on_update);
+    if (!absl::IsUnavailable(status) || Now() - last_update > std::chrono::minutes(1))
+      return status;
+    RETURN_IF_ERROR(can_go_on());
+    display.Status(status.message(), -1, "trying again");
+    if (WaitForStop(std::chrono::milliseconds(200))) return absl::CancelledError("stopped");
+  }
+}
+
+}  // namespace lockstep::cli

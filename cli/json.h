@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace lockstep::v1 {
+class Job;
+class NodeStatus;
+}  // namespace lockstep::v1
+
+// All that the commands print as JSON.
+
+namespace lockstep::cli {
+
+// summary.json. Every field is there from submission on.
+std::string SummaryJson(const v1::Job& job);
+std::string JobsJson(const std::vector<v1::Job>& jobs);
+std::string NodesJson(const std::vector<v1::NodeStatus>& nodes);
+
+// These two take one line.
+std::string ErrorJson(std::string_view message);
+std::string AddressesJson(const std::string& grpc, const std::string& http);
+
+// The gRPC address in what AddressesJson gave, or "".
+std::string GrpcAddressIn(std::string_view json);
+
+}  // namespace lockstep::cli

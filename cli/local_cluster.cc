@@ -1,0 +1,96 @@
+#include "cli/local_cluster.h"
+
+#include <cstdlib>
+#include <ranges>
+#include <utility>
+
+#include "base/sha256.h"
+#include "base/signals.h"
+#include "cli/json.h"
+#include "rpc/channel.h"
+
+namespace lockstep::cli {
+namespace {
+
+using std::chrono_literals::operator""ms;
+using std::chrono_literals::operator""s;
+
+constexpr auto kStartTimeout = 120s;
+
+}  // namespace
+
+absl::Status LocalCluster::Add(const std::string& role, std::vector<std::string> arguments) {
+  arguments.insert(arguments.begin(), {"lockstep", role, "--quiet", "--json"});
+  ASSIGN_OR_RETURN(auto process,
+                   ChildProcess::Start({.arguments = std::move(arguments),
+                                        .environment = {"TMPDIR=" + folder_.path().string()},
+                                        .signal_when_orphaned = SIGTERM}));
+  members_.push_back({role, std::move(process)});
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::string> LocalCluster::StartCoordinator() {
+  RETURN_IF_ERROR(Add("coordinator", {"--listen=127.0.0.1:0", "--http=127.0.0.1:0", "--temporary",
+                                      "--state=" + folder_.path().string()}));
+  std::string line;
+  for (const Instant deadline = Now() + kStartTimeout; !line.ends_with('\n') && Now() < deadline;) {
+    const absl::StatusOr<std::string> output = members_[0].process->Read(deadline - Now());
+    if (!output.ok()) break;
+    line += *output;
+  }
+  std::string address = GrpcAddressIn(line);
+  if (address.empty()) return absl::InternalError("the coordinator did not start");
+  return address;
+}
+
+absl::Status LocalCluster::AwaitNodes(const Options& options) {
+  for (const Instant deadline = Now() + kStartTimeout; Now() < deadline;) {
+    RETURN_IF_ERROR(CheckAlive(options.workers));
+    ASSIGN_OR_RETURN(const v1::ListNodesResponse list, client_->ListNodes());
+    if (list.nodes_size() == options.workers + options.servers) return absl::OkStatus();
+    if (WaitForStop(5ms)) return absl::CancelledError("stopped");
+  }
+  return absl::DeadlineExceededError("the workers did not start within two minutes");
+}
+
+absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(const Options& options) {
+  setenv(rpc::kTokenVariable, UnguessableId().c_str(), /*replace=*/1);
+  ASSIGN_OR_RETURN(TemporaryFolder folder, TemporaryFolder::Create());
+  std::unique_ptr<LocalCluster> cluster(new LocalCluster(std::move(folder)));
+  ASSIGN_OR_RETURN(const std::string address, cluster->StartCoordinator());
+
+  std::vector<std::string> arguments = {"--coordinator=" + address};
+  for (int i = 0; i < options.servers; ++i) {
+    RETURN_IF_ERROR(cluster->Add("server", arguments));
+  }
+  arguments.push_back(absl::StrCat("--threads=", options.threads));
+  for (const std::string& root : options.data_roots) arguments.push_back("--data-root=" + root);
+  for (int i = 0; i < options.workers; ++i) {
+    RETURN_IF_ERROR(cluster->Add("worker", arguments));
+  }
+  ASSIGN_OR_RETURN(cluster->client_, rpc::CoordinatorClient::Create(address, StopRequested));
+  RETURN_IF_ERROR(cluster->AwaitNodes(options));
+  return cluster;
+}
+
+LocalCluster::~LocalCluster() {
+  // Nodes go first, so that none finds its coordinator missing. What is slow to go is killed.
+  const auto nodes = members_ | std::views::drop(1);
+  for (const Member& node : nodes) node.process->Signal(SIGTERM);
+  const Instant deadline = Now() + 3s;
+  for (const Member& node : nodes) node.process->Wait(deadline - Now());
+}
+
+absl::Status LocalCluster::CheckAlive(int64_t workers) {
+  std::string last_loss;
+  for (const auto& [role, process] : members_) {
+    const std::optional<std::string> ending = process->Wait(0s);
+    if (ending) last_loss = absl::StrCat("a ", role, " process ", *ending);
+    if (ending && role != "worker") return absl::AbortedError(last_loss);
+    if (!ending && role == "worker") --workers;
+  }
+  if (workers <= 0) return absl::OkStatus();
+  return absl::AbortedError(last_loss + ", and too few are left");
+}
+
+}  // namespace lockstep::cli

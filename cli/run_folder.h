@@ -1,0 +1,30 @@
+#pragma once
+
+#include "base/file.h"
+#include "rpc/coordinator_client.h"
+
+namespace lockstep::cli {
+
+// A run's folder: job.yaml, summary.json and model.safetensors. Writing one never destroys a file
+// of the user's, or the weights of another job.
+class RunFolder {
+ public:
+  // Creates the folder if need be, and makes sure that this job's results can go in it.
+  static absl::StatusOr<RunFolder> Claim(const Path& path, const v1::JobSpec& spec);
+
+  // A new folder under ./runs, named after the job and the time.
+  static absl::StatusOr<RunFolder> CreateFor(const v1::JobSpec& spec);
+
+  // Writes the job as it stands, with its weights if it has any. An earlier run's weights, and the
+  // files that describe them, give way only to new weights.
+  absl::Status Write(const v1::Job& job, const rpc::CoordinatorClient& client) const;
+
+  const Path& path() const { return path_; }
+
+ private:
+  explicit RunFolder(Path path) : path_(std::move(path)) {}
+
+  Path path_;
+};
+
+}  // namespace lockstep::cli

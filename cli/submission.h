@@ -1,0 +1,26 @@
+#pragma once
+
+#include "data/source.h"
+#include "job/job_file.h"
+#include "rpc/coordinator_client.h"
+
+namespace lockstep::cli {
+
+// Downloads a data set with a progress bar.
+absl::Status DownloadShowingProgress(const data::CatalogEntry& entry);
+
+enum class DataPlace : uint8_t {
+  // The data must be on this machine, or be downloaded. Its pixels are left for the trainers to
+  // check.
+  kHere,
+  // The data may be only on the workers. It is checked in full if it is here too.
+  kOnWorkers,
+};
+
+// Finds all that this machine can know to be wrong with a job, and says where in the file.
+absl::Status CheckJob(const job::JobFile& file, DataPlace place);
+
+// Uploads the starting weights, if any, and submits.
+absl::StatusOr<v1::Job> SubmitJob(const rpc::CoordinatorClient& client, const job::JobFile& file);
+
+}  // namespace lockstep::cli

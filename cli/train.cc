@@ -1,0 +1,88 @@
+#include <algorithm>
+
+#include "base/signals.h"
+#include "base/text.h"
+#include "cli/commands.h"
+#include "cli/describe.h"
+#include "cli/follow.h"
+#include "cli/local_cluster.h"
+#include "cli/run_folder.h"
+#include "cli/submission.h"
+#include "job/recipe.h"
+
+namespace lockstep::cli {
+namespace {
+
+// The flags that are short for settings come after the user's, and so win.
+std::vector<std::string> Settings(const TrainOptions& options) {
+  std::vector<std::string> settings = options.job.settings;
+  if (options.workers)
+    settings.push_back(absl::StrCat("workers={min: 1, max: ", *options.workers, "}"));
+  if (options.servers) {
+    settings.emplace_back("sync.kind=parameter_server");
+    settings.push_back(absl::StrCat("sync.servers=", *options.servers));
+  }
+  if (options.dry_run) settings.insert(settings.end(), {"max_steps=1", "eval.max_batches=1"});
+  return settings;
+}
+
+absl::StatusOr<LocalCluster::Options> ClusterFor(const v1::JobSpec& spec,
+                                                 const TrainOptions& options) {
+  constexpr int kMaxProcesses = 256;
+  const int workers =
+      static_cast<int>(std::min<int64_t>(spec.workers().max(), job::ShardsInBatch(spec)));
+  if (workers > kMaxProcesses) {
+    return BadInput("workers.max: train starts at most ", kMaxProcesses, " workers on one machine");
+  }
+  const bool uses_servers = workers > 1 || spec.sync().kind() == "parameter_server";
+  LocalCluster::Options cluster = {
+      .workers = workers,
+      .servers = uses_servers ? spec.sync().servers() : 0,
+      .threads = options.threads.value_or(std::max(1, AvailableCores() / workers))};
+  for (const Path& path : data::FoldersRead(spec.data())) cluster.data_roots.push_back(path);
+  return cluster;
+}
+
+absl::StatusOr<std::optional<RunFolder>> FolderFor(const v1::JobSpec& spec,
+                                                   const TrainOptions& options) {
+  if (options.dry_run && options.out.empty()) return std::nullopt;
+  return options.out.empty() ? RunFolder::CreateFor(spec) : RunFolder::Claim(options.out, spec);
+}
+
+// The job ends with its private cluster, so its record has to say why.
+void EndUnfinished(const absl::Status& cause, v1::Job& job) {
+  job.clear_waiting_for();
+  job.clear_weights_sha256();
+  job.set_state(StopRequested() ? v1::JOB_STATE_CANCELLED : v1::JOB_STATE_FAILED);
+  if (!StopRequested()) job.mutable_failure()->set_message(Printable(cause.message()));
+}
+
+}  // namespace
+
+Result Train(const TrainOptions& options) {
+  ASSIGN_OR_RETURN(const auto file, job::JobFile::Load(options.job.file, Settings(options)));
+  const v1::JobSpec& spec = file.spec();
+  RETURN_IF_ERROR(CheckJob(file, DataPlace::kHere));
+  ASSIGN_OR_RETURN(const LocalCluster::Options wanted, ClusterFor(spec, options));
+  ASSIGN_OR_RETURN(const std::optional<RunFolder> folder, FolderFor(spec, options));
+
+  ASSIGN_OR_RETURN(const auto cluster, LocalCluster::Start(wanted));
+  ASSIGN_OR_RETURN(v1::Job job, SubmitJob(cluster->client(), file));
+  const auto write_folder = [&] {
+    return folder ? folder->Write(job, cluster->client()) : absl::OkStatus();
+  };
+  RETURN_IF_ERROR(write_folder());
+
+  const int fewest = std::min(spec.workers().min(), wanted.workers);
+  absl::Status status = Follow(cluster->client(), job, [&] { return cluster->CheckAlive(fewest); });
+  if (job.has_failure())
+    job.mutable_failure()->set_message(Printable(file.Locate(job.failure().message())));
+  if (status.ok()) status = write_folder();
+  if (!status.ok()) {
+    EndUnfinished(status, job);
+    write_folder().IgnoreError();
+  }
+  return Conclude(job, options.json, folder ? folder->path().string() : "");
+}
+
+}  // namespace lockstep::cli

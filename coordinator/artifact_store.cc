@@ -1,0 +1,80 @@
+#include "coordinator/artifact_store.h"
+
+#include <utility>
+
+#include "base/sha256.h"
+#include "base/text.h"
+#include "rpc/chunks.h"
+
+namespace lockstep::coordinator {
+namespace {
+
+constexpr int64_t kMaxArtifactBytes = int64_t{64} << 30;
+
+class FileWriter : public ArtifactStore::Writer {
+ public:
+  explicit FileWriter(PendingFile file) : file_(std::move(file)) {}
+
+  absl::Status Append(std::string_view bytes) override {
+    size_ += std::ssize(bytes);
+    if (size_ > kMaxArtifactBytes) {
+      return absl::ResourceExhaustedError("the file is over the limit of " +
+                                          FormatBytes(kMaxArtifactBytes));
+    }
+    hash_.Add(bytes);
+    return file_.Append(bytes);
+  }
+
+  absl::Status Commit(const std::string& sha256) override {
+    if (hash_.Finish() != sha256) return absl::DataLossError("the file did not arrive whole");
+    return file_.Commit(file_.path().parent_path() / sha256);
+  }
+
+ private:
+  PendingFile file_;
+  Sha256 hash_;
+  int64_t size_ = 0;
+};
+
+class FolderStore : public ArtifactStore {
+ public:
+  explicit FolderStore(Path folder) : folder_(std::move(folder)) {}
+
+  absl::StatusOr<std::unique_ptr<Writer>> NewWriter() override {
+    ASSIGN_OR_RETURN(PendingFile file, PendingFile::In(folder_));
+    return std::make_unique<FileWriter>(std::move(file));
+  }
+
+  bool Contains(const std::string& sha256) const override {
+    return Sha256::IsDigest(sha256) && Exists(folder_ / sha256);
+  }
+
+  absl::Status Read(const std::string& sha256,
+                    const std::function<absl::Status(std::string)>& on_chunk) const override {
+    if (!Contains(sha256)) return absl::NotFoundError("there is no artifact " + Quoted(sha256));
+    ASSIGN_OR_RETURN(const Descriptor file, OpenForReading(folder_ / sha256));
+    while (true) {
+      ASSIGN_OR_RETURN(std::string chunk, file.Read(rpc::kChunkBytes));
+      if (chunk.empty()) return absl::OkStatus();
+      RETURN_IF_ERROR(on_chunk(std::move(chunk)));
+    }
+  }
+
+ private:
+  Path folder_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<ArtifactStore>> OpenArtifactFolder(const Path& folder) {
+  RETURN_IF_ERROR(CreateFolders(folder));
+  // Uploads that a killed coordinator left half done.
+  std::error_code error;
+  for (const auto& entry : std::filesystem::directory_iterator(folder, error)) {
+    if (entry.path().filename().string().starts_with(".partial-"))
+      std::filesystem::remove(entry, error);
+  }
+  return std::make_unique<FolderStore>(folder);
+}
+
+}  // namespace lockstep::coordinator

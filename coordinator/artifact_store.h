@@ -1,0 +1,34 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "base/file.h"
+
+namespace lockstep::coordinator {
+
+// Files that never change, each named by its SHA-256. Thread-safe.
+class ArtifactStore {
+ public:
+  class Writer {
+   public:
+    virtual ~Writer() = default;
+    virtual absl::Status Append(std::string_view bytes) = 0;
+    // Stores the file durably if it has this hash. A writer dropped before then leaves nothing.
+    virtual absl::Status Commit(const std::string& sha256) = 0;
+  };
+
+  virtual ~ArtifactStore() = default;
+
+  virtual absl::StatusOr<std::unique_ptr<Writer>> NewWriter() = 0;
+  virtual bool Contains(const std::string& sha256) const = 0;
+  // Passes the file to `on_chunk` piece by piece, until that fails.
+  virtual absl::Status Read(const std::string& sha256,
+                            const std::function<absl::Status(std::string)>& on_chunk) const = 0;
+};
+
+absl::StatusOr<std::unique_ptr<ArtifactStore>> OpenArtifactFolder(const Path& folder);
+
+}  // namespace lockstep::coordinator

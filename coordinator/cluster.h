@@ -1,0 +1,80 @@
+#pragma once
+
+#include <condition_variable>
+#include <functional>
+#include <map>
+#include <mutex>
+
+#include "coordinator/job_store.h"
+#include "coordinator/lifecycle.h"
+#include "coordinator/roster.h"
+#include "telemetry/metrics.h"
+
+namespace lockstep::coordinator {
+
+// The queue, the nodes, and who runs what. Every change of a job's state is on disk before anyone
+// is told of it; if it cannot be stored, it does not happen. Thread-safe.
+class Cluster {
+ public:
+  struct Options {
+    Duration heartbeat_timeout = std::chrono::seconds(10);
+    std::function<Instant()> now = Now;
+  };
+
+  // Takes up the jobs that the store has as unfinished.
+  static absl::StatusOr<std::unique_ptr<Cluster>> Open(JobStore store, telemetry::Metrics& metrics,
+                                                       Options options);
+
+  // The job must be completed and checked.
+  absl::StatusOr<v1::Job> Submit(const v1::SubmitJobRequest& request);
+  absl::StatusOr<v1::Job> Get(const std::string& id);
+  absl::StatusOr<v1::ListJobsResponse> List(const v1::ListJobsRequest& request);
+  absl::StatusOr<v1::Job> Cancel(const std::string& id);
+  v1::ListNodesResponse Nodes();
+
+  // The job and its next few events, as soon as there are any or it differs from `seen`, and
+  // otherwise after `timeout`.
+  absl::StatusOr<v1::WatchJobResponse> Await(const v1::WatchJobRequest& request,
+                                             const v1::Job& seen, Duration timeout);
+
+  absl::StatusOr<v1::HeartbeatResponse> Heartbeat(const v1::HeartbeatRequest& request,
+                                                  Duration timeout);
+  absl::Status Report(const v1::TaskReport& report);
+  absl::Status Leave(const std::string& node_id);
+
+  // Drops silent nodes and retries what could not be stored. Call it several times a second.
+  void Tick();
+  // Ends all waits, now and later.
+  void Close();
+
+ private:
+  Cluster(JobStore store, telemetry::Metrics& metrics, Options options);
+
+  // These need the lock.
+  absl::StatusOr<v1::JobRecord> Find(const std::string& id) const;
+  absl::Status Commit(const Transition& transition);
+  absl::Status Drop(const std::string& node_id, std::string_view why);
+  void StartWhatFits();
+  v1::Task TaskFor(const std::string& node_id, const v1::JobRecord& record) const;
+  void UpdateGauges();
+
+  const Options options_;
+  telemetry::Gauges& job_gauges_;
+  telemetry::Gauges& node_gauges_;
+  telemetry::Counter& submissions_;
+  telemetry::Counter& interruptions_;
+
+  std::mutex mutex_;
+  std::condition_variable jobs_changed_;
+  std::condition_variable tasks_changed_;
+  JobStore store_;
+  Roster roster_;
+  // Their progress may be newer than the store's.
+  std::map<int64_t, v1::JobRecord> unfinished_;
+  Instant last_tick_;
+  Instant last_interruption_;
+  bool schedule_again_ = true;
+  bool closed_ = false;
+};
+
+}  // namespace lockstep::coordinator

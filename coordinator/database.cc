@@ -1,0 +1,78 @@
+#include "coordinator/database.h"
+
+#include <sqlite3.h>
+
+#include <utility>
+
+namespace lockstep::coordinator {
+
+int64_t Database::Row::Integer(int column) const {
+  return sqlite3_column_int64(statement_, column);
+}
+
+std::string_view Database::Row::Bytes(int column) const {
+  const auto* data = static_cast<const char*>(sqlite3_column_blob(statement_, column));
+  return {data, static_cast<size_t>(sqlite3_column_bytes(statement_, column))};
+}
+
+Database::Database(sqlite3* handle, Path path)
+    : handle_(handle, sqlite3_close), path_(std::move(path)) {}
+
+absl::StatusOr<Database> Database::Open(const Path& path) {
+  sqlite3* handle = nullptr;
+  const int code = sqlite3_open(path.c_str(), &handle);
+  Database database(handle, path);
+  if (code != SQLITE_OK) return database.LastError();
+  sqlite3_busy_timeout(handle, 2000);
+  RETURN_IF_ERROR(database.Run("PRAGMA journal_mode = WAL"));
+  RETURN_IF_ERROR(database.Run("PRAGMA synchronous = FULL"));
+  return database;
+}
+
+absl::Status Database::LastError() const {
+  return absl::InternalError(absl::StrCat(path_.string(), ": ", sqlite3_errmsg(handle_.get())));
+}
+
+absl::Status Database::Run(std::string_view sql, std::initializer_list<Parameter> parameters,
+                           const std::function<absl::Status(const Row&)>& on_row) const {
+  sqlite3_stmt* raw = nullptr;
+  if (sqlite3_prepare_v2(handle_.get(), sql.data(), static_cast<int>(sql.size()), &raw, nullptr) !=
+      SQLITE_OK) {
+    return LastError();
+  }
+  const std::unique_ptr<sqlite3_stmt, int (*)(sqlite3_stmt*)> statement(raw, sqlite3_finalize);
+  int index = 0;
+  for (const Parameter& parameter : parameters) {
+    if (const auto* bytes = std::get_if<std::string_view>(&parameter)) {
+      sqlite3_bind_blob64(raw, ++index, bytes->data(), bytes->size(), SQLITE_STATIC);
+    } else {
+      sqlite3_bind_int64(raw, ++index, std::get<int64_t>(parameter));
+    }
+  }
+  for (int code = sqlite3_step(raw); code != SQLITE_DONE; code = sqlite3_step(raw)) {
+    if (code != SQLITE_ROW) return LastError();
+    if (!on_row) continue;
+    RETURN_IF_ERROR(on_row(Row(raw)));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<int64_t> Database::Integer(std::string_view sql,
+                                          std::initializer_list<Parameter> parameters) const {
+  int64_t value = 0;
+  RETURN_IF_ERROR(Run(sql, parameters, [&](const Row& row) {
+    value = row.Integer(0);
+    return absl::OkStatus();
+  }));
+  return value;
+}
+
+absl::Status Database::Transaction(const std::function<absl::Status()>& body) const {
+  RETURN_IF_ERROR(Run("BEGIN IMMEDIATE"));
+  absl::Status status = body();
+  if (status.ok()) status = Run("COMMIT");
+  if (!status.ok()) Run("ROLLBACK").IgnoreError();
+  return status;
+}
+
+}  // namespace lockstep::coordinator

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "base/file.h"
+#include "rpc/host.h"
+
+namespace lockstep::coordinator {
+
+struct Options {
+  rpc::HostOptions host;
+  // Holds the database and the artifacts.
+  Path state;
+  // The state is a private cluster's, and goes when the coordinator stops.
+  bool temporary = false;
+  double heartbeat_timeout_seconds = 10;
+};
+
+// Is the coordinator until the process is asked to stop.
+absl::Status Run(const Options& options);
+
+}  // namespace lockstep::coordinator

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "lockstep/v1/job.pb.h"
+
+namespace lockstep::job {
+
+// As users see it: "RUNNING".
+inline std::string StateName(v1::JobState state) {
+  constexpr std::string_view kPrefix = "JOB_STATE_";
+  return v1::JobState_IsValid(state) ? v1::JobState_Name(state).substr(kPrefix.size()) : "UNKNOWN";
+}
+
+inline bool HasEnded(v1::JobState state) {
+  return state == v1::JOB_STATE_SUCCEEDED || state == v1::JOB_STATE_FAILED ||
+         state == v1::JOB_STATE_CANCELLED;
+}
+
+}  // namespace lockstep::job
