@@ -9,16 +9,15 @@
 namespace lockstep::job {
 namespace {
 
-void WriteMessage(const Message& message, YAML::Emitter& out);
+void WriteMessage(const Message& message, bool one_line, YAML::Emitter& out);
 
 void WriteValue(const Message& message, const Field& field, int index, YAML::Emitter& out) {
   const auto& reflection = *message.GetReflection();
   if (field.cpp_type() == Field::CPPTYPE_MESSAGE) {
     // A layer or a transform takes one line.
-    if (field.real_containing_oneof() != nullptr) out << YAML::Flow;
     WriteMessage(field.is_repeated() ? reflection.GetRepeatedMessage(message, &field, index)
                                      : reflection.GetMessage(message, &field),
-                 out);
+                 field.real_containing_oneof() != nullptr, out);
     return;
   }
   // Free text is quoted, or another reader could take a job named `no` for false.
@@ -28,19 +27,17 @@ void WriteValue(const Message& message, const Field& field, int index, YAML::Emi
   out << ScalarText(message, field, index);
 }
 
-void WriteMessage(const Message& message, YAML::Emitter& out) {
+void WriteMessage(const Message& message, bool one_line, YAML::Emitter& out) {
   std::vector<const Field*> fields;
   message.GetReflection()->ListFields(message, &fields);
-  if (fields.empty()) out << YAML::Flow;
-  out << YAML::BeginMap;
+  out << (one_line || fields.empty() ? YAML::Flow : YAML::Block) << YAML::BeginMap;
   for (const Field* field : fields) {
     out << YAML::Key << std::string(field->name()) << YAML::Value;
     if (!field->is_repeated()) {
       WriteValue(message, *field, 0, out);
       continue;
     }
-    if (field->cpp_type() != Field::CPPTYPE_MESSAGE) out << YAML::Flow;
-    out << YAML::BeginSeq;
+    out << (field->message_type() == nullptr ? YAML::Flow : YAML::Block) << YAML::BeginSeq;
     for (int i = 0; i < message.GetReflection()->FieldSize(message, field); ++i) {
       WriteValue(message, *field, i, out);
     }
@@ -53,7 +50,7 @@ void WriteMessage(const Message& message, YAML::Emitter& out) {
 
 std::string ToYaml(const v1::JobSpec& spec) {
   YAML::Emitter out;
-  WriteMessage(spec, out);
+  WriteMessage(spec, false, out);
   return absl::StrCat(out.c_str(), "\n");
 }
 

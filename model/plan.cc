@@ -101,7 +101,6 @@ absl::StatusOr<Plan> Plan::Compile(const Graph& graph, ops::Backend& backend) {
     nodes_and_workspaces.emplace_back(&node,
                                       buffers.AddWorkspace(kernel->workspace_bytes(), index));
     plan.steps_.push_back({.kernel = std::move(kernel)});
-    plan.flops_ += ops::FlopsOf(node.op, signature);
   }
 
   plan.arena_bytes_ = buffers.Pack();

@@ -23,7 +23,6 @@ class Plan {
   static absl::StatusOr<Plan> Compile(const Graph& graph, ops::Backend& backend);
 
   int64_t arena_bytes() const { return arena_bytes_; }
-  int64_t flops() const { return flops_; }
 
   // The plan must outlive the branch.
   ops::Branch Bind(const Memories& memories) const;
@@ -38,7 +37,6 @@ class Plan {
 
   std::vector<Step> steps_;
   int64_t arena_bytes_ = 0;
-  int64_t flops_ = 0;
 };
 
 }  // namespace lockstep::model

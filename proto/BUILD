@@ -30,3 +30,13 @@ stubs(name = "coordinator_grpc")
 messages(name = "parameter_server")
 
 stubs(name = "parameter_server_grpc")
+
+messages(
+    name = "health",
+    folder = "grpc/health/v1",
+)
+
+stubs(
+    name = "health_grpc",
+    folder = "grpc/health/v1",
+)

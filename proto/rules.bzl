@@ -2,13 +2,13 @@
 
 load("@deps//:prefix.bzl", "DEPS")
 
-def _generate(name, stem, kind, flags, deps):
-    files = ["lockstep/v1/%s.%s.%s" % (stem, kind, extension) for extension in ["cc", "h"]]
+def _generate(name, path, kind, flags, deps):
+    files = ["%s.%s.%s" % (path, kind, extension) for extension in ["cc", "h"]]
     native.genrule(
         name = name + "_sources",
-        srcs = native.glob(["lockstep/v1/*.proto"]),
+        srcs = native.glob(["**/*.proto"]),
         outs = files,
-        cmd = "'%s/bin/protoc' -Iproto %s proto/lockstep/v1/%s.proto" % (DEPS, flags, stem),
+        cmd = "'%s/bin/protoc' -Iproto %s proto/%s.proto" % (DEPS, flags, path),
         visibility = ["//visibility:private"],
     )
     native.cc_library(
@@ -22,10 +22,10 @@ def _generate(name, stem, kind, flags, deps):
         deps = deps,
     )
 
-def messages(name, deps = []):
-    _generate(name, name, "pb", "--cpp_out=$(RULEDIR)", deps + ["@deps//:protobuf"])
+def messages(name, deps = [], folder = "lockstep/v1"):
+    _generate(name, folder + "/" + name, "pb", "--cpp_out=$(RULEDIR)", deps + ["@deps//:protobuf"])
 
-def stubs(name):
+def stubs(name, folder = "lockstep/v1"):
     stem = name.removesuffix("_grpc")
     flags = "--plugin=protoc-gen-grpc='%s/bin/grpc_cpp_plugin' --grpc_out=$(RULEDIR)" % DEPS
-    _generate(name, stem, "grpc.pb", flags, [":" + stem, "@deps//:grpc"])
+    _generate(name, folder + "/" + stem, "grpc.pb", flags, [":" + stem, "@deps//:grpc"])

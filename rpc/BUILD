@@ -44,6 +44,7 @@ unit(
     deps = [
         ":address",
         "//base:process",
+        "//proto:health_grpc",
         "//telemetry:metrics",
         "@deps//:grpc",
         "@deps//:grpc_reflection",

@@ -1,17 +1,45 @@
 #include "rpc/host.h"
 
 #include <chrono>
+#include <thread>
 
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
-#include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
 
 #include "base/process.h"
+#include "grpc/health/v1/health.grpc.pb.h"
 
 namespace lockstep::rpc {
 namespace {
+
+// A process serves all of its services for as long as it answers at all. Probes need no token.
+class Health final : public grpc::health::v1::Health::Service {
+  using Request = grpc::health::v1::HealthCheckRequest;
+  using Response = grpc::health::v1::HealthCheckResponse;
+
+  static Response StatusOf(const Request& request) {
+    const bool ours = request.service().empty() || request.service().starts_with("lockstep.v1.");
+    Response response;
+    response.set_status(ours ? Response::SERVING : Response::SERVICE_UNKNOWN);
+    return response;
+  }
+
+  grpc::Status Check(grpc::ServerContext* /*context*/, const Request* request,
+                     Response* response) override {
+    *response = StatusOf(*request);
+    if (response->status() == Response::SERVING) return grpc::Status::OK;
+    return {grpc::NOT_FOUND, "there is no such service"};
+  }
+
+  grpc::Status Watch(grpc::ServerContext* context, const Request* request,
+                     grpc::ServerWriter<Response>* writer) override {
+    writer->Write(StatusOf(*request));
+    while (!context->IsCancelled()) std::this_thread::sleep_for(std::chrono::milliseconds(100));
+    return grpc::Status::CANCELLED;
+  }
+};
 
 absl::StatusOr<Address> Listenable(const std::string& text, bool insecure) {
   ASSIGN_OR_RETURN(const Address given, Address::Parse(text));
@@ -39,7 +67,7 @@ absl::StatusOr<Address> Advertised(Address bound, const std::string& given,
 
 }  // namespace
 
-Host::Host() = default;
+Host::Host() : health_(std::make_unique<Health>()) {}
 
 absl::StatusOr<std::unique_ptr<Host>> Host::Start(const HostOptions& options,
                                                   const std::vector<grpc::Service*>& services,
@@ -48,7 +76,6 @@ absl::StatusOr<std::unique_ptr<Host>> Host::Start(const HostOptions& options,
   ASSIGN_OR_RETURN(Address listen, At("--listen", Listenable(options.listen, options.insecure)));
   ASSIGN_OR_RETURN(Address http, At("--http", Listenable(options.http, options.insecure)));
 
-  grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   grpc::ServerBuilder builder;
   // Otherwise a second process could share the port, and get half of the calls.
@@ -60,6 +87,7 @@ absl::StatusOr<std::unique_ptr<Host>> Host::Start(const HostOptions& options,
   builder.AddListeningPort(wanted, grpc::InsecureServerCredentials(), &listen.port);
   for (grpc::Service* service : services) builder.RegisterService(service);
   std::unique_ptr<Host> host(new Host());
+  builder.RegisterService(host->health_.get());
   host->server_ = builder.BuildAndStart();
   if (!host->server_) return BadInput("--listen: cannot listen on ", wanted);
   ASSIGN_OR_RETURN(http.port, At("--http", metrics.Serve(http.ToString())));

@@ -46,6 +46,7 @@ class Host {
  private:
   Host();
 
+  std::unique_ptr<grpc::Service> health_;
   std::unique_ptr<grpc::Server> server_;
   std::string address_;
   std::string http_address_;

@@ -1,0 +1,176 @@
+"""Runs lockstep's real processes, on loopback, and makes the files that they read."""
+
+import contextlib
+import gzip
+import json
+import os
+import signal
+import socket
+import subprocess
+import time
+import urllib.request
+from pathlib import Path
+
+import numpy as np
+import yaml
+from prometheus_client.parser import text_string_to_metric_families
+
+from bench.idx import idx_bytes
+
+ROOT = Path(__file__).resolve().parent.parent
+LOCKSTEP = ROOT / "bazel-bin/cli/lockstep"
+
+# Seven shards, the last one short; then a batch of three shards, the last with a single sample.
+AWKWARD_JOB = {
+    "model": {
+        "layers": [
+            {"conv2d": {"out_channels": 16, "kernel_size": 3, "padding": 1}},
+            "batch_norm",
+            "relu",
+            {"conv2d": {"out_channels": 32, "kernel_size": 3}},
+            "relu",
+            {"max_pool2d": {"kernel_size": 2}},
+            {"dropout": {"p": 0.25}},
+            "flatten",
+            {"linear": {"out_features": 24}},
+            "batch_norm",
+            "relu",
+            {"linear": {"out_features": 10}},
+        ]
+    },
+    "data": {"synthetic": {"shape": [3, 10, 10], "classes": 10, "samples": 229}},
+    "optimizer": {"kind": "adamw", "lr": 0.003},
+    "batch_size": 53,
+    "shard_size": 8,
+    "eval": {"batch_size": 13},
+    "epochs": 2,
+    "device": "cpu",
+}
+FOR_EVER = ("--set", "epochs=1000000", "--set", "eval.every_epochs=1000000")
+
+
+def write_job(path, **changes):
+    Path(path).write_text(yaml.safe_dump(AWKWARD_JOB | changes, sort_keys=False))
+    return str(path)
+
+
+def write_idx(folder, train, test=None):
+    """Each split is (images, labels)."""
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    for split, (images, labels) in (("train", train), ("t10k", test or train)):
+        for name, array in (("images-idx3", images), ("labels-idx1", labels)):
+            data = gzip.compress(idx_bytes(np.asarray(array, np.uint8)), 1)
+            (Path(folder) / f"{split}-{name}-ubyte.gz").write_bytes(data)
+    return str(folder)
+
+
+def random_split(samples, size=10, seed=0):
+    random = np.random.default_rng(seed)
+    return random.integers(256, size=(samples, size, size)), random.integers(10, size=samples)
+
+
+def run(*arguments, code=0, timeout=300):
+    result = subprocess.run(
+        [LOCKSTEP, *map(str, arguments)], capture_output=True, text=True, timeout=timeout
+    )
+    assert result.returncode == code, result.stderr
+    return result
+
+
+def run_json(*arguments, **options):
+    return json.loads(run(*arguments, "--json", **options).stdout)
+
+
+def refusal(*arguments, code=2):
+    """The one line that a refused command prints."""
+    result = run(*arguments, code=code, timeout=60)
+    assert result.stdout == ""
+    (line,) = result.stderr.splitlines()
+    return line
+
+
+def wait_until(condition, timeout=60):
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.02)
+    return value
+
+
+@contextlib.contextmanager
+def closed_port():
+    """An address on loopback that refuses connections, and that nobody else can take."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{held.getsockname()[1]}"
+
+
+def _proc(pid, name):
+    try:
+        return Path(f"/proc/{pid}/{name}").read_text()
+    except OSError:
+        return ""
+
+
+def is_running(pid):
+    return _proc(pid, "stat").rpartition(") ")[2][:1] not in ("", "Z", "X")
+
+
+def descendants(pid):
+    """The subcommand of each process below `pid`, by process id."""
+    found = {}
+    for entry in filter(str.isdigit, os.listdir("/proc")):
+        if _proc(entry, "stat").rpartition(") ")[2].split()[1:2] == [str(pid)]:
+            found[int(entry)] = "".join(_proc(entry, "cmdline").split("\0")[1:2])
+            found |= descendants(entry)
+    return found
+
+
+class Service:
+    def __init__(self, role, *arguments):
+        command = [LOCKSTEP, role, "--json", *map(str, arguments)]
+        self.process = subprocess.Popen(command, stdout=subprocess.PIPE)
+        announced = json.loads(self.process.stdout.readline())
+        self.address, self.http = announced["address"], announced["http"]
+
+    def metrics(self):
+        """Each sample's value, by its name and then the values of its labels."""
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with opener.open(f"http://{self.http}/metrics", timeout=30) as response:
+            families = text_string_to_metric_families(response.read().decode())
+        return {(s.name, *s.labels.values()): s.value for f in families for s in f.samples}
+
+    def stop(self, how=signal.SIGTERM):
+        self.process.send_signal(how)
+        self.process.communicate(timeout=30)
+        return self.process.returncode
+
+
+class Cluster:
+    def __init__(self, *flags):
+        self.services = []
+        self.flags = flags
+        self.start_coordinator("127.0.0.1:0")
+
+    def start_coordinator(self, listen):
+        flags = ("--listen", listen, "--http", ":0", "--state", "state", *self.flags)
+        self.coordinator = Service("coordinator", *flags)
+        self.services.append(self.coordinator)
+        os.environ["LOCKSTEP_COORDINATOR"] = self.coordinator.address
+
+    def add(self, role, *flags):
+        node = Service(role, "--threads", 1, *flags)
+        self.services.append(node)
+        wait_until(lambda: node.address in [listed["address"] for listed in run_json("workers")])
+        return node
+
+    def close(self):
+        for service in self.services:
+            if service.process.returncode is None:
+                service.stop(signal.SIGKILL)
+
+
+def status_when(job, condition):
+    return wait_until(
+        lambda: (summary := run_json("status", job)) and condition(summary) and summary
+    )
