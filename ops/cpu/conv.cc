@@ -1,6 +1,7 @@
 #include "ops/cpu/conv_dense.h"
 #include "ops/cpu/conv_onednn.h"
 #include "ops/cpu/conv_sparse.h"
+#include "ops/cpu/conv_winograd.h"
 
 // Chooses among the convolution kernels, by shape alone.
 
@@ -14,6 +15,13 @@ bool SuitsOneDnn(const Geometry& g) {
          window.padding.height < window.kernel.height && window.padding.width < window.kernel.width;
 }
 
+// The transformed weights must stay in cache, and be used often enough to pay for their transform.
+bool SuitsWinograd(const Geometry& g) {
+  return SuitsOneDnn(g) && g.window.kernel == Extent{3, 3} && g.window.stride == Extent{1, 1} &&
+         g.input_channels * g.output_channels <= 256 * 256 && g.output.height >= 6 &&
+         g.output.width >= 6;
+}
+
 // Skipping a zero must save more than finding it costs.
 bool SuitsSparse(const Geometry& g) { return g.input_channels % 16 == 0 && g.patch_size() >= 128; }
 
@@ -21,6 +29,7 @@ bool SuitsSparse(const Geometry& g) { return g.input_channels % 16 == 0 && g.pat
 
 Built Build(const Conv2d& op, const Signature& types) {
   const Geometry g = GeometryOf(op.window, types.inputs[0], types.outputs[0]);
+  if (SuitsWinograd(g)) return WinogradForward(g, op.relu);
   if (SuitsOneDnn(g)) return OneDnnForward(g, types.inputs.size() == 3, op.relu);
   return DenseForward(g, op.relu);
 }
@@ -28,6 +37,7 @@ Built Build(const Conv2d& op, const Signature& types) {
 Built Build(const Conv2dInputGrad& op, const Signature& types) {
   const Geometry g = GeometryOf(op.window, types.outputs[0], types.inputs[0]);
   if (op.sparse && SuitsSparse(g)) return SparseInputGrad(g);
+  if (SuitsWinograd(g)) return WinogradInputGrad(g);
   if (SuitsOneDnn(g)) return OneDnnInputGrad(g);
   return DenseInputGrad(g);
 }

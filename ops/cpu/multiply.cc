@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include <hwy/cache_control.h>
+
 #include "base/math.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -113,9 +115,15 @@ int64_t PanelWidth(int64_t columns) {
 
 void PackPanels(const Block& b, int64_t width, float* HWY_RESTRICT panels) {
   const Full d;
+  constexpr int64_t kRowsAhead = 6;
   const auto [data, stride, rows, columns] = b;
   for (int64_t r = 0; r < rows; ++r) {
     const float* in = data + r * stride;
+    // The processor's own prefetching does not follow short rows that lie far apart.
+    if (r + kRowsAhead < rows) {
+      for (int64_t column = 0; column < columns; column += 16)
+        hwy::Prefetch(in + kRowsAhead * stride + column);
+    }
     for (int64_t column = 0; column < columns; column += width) {
       float* out = panels + column * rows + r * width;
       for (int64_t i = 0; i < width; i += kLanes) {

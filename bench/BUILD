@@ -1,0 +1,10 @@
+cc_binary(
+    name = "kernels",
+    srcs = ["kernels.cc"],
+    deps = [
+        "//job:job_file",
+        "//model:weights",
+        "//ops/cpu:backend",
+        "//train:lanes",
+    ],
+)
