@@ -165,7 +165,10 @@ std::string FormatBytes(int64_t bytes) {
   if (bytes < 1024) return absl::StrCat(bytes, " B");
   auto amount = static_cast<double>(bytes) / 1024;
   std::string_view prefixes = "KMGTPE";
-  for (; amount >= 1024; amount /= 1024) prefixes.remove_prefix(1);
+  while (amount >= 1024) {
+    amount /= 1024;
+    prefixes.remove_prefix(1);
+  }
   return absl::StrFormat("%.1f %ciB", amount, prefixes[0]);
 }
 

@@ -76,7 +76,7 @@ absl::Status Cluster::Commit(const Transition& transition) {
     RETURN_IF_ERROR(store_.Save(id, next, transition.events()));
   }
   if (moved) {
-    const bool interrupted = state == v1::JOB_STATE_QUEUED && next.generation() > 0;
+    const bool interrupted = state == v1::JOB_STATE_QUEUED && next.job().started_at() > 0;
     if (interrupted) {
       interruptions_.Increment();
       last_interruption_ = options_.now();
@@ -145,6 +145,9 @@ absl::StatusOr<v1::Job> Cluster::Submit(const v1::SubmitJobRequest& request) {
     *job.mutable_spec() = request.spec();
     job.set_state(v1::JOB_STATE_QUEUED);
     job.set_submitted_at(UnixSeconds());
+    // Counting on from the time keeps this job apart from one with the same id that nodes may still
+    // be running for a coordinator whose state was lost.
+    record.set_generation(static_cast<int64_t>(job.submitted_at() * 1e6));
     RETURN_IF_ERROR(Commit(Transition(std::move(record))));
     submissions_.Increment();
     StartWhatFits();

@@ -44,6 +44,9 @@ class ClusterTest : public testing::Test {
     node.set_version(kVersion);
     request.set_revision(Must(cluster_->Heartbeat(request, 0s)).revision());
     const v1::HeartbeatResponse response = Must(cluster_->Heartbeat(request, 0s));
+    if (first_ == 0 && !response.tasks().empty() && response.tasks(0).job() == "1") {
+      first_ = response.tasks(0).generation();
+    }
     return {response.tasks().begin(), response.tasks().end()};
   }
 
@@ -55,7 +58,7 @@ class ClusterTest : public testing::Test {
     }
   }
 
-  void Report(int generation, v1::Outcome outcome, int steps = 0, int events = 0) {
+  void Report(int64_t generation, v1::Outcome outcome, int steps = 0, int events = 0) {
     v1::TaskReport report;
     report.set_job("1");
     report.set_generation(generation);
@@ -82,6 +85,8 @@ class ClusterTest : public testing::Test {
 
   TemporaryFolder folder_ = NewFolder();
   telemetry::Metrics metrics_{"coordinator"};
+  // The first generation of job 1 that a node has seen.
+  int64_t first_ = 0;
   Instant now_ = Now();
   std::unique_ptr<Cluster> cluster_;
 };
@@ -98,7 +103,7 @@ TEST_F(ClusterTest, RunsTheQueueInOrderAsNodesAllow) {
   EXPECT_EQ(task.job(), "1");
   EXPECT_EQ(task.rank(), 1);
   EXPECT_THAT(task.server_addresses(), testing::ElementsAre("server:1"));
-  Report(1, v1::OUTCOME_SUCCEEDED);
+  Report(first_, v1::OUTCOME_SUCCEEDED);
   EXPECT_TRUE(Beat("server").empty());
   EXPECT_THAT(cluster_->Cancel("1"), FailsWith("already ended"));
   EXPECT_THAT(cluster_->Get("3"), FailsWith("there is no job \"3\""));
@@ -113,7 +118,7 @@ TEST_F(ClusterTest, DropsASilentWorkerByNameAndIgnoresItsGeneration) {
   EXPECT_THAT(History(),
               HasSubstr("worker b stopped sending heartbeats|replaying from the start on 1"));
   EXPECT_EQ(First().recoveries(), 1);
-  Report(1, v1::OUTCOME_SUCCEEDED, 50);
+  Report(first_, v1::OUTCOME_SUCCEEDED, 50);
   EXPECT_EQ(First().state(), v1::JOB_STATE_RUNNING);
   EXPECT_EQ(First().progress().steps(), 0);
 }
@@ -121,7 +126,7 @@ TEST_F(ClusterTest, DropsASilentWorkerByNameAndIgnoresItsGeneration) {
 TEST_F(ClusterTest, PlacesAnInterruptedJobOnlyOnNodesThatAnswer) {
   Pass(1, {"a", "b", "server"});
   Submit({"workers=2"});
-  Report(1, v1::OUTCOME_INTERRUPTED);
+  Report(Beat("a").at(0).generation(), v1::OUTCOME_INTERRUPTED);
   Pass(1, {"b", "server"});
   EXPECT_EQ(Beat("b").at(0).workers(), 1);
 }
@@ -136,8 +141,9 @@ TEST_F(ClusterTest, BlamesNoNodeForItsOwnPause) {
 
 TEST_F(ClusterTest, GivesUpOnAJobThatKeepsCrashingAtOneStep) {
   Submit();
-  for (int generation = 1; generation <= 5; ++generation) {
-    ASSERT_EQ(Beat("a").at(0).generation(), generation);
+  for (int attempt = 0; attempt < 5; ++attempt) {
+    const int64_t generation = Beat("a").at(0).generation();
+    ASSERT_EQ(generation, first_ + attempt);
     Report(generation, v1::OUTCOME_INTERRUPTED, 7);
   }
   EXPECT_EQ(First().state(), v1::JOB_STATE_FAILED);
@@ -147,15 +153,28 @@ TEST_F(ClusterTest, GivesUpOnAJobThatKeepsCrashingAtOneStep) {
 TEST_F(ClusterTest, CarriesOnAfterARestartAndTakesRepeatsOnce) {
   Beat("a");
   Submit({}, "request");
-  Report(1, v1::OUTCOME_UNSPECIFIED, 3, 1);
+  Report(Beat("a").at(0).generation(), v1::OUTCOME_UNSPECIFIED, 3, 1);
   Restart();
   EXPECT_EQ(Submit({}, "request"), "1");
   EXPECT_EQ(Submit(), "2");
-  EXPECT_EQ(Beat("a").at(0).generation(), 1);
-  Report(1, v1::OUTCOME_SUCCEEDED, 9, 2);
+  EXPECT_EQ(Beat("a").at(0).generation(), first_);
+  Report(first_, v1::OUTCOME_SUCCEEDED, 9, 2);
   Restart();
   EXPECT_EQ(First().progress().steps(), 9);
   EXPECT_EQ(History(), "started on 1 worker|event 1|event 2|");
+}
+
+TEST_F(ClusterTest, DoesNotMistakeAJobOfALostStateForANewOneWithItsId) {
+  Submit();
+  Beat("a");
+  cluster_.reset();
+  std::filesystem::remove(database());
+  Restart();
+  ASSERT_EQ(Submit(), "1");
+  EXPECT_NE(Beat("a").at(0).generation(), first_);
+  Report(first_, v1::OUTCOME_SUCCEEDED);
+  Report(first_, v1::OUTCOME_FAILED);
+  EXPECT_EQ(First().state(), v1::JOB_STATE_RUNNING);
 }
 
 TEST_F(ClusterTest, AnnouncesNothingThatItCouldNotStore) {
@@ -167,7 +186,8 @@ TEST_F(ClusterTest, AnnouncesNothingThatItCouldNotStore) {
   EXPECT_THAT(First().waiting_for(), HasSubstr("no room"));
   EXPECT_THAT(cluster_->Cancel("1"), FailsWith("no room"));
   ASSERT_OK(other.Run("DROP TRIGGER full"));
-  EXPECT_EQ(Beat("a").at(0).generation(), 1);
+  EXPECT_EQ(Beat("a").size(), 1);
+  EXPECT_EQ(First().recoveries(), 0);
 }
 
 TEST_F(ClusterTest, ListsNewestFirstInPages) {

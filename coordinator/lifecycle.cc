@@ -47,8 +47,11 @@ void Transition::Start(const std::vector<v1::Node>& workers, const std::vector<v
   job.clear_progress();
   job.set_workers(record_.workers_size());
   job.set_servers(record_.servers_size());
-  job.set_recoveries(static_cast<int32_t>(record_.generation() - 1));
-  if (job.started_at() == 0) job.set_started_at(UnixSeconds());
+  if (job.started_at() == 0) {
+    job.set_started_at(UnixSeconds());
+  } else {
+    job.set_recoveries(job.recoveries() + 1);
+  }
   Note(absl::StrCat(job.recoveries() == 0 ? "started" : "replaying from the start", " on ",
                     Count(job.workers(), "worker"),
                     servers.empty() ? "" : " and " + Count(job.servers(), "parameter server")));
@@ -56,6 +59,8 @@ void Transition::Start(const std::vector<v1::Node>& workers, const std::vector<v
 
 void Transition::Report(const v1::TaskReport& report) {
   v1::Job& job = *record_.mutable_job();
+  const int64_t first_generation = record_.generation() - job.recoveries();
+  if (report.generation() < first_generation || report.generation() > record_.generation()) return;
   const bool current =
       job.state() == v1::JOB_STATE_RUNNING && report.generation() == record_.generation();
   // Every worker has the same figures, so one speaks for all.

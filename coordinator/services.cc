@@ -25,8 +25,8 @@ grpc::Status Handle(const Context* context, const Body& body) {
 
 template <class T>
 absl::Status Put(absl::StatusOr<T> result, T* out) {
-  if (result.ok()) *out = *std::move(result);
-  return result.ok() ? absl::OkStatus() : result.status();
+  ASSIGN_OR_RETURN(*out, std::move(result));
+  return absl::OkStatus();
 }
 
 absl::Status HungUp() { return absl::CancelledError("the client has gone"); }

@@ -77,6 +77,7 @@ unit(
     test_deps = ["//job:testing"],
     deps = [
         ":dataset",
+        "//base:math",
         "//base:text",
         "//proto:job_spec",
     ],

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/math.h"
 #include "base/text.h"
 
 namespace lockstep::data {
@@ -23,6 +24,11 @@ absl::StatusOr<Transforms> Transforms::Create(const v1::DataSpec& spec, Split sp
   RETURN_IF_ERROR(split == Split::kTrain ? append_all("train_transforms", spec.train_transforms())
                                          : append_all("eval_transforms", spec.eval_transforms()));
   RETURN_IF_ERROR(append_all("transforms", spec.transforms()));
+  constexpr int64_t kMaxImageValues = 1 << 26;
+  if (result.shape_.floats() > kMaxImageValues) {
+    return BadInput("data: an image would be ", ToString(result.shape_),
+                    ", which is over the limit of ", Count(kMaxImageValues, "value"));
+  }
   return result;
 }
 
@@ -37,19 +43,20 @@ absl::Status Transforms::Append(const v1::Normalize& spec) {
     return BadInput("normalize has ", given, " numbers, but the images have ",
                     Count(channels, "channel"));
   }
-  // Repeated along a whole row, so that the loop below is one that compilers vectorise.
-  const auto along_row = [&](const google::protobuf::RepeatedField<double>& values) {
-    std::vector<float> row(shape_.width * channels);
-    for (size_t i = 0; i < row.size(); ++i) {
-      row[i] = static_cast<float>(values[static_cast<int>(i % values.size())]);
+  // Repeated over several pixels, so that the loop below is one that compilers vectorise.
+  const auto repeated = [&](const google::protobuf::RepeatedField<double>& values) {
+    std::vector<float> run(RoundUp(256, channels));
+    for (size_t i = 0; i < run.size(); ++i) {
+      run[i] = static_cast<float>(values[static_cast<int>(i % values.size())]);
     }
-    return row;
+    return run;
   };
-  steps_.emplace_back([mean = along_row(spec.mean()), deviation = along_row(spec.std())](
+  steps_.emplace_back([mean = repeated(spec.mean()), deviation = repeated(spec.std())](
                           Image& image, Image& /*spare*/) {
     for (size_t start = 0; start < image.pixels.size(); start += mean.size()) {
-      float* row = &image.pixels[start];
-      for (size_t i = 0; i < mean.size(); ++i) row[i] = (row[i] - mean[i]) / deviation[i];
+      float* run = &image.pixels[start];
+      const size_t length = std::min(mean.size(), image.pixels.size() - start);
+      for (size_t i = 0; i < length; ++i) run[i] = (run[i] - mean[i]) / deviation[i];
     }
   });
   return absl::OkStatus();

@@ -36,6 +36,11 @@ TEST(Transforms, PadInTorchvisionsOrderOfSides) {
   EXPECT_THAT(pad("{padding: [1, 0, 0, 1], fill: 9}").pixels, ElementsAre(9, 5, 9, 9));
 }
 
+TEST(Transforms, RefuseHugeImages) {
+  EXPECT_THAT(Transforms::Create({}, Split::kTrain, {16384, 16384, 3}),
+              FailsWith("over the limit"));
+}
+
 TEST(Transforms, OfASplitRunFirstAndOnlyThere) {
   const std::vector<std::string> settings = {"data.transforms=[normalize: {mean: 1, std: 1}]",
                                              "data.train_transforms=[pad: [1, 0]]"};

@@ -59,9 +59,18 @@ TEST(JobFile, ReadsOrdinaryVariationsAlike) {
            {"max_pool2d: {kernel_size", "MaxPool2d: {kernelSize"},
            {"{out_features: 10}", "10"},
            {"kind: sgd, lr: 1e-2", "kind: SGD, learning_rate: '0.01'"},
-           {"epochs: 3", "epochs: 3.0\nseed:\n..."}}) {
+           {"epochs: 3", "epochs:\u00A03\n// a comment\n```"},
+           {"epochs: 3", "epochs: 3.0\nmax_steps:\n..."}}) {
     EXPECT_EQ(Canonical(Edited(from, to)), clean) << to;
   }
+}
+
+TEST(JobFile, ReadsJsonAsPythonWritesIt) {
+  const v1::JobSpec spec = Must(Parse(R"({"name": "\u00e9\ud83d\ude00", "max_steps": null,
+      "model": {"layers": [{"flatten": {}}]}, "data": {"dataset": "mnist"}})"))
+                               .spec();
+  EXPECT_EQ(spec.name(), "é😀");
+  EXPECT_FALSE(spec.has_max_steps());
 }
 
 TEST(JobFile, NamesTheLineTheFieldAndTheCause) {
@@ -71,6 +80,7 @@ TEST(JobFile, NamesTheLineTheFieldAndTheCause) {
            {"epochs: 3", "epochs: many", "a.yaml:11: epochs: expected a whole number"},
            {"epochs: 3", "epochs: 2.5", "a.yaml:11: epochs: expected a whole number"},
            {"epochs: 3", "epochs: 1e12", "a.yaml:11: epochs: \"1e12\" is out of range"},
+           {"epochs: 3", "epochs:", "a.yaml:11: epochs: has no value"},
            {"epochs: 3", "epochs: 0", "a.yaml:11: epochs: must be at least 1, but is 0"},
            {"epochs: 3", "epochs: [3]", "a.yaml:11: epochs: expected a single value"},
            {"epochs: 3", "epochs: 3\nEpochs: 4", "a.yaml:12: epochs: is given twice"},

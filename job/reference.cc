@@ -5,6 +5,7 @@
 
 #include <absl/strings/str_join.h>
 
+#include "base/text.h"
 #include "job/fields.h"
 #include "lockstep/v1/job_spec.pb.h"
 
@@ -23,13 +24,13 @@ std::string Values(const Field& field) {
   // Bounds that only keep a float finite would be noise here.
   const auto bound = [&](bool has, std::string_view relation, double value) {
     if (!has || value <= -1e30 || value >= 1e30) return;
-    absl::StrAppend(&values, " ", relation,
-                    value >= 1 ? absl::StrCat(static_cast<int64_t>(value)) : absl::StrCat(value));
+    absl::StrAppend(&values, relation,
+                    value >= 1 ? WithCommas(static_cast<int64_t>(value)) : absl::StrCat(value));
   };
-  bound(rule.has_min(), "≥", rule.min());
-  bound(rule.has_above(), ">", rule.above());
-  bound(rule.has_max(), "≤", rule.max());
-  bound(rule.has_below(), "<", rule.below());
+  bound(rule.has_min(), " from ", rule.min());
+  bound(rule.has_above(), " above ", rule.above());
+  bound(rule.has_max(), " to ", rule.max());
+  bound(rule.has_below(), " to below ", rule.below());
   return values;
 }
 

@@ -6,7 +6,9 @@
 #include <span>
 #include <vector>
 
+#include <absl/strings/ascii.h>
 #include <absl/strings/numbers.h>
+#include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
 #include <yaml-cpp/depthguard.h>
 #include <yaml-cpp/yaml.h>
@@ -40,12 +42,41 @@ const Field* ShorthandOf(const MessageType& type) {
   return nullptr;
 }
 
+// JSON writes a character beyond U+FFFF as two escapes, which YAML writes as one.
+std::string JoinSurrogateEscapes(std::string line) {
+  for (size_t at = 0; (at = line.find("\\u", at)) != std::string::npos && at + 12 <= line.size();
+       ++at) {
+    uint32_t high = 0;
+    uint32_t low = 0;
+    if (absl::SimpleHexAtoi(line.substr(at + 2, 4), &high) && high >> 10 == 0x36 &&
+        line.substr(at + 6, 2) == "\\u" && absl::SimpleHexAtoi(line.substr(at + 8, 4), &low) &&
+        low >> 10 == 0x37) {
+      const uint32_t code = 0x10000 + ((high & 0x3FF) << 10) + (low & 0x3FF);
+      line.replace(at, 12, absl::StrCat("\\U", absl::Hex(code, absl::kZeroPad8)));
+    }
+  }
+  return line;
+}
+
+// Undoes what copying from a web page or a JSON editor leaves behind. Lines keep their numbers.
+std::string Tidied(std::string_view text) {
+  std::string tidied;
+  for (const std::string_view raw : absl::StrSplit(text, '\n')) {
+    std::string line = absl::StrReplaceAll(raw, {{"\u00A0", " "}});
+    const std::string_view content = absl::StripLeadingAsciiWhitespace(line);
+    if (content.starts_with("```") || content.starts_with("// ")) line.clear();
+    absl::StrAppend(&tidied, JoinSurrogateEscapes(std::move(line)), "\n");
+  }
+  return tidied;
+}
+
 class Reader {
  public:
   Reader(const Source& source, Origins& origins) : source_(source), origins_(origins) {}
 
   absl::StatusOr<YAML::Node> Parse() const try {
-    std::vector<YAML::Node> documents = YAML::LoadAll(std::string(source_.text));
+    std::vector<YAML::Node> documents =
+        YAML::LoadAll(source_.is_file ? Tidied(source_.text) : std::string(source_.text));
     std::erase_if(documents, [](const YAML::Node& document) { return document.IsNull(); });
     if (documents.size() > 1) {
       return Error(documents[1].Mark(), "", "a second document starts here; a file holds one job");
@@ -149,10 +180,14 @@ class Reader {
                          const std::string& path, Message& message) {
     origins_[path] = Where(mark);
     message.GetReflection()->ClearField(&message, &field);
-    // `relu:` chooses that layer, but `seed:` gives no seed.
-    if (node.IsNull() && !(IsMessage(field) && field.real_containing_oneof() != nullptr)) {
-      return absl::OkStatus();
+    // `lr:` is more likely a value forgotten than a wish for the default.
+    if (node.IsNull() && source_.is_file && !IsMessage(field) &&
+        !RuleOf(field).default_value().empty()) {
+      return Error(mark, path, "has no value; give one, or leave the key out");
     }
+    // `relu:` chooses that layer, but `max_steps:` sets no limit.
+    const bool is_choice = IsMessage(field) && field.real_containing_oneof() != nullptr;
+    if (node.IsNull() && !is_choice) return absl::OkStatus();
     if (!field.is_repeated() || (node.IsScalar() && !IsMessage(field))) {
       return ReadValue(node, field, path, message);
     }

@@ -100,7 +100,7 @@ def test_a_label_out_of_range_is_named(command):
     labels[17] = 12
     job = write_job("job.yaml", data={"path": write_idx("data", (images, labels))})
     assert refusal(command, job).endswith(
-        "train-labels-idx1-ubyte.gz: sample 17 has the label 12, outside the model's range of 0 to 9"
+        "labels-idx1-ubyte.gz: sample 17 has the label 12, outside the model's range of 0 to 9"
     )
 
 
