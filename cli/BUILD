@@ -101,6 +101,7 @@ unit(
     copts = UNHURRIED,
     deps = [
         ":json",
+        ":terminal",
         "//job:job_file",
         "//job:yaml_writer",
         "//rpc:coordinator_client",

@@ -99,15 +99,17 @@ Result ListWorkers(const ClientOptions& options) {
   return Exit::kDone;
 }
 
-Result ProvideDataset(const std::string& name) {
+Result ProvideDataset(const std::string& name, bool json) {
   const data::CatalogEntry* entry = data::FindInCatalog(name);
   if (entry == nullptr) {
-    return BadInput("there is no data set ", Quoted(name), "; ",
+    return BadInput(Quoted(name), " is not a data set that needs files; ",
                     Suggest(name, data::CatalogNames()));
   }
   ASSIGN_OR_RETURN(const std::optional<data::IdxFiles> files, data::FindLocalCopy(*entry));
   RETURN_IF_ERROR(files ? absl::OkStatus() : DownloadShowingProgress(*entry));
-  Print((files ? files->train.images.parent_path() : data::CacheFolderOf(*entry)).string());
+  const std::string folder =
+      files ? files->train.images.parent_path() : data::CacheFolderOf(*entry);
+  Print(json ? FieldJson("folder", folder) : folder);
   return Exit::kDone;
 }
 

@@ -42,6 +42,6 @@ Result ListJobs(const ClientOptions& options, int limit);
 Result ListWorkers(const ClientOptions& options);
 
 // Finds or downloads a named data set, and prints its folder.
-Result ProvideDataset(const std::string& name);
+Result ProvideDataset(const std::string& name, bool json);
 
 }  // namespace lockstep::cli

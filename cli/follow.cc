@@ -35,10 +35,12 @@ absl::Status Follow(const rpc::CoordinatorClient& client, v1::Job& job,
   ProgressDisplay display;
   v1::WatchJobRequest request;
   request.set_id(job.id());
-  Instant last_update = Now();
+  // Patience runs from the first failure, not the last update: Ctrl-Z may have come between them.
+  Instant first_failure;
+  int failures = 0;
   const auto on_update = [&](const v1::WatchJobResponse& update) {
     job = update.job();
-    last_update = Now();
+    failures = 0;
     for (const v1::JobEvent& event : update.events()) {
       display.Line(DescribeEvent(event));
       request.set_after_sequence(event.sequence());
@@ -49,8 +51,9 @@ absl::Status Follow(const rpc::CoordinatorClient& client, v1::Job& job,
   };
   while (true) {
     absl::Status status = client.Watch(request, on_update);
-    if (!absl::IsUnavailable(status) || Now() - last_update > std::chrono::minutes(1))
-      return status;
+    if (!absl::IsUnavailable(status)) return status;
+    if (failures++ == 0) first_failure = Now();
+    if (Now() - first_failure > std::chrono::minutes(1)) return status;
     RETURN_IF_ERROR(can_go_on());
     display.Status(status.message(), -1, "trying again");
     if (WaitForStop(std::chrono::milliseconds(200))) return absl::CancelledError("stopped");

@@ -68,7 +68,9 @@ std::string NodesJson(const std::vector<v1::NodeStatus>& nodes) {
   return Text(list, 2);
 }
 
-std::string ErrorJson(std::string_view message) { return Text({{"error", message}}, -1); }
+std::string FieldJson(const std::string& name, std::string_view text) {
+  return Text({{name, text}}, -1);
+}
 
 std::string AddressesJson(const std::string& grpc, const std::string& http) {
   return Text({{"address", grpc}, {"http", http}}, -1);

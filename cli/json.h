@@ -19,7 +19,7 @@ std::string JobsJson(const std::vector<v1::Job>& jobs);
 std::string NodesJson(const std::vector<v1::NodeStatus>& nodes);
 
 // These two take one line.
-std::string ErrorJson(std::string_view message);
+std::string FieldJson(const std::string& name, std::string_view text);
 std::string AddressesJson(const std::string& grpc, const std::string& http);
 
 // The gRPC address in what AddressesJson gave, or "".

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <csignal>
+#include <cstdio>
 #include <functional>
 
 #include <CLI/CLI.hpp>
@@ -207,11 +208,11 @@ class CommandLine {
   }
 
   void AddHelpers() {
-    Command("On this machine", "dataset", "Find or download a named data set, and print its folder",
-            [this] { return ProvideDataset(dataset_); })
-        .add_option("NAME", dataset_, "mnist or fashion_mnist")
-        ->required()
-        ->type_name("");
+    CLI::App& dataset = Command("On this machine", "dataset",
+                                "Find or download a named data set, and print its folder",
+                                [this] { return ProvideDataset(dataset_, json_); });
+    dataset.add_option("NAME", dataset_, "mnist or fashion_mnist")->required()->type_name("");
+    dataset.add_flag("--json", "Print JSON");
     Command("On this machine", "keys", "List the keys of a job file", [] {
       Print(job::KeyReference());
       return Exit::kDone;
@@ -248,9 +249,13 @@ Exit Main(int argc, char** argv) {
   rpc::SilenceLibraryLogs();
   CommandLine command_line;
   const Result result = command_line.Run(argc, argv);
+  if (std::ferror(stdout) != 0) {
+    PrintError("cannot write to standard output");
+    return Exit::kFailed;
+  }
   if (result.ok()) return *result;
   PrintError(result.status().message());
-  if (command_line.json()) Print(ErrorJson(result.status().message()));
+  if (command_line.json()) Print(FieldJson("error", result.status().message()));
   return IsBadInput(result.status()) ? Exit::kBadInput : Exit::kFailed;
 }
 

@@ -1,12 +1,18 @@
 #include "cli/run_folder.h"
 
+#include <fcntl.h>
+#include <sys/file.h>
+
 #include <algorithm>
+#include <cerrno>
+#include <cstdio>
 
 #include <absl/strings/ascii.h>
 #include <absl/time/clock.h>
 #include <absl/time/time.h>
 
 #include "cli/json.h"
+#include "cli/terminal.h"
 #include "job/job_file.h"
 #include "job/yaml_writer.h"
 
@@ -29,13 +35,13 @@ std::string Essence(v1::JobSpec spec) {
   return spec.SerializeAsString();
 }
 
+bool SummaryMentions(const Path& folder, std::string_view text) {
+  return ReadFile(folder / kSummaryFile, 1 << 20).value_or("").find(text) != std::string::npos;
+}
+
 absl::Status CheckFree(const Path& path, const v1::JobSpec& spec) {
-  RETURN_IF_ERROR(CreateFolders(path));
   RETURN_IF_ERROR(PendingFile::In(path).status());
-  const bool is_run =
-      Exists(path / kJobFile) &&
-      ReadFile(path / kSummaryFile, 1 << 20).value_or("").find("\"weights_sha256\"") !=
-          std::string::npos;
+  const bool is_run = Exists(path / kJobFile) && SummaryMentions(path, "\"weights_sha256\"");
   for (const char* name : {kJobFile, kSummaryFile, kWeightsFile}) {
     if (is_run || !Exists(path / name)) continue;
     return BadInput(path.string(), " is not a run's folder, and its ", name,
@@ -53,8 +59,14 @@ absl::Status CheckFree(const Path& path, const v1::JobSpec& spec) {
 }  // namespace
 
 absl::StatusOr<RunFolder> RunFolder::Claim(const Path& path, const v1::JobSpec& spec) {
+  RETURN_IF_ERROR(At("--out", AsBadInput(CreateFolders(path))));
+  Descriptor lock(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  // Some network file systems cannot lock a folder, which is no reason to refuse them.
+  if (flock(lock.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    return BadInput("--out: another run is writing to ", path.string());
+  }
   RETURN_IF_ERROR(At("--out", AsBadInput(CheckFree(path, spec))));
-  return RunFolder(path);
+  return RunFolder(path, std::move(lock));
 }
 
 absl::StatusOr<RunFolder> RunFolder::CreateFor(const v1::JobSpec& spec) {
@@ -71,23 +83,39 @@ absl::StatusOr<RunFolder> RunFolder::CreateFor(const v1::JobSpec& spec) {
   return Claim(path, spec);
 }
 
+absl::Status RunFolder::Describe(const v1::Job& job) const {
+  RETURN_IF_ERROR(WriteFileAtomically(path_ / kSummaryFile, SummaryJson(job) + "\n"));
+  return WriteFileAtomically(path_ / kJobFile, job::ToYaml(job.spec()));
+}
+
+// The same job gives other weights on other data, from other starting weights or on another device.
+absl::Status RunFolder::SetAsideOtherWeights(const std::string& sha256) const {
+  if (!Exists(path_ / kWeightsFile) || SummaryMentions(path_, sha256)) return absl::OkStatus();
+  Path aside;
+  for (int number = 1; aside.empty() || Exists(aside); ++number) {
+    aside = path_ / absl::StrCat("model.earlier-", number, ".safetensors");
+  }
+  if (rename((path_ / kWeightsFile).c_str(), aside.c_str()) != 0)
+    return ErrnoStatus(aside.string());
+  PrintError("the weights differ from the folder's earlier ones, which are now " + aside.string());
+  return absl::OkStatus();
+}
+
 absl::Status RunFolder::Write(const v1::Job& job, const rpc::CoordinatorClient& client) const {
-  const bool has_weights = !job.weights_sha256().empty();
-  if (!has_weights && Exists(path_ / kWeightsFile)) return absl::OkStatus();
-  const auto describe = [&](const v1::Job& as) {
-    const absl::Status summary = WriteFileAtomically(path_ / kSummaryFile, SummaryJson(as) + "\n");
-    return summary.ok() ? WriteFileAtomically(path_ / kJobFile, job::ToYaml(as.spec())) : summary;
-  };
-  if (!has_weights) return describe(job);
+  RETURN_IF_ERROR(CreateFolders(path_));
+  if (job.weights_sha256().empty()) {
+    return Exists(path_ / kWeightsFile) ? absl::OkStatus() : Describe(job);
+  }
+  RETURN_IF_ERROR(SetAsideOtherWeights(job.weights_sha256()));
   // Whenever this is cut short, the folder is a run's, and its summary claims no missing weights.
   if (!Exists(path_ / kWeightsFile)) {
     v1::Job unfinished = job;
     unfinished.set_state(v1::JOB_STATE_RUNNING);
     unfinished.clear_weights_sha256();
-    RETURN_IF_ERROR(describe(unfinished));
+    RETURN_IF_ERROR(Describe(unfinished));
   }
   RETURN_IF_ERROR(client.Download(job.weights_sha256(), path_ / kWeightsFile));
-  return describe(job);
+  return Describe(job);
 }
 
 }  // namespace lockstep::cli

@@ -22,7 +22,7 @@ std::vector<std::string> Settings(const TrainOptions& options) {
     settings.emplace_back("sync.kind=parameter_server");
     settings.push_back(absl::StrCat("sync.servers=", *options.servers));
   }
-  if (options.dry_run) settings.insert(settings.end(), {"max_steps=1", "eval.max_batches=1"});
+
   return settings;
 }
 
@@ -57,29 +57,50 @@ void EndUnfinished(const absl::Status& cause, v1::Job& job) {
   if (!StopRequested()) job.mutable_failure()->set_message(Printable(cause.message()));
 }
 
+// The private coordinator has the only copy, and is about to go.
+absl::Status Rescue(const absl::Status& cause, const v1::Job& job,
+                    const rpc::CoordinatorClient& client) {
+  std::error_code ignored;
+  for (const Path& folder :
+       {CacheFolder() / "rescued", std::filesystem::temp_directory_path(ignored)}) {
+    const Path file = folder / (job.weights_sha256() + ".safetensors");
+    if (!CreateFolders(folder).ok() || !client.Download(job.weights_sha256(), file).ok()) continue;
+    return {cause.code(), absl::StrCat(cause.message(), "; the weights are in ", file.string())};
+  }
+  return cause;
+}
+
 }  // namespace
 
 Result Train(const TrainOptions& options) {
-  ASSIGN_OR_RETURN(const auto file, job::JobFile::Load(options.job.file, Settings(options)));
-  const v1::JobSpec& spec = file.spec();
+  ASSIGN_OR_RETURN(auto file, job::JobFile::Load(options.job.file, Settings(options)));
   RETURN_IF_ERROR(CheckJob(file, DataPlace::kHere));
-  ASSIGN_OR_RETURN(const LocalCluster::Options wanted, ClusterFor(spec, options));
-  ASSIGN_OR_RETURN(const std::optional<RunFolder> folder, FolderFor(spec, options));
+  ASSIGN_OR_RETURN(const LocalCluster::Options wanted, ClusterFor(file.spec(), options));
+  ASSIGN_OR_RETURN(const std::optional<RunFolder> folder, FolderFor(file.spec(), options));
+  if (options.dry_run) file.CutToOneStep();
 
   ASSIGN_OR_RETURN(const auto cluster, LocalCluster::Start(wanted));
-  ASSIGN_OR_RETURN(v1::Job job, SubmitJob(cluster->client(), file));
+  const rpc::CoordinatorClient& client = cluster->client();
+  ASSIGN_OR_RETURN(v1::Job job, SubmitJob(client, file));
+  Instant last_write;
   const auto write_folder = [&] {
-    return folder ? folder->Write(job, cluster->client()) : absl::OkStatus();
+    last_write = Now();
+    return folder ? folder->Write(job, client) : absl::OkStatus();
   };
   RETURN_IF_ERROR(write_folder());
 
-  const int fewest = std::min(spec.workers().min(), wanted.workers);
-  absl::Status status = Follow(cluster->client(), job, [&] { return cluster->CheckAlive(fewest); });
-  if (job.has_failure())
+  absl::Status status = Follow(client, job, [&] {
+    // A disk that is full now may have room again by the end.
+    if (Now() - last_write > std::chrono::seconds(5)) write_folder().IgnoreError();
+    return cluster->CheckAlive(std::min(file.spec().workers().min(), wanted.workers));
+  });
+  if (job.has_failure()) {
     job.mutable_failure()->set_message(Printable(file.Locate(job.failure().message())));
+  }
+  if (options.dry_run) job.clear_weights_sha256();
   if (status.ok()) status = write_folder();
   if (!status.ok()) {
-    EndUnfinished(status, job);
+    EndUnfinished(job.weights_sha256().empty() ? status : Rescue(status, job, client), job);
     write_folder().IgnoreError();
   }
   return Conclude(job, options.json, folder ? folder->path().string() : "");

@@ -20,6 +20,12 @@ class JobFile {
 
   const v1::JobSpec& spec() const { return spec_; }
 
+  // For a dry run: one step, and one evaluation batch.
+  void CutToOneStep() {
+    spec_.set_max_steps(1);
+    spec_.mutable_eval()->set_max_batches(1);
+  }
+
   // Puts the file and line before a message that starts with the path of one of the job's fields.
   std::string Locate(std::string_view message) const;
   absl::Status Locate(const absl::Status& status) const;

@@ -9,6 +9,16 @@
 #include "ops/packet.h"
 
 namespace lockstep::model {
+namespace {
+
+bool NormalisesAcrossSamplesOnly(const Graph& graph) {
+  return std::ranges::any_of(graph.nodes(), [&](const Node& node) {
+    const ops::TensorType& x = graph.type(node.inputs[0]);
+    return std::holds_alternative<ops::BatchNorm>(node.op) && x.elements() == x[0] * x.shape.back();
+  });
+}
+
+}  // namespace
 
 absl::StatusOr<Model> Model::Create(const v1::JobSpec& spec, const ops::Shape& sample) {
   Model model;
@@ -25,6 +35,11 @@ absl::StatusOr<Model> Model::Create(const v1::JobSpec& spec, const ops::Shape& s
   if (logits.rank() != 2 || forward.logits.order.differs()) {
     return BadInput("model.layers: must end in one score for each class, but ends in an image; ",
                     "finish with flatten and linear");
+  }
+  if (std::min(spec.shard_size(), spec.batch_size()) == 1 &&
+      NormalisesAcrossSamplesOnly(forward.graph)) {
+    return BadInput(spec.shard_size() == 1 ? "shard_size" : "batch_size",
+                    ": is 1, so a batch_norm would have one value a channel, and learn nothing");
   }
   model.classes_ = logits[1];
   model.LayOut(forward.declared);

@@ -73,6 +73,14 @@ TEST(Model, SaysWhichLayerDoesNotFit) {
   }
 }
 
+TEST(Model, RefusesABatchNormThatWouldOnlyEverSeeOneValue) {
+  const auto with = [](const std::string& layers) {
+    return Model::Create(job::SmallJob({"shard_size=1", "model.layers=" + layers}), {8, 8, 2});
+  };
+  EXPECT_THAT(with("[flatten, batch_norm, linear: 3]"), FailsWith("shard_size: is 1"));
+  EXPECT_OK(with("[batch_norm, flatten, linear: 3]").status());
+}
+
 TEST(Plan, ReusesTheMemoryOfDeadValues) {
   const Model model = Must(WithLayers(
       "[flatten, linear: 64, relu, linear: 64, batch_norm, linear: 64, linear: 64, linear: 64]"));

@@ -63,7 +63,7 @@ void NodeLink::Beat() {
           BadInput("the coordinator at ", client_->address(), " refuses: ", status.message()));
     }
     if (!status.ok()) {
-      if (absl::IsCancelled(status)) continue;
+      if (absl::IsCancelled(status) || StopRequested()) continue;
       if (std::exchange(connected, false) != false) Warn(status.message(), "; trying again");
       WaitForStop(std::chrono::milliseconds(200));
       continue;

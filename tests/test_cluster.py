@@ -109,7 +109,7 @@ def test_a_worker_reads_only_under_its_data_roots(cluster):
     cluster.add("worker", "--data-root", "allowed")
     for path, code in (("allowed/set", 0), ("private", 2), ("allowed/links", 2)):
         job = run_json("submit", write_job("job.yaml", data={"path": path}))["job"]
-        assert ("--data-root" in run_json("watch", job, code=code)["error"]) == bool(code)
+        assert ("--data-root (worker " in run_json("watch", job, code=code)["error"]) == bool(code)
     run("train", "job.yaml")
 
 

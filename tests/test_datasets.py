@@ -28,12 +28,14 @@ def mirror(monkeypatch):
 
 
 def test_mnist_is_downloaded_once(mnist, mirror, monkeypatch):
-    expected = run_json("train", MLP, "--dry-run")
+    expected = run_json("train", MLP, "--set=max_steps=1")
     monkeypatch.delenv("LOCKSTEP_DATA_DIR")
     (mirror / "mnist").symlink_to(mnist)
-    assert "downloading mnist" in run("train", MLP, "--dry-run").stderr
+    assert "downloading mnist" in run("train", MLP, "--set=max_steps=1").stderr
     (mirror / "mnist").unlink()
-    assert run_json("train", MLP, "--dry-run")["weights_sha256"] == expected["weights_sha256"]
+    assert (
+        run_json("train", MLP, "--set=max_steps=1")["weights_sha256"] == expected["weights_sha256"]
+    )
 
 
 def test_a_download_with_the_wrong_checksum_is_not_kept(mirror):

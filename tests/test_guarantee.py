@@ -90,7 +90,8 @@ def test_a_job_that_loses_processes_ends_with_the_same_bits(start_cluster):
     once_under_way(1)
     workers[1].stop(signal.SIGKILL)
     once_under_way(2)
-    workers[2].process.send_signal(signal.SIGSTOP)
+    for pid in (trainer_of(workers[2]), workers[2].process.pid):
+        os.kill(pid, signal.SIGSTOP)
     once_under_way(3)
     workers[2].process.send_signal(signal.SIGCONT)
     server.stop(signal.SIGKILL)

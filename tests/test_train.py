@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 import yaml
+from safetensors.torch import load_file
 
 from tests.harness import (
     FOR_EVER,
@@ -17,10 +18,12 @@ from tests.harness import (
     ROOT,
     descendants,
     is_running,
+    random_split,
     refusal,
     run,
     run_json,
     wait_until,
+    write_idx,
     write_job,
 )
 
@@ -102,13 +105,44 @@ def test_a_loss_that_turns_nan_fails_the_job_at_its_step(workers):
 def test_out_never_destroys_other_work():
     job = write_job("job.yaml")
     assert "job.yaml would be overwritten" in refusal("train", job, "--out", ".")
+    run("train", job, "--out", "run", "--dry-run")
     run("train", job, "--out", "run")
     weights = Path("run/model.safetensors").read_bytes()
     assert "different job" in refusal("train", job, "--out", "run", "--set", "seed=2")
-    assert "different job" in refusal("train", job, "--out", "run", "--dry-run")
+    run("train", job, "--out", "run", "--dry-run")
+    assert json.loads(Path("run/summary.json").read_text())["steps"] == 10
     assert "--out: cannot create" in refusal("train", job, "--out", "job.yaml/run")
     run("train", job, "--out", "run", "--workers", 2)
     assert Path("run/model.safetensors").read_bytes() == weights
+
+
+def test_weights_from_data_that_has_changed_since_are_kept():
+    job = write_job("job.yaml", data={"path": write_idx("data", random_split(20))})
+    run("train", job, "--out", "run")
+    weights = Path("run/model.safetensors").read_bytes()
+    write_idx("data", random_split(20, seed=1))
+    assert "model.earlier-1.safetensors" in run("train", job, "--out", "run").stderr
+    assert Path("run/model.earlier-1.safetensors").read_bytes() == weights
+    assert Path("run/model.safetensors").read_bytes() != weights
+
+
+def test_weights_that_cannot_go_in_their_folder_are_rescued():
+    job = write_job("job.yaml", epochs=300, eval={"every_epochs": 300})
+    command = [LOCKSTEP, "train", job, "--out=run", "--json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        wait_until(Path("run/job.yaml").exists)
+        process.send_signal(signal.SIGSTOP)
+        Path("run").rename("moved")
+        Path("run").touch()
+        process.send_signal(signal.SIGCONT)
+        summary = json.loads(process.communicate(timeout=300)[0])
+    assert process.returncode == 1
+    assert "0.weight" in load_file(summary["error"].split("the weights are in ")[1])
+
+
+def test_output_that_is_lost_is_a_failure():
+    with open("/dev/full", "w") as full:
+        assert subprocess.run([LOCKSTEP, "keys"], stdout=full, timeout=60).returncode == 1
 
 
 @pytest.fixture
@@ -141,6 +175,11 @@ def test_a_signal_stops_everything_cleanly(training, how):
     assert json.loads(Path("run/summary.json").read_text()) == summary
     wait_until(lambda: not any(map(is_running, family)), timeout=10)
     assert os.listdir("tmp") == []
+
+
+def test_a_folder_in_use_is_refused_and_its_summary_is_live(training):
+    assert "another run is writing" in refusal("train", "job.yaml", "--out=run")
+    wait_until(lambda: json.loads(Path("run/summary.json").read_text())["steps"] > 0)
 
 
 def test_a_killed_parent_leaves_no_orphans(training):

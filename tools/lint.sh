@@ -21,6 +21,7 @@ format() {
   on "$cpp_files" "$bin/clang-format" -i
   on "$bazel_files" "$bin/buildifier"
   "$bin/buf" format --write proto
+  "$bin/ruff" check --quiet --select I --fix
   "$bin/ruff" format --quiet
 }
 

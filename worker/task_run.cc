@@ -18,7 +18,8 @@ using std::chrono_literals::operator""s;
 // A live trainer speaks twice a second, however long its steps take.
 constexpr auto kSilenceLimit = 30s;
 constexpr int kEventsInReport = 2000;
-constexpr int kMaxUnsentEvents = 100'000;
+// While the coordinator is down. Logged steps get half of the room, so evaluations outlast them.
+constexpr int kMaxUnsentEvents = 200'000;
 
 bool WorthRetrying(const absl::Status& status) {
   return absl::IsUnavailable(status) || absl::IsCancelled(status);
@@ -86,19 +87,23 @@ void TaskRun::Absorb(const v1::TaskReport& report) {
   if (task().rank() == 0) {
     if (report.has_progress()) *unsent_.mutable_progress() = progress_;
     for (const v1::JobEvent& event : report.events()) {
-      if (unsent_.events_size() < kMaxUnsentEvents) *unsent_.add_events() = event;
+      if (unsent_.events_size() < kMaxUnsentEvents / (event.has_logged() ? 2 : 1))
+        *unsent_.add_events() = event;
     }
   }
   if (report.outcome() == v1::OUTCOME_UNSPECIFIED) return;
   unsent_.set_outcome(report.outcome());
   *unsent_.mutable_progress() = progress_;
   *unsent_.mutable_failure() = report.failure();
+  // Workers can differ in their files, so say whose these are.
+  if (report.failure().message().starts_with("data."))
+    End(report.outcome(), report.failure().message());
 }
 
 void TaskRun::End(v1::Outcome outcome, std::string_view cause) {
   unsent_.set_outcome(outcome);
   unsent_.mutable_failure()->set_message(
-      Printable(absl::StrCat(cause, " on worker ", HostName(), "/", getpid())));
+      Printable(absl::StrCat(cause, " (worker ", HostName(), "/", getpid(), ")")));
 }
 
 absl::Status TaskRun::Deliver() {
