@@ -21,6 +21,7 @@ cc_binary(
         "//base:version",
         "//coordinator:run",
         "//job:reference",
+        "//rpc:chunks",
         "//server:run",
         "//worker:run",
         "//worker:trainer",

@@ -16,6 +16,7 @@
 #include "coordinator/run.h"
 #include "job/reference.h"
 #include "rpc/channel.h"
+#include "rpc/chunks.h"
 #include "server/run.h"
 #include "worker/run.h"
 #include "worker/trainer.h"
@@ -247,6 +248,7 @@ Exit Main(int argc, char** argv) {
   std::signal(SIGPIPE, SIG_IGN);
   CatchStopSignals();
   rpc::SilenceLibraryLogs();
+  rpc::KeepChunkBuffers();
   CommandLine command_line;
   const Result result = command_line.Run(argc, argv);
   if (std::ferror(stdout) != 0) {

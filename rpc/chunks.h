@@ -1,5 +1,7 @@
 #pragma once
 
+#include <malloc.h>
+
 #include <algorithm>
 #include <cstddef>
 #include <span>
@@ -12,6 +14,13 @@
 namespace lockstep::rpc {
 
 inline constexpr int64_t kChunkBytes = 512 << 10;
+
+// gRPC allocates and frees a buffer for every chunk. Left alone, glibc returns each to the kernel
+// and faults it in again, which costs a fifth of a step. Call this before any thread starts.
+inline void KeepChunkBuffers() {
+  mallopt(M_MMAP_THRESHOLD, 16 << 20);
+  mallopt(M_TRIM_THRESHOLD, 128 << 20);
+}
 
 // fill(offset, bytes) writes the next chunk, and write(message) sends it.
 template <class Message, class Fill, class Write>
