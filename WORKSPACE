@@ -1,5 +1,6 @@
 workspace(name = "lockstep")
 
+load("//third_party:cuda.bzl", "local_cuda")
 load("//third_party:deps.bzl", "conda_deps")
 
 # Bazel would download these three only to reach its built-in rules.
@@ -16,3 +17,5 @@ load("//third_party:deps.bzl", "conda_deps")
 ]
 
 conda_deps(name = "deps")
+
+local_cuda(name = "cuda")

@@ -67,6 +67,7 @@ bazel() {
 startup --output_user_root="$tools/share/bazel"
 build --disk_cache="$cache/actions"
 build --repo_env=LOCKSTEP_DEPS="$deps"
+build --repo_env=LOCKSTEP_NVCC="$(command -v nvcc || true)"
 build --repo_env=CC="$deps/bin/gcc"
 build --repo_env=PATH="$deps/$(uname -m)-conda-linux-gnu/bin:/usr/bin:/bin"
 EOF

@@ -1,0 +1,49 @@
+"""Compiles CUDA kernels, and leaves out what needs the toolkit on a machine without one."""
+
+load("@cuda//:toolkit.bzl", "NVCC", "NVCC_VERSION")
+load("@deps//:prefix.bzl", "DEPS")
+
+# For target_compatible_with.
+NEEDS_CUDA = [] if NVCC else ["@cuda//:missing"]
+
+def if_cuda(values):
+    return values if NVCC else []
+
+_FLAGS = [
+    "-std=c++20",
+    "-O3",
+    "-gencode=arch=compute_75,code=sm_75",
+    "-gencode=arch=compute_80,code=sm_80",
+    "-gencode=arch=compute_90,code=[sm_90,compute_90]",
+    # The guarantee, and the same arithmetic as on the CPU.
+    "--fmad=false",
+    "--ftz=true",
+    "--prec-div=true",
+    "--prec-sqrt=true",
+    "--Werror=all-warnings",
+    "-Xcompiler=-fPIC,-Wall,-Wextra,-Werror,-Wno-missing-field-initializers",
+]
+
+def _cuda_object(ctx):
+    output = ctx.actions.declare_file(ctx.label.name + ".pic.o")
+    headers = [dep[CcInfo].compilation_context.headers for dep in ctx.attr.deps]
+    ctx.actions.run(
+        executable = NVCC,
+        arguments = _FLAGS + ["-ccbin", DEPS + "/bin/g++", "-I.", "-c", ctx.file.src.path, "-o", output.path],
+        inputs = depset([ctx.file.src] + ctx.files.hdrs, transitive = headers),
+        outputs = [output],
+        # The version is here so that a new compiler at the same path is a new action.
+        env = {"NVCC_VERSION": NVCC_VERSION, "PATH": "/usr/bin:/bin"},
+        mnemonic = "Nvcc",
+        progress_message = "Compiling " + ctx.file.src.short_path,
+    )
+    return [DefaultInfo(files = depset([output]))]
+
+cuda_object = rule(
+    implementation = _cuda_object,
+    attrs = {
+        "deps": attr.label_list(providers = [CcInfo]),
+        "hdrs": attr.label_list(allow_files = [".cuh", ".h"]),
+        "src": attr.label(allow_single_file = [".cu"], mandatory = True),
+    },
+)
