@@ -1,0 +1,128 @@
+#include <algorithm>
+#include <utility>
+
+#include "ops/cuda/entry.h"
+#include "ops/cuda/kernel.h"
+#include "ops/cuda/queue.h"
+#include "ops/cuda/recorder.h"
+
+namespace lockstep::ops::cuda {
+namespace {
+
+class DeviceBuffer : public Buffer {
+ public:
+  DeviceBuffer(Queue& queue, DeviceMemory memory) : queue_(queue), memory_(std::move(memory)) {}
+  DeviceBuffer(const DeviceBuffer&) = delete;
+
+  // Queued work may still use the memory. Freeing it would wait for a stuck GPU with no deadline.
+  ~DeviceBuffer() override {
+    if (!queue_.Finish().ok()) std::ignore = memory_.release();
+  }
+
+  Address address() const override { return Address(memory_.get()); }
+
+ private:
+  Queue& queue_;
+  DeviceMemory memory_;
+};
+
+class GraphRecording : public Recording {
+ public:
+  GraphRecording(Queue& queue, Graph graph) : queue_(queue), graph_(std::move(graph)) {}
+
+  absl::Status Replay() override { return queue_.Launch(graph_.get()); }
+
+ private:
+  Queue& queue_;
+  Graph graph_;
+};
+
+class CudaBackend : public Backend {
+ public:
+  CudaBackend(const Options& options, const cudaDeviceProp& gpu, std::unique_ptr<Queue> queue)
+      : options_(options), gpu_(gpu), queue_(std::move(queue)), recorder_(gpu.major >= 9) {}
+  CudaBackend(const CudaBackend&) = delete;
+
+  ~CudaBackend() override {
+    if (!queue_->Finish().ok()) std::ignore = queue_.release();
+  }
+
+  // The libraries' heuristics look at the number of multiprocessors, which MIG changes.
+  std::string fingerprint() const override {
+    const char* products = options_.products == Products::kLibraries ? ", libraries only" : "";
+    return absl::StrCat(gpu_.name, " (", gpu_.multiProcessorCount, " SMs, ", CudnnVersion(), ", ",
+                        CublasLtVersion(), products, ")");
+  }
+
+  int parallel_branches() const override { return options_.parallel_branches; }
+
+  int64_t available_bytes() const override {
+    size_t free = 0;
+    size_t total = 0;
+    const bool known = queue_->Enter().ok() && cudaMemGetInfo(&free, &total) == cudaSuccess;
+    return known ? static_cast<int64_t>(free) : 0;
+  }
+
+  absl::StatusOr<std::unique_ptr<Buffer>> Allocate(int64_t bytes) override {
+    RETURN_IF_ERROR(queue_->Enter());
+    ASSIGN_OR_RETURN(DeviceMemory memory, NewDeviceMemory(std::max<int64_t>(bytes, 1)));
+    RETURN_IF_ERROR(queue_->Zero(Address(memory.get()), bytes));
+    return std::make_unique<DeviceBuffer>(*queue_, std::move(memory));
+  }
+
+  absl::StatusOr<std::unique_ptr<Kernel>> Compile(const Op& op,
+                                                  const Signature& signature) override {
+    RETURN_IF_ERROR(queue_->Enter());
+    ASSIGN_OR_RETURN(DeviceKernel kernel, Build(op, signature, options_.products, planners_));
+    return std::make_unique<DeviceKernel>(std::move(kernel));
+  }
+
+  absl::StatusOr<std::unique_ptr<Recording>> Record(Program program) override {
+    RETURN_IF_ERROR(queue_->Enter());
+    ASSIGN_OR_RETURN(Graph graph, recorder_.Record(program));
+    return std::make_unique<GraphRecording>(*queue_, std::move(graph));
+  }
+
+  absl::Status Upload(std::span<const std::byte> from, Address to) override {
+    return queue_->Upload(from, to);
+  }
+
+  absl::Status Copy(Address from, Address to, int64_t bytes) override {
+    return queue_->Copy(from, to, bytes);
+  }
+
+  absl::Status Download(Address from, std::span<std::byte> to) override {
+    return queue_->Download(from, to);
+  }
+
+  absl::Status Finish() override { return queue_->Finish(); }
+
+ private:
+  const Options options_;
+  const cudaDeviceProp gpu_;
+  std::unique_ptr<Queue> queue_;
+  Recorder recorder_;
+  Libraries planners_;
+};
+
+BackendOrError NewBackend(const Options& options) {
+  cudaDeviceProp gpu = {};
+  const absl::Status found =
+      Check(cudaGetDeviceProperties(&gpu, options.device_index), "looking at the GPU");
+  // Such as a driver that is older than this build's toolkit.
+  if (!found.ok()) return absl::UnavailableError(found.message());
+  if (std::pair(gpu.major, gpu.minor) < std::pair(7, 5)) {
+    return absl::UnavailableError(absl::StrCat(gpu.name, " has compute capability ", gpu.major, ".",
+                                               gpu.minor, ", and lockstep needs 7.5"));
+  }
+  ASSIGN_OR_RETURN(std::unique_ptr<Queue> queue, Queue::Create(options.device_index));
+  return std::make_unique<CudaBackend>(options, gpu, std::move(queue));
+}
+
+}  // namespace
+
+void LockstepNewCudaBackend(const Options& options, BackendOrError& result) {
+  result = NewBackend(options);
+}
+
+}  // namespace lockstep::ops::cuda

@@ -1,0 +1,94 @@
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include "base/math.h"
+#include "ops/cuda/kernels/site.h"
+
+namespace lockstep::ops::cuda {
+
+inline constexpr int kWarp = 32;
+inline constexpr int kBlock = 256;
+
+// Neighbouring elements that move in one instruction.
+template <int kWidth, class T = float>
+struct alignas(kWidth * sizeof(T)) Pack {
+  __device__ T& operator[](int i) { return values[i]; }
+  __device__ const T& operator[](int i) const { return values[i]; }
+
+  T values[kWidth];
+};
+
+using Four = Pack<4>;
+
+template <int kWidth, class T>
+__device__ Pack<kWidth, T> Load(const T* from) {
+  return *reinterpret_cast<const Pack<kWidth, T>*>(from);
+}
+
+template <int kWidth, class T>
+__device__ void Store(Pack<kWidth, T> pack, T* to) {
+  *reinterpret_cast<Pack<kWidth, T>*>(to) = pack;
+}
+
+struct Division {
+  int quotient;
+  int remainder;
+};
+
+__device__ inline Division Divide(int number, const Divisor& by) {
+  const int quotient = (__umulhi(number, by.multiplier) + number) >> by.shift;
+  return {quotient, number - quotient * by.value};
+}
+
+// Unlike fmaxf, it keeps a NaN.
+__device__ inline float Rectify(float value, bool relu = true) {
+  return relu && value < 0 ? 0 : value;
+}
+
+template <int kWidth>
+__device__ Pack<kWidth> Masked(Pack<kWidth> values, const float* mask, int index) {
+  if (mask == nullptr) return values;
+  const Pack<kWidth> gate = Load<kWidth>(mask + index);
+  for (int i = 0; i < kWidth; ++i) values[i] = gate[i] > 0 ? values[i] : 0;
+  return values;
+}
+
+__device__ inline int ThreadInGrid() { return blockIdx.x * blockDim.x + threadIdx.x; }
+
+// Every kernel is a Body: a struct of sizes with kThreads, and a call operator that takes one
+// branch's pointers.
+template <class Body>
+__global__ void __launch_bounds__(Body::kThreads)
+    Run(const __grid_constant__ Body body, const __grid_constant__ Branches branches) {
+#if __CUDA_ARCH__ >= 900
+  // This kernel may have started early. It touches no memory until the one before it is done, and
+  // then lets the next one start early in turn.
+  cudaGridDependencySynchronize();
+  cudaTriggerProgrammaticLaunchCompletion();
+#endif
+  body(branches.at[blockIdx.z]);
+}
+
+template <class Body>
+cudaError_t Start(const Body& body, Site& site, int64_t blocks_x, int64_t blocks_y = 1,
+                  int shared_bytes = 0) {
+  if (shared_bytes > 0) {
+    const cudaError_t error =
+        cudaFuncSetAttribute(Run<Body>, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes);
+    if (error != cudaSuccess) return error;
+  }
+  cudaLaunchAttribute overlap = {.id = cudaLaunchAttributeProgrammaticStreamSerialization};
+  overlap.val.programmaticStreamSerializationAllowed = 1;
+  const cudaLaunchConfig_t config = {
+      .gridDim = dim3(blocks_x, blocks_y, site.count),
+      .blockDim = dim3(Body::kThreads),
+      .dynamicSmemBytes = static_cast<size_t>(shared_bytes),
+      .stream = site.stream,
+      .attrs = &overlap,
+      .numAttrs = site.can_overlap && site.after_own_kernel ? 1U : 0U};
+  site.after_own_kernel = true;
+  return cudaLaunchKernelEx(&config, Run<Body>, body, site.branches);
+}
+
+}  // namespace lockstep::ops::cuda

@@ -1,0 +1,118 @@
+#include "ops/cuda/kernels/device.cuh"
+#include "ops/cuda/kernels/loss.h"
+#include "ops/sample_score.h"
+#include "ops/shard_info.h"
+
+namespace lockstep::ops::cuda {
+namespace {
+
+constexpr unsigned kWholeWarp = ~0U;
+
+__device__ int Lane() { return threadIdx.x % kWarp; }
+
+__device__ float WarpSum(float value) {
+  for (int gap = kWarp / 2; gap > 0; gap /= 2) value += __shfl_xor_sync(kWholeWarp, value, gap);
+  return value;
+}
+
+__device__ float WarpMax(float value) {
+  for (int gap = kWarp / 2; gap > 0; gap /= 2) {
+    value = fmaxf(value, __shfl_xor_sync(kWholeWarp, value, gap));
+  }
+  return value;
+}
+
+// One sample's logits, worked on by a whole warp.
+class Row {
+ public:
+  __device__ Row(const Logits& sizes, const Pointers& at, int sample)
+      : classes_(sizes.classes),
+        smoothing_(sizes.label_smoothing),
+        logits_(at.input[0] + sample * classes_),
+        label_(reinterpret_cast<const int*>(at.input[1])[sample]) {
+    float largest = -INFINITY;
+    for (int c = Lane(); c < classes_; c += kWarp) largest = fmaxf(largest, logits_[c]);
+    largest_ = WarpMax(largest);
+    float sum = 0;
+    for (int c = Lane(); c < classes_; c += kWarp) sum += expf(logits_[c] - largest_);
+    log_sum_ = logf(WarpSum(sum));
+  }
+
+  __device__ float Loss() const {
+    float loss = 0;
+    for (int c = Lane(); c < classes_; c += kWarp) loss -= Target(c) * LogProbability(c);
+    return WarpSum(loss);
+  }
+
+  __device__ float Gradient(int c) const { return expf(LogProbability(c)) - Target(c); }
+
+  __device__ float Rank() const {
+    float ahead = 0;
+    for (int c = Lane(); c < classes_; c += kWarp) {
+      const bool behind = c < label_ ? logits_[c] < logits_[label_] : logits_[c] <= logits_[label_];
+      if (c != label_ && !behind) ++ahead;
+    }
+    return WarpSum(ahead);
+  }
+
+ private:
+  __device__ float LogProbability(int c) const { return logits_[c] - largest_ - log_sum_; }
+  __device__ float Target(int c) const {
+    return smoothing_ / classes_ + (c == label_ ? 1 - smoothing_ : 0);
+  }
+
+  int classes_;
+  float smoothing_;
+  const float* logits_;
+  int label_;
+  float largest_;
+  float log_sum_;
+};
+
+// One block takes the whole shard, so the samples' losses add up without a second kernel.
+struct CrossEntropyBody : Logits {
+  static constexpr int kThreads = kWarp * kWarp;
+
+  __device__ void operator()(const Pointers& at) const {
+    __shared__ float warp_losses[kWarp];
+    const float batch = reinterpret_cast<const ShardInfo*>(at.input[2])->batch_samples;
+    const int warp = threadIdx.x / kWarp;
+    float loss = 0;
+    for (int sample = warp; sample < samples; sample += kWarp) {
+      const Row row(*this, at, sample);
+      loss += row.Loss();
+      for (int c = Lane(); c < classes; c += kWarp) {
+        at.output[1][sample * classes + c] = row.Gradient(c) / batch;
+      }
+    }
+    if (Lane() == 0) warp_losses[warp] = loss;
+    __syncthreads();
+    if (warp != 0) return;
+    loss = WarpSum(warp_losses[Lane()]);
+    if (Lane() == 0) *at.output[0] = loss / batch;
+  }
+};
+
+struct ScoreBody : Logits {
+  static constexpr int kThreads = kBlock;
+
+  __device__ void operator()(const Pointers& at) const {
+    const int sample = ThreadInGrid() / kWarp;
+    if (sample >= samples) return;
+    const Row row(*this, at, sample);
+    const SampleScore score = {row.Loss(), row.Rank()};
+    if (Lane() == 0) reinterpret_cast<SampleScore*>(at.output[0])[sample] = score;
+  }
+};
+
+}  // namespace
+
+cudaError_t StartCrossEntropy(const Logits& logits, Site& site) {
+  return Start(CrossEntropyBody{logits}, site, 1);
+}
+
+cudaError_t StartScore(const Logits& logits, Site& site) {
+  return Start(ScoreBody{logits}, site, CeilDiv(logits.samples, kBlock / kWarp));
+}
+
+}  // namespace lockstep::ops::cuda

@@ -1,0 +1,119 @@
+#include "ops/cuda/recorder.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace lockstep::ops::cuda {
+namespace {
+
+constexpr size_t kTracks = 8;
+
+const DeviceKernel& KernelOf(const Launch& launch) {
+  return *static_cast<const DeviceKernel*>(launch.kernel);
+}
+
+Pointers PointersOf(const Operands& operands) {
+  Pointers pointers = {.workspace = operands.workspace.As<float>()};
+  for (size_t i = 0; i < std::size(pointers.input); ++i) pointers.input[i] = operands.input(i);
+  for (size_t i = 0; i < std::size(pointers.output); ++i) pointers.output[i] = operands.output(i);
+  return pointers;
+}
+
+// Whether the next launch is a ReluGrad that only overwrites this one's output, which can then be
+// masked as it is written. That changes no bit.
+bool AbsorbsNext(const Branch& branch, size_t index) {
+  if (index + 1 == branch.size()) return false;
+  const DeviceKernel& kernel = KernelOf(branch[index]);
+  const DeviceKernel& next = KernelOf(branch[index + 1]);
+  const Address result = branch[index].operands.outputs[0];
+  const Operands& operands = branch[index + 1].operands;
+  return kernel.honours_mask && next.is_relu_grad && kernel.elements == next.elements &&
+         operands.inputs[0] == result && operands.outputs[0] == result &&
+         operands.inputs[1] != result;
+}
+
+bool CanShareLaunches(const Branch& a, const Branch& b) {
+  return std::ranges::equal(a, b, [](const Launch& one, const Launch& other) {
+    return one.kernel == other.kernel && !KernelOf(one).calls_library;
+  });
+}
+
+}  // namespace
+
+std::vector<Recorder::Gang> Recorder::FormGangs(const Stage& stage) {
+  std::vector<Gang> gangs;
+  for (const Branch& branch : stage) {
+    const bool joins = !gangs.empty() && gangs.back().size() < kMaxBranches &&
+                       CanShareLaunches(*gangs.back()[0], branch);
+    if (!joins) gangs.emplace_back();
+    gangs.back().push_back(&branch);
+  }
+  return gangs;
+}
+
+absl::StatusOr<Graph> Recorder::Record(const Program& program) {
+  RETURN_IF_ERROR(OpenTracks());
+  cudaStream_t trunk = tracks_[0].stream.get();
+  tracks_[0].after_own_kernel = false;
+  // Relaxed, because a library allocates for itself when it is first used on a track.
+  RETURN_IF_ERROR(Check(cudaStreamBeginCapture(trunk, cudaStreamCaptureModeRelaxed), "recording"));
+  absl::Status status;
+  for (const Stage& stage : program) {
+    if (status.ok()) status = Capture(stage);
+  }
+  cudaGraph_t captured = nullptr;
+  status.Update(Check(cudaStreamEndCapture(trunk, &captured), "recording"));
+  const Owned<cudaGraph_t, cudaGraphDestroy> owner(captured);
+  RETURN_IF_ERROR(status);
+  cudaGraphExec_t graph = nullptr;
+  RETURN_IF_ERROR(Check(cudaGraphInstantiate(&graph, captured), "preparing a graph"));
+  return Graph(graph);
+}
+
+absl::Status Recorder::OpenTracks() {
+  while (tracks_.size() < kTracks) {
+    Track track;
+    ASSIGN_OR_RETURN(track.stream, NewStream());
+    ASSIGN_OR_RETURN(track.event, NewEvent());
+    tracks_.push_back(std::move(track));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Recorder::Capture(const Stage& stage) {
+  const std::vector<Gang> gangs = FormGangs(stage);
+  const size_t used = std::min(gangs.size(), tracks_.size());
+  Track& trunk = tracks_[0];
+  for (size_t i = 1; i < used; ++i) {
+    RETURN_IF_ERROR(Follow(trunk.stream, trunk.event, tracks_[i].stream));
+    tracks_[i].after_own_kernel = false;
+  }
+  for (size_t i = 0; i < gangs.size(); ++i) RETURN_IF_ERROR(Capture(gangs[i], tracks_[i % used]));
+  for (size_t i = 1; i < used; ++i) {
+    RETURN_IF_ERROR(Follow(tracks_[i].stream, tracks_[i].event, trunk.stream));
+    trunk.after_own_kernel = false;
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Recorder::Capture(const Gang& gang, Track& track) const {
+  Site site = {.stream = track.stream.get(),
+               .count = static_cast<int>(gang.size()),
+               .can_overlap = can_overlap_,
+               .after_own_kernel = track.after_own_kernel};
+  for (size_t i = 0; i < gang[0]->size(); ++i) {
+    const bool absorbs =
+        std::ranges::all_of(gang, [&](const Branch* branch) { return AbsorbsNext(*branch, i); });
+    for (int member = 0; member < site.count; ++member) {
+      const Branch& branch = *gang[member];
+      site.branches.at[member] = PointersOf(branch[i].operands);
+      if (absorbs) site.branches.at[member].mask = branch[i + 1].operands.input(1);
+    }
+    RETURN_IF_ERROR(KernelOf((*gang[0])[i]).start(site, track.libraries));
+    if (absorbs) ++i;
+  }
+  track.after_own_kernel = site.after_own_kernel;
+  return absl::OkStatus();
+}
+
+}  // namespace lockstep::ops::cuda

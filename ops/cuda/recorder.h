@@ -1,0 +1,44 @@
+#pragma once
+
+#include <vector>
+
+#include "ops/backend.h"
+#include "ops/cuda/kernel.h"
+#include "ops/cuda/runtime.h"
+
+namespace lockstep::ops::cuda {
+
+using Graph = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
+
+// Turns programs into CUDA graphs.
+//
+// Branches that run the same kernels form a gang, and each kernel is launched once for the whole
+// gang. A usual step is thus one chain of kernels, which is the cheapest graph to launch. Several
+// gangs, such as a short last shard or branches that call a library, run side by side.
+class Recorder {
+ public:
+  explicit Recorder(bool can_overlap) : can_overlap_(can_overlap) {}
+
+  absl::StatusOr<Graph> Record(const Program& program);
+
+ private:
+  // A stream that is only ever captured.
+  struct Track {
+    Stream stream;
+    Event event;
+    Libraries libraries;
+    bool after_own_kernel = false;
+  };
+
+  using Gang = std::vector<const Branch*>;
+
+  static std::vector<Gang> FormGangs(const Stage& stage);
+  absl::Status OpenTracks();
+  absl::Status Capture(const Stage& stage);
+  absl::Status Capture(const Gang& gang, Track& track) const;
+
+  bool can_overlap_;
+  std::vector<Track> tracks_;
+};
+
+}  // namespace lockstep::ops::cuda

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "ops/cuda/kernels/product.h"
+
+// These decide the order of sums, so they look at a product's shape and at nothing else.
+
+namespace lockstep::ops::cuda {
+
+bool LibraryIsFaster(const Product& product);
+
+Tiling ChooseTiling(const Product& product);
+
+}  // namespace lockstep::ops::cuda
