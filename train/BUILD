@@ -1,5 +1,5 @@
 load("//tools:layers.bzl", "later_folders")
-load("//tools:rules.bzl", "unit")
+load("//tools:rules.bzl", "unit", "unit_test")
 
 package(default_visibility = later_folders())
 
@@ -73,5 +73,15 @@ unit(
     deps = [
         ":loop",
         "//job:testing",
+    ],
+)
+
+unit_test(
+    name = "cuda_test",
+    data = ["//ops/cuda:library"],
+    deps = [
+        ":testing",
+        "//ops/cuda:loader",
+        "//ops/reference:backend",
     ],
 )
