@@ -87,6 +87,13 @@ def test_a_dry_run_takes_one_step_and_one_batch_and_writes_nothing():
     assert sorted(os.listdir()) == ["job.yaml", "tmp"]
 
 
+def test_without_a_gpu_auto_says_why_and_cuda_is_an_error(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert "using the CPU: " in run("train", write_job("job.yaml", device="auto")).stderr
+    error = run_json("train", write_job("job.yaml", device="cuda"), code=2)["error"]
+    assert re.match(r"job.yaml:\d+: device: .*NVIDIA driver", error)
+
+
 def test_it_says_when_there_are_more_workers_than_shards():
     result = run("train", write_job("job.yaml", shard_size=32), "--workers", 3, "--json")
     assert json.loads(result.stdout)["workers"] == 2

@@ -35,7 +35,7 @@ choose_demo_data() {
 demo() {
   local lockstep=bazel-bin/cli/lockstep dataset data
   say "building; the first time takes a few minutes"
-  bazel build //cli:lockstep
+  build_program
   dataset=$(choose_demo_data "$lockstep")
   case $dataset in
     mnist) data="MNIST" ;;

@@ -47,6 +47,7 @@ unit(
         "//data:download",
         "//model:weights",
         "//ops/cpu:backend",
+        "//ops/cuda:loader",
         "//sync:parameter_client",
         "//train:loop",
     ],

@@ -6,6 +6,7 @@
 #include "job/recipe.h"
 #include "model/weights.h"
 #include "ops/cpu/backend.h"
+#include "ops/cuda/loader.h"
 #include "sync/parameter_client.h"
 #include "train/loop.h"
 #include "worker/frames.h"
@@ -25,9 +26,17 @@ absl::StatusOr<v1::TrainerOrders> ReadOrders(const Descriptor& channel) {
 }
 
 absl::StatusOr<std::unique_ptr<ops::Backend>> OpenDevice(const v1::TrainerOrders& orders,
-                                                         Reporter& /*reporter*/) {
+                                                         Reporter& reporter) {
   ASSIGN_OR_RETURN(const job::DeviceChoice choice, job::ParseDevice(orders.task().spec().device()));
-  if (choice.kind == job::DeviceChoice::Kind::kCuda) return BadInput("device: no CUDA");
+  using enum job::DeviceChoice::Kind;
+  if (choice.kind != kCpu) {
+    absl::StatusOr<std::unique_ptr<ops::Backend>> gpu = ops::cuda::LoadBackend(choice.index);
+    if (!absl::IsUnavailable(gpu.status())) return gpu;
+    if (choice.kind == kCuda) {
+      return BadInput("device: ", gpu.status().message(), "; use `device: cpu` or `auto`");
+    }
+    reporter.Note(absl::StrCat("using the CPU: ", gpu.status().message()));
+  }
   return ops::cpu::NewBackend(orders.threads());
 }
 
