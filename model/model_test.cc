@@ -3,6 +3,7 @@
 #include <absl/strings/str_join.h>
 
 #include "job/testing.h"
+#include "model/differentiate.h"
 #include "model/plan.h"
 #include "ops/reference/backend.h"
 
@@ -79,6 +80,17 @@ TEST(Model, RefusesABatchNormThatWouldOnlyEverSeeOneValue) {
   };
   EXPECT_THAT(with("[flatten, batch_norm, linear: 3]"), FailsWith("shard_size: is 1"));
   EXPECT_OK(with("[batch_norm, flatten, linear: 3]").status());
+}
+
+TEST(Differentiate, AddsTheGradientsOfAValueThatIsUsedTwice) {
+  Graph graph;
+  const Value x = graph.Input({{2, 3}});
+  const Value dy = graph.Input({{2, 3}});
+  const Value y = Must(graph.Apply(ops::Add{}, {Must(graph.Apply(ops::Relu{}, {x}))[0], x}))[0];
+  const Value dx = Differentiate(graph, y, dy, std::vector{x}).at(x);
+  ASSERT_EQ(Listing(graph), "relu add relu_grad add");
+  EXPECT_THAT(graph.nodes()[3].inputs, testing::ElementsAre(dy, graph.nodes()[2].outputs[0]));
+  EXPECT_EQ(dx, graph.nodes()[3].outputs[0]);
 }
 
 TEST(Plan, ReusesTheMemoryOfDeadValues) {
