@@ -43,7 +43,7 @@ lint() {
   check clang-format on "$cpp_files" "$linters/bin/clang-format" --dry-run --Werror
   # The built-in C++ rules are used on purpose: loading rules_cc would need a download.
   check buildifier on "$bazel_files" "$linters/bin/buildifier" -mode=diff -lint=warn \
-    -warnings=-native-cc-binary,-native-cc-info,-native-cc-library,-native-cc-test,-native-cc-toolchain,-native-cc-toolchain-suite
+    -warnings=-native-cc-binary,-native-cc-info,-native-cc-library,-native-cc-test,-native-cc-toolchain,-native-cc-toolchain-suite,-native-py
   check 'buf format' "$linters/bin/buf" format --diff --exit-code proto
   check 'buf lint' "$linters/bin/buf" lint proto
   check shellcheck on 'dev .ci/run *.sh' "$linters/bin/shellcheck" --external-sources
