@@ -16,7 +16,6 @@ class Sha256 {
   // 64 lower-case hexadecimal digits. Nothing may be added afterwards.
   std::string Finish();
 
-  static std::string Of(std::string_view bytes) { return Sha256().Add(bytes).Finish(); }
   static bool IsDigest(std::string_view text);
 
  private:

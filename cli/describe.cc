@@ -82,8 +82,7 @@ std::string NodesTable(const std::vector<v1::NodeStatus>& nodes) {
       {"NAME", "ROLE", "THREADS", "JOBS", "ADDRESS", "HTTP"}};
   for (const v1::NodeStatus& status : nodes) {
     const v1::Node& node = status.node();
-    rows.push_back({node.name(), node.role() == v1::NODE_ROLE_WORKER ? "worker" : "server",
-                    absl::StrCat(node.threads()),
+    rows.push_back({node.name(), job::RoleName(node.role()), absl::StrCat(node.threads()),
                     status.jobs().empty() ? "-" : absl::StrJoin(status.jobs(), ","), node.address(),
                     node.http_address()});
   }

@@ -59,7 +59,7 @@ std::string NodesJson(const std::vector<v1::NodeStatus>& nodes) {
   for (const v1::NodeStatus& status : nodes) {
     const v1::Node& node = status.node();
     list.push_back({{"name", node.name()},
-                    {"role", node.role() == v1::NODE_ROLE_WORKER ? "worker" : "server"},
+                    {"role", job::RoleName(node.role())},
                     {"address", node.address()},
                     {"http", node.http_address()},
                     {"threads", node.threads()},

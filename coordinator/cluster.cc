@@ -26,8 +26,7 @@ int64_t NumberOf(const std::string& id) {
 }
 
 std::string Describe(const v1::Node& node) {
-  return absl::StrCat(node.role() == v1::NODE_ROLE_WORKER ? "worker " : "server ",
-                      Printable(node.name()));
+  return absl::StrCat(job::RoleName(node.role()), " ", Printable(node.name()));
 }
 
 }  // namespace

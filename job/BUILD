@@ -49,7 +49,10 @@ unit(
 
 unit(
     name = "state",
-    deps = ["//proto:job"],
+    deps = [
+        "//proto:cluster",
+        "//proto:job",
+    ],
 )
 
 unit(

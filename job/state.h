@@ -3,6 +3,7 @@
 #include <string>
 #include <string_view>
 
+#include "lockstep/v1/cluster.pb.h"
 #include "lockstep/v1/job.pb.h"
 
 namespace lockstep::job {
@@ -11,6 +12,10 @@ namespace lockstep::job {
 inline std::string StateName(v1::JobState state) {
   constexpr std::string_view kPrefix = "JOB_STATE_";
   return v1::JobState_IsValid(state) ? v1::JobState_Name(state).substr(kPrefix.size()) : "UNKNOWN";
+}
+
+inline const char* RoleName(v1::NodeRole role) {
+  return role == v1::NODE_ROLE_WORKER ? "worker" : "server";
 }
 
 inline bool HasEnded(v1::JobState state) {

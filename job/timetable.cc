@@ -45,6 +45,8 @@ Range Timetable::Batch(int64_t step) const {
   return Piece(train_samples_, batch_size_, step % steps_per_epoch_);
 }
 
+Range Timetable::SmallestBatch() const { return Batch(std::min(steps_, steps_per_epoch_) - 1); }
+
 bool Timetable::EvaluatesAfter(int64_t step) const {
   return step + 1 == steps_ || (step + 1) % (steps_per_epoch_ * eval_every_epochs_) == 0;
 }

@@ -20,6 +20,8 @@ class Timetable {
   int64_t epochs() const { return CeilDiv(steps_, steps_per_epoch_); }
   int64_t EpochOf(int64_t step) const { return step / steps_per_epoch_; }
   Range Batch(int64_t step) const;
+  // Every step has as many samples as this or as Batch(0).
+  Range SmallestBatch() const;
   bool EvaluatesAfter(int64_t step) const;
 
   int64_t eval_batches() const { return CeilDiv(eval_samples_, eval_batch_size_); }

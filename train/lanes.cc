@@ -11,9 +11,8 @@ namespace lockstep::train {
 absl::Status Lanes::CompilePlans(const Setup& setup) {
   using enum model::Mode;
   const job::Timetable& table = setup.timetable;
-  const int64_t last_step = std::min(table.steps(), table.steps_per_epoch()) - 1;
   for (const auto& [mode, batch] : {std::pair{kTrain, table.Batch(0)},
-                                    {kTrain, table.Batch(last_step)},
+                                    {kTrain, table.SmallestBatch()},
                                     {kEvaluate, table.EvalBatch(0)},
                                     {kEvaluate, table.EvalBatch(table.eval_batches() - 1)}}) {
     for (const int64_t samples :

@@ -29,8 +29,7 @@ absl::StatusOr<std::unique_ptr<Stepper>> Stepper::Create(const Setup& setup, con
                      ops::Optimizer::Create(lanes.backend(), update, lanes.state()));
   }
   const job::Timetable& table = setup.timetable;
-  for (const int64_t step : {int64_t{0}, std::min(table.steps(), table.steps_per_epoch()) - 1}) {
-    const int64_t samples = table.Batch(step).size();
+  for (const int64_t samples : {table.Batch(0).size(), table.SmallestBatch().size()}) {
     if (stepper->routines_.contains(samples)) continue;
     ASSIGN_OR_RETURN(stepper->routines_[samples], stepper->Record(samples));
   }
