@@ -13,6 +13,10 @@ inline Instant Now() { return Clock::now(); }
 
 inline double Seconds(Duration duration) { return std::chrono::duration<double>(duration).count(); }
 
+inline Duration FromSeconds(double seconds) {
+  return std::chrono::duration_cast<Duration>(std::chrono::duration<double>(seconds));
+}
+
 // For records that people read.
 inline double UnixSeconds() {
   return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();

@@ -11,6 +11,11 @@
 #include <system_error>
 
 namespace lockstep {
+namespace {
+
+constexpr char kPendingPrefix[] = ".partial-";
+
+}  // namespace
 
 absl::Status ErrnoStatus(std::string_view what) { return absl::ErrnoToStatus(errno, what); }
 
@@ -60,10 +65,44 @@ absl::StatusOr<std::string> ReadFile(const Path& path, int64_t max_bytes) {
   }
 }
 
+std::vector<Path> Entries(const Path& folder) {
+  std::vector<Path> paths;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    paths.push_back(entry->path());
+  }
+  std::ranges::sort(paths);
+  return paths;
+}
+
+void RemoveFile(const Path& path) { unlink(path.c_str()); }
+
+Path UnusedPath(const Path& folder, std::string_view before, std::string_view after) {
+  for (int number = 1;; ++number) {
+    Path path = folder / absl::StrCat(before, number, after);
+    if (!Exists(path)) return path;
+  }
+}
+
+absl::Status RenameDurably(const Path& from, const Path& to) {
+  const std::string what = absl::StrCat("cannot write ", to.string());
+  if (rename(from.c_str(), to.c_str()) != 0) return ErrnoStatus(what);
+  const Descriptor folder(open(RealPath(to).parent_path().c_str(), O_RDONLY | O_CLOEXEC));
+  if (folder.get() < 0 || fsync(folder.get()) != 0) return ErrnoStatus(what);
+  return absl::OkStatus();
+}
+
+void PendingFile::SweepFolder(const Path& folder) {
+  for (const Path& path : Entries(folder)) {
+    if (path.filename().string().starts_with(kPendingPrefix)) RemoveFile(path);
+  }
+}
+
 absl::StatusOr<PendingFile> PendingFile::In(const Path& folder) {
   static std::atomic<int> serial = 0;
   while (true) {
-    Path path = folder / absl::StrCat(".partial-", getpid(), "-", serial++);
+    Path path = folder / absl::StrCat(kPendingPrefix, getpid(), "-", serial++);
     Descriptor file(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
     if (file.get() >= 0) return PendingFile(std::move(file), std::move(path));
     if (errno != EEXIST) return ErrnoStatus(absl::StrCat("cannot write in ", folder.string()));
@@ -79,11 +118,9 @@ absl::Status PendingFile::Append(std::string_view bytes) const {
 }
 
 absl::Status PendingFile::Commit(const Path& path) {
-  const std::string what = absl::StrCat("cannot write ", path.string());
-  if (fsync(file_.get()) != 0 || rename(path_.c_str(), path.c_str()) != 0) return ErrnoStatus(what);
+  if (fsync(file_.get()) != 0) return ErrnoStatus(absl::StrCat("cannot write ", path.string()));
+  RETURN_IF_ERROR(RenameDurably(path_, path));
   path_.clear();
-  const Descriptor folder(open(RealPath(path).parent_path().c_str(), O_RDONLY | O_CLOEXEC));
-  if (folder.get() < 0 || fsync(folder.get()) != 0) return ErrnoStatus(what);
   return absl::OkStatus();
 }
 

@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "base/status.h"
 
@@ -42,6 +43,18 @@ absl::StatusOr<Descriptor> OpenForReading(const Path& path);
 
 absl::StatusOr<std::string> ReadFile(const Path& path, int64_t max_bytes);
 
+// Sorted. A folder that is missing or unreadable has none.
+std::vector<Path> Entries(const Path& folder);
+
+// Does nothing if the file is not there.
+void RemoveFile(const Path& path);
+
+// The first of `before`1`after`, `before`2`after` and so on that the folder does not have.
+Path UnusedPath(const Path& folder, std::string_view before, std::string_view after);
+
+// Within one file system. The new name is on disk when this returns.
+absl::Status RenameDurably(const Path& from, const Path& to);
+
 // A file that appears whole and durable under its name, or not at all.
 class PendingFile {
  public:
@@ -49,6 +62,9 @@ class PendingFile {
   PendingFile(PendingFile&& other) noexcept
       : file_(std::move(other.file_)), path_(std::exchange(other.path_, {})) {}
   ~PendingFile();
+
+  // Removes what killed processes left half written. None may be writing there now.
+  static void SweepFolder(const Path& folder);
 
   // Where the bytes are until then.
   const Path& path() const { return path_; }

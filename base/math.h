@@ -34,6 +34,13 @@ struct Range {
   constexpr bool operator==(const Range&) const = default;
 };
 
+// Empty if they do not meet.
+constexpr Range Overlap(Range a, Range b) {
+  const int64_t begin = a.begin > b.begin ? a.begin : b.begin;
+  const int64_t end = a.end < b.end ? a.end : b.end;
+  return {begin, end > begin ? end : begin};
+}
+
 // Piece `index` of [0, total), cut into pieces of `size`. The last may be shorter.
 constexpr Range Piece(int64_t total, int64_t size, int64_t index) {
   const int64_t end = (index + 1) * size;

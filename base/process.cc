@@ -129,6 +129,13 @@ int AvailableCores() {
   return std::max(cores, 1);
 }
 
+std::string NamespaceId(const std::string& kind) {
+  std::string boot = HostName();
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
+  std::error_code ignored;
+  return boot + " " + std::filesystem::read_symlink("/proc/self/ns/" + kind, ignored).string();
+}
+
 std::string HostName() {
   std::array<char, 256> name{};
   gethostname(name.data(), name.size() - 1);

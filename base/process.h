@@ -60,4 +60,8 @@ int AvailableCores();
 
 std::string HostName();
 
+// The same for two processes exactly if they are on one running machine and in one namespace of
+// this kind ("net", "ipc", "pid").
+std::string NamespaceId(const std::string& kind);
+
 }  // namespace lockstep

@@ -4,6 +4,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include <array>
 #include <atomic>
 #include <csignal>
 
@@ -16,8 +17,11 @@ std::atomic<int> stop_event = -1;
 
 void OnStopSignal(int number) {
   if (number == SIGINT && interrupted.exchange(true)) _exit(1);
-  stop_requested = true;
-  eventfd_write(stop_event, 1);
+  RequestStop();
+}
+
+int Milliseconds(Duration timeout) {
+  return static_cast<int>(std::chrono::ceil<std::chrono::milliseconds>(timeout).count());
 }
 
 }  // namespace
@@ -35,12 +39,33 @@ void CatchStopSignals() {
   if (inherited.sa_handler != SIG_IGN) sigaction(SIGHUP, &action, nullptr);
 }
 
+void IgnoreStopSignals() {
+  for (const int number : {SIGINT, SIGTERM, SIGHUP}) std::signal(number, SIG_IGN);
+}
+
+void RequestStop() {
+  stop_requested = true;
+  eventfd_write(stop_event, 1);
+}
+
 bool StopRequested() { return stop_requested; }
 
 bool WaitForStop(Duration timeout) {
   pollfd event = {.fd = stop_event, .events = POLLIN};
-  poll(&event, 1, static_cast<int>(std::chrono::ceil<std::chrono::milliseconds>(timeout).count()));
+  poll(&event, 1, Milliseconds(timeout));
   return stop_requested;
+}
+
+Bell::Bell() : event_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {}
+
+void Bell::Ring() const { eventfd_write(event_.get(), 1); }
+
+void Bell::Wait(Duration timeout, const Descriptor* other) const {
+  std::array watched = {pollfd{.fd = event_.get(), .events = POLLIN},
+                        pollfd{.fd = other != nullptr ? other->get() : -1, .events = POLLIN}};
+  poll(watched.data(), watched.size(), Milliseconds(timeout));
+  eventfd_t rings = 0;
+  eventfd_read(event_.get(), &rings);
 }
 
 }  // namespace lockstep

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/clock.h"
+#include "base/file.h"
 
 namespace lockstep {
 
@@ -8,9 +9,28 @@ namespace lockstep {
 // process at once.
 void CatchStopSignals();
 
+// For a child that its parent stops: a signal to all of a job's processes must not end it first.
+void IgnoreStopSignals();
+
+// Has the effect of a first signal.
+void RequestStop();
+
 bool StopRequested();
 
 // Returns StopRequested(), as soon as it is true or after `timeout`.
 bool WaitForStop(Duration timeout);
+
+// Lets one thread end another's wait for a descriptor.
+class Bell {
+ public:
+  Bell();
+
+  void Ring() const;
+  // Until it has been rung since the last wait, `other` can be read, or `timeout` has passed.
+  void Wait(Duration timeout, const Descriptor* other = nullptr) const;
+
+ private:
+  Descriptor event_;
+};
 
 }  // namespace lockstep

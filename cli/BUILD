@@ -15,17 +15,22 @@ cc_binary(
     copts = UNHURRIED,
     deps = [
         ":commands",
-        ":json",
-        ":terminal",
-        "//base:log",
-        "//base:version",
         "//coordinator:run",
         "//job:reference",
-        "//rpc:chunks",
         "//server:run",
         "//worker:run",
         "//worker:trainer",
         "@deps//:cli11",
+    ],
+)
+
+unit(
+    name = "checkpoint_folder",
+    deps = [
+        ":terminal",
+        "//job:retention",
+        "//rpc:coordinator_client",
+        "//train:checkpoint",
     ],
 )
 
@@ -37,12 +42,9 @@ unit(
     ],
     copts = UNHURRIED,
     deps = [
-        ":describe",
-        ":exit",
-        ":follow",
-        ":local_cluster",
-        ":run_folder",
+        ":resume",
         ":submission",
+        ":supervisor",
     ],
 )
 
@@ -53,8 +55,17 @@ unit(
         ":exit",
         ":json",
         ":terminal",
-        "//job:state",
-        "//proto:coordinator",
+    ],
+)
+
+unit(
+    name = "doctor",
+    deps = [
+        "//base:signals",
+        "//ops/cpu:backend",
+        "//ops/cuda:loader",
+        "//sync:ucc",
+        "//worker:build_id",
     ],
 )
 
@@ -69,8 +80,6 @@ unit(
     copts = UNHURRIED,
     deps = [
         ":describe",
-        ":terminal",
-        "//base:signals",
         "//rpc:coordinator_client",
     ],
 )
@@ -79,6 +88,8 @@ unit(
     name = "json",
     copts = UNHURRIED,
     deps = [
+        ":doctor",
+        "//job:retention",
         "//job:state",
         "//proto:coordinator",
         "@deps//:json",
@@ -90,10 +101,17 @@ unit(
     copts = UNHURRIED,
     deps = [
         ":json",
-        "//base:process",
-        "//base:signals",
-        "//rpc:channel",
+        ":terminal",
         "//rpc:coordinator_client",
+    ],
+)
+
+unit(
+    name = "resume",
+    deps = [
+        ":checkpoint_folder",
+        "//job:job_file",
+        "//train:setup",
     ],
 )
 
@@ -101,11 +119,10 @@ unit(
     name = "run_folder",
     copts = UNHURRIED,
     deps = [
+        ":checkpoint_folder",
         ":json",
-        ":terminal",
         "//job:job_file",
         "//job:yaml_writer",
-        "//rpc:coordinator_client",
     ],
 )
 
@@ -117,9 +134,18 @@ unit(
         "//base:signals",
         "//data:download",
         "//job:job_file",
-        "//model:weights",
         "//rpc:coordinator_client",
+        "//train:checkpoint",
         "//train:setup",
+    ],
+)
+
+unit(
+    name = "supervisor",
+    deps = [
+        ":follow",
+        ":local_cluster",
+        ":run_folder",
     ],
 )
 

@@ -7,6 +7,7 @@
 #include "cli/describe.h"
 #include "cli/follow.h"
 #include "cli/json.h"
+#include "cli/resume.h"
 #include "cli/run_folder.h"
 #include "cli/submission.h"
 #include "cli/terminal.h"
@@ -25,13 +26,27 @@ absl::StatusOr<v1::Job> Known(absl::StatusOr<v1::Job> job) {
   return job;
 }
 
+absl::StatusOr<std::vector<v1::NodeStatus>> SortedNodes(const ClientOptions& options) {
+  ASSIGN_OR_RETURN(const auto client, Connect(options));
+  ASSIGN_OR_RETURN(const v1::ListNodesResponse list, client.ListNodes());
+  std::vector<v1::NodeStatus> nodes(list.nodes().begin(), list.nodes().end());
+  std::ranges::sort(nodes, {}, [](const v1::NodeStatus& status) {
+    return std::tuple<v1::NodeRole, std::string_view>(status.node().role(), status.node().name());
+  });
+  return nodes;
+}
+
 }  // namespace
 
 Result Submit(const ClientOptions& options, const JobArguments& job) {
   ASSIGN_OR_RETURN(const auto client, Connect(options));
   ASSIGN_OR_RETURN(const auto file, job::JobFile::Load(job.file, job.settings));
-  RETURN_IF_ERROR(CheckJob(file, DataPlace::kOnWorkers));
-  ASSIGN_OR_RETURN(const v1::Job submitted, SubmitJob(client, file));
+  RETURN_IF_ERROR(CheckJob(file, DataPlace::kOnWorkers, !job.resume.empty()));
+  SavedState start;
+  if (!job.resume.empty()) {
+    ASSIGN_OR_RETURN(start, FindResumePoint(job.resume, file));
+  }
+  ASSIGN_OR_RETURN(const v1::Job submitted, SubmitJob(client, file, start.file));
   Show(submitted, options.json);
   return Exit::kDone;
 }
@@ -46,7 +61,7 @@ Result ShowStatus(const ClientOptions& options, const std::string& id) {
 Result Watch(const ClientOptions& options, const std::string& id) {
   ASSIGN_OR_RETURN(const auto client, Connect(options));
   ASSIGN_OR_RETURN(v1::Job job, Known(client.GetJob(id)));
-  const absl::Status status = Follow(client, job, absl::OkStatus);
+  const absl::Status status = Follower(job, absl::OkStatus).Run(client);
   if (absl::IsCancelled(status)) {
     return absl::CancelledError(absl::StrCat("stopped watching; job ", id, " goes on"));
   }
@@ -61,15 +76,39 @@ Result Cancel(const ClientOptions& options, const std::string& id) {
   return Exit::kDone;
 }
 
+Result Pause(const ClientOptions& options, const std::string& id) {
+  ASSIGN_OR_RETURN(const auto client, Connect(options));
+  ASSIGN_OR_RETURN(v1::Job job, Known(client.Pause(id)));
+  const Instant deadline = Now() + kLongestSave;
+  while (job.state() == v1::JOB_STATE_RUNNING) {
+    if (WaitForStop(std::chrono::milliseconds(50)) || Now() > deadline) {
+      return absl::CancelledError(absl::StrCat("stopped waiting; job ", id, " is still saving"));
+    }
+    ASSIGN_OR_RETURN(job, client.GetJob(id));
+  }
+  Show(job, options.json);
+  if (!job.checkpoint_error().empty()) PrintError(job.checkpoint_error());
+  return job.checkpoint_error().empty() && !job.has_failure() ? Exit::kDone : Exit::kFailed;
+}
+
+Result Resume(const ClientOptions& options, const std::string& id) {
+  ASSIGN_OR_RETURN(const auto client, Connect(options));
+  ASSIGN_OR_RETURN(const v1::Job job, Known(client.Resume(id)));
+  Show(job, options.json);
+  return Exit::kDone;
+}
+
 Result Fetch(const ClientOptions& options, const std::string& id, const std::string& out) {
   ASSIGN_OR_RETURN(const auto client, Connect(options));
   ASSIGN_OR_RETURN(const v1::Job job, Known(client.GetJob(id)));
-  ASSIGN_OR_RETURN(const RunFolder folder, RunFolder::Claim(out, job.spec()));
+  ASSIGN_OR_RETURN(RunFolder folder, RunFolder::Claim(out, job.spec()));
   RETURN_IF_ERROR(folder.Write(job, client));
+  RETURN_IF_ERROR(folder.checkpoints().Follow(job, client));
   Show(job, options.json, out);
   if (!job.weights_sha256().empty()) return Exit::kDone;
   PrintError(
-      absl::StrCat("job ", id, " is ", job::StateName(job.state()), ", so it has no weights"));
+      absl::StrCat("job ", id, " is ", job::StateName(job.state()), ", so it has no weights",
+ job.checkpoints().empty() ? "" : " but those in its checkpoints"));
   return Exit::kFailed;
 }
 
@@ -89,14 +128,27 @@ Result ListJobs(const ClientOptions& options, int limit) {
 }
 
 Result ListWorkers(const ClientOptions& options) {
-  ASSIGN_OR_RETURN(const auto client, Connect(options));
-  ASSIGN_OR_RETURN(const v1::ListNodesResponse list, client.ListNodes());
-  std::vector<v1::NodeStatus> nodes(list.nodes().begin(), list.nodes().end());
-  std::ranges::sort(nodes, {}, [](const v1::NodeStatus& status) {
-    return std::tuple<v1::NodeRole, std::string_view>(status.node().role(), status.node().name());
-  });
+  ASSIGN_OR_RETURN(const std::vector<v1::NodeStatus> nodes, SortedNodes(options));
   Print(options.json ? NodesJson(nodes) : NodesTable(nodes));
   return Exit::kDone;
+}
+
+Result Doctor(const ClientOptions& options, bool cluster) {
+  const std::vector<Finding> machine = ExamineMachine();
+  std::vector<v1::Node> workers;
+  if (cluster) {
+    ASSIGN_OR_RETURN(const std::vector<v1::NodeStatus> nodes, SortedNodes(options));
+    for (const v1::NodeStatus& status : nodes) {
+      if (status.node().role() == v1::NODE_ROLE_WORKER) workers.push_back(status.node());
+    }
+    if (workers.size() < 2) PrintError("the cluster has no two workers to try");
+  }
+  const std::vector<PairFinding> pairs = ExaminePairs(workers);
+  if (StopRequested()) return absl::CancelledError("stopped");
+  Print(options.json ? FindingsJson(machine, pairs) : FindingsTables(machine, pairs));
+  const auto failed = [](const PairFinding& pair) { return !pair.result.ok(); };
+  const bool fault = std::ranges::any_of(machine, &Finding::fault) || std::ranges::any_of(pairs, failed);
+  return fault ? Exit::kFailed : Exit::kDone;
 }
 
 Result ProvideDataset(const std::string& name, bool json) {

@@ -14,6 +14,7 @@ namespace lockstep::cli {
 struct JobArguments {
   std::string file;
   std::vector<std::string> settings;
+  std::string resume;
 };
 
 struct TrainOptions {
@@ -37,9 +38,12 @@ Result Submit(const ClientOptions& options, const JobArguments& job);
 Result ShowStatus(const ClientOptions& options, const std::string& id);
 Result Watch(const ClientOptions& options, const std::string& id);
 Result Cancel(const ClientOptions& options, const std::string& id);
+Result Pause(const ClientOptions& options, const std::string& id);
+Result Resume(const ClientOptions& options, const std::string& id);
 Result Fetch(const ClientOptions& options, const std::string& id, const std::string& out);
 Result ListJobs(const ClientOptions& options, int limit);
 Result ListWorkers(const ClientOptions& options);
+Result Doctor(const ClientOptions& options, bool cluster);
 
 // Finds or downloads a named data set, and prints its folder.
 Result ProvideDataset(const std::string& name, bool json);

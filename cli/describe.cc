@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "cli/json.h"
 #include "cli/terminal.h"
+#include "job/retention.h"
 #include "job/state.h"
 
 namespace lockstep::cli {
@@ -19,6 +20,15 @@ std::string Percent(double fraction) { return absl::StrFormat("%.2f%%", 100 * fr
 std::string Steps(const v1::Progress& progress) {
   if (progress.total_steps() == 0) return "0";
   return absl::StrCat(WithCommas(progress.steps()), "/", WithCommas(progress.total_steps()));
+}
+
+std::string DescribeCheckpoints(const v1::Job& job) {
+  std::string text = absl::StrCat(job.checkpoints_size(), ", the latest of step ",
+                                  WithCommas(job.checkpoints().rbegin()->steps()));
+  if (const v1::Checkpoint* best = job::Best(job.checkpoints())) {
+    absl::StrAppend(&text, ", the best of step ", WithCommas(best->steps()), " (", Percent(best->top1()), ")");
+  }
+  return text;
 }
 
 std::string DescribeJob(const v1::Job& job, const std::string& folder) {
@@ -32,7 +42,8 @@ std::string DescribeJob(const v1::Job& job, const std::string& folder) {
     rows.push_back(
         {"Steps", absl::StrFormat("%s, last loss %.4g", Steps(progress), progress.train_loss())});
     rows.push_back({"Speed", absl::StrCat(WithCommas(std::llround(progress.samples_per_second())),
-                                          " samples/s on ", Count(job.workers(), "worker"))});
+                                          " samples/s on ", Count(job.workers(), "worker"),
+ progress.transport() == "none" || progress.transport().empty() ? "" : ", by " + progress.transport())});
   }
   if (job.recoveries() > 0) rows.push_back({"Recoveries", absl::StrCat(job.recoveries())});
   if (const v1::Evaluation& eval = progress.eval(); eval.samples() > 0) {
@@ -40,6 +51,12 @@ std::string DescribeJob(const v1::Job& job, const std::string& folder) {
         {"Test accuracy",
          absl::StrFormat("%s of %s (top-5 %s, loss %.4f)", Percent(eval.top1()),
                          Count(eval.samples(), "sample"), Percent(eval.top5()), eval.loss())});
+  }
+  if (!job.checkpoints().empty()) rows.push_back({"Checkpoints", DescribeCheckpoints(job)});
+  if (!job.checkpoint_error().empty()) rows.push_back({"Not saved", job.checkpoint_error()});
+  for (const std::string& change : job.provenance().changes()) rows.push_back({"Changed", change});
+  if (const std::string& why = job.provenance().guarantee_lost(); !why.empty()) {
+    rows.push_back({"Reproducible", "no: " + why});
   }
   if (!job.weights_sha256().empty()) rows.push_back({"Weights", "sha256 " + job.weights_sha256()});
   if (!folder.empty()) rows.push_back({"Results", folder});
@@ -87,6 +104,26 @@ std::string NodesTable(const std::vector<v1::NodeStatus>& nodes) {
                     node.http_address()});
   }
   return Table(rows);
+}
+
+std::string FindingsTables(const std::vector<Finding>& machine, const std::vector<PairFinding>& pairs) {
+  std::vector<std::vector<std::string>> rows;
+  rows.reserve(machine.size());
+  for (const auto& [subject, fault, text] : machine) {
+    rows.push_back({subject, fault ? "FAULT: " + text : text});
+  }
+  std::string tables = Table(rows);
+  if (pairs.empty()) return tables;
+  rows = {{"WORKER", "WORKER", "LATENCY", "EACH WAY", "BY"}};
+  for (const auto& [first, second, result] : pairs) {
+    if (!result.ok()) {
+      rows.push_back({first, second, "-", "-", absl::StrCat("FAULT: ", result.status().message())});
+      continue;
+    }
+    rows.push_back({first, second, absl::StrFormat("%.3f ms", 1e3 * result->latency_seconds()),
+                    FormatBytes(std::llround(result->bytes_per_second())) + "/s", result->transport()});
+  }
+  return tables + "\n\n" + Table(rows);
 }
 
 void Show(const v1::Job& job, bool json, const std::string& folder) {

@@ -16,7 +16,7 @@ namespace {
 void ShowStatusLine(const v1::Job& job, ProgressDisplay& display) {
   const v1::Progress& progress = job.progress();
   if (!job.waiting_for().empty()) return display.Status("waiting for " + job.waiting_for(), -1, "");
-  if (progress.steps() == 0) return display.Status("starting", -1, "");
+  if (progress.steps() == 0 || progress.samples_per_second() == 0) return display.Status("starting", -1, "");
   const auto samples_left =
       static_cast<double>(progress.total_steps() - progress.steps()) * job.spec().batch_size();
   display.Status(
@@ -30,31 +30,36 @@ void ShowStatusLine(const v1::Job& job, ProgressDisplay& display) {
 
 }  // namespace
 
-absl::Status Follow(const rpc::CoordinatorClient& client, v1::Job& job,
-                    const std::function<absl::Status()>& can_go_on) {
+absl::Status Follower::Run(const rpc::CoordinatorClient& client, bool any_pause) {
   ProgressDisplay display;
-  v1::WatchJobRequest request;
-  request.set_id(job.id());
   // Patience runs from the first failure, not the last update: Ctrl-Z may have come between them.
   Instant first_failure;
   int failures = 0;
+  bool paused = false;
   const auto on_update = [&](const v1::WatchJobResponse& update) {
-    job = update.job();
+    job_ = update.job();
     failures = 0;
     for (const v1::JobEvent& event : update.events()) {
       display.Line(DescribeEvent(event));
-      request.set_after_sequence(event.sequence());
+      shown_events_ = event.sequence();
     }
-    if (job::HasEnded(job.state())) return absl::OkStatus();
-    ShowStatusLine(job, display);
-    return can_go_on();
+    if (job::HasEnded(job_.state())) return absl::OkStatus();
+    paused = job_.state() == v1::JOB_STATE_PAUSED && (any_pause || job_.out_of_time()) &&
+             update.events_size() < job::kEventsInUpdate;
+    if (paused) return absl::CancelledError("paused");
+    ShowStatusLine(job_, display);
+    return can_go_on_();
   };
   while (true) {
+    v1::WatchJobRequest request;
+    request.set_id(job_.id());
+    request.set_after_sequence(shown_events_);
     absl::Status status = client.Watch(request, on_update);
+    if (paused) return absl::OkStatus();
     if (!absl::IsUnavailable(status)) return status;
     if (failures++ == 0) first_failure = Now();
     if (Now() - first_failure > std::chrono::minutes(1)) return status;
-    RETURN_IF_ERROR(can_go_on());
+    RETURN_IF_ERROR(can_go_on_());
     display.Status(status.message(), -1, "trying again");
     if (WaitForStop(std::chrono::milliseconds(200))) return absl::CancelledError("stopped");
   }

@@ -1,15 +1,31 @@
 #pragma once
 
+#include <chrono>
 #include <functional>
-#include <string>
+#include <utility>
 
 #include "rpc/coordinator_client.h"
 
 namespace lockstep::cli {
 
-// Shows a job's events and a progress bar until it has ended, keeping `job` up to date. A lost
-// coordinator gets a minute to come back. `can_go_on` is asked at least once a second.
-absl::Status Follow(const rpc::CoordinatorClient& client, v1::Job& job,
-                    const std::function<absl::Status()>& can_go_on);
+// How long a command waits for a job to write its checkpoint and pause.
+inline constexpr std::chrono::minutes kLongestSave(10);
+
+// Shows a job's events and a progress bar, keeping `job` up to date.
+class Follower {
+ public:
+  // `can_go_on` is asked after each update, and at least once a second.
+  Follower(v1::Job& job, std::function<absl::Status()> can_go_on)
+      : job_(job), can_go_on_(std::move(can_go_on)) {}
+
+  // Until the job has ended, or has paused for its max_seconds or, if `any_pause`, for any reason.
+  // A lost coordinator gets a minute to come back. Another call goes on where this one left off.
+  absl::Status Run(const rpc::CoordinatorClient& client, bool any_pause = false);
+
+ private:
+  v1::Job& job_;
+  std::function<absl::Status()> can_go_on_;
+  int64_t shown_events_ = 0;
+};
 
 }  // namespace lockstep::cli

@@ -2,8 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "job/retention.h"
 #include "job/state.h"
-#include "lockstep/v1/coordinator.pb.h"
 
 namespace lockstep::cli {
 namespace {
@@ -16,9 +16,18 @@ std::string Text(const Json& value, int indent) {
   return value.dump(indent, ' ', false, Json::error_handler_t::replace);
 }
 
+template <class Repeated>
+Json ListOf(const Repeated& values) {
+  return std::vector(values.begin(), values.end());
+}
+
 Json Summary(const v1::Job& job) {
   const v1::Progress& progress = job.progress();
   const v1::Evaluation& eval = progress.eval();
+  const v1::Provenance& provenance = job.provenance();
+  const v1::Checkpoint* best = job::Best(job.checkpoints());
+  Json checkpoints = Json::array();
+  for (const v1::Checkpoint& checkpoint : job.checkpoints()) checkpoints.push_back(checkpoint.steps());
   return {{"job", job.id()},
           {"project", job.spec().project()},
           {"name", job.spec().name()},
@@ -33,13 +42,20 @@ Json Summary(const v1::Job& job) {
             {"loss", eval.loss()},
             {"top1", eval.top1()},
             {"top5", eval.top5()}}},
-          // No setting of this version gives the guarantee up.
-          {"reproducible", true},
+          {"reproducible", provenance.guarantee_lost().empty()},
+          {"not_reproducible_because", provenance.guarantee_lost()},
           {"weights_sha256", job.weights_sha256()},
           {"device", progress.device()},
           {"workers", job.workers()},
           {"servers", job.servers()},
+          {"transport", progress.transport()},
+          {"shards_by_worker", ListOf(progress.shards_by_worker())},
           {"recoveries", job.recoveries()},
+          {"checkpoints", checkpoints},
+          {"best_checkpoint", best != nullptr ? best->steps() : 0},
+          {"checkpoint_error", job.checkpoint_error()},
+          {"resumed_from_step", provenance.resumed_from_step()},
+          {"changes", ListOf(provenance.changes())},
           {"error", job.failure().message()},
           {"format_version", kSummaryFormat}};
 }
@@ -63,9 +79,26 @@ std::string NodesJson(const std::vector<v1::NodeStatus>& nodes) {
                     {"address", node.address()},
                     {"http", node.http_address()},
                     {"threads", node.threads()},
-                    {"jobs", std::vector(status.jobs().begin(), status.jobs().end())}});
+                    {"jobs", ListOf(status.jobs())}});
   }
   return Text(list, 2);
+}
+
+std::string FindingsJson(const std::vector<Finding>& machine, const std::vector<PairFinding>& pairs) {
+  Json all = {{"machine", Json::array()}, {"pairs", Json::array()}};
+  for (const auto& [subject, fault, text] : machine) {
+    all["machine"].push_back({{"subject", subject}, {"ok", !fault}, {"finding", text}});
+  }
+  for (const auto& [first, second, result] : pairs) {
+    const v1::ProbeResponse measured = result.value_or(v1::ProbeResponse());
+    all["pairs"].push_back({{"workers", Json::array({first, second})},
+                            {"reachable", result.ok()},
+                            {"transport", measured.transport()},
+                            {"latency_seconds", measured.latency_seconds()},
+                            {"bytes_per_second", measured.bytes_per_second()},
+                            {"error", result.status().message()}});
+  }
+  return Text(all, 2);
 }
 
 std::string FieldJson(const std::string& name, std::string_view text) {

@@ -4,10 +4,8 @@
 #include <string_view>
 #include <vector>
 
-namespace lockstep::v1 {
-class Job;
-class NodeStatus;
-}  // namespace lockstep::v1
+#include "cli/doctor.h"
+#include "lockstep/v1/coordinator.pb.h"
 
 // All that the commands print as JSON.
 
@@ -17,6 +15,7 @@ namespace lockstep::cli {
 std::string SummaryJson(const v1::Job& job);
 std::string JobsJson(const std::vector<v1::Job>& jobs);
 std::string NodesJson(const std::vector<v1::NodeStatus>& nodes);
+std::string FindingsJson(const std::vector<Finding>& machine, const std::vector<PairFinding>& pairs);
 
 // These two take one line.
 std::string FieldJson(const std::string& name, std::string_view text);

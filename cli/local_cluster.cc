@@ -7,6 +7,7 @@
 #include "base/sha256.h"
 #include "base/signals.h"
 #include "cli/json.h"
+#include "cli/terminal.h"
 #include "rpc/channel.h"
 
 namespace lockstep::cli {
@@ -19,13 +20,20 @@ constexpr auto kStartTimeout = 120s;
 
 }  // namespace
 
-absl::Status LocalCluster::Add(const std::string& role, std::vector<std::string> arguments) {
-  arguments.insert(arguments.begin(), {"lockstep", role, "--quiet", "--json"});
-  ASSIGN_OR_RETURN(auto process,
+absl::Status LocalCluster::Launch(Member& member) const {
+  std::vector<std::string> arguments = {"lockstep", member.role, "--quiet", "--json"};
+  arguments.insert(arguments.end(), member.flags.begin(), member.flags.end());
+  ASSIGN_OR_RETURN(member.process,
                    ChildProcess::Start({.arguments = std::move(arguments),
                                         .environment = {"TMPDIR=" + folder_.path().string()},
                                         .signal_when_orphaned = SIGTERM}));
-  members_.push_back({role, std::move(process)});
+  return absl::OkStatus();
+}
+
+absl::Status LocalCluster::Add(const std::string& role, std::vector<std::string> flags) {
+  Member member = {role, std::move(flags)};
+  RETURN_IF_ERROR(Launch(member));
+  members_.push_back(std::move(member));
   return absl::OkStatus();
 }
 
@@ -40,12 +48,17 @@ absl::StatusOr<std::string> LocalCluster::StartCoordinator() {
   }
   std::string address = GrpcAddressIn(line);
   if (address.empty()) return absl::InternalError("the coordinator did not start");
+  // Where the nodes will look for its successor.
+  members_[0].flags[0] = "--listen=" + address;
   return address;
 }
 
 absl::Status LocalCluster::AwaitNodes(const Options& options) {
   for (const Instant deadline = Now() + kStartTimeout; Now() < deadline;) {
-    RETURN_IF_ERROR(CheckAlive(options.workers));
+    for (const Member& member : members_) {
+      const std::optional<std::string> ending = member.process->Wait(0s);
+      if (ending) return absl::AbortedError(absl::StrCat("a ", member.role, " process ", *ending));
+    }
     ASSIGN_OR_RETURN(const v1::ListNodesResponse list, client_->ListNodes());
     if (list.nodes_size() == options.workers + options.servers) return absl::OkStatus();
     if (WaitForStop(5ms)) return absl::CancelledError("stopped");
@@ -81,16 +94,21 @@ LocalCluster::~LocalCluster() {
   for (const Member& node : nodes) node.process->Wait(deadline - Now());
 }
 
-absl::Status LocalCluster::CheckAlive(int64_t workers) {
-  std::string last_loss;
-  for (const auto& [role, process] : members_) {
-    const std::optional<std::string> ending = process->Wait(0s);
-    if (ending) last_loss = absl::StrCat("a ", role, " process ", *ending);
-    if (ending && role != "worker") return absl::AbortedError(last_loss);
-    if (!ending && role == "worker") --workers;
+absl::Status LocalCluster::Revive(int64_t workers) {
+  for (const Member& member : members_) {
+    if (member.role == "worker" && !member.process->Wait(0s)) --workers;
   }
-  if (workers <= 0) return absl::OkStatus();
-  return absl::AbortedError(last_loss + ", and too few are left");
+  for (Member& member : members_) {
+    const std::optional<std::string> ending = member.process->Wait(0s);
+    if (!ending || (member.role == "worker" && workers-- <= 0)) continue;
+    const std::string loss = absl::StrCat("a ", member.role, " process ", *ending);
+    std::erase_if(revivals_, [](Instant time) { return Now() - time > 60s; });
+    if (revivals_.size() >= members_.size() + 10) return absl::AbortedError(loss + ", yet again");
+    revivals_.push_back(Now());
+    PrintError(loss + "; starting another");
+    RETURN_IF_ERROR(Launch(member));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace lockstep::cli

@@ -29,18 +29,21 @@ class LocalCluster {
 
   const rpc::CoordinatorClient& client() const { return *client_; }
 
-  // Fails if the coordinator or a server has died, or if fewer than `workers` workers are left.
-  absl::Status CheckAlive(int64_t workers);
+  // Starts the coordinator or a server again if it has died, and so a worker if fewer than `workers`
+  // are left. Fails if that keeps happening.
+  absl::Status Revive(int64_t workers);
 
  private:
   struct Member {
     std::string role;
+    std::vector<std::string> flags;
     std::unique_ptr<ChildProcess> process;
   };
 
   explicit LocalCluster(TemporaryFolder folder) : folder_(std::move(folder)) {}
 
-  absl::Status Add(const std::string& role, std::vector<std::string> arguments);
+  absl::Status Launch(Member& member) const;
+  absl::Status Add(const std::string& role, std::vector<std::string> flags);
   absl::StatusOr<std::string> StartCoordinator();
   absl::Status AwaitNodes(const Options& options);
 
@@ -48,6 +51,7 @@ class LocalCluster {
   // The coordinator is first.
   std::vector<Member> members_;
   std::optional<rpc::CoordinatorClient> client_;
+  std::vector<Instant> revivals_;
 };
 
 }  // namespace lockstep::cli

@@ -18,6 +18,7 @@
 #include "rpc/channel.h"
 #include "rpc/chunks.h"
 #include "server/run.h"
+#include "worker/probe.h"
 #include "worker/run.h"
 #include "worker/trainer.h"
 
@@ -90,6 +91,8 @@ class CommandLine {
     command.add_option("--set", job.settings, "Change a key of the job, as in optimizer.lr=0.1")
         ->type_name("KEY=VALUE")
         ->allow_extra_args(false);
+    command.add_option("--resume", job.resume, "Go on from a run's folder, or from one checkpoint")
+        ->type_name("DIR|FILE");
   }
 
   template <class Number>
@@ -141,6 +144,8 @@ class CommandLine {
     AddJob(Client("submit", "Queue a job", [this] { return Submit(client_, job_); }), job_);
     AboutJob("status", "Show how a job stands", [this] { return ShowStatus(client_, id_); });
     AboutJob("watch", "Follow a job, and exit as it does", [this] { return Watch(client_, id_); });
+    AboutJob("pause", "Save a job and free its workers", [this] { return Pause(client_, id_); });
+    AboutJob("resume", "Queue a paused job again", [this] { return Resume(client_, id_); });
     AboutJob("cancel", "Stop a job", [this] { return Cancel(client_, id_); });
     AboutJob("fetch", "Download a job's results", [this] { return Fetch(client_, id_, out_); })
         .add_option("--out", out_, "The run's folder")
@@ -152,6 +157,8 @@ class CommandLine {
         ->capture_default_str();
     Client("workers", "List workers and parameter servers",
            [this] { return ListWorkers(client_); });
+    Client("doctor", "Check this machine, or a cluster's network", [this] { return Doctor(client_, whole_cluster_); })
+        .add_flag("--cluster", whole_cluster_, "Also measure the link between each pair of workers");
   }
 
   CLI::App& Service(const std::string& name, const std::string& help, rpc::HostOptions& host,
@@ -200,6 +207,9 @@ class CommandLine {
         ->type_name("DIR")
         ->check(CLI::Validator(CLI::ExistingDirectory).description(""))
         ->allow_extra_args(false);
+    worker.add_option("--interface", worker_.interface, "For allreduce (default: that of --listen)")
+        ->type_name("NAME");
+    worker.add_option("--ports", worker_.ports, "For allreduce (default: any)")->type_name("FIRST-LAST");
 
     CLI::App& server = Service("server", "Be a parameter server", server_.host,
                                [this] { return server::Run(server_); });
@@ -219,10 +229,10 @@ class CommandLine {
       return Exit::kDone;
     });
     Command("", "trainer", "", [] {
-      // A trainer has nothing to tidy, so a signal may as well end it.
-      for (const int number : {SIGINT, SIGTERM, SIGHUP}) std::signal(number, SIG_DFL);
+      IgnoreStopSignals();
       return Done(worker::RunTrainer());
     });
+    Command("", "prober", "", [] { return Done(worker::RunProber()); });
   }
 
   CLI::App app_{"Distributed training that gives the same weights however many workers run.",
@@ -237,6 +247,7 @@ class CommandLine {
   std::string out_;
   std::string dataset_;
   int limit_ = 100;
+  bool whole_cluster_ = false;
   coordinator::Options coordinator_ = {.host = {kDefaultCoordinator, "127.0.0.1:7118"},
                                        .state = DefaultStateFolder()};
   worker::Options worker_ = {.threads = AvailableCores()};

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <cstdio>
+#include <utility>
 
 #include <absl/strings/ascii.h>
 #include <absl/time/clock.h>
@@ -13,6 +13,7 @@
 
 #include "cli/json.h"
 #include "cli/terminal.h"
+#include "job/changes.h"
 #include "job/job_file.h"
 #include "job/yaml_writer.h"
 
@@ -22,50 +23,59 @@ namespace {
 constexpr char kJobFile[] = "job.yaml";
 constexpr char kSummaryFile[] = "summary.json";
 constexpr char kWeightsFile[] = "model.safetensors";
-
-// Leaves out what cannot change the weights.
-std::string Essence(v1::JobSpec spec) {
-  spec.clear_project();
-  spec.clear_name();
-  spec.clear_workers();
-  spec.clear_sync();
-  spec.clear_log();
-  spec.clear_eval();
-  spec.mutable_data()->clear_threads();
-  return spec.SerializeAsString();
-}
+constexpr char kCheckpoints[] = "checkpoints";
 
 bool SummaryMentions(const Path& folder, std::string_view text) {
   return ReadFile(folder / kSummaryFile, 1 << 20).value_or("").find(text) != std::string::npos;
 }
 
-absl::Status CheckFree(const Path& path, const v1::JobSpec& spec) {
+bool HasResults(const Path& folder) {
+  return Exists(folder / kWeightsFile) || !CheckpointFolder(folder / kCheckpoints).empty();
+}
+
+// How the job differs from the folder's, or "".
+std::string HowDifferent(const Path& folder, const v1::JobSpec& spec) {
+  const absl::StatusOr<job::JobFile> earlier = job::JobFile::Load(folder / kJobFile, {});
+  if (!earlier.ok()) return "its job.yaml cannot be read";
+  if (spec.model().weights() == RealPath(folder / kWeightsFile)) return "this one starts from them";
+  const std::vector<job::Difference> differences = job::DifferencesInResult(earlier->spec(), spec);
+  if (differences.empty()) return "";
+  const auto& [path, was, is] = differences[0];
+  return absl::StrCat(path, " was ", was, ", and is now ", is);
+}
+
+absl::Status CheckFree(const Path& path, const v1::JobSpec& spec, bool resumes) {
   RETURN_IF_ERROR(PendingFile::In(path).status());
-  const bool is_run = Exists(path / kJobFile) && SummaryMentions(path, "\"weights_sha256\"");
   for (const char* name : {kJobFile, kSummaryFile, kWeightsFile}) {
-    if (is_run || !Exists(path / name)) continue;
+    if (RunFolder::IsOne(path) || !Exists(path / name)) continue;
     return BadInput(path.string(), " is not a run's folder, and its ", name,
                     " would be overwritten");
   }
-  if (!Exists(path / kWeightsFile)) return absl::OkStatus();
-  const absl::StatusOr<job::JobFile> earlier = job::JobFile::Load(path / kJobFile, {});
-  const bool starts_from_them = spec.model().weights() == RealPath(path / kWeightsFile);
-  if (earlier.ok() && Essence(earlier->spec()) == Essence(spec) && !starts_from_them) {
-    return absl::OkStatus();
-  }
-  return BadInput(path.string(), " holds the weights of a different job; choose another folder");
+  const std::string difference = resumes || !HasResults(path) ? "" : HowDifferent(path, spec);
+  if (difference.empty()) return absl::OkStatus();
+  return BadInput(path.string(), " holds the weights of a different job (", difference,
+                  "); choose another folder, or go on from them with --resume");
 }
 
 }  // namespace
 
-absl::StatusOr<RunFolder> RunFolder::Claim(const Path& path, const v1::JobSpec& spec) {
+RunFolder::RunFolder(Path path, Descriptor lock)
+    : path_(std::move(path)), lock_(std::move(lock)), checkpoints_(path_ / kCheckpoints) {}
+
+bool RunFolder::IsOne(const Path& path) {
+  return Exists(path / kJobFile) && SummaryMentions(path, "\"weights_sha256\"");
+}
+
+bool RunFolder::HasResults() const { return cli::HasResults(path_); }
+
+absl::StatusOr<RunFolder> RunFolder::Claim(const Path& path, const v1::JobSpec& spec, bool resumes) {
   RETURN_IF_ERROR(At("--out", AsBadInput(CreateFolders(path))));
   Descriptor lock(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   // Some network file systems cannot lock a folder, which is no reason to refuse them.
   if (flock(lock.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
     return BadInput("--out: another run is writing to ", path.string());
   }
-  RETURN_IF_ERROR(At("--out", AsBadInput(CheckFree(path, spec))));
+  RETURN_IF_ERROR(At("--out", AsBadInput(CheckFree(path, spec, resumes))));
   return RunFolder(path, std::move(lock));
 }
 
@@ -85,20 +95,22 @@ absl::StatusOr<RunFolder> RunFolder::CreateFor(const v1::JobSpec& spec) {
 
 absl::Status RunFolder::Describe(const v1::Job& job) const {
   RETURN_IF_ERROR(WriteFileAtomically(path_ / kSummaryFile, SummaryJson(job) + "\n"));
-  return WriteFileAtomically(path_ / kJobFile, job::ToYaml(job.spec()));
+  const std::string yaml = job::ToYaml(job.spec());
+  if (ReadFile(path_ / kJobFile, 1 << 20).value_or("") == yaml) return absl::OkStatus();
+  return WriteFileAtomically(path_ / kJobFile, yaml);
 }
 
-// The same job gives other weights on other data, from other starting weights or on another device.
-absl::Status RunFolder::SetAsideOtherWeights(const std::string& sha256) const {
-  if (!Exists(path_ / kWeightsFile) || SummaryMentions(path_, sha256)) return absl::OkStatus();
-  Path aside;
-  for (int number = 1; aside.empty() || Exists(aside); ++number) {
-    aside = path_ / absl::StrCat("model.earlier-", number, ".safetensors");
-  }
-  if (rename((path_ / kWeightsFile).c_str(), aside.c_str()) != 0)
-    return ErrnoStatus(aside.string());
-  PrintError("the weights differ from the folder's earlier ones, which are now " + aside.string());
+absl::Status RunFolder::SetAsideWeights(std::string_view why) const {
+  if (!Exists(path_ / kWeightsFile)) return absl::OkStatus();
+  const Path aside = UnusedPath(path_, "model.earlier-", ".safetensors");
+  RETURN_IF_ERROR(RenameDurably(path_ / kWeightsFile, aside));
+  PrintError(absl::StrCat(why, ", which are now ", aside.string()));
   return absl::OkStatus();
+}
+
+absl::Status RunFolder::MakeWayFor(const v1::JobSpec& spec) const {
+  if (HowDifferent(path_, spec).empty()) return absl::OkStatus();
+  return SetAsideWeights("this run will replace the folder's weights");
 }
 
 absl::Status RunFolder::Write(const v1::Job& job, const rpc::CoordinatorClient& client) const {
@@ -106,7 +118,10 @@ absl::Status RunFolder::Write(const v1::Job& job, const rpc::CoordinatorClient& 
   if (job.weights_sha256().empty()) {
     return Exists(path_ / kWeightsFile) ? absl::OkStatus() : Describe(job);
   }
-  RETURN_IF_ERROR(SetAsideOtherWeights(job.weights_sha256()));
+  // The same job gives other weights on other data, from other starting weights or on another device.
+  if (!SummaryMentions(path_, job.weights_sha256())) {
+    RETURN_IF_ERROR(SetAsideWeights("the weights differ from the folder's earlier ones"));
+  }
   // Whenever this is cut short, the folder is a run's, and its summary claims no missing weights.
   if (!Exists(path_ / kWeightsFile)) {
     v1::Job unfinished = job;

@@ -8,7 +8,7 @@
 #include "base/text.h"
 #include "cli/terminal.h"
 #include "data/download.h"
-#include "model/weights.h"
+#include "train/checkpoint.h"
 #include "train/setup.h"
 
 namespace lockstep::cli {
@@ -18,10 +18,10 @@ absl::Status CheckWeights(const Path& path, const std::optional<model::Model>& m
   if (!model) return AsBadInput(OpenForReading(path).status());
   const absl::StatusOr<std::string> bytes = ReadFile(path, model::kMaxWeightsFileBytes);
   RETURN_IF_ERROR(AsBadInput(bytes.status()));
-  return At(path.string(), model::Weights::Import(*model, *bytes).status());
+  return At(path.string(), train::ImportWeights(*model, *bytes).status());
 }
 
-absl::Status Check(const v1::JobSpec& spec, DataPlace place) {
+absl::Status Check(const v1::JobSpec& spec, DataPlace place, bool resumes) {
   // First, so that a wrong model is refused before any download.
   ASSIGN_OR_RETURN(std::optional<model::Model> model, train::CheckWithoutData(spec));
 
@@ -37,7 +37,7 @@ absl::Status Check(const v1::JobSpec& spec, DataPlace place) {
     return AsBadInput(splits.status());
   }
 
-  if (!spec.model().has_weights()) return absl::OkStatus();
+  if (resumes || !spec.model().has_weights()) return absl::OkStatus();
   return At("model.weights", CheckWeights(spec.model().weights(), model));
 }
 
@@ -56,15 +56,17 @@ absl::Status DownloadShowingProgress(const data::CatalogEntry& entry) {
   });
 }
 
-absl::Status CheckJob(const job::JobFile& file, DataPlace place) {
-  return file.Locate(Check(file.spec(), place));
+absl::Status CheckJob(const job::JobFile& file, DataPlace place, bool resumes) {
+  return file.Locate(Check(file.spec(), place, resumes));
 }
 
-absl::StatusOr<v1::Job> SubmitJob(const rpc::CoordinatorClient& client, const job::JobFile& file) {
+absl::StatusOr<v1::Job> SubmitJob(const rpc::CoordinatorClient& client, const job::JobFile& file, const Path& checkpoint) {
   v1::SubmitJobRequest request;
   *request.mutable_spec() = file.spec();
   request.set_request_id(UnguessableId());
-  if (file.spec().model().has_weights()) {
+  if (!checkpoint.empty()) {
+    ASSIGN_OR_RETURN(*request.mutable_resume_sha256(), client.Upload(checkpoint));
+  } else if (file.spec().model().has_weights()) {
     ASSIGN_OR_RETURN(*request.mutable_start_weights_sha256(),
                      client.Upload(file.spec().model().weights()));
   }

@@ -17,10 +17,12 @@ enum class DataPlace : uint8_t {
   kOnWorkers,
 };
 
-// Finds all that this machine can know to be wrong with a job, and says where in the file.
-absl::Status CheckJob(const job::JobFile& file, DataPlace place);
+// Finds all that this machine can know to be wrong with a job, and says where in the file. One
+// that `resumes` needs no starting weights.
+absl::Status CheckJob(const job::JobFile& file, DataPlace place, bool resumes);
 
-// Uploads the starting weights, if any, and submits.
-absl::StatusOr<v1::Job> SubmitJob(const rpc::CoordinatorClient& client, const job::JobFile& file);
+// Uploads the checkpoint, or without one any starting weights, and submits.
+absl::StatusOr<v1::Job> SubmitJob(const rpc::CoordinatorClient& client, const job::JobFile& file,
+                                  const Path& checkpoint);
 
 }  // namespace lockstep::cli

@@ -17,11 +17,11 @@ unit(
     name = "cluster",
     test_deps = ["//job:testing"],
     deps = [
+        ":artifact_store",
         ":job_store",
         ":lifecycle",
         ":roster",
         "//base:log",
-        "//base:version",
         "//job:state",
         "//telemetry:metrics",
     ],
@@ -39,6 +39,7 @@ unit(
     name = "job_store",
     deps = [
         ":database",
+        "//job:complete",
         "//proto:cluster",
     ],
 )
@@ -46,10 +47,9 @@ unit(
 unit(
     name = "lifecycle",
     deps = [
+        ":traits",
         "//base:clock",
-        "//base:status",
-        "//base:text",
-        "//proto:cluster",
+        "//job:retention",
     ],
 )
 
@@ -57,8 +57,8 @@ unit(
     name = "policy",
     test_deps = ["//job:testing"],
     deps = [
-        "//base:text",
         "//job:recipe",
+        "//proto:cluster",
     ],
 )
 
@@ -67,6 +67,7 @@ unit(
     deps = [
         ":policy",
         "//base:clock",
+        "//job:retention",
         "//proto:coordinator",
     ],
 )
@@ -83,11 +84,17 @@ unit(
 unit(
     name = "services",
     deps = [
-        ":artifact_store",
         ":cluster",
-        "//job:complete",
         "//proto:coordinator_grpc",
         "//rpc:channel",
         "//train:setup",
+    ],
+)
+
+unit(
+    name = "traits",
+    deps = [
+        "//job:recipe",
+        "//proto:cluster",
     ],
 )

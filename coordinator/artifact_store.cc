@@ -49,6 +49,10 @@ class FolderStore : public ArtifactStore {
     return Sha256::IsDigest(sha256) && Exists(folder_ / sha256);
   }
 
+  void Remove(const std::string& sha256) override {
+    if (Sha256::IsDigest(sha256)) RemoveFile(folder_ / sha256);
+  }
+
   absl::Status Read(const std::string& sha256,
                     const std::function<absl::Status(std::string)>& on_chunk) const override {
     if (!Contains(sha256)) return absl::NotFoundError("there is no artifact " + Quoted(sha256));
@@ -68,12 +72,7 @@ class FolderStore : public ArtifactStore {
 
 absl::StatusOr<std::unique_ptr<ArtifactStore>> OpenArtifactFolder(const Path& folder) {
   RETURN_IF_ERROR(CreateFolders(folder));
-  // Uploads that a killed coordinator left half done.
-  std::error_code error;
-  for (const auto& entry : std::filesystem::directory_iterator(folder, error)) {
-    if (entry.path().filename().string().starts_with(".partial-"))
-      std::filesystem::remove(entry, error);
-  }
+  PendingFile::SweepFolder(folder);
   return std::make_unique<FolderStore>(folder);
 }
 

@@ -24,6 +24,8 @@ class ArtifactStore {
 
   virtual absl::StatusOr<std::unique_ptr<Writer>> NewWriter() = 0;
   virtual bool Contains(const std::string& sha256) const = 0;
+  // Those who are reading it can finish.
+  virtual void Remove(const std::string& sha256) = 0;
   // Passes the file to `on_chunk` piece by piece, until that fails.
   virtual absl::Status Read(const std::string& sha256,
                             const std::function<absl::Status(std::string)>& on_chunk) const = 0;

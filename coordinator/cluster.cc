@@ -9,15 +9,14 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "base/version.h"
+#include "job/recipe.h"
 #include "job/state.h"
 
 namespace lockstep::coordinator {
 namespace {
 
 constexpr int64_t kMaxUnfinishedJobs = 20'000;
-constexpr int64_t kEventsInMessage = 1000;
-// After an interruption, how long the queue waits for the job's other nodes to prove alive.
-constexpr std::chrono::seconds kRollCall(1);
+constexpr std::chrono::seconds kMourning(1);
 
 // 0 if the text is no job's id.
 int64_t NumberOf(const std::string& id) {
@@ -31,24 +30,25 @@ std::string Describe(const v1::Node& node) {
 
 }  // namespace
 
-Cluster::Cluster(JobStore store, telemetry::Metrics& metrics, Options options)
+Cluster::Cluster(JobStore store, ArtifactStore& artifacts, telemetry::Metrics& metrics, Options options)
     : options_(std::move(options)),
+      artifacts_(artifacts),
       job_gauges_(metrics.NewGauges("coordinator_jobs", "Unfinished jobs.")),
       node_gauges_(metrics.NewGauges("coordinator_nodes", "Live workers and servers.")),
       submissions_(metrics.NewCounter("coordinator_submissions_total", "Jobs accepted.")),
       interruptions_(metrics.NewCounter("coordinator_interruptions_total",
-                                        "Times that a running job went back to the queue.")),
+                                        "Times that a running job lost one of its processes.")),
       store_(std::move(store)),
       last_tick_(options_.now()) {}
 
-absl::StatusOr<std::unique_ptr<Cluster>> Cluster::Open(JobStore store, telemetry::Metrics& metrics,
+absl::StatusOr<std::unique_ptr<Cluster>> Cluster::Open(JobStore store, ArtifactStore& artifacts, telemetry::Metrics& metrics,
                                                        Options options) {
   ASSIGN_OR_RETURN(const std::vector<v1::JobRecord> records, store.Unfinished());
-  std::unique_ptr<Cluster> cluster(new Cluster(std::move(store), metrics, std::move(options)));
+  std::unique_ptr<Cluster> cluster(new Cluster(std::move(store), artifacts, metrics, std::move(options)));
   for (const v1::JobRecord& record : records) {
     const int64_t id = NumberOf(record.job().id());
     cluster->unfinished_[id] = record;
-    cluster->roster_.Assign(id, record, cluster->last_tick_);
+    cluster->roster_.Reassign(id, {}, record, cluster->last_tick_);
   }
   cluster->Tick();
   return cluster;
@@ -71,55 +71,57 @@ absl::Status Cluster::Commit(const Transition& transition) {
   const v1::JobState state = next.job().state();
   const bool moved = state != before.job().state();
   // Progress alone is not worth a write: the workers would tell a restarted coordinator again.
-  if (moved || !transition.events().empty()) {
+  if (moved || transition.worth_storing()) {
     RETURN_IF_ERROR(store_.Save(id, next, transition.events()));
   }
+  if (transition.interrupted()) interruptions_.Increment();
   if (moved) {
-    const bool interrupted = state == v1::JOB_STATE_QUEUED && next.job().started_at() > 0;
-    if (interrupted) {
-      interruptions_.Increment();
-      last_interruption_ = options_.now();
-    }
     Log("job ", id, ": ", job::StateName(state), next.job().has_failure() ? ": " : "",
         next.job().failure().message());
-    roster_.Release(id, before, interrupted);
-    roster_.Assign(id, next, options_.now());
-    schedule_again_ = true;
-    tasks_changed_.notify_all();
   }
+  const bool reassigned = roster_.Reassign(id, before, next, options_.now());
+  if (reassigned) tasks_changed_.notify_all();
+  schedule_again_ |= moved || reassigned;
   if (job::HasEnded(state)) {
     unfinished_.erase(id);
   } else {
     unfinished_[id] = next;
   }
+  for (const std::string& sha256 : transition.discarded()) Discard(sha256, next);
   jobs_changed_.notify_all();
   return absl::OkStatus();
 }
 
+void Cluster::Discard(const std::string& sha256, const v1::JobRecord& owner) {
+  const auto starts_from_it = [&](const auto& entry) {
+    return entry.second.resume_sha256() == sha256 || entry.second.start_weights_sha256() == sha256;
+  };
+  if (std::ranges::count(owner.job().checkpoints(), sha256, &v1::Checkpoint::sha256) == 0 &&
+      std::ranges::none_of(unfinished_, starts_from_it)) {
+    artifacts_.Remove(sha256);
+  }
+}
+
 void Cluster::StartWhatFits() {
   if (!schedule_again_) return;
-  if (roster_.any_in_doubt() && options_.now() < last_interruption_ + kRollCall) return;
-  std::vector<v1::JobRecord*> queued;
-  std::vector<const v1::JobSpec*> specs;
-  for (auto& [id, record] : unfinished_) {
-    if (record.job().state() != v1::JOB_STATE_QUEUED) continue;
-    queued.push_back(&record);
-    specs.push_back(&record.job().spec());
-  }
-  const std::vector<Verdict> verdicts = Schedule(specs, roster_.capacity());
-  for (size_t i = 0; i < queued.size(); ++i) {
+  std::vector<v1::JobRecord*> jobs;
+  jobs.reserve(unfinished_.size());
+  for (auto& [id, record] : unfinished_) jobs.push_back(&record);
+  const std::vector<Verdict> verdicts = Schedule(jobs, roster_.supply());
+  for (size_t i = 0; i < jobs.size(); ++i) {
     const Verdict& verdict = verdicts[i];
-    if (verdict.workers == 0) {
-      queued[i]->mutable_job()->set_waiting_for(verdict.why);
+    const bool queued = jobs[i]->job().state() == v1::JOB_STATE_QUEUED;
+    if (verdict.workers.empty()) {
+      if (queued) jobs[i]->mutable_job()->set_waiting_for(verdict.why);
       continue;
     }
-    Transition transition(*queued[i]);
-    transition.Start(roster_.Choose(v1::NODE_ROLE_WORKER, verdict.workers),
-                     roster_.Choose(v1::NODE_ROLE_SERVER, verdict.servers));
+    Transition transition(*jobs[i]);
+    if (queued) transition.Start(verdict.workers, verdict.servers, options_.unix_seconds());
+    if (!queued) transition.Grow(verdict.workers);
     if (!verdict.why.empty()) transition.Note(verdict.why);
     if (const absl::Status stored = Commit(transition); !stored.ok()) {
-      queued[i]->mutable_job()->set_waiting_for(
-          Printable(absl::StrCat("room on disk: ", stored.message())));
+      const std::string why = Printable(absl::StrCat("room on disk: ", stored.message()));
+      if (queued) jobs[i]->mutable_job()->set_waiting_for(why);
       return;
     }
   }
@@ -139,14 +141,16 @@ absl::StatusOr<v1::Job> Cluster::Submit(const v1::SubmitJobRequest& request) {
     v1::JobRecord record;
     record.set_request_id(request.request_id());
     record.set_start_weights_sha256(request.start_weights_sha256());
+    record.set_resume_sha256(request.resume_sha256());
     v1::Job& job = *record.mutable_job();
     job.set_id(absl::StrCat(id));
     *job.mutable_spec() = request.spec();
     job.set_state(v1::JOB_STATE_QUEUED);
     job.set_submitted_at(UnixSeconds());
+    job.mutable_provenance()->set_guarantee_lost(job::WhyNotReproducible(request.spec()));
     // Counting on from the time keeps this job apart from one with the same id that nodes may still
     // be running for a coordinator whose state was lost.
-    record.set_generation(static_cast<int64_t>(job.submitted_at() * 1e6));
+    record.set_serial(static_cast<int64_t>(job.submitted_at() * 1e6));
     RETURN_IF_ERROR(Commit(Transition(std::move(record))));
     submissions_.Increment();
     StartWhatFits();
@@ -184,20 +188,35 @@ absl::StatusOr<v1::ListJobsResponse> Cluster::List(const v1::ListJobsRequest& re
   return page;
 }
 
-absl::StatusOr<v1::Job> Cluster::Cancel(const std::string& id) {
-  const std::scoped_lock lock(mutex_);
-  ASSIGN_OR_RETURN(const v1::JobRecord record, Find(id));
+absl::StatusOr<v1::Job> Cluster::Change(const std::string& id, void (Transition::*change)()) {
+  ASSIGN_OR_RETURN(v1::JobRecord record, Find(id));
   const v1::JobState state = record.job().state();
-  if (state == v1::JOB_STATE_CANCELLED) return record.job();
+  if (state == v1::JOB_STATE_CANCELLED && change == &Transition::Cancel) return record.job();
   if (job::HasEnded(state)) {
     return absl::FailedPreconditionError(
         absl::StrCat("job ", id, " has already ended: it is ", job::StateName(state)));
   }
-  Transition transition(record);
-  transition.Cancel();
+  Transition transition(std::move(record));
+  (transition.*change)();
   RETURN_IF_ERROR(Commit(transition));
   StartWhatFits();
-  return transition.record().job();
+  ASSIGN_OR_RETURN(record, Find(id));
+  return record.job();
+}
+
+absl::StatusOr<v1::Job> Cluster::Cancel(const std::string& id) {
+  const std::scoped_lock lock(mutex_);
+  return Change(id, &Transition::Cancel);
+}
+
+absl::StatusOr<v1::Job> Cluster::Pause(const std::string& id) {
+  const std::scoped_lock lock(mutex_);
+  return Change(id, &Transition::Pause);
+}
+
+absl::StatusOr<v1::Job> Cluster::Resume(const std::string& id) {
+  const std::scoped_lock lock(mutex_);
+  return Change(id, &Transition::Resume);
 }
 
 v1::ListNodesResponse Cluster::Nodes() {
@@ -219,26 +238,11 @@ absl::StatusOr<v1::WatchJobResponse> Cluster::Await(const v1::WatchJobRequest& r
   if (closed_) return absl::UnavailableError("the coordinator is stopping");
   ASSIGN_OR_RETURN(const v1::JobRecord record, Find(request.id()));
   ASSIGN_OR_RETURN(const auto events,
-                   store_.Events(id, request.after_sequence(), kEventsInMessage));
+                   store_.Events(id, request.after_sequence(), job::kEventsInUpdate));
   v1::WatchJobResponse response;
   *response.mutable_job() = record.job();
   response.mutable_events()->Assign(events.begin(), events.end());
   return response;
-}
-
-v1::Task Cluster::TaskFor(const std::string& node_id, const v1::JobRecord& record) const {
-  v1::Task task;
-  task.set_job(record.job().id());
-  task.set_generation(record.generation());
-  *task.mutable_spec() = record.job().spec();
-  task.set_start_weights_sha256(record.start_weights_sha256());
-  task.set_workers(record.workers_size());
-  for (const v1::Node& server : record.servers()) task.add_server_addresses(server.address());
-  for (const auto* nodes : {&record.workers(), &record.servers()}) {
-    const auto own = std::ranges::find(*nodes, node_id, &v1::Node::id);
-    if (own != nodes->end()) task.set_rank(static_cast<int32_t>(own - nodes->begin()));
-  }
-  return task;
 }
 
 absl::StatusOr<v1::HeartbeatResponse> Cluster::Heartbeat(const v1::HeartbeatRequest& request,
@@ -253,8 +257,14 @@ absl::StatusOr<v1::HeartbeatResponse> Cluster::Heartbeat(const v1::HeartbeatRequ
         "it runs lockstep ", kVersion, ", and this node runs ", Quoted(node.version())));
   }
   std::unique_lock lock(mutex_);
+  if (departed_.contains(node.id())) return absl::UnavailableError("the node has just left");
   if (roster_.Find(node.id()) == nullptr) Log(Describe(node), " joined");
-  schedule_again_ |= roster_.Heard(node, request.revision(), options_.now());
+  schedule_again_ |= roster_.Heard(node, request.leaving(), options_.now());
+  for (const int64_t job : request.leaving() ? roster_.JobsOf(node.id()) : std::vector<int64_t>()) {
+    Transition transition(unfinished_.at(job));
+    transition.Withdraw(node.id(), Describe(node) + " is stopping");
+    RETURN_IF_ERROR(Commit(transition));
+  }
   StartWhatFits();
   tasks_changed_.wait_for(lock, std::min(timeout, options_.heartbeat_timeout / 4), [&] {
     return closed_ || roster_.RevisionOf(node.id()) != request.revision();
@@ -262,8 +272,10 @@ absl::StatusOr<v1::HeartbeatResponse> Cluster::Heartbeat(const v1::HeartbeatRequ
   if (closed_) return absl::UnavailableError("the coordinator is stopping");
   v1::HeartbeatResponse response;
   response.set_revision(roster_.RevisionOf(node.id()));
-  for (const auto& [job, generation] : roster_.JobsOf(node.id())) {
-    *response.add_tasks() = TaskFor(node.id(), unfinished_.at(job));
+  if (response.revision() == request.revision()) return response;
+  for (const int64_t job : roster_.JobsOf(node.id())) {
+    v1::Task& task = *response.add_tasks() = TaskFor(node.id(), unfinished_.at(job));
+    task.set_heartbeat_timeout_seconds(Seconds(options_.heartbeat_timeout));
   }
   return response;
 }
@@ -271,9 +283,13 @@ absl::StatusOr<v1::HeartbeatResponse> Cluster::Heartbeat(const v1::HeartbeatRequ
 absl::Status Cluster::Report(const v1::TaskReport& report) {
   const std::scoped_lock lock(mutex_);
   ASSIGN_OR_RETURN(v1::JobRecord record, Find(report.job()));
-  if (job::HasEnded(record.job().state())) return absl::OkStatus();
   Transition transition(std::move(record));
+  const bool ended = job::HasEnded(transition.record().job().state());
   transition.Report(report);
+  if (ended) {
+    for (const std::string& sha256 : transition.discarded()) Discard(sha256, transition.record());
+    return absl::OkStatus();
+  }
   RETURN_IF_ERROR(Commit(transition));
   StartWhatFits();
   return absl::OkStatus();
@@ -283,9 +299,9 @@ absl::Status Cluster::Drop(const std::string& node_id, std::string_view why) {
   const v1::Node* node = roster_.Find(node_id);
   if (node == nullptr) return absl::OkStatus();
   const std::string cause = absl::StrCat(Describe(*node), " ", why);
-  for (const auto& [job, generation] : roster_.JobsOf(node_id)) {
+  for (const int64_t job : roster_.JobsOf(node_id)) {
     Transition transition(unfinished_.at(job));
-    transition.Interrupt(cause);
+    transition.Lose(node_id, cause);
     RETURN_IF_ERROR(Commit(transition));
   }
   Log(cause);
@@ -297,14 +313,45 @@ absl::Status Cluster::Drop(const std::string& node_id, std::string_view why) {
 absl::Status Cluster::Leave(const std::string& node_id) {
   const std::scoped_lock lock(mutex_);
   RETURN_IF_ERROR(Drop(node_id, "left"));
+  departed_[node_id] = options_.now();
   StartWhatFits();
   return absl::OkStatus();
+}
+
+void Cluster::HangUp(const std::string& node_id) {
+  const std::scoped_lock lock(mutex_);
+  // After a pause of our own, it is we who were given up on.
+  const Instant now = options_.now();
+  if (closed_ || now - last_tick_ > options_.heartbeat_timeout / 2 ||
+      now < last_own_pause_ + options_.heartbeat_timeout || roster_.Find(node_id) == nullptr) {
+    return;
+  }
+  if (Drop(node_id, "died, or lost its connection").ok()) departed_[node_id] = now;
+  StartWhatFits();
+}
+
+void Cluster::PauseWhatIsOutOfTime() {
+  const double now = options_.unix_seconds();
+  for (const auto& [id, record] : unfinished_) {
+    if (record.deadline() == 0 || now < record.deadline() ||
+        record.job().state() == v1::JOB_STATE_PAUSED) {
+      continue;
+    }
+    Transition transition(record);
+    transition.RunOutOfTime();
+    Commit(transition).IgnoreError();
+  }
 }
 
 void Cluster::Tick() {
   const std::scoped_lock lock(mutex_);
   const Instant now = options_.now();
-  if (now - std::exchange(last_tick_, now) > options_.heartbeat_timeout / 2) roster_.Forgive(now);
+  if (now - std::exchange(last_tick_, now) > options_.heartbeat_timeout / 2) {
+    roster_.Forgive(now);
+    last_own_pause_ = now;
+  }
+  std::erase_if(departed_, [&](const auto& entry) { return now - entry.second >= kMourning; });
+  PauseWhatIsOutOfTime();
   for (const std::string& id : roster_.SilentSince(now - options_.heartbeat_timeout)) {
     // If that cannot be stored, the node stays, and the next tick tries again.
     Drop(id, "stopped sending heartbeats").IgnoreError();
@@ -314,14 +361,14 @@ void Cluster::Tick() {
 }
 
 void Cluster::UpdateGauges() {
-  for (const v1::JobState state : {v1::JOB_STATE_QUEUED, v1::JOB_STATE_RUNNING}) {
+  for (const v1::JobState state : {v1::JOB_STATE_QUEUED, v1::JOB_STATE_RUNNING, v1::JOB_STATE_PAUSED}) {
     const auto count = std::ranges::count_if(
         unfinished_, [&](const auto& entry) { return entry.second.job().state() == state; });
     job_gauges_.Add({{"state", job::StateName(state)}}).Set(static_cast<double>(count));
   }
-  const Capacity capacity = roster_.capacity();
-  node_gauges_.Add({{"role", "worker"}}).Set(static_cast<double>(capacity.workers));
-  node_gauges_.Add({{"role", "server"}}).Set(static_cast<double>(capacity.servers));
+  for (const v1::NodeRole role : {v1::NODE_ROLE_WORKER, v1::NODE_ROLE_SERVER}) {
+    node_gauges_.Add({{"role", job::RoleName(role)}}).Set(static_cast<double>(roster_.CountOf(role)));
+  }
 }
 
 void Cluster::Close() {

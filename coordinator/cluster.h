@@ -5,6 +5,7 @@
 #include <map>
 #include <mutex>
 
+#include "coordinator/artifact_store.h"
 #include "coordinator/job_store.h"
 #include "coordinator/lifecycle.h"
 #include "coordinator/roster.h"
@@ -19,10 +20,11 @@ class Cluster {
   struct Options {
     Duration heartbeat_timeout = std::chrono::seconds(10);
     std::function<Instant()> now = Now;
+    std::function<double()> unix_seconds = UnixSeconds;
   };
 
   // Takes up the jobs that the store has as unfinished.
-  static absl::StatusOr<std::unique_ptr<Cluster>> Open(JobStore store, telemetry::Metrics& metrics,
+  static absl::StatusOr<std::unique_ptr<Cluster>> Open(JobStore store, ArtifactStore& artifacts, telemetry::Metrics& metrics,
                                                        Options options);
 
   // The job must be completed and checked.
@@ -30,6 +32,8 @@ class Cluster {
   absl::StatusOr<v1::Job> Get(const std::string& id);
   absl::StatusOr<v1::ListJobsResponse> List(const v1::ListJobsRequest& request);
   absl::StatusOr<v1::Job> Cancel(const std::string& id);
+  absl::StatusOr<v1::Job> Pause(const std::string& id);
+  absl::StatusOr<v1::Job> Resume(const std::string& id);
   v1::ListNodesResponse Nodes();
 
   // The job and its next few events, as soon as there are any or it differs from `seen`, and
@@ -41,24 +45,30 @@ class Cluster {
                                                   Duration timeout);
   absl::Status Report(const v1::TaskReport& report);
   absl::Status Leave(const std::string& node_id);
+  // The connection on which the node attends has closed.
+  void HangUp(const std::string& node_id);
 
-  // Drops silent nodes and retries what could not be stored. Call it several times a second.
+  // Drops silent nodes, pauses jobs that are out of time, and retries what could not be stored.
+  // Call it several times a second.
   void Tick();
   // Ends all waits, now and later.
   void Close();
 
  private:
-  Cluster(JobStore store, telemetry::Metrics& metrics, Options options);
+  Cluster(JobStore store, ArtifactStore& artifacts, telemetry::Metrics& metrics, Options options);
 
   // These need the lock.
   absl::StatusOr<v1::JobRecord> Find(const std::string& id) const;
   absl::Status Commit(const Transition& transition);
+  absl::StatusOr<v1::Job> Change(const std::string& id, void (Transition::*change)());
+  void Discard(const std::string& sha256, const v1::JobRecord& owner);
   absl::Status Drop(const std::string& node_id, std::string_view why);
   void StartWhatFits();
-  v1::Task TaskFor(const std::string& node_id, const v1::JobRecord& record) const;
+  void PauseWhatIsOutOfTime();
   void UpdateGauges();
 
   const Options options_;
+  ArtifactStore& artifacts_;
   telemetry::Gauges& job_gauges_;
   telemetry::Gauges& node_gauges_;
   telemetry::Counter& submissions_;
@@ -71,8 +81,10 @@ class Cluster {
   Roster roster_;
   // Their progress may be newer than the store's.
   std::map<int64_t, v1::JobRecord> unfinished_;
+  // Nodes that have just gone, and when. A heartbeat of theirs may still be on its way.
+  std::map<std::string, Instant> departed_;
   Instant last_tick_;
-  Instant last_interruption_;
+  Instant last_own_pause_ = Instant::min();
   bool schedule_again_ = true;
   bool closed_ = false;
 };

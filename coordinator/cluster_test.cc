@@ -1,6 +1,9 @@
 #include "coordinator/cluster.h"
 
+#include <google/protobuf/text_format.h>
+
 #include "base/log.h"
+#include "base/sha256.h"
 #include "base/version.h"
 #include "job/testing.h"
 
@@ -21,8 +24,9 @@ class ClusterTest : public testing::Test {
 
   void Restart() {
     cluster_.reset();
-    cluster_ = Must(
-        Cluster::Open(Must(JobStore::Open(database())), metrics_, {10s, [&] { return now_; }}));
+    const Cluster::Options options = {10s, [&] { return now_; },
+                                      [&] { return Seconds(now_.time_since_epoch()); }};
+    cluster_ = Must(Cluster::Open(Must(JobStore::Open(database())), *artifacts_, metrics_, options));
   }
 
   std::string Submit(const std::vector<std::string>& settings = {},
@@ -33,8 +37,8 @@ class ClusterTest : public testing::Test {
     return Must(cluster_->Submit(request)).id();
   }
 
-  // Beats until the node is up to date. Names that start with `s` are servers.
-  std::vector<v1::Task> Beat(const std::string& name) {
+  // Returns the node's task, which has no job if it has none. Names that start with `s` are servers.
+  v1::Task Beat(const std::string& name, bool leaving = false) {
     v1::HeartbeatRequest request;
     v1::Node& node = *request.mutable_node();
     node.set_id(name);
@@ -42,12 +46,9 @@ class ClusterTest : public testing::Test {
     node.set_address(name + ":1");
     node.set_role(name[0] == 's' ? v1::NODE_ROLE_SERVER : v1::NODE_ROLE_WORKER);
     node.set_version(kVersion);
-    request.set_revision(Must(cluster_->Heartbeat(request, 0s)).revision());
+    request.set_leaving(leaving);
     const v1::HeartbeatResponse response = Must(cluster_->Heartbeat(request, 0s));
-    if (first_ == 0 && !response.tasks().empty() && response.tasks(0).job() == "1") {
-      first_ = response.tasks(0).generation();
-    }
-    return {response.tasks().begin(), response.tasks().end()};
+    return response.tasks().empty() ? v1::Task() : response.tasks(0);
   }
 
   void Pass(int seconds, const std::vector<std::string>& alive) {
@@ -58,18 +59,34 @@ class ClusterTest : public testing::Test {
     }
   }
 
-  void Report(int64_t generation, v1::Outcome outcome, int steps = 0, int events = 0) {
+  // `fields` is a TaskReport in text format.
+  void Report(const v1::Task& task, const std::string& fields) {
     v1::TaskReport report;
-    report.set_job("1");
-    report.set_generation(generation);
-    report.set_outcome(outcome);
-    report.mutable_progress()->set_steps(steps);
-    report.mutable_failure()->set_message("the cause");
-    for (int i = 1; i <= events; ++i) {
-      report.add_events()->set_sequence(i);
-      report.mutable_events(i - 1)->set_note(absl::StrCat("event ", i));
-    }
+    ASSERT_TRUE(google::protobuf::TextFormat::ParseFromString(fields, &report));
+    report.set_job(task.job());
+    report.set_ticket(task.ticket());
+    report.set_generation(task.generation());
+    report.set_rank(task.rank());
     Must(cluster_->Report(report));
+  }
+
+  // Returns the first worker's task.
+  v1::Task Ready(const std::vector<std::string>& workers, const std::string& device = "cpu") {
+    for (const std::string& name : workers) {
+      Report(Beat(name), "traits {key: 'device' value: '" + device + "'}");
+    }
+    return Beat(workers[0]);
+  }
+
+  // Uploads and reports a checkpoint, and returns its hash.
+  std::string Save(const v1::Task& task, int steps, const std::string& more = "") {
+    const std::string bytes = absl::StrCat(steps);
+    std::string sha256 = Sha256().Add(bytes).Finish();
+    const auto writer = Must(artifacts_->NewWriter());
+    Must(writer->Append(bytes));
+    Must(writer->Commit(sha256));
+    Report(task, absl::StrCat("checkpoints {steps: ", steps, " sha256: '", sha256, "'}", more));
+    return sha256;
   }
 
   v1::Job First() { return Must(cluster_->Get("1")); }
@@ -84,81 +101,165 @@ class ClusterTest : public testing::Test {
   }
 
   TemporaryFolder folder_ = NewFolder();
+  std::unique_ptr<ArtifactStore> artifacts_ = Must(OpenArtifactFolder(folder_.path() / "artifacts"));
   telemetry::Metrics metrics_{"coordinator"};
-  // The first generation of job 1 that a node has seen.
-  int64_t first_ = 0;
   Instant now_ = Now();
   std::unique_ptr<Cluster> cluster_;
 };
 
+constexpr char kSucceeded[] = "outcome: OUTCOME_SUCCEEDED progress {steps: 9}";
+constexpr char kCrashed[] = "outcome: OUTCOME_INTERRUPTED failure {message: 'the cause'}";
+constexpr char kSaved[] = "outcome: OUTCOME_SAVED";
+
 TEST_F(ClusterTest, RunsTheQueueInOrderAsNodesAllow) {
-  Submit({"workers.min=2"});
+  Submit({"workers.min=2", "sync=parameter_server"});
   Submit();
   EXPECT_EQ(First().waiting_for(), "2 workers; the cluster has 0");
   Beat("server");
-  EXPECT_EQ(Beat("a").at(0).job(), "2");
-  EXPECT_TRUE(Beat("b").empty());
+  EXPECT_EQ(Beat("a").job(), "2");
+  EXPECT_EQ(Beat("b").job(), "");
   EXPECT_EQ(Must(cluster_->Cancel("2")).state(), v1::JOB_STATE_CANCELLED);
-  const v1::Task task = Beat("b").at(0);
-  EXPECT_EQ(task.job(), "1");
+  EXPECT_EQ(Ready({"a"}).generation(), 0);
+  const v1::Task task = Ready({"b"});
   EXPECT_EQ(task.rank(), 1);
+  EXPECT_EQ(task.generation(), Beat("server").generation());
   EXPECT_THAT(task.server_addresses(), testing::ElementsAre("server:1"));
-  Report(first_, v1::OUTCOME_SUCCEEDED);
-  EXPECT_TRUE(Beat("server").empty());
-  EXPECT_THAT(cluster_->Cancel("1"), FailsWith("already ended"));
+  Report(Beat("a"), kSucceeded);
+  EXPECT_EQ(Beat("server").job(), "");
+  EXPECT_THAT(cluster_->Pause("1"), FailsWith("already ended"));
   EXPECT_THAT(cluster_->Get("3"), FailsWith("there is no job \"3\""));
 }
 
-TEST_F(ClusterTest, DropsASilentWorkerByNameAndIgnoresItsGeneration) {
-  Pass(1, {"a", "b", "server"});
+TEST_F(ClusterTest, GoesOnWithoutASilentWorkerAndIgnoresItWhenItWakes) {
+  Pass(1, {"a", "b"});
   Submit({"workers=2"});
-  Pass(10, {"a", "server"});
+  const v1::Task frozen = Ready({"a", "b"});
+  const v1::Task before = Beat("b");
+  Pass(10, {"b"});
   EXPECT_EQ(First().workers(), 2);
-  Pass(2, {"a", "server"});
-  EXPECT_THAT(History(),
-              HasSubstr("worker b stopped sending heartbeats|replaying from the start on 1"));
-  EXPECT_EQ(First().recoveries(), 1);
-  Report(first_, v1::OUTCOME_SUCCEEDED, 50);
-  EXPECT_EQ(First().state(), v1::JOB_STATE_RUNNING);
+  Pass(1, {"b"});
+  EXPECT_THAT(History(), HasSubstr("interrupted: worker a stopped sending heartbeats"));
+  const v1::Task after = Beat("b");
+  EXPECT_EQ(after.ticket(), before.ticket());
+  EXPECT_GT(after.generation(), before.generation());
+  EXPECT_EQ(after.meeting_address(), "b:1");
+
+  EXPECT_FALSE(artifacts_->Contains(Save(frozen, 5, kSucceeded)));
   EXPECT_EQ(First().progress().steps(), 0);
+  EXPECT_NE(Beat("a").ticket(), frozen.ticket());
+  EXPECT_EQ(Ready({"a"}).rank(), 1);
+  EXPECT_EQ(First().recoveries(), 1);
 }
 
-TEST_F(ClusterTest, PlacesAnInterruptedJobOnlyOnNodesThatAnswer) {
-  Pass(1, {"a", "b", "server"});
+TEST_F(ClusterTest, SavesAndWaitsWhenTooFewAreLeft) {
+  Pass(1, {"a", "b"});
+  Submit({"workers.min=2"});
+  Ready({"a", "b"});
+  cluster_->HangUp("a");
+  ASSERT_TRUE(Beat("b").only_save());
+  const std::string sha256 = Save(Beat("b"), 7, kSaved);
+  EXPECT_EQ(First().waiting_for(), "2 workers; the cluster has 1");
+  EXPECT_EQ(Beat("c").checkpoints(0).sha256(), sha256);
+  EXPECT_FALSE(Ready({"b", "c"}).only_save());
+  EXPECT_THAT(History(), HasSubstr("going on from step 7 on 2 workers"));
+}
+
+TEST_F(ClusterTest, ReplaysFromTheNewestCheckpointWhenAServerIsLost) {
+  Pass(1, {"a", "s1", "s2"});
+  Submit({"sync=parameter_server", "checkpoint.keep=2"});
+  const v1::Task before = Ready({"a"});
+  const std::string oldest = Save(before, 1);
+  Save(before, 2);
+  Save(before, 3);
+  EXPECT_FALSE(artifacts_->Contains(oldest));
+  cluster_->HangUp("s1");
+  const v1::Task after = Beat("a");
+  EXPECT_NE(after.ticket(), before.ticket());
+  EXPECT_EQ(after.checkpoints(0).steps(), 3);
+  EXPECT_THAT(after.server_addresses(), testing::ElementsAre("s2:1"));
+}
+
+TEST_F(ClusterTest, LetsAWorkerGoAtOnceUnlessItHasTheLastCopy) {
+  Pass(1, {"a", "b"});
   Submit({"workers=2"});
-  Report(Beat("a").at(0).generation(), v1::OUTCOME_INTERRUPTED);
-  Pass(1, {"b", "server"});
-  EXPECT_EQ(Beat("b").at(0).workers(), 1);
+  Ready({"a", "b"});
+  EXPECT_EQ(Beat("a", /*leaving=*/true).job(), "");
+  const v1::Task last = Beat("b", /*leaving=*/true);
+  ASSERT_TRUE(last.only_save());
+  Save(last, 4, kSaved);
+  EXPECT_EQ(First().state(), v1::JOB_STATE_QUEUED);
+  EXPECT_EQ(First().recoveries(), 0);
+}
+
+TEST_F(ClusterTest, PausesWhenOutOfTimeAndStartsTheClockAgainOnResume) {
+  Beat("a");
+  Submit({"max_seconds=5"});
+  for (const int steps : {1, 2}) {
+    Ready({"a"});
+    Pass(4, {"a"});
+    EXPECT_FALSE(Beat("a").only_save());
+    Pass(2, {"a"});
+    EXPECT_EQ(First().state(), v1::JOB_STATE_RUNNING);
+    Save(Beat("a"), steps, kSaved);
+    Restart();
+    Pass(9, {"a"});
+    EXPECT_EQ(First().state(), v1::JOB_STATE_PAUSED);
+    EXPECT_TRUE(First().out_of_time());
+    EXPECT_FALSE(Must(cluster_->Resume("1")).out_of_time());
+  }
+}
+
+TEST_F(ClusterTest, MixesDevicesOnlyInAJobThatGivesTheGuaranteeUp) {
+  Pass(1, {"a", "b", "c"});
+  for (const bool reproducible : {true, false}) {
+    const std::string id = Submit({"workers=3", "shard_size=8", reproducible ? "seed=0" : "reproducible=no"});
+    Ready({"a"}, "gpu");
+    EXPECT_EQ(Ready({"b", "c"}).workers(), reproducible ? 2 : 3);
+    EXPECT_EQ(Beat("a").job().empty(), reproducible);
+    Must(cluster_->Cancel(id));
+  }
+  EXPECT_THAT(History(), HasSubstr("worker a cannot take part: its device is gpu, but the job's is cpu"));
 }
 
 TEST_F(ClusterTest, BlamesNoNodeForItsOwnPause) {
   Beat("a");
   Submit();
+  Ready({"a"});
   now_ += 60s;
+  cluster_->HangUp("a");
   cluster_->Tick();
-  EXPECT_EQ(First().state(), v1::JOB_STATE_RUNNING);
+  cluster_->HangUp("a");
+  EXPECT_EQ(First().recoveries(), 0);
 }
 
 TEST_F(ClusterTest, GivesUpOnAJobThatKeepsCrashingAtOneStep) {
-  Submit();
-  for (int attempt = 0; attempt < 5; ++attempt) {
-    const int64_t generation = Beat("a").at(0).generation();
-    ASSERT_EQ(generation, first_ + attempt);
-    Report(generation, v1::OUTCOME_INTERRUPTED, 7);
+  Pass(1, {"a", "b"});
+  Submit({"workers=2"});
+  for (int attempt = 0; attempt < 4; ++attempt) {
+    const v1::Task first = Ready({"a", "b"});
+    const v1::Task second = Beat("b");
+    Report(first, absl::StrCat("progress {steps: 7} ", kCrashed));
+    Report(second, kCrashed);
   }
   EXPECT_EQ(First().state(), v1::JOB_STATE_FAILED);
-  EXPECT_THAT(First().failure().message(), HasSubstr("the last time, the cause"));
+  EXPECT_THAT(First().failure().message(), HasSubstr("the last time, the cause (worker b)"));
+
+  Submit();
+  for (int attempt = 0; attempt < 3; ++attempt) Report(Beat("a"), kCrashed);
+  EXPECT_THAT(Must(cluster_->Get("2")).failure().message(), HasSubstr("before it was ready"));
 }
 
 TEST_F(ClusterTest, CarriesOnAfterARestartAndTakesRepeatsOnce) {
   Beat("a");
   Submit({}, "request");
-  Report(Beat("a").at(0).generation(), v1::OUTCOME_UNSPECIFIED, 3, 1);
+  const v1::Task task = Ready({"a"});
+  const std::string first = "events {sequence: 1 note: 'event 1'} ";
+  Report(task, first);
   Restart();
   EXPECT_EQ(Submit({}, "request"), "1");
   EXPECT_EQ(Submit(), "2");
-  EXPECT_EQ(Beat("a").at(0).generation(), first_);
-  Report(first_, v1::OUTCOME_SUCCEEDED, 9, 2);
+  EXPECT_EQ(Beat("a").generation(), task.generation());
+  Report(task, first + "events {sequence: 2 note: 'event 2'} " + kSucceeded);
   Restart();
   EXPECT_EQ(First().progress().steps(), 9);
   EXPECT_EQ(History(), "started on 1 worker|event 1|event 2|");
@@ -166,14 +267,14 @@ TEST_F(ClusterTest, CarriesOnAfterARestartAndTakesRepeatsOnce) {
 
 TEST_F(ClusterTest, DoesNotMistakeAJobOfALostStateForANewOneWithItsId) {
   Submit();
-  Beat("a");
+  const v1::Task old = Ready({"a"});
   cluster_.reset();
   std::filesystem::remove(database());
   Restart();
   ASSERT_EQ(Submit(), "1");
-  EXPECT_NE(Beat("a").at(0).generation(), first_);
-  Report(first_, v1::OUTCOME_SUCCEEDED);
-  Report(first_, v1::OUTCOME_FAILED);
+  EXPECT_NE(Ready({"a"}).ticket(), old.ticket());
+  Report(old, kSucceeded);
+  Report(old, "outcome: OUTCOME_FAILED");
   EXPECT_EQ(First().state(), v1::JOB_STATE_RUNNING);
 }
 
@@ -182,11 +283,11 @@ TEST_F(ClusterTest, AnnouncesNothingThatItCouldNotStore) {
   const Database other = Must(Database::Open(database()));
   ASSERT_OK(other.Run(
       "CREATE TRIGGER full BEFORE INSERT ON jobs BEGIN SELECT RAISE(FAIL, 'no room'); END"));
-  EXPECT_TRUE(Beat("a").empty());
+  EXPECT_EQ(Beat("a").job(), "");
   EXPECT_THAT(First().waiting_for(), HasSubstr("no room"));
   EXPECT_THAT(cluster_->Cancel("1"), FailsWith("no room"));
   ASSERT_OK(other.Run("DROP TRIGGER full"));
-  EXPECT_EQ(Beat("a").size(), 1);
+  EXPECT_EQ(Beat("a").job(), "1");
   EXPECT_EQ(First().recoveries(), 0);
 }
 
@@ -205,8 +306,8 @@ TEST_F(ClusterTest, ListsNewestFirstInPages) {
 }
 
 TEST_F(ClusterTest, RefusesADatabaseFromALaterVersion) {
-  ASSERT_OK(Must(Database::Open(database())).Run("PRAGMA user_version = 2"));
-  EXPECT_THAT(JobStore::Open(database()), FailsWith("has format 2"));
+  ASSERT_OK(Must(Database::Open(database())).Run("PRAGMA user_version = 3"));
+  EXPECT_THAT(JobStore::Open(database()), FailsWith("has format 3"));
 }
 
 }  // namespace

@@ -3,11 +3,13 @@
 #include <array>
 #include <utility>
 
+#include "job/complete.h"
+
 namespace lockstep::coordinator {
 namespace {
 
 // `PRAGMA user_version` is the format's version. A later one must migrate from each earlier one.
-constexpr int64_t kFormatVersion = 1;
+constexpr int64_t kFormatVersion = 2;
 
 constexpr auto kSchema = std::to_array<std::string_view>({
     "CREATE TABLE jobs (id INTEGER PRIMARY KEY AUTOINCREMENT, state INTEGER NOT NULL,"
@@ -18,6 +20,34 @@ constexpr auto kSchema = std::to_array<std::string_view>({
     " PRIMARY KEY (job, sequence)) WITHOUT ROWID",
 });
 
+// Format 1 had no checkpoints or members, and fewer keys in a job. The nodes of its running jobs
+// are of an earlier version, and so are refused: those jobs go back to the queue.
+absl::Status MigrateFromFormat1(const Database& database) {
+  ASSIGN_OR_RETURN(const int64_t last, database.Integer("SELECT max(id) FROM jobs"));
+  for (int64_t id = 1; id <= last; ++id) {
+    v1::JobRecord record;
+    RETURN_IF_ERROR(database.Run("SELECT record FROM jobs WHERE id = ?", {id}, [&](const auto& row) {
+      if (record.ParseFromString(row.Bytes(0))) return absl::OkStatus();
+      return absl::DataLossError(database.path().string() + ": holds a damaged record");
+    }));
+    if (!record.has_job()) continue;
+    record.DiscardUnknownFields();
+    record.clear_servers();
+    record.clear_setbacks();
+    v1::Job& job = *record.mutable_job();
+    if (job.state() == v1::JOB_STATE_RUNNING) job.set_state(v1::JOB_STATE_QUEUED);
+    RETURN_IF_ERROR(At("job " + job.id(), job::Complete(*job.mutable_spec())));
+    RETURN_IF_ERROR(database.Run("UPDATE jobs SET state = ?, record = ? WHERE id = ?",
+                                 {int64_t{job.state()}, record.SerializeAsString(), id}));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CreateTables(const Database& database) {
+  for (const std::string_view statement : kSchema) RETURN_IF_ERROR(database.Run(statement));
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<JobStore> JobStore::Open(const Path& file) {
@@ -26,11 +56,9 @@ absl::StatusOr<JobStore> JobStore::Open(const Path& file) {
   if (version > kFormatVersion) {
     return BadInput(file.string(), ": has format ", version, ", from a later version of lockstep");
   }
-  if (version == 0) {
+  if (version < kFormatVersion) {
     RETURN_IF_ERROR(database.Transaction([&]() -> absl::Status {
-      for (const std::string_view statement : kSchema) {
-        RETURN_IF_ERROR(database.Run(statement));
-      }
+      RETURN_IF_ERROR(version == 0 ? CreateTables(database) : MigrateFromFormat1(database));
       return database.Run(absl::StrCat("PRAGMA user_version = ", kFormatVersion));
     }));
   }

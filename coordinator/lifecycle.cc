@@ -6,16 +6,56 @@
 #include "base/clock.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "coordinator/traits.h"
+#include "job/recipe.h"
+#include "job/retention.h"
 
 namespace lockstep::coordinator {
 namespace {
 
-// A job fails once this many generations in a row have ended without getting further.
-constexpr int kMaxSetbacks = 5;
+using Members = google::protobuf::RepeatedPtrField<v1::Member>;
+
+// Without getting further, a job fails at its fifth crash or stall, or its twentieth replay for a
+// lost machine, which is less likely to be its fault.
+constexpr int kMaxSetbacks = 20;
+constexpr int kCrash = 4;
+constexpr int kReplay = 1;
+constexpr int kMaxFalseStarts = 3;
+
+v1::Member* WithTicket(Members& members, int64_t ticket) {
+  const auto found = std::ranges::find(members, ticket, &v1::Member::ticket);
+  return found == members.end() ? nullptr : &*found;
+}
+
+bool Includes(const Members& members, const std::string& node_id) {
+  return std::ranges::any_of(members, [&](const auto& m) { return m.node().id() == node_id; });
+}
+
+bool Remove(Members& members, const std::string& node_id) {
+  return erase_if(members, [&](const v1::Member& m) { return m.node().id() == node_id; }) > 0;
+}
+
+std::string Blaming(const v1::Node& node, const std::string& cause) {
+  return Printable(absl::StrCat(cause, " (worker ", node.name(), ")"));
+}
+
+// Workers can differ in their files, so a fault in the data says whose they are.
+v1::Failure Attributed(v1::Failure failure, const v1::Node& node) {
+  const std::string& text = failure.message();
+  failure.set_message(text.starts_with("data.") ? Blaming(node, text) : Printable(text));
+  return failure;
+}
 
 }  // namespace
 
+int64_t Transition::NextSerial() {
+  worth_storing_ = true;
+  record_.set_serial(record_.serial() + 1);
+  return record_.serial();
+}
+
 void Transition::Add(v1::JobEvent event) {
+  worth_storing_ = true;
   record_.set_events(record_.events() + 1);
   event.set_sequence(record_.events());
   if (event.time() == 0) event.set_time(UnixSeconds());
@@ -28,80 +68,288 @@ void Transition::Note(const std::string& text) {
   Add(std::move(event));
 }
 
-void Transition::Leave(v1::JobState next) {
-  record_.mutable_job()->set_state(next);
-  record_.mutable_job()->clear_waiting_for();
-  if (next != v1::JOB_STATE_QUEUED) record_.mutable_job()->set_finished_at(UnixSeconds());
-  record_.clear_workers();
-  record_.clear_servers();
+void Transition::Start(std::span<const v1::Node> workers, std::span<const v1::Node> servers,
+                       double now) {
+  Grow(workers);
+  record_.mutable_servers()->Assign(servers.begin(), servers.end());
+  record_.set_server_ticket(NextSerial());
+  job().set_state(v1::JOB_STATE_RUNNING);
+  job().clear_waiting_for();
+  job().set_workers(record_.candidates_size());
+  job().set_servers(record_.servers_size());
+  if (job().started_at() == 0) job().set_started_at(now);
+  if (job().spec().has_max_seconds() && record_.deadline() == 0) {
+    record_.set_deadline(now + job().spec().max_seconds());
+  }
 }
 
-void Transition::Start(const std::vector<v1::Node>& workers, const std::vector<v1::Node>& servers) {
-  record_.set_generation(record_.generation() + 1);
-  record_.set_task_events(0);
-  record_.mutable_workers()->Assign(workers.begin(), workers.end());
-  record_.mutable_servers()->Assign(servers.begin(), servers.end());
-  v1::Job& job = *record_.mutable_job();
-  job.set_state(v1::JOB_STATE_RUNNING);
-  job.clear_waiting_for();
-  job.clear_progress();
-  job.set_workers(record_.workers_size());
-  job.set_servers(record_.servers_size());
-  if (job.started_at() == 0) {
-    job.set_started_at(UnixSeconds());
-  } else {
-    job.set_recoveries(job.recoveries() + 1);
+void Transition::Grow(std::span<const v1::Node> workers) {
+  for (const v1::Node& node : workers) {
+    v1::Member& candidate = *record_.add_candidates();
+    *candidate.mutable_node() = node;
+    candidate.set_ticket(NextSerial());
   }
-  Note(absl::StrCat(job.recoveries() == 0 ? "started" : "replaying from the start", " on ",
-                    Count(job.workers(), "worker"),
-                    servers.empty() ? "" : " and " + Count(job.servers(), "parameter server")));
 }
 
 void Transition::Report(const v1::TaskReport& report) {
-  v1::Job& job = *record_.mutable_job();
-  const int64_t first_generation = record_.generation() - job.recoveries();
-  if (report.generation() < first_generation || report.generation() > record_.generation()) return;
-  const bool current =
-      job.state() == v1::JOB_STATE_RUNNING && report.generation() == record_.generation();
-  // Every worker has the same figures, so one speaks for all.
-  const bool speaker = current && report.rank() == 0;
-  if (speaker) {
-    if (report.has_progress() && report.progress().steps() >= job.progress().steps()) {
-      *job.mutable_progress() = report.progress();
-    }
-    for (const v1::JobEvent& event : report.events()) {
-      if (event.sequence() <= record_.task_events()) continue;
-      record_.set_task_events(event.sequence());
-      Add(event);
-    }
-  }
-
-  if (report.outcome() == v1::OUTCOME_FAILED) {
-    // Even from an earlier generation: a peer may have reported losing this worker first.
-    *job.mutable_failure() = report.failure();
-    job.mutable_failure()->set_message(Printable(report.failure().message()));
-    if (report.progress().steps() > job.progress().steps())
-      *job.mutable_progress() = report.progress();
-    Leave(v1::JOB_STATE_FAILED);
-  } else if (report.outcome() == v1::OUTCOME_INTERRUPTED && current) {
-    Interrupt(report.failure().message());
-  } else if (report.outcome() == v1::OUTCOME_SUCCEEDED && speaker) {
-    job.set_weights_sha256(report.weights_sha256());
-    Leave(v1::JOB_STATE_SUCCEEDED);
+  if (v1::Member* candidate = WithTicket(*record_.mutable_candidates(), report.ticket())) {
+    TakeNews(report, *candidate);
+    HearCandidate(report, *candidate);
+  } else if (v1::Member* member = WithTicket(*record_.mutable_members(), report.ticket())) {
+    TakeNews(report, *member);
+    HearMember(report, v1::Node(member->node()));
+  } else {
+    for (const v1::Checkpoint& stale : report.checkpoints()) discarded_.push_back(stale.sha256());
   }
 }
 
-void Transition::Interrupt(const std::string& cause) {
-  const int64_t reached = record_.job().progress().steps();
-  record_.set_setbacks(reached > record_.furthest_step() ? 1 : record_.setbacks() + 1);
+void Transition::TakeNews(const v1::TaskReport& report, v1::Member& sender) {
+  // Every worker has the same figures, so one speaks for all.
+  if (report.has_progress() && report.rank() == 0 && report.generation() == record_.generation()) {
+    *job().mutable_progress() = report.progress();
+  }
+  for (const v1::JobEvent& event : report.events()) {
+    if (event.sequence() <= sender.events()) continue;
+    sender.set_events(event.sequence());
+    Add(event);
+  }
+  for (const v1::Checkpoint& checkpoint : report.checkpoints()) {
+    worth_storing_ = true;
+    job().clear_checkpoint_error();
+    for (const v1::Checkpoint& old :
+         job::Retain(job().spec().checkpoint(), checkpoint, *job().mutable_checkpoints())) {
+      discarded_.push_back(old.sha256());
+    }
+  }
+  if (report.checkpoint_error().empty()) return;
+  if (job().checkpoint_error().empty()) Note("warning: " + report.checkpoint_error());
+  job().set_checkpoint_error(Printable(report.checkpoint_error()));
+  worth_storing_ = true;
+}
+
+void Transition::HearCandidate(const v1::TaskReport& report, v1::Member& candidate) {
+  const v1::Node node = candidate.node();
+  auto& false_starts = *record_.mutable_false_starts();
+  if (report.outcome() == v1::OUTCOME_INTERRUPTED) {
+    const std::string cause = Blaming(node, report.failure().message());
+    if (++false_starts[node.id()] < kMaxFalseStarts) return Lose(node.id(), cause);
+    candidate.mutable_failure()->set_message(
+        absl::StrCat("interrupted ", kMaxFalseStarts, " times before it was ready; the last time, ", cause));
+  } else if (report.outcome() == v1::OUTCOME_FAILED) {
+    *candidate.mutable_failure() = Attributed(report.failure(), node);
+  } else if (!report.traits().empty()) {
+    *candidate.mutable_traits() = report.traits();
+    *candidate.mutable_provenance() = report.provenance();
+  } else {
+    return;
+  }
+  false_starts.erase(node.id());
+  worth_storing_ = true;
+  Settle();
+}
+
+void Transition::HearMember(const v1::TaskReport& report, const v1::Node& node) {
+  const bool current = report.generation() == record_.generation();
+  const std::string cause = Blaming(node, report.failure().message());
+  switch (report.outcome()) {
+    case v1::OUTCOME_SUCCEEDED:
+      if (report.has_progress()) *job().mutable_progress() = report.progress();
+      job().set_weights_sha256(report.weights_sha256());
+      return Leave(v1::JOB_STATE_SUCCEEDED);
+    case v1::OUTCOME_FAILED:
+      if (report.progress().steps() > job().progress().steps()) {
+        *job().mutable_progress() = report.progress();
+      }
+      return Fail(Attributed(report.failure(), node));
+    case v1::OUTCOME_INTERRUPTED:
+      // One fault may crash all the trainers of a generation, and counts once.
+      return GoOnWithout(node.id(), cause, current ? kCrash : 0);
+    case v1::OUTCOME_STALLED:
+      if (!current) return;
+      Note("interrupted: " + cause);
+      if (Survives(kCrash, cause)) Regroup();
+      return;
+    case v1::OUTCOME_SAVED:
+      if (current) Leave(record_.after_saving());
+      return;
+    default:
+      return;
+  }
+}
+
+void Transition::Refuse(const v1::Node& node, const std::string& why) {
+  // Nodes come and go, and one that is forgotten is only tried again.
+  if (record_.refusals_size() >= 8192) record_.clear_refusals();
+  const std::string text = Printable(absl::StrCat("worker ", node.name(), " cannot take part: ", why));
+  (*record_.mutable_refusals())[node.id()] = text;
+  Note(text);
+  Remove(*record_.mutable_candidates(), node.id());
+}
+
+void Transition::Settle() {
+  const Members candidates = record_.candidates();
+  const bool starting = record_.members().empty();
+  const auto pending = [](const v1::Member& m) { return m.traits().empty() && !m.has_failure(); };
+  if (starting && std::ranges::any_of(candidates, pending)) return;
+
+  const int64_t fewest = job::FewestWorkers(job().spec());
+  const auto failed = std::ranges::find_if(candidates, &v1::Member::has_failure);
+  if (failed != candidates.end() && record_.traits().empty() && job().checkpoints().empty() &&
+      candidates.size() - std::ranges::count_if(candidates, &v1::Member::has_failure) < fewest) {
+    return Fail(failed->failure());
+  }
+  const Traits wanted = record_.traits().empty() ? CommonestTraits(candidates) : record_.traits();
+  std::vector<v1::Member> admitted;
+  for (const v1::Member& candidate : candidates) {
+    if (pending(candidate)) continue;
+    const std::string why = candidate.has_failure()
+                                ? candidate.failure().message()
+                                : WhyNotMix(job().spec(), wanted, candidate.traits());
+    if (why.empty()) admitted.push_back(candidate);
+    if (!why.empty()) Refuse(candidate.node(), why);
+  }
+  if (starting && std::ssize(admitted) < fewest) return Leave(v1::JOB_STATE_QUEUED);
+  if (admitted.empty()) return;
+
+  *record_.mutable_traits() = wanted;
+  for (const v1::Member& candidate : admitted) {
+    Remove(*record_.mutable_candidates(), candidate.node().id());
+    v1::Member& member = *record_.add_members() = candidate;
+    member.clear_traits();
+    member.clear_provenance();
+    if (!starting) Note(absl::StrCat("worker ", member.node().name(), " joined"));
+  }
+  Regroup();
+  if (starting) Announce(admitted[0]);
+}
+
+void Transition::Announce(const v1::Member& first) {
+  const v1::Provenance known = std::exchange(*job().mutable_provenance(), first.provenance());
+  const v1::Provenance& provenance = first.provenance();
+  for (int i = known.changes_size(); i < provenance.changes_size(); ++i) {
+    Note("changed " + provenance.changes(i));
+  }
+  if (provenance.guarantee_lost() != known.guarantee_lost()) {
+    Note("warning: the weights cannot be reproduced, since " + provenance.guarantee_lost());
+  }
+  const int64_t from = job().checkpoints().empty() ? provenance.resumed_from_step()
+                                                   : job().checkpoints().rbegin()->steps();
+  std::string how = job().progress().steps() > 0 ? "replaying from the start" : "started";
+  if (from > 0) how = "going on from step " + WithCommas(from);
+  Note(absl::StrCat(how, " on ", Count(job().workers(), "worker"),
+                    job().servers() == 0 ? "" : " and " + Count(job().servers(), "parameter server")));
+}
+
+void Transition::Regroup() {
+  record_.set_generation(NextSerial());
+  job().set_workers(record_.members_size());
+}
+
+bool Transition::Survives(int weight, const std::string& cause) {
+  const int64_t reached = job().progress().steps();
+  record_.set_setbacks(weight + (reached > record_.furthest_step() ? 0 : record_.setbacks()));
   record_.set_furthest_step(std::max(reached, record_.furthest_step()));
+  if (record_.setbacks() < kMaxSetbacks) return true;
+  v1::Failure failure;
+  failure.set_message(
+      Printable("interrupted again and again without getting further; the last time, " + cause));
+  Fail(std::move(failure));
+  return false;
+}
+
+void Transition::GoOnWithout(const std::string& node_id, const std::string& cause, int weight) {
+  interrupted_ = true;
+  job().set_recoveries(job().recoveries() + 1);
   Note("interrupted: " + cause);
-  if (record_.setbacks() < kMaxSetbacks) return Leave(v1::JOB_STATE_QUEUED);
-  record_.mutable_job()->mutable_failure()->set_message(Printable(absl::StrCat(
-      "interrupted ", kMaxSetbacks, " times without getting further; the last time, ", cause)));
-  Leave(v1::JOB_STATE_FAILED);
+  const bool state_lost = !Remove(*record_.mutable_members(), node_id) || record_.members().empty();
+  if (!Survives(std::max(weight, state_lost ? kReplay : 0), cause)) return;
+  if (state_lost) return Leave(std::max(v1::JOB_STATE_QUEUED, record_.after_saving()));
+  Regroup();
+  if (record_.members_size() < job::FewestWorkers(job().spec())) SaveThen(v1::JOB_STATE_QUEUED);
+}
+
+void Transition::Lose(const std::string& node_id, const std::string& cause) {
+  if (Remove(*record_.mutable_candidates(), node_id)) {
+    Note(cause);
+    Settle();
+  } else if (record_.members().empty()) {
+    Note(cause);
+    Leave(v1::JOB_STATE_QUEUED);
+  } else {
+    GoOnWithout(node_id, cause, 0);
+  }
+}
+
+void Transition::Withdraw(const std::string& node_id, const std::string& cause) {
+  if (record_.members().empty() || Includes(record_.candidates(), node_id)) {
+    return Lose(node_id, cause);
+  }
+  if (record_.after_saving() != v1::JOB_STATE_UNSPECIFIED) return;
+  Note(cause);
+  const bool others_suffice = record_.members_size() > job::FewestWorkers(job().spec());
+  if (others_suffice && Remove(*record_.mutable_members(), node_id)) return Regroup();
+  SaveThen(v1::JOB_STATE_QUEUED);
+}
+
+void Transition::SaveThen(v1::JobState next) {
+  if (record_.members().empty()) return Leave(next);
+  if (record_.after_saving() == v1::JOB_STATE_UNSPECIFIED) Regroup();
+  record_.clear_candidates();
+  record_.set_after_saving(std::max(next, record_.after_saving()));
+  worth_storing_ = true;
+}
+
+void Transition::Pause() { SaveThen(v1::JOB_STATE_PAUSED); }
+
+void Transition::RunOutOfTime() {
+  Note(absl::StrCat("max_seconds, ", job().spec().max_seconds(), ", have passed"));
+  job().set_out_of_time(true);
+  record_.clear_deadline();
+  Pause();
+}
+
+void Transition::Resume() {
+  if (job().state() == v1::JOB_STATE_RUNNING) {
+    if (record_.after_saving() != v1::JOB_STATE_PAUSED) return;
+    record_.set_after_saving(v1::JOB_STATE_QUEUED);
+  } else if (job().state() == v1::JOB_STATE_PAUSED) {
+    Leave(v1::JOB_STATE_QUEUED);
+    // It may go on wherever there is room now. The provenance says what that costs.
+    record_.clear_traits();
+    record_.clear_refusals();
+  } else {
+    return;
+  }
+  job().clear_out_of_time();
+  record_.clear_deadline();
+  Note("resumed");
 }
 
 void Transition::Cancel() { Leave(v1::JOB_STATE_CANCELLED); }
+
+void Transition::Fail(v1::Failure failure) {
+  *job().mutable_failure() = std::move(failure);
+  Leave(v1::JOB_STATE_FAILED);
+}
+
+void Transition::Leave(v1::JobState next) {
+  if (next == v1::JOB_STATE_PAUSED && job().state() != next) {
+    Note(job().checkpoints().empty()
+             ? "paused, with no checkpoint"
+             : "paused, with a checkpoint of step " + WithCommas(job().checkpoints().rbegin()->steps()));
+  }
+  worth_storing_ = true;
+  job().set_state(next);
+  job().set_waiting_for(next == v1::JOB_STATE_PAUSED ? "lockstep resume " + job().id() : "");
+  if (next > v1::JOB_STATE_PAUSED) {
+    job().set_finished_at(UnixSeconds());
+    job().clear_out_of_time();
+  }
+  record_.clear_members();
+  record_.clear_candidates();
+  record_.clear_servers();
+  record_.clear_generation();
+  record_.clear_after_saving();
+}
 
 }  // namespace lockstep::coordinator

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string>
 #include <vector>
 
@@ -9,31 +10,67 @@ namespace lockstep::coordinator {
 
 // A change to one job, not yet stored.
 //
-//   QUEUED --Start--> RUNNING --Report--> SUCCEEDED or FAILED
-//      ^                 |
-//      +----Interrupt----+  (FAILED instead, if that keeps happening)
+//                  +--Resume-- PAUSED <--+
+//                  v                     | once saved
+//               QUEUED ---Start---> RUNNING ---> SUCCEEDED or FAILED
+//                  ^                     | once saved, or at once if the state is lost
+//                  +---------------------+
 //
-// Cancel ends a job in either of the first two states.
+// A running job's workers are candidates until their trainers are ready, and then members. Every
+// change of members opens a generation. Cancel ends a job in any state.
 class Transition {
  public:
   explicit Transition(v1::JobRecord record) : record_(std::move(record)) {}
 
-  void Start(const std::vector<v1::Node>& workers, const std::vector<v1::Node>& servers);
+  // `now` is in seconds since 1970.
+  void Start(std::span<const v1::Node> workers, std::span<const v1::Node> servers, double now);
+  void Grow(std::span<const v1::Node> workers);
   void Report(const v1::TaskReport& report);
-  // The next generation replays the job from its start, to the same bits.
-  void Interrupt(const std::string& cause);
+  // A node has died, or will stop once the job lets it go.
+  void Lose(const std::string& node_id, const std::string& cause);
+  void Withdraw(const std::string& node_id, const std::string& cause);
+
+  void Pause();
+  void RunOutOfTime();
+  void Resume();
   void Cancel();
   void Note(const std::string& text);
 
   const v1::JobRecord& record() const { return record_; }
   const std::vector<v1::JobEvent>& events() const { return events_; }
+  // Whether more has changed than the progress.
+  bool worth_storing() const { return worth_storing_; }
+  // Whether the job has lost a process that was training it.
+  bool interrupted() const { return interrupted_; }
+  // Artifacts that the job has no more use for.
+  const std::vector<std::string>& discarded() const { return discarded_; }
 
  private:
+  v1::Job& job() { return *record_.mutable_job(); }
+  int64_t NextSerial();
   void Add(v1::JobEvent event);
+
+  void TakeNews(const v1::TaskReport& report, v1::Member& sender);
+  void HearCandidate(const v1::TaskReport& report, v1::Member& candidate);
+  void HearMember(const v1::TaskReport& report, const v1::Node& node);
+  // Admits or refuses the candidates that are ready.
+  void Settle();
+  void Refuse(const v1::Node& node, const std::string& why);
+  void Announce(const v1::Member& first);
+
+  // Counts bad luck. Returns false if the job has had too much, and so has failed.
+  bool Survives(int weight, const std::string& cause);
+  void GoOnWithout(const std::string& node_id, const std::string& cause, int weight);
+  void Regroup();
+  void SaveThen(v1::JobState next);
+  void Fail(v1::Failure failure);
   void Leave(v1::JobState next);
 
   v1::JobRecord record_;
   std::vector<v1::JobEvent> events_;
+  std::vector<std::string> discarded_;
+  bool worth_storing_ = false;
+  bool interrupted_ = false;
 };
 
 }  // namespace lockstep::coordinator

@@ -10,32 +10,28 @@
 
 namespace lockstep::coordinator {
 
-// The nodes that are alive, and which generation of which jobs each has a part in. Not thread-safe.
+// The nodes that are alive, and what part each has in which jobs. Not thread-safe.
 class Roster {
  public:
-  using Generations = std::map<int64_t, int64_t>;
-
-  // Returns whether that changes the capacity.
-  bool Heard(const v1::Node& node, const std::string& revision, Instant now);
+  // Returns whether that changes the supply.
+  bool Heard(const v1::Node& node, bool leaving, Instant now);
   // Takes every node as heard from: for when the silence was our own.
   void Forgive(Instant now);
   std::vector<std::string> SilentSince(Instant time) const;
   void Remove(const std::string& id) { members_.erase(id); }
 
-  // Adds the record's nodes if they are unknown, as they are after a restart.
-  void Assign(int64_t job, const v1::JobRecord& record, Instant now);
-  // Nodes that are `in_doubt` may be dead, and get no work until they are heard from.
-  void Release(int64_t job, const v1::JobRecord& record, bool in_doubt);
-  bool any_in_doubt() const;
+  // Follows a change to a job, and returns whether any node's part has changed. It adds the nodes
+  // that are unknown, as they are after a restart.
+  bool Reassign(int64_t job, const v1::JobRecord& before, const v1::JobRecord& after, Instant now);
 
-  Capacity capacity() const;
-  // The least busy.
-  std::vector<v1::Node> Choose(v1::NodeRole role, int64_t count) const;
+  // It points into this.
+  Supply supply() const;
+  int64_t CountOf(v1::NodeRole role) const;
 
   // Null if there is no such node.
   const v1::Node* Find(const std::string& id) const;
-  // By job.
-  Generations JobsOf(const std::string& id) const;
+  std::vector<int64_t> JobsOf(const std::string& id) const;
+  // Changes whenever the node's tasks do.
   std::string RevisionOf(const std::string& id) const;
   v1::ListNodesResponse List() const;
 
@@ -43,11 +39,15 @@ class Roster {
   struct Member {
     v1::Node node;
     Instant heard;
-    Generations jobs;
-    bool in_doubt = false;
+    // The ticket and the generation, by job.
+    std::map<int64_t, std::string> parts;
+    bool leaving = false;
   };
 
   std::map<std::string, Member> members_;
 };
+
+// What the record gives one of its nodes to do.
+v1::Task TaskFor(const std::string& node_id, const v1::JobRecord& record);
 
 }  // namespace lockstep::coordinator

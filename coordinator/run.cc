@@ -2,6 +2,9 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <unistd.h>
+
+#include <thread>
 
 #include "base/signals.h"
 #include "coordinator/services.h"
@@ -27,15 +30,24 @@ absl::StatusOr<T> BlameStateFlag(absl::StatusOr<T> result) {
   return At("--state", AsBadInput(result.status()));
 }
 
+void StopAtEndOfInput() {
+  IgnoreStopSignals();
+  std::thread([] {
+    const Descriptor input(dup(STDIN_FILENO));
+    while (!input.Read(256).value_or("").empty()) {
+    }
+    RequestStop();
+  }).detach();
+}
+
 absl::Status Serve(const Options& options) {
   ASSIGN_OR_RETURN(const Descriptor claim, BlameStateFlag(Claim(options.state)));
   ASSIGN_OR_RETURN(JobStore store, BlameStateFlag(JobStore::Open(options.state / "jobs.db")));
   ASSIGN_OR_RETURN(const auto artifacts,
                    BlameStateFlag(OpenArtifactFolder(options.state / "artifacts")));
   telemetry::Metrics metrics("coordinator");
-  const auto timeout = std::chrono::duration_cast<Duration>(
-      std::chrono::duration<double>(options.heartbeat_timeout_seconds));
-  ASSIGN_OR_RETURN(const auto cluster, Cluster::Open(std::move(store), metrics, {timeout}));
+  ASSIGN_OR_RETURN(const auto cluster, Cluster::Open(std::move(store), *artifacts, metrics,
+                                                     {FromSeconds(options.heartbeat_timeout_seconds)}));
 
   const auto services = NewServices(*cluster, *artifacts);
   std::vector<grpc::Service*> pointers;
@@ -51,8 +63,13 @@ absl::Status Serve(const Options& options) {
 
 absl::Status Run(const Options& options) {
   std::error_code ignored;
-  if (options.temporary && !std::filesystem::is_empty(options.state, ignored)) {
-    return BadInput("--temporary: needs an empty --state, since it removes the folder afterwards");
+  if (options.temporary) {
+    const Path mark = options.state / "temporary";
+    if (!Exists(mark) && !std::filesystem::is_empty(options.state, ignored)) {
+      return BadInput("--temporary: needs an empty --state, since it removes the folder afterwards");
+    }
+    RETURN_IF_ERROR(WriteFileAtomically(mark, ""));
+    StopAtEndOfInput();
   }
   RETURN_IF_ERROR(Serve(options));
   if (options.temporary) std::filesystem::remove_all(options.state, ignored);

@@ -9,7 +9,8 @@ struct Options {
   rpc::HostOptions host;
   // Holds the database and the artifacts.
   Path state;
-  // The state is a private cluster's, and goes when the coordinator stops.
+  // The state is a private cluster's, and goes when the coordinator stops. That is when standard
+  // input ends, and at no signal, so that jobs can still be saved when all processes get one.
   bool temporary = false;
   double heartbeat_timeout_seconds = 10;
 };

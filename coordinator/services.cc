@@ -77,6 +77,18 @@ class JobService final : public v1::JobService::Service {
                   [&] { return Put(cluster_.Cancel(request->id()), response->mutable_job()); });
   }
 
+  grpc::Status PauseJob(Context* context, const v1::PauseJobRequest* request,
+                        v1::PauseJobResponse* response) override {
+    return Handle(context,
+                  [&] { return Put(cluster_.Pause(request->id()), response->mutable_job()); });
+  }
+
+  grpc::Status ResumeJob(Context* context, const v1::ResumeJobRequest* request,
+                         v1::ResumeJobResponse* response) override {
+    return Handle(context,
+                  [&] { return Put(cluster_.Resume(request->id()), response->mutable_job()); });
+  }
+
   grpc::Status ListNodes(Context* context, const v1::ListNodesRequest* /*request*/,
                          v1::ListNodesResponse* response) override {
     return Handle(context, [&] {
@@ -93,7 +105,10 @@ class JobService final : public v1::JobService::Service {
     }
     RETURN_IF_ERROR(job::Complete(*request.mutable_spec()));
     RETURN_IF_ERROR(train::CheckWithoutData(request.spec()).status());
-    if (!request.spec().model().has_weights()) {
+    if (!request.resume_sha256().empty() && !artifacts_.Contains(request.resume_sha256())) {
+      return absl::FailedPreconditionError("resume_sha256: upload the checkpoint first");
+    }
+    if (!request.spec().model().has_weights() || !request.resume_sha256().empty()) {
       request.clear_start_weights_sha256();
     } else if (!artifacts_.Contains(request.start_weights_sha256())) {
       return absl::FailedPreconditionError(
@@ -138,7 +153,24 @@ class ArtifactService final : public v1::ArtifactService::Service {
   ArtifactStore& artifacts_;
 };
 
-class NodeService final : public v1::NodeService::Service {
+// An Attend call, which takes no thread while it lasts.
+class Attendance : public grpc::ServerUnaryReactor {
+ public:
+  Attendance(Cluster& cluster, std::string node_id) : cluster_(cluster), node_id_(std::move(node_id)) {}
+
+  void OnCancel() override {
+    cluster_.HangUp(node_id_);
+    Finish(grpc::Status::CANCELLED);
+  }
+
+  void OnDone() override { delete this; }
+
+ private:
+  Cluster& cluster_;
+  const std::string node_id_;
+};
+
+class NodeService final : public v1::NodeService::WithCallbackMethod_Attend<v1::NodeService::Service> {
  public:
   explicit NodeService(Cluster& cluster) : cluster_(cluster) {}
 
@@ -146,6 +178,16 @@ class NodeService final : public v1::NodeService::Service {
                          v1::HeartbeatResponse* response) override {
     return Handle(context,
                   [&] { return Put(cluster_.Heartbeat(*request, kLongestWait), response); });
+  }
+
+  grpc::ServerUnaryReactor* Attend(grpc::CallbackServerContext* context,
+                                   const v1::AttendRequest* request,
+                                   v1::AttendResponse* /*response*/) override {
+    const absl::Status allowed = rpc::CheckToken(*context);
+    if (allowed.ok()) return new Attendance(cluster_, request->node_id());
+    grpc::ServerUnaryReactor* refusal = context->DefaultReactor();
+    refusal->Finish(rpc::ToGrpc(allowed));
+    return refusal;
   }
 
   grpc::Status ReportTask(Context* context, const v1::ReportTaskRequest* request,

@@ -28,6 +28,12 @@ Loader::~Loader() {
   room_.notify_all();
 }
 
+void Loader::Extend(absl::FunctionRef<void()> change) {
+  const std::scoped_lock lock(mutex_);
+  change();
+  room_.notify_all();
+}
+
 absl::StatusOr<std::span<const std::byte>> Loader::Next() {
   constexpr std::chrono::minutes kPatience(10);
   std::unique_lock lock(mutex_);
@@ -48,8 +54,11 @@ void Loader::Produce() {
   Image spare;
   std::unique_lock lock(mutex_);
   while (true) {
-    room_.wait(lock, [&] { return stopping_ || claimed_ - released_ < std::ssize(slots_); });
-    const std::optional<ShardRequest> request = stopping_ ? std::nullopt : requests_();
+    std::optional<ShardRequest> request;
+    room_.wait(lock, [&] {
+      if (!stopping_ && claimed_ - released_ < std::ssize(slots_)) request = requests_();
+      return stopping_ || request;
+    });
     if (!request) return;
     Slot& slot = slots_[claimed_++ % slots_.size()];
     lock.unlock();

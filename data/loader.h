@@ -9,6 +9,8 @@
 #include <thread>
 #include <vector>
 
+#include <absl/functional/function_ref.h>
+
 #include "data/dataset.h"
 #include "data/transforms.h"
 #include "ops/packet.h"
@@ -29,7 +31,7 @@ struct ShardRequest {
 // alone.
 class Loader {
  public:
-  // Gives the next request, or nothing after the last. Calls do not overlap.
+  // Gives the next request, or nothing if there is none for now. Calls do not overlap.
   using Requests = std::function<std::optional<ShardRequest>()>;
 
   struct Options {
@@ -43,6 +45,9 @@ class Loader {
          const Options& options);
   Loader(const Loader&) = delete;
   ~Loader();
+
+  // Runs `change`, which gives the requests more to give, between two calls of them.
+  void Extend(absl::FunctionRef<void()> change);
 
   // The next packet, valid until the call after. There must be a request left.
   absl::StatusOr<std::span<const std::byte>> Next();

@@ -4,6 +4,15 @@ load("//tools:rules.bzl", "unit")
 package(default_visibility = later_folders())
 
 unit(
+    name = "changes",
+    test_deps = [":testing"],
+    deps = [
+        ":fields",
+        ":recipe",
+    ],
+)
+
+unit(
     name = "complete",
     deps = [
         ":recipe",
@@ -23,10 +32,7 @@ unit(
 unit(
     name = "job_file",
     test_deps = [":yaml_writer"],
-    deps = [
-        ":complete",
-        ":yaml_reader",
-    ],
+    deps = [":complete"],
 )
 
 unit(
@@ -48,11 +54,14 @@ unit(
 )
 
 unit(
+    name = "retention",
+    test_deps = [":testing"],
+    deps = ["//proto:job"],
+)
+
+unit(
     name = "state",
-    deps = [
-        "//proto:cluster",
-        "//proto:job",
-    ],
+    deps = ["//proto:cluster"],
 )
 
 unit(

@@ -17,6 +17,7 @@ namespace lockstep::job {
 namespace {
 
 absl::Status CheckNumber(const std::string& text, const v1::FieldRule& rule) {
+  if (text == rule.unlimited()) return absl::OkStatus();
   double value = 0;
   if (!absl::SimpleAtod(text, &value) || !std::isfinite(value)) return BadInput("must be finite");
   const auto outside = [&](std::string_view relation, double bound) {
@@ -106,7 +107,29 @@ absl::Status CompleteMessage(Message& message, const std::string& path) {
   return absl::OkStatus();
 }
 
+void FillSyncDefaults(v1::SyncSpec& sync) {
+  if (sync.has_staleness() && sync.mode() != "sync") sync.set_mode("bounded_staleness");
+  if (!sync.has_mode()) sync.set_mode("sync");
+  if (sync.mode() == "bounded_staleness" && !sync.has_staleness()) sync.set_staleness(4);
+  if (!sync.has_kind()) {
+    const bool plain = sync.mode() == "sync" && sync.compression().kind() == "none";
+    sync.set_kind(plain ? "allreduce" : "parameter_server");
+  }
+}
+
+absl::Status CheckSync(const v1::SyncSpec& sync) {
+  if (sync.mode() == "sync" && sync.has_staleness()) {
+    return BadInput("sync.staleness: does not apply when sync.mode is sync");
+  }
+  if (sync.kind() != "allreduce") return absl::OkStatus();
+  constexpr char kNeedsServer[] = " needs sync.kind to be parameter_server";
+  if (sync.mode() != "sync") return BadInput("sync.mode: ", sync.mode(), kNeedsServer);
+  if (sync.compression().kind() == "none") return absl::OkStatus();
+  return BadInput("sync.compression: ", sync.compression().kind(), kNeedsServer);
+}
+
 void FillDefaultsThatFollowOtherFields(v1::JobSpec& spec) {
+  FillSyncDefaults(*spec.mutable_sync());
   if (v1::OptimizerSpec& optimizer = *spec.mutable_optimizer(); !optimizer.has_weight_decay()) {
     optimizer.set_weight_decay(optimizer.kind() == "adamw" ? 0.01 : 0);
   }
@@ -131,6 +154,11 @@ absl::Status CheckFieldsTogether(const v1::JobSpec& spec) {
     return BadInput("shard_size: cuts a batch into ", Count(ShardsInBatch(spec), "shard"),
                     "; the limit is ", WithCommas(kMaxShards));
   }
+  if (spec.start_epoch() >= spec.epochs()) {
+    return BadInput("start_epoch: is ", spec.start_epoch(), ", which leaves none of the job's ",
+                    Count(spec.epochs(), "epoch"));
+  }
+  RETURN_IF_ERROR(CheckSync(spec.sync()));
   return At("device", ParseDevice(spec.device()).status());
 }
 

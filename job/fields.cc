@@ -57,6 +57,13 @@ absl::StatusOr<Integer> ParseInteger(std::string_view text) {
   return static_cast<Integer>(*real);
 }
 
+absl::StatusOr<int32_t> ParseCount(std::string_view text, const std::string& unlimited) {
+  absl::StatusOr<int32_t> count = ParseInteger<int32_t>(text);
+  if (unlimited.empty() || count.value_or(0) > 0) return count;
+  if (LooseName(text) == unlimited) return -1;
+  return NotANumber("a whole number above 0, or " + unlimited, text);
+}
+
 absl::StatusOr<bool> ParseBool(std::string_view text) {
   const std::string word = absl::AsciiStrToLower(absl::StripAsciiWhitespace(text));
   if (word == "true" || word == "yes" || word == "on") return true;
@@ -112,8 +119,11 @@ std::string ScalarText(const Message& message, const Field& field, int index) {
                                : (reflection.*single)(message, &field);
   };
   switch (field.cpp_type()) {
-    case Field::CPPTYPE_INT32:
-      return absl::StrCat(get(&Reflection::GetInt32, &Reflection::GetRepeatedInt32));
+    case Field::CPPTYPE_INT32: {
+      const int32_t value = get(&Reflection::GetInt32, &Reflection::GetRepeatedInt32);
+      const std::string& word = RuleOf(field).unlimited();
+      return value == -1 && !word.empty() ? word : absl::StrCat(value);
+    }
     case Field::CPPTYPE_INT64:
       return absl::StrCat(get(&Reflection::GetInt64, &Reflection::GetRepeatedInt64));
     case Field::CPPTYPE_UINT64:
@@ -139,7 +149,7 @@ absl::Status AssignScalar(std::string_view text, const Field& field, Message& me
   };
   switch (field.cpp_type()) {
     case Field::CPPTYPE_INT32:
-      return assign(ParseInteger<int32_t>(text), &Reflection::SetInt32, &Reflection::AddInt32);
+      return assign(ParseCount(text, RuleOf(field).unlimited()), &Reflection::SetInt32, &Reflection::AddInt32);
     case Field::CPPTYPE_INT64:
       return assign(ParseInteger<int64_t>(text), &Reflection::SetInt64, &Reflection::AddInt64);
     case Field::CPPTYPE_UINT64:

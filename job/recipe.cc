@@ -1,5 +1,7 @@
 #include "job/recipe.h"
 
+#include <algorithm>
+
 #include <absl/strings/numbers.h>
 #include <absl/strings/strip.h>
 
@@ -12,8 +14,26 @@ int64_t ShardsInBatch(const v1::JobSpec& spec) {
   return CeilDiv(spec.batch_size(), spec.shard_size());
 }
 
+bool IsAsynchronous(const v1::JobSpec& spec) { return spec.sync().mode() != "sync"; }
+
+int64_t FewestWorkers(const v1::JobSpec& spec) {
+  return std::min<int64_t>(spec.workers().min(), MostWorkers(spec));
+}
+
+int64_t MostWorkers(const v1::JobSpec& spec) {
+  const int64_t most = spec.workers().max();
+  return IsAsynchronous(spec) ? most : std::min(most, ShardsInBatch(spec));
+}
+
+std::string WhyNotReproducible(const v1::JobSpec& spec) {
+  if (IsAsynchronous(spec)) return "sync.mode is " + spec.sync().mode();
+  const std::string& compression = spec.sync().compression().kind();
+  if (compression != "none") return "sync.compression is " + compression;
+  return spec.reproducible() ? "" : "reproducible is false";
+}
+
 ops::UpdateRule UpdateRuleOf(const v1::OptimizerSpec& optimizer) {
-  ops::UpdateRule rule = {.weight_decay = optimizer.weight_decay()};
+  ops::UpdateRule rule = {.weight_decay = optimizer.weight_decay(), .clip_norm = optimizer.clip_norm()};
   if (optimizer.kind() == "sgd") {
     rule.momentum = optimizer.momentum();
     rule.nesterov = optimizer.nesterov();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <string_view>
 
 #include "base/status.h"
@@ -13,8 +14,18 @@ namespace lockstep::job {
 
 inline constexpr int64_t kMaxShards = 16384;
 
-// In a full batch. A job can use no more workers than this.
+// In a full batch.
 int64_t ShardsInBatch(const v1::JobSpec& spec);
+
+// Its workers each take whole steps, on weights that may lack the steps of others.
+bool IsAsynchronous(const v1::JobSpec& spec);
+
+// workers.min and workers.max, but no more than the job has work for.
+int64_t FewestWorkers(const v1::JobSpec& spec);
+int64_t MostWorkers(const v1::JobSpec& spec);
+
+// The setting that gives the guarantee up, or "".
+std::string WhyNotReproducible(const v1::JobSpec& spec);
 
 ops::UpdateRule UpdateRuleOf(const v1::OptimizerSpec& optimizer);
 

@@ -31,6 +31,7 @@ std::string Values(const Field& field) {
   bound(rule.has_above(), " above ", rule.above());
   bound(rule.has_max(), " to ", rule.max());
   bound(rule.has_below(), " to below ", rule.below());
+  if (!rule.unlimited().empty()) absl::StrAppend(&values, ", or `", rule.unlimited(), "`");
   return values;
 }
 

@@ -8,6 +8,9 @@
 
 namespace lockstep::job {
 
+// The most that one message of WatchJob has.
+inline constexpr int kEventsInUpdate = 1000;
+
 // As users see it: "RUNNING".
 inline std::string StateName(v1::JobState state) {
   constexpr std::string_view kPrefix = "JOB_STATE_";

@@ -24,7 +24,10 @@ absl::StatusOr<Timetable> Timetable::Create(const v1::JobSpec& spec, int64_t tra
     table.steps_per_epoch_ = std::min(table.steps_per_epoch_, spec.steps_per_epoch());
   }
   table.steps_ = table.steps_per_epoch_ * spec.epochs();
-  if (spec.has_max_steps()) table.steps_ = std::min(table.steps_, spec.max_steps());
+  table.first_step_ = table.steps_per_epoch_ * spec.start_epoch();
+  if (spec.has_max_steps() && spec.max_steps() < table.steps_ - table.first_step_) {
+    table.steps_ = table.first_step_ + spec.max_steps();
+  }
   // The step is one word of the random generator's counter.
   constexpr int64_t kMaxSteps = std::numeric_limits<uint32_t>::max();
   if (table.steps_ > kMaxSteps) {
@@ -32,8 +35,14 @@ absl::StatusOr<Timetable> Timetable::Create(const v1::JobSpec& spec, int64_t tra
                     WithCommas(kMaxSteps));
   }
 
+  const auto period = [&](int64_t steps) {
+    return steps > 0 ? std::min(steps, table.steps_) : table.steps_;
+  };
+  table.eval_period_ = period(spec.eval().every_epochs() * table.steps_per_epoch_);
+  table.checkpoint_periods_ = {period(spec.checkpoint().every_epochs() * table.steps_per_epoch_),
+                               period(spec.checkpoint().every_steps())};
+
   table.eval_batch_size_ = spec.eval().batch_size();
-  table.eval_every_epochs_ = spec.eval().every_epochs();
   table.eval_samples_ = eval_samples;
   if (spec.eval().has_max_batches() && spec.eval().max_batches() < table.eval_batches()) {
     table.eval_samples_ = spec.eval().max_batches() * table.eval_batch_size_;
@@ -45,10 +54,28 @@ Range Timetable::Batch(int64_t step) const {
   return Piece(train_samples_, batch_size_, step % steps_per_epoch_);
 }
 
-Range Timetable::SmallestBatch() const { return Batch(std::min(steps_, steps_per_epoch_) - 1); }
+Range Timetable::SmallestBatch() const {
+  return Batch(std::min(steps_ - first_step_, steps_per_epoch_) - 1);
+}
 
-bool Timetable::EvaluatesAfter(int64_t step) const {
-  return step + 1 == steps_ || (step + 1) % (steps_per_epoch_ * eval_every_epochs_) == 0;
+int64_t Timetable::SamplesBefore(int64_t step) const {
+  return EpochOf(step) * Batch(steps_per_epoch_ - 1).end + Batch(step).begin;
+}
+
+bool Timetable::EvaluatesAt(int64_t steps) const {
+  return steps == steps_ || (steps > first_step_ && steps % eval_period_ == 0);
+}
+
+bool Timetable::CheckpointsAt(int64_t steps) const {
+  const auto divides = [&](int64_t period) { return steps % period == 0; };
+  return steps == steps_ ||
+         (steps > first_step_ && std::ranges::any_of(checkpoint_periods_, divides));
+}
+
+int64_t Timetable::NextHalt(int64_t steps) const {
+  const auto next = [&](int64_t period) { return RoundUp(steps + 1, period); };
+  return std::min(
+      {steps_, next(eval_period_), next(checkpoint_periods_[0]), next(checkpoint_periods_[1])});
 }
 
 }  // namespace lockstep::job

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 #include "base/math.h"
@@ -15,6 +16,8 @@ class Timetable {
   static absl::StatusOr<Timetable> Create(const v1::JobSpec& spec, int64_t train_samples,
                                           int64_t eval_samples);
 
+  // A job takes the steps from first_step() up to, but without, steps().
+  int64_t first_step() const { return first_step_; }
   int64_t steps() const { return steps_; }
   int64_t steps_per_epoch() const { return steps_per_epoch_; }
   int64_t epochs() const { return CeilDiv(steps_, steps_per_epoch_); }
@@ -22,7 +25,14 @@ class Timetable {
   Range Batch(int64_t step) const;
   // Every step has as many samples as this or as Batch(0).
   Range SmallestBatch() const;
-  bool EvaluatesAfter(int64_t step) const;
+  // In all the steps below this one.
+  int64_t SamplesBefore(int64_t step) const;
+
+  // What is due once the weights have had this many steps.
+  bool EvaluatesAt(int64_t steps) const;
+  bool CheckpointsAt(int64_t steps) const;
+  // The next number after `steps` at which either is.
+  int64_t NextHalt(int64_t steps) const;
 
   int64_t eval_batches() const { return CeilDiv(eval_samples_, eval_batch_size_); }
   Range EvalBatch(int64_t index) const { return Piece(eval_samples_, eval_batch_size_, index); }
@@ -36,10 +46,13 @@ class Timetable {
   int64_t batch_size_ = 0;
   int64_t shard_size_ = 0;
   int64_t steps_per_epoch_ = 0;
+  int64_t first_step_ = 0;
   int64_t steps_ = 0;
   int64_t eval_samples_ = 0;
   int64_t eval_batch_size_ = 0;
-  int64_t eval_every_epochs_ = 0;
+  // In steps. Each is at most the job's length.
+  int64_t eval_period_ = 0;
+  std::array<int64_t, 2> checkpoint_periods_{};
 };
 
 }  // namespace lockstep::job

@@ -22,11 +22,21 @@ TEST(Timetable, EvaluatesOnScheduleAndAtTheEnd) {
   const Timetable table =
       For({"epochs=9", "steps_per_epoch=2", "max_steps=9", "eval.every_epochs=2"});
   std::vector<int64_t> evaluated;
-  for (int64_t step = 0; step < table.steps(); ++step) {
-    if (table.EvaluatesAfter(step)) evaluated.push_back(step);
+  for (int64_t steps = 0; steps <= table.steps(); ++steps) {
+    if (table.EvaluatesAt(steps)) evaluated.push_back(steps);
   }
-  EXPECT_THAT(evaluated, testing::ElementsAre(3, 7, 8));
+  EXPECT_THAT(evaluated, testing::ElementsAre(4, 8, 9));
   EXPECT_EQ(table.epochs(), 5);
+}
+
+TEST(Timetable, HaltsForEachEvaluationAndCheckpointFromTheStartEpochOn) {
+  const Timetable table = For({"epochs=9", "start_epoch=2", "max_steps=13", "eval.every_epochs=5",
+                               "checkpoint={every_epochs: 2, every_steps: 7}"});
+  std::vector<int64_t> halts = {table.first_step()};
+  while (halts.back() < table.steps()) halts.push_back(table.NextHalt(halts.back()));
+  EXPECT_THAT(halts, testing::ElementsAre(6, 7, 12, 14, 15, 18, 19));
+  for (const int64_t steps : halts) EXPECT_EQ(table.CheckpointsAt(steps), steps > 6 && steps != 15);
+  EXPECT_EQ(table.SamplesBefore(7), 2 * 150 + 64);
 }
 
 TEST(Timetable, CutsEvaluationIntoItsOwnBatches) {

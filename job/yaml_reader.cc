@@ -23,9 +23,7 @@ constexpr int kMaxValues = 100'000;
 
 // Keys that are part of the format's design, so calling them misspelt would mislead.
 constexpr auto kReservedPaths = std::to_array<std::string_view>(
-    {"checkpoint", "profile", "reproducible", "max_seconds", "model.arch", "model.onnx",
-     "model.pretrained", "model.classes", "optimizer.clip_norm", "sync.staleness",
-     "sync.compression"});
+    {"profile", "model.arch", "model.onnx", "model.pretrained", "model.classes"});
 
 bool IsMessage(const Field& field) { return field.cpp_type() == Field::CPPTYPE_MESSAGE; }
 

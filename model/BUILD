@@ -36,10 +36,8 @@ unit(
     deps = [
         ":differentiate",
         ":layers",
-        ":network",
         ":passes",
         "//ops:packet",
-        "//proto:job_spec",
     ],
 )
 
@@ -63,7 +61,6 @@ unit(
     deps = [
         ":arena",
         ":graph",
-        "//ops:backend",
     ],
 )
 
@@ -89,6 +86,5 @@ unit(
     deps = [
         ":model",
         ":safetensors",
-        "//base:random",
     ],
 )

@@ -1,6 +1,7 @@
 #include "model/model.h"
 
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 #include "model/differentiate.h"
@@ -70,6 +71,18 @@ int64_t Model::parameter_count() const {
     if (tensor.trained) count += ops::Elements(tensor.shape);
   }
   return count;
+}
+
+std::vector<Range> Model::Buckets() const {
+  const int64_t smallest = std::max<int64_t>(32 << 10, segments_.size() / 16);
+  std::vector<Range> buckets;
+  int64_t end = segments_.size();
+  for (const StateTensor& tensor : std::views::reverse(tensors_)) {
+    if (!tensor.trained || (tensor.offset > 0 && end - tensor.offset < smallest)) continue;
+    buckets.push_back({tensor.offset, end});
+    end = tensor.offset;
+  }
+  return buckets;
 }
 
 absl::StatusOr<Model::Forward> Model::BuildForward(Mode mode, int64_t samples) const {

@@ -23,6 +23,9 @@ class Model {
   // In floats.
   int64_t loss_offset() const { return segments_.parameters + segments_.statistics; }
   int64_t parameter_count() const;
+  // Parts of the state, last first, which is the order in which a backward pass finishes them. Each
+  // is worth a message of its own.
+  std::vector<Range> Buckets() const;
   int64_t classes() const { return classes_; }
   int64_t sample_floats() const { return ops::Elements(sample_); }
 

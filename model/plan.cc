@@ -114,6 +114,16 @@ absl::StatusOr<Plan> Plan::Compile(const Graph& graph, ops::Backend& backend) {
   return plan;
 }
 
+int64_t Plan::LaunchesUntil(int64_t result_offset) const {
+  const auto beyond = [&](Place place) {
+    return place.space == Space::kResult && place.offset >= result_offset;
+  };
+  const auto touches = [&](const Step& step) {
+    return std::ranges::any_of(step.inputs, beyond) || std::ranges::any_of(step.outputs, beyond);
+  };
+  return steps_.rend() - std::find_if(steps_.rbegin(), steps_.rend(), touches);
+}
+
 ops::Branch Plan::Bind(const Memories& memories) const {
   const auto resolve = [&](Place place) {
     switch (place.space) {

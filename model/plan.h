@@ -24,6 +24,9 @@ class Plan {
 
   int64_t arena_bytes() const { return arena_bytes_; }
 
+  // How many of a branch's launches have to run before the result is final from this byte on.
+  int64_t LaunchesUntil(int64_t result_offset) const;
+
   // The plan must outlive the branch.
   ops::Branch Bind(const Memories& memories) const;
 

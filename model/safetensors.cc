@@ -16,7 +16,7 @@ static_assert(std::endian::native == std::endian::little, "The formats are littl
 
 using Json = nlohmann::json;
 
-constexpr uint64_t kMaxHeaderBytes = 16 << 20;
+constexpr char kMetadataKey[] = "__metadata__";
 
 // 0 for a type that is not known here.
 int64_t ElementBytes(std::string_view dtype) {
@@ -60,33 +60,49 @@ std::vector<float> Converted(std::string_view bytes, Convert convert) {
   return values;
 }
 
-}  // namespace
-
-absl::StatusOr<StoredTensors> ParseSafetensors(std::string_view file) {
+// Leaves `file` at the tensors' bytes.
+absl::StatusOr<Json> TakeHeader(std::string_view& file) {
   if (file.starts_with("PK\x03\x04")) {
     return BadInput("is a PyTorch pickle; save the state dict with safetensors.torch.save_file");
   }
   if (file.size() < 10 || file[8] != '{') return BadInput("is not a safetensors file");
   uint64_t header_bytes = 0;
   std::memcpy(&header_bytes, file.data(), 8);
-  if (header_bytes > kMaxHeaderBytes) {
-    return BadInput("has a header over the limit of ", FormatBytes(kMaxHeaderBytes));
+  if (header_bytes > kMaxSafetensorsHeaderBytes) {
+    return BadInput("has a header over the limit of ", FormatBytes(kMaxSafetensorsHeaderBytes));
   }
   if (header_bytes > file.size() - 8) return BadInput("is truncated within its header");
 
   const auto shallow = [](int depth, Json::parse_event_t, Json&) { return depth <= 3; };
   Json header = Json::parse(file.substr(8, header_bytes), shallow, /*allow_exceptions=*/false);
   if (!header.is_object()) return BadInput("has a header that is not valid JSON");
+  file.remove_prefix(8 + header_bytes);
+  return header;
+}
+
+}  // namespace
+
+absl::StatusOr<Metadata> ParseSafetensorsMetadata(std::string_view file) {
+  ASSIGN_OR_RETURN(Json header, TakeHeader(file));
+  Metadata metadata;
+  for (const auto& [name, value] : header[kMetadataKey].items()) {
+    if (value.is_string()) metadata[name] = value.get<std::string>();
+  }
+  return metadata;
+}
+
+absl::StatusOr<StoredTensors> ParseSafetensors(std::string_view file) {
+  ASSIGN_OR_RETURN(Json header, TakeHeader(file));
   StoredTensors tensors;
   for (const auto& [name, entry] : header.items()) {
-    if (name == "__metadata__") continue;
+    if (name == kMetadataKey) continue;
     ASSIGN_OR_RETURN(tensors[name], At("tensor " + Quoted(name),
-                                       ParseEntry(entry, file.substr(8 + header_bytes))));
+                                       ParseEntry(entry, file)));
   }
   return tensors;
 }
 
-std::string SerializeSafetensors(const StoredTensors& tensors) {
+std::string SerializeSafetensors(const StoredTensors& tensors, const Metadata& metadata) {
   // Wide types go first, which keeps every tensor aligned.
   std::vector<const StoredTensors::value_type*> order;
   for (const auto& entry : tensors) order.push_back(&entry);
@@ -94,6 +110,7 @@ std::string SerializeSafetensors(const StoredTensors& tensors) {
                            [](const auto* entry) { return ElementBytes(entry->second.dtype); });
 
   Json header = Json::object();
+  if (!metadata.empty()) header[kMetadataKey] = metadata;
   size_t offset = 0;
   for (const auto* entry : order) {
     const auto& [name, tensor] = *entry;

@@ -20,11 +20,18 @@ struct StoredTensor {
 
 using StoredTensors = std::map<std::string, StoredTensor>;
 
+using Metadata = std::map<std::string, std::string>;
+
 // The result points into `file`.
 absl::StatusOr<StoredTensors> ParseSafetensors(std::string_view file);
 
+inline constexpr int64_t kMaxSafetensorsHeaderBytes = 16 << 20;
+
+// This needs only the start of the file, as far as its header goes.
+absl::StatusOr<Metadata> ParseSafetensorsMetadata(std::string_view file);
+
 // The same tensors always give the same bytes.
-std::string SerializeSafetensors(const StoredTensors& tensors);
+std::string SerializeSafetensors(const StoredTensors& tensors, const Metadata& metadata = {});
 
 // From any of F64, F32, F16 and BF16.
 absl::StatusOr<std::vector<float>> ToFloats(const StoredTensor& tensor);

@@ -9,7 +9,6 @@
 
 #include "base/random.h"
 #include "base/text.h"
-#include "model/safetensors.h"
 
 namespace lockstep::model {
 namespace {
@@ -34,7 +33,7 @@ void ForEachElement(const StateTensor& tensor, Visit visit) {
   }
 }
 
-bool AllFinite(const std::vector<float>& values) {
+bool AllFinite(std::span<const float> values) {
   return std::ranges::all_of(values, [](float value) { return std::isfinite(value); });
 }
 
@@ -64,18 +63,23 @@ absl::Status CheckNames(const Model& model, const Weights& weights, const Stored
                   extra.empty() ? "" : "; the model has no ", FirstFew(extra));
 }
 
-absl::StatusOr<std::vector<float>> ValuesFor(const StateTensor& tensor,
-                                             const StoredTensor& stored) {
+}  // namespace
+
+std::vector<float> ToTorch(const StateTensor& tensor, std::span<const float> row) {
+  std::vector<float> values(ops::Elements(tensor.shape));
+  ForEachElement(tensor, [&](int64_t i, int64_t at) { values[i] = row[at]; });
+  return values;
+}
+
+absl::Status FromTorch(const StateTensor& tensor, const StoredTensor& stored, std::span<float> row) {
   if (stored.shape != tensor.shape) {
     return BadInput("is ", ops::ToString(stored.shape), ", but the model's is ",
                     ops::ToString(tensor.shape));
   }
-  ASSIGN_OR_RETURN(std::vector<float> values, ToFloats(stored));
-  if (!AllFinite(values)) return BadInput("holds NaN or infinity");
-  return values;
+  ASSIGN_OR_RETURN(const std::vector<float> values, ToFloats(stored));
+  ForEachElement(tensor, [&](int64_t i, int64_t at) { row[at] = values[i]; });
+  return absl::OkStatus();
 }
-
-}  // namespace
 
 Weights Weights::Initial(const Model& model, uint64_t seed) {
   Weights weights = Zeros(model);
@@ -91,13 +95,18 @@ Weights Weights::Initial(const Model& model, uint64_t seed) {
 
 absl::StatusOr<Weights> Weights::Import(const Model& model, std::string_view file) {
   ASSIGN_OR_RETURN(const StoredTensors stored, ParseSafetensors(file));
+  return Import(model, stored);
+}
+
+absl::StatusOr<Weights> Weights::Import(const Model& model, const StoredTensors& stored) {
   Weights weights = Zeros(model);
   RETURN_IF_ERROR(CheckNames(model, weights, stored));
   for (const StateTensor& tensor : model.tensors()) {
-    ASSIGN_OR_RETURN(
-        const std::vector<float> values,
-        At("tensor " + Quoted(tensor.name), ValuesFor(tensor, stored.at(tensor.name))));
-    ForEachElement(tensor, [&](int64_t i, int64_t at) { weights.state[at] = values[i]; });
+    const std::string where = "tensor " + Quoted(tensor.name);
+    RETURN_IF_ERROR(At(where, FromTorch(tensor, stored.at(tensor.name), weights.state)));
+    if (!AllFinite(std::span(weights.state).subspan(tensor.offset, ops::Elements(tensor.shape)))) {
+      return BadInput(where, ": holds NaN or infinity");
+    }
   }
   for (auto& [name, count] : weights.batches_tracked) {
     const auto found = stored.find(name);
@@ -109,20 +118,24 @@ absl::StatusOr<Weights> Weights::Import(const Model& model, std::string_view fil
   return weights;
 }
 
-absl::StatusOr<std::string> Weights::Export(const Model& model) const {
+absl::StatusOr<StoredTensors> Weights::Export(const Model& model,
+                                              std::list<std::vector<float>>& values) const {
   StoredTensors stored;
-  std::vector<std::vector<float>> reordered;
   for (const StateTensor& tensor : model.tensors()) {
-    std::vector<float>& values = reordered.emplace_back(ops::Elements(tensor.shape));
-    ForEachElement(tensor, [&](int64_t i, int64_t at) { values[i] = state[at]; });
-    if (!AllFinite(values)) {
+    if (!AllFinite(values.emplace_back(ToTorch(tensor, state)))) {
       return absl::OutOfRangeError(absl::StrCat(tensor.name, " holds NaN or infinity"));
     }
-    stored[tensor.name] = {"F32", tensor.shape, ViewOf(values)};
+    stored[tensor.name] = {"F32", tensor.shape, ViewOf(values.back())};
   }
   for (const auto& [name, count] : batches_tracked) {
     stored[name] = {"I64", {}, {reinterpret_cast<const char*>(&count), sizeof count}};
   }
+  return stored;
+}
+
+absl::StatusOr<std::string> Weights::Export(const Model& model) const {
+  std::list<std::vector<float>> values;
+  ASSIGN_OR_RETURN(const StoredTensors stored, Export(model, values));
   return SerializeSafetensors(stored);
 }
 

@@ -1,12 +1,15 @@
 #pragma once
 
 #include <cstdint>
+#include <list>
 #include <map>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "model/model.h"
+#include "model/safetensors.h"
 
 namespace lockstep::model {
 
@@ -21,11 +24,18 @@ struct Weights {
   // PyTorch's default initialisation, as a pure function of the seed.
   static Weights Initial(const Model& model, uint64_t seed);
 
-  // From the bytes of a safetensors file, which must have exactly the model's tensors.
+  // From the bytes of a safetensors file, or its tensors, which must be exactly the model's.
   static absl::StatusOr<Weights> Import(const Model& model, std::string_view file);
+  static absl::StatusOr<Weights> Import(const Model& model, const StoredTensors& stored);
 
   // The bytes of a safetensors file. Fails, naming the tensor, if a value is not finite.
   absl::StatusOr<std::string> Export(const Model& model) const;
+  // The same as tensors. They point into this and into `values`.
+  absl::StatusOr<StoredTensors> Export(const Model& model, std::list<std::vector<float>>& values) const;
 };
+
+// One tensor's part of a row that is laid out like the state, in PyTorch's order; and back.
+std::vector<float> ToTorch(const StateTensor& tensor, std::span<const float> row);
+absl::Status FromTorch(const StateTensor& tensor, const StoredTensor& stored, std::span<float> row);
 
 }  // namespace lockstep::model

@@ -66,6 +66,15 @@ unit(
 )
 
 unit(
+    name = "norm",
+    copts = ["-O3"],
+    deps = [
+        ":host_backend",
+        ":kernel_math",
+    ],
+)
+
+unit(
     name = "optimizer",
     deps = [
         ":backend",

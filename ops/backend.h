@@ -98,6 +98,8 @@ class Backend {
   virtual std::string fingerprint() const = 0;
   // How many branches are worth running at once.
   virtual int parallel_branches() const = 0;
+  // Whether kernels can read the host's ordinary memory, which then needs no upload.
+  virtual bool reads_host_memory() const { return false; }
   // How much can still be allocated, roughly.
   virtual int64_t available_bytes() const = 0;
 

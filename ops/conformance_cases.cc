@@ -203,13 +203,15 @@ TEST_P(Conformance, UpdateAgreesToTheBit) {
   using enum OptimizerKind;
   for (const UpdateRule& rule :
        {UpdateRule{kSgd}, UpdateRule{kSgd, 5e-4, 0.9}, UpdateRule{kSgd, 0, 0.8, true},
-        UpdateRule{kAdam}, UpdateRule{kAdam, 0.01}, UpdateRule{kAdamW, 0.01}}) {
+        UpdateRule{kAdam}, UpdateRule{kAdam, 0.01}, UpdateRule{kAdamW, 0.01}, UpdateRule{.kind = kAdam, .weight_decay = 0.01, .clip_norm = 1}}) {
     for (const StateSegments& segments :
          {StateSegments{1, 0, 0}, StateSegments{0, 3, 1}, StateSegments{45, 11, 1},
           StateSegments{20011, 130, 64}}) {
       HostTensors state = {Random({segments.size()}, 1), Random({segments.parameters}, 2),
                            Random({segments.parameters}, 3, 0, 1)};
-      HostTensors inputs = {FromStruct(ScalarsFor(rule, 0.03, 4), DType::kF32),
+      UpdateScalars scalars = ScalarsFor(rule, 0.03, 4);
+      scalars.gradient_scale = 0.3F;
+      HostTensors inputs = {FromStruct(scalars, DType::kF32),
                             Random({segments.size()}, 4)};
       if (segments.parameters > 8) {
         // A gradient whose square is denormal, and one that is itself.
@@ -220,6 +222,15 @@ TEST_P(Conformance, UpdateAgreesToTheBit) {
       Check(Update{rule, segments}, inputs, 0, state);
       inputs.push_back(Random({segments.size()}, 5));
       Check(Update{rule, segments}, inputs, 0, state);
+    }
+  }
+}
+
+TEST_P(Conformance, ClippingAgreesToTheBit) {
+  for (const int64_t size : {1, 31, 1024, 1025, 70001}) {
+    const HostTensors squares = Check(SquareBlocks{}, {Random({size}, 1)}, 0);
+    for (const float norm : {0.01F, 1e6F}) {
+      Check(Clip{norm}, squares, 0, {FromStruct(ScalarsFor({}, 0.03, 4), DType::kF32)});
     }
   }
 }

@@ -7,6 +7,7 @@ namespace lockstep::ops {
 // The memory half of a back end whose device is the host.
 class HostBackend : public Backend {
  public:
+  bool reads_host_memory() const override { return true; }
   int64_t available_bytes() const override;
   absl::StatusOr<std::unique_ptr<Buffer>> Allocate(int64_t bytes) override;
   absl::Status Upload(std::span<const std::byte> from, Address to) override;

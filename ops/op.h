@@ -15,9 +15,9 @@ namespace lockstep::ops {
 
 // Every operator. Back ends visit this, so one that lacks a kernel does not compile.
 using Op =
-    std::variant<Add, BatchNorm, BatchNormEval, BatchNormGrad, Conv2d, Conv2dInputGrad,
+    std::variant<Add, BatchNorm, BatchNormEval, BatchNormGrad, Clip, Conv2d, Conv2dInputGrad,
                  Conv2dWeightGrad, CrossEntropy, Dropout, Linear, LinearInputGrad, LinearWeightGrad,
-                 MaxPool2d, MaxPool2dGrad, Relu, ReluGrad, Reshape, Score, Update>;
+                 MaxPool2d, MaxPool2dGrad, Relu, ReluGrad, Reshape, Score, SquareBlocks, Update>;
 
 // The operands of one use of an operator.
 struct Signature {

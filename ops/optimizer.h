@@ -26,18 +26,29 @@ class TreeAdder {
   std::unique_ptr<Kernel> add_;
 };
 
-// Owns the moments for a state, or for a slice of one, and writes the stages that end a step. A
-// lone trainer and a parameter server both use it, which is why they agree to the bit.
+// Owns the moments for a state, or for a slice of one, and writes the stages that end a step.
+// Trainers and parameter servers both use it, which is why they agree to the bit.
 class Optimizer {
  public:
   static absl::StatusOr<Optimizer> Create(Backend& backend, const Update& update, Address state);
 
-  // Sets the numbers for the next run of those stages. `step` counts from 0.
-  absl::Status Prepare(double learning_rate, int64_t step) const;
+  // Each has a number for every parameter.
+  std::span<const Address> moments() const { return std::span(outputs_).subspan(1); }
 
-  // Appends stages that finish the sum and update the state. `sums` must cover every shard.
+  // Sets the numbers for the next run of those stages, which follows `updates` earlier ones.
+  absl::Status Prepare(double learning_rate, int64_t updates, float gradient_scale = 1) const;
+
+  // Appends stages that finish the sum, clip it and update the state. `sums` must cover every shard.
   void Append(int64_t shards, std::vector<PartialSum> sums, std::span<const Address> buffers,
               Program& program) const;
+
+  // A slice of a clipped job takes its step in two halves, since the norm is of all slices. The
+  // first finishes the sum, returns where it is, and leaves its squares(). The second uses the
+  // gradient scale given to Prepare.
+  Address AppendSquares(int64_t shards, std::vector<PartialSum> sums,
+                        std::span<const Address> buffers, Program& program) const;
+  void AppendUpdate(std::span<const Address> parts, Program& program) const;
+  Address squares() const { return squares_; }
 
  private:
   Optimizer(Backend& backend, const UpdateRule& rule, TreeAdder adder)
@@ -46,11 +57,15 @@ class Optimizer {
   Backend* backend_;
   UpdateRule rule_;
   TreeAdder adder_;
-  // The scalars, then each kind of moment.
+  // The scalars, each kind of moment, and the squares.
   std::unique_ptr<Buffer> memory_;
   std::vector<Address> outputs_;
+  Address squares_;
   // For a sum that comes in one part, and in two.
   std::vector<std::unique_ptr<Kernel>> updates_;
+  // Null without clipping, or without parameters.
+  std::unique_ptr<Kernel> square_;
+  std::unique_ptr<Kernel> clip_;
 };
 
 }  // namespace lockstep::ops

@@ -1,6 +1,8 @@
 #include "ops/sum_tree.h"
 
 #include <algorithm>
+#include <functional>
+#include <queue>
 #include <utility>
 
 namespace lockstep::ops {
@@ -41,6 +43,40 @@ std::vector<Range> Deal(int64_t shards, int64_t workers) {
   }
   hands.resize(workers, {shards, shards});
   return hands;
+}
+
+std::vector<Range> Deal(int64_t shards, std::span<const double> seconds) {
+  const int64_t workers = std::ssize(seconds);
+  std::vector<Range> even = Deal(shards, workers);
+  if (shards <= workers) return even;
+
+  // Each further shard goes to whoever would finish it first.
+  using Offer = std::pair<double, int64_t>;
+  std::priority_queue<Offer, std::vector<Offer>, std::greater<>> offers;
+  for (int64_t i = 0; i < workers; ++i) offers.emplace(2 * seconds[i], i);
+  std::vector<int64_t> counts(workers, 1);
+  for (int64_t left = shards - workers; left > 0; --left) {
+    const auto [finish, worker] = offers.top();
+    offers.pop();
+    ++counts[worker];
+    offers.emplace(finish + seconds[worker], worker);
+  }
+  std::vector<Range> uneven;
+  int64_t begin = 0;
+  for (const int64_t count : counts) {
+    uneven.push_back({begin, begin + count});
+    begin += count;
+  }
+  // Hands that are not whole subtrees send more.
+  return TimeOf(uneven, seconds) < 0.9 * TimeOf(even, seconds) ? uneven : even;
+}
+
+double TimeOf(std::span<const Range> hands, std::span<const double> seconds) {
+  double longest = 0;
+  for (size_t i = 0; i < hands.size(); ++i) {
+    longest = std::max(longest, static_cast<double>(hands[i].size()) * seconds[i]);
+  }
+  return longest;
 }
 
 std::vector<Addition> MergeSiblings(int64_t shards, std::vector<PartialSum>& sums) {

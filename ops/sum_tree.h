@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "base/math.h"
@@ -22,6 +23,13 @@ std::vector<Range> Subtrees(int64_t shards, Range range);
 // The consecutive shards that each of `workers` carries. The largest hand is as small as it can
 // be, and each is one subtree where that costs nothing. Spare workers get empty hands.
 std::vector<Range> Deal(int64_t shards, int64_t workers);
+
+// The same for workers that need these times for a shard. It is the even deal unless another is
+// clearly quicker. No worker is left without a shard while another has two.
+std::vector<Range> Deal(int64_t shards, std::span<const double> seconds);
+
+// How long the slowest hand takes.
+double TimeOf(std::span<const Range> hands, std::span<const double> seconds);
 
 // The sum of one node, and which of its owner's buffers holds it.
 struct PartialSum {

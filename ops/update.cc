@@ -11,6 +11,14 @@ absl::StatusOr<Types> Update::Infer(TypesView /*inputs*/) const {
   return outputs;
 }
 
+absl::StatusOr<Types> SquareBlocks::Infer(TypesView inputs) const {
+  return Types{{{CeilDiv(inputs[0].elements(), kNormBlock)}}};
+}
+
+absl::StatusOr<Types> Clip::Infer(TypesView /*inputs*/) const {
+  return Types{{{kUpdateScalarWords}}};
+}
+
 UpdateScalars ScalarsFor(const UpdateRule& rule, double learning_rate, int64_t step) {
   const auto single = [](double value) { return static_cast<float>(value); };
   if (rule.kind == OptimizerKind::kSgd) {

@@ -18,6 +18,23 @@ struct Update {
   absl::StatusOr<Types> Infer(TypesView inputs) const;
 };
 
+// gradient -> the sum of the squares of each kNormBlock of it
+struct SquareBlocks {
+  static constexpr std::string_view kName = "square_blocks";
+
+  absl::StatusOr<Types> Infer(TypesView inputs) const;
+};
+
+// squares -> scalars
+//
+// Sets the gradient_scale of an update's scalars, and leaves the others.
+struct Clip {
+  static constexpr std::string_view kName = "clip";
+  float norm;
+
+  absl::StatusOr<Types> Infer(TypesView inputs) const;
+};
+
 // The scalars of the update that follows `step` earlier ones.
 UpdateScalars ScalarsFor(const UpdateRule& rule, double learning_rate, int64_t step);
 

@@ -17,6 +17,8 @@ struct UpdateRule {
   double beta1 = 0.9;
   double beta2 = 0.999;
   double epsilon = 1e-8;
+  // 0 for no clipping.
+  double clip_norm = 0;
 
   // How many numbers the optimizer keeps beside each weight.
   LOCKSTEP_HOST_DEVICE constexpr int moments() const {
@@ -36,6 +38,8 @@ struct UpdateScalars {
   float take_second;
   float second_correction;
   float epsilon;
+  // Used only with clipping.
+  float gradient_scale = 1;
 };
 
 inline constexpr int64_t kUpdateScalarWords = sizeof(UpdateScalars) / 4;
@@ -46,6 +50,7 @@ template <class Ops, class T>
 LOCKSTEP_HOST_DEVICE inline void UpdateWeight(const UpdateRule& rule, const UpdateScalars& s,
                                               T gradient, T& weight, T& first, T& second) {
   const auto times = [](float factor, T value) { return Ops::Mul(Ops::Splat(factor), value); };
+  if (rule.clip_norm != 0) gradient = times(s.gradient_scale, gradient);
   if (rule.kind == OptimizerKind::kAdamW) {
     weight = times(s.decay, weight);
   } else if (s.decay != 0) {
@@ -63,6 +68,19 @@ LOCKSTEP_HOST_DEVICE inline void UpdateWeight(const UpdateRule& rule, const Upda
     direction = rule.nesterov ? Ops::Add(gradient, times(s.keep_first, first)) : first;
   }
   weight = Ops::Sub(weight, times(s.step_size, direction));
+}
+
+// A norm adds squares in blocks of this many, and then the blocks, so slices are cut between them.
+inline constexpr int64_t kNormBlock = 1024;
+// Either sum has this many running totals, each of which takes every so-manyth term. Then the upper
+// half of the totals is added to the lower, until one is left.
+inline constexpr int kNormLanes = 32;
+
+// What clip_grad_norm_ multiplies a gradient by. A NaN stays one.
+template <class Ops>
+LOCKSTEP_HOST_DEVICE inline float ClipFactor(float clip_norm, float squares) {
+  const float factor = Ops::Div(clip_norm, Ops::Add(Ops::Sqrt(squares), 1e-6F));
+  return factor > 1 ? 1 : factor;
 }
 
 // The three parts of a model's flat state, or of a slice of it. A shard's contribution to a step

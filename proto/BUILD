@@ -27,6 +27,18 @@ messages(
 
 stubs(name = "coordinator_grpc")
 
+messages(
+    name = "checkpoint",
+    deps = [":job"],
+)
+
+messages(
+    name = "worker",
+    deps = [":cluster"],
+)
+
+stubs(name = "worker_grpc")
+
 messages(name = "parameter_server")
 
 stubs(name = "parameter_server_grpc")

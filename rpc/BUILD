@@ -14,6 +14,7 @@ unit(
 unit(
     name = "channel",
     deps = [
+        "//base:clock",
         "//base:file",
         "//base:sha256",
         "//base:text",
@@ -32,9 +33,6 @@ unit(
         ":address",
         ":channel",
         ":chunks",
-        "//base:clock",
-        "//base:sha256",
-        "//proto:coordinator",
         "//proto:coordinator_grpc",
     ],
 )
@@ -46,7 +44,6 @@ unit(
         "//base:process",
         "//proto:health_grpc",
         "//telemetry:metrics",
-        "@deps//:grpc",
         "@deps//:grpc_reflection",
     ],
 )
@@ -58,6 +55,5 @@ unit(
         ":host",
         "//base:log",
         "//base:signals",
-        "//base:version",
     ],
 )

@@ -1,10 +1,14 @@
 #include "rpc/address.h"
 
+#include <ifaddrs.h>
 #include <netdb.h>
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <array>
 #include <memory>
+#include <utility>
+#include <vector>
 
 #include <absl/strings/numbers.h>
 
@@ -32,6 +36,22 @@ std::string NumericHost(const sockaddr* address, socklen_t size) {
   std::array<char, NI_MAXHOST> host{};
   getnameinfo(address, size, host.data(), host.size(), nullptr, 0, NI_NUMERICHOST);
   return host.data();
+}
+
+// Each interface's name and number, IPv4 first.
+std::vector<std::pair<std::string, std::string>> Interfaces() {
+  std::vector<std::pair<std::string, std::string>> found;
+  ifaddrs* list = nullptr;
+  if (getifaddrs(&list) != 0) return found;
+  for (const int family : {AF_INET, AF_INET6}) {
+    for (const ifaddrs* entry = list; entry != nullptr; entry = entry->ifa_next) {
+      if (entry->ifa_addr == nullptr || entry->ifa_addr->sa_family != family) continue;
+      const socklen_t size = family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
+      found.emplace_back(entry->ifa_name, NumericHost(entry->ifa_addr, size));
+    }
+  }
+  freeifaddrs(list);
+  return found;
 }
 
 }  // namespace
@@ -69,6 +89,22 @@ absl::Status Address::CheckCanListen() const {
   setsockopt(probe.get(), SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes);
   if (bind(probe.get(), found->ai_addr, found->ai_addrlen) == 0) return absl::OkStatus();
   return AsBadInput(ErrnoStatus("cannot listen on " + ToString()));
+}
+
+std::string Address::Interface() const {
+  for (const auto& [name, number] : Interfaces()) {
+    if (number == host || (IsLoopback() && Address{number}.IsLoopback())) return name;
+  }
+  return "";
+}
+
+absl::StatusOr<std::string> HostOfInterface(const std::string& name) {
+  std::vector<std::string> names;
+  for (const auto& [other, number] : Interfaces()) {
+    if (other == name) return number;
+    if (std::ranges::count(names, other) == 0) names.push_back(other);
+  }
+  return BadInput("no interface called ", Quoted(name), " has an address; ", Suggest(name, names));
 }
 
 std::optional<std::string> OwnHostToward(const Address& peer) {

@@ -20,12 +20,17 @@ struct Address {
   // The same place, with the host as a number.
   absl::StatusOr<Address> Resolve() const;
 
-  // These three want a resolved address.
+  // These want a resolved address.
   bool IsLoopback() const;
   bool IsWildcard() const { return host == "0.0.0.0" || host == "::"; }
+  // This machine's network interface that has the address, or "".
+  std::string Interface() const;
   // Says why not, which the gRPC and HTTP libraries do not.
   absl::Status CheckCanListen() const;
 };
+
+// The number of one of this machine's network interfaces.
+absl::StatusOr<std::string> HostOfInterface(const std::string& name);
 
 // This machine's number on the route to `peer`. Unlike its host name, which often resolves to
 // 127.0.1.1, that is one which the peer's network can reach. Sends nothing.

@@ -32,10 +32,20 @@ std::shared_ptr<grpc::Channel> NewChannel(const std::string& address) {
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
   // A proxy set for downloads must not come between the processes of a cluster.
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  // A new channel must not inherit a connection that a partition has left half dead.
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
   // Retries would keep a copy of every message sent.
   arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
   return grpc::CreateCustomChannel("dns:///" + address, grpc::InsecureChannelCredentials(),
                                    arguments);
+}
+
+bool AwaitConnection(grpc::Channel& channel, Duration patience, const std::stop_token& stop) {
+  for (const Instant deadline = Now() + patience; Now() < deadline && !stop.stop_requested();) {
+    const auto soon = std::chrono::system_clock::now() + std::chrono::milliseconds(20);
+    if (channel.WaitForConnected(soon)) return true;
+  }
+  return false;
 }
 
 void AttachToken(grpc::ClientContext& context) {
@@ -44,7 +54,7 @@ void AttachToken(grpc::ClientContext& context) {
   }
 }
 
-absl::Status CheckToken(const grpc::ServerContext& context) {
+absl::Status CheckToken(const grpc::ServerContextBase& context) {
   const std::string wanted = Authorization();
   if (wanted.empty()) return absl::OkStatus();
   const auto given = context.client_metadata().find("authorization");

@@ -1,14 +1,16 @@
 #pragma once
 
 #include <memory>
+#include <stop_token>
 #include <string>
 
+#include "base/clock.h"
 #include "base/status.h"
 
 namespace grpc {
 class Channel;
 class ClientContext;
-class ServerContext;
+class ServerContextBase;
 class Status;
 }  // namespace grpc
 
@@ -22,8 +24,11 @@ inline constexpr char kTokenVariable[] = "LOCKSTEP_TOKEN";
 // Pings while a call is open, so a peer that froze or vanished fails the call within a minute.
 std::shared_ptr<grpc::Channel> NewChannel(const std::string& address);
 
+// Whether it is connected within `patience`, and before a stop is requested.
+bool AwaitConnection(grpc::Channel& channel, Duration patience, const std::stop_token& stop);
+
 void AttachToken(grpc::ClientContext& context);
-absl::Status CheckToken(const grpc::ServerContext& context);
+absl::Status CheckToken(const grpc::ServerContextBase& context);
 
 absl::Status FromGrpc(const grpc::Status& status);
 grpc::Status ToGrpc(const absl::Status& status);

@@ -97,11 +97,21 @@ struct CoordinatorClient::Connection {
     return response;
   }
 
+  template <class Request, class Response>
+  absl::StatusOr<v1::Job> About(const std::string& id,
+                                grpc::Status (v1::JobService::Stub::*method)(grpc::ClientContext*,
+                                                                             const Request&, Response*)) const {
+    Request request;
+    request.set_id(id);
+    ASSIGN_OR_RETURN(const Response response, Call(*jobs, method, request));
+    return response.job();
+  }
+
   std::string address;
   std::function<bool()> stop;
-  std::unique_ptr<v1::JobService::Stub> jobs;
-  std::unique_ptr<v1::ArtifactService::Stub> artifacts;
-  std::unique_ptr<v1::NodeService::Stub> nodes;
+  std::shared_ptr<v1::JobService::Stub> jobs;
+  std::shared_ptr<v1::ArtifactService::Stub> artifacts;
+  std::shared_ptr<v1::NodeService::Stub> nodes;
 };
 
 absl::StatusOr<CoordinatorClient> CoordinatorClient::Create(const std::string& address,
@@ -111,6 +121,12 @@ absl::StatusOr<CoordinatorClient> CoordinatorClient::Create(const std::string& a
   return CoordinatorClient(std::make_shared<Connection>(
       parsed.ToString(), std::move(stop), v1::JobService::NewStub(channel),
       v1::ArtifactService::NewStub(channel), v1::NodeService::NewStub(channel)));
+}
+
+CoordinatorClient CoordinatorClient::WithStop(std::function<bool()> stop) const {
+  auto connection = std::make_shared<Connection>(*connection_);
+  connection->stop = std::move(stop);
+  return CoordinatorClient(std::move(connection));
 }
 
 const std::string& CoordinatorClient::address() const { return connection_->address; }
@@ -123,11 +139,7 @@ absl::StatusOr<v1::Job> CoordinatorClient::Submit(const v1::SubmitJobRequest& re
 }
 
 absl::StatusOr<v1::Job> CoordinatorClient::GetJob(const std::string& id) const {
-  v1::GetJobRequest request;
-  request.set_id(id);
-  ASSIGN_OR_RETURN(const auto response,
-                   connection_->Call(*connection_->jobs, &v1::JobService::Stub::GetJob, request));
-  return response.job();
+  return connection_->About(id, &v1::JobService::Stub::GetJob);
 }
 
 absl::StatusOr<v1::ListJobsResponse> CoordinatorClient::ListJobs(
@@ -136,12 +148,15 @@ absl::StatusOr<v1::ListJobsResponse> CoordinatorClient::ListJobs(
 }
 
 absl::StatusOr<v1::Job> CoordinatorClient::Cancel(const std::string& id) const {
-  v1::CancelJobRequest request;
-  request.set_id(id);
-  ASSIGN_OR_RETURN(
-      const auto response,
-      connection_->Call(*connection_->jobs, &v1::JobService::Stub::CancelJob, request));
-  return response.job();
+  return connection_->About(id, &v1::JobService::Stub::CancelJob);
+}
+
+absl::StatusOr<v1::Job> CoordinatorClient::Pause(const std::string& id) const {
+  return connection_->About(id, &v1::JobService::Stub::PauseJob);
+}
+
+absl::StatusOr<v1::Job> CoordinatorClient::Resume(const std::string& id) const {
+  return connection_->About(id, &v1::JobService::Stub::ResumeJob);
 }
 
 absl::StatusOr<v1::ListNodesResponse> CoordinatorClient::ListNodes() const {
@@ -216,8 +231,19 @@ absl::StatusOr<v1::HeartbeatResponse> CoordinatorClient::Heartbeat(
 absl::Status CoordinatorClient::Report(const v1::TaskReport& report) const {
   v1::ReportTaskRequest request;
   *request.mutable_report() = report;
-  return connection_->Call(*connection_->nodes, &v1::NodeService::Stub::ReportTask, request, 5s)
-      .status();
+  LongCall call(5s, connection_->stop);
+  v1::ReportTaskResponse response;
+  return connection_->Explain(
+      call.Outcome(connection_->nodes->ReportTask(&call.context, request, &response)));
+}
+
+absl::Status CoordinatorClient::Attend(const std::string& node_id) const {
+  v1::AttendRequest request;
+  request.set_node_id(node_id);
+  // The channel's pings end it if the coordinator vanishes.
+  LongCall call(std::chrono::years(100), connection_->stop);
+  v1::AttendResponse response;
+  return call.Outcome(connection_->nodes->Attend(&call.context, request, &response));
 }
 
 absl::Status CoordinatorClient::Leave(const std::string& node_id) const {

@@ -18,10 +18,15 @@ class CoordinatorClient {
   static absl::StatusOr<CoordinatorClient> Create(const std::string& address,
                                                   std::function<bool()> stop);
 
+  // The same connection, with another reason to stop.
+  CoordinatorClient WithStop(std::function<bool()> stop) const;
+
   absl::StatusOr<v1::Job> Submit(const v1::SubmitJobRequest& request) const;
   absl::StatusOr<v1::Job> GetJob(const std::string& id) const;
   absl::StatusOr<v1::ListJobsResponse> ListJobs(const v1::ListJobsRequest& request) const;
   absl::StatusOr<v1::Job> Cancel(const std::string& id) const;
+  absl::StatusOr<v1::Job> Pause(const std::string& id) const;
+  absl::StatusOr<v1::Job> Resume(const std::string& id) const;
   absl::StatusOr<v1::ListNodesResponse> ListNodes() const;
   // Until the job has ended, or `on_update` fails.
   absl::Status Watch(
@@ -33,9 +38,12 @@ class CoordinatorClient {
   // The file appears only if it arrived whole.
   absl::Status Download(const std::string& sha256, const Path& file) const;
 
-  // This one ends early too.
+  // These three end early too.
   absl::StatusOr<v1::HeartbeatResponse> Heartbeat(const v1::HeartbeatRequest& request) const;
   absl::Status Report(const v1::TaskReport& report) const;
+  // Returns only when the connection is lost.
+  absl::Status Attend(const std::string& node_id) const;
+
   absl::Status Leave(const std::string& node_id) const;
 
   const std::string& address() const;

@@ -92,7 +92,13 @@ absl::StatusOr<std::unique_ptr<Host>> Host::Start(const HostOptions& options,
   if (!host->server_) return BadInput("--listen: cannot listen on ", wanted);
   ASSIGN_OR_RETURN(http.port, At("--http", metrics.Serve(http.ToString())));
 
+  host->on_loopback_ = listen.IsLoopback();
+  host->interface_ = listen.Interface();
   ASSIGN_OR_RETURN(listen, At("--advertise", Advertised(listen, options.advertise, peer)));
+  if (const absl::StatusOr<Address> seen = listen.Resolve(); seen.ok() && host->interface_.empty()) {
+    host->on_loopback_ = seen->IsLoopback();
+    host->interface_ = seen->Interface();
+  }
   if (http.IsWildcard()) http.host = listen.host;
   host->address_ = listen.ToString();
   host->http_address_ = http.ToString();

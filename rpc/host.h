@@ -42,6 +42,10 @@ class Host {
   // As others should use them.
   const std::string& address() const { return address_; }
   const std::string& http_address() const { return http_address_; }
+  // No other machine can reach the gRPC port.
+  bool on_loopback() const { return on_loopback_; }
+  // The network interface by which they do, or "" if that is not known.
+  const std::string& interface() const { return interface_; }
 
  private:
   Host();
@@ -50,6 +54,8 @@ class Host {
   std::unique_ptr<grpc::Server> server_;
   std::string address_;
   std::string http_address_;
+  bool on_loopback_ = true;
+  std::string interface_;
 };
 
 }  // namespace lockstep::rpc

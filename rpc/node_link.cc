@@ -7,7 +7,6 @@
 #include "base/log.h"
 #include "base/process.h"
 #include "base/sha256.h"
-#include "base/signals.h"
 #include "base/text.h"
 #include "base/version.h"
 
@@ -17,7 +16,7 @@ absl::StatusOr<std::unique_ptr<NodeLink>> NodeLink::Start(const std::string& coo
                                                           v1::NodeRole role, int threads,
                                                           const Host& host) {
   std::unique_ptr<NodeLink> link(new NodeLink());
-  const auto stop = [&leaving = link->leaving_] { return leaving || StopRequested(); };
+  const auto stop = [&closing = link->closing_] { return closing.load(); };
   ASSIGN_OR_RETURN(link->client_, CoordinatorClient::Create(coordinator, stop));
   v1::Node& node = link->node_;
   node.set_id(UnguessableId());
@@ -27,53 +26,79 @@ absl::StatusOr<std::unique_ptr<NodeLink>> NodeLink::Start(const std::string& coo
   node.set_http_address(host.http_address());
   node.set_threads(threads);
   node.set_version(kVersion);
-  link->thread_ = std::thread(&NodeLink::Beat, link.get());
+  node.set_network_stack(NamespaceId("net"));
+  node.set_on_loopback(host.on_loopback());
+  link->beat_ = std::thread(&NodeLink::Beat, link.get());
+  link->attendance_ = std::thread(&NodeLink::Attend, link.get());
   return link;
 }
 
 NodeLink::~NodeLink() {
-  if (!thread_.joinable()) return;
-  leaving_ = true;
-  thread_.join();
-  client_->Leave(node_.id()).IgnoreError();
+  if (!beat_.joinable()) return;
+  closing_ = true;
+  beat_.join();
+  // Before the attendance ends, which would look like a death.
+  client().Leave(node_.id()).IgnoreError();
+  gone_ = true;
+  attendance_.join();
 }
 
-absl::StatusOr<std::vector<v1::Task>> NodeLink::Tasks(Duration timeout) {
-  std::unique_lock lock(mutex_);
-  changed_.wait_for(lock, timeout, [&] { return unread_; });
-  unread_ = false;
+absl::StatusOr<std::vector<v1::Task>> NodeLink::Tasks() {
+  const std::scoped_lock lock(mutex_);
   return tasks_;
 }
 
+bool NodeLink::MayStop() {
+  if (!StopRequested()) return false;
+  if (!leaving_since_) leaving_since_ = Now();
+  const absl::StatusOr<std::vector<v1::Task>> tasks = Tasks();
+  return !tasks.ok() || tasks->empty() || !connected_ ||
+         Now() - *leaving_since_ > std::chrono::seconds(30);
+}
+
+void NodeLink::Publish(absl::StatusOr<std::vector<v1::Task>> tasks) {
+  const std::scoped_lock lock(mutex_);
+  tasks_ = std::move(tasks);
+  bell_.Ring();
+}
+
+void NodeLink::Attend() {
+  const CoordinatorClient attendee = client().WithStop([this] { return gone_.load(); });
+  while (!closing_) {
+    if (connected_) attendee.Attend(node_.id()).IgnoreError();
+    if (!closing_) std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  }
+}
+
 void NodeLink::Beat() {
-  const auto publish = [&](absl::StatusOr<std::vector<v1::Task>> tasks) {
-    const std::scoped_lock lock(mutex_);
-    tasks_ = std::move(tasks);
-    unread_ = true;
-    changed_.notify_all();
-  };
   v1::HeartbeatRequest request;
   *request.mutable_node() = node_;
-  std::optional<bool> connected;
-  while (!leaving_ && !StopRequested()) {
-    const absl::StatusOr<v1::HeartbeatResponse> response = client_->Heartbeat(request);
+  // A heartbeat that is waiting for news gives way to one that has some.
+  const CoordinatorClient beater =
+      client().WithStop([&] { return closing_ || request.leaving() != StopRequested(); });
+  bool warned = false;
+  while (!closing_) {
+    request.set_leaving(StopRequested());
+    const absl::StatusOr<v1::HeartbeatResponse> response = beater.Heartbeat(request);
     const absl::Status& status = response.status();
     if (absl::IsUnauthenticated(status) || absl::IsFailedPrecondition(status)) {
-      return publish(
-          BadInput("the coordinator at ", client_->address(), " refuses: ", status.message()));
+      return Publish(
+          BadInput("the coordinator at ", beater.address(), " refuses: ", status.message()));
     }
+    if (absl::IsCancelled(status)) continue;
     if (!status.ok()) {
-      if (absl::IsCancelled(status) || StopRequested()) continue;
-      if (std::exchange(connected, false) != false) Warn(status.message(), "; trying again");
-      WaitForStop(std::chrono::milliseconds(200));
+      connected_ = false;
+      if (!std::exchange(warned, true) && !StopRequested()) Warn(status.message(), "; trying again");
+      std::this_thread::sleep_for(std::chrono::milliseconds(100));
       continue;
     }
-    if (std::exchange(connected, true) != true) {
-      Log("joined the coordinator at ", client_->address(), " as ", node_.name());
+    warned = false;
+    if (!connected_.exchange(true)) {
+      Log("joined the coordinator at ", beater.address(), " as ", node_.name());
     }
     if (response->revision() == request.revision()) continue;
     request.set_revision(response->revision());
-    publish(std::vector(response->tasks().begin(), response->tasks().end()));
+    Publish(std::vector(response->tasks().begin(), response->tasks().end()));
   }
 }
 

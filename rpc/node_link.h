@@ -1,13 +1,13 @@
 #pragma once
 
 #include <atomic>
-#include <condition_variable>
 #include <mutex>
 #include <optional>
 #include <thread>
 #include <vector>
 
 #include "base/clock.h"
+#include "base/signals.h"
 #include "rpc/coordinator_client.h"
 #include "rpc/host.h"
 
@@ -22,30 +22,41 @@ class NodeLink {
                                                          v1::NodeRole role, int threads,
                                                          const Host& host);
   NodeLink(const NodeLink&) = delete;
-  // Tells the coordinator that the node is leaving.
+  // Tells the coordinator that the node has gone.
   ~NodeLink();
 
-  // Waits up to `timeout` for the tasks to differ from those last returned. Fails if the
-  // coordinator will not have this node.
-  absl::StatusOr<std::vector<v1::Task>> Tasks(Duration timeout);
+  // Fails if the coordinator will not have this node.
+  absl::StatusOr<std::vector<v1::Task>> Tasks();
+  // Rings when they change.
+  const Bell& bell() const { return bell_; }
 
+  // Once the process is asked to stop, the coordinator is told, and has the node's jobs hand over
+  // or save their state. This becomes true when they have, or cannot, or 30 seconds have passed.
+  bool MayStop();
+
+  const v1::Node& node() const { return node_; }
   const CoordinatorClient& client() const { return *client_; }
 
  private:
   NodeLink() = default;
 
   void Beat();
+  void Attend();
+  void Publish(absl::StatusOr<std::vector<v1::Task>> tasks);
 
   v1::Node node_;
   std::optional<CoordinatorClient> client_;
-  std::atomic<bool> leaving_ = false;
+  Bell bell_;
+  std::atomic<bool> closing_ = false;
+  std::atomic<bool> gone_ = false;
+  std::atomic<bool> connected_ = false;
+  std::optional<Instant> leaving_since_;
 
   std::mutex mutex_;
-  std::condition_variable changed_;
   absl::StatusOr<std::vector<v1::Task>> tasks_ = std::vector<v1::Task>();
-  bool unread_ = false;
 
-  std::thread thread_;
+  std::thread beat_;
+  std::thread attendance_;
 };
 
 }  // namespace lockstep::rpc

@@ -4,11 +4,18 @@ load("//tools:rules.bzl", "unit")
 package(default_visibility = later_folders())
 
 unit(
+    name = "conversation",
+    deps = [
+        ":session",
+        "//rpc:chunks",
+        "//sync:compression",
+    ],
+)
+
+unit(
     name = "run",
     deps = [
         ":service",
-        "//base:signals",
-        "//rpc:host",
         "//rpc:node_link",
     ],
 )
@@ -21,9 +28,8 @@ unit(
         "//train:testing",
     ],
     deps = [
-        ":session",
+        ":conversation",
         "//base:log",
-        "//proto:cluster",
         "//proto:parameter_server_grpc",
         "//rpc:channel",
     ],
@@ -33,11 +39,10 @@ unit(
     name = "session",
     deps = [
         ":slice",
-        "//base:clock",
         "//job:recipe",
+        "//ops/cpu:backend",
         "//proto:cluster",
-        "//proto:parameter_server",
-        "//rpc:chunks",
+        "//sync:exchange",
         "//telemetry:metrics",
     ],
 )
@@ -47,6 +52,6 @@ unit(
     deps = [
         "//base:text",
         "//ops:optimizer",
-        "//ops/cpu:backend",
+        "//proto:parameter_server",
     ],
 )

@@ -1,6 +1,5 @@
 #include "server/run.h"
 
-#include "base/signals.h"
 #include "rpc/node_link.h"
 #include "server/service.h"
 
@@ -13,9 +12,10 @@ absl::Status Run(const Options& options) {
                    rpc::Host::Start(options.host, {service->grpc()}, metrics, options.coordinator));
   ASSIGN_OR_RETURN(const auto link, rpc::NodeLink::Start(options.coordinator, v1::NODE_ROLE_SERVER,
                                                          options.threads, *host));
-  while (!StopRequested()) {
-    ASSIGN_OR_RETURN(const auto tasks, link->Tasks(std::chrono::milliseconds(100)));
+  while (!link->MayStop()) {
+    ASSIGN_OR_RETURN(const auto tasks, link->Tasks());
     service->SetTasks(tasks);
+    link->bell().Wait(std::chrono::milliseconds(100));
   }
   service->SetTasks({});
   return absl::OkStatus();

@@ -13,7 +13,7 @@ struct Options {
   int threads = 1;
 };
 
-// Is a parameter server until the process is asked to stop.
+// Is a parameter server until the process is asked to stop, and its jobs have saved their state.
 absl::Status Run(const Options& options);
 
 }  // namespace lockstep::server

@@ -1,14 +1,14 @@
 #include "server/service.h"
 
-#include <algorithm>
 #include <map>
+#include <utility>
 
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "lockstep/v1/parameter_server.grpc.pb.h"
 #include "rpc/channel.h"
-#include "server/session.h"
+#include "server/conversation.h"
 
 namespace lockstep::server {
 namespace {
@@ -40,16 +40,17 @@ class GrpcService : public Service, public v1::ParameterService::Service {
 
   void SetTasks(const std::vector<v1::Task>& tasks) override {
     const std::scoped_lock lock(mutex_);
-    std::erase_if(sessions_, [&](const auto& entry) {
-      const auto task = std::ranges::find(tasks, entry.first, &v1::Task::job);
-      if (task != tasks.end() && task->generation() == entry.second->generation()) return false;
-      entry.second->Close();
-      return true;
-    });
+    std::map<std::string, std::shared_ptr<Session>> earlier = std::exchange(sessions_, {});
     for (const v1::Task& task : tasks) {
-      if (sessions_.contains(task.job())) continue;
-      Log("job ", task.job(), ": serving ", Count(task.workers(), "worker"));
-      sessions_[task.job()] = std::make_shared<Session>(task, threads_, metrics_);
+      std::shared_ptr<Session>& session = sessions_[task.job()] = earlier[task.job()];
+      const bool same_stay = session && session->task().ticket() == task.ticket();
+      if (same_stay && session->task().generation() == task.generation()) continue;
+      if (task.generation() > 0) Log("job ", task.job(), ": serving ", Count(task.workers(), "worker"));
+      session = std::make_shared<Session>(
+          task, same_stay ? session->shelf() : std::make_shared<Shelf>(threads_), metrics_);
+    }
+    for (const auto& [job, session] : earlier) {
+      if (session && (!sessions_.contains(job) || sessions_[job] != session)) session->Close();
     }
     job_count_.Set(static_cast<double>(sessions_.size()));
     opened_.notify_all();
@@ -62,7 +63,7 @@ class GrpcService : public Service, public v1::ParameterService::Service {
       v1::ExchangeRequest first;
       if (!stream.Read(first) || !first.has_join()) return BadInput("expected a Join");
       ASSIGN_OR_RETURN(const std::shared_ptr<Session> session, Await(first.join(), stream));
-      return session->Serve(first.join(), stream);
+      return Converse(*session, first.join(), stream);
     };
     return rpc::ToGrpc(serve());
   }
@@ -75,8 +76,8 @@ class GrpcService : public Service, public v1::ParameterService::Service {
          Now() < deadline && !stream.cancelled();
          opened_.wait_for(lock, std::chrono::milliseconds(100))) {
       const auto entry = sessions_.find(join.job());
-      if (entry == sessions_.end() || entry->second->generation() < join.generation()) continue;
-      if (entry->second->generation() == join.generation()) return entry->second;
+      if (entry == sessions_.end() || entry->second->task().generation() < join.generation()) continue;
+      if (entry->second->task().generation() == join.generation()) return entry->second;
       break;
     }
     return absl::AbortedError(absl::StrCat("the parameter server does not have generation ",

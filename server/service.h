@@ -18,7 +18,8 @@ class Service {
   static std::unique_ptr<Service> Create(int threads, telemetry::Metrics& metrics);
   virtual ~Service() = default;
 
-  // Opens the sessions that are new, and closes those that are not listed.
+  // Opens the sessions that are new, and closes those that are not listed. A job's slice lasts as
+  // long as its ticket.
   virtual void SetTasks(const std::vector<v1::Task>& tasks) = 0;
   virtual grpc::Service* grpc() = 0;
 };

@@ -1,7 +1,5 @@
 #include "server/service.h"
 
-#include <future>
-
 #include "ops/cpu/backend.h"
 #include "rpc/host.h"
 #include "sync/parameter_client.h"
@@ -11,33 +9,39 @@ namespace lockstep::server {
 namespace {
 
 using train::AwkwardJob;
+using train::TestCrew;
 using train::Transcript;
 
-// Real servers on loopback, for one generation of one job.
-class Servers {
+Transcript Alone(const std::vector<std::string>& settings) {
+  return train::TrainWith(*ops::cpu::NewBackend(1), settings);
+}
+
+// Real servers on loopback, and the workers of one job.
+class Cluster {
  public:
-  Servers(int count, int workers, const std::vector<std::string>& settings) {
+  Cluster(int servers, int workers, const std::vector<std::string>& settings) : crew(settings) {
     task_.set_job("1");
-    task_.set_generation(2);
-    task_.set_workers(workers);
     *task_.mutable_spec() = job::SmallJob(settings);
-    for (int i = 0; i < count; ++i) {
-      auto& process = *processes_.emplace_back(std::make_unique<Process>());
-      process.service->SetTasks({task_});
-      task_.add_server_addresses(process.host->address());
+    for (int i = 0; i < servers; ++i) {
+      task_.add_server_addresses(processes_.emplace_back().host->address());
     }
+    for (int rank = 0; rank < workers; ++rank) crew.Add(ops::cpu::NewBackend(1 + rank % 2));
   }
 
-  std::future<Transcript> StartWorker(int rank, const std::vector<std::string>& settings,
-                                      int generation = 2) const {
-    v1::Task task = task_;
-    task.set_rank(rank);
-    task.set_generation(generation);
-    return std::async(std::launch::async, [=] {
-      return train::TrainWith(*ops::cpu::NewBackend(1 + rank % 2), settings, {rank, task.workers()},
-                              sync::NewParameterClient(task).get());
-    });
+  TestCrew::Connect NextGeneration() {
+    task_.set_generation(task_.generation() + 1);
+    task_.set_workers(crew.size());
+    for (const Process& process : processes_) process.service->SetTasks({task_});
+    return [task = task_](int rank, int /*workers*/, const std::stop_token& stop) {
+      v1::Task own = task;
+      own.set_rank(rank);
+      return sync::NewParameterClient(own, std::chrono::seconds(60), stop);
+    };
   }
+
+  std::vector<Transcript> Run() { return crew.Run(NextGeneration()); }
+
+  TestCrew crew;
 
  private:
   struct Process {
@@ -47,22 +51,14 @@ class Servers {
   };
 
   v1::Task task_;
-  std::vector<std::unique_ptr<Process>> processes_;
+  std::list<Process> processes_;
 };
 
 void ExpectSameAsALoneWorker(int servers, int workers, const std::vector<std::string>& settings) {
   SCOPED_TRACE(absl::StrCat(servers, " servers, ", workers, " workers"));
-  const Transcript alone = train::TrainWith(*ops::cpu::NewBackend(1), settings);
-  const Servers cluster(servers, workers, settings);
-  std::vector<std::future<Transcript>> running;
-  running.reserve(workers);
-  for (int rank = 0; rank < workers; ++rank) running.push_back(cluster.StartWorker(rank, settings));
-  for (std::future<Transcript>& future : running) {
-    const Transcript worker = future.get();
-    EXPECT_TRUE(Must(worker.weights) == Must(alone.weights));
-    EXPECT_EQ(worker.progress.train_loss(), alone.progress.train_loss());
-    EXPECT_EQ(worker.progress.eval().SerializeAsString(),
-              alone.progress.eval().SerializeAsString());
+  const Transcript alone = Alone(settings);
+  for (const Transcript& worker : Cluster(servers, workers, settings).Run()) {
+    ExpectSameResult(worker, alone);
   }
 }
 
@@ -71,31 +67,76 @@ TEST(Service, GivesEveryWorkerALoneWorkersBits) {
     ExpectSameAsALoneWorker(1 + workers % 3, workers, AwkwardJob());
   }
   ExpectSameAsALoneWorker(9, 3,
-                          AwkwardJob({"optimizer=adamw", "schedule={kind: step, gamma: 0.5}"}));
+                          AwkwardJob({"optimizer={kind: adamw, clip_norm: 0.5}",
+                                      "schedule={kind: step, gamma: 0.5}", "start_epoch=1"}));
 }
 
 TEST(Service, CarriesATensorOverGrpcsMessageLimit) {
   ExpectSameAsALoneWorker(1, 2, {"model.layers=[flatten, linear: 20000, linear: 4]", "epochs=2"});
 }
 
-TEST(Service, RefusesWorkersThatSeeDifferentData) {
-  const Servers cluster(1, 2, {});
-  auto first = cluster.StartWorker(0, {});
-  auto second = cluster.StartWorker(1, {"data.synthetic.classes=3"});
-  EXPECT_THAT(first.get().weights, FailsWith("workers 0 and 1 differ in their data"));
-  EXPECT_THAT(second.get().weights, FailsWith("workers 0 and 1 differ in their data"));
-}
-
 TEST(Service, RefusesAnEarlierGeneration) {
-  EXPECT_THAT(Servers(1, 1, {}).StartWorker(0, {}, 1).get().weights,
-              FailsWith("does not have generation 1"));
+  Cluster cluster(1, 1, {});
+  const TestCrew::Connect stale = cluster.NextGeneration();
+  cluster.NextGeneration();
+  EXPECT_THAT(cluster.crew.Run(stale)[0].weights, FailsWith("does not have generation 1"));
 }
 
-TEST(Service, ReleasesTheOthersWhenAWorkerLeaves) {
-  const Servers cluster(1, 2, {});
-  auto stays = cluster.StartWorker(0, {"epochs=3"});
-  EXPECT_OK(cluster.StartWorker(1, {"epochs=1"}).get().weights.status());
-  EXPECT_TRUE(absl::IsAborted(stays.get().weights.status()));
+// The last bucket lies on the first server alone, so a worker that is cut off before it leaves the
+// second server a step ahead.
+std::vector<std::string> WideJob(std::vector<std::string> more) {
+  more.insert(more.begin(), {"model.layers.8.linear=700", "model.layers.10=linear: 60", "epochs=9"});
+  return AwkwardJob(more);
+}
+
+void CutOffWorkers(Cluster& cluster) {
+  RandomStream random(2, 0);
+  for (int calls = 0; calls < 16; ++calls) {
+    const int victim = static_cast<int>(random.Below(3));
+    cluster.crew.Run(cluster.NextGeneration(), victim, calls);
+    cluster.crew.Remove(victim);
+    cluster.crew.Add(ops::cpu::NewBackend(1));
+  }
+}
+
+TEST(Service, AppliesEachStepOnceWhereverAWorkerIsCutOff) {
+  for (const char* optimizer : {"optimizer=adam", "optimizer={kind: adam, clip_norm: 0.5}"}) {
+    const std::vector<std::string> job = WideJob({optimizer});
+    const Transcript alone = Alone(job);
+    Cluster cluster(2, 3, job);
+    CutOffWorkers(cluster);
+    const Transcript saved = cluster.crew.Run(cluster.NextGeneration(), -1, 0, true)[0];
+    ASSERT_GT(saved.progress.steps(), 2);
+    const train::Origin origin = {train::Origin::Kind::kOwnCheckpoint,
+                                  saved.checkpoints.at(saved.progress.steps())};
+    ExpectSameResult(train::TrainWith(*ops::cpu::NewBackend(1), job, origin), alone);
+    for (const Transcript& worker : cluster.Run()) ExpectSameResult(worker, alone);
+  }
+}
+
+// With no staleness allowed the steps are taken in order, so any that is lost or repeated shows.
+TEST(Service, BoundsStalenessAndTakesEachAsynchronousStepOnce) {
+  for (const char* optimizer : {"optimizer=adam", "optimizer={kind: adam, clip_norm: 0.5}"}) {
+    const std::vector<std::string> job = WideJob({optimizer, "sync.staleness=0"});
+    const Transcript alone = Alone(job);
+    Cluster cluster(1, 3, job);
+    CutOffWorkers(cluster);
+    for (const Transcript& worker : cluster.Run()) ExpectSameResult(worker, alone);
+  }
+}
+
+TEST(Service, LearnsInEveryModeThatGivesTheGuaranteeUp) {
+  for (const char* mode : {"sync.mode=async", "sync.staleness=2", "sync.compression=fp16",
+                           "sync.compression=bf16", "sync.compression=top_k"}) {
+    const std::vector<Transcript> workers =
+        Cluster(2, 3,
+                {"model.layers=[flatten, linear: 40, batch_norm, relu, linear: 4]", mode,
+                 "data.synthetic.samples=2000", "epochs=4", "shard_size=16", "optimizer.lr=0.1"})
+            .Run();
+    for (const Transcript& worker : workers) ExpectSameResult(worker, workers[0]);
+    EXPECT_EQ(workers[0].progress.steps(), 128);
+    EXPECT_GT(workers[0].progress.eval().top1(), 0.9) << mode;
+  }
 }
 
 }  // namespace

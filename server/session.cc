@@ -4,240 +4,165 @@
 #include <utility>
 
 #include "base/clock.h"
-#include "base/text.h"
 #include "job/recipe.h"
-#include "rpc/chunks.h"
+#include "ops/cpu/backend.h"
+#include "sync/exchange.h"
 
 namespace lockstep::server {
-namespace {
-
-// Heartbeats find dead workers long before. This only bounds the wait for one that lives but hangs.
-constexpr std::chrono::hours kRoundTimeout(6);
-constexpr int64_t kMaxFloats = int64_t{1} << 40;
-constexpr int64_t kMaxGathered = 1 << 26;
-
-bool Within(int64_t value, int64_t low, int64_t high) { return low <= value && value <= high; }
-
-}  // namespace
 
 SessionMetrics::SessionMetrics(telemetry::Metrics& metrics)
     : received_bytes(metrics.NewCounter("server_received_bytes_total", "Values from workers.")),
       sent_bytes(metrics.NewCounter("server_sent_bytes_total", "Values to workers.")),
       update_seconds(metrics.NewTimer("server_update_seconds", "Adding and applying one step.")) {}
 
-// The protocol, from the side of one stream's thread.
-class Session::Conversation {
- public:
-  Conversation(Session& session, int rank, Stream& stream)
-      : session_(session), rank_(rank), me_(session.members_[rank]), stream_(stream) {}
+Shelf::Shelf(int threads) : backend(ops::cpu::NewBackend(threads)) {}
 
-  absl::Status Run(const v1::Join& join) {
-    RETURN_IF_ERROR(Join(join));
-    while (true) {
-      RETURN_IF_ERROR(Read(me_.header));
-      if (!me_.header.has_push() && !me_.header.has_gather()) {
-        return BadInput("expected a Push or a Gather");
-      }
-      RETURN_IF_ERROR(me_.header.has_push() ? Push(me_.header.push())
-                                            : Gather(me_.header.gather()));
-    }
-  }
+Session::Session(v1::Task task, std::shared_ptr<Shelf> shelf, SessionMetrics metrics)
+    : task_(std::move(task)),
+      asynchronous_(job::IsAsynchronous(task_.spec())),
+      clips_(task_.spec().optimizer().has_clip_norm()),
+      shelf_(std::move(shelf)),
+      metrics_(metrics),
+      members_(task_.workers()) {}
 
- private:
-  absl::Status Join(const v1::Join& join) {
-    *me_.header.mutable_join() = join;
-    if (rank_ == 0) {
-      const ops::StateSegments segments = {join.parameters(), join.statistics(), join.figures()};
-      for (const int64_t size : {segments.parameters, segments.statistics, segments.figures}) {
-        if (!Within(size, 0, kMaxFloats)) return BadInput("the slice has an impossible size");
-      }
-      const ops::Update update = {job::UpdateRuleOf(session_.task_.spec().optimizer()), segments};
-      ASSIGN_OR_RETURN(session_.slice_, Slice::Create(update, session_.threads_));
-      RETURN_IF_ERROR(ReceiveSlice(session_.slice_->state()));
-    }
-    RETURN_IF_ERROR(session_.Meet(stream_));
-    return Write({});
-  }
-
-  absl::Status Push(const v1::Push& push) {
-    const Slice& slice = *session_.slice_;
-    if (push.step() != slice.steps()) {
-      return BadInput("a push for step ", push.step(), " came at step ", slice.steps());
-    }
-    if (!Within(push.shards(), 1, job::kMaxShards) || !Within(push.end_shard(), 0, push.shards()) ||
-        !Within(push.first_shard(), 0, push.end_shard())) {
-      return BadInput("a push names shards that the step does not have");
-    }
-    Delivery& delivery = me_.delivery;
-    delivery.shards = push.shards();
-    delivery.hand = {push.first_shard(), push.end_shard()};
-    const size_t count = ops::Subtrees(delivery.shards, delivery.hand).size();
-    for (size_t i = 0; i < count; ++i) {
-      if (i == delivery.sums.size()) {
-        ASSIGN_OR_RETURN(delivery.sums.emplace_back(), slice.backend().Allocate(slice.bytes()));
-      }
-      RETURN_IF_ERROR(ReceiveSlice(delivery.sums[i]->address()));
-    }
-    RETURN_IF_ERROR(session_.Meet(stream_));
-    return Send(slice.bytes(), [&](int64_t offset, auto chunk) {
-      return slice.backend().Download(slice.state() + offset, chunk);
-    });
-  }
-
-  absl::Status Gather(const v1::Gather& gather) {
-    if (!Within(gather.values(), 0, kMaxGathered)) return BadInput("a gather is too large");
-    me_.gathered.resize(gather.values());
-    RETURN_IF_ERROR(
-        Receive(gather.values() * 4, rpc::IntoMemory(ops::WritableBytesOf(me_.gathered))));
-    RETURN_IF_ERROR(session_.Meet(stream_));
-    const std::span<const std::byte> all = ops::BytesOf(session_.gathered_);
-    return Send(std::ssize(all), rpc::FromMemory(all));
-  }
-
-  absl::Status ReceiveSlice(ops::Address to) {
-    const Slice& slice = *session_.slice_;
-    return Receive(slice.bytes(), [&](int64_t offset, auto chunk) {
-      return slice.backend().Upload(chunk, to + offset);
-    });
-  }
-
-  template <class Take>
-  absl::Status Receive(int64_t bytes, const Take& take) {
-    RETURN_IF_ERROR(
-        rpc::ReceiveChunks(bytes, incoming_, std::bind_front(&Conversation::Read, this), take));
-    session_.metrics_.received_bytes.Increment(static_cast<double>(bytes));
-    return absl::OkStatus();
-  }
-
-  template <class Fill>
-  absl::Status Send(int64_t bytes, const Fill& fill) {
-    RETURN_IF_ERROR(
-        rpc::SendChunks(bytes, outgoing_, fill, std::bind_front(&Conversation::Write, this)));
-    session_.metrics_.sent_bytes.Increment(static_cast<double>(bytes));
-    return absl::OkStatus();
-  }
-
-  absl::Status Read(v1::ExchangeRequest& request) {
-    return stream_.Read(request) ? absl::OkStatus() : Lost();
-  }
-
-  absl::Status Write(const v1::ExchangeResponse& response) {
-    return stream_.Write(response) ? absl::OkStatus() : Lost();
-  }
-
-  absl::Status Lost() const {
-    return absl::AbortedError(absl::StrCat("the parameter server lost worker ", rank_));
-  }
-
-  Session& session_;
-  const int rank_;
-  Member& me_;
-  Stream& stream_;
-  v1::ExchangeRequest incoming_;
-  v1::ExchangeResponse outgoing_;
-};
-
-Session::Session(v1::Task task, int threads, SessionMetrics metrics)
-    : task_(std::move(task)), threads_(threads), metrics_(metrics), members_(task_.workers()) {}
-
-absl::Status Session::Admit(const v1::Join& join, Stream& stream) {
-  const std::scoped_lock lock(mutex_);
+absl::Status Session::Admit(int rank, Stream& stream) {
+  const std::scoped_lock lock(shelf_->mutex);
   RETURN_IF_ERROR(ended_);
-  if (!Within(join.rank(), 0, task_.workers() - 1) || members_[join.rank()].joined) {
-    return BadInput("rank ", join.rank(), " is taken, or not one of the job's");
+  if (rank < 0 || rank >= task_.workers() || members_[rank].joined) {
+    return BadInput("rank ", rank, " is taken, or not one of the job's");
   }
-  members_[join.rank()].joined = true;
-  members_[join.rank()].stream = &stream;
+  members_[rank].joined = true;
+  members_[rank].stream = &stream;
   return absl::OkStatus();
 }
 
-absl::Status Session::Serve(const v1::Join& join, Stream& stream) {
-  RETURN_IF_ERROR(Admit(join, stream));
-  const absl::Status status = Conversation(*this, join.rank(), stream).Run(join);
-  const std::scoped_lock lock(mutex_);
-  members_[join.rank()].stream = nullptr;
-  ended_.Update(status);
-  met_.notify_all();
+absl::Status Session::Dismiss(int rank, const absl::Status& cause) {
+  const std::scoped_lock lock(shelf_->mutex);
+  members_[rank].stream = nullptr;
+  ended_.Update(cause);
+  changed_.notify_all();
   return ended_;
 }
 
 void Session::Close() {
-  const std::scoped_lock lock(mutex_);
+  const std::scoped_lock lock(shelf_->mutex);
   ended_.Update(absl::AbortedError("the generation is over"));
   for (const Member& member : members_) {
     if (member.stream != nullptr) member.stream->Cancel();
   }
-  met_.notify_all();
+  changed_.notify_all();
 }
 
-absl::Status Session::Meet(const Stream& stream) {
-  std::unique_lock lock(mutex_);
+absl::Status Session::Await(std::unique_lock<std::mutex>& lock, int rank,
+                            const std::function<bool()>& ready) {
+  const Instant deadline = Now() + sync::kLongestWait;
+  const auto over = [&] { return !ended_.ok() || ready(); };
+  while (!changed_.wait_for(lock, std::chrono::milliseconds(100), over)) {
+    if (members_[rank].stream->cancelled()) {
+      ended_ = absl::AbortedError(absl::StrCat("the parameter server lost worker ", rank));
+    }
+    if (Now() > deadline) ended_ = absl::AbortedError("the parameter server waited for 6 hours");
+  }
+  return ended_;
+}
+
+absl::Status Session::When(int rank, const std::function<bool(const Slice*)>& ready,
+                           const std::function<absl::Status(std::shared_ptr<Slice>&)>& body) {
+  std::unique_lock lock(shelf_->mutex);
+  RETURN_IF_ERROR(Await(lock, rank, [&] { return ready(shelf_->slice.get()); }));
+  return body(shelf_->slice);
+}
+
+absl::Status Session::Timed(const std::function<absl::Status()>& update) {
+  const Instant start = Now();
+  ended_.Update(update());
+  metrics_.update_seconds.Observe(Seconds(Now() - start));
+  changed_.notify_all();
+  return ended_;
+}
+
+std::vector<const Delivery*> Session::TakeDeliveries() {
+  delivered_ = 0;
+  std::vector<const Delivery*> deliveries;
+  for (Member& member : members_) {
+    member.delivered = false;
+    deliveries.push_back(&member.delivery);
+  }
+  return deliveries;
+}
+
+absl::StatusOr<Delivery*> Session::Buffers(int rank) {
+  const std::scoped_lock lock(shelf_->mutex);
+  if (members_[rank].delivered) return BadInput("a push came before the last one was applied");
+  return &members_[rank].delivery;
+}
+
+absl::StatusOr<std::vector<std::byte>> Session::Deliver(int rank, const v1::Push& push) {
+  std::unique_lock lock(shelf_->mutex);
   RETURN_IF_ERROR(ended_);
-  if (++arrived_ == task_.workers()) {
-    ended_ = FinishRound();
-    if (ended_.ok()) ++rounds_;
-    arrived_ = 0;
-    absl::Status status = ended_;
-    lock.unlock();
-    met_.notify_all();
-    return status;
+  if (!shelf_->slice) return BadInput("a push came before the slice was loaded");
+  Slice& slice = *shelf_->slice;
+  const bool fresh = !slice.HasHad(push.step());
+  if (asynchronous_) {
+    if (fresh && !clips_) {
+      RETURN_IF_ERROR(Timed([&] { return slice.Step(push, {{&members_[rank].delivery}}); }));
+    }
+    return std::vector<std::byte>();
   }
-  const int64_t round = rounds_;
-  const Instant deadline = Now() + kRoundTimeout;
-  const auto over = [&] { return rounds_ > round || !ended_.ok(); };
-  while (!met_.wait_for(lock, std::chrono::milliseconds(100), over)) {
-    if (stream.cancelled()) ended_ = absl::AbortedError("the parameter server lost a worker");
-    if (Now() > deadline) {
-      ended_ = absl::AbortedError(absl::StrCat("the parameter server waited 6 hours for ",
-                                               Count(task_.workers() - arrived_, "worker")));
+
+  if (push.step() != slice.complete() - int64_t{!fresh}) {
+    return BadInput("a push for step ", push.step(), " came at step ", slice.complete());
+  }
+  members_[rank].delivered = fresh;
+  if (fresh && ++delivered_ == task_.workers()) {
+    if (clips_) {
+      ended_.Update(slice.AddUp(TakeDeliveries()));
+      added_step_ = push.step();
+      changed_.notify_all();
+    } else {
+      RETURN_IF_ERROR(Timed([&] { return slice.Step(push, TakeDeliveries()); }));
     }
   }
-  // A worker may leave as soon as the last round is done, and the others still get their answers.
-  return rounds_ > round ? absl::OkStatus() : ended_;
+  if (!clips_) return std::vector<std::byte>();
+  RETURN_IF_ERROR(Await(lock, rank, [&] { return !fresh || added_step_ == push.step(); }));
+  return std::vector(slice.squares().begin(), slice.squares().end());
 }
 
-absl::Status Session::CheckJoinsAgree() const {
-  const v1::Join& first = members_[0].header.join();
-  for (const Member& member : members_) {
-    const v1::Join& join = member.header.join();
-    for (const auto& [name, value] : first.traits()) {
-      const auto other = join.traits().find(name);
-      if (other != join.traits().end() && other->second == value) continue;
-      return absl::FailedPreconditionError(
-          absl::StrCat("workers 0 and ", join.rank(), " differ in their ", name,
-                       ", so the weights would depend ", "on who computed what: ", value, ", and ",
-                       other == join.traits().end() ? "" : other->second));
-    }
-    if (join.parameters() != first.parameters() || join.statistics() != first.statistics() ||
-        join.figures() != first.figures()) {
-      return BadInput("the workers disagree on the slice's size");
-    }
-  }
-  return absl::OkStatus();
+absl::Status Session::Scale(int rank, const v1::Push& push, float factor) {
+  const std::scoped_lock lock(shelf_->mutex);
+  RETURN_IF_ERROR(ended_);
+  Slice& slice = *shelf_->slice;
+  // The workers of a synchronous step all send the same factor, and the first one counts.
+  if (slice.HasHad(push.step())) return absl::OkStatus();
+  return Timed([&] {
+    return asynchronous_ ? slice.Step(push, {{&members_[rank].delivery}}, factor)
+                         : slice.StepWithSum(push, factor);
+  });
 }
 
-absl::Status Session::FinishRound() {
-  const v1::ExchangeRequest& header = members_[0].header;
-  const auto agrees = [&](const Member& m) {
-    return m.header.header_case() == header.header_case();
-  };
-  if (!std::ranges::all_of(members_, agrees)) return BadInput("the workers are out of step");
-  if (header.has_join()) return CheckJoinsAgree();
-  if (header.has_gather()) {
+int64_t Session::Claim(Range steps) {
+  const std::scoped_lock lock(shelf_->mutex);
+  next_claim_ = std::max(next_claim_, steps.begin);
+  return next_claim_ < steps.end ? next_claim_++ : steps.end;
+}
+
+absl::StatusOr<std::vector<double>> Session::Gather(int rank, std::vector<double> values) {
+  std::unique_lock lock(shelf_->mutex);
+  members_[rank].gathered = std::move(values);
+  const int64_t earlier = gathers_;
+  if (++gatherers_ == task_.workers()) {
+    gatherers_ = 0;
+    ++gathers_;
     gathered_.clear();
     for (const Member& member : members_) {
       gathered_.insert(gathered_.end(), member.gathered.begin(), member.gathered.end());
     }
-    if (std::ssize(gathered_) == header.gather().total_values()) return absl::OkStatus();
-    return BadInput("the workers disagree on the size of a gather");
+    changed_.notify_all();
   }
-  const Instant start = Now();
-  std::vector<const Delivery*> deliveries;
-  deliveries.reserve(members_.size());
-  for (const Member& member : members_) deliveries.push_back(&member.delivery);
-  RETURN_IF_ERROR(slice_->Step(header.push().learning_rate(), deliveries));
-  metrics_.update_seconds.Observe(Seconds(Now() - start));
-  return absl::OkStatus();
+  const absl::Status status = Await(lock, rank, [&] { return gathers_ > earlier; });
+  // A worker may leave as soon as it has the last answer, and the others still get theirs.
+  if (gathers_ == earlier) return status;
+  return gathered_;
 }
 
 }  // namespace lockstep::server

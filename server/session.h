@@ -2,11 +2,11 @@
 
 #include <condition_variable>
 #include <functional>
+#include <memory>
 #include <mutex>
 #include <vector>
 
 #include "lockstep/v1/cluster.pb.h"
-#include "lockstep/v1/parameter_server.pb.h"
 #include "server/slice.h"
 #include "telemetry/metrics.h"
 
@@ -30,52 +30,79 @@ struct SessionMetrics {
   telemetry::Histogram& update_seconds;
 };
 
-// A server's part in one generation of a job. Each worker's stream has a thread, which receives
-// into that worker's buffers. The threads meet once a round, the last to come does the round's
-// work, and all answer. Nothing shared changes until all meet again, so answering needs no lock.
+// What a server keeps of a job from one generation to the next.
+struct Shelf {
+  explicit Shelf(int threads);
+
+  // Any threads may allocate from it at once. All else needs the mutex.
+  const std::unique_ptr<ops::Backend> backend;
+  std::mutex mutex;
+  // Null until rank 0 has loaded it.
+  std::shared_ptr<Slice> slice;
+};
+
+// A server's part in one generation of a job: what its workers' streams have in common. Each stream
+// has a thread, which receives into that worker's own buffers, and the last of a step to be done
+// takes the step. Once a session has ended it changes the slice no more. Thread-safe.
 class Session {
  public:
-  Session(v1::Task task, int threads, SessionMetrics metrics);
+  Session(v1::Task task, std::shared_ptr<Shelf> shelf, SessionMetrics metrics);
 
-  int64_t generation() const { return task_.generation(); }
+  const v1::Task& task() const { return task_; }
+  const std::shared_ptr<Shelf>& shelf() const { return shelf_; }
+  const SessionMetrics& metrics() const { return metrics_; }
 
-  // Serves one worker, from its first message until its stream ends.
-  absl::Status Serve(const v1::Join& join, Stream& stream);
-
+  // A stream's thread makes the other calls between these two. Dismiss ends the session, and
+  // returns the first cause.
+  absl::Status Admit(int rank, Stream& stream);
+  absl::Status Dismiss(int rank, const absl::Status& cause);
   // Ends every stream.
   void Close();
 
- private:
-  class Conversation;
+  // Runs `body` under the lock, as soon as `ready`. Both get the slice, which may be null.
+  absl::Status When(int rank, const std::function<bool(const Slice*)>& ready,
+                    const std::function<absl::Status(std::shared_ptr<Slice>&)>& body);
 
+  // The rank's buffers, to fill between one step and Deliver. It fails if a step still needs them.
+  absl::StatusOr<Delivery*> Buffers(int rank);
+  // With clipping, the step waits for Scale, and a synchronous job's Deliver returns the squares.
+  absl::StatusOr<std::vector<std::byte>> Deliver(int rank, const v1::Push& push);
+  absl::Status Scale(int rank, const v1::Push& push, float factor);
+
+  int64_t Claim(Range steps);
+  absl::StatusOr<std::vector<double>> Gather(int rank, std::vector<double> values);
+
+ private:
   struct Member {
     Stream* stream = nullptr;
     bool joined = false;
-    // The header of the round that it is in.
-    v1::ExchangeRequest header;
     Delivery delivery;
-    std::vector<float> gathered;
+    bool delivered = false;
+    std::vector<double> gathered;
   };
 
-  absl::Status Admit(const v1::Join& join, Stream& stream);
-  // Returns once every worker has come and the round's work is done.
-  absl::Status Meet(const Stream& stream);
-  absl::Status FinishRound();
-  absl::Status CheckJoinsAgree() const;
+  // These need the lock.
+  absl::Status Await(std::unique_lock<std::mutex>& lock, int rank,
+                     const std::function<bool()>& ready);
+  absl::Status Timed(const std::function<absl::Status()>& update);
+  std::vector<const Delivery*> TakeDeliveries();
 
   const v1::Task task_;
-  const int threads_;
+  const bool asynchronous_;
+  const bool clips_;
+  const std::shared_ptr<Shelf> shelf_;
   const SessionMetrics metrics_;
 
-  std::mutex mutex_;
-  std::condition_variable met_;
-  // Made by rank 0, before the first meeting.
-  std::unique_ptr<Slice> slice_;
+  // Guarded by the shelf's mutex.
+  std::condition_variable changed_;
   std::vector<Member> members_;
-  std::vector<float> gathered_;
-  int arrived_ = 0;
-  int64_t rounds_ = 0;
-  // Why no further round can finish.
+  int delivered_ = 0;
+  // The step whose sum and squares the slice holds, in this generation.
+  int64_t added_step_ = -1;
+  int64_t next_claim_ = 0;
+  int gatherers_ = 0;
+  int64_t gathers_ = 0;
+  std::vector<double> gathered_;
   absl::Status ended_;
 };
 

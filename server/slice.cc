@@ -3,47 +3,111 @@
 #include <utility>
 
 #include "base/text.h"
-#include "ops/cpu/backend.h"
 
 namespace lockstep::server {
+namespace {
 
-absl::StatusOr<std::unique_ptr<Slice>> Slice::Create(const ops::Update& update, int threads) {
-  std::unique_ptr<Slice> slice(new Slice());
-  slice->backend_ = ops::cpu::NewBackend(threads);
-  slice->bytes_ = update.segments.size() * 4;
+struct Sums {
+  int64_t shards;
+  std::vector<ops::PartialSum> nodes;
+  std::vector<ops::Address> buffers;
+};
+
+absl::StatusOr<Sums> Collect(std::span<const Delivery* const> deliveries) {
+  Sums sums = {deliveries[0]->shards};
+  int64_t covered = 0;
+  for (const Delivery* delivery : deliveries) {
+    if (delivery->shards != sums.shards || delivery->hand.begin != covered) break;
+    covered = delivery->hand.end;
+    size_t index = 0;
+    for (const Range node : ops::Subtrees(sums.shards, delivery->hand)) {
+      sums.nodes.push_back({node, static_cast<int>(sums.buffers.size())});
+      sums.buffers.push_back(delivery->sums[index++]->address());
+    }
+  }
+  if (covered == sums.shards) return sums;
+  return BadInput("the pushes do not cover each shard of the step once");
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Slice>> Slice::Create(ops::Backend& backend,
+                                                     const ops::Update& update,
+                                                     const v1::Load& start, bool remembers) {
+  const int64_t bytes = update.segments.size() * 4;
   // The state, its moments, and at least one worker's sum.
-  const int64_t needed = (2 + update.rule.moments()) * slice->bytes_;
-  if (needed > slice->backend_->available_bytes()) {
+  const int64_t needed = (2 + int64_t{remembers} + update.rule.moments()) * bytes;
+  if (needed > backend.available_bytes()) {
     return absl::ResourceExhaustedError(absl::StrCat(
         "a parameter server lacks the ", FormatBytes(needed), " for its slice; use more servers"));
   }
-  ASSIGN_OR_RETURN(slice->state_, slice->backend_->Allocate(slice->bytes_));
+  std::unique_ptr<Slice> slice(new Slice());
+  slice->backend_ = &backend;
+  slice->segments_ = update.segments;
+  slice->bytes_ = bytes;
+  slice->remembers_ = remembers;
+  slice->complete_ = start.steps();
+  slice->updates_ = start.updates();
+  ASSIGN_OR_RETURN(slice->state_, backend.Allocate(bytes));
   ASSIGN_OR_RETURN(slice->optimizer_,
-                   ops::Optimizer::Create(*slice->backend_, update, slice->state()));
+                   ops::Optimizer::Create(backend, update, slice->state_->address()));
+  ASSIGN_OR_RETURN(slice->adder_, ops::TreeAdder::Create(backend, update.segments.size()));
   return slice;
 }
 
-absl::Status Slice::Step(double learning_rate, const std::vector<const Delivery*>& deliveries) {
-  const int64_t shards = deliveries[0]->shards;
-  std::vector<ops::PartialSum> sums;
-  std::vector<ops::Address> buffers;
-  int64_t covered = 0;
-  for (const Delivery* delivery : deliveries) {
-    if (delivery->shards != shards || delivery->hand.begin != covered) break;
-    covered = delivery->hand.end;
-    size_t index = 0;
-    for (const Range node : ops::Subtrees(shards, delivery->hand)) {
-      sums.push_back({node, static_cast<int>(buffers.size())});
-      buffers.push_back(delivery->sums[index++]->address());
-    }
+std::vector<std::span<std::byte>> Slice::moments() const {
+  std::vector<std::span<std::byte>> rows;
+  for (const ops::Address moment : optimizer_->moments()) {
+    rows.emplace_back(moment.As<std::byte>(), segments_.parameters * 4);
   }
-  if (covered != shards) return BadInput("the pushes do not cover each shard of the step once");
+  return rows;
+}
 
-  ops::Program program;
-  optimizer_->Append(shards, std::move(sums), buffers, program);
+std::span<const std::byte> Slice::squares() const {
+  const size_t blocks = CeilDiv(segments_.parameters, ops::kNormBlock);
+  return {optimizer_->squares().As<std::byte>(), blocks * 4};
+}
+
+v1::Holding Slice::holding() const {
+  v1::Holding holding;
+  holding.set_complete(complete_);
+  holding.set_reached(beyond_.empty() ? complete_ : *beyond_.rbegin() + 1);
+  holding.set_count(complete_ + std::ssize(beyond_));
+  return holding;
+}
+
+absl::Status Slice::Run(ops::Program program) const {
   ASSIGN_OR_RETURN(const auto recording, backend_->Record(std::move(program)));
-  RETURN_IF_ERROR(optimizer_->Prepare(learning_rate, steps_++));
   return recording->Replay();
+}
+
+absl::Status Slice::AddUp(std::span<const Delivery* const> deliveries) {
+  ASSIGN_OR_RETURN(const Sums sums, Collect(deliveries));
+  ops::Program program;
+  parts_ = {optimizer_->AppendSquares(sums.shards, sums.nodes, sums.buffers, program)};
+  return Run(std::move(program));
+}
+
+absl::Status Slice::Step(const v1::Push& push, std::span<const Delivery* const> deliveries,
+                         float gradient_scale) {
+  ASSIGN_OR_RETURN(Sums sums, Collect(deliveries));
+  ops::Program program;
+  adder_->Append(sums.shards, sums.nodes, sums.buffers, 2, program);
+  RETURN_IF_ERROR(Run(std::move(program)));
+  parts_.clear();
+  for (const ops::PartialSum& node : sums.nodes) parts_.push_back(sums.buffers[node.buffer]);
+  return StepWithSum(push, gradient_scale);
+}
+
+absl::Status Slice::StepWithSum(const v1::Push& push, float gradient_scale) {
+  if (remembers_) previous_.assign(state().begin(), state().end());
+  ops::Program program;
+  optimizer_->AppendUpdate(parts_, program);
+  RETURN_IF_ERROR(optimizer_->Prepare(push.learning_rate(), updates_++, gradient_scale));
+  RETURN_IF_ERROR(Run(std::move(program)));
+  beyond_.insert(push.step());
+  while (beyond_.erase(complete_) > 0) ++complete_;
+  return absl::OkStatus();
 }
 
 }  // namespace lockstep::server

@@ -2,8 +2,11 @@
 
 #include <memory>
 #include <optional>
+#include <set>
+#include <span>
 #include <vector>
 
+#include "lockstep/v1/parameter_server.pb.h"
 #include "ops/optimizer.h"
 
 namespace lockstep::server {
@@ -15,28 +18,54 @@ struct Delivery {
   std::vector<std::unique_ptr<ops::Buffer>> sums;
 };
 
-// A server's part of a job's state, with its optimizer.
+// A server's part of a job's state, with its optimizer. It takes each step once, in any order. Not
+// thread-safe.
 class Slice {
  public:
-  static absl::StatusOr<std::unique_ptr<Slice>> Create(const ops::Update& update, int threads);
+  // The back end's memory must be the host's. A slice that `remembers` keeps the state from before
+  // its latest step, so that the step can be taken again for another slice that missed it.
+  static absl::StatusOr<std::unique_ptr<Slice>> Create(ops::Backend& backend,
+                                                       const ops::Update& update,
+                                                       const v1::Load& start, bool remembers);
 
-  // Its memory is the host's, so any threads may allocate, upload and download at once.
-  ops::Backend& backend() const { return *backend_; }
-  ops::Address state() const { return state_->address(); }
-  int64_t bytes() const { return bytes_; }
-  int64_t steps() const { return steps_; }
+  const ops::StateSegments& segments() const { return segments_; }
+  std::span<std::byte> state() const { return {state_->address().As<std::byte>(), bytes_}; }
+  // Empty if it has none.
+  std::span<const std::byte> previous_state() const { return previous_; }
+  std::vector<std::span<std::byte>> moments() const;
 
-  // Takes the next step. The deliveries are in rank order, and must cover each shard once.
-  absl::Status Step(double learning_rate, const std::vector<const Delivery*>& deliveries);
+  v1::Holding holding() const;
+  int64_t complete() const { return complete_; }
+  bool HasHad(int64_t step) const { return step < complete_ || beyond_.contains(step); }
+
+  // Takes a step whose sums are all there. They must cover each shard once, and are overwritten.
+  absl::Status Step(const v1::Push& push, std::span<const Delivery* const> deliveries,
+                    float gradient_scale = 1);
+
+  // The same in two halves, for clipping. The squares stay until the next AddUp.
+  absl::Status AddUp(std::span<const Delivery* const> deliveries);
+  std::span<const std::byte> squares() const;
+  absl::Status StepWithSum(const v1::Push& push, float gradient_scale);
 
  private:
   Slice() = default;
 
-  std::unique_ptr<ops::Backend> backend_;
-  int64_t bytes_ = 0;
+  absl::Status Run(ops::Program program) const;
+
+  ops::Backend* backend_ = nullptr;
+  ops::StateSegments segments_;
+  size_t bytes_ = 0;
   std::unique_ptr<ops::Buffer> state_;
   std::optional<ops::Optimizer> optimizer_;
-  int64_t steps_ = 0;
+  bool remembers_ = false;
+  std::vector<std::byte> previous_;
+  // The step's sum, in one part or two.
+  std::vector<ops::Address> parts_;
+  std::optional<ops::TreeAdder> adder_;
+
+  int64_t complete_ = 0;
+  std::set<int64_t> beyond_;
+  int64_t updates_ = 0;
 };
 
 }  // namespace lockstep::server

@@ -4,17 +4,105 @@ load("//tools:rules.bzl", "unit")
 package(default_visibility = later_folders())
 
 unit(
+    name = "allreduce",
+    deps = [
+        ":bucket_sum",
+        ":exchange",
+    ],
+)
+
+unit(
+    name = "bucket_sum",
+    # For its vectorised loops.
+    copts = ["-O3"],
+    deps = [
+        ":collectives",
+        ":staging",
+        "//ops:host_backend",
+        "//ops:sum_tree",
+    ],
+)
+
+unit(
+    name = "collectives",
+    deps = [
+        "//base:clock",
+        "//base:math",
+        "//base:status",
+    ],
+)
+
+unit(
+    name = "compression",
+    # For its vectorised loops.
+    copts = ["-O3"],
+    test_deps = ["//job:testing"],
+    deps = [
+        "//base:status",
+        "//proto:job_spec",
+        "//proto:parameter_server",
+    ],
+)
+
+unit(
     name = "exchange",
-    deps = ["//ops:backend"],
+    deps = ["//ops:optimizer"],
+)
+
+unit(
+    name = "meeting",
+    deps = [
+        ":exchange",
+        "//proto:worker_grpc",
+        "//rpc:channel",
+    ],
 )
 
 unit(
     name = "parameter_client",
     deps = [
+        ":compression",
         ":exchange",
+        ":parameter_link",
+        ":staging",
+        "//job:recipe",
+        "//ops:norm",
         "//proto:cluster",
+        "//rpc:chunks",
+    ],
+)
+
+unit(
+    name = "parameter_link",
+    deps = [
         "//proto:parameter_server_grpc",
         "//rpc:channel",
-        "//rpc:chunks",
+    ],
+)
+
+unit(
+    name = "staging",
+    deps = [
+        "//base:text",
+        "//ops:backend",
+    ],
+)
+
+unit(
+    name = "ucc",
+    deps = [
+        ":collectives",
+        ":meeting",
+        ":staging",
+        ":ucc_library",
+        "//base:process",
+    ],
+)
+
+unit(
+    name = "ucc_library",
+    deps = [
+        "//base:status",
+        "@deps//:ucc",
     ],
 )

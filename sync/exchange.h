@@ -1,50 +1,92 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
-#include <map>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "base/math.h"
-#include "ops/backend.h"
+#include "ops/optimizer.h"
 
 namespace lockstep::sync {
 
-// A trainer's copy of the model's flat state.
+// Heartbeats find a dead peer long before. This only bounds the wait for one that lives but hangs.
+inline constexpr std::chrono::hours kLongestWait(6);
+
+// A trainer's copy of the model's flat state, and the optimizer that holds its moments.
 struct Replica {
   ops::Backend* backend;
   ops::Address state;
   ops::StateSegments segments;
-  // What must be the same on every worker for the guarantee to hold, by name.
-  std::map<std::string, std::string> traits;
+  const ops::Optimizer* optimizer;
+  // The optimizer has had no step below this one.
+  int64_t first_step;
+};
+
+// Where a generation finds its job.
+struct Standing {
+  // Every step below this one has been taken.
+  int64_t steps;
+  // Some server may have had its part of any step below this one, so there is no state to save
+  // until those have been taken again.
+  int64_t reached;
 };
 
 // What one worker adds to a step.
 struct Contribution {
   int64_t step;
   double learning_rate;
-  int64_t shards;
-  Range hand;
-  // The sum of each of ops::Subtrees(shards, hand), laid out like the state.
+  // The leaves of the step's sum tree, and those of them that each worker has.
+  int64_t leaves;
+  std::span<const Range> hands;
+  Range own_hand;
+  // The sum of each of ops::Subtrees(leaves, own_hand), laid out like the state. The exchange may
+  // overwrite a part once it has been offered.
   std::span<const ops::Address> sums;
 };
 
+// Gives out the steps of an asynchronous job.
+class Dispatcher {
+ public:
+  virtual ~Dispatcher() = default;
+
+  // The next of these that no worker has been given, or their end.
+  virtual absl::StatusOr<int64_t> Claim(Range steps) = 0;
+  // Waits until every step below `steps` has been taken, and replaces the replica's state with the
+  // latest. Returns how many steps that has had.
+  virtual absl::StatusOr<int64_t> Refresh(int64_t steps) = 0;
+};
+
 // How the workers of one generation turn their sums into the next state. Every worker makes the
-// same calls in the same order. ABORTED means that a peer was lost; after any error the exchange is
-// dead.
+// same calls in the same order. ABORTED means that a peer was lost, or that the generation is over.
+// After any error the exchange is dead, and the next generation's Join makes the replica whole.
 class Exchange {
  public:
   virtual ~Exchange() = default;
 
-  // Returns once all workers have joined. Rank 0's state is the job's.
-  virtual absl::Status Join(const Replica& replica) = 0;
-  virtual absl::Status Push(const Contribution& contribution) = 0;
-  // Waits for the pushed step, and replaces the replica's state with its result.
-  virtual absl::Status Pull() = 0;
+  // Gives the replica, which has had `steps`, the job's latest state.
+  virtual absl::StatusOr<Standing> Join(const Replica& replica, int64_t steps) = 0;
+
+  // A step. Each part of the sums is offered once, as soon as it is final, and leaves while the
+  // rest is computed. Finish returns with the step's result in the replica, unless the job is
+  // asynchronous. What the contribution points to must last until then.
+  virtual absl::Status Begin(const Contribution& contribution) = 0;
+  virtual absl::Status Offer(Range floats) = 0;
+  virtual absl::Status Finish() = 0;
+
   // All workers' values in rank order, of which there are `total`.
-  virtual absl::StatusOr<std::vector<float>> Gather(std::span<const float> values,
-                                                    int64_t total) = 0;
+  virtual absl::StatusOr<std::vector<double>> Gather(std::span<const double> values,
+                                                     int64_t total) = 0;
+
+  // Brings the replica's moments up to date, if they are kept elsewhere. One worker alone may call
+  // it, while the others wait in a Gather.
+  virtual absl::Status FetchMoments(int64_t steps) = 0;
+
+  // For people. Known after Join.
+  virtual std::string transport() const = 0;
+  // Null unless the job is asynchronous.
+  virtual Dispatcher* dispatcher() { return nullptr; }
 };
 
 }  // namespace lockstep::sync

@@ -1,172 +1,299 @@
 #include "sync/parameter_client.h"
 
 #include <algorithm>
+#include <deque>
+#include <limits>
 #include <utility>
 
-#include "lockstep/v1/parameter_server.grpc.pb.h"
-#include "rpc/channel.h"
+#include "job/recipe.h"
+#include "ops/host_backend.h"
+#include "ops/norm.h"
 #include "rpc/chunks.h"
+#include "sync/compression.h"
+#include "sync/parameter_link.h"
+#include "sync/staging.h"
 
 namespace lockstep::sync {
 namespace {
 
-// Slices are cut between blocks of this many floats.
-constexpr int64_t kBlock = 1024;
-
-// The conversation with one server.
-class Link {
- public:
-  Link(const std::string& address, Range slice)
-      : address_(address),
-        slice_(slice),
-        stub_(v1::ParameterService::NewStub(rpc::NewChannel(address))) {
-    rpc::AttachToken(context_);
-    stream_ = stub_->Exchange(&context_);
-  }
-
-  Link(const Link&) = delete;
-  ~Link() {
-    if (!stream_) return;
-    context_.TryCancel();
-    stream_->Finish();
-  }
-
-  Range slice() const { return slice_; }
-
-  absl::Status Write(const v1::ExchangeRequest& request) {
-    return stream_->Write(request) ? absl::OkStatus() : Ending();
-  }
-
-  absl::Status Read(v1::ExchangeResponse& response) {
-    return stream_->Read(&response) ? absl::OkStatus() : Ending();
-  }
-
+// One server, and its slice of the state.
+struct Server {
   template <class Fill>
-  absl::Status Send(int64_t floats, const Fill& fill) {
-    return rpc::SendChunks(floats * 4, outgoing_, fill, std::bind_front(&Link::Write, this));
+  absl::Status Send(int64_t bytes, const Fill& fill) const {
+    v1::ExchangeRequest message;
+    return rpc::SendChunks(bytes, message, fill, std::bind_front(&ParameterLink::Write, &*link));
   }
 
   template <class Take>
-  absl::Status Receive(int64_t floats, const Take& take) {
-    return rpc::ReceiveChunks(floats * 4, incoming_, std::bind_front(&Link::Read, this), take);
+  absl::Status Receive(int64_t bytes, const Take& take) {
+    return rpc::ReceiveChunks(bytes, incoming, std::bind_front(&ParameterLink::Read, &*link), take);
   }
 
- private:
-  absl::Status Ending() {
-    while (stream_->Read(&incoming_)) {
+  // Sends this part of the slice of a sum. Only gradients are compressed.
+  void Push(int index, const float* sum, Range part, const ParameterLink::Writer& write) {
+    v1::Piece& piece = *outgoing.mutable_piece();
+    piece.set_sum(index);
+    for (int64_t begin = part.begin; begin < part.end; begin = piece.end()) {
+      const bool packed = compressor.encoding() != 0 && begin < segments.parameters;
+      piece.set_begin(begin);
+      piece.set_end(std::min({begin + rpc::kChunkBytes / 4, part.end,
+                              packed ? segments.parameters : part.end}));
+      piece.set_encoding(packed ? compressor.encoding() : v1::ENCODING_UNSPECIFIED);
+      const std::span values(sum + slice.begin + begin, piece.end() - begin);
+      if (packed) {
+        compressor.Encode(values, begin, *outgoing.mutable_chunk());
+      } else {
+        outgoing.set_chunk({reinterpret_cast<const char*>(values.data()), values.size_bytes()});
+      }
+      if (!write(outgoing)) return;
     }
-    const absl::Status status = rpc::FromGrpc(std::exchange(stream_, nullptr)->Finish());
-    if (status.ok() || absl::IsUnavailable(status) || absl::IsCancelled(status)) {
-      return absl::AbortedError("lost the connection to the parameter server at " + address_);
-    }
-    // Whatever the server disliked, the user's input is not the cause.
-    return IsBadInput(status) ? absl::InternalError(status.message()) : status;
   }
 
-  const std::string address_;
-  const Range slice_;
-  const std::unique_ptr<v1::ParameterService::Stub> stub_;
-  grpc::ClientContext context_;
-  std::unique_ptr<grpc::ClientReaderWriter<v1::ExchangeRequest, v1::ExchangeResponse>> stream_;
+  Range slice;
+  ops::StateSegments segments;
+  Compressor compressor;
   // Kept, so that their buffers are.
-  v1::ExchangeRequest outgoing_;
-  v1::ExchangeResponse incoming_;
+  v1::ExchangeRequest outgoing;
+  v1::ExchangeResponse incoming;
+  // Last, since its thread uses the rest.
+  std::unique_ptr<ParameterLink> link;
 };
 
-class ParameterClient : public Exchange {
+class ParameterClient : public Exchange, public Dispatcher {
  public:
-  explicit ParameterClient(v1::Task task) : task_(std::move(task)) {}
+  ParameterClient(v1::Task task, Duration patience, std::stop_token stop)
+      : task_(std::move(task)),
+        asynchronous_(job::IsAsynchronous(task_.spec())),
+        patience_(patience),
+        stop_(std::move(stop)) {}
 
-  absl::Status Join(const Replica& replica) override {
+  absl::StatusOr<Standing> Join(const Replica& replica, int64_t steps) override {
     replica_ = replica;
-    const int64_t size = replica.segments.size();
-    const int servers = task_.server_addresses_size();
-    for (int i = 0; i < servers; ++i) {
-      const Range blocks = EvenPart(CeilDiv(size, kBlock), servers, i);
-      if (blocks.size() == 0) continue;
-      const Range slice = {blocks.begin * kBlock, std::min(blocks.end * kBlock, size)};
-      Link& link = *links_.emplace_back(std::make_unique<Link>(task_.server_addresses(i), slice));
-      RETURN_IF_ERROR(link.Write(JoinRequest(slice)));
-      if (task_.rank() == 0) {
-        RETURN_IF_ERROR(SendSlice(link, replica.state));
-      }
+    RETURN_IF_ERROR(Connect());
+    double complete = std::numeric_limits<double>::max();
+    double reached = 0;
+    bool loaded = true;
+    for (Server& server : servers_) {
+      RETURN_IF_ERROR(server.link->Read(server.incoming));
+      const v1::Holding& holding = server.incoming.holding();
+      loaded &= server.incoming.has_holding();
+      complete = std::min(complete, static_cast<double>(holding.complete()));
+      reached = std::max(reached, static_cast<double>(holding.reached()));
     }
-    for (const auto& link : links_) {
-      v1::ExchangeResponse welcome;
-      RETURN_IF_ERROR(link->Read(welcome));
+    // Rank 0 alone decides, since the others may have caught it loading.
+    const bool decides = task_.rank() == 0;
+    if (decides && !loaded) {
+      RETURN_IF_ERROR(Load(steps));
+      complete = reached = static_cast<double>(steps);
     }
-    return absl::OkStatus();
+    ASSIGN_OR_RETURN(const std::vector<double> agreed,
+                     Gather(decides ? std::vector{complete, reached} : std::vector<double>(), 2));
+    const Standing standing = {static_cast<int64_t>(agreed[0]), static_cast<int64_t>(agreed[1])};
+    RETURN_IF_ERROR(Refresh(standing.steps).status());
+    return standing;
   }
 
-  absl::Status Push(const Contribution& contribution) override {
-    v1::Push& push = *push_request_.mutable_push();
+  absl::Status Begin(const Contribution& contribution) override {
+    step_ = contribution.step;
+    sums_.Reset(*replica_.backend, contribution.sums, replica_.segments.size());
+    v1::ExchangeRequest request;
+    v1::Push& push = *request.mutable_push();
     push.set_step(contribution.step);
     push.set_learning_rate(contribution.learning_rate);
-    push.set_shards(contribution.shards);
-    push.set_first_shard(contribution.hand.begin);
-    push.set_end_shard(contribution.hand.end);
-    for (const auto& link : links_) {
-      RETURN_IF_ERROR(link->Write(push_request_));
-      for (const ops::Address sum : contribution.sums) RETURN_IF_ERROR(SendSlice(*link, sum));
+    push.set_shards(contribution.leaves);
+    push.set_first_shard(contribution.own_hand.begin);
+    push.set_end_shard(contribution.own_hand.end);
+    return WriteToAll(request);
+  }
+
+  absl::Status Offer(Range floats) override {
+    RETURN_IF_ERROR(sums_.Fetch(floats));
+    if (asynchronous_) {
+      RETURN_IF_ERROR(AddOwnStatistics(floats));
+    }
+    for (Server& server : servers_) {
+      const Range met = Overlap(floats, server.slice);
+      const Range part = {met.begin - server.slice.begin, met.end - server.slice.begin};
+      for (size_t i = 0; i < sums_.size() && part.size() > 0; ++i) {
+        server.link->Post(std::bind_front(&Server::Push, &server, i, sums_[i], part));
+      }
     }
     return absl::OkStatus();
   }
 
-  absl::Status Pull() override {
-    for (const auto& link : links_) {
-      const ops::Address start = replica_.state + link->slice().begin * 4;
-      RETURN_IF_ERROR(link->Receive(link->slice().size(), [&](int64_t offset, auto chunk) {
-        return replica_.backend->Upload(chunk, start + offset);
-      }));
+  absl::Status Finish() override {
+    if (task_.spec().optimizer().has_clip_norm()) {
+      RETURN_IF_ERROR(Clip());
     }
+    if (!asynchronous_) return Refresh(step_ + 1).status();
+    for (const Server& server : servers_) server.link->Flush();
     return absl::OkStatus();
   }
 
-  absl::StatusOr<std::vector<float>> Gather(std::span<const float> values, int64_t total) override {
+  absl::StatusOr<std::vector<double>> Gather(std::span<const double> values,
+                                             int64_t total) override {
     v1::ExchangeRequest request;
     request.mutable_gather()->set_values(std::ssize(values));
     request.mutable_gather()->set_total_values(total);
-    Link& link = *links_[0];
-    RETURN_IF_ERROR(link.Write(request));
-    RETURN_IF_ERROR(link.Send(std::ssize(values), rpc::FromMemory(std::as_bytes(values))));
-    std::vector<float> all(total);
-    RETURN_IF_ERROR(link.Receive(total, rpc::IntoMemory(ops::WritableBytesOf(all))));
+    Server& first = servers_[0];
+    RETURN_IF_ERROR(first.link->Write(request));
+    RETURN_IF_ERROR(first.Send(std::ssize(values) * 8, rpc::FromMemory(std::as_bytes(values))));
+    std::vector<double> all(total);
+    RETURN_IF_ERROR(first.Receive(total * 8, rpc::IntoMemory(ops::WritableBytesOf(all))));
     return all;
   }
 
- private:
-  v1::ExchangeRequest JoinRequest(Range slice) const {
+  absl::Status FetchMoments(int64_t steps) override { return Pull(steps, true).status(); }
+  std::string transport() const override { return "grpc"; }
+  Dispatcher* dispatcher() override { return asynchronous_ ? this : nullptr; }
+
+  absl::StatusOr<int64_t> Claim(Range steps) override {
     v1::ExchangeRequest request;
-    v1::Join& join = *request.mutable_join();
-    join.set_job(task_.job());
-    join.set_generation(task_.generation());
-    join.set_rank(task_.rank());
-    const ops::StateSegments segments = ops::Slice(replica_.segments, slice);
-    join.set_parameters(segments.parameters);
-    join.set_statistics(segments.statistics);
-    join.set_figures(segments.figures);
-    join.mutable_traits()->insert(replica_.traits.begin(), replica_.traits.end());
-    return request;
+    request.mutable_claim()->set_begin(steps.begin);
+    request.mutable_claim()->set_end(steps.end);
+    Server& first = servers_[0];
+    RETURN_IF_ERROR(first.link->Write(request));
+    RETURN_IF_ERROR(first.link->Read(first.incoming));
+    return first.incoming.claimed_step();
   }
 
-  // Sends the link's slice of something that is laid out like the state.
-  absl::Status SendSlice(Link& link, ops::Address whole) const {
-    const ops::Address start = whole + link.slice().begin * 4;
-    return link.Send(link.slice().size(), [&](int64_t offset, auto chunk) {
-      return replica_.backend->Download(start + offset, chunk);
-    });
+  absl::StatusOr<int64_t> Refresh(int64_t steps) override { return Pull(steps, false); }
+
+ private:
+  // Where a server's part of the state, or of each moment, lies in the replica.
+  struct Row {
+    ops::Address start;
+    int64_t bytes;
+  };
+
+  std::vector<Row> RowsOf(const Server& server, bool moments) const {
+    const int64_t offset = server.slice.begin * 4;
+    if (!moments) return {{replica_.state + offset, server.slice.size() * 4}};
+    std::vector<Row> rows;
+    for (const ops::Address moment : replica_.optimizer->moments()) {
+      rows.push_back({moment + offset, server.segments.parameters * 4});
+    }
+    return rows;
+  }
+
+  absl::Status Connect() {
+    const int64_t size = replica_.segments.size();
+    const int count = task_.server_addresses_size();
+    for (int i = 0; i < count; ++i) {
+      const Range blocks = EvenPart(CeilDiv(size, ops::kNormBlock), count, i);
+      if (blocks.size() == 0) continue;
+      const Range slice = {blocks.begin * ops::kNormBlock,
+                           std::min(blocks.end * ops::kNormBlock, size)};
+      const ops::StateSegments segments = ops::Slice(replica_.segments, slice);
+      Server& server = servers_.emplace_back(
+          slice, segments, Compressor(task_.spec().sync().compression(), segments.parameters));
+      ASSIGN_OR_RETURN(server.link,
+                       ParameterLink::Open(task_.server_addresses(i), patience_, stop_));
+      v1::ExchangeRequest request;
+      v1::Join& join = *request.mutable_join();
+      join.set_job(task_.job());
+      join.set_generation(task_.generation());
+      join.set_rank(task_.rank());
+      join.set_parameters(segments.parameters);
+      join.set_statistics(segments.statistics);
+      join.set_figures(segments.figures);
+      RETURN_IF_ERROR(server.link->Write(request));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status WriteToAll(const v1::ExchangeRequest& request) const {
+    for (const Server& server : servers_) RETURN_IF_ERROR(server.link->Write(request));
+    return absl::OkStatus();
+  }
+
+  absl::Status Load(int64_t steps) {
+    v1::ExchangeRequest request;
+    request.mutable_load()->set_steps(steps);
+    request.mutable_load()->set_updates(steps - replica_.first_step);
+    RETURN_IF_ERROR(WriteToAll(request));
+    for (Server& server : servers_) {
+      for (const bool moments : {false, true}) {
+        for (const Row& row : RowsOf(server, moments)) {
+          RETURN_IF_ERROR(server.Send(row.bytes, [&](int64_t offset, auto chunk) {
+            return replica_.backend->Download(row.start + offset, chunk);
+          }));
+        }
+      }
+      RETURN_IF_ERROR(server.link->Read(server.incoming));
+    }
+    return absl::OkStatus();
+  }
+
+  // Returns how many steps the last slice, which has the loss, has had.
+  absl::StatusOr<int64_t> Pull(int64_t steps, bool moments) {
+    v1::ExchangeRequest request;
+    request.mutable_pull()->set_steps(steps);
+    request.mutable_pull()->set_moments(moments);
+    RETURN_IF_ERROR(WriteToAll(request));
+    for (Server& server : servers_) {
+      RETURN_IF_ERROR(server.link->Read(server.incoming));
+      steps = server.incoming.holding().count();
+      for (const Row& row : RowsOf(server, moments)) {
+        RETURN_IF_ERROR(server.Receive(row.bytes, [&](int64_t offset, auto chunk) {
+          return replica_.backend->Upload(chunk, row.start + offset);
+        }));
+      }
+    }
+    return steps;
+  }
+
+  // Changes to stale statistics, added up, would overshoot, and could make a variance negative.
+  absl::Status AddOwnStatistics(Range floats) {
+    const int64_t first = replica_.segments.parameters;
+    const Range part = Overlap(floats, {first, first + replica_.segments.statistics});
+    if (part.size() == 0) return absl::OkStatus();
+    std::vector<float> own(part.size());
+    RETURN_IF_ERROR(
+        replica_.backend->Download(replica_.state + part.begin * 4, ops::WritableBytesOf(own)));
+    float* changes = sums_[0] + part.begin;
+    std::transform(own.begin(), own.end(), changes, changes, std::plus());
+    return absl::OkStatus();
+  }
+
+  absl::Status Clip() {
+    const int64_t parameters = replica_.segments.parameters;
+    std::vector<float> squares(CeilDiv(parameters, ops::kNormBlock));
+    if (asynchronous_) {
+      const ops::FlushDenormals flush;
+      for (int64_t i = 0; i < std::ssize(squares); ++i) {
+        const Range block = Piece(parameters, ops::kNormBlock, i);
+        squares[i] = ops::SumOfSquares(std::span(sums_[0] + block.begin, block.size()));
+      }
+    } else {
+      std::span<std::byte> rest = ops::WritableBytesOf(squares);
+      for (Server& server : servers_) {
+        const int64_t bytes = CeilDiv(server.segments.parameters, ops::kNormBlock) * 4;
+        RETURN_IF_ERROR(server.Receive(bytes, rpc::IntoMemory(rest)));
+        rest = rest.subspan(bytes);
+      }
+    }
+    v1::ExchangeRequest request;
+    request.mutable_scale()->set_factor(
+        ops::GradientScale(static_cast<float>(task_.spec().optimizer().clip_norm()), squares));
+    return WriteToAll(request);
   }
 
   const v1::Task task_;
+  const bool asynchronous_;
+  const Duration patience_;
+  const std::stop_token stop_;
   Replica replica_{};
-  std::vector<std::unique_ptr<Link>> links_;
-  v1::ExchangeRequest push_request_;
+  int64_t step_ = 0;
+  HostSums sums_;
+  std::deque<Server> servers_;
 };
 
 }  // namespace
 
-std::unique_ptr<Exchange> NewParameterClient(const v1::Task& task) {
-  return std::make_unique<ParameterClient>(task);
+std::unique_ptr<Exchange> NewParameterClient(const v1::Task& task, Duration patience,
+                                             std::stop_token stop) {
+  return std::make_unique<ParameterClient>(task, patience, std::move(stop));
 }
 
 }  // namespace lockstep::sync

@@ -1,15 +1,18 @@
 #pragma once
 
 #include <memory>
+#include <stop_token>
 
+#include "base/clock.h"
 #include "lockstep/v1/cluster.pb.h"
 #include "sync/exchange.h"
 
 namespace lockstep::sync {
 
-// An exchange through the task's parameter servers, each of which owns an even slice of the state.
-// It keeps one stream open to each. Its waits end when a peer stops answering pings, when a server
-// gives up on a step, or when the coordinator ends the generation.
-std::unique_ptr<Exchange> NewParameterClient(const v1::Task& task);
+// An exchange through the task's parameter servers, each of which owns an even slice of the state
+// and of its moments. It waits `patience` to connect. Later waits end when a server stops answering
+// pings or loses a worker, or when a stop is requested.
+std::unique_ptr<Exchange> NewParameterClient(const v1::Task& task, Duration patience,
+                                             std::stop_token stop);
 
 }  // namespace lockstep::sync

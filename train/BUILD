@@ -4,9 +4,33 @@ load("//tools:rules.bzl", "unit", "unit_test")
 package(default_visibility = later_folders())
 
 unit(
+    name = "bookkeeper",
+    deps = [
+        ":lanes",
+        ":observer",
+        ":seat",
+        "//base:clock",
+        "//sync:exchange",
+    ],
+)
+
+unit(
+    name = "checkpoint",
+    deps = [
+        "//base:sha256",
+        "//data:source",
+        "//job:changes",
+        "//job:complete",
+        "//model:weights",
+        "//proto:checkpoint",
+    ],
+)
+
+unit(
     name = "evaluator",
     deps = [
         ":lanes",
+        ":seat",
         "//proto:job",
         "//sync:exchange",
     ],
@@ -15,7 +39,6 @@ unit(
 unit(
     name = "lanes",
     deps = [
-        ":seat",
         ":setup",
         "//data:loader",
         "//job:recipe",
@@ -31,11 +54,25 @@ unit(
         "//ops/reference:backend",
     ],
     deps = [
+        ":bookkeeper",
         ":evaluator",
+        ":pacer",
         ":stepper",
+    ],
+)
+
+unit(
+    name = "observer",
+    deps = [":checkpoint"],
+)
+
+unit(
+    name = "pacer",
+    deps = [
+        ":seat",
         "//base:clock",
-        "//base:version",
-        "//model:weights",
+        "//job:recipe",
+        "//sync:exchange",
     ],
 )
 
@@ -62,7 +99,8 @@ unit(
     name = "stepper",
     deps = [
         ":lanes",
-        "//ops:optimizer",
+        ":seat",
+        "//base:clock",
         "//sync:exchange",
     ],
 )
@@ -83,5 +121,15 @@ unit_test(
         ":testing",
         "//ops/cuda:loader",
         "//ops/reference:backend",
+    ],
+)
+
+unit_test(
+    name = "allreduce_test",
+    deps = [
+        ":testing",
+        "//ops/cpu:backend",
+        "//sync:allreduce",
+        "//sync:ucc",
     ],
 )

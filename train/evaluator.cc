@@ -34,13 +34,13 @@ absl::StatusOr<ops::Recording*> Evaluator::RecordingFor(int64_t samples) {
 }
 
 absl::Status Evaluator::ScoreBatch(int64_t samples, data::Loader& loader,
-                                   std::vector<float>& totals) {
+                                   std::vector<double>& totals) {
   const int64_t shard_size = setup_.timetable.shard_size();
   const int64_t lane_scores = lane_bytes() / kScoreBytes;
   std::vector<ops::SampleScore> scores(lanes_.count() * lane_scores);
   double loss = 0;
-  float top1 = 0;
-  float top5 = 0;
+  double top1 = 0;
+  double top5 = 0;
   for (int64_t left = samples; left > 0; left -= lanes_.count() * shard_size) {
     const int64_t wave = std::min(left, lanes_.count() * shard_size);
     ASSIGN_OR_RETURN(ops::Recording * recording, RecordingFor(wave));
@@ -57,17 +57,18 @@ absl::Status Evaluator::ScoreBatch(int64_t samples, data::Loader& loader,
   return absl::OkStatus();
 }
 
-absl::StatusOr<v1::Evaluation> Evaluator::Run() {
+absl::StatusOr<v1::Evaluation> Evaluator::Run(const Seat& seat, sync::Exchange* exchange, const std::stop_token& stop) {
   const job::Timetable& table = setup_.timetable;
-  data::Loader loader(*setup_.splits.eval, setup_.eval_transforms, seat_.EvalRequests(setup_),
+  data::Loader loader(*setup_.splits.eval, setup_.eval_transforms, seat.EvalRequests(setup_),
                       {lanes_.largest_shard(), setup_.spec.data().threads(), lanes_.count()});
-  std::vector<float> totals;
-  const Range batches = seat_.EvalBatches(table);
+  std::vector<double> totals;
+  const Range batches = seat.EvalBatches(table);
   for (int64_t batch = batches.begin; batch < batches.end; ++batch) {
+    if (stop.stop_requested()) return absl::AbortedError("the generation is over");
     RETURN_IF_ERROR(ScoreBatch(table.EvalBatch(batch).size(), loader, totals));
   }
-  if (exchange_ != nullptr) {
-    ASSIGN_OR_RETURN(totals, exchange_->Gather(totals, table.eval_batches() * kTotalsInBatch));
+  if (exchange != nullptr) {
+    ASSIGN_OR_RETURN(totals, exchange->Gather(totals, table.eval_batches() * kTotalsInBatch));
   }
 
   v1::Evaluation evaluation;

@@ -2,12 +2,13 @@
 
 #include <map>
 #include <memory>
-#include <utility>
+#include <stop_token>
 #include <vector>
 
 #include "lockstep/v1/job.pb.h"
 #include "sync/exchange.h"
 #include "train/lanes.h"
+#include "train/seat.h"
 
 namespace lockstep::train {
 
@@ -16,23 +17,20 @@ namespace lockstep::train {
 // shards, so its size costs no memory.
 class Evaluator {
  public:
-  Evaluator(const Setup& setup, const Seat& seat, const Lanes& lanes, sync::Exchange* exchange)
-      : setup_(setup), seat_(seat), lanes_(lanes), exchange_(exchange) {}
+  Evaluator(const Setup& setup, const Lanes& lanes) : setup_(setup), lanes_(lanes) {}
 
   // Every worker gets the whole result.
-  absl::StatusOr<v1::Evaluation> Run();
+  absl::StatusOr<v1::Evaluation> Run(const Seat& seat, sync::Exchange* exchange, const std::stop_token& stop);
 
  private:
   // Appends the batch's total loss, and how many samples it has in the top 1 and the top 5.
-  absl::Status ScoreBatch(int64_t samples, data::Loader& loader, std::vector<float>& totals);
+  absl::Status ScoreBatch(int64_t samples, data::Loader& loader, std::vector<double>& totals);
   // For a wave of this many samples.
   absl::StatusOr<ops::Recording*> RecordingFor(int64_t samples);
   int64_t lane_bytes() const;
 
   const Setup& setup_;
-  const Seat seat_;
   const Lanes& lanes_;
-  sync::Exchange* exchange_;
   std::unique_ptr<ops::Buffer> scores_;
   std::map<int64_t, std::unique_ptr<ops::Recording>> recordings_;
 };

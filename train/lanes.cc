@@ -27,7 +27,7 @@ absl::Status Lanes::CompilePlans(const Setup& setup) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Lanes> Lanes::Create(const Setup& setup, const Seat& seat, ops::Backend& backend) {
+absl::StatusOr<Lanes> Lanes::Create(const Setup& setup, ops::Backend& backend) {
   Lanes lanes;
   lanes.backend_ = &backend;
   RETURN_IF_ERROR(lanes.CompilePlans(setup));
@@ -39,7 +39,8 @@ absl::StatusOr<Lanes> Lanes::Create(const Setup& setup, const Seat& seat, ops::B
   lanes.lane_bytes_ = lanes.packet_bytes_ + arena_bytes;
 
   const job::Timetable& table = setup.timetable;
-  const int64_t hand = seat.Hand(CeilDiv(table.Batch(0).size(), table.shard_size())).size();
+  // Any worker may be left with every shard.
+  const int64_t hand = CeilDiv(table.Batch(0).size(), table.shard_size());
   const int64_t state_bytes = setup.model.segments().size() * 4;
   const int64_t moments = job::UpdateRuleOf(setup.spec.optimizer()).moments();
   const auto needed = [&](int64_t count) {

@@ -8,7 +8,6 @@
 
 #include "data/loader.h"
 #include "model/plan.h"
-#include "train/seat.h"
 #include "train/setup.h"
 
 namespace lockstep::train {
@@ -19,7 +18,7 @@ namespace lockstep::train {
 class Lanes {
  public:
   // Takes as many lanes as the device likes and its memory allows. That changes no result.
-  static absl::StatusOr<Lanes> Create(const Setup& setup, const Seat& seat, ops::Backend& backend);
+  static absl::StatusOr<Lanes> Create(const Setup& setup, ops::Backend& backend);
 
   ops::Backend& backend() const { return *backend_; }
   int64_t count() const { return count_; }
@@ -28,6 +27,11 @@ class Lanes {
 
   // The work of one shard in one lane.
   ops::Branch Bind(model::Mode mode, int64_t samples, int64_t lane, ops::Address result) const;
+
+  // How many launches of such a branch in training make its result final from this byte on.
+  int64_t LaunchesUntil(int64_t samples, int64_t result_offset) const {
+    return plans_.at({model::Mode::kTrain, samples}).LaunchesUntil(result_offset);
+  }
 
   // Uploads the loader's next packets into the first `lanes`, and replays `recording`.
   absl::Status Run(data::Loader& loader, int64_t lanes, ops::Recording& recording) const;

@@ -1,170 +1,231 @@
 #include "train/loop.h"
 
-#include <array>
-#include <cmath>
+#include <algorithm>
 #include <utility>
 
-#include "base/clock.h"
-#include "base/text.h"
-#include "base/version.h"
+#include <absl/strings/str_join.h>
+
+#include "base/sha256.h"
 #include "job/recipe.h"
-#include "model/weights.h"
-#include "train/evaluator.h"
-#include "train/stepper.h"
 
 namespace lockstep::train {
-namespace {
 
-absl::Status Diverged(std::string_view what, double value, std::string_view when, int64_t step) {
-  return absl::OutOfRangeError(absl::StrCat(what, " became ",
-                                            std::isnan(value) ? "NaN" : "infinite", " ", when,
-                                            " step ", step, "; try a lower optimizer.lr"));
-}
+Training::Training(const Setup& setup, Observer& observer, Lanes lanes, ops::Optimizer optimizer)
+    : setup_(setup),
+      observer_(observer),
+      lanes_(std::move(lanes)),
+      optimizer_(std::move(optimizer)),
+      stepper_(setup, lanes_, optimizer_),
+      evaluator_(setup, lanes_),
+      steps_(setup.timetable.first_step()) {}
 
-// Keeps a job's figures. Each step's loss is set aside on the device and fetched in bunches, so
-// that the host need not wait for every step.
-class Bookkeeper {
- public:
-  static constexpr int64_t kBunch = 256;
-
-  Bookkeeper(const Setup& setup, const Lanes& lanes, ops::Address losses, Observer& observer)
-      : setup_(setup), lanes_(lanes), losses_(losses), observer_(observer) {
-    progress_.set_total_steps(setup.timetable.steps());
-    progress_.set_total_epochs(static_cast<int32_t>(setup.timetable.epochs()));
-    progress_.set_device(lanes.backend().fingerprint());
-    observer_.OnProgress(progress_);
-  }
-
-  absl::Status AfterStep(int64_t step) {
-    const int64_t waiting = step - progress_.steps();
-    RETURN_IF_ERROR(lanes_.backend().Copy(lanes_.state() + setup_.model.loss_offset() * 4,
-                                          losses_ + waiting * 4, 4));
-    const bool due = step == 0 || waiting + 1 == kBunch || setup_.timetable.EvaluatesAfter(step) ||
-                     Now() - mark_ >= std::chrono::milliseconds(100);
-    return due ? Fetch(waiting + 1) : absl::OkStatus();
-  }
-
-  absl::Status AfterEvaluation(const v1::Evaluation& evaluation) {
-    if (!std::isfinite(evaluation.loss())) {
-      return Diverged("the evaluation loss", evaluation.loss(), "after", progress_.steps());
-    }
-    *progress_.mutable_eval() = evaluation;
-    v1::JobEvent event;
-    *event.mutable_evaluated() = progress_;
-    observer_.OnEvent(event);
-    observer_.OnProgress(progress_);
-    mark_ = Now();
-    return absl::OkStatus();
-  }
-
- private:
-  absl::Status Fetch(int64_t count) {
-    std::array<float, kBunch> bunch{};
-    const std::span losses = std::span(bunch).first(count);
-    RETURN_IF_ERROR(lanes_.backend().Download(losses_, std::as_writable_bytes(losses)));
-    Time(count);
-    absl::Status status;
-    for (const float loss : losses) {
-      if (status.ok()) status = Enter(loss);
-    }
-    observer_.OnProgress(progress_);
-    return status;
-  }
-
-  void Time(int64_t steps) {
-    // The first step is part of start-up, and counts only while there is no other.
-    if (progress_.steps() == 1) {
-      timed_ = {};
-      timed_samples_ = 0;
-    }
-    const Instant now = Now();
-    timed_ += now - std::exchange(mark_, now);
-    for (int64_t i = 0; i < steps; ++i) {
-      timed_samples_ += setup_.timetable.Batch(progress_.steps() + i).size();
-    }
-    progress_.set_samples_per_second(static_cast<double>(timed_samples_) / Seconds(timed_));
-  }
-
-  absl::Status Enter(float loss) {
-    const int64_t epoch = setup_.timetable.EpochOf(progress_.steps());
-    const int64_t steps = progress_.steps() + 1;
-    if (!std::isfinite(loss)) return Diverged("the loss", loss, "at", steps);
-    progress_.set_steps(steps);
-    progress_.set_epoch(static_cast<int32_t>(epoch + 1));
-    progress_.set_train_loss(loss);
-    progress_.set_learning_rate(job::LearningRate(setup_.spec, epoch));
-    if (setup_.spec.log().has_every_steps() && steps % setup_.spec.log().every_steps() == 0) {
-      v1::JobEvent event;
-      *event.mutable_logged() = progress_;
-      event.mutable_logged()->clear_device();
-      observer_.OnEvent(event);
-    }
-    return absl::OkStatus();
-  }
-
-  const Setup& setup_;
-  const Lanes& lanes_;
-  const ops::Address losses_;
-  Observer& observer_;
-  v1::Progress progress_;
-  Instant mark_ = Now();
-  Duration timed_{};
-  int64_t timed_samples_ = 0;
-};
-
-absl::StatusOr<model::Weights> StartingWeights(const Setup& setup, const Participant& me) {
-  if (!me.start_weights) return model::Weights::Initial(setup.model, setup.spec.seed());
-  return At("model.weights: " + setup.spec.model().weights(),
-            model::Weights::Import(setup.model, *me.start_weights));
-}
-
-absl::Status Join(const Setup& setup, const Lanes& lanes, sync::Exchange& exchange) {
+absl::StatusOr<std::unique_ptr<Training>> Training::Create(const Setup& setup,
+                                                           ops::Backend& backend,
+                                                           Observer& observer, const Origin& origin,
+                                                           const std::string& build) {
+  ASSIGN_OR_RETURN(Lanes lanes, Lanes::Create(setup, backend));
+  const ops::Update update = {job::UpdateRuleOf(setup.spec.optimizer()), setup.model.segments()};
+  ASSIGN_OR_RETURN(auto optimizer, ops::Optimizer::Create(backend, update, lanes.state()));
+  std::unique_ptr<Training> training(
+      new Training(setup, observer, std::move(lanes), std::move(optimizer)));
+  ASSIGN_OR_RETURN(training->books_, Bookkeeper::Create(setup, training->lanes_, observer));
   ASSIGN_OR_RETURN(const std::string data, data::Fingerprint(setup.splits));
-  return exchange.Join(
-      {.backend = &lanes.backend(),
-       .state = lanes.state(),
-       .segments = setup.model.segments(),
-       .traits = {
-           {"data", data}, {"device", lanes.backend().fingerprint()}, {"version", kVersion}}});
+  training->traits_ = {{"data", data}, {"device", backend.fingerprint()}, {"build", build}};
+
+  const bool fresh = origin.kind == Origin::Kind::kSeed || origin.kind == Origin::Kind::kWeights;
+  RETURN_IF_ERROR(fresh ? training->Start(origin) : training->Restore(origin));
+  return training;
 }
 
-v1::JobEvent Introduction(const Setup& setup, const ops::Backend& backend) {
-  v1::JobEvent event;
-  event.set_note(absl::StrCat(Count(setup.model.parameter_count(), "weight"), ", ",
-                              Count(setup.splits.train->size(), "sample"), ", ",
-                              Count(setup.timetable.steps(), "step"), " on ",
-                              backend.fingerprint()));
-  return event;
+absl::Status Training::Start(const Origin& origin) {
+  model::Weights weights;
+  if (origin.kind == Origin::Kind::kSeed) {
+    weights = model::Weights::Initial(setup_.model, setup_.spec.seed());
+  } else {
+    ASSIGN_OR_RETURN(weights, At("model.weights: " + setup_.spec.model().weights(),
+                                 ImportWeights(setup_.model, origin.file)));
+    start_weights_sha256_ = Sha256().Add(origin.file).Finish();
+  }
+  provenance_.set_guarantee_lost(job::WhyNotReproducible(setup_.spec));
+  batches_tracked_ = weights.batches_tracked;
+  return lanes_.backend().Upload(ops::BytesOf(weights.state), lanes_.state());
 }
 
-}  // namespace
+absl::Status Training::Restore(const Origin& origin) {
+  // First, since it explains a mismatch better than the tensors would.
+  ASSIGN_OR_RETURN(const v1::Manifest manifest, At("the checkpoint", PeekManifest(origin.file)));
+  ASSIGN_OR_RETURN(provenance_, ProvenanceAfter(manifest, setup_.spec, traits_));
+  steps_ = manifest.progress().steps();
+  RETURN_IF_ERROR(setup_.CheckReaches(steps_));
+  ASSIGN_OR_RETURN(Checkpoint checkpoint,
+                   At("the checkpoint", Checkpoint::Decode(setup_.model, origin.file)));
+  if (origin.kind == Origin::Kind::kSubmittedCheckpoint) provenance_.set_resumed_from_step(steps_);
+  start_weights_sha256_ = manifest.start_weights_sha256();
+  batches_tracked_ = checkpoint.weights.batches_tracked;
+  for (auto& [name, count] : batches_tracked_) count -= steps_ - setup_.timetable.first_step();
+  // The job's result is always its own evaluation, whose settings may have changed.
+  books_->Restore(manifest.progress(),
+                  steps_ == setup_.timetable.steps() ? -1 : manifest.evaluated_at());
 
-absl::StatusOr<std::string> Train(const Setup& setup, const Participant& me) {
-  ASSIGN_OR_RETURN(const Lanes lanes, Lanes::Create(setup, me.seat, me.backend));
-  ASSIGN_OR_RETURN(const auto stepper, Stepper::Create(setup, me.seat, lanes, me.exchange));
-  Evaluator evaluator(setup, me.seat, lanes, me.exchange);
-  ASSIGN_OR_RETURN(model::Weights weights, StartingWeights(setup, me));
-  RETURN_IF_ERROR(me.backend.Upload(ops::BytesOf(weights.state), lanes.state()));
-  if (me.exchange != nullptr) {
-    RETURN_IF_ERROR(Join(setup, lanes, *me.exchange));
+  std::vector<float>& state = checkpoint.weights.state;
+  state[setup_.model.loss_offset()] = static_cast<float>(manifest.progress().train_loss());
+  for (size_t i = 0; i < checkpoint.moments.size(); ++i) {
+    RETURN_IF_ERROR(
+        lanes_.backend().Upload(ops::BytesOf(checkpoint.moments[i]), optimizer_.moments()[i]));
+  }
+  return lanes_.backend().Upload(ops::BytesOf(state), lanes_.state());
+}
+
+absl::StatusOr<model::Weights> Training::DownloadWeights() const {
+  model::Weights weights = {std::vector<float>(setup_.model.segments().size()), batches_tracked_};
+  RETURN_IF_ERROR(lanes_.backend().Download(lanes_.state(), ops::WritableBytesOf(weights.state)));
+  for (auto& [name, count] : weights.batches_tracked) {
+    count += steps_ - setup_.timetable.first_step();
+  }
+  return weights;
+}
+
+absl::StatusOr<std::string> Training::ExportWeights() const {
+  ASSIGN_OR_RETURN(const model::Weights weights, DownloadWeights());
+  return At(absl::StrCat("after step ", steps_), weights.Export(setup_.model));
+}
+
+absl::StatusOr<Checkpoint> Training::Snapshot() const {
+  Checkpoint checkpoint;
+  ASSIGN_OR_RETURN(checkpoint.weights, DownloadWeights());
+  for (const ops::Address moment : optimizer_.moments()) {
+    auto& values = checkpoint.moments.emplace_back(setup_.model.segments().parameters);
+    RETURN_IF_ERROR(lanes_.backend().Download(moment, ops::WritableBytesOf(values)));
+  }
+  v1::Manifest& manifest = checkpoint.manifest;
+  *manifest.mutable_spec() = setup_.spec;
+  *manifest.mutable_progress() = books_->progress();
+  manifest.mutable_progress()->set_steps(steps_);
+  manifest.set_evaluated_at(books_->evaluated_at());
+  manifest.mutable_traits()->insert(traits_.begin(), traits_.end());
+  *manifest.mutable_provenance() = provenance_;
+  manifest.set_start_weights_sha256(start_weights_sha256_);
+  manifest.set_written_at(UnixSeconds());
+  return checkpoint;
+}
+
+absl::Status Training::Run(const Generation& generation) {
+  const absl::Status status = Proceed(generation);
+  // A loss that is not finite matters more than whatever came after it.
+  RETURN_IF_ERROR(books_->Flush());
+  return status;
+}
+
+absl::Status Training::Proceed(const Generation& generation) {
+  const job::Timetable& table = setup_.timetable;
+  sync::Standing standing = {steps_, steps_};
+  if (generation.exchange != nullptr) {
+    const sync::Replica replica = {&lanes_.backend(), lanes_.state(), setup_.model.segments(),
+                                   &optimizer_, table.first_step()};
+    ASSIGN_OR_RETURN(standing, generation.exchange->Join(replica, steps_));
+    steps_ = standing.steps;
+  }
+  RETURN_IF_ERROR(books_->Open(steps_, generation.seat, generation.exchange));
+  Pacer pacer(setup_, generation.seat);
+  RETURN_IF_ERROR(TakeSeat(generation, pacer));
+  if (steps_ < standing.reached) {
+    RETURN_IF_ERROR(TakeSteps(generation, standing.reached));
   }
 
-  me.observer.OnEvent(Introduction(setup, me.backend));
-  ASSIGN_OR_RETURN(const auto losses, me.backend.Allocate(Bookkeeper::kBunch * 4));
-  Bookkeeper books(setup, lanes, losses->address(), me.observer);
-  const job::Timetable& table = setup.timetable;
-  for (int64_t step = 0; step < table.steps(); ++step) {
-    RETURN_IF_ERROR(stepper->Step(step, job::LearningRate(setup.spec, table.EpochOf(step))));
-    RETURN_IF_ERROR(books.AfterStep(step));
-    if (table.EvaluatesAfter(step)) {
-      ASSIGN_OR_RETURN(const v1::Evaluation evaluation, evaluator.Run());
-      RETURN_IF_ERROR(books.AfterEvaluation(evaluation));
+  while (true) {
+    RETURN_IF_ERROR(EvaluateIfDue(generation));
+    RETURN_IF_ERROR(SaveIfDue(generation));
+    ASSIGN_OR_RETURN(const bool dealt_again,
+                     pacer.Confer(generation.exchange, stepper_.shard_seconds()));
+    if (generation.only_save || steps_ == table.steps()) return absl::OkStatus();
+    if (dealt_again) {
+      RETURN_IF_ERROR(TakeSeat(generation, pacer));
+      observer_.Note("by their speeds, the workers now carry " +
+                     absl::StrJoin(books_->progress().shards_by_worker(), " + ") + " shards");
     }
+    const Range stretch = {steps_, std::min(steps_ + pacer.stretch(), table.NextHalt(steps_))};
+    const Instant start = Now();
+    RETURN_IF_ERROR(TakeSteps(generation, stretch.end));
+    pacer.AfterStretch(stretch.size(), Now() - start);
   }
+}
 
-  RETURN_IF_ERROR(me.backend.Download(lanes.state(), ops::WritableBytesOf(weights.state)));
-  for (auto& [name, count] : weights.batches_tracked) count += table.steps();
-  return At(absl::StrCat("after step ", table.steps()), weights.Export(setup.model));
+absl::Status Training::TakeSeat(const Generation& generation, const Pacer& pacer) {
+  if (generation.exchange != nullptr && generation.exchange->dispatcher() != nullptr) {
+    books_->ShowDeal({});
+    return stepper_.TakeSeat(Seat(), generation.exchange);
+  }
+  books_->ShowDeal(pacer.hands());
+  RETURN_IF_ERROR(stepper_.TakeSeat(pacer.seat(), generation.exchange));
+  stepper_.Expect({steps_, setup_.timetable.steps()});
+  return absl::OkStatus();
+}
+
+absl::Status Training::TakeSteps(const Generation& generation, int64_t end) {
+  if (generation.exchange != nullptr && generation.exchange->dispatcher() != nullptr) {
+    RETURN_IF_ERROR(TakeClaimedSteps(generation, end));
+  }
+  while (steps_ < end) {
+    RETURN_IF_ERROR(stepper_.Step(steps_, generation.stop));
+    RETURN_IF_ERROR(books_->AfterSteps(++steps_));
+  }
+  return books_->Flush();
+}
+
+absl::Status Training::TakeClaimedSteps(const Generation& generation, int64_t end) {
+  sync::Dispatcher& dispatcher = *generation.exchange->dispatcher();
+  const auto claim = [&] {
+    absl::StatusOr<int64_t> step = dispatcher.Claim({steps_, end});
+    if (step.ok() && *step < end) stepper_.Expect({*step, *step + 1});
+    return step;
+  };
+  const auto refresh = [&](int64_t at_least) -> absl::Status {
+    ASSIGN_OR_RETURN(const int64_t taken, dispatcher.Refresh(at_least));
+    return books_->AfterSteps(taken);
+  };
+  const v1::SyncSpec& sync = setup_.spec.sync();
+  ASSIGN_OR_RETURN(int64_t step, claim());
+  while (step < end) {
+    // One ahead, so that its data is ready in time.
+    ASSIGN_OR_RETURN(const int64_t next, claim());
+    RETURN_IF_ERROR(refresh(sync.has_staleness() ? step - sync.staleness() : 0));
+    RETURN_IF_ERROR(stepper_.Step(std::exchange(step, next), generation.stop));
+  }
+  RETURN_IF_ERROR(refresh(end));
+  steps_ = end;
+  return absl::OkStatus();
+}
+
+absl::Status Training::EvaluateIfDue(const Generation& generation) {
+  if (generation.only_save || !setup_.timetable.EvaluatesAt(steps_) ||
+      books_->evaluated_at() == steps_) {
+    return absl::OkStatus();
+  }
+  ASSIGN_OR_RETURN(const v1::Evaluation evaluation,
+                   evaluator_.Run(generation.seat, generation.exchange, generation.stop));
+  return books_->AfterEvaluation(evaluation);
+}
+
+absl::Status Training::SaveIfDue(const Generation& generation) {
+  if (generation.seat.rank != 0) return absl::OkStatus();
+  const bool overdue = Seconds(Now() - last_save_) >= setup_.spec.checkpoint().every_seconds();
+  const bool due = generation.only_save ||
+                   (saved_at_ != steps_ && (overdue || setup_.timetable.CheckpointsAt(steps_)));
+  const double top1 = books_->progress().eval().top1();
+  const bool best =
+      books_->evaluated_at() == steps_ && top1 > std::max(best_top1_, generation.best_top1);
+  if (!due && !best) return absl::OkStatus();
+
+  if (generation.exchange != nullptr) {
+    RETURN_IF_ERROR(generation.exchange->FetchMoments(steps_));
+  }
+  ASSIGN_OR_RETURN(Checkpoint checkpoint, Snapshot());
+  checkpoint.manifest.set_only_as_best(!due);
+  observer_.OnCheckpoint(std::move(checkpoint));
+  if (due) saved_at_ = steps_;
+  if (best) best_top1_ = top1;
+  last_save_ = Now();
+  return absl::OkStatus();
 }
 
 }  // namespace lockstep::train

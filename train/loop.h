@@ -1,38 +1,98 @@
 #pragma once
 
+#include <memory>
 #include <optional>
+#include <stop_token>
 #include <string>
 #include <string_view>
 
-#include "lockstep/v1/job.pb.h"
-#include "ops/backend.h"
-#include "sync/exchange.h"
-#include "train/seat.h"
-#include "train/setup.h"
+#include "train/bookkeeper.h"
+#include "train/checkpoint.h"
+#include "train/evaluator.h"
+#include "train/pacer.h"
+#include "train/stepper.h"
 
 namespace lockstep::train {
 
-// Hears from the training loop, on the loop's thread. Every worker of a job hears the same losses
-// and evaluations.
-class Observer {
- public:
-  virtual ~Observer() = default;
-  // At the start, after the first step, and then about ten times a second.
-  virtual void OnProgress(const v1::Progress& progress) = 0;
-  virtual void OnEvent(const v1::JobEvent& event) = 0;
+// What a worker starts from.
+struct Origin {
+  enum class Kind : uint8_t {
+    kSeed,
+    kWeights,
+    // An earlier run's, which this job was submitted with.
+    kSubmittedCheckpoint,
+    kOwnCheckpoint,
+  };
+  Kind kind = Kind::kSeed;
+  std::string_view file;
 };
 
-struct Participant {
-  ops::Backend& backend;
-  Observer& observer;
+// One worker's part in one generation of a job.
+struct Generation {
   Seat seat;
   // Null for a lone worker that uses no server.
   sync::Exchange* exchange = nullptr;
-  // The bytes of model.weights, if the job has any.
-  std::optional<std::string_view> start_weights;
+  std::stop_token stop;
+  // Writes a checkpoint instead of training on.
+  bool only_save = false;
+  // Of the checkpoints that the job has.
+  double best_top1 = -1;
 };
 
-// The one training loop. Returns the bytes of model.safetensors.
-absl::StatusOr<std::string> Train(const Setup& setup, const Participant& me);
+// The one training loop, and all that a worker keeps from one generation to the next.
+class Training {
+ public:
+  // `build` names the code, which is one of the traits. The first three arguments must outlive it.
+  static absl::StatusOr<std::unique_ptr<Training>> Create(const Setup& setup, ops::Backend& backend,
+                                                          Observer& observer,
+                                                          const Origin& origin = {},
+                                                          const std::string& build = "");
+
+  const Traits& traits() const { return traits_; }
+  const v1::Provenance& provenance() const { return provenance_; }
+
+  // Until the job is done, or saved if that is all that is asked. After ABORTED, which a stop or a
+  // lost peer causes, another generation can go on from the last step that any worker finished.
+  // The exchange must not outlive this object.
+  absl::Status Run(const Generation& generation);
+
+  // The bytes of model.safetensors.
+  absl::StatusOr<std::string> ExportWeights() const;
+  // Its moments are stale if servers hold them.
+  absl::StatusOr<Checkpoint> Snapshot() const;
+
+ private:
+  Training(const Setup& setup, Observer& observer, Lanes lanes, ops::Optimizer optimizer);
+
+  absl::Status Start(const Origin& origin);
+  absl::Status Restore(const Origin& origin);
+  absl::StatusOr<model::Weights> DownloadWeights() const;
+
+  absl::Status Proceed(const Generation& generation);
+  absl::Status TakeSeat(const Generation& generation, const Pacer& pacer);
+  absl::Status TakeSteps(const Generation& generation, int64_t end);
+  absl::Status TakeClaimedSteps(const Generation& generation, int64_t end);
+  absl::Status EvaluateIfDue(const Generation& generation);
+  absl::Status SaveIfDue(const Generation& generation);
+
+  const Setup& setup_;
+  Observer& observer_;
+  const Lanes lanes_;
+  const ops::Optimizer optimizer_;
+  Stepper stepper_;
+  Evaluator evaluator_;
+  std::unique_ptr<Bookkeeper> books_;
+
+  Traits traits_;
+  v1::Provenance provenance_;
+  std::string start_weights_sha256_;
+  // As they were at the job's first step.
+  std::map<std::string, int64_t> batches_tracked_;
+
+  int64_t steps_;
+  int64_t saved_at_ = -1;
+  Instant last_save_ = Now();
+  double best_top1_ = -1;
+};
 
 }  // namespace lockstep::train

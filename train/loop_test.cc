@@ -84,16 +84,82 @@ TEST(Train, SaysHowMuchMemoryItLacks) {
   EXPECT_THAT(run.weights, FailsWith("the job needs 1.6 TiB of memory"));
 }
 
+std::vector<std::string> ScheduledJob(std::vector<std::string> more = {}) {
+  more.insert(more.begin(), {"optimizer={kind: adamw, lr: 0.01, clip_norm: 0.5}", "epochs=3",
+                             "schedule={kind: step, gamma: 0.5}", "checkpoint.every_steps=1"});
+  return AwkwardJob(more);
+}
+
+Origin From(const std::string& checkpoint) { return {Origin::Kind::kSubmittedCheckpoint, checkpoint}; }
+
+// Steps 3 and 6 end an epoch, and the others are in the middle of one.
+TEST(Resume, FromAnyStepGivesTheUndisturbedBits) {
+  const Transcript whole = OnCpu(1, ScheduledJob());
+  ASSERT_EQ(whole.checkpoints.size(), 9);
+  for (const auto& [steps, file] : whole.checkpoints) {
+    SCOPED_TRACE(steps);
+    ExpectSameResult(TrainWith(*ops::cpu::NewBackend(2), ScheduledJob(), From(file)), whole);
+  }
+}
+
+TEST(Resume, WithMoreEpochsEqualsALongerRunAndRecordsTheChange) {
+  const std::string file = OnCpu(1, ScheduledJob({"epochs=1"})).checkpoints.at(3);
+  const auto backend = ops::cpu::NewBackend(1);
+  TestWorker worker(*backend, ScheduledJob(), From(file));
+  ExpectSameResult(worker.Run(), OnCpu(1, ScheduledJob()));
+  EXPECT_THAT(worker.provenance().changes(), testing::ElementsAre("epochs: from 1 to 3 at step 3"));
+  EXPECT_EQ(worker.provenance().resumed_from_step(), 3);
+  EXPECT_EQ(worker.provenance().guarantee_lost(), "");
+  EXPECT_THAT(TrainWith(*backend, ScheduledJob({"max_steps=2"}), From(file)).weights,
+              FailsWith("max_steps: ends the job after 2 steps, but the checkpoint has had 3"));
+}
+
+TEST(Resume, OnAnotherKindOfDeviceSaysThatTheGuaranteeIsLost) {
+  const std::string file = OnCpu(1, ScheduledJob()).checkpoints.at(8);
+  const auto backend = ops::reference::NewBackend();
+  const TestWorker worker(*backend, ScheduledJob(), From(file));
+  EXPECT_THAT(worker.provenance().guarantee_lost(), testing::HasSubstr("device changed at step 8"));
+}
+
+TEST(Resume, NoticesAnyChangedByteThatMatters) {
+  const std::string file = OnCpu(1, {"optimizer=adam"}).checkpoints.at(1);
+  const v1::Manifest whole = Must(VerifiedManifest(file));
+  int refused = 0;
+  for (size_t at = 0; at < file.size(); ++at) {
+    std::string damaged = file;
+    damaged[at] ^= 1;
+    refused += static_cast<int>(!VerifiedManifest(damaged).ok());
+    EXPECT_FALSE(VerifiedManifest(file.substr(0, at)).ok());
+  }
+  EXPECT_EQ(refused, file.size());
+  EXPECT_EQ(whole.progress().steps(), 1);
+}
+
+TEST(StartEpoch, ContinuesTheOrderAndTheScheduleFromBareWeights) {
+  const auto plain = [](const std::string& more) {
+    return ScheduledJob({"optimizer={kind: sgd, lr: 0.1}", more});
+  };
+  const Transcript first = OnCpu(1, plain("epochs=1"));
+  for (const std::string& file : {Must(first.weights), first.checkpoints.at(3)}) {
+    ExpectSameResult(
+        TrainWith(*ops::cpu::NewBackend(1), plain("start_epoch=1"), {Origin::Kind::kWeights, file}),
+        OnCpu(1, plain("epochs=3")));
+  }
+}
+
 TEST(Stepper, AllocatesNothingInAStep) {
   // oneDNN allocates a little inside each call, so these layers stay clear of it.
-  const v1::JobSpec spec = job::SmallJob(AwkwardJob({"model.layers.0.conv2d.out_channels=5"}));
-  const train::Setup setup = Must(train::Setup::Create(spec, Must(data::Open(spec.data(), {}))));
+  const train::Setup setup = SetupFor(AwkwardJob({"model.layers.0.conv2d.out_channels=5"}));
   const auto backend = ops::cpu::NewBackend(1);
-  const Lanes lanes = Must(Lanes::Create(setup, {}, *backend));
-  const auto stepper = Must(Stepper::Create(setup, {}, lanes, nullptr));
+  const Lanes lanes = Must(Lanes::Create(setup, *backend));
+  const auto optimizer =
+      Must(ops::Optimizer::Create(*backend, {{}, setup.model.segments()}, lanes.state()));
+  Stepper stepper(setup, lanes, optimizer);
+  ASSERT_OK(stepper.TakeSeat({}, nullptr));
+  stepper.Expect({0, 6});
   const int64_t before = allocations;
   bool all_ok = true;
-  for (int64_t step = 0; step < 6; ++step) all_ok &= stepper->Step(step, 0.1).ok();
+  for (int64_t step = 0; step < 6; ++step) all_ok &= stepper.Step(step).ok();
   EXPECT_EQ(allocations, before);
   EXPECT_TRUE(all_ok);
 }

@@ -25,14 +25,15 @@ data::ShardRequest TrainRequest(const Setup& setup, int64_t step, int64_t shard)
   return request;
 }
 
-// Goes through the shards hand(batch) of each batch in turn.
-template <class Hand, class Request>
-data::Loader::Requests Walk(Range batches, Hand hand, Request request) {
-  return [=, batch = batches.begin - 1,
-          left = Range{}]() mutable -> std::optional<data::ShardRequest> {
+// Goes through the shards hand(batch) of each batch that next() gives.
+template <class Next, class Hand, class Request>
+data::Loader::Requests Walk(Next next, Hand hand, Request request) {
+  return [=, batch = int64_t{0}, left = Range{}]() mutable -> std::optional<data::ShardRequest> {
     while (left.size() == 0) {
-      if (batch + 1 == batches.end) return std::nullopt;
-      left = hand(++batch);
+      const std::optional<int64_t> following = next();
+      if (!following) return std::nullopt;
+      batch = *following;
+      left = hand(batch);
     }
     return request(batch, left.begin++);
   };
@@ -40,21 +41,28 @@ data::Loader::Requests Walk(Range batches, Hand hand, Request request) {
 
 }  // namespace
 
-Range Seat::Hand(int64_t shards) const { return ops::Deal(shards, workers)[rank]; }
+std::vector<Range> Seat::Hands(int64_t shards) const {
+  return shard_seconds.empty() ? ops::Deal(shards, workers) : ops::Deal(shards, shard_seconds);
+}
 
 Range Seat::EvalBatches(const job::Timetable& timetable) const {
   return EvenPart(timetable.eval_batches(), workers, rank);
 }
 
-data::Loader::Requests Seat::TrainRequests(const Setup& setup) const {
+data::Loader::Requests Seat::TrainRequests(const Setup& setup, std::deque<Range>& agenda) const {
   const job::Timetable& table = setup.timetable;
   const auto hand_at = [&](int64_t step) {
-    return Hand(CeilDiv(table.Batch(step).size(), table.shard_size()));
+    return Hands(CeilDiv(table.Batch(step).size(), table.shard_size()))[rank];
   };
   // Only an epoch's last batch can be short.
   const int64_t last = table.steps_per_epoch() - 1;
   return Walk(
-      {0, table.steps()},
+      [&agenda]() -> std::optional<int64_t> {
+        if (agenda.empty()) return std::nullopt;
+        const int64_t step = agenda.front().begin++;
+        if (agenda.front().size() == 0) agenda.pop_front();
+        return step;
+      },
       [last, usual = hand_at(0), final = hand_at(last)](int64_t step) {
         return step % (last + 1) == last ? final : usual;
       },
@@ -64,7 +72,9 @@ data::Loader::Requests Seat::TrainRequests(const Setup& setup) const {
 data::Loader::Requests Seat::EvalRequests(const Setup& setup) const {
   const job::Timetable& table = setup.timetable;
   return Walk(
-      EvalBatches(table),
+      [left = EvalBatches(table)]() mutable {
+        return left.size() > 0 ? std::optional(left.begin++) : std::nullopt;
+      },
       [&table](int64_t batch) {
         return Range{0, CeilDiv(table.EvalBatch(batch).size(), table.shard_size())};
       },

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
+#include <vector>
 
 #include "data/loader.h"
 #include "train/setup.h"
@@ -11,14 +13,17 @@ namespace lockstep::train {
 struct Seat {
   int64_t rank = 0;
   int64_t workers = 1;
+  // How long each worker takes for a shard. Empty if they count as equal.
+  std::vector<double> shard_seconds;
 
-  // Its shards of a step that has this many.
-  Range Hand(int64_t shards) const;
+  // Each worker's shards of a step that has this many.
+  std::vector<Range> Hands(int64_t shards) const;
   // Its evaluation batches.
   Range EvalBatches(const job::Timetable& timetable) const;
 
-  // Its shards of every step, and of every evaluation batch, in order. `setup` must outlive these.
-  data::Loader::Requests TrainRequests(const Setup& setup) const;
+  // Its shards of the steps that it takes off `agenda`, and of every evaluation batch, in order.
+  // The arguments must outlive these.
+  data::Loader::Requests TrainRequests(const Setup& setup, std::deque<Range>& agenda) const;
   data::Loader::Requests EvalRequests(const Setup& setup) const;
 };
 

@@ -46,6 +46,14 @@ absl::StatusOr<Setup> Setup::Create(const v1::JobSpec& spec, data::Splits splits
                timetable};
 }
 
+absl::Status Setup::CheckReaches(int64_t steps) const {
+  if (steps <= timetable.steps()) return absl::OkStatus();
+  const bool cut_short = timetable.steps() < spec.epochs() * timetable.steps_per_epoch();
+  return BadInput(cut_short ? "max_steps" : "epochs", ": ends the job after ",
+                  Count(timetable.steps(), "step"), ", but the checkpoint has had ",
+                  WithCommas(steps));
+}
+
 absl::StatusOr<std::optional<model::Model>> CheckWithoutData(const v1::JobSpec& spec) {
   const std::optional<data::Outline> outline = data::OutlineOf(spec.data());
   if (!outline) return std::nullopt;

@@ -12,6 +12,9 @@ namespace lockstep::train {
 struct Setup {
   static absl::StatusOr<Setup> Create(const v1::JobSpec& spec, data::Splits splits);
 
+  // Fails if the job ends before a checkpoint with this many steps.
+  absl::Status CheckReaches(int64_t steps) const;
+
   v1::JobSpec spec;
   data::Splits splits;
   data::Transforms train_transforms;

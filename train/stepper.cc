@@ -7,84 +7,151 @@
 
 namespace lockstep::train {
 
-Stepper::Stepper(const Setup& setup, const Seat& seat, const Lanes& lanes, sync::Exchange* exchange,
-                 ops::TreeAdder adder)
-    : setup_(setup),
-      seat_(seat),
-      lanes_(lanes),
-      exchange_(exchange),
-      adder_(std::move(adder)),
-      loader_(*setup.splits.train, setup.train_transforms, seat.TrainRequests(setup),
-              {lanes.largest_shard(), setup.spec.data().threads(), lanes.count()}) {}
-
-absl::StatusOr<std::unique_ptr<Stepper>> Stepper::Create(const Setup& setup, const Seat& seat,
-                                                         const Lanes& lanes,
-                                                         sync::Exchange* exchange) {
-  const ops::StateSegments& segments = setup.model.segments();
-  ASSIGN_OR_RETURN(auto adder, ops::TreeAdder::Create(lanes.backend(), segments.size()));
-  std::unique_ptr<Stepper> stepper(new Stepper(setup, seat, lanes, exchange, std::move(adder)));
-  if (exchange == nullptr) {
-    const ops::Update update = {job::UpdateRuleOf(setup.spec.optimizer()), segments};
-    ASSIGN_OR_RETURN(stepper->optimizer_,
-                     ops::Optimizer::Create(lanes.backend(), update, lanes.state()));
-  }
-  const job::Timetable& table = setup.timetable;
+absl::Status Stepper::TakeSeat(const Seat& seat, sync::Exchange* exchange) {
+  exchange_ = exchange;
+  loader_.reset();
+  agenda_.clear();
+  loader_.emplace(
+      *setup_.splits.train, setup_.train_transforms, seat.TrainRequests(setup_, agenda_),
+      data::Loader::Options{lanes_.largest_shard(), setup_.spec.data().threads(), lanes_.count()});
+  // A device may still be running the old recordings.
+  RETURN_IF_ERROR(lanes_.backend().Finish());
+  routines_.clear();
+  const job::Timetable& table = setup_.timetable;
   for (const int64_t samples : {table.Batch(0).size(), table.SmallestBatch().size()}) {
-    if (stepper->routines_.contains(samples)) continue;
-    ASSIGN_OR_RETURN(stepper->routines_[samples], stepper->Record(samples));
+    if (routines_.contains(samples)) continue;
+    ASSIGN_OR_RETURN(routines_[samples], Record(seat, samples));
   }
-  return stepper;
+  return absl::OkStatus();
+}
+
+void Stepper::Expect(Range steps) {
+  if (loader_ && steps.size() > 0) loader_->Extend([&] { agenda_.push_back(steps); });
 }
 
 absl::StatusOr<int> Stepper::FreeBuffer(const std::vector<ops::PartialSum>& sums) {
   int buffer = 0;
   while (std::ranges::count(sums, buffer, &ops::PartialSum::buffer) > 0) ++buffer;
   if (buffer == std::ssize(buffers_)) {
-    ASSIGN_OR_RETURN(buffers_.emplace_back(),
-                     lanes_.backend().Allocate(setup_.model.segments().size() * 4));
-    addresses_.push_back(buffers_.back()->address());
+    ASSIGN_OR_RETURN(auto fresh, lanes_.backend().Allocate(setup_.model.segments().size() * 4));
+    addresses_.push_back(buffers_.emplace_back(std::move(fresh))->address());
   }
   return buffer;
 }
 
-absl::StatusOr<Stepper::Routine> Stepper::Record(int64_t samples) {
+absl::Status Stepper::AppendAdditions(Range floats, int64_t leaves,
+                                      std::vector<ops::PartialSum>& sums, ops::Program& program) {
+  if (!adders_.contains(floats.size())) {
+    ASSIGN_OR_RETURN(auto adder, ops::TreeAdder::Create(lanes_.backend(), floats.size()));
+    adders_.emplace(floats.size(), std::move(adder));
+  }
+  std::vector<ops::Address> parts = addresses_;
+  for (ops::Address& part : parts) part = part + floats.begin * 4;
+  adders_.at(floats.size()).Append(leaves, sums, parts, 1, program);
+  return absl::OkStatus();
+}
+
+absl::Status Stepper::RecordWave(int64_t lanes, ops::Program program, Range bucket,
+                                 Routine& routine) {
+  Wave& wave = routine.waves.emplace_back(lanes, nullptr, bucket);
+  if (program.empty()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(wave.recording, lanes_.backend().Record(std::move(program)));
+  return absl::OkStatus();
+}
+
+absl::Status Stepper::RecordInBuckets(const ops::Stage& stage, const std::vector<int64_t>& samples,
+                                      int64_t leaves, std::vector<ops::PartialSum>& sums,
+                                      Routine& routine) {
+  const std::vector<ops::PartialSum> unmerged = sums;
+  std::vector<int64_t> launched(stage.size());
+  int64_t new_packets = std::ssize(stage);
+  for (const Range bucket : setup_.model.Buckets()) {
+    ops::Stage part;
+    for (size_t lane = 0; lane < stage.size(); ++lane) {
+      const int64_t until = lanes_.LaunchesUntil(samples[lane], bucket.begin * 4);
+      const int64_t from = std::exchange(launched[lane], until);
+      if (until > from) part.emplace_back(stage[lane].begin() + from, stage[lane].begin() + until);
+    }
+    ops::Program program;
+    if (!part.empty()) program.push_back(std::move(part));
+    sums = unmerged;
+    RETURN_IF_ERROR(AppendAdditions(bucket, leaves, sums, program));
+    RETURN_IF_ERROR(RecordWave(std::exchange(new_packets, 0), std::move(program), bucket, routine));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Stepper::Routine> Stepper::Record(const Seat& seat, int64_t samples) {
   const int64_t shard_size = setup_.timetable.shard_size();
   const int64_t shards = CeilDiv(samples, shard_size);
-  Routine routine = {shards, seat_.Hand(shards)};
+  Routine routine = {.hands = seat.Hands(shards)};
+  const Range hand = routine.hands[seat.rank];
+  routine.shards = hand.size();
+  // Without the guarantee, a hand is a tree of its own, and then one leaf of the step's.
+  Range tree = {0, shards};
+  if (!job::WhyNotReproducible(setup_.spec).empty()) {
+    tree = hand;
+    routine.hands = ops::Deal(std::min(shards, seat.workers), seat.workers);
+  }
+  routine.own_hand = routine.hands[seat.rank];
+
   std::vector<ops::PartialSum> sums;
-  for (int64_t shard = routine.hand.begin; shard < routine.hand.end;) {
-    const int64_t width = std::min(lanes_.count(), routine.hand.end - shard);
+  int64_t shard = hand.begin;
+  do {
+    const int64_t width = std::min(lanes_.count(), hand.end - shard);
     ops::Program program(1);
+    std::vector<int64_t> sizes;
     for (int64_t lane = 0; lane < width; ++lane, ++shard) {
       ASSIGN_OR_RETURN(const int buffer, FreeBuffer(sums));
-      sums.push_back({{shard, shard + 1}, buffer});
-      program[0].push_back(lanes_.Bind(
-          model::Mode::kTrain, Piece(samples, shard_size, shard).size(), lane, addresses_[buffer]));
+      sums.push_back({{shard - tree.begin, shard - tree.begin + 1}, buffer});
+      sizes.push_back(Piece(samples, shard_size, shard).size());
+      program[0].push_back(lanes_.Bind(model::Mode::kTrain, sizes.back(), lane, addresses_[buffer]));
     }
-    if (optimizer_ && shard == routine.hand.end) {
-      optimizer_->Append(shards, sums, addresses_, program);
+    if (shard < hand.end) {
+      RETURN_IF_ERROR(
+          AppendAdditions({0, setup_.model.segments().size()}, tree.size(), sums, program));
+    } else if (exchange_ == nullptr) {
+      optimizer_.Append(shards, sums, addresses_, program);
     } else {
-      adder_.Append(shards, sums, addresses_, 1, program);
+      RETURN_IF_ERROR(RecordInBuckets(program[0], sizes, tree.size(), sums, routine));
+      break;
     }
-    ASSIGN_OR_RETURN(auto recording, lanes_.backend().Record(std::move(program)));
-    routine.waves.push_back({width, std::move(recording)});
-  }
+    RETURN_IF_ERROR(RecordWave(width, std::move(program), {}, routine));
+  } while (shard < hand.end);
   for (const ops::PartialSum& sum : sums) routine.sums.push_back(addresses_[sum.buffer]);
   return routine;
 }
 
-absl::Status Stepper::Step(int64_t step, double learning_rate) {
-  const Routine& routine = routines_.at(setup_.timetable.Batch(step).size());
-  if (optimizer_) {
-    RETURN_IF_ERROR(optimizer_->Prepare(learning_rate, step));
-  }
+absl::Status Stepper::Step(int64_t step, const std::stop_token& stop) {
+  const job::Timetable& table = setup_.timetable;
+  const Routine& routine = routines_.at(table.Batch(step).size());
+  const double learning_rate = job::LearningRate(setup_.spec, table.EpochOf(step));
+  RETURN_IF_ERROR(exchange_ == nullptr
+                      ? optimizer_.Prepare(learning_rate, step - table.first_step())
+                      : exchange_->Begin({step, learning_rate, routine.hands.back().end,
+                                          routine.hands, routine.own_hand, routine.sums}));
+  const Instant start = Now();
   for (const Wave& wave : routine.waves) {
-    RETURN_IF_ERROR(lanes_.Run(loader_, wave.lanes, *wave.recording));
+    if (stop.stop_requested()) return absl::AbortedError("the generation is over");
+    if (wave.recording && loader_) {
+      RETURN_IF_ERROR(lanes_.Run(*loader_, wave.lanes, *wave.recording));
+    }
+    if (exchange_ != nullptr && wave.bucket.size() > 0) {
+      RETURN_IF_ERROR(exchange_->Offer(wave.bucket));
+    }
   }
-  if (optimizer_) return absl::OkStatus();
-  RETURN_IF_ERROR(
-      exchange_->Push({step, learning_rate, routine.shards, routine.hand, routine.sums}));
-  return exchange_->Pull();
+  if (exchange_ == nullptr) return absl::OkStatus();
+  Time(routine.shards, Now() - start);
+  return exchange_->Finish();
+}
+
+void Stepper::Time(int64_t shards, Duration duration) {
+  window_ += duration;
+  window_shards_ += shards;
+  if (window_ < std::chrono::milliseconds(200) || window_shards_ == 0) return;
+  const double latest = Seconds(std::exchange(window_, {})) /
+                        static_cast<double>(std::exchange(window_shards_, 0));
+  shard_seconds_ += (latest - shard_seconds_) / static_cast<double>(std::min<int64_t>(++windows_, 4));
 }
 
 }  // namespace lockstep::train

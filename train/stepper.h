@@ -1,59 +1,88 @@
 #pragma once
 
+#include <deque>
 #include <map>
 #include <memory>
 #include <optional>
+#include <stop_token>
 #include <vector>
 
+#include "base/clock.h"
 #include "ops/optimizer.h"
 #include "sync/exchange.h"
 #include "train/lanes.h"
+#include "train/seat.h"
 
 namespace lockstep::train {
 
-// Takes a job's steps, in order. A worker's shards go through the lanes in waves, and after each
-// wave the subtrees that are complete are added, so memory does not grow with the batch.
+// Takes a job's steps. A worker's shards go through the lanes in waves, and after each wave the
+// subtrees that are complete are added, so memory does not grow with the batch. The last wave halts
+// at each bucket of the gradient, to hand it to the exchange.
+//
+// It must outlive every exchange that it has used, whose threads may still be reading its sums.
 class Stepper {
  public:
-  // Without an exchange, this worker holds the optimizer and sends nothing.
-  static absl::StatusOr<std::unique_ptr<Stepper>> Create(const Setup& setup, const Seat& seat,
-                                                         const Lanes& lanes,
-                                                         sync::Exchange* exchange);
+  Stepper(const Setup& setup, const Lanes& lanes, const ops::Optimizer& optimizer)
+      : setup_(setup), lanes_(lanes), optimizer_(optimizer) {}
 
-  // Allocates nothing. On a device with a queue, it may return before the step is done.
-  absl::Status Step(int64_t step, double learning_rate);
+  // Without an exchange, this worker sends nothing. It forgets which steps were expected.
+  absl::Status TakeSeat(const Seat& seat, sync::Exchange* exchange);
+  // Starts loading these steps, which must then be taken in the order of these calls.
+  void Expect(Range steps);
+
+  // Allocates nothing itself. On a device with a queue, it may return before the step is done.
+  absl::Status Step(int64_t step, const std::stop_token& stop = {});
+
+  // How long this worker has lately taken for a shard, without its waits for others; or 0.
+  double shard_seconds() const { return windows_ < 2 ? 0 : shard_seconds_; }
 
  private:
   struct Wave {
-    int64_t lanes;
+    // How many lanes get a new packet first.
+    int64_t lanes = 0;
     std::unique_ptr<ops::Recording> recording;
+    // What is final afterwards.
+    Range bucket;
   };
 
   // This worker's part in a step with a given number of samples.
   struct Routine {
-    int64_t shards;
-    Range hand;
+    int64_t shards = 0;
     std::vector<Wave> waves;
     std::vector<ops::Address> sums;
+    // As in sync::Contribution.
+    std::vector<Range> hands;
+    Range own_hand;
   };
 
-  Stepper(const Setup& setup, const Seat& seat, const Lanes& lanes, sync::Exchange* exchange,
-          ops::TreeAdder adder);
-
-  absl::StatusOr<Routine> Record(int64_t samples);
+  absl::StatusOr<Routine> Record(const Seat& seat, int64_t samples);
+  absl::Status RecordWave(int64_t lanes, ops::Program program, Range bucket, Routine& routine);
+  absl::Status RecordInBuckets(const ops::Stage& stage, const std::vector<int64_t>& samples,
+                               int64_t leaves, std::vector<ops::PartialSum>& sums,
+                               Routine& routine);
+  // Appends the stages that merge siblings, in this part of the sums.
+  absl::Status AppendAdditions(Range floats, int64_t leaves, std::vector<ops::PartialSum>& sums,
+                               ops::Program& program);
   // One that none of `sums` is in, allocating it if there is none.
   absl::StatusOr<int> FreeBuffer(const std::vector<ops::PartialSum>& sums);
+  void Time(int64_t shards, Duration duration);
 
   const Setup& setup_;
-  const Seat seat_;
   const Lanes& lanes_;
-  sync::Exchange* exchange_;
-  ops::TreeAdder adder_;
-  std::optional<ops::Optimizer> optimizer_;
+  const ops::Optimizer& optimizer_;
+  std::map<int64_t, ops::TreeAdder> adders_;
   std::vector<std::unique_ptr<ops::Buffer>> buffers_;
   std::vector<ops::Address> addresses_;
+
+  sync::Exchange* exchange_ = nullptr;
   std::map<int64_t, Routine> routines_;
-  data::Loader loader_;
+  std::deque<Range> agenda_;
+  std::optional<data::Loader> loader_;
+
+  Duration window_{};
+  int64_t window_shards_ = 0;
+  int64_t windows_ = 0;
+  double shard_seconds_ = 0;
 };
 
 }  // namespace lockstep::train

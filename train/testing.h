@@ -1,6 +1,10 @@
 #pragma once
 
+#include <functional>
+#include <list>
+#include <map>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "job/testing.h"
@@ -26,23 +30,140 @@ inline std::vector<std::string> AwkwardJob(const std::vector<std::string>& more 
   return settings;
 }
 
-struct Transcript : Observer {
-  void OnProgress(const v1::Progress& latest) override { progress = latest; }
-  void OnEvent(const v1::JobEvent& event) override { events.push_back(event); }
+inline Setup SetupFor(const std::vector<std::string>& settings) {
+  const v1::JobSpec spec = job::SmallJob(settings);
+  return Must(Setup::Create(spec, Must(data::Open(spec.data(), {}))));
+}
 
+struct Transcript {
   absl::StatusOr<std::string> weights;
   v1::Progress progress;
   std::vector<v1::JobEvent> events;
+  // Their files, by steps.
+  std::map<int64_t, std::string> checkpoints;
 };
 
-// Runs job::SmallJob(settings).
+// One worker of job::SmallJob(settings).
+class TestWorker : public Observer {
+ public:
+  TestWorker(ops::Backend& backend, const std::vector<std::string>& settings,
+             const Origin& origin = {})
+      : setup_(SetupFor(settings)), training_(Training::Create(setup_, backend, *this, origin)) {}
+
+  // Of all its generations so far.
+  Transcript Run(const Generation& generation = {}) {
+    const absl::Status status = training_.ok() ? (*training_)->Run(generation) : training_.status();
+    transcript_.weights = status.ok() ? (*training_)->ExportWeights() : status;
+    return transcript_;
+  }
+
+  const v1::Provenance& provenance() const { return (*training_)->provenance(); }
+
+  void OnProgress(const v1::Progress& latest) override { transcript_.progress = latest; }
+  void OnEvent(const v1::JobEvent& event) override { transcript_.events.push_back(event); }
+  void OnCheckpoint(Checkpoint checkpoint) override {
+    transcript_.checkpoints[checkpoint.manifest.progress().steps()] =
+        checkpoint.Encode(setup_.model).value_or("");
+  }
+
+ private:
+  const Setup setup_;
+  Transcript transcript_;
+  const absl::StatusOr<std::unique_ptr<Training>> training_;
+};
+
 inline Transcript TrainWith(ops::Backend& backend, const std::vector<std::string>& settings,
-                            const Seat& seat = {}, sync::Exchange* exchange = nullptr) {
-  const v1::JobSpec spec = job::SmallJob(settings);
-  const Setup setup = Must(Setup::Create(spec, Must(data::Open(spec.data(), {}))));
-  Transcript transcript;
-  transcript.weights = Train(setup, {backend, transcript, seat, exchange});
-  return transcript;
+                            const Origin& origin = {}) {
+  return TestWorker(backend, settings, origin).Run();
 }
+
+inline void ExpectSameResult(const Transcript& got, const Transcript& want) {
+  EXPECT_TRUE(Must(got.weights) == Must(want.weights));
+  EXPECT_EQ(got.progress.train_loss(), want.progress.train_loss());
+  EXPECT_EQ(got.progress.eval().SerializeAsString(), want.progress.eval().SerializeAsString());
+}
+
+// Passes all calls on, but is lost after a number of them, as if its worker had been cut off.
+class FailingExchange : public sync::Exchange {
+ public:
+  FailingExchange(std::unique_ptr<sync::Exchange> inner, int64_t calls)
+      : inner_(std::move(inner)), calls_(calls) {}
+
+  absl::StatusOr<sync::Standing> Join(const sync::Replica& replica, int64_t steps) override {
+    return Lost() ? Loss() : inner_->Join(replica, steps);
+  }
+  absl::Status Begin(const sync::Contribution& contribution) override {
+    return Lost() ? Loss() : inner_->Begin(contribution);
+  }
+  absl::Status Offer(Range floats) override { return Lost() ? Loss() : inner_->Offer(floats); }
+  absl::Status Finish() override {
+    return Lost() ? Loss() : inner_->Finish();
+  }
+  absl::StatusOr<std::vector<double>> Gather(std::span<const double> values,
+                                             int64_t total) override {
+    return Lost() ? Loss() : inner_->Gather(values, total);
+  }
+  absl::Status FetchMoments(int64_t steps) override { return inner_->FetchMoments(steps); }
+  std::string transport() const override { return inner_->transport(); }
+  sync::Dispatcher* dispatcher() override { return inner_->dispatcher(); }
+
+ private:
+  bool Lost() { return calls_-- == 0; }
+  static absl::Status Loss() { return absl::AbortedError("cut off"); }
+
+  std::unique_ptr<sync::Exchange> inner_;
+  int64_t calls_;
+};
+
+// Workers of one job, each with a thread in every generation.
+class TestCrew {
+ public:
+  using Connect = std::function<absl::StatusOr<std::unique_ptr<sync::Exchange>>(
+      int rank, int workers, const std::stop_token& stop)>;
+
+  explicit TestCrew(std::vector<std::string> settings) : settings_(std::move(settings)) {}
+
+  int size() const { return static_cast<int>(members_.size()); }
+  void Add(std::unique_ptr<ops::Backend> backend) {
+    Member& member = members_.emplace_back(std::move(backend));
+    member.worker = std::make_unique<TestWorker>(*member.backend, settings_);
+  }
+  void Remove(int rank) { members_.erase(std::next(members_.begin(), rank)); }
+
+  // Worker `victim`, if there is one, is cut off after `calls`, which ends the generation.
+  std::vector<Transcript> Run(const Connect& connect, int victim = -1, int64_t calls = 0,
+                              bool only_save = false) {
+    const std::stop_source stop;
+    std::vector<Transcript> transcripts(size());
+    std::vector<std::unique_ptr<sync::Exchange>> exchanges(size());
+    const auto work = [&](TestWorker& worker, int rank) {
+      auto exchange = connect(rank, size(), stop.get_token());
+      if (!exchange.ok()) {
+        transcripts[rank].weights = exchange.status();
+      } else {
+        exchanges[rank] =
+            std::make_unique<FailingExchange>(*std::move(exchange), rank == victim ? calls : -1);
+        transcripts[rank] =
+            worker.Run({{rank, size()}, exchanges[rank].get(), stop.get_token(), only_save});
+      }
+      if (!transcripts[rank].weights.ok()) std::stop_source(stop).request_stop();
+    };
+    std::vector<std::jthread> threads;
+    for (Member& member : members_) {
+      threads.emplace_back(work, std::ref(*member.worker), static_cast<int>(threads.size()));
+    }
+    threads.clear();
+    return transcripts;
+  }
+
+ private:
+  struct Member {
+    std::unique_ptr<ops::Backend> backend;
+    std::unique_ptr<TestWorker> worker;
+  };
+
+  const std::vector<std::string> settings_;
+  std::list<Member> members_;
+};
 
 }  // namespace lockstep::train

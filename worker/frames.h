@@ -1,17 +1,24 @@
 #pragma once
 
+#include <unistd.h>
+
 #include <cstdint>
 #include <cstring>
 #include <string>
 
 #include <google/protobuf/message_lite.h>
 
+#include "base/file.h"
+
 // How a worker and its trainer talk over their socket: messages, each after its size in four bytes.
 
 namespace lockstep::worker {
 
-// In the folder that they share.
+// In the folder that they share. A trainer starts from the first of these three that is there.
+inline constexpr char kOwnCheckpointFile[] = "own.checkpoint";
+inline constexpr char kSubmittedCheckpointFile[] = "submitted.checkpoint";
 inline constexpr char kStartWeightsFile[] = "start.safetensors";
+
 inline constexpr char kFinalWeightsFile[] = "model.safetensors";
 
 inline std::string Frame(const google::protobuf::MessageLite& message) {
@@ -29,6 +36,24 @@ inline bool TakeFrame(std::string& received, google::protobuf::MessageLite& mess
   const bool parsed = message.ParseFromString(std::string_view(received).substr(sizeof size, size));
   received.erase(0, sizeof size + size);
   return parsed;
+}
+
+// Waits for the next frame. `received` keeps what came after it.
+inline bool ReadFrame(const Descriptor& channel, std::string& received,
+                      google::protobuf::MessageLite& message) {
+  while (!TakeFrame(received, message)) {
+    const std::string bytes = channel.Read(1 << 16).value_or("");
+    if (bytes.empty()) return false;
+    received += bytes;
+  }
+  return true;
+}
+
+// A child's end of the socket. What a library prints then goes to standard error, not among frames.
+inline absl::StatusOr<Descriptor> TakeOverChannel() {
+  if (isatty(STDIN_FILENO) != 0) return BadInput("this is started by a worker, not by hand");
+  dup2(STDERR_FILENO, STDOUT_FILENO);
+  return Descriptor(dup(STDIN_FILENO));
 }
 
 }  // namespace lockstep::worker

@@ -3,57 +3,98 @@
 #include <utility>
 
 #include "base/clock.h"
-#include "base/text.h"
+#include "base/sha256.h"
 #include "worker/frames.h"
+#include "worker/outbox.h"
 
 namespace lockstep::worker {
 
-Reporter::Reporter(Descriptor channel)
-    : channel_(std::move(channel)), writer_([this] { Write(); }) {}
+Reporter::Reporter(const Descriptor& channel, Path folder)
+    : channel_(channel),
+      folder_(std::move(folder)),
+      writer_([this](const std::stop_token& stop) { Write(stop); }) {}
 
-void Reporter::OnProgress(const v1::Progress& progress) {
+void Reporter::Enter(const v1::Task& task) {
   const std::scoped_lock lock(mutex_);
-  *unsent_.mutable_progress() = progress;
+  generation_ = task.generation();
+  rank_ = task.rank();
+}
+
+void Reporter::Send(v1::TaskReport report) {
+  const std::scoped_lock lock(mutex_);
+  report.set_generation(generation_);
+  report.set_rank(rank_);
+  if (rank_ != 0) report.clear_events();
+  Enqueue(report, unsent_);
   news_.notify_one();
 }
 
-void Reporter::OnEvent(const v1::JobEvent& event) {
-  const std::scoped_lock lock(mutex_);
-  v1::JobEvent& numbered = *unsent_.add_events() = event;
-  numbered.set_sequence(++events_);
-  numbered.set_time(UnixSeconds());
-}
-
-void Reporter::Note(const std::string& text) {
-  v1::JobEvent event;
-  event.set_note(Printable(text));
-  OnEvent(event);
-}
-
-void Reporter::Finish(const absl::Status& status) {
-  {
-    const std::scoped_lock lock(mutex_);
-    unsent_.set_outcome(v1::OUTCOME_SUCCEEDED);
-    if (!status.ok()) {
-      unsent_.set_outcome(absl::IsAborted(status) ? v1::OUTCOME_INTERRUPTED : v1::OUTCOME_FAILED);
-      unsent_.mutable_failure()->set_message(Printable(status.message()));
-      unsent_.mutable_failure()->set_bad_input(IsBadInput(status) || absl::IsNotFound(status));
-    }
-    news_.notify_one();
-  }
-  writer_.join();
-}
-
-void Reporter::Write() {
+void Reporter::OnProgress(const v1::Progress& progress) {
   v1::TaskReport report;
-  while (report.outcome() == v1::OUTCOME_UNSPECIFIED) {
+  *report.mutable_progress() = progress;
+  Send(std::move(report));
+}
+
+void Reporter::OnEvent(const v1::JobEvent& event) {
+  v1::TaskReport report;
+  (*report.add_events() = event).set_time(UnixSeconds());
+  Send(std::move(report));
+}
+
+bool Reporter::AwaitStore() {
+  if (!storing_.valid() ||
+      storing_.wait_for(std::chrono::minutes(10)) == std::future_status::ready) {
+    return true;
+  }
+  v1::TaskReport report;
+  report.set_checkpoint_error("the worker's disk has not taken a checkpoint in 10 minutes");
+  Send(std::move(report));
+  return false;
+}
+
+void Reporter::OnCheckpoint(train::Checkpoint checkpoint) {
+  if (!AwaitStore()) return;
+  storing_ = std::async(std::launch::async, &Reporter::Store, this, std::move(checkpoint));
+}
+
+void Reporter::Store(const train::Checkpoint& checkpoint) {
+  v1::Checkpoint listing = train::ListingOf(checkpoint.manifest);
+  listing.set_sha256(UnguessableId());
+  const absl::StatusOr<std::string> bytes = checkpoint.Encode(*model_);
+  const absl::Status status =
+      bytes.ok() ? WriteFileAtomically(folder_ / listing.sha256(), *bytes) : bytes.status();
+  v1::TaskReport report;
+  if (status.ok()) {
+    *report.add_checkpoints() = listing;
+  } else {
+    report.set_checkpoint_error(Printable(
+        absl::StrCat("cannot save step ", listing.steps(), " on the worker: ", status.message())));
+  }
+  Send(std::move(report));
+}
+
+void Reporter::SendOutcome(v1::Outcome outcome, const absl::Status& cause) {
+  AwaitStore();
+  v1::TaskReport report;
+  report.set_outcome(outcome);
+  if (!cause.ok()) {
+    report.mutable_failure()->set_message(Printable(cause.message()));
+    report.mutable_failure()->set_bad_input(IsBadInput(cause) || absl::IsNotFound(cause));
+  }
+  Send(std::move(report));
+}
+
+void Reporter::Write(const std::stop_token& stop) {
+  for (bool last = false; !last;) {
     std::unique_lock lock(mutex_);
-    news_.wait_for(lock, std::chrono::milliseconds(500), [&] {
-      return unsent_.has_progress() || unsent_.outcome() != v1::OUTCOME_UNSPECIFIED;
-    });
-    report = std::exchange(unsent_, {});
+    news_.wait_for(lock, stop, std::chrono::milliseconds(250), [&] { return !unsent_.empty(); });
+    last = stop.stop_requested();
+    std::deque<v1::TaskReport> reports = std::exchange(unsent_, {});
+    if (reports.empty()) reports.emplace_back().set_generation(generation_);
     lock.unlock();
-    if (!channel_.WriteAll(Frame(report)).ok()) return;
+    for (const v1::TaskReport& report : reports) {
+      if (!channel_.WriteAll(Frame(report)).ok()) return;
+    }
   }
 }
 

@@ -1,38 +1,55 @@
 #pragma once
 
 #include <condition_variable>
+#include <deque>
+#include <future>
 #include <mutex>
-#include <string>
 #include <thread>
 
 #include "base/file.h"
 #include "lockstep/v1/cluster.pb.h"
-#include "train/loop.h"
+#include "train/observer.h"
 
 namespace lockstep::worker {
 
-// A trainer's voice. It writes from a thread of its own, so that a slow worker never holds up a
-// step, and at least once a second, so that the worker can tell a slow step from a frozen process.
+// A trainer's voice. It writes reports from a thread of its own, so that a slow worker never holds
+// up a step, and several a second, so that the worker can tell a slow step from a frozen process.
+// Checkpoints are written on another.
 class Reporter : public train::Observer {
  public:
-  explicit Reporter(Descriptor channel);
+  Reporter(const Descriptor& channel, Path folder);
+
+  // What follows is of this task's generation. Only rank 0's events are passed on.
+  void Enter(const v1::Task& task);
+  // Before any checkpoint. The model must last.
+  void SetModel(const model::Model& model) { model_ = &model; }
 
   void OnProgress(const v1::Progress& progress) override;
   void OnEvent(const v1::JobEvent& event) override;
-  void Note(const std::string& text);
+  void OnCheckpoint(train::Checkpoint checkpoint) override;
 
-  // Sends the outcome, and all that came before it.
-  void Finish(const absl::Status& status);
+  void Send(v1::TaskReport report);
+  // Returns whether no checkpoint is being written any more.
+  bool AwaitStore();
+  // Follows any checkpoint that is still being written.
+  void SendOutcome(v1::Outcome outcome, const absl::Status& cause = absl::OkStatus());
 
  private:
-  void Write();
+  void Write(const std::stop_token& stop);
+  void Store(const train::Checkpoint& checkpoint);
 
-  const Descriptor channel_;
+  const Descriptor& channel_;
+  const Path folder_;
+  const model::Model* model_ = nullptr;
+
   std::mutex mutex_;
-  std::condition_variable news_;
-  v1::TaskReport unsent_;
-  int64_t events_ = 0;
+  std::condition_variable_any news_;
+  int64_t generation_ = 0;
+  int rank_ = 0;
+  std::deque<v1::TaskReport> unsent_;
+
   std::jthread writer_;
+  std::future<void> storing_;
 };
 
 }  // namespace lockstep::worker

@@ -3,8 +3,13 @@
 #include <array>
 #include <memory>
 
-#include "base/signals.h"
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_split.h>
+
+#include "base/log.h"
+#include "base/text.h"
 #include "rpc/node_link.h"
+#include "worker/service.h"
 #include "worker/task_run.h"
 
 namespace lockstep::worker {
@@ -36,45 +41,72 @@ class JobGauges {
   std::array<telemetry::Gauges*, 3> families_;
 };
 
-v1::TrainerOrders OrdersFor(const v1::Task& task, const Options& options) {
+absl::Status CheckPorts(const std::string& ports) {
+  const std::pair<std::string, std::string> ends = absl::StrSplit(ports, absl::MaxSplits('-', 1));
+  int first = 0;
+  int last = 0;
+  if (ports.empty() || (absl::SimpleAtoi(ends.first, &first) && absl::SimpleAtoi(ends.second, &last) &&
+                        0 < first && first <= last && last <= 65535)) {
+    return absl::OkStatus();
+  }
+  return BadInput("--ports: expected a range such as 40000-40100, but found ", Quoted(ports));
+}
+
+absl::Status CheckInterface(const Options& options) {
+  if (options.interface.empty()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const std::string host, rpc::HostOfInterface(options.interface));
+  if (options.host.insecure || rpc::Address{host}.IsLoopback()) return absl::OkStatus();
+  return BadInput(options.interface, " can be reached from other machines, and allreduce is not ",
+                  "encrypted; on a network that you trust, add --insecure");
+}
+
+// All but the task.
+v1::TrainerOrders StandingOrders(const Options& options, const rpc::Host& host) {
   v1::TrainerOrders orders;
-  *orders.mutable_task() = task;
   orders.set_threads(options.threads);
   for (const std::string& root : options.data_roots) orders.add_data_roots(RealPath(root));
   if (const Path shared = Environment("LOCKSTEP_DATA_DIR"); !shared.empty()) {
     orders.add_data_roots(RealPath(shared));
   }
+  v1::NetworkChoice& network = *orders.mutable_network();
+  network.set_interface(options.interface.empty() ? host.interface() : options.interface);
+  network.set_ports(options.ports);
   return orders;
 }
 
 }  // namespace
 
 absl::Status Run(const Options& options) {
-  constexpr std::chrono::milliseconds kPoll(50);
+  RETURN_IF_ERROR(CheckPorts(options.ports));
+  RETURN_IF_ERROR(At("--interface", CheckInterface(options)));
   telemetry::Metrics metrics("worker");
   JobGauges gauges(metrics);
+  const std::unique_ptr<Service> service = Service::Create();
   ASSIGN_OR_RETURN(const auto host,
-                   rpc::Host::Start(options.host, {}, metrics, options.coordinator));
+                   rpc::Host::Start(options.host, {service->grpc()}, metrics, options.coordinator));
   ASSIGN_OR_RETURN(const auto link, rpc::NodeLink::Start(options.coordinator, v1::NODE_ROLE_WORKER,
                                                          options.threads, *host));
+  v1::TrainerOrders orders = StandingOrders(options, *host);
+  service->AllowProbes(link->client(), link->node().id(), orders.network());
+
   std::unique_ptr<TaskRun> run;
-  while (!StopRequested()) {
-    const bool busy = run && !run->done();
-    ASSIGN_OR_RETURN(const std::vector<v1::Task> tasks,
-                     link->Tasks(busy ? Duration::zero() : kPoll));
+  while (!link->MayStop()) {
+    ASSIGN_OR_RETURN(const std::vector<v1::Task> tasks, link->Tasks());
     if (run && (tasks.empty() || tasks[0].job() != run->task().job() ||
-                tasks[0].generation() != run->task().generation())) {
-      run->Abandon();
+                tasks[0].ticket() != run->task().ticket())) {
+      Log("job ", run->task().job(), ": left");
       gauges.Forget(run->task().job());
       run.reset();
     }
     if (!run && !tasks.empty()) {
-      run = std::make_unique<TaskRun>(OrdersFor(tasks[0], options), link->client());
+      *orders.mutable_task() = tasks[0];
+      run = std::make_unique<TaskRun>(orders, link->client(), link->bell());
     }
-    if (run && !run->done()) {
-      run->Advance(kPoll);
+    if (run) {
+      run->Advance(tasks[0]);
       gauges.Show(run->task().job(), run->progress());
     }
+    link->bell().Wait(std::chrono::milliseconds(100), run ? run->channel() : nullptr);
   }
   return absl::OkStatus();
 }

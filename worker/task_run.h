@@ -5,46 +5,44 @@
 #include <string>
 
 #include "base/process.h"
-#include "rpc/coordinator_client.h"
+#include "worker/courier.h"
 
 namespace lockstep::worker {
 
-// One task on this worker, from fetching its inputs to the coordinator's having its outcome. What
-// the coordinator cannot be told now is kept, and told when it is back. Destroying this kills the
-// trainer and removes its files.
+// This worker's stay in one job, through all of its generations: the trainer process, its folder
+// and its courier. Destroying this kills the trainer and removes its files.
 class TaskRun {
  public:
-  // `orders` lacks only its folder.
-  TaskRun(v1::TrainerOrders orders, const rpc::CoordinatorClient& coordinator);
+  // `orders` lacks only its folder. The bell rings when Advance has something to do.
+  TaskRun(v1::TrainerOrders orders, const rpc::CoordinatorClient& coordinator, const Bell& bell);
 
   const v1::Task& task() const { return orders_.task(); }
   const v1::Progress& progress() const { return progress_; }
-  // Whether nothing is left to do.
-  bool done() const { return done_; }
+  // Readable when Advance has something to do. May be null.
+  const Descriptor* channel() const { return trainer_ ? &trainer_->channel() : nullptr; }
 
-  // Does what is due, waiting up to `timeout` for the trainer to speak.
-  void Advance(Duration timeout);
-  // For a task that has been taken away: passes on a failure that the trainer has already reported.
-  void Abandon();
+  // Does what is due, without waiting. `task` is the latest, and has this stay's ticket.
+  void Advance(const v1::Task& task);
 
  private:
-  bool has_outcome() const { return unsent_.outcome() != v1::OUTCOME_UNSPECIFIED; }
-
   absl::Status Launch();
-  void Listen(Duration timeout);
-  void Absorb(const v1::TaskReport& report);
+  void Listen();
+  void Absorb(v1::TaskReport report);
   void End(v1::Outcome outcome, std::string_view cause);
-  absl::Status Deliver();
 
   v1::TrainerOrders orders_;
-  const rpc::CoordinatorClient& coordinator_;
-  std::optional<TemporaryFolder> folder_;
+  absl::StatusOr<TemporaryFolder> folder_ = TemporaryFolder::Create();
+  Courier courier_;
   std::unique_ptr<ChildProcess> trainer_;
+  bool ended_ = false;
+  bool retired_ = false;
+
   std::string received_;
+  Instant last_listened_;
   Instant last_heard_;
+  // The trainer's, which may be behind the task's.
+  int64_t generation_ = 0;
   v1::Progress progress_;
-  v1::TaskReport unsent_;
-  bool done_ = false;
 };
 
 }  // namespace lockstep::worker

@@ -1,29 +1,27 @@
 #include "worker/trainer.h"
 
-#include <unistd.h>
+#include <algorithm>
+#include <utility>
 
 #include "data/download.h"
 #include "job/recipe.h"
-#include "model/weights.h"
+#include "job/retention.h"
 #include "ops/cpu/backend.h"
 #include "ops/cuda/loader.h"
+#include "sync/allreduce.h"
 #include "sync/parameter_client.h"
+#include "sync/ucc.h"
 #include "train/loop.h"
+#include "worker/build_id.h"
 #include "worker/frames.h"
 #include "worker/reporter.h"
+#include "worker/task_feed.h"
 
 namespace lockstep::worker {
 namespace {
 
-absl::StatusOr<v1::TrainerOrders> ReadOrders(const Descriptor& channel) {
-  v1::TrainerOrders orders;
-  for (std::string received; !TakeFrame(received, orders);) {
-    ASSIGN_OR_RETURN(const std::string bytes, channel.Read(1 << 16));
-    if (bytes.empty()) return BadInput("a trainer is started by a worker, not by hand");
-    received += bytes;
-  }
-  return orders;
-}
+// Each UCC group leaves a little behind, so after this many a fresh process takes over.
+constexpr int kMaxGroups = 16;
 
 absl::StatusOr<std::unique_ptr<ops::Backend>> OpenDevice(const v1::TrainerOrders& orders,
                                                          Reporter& reporter) {
@@ -51,37 +49,147 @@ absl::StatusOr<train::Setup> Prepare(const v1::TrainerOrders& orders, Reporter& 
   return train::Setup::Create(spec, std::move(splits));
 }
 
-absl::Status Train(const v1::TrainerOrders& orders, sync::Exchange* exchange, Reporter& reporter) {
-  const v1::Task& task = orders.task();
-  const Path folder = orders.folder();
-  ASSIGN_OR_RETURN(const auto backend, OpenDevice(orders, reporter));
-  ASSIGN_OR_RETURN(const train::Setup setup, Prepare(orders, reporter));
-  train::Participant me = {*backend, reporter, {task.rank(), task.workers()}, exchange};
-  std::string start_weights;
-  if (task.spec().model().has_weights()) {
-    ASSIGN_OR_RETURN(start_weights,
-                     ReadFile(folder / kStartWeightsFile, model::kMaxWeightsFileBytes));
-    me.start_weights = start_weights;
+class Trainer {
+ public:
+  Trainer(const v1::TrainerOrders& orders, Reporter& reporter)
+      : orders_(orders), folder_(orders.folder()), reporter_(reporter) {}
+
+  absl::Status GetReady() {
+    ASSIGN_OR_RETURN(backend_, OpenDevice(orders_, reporter_));
+    ASSIGN_OR_RETURN(train::Setup setup, Prepare(orders_, reporter_));
+    setup_ = std::make_unique<train::Setup>(std::move(setup));
+    reporter_.SetModel(setup_->model);
+    std::string file;
+    ASSIGN_OR_RETURN(const train::Origin::Kind kind, ReadOrigin(file));
+    ASSIGN_OR_RETURN(training_,
+                     train::Training::Create(*setup_, *backend_, reporter_, {kind, file}, BuildId()));
+    if (orders_.task().generation() == 0) Introduce();
+    return absl::OkStatus();
   }
-  ASSIGN_OR_RETURN(const std::string weights, train::Train(setup, me));
-  return task.rank() == 0 ? WriteFileAtomically(folder / kFinalWeightsFile, weights)
-                          : absl::OkStatus();
-}
+
+  // Until the worker goes, or this process should.
+  absl::Status Serve(TaskFeed& feed) {
+    for (auto turn = feed.After(0); turn; turn = feed.After(turn->task.generation())) {
+      const v1::Task& task = turn->task;
+      exchange_.reset();
+      reporter_.Enter(task);
+      if (task.workers() > 1 && task.server_addresses().empty() && ++groups_ > kMaxGroups) {
+        return Retire();
+      }
+      absl::Status status = Run(task, turn->stop);
+      // What earlier groups left behind may be the cause, so another process should try.
+      if (absl::IsUnavailable(status) && groups_ > 1) return status;
+      if (status.ok()) {
+        if (task.rank() != 0) continue;
+        reporter_.SendOutcome(task.only_save() ? v1::OUTCOME_SAVED : v1::OUTCOME_SUCCEEDED);
+      } else if (!absl::IsAborted(status)) {
+        reporter_.SendOutcome(v1::OUTCOME_FAILED, status);
+      } else if (!feed.IsSupersededWithin(task.generation(), std::chrono::seconds(2))) {
+        // Usually the coordinator knows of the loss first, and knows its cause better.
+        reporter_.SendOutcome(v1::OUTCOME_STALLED, status);
+      }
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  absl::StatusOr<train::Origin::Kind> ReadOrigin(std::string& bytes) const {
+    using enum train::Origin::Kind;
+    for (const auto& [name, kind] : {std::pair<Path, train::Origin::Kind>{kOwnCheckpointFile, kOwnCheckpoint},
+                                     {kSubmittedCheckpointFile, kSubmittedCheckpoint},
+                                     {kStartWeightsFile, kWeights}}) {
+      if (!Exists(folder_ / name)) continue;
+      ASSIGN_OR_RETURN(bytes, ReadFile(folder_ / name, model::kMaxWeightsFileBytes));
+      return kind;
+    }
+    return kSeed;
+  }
+
+  void Introduce() {
+    const job::Timetable& table = setup_->timetable;
+    reporter_.Note(absl::StrCat(Count(setup_->model.parameter_count(), "weight"), ", ",
+                                Count(setup_->splits.train->size(), "sample"), ", ",
+                                Count(table.steps() - table.first_step(), "step"), " on ",
+                                backend_->fingerprint()));
+    v1::TaskReport report;
+    report.mutable_traits()->insert(training_->traits().begin(), training_->traits().end());
+    *report.mutable_provenance() = training_->provenance();
+    reporter_.Send(std::move(report));
+  }
+
+  absl::Status Connect(const v1::Task& task, const std::stop_token& stop) {
+    // Longer than the coordinator takes to notice a death.
+    const Duration patience = FromSeconds(std::max(20., 2 * task.heartbeat_timeout_seconds()));
+    if (!task.server_addresses().empty()) {
+      exchange_ = sync::NewParameterClient(task, patience, stop);
+    } else if (task.workers() > 1) {
+      const sync::Invitation me = {
+          task.meeting_address(), absl::StrCat(task.job(), "/", task.generation()),
+          task.rank(),            task.workers(),
+          patience,               stop};
+      ASSIGN_OR_RETURN(auto group, sync::NewUccGroup(sync::NewMeeting(me), me));
+      exchange_ = sync::NewAllreduce(std::move(group), task.spec().reproducible()
+                                                           ? sync::SumOrder::kFixed
+                                                           : sync::SumOrder::kAny);
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Run(const v1::Task& task, const std::stop_token& stop) {
+    RETURN_IF_ERROR(Connect(task, stop));
+    const v1::Checkpoint* best = job::Best(task.checkpoints());
+    RETURN_IF_ERROR(training_->Run({.seat = {task.rank(), task.workers()},
+                                    .exchange = exchange_.get(),
+                                    .stop = stop,
+                                    .only_save = task.only_save(),
+                                    .best_top1 = best != nullptr ? best->top1() : -1}));
+    if (task.only_save() || task.rank() != 0) return absl::OkStatus();
+    ASSIGN_OR_RETURN(const std::string weights, training_->ExportWeights());
+    return WriteFileAtomically(folder_ / kFinalWeightsFile, weights);
+  }
+
+  absl::Status Retire() {
+    ASSIGN_OR_RETURN(const train::Checkpoint checkpoint, training_->Snapshot());
+    ASSIGN_OR_RETURN(const std::string bytes, checkpoint.Encode(setup_->model));
+    RETURN_IF_ERROR(WriteFileAtomically(folder_ / kOwnCheckpointFile, bytes));
+    reporter_.SendOutcome(v1::OUTCOME_RETIRED);
+    return absl::OkStatus();
+  }
+
+  const v1::TrainerOrders& orders_;
+  const Path folder_;
+  Reporter& reporter_;
+  std::unique_ptr<ops::Backend> backend_;
+  std::unique_ptr<train::Setup> setup_;
+  std::unique_ptr<train::Training> training_;
+  // It lasts until the next generation, since peers may still need it.
+  std::unique_ptr<sync::Exchange> exchange_;
+  int groups_ = 0;
+};
 
 }  // namespace
 
 absl::Status RunTrainer() {
-  if (isatty(STDIN_FILENO) != 0) return BadInput("a trainer is started by a worker, not by hand");
-  ASSIGN_OR_RETURN(const v1::TrainerOrders orders, ReadOrders(Descriptor(dup(STDIN_FILENO))));
-  Reporter reporter{Descriptor(dup(STDOUT_FILENO))};
-  // What a library prints must not land among the reports.
-  dup2(STDERR_FILENO, STDOUT_FILENO);
+  ASSIGN_OR_RETURN(const Descriptor channel, TakeOverChannel());
+  v1::TrainerOrders orders;
+  std::string received;
+  if (!ReadFrame(channel, received, orders)) {
+    return BadInput("this is started by a worker, not by hand");
+  }
+  sync::ConfigureUcc(orders.network().interface(), orders.network().ports());
+  TaskFeed feed(channel, std::move(received), orders.task());
+  Reporter reporter(channel, orders.folder());
+  v1::Task getting_ready;
+  // A process that takes over from another has nothing to announce.
+  getting_ready.set_rank(orders.task().generation() == 0 ? orders.task().rank() : 1);
+  reporter.Enter(getting_ready);
 
-  // It outlives the report, so that the cause of a failure is out before peers notice it.
-  const std::unique_ptr<sync::Exchange> exchange =
-      orders.task().server_addresses().empty() ? nullptr : sync::NewParameterClient(orders.task());
-  reporter.Finish(Train(orders, exchange.get(), reporter));
-  return absl::OkStatus();
+  Trainer trainer(orders, reporter);
+  const absl::Status ready = trainer.GetReady();
+  if (!ready.ok()) reporter.SendOutcome(v1::OUTCOME_FAILED, ready);
+  absl::Status status = ready.ok() ? trainer.Serve(feed) : absl::OkStatus();
+  reporter.AwaitStore();
+  return status;
 }
 
 }  // namespace lockstep::worker

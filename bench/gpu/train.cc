@@ -15,6 +15,7 @@ namespace {
 struct LatestProgress : train::Observer {
   void OnProgress(const v1::Progress& progress) override { latest = progress; }
   void OnEvent(const v1::JobEvent& /*event*/) override {}
+  void OnCheckpoint(train::Checkpoint /*checkpoint*/) override {}
 
   v1::Progress latest;
 };
@@ -25,7 +26,8 @@ absl::Status Run(const Path& job_file, const std::vector<std::string>& settings)
   ASSIGN_OR_RETURN(const train::Setup setup, train::Setup::Create(job.spec(), std::move(splits)));
   ASSIGN_OR_RETURN(const auto backend, ops::cuda::LoadBackend(0));
   LatestProgress observer;
-  RETURN_IF_ERROR(train::Train(setup, {*backend, observer}).status());
+  ASSIGN_OR_RETURN(const auto training, train::Training::Create(setup, *backend, observer));
+  RETURN_IF_ERROR(training->Run({}));
   std::cout << absl::StrFormat(R"({"device": "%s", "samples_per_second": %.1f, "top1": %.4f})",
                                observer.latest.device(), observer.latest.samples_per_second(),
                                observer.latest.eval().top1())

@@ -55,6 +55,7 @@ unit(
         ":thread_pool",
         "//base:random",
         "//ops:backend",
+        "//ops:norm",
         "@deps//:highway",
         "@deps//:onednn",
     ],

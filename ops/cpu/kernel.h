@@ -58,6 +58,7 @@ Built Build(const Add& op, const Signature& types);
 Built Build(const BatchNorm& op, const Signature& types);
 Built Build(const BatchNormEval& op, const Signature& types);
 Built Build(const BatchNormGrad& op, const Signature& types);
+Built Build(const Clip& op, const Signature& types);
 Built Build(const Conv2d& op, const Signature& types);
 Built Build(const Conv2dInputGrad& op, const Signature& types);
 Built Build(const Conv2dWeightGrad& op, const Signature& types);
@@ -71,6 +72,7 @@ Built Build(const MaxPool2dGrad& op, const Signature& types);
 Built Build(const Relu& op, const Signature& types);
 Built Build(const ReluGrad& op, const Signature& types);
 Built Build(const Score& op, const Signature& types);
+Built Build(const SquareBlocks& op, const Signature& types);
 Built Build(const Update& op, const Signature& types);
 
 }  // namespace lockstep::ops::cpu

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "ops/cpu/kernel.h"
+#include "ops/norm.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "ops/cpu/update.cc"
@@ -65,6 +66,23 @@ Built Build(const Update& op, const Signature& /*types*/) {
   return TiledKernel{.run = [op](const Operands& at, const Tiles& tiles) {
     tiles.ForEachPiece(op.segments.size(), 2 * kStreamingTile,
                        [&](Range piece) { HWY_DYNAMIC_DISPATCH(UpdatePiece)(op, at, piece); });
+  }};
+}
+
+Built Build(const SquareBlocks& /*op*/, const Signature& types) {
+  return TiledKernel{.run = [size = types.inputs[0].elements()](const Operands& at, const Tiles& tiles) {
+    tiles.ForEachPiece(CeilDiv(size, kNormBlock), kStreamingTile / kNormBlock, [&](Range blocks) {
+      for (int64_t index = blocks.begin; index < blocks.end; ++index) {
+        const Range block = Piece(size, kNormBlock, index);
+        at.output(0)[index] = SumOfSquares(std::span(at.input(0) + block.begin, block.size()));
+      }
+    });
+  }};
+}
+
+Built Build(const Clip& op, const Signature& types) {
+  return TiledKernel{.run = [op, blocks = types.inputs[0].elements()](const Operands& at, const Tiles&) {
+    at.output<UpdateScalars>(0)->gradient_scale = GradientScale(op.norm, std::span(at.input(0), blocks));
   }};
 }
 

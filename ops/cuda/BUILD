@@ -63,3 +63,9 @@ unit_test(
         "//ops:conformance",
     ],
 )
+
+# For the build's identity, which must not depend on whether there is nvcc.
+filegroup(
+    name = "sources",
+    srcs = glob(["*.cc", "*.h"], exclude = ["*_test.cc"]),
+)

@@ -88,6 +88,14 @@ class Builder {
 
   Built operator()(const Update& op) const { return Own(StartUpdate, op.rule, op.segments); }
 
+  Built operator()(const SquareBlocks& /*op*/) const {
+    return Own(StartSquareBlocks, static_cast<int>(in_[0].elements()));
+  }
+
+  Built operator()(const Clip& op) const {
+    return Own(StartClip, op.norm, static_cast<int>(in_[0].elements()));
+  }
+
   Built operator()(const BatchNorm& op) const {
     const ChannelBlocks blocks = channel_blocks();
     const StatisticsRule rule = {op.epsilon, op.momentum, in_[0][0], blocks.rows};

@@ -24,5 +24,6 @@ unit(
     deps = [
         "//base:random",
         "//ops:backend",
+"//ops:norm",
     ],
 )

@@ -1,20 +1,35 @@
-#include <cmath>
+#include <array>
 
+#include "ops/norm.h"
 #include "ops/reference/kernels.h"
 
 namespace lockstep::ops::reference {
 namespace {
 
-struct FloatOps {
-  static float Splat(float a) { return a; }
-  static float Add(float a, float b) { return a + b; }
-  static float Sub(float a, float b) { return a - b; }
-  static float Mul(float a, float b) { return a * b; }
-  static float Div(float a, float b) { return a / b; }
-  static float Sqrt(float a) { return std::sqrt(a); }
-};
+template <class Term>
+float InLanes(Range range, const Term& term) {
+  std::array<float, kNormLanes> totals{};
+  for (int64_t i = range.begin; i < range.end; ++i) totals[i % kNormLanes] += term(i);
+  for (int half = kNormLanes / 2; half > 0; half /= 2) {
+    for (int i = 0; i < half; ++i) totals[i] += totals[i + half];
+  }
+  return totals[0];
+}
 
 }  // namespace
+
+void Run(const SquareBlocks& /*op*/, const Signature& types, const Operands& at) {
+  for (int64_t block = 0; block < types.outputs[0].elements(); ++block) {
+    at.output(0)[block] = InLanes(Piece(types.inputs[0].elements(), kNormBlock, block),
+                                  [&](int64_t i) { return at.input(0)[i] * at.input(0)[i]; });
+  }
+}
+
+void Run(const Clip& op, const Signature& types, const Operands& at) {
+  const float squares =
+      InLanes({0, types.inputs[0].elements()}, [&](int64_t i) { return at.input(0)[i]; });
+  at.output<UpdateScalars>(0)->gradient_scale = ClipFactor<FloatOps>(op.norm, squares);
+}
 
 void Run(const Update& op, const Signature& /*types*/, const Operands& at) {
   const StateSegments& segments = op.segments;

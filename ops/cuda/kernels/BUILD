@@ -39,3 +39,9 @@ cc_library(
     visibility = ["//ops/cuda:__pkg__"],
     deps = SHARED_WITH_THE_HOST + ["@cuda//:headers"],
 )
+
+filegroup(
+    name = "sources",
+    srcs = glob(["*.cu", "*.cuh", "*.h"]),
+    visibility = ["//worker:__pkg__"],
+)

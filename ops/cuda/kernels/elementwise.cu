@@ -152,6 +152,47 @@ struct StepRule {
   StateSegments segments;
 };
 
+// The sum of a norm's terms, in lane 0 of a warp.
+template <class Term>
+__device__ float InLanes(int begin, int end, Term term) {
+  static_assert(kNormLanes == kWarp);
+  float total = 0;
+  for (int i = begin + threadIdx.x % kWarp; i < end; i += kWarp) total = __fadd_rn(total, term(i));
+  for (int half = kWarp / 2; half > 0; half /= 2) {
+    total = __fadd_rn(total, __shfl_down_sync(~0U, total, half));
+  }
+  return total;
+}
+
+// A warp for each block.
+struct SquareEachBlock {
+  static constexpr int kThreads = kBlock;
+
+  __device__ void operator()(const Pointers& at) const {
+    const int block = ThreadInGrid() / kWarp;
+    const int begin = block * kNormBlock;
+    if (begin >= elements) return;
+    const float total = InLanes(begin, min(begin + static_cast<int>(kNormBlock), elements),
+                                [&](int i) { return RoundedOps::Mul(at.input[0][i], at.input[0][i]); });
+    if (threadIdx.x % kWarp == 0) at.output[0][block] = total;
+  }
+
+  int elements;
+};
+
+struct SetGradientScale {
+  static constexpr int kThreads = kWarp;
+
+  __device__ void operator()(const Pointers& at) const {
+    const float squares = InLanes(0, blocks, [&](int i) { return at.input[0][i]; });
+    if (threadIdx.x != 0) return;
+    reinterpret_cast<UpdateScalars*>(at.output[0])->gradient_scale = ClipFactor<RoundedOps>(norm, squares);
+  }
+
+  float norm;
+  int blocks;
+};
+
 __global__ void MakeMoves(const __grid_constant__ Moves moves) {
   const auto [from, to, bytes] = moves.list[blockIdx.y];
   const bool aligned =
@@ -191,6 +232,14 @@ cudaError_t StartDropout(const DropoutRule& rule, int samples, int sample_size, 
 
 cudaError_t StartUpdate(const UpdateRule& rule, const StateSegments& segments, Site& site) {
   return StartMap(StepRule{rule, segments}, segments.size(), segments.parameters, site);
+}
+
+cudaError_t StartSquareBlocks(int elements, Site& site) {
+  return Start(SquareEachBlock{elements}, site, CeilDiv(elements, kNormBlock * kBlock / kWarp));
+}
+
+cudaError_t StartClip(float norm, int blocks, Site& site) {
+  return Start(SetGradientScale{norm, blocks}, site, 1);
 }
 
 cudaError_t StartMoves(const Moves& moves, cudaStream_t stream) {

@@ -23,6 +23,9 @@ cudaError_t StartDropout(const DropoutRule& rule, int samples, int sample_size, 
 
 cudaError_t StartUpdate(const UpdateRule& rule, const StateSegments& segments, Site& site);
 
+cudaError_t StartSquareBlocks(int elements, Site& site);
+cudaError_t StartClip(float norm, int blocks, Site& site);
+
 // Copies within a device that do not depend on each other, made by one launch.
 struct Moves {
   static constexpr int kCapacity = 16;

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+
+#include "job/retention.h"
+#include "lockstep/v1/checkpoint.pb.h"
+#include "rpc/coordinator_client.h"
+
+namespace lockstep::cli {
+
+// A checkpoint on this machine that has been found whole.
+struct SavedState {
+  static absl::StatusOr<SavedState> Read(const Path& file);
+
+  Path file;
+  v1::Manifest manifest;
+};
+
+// The `checkpoints` of a run's folder, each named after its steps.
+class CheckpointFolder {
+ public:
+  // It need not exist.
+  explicit CheckpointFolder(Path path);
+
+  bool empty() const { return Files().empty(); }
+  const job::Checkpoints& kept() const { return kept_; }
+
+  // Passes over those that are damaged, with a warning.
+  absl::StatusOr<std::optional<SavedState>> Newest() const;
+  // Moves all with more steps than this into a new folder inside, where nothing looks for them.
+  absl::Status SetAsideAfter(int64_t steps, std::string_view why);
+  // Downloads the job's new checkpoints, and removes those that its `keep` has no room for.
+  absl::Status Follow(const v1::Job& job, const rpc::CoordinatorClient& client);
+
+ private:
+  Path FileOf(int64_t steps) const;
+  std::map<int64_t, Path> Files() const;
+  absl::Status Add(const v1::Job& job, const v1::Checkpoint& checkpoint,
+                   const rpc::CoordinatorClient& client);
+
+  Path path_;
+  job::Checkpoints kept_;
+  // The data and the starting weights of those.
+  std::string lineage_;
+  std::set<std::string> downloaded_;
+};
+
+}  // namespace lockstep::cli

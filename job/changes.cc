@@ -1,0 +1,109 @@
+#include "job/changes.h"
+
+#include <algorithm>
+#include <array>
+#include <span>
+#include <string_view>
+
+#include <absl/strings/str_join.h>
+
+#include "base/text.h"
+#include "job/fields.h"
+#include "job/recipe.h"
+
+namespace lockstep::job {
+namespace {
+
+constexpr char kNotSet[] = "not set";
+
+constexpr auto kNotInResult =
+    std::to_array<std::string_view>({"project", "name", "workers", "sync", "log", "eval",
+                                     "checkpoint", "max_seconds", "reproducible", "data.threads"});
+
+// A checkpoint replaces the first, and knows its device and its data by what they are.
+constexpr auto kFreeOnResume =
+    std::to_array<std::string_view>({"model.weights", "device", "data.path", "data.dataset"});
+
+// These give the tensors, or the number of steps, their meaning.
+constexpr auto kFixedOnResume =
+    std::to_array<std::string_view>({"model", "optimizer.kind", "batch_size", "steps_per_epoch",
+                                     "data.drop_last", "data.synthetic", "start_epoch"});
+
+bool IsUnder(std::string_view path, std::span<const std::string_view> roots) {
+  return std::ranges::any_of(roots, [&](std::string_view root) {
+    return path.starts_with(root) && (path.size() == root.size() || path[root.size()] == '.');
+  });
+}
+
+std::string ValueText(const Message& message, const Field& field) {
+  if (!Has(message, field)) return kNotSet;
+  if (field.message_type() != nullptr && !field.is_repeated()) return "set";
+  if (!field.is_repeated()) return ScalarText(message, field, 0);
+  const int size = message.GetReflection()->FieldSize(message, &field);
+  if (field.message_type() != nullptr) return Count(size, "item");
+  std::vector<std::string> items(size);
+  for (int i = 0; i < size; ++i) items[i] = ScalarText(message, field, i);
+  return size == 1 ? items[0] : absl::StrCat("[", absl::StrJoin(items, ", "), "]");
+}
+
+// For a layer or a transform, which of them it is. Otherwise "".
+std::string_view KindOf(const Message& message) {
+  const MessageType& type = *message.GetDescriptor();
+  if (type.real_oneof_decl_count() != 1 || type.oneof_decl(0)->name() != "kind") return "";
+  const Field* kind = message.GetReflection()->GetOneofFieldDescriptor(message, type.oneof_decl(0));
+  return kind == nullptr ? kNotSet : kind->name();
+}
+
+void Compare(const Message& a, const Message& b, const std::string& path,
+             std::vector<Difference>& found) {
+  if (KindOf(a) != KindOf(b)) {
+    found.push_back({path, std::string(KindOf(a)), std::string(KindOf(b))});
+    return;
+  }
+  const auto& reflection = *a.GetReflection();
+  for (int i = 0; i < a.GetDescriptor()->field_count(); ++i) {
+    const Field& field = *a.GetDescriptor()->field(i);
+    const Difference values = {Child(path, field.name()), ValueText(a, field), ValueText(b, field)};
+    if (IsUnder(values.path, kNotInResult)) continue;
+    if (values.before != values.after) {
+      found.push_back(values);
+    } else if (field.message_type() != nullptr && field.is_repeated()) {
+      for (int j = 0; j < reflection.FieldSize(a, &field); ++j) {
+        Compare(reflection.GetRepeatedMessage(a, &field, j),
+                reflection.GetRepeatedMessage(b, &field, j), Child(values.path, absl::StrCat(j)),
+                found);
+      }
+    } else if (field.message_type() != nullptr && Has(a, field)) {
+      Compare(reflection.GetMessage(a, &field), reflection.GetMessage(b, &field), values.path,
+              found);
+    }
+  }
+}
+
+}  // namespace
+
+std::vector<Difference> DifferencesInResult(const v1::JobSpec& before, const v1::JobSpec& after) {
+  std::vector<Difference> found;
+  Compare(before, after, "", found);
+  return found;
+}
+
+absl::StatusOr<std::vector<std::string>> ChangesOnResume(const v1::JobSpec& before,
+                                                         const v1::JobSpec& after, int64_t steps) {
+  const bool same_moments =
+      UpdateRuleOf(before.optimizer()).moments() == UpdateRuleOf(after.optimizer()).moments();
+  std::vector<std::string> changes;
+  for (const auto& [path, was, is] : DifferencesInResult(before, after)) {
+    if (IsUnder(path, kFreeOnResume)) continue;
+    if (IsUnder(path, kFixedOnResume) || (path == "optimizer.momentum" && !same_moments)) {
+      return BadInput(path, ": is ", is, ", but was ", was, " in the checkpoint",
+                      path.starts_with("model.")
+                          ? ""
+                          : "; to take only its weights, give it as model.weights");
+    }
+    changes.push_back(absl::StrCat(path, ": from ", was, " to ", is, " at step ", steps));
+  }
+  return changes;
+}
+
+}  // namespace lockstep::job

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/status.h"
+#include "lockstep/v1/job_spec.pb.h"
+
+// How one completed job differs from another.
+
+namespace lockstep::job {
+
+struct Difference {
+  std::string path;
+  // As a job file would have them, or "not set".
+  std::string before;
+  std::string after;
+};
+
+// Leaves out the settings that say only where and how a job runs, or what it reports.
+std::vector<Difference> DifferencesInResult(const v1::JobSpec& before, const v1::JobSpec& after);
+
+// A line for each change that `after` makes in continuing a checkpoint of `before` at `steps`.
+// Fails, naming it, for a change under which the checkpoint would mean something else.
+absl::StatusOr<std::vector<std::string>> ChangesOnResume(const v1::JobSpec& before,
+                                                         const v1::JobSpec& after, int64_t steps);
+
+}  // namespace lockstep::job

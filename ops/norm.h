@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cmath>
+#include <span>
+
+#include "ops/update_math.h"
+
+// The arithmetic of clipping, on the host.
+
+namespace lockstep::ops {
+
+// For UpdateWeight and ClipFactor.
+struct FloatOps {
+  static float Splat(float a) { return a; }
+  static float Add(float a, float b) { return a + b; }
+  static float Sub(float a, float b) { return a - b; }
+  static float Mul(float a, float b) { return a * b; }
+  static float Div(float a, float b) { return a / b; }
+  static float Sqrt(float a) { return std::sqrt(a); }
+};
+
+// Of one block. The thread must be flushing denormals.
+float SumOfSquares(std::span<const float> block);
+
+// From the SumOfSquares of every block of a gradient.
+float GradientScale(float clip_norm, std::span<const float> squares);
+
+}  // namespace lockstep::ops

@@ -1,0 +1,220 @@
+#include "server/conversation.h"
+
+#include <utility>
+
+#include "job/recipe.h"
+#include "rpc/chunks.h"
+#include "sync/compression.h"
+
+namespace lockstep::server {
+namespace {
+
+constexpr int64_t kMaxFloats = int64_t{1} << 40;
+constexpr int64_t kMaxGathered = 1 << 26;
+
+bool Within(int64_t value, int64_t low, int64_t high) { return low <= value && value <= high; }
+
+class Conversation {
+ public:
+  Conversation(Session& session, const v1::Join& join, Stream& stream)
+      : session_(session),
+        spec_(session.task().spec()),
+        rank_(join.rank()),
+        segments_{join.parameters(), join.statistics(), join.figures()},
+        stream_(stream) {}
+
+  absl::Status Run() {
+    for (const int64_t size : {segments_.parameters, segments_.statistics, segments_.figures}) {
+      if (!Within(size, 0, kMaxFloats)) return BadInput("the slice has an impossible size");
+    }
+    // Asynchronous workers push new statistics, which replace the old as figures do.
+    if (job::IsAsynchronous(spec_)) segments_.figures += std::exchange(segments_.statistics, 0);
+    RETURN_IF_ERROR(SayWhatIsHeld());
+    for (v1::ExchangeRequest request;;) {
+      RETURN_IF_ERROR(Read(request));
+      RETURN_IF_ERROR(Answer(request));
+    }
+  }
+
+ private:
+  absl::Status Answer(const v1::ExchangeRequest& request) {
+    if (request.has_load()) return Load(request.load());
+    if (request.has_push()) return Push(request.push());
+    if (request.has_pull()) return Pull(request.pull());
+    if (request.has_gather()) return Gather(request.gather());
+    if (!request.has_claim()) return BadInput("a message came out of turn");
+    v1::ExchangeResponse response;
+    response.set_claimed_step(session_.Claim({request.claim().begin(), request.claim().end()}));
+    return Write(response);
+  }
+
+  absl::Status WithSlice(const std::function<absl::Status(std::shared_ptr<Slice>&)>& body) {
+    return session_.When(rank_, [](const Slice*) { return true; }, body);
+  }
+
+  absl::Status CheckFits(const Slice* slice) const {
+    if (slice != nullptr && slice->segments() == segments_) return absl::OkStatus();
+    return BadInput("the server has no slice of that size");
+  }
+
+  absl::Status SayWhatIsHeld() {
+    v1::ExchangeResponse response;
+    RETURN_IF_ERROR(WithSlice([&](const auto& slice) {
+      if (slice) *response.mutable_holding() = slice->holding();
+      return absl::OkStatus();
+    }));
+    return Write(response);
+  }
+
+  absl::Status Load(const v1::Load& load) {
+    if (rank_ != 0 || pushed_) return BadInput("a Load came out of turn");
+    std::shared_ptr<Slice> loaded;
+    const bool remembers = session_.task().server_addresses_size() > 1 && !job::IsAsynchronous(spec_);
+    RETURN_IF_ERROR(WithSlice([&](auto&) -> absl::Status {
+      const ops::Update update = {job::UpdateRuleOf(spec_.optimizer()), segments_};
+      ASSIGN_OR_RETURN(loaded, Slice::Create(*session_.shelf()->backend, update, load, remembers));
+      return absl::OkStatus();
+    }));
+    RETURN_IF_ERROR(Receive(loaded->state()));
+    for (const std::span<std::byte> moment : loaded->moments()) RETURN_IF_ERROR(Receive(moment));
+    RETURN_IF_ERROR(WithSlice([&](auto& slice) {
+      slice = std::move(loaded);
+      return absl::OkStatus();
+    }));
+    return SayWhatIsHeld();
+  }
+
+  absl::Status Push(const v1::Push& push) {
+    if (!Within(push.shards(), 1, job::kMaxShards) || !Within(push.end_shard(), 0, push.shards()) ||
+        !Within(push.first_shard(), 0, push.end_shard())) {
+      return BadInput("a push names shards that the step does not have");
+    }
+    if (!std::exchange(pushed_, true)) {
+      RETURN_IF_ERROR(WithSlice([&](const auto& slice) { return CheckFits(slice.get()); }));
+    }
+    ASSIGN_OR_RETURN(Delivery * delivery, session_.Buffers(rank_));
+    delivery->shards = push.shards();
+    delivery->hand = {push.first_shard(), push.end_shard()};
+    RETURN_IF_ERROR(ReceiveSums(*delivery));
+    ASSIGN_OR_RETURN(const std::vector<std::byte> squares, session_.Deliver(rank_, push));
+    if (!spec_.optimizer().has_clip_norm()) return absl::OkStatus();
+    RETURN_IF_ERROR(Send(std::ssize(squares), rpc::FromMemory(squares)));
+    RETURN_IF_ERROR(Read(incoming_));
+    if (!incoming_.has_scale()) return BadInput("expected a Scale");
+    return session_.Scale(rank_, push, incoming_.scale().factor());
+  }
+
+  absl::Status ReceiveSums(Delivery& delivery) {
+    const int64_t count = std::ssize(ops::Subtrees(delivery.shards, delivery.hand));
+    const int64_t floats = segments_.size();
+    while (std::ssize(delivery.sums) < count) {
+      ASSIGN_OR_RETURN(auto buffer, session_.shelf()->backend->Allocate(floats * 4));
+      delivery.sums.push_back(std::move(buffer));
+    }
+    for (int64_t due = count * floats; due > 0;) {
+      RETURN_IF_ERROR(Read(incoming_));
+      const v1::Piece& piece = incoming_.piece();
+      if (!Within(piece.sum(), 0, count - 1) || !Within(piece.end(), 1, floats) ||
+          !Within(piece.begin(), 0, piece.end() - 1)) {
+        return BadInput("expected a Piece that lies within the push");
+      }
+      const std::span values(delivery.sums[piece.sum()]->address().As<float>() + piece.begin(),
+                             piece.end() - piece.begin());
+      RETURN_IF_ERROR(sync::Decode(piece.encoding(), incoming_.chunk(), values));
+      session_.metrics().received_bytes.Increment(static_cast<double>(incoming_.chunk().size()));
+      due -= std::ssize(values);
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Pull(const v1::Pull& pull) {
+    v1::ExchangeResponse response;
+    std::shared_ptr<const Slice> held;
+    std::vector<std::span<const std::byte>> rows;
+    const auto ready = [&](const Slice* slice) {
+      return slice == nullptr || slice->complete() >= pull.steps();
+    };
+    RETURN_IF_ERROR(session_.When(rank_, ready, [&](const auto& slice) -> absl::Status {
+      RETURN_IF_ERROR(CheckFits(slice.get()));
+      held = slice;
+      *response.mutable_holding() = slice->holding();
+      ASSIGN_OR_RETURN(rows, RowsFor(*slice, pull));
+      return absl::OkStatus();
+    }));
+    RETURN_IF_ERROR(Write(response));
+    for (const std::span<const std::byte> row : rows) {
+      // Other workers of an asynchronous job take steps between the chunks.
+      RETURN_IF_ERROR(Send(std::ssize(row), [&](int64_t offset, auto chunk) {
+        return WithSlice([&](auto&) { return rpc::FromMemory(row)(offset, chunk); });
+      }));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<std::vector<std::span<const std::byte>>> RowsFor(const Slice& slice,
+                                                                  const v1::Pull& pull) const {
+    using Rows = std::vector<std::span<const std::byte>>;
+    const int64_t ahead = job::IsAsynchronous(spec_) ? 0 : slice.complete() - pull.steps();
+    if (ahead == 0 && !pull.moments()) return Rows{slice.state()};
+    const std::vector<std::span<std::byte>> moments = slice.moments();
+    if (ahead == 0) return Rows(moments.begin(), moments.end());
+    if (ahead == 1 && !pull.moments() && !slice.previous_state().empty()) {
+      return Rows{slice.previous_state()};
+    }
+    return BadInput("a pull for step ", pull.steps(), " came at step ", slice.complete());
+  }
+
+  absl::Status Gather(const v1::Gather& gather) {
+    if (!Within(gather.values(), 0, kMaxGathered)) return BadInput("a gather is too large");
+    std::vector<double> values(gather.values());
+    RETURN_IF_ERROR(Receive(ops::WritableBytesOf(values)));
+    ASSIGN_OR_RETURN(values, session_.Gather(rank_, std::move(values)));
+    if (std::ssize(values) != gather.total_values()) {
+      return BadInput("the workers disagree on the size of a gather");
+    }
+    return Send(std::ssize(values) * 8, rpc::FromMemory(ops::BytesOf(values)));
+  }
+
+  absl::Status Receive(std::span<std::byte> bytes) {
+    session_.metrics().received_bytes.Increment(static_cast<double>(bytes.size()));
+    return rpc::ReceiveChunks(std::ssize(bytes), incoming_,
+                              std::bind_front(&Conversation::Read, this), rpc::IntoMemory(bytes));
+  }
+
+  template <class Fill>
+  absl::Status Send(int64_t bytes, const Fill& fill) {
+    session_.metrics().sent_bytes.Increment(static_cast<double>(bytes));
+    return rpc::SendChunks(bytes, outgoing_, fill, std::bind_front(&Conversation::Write, this));
+  }
+
+  absl::Status Read(v1::ExchangeRequest& request) {
+    return stream_.Read(request) ? absl::OkStatus() : Lost();
+  }
+
+  absl::Status Write(const v1::ExchangeResponse& response) {
+    return stream_.Write(response) ? absl::OkStatus() : Lost();
+  }
+
+  absl::Status Lost() const {
+    return absl::AbortedError(absl::StrCat("the parameter server lost worker ", rank_));
+  }
+
+  Session& session_;
+  const v1::JobSpec& spec_;
+  const int rank_;
+  ops::StateSegments segments_;
+  Stream& stream_;
+  bool pushed_ = false;
+  // Kept, so that their buffers are.
+  v1::ExchangeRequest incoming_;
+  v1::ExchangeResponse outgoing_;
+};
+
+}  // namespace
+
+absl::Status Converse(Session& session, const v1::Join& join, Stream& stream) {
+  RETURN_IF_ERROR(session.Admit(join.rank(), stream));
+  return session.Dismiss(join.rank(), Conversation(session, join, stream).Run());
+}
+
+}  // namespace lockstep::server

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <memory>
+
+#include "sync/collectives.h"
+#include "sync/exchange.h"
+
+namespace lockstep::sync {
+
+enum class SumOrder : uint8_t {
+  // Each worker owns a part of every bucket. It receives that part of all sums, adds them in the
+  // tree's order, and gives all workers the result. With one sum a worker, that moves as many bytes
+  // as a ring allreduce.
+  kFixed,
+  // The library's own allreduce, in the steps in which every worker has one sum.
+  kAny,
+};
+
+// An exchange among the workers alone. Each runs the whole optimizer on the whole sum, once all of
+// it has arrived, so an interrupted step leaves the replica as it was.
+std::unique_ptr<Exchange> NewAllreduce(std::unique_ptr<Collectives> collectives, SumOrder order);
+
+}  // namespace lockstep::sync

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "sync/collectives.h"
+#include "sync/meeting.h"
+
+namespace lockstep::sync {
+
+// Sets the UCC_ and UCX_ variables that the user has not. Call it once, before any thread starts.
+// `ports` is "FIRST-LAST". Either may be empty.
+void ConfigureUcc(const std::string& interface, const std::string& ports);
+
+absl::StatusOr<std::string> UccVersion();
+
+// Collectives over shared memory between ranks on one machine, and over the network between others.
+// Returns once all ranks have reached each other. The invitation must be the meeting's.
+//
+// Taking a group apart can crash once a peer has died, so no group ever is. Each leaves a few
+// descriptors and megabytes behind, and a process should make only so many.
+absl::StatusOr<std::unique_ptr<Collectives>> NewUccGroup(std::unique_ptr<Meeting> meeting,
+                                                         const Invitation& invitation);
+
+}  // namespace lockstep::sync

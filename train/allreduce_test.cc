@@ -1,0 +1,132 @@
+#include "sync/allreduce.h"
+
+#include <condition_variable>
+#include <mutex>
+#include <ranges>
+
+#include "ops/cpu/backend.h"
+#include "ops/host_backend.h"
+#include "sync/ucc.h"
+#include "train/testing.h"
+
+namespace lockstep::train {
+namespace {
+
+// For ranks that are threads.
+struct Room {
+  std::mutex mutex;
+  std::condition_variable_any changed;
+  std::map<int, std::map<int, std::string>> notes_by_round;
+};
+
+class RoomMeeting : public sync::Meeting {
+ public:
+  RoomMeeting(std::shared_ptr<Room> room, sync::Invitation me)
+      : room_(std::move(room)), me_(std::move(me)) {}
+
+  absl::StatusOr<std::vector<std::string>> Swap(const std::string& note) override {
+    std::unique_lock lock(room_->mutex);
+    std::map<int, std::string>& notes = room_->notes_by_round[round_++];
+    notes[me_.rank] = note;
+    room_->changed.notify_all();
+    if (!room_->changed.wait(lock, me_.stop, [&] { return std::ssize(notes) == me_.size; })) {
+      return absl::AbortedError("stopped");
+    }
+    const auto values = std::views::values(notes);
+    return std::vector(values.begin(), values.end());
+  }
+
+  absl::Status CheckReachable() override { return absl::OkStatus(); }
+
+ private:
+  std::shared_ptr<Room> room_;
+  sync::Invitation me_;
+  int round_ = 0;
+};
+
+TestCrew::Connect ByUcc(sync::SumOrder order = sync::SumOrder::kFixed) {
+  static std::once_flag once;
+  std::call_once(once, [] { sync::ConfigureUcc("lo", ""); });
+  return [order, room = std::make_shared<Room>()](int rank, int workers, const std::stop_token& stop)
+             -> absl::StatusOr<std::unique_ptr<sync::Exchange>> {
+    const sync::Invitation me = {"", "", rank, workers, std::chrono::seconds(60), stop};
+    ASSIGN_OR_RETURN(auto group, sync::NewUccGroup(std::make_unique<RoomMeeting>(room, me), me));
+    return sync::NewAllreduce(std::move(group), order);
+  };
+}
+
+// Several buckets.
+std::vector<std::string> WideJob(std::vector<std::string> more = {}) {
+  more.insert(more.begin(), {"model.layers.8.linear=700", "model.layers.10=linear: 60",
+                             "optimizer={kind: adamw, clip_norm: 0.5}"});
+  return AwkwardJob(more);
+}
+
+// Has memory that the exchange must not touch directly, as a GPU's is.
+class DistantBackend : public ops::HostBackend {
+ public:
+  bool reads_host_memory() const override { return false; }
+  std::string fingerprint() const override { return cpu_->fingerprint(); }
+  int parallel_branches() const override { return cpu_->parallel_branches(); }
+  absl::StatusOr<std::unique_ptr<ops::Kernel>> Compile(const ops::Op& op,
+                                                       const ops::Signature& signature) override {
+    return cpu_->Compile(op, signature);
+  }
+  absl::StatusOr<std::unique_ptr<ops::Recording>> Record(ops::Program program) override {
+    return cpu_->Record(std::move(program));
+  }
+
+ private:
+  std::unique_ptr<ops::Backend> cpu_ = ops::cpu::NewBackend(1);
+};
+
+TestCrew CrewOf(int workers, const std::vector<std::string>& settings) {
+  TestCrew crew(settings);
+  for (int rank = 0; rank < workers; ++rank) {
+    crew.Add(rank == 1 ? std::make_unique<DistantBackend>() : ops::cpu::NewBackend(2 - rank % 2));
+  }
+  return crew;
+}
+
+TEST(Allreduce, GivesEveryWorkerALoneWorkersBits) {
+  ASSERT_GT(SetupFor(WideJob()).model.Buckets().size(), 2);
+  const Transcript alone = TrainWith(*ops::cpu::NewBackend(1), WideJob());
+  for (int workers = 2; workers <= 7; ++workers) {
+    SCOPED_TRACE(workers);
+    for (const Transcript& worker : CrewOf(workers, WideJob()).Run(ByUcc())) {
+      ExpectSameResult(worker, alone);
+      EXPECT_EQ(worker.progress.transport(), "ucc (shared memory)");
+    }
+  }
+}
+
+TEST(Allreduce, GoesOnFromWhereverAWorkerIsCutOff) {
+  const std::vector<std::string> job = WideJob({"epochs=8"});
+  const Transcript alone = TrainWith(*ops::cpu::NewBackend(1), job);
+  TestCrew crew = CrewOf(3, job);
+  RandomStream random(1, 0);
+  for (int calls = 0; calls < 14; ++calls) {
+    const int victim = static_cast<int>(random.Below(3));
+    EXPECT_THAT(crew.Run(ByUcc(), victim, calls)[victim].weights, FailsWith("cut off"));
+    if (calls % 2 == 1) continue;
+    crew.Remove(victim);
+    crew.Add(ops::cpu::NewBackend(1));
+  }
+  const std::vector<Transcript> saved = crew.Run(ByUcc(), -1, 0, /*only_save=*/true);
+  ASSERT_GT(saved[0].progress.steps(), 2);
+  const std::string& file = saved[0].checkpoints.at(saved[0].progress.steps());
+  ExpectSameResult(TrainWith(*ops::cpu::NewBackend(1), job, {Origin::Kind::kOwnCheckpoint, file}),
+                   alone);
+  for (const Transcript& worker : crew.Run(ByUcc())) ExpectSameResult(worker, alone);
+}
+
+TEST(Allreduce, InTheLibrarysOrderKeepsTheWorkersEqualAndClose) {
+  const std::vector<std::string> job = AwkwardJob({"reproducible=false"});
+  const Transcript alone = TrainWith(*ops::cpu::NewBackend(1), job);
+  const std::vector<Transcript> workers = CrewOf(5, job).Run(ByUcc(sync::SumOrder::kAny));
+  for (const Transcript& worker : workers) ExpectSameResult(worker, workers[0]);
+  EXPECT_NEAR(workers[0].progress.eval().loss(), alone.progress.eval().loss(), 1e-4);
+}
+
+}  // namespace
+}  // namespace lockstep::train

@@ -1,0 +1,163 @@
+#include "train/bookkeeper.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "job/recipe.h"
+
+namespace lockstep::train {
+namespace {
+
+absl::Status Diverged(std::string_view what, double value, std::string_view when, int64_t step) {
+  return absl::OutOfRangeError(absl::StrCat(what, " became ",
+                                            std::isnan(value) ? "NaN" : "infinite", " ", when,
+                                            " step ", step, "; try a lower optimizer.lr"));
+}
+
+}  // namespace
+
+Bookkeeper::Bookkeeper(const Setup& setup, const Lanes& lanes, Observer& observer)
+    : setup_(setup), lanes_(lanes), observer_(observer) {
+  progress_.set_steps(setup.timetable.first_step());
+  progress_.set_total_steps(setup.timetable.steps());
+  progress_.set_total_epochs(static_cast<int32_t>(setup.timetable.epochs()));
+  progress_.set_device(lanes.backend().fingerprint());
+}
+
+absl::StatusOr<std::unique_ptr<Bookkeeper>> Bookkeeper::Create(const Setup& setup,
+                                                               const Lanes& lanes,
+                                                               Observer& observer) {
+  std::unique_ptr<Bookkeeper> books(new Bookkeeper(setup, lanes, observer));
+  ASSIGN_OR_RETURN(books->losses_, lanes.backend().Allocate(kBunch * 4));
+  return books;
+}
+
+void Bookkeeper::Restore(const v1::Progress& progress, int64_t evaluated_at) {
+  MoveTo(progress.steps(), progress.train_loss());
+  progress_.set_samples_per_second(progress.samples_per_second());
+  if (progress.has_eval()) *progress_.mutable_eval() = progress.eval();
+  evaluated_at_ = evaluated_at;
+}
+
+absl::Status Bookkeeper::Open(int64_t steps, const Seat& seat, sync::Exchange* exchange) {
+  std::array<float, 1> loss{};
+  RETURN_IF_ERROR(lanes_.backend().Download(loss_address(), ops::WritableBytesOf(loss)));
+  // The others may have finished a step that this worker was cut off from.
+  if (steps == progress_.steps() + 1) {
+    RETURN_IF_ERROR(Enter(steps, loss[0]));
+  }
+  MoveTo(steps, loss[0]);
+  progress_.set_transport(exchange != nullptr ? exchange->transport() : "none");
+  if (exchange != nullptr) {
+    RETURN_IF_ERROR(AgreeOnEvaluation(seat, *exchange));
+  }
+  flushes_ = 0;
+  mark_ = Now();
+  return absl::OkStatus();
+}
+
+absl::Status Bookkeeper::AgreeOnEvaluation(const Seat& seat, sync::Exchange& exchange) {
+  if (evaluated_at_ > progress_.steps()) evaluated_at_ = -1;
+  const v1::Evaluation& own = progress_.eval();
+  const std::array mine = {static_cast<double>(evaluated_at_), static_cast<double>(own.samples()),
+                           own.loss(), own.top1(), own.top5()};
+  ASSIGN_OR_RETURN(const std::vector<double> all,
+                   exchange.Gather(mine, seat.workers * std::ssize(mine)));
+  std::span<const double> latest = mine;
+  for (size_t i = 0; i < all.size(); i += mine.size()) {
+    if (all[i] > latest[0]) latest = std::span(all).subspan(i, mine.size());
+  }
+  if (latest.data() == mine.data()) return absl::OkStatus();
+  v1::Evaluation& evaluation = *progress_.mutable_eval();
+  evaluated_at_ = static_cast<int64_t>(latest[0]);
+  evaluation.set_samples(static_cast<int64_t>(latest[1]));
+  evaluation.set_loss(latest[2]);
+  evaluation.set_top1(latest[3]);
+  evaluation.set_top5(latest[4]);
+  return evaluated_at_ == progress_.steps() ? AfterEvaluation(evaluation) : absl::OkStatus();
+}
+
+void Bookkeeper::ShowDeal(const std::vector<Range>& hands) {
+  progress_.clear_shards_by_worker();
+  for (const Range hand : hands) progress_.add_shards_by_worker(hand.size());
+  observer_.OnProgress(progress_);
+}
+
+absl::Status Bookkeeper::AfterSteps(int64_t steps) {
+  if (steps <= (waiting_ > 0 ? waiting_steps_[waiting_ - 1] : progress_.steps())) {
+    return absl::OkStatus();
+  }
+  RETURN_IF_ERROR(lanes_.backend().Copy(loss_address(), losses_->address() + waiting_ * 4, 4));
+  waiting_steps_[waiting_++] = steps;
+  const bool due =
+      flushes_ == 0 || waiting_ == kBunch || Now() - mark_ >= std::chrono::milliseconds(100);
+  return due ? Flush() : absl::OkStatus();
+}
+
+absl::Status Bookkeeper::Flush() {
+  if (waiting_ == 0) return absl::OkStatus();
+  std::array<float, kBunch> bunch{};
+  const std::span losses = std::span(bunch).first(std::exchange(waiting_, 0));
+  RETURN_IF_ERROR(lanes_.backend().Download(losses_->address(), std::as_writable_bytes(losses)));
+  Time(waiting_steps_[losses.size() - 1]);
+  absl::Status status;
+  for (size_t i = 0; i < losses.size() && status.ok(); ++i) {
+    status = Enter(waiting_steps_[i], losses[i]);
+  }
+  observer_.OnProgress(progress_);
+  return status;
+}
+
+absl::Status Bookkeeper::AfterEvaluation(const v1::Evaluation& evaluation) {
+  if (!std::isfinite(evaluation.loss())) {
+    return Diverged("the evaluation loss", evaluation.loss(), "after", progress_.steps());
+  }
+  *progress_.mutable_eval() = evaluation;
+  evaluated_at_ = progress_.steps();
+  v1::JobEvent event;
+  *event.mutable_evaluated() = progress_;
+  observer_.OnEvent(event);
+  observer_.OnProgress(progress_);
+  mark_ = Now();
+  return absl::OkStatus();
+}
+
+void Bookkeeper::Time(int64_t steps) {
+  // A generation's first step is part of start-up, and counts only while there is no other.
+  if (flushes_++ < 2) {
+    timed_ = {};
+    timed_samples_ = 0;
+  }
+  const Instant now = Now();
+  timed_ += now - std::exchange(mark_, now);
+  const job::Timetable& table = setup_.timetable;
+  timed_samples_ += table.SamplesBefore(steps) - table.SamplesBefore(progress_.steps());
+  progress_.set_samples_per_second(static_cast<double>(timed_samples_) / Seconds(timed_));
+}
+
+void Bookkeeper::MoveTo(int64_t steps, double loss) {
+  progress_.set_steps(steps);
+  progress_.set_train_loss(loss);
+  if (steps == setup_.timetable.first_step()) return;
+  const int64_t epoch = setup_.timetable.EpochOf(steps - 1);
+  progress_.set_epoch(static_cast<int32_t>(epoch + 1));
+  progress_.set_learning_rate(job::LearningRate(setup_.spec, epoch));
+}
+
+absl::Status Bookkeeper::Enter(int64_t steps, float loss) {
+  if (!std::isfinite(loss)) return Diverged("the loss", loss, "at", steps);
+  const int64_t period = setup_.spec.log().every_steps();
+  const bool logs = period > 0 && steps / period > progress_.steps() / period;
+  MoveTo(steps, loss);
+  if (!logs) return absl::OkStatus();
+  v1::JobEvent event;
+  v1::Progress& logged = *event.mutable_logged() = progress_;
+  logged.clear_device();
+  logged.clear_transport();
+  logged.clear_shards_by_worker();
+  observer_.OnEvent(event);
+  return absl::OkStatus();
+}
+
+}  // namespace lockstep::train

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <array>
+#include <memory>
+#include <string>
+
+#include "base/clock.h"
+#include "sync/exchange.h"
+#include "train/lanes.h"
+#include "train/observer.h"
+#include "train/seat.h"
+
+namespace lockstep::train {
+
+// Keeps a job's figures, and tells the observer. Each step's loss is set aside on the device and
+// fetched in bunches, so that the host need not wait for every step.
+class Bookkeeper {
+ public:
+  static absl::StatusOr<std::unique_ptr<Bookkeeper>> Create(const Setup& setup, const Lanes& lanes,
+                                                            Observer& observer);
+
+  // Up to date after Flush.
+  const v1::Progress& progress() const { return progress_; }
+  // The steps that the weights had when progress().eval() was measured, or -1.
+  int64_t evaluated_at() const { return evaluated_at_; }
+
+  void Restore(const v1::Progress& progress, int64_t evaluated_at);
+  // For a generation whose state has had `steps`. The workers agree on the latest evaluation.
+  absl::Status Open(int64_t steps, const Seat& seat, sync::Exchange* exchange);
+  void ShowDeal(const std::vector<Range>& hands);
+
+  // The lanes' state has now had this many.
+  absl::Status AfterSteps(int64_t steps);
+  absl::Status Flush();
+  absl::Status AfterEvaluation(const v1::Evaluation& evaluation);
+
+ private:
+  static constexpr int64_t kBunch = 256;
+
+  Bookkeeper(const Setup& setup, const Lanes& lanes, Observer& observer);
+
+  ops::Address loss_address() const { return lanes_.state() + setup_.model.loss_offset() * 4; }
+  void Time(int64_t steps);
+  void MoveTo(int64_t steps, double loss);
+  absl::Status Enter(int64_t steps, float loss);
+  absl::Status AgreeOnEvaluation(const Seat& seat, sync::Exchange& exchange);
+
+  const Setup& setup_;
+  const Lanes& lanes_;
+  Observer& observer_;
+  v1::Progress progress_;
+  int64_t evaluated_at_ = -1;
+
+  std::unique_ptr<ops::Buffer> losses_;
+  std::array<int64_t, kBunch> waiting_steps_{};
+  int64_t waiting_ = 0;
+
+  // These start again with each generation.
+  int64_t flushes_ = 0;
+  Instant mark_;
+  Duration timed_{};
+  int64_t timed_samples_ = 0;
+};
+
+}  // namespace lockstep::train

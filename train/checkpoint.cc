@@ -1,0 +1,167 @@
+#include "train/checkpoint.h"
+
+#include <utility>
+
+#include <absl/strings/numbers.h>
+#include <google/protobuf/json/json.h>
+
+#include "base/sha256.h"
+#include "base/text.h"
+#include "data/source.h"
+#include "job/changes.h"
+#include "job/complete.h"
+#include "job/recipe.h"
+
+namespace lockstep::train {
+namespace {
+
+// A later version must read every earlier one.
+constexpr int kFormatVersion = 1;
+constexpr char kVersionKey[] = "lockstep.checkpoint";
+constexpr char kManifestKey[] = "lockstep.manifest";
+constexpr char kChecksumKey[] = "lockstep.sha256";
+constexpr std::string_view kMomentPrefix = "optimizer.";
+
+// As in the state of PyTorch's optimizers.
+std::string MomentName(const model::StateTensor& tensor, size_t index, size_t moments) {
+  const char* adam = index == 0 ? ".exp_avg" : ".exp_avg_sq";
+  return absl::StrCat(kMomentPrefix, tensor.name, moments == 1 ? ".momentum_buffer" : adam);
+}
+
+std::string Checksum(std::string_view manifest, const model::StoredTensors& tensors) {
+  Sha256 hash;
+  hash.Add(manifest);
+  for (const auto& [name, tensor] : tensors) {
+    hash.Add(absl::StrCat("\n", name, " ", tensor.dtype, " ", ops::ToString(tensor.shape), "\n"));
+    hash.Add(tensor.bytes);
+  }
+  return hash.Finish();
+}
+
+template <class T>
+absl::StatusOr<T> Damaged(absl::StatusOr<T> result) {
+  if (result.ok()) return result;
+  return absl::DataLossError(result.status().message());
+}
+
+absl::StatusOr<v1::Manifest> ManifestIn(model::Metadata& metadata) {
+  int version = 0;
+  if (!absl::SimpleAtoi(metadata[kVersionKey], &version) || version < 1) {
+    return absl::DataLossError("is not a checkpoint");
+  }
+  if (version > kFormatVersion) {
+    return BadInput("has format ", version, ", from a later version of lockstep");
+  }
+  v1::Manifest manifest;
+  if (!google::protobuf::json::JsonStringToMessage(metadata[kManifestKey], &manifest).ok() ||
+      manifest.progress().steps() < 0 || !job::Complete(*manifest.mutable_spec()).ok()) {
+    return absl::DataLossError("has a manifest that cannot be read");
+  }
+  return manifest;
+}
+
+struct Contents {
+  v1::Manifest manifest;
+  model::StoredTensors weights;
+  model::StoredTensors moments;
+};
+
+absl::StatusOr<Contents> Verify(std::string_view file) {
+  ASSIGN_OR_RETURN(model::Metadata metadata, Damaged(model::ParseSafetensorsMetadata(file)));
+  Contents contents;
+  ASSIGN_OR_RETURN(contents.manifest, ManifestIn(metadata));
+  ASSIGN_OR_RETURN(const model::StoredTensors tensors, Damaged(model::ParseSafetensors(file)));
+  if (Checksum(metadata[kManifestKey], tensors) != metadata[kChecksumKey]) {
+    return absl::DataLossError("does not match its checksum");
+  }
+  for (const auto& entry : tensors) {
+    (entry.first.starts_with(kMomentPrefix) ? contents.moments : contents.weights).insert(entry);
+  }
+  return contents;
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> Checkpoint::Encode(const model::Model& model) const {
+  std::list<std::vector<float>> values;
+  ASSIGN_OR_RETURN(model::StoredTensors tensors, weights.Export(model, values));
+  for (const model::StateTensor& tensor : model.tensors()) {
+    for (size_t i = 0; tensor.trained && i < moments.size(); ++i) {
+      tensors[MomentName(tensor, i, moments.size())] = {
+          "F32", tensor.shape, model::ViewOf(values.emplace_back(ToTorch(tensor, moments[i])))};
+    }
+  }
+  std::string json;
+  RETURN_IF_ERROR(google::protobuf::json::MessageToJsonString(
+      manifest, &json, {.preserve_proto_field_names = true}));
+  return model::SerializeSafetensors(tensors, {{kVersionKey, absl::StrCat(kFormatVersion)},
+                                               {kManifestKey, json},
+                                               {kChecksumKey, Checksum(json, tensors)}});
+}
+
+absl::StatusOr<Checkpoint> Checkpoint::Decode(const model::Model& model, std::string_view file) {
+  ASSIGN_OR_RETURN(Contents contents, Verify(file));
+  Checkpoint checkpoint = {std::move(contents.manifest)};
+  ASSIGN_OR_RETURN(checkpoint.weights, model::Weights::Import(model, contents.weights));
+  const size_t moments = job::UpdateRuleOf(checkpoint.manifest.spec().optimizer()).moments();
+  checkpoint.moments.assign(moments, std::vector<float>(model.segments().parameters));
+  for (const model::StateTensor& tensor : model.tensors()) {
+    for (size_t i = 0; tensor.trained && i < moments; ++i) {
+      const std::string name = MomentName(tensor, i, moments);
+      if (!contents.moments.contains(name)) return BadInput("lacks ", Quoted(name));
+      RETURN_IF_ERROR(At(name, FromTorch(tensor, contents.moments[name], checkpoint.moments[i])));
+    }
+  }
+  return checkpoint;
+}
+
+absl::StatusOr<v1::Manifest> PeekManifest(std::string_view file) {
+  ASSIGN_OR_RETURN(model::Metadata metadata, Damaged(model::ParseSafetensorsMetadata(file)));
+  return ManifestIn(metadata);
+}
+
+absl::StatusOr<v1::Manifest> VerifiedManifest(std::string_view file) {
+  ASSIGN_OR_RETURN(Contents contents, Verify(file));
+  return std::move(contents.manifest);
+}
+
+v1::Checkpoint ListingOf(const v1::Manifest& manifest) {
+  const v1::Progress& progress = manifest.progress();
+  v1::Checkpoint listing;
+  listing.set_steps(progress.steps());
+  listing.set_only_as_best(manifest.only_as_best());
+  if (progress.has_eval() && manifest.evaluated_at() == progress.steps()) {
+    listing.set_top1(progress.eval().top1());
+  }
+  return listing;
+}
+
+absl::StatusOr<model::Weights> ImportWeights(const model::Model& model, std::string_view file) {
+  ASSIGN_OR_RETURN(const model::Metadata metadata, model::ParseSafetensorsMetadata(file));
+  if (!metadata.contains(kVersionKey)) return model::Weights::Import(model, file);
+  const absl::StatusOr<Contents> contents = Verify(file);
+  RETURN_IF_ERROR(AsBadInput(contents.status()));
+  return model::Weights::Import(model, contents->weights);
+}
+
+absl::StatusOr<v1::Provenance> ProvenanceAfter(const v1::Manifest& manifest,
+                                               const v1::JobSpec& spec, const Traits& traits) {
+  const int64_t steps = manifest.progress().steps();
+  v1::Provenance provenance = manifest.provenance();
+  ASSIGN_OR_RETURN(const auto changes, job::ChangesOnResume(manifest.spec(), spec, steps));
+  for (const std::string& change : changes) provenance.add_changes(change);
+  std::string lost = job::WhyNotReproducible(spec);
+  for (const auto& [name, was] : manifest.traits()) {
+    const auto is = traits.find(name);
+    if (is == traits.end() || is->second == was) continue;
+    if (name == "data") {
+      return BadInput(data::SourceField(spec.data()), ": has ", is->second,
+                      ", but the checkpoint was trained on ", Printable(was));
+    }
+    lost = absl::StrCat("the ", name, " changed at step ", steps, ", from ", Printable(was));
+  }
+  if (provenance.guarantee_lost().empty()) provenance.set_guarantee_lost(lost);
+  return provenance;
+}
+
+}  // namespace lockstep::train

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <string>
+
+#include "base/text.h"
+#include "lockstep/v1/job.pb.h"
+#include "train/checkpoint.h"
+
+namespace lockstep::train {
+
+// Hears from the training loop, on the loop's thread. Every worker of a synchronous job hears the
+// same losses and evaluations.
+class Observer {
+ public:
+  virtual ~Observer() = default;
+  // At the start of a generation, after its first step, and then about ten times a second.
+  virtual void OnProgress(const v1::Progress& progress) = 0;
+  virtual void OnEvent(const v1::JobEvent& event) = 0;
+  // On rank 0. All workers wait until it returns.
+  virtual void OnCheckpoint(Checkpoint checkpoint) = 0;
+
+  void Note(const std::string& text) {
+    v1::JobEvent event;
+    event.set_note(Printable(text));
+    OnEvent(event);
+  }
+};
+
+}  // namespace lockstep::train

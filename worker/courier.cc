@@ -1,0 +1,126 @@
+#include "worker/courier.h"
+
+#include <utility>
+
+#include "base/text.h"
+#include "job/retention.h"
+#include "worker/frames.h"
+#include "worker/outbox.h"
+
+namespace lockstep::worker {
+namespace {
+
+// While the coordinator is down. Logged steps get half of the room, so evaluations outlast them.
+constexpr int kMaxUnsentEvents = 200'000;
+
+}  // namespace
+
+Courier::Courier(v1::Task task, Path folder, const rpc::CoordinatorClient& coordinator,
+                 const Bell& bell)
+    : task_(std::move(task)),
+      folder_(std::move(folder)),
+      coordinator_(coordinator.WithStop([this] { return closing_.load(); })),
+      bell_(bell),
+      thread_([this](const std::stop_token& stop) { Work(stop); }) {}
+
+std::optional<absl::Status> Courier::fetched() {
+  const std::scoped_lock lock(mutex_);
+  return fetched_;
+}
+
+void Courier::Post(v1::TaskReport report) {
+  const std::scoped_lock lock(mutex_);
+  for (v1::JobEvent& event : std::exchange(*report.mutable_events(), {})) {
+    if (unsent_events_ >= kMaxUnsentEvents / (event.has_logged() ? 2 : 1)) continue;
+    ++unsent_events_;
+    event.set_sequence(++events_);
+    *report.add_events() = std::move(event);
+  }
+  const job::Checkpoints added = std::exchange(*report.mutable_checkpoints(), {});
+  if (!added.empty() && !unsent_.empty()) unsent_.back().clear_checkpoint_error();
+  job::Checkpoints& waiting = *Enqueue(report, unsent_).mutable_checkpoints();
+  for (const v1::Checkpoint& checkpoint : added) {
+    for (const v1::Checkpoint& old : job::Retain(task_.spec().checkpoint(), checkpoint, waiting)) {
+      RemoveFile(folder_ / old.sha256());
+    }
+  }
+  posted_.notify_one();
+}
+
+absl::Status Courier::Persist(const std::function<absl::Status()>& attempt) const {
+  while (true) {
+    absl::Status status = attempt();
+    if (closing_ || !(absl::IsUnavailable(status) || absl::IsCancelled(status))) return status;
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  }
+}
+
+absl::Status Courier::Fetch() {
+  const auto download = [&](const std::string& sha256, const char* name) {
+    return Persist([&] { return coordinator_.Download(sha256, folder_ / name); });
+  };
+  for (const v1::Checkpoint& checkpoint : task_.checkpoints()) {
+    absl::Status status = download(checkpoint.sha256(), kOwnCheckpointFile);
+    if (!absl::IsDataLoss(status) && !absl::IsNotFound(status)) return status;
+    if (task_.rank() != 0) continue;
+    v1::TaskReport report;
+    report.add_events()->set_note(absl::StrCat("warning: the checkpoint of step ", checkpoint.steps(),
+                                               " is damaged or missing; going further back"));
+    Post(std::move(report));
+  }
+  if (!task_.resume_sha256().empty()) {
+    return download(task_.resume_sha256(), kSubmittedCheckpointFile);
+  }
+  if (task_.start_weights_sha256().empty()) return absl::OkStatus();
+  return download(task_.start_weights_sha256(), kStartWeightsFile);
+}
+
+void Courier::UploadFiles(v1::TaskReport& report) const {
+  const auto upload = [&](const Path& file, std::string& sha256) {
+    return Persist([&]() -> absl::Status {
+      ASSIGN_OR_RETURN(sha256, coordinator_.Upload(file));
+      return absl::OkStatus();
+    });
+  };
+  std::string error;
+  for (v1::Checkpoint& checkpoint : std::exchange(*report.mutable_checkpoints(), {})) {
+    const Path file = folder_ / checkpoint.sha256();
+    const absl::Status status = upload(file, *checkpoint.mutable_sha256());
+    RemoveFile(file);
+    error = status.ok() ? ""
+                        : absl::StrCat("cannot save step ", checkpoint.steps(),
+                                       " on the coordinator: ", status.message());
+    if (status.ok()) *report.add_checkpoints() = std::move(checkpoint);
+  }
+  if (report.checkpoint_error().empty()) report.set_checkpoint_error(Printable(error));
+
+  if (report.outcome() != v1::OUTCOME_SUCCEEDED) return;
+  const absl::Status status = upload(folder_ / kFinalWeightsFile, *report.mutable_weights_sha256());
+  if (status.ok()) return;
+  report.set_outcome(v1::OUTCOME_FAILED);
+  report.mutable_failure()->set_message(
+      Printable(absl::StrCat("cannot store the weights: ", status.message())));
+}
+
+void Courier::Work(const std::stop_token& stop) {
+  const absl::Status fetched = folder_.empty() ? absl::OkStatus() : Fetch();
+  std::unique_lock lock(mutex_);
+  fetched_ = fetched;
+  bell_.Ring();
+  while (!closing_ && posted_.wait(lock, stop, [&] { return !unsent_.empty(); })) {
+    v1::TaskReport report = std::move(unsent_.front());
+    unsent_.pop_front();
+    unsent_events_ -= report.events_size();
+    lock.unlock();
+    report.set_job(task_.job());
+    report.set_ticket(task_.ticket());
+    UploadFiles(report);
+    // A coordinator that cannot store the report now may be able to later.
+    while (!closing_ && !coordinator_.Report(report).ok()) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    }
+    lock.lock();
+  }
+}
+
+}  // namespace lockstep::worker

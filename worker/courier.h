@@ -1,0 +1,53 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+#include <optional>
+#include <thread>
+
+#include "base/signals.h"
+#include "rpc/coordinator_client.h"
+
+namespace lockstep::worker {
+
+// Carries one task's files and reports between its folder and the coordinator, on a thread of its
+// own. What the coordinator cannot take now waits, files on disk, until it is back. Thread-safe.
+class Courier {
+ public:
+  // It first fetches what the trainer starts from, and then rings the bell. Without a folder it
+  // only carries reports.
+  Courier(v1::Task task, Path folder, const rpc::CoordinatorClient& coordinator, const Bell& bell);
+  Courier(const Courier&) = delete;
+  ~Courier() { closing_ = true; }
+
+  // Nothing until the fetch is over.
+  std::optional<absl::Status> fetched();
+  // Uploads the files that the report stands for, and then sends it.
+  void Post(v1::TaskReport report);
+
+ private:
+  void Work(const std::stop_token& stop);
+  // These keep trying until they have an answer, or this is being destroyed.
+  absl::Status Persist(const std::function<absl::Status()>& attempt) const;
+  absl::Status Fetch();
+  void UploadFiles(v1::TaskReport& report) const;
+
+  const v1::Task task_;
+  const Path folder_;
+  std::atomic<bool> closing_ = false;
+  const rpc::CoordinatorClient coordinator_;
+  const Bell& bell_;
+
+  std::mutex mutex_;
+  std::condition_variable_any posted_;
+  std::optional<absl::Status> fetched_;
+  std::deque<v1::TaskReport> unsent_;
+  int64_t unsent_events_ = 0;
+  int64_t events_ = 0;
+
+  std::jthread thread_;
+};
+
+}  // namespace lockstep::worker

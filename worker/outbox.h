@@ -1,0 +1,13 @@
+#pragma once
+
+#include <deque>
+
+#include "lockstep/v1/cluster.pb.h"
+
+namespace lockstep::worker {
+
+// Appends a report to those that wait to be sent, as a part of the last one where it can be.
+// Returns the one that it is now in.
+v1::TaskReport& Enqueue(const v1::TaskReport& report, std::deque<v1::TaskReport>& outbox);
+
+}  // namespace lockstep::worker
