@@ -12,9 +12,26 @@ from dataclasses import dataclass
 from statistics import median
 
 LOCKSTEP = "bazel-bin/cli/lockstep"
-TARGETS = {"mlp": 1.2, "lenet_bn": 2.0, "convnet": 1.5}
+MODELS = ("mlp", "lenet_bn", "convnet")
 # glibc otherwise hands large tensors back to the kernel, and PyTorch faults them in at every step.
 KEEP_FREED_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(1 << 34), "MALLOC_MMAP_MAX_": "0"}
+
+
+@dataclass(frozen=True)
+class Layout:
+    name: str
+    flags: tuple[str, ...]
+    targets: dict[str, float]
+
+
+# By the number of workers, which is also the peer's number of ranks.
+LAYOUTS = {
+    1: [Layout("one worker", (), {"mlp": 1.2, "lenet_bn": 2.0, "convnet": 1.5})],
+    2: [
+        Layout("allreduce", (), {"mlp": 2.0, "lenet_bn": 2.0, "convnet": 1.3}),
+        Layout("parameter server", ("--servers=1",), {"lenet_bn": 1.5, "convnet": 1.0}),
+    ],
+}
 
 
 @dataclass(frozen=True)
@@ -22,26 +39,28 @@ class Workload:
     job_file: str
     # None if MNIST cannot be had.
     data_folder: str | None
+    workers: int
     threads: int
 
-    def command(self, out: str, *settings: str) -> list[str]:
+    def command(self, layout: Layout, out: str, *settings: str) -> list[str]:
         dataset = "mnist" if self.data_folder else "generated_digits"
         fixed = (f"data.dataset={dataset}", "device=cpu", "eval.max_batches=1")
-        flags = [word for setting in fixed + settings for word in ("--set", setting)]
-        return [LOCKSTEP, "train", self.job_file, f"--threads={self.threads}", "--out", out, *flags]
+        flags = [f"--workers={self.workers}", f"--threads={self.threads}", *layout.flags]
+        flags += [f"--set={setting}" for setting in fixed + settings]
+        return [LOCKSTEP, "train", self.job_file, "--out", out, *flags]
 
-    def samples_per_second(self, steps: int) -> float:
+    def samples_per_second(self, layout: Layout, steps: int) -> float:
         with tempfile.TemporaryDirectory() as out:
-            command = [*self.command(out, f"max_steps={steps}", "epochs=1000"), "--json"]
+            command = [*self.command(layout, out, f"max_steps={steps}", "epochs=1000"), "--json"]
             result = subprocess.run(command, capture_output=True, text=True, timeout=600)
         if result.returncode != 0:
             sys.exit(result.stderr)
         return float(json.loads(result.stdout)["samples_per_second"])
 
-    def seconds_to_first_step(self) -> float:
+    def seconds_to_first_step(self, layout: Layout) -> float:
         """From starting the command until it prints that its first step is done."""
         with tempfile.TemporaryDirectory() as out:
-            command = self.command(out, "max_steps=1", "log.every_steps=1")
+            command = self.command(layout, out, "max_steps=1", "log.every_steps=1")
             start = time.perf_counter()
             with subprocess.Popen(
                 command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
@@ -52,77 +71,106 @@ class Workload:
 
 
 class Peer:
-    """The PyTorch process. It sleeps while lockstep has its turn."""
+    """The PyTorch processes. They sleep while lockstep has its turn."""
 
     def __init__(self, workload: Workload) -> None:
         command = [sys.executable, "-m", "bench.peer", workload.job_file, str(workload.threads)]
-        self.process = subprocess.Popen(
-            command + ([workload.data_folder] if workload.data_folder else []),
-            env=os.environ | KEEP_FREED_MEMORY,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-        )
+        self.folder = tempfile.TemporaryDirectory()
+        group = {
+            "WORLD_SIZE": str(workload.workers),
+            "RENDEZVOUS": f"file://{self.folder.name}/rendezvous",
+            "GLOO_SOCKET_IFNAME": "lo",
+        }
+        self.ranks = [
+            subprocess.Popen(
+                command + ([workload.data_folder] if workload.data_folder else []),
+                env=os.environ | KEEP_FREED_MEMORY | group | {"RANK": str(rank)},
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                text=True,
+            )
+            for rank in range(workload.workers)
+        ]
         self.variants = self._answer().split()
 
     def _answer(self) -> str:
-        assert self.process.stdout
-        return str(self.process.stdout.readline()) or sys.exit("the PyTorch peer failed")
+        # Gloo greets on standard output.
+        lines = [
+            next((line for line in rank.stdout or () if not line.startswith("[Gloo]")), "")
+            for rank in self.ranks
+        ]
+        return str(lines[0]) if all(lines) else sys.exit("the PyTorch peer failed")
 
     def samples_per_second(self, variant: str, seconds: float) -> float:
-        print(variant, seconds, file=self.process.stdin, flush=True)
+        for rank in self.ranks:
+            print(variant, seconds, file=rank.stdin, flush=True)
         return float(self._answer())
 
     def close(self) -> None:
-        self.process.communicate(timeout=60)
+        for rank in self.ranks:
+            rank.communicate(timeout=60)
+        self.folder.cleanup()
 
 
-def compare(name: str, workload: Workload, rounds: int, seconds: float) -> list[str]:
+def compare(name: str, workload: Workload, rounds: int, seconds: float) -> list[list[str]]:
     print(f"{name}: warming PyTorch up", file=sys.stderr)
     peer = Peer(workload)
-    steps = max(20, int(workload.samples_per_second(30) * seconds / 64))
-    ours: list[float] = []
+    layouts = LAYOUTS[workload.workers]
+    steps = [max(20, int(workload.samples_per_second(it, 30) * seconds / 64)) for it in layouts]
+    ours: dict[str, list[float]] = defaultdict(list)
     theirs: dict[str, list[float]] = defaultdict(list)
     for _ in range(rounds):
-        ours.append(workload.samples_per_second(steps))
+        for layout, count in zip(layouts, steps, strict=True):
+            ours[layout.name].append(workload.samples_per_second(layout, count))
         for variant in peer.variants:
             theirs[variant].append(peer.samples_per_second(variant, seconds))
     peer.close()
     medians = {variant: median(rates) for variant, rates in theirs.items()}
     print(f"{name}:", *(f"{key} {rate:,.0f}/s " for key, rate in medians.items()), file=sys.stderr)
-
     best = max(medians, key=medians.__getitem__)
-    ratio = median(ours) / medians[best]
-    by_round = [a / b for a, b in zip(ours, theirs[best], strict=True)]
-    return [
-        name,
-        f"{median(ours):,.0f}",
-        f"{medians[best]:,.0f} ({best})",
-        f"{ratio:.2f}x",
-        f"{min(by_round):.2f} to {max(by_round):.2f}",
-        f"{TARGETS[name]}x {'met' if ratio >= TARGETS[name] else 'MISSED'}",
-        f"{median(workload.seconds_to_first_step() for _ in range(rounds)):.2f} s",
-    ]
+
+    def row(layout: Layout) -> list[str]:
+        rates, target = ours[layout.name], layout.targets.get(name)
+        ratio = median(rates) / medians[best]
+        by_round = [a / b for a, b in zip(rates, theirs[best], strict=True)]
+        return [
+            name,
+            layout.name,
+            f"{median(rates):,.0f}",
+            f"{medians[best]:,.0f} ({best})",
+            f"{ratio:.2f}x",
+            f"{min(by_round):.2f} to {max(by_round):.2f}",
+            f"{target}x {'met' if ratio >= target else 'MISSED'}" if target else "-",
+            f"{median(workload.seconds_to_first_step(layout) for _ in range(rounds)):.2f} s",
+        ]
+
+    return [row(layout) for layout in layouts]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
-    parser.add_argument("models", nargs="*", choices=TARGETS, help="default: all")
+    parser.add_argument("models", nargs="*", choices=MODELS, help="default: all")
+    parser.add_argument("--workers", type=int, choices=LAYOUTS, help="default: both")
     parser.add_argument("--rounds", type=int, default=5, help="turns that each side takes")
     parser.add_argument("--seconds", type=float, default=2, help="length of a turn")
-    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument(
+        "--threads", type=int, default=len(os.sched_getaffinity(0)), help="of all workers together"
+    )
     options = parser.parse_args()
 
     found = subprocess.run([LOCKSTEP, "dataset", "mnist"], stdout=subprocess.PIPE, text=True)
     folder = found.stdout.strip() or None
-    rows = [["model", "lockstep", "best PyTorch", "ratio", "by round", "target", "first step"]]
-    for name in options.models or TARGETS:
-        workload = Workload(f"examples/mnist_{name}.yaml", folder, options.threads)
-        rows.append(compare(name, workload, options.rounds, options.seconds))
+    rows = [["model", "", "lockstep", "best PyTorch", "ratio", "by round", "target", "first step"]]
+    for workers in [options.workers] if options.workers else LAYOUTS:
+        for name in options.models or MODELS:
+            threads = max(1, options.threads // workers)
+            workload = Workload(f"examples/mnist_{name}.yaml", folder, workers, threads)
+            rows += compare(name, workload, options.rounds, options.seconds)
 
     print(
-        f"\nSamples a second on {'MNIST' if folder else 'generated data'}: one worker, "
-        f"{options.threads} threads, medians of {options.rounds} alternating turns\n"
+        f"\nSamples a second on {'MNIST' if folder else 'generated data'} with {options.threads} "
+        f"threads in all, medians of {options.rounds} alternating turns.\n"
+        "Allreduce and parameter server have 2 workers, beside 2 ranks of DDP on Gloo.\n"
     )
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:

@@ -1,21 +1,26 @@
 """PyTorch's side of the benchmark: one job, in each of the ways that might be its fastest.
 
 It prints the variants' names once they are warm. Then, for each line "VARIANT SECONDS" on standard
-input, it trains that long and prints the samples a second.
+input, it trains that long and prints the samples a second. With RANK, WORLD_SIZE and RENDEZVOUS
+set, it is one rank of DistributedDataParallel on Gloo, with its share of each batch.
 """
 
 import itertools
+import os
 import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
 
 import torch
+import torch.distributed as dist
+from torch.nn.parallel import DistributedDataParallel
 
 from bench.idx import read_idx
 from bench.torch_model import Job, build_model, build_optimizer, input_shape, load_job, transform
 
 Batches = list[tuple[torch.Tensor, torch.Tensor]]
+RANK, RANKS = int(os.environ.get("RANK", "0")), int(os.environ.get("WORLD_SIZE", "1"))
 
 
 def load_batches(job: Job, folder: Path | None) -> Batches:
@@ -27,14 +32,17 @@ def load_batches(job: Job, folder: Path | None) -> Batches:
         images = torch.from_numpy(read_idx(folder, "train-images*")[:count]) / 255
         labels = torch.from_numpy(read_idx(folder, "train-labels*")[:count]).long()
     images = transform(job, images.unsqueeze(1))
-    return list(zip(images.split(job["batch_size"]), labels.split(job["batch_size"]), strict=True))
+    size = job["batch_size"] // RANKS
+    return list(zip(images.split(size), labels.split(size), strict=True))[RANK::RANKS]
 
 
 def make_step(job: Job, batches: Batches, compiled: bool, tuned: bool) -> Callable[[], None]:
     """`tuned` is channels-last with the fused optimizer."""
     layout = torch.channels_last if tuned else torch.contiguous_format
-    model = build_model(job, input_shape(job))
+    model: torch.nn.Module = build_model(job, input_shape(job))
     model.to(memory_format=layout)  # type: ignore[call-overload]
+    if RANKS > 1:
+        model = DistributedDataParallel(model, gradient_as_bucket_view=True, broadcast_buffers=False)
     optimizer = build_optimizer(job, model.parameters(), fused=tuned or None)
     stream = itertools.cycle([(x.clone(memory_format=layout), y) for x, y in batches])
 
@@ -52,20 +60,25 @@ def make_step(job: Job, batches: Batches, compiled: bool, tuned: bool) -> Callab
 
 
 def steps_per_second(step: Callable[[], None], seconds: float) -> float:
-    for _ in range(5):
-        step()
-    start = time.perf_counter()
-    steps = 0
-    while (elapsed := time.perf_counter() - start) < seconds:
-        step()
-        steps += 1
-    return steps / elapsed
+    def rate(steps: int) -> float:
+        start = time.perf_counter()
+        for _ in range(steps):
+            step()
+        return steps / (time.perf_counter() - start)
+
+    step()
+    steps = torch.tensor(max(2, round(rate(5) * seconds)))
+    if RANKS > 1:
+        dist.broadcast(steps, 0)
+    return rate(int(steps))
 
 
 def main() -> None:
     # Before any thread starts, so that all of them inherit it.
     torch.set_flush_denormal(True)
     torch.set_num_threads(int(sys.argv[2]))
+    if RANKS > 1:
+        dist.init_process_group("gloo", os.environ["RENDEZVOUS"], rank=RANK, world_size=RANKS)
     job = load_job(Path(sys.argv[1]))
     batches = load_batches(job, Path(sys.argv[3]) if len(sys.argv) > 3 else None)
     variants = {
@@ -80,6 +93,8 @@ def main() -> None:
     for line in sys.stdin:
         name, seconds = line.split()
         print(steps_per_second(variants[name], float(seconds)) * job["batch_size"], flush=True)
+    if RANKS > 1:
+        dist.destroy_process_group()
 
 
 if __name__ == "__main__":

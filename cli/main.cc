@@ -255,8 +255,9 @@ class CommandLine {
 };
 
 Exit Main(int argc, char** argv) {
-  // A peer that has gone is an error to report, not a reason to die.
+  // A peer that has gone, or a file over its limit, is an error to report, not a reason to die.
   std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
   CatchStopSignals();
   rpc::SilenceLibraryLogs();
   rpc::KeepChunkBuffers();

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <mutex>
+#include <numeric>
 #include <thread>
 #include <utility>
 
@@ -15,10 +16,12 @@ namespace lockstep::sync {
 namespace {
 
 constexpr char kTransports[] = "UCX_TLS";
-// Without cross-memory attach, which aborts a process when it reads from a peer that has just died.
+// Without cross-memory attach, which is no quicker, and needs permissions that containers withhold.
 constexpr char kSharedMemoryAndNetwork[] = "^cma,knem,xpmem";
 constexpr char kSharedMemory[] = "posix,sysv,self";
 constexpr char kNetwork[] = "^sm";
+
+constexpr char kAdvice[] = "; check the workers' --interface, --ports and UCX_ variables";
 
 bool user_chose_transports = false;
 
@@ -60,6 +63,7 @@ class UccGroup : public Collectives {
     RETURN_IF_ERROR(inbox.Reserve(size()));
     RETURN_IF_ERROR(StartAllToAll(zeros.data(), parts, inbox.data(), parts));
     RETURN_IF_ERROR(Wait());
+    RETURN_IF_ERROR(CheckLargeMessage());
     connected_ = true;
     return absl::OkStatus();
   }
@@ -117,7 +121,23 @@ class UccGroup : public Collectives {
  private:
   absl::Status Check(ucc_status_t status) const {
     if (status >= 0) return absl::OkStatus();
-    return absl::AbortedError(absl::StrCat(transport(), " failed: ", ucc_.describe(status)));
+    return absl::AbortedError(absl::StrCat(transport(), " failed: ", ucc_.describe(status), connected_ ? "" : kAdvice));
+  }
+
+  // Some UCX settings change bytes without a word, which must not pass for training.
+  absl::Status CheckLargeMessage() {
+    constexpr int64_t kFloats = 100'000;
+    std::vector<float> pattern(kFloats);
+    std::iota(pattern.begin(), pattern.end(), 1);
+    std::vector<Range> sent(size());
+    std::vector<Range> received(size());
+    sent[(rank() + 1) % size()] = received[(rank() + size() - 1) % size()] = {0, kFloats};
+    Inbox inbox;
+    RETURN_IF_ERROR(inbox.Reserve(kFloats));
+    RETURN_IF_ERROR(StartAllToAll(pattern.data(), sent, inbox.data(), received));
+    RETURN_IF_ERROR(Wait());
+    if (std::ranges::equal(pattern, inbox.part({0, kFloats}))) return absl::OkStatus();
+    return absl::DataLossError(transport() + " garbles messages; check the UCX_ variables");
   }
 
   void BeginWaiting() { last_reached_ = waiting_since_ = Now(); }
@@ -128,7 +148,7 @@ class UccGroup : public Collectives {
     const Instant now = Now();
     if (!connected_ && now - waiting_since_ > me_.patience) {
       return absl::AbortedError(absl::StrCat("the workers met by gRPC, but not by ", transport(),
-                                             "; check their --interface and --ports"));
+                                             kAdvice));
     }
     if (now - waiting_since_ > kLongestWait) return absl::AbortedError("waited 6 hours for a peer");
     if (now - last_reached_ < me_.patience) return absl::OkStatus();
@@ -180,7 +200,7 @@ class UccGroup : public Collectives {
     if (status == UCC_OK) return absl::OkStatus();
     return absl::UnavailableError(
         absl::StrCat("cannot open ", transport(), ": ", ucc_.describe(status),
-                     "; check the worker's --interface, --ports and UCX_ variables"));
+                     kAdvice));
   }
 
   // A meeting that fails looks to UCC like one that goes on, so that it takes nothing apart.
@@ -250,6 +270,8 @@ void ConfigureUcc(const std::string& interface, const std::string& ports) {
            {"UCX_TCP_RX_SEG_SIZE", "256k"},
            // A context that is made without its peers takes only transports that can lose one.
            {"UCX_MM_ERROR_HANDLING", "y"},
+           // Not 64k, at which UCX garbles messages.
+           {"UCX_MM_SEG_SIZE", "32k"},
            // UCX would take over signals, hook malloc and start a thread for its file system.
            {"UCX_DEBUG_SIGNO", "0"},
            {"UCX_HANDLE_ERRORS", "none"},

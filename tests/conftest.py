@@ -36,8 +36,8 @@ def mnist(isolated, monkeypatch):
 def start_cluster(isolated):
     clusters = []
 
-    def start(*flags):
-        clusters.append(Cluster(*flags))
+    def start(*flags, **options):
+        clusters.append(Cluster(*flags, **options))
         return clusters[-1]
 
     yield start

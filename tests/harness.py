@@ -49,6 +49,11 @@ AWKWARD_JOB = {
 FOR_EVER = ("--set", "epochs=1000000", "--set", "eval.every_epochs=1000000")
 
 
+def result(summary):
+    """What the guarantee covers."""
+    return summary["weights_sha256"], summary["train_loss"], summary["eval"], summary["steps"]
+
+
 def write_job(path, **changes):
     Path(path).write_text(yaml.safe_dump(AWKWARD_JOB | changes, sort_keys=False))
     return str(path)
@@ -69,12 +74,13 @@ def random_split(samples, size=10, seed=0):
     return random.integers(256, size=(samples, size, size)), random.integers(10, size=samples)
 
 
-def run(*arguments, code=0, timeout=300):
-    result = subprocess.run(
-        [LOCKSTEP, *map(str, arguments)], capture_output=True, text=True, timeout=timeout
+def run(*arguments, code=0, timeout=300, via=()):
+    """`via` is a command that runs the rest, as on another machine."""
+    done = subprocess.run(
+        [*via, LOCKSTEP, *map(str, arguments)], capture_output=True, text=True, timeout=timeout
     )
-    assert result.returncode == code, result.stderr
-    return result
+    assert done.returncode == code, done.stderr
+    return done
 
 
 def run_json(*arguments, **options):
@@ -83,9 +89,9 @@ def run_json(*arguments, **options):
 
 def refusal(*arguments, code=2):
     """The one line that a refused command prints."""
-    result = run(*arguments, code=code, timeout=60)
-    assert result.stdout == ""
-    (line,) = result.stderr.splitlines()
+    done = run(*arguments, code=code, timeout=60)
+    assert done.stdout == ""
+    (line,) = done.stderr.splitlines()
     return line
 
 
@@ -127,8 +133,9 @@ def descendants(pid):
 
 
 class Service:
-    def __init__(self, role, *arguments):
-        command = [LOCKSTEP, role, "--json", *map(str, arguments)]
+    def __init__(self, role, *arguments, via=()):
+        self.role = role
+        command = [*via, LOCKSTEP, role, "--json", *map(str, arguments)]
         self.process = subprocess.Popen(command, stdout=subprocess.PIPE)
         announced = json.loads(self.process.stdout.readline())
         self.address, self.http = announced["address"], announced["http"]
@@ -140,29 +147,42 @@ class Service:
             families = text_string_to_metric_families(response.read().decode())
         return {(s.name, *s.labels.values()): s.value for f in families for s in f.samples}
 
+    def trainer(self):
+        return wait_until(lambda: next(iter(descendants(self.process.pid)), None))
+
+    def signal_all(self, how):
+        """As if it happened to the whole machine."""
+        for pid in (*descendants(self.process.pid), self.process.pid):
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, how)
+
     def stop(self, how=signal.SIGTERM):
         self.process.send_signal(how)
-        self.process.communicate(timeout=30)
+        self.process.communicate(timeout=60)
         return self.process.returncode
 
 
 class Cluster:
-    def __init__(self, *flags):
+    def __init__(self, *flags, listen="127.0.0.1:0", via=()):
         self.services = []
         self.flags = flags
-        self.start_coordinator("127.0.0.1:0")
+        self.via = via
+        self.start_coordinator(listen)
 
     def start_coordinator(self, listen):
         flags = ("--listen", listen, "--http", ":0", "--state", "state", *self.flags)
-        self.coordinator = Service("coordinator", *flags)
+        self.coordinator = Service("coordinator", *flags, via=self.via)
         self.services.append(self.coordinator)
         os.environ["LOCKSTEP_COORDINATOR"] = self.coordinator.address
 
-    def add(self, role, *flags):
-        node = Service(role, "--threads", 1, *flags)
+    def add(self, role, *flags, via=()):
+        node = Service(role, "--threads", 1, *flags, via=via)
         self.services.append(node)
-        wait_until(lambda: node.address in [listed["address"] for listed in run_json("workers")])
+        wait_until(lambda: node.address in [n["address"] for n in run_json("workers", via=self.via)])
         return node
+
+    def alive(self, role):
+        return [s for s in self.services if s.role == role and s.process.poll() is None]
 
     def close(self):
         for service in self.services:
@@ -170,7 +190,28 @@ class Cluster:
                 service.stop(signal.SIGKILL)
 
 
-def status_when(job, condition):
-    return wait_until(
-        lambda: (summary := run_json("status", job)) and condition(summary) and summary
-    )
+def status_when(job, condition, via=()):
+    def reached():
+        summary = run_json("status", job, via=via)
+        if condition(summary):
+            return summary
+        assert summary["state"] not in ("FAILED", "SUCCEEDED"), summary
+        return None
+
+    return wait_until(reached)
+
+
+def gets_further(job, via=(), **wanted):
+    """Waits for the summary to have these values, and then for the job to take steps."""
+    steps = status_when(job, lambda summary: summary.items() >= wanted.items(), via)["steps"]
+    return status_when(job, lambda summary: summary["steps"] > steps + 2, via)
+
+
+def assert_undisturbed_so_far(job, job_file, via=()):
+    """Pauses an endless job, and compares its weights with a lone worker's after as many steps."""
+    steps = run_json("pause", job, via=via)["steps"]
+    run("fetch", job, "--out", "so-far", code=1, via=via)
+    cut = (*FOR_EVER, "--workers", 1, "--set", f"max_steps={steps}", "--set", "sync={}")
+    resumed = run_json("train", job_file, *cut, "--resume", "so-far")
+    assert resumed["resumed_from_step"] == steps > 0
+    assert result(resumed) == result(run_json("train", job_file, *cut))

@@ -36,8 +36,8 @@ def test_a_job_waits_runs_and_is_fetched(cluster):
     assert (queued["job"], queued["state"]) == ("1", "QUEUED")
     assert queued["waiting_for"] == "2 workers; the cluster has 0"
     assert "has no weights" in run("fetch", "1", "--out", "run", code=1).stderr
-    for role in ("worker", "worker", "server"):
-        cluster.add(role)
+    for _ in range(2):
+        cluster.add("worker")
 
     done = run_json("watch", "1")
     assert done.keys() == queued.keys()
@@ -93,7 +93,7 @@ def test_starting_weights_travel_through_the_coordinator(cluster):
     run("train", write_job("first.yaml", model={"layers": layers}), "--out", "first")
     assert Path("first/model.safetensors").stat().st_size > 4 << 20
     job = write_job("job.yaml", model={"layers": layers, "weights": "first/model.safetensors"})
-    expected = run_json("train", job)
+    expected = run_json("train", job, "--workers", 2)
     run("submit", job)
     Path("first/model.safetensors").unlink()
     cluster.add("worker")
@@ -159,12 +159,12 @@ def test_every_rpc_wants_the_token(start_cluster, monkeypatch):
     cluster = start_cluster()
     methods = [
         (service.address, method)
-        for service in (cluster.coordinator, cluster.add("server"))
+        for service in (cluster.coordinator, cluster.add("server"), cluster.add("worker"))
         for name in grpcurl(service.address, "list").split()
         if name.startswith("lockstep.")
         for method in grpcurl(service.address, "list", name).split()
     ]
-    assert len(methods) >= 12
+    assert len(methods) >= 17
     for address, method in methods:
         assert "Unauthenticated" in grpcurl(address, method, data={}), method
     monkeypatch.setenv("LOCKSTEP_TOKEN", "wrong")

@@ -1,8 +1,6 @@
 """The same weights to the bit, whoever computes them."""
 
 import hashlib
-import os
-import signal
 from pathlib import Path
 
 import pytest
@@ -10,14 +8,7 @@ import torch
 import yaml
 from safetensors.torch import load_file, save_file
 
-from tests.harness import descendants, run, run_json, status_when, wait_until, write_idx, write_job
-
-# Long enough to be interrupted, even on a fast machine.
-LONG = ("--set", "epochs=400", "--set", "eval.every_epochs=100")
-
-
-def result(summary):
-    return summary["weights_sha256"], summary["train_loss"], summary["eval"], summary["steps"]
+from tests.harness import result, run, run_json, write_idx, write_job
 
 
 def test_workers_servers_and_threads_change_nothing():
@@ -70,45 +61,53 @@ def test_shards_add_up_in_the_fixed_tree(workers):
     assert not torch.equal(together, (g[0] + (g[1] + g[2])) + ((g[3] + g[4]) + (g[5] + g[6])))
 
 
-def trainer_of(worker):
-    return wait_until(lambda: next(iter(descendants(worker.process.pid)), None))
+def test_clipping_and_either_way_of_syncing_change_nothing():
+    job = write_job("job.yaml", optimizer={"kind": "adam", "lr": 0.003, "clip_norm": 0.3})
+    expected = run_json("train", job)
+    for flags, transport in (
+        (("--workers", 3), "ucc (shared memory)"),
+        (("--workers", 3, "--servers", 4), "grpc"),
+    ):
+        summary = run_json("train", job, *flags)
+        assert result(summary) == result(expected)
+        assert (summary["transport"], summary["shards_by_worker"]) == (transport, [2, 2, 3])
+    assert result(run_json("train", job, "--set", "optimizer.clip_norm=99")) != result(expected)
 
 
-def test_a_job_that_loses_processes_ends_with_the_same_bits(start_cluster):
-    job = write_job("job.yaml", workers={"min": 1, "max": 4})
-    expected = run_json("train", job, "--workers", 1, *LONG)
-    cluster = start_cluster("--heartbeat-timeout", 4)
-    workers = [cluster.add("worker") for _ in range(4)]
-    server = cluster.add("server")
-    run("submit", job, *LONG)
-
-    def once_under_way(generation):
-        return status_when("1", lambda s: s["recoveries"] >= generation and s["steps"] > 0)
-
-    once_under_way(0)
-    os.kill(trainer_of(workers[0]), signal.SIGKILL)
-    once_under_way(1)
-    workers[1].stop(signal.SIGKILL)
-    once_under_way(2)
-    for pid in (trainer_of(workers[2]), workers[2].process.pid):
-        os.kill(pid, signal.SIGSTOP)
-    once_under_way(3)
-    workers[2].process.send_signal(signal.SIGCONT)
-    server.stop(signal.SIGKILL)
-    assert result(run_json("watch", "1")) == result(expected)
-    assert f"/{workers[2].process.pid} stopped sending heartbeats" in run("watch", "1").stderr
+def test_ucx_variables_reach_the_trainers(monkeypatch):
+    job = write_job("job.yaml")
+    monkeypatch.setenv("UCX_TLS", "tcp,self")
+    summary = run_json("train", job, "--workers", 2)
+    assert summary["transport"] == "ucc (UCX_TLS=tcp,self)"
+    assert result(summary) == result(run_json("train", job))
+    monkeypatch.setenv("UCX_TLS", "no_such_transport")
+    assert "UCX_ variables" in run_json("train", job, "--workers", 2, code=1)["error"]
 
 
-def test_training_goes_on_while_the_coordinator_is_down(cluster):
-    job = write_job("job.yaml", workers={"min": 2})
-    expected = run_json("train", job, "--workers", 1, *LONG)
-    worker, _, _ = (cluster.add(role) for role in ("worker", "worker", "server"))
-    run("submit", job, *LONG)
-    status_when("1", lambda summary: summary["steps"] > 0)
-    cluster.coordinator.stop(signal.SIGKILL)
-    steps = ("lockstep_train_steps", "1")
-    wait_until(lambda: worker.metrics()[steps] == expected["steps"], timeout=300)
-    cluster.start_coordinator(cluster.coordinator.address)
-    summary = run_json("watch", "1")
-    assert result(summary) == result(expected)
-    assert summary["recoveries"] == 0
+@pytest.mark.parametrize(
+    "setting", ["reproducible=false", "sync.mode=async", "sync.compression=top_k"]
+)
+def test_the_summary_says_when_it_does_not_hold(setting):
+    summary = run_json("train", write_job("job.yaml"), "--workers", 2, "--set", setting)
+    assert (summary["state"], summary["reproducible"]) == ("SUCCEEDED", False)
+    assert summary["not_reproducible_because"] == setting.replace("=", " is ")
+
+
+@pytest.mark.parametrize("flags", [("--workers", 3), ("--workers", 3, "--set", "sync.mode=async")])
+def test_each_sample_trains_once_an_epoch_when_they_do_not_divide_evenly(flags):
+    """Sample i lights pixel i alone, so its first use moves a zero weight by a known amount."""
+    save_file({"1.weight": torch.zeros(2, 64)}, "zero.safetensors")
+    images = 255 * torch.eye(64)[:47].view(47, 8, 8)
+    layers = ["flatten", {"linear": {"out_features": 2, "bias": False}}]
+    job = write_job(
+        "job.yaml",
+        model={"layers": layers, "weights": "zero.safetensors"},
+        data={"path": write_idx("data", (images, [0] * 47))},
+        optimizer={"lr": 1},
+        batch_size=20,
+        shard_size=3,
+        epochs=1,
+    )
+    assert run_json("train", job, "--out", "run", *flags)["eval"]["samples"] == 47
+    moved = load_file("run/model.safetensors")["1.weight"][0].sort().values
+    assert moved.tolist() == pytest.approx([0] * 17 + [0.5 / 20] * 40 + [0.5 / 7] * 7)

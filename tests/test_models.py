@@ -18,7 +18,7 @@ def as_tensors(job, split):
     return transform(job, images.unsqueeze(1).double() / 255), labels
 
 
-def torch_step(model, optimizer, images, labels, shard_size):
+def torch_step(model, optimizer, images, labels, shard_size, clip_norm):
     """Gradients and running statistics are the sample-weighted means over the shards."""
     before = {name: buffer.clone() for name, buffer in model.named_buffers()}
     after = {name: 0 for name in before}
@@ -31,6 +31,8 @@ def torch_step(model, optimizer, images, labels, shard_size):
         loss.backward()
         total += loss.item()
         after = {name: after[name] + share * buffers[name] for name in after}
+    if clip_norm:
+        assert torch.nn.utils.clip_grad_norm_(model.parameters(), clip_norm) > clip_norm
     optimizer.step()
     for name, buffer in model.named_buffers():
         buffer.copy_(after[name] if buffer.is_floating_point() else buffer + 1)
@@ -59,10 +61,12 @@ def train_both(job, train, test):
     Path("job.yaml").write_text(yaml.safe_dump(job))
     summary = run_json("train", "job.yaml", "--out", "run")
 
-    optimizer = build_optimizer(job, model.parameters())
+    settings = dict(job["optimizer"])
+    clip_norm = settings.pop("clip_norm", None)
+    optimizer = build_optimizer({"optimizer": settings}, model.parameters())
     images, labels = as_tensors(job, train)
     for x, y in zip(images.split(job["batch_size"]), labels.split(job["batch_size"]), strict=True):
-        loss = torch_step(model, optimizer, x, y, job["shard_size"])
+        loss = torch_step(model, optimizer, x, y, job["shard_size"], clip_norm)
     assert summary["train_loss"] == pytest.approx(loss, rel=1e-4)
     theirs = copy.deepcopy(model.state_dict())
 
@@ -109,6 +113,11 @@ def test_several_steps_with_a_short_batch_and_batch_norm_on_a_flattened_image():
     job["model"]["layers"][8:8] = ["batch_norm"]
     job["model"]["layers"][3]["conv2d"] |= {"kernel_size": [3, 2], "stride": [1, 2]}
     assert_same_update(*train_both(job, random_split(53 * 2 + 21), random_split(30, seed=1)))
+
+
+def test_clipping_is_clip_grad_norm():
+    job = AWKWARD_JOB | {"optimizer": {"kind": "sgd", "lr": 0.5, "weight_decay": 1e-3, "clip_norm": 0.05}}
+    assert_same_update(*train_both(job, random_split(53 * 2), random_split(30, seed=1)))
 
 
 def test_a_shard_of_one_value_leaves_the_running_statistics_to_the_others():

@@ -31,7 +31,7 @@ from tests.harness import (
 def test_the_run_folder_describes_the_run_and_repeats_it():
     summary = run_json("train", write_job("my job.yaml"), "--out", "résultats/a b")
     folder = Path("résultats/a b")
-    assert sorted(os.listdir(folder)) == ["job.yaml", "model.safetensors", "summary.json"]
+    assert sorted(os.listdir(folder)) == ["checkpoints", "job.yaml", "model.safetensors", "summary.json"]
     assert json.loads((folder / "summary.json").read_text()) == summary
     expected = {"job": "1", "name": "my job", "state": "SUCCEEDED", "steps": 10, "error": ""}
     expected |= {"reproducible": True, "workers": 1, "servers": 0, "recoveries": 0}
@@ -162,24 +162,26 @@ def training():
         try:
             next(line for line in process.stderr if line.startswith("step"))
             family = descendants(process.pid)
-            assert sorted(family.values()) == [
-                "coordinator",
-                "server",
-                *["trainer"] * 2,
-                *["worker"] * 2,
-            ]
+            assert sorted(family.values()) == ["coordinator", *["trainer"] * 2, *["worker"] * 2]
             yield process, family
         finally:
             process.kill()
 
 
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_stops_everything_cleanly(training, how):
+@pytest.mark.parametrize(
+    ("how", "to_all"), [(signal.SIGINT, False), (signal.SIGTERM, False), (signal.SIGTERM, True)]
+)
+def test_a_signal_saves_and_stops_everything_cleanly(training, how, to_all):
+    """Slurm and systemd signal every process."""
     process, family = training
+    for pid in family if to_all else ():
+        os.kill(pid, how)
     os.killpg(process.pid, how)
     summary = json.loads(process.communicate(timeout=60)[0])
     assert (process.returncode, summary["state"]) == (1, "CANCELLED")
     assert json.loads(Path("run/summary.json").read_text()) == summary
+    assert summary["checkpoints"] == [summary["steps"]]
+    assert os.listdir("run/checkpoints") == [f"step-{summary['steps']:08}.safetensors"]
     wait_until(lambda: not any(map(is_running, family)), timeout=10)
     assert os.listdir("tmp") == []
 
@@ -195,13 +197,18 @@ def test_a_killed_parent_leaves_no_orphans(training):
     wait_until(lambda: not any(map(is_running, family)), timeout=30)
 
 
-@pytest.mark.parametrize("role", ["coordinator", "server"])
-def test_losing_a_process_that_it_cannot_do_without_is_reported(training, role):
-    process, family = training
-    os.kill(next(pid for pid in family if family[pid] == role), signal.SIGKILL)
-    summary = json.loads(process.communicate(timeout=60)[0])
-    assert (process.returncode, summary["state"]) == (1, "FAILED")
-    assert summary["error"] == f"a {role} process was killed by SIGKILL"
+@pytest.mark.parametrize("role", ["coordinator", "server", "worker"])
+def test_a_process_that_it_cannot_do_without_is_replaced(role):
+    job = write_job("job.yaml", epochs=300, eval={"every_epochs": 300}, log={"every_steps": 50})
+    command = [LOCKSTEP, "train", job, "--servers=1", "--json"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, **pipes) as process:
+        next(line for line in process.stderr if line.startswith("step"))
+        family = descendants(process.pid)
+        os.kill(next(pid for pid in family if family[pid] == role), signal.SIGKILL)
+        assert f"a {role} process was killed by SIGKILL; starting another" in process.stderr.read()
+        summary = json.loads(process.stdout.read())
+    assert summary["weights_sha256"] == run_json("train", job)["weights_sha256"]
 
 
 def test_the_reference_page_has_every_key():

@@ -1,0 +1,67 @@
+"""Machines on one network, made of namespaces. It needs no root, and reaches nothing outside."""
+
+import os
+import subprocess
+from pathlib import Path
+
+HUB_ADDRESS = "10.77.0.1"
+
+
+def _hold(*command):
+    """A process that keeps namespaces alive, and the command that enters them."""
+    process = subprocess.Popen(
+        [*command, "sh", "-c", "echo; exec cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    )
+    if not process.stdout.readline():
+        process.communicate()
+        raise OSError("cannot create namespaces")
+    return process, ["nsenter", f"--target={process.pid}", "--preserve-credentials", "-U", "-n"]
+
+
+def _shell(via, script):
+    subprocess.run([*via, "sh", "-ec", script], check=True, timeout=30)
+
+
+class Network:
+    """The hub has the switch."""
+
+    def __init__(self):
+        hub, self.hub = _hold("unshare", "--map-root-user", "--net")
+        self.holders = [hub]
+        _shell(
+            self.hub,
+            "ip link set lo up; ip link add name switch type bridge; ip link set switch up;"
+            f"ip address add {HUB_ADDRESS}/24 dev switch",
+        )
+
+    def add_machine(self):
+        """Returns its number and the command that runs another there.
+
+        It sees nothing of the current folder, and its host name resolves to 127.0.1.1.
+        """
+        number = len(self.holders) + 1
+        holder, via = _hold(*self.hub, "unshare", "--net", "--mount", "--uts", "--ipc")
+        self.holders.append(holder)
+        via += ["--mount", "--uts", "--ipc"]
+        _shell(
+            self.hub,
+            f"ip link add name port{number} type veth peer name eth0 netns {holder.pid};"
+            f"ip link set port{number} master switch up",
+        )
+        _shell(
+            via,
+            f"ip link set lo up; ip link set eth0 up; ip address add 10.77.0.{number}/24 dev eth0;"
+            f"hostname 127.0.1.1; mount -t tmpfs own '{Path.cwd()}';"
+            f"mkdir '{os.environ['TMPDIR']}'",
+        )
+        return number, via
+
+    def unplug(self, number):
+        _shell(self.hub, f"ip link set port{number} nomaster")
+
+    def plug_in(self, number):
+        _shell(self.hub, f"ip link set port{number} master switch")
+
+    def close(self):
+        for holder in self.holders:
+            holder.communicate(timeout=30)

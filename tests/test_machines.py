@@ -1,0 +1,85 @@
+"""A cluster whose nodes share nothing but a network."""
+
+import re
+import subprocess
+
+import pytest
+
+from tests.harness import FOR_EVER, assert_undisturbed_so_far, gets_further, result, run, run_json, status_when, write_job
+from tests.machines import HUB_ADDRESS, Network
+
+OPEN = ("--listen", "0.0.0.0:0", "--insecure")
+
+
+@pytest.fixture
+def network(isolated):
+    try:
+        made = Network()
+    except (OSError, subprocess.CalledProcessError) as error:
+        pytest.skip(f"needs user and network namespaces, and iproute2: {error}")
+    yield made
+    made.close()
+
+
+@pytest.fixture
+def cluster(network, start_cluster, monkeypatch):
+    monkeypatch.setenv("LOCKSTEP_TOKEN", "secret")
+    flags = ("--insecure", "--heartbeat-timeout", 3)
+    return start_cluster(*flags, listen=f"{HUB_ADDRESS}:0", via=network.hub)
+
+
+@pytest.mark.parametrize("servers", [0, 2], ids=["allreduce", "parameter_server"])
+def test_the_bits_survive_partitions_that_heal(network, cluster, servers):
+    hub = network.hub
+    nodes = []
+    for role in ["worker"] * 3 + ["server"] * servers:
+        number, via = network.add_machine()
+        assert cluster.add(role, *OPEN, via=via).address.startswith(f"10.77.0.{number}:")
+        nodes.append(number)
+    sync = {"kind": "parameter_server", "servers": servers} if servers else {}
+    optimizer = {"kind": "adam", "lr": 0.003, "clip_norm": 0.5}
+    job = write_job("job.yaml", workers=3, sync=sync, optimizer=optimizer, checkpoint={"every_steps": 40})
+    run("submit", job, *FOR_EVER, via=hub)
+    transport = gets_further("1", hub, workers=3)["transport"]
+    assert transport == ("grpc" if servers else "ucc (network on eth0)")
+
+    for cut_off in ([nodes[0]], nodes[1:3]):
+        for number in cut_off:
+            network.unplug(number)
+        gets_further("1", hub, workers=3 - len(cut_off))
+        for number in cut_off:
+            network.plug_in(number)
+        gets_further("1", hub, workers=3)
+    if servers:
+        network.unplug(nodes[-1])
+        status_when("1", lambda summary: summary["state"] == "QUEUED", hub)
+        network.plug_in(nodes[-1])
+        gets_further("1", hub, state="RUNNING")
+    assert_undisturbed_so_far("1", job, hub)
+
+
+def test_allreduce_keeps_to_its_interface_and_ports_and_doctor_tries_them(network, cluster):
+    machines = [network.add_machine() for _ in range(2)]
+    for _, via in machines:
+        cluster.add("worker", *OPEN, "--interface=eth0", "--ports=41000-41020", via=via)
+    (pair,) = run_json("doctor", "--cluster", via=network.hub)["pairs"]
+    assert (pair["reachable"], pair["transport"]) == (True, "ucc (network on eth0)")
+    run("submit", write_job("job.yaml", workers=2), *FOR_EVER, via=network.hub)
+    gets_further("1", network.hub, workers=2)
+    listening = subprocess.check_output([*machines[0][1], "ss", "-Hltn"], text=True)
+    assert [int(port) // 100 for port in re.findall(r"10\.77\.0\.2:(\d+)", listening)] == [410]
+
+    cluster.add("worker", *OPEN, "--interface=lo", via=network.add_machine()[1])
+    run("cancel", "1", via=network.hub)
+    pairs = run_json("doctor", "--cluster", via=network.hub, code=1)["pairs"]
+    assert sorted(pair["reachable"] for pair in pairs) == [False, False, True]
+
+
+def test_workers_that_listen_only_on_loopback_still_train_through_a_server(network, cluster):
+    for role, flags in (("worker", ()), ("worker", ()), ("server", OPEN)):
+        cluster.add(role, *flags, via=network.add_machine()[1])
+    job = write_job("job.yaml", workers={"min": 2})
+    run("submit", job, via=network.hub)
+    summary = run_json("watch", "1", via=network.hub)
+    assert (summary["workers"], summary["transport"]) == (2, "grpc")
+    assert result(summary) == result(run_json("train", job))
