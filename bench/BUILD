@@ -6,5 +6,6 @@ cc_binary(
         "//model:weights",
         "//ops/cpu:backend",
         "//train:lanes",
+        "//train:seat",
     ],
 )

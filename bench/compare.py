@@ -11,7 +11,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 from statistics import median
 
-LOCKSTEP = "bazel-bin/cli/lockstep"
+from bench.table import LOCKSTEP, print_table
+
 MODELS = ("mlp", "lenet_bn", "convnet")
 # glibc otherwise hands large tensors back to the kernel, and PyTorch faults them in at every step.
 KEEP_FREED_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(1 << 34), "MALLOC_MMAP_MAX_": "0"}
@@ -167,14 +168,12 @@ def main() -> None:
             workload = Workload(f"examples/mnist_{name}.yaml", folder, workers, threads)
             rows += compare(name, workload, options.rounds, options.seconds)
 
-    print(
-        f"\nSamples a second on {'MNIST' if folder else 'generated data'} with {options.threads} "
+    print_table(
+        f"Samples a second on {'MNIST' if folder else 'generated data'} with {options.threads} "
         f"threads in all, medians of {options.rounds} alternating turns.\n"
-        "Allreduce and parameter server have 2 workers, beside 2 ranks of DDP on Gloo.\n"
+        "Allreduce and parameter server have 2 workers, beside 2 ranks of DDP on Gloo.",
+        rows,
     )
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@
 #include "model/weights.h"
 #include "ops/cpu/backend.h"
 #include "train/lanes.h"
+#include "train/seat.h"
 
 namespace lockstep {
 namespace {
@@ -21,7 +22,7 @@ namespace {
 // The median seconds of each launch.
 absl::StatusOr<std::vector<double>> Time(const train::Setup& setup, int64_t samples) {
   const auto backend = ops::cpu::NewBackend(1);
-  ASSIGN_OR_RETURN(const auto lanes, train::Lanes::Create(setup, {}, *backend));
+  ASSIGN_OR_RETURN(const auto lanes, train::Lanes::Create(setup, *backend));
   const model::Weights weights = model::Weights::Initial(setup.model, setup.spec.seed());
   RETURN_IF_ERROR(backend->Upload(ops::BytesOf(weights.state), lanes.state()));
   ASSIGN_OR_RETURN(const auto result, backend->Allocate(setup.model.segments().size() * 4));
@@ -31,8 +32,9 @@ absl::StatusOr<std::vector<double>> Time(const train::Setup& setup, int64_t samp
   }
   ASSIGN_OR_RETURN(const auto nothing, backend->Record({}));
 
-  const auto request = [shard = train::Seat().TrainRequests(setup)()]() { return shard; };
-  data::Loader loader(*setup.splits.train, setup.train_transforms, request, {samples});
+  std::deque<Range> agenda = {{0, 1}};
+  data::Loader loader(*setup.splits.train, setup.train_transforms,
+                      train::Seat().TrainRequests(setup, agenda), {samples});
   RETURN_IF_ERROR(lanes.Run(loader, 1, *nothing));
   std::vector<std::vector<double>> times(recordings.size());
   for (const Instant end = Now() + std::chrono::seconds(2); Now() < end;) {

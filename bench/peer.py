@@ -42,7 +42,9 @@ def make_step(job: Job, batches: Batches, compiled: bool, tuned: bool) -> Callab
     model: torch.nn.Module = build_model(job, input_shape(job))
     model.to(memory_format=layout)  # type: ignore[call-overload]
     if RANKS > 1:
-        model = DistributedDataParallel(model, gradient_as_bucket_view=True, broadcast_buffers=False)
+        model = DistributedDataParallel(
+            model, gradient_as_bucket_view=True, broadcast_buffers=False
+        )
     optimizer = build_optimizer(job, model.parameters(), fused=tuned or None)
     stream = itertools.cycle([(x.clone(memory_format=layout), y) for x, y in batches])
 

@@ -106,9 +106,8 @@ Result Fetch(const ClientOptions& options, const std::string& id, const std::str
   RETURN_IF_ERROR(folder.checkpoints().Follow(job, client));
   Show(job, options.json, out);
   if (!job.weights_sha256().empty()) return Exit::kDone;
-  PrintError(
-      absl::StrCat("job ", id, " is ", job::StateName(job.state()), ", so it has no weights",
- job.checkpoints().empty() ? "" : " but those in its checkpoints"));
+  PrintError(absl::StrCat("job ", id, " is ", job::StateName(job.state()), ", so it has no weights",
+                          job.checkpoints().empty() ? "" : " but those in its checkpoints"));
   return Exit::kFailed;
 }
 
@@ -147,7 +146,8 @@ Result Doctor(const ClientOptions& options, bool cluster) {
   if (StopRequested()) return absl::CancelledError("stopped");
   Print(options.json ? FindingsJson(machine, pairs) : FindingsTables(machine, pairs));
   const auto failed = [](const PairFinding& pair) { return !pair.result.ok(); };
-  const bool fault = std::ranges::any_of(machine, &Finding::fault) || std::ranges::any_of(pairs, failed);
+  const bool fault =
+      std::ranges::any_of(machine, &Finding::fault) || std::ranges::any_of(pairs, failed);
   return fault ? Exit::kFailed : Exit::kDone;
 }
 

@@ -26,7 +26,8 @@ std::string DescribeCheckpoints(const v1::Job& job) {
   std::string text = absl::StrCat(job.checkpoints_size(), ", the latest of step ",
                                   WithCommas(job.checkpoints().rbegin()->steps()));
   if (const v1::Checkpoint* best = job::Best(job.checkpoints())) {
-    absl::StrAppend(&text, ", the best of step ", WithCommas(best->steps()), " (", Percent(best->top1()), ")");
+    absl::StrAppend(&text, ", the best of step ", WithCommas(best->steps()), " (",
+                    Percent(best->top1()), ")");
   }
   return text;
 }
@@ -41,9 +42,12 @@ std::string DescribeJob(const v1::Job& job, const std::string& folder) {
   if (progress.steps() > 0) {
     rows.push_back(
         {"Steps", absl::StrFormat("%s, last loss %.4g", Steps(progress), progress.train_loss())});
-    rows.push_back({"Speed", absl::StrCat(WithCommas(std::llround(progress.samples_per_second())),
-                                          " samples/s on ", Count(job.workers(), "worker"),
- progress.transport() == "none" || progress.transport().empty() ? "" : ", by " + progress.transport())});
+    rows.push_back(
+        {"Speed", absl::StrCat(WithCommas(std::llround(progress.samples_per_second())),
+                               " samples/s on ", Count(job.workers(), "worker"),
+                               progress.transport() == "none" || progress.transport().empty()
+                                   ? ""
+                                   : ", by " + progress.transport())});
   }
   if (job.recoveries() > 0) rows.push_back({"Recoveries", absl::StrCat(job.recoveries())});
   if (const v1::Evaluation& eval = progress.eval(); eval.samples() > 0) {
@@ -106,7 +110,8 @@ std::string NodesTable(const std::vector<v1::NodeStatus>& nodes) {
   return Table(rows);
 }
 
-std::string FindingsTables(const std::vector<Finding>& machine, const std::vector<PairFinding>& pairs) {
+std::string FindingsTables(const std::vector<Finding>& machine,
+                           const std::vector<PairFinding>& pairs) {
   std::vector<std::vector<std::string>> rows;
   rows.reserve(machine.size());
   for (const auto& [subject, fault, text] : machine) {
@@ -121,7 +126,8 @@ std::string FindingsTables(const std::vector<Finding>& machine, const std::vecto
       continue;
     }
     rows.push_back({first, second, absl::StrFormat("%.3f ms", 1e3 * result->latency_seconds()),
-                    FormatBytes(std::llround(result->bytes_per_second())) + "/s", result->transport()});
+                    FormatBytes(std::llround(result->bytes_per_second())) + "/s",
+                    result->transport()});
   }
   return tables + "\n\n" + Table(rows);
 }

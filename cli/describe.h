@@ -14,7 +14,8 @@ namespace lockstep::cli {
 std::string DescribeEvent(const v1::JobEvent& event);
 std::string JobsTable(const std::vector<v1::Job>& jobs);
 std::string NodesTable(const std::vector<v1::NodeStatus>& nodes);
-std::string FindingsTables(const std::vector<Finding>& machine, const std::vector<PairFinding>& pairs);
+std::string FindingsTables(const std::vector<Finding>& machine,
+                           const std::vector<PairFinding>& pairs);
 
 // Prints the job as the result of a command. `folder`, if not empty, is where its results are.
 void Show(const v1::Job& job, bool json, const std::string& folder = "");

@@ -18,7 +18,8 @@ namespace lockstep::cli {
 namespace {
 
 Finding About(std::string subject, const absl::StatusOr<std::string>& text, bool needed = true) {
-  return {std::move(subject), needed && !text.ok(), text.value_or(std::string(text.status().message()))};
+  return {std::move(subject), needed && !text.ok(),
+          text.value_or(std::string(text.status().message()))};
 }
 
 absl::StatusOr<std::string> Gpu() {
@@ -76,12 +77,13 @@ absl::StatusOr<v1::ProbeResponse> ProbePair(const v1::Node& first, const v1::Nod
 
 std::vector<Finding> ExamineMachine() {
   const auto cpu = ops::cpu::NewBackend(1);
-  return {About("lockstep", worker::BuildId()),
-          About("Allreduce", Collectives()),
-          About("Processor", absl::StrCat(Count(AvailableCores(), "core"), ", ", cpu->fingerprint())),
-          About("Memory", FormatBytes(cpu->available_bytes()) + " free"),
-          About("GPU", Gpu(), /*needed=*/false),
-          About("Temporary files", RoomForTemporaryFiles())};
+  return {
+      About("lockstep", worker::BuildId()),
+      About("Allreduce", Collectives()),
+      About("Processor", absl::StrCat(Count(AvailableCores(), "core"), ", ", cpu->fingerprint())),
+      About("Memory", FormatBytes(cpu->available_bytes()) + " free"),
+      About("GPU", Gpu(), /*needed=*/false),
+      About("Temporary files", RoomForTemporaryFiles())};
 }
 
 std::vector<PairFinding> ExaminePairs(const std::vector<v1::Node>& workers) {

@@ -16,7 +16,8 @@ namespace {
 void ShowStatusLine(const v1::Job& job, ProgressDisplay& display) {
   const v1::Progress& progress = job.progress();
   if (!job.waiting_for().empty()) return display.Status("waiting for " + job.waiting_for(), -1, "");
-  if (progress.steps() == 0 || progress.samples_per_second() == 0) return display.Status("starting", -1, "");
+  if (progress.steps() == 0 || progress.samples_per_second() == 0)
+    return display.Status("starting", -1, "");
   const auto samples_left =
       static_cast<double>(progress.total_steps() - progress.steps()) * job.spec().batch_size();
   display.Status(

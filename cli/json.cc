@@ -27,7 +27,8 @@ Json Summary(const v1::Job& job) {
   const v1::Provenance& provenance = job.provenance();
   const v1::Checkpoint* best = job::Best(job.checkpoints());
   Json checkpoints = Json::array();
-  for (const v1::Checkpoint& checkpoint : job.checkpoints()) checkpoints.push_back(checkpoint.steps());
+  for (const v1::Checkpoint& checkpoint : job.checkpoints())
+    checkpoints.push_back(checkpoint.steps());
   return {{"job", job.id()},
           {"project", job.spec().project()},
           {"name", job.spec().name()},
@@ -84,7 +85,8 @@ std::string NodesJson(const std::vector<v1::NodeStatus>& nodes) {
   return Text(list, 2);
 }
 
-std::string FindingsJson(const std::vector<Finding>& machine, const std::vector<PairFinding>& pairs) {
+std::string FindingsJson(const std::vector<Finding>& machine,
+                         const std::vector<PairFinding>& pairs) {
   Json all = {{"machine", Json::array()}, {"pairs", Json::array()}};
   for (const auto& [subject, fault, text] : machine) {
     all["machine"].push_back({{"subject", subject}, {"ok", !fault}, {"finding", text}});

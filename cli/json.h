@@ -15,7 +15,8 @@ namespace lockstep::cli {
 std::string SummaryJson(const v1::Job& job);
 std::string JobsJson(const std::vector<v1::Job>& jobs);
 std::string NodesJson(const std::vector<v1::NodeStatus>& nodes);
-std::string FindingsJson(const std::vector<Finding>& machine, const std::vector<PairFinding>& pairs);
+std::string FindingsJson(const std::vector<Finding>& machine,
+                         const std::vector<PairFinding>& pairs);
 
 // These two take one line.
 std::string FieldJson(const std::string& name, std::string_view text);

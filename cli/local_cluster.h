@@ -29,8 +29,8 @@ class LocalCluster {
 
   const rpc::CoordinatorClient& client() const { return *client_; }
 
-  // Starts the coordinator or a server again if it has died, and so a worker if fewer than `workers`
-  // are left. Fails if that keeps happening.
+  // Starts the coordinator or a server again if it has died, and so a worker if fewer than
+  // `workers` are left. Fails if that keeps happening.
   absl::Status Revive(int64_t workers);
 
  private:

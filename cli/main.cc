@@ -157,8 +157,9 @@ class CommandLine {
         ->capture_default_str();
     Client("workers", "List workers and parameter servers",
            [this] { return ListWorkers(client_); });
-    Client("doctor", "Check this machine, or a cluster's network", [this] { return Doctor(client_, whole_cluster_); })
-        .add_flag("--cluster", whole_cluster_, "Also measure the link between each pair of workers");
+    Client("doctor", "Check this machine, or a cluster's network", [this] {
+      return Doctor(client_, whole_cluster_);
+    }).add_flag("--cluster", whole_cluster_, "Also measure the link between each pair of workers");
   }
 
   CLI::App& Service(const std::string& name, const std::string& help, rpc::HostOptions& host,
@@ -207,9 +208,11 @@ class CommandLine {
         ->type_name("DIR")
         ->check(CLI::Validator(CLI::ExistingDirectory).description(""))
         ->allow_extra_args(false);
-    worker.add_option("--interface", worker_.interface, "For allreduce (default: that of --listen)")
+    worker
+        .add_option("--interface", worker_.interface, "For allreduce (default: that of --listen)")
         ->type_name("NAME");
-    worker.add_option("--ports", worker_.ports, "For allreduce (default: any)")->type_name("FIRST-LAST");
+    worker.add_option("--ports", worker_.ports, "For allreduce (default: any)")
+        ->type_name("FIRST-LAST");
 
     CLI::App& server = Service("server", "Be a parameter server", server_.host,
                                [this] { return server::Run(server_); });

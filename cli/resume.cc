@@ -58,8 +58,8 @@ absl::StatusOr<SavedState> FindResumePoint(const Path& given, const job::JobFile
 }
 
 absl::StatusOr<std::optional<SavedState>> ChooseStart(const v1::JobSpec& spec,
-                                                      std::optional<SavedState> given, bool in_place,
-                                                      CheckpointFolder& folder) {
+                                                      std::optional<SavedState> given,
+                                                      bool in_place, CheckpointFolder& folder) {
   if (!in_place) {
     ASSIGN_OR_RETURN(std::optional<SavedState> own, folder.Newest());
     if (own) {

@@ -16,7 +16,7 @@ absl::StatusOr<SavedState> FindResumePoint(const Path& given, const job::JobFile
 // For a run into a folder that is known to be this job's: the newest of `given` and the folder's
 // own. Checkpoints that the run would then contradict are set aside.
 absl::StatusOr<std::optional<SavedState>> ChooseStart(const v1::JobSpec& spec,
-                                                      std::optional<SavedState> given, bool in_place,
-                                                      CheckpointFolder& folder);
+                                                      std::optional<SavedState> given,
+                                                      bool in_place, CheckpointFolder& folder);
 
 }  // namespace lockstep::cli

@@ -68,7 +68,8 @@ bool RunFolder::IsOne(const Path& path) {
 
 bool RunFolder::HasResults() const { return cli::HasResults(path_); }
 
-absl::StatusOr<RunFolder> RunFolder::Claim(const Path& path, const v1::JobSpec& spec, bool resumes) {
+absl::StatusOr<RunFolder> RunFolder::Claim(const Path& path, const v1::JobSpec& spec,
+                                           bool resumes) {
   RETURN_IF_ERROR(At("--out", AsBadInput(CreateFolders(path))));
   Descriptor lock(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   // Some network file systems cannot lock a folder, which is no reason to refuse them.
@@ -118,7 +119,8 @@ absl::Status RunFolder::Write(const v1::Job& job, const rpc::CoordinatorClient& 
   if (job.weights_sha256().empty()) {
     return Exists(path_ / kWeightsFile) ? absl::OkStatus() : Describe(job);
   }
-  // The same job gives other weights on other data, from other starting weights or on another device.
+  // The same job gives other weights on other data, from other starting weights or on another
+  // device.
   if (!SummaryMentions(path_, job.weights_sha256())) {
     RETURN_IF_ERROR(SetAsideWeights("the weights differ from the folder's earlier ones"));
   }

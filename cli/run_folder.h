@@ -5,13 +5,15 @@
 
 namespace lockstep::cli {
 
-// A run's folder: job.yaml, summary.json, model.safetensors and checkpoints/. Writing one never destroys a file
-// of the user's, or other weights. No other command can claim the folder while this lives.
+// A run's folder: job.yaml, summary.json, model.safetensors and checkpoints/. Writing one never
+// destroys a file of the user's, or other weights. No other command can claim the folder while this
+// lives.
 class RunFolder {
  public:
   // Creates the folder if need be, and makes sure that this job's results can go in it. Only a
   // job that `resumes` the folder's own run may differ from that.
-  static absl::StatusOr<RunFolder> Claim(const Path& path, const v1::JobSpec& spec, bool resumes = false);
+  static absl::StatusOr<RunFolder> Claim(const Path& path, const v1::JobSpec& spec,
+                                         bool resumes = false);
 
   static bool IsOne(const Path& path);
 

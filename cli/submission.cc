@@ -60,7 +60,8 @@ absl::Status CheckJob(const job::JobFile& file, DataPlace place, bool resumes) {
   return file.Locate(Check(file.spec(), place, resumes));
 }
 
-absl::StatusOr<v1::Job> SubmitJob(const rpc::CoordinatorClient& client, const job::JobFile& file, const Path& checkpoint) {
+absl::StatusOr<v1::Job> SubmitJob(const rpc::CoordinatorClient& client, const job::JobFile& file,
+                                  const Path& checkpoint) {
   v1::SubmitJobRequest request;
   *request.mutable_spec() = file.spec();
   request.set_request_id(UnguessableId());

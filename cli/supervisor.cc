@@ -88,7 +88,8 @@ class Supervisor {
     const absl::Status status = folder_->checkpoints().Follow(job_, client_);
     if (absl::IsUnavailable(status) && job_.state() == v1::JOB_STATE_RUNNING) return;
     if (!status.ok()) next_copy_ = Now() + std::chrono::seconds(5);
-    if (!status.ok() && copy_error_.empty()) PrintError(absl::StrCat("warning: ", status.message()));
+    if (!status.ok() && copy_error_.empty())
+      PrintError(absl::StrCat("warning: ", status.message()));
     copy_error_ = Printable(status.message());
   }
 

@@ -74,7 +74,8 @@ absl::StatusOr<Arrangement> Arrange(const job::JobFile& file, const TrainOptions
 
 Result Train(const TrainOptions& options) {
   ASSIGN_OR_RETURN(auto file, job::JobFile::Load(options.job.file, Settings(options)));
-  RETURN_IF_ERROR(CheckJob(file, DataPlace::kHere, !options.job.resume.empty() && !options.dry_run));
+  RETURN_IF_ERROR(
+      CheckJob(file, DataPlace::kHere, !options.job.resume.empty() && !options.dry_run));
   ASSIGN_OR_RETURN(const LocalCluster::Options wanted, ClusterFor(file.spec(), options));
   ASSIGN_OR_RETURN(Arrangement arranged, Arrange(file, options));
   if (options.dry_run) file.CutToOneStep();
@@ -83,7 +84,8 @@ Result Train(const TrainOptions& options) {
   ASSIGN_OR_RETURN(const auto cluster, LocalCluster::Start(wanted));
   ASSIGN_OR_RETURN(v1::Job job,
                    SubmitJob(cluster->client(), file, arranged.start ? arranged.start->file : ""));
-  ASSIGN_OR_RETURN(job, Supervise(*cluster, file, std::move(job), arranged.folder, options.dry_run));
+  ASSIGN_OR_RETURN(job,
+                   Supervise(*cluster, file, std::move(job), arranged.folder, options.dry_run));
   const Exit exit = Conclude(job, options.json, out);
   if (exit != Exit::kDone && !job.has_failure() && !job.checkpoints().empty()) {
     PrintError("to go on, run the job again with --resume " + out);

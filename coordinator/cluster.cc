@@ -30,7 +30,8 @@ std::string Describe(const v1::Node& node) {
 
 }  // namespace
 
-Cluster::Cluster(JobStore store, ArtifactStore& artifacts, telemetry::Metrics& metrics, Options options)
+Cluster::Cluster(JobStore store, ArtifactStore& artifacts, telemetry::Metrics& metrics,
+                 Options options)
     : options_(std::move(options)),
       artifacts_(artifacts),
       job_gauges_(metrics.NewGauges("coordinator_jobs", "Unfinished jobs.")),
@@ -41,10 +42,12 @@ Cluster::Cluster(JobStore store, ArtifactStore& artifacts, telemetry::Metrics& m
       store_(std::move(store)),
       last_tick_(options_.now()) {}
 
-absl::StatusOr<std::unique_ptr<Cluster>> Cluster::Open(JobStore store, ArtifactStore& artifacts, telemetry::Metrics& metrics,
+absl::StatusOr<std::unique_ptr<Cluster>> Cluster::Open(JobStore store, ArtifactStore& artifacts,
+                                                       telemetry::Metrics& metrics,
                                                        Options options) {
   ASSIGN_OR_RETURN(const std::vector<v1::JobRecord> records, store.Unfinished());
-  std::unique_ptr<Cluster> cluster(new Cluster(std::move(store), artifacts, metrics, std::move(options)));
+  std::unique_ptr<Cluster> cluster(
+      new Cluster(std::move(store), artifacts, metrics, std::move(options)));
   for (const v1::JobRecord& record : records) {
     const int64_t id = NumberOf(record.job().id());
     cluster->unfinished_[id] = record;
@@ -361,13 +364,15 @@ void Cluster::Tick() {
 }
 
 void Cluster::UpdateGauges() {
-  for (const v1::JobState state : {v1::JOB_STATE_QUEUED, v1::JOB_STATE_RUNNING, v1::JOB_STATE_PAUSED}) {
+  for (const v1::JobState state :
+       {v1::JOB_STATE_QUEUED, v1::JOB_STATE_RUNNING, v1::JOB_STATE_PAUSED}) {
     const auto count = std::ranges::count_if(
         unfinished_, [&](const auto& entry) { return entry.second.job().state() == state; });
     job_gauges_.Add({{"state", job::StateName(state)}}).Set(static_cast<double>(count));
   }
   for (const v1::NodeRole role : {v1::NODE_ROLE_WORKER, v1::NODE_ROLE_SERVER}) {
-    node_gauges_.Add({{"role", job::RoleName(role)}}).Set(static_cast<double>(roster_.CountOf(role)));
+    node_gauges_.Add({{"role", job::RoleName(role)}})
+        .Set(static_cast<double>(roster_.CountOf(role)));
   }
 }
 

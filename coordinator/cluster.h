@@ -24,7 +24,8 @@ class Cluster {
   };
 
   // Takes up the jobs that the store has as unfinished.
-  static absl::StatusOr<std::unique_ptr<Cluster>> Open(JobStore store, ArtifactStore& artifacts, telemetry::Metrics& metrics,
+  static absl::StatusOr<std::unique_ptr<Cluster>> Open(JobStore store, ArtifactStore& artifacts,
+                                                       telemetry::Metrics& metrics,
                                                        Options options);
 
   // The job must be completed and checked.

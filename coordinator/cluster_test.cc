@@ -26,7 +26,8 @@ class ClusterTest : public testing::Test {
     cluster_.reset();
     const Cluster::Options options = {10s, [&] { return now_; },
                                       [&] { return Seconds(now_.time_since_epoch()); }};
-    cluster_ = Must(Cluster::Open(Must(JobStore::Open(database())), *artifacts_, metrics_, options));
+    cluster_ =
+        Must(Cluster::Open(Must(JobStore::Open(database())), *artifacts_, metrics_, options));
   }
 
   std::string Submit(const std::vector<std::string>& settings = {},
@@ -37,7 +38,8 @@ class ClusterTest : public testing::Test {
     return Must(cluster_->Submit(request)).id();
   }
 
-  // Returns the node's task, which has no job if it has none. Names that start with `s` are servers.
+  // Returns the node's task, which has no job if it has none. Names that start with `s` are
+  // servers.
   v1::Task Beat(const std::string& name, bool leaving = false) {
     v1::HeartbeatRequest request;
     v1::Node& node = *request.mutable_node();
@@ -101,7 +103,8 @@ class ClusterTest : public testing::Test {
   }
 
   TemporaryFolder folder_ = NewFolder();
-  std::unique_ptr<ArtifactStore> artifacts_ = Must(OpenArtifactFolder(folder_.path() / "artifacts"));
+  std::unique_ptr<ArtifactStore> artifacts_ =
+      Must(OpenArtifactFolder(folder_.path() / "artifacts"));
   telemetry::Metrics metrics_{"coordinator"};
   Instant now_ = Now();
   std::unique_ptr<Cluster> cluster_;
@@ -212,13 +215,15 @@ TEST_F(ClusterTest, PausesWhenOutOfTimeAndStartsTheClockAgainOnResume) {
 TEST_F(ClusterTest, MixesDevicesOnlyInAJobThatGivesTheGuaranteeUp) {
   Pass(1, {"a", "b", "c"});
   for (const bool reproducible : {true, false}) {
-    const std::string id = Submit({"workers=3", "shard_size=8", reproducible ? "seed=0" : "reproducible=no"});
+    const std::string id =
+        Submit({"workers=3", "shard_size=8", reproducible ? "seed=0" : "reproducible=no"});
     Ready({"a"}, "gpu");
     EXPECT_EQ(Ready({"b", "c"}).workers(), reproducible ? 2 : 3);
     EXPECT_EQ(Beat("a").job().empty(), reproducible);
     Must(cluster_->Cancel(id));
   }
-  EXPECT_THAT(History(), HasSubstr("worker a cannot take part: its device is gpu, but the job's is cpu"));
+  EXPECT_THAT(History(),
+              HasSubstr("worker a cannot take part: its device is gpu, but the job's is cpu"));
 }
 
 TEST_F(ClusterTest, BlamesNoNodeForItsOwnPause) {

@@ -26,10 +26,11 @@ absl::Status MigrateFromFormat1(const Database& database) {
   ASSIGN_OR_RETURN(const int64_t last, database.Integer("SELECT max(id) FROM jobs"));
   for (int64_t id = 1; id <= last; ++id) {
     v1::JobRecord record;
-    RETURN_IF_ERROR(database.Run("SELECT record FROM jobs WHERE id = ?", {id}, [&](const auto& row) {
-      if (record.ParseFromString(row.Bytes(0))) return absl::OkStatus();
-      return absl::DataLossError(database.path().string() + ": holds a damaged record");
-    }));
+    RETURN_IF_ERROR(
+        database.Run("SELECT record FROM jobs WHERE id = ?", {id}, [&](const auto& row) {
+          if (record.ParseFromString(row.Bytes(0))) return absl::OkStatus();
+          return absl::DataLossError(database.path().string() + ": holds a damaged record");
+        }));
     if (!record.has_job()) continue;
     record.DiscardUnknownFields();
     record.clear_servers();

@@ -133,8 +133,8 @@ void Transition::HearCandidate(const v1::TaskReport& report, v1::Member& candida
   if (report.outcome() == v1::OUTCOME_INTERRUPTED) {
     const std::string cause = Blaming(node, report.failure().message());
     if (++false_starts[node.id()] < kMaxFalseStarts) return Lose(node.id(), cause);
-    candidate.mutable_failure()->set_message(
-        absl::StrCat("interrupted ", kMaxFalseStarts, " times before it was ready; the last time, ", cause));
+    candidate.mutable_failure()->set_message(absl::StrCat(
+        "interrupted ", kMaxFalseStarts, " times before it was ready; the last time, ", cause));
   } else if (report.outcome() == v1::OUTCOME_FAILED) {
     *candidate.mutable_failure() = Attributed(report.failure(), node);
   } else if (!report.traits().empty()) {
@@ -180,7 +180,8 @@ void Transition::HearMember(const v1::TaskReport& report, const v1::Node& node) 
 void Transition::Refuse(const v1::Node& node, const std::string& why) {
   // Nodes come and go, and one that is forgotten is only tried again.
   if (record_.refusals_size() >= 8192) record_.clear_refusals();
-  const std::string text = Printable(absl::StrCat("worker ", node.name(), " cannot take part: ", why));
+  const std::string text =
+      Printable(absl::StrCat("worker ", node.name(), " cannot take part: ", why));
   (*record_.mutable_refusals())[node.id()] = text;
   Note(text);
   Remove(*record_.mutable_candidates(), node.id());
@@ -236,8 +237,9 @@ void Transition::Announce(const v1::Member& first) {
                                                    : job().checkpoints().rbegin()->steps();
   std::string how = job().progress().steps() > 0 ? "replaying from the start" : "started";
   if (from > 0) how = "going on from step " + WithCommas(from);
-  Note(absl::StrCat(how, " on ", Count(job().workers(), "worker"),
-                    job().servers() == 0 ? "" : " and " + Count(job().servers(), "parameter server")));
+  Note(absl::StrCat(
+      how, " on ", Count(job().workers(), "worker"),
+      job().servers() == 0 ? "" : " and " + Count(job().servers(), "parameter server")));
 }
 
 void Transition::Regroup() {
@@ -334,9 +336,9 @@ void Transition::Fail(v1::Failure failure) {
 
 void Transition::Leave(v1::JobState next) {
   if (next == v1::JOB_STATE_PAUSED && job().state() != next) {
-    Note(job().checkpoints().empty()
-             ? "paused, with no checkpoint"
-             : "paused, with a checkpoint of step " + WithCommas(job().checkpoints().rbegin()->steps()));
+    Note(job().checkpoints().empty() ? "paused, with no checkpoint"
+                                     : "paused, with a checkpoint of step " +
+                                           WithCommas(job().checkpoints().rbegin()->steps()));
   }
   worth_storing_ = true;
   job().set_state(next);

@@ -24,10 +24,10 @@ struct Verdict {
   std::string why;
 };
 
-// Decides for each queued or running job, oldest first. A job starts whole or not at all, on as many
-// idle workers as it can use. One that waits for busy workers holds back those behind it, so it
-// cannot starve; one that the cluster is too small for does not. Running jobs grow into the workers
-// that the queue then has no use for.
+// Decides for each queued or running job, oldest first. A job starts whole or not at all, on as
+// many idle workers as it can use. One that waits for busy workers holds back those behind it, so
+// it cannot starve; one that the cluster is too small for does not. Running jobs grow into the
+// workers that the queue then has no use for.
 std::vector<Verdict> Schedule(std::span<const v1::JobRecord* const> jobs, Supply supply);
 
 }  // namespace lockstep::coordinator

@@ -38,7 +38,8 @@ class ScheduleTest : public testing::Test {
   void Start(const std::vector<std::string>& settings) {
     v1::JobRecord& record = Queue(settings);
     record.mutable_job()->set_state(v1::JOB_STATE_RUNNING);
-    *record.add_members()->mutable_node() = *supply_.busy_workers.emplace_back(supply_.idle_workers[0]);
+    *record.add_members()->mutable_node() =
+        *supply_.busy_workers.emplace_back(supply_.idle_workers[0]);
     supply_.idle_workers.erase(supply_.idle_workers.begin());
   }
 
@@ -46,7 +47,8 @@ class ScheduleTest : public testing::Test {
   std::vector<std::string> Verdicts() const {
     std::vector<std::string> lines;
     for (const Verdict& verdict : Schedule(jobs_, supply_)) {
-      lines.push_back(absl::StrCat(verdict.workers.size(), "+", verdict.servers.size(), " ", verdict.why));
+      lines.push_back(
+          absl::StrCat(verdict.workers.size(), "+", verdict.servers.size(), " ", verdict.why));
     }
     return lines;
   }

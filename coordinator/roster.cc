@@ -20,7 +20,8 @@ struct Part {
   int rank;
 
   bool operator==(const Part& other) const {
-    return node->id() == other.node->id() && ticket == other.ticket && generation == other.generation;
+    return node->id() == other.node->id() && ticket == other.ticket &&
+           generation == other.generation;
   }
 };
 
@@ -88,13 +89,15 @@ Supply Roster::supply() const {
   Supply supply;
   for (const Member* member : staying) {
     auto& workers = member->parts.empty() ? supply.idle_workers : supply.busy_workers;
-    (member->node.role() == v1::NODE_ROLE_WORKER ? workers : supply.servers).push_back(&member->node);
+    (member->node.role() == v1::NODE_ROLE_WORKER ? workers : supply.servers)
+        .push_back(&member->node);
   }
   return supply;
 }
 
 int64_t Roster::CountOf(v1::NodeRole role) const {
-  return std::ranges::count(members_, role, [](const auto& entry) { return entry.second.node.role(); });
+  return std::ranges::count(members_, role,
+                            [](const auto& entry) { return entry.second.node.role(); });
 }
 
 const v1::Node* Roster::Find(const std::string& id) const {

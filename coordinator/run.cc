@@ -46,8 +46,9 @@ absl::Status Serve(const Options& options) {
   ASSIGN_OR_RETURN(const auto artifacts,
                    BlameStateFlag(OpenArtifactFolder(options.state / "artifacts")));
   telemetry::Metrics metrics("coordinator");
-  ASSIGN_OR_RETURN(const auto cluster, Cluster::Open(std::move(store), *artifacts, metrics,
-                                                     {FromSeconds(options.heartbeat_timeout_seconds)}));
+  ASSIGN_OR_RETURN(const auto cluster,
+                   Cluster::Open(std::move(store), *artifacts, metrics,
+                                 {FromSeconds(options.heartbeat_timeout_seconds)}));
 
   const auto services = NewServices(*cluster, *artifacts);
   std::vector<grpc::Service*> pointers;
@@ -66,7 +67,8 @@ absl::Status Run(const Options& options) {
   if (options.temporary) {
     const Path mark = options.state / "temporary";
     if (!Exists(mark) && !std::filesystem::is_empty(options.state, ignored)) {
-      return BadInput("--temporary: needs an empty --state, since it removes the folder afterwards");
+      return BadInput(
+          "--temporary: needs an empty --state, since it removes the folder afterwards");
     }
     RETURN_IF_ERROR(WriteFileAtomically(mark, ""));
     StopAtEndOfInput();

@@ -156,7 +156,8 @@ class ArtifactService final : public v1::ArtifactService::Service {
 // An Attend call, which takes no thread while it lasts.
 class Attendance : public grpc::ServerUnaryReactor {
  public:
-  Attendance(Cluster& cluster, std::string node_id) : cluster_(cluster), node_id_(std::move(node_id)) {}
+  Attendance(Cluster& cluster, std::string node_id)
+      : cluster_(cluster), node_id_(std::move(node_id)) {}
 
   void OnCancel() override {
     cluster_.HangUp(node_id_);
@@ -170,7 +171,8 @@ class Attendance : public grpc::ServerUnaryReactor {
   const std::string node_id_;
 };
 
-class NodeService final : public v1::NodeService::WithCallbackMethod_Attend<v1::NodeService::Service> {
+class NodeService final
+    : public v1::NodeService::WithCallbackMethod_Attend<v1::NodeService::Service> {
  public:
   explicit NodeService(Cluster& cluster) : cluster_(cluster) {}
 

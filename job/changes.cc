@@ -96,10 +96,9 @@ absl::StatusOr<std::vector<std::string>> ChangesOnResume(const v1::JobSpec& befo
   for (const auto& [path, was, is] : DifferencesInResult(before, after)) {
     if (IsUnder(path, kFreeOnResume)) continue;
     if (IsUnder(path, kFixedOnResume) || (path == "optimizer.momentum" && !same_moments)) {
-      return BadInput(path, ": is ", is, ", but was ", was, " in the checkpoint",
-                      path.starts_with("model.")
-                          ? ""
-                          : "; to take only its weights, give it as model.weights");
+      return BadInput(
+          path, ": is ", is, ", but was ", was, " in the checkpoint",
+          path.starts_with("model.") ? "" : "; to take only its weights, give it as model.weights");
     }
     changes.push_back(absl::StrCat(path, ": from ", was, " to ", is, " at step ", steps));
   }

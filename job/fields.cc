@@ -149,7 +149,8 @@ absl::Status AssignScalar(std::string_view text, const Field& field, Message& me
   };
   switch (field.cpp_type()) {
     case Field::CPPTYPE_INT32:
-      return assign(ParseCount(text, RuleOf(field).unlimited()), &Reflection::SetInt32, &Reflection::AddInt32);
+      return assign(ParseCount(text, RuleOf(field).unlimited()), &Reflection::SetInt32,
+                    &Reflection::AddInt32);
     case Field::CPPTYPE_INT64:
       return assign(ParseInteger<int64_t>(text), &Reflection::SetInt64, &Reflection::AddInt64);
     case Field::CPPTYPE_UINT64:

@@ -33,7 +33,8 @@ std::string WhyNotReproducible(const v1::JobSpec& spec) {
 }
 
 ops::UpdateRule UpdateRuleOf(const v1::OptimizerSpec& optimizer) {
-  ops::UpdateRule rule = {.weight_decay = optimizer.weight_decay(), .clip_norm = optimizer.clip_norm()};
+  ops::UpdateRule rule = {.weight_decay = optimizer.weight_decay(),
+                          .clip_norm = optimizer.clip_norm()};
   if (optimizer.kind() == "sgd") {
     rule.momentum = optimizer.momentum();
     rule.nesterov = optimizer.nesterov();

@@ -96,8 +96,7 @@ absl::StatusOr<StoredTensors> ParseSafetensors(std::string_view file) {
   StoredTensors tensors;
   for (const auto& [name, entry] : header.items()) {
     if (name == kMetadataKey) continue;
-    ASSIGN_OR_RETURN(tensors[name], At("tensor " + Quoted(name),
-                                       ParseEntry(entry, file)));
+    ASSIGN_OR_RETURN(tensors[name], At("tensor " + Quoted(name), ParseEntry(entry, file)));
   }
   return tensors;
 }

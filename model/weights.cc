@@ -71,7 +71,8 @@ std::vector<float> ToTorch(const StateTensor& tensor, std::span<const float> row
   return values;
 }
 
-absl::Status FromTorch(const StateTensor& tensor, const StoredTensor& stored, std::span<float> row) {
+absl::Status FromTorch(const StateTensor& tensor, const StoredTensor& stored,
+                       std::span<float> row) {
   if (stored.shape != tensor.shape) {
     return BadInput("is ", ops::ToString(stored.shape), ", but the model's is ",
                     ops::ToString(tensor.shape));

@@ -31,7 +31,8 @@ struct Weights {
   // The bytes of a safetensors file. Fails, naming the tensor, if a value is not finite.
   absl::StatusOr<std::string> Export(const Model& model) const;
   // The same as tensors. They point into this and into `values`.
-  absl::StatusOr<StoredTensors> Export(const Model& model, std::list<std::vector<float>>& values) const;
+  absl::StatusOr<StoredTensors> Export(const Model& model,
+                                       std::list<std::vector<float>>& values) const;
 };
 
 // One tensor's part of a row that is laid out like the state, in PyTorch's order; and back.

@@ -203,7 +203,8 @@ TEST_P(Conformance, UpdateAgreesToTheBit) {
   using enum OptimizerKind;
   for (const UpdateRule& rule :
        {UpdateRule{kSgd}, UpdateRule{kSgd, 5e-4, 0.9}, UpdateRule{kSgd, 0, 0.8, true},
-        UpdateRule{kAdam}, UpdateRule{kAdam, 0.01}, UpdateRule{kAdamW, 0.01}, UpdateRule{.kind = kAdam, .weight_decay = 0.01, .clip_norm = 1}}) {
+        UpdateRule{kAdam}, UpdateRule{kAdam, 0.01}, UpdateRule{kAdamW, 0.01},
+        UpdateRule{.kind = kAdam, .weight_decay = 0.01, .clip_norm = 1}}) {
     for (const StateSegments& segments :
          {StateSegments{1, 0, 0}, StateSegments{0, 3, 1}, StateSegments{45, 11, 1},
           StateSegments{20011, 130, 64}}) {
@@ -211,8 +212,7 @@ TEST_P(Conformance, UpdateAgreesToTheBit) {
                            Random({segments.parameters}, 3, 0, 1)};
       UpdateScalars scalars = ScalarsFor(rule, 0.03, 4);
       scalars.gradient_scale = 0.3F;
-      HostTensors inputs = {FromStruct(scalars, DType::kF32),
-                            Random({segments.size()}, 4)};
+      HostTensors inputs = {FromStruct(scalars, DType::kF32), Random({segments.size()}, 4)};
       if (segments.parameters > 8) {
         // A gradient whose square is denormal, and one that is itself.
         inputs[1].values[3] = 1e-19F;

@@ -38,7 +38,8 @@ class Optimizer {
   // Sets the numbers for the next run of those stages, which follows `updates` earlier ones.
   absl::Status Prepare(double learning_rate, int64_t updates, float gradient_scale = 1) const;
 
-  // Appends stages that finish the sum, clip it and update the state. `sums` must cover every shard.
+  // Appends stages that finish the sum, clip it and update the state. `sums` must cover every
+  // shard.
   void Append(int64_t shards, std::vector<PartialSum> sums, std::span<const Address> buffers,
               Program& program) const;
 

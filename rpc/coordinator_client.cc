@@ -100,7 +100,8 @@ struct CoordinatorClient::Connection {
   template <class Request, class Response>
   absl::StatusOr<v1::Job> About(const std::string& id,
                                 grpc::Status (v1::JobService::Stub::*method)(grpc::ClientContext*,
-                                                                             const Request&, Response*)) const {
+                                                                             const Request&,
+                                                                             Response*)) const {
     Request request;
     request.set_id(id);
     ASSIGN_OR_RETURN(const Response response, Call(*jobs, method, request));

@@ -95,7 +95,8 @@ absl::StatusOr<std::unique_ptr<Host>> Host::Start(const HostOptions& options,
   host->on_loopback_ = listen.IsLoopback();
   host->interface_ = listen.Interface();
   ASSIGN_OR_RETURN(listen, At("--advertise", Advertised(listen, options.advertise, peer)));
-  if (const absl::StatusOr<Address> seen = listen.Resolve(); seen.ok() && host->interface_.empty()) {
+  if (const absl::StatusOr<Address> seen = listen.Resolve();
+      seen.ok() && host->interface_.empty()) {
     host->on_loopback_ = seen->IsLoopback();
     host->interface_ = seen->Interface();
   }

@@ -88,7 +88,8 @@ void NodeLink::Beat() {
     if (absl::IsCancelled(status)) continue;
     if (!status.ok()) {
       connected_ = false;
-      if (!std::exchange(warned, true) && !StopRequested()) Warn(status.message(), "; trying again");
+      if (!std::exchange(warned, true) && !StopRequested())
+        Warn(status.message(), "; trying again");
       std::this_thread::sleep_for(std::chrono::milliseconds(100));
       continue;
     }

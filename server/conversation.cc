@@ -69,7 +69,8 @@ class Conversation {
   absl::Status Load(const v1::Load& load) {
     if (rank_ != 0 || pushed_) return BadInput("a Load came out of turn");
     std::shared_ptr<Slice> loaded;
-    const bool remembers = session_.task().server_addresses_size() > 1 && !job::IsAsynchronous(spec_);
+    const bool remembers =
+        session_.task().server_addresses_size() > 1 && !job::IsAsynchronous(spec_);
     RETURN_IF_ERROR(WithSlice([&](auto&) -> absl::Status {
       const ops::Update update = {job::UpdateRuleOf(spec_.optimizer()), segments_};
       ASSIGN_OR_RETURN(loaded, Slice::Create(*session_.shelf()->backend, update, load, remembers));

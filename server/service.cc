@@ -45,7 +45,8 @@ class GrpcService : public Service, public v1::ParameterService::Service {
       std::shared_ptr<Session>& session = sessions_[task.job()] = earlier[task.job()];
       const bool same_stay = session && session->task().ticket() == task.ticket();
       if (same_stay && session->task().generation() == task.generation()) continue;
-      if (task.generation() > 0) Log("job ", task.job(), ": serving ", Count(task.workers(), "worker"));
+      if (task.generation() > 0)
+        Log("job ", task.job(), ": serving ", Count(task.workers(), "worker"));
       session = std::make_shared<Session>(
           task, same_stay ? session->shelf() : std::make_shared<Shelf>(threads_), metrics_);
     }
@@ -76,7 +77,8 @@ class GrpcService : public Service, public v1::ParameterService::Service {
          Now() < deadline && !stream.cancelled();
          opened_.wait_for(lock, std::chrono::milliseconds(100))) {
       const auto entry = sessions_.find(join.job());
-      if (entry == sessions_.end() || entry->second->task().generation() < join.generation()) continue;
+      if (entry == sessions_.end() || entry->second->task().generation() < join.generation())
+        continue;
       if (entry->second->task().generation() == join.generation()) return entry->second;
       break;
     }

@@ -85,7 +85,8 @@ TEST(Service, RefusesAnEarlierGeneration) {
 // The last bucket lies on the first server alone, so a worker that is cut off before it leaves the
 // second server a step ahead.
 std::vector<std::string> WideJob(std::vector<std::string> more) {
-  more.insert(more.begin(), {"model.layers.8.linear=700", "model.layers.10=linear: 60", "epochs=9"});
+  more.insert(more.begin(),
+              {"model.layers.8.linear=700", "model.layers.10=linear: 60", "epochs=9"});
   return AwkwardJob(more);
 }
 

@@ -36,8 +36,8 @@ struct Server {
     for (int64_t begin = part.begin; begin < part.end; begin = piece.end()) {
       const bool packed = compressor.encoding() != 0 && begin < segments.parameters;
       piece.set_begin(begin);
-      piece.set_end(std::min({begin + rpc::kChunkBytes / 4, part.end,
-                              packed ? segments.parameters : part.end}));
+      piece.set_end(std::min(
+          {begin + rpc::kChunkBytes / 4, part.end, packed ? segments.parameters : part.end}));
       piece.set_encoding(packed ? compressor.encoding() : v1::ENCODING_UNSPECIFIED);
       const std::span values(sum + slice.begin + begin, piece.end() - begin);
       if (packed) {

@@ -121,7 +121,8 @@ class UccGroup : public Collectives {
  private:
   absl::Status Check(ucc_status_t status) const {
     if (status >= 0) return absl::OkStatus();
-    return absl::AbortedError(absl::StrCat(transport(), " failed: ", ucc_.describe(status), connected_ ? "" : kAdvice));
+    return absl::AbortedError(
+        absl::StrCat(transport(), " failed: ", ucc_.describe(status), connected_ ? "" : kAdvice));
   }
 
   // Some UCX settings change bytes without a word, which must not pass for training.
@@ -147,8 +148,8 @@ class UccGroup : public Collectives {
     if (me_.stop.stop_requested()) return absl::AbortedError("the wait for peers was called off");
     const Instant now = Now();
     if (!connected_ && now - waiting_since_ > me_.patience) {
-      return absl::AbortedError(absl::StrCat("the workers met by gRPC, but not by ", transport(),
-                                             kAdvice));
+      return absl::AbortedError(
+          absl::StrCat("the workers met by gRPC, but not by ", transport(), kAdvice));
     }
     if (now - waiting_since_ > kLongestWait) return absl::AbortedError("waited 6 hours for a peer");
     if (now - last_reached_ < me_.patience) return absl::OkStatus();
@@ -199,8 +200,7 @@ class UccGroup : public Collectives {
     }
     if (status == UCC_OK) return absl::OkStatus();
     return absl::UnavailableError(
-        absl::StrCat("cannot open ", transport(), ": ", ucc_.describe(status),
-                     kAdvice));
+        absl::StrCat("cannot open ", transport(), ": ", ucc_.describe(status), kAdvice));
   }
 
   // A meeting that fails looks to UCC like one that goes on, so that it takes nothing apart.

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <string>
-
 #include <ucc/api/ucc.h>
+
+#include <string>
 
 #include "base/status.h"
 

@@ -178,7 +178,9 @@ class Cluster:
     def add(self, role, *flags, via=()):
         node = Service(role, "--threads", 1, *flags, via=via)
         self.services.append(node)
-        wait_until(lambda: node.address in [n["address"] for n in run_json("workers", via=self.via)])
+        wait_until(
+            lambda: node.address in [n["address"] for n in run_json("workers", via=self.via)]
+        )
         return node
 
     def alive(self, role):

@@ -60,7 +60,9 @@ def job():
 def test_the_latest_few_and_the_best_are_kept():
     job = write_job("job.yaml", epochs=12, checkpoint={"every_epochs": 2, "keep": 2})
     done = run("train", job, "--out", "run", "--json")
-    accuracies = [float(line.split()[6][:-1]) for line in done.stderr.splitlines() if "top-1" in line]
+    accuracies = [
+        float(line.split()[6][:-1]) for line in done.stderr.splitlines() if "top-1" in line
+    ]
     best = 5 * (accuracies.index(max(accuracies)) + 1)
     summary = json.loads(done.stdout)
     assert summary["best_checkpoint"] == best
@@ -127,7 +129,9 @@ def test_what_a_checkpoint_cannot_follow_is_refused_by_name():
         *resume, "model.layers.8.linear=25"
     )
     assert "batch_size: is 9, but was 53" in refusal(*resume, "batch_size=9")
-    assert "ends the job after 2 steps, but the checkpoint has had 4" in refusal(*resume, "epochs=1")
+    assert "ends the job after 2 steps, but the checkpoint has had 4" in refusal(
+        *resume, "epochs=1"
+    )
     other = write_idx("other", random_split(60, seed=1))
     assert "but the checkpoint was trained on" in refusal(*resume, f"data.path={other}")
     assert "is not a checkpoint" in refusal("train", job, "--resume", "run/model.safetensors")

@@ -5,7 +5,16 @@ import subprocess
 
 import pytest
 
-from tests.harness import FOR_EVER, assert_undisturbed_so_far, gets_further, result, run, run_json, status_when, write_job
+from tests.harness import (
+    FOR_EVER,
+    assert_undisturbed_so_far,
+    gets_further,
+    result,
+    run,
+    run_json,
+    status_when,
+    write_job,
+)
 from tests.machines import HUB_ADDRESS, Network
 
 OPEN = ("--listen", "0.0.0.0:0", "--insecure")
@@ -38,7 +47,9 @@ def test_the_bits_survive_partitions_that_heal(network, cluster, servers):
         nodes.append(number)
     sync = {"kind": "parameter_server", "servers": servers} if servers else {}
     optimizer = {"kind": "adam", "lr": 0.003, "clip_norm": 0.5}
-    job = write_job("job.yaml", workers=3, sync=sync, optimizer=optimizer, checkpoint={"every_steps": 40})
+    job = write_job(
+        "job.yaml", workers=3, sync=sync, optimizer=optimizer, checkpoint={"every_steps": 40}
+    )
     run("submit", job, *FOR_EVER, via=hub)
     transport = gets_further("1", hub, workers=3)["transport"]
     assert transport == ("grpc" if servers else "ucc (network on eth0)")

@@ -116,7 +116,9 @@ def test_several_steps_with_a_short_batch_and_batch_norm_on_a_flattened_image():
 
 
 def test_clipping_is_clip_grad_norm():
-    job = AWKWARD_JOB | {"optimizer": {"kind": "sgd", "lr": 0.5, "weight_decay": 1e-3, "clip_norm": 0.05}}
+    job = AWKWARD_JOB | {
+        "optimizer": {"kind": "sgd", "lr": 0.5, "weight_decay": 1e-3, "clip_norm": 0.05}
+    }
     assert_same_update(*train_both(job, random_split(53 * 2), random_split(30, seed=1)))
 
 

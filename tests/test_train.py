@@ -31,7 +31,12 @@ from tests.harness import (
 def test_the_run_folder_describes_the_run_and_repeats_it():
     summary = run_json("train", write_job("my job.yaml"), "--out", "résultats/a b")
     folder = Path("résultats/a b")
-    assert sorted(os.listdir(folder)) == ["checkpoints", "job.yaml", "model.safetensors", "summary.json"]
+    assert sorted(os.listdir(folder)) == [
+        "checkpoints",
+        "job.yaml",
+        "model.safetensors",
+        "summary.json",
+    ]
     assert json.loads((folder / "summary.json").read_text()) == summary
     expected = {"job": "1", "name": "my job", "state": "SUCCEEDED", "steps": 10, "error": ""}
     expected |= {"reproducible": True, "workers": 1, "servers": 0, "recoveries": 0}

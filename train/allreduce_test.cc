@@ -47,8 +47,9 @@ class RoomMeeting : public sync::Meeting {
 TestCrew::Connect ByUcc(sync::SumOrder order = sync::SumOrder::kFixed) {
   static std::once_flag once;
   std::call_once(once, [] { sync::ConfigureUcc("lo", ""); });
-  return [order, room = std::make_shared<Room>()](int rank, int workers, const std::stop_token& stop)
-             -> absl::StatusOr<std::unique_ptr<sync::Exchange>> {
+  return [order, room = std::make_shared<Room>()](
+             int rank, int workers,
+             const std::stop_token& stop) -> absl::StatusOr<std::unique_ptr<sync::Exchange>> {
     const sync::Invitation me = {"", "", rank, workers, std::chrono::seconds(60), stop};
     ASSIGN_OR_RETURN(auto group, sync::NewUccGroup(std::make_unique<RoomMeeting>(room, me), me));
     return sync::NewAllreduce(std::move(group), order);

@@ -57,7 +57,8 @@ absl::Status Evaluator::ScoreBatch(int64_t samples, data::Loader& loader,
   return absl::OkStatus();
 }
 
-absl::StatusOr<v1::Evaluation> Evaluator::Run(const Seat& seat, sync::Exchange* exchange, const std::stop_token& stop) {
+absl::StatusOr<v1::Evaluation> Evaluator::Run(const Seat& seat, sync::Exchange* exchange,
+                                              const std::stop_token& stop) {
   const job::Timetable& table = setup_.timetable;
   data::Loader loader(*setup_.splits.eval, setup_.eval_transforms, seat.EvalRequests(setup_),
                       {lanes_.largest_shard(), setup_.spec.data().threads(), lanes_.count()});

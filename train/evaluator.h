@@ -20,7 +20,8 @@ class Evaluator {
   Evaluator(const Setup& setup, const Lanes& lanes) : setup_(setup), lanes_(lanes) {}
 
   // Every worker gets the whole result.
-  absl::StatusOr<v1::Evaluation> Run(const Seat& seat, sync::Exchange* exchange, const std::stop_token& stop);
+  absl::StatusOr<v1::Evaluation> Run(const Seat& seat, sync::Exchange* exchange,
+                                     const std::stop_token& stop);
 
  private:
   // Appends the batch's total loss, and how many samples it has in the top 1 and the top 5.

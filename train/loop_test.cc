@@ -90,7 +90,9 @@ std::vector<std::string> ScheduledJob(std::vector<std::string> more = {}) {
   return AwkwardJob(more);
 }
 
-Origin From(const std::string& checkpoint) { return {Origin::Kind::kSubmittedCheckpoint, checkpoint}; }
+Origin From(const std::string& checkpoint) {
+  return {Origin::Kind::kSubmittedCheckpoint, checkpoint};
+}
 
 // Steps 3 and 6 end an epoch, and the others are in the middle of one.
 TEST(Resume, FromAnyStepGivesTheUndisturbedBits) {

@@ -105,7 +105,8 @@ absl::StatusOr<Stepper::Routine> Stepper::Record(const Seat& seat, int64_t sampl
       ASSIGN_OR_RETURN(const int buffer, FreeBuffer(sums));
       sums.push_back({{shard - tree.begin, shard - tree.begin + 1}, buffer});
       sizes.push_back(Piece(samples, shard_size, shard).size());
-      program[0].push_back(lanes_.Bind(model::Mode::kTrain, sizes.back(), lane, addresses_[buffer]));
+      program[0].push_back(
+          lanes_.Bind(model::Mode::kTrain, sizes.back(), lane, addresses_[buffer]));
     }
     if (shard < hand.end) {
       RETURN_IF_ERROR(
@@ -149,9 +150,10 @@ void Stepper::Time(int64_t shards, Duration duration) {
   window_ += duration;
   window_shards_ += shards;
   if (window_ < std::chrono::milliseconds(200) || window_shards_ == 0) return;
-  const double latest = Seconds(std::exchange(window_, {})) /
-                        static_cast<double>(std::exchange(window_shards_, 0));
-  shard_seconds_ += (latest - shard_seconds_) / static_cast<double>(std::min<int64_t>(++windows_, 4));
+  const double latest =
+      Seconds(std::exchange(window_, {})) / static_cast<double>(std::exchange(window_shards_, 0));
+  shard_seconds_ +=
+      (latest - shard_seconds_) / static_cast<double>(std::min<int64_t>(++windows_, 4));
 }
 
 }  // namespace lockstep::train

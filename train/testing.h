@@ -96,9 +96,7 @@ class FailingExchange : public sync::Exchange {
     return Lost() ? Loss() : inner_->Begin(contribution);
   }
   absl::Status Offer(Range floats) override { return Lost() ? Loss() : inner_->Offer(floats); }
-  absl::Status Finish() override {
-    return Lost() ? Loss() : inner_->Finish();
-  }
+  absl::Status Finish() override { return Lost() ? Loss() : inner_->Finish(); }
   absl::StatusOr<std::vector<double>> Gather(std::span<const double> values,
                                              int64_t total) override {
     return Lost() ? Loss() : inner_->Gather(values, total);

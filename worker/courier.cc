@@ -64,7 +64,8 @@ absl::Status Courier::Fetch() {
     if (!absl::IsDataLoss(status) && !absl::IsNotFound(status)) return status;
     if (task_.rank() != 0) continue;
     v1::TaskReport report;
-    report.add_events()->set_note(absl::StrCat("warning: the checkpoint of step ", checkpoint.steps(),
+    report.add_events()->set_note(absl::StrCat("warning: the checkpoint of step ",
+                                               checkpoint.steps(),
                                                " is damaged or missing; going further back"));
     Post(std::move(report));
   }

@@ -10,8 +10,8 @@
 
 namespace lockstep::worker {
 
-absl::StatusOr<std::vector<std::string>> MeetingPlace::Meet(const v1::MeetRequest& request,
-                                                            const std::function<bool()>& cancelled) {
+absl::StatusOr<std::vector<std::string>> MeetingPlace::Meet(
+    const v1::MeetRequest& request, const std::function<bool()>& cancelled) {
   constexpr int kMaxRanks = 4096;
   if (request.size() > kMaxRanks || request.rank() < 0 || request.rank() >= request.size()) {
     return BadInput("there is no rank ", request.rank(), " of ", request.size());

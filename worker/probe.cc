@@ -47,7 +47,8 @@ absl::StatusOr<v1::ProbeResponse> Measure(const v1::ProbeOrders& orders) {
   } while (seconds < 0.05 && floats < 1 << 22);
   response.set_bytes_per_second(static_cast<double>(floats * 4) / seconds);
   // The other side may need this one to go on answering.
-  for (const Instant end = Now() + std::chrono::milliseconds(50); Now() < end && pair->Poll().ok();) {
+  for (const Instant end = Now() + std::chrono::milliseconds(50);
+       Now() < end && pair->Poll().ok();) {
     std::this_thread::yield();
   }
   return response;

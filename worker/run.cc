@@ -45,8 +45,9 @@ absl::Status CheckPorts(const std::string& ports) {
   const std::pair<std::string, std::string> ends = absl::StrSplit(ports, absl::MaxSplits('-', 1));
   int first = 0;
   int last = 0;
-  if (ports.empty() || (absl::SimpleAtoi(ends.first, &first) && absl::SimpleAtoi(ends.second, &last) &&
-                        0 < first && first <= last && last <= 65535)) {
+  if (ports.empty() ||
+      (absl::SimpleAtoi(ends.first, &first) && absl::SimpleAtoi(ends.second, &last) && 0 < first &&
+       first <= last && last <= 65535)) {
     return absl::OkStatus();
   }
   return BadInput("--ports: expected a range such as 40000-40100, but found ", Quoted(ports));

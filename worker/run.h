@@ -19,8 +19,8 @@ struct Options {
 };
 
 // Is a worker until the process is asked to stop, and its job has handed over or saved its state.
-// It runs one task at a time, each in a trainer process of its own. Call it on the main thread, whose
-// end those processes follow.
+// It runs one task at a time, each in a trainer process of its own. Call it on the main thread,
+// whose end those processes follow.
 absl::Status Run(const Options& options);
 
 }  // namespace lockstep::worker

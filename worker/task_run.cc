@@ -30,7 +30,8 @@ void TaskRun::Advance(const v1::Task& task) {
   const std::optional<absl::Status> fetched = courier_.fetched();
   if (trainer_ || ended_ || !fetched) return;
   if (!fetched->ok()) {
-    End(v1::OUTCOME_FAILED, absl::StrCat("cannot fetch what the job starts from: ", fetched->message()));
+    End(v1::OUTCOME_FAILED,
+        absl::StrCat("cannot fetch what the job starts from: ", fetched->message()));
   } else if (const absl::Status launched = Launch(); !launched.ok()) {
     End(v1::OUTCOME_INTERRUPTED, launched.message());
   }

@@ -61,8 +61,8 @@ class Trainer {
     reporter_.SetModel(setup_->model);
     std::string file;
     ASSIGN_OR_RETURN(const train::Origin::Kind kind, ReadOrigin(file));
-    ASSIGN_OR_RETURN(training_,
-                     train::Training::Create(*setup_, *backend_, reporter_, {kind, file}, BuildId()));
+    ASSIGN_OR_RETURN(
+        training_, train::Training::Create(*setup_, *backend_, reporter_, {kind, file}, BuildId()));
     if (orders_.task().generation() == 0) Introduce();
     return absl::OkStatus();
   }
@@ -95,9 +95,10 @@ class Trainer {
  private:
   absl::StatusOr<train::Origin::Kind> ReadOrigin(std::string& bytes) const {
     using enum train::Origin::Kind;
-    for (const auto& [name, kind] : {std::pair<Path, train::Origin::Kind>{kOwnCheckpointFile, kOwnCheckpoint},
-                                     {kSubmittedCheckpointFile, kSubmittedCheckpoint},
-                                     {kStartWeightsFile, kWeights}}) {
+    for (const auto& [name, kind] :
+         {std::pair<Path, train::Origin::Kind>{kOwnCheckpointFile, kOwnCheckpoint},
+          {kSubmittedCheckpointFile, kSubmittedCheckpoint},
+          {kStartWeightsFile, kWeights}}) {
       if (!Exists(folder_ / name)) continue;
       ASSIGN_OR_RETURN(bytes, ReadFile(folder_ / name, model::kMaxWeightsFileBytes));
       return kind;
@@ -123,14 +124,16 @@ class Trainer {
     if (!task.server_addresses().empty()) {
       exchange_ = sync::NewParameterClient(task, patience, stop);
     } else if (task.workers() > 1) {
-      const sync::Invitation me = {
-          task.meeting_address(), absl::StrCat(task.job(), "/", task.generation()),
-          task.rank(),            task.workers(),
-          patience,               stop};
+      const sync::Invitation me = {task.meeting_address(),
+                                   absl::StrCat(task.job(), "/", task.generation()),
+                                   task.rank(),
+                                   task.workers(),
+                                   patience,
+                                   stop};
       ASSIGN_OR_RETURN(auto group, sync::NewUccGroup(sync::NewMeeting(me), me));
-      exchange_ = sync::NewAllreduce(std::move(group), task.spec().reproducible()
-                                                           ? sync::SumOrder::kFixed
-                                                           : sync::SumOrder::kAny);
+      exchange_ =
+          sync::NewAllreduce(std::move(group), task.spec().reproducible() ? sync::SumOrder::kFixed
+                                                                          : sync::SumOrder::kAny);
     }
     return absl::OkStatus();
   }

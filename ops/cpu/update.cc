@@ -70,7 +70,8 @@ Built Build(const Update& op, const Signature& /*types*/) {
 }
 
 Built Build(const SquareBlocks& /*op*/, const Signature& types) {
-  return TiledKernel{.run = [size = types.inputs[0].elements()](const Operands& at, const Tiles& tiles) {
+  return TiledKernel{.run = [size = types.inputs[0].elements()](const Operands& at,
+                                                                const Tiles& tiles) {
     tiles.ForEachPiece(CeilDiv(size, kNormBlock), kStreamingTile / kNormBlock, [&](Range blocks) {
       for (int64_t index = blocks.begin; index < blocks.end; ++index) {
         const Range block = Piece(size, kNormBlock, index);
@@ -81,9 +82,11 @@ Built Build(const SquareBlocks& /*op*/, const Signature& types) {
 }
 
 Built Build(const Clip& op, const Signature& types) {
-  return TiledKernel{.run = [op, blocks = types.inputs[0].elements()](const Operands& at, const Tiles&) {
-    at.output<UpdateScalars>(0)->gradient_scale = GradientScale(op.norm, std::span(at.input(0), blocks));
-  }};
+  return TiledKernel{
+      .run = [op, blocks = types.inputs[0].elements()](const Operands& at, const Tiles&) {
+        at.output<UpdateScalars>(0)->gradient_scale =
+            GradientScale(op.norm, std::span(at.input(0), blocks));
+      }};
 }
 
 }  // namespace lockstep::ops::cpu

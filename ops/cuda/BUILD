@@ -67,5 +67,11 @@ unit_test(
 # For the build's identity, which must not depend on whether there is nvcc.
 filegroup(
     name = "sources",
-    srcs = glob(["*.cc", "*.h"], exclude = ["*_test.cc"]),
+    srcs = glob(
+        [
+            "*.cc",
+            "*.h",
+        ],
+        exclude = ["*_test.cc"],
+    ),
 )

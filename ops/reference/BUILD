@@ -24,6 +24,6 @@ unit(
     deps = [
         "//base:random",
         "//ops:backend",
-"//ops:norm",
+        "//ops:norm",
     ],
 )

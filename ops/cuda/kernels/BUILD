@@ -42,6 +42,10 @@ cc_library(
 
 filegroup(
     name = "sources",
-    srcs = glob(["*.cu", "*.cuh", "*.h"]),
+    srcs = glob([
+        "*.cu",
+        "*.cuh",
+        "*.h",
+    ]),
     visibility = ["//worker:__pkg__"],
 )

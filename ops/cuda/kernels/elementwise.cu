@@ -172,8 +172,9 @@ struct SquareEachBlock {
     const int block = ThreadInGrid() / kWarp;
     const int begin = block * kNormBlock;
     if (begin >= elements) return;
-    const float total = InLanes(begin, min(begin + static_cast<int>(kNormBlock), elements),
-                                [&](int i) { return RoundedOps::Mul(at.input[0][i], at.input[0][i]); });
+    const float total =
+        InLanes(begin, min(begin + static_cast<int>(kNormBlock), elements),
+                [&](int i) { return RoundedOps::Mul(at.input[0][i], at.input[0][i]); });
     if (threadIdx.x % kWarp == 0) at.output[0][block] = total;
   }
 
@@ -186,7 +187,8 @@ struct SetGradientScale {
   __device__ void operator()(const Pointers& at) const {
     const float squares = InLanes(0, blocks, [&](int i) { return at.input[0][i]; });
     if (threadIdx.x != 0) return;
-    reinterpret_cast<UpdateScalars*>(at.output[0])->gradient_scale = ClipFactor<RoundedOps>(norm, squares);
+    reinterpret_cast<UpdateScalars*>(at.output[0])->gradient_scale =
+        ClipFactor<RoundedOps>(norm, squares);
   }
 
   float norm;
