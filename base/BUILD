@@ -21,11 +21,15 @@ unit(
 )
 
 unit(
+    name = "portable_math",
+    deps = [":random"],
+)
+
+unit(
     name = "process",
     deps = [
         ":clock",
         ":file",
-        ":status",
     ],
 )
 
@@ -57,7 +61,6 @@ unit(
     deps = [
         ":file",
         ":random",
-        ":status",
         "@deps//:gtest",
     ],
 )

@@ -31,6 +31,17 @@ absl::StatusOr<std::string> Descriptor::Read(size_t limit) const {
   return bytes;
 }
 
+absl::StatusOr<std::string> Descriptor::ReadAt(int64_t offset, int64_t count) const {
+  std::string bytes(count, '\0');
+  int64_t filled = 0;
+  for (ssize_t got = 1; got > 0 && filled < count; filled += got) {
+    got = TEMP_FAILURE_RETRY(pread(fd_, &bytes[filled], count - filled, offset + filled));
+    if (got < 0) return ErrnoStatus("cannot read");
+  }
+  bytes.resize(filled);
+  return bytes;
+}
+
 absl::Status Descriptor::WriteAll(std::string_view bytes) const {
   while (!bytes.empty()) {
     const ssize_t count = TEMP_FAILURE_RETRY(write(fd_, bytes.data(), bytes.size()));
@@ -139,6 +150,15 @@ absl::Status CreateFolders(const Path& path) {
 bool Exists(const Path& path) {
   std::error_code ignored;
   return std::filesystem::exists(path, ignored);
+}
+
+bool IsFolder(const Path& path) {
+  std::error_code ignored;
+  return std::filesystem::is_directory(path, ignored);
+}
+
+absl::Status CheckReadable(const Path& path) {
+  return access(path.c_str(), R_OK | X_OK) == 0 ? absl::OkStatus() : AsBadInput(ErrnoStatus(path.string()));
 }
 
 Path RealPath(const Path& path) {

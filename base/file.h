@@ -32,6 +32,8 @@ class Descriptor {
 
   // Reads at most `limit` bytes. The result is empty at the end of the file.
   absl::StatusOr<std::string> Read(size_t limit) const;
+  // Fewer only at the end of the file.
+  absl::StatusOr<std::string> ReadAt(int64_t offset, int64_t count) const;
   absl::Status WriteAll(std::string_view bytes) const;
 
  private:
@@ -85,6 +87,10 @@ absl::Status WriteFileAtomically(const Path& path, std::string_view bytes);
 absl::Status CreateFolders(const Path& path);
 
 bool Exists(const Path& path);
+bool IsFolder(const Path& path);
+
+// For a folder, whose Entries would otherwise be none.
+absl::Status CheckReadable(const Path& path);
 
 // Absolute, with `.`, `..` and links resolved as far as the path exists.
 Path RealPath(const Path& path);

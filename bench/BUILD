@@ -9,3 +9,12 @@ cc_binary(
         "//train:seat",
     ],
 )
+
+cc_binary(
+    name = "pipeline",
+    srcs = ["pipeline.cc"],
+    deps = [
+        "//job:job_file",
+        "//train:seat",
+    ],
+)

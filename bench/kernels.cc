@@ -33,7 +33,7 @@ absl::StatusOr<std::vector<double>> Time(const train::Setup& setup, int64_t samp
   ASSIGN_OR_RETURN(const auto nothing, backend->Record({}));
 
   std::deque<Range> agenda = {{0, 1}};
-  data::Loader loader(*setup.splits.train, setup.train_transforms,
+  data::Loader loader(*setup.train_packer,
                       train::Seat().TrainRequests(setup, agenda), {samples});
   RETURN_IF_ERROR(lanes.Run(loader, 1, *nothing));
   std::vector<std::vector<double>> times(recordings.size());

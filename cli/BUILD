@@ -25,6 +25,10 @@ cc_binary(
 )
 
 unit(
+    name = "arguments",
+)
+
+unit(
     name = "checkpoint_folder",
     deps = [
         ":terminal",
@@ -39,12 +43,14 @@ unit(
     srcs = [
         "client.cc",
         "train.cc",
+        "use_model.cc",
     ],
     copts = UNHURRIED,
     deps = [
         ":resume",
-        ":submission",
         ":supervisor",
+        ":trained_model",
+        "//train:skips",
     ],
 )
 
@@ -89,6 +95,7 @@ unit(
     copts = UNHURRIED,
     deps = [
         ":doctor",
+        ":report",
         "//job:retention",
         "//job:state",
         "//proto:coordinator",
@@ -104,6 +111,10 @@ unit(
         ":terminal",
         "//rpc:coordinator_client",
     ],
+)
+
+unit(
+    name = "report",
 )
 
 unit(
@@ -133,6 +144,7 @@ unit(
         ":terminal",
         "//base:signals",
         "//data:download",
+        "//data:hub",
         "//job:job_file",
         "//rpc:coordinator_client",
         "//train:checkpoint",
@@ -156,5 +168,17 @@ unit(
         "//base:clock",
         "//base:file",
         "//base:text",
+    ],
+)
+
+unit(
+    name = "trained_model",
+    copts = UNHURRIED,
+    deps = [
+        ":arguments",
+        ":run_folder",
+        ":submission",
+        "//train:evaluator",
+        "//worker:device",
     ],
 )

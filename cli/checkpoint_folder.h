@@ -25,6 +25,7 @@ class CheckpointFolder {
   // It need not exist.
   explicit CheckpointFolder(Path path);
 
+  Path FileOf(int64_t steps) const;
   bool empty() const { return Files().empty(); }
   const job::Checkpoints& kept() const { return kept_; }
 
@@ -36,7 +37,6 @@ class CheckpointFolder {
   absl::Status Follow(const v1::Job& job, const rpc::CoordinatorClient& client);
 
  private:
-  Path FileOf(int64_t steps) const;
   std::map<int64_t, Path> Files() const;
   absl::Status Add(const v1::Job& job, const v1::Checkpoint& checkpoint,
                    const rpc::CoordinatorClient& client);

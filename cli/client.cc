@@ -40,13 +40,13 @@ absl::StatusOr<std::vector<v1::NodeStatus>> SortedNodes(const ClientOptions& opt
 
 Result Submit(const ClientOptions& options, const JobArguments& job) {
   ASSIGN_OR_RETURN(const auto client, Connect(options));
-  ASSIGN_OR_RETURN(const auto file, job::JobFile::Load(job.file, job.settings));
-  RETURN_IF_ERROR(CheckJob(file, DataPlace::kOnWorkers, !job.resume.empty()));
+  ASSIGN_OR_RETURN(auto file, job::JobFile::Load(job.file, job.settings));
+  ASSIGN_OR_RETURN(const JobInputs inputs, PrepareJob(file, DataPlace::kOnWorkers, !job.resume.empty()));
   SavedState start;
   if (!job.resume.empty()) {
     ASSIGN_OR_RETURN(start, FindResumePoint(job.resume, file));
   }
-  ASSIGN_OR_RETURN(const v1::Job submitted, SubmitJob(client, file, start.file));
+  ASSIGN_OR_RETURN(const v1::Job submitted, SubmitJob(client, file, inputs.weights, start.file));
   Show(submitted, options.json);
   return Exit::kDone;
 }
@@ -104,6 +104,7 @@ Result Fetch(const ClientOptions& options, const std::string& id, const std::str
   ASSIGN_OR_RETURN(RunFolder folder, RunFolder::Claim(out, job.spec()));
   RETURN_IF_ERROR(folder.Write(job, client));
   RETURN_IF_ERROR(folder.checkpoints().Follow(job, client));
+  RETURN_IF_ERROR(folder.WriteBest());
   Show(job, options.json, out);
   if (!job.weights_sha256().empty()) return Exit::kDone;
   PrintError(absl::StrCat("job ", id, " is ", job::StateName(job.state()), ", so it has no weights",
@@ -157,10 +158,8 @@ Result ProvideDataset(const std::string& name, bool json) {
     return BadInput(Quoted(name), " is not a data set that needs files; ",
                     Suggest(name, data::CatalogNames()));
   }
-  ASSIGN_OR_RETURN(const std::optional<data::IdxFiles> files, data::FindLocalCopy(*entry));
-  RETURN_IF_ERROR(files ? absl::OkStatus() : DownloadShowingProgress(*entry));
-  const std::string folder =
-      files ? files->train.images.parent_path() : data::CacheFolderOf(*entry);
+  ASSIGN_OR_RETURN(const data::Splits splits, data::OpenNamed(*entry, {.download = DownloadShowingProgress, .pixels = false}));
+  const std::string folder = Path(splits.train->label_source()).parent_path();
   Print(json ? FieldJson("folder", folder) : folder);
   return Exit::kDone;
 }

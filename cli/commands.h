@@ -4,18 +4,13 @@
 #include <string>
 #include <vector>
 
+#include "cli/arguments.h"
 #include "cli/exit.h"
 
 // The commands that users run, apart from the three services. Each prints its result on standard
 // output and its progress on standard error.
 
 namespace lockstep::cli {
-
-struct JobArguments {
-  std::string file;
-  std::vector<std::string> settings;
-  std::string resume;
-};
 
 struct TrainOptions {
   JobArguments job;
@@ -28,6 +23,10 @@ struct TrainOptions {
 };
 
 Result Train(const TrainOptions& options);
+
+Result Evaluate(const ModelOptions& options);
+Result Predict(const ModelOptions& options, const std::vector<std::string>& paths, bool csv);
+Result ListModels(bool json);
 
 struct ClientOptions {
   std::string coordinator;

@@ -1,5 +1,6 @@
 #include "cli/describe.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include <absl/strings/str_format.h>
@@ -20,6 +21,48 @@ std::string Percent(double fraction) { return absl::StrFormat("%.2f%%", 100 * fr
 std::string Steps(const v1::Progress& progress) {
   if (progress.total_steps() == 0) return "0";
   return absl::StrCat(WithCommas(progress.steps()), "/", WithCommas(progress.total_steps()));
+}
+
+using Rows = std::vector<std::vector<std::string>>;
+
+std::vector<std::string> AccuracyRow(const v1::Evaluation& eval) {
+  return {"Test accuracy", absl::StrFormat("%s of %s (top-5 %s, loss %.4f)", Percent(eval.top1()),
+                                           Count(eval.samples(), "sample"), Percent(eval.top5()), eval.loss())};
+}
+
+double AccuracyOf(const ClassReport::Class& one) {
+  return static_cast<double>(one.correct) / static_cast<double>(one.samples);
+}
+
+// With few classes, each row goes on with its part of the confusion matrix.
+Rows ClassRows(const ClassReport& report) {
+  constexpr int64_t kMostShown = 20;
+  const int64_t count = std::ssize(report.classes);
+  const int64_t columns = count <= kMostShown ? count : 0;
+  std::vector<int64_t> shown;
+  for (int64_t i = 0; i < count; ++i) {
+    if (report.classes[i].samples > 0) shown.push_back(i);
+  }
+  Rows rows = {{"CLASS", "SAMPLES", "ACCURACY", columns > 0 ? "TAKEN FOR:" : ""}};
+  if (std::ssize(shown) > kMostShown) {
+    std::ranges::stable_sort(shown, {}, [&](int64_t i) { return AccuracyOf(report.classes[i]); });
+    shown.resize(kMostShown);
+    rows[0][0] = "WORST CLASSES";
+  }
+  for (int64_t i = 0; i < columns; ++i) rows[0].push_back(report.classes[i].name);
+  for (const int64_t i : shown) {
+    const ClassReport::Class& one = report.classes[i];
+    rows.push_back({one.name, WithCommas(one.samples), Percent(AccuracyOf(one)), ""});
+    for (int64_t guess = 0; guess < columns; ++guess) {
+      const auto cell = report.confusion.find({i, guess});
+      rows.back().push_back(cell == report.confusion.end() ? "-" : WithCommas(cell->second));
+    }
+  }
+  return rows;
+}
+
+std::string Brief(double seconds) {
+  return seconds >= 1 ? absl::StrFormat("%.1f s", seconds) : absl::StrFormat("%.1f ms", 1e3 * seconds);
 }
 
 std::string DescribeCheckpoints(const v1::Job& job) {
@@ -51,11 +94,10 @@ std::string DescribeJob(const v1::Job& job, const std::string& folder) {
   }
   if (job.recoveries() > 0) rows.push_back({"Recoveries", absl::StrCat(job.recoveries())});
   if (const v1::Evaluation& eval = progress.eval(); eval.samples() > 0) {
-    rows.push_back(
-        {"Test accuracy",
-         absl::StrFormat("%s of %s (top-5 %s, loss %.4f)", Percent(eval.top1()),
-                         Count(eval.samples(), "sample"), Percent(eval.top5()), eval.loss())});
+    rows.push_back(AccuracyRow(eval));
   }
+  if (progress.skipped_images() > 0) rows.push_back({"Skipped", Count(progress.skipped_images(), "corrupt picture")});
+  if (job.spec().model().has_pretrained()) rows.push_back({"Pretrained", job.spec().model().pretrained()});
   if (!job.checkpoints().empty()) rows.push_back({"Checkpoints", DescribeCheckpoints(job)});
   if (!job.checkpoint_error().empty()) rows.push_back({"Not saved", job.checkpoint_error()});
   for (const std::string& change : job.provenance().changes()) rows.push_back({"Changed", change});
@@ -72,8 +114,8 @@ std::string DescribeJob(const v1::Job& job, const std::string& folder) {
 std::string DescribeEvent(const v1::JobEvent& event) {
   if (event.has_logged()) {
     const v1::Progress& at = event.logged();
-    return absl::StrFormat("step %s  epoch %d  loss %.4g  lr %.4g", Steps(at), at.epoch(),
-                           at.train_loss(), at.learning_rate());
+    return absl::StrFormat("step %s  epoch %d  loss %.4g  lr %.4g  %s", Steps(at), at.epoch(),
+                           at.train_loss(), at.learning_rate(), DescribeSteps(at));
   }
   if (event.has_evaluated()) {
     const v1::Progress& at = event.evaluated();
@@ -82,6 +124,35 @@ std::string DescribeEvent(const v1::JobEvent& event) {
                            Percent(at.eval().top5()));
   }
   return event.note();
+}
+
+std::string DescribeSteps(const v1::Progress& progress) {
+  return absl::StrFormat("top1 %.0f%%  top5 %.0f%%  step %s (data %s)", 100 * progress.train_top1(),
+                         100 * progress.train_top5(), Brief(progress.step_seconds()), Brief(progress.data_wait_seconds()));
+}
+
+std::string DescribeEvaluation(const v1::Evaluation& evaluation, const ClassReport& report) {
+  std::string text = Table({AccuracyRow(evaluation)}) + "\n\n" + Table(ClassRows(report));
+  if (report.mistakes.empty()) return text;
+  Rows rows = {{"WORST MISTAKES", "CLASS", "TAKEN FOR", "PROBABILITY"}};
+  for (const auto& [prediction, truth, loss] : report.mistakes) {
+    rows.push_back({prediction.file, truth, prediction.name, Percent(prediction.probability)});
+  }
+  return text + "\n\n" + Table(rows);
+}
+
+std::string PredictionsTable(const std::vector<Prediction>& predictions) {
+  Rows rows;
+  for (const auto& [file, name, probability] : predictions) rows.push_back({file, name, Percent(probability)});
+  return Table(rows);
+}
+
+std::string ModelsTable(const std::vector<ZooListing>& models) {
+  Rows rows = {{"ARCH", "WEIGHTS", "PRETRAINED", "CACHED"}};
+  for (const auto& [name, weights, repository, cached] : models) {
+    rows.push_back({name, WithCommas(weights), repository, cached ? "yes" : "no"});
+  }
+  return Table(rows);
 }
 
 std::string JobsTable(const std::vector<v1::Job>& jobs) {

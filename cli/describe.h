@@ -5,6 +5,7 @@
 
 #include "cli/doctor.h"
 #include "cli/exit.h"
+#include "cli/report.h"
 #include "lockstep/v1/coordinator.pb.h"
 
 // Jobs and nodes in words.
@@ -12,6 +13,11 @@
 namespace lockstep::cli {
 
 std::string DescribeEvent(const v1::JobEvent& event);
+// How the latest steps went: their accuracy and their times.
+std::string DescribeSteps(const v1::Progress& progress);
+std::string DescribeEvaluation(const v1::Evaluation& evaluation, const ClassReport& report);
+std::string PredictionsTable(const std::vector<Prediction>& predictions);
+std::string ModelsTable(const std::vector<ZooListing>& models);
 std::string JobsTable(const std::vector<v1::Job>& jobs);
 std::string NodesTable(const std::vector<v1::NodeStatus>& nodes);
 std::string FindingsTables(const std::vector<Finding>& machine,

@@ -38,6 +38,12 @@ Json Summary(const v1::Job& job) {
           {"total_steps", progress.total_steps()},
           {"samples_per_second", progress.samples_per_second()},
           {"train_loss", progress.train_loss()},
+          {"train_top1", progress.train_top1()},
+          {"train_top5", progress.train_top5()},
+          {"step_seconds", progress.step_seconds()},
+          {"data_wait_seconds", progress.data_wait_seconds()},
+          {"skipped_images", progress.skipped_images()},
+          {"stopped_early", progress.stopped_early()},
           {"eval",
            {{"samples", eval.samples()},
             {"loss", eval.loss()},
@@ -46,6 +52,7 @@ Json Summary(const v1::Job& job) {
           {"reproducible", provenance.guarantee_lost().empty()},
           {"not_reproducible_because", provenance.guarantee_lost()},
           {"weights_sha256", job.weights_sha256()},
+          {"pretrained", job.spec().model().pretrained()},
           {"device", progress.device()},
           {"workers", job.workers()},
           {"servers", job.servers()},
@@ -64,6 +71,43 @@ Json Summary(const v1::Job& job) {
 }  // namespace
 
 std::string SummaryJson(const v1::Job& job) { return Text(Summary(job), 2); }
+
+std::string EvaluationJson(const v1::Job& job, const ClassReport& report) {
+  constexpr size_t kMostInMatrix = 1000;
+  Json all = Summary(job);
+  all["classes"] = all["mistakes"] = Json::array();
+  for (const auto& [name, samples, correct] : report.classes) {
+    const Json accuracy = samples == 0 ? Json() : Json(static_cast<double>(correct) / static_cast<double>(samples));
+    all["classes"].push_back({{"class", name}, {"samples", samples}, {"accuracy", accuracy}});
+  }
+  for (const auto& [prediction, truth, loss] : report.mistakes) {
+    all["mistakes"].push_back({{"file", prediction.file}, {"class", truth}, {"predicted", prediction.name},
+                               {"probability", prediction.probability}, {"loss", loss}});
+  }
+  const size_t side = report.classes.size() <= kMostInMatrix ? report.classes.size() : 0;
+  std::vector matrix(side, std::vector<int64_t>(side));
+  for (const auto& [cell, count] : report.confusion) {
+    if (side > 0) matrix[cell.first][cell.second] = count;
+  }
+  all["confusion"] = matrix;
+  return Text(all, report.classes.size() > 20 ? -1 : 2);
+}
+
+std::string PredictionsJson(const std::vector<Prediction>& predictions) {
+  Json list = Json::array();
+  for (const auto& [file, name, probability] : predictions) {
+    list.push_back({{"file", file}, {"class", name}, {"probability", probability}});
+  }
+  return Text(list, 2);
+}
+
+std::string ModelsJson(const std::vector<ZooListing>& models) {
+  Json list = Json::array();
+  for (const auto& [name, weights, repository, cached] : models) {
+    list.push_back({{"name", name}, {"weights", weights}, {"pretrained", repository}, {"cached", cached}});
+  }
+  return Text(list, 2);
+}
 
 std::string JobsJson(const std::vector<v1::Job>& jobs) {
   Json list = Json::array();

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "cli/doctor.h"
+#include "cli/report.h"
 #include "lockstep/v1/coordinator.pb.h"
 
 // All that the commands print as JSON.
@@ -13,6 +14,10 @@ namespace lockstep::cli {
 
 // summary.json. Every field is there from submission on.
 std::string SummaryJson(const v1::Job& job);
+// The summary, and more.
+std::string EvaluationJson(const v1::Job& job, const ClassReport& report);
+std::string PredictionsJson(const std::vector<Prediction>& predictions);
+std::string ModelsJson(const std::vector<ZooListing>& models);
 std::string JobsJson(const std::vector<v1::Job>& jobs);
 std::string NodesJson(const std::vector<v1::NodeStatus>& nodes);
 std::string FindingsJson(const std::vector<Finding>& machine,

@@ -42,6 +42,7 @@ class CommandLine {
     app_.require_subcommand(1);
     app_.footer("Start with: lockstep train examples/mnist_mlp.yaml");
     AddTrain();
+    AddModelUsers();
     AddClients();
     AddServices();
     AddHelpers();
@@ -86,11 +87,15 @@ class CommandLine {
     return command;
   }
 
-  static void AddJob(CLI::App& command, JobArguments& job) {
-    command.add_option("JOB.yaml", job.file, "The job file")->required()->type_name("");
+  static void AddSettings(CLI::App& command, JobArguments& job) {
     command.add_option("--set", job.settings, "Change a key of the job, as in optimizer.lr=0.1")
         ->type_name("KEY=VALUE")
         ->allow_extra_args(false);
+  }
+
+  static void AddJob(CLI::App& command, JobArguments& job) {
+    command.add_option("JOB.yaml", job.file, "The job file")->required()->type_name("");
+    AddSettings(command, job);
     command.add_option("--resume", job.resume, "Go on from a run's folder, or from one checkpoint")
         ->type_name("DIR|FILE");
   }
@@ -123,6 +128,25 @@ class CommandLine {
     train.add_flag("--dry-run", train_.dry_run,
                    "Check the job, and run one step and one evaluation batch");
     train.add_flag("--json", train_.json, "Print the summary as JSON");
+  }
+
+  CLI::App& ModelUser(const std::string& name, const std::string& help, std::function<Result()> action) {
+    CLI::App& command = Command("On this machine", name, help, std::move(action));
+    command.add_option("DIR", model_.job.file, "A run's folder, or a job file with weights")->required()->type_name("");
+    AddSettings(command, model_.job);
+    AddCount(command, "--threads", model_.threads, 1024, "Default: all cores");
+    command.add_flag("--best", model_.best, "Use the run's most accurate weights, not its last");
+    command.add_flag("--json", model_.json, "Print JSON");
+    return command;
+  }
+
+  void AddModelUsers() {
+    ModelUser("evaluate", "Score a model, on its own test set or on --set data.path=DIR", [this] { return Evaluate(model_); });
+    CLI::App& predict = ModelUser("predict", "Name the class of each picture", [this] { return Predict(model_, pictures_, csv_); });
+    predict.add_option("PICTURE", pictures_, "Files, or folders of them")->required()->type_name("");
+    predict.add_flag("--csv", csv_, "Print CSV")->excludes("--json");
+    Command("On this machine", "models", "List the choices of model.arch", [this] { return ListModels(json_); })
+        .add_flag("--json", "Print JSON");
   }
 
   CLI::App& Client(const std::string& name, const std::string& help,
@@ -225,7 +249,7 @@ class CommandLine {
     CLI::App& dataset = Command("On this machine", "dataset",
                                 "Find or download a named data set, and print its folder",
                                 [this] { return ProvideDataset(dataset_, json_); });
-    dataset.add_option("NAME", dataset_, "mnist or fashion_mnist")->required()->type_name("");
+    dataset.add_option("NAME", dataset_, "mnist, fashion_mnist, cifar10 or cifar100")->required()->type_name("");
     dataset.add_flag("--json", "Print JSON");
     Command("On this machine", "keys", "List the keys of a job file", [] {
       Print(job::KeyReference());
@@ -244,6 +268,9 @@ class CommandLine {
   bool json_ = false;
 
   TrainOptions train_;
+  ModelOptions model_;
+  std::vector<std::string> pictures_;
+  bool csv_ = false;
   ClientOptions client_;
   JobArguments job_;
   std::string id_;

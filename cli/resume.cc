@@ -10,8 +10,7 @@ namespace lockstep::cli {
 namespace {
 
 absl::StatusOr<SavedState> Find(const Path& given) {
-  std::error_code ignored;
-  if (!std::filesystem::is_directory(given, ignored)) return SavedState::Read(given);
+  if (!IsFolder(given)) return SavedState::Read(given);
   const CheckpointFolder folder(Exists(given / "checkpoints") ? given / "checkpoints" : given);
   ASSIGN_OR_RETURN(std::optional<SavedState> newest, folder.Newest());
   if (newest) return *std::move(newest);

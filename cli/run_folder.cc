@@ -10,19 +10,19 @@
 #include <absl/strings/ascii.h>
 #include <absl/time/clock.h>
 #include <absl/time/time.h>
+#include <google/protobuf/json/json.h>
 
 #include "cli/json.h"
 #include "cli/terminal.h"
 #include "job/changes.h"
 #include "job/job_file.h"
 #include "job/yaml_writer.h"
+#include "train/checkpoint.h"
 
 namespace lockstep::cli {
 namespace {
 
-constexpr char kJobFile[] = "job.yaml";
 constexpr char kSummaryFile[] = "summary.json";
-constexpr char kWeightsFile[] = "model.safetensors";
 constexpr char kCheckpoints[] = "checkpoints";
 
 bool SummaryMentions(const Path& folder, std::string_view text) {
@@ -37,7 +37,9 @@ bool HasResults(const Path& folder) {
 std::string HowDifferent(const Path& folder, const v1::JobSpec& spec) {
   const absl::StatusOr<job::JobFile> earlier = job::JobFile::Load(folder / kJobFile, {});
   if (!earlier.ok()) return "its job.yaml cannot be read";
-  if (spec.model().weights() == RealPath(folder / kWeightsFile)) return "this one starts from them";
+  for (const char* name : {kWeightsFile, kBestWeightsFile}) {
+    if (spec.model().weights() == RealPath(folder / name)) return "this one starts from them";
+  }
   const std::vector<job::Difference> differences = job::DifferencesInResult(earlier->spec(), spec);
   if (differences.empty()) return "";
   const auto& [path, was, is] = differences[0];
@@ -46,7 +48,7 @@ std::string HowDifferent(const Path& folder, const v1::JobSpec& spec) {
 
 absl::Status CheckFree(const Path& path, const v1::JobSpec& spec, bool resumes) {
   RETURN_IF_ERROR(PendingFile::In(path).status());
-  for (const char* name : {kJobFile, kSummaryFile, kWeightsFile}) {
+  for (const char* name : {kJobFile, kSummaryFile, kWeightsFile, kBestWeightsFile, kInputsFile}) {
     if (RunFolder::IsOne(path) || !Exists(path / name)) continue;
     return BadInput(path.string(), " is not a run's folder, and its ", name,
                     " would be overwritten");
@@ -112,6 +114,24 @@ absl::Status RunFolder::SetAsideWeights(std::string_view why) const {
 absl::Status RunFolder::MakeWayFor(const v1::JobSpec& spec) const {
   if (HowDifferent(path_, spec).empty()) return absl::OkStatus();
   return SetAsideWeights("this run will replace the folder's weights");
+}
+
+absl::Status RunFolder::WriteBest() const {
+  const v1::Checkpoint* best = job::Best(checkpoints_.kept());
+  if (checkpoints_.kept().empty()) return absl::OkStatus();
+  const Path file = checkpoints_.FileOf((best != nullptr ? *best : *checkpoints_.kept().rbegin()).steps());
+  ASSIGN_OR_RETURN(const std::string bytes, ReadFile(file, model::kMaxWeightsFileBytes));
+  ASSIGN_OR_RETURN(const v1::Manifest manifest, At(file.string(), train::PeekManifest(bytes)));
+  std::string inputs;
+  RETURN_IF_ERROR(google::protobuf::json::MessageToJsonString(
+      manifest.inputs(), &inputs,
+      {.add_whitespace = true, .always_print_fields_with_no_presence = true, .preserve_proto_field_names = true}));
+  if (manifest.has_inputs()) {
+    RETURN_IF_ERROR(WriteFileAtomically(path_ / kInputsFile, inputs));
+  }
+  if (best == nullptr) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const model::StoredTensors weights, At(file.string(), train::WeightsIn(bytes)));
+  return WriteFileAtomically(path_ / kBestWeightsFile, model::SerializeSafetensors(weights));
 }
 
 absl::Status RunFolder::Write(const v1::Job& job, const rpc::CoordinatorClient& client) const {

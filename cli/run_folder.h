@@ -5,7 +5,12 @@
 
 namespace lockstep::cli {
 
-// A run's folder: job.yaml, summary.json, model.safetensors and checkpoints/. Writing one never
+inline constexpr char kJobFile[] = "job.yaml";
+inline constexpr char kWeightsFile[] = "model.safetensors";
+inline constexpr char kBestWeightsFile[] = "best.safetensors";
+inline constexpr char kInputsFile[] = "inputs.json";
+
+// A run's folder: those files, summary.json and checkpoints/. Writing one never
 // destroys a file of the user's, or other weights. No other command can claim the folder while this
 // lives.
 class RunFolder {
@@ -27,6 +32,8 @@ class RunFolder {
   // Writes the job as it stands, with its weights if it has any. The files that describe an earlier
   // run's weights give way only to new weights.
   absl::Status Write(const v1::Job& job, const rpc::CoordinatorClient& client) const;
+  // Takes the most accurate weights, and what the model was trained on, out of its checkpoints.
+  absl::Status WriteBest() const;
 
   const Path& path() const { return path_; }
   CheckpointFolder& checkpoints() { return checkpoints_; }

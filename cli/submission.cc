@@ -8,72 +8,108 @@
 #include "base/text.h"
 #include "cli/terminal.h"
 #include "data/download.h"
+#include "data/hub.h"
+#include "data/idx.h"
+#include "job/complete.h"
+#include "model/zoo.h"
 #include "train/checkpoint.h"
 #include "train/setup.h"
 
 namespace lockstep::cli {
 namespace {
 
-absl::Status CheckWeights(const Path& path, const std::optional<model::Model>& model) {
-  if (!model) return AsBadInput(OpenForReading(path).status());
-  const absl::StatusOr<std::string> bytes = ReadFile(path, model::kMaxWeightsFileBytes);
-  RETURN_IF_ERROR(AsBadInput(bytes.status()));
-  return At(path.string(), train::ImportWeights(*model, *bytes).status());
+data::DownloadProgress ShownOn(ProgressDisplay& display) {
+  return [&display](std::string_view file, int64_t bytes, int64_t total) {
+    if (total > 0) {
+      display.Status(file, static_cast<double>(bytes) / static_cast<double>(total),
+                     absl::StrCat(FormatBytes(bytes), " of ", FormatBytes(total)));
+    }
+    return !StopRequested();
+  };
 }
 
-absl::Status Check(const v1::JobSpec& spec, DataPlace place, bool resumes) {
-  // First, so that a wrong model is refused before any download.
+int64_t ChannelsOf(const v1::DataSpec& spec) {
+  if (const std::optional<data::Outline> outline = data::OutlineOf(spec)) return outline->shape.channels;
+  const absl::StatusOr<std::optional<data::IdxFiles>> idx = data::FindIdxFiles(spec.path());
+  return idx.ok() && *idx ? 1 : 3;
+}
+
+absl::StatusOr<Path> Resolve(v1::JobSpec& spec) {
+  if (!spec.model().has_pretrained()) return spec.model().weights();
+  std::string name = spec.model().pretrained();
+  if (name == "true") name = model::FindInZoo(spec.model().arch()).repository;
+  ProgressDisplay display;
+  bool announced = false;
+  const auto progress = [&](std::string_view file, int64_t bytes, int64_t total) {
+    if (bytes > 0 && !std::exchange(announced, true)) display.Line("downloading " + name);
+    return ShownOn(display)(file, bytes, total);
+  };
+  ASSIGN_OR_RETURN(const data::Pretrained found, At("model.pretrained", data::FetchPretrained(name, progress)));
+  spec.mutable_model()->set_pretrained(found.source);
+  data::FillTransforms(found.preprocessing, ChannelsOf(spec.data()), *spec.mutable_data());
+  RETURN_IF_ERROR(job::Complete(spec));
+  return found.weights;
+}
+
+absl::Status CheckWeights(const v1::JobSpec& spec, const Path& path, const std::optional<model::Model>& model) {
+  if (!model) return At("model.weights", AsBadInput(OpenForReading(path).status()));
+  const absl::StatusOr<std::string> bytes = ReadFile(path, model::kMaxWeightsFileBytes);
+  RETURN_IF_ERROR(At("model.weights", AsBadInput(bytes.status())));
+  std::string note;
+  return train::ImportWeights(spec, *model, *bytes, note).status();
+}
+
+absl::StatusOr<JobInputs> Prepare(v1::JobSpec& spec, DataPlace place, bool resumes) {
+  JobInputs inputs;
+  ASSIGN_OR_RETURN(inputs.weights, Resolve(spec));
+  // First, so that a wrong model is refused before the data is downloaded.
   ASSIGN_OR_RETURN(std::optional<model::Model> model, train::CheckWithoutData(spec));
 
   data::OpenOptions options = {.pixels = place == DataPlace::kOnWorkers};
   if (place == DataPlace::kHere) options.download = DownloadShowingProgress;
   absl::StatusOr<data::Splits> splits = data::Open(spec.data(), options);
   if (splits.ok()) {
+    inputs.data_roots = data::RootsFor(spec.data(), *splits);
     ASSIGN_OR_RETURN(train::Setup setup, train::Setup::Create(spec, *std::move(splits)));
     model = std::move(setup.model);
+    spec = std::move(setup.spec);
   } else if (!absl::IsNotFound(splits.status())) {
     return splits.status();
   } else if (place == DataPlace::kHere) {
     return AsBadInput(splits.status());
   }
 
-  if (resumes || !spec.model().has_weights()) return absl::OkStatus();
-  return At("model.weights", CheckWeights(spec.model().weights(), model));
+  if (!resumes && !inputs.weights.empty()) {
+    RETURN_IF_ERROR(CheckWeights(spec, inputs.weights, model));
+  }
+  return inputs;
 }
 
 }  // namespace
 
 absl::Status DownloadShowingProgress(const data::CatalogEntry& entry) {
   ProgressDisplay display;
-  display.Line(
-      absl::StrCat("downloading ", entry.name, " into ", data::CacheFolderOf(entry).string()));
-  return data::Download(entry, [&](std::string_view file, int64_t bytes, int64_t total) {
-    if (total > 0) {
-      display.Status(file, static_cast<double>(bytes) / static_cast<double>(total),
-                     absl::StrCat(FormatBytes(bytes), " of ", FormatBytes(total)));
-    }
-    return !StopRequested();
-  });
+  display.Line(absl::StrCat("downloading ", entry.name, " into ", data::CacheFolderOf(entry).string()));
+  return data::Download(entry, ShownOn(display));
 }
 
-absl::Status CheckJob(const job::JobFile& file, DataPlace place, bool resumes) {
-  return file.Locate(Check(file.spec(), place, resumes));
+absl::StatusOr<Path> ResolveWeights(job::JobFile& file) { return file.Locate(Resolve(file.mutable_spec())); }
+
+absl::StatusOr<JobInputs> PrepareJob(job::JobFile& file, DataPlace place, bool resumes) {
+  return file.Locate(Prepare(file.mutable_spec(), place, resumes));
 }
 
 absl::StatusOr<v1::Job> SubmitJob(const rpc::CoordinatorClient& client, const job::JobFile& file,
-                                  const Path& checkpoint) {
+                                  const Path& weights, const Path& checkpoint) {
   v1::SubmitJobRequest request;
   *request.mutable_spec() = file.spec();
   request.set_request_id(UnguessableId());
   if (!checkpoint.empty()) {
     ASSIGN_OR_RETURN(*request.mutable_resume_sha256(), client.Upload(checkpoint));
-  } else if (file.spec().model().has_weights()) {
-    ASSIGN_OR_RETURN(*request.mutable_start_weights_sha256(),
-                     client.Upload(file.spec().model().weights()));
+  } else if (!weights.empty()) {
+    ASSIGN_OR_RETURN(*request.mutable_start_weights_sha256(), client.Upload(weights));
   }
-  absl::StatusOr<v1::Job> job = client.Submit(request);
-  if (!job.ok()) return file.Locate(job.status());
-  return job;
+  return file.Locate(client.Submit(request));
 }
 
 }  // namespace lockstep::cli

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <vector>
+
 #include "data/source.h"
 #include "job/job_file.h"
 #include "rpc/coordinator_client.h"
@@ -9,6 +11,10 @@ namespace lockstep::cli {
 // Downloads a data set with a progress bar.
 absl::Status DownloadShowingProgress(const data::CatalogEntry& entry);
 
+// Fetches model.pretrained if there is one, and writes its exact source and its preprocessing into
+// the job. Returns the file that the job starts from, or nothing.
+absl::StatusOr<Path> ResolveWeights(job::JobFile& file);
+
 enum class DataPlace : uint8_t {
   // The data must be on this machine, or be downloaded. Its pixels are left for the trainers to
   // check.
@@ -17,12 +23,19 @@ enum class DataPlace : uint8_t {
   kOnWorkers,
 };
 
-// Finds all that this machine can know to be wrong with a job, and says where in the file. One
-// that `resumes` needs no starting weights.
-absl::Status CheckJob(const job::JobFile& file, DataPlace place, bool resumes);
+// The files that a job needs.
+struct JobInputs {
+  // May be empty.
+  Path weights;
+  std::vector<Path> data_roots;
+};
+
+// Fills in what depends on the data or the hub, finds all that this machine can know to be wrong
+// with a job, and says where in the file. One that `resumes` needs no starting weights.
+absl::StatusOr<JobInputs> PrepareJob(job::JobFile& file, DataPlace place, bool resumes);
 
 // Uploads the checkpoint, or without one any starting weights, and submits.
 absl::StatusOr<v1::Job> SubmitJob(const rpc::CoordinatorClient& client, const job::JobFile& file,
-                                  const Path& checkpoint);
+                                  const Path& weights, const Path& checkpoint);
 
 }  // namespace lockstep::cli

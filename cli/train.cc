@@ -27,7 +27,7 @@ std::vector<std::string> Settings(const TrainOptions& options) {
   return settings;
 }
 
-absl::StatusOr<LocalCluster::Options> ClusterFor(const v1::JobSpec& spec,
+absl::StatusOr<LocalCluster::Options> ClusterFor(const v1::JobSpec& spec, const JobInputs& inputs,
                                                  const TrainOptions& options) {
   constexpr int kMaxProcesses = 256;
   const int workers = static_cast<int>(job::MostWorkers(spec));
@@ -39,7 +39,7 @@ absl::StatusOr<LocalCluster::Options> ClusterFor(const v1::JobSpec& spec,
       .workers = workers,
       .servers = uses_servers ? spec.sync().servers() : 0,
       .threads = options.threads.value_or(std::max(1, AvailableCores() / workers))};
-  for (const Path& path : data::FoldersRead(spec.data())) cluster.data_roots.push_back(path);
+  cluster.data_roots.assign(inputs.data_roots.begin(), inputs.data_roots.end());
   return cluster;
 }
 
@@ -74,16 +74,15 @@ absl::StatusOr<Arrangement> Arrange(const job::JobFile& file, const TrainOptions
 
 Result Train(const TrainOptions& options) {
   ASSIGN_OR_RETURN(auto file, job::JobFile::Load(options.job.file, Settings(options)));
-  RETURN_IF_ERROR(
-      CheckJob(file, DataPlace::kHere, !options.job.resume.empty() && !options.dry_run));
-  ASSIGN_OR_RETURN(const LocalCluster::Options wanted, ClusterFor(file.spec(), options));
+  ASSIGN_OR_RETURN(const JobInputs inputs, PrepareJob(file, DataPlace::kHere, !options.job.resume.empty() && !options.dry_run));
+  ASSIGN_OR_RETURN(const LocalCluster::Options wanted, ClusterFor(file.spec(), inputs, options));
   ASSIGN_OR_RETURN(Arrangement arranged, Arrange(file, options));
   if (options.dry_run) file.CutToOneStep();
   const std::string out = arranged.folder ? arranged.folder->path() : "";
 
   ASSIGN_OR_RETURN(const auto cluster, LocalCluster::Start(wanted));
   ASSIGN_OR_RETURN(v1::Job job,
-                   SubmitJob(cluster->client(), file, arranged.start ? arranged.start->file : ""));
+                   SubmitJob(cluster->client(), file, inputs.weights, arranged.start ? arranged.start->file : ""));
   ASSIGN_OR_RETURN(job,
                    Supervise(*cluster, file, std::move(job), arranged.folder, options.dry_run));
   const Exit exit = Conclude(job, options.json, out);

@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "job/complete.h"
+#include "job/recipe.h"
 #include "job/state.h"
 #include "lockstep/v1/coordinator.grpc.pb.h"
 #include "rpc/channel.h"
@@ -108,11 +109,11 @@ class JobService final : public v1::JobService::Service {
     if (!request.resume_sha256().empty() && !artifacts_.Contains(request.resume_sha256())) {
       return absl::FailedPreconditionError("resume_sha256: upload the checkpoint first");
     }
-    if (!request.spec().model().has_weights() || !request.resume_sha256().empty()) {
+    if (!job::StartsFromAFile(request.spec()) || !request.resume_sha256().empty()) {
       request.clear_start_weights_sha256();
     } else if (!artifacts_.Contains(request.start_weights_sha256())) {
-      return absl::FailedPreconditionError(
-          "model.weights: upload the file first, and give its hash as start_weights_sha256");
+      return absl::FailedPreconditionError(absl::StrCat(request.spec().model().has_weights() ? "model.weights" : "model.pretrained",
+          ": upload the file first, and give its hash as start_weights_sha256"));
     }
     return absl::OkStatus();
   }

@@ -5,12 +5,37 @@ package(default_visibility = later_folders())
 
 unit(
     name = "catalog",
-    deps = [":idx"],
+    deps = [
+        ":dataset",
+        "//base:file",
+    ],
+)
+
+unit(
+    name = "cifar",
+    deps = [
+        ":splits",
+        "//base:text",
+    ],
+)
+
+unit(
+    name = "colour",
+    copts = ["-O3"],
+    deps = [":dataset"],
+)
+
+unit(
+    name = "csv",
+    deps = [":listing"],
 )
 
 unit(
     name = "dataset",
-    deps = ["//base:status"],
+    deps = [
+        "//base:math",
+        "//base:status",
+    ],
 )
 
 unit(
@@ -18,8 +43,9 @@ unit(
     deps = [
         ":catalog",
         ":gzip_reader",
+        ":http",
+        ":tar",
         "//base:sha256",
-        "@deps//:curl",
     ],
 )
 
@@ -41,6 +67,24 @@ unit(
 )
 
 unit(
+    name = "http",
+    deps = [
+        "//base:file",
+        "@deps//:curl",
+    ],
+)
+
+unit(
+    name = "hub",
+    deps = [
+        ":http",
+        ":transforms",
+        "//base:sha256",
+        "@deps//:json",
+    ],
+)
+
+unit(
     name = "idx",
     copts = ["-O3"],
     deps = [
@@ -52,23 +96,93 @@ unit(
 )
 
 unit(
-    name = "loader",
+    name = "listing",
     deps = [
-        ":dataset",
-        ":transforms",
-        "//base:random",
+        ":picture",
+        "//base:file",
+    ],
+)
+
+unit(
+    name = "loader",
+    test_deps = ["//job:testing"],
+    deps = [
+        ":packer",
+        "//base:clock",
         "//ops:host_backend",
+    ],
+)
+
+unit(
+    name = "packer",
+    copts = ["-O3"],
+    deps = [
+        ":source",
+        ":transforms",
+        "//job:recipe",
         "//ops:packet",
     ],
+)
+
+unit(
+    name = "picture_set",
+    deps = [
+        ":listing",
+        ":resample",
+    ],
+)
+
+unit(
+    name = "picture_source",
+    deps = [
+        ":csv",
+        ":picture_set",
+        ":splits",
+        ":tar",
+        "//base:random",
+        "//proto:job_spec",
+    ],
+)
+
+unit(
+    name = "resample",
+    copts = ["-O3"],
+    deps = [":picture"],
 )
 
 unit(
     name = "source",
     deps = [
         ":catalog",
+        ":cifar",
         ":generated",
+        ":idx",
+        ":picture_source",
+    ],
+)
+
+unit(
+    name = "splits",
+    deps = [
+        ":dataset",
+        "//base:file",
+    ],
+)
+
+unit(
+    name = "steps",
+    copts = ["-O3"],
+    deps = [
+        ":colour",
+        ":resample",
+        "//base:portable_math",
         "//proto:job_spec",
     ],
+)
+
+unit(
+    name = "tar",
+    deps = [":listing"],
 )
 
 unit(
@@ -76,9 +190,24 @@ unit(
     copts = ["-O3"],
     test_deps = ["//job:testing"],
     deps = [
+        ":steps",
+        "//ops:kernel_math",
+    ],
+)
+
+unit(
+    name = "picture",
+    srcs = [
+        "codecs.h",
+        "jpeg.cc",
+        "png.cc",
+        "webp.cc",
+    ],
+    deps = [
         ":dataset",
-        "//base:math",
         "//base:text",
-        "//proto:job_spec",
+        "@deps//:jpeg",
+        "@deps//:png",
+        "@deps//:webp",
     ],
 )

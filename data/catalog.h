@@ -1,12 +1,11 @@
 #pragma once
 
-#include <array>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "data/idx.h"
+#include "base/file.h"
+#include "data/dataset.h"
 
 namespace lockstep::data {
 
@@ -14,14 +13,15 @@ namespace lockstep::data {
 struct CatalogEntry {
   struct File {
     std::string_view name;
-    // Of the contents after gunzip, since mirrors compress them differently.
+    // For an IDX file, of the contents after gunzip, since mirrors compress them differently.
     std::string_view sha256;
   };
 
   std::string_view name;
   // Tried in order. Each ends in a slash.
-  std::array<std::string_view, 2> mirrors;
-  std::array<File, 4> files;
+  std::vector<std::string_view> mirrors;
+  // Four IDX files, or one .tar.gz to unpack.
+  std::vector<File> files;
   // Where a distribution's package installs it, if any does.
   std::string_view system_folder;
   ImageShape shape;
@@ -33,10 +33,9 @@ std::vector<std::string> CatalogNames();
 // Null if there is none.
 const CatalogEntry* FindInCatalog(std::string_view name);
 
-// Where a download of it goes.
+// Where a download of it goes. An archive's files go in this folder within.
+inline constexpr char kUnpackedFolder[] = "unpacked";
 Path CacheFolderOf(const CatalogEntry& entry);
 
-// Looks under $LOCKSTEP_DATA_DIR, then in the cache, then among the system's packages.
-absl::StatusOr<std::optional<IdxFiles>> FindLocalCopy(const CatalogEntry& entry);
 
 }  // namespace lockstep::data

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "base/math.h"
 #include "base/status.h"
 
 namespace lockstep::data {
@@ -13,6 +14,8 @@ struct ImageShape {
   int64_t width = 0;
   int64_t channels = 0;
 
+  // Otherwise the sides differ from one image to the next.
+  bool known() const { return height > 0 && width > 0; }
   int64_t floats() const { return height * width * channels; }
   bool operator==(const ImageShape&) const = default;
 };
@@ -33,6 +36,15 @@ struct Image {
   }
 };
 
+// A part of an image.
+struct Box {
+  Range rows;
+  Range columns;
+};
+
+// No image may have more, before or after any transform.
+inline constexpr int64_t kMaxImageValues = 1 << 26;
+
 // Labelled images in a fixed order. Thread-safe.
 class Dataset {
  public:
@@ -43,8 +55,14 @@ class Dataset {
   // Every label is below this.
   virtual int64_t classes() const = 0;
   virtual int32_t Label(int64_t index) const = 0;
-  // Pixels are in 0..1, with the same bits on every machine.
+  // Pixels are in 0..1, with the same bits on every machine. DATA_LOSS means a corrupt picture.
   virtual absl::Status Read(int64_t index, Image& image) const = 0;
+  // Whether the sample is a picture file, and if so its bytes, of which a part can be decoded.
+  virtual absl::StatusOr<bool> ReadEncoded(int64_t /*index*/, std::string& /*bytes*/) const { return false; }
+  // For people.
+  virtual std::string NameOf(int64_t index) const { return absl::StrCat("sample ", index); }
+  // The same on every machine that has the same files, beside what their labels say.
+  virtual std::string IdentityOf(int64_t /*index*/) const { return ""; }
   // Where the labels come from, for messages.
   virtual std::string label_source() const = 0;
 };

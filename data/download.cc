@@ -6,62 +6,16 @@
 
 #include <absl/strings/str_join.h>
 #include <absl/strings/strip.h>
-#include <curl/curl.h>
 
 #include "base/sha256.h"
 #include "data/gzip_reader.h"
+#include "data/tar.h"
 
 namespace lockstep::data {
 namespace {
 
 constexpr int64_t kMaxFileBytes = 256 << 20;
-
-struct Transfer {
-  const PendingFile& file;
-  std::string_view name;
-  const DownloadProgress& progress;
-  absl::Status written;
-};
-
-size_t OnData(char* bytes, size_t /*one*/, size_t count, Transfer* transfer) {
-  transfer->written = transfer->file.Append({bytes, count});
-  return transfer->written.ok() ? count : 0;
-}
-
-int OnProgress(Transfer* transfer, curl_off_t total, curl_off_t bytes, curl_off_t /*to_send*/,
-               curl_off_t /*sent*/) {
-  return transfer->progress(transfer->name, bytes, total) ? 0 : 1;
-}
-
-absl::Status Get(const std::string& url, Transfer transfer) {
-  const std::unique_ptr<CURL, void (*)(CURL*)> handle(curl_easy_init(), curl_easy_cleanup);
-  CURL* curl = handle.get();
-  std::string detail(CURL_ERROR_SIZE, '\0');
-  curl_easy_setopt(curl, CURLOPT_URL, url.c_str());
-  curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, detail.data());
-  curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https");
-  curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, 1L);
-  curl_easy_setopt(curl, CURLOPT_FAILONERROR, 1L);
-  curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
-  curl_easy_setopt(curl, CURLOPT_QUICK_EXIT, 1L);
-  curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, 4L);
-  curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1024L);
-  curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, 15L);
-  curl_easy_setopt(curl, CURLOPT_MAXFILESIZE_LARGE, curl_off_t{kMaxFileBytes});
-  curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, OnData);
-  curl_easy_setopt(curl, CURLOPT_WRITEDATA, &transfer);
-  curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, OnProgress);
-  curl_easy_setopt(curl, CURLOPT_XFERINFODATA, &transfer);
-  curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
-  if (const std::string bundle = Environment("SSL_CERT_FILE"); !bundle.empty()) {
-    curl_easy_setopt(curl, CURLOPT_CAINFO, bundle.c_str());
-  }
-  const CURLcode code = curl_easy_perform(curl);
-  RETURN_IF_ERROR(transfer.written);
-  if (code == CURLE_ABORTED_BY_CALLBACK) return absl::CancelledError("the download was stopped");
-  if (code == CURLE_OK) return absl::OkStatus();
-  return absl::UnavailableError(detail[0] != '\0' ? detail.c_str() : curl_easy_strerror(code));
-}
+constexpr char kArchiveSuffix[] = ".tar.gz";
 
 absl::StatusOr<std::string> HashOfContents(const Path& path) {
   ASSIGN_OR_RETURN(GzipReader reader, GzipReader::Open(path));
@@ -79,11 +33,14 @@ absl::StatusOr<std::string> HashOfContents(const Path& path) {
 absl::Status Fetch(const std::string& url, const CatalogEntry::File& wanted, const Path& folder,
                    const DownloadProgress& progress) {
   ASSIGN_OR_RETURN(PendingFile file, PendingFile::In(folder));
-  RETURN_IF_ERROR(Get(url, {file, wanted.name, progress}));
-  if (HashOfContents(file.path()).value_or("") != wanted.sha256) {
-    return absl::UnavailableError("the file has the wrong checksum");
-  }
-  return file.Commit(folder / wanted.name);
+  const absl::Status got = HttpGet({url, kMaxFileBytes}, file, progress).status();
+  if (absl::IsNotFound(got) || absl::IsPermissionDenied(got)) return absl::UnavailableError(got.message());
+  RETURN_IF_ERROR(got);
+  const bool archive = wanted.name.ends_with(kArchiveSuffix);
+  const std::string sha256 = archive ? Sha256().Add(ReadFile(file.path(), kMaxFileBytes).value_or("")).Finish()
+                                     : HashOfContents(file.path()).value_or("");
+  if (sha256 != wanted.sha256) return absl::UnavailableError("the file has the wrong checksum");
+  return archive ? Unpack(file.path(), folder / kUnpackedFolder) : file.Commit(folder / wanted.name);
 }
 
 std::vector<std::string> Mirrors(const CatalogEntry& entry) {
@@ -93,6 +50,29 @@ std::vector<std::string> Mirrors(const CatalogEntry& entry) {
 }
 
 }  // namespace
+
+absl::Status Unpack(const Path& archive, const Path& folder) {
+  ASSIGN_OR_RETURN(GzipReader reader, GzipReader::Open(archive));
+  int64_t position = 0;
+  const auto read = [&](int64_t offset, int64_t count) -> absl::StatusOr<std::string> {
+    if (count > kMaxFileBytes) return BadInput("holds a file that is too large");
+    std::vector<uint8_t> bytes(offset - position + count);
+    ASSIGN_OR_RETURN(const int64_t filled, reader.Read(bytes));
+    position = offset + count;
+    return std::string(std::min(bytes.end() - count, bytes.begin() + filled), bytes.begin() + filled);
+  };
+  const Path partial = folder.parent_path() / (".partial-" + UnguessableId());
+  RETURN_IF_ERROR(CreateFolders(partial));
+  absl::Status status = WalkTar(read, [&](const TarMember& member) -> absl::Status {
+    ASSIGN_OR_RETURN(const std::string bytes, read(member.offset, member.bytes));
+    return WriteFileAtomically(partial / Path(member.name).filename(), bytes);
+  });
+  // Another process may have been quicker.
+  if (status.ok()) status = RenameDurably(partial, folder);
+  std::error_code ignored;
+  std::filesystem::remove_all(partial, ignored);
+  return Exists(folder) ? absl::OkStatus() : status;
+}
 
 absl::Status Download(const CatalogEntry& entry, const DownloadProgress& progress) {
   const Path folder = CacheFolderOf(entry);
@@ -109,7 +89,7 @@ absl::Status Download(const CatalogEntry& entry, const DownloadProgress& progres
     failures.emplace_back(status.message());
   }
   return BadInput("there is no copy of ", entry.name, " here, and it cannot be downloaded (",
-                  absl::StrJoin(failures, "; "), "). Put its four IDX files in $LOCKSTEP_DATA_DIR/",
+                  absl::StrJoin(failures, "; "), "). Put its ", entry.files.size() == 4 ? "four IDX" : "binary", " files in $LOCKSTEP_DATA_DIR/",
                   entry.name, " or in ", folder.string());
 }
 

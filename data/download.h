@@ -1,18 +1,15 @@
 #pragma once
 
-#include <cstdint>
-#include <functional>
-#include <string_view>
-
 #include "data/catalog.h"
+#include "data/http.h"
 
 namespace lockstep::data {
-
-// Called often during a download. `total` is 0 until it is known. Returning false stops it.
-using DownloadProgress = std::function<bool(std::string_view file, int64_t bytes, int64_t total)>;
 
 // Downloads the files that the cache lacks, from $LOCKSTEP_DATA_MIRROR/NAME/ if that is set. A file
 // enters the cache only once its checksum matches.
 absl::Status Download(const CatalogEntry& entry, const DownloadProgress& progress);
+
+// Unpacks the files of a .tar.gz into `folder`, which appears whole or not at all.
+absl::Status Unpack(const Path& archive, const Path& folder);
 
 }  // namespace lockstep::data

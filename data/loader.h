@@ -7,24 +7,15 @@
 #include <optional>
 #include <span>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include <absl/functional/function_ref.h>
 
-#include "data/dataset.h"
-#include "data/transforms.h"
-#include "ops/packet.h"
+#include "base/clock.h"
+#include "data/packer.h"
 
 namespace lockstep::data {
-
-// All that decides a packet's bytes.
-struct ShardRequest {
-  ops::ShardInfo info;
-  // Places in the order of samples.
-  Range places;
-  // If set, that order is this epoch's shuffle.
-  std::optional<uint32_t> shuffle_epoch;
-};
 
 // Prepares packets on threads of its own, a bounded number ahead of their use, and hands them over
 // in the order of the requests. It has no state worth saving: a packet depends on its request
@@ -41,7 +32,7 @@ class Loader {
     int64_t burst = 1;
   };
 
-  Loader(const Dataset& dataset, const Transforms& transforms, Requests requests,
+  Loader(const Packer& packer, Requests requests,
          const Options& options);
   Loader(const Loader&) = delete;
   ~Loader();
@@ -51,6 +42,8 @@ class Loader {
 
   // The next packet, valid until the call after. There must be a request left.
   absl::StatusOr<std::span<const std::byte>> Next();
+  // How long Next has waited since the last call of this.
+  Duration TakeWait() { return std::exchange(waited_, {}); }
 
  private:
   struct Slot {
@@ -61,10 +54,9 @@ class Loader {
   };
 
   void Produce();
-  absl::Status Fill(const ShardRequest& request, Slot& slot, Image& image, Image& spare) const;
 
-  const Dataset& dataset_;
-  const Transforms& transforms_;
+  const Packer& packer_;
+  Duration waited_{};
 
   std::mutex mutex_;
   std::condition_variable room_;

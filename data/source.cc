@@ -1,25 +1,32 @@
 #include "data/source.h"
 
 #include <algorithm>
-#include <array>
+#include <utility>
 
 #include <absl/crc/crc32c.h>
 
 #include "base/math.h"
+#include "data/cifar.h"
 #include "data/generated.h"
+#include "data/idx.h"
+#include "data/picture_source.h"
 
 namespace lockstep::data {
 namespace {
 
-absl::StatusOr<Splits> OpenFiles(const IdxFiles& files, bool pixels) {
+// Nothing if the folder has neither IDX nor CIFAR files.
+absl::StatusOr<std::optional<Splits>> OpenArrays(const Path& folder, bool pixels,
+                                                 const std::function<absl::Status(const Path&)>& check) {
+  ASSIGN_OR_RETURN(const std::optional<IdxFiles> files, FindIdxFiles(folder));
+  if (!files) return OpenCifar(folder, pixels);
   Splits splits;
-  ASSIGN_OR_RETURN(splits.train, OpenIdx(files.train, pixels));
-  ASSIGN_OR_RETURN(splits.eval, OpenIdx(files.eval, pixels));
+  for (const Path& file : {files->train.images, files->train.labels, files->eval.images, files->eval.labels}) {
+    RETURN_IF_ERROR(check(file));
+    splits.real_folders.insert(RealPath(file).parent_path());
+  }
+  ASSIGN_OR_RETURN(splits.train, OpenIdx(files->train, pixels));
+  ASSIGN_OR_RETURN(splits.eval, OpenIdx(files->eval, pixels));
   return splits;
-}
-
-std::array<Path, 4> AllOf(const IdxFiles& files) {
-  return {files.train.images, files.train.labels, files.eval.images, files.eval.labels};
 }
 
 absl::Status CheckAllowed(const Path& path, const OpenOptions& options) {
@@ -29,29 +36,36 @@ absl::Status CheckAllowed(const Path& path, const OpenOptions& options) {
                   "worker with --data-root");
 }
 
-absl::StatusOr<Splits> OpenFolder(const Path& folder, const OpenOptions& options) {
-  RETURN_IF_ERROR(CheckAllowed(folder, options));
-  if (!Exists(folder))
-    return absl::NotFoundError(absl::StrCat(folder.string(), ": does not exist"));
-  ASSIGN_OR_RETURN(const std::optional<IdxFiles> files, FindIdxFiles(folder));
-  if (!files) {
-    return BadInput(folder.string(), ": is not a folder of IDX files, such as ",
-                    "train-images-idx3-ubyte.gz");
+absl::StatusOr<Splits> OpenPath(const v1::DataSpec& spec, const OpenOptions& options) {
+  const auto check = [&](const Path& path) { return CheckAllowed(path, options); };
+  for (const std::string& path : {spec.path(), spec.eval_path()}) {
+    if (path.empty()) continue;
+    RETURN_IF_ERROR(check(path));
+    if (!Exists(path)) return absl::NotFoundError(path + ": does not exist");
   }
-  for (const Path& file : AllOf(*files)) {
-    RETURN_IF_ERROR(CheckAllowed(file, options));
+  ASSIGN_OR_RETURN(std::optional<Splits> splits, OpenArrays(spec.path(), options.pixels, check));
+  if (splits && spec.has_eval_path()) return BadInput("has its own test set, so data.eval_path does not apply");
+  if (!splits) {
+    ASSIGN_OR_RETURN(splits, OpenPictures(spec, options.class_names));
   }
-  return OpenFiles(*files, options.pixels);
+  for (const Path& folder : splits->real_folders) RETURN_IF_ERROR(check(folder));
+  return *std::move(splits);
 }
 
-absl::StatusOr<Splits> OpenNamed(const CatalogEntry& entry, const OpenOptions& options) {
-  ASSIGN_OR_RETURN(std::optional<IdxFiles> files, FindLocalCopy(entry));
-  if (!files && options.download) {
-    RETURN_IF_ERROR(options.download(entry));
-    ASSIGN_OR_RETURN(files, FindLocalCopy(entry));
+absl::StatusOr<std::optional<Splits>> OpenLocalCopy(const CatalogEntry& entry, bool pixels) {
+  const auto anywhere = [](const Path&) { return absl::OkStatus(); };
+  if (const Path own = Environment("LOCKSTEP_DATA_DIR"); !own.empty()) {
+    ASSIGN_OR_RETURN(std::optional<Splits> splits, OpenArrays(own / entry.name, pixels, anywhere));
+    if (splits) return splits;
   }
-  if (!files) return absl::NotFoundError(absl::StrCat("there is no copy of ", entry.name, " here"));
-  return OpenFiles(*files, options.pixels);
+  const Path cache = CacheFolderOf(entry);
+  for (const Path& folder : {cache, cache / kUnpackedFolder, Path(entry.system_folder)}) {
+    // Half a copy here is an interrupted download, not a mistake of the user's.
+    if (folder.empty() || !FindIdxFiles(folder).ok()) continue;
+    ASSIGN_OR_RETURN(std::optional<Splits> splits, OpenArrays(folder, pixels, anywhere));
+    if (splits) return splits;
+  }
+  return std::nullopt;
 }
 
 Splits Generate(const v1::DataSpec& spec) {
@@ -67,7 +81,7 @@ Splits Generate(const v1::DataSpec& spec) {
 }  // namespace
 
 absl::StatusOr<Splits> Open(const v1::DataSpec& spec, const OpenOptions& options) {
-  if (spec.has_path()) return At(SourceField(spec), OpenFolder(spec.path(), options));
+  if (spec.has_path()) return At(SourceField(spec), OpenPath(spec, options));
   if (const CatalogEntry* entry = FindInCatalog(spec.dataset())) {
     return At(SourceField(spec), OpenNamed(*entry, options));
   }
@@ -83,13 +97,31 @@ std::optional<Outline> OutlineOf(const v1::DataSpec& spec) {
   return Outline{splits.train->shape(), splits.train->classes()};
 }
 
-std::vector<Path> FoldersRead(const v1::DataSpec& spec) {
-  if (!spec.has_path()) return {};
-  std::vector<Path> folders = {spec.path()};
-  if (const std::optional<IdxFiles> files = FindIdxFiles(spec.path()).value_or(std::nullopt)) {
-    for (const Path& file : AllOf(*files)) folders.push_back(RealPath(file).parent_path());
+absl::StatusOr<Splits> OpenNamed(const CatalogEntry& entry, const OpenOptions& options) {
+  ASSIGN_OR_RETURN(std::optional<Splits> splits, OpenLocalCopy(entry, options.pixels));
+  if (!splits && options.download) {
+    RETURN_IF_ERROR(options.download(entry));
+    ASSIGN_OR_RETURN(splits, OpenLocalCopy(entry, options.pixels));
   }
-  return folders;
+  if (!splits) return absl::NotFoundError(absl::StrCat("there is no copy of ", entry.name, " here"));
+  return *std::move(splits);
+}
+
+std::vector<Path> RootsFor(const v1::DataSpec& spec, const Splits& splits) {
+  if (!spec.has_path()) return {};
+  std::set<Path> folders = splits.real_folders;
+  for (const std::string& path : {spec.path(), spec.eval_path()}) {
+    if (!path.empty()) folders.insert(IsFolder(path) ? RealPath(path) : RealPath(path).parent_path());
+  }
+  while (true) {
+    std::vector<Path> roots;
+    // Those within a folder are sorted right after it.
+    for (const Path& folder : std::exchange(folders, {})) {
+      if (roots.empty() || !IsInside(folder, roots.back())) roots.push_back(folder);
+    }
+    if (roots.size() <= 32) return roots;
+    for (const Path& root : roots) folders.insert(root.parent_path());
+  }
 }
 
 std::string SourceField(const v1::DataSpec& spec) {
@@ -101,7 +133,7 @@ absl::Status CheckLabels(const Dataset& dataset, int64_t classes) {
   if (dataset.classes() <= classes) return absl::OkStatus();
   for (int64_t index = 0; index < dataset.size(); ++index) {
     if (dataset.Label(index) < classes) continue;
-    return BadInput(dataset.label_source(), ": sample ", index, " has the label ",
+    return BadInput(dataset.label_source(), ": ", dataset.NameOf(index), " has the label ",
                     dataset.Label(index), ", outside the model's range of 0 to ", classes - 1);
   }
   return absl::OkStatus();
@@ -116,19 +148,28 @@ absl::StatusOr<std::string> Fingerprint(const Splits& splits) {
                                   {reinterpret_cast<const char*>(values), count * sizeof *values});
   };
   Image image;
+  std::string file;
   for (const Dataset* dataset : {splits.train.get(), splits.eval.get()}) {
     const int64_t size = dataset->size();
     for (int64_t index = 0; index < size; index += CeilDiv(size, kLabelsSampled)) {
       const int32_t label = dataset->Label(index);
       add(&label, 1);
+      const std::string identity = dataset->IdentityOf(index);
+      add(identity.data(), identity.size());
     }
     for (int64_t index = 0; index < size; index += CeilDiv(size, kImagesSampled)) {
-      RETURN_IF_ERROR(dataset->Read(index, image));
-      add(image.pixels.data(), image.pixels.size());
+      const absl::StatusOr<bool> encoded = dataset->ReadEncoded(index, file);
+      // A picture that cannot be read is reported, or skipped, when its turn comes.
+      if (!encoded.ok()) continue;
+      if (*encoded) {
+        add(file.data(), file.size());
+      } else {
+        RETURN_IF_ERROR(dataset->Read(index, image));
+        add(image.pixels.data(), image.pixels.size());
+      }
     }
   }
-  return absl::StrCat(splits.train->size(), "+", splits.eval->size(), " samples of ",
-                      ToString(image.shape), ", checksum ", checksum);
+  return absl::StrCat(splits.train->size(), "+", splits.eval->size(), " samples of ", image.shape.known() ? ToString(image.shape) : "picture files", ", checksum ", checksum);
 }
 
 }  // namespace lockstep::data

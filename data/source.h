@@ -6,17 +6,12 @@
 #include <vector>
 
 #include "data/catalog.h"
-#include "data/dataset.h"
+#include "data/splits.h"
 #include "lockstep/v1/job_spec.pb.h"
 
 // From a job's `data` to its data sets. Errors start with the field at fault.
 
 namespace lockstep::data {
-
-struct Splits {
-  std::unique_ptr<Dataset> train;
-  std::unique_ptr<Dataset> eval;
-};
 
 struct OpenOptions {
   // If set, `data.path` and its files must lie under one of these.
@@ -25,6 +20,8 @@ struct OpenOptions {
   std::function<absl::Status(const CatalogEntry&)> download;
   // False reads only what describes the data, which is much quicker.
   bool pixels = true;
+  // If there are any, pictures' classes are numbered as these are.
+  std::vector<std::string> class_names;
 };
 
 absl::StatusOr<Splits> Open(const v1::DataSpec& spec, const OpenOptions& options);
@@ -37,8 +34,11 @@ struct Outline {
 // What is known without reading any file, if anything is.
 std::optional<Outline> OutlineOf(const v1::DataSpec& spec);
 
-// The roots that Open needs: `data.path`, and the folders that its files are links into.
-std::vector<Path> FoldersRead(const v1::DataSpec& spec);
+// A few folders under which all that Open has read lies.
+std::vector<Path> RootsFor(const v1::DataSpec& spec, const Splits& splits);
+
+// Looks under $LOCKSTEP_DATA_DIR, then in the cache, then among the system's packages.
+absl::StatusOr<Splits> OpenNamed(const CatalogEntry& entry, const OpenOptions& options);
 
 // "data.path", or whichever alternative is set.
 std::string SourceField(const v1::DataSpec& spec);
@@ -46,7 +46,7 @@ std::string SourceField(const v1::DataSpec& spec);
 // Names the first sample whose label is not below `classes`.
 absl::Status CheckLabels(const Dataset& dataset, int64_t classes);
 
-// Differs if two workers see different sizes, labels, or contents of a fixed sample of the images.
+// Differs if two workers see different names, sizes, labels, or contents of a fixed sample of the images.
 absl::StatusOr<std::string> Fingerprint(const Splits& splits);
 
 }  // namespace lockstep::data

@@ -3,84 +3,92 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/math.h"
-#include "base/text.h"
-
 namespace lockstep::data {
 
-absl::StatusOr<Transforms> Transforms::Create(const v1::DataSpec& spec, Split split,
-                                              ImageShape input) {
+absl::StatusOr<Transforms> Transforms::Create(const v1::DataSpec& spec, Split split, ImageShape input) {
   Transforms result;
   result.shape_ = input;
-  const auto append_all = [&](std::string_view field, const auto& list) -> absl::Status {
+  const auto append = [&](std::string_view field, const auto& list, auto wanted) -> absl::Status {
     for (int i = 0; i < list.size(); ++i) {
-      const v1::Transform& transform = list[i];
-      RETURN_IF_ERROR(At(absl::StrCat("data.", field, ".", i),
-                         transform.has_pad() ? result.Append(transform.pad())
-                                             : result.Append(transform.normalize())));
+      if (!wanted(list[i])) continue;
+      ASSIGN_OR_RETURN(result.steps_.emplace_back(),
+                       At(absl::StrCat("data.", field, ".", i), MakeStep(list[i], result.shape_)));
+      RETURN_IF_ERROR(At("data", CheckWithinLimit(result.shape_)));
     }
     return absl::OkStatus();
   };
-  RETURN_IF_ERROR(split == Split::kTrain ? append_all("train_transforms", spec.train_transforms())
-                                         : append_all("eval_transforms", spec.eval_transforms()));
-  RETURN_IF_ERROR(append_all("transforms", spec.transforms()));
-  constexpr int64_t kMaxImageValues = 1 << 26;
-  if (result.shape_.floats() > kMaxImageValues) {
-    return BadInput("data: an image would be ", ToString(result.shape_),
-                    ", which is over the limit of ", Count(kMaxImageValues, "value"));
+  const auto all = [](const v1::Transform&) { return true; };
+  const auto erases = [](const v1::Transform& transform) { return transform.has_random_erasing(); };
+  const bool training = split == Split::kTrain;
+  RETURN_IF_ERROR(training ? append("train_transforms", spec.train_transforms(), std::not_fn(erases))
+                           : append("eval_transforms", spec.eval_transforms(), all));
+  RETURN_IF_ERROR(append("transforms", spec.transforms(), all));
+  if (training) {
+    RETURN_IF_ERROR(append("train_transforms", spec.train_transforms(), erases));
   }
+  if (!result.shape_.known()) {
+    return BadInput("data: the pictures differ in size, and still do after the transforms for ",
+                    training ? "training" : "evaluation", "; add center_crop, or resize to [HEIGHT, WIDTH]");
+  }
+  RETURN_IF_ERROR(At("data", CheckWithinLimit(result.shape_)));
   return result;
 }
 
-void Transforms::Apply(Image& image, Image& spare) const {
-  for (const Step& step : steps_) step(image, spare);
-}
-
-absl::Status Transforms::Append(const v1::Normalize& spec) {
-  const int64_t channels = shape_.channels;
-  for (const int given : {spec.mean_size(), spec.std_size()}) {
-    if (given == 1 || given == channels) continue;
-    return BadInput("normalize has ", given, " numbers, but the images have ",
-                    Count(channels, "channel"));
+absl::Status Transforms::Load(const Dataset& dataset, int64_t index, const ops::ShardInfo& shard,
+                              int64_t within, Workbench& bench) const {
+  Image& image = bench.image;
+  bool encoded = false;
+  if (!steps_.empty() && steps_[0].frame) {
+    ASSIGN_OR_RETURN(encoded, dataset.ReadEncoded(index, bench.file));
   }
-  // Repeated over several pixels, so that the loop below is one that compilers vectorise.
-  const auto repeated = [&](const google::protobuf::RepeatedField<double>& values) {
-    std::vector<float> run(RoundUp(256, channels));
-    for (size_t i = 0; i < run.size(); ++i) {
-      run[i] = static_cast<float>(values[static_cast<int>(i % values.size())]);
+  if (encoded) {
+    ASSIGN_OR_RETURN(image.shape, ShapeOfPicture(bench.file));
+  } else {
+    RETURN_IF_ERROR(dataset.Read(index, image));
+  }
+  for (uint32_t i = 0; i < steps_.size(); ++i) {
+    RandomStream random(shard.seed, StreamId(Purpose::kAugment, i), shard.step,
+                        shard.position + static_cast<uint32_t>(within));
+    if (steps_[i].apply) {
+      RETURN_IF_ERROR(steps_[i].apply(image, bench.spare, random));
+      continue;
     }
-    return run;
-  };
-  steps_.emplace_back([mean = repeated(spec.mean()), deviation = repeated(spec.std())](
-                          Image& image, Image& /*spare*/) {
-    for (size_t start = 0; start < image.pixels.size(); start += mean.size()) {
-      float* run = &image.pixels[start];
-      const size_t length = std::min(mean.size(), image.pixels.size() - start);
-      for (size_t i = 0; i < length; ++i) run[i] = (run[i] - mean[i]) / deviation[i];
+    const Framing framing = steps_[i].frame(image.shape, random);
+    RETURN_IF_ERROR(CheckWithinLimit(framing.shape));
+    bench.spare.Resize(framing.shape);
+    if (std::exchange(encoded, false)) {
+      RETURN_IF_ERROR(DecodePicture(bench.file, bench.picture, framing.box));
+      Resample(bench.picture, framing.box, framing.filter, bench.spare);
+    } else {
+      Resample(image, framing.box, framing.filter, bench.spare);
     }
-  });
-  return absl::OkStatus();
+    std::swap(image, bench.spare);
+  }
+  if (image.shape == shape_) return absl::OkStatus();
+  return BadInput("is ", ToString(image.shape), " after its transforms, but the others are ",
+                  ToString(shape_), "; add a resize");
 }
 
-absl::Status Transforms::Append(const v1::Pad& spec) {
-  if (spec.padding_size() == 3) return BadInput("pad takes 1, 2 or 4 numbers, but has 3");
-  const auto side = [&](int index) -> int64_t { return spec.padding(index % spec.padding_size()); };
-  const int64_t left = side(0);
-  const int64_t top = side(1);
-  shape_.width += left + side(2);
-  shape_.height += top + side(3);
-  steps_.emplace_back([left, top, shape = shape_, fill = static_cast<float>(spec.fill())](
-                          Image& image, Image& spare) {
-    spare.Resize(shape);
-    std::ranges::fill(spare.pixels, fill);
-    const int64_t length = image.shape.width * shape.channels;
-    for (int64_t row = 0; row < image.shape.height; ++row) {
-      std::copy_n(&image.pixels[row * length], length,
-                  &spare.pixels[((row + top) * shape.width + left) * shape.channels]);
-    }
-    std::swap(image, spare);
-  });
-  return absl::OkStatus();
+void FillTransforms(const Preprocessing& usual, int64_t channels, v1::DataSpec& spec) {
+  if (!spec.transforms().empty()) return;
+  const auto normalises = [](const auto& list) { return std::ranges::any_of(list, &v1::Transform::has_normalize); };
+  if (normalises(spec.train_transforms()) || normalises(spec.eval_transforms())) return;
+  if (spec.train_transforms().empty()) {
+    v1::RandomResizedCrop& crop = *spec.add_train_transforms()->mutable_random_resized_crop();
+    crop.add_size(usual.size);
+    crop.set_interpolation(usual.interpolation);
+    spec.add_train_transforms()->mutable_random_horizontal_flip();
+  }
+  if (spec.eval_transforms().empty()) {
+    v1::Resize& resize = *spec.add_eval_transforms()->mutable_resize();
+    resize.add_size(static_cast<int32_t>(usual.size / usual.crop_share));
+    resize.set_interpolation(usual.interpolation);
+    spec.add_eval_transforms()->mutable_center_crop()->add_size(usual.size);
+  }
+  if (channels == 1) spec.add_transforms()->mutable_grayscale()->set_num_output_channels(3);
+  v1::Normalize& normalize = *spec.add_transforms()->mutable_normalize();
+  normalize.mutable_mean()->Assign(usual.mean.begin(), usual.mean.end());
+  normalize.mutable_std()->Assign(usual.deviation.begin(), usual.deviation.end());
 }
 
 }  // namespace lockstep::data

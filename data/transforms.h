@@ -1,14 +1,22 @@
 #pragma once
 
-#include <functional>
+#include <string>
 #include <vector>
 
-#include "data/dataset.h"
-#include "lockstep/v1/job_spec.pb.h"
+#include "data/steps.h"
+#include "ops/shard_info.h"
 
 namespace lockstep::data {
 
 enum class Split : uint8_t { kTrain, kEval };
+
+// One thread's memory for preparing images, worth keeping between them.
+struct Workbench {
+  Image image;
+  Image spare;
+  Picture picture;
+  std::string file;
+};
 
 // A job's transforms for one split, checked against the shape of its images. Thread-safe.
 class Transforms {
@@ -17,17 +25,28 @@ class Transforms {
 
   ImageShape output_shape() const { return shape_; }
 
-  // `spare` is working memory, worth keeping between calls.
-  void Apply(Image& image, Image& spare) const;
+  // Leaves the transformed sample in the bench's image. Its random numbers are those of the shard's
+  // sample number `within`.
+  absl::Status Load(const Dataset& dataset, int64_t index, const ops::ShardInfo& shard,
+                    int64_t within, Workbench& bench) const;
 
  private:
-  using Step = std::function<void(Image& image, Image& spare)>;
-
-  absl::Status Append(const v1::Normalize& spec);
-  absl::Status Append(const v1::Pad& spec);
-
   std::vector<Step> steps_;
   ImageShape shape_;
 };
+
+// How a model wants its photographs. The defaults are ImageNet's usual ones.
+struct Preprocessing {
+  int size = 224;
+  // Of the shorter side, in evaluation.
+  double crop_share = 0.875;
+  std::string interpolation = "bilinear";
+  std::vector<double> mean = {0.485, 0.456, 0.406};
+  std::vector<double> deviation = {0.229, 0.224, 0.225};
+};
+
+// Unless `transforms` is given, fills each of the three lists that is empty with the usual recipe.
+// The job must be completed again afterwards.
+void FillTransforms(const Preprocessing& usual, int64_t channels, v1::DataSpec& spec);
 
 }  // namespace lockstep::data

@@ -60,6 +60,14 @@ unit(
 )
 
 unit(
+    name = "schedule",
+    deps = [
+        "//base:portable_math",
+        "//proto:job_spec",
+    ],
+)
+
+unit(
     name = "state",
     deps = ["//proto:cluster"],
 )

@@ -75,6 +75,10 @@ absl::Status CompleteField(Message& message, const Field& field, const std::stri
     Origins unused;
     ABSL_CHECK_OK(ReadInto({.text = rule.default_value()}, field.name(), message, unused));
   }
+  for (const std::string& name : rule.excludes()) {
+    if (!IsOn(message, field) || !IsOn(message, *message.GetDescriptor()->FindFieldByName(name))) continue;
+    return BadInput(path, ": cannot be given together with ", name);
+  }
   if (!field.is_repeated()) return CompleteValue(message, field, 0, path);
 
   const int size = message.GetReflection()->FieldSize(message, &field);
@@ -130,6 +134,10 @@ absl::Status CheckSync(const v1::SyncSpec& sync) {
 
 void FillDefaultsThatFollowOtherFields(v1::JobSpec& spec) {
   FillSyncDefaults(*spec.mutable_sync());
+  if (const absl::StatusOr<bool> wanted = ParseBool(spec.model().pretrained()); wanted.ok()) {
+    spec.mutable_model()->set_pretrained("true");
+    if (!*wanted) spec.mutable_model()->clear_pretrained();
+  }
   if (v1::OptimizerSpec& optimizer = *spec.mutable_optimizer(); !optimizer.has_weight_decay()) {
     optimizer.set_weight_decay(optimizer.kind() == "adamw" ? 0.01 : 0);
   }
@@ -143,6 +151,15 @@ void FillDefaultsThatFollowOtherFields(v1::JobSpec& spec) {
 }
 
 absl::Status CheckFieldsTogether(const v1::JobSpec& spec) {
+  if (spec.model().layers().empty() && !spec.model().has_arch()) {
+    return BadInput("model: needs one of layers, arch");
+  }
+  if (spec.data().has_eval_path() && !spec.data().has_path()) {
+    return BadInput("data.eval_path: goes only with data.path");
+  }
+  if (spec.optimizer().lr() == 0 && std::ranges::any_of(spec.optimizer().groups(), [](const auto& group) { return group.lr() > 0; })) {
+    return BadInput("optimizer.lr: must be above 0 if a group's is; use model.freeze to keep layers as they are");
+  }
   if (spec.optimizer().nesterov() && spec.optimizer().momentum() == 0) {
     return BadInput("optimizer.nesterov: needs a momentum above 0");
   }

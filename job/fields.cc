@@ -64,13 +64,6 @@ absl::StatusOr<int32_t> ParseCount(std::string_view text, const std::string& unl
   return NotANumber("a whole number above 0, or " + unlimited, text);
 }
 
-absl::StatusOr<bool> ParseBool(std::string_view text) {
-  const std::string word = absl::AsciiStrToLower(absl::StripAsciiWhitespace(text));
-  if (word == "true" || word == "yes" || word == "on") return true;
-  if (word == "false" || word == "no" || word == "off") return false;
-  return BadInput("expected true or false, but found ", Quoted(text));
-}
-
 std::string InCanonicalSpelling(std::string_view text, const Field& field) {
   for (const std::string& choice : RuleOf(field).choices()) {
     if (LooseName(choice) == LooseName(text)) return choice;
@@ -80,12 +73,24 @@ std::string InCanonicalSpelling(std::string_view text, const Field& field) {
 
 }  // namespace
 
+absl::StatusOr<bool> ParseBool(std::string_view text) {
+  const std::string word = absl::AsciiStrToLower(absl::StripAsciiWhitespace(text));
+  if (word == "true" || word == "yes" || word == "on") return true;
+  if (word == "false" || word == "no" || word == "off") return false;
+  return BadInput("expected true or false, but found ", Quoted(text));
+}
+
 const v1::FieldRule& RuleOf(const Field& field) { return field.options().GetExtension(v1::rule); }
 
 bool Has(const Message& message, const Field& field) {
   const auto& reflection = *message.GetReflection();
   return field.is_repeated() ? reflection.FieldSize(message, &field) > 0
                              : reflection.HasField(message, &field);
+}
+
+bool IsOn(const Message& message, const Field& field) {
+  if (!Has(message, field)) return false;
+  return field.message_type() != nullptr || ParseBool(ScalarText(message, field, 0)).value_or(true);
 }
 
 bool Applies(const Message& message, const Field& field) {

@@ -17,10 +17,16 @@ using Message = google::protobuf::Message;
 using Field = google::protobuf::FieldDescriptor;
 using MessageType = google::protobuf::Descriptor;
 
+// As YAML 1.1 spells it.
+absl::StatusOr<bool> ParseBool(std::string_view text);
+
 const v1::FieldRule& RuleOf(const Field& field);
 
 // Whether it is set, or for a list, not empty.
 bool Has(const Message& message, const Field& field);
+
+// Whether it is set, and not to false.
+bool IsOn(const Message& message, const Field& field);
 
 // Whether the message's `kind` is one that `field` is for.
 bool Applies(const Message& message, const Field& field);

@@ -20,6 +20,9 @@ class JobFile {
 
   const v1::JobSpec& spec() const { return spec_; }
 
+  // For what only a look at the data or the hub can fill in. It must stay complete.
+  v1::JobSpec& mutable_spec() { return spec_; }
+
   // For a dry run: one step, and one evaluation batch.
   void CutToOneStep() {
     spec_.set_max_steps(1);
@@ -29,6 +32,11 @@ class JobFile {
   // Puts the file and line before a message that starts with the path of one of the job's fields.
   std::string Locate(std::string_view message) const;
   absl::Status Locate(const absl::Status& status) const;
+  template <class T>
+  absl::StatusOr<T> Locate(absl::StatusOr<T> result) const {
+    if (result.ok()) return result;
+    return Locate(result.status());
+  }
 
  private:
   JobFile() = default;

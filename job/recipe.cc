@@ -47,10 +47,13 @@ ops::UpdateRule UpdateRuleOf(const v1::OptimizerSpec& optimizer) {
   return rule;
 }
 
-double LearningRate(const v1::JobSpec& spec, int64_t epoch) {
-  const v1::ScheduleSpec& schedule = spec.schedule();
-  if (schedule.kind() != "step") return spec.optimizer().lr();
-  return spec.optimizer().lr() * Power(schedule.gamma(), epoch / schedule.every_epochs());
+bool HasSoftTargets(const v1::JobSpec& spec) {
+  return spec.data().mixup() > 0 || spec.data().cutmix() > 0 || spec.loss().balanced() ||
+         !spec.loss().class_weights().empty();
+}
+
+bool StartsFromAFile(const v1::JobSpec& spec) {
+  return spec.model().has_weights() || spec.model().has_pretrained();
 }
 
 absl::StatusOr<DeviceChoice> ParseDevice(std::string_view device) {

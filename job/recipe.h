@@ -29,8 +29,11 @@ std::string WhyNotReproducible(const v1::JobSpec& spec);
 
 ops::UpdateRule UpdateRuleOf(const v1::OptimizerSpec& optimizer);
 
-// `epoch` counts from 0.
-double LearningRate(const v1::JobSpec& spec, int64_t epoch);
+// Its loss needs a weight for each class of each sample, not only a label.
+bool HasSoftTargets(const v1::JobSpec& spec);
+
+// It has model.weights or model.pretrained.
+bool StartsFromAFile(const v1::JobSpec& spec);
 
 struct DeviceChoice {
   enum class Kind : uint8_t { kAuto, kCpu, kCuda };

@@ -36,7 +36,7 @@ absl::StatusOr<Timetable> Timetable::Create(const v1::JobSpec& spec, int64_t tra
   }
 
   const auto period = [&](int64_t steps) {
-    return steps > 0 ? std::min(steps, table.steps_) : table.steps_;
+    return steps > 0 ? std::min(steps, table.steps_ + 1) : table.steps_ + 1;
   };
   table.eval_period_ = period(spec.eval().every_epochs() * table.steps_per_epoch_);
   table.checkpoint_periods_ = {period(spec.checkpoint().every_epochs() * table.steps_per_epoch_),
@@ -63,7 +63,7 @@ int64_t Timetable::SamplesBefore(int64_t step) const {
 }
 
 bool Timetable::EvaluatesAt(int64_t steps) const {
-  return steps == steps_ || (steps > first_step_ && steps % eval_period_ == 0);
+  return steps == steps_ || EvaluatesOnScheduleAt(steps);
 }
 
 bool Timetable::CheckpointsAt(int64_t steps) const {

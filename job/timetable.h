@@ -30,8 +30,11 @@ class Timetable {
 
   // What is due once the weights have had this many steps.
   bool EvaluatesAt(int64_t steps) const;
+  // The same, but not for the end of the job alone.
+  bool EvaluatesOnScheduleAt(int64_t steps) const { return steps > first_step_ && steps % eval_period_ == 0; }
+  int64_t eval_period() const { return eval_period_; }
   bool CheckpointsAt(int64_t steps) const;
-  // The next number after `steps` at which either is.
+  // The next number after `steps` at which any is.
   int64_t NextHalt(int64_t steps) const;
 
   int64_t eval_batches() const { return CeilDiv(eval_samples_, eval_batch_size_); }
@@ -50,7 +53,7 @@ class Timetable {
   int64_t steps_ = 0;
   int64_t eval_samples_ = 0;
   int64_t eval_batch_size_ = 0;
-  // In steps. Each is at most the job's length.
+  // In steps. One that is longer than the job is cut to just over its length.
   int64_t eval_period_ = 0;
   std::array<int64_t, 2> checkpoint_periods_{};
 };

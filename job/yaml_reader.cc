@@ -23,7 +23,7 @@ constexpr int kMaxValues = 100'000;
 
 // Keys that are part of the format's design, so calling them misspelt would mislead.
 constexpr auto kReservedPaths = std::to_array<std::string_view>(
-    {"profile", "model.arch", "model.onnx", "model.pretrained", "model.classes"});
+    {"profile", "model.onnx"});
 
 bool IsMessage(const Field& field) { return field.cpp_type() == Field::CPPTYPE_MESSAGE; }
 
@@ -110,6 +110,10 @@ class Reader {
       Forget(path);
       RETURN_IF_ERROR(ReadField(node, {}, *field, path, message));
       if (field->name() == "kind") DropSettingsOfOtherKinds(message);
+      for (const std::string& rival : RuleOf(*field).excludes()) {
+        if (!IsOn(message, *field)) break;
+        message.GetReflection()->ClearField(&message, message.GetDescriptor()->FindFieldByName(rival));
+      }
       return absl::OkStatus();
     }
     if (field->is_repeated()) return ReadItemBelow(node, keys.subspan(1), *field, path, message);

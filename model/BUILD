@@ -37,6 +37,9 @@ unit(
         ":differentiate",
         ":layers",
         ":passes",
+        ":zoo",
+        "//job:recipe",
+        "//ops:optimizer",
         "//ops:packet",
     ],
 )
@@ -45,15 +48,24 @@ unit(
     name = "network",
     deps = [
         ":graph",
-        ":state_tensor",
+        ":patterns",
         "//base:random",
-        "//base:text",
     ],
 )
 
 unit(
     name = "passes",
     deps = [":graph"],
+)
+
+unit(
+    name = "patterns",
+    deps = [
+        ":state_tensor",
+        "//base:status",
+        "//base:text",
+        "@deps//:protobuf",
+    ],
 )
 
 unit(
@@ -86,5 +98,11 @@ unit(
     deps = [
         ":model",
         ":safetensors",
+        "//base:portable_math",
     ],
+)
+
+unit(
+    name = "zoo",
+    deps = [":network"],
 )

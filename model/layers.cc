@@ -26,7 +26,7 @@ absl::StatusOr<Features> AddLayer(const v1::Layer& layer, const std::string& nam
     case v1::Layer::kConv2D: {
       const v1::Conv2d& spec = layer.conv2d();
       return checked("in_channels", spec.in_channels(),
-                     network.Conv2d(name, x, spec.out_channels(), WindowOf(spec), spec.bias()));
+                     network.Conv2d(name, x, spec.out_channels(), WindowOf(spec), {spec.bias()}));
     }
     case v1::Layer::kLinear: {
       const v1::Linear& spec = layer.linear();

@@ -4,10 +4,12 @@
 #include <ranges>
 #include <utility>
 
+#include "job/recipe.h"
 #include "model/differentiate.h"
 #include "model/layers.h"
 #include "model/passes.h"
-#include "ops/packet.h"
+#include "model/zoo.h"
+#include "ops/sample_score.h"
 
 namespace lockstep::model {
 namespace {
@@ -21,11 +23,16 @@ bool NormalisesAcrossSamplesOnly(const Graph& graph) {
 
 }  // namespace
 
-absl::StatusOr<Model> Model::Create(const v1::JobSpec& spec, const ops::Shape& sample) {
+absl::StatusOr<Model> Model::Create(const v1::JobSpec& spec, const ops::Shape& sample, int64_t data_classes) {
   Model model;
-  model.architecture_ = [layers = spec.model()](Network& network, Features input) {
-    return AddLayers(layers, network, input);
+  model.architecture_ = [given = spec.model(), data_classes](Network& network, Features input) {
+    if (!given.has_arch()) return AddLayers(given, network, input);
+    const int64_t classes = given.has_classes() ? given.classes() : data_classes;
+    return At("model.arch", AddZooModel(FindInZoo(given.arch()), classes, network, input));
   };
+  model.frozen_ = spec.model().freeze();
+  model.head_ = spec.model().has_arch() ? kZooHead : "";
+  model.has_targets_ = job::HasSoftTargets(spec);
   model.sample_ = sample;
   model.label_smoothing_ = static_cast<float>(spec.loss().label_smoothing());
 
@@ -43,26 +50,70 @@ absl::StatusOr<Model> Model::Create(const v1::JobSpec& spec, const ops::Shape& s
                     ": is 1, so a batch_norm would have one value a channel, and learn nothing");
   }
   model.classes_ = logits[1];
-  model.LayOut(forward.declared);
-  if (model.parameter_count() == 0) return BadInput("model.layers: has no weights to train");
+  model.LayOut(forward);
+  RETURN_IF_ERROR(At("model.freeze", CheckPatterns(model.frozen_, model.tensors_)));
+  if (model.parameter_count() == 0) {
+    return BadInput(model.frozen_.empty() ? "model.layers: has" : "model.freeze: leaves", " no weights to train");
+  }
+  RETURN_IF_ERROR(model.FormRuns(spec.optimizer()));
   return model;
 }
 
-void Model::LayOut(const std::vector<Network::Declared>& declared) {
-  for (const Network::Declared& entry : declared) tensors_.push_back(entry.tensor);
+void Model::LayOut(const Forward& forward) {
+  constexpr int64_t kAligned = ops::kAlignment / 4;
+  for (const Network::Declared& entry : forward.declared) tensors_.push_back(entry.tensor);
   int64_t offset = 0;
-  const auto place = [&](bool trained) {
+  const auto place = [&](bool trained, bool frozen) {
     const int64_t start = offset;
     for (StateTensor& tensor : tensors_) {
-      if (tensor.trained != trained) continue;
+      if (tensor.trained != trained || tensor.frozen != frozen) continue;
       tensor.offset = offset;
-      offset += RoundUp(ops::Elements(tensor.shape), ops::kAlignment / 4);
+      offset += RoundUp(ops::Elements(tensor.shape), kAligned);
     }
     return offset - start;
   };
-  segments_.parameters = place(true);
-  segments_.statistics = place(false);
-  segments_.figures = 1;
+  segments_.parameters = place(true, false);
+  segments_.statistics = place(false, false);
+  segments_.figures = ops::kStepFigures;
+  offset += kAligned;
+  place(false, true);
+  zeros_offset_ = state_floats_ = offset;
+  for (const Value zeros : forward.zeros) {
+    state_floats_ = std::max(state_floats_, offset + forward.graph.type(zeros).elements());
+  }
+}
+
+absl::Status Model::FormRuns(const v1::OptimizerSpec& optimizer) {
+  RETURN_IF_ERROR(At("optimizer.no_decay", CheckPatterns(optimizer.no_decay(), tensors_)));
+  for (int i = 0; i < optimizer.groups_size(); ++i) {
+    RETURN_IF_ERROR(At(absl::StrCat("optimizer.groups.", i, ".match"),
+                       CheckPatterns(optimizer.groups(i).match(), tensors_)));
+  }
+  for (const StateTensor& tensor : tensors_) {
+    if (!tensor.trained) continue;
+    ops::ParameterRun run = {segments_.parameters, 1, optimizer.weight_decay()};
+    for (const v1::ParameterGroup& group : optimizer.groups()) {
+      if (!Matches(group.match(), tensor)) continue;
+      if (group.has_lr()) run.rate_factor = group.lr() == 0 ? 0 : group.lr() / optimizer.lr();
+      if (group.has_weight_decay()) run.weight_decay = group.weight_decay();
+    }
+    if (Matches(optimizer.no_decay(), tensor)) run.weight_decay = 0;
+    if (!runs_.empty()) {
+      ops::ParameterRun& last = runs_.back();
+      if (last.rate_factor == run.rate_factor && last.weight_decay == run.weight_decay) continue;
+      last.end = tensor.offset;
+    }
+    runs_.push_back(run);
+  }
+  return absl::OkStatus();
+}
+
+ops::PacketLayout Model::Packet(Mode mode, int64_t samples) const {
+  return {samples, sample_floats(), mode == Mode::kTrain && has_targets_ ? classes_ : 0};
+}
+
+int64_t Model::LogitsOffset(int64_t samples) {
+  return RoundUp(samples * int64_t{sizeof(ops::SampleScore)}, ops::kAlignment);
 }
 
 int64_t Model::parameter_count() const {
@@ -96,18 +147,21 @@ absl::StatusOr<Model::Forward> Model::BuildForward(Mode mode, int64_t samples) c
   const Value images =
       graph.Input({{samples, sample_[0], sample_[1], sample_[2]}},
                   {Space::kPacket, Layout{samples, sample_floats()}.images_offset()});
-  Network network(graph, mode, forward.shard_info);
+  Network network(graph, mode, forward.shard_info, frozen_);
   ASSIGN_OR_RETURN(forward.logits, architecture_(network, {images}));
   forward.declared = network.declared();
+  forward.zeros = network.zeros();
   return forward;
 }
 
 absl::Status Model::AddBackward(Forward& forward) const {
   Graph& graph = forward.graph;
-  ASSIGN_OR_RETURN(const std::vector<Value> loss,
-                   graph.Apply(ops::CrossEntropy{label_smoothing_},
-                               {forward.logits.value, forward.labels, forward.shard_info}));
-  graph.SetPlace(loss[0], {Space::kResult, loss_offset() * 4});
+  std::vector<Value> inputs = {forward.logits.value, forward.labels, forward.shard_info};
+  if (const ops::TensorType logits = graph.type(forward.logits.value); has_targets_) {
+    inputs.push_back(graph.Input(logits, {Space::kPacket, Packet(Mode::kTrain, logits[0]).targets_offset()}));
+  }
+  ASSIGN_OR_RETURN(const std::vector<Value> loss, graph.Apply(ops::CrossEntropy{label_smoothing_}, inputs));
+  graph.SetPlace(loss[0], {Space::kResult, figures_offset() * 4});
 
   std::vector<Value> weights;
   for (const Network::Declared& entry : forward.declared) {
@@ -117,6 +171,7 @@ absl::Status Model::AddBackward(Forward& forward) const {
       Differentiate(graph, forward.logits.value, loss[1], weights);
   for (size_t i = 0; i < tensors_.size(); ++i) {
     const Network::Declared& entry = forward.declared[i];
+    if (entry.tensor.frozen) continue;
     graph.SetPlace(entry.change ? *entry.change : gradients.at(entry.value),
                    {Space::kResult, tensors_[i].offset * 4});
   }
@@ -129,6 +184,7 @@ absl::StatusOr<Graph> Model::BuildGraph(Mode mode, int64_t samples) const {
   for (size_t i = 0; i < tensors_.size(); ++i) {
     graph.SetPlace(forward.declared[i].value, {Space::kState, tensors_[i].offset * 4});
   }
+  for (const Value zeros : forward.zeros) graph.SetPlace(zeros, {Space::kState, zeros_offset_ * 4});
   SinkReluBelowPooling(graph);
   if (mode == Mode::kTrain) {
     RETURN_IF_ERROR(AddBackward(forward));
@@ -137,6 +193,7 @@ absl::StatusOr<Graph> Model::BuildGraph(Mode mode, int64_t samples) const {
         const std::vector<Value> scores,
         graph.Apply(ops::Score{label_smoothing_}, {forward.logits.value, forward.labels}));
     graph.SetPlace(scores[0], {Space::kResult, 0});
+    graph.SetPlace(forward.logits.value, {Space::kResult, LogitsOffset(samples)});
   }
   FuseRelu(graph);
   MarkSparseGradients(graph);

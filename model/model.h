@@ -5,31 +5,42 @@
 
 #include "lockstep/v1/job_spec.pb.h"
 #include "model/network.h"
+#include "ops/optimizer.h"
+#include "ops/packet.h"
 
 namespace lockstep::model {
 
 // A classifier for images of one size: the layout of its state, and its graphs.
 //
-// The state is one row of floats: the weights, then the running statistics, then the loss of the
-// latest step. A shard's contribution has the same layout, so sums, slices and transfers need to
-// know nothing about tensors.
+// The state is one row of floats: the weights, then the running statistics, then the figures of
+// the latest step. A shard's contribution has the same layout, so sums, slices and transfers need to
+// know nothing about tensors. What is frozen lies beyond those, where no step reaches.
 class Model {
  public:
   // `sample` is [height, width, channels]. Errors name the field of the job that is at fault.
-  static absl::StatusOr<Model> Create(const v1::JobSpec& spec, const ops::Shape& sample);
+  static absl::StatusOr<Model> Create(const v1::JobSpec& spec, const ops::Shape& sample, int64_t data_classes);
 
   const std::vector<StateTensor>& tensors() const { return tensors_; }
   const ops::StateSegments& segments() const { return segments_; }
   // In floats.
-  int64_t loss_offset() const { return segments_.parameters + segments_.statistics; }
+  int64_t state_floats() const { return state_floats_; }
+  int64_t figures_offset() const { return segments_.parameters + segments_.statistics; }
+  // Of those that are trained.
   int64_t parameter_count() const;
+  const std::vector<ops::ParameterRun>& parameter_runs() const { return runs_; }
+  // The module that weights for other classes may differ in, or "".
+  const std::string& head() const { return head_; }
   // Parts of the state, last first, which is the order in which a backward pass finishes them. Each
   // is worth a message of its own.
   std::vector<Range> Buckets() const;
   int64_t classes() const { return classes_; }
   int64_t sample_floats() const { return ops::Elements(sample_); }
 
-  // From a packet of `samples` to that shard's contribution, or to a SampleScore for each sample.
+  ops::PacketLayout Packet(Mode mode, int64_t samples) const;
+  // In evaluation a shard's result is a SampleScore for each sample, and from this byte on its logits.
+  static int64_t LogitsOffset(int64_t samples);
+
+  // From a packet of `samples` to that shard's contribution, or to its result in evaluation.
   absl::StatusOr<Graph> BuildGraph(Mode mode, int64_t samples) const;
 
  private:
@@ -41,17 +52,25 @@ class Model {
     Value labels;
     Features logits;
     std::vector<Network::Declared> declared;
+    std::vector<Value> zeros;
   };
 
   Model() = default;
 
   absl::StatusOr<Forward> BuildForward(Mode mode, int64_t samples) const;
-  void LayOut(const std::vector<Network::Declared>& declared);
+  void LayOut(const Forward& forward);
+  absl::Status FormRuns(const v1::OptimizerSpec& optimizer);
   absl::Status AddBackward(Forward& forward) const;
 
   Architecture architecture_;
   ops::Shape sample_;
+  Patterns frozen_;
+  std::string head_;
   float label_smoothing_ = 0;
+  bool has_targets_ = false;
+  std::vector<ops::ParameterRun> runs_;
+  int64_t zeros_offset_ = 0;
+  int64_t state_floats_ = 0;
   std::vector<StateTensor> tensors_;
   ops::StateSegments segments_;
   int64_t classes_ = 0;

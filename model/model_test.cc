@@ -11,7 +11,7 @@ namespace lockstep::model {
 namespace {
 
 absl::StatusOr<Model> WithLayers(const std::string& layers, const ops::Shape& sample = {8, 8, 2}) {
-  return Model::Create(job::SmallJob({"model.layers=" + layers}), sample);
+  return Model::Create(job::SmallJob({"model.layers=" + layers}), sample, 4);
 }
 
 std::string Listing(const Graph& graph) {
@@ -76,7 +76,7 @@ TEST(Model, SaysWhichLayerDoesNotFit) {
 
 TEST(Model, RefusesABatchNormThatWouldOnlyEverSeeOneValue) {
   const auto with = [](const std::string& layers) {
-    return Model::Create(job::SmallJob({"shard_size=1", "model.layers=" + layers}), {8, 8, 2});
+    return Model::Create(job::SmallJob({"shard_size=1", "model.layers=" + layers}), {8, 8, 2}, 4);
   };
   EXPECT_THAT(with("[flatten, batch_norm, linear: 3]"), FailsWith("shard_size: is 1"));
   EXPECT_OK(with("[batch_norm, flatten, linear: 3]").status());

@@ -1,5 +1,6 @@
 #include "model/network.h"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <utility>
@@ -21,6 +22,8 @@ absl::Status CheckSize(std::string_view what, const ops::Shape& shape) {
 }  // namespace
 
 Value Network::Declare(StateTensor tensor, ops::Shape stored_shape) {
+  tensor.frozen = Matches(frozen_, tensor);
+  tensor.trained &= !tensor.frozen;
   declared_.push_back({std::move(tensor), graph_.Input({std::move(stored_shape)})});
   return declared_.back().value;
 }
@@ -48,15 +51,22 @@ absl::StatusOr<Features> Network::Apply(ops::Op op, std::vector<Value> inputs, C
 }
 
 absl::StatusOr<Features> Network::Conv2d(const std::string& name, Features x, int64_t channels,
-                                         const ops::Window& window, bool bias) {
+                                         const ops::Window& window, const ConvOptions& options) {
   const auto [height, width] = window.kernel;
   if (const ops::TensorType& input = graph_.type(x.value); input.rank() == 4) {
     const ops::Extent padded = window.Padded(ops::ImageExtent(input));
     RETURN_IF_ERROR(CheckSize("a padded image", {input[3], padded.height, padded.width}));
   }
-  return Apply(ops::Conv2d{window},
-               Affine(name, x.value, {channels, Width(x), height, width},
-                      {Width(x), height * width}, {channels, height, width, Width(x)}, bias));
+  const int64_t depth = Width(x) / options.groups;
+  const size_t weight = declared_.size();
+  std::vector<Value> inputs = Affine(name, x.value, {channels, depth, height, width},
+                                     {depth, height * width}, {channels, height, width, depth}, options.bias);
+  if (options.he_normal) {
+    StateTensor& tensor = declared_[weight].tensor;
+    tensor.normal = true;
+    tensor.spread = static_cast<float>(std::sqrt(2 / static_cast<double>(channels * height * width)));
+  }
+  return Apply(ops::Conv2d{window, false, options.groups}, std::move(inputs));
 }
 
 absl::StatusOr<Features> Network::Linear(const std::string& name, Features x, int64_t features,
@@ -74,7 +84,14 @@ absl::StatusOr<Features> Network::BatchNorm(const std::string& name, Features x,
   std::vector<Value> inputs = {x.value, declare(".weight", true, 1), declare(".bias", true, 0),
                                declare(".running_mean", false, 0),
                                declare(".running_var", false, 1)};
-  if (mode_ == Mode::kEvaluate) {
+  const auto own = std::span(declared_).last(4);
+  const auto is_frozen = [](const Declared& entry) { return entry.tensor.frozen; };
+  const bool frozen = std::ranges::any_of(own.last(2), is_frozen);
+  if (frozen && !std::ranges::all_of(own, is_frozen)) {
+    return BadInput("model.freeze names the running statistics of ", name, ", but not all of it");
+  }
+  if (frozen) inputs.push_back(zeros_.emplace_back(graph_.Input({shape})));
+  if (frozen || mode_ == Mode::kEvaluate) {
     return Apply(ops::BatchNormEval{static_cast<float>(epsilon)}, std::move(inputs), x.order);
   }
   inputs.push_back(shard_info_);
@@ -98,6 +115,12 @@ absl::StatusOr<Features> Network::Dropout(Features x, double probability) {
   const uint32_t stream = StreamId(Purpose::kDropout, dropouts_++);
   if (mode_ == Mode::kEvaluate || probability == 0) return x;
   return Apply(ops::Dropout{{}, probability, stream}, {x.value, shard_info_}, x.order);
+}
+
+absl::StatusOr<Features> Network::GlobalAverage(Features x) { return Apply(ops::GlobalAverage{}, {x.value}); }
+
+absl::StatusOr<Features> Network::Add(Features a, Features b) {
+  return Apply(ops::Add{}, {a.value, b.value}, a.order);
 }
 
 absl::StatusOr<Features> Network::Flatten(Features x) {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "model/graph.h"
-#include "model/state_tensor.h"
+#include "model/patterns.h"
 
 namespace lockstep::model {
 
@@ -29,12 +29,20 @@ class Network {
     std::optional<Value> change;
   };
 
-  Network(Graph& graph, Mode mode, Value shard_info)
-      : graph_(graph), mode_(mode), shard_info_(shard_info) {}
+  struct ConvOptions {
+    bool bias = false;
+    int64_t groups = 1;
+    // kaiming_normal_ by fan-out, in place of the default.
+    bool he_normal = false;
+  };
+
+  // `frozen` must outlive it.
+  Network(Graph& graph, Mode mode, Value shard_info, const Patterns& frozen)
+      : graph_(graph), mode_(mode), shard_info_(shard_info), frozen_(frozen) {}
 
   // `name` is the module's. Errors say what does not fit, but not where.
   absl::StatusOr<Features> Conv2d(const std::string& name, Features x, int64_t channels,
-                                  const ops::Window& window, bool bias);
+                                  const ops::Window& window, const ConvOptions& options);
   absl::StatusOr<Features> Linear(const std::string& name, Features x, int64_t features, bool bias);
   absl::StatusOr<Features> BatchNorm(const std::string& name, Features x, double epsilon,
                                      double momentum);
@@ -42,11 +50,15 @@ class Network {
   absl::StatusOr<Features> MaxPool2d(Features x, const ops::Window& window);
   absl::StatusOr<Features> Dropout(Features x, double probability);
   absl::StatusOr<Features> Flatten(Features x);
+  absl::StatusOr<Features> GlobalAverage(Features x);
+  absl::StatusOr<Features> Add(Features a, Features b);
 
   // The size of the last axis: an image's channels, or a row's features.
   int64_t Width(Features x) const { return graph_.type(x.value).shape.back(); }
 
   const std::vector<Declared>& declared() const { return declared_; }
+  // Inputs of the graph that must be placed on zeros.
+  const std::vector<Value>& zeros() const { return zeros_; }
 
  private:
   Value Declare(StateTensor tensor, ops::Shape stored_shape);
@@ -58,7 +70,9 @@ class Network {
   Graph& graph_;
   Mode mode_;
   Value shard_info_;
+  const Patterns& frozen_;
   std::vector<Declared> declared_;
+  std::vector<Value> zeros_;
   uint32_t dropouts_ = 0;
 };
 

@@ -28,11 +28,15 @@ struct StateTensor {
   std::string name;
   ops::Shape shape;
   ChannelOrder order;
-  // False for running statistics.
+  // False for running statistics, and for all that is frozen.
   bool trained = true;
   // It starts uniform within `spread` of `centre`.
   float centre = 0;
   float spread = 0;
+  // Or normal, with `spread` as its standard deviation.
+  bool normal = false;
+  // No step changes it.
+  bool frozen = false;
   // In floats. Set by the model.
   int64_t offset = 0;
 };

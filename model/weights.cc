@@ -7,14 +7,14 @@
 #include <absl/strings/str_join.h>
 #include <absl/strings/strip.h>
 
-#include "base/random.h"
+#include "base/portable_math.h"
 #include "base/text.h"
 
 namespace lockstep::model {
 namespace {
 
 Weights Zeros(const Model& model) {
-  Weights weights = {.state = std::vector<float>(model.segments().size())};
+  Weights weights = {.state = std::vector<float>(model.state_floats())};
   for (const StateTensor& tensor : model.tensors()) {
     if (std::string_view module = tensor.name; absl::ConsumeSuffix(&module, ".running_mean")) {
       weights.batches_tracked[absl::StrCat(module, ".num_batches_tracked")] = 0;
@@ -35,6 +35,18 @@ void ForEachElement(const StateTensor& tensor, Visit visit) {
 
 bool AllFinite(std::span<const float> values) {
   return std::ranges::all_of(values, [](float value) { return std::isfinite(value); });
+}
+
+// In PyTorch's order.
+std::vector<float> InitialValues(const Model& model, const StateTensor& tensor, uint64_t seed) {
+  const auto index = static_cast<uint32_t>(&tensor - model.tensors().data());
+  RandomStream random(seed, StreamId(Purpose::kInitialise, index));
+  std::vector<float> values(ops::Elements(tensor.shape));
+  for (float& value : values) {
+    value = tensor.centre + (tensor.normal ? tensor.spread * static_cast<float>(portable::Normal(random))
+                                           : random.Uniform(-tensor.spread, tensor.spread));
+  }
+  return values;
 }
 
 std::string FirstFew(std::vector<std::string> names) {
@@ -84,14 +96,24 @@ absl::Status FromTorch(const StateTensor& tensor, const StoredTensor& stored,
 
 Weights Weights::Initial(const Model& model, uint64_t seed) {
   Weights weights = Zeros(model);
-  uint32_t index = 0;
   for (const StateTensor& tensor : model.tensors()) {
-    RandomStream random(seed, StreamId(Purpose::kInitialise, index++));
-    ForEachElement(tensor, [&](int64_t, int64_t at) {
-      weights.state[at] = tensor.centre + random.Uniform(-tensor.spread, tensor.spread);
-    });
+    const std::vector<float> values = InitialValues(model, tensor, seed);
+    ForEachElement(tensor, [&](int64_t i, int64_t at) { weights.state[at] = values[i]; });
   }
   return weights;
+}
+
+std::optional<int64_t> Weights::ReplaceHead(const Model& model, uint64_t seed, StoredTensors& stored,
+                                            std::list<std::vector<float>>& values) {
+  const auto found = stored.find(model.head() + ".weight");
+  if (model.head().empty() || found == stored.end() || found->second.shape.size() != 2) return std::nullopt;
+  const int64_t classes = found->second.shape[0];
+  if (classes == model.classes()) return std::nullopt;
+  for (const StateTensor& tensor : model.tensors()) {
+    if (!tensor.name.starts_with(model.head() + ".")) continue;
+    stored[tensor.name] = {"F32", tensor.shape, ViewOf(values.emplace_back(InitialValues(model, tensor, seed)))};
+  }
+  return classes;
 }
 
 absl::StatusOr<Weights> Weights::Import(const Model& model, std::string_view file) {

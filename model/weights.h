@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <list>
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -27,6 +28,11 @@ struct Weights {
   // From the bytes of a safetensors file, or its tensors, which must be exactly the model's.
   static absl::StatusOr<Weights> Import(const Model& model, std::string_view file);
   static absl::StatusOr<Weights> Import(const Model& model, const StoredTensors& stored);
+
+  // If `stored` has the model's head for another number of classes, puts the initial head in its
+  // place, and returns that number. The tensors then point into `values` too.
+  static std::optional<int64_t> ReplaceHead(const Model& model, uint64_t seed, StoredTensors& stored,
+                                            std::list<std::vector<float>>& values);
 
   // The bytes of a safetensors file. Fails, naming the tensor, if a value is not finite.
   absl::StatusOr<std::string> Export(const Model& model) const;

@@ -10,7 +10,7 @@ namespace lockstep::model {
 namespace {
 
 Model WithLayers(const std::string& layers) {
-  return Must(Model::Create(job::SmallJob({"model.layers=" + layers}), {6, 6, 2}));
+  return Must(Model::Create(job::SmallJob({"model.layers=" + layers}), {6, 6, 2}, 4));
 }
 
 Model Mixed() {

@@ -25,6 +25,12 @@ absl::StatusOr<Types> BatchNormEval::Infer(TypesView inputs) {
   return Types{inputs[0]};
 }
 
+void BatchNormEval::Differentiate(GradientBuilder& builder) const {
+  const std::vector<Value>& inputs = builder.inputs();
+  const Value zeros = inputs.at(5);
+  builder.SetGradient(0, builder.Emit(BatchNormEval{epsilon}, {builder.output_gradient(), inputs[1], zeros, zeros, inputs[4]})[0]);
+}
+
 absl::StatusOr<Types> BatchNormGrad::Infer(TypesView inputs) {
   return Types{inputs[0], inputs[2], inputs[2]};
 }

@@ -22,7 +22,9 @@ struct BatchNorm {
   static void Differentiate(GradientBuilder& builder);
 };
 
-// x, scale, shift, running mean, running variance -> y
+// x, scale, shift, running mean, running variance, [zeros] -> y
+//
+// A frozen layer uses it in training too. Its gradient, of x alone, then needs a zero for each channel.
 struct BatchNormEval {
   static constexpr std::string_view kName = "batch_norm_eval";
   static constexpr bool kInPlace = true;
@@ -30,6 +32,7 @@ struct BatchNormEval {
   bool relu = false;
 
   static absl::StatusOr<Types> Infer(TypesView inputs);
+  void Differentiate(GradientBuilder& builder) const;
 };
 
 // dy, x, scale, saved -> dx, dscale, dshift

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <cstring>
@@ -93,6 +94,25 @@ TEST_P(Conformance, Convolution) {
   }
 }
 
+TEST_P(Conformance, GroupedConvolution) {
+  for (const auto& [depth, width, groups] : std::vector<std::array<int64_t, 3>>{{4, 4, 8}, {16, 32, 2}, {1, 1, 5}, {7, 3, 6}}) {
+    for (const Window& window : {Window{{3, 3}, {1, 1}, {1, 1}}, Window{{3, 2}, {2, 2}, {1, 0}}}) {
+      const HostTensor x = Random({3, 9, 7, depth * groups}, 1);
+      const HostTensor weight = Random({width * groups, window.kernel.height, window.kernel.width, depth}, 2);
+      const HostTensor dy = Random(Check(Conv2d{window, true, groups}, {x, weight}, 64)[0].type.shape, 3);
+      Check(Conv2dInputGrad{window, {9, 7}, false, groups}, {dy, weight}, 64);
+      Check(Conv2dWeightGrad{window, false, false, groups}, {dy, x}, 64);
+    }
+  }
+}
+
+TEST_P(Conformance, GlobalAverage) {
+  for (const Shape& shape : std::vector<Shape>{{1, 1, 1, 1}, {3, 7, 7, 130}, {40, 2, 3, 9}}) {
+    const HostTensors means = Check(GlobalAverage{}, {Random(shape, 1, 0, 1)}, 32);
+    Check(GlobalAverageGrad{{shape[1], shape[2]}}, means, 2);
+  }
+}
+
 TEST_P(Conformance, Linear) {
   bool bias = false;
   for (const Shape& sizes : std::vector<Shape>{{1, 1, 1},
@@ -164,7 +184,7 @@ TEST_P(Conformance, Elementwise) {
   for (const Shape& shape : std::vector<Shape>{{1, 1}, {3, 31}, {2, 5, 7, 9}, {7, 10007}}) {
     const HostTensor a = Random(shape, 1);
     const HostTensor b = Random(shape, 2);
-    Check(Add{}, {a, b}, 0);
+    for (const bool relu : {false, true}) Check(Add{{}, relu}, {a, b}, 0);
     Check(ReluGrad{}, {b, Check(Relu{}, {a}, 0)[0]}, 0);
     for (const double probability : {0.0, 0.25, 1.0}) {
       Check(Dropout{{}, probability, 9}, {a, Shard()}, 0);
@@ -194,6 +214,7 @@ TEST_P(Conformance, Loss) {
       Check(CrossEntropy{smoothing}, {logits, labels, Shard()}, 128);
       Check(Score{smoothing}, {logits, labels}, 128);
     }
+    Check(CrossEntropy{}, {logits, labels, Shard(), Random(shape, 2, 0, 0.3F)}, 128);
     for (float& logit : logits.values) logit = std::floor(logit / 4);
     Check(Score{}, {logits, labels}, 128);
   }

@@ -5,11 +5,12 @@
 namespace lockstep::ops {
 
 // x, weight, [bias] -> y. The weight is [output channels, kernel height, kernel width, input
-// channels].
+// channels of a group]. With several groups there is no bias.
 struct Conv2d {
   static constexpr std::string_view kName = "conv2d";
   Window window;
   bool relu = false;
+  int64_t groups = 1;
 
   absl::StatusOr<Types> Infer(TypesView inputs) const;
   int64_t Flops(TypesView inputs, TypesView outputs) const;
@@ -23,6 +24,7 @@ struct Conv2dInputGrad {
   Extent input;
   // A hint that most of dy is zero. It changes no more than rounding.
   bool sparse = false;
+  int64_t groups = 1;
 
   absl::StatusOr<Types> Infer(TypesView inputs) const;
   int64_t Flops(TypesView inputs, TypesView outputs) const;
@@ -34,6 +36,7 @@ struct Conv2dWeightGrad {
   Window window;
   bool bias = false;
   bool sparse = false;
+  int64_t groups = 1;
 
   absl::StatusOr<Types> Infer(TypesView inputs) const;
   int64_t Flops(TypesView inputs, TypesView outputs) const;

@@ -24,8 +24,13 @@ class GradientBuilder;
 inline Extent ImageExtent(const TensorType& images) { return {images[1], images[2]}; }
 
 inline Geometry GeometryOf(const Window& window, const TensorType& input,
-                           const TensorType& output) {
-  return {window, input[0], ImageExtent(input), input[3], ImageExtent(output), output[3]};
+                           const TensorType& output, int64_t groups = 1) {
+  return {window, input[0], ImageExtent(input), input[3], ImageExtent(output), output[3], groups};
+}
+
+// A linear layer is a 1x1 convolution of one-pixel images.
+inline Geometry OnePixel(const TensorType& input, const TensorType& output) {
+  return {.samples = input[0], .input_channels = input[1], .output_channels = output[1]};
 }
 
 // The type that sliding `window` over `images` gives.

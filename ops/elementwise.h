@@ -26,6 +26,7 @@ struct ReluGrad : Elementwise {
 // a, b -> a + b
 struct Add : Elementwise {
   static constexpr std::string_view kName = "add";
+  bool relu = false;
 
   static void Differentiate(GradientBuilder& builder);
 };

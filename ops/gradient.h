@@ -20,7 +20,7 @@ class GradientBuilder {
   virtual Value output_gradient() const = 0;
   virtual TensorType type(Value value) const = 0;
 
-  // Whether any parameter lies behind this input.
+  // Whether any parameter lies behind this input. False for one that is absent.
   virtual bool Wants(size_t input) const = 0;
   virtual std::vector<Value> Emit(Op op, std::vector<Value> operands) = 0;
   virtual void SetGradient(size_t input, Value gradient) = 0;

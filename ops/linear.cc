@@ -24,7 +24,7 @@ int64_t Linear::Flops(TypesView inputs, TypesView /*outputs*/) {
 void Linear::Differentiate(GradientBuilder& builder) {
   const std::vector<Value>& inputs = builder.inputs();
   const Value dy = builder.output_gradient();
-  if (builder.Wants(1)) {
+  if (builder.Wants(1) || builder.Wants(2)) {
     const std::vector<Value> gradients =
         builder.Emit(LinearWeightGrad{inputs.size() == 3}, {dy, inputs[0]});
     for (size_t i = 0; i < gradients.size(); ++i) builder.SetGradient(1 + i, gradients[i]);

@@ -1,8 +1,10 @@
 #include "ops/loss.h"
 
+#include "ops/sample_score.h"
+
 namespace lockstep::ops {
 
-absl::StatusOr<Types> CrossEntropy::Infer(TypesView inputs) { return Types{{{1}}, inputs[0]}; }
+absl::StatusOr<Types> CrossEntropy::Infer(TypesView inputs) { return Types{{{kStepFigures}}, inputs[0]}; }
 
 absl::StatusOr<Types> Score::Infer(TypesView inputs) { return Types{{{inputs[0][0], 2}}}; }
 

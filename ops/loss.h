@@ -4,9 +4,11 @@
 
 namespace lockstep::ops {
 
-// logits, labels, shard info -> loss, dlogits
+// logits, labels, shard info, [targets] -> figures, dlogits
 //
-// Both are divided by the batch's samples, so that the sum over shards is the batch's mean.
+// The figures are a StepFigures. Both outputs are divided by the batch's samples, so that the sum
+// over shards is the batch's mean. `targets` has a weight for each logit, and then takes the place
+// of the labels and their smoothing in the loss.
 struct CrossEntropy {
   static constexpr std::string_view kName = "cross_entropy";
   float label_smoothing = 0;

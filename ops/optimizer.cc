@@ -1,6 +1,8 @@
 #include "ops/optimizer.h"
 
+#include <algorithm>
 #include <array>
+#include <utility>
 
 #include <absl/log/absl_check.h>
 
@@ -35,29 +37,44 @@ void TreeAdder::Append(int64_t shards, std::vector<PartialSum>& sums,
   }
 }
 
-absl::StatusOr<Optimizer> Optimizer::Create(Backend& backend, const Update& update, Address state) {
-  const TensorType sum = {{update.segments.size()}};
-  ASSIGN_OR_RETURN(TreeAdder adder, TreeAdder::Create(backend, sum.elements()));
+absl::Status Optimizer::AddPart(const StateSegments& whole, Range floats, const ParameterRun& run) {
+  const std::pair setting = {run.rate_factor, run.weight_decay};
+  if (std::ranges::count(settings_, setting) == 0) settings_.push_back(setting);
+  Part& part = parts_.emplace_back(floats.begin, std::ranges::find(settings_, setting) - settings_.begin());
+  Types inputs = {{{kUpdateScalarWords}}};
+  for (int halves = 1; halves <= 2; ++halves) {
+    inputs.push_back({{floats.size()}});
+    ASSIGN_OR_RETURN(part.kernels.emplace_back(),
+                     CompileWithoutWorkspace(*backend_, Update{rule_, Slice(whole, floats)}, inputs));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Optimizer> Optimizer::Create(Backend& backend, const Update& update, Address state,
+                                            std::span<const ParameterRun> runs) {
+  ASSIGN_OR_RETURN(TreeAdder adder, TreeAdder::Create(backend, update.segments.size()));
   Optimizer optimizer(backend, update.rule, std::move(adder));
+  const ParameterRun only = {update.segments.parameters, 1, update.rule.weight_decay};
+  int64_t begin = 0;
+  for (const ParameterRun& run : runs.empty() ? std::span(&only, 1) : runs) {
+    // The last also takes the statistics and the figures.
+    const int64_t end = run.end == update.segments.parameters ? update.segments.size() : run.end;
+    RETURN_IF_ERROR(optimizer.AddPart(update.segments, {std::exchange(begin, end), end}, run));
+  }
 
   static_assert(sizeof(UpdateScalars) <= kAlignment);
+  const int64_t scalar_bytes = std::ssize(optimizer.settings_) * kAlignment;
   const int64_t moment_bytes = RoundUp(update.segments.parameters * 4, kAlignment);
   const int moments = update.rule.moments();
   const int64_t blocks = CeilDiv(update.segments.parameters, kNormBlock);
-  const int64_t squares_offset = kAlignment + moments * moment_bytes;
+  const int64_t squares_offset = scalar_bytes + moments * moment_bytes;
   ASSIGN_OR_RETURN(optimizer.memory_, backend.Allocate(squares_offset + blocks * 4));
   optimizer.squares_ = optimizer.memory_->address() + squares_offset;
   optimizer.outputs_ = {state};
   for (int i = 0; i < moments; ++i) {
-    optimizer.outputs_.push_back(optimizer.memory_->address() + kAlignment + i * moment_bytes);
+    optimizer.outputs_.push_back(optimizer.memory_->address() + scalar_bytes + i * moment_bytes);
   }
 
-  Types inputs = {{{kUpdateScalarWords}}};
-  for (int parts = 1; parts <= 2; ++parts) {
-    inputs.push_back(sum);
-    ASSIGN_OR_RETURN(optimizer.updates_.emplace_back(),
-                     CompileWithoutWorkspace(backend, update, inputs));
-  }
   if (update.rule.clip_norm != 0 && blocks > 0) {
     ASSIGN_OR_RETURN(optimizer.square_, CompileWithoutWorkspace(backend, SquareBlocks{},
                                                                 {{{update.segments.parameters}}}));
@@ -68,9 +85,14 @@ absl::StatusOr<Optimizer> Optimizer::Create(Backend& backend, const Update& upda
 }
 
 absl::Status Optimizer::Prepare(double learning_rate, int64_t updates, float gradient_scale) const {
-  std::array scalars = {ScalarsFor(rule_, learning_rate, updates)};
-  scalars[0].gradient_scale = gradient_scale;
-  return backend_->Upload(BytesOf(scalars), memory_->address());
+  UpdateRule rule = rule_;
+  for (int64_t i = 0; i < std::ssize(settings_); ++i) {
+    rule.weight_decay = settings_[i].second;
+    std::array scalars = {ScalarsFor(rule, learning_rate * settings_[i].first, updates)};
+    scalars[0].gradient_scale = gradient_scale;
+    RETURN_IF_ERROR(backend_->Upload(BytesOf(scalars), ScalarsOf(i)));
+  }
+  return absl::OkStatus();
 }
 
 void Optimizer::Append(int64_t shards, std::vector<PartialSum> sums,
@@ -78,7 +100,10 @@ void Optimizer::Append(int64_t shards, std::vector<PartialSum> sums,
   std::vector<Address> parts;
   if (clip_) {
     parts.push_back(AppendSquares(shards, std::move(sums), buffers, program));
-    program.push_back({Branch{{clip_.get(), {{squares_}, {memory_->address()}}}}});
+    Branch& clips = program.emplace_back(1)[0];
+    for (int64_t i = 0; i < std::ssize(settings_); ++i) {
+      clips.push_back({clip_.get(), {{squares_}, {ScalarsOf(i)}}});
+    }
   } else {
     adder_.Append(shards, sums, buffers, 2, program);
     ABSL_CHECK(sums.size() <= 2 && sums[0].shards.begin == 0 && sums.back().shards.end == shards);
@@ -97,9 +122,13 @@ Address Optimizer::AppendSquares(int64_t shards, std::vector<PartialSum> sums,
 }
 
 void Optimizer::AppendUpdate(std::span<const Address> parts, Program& program) const {
-  Launch update = {updates_[parts.size() - 1].get(), {{memory_->address()}, outputs_}};
-  update.operands.inputs.insert(update.operands.inputs.end(), parts.begin(), parts.end());
-  program.push_back({Branch{update}});
+  Branch& updates = program.emplace_back(1)[0];
+  for (const Part& part : parts_) {
+    Operands operands = {{ScalarsOf(part.setting)}};
+    for (const Address half : parts) operands.inputs.push_back(half + part.begin * 4);
+    for (const Address row : outputs_) operands.outputs.push_back(row + part.begin * 4);
+    updates.push_back({part.kernels[parts.size() - 1].get(), std::move(operands)});
+  }
 }
 
 }  // namespace lockstep::ops

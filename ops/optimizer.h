@@ -26,11 +26,21 @@ class TreeAdder {
   std::unique_ptr<Kernel> add_;
 };
 
+// Neighbouring weights with one learning rate and one decay. It starts where the one before ends.
+struct ParameterRun {
+  int64_t end;
+  // Multiplies the step's learning rate.
+  double rate_factor;
+  double weight_decay;
+};
+
 // Owns the moments for a state, or for a slice of one, and writes the stages that end a step.
 // Trainers and parameter servers both use it, which is why they agree to the bit.
 class Optimizer {
  public:
-  static absl::StatusOr<Optimizer> Create(Backend& backend, const Update& update, Address state);
+  // Runs, if there are any, cover the parameters, and end on multiples of kAlignment bytes.
+  static absl::StatusOr<Optimizer> Create(Backend& backend, const Update& update, Address state,
+                                          std::span<const ParameterRun> runs = {});
 
   // Each has a number for every parameter.
   std::span<const Address> moments() const { return std::span(outputs_).subspan(1); }
@@ -52,8 +62,20 @@ class Optimizer {
   Address squares() const { return squares_; }
 
  private:
+  // One launch of the update.
+  struct Part {
+    int64_t begin;
+    // Which of settings_.
+    int64_t setting;
+    // For a sum that comes in one part, and in two.
+    std::vector<std::unique_ptr<Kernel>> kernels;
+  };
+
   Optimizer(Backend& backend, const UpdateRule& rule, TreeAdder adder)
       : backend_(&backend), rule_(rule), adder_(std::move(adder)) {}
+
+  absl::Status AddPart(const StateSegments& whole, Range floats, const ParameterRun& run);
+  Address ScalarsOf(int64_t setting) const { return memory_->address() + setting * kAlignment; }
 
   Backend* backend_;
   UpdateRule rule_;
@@ -62,8 +84,9 @@ class Optimizer {
   std::unique_ptr<Buffer> memory_;
   std::vector<Address> outputs_;
   Address squares_;
-  // For a sum that comes in one part, and in two.
-  std::vector<std::unique_ptr<Kernel>> updates_;
+  // The different rate factors and decays. Each has scalars of its own.
+  std::vector<std::pair<double, double>> settings_;
+  std::vector<Part> parts_;
   // Null without clipping, or without parameters.
   std::unique_ptr<Kernel> square_;
   std::unique_ptr<Kernel> clip_;

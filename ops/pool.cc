@@ -22,4 +22,18 @@ absl::StatusOr<Types> MaxPool2dGrad::Infer(TypesView inputs) const {
   return Types{{{inputs[0][0], input.height, input.width, inputs[0][3]}}};
 }
 
+absl::StatusOr<Types> GlobalAverage::Infer(TypesView inputs) {
+  RETURN_IF_ERROR(Slide({}, inputs[0], 1).status());
+  return Types{{{inputs[0][0], inputs[0][3]}}};
+}
+
+void GlobalAverage::Differentiate(GradientBuilder& builder) {
+  const GlobalAverageGrad op{ImageExtent(builder.type(builder.inputs()[0]))};
+  builder.SetGradient(0, builder.Emit(op, {builder.output_gradient()})[0]);
+}
+
+absl::StatusOr<Types> GlobalAverageGrad::Infer(TypesView inputs) const {
+  return Types{{{inputs[0][0], input.height, input.width, inputs[0][1]}}};
+}
+
 }  // namespace lockstep::ops

@@ -26,4 +26,20 @@ struct MaxPool2dGrad {
   absl::StatusOr<Types> Infer(TypesView inputs) const;
 };
 
+// x -> [samples, channels], the mean of each image
+struct GlobalAverage {
+  static constexpr std::string_view kName = "global_average";
+
+  static absl::StatusOr<Types> Infer(TypesView inputs);
+  static void Differentiate(GradientBuilder& builder);
+};
+
+// dy -> dx
+struct GlobalAverageGrad {
+  static constexpr std::string_view kName = "global_average_grad";
+  Extent input;
+
+  absl::StatusOr<Types> Infer(TypesView inputs) const;
+};
+
 }  // namespace lockstep::ops

@@ -9,4 +9,13 @@ struct SampleScore {
   float rank;
 };
 
+// The means over a step's samples.
+struct StepFigures {
+  float loss;
+  float top1;
+  float top5;
+};
+
+inline constexpr int kStepFigures = sizeof(StepFigures) / 4;
+
 }  // namespace lockstep::ops

@@ -39,11 +39,13 @@ struct Geometry {
   int64_t input_channels = 0;
   Extent output;
   int64_t output_channels = 0;
+  // Each takes its share of the input channels to its share of the output channels.
+  int64_t groups = 1;
 
   // In floats: a sample going in, a sample coming out, and what one window covers.
   constexpr int64_t input_size() const { return input.area() * input_channels; }
   constexpr int64_t output_size() const { return output.area() * output_channels; }
-  constexpr int64_t patch_size() const { return window.kernel.area() * input_channels; }
+  constexpr int64_t patch_size() const { return window.kernel.area() * input_channels / groups; }
 };
 
 }  // namespace lockstep::ops

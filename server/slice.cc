@@ -41,6 +41,15 @@ absl::StatusOr<std::unique_ptr<Slice>> Slice::Create(ops::Backend& backend,
     return absl::ResourceExhaustedError(absl::StrCat(
         "a parameter server lacks the ", FormatBytes(needed), " for its slice; use more servers"));
   }
+  std::vector<ops::ParameterRun> runs;
+  for (const v1::ParameterRun& run : start.runs()) {
+    const bool last = std::ssize(runs) + 1 == start.runs_size();
+    if (run.end() <= (runs.empty() ? 0 : runs.back().end) || run.end() > update.segments.parameters ||
+        last != (run.end() == update.segments.parameters)) {
+      return BadInput("the runs do not cover the slice's weights in order");
+    }
+    runs.push_back({run.end(), run.rate_factor(), run.weight_decay()});
+  }
   std::unique_ptr<Slice> slice(new Slice());
   slice->backend_ = &backend;
   slice->segments_ = update.segments;
@@ -50,7 +59,7 @@ absl::StatusOr<std::unique_ptr<Slice>> Slice::Create(ops::Backend& backend,
   slice->updates_ = start.updates();
   ASSIGN_OR_RETURN(slice->state_, backend.Allocate(bytes));
   ASSIGN_OR_RETURN(slice->optimizer_,
-                   ops::Optimizer::Create(backend, update, slice->state_->address()));
+                   ops::Optimizer::Create(backend, update, slice->state_->address(), runs));
   ASSIGN_OR_RETURN(slice->adder_, ops::TreeAdder::Create(backend, update.segments.size()));
   return slice;
 }

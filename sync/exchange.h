@@ -20,6 +20,7 @@ struct Replica {
   ops::Address state;
   ops::StateSegments segments;
   const ops::Optimizer* optimizer;
+  std::span<const ops::ParameterRun> runs;
   // The optimizer has had no step below this one.
   int64_t first_step;
 };

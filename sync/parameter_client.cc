@@ -211,8 +211,18 @@ class ParameterClient : public Exchange, public Dispatcher {
     v1::ExchangeRequest request;
     request.mutable_load()->set_steps(steps);
     request.mutable_load()->set_updates(steps - replica_.first_step);
-    RETURN_IF_ERROR(WriteToAll(request));
     for (Server& server : servers_) {
+      request.mutable_load()->clear_runs();
+      int64_t begin = 0;
+      for (const ops::ParameterRun& run : replica_.runs) {
+        const Range met = Overlap({std::exchange(begin, run.end), run.end}, server.slice);
+        if (met.size() == 0) continue;
+        v1::ParameterRun& part = *request.mutable_load()->add_runs();
+        part.set_end(met.end - server.slice.begin);
+        part.set_rate_factor(run.rate_factor);
+        part.set_weight_decay(run.weight_decay);
+      }
+      RETURN_IF_ERROR(server.link->Write(request));
       for (const bool moments : {false, true}) {
         for (const Row& row : RowsOf(server, moments)) {
           RETURN_IF_ERROR(server.Send(row.bytes, [&](int64_t offset, auto chunk) {

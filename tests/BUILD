@@ -7,11 +7,12 @@ cc_binary(
         "-U_FORTIFY_SOURCE",
     ],
     deps = [
+        "//data:source",
+        "//data:transforms",
         "//job:job_file",
-        "//job:recipe",
+        "//job:schedule",
         "//model:safetensors",
         "//ops/cpu:backend",
         "//ops/reference:backend",
-        "@deps//:json",
     ],
 )

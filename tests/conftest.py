@@ -1,11 +1,13 @@
 import os
+import subprocess
 from pathlib import Path
 
 import pytest
 
-from tests.harness import Cluster, closed_port
+from tests.harness import LOCKSTEP, Cluster, closed_port, write_job
 
 DATA_DIR = os.environ.get("LOCKSTEP_DATA_DIR")
+OUTSIDE = dict(os.environ)
 
 
 @pytest.fixture(autouse=True)
@@ -14,22 +16,48 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "tmp").mkdir()
     for name in list(os.environ):
-        if name.startswith("LOCKSTEP_") or name.lower().endswith("_proxy"):
+        if name.startswith(("LOCKSTEP_", "HF_", "HUGGING")) or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
     monkeypatch.setenv("TMPDIR", str(tmp_path / "tmp"))
     monkeypatch.setenv("LOCKSTEP_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("HF_HOME", str(tmp_path / "huggingface"))
     with closed_port() as nowhere:
+        monkeypatch.setenv("HF_ENDPOINT", f"http://{nowhere}")
         monkeypatch.setenv("LOCKSTEP_COORDINATOR", nowhere)
         monkeypatch.setenv("LOCKSTEP_DATA_MIRROR", f"http://{nowhere}")
         yield
 
 
 @pytest.fixture
-def mnist(isolated, monkeypatch):
-    if not DATA_DIR or not (Path(DATA_DIR) / "mnist").is_dir():
-        pytest.skip("needs real MNIST in $LOCKSTEP_DATA_DIR/mnist")
-    monkeypatch.setenv("LOCKSTEP_DATA_DIR", DATA_DIR)
-    return Path(DATA_DIR) / "mnist"
+def real_data(isolated, monkeypatch):
+    """Finds a folder of real data, or skips the test."""
+
+    def find(name):
+        if not DATA_DIR or not (Path(DATA_DIR) / name).is_dir():
+            pytest.skip(f"needs real data in $LOCKSTEP_DATA_DIR/{name}")
+        monkeypatch.setenv("LOCKSTEP_DATA_DIR", DATA_DIR)
+        return Path(DATA_DIR) / name
+
+    return find
+
+
+@pytest.fixture
+def mnist(real_data):
+    return real_data("mnist")
+
+
+@pytest.fixture
+def real_hub(isolated, monkeypatch):
+    """This machine's own way to Hugging Face, and its cache. Skips the test if there is none."""
+    for name in ("HF_HOME", "HF_ENDPOINT"):
+        monkeypatch.delenv(name)
+    for name, value in OUTSIDE.items():
+        if name.startswith("HF_") or name.lower().endswith("_proxy"):
+            monkeypatch.setenv(name, value)
+    job = write_job("hub.yaml", model={"arch": "resnet18", "pretrained": True})
+    tried = subprocess.run([LOCKSTEP, "train", job, "--dry-run"], capture_output=True, text=True, timeout=600)
+    if "cannot get" in tried.stderr:
+        pytest.skip(tried.stderr.strip())
 
 
 @pytest.fixture

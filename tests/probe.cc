@@ -1,4 +1,4 @@
-// Runs one operator on given tensors, so that the Python tests can hold it beside PyTorch's.
+// Runs one operator, or a part of the data pipeline, on given tensors, so that the Python tests can hold it beside PyTorch's.
 //
 //   probe BACKEND DESCRIPTION IN.safetensors OUT.safetensors
 //
@@ -6,11 +6,15 @@
 // position; "start0" and so on are what the outputs hold beforehand.
 
 #include <iostream>
+#include <list>
 
 #include <nlohmann/json.hpp>
 
+#include "data/source.h"
+#include "data/transforms.h"
 #include "job/job_file.h"
 #include "job/recipe.h"
+#include "job/schedule.h"
 #include "model/safetensors.h"
 #include "ops/cpu/backend.h"
 #include "ops/reference/backend.h"
@@ -29,10 +33,11 @@ absl::StatusOr<ops::Op> OpFrom(const Json& it) {
                        ExtentOf(it.at("padding"))};
   };
   const bool sparse = it.value("sparse", false);
-  if (name == "conv2d") return ops::Conv2d{window()};
+  const int64_t groups = it.value("groups", 1);
+  if (name == "conv2d") return ops::Conv2d{window(), false, groups};
   if (name == "conv2d_input_grad")
-    return ops::Conv2dInputGrad{window(), ExtentOf(it.at("input")), sparse};
-  if (name == "conv2d_weight_grad") return ops::Conv2dWeightGrad{window(), true, sparse};
+    return ops::Conv2dInputGrad{window(), ExtentOf(it.at("input")), sparse, groups};
+  if (name == "conv2d_weight_grad") return ops::Conv2dWeightGrad{window(), groups == 1, sparse, groups};
   if (name == "linear") return ops::Linear{};
   if (name == "linear_input_grad") return ops::LinearInputGrad{};
   if (name == "linear_weight_grad") return ops::LinearWeightGrad{true};
@@ -44,6 +49,8 @@ absl::StatusOr<ops::Op> OpFrom(const Json& it) {
   if (name == "dropout") return ops::Dropout{{}, it.at("p")};
   if (name == "max_pool2d") return ops::MaxPool2d{window()};
   if (name == "max_pool2d_grad") return ops::MaxPool2dGrad{window(), ExtentOf(it.at("input"))};
+  if (name == "global_average") return ops::GlobalAverage{};
+  if (name == "global_average_grad") return ops::GlobalAverageGrad{ExtentOf(it.at("input"))};
   if (name == "cross_entropy") return ops::CrossEntropy{it.at("label_smoothing")};
   if (name == "score") return ops::Score{it.at("label_smoothing")};
   return BadInput("unknown operator ", name);
@@ -94,9 +101,49 @@ absl::StatusOr<std::string> Update(ops::Backend& backend, const Json& it,
   ASSIGN_OR_RETURN(const auto file, job::JobFile::Parse(it.at("job").dump(), "probe.json", {}));
   const ops::UpdateRule rule = job::UpdateRuleOf(file.spec().optimizer());
   const std::vector scalars = {
-      ops::ScalarsFor(rule, job::LearningRate(file.spec(), it.at("epoch")), it.at("step"))};
+      ops::ScalarsFor(rule, job::LearningRate(file.spec(), it.at("step"), 1), it.at("step"))};
   given["0"] = {"F32", {ops::kUpdateScalarWords}, model::ViewOf(scalars)};
   return Launch(backend, ops::Update{rule, {given.at("1").shape[0]}}, given);
+}
+
+// The learning rate of each of the job's steps.
+absl::StatusOr<std::string> Rates(const Json& it) {
+  ASSIGN_OR_RETURN(const auto file, job::JobFile::Parse(it.at("job").dump(), "probe.json", {}));
+  const int64_t steps_per_epoch = it.at("steps_per_epoch");
+  std::vector<double> rates(file.spec().epochs() * steps_per_epoch);
+  for (int64_t step = 0; step < std::ssize(rates); ++step) {
+    rates[step] = job::LearningRate(file.spec(), step, steps_per_epoch);
+  }
+  return model::SerializeSafetensors({{"0", {"F64", {std::ssize(rates)}, model::ViewOf(rates)}}});
+}
+
+// The job's first samples in training, after their transforms.
+absl::StatusOr<std::string> Load(const Json& it) {
+  ASSIGN_OR_RETURN(const auto file, job::JobFile::Parse(it.at("job").dump(), "probe.json", {}));
+  ASSIGN_OR_RETURN(const data::Splits splits, data::Open(file.spec().data(), {}));
+  ASSIGN_OR_RETURN(const auto transforms, data::Transforms::Create(file.spec().data(), data::Split::kTrain, splits.train->shape()));
+  model::StoredTensors results;
+  std::list<std::vector<float>> values;
+  data::Workbench bench;
+  for (int64_t i = 0; i < it.at("count"); ++i) {
+    RETURN_IF_ERROR(transforms.Load(*splits.train, i % splits.train->size(), {}, i, bench));
+    const data::ImageShape& shape = bench.image.shape;
+    results[absl::StrCat(i)] = {"F32", {shape.height, shape.width, shape.channels}, model::ViewOf(values.emplace_back(bench.image.pixels))};
+  }
+  return model::SerializeSafetensors(results);
+}
+
+// Input 0 is the bytes of a file, and `box` is top, bottom, left and right.
+absl::StatusOr<std::string> Decode(const Json& it, const model::StoredTensors& given) {
+  const std::vector<int64_t> sides = it.at("box");
+  const data::Box box = {{sides.at(0), sides.at(1)}, {sides.at(2), sides.at(3)}};
+  data::Picture picture;
+  RETURN_IF_ERROR(data::DecodePicture(given.at("0").bytes, picture, box));
+  std::vector<uint8_t> pixels;
+  for (int64_t row = box.rows.begin; row < box.rows.end; ++row) {
+    std::copy_n(&picture.rgb[picture.OffsetOf(row, box.columns.begin)], 3 * box.columns.size(), std::back_inserter(pixels));
+  }
+  return model::SerializeSafetensors({{"0", {"U8", {box.rows.size(), box.columns.size(), 3}, model::ViewOf(pixels)}}});
 }
 
 absl::Status Probe(const std::vector<std::string>& arguments) try {
@@ -108,6 +155,12 @@ absl::Status Probe(const std::vector<std::string>& arguments) try {
   std::string results;
   if (description.at("op") == "update") {
     ASSIGN_OR_RETURN(results, Update(*backend, description, given));
+  } else if (description.at("op") == "rates") {
+    ASSIGN_OR_RETURN(results, Rates(description));
+  } else if (description.at("op") == "load") {
+    ASSIGN_OR_RETURN(results, Load(description));
+  } else if (description.at("op") == "decode") {
+    ASSIGN_OR_RETURN(results, Decode(description, given));
   } else {
     ASSIGN_OR_RETURN(const ops::Op op, OpFrom(description));
     ASSIGN_OR_RETURN(results, Launch(*backend, op, given));

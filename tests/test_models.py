@@ -11,32 +11,12 @@ from torch.nn import functional
 
 from bench.torch_model import build_model, build_optimizer, input_shape, load_job, transform
 from tests.harness import AWKWARD_JOB, ROOT, random_split, run_json, write_idx
+from tests.torch_steps import assert_same_update, torch_step
 
 
 def as_tensors(job, split):
     images, labels = map(torch.from_numpy, split)
     return transform(job, images.unsqueeze(1).double() / 255), labels
-
-
-def torch_step(model, optimizer, images, labels, shard_size, clip_norm):
-    """Gradients and running statistics are the sample-weighted means over the shards."""
-    before = {name: buffer.clone() for name, buffer in model.named_buffers()}
-    after = {name: 0 for name in before}
-    optimizer.zero_grad()
-    total = 0
-    for x, y in zip(images.split(shard_size), labels.split(shard_size), strict=True):
-        share = len(y) / len(labels)
-        buffers = copy.deepcopy(before)
-        loss = functional.cross_entropy(torch.func.functional_call(model, buffers, x), y) * share
-        loss.backward()
-        total += loss.item()
-        after = {name: after[name] + share * buffers[name] for name in after}
-    if clip_norm:
-        assert torch.nn.utils.clip_grad_norm_(model.parameters(), clip_norm) > clip_norm
-    optimizer.step()
-    for name, buffer in model.named_buffers():
-        buffer.copy_(after[name] if buffer.is_floating_point() else buffer + 1)
-    return total
 
 
 def without_dropout(job):
@@ -66,7 +46,7 @@ def train_both(job, train, test):
     optimizer = build_optimizer({"optimizer": settings}, model.parameters())
     images, labels = as_tensors(job, train)
     for x, y in zip(images.split(job["batch_size"]), labels.split(job["batch_size"]), strict=True):
-        loss = torch_step(model, optimizer, x, y, job["shard_size"], clip_norm)
+        loss = torch_step(model, optimizer, x, y, job["shard_size"], clip_norm=clip_norm)
     assert summary["train_loss"] == pytest.approx(loss, rel=1e-4)
     theirs = copy.deepcopy(model.state_dict())
 
@@ -85,20 +65,6 @@ def train_both(job, train, test):
         rel=1e-5,
     )
     return start, ours, theirs
-
-
-def assert_same_update(start, ours, theirs):
-    updates = {name: theirs[name] - start[name] for name in start}
-    errors = {name: ours[name].double() - theirs[name] for name in start}
-    # A bias before BatchNorm has no true gradient.
-    names = [name for name in start if updates[name].double().norm() > 1e-12]
-    for name in names:
-        assert errors[name].norm() <= 2.4e-2 * updates[name].double().norm(), name
-    weights = [name for name in names if name.endswith(("weight", "bias"))]
-    error, update = (
-        torch.cat([of[name].flatten() for name in weights]) for of in (errors, updates)
-    )
-    assert error.norm() <= 8e-3 * update.norm()
 
 
 @pytest.mark.parametrize("name", ["mlp", "lenet_bn", "convnet"])

@@ -1,15 +1,12 @@
 """Each operator, optimizer and schedule alone, beside PyTorch's in float64."""
 
-import json
-import subprocess
-
 import pytest
 import torch
-from safetensors.torch import load_file, save_file
 from torch.nn import functional
 
 from bench.torch_model import build_optimizer
-from tests.harness import AWKWARD_JOB, ROOT
+from tests.harness import AWKWARD_JOB
+from tests.probe import run_probe
 
 
 @pytest.fixture(params=["reference", "cpu"])
@@ -23,11 +20,8 @@ def probe(request):
 
     def run(op, *inputs, start=(), **attributes):
         tensors = {str(i): stored(tensor) for i, tensor in enumerate(inputs)}
-        save_file(tensors | {f"start{i}": stored(t) for i, t in enumerate(start)}, "in")
-        description = json.dumps({"op": op, **attributes})
-        command = [ROOT / "bazel-bin/tests/probe", request.param, description, "in", "out"]
-        subprocess.run(command, check=True, timeout=60)
-        outputs = [tensor for _, tensor in sorted(load_file("out").items())]
+        tensors |= {f"start{i}": stored(t) for i, t in enumerate(start)}
+        outputs = run_probe(op, tensors, request.param, **attributes)
         return [t.permute(0, 3, 1, 2) if t.dim() == 4 else t for t in outputs]
 
     return run
@@ -69,6 +63,25 @@ def test_conv2d(probe, channels, kernel, stride, padding, sparse):
     assert_close(probe("conv2d", x, weight, bias, **window), [y])
     assert_close(probe("conv2d_input_grad", dy, weight, input=(11, 9), **window), [dx])
     assert_close(probe("conv2d_weight_grad", dy, x, **window), dparameters)
+
+
+@pytest.mark.parametrize(("channels", "groups", "stride"), [(64, 16, 1), (48, 2, 2), (6, 6, 1)])
+def test_grouped_conv2d(probe, channels, groups, stride):
+    x, weight = random(2, channels, 9, 8), random(channels, channels // groups, 3, 3)
+    y = functional.conv2d(x, weight, None, stride, 1, groups=groups)
+    dy = random(*y.shape)
+    dx, dweight = torch.autograd.grad(y, (x, weight), dy)
+    window = {"kernel": (3, 3), "stride": (stride, stride), "padding": (1, 1), "groups": groups}
+    assert_close(probe("conv2d", x, weight, **window), [y])
+    assert_close(probe("conv2d_input_grad", dy, weight, input=(9, 8), **window), [dx])
+    assert_close(probe("conv2d_weight_grad", dy, x, **window), [dweight])
+
+
+def test_global_average(probe):
+    x, dy = random(3, 37, 5, 4), random(3, 37)
+    y = x.mean((2, 3))
+    assert_close(probe("global_average", x), [y])
+    assert_close(probe("global_average_grad", dy, input=(5, 4)), torch.autograd.grad(y, x, dy))
 
 
 def test_linear(probe):
@@ -134,10 +147,12 @@ def test_dropout_keeps_and_scales_as_pytorch_does(probe):
 def test_cross_entropy(probe, smoothing):
     logits, labels = random(17, 21) * 4, torch.randint(21, (17,))
     losses = functional.cross_entropy(logits, labels, label_smoothing=smoothing, reduction="none")
-    loss = losses.mean().view(1)
+    loss = losses.mean()
+    hits = (logits.topk(5).indices == labels[:, None]).double()
+    figures = torch.stack([loss, hits[:, 0].mean(), hits.sum(1).mean()])
     assert_close(
         probe("cross_entropy", logits, labels, shard_info(17), label_smoothing=smoothing),
-        [loss, *torch.autograd.grad(loss, logits)],
+        [figures, *torch.autograd.grad(loss, logits)],
     )
     (scores,) = probe("score", logits, labels, label_smoothing=smoothing)
     assert_close([scores[:, 0]], [losses])
@@ -169,9 +184,7 @@ def test_optimizer_under_a_step_schedule(probe, optimizer):
     state = [weight.detach().clone()]
     for step in range(5):
         weight.grad = torch.randn(77).double()
-        state = probe(
-            "update", torch.zeros(8), weight.grad, start=state, job=job, step=step, epoch=step
-        )
+        state = probe("update", torch.zeros(8), weight.grad, start=state, job=job, step=step)
         theirs.step()
         schedule.step()
         assert_close(state[:1], [weight])

@@ -9,7 +9,7 @@ unit(
         ":lanes",
         ":observer",
         ":seat",
-        "//base:clock",
+        "//job:schedule",
         "//sync:exchange",
     ],
 )
@@ -31,7 +31,6 @@ unit(
     deps = [
         ":lanes",
         ":seat",
-        "//proto:job",
         "//sync:exchange",
     ],
 )
@@ -41,7 +40,6 @@ unit(
     deps = [
         ":setup",
         "//data:loader",
-        "//job:recipe",
         "//model:plan",
     ],
 )
@@ -57,6 +55,7 @@ unit(
         ":bookkeeper",
         ":evaluator",
         ":pacer",
+        ":skips",
         ":stepper",
     ],
 )
@@ -70,8 +69,6 @@ unit(
     name = "pacer",
     deps = [
         ":seat",
-        "//base:clock",
-        "//job:recipe",
         "//sync:exchange",
     ],
 )
@@ -81,17 +78,26 @@ unit(
     deps = [
         ":setup",
         "//data:loader",
-        "//ops:sum_tree",
     ],
 )
 
 unit(
     name = "setup",
     deps = [
-        "//data:source",
-        "//data:transforms",
+        "//data:packer",
+        "//job:complete",
         "//job:timetable",
         "//model",
+        "//proto:checkpoint",
+    ],
+)
+
+unit(
+    name = "skips",
+    deps = [
+        ":observer",
+        ":seat",
+        "//sync:exchange",
     ],
 )
 
@@ -100,7 +106,7 @@ unit(
     deps = [
         ":lanes",
         ":seat",
-        "//base:clock",
+        "//job:schedule",
         "//sync:exchange",
     ],
 )

@@ -4,10 +4,12 @@
 #include <cmath>
 #include <utility>
 
-#include "job/recipe.h"
+#include "job/schedule.h"
 
 namespace lockstep::train {
 namespace {
+
+constexpr int64_t kFigureBytes = sizeof(ops::StepFigures);
 
 absl::Status Diverged(std::string_view what, double value, std::string_view when, int64_t step) {
   return absl::OutOfRangeError(absl::StrCat(what, " became ",
@@ -16,6 +18,10 @@ absl::Status Diverged(std::string_view what, double value, std::string_view when
 }
 
 }  // namespace
+
+ops::StepFigures FiguresIn(const v1::Progress& progress) {
+  return {static_cast<float>(progress.train_loss()), static_cast<float>(progress.train_top1()), static_cast<float>(progress.train_top5())};
+}
 
 Bookkeeper::Bookkeeper(const Setup& setup, const Lanes& lanes, Observer& observer)
     : setup_(setup), lanes_(lanes), observer_(observer) {
@@ -29,25 +35,29 @@ absl::StatusOr<std::unique_ptr<Bookkeeper>> Bookkeeper::Create(const Setup& setu
                                                                const Lanes& lanes,
                                                                Observer& observer) {
   std::unique_ptr<Bookkeeper> books(new Bookkeeper(setup, lanes, observer));
-  ASSIGN_OR_RETURN(books->losses_, lanes.backend().Allocate(kBunch * 4));
+  ASSIGN_OR_RETURN(books->figures_, lanes.backend().Allocate(kBunch * kFigureBytes));
   return books;
 }
 
 void Bookkeeper::Restore(const v1::Progress& progress, int64_t evaluated_at) {
-  MoveTo(progress.steps(), progress.train_loss());
+  MoveTo(progress.steps(), FiguresIn(progress));
+  progress_.set_skipped_images(progress.skipped_images());
+  progress_.set_improved_at(progress.improved_at());
+  progress_.set_improved_to(progress.improved_to());
   progress_.set_samples_per_second(progress.samples_per_second());
   if (progress.has_eval()) *progress_.mutable_eval() = progress.eval();
   evaluated_at_ = evaluated_at;
 }
 
 absl::Status Bookkeeper::Open(int64_t steps, const Seat& seat, sync::Exchange* exchange) {
-  std::array<float, 1> loss{};
-  RETURN_IF_ERROR(lanes_.backend().Download(loss_address(), ops::WritableBytesOf(loss)));
+  std::array<ops::StepFigures, 1> figures{};
+  RETURN_IF_ERROR(lanes_.backend().Download(figures_address(), ops::WritableBytesOf(figures)));
   // The others may have finished a step that this worker was cut off from.
   if (steps == progress_.steps() + 1) {
-    RETURN_IF_ERROR(Enter(steps, loss[0]));
+    RETURN_IF_ERROR(Enter(steps, figures[0]));
   }
-  MoveTo(steps, loss[0]);
+  MoveTo(steps, figures[0]);
+  progress_.set_stopped_early(OutOfPatience());
   progress_.set_transport(exchange != nullptr ? exchange->transport() : "none");
   if (exchange != nullptr) {
     RETURN_IF_ERROR(AgreeOnEvaluation(seat, *exchange));
@@ -61,7 +71,7 @@ absl::Status Bookkeeper::AgreeOnEvaluation(const Seat& seat, sync::Exchange& exc
   if (evaluated_at_ > progress_.steps()) evaluated_at_ = -1;
   const v1::Evaluation& own = progress_.eval();
   const std::array mine = {static_cast<double>(evaluated_at_), static_cast<double>(own.samples()),
-                           own.loss(), own.top1(), own.top5()};
+                           own.loss(), own.top1(), own.top5(), static_cast<double>(progress_.improved_at()), progress_.improved_to()};
   ASSIGN_OR_RETURN(const std::vector<double> all,
                    exchange.Gather(mine, seat.workers * std::ssize(mine)));
   std::span<const double> latest = mine;
@@ -75,6 +85,8 @@ absl::Status Bookkeeper::AgreeOnEvaluation(const Seat& seat, sync::Exchange& exc
   evaluation.set_loss(latest[2]);
   evaluation.set_top1(latest[3]);
   evaluation.set_top5(latest[4]);
+  progress_.set_improved_at(static_cast<int64_t>(latest[5]));
+  progress_.set_improved_to(latest[6]);
   return evaluated_at_ == progress_.steps() ? AfterEvaluation(evaluation) : absl::OkStatus();
 }
 
@@ -84,11 +96,12 @@ void Bookkeeper::ShowDeal(const std::vector<Range>& hands) {
   observer_.OnProgress(progress_);
 }
 
-absl::Status Bookkeeper::AfterSteps(int64_t steps) {
+absl::Status Bookkeeper::AfterSteps(int64_t steps, Duration data_wait) {
+  data_wait_ += data_wait;
   if (steps <= (waiting_ > 0 ? waiting_steps_[waiting_ - 1] : progress_.steps())) {
     return absl::OkStatus();
   }
-  RETURN_IF_ERROR(lanes_.backend().Copy(loss_address(), losses_->address() + waiting_ * 4, 4));
+  RETURN_IF_ERROR(lanes_.backend().Copy(figures_address(), figures_->address() + waiting_ * kFigureBytes, kFigureBytes));
   waiting_steps_[waiting_++] = steps;
   const bool due =
       flushes_ == 0 || waiting_ == kBunch || Now() - mark_ >= std::chrono::milliseconds(100);
@@ -97,13 +110,13 @@ absl::Status Bookkeeper::AfterSteps(int64_t steps) {
 
 absl::Status Bookkeeper::Flush() {
   if (waiting_ == 0) return absl::OkStatus();
-  std::array<float, kBunch> bunch{};
-  const std::span losses = std::span(bunch).first(std::exchange(waiting_, 0));
-  RETURN_IF_ERROR(lanes_.backend().Download(losses_->address(), std::as_writable_bytes(losses)));
-  Time(waiting_steps_[losses.size() - 1]);
+  std::array<ops::StepFigures, kBunch> bunch{};
+  const std::span figures = std::span(bunch).first(std::exchange(waiting_, 0));
+  RETURN_IF_ERROR(lanes_.backend().Download(figures_->address(), std::as_writable_bytes(figures)));
+  Time(waiting_steps_[figures.size() - 1]);
   absl::Status status;
-  for (size_t i = 0; i < losses.size() && status.ok(); ++i) {
-    status = Enter(waiting_steps_[i], losses[i]);
+  for (size_t i = 0; i < figures.size() && status.ok(); ++i) {
+    status = Enter(waiting_steps_[i], figures[i]);
   }
   observer_.OnProgress(progress_);
   return status;
@@ -115,12 +128,31 @@ absl::Status Bookkeeper::AfterEvaluation(const v1::Evaluation& evaluation) {
   }
   *progress_.mutable_eval() = evaluation;
   evaluated_at_ = progress_.steps();
+  NoteImprovement();
   v1::JobEvent event;
   *event.mutable_evaluated() = progress_;
   observer_.OnEvent(event);
   observer_.OnProgress(progress_);
   mark_ = Now();
   return absl::OkStatus();
+}
+
+void Bookkeeper::NoteImprovement() {
+  const v1::EarlyStopping& rule = setup_.spec.early_stopping();
+  if (!rule.has_patience() || !setup_.timetable.EvaluatesOnScheduleAt(evaluated_at_)) return;
+  const double figure = rule.monitor() == "loss" ? -progress_.eval().loss() : progress_.eval().top1();
+  if (progress_.improved_at() == 0 || figure > progress_.improved_to() + rule.min_delta()) {
+    progress_.set_improved_at(evaluated_at_);
+    progress_.set_improved_to(figure);
+  }
+  progress_.set_stopped_early(OutOfPatience());
+}
+
+bool Bookkeeper::OutOfPatience() const {
+  const int64_t patience = setup_.spec.early_stopping().patience();
+  return patience > 0 && progress_.improved_at() > 0 && evaluated_at_ == progress_.steps() &&
+         evaluated_at_ < setup_.timetable.steps() &&
+         evaluated_at_ - progress_.improved_at() >= patience * setup_.timetable.eval_period();
 }
 
 void Bookkeeper::Time(int64_t steps) {
@@ -130,26 +162,31 @@ void Bookkeeper::Time(int64_t steps) {
     timed_samples_ = 0;
   }
   const Instant now = Now();
+  const auto taken = static_cast<double>(steps - progress_.steps());
+  progress_.set_step_seconds(Seconds(now - mark_) / taken);
+  progress_.set_data_wait_seconds(Seconds(std::exchange(data_wait_, {})) / taken);
   timed_ += now - std::exchange(mark_, now);
   const job::Timetable& table = setup_.timetable;
   timed_samples_ += table.SamplesBefore(steps) - table.SamplesBefore(progress_.steps());
   progress_.set_samples_per_second(static_cast<double>(timed_samples_) / Seconds(timed_));
 }
 
-void Bookkeeper::MoveTo(int64_t steps, double loss) {
+void Bookkeeper::MoveTo(int64_t steps, const ops::StepFigures& figures) {
   progress_.set_steps(steps);
-  progress_.set_train_loss(loss);
+  progress_.set_train_loss(figures.loss);
+  progress_.set_train_top1(figures.top1);
+  progress_.set_train_top5(figures.top5);
   if (steps == setup_.timetable.first_step()) return;
   const int64_t epoch = setup_.timetable.EpochOf(steps - 1);
   progress_.set_epoch(static_cast<int32_t>(epoch + 1));
-  progress_.set_learning_rate(job::LearningRate(setup_.spec, epoch));
+  progress_.set_learning_rate(job::LearningRate(setup_.spec, steps - 1, setup_.timetable.steps_per_epoch()));
 }
 
-absl::Status Bookkeeper::Enter(int64_t steps, float loss) {
-  if (!std::isfinite(loss)) return Diverged("the loss", loss, "at", steps);
+absl::Status Bookkeeper::Enter(int64_t steps, const ops::StepFigures& figures) {
+  if (!std::isfinite(figures.loss)) return Diverged("the loss", figures.loss, "at", steps);
   const int64_t period = setup_.spec.log().every_steps();
   const bool logs = period > 0 && steps / period > progress_.steps() / period;
-  MoveTo(steps, loss);
+  MoveTo(steps, figures);
   if (!logs) return absl::OkStatus();
   v1::JobEvent event;
   v1::Progress& logged = *event.mutable_logged() = progress_;

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "base/clock.h"
+#include "ops/sample_score.h"
 #include "sync/exchange.h"
 #include "train/lanes.h"
 #include "train/observer.h"
@@ -12,7 +13,9 @@
 
 namespace lockstep::train {
 
-// Keeps a job's figures, and tells the observer. Each step's loss is set aside on the device and
+ops::StepFigures FiguresIn(const v1::Progress& progress);
+
+// Keeps a job's figures, and tells the observer. Each step's are set aside on the device and
 // fetched in bunches, so that the host need not wait for every step.
 class Bookkeeper {
  public:
@@ -30,19 +33,23 @@ class Bookkeeper {
   void ShowDeal(const std::vector<Range>& hands);
 
   // The lanes' state has now had this many.
-  absl::Status AfterSteps(int64_t steps);
+  absl::Status AfterSteps(int64_t steps, Duration data_wait);
   absl::Status Flush();
   absl::Status AfterEvaluation(const v1::Evaluation& evaluation);
+  void CountSkipped(int64_t images) { progress_.set_skipped_images(images); }
+  // Whether early_stopping ends the job at the steps that it has now.
+  bool OutOfPatience() const;
 
  private:
   static constexpr int64_t kBunch = 256;
 
   Bookkeeper(const Setup& setup, const Lanes& lanes, Observer& observer);
 
-  ops::Address loss_address() const { return lanes_.state() + setup_.model.loss_offset() * 4; }
+  ops::Address figures_address() const { return lanes_.state() + setup_.model.figures_offset() * 4; }
   void Time(int64_t steps);
-  void MoveTo(int64_t steps, double loss);
-  absl::Status Enter(int64_t steps, float loss);
+  void MoveTo(int64_t steps, const ops::StepFigures& figures);
+  void NoteImprovement();
+  absl::Status Enter(int64_t steps, const ops::StepFigures& figures);
   absl::Status AgreeOnEvaluation(const Seat& seat, sync::Exchange& exchange);
 
   const Setup& setup_;
@@ -51,7 +58,7 @@ class Bookkeeper {
   v1::Progress progress_;
   int64_t evaluated_at_ = -1;
 
-  std::unique_ptr<ops::Buffer> losses_;
+  std::unique_ptr<ops::Buffer> figures_;
   std::array<int64_t, kBunch> waiting_steps_{};
   int64_t waiting_ = 0;
 
@@ -60,6 +67,7 @@ class Bookkeeper {
   Instant mark_;
   Duration timed_{};
   int64_t timed_samples_ = 0;
+  Duration data_wait_{};
 };
 
 }  // namespace lockstep::train

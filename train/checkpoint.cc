@@ -136,12 +136,25 @@ v1::Checkpoint ListingOf(const v1::Manifest& manifest) {
   return listing;
 }
 
-absl::StatusOr<model::Weights> ImportWeights(const model::Model& model, std::string_view file) {
+absl::StatusOr<model::StoredTensors> WeightsIn(std::string_view file) {
   ASSIGN_OR_RETURN(const model::Metadata metadata, model::ParseSafetensorsMetadata(file));
-  if (!metadata.contains(kVersionKey)) return model::Weights::Import(model, file);
-  const absl::StatusOr<Contents> contents = Verify(file);
+  if (!metadata.contains(kVersionKey)) return model::ParseSafetensors(file);
+  absl::StatusOr<Contents> contents = Verify(file);
   RETURN_IF_ERROR(AsBadInput(contents.status()));
-  return model::Weights::Import(model, contents->weights);
+  return std::move(contents->weights);
+}
+
+absl::StatusOr<model::Weights> ImportWeights(const v1::JobSpec& spec, const model::Model& model,
+                                             std::string_view file, std::string& note) {
+  const std::string where = spec.model().has_pretrained() ? "model.pretrained: " + spec.model().pretrained()
+                                                          : "model.weights: " + spec.model().weights();
+  ASSIGN_OR_RETURN(model::StoredTensors stored, At(where, WeightsIn(file)));
+  std::list<std::vector<float>> values;
+  if (const auto classes = model::Weights::ReplaceHead(model, spec.seed(), stored, values)) {
+    note = absl::StrCat("replaced the head, ", model.head(), ", which was for ", WithCommas(*classes),
+                        " classes, by a new one for ", WithCommas(model.classes()));
+  }
+  return At(where, model::Weights::Import(model, stored));
 }
 
 absl::StatusOr<v1::Provenance> ProvenanceAfter(const v1::Manifest& manifest,

@@ -35,8 +35,12 @@ absl::StatusOr<v1::Manifest> VerifiedManifest(std::string_view file);
 // As its job lists it, but for the hash.
 v1::Checkpoint ListingOf(const v1::Manifest& manifest);
 
-// The weights of a checkpoint, or of a plain safetensors file.
-absl::StatusOr<model::Weights> ImportWeights(const model::Model& model, std::string_view file);
+// The model's tensors in a checkpoint, or all those of a plain safetensors file.
+absl::StatusOr<model::StoredTensors> WeightsIn(std::string_view file);
+
+// Those as the job's starting weights. `note` says if their head had to be replaced.
+absl::StatusOr<model::Weights> ImportWeights(const v1::JobSpec& spec, const model::Model& model,
+                                             std::string_view file, std::string& note);
 
 // What a run of `spec` owes to the checkpoint that it continues. Fails, naming the field, if it
 // cannot continue it. Traits that are not known here may be left out.

@@ -2,23 +2,21 @@
 
 #include <algorithm>
 
-#include "ops/sample_score.h"
-
 namespace lockstep::train {
 namespace {
 
 constexpr int64_t kTotalsInBatch = 3;
-constexpr int64_t kScoreBytes = sizeof(ops::SampleScore);
 
 }  // namespace
 
 int64_t Evaluator::lane_bytes() const {
-  return RoundUp(lanes_.largest_shard() * kScoreBytes, ops::kAlignment);
+  const int64_t samples = lanes_.largest_shard();
+  return model::Model::LogitsOffset(samples) + RoundUp(samples * setup_.model.classes() * 4, ops::kAlignment);
 }
 
 absl::StatusOr<ops::Recording*> Evaluator::RecordingFor(int64_t samples) {
-  if (!scores_) {
-    ASSIGN_OR_RETURN(scores_, lanes_.backend().Allocate(lanes_.count() * lane_bytes()));
+  if (!results_) {
+    ASSIGN_OR_RETURN(results_, lanes_.backend().Allocate(lanes_.count() * lane_bytes()));
   }
   std::unique_ptr<ops::Recording>& recording = recordings_[samples];
   if (!recording) {
@@ -26,31 +24,34 @@ absl::StatusOr<ops::Recording*> Evaluator::RecordingFor(int64_t samples) {
     ops::Stage stage;
     for (int64_t lane = 0; lane < CeilDiv(samples, shard_size); ++lane) {
       stage.push_back(lanes_.Bind(model::Mode::kEvaluate, Piece(samples, shard_size, lane).size(),
-                                  lane, scores_->address() + lane * lane_bytes()));
+                                  lane, results_->address() + lane * lane_bytes()));
     }
     ASSIGN_OR_RETURN(recording, lanes_.backend().Record({std::move(stage)}));
   }
   return recording.get();
 }
 
-absl::Status Evaluator::ScoreBatch(int64_t samples, data::Loader& loader,
-                                   std::vector<double>& totals) {
+absl::Status Evaluator::ScoreBatch(Range batch, data::Loader& loader, std::vector<double>& totals) {
   const int64_t shard_size = setup_.timetable.shard_size();
-  const int64_t lane_scores = lane_bytes() / kScoreBytes;
-  std::vector<ops::SampleScore> scores(lanes_.count() * lane_scores);
+  const int64_t classes = setup_.model.classes();
+  std::vector<float> results(lanes_.count() * lane_bytes() / 4);
   double loss = 0;
   double top1 = 0;
   double top5 = 0;
-  for (int64_t left = samples; left > 0; left -= lanes_.count() * shard_size) {
-    const int64_t wave = std::min(left, lanes_.count() * shard_size);
+  for (int64_t first = batch.begin; first < batch.end; first += lanes_.count() * shard_size) {
+    const int64_t wave = std::min(batch.end - first, lanes_.count() * shard_size);
     ASSIGN_OR_RETURN(ops::Recording * recording, RecordingFor(wave));
     RETURN_IF_ERROR(lanes_.Run(loader, CeilDiv(wave, shard_size), *recording));
-    RETURN_IF_ERROR(lanes_.backend().Download(scores_->address(), ops::WritableBytesOf(scores)));
+    RETURN_IF_ERROR(lanes_.backend().Download(results_->address(), ops::WritableBytesOf(results)));
     for (int64_t i = 0; i < wave; ++i) {
-      const ops::SampleScore score = scores[i / shard_size * lane_scores + i % shard_size];
+      const float* lane = &results[i / shard_size * lane_bytes() / 4];
+      const ops::SampleScore score = {lane[i % shard_size * 2], lane[i % shard_size * 2 + 1]};
       loss += score.loss;
       if (score.rank < 1) ++top1;
       if (score.rank < 5) ++top5;
+      if (!listener_) continue;
+      const float* logits = lane + model::Model::LogitsOffset(Piece(wave, shard_size, i / shard_size).size()) / 4;
+      RETURN_IF_ERROR(listener_(first + i, score, std::span(logits + i % shard_size * classes, classes)));
     }
   }
   totals.insert(totals.end(), {static_cast<float>(loss), top1, top5});
@@ -60,13 +61,13 @@ absl::Status Evaluator::ScoreBatch(int64_t samples, data::Loader& loader,
 absl::StatusOr<v1::Evaluation> Evaluator::Run(const Seat& seat, sync::Exchange* exchange,
                                               const std::stop_token& stop) {
   const job::Timetable& table = setup_.timetable;
-  data::Loader loader(*setup_.splits.eval, setup_.eval_transforms, seat.EvalRequests(setup_),
+  data::Loader loader(*setup_.eval_packer, seat.EvalRequests(setup_),
                       {lanes_.largest_shard(), setup_.spec.data().threads(), lanes_.count()});
   std::vector<double> totals;
   const Range batches = seat.EvalBatches(table);
   for (int64_t batch = batches.begin; batch < batches.end; ++batch) {
     if (stop.stop_requested()) return absl::AbortedError("the generation is over");
-    RETURN_IF_ERROR(ScoreBatch(table.EvalBatch(batch).size(), loader, totals));
+    RETURN_IF_ERROR(ScoreBatch(table.EvalBatch(batch), loader, totals));
   }
   if (exchange != nullptr) {
     ASSIGN_OR_RETURN(totals, exchange->Gather(totals, table.eval_batches() * kTotalsInBatch));

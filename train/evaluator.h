@@ -1,11 +1,14 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
+#include <span>
 #include <stop_token>
 #include <vector>
 
 #include "lockstep/v1/job.pb.h"
+#include "ops/sample_score.h"
 #include "sync/exchange.h"
 #include "train/lanes.h"
 #include "train/seat.h"
@@ -17,22 +20,26 @@ namespace lockstep::train {
 // shards, so its size costs no memory.
 class Evaluator {
  public:
-  Evaluator(const Setup& setup, const Lanes& lanes) : setup_(setup), lanes_(lanes) {}
+  // Hears of each of this worker's samples, in order. An error ends the run.
+  using Listener = std::function<absl::Status(int64_t index, ops::SampleScore, std::span<const float> logits)>;
+
+  Evaluator(const Setup& setup, const Lanes& lanes, Listener listener = nullptr)
+      : setup_(setup), lanes_(lanes), listener_(std::move(listener)) {}
 
   // Every worker gets the whole result.
-  absl::StatusOr<v1::Evaluation> Run(const Seat& seat, sync::Exchange* exchange,
-                                     const std::stop_token& stop);
+  absl::StatusOr<v1::Evaluation> Run(const Seat& seat, sync::Exchange* exchange, const std::stop_token& stop);
 
  private:
   // Appends the batch's total loss, and how many samples it has in the top 1 and the top 5.
-  absl::Status ScoreBatch(int64_t samples, data::Loader& loader, std::vector<double>& totals);
+  absl::Status ScoreBatch(Range batch, data::Loader& loader, std::vector<double>& totals);
   // For a wave of this many samples.
   absl::StatusOr<ops::Recording*> RecordingFor(int64_t samples);
   int64_t lane_bytes() const;
 
   const Setup& setup_;
   const Lanes& lanes_;
-  std::unique_ptr<ops::Buffer> scores_;
+  const Listener listener_;
+  std::unique_ptr<ops::Buffer> results_;
   std::map<int64_t, std::unique_ptr<ops::Recording>> recordings_;
 };
 

@@ -8,7 +8,7 @@
 
 namespace lockstep::train {
 
-absl::Status Lanes::CompilePlans(const Setup& setup) {
+absl::Status Lanes::CompilePlans(const Setup& setup, model::Mode purpose) {
   using enum model::Mode;
   const job::Timetable& table = setup.timetable;
   for (const auto& [mode, batch] : {std::pair{kTrain, table.Batch(0)},
@@ -17,7 +17,7 @@ absl::Status Lanes::CompilePlans(const Setup& setup) {
                                     {kEvaluate, table.EvalBatch(table.eval_batches() - 1)}}) {
     for (const int64_t samples :
          {std::min(batch.size(), table.shard_size()), batch.size() % table.shard_size()}) {
-      if (samples == 0 || plans_.contains({mode, samples})) continue;
+      if (samples == 0 || plans_.contains({mode, samples}) || (mode == kTrain && purpose != kTrain)) continue;
       ASSIGN_OR_RETURN(const model::Graph graph, setup.model.BuildGraph(mode, samples));
       ASSIGN_OR_RETURN(model::Plan plan, model::Plan::Compile(graph, *backend_));
       plans_.emplace(std::pair{mode, samples}, std::move(plan));
@@ -27,26 +27,27 @@ absl::Status Lanes::CompilePlans(const Setup& setup) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Lanes> Lanes::Create(const Setup& setup, ops::Backend& backend) {
+absl::StatusOr<Lanes> Lanes::Create(const Setup& setup, ops::Backend& backend, model::Mode purpose) {
   Lanes lanes;
   lanes.backend_ = &backend;
-  RETURN_IF_ERROR(lanes.CompilePlans(setup));
+  RETURN_IF_ERROR(lanes.CompilePlans(setup, purpose));
   int64_t arena_bytes = 0;
   for (const auto& [key, plan] : lanes.plans_)
     arena_bytes = std::max(arena_bytes, plan.arena_bytes());
-  const ops::PacketLayout packet = {lanes.largest_shard_, setup.model.sample_floats()};
+  const ops::PacketLayout packet = setup.model.Packet(purpose, lanes.largest_shard_);
   lanes.packet_bytes_ = RoundUp(packet.bytes(), ops::kAlignment);
   lanes.lane_bytes_ = lanes.packet_bytes_ + arena_bytes;
 
   const job::Timetable& table = setup.timetable;
   // Any worker may be left with every shard.
   const int64_t hand = CeilDiv(table.Batch(0).size(), table.shard_size());
-  const int64_t state_bytes = setup.model.segments().size() * 4;
+  const int64_t state_bytes = setup.model.state_floats() * 4;
+  const int64_t sum_bytes = purpose == model::Mode::kTrain ? setup.model.segments().size() * 4 : 0;
   const int64_t moments = job::UpdateRuleOf(setup.spec.optimizer()).moments();
   const auto needed = [&](int64_t count) {
     // Beside each lane's sum, one may be waiting for its sibling on each level of the tree.
     const int64_t sums = std::min<int64_t>(hand, count + std::bit_width<uint64_t>(hand));
-    return count * lanes.lane_bytes_ + (1 + moments + sums) * state_bytes;
+    return count * lanes.lane_bytes_ + state_bytes + (moments + sums) * sum_bytes;
   };
   const int64_t available = backend.available_bytes();
   const int64_t useful = std::max(hand, CeilDiv(table.EvalBatch(0).size(), table.shard_size()));

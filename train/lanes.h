@@ -17,8 +17,9 @@ namespace lockstep::train {
 // Training and evaluation share the lanes.
 class Lanes {
  public:
-  // Takes as many lanes as the device likes and its memory allows. That changes no result.
-  static absl::StatusOr<Lanes> Create(const Setup& setup, ops::Backend& backend);
+  // Takes as many lanes as the device likes and its memory allows. That changes no result. For
+  // evaluation alone they are much smaller.
+  static absl::StatusOr<Lanes> Create(const Setup& setup, ops::Backend& backend, model::Mode purpose = model::Mode::kTrain);
 
   ops::Backend& backend() const { return *backend_; }
   int64_t count() const { return count_; }
@@ -39,7 +40,7 @@ class Lanes {
  private:
   Lanes() = default;
 
-  absl::Status CompilePlans(const Setup& setup);
+  absl::Status CompilePlans(const Setup& setup, model::Mode purpose);
   ops::Address Packet(int64_t lane) const { return memory_->address() + lane * lane_bytes_; }
 
   ops::Backend* backend_ = nullptr;

@@ -1,14 +1,28 @@
 #include "train/loop.h"
 
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
 #include <absl/strings/str_join.h>
+#include <absl/strings/strip.h>
 
 #include "base/sha256.h"
 #include "job/recipe.h"
+#include "train/skips.h"
 
 namespace lockstep::train {
+namespace {
+
+void CountBatches(const model::Model& model, int64_t steps, std::map<std::string, int64_t>& counts) {
+  for (const model::StateTensor& tensor : model.tensors()) {
+    std::string_view module = tensor.name;
+    if (tensor.frozen || !absl::ConsumeSuffix(&module, ".running_mean")) continue;
+    counts[absl::StrCat(module, ".num_batches_tracked")] += steps;
+  }
+}
+
+}  // namespace
 
 Training::Training(const Setup& setup, Observer& observer, Lanes lanes, ops::Optimizer optimizer)
     : setup_(setup),
@@ -25,7 +39,7 @@ absl::StatusOr<std::unique_ptr<Training>> Training::Create(const Setup& setup,
                                                            const std::string& build) {
   ASSIGN_OR_RETURN(Lanes lanes, Lanes::Create(setup, backend));
   const ops::Update update = {job::UpdateRuleOf(setup.spec.optimizer()), setup.model.segments()};
-  ASSIGN_OR_RETURN(auto optimizer, ops::Optimizer::Create(backend, update, lanes.state()));
+  ASSIGN_OR_RETURN(auto optimizer, ops::Optimizer::Create(backend, update, lanes.state(), setup.model.parameter_runs()));
   std::unique_ptr<Training> training(
       new Training(setup, observer, std::move(lanes), std::move(optimizer)));
   ASSIGN_OR_RETURN(training->books_, Bookkeeper::Create(setup, training->lanes_, observer));
@@ -42,8 +56,9 @@ absl::Status Training::Start(const Origin& origin) {
   if (origin.kind == Origin::Kind::kSeed) {
     weights = model::Weights::Initial(setup_.model, setup_.spec.seed());
   } else {
-    ASSIGN_OR_RETURN(weights, At("model.weights: " + setup_.spec.model().weights(),
-                                 ImportWeights(setup_.model, origin.file)));
+    std::string note;
+    ASSIGN_OR_RETURN(weights, ImportWeights(setup_.spec, setup_.model, origin.file, note));
+    if (!note.empty()) observer_.Note(note);
     start_weights_sha256_ = Sha256().Add(origin.file).Finish();
   }
   provenance_.set_guarantee_lost(job::WhyNotReproducible(setup_.spec));
@@ -62,13 +77,15 @@ absl::Status Training::Restore(const Origin& origin) {
   if (origin.kind == Origin::Kind::kSubmittedCheckpoint) provenance_.set_resumed_from_step(steps_);
   start_weights_sha256_ = manifest.start_weights_sha256();
   batches_tracked_ = checkpoint.weights.batches_tracked;
-  for (auto& [name, count] : batches_tracked_) count -= steps_ - setup_.timetable.first_step();
+  CountBatches(setup_.model, setup_.timetable.first_step() - steps_, batches_tracked_);
   // The job's result is always its own evaluation, whose settings may have changed.
   books_->Restore(manifest.progress(),
                   steps_ == setup_.timetable.steps() ? -1 : manifest.evaluated_at());
 
   std::vector<float>& state = checkpoint.weights.state;
-  state[setup_.model.loss_offset()] = static_cast<float>(manifest.progress().train_loss());
+  const ops::StepFigures figures = FiguresIn(manifest.progress());
+  std::memcpy(&state[setup_.model.figures_offset()], &figures, sizeof figures);
+  for (const int64_t number : manifest.skipped_images()) AddSkippedImage(setup_, number);
   for (size_t i = 0; i < checkpoint.moments.size(); ++i) {
     RETURN_IF_ERROR(
         lanes_.backend().Upload(ops::BytesOf(checkpoint.moments[i]), optimizer_.moments()[i]));
@@ -77,11 +94,9 @@ absl::Status Training::Restore(const Origin& origin) {
 }
 
 absl::StatusOr<model::Weights> Training::DownloadWeights() const {
-  model::Weights weights = {std::vector<float>(setup_.model.segments().size()), batches_tracked_};
+  model::Weights weights = {std::vector<float>(setup_.model.state_floats()), batches_tracked_};
   RETURN_IF_ERROR(lanes_.backend().Download(lanes_.state(), ops::WritableBytesOf(weights.state)));
-  for (auto& [name, count] : weights.batches_tracked) {
-    count += steps_ - setup_.timetable.first_step();
-  }
+  CountBatches(setup_.model, steps_ - setup_.timetable.first_step(), weights.batches_tracked);
   return weights;
 }
 
@@ -106,6 +121,8 @@ absl::StatusOr<Checkpoint> Training::Snapshot() const {
   *manifest.mutable_provenance() = provenance_;
   manifest.set_start_weights_sha256(start_weights_sha256_);
   manifest.set_written_at(UnixSeconds());
+  *manifest.mutable_inputs() = setup_.DescribeInputs();
+  for (const int64_t number : SkippedImages(setup_)) manifest.add_skipped_images(number);
   return checkpoint;
 }
 
@@ -121,7 +138,7 @@ absl::Status Training::Proceed(const Generation& generation) {
   sync::Standing standing = {steps_, steps_};
   if (generation.exchange != nullptr) {
     const sync::Replica replica = {&lanes_.backend(), lanes_.state(), setup_.model.segments(),
-                                   &optimizer_, table.first_step()};
+                                   &optimizer_, setup_.model.parameter_runs(), table.first_step()};
     ASSIGN_OR_RETURN(standing, generation.exchange->Join(replica, steps_));
     steps_ = standing.steps;
   }
@@ -138,6 +155,10 @@ absl::Status Training::Proceed(const Generation& generation) {
     ASSIGN_OR_RETURN(const bool dealt_again,
                      pacer.Confer(generation.exchange, stepper_.shard_seconds()));
     if (generation.only_save || steps_ == table.steps()) return absl::OkStatus();
+    if (books_->OutOfPatience()) {
+      observer_.Note(absl::StrCat("stopping early: no improvement since step ", books_->progress().improved_at()));
+      return absl::OkStatus();
+    }
     if (dealt_again) {
       RETURN_IF_ERROR(TakeSeat(generation, pacer));
       observer_.Note("by their speeds, the workers now carry " +
@@ -167,7 +188,7 @@ absl::Status Training::TakeSteps(const Generation& generation, int64_t end) {
   }
   while (steps_ < end) {
     RETURN_IF_ERROR(stepper_.Step(steps_, generation.stop));
-    RETURN_IF_ERROR(books_->AfterSteps(++steps_));
+    RETURN_IF_ERROR(books_->AfterSteps(++steps_, stepper_.TakeDataWait()));
   }
   return books_->Flush();
 }
@@ -181,7 +202,7 @@ absl::Status Training::TakeClaimedSteps(const Generation& generation, int64_t en
   };
   const auto refresh = [&](int64_t at_least) -> absl::Status {
     ASSIGN_OR_RETURN(const int64_t taken, dispatcher.Refresh(at_least));
-    return books_->AfterSteps(taken);
+    return books_->AfterSteps(taken, stepper_.TakeDataWait());
   };
   const v1::SyncSpec& sync = setup_.spec.sync();
   ASSIGN_OR_RETURN(int64_t step, claim());
@@ -203,6 +224,9 @@ absl::Status Training::EvaluateIfDue(const Generation& generation) {
   }
   ASSIGN_OR_RETURN(const v1::Evaluation evaluation,
                    evaluator_.Run(generation.seat, generation.exchange, generation.stop));
+  ASSIGN_OR_RETURN(const auto skipped, ShareSkippedImages(setup_, generation.seat, generation.exchange));
+  if (std::ssize(skipped) > books_->progress().skipped_images()) observer_.Note(DescribeSkippedImages(setup_, skipped));
+  books_->CountSkipped(std::ssize(skipped));
   return books_->AfterEvaluation(evaluation);
 }
 
@@ -210,7 +234,7 @@ absl::Status Training::SaveIfDue(const Generation& generation) {
   if (generation.seat.rank != 0) return absl::OkStatus();
   const bool overdue = Seconds(Now() - last_save_) >= setup_.spec.checkpoint().every_seconds();
   const bool due = generation.only_save ||
-                   (saved_at_ != steps_ && (overdue || setup_.timetable.CheckpointsAt(steps_)));
+                   (saved_at_ != steps_ && (overdue || books_->OutOfPatience() || setup_.timetable.CheckpointsAt(steps_)));
   const double top1 = books_->progress().eval().top1();
   const bool best =
       books_->evaluated_at() == steps_ && top1 > std::max(best_top1_, generation.best_top1);

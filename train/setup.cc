@@ -1,8 +1,10 @@
 #include "train/setup.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/text.h"
+#include "job/complete.h"
 
 namespace lockstep::train {
 namespace {
@@ -14,7 +16,7 @@ struct Pipeline {
 };
 
 absl::StatusOr<Pipeline> Connect(const v1::JobSpec& spec, const data::ImageShape& train_shape,
-                                 const data::ImageShape& eval_shape) {
+                                 const data::ImageShape& eval_shape, int64_t classes) {
   using data::Split;
   ASSIGN_OR_RETURN(auto train, data::Transforms::Create(spec.data(), Split::kTrain, train_shape));
   ASSIGN_OR_RETURN(auto eval, data::Transforms::Create(spec.data(), Split::kEval, eval_shape));
@@ -24,26 +26,47 @@ absl::StatusOr<Pipeline> Connect(const v1::JobSpec& spec, const data::ImageShape
                     " but evaluation images are ", ToString(eval.output_shape()));
   }
   ASSIGN_OR_RETURN(auto model,
-                   model::Model::Create(spec, {shape.height, shape.width, shape.channels}));
+                   model::Model::Create(spec, {shape.height, shape.width, shape.channels}, classes));
   return Pipeline{std::move(train), std::move(eval), std::move(model)};
 }
 
 }  // namespace
 
-absl::StatusOr<Setup> Setup::Create(const v1::JobSpec& spec, data::Splits splits) {
-  ASSIGN_OR_RETURN(Pipeline pipeline, Connect(spec, splits.train->shape(), splits.eval->shape()));
+absl::StatusOr<Setup> Setup::Create(v1::JobSpec spec, data::Splits splits) {
+  if (splits.photographs) {
+    data::FillTransforms({}, 3, *spec.mutable_data());
+    RETURN_IF_ERROR(job::Complete(spec));
+  }
+  const int64_t classes = std::max({std::ssize(splits.class_names), splits.train->classes(), splits.eval->classes()});
+  ASSIGN_OR_RETURN(Pipeline pipeline, Connect(spec, splits.train->shape(), splits.eval->shape(), classes));
   for (const data::Dataset* dataset : {splits.train.get(), splits.eval.get()}) {
     RETURN_IF_ERROR(
         At(data::SourceField(spec.data()), data::CheckLabels(*dataset, pipeline.model.classes())));
   }
   ASSIGN_OR_RETURN(const job::Timetable timetable,
                    job::Timetable::Create(spec, splits.train->size(), splits.eval->size()));
-  return Setup{spec,
+  const int64_t scores = pipeline.model.classes();
+  ASSIGN_OR_RETURN(auto train, data::Packer::Create(spec, data::Split::kTrain, *splits.train, std::move(pipeline.train), scores));
+  ASSIGN_OR_RETURN(auto eval, data::Packer::Create(spec, data::Split::kEval, *splits.eval, std::move(pipeline.eval), scores));
+  return Setup{std::move(spec),
                std::move(splits),
-               std::move(pipeline.train),
-               std::move(pipeline.eval),
+               std::move(train),
+               std::move(eval),
                std::move(pipeline.model),
                timetable};
+}
+
+v1::Inputs Setup::DescribeInputs() const {
+  v1::Inputs inputs;
+  inputs.set_format_version(1);
+  inputs.mutable_classes()->Assign(splits.class_names.begin(), splits.class_names.end());
+  for (std::string& name : *inputs.mutable_classes()) name = Printable(name);
+  const data::ImageShape shape = splits.train->shape();
+  inputs.set_channels(static_cast<int32_t>(shape.channels));
+  inputs.set_height(static_cast<int32_t>(shape.height));
+  inputs.set_width(static_cast<int32_t>(shape.width));
+  inputs.set_photographs(splits.photographs);
+  return inputs;
 }
 
 absl::Status Setup::CheckReaches(int64_t steps) const {
@@ -57,9 +80,9 @@ absl::Status Setup::CheckReaches(int64_t steps) const {
 absl::StatusOr<std::optional<model::Model>> CheckWithoutData(const v1::JobSpec& spec) {
   const std::optional<data::Outline> outline = data::OutlineOf(spec.data());
   if (!outline) return std::nullopt;
-  ASSIGN_OR_RETURN(Pipeline pipeline, Connect(spec, outline->shape, outline->shape));
+  ASSIGN_OR_RETURN(Pipeline pipeline, Connect(spec, outline->shape, outline->shape, outline->classes));
   if (pipeline.model.classes() < outline->classes) {
-    return BadInput("model.layers.", spec.model().layers_size() - 1, ": the model ends in ",
+    return BadInput(spec.model().has_arch() ? "model.classes" : absl::StrCat("model.layers.", spec.model().layers_size() - 1), ": the model ends in ",
                     Count(pipeline.model.classes(), "score"),
                     ", but the data has labels from 0 to ", outline->classes - 1);
   }

@@ -1,24 +1,28 @@
 #pragma once
 
+#include <memory>
+
+#include "data/packer.h"
 #include "data/source.h"
-#include "data/transforms.h"
 #include "job/timetable.h"
-#include "lockstep/v1/job_spec.pb.h"
+#include "lockstep/v1/checkpoint.pb.h"
 #include "model/model.h"
 
 namespace lockstep::train {
 
 // A completed job, checked against its data. Errors start with the field at fault.
 struct Setup {
-  static absl::StatusOr<Setup> Create(const v1::JobSpec& spec, data::Splits splits);
+  // Photographs get the usual transforms if the job has none.
+  static absl::StatusOr<Setup> Create(v1::JobSpec spec, data::Splits splits);
 
   // Fails if the job ends before a checkpoint with this many steps.
   absl::Status CheckReaches(int64_t steps) const;
+  v1::Inputs DescribeInputs() const;
 
   v1::JobSpec spec;
   data::Splits splits;
-  data::Transforms train_transforms;
-  data::Transforms eval_transforms;
+  std::unique_ptr<const data::Packer> train_packer;
+  std::unique_ptr<const data::Packer> eval_packer;
   model::Model model;
   job::Timetable timetable;
 };

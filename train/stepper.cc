@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "job/recipe.h"
+#include "job/schedule.h"
 
 namespace lockstep::train {
 
@@ -12,7 +13,7 @@ absl::Status Stepper::TakeSeat(const Seat& seat, sync::Exchange* exchange) {
   loader_.reset();
   agenda_.clear();
   loader_.emplace(
-      *setup_.splits.train, setup_.train_transforms, seat.TrainRequests(setup_, agenda_),
+      *setup_.train_packer, seat.TrainRequests(setup_, agenda_),
       data::Loader::Options{lanes_.largest_shard(), setup_.spec.data().threads(), lanes_.count()});
   // A device may still be running the old recordings.
   RETURN_IF_ERROR(lanes_.backend().Finish());
@@ -126,7 +127,7 @@ absl::StatusOr<Stepper::Routine> Stepper::Record(const Seat& seat, int64_t sampl
 absl::Status Stepper::Step(int64_t step, const std::stop_token& stop) {
   const job::Timetable& table = setup_.timetable;
   const Routine& routine = routines_.at(table.Batch(step).size());
-  const double learning_rate = job::LearningRate(setup_.spec, table.EpochOf(step));
+  const double learning_rate = job::LearningRate(setup_.spec, step, table.steps_per_epoch());
   RETURN_IF_ERROR(exchange_ == nullptr
                       ? optimizer_.Prepare(learning_rate, step - table.first_step())
                       : exchange_->Begin({step, learning_rate, routine.hands.back().end,

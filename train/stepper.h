@@ -33,6 +33,8 @@ class Stepper {
   // Allocates nothing itself. On a device with a queue, it may return before the step is done.
   absl::Status Step(int64_t step, const std::stop_token& stop = {});
 
+  // How long steps have waited for data since the last call.
+  Duration TakeDataWait() { return loader_ ? loader_->TakeWait() : Duration(); }
   // How long this worker has lately taken for a shard, without its waits for others; or 0.
   double shard_seconds() const { return windows_ < 2 ? 0 : shard_seconds_; }
 

@@ -34,6 +34,15 @@ unit(
 )
 
 unit(
+    name = "device",
+    deps = [
+        "//job:recipe",
+        "//ops/cpu:backend",
+        "//ops/cuda:loader",
+    ],
+)
+
+unit(
     name = "frames",
     deps = [
         "//base:file",
@@ -114,12 +123,11 @@ unit(
     name = "trainer",
     deps = [
         ":build_id",
+        ":device",
         ":reporter",
         ":task_feed",
         "//data:download",
         "//job:retention",
-        "//ops/cpu:backend",
-        "//ops/cuda:loader",
         "//sync:allreduce",
         "//sync:parameter_client",
         "//sync:ucc",

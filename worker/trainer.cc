@@ -4,15 +4,13 @@
 #include <utility>
 
 #include "data/download.h"
-#include "job/recipe.h"
 #include "job/retention.h"
-#include "ops/cpu/backend.h"
-#include "ops/cuda/loader.h"
 #include "sync/allreduce.h"
 #include "sync/parameter_client.h"
 #include "sync/ucc.h"
 #include "train/loop.h"
 #include "worker/build_id.h"
+#include "worker/device.h"
 #include "worker/frames.h"
 #include "worker/reporter.h"
 #include "worker/task_feed.h"
@@ -23,21 +21,6 @@ namespace {
 // Each UCC group leaves a little behind, so after this many a fresh process takes over.
 constexpr int kMaxGroups = 16;
 
-absl::StatusOr<std::unique_ptr<ops::Backend>> OpenDevice(const v1::TrainerOrders& orders,
-                                                         Reporter& reporter) {
-  ASSIGN_OR_RETURN(const job::DeviceChoice choice, job::ParseDevice(orders.task().spec().device()));
-  using enum job::DeviceChoice::Kind;
-  if (choice.kind != kCpu) {
-    absl::StatusOr<std::unique_ptr<ops::Backend>> gpu = ops::cuda::LoadBackend(choice.index);
-    if (!absl::IsUnavailable(gpu.status())) return gpu;
-    if (choice.kind == kCuda) {
-      return BadInput("device: ", gpu.status().message(), "; use `device: cpu` or `auto`");
-    }
-    reporter.Note(absl::StrCat("using the CPU: ", gpu.status().message()));
-  }
-  return ops::cpu::NewBackend(orders.threads());
-}
-
 absl::StatusOr<train::Setup> Prepare(const v1::TrainerOrders& orders, Reporter& reporter) {
   const v1::JobSpec& spec = orders.task().spec();
   const auto download = [&](const data::CatalogEntry& entry) {
@@ -46,6 +29,7 @@ absl::StatusOr<train::Setup> Prepare(const v1::TrainerOrders& orders, Reporter& 
   };
   const std::vector<Path> roots(orders.data_roots().begin(), orders.data_roots().end());
   ASSIGN_OR_RETURN(data::Splits splits, data::Open(spec.data(), {roots, download}));
+  for (const std::string& note : splits.notes) reporter.Note(note);
   return train::Setup::Create(spec, std::move(splits));
 }
 
@@ -55,7 +39,9 @@ class Trainer {
       : orders_(orders), folder_(orders.folder()), reporter_(reporter) {}
 
   absl::Status GetReady() {
-    ASSIGN_OR_RETURN(backend_, OpenDevice(orders_, reporter_));
+    std::string note;
+    ASSIGN_OR_RETURN(backend_, OpenDevice(orders_.task().spec().device(), orders_.threads(), note));
+    if (!note.empty()) reporter_.Note(note);
     ASSIGN_OR_RETURN(train::Setup setup, Prepare(orders_, reporter_));
     setup_ = std::make_unique<train::Setup>(std::move(setup));
     reporter_.SetModel(setup_->model);

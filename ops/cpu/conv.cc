@@ -1,4 +1,5 @@
 #include "ops/cpu/conv_dense.h"
+#include "ops/cpu/conv_grouped.h"
 #include "ops/cpu/conv_onednn.h"
 #include "ops/cpu/conv_sparse.h"
 #include "ops/cpu/conv_winograd.h"
@@ -25,27 +26,41 @@ bool SuitsWinograd(const Geometry& g) {
 // Skipping a zero must save more than finding it costs.
 bool SuitsSparse(const Geometry& g) { return g.input_channels % 16 == 0 && g.patch_size() >= 128; }
 
-}  // namespace
-
-Built Build(const Conv2d& op, const Signature& types) {
-  const Geometry g = GeometryOf(op.window, types.inputs[0], types.outputs[0]);
-  if (SuitsWinograd(g)) return WinogradForward(g, op.relu);
-  if (SuitsOneDnn(g)) return OneDnnForward(g, types.inputs.size() == 3, op.relu);
-  return DenseForward(g, op.relu);
+Built Forward(const Geometry& g, bool bias, bool relu) {
+  if (SuitsWinograd(g)) return WinogradForward(g, relu);
+  if (SuitsOneDnn(g)) return OneDnnForward(g, bias, relu);
+  return DenseForward(g, relu);
 }
 
-Built Build(const Conv2dInputGrad& op, const Signature& types) {
-  const Geometry g = GeometryOf(op.window, types.outputs[0], types.inputs[0]);
-  if (op.sparse && SuitsSparse(g)) return SparseInputGrad(g);
+Built InputGrad(const Geometry& g, bool sparse) {
+  if (sparse && SuitsSparse(g)) return SparseInputGrad(g);
   if (SuitsWinograd(g)) return WinogradInputGrad(g);
   if (SuitsOneDnn(g)) return OneDnnInputGrad(g);
   return DenseInputGrad(g);
 }
 
-Built Build(const Conv2dWeightGrad& op, const Signature& types) {
-  const Geometry g = GeometryOf(op.window, types.inputs[1], types.inputs[0]);
-  if (op.sparse && SuitsSparse(g)) return SparseWeightGrad(g);
+Built WeightGrad(const Geometry& g, bool sparse) {
+  if (sparse && SuitsSparse(g)) return SparseWeightGrad(g);
   return DenseWeightGrad(g);
+}
+
+}  // namespace
+
+using enum ConvOperand;
+
+Built Build(const Conv2d& op, const Signature& types) {
+  const Geometry g = GeometryOf(op.window, types.inputs[0], types.outputs[0], op.groups);
+  return InGroups(g, {kInput, kWeight, kOutput}, Forward(BandOf(g), types.inputs.size() == 3, op.relu));
+}
+
+Built Build(const Conv2dInputGrad& op, const Signature& types) {
+  const Geometry g = GeometryOf(op.window, types.outputs[0], types.inputs[0], op.groups);
+  return InGroups(g, {kOutput, kWeight, kInput}, InputGrad(BandOf(g), op.sparse));
+}
+
+Built Build(const Conv2dWeightGrad& op, const Signature& types) {
+  const Geometry g = GeometryOf(op.window, types.inputs[1], types.inputs[0], op.groups);
+  return InGroups(g, {kOutput, kInput, kWeight}, WeightGrad(BandOf(g), op.sparse));
 }
 
 }  // namespace lockstep::ops::cpu

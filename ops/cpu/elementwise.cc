@@ -30,7 +30,8 @@ TiledKernel Map(const Signature& types, Function function) {
   }};
 }
 
-TiledKernel BuildAdd(const Signature& types) {
+TiledKernel BuildAdd(const Signature& types, bool relu) {
+  if (relu) return Map(types, [](auto, auto a, auto b) HWY_ATTR { return Rectify(hn::Add(a, b)); });
   return Map(types, [](auto, auto a, auto b) HWY_ATTR { return hn::Add(a, b); });
 }
 
@@ -117,8 +118,8 @@ HWY_AFTER_NAMESPACE();
 namespace lockstep::ops::cpu {
 
 HWY_EXPORT(BuildAdd);
-Built Build(const Add& /*op*/, const Signature& types) {
-  return HWY_DYNAMIC_DISPATCH(BuildAdd)(types);
+Built Build(const Add& op, const Signature& types) {
+  return HWY_DYNAMIC_DISPATCH(BuildAdd)(types, op.relu);
 }
 
 HWY_EXPORT(BuildRelu);

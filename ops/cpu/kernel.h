@@ -64,6 +64,8 @@ Built Build(const Conv2dInputGrad& op, const Signature& types);
 Built Build(const Conv2dWeightGrad& op, const Signature& types);
 Built Build(const CrossEntropy& op, const Signature& types);
 Built Build(const Dropout& op, const Signature& types);
+Built Build(const GlobalAverage& op, const Signature& types);
+Built Build(const GlobalAverageGrad& op, const Signature& types);
 Built Build(const Linear& op, const Signature& types);
 Built Build(const LinearInputGrad& op, const Signature& types);
 Built Build(const LinearWeightGrad& op, const Signature& types);

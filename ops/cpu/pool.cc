@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "ops/cpu/kernel.h"
+#include "ops/cpu/rows.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "ops/cpu/pool.cc"
@@ -142,6 +143,31 @@ HWY_EXPORT(BuildUnpool);
 Built Build(const MaxPool2dGrad& op, const Signature& types) {
   const Geometry g = GeometryOf(op.window, types.outputs[0], types.inputs[0]);
   return HWY_DYNAMIC_DISPATCH(BuildUnpool)(g);
+}
+
+Built Build(const GlobalAverage& /*op*/, const Signature& types) {
+  const TensorType& x = types.inputs[0];
+  return TiledKernel{.run = [samples = x[0], pixels = ImageExtent(x).area(), channels = x[3]](const Operands& at, const Tiles& tiles) {
+    tiles.ForEach(samples, [&](int64_t sample, float*) {
+      float* means = at.output(0) + sample * channels;
+      std::fill_n(means, channels, 0);
+      AddRows({at.input(0) + sample * pixels * channels, channels, pixels, channels}, means, 0);
+      for (int64_t c = 0; c < channels; ++c) means[c] /= static_cast<float>(pixels);
+    });
+  }};
+}
+
+Built Build(const GlobalAverageGrad& op, const Signature& types) {
+  const TensorType& dy = types.inputs[0];
+  return TiledKernel{.run = [samples = dy[0], pixels = op.input.area(), channels = dy[1]](const Operands& at, const Tiles& tiles) {
+    tiles.ForEach(samples, [&](int64_t sample, float*) {
+      float* dx = at.output(0) + sample * pixels * channels;
+      for (int64_t c = 0; c < channels; ++c) {
+        dx[c] = at.input(0)[sample * channels + c] / static_cast<float>(pixels);
+      }
+      for (int64_t pixel = 1; pixel < pixels; ++pixel) std::copy_n(dx, channels, dx + pixel * channels);
+    });
+  }};
 }
 
 }  // namespace lockstep::ops::cpu

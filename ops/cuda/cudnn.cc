@@ -51,7 +51,7 @@ class Convolution {
     RETURN_IF_ERROR(Create(cudnnCreateFilterDescriptor, weight_));
     RETURN_IF_ERROR(
         Check(cudnnSetFilter4dDescriptor(weight_.get(), CUDNN_DATA_FLOAT, CUDNN_TENSOR_NHWC,
-                                         Int(g.output_channels), Int(g.input_channels),
+                                         Int(g.output_channels), Int(g.input_channels / g.groups),
                                          Int(kernel.height), Int(kernel.width)),
               "describing a weight"));
     RETURN_IF_ERROR(Create(cudnnCreateConvolutionDescriptor, window_));
@@ -60,6 +60,7 @@ class Convolution {
                                         Int(stride.height), Int(stride.width), 1, 1,
                                         CUDNN_CROSS_CORRELATION, CUDNN_DATA_FLOAT),
         "describing a window"));
+    RETURN_IF_ERROR(Check(cudnnSetConvolutionGroupCount(window_.get(), Int(g.groups)), "setting groups"));
     // The default would allow TF32.
     return Check(cudnnSetConvolutionMathType(window_.get(), CUDNN_FMA_MATH), "ruling out TF32");
   }

@@ -54,10 +54,6 @@ DeviceKernel WithBiasAndRelu(DeviceKernel bare, Product product) {
                                    product.columns(), product.relu));
 }
 
-Geometry OnePixel(const TensorType& input, const TensorType& output) {
-  return {.samples = input[0], .input_channels = input[1], .output_channels = output[1]};
-}
-
 // Visits an Op.
 class Builder {
  public:
@@ -66,7 +62,7 @@ class Builder {
   Builder(const Signature& types, Products products, Libraries& libraries)
       : in_(types.inputs), out_(types.outputs), products_(products), libraries_(libraries) {}
 
-  Built operator()(const Add& /*op*/) const { return Own(StartAdd, elements()); }
+  Built operator()(const Add& op) const { return Own(StartAdd, elements(), op.relu); }
   Built operator()(const Relu& /*op*/) const { return Own(StartRelu, elements()); }
 
   Built operator()(const ReluGrad& /*op*/) const {
@@ -122,6 +118,14 @@ class Builder {
     return Own(StartMaxPoolGrad, GeometryOf(op.window, out_[0], in_[0]));
   }
 
+  Built operator()(const GlobalAverage& /*op*/) const {
+    return Own(StartGlobalAverage, elements(), static_cast<int>(ImageExtent(in_[0]).area()), static_cast<int>(in_[0][3]));
+  }
+
+  Built operator()(const GlobalAverageGrad& op) const {
+    return Own(StartGlobalAverageGrad, elements(), static_cast<int>(op.input.area()), static_cast<int>(in_[0][1]));
+  }
+
   Built operator()(const CrossEntropy& op) const {
     return Own(StartCrossEntropy, logits(op.label_smoothing));
   }
@@ -130,15 +134,15 @@ class Builder {
 
   Built operator()(const Conv2d& op) const {
     return Multiply(
-        {Pass::kForward, GeometryOf(op.window, in_[0], out_[0]), in_.size() == 3, op.relu});
+        {Pass::kForward, GeometryOf(op.window, in_[0], out_[0], op.groups), in_.size() == 3, op.relu});
   }
 
   Built operator()(const Conv2dInputGrad& op) const {
-    return Multiply({Pass::kInputGrad, GeometryOf(op.window, out_[0], in_[0])});
+    return Multiply({Pass::kInputGrad, GeometryOf(op.window, out_[0], in_[0], op.groups)});
   }
 
   Built operator()(const Conv2dWeightGrad& op) const {
-    return Multiply({Pass::kWeightGrad, GeometryOf(op.window, in_[1], in_[0]), op.bias});
+    return Multiply({Pass::kWeightGrad, GeometryOf(op.window, in_[1], in_[0], op.groups), op.bias});
   }
 
   Built operator()(const Linear& op) const {
@@ -168,7 +172,7 @@ class Builder {
   Built Multiply(const Product& product) const {
     const bool is_linear = in_[0].rank() == 2;
     const bool can_be_own =
-        product.pass != Pass::kInputGrad || product.geometry.window.stride.area() == 1;
+        product.geometry.groups == 1 && (product.pass != Pass::kInputGrad || product.geometry.window.stride.area() == 1);
     const bool wants_library = products_ == Products::kLibraries || LibraryIsFaster(product);
     if (can_be_own && !wants_library) return OwnProduct(product);
     ASSIGN_OR_RETURN(DeviceKernel bare, is_linear ? BuildWithCublasLt(product, libraries_)

@@ -7,18 +7,15 @@ namespace {
 template <class Visit>
 void ForEachProduct(const Geometry& g, Visit visit) {
   ForEachTap(g, [&](int64_t output_pixel, int64_t input_pixel, int64_t tap) {
+    const int64_t depth = g.input_channels / g.groups;
     for (int64_t o = 0; o < g.output_channels; ++o) {
-      for (int64_t i = 0; i < g.input_channels; ++i) {
-        visit(output_pixel * g.output_channels + o, input_pixel * g.input_channels + i,
-              o * g.patch_size() + tap * g.input_channels + i);
+      const int64_t first = o / (g.output_channels / g.groups) * depth;
+      for (int64_t i = 0; i < depth; ++i) {
+        visit(output_pixel * g.output_channels + o, input_pixel * g.input_channels + first + i,
+              o * g.patch_size() + tap * depth + i);
       }
     }
   });
-}
-
-// A linear layer is a 1x1 convolution of one-pixel images.
-Geometry OnePixel(const TensorType& input, const TensorType& output) {
-  return {.samples = input[0], .input_channels = input[1], .output_channels = output[1]};
 }
 
 void Forward(const Geometry& g, bool relu, const Operands& at) {
@@ -55,15 +52,15 @@ void WeightGradient(const Geometry& g, const Operands& at) {
 }  // namespace
 
 void Run(const Conv2d& op, const Signature& types, const Operands& at) {
-  Forward(GeometryOf(op.window, types.inputs[0], types.outputs[0]), op.relu, at);
+  Forward(GeometryOf(op.window, types.inputs[0], types.outputs[0], op.groups), op.relu, at);
 }
 
 void Run(const Conv2dInputGrad& op, const Signature& types, const Operands& at) {
-  InputGradient(GeometryOf(op.window, types.outputs[0], types.inputs[0]), at);
+  InputGradient(GeometryOf(op.window, types.outputs[0], types.inputs[0], op.groups), at);
 }
 
 void Run(const Conv2dWeightGrad& op, const Signature& types, const Operands& at) {
-  WeightGradient(GeometryOf(op.window, types.inputs[1], types.inputs[0]), at);
+  WeightGradient(GeometryOf(op.window, types.inputs[1], types.inputs[0], op.groups), at);
 }
 
 void Run(const Linear& op, const Signature& types, const Operands& at) {

@@ -13,8 +13,8 @@ void Fill(const Signature& types, const Operands& at, Element element) {
 
 }  // namespace
 
-void Run(const Add& /*op*/, const Signature& types, const Operands& at) {
-  Fill(types, at, [&](int64_t i) { return at.input(0)[i] + at.input(1)[i]; });
+void Run(const Add& op, const Signature& types, const Operands& at) {
+  Fill(types, at, [&](int64_t i) { return Finish(at.input(0)[i] + at.input(1)[i], op.relu); });
 }
 
 void Run(const Relu& /*op*/, const Signature& types, const Operands& at) {

@@ -14,6 +14,8 @@ void Run(const Conv2dInputGrad& op, const Signature& types, const Operands& at);
 void Run(const Conv2dWeightGrad& op, const Signature& types, const Operands& at);
 void Run(const CrossEntropy& op, const Signature& types, const Operands& at);
 void Run(const Dropout& op, const Signature& types, const Operands& at);
+void Run(const GlobalAverage& op, const Signature& types, const Operands& at);
+void Run(const GlobalAverageGrad& op, const Signature& types, const Operands& at);
 void Run(const Linear& op, const Signature& types, const Operands& at);
 void Run(const LinearInputGrad& op, const Signature& types, const Operands& at);
 void Run(const LinearWeightGrad& op, const Signature& types, const Operands& at);

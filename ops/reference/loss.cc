@@ -15,11 +15,13 @@ class Row {
       : classes_(types.inputs[0][1]),
         logits_(at.input(0) + sample * classes_),
         label_(at.input<int32_t>(1)[sample]),
+        targets_(at.input(3) != nullptr ? at.input(3) + sample * classes_ : nullptr),
         smoothing_(smoothing) {
     const double largest = *std::max_element(logits_, logits_ + classes_);
     double sum = 0;
     for (int64_t c = 0; c < classes_; ++c) sum += std::exp(logits_[c] - largest);
     log_sum_ = largest + std::log(sum);
+    for (int64_t c = 0; c < classes_; ++c) mass_ += Target(c);
   }
 
   double Loss() const {
@@ -28,7 +30,7 @@ class Row {
     return loss;
   }
 
-  double Gradient(int64_t c) const { return std::exp(logits_[c] - log_sum_) - Target(c); }
+  double Gradient(int64_t c) const { return mass_ * std::exp(logits_[c] - log_sum_) - Target(c); }
 
   int64_t Rank() const {
     int64_t ahead = 0;
@@ -41,14 +43,17 @@ class Row {
 
  private:
   double Target(int64_t c) const {
+    if (targets_ != nullptr) return targets_[c];
     return smoothing_ / static_cast<double>(classes_) + (c == label_ ? 1 - smoothing_ : 0);
   }
 
   int64_t classes_;
   const float* logits_;
   int64_t label_;
+  const float* targets_;
   double smoothing_;
   double log_sum_;
+  double mass_ = 0;
 };
 
 }  // namespace
@@ -57,14 +62,18 @@ void Run(const CrossEntropy& op, const Signature& types, const Operands& at) {
   const int64_t classes = types.inputs[0][1];
   const double batch = at.input<ShardInfo>(2)->batch_samples;
   double loss = 0;
+  double top1 = 0;
+  double top5 = 0;
   for (int64_t sample = 0; sample < types.inputs[0][0]; ++sample) {
     const Row row(types, at, sample, op.label_smoothing);
     loss += row.Loss();
+    if (row.Rank() < 1) ++top1;
+    if (row.Rank() < 5) ++top5;
     for (int64_t c = 0; c < classes; ++c) {
       at.output(1)[sample * classes + c] = Finish(row.Gradient(c) / batch);
     }
   }
-  *at.output(0) = Finish(loss / batch);
+  *at.output<StepFigures>(0) = {Finish(loss / batch), Finish(top1 / batch), Finish(top5 / batch)};
 }
 
 void Run(const Score& op, const Signature& types, const Operands& at) {

@@ -35,9 +35,11 @@ struct AddRule {
   __device__ void Apply(const Pointers& at, int index) const {
     auto sum = Load<kWidth>(at.input[0] + index);
     const auto term = Load<kWidth>(at.input[1] + index);
-    for (int i = 0; i < kWidth; ++i) sum[i] += term[i];
+    for (int i = 0; i < kWidth; ++i) sum[i] = Rectify(sum[i] + term[i], relu);
     Store(sum, at.output[0] + index);
   }
+
+  bool relu;
 };
 
 struct ReluRule {
@@ -209,8 +211,8 @@ __global__ void MakeMoves(const __grid_constant__ Moves moves) {
 
 }  // namespace
 
-cudaError_t StartAdd(int elements, Site& site) {
-  return StartMap(AddRule{}, elements, elements, site);
+cudaError_t StartAdd(int elements, bool relu, Site& site) {
+  return StartMap(AddRule{relu}, elements, elements, site);
 }
 
 cudaError_t StartRelu(int elements, Site& site) {

@@ -5,7 +5,7 @@
 
 namespace lockstep::ops::cuda {
 
-cudaError_t StartAdd(int elements, Site& site);
+cudaError_t StartAdd(int elements, bool relu, Site& site);
 cudaError_t StartRelu(int elements, Site& site);
 cudaError_t StartReluGrad(int elements, Site& site);
 

@@ -29,13 +29,18 @@ class Row {
       : classes_(sizes.classes),
         smoothing_(sizes.label_smoothing),
         logits_(at.input[0] + sample * classes_),
-        label_(reinterpret_cast<const int*>(at.input[1])[sample]) {
+        label_(reinterpret_cast<const int*>(at.input[1])[sample]),
+        targets_(at.input[3] != nullptr ? at.input[3] + sample * classes_ : nullptr) {
     float largest = -INFINITY;
     for (int c = Lane(); c < classes_; c += kWarp) largest = fmaxf(largest, logits_[c]);
     largest_ = WarpMax(largest);
     float sum = 0;
     for (int c = Lane(); c < classes_; c += kWarp) sum += expf(logits_[c] - largest_);
     log_sum_ = logf(WarpSum(sum));
+    if (targets_ == nullptr) return;
+    float mass = 0;
+    for (int c = Lane(); c < classes_; c += kWarp) mass += targets_[c];
+    mass_ = WarpSum(mass);
   }
 
   __device__ float Loss() const {
@@ -44,7 +49,7 @@ class Row {
     return WarpSum(loss);
   }
 
-  __device__ float Gradient(int c) const { return expf(LogProbability(c)) - Target(c); }
+  __device__ float Gradient(int c) const { return mass_ * expf(LogProbability(c)) - Target(c); }
 
   __device__ float Rank() const {
     float ahead = 0;
@@ -58,6 +63,7 @@ class Row {
  private:
   __device__ float LogProbability(int c) const { return logits_[c] - largest_ - log_sum_; }
   __device__ float Target(int c) const {
+    if (targets_ != nullptr) return targets_[c];
     return smoothing_ / classes_ + (c == label_ ? 1 - smoothing_ : 0);
   }
 
@@ -65,6 +71,8 @@ class Row {
   float smoothing_;
   const float* logits_;
   int label_;
+  const float* targets_;
+  float mass_ = 1;
   float largest_;
   float log_sum_;
 };
@@ -74,22 +82,24 @@ struct CrossEntropyBody : Logits {
   static constexpr int kThreads = kWarp * kWarp;
 
   __device__ void operator()(const Pointers& at) const {
-    __shared__ float warp_losses[kWarp];
+    __shared__ StepFigures of_warps[kWarp];
     const float batch = reinterpret_cast<const ShardInfo*>(at.input[2])->batch_samples;
     const int warp = threadIdx.x / kWarp;
-    float loss = 0;
+    StepFigures sums = {};
     for (int sample = warp; sample < samples; sample += kWarp) {
       const Row row(*this, at, sample);
-      loss += row.Loss();
+      const float rank = row.Rank();
+      sums = {sums.loss + row.Loss(), sums.top1 + (rank < 1), sums.top5 + (rank < 5)};
       for (int c = Lane(); c < classes; c += kWarp) {
         at.output[1][sample * classes + c] = row.Gradient(c) / batch;
       }
     }
-    if (Lane() == 0) warp_losses[warp] = loss;
+    if (Lane() == 0) of_warps[warp] = sums;
     __syncthreads();
     if (warp != 0) return;
-    loss = WarpSum(warp_losses[Lane()]);
-    if (Lane() == 0) *at.output[0] = loss / batch;
+    sums = of_warps[Lane()];
+    sums = {WarpSum(sums.loss) / batch, WarpSum(sums.top1) / batch, WarpSum(sums.top5) / batch};
+    if (Lane() == 0) *reinterpret_cast<StepFigures*>(at.output[0]) = sums;
   }
 };
 

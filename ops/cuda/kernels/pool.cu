@@ -117,7 +117,45 @@ cudaError_t StartWidest(Site& site, const Pooling& pooling, More... more) {
   return Start(Body<1>{pooling, more...}, site, CeilDiv(pooling.elements, kBlock));
 }
 
+struct Averaging {
+  static constexpr int kThreads = kBlock;
+
+  int elements;
+  Divisor pixels;
+  Divisor channels;
+};
+
+struct AverageBody : Averaging {
+  __device__ void operator()(const Pointers& at) const {
+    const int index = ThreadInGrid();
+    if (index >= elements) return;
+    const auto [sample, channel] = Divide(index, channels);
+    const float* x = at.input[0] + sample * pixels.value * channels.value + channel;
+    float sum = 0;
+    for (int pixel = 0; pixel < pixels.value; ++pixel) sum += x[pixel * channels.value];
+    at.output[0][index] = sum / pixels.value;
+  }
+};
+
+struct SpreadBody : Averaging {
+  __device__ void operator()(const Pointers& at) const {
+    const int index = ThreadInGrid();
+    if (index >= elements) return;
+    const auto [pixel, channel] = Divide(index, channels);
+    const int sample = Divide(pixel, pixels).quotient;
+    at.output[0][index] = at.input[0][sample * channels.value + channel] / pixels.value;
+  }
+};
+
 }  // namespace
+
+cudaError_t StartGlobalAverage(int elements, int pixels, int channels, Site& site) {
+  return Start(AverageBody{{elements, Divisor(pixels), Divisor(channels)}}, site, CeilDiv(elements, kBlock));
+}
+
+cudaError_t StartGlobalAverageGrad(int elements, int pixels, int channels, Site& site) {
+  return Start(SpreadBody{{elements, Divisor(pixels), Divisor(channels)}}, site, CeilDiv(elements, kBlock));
+}
 
 cudaError_t StartMaxPool(const Geometry& g, bool relu, Site& site) {
   return StartWidest<Forward>(site, Pooling(g, g.samples * g.output_size()), relu);

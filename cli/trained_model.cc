@@ -1,0 +1,194 @@
+#include "cli/trained_model.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include <google/protobuf/json/json.h>
+
+#include "base/process.h"
+#include "base/sha256.h"
+#include "base/signals.h"
+#include "cli/run_folder.h"
+#include "cli/submission.h"
+#include "cli/terminal.h"
+#include "data/picture_set.h"
+#include "job/complete.h"
+#include "model/zoo.h"
+#include "train/checkpoint.h"
+#include "worker/device.h"
+
+namespace lockstep::cli {
+namespace {
+
+absl::StatusOr<std::string> ReadWeights(const Path& file) {
+  absl::StatusOr<std::string> bytes = ReadFile(file, model::kMaxWeightsFileBytes);
+  RETURN_IF_ERROR(AsBadInput(bytes.status()));
+  RETURN_IF_ERROR(At(file.string(), train::WeightsIn(*bytes).status()));
+  return bytes;
+}
+
+absl::StatusOr<v1::Inputs> ReadInputs(const Path& file) {
+  ASSIGN_OR_RETURN(const std::string text, ReadFile(file, 64 << 20));
+  v1::Inputs inputs;
+  if (!google::protobuf::json::JsonStringToMessage(text, &inputs).ok() || inputs.format_version() != 1) {
+    return BadInput(file.string(), ": is damaged, or from a later version of lockstep");
+  }
+  return inputs;
+}
+
+// Makes any picture into what the model's own data was like.
+void Conform(const v1::Inputs& inputs, v1::JobSpec& job) {
+  v1::DataSpec& data = *job.mutable_data();
+  if (inputs.photographs()) data::FillTransforms({}, 3, data);
+  // SetUp reports what is wrong.
+  if (!job::Complete(job).ok()) return;
+  const bool takes_any_size = data::Transforms::Create(data, data::Split::kEval, {0, 0, inputs.channels()}).ok();
+  const auto own = std::exchange(*data.mutable_eval_transforms(), {});
+  if (inputs.height() > 0 && !(inputs.photographs() && takes_any_size)) {
+    v1::Resize& resize = *data.add_eval_transforms()->mutable_resize();
+    resize.add_size(inputs.height());
+    resize.add_size(inputs.width());
+  }
+  if (inputs.channels() == 1) data.add_eval_transforms()->mutable_grayscale();
+  data.mutable_eval_transforms()->MergeFrom(own);
+}
+
+}  // namespace
+
+absl::StatusOr<TrainedModel> TrainedModel::Load(const ModelOptions& options) {
+  const Path target = options.job.file;
+  const bool is_run = IsFolder(target);
+  if (is_run && !RunFolder::IsOne(target)) return BadInput(target.string(), " is not a run's folder");
+  if (!is_run && options.best) return BadInput("--best: needs a run's folder");
+  ASSIGN_OR_RETURN(auto file, job::JobFile::Load(is_run ? target / kJobFile : target, options.job.settings));
+  TrainedModel model(std::move(file), options.threads.value_or(AvailableCores()));
+  if (is_run) {
+    RETURN_IF_ERROR(model.ReadRunFolder(options));
+    return model;
+  }
+  ASSIGN_OR_RETURN(const Path weights, ResolveWeights(model.file_));
+  if (weights.empty()) {
+    PrintError("warning: the job has neither model.weights nor model.pretrained, so these are untrained weights");
+  } else {
+    ASSIGN_OR_RETURN(model.weights_, model.file_.Locate(At("model.weights", ReadWeights(weights))));
+  }
+  return model;
+}
+
+absl::Status TrainedModel::ReadRunFolder(const ModelOptions& options) {
+  const Path folder = options.job.file;
+  ASSIGN_OR_RETURN(const auto as_trained, job::JobFile::Load(folder / kJobFile, {}));
+  const v1::JobSpec& was = as_trained.spec();
+  on_own_data_ = was.data().path() == spec().data().path();
+  if (!on_own_data_ && was.data().eval_path() == spec().data().eval_path()) {
+    file_.mutable_spec().mutable_data()->clear_eval_path();
+  }
+  Path weights = folder / (options.best ? kBestWeightsFile : kWeightsFile);
+  if (spec().model().has_weights() && spec().model().weights() != was.model().weights()) {
+    weights = spec().model().weights();
+  } else if (!Exists(weights)) {
+    return BadInput(folder.string(), " has no ", weights.filename().string(),
+                    "; a checkpoint can be given with --set model.weights=FILE");
+  }
+  ASSIGN_OR_RETURN(weights_, ReadWeights(weights));
+  file_.mutable_spec().mutable_model()->clear_pretrained();
+  file_.mutable_spec().mutable_model()->set_weights(weights);
+  if (Exists(folder / kInputsFile)) {
+    ASSIGN_OR_RETURN(inputs_, ReadInputs(folder / kInputsFile));
+  }
+  return absl::OkStatus();
+}
+
+std::string TrainedModel::weights_sha256() const {
+  return weights_.empty() ? "" : Sha256().Add(weights_).Finish();
+}
+
+absl::StatusOr<train::Setup> TrainedModel::SetUp(v1::JobSpec spec, data::Splits splits) const {
+  // Nothing is trained, so nothing about training may stand in the way.
+  v1::DataSpec& data = *spec.mutable_data();
+  if (std::exchange(splits.photographs, false)) data::FillTransforms({}, 3, data);
+  splits.train = splits.eval;
+  *data.mutable_train_transforms() = data.eval_transforms();
+  data.set_threads(std::max(data.threads(), std::min(threads_, 256)));
+  data.clear_drop_last();
+  spec.mutable_loss()->clear_class_weights();
+  if (spec.model().has_arch() && !spec.model().has_classes() && !weights_.empty()) {
+    ASSIGN_OR_RETURN(model::StoredTensors tensors, train::WeightsIn(weights_));
+    const ops::Shape& head = tensors[absl::StrCat(model::kZooHead, ".weight")].shape;
+    if (!head.empty()) spec.mutable_model()->set_classes(static_cast<int32_t>(head[0]));
+  }
+  RETURN_IF_ERROR(file_.Locate(job::Complete(spec)));
+  return file_.Locate(train::Setup::Create(std::move(spec), std::move(splits)));
+}
+
+absl::StatusOr<train::Setup> TrainedModel::ForEvaluation() {
+  v1::JobSpec job = spec();
+  if (!on_own_data_) job.mutable_data()->set_holdout(0);
+  data::OpenOptions options = {.download = DownloadShowingProgress};
+  if (inputs_) options.class_names.assign(inputs_->classes().begin(), inputs_->classes().end());
+  absl::StatusOr<data::Splits> splits = data::Open(job.data(), options);
+  RETURN_IF_ERROR(file_.Locate(AsBadInput(splits.status())));
+  if (inputs_) {
+    splits->photographs = inputs_->photographs();
+    const bool are_files = !splits->eval->IdentityOf(0).empty();
+    if (are_files && !on_own_data_) Conform(*inputs_, job);
+  }
+  return SetUp(std::move(job), *std::move(splits));
+}
+
+absl::StatusOr<train::Setup> TrainedModel::ForPictures(const std::vector<Path>& paths) {
+  ASSIGN_OR_RETURN(data::Listing listing, data::ListUnlabelled(paths));
+  if (listing.entries.empty()) return BadInput(paths[0].string(), ": holds no JPEG, PNG or WebP files");
+  if (!inputs_) {
+    ASSIGN_OR_RETURN(data::Splits own, file_.Locate(data::Open(spec().data(), {.pixels = false})));
+    ASSIGN_OR_RETURN(const auto setup, file_.Locate(train::Setup::Create(spec(), std::move(own))));
+    inputs_ = setup.DescribeInputs();
+  }
+  v1::JobSpec job = spec();
+  job.mutable_eval()->clear_max_batches();
+  job.mutable_data()->set_skip_corrupt(true);
+  Conform(*inputs_, job);
+  data::Splits splits = {.eval = data::NewPictureSet(std::move(listing)),
+                         .class_names = {inputs_->classes().begin(), inputs_->classes().end()}};
+  return SetUp(std::move(job), std::move(splits));
+}
+
+absl::StatusOr<TrainedModel::Outcome> TrainedModel::Run(const train::Setup& setup,
+                                                        const train::Evaluator::Listener& listener) const {
+  std::string note;
+  ASSIGN_OR_RETURN(const auto backend, file_.Locate(worker::OpenDevice(spec().device(), threads_, note)));
+  ASSIGN_OR_RETURN(const auto lanes, train::Lanes::Create(setup, *backend, model::Mode::kEvaluate));
+  note.clear();
+  ASSIGN_OR_RETURN(const model::Weights weights,
+                   weights_.empty() ? model::Weights::Initial(setup.model, spec().seed())
+                                    : file_.Locate(train::ImportWeights(spec(), setup.model, weights_, note)));
+  if (!note.empty()) PrintError("warning: " + note);
+  RETURN_IF_ERROR(backend->Upload(ops::BytesOf(weights.state), lanes.state()));
+
+  ProgressDisplay display;
+  const auto total = static_cast<double>(setup.splits.eval->size());
+  const auto hear = [&](int64_t index, ops::SampleScore score, std::span<const float> logits) {
+    if (StopRequested()) return absl::CancelledError("stopped");
+    if (index % 256 == 255) display.Status("scoring", static_cast<double>(index) / total, "");
+    return setup.eval_packer->HasSkipped(index) ? absl::OkStatus() : listener(index, score, logits);
+  };
+  ASSIGN_OR_RETURN(const v1::Evaluation evaluation, train::Evaluator(setup, lanes, hear).Run({}, nullptr, {}));
+  return Outcome{evaluation, backend->fingerprint()};
+}
+
+std::string ClassName(const train::Setup& setup, int64_t index) {
+  const std::vector<std::string>& names = setup.splits.class_names;
+  // Weights for more classes than the data has are not for the data's classes.
+  return std::ssize(names) == setup.model.classes() || (!setup.spec.model().has_arch() && index < std::ssize(names))
+             ? names[index] : absl::StrCat(index);
+}
+
+Guess Guess::From(std::span<const float> logits) {
+  const auto largest = std::ranges::max_element(logits);
+  double sum = 0;
+  for (const float logit : logits) sum += std::exp(double{logit} - *largest);
+  return {largest - logits.begin(), 1 / sum};
+}
+
+}  // namespace lockstep::cli

@@ -1,0 +1,116 @@
+#include <algorithm>
+
+#include <absl/strings/str_format.h>
+#include <absl/strings/str_replace.h>
+#include <absl/strings/strip.h>
+
+#include "base/text.h"
+#include "cli/commands.h"
+#include "cli/describe.h"
+#include "cli/json.h"
+#include "cli/terminal.h"
+#include "cli/trained_model.h"
+#include "data/hub.h"
+#include "job/job_file.h"
+#include "model/zoo.h"
+#include "train/skips.h"
+
+namespace lockstep::cli {
+namespace {
+
+Prediction PredictionFor(const train::Setup& setup, int64_t index, const Guess& guess) {
+  return {setup.splits.eval->NameOf(index), ClassName(setup, guess.index), guess.probability};
+}
+
+void Enter(const train::Setup& setup, int64_t index, double loss, const Guess& guess, ClassReport& report) {
+  constexpr size_t kMistakesKept = 10;
+  const int64_t label = setup.splits.eval->Label(index);
+  ++report.classes[label].samples;
+  ++report.confusion[{label, guess.index}];
+  if (guess.index == label) {
+    ++report.classes[label].correct;
+    return;
+  }
+  const auto place = std::ranges::upper_bound(report.mistakes, loss, std::greater(), &Mistake::loss);
+  report.mistakes.insert(place, {PredictionFor(setup, index, guess), ClassName(setup, label), loss});
+  if (report.mistakes.size() > kMistakesKept) report.mistakes.pop_back();
+}
+
+// A spreadsheet would run a cell that starts like a formula.
+std::string CsvCell(std::string text) {
+  if (!text.empty() && std::string_view("=+-@\t\r").find(text[0]) != std::string_view::npos) text.insert(0, "'");
+  if (text.find_first_of(",;\"\r\n") == std::string::npos) return text;
+  return absl::StrCat("\"", absl::StrReplaceAll(text, {{"\"", "\"\""}}), "\"");
+}
+
+std::string PredictionsCsv(const std::vector<Prediction>& predictions) {
+  std::string text = "file,class,probability";
+  for (const auto& [file, name, probability] : predictions) {
+    absl::StrAppendFormat(&text, "\n%s,%s,%.6f", CsvCell(file), CsvCell(name), probability);
+  }
+  return text;
+}
+
+}  // namespace
+
+Result Evaluate(const ModelOptions& options) {
+  ASSIGN_OR_RETURN(TrainedModel model, TrainedModel::Load(options));
+  ASSIGN_OR_RETURN(const train::Setup setup, model.ForEvaluation());
+  ClassReport report;
+  for (int64_t i = 0; i < setup.model.classes(); ++i) report.classes.push_back({ClassName(setup, i)});
+  const Instant start = Now();
+  ASSIGN_OR_RETURN(const auto outcome, model.Run(setup, [&](int64_t index, ops::SampleScore score, auto logits) {
+    Enter(setup, index, score.loss, Guess::From(logits), report);
+    return absl::OkStatus();
+  }));
+  const std::vector<int64_t> skipped = train::SkippedImages(setup);
+  if (!skipped.empty()) PrintError(train::DescribeSkippedImages(setup, skipped));
+
+  v1::Job job;
+  *job.mutable_spec() = model.spec();
+  job.set_state(v1::JOB_STATE_SUCCEEDED);
+  job.set_weights_sha256(model.weights_sha256());
+  job.set_workers(1);
+  v1::Progress& progress = *job.mutable_progress();
+  *progress.mutable_eval() = outcome.evaluation;
+  progress.set_device(outcome.device);
+  progress.set_skipped_images(std::ssize(skipped));
+  progress.set_samples_per_second(static_cast<double>(outcome.evaluation.samples()) / Seconds(Now() - start));
+  Print(options.json ? EvaluationJson(job, report) : DescribeEvaluation(outcome.evaluation, report));
+  return Exit::kDone;
+}
+
+Result Predict(const ModelOptions& options, const std::vector<std::string>& paths, bool csv) {
+  ASSIGN_OR_RETURN(TrainedModel model, TrainedModel::Load(options));
+  ASSIGN_OR_RETURN(const train::Setup setup, model.ForPictures({paths.begin(), paths.end()}));
+  std::vector<Prediction> predictions;
+  const auto outcome = model.Run(setup, [&](int64_t index, ops::SampleScore, auto logits) {
+    predictions.push_back(PredictionFor(setup, index, Guess::From(logits)));
+    return absl::OkStatus();
+  });
+  if (!outcome.ok()) {
+    // The job's own data is not at fault.
+    const std::string field = data::SourceField(setup.spec.data()) + ": ";
+    return absl::Status(outcome.status().code(), absl::StripPrefix(outcome.status().message(), field));
+  }
+  Print(options.json ? PredictionsJson(predictions) : csv ? PredictionsCsv(predictions) : PredictionsTable(predictions));
+  const std::vector<int64_t> skipped = train::SkippedImages(setup);
+  if (skipped.empty()) return Exit::kDone;
+  PrintError(train::DescribeSkippedImages(setup, skipped));
+  return Exit::kBadInput;
+}
+
+Result ListModels(bool json) {
+  std::vector<ZooListing> models;
+  for (const model::ZooEntry& entry : model::Zoo()) {
+    const std::string text = absl::StrCat("{model: ", entry.name, ", data: mnist}");
+    ASSIGN_OR_RETURN(const auto file, job::JobFile::Parse(text, "zoo.yaml", {}));
+    ASSIGN_OR_RETURN(const auto built, model::Model::Create(file.spec(), {224, 224, 3}, 1000));
+    const std::string repository(entry.repository);
+    models.push_back({std::string(entry.name), built.parameter_count(), repository, data::IsInHubCache(repository)});
+  }
+  Print(json ? ModelsJson(models) : ModelsTable(models));
+  return Exit::kDone;
+}
+
+}  // namespace lockstep::cli

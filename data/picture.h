@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "data/dataset.h"
+
+// JPEG, PNG and WebP files, told apart by their contents. A picture is upright, as its EXIF
+// orientation asks, and 8-bit RGB: alpha and colour profiles are ignored. Errors are DATA_LOSS.
+
+namespace lockstep::data {
+
+inline constexpr int64_t kMaxPicturePixels = int64_t{1} << 27;
+
+// Reusing one reuses its memory.
+struct Picture {
+  void Resize(const Box& to) {
+    box = to;
+    rgb.resize(to.rows.size() * row_bytes());
+  }
+  int64_t row_bytes() const { return 3 * box.columns.size(); }
+  // Both count from the corner of the whole picture.
+  int64_t OffsetOf(int64_t row, int64_t column) const {
+    return (row - box.rows.begin) * row_bytes() + 3 * (column - box.columns.begin);
+  }
+
+  // The part that is here.
+  Box box;
+  std::vector<uint8_t> rgb;
+};
+
+// By its extension, in any letter case.
+bool IsPictureName(std::string_view name);
+
+// From the header alone.
+absl::StatusOr<ImageShape> ShapeOfPicture(std::string_view file);
+
+// At least the part that is wanted, or all of it.
+absl::Status DecodePicture(std::string_view file, Picture& picture,
+                           std::optional<Box> wanted = std::nullopt);
+
+}  // namespace lockstep::data

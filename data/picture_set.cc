@@ -1,0 +1,89 @@
+#include "data/picture_set.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/text.h"
+#include "data/resample.h"
+
+namespace lockstep::data {
+namespace {
+
+constexpr int64_t kMaxFileBytes = 512 << 20;
+
+class PictureSet : public Dataset {
+ public:
+  explicit PictureSet(Listing listing)
+      : listing_(std::move(listing)),
+        classes_(1 + std::ranges::max(listing_.entries, {}, &Listing::Entry::label).label) {
+    shape_ = CommonShape();
+  }
+
+  int64_t size() const final { return std::ssize(listing_.entries); }
+  ImageShape shape() const override { return shape_; }
+  int64_t classes() const override { return classes_; }
+  int32_t Label(int64_t index) const override { return listing_.entries[index].label; }
+  std::string label_source() const override { return listing_.source; }
+
+  std::string NameOf(int64_t index) const override {
+    const Listing::Entry& entry = listing_.entries[index];
+    return entry.archive < 0 ? FileOf(entry).string() : absl::StrCat(FileOf(entry).string(), ":", entry.name);
+  }
+
+  std::string IdentityOf(int64_t index) const override {
+    return absl::StrCat(listing_.entries[index].name, " ", listing_.entries[index].bytes);
+  }
+
+  absl::StatusOr<bool> ReadEncoded(int64_t index, std::string& bytes) const final {
+    const Listing::Entry& entry = listing_.entries[index];
+    if (entry.bytes > kMaxFileBytes) return absl::DataLossError("is over the limit of " + FormatBytes(kMaxFileBytes));
+    const absl::StatusOr<Descriptor> file = OpenForReading(FileOf(entry));
+    if (!file.ok()) return BadInput("cannot be opened (", file.status().message(), ")");
+    // One byte more shows a file that has grown.
+    ASSIGN_OR_RETURN(bytes, file->ReadAt(entry.offset, entry.bytes + int64_t{entry.archive < 0}));
+    if (std::ssize(bytes) != entry.bytes) return BadInput("has changed since the job began");
+    return true;
+  }
+
+  absl::Status Read(int64_t index, Image& image) const override {
+    std::string bytes;
+    RETURN_IF_ERROR(ReadEncoded(index, bytes).status());
+    ASSIGN_OR_RETURN(const ImageShape shape, ShapeOfPicture(bytes));
+    if (shape.floats() > kMaxImageValues) {
+      return BadInput("is ", ToString(shape), ", which is too large unless the first transform resizes it");
+    }
+    Picture picture;
+    RETURN_IF_ERROR(DecodePicture(bytes, picture));
+    ToImage(picture, image);
+    return absl::OkStatus();
+  }
+
+ private:
+  Path FileOf(const Listing::Entry& entry) const {
+    return entry.archive < 0 ? listing_.root / entry.name : listing_.archives[entry.archive];
+  }
+
+  ImageShape CommonShape() const {
+    constexpr ImageShape kVarious = {0, 0, 3};
+    std::optional<ImageShape> common;
+    std::string bytes;
+    for (int64_t index = 0; index < size(); index += CeilDiv(size(), 32)) {
+      if (!ReadEncoded(index, bytes).ok()) continue;
+      const absl::StatusOr<ImageShape> shape = ShapeOfPicture(bytes);
+      if (!shape.ok()) continue;
+      if (common && *common != *shape) return kVarious;
+      common = *shape;
+    }
+    return common.value_or(kVarious);
+  }
+
+  const Listing listing_;
+  const int64_t classes_;
+  ImageShape shape_;
+};
+
+}  // namespace
+
+std::shared_ptr<Dataset> NewPictureSet(Listing listing) { return std::make_shared<PictureSet>(std::move(listing)); }
+
+}  // namespace lockstep::data

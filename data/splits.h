@@ -1,0 +1,26 @@
+#pragma once
+
+#include <memory>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "base/file.h"
+#include "data/dataset.h"
+
+namespace lockstep::data {
+
+struct Splits {
+  std::shared_ptr<Dataset> train;
+  std::shared_ptr<Dataset> eval;
+  // Empty if the classes are only numbers.
+  std::vector<std::string> class_names;
+  // Picture files that are not all of one small size.
+  bool photographs = false;
+  // Where the files really are.
+  std::set<Path> real_folders;
+  // What the user should know of how the data was read.
+  std::vector<std::string> notes;
+};
+
+}  // namespace lockstep::data

@@ -1,0 +1,13 @@
+# The classic ImageNet recipe on generated data, to try a machine's speed.
+project: examples
+name: resnet18-synthetic
+model: {arch: resnet18}
+data:
+  synthetic: {shape: [3, 224, 224], classes: 1000, samples: 1281167}
+optimizer: {kind: sgd, lr: 0.1, momentum: 0.9, weight_decay: 1e-4}
+schedule: {kind: step, every_epochs: 30, gamma: 0.1}
+epochs: 90
+eval: {max_batches: 2}
+batch_size: 128
+log: {every_steps: 10}
+seed: 1

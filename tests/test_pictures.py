@@ -1,0 +1,151 @@
+"""Decoding beside Pillow, and transforms beside torchvision."""
+
+import io
+import itertools
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image, ImageOps
+from torchvision.transforms import v2
+
+from tests.pictures import SMALL_MODEL
+from tests.probe import run_probe
+
+
+def by_pillow(data):
+    image = ImageOps.exif_transpose(Image.open(io.BytesIO(data)))
+    if image.mode.startswith("I"):
+        # Pillow clips 16-bit grey instead of scaling it.
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    return torch.from_numpy(np.array(image.convert("RGB")))
+
+
+def assert_decodes_as_pillow(data, name):
+    theirs = by_pillow(data).int()
+    height, width, _ = theirs.shape
+    file = {"0": torch.frombuffer(bytearray(data), dtype=torch.uint8)}
+    (whole,) = run_probe("decode", file, box=(0, height, 0, width))
+    assert (whole - theirs).abs().max() <= (3 if data.startswith(b"\xff\xd8") else 1), name
+    top, bottom, left, right = height // 3, height - height // 4, width // 2, width - width // 5
+    (part,) = run_probe("decode", file, box=(top, bottom, left, right))
+    assert torch.equal(part, whole[top:bottom, left:right]), name
+
+
+def scene(width=97, height=75):
+    random = np.random.default_rng(0)
+    coarse = Image.fromarray(random.integers(256, size=(9, 11, 3), dtype=np.uint8))
+    smooth = np.asarray(coarse.resize((width, height), Image.Resampling.BILINEAR))
+    return Image.fromarray((0.8 * smooth + random.integers(50, size=smooth.shape)).astype(np.uint8))
+
+
+@pytest.mark.filterwarnings("ignore:Palette images")
+@pytest.mark.parametrize("kind", ["png", "jpeg"])
+def test_real_files_decode_as_pillow_decodes_them(real_data, kind):
+    files = sorted(real_data(f"formats/{kind}").iterdir())
+    assert files
+    for file in files:
+        assert_decodes_as_pillow(file.read_bytes(), file.name)
+
+
+@pytest.mark.parametrize(
+    ("mode", "options"),
+    [
+        ("RGB", {"format": "JPEG"}),
+        ("RGB", {"format": "JPEG", "progressive": True, "subsampling": 1}),
+        ("CMYK", {"format": "JPEG"}),
+        ("L", {"format": "JPEG"}),
+        ("P", {"format": "PNG"}),
+        ("LA", {"format": "PNG"}),
+        ("RGB", {"format": "WEBP"}),
+        ("RGBA", {"format": "WEBP", "lossless": True}),
+    ],
+    ids=str,
+)
+def test_every_orientation_is_made_upright(mode, options):
+    for orientation in range(1, 9):
+        exif, file = Image.Exif(), io.BytesIO()
+        exif[0x0112] = orientation
+        scene().convert(mode).save(file, exif=exif, **options)
+        assert_decodes_as_pillow(file.getvalue(), orientation)
+
+
+@pytest.fixture
+def load():
+    """Gives the scene after some transforms, channels first, as often as is asked."""
+    for name in "ab":
+        Path("data", name).mkdir(parents=True)
+        scene().save(f"data/{name}/scene.png")
+
+    def transformed(*transforms, count=1):
+        data = {"path": str(Path("data").resolve()), "holdout": 0, "transforms": transforms}
+        images = run_probe("load", job={"model": SMALL_MODEL, "data": data}, count=count)
+        return torch.stack(images).permute(0, 3, 1, 2)
+
+    return transformed
+
+
+def scene_tensor():
+    return v2.functional.pil_to_tensor(scene()) / 255
+
+
+BICUBIC = v2.InterpolationMode.BICUBIC
+SAME_TRANSFORMS = [
+    ({"resize": 32}, v2.Resize(32)),
+    ({"resize": [130, 20]}, v2.Resize([130, 20])),
+    ({"resize": {"size": 41, "interpolation": "bicubic"}}, v2.Resize(41, BICUBIC)),
+    ({"center_crop": [32, 30]}, v2.CenterCrop([32, 30])),
+    ({"center_crop": 90}, v2.CenterCrop(90)),
+    ({"random_horizontal_flip": 1}, v2.RandomHorizontalFlip(1)),
+    ("grayscale", v2.Grayscale()),
+    ({"grayscale": 3}, v2.Grayscale(3)),
+    *(
+        ({"color_jitter": {name: [amount] * 2}}, v2.ColorJitter(**{name: [amount] * 2}))
+        for name, amount in [("brightness", 1.4), ("contrast", 1.7), ("saturation", 0.4), ("hue", -0.2)]
+    ),
+]
+
+
+@pytest.mark.parametrize(("ours", "theirs"), SAME_TRANSFORMS, ids=str)
+@pytest.mark.parametrize("before", [[], [{"pad": 0}]], ids=["first", "later"])
+def test_a_transform_is_torchvisions(load, before, ours, theirs):
+    got = load(*before, ours)[0].clamp(0, 1)
+    torch.testing.assert_close(got, theirs(scene_tensor()).clamp(0, 1), rtol=0, atol=2e-5)
+
+
+def quadrant_means(images):
+    return torch.nn.functional.adaptive_avg_pool2d(images, 2).flatten(1)
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        ({"random_resized_crop": 8}, v2.RandomResizedCrop(8)),
+        (
+            {"random_resized_crop": {"size": 8, "scale": [0.7, 1], "ratio": [0.3, 0.8]}},
+            v2.RandomResizedCrop(8, (0.7, 1), (0.3, 0.8)),
+        ),
+        ({"random_crop": {"size": 60, "padding": 20}}, v2.RandomCrop(60, 20)),
+        (
+            {"random_crop": {"size": [99, 40], "pad_if_needed": True}},
+            v2.RandomCrop([99, 40], pad_if_needed=True),
+        ),
+        ("random_horizontal_flip", v2.RandomHorizontalFlip()),
+        (
+            {"color_jitter": {"brightness": 0.4, "contrast": 0.5, "saturation": 0.6, "hue": 0.1}},
+            v2.ColorJitter(0.4, 0.5, 0.6, 0.1),
+        ),
+        ("random_erasing", v2.RandomErasing()),
+    ],
+    ids=str,
+)
+def test_a_random_transform_has_torchvisions_distribution(load, ours, theirs):
+    count = 500
+    torch.manual_seed(0)
+    got = quadrant_means(load(ours, count=count))
+    want = quadrant_means(torch.stack(list(map(theirs, itertools.repeat(scene_tensor(), count)))))
+    # The Kolmogorov-Smirnov distance, at a level that chance reaches once in 100,000 times.
+    for level in want.quantile(torch.linspace(0.02, 0.98, 49), dim=0) + 1e-4:
+        distance = (got < level).float().mean(0) - (want < level).float().mean(0)
+        assert distance.abs().max() < 0.156

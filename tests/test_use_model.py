@@ -1,0 +1,72 @@
+"""`evaluate` and `predict`."""
+
+import csv
+import io
+import shutil
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+from tests.harness import random_split, refusal, run, run_json, write_idx, write_job
+from tests.pictures import picture, picture_job, write_classes
+
+
+@pytest.fixture
+def summary():
+    """Leaves a trained model in `run`."""
+    write_classes("data")
+    data = {"holdout": 0.25, "transforms": [{"normalize": {"mean": 0.5, "std": 0.25}}]}
+    return run_json("train", picture_job("data", data, epochs=15), "--out", "run")
+
+
+def test_evaluate_repeats_the_runs_own_figures(summary):
+    report = run_json("evaluate", "run")
+    assert report["eval"] == summary["eval"]
+    assert report["weights_sha256"] == summary["weights_sha256"]
+    assert report.keys() > summary.keys()
+
+
+def test_evaluate_on_new_data_finds_the_mistakes(summary):
+    shutil.rmtree("data")
+    write_classes("new", 3, ["green", "red"], first=50, size=(30, 20), extension="jpg")
+    picture("blue").save("new/red/wrong.png")
+    report = run_json("evaluate", "run", "--set", "data.path=new")
+    assert report["confusion"] == [[0, 0, 0], [0, 3, 0], [1, 0, 3]]
+    assert [one["accuracy"] for one in report["classes"]] == [None, 1, 0.75]
+    (mistake,) = report["mistakes"]
+    assert mistake["file"].endswith("new/red/wrong.png")
+    assert (mistake["class"], mistake["predicted"]) == ("red", "blue")
+    assert "wrong.png" in run("evaluate", "run", "--set", "data.path=new").stdout
+
+
+def test_predict_needs_only_the_runs_folder(summary):
+    shutil.rmtree("data")
+    Path("run").rename("moved")
+    Path("new").mkdir()
+    picture("green", size=(200, 90)).save("new/a é.JPG")
+    picture("red").save('=1+1,"b".webp')
+    files = ("new", '=1+1,"b".webp')
+    guesses = run_json("predict", "moved", *files)
+    assert [(it["file"], it["class"]) for it in guesses] == [("new/a é.JPG", "green"), (files[1], "red")]
+    assert all(0.5 < it["probability"] <= 1 for it in guesses)
+    rows = list(csv.DictReader(io.StringIO(run("predict", "moved", *files, "--csv").stdout)))
+    assert [(it["file"], it["class"]) for it in rows] == [("new/a é.JPG", "green"), ("'" + files[1], "red")]
+    assert run("predict", "moved", "new").stdout.split()[:3] == ["new/a", "é.JPG", "green"]
+
+
+def test_predict_goes_on_past_a_corrupt_picture_and_says_so(summary):
+    Path("data/red/000.png").write_text("corrupt")
+    done = run("predict", "run", "data/red", code=2)
+    assert len(done.stdout.splitlines()) == 7
+    assert "data/red/000.png" in done.stderr
+    assert "lost.png" in refusal("predict", "run", "lost.png")
+    assert "not a run's folder" in refusal("predict", "data", "data/red/001.png")
+
+
+def test_a_model_of_grey_arrays_takes_a_picture():
+    images, labels = random_split(40)
+    job = write_job("job.yaml", data={"path": write_idx("data", (images, labels))}, epochs=40)
+    assert run_json("train", job, "--out", "run")["eval"]["top1"] == 1
+    Image.fromarray(images[3].astype("uint8")).save("digit.png")
+    assert run_json("predict", "run", "digit.png")[0]["class"] == str(labels[3])

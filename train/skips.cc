@@ -1,0 +1,53 @@
+#include "train/skips.h"
+
+#include <numeric>
+#include <ranges>
+#include <set>
+
+namespace lockstep::train {
+namespace {
+
+// A job that evaluates on its training set has each picture once.
+int64_t FirstOfEvaluation(const Setup& setup) {
+  return setup.splits.eval == setup.splits.train ? 0 : setup.splits.train->size();
+}
+
+}  // namespace
+
+std::vector<int64_t> SkippedImages(const Setup& setup) {
+  std::set<int64_t> numbers = setup.train_packer->skipped();
+  for (const int64_t index : setup.eval_packer->skipped()) numbers.insert(FirstOfEvaluation(setup) + index);
+  return {numbers.begin(), numbers.end()};
+}
+
+void AddSkippedImage(const Setup& setup, int64_t number) {
+  const int64_t beyond = number - setup.splits.train->size();
+  if (number >= 0 && beyond < 0) setup.train_packer->AddSkipped(number);
+  if (beyond >= 0 && beyond < setup.splits.eval->size()) setup.eval_packer->AddSkipped(beyond);
+}
+
+absl::StatusOr<std::vector<int64_t>> ShareSkippedImages(const Setup& setup, const Seat& seat,
+                                                        sync::Exchange* exchange) {
+  const std::vector<int64_t> own = SkippedImages(setup);
+  if (exchange == nullptr || !setup.spec.data().skip_corrupt()) return own;
+  ASSIGN_OR_RETURN(const std::vector<double> counts,
+                   exchange->Gather({{static_cast<double>(own.size())}}, seat.workers));
+  const auto total = static_cast<int64_t>(std::accumulate(counts.begin(), counts.end(), 0.0));
+  if (total == 0) return own;
+  ASSIGN_OR_RETURN(const std::vector<double> all,
+                   exchange->Gather(std::vector<double>(own.begin(), own.end()), total));
+  for (const double number : all) AddSkippedImage(setup, static_cast<int64_t>(number));
+  return SkippedImages(setup);
+}
+
+std::string DescribeSkippedImages(const Setup& setup, const std::vector<int64_t>& numbers) {
+  constexpr size_t kNamed = 5;
+  std::string text = absl::StrCat("warning: skipped ", Count(std::ssize(numbers), "corrupt picture"), ":");
+  for (const int64_t number : numbers | std::views::take(kNamed)) {
+    const int64_t beyond = number - setup.splits.train->size();
+    absl::StrAppend(&text, " ", beyond < 0 ? setup.splits.train->NameOf(number) : setup.splits.eval->NameOf(beyond));
+  }
+  return numbers.size() > kNamed ? text + " and more" : text;
+}
+
+}  // namespace lockstep::train
