@@ -158,7 +158,8 @@ bool IsFolder(const Path& path) {
 }
 
 absl::Status CheckReadable(const Path& path) {
-  return access(path.c_str(), R_OK | X_OK) == 0 ? absl::OkStatus() : AsBadInput(ErrnoStatus(path.string()));
+  return access(path.c_str(), R_OK | X_OK) == 0 ? absl::OkStatus()
+                                                : AsBadInput(ErrnoStatus(path.string()));
 }
 
 Path RealPath(const Path& path) {

@@ -37,7 +37,16 @@ LOCKSTEP_HOST_DEVICE inline Quad Philox(Quad counter, uint64_t key) {
 }
 
 // What random numbers are for. Two purposes never share any. The values are part of every result.
-enum class Purpose : uint8_t { kInitialise = 0, kShuffle = 1, kDropout = 2, kGenerateData = 3, kAugment = 4, kMix = 5, kBalance = 6, kHoldOut = 7 };
+enum class Purpose : uint8_t {
+  kInitialise = 0,
+  kShuffle = 1,
+  kDropout = 2,
+  kGenerateData = 3,
+  kAugment = 4,
+  kMix = 5,
+  kBalance = 6,
+  kHoldOut = 7
+};
 
 // Names a purpose's `index`th user, such as a layer.
 constexpr uint32_t StreamId(Purpose purpose, uint32_t index) {

@@ -11,11 +11,10 @@ from collections import defaultdict
 from dataclasses import dataclass
 from statistics import median
 
+from bench.peer_process import Peer
 from bench.table import LOCKSTEP, print_table
 
 MODELS = ("mlp", "lenet_bn", "convnet")
-# glibc otherwise hands large tensors back to the kernel, and PyTorch faults them in at every step.
-KEEP_FREED_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(1 << 34), "MALLOC_MMAP_MAX_": "0"}
 
 
 @dataclass(frozen=True)
@@ -71,51 +70,10 @@ class Workload:
         return stamps[0] - start
 
 
-class Peer:
-    """The PyTorch processes. They sleep while lockstep has its turn."""
-
-    def __init__(self, workload: Workload) -> None:
-        command = [sys.executable, "-m", "bench.peer", workload.job_file, str(workload.threads)]
-        self.folder = tempfile.TemporaryDirectory()
-        group = {
-            "WORLD_SIZE": str(workload.workers),
-            "RENDEZVOUS": f"file://{self.folder.name}/rendezvous",
-            "GLOO_SOCKET_IFNAME": "lo",
-        }
-        self.ranks = [
-            subprocess.Popen(
-                command + ([workload.data_folder] if workload.data_folder else []),
-                env=os.environ | KEEP_FREED_MEMORY | group | {"RANK": str(rank)},
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                text=True,
-            )
-            for rank in range(workload.workers)
-        ]
-        self.variants = self._answer().split()
-
-    def _answer(self) -> str:
-        # Gloo greets on standard output.
-        lines = [
-            next((line for line in rank.stdout or () if not line.startswith("[Gloo]")), "")
-            for rank in self.ranks
-        ]
-        return str(lines[0]) if all(lines) else sys.exit("the PyTorch peer failed")
-
-    def samples_per_second(self, variant: str, seconds: float) -> float:
-        for rank in self.ranks:
-            print(variant, seconds, file=rank.stdin, flush=True)
-        return float(self._answer())
-
-    def close(self) -> None:
-        for rank in self.ranks:
-            rank.communicate(timeout=60)
-        self.folder.cleanup()
-
-
 def compare(name: str, workload: Workload, rounds: int, seconds: float) -> list[list[str]]:
     print(f"{name}: warming PyTorch up", file=sys.stderr)
-    peer = Peer(workload)
+    data = [workload.data_folder] if workload.data_folder else []
+    peer = Peer(["bench.peer", workload.job_file, str(workload.threads), *data], workload.workers)
     layouts = LAYOUTS[workload.workers]
     steps = [max(20, int(workload.samples_per_second(it, 30) * seconds / 64)) for it in layouts]
     ours: dict[str, list[float]] = defaultdict(list)

@@ -33,8 +33,7 @@ absl::StatusOr<std::vector<double>> Time(const train::Setup& setup, int64_t samp
   ASSIGN_OR_RETURN(const auto nothing, backend->Record({}));
 
   std::deque<Range> agenda = {{0, 1}};
-  data::Loader loader(*setup.train_packer,
-                      train::Seat().TrainRequests(setup, agenda), {samples});
+  data::Loader loader(*setup.train_packer, train::Seat().TrainRequests(setup, agenda), {samples});
   RETURN_IF_ERROR(lanes.Run(loader, 1, *nothing));
   std::vector<std::vector<double>> times(recordings.size());
   for (const Instant end = Now() + std::chrono::seconds(2); Now() < end;) {

@@ -2,7 +2,8 @@
 
 It prints the variants' names once they are warm. Then, for each line "VARIANT SECONDS" on standard
 input, it trains that long and prints the samples a second. With RANK, WORLD_SIZE and RENDEZVOUS
-set, it is one rank of DistributedDataParallel on Gloo, with its share of each batch.
+set, it is one rank of DistributedDataParallel on Gloo, with its share of each batch. ONLY_VARIANT
+leaves the other variants out.
 """
 
 import itertools
@@ -26,12 +27,16 @@ RANK, RANKS = int(os.environ.get("RANK", "0")), int(os.environ.get("WORLD_SIZE",
 def load_batches(job: Job, folder: Path | None) -> Batches:
     """Already transformed and in memory, so that PyTorch pays nothing for its data."""
     count = 100 * job["batch_size"]
-    if folder is None:
-        images, labels = torch.rand(count, 28, 28), torch.randint(10, (count,))
+    if synthetic := job["data"].get("synthetic"):
+        # One batch, so that the data adds little to PyTorch's memory.
+        count = job["batch_size"]
+        images, labels = torch.rand(count, *synthetic["shape"]), torch.randint(10, (count,))
+    elif folder is None:
+        images, labels = torch.rand(count, 1, 28, 28), torch.randint(10, (count,))
     else:
-        images = torch.from_numpy(read_idx(folder, "train-images*")[:count]) / 255
+        images = torch.from_numpy(read_idx(folder, "train-images*")[:count, None]) / 255
         labels = torch.from_numpy(read_idx(folder, "train-labels*")[:count]).long()
-    images = transform(job, images.unsqueeze(1))
+    images = transform(job, images)
     size = job["batch_size"] // RANKS
     return list(zip(images.split(size), labels.split(size), strict=True))[RANK::RANKS]
 
@@ -39,14 +44,14 @@ def load_batches(job: Job, folder: Path | None) -> Batches:
 def make_step(job: Job, batches: Batches, compiled: bool, tuned: bool) -> Callable[[], None]:
     """`tuned` is channels-last with the fused optimizer."""
     layout = torch.channels_last if tuned else torch.contiguous_format
-    model: torch.nn.Module = build_model(job, input_shape(job))
+    model = build_model(job, input_shape(job))
     model.to(memory_format=layout)  # type: ignore[call-overload]
     if RANKS > 1:
         model = DistributedDataParallel(
             model, gradient_as_bucket_view=True, broadcast_buffers=False
         )
     optimizer = build_optimizer(job, model.parameters(), fused=tuned or None)
-    stream = itertools.cycle([(x.clone(memory_format=layout), y) for x, y in batches])
+    stream = itertools.cycle([(x.clone(memory_format=layout) if tuned else x, y) for x, y in batches])
 
     def loss(images: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         return torch.nn.functional.cross_entropy(model(images), labels)
@@ -68,7 +73,10 @@ def steps_per_second(step: Callable[[], None], seconds: float) -> float:
             step()
         return steps / (time.perf_counter() - start)
 
-    step()
+    first = rate(1)
+    # A large model's one step is a whole turn.
+    if RANKS == 1 and first * max(seconds, 2) < 1:
+        return first
     steps = torch.tensor(max(2, round(rate(5) * seconds)))
     if RANKS > 1:
         dist.broadcast(steps, 0)
@@ -84,10 +92,9 @@ def main() -> None:
     job = load_job(Path(sys.argv[1]))
     batches = load_batches(job, Path(sys.argv[3]) if len(sys.argv) > 3 else None)
     variants = {
-        "eager": make_step(job, batches, compiled=False, tuned=False),
-        "eager+tuned": make_step(job, batches, compiled=False, tuned=True),
-        "compiled": make_step(job, batches, compiled=True, tuned=False),
-        "compiled+tuned": make_step(job, batches, compiled=True, tuned=True),
+        name: make_step(job, batches, compiled="compiled" in name, tuned="tuned" in name)
+        for name in ("eager", "eager+tuned", "compiled", "compiled+tuned")
+        if name == os.environ.get("ONLY_VARIANT", name)
     }
     for step in variants.values():
         steps_per_second(step, 0.2)

@@ -18,7 +18,8 @@ absl::Status Run(const std::vector<std::string>& arguments) {
   if (arguments.size() < 2 || !absl::SimpleAtod(arguments[0], &seconds)) {
     return BadInput("usage: pipeline SECONDS JOB.yaml [key.path=value]...");
   }
-  ASSIGN_OR_RETURN(const auto file, job::JobFile::Load(arguments[1], {arguments.begin() + 2, arguments.end()}));
+  ASSIGN_OR_RETURN(const auto file,
+                   job::JobFile::Load(arguments[1], {arguments.begin() + 2, arguments.end()}));
   ASSIGN_OR_RETURN(data::Splits splits, data::Open(file.spec().data(), {}));
   ASSIGN_OR_RETURN(const auto setup, train::Setup::Create(file.spec(), std::move(splits)));
   const job::Timetable& table = setup.timetable;

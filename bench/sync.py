@@ -15,6 +15,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+from bench.processes import children
 from bench.table import LOCKSTEP, print_table
 
 MODES = {
@@ -45,11 +46,6 @@ class Run:
     def summary(self) -> Any:
         self.lines.read()
         return json.load(self.output)
-
-
-def children(pid: int) -> list[int]:
-    listed = subprocess.run(["pgrep", "-P", str(pid)], capture_output=True, text=True)
-    return [int(word) for word in listed.stdout.split()]
 
 
 @contextmanager

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import torchvision
 import yaml
 from torch import nn
 
@@ -60,7 +61,10 @@ def _layer(kind: str, options: dict[str, Any], example: torch.Tensor) -> nn.Modu
     raise ValueError(f"unknown layer {kind}")
 
 
-def build_model(job: Job, shape: Shape) -> nn.Sequential:
+def build_model(job: Job, shape: Shape) -> nn.Module:
+    if arch := job["model"].get("arch"):
+        named: nn.Module = torchvision.models.get_model(arch)
+        return named
     model = nn.Sequential()
     example = torch.zeros(1, *shape)
     for kind, options in _entries(job["model"]["layers"]):

@@ -41,7 +41,8 @@ absl::StatusOr<std::vector<v1::NodeStatus>> SortedNodes(const ClientOptions& opt
 Result Submit(const ClientOptions& options, const JobArguments& job) {
   ASSIGN_OR_RETURN(const auto client, Connect(options));
   ASSIGN_OR_RETURN(auto file, job::JobFile::Load(job.file, job.settings));
-  ASSIGN_OR_RETURN(const JobInputs inputs, PrepareJob(file, DataPlace::kOnWorkers, !job.resume.empty()));
+  ASSIGN_OR_RETURN(const JobInputs inputs,
+                   PrepareJob(file, DataPlace::kOnWorkers, !job.resume.empty()));
   SavedState start;
   if (!job.resume.empty()) {
     ASSIGN_OR_RETURN(start, FindResumePoint(job.resume, file));
@@ -158,7 +159,8 @@ Result ProvideDataset(const std::string& name, bool json) {
     return BadInput(Quoted(name), " is not a data set that needs files; ",
                     Suggest(name, data::CatalogNames()));
   }
-  ASSIGN_OR_RETURN(const data::Splits splits, data::OpenNamed(*entry, {.download = DownloadShowingProgress, .pixels = false}));
+  ASSIGN_OR_RETURN(const data::Splits splits,
+                   data::OpenNamed(*entry, {.download = DownloadShowingProgress, .pixels = false}));
   const std::string folder = Path(splits.train->label_source()).parent_path();
   Print(json ? FieldJson("folder", folder) : folder);
   return Exit::kDone;

@@ -26,8 +26,9 @@ std::string Steps(const v1::Progress& progress) {
 using Rows = std::vector<std::vector<std::string>>;
 
 std::vector<std::string> AccuracyRow(const v1::Evaluation& eval) {
-  return {"Test accuracy", absl::StrFormat("%s of %s (top-5 %s, loss %.4f)", Percent(eval.top1()),
-                                           Count(eval.samples(), "sample"), Percent(eval.top5()), eval.loss())};
+  return {"Test accuracy",
+          absl::StrFormat("%s of %s (top-5 %s, loss %.4f)", Percent(eval.top1()),
+                          Count(eval.samples(), "sample"), Percent(eval.top5()), eval.loss())};
 }
 
 double AccuracyOf(const ClassReport::Class& one) {
@@ -62,7 +63,8 @@ Rows ClassRows(const ClassReport& report) {
 }
 
 std::string Brief(double seconds) {
-  return seconds >= 1 ? absl::StrFormat("%.1f s", seconds) : absl::StrFormat("%.1f ms", 1e3 * seconds);
+  return seconds >= 1 ? absl::StrFormat("%.1f s", seconds)
+                      : absl::StrFormat("%.1f ms", 1e3 * seconds);
 }
 
 std::string DescribeCheckpoints(const v1::Job& job) {
@@ -96,8 +98,10 @@ std::string DescribeJob(const v1::Job& job, const std::string& folder) {
   if (const v1::Evaluation& eval = progress.eval(); eval.samples() > 0) {
     rows.push_back(AccuracyRow(eval));
   }
-  if (progress.skipped_images() > 0) rows.push_back({"Skipped", Count(progress.skipped_images(), "corrupt picture")});
-  if (job.spec().model().has_pretrained()) rows.push_back({"Pretrained", job.spec().model().pretrained()});
+  if (progress.skipped_images() > 0)
+    rows.push_back({"Skipped", Count(progress.skipped_images(), "corrupt picture")});
+  if (job.spec().model().has_pretrained())
+    rows.push_back({"Pretrained", job.spec().model().pretrained()});
   if (!job.checkpoints().empty()) rows.push_back({"Checkpoints", DescribeCheckpoints(job)});
   if (!job.checkpoint_error().empty()) rows.push_back({"Not saved", job.checkpoint_error()});
   for (const std::string& change : job.provenance().changes()) rows.push_back({"Changed", change});
@@ -128,7 +132,8 @@ std::string DescribeEvent(const v1::JobEvent& event) {
 
 std::string DescribeSteps(const v1::Progress& progress) {
   return absl::StrFormat("top1 %.0f%%  top5 %.0f%%  step %s (data %s)", 100 * progress.train_top1(),
-                         100 * progress.train_top5(), Brief(progress.step_seconds()), Brief(progress.data_wait_seconds()));
+                         100 * progress.train_top5(), Brief(progress.step_seconds()),
+                         Brief(progress.data_wait_seconds()));
 }
 
 std::string DescribeEvaluation(const v1::Evaluation& evaluation, const ClassReport& report) {
@@ -143,7 +148,8 @@ std::string DescribeEvaluation(const v1::Evaluation& evaluation, const ClassRepo
 
 std::string PredictionsTable(const std::vector<Prediction>& predictions) {
   Rows rows;
-  for (const auto& [file, name, probability] : predictions) rows.push_back({file, name, Percent(probability)});
+  for (const auto& [file, name, probability] : predictions)
+    rows.push_back({file, name, Percent(probability)});
   return Table(rows);
 }
 

@@ -26,7 +26,8 @@ void ShowStatusLine(const v1::Job& job, ProgressDisplay& display) {
       absl::StrFormat("%s/%s  loss %.4f  %s samples/s  %s left  %s", WithCommas(progress.steps()),
                       WithCommas(progress.total_steps()), progress.train_loss(),
                       WithCommas(std::llround(progress.samples_per_second())),
-                      FormatDuration(samples_left / progress.samples_per_second()), DescribeSteps(progress)));
+                      FormatDuration(samples_left / progress.samples_per_second()),
+                      DescribeSteps(progress)));
 }
 
 }  // namespace

@@ -77,12 +77,16 @@ std::string EvaluationJson(const v1::Job& job, const ClassReport& report) {
   Json all = Summary(job);
   all["classes"] = all["mistakes"] = Json::array();
   for (const auto& [name, samples, correct] : report.classes) {
-    const Json accuracy = samples == 0 ? Json() : Json(static_cast<double>(correct) / static_cast<double>(samples));
+    const Json accuracy =
+        samples == 0 ? Json() : Json(static_cast<double>(correct) / static_cast<double>(samples));
     all["classes"].push_back({{"class", name}, {"samples", samples}, {"accuracy", accuracy}});
   }
   for (const auto& [prediction, truth, loss] : report.mistakes) {
-    all["mistakes"].push_back({{"file", prediction.file}, {"class", truth}, {"predicted", prediction.name},
-                               {"probability", prediction.probability}, {"loss", loss}});
+    all["mistakes"].push_back({{"file", prediction.file},
+                               {"class", truth},
+                               {"predicted", prediction.name},
+                               {"probability", prediction.probability},
+                               {"loss", loss}});
   }
   const size_t side = report.classes.size() <= kMostInMatrix ? report.classes.size() : 0;
   std::vector matrix(side, std::vector<int64_t>(side));
@@ -104,7 +108,8 @@ std::string PredictionsJson(const std::vector<Prediction>& predictions) {
 std::string ModelsJson(const std::vector<ZooListing>& models) {
   Json list = Json::array();
   for (const auto& [name, weights, repository, cached] : models) {
-    list.push_back({{"name", name}, {"weights", weights}, {"pretrained", repository}, {"cached", cached}});
+    list.push_back(
+        {{"name", name}, {"weights", weights}, {"pretrained", repository}, {"cached", cached}});
   }
   return Text(list, 2);
 }

@@ -130,9 +130,12 @@ class CommandLine {
     train.add_flag("--json", train_.json, "Print the summary as JSON");
   }
 
-  CLI::App& ModelUser(const std::string& name, const std::string& help, std::function<Result()> action) {
+  CLI::App& ModelUser(const std::string& name, const std::string& help,
+                      std::function<Result()> action) {
     CLI::App& command = Command("On this machine", name, help, std::move(action));
-    command.add_option("DIR", model_.job.file, "A run's folder, or a job file with weights")->required()->type_name("");
+    command.add_option("DIR", model_.job.file, "A run's folder, or a job file with weights")
+        ->required()
+        ->type_name("");
     AddSettings(command, model_.job);
     AddCount(command, "--threads", model_.threads, 1024, "Default: all cores");
     command.add_flag("--best", model_.best, "Use the run's most accurate weights, not its last");
@@ -141,12 +144,17 @@ class CommandLine {
   }
 
   void AddModelUsers() {
-    ModelUser("evaluate", "Score a model, on its own test set or on --set data.path=DIR", [this] { return Evaluate(model_); });
-    CLI::App& predict = ModelUser("predict", "Name the class of each picture", [this] { return Predict(model_, pictures_, csv_); });
-    predict.add_option("PICTURE", pictures_, "Files, or folders of them")->required()->type_name("");
+    ModelUser("evaluate", "Score a model, on its own test set or on --set data.path=DIR",
+              [this] { return Evaluate(model_); });
+    CLI::App& predict = ModelUser("predict", "Name the class of each picture",
+                                  [this] { return Predict(model_, pictures_, csv_); });
+    predict.add_option("PICTURE", pictures_, "Files, or folders of them")
+        ->required()
+        ->type_name("");
     predict.add_flag("--csv", csv_, "Print CSV")->excludes("--json");
-    Command("On this machine", "models", "List the choices of model.arch", [this] { return ListModels(json_); })
-        .add_flag("--json", "Print JSON");
+    Command("On this machine", "models", "List the choices of model.arch", [this] {
+      return ListModels(json_);
+    }).add_flag("--json", "Print JSON");
   }
 
   CLI::App& Client(const std::string& name, const std::string& help,
@@ -249,7 +257,9 @@ class CommandLine {
     CLI::App& dataset = Command("On this machine", "dataset",
                                 "Find or download a named data set, and print its folder",
                                 [this] { return ProvideDataset(dataset_, json_); });
-    dataset.add_option("NAME", dataset_, "mnist, fashion_mnist, cifar10 or cifar100")->required()->type_name("");
+    dataset.add_option("NAME", dataset_, "mnist, fashion_mnist, cifar10 or cifar100")
+        ->required()
+        ->type_name("");
     dataset.add_flag("--json", "Print JSON");
     Command("On this machine", "keys", "List the keys of a job file", [] {
       Print(job::KeyReference());

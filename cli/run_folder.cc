@@ -119,13 +119,16 @@ absl::Status RunFolder::MakeWayFor(const v1::JobSpec& spec) const {
 absl::Status RunFolder::WriteBest() const {
   const v1::Checkpoint* best = job::Best(checkpoints_.kept());
   if (checkpoints_.kept().empty()) return absl::OkStatus();
-  const Path file = checkpoints_.FileOf((best != nullptr ? *best : *checkpoints_.kept().rbegin()).steps());
+  const Path file =
+      checkpoints_.FileOf((best != nullptr ? *best : *checkpoints_.kept().rbegin()).steps());
   ASSIGN_OR_RETURN(const std::string bytes, ReadFile(file, model::kMaxWeightsFileBytes));
   ASSIGN_OR_RETURN(const v1::Manifest manifest, At(file.string(), train::PeekManifest(bytes)));
   std::string inputs;
-  RETURN_IF_ERROR(google::protobuf::json::MessageToJsonString(
-      manifest.inputs(), &inputs,
-      {.add_whitespace = true, .always_print_fields_with_no_presence = true, .preserve_proto_field_names = true}));
+  RETURN_IF_ERROR(
+      google::protobuf::json::MessageToJsonString(manifest.inputs(), &inputs,
+                                                  {.add_whitespace = true,
+                                                   .always_print_fields_with_no_presence = true,
+                                                   .preserve_proto_field_names = true}));
   if (manifest.has_inputs()) {
     RETURN_IF_ERROR(WriteFileAtomically(path_ / kInputsFile, inputs));
   }

@@ -29,7 +29,8 @@ data::DownloadProgress ShownOn(ProgressDisplay& display) {
 }
 
 int64_t ChannelsOf(const v1::DataSpec& spec) {
-  if (const std::optional<data::Outline> outline = data::OutlineOf(spec)) return outline->shape.channels;
+  if (const std::optional<data::Outline> outline = data::OutlineOf(spec))
+    return outline->shape.channels;
   const absl::StatusOr<std::optional<data::IdxFiles>> idx = data::FindIdxFiles(spec.path());
   return idx.ok() && *idx ? 1 : 3;
 }
@@ -44,14 +45,16 @@ absl::StatusOr<Path> Resolve(v1::JobSpec& spec) {
     if (bytes > 0 && !std::exchange(announced, true)) display.Line("downloading " + name);
     return ShownOn(display)(file, bytes, total);
   };
-  ASSIGN_OR_RETURN(const data::Pretrained found, At("model.pretrained", data::FetchPretrained(name, progress)));
+  ASSIGN_OR_RETURN(const data::Pretrained found,
+                   At("model.pretrained", data::FetchPretrained(name, progress)));
   spec.mutable_model()->set_pretrained(found.source);
   data::FillTransforms(found.preprocessing, ChannelsOf(spec.data()), *spec.mutable_data());
   RETURN_IF_ERROR(job::Complete(spec));
   return found.weights;
 }
 
-absl::Status CheckWeights(const v1::JobSpec& spec, const Path& path, const std::optional<model::Model>& model) {
+absl::Status CheckWeights(const v1::JobSpec& spec, const Path& path,
+                          const std::optional<model::Model>& model) {
   if (!model) return At("model.weights", AsBadInput(OpenForReading(path).status()));
   const absl::StatusOr<std::string> bytes = ReadFile(path, model::kMaxWeightsFileBytes);
   RETURN_IF_ERROR(At("model.weights", AsBadInput(bytes.status())));
@@ -89,11 +92,14 @@ absl::StatusOr<JobInputs> Prepare(v1::JobSpec& spec, DataPlace place, bool resum
 
 absl::Status DownloadShowingProgress(const data::CatalogEntry& entry) {
   ProgressDisplay display;
-  display.Line(absl::StrCat("downloading ", entry.name, " into ", data::CacheFolderOf(entry).string()));
+  display.Line(
+      absl::StrCat("downloading ", entry.name, " into ", data::CacheFolderOf(entry).string()));
   return data::Download(entry, ShownOn(display));
 }
 
-absl::StatusOr<Path> ResolveWeights(job::JobFile& file) { return file.Locate(Resolve(file.mutable_spec())); }
+absl::StatusOr<Path> ResolveWeights(job::JobFile& file) {
+  return file.Locate(Resolve(file.mutable_spec()));
+}
 
 absl::StatusOr<JobInputs> PrepareJob(job::JobFile& file, DataPlace place, bool resumes) {
   return file.Locate(Prepare(file.mutable_spec(), place, resumes));

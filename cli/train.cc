@@ -74,15 +74,17 @@ absl::StatusOr<Arrangement> Arrange(const job::JobFile& file, const TrainOptions
 
 Result Train(const TrainOptions& options) {
   ASSIGN_OR_RETURN(auto file, job::JobFile::Load(options.job.file, Settings(options)));
-  ASSIGN_OR_RETURN(const JobInputs inputs, PrepareJob(file, DataPlace::kHere, !options.job.resume.empty() && !options.dry_run));
+  ASSIGN_OR_RETURN(
+      const JobInputs inputs,
+      PrepareJob(file, DataPlace::kHere, !options.job.resume.empty() && !options.dry_run));
   ASSIGN_OR_RETURN(const LocalCluster::Options wanted, ClusterFor(file.spec(), inputs, options));
   ASSIGN_OR_RETURN(Arrangement arranged, Arrange(file, options));
   if (options.dry_run) file.CutToOneStep();
   const std::string out = arranged.folder ? arranged.folder->path() : "";
 
   ASSIGN_OR_RETURN(const auto cluster, LocalCluster::Start(wanted));
-  ASSIGN_OR_RETURN(v1::Job job,
-                   SubmitJob(cluster->client(), file, inputs.weights, arranged.start ? arranged.start->file : ""));
+  ASSIGN_OR_RETURN(v1::Job job, SubmitJob(cluster->client(), file, inputs.weights,
+                                          arranged.start ? arranged.start->file : ""));
   ASSIGN_OR_RETURN(job,
                    Supervise(*cluster, file, std::move(job), arranged.folder, options.dry_run));
   const Exit exit = Conclude(job, options.json, out);

@@ -31,7 +31,8 @@ absl::StatusOr<std::string> ReadWeights(const Path& file) {
 absl::StatusOr<v1::Inputs> ReadInputs(const Path& file) {
   ASSIGN_OR_RETURN(const std::string text, ReadFile(file, 64 << 20));
   v1::Inputs inputs;
-  if (!google::protobuf::json::JsonStringToMessage(text, &inputs).ok() || inputs.format_version() != 1) {
+  if (!google::protobuf::json::JsonStringToMessage(text, &inputs).ok() ||
+      inputs.format_version() != 1) {
     return BadInput(file.string(), ": is damaged, or from a later version of lockstep");
   }
   return inputs;
@@ -43,7 +44,8 @@ void Conform(const v1::Inputs& inputs, v1::JobSpec& job) {
   if (inputs.photographs()) data::FillTransforms({}, 3, data);
   // SetUp reports what is wrong.
   if (!job::Complete(job).ok()) return;
-  const bool takes_any_size = data::Transforms::Create(data, data::Split::kEval, {0, 0, inputs.channels()}).ok();
+  const bool takes_any_size =
+      data::Transforms::Create(data, data::Split::kEval, {0, 0, inputs.channels()}).ok();
   const auto own = std::exchange(*data.mutable_eval_transforms(), {});
   if (inputs.height() > 0 && !(inputs.photographs() && takes_any_size)) {
     v1::Resize& resize = *data.add_eval_transforms()->mutable_resize();
@@ -59,9 +61,11 @@ void Conform(const v1::Inputs& inputs, v1::JobSpec& job) {
 absl::StatusOr<TrainedModel> TrainedModel::Load(const ModelOptions& options) {
   const Path target = options.job.file;
   const bool is_run = IsFolder(target);
-  if (is_run && !RunFolder::IsOne(target)) return BadInput(target.string(), " is not a run's folder");
+  if (is_run && !RunFolder::IsOne(target))
+    return BadInput(target.string(), " is not a run's folder");
   if (!is_run && options.best) return BadInput("--best: needs a run's folder");
-  ASSIGN_OR_RETURN(auto file, job::JobFile::Load(is_run ? target / kJobFile : target, options.job.settings));
+  ASSIGN_OR_RETURN(auto file,
+                   job::JobFile::Load(is_run ? target / kJobFile : target, options.job.settings));
   TrainedModel model(std::move(file), options.threads.value_or(AvailableCores()));
   if (is_run) {
     RETURN_IF_ERROR(model.ReadRunFolder(options));
@@ -69,7 +73,9 @@ absl::StatusOr<TrainedModel> TrainedModel::Load(const ModelOptions& options) {
   }
   ASSIGN_OR_RETURN(const Path weights, ResolveWeights(model.file_));
   if (weights.empty()) {
-    PrintError("warning: the job has neither model.weights nor model.pretrained, so these are untrained weights");
+    PrintError(
+        "warning: the job has neither model.weights nor model.pretrained, so these are untrained "
+        "weights");
   } else {
     ASSIGN_OR_RETURN(model.weights_, model.file_.Locate(At("model.weights", ReadWeights(weights))));
   }
@@ -139,7 +145,8 @@ absl::StatusOr<train::Setup> TrainedModel::ForEvaluation() {
 
 absl::StatusOr<train::Setup> TrainedModel::ForPictures(const std::vector<Path>& paths) {
   ASSIGN_OR_RETURN(data::Listing listing, data::ListUnlabelled(paths));
-  if (listing.entries.empty()) return BadInput(paths[0].string(), ": holds no JPEG, PNG or WebP files");
+  if (listing.entries.empty())
+    return BadInput(paths[0].string(), ": holds no JPEG, PNG or WebP files");
   if (!inputs_) {
     ASSIGN_OR_RETURN(data::Splits own, file_.Locate(data::Open(spec().data(), {.pixels = false})));
     ASSIGN_OR_RETURN(const auto setup, file_.Locate(train::Setup::Create(spec(), std::move(own))));
@@ -154,15 +161,17 @@ absl::StatusOr<train::Setup> TrainedModel::ForPictures(const std::vector<Path>& 
   return SetUp(std::move(job), std::move(splits));
 }
 
-absl::StatusOr<TrainedModel::Outcome> TrainedModel::Run(const train::Setup& setup,
-                                                        const train::Evaluator::Listener& listener) const {
+absl::StatusOr<TrainedModel::Outcome> TrainedModel::Run(
+    const train::Setup& setup, const train::Evaluator::Listener& listener) const {
   std::string note;
-  ASSIGN_OR_RETURN(const auto backend, file_.Locate(worker::OpenDevice(spec().device(), threads_, note)));
+  ASSIGN_OR_RETURN(const auto backend,
+                   file_.Locate(worker::OpenDevice(spec().device(), threads_, note)));
   ASSIGN_OR_RETURN(const auto lanes, train::Lanes::Create(setup, *backend, model::Mode::kEvaluate));
   note.clear();
   ASSIGN_OR_RETURN(const model::Weights weights,
-                   weights_.empty() ? model::Weights::Initial(setup.model, spec().seed())
-                                    : file_.Locate(train::ImportWeights(spec(), setup.model, weights_, note)));
+                   weights_.empty()
+                       ? model::Weights::Initial(setup.model, spec().seed())
+                       : file_.Locate(train::ImportWeights(spec(), setup.model, weights_, note)));
   if (!note.empty()) PrintError("warning: " + note);
   RETURN_IF_ERROR(backend->Upload(ops::BytesOf(weights.state), lanes.state()));
 
@@ -173,15 +182,18 @@ absl::StatusOr<TrainedModel::Outcome> TrainedModel::Run(const train::Setup& setu
     if (index % 256 == 255) display.Status("scoring", static_cast<double>(index) / total, "");
     return setup.eval_packer->HasSkipped(index) ? absl::OkStatus() : listener(index, score, logits);
   };
-  ASSIGN_OR_RETURN(const v1::Evaluation evaluation, train::Evaluator(setup, lanes, hear).Run({}, nullptr, {}));
+  ASSIGN_OR_RETURN(const v1::Evaluation evaluation,
+                   train::Evaluator(setup, lanes, hear).Run({}, nullptr, {}));
   return Outcome{evaluation, backend->fingerprint()};
 }
 
 std::string ClassName(const train::Setup& setup, int64_t index) {
   const std::vector<std::string>& names = setup.splits.class_names;
   // Weights for more classes than the data has are not for the data's classes.
-  return std::ssize(names) == setup.model.classes() || (!setup.spec.model().has_arch() && index < std::ssize(names))
-             ? names[index] : absl::StrCat(index);
+  return std::ssize(names) == setup.model.classes() ||
+                 (!setup.spec.model().has_arch() && index < std::ssize(names))
+             ? names[index]
+             : absl::StrCat(index);
 }
 
 Guess Guess::From(std::span<const float> logits) {

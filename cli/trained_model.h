@@ -29,7 +29,8 @@ class TrainedModel {
   };
 
   // The listener does not hear of samples that were skipped.
-  absl::StatusOr<Outcome> Run(const train::Setup& setup, const train::Evaluator::Listener& listener) const;
+  absl::StatusOr<Outcome> Run(const train::Setup& setup,
+                              const train::Evaluator::Listener& listener) const;
 
  private:
   TrainedModel(job::JobFile file, int threads) : file_(std::move(file)), threads_(threads) {}

@@ -22,7 +22,8 @@ Prediction PredictionFor(const train::Setup& setup, int64_t index, const Guess& 
   return {setup.splits.eval->NameOf(index), ClassName(setup, guess.index), guess.probability};
 }
 
-void Enter(const train::Setup& setup, int64_t index, double loss, const Guess& guess, ClassReport& report) {
+void Enter(const train::Setup& setup, int64_t index, double loss, const Guess& guess,
+           ClassReport& report) {
   constexpr size_t kMistakesKept = 10;
   const int64_t label = setup.splits.eval->Label(index);
   ++report.classes[label].samples;
@@ -31,14 +32,17 @@ void Enter(const train::Setup& setup, int64_t index, double loss, const Guess& g
     ++report.classes[label].correct;
     return;
   }
-  const auto place = std::ranges::upper_bound(report.mistakes, loss, std::greater(), &Mistake::loss);
-  report.mistakes.insert(place, {PredictionFor(setup, index, guess), ClassName(setup, label), loss});
+  const auto place =
+      std::ranges::upper_bound(report.mistakes, loss, std::greater(), &Mistake::loss);
+  report.mistakes.insert(place,
+                         {PredictionFor(setup, index, guess), ClassName(setup, label), loss});
   if (report.mistakes.size() > kMistakesKept) report.mistakes.pop_back();
 }
 
 // A spreadsheet would run a cell that starts like a formula.
 std::string CsvCell(std::string text) {
-  if (!text.empty() && std::string_view("=+-@\t\r").find(text[0]) != std::string_view::npos) text.insert(0, "'");
+  if (!text.empty() && std::string_view("=+-@\t\r").find(text[0]) != std::string_view::npos)
+    text.insert(0, "'");
   if (text.find_first_of(",;\"\r\n") == std::string::npos) return text;
   return absl::StrCat("\"", absl::StrReplaceAll(text, {{"\"", "\"\""}}), "\"");
 }
@@ -57,12 +61,14 @@ Result Evaluate(const ModelOptions& options) {
   ASSIGN_OR_RETURN(TrainedModel model, TrainedModel::Load(options));
   ASSIGN_OR_RETURN(const train::Setup setup, model.ForEvaluation());
   ClassReport report;
-  for (int64_t i = 0; i < setup.model.classes(); ++i) report.classes.push_back({ClassName(setup, i)});
+  for (int64_t i = 0; i < setup.model.classes(); ++i)
+    report.classes.push_back({ClassName(setup, i)});
   const Instant start = Now();
-  ASSIGN_OR_RETURN(const auto outcome, model.Run(setup, [&](int64_t index, ops::SampleScore score, auto logits) {
-    Enter(setup, index, score.loss, Guess::From(logits), report);
-    return absl::OkStatus();
-  }));
+  ASSIGN_OR_RETURN(const auto outcome,
+                   model.Run(setup, [&](int64_t index, ops::SampleScore score, auto logits) {
+                     Enter(setup, index, score.loss, Guess::From(logits), report);
+                     return absl::OkStatus();
+                   }));
   const std::vector<int64_t> skipped = train::SkippedImages(setup);
   if (!skipped.empty()) PrintError(train::DescribeSkippedImages(setup, skipped));
 
@@ -75,8 +81,10 @@ Result Evaluate(const ModelOptions& options) {
   *progress.mutable_eval() = outcome.evaluation;
   progress.set_device(outcome.device);
   progress.set_skipped_images(std::ssize(skipped));
-  progress.set_samples_per_second(static_cast<double>(outcome.evaluation.samples()) / Seconds(Now() - start));
-  Print(options.json ? EvaluationJson(job, report) : DescribeEvaluation(outcome.evaluation, report));
+  progress.set_samples_per_second(static_cast<double>(outcome.evaluation.samples()) /
+                                  Seconds(Now() - start));
+  Print(options.json ? EvaluationJson(job, report)
+                     : DescribeEvaluation(outcome.evaluation, report));
   return Exit::kDone;
 }
 
@@ -91,9 +99,12 @@ Result Predict(const ModelOptions& options, const std::vector<std::string>& path
   if (!outcome.ok()) {
     // The job's own data is not at fault.
     const std::string field = data::SourceField(setup.spec.data()) + ": ";
-    return absl::Status(outcome.status().code(), absl::StripPrefix(outcome.status().message(), field));
+    return absl::Status(outcome.status().code(),
+                        absl::StripPrefix(outcome.status().message(), field));
   }
-  Print(options.json ? PredictionsJson(predictions) : csv ? PredictionsCsv(predictions) : PredictionsTable(predictions));
+  Print(options.json ? PredictionsJson(predictions)
+        : csv        ? PredictionsCsv(predictions)
+                     : PredictionsTable(predictions));
   const std::vector<int64_t> skipped = train::SkippedImages(setup);
   if (skipped.empty()) return Exit::kDone;
   PrintError(train::DescribeSkippedImages(setup, skipped));
@@ -107,7 +118,8 @@ Result ListModels(bool json) {
     ASSIGN_OR_RETURN(const auto file, job::JobFile::Parse(text, "zoo.yaml", {}));
     ASSIGN_OR_RETURN(const auto built, model::Model::Create(file.spec(), {224, 224, 3}, 1000));
     const std::string repository(entry.repository);
-    models.push_back({std::string(entry.name), built.parameter_count(), repository, data::IsInHubCache(repository)});
+    models.push_back({std::string(entry.name), built.parameter_count(), repository,
+                      data::IsInHubCache(repository)});
   }
   Print(json ? ModelsJson(models) : ModelsTable(models));
   return Exit::kDone;

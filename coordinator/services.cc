@@ -112,8 +112,9 @@ class JobService final : public v1::JobService::Service {
     if (!job::StartsFromAFile(request.spec()) || !request.resume_sha256().empty()) {
       request.clear_start_weights_sha256();
     } else if (!artifacts_.Contains(request.start_weights_sha256())) {
-      return absl::FailedPreconditionError(absl::StrCat(request.spec().model().has_weights() ? "model.weights" : "model.pretrained",
-          ": upload the file first, and give its hash as start_weights_sha256"));
+      return absl::FailedPreconditionError(
+          absl::StrCat(request.spec().model().has_weights() ? "model.weights" : "model.pretrained",
+                       ": upload the file first, and give its hash as start_weights_sha256"));
     }
     return absl::OkStatus();
   }

@@ -37,5 +37,4 @@ const CatalogEntry* FindInCatalog(std::string_view name);
 inline constexpr char kUnpackedFolder[] = "unpacked";
 Path CacheFolderOf(const CatalogEntry& entry);
 
-
 }  // namespace lockstep::data

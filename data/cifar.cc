@@ -35,7 +35,8 @@ class Cifar : public Dataset {
     if (first_file_.empty()) first_file_ = file;
     const int64_t record = kind_.label_bytes + kShape.floats();
     if (bytes->empty() || std::ssize(*bytes) % record != 0) {
-      return BadInput(file.string(), ": is not whole records of ", record, " bytes; is it cut short?");
+      return BadInput(file.string(), ": is not whole records of ", record,
+                      " bytes; is it cut short?");
     }
     for (int64_t at = kind_.label_bytes; at < std::ssize(*bytes); at += record) {
       labels_.push_back((*bytes)[at - 1]);
@@ -80,7 +81,8 @@ absl::StatusOr<std::optional<Splits>> OpenKind(const Kind& kind, const Path& fol
     if (name == kind.names_file) {
       const std::string text = DecodeText(ReadFile(file, 1 << 16).value_or("")).value_or("");
       splits.class_names = absl::StrSplit(text, absl::ByAnyChar(" \n"), absl::SkipEmpty());
-    } else if (name == kind.eval_file || (name.starts_with(kind.train_prefix) && name.ends_with(".bin"))) {
+    } else if (name == kind.eval_file ||
+               (name.starts_with(kind.train_prefix) && name.ends_with(".bin"))) {
       RETURN_IF_ERROR((name == kind.eval_file ? eval : train)->Add(file, pixels));
     } else {
       continue;

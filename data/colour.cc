@@ -8,7 +8,8 @@ namespace {
 
 float Grey(const Image& image, size_t at) {
   const float* pixel = &image.pixels[at];
-  return image.shape.channels == 1 ? *pixel : 0.2989F * pixel[0] + 0.587F * pixel[1] + 0.114F * pixel[2];
+  return image.shape.channels == 1 ? *pixel
+                                   : 0.2989F * pixel[0] + 0.587F * pixel[1] + 0.114F * pixel[2];
 }
 
 float Blend(float factor, float value, float neutral) {
@@ -32,7 +33,8 @@ void AdjustBrightness(float factor, Image& image) {
 void AdjustContrast(float factor, Image& image) {
   double sum = 0;
   for (size_t at = 0; at < image.pixels.size(); at += image.shape.channels) sum += Grey(image, at);
-  const auto mean = static_cast<float>(sum / static_cast<double>(image.shape.height * image.shape.width));
+  const auto mean =
+      static_cast<float>(sum / static_cast<double>(image.shape.height * image.shape.width));
   for (float& value : image.pixels) value = Blend(factor, value, mean);
 }
 
@@ -52,7 +54,8 @@ void AdjustHue(float turn, Image& image) {
     if (chroma == 0) continue;
     const auto index = brightest - rgb;
     // In sixths of a turn.
-    const float hue = static_cast<float>(2 * index) + (rgb[(index + 1) % 3] - rgb[(index + 2) % 3]) / chroma + 6 * turn;
+    const float hue = static_cast<float>(2 * index) +
+                      (rgb[(index + 1) % 3] - rgb[(index + 2) % 3]) / chroma + 6 * turn;
     for (int channel = 0; channel < 3; ++channel) {
       float phase = hue + static_cast<float>(11 - 2 * channel);
       while (phase >= 6) phase -= 6;

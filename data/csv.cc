@@ -93,8 +93,10 @@ struct Columns {
 
 absl::StatusOr<Columns> ChooseColumns(const Format& format) {
   const size_t file = std::ranges::find_if(format.first, IsPictureName) - format.first.begin();
-  const auto split = ColumnCalled(format.header, {"split", "set", "subset", "partition", "dataset"});
-  const auto named = ColumnCalled(format.header, {"label", "labels", "class", "classname", "category", "target", "classid", "y"});
+  const auto split =
+      ColumnCalled(format.header, {"split", "set", "subset", "partition", "dataset"});
+  const auto named = ColumnCalled(format.header, {"label", "labels", "class", "classname",
+                                                  "category", "target", "classid", "y"});
   if (named && named != file) return Columns{file, *named, split};
   std::vector<size_t> others;
   for (size_t i = 0; i < format.first.size(); ++i) {
@@ -115,7 +117,9 @@ Path RootFor(const Path& file, const std::string& name) {
   return beside;
 }
 
-std::string WithSlashes(const std::string& name) { return absl::StrReplaceAll(name, {{"\\", "/"}}); }
+std::string WithSlashes(const std::string& name) {
+  return absl::StrReplaceAll(name, {{"\\", "/"}});
+}
 
 absl::Status AddRow(const Cells& cells, const Columns& columns, const Listing& blank,
                     std::map<int, Listing>& by_rank) {
@@ -125,21 +129,27 @@ absl::Status AddRow(const Cells& cells, const Columns& columns, const Listing& b
   }
   if (cell(columns.label).empty()) return BadInput(Quoted(cell(columns.file)), " has no label");
   std::optional<int> rank = -1;
-  if (columns.split && !NamesTraining(cell(*columns.split))) rank = RankAsEvaluation(cell(*columns.split));
-  if (!rank) return BadInput("the split is ", Quoted(cell(*columns.split)), ", not train, val or test");
-  return by_rank.try_emplace(*rank, blank).first->second.AddFile(WithSlashes(cell(columns.file)), cell(columns.label));
+  if (columns.split && !NamesTraining(cell(*columns.split)))
+    rank = RankAsEvaluation(cell(*columns.split));
+  if (!rank)
+    return BadInput("the split is ", Quoted(cell(*columns.split)), ", not train, val or test");
+  return by_rank.try_emplace(*rank, blank)
+      .first->second.AddFile(WithSlashes(cell(columns.file)), cell(columns.label));
 }
 
 }  // namespace
 
 bool NamesTraining(std::string_view name) {
-  return std::ranges::count(Names{"train", "training", "trainset", "trainingset"}, LooseName(name)) > 0;
+  return std::ranges::count(Names{"train", "training", "trainset", "trainingset"},
+                            LooseName(name)) > 0;
 }
 
 std::optional<int> RankAsEvaluation(std::string_view name) {
-  constexpr auto kNames = std::to_array<std::string_view>({"val", "valid", "validation", "eval", "dev", "test", "testing", "testset"});
+  constexpr auto kNames = std::to_array<std::string_view>(
+      {"val", "valid", "validation", "eval", "dev", "test", "testing", "testset"});
   const auto* found = std::ranges::find(kNames, LooseName(name));
-  return found == kNames.end() ? std::nullopt : std::optional(static_cast<int>(found - kNames.begin()));
+  return found == kNames.end() ? std::nullopt
+                               : std::optional(static_cast<int>(found - kNames.begin()));
 }
 
 absl::StatusOr<Listings> ListCsv(const Path& file) {
@@ -148,7 +158,8 @@ absl::StatusOr<Listings> ListCsv(const Path& file) {
   ASSIGN_OR_RETURN(const std::string text, At(file.string(), DecodeText(*bytes)));
   const std::optional<Format> format = Recognise(text);
   if (!format) {
-    return absl::NotFoundError(file.string() + ": does not start with rows of a picture's file name and its label");
+    return absl::NotFoundError(file.string() +
+                               ": does not start with rows of a picture's file name and its label");
   }
   ASSIGN_OR_RETURN(const Columns columns, At(file.string(), ChooseColumns(*format)));
   Listing blank;
@@ -167,7 +178,8 @@ absl::StatusOr<Listings> ListCsv(const Path& file) {
   }
   if (by_rank.empty()) return BadInput(file.string(), ": lists no pictures");
   Listings listings = {std::move(by_rank.begin()->second)};
-  if (by_rank.begin()->first == -1 && by_rank.size() > 1) listings.eval = std::move(std::next(by_rank.begin())->second);
+  if (by_rank.begin()->first == -1 && by_rank.size() > 1)
+    listings.eval = std::move(std::next(by_rank.begin())->second);
   return listings;
 }
 

@@ -5,7 +5,8 @@
 namespace lockstep::data {
 
 // A table of picture files and their labels, as people and spreadsheets save one. A `split` column
-// sets the rows for evaluation apart. Errors name the line; a file that is no such table is NOT_FOUND.
+// sets the rows for evaluation apart. Errors name the line; a file that is no such table is
+// NOT_FOUND.
 absl::StatusOr<Listings> ListCsv(const Path& file);
 
 // Whether a folder, a file or a cell of this name holds training data, or evaluation data. Where

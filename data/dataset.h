@@ -58,7 +58,9 @@ class Dataset {
   // Pixels are in 0..1, with the same bits on every machine. DATA_LOSS means a corrupt picture.
   virtual absl::Status Read(int64_t index, Image& image) const = 0;
   // Whether the sample is a picture file, and if so its bytes, of which a part can be decoded.
-  virtual absl::StatusOr<bool> ReadEncoded(int64_t /*index*/, std::string& /*bytes*/) const { return false; }
+  virtual absl::StatusOr<bool> ReadEncoded(int64_t /*index*/, std::string& /*bytes*/) const {
+    return false;
+  }
   // For people.
   virtual std::string NameOf(int64_t index) const { return absl::StrCat("sample ", index); }
   // The same on every machine that has the same files, beside what their labels say.

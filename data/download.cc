@@ -34,13 +34,16 @@ absl::Status Fetch(const std::string& url, const CatalogEntry::File& wanted, con
                    const DownloadProgress& progress) {
   ASSIGN_OR_RETURN(PendingFile file, PendingFile::In(folder));
   const absl::Status got = HttpGet({url, kMaxFileBytes}, file, progress).status();
-  if (absl::IsNotFound(got) || absl::IsPermissionDenied(got)) return absl::UnavailableError(got.message());
+  if (absl::IsNotFound(got) || absl::IsPermissionDenied(got))
+    return absl::UnavailableError(got.message());
   RETURN_IF_ERROR(got);
   const bool archive = wanted.name.ends_with(kArchiveSuffix);
-  const std::string sha256 = archive ? Sha256().Add(ReadFile(file.path(), kMaxFileBytes).value_or("")).Finish()
-                                     : HashOfContents(file.path()).value_or("");
+  const std::string sha256 =
+      archive ? Sha256().Add(ReadFile(file.path(), kMaxFileBytes).value_or("")).Finish()
+              : HashOfContents(file.path()).value_or("");
   if (sha256 != wanted.sha256) return absl::UnavailableError("the file has the wrong checksum");
-  return archive ? Unpack(file.path(), folder / kUnpackedFolder) : file.Commit(folder / wanted.name);
+  return archive ? Unpack(file.path(), folder / kUnpackedFolder)
+                 : file.Commit(folder / wanted.name);
 }
 
 std::vector<std::string> Mirrors(const CatalogEntry& entry) {
@@ -59,7 +62,8 @@ absl::Status Unpack(const Path& archive, const Path& folder) {
     std::vector<uint8_t> bytes(offset - position + count);
     ASSIGN_OR_RETURN(const int64_t filled, reader.Read(bytes));
     position = offset + count;
-    return std::string(std::min(bytes.end() - count, bytes.begin() + filled), bytes.begin() + filled);
+    return std::string(std::min(bytes.end() - count, bytes.begin() + filled),
+                       bytes.begin() + filled);
   };
   const Path partial = folder.parent_path() / (".partial-" + UnguessableId());
   RETURN_IF_ERROR(CreateFolders(partial));
@@ -89,7 +93,8 @@ absl::Status Download(const CatalogEntry& entry, const DownloadProgress& progres
     failures.emplace_back(status.message());
   }
   return BadInput("there is no copy of ", entry.name, " here, and it cannot be downloaded (",
-                  absl::StrJoin(failures, "; "), "). Put its ", entry.files.size() == 4 ? "four IDX" : "binary", " files in $LOCKSTEP_DATA_DIR/",
+                  absl::StrJoin(failures, "; "), "). Put its ",
+                  entry.files.size() == 4 ? "four IDX" : "binary", " files in $LOCKSTEP_DATA_DIR/",
                   entry.name, " or in ", folder.string());
 }
 

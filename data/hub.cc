@@ -38,7 +38,9 @@ Path HubHome() {
 
 // Names from the user and from the server become parts of paths.
 bool IsPlainName(std::string_view name) {
-  const auto plain = [](char c) { return absl::ascii_isalnum(c) || c == '-' || c == '_' || c == '.'; };
+  const auto plain = [](char c) {
+    return absl::ascii_isalnum(c) || c == '-' || c == '_' || c == '.';
+  };
   return !name.empty() && name[0] != '.' && std::ranges::all_of(name, plain);
 }
 
@@ -48,11 +50,12 @@ class Repository {
     const std::pair<std::string, std::string> parts = absl::StrSplit(name, absl::MaxSplits('@', 1));
     Repository repository(parts.first, parts.second.empty() ? "main" : parts.second);
     const std::vector<std::string> words = absl::StrSplit(repository.id_, '/');
-    if (words.size() == 2 && std::ranges::all_of(words, IsPlainName) && IsPlainName(repository.revision_)) {
+    if (words.size() == 2 && std::ranges::all_of(words, IsPlainName) &&
+        IsPlainName(repository.revision_)) {
       return repository;
     }
-    return BadInput("expected true or a repository such as timm/resnet18.a1_in1k, but found ", Quoted(name),
-                    "; a file of your own goes in model.weights");
+    return BadInput("expected true or a repository such as timm/resnet18.a1_in1k, but found ",
+                    Quoted(name), "; a file of your own goes in model.weights");
   }
 
   std::string source() const { return id_ + "@" + commit_; }
@@ -60,7 +63,8 @@ class Repository {
 
   absl::Status Fetch(const char* file, const DownloadProgress& progress) {
     if (Exists(Cached(file))) return absl::OkStatus();
-    if (bool offline = false; absl::SimpleAtob(Environment("HF_HUB_OFFLINE"), &offline) && offline) {
+    if (bool offline = false;
+        absl::SimpleAtob(Environment("HF_HUB_OFFLINE"), &offline) && offline) {
       return absl::UnavailableError("it is not in the cache, and HF_HUB_OFFLINE is set");
     }
     RETURN_IF_ERROR(CreateFolders(folder_ / "blobs"));
@@ -68,9 +72,11 @@ class Repository {
     ASSIGN_OR_RETURN(HttpHeaders headers, HttpGet(RequestFor(file), pending, progress));
     ASSIGN_OR_RETURN(const std::string bytes, ReadFile(pending.path(), kMaxWeightsBytes));
     const std::string sha256 = Sha256().Add(bytes).Finish();
-    const std::string etag = absl::StrReplaceAll(headers[headers.contains("x-linked-etag") ? "x-linked-etag" : "etag"],
-                                                 {{"W/", ""}, {"\"", ""}});
-    if (Sha256::IsDigest(etag) && etag != sha256) return absl::UnavailableError("the file has the wrong checksum");
+    const std::string etag =
+        absl::StrReplaceAll(headers[headers.contains("x-linked-etag") ? "x-linked-etag" : "etag"],
+                            {{"W/", ""}, {"\"", ""}});
+    if (Sha256::IsDigest(etag) && etag != sha256)
+      return absl::UnavailableError("the file has the wrong checksum");
     const Path blob = Path("blobs") / (IsPlainName(etag) ? etag : sha256);
     RETURN_IF_ERROR(pending.Commit(folder_ / blob));
     return Enter(file, blob, headers["x-repo-commit"]);
@@ -89,9 +95,11 @@ class Repository {
   HttpRequest RequestFor(const char* file) const {
     const std::string endpoint = FirstSet({"HF_ENDPOINT"}, "https://huggingface.co");
     const std::string saved = TrimmedContents(FirstSet({"HF_TOKEN_PATH"}, HubHome() / "token"));
-    HttpRequest request = {absl::StrCat(absl::StripSuffix(endpoint, "/"), "/", id_, "/resolve/", revision_, "/", file),
-                           kMaxWeightsBytes, FirstSet({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"}, saved)};
-    if (int seconds = 0; absl::SimpleAtoi(Environment("HF_HUB_DOWNLOAD_TIMEOUT"), &seconds) && seconds > 0) {
+    HttpRequest request = {
+        absl::StrCat(absl::StripSuffix(endpoint, "/"), "/", id_, "/resolve/", revision_, "/", file),
+        kMaxWeightsBytes, FirstSet({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"}, saved)};
+    if (int seconds = 0;
+        absl::SimpleAtoi(Environment("HF_HUB_DOWNLOAD_TIMEOUT"), &seconds) && seconds > 0) {
       request.patience_seconds = seconds;
     }
     return request;
@@ -140,7 +148,8 @@ bool IsInHubCache(const std::string& name) {
   return repository.ok() && Exists(repository->Cached(kWeights));
 }
 
-absl::StatusOr<Pretrained> FetchPretrained(const std::string& name, const DownloadProgress& progress) {
+absl::StatusOr<Pretrained> FetchPretrained(const std::string& name,
+                                           const DownloadProgress& progress) {
   ASSIGN_OR_RETURN(Repository repository, Repository::Named(name));
   absl::Status status = repository.Fetch(kWeights, progress);
   if (status.ok()) {
@@ -151,9 +160,10 @@ absl::StatusOr<Pretrained> FetchPretrained(const std::string& name, const Downlo
   if (absl::IsCancelled(status)) return status;
   if (!status.ok()) {
     const bool refused = absl::IsNotFound(status) || absl::IsPermissionDenied(status);
-    return BadInput("cannot get ", name, " (", status.message(), "); ",
-                    refused ? "check its name, that it has a model.safetensors, and HF_TOKEN if it is private"
-                            : "check HF_ENDPOINT and HTTPS_PROXY, or give a file as model.weights");
+    return BadInput(
+        "cannot get ", name, " (", status.message(), "); ",
+        refused ? "check its name, that it has a model.safetensors, and HF_TOKEN if it is private"
+                : "check HF_ENDPOINT and HTTPS_PROXY, or give a file as model.weights");
   }
   // The second file may have come from a newer commit.
   RETURN_IF_ERROR(AsBadInput(repository.Fetch(kWeights, progress)));

@@ -17,7 +17,8 @@ struct Pretrained {
 
 // `name` is "OWNER/NAME", perhaps with "@REVISION". The cache is the one that the hub's own clients
 // use, and what it has is not asked for again.
-absl::StatusOr<Pretrained> FetchPretrained(const std::string& name, const DownloadProgress& progress);
+absl::StatusOr<Pretrained> FetchPretrained(const std::string& name,
+                                           const DownloadProgress& progress);
 
 bool IsInHubCache(const std::string& name);
 

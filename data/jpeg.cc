@@ -66,14 +66,16 @@ struct Decoder {
     jpeg_mem_src(&info, reinterpret_cast<const uint8_t*>(file.data()), file.size());
     jpeg_read_header(&info, TRUE);
     // A second frame header could say otherwise than the one that the box was chosen by.
-    if (info.image_height != header.height || info.image_width != header.width) Fail("its headers disagree");
+    if (info.image_height != header.height || info.image_width != header.width)
+      Fail("its headers disagree");
     const bool inks = info.num_components == 4;
     info.out_color_space = inks ? JCS_CMYK : JCS_RGB;
     jpeg_start_decompress(&info);
 
     // The margin keeps chroma smoothing at the edge of the crop away from what is wanted.
     const Box wanted = picture.box;
-    const Range columns = Overlap({wanted.columns.begin - 4, wanted.columns.end + 4}, {0, info.output_width});
+    const Range columns =
+        Overlap({wanted.columns.begin - 4, wanted.columns.end + 4}, {0, info.output_width});
     auto left = static_cast<JDIMENSION>(columns.begin);
     auto width = static_cast<JDIMENSION>(columns.size());
     jpeg_crop_scanline(&info, &left, &width);
@@ -86,7 +88,8 @@ struct Decoder {
       jpeg_read_scanlines(&info, &target, 1);
       // Inks are stored inverted.
       for (size_t i = 0; inks && i < size_t{3} * width; ++i) {
-        rgb[i] = static_cast<uint8_t>((ink_row[i / 3 * 4 + i % 3] * ink_row[i / 3 * 4 + 3] + 127) / 255);
+        rgb[i] =
+            static_cast<uint8_t>((ink_row[i / 3 * 4 + i % 3] * ink_row[i / 3 * 4 + 3] + 127) / 255);
       }
     }
   }

@@ -77,7 +77,8 @@ absl::StatusOr<Listing> ListUnlabelled(const std::vector<Path>& paths) {
   Listing listing;
   for (const Path& path : paths) {
     std::vector<Path> above;
-    RETURN_IF_ERROR(IsFolder(path) ? AddPicturesUnder(path, "", above, listing) : listing.AddFile(path, ""));
+    RETURN_IF_ERROR(IsFolder(path) ? AddPicturesUnder(path, "", above, listing)
+                                   : listing.AddFile(path, ""));
   }
   return listing;
 }

@@ -8,11 +8,9 @@
 
 namespace lockstep::data {
 
-Loader::Loader(const Packer& packer, Requests requests,
-               const Options& options)
+Loader::Loader(const Packer& packer, Requests requests, const Options& options)
     : packer_(packer), requests_(std::move(requests)) {
-  const int64_t bytes =
-      packer.Layout(options.largest_shard).bytes();
+  const int64_t bytes = packer.Layout(options.largest_shard).bytes();
   // Small packets get a longer ring, so that producers wake less often.
   const int64_t cheap = std::min<int64_t>(64, (4 << 20) / bytes);
   slots_.resize(std::max(options.burst + options.threads + 1, cheap));

@@ -32,8 +32,7 @@ class Loader {
     int64_t burst = 1;
   };
 
-  Loader(const Packer& packer, Requests requests,
-         const Options& options);
+  Loader(const Packer& packer, Requests requests, const Options& options);
   Loader(const Loader&) = delete;
   ~Loader();
 

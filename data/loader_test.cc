@@ -14,7 +14,9 @@ struct Counting : Dataset {
   int64_t size() const override { return 500; }
   ImageShape shape() const override { return {4, 4, 1}; }
   int64_t classes() const override { return skewed ? 2 : size(); }
-  int32_t Label(int64_t index) const override { return static_cast<int32_t>(skewed ? int64_t{index % 10 == 0} : index); }
+  int32_t Label(int64_t index) const override {
+    return static_cast<int32_t>(skewed ? int64_t{index % 10 == 0} : index);
+  }
   std::string label_source() const override { return "counting"; }
   absl::Status Read(int64_t index, Image& image) const override {
     image = {shape(), std::vector<float>(16, static_cast<float>(index))};
@@ -36,7 +38,8 @@ struct Seen {
 absl::StatusOr<Seen> Epoch(const Counting& dataset, const std::vector<std::string>& settings,
                            int64_t shard_size = 7, int threads = 2, uint32_t epoch = 0) {
   const Transforms none = Must(Transforms::Create({}, Split::kTrain, dataset.shape()));
-  ASSIGN_OR_RETURN(const auto packer, Packer::Create(job::SmallJob(settings), Split::kTrain, dataset, none, dataset.classes()));
+  ASSIGN_OR_RETURN(const auto packer, Packer::Create(job::SmallJob(settings), Split::kTrain,
+                                                     dataset, none, dataset.classes()));
   const int64_t shards = CeilDiv(dataset.size(), shard_size);
   const auto requests = [&, next = int64_t{0}]() mutable -> std::optional<ShardRequest> {
     if (next == shards) return std::nullopt;
@@ -47,10 +50,12 @@ absl::StatusOr<Seen> Epoch(const Counting& dataset, const std::vector<std::strin
   Seen seen;
   for (int64_t shard = 0; shard < shards; ++shard) {
     ASSIGN_OR_RETURN(const std::span<const std::byte> packet, loader.Next());
-    const ops::PacketLayout layout = packer->Layout(Piece(dataset.size(), shard_size, shard).size());
+    const ops::PacketLayout layout =
+        packer->Layout(Piece(dataset.size(), shard_size, shard).size());
     const auto* floats = reinterpret_cast<const float*>(packet.data());
     for (int64_t i = 0; i < layout.samples; ++i) {
-      std::memcpy(&seen.labels.emplace_back(), &packet[ops::PacketLayout::kLabelsOffset + 4 * i], 4);
+      std::memcpy(&seen.labels.emplace_back(), &packet[ops::PacketLayout::kLabelsOffset + 4 * i],
+                  4);
       const float* pixels = floats + layout.images_offset() / 4 + 16 * i;
       seen.mean_pixels.push_back(std::accumulate(pixels, pixels + 16, 0.0) / 16);
       const float* targets = floats + layout.targets_offset() / 4 + layout.target_floats * i;
@@ -77,9 +82,11 @@ TEST(Loader, GivesEachSampleOnceInAnOrderThatOnlyTheEpochChanges) {
 TEST(Loader, NamesACorruptSampleOrTakesTheNext) {
   Counting dataset;
   dataset.corrupt = {10, 11, 499};
-  EXPECT_THAT(Epoch(dataset, {"data.shuffle=false"}), FailsWith("sample 10: is corrupt; remove it"));
+  EXPECT_THAT(Epoch(dataset, {"data.shuffle=false"}),
+              FailsWith("sample 10: is corrupt; remove it"));
   const Seen seen = Must(Epoch(dataset, {"data.shuffle=false", "data.skip_corrupt=true"}));
-  EXPECT_THAT((std::vector{seen.labels[10], seen.labels[11], seen.labels[499]}), testing::ElementsAre(12, 12, 0));
+  EXPECT_THAT((std::vector{seen.labels[10], seen.labels[11], seen.labels[499]}),
+              testing::ElementsAre(12, 12, 0));
   EXPECT_EQ(seen.skipped, dataset.corrupt);
 }
 

@@ -17,7 +17,8 @@ namespace {
 Box CutBox(const ImageShape& shape, double own_share, RandomStream& random) {
   const auto around = [&](int64_t side) {
     const int64_t centre = random.Below(static_cast<uint32_t>(side));
-    const auto reach = static_cast<int64_t>(std::sqrt(1 - own_share) / 2 * static_cast<double>(side));
+    const auto reach =
+        static_cast<int64_t>(std::sqrt(1 - own_share) / 2 * static_cast<double>(side));
     return Overlap({centre - reach, centre + reach}, {0, side});
   };
   return {around(shape.height), around(shape.width)};
@@ -33,8 +34,8 @@ Packer::Packer(const v1::JobSpec& spec, Split split, const Dataset& dataset, Tra
       transforms_(std::move(transforms)) {}
 
 absl::StatusOr<std::unique_ptr<Packer>> Packer::Create(const v1::JobSpec& spec, Split split,
-                                                       const Dataset& dataset, Transforms transforms,
-                                                       int64_t classes) {
+                                                       const Dataset& dataset,
+                                                       Transforms transforms, int64_t classes) {
   std::unique_ptr<Packer> packer(new Packer(spec, split, dataset, std::move(transforms)));
   if (split == Split::kEval) return packer;
   if (job::HasSoftTargets(spec)) {
@@ -58,7 +59,8 @@ absl::Status Packer::WeighClasses(int64_t classes) {
   if (!loss_.balanced()) return absl::OkStatus();
   std::vector<double> counts(classes);
   for (int64_t i = 0; i < dataset_.size(); ++i) ++counts[dataset_.Label(i)];
-  const double even = static_cast<double>(dataset_.size()) / static_cast<double>(classes - std::ranges::count(counts, 0));
+  const double even = static_cast<double>(dataset_.size()) /
+                      static_cast<double>(classes - std::ranges::count(counts, 0));
   for (int64_t c = 0; c < classes; ++c) class_weights_[c] = counts[c] > 0 ? even / counts[c] : 1;
   return absl::OkStatus();
 }
@@ -84,7 +86,8 @@ void Packer::AddSkipped(int64_t index) const {
 
 int64_t Packer::IndexAt(const ShardRequest& request, int64_t place) const {
   if (!by_class_.empty()) {
-    RandomStream random(request.info.seed, StreamId(Purpose::kBalance, 0), request.epoch, static_cast<uint32_t>(place));
+    RandomStream random(request.info.seed, StreamId(Purpose::kBalance, 0), request.epoch,
+                        static_cast<uint32_t>(place));
     const std::vector<int32_t>& samples = by_class_[random.Below(by_class_.size())];
     return samples[random.Below(samples.size())];
   }
@@ -99,18 +102,23 @@ absl::StatusOr<int64_t> Packer::Load(int64_t index, const ShardRequest& request,
     const absl::Status status = transforms_.Load(dataset_, index, request.info, within, bench);
     if (status.ok()) return index;
     const bool corrupt = absl::IsDataLoss(status);
-    if (corrupt && data_.skip_corrupt() && tries < std::min<int64_t>(kMostInARow, dataset_.size())) {
+    if (corrupt && data_.skip_corrupt() &&
+        tries < std::min<int64_t>(kMostInARow, dataset_.size())) {
       AddSkipped(index);
       continue;
     }
-    std::string_view advice = data_.skip_corrupt() ? ", like all that were tried before it" : "; remove it, or set data.skip_corrupt";
+    std::string_view advice = data_.skip_corrupt() ? ", like all that were tried before it"
+                                                   : "; remove it, or set data.skip_corrupt";
     if (!corrupt || dataset_.size() == 1) advice = "";
-    return BadInput(SourceField(data_), ": ", dataset_.NameOf(index), ": ", status.message(), advice);
+    return BadInput(SourceField(data_), ": ", dataset_.NameOf(index), ": ", status.message(),
+                    advice);
   }
 }
 
-double Packer::Mix(const ShardRequest& request, std::span<float> images, std::vector<float>& spare) const {
-  RandomStream random(request.info.seed, StreamId(Purpose::kMix, 0), request.info.step, request.info.position);
+double Packer::Mix(const ShardRequest& request, std::span<float> images,
+                   std::vector<float>& spare) const {
+  RandomStream random(request.info.seed, StreamId(Purpose::kMix, 0), request.info.step,
+                      request.info.position);
   const bool cuts = data_.cutmix() > 0 && (data_.mixup() == 0 || random.Below(2) == 0);
   double own_share = portable::SymmetricBeta(cuts ? data_.cutmix() : data_.mixup(), random);
   const ImageShape shape = transforms_.output_shape();
@@ -118,7 +126,8 @@ double Packer::Mix(const ShardRequest& request, std::span<float> images, std::ve
   const float kept = cuts ? 0 : static_cast<float>(own_share);
   if (cuts) {
     box = CutBox(shape, own_share, random);
-    own_share = 1 - static_cast<double>(box.rows.size() * box.columns.size()) / static_cast<double>(shape.height * shape.width);
+    own_share = 1 - static_cast<double>(box.rows.size() * box.columns.size()) /
+                        static_cast<double>(shape.height * shape.width);
   }
   // Backwards, so that each partner is still unmixed. The first's is the last.
   spare.assign(images.end() - shape.floats(), images.end());
@@ -152,7 +161,8 @@ void Packer::WriteTargets(const ShardRequest& request, std::span<const int32_t> 
     const int32_t partner = labels[(i + labels.size() - 1) % labels.size()];
     for (int64_t c = 0; c < std::ssize(class_weights_); ++c) {
       const double share = (c == labels[i] ? own_share : 0) + (c == partner ? 1 - own_share : 0);
-      const double smoothed = (1 - smoothing) * share + smoothing / static_cast<double>(class_weights_.size());
+      const double smoothed =
+          (1 - smoothing) * share + smoothing / static_cast<double>(class_weights_.size());
       *targets++ = static_cast<float>(factor * class_weights_[c] * smoothed);
     }
   }
@@ -160,12 +170,15 @@ void Packer::WriteTargets(const ShardRequest& request, std::span<const int32_t> 
 
 absl::Status Packer::Fill(const ShardRequest& request, float* packet, Workbench& bench) const {
   const ops::PacketLayout layout = Layout(request.places.size());
-  std::memcpy(static_cast<void*>(packet + ops::PacketLayout::kInfoOffset / 4), &request.info, sizeof request.info);
-  const std::span images(packet + layout.images_offset() / 4, layout.samples * layout.sample_floats);
+  std::memcpy(static_cast<void*>(packet + ops::PacketLayout::kInfoOffset / 4), &request.info,
+              sizeof request.info);
+  const std::span images(packet + layout.images_offset() / 4,
+                         layout.samples * layout.sample_floats);
   thread_local std::vector<int32_t> labels;
   labels.clear();
   for (int64_t i = 0; i < layout.samples; ++i) {
-    ASSIGN_OR_RETURN(const int64_t index, Load(IndexAt(request, request.places.begin + i), request, i, bench));
+    ASSIGN_OR_RETURN(const int64_t index,
+                     Load(IndexAt(request, request.places.begin + i), request, i, bench));
     labels.push_back(dataset_.Label(index));
     std::ranges::copy(bench.image.pixels, &images[i * layout.sample_floats]);
   }

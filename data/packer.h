@@ -24,8 +24,8 @@ class Packer {
  public:
   // The data set must outlive it. `classes` are the model's.
   static absl::StatusOr<std::unique_ptr<Packer>> Create(const v1::JobSpec& spec, Split split,
-                                                        const Dataset& dataset, Transforms transforms,
-                                                        int64_t classes);
+                                                        const Dataset& dataset,
+                                                        Transforms transforms, int64_t classes);
 
   ops::PacketLayout Layout(int64_t samples) const;
   absl::Status Fill(const ShardRequest& request, float* packet, Workbench& bench) const;

@@ -14,7 +14,9 @@ namespace {
 // From 1, which is upright, to 8.
 int64_t OrientationIn(std::string_view exif) {
   if (exif.starts_with("Exif") && exif.size() >= 6) exif.remove_prefix(6);
-  const auto number = [&](size_t at, size_t size) { return NumberAt(exif, at, size, exif.starts_with("MM")); };
+  const auto number = [&](size_t at, size_t size) {
+    return NumberAt(exif, at, size, exif.starts_with("MM"));
+  };
   const size_t table = number(4, 4);
   for (int64_t i = 0; i < number(table, 2); ++i) {
     const size_t entry = table + 2 + 12 * i;
@@ -32,16 +34,20 @@ struct Stored {
 
   bool transposed() const { return orientation >= 5; }
   ImageShape upright() const {
-    return {transposed() ? header.width : header.height, transposed() ? header.height : header.width, 3};
+    return {transposed() ? header.width : header.height,
+            transposed() ? header.height : header.width, 3};
   }
   // Whether the stored rows, and the stored columns, run against the upright picture's.
-  bool rows_reversed() const { return orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7; }
+  bool rows_reversed() const {
+    return orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7;
+  }
   bool columns_reversed() const { return orientation == 2 || orientation == 3 || orientation >= 7; }
 
   Box StoredBox(Box box) const {
     if (transposed()) std::swap(box.rows, box.columns);
     if (rows_reversed()) box.rows = {header.height - box.rows.end, header.height - box.rows.begin};
-    if (columns_reversed()) box.columns = {header.width - box.columns.end, header.width - box.columns.begin};
+    if (columns_reversed())
+      box.columns = {header.width - box.columns.end, header.width - box.columns.begin};
     return box;
   }
 };
@@ -58,7 +64,8 @@ absl::StatusOr<Stored> Recognise(std::string_view file) {
   if (header.height == 0 || header.width == 0) return absl::DataLossError("has no pixels");
   if (header.height > kMaxPicturePixels / header.width) {
     return absl::DataLossError(absl::StrCat("is ", header.width, "x", header.height,
-                                            ", which is over the limit of ", Count(kMaxPicturePixels, "pixel")));
+                                            ", which is over the limit of ",
+                                            Count(kMaxPicturePixels, "pixel")));
   }
   return Stored{codec, header, OrientationIn(header.exif)};
 }
@@ -66,8 +73,12 @@ absl::StatusOr<Stored> Recognise(std::string_view file) {
 }  // namespace
 
 bool IsPictureName(std::string_view name) {
-  const auto ends_name = [&](const char* extension) { return absl::EndsWithIgnoreCase(name, extension); };
-  return std::ranges::any_of(std::initializer_list<const char*>{".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp"}, ends_name);
+  const auto ends_name = [&](const char* extension) {
+    return absl::EndsWithIgnoreCase(name, extension);
+  };
+  return std::ranges::any_of(
+      std::initializer_list<const char*>{".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp"},
+      ends_name);
 }
 
 absl::StatusOr<ImageShape> ShapeOfPicture(std::string_view file) {

@@ -27,7 +27,8 @@ class PictureSet : public Dataset {
 
   std::string NameOf(int64_t index) const override {
     const Listing::Entry& entry = listing_.entries[index];
-    return entry.archive < 0 ? FileOf(entry).string() : absl::StrCat(FileOf(entry).string(), ":", entry.name);
+    return entry.archive < 0 ? FileOf(entry).string()
+                             : absl::StrCat(FileOf(entry).string(), ":", entry.name);
   }
 
   std::string IdentityOf(int64_t index) const override {
@@ -36,7 +37,8 @@ class PictureSet : public Dataset {
 
   absl::StatusOr<bool> ReadEncoded(int64_t index, std::string& bytes) const final {
     const Listing::Entry& entry = listing_.entries[index];
-    if (entry.bytes > kMaxFileBytes) return absl::DataLossError("is over the limit of " + FormatBytes(kMaxFileBytes));
+    if (entry.bytes > kMaxFileBytes)
+      return absl::DataLossError("is over the limit of " + FormatBytes(kMaxFileBytes));
     const absl::StatusOr<Descriptor> file = OpenForReading(FileOf(entry));
     if (!file.ok()) return BadInput("cannot be opened (", file.status().message(), ")");
     // One byte more shows a file that has grown.
@@ -50,7 +52,8 @@ class PictureSet : public Dataset {
     RETURN_IF_ERROR(ReadEncoded(index, bytes).status());
     ASSIGN_OR_RETURN(const ImageShape shape, ShapeOfPicture(bytes));
     if (shape.floats() > kMaxImageValues) {
-      return BadInput("is ", ToString(shape), ", which is too large unless the first transform resizes it");
+      return BadInput("is ", ToString(shape),
+                      ", which is too large unless the first transform resizes it");
     }
     Picture picture;
     RETURN_IF_ERROR(DecodePicture(bytes, picture));
@@ -84,6 +87,8 @@ class PictureSet : public Dataset {
 
 }  // namespace
 
-std::shared_ptr<Dataset> NewPictureSet(Listing listing) { return std::make_shared<PictureSet>(std::move(listing)); }
+std::shared_ptr<Dataset> NewPictureSet(Listing listing) {
+  return std::make_shared<PictureSet>(std::move(listing));
+}
 
 }  // namespace lockstep::data

@@ -38,7 +38,8 @@ struct BySplit {
     if (any_word) words = absl::StrSplit(stem, absl::ByAnyChar("-_. 0123456789"));
     for (const std::string_view word : words) {
       if (NamesTraining(word)) return train.push_back(path);
-      if (const std::optional<int> rank = RankAsEvaluation(word)) return eval[*rank].push_back(path);
+      if (const std::optional<int> rank = RankAsEvaluation(word))
+        return eval[*rank].push_back(path);
     }
     others.push_back(path);
   }
@@ -55,8 +56,8 @@ absl::StatusOr<Listings> List(const Path& path, bool may_have_splits);
 absl::StatusOr<Listing> ListOne(const std::vector<Path>& paths) {
   if (IsShard(paths[0]) && !IsFolder(paths[0])) return ListShards(paths);
   if (paths.size() > 1) {
-    return BadInput(paths[0].parent_path().string(), ": holds both ", paths[0].filename().string(), " and ",
-                    paths[1].filename().string(), "; give the one that you mean");
+    return BadInput(paths[0].parent_path().string(), ": holds both ", paths[0].filename().string(),
+                    " and ", paths[1].filename().string(), "; give the one that you mean");
   }
   ASSIGN_OR_RETURN(Listings listings, List(paths[0], /*may_have_splits=*/false));
   return std::move(listings.train);
@@ -66,13 +67,15 @@ absl::StatusOr<Listings> ListSplits(const BySplit& found) {
   std::vector<Path> train = found.train.empty() ? found.others : found.train;
   const bool only_eval = train.empty();
   if (only_eval) train = found.eval.begin()->second;
-  if (train.size() == 1 && IsTable(train[0]) && (only_eval || found.eval.empty())) return ListCsv(train[0]);
+  if (train.size() == 1 && IsTable(train[0]) && (only_eval || found.eval.empty()))
+    return ListCsv(train[0]);
   Listings listings;
   ASSIGN_OR_RETURN(listings.train, ListOne(train));
   if (only_eval || found.eval.empty()) return listings;
   absl::StatusOr<Listing> eval = ListOne(found.eval.begin()->second);
   // A competition's test set has no labels.
-  if (!eval.ok() && found.eval.begin()->first >= RankAsEvaluation("test") && absl::IsNotFound(eval.status())) {
+  if (!eval.ok() && found.eval.begin()->first >= RankAsEvaluation("test") &&
+      absl::IsNotFound(eval.status())) {
     return listings;
   }
   ASSIGN_OR_RETURN(listings.eval, std::move(eval));
@@ -82,7 +85,8 @@ absl::StatusOr<Listings> ListSplits(const BySplit& found) {
 // NOT_FOUND if it holds no labelled pictures.
 absl::StatusOr<Listings> List(const Path& path, bool may_have_splits) {
   if (!IsFolder(path)) {
-    if (IsPictureName(path.native())) return BadInput(path.string(), ": is one picture, not a data set");
+    if (IsPictureName(path.native()))
+      return BadInput(path.string(), ": is one picture, not a data set");
     if (!IsShard(path)) return ListCsv(path);
     ASSIGN_OR_RETURN(Listing shard, ListShards({path}));
     return Listings{std::move(shard)};
@@ -100,7 +104,8 @@ absl::StatusOr<Listings> List(const Path& path, bool may_have_splits) {
     }
   }
   absl::StatusOr<Listings> listed = absl::NotFoundError(absl::StrCat(
-      path.string(), ": holds no folders of JPEG, PNG or WebP pictures by class, no CSV list, no tar ",
+      path.string(),
+      ": holds no folders of JPEG, PNG or WebP pictures by class, no CSV list, no tar ",
       "shards, and no CIFAR or IDX files"));
   // A class may be called `train`, so that must have classes of its own.
   if (may_have_splits && (!folders.train.empty() || (folders.others.empty() && !folders.empty()))) {
@@ -118,7 +123,8 @@ absl::StatusOr<Listings> List(const Path& path, bool may_have_splits) {
 
 std::optional<int32_t> AsClassNumber(const std::string& label) {
   double number = 0;
-  if (!absl::SimpleAtod(label, &number) || number != std::floor(number) || number < 0 || number >= kMaxClasses) {
+  if (!absl::SimpleAtod(label, &number) || number != std::floor(number) || number < 0 ||
+      number >= kMaxClasses) {
     return std::nullopt;
   }
   return static_cast<int32_t>(number);
@@ -138,10 +144,12 @@ absl::Status AssignClasses(const std::vector<std::string>& names, Listing& listi
   std::vector<int32_t> classes(listing.labels.size());
   for (const auto& [label, number] : listing.labels) {
     const auto named = known.find(label);
-    const std::optional<int32_t> found = named != known.end() ? std::optional(named->second) : std::nullopt;
+    const std::optional<int32_t> found =
+        named != known.end() ? std::optional(named->second) : std::nullopt;
     const std::optional<int32_t> settled = names.empty() ? AsClassNumber(label) : found;
     if (!settled) {
-      return BadInput(listing.source.string(), ": has the class ", Quoted(label), ", which the training set does not",
+      return BadInput(listing.source.string(), ": has the class ", Quoted(label),
+                      ", which the training set does not",
                       names.empty() ? "" : "; " + Suggest(label, names));
     }
     classes[number] = *settled;
@@ -159,16 +167,19 @@ Listing HoldOut(double share, uint64_t seed, Listing& train) {
   std::map<int32_t, int64_t> seen;
   for (Listing::Entry& entry : all) {
     const int64_t size = sizes[entry.label];
-    const int64_t count = std::min(size - 1, std::max<int64_t>(1, std::llround(share * static_cast<double>(size))));
+    const int64_t count =
+        std::min(size - 1, std::max<int64_t>(1, std::llround(share * static_cast<double>(size))));
     const uint32_t stream = StreamId(Purpose::kHoldOut, entry.label);
-    (Shuffled(seen[entry.label]++, size, seed, stream) < count ? held : train).entries.push_back(std::move(entry));
+    (Shuffled(seen[entry.label]++, size, seed, stream) < count ? held : train)
+        .entries.push_back(std::move(entry));
   }
   return held;
 }
 
 }  // namespace
 
-absl::StatusOr<Splits> OpenPictures(const v1::DataSpec& spec, const std::vector<std::string>& class_names) {
+absl::StatusOr<Splits> OpenPictures(const v1::DataSpec& spec,
+                                    const std::vector<std::string>& class_names) {
   absl::StatusOr<Listings> listed = List(spec.path(), /*may_have_splits=*/true);
   RETURN_IF_ERROR(AsBadInput(listed.status()));
   auto& [train, eval] = *listed;
@@ -182,7 +193,8 @@ absl::StatusOr<Splits> OpenPictures(const v1::DataSpec& spec, const std::vector<
     return BadInput(train.source.string(), ": holds only the class ", Quoted(splits.class_names[0]),
                     "; give the folder that has a folder for each class");
   }
-  if (splits.class_names.size() > kMaxClasses) return BadInput("has over ", Count(kMaxClasses, "label"));
+  if (splits.class_names.size() > kMaxClasses)
+    return BadInput("has over ", Count(kMaxClasses, "label"));
   RETURN_IF_ERROR(AssignClasses(splits.class_names, train));
   splits.real_folders = std::move(train.real_folders);
   int64_t passed_over = train.passed_over;
@@ -192,13 +204,16 @@ absl::StatusOr<Splits> OpenPictures(const v1::DataSpec& spec, const std::vector<
     passed_over += eval->passed_over;
   } else if (const double share = spec.has_holdout() ? spec.holdout() : 0.1; share > 0) {
     eval = HoldOut(share, spec.holdout_seed(), train);
-    splits.notes.push_back(eval->entries.empty()
-                               ? "there are too few pictures to hold any out, so evaluation uses the training set"
-                               : absl::StrCat("there is no validation set, so ", Count(std::ssize(eval->entries), "picture"),
-                                              " are held out; data.holdout changes that"));
+    splits.notes.push_back(
+        eval->entries.empty()
+            ? "there are too few pictures to hold any out, so evaluation uses the training set"
+            : absl::StrCat("there is no validation set, so ",
+                           Count(std::ssize(eval->entries), "picture"),
+                           " are held out; data.holdout changes that"));
   }
   if (passed_over > 0) {
-    splits.notes.push_back(absl::StrCat("passed over ", Count(passed_over, "file"), " not named as JPEG, PNG or WebP, or in no class"));
+    splits.notes.push_back(absl::StrCat("passed over ", Count(passed_over, "file"),
+                                        " not named as JPEG, PNG or WebP, or in no class"));
   }
   splits.eval = splits.train = NewPictureSet(std::move(train));
   if (eval && !eval->entries.empty()) splits.eval = NewPictureSet(*std::move(eval));

@@ -62,7 +62,8 @@ struct Decoder {
 
   std::string_view rest;
   std::string message;
-  png_structp png = png_create_read_struct(PNG_LIBPNG_VER_STRING, this, Fail, [](png_structp, const char*) {});
+  png_structp png =
+      png_create_read_struct(PNG_LIBPNG_VER_STRING, this, Fail, [](png_structp, const char*) {});
   png_infop info = png_create_info_struct(png);
 };
 

@@ -38,7 +38,8 @@ struct Taps {
       firsts[i] = std::clamp<int64_t>(static_cast<int64_t>(centre - reach + 0.5), 0, from - count);
       const std::span own(&weights[i * count], count);
       for (int64_t tap = 0; tap < count; ++tap) {
-        own[tap] = static_cast<float>(Weight(filter, (static_cast<double>(firsts[i] + tap) + 0.5 - centre) / stretch));
+        own[tap] = static_cast<float>(
+            Weight(filter, (static_cast<double>(firsts[i] + tap) + 0.5 - centre) / stretch));
       }
       const double share = factor / std::accumulate(own.begin(), own.end(), 0.0);
       for (float& weight : own) weight = static_cast<float>(weight * share);
@@ -50,11 +51,13 @@ struct Taps {
   std::vector<float> weights;
 };
 
-LOCKSTEP_WIDE_VECTORS void AddRow(const uint8_t* __restrict row, float weight, int64_t length, float* __restrict sums) {
+LOCKSTEP_WIDE_VECTORS void AddRow(const uint8_t* __restrict row, float weight, int64_t length,
+                                  float* __restrict sums) {
   for (int64_t i = 0; i < length; ++i) sums[i] += weight * static_cast<float>(row[i]);
 }
 
-LOCKSTEP_WIDE_VECTORS void AddRow(const float* __restrict row, float weight, int64_t length, float* __restrict sums) {
+LOCKSTEP_WIDE_VECTORS void AddRow(const float* __restrict row, float weight, int64_t length,
+                                  float* __restrict sums) {
   for (int64_t i = 0; i < length; ++i) sums[i] += weight * row[i];
 }
 
@@ -86,7 +89,8 @@ void ResampleRow(const float* row, int64_t channels, const Taps& taps, float* to
 
 // Down first, which works on whole rows and leaves fewer pixels for the slower pass across.
 template <class T>
-void ResampleBox(const T* corner, int64_t stride, const Box& box, Filter filter, double factor, Image& to) {
+void ResampleBox(const T* corner, int64_t stride, const Box& box, Filter filter, double factor,
+                 Image& to) {
   thread_local Taps down;
   thread_local Taps across;
   thread_local std::vector<float> row;
@@ -99,7 +103,8 @@ void ResampleBox(const T* corner, int64_t stride, const Box& box, Filter filter,
       const float weight = down.weights[i * down.count + tap];
       if (weight != 0) AddRow(corner + (down.firsts[i] + tap) * stride, weight, length, row.data());
     }
-    ResampleRow(row.data(), to.shape.channels, across, &to.pixels[i * to.shape.width * to.shape.channels]);
+    ResampleRow(row.data(), to.shape.channels, across,
+                &to.pixels[i * to.shape.width * to.shape.channels]);
   }
 }
 
@@ -107,18 +112,21 @@ void ResampleBox(const T* corner, int64_t stride, const Box& box, Filter filter,
 
 void Resample(const Image& from, const Box& box, Filter filter, Image& to) {
   const int64_t stride = from.shape.width * from.shape.channels;
-  ResampleBox(&from.pixels[box.rows.begin * stride + box.columns.begin * from.shape.channels], stride, box, filter, 1, to);
+  ResampleBox(&from.pixels[box.rows.begin * stride + box.columns.begin * from.shape.channels],
+              stride, box, filter, 1, to);
 }
 
 void Resample(const Picture& from, const Box& box, Filter filter, Image& to) {
-  ResampleBox(&from.rgb[from.OffsetOf(box.rows.begin, box.columns.begin)], from.row_bytes(), box, filter, 1.0 / 255, to);
+  ResampleBox(&from.rgb[from.OffsetOf(box.rows.begin, box.columns.begin)], from.row_bytes(), box,
+              filter, 1.0 / 255, to);
   if (filter == Filter::kBilinear) return;
   for (float& value : to.pixels) value = std::clamp(value, 0.F, 1.F);
 }
 
 void ToImage(const Picture& from, Image& to) {
   to.Resize({from.box.rows.size(), from.box.columns.size(), 3});
-  std::ranges::transform(from.rgb, to.pixels.begin(), [](uint8_t byte) { return static_cast<float>(byte) / 255; });
+  std::ranges::transform(from.rgb, to.pixels.begin(),
+                         [](uint8_t byte) { return static_cast<float>(byte) / 255; });
 }
 
 }  // namespace lockstep::data

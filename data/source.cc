@@ -15,12 +15,13 @@ namespace lockstep::data {
 namespace {
 
 // Nothing if the folder has neither IDX nor CIFAR files.
-absl::StatusOr<std::optional<Splits>> OpenArrays(const Path& folder, bool pixels,
-                                                 const std::function<absl::Status(const Path&)>& check) {
+absl::StatusOr<std::optional<Splits>> OpenArrays(
+    const Path& folder, bool pixels, const std::function<absl::Status(const Path&)>& check) {
   ASSIGN_OR_RETURN(const std::optional<IdxFiles> files, FindIdxFiles(folder));
   if (!files) return OpenCifar(folder, pixels);
   Splits splits;
-  for (const Path& file : {files->train.images, files->train.labels, files->eval.images, files->eval.labels}) {
+  for (const Path& file :
+       {files->train.images, files->train.labels, files->eval.images, files->eval.labels}) {
     RETURN_IF_ERROR(check(file));
     splits.real_folders.insert(RealPath(file).parent_path());
   }
@@ -44,7 +45,8 @@ absl::StatusOr<Splits> OpenPath(const v1::DataSpec& spec, const OpenOptions& opt
     if (!Exists(path)) return absl::NotFoundError(path + ": does not exist");
   }
   ASSIGN_OR_RETURN(std::optional<Splits> splits, OpenArrays(spec.path(), options.pixels, check));
-  if (splits && spec.has_eval_path()) return BadInput("has its own test set, so data.eval_path does not apply");
+  if (splits && spec.has_eval_path())
+    return BadInput("has its own test set, so data.eval_path does not apply");
   if (!splits) {
     ASSIGN_OR_RETURN(splits, OpenPictures(spec, options.class_names));
   }
@@ -103,7 +105,8 @@ absl::StatusOr<Splits> OpenNamed(const CatalogEntry& entry, const OpenOptions& o
     RETURN_IF_ERROR(options.download(entry));
     ASSIGN_OR_RETURN(splits, OpenLocalCopy(entry, options.pixels));
   }
-  if (!splits) return absl::NotFoundError(absl::StrCat("there is no copy of ", entry.name, " here"));
+  if (!splits)
+    return absl::NotFoundError(absl::StrCat("there is no copy of ", entry.name, " here"));
   return *std::move(splits);
 }
 
@@ -111,7 +114,8 @@ std::vector<Path> RootsFor(const v1::DataSpec& spec, const Splits& splits) {
   if (!spec.has_path()) return {};
   std::set<Path> folders = splits.real_folders;
   for (const std::string& path : {spec.path(), spec.eval_path()}) {
-    if (!path.empty()) folders.insert(IsFolder(path) ? RealPath(path) : RealPath(path).parent_path());
+    if (!path.empty())
+      folders.insert(IsFolder(path) ? RealPath(path) : RealPath(path).parent_path());
   }
   while (true) {
     std::vector<Path> roots;
@@ -169,7 +173,9 @@ absl::StatusOr<std::string> Fingerprint(const Splits& splits) {
       }
     }
   }
-  return absl::StrCat(splits.train->size(), "+", splits.eval->size(), " samples of ", image.shape.known() ? ToString(image.shape) : "picture files", ", checksum ", checksum);
+  return absl::StrCat(splits.train->size(), "+", splits.eval->size(), " samples of ",
+                      image.shape.known() ? ToString(image.shape) : "picture files", ", checksum ",
+                      checksum);
 }
 
 }  // namespace lockstep::data

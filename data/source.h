@@ -46,7 +46,8 @@ std::string SourceField(const v1::DataSpec& spec);
 // Names the first sample whose label is not below `classes`.
 absl::Status CheckLabels(const Dataset& dataset, int64_t classes);
 
-// Differs if two workers see different names, sizes, labels, or contents of a fixed sample of the images.
+// Differs if two workers see different names, sizes, labels, or contents of a fixed sample of the
+// images.
 absl::StatusOr<std::string> Fingerprint(const Splits& splits);
 
 }  // namespace lockstep::data

@@ -21,7 +21,9 @@ ImageShape WithSides(const Sizes& size, const ImageShape& shape) {
   return {size[0], size[size.size() - 1], shape.channels};
 }
 
-Filter FilterOf(const std::string& name) { return name == "bicubic" ? Filter::kBicubic : Filter::kBilinear; }
+Filter FilterOf(const std::string& name) {
+  return name == "bicubic" ? Filter::kBicubic : Filter::kBilinear;
+}
 
 // To even on a tie, as Python does.
 int64_t Rounded(double value) { return std::llrint(value); }
@@ -50,8 +52,11 @@ absl::Status Cut(const Box& box, float fill, Image& image, Image& spare) {
   const Range columns = Overlap(box.columns, {0, image.shape.width});
   if (rows != box.rows || columns != box.columns) std::ranges::fill(spare.pixels, fill);
   for (int64_t row = rows.begin; row < rows.end && columns.size() > 0; ++row) {
-    std::copy_n(&image.pixels[(row * image.shape.width + columns.begin) * channels], columns.size() * channels,
-                &spare.pixels[((row - box.rows.begin) * shape.width + columns.begin - box.columns.begin) * channels]);
+    std::copy_n(
+        &image.pixels[(row * image.shape.width + columns.begin) * channels],
+        columns.size() * channels,
+        &spare.pixels[((row - box.rows.begin) * shape.width + columns.begin - box.columns.begin) *
+                      channels]);
   }
   std::swap(image, spare);
   return absl::OkStatus();
@@ -71,7 +76,9 @@ Range Somewhere(Range room, int64_t length, RandomStream& random) {
 // Two sides, from a share of the image's area and a ratio that is even in its logarithm.
 std::pair<int64_t, int64_t> DrawSides(const Numbers& scale, const Numbers& ratio,
                                       const ImageShape& shape, RandomStream& random) {
-  const auto between = [&](double low, double high) { return low + (high - low) * random.Uniform(); };
+  const auto between = [&](double low, double high) {
+    return low + (high - low) * random.Uniform();
+  };
   const double area = static_cast<double>(shape.height * shape.width) * between(scale[0], scale[1]);
   const double aspect = portable::Exp(between(portable::Log(ratio[0]), portable::Log(ratio[1])));
   return {Rounded(std::sqrt(area * aspect)), Rounded(std::sqrt(area / aspect))};
@@ -82,7 +89,8 @@ constexpr int kAttempts = 10;
 Made Make(const v1::Normalize& spec, ImageShape& shape) {
   for (const int given : {spec.mean_size(), spec.std_size()}) {
     if (given == 1 || given == shape.channels) continue;
-    return BadInput("normalize has ", given, " numbers, but the images have ", Count(shape.channels, "channel"));
+    return BadInput("normalize has ", given, " numbers, but the images have ",
+                    Count(shape.channels, "channel"));
   }
   // Repeated over several pixels, so that the loop below is one that compilers vectorise.
   const auto repeated = [&](const Numbers& values) {
@@ -92,7 +100,8 @@ Made Make(const v1::Normalize& spec, ImageShape& shape) {
     }
     return run;
   };
-  return Always([mean = repeated(spec.mean()), deviation = repeated(spec.std())](Image& image, Image&, RandomStream&) {
+  return Always([mean = repeated(spec.mean()), deviation = repeated(spec.std())](
+                    Image& image, Image&, RandomStream&) {
     for (size_t start = 0; start < image.pixels.size(); start += mean.size()) {
       float* run = &image.pixels[start];
       const size_t length = std::min(mean.size(), image.pixels.size() - start);
@@ -118,7 +127,8 @@ Made Make(const v1::Resize& spec, ImageShape& shape) {
     return {size[0] * from.height / shorter, size[0] * from.width / shorter, from.channels};
   };
   shape = resized(shape);
-  return Step{.frame = [resized, filter = FilterOf(spec.interpolation())](const ImageShape& from, RandomStream&) {
+  return Step{.frame = [resized, filter = FilterOf(spec.interpolation())](const ImageShape& from,
+                                                                          RandomStream&) {
     return Framing{{{0, from.height}, {0, from.width}}, resized(from), filter};
   }};
 }
@@ -127,10 +137,12 @@ Made Make(const v1::CenterCrop& spec, ImageShape& shape) {
   shape = WithSides(spec.size(), shape);
   return Step{.apply = [to = shape](Image& image, Image& spare, RandomStream&) {
     const auto middle = [](int64_t whole, int64_t part) {
-      const int64_t begin = part > whole ? (whole - part) / 2 : Rounded(static_cast<double>(whole - part) / 2);
+      const int64_t begin =
+          part > whole ? (whole - part) / 2 : Rounded(static_cast<double>(whole - part) / 2);
       return Range{begin, begin + part};
     };
-    return Cut({middle(image.shape.height, to.height), middle(image.shape.width, to.width)}, 0, image, spare);
+    return Cut({middle(image.shape.height, to.height), middle(image.shape.width, to.width)}, 0,
+               image, spare);
   }};
 }
 
@@ -168,7 +180,8 @@ Made Make(const v1::RandomCrop& spec, ImageShape& shape) {
       return BadInput("random_crop to ", ToString(to), " does not fit an image of ", ToString(from),
                       "; resize it first, or set pad_if_needed");
     }
-    return Box{{padded.rows.begin - rows, padded.rows.end + rows}, {padded.columns.begin - columns, padded.columns.end + columns}};
+    return Box{{padded.rows.begin - rows, padded.rows.end + rows},
+               {padded.columns.begin - columns, padded.columns.end + columns}};
   };
   if (shape.known()) {
     RETURN_IF_ERROR(room_in(shape).status());
@@ -177,7 +190,8 @@ Made Make(const v1::RandomCrop& spec, ImageShape& shape) {
   const auto fill = static_cast<float>(spec.fill());
   return Step{.apply = [=](Image& image, Image& spare, RandomStream& random) -> absl::Status {
     ASSIGN_OR_RETURN(const Box room, room_in(image.shape));
-    return Cut({Somewhere(room.rows, to.height, random), Somewhere(room.columns, to.width, random)}, fill, image, spare);
+    return Cut({Somewhere(room.rows, to.height, random), Somewhere(room.columns, to.width, random)},
+               fill, image, spare);
   }};
 }
 
@@ -187,7 +201,8 @@ Made Make(const v1::RandomHorizontalFlip& spec, ImageShape& /*shape*/) {
     const int64_t channels = image.shape.channels;
     for (int64_t row = 0; row < image.shape.height; ++row) {
       float* left = &image.pixels[row * image.shape.width * channels];
-      for (float* right = left + (image.shape.width - 1) * channels; left < right; left += channels, right -= channels) {
+      for (float* right = left + (image.shape.width - 1) * channels; left < right;
+           left += channels, right -= channels) {
         if (channels == 3) {
           std::swap_ranges(left, left + 3, right);
         } else {
@@ -221,8 +236,10 @@ Made Make(const v1::ColorJitter& spec, ImageShape& shape) {
   };
   std::vector<Adjustment> adjustments;
   for (const auto& [given, neutral, adjust] :
-       {std::tuple{&spec.brightness(), 1.0, &AdjustBrightness}, {&spec.contrast(), 1.0, &AdjustContrast},
-        {&spec.saturation(), 1.0, &AdjustSaturation}, {&spec.hue(), 0.0, &AdjustHue}}) {
+       {std::tuple{&spec.brightness(), 1.0, &AdjustBrightness},
+        {&spec.contrast(), 1.0, &AdjustContrast},
+        {&spec.saturation(), 1.0, &AdjustSaturation},
+        {&spec.hue(), 0.0, &AdjustHue}}) {
     const bool is_range = given->size() == 2;
     const double low = is_range ? given->Get(0) : std::max(neutral - 1, neutral - given->Get(0));
     const double high = is_range ? given->Get(1) : neutral + given->Get(0);
@@ -233,7 +250,8 @@ Made Make(const v1::ColorJitter& spec, ImageShape& shape) {
   return Always([adjustments](Image& image, Image&, RandomStream& random) {
     std::array<uint32_t, 4> order = {0, 1, 2, 3};
     for (auto left = static_cast<uint32_t>(adjustments.size()); left > 0; --left) {
-      const Adjustment& next = adjustments[std::exchange(order[random.Below(left)], order[left - 1])];
+      const Adjustment& next =
+          adjustments[std::exchange(order[random.Below(left)], order[left - 1])];
       next.adjust(random.Uniform(next.low, next.high), image);
     }
   });
@@ -248,7 +266,8 @@ Made Make(const v1::RandomErasing& spec, ImageShape& /*shape*/) {
     for (int attempt = 0; attempt < kAttempts; ++attempt) {
       const auto [height, width] = DrawSides(spec.scale(), spec.ratio(), shape, random);
       if (height >= shape.height || width >= shape.width) continue;
-      const Box box = {Somewhere({0, shape.height}, height, random), Somewhere({0, shape.width}, width, random)};
+      const Box box = {Somewhere({0, shape.height}, height, random),
+                       Somewhere({0, shape.width}, width, random)};
       for (int64_t row = box.rows.begin; row < box.rows.end; ++row) {
         std::fill_n(image.pixels.begin() + (row * shape.width + box.columns.begin) * shape.channels,
                     width * shape.channels, static_cast<float>(spec.value()));
@@ -262,7 +281,8 @@ Made Make(const v1::RandomErasing& spec, ImageShape& /*shape*/) {
 
 absl::Status CheckWithinLimit(const ImageShape& shape) {
   if (shape.height * shape.width <= kMaxImageValues / shape.channels) return absl::OkStatus();
-  return BadInput("an image would be ", ToString(shape), ", which is over the limit of ", Count(kMaxImageValues, "value"));
+  return BadInput("an image would be ", ToString(shape), ", which is over the limit of ",
+                  Count(kMaxImageValues, "value"));
 }
 
 absl::StatusOr<Step> MakeStep(const v1::Transform& transform, ImageShape& shape) {
@@ -272,7 +292,8 @@ absl::StatusOr<Step> MakeStep(const v1::Transform& transform, ImageShape& shape)
   if (transform.has_center_crop()) return Make(transform.center_crop(), shape);
   if (transform.has_random_resized_crop()) return Make(transform.random_resized_crop(), shape);
   if (transform.has_random_crop()) return Make(transform.random_crop(), shape);
-  if (transform.has_random_horizontal_flip()) return Make(transform.random_horizontal_flip(), shape);
+  if (transform.has_random_horizontal_flip())
+    return Make(transform.random_horizontal_flip(), shape);
   if (transform.has_grayscale()) return Make(transform.grayscale(), shape);
   if (transform.has_color_jitter()) return Make(transform.color_jitter(), shape);
   return Make(transform.random_erasing(), shape);

@@ -19,7 +19,9 @@ namespace {
 
 constexpr int64_t kBlock = 512;
 
-std::string TextIn(std::string_view field) { return std::string(field.substr(0, field.find('\0'))); }
+std::string TextIn(std::string_view field) {
+  return std::string(field.substr(0, field.find('\0')));
+}
 
 // Octal; or, after a first byte with its top bit set, binary.
 int64_t NumberIn(std::string_view field) {
@@ -35,7 +37,8 @@ int64_t NumberIn(std::string_view field) {
 bool HasRightChecksum(std::string header) {
   const int64_t stored = NumberIn(header.substr(148, 8));
   header.replace(148, 8, 8, ' ');
-  return stored == std::accumulate(header.begin(), header.end(), 0, [](int sum, uint8_t byte) { return sum + byte; });
+  return stored == std::accumulate(header.begin(), header.end(), 0,
+                                   [](int sum, uint8_t byte) { return sum + byte; });
 }
 
 // Each record is "LENGTH KEY=VALUE\n".
@@ -54,7 +57,8 @@ class Shard {
 
   absl::Status Add(const TarMember& member) {
     if (IsHidden(member.name)) return absl::OkStatus();
-    const std::string key = member.name.substr(0, member.name.find('.', member.name.rfind('/') + 1));
+    const std::string key =
+        member.name.substr(0, member.name.find('.', member.name.rfind('/') + 1));
     if (key != key_) {
       RETURN_IF_ERROR(Finish());
       key_ = key;
@@ -72,10 +76,13 @@ class Shard {
     const std::optional<TarMember> picture = std::exchange(picture_, std::nullopt);
     const std::string label = std::exchange(label_, "");
     if (!picture) return absl::OkStatus();
-    if (label.empty()) return BadInput(Quoted(picture->name), " has no ", Quoted(key_ + ".cls"), " next to it");
-    if (picture->offset + picture->bytes > size_) return BadInput("is cut short in ", Quoted(picture->name));
-    listing_.entries.push_back({picture->name, listing_.NumberOf(label), static_cast<int32_t>(listing_.archives.size()),
-                                picture->offset, picture->bytes});
+    if (label.empty())
+      return BadInput(Quoted(picture->name), " has no ", Quoted(key_ + ".cls"), " next to it");
+    if (picture->offset + picture->bytes > size_)
+      return BadInput("is cut short in ", Quoted(picture->name));
+    listing_.entries.push_back({picture->name, listing_.NumberOf(label),
+                                static_cast<int32_t>(listing_.archives.size()), picture->offset,
+                                picture->bytes});
     return absl::OkStatus();
   }
 
@@ -91,7 +98,8 @@ class Shard {
 absl::Status AddShard(const Path& path, Listing& listing) {
   ASSIGN_OR_RETURN(const Descriptor file, OpenForReading(path));
   Shard shard(file, listing);
-  RETURN_IF_ERROR(At(path.string(), WalkTar(std::bind_front(&Descriptor::ReadAt, &file), std::bind_front(&Shard::Add, &shard))));
+  RETURN_IF_ERROR(At(path.string(), WalkTar(std::bind_front(&Descriptor::ReadAt, &file),
+                                            std::bind_front(&Shard::Add, &shard))));
   RETURN_IF_ERROR(At(path.string(), shard.Finish()));
   listing.archives.push_back(path);
   listing.real_folders.insert(RealPath(path).parent_path());
@@ -100,7 +108,8 @@ absl::Status AddShard(const Path& path, Listing& listing) {
 
 }  // namespace
 
-absl::Status WalkTar(const TarSource& read, const std::function<absl::Status(const TarMember&)>& visit) {
+absl::Status WalkTar(const TarSource& read,
+                     const std::function<absl::Status(const TarMember&)>& visit) {
   std::string long_name;
   for (int64_t offset = 0;;) {
     ASSIGN_OR_RETURN(const std::string header, read(offset, kBlock));
@@ -110,11 +119,13 @@ absl::Status WalkTar(const TarSource& read, const std::function<absl::Status(con
     if (header.size() < kBlock) return BadInput("is cut short, or not a tar file");
     if (header == std::string(kBlock, '\0')) return absl::OkStatus();
     if (!HasRightChecksum(header)) return BadInput("has no tar header at byte ", offset);
-    TarMember member = {TextIn(header.substr(0, 100)), offset + kBlock, NumberIn(header.substr(124, 12))};
+    TarMember member = {TextIn(header.substr(0, 100)), offset + kBlock,
+                        NumberIn(header.substr(124, 12))};
     offset = member.offset + RoundUp(member.bytes, kBlock);
     const char kind = header[156];
     if (kind == 'L' || kind == 'x') {
-      ASSIGN_OR_RETURN(const std::string extra, read(member.offset, std::min<int64_t>(member.bytes, 1 << 16)));
+      ASSIGN_OR_RETURN(const std::string extra,
+                       read(member.offset, std::min<int64_t>(member.bytes, 1 << 16)));
       long_name = kind == 'L' ? TextIn(extra) : PathInPaxRecords(extra);
       continue;
     }

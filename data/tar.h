@@ -18,7 +18,8 @@ struct TarMember {
 using TarSource = std::function<absl::StatusOr<std::string>(int64_t offset, int64_t bytes)>;
 
 // Visits the regular files of a ustar, GNU or pax archive, in order.
-absl::Status WalkTar(const TarSource& read, const std::function<absl::Status(const TarMember&)>& visit);
+absl::Status WalkTar(const TarSource& read,
+                     const std::function<absl::Status(const TarMember&)>& visit);
 
 // WebDataset shards: a picture `KEY.jpg` has its label in a neighbouring `KEY.cls`.
 absl::StatusOr<Listing> ListShards(const std::vector<Path>& archives);

@@ -5,7 +5,8 @@
 
 namespace lockstep::data {
 
-absl::StatusOr<Transforms> Transforms::Create(const v1::DataSpec& spec, Split split, ImageShape input) {
+absl::StatusOr<Transforms> Transforms::Create(const v1::DataSpec& spec, Split split,
+                                              ImageShape input) {
   Transforms result;
   result.shape_ = input;
   const auto append = [&](std::string_view field, const auto& list, auto wanted) -> absl::Status {
@@ -20,15 +21,17 @@ absl::StatusOr<Transforms> Transforms::Create(const v1::DataSpec& spec, Split sp
   const auto all = [](const v1::Transform&) { return true; };
   const auto erases = [](const v1::Transform& transform) { return transform.has_random_erasing(); };
   const bool training = split == Split::kTrain;
-  RETURN_IF_ERROR(training ? append("train_transforms", spec.train_transforms(), std::not_fn(erases))
-                           : append("eval_transforms", spec.eval_transforms(), all));
+  RETURN_IF_ERROR(training
+                      ? append("train_transforms", spec.train_transforms(), std::not_fn(erases))
+                      : append("eval_transforms", spec.eval_transforms(), all));
   RETURN_IF_ERROR(append("transforms", spec.transforms(), all));
   if (training) {
     RETURN_IF_ERROR(append("train_transforms", spec.train_transforms(), erases));
   }
   if (!result.shape_.known()) {
     return BadInput("data: the pictures differ in size, and still do after the transforms for ",
-                    training ? "training" : "evaluation", "; add center_crop, or resize to [HEIGHT, WIDTH]");
+                    training ? "training" : "evaluation",
+                    "; add center_crop, or resize to [HEIGHT, WIDTH]");
   }
   RETURN_IF_ERROR(At("data", CheckWithinLimit(result.shape_)));
   return result;
@@ -71,7 +74,9 @@ absl::Status Transforms::Load(const Dataset& dataset, int64_t index, const ops::
 
 void FillTransforms(const Preprocessing& usual, int64_t channels, v1::DataSpec& spec) {
   if (!spec.transforms().empty()) return;
-  const auto normalises = [](const auto& list) { return std::ranges::any_of(list, &v1::Transform::has_normalize); };
+  const auto normalises = [](const auto& list) {
+    return std::ranges::any_of(list, &v1::Transform::has_normalize);
+  };
   if (normalises(spec.train_transforms()) || normalises(spec.eval_transforms())) return;
   if (spec.train_transforms().empty()) {
     v1::RandomResizedCrop& crop = *spec.add_train_transforms()->mutable_random_resized_crop();

@@ -53,17 +53,20 @@ TEST(Transforms, PadInTorchvisionsOrderOfSides) {
 }
 
 TEST(Transforms, EraseAfterNormalizing) {
-  const Image erased = Must(Transformed({"data.train_transforms=[random_erasing: 1]", "data.transforms=[normalize: {mean: 1, std: 1}]"},
+  const Image erased = Must(Transformed({"data.train_transforms=[random_erasing: 1]",
+                                         "data.transforms=[normalize: {mean: 1, std: 1}]"},
                                         Split::kTrain, {{9, 9, 1}, std::vector<float>(81, 3)}));
   EXPECT_EQ(std::set(erased.pixels.begin(), erased.pixels.end()), (std::set{0.F, 2.F}));
 }
 
 TEST(Transforms, MustBringPicturesToOneSize) {
   const auto with = [](const std::string& list) {
-    return Transforms::Create(job::SmallJob({"data.transforms=" + list}).data(), Split::kEval, {0, 0, 3});
+    return Transforms::Create(job::SmallJob({"data.transforms=" + list}).data(), Split::kEval,
+                              {0, 0, 3});
   };
   EXPECT_THAT(with("[resize: 8, pad: 1]"), FailsWith("the pictures differ in size"));
-  EXPECT_EQ(Must(with("[resize: [8, 9], pad: 1, grayscale]")).output_shape(), (ImageShape{10, 11, 1}));
+  EXPECT_EQ(Must(with("[resize: [8, 9], pad: 1, grayscale]")).output_shape(),
+            (ImageShape{10, 11, 1}));
 }
 
 TEST(Transforms, RefuseHugeImages) {

@@ -5,7 +5,9 @@
 namespace lockstep::data {
 namespace {
 
-const uint8_t* Bytes(std::string_view file) { return reinterpret_cast<const uint8_t*>(file.data()); }
+const uint8_t* Bytes(std::string_view file) {
+  return reinterpret_cast<const uint8_t*>(file.data());
+}
 
 absl::StatusOr<PictureHeader> ReadHeader(std::string_view file) {
   WebPBitstreamFeatures features;
@@ -24,8 +26,9 @@ absl::StatusOr<PictureHeader> ReadHeader(std::string_view file) {
 
 absl::Status Decode(std::string_view file, const PictureHeader& header, Picture& picture) {
   picture.Resize({{0, header.height}, {0, header.width}});
-  const bool decoded = WebPDecodeRGBInto(Bytes(file), file.size(), picture.rgb.data(), picture.rgb.size(),
-                                         static_cast<int>(picture.row_bytes())) != nullptr;
+  const bool decoded =
+      WebPDecodeRGBInto(Bytes(file), file.size(), picture.rgb.data(), picture.rgb.size(),
+                        static_cast<int>(picture.row_bytes())) != nullptr;
   return decoded ? absl::OkStatus() : absl::DataLossError("is a corrupt WebP file");
 }
 

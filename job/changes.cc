@@ -21,8 +21,8 @@ constexpr auto kNotInResult =
                                      "checkpoint", "max_seconds", "reproducible", "data.threads"});
 
 // A checkpoint replaces the first two, and knows its device and its data by what they are.
-constexpr auto kFreeOnResume =
-    std::to_array<std::string_view>({"model.weights", "model.pretrained", "device", "data.path", "data.eval_path", "data.dataset"});
+constexpr auto kFreeOnResume = std::to_array<std::string_view>(
+    {"model.weights", "model.pretrained", "device", "data.path", "data.eval_path", "data.dataset"});
 
 // These give the tensors, or the number of steps, their meaning.
 constexpr auto kFixedOnResume =

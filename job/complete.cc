@@ -76,7 +76,8 @@ absl::Status CompleteField(Message& message, const Field& field, const std::stri
     ABSL_CHECK_OK(ReadInto({.text = rule.default_value()}, field.name(), message, unused));
   }
   for (const std::string& name : rule.excludes()) {
-    if (!IsOn(message, field) || !IsOn(message, *message.GetDescriptor()->FindFieldByName(name))) continue;
+    if (!IsOn(message, field) || !IsOn(message, *message.GetDescriptor()->FindFieldByName(name)))
+      continue;
     return BadInput(path, ": cannot be given together with ", name);
   }
   if (!field.is_repeated()) return CompleteValue(message, field, 0, path);
@@ -157,8 +158,12 @@ absl::Status CheckFieldsTogether(const v1::JobSpec& spec) {
   if (spec.data().has_eval_path() && !spec.data().has_path()) {
     return BadInput("data.eval_path: goes only with data.path");
   }
-  if (spec.optimizer().lr() == 0 && std::ranges::any_of(spec.optimizer().groups(), [](const auto& group) { return group.lr() > 0; })) {
-    return BadInput("optimizer.lr: must be above 0 if a group's is; use model.freeze to keep layers as they are");
+  if (spec.optimizer().lr() == 0 &&
+      std::ranges::any_of(spec.optimizer().groups(),
+                          [](const auto& group) { return group.lr() > 0; })) {
+    return BadInput(
+        "optimizer.lr: must be above 0 if a group's is; use model.freeze to keep layers as they "
+        "are");
   }
   if (spec.optimizer().nesterov() && spec.optimizer().momentum() == 0) {
     return BadInput("optimizer.nesterov: needs a momentum above 0");

@@ -26,7 +26,9 @@ std::string Values(const Field& field) {
   const auto bound = [&](bool has, std::string_view relation, double value) {
     if (!has || value <= -1e30 || value >= 1e30) return;
     absl::StrAppend(&values, relation,
-                    value >= 1 && value == std::floor(value) ? WithCommas(static_cast<int64_t>(value)) : absl::StrCat(value));
+                    value >= 1 && value == std::floor(value)
+                        ? WithCommas(static_cast<int64_t>(value))
+                        : absl::StrCat(value));
   };
   bound(rule.has_min(), " from ", rule.min());
   bound(rule.has_above(), " above ", rule.above());

@@ -31,7 +31,9 @@ class Timetable {
   // What is due once the weights have had this many steps.
   bool EvaluatesAt(int64_t steps) const;
   // The same, but not for the end of the job alone.
-  bool EvaluatesOnScheduleAt(int64_t steps) const { return steps > first_step_ && steps % eval_period_ == 0; }
+  bool EvaluatesOnScheduleAt(int64_t steps) const {
+    return steps > first_step_ && steps % eval_period_ == 0;
+  }
   int64_t eval_period() const { return eval_period_; }
   bool CheckpointsAt(int64_t steps) const;
   // The next number after `steps` at which any is.

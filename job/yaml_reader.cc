@@ -22,8 +22,7 @@ namespace {
 constexpr int kMaxValues = 100'000;
 
 // Keys that are part of the format's design, so calling them misspelt would mislead.
-constexpr auto kReservedPaths = std::to_array<std::string_view>(
-    {"profile", "model.onnx"});
+constexpr auto kReservedPaths = std::to_array<std::string_view>({"profile", "model.onnx"});
 
 bool IsMessage(const Field& field) { return field.cpp_type() == Field::CPPTYPE_MESSAGE; }
 
@@ -112,7 +111,8 @@ class Reader {
       if (field->name() == "kind") DropSettingsOfOtherKinds(message);
       for (const std::string& rival : RuleOf(*field).excludes()) {
         if (!IsOn(message, *field)) break;
-        message.GetReflection()->ClearField(&message, message.GetDescriptor()->FindFieldByName(rival));
+        message.GetReflection()->ClearField(&message,
+                                            message.GetDescriptor()->FindFieldByName(rival));
       }
       return absl::OkStatus();
     }

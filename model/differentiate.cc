@@ -20,7 +20,9 @@ class NodeGradient : public ops::GradientBuilder {
   const std::vector<Value>& outputs() const override { return node_.outputs; }
   Value output_gradient() const override { return gradients_.at(node_.outputs[0]); }
   ops::TensorType type(Value value) const override { return graph_.type(value); }
-  bool Wants(size_t input) const override { return input < node_.inputs.size() && wanted_.contains(node_.inputs[input]); }
+  bool Wants(size_t input) const override {
+    return input < node_.inputs.size() && wanted_.contains(node_.inputs[input]);
+  }
 
   std::vector<Value> Emit(ops::Op op, std::vector<Value> operands) override {
     absl::StatusOr<std::vector<Value>> results = graph_.Apply(std::move(op), std::move(operands));

@@ -23,7 +23,8 @@ bool NormalisesAcrossSamplesOnly(const Graph& graph) {
 
 }  // namespace
 
-absl::StatusOr<Model> Model::Create(const v1::JobSpec& spec, const ops::Shape& sample, int64_t data_classes) {
+absl::StatusOr<Model> Model::Create(const v1::JobSpec& spec, const ops::Shape& sample,
+                                    int64_t data_classes) {
   Model model;
   model.architecture_ = [given = spec.model(), data_classes](Network& network, Features input) {
     if (!given.has_arch()) return AddLayers(given, network, input);
@@ -53,7 +54,8 @@ absl::StatusOr<Model> Model::Create(const v1::JobSpec& spec, const ops::Shape& s
   model.LayOut(forward);
   RETURN_IF_ERROR(At("model.freeze", CheckPatterns(model.frozen_, model.tensors_)));
   if (model.parameter_count() == 0) {
-    return BadInput(model.frozen_.empty() ? "model.layers: has" : "model.freeze: leaves", " no weights to train");
+    return BadInput(model.frozen_.empty() ? "model.layers: has" : "model.freeze: leaves",
+                    " no weights to train");
   }
   RETURN_IF_ERROR(model.FormRuns(spec.optimizer()));
   return model;
@@ -158,9 +160,11 @@ absl::Status Model::AddBackward(Forward& forward) const {
   Graph& graph = forward.graph;
   std::vector<Value> inputs = {forward.logits.value, forward.labels, forward.shard_info};
   if (const ops::TensorType logits = graph.type(forward.logits.value); has_targets_) {
-    inputs.push_back(graph.Input(logits, {Space::kPacket, Packet(Mode::kTrain, logits[0]).targets_offset()}));
+    inputs.push_back(
+        graph.Input(logits, {Space::kPacket, Packet(Mode::kTrain, logits[0]).targets_offset()}));
   }
-  ASSIGN_OR_RETURN(const std::vector<Value> loss, graph.Apply(ops::CrossEntropy{label_smoothing_}, inputs));
+  ASSIGN_OR_RETURN(const std::vector<Value> loss,
+                   graph.Apply(ops::CrossEntropy{label_smoothing_}, inputs));
   graph.SetPlace(loss[0], {Space::kResult, figures_offset() * 4});
 
   std::vector<Value> weights;

@@ -13,12 +13,13 @@ namespace lockstep::model {
 // A classifier for images of one size: the layout of its state, and its graphs.
 //
 // The state is one row of floats: the weights, then the running statistics, then the figures of
-// the latest step. A shard's contribution has the same layout, so sums, slices and transfers need to
-// know nothing about tensors. What is frozen lies beyond those, where no step reaches.
+// the latest step. A shard's contribution has the same layout, so sums, slices and transfers need
+// to know nothing about tensors. What is frozen lies beyond those, where no step reaches.
 class Model {
  public:
   // `sample` is [height, width, channels]. Errors name the field of the job that is at fault.
-  static absl::StatusOr<Model> Create(const v1::JobSpec& spec, const ops::Shape& sample, int64_t data_classes);
+  static absl::StatusOr<Model> Create(const v1::JobSpec& spec, const ops::Shape& sample,
+                                      int64_t data_classes);
 
   const std::vector<StateTensor>& tensors() const { return tensors_; }
   const ops::StateSegments& segments() const { return segments_; }
@@ -37,7 +38,8 @@ class Model {
   int64_t sample_floats() const { return ops::Elements(sample_); }
 
   ops::PacketLayout Packet(Mode mode, int64_t samples) const;
-  // In evaluation a shard's result is a SampleScore for each sample, and from this byte on its logits.
+  // In evaluation a shard's result is a SampleScore for each sample, and from this byte on its
+  // logits.
   static int64_t LogitsOffset(int64_t samples);
 
   // From a packet of `samples` to that shard's contribution, or to its result in evaluation.

@@ -59,12 +59,14 @@ absl::StatusOr<Features> Network::Conv2d(const std::string& name, Features x, in
   }
   const int64_t depth = Width(x) / options.groups;
   const size_t weight = declared_.size();
-  std::vector<Value> inputs = Affine(name, x.value, {channels, depth, height, width},
-                                     {depth, height * width}, {channels, height, width, depth}, options.bias);
+  std::vector<Value> inputs =
+      Affine(name, x.value, {channels, depth, height, width}, {depth, height * width},
+             {channels, height, width, depth}, options.bias);
   if (options.he_normal) {
     StateTensor& tensor = declared_[weight].tensor;
     tensor.normal = true;
-    tensor.spread = static_cast<float>(std::sqrt(2 / static_cast<double>(channels * height * width)));
+    tensor.spread =
+        static_cast<float>(std::sqrt(2 / static_cast<double>(channels * height * width)));
   }
   return Apply(ops::Conv2d{window, false, options.groups}, std::move(inputs));
 }
@@ -117,7 +119,9 @@ absl::StatusOr<Features> Network::Dropout(Features x, double probability) {
   return Apply(ops::Dropout{{}, probability, stream}, {x.value, shard_info_}, x.order);
 }
 
-absl::StatusOr<Features> Network::GlobalAverage(Features x) { return Apply(ops::GlobalAverage{}, {x.value}); }
+absl::StatusOr<Features> Network::GlobalAverage(Features x) {
+  return Apply(ops::GlobalAverage{}, {x.value});
+}
 
 absl::StatusOr<Features> Network::Add(Features a, Features b) {
   return Apply(ops::Add{}, {a.value, b.value}, a.order);

@@ -43,8 +43,9 @@ std::vector<float> InitialValues(const Model& model, const StateTensor& tensor, 
   RandomStream random(seed, StreamId(Purpose::kInitialise, index));
   std::vector<float> values(ops::Elements(tensor.shape));
   for (float& value : values) {
-    value = tensor.centre + (tensor.normal ? tensor.spread * static_cast<float>(portable::Normal(random))
-                                           : random.Uniform(-tensor.spread, tensor.spread));
+    value = tensor.centre + (tensor.normal
+                                 ? tensor.spread * static_cast<float>(portable::Normal(random))
+                                 : random.Uniform(-tensor.spread, tensor.spread));
   }
   return values;
 }
@@ -103,15 +104,18 @@ Weights Weights::Initial(const Model& model, uint64_t seed) {
   return weights;
 }
 
-std::optional<int64_t> Weights::ReplaceHead(const Model& model, uint64_t seed, StoredTensors& stored,
+std::optional<int64_t> Weights::ReplaceHead(const Model& model, uint64_t seed,
+                                            StoredTensors& stored,
                                             std::list<std::vector<float>>& values) {
   const auto found = stored.find(model.head() + ".weight");
-  if (model.head().empty() || found == stored.end() || found->second.shape.size() != 2) return std::nullopt;
+  if (model.head().empty() || found == stored.end() || found->second.shape.size() != 2)
+    return std::nullopt;
   const int64_t classes = found->second.shape[0];
   if (classes == model.classes()) return std::nullopt;
   for (const StateTensor& tensor : model.tensors()) {
     if (!tensor.name.starts_with(model.head() + ".")) continue;
-    stored[tensor.name] = {"F32", tensor.shape, ViewOf(values.emplace_back(InitialValues(model, tensor, seed)))};
+    stored[tensor.name] = {"F32", tensor.shape,
+                           ViewOf(values.emplace_back(InitialValues(model, tensor, seed)))};
   }
   return classes;
 }

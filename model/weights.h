@@ -31,7 +31,8 @@ struct Weights {
 
   // If `stored` has the model's head for another number of classes, puts the initial head in its
   // place, and returns that number. The tensors then point into `values` too.
-  static std::optional<int64_t> ReplaceHead(const Model& model, uint64_t seed, StoredTensors& stored,
+  static std::optional<int64_t> ReplaceHead(const Model& model, uint64_t seed,
+                                            StoredTensors& stored,
                                             std::list<std::vector<float>>& values);
 
   // The bytes of a safetensors file. Fails, naming the tensor, if a value is not finite.

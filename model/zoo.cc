@@ -32,8 +32,10 @@ struct Unit {
 absl::StatusOr<Features> AddUnit(const std::string& conv, const std::string& norm, Unit unit,
                                  Network& network, Features x) {
   const int64_t padding = unit.kernel / 2;
-  const ops::Window window = {{unit.kernel, unit.kernel}, {unit.stride, unit.stride}, {padding, padding}};
-  ASSIGN_OR_RETURN(x, network.Conv2d(conv, x, unit.channels, window, {.groups = unit.groups, .he_normal = true}));
+  const ops::Window window = {
+      {unit.kernel, unit.kernel}, {unit.stride, unit.stride}, {padding, padding}};
+  ASSIGN_OR_RETURN(x, network.Conv2d(conv, x, unit.channels, window,
+                                     {.groups = unit.groups, .he_normal = true}));
   return network.BatchNorm(norm, x, 1e-5, 0.1);
 }
 
@@ -41,15 +43,16 @@ absl::StatusOr<Features> AddBlock(const ZooEntry& entry, const std::string& name
                                   int64_t stride, Network& network, Features x) {
   const int64_t width = planes * entry.width_per_group / 64 * entry.groups;
   const std::vector<Unit> units =
-      entry.bottleneck ? std::vector<Unit>{{width, 1}, {width, 3, stride, entry.groups}, {4 * planes, 1}}
-                       : std::vector<Unit>{{planes, 3, stride}, {planes, 3}};
+      entry.bottleneck
+          ? std::vector<Unit>{{width, 1}, {width, 3, stride, entry.groups}, {4 * planes, 1}}
+          : std::vector<Unit>{{planes, 3, stride}, {planes, 3}};
   Features y = x;
   for (size_t i = 0; i < units.size(); ++i) {
     if (i > 0) {
       ASSIGN_OR_RETURN(y, network.Relu(y));
     }
-    ASSIGN_OR_RETURN(y, AddUnit(absl::StrCat(name, ".conv", i + 1), absl::StrCat(name, ".bn", i + 1),
-                                units[i], network, y));
+    ASSIGN_OR_RETURN(y, AddUnit(absl::StrCat(name, ".conv", i + 1),
+                                absl::StrCat(name, ".bn", i + 1), units[i], network, y));
   }
   if (stride != 1 || network.Width(x) != network.Width(y)) {
     ASSIGN_OR_RETURN(x, AddUnit(name + ".downsample.0", name + ".downsample.1",

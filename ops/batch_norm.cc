@@ -28,7 +28,8 @@ absl::StatusOr<Types> BatchNormEval::Infer(TypesView inputs) {
 void BatchNormEval::Differentiate(GradientBuilder& builder) const {
   const std::vector<Value>& inputs = builder.inputs();
   const Value zeros = inputs.at(5);
-  builder.SetGradient(0, builder.Emit(BatchNormEval{epsilon}, {builder.output_gradient(), inputs[1], zeros, zeros, inputs[4]})[0]);
+  builder.SetGradient(0, builder.Emit(BatchNormEval{epsilon}, {builder.output_gradient(), inputs[1],
+                                                               zeros, zeros, inputs[4]})[0]);
 }
 
 absl::StatusOr<Types> BatchNormGrad::Infer(TypesView inputs) {

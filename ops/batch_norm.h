@@ -24,7 +24,8 @@ struct BatchNorm {
 
 // x, scale, shift, running mean, running variance, [zeros] -> y
 //
-// A frozen layer uses it in training too. Its gradient, of x alone, then needs a zero for each channel.
+// A frozen layer uses it in training too. Its gradient, of x alone, then needs a zero for each
+// channel.
 struct BatchNormEval {
   static constexpr std::string_view kName = "batch_norm_eval";
   static constexpr bool kInPlace = true;

@@ -95,11 +95,14 @@ TEST_P(Conformance, Convolution) {
 }
 
 TEST_P(Conformance, GroupedConvolution) {
-  for (const auto& [depth, width, groups] : std::vector<std::array<int64_t, 3>>{{4, 4, 8}, {16, 32, 2}, {1, 1, 5}, {7, 3, 6}}) {
+  for (const auto& [depth, width, groups] :
+       std::vector<std::array<int64_t, 3>>{{4, 4, 8}, {16, 32, 2}, {1, 1, 5}, {7, 3, 6}}) {
     for (const Window& window : {Window{{3, 3}, {1, 1}, {1, 1}}, Window{{3, 2}, {2, 2}, {1, 0}}}) {
       const HostTensor x = Random({3, 9, 7, depth * groups}, 1);
-      const HostTensor weight = Random({width * groups, window.kernel.height, window.kernel.width, depth}, 2);
-      const HostTensor dy = Random(Check(Conv2d{window, true, groups}, {x, weight}, 64)[0].type.shape, 3);
+      const HostTensor weight =
+          Random({width * groups, window.kernel.height, window.kernel.width, depth}, 2);
+      const HostTensor dy =
+          Random(Check(Conv2d{window, true, groups}, {x, weight}, 64)[0].type.shape, 3);
       Check(Conv2dInputGrad{window, {9, 7}, false, groups}, {dy, weight}, 64);
       Check(Conv2dWeightGrad{window, false, false, groups}, {dy, x}, 64);
     }

@@ -23,8 +23,8 @@ class GradientBuilder;
 
 inline Extent ImageExtent(const TensorType& images) { return {images[1], images[2]}; }
 
-inline Geometry GeometryOf(const Window& window, const TensorType& input,
-                           const TensorType& output, int64_t groups = 1) {
+inline Geometry GeometryOf(const Window& window, const TensorType& input, const TensorType& output,
+                           int64_t groups = 1) {
   return {window, input[0], ImageExtent(input), input[3], ImageExtent(output), output[3], groups};
 }
 

@@ -14,10 +14,10 @@
 namespace lockstep::ops {
 
 // Every operator. Back ends visit this, so one that lacks a kernel does not compile.
-using Op =
-    std::variant<Add, BatchNorm, BatchNormEval, BatchNormGrad, Clip, Conv2d, Conv2dInputGrad,
-                 Conv2dWeightGrad, CrossEntropy, Dropout, GlobalAverage, GlobalAverageGrad, Linear, LinearInputGrad, LinearWeightGrad,
-                 MaxPool2d, MaxPool2dGrad, Relu, ReluGrad, Reshape, Score, SquareBlocks, Update>;
+using Op = std::variant<Add, BatchNorm, BatchNormEval, BatchNormGrad, Clip, Conv2d, Conv2dInputGrad,
+                        Conv2dWeightGrad, CrossEntropy, Dropout, GlobalAverage, GlobalAverageGrad,
+                        Linear, LinearInputGrad, LinearWeightGrad, MaxPool2d, MaxPool2dGrad, Relu,
+                        ReluGrad, Reshape, Score, SquareBlocks, Update>;
 
 // The operands of one use of an operator.
 struct Signature {

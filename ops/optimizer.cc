@@ -40,12 +40,14 @@ void TreeAdder::Append(int64_t shards, std::vector<PartialSum>& sums,
 absl::Status Optimizer::AddPart(const StateSegments& whole, Range floats, const ParameterRun& run) {
   const std::pair setting = {run.rate_factor, run.weight_decay};
   if (std::ranges::count(settings_, setting) == 0) settings_.push_back(setting);
-  Part& part = parts_.emplace_back(floats.begin, std::ranges::find(settings_, setting) - settings_.begin());
+  Part& part =
+      parts_.emplace_back(floats.begin, std::ranges::find(settings_, setting) - settings_.begin());
   Types inputs = {{{kUpdateScalarWords}}};
   for (int halves = 1; halves <= 2; ++halves) {
     inputs.push_back({{floats.size()}});
-    ASSIGN_OR_RETURN(part.kernels.emplace_back(),
-                     CompileWithoutWorkspace(*backend_, Update{rule_, Slice(whole, floats)}, inputs));
+    ASSIGN_OR_RETURN(
+        part.kernels.emplace_back(),
+        CompileWithoutWorkspace(*backend_, Update{rule_, Slice(whole, floats)}, inputs));
   }
   return absl::OkStatus();
 }

@@ -20,7 +20,9 @@ struct PacketLayout {
   int64_t target_floats = 0;
 
   int64_t images_offset() const { return kLabelsOffset + RoundUp(samples * 4, kAlignment); }
-  int64_t targets_offset() const { return images_offset() + RoundUp(samples * sample_floats * 4, kAlignment); }
+  int64_t targets_offset() const {
+    return images_offset() + RoundUp(samples * sample_floats * 4, kAlignment);
+  }
   int64_t bytes() const { return targets_offset() + samples * target_floats * 4; }
 };
 

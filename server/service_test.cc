@@ -66,9 +66,11 @@ TEST(Service, GivesEveryWorkerALoneWorkersBits) {
   for (int workers = 1; workers <= 7; ++workers) {
     ExpectSameAsALoneWorker(1 + workers % 3, workers, AwkwardJob());
   }
-  ExpectSameAsALoneWorker(9, 3,
-                          AwkwardJob({"optimizer={kind: adamw, clip_norm: 0.5}",
-                                      "schedule={kind: step, gamma: 0.5}", "start_epoch=1", "optimizer.no_decay=1d", "model.freeze=[1, 9]", "optimizer.groups=[{match: 3, lr: 0.1}]", "data.mixup=1"}));
+  ExpectSameAsALoneWorker(
+      9, 3,
+      AwkwardJob({"optimizer={kind: adamw, clip_norm: 0.5}", "schedule={kind: step, gamma: 0.5}",
+                  "start_epoch=1", "optimizer.no_decay=1d", "model.freeze=[1, 9]",
+                  "optimizer.groups=[{match: 3, lr: 0.1}]", "data.mixup=1"}));
 }
 
 TEST(Service, CarriesATensorOverGrpcsMessageLimit) {

@@ -44,7 +44,8 @@ absl::StatusOr<std::unique_ptr<Slice>> Slice::Create(ops::Backend& backend,
   std::vector<ops::ParameterRun> runs;
   for (const v1::ParameterRun& run : start.runs()) {
     const bool last = std::ssize(runs) + 1 == start.runs_size();
-    if (run.end() <= (runs.empty() ? 0 : runs.back().end) || run.end() > update.segments.parameters ||
+    if (run.end() <= (runs.empty() ? 0 : runs.back().end) ||
+        run.end() > update.segments.parameters ||
         last != (run.end() == update.segments.parameters)) {
       return BadInput("the runs do not cover the slice's weights in order");
     }

@@ -55,7 +55,9 @@ def real_hub(isolated, monkeypatch):
         if name.startswith("HF_") or name.lower().endswith("_proxy"):
             monkeypatch.setenv(name, value)
     job = write_job("hub.yaml", model={"arch": "resnet18", "pretrained": True})
-    tried = subprocess.run([LOCKSTEP, "train", job, "--dry-run"], capture_output=True, text=True, timeout=600)
+    tried = subprocess.run(
+        [LOCKSTEP, "train", job, "--dry-run"], capture_output=True, text=True, timeout=600
+    )
     if "cannot get" in tried.stderr:
         pytest.skip(tried.stderr.strip())
 

@@ -38,7 +38,9 @@ def write_classes(folder, count=8, names=COLOURS, first=0, size=(12, 12), extens
 
 def picture_job(path, data=None, **changes):
     settings = {"model": SMALL_MODEL, "batch_size": 12, "shard_size": 4, "epochs": 2}
-    return write_job("job.yaml", **settings | {"data": {"path": str(path)} | (data or {})} | changes)
+    return write_job(
+        "job.yaml", **settings | {"data": {"path": str(path)} | (data or {})} | changes
+    )
 
 
 def as_batch(written):

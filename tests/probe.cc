@@ -1,4 +1,5 @@
-// Runs one operator, or a part of the data pipeline, on given tensors, so that the Python tests can hold it beside PyTorch's.
+// Runs one operator, or a part of the data pipeline, on given tensors, so that the Python tests can
+// hold it beside PyTorch's.
 //
 //   probe BACKEND DESCRIPTION IN.safetensors OUT.safetensors
 //
@@ -37,7 +38,8 @@ absl::StatusOr<ops::Op> OpFrom(const Json& it) {
   if (name == "conv2d") return ops::Conv2d{window(), false, groups};
   if (name == "conv2d_input_grad")
     return ops::Conv2dInputGrad{window(), ExtentOf(it.at("input")), sparse, groups};
-  if (name == "conv2d_weight_grad") return ops::Conv2dWeightGrad{window(), groups == 1, sparse, groups};
+  if (name == "conv2d_weight_grad")
+    return ops::Conv2dWeightGrad{window(), groups == 1, sparse, groups};
   if (name == "linear") return ops::Linear{};
   if (name == "linear_input_grad") return ops::LinearInputGrad{};
   if (name == "linear_weight_grad") return ops::LinearWeightGrad{true};
@@ -121,14 +123,18 @@ absl::StatusOr<std::string> Rates(const Json& it) {
 absl::StatusOr<std::string> Load(const Json& it) {
   ASSIGN_OR_RETURN(const auto file, job::JobFile::Parse(it.at("job").dump(), "probe.json", {}));
   ASSIGN_OR_RETURN(const data::Splits splits, data::Open(file.spec().data(), {}));
-  ASSIGN_OR_RETURN(const auto transforms, data::Transforms::Create(file.spec().data(), data::Split::kTrain, splits.train->shape()));
+  ASSIGN_OR_RETURN(
+      const auto transforms,
+      data::Transforms::Create(file.spec().data(), data::Split::kTrain, splits.train->shape()));
   model::StoredTensors results;
   std::list<std::vector<float>> values;
   data::Workbench bench;
   for (int64_t i = 0; i < it.at("count"); ++i) {
     RETURN_IF_ERROR(transforms.Load(*splits.train, i % splits.train->size(), {}, i, bench));
     const data::ImageShape& shape = bench.image.shape;
-    results[absl::StrCat(i)] = {"F32", {shape.height, shape.width, shape.channels}, model::ViewOf(values.emplace_back(bench.image.pixels))};
+    results[absl::StrCat(i)] = {"F32",
+                                {shape.height, shape.width, shape.channels},
+                                model::ViewOf(values.emplace_back(bench.image.pixels))};
   }
   return model::SerializeSafetensors(results);
 }
@@ -141,9 +147,11 @@ absl::StatusOr<std::string> Decode(const Json& it, const model::StoredTensors& g
   RETURN_IF_ERROR(data::DecodePicture(given.at("0").bytes, picture, box));
   std::vector<uint8_t> pixels;
   for (int64_t row = box.rows.begin; row < box.rows.end; ++row) {
-    std::copy_n(&picture.rgb[picture.OffsetOf(row, box.columns.begin)], 3 * box.columns.size(), std::back_inserter(pixels));
+    std::copy_n(&picture.rgb[picture.OffsetOf(row, box.columns.begin)], 3 * box.columns.size(),
+                std::back_inserter(pixels));
   }
-  return model::SerializeSafetensors({{"0", {"U8", {box.rows.size(), box.columns.size(), 3}, model::ViewOf(pixels)}}});
+  return model::SerializeSafetensors(
+      {{"0", {"U8", {box.rows.size(), box.columns.size(), 3}, model::ViewOf(pixels)}}});
 }
 
 absl::Status Probe(const std::vector<std::string>& arguments) try {

@@ -68,7 +68,9 @@ def test_every_layout_of_the_same_pictures_trains_alike(splits):
 )
 def test_a_list_reads_alike_however_it_was_saved(head, row, encoding):
     written = write_classes("data")
-    Path("list.csv").write_bytes((head + "".join(row.format(*it) for it in written)).encode(encoding))
+    Path("list.csv").write_bytes(
+        (head + "".join(row.format(*it) for it in written)).encode(encoding)
+    )
     assert trained("list.csv") == trained("data")
 
 
@@ -146,13 +148,16 @@ def test_photographs_get_the_usual_transforms():
 
 
 @pytest.mark.parametrize(
-    ("names", "coarse"), [(("data_batch_1.bin", "test_batch.bin"), b""), (("train.bin", "test.bin"), b"\7")]
+    ("names", "coarse"),
+    [(("data_batch_1.bin", "test_batch.bin"), b""), (("train.bin", "test.bin"), b"\7")],
 )
 def test_cifar_files_train_like_the_same_pictures(names, coarse):
     Path("cifar").mkdir()
     for name, split, first in zip(names, ("train", "val"), (0, 100), strict=True):
         records = [
-            coarse + bytes([list(COLOURS).index(label)]) + np.asarray(Image.open(file)).transpose(2, 0, 1).tobytes()
+            coarse
+            + bytes([list(COLOURS).index(label)])
+            + np.asarray(Image.open(file)).transpose(2, 0, 1).tobytes()
             for file, label in write_classes(f"data/{split}", 4, first=first, size=(32, 32))
         ]
         Path("cifar", name).write_bytes(b"".join(records))

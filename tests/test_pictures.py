@@ -102,7 +102,12 @@ SAME_TRANSFORMS = [
     ({"grayscale": 3}, v2.Grayscale(3)),
     *(
         ({"color_jitter": {name: [amount] * 2}}, v2.ColorJitter(**{name: [amount] * 2}))
-        for name, amount in [("brightness", 1.4), ("contrast", 1.7), ("saturation", 0.4), ("hue", -0.2)]
+        for name, amount in [
+            ("brightness", 1.4),
+            ("contrast", 1.7),
+            ("saturation", 0.4),
+            ("hue", -0.2),
+        ]
     ),
 ]
 

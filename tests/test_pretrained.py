@@ -17,7 +17,12 @@ from tests.pictures import picture_job, write_classes
 
 COMMIT = "c0ffee" * 6 + "abcd"
 REPOSITORY = "timm/resnet18.a1_in1k"
-CONFIG = {"input_size": [3, 32, 32], "crop_pct": 0.8, "interpolation": "bicubic", "mean": [0.1, 0.2, 0.3]}
+CONFIG = {
+    "input_size": [3, 32, 32],
+    "crop_pct": 0.8,
+    "interpolation": "bicubic",
+    "mean": [0.1, 0.2, 0.3],
+}
 
 
 class Hub(http.server.BaseHTTPRequestHandler):
@@ -30,7 +35,10 @@ class Hub(http.server.BaseHTTPRequestHandler):
         if folder.endswith("/store"):
             self.answer(200, {}, body[: self.server.cut])
         elif f"/{REPOSITORY}/resolve/" in folder + "/":
-            headers = {"X-Repo-Commit": COMMIT, "X-Linked-Etag": f'"{hashlib.sha256(body).hexdigest()}"'}
+            headers = {
+                "X-Repo-Commit": COMMIT,
+                "X-Linked-Etag": f'"{hashlib.sha256(body).hexdigest()}"',
+            }
             self.answer(302, headers | {"Location": f"/store/{name}"})
         else:
             self.answer(404, {})
@@ -63,7 +71,9 @@ def hub(monkeypatch):
 
 
 def pretrained_job(name=True):
-    return picture_job("data", model={"arch": "resnet18", "pretrained": name, "freeze": "!fc"}, epochs=1)
+    return picture_job(
+        "data", model={"arch": "resnet18", "pretrained": name, "freeze": "!fc"}, epochs=1
+    )
 
 
 def test_weights_are_fetched_once_and_bring_their_preprocessing(hub, monkeypatch):
@@ -76,7 +86,9 @@ def test_weights_are_fetched_once_and_bring_their_preprocessing(hub, monkeypatch
     assert data["eval_transforms"][0]["resize"] == {"size": [40], "interpolation": "bicubic"}
     assert data["transforms"][0]["normalize"]["mean"] == CONFIG["mean"]
     cached = Path("huggingface/hub/models--timm--resnet18.a1_in1k/snapshots", COMMIT)
-    theirs, ours = (safetensors.torch.load_file(f"{at}/model.safetensors") for at in (cached, "run"))
+    theirs, ours = (
+        safetensors.torch.load_file(f"{at}/model.safetensors") for at in (cached, "run")
+    )
     assert torch.equal(ours["layer3.0.conv1.weight"], theirs["layer3.0.conv1.weight"])
 
     assert run_json("train", "run/job.yaml")["weights_sha256"] == summary["weights_sha256"]
@@ -88,7 +100,9 @@ def test_weights_are_fetched_once_and_bring_their_preprocessing(hub, monkeypatch
 def test_the_workers_of_a_cluster_get_them_from_the_coordinator(hub, cluster):
     cluster.add("worker", "--data-root=data", via=("env", "HF_HUB_OFFLINE=1", "HF_HOME=none"))
     job = run_json("submit", pretrained_job(REPOSITORY))["job"]
-    assert run_json("watch", job)["weights_sha256"] == run_json("train", "job.yaml")["weights_sha256"]
+    assert (
+        run_json("watch", job)["weights_sha256"] == run_json("train", "job.yaml")["weights_sha256"]
+    )
 
 
 def test_a_proxy_is_used(hub, monkeypatch):

@@ -65,10 +65,17 @@ def test_class_weights_are_pytorchs(loss, weights):
     model = build_model({"model": SMALL_MODEL}, (3, 12, 12))
     save_file(model.state_dict(), "start.safetensors")
     start = copy.deepcopy(model.double().state_dict())
-    job = picture_job("data", {"holdout": 0, "shuffle": False}, loss=loss, optimizer={"lr": 0.1}, epochs=1)
+    job = picture_job(
+        "data", {"holdout": 0, "shuffle": False}, loss=loss, optimizer={"lr": 0.1}, epochs=1
+    )
     summary = run_json("train", job, "--set=model.weights=start.safetensors", "--out=run")
-    options = {"weight": images.new_tensor(weights), "label_smoothing": loss.get("label_smoothing", 0)}
-    theirs = torch_step(model, torch.optim.SGD(model.parameters(), 0.1), images, labels, 4, **options)
+    options = {
+        "weight": images.new_tensor(weights),
+        "label_smoothing": loss.get("label_smoothing", 0),
+    }
+    theirs = torch_step(
+        model, torch.optim.SGD(model.parameters(), 0.1), images, labels, 4, **options
+    )
     assert summary["train_loss"] == pytest.approx(theirs, rel=1e-5)
     assert_same_update(start, load_file("run/model.safetensors"), model.state_dict())
 
@@ -95,7 +102,12 @@ def test_the_guarantee_holds_through_the_whole_recipe():
         data,
         model={"arch": "resnet18", "freeze": ["layer2", "layer4"]},
         loss={"label_smoothing": 0.1, "class_weights": [1, 2, 3]},
-        optimizer={"kind": "adamw", "no_decay": "1d", "clip_norm": 1, "groups": [{"match": "fc", "lr": 0.01}]},
+        optimizer={
+            "kind": "adamw",
+            "no_decay": "1d",
+            "clip_norm": 1,
+            "groups": [{"match": "fc", "lr": 0.01}],
+        },
         schedule={"kind": "cosine", "warmup_steps": 2},
     )
     alone = run_json("train", job)

@@ -48,10 +48,16 @@ def test_predict_needs_only_the_runs_folder(summary):
     picture("red").save('=1+1,"b".webp')
     files = ("new", '=1+1,"b".webp')
     guesses = run_json("predict", "moved", *files)
-    assert [(it["file"], it["class"]) for it in guesses] == [("new/a é.JPG", "green"), (files[1], "red")]
+    assert [(it["file"], it["class"]) for it in guesses] == [
+        ("new/a é.JPG", "green"),
+        (files[1], "red"),
+    ]
     assert all(0.5 < it["probability"] <= 1 for it in guesses)
     rows = list(csv.DictReader(io.StringIO(run("predict", "moved", *files, "--csv").stdout)))
-    assert [(it["file"], it["class"]) for it in rows] == [("new/a é.JPG", "green"), ("'" + files[1], "red")]
+    assert [(it["file"], it["class"]) for it in rows] == [
+        ("new/a é.JPG", "green"),
+        ("'" + files[1], "red"),
+    ]
     assert run("predict", "moved", "new").stdout.split()[:3] == ["new/a", "é.JPG", "green"]
 
 

@@ -73,7 +73,9 @@ def test_initialisation_has_torchvisions_distributions():
     for name, theirs in torchvision.models.resnet18(num_classes=100).named_parameters():
         slack = 6 * theirs.std().item() / theirs.numel() ** 0.5
         for figure in (torch.mean, torch.std, lambda tensor: tensor.abs().mean()):
-            assert figure(ours[name]).item() == pytest.approx(figure(theirs).item(), abs=slack), name
+            assert figure(ours[name]).item() == pytest.approx(figure(theirs).item(), abs=slack), (
+                name
+            )
 
 
 def test_frozen_layers_stay_and_groups_have_their_own_settings():
@@ -89,7 +91,11 @@ def test_frozen_layers_stay_and_groups_have_their_own_settings():
     for name in frozen:
         model.get_submodule(name).eval().requires_grad_(False)
     settings = [
-        {"params": tensor, "lr": 0.3 if "fc" in name else 0.01, "weight_decay": 2 * (tensor.dim() > 1)}
+        {
+            "params": tensor,
+            "lr": 0.3 if "fc" in name else 0.01,
+            "weight_decay": 2 * (tensor.dim() > 1),
+        }
         for name, tensor in model.named_parameters()
     ]
     torch_step(model, torch.optim.SGD(settings), images, labels, 4)

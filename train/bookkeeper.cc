@@ -20,7 +20,8 @@ absl::Status Diverged(std::string_view what, double value, std::string_view when
 }  // namespace
 
 ops::StepFigures FiguresIn(const v1::Progress& progress) {
-  return {static_cast<float>(progress.train_loss()), static_cast<float>(progress.train_top1()), static_cast<float>(progress.train_top5())};
+  return {static_cast<float>(progress.train_loss()), static_cast<float>(progress.train_top1()),
+          static_cast<float>(progress.train_top5())};
 }
 
 Bookkeeper::Bookkeeper(const Setup& setup, const Lanes& lanes, Observer& observer)
@@ -70,8 +71,13 @@ absl::Status Bookkeeper::Open(int64_t steps, const Seat& seat, sync::Exchange* e
 absl::Status Bookkeeper::AgreeOnEvaluation(const Seat& seat, sync::Exchange& exchange) {
   if (evaluated_at_ > progress_.steps()) evaluated_at_ = -1;
   const v1::Evaluation& own = progress_.eval();
-  const std::array mine = {static_cast<double>(evaluated_at_), static_cast<double>(own.samples()),
-                           own.loss(), own.top1(), own.top5(), static_cast<double>(progress_.improved_at()), progress_.improved_to()};
+  const std::array mine = {static_cast<double>(evaluated_at_),
+                           static_cast<double>(own.samples()),
+                           own.loss(),
+                           own.top1(),
+                           own.top5(),
+                           static_cast<double>(progress_.improved_at()),
+                           progress_.improved_to()};
   ASSIGN_OR_RETURN(const std::vector<double> all,
                    exchange.Gather(mine, seat.workers * std::ssize(mine)));
   std::span<const double> latest = mine;
@@ -101,7 +107,8 @@ absl::Status Bookkeeper::AfterSteps(int64_t steps, Duration data_wait) {
   if (steps <= (waiting_ > 0 ? waiting_steps_[waiting_ - 1] : progress_.steps())) {
     return absl::OkStatus();
   }
-  RETURN_IF_ERROR(lanes_.backend().Copy(figures_address(), figures_->address() + waiting_ * kFigureBytes, kFigureBytes));
+  RETURN_IF_ERROR(lanes_.backend().Copy(
+      figures_address(), figures_->address() + waiting_ * kFigureBytes, kFigureBytes));
   waiting_steps_[waiting_++] = steps;
   const bool due =
       flushes_ == 0 || waiting_ == kBunch || Now() - mark_ >= std::chrono::milliseconds(100);
@@ -140,7 +147,8 @@ absl::Status Bookkeeper::AfterEvaluation(const v1::Evaluation& evaluation) {
 void Bookkeeper::NoteImprovement() {
   const v1::EarlyStopping& rule = setup_.spec.early_stopping();
   if (!rule.has_patience() || !setup_.timetable.EvaluatesOnScheduleAt(evaluated_at_)) return;
-  const double figure = rule.monitor() == "loss" ? -progress_.eval().loss() : progress_.eval().top1();
+  const double figure =
+      rule.monitor() == "loss" ? -progress_.eval().loss() : progress_.eval().top1();
   if (progress_.improved_at() == 0 || figure > progress_.improved_to() + rule.min_delta()) {
     progress_.set_improved_at(evaluated_at_);
     progress_.set_improved_to(figure);
@@ -179,7 +187,8 @@ void Bookkeeper::MoveTo(int64_t steps, const ops::StepFigures& figures) {
   if (steps == setup_.timetable.first_step()) return;
   const int64_t epoch = setup_.timetable.EpochOf(steps - 1);
   progress_.set_epoch(static_cast<int32_t>(epoch + 1));
-  progress_.set_learning_rate(job::LearningRate(setup_.spec, steps - 1, setup_.timetable.steps_per_epoch()));
+  progress_.set_learning_rate(
+      job::LearningRate(setup_.spec, steps - 1, setup_.timetable.steps_per_epoch()));
 }
 
 absl::Status Bookkeeper::Enter(int64_t steps, const ops::StepFigures& figures) {

@@ -45,7 +45,9 @@ class Bookkeeper {
 
   Bookkeeper(const Setup& setup, const Lanes& lanes, Observer& observer);
 
-  ops::Address figures_address() const { return lanes_.state() + setup_.model.figures_offset() * 4; }
+  ops::Address figures_address() const {
+    return lanes_.state() + setup_.model.figures_offset() * 4;
+  }
   void Time(int64_t steps);
   void MoveTo(int64_t steps, const ops::StepFigures& figures);
   void NoteImprovement();

@@ -146,13 +146,15 @@ absl::StatusOr<model::StoredTensors> WeightsIn(std::string_view file) {
 
 absl::StatusOr<model::Weights> ImportWeights(const v1::JobSpec& spec, const model::Model& model,
                                              std::string_view file, std::string& note) {
-  const std::string where = spec.model().has_pretrained() ? "model.pretrained: " + spec.model().pretrained()
-                                                          : "model.weights: " + spec.model().weights();
+  const std::string where = spec.model().has_pretrained()
+                                ? "model.pretrained: " + spec.model().pretrained()
+                                : "model.weights: " + spec.model().weights();
   ASSIGN_OR_RETURN(model::StoredTensors stored, At(where, WeightsIn(file)));
   std::list<std::vector<float>> values;
   if (const auto classes = model::Weights::ReplaceHead(model, spec.seed(), stored, values)) {
-    note = absl::StrCat("replaced the head, ", model.head(), ", which was for ", WithCommas(*classes),
-                        " classes, by a new one for ", WithCommas(model.classes()));
+    note =
+        absl::StrCat("replaced the head, ", model.head(), ", which was for ", WithCommas(*classes),
+                     " classes, by a new one for ", WithCommas(model.classes()));
   }
   return At(where, model::Weights::Import(model, stored));
 }

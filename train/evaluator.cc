@@ -11,7 +11,8 @@ constexpr int64_t kTotalsInBatch = 3;
 
 int64_t Evaluator::lane_bytes() const {
   const int64_t samples = lanes_.largest_shard();
-  return model::Model::LogitsOffset(samples) + RoundUp(samples * setup_.model.classes() * 4, ops::kAlignment);
+  return model::Model::LogitsOffset(samples) +
+         RoundUp(samples * setup_.model.classes() * 4, ops::kAlignment);
 }
 
 absl::StatusOr<ops::Recording*> Evaluator::RecordingFor(int64_t samples) {
@@ -50,8 +51,10 @@ absl::Status Evaluator::ScoreBatch(Range batch, data::Loader& loader, std::vecto
       if (score.rank < 1) ++top1;
       if (score.rank < 5) ++top5;
       if (!listener_) continue;
-      const float* logits = lane + model::Model::LogitsOffset(Piece(wave, shard_size, i / shard_size).size()) / 4;
-      RETURN_IF_ERROR(listener_(first + i, score, std::span(logits + i % shard_size * classes, classes)));
+      const float* logits =
+          lane + model::Model::LogitsOffset(Piece(wave, shard_size, i / shard_size).size()) / 4;
+      RETURN_IF_ERROR(
+          listener_(first + i, score, std::span(logits + i % shard_size * classes, classes)));
     }
   }
   totals.insert(totals.end(), {static_cast<float>(loss), top1, top5});

@@ -21,13 +21,15 @@ namespace lockstep::train {
 class Evaluator {
  public:
   // Hears of each of this worker's samples, in order. An error ends the run.
-  using Listener = std::function<absl::Status(int64_t index, ops::SampleScore, std::span<const float> logits)>;
+  using Listener =
+      std::function<absl::Status(int64_t index, ops::SampleScore, std::span<const float> logits)>;
 
   Evaluator(const Setup& setup, const Lanes& lanes, Listener listener = nullptr)
       : setup_(setup), lanes_(lanes), listener_(std::move(listener)) {}
 
   // Every worker gets the whole result.
-  absl::StatusOr<v1::Evaluation> Run(const Seat& seat, sync::Exchange* exchange, const std::stop_token& stop);
+  absl::StatusOr<v1::Evaluation> Run(const Seat& seat, sync::Exchange* exchange,
+                                     const std::stop_token& stop);
 
  private:
   // Appends the batch's total loss, and how many samples it has in the top 1 and the top 5.

@@ -17,7 +17,8 @@ absl::Status Lanes::CompilePlans(const Setup& setup, model::Mode purpose) {
                                     {kEvaluate, table.EvalBatch(table.eval_batches() - 1)}}) {
     for (const int64_t samples :
          {std::min(batch.size(), table.shard_size()), batch.size() % table.shard_size()}) {
-      if (samples == 0 || plans_.contains({mode, samples}) || (mode == kTrain && purpose != kTrain)) continue;
+      if (samples == 0 || plans_.contains({mode, samples}) || (mode == kTrain && purpose != kTrain))
+        continue;
       ASSIGN_OR_RETURN(const model::Graph graph, setup.model.BuildGraph(mode, samples));
       ASSIGN_OR_RETURN(model::Plan plan, model::Plan::Compile(graph, *backend_));
       plans_.emplace(std::pair{mode, samples}, std::move(plan));
@@ -27,7 +28,8 @@ absl::Status Lanes::CompilePlans(const Setup& setup, model::Mode purpose) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Lanes> Lanes::Create(const Setup& setup, ops::Backend& backend, model::Mode purpose) {
+absl::StatusOr<Lanes> Lanes::Create(const Setup& setup, ops::Backend& backend,
+                                    model::Mode purpose) {
   Lanes lanes;
   lanes.backend_ = &backend;
   RETURN_IF_ERROR(lanes.CompilePlans(setup, purpose));

@@ -19,7 +19,8 @@ class Lanes {
  public:
   // Takes as many lanes as the device likes and its memory allows. That changes no result. For
   // evaluation alone they are much smaller.
-  static absl::StatusOr<Lanes> Create(const Setup& setup, ops::Backend& backend, model::Mode purpose = model::Mode::kTrain);
+  static absl::StatusOr<Lanes> Create(const Setup& setup, ops::Backend& backend,
+                                      model::Mode purpose = model::Mode::kTrain);
 
   ops::Backend& backend() const { return *backend_; }
   int64_t count() const { return count_; }

@@ -14,7 +14,8 @@
 namespace lockstep::train {
 namespace {
 
-void CountBatches(const model::Model& model, int64_t steps, std::map<std::string, int64_t>& counts) {
+void CountBatches(const model::Model& model, int64_t steps,
+                  std::map<std::string, int64_t>& counts) {
   for (const model::StateTensor& tensor : model.tensors()) {
     std::string_view module = tensor.name;
     if (tensor.frozen || !absl::ConsumeSuffix(&module, ".running_mean")) continue;
@@ -39,7 +40,8 @@ absl::StatusOr<std::unique_ptr<Training>> Training::Create(const Setup& setup,
                                                            const std::string& build) {
   ASSIGN_OR_RETURN(Lanes lanes, Lanes::Create(setup, backend));
   const ops::Update update = {job::UpdateRuleOf(setup.spec.optimizer()), setup.model.segments()};
-  ASSIGN_OR_RETURN(auto optimizer, ops::Optimizer::Create(backend, update, lanes.state(), setup.model.parameter_runs()));
+  ASSIGN_OR_RETURN(auto optimizer, ops::Optimizer::Create(backend, update, lanes.state(),
+                                                          setup.model.parameter_runs()));
   std::unique_ptr<Training> training(
       new Training(setup, observer, std::move(lanes), std::move(optimizer)));
   ASSIGN_OR_RETURN(training->books_, Bookkeeper::Create(setup, training->lanes_, observer));
@@ -137,8 +139,12 @@ absl::Status Training::Proceed(const Generation& generation) {
   const job::Timetable& table = setup_.timetable;
   sync::Standing standing = {steps_, steps_};
   if (generation.exchange != nullptr) {
-    const sync::Replica replica = {&lanes_.backend(), lanes_.state(), setup_.model.segments(),
-                                   &optimizer_, setup_.model.parameter_runs(), table.first_step()};
+    const sync::Replica replica = {&lanes_.backend(),
+                                   lanes_.state(),
+                                   setup_.model.segments(),
+                                   &optimizer_,
+                                   setup_.model.parameter_runs(),
+                                   table.first_step()};
     ASSIGN_OR_RETURN(standing, generation.exchange->Join(replica, steps_));
     steps_ = standing.steps;
   }
@@ -156,7 +162,8 @@ absl::Status Training::Proceed(const Generation& generation) {
                      pacer.Confer(generation.exchange, stepper_.shard_seconds()));
     if (generation.only_save || steps_ == table.steps()) return absl::OkStatus();
     if (books_->OutOfPatience()) {
-      observer_.Note(absl::StrCat("stopping early: no improvement since step ", books_->progress().improved_at()));
+      observer_.Note(absl::StrCat("stopping early: no improvement since step ",
+                                  books_->progress().improved_at()));
       return absl::OkStatus();
     }
     if (dealt_again) {
@@ -224,8 +231,10 @@ absl::Status Training::EvaluateIfDue(const Generation& generation) {
   }
   ASSIGN_OR_RETURN(const v1::Evaluation evaluation,
                    evaluator_.Run(generation.seat, generation.exchange, generation.stop));
-  ASSIGN_OR_RETURN(const auto skipped, ShareSkippedImages(setup_, generation.seat, generation.exchange));
-  if (std::ssize(skipped) > books_->progress().skipped_images()) observer_.Note(DescribeSkippedImages(setup_, skipped));
+  ASSIGN_OR_RETURN(const auto skipped,
+                   ShareSkippedImages(setup_, generation.seat, generation.exchange));
+  if (std::ssize(skipped) > books_->progress().skipped_images())
+    observer_.Note(DescribeSkippedImages(setup_, skipped));
   books_->CountSkipped(std::ssize(skipped));
   return books_->AfterEvaluation(evaluation);
 }
@@ -234,7 +243,8 @@ absl::Status Training::SaveIfDue(const Generation& generation) {
   if (generation.seat.rank != 0) return absl::OkStatus();
   const bool overdue = Seconds(Now() - last_save_) >= setup_.spec.checkpoint().every_seconds();
   const bool due = generation.only_save ||
-                   (saved_at_ != steps_ && (overdue || books_->OutOfPatience() || setup_.timetable.CheckpointsAt(steps_)));
+                   (saved_at_ != steps_ &&
+                    (overdue || books_->OutOfPatience() || setup_.timetable.CheckpointsAt(steps_)));
   const double top1 = books_->progress().eval().top1();
   const bool best =
       books_->evaluated_at() == steps_ && top1 > std::max(best_top1_, generation.best_top1);

@@ -150,16 +150,19 @@ TEST(StartEpoch, ContinuesTheOrderAndTheScheduleFromBareWeights) {
 }
 
 TEST(EarlyStopping, EndsAfterThePatienceAndAgainOnResume) {
-  const std::vector<std::string> job = {"optimizer.lr=0", "epochs=50", "eval.every_epochs=2", "early_stopping=3", "checkpoint.every_steps=1"};
+  const std::vector<std::string> job = {"optimizer.lr=0", "epochs=50", "eval.every_epochs=2",
+                                        "early_stopping=3", "checkpoint.every_steps=1"};
   const Transcript run = OnCpu(1, job);
   EXPECT_EQ(run.progress.steps(), 2 + 3 * 2);
   EXPECT_TRUE(run.progress.stopped_early());
   for (const int64_t steps : {3, 8}) {
-    const Transcript resumed = TrainWith(*ops::cpu::NewBackend(1), job, From(run.checkpoints.at(steps)));
+    const Transcript resumed =
+        TrainWith(*ops::cpu::NewBackend(1), job, From(run.checkpoints.at(steps)));
     EXPECT_EQ(resumed.progress.steps(), 8);
     EXPECT_TRUE(resumed.progress.stopped_early());
   }
-  EXPECT_FALSE(OnCpu(1, {"epochs=9", "early_stopping={patience: 1, monitor: loss}"}).progress.stopped_early());
+  EXPECT_FALSE(OnCpu(1, {"epochs=9", "early_stopping={patience: 1, monitor: loss}"})
+                   .progress.stopped_early());
 }
 
 TEST(Stepper, AllocatesNothingInAStep) {

@@ -14,14 +14,13 @@ data::ShardRequest TrainRequest(const Setup& setup, int64_t step, int64_t shard)
   const int64_t shard_size = setup.timetable.shard_size();
   const Range batch = setup.timetable.Batch(step);
   const int64_t alone = shard_size == 1 ? batch.size() : int64_t{batch.size() % shard_size == 1};
-  return {
-      .info = {.seed = setup.spec.seed(),
-               .step = static_cast<uint32_t>(step),
-               .position = static_cast<uint32_t>(shard * shard_size),
-               .batch_samples = static_cast<uint32_t>(batch.size()),
-               .accompanied_samples = static_cast<uint32_t>(batch.size() - alone)},
-      .places = ShardOf(batch, shard_size, shard),
-      .epoch = static_cast<uint32_t>(setup.timetable.EpochOf(step))};
+  return {.info = {.seed = setup.spec.seed(),
+                   .step = static_cast<uint32_t>(step),
+                   .position = static_cast<uint32_t>(shard * shard_size),
+                   .batch_samples = static_cast<uint32_t>(batch.size()),
+                   .accompanied_samples = static_cast<uint32_t>(batch.size() - alone)},
+          .places = ShardOf(batch, shard_size, shard),
+          .epoch = static_cast<uint32_t>(setup.timetable.EpochOf(step))};
 }
 
 // Goes through the shards hand(batch) of each batch that next() gives.
@@ -79,7 +78,8 @@ data::Loader::Requests Seat::EvalRequests(const Setup& setup) const {
       },
       [&table, seed = setup.spec.seed()](int64_t batch, int64_t shard) {
         const Range places = ShardOf(table.EvalBatch(batch), table.shard_size(), shard);
-        return data::ShardRequest{{.seed = seed, .position = static_cast<uint32_t>(places.begin)}, places};
+        return data::ShardRequest{{.seed = seed, .position = static_cast<uint32_t>(places.begin)},
+                                  places};
       });
 }
 

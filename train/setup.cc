@@ -25,8 +25,8 @@ absl::StatusOr<Pipeline> Connect(const v1::JobSpec& spec, const data::ImageShape
     return BadInput("data: after their transforms, training images are ", ToString(shape),
                     " but evaluation images are ", ToString(eval.output_shape()));
   }
-  ASSIGN_OR_RETURN(auto model,
-                   model::Model::Create(spec, {shape.height, shape.width, shape.channels}, classes));
+  ASSIGN_OR_RETURN(
+      auto model, model::Model::Create(spec, {shape.height, shape.width, shape.channels}, classes));
   return Pipeline{std::move(train), std::move(eval), std::move(model)};
 }
 
@@ -37,8 +37,10 @@ absl::StatusOr<Setup> Setup::Create(v1::JobSpec spec, data::Splits splits) {
     data::FillTransforms({}, 3, *spec.mutable_data());
     RETURN_IF_ERROR(job::Complete(spec));
   }
-  const int64_t classes = std::max({std::ssize(splits.class_names), splits.train->classes(), splits.eval->classes()});
-  ASSIGN_OR_RETURN(Pipeline pipeline, Connect(spec, splits.train->shape(), splits.eval->shape(), classes));
+  const int64_t classes =
+      std::max({std::ssize(splits.class_names), splits.train->classes(), splits.eval->classes()});
+  ASSIGN_OR_RETURN(Pipeline pipeline,
+                   Connect(spec, splits.train->shape(), splits.eval->shape(), classes));
   for (const data::Dataset* dataset : {splits.train.get(), splits.eval.get()}) {
     RETURN_IF_ERROR(
         At(data::SourceField(spec.data()), data::CheckLabels(*dataset, pipeline.model.classes())));
@@ -46,14 +48,12 @@ absl::StatusOr<Setup> Setup::Create(v1::JobSpec spec, data::Splits splits) {
   ASSIGN_OR_RETURN(const job::Timetable timetable,
                    job::Timetable::Create(spec, splits.train->size(), splits.eval->size()));
   const int64_t scores = pipeline.model.classes();
-  ASSIGN_OR_RETURN(auto train, data::Packer::Create(spec, data::Split::kTrain, *splits.train, std::move(pipeline.train), scores));
-  ASSIGN_OR_RETURN(auto eval, data::Packer::Create(spec, data::Split::kEval, *splits.eval, std::move(pipeline.eval), scores));
-  return Setup{std::move(spec),
-               std::move(splits),
-               std::move(train),
-               std::move(eval),
-               std::move(pipeline.model),
-               timetable};
+  ASSIGN_OR_RETURN(auto train, data::Packer::Create(spec, data::Split::kTrain, *splits.train,
+                                                    std::move(pipeline.train), scores));
+  ASSIGN_OR_RETURN(auto eval, data::Packer::Create(spec, data::Split::kEval, *splits.eval,
+                                                   std::move(pipeline.eval), scores));
+  return Setup{std::move(spec), std::move(splits),         std::move(train),
+               std::move(eval), std::move(pipeline.model), timetable};
 }
 
 v1::Inputs Setup::DescribeInputs() const {
@@ -80,10 +80,13 @@ absl::Status Setup::CheckReaches(int64_t steps) const {
 absl::StatusOr<std::optional<model::Model>> CheckWithoutData(const v1::JobSpec& spec) {
   const std::optional<data::Outline> outline = data::OutlineOf(spec.data());
   if (!outline) return std::nullopt;
-  ASSIGN_OR_RETURN(Pipeline pipeline, Connect(spec, outline->shape, outline->shape, outline->classes));
+  ASSIGN_OR_RETURN(Pipeline pipeline,
+                   Connect(spec, outline->shape, outline->shape, outline->classes));
   if (pipeline.model.classes() < outline->classes) {
-    return BadInput(spec.model().has_arch() ? "model.classes" : absl::StrCat("model.layers.", spec.model().layers_size() - 1), ": the model ends in ",
-                    Count(pipeline.model.classes(), "score"),
+    return BadInput(spec.model().has_arch()
+                        ? "model.classes"
+                        : absl::StrCat("model.layers.", spec.model().layers_size() - 1),
+                    ": the model ends in ", Count(pipeline.model.classes(), "score"),
                     ", but the data has labels from 0 to ", outline->classes - 1);
   }
   return std::move(pipeline.model);

@@ -16,7 +16,8 @@ int64_t FirstOfEvaluation(const Setup& setup) {
 
 std::vector<int64_t> SkippedImages(const Setup& setup) {
   std::set<int64_t> numbers = setup.train_packer->skipped();
-  for (const int64_t index : setup.eval_packer->skipped()) numbers.insert(FirstOfEvaluation(setup) + index);
+  for (const int64_t index : setup.eval_packer->skipped())
+    numbers.insert(FirstOfEvaluation(setup) + index);
   return {numbers.begin(), numbers.end()};
 }
 
@@ -42,10 +43,13 @@ absl::StatusOr<std::vector<int64_t>> ShareSkippedImages(const Setup& setup, cons
 
 std::string DescribeSkippedImages(const Setup& setup, const std::vector<int64_t>& numbers) {
   constexpr size_t kNamed = 5;
-  std::string text = absl::StrCat("warning: skipped ", Count(std::ssize(numbers), "corrupt picture"), ":");
+  std::string text =
+      absl::StrCat("warning: skipped ", Count(std::ssize(numbers), "corrupt picture"), ":");
   for (const int64_t number : numbers | std::views::take(kNamed)) {
     const int64_t beyond = number - setup.splits.train->size();
-    absl::StrAppend(&text, " ", beyond < 0 ? setup.splits.train->NameOf(number) : setup.splits.eval->NameOf(beyond));
+    absl::StrAppend(
+        &text, " ",
+        beyond < 0 ? setup.splits.train->NameOf(number) : setup.splits.eval->NameOf(beyond));
   }
   return numbers.size() > kNamed ? text + " and more" : text;
 }

@@ -6,7 +6,8 @@
 
 namespace lockstep::worker {
 
-absl::StatusOr<std::unique_ptr<ops::Backend>> OpenDevice(const std::string& device, int threads, std::string& note) {
+absl::StatusOr<std::unique_ptr<ops::Backend>> OpenDevice(const std::string& device, int threads,
+                                                         std::string& note) {
   ASSIGN_OR_RETURN(const job::DeviceChoice choice, job::ParseDevice(device));
   using enum job::DeviceChoice::Kind;
   if (choice.kind != kCpu) {

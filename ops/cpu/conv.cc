@@ -50,7 +50,8 @@ using enum ConvOperand;
 
 Built Build(const Conv2d& op, const Signature& types) {
   const Geometry g = GeometryOf(op.window, types.inputs[0], types.outputs[0], op.groups);
-  return InGroups(g, {kInput, kWeight, kOutput}, Forward(BandOf(g), types.inputs.size() == 3, op.relu));
+  return InGroups(g, {kInput, kWeight, kOutput},
+                  Forward(BandOf(g), types.inputs.size() == 3, op.relu));
 }
 
 Built Build(const Conv2dInputGrad& op, const Signature& types) {

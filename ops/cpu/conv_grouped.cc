@@ -29,12 +29,15 @@ Rows RowsOf(const Geometry& whole, ConvOperand operand) {
     const int64_t pixels = whole.samples * extent.area();
     return Rows{pixels, channels, width, width, width, pixels};
   };
-  if (operand == ConvOperand::kInput) return image(whole.input, whole.input_channels, band.input_channels);
-  if (operand == ConvOperand::kOutput) return image(whole.output, whole.output_channels, band.output_channels);
+  if (operand == ConvOperand::kInput)
+    return image(whole.input, whole.input_channels, band.input_channels);
+  if (operand == ConvOperand::kOutput)
+    return image(whole.output, whole.output_channels, band.output_channels);
   const int64_t taps = whole.window.kernel.area();
   const int64_t depth = whole.input_channels / whole.groups;
   const int64_t count = band.output_channels * taps;
-  return {count, depth, band.input_channels, depth, count * depth, whole.output_channels / whole.groups * taps};
+  return {count, depth,         band.input_channels,
+          depth, count * depth, whole.output_channels / whole.groups * taps};
 }
 
 void Gather(const Rows& rows, int64_t band, const float* whole, float* copy, const Tiles& tiles) {
@@ -70,7 +73,8 @@ Geometry BandOf(const Geometry& whole) {
 
 Built InGroups(const Geometry& whole, std::array<ConvOperand, 3> operands, Built band) {
   if (whole.groups == 1 || !band.ok()) return band;
-  const std::array rows = {RowsOf(whole, operands[0]), RowsOf(whole, operands[1]), RowsOf(whole, operands[2])};
+  const std::array rows = {RowsOf(whole, operands[0]), RowsOf(whole, operands[1]),
+                           RowsOf(whole, operands[2])};
   const int64_t bands = whole.input_channels / BandOf(whole).input_channels;
   TiledKernel kernel = *band;
   for (const Rows& operand : rows) kernel.workspace_floats += operand.band_floats();
@@ -81,7 +85,8 @@ Built InGroups(const Geometry& whole, std::array<ConvOperand, 3> operands, Built
     copies.outputs[0] = copies.inputs[1] + 4 * rows[1].band_floats();
     copies.workspace = copies.outputs[0] + 4 * rows[2].band_floats();
     for (int64_t index = 0; index < bands; ++index) {
-      for (const int i : {0, 1}) Gather(rows[i], index, at.input(i), copies.inputs[i].As<float>(), tiles);
+      for (const int i : {0, 1})
+        Gather(rows[i], index, at.input(i), copies.inputs[i].As<float>(), tiles);
       run(copies, tiles);
       Scatter(rows[2], index, copies.output(0), at.output(0), tiles);
     }

@@ -4,8 +4,8 @@
 
 #include "ops/cpu/kernel.h"
 
-// A grouped convolution runs as plain ones over bands of its channels. Groups that are too narrow to
-// fill a vector share a band, with zeros for the weights between them.
+// A grouped convolution runs as plain ones over bands of its channels. Groups that are too narrow
+// to fill a vector share a band, with zeros for the weights between them.
 
 namespace lockstep::ops::cpu {
 

@@ -57,7 +57,8 @@ float Rank(const float* logits, int64_t classes, int32_t label) {
   const float own = logits[label];
   const int64_t behind =
       std::count_if(logits, logits + label, [own](float other) { return other < own; }) +
-      std::count_if(logits + label + 1, logits + classes, [own](float other) { return other <= own; });
+      std::count_if(logits + label + 1, logits + classes,
+                    [own](float other) { return other <= own; });
   return static_cast<float>(classes - 1 - behind);
 }
 
@@ -86,22 +87,26 @@ TiledKernel BuildCrossEntropy(float smoothing, int64_t samples, int64_t classes)
         const Softmax softmax = Exponentiate(logits, classes, label, smoothing, gradient);
         ranks[row] = Rank(logits, classes, label);
         if (const float* targets = at.input(3)) {
-          losses[row] = TowardTargets(logits, targets + row * classes, classes, softmax, weight, gradient);
+          losses[row] =
+              TowardTargets(logits, targets + row * classes, classes, softmax, weight, gradient);
           continue;
         }
         losses[row] = softmax.loss;
         const float floor = smoothing / static_cast<float>(classes);
         for (int64_t c = 0; c < classes; ++c) {
-          gradient[c] = (gradient[c] / softmax.sum - floor - (c == label ? 1 - smoothing : 0)) * weight;
+          gradient[c] =
+              (gradient[c] / softmax.sum - floor - (c == label ? 1 - smoothing : 0)) * weight;
         }
       }
     });
     const auto within = [&](float top) {
-      const auto hits = std::count_if(ranks, ranks + samples, [&](float rank) { return rank < top; });
+      const auto hits =
+          std::count_if(ranks, ranks + samples, [&](float rank) { return rank < top; });
       return static_cast<float>(hits) * weight;
     };
     *at.output<StepFigures>(0) = {
-        static_cast<float>(std::accumulate(losses, losses + samples, 0.0) * weight), within(1), within(5)};
+        static_cast<float>(std::accumulate(losses, losses + samples, 0.0) * weight), within(1),
+        within(5)};
   };
   return {.workspace_floats = 2 * samples, .run = run};
 }
@@ -111,8 +116,9 @@ TiledKernel BuildScore(float smoothing, int64_t samples, int64_t classes) {
     tiles.ForEach(samples, [&](int64_t row, float* scratch) HWY_ATTR {
       const int32_t label = at.input<int32_t>(1)[row];
       const float* logits = at.input(0) + row * classes;
-      at.output<SampleScore>(0)[row] = {Exponentiate(logits, classes, label, smoothing, scratch).loss,
-                                        Rank(logits, classes, label)};
+      at.output<SampleScore>(0)[row] = {
+          Exponentiate(logits, classes, label, smoothing, scratch).loss,
+          Rank(logits, classes, label)};
     });
   };
   return {.scratch_floats = classes, .run = run};

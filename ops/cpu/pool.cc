@@ -147,7 +147,8 @@ Built Build(const MaxPool2dGrad& op, const Signature& types) {
 
 Built Build(const GlobalAverage& /*op*/, const Signature& types) {
   const TensorType& x = types.inputs[0];
-  return TiledKernel{.run = [samples = x[0], pixels = ImageExtent(x).area(), channels = x[3]](const Operands& at, const Tiles& tiles) {
+  return TiledKernel{.run = [samples = x[0], pixels = ImageExtent(x).area(), channels = x[3]](
+                                const Operands& at, const Tiles& tiles) {
     tiles.ForEach(samples, [&](int64_t sample, float*) {
       float* means = at.output(0) + sample * channels;
       std::fill_n(means, channels, 0);
@@ -159,13 +160,15 @@ Built Build(const GlobalAverage& /*op*/, const Signature& types) {
 
 Built Build(const GlobalAverageGrad& op, const Signature& types) {
   const TensorType& dy = types.inputs[0];
-  return TiledKernel{.run = [samples = dy[0], pixels = op.input.area(), channels = dy[1]](const Operands& at, const Tiles& tiles) {
+  return TiledKernel{.run = [samples = dy[0], pixels = op.input.area(), channels = dy[1]](
+                                const Operands& at, const Tiles& tiles) {
     tiles.ForEach(samples, [&](int64_t sample, float*) {
       float* dx = at.output(0) + sample * pixels * channels;
       for (int64_t c = 0; c < channels; ++c) {
         dx[c] = at.input(0)[sample * channels + c] / static_cast<float>(pixels);
       }
-      for (int64_t pixel = 1; pixel < pixels; ++pixel) std::copy_n(dx, channels, dx + pixel * channels);
+      for (int64_t pixel = 1; pixel < pixels; ++pixel)
+        std::copy_n(dx, channels, dx + pixel * channels);
     });
   }};
 }

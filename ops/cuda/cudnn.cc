@@ -60,7 +60,8 @@ class Convolution {
                                         Int(stride.height), Int(stride.width), 1, 1,
                                         CUDNN_CROSS_CORRELATION, CUDNN_DATA_FLOAT),
         "describing a window"));
-    RETURN_IF_ERROR(Check(cudnnSetConvolutionGroupCount(window_.get(), Int(g.groups)), "setting groups"));
+    RETURN_IF_ERROR(
+        Check(cudnnSetConvolutionGroupCount(window_.get(), Int(g.groups)), "setting groups"));
     // The default would allow TF32.
     return Check(cudnnSetConvolutionMathType(window_.get(), CUDNN_FMA_MATH), "ruling out TF32");
   }

@@ -119,11 +119,13 @@ class Builder {
   }
 
   Built operator()(const GlobalAverage& /*op*/) const {
-    return Own(StartGlobalAverage, elements(), static_cast<int>(ImageExtent(in_[0]).area()), static_cast<int>(in_[0][3]));
+    return Own(StartGlobalAverage, elements(), static_cast<int>(ImageExtent(in_[0]).area()),
+               static_cast<int>(in_[0][3]));
   }
 
   Built operator()(const GlobalAverageGrad& op) const {
-    return Own(StartGlobalAverageGrad, elements(), static_cast<int>(op.input.area()), static_cast<int>(in_[0][1]));
+    return Own(StartGlobalAverageGrad, elements(), static_cast<int>(op.input.area()),
+               static_cast<int>(in_[0][1]));
   }
 
   Built operator()(const CrossEntropy& op) const {
@@ -133,8 +135,8 @@ class Builder {
   Built operator()(const Score& op) const { return Own(StartScore, logits(op.label_smoothing)); }
 
   Built operator()(const Conv2d& op) const {
-    return Multiply(
-        {Pass::kForward, GeometryOf(op.window, in_[0], out_[0], op.groups), in_.size() == 3, op.relu});
+    return Multiply({Pass::kForward, GeometryOf(op.window, in_[0], out_[0], op.groups),
+                     in_.size() == 3, op.relu});
   }
 
   Built operator()(const Conv2dInputGrad& op) const {
@@ -172,7 +174,8 @@ class Builder {
   Built Multiply(const Product& product) const {
     const bool is_linear = in_[0].rank() == 2;
     const bool can_be_own =
-        product.geometry.groups == 1 && (product.pass != Pass::kInputGrad || product.geometry.window.stride.area() == 1);
+        product.geometry.groups == 1 &&
+        (product.pass != Pass::kInputGrad || product.geometry.window.stride.area() == 1);
     const bool wants_library = products_ == Products::kLibraries || LibraryIsFaster(product);
     if (can_be_own && !wants_library) return OwnProduct(product);
     ASSIGN_OR_RETURN(DeviceKernel bare, is_linear ? BuildWithCublasLt(product, libraries_)

@@ -150,11 +150,13 @@ struct SpreadBody : Averaging {
 }  // namespace
 
 cudaError_t StartGlobalAverage(int elements, int pixels, int channels, Site& site) {
-  return Start(AverageBody{{elements, Divisor(pixels), Divisor(channels)}}, site, CeilDiv(elements, kBlock));
+  return Start(AverageBody{{elements, Divisor(pixels), Divisor(channels)}}, site,
+               CeilDiv(elements, kBlock));
 }
 
 cudaError_t StartGlobalAverageGrad(int elements, int pixels, int channels, Site& site) {
-  return Start(SpreadBody{{elements, Divisor(pixels), Divisor(channels)}}, site, CeilDiv(elements, kBlock));
+  return Start(SpreadBody{{elements, Divisor(pixels), Divisor(channels)}}, site,
+               CeilDiv(elements, kBlock));
 }
 
 cudaError_t StartMaxPool(const Geometry& g, bool relu, Site& site) {
