@@ -32,8 +32,9 @@ def _cuda_object(ctx):
         arguments = _FLAGS + ["-ccbin", DEPS + "/bin/g++", "-I.", "-c", ctx.file.src.path, "-o", output.path],
         inputs = depset([ctx.file.src] + ctx.files.hdrs, transitive = headers),
         outputs = [output],
-        # The version is here so that a new compiler at the same path is a new action.
-        env = {"NVCC_VERSION": NVCC_VERSION, "PATH": "/usr/bin:/bin"},
+        # The version is here so that a new compiler at the same path is a new action. nvcc names
+        # its temporary files after its process id, which is the same in every sandbox.
+        env = {"NVCC_VERSION": NVCC_VERSION, "PATH": "/usr/bin:/bin", "TMPDIR": output.dirname},
         mnemonic = "Nvcc",
         progress_message = "Compiling " + ctx.file.src.short_path,
     )
