@@ -44,7 +44,7 @@ class TrainedModel {
   std::string weights_;
   // A folder from before inputs.json has none, and neither has a job file.
   std::optional<v1::Inputs> inputs_;
-  bool on_own_data_ = false;
+  bool on_own_data_ = true;
 };
 
 // The name of a class, or its number.

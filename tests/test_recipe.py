@@ -147,4 +147,4 @@ def test_progress_shows_time_and_accuracy():
 def test_an_imagenet_example_is_sound(name, weights):
     write_classes("imagenet/train", 2)
     flags = ["--set=data.path=imagenet"] if "imagenet" in name else []
-    assert weights in run("train", ROOT / f"examples/{name}.yaml", "--dry-run", *flags).stdout
+    assert weights in run("train", ROOT / f"examples/{name}.yaml", "--dry-run", *flags).stderr

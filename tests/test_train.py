@@ -32,7 +32,9 @@ def test_the_run_folder_describes_the_run_and_repeats_it():
     summary = run_json("train", write_job("my job.yaml"), "--out", "résultats/a b")
     folder = Path("résultats/a b")
     assert sorted(os.listdir(folder)) == [
+        "best.safetensors",
         "checkpoints",
+        "inputs.json",
         "job.yaml",
         "model.safetensors",
         "summary.json",
