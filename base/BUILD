@@ -9,7 +9,10 @@ unit(
 
 unit(
     name = "file",
-    deps = [":status"],
+    deps = [
+        ":clock",
+        ":status",
+    ],
 )
 
 unit(
@@ -27,10 +30,7 @@ unit(
 
 unit(
     name = "process",
-    deps = [
-        ":clock",
-        ":file",
-    ],
+    deps = [":file"],
 )
 
 unit(
@@ -45,10 +45,7 @@ unit(
 
 unit(
     name = "signals",
-    deps = [
-        ":clock",
-        ":file",
-    ],
+    deps = [":file"],
 )
 
 unit(
@@ -71,4 +68,12 @@ unit(
 
 unit(
     name = "version",
+)
+
+unit(
+    name = "tracer",
+    deps = [
+        ":clock",
+        ":random",
+    ],
 )

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <cstdint>
 
 namespace lockstep {
 
@@ -15,6 +16,10 @@ inline double Seconds(Duration duration) { return std::chrono::duration<double>(
 
 inline Duration FromSeconds(double seconds) {
   return std::chrono::duration_cast<Duration>(std::chrono::duration<double>(seconds));
+}
+
+inline int64_t Nanoseconds(Instant time) {
+  return std::chrono::nanoseconds(time.time_since_epoch()).count();
 }
 
 // For records that people read.

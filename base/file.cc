@@ -1,6 +1,7 @@
 #include "base/file.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -9,6 +10,8 @@
 #include <cerrno>
 #include <cstdlib>
 #include <system_error>
+
+#include "base/clock.h"
 
 namespace lockstep {
 namespace {
@@ -135,6 +138,17 @@ absl::Status PendingFile::Commit(const Path& path) {
   return absl::OkStatus();
 }
 
+absl::StatusOr<Descriptor> LockFile(const Path& path, double patience_seconds) {
+  Descriptor lock(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
+  if (lock.get() < 0) return ErrnoStatus("cannot write in " + path.parent_path().string());
+  const Instant deadline = Now() + FromSeconds(patience_seconds);
+  while (flock(lock.get(), LOCK_EX | LOCK_NB) != 0) {
+    if (Now() >= deadline) return absl::UnavailableError(path.string() + ": is locked");
+    usleep(2000);
+  }
+  return lock;
+}
+
 absl::Status WriteFileAtomically(const Path& path, std::string_view bytes) {
   ASSIGN_OR_RETURN(PendingFile file, PendingFile::In(RealPath(path).parent_path()));
   RETURN_IF_ERROR(file.Append(bytes));
@@ -190,6 +204,11 @@ TemporaryFolder::~TemporaryFolder() {
 std::string Environment(const char* name) {
   const char* value = std::getenv(name);
   return value == nullptr ? "" : value;
+}
+
+Path StateFolder() {
+  const Path state = Environment("XDG_STATE_HOME");
+  return (state.empty() ? Path(Environment("HOME")) / ".local" / "state" : state) / "lockstep";
 }
 
 Path CacheFolder() {

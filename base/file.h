@@ -82,6 +82,10 @@ class PendingFile {
   Path path_;
 };
 
+// An exclusive lock on a file, which is created if need be, for as long as the result lives.
+// UNAVAILABLE if another holds it for all of `patience_seconds`.
+absl::StatusOr<Descriptor> LockFile(const Path& path, double patience_seconds = 0);
+
 absl::Status WriteFileAtomically(const Path& path, std::string_view bytes);
 
 absl::Status CreateFolders(const Path& path);
@@ -118,5 +122,8 @@ std::string Environment(const char* name);
 
 // $LOCKSTEP_CACHE_DIR, or `lockstep` in the user's cache folder.
 Path CacheFolder();
+
+// `lockstep` in the user's folder for what programs keep.
+Path StateFolder();
 
 }  // namespace lockstep

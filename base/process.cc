@@ -1,5 +1,6 @@
 #include "base/process.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <sched.h>
 #include <sys/prctl.h>
@@ -58,6 +59,14 @@ absl::StatusOr<std::unique_ptr<ChildProcess>> ChildProcess::Start(Options option
   const timeval patience = {.tv_sec = 10};
   setsockopt(ours.get(), SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
 
+  ends = {-1, -1};
+  if (options.capture_errors && pipe2(ends.data(), O_CLOEXEC) != 0) {
+    return ErrnoStatus("cannot create a pipe");
+  }
+  Descriptor errors(ends[0]);
+  const Descriptor their_errors(ends[1]);
+  if (options.capture_errors) fcntl(errors.get(), F_SETFL, O_NONBLOCK);
+
   InheritOtherVariables(options.environment);
   const std::vector<char*> arguments = NullTerminated(options.arguments);
   const std::vector<char*> environment = NullTerminated(options.environment);
@@ -74,10 +83,11 @@ absl::StatusOr<std::unique_ptr<ChildProcess>> ChildProcess::Start(Options option
     signal(SIGTTOU, SIG_IGN);
     dup2(theirs.get(), STDIN_FILENO);
     dup2(theirs.get(), STDOUT_FILENO);
+    if (options.capture_errors) dup2(their_errors.get(), STDERR_FILENO);
     execve(options.program.c_str(), arguments.data(), environment.data());
     _exit(127);
   }
-  return std::unique_ptr<ChildProcess>(new ChildProcess(pid, std::move(ours)));
+  return std::unique_ptr<ChildProcess>(new ChildProcess(pid, std::move(ours), std::move(errors)));
 }
 
 ChildProcess::~ChildProcess() {
@@ -93,6 +103,8 @@ absl::StatusOr<std::string> ChildProcess::Read(Duration timeout) const {
   if (!bytes.ok() || bytes->empty()) return absl::OutOfRangeError("the process closed its output");
   return bytes;
 }
+
+std::string ChildProcess::ReadErrors() const { return errors_.Read(1 << 16).value_or(""); }
 
 void ChildProcess::Signal(int number) const {
   if (!ending_) kill(pid_, number);

@@ -24,6 +24,8 @@ class ChildProcess {
     // NAME=value, set on top of the parent's variables.
     std::vector<std::string> environment;
     int signal_when_orphaned = SIGKILL;
+    // Otherwise its standard error is the parent's.
+    bool capture_errors = false;
   };
 
   // The kernel counts the child as orphaned when the calling *thread* ends, so call this from a
@@ -42,16 +44,21 @@ class ChildProcess {
   // The child's next output, "" if none comes within `timeout`, or OUT_OF_RANGE after its last.
   absl::StatusOr<std::string> Read(Duration timeout) const;
 
+  // What it has written to its captured standard error since the last call. Never waits.
+  std::string ReadErrors() const;
+
   void Signal(int number) const;
 
   // How it ended ("exited with 1", "was killed by SIGSEGV"), or nothing if it outlasts `timeout`.
   std::optional<std::string> Wait(Duration timeout);
 
  private:
-  ChildProcess(pid_t pid, Descriptor channel) : pid_(pid), channel_(std::move(channel)) {}
+  ChildProcess(pid_t pid, Descriptor channel, Descriptor errors)
+      : pid_(pid), channel_(std::move(channel)), errors_(std::move(errors)) {}
 
   pid_t pid_;
   Descriptor channel_;
+  Descriptor errors_;
   std::optional<std::string> ending_;
 };
 

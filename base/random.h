@@ -45,7 +45,8 @@ enum class Purpose : uint8_t {
   kAugment = 4,
   kMix = 5,
   kBalance = 6,
-  kHoldOut = 7
+  kHoldOut = 7,
+  kSweep = 8
 };
 
 // Names a purpose's `index`th user, such as a layer.

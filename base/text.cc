@@ -151,6 +151,18 @@ std::string Quoted(std::string_view text) {
                       text.size() > kLongest ? "..." : "", "\"");
 }
 
+std::string CsvCell(std::string text) {
+  if (!text.empty() && std::string_view("=+-@\t\r").find(text[0]) != std::string_view::npos)
+    text.insert(0, "'");
+  if (text.find_first_of(",;\"\r\n") == std::string::npos) return text;
+  return absl::StrCat("\"", absl::StrReplaceAll(text, {{"\"", "\"\""}}), "\"");
+}
+
+std::string FormatSeconds(double seconds) {
+  if (seconds >= 1) return absl::StrFormat("%.1f s", seconds);
+  return absl::StrFormat("%.*f ms", seconds >= 1e-3 ? 1 : 2, 1e3 * seconds);
+}
+
 std::string Count(int64_t count, std::string_view noun) {
   return absl::StrCat(WithCommas(count), " ", noun, count == 1 ? "" : "s");
 }

@@ -25,6 +25,9 @@ std::string Printable(std::string_view text);
 // In quotes, printable, and cut short if long.
 std::string Quoted(std::string_view text);
 
+// For a CSV file, in a form that no spreadsheet takes for a formula.
+std::string CsvCell(std::string text);
+
 // "1 worker", "2 workers".
 std::string Count(int64_t count, std::string_view noun);
 
@@ -33,6 +36,9 @@ std::string WithCommas(int64_t number);
 
 // "512 B", "9.5 MiB".
 std::string FormatBytes(int64_t bytes);
+
+// "1.5 s", "12.3 ms".
+std::string FormatSeconds(double seconds);
 
 // "0:07", "12:34", "1:02:03".
 std::string FormatDuration(double seconds);

@@ -51,7 +51,9 @@ def make_step(job: Job, batches: Batches, compiled: bool, tuned: bool) -> Callab
             model, gradient_as_bucket_view=True, broadcast_buffers=False
         )
     optimizer = build_optimizer(job, model.parameters(), fused=tuned or None)
-    stream = itertools.cycle([(x.clone(memory_format=layout) if tuned else x, y) for x, y in batches])
+    stream = itertools.cycle(
+        [(x.clone(memory_format=layout) if tuned else x, y) for x, y in batches]
+    )
 
     def loss(images: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         return torch.nn.functional.cross_entropy(model(images), labels)

@@ -1,6 +1,13 @@
 """What the benchmarks have in common."""
 
+import os
+import tempfile
+
 LOCKSTEP = "bazel-bin/cli/lockstep"
+
+# Keeps the benchmarks' runs out of the user's own record.
+_STATE = tempfile.TemporaryDirectory()
+os.environ["XDG_STATE_HOME"] = _STATE.name
 
 
 def print_table(title: str, rows: list[list[str]]) -> None:

@@ -1,18 +1,13 @@
 load("//tools:layers.bzl", "later_folders")
+load("//tools:precompiled.bzl", "PRECOMPILED_COPTS", "UNHURRIED")
 load("//tools:rules.bzl", "unit")
 
 package(default_visibility = later_folders())
 
-# Nothing here is on the path of a step, and optimising it would only lengthen a first build.
-UNHURRIED = [
-    "-O0",
-    "-U_FORTIFY_SOURCE",
-]
-
 cc_binary(
     name = "lockstep",
     srcs = ["main.cc"],
-    copts = UNHURRIED,
+    copts = PRECOMPILED_COPTS + UNHURRIED,
     deps = [
         ":commands",
         "//coordinator:run",
@@ -41,16 +36,26 @@ unit(
 unit(
     name = "commands",
     srcs = [
+        "browse.cc",
         "client.cc",
+        "profile.cc",
+        "replay.cc",
+        "sweep.cc",
         "train.cc",
         "use_model.cc",
     ],
     copts = UNHURRIED,
     deps = [
+        ":describe",
+        ":describe_profile",
         ":resume",
         ":supervisor",
         ":trained_model",
-        "//train:skips",
+        ":trial_starter",
+        "//data:contact_sheet",
+        "//job:sweep",
+        "//train:loop",
+        "//web:site",
     ],
 )
 
@@ -61,6 +66,7 @@ unit(
         ":exit",
         ":json",
         ":terminal",
+        "//history:query",
     ],
 )
 
@@ -85,7 +91,10 @@ unit(
     name = "follow",
     copts = UNHURRIED,
     deps = [
-        ":describe",
+        ":terminal",
+        "//base:signals",
+        "//job:events",
+        "//job:state",
         "//rpc:coordinator_client",
     ],
 )
@@ -96,9 +105,11 @@ unit(
     deps = [
         ":doctor",
         ":report",
+        "//job:events",
         "//job:retention",
         "//job:state",
         "//proto:coordinator",
+        "//telemetry:diagnosis",
         "@deps//:json",
     ],
 )
@@ -115,6 +126,10 @@ unit(
 
 unit(
     name = "report",
+    deps = [
+        "//ops:tensor",
+        "//proto:job",
+    ],
 )
 
 unit(
@@ -157,7 +172,7 @@ unit(
     deps = [
         ":follow",
         ":local_cluster",
-        ":run_folder",
+        ":recorder",
     ],
 )
 
@@ -165,7 +180,6 @@ unit(
     name = "terminal",
     copts = UNHURRIED,
     deps = [
-        "//base:clock",
         "//base:file",
         "//base:text",
     ],
@@ -180,5 +194,50 @@ unit(
         ":submission",
         "//train:evaluator",
         "//worker:device",
+    ],
+)
+
+unit(
+    name = "connect",
+    copts = UNHURRIED,
+    deps = [
+        ":arguments",
+        ":terminal",
+        "//base:signals",
+        "//history:cluster_runs",
+        "//history:local_runs",
+        "//job:job_file",
+        "//job:yaml_writer",
+    ],
+)
+
+unit(
+    name = "recorder",
+    copts = UNHURRIED,
+    deps = [
+        ":run_folder",
+        "//history:cluster_runs",
+        "//history:local_runs",
+        "//telemetry:tensorboard",
+    ],
+)
+
+unit(
+    name = "describe_profile",
+    copts = UNHURRIED,
+    deps = [
+        ":report",
+        ":terminal",
+        "//telemetry:diagnosis",
+    ],
+)
+
+unit(
+    name = "trial_starter",
+    copts = UNHURRIED,
+    deps = [
+        ":connect",
+        ":submission",
+        "//base:process",
     ],
 )

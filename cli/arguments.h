@@ -6,10 +6,21 @@
 
 namespace lockstep::cli {
 
+inline constexpr char kDefaultCoordinator[] = "127.0.0.1:7117";
+
+struct ClientOptions {
+  std::optional<std::string> coordinator;
+  // This machine's runs, in place of a cluster's jobs.
+  bool local = false;
+  bool json = false;
+};
+
 struct JobArguments {
   std::string file;
   std::vector<std::string> settings;
   std::string resume;
+  // The id of an earlier job, in place of a file.
+  std::string from;
 };
 
 struct ModelOptions {

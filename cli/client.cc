@@ -4,9 +4,11 @@
 #include "base/signals.h"
 #include "base/text.h"
 #include "cli/commands.h"
+#include "cli/connect.h"
 #include "cli/describe.h"
 #include "cli/follow.h"
 #include "cli/json.h"
+#include "cli/recorder.h"
 #include "cli/resume.h"
 #include "cli/run_folder.h"
 #include "cli/submission.h"
@@ -15,16 +17,6 @@
 
 namespace lockstep::cli {
 namespace {
-
-absl::StatusOr<rpc::CoordinatorClient> Connect(const ClientOptions& options) {
-  return rpc::CoordinatorClient::Create(options.coordinator, StopRequested);
-}
-
-// Asking after a job that does not exist is bad input.
-absl::StatusOr<v1::Job> Known(absl::StatusOr<v1::Job> job) {
-  if (absl::IsNotFound(job.status())) return AsBadInput(job.status());
-  return job;
-}
 
 absl::StatusOr<std::vector<v1::NodeStatus>> SortedNodes(const ClientOptions& options) {
   ASSIGN_OR_RETURN(const auto client, Connect(options));
@@ -40,7 +32,7 @@ absl::StatusOr<std::vector<v1::NodeStatus>> SortedNodes(const ClientOptions& opt
 
 Result Submit(const ClientOptions& options, const JobArguments& job) {
   ASSIGN_OR_RETURN(const auto client, Connect(options));
-  ASSIGN_OR_RETURN(auto file, job::JobFile::Load(job.file, job.settings));
+  ASSIGN_OR_RETURN(auto file, LoadJob(job, options));
   ASSIGN_OR_RETURN(const JobInputs inputs,
                    PrepareJob(file, DataPlace::kOnWorkers, !job.resume.empty()));
   SavedState start;
@@ -49,13 +41,6 @@ Result Submit(const ClientOptions& options, const JobArguments& job) {
   }
   ASSIGN_OR_RETURN(const v1::Job submitted, SubmitJob(client, file, inputs.weights, start.file));
   Show(submitted, options.json);
-  return Exit::kDone;
-}
-
-Result ShowStatus(const ClientOptions& options, const std::string& id) {
-  ASSIGN_OR_RETURN(const auto client, Connect(options));
-  ASSIGN_OR_RETURN(const v1::Job job, Known(client.GetJob(id)));
-  Show(job, options.json);
   return Exit::kDone;
 }
 
@@ -99,11 +84,21 @@ Result Resume(const ClientOptions& options, const std::string& id) {
   return Exit::kDone;
 }
 
-Result Fetch(const ClientOptions& options, const std::string& id, const std::string& out) {
+Result Fetch(const ClientOptions& options, const std::string& id, const std::string& out,
+             bool follow) {
   ASSIGN_OR_RETURN(const auto client, Connect(options));
-  ASSIGN_OR_RETURN(const v1::Job job, Known(client.GetJob(id)));
+  ASSIGN_OR_RETURN(v1::Job job, Known(client.GetJob(id)));
   ASSIGN_OR_RETURN(RunFolder folder, RunFolder::Claim(out, job.spec()));
   RETURN_IF_ERROR(folder.Write(job, client));
+  Recorder recorder(client, id, folder.path(), nullptr);
+  if (follow) {
+    RETURN_IF_ERROR(Follower(job, [&] {
+                      recorder.UpdateIfDue(job);
+                      return absl::OkStatus();
+                    }).Run(client));
+    RETURN_IF_ERROR(folder.Write(job, client));
+  }
+  recorder.Update(job);
   RETURN_IF_ERROR(folder.checkpoints().Follow(job, client));
   RETURN_IF_ERROR(folder.WriteBest());
   Show(job, options.json, out);
@@ -111,21 +106,6 @@ Result Fetch(const ClientOptions& options, const std::string& id, const std::str
   PrintError(absl::StrCat("job ", id, " is ", job::StateName(job.state()), ", so it has no weights",
                           job.checkpoints().empty() ? "" : " but those in its checkpoints"));
   return Exit::kFailed;
-}
-
-Result ListJobs(const ClientOptions& options, int limit) {
-  ASSIGN_OR_RETURN(const auto client, Connect(options));
-  std::vector<v1::Job> jobs;
-  v1::ListJobsRequest request;
-  do {
-    request.set_page_size(limit - static_cast<int>(jobs.size()));
-    ASSIGN_OR_RETURN(const v1::ListJobsResponse page, client.ListJobs(request));
-    jobs.insert(jobs.end(), page.jobs().begin(), page.jobs().end());
-    request.set_page_token(page.next_page_token());
-  } while (!request.page_token().empty() && std::ssize(jobs) < limit);
-  Print(options.json ? JobsJson(jobs) : JobsTable(jobs));
-  if (!request.page_token().empty()) PrintError("there are older jobs; raise --limit to see them");
-  return Exit::kDone;
 }
 
 Result ListWorkers(const ClientOptions& options) {

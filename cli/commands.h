@@ -18,6 +18,7 @@ struct TrainOptions {
   std::optional<int> servers;
   std::optional<int> threads;
   std::string out;
+  std::string http;
   bool dry_run = false;
   bool json = false;
 };
@@ -28,10 +29,16 @@ Result Evaluate(const ModelOptions& options);
 Result Predict(const ModelOptions& options, const std::vector<std::string>& paths, bool csv);
 Result ListModels(bool json);
 
-struct ClientOptions {
-  std::string coordinator;
+struct ReplayOptions {
+  // Its file is a run's folder.
+  JobArguments job;
+  int64_t step = 0;
+  std::optional<int> threads;
+  std::string out;
   bool json = false;
 };
+
+Result Replay(const ReplayOptions& options);
 
 Result Submit(const ClientOptions& options, const JobArguments& job);
 Result ShowStatus(const ClientOptions& options, const std::string& id);
@@ -39,10 +46,41 @@ Result Watch(const ClientOptions& options, const std::string& id);
 Result Cancel(const ClientOptions& options, const std::string& id);
 Result Pause(const ClientOptions& options, const std::string& id);
 Result Resume(const ClientOptions& options, const std::string& id);
-Result Fetch(const ClientOptions& options, const std::string& id, const std::string& out);
-Result ListJobs(const ClientOptions& options, int limit);
+Result Fetch(const ClientOptions& options, const std::string& id, const std::string& out,
+             bool follow);
 Result ListWorkers(const ClientOptions& options);
 Result Doctor(const ClientOptions& options, bool cluster);
+
+struct JobQuery {
+  std::vector<std::string> conditions;
+  std::string sort;
+  bool reverse = false;
+  int limit = 100;
+};
+
+Result ListJobs(const ClientOptions& options, const JobQuery& query);
+Result Compare(const ClientOptions& options, const std::vector<std::string>& ids);
+Result ExportCurves(const ClientOptions& options, const std::vector<std::string>& ids);
+Result ShowLogs(const ClientOptions& options, const std::string& id, const std::string& worker,
+                bool follow);
+Result ServePage(const std::string& address, bool insecure, bool json);
+
+struct ProfileOptions {
+  // A run's folder, or a job's id.
+  std::string target;
+  int64_t steps;
+  std::string out = "trace.json";
+};
+
+Result Profile(const ClientOptions& options, const ProfileOptions& wanted);
+
+struct SweepOptions {
+  std::string file;
+  std::vector<std::string> settings;
+  std::string out;
+};
+
+Result Sweep(const ClientOptions& client, const SweepOptions& options);
 
 // Finds or downloads a named data set, and prints its folder.
 Result ProvideDataset(const std::string& name, bool json);

@@ -10,25 +10,37 @@
 #include "base/text.h"
 #include "cli/json.h"
 #include "cli/terminal.h"
+#include "history/query.h"
+#include "job/events.h"
 #include "job/retention.h"
 #include "job/state.h"
+#include "telemetry/diagnosis.h"
 
 namespace lockstep::cli {
 namespace {
 
-std::string Percent(double fraction) { return absl::StrFormat("%.2f%%", 100 * fraction); }
-
-std::string Steps(const v1::Progress& progress) {
-  if (progress.total_steps() == 0) return "0";
-  return absl::StrCat(WithCommas(progress.steps()), "/", WithCommas(progress.total_steps()));
-}
-
+using job::Percent;
 using Rows = std::vector<std::vector<std::string>>;
 
 std::vector<std::string> AccuracyRow(const v1::Evaluation& eval) {
   return {"Test accuracy",
           absl::StrFormat("%s of %s (top-5 %s, loss %.4f)", Percent(eval.top1()),
                           Count(eval.samples(), "sample"), Percent(eval.top5()), eval.loss())};
+}
+
+std::string Top1Of(const v1::Job& job) {
+  return job.progress().eval().samples() > 0 ? Percent(job.progress().eval().top1()) : "-";
+}
+
+std::string TestLossOf(const v1::Job& job) {
+  return job.progress().eval().samples() > 0 ? absl::StrFormat("%.4f", job.progress().eval().loss())
+                                             : "-";
+}
+
+std::string OutcomeOf(const TrialResult& trial) {
+  const bool stopped = trial.stopped_at_epoch > 0 && trial.job.state() == v1::JOB_STATE_CANCELLED;
+  return stopped ? absl::StrCat("stopped after epoch ", trial.stopped_at_epoch)
+                 : job::StateName(trial.job.state());
 }
 
 double AccuracyOf(const ClassReport::Class& one) {
@@ -62,11 +74,6 @@ Rows ClassRows(const ClassReport& report) {
   return rows;
 }
 
-std::string Brief(double seconds) {
-  return seconds >= 1 ? absl::StrFormat("%.1f s", seconds)
-                      : absl::StrFormat("%.1f ms", 1e3 * seconds);
-}
-
 std::string DescribeCheckpoints(const v1::Job& job) {
   std::string text = absl::StrCat(job.checkpoints_size(), ", the latest of step ",
                                   WithCommas(job.checkpoints().rbegin()->steps()));
@@ -85,14 +92,19 @@ std::string DescribeJob(const v1::Job& job, const std::string& folder) {
   if (!job.waiting_for().empty()) rows.push_back({"Waiting for", job.waiting_for()});
   if (job.has_failure()) rows.push_back({"Error", job.failure().message()});
   if (progress.steps() > 0) {
-    rows.push_back(
-        {"Steps", absl::StrFormat("%s, last loss %.4g", Steps(progress), progress.train_loss())});
+    rows.push_back({"Steps", absl::StrFormat("%s, last loss %.4g", job::StepsOf(progress),
+                                             progress.train_loss())});
     rows.push_back(
         {"Speed", absl::StrCat(WithCommas(std::llround(progress.samples_per_second())),
                                " samples/s on ", Count(job.workers(), "worker"),
                                progress.transport() == "none" || progress.transport().empty()
                                    ? ""
                                    : ", by " + progress.transport())});
+  }
+  // The times of a few steps mean little.
+  if (const auto found = telemetry::Diagnose(telemetry::RunningProfile(progress));
+      history::SecondsOf(job) > 5 && !found.bottleneck.empty() && found.bottleneck != "compute") {
+    rows.push_back({"Advice", found.advice});
   }
   if (job.recoveries() > 0) rows.push_back({"Recoveries", absl::StrCat(job.recoveries())});
   if (const v1::Evaluation& eval = progress.eval(); eval.samples() > 0) {
@@ -114,27 +126,6 @@ std::string DescribeJob(const v1::Job& job, const std::string& folder) {
 }
 
 }  // namespace
-
-std::string DescribeEvent(const v1::JobEvent& event) {
-  if (event.has_logged()) {
-    const v1::Progress& at = event.logged();
-    return absl::StrFormat("step %s  epoch %d  loss %.4g  lr %.4g  %s", Steps(at), at.epoch(),
-                           at.train_loss(), at.learning_rate(), DescribeSteps(at));
-  }
-  if (event.has_evaluated()) {
-    const v1::Progress& at = event.evaluated();
-    return absl::StrFormat("epoch %d/%d  test loss %.4f  top-1 %s  top-5 %s", at.epoch(),
-                           at.total_epochs(), at.eval().loss(), Percent(at.eval().top1()),
-                           Percent(at.eval().top5()));
-  }
-  return event.note();
-}
-
-std::string DescribeSteps(const v1::Progress& progress) {
-  return absl::StrFormat("top1 %.0f%%  top5 %.0f%%  step %s (data %s)", 100 * progress.train_top1(),
-                         100 * progress.train_top5(), Brief(progress.step_seconds()),
-                         Brief(progress.data_wait_seconds()));
-}
 
 std::string DescribeEvaluation(const v1::Evaluation& evaluation, const ClassReport& report) {
   std::string text = Table({AccuracyRow(evaluation)}) + "\n\n" + Table(ClassRows(report));
@@ -165,14 +156,60 @@ std::string JobsTable(const std::vector<v1::Job>& jobs) {
   std::vector<std::vector<std::string>> rows = {
       {"ID", "STATE", "PROJECT", "NAME", "STEPS", "TOP-1", "WORKERS", "SUBMITTED"}};
   for (const v1::Job& job : jobs) {
-    const v1::Evaluation& eval = job.progress().eval();
     const absl::Time submitted = absl::UnixEpoch() + absl::Seconds(job.submitted_at());
     rows.push_back({job.id(), job::StateName(job.state()), job.spec().project(), job.spec().name(),
-                    Steps(job.progress()), eval.samples() > 0 ? Percent(eval.top1()) : "-",
-                    absl::StrCat(job.workers()),
+                    job::StepsOf(job.progress()), Top1Of(job), absl::StrCat(job.workers()),
                     absl::FormatTime("%Y-%m-%d %H:%M", submitted, absl::LocalTimeZone())});
   }
   return Table(rows);
+}
+
+std::string ComparisonTable(const std::vector<v1::Job>& jobs, const Rows& settings) {
+  Rows rows;
+  const auto add = [&](const char* name, const auto& cell) {
+    rows.push_back({name});
+    for (const v1::Job& job : jobs) rows.back().push_back(cell(job));
+  };
+  const auto add_if_differing = [&](const char* name, const auto& cell) {
+    add(name, cell);
+    if (std::equal(rows.back().begin() + 2, rows.back().end(), rows.back().begin() + 1))
+      rows.pop_back();
+  };
+  add("JOB", [](const v1::Job& job) { return job.id(); });
+  rows.insert(rows.end(), settings.begin(), settings.end());
+  add_if_differing("(data)", [](const v1::Job& job) { return job.data_fingerprint(); });
+  add_if_differing("(device)", [](const v1::Job& job) { return job.progress().device(); });
+  add_if_differing("(lockstep)", [](const v1::Job& job) { return job.version(); });
+  for (auto& row : rows) std::ranges::replace(row, "", "-");
+  rows.emplace_back();
+  add("state", [](const v1::Job& job) { return job::StateName(job.state()); });
+  add("steps", [](const v1::Job& job) { return job::StepsOf(job.progress()); });
+  add("top-1", Top1Of);
+  add("test loss", TestLossOf);
+  add("train loss",
+      [](const v1::Job& job) { return absl::StrFormat("%.4g", job.progress().train_loss()); });
+  add("samples/s", [](const v1::Job& job) {
+    return WithCommas(std::llround(job.progress().samples_per_second()));
+  });
+  add("time", [](const v1::Job& job) { return FormatDuration(history::SecondsOf(job)); });
+  add("weights", [](const v1::Job& job) { return job.weights_sha256().substr(0, 12); });
+  return Table(rows);
+}
+
+std::string DescribeTrial(const TrialResult& trial) {
+  return absl::StrCat(
+      "trial ", trial.number, " (", absl::StrJoin(trial.settings, " "), "): ", OutcomeOf(trial),
+      ", ", trial.job.has_failure() ? trial.job.failure().message() : "top-1 " + Top1Of(trial.job));
+}
+
+std::string TrialsTable(const std::vector<TrialResult>& trials) {
+  Rows rows = {{"TRIAL", "JOB", "OUTCOME", "TOP-1", "TEST LOSS", "SETTINGS"}};
+  for (const TrialResult& trial : trials) {
+    rows.push_back({absl::StrCat(trial.number), trial.job.id(), OutcomeOf(trial), Top1Of(trial.job),
+                    TestLossOf(trial.job), absl::StrJoin(trial.settings, " ")});
+  }
+  const std::string& folder = trials[0].job.folder();
+  return Table(rows) + (folder.empty() ? "" : "\n\nThe best is in " + Printable(folder));
 }
 
 std::string NodesTable(const std::vector<v1::NodeStatus>& nodes) {

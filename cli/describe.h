@@ -12,13 +12,14 @@
 
 namespace lockstep::cli {
 
-std::string DescribeEvent(const v1::JobEvent& event);
-// How the latest steps went: their accuracy and their times.
-std::string DescribeSteps(const v1::Progress& progress);
 std::string DescribeEvaluation(const v1::Evaluation& evaluation, const ClassReport& report);
 std::string PredictionsTable(const std::vector<Prediction>& predictions);
 std::string ModelsTable(const std::vector<ZooListing>& models);
 std::string JobsTable(const std::vector<v1::Job>& jobs);
+std::string ComparisonTable(const std::vector<v1::Job>& jobs,
+                            const std::vector<std::vector<std::string>>& settings);
+std::string DescribeTrial(const TrialResult& trial);
+std::string TrialsTable(const std::vector<TrialResult>& trials);
 std::string NodesTable(const std::vector<v1::NodeStatus>& nodes);
 std::string FindingsTables(const std::vector<Finding>& machine,
                            const std::vector<PairFinding>& pairs);

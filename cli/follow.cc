@@ -6,8 +6,8 @@
 
 #include "base/signals.h"
 #include "base/text.h"
-#include "cli/describe.h"
 #include "cli/terminal.h"
+#include "job/events.h"
 #include "job/state.h"
 
 namespace lockstep::cli {
@@ -27,7 +27,7 @@ void ShowStatusLine(const v1::Job& job, ProgressDisplay& display) {
                       WithCommas(progress.total_steps()), progress.train_loss(),
                       WithCommas(std::llround(progress.samples_per_second())),
                       FormatDuration(samples_left / progress.samples_per_second()),
-                      DescribeSteps(progress)));
+                      job::DescribeSteps(progress)));
 }
 
 }  // namespace
@@ -42,7 +42,8 @@ absl::Status Follower::Run(const rpc::CoordinatorClient& client, bool any_pause)
     job_ = update.job();
     failures = 0;
     for (const v1::JobEvent& event : update.events()) {
-      display.Line(DescribeEvent(event));
+      if (event.has_output()) display.Line(absl::StrCat(event.worker(), ": ", event.output()));
+      if (!event.has_output() && !event.has_detail()) display.Line(job::DescribeEvent(event));
       shown_events_ = event.sequence();
     }
     if (job::HasEnded(job_.state())) return absl::OkStatus();

@@ -1,9 +1,13 @@
 #include "cli/json.h"
 
+#include <absl/log/absl_check.h>
+#include <google/protobuf/json/json.h>
 #include <nlohmann/json.hpp>
 
+#include "job/events.h"
 #include "job/retention.h"
 #include "job/state.h"
+#include "telemetry/diagnosis.h"
 
 namespace lockstep::cli {
 namespace {
@@ -21,7 +25,19 @@ Json ListOf(const Repeated& values) {
   return std::vector(values.begin(), values.end());
 }
 
+Json JsonOf(const google::protobuf::Message& message) { return Json::parse(MessageJson(message)); }
+
 Json Summary(const v1::Job& job) {
+  const v1::Profile timed = telemetry::RunningProfile(job.progress());
+  const telemetry::Diagnosis diagnosis = telemetry::Diagnose(timed);
+  Json step_times = Json::array();
+  for (const v1::StepTimes& times : timed.workers()) {
+    step_times.push_back({{"worker", times.worker()},
+                          {"samples", times.samples()},
+                          {"data_wait", times.data_wait()},
+                          {"compute", times.compute()},
+                          {"communication", times.communication()}});
+  }
   const v1::Progress& progress = job.progress();
   const v1::Evaluation& eval = progress.eval();
   const v1::Provenance& provenance = job.provenance();
@@ -42,6 +58,9 @@ Json Summary(const v1::Job& job) {
           {"train_top5", progress.train_top5()},
           {"step_seconds", progress.step_seconds()},
           {"data_wait_seconds", progress.data_wait_seconds()},
+          {"step_times", step_times},
+          {"bottleneck", diagnosis.bottleneck},
+          {"gradient_norm", progress.gradient_norm()},
           {"skipped_images", progress.skipped_images()},
           {"stopped_early", progress.stopped_early()},
           {"eval",
@@ -54,6 +73,9 @@ Json Summary(const v1::Job& job) {
           {"weights_sha256", job.weights_sha256()},
           {"pretrained", job.spec().model().pretrained()},
           {"device", progress.device()},
+          {"version", job.version()},
+          {"machines", ListOf(job.machines())},
+          {"data_fingerprint", job.data_fingerprint()},
           {"workers", job.workers()},
           {"servers", job.servers()},
           {"transport", progress.transport()},
@@ -150,6 +172,91 @@ std::string FindingsJson(const std::vector<Finding>& machine,
                             {"error", result.status().message()}});
   }
   return Text(all, 2);
+}
+
+std::string EventsJson(const std::vector<v1::JobEvent>& events) {
+  Json list = Json::array();
+  for (const v1::JobEvent& event : events) {
+    list.push_back({{"time", event.time()},
+                    {"worker", event.worker()},
+                    {"kind", job::KindOf(event)},
+                    {"text", job::DescribeEvent(event)}});
+  }
+  return Text(list, 2);
+}
+
+std::string ProfileJson(const v1::Profile& profile, const std::string& trace) {
+  const telemetry::Diagnosis diagnosis = telemetry::Diagnose(profile);
+  Json all = {{"bottleneck", diagnosis.bottleneck},
+              {"advice", diagnosis.advice},
+              {"slowest_worker", diagnosis.slowest_worker},
+              {"slowdown", diagnosis.slowdown},
+              {"step", JsonOf(diagnosis.mean)},
+              {"trace", trace}};
+  all["step"].erase("worker");
+  all.update(JsonOf(profile));
+  return Text(all, 2);
+}
+
+std::string ReplayJson(const ReplayReport& report) {
+  Json all = {{"step", report.step},
+              {"from_step", report.from_step},
+              {"exact", report.exact},
+              {"loss", report.loss},
+              {"weights_sha256", report.weights_sha256},
+              {"first_not_finite", report.first_not_finite},
+              {"picture", report.picture},
+              {"samples", report.samples}};
+  for (const ReplayReport::Output& it : report.outputs) {
+    all["outputs"].push_back({{"layer", it.layer},
+                              {"operator", it.name},
+                              {"backward", it.backward},
+                              {"shape", it.shape},
+                              {"mean", it.mean},
+                              {"deviation", it.deviation},
+                              {"lowest", it.lowest},
+                              {"highest", it.highest},
+                              {"zeros", it.zeros},
+                              {"not_finite", it.not_finite}});
+  }
+  for (const auto& [name, norm, change] : report.tensors) {
+    all["tensors"].push_back({{"name", name}, {"norm", norm}, {"change", change}});
+  }
+  return Text(all, 2);
+}
+
+std::string TrialsJson(const std::vector<TrialResult>& trials) {
+  Json list = Json::array();
+  for (const auto& [number, settings, job, stopped_at_epoch] : trials) {
+    list.push_back({{"trial", number},
+                    {"settings", settings},
+                    {"stopped_at_epoch", stopped_at_epoch},
+                    {"folder", job.folder()}});
+    list.back().update(Summary(job));
+  }
+  return Text(list, 2);
+}
+
+std::string ComparisonJson(const std::vector<v1::Job>& jobs,
+                           const std::vector<std::vector<std::string>>& settings) {
+  Json all = {{"settings", Json::object()}};
+  for (const std::vector<std::string>& row : settings) {
+    for (size_t i = 1; i < row.size(); ++i)
+      all["settings"][row[0]].push_back(row[i].empty() ? Json() : Json(row[i]));
+  }
+  for (const v1::Job& job : jobs) all["jobs"].push_back(Summary(job));
+  return Text(all, 2);
+}
+
+std::string MessageJson(const google::protobuf::Message& message) {
+  std::string text;
+  ABSL_CHECK_OK(
+      google::protobuf::json::MessageToJsonString(message, &text,
+                                                  {.add_whitespace = true,
+                                                   .always_print_fields_with_no_presence = true,
+                                                   .preserve_proto_field_names = true,
+                                                   .unquote_int64_if_possible = true}));
+  return text;
 }
 
 std::string FieldJson(const std::string& name, std::string_view text) {

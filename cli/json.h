@@ -23,6 +23,17 @@ std::string NodesJson(const std::vector<v1::NodeStatus>& nodes);
 std::string FindingsJson(const std::vector<Finding>& machine,
                          const std::vector<PairFinding>& pairs);
 
+std::string EventsJson(const std::vector<v1::JobEvent>& events);
+// `trace` is where the trace is, or "".
+std::string ProfileJson(const v1::Profile& profile, const std::string& trace);
+std::string ReplayJson(const ReplayReport& report);
+std::string TrialsJson(const std::vector<TrialResult>& trials);
+// Each of the settings is a key, and then each job's value or "".
+std::string ComparisonJson(const std::vector<v1::Job>& jobs,
+                           const std::vector<std::vector<std::string>>& settings);
+// With its fields' own names, all of them.
+std::string MessageJson(const google::protobuf::Message& message);
+
 // These two take one line.
 std::string FieldJson(const std::string& name, std::string_view text);
 std::string AddressesJson(const std::string& grpc, const std::string& http);

@@ -37,8 +37,9 @@ absl::Status LocalCluster::Add(const std::string& role, std::vector<std::string>
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::string> LocalCluster::StartCoordinator() {
-  RETURN_IF_ERROR(Add("coordinator", {"--listen=127.0.0.1:0", "--http=127.0.0.1:0", "--temporary",
+absl::StatusOr<std::string> LocalCluster::StartCoordinator(const Options& options) {
+  RETURN_IF_ERROR(Add("coordinator", {"--listen=127.0.0.1:0", "--http=" + options.http,
+                                      absl::StrCat("--first-id=", options.job_id), "--temporary",
                                       "--state=" + folder_.path().string()}));
   std::string line;
   for (const Instant deadline = Now() + kStartTimeout; !line.ends_with('\n') && Now() < deadline;) {
@@ -70,7 +71,7 @@ absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(const Options&
   setenv(rpc::kTokenVariable, UnguessableId().c_str(), /*replace=*/1);
   ASSIGN_OR_RETURN(TemporaryFolder folder, TemporaryFolder::Create());
   std::unique_ptr<LocalCluster> cluster(new LocalCluster(std::move(folder)));
-  ASSIGN_OR_RETURN(const std::string address, cluster->StartCoordinator());
+  ASSIGN_OR_RETURN(const std::string address, cluster->StartCoordinator(options));
 
   std::vector<std::string> arguments = {"--coordinator=" + address};
   for (int i = 0; i < options.servers; ++i) {

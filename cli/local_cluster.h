@@ -19,6 +19,9 @@ class LocalCluster {
     int servers;
     int threads;
     std::vector<std::string> data_roots;
+    // The coordinator's.
+    std::string http = "127.0.0.1:0";
+    int64_t job_id = 1;
   };
 
   // Returns once every node has joined. Call it before any other thread exists, since it sets the
@@ -44,7 +47,7 @@ class LocalCluster {
 
   absl::Status Launch(Member& member) const;
   absl::Status Add(const std::string& role, std::vector<std::string> flags);
-  absl::StatusOr<std::string> StartCoordinator();
+  absl::StatusOr<std::string> StartCoordinator(const Options& options);
   absl::Status AwaitNodes(const Options& options);
 
   TemporaryFolder folder_;

@@ -14,6 +14,7 @@
 #include "cli/json.h"
 #include "cli/terminal.h"
 #include "coordinator/run.h"
+#include "history/runs.h"
 #include "job/reference.h"
 #include "rpc/channel.h"
 #include "rpc/chunks.h"
@@ -25,14 +26,7 @@
 namespace lockstep::cli {
 namespace {
 
-constexpr char kDefaultCoordinator[] = "127.0.0.1:7117";
-
 Result Done(const absl::Status& status) { return status.ok() ? Result(Exit::kDone) : status; }
-
-Path DefaultStateFolder() {
-  const Path state = Environment("XDG_STATE_HOME");
-  return (state.empty() ? Path(Environment("HOME")) / ".local" / "state" : state) / "lockstep";
-}
 
 // The flags of every subcommand, and what each subcommand does with them.
 class CommandLine {
@@ -44,6 +38,8 @@ class CommandLine {
     AddTrain();
     AddModelUsers();
     AddClients();
+    AddBrowsers();
+    AddInvestigators();
     AddServices();
     AddHelpers();
   }
@@ -87,15 +83,17 @@ class CommandLine {
     return command;
   }
 
-  static void AddSettings(CLI::App& command, JobArguments& job) {
-    command.add_option("--set", job.settings, "Change a key of the job, as in optimizer.lr=0.1")
+  static void AddSettings(CLI::App& command, std::vector<std::string>& settings) {
+    command.add_option("--set", settings, "Change a key of the job, as in optimizer.lr=0.1")
         ->type_name("KEY=VALUE")
         ->allow_extra_args(false);
   }
 
   static void AddJob(CLI::App& command, JobArguments& job) {
-    command.add_option("JOB.yaml", job.file, "The job file")->required()->type_name("");
-    AddSettings(command, job);
+    command.add_option("JOB.yaml", job.file, "The job file")->type_name("");
+    command.add_option("--from", job.from, "Take an earlier job in place of a file")
+        ->type_name("ID");
+    AddSettings(command, job.settings);
     command.add_option("--resume", job.resume, "Go on from a run's folder, or from one checkpoint")
         ->type_name("DIR|FILE");
   }
@@ -108,11 +106,12 @@ class CommandLine {
         ->check(CLI::Range(1, most).description(""));
   }
 
-  static void AddCoordinator(CLI::App& command, std::string& address) {
+  template <class Address>
+  static void AddCoordinator(CLI::App& command, Address& address) {
     command.add_option("--coordinator", address, "The coordinator's address")
         ->type_name("HOST:PORT")
         ->envname("LOCKSTEP_COORDINATOR")
-        ->default_val(kDefaultCoordinator);
+        ->default_str(kDefaultCoordinator);
   }
 
   void AddTrain() {
@@ -125,6 +124,8 @@ class CommandLine {
              "For each worker (default: its share of the cores)");
     train.add_option("--out", train_.out, "The run's folder (default: a new one in ./runs)")
         ->type_name("DIR");
+    train.add_option("--http", train_.http, "Where Prometheus can discover the private cluster")
+        ->type_name("HOST:PORT");
     train.add_flag("--dry-run", train_.dry_run,
                    "Check the job, and run one step and one evaluation batch");
     train.add_flag("--json", train_.json, "Print the summary as JSON");
@@ -136,7 +137,7 @@ class CommandLine {
     command.add_option("DIR", model_.job.file, "A run's folder, or a job file with weights")
         ->required()
         ->type_name("");
-    AddSettings(command, model_.job);
+    AddSettings(command, model_.job.settings);
     AddCount(command, "--threads", model_.threads, 1024, "Default: all cores");
     command.add_flag("--best", model_.best, "Use the run's most accurate weights, not its last");
     command.add_flag("--json", model_.json, "Print JSON");
@@ -174,19 +175,15 @@ class CommandLine {
 
   void AddClients() {
     AddJob(Client("submit", "Queue a job", [this] { return Submit(client_, job_); }), job_);
-    AboutJob("status", "Show how a job stands", [this] { return ShowStatus(client_, id_); });
     AboutJob("watch", "Follow a job, and exit as it does", [this] { return Watch(client_, id_); });
     AboutJob("pause", "Save a job and free its workers", [this] { return Pause(client_, id_); });
     AboutJob("resume", "Queue a paused job again", [this] { return Resume(client_, id_); });
     AboutJob("cancel", "Stop a job", [this] { return Cancel(client_, id_); });
-    AboutJob("fetch", "Download a job's results", [this] { return Fetch(client_, id_, out_); })
-        .add_option("--out", out_, "The run's folder")
-        ->type_name("DIR")
-        ->required();
-    AddCount(
-        Client("jobs", "List jobs, newest first", [this] { return ListJobs(client_, limit_); }),
-        "--limit", limit_, 1'000'000, "At most this many")
-        ->capture_default_str();
+    CLI::App& fetch = AboutJob("fetch", "Download a job's results",
+                               [this] { return Fetch(client_, id_, out_, follow_); });
+    fetch.add_option("--out", out_, "The run's folder")->type_name("DIR")->required();
+    fetch.add_flag("-f,--follow", follow_,
+                   "Keep its TensorBoard files up to date until the job ends");
     Client("workers", "List workers and parameter servers",
            [this] { return ListWorkers(client_); });
     Client("doctor", "Check this machine, or a cluster's network", [this] {
@@ -194,18 +191,108 @@ class CommandLine {
     }).add_flag("--cluster", whole_cluster_, "Also measure the link between each pair of workers");
   }
 
+  CLI::App& Browser(const std::string& name, const std::string& help,
+                    std::function<Result()> action) {
+    CLI::App& command =
+        *Client(name, help, std::move(action)).group("With a cluster, or with --local");
+    command.add_flag("--local", client_.local, "Use this machine's runs of `train`, not a cluster");
+    return command;
+  }
+
+  void AddBrowsers() {
+    CLI::App& jobs =
+        Browser("jobs", "List jobs, newest first", [this] { return ListJobs(client_, query_); });
+    jobs.add_option("--where", query_.conditions,
+                    "Such as 'optimizer.lr<0.01', 'top1>0.9' or 'name=res*'")
+        ->type_name("CONDITION")
+        ->allow_extra_args(false);
+    for (const std::string key : {"project", "name", "state"}) {
+      jobs.add_option_function<std::string>(
+              "--" + key,
+              [this, key](const auto& value) { query_.conditions.push_back(key + "=" + value); },
+              "Short for --where " + key + "=...")
+          ->type_name("PATTERN");
+    }
+    jobs.add_option("--sort", query_.sort, "By top1, loss, speed, seconds, or any key of the job")
+        ->type_name("KEY");
+    jobs.add_flag("--reverse", query_.reverse, "The other way round");
+    AddCount(jobs, "--limit", query_.limit, 1'000'000, "At most this many")->capture_default_str();
+
+    const auto add_ids = [](CLI::App& command, auto& ids) -> CLI::App& {
+      command.add_option("ID", ids, "The job's number")->required()->type_name("");
+      return command;
+    };
+    add_ids(Browser("status", "Show how a job stands", [this] { return ShowStatus(client_, id_); }),
+            id_);
+    CLI::App& logs =
+        add_ids(Browser("logs", "Show a job's output, by worker",
+                        [this] { return ShowLogs(client_, id_, log_worker_, follow_); }),
+                id_);
+    logs.add_option("--worker", log_worker_, "Only this worker's, or this host's")
+        ->type_name("NAME");
+    logs.add_flag("-f,--follow", follow_, "Go on until the job ends");
+    add_ids(Browser("compare", "Show jobs' differing settings beside their results",
+                    [this] { return Compare(client_, ids_); }),
+            ids_);
+    add_ids(Browser("curves", "Print every step and evaluation as CSV",
+                    [this] { return ExportCurves(client_, ids_); }),
+            ids_);
+
+    CLI::App& ui = Command("On this machine", "ui", "Serve a web page of this machine's runs",
+                           [this] { return ServePage(page_.http, page_.insecure, json_); });
+    ui.add_option("--http", page_.http, "Port 0 picks a free one")
+        ->type_name("HOST:PORT")
+        ->capture_default_str();
+    ui.add_flag("--insecure", page_.insecure, "Allow addresses other than loopback, without TLS");
+    ui.add_flag("--json", "Print the address as JSON, once it is served");
+  }
+
+  void AddInvestigators() {
+    CLI::App& profile =
+        Browser("profile", "Say where a job's time goes, tracing it if it is running",
+                [this] { return Profile(client_, profile_); });
+    profile.add_option("DIR|ID", profile_.target, "A run's folder, or a job's number")
+        ->required()
+        ->type_name("");
+    AddCount(profile, "--steps", profile_.steps, 1'000'000, "How many to trace")
+        ->capture_default_str();
+    profile.add_option("--out", profile_.out, "Where a job's trace goes")
+        ->type_name("FILE")
+        ->capture_default_str();
+
+    CLI::App& sweep = Browser("sweep", "Search for good settings, stopping poor trials early",
+                              [this] { return Sweep(client_, sweep_); });
+    sweep.add_option("SWEEP.yaml", sweep_.file, "The sweep file")->required()->type_name("");
+    AddSettings(sweep, sweep_.settings);
+    sweep
+        .add_option("--out", sweep_.out, "For local trials' folders (default: a new one in ./runs)")
+        ->type_name("DIR");
+
+    CLI::App& replay =
+        Command("On this machine", "replay", "Take one step of a run again, and look into it",
+                [this] { return Replay(replay_); });
+    replay.add_option("DIR", replay_.job.file, "A run's folder")->required()->type_name("");
+    replay.add_option("--step", replay_.step, "Counted from 1")->required()->type_name("N");
+    AddSettings(replay, replay_.job.settings);
+    AddCount(replay, "--threads", replay_.threads, 1024, "Default: all cores");
+    replay.add_option("--out", replay_.out, "The picture of the batch (default: DIR/step-N.png)")
+        ->type_name("FILE");
+    replay.add_flag("--json", replay_.json, "Print JSON");
+  }
+
   CLI::App& Service(const std::string& name, const std::string& help, rpc::HostOptions& host,
                     std::function<absl::Status()> run) {
     host.on_ready = [this, name](const std::string& grpc, const std::string& http) {
       if (json_) Print(AddressesJson(grpc, http));
-      Log(name, " listening on ", grpc, ", with metrics at http://", http, "/metrics");
+      Log(name, " listening on ", grpc, ", with ", name == "coordinator" ? "its page" : "metrics",
+          " at http://", http, name == "coordinator" ? "" : "/metrics");
     };
     CLI::App& command = Command("A cluster's processes", name, help,
                                 [run = std::move(run)] { return Done(run()); });
     command.add_option("--listen", host.listen, "For gRPC; port 0 picks a free one")
         ->type_name("HOST:PORT")
         ->capture_default_str();
-    command.add_option("--http", host.http, "For /metrics")
+    command.add_option("--http", host.http, "For /metrics, and a coordinator's page")
         ->type_name("HOST:PORT")
         ->capture_default_str();
     command.add_option("--advertise", host.advertise, "How others reach --listen")
@@ -231,6 +318,7 @@ class CommandLine {
         ->check(CLI::Range(1.0, 3600.0).description(""))
         ->capture_default_str();
     coordinator.add_flag("--temporary", coordinator_.temporary)->group("");
+    coordinator.add_option("--first-id", coordinator_.first_id)->group("");
 
     CLI::App& worker = Service("worker", "Run jobs on this machine", worker_.host,
                                [this] { return worker::Run(worker_); });
@@ -265,10 +353,7 @@ class CommandLine {
       Print(job::KeyReference());
       return Exit::kDone;
     });
-    Command("", "trainer", "", [] {
-      IgnoreStopSignals();
-      return Done(worker::RunTrainer());
-    });
+    Command("", "trainer", "", [] { return Done(worker::RunTrainer()); });
     Command("", "prober", "", [] { return Done(worker::RunProber()); });
   }
 
@@ -286,12 +371,19 @@ class CommandLine {
   std::string id_;
   std::string out_;
   std::string dataset_;
-  int limit_ = 100;
+  std::vector<std::string> ids_;
+  std::string log_worker_;
+  bool follow_ = false;
+  JobQuery query_;
+  ProfileOptions profile_ = {.steps = history::Runs::kUsualTraceSteps};
+  SweepOptions sweep_;
+  ReplayOptions replay_;
+  rpc::HostOptions page_ = {.http = "127.0.0.1:7119"};
   bool whole_cluster_ = false;
   coordinator::Options coordinator_ = {.host = {kDefaultCoordinator, "127.0.0.1:7118"},
-                                       .state = DefaultStateFolder()};
-  worker::Options worker_ = {.threads = AvailableCores()};
-  server::Options server_;
+                                       .state = StateFolder()};
+  worker::Options worker_ = {.coordinator = kDefaultCoordinator, .threads = AvailableCores()};
+  server::Options server_ = {.coordinator = kDefaultCoordinator};
 };
 
 Exit Main(int argc, char** argv) {

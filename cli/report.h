@@ -6,7 +6,10 @@
 #include <utility>
 #include <vector>
 
-// What `evaluate`, `predict` and `models` find out, apart from how it is printed.
+#include "lockstep/v1/job.pb.h"
+#include "ops/tensor.h"
+
+// What commands find out, apart from how it is printed.
 
 namespace lockstep::cli {
 
@@ -34,6 +37,50 @@ struct ClassReport {
   std::map<std::pair<int64_t, int64_t>, int64_t> confusion;
   // The worst first.
   std::vector<Mistake> mistakes;
+};
+
+struct ReplayReport {
+  struct Output {
+    std::string layer;
+    std::string name;
+    bool backward;
+    ops::Shape shape;
+    double mean;
+    double deviation;
+    double lowest;
+    double highest;
+    // As a share.
+    double zeros;
+    int64_t not_finite;
+  };
+
+  struct Tensor {
+    std::string name;
+    // L2, after the step and of what the step added.
+    double norm;
+    double change;
+  };
+
+  int64_t step;
+  int64_t from_step;
+  std::string picture;
+  bool exact = false;
+  double loss = 0;
+  // After the step. Empty if they are not finite.
+  std::string weights_sha256;
+  std::string first_not_finite;
+  std::vector<Output> outputs;
+  std::vector<Tensor> tensors;
+  // By shard.
+  std::vector<std::vector<std::string>> samples;
+};
+
+struct TrialResult {
+  int number;
+  std::vector<std::string> settings;
+  v1::Job job;
+  // The rung that it did not pass, or 0.
+  int stopped_at_epoch = 0;
 };
 
 struct ZooListing {

@@ -10,7 +10,6 @@
 #include <absl/strings/ascii.h>
 #include <absl/time/clock.h>
 #include <absl/time/time.h>
-#include <google/protobuf/json/json.h>
 
 #include "cli/json.h"
 #include "cli/terminal.h"
@@ -22,7 +21,6 @@
 namespace lockstep::cli {
 namespace {
 
-constexpr char kSummaryFile[] = "summary.json";
 constexpr char kCheckpoints[] = "checkpoints";
 
 bool SummaryMentions(const Path& folder, std::string_view text) {
@@ -48,7 +46,8 @@ std::string HowDifferent(const Path& folder, const v1::JobSpec& spec) {
 
 absl::Status CheckFree(const Path& path, const v1::JobSpec& spec, bool resumes) {
   RETURN_IF_ERROR(PendingFile::In(path).status());
-  for (const char* name : {kJobFile, kSummaryFile, kWeightsFile, kBestWeightsFile, kInputsFile}) {
+  for (const char* name : {kJobFile, kSummaryFile, kWeightsFile, kBestWeightsFile, kInputsFile,
+                           kTraceFile, kProfileFile}) {
     if (RunFolder::IsOne(path) || !Exists(path / name)) continue;
     return BadInput(path.string(), " is not a run's folder, and its ", name,
                     " would be overwritten");
@@ -82,8 +81,8 @@ absl::StatusOr<RunFolder> RunFolder::Claim(const Path& path, const v1::JobSpec& 
   return RunFolder(path, std::move(lock));
 }
 
-absl::StatusOr<RunFolder> RunFolder::CreateFor(const v1::JobSpec& spec) {
-  std::string name = spec.name().substr(0, 60);
+absl::StatusOr<Path> NewFolderUnderRuns(const std::string& stem) {
+  std::string name = stem.substr(0, 60);
   std::ranges::replace_if(name, [](char c) { return !absl::ascii_isalnum(c) && c != '_'; }, '-');
   name += absl::FormatTime("-%Y%m%d-%H%M%S", absl::Now(), absl::LocalTimeZone());
   RETURN_IF_ERROR(AsBadInput(CreateFolders("runs")));
@@ -93,7 +92,7 @@ absl::StatusOr<RunFolder> RunFolder::CreateFor(const v1::JobSpec& spec) {
   for (int copy = 2; !std::filesystem::create_directory(path, error) && !error; ++copy) {
     path = Path("runs") / absl::StrCat(name, "-", copy);
   }
-  return Claim(path, spec);
+  return path;
 }
 
 absl::Status RunFolder::Describe(const v1::Job& job) const {
@@ -123,14 +122,8 @@ absl::Status RunFolder::WriteBest() const {
       checkpoints_.FileOf((best != nullptr ? *best : *checkpoints_.kept().rbegin()).steps());
   ASSIGN_OR_RETURN(const std::string bytes, ReadFile(file, model::kMaxWeightsFileBytes));
   ASSIGN_OR_RETURN(const v1::Manifest manifest, At(file.string(), train::PeekManifest(bytes)));
-  std::string inputs;
-  RETURN_IF_ERROR(
-      google::protobuf::json::MessageToJsonString(manifest.inputs(), &inputs,
-                                                  {.add_whitespace = true,
-                                                   .always_print_fields_with_no_presence = true,
-                                                   .preserve_proto_field_names = true}));
   if (manifest.has_inputs()) {
-    RETURN_IF_ERROR(WriteFileAtomically(path_ / kInputsFile, inputs));
+    RETURN_IF_ERROR(WriteFileAtomically(path_ / kInputsFile, MessageJson(manifest.inputs())));
   }
   if (best == nullptr) return absl::OkStatus();
   ASSIGN_OR_RETURN(const model::StoredTensors weights, At(file.string(), train::WeightsIn(bytes)));

@@ -6,11 +6,17 @@
 namespace lockstep::cli {
 
 inline constexpr char kJobFile[] = "job.yaml";
+inline constexpr char kSummaryFile[] = "summary.json";
 inline constexpr char kWeightsFile[] = "model.safetensors";
 inline constexpr char kBestWeightsFile[] = "best.safetensors";
 inline constexpr char kInputsFile[] = "inputs.json";
+inline constexpr char kTraceFile[] = "trace.json";
+inline constexpr char kProfileFile[] = "profile.json";
 
-// A run's folder: those files, summary.json and checkpoints/. Writing one never
+// A new folder under ./runs, named after this and the time.
+absl::StatusOr<Path> NewFolderUnderRuns(const std::string& stem);
+
+// A run's folder: those files, checkpoints/, and what a Recorder adds. Writing one never
 // destroys a file of the user's, or other weights. No other command can claim the folder while this
 // lives.
 class RunFolder {
@@ -21,9 +27,6 @@ class RunFolder {
                                          bool resumes = false);
 
   static bool IsOne(const Path& path);
-
-  // A new folder under ./runs, named after the job and the time.
-  static absl::StatusOr<RunFolder> CreateFor(const v1::JobSpec& spec);
 
   bool HasResults() const;
   // For a run that changes the job: keeps the folder's weights under another name.

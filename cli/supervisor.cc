@@ -5,7 +5,9 @@
 #include "base/signals.h"
 #include "base/text.h"
 #include "cli/follow.h"
+#include "cli/recorder.h"
 #include "cli/terminal.h"
+#include "history/cluster_runs.h"
 #include "job/recipe.h"
 #include "job/state.h"
 
@@ -16,6 +18,7 @@ namespace {
 void EndUnfinished(const absl::Status& cause, v1::Job& job) {
   job.clear_waiting_for();
   job.clear_weights_sha256();
+  job.set_finished_at(UnixSeconds());
   job.set_state(StopRequested() ? v1::JOB_STATE_CANCELLED : v1::JOB_STATE_FAILED);
   if (!StopRequested()) job.mutable_failure()->set_message(Printable(cause.message()));
 }
@@ -35,18 +38,22 @@ absl::Status Rescue(const absl::Status& cause, const v1::Job& job,
 
 class Supervisor {
  public:
-  Supervisor(LocalCluster& cluster, v1::Job job, std::optional<RunFolder>& folder, bool dry_run)
+  Supervisor(LocalCluster& cluster, v1::Job job, std::optional<RunFolder>& folder,
+             history::LocalRun* entry, bool dry_run)
       : cluster_(cluster),
         // A signal must not cut short the saving that it asks for.
         client_(cluster.client().WithStop([] { return false; })),
         job_(std::move(job)),
         folder_(folder),
-        dry_run_(dry_run) {}
+        entry_(entry),
+        dry_run_(dry_run) {
+    if (!dry_run) recorder_.emplace(client_, job_.id(), folder->path(), entry);
+  }
 
   absl::StatusOr<v1::Job> Run(const job::JobFile& file) {
     RETURN_IF_ERROR(WriteFolder());
     Follower follower(job_, [this] { return Tend(); });
-    absl::Status status = follower.Run(cluster_.client(), /*any_pause=*/true);
+    absl::Status status = follower.Run(cluster_.client());
     if (StopRequested() && !job::HasEnded(job_.state())) {
       PrintError("saving a checkpoint; press Ctrl-C again to stop without one");
       stopping_since_ = Now();
@@ -69,17 +76,25 @@ class Supervisor {
       EndUnfinished(job_.weights_sha256().empty() ? status : Rescue(status, job_, client_), job_);
       WriteFolder().IgnoreError();
     }
+    if (recorder_) recorder_->Update(AsInFolder());
     return AsInFolder();
   }
 
  private:
   absl::Status Tend() {
     if (Now() >= next_copy_) CopyCheckpoints();
+    if (recorder_) recorder_->UpdateIfDue(AsInFolder());
     // A disk that is full now may have room again by the end.
     if (Now() - last_write_ > std::chrono::seconds(5)) WriteFolder().IgnoreError();
     if (stopping_since_) {
       if (Now() - *stopping_since_ < kLongestSave) return absl::OkStatus();
       return absl::DeadlineExceededError("the checkpoint took too long");
+    }
+    // From the web page, or from `profile`. The job may have moved on since it was asked.
+    if (const auto request = entry_ != nullptr ? entry_->TakeRequest() : std::nullopt) {
+      history::NewClusterRuns(client_)
+          ->Ask(job_.id(), request->first, request->second)
+          .IgnoreError();
     }
     // No other worker will ever come. These are updates, not seconds, because of Ctrl-Z.
     updates_in_queue_ = job_.state() == v1::JOB_STATE_QUEUED ? updates_in_queue_ + 1 : 0;
@@ -116,7 +131,9 @@ class Supervisor {
   const rpc::CoordinatorClient client_;
   v1::Job job_;
   std::optional<RunFolder>& folder_;
+  history::LocalRun* const entry_;
   const bool dry_run_;
+  std::optional<Recorder> recorder_;
   Instant last_write_;
   Instant next_copy_;
   std::string copy_error_;
@@ -127,8 +144,9 @@ class Supervisor {
 }  // namespace
 
 absl::StatusOr<v1::Job> Supervise(LocalCluster& cluster, const job::JobFile& file, v1::Job job,
-                                  std::optional<RunFolder>& folder, bool dry_run) {
-  return Supervisor(cluster, std::move(job), folder, dry_run).Run(file);
+                                  std::optional<RunFolder>& folder, history::LocalRun* entry,
+                                  bool dry_run) {
+  return Supervisor(cluster, std::move(job), folder, entry, dry_run).Run(file);
 }
 
 }  // namespace lockstep::cli

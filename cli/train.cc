@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "cli/commands.h"
+#include "cli/connect.h"
 #include "cli/describe.h"
 #include "cli/local_cluster.h"
 #include "cli/resume.h"
@@ -10,6 +11,7 @@
 #include "cli/supervisor.h"
 #include "cli/terminal.h"
 #include "job/recipe.h"
+#include "rpc/address.h"
 
 namespace lockstep::cli {
 namespace {
@@ -39,6 +41,10 @@ absl::StatusOr<LocalCluster::Options> ClusterFor(const v1::JobSpec& spec, const 
       .workers = workers,
       .servers = uses_servers ? spec.sync().servers() : 0,
       .threads = options.threads.value_or(std::max(1, AvailableCores() / workers))};
+  if (!options.http.empty()) {
+    RETURN_IF_ERROR(At("--http", rpc::Listenable(options.http, /*insecure=*/false).status()));
+    cluster.http = options.http;
+  }
   cluster.data_roots.assign(inputs.data_roots.begin(), inputs.data_roots.end());
   return cluster;
 }
@@ -60,8 +66,10 @@ absl::StatusOr<Arrangement> Arrange(const job::JobFile& file, const TrainOptions
   if (options.dry_run && out.empty()) return Arrangement();
   const bool in_place =
       given && !out.empty() && RealPath(given->file.parent_path()) == RealPath(out / "checkpoints");
-  ASSIGN_OR_RETURN(RunFolder folder, out.empty() ? RunFolder::CreateFor(spec)
-                                                 : RunFolder::Claim(out, spec, in_place));
+  if (out.empty()) {
+    ASSIGN_OR_RETURN(out, NewFolderUnderRuns(spec.name()));
+  }
+  ASSIGN_OR_RETURN(RunFolder folder, RunFolder::Claim(out, spec, in_place));
   if (options.dry_run) return folder.HasResults() ? Arrangement() : Arrangement{std::move(folder)};
   ASSIGN_OR_RETURN(given, ChooseStart(spec, std::move(given), in_place, folder.checkpoints()));
   if (in_place) {
@@ -70,23 +78,36 @@ absl::StatusOr<Arrangement> Arrange(const job::JobFile& file, const TrainOptions
   return Arrangement{std::move(folder), std::move(given)};
 }
 
+// A run is worth more than its record.
+std::unique_ptr<history::LocalRun> Enter(const v1::JobSpec& spec, const Path& folder) {
+  absl::StatusOr<std::unique_ptr<history::LocalRun>> entry = history::LocalRun::Begin(spec, folder);
+  if (entry.ok()) return *std::move(entry);
+  PrintError(absl::StrCat("warning: cannot record the run: ", entry.status().message()));
+  return nullptr;
+}
+
 }  // namespace
 
 Result Train(const TrainOptions& options) {
-  ASSIGN_OR_RETURN(auto file, job::JobFile::Load(options.job.file, Settings(options)));
+  JobArguments arguments = options.job;
+  arguments.settings = Settings(options);
+  ASSIGN_OR_RETURN(auto file, LoadJob(arguments, {.local = true}));
   ASSIGN_OR_RETURN(
       const JobInputs inputs,
       PrepareJob(file, DataPlace::kHere, !options.job.resume.empty() && !options.dry_run));
-  ASSIGN_OR_RETURN(const LocalCluster::Options wanted, ClusterFor(file.spec(), inputs, options));
+  ASSIGN_OR_RETURN(LocalCluster::Options wanted, ClusterFor(file.spec(), inputs, options));
   ASSIGN_OR_RETURN(Arrangement arranged, Arrange(file, options));
   if (options.dry_run) file.CutToOneStep();
   const std::string out = arranged.folder ? arranged.folder->path() : "";
 
+  const std::unique_ptr<history::LocalRun> entry =
+      options.dry_run ? nullptr : Enter(file.spec(), out);
+  if (entry) wanted.job_id = entry->id();
   ASSIGN_OR_RETURN(const auto cluster, LocalCluster::Start(wanted));
   ASSIGN_OR_RETURN(v1::Job job, SubmitJob(cluster->client(), file, inputs.weights,
                                           arranged.start ? arranged.start->file : ""));
-  ASSIGN_OR_RETURN(job,
-                   Supervise(*cluster, file, std::move(job), arranged.folder, options.dry_run));
+  ASSIGN_OR_RETURN(job, Supervise(*cluster, file, std::move(job), arranged.folder, entry.get(),
+                                  options.dry_run));
   const Exit exit = Conclude(job, options.json, out);
   if (exit != Exit::kDone && !job.has_failure() && !job.checkpoints().empty()) {
     PrintError("to go on, run the job again with --resume " + out);

@@ -187,15 +187,6 @@ absl::StatusOr<TrainedModel::Outcome> TrainedModel::Run(
   return Outcome{evaluation, backend->fingerprint()};
 }
 
-std::string ClassName(const train::Setup& setup, int64_t index) {
-  const std::vector<std::string>& names = setup.splits.class_names;
-  // Weights for more classes than the data has are not for the data's classes.
-  return std::ssize(names) == setup.model.classes() ||
-                 (!setup.spec.model().has_arch() && index < std::ssize(names))
-             ? names[index]
-             : absl::StrCat(index);
-}
-
 Guess Guess::From(std::span<const float> logits) {
   const auto largest = std::ranges::max_element(logits);
   double sum = 0;

@@ -47,9 +47,6 @@ class TrainedModel {
   bool on_own_data_ = true;
 };
 
-// The name of a class, or its number.
-std::string ClassName(const train::Setup& setup, int64_t index);
-
 // The class with the highest logit, and its share of the softmax.
 struct Guess {
   static Guess From(std::span<const float> logits);

@@ -1,7 +1,6 @@
 #include <algorithm>
 
 #include <absl/strings/str_format.h>
-#include <absl/strings/str_replace.h>
 #include <absl/strings/strip.h>
 
 #include "base/text.h"
@@ -19,7 +18,7 @@ namespace lockstep::cli {
 namespace {
 
 Prediction PredictionFor(const train::Setup& setup, int64_t index, const Guess& guess) {
-  return {setup.splits.eval->NameOf(index), ClassName(setup, guess.index), guess.probability};
+  return {setup.splits.eval->NameOf(index), setup.ClassName(guess.index), guess.probability};
 }
 
 void Enter(const train::Setup& setup, int64_t index, double loss, const Guess& guess,
@@ -34,17 +33,8 @@ void Enter(const train::Setup& setup, int64_t index, double loss, const Guess& g
   }
   const auto place =
       std::ranges::upper_bound(report.mistakes, loss, std::greater(), &Mistake::loss);
-  report.mistakes.insert(place,
-                         {PredictionFor(setup, index, guess), ClassName(setup, label), loss});
+  report.mistakes.insert(place, {PredictionFor(setup, index, guess), setup.ClassName(label), loss});
   if (report.mistakes.size() > kMistakesKept) report.mistakes.pop_back();
-}
-
-// A spreadsheet would run a cell that starts like a formula.
-std::string CsvCell(std::string text) {
-  if (!text.empty() && std::string_view("=+-@\t\r").find(text[0]) != std::string_view::npos)
-    text.insert(0, "'");
-  if (text.find_first_of(",;\"\r\n") == std::string::npos) return text;
-  return absl::StrCat("\"", absl::StrReplaceAll(text, {{"\"", "\"\""}}), "\"");
 }
 
 std::string PredictionsCsv(const std::vector<Prediction>& predictions) {
@@ -62,7 +52,7 @@ Result Evaluate(const ModelOptions& options) {
   ASSIGN_OR_RETURN(const train::Setup setup, model.ForEvaluation());
   ClassReport report;
   for (int64_t i = 0; i < setup.model.classes(); ++i)
-    report.classes.push_back({ClassName(setup, i)});
+    report.classes.push_back({setup.ClassName(i)});
   const Instant start = Now();
   ASSIGN_OR_RETURN(const auto outcome,
                    model.Run(setup, [&](int64_t index, ops::SampleScore score, auto logits) {

@@ -18,29 +18,10 @@ unit(
     test_deps = ["//job:testing"],
     deps = [
         ":artifact_store",
-        ":job_store",
+        ":census",
         ":lifecycle",
         ":roster",
         "//base:log",
-        "//job:state",
-        "//telemetry:metrics",
-    ],
-)
-
-unit(
-    name = "database",
-    deps = [
-        "//base:file",
-        "@deps//:sqlite",
-    ],
-)
-
-unit(
-    name = "job_store",
-    deps = [
-        ":database",
-        "//job:complete",
-        "//proto:cluster",
     ],
 )
 
@@ -48,7 +29,7 @@ unit(
     name = "lifecycle",
     deps = [
         ":traits",
-        "//base:clock",
+        "//history:job_store",
         "//job:retention",
     ],
 )
@@ -77,7 +58,9 @@ unit(
     deps = [
         ":services",
         "//base:signals",
+        "//history:cluster_runs",
         "//rpc:host",
+        "//web:site",
     ],
 )
 
@@ -96,5 +79,14 @@ unit(
     deps = [
         "//job:recipe",
         "//proto:cluster",
+    ],
+)
+
+unit(
+    name = "census",
+    deps = [
+        "//job:state",
+        "//proto:coordinator",
+        "//telemetry:metrics",
     ],
 )

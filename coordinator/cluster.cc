@@ -4,8 +4,6 @@
 #include <limits>
 #include <utility>
 
-#include <absl/strings/numbers.h>
-
 #include "base/log.h"
 #include "base/text.h"
 #include "base/version.h"
@@ -17,12 +15,11 @@ namespace {
 
 constexpr int64_t kMaxUnfinishedJobs = 20'000;
 constexpr std::chrono::seconds kMourning(1);
+// So that a scrape sees how a job ended.
+constexpr std::chrono::minutes kLingering(2);
+constexpr size_t kMostLingering = 100;
 
-// 0 if the text is no job's id.
-int64_t NumberOf(const std::string& id) {
-  int64_t number = 0;
-  return absl::SimpleAtoi(id, &number) && absl::StrCat(number) == id ? number : 0;
-}
+using history::NumberOf;
 
 std::string Describe(const v1::Node& node) {
   return absl::StrCat(job::RoleName(node.role()), " ", Printable(node.name()));
@@ -30,19 +27,21 @@ std::string Describe(const v1::Node& node) {
 
 }  // namespace
 
-Cluster::Cluster(JobStore store, ArtifactStore& artifacts, telemetry::Metrics& metrics,
+Cluster::Cluster(history::JobStore store, ArtifactStore& artifacts, telemetry::Metrics& metrics,
                  Options options)
     : options_(std::move(options)),
       artifacts_(artifacts),
-      job_gauges_(metrics.NewGauges("coordinator_jobs", "Unfinished jobs.")),
-      node_gauges_(metrics.NewGauges("coordinator_nodes", "Live workers and servers.")),
+      queue_wait_(metrics.NewTimer("coordinator_queue_wait_seconds", "From queued to running.")),
+      losses_(
+          metrics.NewCounter("coordinator_lost_nodes_total", "Nodes that went without leaving.")),
       submissions_(metrics.NewCounter("coordinator_submissions_total", "Jobs accepted.")),
       interruptions_(metrics.NewCounter("coordinator_interruptions_total",
                                         "Times that a running job lost one of its processes.")),
       store_(std::move(store)),
       last_tick_(options_.now()) {}
 
-absl::StatusOr<std::unique_ptr<Cluster>> Cluster::Open(JobStore store, ArtifactStore& artifacts,
+absl::StatusOr<std::unique_ptr<Cluster>> Cluster::Open(history::JobStore store,
+                                                       ArtifactStore& artifacts,
                                                        telemetry::Metrics& metrics,
                                                        Options options) {
   ASSIGN_OR_RETURN(const std::vector<v1::JobRecord> records, store.Unfinished());
@@ -60,9 +59,7 @@ absl::StatusOr<std::unique_ptr<Cluster>> Cluster::Open(JobStore store, ArtifactS
 absl::StatusOr<v1::JobRecord> Cluster::Find(const std::string& id) const {
   const int64_t number = NumberOf(id);
   if (const auto entry = unfinished_.find(number); entry != unfinished_.end()) return entry->second;
-  ASSIGN_OR_RETURN(const std::vector<v1::JobRecord> found, store_.UpTo(number, 1));
-  if (!found.empty() && found[0].job().id() == id) return found[0];
-  return absl::NotFoundError("there is no job " + Quoted(id));
+  return store_.Find(id);
 }
 
 absl::Status Cluster::Commit(const Transition& transition) {
@@ -75,9 +72,12 @@ absl::Status Cluster::Commit(const Transition& transition) {
   const bool moved = state != before.job().state();
   // Progress alone is not worth a write: the workers would tell a restarted coordinator again.
   if (moved || transition.worth_storing()) {
-    RETURN_IF_ERROR(store_.Save(id, next, transition.events()));
+    RETURN_IF_ERROR(store_.Save(id, next, transition.news()));
   }
   if (transition.interrupted()) interruptions_.Increment();
+  if (moved && state == v1::JOB_STATE_RUNNING && before.job().state_since() > 0) {
+    queue_wait_.Observe(std::max(0., next.job().state_since() - before.job().state_since()));
+  }
   if (moved) {
     Log("job ", id, ": ", job::StateName(state), next.job().has_failure() ? ": " : "",
         next.job().failure().message());
@@ -86,6 +86,8 @@ absl::Status Cluster::Commit(const Transition& transition) {
   if (reassigned) tasks_changed_.notify_all();
   schedule_again_ |= moved || reassigned;
   if (job::HasEnded(state)) {
+    just_ended_.emplace_back(options_.now(), next.job());
+    if (just_ended_.size() > kMostLingering) just_ended_.pop_front();
     unfinished_.erase(id);
   } else {
     unfinished_[id] = next;
@@ -99,7 +101,8 @@ void Cluster::Discard(const std::string& sha256, const v1::JobRecord& owner) {
   const auto starts_from_it = [&](const auto& entry) {
     return entry.second.resume_sha256() == sha256 || entry.second.start_weights_sha256() == sha256;
   };
-  if (std::ranges::count(owner.job().checkpoints(), sha256, &v1::Checkpoint::sha256) == 0 &&
+  if (owner.job().trace_sha256() != sha256 &&
+      std::ranges::count(owner.job().checkpoints(), sha256, &v1::Checkpoint::sha256) == 0 &&
       std::ranges::none_of(unfinished_, starts_from_it)) {
     artifacts_.Remove(sha256);
   }
@@ -141,6 +144,7 @@ absl::StatusOr<v1::Job> Cluster::Submit(const v1::SubmitJobRequest& request) {
                                           Count(kMaxUnfinishedJobs, "job"));
     }
     ASSIGN_OR_RETURN(id, store_.NextId());
+    id = std::max(id, options_.first_id);
     v1::JobRecord record;
     record.set_request_id(request.request_id());
     record.set_start_weights_sha256(request.start_weights_sha256());
@@ -150,11 +154,17 @@ absl::StatusOr<v1::Job> Cluster::Submit(const v1::SubmitJobRequest& request) {
     *job.mutable_spec() = request.spec();
     job.set_state(v1::JOB_STATE_QUEUED);
     job.set_submitted_at(UnixSeconds());
+    job.set_state_since(job.submitted_at());
+    job.set_version(kVersion);
     job.mutable_provenance()->set_guarantee_lost(job::WhyNotReproducible(request.spec()));
     // Counting on from the time keeps this job apart from one with the same id that nodes may still
     // be running for a coordinator whose state was lost.
     record.set_serial(static_cast<int64_t>(job.submitted_at() * 1e6));
-    RETURN_IF_ERROR(Commit(Transition(std::move(record))));
+    Transition transition(std::move(record));
+    if (const v1::ProfileSpec& profile = request.spec().profile(); profile.enabled()) {
+      transition.OrderTrace(std::max<int64_t>(1, profile.start_step()), profile.steps());
+    }
+    RETURN_IF_ERROR(Commit(transition));
     submissions_.Increment();
     StartWhatFits();
   }
@@ -222,6 +232,29 @@ absl::StatusOr<v1::Job> Cluster::Resume(const std::string& id) {
   return Change(id, &Transition::Resume);
 }
 
+absl::StatusOr<v1::Job> Cluster::Profile(const std::string& id, int64_t steps) {
+  if (steps < 1 || steps > 1'000'000) return BadInput("steps: must be from 1 to 1,000,000");
+  const std::scoped_lock lock(mutex_);
+  ASSIGN_OR_RETURN(v1::JobRecord record, Find(id));
+  if (const v1::JobState state = record.job().state(); state != v1::JOB_STATE_RUNNING) {
+    return absl::FailedPreconditionError(absl::StrCat("job ", id, " is ", job::StateName(state)));
+  }
+  Transition transition(std::move(record));
+  transition.OrderTrace(0, steps);
+  RETURN_IF_ERROR(Commit(transition));
+  return transition.record().job();
+}
+
+Census Cluster::TakeCensus() {
+  const std::scoped_lock lock(mutex_);
+  Census census = {.now = options_.unix_seconds(), .nodes = roster_.List()};
+  for (const auto& [id, record] : unfinished_) census.Count(record.job());
+  std::erase_if(just_ended_,
+                [&](const auto& entry) { return options_.now() - entry.first > kLingering; });
+  for (const auto& [time, job] : just_ended_) census.Count(job);
+  return census;
+}
+
 v1::ListNodesResponse Cluster::Nodes() {
   const std::scoped_lock lock(mutex_);
   return roster_.List();
@@ -240,8 +273,7 @@ absl::StatusOr<v1::WatchJobResponse> Cluster::Await(const v1::WatchJobRequest& r
   });
   if (closed_) return absl::UnavailableError("the coordinator is stopping");
   ASSIGN_OR_RETURN(const v1::JobRecord record, Find(request.id()));
-  ASSIGN_OR_RETURN(const auto events,
-                   store_.Events(id, request.after_sequence(), job::kEventsInUpdate));
+  ASSIGN_OR_RETURN(const auto events, store_.Events(id, request.after_sequence()));
   v1::WatchJobResponse response;
   *response.mutable_job() = record.job();
   response.mutable_events()->Assign(events.begin(), events.end());
@@ -329,7 +361,10 @@ void Cluster::HangUp(const std::string& node_id) {
       now < last_own_pause_ + options_.heartbeat_timeout || roster_.Find(node_id) == nullptr) {
     return;
   }
-  if (Drop(node_id, "died, or lost its connection").ok()) departed_[node_id] = now;
+  if (Drop(node_id, "died, or lost its connection").ok()) {
+    departed_[node_id] = now;
+    losses_.Increment();
+  }
   StartWhatFits();
 }
 
@@ -357,23 +392,9 @@ void Cluster::Tick() {
   PauseWhatIsOutOfTime();
   for (const std::string& id : roster_.SilentSince(now - options_.heartbeat_timeout)) {
     // If that cannot be stored, the node stays, and the next tick tries again.
-    Drop(id, "stopped sending heartbeats").IgnoreError();
+    if (Drop(id, "stopped sending heartbeats").ok()) losses_.Increment();
   }
   StartWhatFits();
-  UpdateGauges();
-}
-
-void Cluster::UpdateGauges() {
-  for (const v1::JobState state :
-       {v1::JOB_STATE_QUEUED, v1::JOB_STATE_RUNNING, v1::JOB_STATE_PAUSED}) {
-    const auto count = std::ranges::count_if(
-        unfinished_, [&](const auto& entry) { return entry.second.job().state() == state; });
-    job_gauges_.Add({{"state", job::StateName(state)}}).Set(static_cast<double>(count));
-  }
-  for (const v1::NodeRole role : {v1::NODE_ROLE_WORKER, v1::NODE_ROLE_SERVER}) {
-    node_gauges_.Add({{"role", job::RoleName(role)}})
-        .Set(static_cast<double>(roster_.CountOf(role)));
-  }
 }
 
 void Cluster::Close() {

@@ -1,14 +1,16 @@
 #pragma once
 
 #include <condition_variable>
+#include <deque>
 #include <functional>
 #include <map>
 #include <mutex>
 
 #include "coordinator/artifact_store.h"
-#include "coordinator/job_store.h"
+#include "coordinator/census.h"
 #include "coordinator/lifecycle.h"
 #include "coordinator/roster.h"
+#include "history/job_store.h"
 #include "telemetry/metrics.h"
 
 namespace lockstep::coordinator {
@@ -21,10 +23,13 @@ class Cluster {
     Duration heartbeat_timeout = std::chrono::seconds(10);
     std::function<Instant()> now = Now;
     std::function<double()> unix_seconds = UnixSeconds;
+    // No job gets a lower one.
+    int64_t first_id = 1;
   };
 
   // Takes up the jobs that the store has as unfinished.
-  static absl::StatusOr<std::unique_ptr<Cluster>> Open(JobStore store, ArtifactStore& artifacts,
+  static absl::StatusOr<std::unique_ptr<Cluster>> Open(history::JobStore store,
+                                                       ArtifactStore& artifacts,
                                                        telemetry::Metrics& metrics,
                                                        Options options);
 
@@ -35,7 +40,9 @@ class Cluster {
   absl::StatusOr<v1::Job> Cancel(const std::string& id);
   absl::StatusOr<v1::Job> Pause(const std::string& id);
   absl::StatusOr<v1::Job> Resume(const std::string& id);
+  absl::StatusOr<v1::Job> Profile(const std::string& id, int64_t steps);
   v1::ListNodesResponse Nodes();
+  Census TakeCensus();
 
   // The job and its next few events, as soon as there are any or it differs from `seen`, and
   // otherwise after `timeout`.
@@ -56,7 +63,8 @@ class Cluster {
   void Close();
 
  private:
-  Cluster(JobStore store, ArtifactStore& artifacts, telemetry::Metrics& metrics, Options options);
+  Cluster(history::JobStore store, ArtifactStore& artifacts, telemetry::Metrics& metrics,
+          Options options);
 
   // These need the lock.
   absl::StatusOr<v1::JobRecord> Find(const std::string& id) const;
@@ -66,22 +74,22 @@ class Cluster {
   absl::Status Drop(const std::string& node_id, std::string_view why);
   void StartWhatFits();
   void PauseWhatIsOutOfTime();
-  void UpdateGauges();
 
   const Options options_;
   ArtifactStore& artifacts_;
-  telemetry::Gauges& job_gauges_;
-  telemetry::Gauges& node_gauges_;
+  telemetry::Histogram& queue_wait_;
+  telemetry::Counter& losses_;
   telemetry::Counter& submissions_;
   telemetry::Counter& interruptions_;
 
   std::mutex mutex_;
   std::condition_variable jobs_changed_;
   std::condition_variable tasks_changed_;
-  JobStore store_;
+  history::JobStore store_;
   Roster roster_;
   // Their progress may be newer than the store's.
   std::map<int64_t, v1::JobRecord> unfinished_;
+  std::deque<std::pair<Instant, v1::Job>> just_ended_;
   // Nodes that have just gone, and when. A heartbeat of theirs may still be on its way.
   std::map<std::string, Instant> departed_;
   Instant last_tick_;

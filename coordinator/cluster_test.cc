@@ -26,8 +26,8 @@ class ClusterTest : public testing::Test {
     cluster_.reset();
     const Cluster::Options options = {10s, [&] { return now_; },
                                       [&] { return Seconds(now_.time_since_epoch()); }};
-    cluster_ =
-        Must(Cluster::Open(Must(JobStore::Open(database())), *artifacts_, metrics_, options));
+    cluster_ = Must(
+        Cluster::Open(Must(history::JobStore::Open(database())), *artifacts_, metrics_, options));
   }
 
   std::string Submit(const std::vector<std::string>& settings = {},
@@ -285,7 +285,7 @@ TEST_F(ClusterTest, DoesNotMistakeAJobOfALostStateForANewOneWithItsId) {
 
 TEST_F(ClusterTest, AnnouncesNothingThatItCouldNotStore) {
   Submit();
-  const Database other = Must(Database::Open(database()));
+  const history::Database other = Must(history::Database::Open(database()));
   ASSERT_OK(other.Run(
       "CREATE TRIGGER full BEFORE INSERT ON jobs BEGIN SELECT RAISE(FAIL, 'no room'); END"));
   EXPECT_EQ(Beat("a").job(), "");
@@ -311,8 +311,8 @@ TEST_F(ClusterTest, ListsNewestFirstInPages) {
 }
 
 TEST_F(ClusterTest, RefusesADatabaseFromALaterVersion) {
-  ASSERT_OK(Must(Database::Open(database())).Run("PRAGMA user_version = 3"));
-  EXPECT_THAT(JobStore::Open(database()), FailsWith("has format 3"));
+  ASSERT_OK(Must(history::Database::Open(database())).Run("PRAGMA user_version = 3"));
+  EXPECT_THAT(history::JobStore::Open(database()), FailsWith("has format 3"));
 }
 
 }  // namespace

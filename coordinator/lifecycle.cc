@@ -1,12 +1,14 @@
 #include "coordinator/lifecycle.h"
 
 #include <algorithm>
+#include <limits>
 #include <utility>
 
 #include "base/clock.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "coordinator/traits.h"
+#include "history/curve.h"
 #include "job/recipe.h"
 #include "job/retention.h"
 
@@ -39,6 +41,12 @@ std::string Blaming(const v1::Node& node, const std::string& cause) {
   return Printable(absl::StrCat(cause, " (worker ", node.name(), ")"));
 }
 
+void AddMachine(const v1::Node& node, v1::Job& job) {
+  const std::string host = Printable(node.name().substr(0, node.name().rfind('/')));
+  if (job.machines_size() < 256 && std::ranges::count(job.machines(), host) == 0)
+    job.add_machines(host);
+}
+
 // Workers can differ in their files, so a fault in the data says whose they are.
 v1::Failure Attributed(v1::Failure failure, const v1::Node& node) {
   const std::string& text = failure.message();
@@ -59,7 +67,7 @@ void Transition::Add(v1::JobEvent event) {
   record_.set_events(record_.events() + 1);
   event.set_sequence(record_.events());
   if (event.time() == 0) event.set_time(UnixSeconds());
-  events_.push_back(std::move(event));
+  news_.events.push_back(std::move(event));
 }
 
 void Transition::Note(const std::string& text) {
@@ -68,12 +76,22 @@ void Transition::Note(const std::string& text) {
   Add(std::move(event));
 }
 
+void Transition::OrderTrace(int64_t start_step, int64_t steps) {
+  v1::TraceOrder& order = *record_.mutable_trace();
+  order.set_serial(NextSerial());
+  order.set_start_step(start_step);
+  order.set_steps(steps);
+  job().set_tracing(true);
+  if (!record_.members().empty()) Regroup();
+}
+
 void Transition::Start(std::span<const v1::Node> workers, std::span<const v1::Node> servers,
                        double now) {
   Grow(workers);
   record_.mutable_servers()->Assign(servers.begin(), servers.end());
   record_.set_server_ticket(NextSerial());
   job().set_state(v1::JOB_STATE_RUNNING);
+  job().set_state_since(now);
   job().clear_waiting_for();
   job().set_workers(record_.candidates_size());
   job().set_servers(record_.servers_size());
@@ -100,7 +118,26 @@ void Transition::Report(const v1::TaskReport& report) {
     HearMember(report, v1::Node(member->node()));
   } else {
     for (const v1::Checkpoint& stale : report.checkpoints()) discarded_.push_back(stale.sha256());
+    if (!report.trace_sha256().empty()) discarded_.push_back(report.trace_sha256());
   }
+}
+
+void Transition::TakeFigures(const v1::TaskReport& report) {
+  history::Append(report.curve(), record_.curve_end(), std::numeric_limits<uint32_t>::max(),
+                  news_.curve);
+  if (!news_.curve.steps().empty()) record_.set_curve_end(*news_.curve.steps().rbegin());
+  news_.details = report.details();
+  worth_storing_ |= !news_.curve.steps().empty() || report.has_details();
+  if (!report.details().has_profile()) return;
+  if (!job().trace_sha256().empty()) discarded_.push_back(job().trace_sha256());
+  job().set_trace_sha256(report.trace_sha256());
+  if (!record_.has_trace() || report.trace_serial() != record_.trace().serial()) return;
+  record_.clear_trace();
+  job().set_tracing(false);
+  const v1::Profile& profile = report.details().profile();
+  Note(absl::StrCat("traced steps ", WithCommas(profile.first_step()), " to ",
+                    WithCommas(profile.last_step()),
+                    profile.cut_short() ? ", which is all that fits" : ""));
 }
 
 void Transition::TakeNews(const v1::TaskReport& report, v1::Member& sender) {
@@ -108,12 +145,15 @@ void Transition::TakeNews(const v1::TaskReport& report, v1::Member& sender) {
   if (report.has_progress() && report.rank() == 0 && report.generation() == record_.generation()) {
     *job().mutable_progress() = report.progress();
   }
-  for (const v1::JobEvent& event : report.events()) {
+  for (v1::JobEvent event : report.events()) {
     if (event.sequence() <= sender.events()) continue;
     sender.set_events(event.sequence());
-    Add(event);
+    event.set_worker(Printable(sender.node().name()));
+    Add(std::move(event));
   }
-  for (const v1::Checkpoint& checkpoint : report.checkpoints()) {
+  TakeFigures(report);
+  for (v1::Checkpoint checkpoint : report.checkpoints()) {
+    checkpoint.set_saved_at(UnixSeconds());
     worth_storing_ = true;
     job().clear_checkpoint_error();
     for (const v1::Checkpoint& old :
@@ -213,9 +253,11 @@ void Transition::Settle() {
   if (admitted.empty()) return;
 
   *record_.mutable_traits() = wanted;
+  if (wanted.contains("data")) job().set_data_fingerprint(wanted.at("data"));
   for (const v1::Member& candidate : admitted) {
     Remove(*record_.mutable_candidates(), candidate.node().id());
     v1::Member& member = *record_.add_members() = candidate;
+    AddMachine(member.node(), job());
     member.clear_traits();
     member.clear_provenance();
     if (!starting) Note(absl::StrCat("worker ", member.node().name(), " joined"));
@@ -341,11 +383,15 @@ void Transition::Leave(v1::JobState next) {
                                            WithCommas(job().checkpoints().rbegin()->steps()));
   }
   worth_storing_ = true;
+  if (job().state() != next) job().set_state_since(UnixSeconds());
   job().set_state(next);
   job().set_waiting_for(next == v1::JOB_STATE_PAUSED ? "lockstep resume " + job().id() : "");
   if (next > v1::JOB_STATE_PAUSED) {
     job().set_finished_at(UnixSeconds());
     job().clear_out_of_time();
+    if (job().tracing() && next == v1::JOB_STATE_SUCCEEDED)
+      Note("warning: the job ended before its trace began");
+    job().clear_tracing();
   }
   record_.clear_members();
   record_.clear_candidates();

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "history/job_store.h"
 #include "lockstep/v1/cluster.pb.h"
 
 namespace lockstep::coordinator {
@@ -35,9 +36,11 @@ class Transition {
   void Resume();
   void Cancel();
   void Note(const std::string& text);
+  // As in a TraceOrder. Workers learn of it with a generation, so this opens one.
+  void OrderTrace(int64_t start_step, int64_t steps);
 
   const v1::JobRecord& record() const { return record_; }
-  const std::vector<v1::JobEvent>& events() const { return events_; }
+  const history::News& news() const { return news_; }
   // Whether more has changed than the progress.
   bool worth_storing() const { return worth_storing_; }
   // Whether the job has lost a process that was training it.
@@ -51,6 +54,7 @@ class Transition {
   void Add(v1::JobEvent event);
 
   void TakeNews(const v1::TaskReport& report, v1::Member& sender);
+  void TakeFigures(const v1::TaskReport& report);
   void HearCandidate(const v1::TaskReport& report, v1::Member& candidate);
   void HearMember(const v1::TaskReport& report, const v1::Node& node);
   // Admits or refuses the candidates that are ready.
@@ -67,7 +71,7 @@ class Transition {
   void Leave(v1::JobState next);
 
   v1::JobRecord record_;
-  std::vector<v1::JobEvent> events_;
+  history::News news_;
   std::vector<std::string> discarded_;
   bool worth_storing_ = false;
   bool interrupted_ = false;

@@ -95,11 +95,6 @@ Supply Roster::supply() const {
   return supply;
 }
 
-int64_t Roster::CountOf(v1::NodeRole role) const {
-  return std::ranges::count(members_, role,
-                            [](const auto& entry) { return entry.second.node.role(); });
-}
-
 const v1::Node* Roster::Find(const std::string& id) const {
   const auto entry = members_.find(id);
   return entry == members_.end() ? nullptr : &entry->second.node;
@@ -137,6 +132,11 @@ v1::Task TaskFor(const std::string& node_id, const v1::JobRecord& record) {
     task.set_ticket(part.ticket);
     task.set_generation(part.generation);
     task.set_rank(part.rank);
+  }
+  if (record.has_trace()) *task.mutable_trace() = record.trace();
+  if (!record.members().empty() && record.members(0).node().id() == node_id) {
+    for (const v1::Member& member : record.members()) task.add_node_names(member.node().name());
+    for (const v1::Node& server : record.servers()) task.add_node_names(server.name());
   }
   task.set_workers(record.members_size());
   task.set_only_save(record.after_saving() != v1::JOB_STATE_UNSPECIFIED);

@@ -26,7 +26,6 @@ class Roster {
 
   // It points into this.
   Supply supply() const;
-  int64_t CountOf(v1::NodeRole role) const;
 
   // Null if there is no such node.
   const v1::Node* Find(const std::string& id) const;

@@ -1,13 +1,13 @@
 #include "coordinator/run.h"
 
-#include <fcntl.h>
-#include <sys/file.h>
 #include <unistd.h>
 
 #include <thread>
 
 #include "base/signals.h"
 #include "coordinator/services.h"
+#include "history/cluster_runs.h"
+#include "web/site.h"
 
 namespace lockstep::coordinator {
 namespace {
@@ -15,13 +15,9 @@ namespace {
 // The folder is this process's for as long as the result lives.
 absl::StatusOr<Descriptor> Claim(const Path& folder) {
   RETURN_IF_ERROR(CreateFolders(folder));
-  const Path path = folder / "lock";
-  Descriptor lock(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
-  if (lock.get() < 0) return ErrnoStatus("cannot write in " + folder.string());
-  if (flock(lock.get(), LOCK_EX | LOCK_NB) != 0) {
-    return BadInput("another coordinator is using ", folder.string());
-  }
-  return lock;
+  absl::StatusOr<Descriptor> lock = LockFile(folder / "lock");
+  if (!absl::IsUnavailable(lock.status())) return lock;
+  return BadInput("another coordinator is using ", folder.string());
 }
 
 template <class T>
@@ -42,19 +38,34 @@ void StopAtEndOfInput() {
 
 absl::Status Serve(const Options& options) {
   ASSIGN_OR_RETURN(const Descriptor claim, BlameStateFlag(Claim(options.state)));
-  ASSIGN_OR_RETURN(JobStore store, BlameStateFlag(JobStore::Open(options.state / "jobs.db")));
+  const auto open_store = [&] {
+    // A temporary state would not be looked for after a loss of power.
+    return BlameStateFlag(
+        history::JobStore::Open(options.state / "jobs.db", /*durable=*/!options.temporary));
+  };
+  ASSIGN_OR_RETURN(history::JobStore store, open_store());
+  ASSIGN_OR_RETURN(history::JobStore archive, open_store());
   ASSIGN_OR_RETURN(const auto artifacts,
                    BlameStateFlag(OpenArtifactFolder(options.state / "artifacts")));
   telemetry::Metrics metrics("coordinator");
-  ASSIGN_OR_RETURN(const auto cluster,
-                   Cluster::Open(std::move(store), *artifacts, metrics,
-                                 {FromSeconds(options.heartbeat_timeout_seconds)}));
+  ASSIGN_OR_RETURN(
+      const auto cluster,
+      Cluster::Open(std::move(store), *artifacts, metrics,
+                    {.heartbeat_timeout = FromSeconds(options.heartbeat_timeout_seconds),
+                     .first_id = options.first_id}));
+  metrics.AddSampler([&](telemetry::Samples& samples) { cluster->TakeCensus().Report(samples); });
 
-  const auto services = NewServices(*cluster, *artifacts);
+  const auto services = NewServices(*cluster, *artifacts, std::move(archive));
   std::vector<grpc::Service*> pointers;
   pointers.reserve(services.size());
   for (const auto& service : services) pointers.push_back(service.get());
-  ASSIGN_OR_RETURN(const auto host, rpc::Host::Start(options.host, pointers, metrics));
+  rpc::HostOptions ports = options.host;
+  // The page is a client like any other.
+  ports.make_site = [&](const std::string& grpc) -> absl::StatusOr<telemetry::HttpHandler> {
+    ASSIGN_OR_RETURN(auto client, rpc::CoordinatorClient::Create(grpc, StopRequested));
+    return web::NewSite(history::NewClusterRuns(std::move(client)), {ports.http, ports.advertise});
+  };
+  ASSIGN_OR_RETURN(const auto host, rpc::Host::Start(ports, pointers, metrics));
   while (!WaitForStop(std::chrono::milliseconds(100))) cluster->Tick();
   cluster->Close();
   return absl::OkStatus();

@@ -13,6 +13,8 @@ struct Options {
   // input ends, and at no signal, so that jobs can still be saved when all processes get one.
   bool temporary = false;
   double heartbeat_timeout_seconds = 10;
+  // So that a private cluster's job has the id under which it is recorded.
+  int64_t first_id = 1;
 };
 
 // Is the coordinator until the process is asked to stop.

@@ -34,8 +34,8 @@ absl::Status HungUp() { return absl::CancelledError("the client has gone"); }
 
 class JobService final : public v1::JobService::Service {
  public:
-  JobService(Cluster& cluster, const ArtifactStore& artifacts)
-      : cluster_(cluster), artifacts_(artifacts) {}
+  JobService(Cluster& cluster, const ArtifactStore& artifacts, history::JobStore archive)
+      : cluster_(cluster), artifacts_(artifacts), archive_(std::move(archive)) {}
 
   grpc::Status SubmitJob(Context* context, const v1::SubmitJobRequest* request,
                          v1::SubmitJobResponse* response) override {
@@ -90,6 +90,35 @@ class JobService final : public v1::JobService::Service {
                   [&] { return Put(cluster_.Resume(request->id()), response->mutable_job()); });
   }
 
+  grpc::Status ProfileJob(Context* context, const v1::ProfileJobRequest* request,
+                          v1::ProfileJobResponse* response) override {
+    return Handle(context, [&] {
+      return Put(cluster_.Profile(request->id(), request->steps()), response->mutable_job());
+    });
+  }
+
+  grpc::Status GetJobDetails(Context* context, const v1::GetJobDetailsRequest* request,
+                             v1::GetJobDetailsResponse* response) override {
+    return Consult(context, request->id(), [&](int64_t id) {
+      return Put(archive_.Details(id), response->mutable_details());
+    });
+  }
+
+  grpc::Status ListEvents(Context* context, const v1::ListEventsRequest* request,
+                          v1::ListEventsResponse* response) override {
+    return Consult(context, request->id(), [&](int64_t id) -> absl::Status {
+      ASSIGN_OR_RETURN(const auto events, archive_.Events(id, request->after_sequence()));
+      response->mutable_events()->Assign(events.begin(), events.end());
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status GetCurves(Context* context, const v1::GetCurvesRequest* request,
+                         v1::GetCurvesResponse* response) override {
+    return Consult(context, request->id(),
+                   [&](int64_t) { return Put(archive_.Curves(*request), response); });
+  }
+
   grpc::Status ListNodes(Context* context, const v1::ListNodesRequest* /*request*/,
                          v1::ListNodesResponse* response) override {
     return Handle(context, [&] {
@@ -99,6 +128,15 @@ class JobService final : public v1::JobService::Service {
   }
 
  private:
+  grpc::Status Consult(const Context* context, const std::string& id,
+                       const std::function<absl::Status(int64_t)>& body) {
+    return Handle(context, [&]() -> absl::Status {
+      const std::scoped_lock lock(archive_mutex_);
+      RETURN_IF_ERROR(archive_.Find(id).status());
+      return body(history::NumberOf(id));
+    });
+  }
+
   absl::Status Check(v1::SubmitJobRequest& request) const {
     constexpr size_t kMaxBytes = 256 << 10;
     if (request.ByteSizeLong() > kMaxBytes) {
@@ -121,6 +159,8 @@ class JobService final : public v1::JobService::Service {
 
   Cluster& cluster_;
   const ArtifactStore& artifacts_;
+  std::mutex archive_mutex_;
+  history::JobStore archive_;
 };
 
 class ArtifactService final : public v1::ArtifactService::Service {
@@ -210,9 +250,9 @@ class NodeService final
 
 }  // namespace
 
-std::vector<std::shared_ptr<grpc::Service>> NewServices(Cluster& cluster,
-                                                        ArtifactStore& artifacts) {
-  return {std::make_shared<JobService>(cluster, artifacts),
+std::vector<std::shared_ptr<grpc::Service>> NewServices(Cluster& cluster, ArtifactStore& artifacts,
+                                                        history::JobStore archive) {
+  return {std::make_shared<JobService>(cluster, artifacts, std::move(archive)),
           std::make_shared<ArtifactService>(artifacts), std::make_shared<NodeService>(cluster)};
 }
 

@@ -12,7 +12,9 @@ class Service;
 
 namespace lockstep::coordinator {
 
-// The gRPC services of coordinator.proto. The arguments must outlive them.
-std::vector<std::shared_ptr<grpc::Service>> NewServices(Cluster& cluster, ArtifactStore& artifacts);
+// The gRPC services of coordinator.proto. The cluster and the artifacts must outlive them.
+// `archive` is a second way into the cluster's store, so that long reads hold nothing else up.
+std::vector<std::shared_ptr<grpc::Service>> NewServices(Cluster& cluster, ArtifactStore& artifacts,
+                                                        history::JobStore archive);
 
 }  // namespace lockstep::coordinator

@@ -108,7 +108,6 @@ unit(
     test_deps = ["//job:testing"],
     deps = [
         ":packer",
-        "//base:clock",
         "//ops:host_backend",
     ],
 )
@@ -209,5 +208,13 @@ unit(
         "@deps//:jpeg",
         "@deps//:png",
         "@deps//:webp",
+    ],
+)
+
+unit(
+    name = "contact_sheet",
+    deps = [
+        ":dataset",
+        "@deps//:png",
     ],
 )

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <utility>
 
+#include "base/tracer.h"
 #include "ops/host_backend.h"
 
 namespace lockstep::data {
@@ -15,7 +16,7 @@ Loader::Loader(const Packer& packer, Requests requests, const Options& options)
   const int64_t cheap = std::min<int64_t>(64, (4 << 20) / bytes);
   slots_.resize(std::max(options.burst + options.threads + 1, cheap));
   for (Slot& slot : slots_) slot.memory.resize(bytes / 4);
-  for (int i = 0; i < options.threads; ++i) threads_.emplace_back([this] { Produce(); });
+  for (int i = 0; i < options.threads; ++i) threads_.emplace_back([this, i] { Produce(i); });
 }
 
 Loader::~Loader() {
@@ -36,17 +37,18 @@ absl::StatusOr<std::span<const std::byte>> Loader::Next() {
   if (released_ < taken_) slots_[released_++ % slots_.size()].ready = false;
   if (claimed_ - released_ <= std::ssize(slots_) / 2) room_.notify_all();
   const Slot& slot = slots_[taken_ % slots_.size()];
-  const Instant start = Now();
-  if (!filled_.wait_for(lock, kPatience, [&] { return slot.ready; })) {
-    return absl::DeadlineExceededError("reading one shard of the data took over 10 minutes");
+  if (!slot.ready) {
+    const Stopwatch wait({Activity::kDataWait, "wait for data"}, &waited_);
+    if (!filled_.wait_for(lock, kPatience, [&] { return slot.ready; })) {
+      return absl::DeadlineExceededError("reading one shard of the data took over 10 minutes");
+    }
   }
-  waited_ += Now() - start;
   ++taken_;
   RETURN_IF_ERROR(slot.status);
   return std::as_bytes(std::span(slot.memory)).first(slot.bytes);
 }
 
-void Loader::Produce() {
+void Loader::Produce(int thread) {
   const ops::FlushDenormals flush;
   Workbench bench;
   std::unique_lock lock(mutex_);
@@ -60,7 +62,15 @@ void Loader::Produce() {
     Slot& slot = slots_[claimed_++ % slots_.size()];
     lock.unlock();
     slot.bytes = packer_.Layout(request->places.size()).bytes();
-    slot.status = packer_.Fill(*request, slot.memory.data(), bench);
+    {
+      const Stopwatch load({.activity = Activity::kLoad,
+                            .name = "load shard",
+                            .track = "data thread",
+                            .lane = thread,
+                            .step = request->info.step,
+                            .amount = request->places.size()});
+      slot.status = packer_.Fill(*request, slot.memory.data(), bench);
+    }
     lock.lock();
     slot.ready = true;
     filled_.notify_one();

@@ -41,6 +41,8 @@ class Loader {
 
   // The next packet, valid until the call after. There must be a request left.
   absl::StatusOr<std::span<const std::byte>> Next();
+  // The memory of its packets.
+  int64_t bytes() const { return std::ssize(slots_) * std::ssize(slots_[0].memory) * 4; }
   // How long Next has waited since the last call of this.
   Duration TakeWait() { return std::exchange(waited_, {}); }
 
@@ -52,7 +54,7 @@ class Loader {
     bool ready = false;
   };
 
-  void Produce();
+  void Produce(int thread);
 
   const Packer& packer_;
   Duration waited_{};

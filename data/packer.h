@@ -30,6 +30,9 @@ class Packer {
   ops::PacketLayout Layout(int64_t samples) const;
   absl::Status Fill(const ShardRequest& request, float* packet, Workbench& bench) const;
 
+  // The sample at one of a request's places, unless it is corrupt.
+  int64_t IndexAt(const ShardRequest& request, int64_t place) const;
+
   // The corrupt samples that have been met, and a way to add those that other workers have.
   std::set<int64_t> skipped() const;
   bool HasSkipped(int64_t index) const;
@@ -39,7 +42,6 @@ class Packer {
   Packer(const v1::JobSpec& spec, Split split, const Dataset& dataset, Transforms transforms);
 
   absl::Status WeighClasses(int64_t classes);
-  int64_t IndexAt(const ShardRequest& request, int64_t place) const;
   // Returns the index that took its place, if it is corrupt.
   absl::StatusOr<int64_t> Load(int64_t index, const ShardRequest& request, int64_t within,
                                Workbench& bench) const;

@@ -109,3 +109,21 @@ unit(
         "@deps//:yaml",
     ],
 )
+
+unit(
+    name = "events",
+    deps = [
+        "//base:text",
+        "//proto:job",
+    ],
+)
+
+unit(
+    name = "sweep",
+    deps = [
+        ":complete",
+        "//base:random",
+        "//proto:job",
+        "//proto:sweep",
+    ],
+)

@@ -16,9 +16,9 @@ namespace {
 
 constexpr char kNotSet[] = "not set";
 
-constexpr auto kNotInResult =
-    std::to_array<std::string_view>({"project", "name", "workers", "sync", "log", "eval",
-                                     "checkpoint", "max_seconds", "reproducible", "data.threads"});
+constexpr auto kNotInResult = std::to_array<std::string_view>(
+    {"project", "name", "workers", "sync", "log", "eval", "checkpoint", "max_seconds",
+     "reproducible", "data.threads", "profile"});
 
 // A checkpoint replaces the first two, and knows its device and its data by what they are.
 constexpr auto kFreeOnResume = std::to_array<std::string_view>(
@@ -80,7 +80,33 @@ void Compare(const Message& a, const Message& b, const std::string& path,
   }
 }
 
+void Flatten(const Message& message, const std::string& path, std::vector<Setting>& settings) {
+  if (!KindOf(message).empty()) settings.emplace_back(path, KindOf(message));
+  const auto& reflection = *message.GetReflection();
+  std::vector<const Field*> fields;
+  reflection.ListFields(message, &fields);
+  for (const Field* field : fields) {
+    const std::string child = Child(path, field->name());
+    if (field->message_type() == nullptr) {
+      settings.emplace_back(child, ValueText(message, *field));
+    } else if (!field->is_repeated()) {
+      Flatten(reflection.GetMessage(message, field), child, settings);
+    } else {
+      for (int i = 0; i < reflection.FieldSize(message, field); ++i) {
+        Flatten(reflection.GetRepeatedMessage(message, field, i), Child(child, absl::StrCat(i)),
+                settings);
+      }
+    }
+  }
+}
+
 }  // namespace
+
+std::vector<Setting> Settings(const v1::JobSpec& spec) {
+  std::vector<Setting> settings;
+  Flatten(spec, "", settings);
+  return settings;
+}
 
 std::vector<Difference> DifferencesInResult(const v1::JobSpec& before, const v1::JobSpec& after) {
   std::vector<Difference> found;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "base/status.h"
@@ -9,6 +10,12 @@
 // How one completed job differs from another.
 
 namespace lockstep::job {
+
+// A key's path, and its value as a job file would have it.
+using Setting = std::pair<std::string, std::string>;
+
+// All that are set, in the file's order. A layer or a transform also gives its kind.
+std::vector<Setting> Settings(const v1::JobSpec& spec);
 
 struct Difference {
   std::string path;

@@ -34,7 +34,7 @@ absl::Status CheckNumber(const std::string& text, const v1::FieldRule& rule) {
 }
 
 absl::Status CheckText(const std::string& text, const v1::FieldRule& rule) {
-  const size_t longest = rule.path() ? 4096 : 200;
+  const size_t longest = rule.path() || rule.verbatim() ? 4096 : 200;
   if (text.empty()) return BadInput("must not be empty");
   if (text.size() > longest) return BadInput("must be at most ", longest, " bytes long");
   if (Printable(text) != text) return BadInput("must be one line of text, without control codes");
@@ -186,8 +186,10 @@ absl::Status CheckFieldsTogether(const v1::JobSpec& spec) {
 
 }  // namespace
 
+absl::Status ApplyRules(Message& message) { return CompleteMessage(message, ""); }
+
 absl::Status Complete(v1::JobSpec& spec) {
-  RETURN_IF_ERROR(CompleteMessage(spec, ""));
+  RETURN_IF_ERROR(ApplyRules(spec));
   FillDefaultsThatFollowOtherFields(spec);
   absl::AsciiStrToLower(spec.mutable_device());
   return CheckFieldsTogether(spec);

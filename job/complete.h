@@ -9,4 +9,7 @@ namespace lockstep::job {
 // takes only completed jobs. Completing one again changes nothing.
 absl::Status Complete(v1::JobSpec& spec);
 
+// As much of that as the rules of any message's fields say.
+absl::Status ApplyRules(google::protobuf::Message& message);
+
 }  // namespace lockstep::job

@@ -37,16 +37,10 @@ absl::StatusOr<JobFile> JobFile::Parse(std::string_view bytes, const Path& path,
 }
 
 std::string JobFile::Locate(std::string_view message) const {
-  std::string_view path = message.substr(0, message.find(": "));
+  const std::string_view path = message.substr(0, message.find(": "));
   const std::string_view top = path.substr(0, path.find('.'));
   if (v1::JobSpec::descriptor()->FindFieldByName(top) == nullptr) return std::string(message);
-  while (true) {
-    if (const auto origin = origins_.find(path); origin != origins_.end()) {
-      return absl::StrCat(origin->second, ": ", message);
-    }
-    if (path == top) return absl::StrCat(name_, ": ", message);
-    path = path.substr(0, path.rfind('.'));
-  }
+  return WithOrigin(message, origins_, name_);
 }
 
 absl::Status JobFile::Locate(const absl::Status& status) const {

@@ -84,7 +84,7 @@ TEST(JobFile, NamesTheLineTheFieldAndTheCause) {
            {"epochs: 3", "epochs: 0", "a.yaml:11: epochs: must be at least 1, but is 0"},
            {"epochs: 3", "epochs: [3]", "a.yaml:11: epochs: expected a single value"},
            {"epochs: 3", "epochs: 3\nEpochs: 4", "a.yaml:12: epochs: is given twice"},
-           {"epochs: 3", "profile: {}", "a.yaml:11: profile: is not supported by this"},
+           {"epochs: 3", "profile: {steps: 0}", "a.yaml:11: profile.steps: must be at least 1"},
            {"epochs: 3", "checkpoint: {keep: -1}",
             "a.yaml:11: checkpoint.keep: expected a whole number above 0, or all"},
            {"epochs: 3", "start_epoch: 1",

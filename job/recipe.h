@@ -35,6 +35,11 @@ bool HasSoftTargets(const v1::JobSpec& spec);
 // It has model.weights or model.pretrained.
 bool StartsFromAFile(const v1::JobSpec& spec);
 
+// Whether log.track is on, as it is for a job from before that key.
+inline bool IsTracked(const v1::JobSpec& spec) {
+  return !spec.log().has_track() || spec.log().track();
+}
+
 struct DeviceChoice {
   enum class Kind : uint8_t { kAuto, kCpu, kCuda };
   Kind kind = Kind::kAuto;

@@ -22,7 +22,7 @@ namespace {
 constexpr int kMaxValues = 100'000;
 
 // Keys that are part of the format's design, so calling them misspelt would mislead.
-constexpr auto kReservedPaths = std::to_array<std::string_view>({"profile", "model.onnx"});
+constexpr auto kReservedPaths = std::to_array<std::string_view>({"model.onnx"});
 
 bool IsMessage(const Field& field) { return field.cpp_type() == Field::CPPTYPE_MESSAGE; }
 
@@ -190,6 +190,7 @@ class Reader {
     // `relu:` chooses that layer, but `max_steps:` sets no limit.
     const bool is_choice = IsMessage(field) && field.real_containing_oneof() != nullptr;
     if (node.IsNull() && !is_choice) return absl::OkStatus();
+    if (RuleOf(field).keyed()) return ReadKeyed(node, field, path, message);
     if (!field.is_repeated() || (node.IsScalar() && !IsMessage(field))) {
       return ReadValue(node, field, path, message);
     }
@@ -201,6 +202,27 @@ class Reader {
       const std::string item_path = Child(path, absl::StrCat(index++));
       origins_[item_path] = Where(item.Mark());
       RETURN_IF_ERROR(ReadValue(item, field, item_path, message));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status ReadKeyed(const YAML::Node& node, const Field& field, const std::string& path,
+                         Message& message) {
+    if (!node.IsMap()) {
+      return Error(node.Mark(), path,
+                   absl::StrCat("expected a mapping, but found ", Describe(node)));
+    }
+    std::set<std::string> seen;
+    for (const auto& entry : node) {
+      const std::string item_path = Child(path, absl::StrCat(seen.size()));
+      origins_[item_path] = Where(entry.first.Mark());
+      Message& item = *message.GetReflection()->AddMessage(&message, &field);
+      RETURN_IF_ERROR(ReadValue(entry.first, *field.message_type()->field(0), item_path, item));
+      if (!seen.insert(entry.first.Scalar()).second) {
+        return Error(entry.first.Mark(), Child(path, Printable(entry.first.Scalar())),
+                     "is given twice");
+      }
+      RETURN_IF_ERROR(ReadMessage(entry.second, item_path, item));
     }
     return absl::OkStatus();
   }
@@ -217,6 +239,11 @@ class Reader {
       return ReadMessage(node, path,
                          field.is_repeated() ? *reflection.AddMessage(&message, &field)
                                              : *reflection.MutableMessage(&message, &field));
+    }
+    if (RuleOf(field).verbatim()) {
+      YAML::Emitter line;
+      line << YAML::Flow << node;
+      return AssignScalar(line.c_str(), field, message);
     }
     if (!node.IsScalar()) {
       return Error(node.Mark(), path,
@@ -266,6 +293,16 @@ class Reader {
 };
 
 }  // namespace
+
+std::string WithOrigin(std::string_view message, const Origins& origins, std::string_view file) {
+  for (std::string_view path = message.substr(0, message.find(": "));;
+       path = path.substr(0, path.rfind('.'))) {
+    if (const auto origin = origins.find(path); origin != origins.end()) {
+      return absl::StrCat(origin->second, ": ", message);
+    }
+    if (path.find('.') == std::string_view::npos) return absl::StrCat(file, ": ", message);
+  }
+}
 
 absl::Status ReadMessage(const Source& source, Message& message, Origins& origins) {
   Reader reader(source, origins);

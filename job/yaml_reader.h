@@ -12,6 +12,9 @@ namespace lockstep::job {
 // Where each field came from, by path: "job.yaml:12", or "--set".
 using Origins = std::map<std::string, std::string, std::less<>>;
 
+// Puts where a field came from, or else the file, before a message that starts with its path.
+std::string WithOrigin(std::string_view message, const Origins& origins, std::string_view file);
+
 // Some YAML or JSON text.
 struct Source {
   std::string_view text;

@@ -55,6 +55,12 @@ unit(
 
 unit(
     name = "passes",
+    test_deps = [
+        ":plan",
+        ":weights",
+        "//job:testing",
+        "//ops/cpu:backend",
+    ],
     deps = [":graph"],
 )
 

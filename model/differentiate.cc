@@ -59,6 +59,7 @@ std::map<Value, Value> Differentiate(Graph& graph, Value output, Value output_gr
   std::map<Value, Value> gradients = {{output, output_gradient}};
   for (const Node& node : std::views::reverse(forward)) {
     if (!wanted.contains(node.outputs[0]) || !gradients.contains(node.outputs[0])) continue;
+    graph.Enter({node.scope.layer, /*backward=*/true});
     NodeGradient builder(graph, node, wanted, gradients);
     ABSL_CHECK(ops::Differentiate(node.op, builder)) << ops::NameOf(node.op) << " has no gradient";
   }

@@ -14,7 +14,7 @@ absl::StatusOr<std::vector<Value>> Graph::Apply(ops::Op op, std::vector<Value> i
   std::vector<Value> outputs;
   outputs.reserve(signature.outputs.size());
   for (ops::TensorType& type : signature.outputs) outputs.push_back(NewValue(std::move(type)));
-  nodes_.push_back({std::move(op), std::move(inputs), outputs});
+  nodes_.push_back({std::move(op), std::move(inputs), outputs, scope_});
   return outputs;
 }
 

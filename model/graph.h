@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <vector>
 
 #include "ops/gradient.h"
@@ -27,10 +28,17 @@ struct Place {
   int64_t offset = 0;
 };
 
+// What a node is a part of, for people.
+struct Scope {
+  std::string layer;
+  bool backward = false;
+};
+
 struct Node {
   ops::Op op;
   std::vector<Value> inputs;
   std::vector<Value> outputs;
+  Scope scope;
 };
 
 // The computation of one shard, for one number of samples. Each value is written once, and nodes
@@ -39,6 +47,8 @@ class Graph {
  public:
   // A value that no node produces. It must be given a place before the graph is planned.
   Value Input(ops::TensorType type, Place place = {});
+  // For the nodes that follow.
+  void Enter(Scope scope) { scope_ = std::move(scope); }
   // Appends a node and returns its outputs.
   absl::StatusOr<std::vector<Value>> Apply(ops::Op op, std::vector<Value> inputs);
 
@@ -64,6 +74,7 @@ class Graph {
 
   std::vector<ValueInfo> values_;
   std::vector<Node> nodes_;
+  Scope scope_;
 };
 
 }  // namespace lockstep::model

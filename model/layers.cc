@@ -22,6 +22,7 @@ absl::StatusOr<Features> AddLayer(const v1::Layer& layer, const std::string& nam
     if (!y.ok() || given == 0 || given == network.Width(x)) return y;
     return BadInput(field, " is ", given, ", but its input has ", network.Width(x));
   };
+  network.Enter(name);
   switch (layer.kind_case()) {
     case v1::Layer::kConv2D: {
       const v1::Conv2d& spec = layer.conv2d();

@@ -151,6 +151,7 @@ absl::StatusOr<Model::Forward> Model::BuildForward(Mode mode, int64_t samples) c
                   {Space::kPacket, Layout{samples, sample_floats()}.images_offset()});
   Network network(graph, mode, forward.shard_info, frozen_);
   ASSIGN_OR_RETURN(forward.logits, architecture_(network, {images}));
+  graph.Enter({"loss"});
   forward.declared = network.declared();
   forward.zeros = network.zeros();
   return forward;

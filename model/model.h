@@ -35,6 +35,7 @@ class Model {
   // is worth a message of its own.
   std::vector<Range> Buckets() const;
   int64_t classes() const { return classes_; }
+  const ops::Shape& sample_shape() const { return sample_; }
   int64_t sample_floats() const { return ops::Elements(sample_); }
 
   ops::PacketLayout Packet(Mode mode, int64_t samples) const;

@@ -30,6 +30,7 @@ Value Network::Declare(StateTensor tensor, ops::Shape stored_shape) {
 
 std::vector<Value> Network::Affine(const std::string& name, Value x, const ops::Shape& torch_shape,
                                    ChannelOrder order, ops::Shape stored_shape, bool bias) {
+  Enter(name);
   const int64_t fan_in = ops::Elements({torch_shape.begin() + 1, torch_shape.end()});
   const auto spread = static_cast<float>(1 / std::sqrt(static_cast<double>(fan_in)));
   std::vector<Value> inputs = {
@@ -79,6 +80,7 @@ absl::StatusOr<Features> Network::Linear(const std::string& name, Features x, in
 
 absl::StatusOr<Features> Network::BatchNorm(const std::string& name, Features x, double epsilon,
                                             double momentum) {
+  Enter(name);
   const ops::Shape shape = {Width(x)};
   const auto declare = [&](const char* suffix, bool trained, float start) {
     return Declare({name + suffix, shape, x.order, trained, start}, shape);

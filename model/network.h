@@ -40,6 +40,9 @@ class Network {
   Network(Graph& graph, Mode mode, Value shard_info, const Patterns& frozen)
       : graph_(graph), mode_(mode), shard_info_(shard_info), frozen_(frozen) {}
 
+  // Names the layers that follow, for those that have no tensors to be named after.
+  void Enter(const std::string& name) { graph_.Enter({name}); }
+
   // `name` is the module's. Errors say what does not fit, but not where.
   absl::StatusOr<Features> Conv2d(const std::string& name, Features x, int64_t channels,
                                   const ops::Window& window, const ConvOptions& options);

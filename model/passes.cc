@@ -1,5 +1,7 @@
 #include "model/passes.h"
 
+#include <functional>
+#include <map>
 #include <utility>
 
 namespace lockstep::model {
@@ -41,7 +43,50 @@ bool Is(const Node* node) {
   return node != nullptr && std::holds_alternative<T>(node->op);
 }
 
+bool IsCheap(const Graph& graph, const Node& node) {
+  const bool first = Is<ops::Conv2d>(&node) && graph.place(node.inputs[0]).space == Space::kPacket;
+  return first || Is<ops::BatchNorm>(&node);
+}
+
 }  // namespace
+
+void RecomputeForBackward(Graph& graph) {
+  constexpr int64_t kLargeGraphBytes = 256 << 20;
+  int64_t total = 0;
+  for (const Node& node : graph.nodes()) {
+    if (!node.scope.backward) total += graph.type(node.outputs[0]).bytes();
+  }
+  if (total < kLargeGraphBytes) return;
+
+  std::vector<Node> nodes;
+  std::map<Value, Node> droppable;
+  std::map<Value, Value> copies;
+  // Makes the node read copies of the values that are dropped, computing those first if need be.
+  const std::function<void(Node&)> redirect = [&](Node& node) {
+    for (Value& input : node.inputs) {
+      if (auto entry = droppable.extract(input)) {
+        Node& again = entry.mapped();
+        redirect(again);
+        for (Value& output : again.outputs) output = graph.NewValue(graph.type(output));
+        again.scope.backward = true;
+        copies[input] = again.outputs[0];
+        nodes.push_back(std::move(again));
+      }
+      if (copies.contains(input)) input = copies[input];
+    }
+  };
+  for (Node& node : graph.nodes()) {
+    const int64_t bytes = graph.type(node.outputs[0]).bytes();
+    if (node.scope.backward) {
+      redirect(node);
+    } else if (IsCheap(graph, node) && total / 256 < bytes && bytes < total / 4) {
+      // A larger one would be the peak by itself.
+      droppable.emplace(node.outputs[0], node);
+    }
+    nodes.push_back(std::move(node));
+  }
+  graph.nodes() = std::move(nodes);
+}
 
 void SinkReluBelowPooling(Graph& graph) {
   for (size_t i = 1; i < graph.nodes().size(); ++i) {
@@ -51,8 +96,9 @@ void SinkReluBelowPooling(Graph& graph) {
     if (!Is<ops::Relu>(first)) continue;
     const Value result = second.outputs[0];
     const Value pooled = graph.NewValue(graph.type(result));
-    *first = {second.op, first->inputs, {pooled, second.outputs[1]}};
-    second = {ops::Relu{}, {pooled}, {result}};
+    Scope scope = std::move(first->scope);
+    *first = {second.op, first->inputs, {pooled, second.outputs[1]}, second.scope};
+    second = {ops::Relu{}, {pooled}, {result}, std::move(scope)};
   }
 }
 

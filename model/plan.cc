@@ -98,6 +98,8 @@ absl::StatusOr<Plan> Plan::Compile(const Graph& graph, ops::Backend& backend) {
     if (IsView(node)) continue;
     const ops::Signature signature = graph.signature(node);
     ASSIGN_OR_RETURN(auto kernel, At(ops::NameOf(node.op), backend.Compile(node.op, signature)));
+    kernel->Label(node.op, signature,
+                  node.scope.backward ? Activity::kBackward : Activity::kForward, node.scope.layer);
     nodes_and_workspaces.emplace_back(&node,
                                       buffers.AddWorkspace(kernel->workspace_bytes(), index));
     plan.steps_.push_back({.kernel = std::move(kernel)});

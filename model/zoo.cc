@@ -58,6 +58,7 @@ absl::StatusOr<Features> AddBlock(const ZooEntry& entry, const std::string& name
     ASSIGN_OR_RETURN(x, AddUnit(name + ".downsample.0", name + ".downsample.1",
                                 {network.Width(y), 1, stride}, network, x));
   }
+  network.Enter(name);
   ASSIGN_OR_RETURN(y, network.Add(y, x));
   return network.Relu(y);
 }
@@ -76,6 +77,7 @@ absl::StatusOr<Features> AddZooModel(const ZooEntry& entry, int64_t classes, Net
                                      Features input) {
   ASSIGN_OR_RETURN(Features x, AddUnit("conv1", "bn1", {64, 7, 2}, network, input));
   ASSIGN_OR_RETURN(x, network.Relu(x));
+  network.Enter("maxpool");
   ASSIGN_OR_RETURN(x, network.MaxPool2d(x, {{3, 3}, {2, 2}, {1, 1}}));
   for (int stage = 0; stage < std::ssize(entry.blocks); ++stage) {
     for (int block = 0; block < entry.blocks[stage]; ++block) {
@@ -83,6 +85,7 @@ absl::StatusOr<Features> AddZooModel(const ZooEntry& entry, int64_t classes, Net
                                    stage > 0 && block == 0 ? 2 : 1, network, x));
     }
   }
+  network.Enter("avgpool");
   ASSIGN_OR_RETURN(x, network.GlobalAverage(x));
   return network.Linear(kZooHead, x, classes, /*bias=*/true);
 }

@@ -5,7 +5,10 @@ package(default_visibility = later_folders())
 
 unit(
     name = "backend",
-    deps = [":op"],
+    deps = [
+        ":op",
+        "//base:tracer",
+    ],
 )
 
 unit(

@@ -4,9 +4,11 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "base/status.h"
+#include "base/tracer.h"
 #include "ops/op.h"
 
 namespace lockstep::ops {
@@ -45,6 +47,19 @@ class Kernel {
   virtual ~Kernel() = default;
   // Scratch memory that each launch needs. Its contents at the start are arbitrary.
   virtual int64_t workspace_bytes() const = 0;
+
+  // For traces. Whoever compiles the kernel says what it is for.
+  void Label(const Op& op, const Signature& signature, Activity activity, std::string layer = "") {
+    layer_ = std::move(layer);
+    label_ = {.activity = activity, .name = NameOf(op), .amount = FlopsOf(op, signature)};
+  }
+  Span SpanOf(std::string_view track, int lane, Instant begin, Instant end) const {
+    return {label_.activity, label_.name, layer_, track, lane, begin, end, -1, label_.amount};
+  }
+
+ private:
+  Span label_{};
+  std::string layer_;
 };
 
 struct Operands {
@@ -80,6 +95,13 @@ class Recording {
   virtual ~Recording() = default;
   // Allocates nothing.
   virtual absl::Status Replay() = 0;
+  // The same, with a span for each launch. It returns only once they are done.
+  virtual absl::Status Trace(Tracer& tracer) = 0;
+
+  // Traces while the process's tracer is on.
+  absl::Status ReplayOrTrace() {
+    return Tracer::OfProcess().on() ? Trace(Tracer::OfProcess()) : Replay();
+  }
 };
 
 // A device, seen as one queue: uploads, copies and replays take effect in the order of the calls,

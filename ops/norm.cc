@@ -27,6 +27,15 @@ float SumOfSquares(std::span<const float> block) {
   return Total(block, [](float value) { return value * value; });
 }
 
+double SquaredNorm(std::span<const float> first, std::span<const float> second) {
+  double sum = 0;
+  for (size_t i = 0; i < first.size(); ++i) {
+    const double value = second.empty() ? first[i] : first[i] + second[i];
+    sum += value * value;
+  }
+  return sum;
+}
+
 float GradientScale(float clip_norm, std::span<const float> squares) {
   const FlushDenormals flush;
   return ClipFactor<FloatOps>(clip_norm, Total(squares, std::identity()));

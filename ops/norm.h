@@ -22,6 +22,9 @@ struct FloatOps {
 // Of one block. The thread must be flushing denormals.
 float SumOfSquares(std::span<const float> block);
 
+// Of a sum in one part or two. It is for reports, and no weight depends on it.
+double SquaredNorm(std::span<const float> first, std::span<const float> second = {});
+
 // From the SumOfSquares of every block of a gradient.
 float GradientScale(float clip_norm, std::span<const float> squares);
 

@@ -14,6 +14,7 @@ absl::StatusOr<std::unique_ptr<Kernel>> CompileWithoutWorkspace(Backend& backend
   ASSIGN_OR_RETURN(const Signature signature, SignatureOf(op, std::move(inputs)));
   ASSIGN_OR_RETURN(std::unique_ptr<Kernel> kernel, backend.Compile(op, signature));
   ABSL_CHECK_EQ(kernel->workspace_bytes(), 0) << NameOf(op);
+  kernel->Label(op, signature, Activity::kUpdate);
   return kernel;
 }
 
@@ -97,8 +98,8 @@ absl::Status Optimizer::Prepare(double learning_rate, int64_t updates, float gra
   return absl::OkStatus();
 }
 
-void Optimizer::Append(int64_t shards, std::vector<PartialSum> sums,
-                       std::span<const Address> buffers, Program& program) const {
+std::vector<Address> Optimizer::Append(int64_t shards, std::vector<PartialSum> sums,
+                                       std::span<const Address> buffers, Program& program) const {
   std::vector<Address> parts;
   if (clip_) {
     parts.push_back(AppendSquares(shards, std::move(sums), buffers, program));
@@ -112,6 +113,7 @@ void Optimizer::Append(int64_t shards, std::vector<PartialSum> sums,
     for (const PartialSum& sum : sums) parts.push_back(buffers[sum.buffer]);
   }
   AppendUpdate(parts, program);
+  return parts;
 }
 
 Address Optimizer::AppendSquares(int64_t shards, std::vector<PartialSum> sums,

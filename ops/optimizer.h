@@ -49,9 +49,9 @@ class Optimizer {
   absl::Status Prepare(double learning_rate, int64_t updates, float gradient_scale = 1) const;
 
   // Appends stages that finish the sum, clip it and update the state. `sums` must cover every
-  // shard.
-  void Append(int64_t shards, std::vector<PartialSum> sums, std::span<const Address> buffers,
-              Program& program) const;
+  // shard. Returns where they leave the sum, in one part or two.
+  std::vector<Address> Append(int64_t shards, std::vector<PartialSum> sums,
+                              std::span<const Address> buffers, Program& program) const;
 
   // A slice of a clipped job takes its step in two halves, since the norm is of all slices. The
   // first finishes the sum, returns where it is, and leaves its squares(). The second uses the

@@ -12,7 +12,22 @@ messages(
 
 messages(
     name = "job",
-    deps = [":job_spec"],
+    deps = [
+        ":job_spec",
+        ":profile",
+    ],
+)
+
+messages(name = "profile")
+
+messages(
+    name = "sweep",
+    deps = [":rule"],
+)
+
+messages(
+    name = "event",
+    folder = "tensorboard",
 )
 
 messages(

@@ -2,9 +2,10 @@ version: v2
 lint:
   use:
     - STANDARD
-  # Its names are gRPC's, not ours.
+  # Their names are not ours.
   ignore:
     - grpc
+    - tensorboard
 breaking:
   use:
     - WIRE_JSON

@@ -1,6 +1,7 @@
 """C++ for lockstep.v1. Messages and gRPC stubs are separate targets, so that only services link gRPC."""
 
 load("@deps//:prefix.bzl", "DEPS")
+load("//tools:precompiled.bzl", "PRECOMPILED", "PRECOMPILED_COPTS")
 
 def _generate(name, path, kind, flags, deps):
     files = ["%s.%s.%s" % (path, kind, extension) for extension in ["cc", "h"]]
@@ -15,11 +16,11 @@ def _generate(name, path, kind, flags, deps):
         name = name,
         srcs = files[:1],
         hdrs = files[1:],
-        copts = ["-O1", "-w"],
+        copts = PRECOMPILED_COPTS + ["-O1", "-w"],
         includes = ["."],
         linkstatic = True,
         tags = ["generated"],
-        deps = deps,
+        deps = deps + PRECOMPILED,
     )
 
 def messages(name, deps = [], folder = "lockstep/v1"):

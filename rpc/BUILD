@@ -14,7 +14,6 @@ unit(
 unit(
     name = "channel",
     deps = [
-        "//base:clock",
         "//base:file",
         "//base:sha256",
         "//base:text",
@@ -41,9 +40,11 @@ unit(
     name = "host",
     deps = [
         ":address",
+        ":channel",
         "//base:process",
         "//proto:health_grpc",
-        "//telemetry:metrics",
+        "//telemetry:http",
+        "//telemetry:machine",
         "@deps//:grpc_reflection",
     ],
 )

@@ -98,6 +98,17 @@ std::string Address::Interface() const {
   return "";
 }
 
+absl::StatusOr<Address> Listenable(const std::string& text, bool insecure) {
+  ASSIGN_OR_RETURN(const Address given, Address::Parse(text));
+  ASSIGN_OR_RETURN(Address address, given.Resolve());
+  if (!address.IsLoopback() && !insecure) {
+    return BadInput(text, " can be reached from other machines, and this version has no TLS; on a ",
+                    "network that you trust, set LOCKSTEP_TOKEN and add --insecure");
+  }
+  RETURN_IF_ERROR(address.CheckCanListen());
+  return address;
+}
+
 absl::StatusOr<std::string> HostOfInterface(const std::string& name) {
   std::vector<std::string> names;
   for (const auto& [other, number] : Interfaces()) {

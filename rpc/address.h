@@ -29,6 +29,10 @@ struct Address {
   absl::Status CheckCanListen() const;
 };
 
+// The address of a --listen or --http flag, resolved. Only with `insecure` may it be other than
+// loopback.
+absl::StatusOr<Address> Listenable(const std::string& text, bool insecure);
+
 // The number of one of this machine's network interfaces.
 absl::StatusOr<std::string> HostOfInterface(const std::string& name);
 

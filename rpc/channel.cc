@@ -54,12 +54,16 @@ void AttachToken(grpc::ClientContext& context) {
   }
 }
 
-absl::Status CheckToken(const grpc::ServerContextBase& context) {
+bool IsAuthorized(std::string_view header) {
   const std::string wanted = Authorization();
-  if (wanted.empty()) return absl::OkStatus();
+  return wanted.empty() || SecretsEqual(header, wanted);
+}
+
+absl::Status CheckToken(const grpc::ServerContextBase& context) {
   const auto given = context.client_metadata().find("authorization");
-  if (given != context.client_metadata().end() &&
-      SecretsEqual({given->second.data(), given->second.size()}, wanted)) {
+  if (IsAuthorized(given == context.client_metadata().end()
+                       ? std::string_view()
+                       : std::string_view(given->second.data(), given->second.size()))) {
     return absl::OkStatus();
   }
   return absl::UnauthenticatedError("the token is missing or wrong; set LOCKSTEP_TOKEN");

@@ -3,6 +3,7 @@
 #include <memory>
 #include <stop_token>
 #include <string>
+#include <string_view>
 
 #include "base/clock.h"
 #include "base/status.h"
@@ -26,6 +27,9 @@ std::shared_ptr<grpc::Channel> NewChannel(const std::string& address);
 
 // Whether it is connected within `patience`, and before a stop is requested.
 bool AwaitConnection(grpc::Channel& channel, Duration patience, const std::stop_token& stop);
+
+// Whether the value of an `authorization` header has the token, or there is none.
+bool IsAuthorized(std::string_view header);
 
 void AttachToken(grpc::ClientContext& context);
 absl::Status CheckToken(const grpc::ServerContextBase& context);

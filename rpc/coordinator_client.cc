@@ -160,6 +160,41 @@ absl::StatusOr<v1::Job> CoordinatorClient::Resume(const std::string& id) const {
   return connection_->About(id, &v1::JobService::Stub::ResumeJob);
 }
 
+absl::StatusOr<v1::Job> CoordinatorClient::Profile(const std::string& id, int64_t steps) const {
+  v1::ProfileJobRequest request;
+  request.set_id(id);
+  request.set_steps(steps);
+  ASSIGN_OR_RETURN(
+      const auto response,
+      connection_->Call(*connection_->jobs, &v1::JobService::Stub::ProfileJob, request));
+  return response.job();
+}
+
+absl::StatusOr<v1::JobDetails> CoordinatorClient::GetDetails(const std::string& id) const {
+  v1::GetJobDetailsRequest request;
+  request.set_id(id);
+  ASSIGN_OR_RETURN(
+      const auto response,
+      connection_->Call(*connection_->jobs, &v1::JobService::Stub::GetJobDetails, request));
+  return response.details();
+}
+
+absl::StatusOr<std::vector<v1::JobEvent>> CoordinatorClient::ListEvents(const std::string& id,
+                                                                        int64_t after) const {
+  v1::ListEventsRequest request;
+  request.set_id(id);
+  request.set_after_sequence(after);
+  ASSIGN_OR_RETURN(
+      const auto response,
+      connection_->Call(*connection_->jobs, &v1::JobService::Stub::ListEvents, request));
+  return std::vector(response.events().begin(), response.events().end());
+}
+
+absl::StatusOr<v1::GetCurvesResponse> CoordinatorClient::GetCurves(
+    const v1::GetCurvesRequest& request) const {
+  return connection_->Call(*connection_->jobs, &v1::JobService::Stub::GetCurves, request);
+}
+
 absl::StatusOr<v1::ListNodesResponse> CoordinatorClient::ListNodes() const {
   return connection_->Call(*connection_->jobs, &v1::JobService::Stub::ListNodes,
                            v1::ListNodesRequest());
@@ -201,13 +236,20 @@ absl::StatusOr<std::string> CoordinatorClient::Upload(const Path& file) const {
 
 absl::Status CoordinatorClient::Download(const std::string& sha256, const Path& file) const {
   ASSIGN_OR_RETURN(PendingFile pending, PendingFile::In(RealPath(file).parent_path()));
+  RETURN_IF_ERROR(Read(sha256, [&](std::string_view chunk) { return pending.Append(chunk); }));
+  return pending.Commit(file);
+}
+
+absl::Status CoordinatorClient::Read(
+    const std::string& sha256,
+    const std::function<absl::Status(std::string_view)>& on_chunk) const {
   v1::DownloadArtifactRequest request;
   request.set_sha256(sha256);
   LongCall call(30s, connection_->stop);
   Sha256 hash;
   const auto store = [&](const v1::DownloadArtifactResponse& response) {
     hash.Add(response.chunk());
-    return pending.Append(response.chunk());
+    return on_chunk(response.chunk());
   };
   absl::Status stored;
   const absl::Status outcome = ReadAll(
@@ -217,7 +259,7 @@ absl::Status CoordinatorClient::Download(const std::string& sha256, const Path& 
   if (hash.Finish() != sha256) {
     return absl::DataLossError(absl::StrCat("the coordinator's copy of ", sha256, " is damaged"));
   }
-  return pending.Commit(file);
+  return absl::OkStatus();
 }
 
 absl::StatusOr<v1::HeartbeatResponse> CoordinatorClient::Heartbeat(

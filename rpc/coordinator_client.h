@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/file.h"
 #include "lockstep/v1/coordinator.pb.h"
@@ -27,6 +28,10 @@ class CoordinatorClient {
   absl::StatusOr<v1::Job> Cancel(const std::string& id) const;
   absl::StatusOr<v1::Job> Pause(const std::string& id) const;
   absl::StatusOr<v1::Job> Resume(const std::string& id) const;
+  absl::StatusOr<v1::Job> Profile(const std::string& id, int64_t steps) const;
+  absl::StatusOr<v1::JobDetails> GetDetails(const std::string& id) const;
+  absl::StatusOr<std::vector<v1::JobEvent>> ListEvents(const std::string& id, int64_t after) const;
+  absl::StatusOr<v1::GetCurvesResponse> GetCurves(const v1::GetCurvesRequest& request) const;
   absl::StatusOr<v1::ListNodesResponse> ListNodes() const;
   // Until the job has ended, or `on_update` fails.
   absl::Status Watch(
@@ -35,6 +40,9 @@ class CoordinatorClient {
 
   // Returns the file's SHA-256, which is its name as an artifact.
   absl::StatusOr<std::string> Upload(const Path& file) const;
+  // Passes an artifact on piece by piece, and then fails if it was not whole.
+  absl::Status Read(const std::string& sha256,
+                    const std::function<absl::Status(std::string_view)>& on_chunk) const;
   // The file appears only if it arrived whole.
   absl::Status Download(const std::string& sha256, const Path& file) const;
 

@@ -1,15 +1,21 @@
 #include "rpc/host.h"
 
+#include <unistd.h>
+
 #include <chrono>
 #include <thread>
 
+#include <absl/strings/str_replace.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
+#include <grpcpp/support/server_interceptor.h>
 
 #include "base/process.h"
 #include "grpc/health/v1/health.grpc.pb.h"
+#include "rpc/channel.h"
+#include "telemetry/machine.h"
 
 namespace lockstep::rpc {
 namespace {
@@ -41,15 +47,62 @@ class Health final : public grpc::health::v1::Health::Service {
   }
 };
 
-absl::StatusOr<Address> Listenable(const std::string& text, bool insecure) {
-  ASSIGN_OR_RETURN(const Address given, Address::Parse(text));
-  ASSIGN_OR_RETURN(Address address, given.Resolve());
-  if (!address.IsLoopback() && !insecure) {
-    return BadInput(text, " can be reached from other machines, and this version has no TLS; on a ",
-                    "network that you trust, set LOCKSTEP_TOKEN and add --insecure");
+// Counts and times one call.
+class CallMeter : public grpc::experimental::Interceptor {
+ public:
+  CallMeter(telemetry::Histograms& seconds, telemetry::Counters& errors, std::string method)
+      : seconds_(seconds), errors_(errors), method_(std::move(method)) {}
+
+  void Intercept(grpc::experimental::InterceptorBatchMethods* batch) override {
+    if (batch->QueryInterceptionHookPoint(
+            grpc::experimental::InterceptionHookPoints::PRE_SEND_STATUS)) {
+      seconds_.Add({{"method", method_}}, telemetry::TimeBuckets())
+          .Observe(Seconds(Now() - start_));
+      const absl::StatusCode code = FromGrpc(batch->GetSendStatus()).code();
+      if (code != absl::StatusCode::kOk) {
+        errors_.Add({{"method", method_}, {"code", absl::StatusCodeToString(code)}}).Increment();
+      }
+    }
+    batch->Proceed();
   }
-  RETURN_IF_ERROR(address.CheckCanListen());
-  return address;
+
+ private:
+  telemetry::Histograms& seconds_;
+  telemetry::Counters& errors_;
+  const std::string method_;
+  const Instant start_ = Now();
+};
+
+class CallMeters : public grpc::experimental::ServerInterceptorFactoryInterface {
+ public:
+  explicit CallMeters(telemetry::Metrics& metrics)
+      : seconds_(metrics.NewHistograms("rpc_seconds", "Calls served, streams and long polls too.")),
+        errors_(metrics.NewCounters("rpc_errors_total", "Calls served that did not end with OK.")) {
+  }
+
+  // Only for our own methods, so that a caller cannot make up series.
+  grpc::experimental::Interceptor* CreateServerInterceptor(
+      grpc::experimental::ServerRpcInfo* call) override {
+    const std::string path =
+        absl::StrReplaceAll(absl::NullSafeStringView(call->method()), {{"/", "."}});
+    if (!path.starts_with(".lockstep.")) return nullptr;
+    const auto* method =
+        google::protobuf::DescriptorPool::generated_pool()->FindMethodByName(path.substr(1));
+    return method != nullptr ? new CallMeter(seconds_, errors_, std::string(method->name()))
+                             : nullptr;
+  }
+
+ private:
+  telemetry::Histograms& seconds_;
+  telemetry::Counters& errors_;
+};
+
+telemetry::HttpResponse Serve(telemetry::Metrics& metrics, const telemetry::HttpHandler& site,
+                              const telemetry::HttpRequest& request) {
+  if (request.path == "/metrics")
+    return {"text/plain; version=0.0.4; charset=utf-8", metrics.Scrape()};
+  return site ? site(request)
+              : telemetry::HttpResponse{.body = "only /metrics is here\n", .status = 404};
 }
 
 absl::StatusOr<Address> Advertised(Address bound, const std::string& given,
@@ -88,9 +141,27 @@ absl::StatusOr<std::unique_ptr<Host>> Host::Start(const HostOptions& options,
   for (grpc::Service* service : services) builder.RegisterService(service);
   std::unique_ptr<Host> host(new Host());
   builder.RegisterService(host->health_.get());
+  std::vector<std::unique_ptr<grpc::experimental::ServerInterceptorFactoryInterface>> meters;
+  meters.push_back(std::make_unique<CallMeters>(metrics));
+  builder.experimental().SetInterceptorCreators(std::move(meters));
   host->server_ = builder.BuildAndStart();
   if (!host->server_) return BadInput("--listen: cannot listen on ", wanted);
-  ASSIGN_OR_RETURN(http.port, At("--http", metrics.Serve(http.ToString())));
+
+  metrics.AddSampler([](telemetry::Samples& samples) {
+    telemetry::SampleHost(samples);
+    telemetry::SampleProcess(getpid(), "process", {}, samples);
+  });
+  telemetry::HttpHandler site;
+  if (options.make_site) {
+    const char* loopback = listen.host == "::" ? "::1" : "127.0.0.1";
+    ASSIGN_OR_RETURN(
+        site, options.make_site(
+                  Address{listen.IsWildcard() ? loopback : listen.host, listen.port}.ToString()));
+  }
+  ASSIGN_OR_RETURN(host->http_, At("--http", telemetry::HttpServer::Start(
+                                                 http.host, http.port,
+                                                 std::bind_front(Serve, std::ref(metrics), site))));
+  http.port = host->http_->port();
 
   host->on_loopback_ = listen.IsLoopback();
   host->interface_ = listen.Interface();

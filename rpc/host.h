@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "rpc/address.h"
+#include "telemetry/http.h"
 #include "telemetry/metrics.h"
 
 namespace grpc {
@@ -24,6 +25,9 @@ struct HostOptions {
   bool insecure = false;
   // Told the two addresses once they are being served.
   std::function<void(const std::string& grpc, const std::string& http)> on_ready;
+  // Given an address at which this process reaches its own gRPC port, makes what answers HTTP
+  // requests other than for /metrics.
+  std::function<absl::StatusOr<telemetry::HttpHandler>(const std::string& grpc)> make_site;
 };
 
 // A process's two ports: gRPC, with health and reflection beside its own services, and /metrics.
@@ -52,6 +56,7 @@ class Host {
 
   std::unique_ptr<grpc::Service> health_;
   std::unique_ptr<grpc::Server> server_;
+  std::unique_ptr<telemetry::HttpServer> http_;
   std::string address_;
   std::string http_address_;
   bool on_loopback_ = true;

@@ -9,6 +9,7 @@ unit(
         ":session",
         "//rpc:chunks",
         "//sync:compression",
+        "//telemetry:trace_part",
     ],
 )
 
@@ -50,7 +51,7 @@ unit(
 unit(
     name = "slice",
     deps = [
-        "//base:text",
+        "//ops:norm",
         "//ops:optimizer",
         "//proto:parameter_server",
     ],

@@ -1,16 +1,20 @@
 #include "server/conversation.h"
 
+#include <algorithm>
+#include <optional>
 #include <utility>
 
 #include "job/recipe.h"
 #include "rpc/chunks.h"
 #include "sync/compression.h"
+#include "telemetry/trace_part.h"
 
 namespace lockstep::server {
 namespace {
 
 constexpr int64_t kMaxFloats = int64_t{1} << 40;
 constexpr int64_t kMaxGathered = 1 << 26;
+constexpr int64_t kMaxSpans = 1 << 20;
 
 bool Within(int64_t value, int64_t low, int64_t high) { return low <= value && value <= high; }
 
@@ -42,6 +46,7 @@ class Conversation {
     if (request.has_push()) return Push(request.push());
     if (request.has_pull()) return Pull(request.pull());
     if (request.has_gather()) return Gather(request.gather());
+    if (request.has_query()) return Query(request.query());
     if (!request.has_claim()) return BadInput("a message came out of turn");
     v1::ExchangeResponse response;
     response.set_claimed_step(session_.Claim({request.claim().begin(), request.claim().end()}));
@@ -96,6 +101,8 @@ class Conversation {
     ASSIGN_OR_RETURN(Delivery * delivery, session_.Buffers(rank_));
     delivery->shards = push.shards();
     delivery->hand = {push.first_shard(), push.end_shard()};
+    tracer_.SetRoom(std::clamp<int64_t>(push.trace_room(), 0, kMaxSpans));
+    step_ = push.step();
     RETURN_IF_ERROR(ReceiveSums(*delivery));
     ASSIGN_OR_RETURN(const std::vector<std::byte> squares, session_.Deliver(rank_, push));
     if (!spec_.optimizer().has_clip_norm()) return absl::OkStatus();
@@ -112,8 +119,13 @@ class Conversation {
       ASSIGN_OR_RETURN(auto buffer, session_.shelf()->backend->Allocate(floats * 4));
       delivery.sums.push_back(std::move(buffer));
     }
+    std::optional<Stopwatch> transfer;
     for (int64_t due = count * floats; due > 0;) {
       RETURN_IF_ERROR(Read(incoming_));
+      if (!transfer) transfer.emplace(TransferSpan("receive push"), nullptr, tracer_);
+      transfer->span().receives =
+          ArrowId(telemetry::Arrow::kPush, step_, rank_, session_.task().rank());
+      transfer->span().amount += std::ssize(incoming_.chunk());
       const v1::Piece& piece = incoming_.piece();
       if (!Within(piece.sum(), 0, count - 1) || !Within(piece.end(), 1, floats) ||
           !Within(piece.begin(), 0, piece.end() - 1)) {
@@ -142,8 +154,13 @@ class Conversation {
       ASSIGN_OR_RETURN(rows, RowsFor(*slice, pull));
       return absl::OkStatus();
     }));
+    Stopwatch transfer(TransferSpan("answer pull"), nullptr, tracer_);
+    transfer.span().sends =
+        ArrowId(telemetry::Arrow::kPull, (session_.task().generation() << 32) + ++pulls_,
+                session_.task().rank(), rank_);
     RETURN_IF_ERROR(Write(response));
     for (const std::span<const std::byte> row : rows) {
+      transfer.span().amount += std::ssize(row);
       // Other workers of an asynchronous job take steps between the chunks.
       RETURN_IF_ERROR(Send(std::ssize(row), [&](int64_t offset, auto chunk) {
         return WithSlice([&](auto&) { return rpc::FromMemory(row)(offset, chunk); });
@@ -176,6 +193,26 @@ class Conversation {
     return Send(std::ssize(values) * 8, rpc::FromMemory(ops::BytesOf(values)));
   }
 
+  absl::Status Query(const v1::Query& query) {
+    v1::ExchangeResponse response;
+    v1::Answer& answer = *response.mutable_answer();
+    if (query.squares()) answer.set_squares(session_.SquaredNorm());
+    if (query.trace()) tracer_.SetRoom(0);
+    const std::string trace = query.trace() ? telemetry::TakePart(tracer_).SerializeAsString() : "";
+    answer.set_trace_bytes(std::ssize(trace));
+    answer.set_nanoseconds(Nanoseconds(Now()));
+    RETURN_IF_ERROR(Write(response));
+    return Send(std::ssize(trace), rpc::FromMemory(ops::BytesOf(trace)));
+  }
+
+  Span TransferSpan(std::string_view name) const {
+    return {.activity = Activity::kTransfer,
+            .name = name,
+            .track = "worker",
+            .lane = rank_,
+            .step = step_};
+  }
+
   absl::Status Receive(std::span<std::byte> bytes) {
     session_.metrics().received_bytes.Increment(static_cast<double>(bytes.size()));
     return rpc::ReceiveChunks(std::ssize(bytes), incoming_,
@@ -205,7 +242,10 @@ class Conversation {
   const int rank_;
   ops::StateSegments segments_;
   Stream& stream_;
+  Tracer& tracer_ = session_.shelf()->tracer;
   bool pushed_ = false;
+  int64_t step_ = 0;
+  uint64_t pulls_ = 0;
   // Kept, so that their buffers are.
   v1::ExchangeRequest incoming_;
   v1::ExchangeResponse outgoing_;

@@ -73,7 +73,10 @@ absl::Status Session::When(int rank, const std::function<bool(const Slice*)>& re
   return body(shelf_->slice);
 }
 
-absl::Status Session::Timed(const std::function<absl::Status()>& update) {
+absl::Status Session::Timed(int64_t step, const std::function<absl::Status()>& update) {
+  const Stopwatch span({.activity = Activity::kUpdate, .name = "update", .step = step}, nullptr,
+                       shelf_->tracer);
+  has_stepped_ = true;
   const Instant start = Now();
   ended_.Update(update());
   metrics_.update_seconds.Observe(Seconds(Now() - start));
@@ -105,7 +108,8 @@ absl::StatusOr<std::vector<std::byte>> Session::Deliver(int rank, const v1::Push
   const bool fresh = !slice.HasHad(push.step());
   if (asynchronous_) {
     if (fresh && !clips_) {
-      RETURN_IF_ERROR(Timed([&] { return slice.Step(push, {{&members_[rank].delivery}}); }));
+      RETURN_IF_ERROR(
+          Timed(push.step(), [&] { return slice.Step(push, {{&members_[rank].delivery}}); }));
     }
     return std::vector<std::byte>();
   }
@@ -120,7 +124,7 @@ absl::StatusOr<std::vector<std::byte>> Session::Deliver(int rank, const v1::Push
       added_step_ = push.step();
       changed_.notify_all();
     } else {
-      RETURN_IF_ERROR(Timed([&] { return slice.Step(push, TakeDeliveries()); }));
+      RETURN_IF_ERROR(Timed(push.step(), [&] { return slice.Step(push, TakeDeliveries()); }));
     }
   }
   if (!clips_) return std::vector<std::byte>();
@@ -134,10 +138,15 @@ absl::Status Session::Scale(int rank, const v1::Push& push, float factor) {
   Slice& slice = *shelf_->slice;
   // The workers of a synchronous step all send the same factor, and the first one counts.
   if (slice.HasHad(push.step())) return absl::OkStatus();
-  return Timed([&] {
+  return Timed(push.step(), [&] {
     return asynchronous_ ? slice.Step(push, {{&members_[rank].delivery}}, factor)
                          : slice.StepWithSum(push, factor);
   });
+}
+
+double Session::SquaredNorm() {
+  const std::scoped_lock lock(shelf_->mutex);
+  return has_stepped_ && ended_.ok() ? shelf_->slice->SquaredNorm() : 0;
 }
 
 int64_t Session::Claim(Range steps) {

@@ -34,11 +34,12 @@ struct SessionMetrics {
 struct Shelf {
   explicit Shelf(int threads);
 
-  // Any threads may allocate from it at once. All else needs the mutex.
+  // Any threads may allocate from it at once, and use the tracer. All else needs the mutex.
   const std::unique_ptr<ops::Backend> backend;
   std::mutex mutex;
   // Null until rank 0 has loaded it.
   std::shared_ptr<Slice> slice;
+  Tracer tracer;
 };
 
 // A server's part in one generation of a job: what its workers' streams have in common. Each stream
@@ -69,6 +70,9 @@ class Session {
   absl::StatusOr<std::vector<std::byte>> Deliver(int rank, const v1::Push& push);
   absl::Status Scale(int rank, const v1::Push& push, float factor);
 
+  // Of the slice's latest gradient, or 0 if that was not this session's.
+  double SquaredNorm();
+
   int64_t Claim(Range steps);
   absl::StatusOr<std::vector<double>> Gather(int rank, std::vector<double> values);
 
@@ -84,7 +88,7 @@ class Session {
   // These need the lock.
   absl::Status Await(std::unique_lock<std::mutex>& lock, int rank,
                      const std::function<bool()>& ready);
-  absl::Status Timed(const std::function<absl::Status()>& update);
+  absl::Status Timed(int64_t step, const std::function<absl::Status()>& update);
   std::vector<const Delivery*> TakeDeliveries();
 
   const v1::Task task_;
@@ -99,6 +103,7 @@ class Session {
   int delivered_ = 0;
   // The step whose sum and squares the slice holds, in this generation.
   int64_t added_step_ = -1;
+  bool has_stepped_ = false;
   int64_t next_claim_ = 0;
   int gatherers_ = 0;
   int64_t gathers_ = 0;

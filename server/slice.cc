@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/text.h"
+#include "ops/norm.h"
 
 namespace lockstep::server {
 namespace {
@@ -76,6 +77,14 @@ std::vector<std::span<std::byte>> Slice::moments() const {
 std::span<const std::byte> Slice::squares() const {
   const size_t blocks = CeilDiv(segments_.parameters, ops::kNormBlock);
   return {optimizer_->squares().As<std::byte>(), blocks * 4};
+}
+
+double Slice::SquaredNorm() const {
+  const auto part = [&](size_t i) {
+    return i < parts_.size() ? std::span(parts_[i].As<const float>(), segments_.parameters)
+                             : std::span<const float>();
+  };
+  return ops::SquaredNorm(part(0), part(1));
 }
 
 v1::Holding Slice::holding() const {

@@ -47,6 +47,9 @@ class Slice {
   std::span<const std::byte> squares() const;
   absl::Status StepWithSum(const v1::Push& push, float gradient_scale);
 
+  // Of the latest step's gradient, while its deliveries are as it left them.
+  double SquaredNorm() const;
+
  private:
   Slice() = default;
 

@@ -7,7 +7,7 @@ unit(
     name = "allreduce",
     deps = [
         ":bucket_sum",
-        ":exchange",
+        "//ops:norm",
     ],
 )
 
@@ -17,9 +17,10 @@ unit(
     copts = ["-O3"],
     deps = [
         ":collectives",
+        ":exchange",
         ":staging",
         "//ops:host_backend",
-        "//ops:sum_tree",
+        "//telemetry:trace_part",
     ],
 )
 
@@ -46,7 +47,10 @@ unit(
 
 unit(
     name = "exchange",
-    deps = ["//ops:optimizer"],
+    deps = [
+        "//ops:optimizer",
+        "//proto:profile",
+    ],
 )
 
 unit(
@@ -69,6 +73,7 @@ unit(
         "//ops:norm",
         "//proto:cluster",
         "//rpc:chunks",
+        "//telemetry:trace_part",
     ],
 )
 

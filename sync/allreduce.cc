@@ -1,12 +1,14 @@
 #include "sync/allreduce.h"
 
 #include <algorithm>
+#include <cmath>
 #include <condition_variable>
 #include <cstring>
 #include <mutex>
 #include <thread>
 #include <utility>
 
+#include "ops/norm.h"
 #include "sync/bucket_sum.h"
 
 namespace lockstep::sync {
@@ -33,13 +35,14 @@ class Allreduce : public Exchange {
   absl::Status Begin(const Contribution& contribution) override {
     const std::scoped_lock lock(mutex_);
     own_.Reset(*replica_.backend, contribution.sums, replica_.segments.size());
-    sum_.Begin(contribution.leaves, contribution.hands, own_, total_.data());
+    sum_.Begin(contribution.step, contribution.leaves, contribution.hands, own_, total_.data());
     return replica_.optimizer->Prepare(contribution.learning_rate,
                                        contribution.step - replica_.first_step);
   }
 
   absl::Status Offer(Range floats) override {
     RETURN_IF_ERROR(own_.Fetch(floats));
+    const Stopwatch wait({Activity::kCommunication, "offer bucket"}, &waited_);
     const std::scoped_lock lock(mutex_);
     sum_.Add(floats);
     if (group_->uses_network()) offered_.notify_one();
@@ -48,15 +51,12 @@ class Allreduce : public Exchange {
 
   absl::Status Finish() override {
     const std::scoped_lock lock(mutex_);
-    while (!sum_.done()) {
-      RETURN_IF_ERROR(Wait());
-      RETURN_IF_ERROR(Advance());
-    }
+    RETURN_IF_ERROR(AwaitSum());
     if (device_total_) {
       RETURN_IF_ERROR(replica_.backend->Upload(
           std::as_bytes(total_.part({0, replica_.segments.size()})), device_total_->address()));
     }
-    return update_->Replay();
+    return update_->ReplayOrTrace();
   }
 
   absl::StatusOr<std::vector<double>> Gather(std::span<const double> values,
@@ -70,6 +70,22 @@ class Allreduce : public Exchange {
   }
 
   absl::Status FetchMoments(int64_t /*steps*/) override { return absl::OkStatus(); }
+
+  absl::StatusOr<double> GradientNorm() override {
+    return std::sqrt(ops::SquaredNorm(total_.part({0, replica_.segments.parameters})));
+  }
+
+  absl::StatusOr<std::vector<v1::TracePart>> TakeServerTraces() override {
+    return std::vector<v1::TracePart>();
+  }
+
+  Traffic TakeTraffic() override {
+    const std::scoped_lock lock(mutex_);
+    Traffic traffic = sum_.TakeTraffic();
+    traffic.waited = std::exchange(waited_, {});
+    return traffic;
+  }
+
   std::string transport() const override { return group_->transport(); }
 
  private:
@@ -81,6 +97,15 @@ class Allreduce : public Exchange {
       const bool busy = group_->uses_network() && !sum_.done();
       offered_.wait_for(lock, std::chrono::microseconds(busy ? 100 : 5000));
     }
+  }
+
+  absl::Status AwaitSum() {
+    const Stopwatch wait({Activity::kCommunication, "wait for the sum"}, &waited_);
+    while (!sum_.done()) {
+      RETURN_IF_ERROR(Wait());
+      RETURN_IF_ERROR(Advance());
+    }
+    return absl::OkStatus();
   }
 
   absl::Status Advance() {
@@ -150,6 +175,7 @@ class Allreduce : public Exchange {
   }
 
   Replica replica_{};
+  Duration waited_{};
   HostSums own_;
   Inbox total_;
   Inbox gathered_;

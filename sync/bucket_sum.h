@@ -1,10 +1,13 @@
 #pragma once
 
+#include <optional>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "ops/sum_tree.h"
 #include "sync/collectives.h"
+#include "sync/exchange.h"
 #include "sync/staging.h"
 
 namespace lockstep::sync {
@@ -16,17 +19,22 @@ class BucketSum {
   BucketSum(Collectives& group, bool any_order) : group_(group), any_order_(any_order) {}
 
   // Starts a step, whose result goes to `total`. It overwrites `own`.
-  void Begin(int64_t leaves, std::span<const Range> hands, const HostSums& own, float* total);
+  void Begin(int64_t step, int64_t leaves, std::span<const Range> hands, const HostSums& own,
+             float* total);
   void Add(Range bucket) { buckets_.push_back(bucket); }
   absl::Status Advance();
   // With the buckets so far.
   bool done() const { return next_ == buckets_.size() && !in_flight_; }
+  // Only its bytes.
+  Traffic TakeTraffic() { return std::exchange(traffic_, {}); }
 
  private:
   void Plan(int64_t leaves, std::span<const Range> hands);
   absl::Status StartNext();
   absl::Status Scatter(Range bucket, int64_t round);
   void AddOwnPart();
+  // Notes the start of an operation that moves this many floats.
+  void Account(std::string_view name, int64_t sent, int64_t received);
 
   Collectives& group_;
   const bool any_order_;
@@ -50,6 +58,12 @@ class BucketSum {
   Inbox inbox_;
   std::vector<Range> sent_;
   std::vector<Range> received_;
+
+  Traffic traffic_;
+  int64_t step_ = 0;
+  int64_t operations_ = 0;
+  // The operation in flight, while a trace is being taken.
+  std::optional<Stopwatch> transfer_;
 };
 
 }  // namespace lockstep::sync

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/math.h"
+#include "lockstep/v1/profile.pb.h"
 #include "ops/optimizer.h"
 
 namespace lockstep::sync {
@@ -47,6 +48,14 @@ struct Contribution {
   std::span<const ops::Address> sums;
 };
 
+// What an exchange has cost one worker.
+struct Traffic {
+  int64_t sent_bytes = 0;
+  int64_t received_bytes = 0;
+  // In which the worker could not compute.
+  Duration waited{};
+};
+
 // Gives out the steps of an asynchronous job.
 class Dispatcher {
  public:
@@ -83,6 +92,14 @@ class Exchange {
   // Brings the replica's moments up to date, if they are kept elsewhere. One worker alone may call
   // it, while the others wait in a Gather.
   virtual absl::Status FetchMoments(int64_t steps) = 0;
+
+  // The same holds for these two. The first follows a step of this generation. The second takes the
+  // spans of any servers, with the offsets of their clocks from this worker's.
+  virtual absl::StatusOr<double> GradientNorm() = 0;
+  virtual absl::StatusOr<std::vector<v1::TracePart>> TakeServerTraces() = 0;
+
+  // Of the steps since the last call.
+  virtual Traffic TakeTraffic() = 0;
 
   // For people. Known after Join.
   virtual std::string transport() const = 0;

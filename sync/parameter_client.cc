@@ -1,6 +1,8 @@
 #include "sync/parameter_client.h"
 
 #include <algorithm>
+#include <atomic>
+#include <cmath>
 #include <deque>
 #include <limits>
 #include <utility>
@@ -12,6 +14,7 @@
 #include "sync/compression.h"
 #include "sync/parameter_link.h"
 #include "sync/staging.h"
+#include "telemetry/trace_part.h"
 
 namespace lockstep::sync {
 namespace {
@@ -30,7 +33,9 @@ struct Server {
   }
 
   // Sends this part of the slice of a sum. Only gradients are compressed.
-  void Push(int index, const float* sum, Range part, const ParameterLink::Writer& write) {
+  void Push(int index, const float* sum, Range part, const Span& span,
+            const ParameterLink::Writer& write) {
+    Stopwatch push(span);
     v1::Piece& piece = *outgoing.mutable_piece();
     piece.set_sum(index);
     for (int64_t begin = part.begin; begin < part.end; begin = piece.end()) {
@@ -45,13 +50,37 @@ struct Server {
       } else {
         outgoing.set_chunk({reinterpret_cast<const char*>(values.data()), values.size_bytes()});
       }
+      push.span().amount += std::ssize(outgoing.chunk());
+      sent_bytes += std::ssize(outgoing.chunk());
       if (!write(outgoing)) return;
     }
   }
 
+  absl::StatusOr<v1::Answer> Ask(const v1::Query& query) {
+    v1::ExchangeRequest request;
+    *request.mutable_query() = query;
+    RETURN_IF_ERROR(link->Write(request));
+    RETURN_IF_ERROR(link->Read(incoming));
+    return incoming.answer();
+  }
+
+  // What to add to its clock, by the quickest of a few round trips.
+  absl::StatusOr<int64_t> ClockOffset() {
+    std::pair<int64_t, int64_t> best = {std::numeric_limits<int64_t>::max(), 0};
+    for (int i = 0; i < 16; ++i) {
+      const int64_t sent = Nanoseconds(Now());
+      ASSIGN_OR_RETURN(const v1::Answer answer, Ask({}));
+      const int64_t trip = Nanoseconds(Now()) - sent;
+      best = std::min(best, {trip, sent + trip / 2 - answer.nanoseconds()});
+    }
+    return best.second;
+  }
+
+  int rank;
   Range slice;
   ops::StateSegments segments;
   Compressor compressor;
+  std::atomic<int64_t> sent_bytes = 0;
   // Kept, so that their buffers are.
   v1::ExchangeRequest outgoing;
   v1::ExchangeResponse incoming;
@@ -103,6 +132,8 @@ class ParameterClient : public Exchange, public Dispatcher {
     push.set_shards(contribution.leaves);
     push.set_first_shard(contribution.own_hand.begin);
     push.set_end_shard(contribution.own_hand.end);
+    push.set_trace_room(Tracer::OfProcess().room());
+    const Stopwatch wait({Activity::kCommunication, "announce push"}, &traffic_.waited);
     return WriteToAll(request);
   }
 
@@ -115,17 +146,27 @@ class ParameterClient : public Exchange, public Dispatcher {
       const Range met = Overlap(floats, server.slice);
       const Range part = {met.begin - server.slice.begin, met.end - server.slice.begin};
       for (size_t i = 0; i < sums_.size() && part.size() > 0; ++i) {
-        server.link->Post(std::bind_front(&Server::Push, &server, i, sums_[i], part));
+        Span span = {.activity = Activity::kTransfer,
+                     .name = "push",
+                     .track = "to server",
+                     .lane = server.rank,
+                     .step = step_};
+        // Buckets come last first, so this is the slice's last.
+        if (part.begin == 0 && i + 1 == sums_.size()) {
+          span.sends = ArrowId(telemetry::Arrow::kPush, step_, task_.rank(), server.rank);
+        }
+        server.link->Post(std::bind_front(&Server::Push, &server, i, sums_[i], part, span));
       }
     }
     return absl::OkStatus();
   }
 
   absl::Status Finish() override {
+    const Stopwatch wait({Activity::kCommunication, "wait for the servers"}, &traffic_.waited);
     if (task_.spec().optimizer().has_clip_norm()) {
       RETURN_IF_ERROR(Clip());
     }
-    if (!asynchronous_) return Refresh(step_ + 1).status();
+    if (!asynchronous_) return Pull(step_ + 1, false).status();
     for (const Server& server : servers_) server.link->Flush();
     return absl::OkStatus();
   }
@@ -144,10 +185,46 @@ class ParameterClient : public Exchange, public Dispatcher {
   }
 
   absl::Status FetchMoments(int64_t steps) override { return Pull(steps, true).status(); }
+
+  absl::StatusOr<double> GradientNorm() override {
+    v1::Query query;
+    query.set_squares(true);
+    double squares = 0;
+    for (Server& server : servers_) {
+      ASSIGN_OR_RETURN(const v1::Answer answer, server.Ask(query));
+      squares += answer.squares();
+    }
+    return std::sqrt(squares);
+  }
+
+  absl::StatusOr<std::vector<v1::TracePart>> TakeServerTraces() override {
+    v1::Query query;
+    query.set_trace(true);
+    std::vector<v1::TracePart> parts;
+    for (Server& server : servers_) {
+      ASSIGN_OR_RETURN(const v1::Answer answer, server.Ask(query));
+      std::string bytes(answer.trace_bytes(), 0);
+      RETURN_IF_ERROR(
+          server.Receive(std::ssize(bytes), rpc::IntoMemory(ops::WritableBytesOf(bytes))));
+      v1::TracePart& part = parts.emplace_back();
+      if (!part.ParseFromString(bytes)) return absl::InternalError("a server's trace is damaged");
+      ASSIGN_OR_RETURN(const int64_t offset, server.ClockOffset());
+      part.set_clock_offset(offset);
+      part.set_is_server(true);
+    }
+    return parts;
+  }
+
+  Traffic TakeTraffic() override {
+    for (Server& server : servers_) traffic_.sent_bytes += server.sent_bytes.exchange(0);
+    return std::exchange(traffic_, {});
+  }
+
   std::string transport() const override { return "grpc"; }
   Dispatcher* dispatcher() override { return asynchronous_ ? this : nullptr; }
 
   absl::StatusOr<int64_t> Claim(Range steps) override {
+    const Stopwatch wait({Activity::kCommunication, "claim a step"}, &traffic_.waited);
     v1::ExchangeRequest request;
     request.mutable_claim()->set_begin(steps.begin);
     request.mutable_claim()->set_end(steps.end);
@@ -157,7 +234,10 @@ class ParameterClient : public Exchange, public Dispatcher {
     return first.incoming.claimed_step();
   }
 
-  absl::StatusOr<int64_t> Refresh(int64_t steps) override { return Pull(steps, false); }
+  absl::StatusOr<int64_t> Refresh(int64_t steps) override {
+    const Stopwatch wait({Activity::kCommunication, "wait for the servers"}, &traffic_.waited);
+    return Pull(steps, false);
+  }
 
  private:
   // Where a server's part of the state, or of each moment, lies in the replica.
@@ -186,7 +266,7 @@ class ParameterClient : public Exchange, public Dispatcher {
                            std::min(blocks.end * ops::kNormBlock, size)};
       const ops::StateSegments segments = ops::Slice(replica_.segments, slice);
       Server& server = servers_.emplace_back(
-          slice, segments, Compressor(task_.spec().sync().compression(), segments.parameters));
+          i, slice, segments, Compressor(task_.spec().sync().compression(), segments.parameters));
       ASSIGN_OR_RETURN(server.link,
                        ParameterLink::Open(task_.server_addresses(i), patience_, stop_));
       v1::ExchangeRequest request;
@@ -240,11 +320,21 @@ class ParameterClient : public Exchange, public Dispatcher {
     v1::ExchangeRequest request;
     request.mutable_pull()->set_steps(steps);
     request.mutable_pull()->set_moments(moments);
+    ++pulls_;
     RETURN_IF_ERROR(WriteToAll(request));
     for (Server& server : servers_) {
       RETURN_IF_ERROR(server.link->Read(server.incoming));
       steps = server.incoming.holding().count();
+      Stopwatch pull(
+          {.activity = Activity::kTransfer,
+           .name = "pull",
+           .track = "from server",
+           .lane = server.rank,
+           .receives = ArrowId(telemetry::Arrow::kPull, (task_.generation() << 32) + pulls_,
+                               server.rank, task_.rank())});
       for (const Row& row : RowsOf(server, moments)) {
+        pull.span().amount += row.bytes;
+        traffic_.received_bytes += row.bytes;
         RETURN_IF_ERROR(server.Receive(row.bytes, [&](int64_t offset, auto chunk) {
           return replica_.backend->Upload(chunk, row.start + offset);
         }));
@@ -295,6 +385,9 @@ class ParameterClient : public Exchange, public Dispatcher {
   const std::stop_token stop_;
   Replica replica_{};
   int64_t step_ = 0;
+  // The servers count them too.
+  uint64_t pulls_ = 0;
+  Traffic traffic_;
   HostSums sums_;
   std::deque<Server> servers_;
 };

@@ -1,4 +1,5 @@
 load("//tools:layers.bzl", "later_folders")
+load("//tools:precompiled.bzl", "UNHURRIED")
 load("//tools:rules.bzl", "unit")
 
 package(default_visibility = later_folders())
@@ -7,8 +8,60 @@ unit(
     name = "metrics",
     deps = [
         "//base:clock",
-        "//base:status",
         "//base:version",
         "@deps//:prometheus",
+    ],
+)
+
+unit(
+    name = "http",
+    copts = UNHURRIED,
+    deps = [
+        "//base:status",
+        "@deps//:httplib",
+    ],
+)
+
+unit(
+    name = "machine",
+    linkopts = ["-ldl"],
+    deps = [
+        ":metrics",
+        "//base:text",
+    ],
+)
+
+unit(
+    name = "analysis",
+    deps = [":trace_part"],
+)
+
+unit(
+    name = "chrome_trace",
+    deps = [
+        ":trace_part",
+        "//base:text",
+    ],
+)
+
+unit(
+    name = "diagnosis",
+    deps = ["//proto:job"],
+)
+
+unit(
+    name = "tensorboard",
+    deps = [
+        "//base:file",
+        "//proto:event",
+        "//proto:job",
+    ],
+)
+
+unit(
+    name = "trace_part",
+    deps = [
+        "//base:tracer",
+        "//proto:profile",
     ],
 )

@@ -1,11 +1,17 @@
+load("//tools:precompiled.bzl", "PRECOMPILED_COPTS", "UNHURRIED")
+
+cc_binary(
+    name = "libnvidia-ml.so.1",
+    testonly = True,
+    srcs = ["fake_nvml.cc"],
+    linkshared = True,
+)
+
 cc_binary(
     name = "probe",
     testonly = True,
     srcs = ["probe.cc"],
-    copts = [
-        "-O0",
-        "-U_FORTIFY_SOURCE",
-    ],
+    copts = PRECOMPILED_COPTS + UNHURRIED,
     deps = [
         "//data:source",
         "//data:transforms",

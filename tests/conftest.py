@@ -20,6 +20,7 @@ def isolated(tmp_path, monkeypatch):
             monkeypatch.delenv(name)
     monkeypatch.setenv("TMPDIR", str(tmp_path / "tmp"))
     monkeypatch.setenv("LOCKSTEP_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "home-state"))
     monkeypatch.setenv("HF_HOME", str(tmp_path / "huggingface"))
     with closed_port() as nowhere:
         monkeypatch.setenv("HF_ENDPOINT", f"http://{nowhere}")

@@ -1,9 +1,11 @@
 """Runs lockstep's real processes, on loopback, and makes the files that they read."""
 
 import contextlib
+import csv
 import gzip
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -12,6 +14,7 @@ import urllib.request
 from pathlib import Path
 
 import numpy as np
+import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -95,6 +98,21 @@ def refusal(*arguments, code=2):
     return line
 
 
+def curves(*arguments):
+    return list(csv.DictReader(run("curves", *arguments).stdout.splitlines()))
+
+
+def fetch(place, **options):
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with opener.open(urllib.request.Request(f"http://{place}", **options), timeout=30) as response:
+        return response.read().decode()
+
+
+def program(name):
+    """One that ./dev unpacks on Debian."""
+    return shutil.which(name) or pytest.skip(f"needs {name} on PATH")
+
+
 def wait_until(condition, timeout=60):
     deadline = time.monotonic() + timeout
     while not (value := condition()):
@@ -142,9 +160,7 @@ class Service:
 
     def metrics(self):
         """Each sample's value, by its name and then the values of its labels."""
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with opener.open(f"http://{self.http}/metrics", timeout=30) as response:
-            families = text_string_to_metric_families(response.read().decode())
+        families = text_string_to_metric_families(fetch(f"{self.http}/metrics"))
         return {(s.name, *s.labels.values()): s.value for f in families for s in f.samples}
 
     def trainer(self):

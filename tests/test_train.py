@@ -38,6 +38,7 @@ def test_the_run_folder_describes_the_run_and_repeats_it():
         "job.yaml",
         "model.safetensors",
         "summary.json",
+        "tensorboard",
     ]
     assert json.loads((folder / "summary.json").read_text()) == summary
     expected = {"job": "1", "name": "my job", "state": "SUCCEEDED", "steps": 10, "error": ""}
@@ -113,7 +114,8 @@ def test_a_loss_that_turns_nan_fails_the_job_at_its_step(workers):
     summary = run_json("train", job, "--workers", workers, "--out", "run", code=1)
     assert (summary["state"], summary["steps"]) == ("FAILED", 1)
     assert "the loss became NaN at step 2" in summary["error"]
-    assert sorted(os.listdir("run")) == ["job.yaml", "summary.json"]
+    assert summary["checkpoints"] == [1]
+    assert not Path("run/model.safetensors").exists()
 
 
 def test_out_never_destroys_other_work():

@@ -1,6 +1,8 @@
 """Shorthand for the usual target: NAME.h, NAME.cc and a NAME_test.cc beside them."""
 
-def unit(name, deps = [], srcs = [], hdrs = [], test_deps = [], **attrs):
+load(":precompiled.bzl", "PRECOMPILED", "PRECOMPILED_COPTS", "UNHURRIED")
+
+def unit(name, deps = [], srcs = [], hdrs = [], test_deps = [], copts = [], **attrs):
     """A library from whichever of NAME.h and NAME.cc exist, and a test if NAME_test.cc does.
 
     Args:
@@ -9,6 +11,7 @@ def unit(name, deps = [], srcs = [], hdrs = [], test_deps = [], **attrs):
       srcs: Further sources.
       hdrs: Further headers.
       test_deps: Further dependencies of the test.
+      copts: Further options of the compiler.
       **attrs: Passed to cc_library.
     """
     native.cc_library(
@@ -16,7 +19,8 @@ def unit(name, deps = [], srcs = [], hdrs = [], test_deps = [], **attrs):
         srcs = native.glob([name + ".cc"], allow_empty = True) + srcs,
         hdrs = native.glob([name + ".h"], allow_empty = True) + hdrs,
         linkstatic = True,
-        deps = deps + ["@deps//:absl"],
+        copts = PRECOMPILED_COPTS + copts,
+        deps = deps + PRECOMPILED + ["@deps//:absl"],
         **attrs
     )
     if native.glob([name + "_test.cc"], allow_empty = True):
@@ -28,7 +32,7 @@ def unit_test(name, deps, **attrs):
         size = "medium",
         srcs = [name + ".cc"],
         # Tests compile in half the time, and the code under test is still optimised.
-        copts = ["-O0", "-U_FORTIFY_SOURCE"],
+        copts = PRECOMPILED_COPTS + UNHURRIED,
         deps = deps + ["//base:testing"],
         **attrs
     )

@@ -53,16 +53,23 @@ unit(
     ],
     deps = [
         ":bookkeeper",
+        ":confusion",
         ":evaluator",
+        ":inspector",
         ":pacer",
+        ":profiler",
         ":skips",
+        ":step_meter",
         ":stepper",
     ],
 )
 
 unit(
     name = "observer",
-    deps = [":checkpoint"],
+    deps = [
+        ":checkpoint",
+        "//proto:cluster",
+    ],
 )
 
 unit(
@@ -95,9 +102,8 @@ unit(
 unit(
     name = "skips",
     deps = [
+        ":gather",
         ":observer",
-        ":seat",
-        "//sync:exchange",
     ],
 )
 
@@ -107,6 +113,7 @@ unit(
         ":lanes",
         ":seat",
         "//job:schedule",
+        "//ops:norm",
         "//sync:exchange",
     ],
 )
@@ -137,5 +144,48 @@ unit_test(
         "//ops/cpu:backend",
         "//sync:allreduce",
         "//sync:ucc",
+    ],
+)
+
+unit(
+    name = "confusion",
+    deps = [":gather"],
+)
+
+unit(
+    name = "gather",
+    deps = [
+        ":seat",
+        "//sync:exchange",
+    ],
+)
+
+unit(
+    name = "inspector",
+    deps = [
+        ":lanes",
+        ":seat",
+    ],
+)
+
+unit(
+    name = "post_mortem",
+    deps = [":loop"],
+)
+
+unit(
+    name = "profiler",
+    deps = [
+        ":gather",
+        "//telemetry:analysis",
+        "//telemetry:chrome_trace",
+    ],
+)
+
+unit(
+    name = "step_meter",
+    deps = [
+        "//proto:cluster",
+        "//sync:exchange",
     ],
 )

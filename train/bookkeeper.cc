@@ -4,18 +4,13 @@
 #include <cmath>
 #include <utility>
 
+#include "job/recipe.h"
 #include "job/schedule.h"
 
 namespace lockstep::train {
 namespace {
 
 constexpr int64_t kFigureBytes = sizeof(ops::StepFigures);
-
-absl::Status Diverged(std::string_view what, double value, std::string_view when, int64_t step) {
-  return absl::OutOfRangeError(absl::StrCat(what, " became ",
-                                            std::isnan(value) ? "NaN" : "infinite", " ", when,
-                                            " step ", step, "; try a lower optimizer.lr"));
-}
 
 }  // namespace
 
@@ -50,14 +45,20 @@ void Bookkeeper::Restore(const v1::Progress& progress, int64_t evaluated_at) {
   evaluated_at_ = evaluated_at;
 }
 
-absl::Status Bookkeeper::Open(int64_t steps, const Seat& seat, sync::Exchange* exchange) {
+absl::StatusOr<ops::StepFigures> Bookkeeper::LatestFigures() const {
   std::array<ops::StepFigures, 1> figures{};
   RETURN_IF_ERROR(lanes_.backend().Download(figures_address(), ops::WritableBytesOf(figures)));
+  return figures[0];
+}
+
+absl::Status Bookkeeper::Open(int64_t steps, const Seat& seat, sync::Exchange* exchange) {
+  ASSIGN_OR_RETURN(const ops::StepFigures figures, LatestFigures());
+  for (const v1::Curve& curve : recent_curves_) observer_.OnCurve(curve);
   // The others may have finished a step that this worker was cut off from.
-  if (steps == progress_.steps() + 1) {
-    RETURN_IF_ERROR(Enter(steps, figures[0]));
-  }
-  MoveTo(steps, figures[0]);
+  if (steps == progress_.steps() + 1) Enter(steps, figures, UnixSeconds());
+  RETURN_IF_ERROR(EndStretch());
+  MoveTo(steps, figures);
+  progress_.clear_step_times();
   progress_.set_stopped_early(OutOfPatience());
   progress_.set_transport(exchange != nullptr ? exchange->transport() : "none");
   if (exchange != nullptr) {
@@ -116,28 +117,58 @@ absl::Status Bookkeeper::AfterSteps(int64_t steps, Duration data_wait) {
 }
 
 absl::Status Bookkeeper::Flush() {
+  if (!divergence_.ok()) waiting_ = 0;
   if (waiting_ == 0) return absl::OkStatus();
   std::array<ops::StepFigures, kBunch> bunch{};
   const std::span figures = std::span(bunch).first(std::exchange(waiting_, 0));
   RETURN_IF_ERROR(lanes_.backend().Download(figures_->address(), std::as_writable_bytes(figures)));
   Time(waiting_steps_[figures.size() - 1]);
-  absl::Status status;
-  for (size_t i = 0; i < figures.size() && status.ok(); ++i) {
-    status = Enter(waiting_steps_[i], figures[i]);
+  const double now = UnixSeconds();
+  const int64_t last = waiting_steps_[figures.size() - 1];
+  for (size_t i = 0; i < figures.size(); ++i) {
+    const double ago = static_cast<double>(last - waiting_steps_[i]) * progress_.step_seconds();
+    Enter(waiting_steps_[i], figures[i], now - ago);
   }
   observer_.OnProgress(progress_);
-  return status;
+  return absl::OkStatus();
+}
+
+absl::Status Bookkeeper::EndStretch() {
+  RETURN_IF_ERROR(Flush());
+  HandCurveOver();
+  return divergence_;
+}
+
+void Bookkeeper::HandCurveOver() {
+  constexpr size_t kKept = 32;
+  if (curve_.steps().empty()) return;
+  observer_.OnCurve(recent_curves_.emplace_back(std::exchange(curve_, {})));
+  if (recent_curves_.size() > kKept) recent_curves_.pop_front();
+}
+
+void Bookkeeper::SetStepTimes(const std::vector<v1::StepTimes>& times) {
+  progress_.mutable_step_times()->Assign(times.begin(), times.end());
+  observer_.OnProgress(progress_);
+}
+
+void Bookkeeper::Diverge(std::string_view what, double value, std::string_view when,
+                         int64_t steps) {
+  diverged_at_ = steps;
+  divergence_ =
+      absl::OutOfRangeError(absl::StrCat(what, " became ", std::isnan(value) ? "NaN" : "infinite",
+                                         " ", when, " step ", steps, "; try a lower optimizer.lr"));
 }
 
 absl::Status Bookkeeper::AfterEvaluation(const v1::Evaluation& evaluation) {
   if (!std::isfinite(evaluation.loss())) {
-    return Diverged("the evaluation loss", evaluation.loss(), "after", progress_.steps());
+    Diverge("the evaluation loss", evaluation.loss(), "after", progress_.steps());
+    return divergence_;
   }
   *progress_.mutable_eval() = evaluation;
   evaluated_at_ = progress_.steps();
   NoteImprovement();
   v1::JobEvent event;
-  *event.mutable_evaluated() = progress_;
+  (*event.mutable_evaluated() = progress_).clear_step_times();
   observer_.OnEvent(event);
   observer_.OnProgress(progress_);
   mark_ = Now();
@@ -191,19 +222,27 @@ void Bookkeeper::MoveTo(int64_t steps, const ops::StepFigures& figures) {
       job::LearningRate(setup_.spec, steps - 1, setup_.timetable.steps_per_epoch()));
 }
 
-absl::Status Bookkeeper::Enter(int64_t steps, const ops::StepFigures& figures) {
-  if (!std::isfinite(figures.loss)) return Diverged("the loss", figures.loss, "at", steps);
+void Bookkeeper::Enter(int64_t steps, const ops::StepFigures& figures, double time) {
+  if (!divergence_.ok()) return;
+  if (!std::isfinite(figures.loss)) return Diverge("the loss", figures.loss, "at", steps);
   const int64_t period = setup_.spec.log().every_steps();
   const bool logs = period > 0 && steps / period > progress_.steps() / period;
   MoveTo(steps, figures);
-  if (!logs) return absl::OkStatus();
+  if (job::IsTracked(setup_.spec)) {
+    curve_.add_steps(steps);
+    curve_.add_times(time);
+    curve_.add_loss(figures.loss);
+    curve_.add_top1(figures.top1);
+    curve_.add_learning_rate(static_cast<float>(progress_.learning_rate()));
+  }
+  if (!logs) return;
   v1::JobEvent event;
   v1::Progress& logged = *event.mutable_logged() = progress_;
   logged.clear_device();
   logged.clear_transport();
   logged.clear_shards_by_worker();
+  logged.clear_step_times();
   observer_.OnEvent(event);
-  return absl::OkStatus();
 }
 
 }  // namespace lockstep::train

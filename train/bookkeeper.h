@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <deque>
 #include <memory>
 #include <string>
 
@@ -35,7 +36,18 @@ class Bookkeeper {
   // The lanes' state has now had this many.
   absl::Status AfterSteps(int64_t steps, Duration data_wait);
   absl::Status Flush();
+  // Flushes, and hands the curve over. Only this reports a loss that is not finite, so that all
+  // workers stop at the same step.
+  absl::Status EndStretch();
+  // The steps at which a loss was first not finite, or 0; and that as an error.
+  int64_t diverged_at() const { return diverged_at_; }
+  const absl::Status& divergence() const { return divergence_; }
   absl::Status AfterEvaluation(const v1::Evaluation& evaluation);
+  void SetGradientNorm(double norm) { progress_.set_gradient_norm(norm); }
+  void SetStepTimes(const std::vector<v1::StepTimes>& times);
+  // Tells the observer nothing.
+  void MoveTo(int64_t steps, const ops::StepFigures& figures);
+  absl::StatusOr<ops::StepFigures> LatestFigures() const;
   void CountSkipped(int64_t images) { progress_.set_skipped_images(images); }
   // Whether early_stopping ends the job at the steps that it has now.
   bool OutOfPatience() const;
@@ -49,9 +61,10 @@ class Bookkeeper {
     return lanes_.state() + setup_.model.figures_offset() * 4;
   }
   void Time(int64_t steps);
-  void MoveTo(int64_t steps, const ops::StepFigures& figures);
+  void Diverge(std::string_view what, double value, std::string_view when, int64_t steps);
+  void HandCurveOver();
   void NoteImprovement();
-  absl::Status Enter(int64_t steps, const ops::StepFigures& figures);
+  void Enter(int64_t steps, const ops::StepFigures& figures, double time);
   absl::Status AgreeOnEvaluation(const Seat& seat, sync::Exchange& exchange);
 
   const Setup& setup_;
@@ -59,6 +72,12 @@ class Bookkeeper {
   Observer& observer_;
   v1::Progress progress_;
   int64_t evaluated_at_ = -1;
+  int64_t diverged_at_ = 0;
+  absl::Status divergence_;
+
+  v1::Curve curve_;
+  // What has been handed over in the last few stretches.
+  std::deque<v1::Curve> recent_curves_;
 
   std::unique_ptr<ops::Buffer> figures_;
   std::array<int64_t, kBunch> waiting_steps_{};

@@ -1,5 +1,6 @@
 #include "train/checkpoint.h"
 
+#include <cmath>
 #include <utility>
 
 #include <absl/strings/numbers.h>
@@ -113,6 +114,13 @@ absl::StatusOr<Checkpoint> Checkpoint::Decode(const model::Model& model, std::st
     }
   }
   return checkpoint;
+}
+
+bool Checkpoint::IsFinite() const {
+  const auto finite = [](const std::vector<float>& row) {
+    return std::ranges::all_of(row, [](float value) { return std::isfinite(value); });
+  };
+  return finite(weights.state) && std::ranges::all_of(moments, finite);
 }
 
 absl::StatusOr<v1::Manifest> PeekManifest(std::string_view file) {

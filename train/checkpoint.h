@@ -20,6 +20,7 @@ using Traits = std::map<std::string, std::string>;
 struct Checkpoint {
   static absl::StatusOr<Checkpoint> Decode(const model::Model& model, std::string_view file);
   absl::StatusOr<std::string> Encode(const model::Model& model) const;
+  bool IsFinite() const;
 
   v1::Manifest manifest;
   model::Weights weights;

@@ -42,7 +42,8 @@ absl::Status Evaluator::ScoreBatch(Range batch, data::Loader& loader, std::vecto
   for (int64_t first = batch.begin; first < batch.end; first += lanes_.count() * shard_size) {
     const int64_t wave = std::min(batch.end - first, lanes_.count() * shard_size);
     ASSIGN_OR_RETURN(ops::Recording * recording, RecordingFor(wave));
-    RETURN_IF_ERROR(lanes_.Run(loader, CeilDiv(wave, shard_size), *recording));
+    RETURN_IF_ERROR(lanes_.Fill(loader, CeilDiv(wave, shard_size)));
+    RETURN_IF_ERROR(recording->Replay());
     RETURN_IF_ERROR(lanes_.backend().Download(results_->address(), ops::WritableBytesOf(results)));
     for (int64_t i = 0; i < wave; ++i) {
       const float* lane = &results[i / shard_size * lane_bytes() / 4];

@@ -5,8 +5,17 @@
 
 #include "base/text.h"
 #include "job/recipe.h"
+#include "model/passes.h"
 
 namespace lockstep::train {
+
+absl::StatusOr<model::Graph> Lanes::GraphOf(const Setup& setup, model::Mode mode,
+                                            int64_t samples) const {
+  ASSIGN_OR_RETURN(model::Graph graph, setup.model.BuildGraph(mode, samples));
+  // A GPU spends much of a step on these operators, and a CPU very little.
+  if (backend_->reads_host_memory()) model::RecomputeForBackward(graph);
+  return graph;
+}
 
 absl::Status Lanes::CompilePlans(const Setup& setup, model::Mode purpose) {
   using enum model::Mode;
@@ -19,7 +28,7 @@ absl::Status Lanes::CompilePlans(const Setup& setup, model::Mode purpose) {
          {std::min(batch.size(), table.shard_size()), batch.size() % table.shard_size()}) {
       if (samples == 0 || plans_.contains({mode, samples}) || (mode == kTrain && purpose != kTrain))
         continue;
-      ASSIGN_OR_RETURN(const model::Graph graph, setup.model.BuildGraph(mode, samples));
+      ASSIGN_OR_RETURN(const model::Graph graph, GraphOf(setup, mode, samples));
       ASSIGN_OR_RETURN(model::Plan plan, model::Plan::Compile(graph, *backend_));
       plans_.emplace(std::pair{mode, samples}, std::move(plan));
       largest_shard_ = std::max(largest_shard_, samples);
@@ -80,12 +89,12 @@ ops::Branch Lanes::Bind(model::Mode mode, int64_t samples, int64_t lane,
              .result = result});
 }
 
-absl::Status Lanes::Run(data::Loader& loader, int64_t lanes, ops::Recording& recording) const {
+absl::Status Lanes::Fill(data::Loader& loader, int64_t lanes) const {
   for (int64_t lane = 0; lane < lanes; ++lane) {
     ASSIGN_OR_RETURN(const std::span<const std::byte> packet, loader.Next());
-    RETURN_IF_ERROR(backend_->Upload(packet, Packet(lane)));
+    RETURN_IF_ERROR(Upload(packet, lane));
   }
-  return recording.Replay();
+  return absl::OkStatus();
 }
 
 }  // namespace lockstep::train

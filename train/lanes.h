@@ -27,6 +27,9 @@ class Lanes {
   int64_t largest_shard() const { return largest_shard_; }
   ops::Address state() const { return state_->address(); }
 
+  // What a plan is made from.
+  absl::StatusOr<model::Graph> GraphOf(const Setup& setup, model::Mode mode, int64_t samples) const;
+
   // The work of one shard in one lane.
   ops::Branch Bind(model::Mode mode, int64_t samples, int64_t lane, ops::Address result) const;
 
@@ -35,8 +38,15 @@ class Lanes {
     return plans_.at({model::Mode::kTrain, samples}).LaunchesUntil(result_offset);
   }
 
-  // Uploads the loader's next packets into the first `lanes`, and replays `recording`.
-  absl::Status Run(data::Loader& loader, int64_t lanes, ops::Recording& recording) const;
+  absl::Status Upload(std::span<const std::byte> packet, int64_t lane) const {
+    return backend_->Upload(packet, Packet(lane));
+  }
+  // Uploads the loader's next packets into the first `lanes`.
+  absl::Status Fill(data::Loader& loader, int64_t lanes) const;
+
+  // Of one lane.
+  int64_t packet_bytes() const { return packet_bytes_; }
+  int64_t arena_bytes() const { return lane_bytes_ - packet_bytes_; }
 
  private:
   Lanes() = default;

@@ -1,6 +1,7 @@
 #include "train/loop.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <utility>
 
@@ -31,7 +32,12 @@ Training::Training(const Setup& setup, Observer& observer, Lanes lanes, ops::Opt
       lanes_(std::move(lanes)),
       optimizer_(std::move(optimizer)),
       stepper_(setup, lanes_, optimizer_),
-      evaluator_(setup, lanes_),
+      confusion_(setup),
+      evaluator_(setup, lanes_,
+                 [this](int64_t index, ops::SampleScore, auto logits) {
+                   confusion_.Add(index, logits);
+                   return absl::OkStatus();
+                 }),
       steps_(setup.timetable.first_step()) {}
 
 absl::StatusOr<std::unique_ptr<Training>> Training::Create(const Setup& setup,
@@ -88,11 +94,32 @@ absl::Status Training::Restore(const Origin& origin) {
   const ops::StepFigures figures = FiguresIn(manifest.progress());
   std::memcpy(&state[setup_.model.figures_offset()], &figures, sizeof figures);
   for (const int64_t number : manifest.skipped_images()) AddSkippedImage(setup_, number);
+  return Upload(checkpoint);
+}
+
+absl::Status Training::Upload(const Checkpoint& checkpoint) {
   for (size_t i = 0; i < checkpoint.moments.size(); ++i) {
     RETURN_IF_ERROR(
         lanes_.backend().Upload(ops::BytesOf(checkpoint.moments[i]), optimizer_.moments()[i]));
   }
-  return lanes_.backend().Upload(ops::BytesOf(state), lanes_.state());
+  return lanes_.backend().Upload(ops::BytesOf(checkpoint.weights.state), lanes_.state());
+}
+
+absl::Status Training::Rewind(const Checkpoint& checkpoint) {
+  steps_ = checkpoint.manifest.progress().steps();
+  alone_ = false;
+  return Upload(checkpoint);
+}
+
+absl::StatusOr<ops::StepFigures> Training::StepAlone() {
+  if (!std::exchange(alone_, true)) {
+    RETURN_IF_ERROR(stepper_.TakeSeat(Seat(), nullptr));
+    stepper_.Expect({steps_, setup_.timetable.steps()});
+  }
+  RETURN_IF_ERROR(stepper_.Step(steps_));
+  ASSIGN_OR_RETURN(const ops::StepFigures figures, books_->LatestFigures());
+  books_->MoveTo(++steps_, figures);
+  return figures;
 }
 
 absl::StatusOr<model::Weights> Training::DownloadWeights() const {
@@ -118,6 +145,8 @@ absl::StatusOr<Checkpoint> Training::Snapshot() const {
   *manifest.mutable_spec() = setup_.spec;
   *manifest.mutable_progress() = books_->progress();
   manifest.mutable_progress()->set_steps(steps_);
+  manifest.mutable_progress()->clear_step_times();
+  manifest.mutable_progress()->clear_gradient_norm();
   manifest.set_evaluated_at(books_->evaluated_at());
   manifest.mutable_traits()->insert(traits_.begin(), traits_.end());
   *manifest.mutable_provenance() = provenance_;
@@ -129,9 +158,10 @@ absl::StatusOr<Checkpoint> Training::Snapshot() const {
 }
 
 absl::Status Training::Run(const Generation& generation) {
+  alone_ = false;
   const absl::Status status = Proceed(generation);
   // A loss that is not finite matters more than whatever came after it.
-  RETURN_IF_ERROR(books_->Flush());
+  RETURN_IF_ERROR(books_->EndStretch());
   return status;
 }
 
@@ -150,17 +180,24 @@ absl::Status Training::Proceed(const Generation& generation) {
   }
   RETURN_IF_ERROR(books_->Open(steps_, generation.seat, generation.exchange));
   Pacer pacer(setup_, generation.seat);
+  meter_ = {};
   RETURN_IF_ERROR(TakeSeat(generation, pacer));
   if (steps_ < standing.reached) {
     RETURN_IF_ERROR(TakeSteps(generation, standing.reached));
   }
 
+  Profiler profiler(generation.trace, {steps_, table.steps()}, generation.seat, generation.exchange,
+                    generation.node_names);
   while (true) {
     RETURN_IF_ERROR(EvaluateIfDue(generation));
     RETURN_IF_ERROR(SaveIfDue(generation));
+    const bool done = generation.only_save || steps_ == table.steps();
+    RETURN_IF_ERROR(done ? absl::OkStatus() : KeepGoodState(generation));
+    RETURN_IF_ERROR(TraceIfDue(profiler, done || books_->OutOfPatience()));
     ASSIGN_OR_RETURN(const bool dealt_again,
-                     pacer.Confer(generation.exchange, stepper_.shard_seconds()));
-    if (generation.only_save || steps_ == table.steps()) return absl::OkStatus();
+                     pacer.Confer(generation.exchange, stepper_.shard_seconds(), meter_.Means()));
+    ShowStepTimes(generation, pacer.times());
+    if (done) return absl::OkStatus();
     if (books_->OutOfPatience()) {
       observer_.Note(absl::StrCat("stopping early: no improvement since step ",
                                   books_->progress().improved_at()));
@@ -171,11 +208,66 @@ absl::Status Training::Proceed(const Generation& generation) {
       observer_.Note("by their speeds, the workers now carry " +
                      absl::StrJoin(books_->progress().shards_by_worker(), " + ") + " shards");
     }
-    const Range stretch = {steps_, std::min(steps_ + pacer.stretch(), table.NextHalt(steps_))};
-    const Instant start = Now();
-    RETURN_IF_ERROR(TakeSteps(generation, stretch.end));
-    pacer.AfterStretch(stretch.size(), Now() - start);
+    const int64_t end =
+        std::min({steps_ + pacer.stretch(), table.NextHalt(steps_), profiler.NextHalt(steps_)});
+    RETURN_IF_ERROR(TakeStretch(generation, end, pacer));
   }
+}
+
+absl::Status Training::TakeStretch(const Generation& generation, int64_t end, Pacer& pacer) {
+  const int64_t count = end - steps_;
+  const Instant start = Now();
+  RETURN_IF_ERROR(TakeSteps(generation, end));
+  pacer.AfterStretch(count, Now() - start);
+  if (generation.seat.rank != 0 || !job::IsTracked(setup_.spec)) return absl::OkStatus();
+  return measuring_.RunIfDue([&]() -> absl::Status {
+    ASSIGN_OR_RETURN(const double norm, stepper_.GradientNorm(end - 1));
+    if (std::isfinite(norm)) books_->SetGradientNorm(norm);
+    return absl::OkStatus();
+  });
+}
+
+void Training::ShowStepTimes(const Generation& generation, std::vector<v1::StepTimes> times) {
+  if (!job::IsTracked(setup_.spec) || times[0].compute() == 0) return;
+  for (size_t rank = 0; rank < times.size(); ++rank) {
+    times[rank].set_worker(generation.seat.NameOf(rank, generation.node_names));
+  }
+  books_->SetStepTimes(times);
+}
+
+absl::Status Training::TraceIfDue(Profiler& profiler, bool last) {
+  ASSIGN_OR_RETURN(std::optional<Profiler::Trace> trace, profiler.AtHalt(steps_, last));
+  if (!trace) return absl::OkStatus();
+  const int64_t moment_bytes =
+      std::ssize(optimizer_.moments()) * setup_.model.segments().parameters * 4;
+  const std::string lanes = " in " + Count(lanes_.count(), "lane");
+  for (const auto& [name, bytes] : std::initializer_list<std::pair<std::string, int64_t>>{
+           {"weights and statistics", setup_.model.state_floats() * 4},
+           {"optimizer moments", moment_bytes},
+           {"gradient sums", stepper_.sum_bytes()},
+           {"activations" + lanes, lanes_.count() * lanes_.arena_bytes()},
+           {"inputs" + lanes, lanes_.count() * lanes_.packet_bytes()},
+           {"prefetched inputs, on the host", stepper_.prefetch_bytes()},
+           {"the last good state, on the host", setup_.model.state_floats() * 4 + moment_bytes}}) {
+    v1::MemoryUse& use = *trace->profile.add_memory();
+    use.set_name(name);
+    use.set_bytes(bytes);
+  }
+  observer_.OnTrace(trace->profile, trace->json);
+  return absl::OkStatus();
+}
+
+absl::Status Training::KeepGoodState(const Generation& generation) {
+  if (generation.seat.rank != 0) return absl::OkStatus();
+  return keeping_.RunIfDue([&]() -> absl::Status {
+    const Stopwatch span({Activity::kCheckpoint, "keep a good state"});
+    if (generation.exchange != nullptr) {
+      RETURN_IF_ERROR(generation.exchange->FetchMoments(steps_));
+    }
+    ASSIGN_OR_RETURN(Checkpoint checkpoint, Snapshot());
+    if (checkpoint.IsFinite()) last_good_ = std::move(checkpoint);
+    return absl::OkStatus();
+  });
 }
 
 absl::Status Training::TakeSeat(const Generation& generation, const Pacer& pacer) {
@@ -190,14 +282,19 @@ absl::Status Training::TakeSeat(const Generation& generation, const Pacer& pacer
 }
 
 absl::Status Training::TakeSteps(const Generation& generation, int64_t end) {
+  meter_.Start(generation.exchange);
   if (generation.exchange != nullptr && generation.exchange->dispatcher() != nullptr) {
     RETURN_IF_ERROR(TakeClaimedSteps(generation, end));
   }
   while (steps_ < end) {
     RETURN_IF_ERROR(stepper_.Step(steps_, generation.stop));
-    RETURN_IF_ERROR(books_->AfterSteps(++steps_, stepper_.TakeDataWait()));
+    const Duration data_wait = stepper_.TakeDataWait();
+    RETURN_IF_ERROR(books_->AfterSteps(++steps_, data_wait));
+    meter_.Lap(steps_ - 1, stepper_.SamplesOf(steps_ - 1), data_wait);
   }
-  return books_->Flush();
+  const v1::Tally tally = meter_.TakeTally();
+  if (job::IsTracked(setup_.spec)) observer_.OnTally(tally);
+  return books_->EndStretch();
 }
 
 absl::Status Training::TakeClaimedSteps(const Generation& generation, int64_t end) {
@@ -207,9 +304,11 @@ absl::Status Training::TakeClaimedSteps(const Generation& generation, int64_t en
     if (step.ok() && *step < end) stepper_.Expect({*step, *step + 1});
     return step;
   };
+  int64_t taken = 0;
+  Duration data_wait{};
   const auto refresh = [&](int64_t at_least) -> absl::Status {
-    ASSIGN_OR_RETURN(const int64_t taken, dispatcher.Refresh(at_least));
-    return books_->AfterSteps(taken, stepper_.TakeDataWait());
+    ASSIGN_OR_RETURN(taken, dispatcher.Refresh(at_least));
+    return books_->AfterSteps(taken, data_wait);
   };
   const v1::SyncSpec& sync = setup_.spec.sync();
   ASSIGN_OR_RETURN(int64_t step, claim());
@@ -217,7 +316,11 @@ absl::Status Training::TakeClaimedSteps(const Generation& generation, int64_t en
     // One ahead, so that its data is ready in time.
     ASSIGN_OR_RETURN(const int64_t next, claim());
     RETURN_IF_ERROR(refresh(sync.has_staleness() ? step - sync.staleness() : 0));
-    RETURN_IF_ERROR(stepper_.Step(std::exchange(step, next), generation.stop));
+    RETURN_IF_ERROR(stepper_.Step(step, generation.stop));
+    data_wait = stepper_.TakeDataWait();
+    meter_.NoteStaleness(std::max<int64_t>(0, step - taken));
+    meter_.Lap(step, stepper_.SamplesOf(step), data_wait);
+    step = next;
   }
   RETURN_IF_ERROR(refresh(end));
   steps_ = end;
@@ -229,6 +332,8 @@ absl::Status Training::EvaluateIfDue(const Generation& generation) {
       books_->evaluated_at() == steps_) {
     return absl::OkStatus();
   }
+  const Stopwatch span({Activity::kEvaluation, "evaluate"});
+  confusion_.Clear();
   ASSIGN_OR_RETURN(const v1::Evaluation evaluation,
                    evaluator_.Run(generation.seat, generation.exchange, generation.stop));
   ASSIGN_OR_RETURN(const auto skipped,
@@ -236,6 +341,11 @@ absl::Status Training::EvaluateIfDue(const Generation& generation) {
   if (std::ssize(skipped) > books_->progress().skipped_images())
     observer_.Note(DescribeSkippedImages(setup_, skipped));
   books_->CountSkipped(std::ssize(skipped));
+  ASSIGN_OR_RETURN(auto confusion, confusion_.Total(generation.seat, generation.exchange));
+  if (confusion && std::isfinite(evaluation.loss())) {
+    confusion->set_steps(steps_);
+    observer_.OnConfusion(*confusion);
+  }
   return books_->AfterEvaluation(evaluation);
 }
 
@@ -250,6 +360,7 @@ absl::Status Training::SaveIfDue(const Generation& generation) {
       books_->evaluated_at() == steps_ && top1 > std::max(best_top1_, generation.best_top1);
   if (!due && !best) return absl::OkStatus();
 
+  const Stopwatch span({Activity::kCheckpoint, "copy the state"});
   if (generation.exchange != nullptr) {
     RETURN_IF_ERROR(generation.exchange->FetchMoments(steps_));
   }

@@ -5,11 +5,17 @@
 #include <stop_token>
 #include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 #include "train/bookkeeper.h"
 #include "train/checkpoint.h"
+#include "train/confusion.h"
 #include "train/evaluator.h"
+#include "train/inspector.h"
 #include "train/pacer.h"
+#include "train/profiler.h"
+#include "train/step_meter.h"
 #include "train/stepper.h"
 
 namespace lockstep::train {
@@ -37,6 +43,9 @@ struct Generation {
   bool only_save = false;
   // Of the checkpoints that the job has.
   double best_top1 = -1;
+  std::optional<v1::TraceOrder> trace;
+  // As in a Task.
+  std::vector<std::string> node_names;
 };
 
 // The one training loop, and all that a worker keeps from one generation to the next.
@@ -61,6 +70,18 @@ class Training {
   // Its moments are stale if servers hold them.
   absl::StatusOr<Checkpoint> Snapshot() const;
 
+  int64_t steps() const { return steps_; }
+  // The steps at which a loss was first not finite, or 0; and that as an error. It is final.
+  int64_t diverged_at() const { return books_->diverged_at(); }
+  const absl::Status& divergence() const { return books_->divergence(); }
+  // Rank 0 keeps a recent one in memory.
+  std::optional<Checkpoint> TakeLastGoodState() { return std::exchange(last_good_, {}); }
+
+  // For looking into steps outside of any generation. They tell the observer nothing.
+  absl::Status Rewind(const Checkpoint& checkpoint);
+  absl::StatusOr<ops::StepFigures> StepAlone();
+  absl::StatusOr<Inspection> InspectNextStep() const { return Inspect(setup_, lanes_, steps_); }
+
  private:
   Training(const Setup& setup, Observer& observer, Lanes lanes, ops::Optimizer optimizer);
 
@@ -68,19 +89,27 @@ class Training {
   absl::Status Restore(const Origin& origin);
   absl::StatusOr<model::Weights> DownloadWeights() const;
 
+  absl::Status Upload(const Checkpoint& checkpoint);
+
   absl::Status Proceed(const Generation& generation);
   absl::Status TakeSeat(const Generation& generation, const Pacer& pacer);
   absl::Status TakeSteps(const Generation& generation, int64_t end);
   absl::Status TakeClaimedSteps(const Generation& generation, int64_t end);
+  absl::Status TakeStretch(const Generation& generation, int64_t end, Pacer& pacer);
   absl::Status EvaluateIfDue(const Generation& generation);
   absl::Status SaveIfDue(const Generation& generation);
+  absl::Status KeepGoodState(const Generation& generation);
+  absl::Status TraceIfDue(Profiler& profiler, bool last);
+  void ShowStepTimes(const Generation& generation, std::vector<v1::StepTimes> times);
 
   const Setup& setup_;
   Observer& observer_;
   const Lanes lanes_;
   const ops::Optimizer optimizer_;
   Stepper stepper_;
+  ConfusionCounter confusion_;
   Evaluator evaluator_;
+  StepMeter meter_;
   std::unique_ptr<Bookkeeper> books_;
 
   Traits traits_;
@@ -93,6 +122,12 @@ class Training {
   int64_t saved_at_ = -1;
   Instant last_save_ = Now();
   double best_top1_ = -1;
+
+  std::optional<Checkpoint> last_good_;
+  Chore keeping_;
+  Chore measuring_;
+  // Whether the stepper is set up for StepAlone.
+  bool alone_ = false;
 };
 
 }  // namespace lockstep::train

@@ -3,7 +3,7 @@
 #include <string>
 
 #include "base/text.h"
-#include "lockstep/v1/job.pb.h"
+#include "lockstep/v1/cluster.pb.h"
 #include "train/checkpoint.h"
 
 namespace lockstep::train {
@@ -18,6 +18,14 @@ class Observer {
   virtual void OnEvent(const v1::JobEvent& event) = 0;
   // On rank 0. All workers wait until it returns.
   virtual void OnCheckpoint(Checkpoint checkpoint) = 0;
+
+  // These two come about once a second. A new generation first repeats the latest of the curve,
+  // which a lost rank 0 may have taken with it.
+  virtual void OnCurve(const v1::Curve& /*curve*/) {}
+  virtual void OnTally(const v1::Tally& /*tally*/) {}
+  virtual void OnConfusion(const v1::Confusion& /*confusion*/) {}
+  // On rank 0.
+  virtual void OnTrace(const v1::Profile& /*profile*/, const std::string& /*json*/) {}
 
   void Note(const std::string& text) {
     v1::JobEvent event;

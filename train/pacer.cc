@@ -24,14 +24,26 @@ void Pacer::AfterStretch(int64_t steps, Duration duration) {
                       static_cast<int64_t>(std::min(fitting, longest)));
 }
 
-absl::StatusOr<bool> Pacer::Confer(sync::Exchange* exchange, double own_shard_seconds) {
+absl::StatusOr<bool> Pacer::Confer(sync::Exchange* exchange, double own_shard_seconds,
+                                   const v1::StepTimes& own_times) {
+  times_.assign(seat_.workers, own_times);
   if (exchange == nullptr) return false;
-  const std::array mine = {static_cast<double>(stretch_), own_shard_seconds};
-  ASSIGN_OR_RETURN(const std::vector<double> all, exchange->Gather(mine, 2 * seat_.workers));
+  const std::array mine = {static_cast<double>(stretch_), own_shard_seconds,
+                           own_times.samples(),           own_times.data_wait(),
+                           own_times.compute(),           own_times.communication()};
+  ASSIGN_OR_RETURN(const std::vector<double> all,
+                   exchange->Gather(mine, std::ssize(mine) * seat_.workers));
   stretch_ = static_cast<int64_t>(all[0]);
 
   std::vector<double> seconds;
-  for (size_t i = 1; i < all.size(); i += 2) seconds.push_back(all[i]);
+  for (v1::StepTimes& times : times_) {
+    const double* theirs = &all[seconds.size() * mine.size()];
+    seconds.push_back(theirs[1]);
+    times.set_samples(theirs[2]);
+    times.set_data_wait(theirs[3]);
+    times.set_compute(theirs[4]);
+    times.set_communication(theirs[5]);
+  }
   if (asynchronous_ || std::ranges::count(seconds, 0) > 0) return false;
   // Timings wobble, and a new deal throws prefetched shards away.
   if (ops::TimeOf(ops::Deal(shards_, seconds), seconds) > 0.85 * ops::TimeOf(hands(), seconds)) {

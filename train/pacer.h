@@ -19,7 +19,10 @@ class Pacer {
 
   void AfterStretch(int64_t steps, Duration duration);
   // Returns once every worker has called it, with whether the seat has changed.
-  absl::StatusOr<bool> Confer(sync::Exchange* exchange, double own_shard_seconds);
+  absl::StatusOr<bool> Confer(sync::Exchange* exchange, double own_shard_seconds,
+                              const v1::StepTimes& own_times);
+  // What each then said, in rank order.
+  const std::vector<v1::StepTimes>& times() const { return times_; }
 
  private:
   const bool asynchronous_;
@@ -27,6 +30,7 @@ class Pacer {
   const double stretch_seconds_;
   Seat seat_;
   int64_t stretch_;
+  std::vector<v1::StepTimes> times_;
 };
 
 }  // namespace lockstep::train

@@ -39,6 +39,12 @@ data::Loader::Requests Walk(Next next, Hand hand, Request request) {
 
 }  // namespace
 
+std::string Seat::NameOf(int64_t place, const std::vector<std::string>& names) const {
+  const std::string role =
+      place < workers ? absl::StrCat("worker ", place) : absl::StrCat("server ", place - workers);
+  return place < std::ssize(names) ? absl::StrCat(role, " (", names[place], ")") : role;
+}
+
 std::vector<Range> Seat::Hands(int64_t shards) const {
   return shard_seconds.empty() ? ops::Deal(shards, workers) : ops::Deal(shards, shard_seconds);
 }

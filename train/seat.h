@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <string>
 #include <vector>
 
 #include "data/loader.h"
@@ -15,6 +16,10 @@ struct Seat {
   int64_t workers = 1;
   // How long each worker takes for a shard. Empty if they count as equal.
   std::vector<double> shard_seconds;
+
+  // "worker 1 (host/123)", for a place among the workers and then the servers. `names` may be
+  // empty.
+  std::string NameOf(int64_t place, const std::vector<std::string>& names) const;
 
   // Each worker's shards of a step that has this many.
   std::vector<Range> Hands(int64_t shards) const;

@@ -69,6 +69,13 @@ v1::Inputs Setup::DescribeInputs() const {
   return inputs;
 }
 
+std::string Setup::ClassName(int64_t index) const {
+  const int64_t named = std::ssize(splits.class_names);
+  // Weights for more classes than the data has are not for the data's classes.
+  const bool fits = named == model.classes() || (!spec.model().has_arch() && index < named);
+  return fits ? splits.class_names[index] : absl::StrCat(index);
+}
+
 absl::Status Setup::CheckReaches(int64_t steps) const {
   if (steps <= timetable.steps()) return absl::OkStatus();
   const bool cut_short = timetable.steps() < spec.epochs() * timetable.steps_per_epoch();

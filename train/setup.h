@@ -18,6 +18,8 @@ struct Setup {
   // Fails if the job ends before a checkpoint with this many steps.
   absl::Status CheckReaches(int64_t steps) const;
   v1::Inputs DescribeInputs() const;
+  // Or its number.
+  std::string ClassName(int64_t index) const;
 
   v1::JobSpec spec;
   data::Splits splits;

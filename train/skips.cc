@@ -1,8 +1,9 @@
 #include "train/skips.h"
 
-#include <numeric>
 #include <ranges>
 #include <set>
+
+#include "train/gather.h"
 
 namespace lockstep::train {
 namespace {
@@ -31,13 +32,10 @@ absl::StatusOr<std::vector<int64_t>> ShareSkippedImages(const Setup& setup, cons
                                                         sync::Exchange* exchange) {
   const std::vector<int64_t> own = SkippedImages(setup);
   if (exchange == nullptr || !setup.spec.data().skip_corrupt()) return own;
-  ASSIGN_OR_RETURN(const std::vector<double> counts,
-                   exchange->Gather({{static_cast<double>(own.size())}}, seat.workers));
-  const auto total = static_cast<int64_t>(std::accumulate(counts.begin(), counts.end(), 0.0));
-  if (total == 0) return own;
-  ASSIGN_OR_RETURN(const std::vector<double> all,
-                   exchange->Gather(std::vector<double>(own.begin(), own.end()), total));
-  for (const double number : all) AddSkippedImage(setup, static_cast<int64_t>(number));
+  ASSIGN_OR_RETURN(const auto all,
+                   GatherLists(std::vector<double>(own.begin(), own.end()), seat, exchange));
+  for (const double number : all | std::views::join)
+    AddSkippedImage(setup, static_cast<int64_t>(number));
   return SkippedImages(setup);
 }
 

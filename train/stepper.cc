@@ -1,10 +1,13 @@
 #include "train/stepper.h"
 
 #include <algorithm>
+#include <array>
+#include <cmath>
 #include <utility>
 
 #include "job/recipe.h"
 #include "job/schedule.h"
+#include "ops/norm.h"
 
 namespace lockstep::train {
 
@@ -88,6 +91,7 @@ absl::StatusOr<Stepper::Routine> Stepper::Record(const Seat& seat, int64_t sampl
   Routine routine = {.hands = seat.Hands(shards)};
   const Range hand = routine.hands[seat.rank];
   routine.shards = hand.size();
+  routine.samples = Overlap({hand.begin * shard_size, hand.end * shard_size}, {0, samples}).size();
   // Without the guarantee, a hand is a tree of its own, and then one leaf of the step's.
   Range tree = {0, shards};
   if (!job::WhyNotReproducible(setup_.spec).empty()) {
@@ -113,7 +117,7 @@ absl::StatusOr<Stepper::Routine> Stepper::Record(const Seat& seat, int64_t sampl
       RETURN_IF_ERROR(
           AppendAdditions({0, setup_.model.segments().size()}, tree.size(), sums, program));
     } else if (exchange_ == nullptr) {
-      optimizer_.Append(shards, sums, addresses_, program);
+      routine.gradient = optimizer_.Append(shards, sums, addresses_, program);
     } else {
       RETURN_IF_ERROR(RecordInBuckets(program[0], sizes, tree.size(), sums, routine));
       break;
@@ -126,7 +130,8 @@ absl::StatusOr<Stepper::Routine> Stepper::Record(const Seat& seat, int64_t sampl
 
 absl::Status Stepper::Step(int64_t step, const std::stop_token& stop) {
   const job::Timetable& table = setup_.timetable;
-  const Routine& routine = routines_.at(table.Batch(step).size());
+  const Routine& routine = RoutineOf(step);
+  Tracer::OfProcess().SetStep(step);
   const double learning_rate = job::LearningRate(setup_.spec, step, table.steps_per_epoch());
   RETURN_IF_ERROR(exchange_ == nullptr
                       ? optimizer_.Prepare(learning_rate, step - table.first_step())
@@ -136,7 +141,8 @@ absl::Status Stepper::Step(int64_t step, const std::stop_token& stop) {
   for (const Wave& wave : routine.waves) {
     if (stop.stop_requested()) return absl::AbortedError("the generation is over");
     if (wave.recording && loader_) {
-      RETURN_IF_ERROR(lanes_.Run(*loader_, wave.lanes, *wave.recording));
+      RETURN_IF_ERROR(lanes_.Fill(*loader_, wave.lanes));
+      RETURN_IF_ERROR(wave.recording->ReplayOrTrace());
     }
     if (exchange_ != nullptr && wave.bucket.size() > 0) {
       RETURN_IF_ERROR(exchange_->Offer(wave.bucket));
@@ -145,6 +151,24 @@ absl::Status Stepper::Step(int64_t step, const std::stop_token& stop) {
   if (exchange_ == nullptr) return absl::OkStatus();
   Time(routine.shards, Now() - start);
   return exchange_->Finish();
+}
+
+absl::StatusOr<double> Stepper::GradientNorm(int64_t step) const {
+  if (exchange_ != nullptr) return exchange_->GradientNorm();
+  constexpr int64_t kFloatsAtOnce = 1 << 16;
+  const int64_t parameters = setup_.model.segments().parameters;
+  const std::vector<ops::Address>& parts = RoutineOf(step).gradient;
+  std::array<std::vector<float>, 2> copies;
+  double squares = 0;
+  for (int64_t begin = 0; begin < parameters; begin += kFloatsAtOnce) {
+    for (size_t i = 0; i < parts.size(); ++i) {
+      copies[i].resize(std::min(kFloatsAtOnce, parameters - begin));
+      RETURN_IF_ERROR(
+          lanes_.backend().Download(parts[i] + begin * 4, ops::WritableBytesOf(copies[i])));
+    }
+    squares += ops::SquaredNorm(copies[0], copies[1]);
+  }
+  return std::sqrt(squares);
 }
 
 void Stepper::Time(int64_t shards, Duration duration) {

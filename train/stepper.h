@@ -33,6 +33,13 @@ class Stepper {
   // Allocates nothing itself. On a device with a queue, it may return before the step is done.
   absl::Status Step(int64_t step, const std::stop_token& stop = {});
 
+  // This worker's.
+  int64_t SamplesOf(int64_t step) const { return RoutineOf(step).samples; }
+  // Of the step that it has just taken.
+  absl::StatusOr<double> GradientNorm(int64_t step) const;
+
+  int64_t sum_bytes() const { return std::ssize(buffers_) * setup_.model.segments().size() * 4; }
+  int64_t prefetch_bytes() const { return loader_ ? loader_->bytes() : 0; }
   // How long steps have waited for data since the last call.
   Duration TakeDataWait() { return loader_ ? loader_->TakeWait() : Duration(); }
   // How long this worker has lately taken for a shard, without its waits for others; or 0.
@@ -50,13 +57,19 @@ class Stepper {
   // This worker's part in a step with a given number of samples.
   struct Routine {
     int64_t shards = 0;
+    int64_t samples = 0;
     std::vector<Wave> waves;
     std::vector<ops::Address> sums;
+    // Without an exchange, the parts of the step's whole sum.
+    std::vector<ops::Address> gradient;
     // As in sync::Contribution.
     std::vector<Range> hands;
     Range own_hand;
   };
 
+  const Routine& RoutineOf(int64_t step) const {
+    return routines_.at(setup_.timetable.Batch(step).size());
+  }
   absl::StatusOr<Routine> Record(const Seat& seat, int64_t samples);
   absl::Status RecordWave(int64_t lanes, ops::Program program, Range bucket, Routine& routine);
   absl::Status RecordInBuckets(const ops::Stage& stage, const std::vector<int64_t>& samples,

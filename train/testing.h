@@ -102,6 +102,11 @@ class FailingExchange : public sync::Exchange {
     return Lost() ? Loss() : inner_->Gather(values, total);
   }
   absl::Status FetchMoments(int64_t steps) override { return inner_->FetchMoments(steps); }
+  absl::StatusOr<double> GradientNorm() override { return inner_->GradientNorm(); }
+  absl::StatusOr<std::vector<v1::TracePart>> TakeServerTraces() override {
+    return inner_->TakeServerTraces();
+  }
+  sync::Traffic TakeTraffic() override { return inner_->TakeTraffic(); }
   std::string transport() const override { return inner_->transport(); }
   sync::Dispatcher* dispatcher() override { return inner_->dispatcher(); }
 

@@ -53,7 +53,6 @@ unit(
 unit(
     name = "meeting_place",
     deps = [
-        "//base:clock",
         "//proto:worker",
         "//sync:exchange",
     ],
@@ -77,7 +76,6 @@ unit(
     deps = [
         ":frames",
         ":outbox",
-        "//base:clock",
         "//train:observer",
     ],
 )
@@ -85,6 +83,7 @@ unit(
 unit(
     name = "run",
     deps = [
+        ":job_metrics",
         ":service",
         ":task_run",
         "//rpc:node_link",
@@ -105,7 +104,6 @@ unit(
     name = "task_feed",
     deps = [
         ":frames",
-        "//base:clock",
         "//proto:cluster",
     ],
 )
@@ -114,6 +112,7 @@ unit(
     name = "task_run",
     deps = [
         ":courier",
+        ":output_log",
         "//base:log",
         "//base:process",
     ],
@@ -126,11 +125,25 @@ unit(
         ":device",
         ":reporter",
         ":task_feed",
+        "//base:signals",
         "//data:download",
         "//job:retention",
         "//sync:allreduce",
         "//sync:parameter_client",
         "//sync:ucc",
-        "//train:loop",
+        "//train:post_mortem",
     ],
+)
+
+unit(
+    name = "job_metrics",
+    deps = [
+        "//proto:cluster",
+        "//telemetry:machine",
+    ],
+)
+
+unit(
+    name = "output_log",
+    deps = ["//base:text"],
 )

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "base/clock.h"
 #include "base/text.h"
 #include "job/retention.h"
 #include "worker/frames.h"
@@ -12,6 +13,7 @@ namespace {
 
 // While the coordinator is down. Logged steps get half of the room, so evaluations outlast them.
 constexpr int kMaxUnsentEvents = 200'000;
+constexpr int kMaxUnsentSteps = 5'000'000;
 
 }  // namespace
 
@@ -34,8 +36,11 @@ void Courier::Post(v1::TaskReport report) {
     if (unsent_events_ >= kMaxUnsentEvents / (event.has_logged() ? 2 : 1)) continue;
     ++unsent_events_;
     event.set_sequence(++events_);
+    if (event.time() == 0) event.set_time(UnixSeconds());
     *report.add_events() = std::move(event);
   }
+  if (unsent_steps_ >= kMaxUnsentSteps) report.clear_curve();
+  unsent_steps_ += report.curve().steps_size();
   const job::Checkpoints added = std::exchange(*report.mutable_checkpoints(), {});
   if (!added.empty() && !unsent_.empty()) unsent_.back().clear_checkpoint_error();
   job::Checkpoints& waiting = *Enqueue(report, unsent_).mutable_checkpoints();
@@ -95,6 +100,13 @@ void Courier::UploadFiles(v1::TaskReport& report) const {
   }
   if (report.checkpoint_error().empty()) report.set_checkpoint_error(Printable(error));
 
+  if (!report.trace_sha256().empty()) {
+    const Path file = folder_ / report.trace_sha256();
+    // The analysis is still worth having.
+    if (!upload(file, *report.mutable_trace_sha256()).ok()) report.clear_trace_sha256();
+    RemoveFile(file);
+  }
+
   if (report.outcome() != v1::OUTCOME_SUCCEEDED) return;
   const absl::Status status = upload(folder_ / kFinalWeightsFile, *report.mutable_weights_sha256());
   if (status.ok()) return;
@@ -112,6 +124,7 @@ void Courier::Work(const std::stop_token& stop) {
     v1::TaskReport report = std::move(unsent_.front());
     unsent_.pop_front();
     unsent_events_ -= report.events_size();
+    unsent_steps_ -= report.curve().steps_size();
     lock.unlock();
     report.set_job(task_.job());
     report.set_ticket(task_.ticket());

@@ -45,6 +45,7 @@ class Courier {
   std::optional<absl::Status> fetched_;
   std::deque<v1::TaskReport> unsent_;
   int64_t unsent_events_ = 0;
+  int64_t unsent_steps_ = 0;
   int64_t events_ = 0;
 
   std::jthread thread_;

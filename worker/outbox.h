@@ -6,6 +6,9 @@
 
 namespace lockstep::worker {
 
+// Appends the steps of one tally to another.
+void Add(const v1::Tally& later, v1::Tally& tally);
+
 // Appends a report to those that wait to be sent, as a part of the last one where it can be.
 // Returns the one that it is now in.
 v1::TaskReport& Enqueue(const v1::TaskReport& report, std::deque<v1::TaskReport>& outbox);

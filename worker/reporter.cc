@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/sha256.h"
+#include "base/tracer.h"
 #include "worker/frames.h"
 #include "worker/outbox.h"
 
@@ -18,13 +19,21 @@ void Reporter::Enter(const v1::Task& task) {
   const std::scoped_lock lock(mutex_);
   generation_ = task.generation();
   rank_ = task.rank();
+  trace_serial_ = task.trace().serial();
 }
 
 void Reporter::Send(v1::TaskReport report) {
   const std::scoped_lock lock(mutex_);
   report.set_generation(generation_);
   report.set_rank(rank_);
-  if (rank_ != 0) report.clear_events();
+  if (report.details().has_profile()) report.set_trace_serial(trace_serial_);
+  if (rank_ != 0) {
+    erase_if(*report.mutable_events(), [](const v1::JobEvent& event) { return !event.has_note(); });
+    for (v1::JobEvent& event : *report.mutable_events())
+      event.set_detail(std::string(event.note()));
+    report.clear_curve();
+    report.clear_details();
+  }
   Enqueue(report, unsent_);
   news_.notify_one();
 }
@@ -38,6 +47,36 @@ void Reporter::OnProgress(const v1::Progress& progress) {
 void Reporter::OnEvent(const v1::JobEvent& event) {
   v1::TaskReport report;
   (*report.add_events() = event).set_time(UnixSeconds());
+  Send(std::move(report));
+}
+
+void Reporter::OnCurve(const v1::Curve& curve) {
+  v1::TaskReport report;
+  *report.mutable_curve() = curve;
+  Send(std::move(report));
+}
+
+void Reporter::OnTally(const v1::Tally& tally) {
+  v1::TaskReport report;
+  *report.mutable_tally() = tally;
+  Send(std::move(report));
+}
+
+void Reporter::OnConfusion(const v1::Confusion& confusion) {
+  v1::TaskReport report;
+  *report.mutable_details()->mutable_confusion() = confusion;
+  Send(std::move(report));
+}
+
+void Reporter::OnTrace(const v1::Profile& profile, const std::string& json) {
+  v1::TaskReport report;
+  *report.mutable_details()->mutable_profile() = profile;
+  const std::string name = UnguessableId();
+  if (const absl::Status status = WriteFileAtomically(folder_ / name, json); status.ok()) {
+    report.set_trace_sha256(name);
+  } else {
+    Note(absl::StrCat("warning: cannot write the trace: ", status.message()));
+  }
   Send(std::move(report));
 }
 
@@ -58,6 +97,8 @@ void Reporter::OnCheckpoint(train::Checkpoint checkpoint) {
 }
 
 void Reporter::Store(const train::Checkpoint& checkpoint) {
+  const Stopwatch span(
+      {.activity = Activity::kCheckpoint, .name = "write checkpoint", .track = "disk"});
   v1::Checkpoint listing = train::ListingOf(checkpoint.manifest);
   listing.set_sha256(UnguessableId());
   const absl::StatusOr<std::string> bytes = checkpoint.Encode(*model_);

@@ -19,7 +19,7 @@ class Reporter : public train::Observer {
  public:
   Reporter(const Descriptor& channel, Path folder);
 
-  // What follows is of this task's generation. Only rank 0's events are passed on.
+  // What follows is of this task's generation. Only rank 0 speaks for the job.
   void Enter(const v1::Task& task);
   // Before any checkpoint. The model must last.
   void SetModel(const model::Model& model) { model_ = &model; }
@@ -27,6 +27,10 @@ class Reporter : public train::Observer {
   void OnProgress(const v1::Progress& progress) override;
   void OnEvent(const v1::JobEvent& event) override;
   void OnCheckpoint(train::Checkpoint checkpoint) override;
+  void OnCurve(const v1::Curve& curve) override;
+  void OnTally(const v1::Tally& tally) override;
+  void OnConfusion(const v1::Confusion& confusion) override;
+  void OnTrace(const v1::Profile& profile, const std::string& json) override;
 
   void Send(v1::TaskReport report);
   // Returns whether no checkpoint is being written any more.
@@ -46,6 +50,7 @@ class Reporter : public train::Observer {
   std::condition_variable_any news_;
   int64_t generation_ = 0;
   int rank_ = 0;
+  int64_t trace_serial_ = 0;
   std::deque<v1::TaskReport> unsent_;
 
   std::jthread writer_;

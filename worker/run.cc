@@ -1,6 +1,5 @@
 #include "worker/run.h"
 
-#include <array>
 #include <memory>
 
 #include <absl/strings/numbers.h>
@@ -9,37 +8,13 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "rpc/node_link.h"
+#include "telemetry/machine.h"
+#include "worker/job_metrics.h"
 #include "worker/service.h"
 #include "worker/task_run.h"
 
 namespace lockstep::worker {
 namespace {
-
-// The running job's figures. Its series go when it does, so that their number stays bounded.
-class JobGauges {
- public:
-  explicit JobGauges(telemetry::Metrics& metrics)
-      : busy_(metrics.NewGauges("worker_busy", "1 while the worker has a job.").Add({})),
-        families_{&metrics.NewGauges("train_steps", "Steps taken."),
-                  &metrics.NewGauges("train_loss", "The latest step's loss."),
-                  &metrics.NewGauges("train_samples_per_second", "The whole job's throughput.")} {}
-
-  void Show(const std::string& job, const v1::Progress& progress) {
-    const std::array values = {static_cast<double>(progress.steps()), progress.train_loss(),
-                               progress.samples_per_second()};
-    for (size_t i = 0; i < values.size(); ++i) families_[i]->Add({{"job_id", job}}).Set(values[i]);
-    busy_.Set(1);
-  }
-
-  void Forget(const std::string& job) {
-    for (telemetry::Gauges* family : families_) family->Remove(&family->Add({{"job_id", job}}));
-    busy_.Set(0);
-  }
-
- private:
-  telemetry::Gauge& busy_;
-  std::array<telemetry::Gauges*, 3> families_;
-};
 
 absl::Status CheckPorts(const std::string& ports) {
   const std::pair<std::string, std::string> ends = absl::StrSplit(ports, absl::MaxSplits('-', 1));
@@ -81,7 +56,8 @@ absl::Status Run(const Options& options) {
   RETURN_IF_ERROR(CheckPorts(options.ports));
   RETURN_IF_ERROR(At("--interface", CheckInterface(options)));
   telemetry::Metrics metrics("worker");
-  JobGauges gauges(metrics);
+  JobMetrics job_metrics(metrics);
+  metrics.AddSampler(telemetry::SampleGpus);
   const std::unique_ptr<Service> service = Service::Create();
   ASSIGN_OR_RETURN(const auto host,
                    rpc::Host::Start(options.host, {service->grpc()}, metrics, options.coordinator));
@@ -96,7 +72,7 @@ absl::Status Run(const Options& options) {
     if (run && (tasks.empty() || tasks[0].job() != run->task().job() ||
                 tasks[0].ticket() != run->task().ticket())) {
       Log("job ", run->task().job(), ": left");
-      gauges.Forget(run->task().job());
+      job_metrics.Forget();
       run.reset();
     }
     if (!run && !tasks.empty()) {
@@ -105,7 +81,8 @@ absl::Status Run(const Options& options) {
     }
     if (run) {
       run->Advance(tasks[0]);
-      gauges.Show(run->task().job(), run->progress());
+      job_metrics.Show(run->task(), run->progress(), run->trainer_id());
+      job_metrics.Add(run->task(), run->TakeTally());
     }
     link->bell().Wait(std::chrono::milliseconds(100), run ? run->channel() : nullptr);
   }

@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "worker/frames.h"
+#include "worker/outbox.h"
 
 namespace lockstep::worker {
 
@@ -40,13 +41,37 @@ void TaskRun::Advance(const v1::Task& task) {
 absl::Status TaskRun::Launch() {
   RETURN_IF_ERROR(folder_.status());
   orders_.set_folder(folder_->path());
-  ASSIGN_OR_RETURN(trainer_, ChildProcess::Start({.arguments = {"lockstep", "trainer"}}));
+  ASSIGN_OR_RETURN(trainer_, ChildProcess::Start(
+                                 {.arguments = {"lockstep", "trainer"}, .capture_errors = true}));
   received_.clear();
   last_listened_ = last_heard_ = Now();
   return trainer_->channel().WriteAll(Frame(orders_));
 }
 
+void TaskRun::Say(const std::string& text) {
+  Log("job ", task().job(), ": ", text);
+  v1::TaskReport report;
+  report.set_generation(generation_);
+  report.add_events()->set_detail(Printable(text));
+  courier_.Post(std::move(report));
+}
+
+void TaskRun::PassOutputOn(bool last) {
+  if (!trainer_) return;
+  std::vector<std::string> lines = output_.Add(trainer_->ReadErrors());
+  if (last) std::ranges::move(output_.Finish(), std::back_inserter(lines));
+  if (lines.empty()) return;
+  v1::TaskReport report;
+  report.set_generation(generation_);
+  for (const std::string& line : lines) {
+    Log("job ", task().job(), ": trainer: ", line);
+    report.add_events()->set_output(line);
+  }
+  courier_.Post(std::move(report));
+}
+
 void TaskRun::Listen() {
+  PassOutputOn(/*last=*/false);
   const Duration limit = FromSeconds(std::max(2., task().heartbeat_timeout_seconds()));
   // If this process was paused, so may the trainer have been.
   if (Now() - std::exchange(last_listened_, Now()) > limit / 2) last_heard_ = Now();
@@ -68,28 +93,34 @@ void TaskRun::Listen() {
 void TaskRun::Absorb(v1::TaskReport report) {
   generation_ = report.generation();
   if (report.has_progress()) progress_ = report.progress();
+  if (report.has_tally()) Add(report.tally(), tally_);
+  report.clear_tally();
   const v1::Outcome outcome = report.outcome();
+  // The coordinator hears nothing more of a stay that has ended.
+  if (outcome == v1::OUTCOME_FAILED || outcome == v1::OUTCOME_SUCCEEDED)
+    PassOutputOn(/*last=*/true);
   if (outcome == v1::OUTCOME_RETIRED) {
-    Log("job ", task().job(), ": replacing the trainer, to free what earlier generations left");
+    Say("replacing the trainer, to free what earlier generations left");
     retired_ = true;
     report.clear_outcome();
   } else if (outcome == v1::OUTCOME_SUCCEEDED) {
-    Log("job ", task().job(), ": finished");
+    Say("finished");
   } else if (report.has_failure()) {
-    Log("job ", task().job(), ": ", report.failure().message());
+    Say(report.failure().message());
   }
   ended_ |= outcome == v1::OUTCOME_FAILED;
   if (report.rank() != 0) report.clear_progress();
   if (ended_ && progress_.steps() > 0) *report.mutable_progress() = progress_;
   if (report.has_progress() || !report.events().empty() || !report.traits().empty() ||
-      !report.checkpoints().empty() || !report.checkpoint_error().empty() ||
-      report.outcome() != v1::OUTCOME_UNSPECIFIED) {
+      !report.checkpoints().empty() || !report.checkpoint_error().empty() || report.has_curve() ||
+      report.has_details() || report.outcome() != v1::OUTCOME_UNSPECIFIED) {
     courier_.Post(std::move(report));
   }
 }
 
 void TaskRun::End(v1::Outcome outcome, std::string_view cause) {
-  Log("job ", task().job(), ": ", cause);
+  PassOutputOn(/*last=*/true);
+  Say(std::string(cause));
   v1::TaskReport report;
   report.set_generation(generation_);
   report.set_outcome(outcome);

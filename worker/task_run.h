@@ -3,9 +3,11 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 
 #include "base/process.h"
 #include "worker/courier.h"
+#include "worker/output_log.h"
 
 namespace lockstep::worker {
 
@@ -18,6 +20,9 @@ class TaskRun {
 
   const v1::Task& task() const { return orders_.task(); }
   const v1::Progress& progress() const { return progress_; }
+  v1::Tally TakeTally() { return std::exchange(tally_, {}); }
+  // 0 if there is none.
+  pid_t trainer_id() const { return trainer_ ? trainer_->pid() : 0; }
   // Readable when Advance has something to do. May be null.
   const Descriptor* channel() const { return trainer_ ? &trainer_->channel() : nullptr; }
 
@@ -27,6 +32,9 @@ class TaskRun {
  private:
   absl::Status Launch();
   void Listen();
+  // Into the worker's log and the job's.
+  void Say(const std::string& text);
+  void PassOutputOn(bool last);
   void Absorb(v1::TaskReport report);
   void End(v1::Outcome outcome, std::string_view cause);
 
@@ -43,6 +51,8 @@ class TaskRun {
   // The trainer's, which may be behind the task's.
   int64_t generation_ = 0;
   v1::Progress progress_;
+  v1::Tally tally_;
+  OutputLog output_;
 };
 
 }  // namespace lockstep::worker

@@ -3,12 +3,17 @@
 #include <algorithm>
 #include <utility>
 
+#include <absl/debugging/failure_signal_handler.h>
+#include <absl/debugging/symbolize.h>
+
+#include "base/signals.h"
 #include "data/download.h"
+#include "job/recipe.h"
 #include "job/retention.h"
 #include "sync/allreduce.h"
 #include "sync/parameter_client.h"
 #include "sync/ucc.h"
-#include "train/loop.h"
+#include "train/post_mortem.h"
 #include "worker/build_id.h"
 #include "worker/device.h"
 #include "worker/frames.h"
@@ -62,7 +67,15 @@ class Trainer {
       if (task.workers() > 1 && task.server_addresses().empty() && ++groups_ > kMaxGroups) {
         return Retire();
       }
-      absl::Status status = Run(task, turn->stop);
+      const bool was_sound = training_->diverged_at() == 0;
+      absl::Status status = was_sound ? Run(task, turn->stop) : training_->divergence();
+      if (training_->diverged_at() > 0) {
+        // Rank 0's search would end with the first report of a failure. It is sure to be searching
+        // only if it has taken the same steps.
+        const std::chrono::seconds grace(was_sound && !job::IsAsynchronous(task.spec()) ? 600 : 10);
+        if (task.rank() != 0 && feed.IsSupersededWithin(task.generation(), grace)) continue;
+        status = train::PostMortem(status, *setup_, *training_, reporter_);
+      }
       // What earlier groups left behind may be the cause, so another process should try.
       if (absl::IsUnavailable(status) && groups_ > 1) return status;
       if (status.ok()) {
@@ -127,11 +140,14 @@ class Trainer {
   absl::Status Run(const v1::Task& task, const std::stop_token& stop) {
     RETURN_IF_ERROR(Connect(task, stop));
     const v1::Checkpoint* best = job::Best(task.checkpoints());
-    RETURN_IF_ERROR(training_->Run({.seat = {task.rank(), task.workers()},
-                                    .exchange = exchange_.get(),
-                                    .stop = stop,
-                                    .only_save = task.only_save(),
-                                    .best_top1 = best != nullptr ? best->top1() : -1}));
+    RETURN_IF_ERROR(
+        training_->Run({.seat = {task.rank(), task.workers()},
+                        .exchange = exchange_.get(),
+                        .stop = stop,
+                        .only_save = task.only_save(),
+                        .best_top1 = best != nullptr ? best->top1() : -1,
+                        .trace = task.has_trace() ? std::optional(task.trace()) : std::nullopt,
+                        .node_names = {task.node_names().begin(), task.node_names().end()}}));
     if (task.only_save() || task.rank() != 0) return absl::OkStatus();
     ASSIGN_OR_RETURN(const std::string weights, training_->ExportWeights());
     return WriteFileAtomically(folder_ / kFinalWeightsFile, weights);
@@ -160,6 +176,10 @@ class Trainer {
 
 absl::Status RunTrainer() {
   ASSIGN_OR_RETURN(const Descriptor channel, TakeOverChannel());
+  // So that a crash has last words.
+  absl::InitializeSymbolizer("/proc/self/exe");
+  absl::InstallFailureSignalHandler({});
+  IgnoreStopSignals();
   v1::TrainerOrders orders;
   std::string received;
   if (!ReadFrame(channel, received, orders)) {

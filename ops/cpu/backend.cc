@@ -75,19 +75,25 @@ class CpuBackend : public HostBackend {
     CpuRecording(CpuBackend& backend, Program program)
         : backend_(backend), program_(std::move(program)) {}
 
-    absl::Status Replay() override {
+    absl::Status Replay() override { return Run(nullptr); }
+    absl::Status Trace(Tracer& tracer) override { return Run(&tracer); }
+
+   private:
+    absl::Status Run(Tracer* tracer) {
       for (const Stage& stage : program_) {
         backend_.pool_.ForEachBranch(std::ssize(stage), [&](int64_t branch, int thread) {
           const Tiles tiles(backend_.pool_, thread, backend_.scratch_);
           for (const Launch& launch : stage[branch]) {
+            const Instant begin = tracer != nullptr ? Now() : Instant();
             static_cast<const CpuKernel*>(launch.kernel)->tiled.run(launch.operands, tiles);
+            if (tracer != nullptr)
+              tracer->Add(launch.kernel->SpanOf("thread", thread, begin, Now()));
           }
         });
       }
       return absl::OkStatus();
     }
 
-   private:
     CpuBackend& backend_;
     Program program_;
   };

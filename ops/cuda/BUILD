@@ -43,6 +43,7 @@ cc_binary(
     linkopts = [
         "-Wl,--version-script=$(location exports.lds)",
         "-Wl,--no-undefined",
+        "-ldl",
     ],
     linkshared = True,
     target_compatible_with = NEEDS_CUDA,

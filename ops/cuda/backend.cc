@@ -28,12 +28,19 @@ class DeviceBuffer : public Buffer {
 
 class GraphRecording : public Recording {
  public:
-  GraphRecording(Queue& queue, Graph graph) : queue_(queue), graph_(std::move(graph)) {}
+  GraphRecording(Queue& queue, Recorder& recorder, Program program, Graph graph)
+      : queue_(queue),
+        recorder_(recorder),
+        program_(std::move(program)),
+        graph_(std::move(graph)) {}
 
   absl::Status Replay() override { return queue_.Launch(graph_.get()); }
+  absl::Status Trace(Tracer& tracer) override { return recorder_.Trace(program_, queue_, tracer); }
 
  private:
   Queue& queue_;
+  Recorder& recorder_;
+  Program program_;
   Graph graph_;
 };
 
@@ -80,7 +87,8 @@ class CudaBackend : public Backend {
   absl::StatusOr<std::unique_ptr<Recording>> Record(Program program) override {
     RETURN_IF_ERROR(queue_->Enter());
     ASSIGN_OR_RETURN(Graph graph, recorder_.Record(program));
-    return std::make_unique<GraphRecording>(*queue_, std::move(graph));
+    return std::make_unique<GraphRecording>(*queue_, recorder_, std::move(program),
+                                            std::move(graph));
   }
 
   absl::Status Upload(std::span<const std::byte> from, Address to) override {

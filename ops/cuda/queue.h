@@ -27,6 +27,7 @@ class Queue {
   absl::Status Launch(cudaGraphExec_t graph);
   absl::Status Download(Address from, std::span<std::byte> to);
   absl::Status Finish();
+  absl::Status Await(const Event& event);
 
  private:
   static constexpr int kSlots = 16;
@@ -38,7 +39,6 @@ class Queue {
   // Flushes unless `move` can be made together with those that are waiting.
   absl::Status MakeRoomFor(const Moves::Move& move);
   absl::Status Flush();
-  absl::Status Await(const Event& event);
 
   const int device_;
   Stream compute_;

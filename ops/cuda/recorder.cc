@@ -70,6 +70,21 @@ absl::StatusOr<Graph> Recorder::Record(const Program& program) {
   return Graph(graph);
 }
 
+absl::Status Recorder::Trace(const Program& program, Queue& queue, Tracer& tracer) {
+  RETURN_IF_ERROR(queue.Finish());
+  cudaStream_t trunk = tracks_[0].stream.get();
+  absl::Status status = timeline_.Start(trunk);
+  tracing_ = true;
+  for (const Stage& stage : program) {
+    if (status.ok()) status = Capture(stage);
+  }
+  tracing_ = false;
+  RETURN_IF_ERROR(status);
+  ASSIGN_OR_RETURN(const Event* end, timeline_.Mark(trunk));
+  RETURN_IF_ERROR(queue.Await(*end));
+  return timeline_.AddTo(tracer);
+}
+
 absl::Status Recorder::OpenTracks() {
   while (tracks_.size() < kTracks) {
     Track track;
@@ -96,7 +111,7 @@ absl::Status Recorder::Capture(const Stage& stage) {
   return absl::OkStatus();
 }
 
-absl::Status Recorder::Capture(const Gang& gang, Track& track) const {
+absl::Status Recorder::Capture(const Gang& gang, Track& track) {
   Site site = {.stream = track.stream.get(),
                .count = static_cast<int>(gang.size()),
                .can_overlap = can_overlap_,
@@ -109,7 +124,17 @@ absl::Status Recorder::Capture(const Gang& gang, Track& track) const {
       site.branches.at[member] = PointersOf(branch[i].operands);
       if (absorbs) site.branches.at[member].mask = branch[i + 1].operands.input(1);
     }
-    RETURN_IF_ERROR(KernelOf((*gang[0])[i]).start(site, track.libraries));
+    const DeviceKernel& kernel = KernelOf((*gang[0])[i]);
+    if (tracing_) {
+      // A kernel that began under the one before it could not be timed alone.
+      site.after_own_kernel = false;
+      const auto number = static_cast<int>(&track - tracks_.data());
+      RETURN_IF_ERROR(timeline_.Open(kernel, site.count, number, site.stream));
+    }
+    RETURN_IF_ERROR(kernel.start(site, track.libraries));
+    if (tracing_) {
+      RETURN_IF_ERROR(timeline_.Close(site.stream));
+    }
     if (absorbs) ++i;
   }
   track.after_own_kernel = site.after_own_kernel;

@@ -4,7 +4,8 @@
 
 #include "ops/backend.h"
 #include "ops/cuda/kernel.h"
-#include "ops/cuda/runtime.h"
+#include "ops/cuda/queue.h"
+#include "ops/cuda/timeline.h"
 
 namespace lockstep::ops::cuda {
 
@@ -20,9 +21,11 @@ class Recorder {
   explicit Recorder(bool can_overlap) : can_overlap_(can_overlap) {}
 
   absl::StatusOr<Graph> Record(const Program& program);
+  // Launches the same kernels one by one, after all that is in the queue, and waits for them.
+  absl::Status Trace(const Program& program, Queue& queue, Tracer& tracer);
 
  private:
-  // A stream that is only ever captured.
+  // A stream that is only ever captured or traced.
   struct Track {
     Stream stream;
     Event event;
@@ -35,10 +38,12 @@ class Recorder {
   static std::vector<Gang> FormGangs(const Stage& stage);
   absl::Status OpenTracks();
   absl::Status Capture(const Stage& stage);
-  absl::Status Capture(const Gang& gang, Track& track) const;
+  absl::Status Capture(const Gang& gang, Track& track);
 
   bool can_overlap_;
   std::vector<Track> tracks_;
+  Timeline timeline_;
+  bool tracing_ = false;
 };
 
 }  // namespace lockstep::ops::cuda

@@ -20,11 +20,18 @@ class PlainRecording : public Recording {
   explicit PlainRecording(Program program) : program_(std::move(program)) {}
 
   absl::Status Replay() override {
+    Tracer off;
+    return Trace(off);
+  }
+
+  absl::Status Trace(Tracer& tracer) override {
     const FlushDenormals flush;
     for (const Stage& stage : program_) {
       for (const Branch& branch : stage) {
         for (const Launch& launch : branch) {
+          const Instant begin = Now();
           static_cast<const PlainKernel*>(launch.kernel)->run(launch.operands);
+          tracer.Add(launch.kernel->SpanOf("thread", 0, begin, Now()));
         }
       }
     }

@@ -1,10 +1,10 @@
-#include "coordinator/database.h"
+#include "history/database.h"
 
 #include <sqlite3.h>
 
 #include <utility>
 
-namespace lockstep::coordinator {
+namespace lockstep::history {
 
 int64_t Database::Row::Integer(int column) const {
   return sqlite3_column_int64(statement_, column);
@@ -18,14 +18,15 @@ std::string_view Database::Row::Bytes(int column) const {
 Database::Database(sqlite3* handle, Path path)
     : handle_(handle, sqlite3_close), path_(std::move(path)) {}
 
-absl::StatusOr<Database> Database::Open(const Path& path) {
+absl::StatusOr<Database> Database::Open(const Path& path, bool durable) {
   sqlite3* handle = nullptr;
   const int code = sqlite3_open(path.c_str(), &handle);
   Database database(handle, path);
   if (code != SQLITE_OK) return database.LastError();
-  sqlite3_busy_timeout(handle, 2000);
+  sqlite3_busy_timeout(handle, durable ? 2000 : 20'000);
   RETURN_IF_ERROR(database.Run("PRAGMA journal_mode = WAL"));
-  RETURN_IF_ERROR(database.Run("PRAGMA synchronous = FULL"));
+  RETURN_IF_ERROR(
+      database.Run(durable ? "PRAGMA synchronous = FULL" : "PRAGMA synchronous = NORMAL"));
   return database;
 }
 
@@ -75,4 +76,4 @@ absl::Status Database::Transaction(const std::function<absl::Status()>& body) co
   return status;
 }
 
-}  // namespace lockstep::coordinator
+}  // namespace lockstep::history

@@ -6,13 +6,14 @@
 #include <memory>
 #include <string_view>
 #include <variant>
+#include <vector>
 
 #include "base/file.h"
 
 struct sqlite3;
 struct sqlite3_stmt;
 
-namespace lockstep::coordinator {
+namespace lockstep::history {
 
 // A SQLite file. Errors name it. Not thread-safe.
 class Database {
@@ -30,7 +31,8 @@ class Database {
     sqlite3_stmt* statement_;
   };
 
-  static absl::StatusOr<Database> Open(const Path& path);
+  // A transaction that is not `durable` may be lost with the power, though never in part.
+  static absl::StatusOr<Database> Open(const Path& path, bool durable = true);
 
   // Runs one statement.
   absl::Status Run(std::string_view sql, std::initializer_list<Parameter> parameters = {},
@@ -38,6 +40,20 @@ class Database {
   // The first column of the last row, or 0 if there is none.
   absl::StatusOr<int64_t> Integer(std::string_view sql,
                                   std::initializer_list<Parameter> parameters = {}) const;
+
+  // The first column of each row, as a protobuf message.
+  template <class Message>
+  absl::StatusOr<std::vector<Message>> Select(std::string_view sql,
+                                              std::initializer_list<Parameter> parameters) const {
+    std::vector<Message> messages;
+    RETURN_IF_ERROR(Run(sql, parameters, [&](const Row& row) {
+      return messages.emplace_back().ParseFromString(row.Bytes(0)) ? absl::OkStatus() : Damaged();
+    }));
+    return messages;
+  }
+  absl::Status Damaged() const {
+    return absl::DataLossError(path_.string() + ": holds a damaged record");
+  }
 
   // All that `body` does is on disk when this returns OK, and otherwise none of it is.
   absl::Status Transaction(const std::function<absl::Status()>& body) const;
@@ -53,4 +69,4 @@ class Database {
   Path path_;
 };
 
-}  // namespace lockstep::coordinator
+}  // namespace lockstep::history

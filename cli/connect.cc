@@ -1,0 +1,47 @@
+#include "cli/connect.h"
+
+#include <utility>
+
+#include "base/signals.h"
+#include "cli/terminal.h"
+#include "history/cluster_runs.h"
+#include "history/local_runs.h"
+#include "job/yaml_writer.h"
+
+namespace lockstep::cli {
+
+absl::StatusOr<rpc::CoordinatorClient> Connect(const ClientOptions& options) {
+  return rpc::CoordinatorClient::Create(options.coordinator.value_or(kDefaultCoordinator),
+                                        StopRequested);
+}
+
+absl::StatusOr<std::unique_ptr<history::Runs>> OpenRuns(const ClientOptions& options,
+                                                        bool may_fall_back) {
+  if (options.local) return history::OpenLocalRuns();
+  ASSIGN_OR_RETURN(auto client, Connect(options));
+  const absl::Status reached = options.coordinator ? absl::OkStatus() : client.ListNodes().status();
+  if (absl::IsUnavailable(reached) && may_fall_back) {
+    PrintError("no coordinator is running, so using this machine's own runs");
+    return history::OpenLocalRuns();
+  }
+  if (absl::IsUnavailable(reached) && history::HasLocalRuns()) {
+    return absl::UnavailableError(
+        absl::StrCat(reached.message(), "; for the runs of `train`, add --local"));
+  }
+  return history::NewClusterRuns(std::move(client));
+}
+
+absl::StatusOr<v1::Job> Known(absl::StatusOr<v1::Job> job) {
+  if (absl::IsNotFound(job.status())) return AsBadInput(job.status());
+  return job;
+}
+
+absl::StatusOr<job::JobFile> LoadJob(const JobArguments& job, const ClientOptions& source) {
+  if (job.file.empty() == job.from.empty()) return BadInput("give either JOB.yaml or --from ID");
+  if (job.from.empty()) return job::JobFile::Load(job.file, job.settings);
+  ASSIGN_OR_RETURN(const auto runs, OpenRuns(source, /*may_fall_back=*/false));
+  ASSIGN_OR_RETURN(const v1::Job earlier, At("--from", Known(runs->Get(job.from))));
+  return job::JobFile::Parse(job::ToYaml(earlier.spec()), "job " + earlier.id(), job.settings);
+}
+
+}  // namespace lockstep::cli

@@ -1,0 +1,70 @@
+load("//tools:layers.bzl", "later_folders")
+load("//tools:rules.bzl", "unit")
+
+package(default_visibility = later_folders())
+
+unit(
+    name = "cluster_runs",
+    deps = [
+        ":runs",
+        "//rpc:coordinator_client",
+    ],
+)
+
+unit(
+    name = "curve",
+    deps = ["//proto:job"],
+)
+
+unit(
+    name = "curve_tables",
+    deps = [
+        ":curve",
+        ":database",
+        "//base:math",
+        "//proto:coordinator",
+    ],
+)
+
+unit(
+    name = "database",
+    deps = [
+        "//base:file",
+        "@deps//:sqlite",
+    ],
+)
+
+unit(
+    name = "job_store",
+    deps = [
+        ":curve_tables",
+        "//job:complete",
+        "//job:state",
+    ],
+)
+
+unit(
+    name = "local_runs",
+    deps = [
+        ":job_store",
+        ":runs",
+    ],
+)
+
+unit(
+    name = "query",
+    deps = [
+        "//base:clock",
+        "//job:changes",
+        "//job:state",
+    ],
+)
+
+unit(
+    name = "runs",
+    deps = [
+        "//base:status",
+        "//base:text",
+        "//proto:coordinator",
+    ],
+)

@@ -1,0 +1,76 @@
+#include "history/cluster_runs.h"
+
+#include <algorithm>
+#include <utility>
+
+#include <absl/strings/str_format.h>
+
+namespace lockstep::history {
+namespace {
+
+class ClusterRuns : public Runs {
+ public:
+  explicit ClusterRuns(rpc::CoordinatorClient client) : client_(std::move(client)) {}
+
+  bool is_cluster() const override { return true; }
+
+  absl::StatusOr<std::vector<v1::Job>> List(int64_t limit) override {
+    std::vector<v1::Job> jobs;
+    v1::ListJobsRequest request;
+    do {
+      request.set_page_size(
+          static_cast<int32_t>(std::min<int64_t>(1000, limit - std::ssize(jobs))));
+      ASSIGN_OR_RETURN(v1::ListJobsResponse page, client_.ListJobs(request));
+      std::ranges::move(*page.mutable_jobs(), std::back_inserter(jobs));
+      request.set_page_token(page.next_page_token());
+    } while (!request.page_token().empty() && std::ssize(jobs) < limit);
+    return jobs;
+  }
+
+  absl::StatusOr<v1::ListNodesResponse> Nodes() override { return client_.ListNodes(); }
+  absl::StatusOr<v1::Job> Get(const std::string& id) override { return client_.GetJob(id); }
+  absl::StatusOr<v1::JobDetails> Details(const std::string& id) override {
+    return client_.GetDetails(id);
+  }
+
+  absl::StatusOr<std::vector<v1::JobEvent>> Events(const std::string& id, int64_t after) override {
+    return client_.ListEvents(id, after);
+  }
+
+  absl::StatusOr<v1::GetCurvesResponse> Curves(const v1::GetCurvesRequest& request) override {
+    return client_.GetCurves(request);
+  }
+
+  absl::Status Ask(const std::string& id, Action action, int64_t steps) override {
+    if (action == Action::kPause) return client_.Pause(id).status();
+    if (action == Action::kResume) return client_.Resume(id).status();
+    if (action == Action::kCancel) return client_.Cancel(id).status();
+    return client_.Profile(id, steps).status();
+  }
+
+  std::vector<RunFile> Files(const v1::Job& job) override {
+    std::vector<RunFile> files = {{"model.safetensors", job.weights_sha256()},
+                                  {"trace.json", job.trace_sha256()}};
+    for (const v1::Checkpoint& checkpoint : job.checkpoints()) {
+      files.push_back({absl::StrFormat("checkpoints/step-%08d.safetensors", checkpoint.steps()),
+                       checkpoint.sha256()});
+    }
+    std::erase_if(files, [](const RunFile& file) { return file.sha256.empty(); });
+    return files;
+  }
+
+  absl::Status Read(const v1::Job& /*job*/, const RunFile& file, const Sink& sink) override {
+    return client_.Read(file.sha256, sink);
+  }
+
+ private:
+  const rpc::CoordinatorClient client_;
+};
+
+}  // namespace
+
+std::unique_ptr<Runs> NewClusterRuns(rpc::CoordinatorClient client) {
+  return std::make_unique<ClusterRuns>(std::move(client));
+}
+
+}  // namespace lockstep::history

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "history/database.h"
+#include "lockstep/v1/coordinator.pb.h"
+
+namespace lockstep::history {
+
+// 0 if the text is no job's id.
+int64_t NumberOf(const std::string& id);
+
+// What a job adds to its history at one time.
+struct News {
+  std::vector<v1::JobEvent> events;
+  // It follows what is stored.
+  v1::Curve curve;
+  // Each part that is set replaces the stored one.
+  v1::JobDetails details;
+};
+
+// Jobs and their histories, on disk. A job's id is its row number in decimal. Not thread-safe.
+class JobStore {
+ public:
+  static absl::StatusOr<JobStore> Open(const Path& file, bool durable = true);
+
+  // Writes the record and adds the news, together.
+  absl::Status Save(int64_t id, const v1::JobRecord& record, const News& news);
+
+  absl::StatusOr<int64_t> NextId() const;
+  // 0 if there is none.
+  absl::StatusOr<int64_t> FindRequest(const std::string& request_id) const;
+
+  absl::StatusOr<std::vector<v1::JobRecord>> Unfinished() const;
+  absl::StatusOr<v1::JobRecord> Find(const std::string& id) const;
+  // At most `limit` jobs with ids up to `last_id`, newest first.
+  absl::StatusOr<std::vector<v1::JobRecord>> UpTo(int64_t last_id, int64_t limit) const;
+  absl::StatusOr<std::vector<v1::JobEvent>> Events(int64_t id, int64_t after) const;
+  absl::StatusOr<v1::JobDetails> Details(int64_t id) const;
+  absl::StatusOr<v1::GetCurvesResponse> Curves(const v1::GetCurvesRequest& request) const;
+
+ private:
+  explicit JobStore(Database database) : database_(std::move(database)) {}
+
+  Database database_;
+};
+
+}  // namespace lockstep::history

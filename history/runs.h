@@ -1,0 +1,69 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/status.h"
+#include "lockstep/v1/coordinator.pb.h"
+
+namespace lockstep::history {
+
+// A result of a job.
+struct RunFile {
+  // Its place in a run's folder.
+  std::string name;
+  // Empty unless a coordinator has it.
+  std::string sha256;
+};
+
+// The jobs of a cluster, or the runs of `lockstep train` on this machine, as commands and the web
+// page see both. An id that is not known gives NOT_FOUND. Thread-safe.
+class Runs {
+ public:
+  enum class Action : uint8_t { kPause, kResume, kCancel, kProfile };
+  using Sink = std::function<absl::Status(std::string_view)>;
+
+  static constexpr int64_t kUsualTraceSteps = 20;
+
+  virtual ~Runs() = default;
+
+  virtual bool is_cluster() const = 0;
+  // Newest first.
+  virtual absl::StatusOr<std::vector<v1::Job>> List(int64_t limit) = 0;
+  virtual absl::StatusOr<v1::ListNodesResponse> Nodes() = 0;
+
+  virtual absl::StatusOr<v1::Job> Get(const std::string& id) = 0;
+  virtual absl::StatusOr<v1::JobDetails> Details(const std::string& id) = 0;
+  // The next few.
+  virtual absl::StatusOr<std::vector<v1::JobEvent>> Events(const std::string& id,
+                                                           int64_t after) = 0;
+  virtual absl::StatusOr<v1::GetCurvesResponse> Curves(const v1::GetCurvesRequest& request) = 0;
+
+  // Returns at once. `steps` are those to trace.
+  virtual absl::Status Ask(const std::string& id, Action action, int64_t steps) = 0;
+
+  virtual std::vector<RunFile> Files(const v1::Job& job) = 0;
+  // One of those.
+  virtual absl::Status Read(const v1::Job& job, const RunFile& file, const Sink& sink) = 0;
+};
+
+// Moves through a job's curves, a page at a time.
+class CurveReader {
+ public:
+  explicit CurveReader(const std::string& id) { position_.set_id(id); }
+
+  // Passes on each page that has come since the last call. One that `take` refuses comes again.
+  absl::Status ReadNew(Runs& runs,
+                       const std::function<absl::Status(const v1::GetCurvesResponse&)>& take);
+
+ private:
+  v1::GetCurvesRequest position_;
+};
+
+// Every step and evaluation of these jobs, with a heading.
+absl::Status WriteCurvesCsv(Runs& runs, const std::vector<std::string>& ids,
+                            const Runs::Sink& sink);
+
+}  // namespace lockstep::history

@@ -1,0 +1,108 @@
+#include "telemetry/machine.h"
+
+#include <dlfcn.h>
+#include <unistd.h>
+
+#include <array>
+#include <fstream>
+#include <iterator>
+#include <sstream>
+
+#include <absl/strings/str_cat.h>
+
+#include "base/text.h"
+
+namespace lockstep::telemetry {
+namespace {
+
+double SecondsOfTicks(double ticks) { return ticks / static_cast<double>(sysconf(_SC_CLK_TCK)); }
+
+// The driver's management library, opened on demand. Its calls return 0 for success.
+class Nvml {
+ public:
+  using Device = void*;
+
+  Nvml() : library_(dlopen("libnvidia-ml.so.1", RTLD_NOW)), ready_(Call("nvmlInit_v2")) {}
+
+  bool ready() const { return ready_; }
+
+  template <class... Arguments>
+  bool Call(const char* name, Arguments... arguments) const {
+    void* function = library_ != nullptr ? dlsym(library_, name) : nullptr;
+    return function != nullptr &&
+           reinterpret_cast<int (*)(Arguments...)>(function)(arguments...) == 0;
+  }
+
+ private:
+  void* library_;
+  bool ready_;
+};
+
+void SampleGpu(const Nvml& nvml, Nvml::Device gpu, unsigned index, Samples& samples) {
+  std::array<char, 97> name{};
+  nvml.Call("nvmlDeviceGetName", gpu, name.data(), unsigned{name.size() - 1});
+  const Labels labels = {{"gpu", absl::StrCat(index)}, {"model", Printable(name.data())}};
+  // Percentages for the processors and for the memory's bus.
+  if (std::array<unsigned, 2> busy{}; nvml.Call("nvmlDeviceGetUtilizationRates", gpu, &busy)) {
+    samples.Add("gpu_utilization_ratio", "The share of the time that a kernel ran.", busy[0] / 100.,
+                labels);
+  }
+  // Total, free and used.
+  if (std::array<uint64_t, 3> bytes{}; nvml.Call("nvmlDeviceGetMemoryInfo", gpu, &bytes)) {
+    samples.Add("gpu_memory_bytes", "The GPU's memory.", static_cast<double>(bytes[0]), labels);
+    samples.Add("gpu_memory_used_bytes", "By all processes.", static_cast<double>(bytes[2]),
+                labels);
+  }
+  if (unsigned milliwatts = 0; nvml.Call("nvmlDeviceGetPowerUsage", gpu, &milliwatts)) {
+    samples.Add("gpu_power_watts", "What the board draws.", milliwatts / 1e3, labels);
+  }
+}
+
+}  // namespace
+
+void SampleHost(Samples& samples) {
+  std::ifstream times("/proc/stat");
+  std::string word;
+  times >> word;
+  for (const char* mode : {"user", "nice", "system", "idle", "iowait", "irq", "softirq", "steal"}) {
+    if (double ticks = 0; times >> ticks) {
+      samples.Add("host_cpu_seconds_total", "Of all the machine's cores.", SecondsOfTicks(ticks),
+                  {{"mode", mode}});
+    }
+  }
+  for (std::ifstream memory("/proc/meminfo"); memory >> word;) {
+    double kibibytes = 0;
+    if (word == "MemTotal:" && memory >> kibibytes) {
+      samples.Add("host_memory_bytes", "The machine's memory.", 1024 * kibibytes);
+    } else if (word == "MemAvailable:" && memory >> kibibytes) {
+      samples.Add("host_memory_available_bytes", "What can be had without swapping.",
+                  1024 * kibibytes);
+    }
+  }
+}
+
+void SampleProcess(pid_t pid, const std::string& prefix, const Labels& labels, Samples& samples) {
+  std::string line;
+  std::getline(std::ifstream(absl::StrCat("/proc/", pid, "/stat")), line);
+  // From the fourth field of proc_pid_stat(5) on.
+  std::istringstream rest(line.substr(std::min(line.size(), line.rfind(')') + 4)));
+  const std::vector<double> fields(std::istream_iterator<double>(rest), {});
+  if (fields.size() < 21) return;
+  samples.Add(prefix + "_cpu_seconds_total", "In user and system mode.",
+              SecondsOfTicks(fields[10] + fields[11]), labels);
+  samples.Add(prefix + "_resident_memory_bytes", "In RAM.",
+              fields[20] * static_cast<double>(sysconf(_SC_PAGESIZE)), labels);
+}
+
+void SampleGpus(Samples& samples) {
+  static const Nvml nvml;
+  unsigned count = 0;
+  if (!nvml.ready() || !nvml.Call("nvmlDeviceGetCount_v2", &count)) return;
+  for (unsigned index = 0; index < count; ++index) {
+    if (Nvml::Device gpu = nullptr; nvml.Call("nvmlDeviceGetHandleByIndex_v2", index, &gpu)) {
+      SampleGpu(nvml, gpu, index, samples);
+    }
+  }
+}
+
+}  // namespace lockstep::telemetry

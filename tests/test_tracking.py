@@ -1,0 +1,190 @@
+"""The record of runs: lists, comparisons, curves, TensorBoard and sweeps."""
+
+import json
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
+from tensorboard.plugins.hparams import metadata
+
+from tests.harness import (
+    FOR_EVER,
+    LOCKSTEP,
+    ROOT,
+    curves,
+    gets_further,
+    refusal,
+    result,
+    run,
+    run_json,
+    wait_until,
+    write_job,
+)
+
+
+def tensorboard(folder):
+    everything = EventAccumulator(f"{folder}/tensorboard", size_guidance={"tensors": 0})
+    return everything.Reload()
+
+
+def scalars(folder, tag):
+    found = tensorboard(folder) if Path(folder, "tensorboard").exists() else None
+    events = found.Tensors(tag) if found and tag in found.Tags()["tensors"] else []
+    return [(event.step, event.tensor_proto.float_val[0]) for event in events]
+
+
+def start(*arguments):
+    return subprocess.Popen([LOCKSTEP, *map(str, arguments)], stdout=subprocess.PIPE, text=True)
+
+
+def test_tensorboard_and_csv_have_every_step():
+    schedule = {"kind": "step", "gamma": 0.5}
+    job = write_job("job.yaml", name="=1+1", schedule=schedule, log={"every_steps": 1})
+    done = run("train", job, "--workers=2", "--out=run", "--json")
+    summary = json.loads(done.stdout)
+    printed = [
+        float(line.split()[5]) for line in done.stderr.splitlines() if line.startswith("step")
+    ]
+    steps, losses = zip(*scalars("run", "train/loss"), strict=True)
+    assert steps == tuple(range(1, 11))
+    assert losses == pytest.approx(printed, rel=1e-3)
+    assert losses[-1] == summary["train_loss"]
+    rates = [rate for _, rate in scalars("run", "train/learning_rate")]
+    assert rates == pytest.approx([0.003] * 5 + [0.0015] * 5)
+    for figure in ("loss", "top1", "top5"):
+        first, last = scalars("run", f"eval/{figure}")
+        assert (first[0], *last) == (5, 10, pytest.approx(summary["eval"][figure]))
+    (content,) = tensorboard("run").PluginTagToContent("hparams").values()
+    settings = metadata.parse_session_start_info_plugin_data(content).hparams
+    assert settings["optimizer.lr"].number_value == 0.003
+    assert settings["optimizer.kind"].string_value == "adamw"
+
+    rows = curves(summary["job"], "--local")
+    assert [float(row["loss"]) for row in rows] == pytest.approx(losses, rel=1e-8)
+    assert [row["step"] for row in rows if row["eval_top1"]] == ["5", "10"]
+    assert rows[0]["name"] == "'=1+1"
+
+    # Going back replaces what came after.
+    again = ("--resume=run/checkpoints/step-00000005.safetensors", "--set=optimizer.lr=0.5")
+    run("train", job, *again, "--out=run")
+    assert [step for step, _ in scalars("run", "train/loss")] == list(steps)
+    assert scalars("run", "train/learning_rate")[-1] == (10, 0.25)
+
+
+def test_a_clusters_curve_is_live_and_whole_through_kills(cluster):
+    workers = [cluster.add("worker"), cluster.add("worker")]
+    job = run_json("submit", write_job("job.yaml", workers={"max": 2}), *FOR_EVER)["job"]
+    with start("fetch", job, "--out=run", "--follow") as fetch:
+        wait_until(lambda: len(scalars("run", "train/loss")) > 300)
+        (first,) = [it for it in workers if it.metrics()["lockstep_train_rank", job] == 0]
+        first.stop(signal.SIGKILL)
+        gets_further(job, recoveries=1)
+        cluster.coordinator.stop(signal.SIGKILL)
+        cluster.start_coordinator(cluster.coordinator.address)
+        gets_further(job)
+        steps = run_json("pause", job)["steps"]
+        run("cancel", job)
+        fetch.communicate(timeout=60)
+    assert [step for step, _ in scalars("run", "train/loss")] == list(range(1, steps + 1))
+    assert len(curves(job)) == steps
+
+
+def test_local_runs_are_recorded_at_once_and_can_be_sought_and_repeated():
+    job = write_job("job.yaml", project="rates")
+    rates = ["0", "0.01", "1e-3", "1e-5"]
+    started = [
+        start("train", job, "--json", f"--set=optimizer.lr={it}", f"--set=name=lr {it}")
+        for it in rates
+    ]
+    summaries = [json.loads(process.communicate(timeout=300)[0]) for process in started]
+    ids = [summary["job"] for summary in summaries]
+    assert sorted(ids) == ["1", "2", "3", "4"]
+    assert [run_json("status", it, "--local") for it in ids] == summaries
+    assert summaries[0]["data_fingerprint"].startswith("229+46 samples")
+    assert summaries[0]["machines"] == [subprocess.getoutput("uname -n")]
+
+    def found(*flags):
+        return [ids.index(it["job"]) for it in run_json("jobs", "--local", *flags)]
+
+    assert found("--sort=optimizer.learning_rate") == [0, 3, 2, 1]
+    assert found("--sort=loss", "--where=optimizer.lr <= 0.001", "--limit=2") == [2, 3]
+    assert found("--name=LR 1e*", "--state=succeeded", "--sort=name", "--reverse") == [3, 2]
+    assert found("--project=other") == found("--where=top1>1") == []
+    assert "neither a key" in refusal("jobs", "--local", "--sort=optimiser")
+    assert "expected KEY=VALUE" in refusal("jobs", "--local", "--where=top1")
+
+    assert run_json("compare", *ids[:2], "--local")["settings"] == {
+        "name": ["lr 0", "lr 0.01"],
+        "optimizer.lr": ["0", "0.01"],
+    }
+    assert "top-1" in run("compare", *ids, "--local").stdout
+    assert "test loss" in run("logs", ids[0], "--local").stdout
+    assert result(run_json("train", "--from", ids[0], "--set=optimizer.lr=0.01")) == result(
+        summaries[1]
+    )
+    assert "no job" in refusal("train", "--from=99")
+
+
+def test_a_past_job_is_submitted_again_with_changes(cluster):
+    cluster.add("worker")
+    first = run_json("submit", write_job("job.yaml"))["job"]
+    second = run_json("submit", "--from", first, "--set=epochs=1")["job"]
+    assert run_json("watch", second)["steps"] == 5
+    assert run_json("compare", first, second)["settings"] == {"epochs": ["2", "1"]}
+
+
+def test_a_killed_run_is_not_shown_as_running_and_no_record_stops_a_run(monkeypatch):
+    with start("train", write_job("job.yaml"), *FOR_EVER) as process:
+        wait_until(lambda: run_json("jobs", "--local", "--state=running", "--where=steps>0"))
+        process.kill()
+    assert run_json("status", 1, "--local")["state"] == "FAILED"
+    monkeypatch.setenv("XDG_STATE_HOME", "/proc/nowhere")
+    assert "cannot record the run" in run("train", "job.yaml").stderr
+
+
+SWEEP = """
+job: job.yaml
+parameters:
+  optimizer.lr: [0.01, 0, 1e-7]
+  optimizer.kind: [adam]
+metric: loss
+parallel: 1
+asha: {min_epochs: 2}
+"""
+
+
+@pytest.mark.parametrize("where", ["cluster", "local"])
+def test_a_sweep_stops_poor_trials_and_ranks_the_rest(start_cluster, where):
+    flags = ["--local"] if where == "local" else []
+    if not flags:
+        start_cluster().add("worker")
+    write_job(
+        "job.yaml",
+        epochs=40,
+        steps_per_epoch=20,
+        data={"synthetic": {"shape": [3, 20, 20], "samples": 1060}},
+    )
+    Path("search.yaml").write_text(SWEEP)
+    best, *others = run_json("sweep", "search.yaml", *flags)
+    assert (best["name"], best["state"]) == ("search-1", "SUCCEEDED")
+    assert best["settings"] == ["optimizer.lr=0.01", "optimizer.kind=adam"]
+    assert [(it["state"], it["stopped_at_epoch"]) for it in others] == [("CANCELLED", 2)] * 2
+    assert len(run_json("jobs", "--name=search-*", *flags)) == 3
+
+
+def test_a_sweep_is_checked_before_any_trial_starts():
+    write_job("job.yaml")
+    Path("search.yaml").write_text(SWEEP.replace("1e-7", "-1"))
+    assert "search.yaml: trial 3: --set: optimizer.lr: must be at least 0" in refusal(
+        "sweep", "search.yaml", "--local"
+    )
+    assert run_json("jobs", "--local") == []
+
+
+def test_the_example_sweep_runs():
+    small = ("--set=data.synthetic={shape: [1, 8, 8], samples: 64}",)
+    trials = run_json("sweep", ROOT / "examples/sweep.yaml", "--local", *small)
+    assert len({tuple(trial["settings"]) for trial in trials}) == 12
+    assert Path(trials[0]["folder"], "model.safetensors").exists()

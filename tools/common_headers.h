@@ -1,0 +1,26 @@
+// Precompiled, and put before every source, which halves the time of a build. Sources must still
+// include what they use: clang-tidy sees them without this.
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <condition_variable>
+#include <deque>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <ranges>
+#include <set>
+#include <thread>
+#include <variant>
+
+#include <absl/log/absl_check.h>
+#include <absl/status/status_macros.h>
+#include <absl/status/statusor.h>
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_format.h>
+#include <absl/strings/str_join.h>
+#include <absl/strings/str_split.h>
+#include <google/protobuf/descriptor.pb.h>
+#include <google/protobuf/generated_message_bases.h>
+#include <google/protobuf/map_field.h>

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <utility>
+
+#include "base/clock.h"
+#include "lockstep/v1/cluster.pb.h"
+#include "sync/exchange.h"
+
+namespace lockstep::train {
+
+// Times one worker's steps. On a device with a queue, a step seems to take as long as the host
+// needs to get it queued, which is right on average.
+class StepMeter {
+ public:
+  // Before a stretch of steps. The exchange may be null.
+  void Start(sync::Exchange* exchange);
+  // After each of them, which is counted from 0.
+  void Lap(int64_t step, int64_t samples, Duration data_wait);
+  void NoteStaleness(int64_t steps) { tally_.add_staleness(static_cast<int32_t>(steps)); }
+
+  v1::Tally TakeTally() { return std::exchange(tally_, {}); }
+  // Over about the last ten seconds.
+  v1::StepTimes Means() const;
+
+ private:
+  sync::Exchange* exchange_ = nullptr;
+  Instant mark_;
+  v1::Tally tally_;
+  bool warm_ = false;
+  // These fade with time.
+  double steps_ = 0;
+  double samples_ = 0;
+  double data_wait_ = 0;
+  double compute_ = 0;
+  double communication_ = 0;
+};
+
+// Lets a chore take a five-hundredth of the time at most.
+class Chore {
+ public:
+  template <class Body>
+  absl::Status RunIfDue(const Body& body) {
+    const Instant start = Now();
+    if (start < due_) return absl::OkStatus();
+    RETURN_IF_ERROR(body());
+    due_ = start + 500 * (Now() - start);
+    return absl::OkStatus();
+  }
+
+ private:
+  Instant due_ = Instant::min();
+};
+
+}  // namespace lockstep::train

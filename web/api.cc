@@ -1,0 +1,212 @@
+#include "web/api.h"
+
+#include <algorithm>
+#include <map>
+
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_split.h>
+#include <google/protobuf/json/json.h>
+#include <nlohmann/json.hpp>
+
+#include "base/version.h"
+#include "history/query.h"
+#include "job/events.h"
+#include "job/state.h"
+#include "job/yaml_writer.h"
+#include "telemetry/diagnosis.h"
+
+namespace lockstep::web {
+namespace {
+
+using history::Runs;
+using telemetry::HttpRequest;
+using telemetry::HttpResponse;
+using Json = nlohmann::json;
+using Answer = absl::StatusOr<HttpResponse>;
+
+constexpr char kJson[] = "application/json";
+constexpr int64_t kMostRuns = 5000;
+
+HttpResponse Respond(const Json& value) {
+  return {kJson, value.dump(-1, ' ', false, Json::error_handler_t::replace)};
+}
+
+std::string JsonText(const google::protobuf::Message& message) {
+  std::string text;
+  const absl::Status status =
+      google::protobuf::json::MessageToJsonString(message, &text,
+                                                  {.always_print_fields_with_no_presence = true,
+                                                   .preserve_proto_field_names = true,
+                                                   .unquote_int64_if_possible = true});
+  return status.ok() ? text : "null";
+}
+
+Json JsonOf(const google::protobuf::Message& message) { return Json::parse(JsonText(message)); }
+
+int64_t NumberIn(const HttpRequest& request, const std::string& name) {
+  int64_t number = 0;
+  return absl::SimpleAtoi(request.Query(name), &number) ? number : 0;
+}
+
+Json Row(const v1::Job& job) {
+  const v1::Progress& progress = job.progress();
+  const auto known = [](bool is_known, double value) { return is_known ? Json(value) : Json(); };
+  return {{"id", job.id()},
+          {"project", job.spec().project()},
+          {"name", job.spec().name()},
+          {"state", job::StateName(job.state())},
+          {"waiting_for", job.waiting_for()},
+          {"steps", progress.steps()},
+          {"total_steps", progress.total_steps()},
+          {"top1", known(progress.has_eval(), progress.eval().top1())},
+          {"loss", known(progress.has_eval(), progress.eval().loss())},
+          {"train_loss", known(progress.steps() > 0, progress.train_loss())},
+          {"speed", known(progress.steps() > 0, progress.samples_per_second())},
+          {"workers", job.workers()},
+          {"submitted", job.submitted_at()},
+          {"seconds", known(job.started_at() > 0, history::SecondsOf(job))}};
+}
+
+Answer Overview(Runs& runs) {
+  ASSIGN_OR_RETURN(const std::vector<v1::Job> jobs, runs.List(kMostRuns));
+  ASSIGN_OR_RETURN(const v1::ListNodesResponse nodes, runs.Nodes());
+  Json rows = Json::array();
+  for (const v1::Job& job : jobs) rows.push_back(Row(job));
+  return Respond({{"cluster", runs.is_cluster()},
+                  {"version", kVersion},
+                  {"nodes", JsonOf(nodes)["nodes"]},
+                  {"complete", std::ssize(jobs) < kMostRuns},
+                  {"runs", std::move(rows)}});
+}
+
+Json Analysis(const v1::Profile& profile) {
+  const telemetry::Diagnosis diagnosis = telemetry::Diagnose(profile);
+  Json all = JsonOf(profile);
+  all.update({{"bottleneck", diagnosis.bottleneck},
+              {"advice", diagnosis.advice},
+              {"mean", JsonOf(diagnosis.mean)}});
+  return all;
+}
+
+Answer Run(Runs& runs, v1::Job job) {
+  Json all = Row(job);
+  all["settings"] = job::Settings(job.spec());
+  all["yaml"] = job::ToYaml(job.spec());
+  all["running_profile"] = Analysis(telemetry::RunningProfile(job.progress()));
+  all["files"] = Json::array();
+  for (const history::RunFile& file : runs.Files(job)) all["files"].push_back(file.name);
+  job.clear_spec();
+  all["job"] = JsonOf(job);
+  return Respond(all);
+}
+
+Answer Details(Runs& runs, const std::string& id) {
+  ASSIGN_OR_RETURN(const v1::JobDetails details, runs.Details(id));
+  return Respond({{"profile", details.has_profile() ? Analysis(details.profile()) : Json()},
+                  {"confusion", details.has_confusion() ? JsonOf(details.confusion()) : Json()}});
+}
+
+Answer Curves(Runs& runs, const std::string& id, const HttpRequest& request) {
+  v1::GetCurvesRequest wanted;
+  wanted.set_id(id);
+  wanted.set_after_step(NumberIn(request, "after"));
+  wanted.set_evaluated_after_step(wanted.after_step());
+  wanted.set_last_step(NumberIn(request, "last"));
+  wanted.set_thin_to(1000);
+  ASSIGN_OR_RETURN(const v1::GetCurvesResponse curves, runs.Curves(wanted));
+  return HttpResponse{kJson, JsonText(curves)};
+}
+
+Answer Events(Runs& runs, const std::string& id, int64_t after) {
+  ASSIGN_OR_RETURN(const std::vector<v1::JobEvent> events, runs.Events(id, after));
+  Json lines = Json::array();
+  for (const v1::JobEvent& event : events) {
+    lines.push_back({{"sequence", event.sequence()},
+                     {"time", event.time()},
+                     {"worker", event.worker()},
+                     {"kind", job::KindOf(event)},
+                     {"text", job::DescribeEvent(event)}});
+  }
+  return Respond(lines);
+}
+
+Answer Download(Runs& runs, const v1::Job& job, const std::string& name) {
+  HttpResponse response = {.type = "application/octet-stream",
+                           .headers = {{"Content-Disposition", "attachment"}}};
+  const std::vector<history::RunFile> files = runs.Files(job);
+  if (name == "job.yaml") {
+    response.body = job::ToYaml(job.spec());
+  } else if (name == "curves.csv") {
+    response.stream = [&runs, job](const auto& sink) {
+      return history::WriteCurvesCsv(runs, {job.id()}, sink);
+    };
+  } else if (const auto file = std::ranges::find(files, name, &history::RunFile::name);
+             file != files.end()) {
+    response.stream = [&runs, job, file = *file](const auto& sink) {
+      return runs.Read(job, file, sink);
+    };
+  } else {
+    return absl::NotFoundError("the job has no such file");
+  }
+  return response;
+}
+
+Answer Act(Runs& runs, const std::string& id, const std::string& name) {
+  using enum Runs::Action;
+  const std::map<std::string, Runs::Action> actions = {
+      {"pause", kPause}, {"resume", kResume}, {"cancel", kCancel}, {"profile", kProfile}};
+  if (!actions.contains(name)) return absl::NotFoundError("there is no such action");
+  RETURN_IF_ERROR(runs.Ask(id, actions.at(name), Runs::kUsualTraceSteps));
+  return Respond(Json::object());
+}
+
+Answer Route(Runs& runs, const HttpRequest& request) {
+  // "", "api", "runs", and then perhaps an id, a part of that run, and a file's name.
+  std::vector<std::string> words = absl::StrSplit(request.path, absl::MaxSplits('/', 5));
+  words.resize(6);
+  const auto& [id, part] = std::tie(words[3], words[4]);
+  if (words[2] != "runs") return absl::NotFoundError("there is no such page");
+  if (request.method == "POST") return Act(runs, id, part);
+  if (id.empty()) return Overview(runs);
+  if (part == "details") return Details(runs, id);
+  if (part == "curves") return Curves(runs, id, request);
+  if (part == "events") return Events(runs, id, NumberIn(request, "after"));
+  ASSIGN_OR_RETURN(v1::Job job, runs.Get(id));
+  if (part == "files") return Download(runs, job, words[5]);
+  return part.empty() ? Run(runs, std::move(job)) : absl::NotFoundError("there is no such page");
+}
+
+}  // namespace
+
+HttpResponse Failure(const absl::Status& status) {
+  using enum absl::StatusCode;
+  const std::map<absl::StatusCode, int> codes = {
+      {kInvalidArgument, 400}, {kUnauthenticated, 401},    {kPermissionDenied, 403},
+      {kNotFound, 404},        {kFailedPrecondition, 409}, {kUnavailable, 503}};
+  HttpResponse response = Respond({{"error", status.message()}});
+  response.status = codes.contains(status.code()) ? codes.at(status.code()) : 500;
+  return response;
+}
+
+HttpResponse Api(Runs& runs, const HttpRequest& request) {
+  Answer answer = Route(runs, request);
+  return answer.ok() ? *std::move(answer) : Failure(answer.status());
+}
+
+HttpResponse Discovery(Runs& runs, const HttpRequest& request) {
+  const absl::StatusOr<v1::ListNodesResponse> nodes = runs.Nodes();
+  if (!nodes.ok()) return Failure(nodes.status());
+  Json targets = Json::array();
+  const auto add = [&](const std::string& address, const char* role, const std::string& name) {
+    targets.push_back(
+        {{"targets", Json::array({address})}, {"labels", {{"node_role", role}, {"node", name}}}});
+  };
+  // The address by which Prometheus has just reached it.
+  if (runs.is_cluster()) add(request.Header("host"), "coordinator", "coordinator");
+  for (const v1::NodeStatus& status : nodes->nodes()) {
+    add(status.node().http_address(), job::RoleName(status.node().role()), status.node().name());
+  }
+  return Respond(targets);
+}
+
+}  // namespace lockstep::web

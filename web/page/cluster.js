@@ -1,0 +1,46 @@
+// The nodes and the queue.
+
+import { card, h, redrawn, runLink, table, tile } from "./dom.js";
+import { count, date } from "./format.js";
+
+const MOST_QUEUED = 200;
+
+export function clusterView() {
+  const [tiles, nodes, queue] = [h("div.tiles"), h("div"), h("div")];
+  const drawTiles = redrawn(tiles, (list) => list.map((it) => tile(...it)));
+  const drawNodes = redrawn(nodes, (list) => {
+    if (list.length === 0) return h("div.empty", "No nodes yet. Start one with ", h("span.mono", "lockstep worker"));
+    const rows = list.map(({ node, runs }) => [
+      node.name,
+      node.role === "NODE_ROLE_WORKER" ? "Worker" : "Parameter server",
+      runs.length > 0 ? runs.map((run) => h("div", runLink(run))) : h("span.quiet", "Idle"),
+      h("span.mono", node.address),
+      node.threads,
+    ]);
+    return table(["Name", "Role", "Running", "Address", ">Threads"], rows);
+  });
+  const drawQueue = redrawn(queue, (runs) => {
+    if (runs.length === 0) return h("div.empty", "No job is waiting.");
+    const rows = runs.map((run) => [run.id, runLink(run), run.project, run.waiting_for, date(run.submitted)]);
+    return table(["#", "Name", "Project", "Waiting for", ">Submitted"], rows);
+  });
+
+  function refresh(all) {
+    const named = (id) => ({ id, name: all.runs.find((run) => run.id === id)?.name ?? id });
+    const list = all.nodes.map(({ node, jobs }) => ({ node, runs: jobs.map(named) }));
+    list.sort((a, b) => b.node.role.localeCompare(a.node.role) || a.node.name.localeCompare(b.node.name));
+    const workers = list.filter(({ node }) => node.role === "NODE_ROLE_WORKER");
+    const queued = all.runs.filter((run) => run.state === "QUEUED").reverse();
+    const speed = all.runs.reduce((sum, run) => sum + (run.state === "RUNNING" ? run.speed : 0), 0);
+    drawTiles([
+      ["Busy workers", `${workers.filter(({ runs }) => runs.length > 0).length} of ${workers.length}`],
+      ["Parameter servers", count(list.length - workers.length)],
+      ["Queued jobs", count(queued.length)],
+      ["Samples/s", count(speed)],
+    ]);
+    drawNodes(list);
+    drawQueue(queued.slice(0, MOST_QUEUED));
+  }
+
+  return { element: [h("h1", "Cluster"), tiles, card("Nodes", nodes), card("Queue", queue)], wantsOverview: true, refresh };
+}

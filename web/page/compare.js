@@ -1,0 +1,41 @@
+// Several runs: their curves laid over each other, and what differs in their settings.
+
+import { get } from "./api.js";
+import { COLOURS, curveCharts } from "./curves.js";
+import { card, dot, h, redrawn, runLink, stateBadge, table } from "./dom.js";
+import { count, duration, figure, percent } from "./format.js";
+import { MOST_COMPARED } from "./runs.js";
+
+function rows(runs) {
+  const settings = runs.map((run) => new Map(run.settings));
+  const keys = new Set(settings.flatMap((it) => [...it.keys()]));
+  keys.delete("name");
+  const differing = [...keys]
+    .map((key) => [key, ...settings.map((it) => it.get(key) ?? "–")])
+    .filter(([, ...values]) => new Set(values).size > 1)
+    .map((row) => row.map((it) => h("span.mono", it)));
+  const best = Math.max(...runs.map((run) => run.top1 ?? 0));
+  const results = [
+    ["State", (run) => stateBadge(run.state)],
+    ["Top-1", (run) => h(run.top1 === best ? "b" : "span", percent(run.top1))],
+    ["Test loss", (run) => figure(run.loss)],
+    ["Samples/s", (run) => count(run.speed)],
+    ["Time", (run) => duration(run.seconds)],
+  ];
+  return [...results.map(([title, cell]) => [h("span.quiet", title), ...runs.map(cell)]), ...differing];
+}
+
+export function compareView(allIds) {
+  const ids = allIds.slice(0, MOST_COMPARED);
+  const charts = curveCharts(true);
+  const differences = h("div.scroll", { id: "differences" });
+  const draw = redrawn(differences, (runs) => table(["", ...runs.map((run, i) => [dot(COLOURS[i]), runLink(run)])], rows(runs)));
+  return {
+    element: [h("h1", `Comparing ${ids.length} runs`), card("Results, and the settings that differ", differences), charts.element],
+    async refresh() {
+      const runs = await Promise.all(ids.map((id) => get(`/${id}`)));
+      draw(runs);
+      await charts.show(runs);
+    },
+  };
+}

@@ -1,0 +1,47 @@
+// All that is shown goes through here as text nodes, so nothing from a job is ever taken for markup.
+
+// h("td.number", {title: "..."}, children...). The properties may be left out.
+export function h(selector, ...children) {
+  const [tag, ...classes] = selector.split(".");
+  const element = document.createElement(tag);
+  element.classList.add(...classes);
+  const properties = children[0]?.constructor === Object ? children.shift() : {};
+  const { style, ...others } = properties;
+  Object.assign(element.style, style);
+  return fill(Object.assign(element, others), children);
+}
+
+export function fill(element, ...children) {
+  element.replaceChildren(...children.flat(Infinity).filter((it) => it || it === 0));
+  return element;
+}
+
+// Returns a function that redraws the element only if its data has changed, so that a selection,
+// the focus or a click is not lost to a refresh.
+export function redrawn(element, draw) {
+  let last;
+  return (data) => {
+    const text = JSON.stringify(data);
+    if (text !== last) fill(element, draw(data));
+    last = text;
+  };
+}
+
+export const spacer = () => h("span.spacer");
+export const card = (title, ...children) => h("section.card", h("div.bar", h("h2", title)), children);
+export const tile = (label, value, note) =>
+  h("div.card", h("span.quiet", label), h("b", value), note && h("span.quiet", note));
+export const stateBadge = (state) => h(`span.state.${state}`, state[0] + state.slice(1).toLowerCase());
+export const meter = (share) => h("span.meter", h("i", { style: { width: `${100 * share}%` } }));
+export const dot = (colour) => h("i.dot", { style: { background: colour } });
+export const runLink = (run) => h("a", { href: `#/run/${run.id}` }, run.name);
+
+// A heading that starts with ">" makes a column of numbers.
+export function table(headings, rows) {
+  const kind = (column) => (headings[column]?.[0] === ">" ? ".number" : "");
+  return h(
+    "table",
+    h("thead", h("tr", headings.map((it, i) => h(`th${kind(i)}`, kind(i) ? it.slice(1) : it)))),
+    h("tbody", rows.map((row) => h("tr", row.map((cell, i) => h(`td${kind(i)}`, cell))))),
+  );
+}

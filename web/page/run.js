@@ -1,0 +1,135 @@
+// One run.
+
+import { act, fileAddress, get, onDownload } from "./api.js";
+import { curveCharts } from "./curves.js";
+import { card, h, meter, redrawn, spacer, stateBadge, table, tile } from "./dom.js";
+import { count, date, duration, figure, percent, time } from "./format.js";
+import { confusionPanel, profilePanel } from "./panels.js";
+
+const MOST_LINES = 2000;
+
+function tilesOf(run) {
+  const { progress, recoveries } = run.job;
+  const rest = run.state === "RUNNING" && progress?.step_seconds ? (run.total_steps - run.steps) * progress.step_seconds : null;
+  return [
+    ["Steps", count(run.steps), run.total_steps ? `of ${count(run.total_steps)}, epoch ${progress.epoch} of ${progress.total_epochs}` : ""],
+    ["Test top-1", percent(run.top1), progress?.eval ? `top-5 ${percent(progress.eval.top5)}` : ""],
+    ["Test loss", figure(run.loss), `training ${figure(run.train_loss)}`],
+    ["Samples/s", count(run.speed), `on ${run.workers} worker${run.workers === 1 ? "" : "s"}`],
+    ["Time", duration(run.seconds), rest ? `${duration(rest)} left` : recoveries ? `recoveries: ${recoveries}` : ""],
+  ];
+}
+
+function factsOf({ job }) {
+  const lost = job.provenance?.guarantee_lost;
+  return [
+    ["Submitted", date(job.submitted_at)],
+    ["Reproducible", lost ? `no: ${lost}` : "yes"],
+    ["Weights", job.weights_sha256],
+    ["Machines", job.machines.join(", ")],
+    ["Device", job.progress?.device],
+    ["Transport", job.progress?.transport],
+    ["Recoveries", count(job.recoveries)],
+    ["Data", job.data_fingerprint],
+    ["Version", job.version],
+    ["Folder", job.folder],
+    ...(job.provenance?.changes ?? []).map((change) => ["Changed", change]),
+  ].filter(([, value]) => value);
+}
+
+function noticesOf({ job, state }) {
+  return [
+    [".bad", job.failure?.message],
+    ["", state === "QUEUED" && job.waiting_for && `Waiting for ${job.waiting_for}`],
+    ["", job.checkpoint_error],
+  ].filter(([, text]) => text);
+}
+
+function eventLog(id) {
+  const element = h("div.scroll.log.mono", { id: "events" });
+  let after = 0;
+  async function fetchNew() {
+    for (let events; element.isConnected && (events = await get(`/${id}/events?after=${after}`)).length > 0; ) {
+      const atEnd = element.scrollTop + element.clientHeight >= element.scrollHeight - 30;
+      const fresh = events.filter((it) => it.sequence > after);
+      after = Math.max(after, events.at(-1).sequence);
+      element.append(...fresh.map((it) => h(`div.${it.kind}`, h("span", time(it.time)), it.worker && h("span", it.worker), h("span", it.text))));
+      // Logged steps give way first, since the charts have them.
+      const surplus = element.childElementCount - MOST_LINES;
+      if (surplus > 0) [...element.querySelectorAll(".logged"), ...element.children].slice(0, surplus).forEach((it) => it.remove());
+      if (atEnd) element.scrollTop = element.scrollHeight;
+    }
+  }
+  return { element, fetchNew };
+}
+
+export function runView(id, refreshAll) {
+  const refusal = h("p.card.notice.bad", { hidden: true });
+  const button = (selector, title, action, question) => {
+    const onclick = async () => {
+      if (question && !confirm(question)) return;
+      const error = await act(id, action).then(() => null, (it) => it);
+      Object.assign(refusal, { hidden: !error, textContent: error?.message });
+      refreshAll();
+    };
+    return h(selector, { id: action, onclick }, title);
+  };
+
+  // Each part is an element, what it shows of the run, and how.
+  const parts = [];
+  const part = (selector, pick, draw) => {
+    const element = h(selector);
+    const redraw = redrawn(element, draw);
+    parts.push((...data) => redraw(pick(...data)));
+    return element;
+  };
+  const fileLink = (name) =>
+    h("a", { href: fileAddress(id, name), download: name.split("/").at(-1), onclick: (event) => onDownload(event, id, name) }, name);
+
+  const charts = curveCharts(false);
+  const log = eventLog(id);
+  const notices = part("div.tiles", noticesOf, (list) => {
+    notices.hidden = list.length === 0;
+    return list.map(([kind, text]) => h(`p.card.notice${kind}`, text));
+  });
+  const element = [
+    part("div.bar", ({ name, project, state, job }) => [name, project, state, job.tracing], ([name, project, state, tracing]) => [
+      h("h1", h("span.quiet", project, " / "), name),
+      h("span.quiet", `#${id}`),
+      stateBadge(state),
+      spacer(),
+      state === "RUNNING" && (tracing ? h("span.quiet", "Waiting for a trace") : button("button", "Profile", "profile")),
+      ["RUNNING", "QUEUED"].includes(state) && button("button", "Pause", "pause"),
+      state === "PAUSED" && button("button.main", "Resume", "resume"),
+      ["RUNNING", "QUEUED", "PAUSED"].includes(state) && button("button.danger", "Cancel", "cancel", `Cancel ${name}?`),
+    ]),
+    part("div", (run) => run.steps / (run.total_steps || 1), meter),
+    refusal,
+    notices,
+    part("div.tiles", tilesOf, (list) => list.map((it) => tile(...it))),
+    charts.element,
+    h("div.grid",
+      card("Where the time goes", part("div.scroll", (run, details) => details.profile ?? run.running_profile, profilePanel)),
+      card("Confusion", part("div.scroll", (_, details) => details.confusion, confusionPanel))),
+    card("Events and logs", log.element),
+    h("div.grid",
+      card("Job", part("pre.scroll.mono", (run) => run.yaml, (text) => text)),
+      card("Record",
+        part("div", factsOf, (facts) => table([], facts.map(([key, value]) => [h("span.quiet.number", key), value]))),
+        h("br"), h("h2", "Downloads"),
+        part("div.bar", (run) => ["job.yaml", "curves.csv", ...run.files], (names) => names.map(fileLink)))),
+  ];
+
+  let details;
+  let detailsFor;
+  async function refresh() {
+    const run = await get(`/${id}`);
+    const version = [run.state, run.loss, run.job.trace_sha256].join();
+    if (version !== detailsFor) details = await get(`/${id}/details`);
+    detailsFor = version;
+    if (log.element.isConnected) document.title = `${run.name} · lockstep`;
+    for (const draw of parts) draw(run, details);
+    await Promise.all([charts.show([run]), log.fetchNew()]);
+  }
+  return { element, refresh };
+}

@@ -1,0 +1,86 @@
+#include "worker/job_metrics.h"
+
+#include <utility>
+
+#include "telemetry/machine.h"
+
+namespace lockstep::worker {
+
+JobMetrics::JobMetrics(telemetry::Metrics& metrics)
+    : steps_(metrics.NewHistograms("train_step_seconds", "This worker's steps.")),
+      phases_(metrics.NewHistograms("train_phase_seconds", "The parts of each of those.")),
+      staleness_(metrics.NewHistograms("train_staleness_steps",
+                                       "How many earlier steps a step's weights lacked.")) {
+  metrics.AddSampler(std::bind_front(&JobMetrics::Sample, this));
+}
+
+void JobMetrics::Show(const v1::Task& task, const v1::Progress& progress, pid_t trainer) {
+  const std::scoped_lock lock(mutex_);
+  job_ = task.job();
+  rank_ = task.rank();
+  progress_ = progress;
+  trainer_ = trainer;
+}
+
+telemetry::Histogram& JobMetrics::Series(telemetry::Histograms& family,
+                                         const telemetry::Labels& labels,
+                                         const telemetry::Histogram::BucketBoundaries& buckets) {
+  telemetry::Histogram& series = family.Add(labels, buckets);
+  in_use_[&series] = &family;
+  return series;
+}
+
+void JobMetrics::Add(const v1::Task& task, const v1::Tally& tally) {
+  if (tally.compute().empty()) return;
+  const telemetry::Labels labels = {{"job_id", task.job()}};
+  for (const auto& [phase, times] : {std::pair{"data_wait", &tally.data_wait()},
+                                     {"compute", &tally.compute()},
+                                     {"communication", &tally.communication()}}) {
+    auto& series =
+        Series(phases_, {{"job_id", task.job()}, {"phase", phase}}, telemetry::TimeBuckets());
+    for (const float seconds : *times) series.Observe(seconds);
+  }
+  auto& steps = Series(steps_, labels, telemetry::TimeBuckets());
+  auto& staleness = Series(staleness_, labels, {0, 1, 2, 4, 8, 16, 32, 64, 256, 1024});
+  for (int i = 0; i < tally.compute_size(); ++i) {
+    steps.Observe(tally.data_wait(i) + tally.compute(i) + tally.communication(i));
+    // A synchronous step lacks none.
+    staleness.Observe(i < tally.staleness_size() ? tally.staleness(i) : 0);
+  }
+  const std::scoped_lock lock(mutex_);
+  totals_.set_samples(totals_.samples() + tally.samples());
+  totals_.set_sent_bytes(totals_.sent_bytes() + tally.sent_bytes());
+  totals_.set_received_bytes(totals_.received_bytes() + tally.received_bytes());
+}
+
+void JobMetrics::Forget() {
+  for (const auto& [series, family] : std::exchange(in_use_, {})) family->Remove(series);
+  const std::scoped_lock lock(mutex_);
+  job_.clear();
+  totals_.Clear();
+}
+
+void JobMetrics::Sample(telemetry::Samples& samples) {
+  const std::scoped_lock lock(mutex_);
+  samples.Add("worker_busy", "1 while the worker has a job.", job_.empty() ? 0 : 1);
+  if (job_.empty()) return;
+  const telemetry::Labels labels = {{"job_id", job_}};
+  const auto add = [&](std::string_view name, std::string_view help, auto value) {
+    samples.Add(name, help, static_cast<double>(value), labels);
+  };
+  add("train_rank", "This worker's place in the job.", rank_);
+  add("train_steps", "Steps taken.", progress_.steps());
+  add("train_loss", "The latest step's loss.", progress_.train_loss());
+  add("train_accuracy_ratio", "The latest step's top-1 accuracy.", progress_.train_top1());
+  add("train_learning_rate", "The latest step's.", progress_.learning_rate());
+  add("train_samples_per_second", "The whole job's throughput.", progress_.samples_per_second());
+  add("train_samples_total", "Those that this worker has carried.", totals_.samples());
+  add("train_sent_bytes_total", "Gradients, to workers or servers.", totals_.sent_bytes());
+  add("train_received_bytes_total", "Gradients or weights.", totals_.received_bytes());
+  if (progress_.gradient_norm() > 0) {
+    add("train_gradient_norm", "Of a recent step, before clipping.", progress_.gradient_norm());
+  }
+  if (trainer_ != 0) telemetry::SampleProcess(trainer_, "trainer", labels, samples);
+}
+
+}  // namespace lockstep::worker
