@@ -1,4 +1,4 @@
-"""Measures what metrics, tracking and tracing cost a step of lenet_bn. Run it on an idle machine."""
+"""Measures what metrics, tracking and tracing cost lenet_bn. Run it on an idle machine."""
 
 import argparse
 import contextlib

@@ -209,7 +209,9 @@ class CommandLine {
     for (const std::string key : {"project", "name", "state"}) {
       jobs.add_option_function<std::string>(
               "--" + key,
-              [this, key](const auto& value) { query_.conditions.push_back(key + "=" + value); },
+              [this, key](const auto& value) {
+                query_.conditions.push_back(absl::StrCat(key, "=", value));
+              },
               "Short for --where " + key + "=...")
           ->type_name("PATTERN");
     }
@@ -408,5 +410,4 @@ Exit Main(int argc, char** argv) {
 }  // namespace
 }  // namespace lockstep::cli
 
-// NOLINTNEXTLINE(bugprone-exception-escape): only a wrongly declared flag throws, which is our bug.
 int main(int argc, char** argv) { return static_cast<int>(lockstep::cli::Main(argc, argv)); }

@@ -48,7 +48,7 @@ class Sweeper {
 
   absl::Status Run(int parallel, const Start& start) {
     for (Instant heard = Now(); !running_.empty() || results_.size() < sweep_.trials.size();) {
-      const absl::Status status = Advance(parallel, start);
+      absl::Status status = Advance(parallel, start);
       if (status.ok()) heard = Now();
       // A lost coordinator gets a minute to come back.
       if (!status.ok() && (!absl::IsUnavailable(status) || Now() - heard > std::chrono::minutes(1)))
@@ -166,7 +166,7 @@ Result Sweep(const ClientOptions& client, const SweepOptions& options) {
   }
 
   Sweeper sweeper(sweep, *runs);
-  const absl::Status status = sweeper.Run(parallel, [&](int trial) {
+  absl::Status status = sweeper.Run(parallel, [&](int trial) {
     const JobArguments job = JobOf(sweep, options, trial);
     return runs->is_cluster() ? SubmitTrial(client, *runs, job)
                               : TrainTrial(*runs, job, folder / absl::StrCat("trial-", trial + 1),

@@ -110,7 +110,7 @@ absl::StatusOr<Columns> ChooseColumns(const Format& format) {
 
 // Where the names are relative to.
 Path RootFor(const Path& file, const std::string& name) {
-  const Path beside = file.parent_path();
+  Path beside = file.parent_path();
   for (const Path& root : {beside, beside / "images", beside / file.stem()}) {
     if (Exists(root / name)) return root;
   }

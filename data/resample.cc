@@ -35,7 +35,8 @@ struct Taps {
     weights.resize(to * count);
     for (int64_t i = 0; i < to; ++i) {
       const double centre = (static_cast<double>(i) + 0.5) * scale;
-      firsts[i] = std::clamp<int64_t>(static_cast<int64_t>(centre - reach + 0.5), 0, from - count);
+      firsts[i] = std::clamp<int64_t>(static_cast<int64_t>(std::floor(centre - reach + 0.5)), 0,
+                                      from - count);
       const std::span own(&weights[i * count], count);
       for (int64_t tap = 0; tap < count; ++tap) {
         own[tap] = static_cast<float>(

@@ -36,7 +36,7 @@ absl::Status CheckOrdered(std::string_view field, const Numbers& range) {
 // A step that cannot fail.
 template <class Body>
 Step Always(Body body) {
-  return {.apply = [body](Image& image, Image& spare, RandomStream& random) {
+  return {.apply = [body = std::move(body)](Image& image, Image& spare, RandomStream& random) {
     body(image, spare, random);
     return absl::OkStatus();
   }};

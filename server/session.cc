@@ -168,7 +168,7 @@ absl::StatusOr<std::vector<double>> Session::Gather(int rank, std::vector<double
     }
     changed_.notify_all();
   }
-  const absl::Status status = Await(lock, rank, [&] { return gathers_ > earlier; });
+  absl::Status status = Await(lock, rank, [&] { return gathers_ > earlier; });
   // A worker may leave as soon as it has the last answer, and the others still get theirs.
   if (gathers_ == earlier) return status;
   return gathered_;

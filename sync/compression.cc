@@ -134,10 +134,12 @@ absl::Status Decode(v1::Encoding encoding, std::string_view bytes, std::span<flo
   if (encoding == v1::ENCODING_UNSPECIFIED && bytes.size() == values.size_bytes()) {
     std::memcpy(values.data(), bytes.data(), bytes.size());
   } else if (encoding == v1::ENCODING_FP16 && bytes.size() == 4 + 2 * values.size()) {
-    Widen(&bytes[4], values,
-          [factor = Load<float>(bytes.data())](uint32_t half) { return FromHalf(half) * factor; });
+    Widen(&bytes[4], values, [factor = Load<float>(&bytes.front())](uint32_t half) {
+      return FromHalf(half) * factor;
+    });
   } else if (encoding == v1::ENCODING_BF16 && bytes.size() == 2 * values.size()) {
-    Widen(bytes.data(), values, [](uint32_t bits) { return std::bit_cast<float>(bits << 16); });
+    Widen(std::to_address(bytes.begin()), values,
+          [](uint32_t bits) { return std::bit_cast<float>(bits << 16); });
   } else if (encoding == v1::ENCODING_SPARSE && bytes.size() % sizeof(SparseEntry) == 0) {
     return DecodeSparse(bytes, values);
   } else {

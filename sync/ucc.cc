@@ -226,6 +226,7 @@ class UccGroup : public Collectives {
         .ep_range = UCC_COLLECTIVE_EP_RANGE_CONTIG,
         .oob = {Meet, test, [](void*) { return UCC_OK; }, this, static_cast<uint32_t>(size()),
                 static_cast<uint32_t>(rank())},
+        .ep_map = {.type = UCC_EP_MAP_FULL},
         .id = 1};
     BeginWaiting();
     RETURN_IF_ERROR(Check(ucc_.start_team(&context_, 1, &parameters, &team_)));

@@ -14,7 +14,8 @@ int nvmlDeviceGetCount_v2(unsigned* count) {
 }
 
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, void** device) {
-  *device = device;
+  static int only_gpu = 0;
+  *device = &only_gpu;
   return index == 0 ? 0 : 2;
 }
 

@@ -1,5 +1,5 @@
-// Precompiled, and put before every source, which halves the time of a build. Sources must still
-// include what they use: clang-tidy sees them without this.
+// Precompiled, and put before sources for the compiler and for clang-tidy, which saves each of them
+// several seconds a file. Sources should still include what they use.
 
 #include <algorithm>
 #include <chrono>

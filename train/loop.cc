@@ -159,7 +159,7 @@ absl::StatusOr<Checkpoint> Training::Snapshot() const {
 
 absl::Status Training::Run(const Generation& generation) {
   alone_ = false;
-  const absl::Status status = Proceed(generation);
+  absl::Status status = Proceed(generation);
   // A loss that is not finite matters more than whatever came after it.
   RETURN_IF_ERROR(books_->EndStretch());
   return status;

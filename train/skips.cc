@@ -30,7 +30,7 @@ void AddSkippedImage(const Setup& setup, int64_t number) {
 
 absl::StatusOr<std::vector<int64_t>> ShareSkippedImages(const Setup& setup, const Seat& seat,
                                                         sync::Exchange* exchange) {
-  const std::vector<int64_t> own = SkippedImages(setup);
+  std::vector<int64_t> own = SkippedImages(setup);
   if (exchange == nullptr || !setup.spec.data().skip_corrupt()) return own;
   ASSIGN_OR_RETURN(const auto all,
                    GatherLists(std::vector<double>(own.begin(), own.end()), seat, exchange));
