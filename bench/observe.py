@@ -1,23 +1,27 @@
-"""Measures what metrics, tracking and tracing cost lenet_bn. Run it on an idle machine."""
+"""Measures what metrics, tracking and tracing cost lenet_bn.
+
+A machine's speed drifts by more than these costs. So two set-ups train at the same time on one
+core, where the drift hits both alike, and the processor times of all their processes are compared.
+"""
 
 import argparse
 import contextlib
 import json
+import os
 import socket
 import subprocess
+import sys
 import tempfile
 import threading
 import urllib.request
-from statistics import median, quantiles
+from concurrent.futures import ThreadPoolExecutor
+from statistics import median
 
 from bench.table import LOCKSTEP, print_table
 
-# By what is measured: its settings, whether it is scraped, what it is compared with, and its limit.
-SET_UPS = {
-    "bare": (["log.track=false"], False, "", 0),
-    "metrics and tracking": ([], True, "bare", 2),
-    "tracing every step": (["profile=true"], True, "metrics and tracking", 5),
-}
+BARE, TRACKED, TRACED = "log.track=false", "log.track=true", "profile=true"
+# What is measured, the settings without and with it, and its limit in per cent.
+COSTS = [("metrics and tracking", BARE, TRACKED, 2), ("tracing every step", TRACKED, TRACED, 5)]
 
 
 def scrape(address: str, done: threading.Event) -> None:
@@ -30,40 +34,41 @@ def scrape(address: str, done: threading.Event) -> None:
                 opener.open(f"http://{group['targets'][0]}/metrics", timeout=10).read()
 
 
-def seconds_a_sample(settings: list[str], scraped: bool) -> float:
+def processor_seconds(setting: str) -> float:
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
     done = threading.Event()
-    if scraped:
+    if setting != BARE:
         threading.Thread(target=scrape, args=(address, done), daemon=True).start()
-    with tempfile.TemporaryDirectory() as scratch:
-        command = [LOCKSTEP, "train", "examples/mnist_lenet_bn.yaml", "--json", f"--http={address}"]
-        settings = [*settings, "device=cpu", "max_steps=700", "eval.max_batches=1"]
-        command += [f"--out={scratch}/run", *(f"--set={setting}" for setting in settings)]
-        summary = subprocess.check_output(command, stderr=subprocess.DEVNULL, timeout=600)
+    with tempfile.TemporaryDirectory() as out:
+        command = ["taskset", "-c", str(min(os.sched_getaffinity(0))), LOCKSTEP, "train"]
+        command += ["examples/mnist_lenet_bn.yaml", f"--http={address}", f"--out={out}"]
+        settings = (setting, "device=cpu", "max_steps=1500", "eval.max_batches=1")
+        command += [f"--set={it}" for it in settings]
+        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        _, process.returncode, usage = os.wait4(process.pid, 0)
     done.set()
-    return 1 / float(json.loads(summary)["samples_per_second"])
+    return usage.ru_utime + usage.ru_stime if process.returncode == 0 else sys.exit("a run failed")
+
+
+def per_cent_more(without: str, with_it: str) -> float:
+    with ThreadPoolExecutor(2) as both:
+        less, more = both.map(processor_seconds, (without, with_it))
+    return 100 * (more / less - 1)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench observe", description=__doc__)
-    parser.add_argument("--rounds", type=int, default=15, help="turns that each set-up takes")
-    rounds = max(2, parser.parse_args().rounds)
+    parser.add_argument("--rounds", type=int, default=5, help="pairs of runs for each cost")
+    rounds = parser.parse_args().rounds
     subprocess.run([LOCKSTEP, "dataset", "mnist"], check=True, stdout=subprocess.DEVNULL)
-    times: dict[str, list[float]] = {name: [] for name in SET_UPS}
-    for turn in range(rounds):
-        for name in reversed(SET_UPS) if turn % 2 else SET_UPS:
-            times[name].append(seconds_a_sample(*SET_UPS[name][:2]))
-
-    rows = [["", "samples/s", "cost", "quartiles", "target"]]
-    for name, (_, _, base, limit) in SET_UPS.items():
-        rows.append([name, f"{1 / median(times[name]):,.0f}", "-", "-", "-"])
-        if base:
-            costs = [100 * (a / b - 1) for a, b in zip(times[name], times[base], strict=True)]
-            low, cost, high = quantiles(costs)
-            verdict = f"under {limit}% {'met' if cost < limit else 'MISSED'}"
-            rows[-1][2:] = [f"{cost:.1f}%", f"{low:.1f}% to {high:.1f}%", verdict]
-    print_table(f"lenet_bn on one worker, each beside the row above in {rounds} turns", rows)
+    rows = [["", "cost", "by round", "target"]]
+    for name, without, with_it, limit in COSTS:
+        costs = [per_cent_more(without, with_it) for _ in range(rounds)]
+        verdict = f"under {limit}% {'met' if median(costs) < limit else 'MISSED'}"
+        spread = f"{min(costs):.1f}% to {max(costs):.1f}%"
+        rows.append([name, f"{median(costs):.1f}%", spread, verdict])
+    print_table(f"Processor time of 1,500 steps of lenet_bn, medians of {rounds} pairs", rows)
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_split.h>
+#include <absl/strings/strip.h>
 
 #include "base/random.h"
 #include "base/text.h"
@@ -137,6 +138,18 @@ std::vector<std::string> ClassNamesOf(const Listing& train) {
   return {names.begin(), names.end()};
 }
 
+// Two spellings of one label would otherwise become two classes unnoticed.
+void WarnOfLookalikes(Splits& splits) {
+  std::map<std::string, std::string_view> spellings;
+  for (const std::string& name : splits.class_names) {
+    const auto [first, is_new] =
+        spellings.try_emplace(LooseName(absl::StripSuffix(name, ".")), name);
+    if (is_new) continue;
+    return splits.notes.push_back(absl::StrCat("warning: ", Quoted(first->second), " and ",
+                                               Quoted(name), " are taken as two classes"));
+  }
+}
+
 absl::Status AssignClasses(const std::vector<std::string>& names, Listing& listing) {
   if (listing.entries.empty()) return BadInput(listing.source.string(), ": holds no pictures");
   std::map<std::string_view, int32_t> known;
@@ -195,6 +208,7 @@ absl::StatusOr<Splits> OpenPictures(const v1::DataSpec& spec,
   }
   if (splits.class_names.size() > kMaxClasses)
     return BadInput("has over ", Count(kMaxClasses, "label"));
+  WarnOfLookalikes(splits);
   RETURN_IF_ERROR(AssignClasses(splits.class_names, train));
   splits.real_folders = std::move(train.real_folders);
   int64_t passed_over = train.passed_over;

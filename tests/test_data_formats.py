@@ -90,6 +90,14 @@ def test_a_bad_row_is_named_by_its_line(row, words):
     assert words in line
 
 
+def test_two_spellings_of_a_label_are_pointed_out():
+    rows = [f"{file},{name}" for file, name in write_classes("data", 3, ["green", "red"])]
+    Path("list.csv").write_text("\n".join(rows).replace(",red", ",Red", 1))
+    assert (
+        '"Red" and "red" are taken as two classes' in run("train", picture_job("list.csv")).stderr
+    )
+
+
 def test_a_holdout_follows_its_own_seed_and_has_every_class():
     write_classes("data", 10)
     job = picture_job("data", {"holdout": 0.3})

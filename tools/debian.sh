@@ -17,7 +17,6 @@ unpack_debian_packages() {
   done
   rm -r "$prefix/apt"
   echo "<fontconfig><dir>$prefix/usr/share/fonts</dir><dir>/usr/share/fonts</dir>" \
-    "<alias><family>system-ui</family><prefer><family>Liberation Sans</family></prefer></alias>" \
     "<cachedir>$prefix/fonts</cachedir></fontconfig>" >"$prefix/fonts.conf"
   local libraries=$prefix/usr/lib/$HOSTTYPE-linux-gnu
   for program in bin/{prometheus,promtool,chromedriver} lib/chromium/chromium; do
