@@ -7,11 +7,12 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections import defaultdict
 from dataclasses import dataclass
+from functools import partial
 from statistics import median
 
 from bench.peer_process import Peer
+from bench.race import race
 from bench.table import LOCKSTEP, print_table
 
 MODELS = ("mlp", "lenet_bn", "convnet")
@@ -76,34 +77,16 @@ def compare(name: str, workload: Workload, rounds: int, seconds: float) -> list[
     peer = Peer(["bench.peer", workload.job_file, str(workload.threads), *data], workload.workers)
     layouts = LAYOUTS[workload.workers]
     steps = [max(20, int(workload.samples_per_second(it, 30) * seconds / 64)) for it in layouts]
-    ours: dict[str, list[float]] = defaultdict(list)
-    theirs: dict[str, list[float]] = defaultdict(list)
-    for _ in range(rounds):
-        for layout, count in zip(layouts, steps, strict=True):
-            ours[layout.name].append(workload.samples_per_second(layout, count))
-        for variant in peer.variants:
-            theirs[variant].append(peer.samples_per_second(variant, seconds))
-    peer.close()
-    medians = {variant: median(rates) for variant, rates in theirs.items()}
-    print(f"{name}:", *(f"{key} {rate:,.0f}/s " for key, rate in medians.items()), file=sys.stderr)
-    best = max(medians, key=medians.__getitem__)
-
-    def row(layout: Layout) -> list[str]:
-        rates, target = ours[layout.name], layout.targets.get(name)
-        ratio = median(rates) / medians[best]
-        by_round = [a / b for a, b in zip(rates, theirs[best], strict=True)]
-        return [
+    set_ups = [partial(workload.samples_per_second, *it) for it in zip(layouts, steps, strict=True)]
+    return [
+        [
             name,
             layout.name,
-            f"{median(rates):,.0f}",
-            f"{medians[best]:,.0f} ({best})",
-            f"{ratio:.2f}x",
-            f"{min(by_round):.2f} to {max(by_round):.2f}",
-            f"{target}x {'met' if ratio >= target else 'MISSED'}" if target else "-",
+            *result.cells(layout.targets.get(name), digits=0),
             f"{median(workload.seconds_to_first_step(layout) for _ in range(rounds)):.2f} s",
         ]
-
-    return [row(layout) for layout in layouts]
+        for layout, result in zip(layouts, race(set_ups, peer, rounds, seconds), strict=True)
+    ]
 
 
 def main() -> None:

@@ -6,46 +6,17 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
-from statistics import median
 
 import numpy as np
 from PIL import Image
 
 from bench.peer_process import Peer
 from bench.processes import peak_bytes
-from bench.table import LOCKSTEP, print_table
+from bench.race import race
+from bench.table import LOCKSTEP, print_table, verdict
 
 RESNET = "examples/resnet18_synthetic.yaml"
-
-
-def verdict(target: str, met: bool) -> str:
-    return f"{target} {'met' if met else 'MISSED'}"
-
-
-def race(
-    ours: Callable[[], float], peer: Peer, rounds: int, seconds: float, target: float
-) -> list[str]:
-    """Alternates the sides, and compares lockstep with the peer's fastest variant."""
-    rates: list[float] = []
-    theirs: dict[str, list[float]] = {variant: [] for variant in peer.variants}
-    for _ in range(rounds):
-        rates.append(ours())
-        for variant, found in theirs.items():
-            found.append(peer.samples_per_second(variant, seconds))
-    peer.close()
-    print(*(f"{key} {median(found):,.1f}/s " for key, found in theirs.items()), file=sys.stderr)
-    best = max(theirs, key=lambda variant: median(theirs[variant]))
-    ratio = median(rates) / median(theirs[best])
-    by_round = [a / b for a, b in zip(rates, theirs[best], strict=True)]
-    return [
-        f"{median(rates):,.1f}",
-        f"{median(theirs[best]):,.1f} ({best})",
-        f"{ratio:.2f}x",
-        f"{min(by_round):.2f} to {max(by_round):.2f}",
-        verdict(f"{target}x", ratio >= target),
-    ]
 
 
 def train_resnet(threads: int, peaks: list[int]) -> float:
@@ -77,12 +48,12 @@ def resnet_rows(threads: int, rounds: int) -> list[list[str]]:
     module = ["bench.peer", RESNET, str(threads)]
     peer = Peer(module)
     peaks: list[int] = []
-    speed = race(lambda: train_resnet(threads, peaks), peer, rounds, 2, 1.2)
+    (speed,) = race([lambda: train_resnet(threads, peaks)], peer, rounds, 2)
     least, leanest = min((peer_peak(module, variant), variant) for variant in peer.variants)
     share = max(peaks) / least
     memory = [f"{max(peaks) >> 20:,}", f"{least >> 20:,} ({leanest})", f"{share:.2f}x", "-"]
     return [
-        ["resnet18, samples/s", *speed],
+        ["resnet18, samples/s", *speed.cells(1.2, digits=1)],
         ["resnet18, peak MiB", *memory, verdict("at most 0.5x", share <= 0.5)],
     ]
 
@@ -108,10 +79,10 @@ def pipeline_row(threads: int, rounds: int) -> list[str]:
         data = json.dumps({"path": str(folder), "holdout": 0, "threads": threads})
         command = ["bazel-bin/bench/pipeline", str(seconds), RESNET, f"data={data}", "epochs=10000"]
         peer = Peer(["bench.loader_peer", str(folder), str(threads)])
-        cells = race(
-            lambda: float(subprocess.check_output(command, timeout=600)), peer, rounds, seconds, 2
+        (speed,) = race(
+            [lambda: float(subprocess.check_output(command, timeout=600))], peer, rounds, seconds
         )
-    return [f"{'real' if real else 'generated'} JPEGs, images/s", *cells]
+    return [f"{'real' if real else 'generated'} JPEGs, images/s", *speed.cells(2, digits=1)]
 
 
 def main() -> None:

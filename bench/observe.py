@@ -17,7 +17,7 @@ import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from statistics import median
 
-from bench.table import LOCKSTEP, print_table
+from bench.table import LOCKSTEP, print_table, verdict
 
 BARE, TRACKED, TRACED = "log.track=false", "log.track=true", "profile=true"
 # What is measured, the settings without and with it, and its limit in per cent.
@@ -65,9 +65,9 @@ def main() -> None:
     rows = [["", "cost", "by round", "target"]]
     for name, without, with_it, limit in COSTS:
         costs = [per_cent_more(without, with_it) for _ in range(rounds)]
-        verdict = f"under {limit}% {'met' if median(costs) < limit else 'MISSED'}"
+        outcome = verdict(f"under {limit}%", median(costs) < limit)
         spread = f"{min(costs):.1f}% to {max(costs):.1f}%"
-        rows.append([name, f"{median(costs):.1f}%", spread, verdict])
+        rows.append([name, f"{median(costs):.1f}%", spread, outcome])
     print_table(f"Processor time of 1,500 steps of lenet_bn, medians of {rounds} pairs", rows)
 
 

@@ -10,6 +10,10 @@ _STATE = tempfile.TemporaryDirectory()
 os.environ["XDG_STATE_HOME"] = _STATE.name
 
 
+def verdict(target: str, met: bool) -> str:
+    return f"{target} {'met' if met else 'MISSED'}"
+
+
 def print_table(title: str, rows: list[list[str]]) -> None:
     print(f"\n{title}\n")
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
