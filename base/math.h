@@ -16,7 +16,7 @@ LOCKSTEP_HOST_DEVICE constexpr int64_t CeilDiv(int64_t a, int64_t b) { return (a
 LOCKSTEP_HOST_DEVICE constexpr int64_t RoundUp(int64_t a, int64_t b) { return CeilDiv(a, b) * b; }
 
 // For results that must not depend on the machine's C library, as std::pow's may.
-constexpr double Power(double base, int64_t exponent) {
+LOCKSTEP_HOST_DEVICE constexpr double Power(double base, int64_t exponent) {
   double result = 1;
   for (; exponent > 0; exponent /= 2) {
     if (exponent % 2 == 1) result *= base;

@@ -13,6 +13,7 @@ cc_binary(
         "//coordinator:run",
         "//job:reference",
         "//server:run",
+        "//worker:gpus",
         "//worker:run",
         "//worker:trainer",
         "@deps//:cli11",
@@ -74,6 +75,7 @@ unit(
     name = "doctor",
     deps = [
         "//base:signals",
+        "//ops:conformance",
         "//ops/cpu:backend",
         "//ops/cuda:loader",
         "//sync:ucc",

@@ -120,7 +120,11 @@ Result Doctor(const ClientOptions& options, bool cluster) {
   if (cluster) {
     ASSIGN_OR_RETURN(const std::vector<v1::NodeStatus> nodes, SortedNodes(options));
     for (const v1::NodeStatus& status : nodes) {
-      if (status.node().role() == v1::NODE_ROLE_WORKER) workers.push_back(status.node());
+      // A worker's slots have one address.
+      const v1::Node& node = status.node();
+      const bool known = !workers.empty() && workers.back().address() == node.address() &&
+                         workers.back().network_stack() == node.network_stack();
+      if (node.role() == v1::NODE_ROLE_WORKER && !known) workers.push_back(node);
     }
     if (workers.size() < 2) PrintError("the cluster has no two workers to try");
   }

@@ -106,6 +106,14 @@ std::string DescribeJob(const v1::Job& job, const std::string& folder) {
       history::SecondsOf(job) > 5 && !found.bottleneck.empty() && found.bottleneck != "compute") {
     rows.push_back({"Advice", found.advice});
   }
+  if (progress.state_bytes() > 0) {
+    rows.push_back({"Training state", absl::StrCat(FormatBytes(progress.state_bytes()), " in ",
+                                                   job.spec().precision())});
+  }
+  if (const v1::LossScale& loss = progress.loss_scale(); loss.scale() > 0) {
+    rows.push_back({"Loss scale", absl::StrCat(loss.scale(), ", after ",
+                                               Count(loss.skipped_steps(), "skipped step"))});
+  }
   if (job.recoveries() > 0) rows.push_back({"Recoveries", absl::StrCat(job.recoveries())});
   if (const v1::Evaluation& eval = progress.eval(); eval.samples() > 0) {
     rows.push_back(AccuracyRow(eval));
@@ -214,10 +222,11 @@ std::string TrialsTable(const std::vector<TrialResult>& trials) {
 
 std::string NodesTable(const std::vector<v1::NodeStatus>& nodes) {
   std::vector<std::vector<std::string>> rows = {
-      {"NAME", "ROLE", "THREADS", "JOBS", "ADDRESS", "HTTP"}};
+      {"NAME", "ROLE", "THREADS", "GPU", "JOBS", "ADDRESS", "HTTP"}};
   for (const v1::NodeStatus& status : nodes) {
     const v1::Node& node = status.node();
     rows.push_back({node.name(), job::RoleName(node.role()), absl::StrCat(node.threads()),
+                    node.has_gpu() ? node.gpu().model() : "-",
                     status.jobs().empty() ? "-" : absl::StrJoin(status.jobs(), ","), node.address(),
                     node.http_address()});
   }

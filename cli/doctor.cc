@@ -8,6 +8,7 @@
 #include "base/signals.h"
 #include "base/text.h"
 #include "lockstep/v1/worker.grpc.pb.h"
+#include "ops/conformance.h"
 #include "ops/cpu/backend.h"
 #include "ops/cuda/loader.h"
 #include "rpc/channel.h"
@@ -22,9 +23,30 @@ Finding About(std::string subject, const absl::StatusOr<std::string>& text, bool
           text.value_or(std::string(text.status().message()))};
 }
 
-absl::StatusOr<std::string> Gpu() {
-  ASSIGN_OR_RETURN(const auto backend, ops::cuda::LoadBackend(0));
-  return backend->fingerprint();
+absl::StatusOr<std::string> CheckOperators(ops::Backend& backend) {
+  using enum ops::DType;
+  int64_t cases = 0;
+  for (const auto& [dtype, name] :
+       {std::pair{kF32, "fp32"}, {kTf32, "tf32"}, {kBf16, "bf16 and FP8"}, {kF16, "fp16"}}) {
+    ops::Examiner examiner(backend, {dtype});
+    RETURN_IF_ERROR(At(name, StopRequested() ? absl::OkStatus() : examiner.CheckAll()));
+    cases += examiner.cases();
+  }
+  return absl::StrCat("agree with the reference in ", Count(cases, "case"));
+}
+
+void ExamineGpus(std::vector<Finding>& findings) {
+  const absl::StatusOr<ops::cuda::Survey> survey = ops::cuda::SurveyGpus();
+  if (!survey.ok()) return findings.push_back(About("GPU", survey.status(), /*needed=*/false));
+  findings.push_back(About("GPU libraries", survey->libraries));
+  for (int index = 0; const auto& [model, bytes, capability] : survey->gpus) {
+    const std::string name = absl::StrCat("GPU ", index);
+    findings.push_back(
+        About(name, absl::StrCat(model, ", ", FormatBytes(bytes), ", sm_", capability)));
+    const ops::cuda::BackendOrError backend = ops::cuda::LoadBackend({index++});
+    findings.push_back(
+        About(name + " operators", backend.ok() ? CheckOperators(**backend) : backend.status()));
+  }
 }
 
 absl::StatusOr<std::string> Collectives() {
@@ -77,13 +99,15 @@ absl::StatusOr<v1::ProbeResponse> ProbePair(const v1::Node& first, const v1::Nod
 
 std::vector<Finding> ExamineMachine() {
   const auto cpu = ops::cpu::NewBackend(1);
-  return {
+  std::vector<Finding> findings = {
       About("lockstep", worker::BuildId()),
       About("Allreduce", Collectives()),
       About("Processor", absl::StrCat(Count(AvailableCores(), "core"), ", ", cpu->fingerprint())),
       About("Memory", FormatBytes(cpu->available_bytes()) + " free"),
-      About("GPU", Gpu(), /*needed=*/false),
-      About("Temporary files", RoomForTemporaryFiles())};
+      About("Temporary files", RoomForTemporaryFiles()),
+      About("CPU operators", CheckOperators(*cpu))};
+  ExamineGpus(findings);
+  return findings;
 }
 
 std::vector<PairFinding> ExaminePairs(const std::vector<v1::Node>& workers) {

@@ -61,6 +61,10 @@ Json Summary(const v1::Job& job) {
           {"step_times", step_times},
           {"bottleneck", diagnosis.bottleneck},
           {"gradient_norm", progress.gradient_norm()},
+          {"precision", job.spec().precision()},
+          {"loss_scale", progress.loss_scale().scale()},
+          {"skipped_steps", progress.loss_scale().skipped_steps()},
+          {"training_state_bytes", progress.state_bytes()},
           {"skipped_images", progress.skipped_images()},
           {"stopped_early", progress.stopped_early()},
           {"eval",
@@ -151,6 +155,7 @@ std::string NodesJson(const std::vector<v1::NodeStatus>& nodes) {
                     {"address", node.address()},
                     {"http", node.http_address()},
                     {"threads", node.threads()},
+                    {"gpu", node.gpu().model()},
                     {"jobs", ListOf(status.jobs())}});
   }
   return Text(list, 2);

@@ -80,7 +80,9 @@ absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(const Options&
   arguments.push_back(absl::StrCat("--threads=", options.threads));
   for (const std::string& root : options.data_roots) arguments.push_back("--data-root=" + root);
   for (int i = 0; i < options.workers; ++i) {
-    RETURN_IF_ERROR(cluster->Add("worker", arguments));
+    std::vector<std::string> own = arguments;
+    own.push_back("--gpus=" + options.gpus[i % options.gpus.size()]);
+    RETURN_IF_ERROR(cluster->Add("worker", std::move(own)));
   }
   ASSIGN_OR_RETURN(cluster->client_, rpc::CoordinatorClient::Create(address, StopRequested));
   RETURN_IF_ERROR(cluster->AwaitNodes(options));

@@ -19,6 +19,8 @@ class LocalCluster {
     int servers;
     int threads;
     std::vector<std::string> data_roots;
+    // Values for --gpus, which the workers take in turn.
+    std::vector<std::string> gpus;
     // The coordinator's.
     std::string http = "127.0.0.1:0";
     int64_t job_id = 1;

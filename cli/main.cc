@@ -19,6 +19,7 @@
 #include "rpc/channel.h"
 #include "rpc/chunks.h"
 #include "server/run.h"
+#include "worker/gpus.h"
 #include "worker/probe.h"
 #include "worker/run.h"
 #include "worker/trainer.h"
@@ -186,7 +187,7 @@ class CommandLine {
                    "Keep its TensorBoard files up to date until the job ends");
     Client("workers", "List workers and parameter servers",
            [this] { return ListWorkers(client_); });
-    Client("doctor", "Check this machine, or a cluster's network", [this] {
+    Client("doctor", "Check this machine's devices, or a cluster's network", [this] {
       return Doctor(client_, whole_cluster_);
     }).add_flag("--cluster", whole_cluster_, "Also measure the link between each pair of workers");
   }
@@ -333,6 +334,9 @@ class CommandLine {
     worker
         .add_option("--interface", worker_.interface, "For allreduce (default: that of --listen)")
         ->type_name("NAME");
+    worker.add_option("--gpus", worker_.gpus, "Each is a slot: all, none, or such as 0,2")
+        ->type_name("LIST")
+        ->capture_default_str();
     worker.add_option("--ports", worker_.ports, "For allreduce (default: any)")
         ->type_name("FIRST-LAST");
 
@@ -356,6 +360,9 @@ class CommandLine {
       return Exit::kDone;
     });
     Command("", "trainer", "", [] { return Done(worker::RunTrainer()); });
+    Command("", "gpu-check", "", [this] {
+      return Done(worker::RunGpuCheck(gpu_));
+    }).add_option("GPU", gpu_);
     Command("", "prober", "", [] { return Done(worker::RunProber()); });
   }
 
@@ -382,6 +389,7 @@ class CommandLine {
   ReplayOptions replay_;
   rpc::HostOptions page_ = {.http = "127.0.0.1:7119"};
   bool whole_cluster_ = false;
+  std::optional<int> gpu_;
   coordinator::Options coordinator_ = {.host = {kDefaultCoordinator, "127.0.0.1:7118"},
                                        .state = StateFolder()};
   worker::Options worker_ = {.coordinator = kDefaultCoordinator, .threads = AvailableCores()};

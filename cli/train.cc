@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/text.h"
 #include "cli/commands.h"
 #include "cli/connect.h"
 #include "cli/describe.h"
@@ -11,7 +12,9 @@
 #include "cli/supervisor.h"
 #include "cli/terminal.h"
 #include "job/recipe.h"
+#include "ops/cuda/loader.h"
 #include "rpc/address.h"
+#include "worker/device.h"
 
 namespace lockstep::cli {
 namespace {
@@ -27,6 +30,27 @@ std::vector<std::string> Settings(const TrainOptions& options) {
   }
 
   return settings;
+}
+
+// One for each worker, as far as they go.
+absl::StatusOr<std::vector<std::string>> GpusFor(const v1::JobSpec& spec) {
+  using enum job::DeviceChoice::Kind;
+  ASSIGN_OR_RETURN(const job::DeviceChoice choice, job::ParseDevice(spec.device()));
+  if (choice.kind == kCpu) return std::vector<std::string>{"none"};
+  const absl::StatusOr<ops::cuda::Survey> survey = ops::cuda::SurveyGpus();
+  if (!survey.ok() && choice.kind == kCuda) return worker::NoGpuError(survey.status().message());
+  // The workers find the same, and say so.
+  if (!survey.ok()) return std::vector<std::string>{"all"};
+  std::vector<std::string> gpus;
+  for (int index = 0; index < std::ssize(survey->gpus); ++index) {
+    // Only GPUs of one model give the same bits.
+    const bool alike = survey->gpus[index].name == survey->gpus[0].name;
+    if (choice.index ? index == *choice.index : alike) gpus.push_back(absl::StrCat(index));
+  }
+  if (!gpus.empty()) return gpus;
+  return worker::NoGpuError(absl::StrCat("there is no GPU ", *choice.index,
+                                         "; the NVIDIA driver shows ",
+                                         Count(std::ssize(survey->gpus), "GPU")));
 }
 
 absl::StatusOr<LocalCluster::Options> ClusterFor(const v1::JobSpec& spec, const JobInputs& inputs,
@@ -96,6 +120,7 @@ Result Train(const TrainOptions& options) {
       const JobInputs inputs,
       PrepareJob(file, DataPlace::kHere, !options.job.resume.empty() && !options.dry_run));
   ASSIGN_OR_RETURN(LocalCluster::Options wanted, ClusterFor(file.spec(), inputs, options));
+  ASSIGN_OR_RETURN(wanted.gpus, file.Locate(GpusFor(file.spec())));
   ASSIGN_OR_RETURN(Arrangement arranged, Arrange(file, options));
   if (options.dry_run) file.CutToOneStep();
   const std::string out = arranged.folder ? arranged.folder->path() : "";

@@ -173,7 +173,7 @@ absl::StatusOr<TrainedModel::Outcome> TrainedModel::Run(
                        ? model::Weights::Initial(setup.model, spec().seed())
                        : file_.Locate(train::ImportWeights(spec(), setup.model, weights_, note)));
   if (!note.empty()) PrintError("warning: " + note);
-  RETURN_IF_ERROR(backend->Upload(ops::BytesOf(weights.state), lanes.state()));
+  RETURN_IF_ERROR(lanes.state().Write(*backend, 0, weights.state));
 
   ProgressDisplay display;
   const auto total = static_cast<double>(setup.splits.eval->size());

@@ -116,8 +116,7 @@ std::vector<Difference> DifferencesInResult(const v1::JobSpec& before, const v1:
 
 absl::StatusOr<std::vector<std::string>> ChangesOnResume(const v1::JobSpec& before,
                                                          const v1::JobSpec& after, int64_t steps) {
-  const bool same_moments =
-      UpdateRuleOf(before.optimizer()).moments() == UpdateRuleOf(after.optimizer()).moments();
+  const bool same_moments = UpdateRuleOf(before).moments() == UpdateRuleOf(after).moments();
   std::vector<std::string> changes;
   for (const auto& [path, was, is] : DifferencesInResult(before, after)) {
     if (IsUnder(path, kFreeOnResume)) continue;

@@ -189,6 +189,8 @@ absl::Status CheckFieldsTogether(const v1::JobSpec& spec) {
 absl::Status ApplyRules(Message& message) { return CompleteMessage(message, ""); }
 
 absl::Status Complete(v1::JobSpec& spec) {
+  // It is kept without a use otherwise, so that --set can change the precision of a run's job.yaml.
+  if (PrecisionOf(spec).scales_loss) spec.mutable_loss_scale();
   RETURN_IF_ERROR(ApplyRules(spec));
   FillDefaultsThatFollowOtherFields(spec);
   absl::AsciiStrToLower(spec.mutable_device());

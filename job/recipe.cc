@@ -29,12 +29,32 @@ std::string WhyNotReproducible(const v1::JobSpec& spec) {
   if (IsAsynchronous(spec)) return "sync.mode is " + spec.sync().mode();
   const std::string& compression = spec.sync().compression().kind();
   if (compression != "none") return "sync.compression is " + compression;
+  if (PrecisionOf(spec).fp8) return "precision is " + spec.precision();
   return spec.reproducible() ? "" : "reproducible is false";
 }
 
-ops::UpdateRule UpdateRuleOf(const v1::OptimizerSpec& optimizer) {
-  ops::UpdateRule rule = {.weight_decay = optimizer.weight_decay(),
-                          .clip_norm = optimizer.clip_norm()};
+ops::Precision PrecisionOf(const v1::JobSpec& spec) {
+  using enum ops::DType;
+  const std::string& name = spec.precision();
+  if (name == "tf32") return {kTf32};
+  if (name == "bf16") return {kBf16};
+  if (name == "fp16") return {.activations = kF16, .scales_loss = true};
+  if (!name.starts_with("fp8")) return {};
+  ops::Precision precision = {.activations = kBf16, .fp8 = true, .packing = {kScaledF16}};
+  if (name != "fp8_o1") precision.packing = {kScaledF16, {kScaledE4M3, kScaledF16}};
+  precision.fp8_copy = name == "fp8_o3";
+  return precision;
+}
+
+ops::UpdateRule UpdateRuleOf(const v1::JobSpec& spec) {
+  const v1::OptimizerSpec& optimizer = spec.optimizer();
+  const ops::Precision precision = PrecisionOf(spec);
+  ops::UpdateRule rule = {
+      .weight_decay = optimizer.weight_decay(),
+      .clip_norm = optimizer.clip_norm(),
+      .growth_interval = precision.scales_loss ? spec.loss_scale().growth_interval() : 0,
+      .packing = precision.packing,
+      .replaces_statistics = IsAsynchronous(spec)};
   if (optimizer.kind() == "sgd") {
     rule.momentum = optimizer.momentum();
     rule.nesterov = optimizer.nesterov();

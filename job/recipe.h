@@ -1,11 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
 #include "base/status.h"
 #include "lockstep/v1/job_spec.pb.h"
+#include "ops/precision.h"
 #include "ops/update_math.h"
 
 // What a completed job means, in the engine's terms.
@@ -27,7 +29,8 @@ int64_t MostWorkers(const v1::JobSpec& spec);
 // The setting that gives the guarantee up, or "".
 std::string WhyNotReproducible(const v1::JobSpec& spec);
 
-ops::UpdateRule UpdateRuleOf(const v1::OptimizerSpec& optimizer);
+ops::Precision PrecisionOf(const v1::JobSpec& spec);
+ops::UpdateRule UpdateRuleOf(const v1::JobSpec& spec);
 
 // Its loss needs a weight for each class of each sample, not only a label.
 bool HasSoftTargets(const v1::JobSpec& spec);
@@ -43,7 +46,8 @@ inline bool IsTracked(const v1::JobSpec& spec) {
 struct DeviceChoice {
   enum class Kind : uint8_t { kAuto, kCpu, kCuda };
   Kind kind = Kind::kAuto;
-  int index = 0;
+  // Of `cuda:N`.
+  std::optional<int> index;
 };
 
 absl::StatusOr<DeviceChoice> ParseDevice(std::string_view device);

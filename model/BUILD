@@ -85,7 +85,6 @@ unit(
 unit(
     name = "safetensors",
     deps = [
-        "//base:math",
         "//base:status",
         "//base:text",
         "//ops:tensor",

@@ -60,6 +60,7 @@ class Graph {
   const ops::TensorType& type(Value value) const { return values_[value].type; }
   Place place(Value value) const { return values_[value].place; }
   ops::Signature signature(const Node& node) const;
+  bool IsView(const Node& node) const { return ops::IsView(node.op, signature(node)); }
 
   const std::vector<Node>& nodes() const { return nodes_; }
   std::vector<Node>& nodes() { return nodes_; }

@@ -35,6 +35,7 @@ absl::StatusOr<Model> Model::Create(const v1::JobSpec& spec, const ops::Shape& s
   model.head_ = spec.model().has_arch() ? kZooHead : "";
   model.has_targets_ = job::HasSoftTargets(spec);
   model.sample_ = sample;
+  model.precision_ = job::PrecisionOf(spec);
   model.label_smoothing_ = static_cast<float>(spec.loss().label_smoothing());
 
   const int64_t largest_shard =
@@ -65,18 +66,20 @@ void Model::LayOut(const Forward& forward) {
   constexpr int64_t kAligned = ops::kAlignment / 4;
   for (const Network::Declared& entry : forward.declared) tensors_.push_back(entry.tensor);
   int64_t offset = 0;
-  const auto place = [&](bool trained, bool frozen) {
+  const auto place = [&](bool trained, bool frozen, bool packed = false) {
     const int64_t start = offset;
     for (StateTensor& tensor : tensors_) {
-      if (tensor.trained != trained || tensor.frozen != frozen) continue;
+      if (tensor.trained != trained || tensor.frozen != frozen || tensor.packed != packed) continue;
       tensor.offset = offset;
       offset += RoundUp(ops::Elements(tensor.shape), kAligned);
     }
     return offset - start;
   };
-  segments_.parameters = place(true, false);
+  place(true, false);
+  segments_.packed = place(true, false, true);
+  segments_.parameters = offset;
   segments_.statistics = place(false, false);
-  segments_.figures = ops::kStepFigures;
+  segments_.figures = ops::kStepFigures + (precision_.scales_loss ? ops::kLossScalerWords : 0);
   offset += kAligned;
   place(false, true);
   zeros_offset_ = state_floats_ = offset;
@@ -91,7 +94,9 @@ absl::Status Model::FormRuns(const v1::OptimizerSpec& optimizer) {
     RETURN_IF_ERROR(At(absl::StrCat("optimizer.groups.", i, ".match"),
                        CheckPatterns(optimizer.groups(i).match(), tensors_)));
   }
-  for (const StateTensor& tensor : tensors_) {
+  std::vector<StateTensor> in_order = tensors_;
+  std::ranges::sort(in_order, {}, &StateTensor::offset);
+  for (const StateTensor& tensor : in_order) {
     if (!tensor.trained) continue;
     ops::ParameterRun run = {segments_.parameters, 1, optimizer.weight_decay()};
     for (const v1::ParameterGroup& group : optimizer.groups()) {
@@ -108,6 +113,11 @@ absl::Status Model::FormRuns(const v1::OptimizerSpec& optimizer) {
     runs_.push_back(run);
   }
   return absl::OkStatus();
+}
+
+ops::RowLayout Model::state_layout() const {
+  return {state_floats_, segments_.packed_range(), precision_.packing.weights,
+          precision_.fp8_copy && segments_.packed > 0};
 }
 
 ops::PacketLayout Model::Packet(Mode mode, int64_t samples) const {
@@ -129,6 +139,12 @@ int64_t Model::parameter_count() const {
 std::vector<Range> Model::Buckets() const {
   const int64_t smallest = std::max<int64_t>(32 << 10, segments_.size() / 16);
   std::vector<Range> buckets;
+  if (segments_.packed > 0) {
+    for (const auto& section : ops::ContributionLayout(segments_).Sections({0, segments_.size()})) {
+      buckets.insert(buckets.begin(), section.floats);
+    }
+    return buckets;
+  }
   int64_t end = segments_.size();
   for (const StateTensor& tensor : std::views::reverse(tensors_)) {
     if (!tensor.trained || (tensor.offset > 0 && end - tensor.offset < smallest)) continue;
@@ -149,9 +165,11 @@ absl::StatusOr<Model::Forward> Model::BuildForward(Mode mode, int64_t samples) c
   const Value images =
       graph.Input({{samples, sample_[0], sample_[1], sample_[2]}},
                   {Space::kPacket, Layout{samples, sample_floats()}.images_offset()});
-  Network network(graph, mode, forward.shard_info, frozen_);
-  ASSIGN_OR_RETURN(forward.logits, architecture_(network, {images}));
+  Network network(graph, mode, forward.shard_info, frozen_, precision_);
+  ASSIGN_OR_RETURN(forward.logits,
+                   architecture_(network, {network.Cast(images, precision_.activations)}));
   graph.Enter({"loss"});
+  forward.logits.value = network.Cast(forward.logits.value, ops::DType::kF32);
   forward.declared = network.declared();
   forward.zeros = network.zeros();
   return forward;
@@ -166,19 +184,27 @@ absl::Status Model::AddBackward(Forward& forward) const {
   }
   ASSIGN_OR_RETURN(const std::vector<Value> loss,
                    graph.Apply(ops::CrossEntropy{label_smoothing_}, inputs));
-  graph.SetPlace(loss[0], {Space::kResult, figures_offset() * 4});
+  const ops::RowLayout result = ops::ContributionLayout(segments_);
+  graph.SetPlace(loss[0], {Space::kResult, result.OffsetOf(figures_offset())});
+  Value logits_gradient = loss[1];
+  if (precision_.scales_loss) {
+    const Value scale =
+        graph.Input({{1}}, {Space::kState, state_layout().OffsetOf(scaler_offset())});
+    ASSIGN_OR_RETURN(const auto scaled, graph.Apply(ops::Cast{ops::DType::kF32}, {loss[1], scale}));
+    logits_gradient = scaled[0];
+  }
 
   std::vector<Value> weights;
   for (const Network::Declared& entry : forward.declared) {
     if (entry.tensor.trained) weights.push_back(entry.value);
   }
   const std::map<Value, Value> gradients =
-      Differentiate(graph, forward.logits.value, loss[1], weights);
+      Differentiate(graph, forward.logits.value, logits_gradient, weights);
   for (size_t i = 0; i < tensors_.size(); ++i) {
     const Network::Declared& entry = forward.declared[i];
     if (entry.tensor.frozen) continue;
     graph.SetPlace(entry.change ? *entry.change : gradients.at(entry.value),
-                   {Space::kResult, tensors_[i].offset * 4});
+                   {Space::kResult, result.OffsetOf(tensors_[i].offset)});
   }
   return absl::OkStatus();
 }
@@ -186,10 +212,15 @@ absl::Status Model::AddBackward(Forward& forward) const {
 absl::StatusOr<Graph> Model::BuildGraph(Mode mode, int64_t samples) const {
   ASSIGN_OR_RETURN(Forward forward, BuildForward(mode, samples));
   Graph& graph = forward.graph;
+  const ops::RowLayout state = state_layout();
   for (size_t i = 0; i < tensors_.size(); ++i) {
-    graph.SetPlace(forward.declared[i].value, {Space::kState, tensors_[i].offset * 4});
+    const int64_t index = tensors_[i].offset;
+    const bool reads_copy = tensors_[i].packed && state.has_copy;
+    graph.SetPlace(forward.declared[i].value,
+                   {Space::kState, reads_copy ? state.CopyOffsetOf(index) : state.OffsetOf(index)});
   }
-  for (const Value zeros : forward.zeros) graph.SetPlace(zeros, {Space::kState, zeros_offset_ * 4});
+  for (const Value zeros : forward.zeros)
+    graph.SetPlace(zeros, {Space::kState, state.OffsetOf(zeros_offset_)});
   SinkReluBelowPooling(graph);
   if (mode == Mode::kTrain) {
     RETURN_IF_ERROR(AddBackward(forward));

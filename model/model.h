@@ -7,6 +7,7 @@
 #include "model/network.h"
 #include "ops/optimizer.h"
 #include "ops/packet.h"
+#include "ops/sample_score.h"
 
 namespace lockstep::model {
 
@@ -26,6 +27,10 @@ class Model {
   // In floats.
   int64_t state_floats() const { return state_floats_; }
   int64_t figures_offset() const { return segments_.parameters + segments_.statistics; }
+  // The figures are a StepFigures and then a LossScaler, which is zeros unless the loss is scaled.
+  int64_t scaler_offset() const { return figures_offset() + ops::kStepFigures; }
+  const ops::Precision& precision() const { return precision_; }
+  ops::RowLayout state_layout() const;
   // Of those that are trained.
   int64_t parameter_count() const;
   const std::vector<ops::ParameterRun>& parameter_runs() const { return runs_; }
@@ -68,6 +73,7 @@ class Model {
   Architecture architecture_;
   ops::Shape sample_;
   Patterns frozen_;
+  ops::Precision precision_;
   std::string head_;
   float label_smoothing_ = 0;
   bool has_targets_ = false;

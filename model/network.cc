@@ -24,18 +24,31 @@ absl::Status CheckSize(std::string_view what, const ops::Shape& shape) {
 Value Network::Declare(StateTensor tensor, ops::Shape stored_shape) {
   tensor.frozen = Matches(frozen_, tensor);
   tensor.trained &= !tensor.frozen;
-  declared_.push_back({std::move(tensor), graph_.Input({std::move(stored_shape)})});
+  tensor.packed &= tensor.trained;
+  ops::TensorType type = {std::move(stored_shape)};
+  if (tensor.packed)
+    type.dtype = precision_.fp8_copy ? ops::DType::kScaledE4M3 : precision_.packing.weights;
+  declared_.push_back({std::move(tensor), graph_.Input(std::move(type))});
   return declared_.back().value;
 }
 
+Value Network::Cast(Value x, ops::DType dtype) {
+  return graph_.type(x).dtype == dtype ? x : graph_.Apply(ops::Cast{dtype}, {x}).value()[0];
+}
+
 std::vector<Value> Network::Affine(const std::string& name, Value x, const ops::Shape& torch_shape,
-                                   ChannelOrder order, ops::Shape stored_shape, bool bias) {
+                                   ChannelOrder order, ops::Shape stored_shape, bool bias,
+                                   bool fp8) {
   Enter(name);
   const int64_t fan_in = ops::Elements({torch_shape.begin() + 1, torch_shape.end()});
   const auto spread = static_cast<float>(1 / std::sqrt(static_cast<double>(fan_in)));
-  std::vector<Value> inputs = {
-      x, Declare({.name = name + ".weight", .shape = torch_shape, .order = order, .spread = spread},
-                 std::move(stored_shape))};
+  const Value weight = Declare({.name = name + ".weight",
+                                .shape = torch_shape,
+                                .order = order,
+                                .spread = spread,
+                                .packed = fp8},
+                               std::move(stored_shape));
+  std::vector<Value> inputs = {x, fp8 ? weight : Cast(weight, graph_.type(x).dtype)};
   if (bias) {
     const ops::Shape shape = {torch_shape[0]};
     inputs.push_back(Declare({.name = name + ".bias", .shape = shape, .spread = spread}, shape));
@@ -75,7 +88,8 @@ absl::StatusOr<Features> Network::Conv2d(const std::string& name, Features x, in
 absl::StatusOr<Features> Network::Linear(const std::string& name, Features x, int64_t features,
                                          bool bias) {
   const ops::Shape shape = {features, Width(x)};
-  return Apply(ops::Linear{}, Affine(name, x.value, shape, x.order, shape, bias));
+  return Apply(ops::Linear{.fp8 = precision_.fp8},
+               Affine(name, x.value, shape, x.order, shape, bias, precision_.fp8));
 }
 
 absl::StatusOr<Features> Network::BatchNorm(const std::string& name, Features x, double epsilon,

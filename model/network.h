@@ -6,6 +6,7 @@
 
 #include "model/graph.h"
 #include "model/patterns.h"
+#include "ops/precision.h"
 
 namespace lockstep::model {
 
@@ -37,8 +38,13 @@ class Network {
   };
 
   // `frozen` must outlive it.
-  Network(Graph& graph, Mode mode, Value shard_info, const Patterns& frozen)
-      : graph_(graph), mode_(mode), shard_info_(shard_info), frozen_(frozen) {}
+  Network(Graph& graph, Mode mode, Value shard_info, const Patterns& frozen,
+          const ops::Precision& precision)
+      : graph_(graph),
+        mode_(mode),
+        shard_info_(shard_info),
+        frozen_(frozen),
+        precision_(precision) {}
 
   // Names the layers that follow, for those that have no tensors to be named after.
   void Enter(const std::string& name) { graph_.Enter({name}); }
@@ -56,6 +62,9 @@ class Network {
   absl::StatusOr<Features> GlobalAverage(Features x);
   absl::StatusOr<Features> Add(Features a, Features b);
 
+  // Does nothing to a value that has the type.
+  Value Cast(Value x, ops::DType dtype);
+
   // The size of the last axis: an image's channels, or a row's features.
   int64_t Width(Features x) const { return graph_.type(x.value).shape.back(); }
 
@@ -65,15 +74,17 @@ class Network {
 
  private:
   Value Declare(StateTensor tensor, ops::Shape stored_shape);
-  // x, a weight, and perhaps a bias.
+  // x, a weight, and perhaps a bias. Unless it is for `fp8`, the weight is cast to the type of x.
   std::vector<Value> Affine(const std::string& name, Value x, const ops::Shape& torch_shape,
-                            ChannelOrder order, ops::Shape stored_shape, bool bias);
+                            ChannelOrder order, ops::Shape stored_shape, bool bias,
+                            bool fp8 = false);
   absl::StatusOr<Features> Apply(ops::Op op, std::vector<Value> inputs, ChannelOrder order = {});
 
   Graph& graph_;
   Mode mode_;
   Value shard_info_;
   const Patterns& frozen_;
+  ops::Precision precision_;
   std::vector<Declared> declared_;
   std::vector<Value> zeros_;
   uint32_t dropouts_ = 0;

@@ -9,8 +9,6 @@
 namespace lockstep::model {
 namespace {
 
-bool IsView(const Node& node) { return std::holds_alternative<ops::Reshape>(node.op); }
-
 // Decides which values share a buffer, and how long each buffer lives. A buffer is named by the
 // first value in it.
 class Buffers {
@@ -22,13 +20,13 @@ class Buffers {
       lifetimes_.push_back({0, 0, 0});
     }
     for (const Node& node : graph.nodes()) {
-      if (IsView(node)) Share(node.outputs[0], node.inputs[0]);
+      if (graph.IsView(node)) Share(node.outputs[0], node.inputs[0]);
     }
     int index = 0;
     for (const Node& node : graph.nodes()) {
       for (const Value input : node.inputs) lifetimes_[Owner(input)].last = index;
       for (const Value output : node.outputs) {
-        if (!IsView(node)) lifetimes_[output] = {graph.type(output).bytes(), index, index};
+        if (!graph.IsView(node)) lifetimes_[output] = {graph.type(output).bytes(), index, index};
       }
       ++index;
     }
@@ -95,7 +93,7 @@ absl::StatusOr<Plan> Plan::Compile(const Graph& graph, ops::Backend& backend) {
   std::vector<std::pair<const Node*, Value>> nodes_and_workspaces;
   for (int index = 0; index < std::ssize(graph.nodes()); ++index) {
     const Node& node = graph.nodes()[index];
-    if (IsView(node)) continue;
+    if (graph.IsView(node)) continue;
     const ops::Signature signature = graph.signature(node);
     ASSIGN_OR_RETURN(auto kernel, At(ops::NameOf(node.op), backend.Compile(node.op, signature)));
     kernel->Label(node.op, signature,

@@ -37,6 +37,8 @@ struct StateTensor {
   bool normal = false;
   // No step changes it.
   bool frozen = false;
+  // Stored as an FP8 level says.
+  bool packed = false;
   // In floats. Set by the model.
   int64_t offset = 0;
 };

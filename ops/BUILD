@@ -1,10 +1,12 @@
 load("//tools:layers.bzl", "later_folders")
+load("//tools:precompiled.bzl", "UNHURRIED")
 load("//tools:rules.bzl", "unit")
 
 package(default_visibility = later_folders())
 
 unit(
     name = "backend",
+    hdrs = ["collectives.h"],
     deps = [
         ":op",
         "//base:tracer",
@@ -13,14 +15,40 @@ unit(
 
 unit(
     name = "conformance",
-    testonly = True,
     srcs = ["conformance_cases.cc"],
     deps = [
         ":backend",
-        "//base:testing",
+        "//base:random",
         "//ops/reference:backend",
     ],
+)
+
+unit(
+    name = "conformance_suite",
+    testonly = True,
+    copts = UNHURRIED,
+    deps = [
+        ":conformance",
+        "//base:testing",
+    ],
     alwayslink = True,
+)
+
+unit(
+    name = "formats",
+    copts = ["-O3"],
+    deps = [":kernel_math"],
+)
+
+unit(
+    name = "row",
+    test_deps = ["//ops/reference:backend"],
+    deps = [":backend"],
+)
+
+unit(
+    name = "collectives",
+    deps = [":host_backend"],
 )
 
 unit(
@@ -36,6 +64,9 @@ cc_library(
     name = "kernel_math",
     hdrs = [
         "batch_norm_math.h",
+        "dtype.h",
+        "loss_scale.h",
+        "precision.h",
         "sample_score.h",
         "shard_info.h",
         "update_math.h",
@@ -62,7 +93,7 @@ unit(
         "gradient.h",
     ] + [name + ".h" for name in OPERATORS],
     deps = [
-        ":kernel_math",
+        ":formats",
         ":tensor",
         "//base:status",
     ],
@@ -80,7 +111,7 @@ unit(
 unit(
     name = "optimizer",
     deps = [
-        ":backend",
+        ":row",
         ":sum_tree",
     ],
 )
@@ -97,4 +128,5 @@ unit(
 
 unit(
     name = "tensor",
+    deps = [":kernel_math"],
 )

@@ -9,6 +9,7 @@
 
 #include "base/status.h"
 #include "base/tracer.h"
+#include "ops/collectives.h"
 #include "ops/op.h"
 
 namespace lockstep::ops {
@@ -135,6 +136,15 @@ class Backend {
   virtual absl::Status Copy(Address from, Address to, int64_t bytes) = 0;
   virtual absl::Status Download(Address from, std::span<std::byte> to) = 0;
   virtual absl::Status Finish() = 0;
+
+  // Devices that exchange data among themselves each have another number here, under 2^52. It is 0
+  // for the rest, which need neither of the next two calls.
+  virtual int64_t identity() const { return 0; }
+  virtual absl::StatusOr<std::string> NewGroupTicket() { return absl::UnimplementedError(""); }
+  // Returns once all members have reached each other.
+  virtual absl::StatusOr<std::unique_ptr<Collectives>> JoinGroup(const Membership& /*member*/) {
+    return absl::UnimplementedError("");
+  }
 };
 
 template <class Container>

@@ -5,136 +5,184 @@
 #include <cmath>
 #include <limits>
 
-#include "base/testing.h"
+#include "base/random.h"
+#include "ops/formats.h"
 #include "ops/reference/backend.h"
 
 namespace lockstep::ops {
 namespace {
 
-// A NaN that no arithmetic produces.
-constexpr auto kPoison = std::bit_cast<float>(0x7FC5A5A5);
+// A NaN that no arithmetic produces, as one float and as two halves.
+constexpr auto kPoison = std::bit_cast<float>(0x7FC57FA5);
 
 // Host copies of a device buffer: tensors with poison between them.
 class Image {
  public:
-  // Returns the tensor's first index.
-  int64_t Append(const std::vector<float>& values) {
+  // Returns the words that the tensor takes. Without values it is poison too.
+  Range Append(const TensorType& type, std::span<const float> values = {}) {
     constexpr int64_t kGap = kAlignment / 4;
-    const int64_t start = RoundUp(std::ssize(floats), kGap) + kGap;
-    floats.resize(start + values.size() + kGap, kPoison);
-    std::ranges::copy(values, floats.begin() + start);
-    return start;
+    const int64_t start = RoundUp(std::ssize(words), kGap) + kGap;
+    const int64_t end = start + CeilDiv(type.bytes(), 4);
+    words.resize(end + kGap, kPoison);
+    if (!values.empty()) Narrow(values, {&words[start], type.dtype});
+    return {start, end};
   }
 
-  std::vector<float> floats;
+  std::vector<float> words;
 };
+
+struct Call {
+  const Op& op;
+  Signature types;
+  const HostTensors& inputs;
+  const HostTensors& initial;
+};
+
+template <class... Parts>
+absl::Status Fault(const Parts&... parts) {
+  return absl::DataLossError(absl::StrCat(parts...));
+}
 
 bool SameBits(const std::vector<float>& a, const std::vector<float>& b) {
   return std::ranges::equal(BytesOf(a), BytesOf(b));
 }
 
-void ExpectSameBits(const HostTensors& got, const HostTensors& want, std::string_view when) {
+absl::Status CheckSameBits(const absl::StatusOr<HostTensors>& got, const HostTensors& want,
+                           std::string_view when) {
+  RETURN_IF_ERROR(got.status());
   for (size_t i = 0; i < want.size(); ++i) {
-    EXPECT_TRUE(SameBits(got[i].values, want[i].values)) << "output " << i << " differs " << when;
+    if (!SameBits((*got)[i].values, want[i].values)) return Fault("output ", i, " differs ", when);
   }
+  return absl::OkStatus();
 }
 
-void ExpectClose(const HostTensor& got, const HostTensor& want, double roundings) {
+// How far a result may be off for its type, as a share of the largest.
+double SlackOf(DType dtype, bool rounds_to_tf32) {
+  if (dtype == DType::kScaledE4M3) return 0x1p-3;
+  if (dtype == DType::kBf16) return 0x1p-6;
+  // A device may round such factors otherwise, or not at all.
+  if (rounds_to_tf32) return 0x1p-8;
+  return IsNarrow(dtype) ? 0x1p-9 : 0;
+}
+
+absl::Status CheckClose(const HostTensor& got, const HostTensor& want, double roundings,
+                        double slack) {
   double largest = 0;
   for (const float value : want.values) {
     if (std::isfinite(value)) largest = std::max<double>(largest, std::abs(value));
   }
-  const double tolerance = roundings * std::numeric_limits<float>::epsilon() * largest;
+  const double tolerance = (roundings * std::numeric_limits<float>::epsilon() + slack) * largest;
+  const bool exact = roundings == 0 || want.type.dtype == DType::kI32;
   for (size_t i = 0; i < want.values.size(); ++i) {
-    if (std::isnan(want.values[i])) {
-      ASSERT_TRUE(std::isnan(got.values[i])) << "element " << i;
-    } else if (roundings == 0 || want.type.dtype == DType::kI32) {
-      ASSERT_EQ(std::bit_cast<int32_t>(got.values[i]), std::bit_cast<int32_t>(want.values[i]))
-          << "element " << i << ": " << got.values[i] << " and " << want.values[i];
-    } else {
-      ASSERT_NEAR(got.values[i], want.values[i], tolerance) << "element " << i;
-    }
+    const float is = got.values[i];
+    const float due = want.values[i];
+    const bool right = std::isnan(due) ? std::isnan(is)
+                       : exact         ? std::bit_cast<int32_t>(is) == std::bit_cast<int32_t>(due)
+                                       : std::abs(double{is} - due) <= tolerance;
+    if (!right) return Fault("element ", i, " is ", is, ", and should be ", due);
   }
+  return absl::OkStatus();
 }
 
-}  // namespace
-
-HostTensors RunOp(Backend& backend, const Op& op, const HostTensors& inputs,
-                  const HostTensors& initial, bool in_place) {
-  Types types;
-  for (const HostTensor& input : inputs) types.push_back(input.type);
-  const Signature signature = Must(SignatureOf(op, types));
-  const std::unique_ptr<Kernel> kernel = Must(backend.Compile(op, signature));
-
+// Launches the operator on two branches at once.
+absl::StatusOr<HostTensors> Run(Backend& backend, const Call& call, bool in_place = false) {
+  ASSIGN_OR_RETURN(const std::unique_ptr<Kernel> kernel, backend.Compile(call.op, call.types));
+  const Types& types = call.types.outputs;
   Image image;
-  std::vector<int64_t> input_starts;
+  std::vector<Range> read;
   std::vector<Range> written;
-  const auto append_written = [&](const std::vector<float>& values) {
-    const int64_t start = image.Append(values);
-    written.push_back({start, start + std::ssize(values)});
-  };
-  for (const HostTensor& input : inputs) input_starts.push_back(image.Append(input.values));
-  for (size_t i = 0; i < signature.outputs.size(); ++i) {
-    append_written(initial.empty() ? std::vector(signature.outputs[i].elements(), kPoison)
-                                   : initial[i].values);
+  read.reserve(call.inputs.size());
+  for (const HostTensor& input : call.inputs)
+    read.push_back(image.Append(input.type, input.values));
+  for (size_t i = 0; i < types.size(); ++i) {
+    written.push_back(call.initial.empty() ? image.Append(types[i])
+                                           : image.Append(types[i], call.initial[i].values));
   }
-  if (in_place) written[0] = {input_starts[0], input_starts[0] + written[0].size()};
-  append_written(std::vector(CeilDiv(kernel->workspace_bytes(), 4), kPoison));
+  if (in_place) written[0] = read[0];
+  written.push_back(image.Append({{CeilDiv(kernel->workspace_bytes(), 4)}}));
 
   std::vector<std::unique_ptr<Buffer>> buffers;
   Stage stage;
   for (int branch = 0; branch < 2; ++branch) {
-    buffers.push_back(Must(backend.Allocate(std::ssize(image.floats) * 4)));
+    ASSIGN_OR_RETURN(buffers.emplace_back(), backend.Allocate(std::ssize(image.words) * 4));
     const Address base = buffers.back()->address();
-    Must(backend.Upload(BytesOf(image.floats), base));
+    RETURN_IF_ERROR(backend.Upload(BytesOf(image.words), base));
     Operands operands = {.workspace = base + written.back().begin * 4};
-    for (const int64_t start : input_starts) operands.inputs.push_back(base + start * 4);
+    for (const Range range : read) operands.inputs.push_back(base + range.begin * 4);
     for (const Range range : written) operands.outputs.push_back(base + range.begin * 4);
     operands.outputs.pop_back();
     stage.push_back({Launch{kernel.get(), operands}});
   }
-  const std::unique_ptr<Recording> recording = Must(backend.Record({stage}));
-  Must(recording->Replay());
+  ASSIGN_OR_RETURN(const std::unique_ptr<Recording> recording, backend.Record({stage}));
+  RETURN_IF_ERROR(recording->Replay());
 
   std::vector<HostTensors> results;
   for (const auto& buffer : buffers) {
-    std::vector<float> after(image.floats.size());
-    Must(backend.Download(buffer->address(), WritableBytesOf(after)));
+    std::vector<float> after(image.words.size());
+    RETURN_IF_ERROR(backend.Download(buffer->address(), WritableBytesOf(after)));
     HostTensors& outputs = results.emplace_back();
     for (size_t i = 0; i < written.size(); ++i) {
       const auto [begin, end] = written[i];
-      if (i < signature.outputs.size()) {
-        outputs.push_back({signature.outputs[i], {after.begin() + begin, after.begin() + end}});
+      if (i < types.size()) {
+        outputs.push_back({types[i], std::vector<float>(types[i].elements())});
+        Widen({&after[begin], types[i].dtype}, outputs.back().values);
       }
-      std::copy(image.floats.begin() + begin, image.floats.begin() + end, after.begin() + begin);
+      std::copy(image.words.begin() + begin, image.words.begin() + end, after.begin() + begin);
     }
-    EXPECT_TRUE(SameBits(after, image.floats)) << "wrote outside its outputs and workspace";
+    if (!SameBits(after, image.words)) return Fault("it wrote outside its outputs and workspace");
   }
-  ExpectSameBits(results[1], results[0], "between branches");
+  RETURN_IF_ERROR(CheckSameBits(results[1], results[0], "between branches"));
   return results[0];
 }
 
-void Conformance::SetUp() {
-  absl::StatusOr<std::unique_ptr<Backend>> first = GetParam().create(1);
-  if (absl::IsUnavailable(first.status())) GTEST_SKIP() << first.status().message();
-  one_thread_ = Must(std::move(first));
-  three_threads_ = Must(GetParam().create(3));
+absl::Status Compare(Backend& backend, Backend* twin, const Call& call, const HostTensors& want,
+                     double roundings) {
+  ASSIGN_OR_RETURN(const HostTensors got, Run(backend, call));
+  const bool tf32 = FactorFormat(call.op, call.types, 0) == Format::kTf32;
+  for (size_t i = 0; i < want.size(); ++i) {
+    RETURN_IF_ERROR(At(absl::StrCat("output ", i),
+                       CheckClose(got[i], want[i], roundings, SlackOf(want[i].type.dtype, tf32))));
+  }
+  if (twin != nullptr) {
+    RETURN_IF_ERROR(CheckSameBits(Run(*twin, call), got, "on more threads"));
+  }
+  if (!RunsInPlace(call.op)) return absl::OkStatus();
+  return CheckSameBits(Run(backend, call, /*in_place=*/true), got, "in place");
 }
 
-HostTensors Conformance::Check(const Op& op, const HostTensors& inputs, double roundings,
-                               const HostTensors& initial) {
-  std::string call(NameOf(op));
-  for (const HostTensor& input : inputs) absl::StrAppend(&call, " ", ToString(input.type.shape));
-  SCOPED_TRACE(call);
+}  // namespace
 
-  HostTensors want = RunOp(*reference::NewBackend(), op, inputs, initial);
-  const HostTensors got = RunOp(*one_thread_, op, inputs, initial);
-  for (size_t i = 0; i < want.size(); ++i) {
-    SCOPED_TRACE(absl::StrCat("output ", i));
-    ExpectClose(got[i], want[i], roundings);
+HostTensor RandomTensor(const Shape& shape, uint64_t seed, float low, float high) {
+  RandomStream random(seed, 0);
+  HostTensor tensor = {{shape}, std::vector<float>(Elements(shape))};
+  for (float& value : tensor.values) value = random.Uniform(low, high);
+  return tensor;
+}
+
+HostTensor As(DType dtype, HostTensor tensor) {
+  tensor.type.dtype = dtype;
+  return tensor;
+}
+
+HostTensors Examiner::Check(const Op& op, const HostTensors& inputs, double roundings,
+                            const HostTensors& initial) {
+  std::string name(NameOf(op));
+  Types types;
+  for (const HostTensor& input : inputs) {
+    types.push_back(input.type);
+    absl::StrAppend(&name, " ", ToString(input.type.shape));
   }
-  ExpectSameBits(RunOp(*three_threads_, op, inputs, initial), got, "on more threads");
-  if (RunsInPlace(op)) ExpectSameBits(RunOp(*one_thread_, op, inputs, {}, true), got, "in place");
+  const Call call = {op, SignatureOf(op, types).value(), inputs, initial};
+  if (!status_.ok() || (options_.brief && !std::has_single_bit(++offered_[NameOf(op)]))) {
+    HostTensors zeros;
+    for (const TensorType& type : call.types.outputs) {
+      zeros.push_back({type, std::vector<float>(type.elements())});
+    }
+    return zeros;
+  }
+  ++cases_;
+  HostTensors want = Run(*reference::NewBackend(), call).value();
+  status_ = At(name, Compare(backend_, options_.twin, call, want, roundings));
   return want;
 }
 

@@ -1,33 +1,18 @@
 #pragma once
 
-#include <functional>
-#include <memory>
-#include <string>
+#include <cstdint>
+#include <map>
+#include <string_view>
 #include <vector>
 
-#include <gtest/gtest.h>
-
+#include "base/status.h"
 #include "ops/backend.h"
 
-// The tests that every back end must pass. A back end's own test instantiates them:
-//
-//   INSTANTIATE_TEST_SUITE_P(Cpu, Conformance, testing::Values(Subject{...}), SubjectName);
-
+// Holds a back end's kernels beside the reference's. The tests, `lockstep doctor` and a worker that
+// is about to offer a GPU all use it.
 namespace lockstep::ops {
 
-struct Subject {
-  std::string name;
-  // Results must not depend on `threads`. An UNAVAILABLE error skips the tests, as their reason.
-  std::function<absl::StatusOr<std::unique_ptr<Backend>>(int threads)> create;
-};
-
-inline std::string SubjectName(const testing::TestParamInfo<Subject>& info) {
-  return info.param.name;
-}
-
-inline void PrintTo(const Subject& subject, std::ostream* out) { *out << subject.name; }
-
-// A tensor on the host. int32 elements are stored as their bits.
+// A tensor on the host, as floats whatever its type. int32 elements are stored as their bits.
 struct HostTensor {
   TensorType type;
   std::vector<float> values;
@@ -35,26 +20,47 @@ struct HostTensor {
 
 using HostTensors = std::vector<HostTensor>;
 
-// Launches `op` on two branches at once, and checks that they agree, that nothing beside the
-// outputs changed, and that a dirty workspace does no harm. Outputs start as `initial`, or as NaN.
-HostTensors RunOp(Backend& backend, const Op& op, const HostTensors& inputs,
-                  const HostTensors& initial = {}, bool in_place = false);
+HostTensor RandomTensor(const Shape& shape, uint64_t seed, float low = -1, float high = 1);
+HostTensor As(DType dtype, HostTensor tensor);
 
-class Conformance : public testing::TestWithParam<Subject> {
- protected:
-  void SetUp() override;
+class Examiner {
+ public:
+  struct Options {
+    // Of activations and of the products' weights.
+    DType dtype = DType::kF32;
+    // Only a few cases of each operator.
+    bool brief = false;
+    // The same device with more threads or branches, which must give the same bits. May be null.
+    Backend* twin = nullptr;
+  };
+
+  Examiner(Backend& backend, Options options) : backend_(backend), options_(options) {}
+
+  // Every operator that takes the type. The error names the first fault.
+  absl::Status CheckAll();
 
   // Checks each output against the reference's, to within `roundings` float roundings of that
-  // output's largest element, or to the bit if `roundings` is 0. Checks also that running in place
-  // or on more threads changes no bit. Returns the reference's outputs.
+  // output's largest element and two of its own type's, or to the bit if `roundings` is 0. Checks
+  // also that two branches agree, that nothing beside the outputs changes, and that a dirty
+  // workspace or running in place changes no bit. Outputs start as `initial`, or as NaN. Returns
+  // the reference's outputs.
   HostTensors Check(const Op& op, const HostTensors& inputs, double roundings,
                     const HostTensors& initial = {});
 
-  Backend& backend() { return *one_thread_; }
+  const absl::Status& status() const { return status_; }
+  int64_t cases() const { return cases_; }
+
+  bool narrow() const { return IsNarrow(options_.dtype); }
+  HostTensor Random(const Shape& shape, uint64_t seed, float low = -1, float high = 1) const {
+    return As(options_.dtype, RandomTensor(shape, seed, low, high));
+  }
 
  private:
-  std::unique_ptr<Backend> one_thread_;
-  std::unique_ptr<Backend> three_threads_;
+  Backend& backend_;
+  const Options options_;
+  absl::Status status_;
+  int64_t cases_ = 0;
+  std::map<std::string_view, uint64_t> offered_;
 };
 
 }  // namespace lockstep::ops

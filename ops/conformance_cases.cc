@@ -5,7 +5,7 @@
 #include <cstring>
 #include <limits>
 
-#include "base/testing.h"
+#include "base/random.h"
 #include "ops/conformance.h"
 #include "ops/shard_info.h"
 
@@ -13,10 +13,6 @@ namespace lockstep::ops {
 namespace {
 
 constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
-
-HostTensor Random(const Shape& shape, uint64_t seed, float low = -1, float high = 1) {
-  return {{shape}, RandomFloats(Elements(shape), seed, low, high)};
-}
 
 template <class T>
 HostTensor FromStruct(const T& value, DType dtype) {
@@ -73,50 +69,50 @@ std::vector<ConvCase> ConvCases() {
   return cases;
 }
 
-TEST_P(Conformance, Convolution) {
+void CheckConvolution(Examiner& exam) {
   bool bias = false;
   for (const auto& [input, channels, window] : ConvCases()) {
     bias = !bias;
-    const HostTensor x = Random(input, 1);
+    const HostTensor x = exam.Random(input, 1);
     const HostTensor weight =
-        Random({channels, window.kernel.height, window.kernel.width, input[3]}, 2);
+        exam.Random({channels, window.kernel.height, window.kernel.width, input[3]}, 2);
     HostTensors inputs = {x, weight};
-    if (bias) inputs.push_back(Random({channels}, 3));
+    if (bias) inputs.push_back(RandomTensor({channels}, 3));
     const double roundings = ForSumOf(window.kernel.area() * std::max(input[3], channels));
-    Check(Conv2d{window, true}, inputs, roundings);
-    HostTensor dy = Random(Check(Conv2d{window}, inputs, roundings)[0].type.shape, 4);
+    exam.Check(Conv2d{window, true}, inputs, roundings);
+    HostTensor dy = exam.Random(exam.Check(Conv2d{window}, inputs, roundings)[0].type.shape, 4);
     for (const bool sparse : {false, true}) {
       if (sparse) std::ranges::replace_if(dy.values, [](float v) { return v < 0.6F; }, 0);
-      Check(Conv2dInputGrad{window, ImageExtent(x.type), sparse}, {dy, weight}, roundings);
-      Check(Conv2dWeightGrad{window, bias, sparse}, {dy, x},
-            ForSumOf(dy.type.elements() / channels));
+      exam.Check(Conv2dInputGrad{window, ImageExtent(x.type), sparse}, {dy, weight}, roundings);
+      exam.Check(Conv2dWeightGrad{window, bias && !exam.narrow(), sparse}, {dy, x},
+                 ForSumOf(dy.type.elements() / channels));
     }
   }
 }
 
-TEST_P(Conformance, GroupedConvolution) {
+void CheckGroupedConvolution(Examiner& exam) {
   for (const auto& [depth, width, groups] :
        std::vector<std::array<int64_t, 3>>{{4, 4, 8}, {16, 32, 2}, {1, 1, 5}, {7, 3, 6}}) {
     for (const Window& window : {Window{{3, 3}, {1, 1}, {1, 1}}, Window{{3, 2}, {2, 2}, {1, 0}}}) {
-      const HostTensor x = Random({3, 9, 7, depth * groups}, 1);
+      const HostTensor x = exam.Random({3, 9, 7, depth * groups}, 1);
       const HostTensor weight =
-          Random({width * groups, window.kernel.height, window.kernel.width, depth}, 2);
+          exam.Random({width * groups, window.kernel.height, window.kernel.width, depth}, 2);
       const HostTensor dy =
-          Random(Check(Conv2d{window, true, groups}, {x, weight}, 64)[0].type.shape, 3);
-      Check(Conv2dInputGrad{window, {9, 7}, false, groups}, {dy, weight}, 64);
-      Check(Conv2dWeightGrad{window, false, false, groups}, {dy, x}, 64);
+          exam.Random(exam.Check(Conv2d{window, true, groups}, {x, weight}, 64)[0].type.shape, 3);
+      exam.Check(Conv2dInputGrad{window, {9, 7}, false, groups}, {dy, weight}, 64);
+      exam.Check(Conv2dWeightGrad{window, false, false, groups}, {dy, x}, 64);
     }
   }
 }
 
-TEST_P(Conformance, GlobalAverage) {
+void CheckGlobalAverage(Examiner& exam) {
   for (const Shape& shape : std::vector<Shape>{{1, 1, 1, 1}, {3, 7, 7, 130}, {40, 2, 3, 9}}) {
-    const HostTensors means = Check(GlobalAverage{}, {Random(shape, 1, 0, 1)}, 32);
-    Check(GlobalAverageGrad{{shape[1], shape[2]}}, means, 2);
+    const HostTensors means = exam.Check(GlobalAverage{}, {exam.Random(shape, 1, 0, 1)}, 32);
+    exam.Check(GlobalAverageGrad{{shape[1], shape[2]}}, means, 2);
   }
 }
 
-TEST_P(Conformance, Linear) {
+void CheckLinear(Examiner& exam) {
   bool bias = false;
   for (const Shape& sizes : std::vector<Shape>{{1, 1, 1},
                                                {32, 784, 50},
@@ -127,24 +123,28 @@ TEST_P(Conformance, Linear) {
                                                {130, 65, 25},
                                                {16, 48, 48}}) {
     bias = !bias;
-    const HostTensor x = Random({sizes[0], sizes[1]}, 1);
-    const HostTensor weight = Random({sizes[2], sizes[1]}, 2);
-    const HostTensor dy = Random({sizes[0], sizes[2]}, 3);
+    const HostTensor x = exam.Random({sizes[0], sizes[1]}, 1);
+    const HostTensor weight = exam.Random({sizes[2], sizes[1]}, 2);
+    const HostTensor dy = exam.Random({sizes[0], sizes[2]}, 3);
     HostTensors inputs = {x, weight};
-    if (bias) inputs.push_back(Random({sizes[2]}, 4));
-    for (const bool relu : {false, true}) Check(Linear{relu}, inputs, ForSumOf(sizes[1]));
-    Check(LinearInputGrad{}, {dy, weight}, ForSumOf(sizes[2]));
-    Check(LinearWeightGrad{bias}, {dy, x}, ForSumOf(sizes[0]));
+    if (bias) inputs.push_back(RandomTensor({sizes[2]}, 4));
+    for (const bool relu : {false, true}) exam.Check(Linear{relu}, inputs, ForSumOf(sizes[1]));
+    exam.Check(LinearInputGrad{}, {dy, weight}, ForSumOf(sizes[2]));
+    exam.Check(LinearWeightGrad{bias && !exam.narrow()}, {dy, x}, ForSumOf(sizes[0]));
   }
 }
 
 HostTensors BatchNormInputs(HostTensor x) {
   const Shape channels = {x.type.shape.back()};
-  return {std::move(x),        Random(channels, 2, 0.5, 2), Random(channels, 3),
-          Random(channels, 4), Random(channels, 5, 2, 3),   Shard()};
+  return {std::move(x),
+          RandomTensor(channels, 2, 0.5, 2),
+          RandomTensor(channels, 3),
+          RandomTensor(channels, 4),
+          RandomTensor(channels, 5, 2, 3),
+          Shard()};
 }
 
-TEST_P(Conformance, BatchNorm) {
+void CheckBatchNorm(Examiner& exam) {
   for (const Shape& shape : std::vector<Shape>{{1, 5},
                                                {3, 1},
                                                {9, 67},
@@ -152,78 +152,85 @@ TEST_P(Conformance, BatchNorm) {
                                                {32, 10, 10, 20},
                                                {5, 31, 29, 3},
                                                {3, 4, 5, 300}}) {
-    HostTensors inputs = BatchNormInputs(Random(shape, 1));
+    HostTensors inputs = BatchNormInputs(exam.Random(shape, 1));
     const double roundings = 4 * ForSumOf(Elements(shape) / shape.back());
-    Check(BatchNorm{1e-3F, 0.3F, true}, inputs, roundings);
-    const HostTensor saved = Check(BatchNorm{}, inputs, roundings)[1];
-    Check(BatchNormGrad{}, {Random(shape, 6), inputs[0], inputs[1], saved}, roundings);
+    exam.Check(BatchNorm{1e-3F, 0.3F, true}, inputs, roundings);
+    const HostTensor saved = exam.Check(BatchNorm{}, inputs, roundings)[1];
+    exam.Check(BatchNormGrad{}, {exam.Random(shape, 6), inputs[0], inputs[1], saved}, roundings);
     inputs.pop_back();
-    for (const bool relu : {false, true}) Check(BatchNormEval{1e-3F, relu}, inputs, 8);
+    for (const bool relu : {false, true}) exam.Check(BatchNormEval{1e-3F, relu}, inputs, 8);
   }
 }
 
 // Subtracting the squared mean from the mean square would lose every digit here.
-TEST_P(Conformance, BatchNormKeepsASmallVarianceUnderALargeMean) {
-  Check(BatchNorm{}, BatchNormInputs(Random({8, 9, 9, 12}, 1, 999, 1001)), 2000);
+void CheckBatchNormKeepsASmallVarianceUnderALargeMean(Examiner& exam) {
+  exam.Check(BatchNorm{}, BatchNormInputs(RandomTensor({8, 9, 9, 12}, 1, 999, 1001)), 2000);
 }
 
-TEST_P(Conformance, MaxPool) {
+void CheckMaxPool(Examiner& exam) {
   for (const int64_t channels : {1, 7, 20, 64}) {
     for (const Window& window : {Window{{2, 2}, {2, 2}}, Window{{3, 3}, {2, 2}, {1, 1}},
                                  Window{{2, 3}, {3, 1}, {0, 1}}, Window{{9, 7}, {9, 7}}}) {
       for (const Extent input : {Extent{9, 7}, Extent{10, 12}}) {
-        HostTensor x = Random({3, input.height, input.width, channels}, 1);
+        HostTensor x = exam.Random({3, input.height, input.width, channels}, 1);
         // Few distinct values, so that windows have ties.
         for (float& value : x.values) value = std::floor(value * 3) - 0.5F;
-        Check(MaxPool2d{window, true}, {x}, 0);
-        const HostTensors pooled = Check(MaxPool2d{window}, {x}, 0);
-        Check(MaxPool2dGrad{window, input}, {Random(pooled[0].type.shape, 2), pooled[1]}, 4);
+        exam.Check(MaxPool2d{window, true}, {x}, 0);
+        const HostTensors pooled = exam.Check(MaxPool2d{window}, {x}, 0);
+        exam.Check(MaxPool2dGrad{window, input}, {exam.Random(pooled[0].type.shape, 2), pooled[1]},
+                   4);
       }
     }
   }
 }
 
-TEST_P(Conformance, Elementwise) {
+void CheckElementwise(Examiner& exam) {
   for (const Shape& shape : std::vector<Shape>{{1, 1}, {3, 31}, {2, 5, 7, 9}, {7, 10007}}) {
-    const HostTensor a = Random(shape, 1);
-    const HostTensor b = Random(shape, 2);
-    for (const bool relu : {false, true}) Check(Add{{}, relu}, {a, b}, 0);
-    Check(ReluGrad{}, {b, Check(Relu{}, {a}, 0)[0]}, 0);
+    const HostTensor a = exam.Random(shape, 1);
+    const HostTensor b = exam.Random(shape, 2);
+    for (const bool relu : {false, true}) exam.Check(Add{{}, relu}, {a, b}, 0);
+    exam.Check(ReluGrad{}, {b, exam.Check(Relu{}, {a}, 0)[0]}, 0);
     for (const double probability : {0.0, 0.25, 1.0}) {
-      Check(Dropout{{}, probability, 9}, {a, Shard()}, 0);
+      exam.Check(Dropout{{}, probability, 9}, {a, Shard()}, 0);
     }
   }
 }
 
-TEST_P(Conformance, NanIsNeverHidden) {
+void CheckNanIsNeverHidden(Examiner& exam) {
   for (const int64_t channels : {3, 32}) {
-    HostTensor x = Random({2, 4, 4, channels}, 1);
+    HostTensor x = exam.Random({2, 4, 4, channels}, 1);
     x.values[5 * channels] = kNan;
-    Check(Relu{}, {x}, 0);
-    Check(MaxPool2d{{{2, 2}, {2, 2}}, true}, {x}, 0);
-    Check(BatchNorm{.relu = true}, BatchNormInputs(x), 64);
-    Check(Conv2d{{{4, 4}}, true}, {x, Random({channels, 4, 4, channels}, 2)}, 64);
+    exam.Check(Relu{}, {x}, 0);
+    exam.Check(MaxPool2d{{{2, 2}, {2, 2}}, true}, {x}, 0);
+    exam.Check(BatchNorm{.relu = true}, BatchNormInputs(x), 64);
+    exam.Check(Conv2d{{{4, 4}}, true}, {x, exam.Random({channels, 4, 4, channels}, 2)}, 64);
     x.type.shape = {2, 16 * channels};
-    Check(Linear{true}, {x, Random({channels, 16 * channels}, 2), Random({channels}, 3)}, 64);
-    Check(Score{}, {x, Labels(2, 3)}, 64);
+    exam.Check(Linear{true},
+               {x, exam.Random({channels, 16 * channels}, 2), RandomTensor({channels}, 3)}, 64);
+    if (x.type.dtype == DType::kBf16) {
+      exam.Check(Linear{true, true}, {x, RandomTensor({channels, 16 * channels}, 2)}, 64);
+    }
+    exam.Check(Cast{DType::kScaledE4M3}, {x}, 0);
+    x.type.dtype = DType::kF32;
+    exam.Check(Score{}, {x, Labels(2, 3)}, 64);
   }
 }
 
-TEST_P(Conformance, Loss) {
+void CheckLoss(Examiner& exam) {
   for (const Shape& shape : std::vector<Shape>{{1, 2}, {32, 10}, {5, 1003}, {300, 3}}) {
     const HostTensor labels = Labels(shape[0], static_cast<uint32_t>(shape[1]));
-    HostTensor logits = Random(shape, 1, 95, 105);
+    HostTensor logits = RandomTensor(shape, 1, 95, 105);
     for (const float smoothing : {0.0F, 0.1F}) {
-      Check(CrossEntropy{smoothing}, {logits, labels, Shard()}, 128);
-      Check(Score{smoothing}, {logits, labels}, 128);
+      exam.Check(CrossEntropy{smoothing}, {logits, labels, Shard()}, 128);
+      exam.Check(Score{smoothing}, {logits, labels}, 128);
     }
-    Check(CrossEntropy{}, {logits, labels, Shard(), Random(shape, 2, 0, 0.3F)}, 128);
+    exam.Check(CrossEntropy{}, {logits, labels, Shard(), RandomTensor(shape, 2, 0, 0.3F)}, 128);
     for (float& logit : logits.values) logit = std::floor(logit / 4);
-    Check(Score{}, {logits, labels}, 128);
+    exam.Check(Score{}, {logits, labels}, 128);
   }
 }
 
-TEST_P(Conformance, UpdateAgreesToTheBit) {
+void CheckUpdateAgreesToTheBit(Examiner& exam) {
   using enum OptimizerKind;
   for (const UpdateRule& rule :
        {UpdateRule{kSgd}, UpdateRule{kSgd, 5e-4, 0.9}, UpdateRule{kSgd, 0, 0.8, true},
@@ -232,53 +239,131 @@ TEST_P(Conformance, UpdateAgreesToTheBit) {
     for (const StateSegments& segments :
          {StateSegments{1, 0, 0}, StateSegments{0, 3, 1}, StateSegments{45, 11, 1},
           StateSegments{20011, 130, 64}}) {
-      HostTensors state = {Random({segments.size()}, 1), Random({segments.parameters}, 2),
-                           Random({segments.parameters}, 3, 0, 1)};
+      HostTensors state = {RandomTensor({segments.size()}, 1),
+                           RandomTensor({segments.parameters}, 2),
+                           RandomTensor({segments.parameters}, 3, 0, 1)};
       UpdateScalars scalars = ScalarsFor(rule, 0.03, 4);
       scalars.gradient_scale = 0.3F;
-      HostTensors inputs = {FromStruct(scalars, DType::kF32), Random({segments.size()}, 4)};
+      HostTensors inputs = {FromStruct(scalars, DType::kF32), RandomTensor({segments.size()}, 4)};
       if (segments.parameters > 8) {
         // A gradient whose square is denormal, and one that is itself.
         inputs[1].values[3] = 1e-19F;
         inputs[1].values[4] = 1e-40F;
         for (HostTensor& tensor : state) tensor.values[3] = tensor.values[4] = 0;
       }
-      Check(Update{rule, segments}, inputs, 0, state);
-      inputs.push_back(Random({segments.size()}, 5));
-      Check(Update{rule, segments}, inputs, 0, state);
+      exam.Check(Update{rule, segments}, inputs, 0, state);
+      inputs.push_back(RandomTensor({segments.size()}, 5));
+      exam.Check(Update{rule, segments}, inputs, 0, state);
+      scalars.skip = 1;
+      inputs[0] = FromStruct(scalars, DType::kF32);
+      exam.Check(Update{rule, segments}, inputs, 0, state);
     }
   }
 }
 
-TEST_P(Conformance, ClippingAgreesToTheBit) {
+void CheckClippingAgreesToTheBit(Examiner& exam) {
   for (const int64_t size : {1, 31, 1024, 1025, 70001}) {
-    const HostTensors squares = Check(SquareBlocks{}, {Random({size}, 1)}, 0);
+    const HostTensors squares = exam.Check(SquareBlocks{}, {RandomTensor({size}, 1)}, 0);
     for (const float norm : {0.01F, 1e6F}) {
-      Check(Clip{norm}, squares, 0, {FromStruct(ScalarsFor({}, 0.03, 4), DType::kF32)});
+      exam.Check(Clip{norm}, squares, 0, {FromStruct(ScalarsFor({}, 0.03, 4), DType::kF32)});
     }
   }
 }
 
-TEST_P(Conformance, QueueKeepsItsOrder) {
-  const std::unique_ptr<Buffer> buffer = Must(backend().Allocate(3 * kAlignment));
-  const Address total = buffer->address();
-  const Address term = total + kAlignment;
-  const Address history = term + kAlignment;
-  const auto add = Must(backend().Compile(Add{}, Must(SignatureOf(Add{}, Types(2, {{1}})))));
-  const auto recording = Must(backend().Record({{{Launch{add.get(), {{total, term}, {total}}}}}}));
-  std::vector<float> want;
-  std::vector<float> value = {0};
-  for (int64_t i = 0; i < 64; ++i) {
-    value[0] = static_cast<float>(i);
-    ASSERT_OK(backend().Upload(BytesOf(value), term));
-    ASSERT_OK(recording->Replay());
-    ASSERT_OK(backend().Copy(total, history + 4 * i, 4));
-    want.push_back(value[0] * (value[0] + 1) / 2);
+void CheckLossScaling(Examiner& exam) {
+  const HostTensor order = FromStruct(StepOrder{0.03, 0.01, 977}, DType::kI32);
+  for (const double clip_norm : {0.0, 0.01}) {
+    const Unscale op = {
+        {.kind = OptimizerKind::kAdamW, .clip_norm = clip_norm, .growth_interval = 5}};
+    for (const float square : {3e4F, kNan, std::numeric_limits<float>::infinity()}) {
+      HostTensor squares = RandomTensor({70}, 1, 0, 1e3);
+      squares.values[41] = square;
+      for (const float clean_steps : {0.0F, 4.0F}) {
+        exam.Check(op, {squares, FromStruct(LossScaler{1024, clean_steps, 3}, DType::kF32), order},
+                   0);
+      }
+    }
   }
-  std::vector<float> got(64);
-  ASSERT_OK(backend().Download(history, WritableBytesOf(got)));
-  EXPECT_EQ(got, want);
+}
+
+// From the least subnormals to beyond the largest half, with ties.
+void CheckCasts(Examiner& exam) {
+  using enum DType;
+  for (const int64_t size : {1, 63, 64, 2051, 20000}) {
+    HostTensor x = RandomTensor({size}, 1);
+    for (int64_t i = 0; i < size; ++i) {
+      const float value = i % 3 == 0 ? std::round(x.values[i] * 4096) / 4096 : x.values[i];
+      x.values[i] = std::ldexp(value, static_cast<int>(i / 5 % 48) - 30);
+    }
+    for (const DType dtype : {kBf16, kF16, kScaledF16, kScaledE4M3}) {
+      const HostTensor narrow = exam.Check(Cast{dtype}, {x}, 0)[0];
+      exam.Check(Cast{dtype}, {x, {{{1}}, {0.3F}}}, 0);
+      exam.Check(Cast{kF32}, {narrow}, 0);
+      exam.Check(Add{}, {x, narrow}, 0);
+    }
+  }
+}
+
+void CheckBiasGradient(Examiner& exam) {
+  for (const Shape& shape : std::vector<Shape>{{1, 1}, {32, 10}, {9, 13, 11, 64}, {3, 1030}}) {
+    exam.Check(BiasGrad{}, {exam.Random(shape, 1, 0, 1)}, ForSumOf(Elements(shape) / shape.back()));
+  }
+}
+
+void CheckFp8Linear(Examiner& exam) {
+  using enum DType;
+  for (const Shape& sizes :
+       std::vector<Shape>{{1, 1, 1}, {32, 64, 16}, {7, 250, 10}, {33, 17, 129}}) {
+    const HostTensor x = As(kBf16, RandomTensor({sizes[0], sizes[1]}, 1, -30, 30));
+    const HostTensor dy = As(kBf16, RandomTensor({sizes[0], sizes[2]}, 3, -1e-6, 1e-6));
+    for (const DType stored : {kF32, kScaledF16, kScaledE4M3}) {
+      const HostTensor weight = As(stored, RandomTensor({sizes[2], sizes[1]}, 2, -0.01, 0.01));
+      exam.Check(Linear{false, true}, {x, weight}, 64);
+      exam.Check(Linear{true, true}, {x, weight, RandomTensor({sizes[2]}, 4)}, 64);
+      exam.Check(LinearInputGrad{true}, {dy, weight}, 64);
+    }
+    exam.Check(LinearWeightGrad{false, true}, {dy, x}, 64);
+  }
+}
+
+void CheckPackedUpdate(Examiner& exam) {
+  using enum DType;
+  for (const Packing& packing :
+       {Packing{kScaledF16}, Packing{kScaledF16, {kScaledE4M3, kScaledF16}}}) {
+    for (const OptimizerKind kind : {OptimizerKind::kSgd, OptimizerKind::kAdamW}) {
+      const UpdateRule rule = {
+          .kind = kind, .weight_decay = 0.01, .momentum = 0.9, .packing = packing};
+      const Shape size = {67 * kScaledBlock};
+      const Update op = {rule, {.parameters = size[0], .packed = size[0]}};
+      const HostTensors state = {RandomTensor(size, 1), RandomTensor(size, 2),
+                                 RandomTensor(size, 3, 0, 1)};
+      for (const DType sum : {kF32, kScaledE4M3}) {
+        HostTensors inputs = {FromStruct(ScalarsFor(rule, 0.03, 4), kF32)};
+        for (const uint64_t seed : {4, 5}) {
+          inputs.push_back(As(sum, RandomTensor(size, seed)));
+          exam.Check(op, inputs, 0, state);
+        }
+      }
+    }
+  }
 }
 
 }  // namespace
+
+absl::Status Examiner::CheckAll() {
+  for (const auto check :
+       {CheckConvolution, CheckGroupedConvolution, CheckGlobalAverage, CheckLinear,
+        CheckBiasGradient, CheckBatchNorm, CheckMaxPool, CheckElementwise, CheckNanIsNeverHidden}) {
+    check(*this);
+  }
+  if (options_.dtype == DType::kBf16) CheckFp8Linear(*this);
+  if (options_.dtype != DType::kF32) return status_;
+  for (const auto check : {CheckBatchNormKeepsASmallVarianceUnderALargeMean, CheckLoss, CheckCasts,
+                           CheckUpdateAgreesToTheBit, CheckPackedUpdate,
+                           CheckClippingAgreesToTheBit, CheckLossScaling}) {
+    check(*this);
+  }
+  return status_;
+}
+
 }  // namespace lockstep::ops

@@ -24,8 +24,8 @@ void Conv2d::Differentiate(GradientBuilder& builder) const {
   const std::vector<Value>& inputs = builder.inputs();
   const Value dy = builder.output_gradient();
   if (builder.Wants(1) || builder.Wants(2)) {
-    const std::vector<Value> gradients =
-        builder.Emit(Conv2dWeightGrad{window, inputs.size() == 3, false, groups}, {dy, inputs[0]});
+    const Conv2dWeightGrad op{window, LeavesBiasToProduct(builder), false, groups};
+    const std::vector<Value> gradients = builder.Emit(op, {dy, inputs[0]});
     for (size_t i = 0; i < gradients.size(); ++i) builder.SetGradient(1 + i, gradients[i]);
   }
   if (builder.Wants(0)) {
@@ -35,7 +35,7 @@ void Conv2d::Differentiate(GradientBuilder& builder) const {
 }
 
 absl::StatusOr<Types> Conv2dInputGrad::Infer(TypesView inputs) const {
-  return Types{{{inputs[0][0], input.height, input.width, inputs[1][3] * groups}}};
+  return Types{{{inputs[0][0], input.height, input.width, inputs[1][3] * groups}, inputs[0].dtype}};
 }
 
 int64_t Conv2dInputGrad::Flops(TypesView inputs, TypesView outputs) const {
@@ -44,7 +44,8 @@ int64_t Conv2dInputGrad::Flops(TypesView inputs, TypesView outputs) const {
 
 absl::StatusOr<Types> Conv2dWeightGrad::Infer(TypesView inputs) const {
   const int64_t channels = inputs[0][3];
-  Types outputs = {{{channels, window.kernel.height, window.kernel.width, inputs[1][3] / groups}}};
+  Types outputs = {{{channels, window.kernel.height, window.kernel.width, inputs[1][3] / groups},
+                    inputs[0].dtype}};
   if (bias) outputs.push_back({{channels}});
   return outputs;
 }

@@ -14,7 +14,7 @@ absl::StatusOr<TensorType> Slide(const Window& window, const TensorType& images,
                     " kernel does not fit its input, which is ", input.height, "x", input.width);
   }
   const Extent output = window.Output(input);
-  return TensorType{{images[0], output.height, output.width, channels}};
+  return TensorType{{images[0], output.height, output.width, channels}, images.dtype};
 }
 
 }  // namespace lockstep::ops

@@ -28,6 +28,11 @@ void Dropout::Differentiate(GradientBuilder& builder) const {
   builder.SetGradient(0, builder.Emit(*this, {builder.output_gradient(), builder.inputs()[1]})[0]);
 }
 
+void Cast::Differentiate(GradientBuilder& builder) {
+  const Cast back{builder.type(builder.inputs()[0]).dtype};
+  builder.SetGradient(0, builder.Emit(back, {builder.output_gradient()})[0]);
+}
+
 absl::StatusOr<Types> Reshape::Infer(TypesView inputs) const {
   if (Elements(shape) != inputs[0].elements()) {
     return BadInput("cannot reshape ", ToString(inputs[0].shape), " to ", ToString(shape));

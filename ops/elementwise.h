@@ -23,7 +23,7 @@ struct ReluGrad : Elementwise {
   static constexpr std::string_view kName = "relu_grad";
 };
 
-// a, b -> a + b
+// a, b -> a + b. The types may differ, if there is no ReLU.
 struct Add : Elementwise {
   static constexpr std::string_view kName = "add";
   bool relu = false;
@@ -44,6 +44,15 @@ struct Dropout : Elementwise {
   // What kept elements are multiplied by.
   float scale() const;
   void Differentiate(GradientBuilder& builder) const;
+};
+
+// x, [factor] -> x times the factor, which is one float, in another type.
+struct Cast {
+  static constexpr std::string_view kName = "cast";
+  DType dtype;
+
+  absl::StatusOr<Types> Infer(TypesView inputs) const { return Types{{inputs[0].shape, dtype}}; }
+  static void Differentiate(GradientBuilder& builder);
 };
 
 // x -> the same bytes under another shape. It has no kernel.

@@ -36,9 +36,13 @@ double SquaredNorm(std::span<const float> first, std::span<const float> second) 
   return sum;
 }
 
-float GradientScale(float clip_norm, std::span<const float> squares) {
+float TotalOfSquares(std::span<const float> squares) { return Total(squares, std::identity()); }
+
+Verdict VerdictOn(const UpdateRule& rule, std::span<const float> squares, LossScaler scaler) {
   const FlushDenormals flush;
-  return ClipFactor<FloatOps>(clip_norm, Total(squares, std::identity()));
+  const float total = TotalOfSquares(squares);
+  if (rule.growth_interval != 0) return Judge<FloatOps>(rule, total, scaler);
+  return {ClipFactor<FloatOps>(static_cast<float>(rule.clip_norm), total)};
 }
 
 }  // namespace lockstep::ops

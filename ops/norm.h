@@ -3,6 +3,7 @@
 #include <cmath>
 #include <span>
 
+#include "ops/loss_scale.h"
 #include "ops/update_math.h"
 
 // The arithmetic of clipping, on the host.
@@ -25,7 +26,10 @@ float SumOfSquares(std::span<const float> block);
 // Of a sum in one part or two. It is for reports, and no weight depends on it.
 double SquaredNorm(std::span<const float> first, std::span<const float> second = {});
 
-// From the SumOfSquares of every block of a gradient.
-float GradientScale(float clip_norm, std::span<const float> squares);
+// From the SumOfSquares of every block of a gradient. The thread must be flushing denormals.
+float TotalOfSquares(std::span<const float> squares);
+
+// For a rule that needs the norm. `scaler` counts only if the rule scales the loss.
+Verdict VerdictOn(const UpdateRule& rule, std::span<const float> squares, LossScaler scaler);
 
 }  // namespace lockstep::ops

@@ -31,6 +31,36 @@ bool RunsInPlace(const Op& op) {
   return std::visit([]<class T>(const T&) { return requires { T::kInPlace; }; }, op);
 }
 
+bool IsView(const Op& op, const Signature& signature) {
+  const bool relabels = std::holds_alternative<Cast>(op) && signature.inputs.size() == 1 &&
+                        !IsNarrow(signature.inputs[0].dtype) &&
+                        !IsNarrow(signature.outputs[0].dtype);
+  return relabels || std::holds_alternative<Reshape>(op);
+}
+
+Signature Widened(Signature signature) {
+  for (Types* operands : {&signature.inputs, &signature.outputs}) {
+    for (TensorType& type : *operands) {
+      if (type.dtype != DType::kI32) type.dtype = DType::kF32;
+    }
+  }
+  return signature;
+}
+
+std::optional<Format> FactorFormat(const Op& op, const Signature& signature, size_t input) {
+  return std::visit(
+      [&]<class T>(const T& it) -> std::optional<Format> {
+        if (input > 1 || !requires { &T::Flops; }) return std::nullopt;
+        if constexpr (requires { &T::fp8; }) {
+          const bool is_gradient = input == 0 && !std::is_same_v<T, Linear>;
+          if (it.fp8) return is_gradient ? Format::kE5M2 : Format::kE4M3;
+        }
+        if (signature.inputs[input].dtype == DType::kTf32) return Format::kTf32;
+        return std::nullopt;
+      },
+      op);
+}
+
 bool AbsorbRelu(Op& op) {
   return std::visit(
       []<class T>(T& it) {

@@ -38,61 +38,120 @@ void TreeAdder::Append(int64_t shards, std::vector<PartialSum>& sums,
   }
 }
 
-absl::Status Optimizer::AddPart(const StateSegments& whole, Range floats, const ParameterRun& run) {
+absl::StatusOr<Accumulator> Accumulator::Create(Backend& backend, const StateSegments& segments) {
+  Accumulator accumulator;
+  accumulator.layout_ = ContributionLayout(segments);
+  for (const auto [floats, dtype] : accumulator.layout_.Sections({0, segments.size()})) {
+    const TensorType term = {{floats.size()}, dtype};
+    Section& section = accumulator.sections_.emplace_back(floats.begin);
+    ASSIGN_OR_RETURN(section.start, CompileWithoutWorkspace(backend, Cast{DType::kF32}, {term}));
+    ASSIGN_OR_RETURN(section.add, CompileWithoutWorkspace(backend, Add{}, {{term.shape}, term}));
+  }
+  return accumulator;
+}
+
+void Accumulator::Append(Address contribution, Address sum, bool first, Branch& branch) const {
+  for (const Section& section : sections_) {
+    const Address term = contribution + layout_.OffsetOf(section.begin);
+    const Address total = sum + section.begin * 4;
+    branch.push_back(first ? Launch{section.start.get(), {{term}, {total}}}
+                           : Launch{section.add.get(), {{total, term}, {total}}});
+  }
+}
+
+absl::Status Optimizer::AddParts(Range floats, const ParameterRun& run) {
   const std::pair setting = {run.rate_factor, run.weight_decay};
   if (std::ranges::count(settings_, setting) == 0) settings_.push_back(setting);
-  Part& part =
-      parts_.emplace_back(floats.begin, std::ranges::find(settings_, setting) - settings_.begin());
-  Types inputs = {{{kUpdateScalarWords}}};
-  for (int halves = 1; halves <= 2; ++halves) {
-    inputs.push_back({{floats.size()}});
-    ASSIGN_OR_RETURN(
-        part.kernels.emplace_back(),
-        CompileWithoutWorkspace(*backend_, Update{rule_, Slice(whole, floats)}, inputs));
+  for (const auto [section, dtype] : ContributionLayout(segments_).Sections(floats)) {
+    Part& part = parts_.emplace_back(section.begin,
+                                     std::ranges::find(settings_, setting) - settings_.begin());
+    for (const DType sum_type : {DType::kF32, dtype}) {
+      Types inputs = {{{kUpdateScalarWords}}};
+      for (int halves = 1; halves <= 2; ++halves) {
+        inputs.push_back({{section.size()}, sum_type});
+        ASSIGN_OR_RETURN(
+            part.kernels.emplace_back(),
+            CompileWithoutWorkspace(*backend_, Update{rule_, Slice(segments_, section)}, inputs));
+      }
+    }
   }
   return absl::OkStatus();
 }
 
-absl::StatusOr<Optimizer> Optimizer::Create(Backend& backend, const Update& update, Address state,
-                                            std::span<const ParameterRun> runs) {
-  ASSIGN_OR_RETURN(TreeAdder adder, TreeAdder::Create(backend, update.segments.size()));
-  Optimizer optimizer(backend, update.rule, std::move(adder));
-  const ParameterRun only = {update.segments.parameters, 1, update.rule.weight_decay};
+absl::Status Optimizer::CompileNorm() {
+  ASSIGN_OR_RETURN(square_,
+                   CompileWithoutWorkspace(*backend_, SquareBlocks{}, {{{segments_.parameters}}}));
+  const TensorType squares = {{CeilDiv(segments_.parameters, kNormBlock)}};
+  ASSIGN_OR_RETURN(
+      judge_,
+      rule_.growth_interval == 0
+          ? CompileWithoutWorkspace(*backend_, Clip{static_cast<float>(rule_.clip_norm)}, {squares})
+          : CompileWithoutWorkspace(*backend_, Unscale{rule_},
+                                    {squares, {{kLossScalerWords}}, {{kStepOrderWords}}}));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Optimizer> Optimizer::Create(Backend& backend, const Update& update,
+                                            const Row& state, std::span<const ParameterRun> runs) {
+  const StateSegments& segments = update.segments;
+  ASSIGN_OR_RETURN(TreeAdder adder, TreeAdder::Create(backend, segments.size()));
+  Optimizer optimizer(backend, update, std::move(adder));
+  const ParameterRun only = {segments.parameters, 1, update.rule.weight_decay};
   int64_t begin = 0;
   for (const ParameterRun& run : runs.empty() ? std::span(&only, 1) : runs) {
     // The last also takes the statistics and the figures.
-    const int64_t end = run.end == update.segments.parameters ? update.segments.size() : run.end;
-    RETURN_IF_ERROR(optimizer.AddPart(update.segments, {std::exchange(begin, end), end}, run));
+    const int64_t end = run.end == segments.parameters ? segments.size() : run.end;
+    RETURN_IF_ERROR(optimizer.AddParts({std::exchange(begin, end), end}, run));
   }
 
-  static_assert(sizeof(UpdateScalars) <= kAlignment);
-  const int64_t scalar_bytes = std::ssize(optimizer.settings_) * kAlignment;
-  const int64_t moment_bytes = RoundUp(update.segments.parameters * 4, kAlignment);
-  const int moments = update.rule.moments();
-  const int64_t blocks = CeilDiv(update.segments.parameters, kNormBlock);
-  const int64_t squares_offset = scalar_bytes + moments * moment_bytes;
-  ASSIGN_OR_RETURN(optimizer.memory_, backend.Allocate(squares_offset + blocks * 4));
-  optimizer.squares_ = optimizer.memory_->address() + squares_offset;
-  optimizer.outputs_ = {state};
-  for (int i = 0; i < moments; ++i) {
-    optimizer.outputs_.push_back(optimizer.memory_->address() + scalar_bytes + i * moment_bytes);
+  static_assert(sizeof(UpdateScalars) <= kAlignment / 2);
+  std::vector offsets = {std::ssize(optimizer.settings_) * kAlignment};
+  for (int i = 0; i < update.rule.moments(); ++i) {
+    offsets.push_back(offsets.back() + RoundUp(MomentLayout(update, i).bytes(), kAlignment));
+  }
+  const int64_t blocks = CeilDiv(segments.parameters, kNormBlock);
+  ASSIGN_OR_RETURN(optimizer.memory_, backend.Allocate(offsets.back() + blocks * 4));
+  optimizer.squares_ = optimizer.memory_->address() + offsets.back();
+  optimizer.rows_ = {state};
+  for (int i = 0; i < update.rule.moments(); ++i) {
+    optimizer.rows_.push_back({optimizer.memory_->address() + offsets[i], MomentLayout(update, i)});
   }
 
-  if (update.rule.clip_norm != 0 && blocks > 0) {
-    ASSIGN_OR_RETURN(optimizer.square_, CompileWithoutWorkspace(backend, SquareBlocks{},
-                                                                {{{update.segments.parameters}}}));
-    const Clip clip = {static_cast<float>(update.rule.clip_norm)};
-    ASSIGN_OR_RETURN(optimizer.clip_, CompileWithoutWorkspace(backend, clip, {{{blocks}}}));
+  if (update.rule.needs_norm() && blocks > 0) {
+    RETURN_IF_ERROR(optimizer.CompileNorm());
+  }
+  if (state.layout.has_copy) {
+    ASSIGN_OR_RETURN(optimizer.copy_,
+                     CompileWithoutWorkspace(backend, Cast{DType::kScaledE4M3},
+                                             {{{segments.packed}, state.layout.dtype}}));
   }
   return optimizer;
 }
 
-absl::Status Optimizer::Prepare(double learning_rate, int64_t updates, float gradient_scale) const {
+int64_t Optimizer::moment_bytes() const {
+  int64_t bytes = 0;
+  for (const Row& moment : moments()) bytes += moment.layout.bytes();
+  return bytes;
+}
+
+absl::Status Optimizer::Prepare(double learning_rate, int64_t steps) const {
+  if (rule_.growth_interval == 0) return PrepareAfter({}, learning_rate, steps);
+  for (int64_t i = 0; i < std::ssize(settings_); ++i) {
+    const std::array order = {
+        StepOrder{learning_rate * settings_[i].first, settings_[i].second, steps}};
+    RETURN_IF_ERROR(backend_->Upload(BytesOf(order), OrderOf(i)));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Optimizer::PrepareAfter(const Verdict& verdict, double learning_rate,
+                                     int64_t updates) const {
   UpdateRule rule = rule_;
   for (int64_t i = 0; i < std::ssize(settings_); ++i) {
     rule.weight_decay = settings_[i].second;
     std::array scalars = {ScalarsFor(rule, learning_rate * settings_[i].first, updates)};
-    scalars[0].gradient_scale = gradient_scale;
+    scalars[0].gradient_scale = verdict.gradient_scale;
+    scalars[0].skip = verdict.skip ? 1 : 0;
     RETURN_IF_ERROR(backend_->Upload(BytesOf(scalars), ScalarsOf(i)));
   }
   return absl::OkStatus();
@@ -101,11 +160,18 @@ absl::Status Optimizer::Prepare(double learning_rate, int64_t updates, float gra
 std::vector<Address> Optimizer::Append(int64_t shards, std::vector<PartialSum> sums,
                                        std::span<const Address> buffers, Program& program) const {
   std::vector<Address> parts;
-  if (clip_) {
+  if (judge_) {
     parts.push_back(AppendSquares(shards, std::move(sums), buffers, program));
-    Branch& clips = program.emplace_back(1)[0];
+    Branch& judges = program.emplace_back(1)[0];
     for (int64_t i = 0; i < std::ssize(settings_); ++i) {
-      clips.push_back({clip_.get(), {{squares_}, {ScalarsOf(i)}}});
+      Operands operands = {{squares_}, {ScalarsOf(i)}};
+      if (rule_.growth_interval != 0) {
+        // The next scaler goes into the sum, whose figures then replace the state's.
+        const int64_t scaler = segments_.size() - kLossScalerWords;
+        operands.inputs.insert(operands.inputs.end(), {rows_[0].At(scaler), OrderOf(i)});
+        operands.outputs.push_back(parts[0] + scaler * 4);
+      }
+      judges.push_back({judge_.get(), std::move(operands)});
     }
   } else {
     adder_.Append(shards, sums, buffers, 2, program);
@@ -125,14 +191,22 @@ Address Optimizer::AppendSquares(int64_t shards, std::vector<PartialSum> sums,
   return whole;
 }
 
-void Optimizer::AppendUpdate(std::span<const Address> parts, Program& program) const {
+void Optimizer::AppendUpdate(std::span<const Address> parts, Program& program,
+                             bool contributions) const {
+  const RowLayout sum = contributions ? ContributionLayout(segments_) : RowLayout{segments_.size()};
   Branch& updates = program.emplace_back(1)[0];
   for (const Part& part : parts_) {
     Operands operands = {{ScalarsOf(part.setting)}};
-    for (const Address half : parts) operands.inputs.push_back(half + part.begin * 4);
-    for (const Address row : outputs_) operands.outputs.push_back(row + part.begin * 4);
-    updates.push_back({part.kernels[parts.size() - 1].get(), std::move(operands)});
+    for (const Address half : parts) operands.inputs.push_back(half + sum.OffsetOf(part.begin));
+    for (const Row& row : rows_) operands.outputs.push_back(row.At(part.begin));
+    const size_t kernel = (contributions ? 2 : 0) + parts.size() - 1;
+    updates.push_back({part.kernels[kernel].get(), std::move(operands)});
   }
+  if (!copy_) return;
+  const Row& state = rows_[0];
+  const int64_t first = state.layout.packed.begin;
+  updates.push_back(
+      {copy_.get(), {{state.At(first)}, {state.start + state.layout.CopyOffsetOf(first)}}});
 }
 
 }  // namespace lockstep::ops

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "ops/backend.h"
+#include "ops/row.h"
 #include "ops/sum_tree.h"
 
 namespace lockstep::ops {
@@ -26,6 +27,25 @@ class TreeAdder {
   std::unique_ptr<Kernel> add_;
 };
 
+// Adds contributions whose parameters are packed to an fp32 sum, one after another.
+class Accumulator {
+ public:
+  static absl::StatusOr<Accumulator> Create(Backend& backend, const StateSegments& segments);
+
+  // The `first` contribution replaces what the sum held.
+  void Append(Address contribution, Address sum, bool first, Branch& branch) const;
+
+ private:
+  struct Section {
+    int64_t begin;
+    std::unique_ptr<Kernel> start;
+    std::unique_ptr<Kernel> add;
+  };
+
+  RowLayout layout_;
+  std::vector<Section> sections_;
+};
+
 // Neighbouring weights with one learning rate and one decay. It starts where the one before ends.
 struct ParameterRun {
   int64_t end;
@@ -39,26 +59,31 @@ struct ParameterRun {
 class Optimizer {
  public:
   // Runs, if there are any, cover the parameters, and end on multiples of kAlignment bytes.
-  static absl::StatusOr<Optimizer> Create(Backend& backend, const Update& update, Address state,
+  static absl::StatusOr<Optimizer> Create(Backend& backend, const Update& update, const Row& state,
                                           std::span<const ParameterRun> runs = {});
 
   // Each has a number for every parameter.
-  std::span<const Address> moments() const { return std::span(outputs_).subspan(1); }
+  std::span<const Row> moments() const { return std::span(rows_).subspan(1); }
+  int64_t moment_bytes() const;
+  const UpdateRule& rule() const { return rule_; }
 
-  // Sets the numbers for the next run of those stages, which follows `updates` earlier ones.
-  absl::Status Prepare(double learning_rate, int64_t updates, float gradient_scale = 1) const;
+  // Sets the numbers for the next run of those stages, which follows `steps` earlier ones.
+  absl::Status Prepare(double learning_rate, int64_t steps) const;
 
   // Appends stages that finish the sum, clip it and update the state. `sums` must cover every
   // shard. Returns where they leave the sum, in one part or two.
   std::vector<Address> Append(int64_t shards, std::vector<PartialSum> sums,
                               std::span<const Address> buffers, Program& program) const;
 
-  // A slice of a clipped job takes its step in two halves, since the norm is of all slices. The
-  // first finishes the sum, returns where it is, and leaves its squares(). The second uses the
-  // gradient scale given to Prepare.
+  // A slice takes a step that needs the norm in two halves, since that is of all slices. The
+  // first finishes the sum, returns where it is, and leaves its squares(). The second follows
+  // PrepareAfter, whose `updates` leave out the steps that were skipped.
   Address AppendSquares(int64_t shards, std::vector<PartialSum> sums,
                         std::span<const Address> buffers, Program& program) const;
-  void AppendUpdate(std::span<const Address> parts, Program& program) const;
+  absl::Status PrepareAfter(const Verdict& verdict, double learning_rate, int64_t updates) const;
+  // The parts are fp32 unless they are `contributions`.
+  void AppendUpdate(std::span<const Address> parts, Program& program,
+                    bool contributions = false) const;
   Address squares() const { return squares_; }
 
  private:
@@ -67,29 +92,38 @@ class Optimizer {
     int64_t begin;
     // Which of settings_.
     int64_t setting;
-    // For a sum that comes in one part, and in two.
+    // For a sum that comes in one part, and in two; then the same for contributions.
     std::vector<std::unique_ptr<Kernel>> kernels;
   };
 
-  Optimizer(Backend& backend, const UpdateRule& rule, TreeAdder adder)
-      : backend_(&backend), rule_(rule), adder_(std::move(adder)) {}
+  Optimizer(Backend& backend, const Update& update, TreeAdder adder)
+      : backend_(&backend),
+        rule_(update.rule),
+        segments_(update.segments),
+        adder_(std::move(adder)) {}
 
-  absl::Status AddPart(const StateSegments& whole, Range floats, const ParameterRun& run);
+  absl::Status AddParts(Range floats, const ParameterRun& run);
+  absl::Status CompileNorm();
   Address ScalarsOf(int64_t setting) const { return memory_->address() + setting * kAlignment; }
+  Address OrderOf(int64_t setting) const { return ScalarsOf(setting) + kAlignment / 2; }
 
   Backend* backend_;
   UpdateRule rule_;
+  StateSegments segments_;
   TreeAdder adder_;
   // The scalars, each kind of moment, and the squares.
   std::unique_ptr<Buffer> memory_;
-  std::vector<Address> outputs_;
+  // The state, and then the moments.
+  std::vector<Row> rows_;
   Address squares_;
   // The different rate factors and decays. Each has scalars of its own.
   std::vector<std::pair<double, double>> settings_;
   std::vector<Part> parts_;
-  // Null without clipping, or without parameters.
+  // Null unless the rule needs the norm, and there are parameters.
   std::unique_ptr<Kernel> square_;
-  std::unique_ptr<Kernel> clip_;
+  std::unique_ptr<Kernel> judge_;
+  // Null unless the state has a copy of its packed parameters.
+  std::unique_ptr<Kernel> copy_;
 };
 
 }  // namespace lockstep::ops

@@ -19,12 +19,12 @@ void MaxPool2d::Differentiate(GradientBuilder& builder) const {
 }
 
 absl::StatusOr<Types> MaxPool2dGrad::Infer(TypesView inputs) const {
-  return Types{{{inputs[0][0], input.height, input.width, inputs[0][3]}}};
+  return Types{{{inputs[0][0], input.height, input.width, inputs[0][3]}, inputs[0].dtype}};
 }
 
 absl::StatusOr<Types> GlobalAverage::Infer(TypesView inputs) {
   RETURN_IF_ERROR(Slide({}, inputs[0], 1).status());
-  return Types{{{inputs[0][0], inputs[0][3]}}};
+  return Types{{{inputs[0][0], inputs[0][3]}, inputs[0].dtype}};
 }
 
 void GlobalAverage::Differentiate(GradientBuilder& builder) {
@@ -33,7 +33,7 @@ void GlobalAverage::Differentiate(GradientBuilder& builder) {
 }
 
 absl::StatusOr<Types> GlobalAverageGrad::Infer(TypesView inputs) const {
-  return Types{{{inputs[0][0], input.height, input.width, inputs[0][1]}}};
+  return Types{{{inputs[0][0], input.height, input.width, inputs[0][1]}, inputs[0].dtype}};
 }
 
 }  // namespace lockstep::ops

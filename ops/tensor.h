@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-namespace lockstep::ops {
+#include "ops/dtype.h"
 
-enum class DType : uint8_t { kF32, kI32 };
+namespace lockstep::ops {
 
 // Row-major. The first axis counts samples, and images are [samples, height, width, channels].
 using Shape = std::vector<int64_t>;
@@ -24,7 +24,7 @@ struct TensorType {
   int64_t operator[](size_t axis) const { return shape[axis]; }
   size_t rank() const { return shape.size(); }
   int64_t elements() const { return Elements(shape); }
-  int64_t bytes() const { return elements() * 4; }
+  int64_t bytes() const { return StorageBytes(dtype, elements()); }
   bool operator==(const TensorType&) const = default;
 };
 

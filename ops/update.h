@@ -2,6 +2,7 @@
 
 #include "base/math.h"
 #include "ops/declare.h"
+#include "ops/loss_scale.h"
 #include "ops/update_math.h"
 
 namespace lockstep::ops {
@@ -9,7 +10,8 @@ namespace lockstep::ops {
 // scalars, sum, [other half of the sum] -> state, [first moments], [second moments]
 //
 // Takes one step: the outputs are read and then overwritten. Given both halves of the root of the
-// sum tree it adds them itself, which saves a pass over memory.
+// sum tree it adds them itself, which saves a pass over memory. If any of its segments is
+// packed, all is, and the sum may be too.
 struct Update {
   static constexpr std::string_view kName = "update";
   UpdateRule rule;
@@ -35,8 +37,17 @@ struct Clip {
   absl::StatusOr<Types> Infer(TypesView inputs) const;
 };
 
-// The scalars of the update that follows `step` earlier ones.
-UpdateScalars ScalarsFor(const UpdateRule& rule, double learning_rate, int64_t step);
+// squares, loss scaler, step order -> scalars, the next loss scaler
+//
+// Takes the place of Clip when the loss is scaled.
+struct Unscale {
+  static constexpr std::string_view kName = "unscale";
+  UpdateRule rule;
+
+  static absl::StatusOr<Types> Infer(TypesView /*inputs*/) {
+    return Types{{{kUpdateScalarWords}}, {{kLossScalerWords}}};
+  }
+};
 
 // The part of `whole` that lies in `range`.
 StateSegments Slice(const StateSegments& whole, Range range);

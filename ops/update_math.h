@@ -1,12 +1,20 @@
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 
 #include "base/math.h"
+#include "ops/dtype.h"
 
 namespace lockstep::ops {
 
 enum class OptimizerKind : uint8_t { kSgd, kAdam, kAdamW };
+
+// The types of the parameters that are packed, and of their moments.
+struct Packing {
+  DType weights = DType::kF32;
+  DType moments[2] = {DType::kF32, DType::kF32};
+};
 
 // What stays the same throughout a job.
 struct UpdateRule {
@@ -19,6 +27,16 @@ struct UpdateRule {
   double epsilon = 1e-8;
   // 0 for no clipping.
   double clip_norm = 0;
+  // How many steps without an overflow double the loss scale. 0 if the loss is not scaled.
+  int64_t growth_interval = 0;
+  Packing packing;
+  // Asynchronous workers send new running statistics, where others send changes.
+  bool replaces_statistics = false;
+
+  // Whether a step depends on its gradient's norm.
+  LOCKSTEP_HOST_DEVICE constexpr bool needs_norm() const {
+    return clip_norm != 0 || growth_interval != 0;
+  }
 
   // How many numbers the optimizer keeps beside each weight.
   LOCKSTEP_HOST_DEVICE constexpr int moments() const {
@@ -38,11 +56,33 @@ struct UpdateScalars {
   float take_second;
   float second_correction;
   float epsilon;
-  // Used only with clipping.
+  // Used only if the rule needs the norm.
   float gradient_scale = 1;
+  // If not 0, the step changes nothing but the figures.
+  float skip = 0;
 };
 
 inline constexpr int64_t kUpdateScalarWords = sizeof(UpdateScalars) / 4;
+
+// The scalars of the update that follows `step` earlier ones.
+LOCKSTEP_HOST_DEVICE inline UpdateScalars ScalarsFor(const UpdateRule& rule, double learning_rate,
+                                                     int64_t step) {
+  const auto single = [](double value) { return static_cast<float>(value); };
+  if (rule.kind == OptimizerKind::kSgd) {
+    return {.step_size = single(learning_rate),
+            .decay = single(rule.weight_decay),
+            .keep_first = single(rule.momentum)};
+  }
+  const bool decoupled = rule.kind == OptimizerKind::kAdamW;
+  return {.step_size = single(learning_rate / (1 - Power(rule.beta1, step + 1))),
+          .decay = single(decoupled ? 1 - learning_rate * rule.weight_decay : rule.weight_decay),
+          .keep_first = single(rule.beta1),
+          .take_first = single(1 - rule.beta1),
+          .keep_second = single(rule.beta2),
+          .take_second = single(1 - rule.beta2),
+          .second_correction = single(1 / sqrt(1 - Power(rule.beta2, step + 1))),
+          .epsilon = single(rule.epsilon)};
+}
 
 // The only optimizer. `Ops` supplies correctly rounded arithmetic that flushes denormals, on floats
 // or on vectors of them, so every back end gives the same bits. Unused moments are left alone.
@@ -50,7 +90,7 @@ template <class Ops, class T>
 LOCKSTEP_HOST_DEVICE inline void UpdateWeight(const UpdateRule& rule, const UpdateScalars& s,
                                               T gradient, T& weight, T& first, T& second) {
   const auto times = [](float factor, T value) { return Ops::Mul(Ops::Splat(factor), value); };
-  if (rule.clip_norm != 0) gradient = times(s.gradient_scale, gradient);
+  if (rule.needs_norm()) gradient = times(s.gradient_scale, gradient);
   if (rule.kind == OptimizerKind::kAdamW) {
     weight = times(s.decay, weight);
   } else if (s.decay != 0) {
@@ -70,6 +110,14 @@ LOCKSTEP_HOST_DEVICE inline void UpdateWeight(const UpdateRule& rule, const Upda
   weight = Ops::Sub(weight, times(s.step_size, direction));
 }
 
+// The new value of a running statistic or of a figure.
+LOCKSTEP_HOST_DEVICE inline float UpdateOther(const UpdateRule& rule, const UpdateScalars& s,
+                                              bool is_statistic, float sum, float value) {
+  if (!is_statistic) return sum;
+  if (s.skip != 0) return value;
+  return rule.replaces_statistics ? sum : value + sum;
+}
+
 // A norm adds squares in blocks of this many, and then the blocks, so slices are cut between them.
 inline constexpr int64_t kNormBlock = 1024;
 // Either sum has this many running totals, each of which takes every so-manyth term. Then the upper
@@ -78,8 +126,8 @@ inline constexpr int kNormLanes = 32;
 
 // What clip_grad_norm_ multiplies a gradient by. A NaN stays one.
 template <class Ops>
-LOCKSTEP_HOST_DEVICE inline float ClipFactor(float clip_norm, float squares) {
-  const float factor = Ops::Div(clip_norm, Ops::Add(Ops::Sqrt(squares), 1e-6F));
+LOCKSTEP_HOST_DEVICE inline float ClipFactor(float clip_norm, float squares, float unscale = 1) {
+  const float factor = Ops::Div(clip_norm, Ops::Add(Ops::Mul(Ops::Sqrt(squares), unscale), 1e-6F));
   return factor > 1 ? 1 : factor;
 }
 
@@ -92,7 +140,10 @@ struct StateSegments {
   int64_t statistics = 0;
   // Figures about the step, such as its loss. The sum replaces them.
   int64_t figures = 0;
+  // How many of the last parameters are stored as the rule's Packing says.
+  int64_t packed = 0;
 
+  constexpr Range packed_range() const { return {parameters - packed, parameters}; }
   LOCKSTEP_HOST_DEVICE constexpr int64_t size() const { return parameters + statistics + figures; }
   constexpr bool operator==(const StateSegments&) const = default;
 };

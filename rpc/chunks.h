@@ -47,6 +47,15 @@ absl::Status ReceiveChunks(int64_t total, Message& message, const Read& read, co
   return absl::OkStatus();
 }
 
+// A chunk of a run of floats.
+inline std::span<float> AsFloats(std::span<std::byte> chunk) {
+  return {reinterpret_cast<float*>(chunk.data()), chunk.size() / 4};
+}
+
+inline std::span<const float> AsFloats(std::span<const std::byte> chunk) {
+  return {reinterpret_cast<const float*>(chunk.data()), chunk.size() / 4};
+}
+
 // A `fill` that reads from host memory, and a `take` that writes to it.
 inline auto FromMemory(std::span<const std::byte> memory) {
   return [memory](int64_t offset, std::span<std::byte> chunk) {

@@ -13,18 +13,16 @@
 namespace lockstep::rpc {
 
 absl::StatusOr<std::unique_ptr<NodeLink>> NodeLink::Start(const std::string& coordinator,
-                                                          v1::NodeRole role, int threads,
-                                                          const Host& host) {
+                                                          v1::Node offer, const Host& host) {
   std::unique_ptr<NodeLink> link(new NodeLink());
   const auto stop = [&closing = link->closing_] { return closing.load(); };
   ASSIGN_OR_RETURN(link->client_, CoordinatorClient::Create(coordinator, stop));
-  v1::Node& node = link->node_;
+  v1::Node& node = link->node_ = std::move(offer);
   node.set_id(UnguessableId());
-  node.set_role(role);
-  node.set_name(Printable(absl::StrCat(HostName(), "/", getpid())));
+  node.set_name(Printable(absl::StrCat(
+      HostName(), "/", getpid(), node.has_gpu() ? absl::StrCat(":gpu", node.gpu().index()) : "")));
   node.set_address(host.address());
   node.set_http_address(host.http_address());
-  node.set_threads(threads);
   node.set_version(kVersion);
   node.set_network_stack(NamespaceId("net"));
   node.set_on_loopback(host.on_loopback());

@@ -18,9 +18,9 @@ namespace lockstep::rpc {
 // word stands, so work goes on.
 class NodeLink {
  public:
+  // `offer` has the role, and what the node has to give. The rest is filled in.
   static absl::StatusOr<std::unique_ptr<NodeLink>> Start(const std::string& coordinator,
-                                                         v1::NodeRole role, int threads,
-                                                         const Host& host);
+                                                         v1::Node offer, const Host& host);
   NodeLink(const NodeLink&) = delete;
   // Tells the coordinator that the node has gone.
   ~NodeLink();

@@ -24,15 +24,17 @@ class Conversation {
       : session_(session),
         spec_(session.task().spec()),
         rank_(join.rank()),
-        segments_{join.parameters(), join.statistics(), join.figures()},
+        segments_{join.parameters(), join.statistics(), join.figures(), join.packed()},
         stream_(stream) {}
 
   absl::Status Run() {
     for (const int64_t size : {segments_.parameters, segments_.statistics, segments_.figures}) {
       if (!Within(size, 0, kMaxFloats)) return BadInput("the slice has an impossible size");
     }
-    // Asynchronous workers push new statistics, which replace the old as figures do.
-    if (job::IsAsynchronous(spec_)) segments_.figures += std::exchange(segments_.statistics, 0);
+    const auto [first, end] = segments_.packed_range();
+    if (!Within(first, 0, end) || (first < end && (first | end) % ops::kScaledBlock != 0)) {
+      return BadInput("the packed weights are not whole blocks of the slice");
+    }
     RETURN_IF_ERROR(SayWhatIsHeld());
     for (v1::ExchangeRequest request;;) {
       RETURN_IF_ERROR(Read(request));
@@ -77,12 +79,12 @@ class Conversation {
     const bool remembers =
         session_.task().server_addresses_size() > 1 && !job::IsAsynchronous(spec_);
     RETURN_IF_ERROR(WithSlice([&](auto&) -> absl::Status {
-      const ops::Update update = {job::UpdateRuleOf(spec_.optimizer()), segments_};
-      ASSIGN_OR_RETURN(loaded, Slice::Create(*session_.shelf()->backend, update, load, remembers));
+      const ops::Update update = {job::UpdateRuleOf(spec_), segments_};
+      ASSIGN_OR_RETURN(loaded, Slice::Create(backend(), update, load, remembers));
       return absl::OkStatus();
     }));
     RETURN_IF_ERROR(Receive(loaded->state()));
-    for (const std::span<std::byte> moment : loaded->moments()) RETURN_IF_ERROR(Receive(moment));
+    for (const ops::Row& moment : loaded->moments()) RETURN_IF_ERROR(Receive(moment));
     RETURN_IF_ERROR(WithSlice([&](auto& slice) {
       slice = std::move(loaded);
       return absl::OkStatus();
@@ -105,18 +107,20 @@ class Conversation {
     step_ = push.step();
     RETURN_IF_ERROR(ReceiveSums(*delivery));
     ASSIGN_OR_RETURN(const std::vector<std::byte> squares, session_.Deliver(rank_, push));
-    if (!spec_.optimizer().has_clip_norm()) return absl::OkStatus();
+    if (!session_.needs_norm()) return absl::OkStatus();
     RETURN_IF_ERROR(Send(std::ssize(squares), rpc::FromMemory(squares)));
     RETURN_IF_ERROR(Read(incoming_));
-    if (!incoming_.has_scale()) return BadInput("expected a Scale");
-    return session_.Scale(rank_, push, incoming_.scale().factor());
+    const v1::Scale& scale = incoming_.scale();
+    const auto& next = scale.loss_scaler();
+    if (next.size() != ops::kLossScalerWords) return BadInput("expected a Scale");
+    return session_.Scale(rank_, push, {scale.factor(), scale.skip(), {next[0], next[1], next[2]}});
   }
 
   absl::Status ReceiveSums(Delivery& delivery) {
     const int64_t count = std::ssize(ops::Subtrees(delivery.shards, delivery.hand));
     const int64_t floats = segments_.size();
     while (std::ssize(delivery.sums) < count) {
-      ASSIGN_OR_RETURN(auto buffer, session_.shelf()->backend->Allocate(floats * 4));
+      ASSIGN_OR_RETURN(auto buffer, backend().Allocate(floats * 4));
       delivery.sums.push_back(std::move(buffer));
     }
     std::optional<Stopwatch> transfer;
@@ -143,7 +147,7 @@ class Conversation {
   absl::Status Pull(const v1::Pull& pull) {
     v1::ExchangeResponse response;
     std::shared_ptr<const Slice> held;
-    std::vector<std::span<const std::byte>> rows;
+    std::vector<ops::Row> rows;
     const auto ready = [&](const Slice* slice) {
       return slice == nullptr || slice->complete() >= pull.steps();
     };
@@ -159,25 +163,25 @@ class Conversation {
         ArrowId(telemetry::Arrow::kPull, (session_.task().generation() << 32) + ++pulls_,
                 session_.task().rank(), rank_);
     RETURN_IF_ERROR(Write(response));
-    for (const std::span<const std::byte> row : rows) {
-      transfer.span().amount += std::ssize(row);
+    for (const ops::Row& row : rows) {
+      transfer.span().amount += row.layout.size * 4;
       // Other workers of an asynchronous job take steps between the chunks.
-      RETURN_IF_ERROR(Send(std::ssize(row), [&](int64_t offset, auto chunk) {
-        return WithSlice([&](auto&) { return rpc::FromMemory(row)(offset, chunk); });
+      RETURN_IF_ERROR(Send(row.layout.size * 4, [&](int64_t offset, auto chunk) {
+        return WithSlice(
+            [&](auto&) { return row.Read(backend(), offset / 4, rpc::AsFloats(chunk)); });
       }));
     }
     return absl::OkStatus();
   }
 
-  absl::StatusOr<std::vector<std::span<const std::byte>>> RowsFor(const Slice& slice,
-                                                                  const v1::Pull& pull) const {
-    using Rows = std::vector<std::span<const std::byte>>;
+  absl::StatusOr<std::vector<ops::Row>> RowsFor(const Slice& slice, const v1::Pull& pull) const {
+    using Rows = std::vector<ops::Row>;
     const int64_t ahead = job::IsAsynchronous(spec_) ? 0 : slice.complete() - pull.steps();
     if (ahead == 0 && !pull.moments()) return Rows{slice.state()};
-    const std::vector<std::span<std::byte>> moments = slice.moments();
+    const std::span<const ops::Row> moments = slice.moments();
     if (ahead == 0) return Rows(moments.begin(), moments.end());
-    if (ahead == 1 && !pull.moments() && !slice.previous_state().empty()) {
-      return Rows{slice.previous_state()};
+    if (ahead == 1 && !pull.moments() && slice.previous_state()) {
+      return Rows{*slice.previous_state()};
     }
     return BadInput("a pull for step ", pull.steps(), " came at step ", slice.complete());
   }
@@ -185,7 +189,7 @@ class Conversation {
   absl::Status Gather(const v1::Gather& gather) {
     if (!Within(gather.values(), 0, kMaxGathered)) return BadInput("a gather is too large");
     std::vector<double> values(gather.values());
-    RETURN_IF_ERROR(Receive(ops::WritableBytesOf(values)));
+    RETURN_IF_ERROR(Receive(std::ssize(values) * 8, rpc::IntoMemory(ops::WritableBytesOf(values))));
     ASSIGN_OR_RETURN(values, session_.Gather(rank_, std::move(values)));
     if (std::ssize(values) != gather.total_values()) {
       return BadInput("the workers disagree on the size of a gather");
@@ -213,10 +217,19 @@ class Conversation {
             .step = step_};
   }
 
-  absl::Status Receive(std::span<std::byte> bytes) {
-    session_.metrics().received_bytes.Increment(static_cast<double>(bytes.size()));
-    return rpc::ReceiveChunks(std::ssize(bytes), incoming_,
-                              std::bind_front(&Conversation::Read, this), rpc::IntoMemory(bytes));
+  ops::Backend& backend() const { return *session_.shelf()->backend; }
+
+  absl::Status Receive(const ops::Row& row) {
+    return Receive(row.layout.size * 4, [&](int64_t offset, auto chunk) {
+      if (offset % (4 * ops::kScaledBlock) != 0) return BadInput("a chunk starts within a block");
+      return row.Write(backend(), offset / 4, rpc::AsFloats(chunk));
+    });
+  }
+
+  template <class Take>
+  absl::Status Receive(int64_t bytes, const Take& take) {
+    session_.metrics().received_bytes.Increment(static_cast<double>(bytes));
+    return rpc::ReceiveChunks(bytes, incoming_, std::bind_front(&Conversation::Read, this), take);
   }
 
   template <class Fill>
@@ -240,7 +253,7 @@ class Conversation {
   Session& session_;
   const v1::JobSpec& spec_;
   const int rank_;
-  ops::StateSegments segments_;
+  const ops::StateSegments segments_;
   Stream& stream_;
   Tracer& tracer_ = session_.shelf()->tracer;
   bool pushed_ = false;

@@ -10,8 +10,10 @@ absl::Status Run(const Options& options) {
   const std::unique_ptr<Service> service = Service::Create(options.threads, metrics);
   ASSIGN_OR_RETURN(const auto host,
                    rpc::Host::Start(options.host, {service->grpc()}, metrics, options.coordinator));
-  ASSIGN_OR_RETURN(const auto link, rpc::NodeLink::Start(options.coordinator, v1::NODE_ROLE_SERVER,
-                                                         options.threads, *host));
+  v1::Node offer;
+  offer.set_role(v1::NODE_ROLE_SERVER);
+  offer.set_threads(options.threads);
+  ASSIGN_OR_RETURN(const auto link, rpc::NodeLink::Start(options.coordinator, offer, *host));
   while (!link->MayStop()) {
     ASSIGN_OR_RETURN(const auto tasks, link->Tasks());
     service->SetTasks(tasks);

@@ -20,7 +20,7 @@ Shelf::Shelf(int threads) : backend(ops::cpu::NewBackend(threads)) {}
 Session::Session(v1::Task task, std::shared_ptr<Shelf> shelf, SessionMetrics metrics)
     : task_(std::move(task)),
       asynchronous_(job::IsAsynchronous(task_.spec())),
-      clips_(task_.spec().optimizer().has_clip_norm()),
+      needs_norm_(job::UpdateRuleOf(task_.spec()).needs_norm()),
       shelf_(std::move(shelf)),
       metrics_(metrics),
       members_(task_.workers()) {}
@@ -55,7 +55,7 @@ void Session::Close() {
 
 absl::Status Session::Await(std::unique_lock<std::mutex>& lock, int rank,
                             const std::function<bool()>& ready) {
-  const Instant deadline = Now() + sync::kLongestWait;
+  const Instant deadline = Now() + ops::kLongestWait;
   const auto over = [&] { return !ended_.ok() || ready(); };
   while (!changed_.wait_for(lock, std::chrono::milliseconds(100), over)) {
     if (members_[rank].stream->cancelled()) {
@@ -107,7 +107,7 @@ absl::StatusOr<std::vector<std::byte>> Session::Deliver(int rank, const v1::Push
   Slice& slice = *shelf_->slice;
   const bool fresh = !slice.HasHad(push.step());
   if (asynchronous_) {
-    if (fresh && !clips_) {
+    if (fresh && !needs_norm_) {
       RETURN_IF_ERROR(
           Timed(push.step(), [&] { return slice.Step(push, {{&members_[rank].delivery}}); }));
     }
@@ -119,7 +119,7 @@ absl::StatusOr<std::vector<std::byte>> Session::Deliver(int rank, const v1::Push
   }
   members_[rank].delivered = fresh;
   if (fresh && ++delivered_ == task_.workers()) {
-    if (clips_) {
+    if (needs_norm_) {
       ended_.Update(slice.AddUp(TakeDeliveries()));
       added_step_ = push.step();
       changed_.notify_all();
@@ -127,20 +127,20 @@ absl::StatusOr<std::vector<std::byte>> Session::Deliver(int rank, const v1::Push
       RETURN_IF_ERROR(Timed(push.step(), [&] { return slice.Step(push, TakeDeliveries()); }));
     }
   }
-  if (!clips_) return std::vector<std::byte>();
+  if (!needs_norm_) return std::vector<std::byte>();
   RETURN_IF_ERROR(Await(lock, rank, [&] { return !fresh || added_step_ == push.step(); }));
   return std::vector(slice.squares().begin(), slice.squares().end());
 }
 
-absl::Status Session::Scale(int rank, const v1::Push& push, float factor) {
+absl::Status Session::Scale(int rank, const v1::Push& push, const ops::Verdict& verdict) {
   const std::scoped_lock lock(shelf_->mutex);
   RETURN_IF_ERROR(ended_);
   Slice& slice = *shelf_->slice;
-  // The workers of a synchronous step all send the same factor, and the first one counts.
+  // The workers of a synchronous step all send the same verdict, and the first one counts.
   if (slice.HasHad(push.step())) return absl::OkStatus();
   return Timed(push.step(), [&] {
-    return asynchronous_ ? slice.Step(push, {{&members_[rank].delivery}}, factor)
-                         : slice.StepWithSum(push, factor);
+    return asynchronous_ ? slice.Step(push, {{&members_[rank].delivery}}, verdict)
+                         : slice.StepWithSum(push, verdict);
   });
 }
 

@@ -50,6 +50,7 @@ class Session {
   Session(v1::Task task, std::shared_ptr<Shelf> shelf, SessionMetrics metrics);
 
   const v1::Task& task() const { return task_; }
+  bool needs_norm() const { return needs_norm_; }
   const std::shared_ptr<Shelf>& shelf() const { return shelf_; }
   const SessionMetrics& metrics() const { return metrics_; }
 
@@ -66,9 +67,10 @@ class Session {
 
   // The rank's buffers, to fill between one step and Deliver. It fails if a step still needs them.
   absl::StatusOr<Delivery*> Buffers(int rank);
-  // With clipping, the step waits for Scale, and a synchronous job's Deliver returns the squares.
+  // If it needs the norm, the step waits for Scale, and a synchronous job's Deliver returns the
+  // squares.
   absl::StatusOr<std::vector<std::byte>> Deliver(int rank, const v1::Push& push);
-  absl::Status Scale(int rank, const v1::Push& push, float factor);
+  absl::Status Scale(int rank, const v1::Push& push, const ops::Verdict& verdict);
 
   // Of the slice's latest gradient, or 0 if that was not this session's.
   double SquaredNorm();
@@ -93,7 +95,7 @@ class Session {
 
   const v1::Task task_;
   const bool asynchronous_;
-  const bool clips_;
+  const bool needs_norm_;
   const std::shared_ptr<Shelf> shelf_;
   const SessionMetrics metrics_;
 

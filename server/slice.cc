@@ -36,7 +36,7 @@ absl::StatusOr<std::unique_ptr<Slice>> Slice::Create(ops::Backend& backend,
                                                      const ops::Update& update,
                                                      const v1::Load& start, bool remembers) {
   const int64_t bytes = update.segments.size() * 4;
-  // The state, its moments, and at least one worker's sum.
+  // At most: the state, its moments, and at least one worker's sum.
   const int64_t needed = (2 + int64_t{remembers} + update.rule.moments()) * bytes;
   if (needed > backend.available_bytes()) {
     return absl::ResourceExhaustedError(absl::StrCat(
@@ -55,23 +55,20 @@ absl::StatusOr<std::unique_ptr<Slice>> Slice::Create(ops::Backend& backend,
   std::unique_ptr<Slice> slice(new Slice());
   slice->backend_ = &backend;
   slice->segments_ = update.segments;
-  slice->bytes_ = bytes;
+  slice->layout_ = ops::StateLayout(update);
   slice->remembers_ = remembers;
   slice->complete_ = start.steps();
   slice->updates_ = start.updates();
-  ASSIGN_OR_RETURN(slice->state_, backend.Allocate(bytes));
+  ASSIGN_OR_RETURN(slice->state_, backend.Allocate(slice->layout_.bytes()));
   ASSIGN_OR_RETURN(slice->optimizer_,
-                   ops::Optimizer::Create(backend, update, slice->state_->address(), runs));
+                   ops::Optimizer::Create(backend, update, slice->state(), runs));
   ASSIGN_OR_RETURN(slice->adder_, ops::TreeAdder::Create(backend, update.segments.size()));
   return slice;
 }
 
-std::vector<std::span<std::byte>> Slice::moments() const {
-  std::vector<std::span<std::byte>> rows;
-  for (const ops::Address moment : optimizer_->moments()) {
-    rows.emplace_back(moment.As<std::byte>(), segments_.parameters * 4);
-  }
-  return rows;
+std::optional<ops::Row> Slice::previous_state() const {
+  if (previous_.empty()) return std::nullopt;
+  return ops::Row{ops::Address(const_cast<std::byte*>(previous_.data())), layout_};
 }
 
 std::span<const std::byte> Slice::squares() const {
@@ -108,21 +105,28 @@ absl::Status Slice::AddUp(std::span<const Delivery* const> deliveries) {
 }
 
 absl::Status Slice::Step(const v1::Push& push, std::span<const Delivery* const> deliveries,
-                         float gradient_scale) {
+                         const ops::Verdict& verdict) {
   ASSIGN_OR_RETURN(Sums sums, Collect(deliveries));
   ops::Program program;
   adder_->Append(sums.shards, sums.nodes, sums.buffers, 2, program);
   RETURN_IF_ERROR(Run(std::move(program)));
   parts_.clear();
   for (const ops::PartialSum& node : sums.nodes) parts_.push_back(sums.buffers[node.buffer]);
-  return StepWithSum(push, gradient_scale);
+  return StepWithSum(push, verdict);
 }
 
-absl::Status Slice::StepWithSum(const v1::Push& push, float gradient_scale) {
-  if (remembers_) previous_.assign(state().begin(), state().end());
+absl::Status Slice::StepWithSum(const v1::Push& push, const ops::Verdict& verdict) {
+  const auto* bytes = state_->address().As<const std::byte>();
+  if (remembers_) previous_.assign(bytes, bytes + layout_.bytes());
+  if (optimizer_->rule().growth_interval != 0 && segments_.figures >= ops::kLossScalerWords) {
+    // The sum's figures replace the state's.
+    *(parts_[0] + (segments_.size() - ops::kLossScalerWords) * 4).As<ops::LossScaler>() =
+        verdict.next;
+  }
   ops::Program program;
   optimizer_->AppendUpdate(parts_, program);
-  RETURN_IF_ERROR(optimizer_->Prepare(push.learning_rate(), updates_++, gradient_scale));
+  RETURN_IF_ERROR(optimizer_->PrepareAfter(verdict, push.learning_rate(), updates_));
+  if (!verdict.skip) ++updates_;
   RETURN_IF_ERROR(Run(std::move(program)));
   beyond_.insert(push.step());
   while (beyond_.erase(complete_) > 0) ++complete_;

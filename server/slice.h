@@ -29,10 +29,9 @@ class Slice {
                                                        const v1::Load& start, bool remembers);
 
   const ops::StateSegments& segments() const { return segments_; }
-  std::span<std::byte> state() const { return {state_->address().As<std::byte>(), bytes_}; }
-  // Empty if it has none.
-  std::span<const std::byte> previous_state() const { return previous_; }
-  std::vector<std::span<std::byte>> moments() const;
+  ops::Row state() const { return {state_->address(), layout_}; }
+  std::optional<ops::Row> previous_state() const;
+  std::span<const ops::Row> moments() const { return optimizer_->moments(); }
 
   v1::Holding holding() const;
   int64_t complete() const { return complete_; }
@@ -40,12 +39,12 @@ class Slice {
 
   // Takes a step whose sums are all there. They must cover each shard once, and are overwritten.
   absl::Status Step(const v1::Push& push, std::span<const Delivery* const> deliveries,
-                    float gradient_scale = 1);
+                    const ops::Verdict& verdict = {});
 
-  // The same in two halves, for clipping. The squares stay until the next AddUp.
+  // The same in two halves, for a rule that needs the norm. The squares stay until the next AddUp.
   absl::Status AddUp(std::span<const Delivery* const> deliveries);
   std::span<const std::byte> squares() const;
-  absl::Status StepWithSum(const v1::Push& push, float gradient_scale);
+  absl::Status StepWithSum(const v1::Push& push, const ops::Verdict& verdict);
 
   // Of the latest step's gradient, while its deliveries are as it left them.
   double SquaredNorm() const;
@@ -57,7 +56,7 @@ class Slice {
 
   ops::Backend* backend_ = nullptr;
   ops::StateSegments segments_;
-  size_t bytes_ = 0;
+  ops::RowLayout layout_;
   std::unique_ptr<ops::Buffer> state_;
   std::optional<ops::Optimizer> optimizer_;
   bool remembers_ = false;

@@ -16,20 +16,10 @@ unit(
     # For its vectorised loops.
     copts = ["-O3"],
     deps = [
-        ":collectives",
         ":exchange",
         ":staging",
-        "//ops:host_backend",
+        "//ops:collectives",
         "//telemetry:trace_part",
-    ],
-)
-
-unit(
-    name = "collectives",
-    deps = [
-        "//base:clock",
-        "//base:math",
-        "//base:status",
     ],
 )
 
@@ -40,6 +30,7 @@ unit(
     test_deps = ["//job:testing"],
     deps = [
         "//base:status",
+        "//ops:formats",
         "//proto:job_spec",
         "//proto:parameter_server",
     ],
@@ -96,11 +87,11 @@ unit(
 unit(
     name = "ucc",
     deps = [
-        ":collectives",
         ":meeting",
         ":staging",
         ":ucc_library",
         "//base:process",
+        "//ops:collectives",
     ],
 )
 

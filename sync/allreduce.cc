@@ -5,6 +5,7 @@
 #include <condition_variable>
 #include <cstring>
 #include <mutex>
+#include <optional>
 #include <thread>
 #include <utility>
 
@@ -16,9 +17,10 @@ namespace {
 
 class Allreduce : public Exchange {
  public:
-  Allreduce(std::unique_ptr<Collectives> collectives, SumOrder order)
-      : group_(std::move(collectives)),
-        sum_(*group_, order == SumOrder::kAny),
+  Allreduce(std::unique_ptr<ops::Collectives> collectives, SumOrder order, std::stop_token stop)
+      : order_(order),
+        stop_(std::move(stop)),
+        group_(std::move(collectives)),
         pump_([this](const std::stop_token& stop) { Pump(stop); }) {}
 
   absl::StatusOr<Standing> Join(const Replica& replica, int64_t steps) override {
@@ -27,24 +29,34 @@ class Allreduce : public Exchange {
                      Gather({{static_cast<double>(steps)}}, group_->size()));
     const auto furthest = std::ranges::max_element(all);
     RETURN_IF_ERROR(TakeStateFrom(static_cast<int>(furthest - all.begin())));
-    RETURN_IF_ERROR(RecordUpdate());
+    RETURN_IF_ERROR(ConnectDevices());
+    const std::scoped_lock lock(mutex_);
+    sum_.emplace(devices_ ? *devices_ : *group_, replica, order_ == SumOrder::kAny);
     steps = static_cast<int64_t>(*furthest);
     return Standing{steps, steps};
   }
 
   absl::Status Begin(const Contribution& contribution) override {
     const std::scoped_lock lock(mutex_);
-    own_.Reset(*replica_.backend, contribution.sums, replica_.segments.size());
-    sum_.Begin(contribution.step, contribution.leaves, contribution.hands, own_, total_.data());
+    if (devices_) {
+      device_sums_.clear();
+      for (const ops::Address sum : contribution.sums) device_sums_.push_back(sum.As<float>());
+    } else {
+      own_.Reset(*replica_.backend, contribution.sums, replica_.segments.size());
+    }
+    RETURN_IF_ERROR(sum_->Begin(contribution, devices_ ? device_sums_ : own_.all()));
+    if (!update_) {
+      RETURN_IF_ERROR(RecordUpdate());
+    }
     return replica_.optimizer->Prepare(contribution.learning_rate,
                                        contribution.step - replica_.first_step);
   }
 
   absl::Status Offer(Range floats) override {
-    RETURN_IF_ERROR(own_.Fetch(floats));
+    RETURN_IF_ERROR(devices_ ? absl::OkStatus() : own_.Fetch(floats));
     const Stopwatch wait({Activity::kCommunication, "offer bucket"}, &waited_);
     const std::scoped_lock lock(mutex_);
-    sum_.Add(floats);
+    sum_->Add(floats);
     if (group_->uses_network()) offered_.notify_one();
     return Advance();
   }
@@ -54,7 +66,8 @@ class Allreduce : public Exchange {
     RETURN_IF_ERROR(AwaitSum());
     if (device_total_) {
       RETURN_IF_ERROR(replica_.backend->Upload(
-          std::as_bytes(total_.part({0, replica_.segments.size()})), device_total_->address()));
+          std::as_bytes(std::span(sum_->total(), replica_.segments.size())),
+          device_total_->address()));
     }
     return update_->ReplayOrTrace();
   }
@@ -72,7 +85,12 @@ class Allreduce : public Exchange {
   absl::Status FetchMoments(int64_t /*steps*/) override { return absl::OkStatus(); }
 
   absl::StatusOr<double> GradientNorm() override {
-    return std::sqrt(ops::SquaredNorm(total_.part({0, replica_.segments.parameters})));
+    const std::span<const float> gradient(sum_->total(), replica_.segments.parameters);
+    if (!devices_) return std::sqrt(ops::SquaredNorm(gradient));
+    std::vector<float> copy(gradient.size());
+    RETURN_IF_ERROR(
+        replica_.backend->Download(ops::Address(sum_->total()), ops::WritableBytesOf(copy)));
+    return std::sqrt(ops::SquaredNorm(copy));
   }
 
   absl::StatusOr<std::vector<v1::TracePart>> TakeServerTraces() override {
@@ -81,35 +99,40 @@ class Allreduce : public Exchange {
 
   Traffic TakeTraffic() override {
     const std::scoped_lock lock(mutex_);
-    Traffic traffic = sum_.TakeTraffic();
+    Traffic traffic = sum_->TakeTraffic();
     traffic.waited = std::exchange(waited_, {});
     return traffic;
   }
 
-  std::string transport() const override { return group_->transport(); }
+  std::string transport() const override {
+    return devices_ ? devices_->transport() : group_->transport() + excuse_;
+  }
 
  private:
   // Keeps bytes moving while the trainer's thread computes.
   void Pump(const std::stop_token& stop) {
     const std::stop_callback wake(stop, [this] { offered_.notify_one(); });
     std::unique_lock lock(mutex_);
-    while (!stop.stop_requested() && Advance().ok()) {
-      const bool busy = group_->uses_network() && !sum_.done();
+    // A group of devices moves its own, and belongs to the trainer's thread.
+    const auto sums_here = [&] { return sum_ && !devices_; };
+    while (!stop.stop_requested() && status_.ok()) {
+      status_ = sums_here() ? sum_->Advance() : group_->Poll().status();
+      const bool busy = group_->uses_network() && sums_here() && !sum_->done();
       offered_.wait_for(lock, std::chrono::microseconds(busy ? 100 : 5000));
     }
   }
 
   absl::Status AwaitSum() {
     const Stopwatch wait({Activity::kCommunication, "wait for the sum"}, &waited_);
-    while (!sum_.done()) {
-      RETURN_IF_ERROR(Wait());
+    while (!sum_->done()) {
+      if (status_.ok()) status_ = (devices_ ? devices_ : group_)->Wait();
       RETURN_IF_ERROR(Advance());
     }
     return absl::OkStatus();
   }
 
   absl::Status Advance() {
-    if (status_.ok()) status_ = sum_.Advance();
+    if (status_.ok()) status_ = sum_->Advance();
     return status_;
   }
 
@@ -139,32 +162,70 @@ class Allreduce : public Exchange {
 
   // Nothing changes here until all of it has arrived.
   absl::Status TakeStateFrom(int root) {
-    std::vector<std::pair<ops::Address, Range>> rows = {
+    std::vector<std::pair<ops::Row, Range>> rows = {
         {replica_.state, {0, replica_.segments.size()}}};
-    for (const ops::Address moment : replica_.optimizer->moments()) {
+    for (const ops::Row& moment : replica_.optimizer->moments()) {
       const int64_t begin = rows.back().second.end;
       rows.push_back({moment, {begin, begin + replica_.segments.parameters}});
     }
     const Range whole = {0, rows.back().second.end};
     Inbox copy;
     RETURN_IF_ERROR(copy.Reserve(whole.end));
-    for (const auto& [address, range] : rows) {
-      RETURN_IF_ERROR(
-          replica_.backend->Download(address, std::as_writable_bytes(copy.part(range))));
+    for (const auto& [row, range] : rows) {
+      RETURN_IF_ERROR(row.Read(*replica_.backend, 0, copy.part(range)));
     }
     const std::scoped_lock lock(mutex_);
     RETURN_IF_ERROR(status_);
     RETURN_IF_ERROR(Wait(group_->StartBroadcast(copy.part(whole), root)));
-    for (const auto& [address, range] : rows) {
-      RETURN_IF_ERROR(replica_.backend->Upload(std::as_bytes(copy.part(range)), address));
+    for (const auto& [row, range] : rows) {
+      RETURN_IF_ERROR(row.Write(*replica_.backend, 0, copy.part(range)));
     }
     return absl::OkStatus();
   }
 
+  // Rank 0's bytes, for all. They are none if it has none.
+  absl::StatusOr<std::string> Tell(std::string_view bytes) {
+    ASSIGN_OR_RETURN(
+        const std::vector<double> size,
+        Gather(std::vector(group_->rank() == 0 ? 1 : 0, static_cast<double>(bytes.size())), 1));
+    if (size[0] == 0) return "";
+    ASSIGN_OR_RETURN(
+        const std::vector<double> all,
+        Gather(std::vector<double>(bytes.begin(), bytes.end()), static_cast<int64_t>(size[0])));
+    return std::string(all.begin(), all.end());
+  }
+
+  // Either every worker gets such a group, or none does.
+  absl::Status ConnectDevices() {
+    ops::Backend& backend = *replica_.backend;
+    ASSIGN_OR_RETURN(std::vector<double> identities,
+                     Gather({{static_cast<double>(backend.identity())}}, group_->size()));
+    std::ranges::sort(identities);
+    if (identities[0] == 0) return absl::OkStatus();
+    excuse_ = ", since workers share a GPU";
+    if (std::ranges::adjacent_find(identities) != identities.end()) return absl::OkStatus();
+
+    const absl::StatusOr<std::string> made = group_->rank() == 0 ? backend.NewGroupTicket() : "";
+    ASSIGN_OR_RETURN(const std::string ticket, Tell(made.value_or("")));
+    absl::StatusOr<std::unique_ptr<ops::Collectives>> devices =
+        made.status().ok() ? absl::UnavailableError("") : made.status();
+    if (!ticket.empty()) {
+      devices = backend.JoinGroup(
+          {ticket, group_->rank(), group_->size(), std::chrono::minutes(2), stop_});
+    }
+    ASSIGN_OR_RETURN(const std::vector<double> joined,
+                     Gather({{devices.ok() ? 1. : 0.}}, group_->size()));
+    excuse_ = absl::StrCat(", since ", devices.status().message().empty()
+                                           ? "NCCL failed on another worker"
+                                           : devices.status().message());
+    const std::scoped_lock lock(mutex_);
+    if (std::ranges::min(joined) == 1) devices_ = *std::move(devices);
+    return absl::OkStatus();
+  }
+
   absl::Status RecordUpdate() {
-    RETURN_IF_ERROR(total_.Reserve(replica_.segments.size()));
-    ops::Address total(total_.data());
-    if (!replica_.backend->reads_host_memory()) {
+    ops::Address total(sum_->total());
+    if (!devices_ && !replica_.backend->reads_host_memory()) {
       ASSIGN_OR_RETURN(device_total_, replica_.backend->Allocate(replica_.segments.size() * 4));
       total = device_total_->address();
     }
@@ -174,18 +235,24 @@ class Allreduce : public Exchange {
     return absl::OkStatus();
   }
 
+  const SumOrder order_;
+  const std::stop_token stop_;
   Replica replica_{};
   Duration waited_{};
   HostSums own_;
-  Inbox total_;
+  std::vector<float*> device_sums_;
   Inbox gathered_;
   std::unique_ptr<ops::Buffer> device_total_;
   std::unique_ptr<ops::Recording> update_;
 
   std::mutex mutex_;
   std::condition_variable offered_;
-  const std::unique_ptr<Collectives> group_;
-  BucketSum sum_;
+  std::unique_ptr<ops::Collectives> group_;
+  std::optional<BucketSum> sum_;
+  // After the sum, since freeing device memory waits for what this has queued.
+  std::unique_ptr<ops::Collectives> devices_;
+  // Why GPUs go through the host.
+  std::string excuse_;
   absl::Status status_;
 
   std::jthread pump_;
@@ -193,8 +260,9 @@ class Allreduce : public Exchange {
 
 }  // namespace
 
-std::unique_ptr<Exchange> NewAllreduce(std::unique_ptr<Collectives> collectives, SumOrder order) {
-  return std::make_unique<Allreduce>(std::move(collectives), order);
+std::unique_ptr<Exchange> NewAllreduce(std::unique_ptr<ops::Collectives> collectives,
+                                       SumOrder order, std::stop_token stop) {
+  return std::make_unique<Allreduce>(std::move(collectives), order, std::move(stop));
 }
 
 }  // namespace lockstep::sync

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "sync/collectives.h"
+#include "ops/collectives.h"
 #include "sync/exchange.h"
 
 namespace lockstep::sync {
@@ -18,6 +18,10 @@ enum class SumOrder : uint8_t {
 
 // An exchange among the workers alone. Each runs the whole optimizer on the whole sum, once all of
 // it has arrived, so an interrupted step leaves the replica as it was.
-std::unique_ptr<Exchange> NewAllreduce(std::unique_ptr<Collectives> collectives, SumOrder order);
+//
+// If each worker has a GPU of its own, they form a second group, by which the sums then go from
+// device to device. The first is left with the few other messages. The bits are the same.
+std::unique_ptr<Exchange> NewAllreduce(std::unique_ptr<ops::Collectives> collectives,
+                                       SumOrder order, std::stop_token stop);
 
 }  // namespace lockstep::sync

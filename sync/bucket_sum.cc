@@ -2,23 +2,29 @@
 
 #include <algorithm>
 
-#include "ops/host_backend.h"
 #include "telemetry/trace_part.h"
 
 namespace lockstep::sync {
 
-void BucketSum::Begin(int64_t step, int64_t leaves, std::span<const Range> hands,
-                      const HostSums& own, float* total) {
-  if (!std::ranges::equal(hands, hands_)) Plan(leaves, hands);
-  own_ = &own;
-  total_ = total;
+BucketSum::BucketSum(ops::Collectives& group, const Replica& replica, bool any_order)
+    : group_(group),
+      segments_(replica.segments),
+      any_order_(any_order),
+      total_(group.on_device() ? replica.backend : nullptr),
+      inbox_(group.on_device() ? replica.backend : nullptr),
+      outbox_(group.on_device() ? replica.backend : nullptr) {}
+
+absl::Status BucketSum::Begin(const Contribution& contribution, std::span<float* const> own) {
+  own_ = own;
   buckets_.clear();
   next_ = 0;
-  step_ = step;
+  step_ = contribution.step;
   operations_ = 0;
+  if (std::ranges::equal(contribution.hands, hands_)) return absl::OkStatus();
+  return Plan(contribution.leaves, contribution.hands);
 }
 
-void BucketSum::Plan(int64_t leaves, std::span<const Range> hands) {
+absl::Status BucketSum::Plan(int64_t leaves, std::span<const Range> hands) {
   hands_.assign(hands.begin(), hands.end());
   sums_by_rank_.clear();
   std::vector<ops::PartialSum> sums;
@@ -36,10 +42,19 @@ void BucketSum::Plan(int64_t leaves, std::span<const Range> hands) {
     std::ranges::copy(ops::MergeSiblings(leaves, sums), std::back_inserter(additions_));
   }
   for (std::vector<Range>* list : {&parts_, &sent_, &received_}) list->resize(hands.size());
+  const int64_t largest_part =
+      RoundUp(CeilDiv(segments_.size(), group_.size()), ops::kScaledBlock) + ops::kScaledBlock;
+  RETURN_IF_ERROR(inbox_.Reserve(sums_by_rank_.back().end * largest_part));
+  RETURN_IF_ERROR(outbox_.Reserve(OnWire(segments_.packed_range()).size()));
+  return total_.Reserve(segments_.size());
 }
 
 absl::Status BucketSum::Advance() {
   while (true) {
+    if (group_.on_device() && next_ < buckets_.size()) {
+      RETURN_IF_ERROR(StartNext());
+      continue;
+    }
     ASSIGN_OR_RETURN(const bool idle, group_.Poll());
     in_flight_ = !idle;
     if (idle) transfer_.reset();
@@ -50,39 +65,75 @@ absl::Status BucketSum::Advance() {
 
 absl::Status BucketSum::StartNext() {
   const Range bucket = buckets_[next_];
-  if (any_order_ && one_sum_each_) {
+  float* const result = total() + bucket.begin;
+  if (any_order_ && one_sum_each_ && !IsPacked(bucket)) {
     ++next_;
-    std::copy_n((*own_)[0] + bucket.begin, bucket.size(), total_ + bucket.begin);
+    RETURN_IF_ERROR(group_.Add({own_[0] + bucket.begin}, {}, {result}, bucket.size()));
     // What a ring would move. The library may do otherwise.
     const int64_t moved = 2 * bucket.size() * (group_.size() - 1) / group_.size();
     Account("allreduce", moved, moved);
-    return group_.StartSum(std::span(total_ + bucket.begin, bucket.size()));
+    return group_.StartSum(std::span(result, bucket.size()));
   }
-  if (round_ < rounds_) return Scatter(bucket, round_++);
-  ++next_;
-  round_ = 0;
-  AddOwnPart();
-  const int64_t own = parts_[group_.rank()].size();
-  Account("allgather", own * (group_.size() - 1), bucket.size() - own);
-  return group_.StartAllGather(total_, parts_);
+  const int64_t round = round_++;
+  if (round < rounds_) return Scatter(bucket, round);
+  if (round > rounds_ || !IsPacked(bucket)) {
+    ++next_;
+    round_ = 0;
+  }
+  return round == rounds_ ? Spread(bucket)
+                          : group_.Add(InOutbox(bucket), {}, {result}, bucket.size());
+}
+
+Range BucketSum::OnWire(Range floats) const {
+  if (!IsPacked(floats)) return floats;
+  const auto place = [&](int64_t index) {
+    return ops::StorageBytes(ops::DType::kScaledE4M3, index - segments_.packed_range().begin) / 4;
+  };
+  return {place(floats.begin), place(floats.end)};
+}
+
+ops::Numbers BucketSum::InOutbox(Range floats) const {
+  return {outbox_.data() + OnWire(floats).begin, ops::DType::kScaledE4M3};
 }
 
 absl::Status BucketSum::Scatter(Range bucket, int64_t round) {
   const int me = group_.rank();
-  const int64_t length = EvenPart(bucket.size(), group_.size(), me).size();
-  RETURN_IF_ERROR(inbox_.Reserve(std::max<int64_t>(1, sums_by_rank_.back().end * length)));
+  for (int rank = 0; rank < group_.size(); ++rank) {
+    const Range blocks = EvenPart(CeilDiv(bucket.size(), ops::kScaledBlock), group_.size(), rank);
+    parts_[rank] = Overlap(bucket, {bucket.begin + blocks.begin * ops::kScaledBlock,
+                                    bucket.begin + blocks.end * ops::kScaledBlock});
+  }
+  const int64_t length = OnWire(parts_[me]).size();
+  stride_ = RoundUp(length, ops::kScaledBlock);
   const bool sends = round < sums_by_rank_[me].size();
   for (int rank = 0; rank < group_.size(); ++rank) {
-    const Range part = EvenPart(bucket.size(), group_.size(), rank);
-    parts_[rank] = {bucket.begin + part.begin, bucket.begin + part.end};
-    sent_[rank] = sends && rank != me ? parts_[rank] : Range{};
+    sent_[rank] = sends && rank != me && parts_[rank].size() > 0 ? OnWire(parts_[rank]) : Range{};
     const int64_t sum = sums_by_rank_[rank].begin + round;
     const bool comes = sum < sums_by_rank_[rank].end && rank != me;
-    received_[rank] = comes ? Range{sum * length, (sum + 1) * length} : Range{};
+    received_[rank] = comes ? Range{sum * stride_, sum * stride_ + length} : Range{};
+  }
+  const float* from = sends ? own_[round] : total();
+  if (sends && IsPacked(bucket)) {
+    RETURN_IF_ERROR(group_.Add({from + bucket.begin}, {}, InOutbox(bucket), bucket.size()));
+    from = outbox_.data();
   }
   const auto coming = std::ranges::count_if(received_, [](Range part) { return part.size() > 0; });
-  Account("all-to-all", sends ? bucket.size() - length : 0, coming * length);
-  return group_.StartAllToAll(sends ? (*own_)[round] : total_, sent_, inbox_.data(), received_);
+  Account("all-to-all", sends ? OnWire(bucket).size() - length : 0, coming * length);
+  return group_.StartAllToAll(from, sent_, inbox_.data(), received_);
+}
+
+absl::Status BucketSum::Spread(Range bucket) {
+  const Range own = parts_[group_.rank()];
+  if (own.size() > 0) {
+    RETURN_IF_ERROR(AddOwnPart());
+  }
+  if (IsPacked(own)) {
+    RETURN_IF_ERROR(group_.Add({total() + own.begin}, {}, InOutbox(own), own.size()));
+  }
+  for (Range& part : parts_) part = part.size() > 0 ? OnWire(part) : Range{};
+  const int64_t length = OnWire(own).size();
+  Account("allgather", length * (group_.size() - 1), OnWire(bucket).size() - length);
+  return group_.StartAllGather(IsPacked(bucket) ? outbox_.data() : total(), parts_);
 }
 
 void BucketSum::Account(std::string_view name, int64_t sent, int64_t received) {
@@ -103,20 +154,29 @@ void BucketSum::Account(std::string_view name, int64_t sent, int64_t received) {
                          .receives = arrow_from(group_.rank() + group_.size() - 1)});
 }
 
-void BucketSum::AddOwnPart() {
-  const ops::FlushDenormals flush;
+absl::Status BucketSum::AddOwnPart() {
   const Range part = parts_[group_.rank()];
   const Range mine = sums_by_rank_[group_.rank()];
-  const auto values = [&](int64_t sum) {
-    const bool own = mine.begin <= sum && sum < mine.end;
-    return own ? (*own_)[sum - mine.begin] + part.begin : inbox_.data() + sum * part.size();
+  const ops::Numbers result = {total() + part.begin};
+  const auto values = [&](int64_t sum) -> ops::Numbers {
+    if (mine.begin <= sum && sum < mine.end) return {own_[sum - mine.begin] + part.begin};
+    return {inbox_.data() + sum * stride_,
+            IsPacked(part) ? ops::DType::kScaledE4M3 : ops::DType::kF32};
   };
-  if (additions_.empty()) std::copy_n(values(0), part.size(), total_ + part.begin);
-  for (const ops::Addition& addition : additions_) {
-    float* left = values(addition.into);
-    std::transform(left, left + part.size(), values(addition.from),
-                   &addition == &additions_.back() ? total_ + part.begin : left, std::plus());
+  if (additions_.empty() || IsPacked(part)) {
+    // The tree's partial sums would be rounded where they lie.
+    RETURN_IF_ERROR(group_.Add(values(0), {}, result, part.size()));
+    for (int64_t sum = 1; sum < sums_by_rank_.back().end; ++sum) {
+      RETURN_IF_ERROR(group_.Add(result, values(sum), result, part.size()));
+    }
+    return absl::OkStatus();
   }
+  for (const ops::Addition& addition : additions_) {
+    const ops::Numbers left = values(addition.into);
+    RETURN_IF_ERROR(group_.Add(left, values(addition.from),
+                               &addition == &additions_.back() ? result : left, part.size()));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace lockstep::sync

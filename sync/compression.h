@@ -27,8 +27,12 @@ class Compressor {
   double fraction_;
   // What top_k has not yet sent.
   std::vector<float> owed_;
-  std::vector<uint32_t> magnitudes_;
+  std::vector<int32_t> magnitudes_;
+  std::vector<float> scaled_;
 };
+
+// For the gradients of packed parameters, whatever the job's compression.
+void EncodeFp8(std::span<const float> values, std::string& bytes);
 
 // Sets every one of `values`.
 absl::Status Decode(v1::Encoding encoding, std::string_view bytes, std::span<float> values);

@@ -12,13 +12,10 @@
 
 namespace lockstep::sync {
 
-// Heartbeats find a dead peer long before. This only bounds the wait for one that lives but hangs.
-inline constexpr std::chrono::hours kLongestWait(6);
-
 // A trainer's copy of the model's flat state, and the optimizer that holds its moments.
 struct Replica {
   ops::Backend* backend;
-  ops::Address state;
+  ops::Row state;
   ops::StateSegments segments;
   const ops::Optimizer* optimizer;
   std::span<const ops::ParameterRun> runs;

@@ -22,7 +22,7 @@ class WorkerMeeting : public Meeting {
     request.set_size(at_.size);
     request.set_note(note);
     // Another rank may be in the middle of a slow shard.
-    return Call(request, kLongestWait + at_.patience);
+    return Call(request, ops::kLongestWait + at_.patience);
   }
 
   absl::Status CheckReachable() override {

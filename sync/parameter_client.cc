@@ -1,7 +1,9 @@
 #include "sync/parameter_client.h"
 
 #include <algorithm>
+#include <array>
 #include <atomic>
+#include <bit>
 #include <cmath>
 #include <deque>
 #include <limits>
@@ -39,13 +41,18 @@ struct Server {
     v1::Piece& piece = *outgoing.mutable_piece();
     piece.set_sum(index);
     for (int64_t begin = part.begin; begin < part.end; begin = piece.end()) {
-      const bool packed = compressor.encoding() != 0 && begin < segments.parameters;
+      const Range fp8 = segments.packed_range();
+      const auto [end, encoding] = begin < fp8.begin ? std::pair(fp8.begin, compressor.encoding())
+                                   : begin < fp8.end
+                                       ? std::pair(fp8.end, v1::ENCODING_FP8)
+                                       : std::pair(part.end, v1::ENCODING_UNSPECIFIED);
       piece.set_begin(begin);
-      piece.set_end(std::min(
-          {begin + rpc::kChunkBytes / 4, part.end, packed ? segments.parameters : part.end}));
-      piece.set_encoding(packed ? compressor.encoding() : v1::ENCODING_UNSPECIFIED);
+      piece.set_end(std::min({begin + rpc::kChunkBytes / 4, part.end, end}));
+      piece.set_encoding(encoding);
       const std::span values(sum + slice.begin + begin, piece.end() - begin);
-      if (packed) {
+      if (encoding == v1::ENCODING_FP8) {
+        EncodeFp8(values, *outgoing.mutable_chunk());
+      } else if (encoding != v1::ENCODING_UNSPECIFIED) {
         compressor.Encode(values, begin, *outgoing.mutable_chunk());
       } else {
         outgoing.set_chunk({reinterpret_cast<const char*>(values.data()), values.size_bytes()});
@@ -163,8 +170,8 @@ class ParameterClient : public Exchange, public Dispatcher {
 
   absl::Status Finish() override {
     const Stopwatch wait({Activity::kCommunication, "wait for the servers"}, &traffic_.waited);
-    if (task_.spec().optimizer().has_clip_norm()) {
-      RETURN_IF_ERROR(Clip());
+    if (replica_.optimizer->rule().needs_norm()) {
+      RETURN_IF_ERROR(Judge());
     }
     if (!asynchronous_) return Pull(step_ + 1, false).status();
     for (const Server& server : servers_) server.link->Flush();
@@ -242,16 +249,16 @@ class ParameterClient : public Exchange, public Dispatcher {
  private:
   // Where a server's part of the state, or of each moment, lies in the replica.
   struct Row {
-    ops::Address start;
+    const ops::Row& whole;
+    int64_t begin;
     int64_t bytes;
   };
 
   std::vector<Row> RowsOf(const Server& server, bool moments) const {
-    const int64_t offset = server.slice.begin * 4;
-    if (!moments) return {{replica_.state + offset, server.slice.size() * 4}};
+    if (!moments) return {{replica_.state, server.slice.begin, server.slice.size() * 4}};
     std::vector<Row> rows;
-    for (const ops::Address moment : replica_.optimizer->moments()) {
-      rows.push_back({moment + offset, server.segments.parameters * 4});
+    for (const ops::Row& moment : replica_.optimizer->moments()) {
+      rows.push_back({moment, server.slice.begin, server.segments.parameters * 4});
     }
     return rows;
   }
@@ -277,6 +284,7 @@ class ParameterClient : public Exchange, public Dispatcher {
       join.set_parameters(segments.parameters);
       join.set_statistics(segments.statistics);
       join.set_figures(segments.figures);
+      join.set_packed(segments.packed);
       RETURN_IF_ERROR(server.link->Write(request));
     }
     return absl::OkStatus();
@@ -290,7 +298,9 @@ class ParameterClient : public Exchange, public Dispatcher {
   absl::Status Load(int64_t steps) {
     v1::ExchangeRequest request;
     request.mutable_load()->set_steps(steps);
-    request.mutable_load()->set_updates(steps - replica_.first_step);
+    ASSIGN_OR_RETURN(const ops::LossScaler scaler, Scaler());
+    request.mutable_load()->set_updates(steps - replica_.first_step -
+                                        static_cast<int64_t>(scaler.skipped_steps));
     for (Server& server : servers_) {
       request.mutable_load()->clear_runs();
       int64_t begin = 0;
@@ -306,7 +316,7 @@ class ParameterClient : public Exchange, public Dispatcher {
       for (const bool moments : {false, true}) {
         for (const Row& row : RowsOf(server, moments)) {
           RETURN_IF_ERROR(server.Send(row.bytes, [&](int64_t offset, auto chunk) {
-            return replica_.backend->Download(row.start + offset, chunk);
+            return row.whole.Read(*replica_.backend, row.begin + offset / 4, rpc::AsFloats(chunk));
           }));
         }
       }
@@ -336,7 +346,7 @@ class ParameterClient : public Exchange, public Dispatcher {
         pull.span().amount += row.bytes;
         traffic_.received_bytes += row.bytes;
         RETURN_IF_ERROR(server.Receive(row.bytes, [&](int64_t offset, auto chunk) {
-          return replica_.backend->Upload(chunk, row.start + offset);
+          return row.whole.Write(*replica_.backend, row.begin + offset / 4, rpc::AsFloats(chunk));
         }));
       }
     }
@@ -349,14 +359,24 @@ class ParameterClient : public Exchange, public Dispatcher {
     const Range part = Overlap(floats, {first, first + replica_.segments.statistics});
     if (part.size() == 0) return absl::OkStatus();
     std::vector<float> own(part.size());
-    RETURN_IF_ERROR(
-        replica_.backend->Download(replica_.state + part.begin * 4, ops::WritableBytesOf(own)));
+    RETURN_IF_ERROR(replica_.state.Read(*replica_.backend, part.begin, own));
     float* changes = sums_[0] + part.begin;
     std::transform(own.begin(), own.end(), changes, changes, std::plus());
     return absl::OkStatus();
   }
 
-  absl::Status Clip() {
+  // Zeros if the loss is not scaled.
+  absl::StatusOr<ops::LossScaler> Scaler() const {
+    std::array<float, ops::kLossScalerWords> words{};
+    if (replica_.optimizer->rule().growth_interval != 0) {
+      RETURN_IF_ERROR(replica_.state.Read(*replica_.backend,
+                                          replica_.segments.size() - ops::kLossScalerWords, words));
+    }
+    return std::bit_cast<ops::LossScaler>(words);
+  }
+
+  // No server has the whole norm, so the workers tell them all what becomes of the step.
+  absl::Status Judge() {
     const int64_t parameters = replica_.segments.parameters;
     std::vector<float> squares(CeilDiv(parameters, ops::kNormBlock));
     if (asynchronous_) {
@@ -374,8 +394,14 @@ class ParameterClient : public Exchange, public Dispatcher {
       }
     }
     v1::ExchangeRequest request;
-    request.mutable_scale()->set_factor(
-        ops::GradientScale(static_cast<float>(task_.spec().optimizer().clip_norm()), squares));
+    ASSIGN_OR_RETURN(const ops::LossScaler scaler, Scaler());
+    const ops::Verdict verdict = ops::VerdictOn(replica_.optimizer->rule(), squares, scaler);
+    v1::Scale& scale = *request.mutable_scale();
+    scale.set_factor(verdict.gradient_scale);
+    scale.set_skip(verdict.skip);
+    for (const float word : std::bit_cast<std::array<float, ops::kLossScalerWords>>(verdict.next)) {
+      scale.add_loss_scaler(word);
+    }
     return WriteToAll(request);
   }
 

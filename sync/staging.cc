@@ -26,6 +26,14 @@ absl::Status Inbox::Reserve(int64_t floats) {
   return absl::OkStatus();
 }
 
+absl::Status Landing::Reserve(int64_t floats) {
+  if (device_ == nullptr) return inbox_.Reserve(floats);
+  if (floats <= floats_) return absl::OkStatus();
+  ASSIGN_OR_RETURN(buffer_, device_->Allocate(floats * 4));
+  floats_ = floats;
+  return absl::OkStatus();
+}
+
 void HostSums::Reset(ops::Backend& backend, std::span<const ops::Address> sums, int64_t floats) {
   backend_ = &backend;
   sums_ = sums;

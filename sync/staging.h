@@ -28,6 +28,22 @@ class Inbox {
   std::span<float> floats_;
 };
 
+// Floats for a group to write to: an Inbox, or memory of the device that the group works on.
+class Landing {
+ public:
+  explicit Landing(ops::Backend* device) : device_(device) {}
+
+  // Growing loses the contents. No operation of the group may be under way.
+  absl::Status Reserve(int64_t floats);
+  float* data() const { return buffer_ ? buffer_->address().As<float>() : inbox_.data(); }
+
+ private:
+  ops::Backend* device_;
+  Inbox inbox_;
+  std::unique_ptr<ops::Buffer> buffer_;
+  int64_t floats_ = 0;
+};
+
 // A worker's sums as the host can read and write them: themselves, or copies from a GPU.
 class HostSums {
  public:
@@ -37,6 +53,7 @@ class HostSums {
 
   size_t size() const { return views_.size(); }
   float* operator[](size_t index) const { return views_[index]; }
+  std::span<float* const> all() const { return views_; }
 
  private:
   ops::Backend* backend_ = nullptr;

@@ -46,7 +46,7 @@ ucc_coll_buffer_info_t Describe(std::span<float> values) {
   return {values.data(), values.size(), UCC_DT_FLOAT32, UCC_MEMORY_TYPE_HOST};
 }
 
-class UccGroup : public Collectives {
+class UccGroup : public ops::Collectives {
  public:
   UccGroup(const UccLibrary& ucc, std::unique_ptr<Meeting> meeting, Invitation invitation)
       : ucc_(ucc), meeting_(std::move(meeting)), me_(std::move(invitation)) {}
@@ -151,7 +151,8 @@ class UccGroup : public Collectives {
       return absl::AbortedError(
           absl::StrCat("the workers met by gRPC, but not by ", transport(), kAdvice));
     }
-    if (now - waiting_since_ > kLongestWait) return absl::AbortedError("waited 6 hours for a peer");
+    if (now - waiting_since_ > ops::kLongestWait)
+      return absl::AbortedError("waited 6 hours for a peer");
     if (now - last_reached_ < me_.patience) return absl::OkStatus();
     last_reached_ = now;
     return meeting_->CheckReachable();
@@ -265,6 +266,7 @@ void ConfigureUcc(const std::string& interface, const std::string& ports) {
   for (const auto& [name, value] : std::initializer_list<std::pair<const char*, std::string>>{
            {kTransports, kSharedMemoryAndNetwork},
            {"UCX_NET_DEVICES", interface},
+           {"NCCL_SOCKET_IFNAME", interface.empty() ? "" : "=" + interface},
            {"UCX_TCP_PORT_RANGE", ports},
            // The default segments make a large message several times slower.
            {"UCX_TCP_TX_SEG_SIZE", "256k"},
@@ -293,8 +295,8 @@ absl::StatusOr<std::string> UccVersion() {
   return ucc->version();
 }
 
-absl::StatusOr<std::unique_ptr<Collectives>> NewUccGroup(std::unique_ptr<Meeting> meeting,
-                                                         const Invitation& invitation) {
+absl::StatusOr<std::unique_ptr<ops::Collectives>> NewUccGroup(std::unique_ptr<Meeting> meeting,
+                                                              const Invitation& invitation) {
   ASSIGN_OR_RETURN(const UccLibrary* ucc, UccLibrary::Get());
   auto group = std::make_unique<UccGroup>(*ucc, std::move(meeting), invitation);
   RETURN_IF_ERROR(group->Connect());

@@ -3,13 +3,13 @@
 #include <memory>
 #include <string>
 
-#include "sync/collectives.h"
+#include "ops/collectives.h"
 #include "sync/meeting.h"
 
 namespace lockstep::sync {
 
-// Sets the UCC_ and UCX_ variables that the user has not. Call it once, before any thread starts.
-// `ports` is "FIRST-LAST". Either may be empty.
+// Sets the UCC_, UCX_ and NCCL_ variables that the user has not. Call it once, before any thread
+// starts. `ports` is "FIRST-LAST". Either may be empty.
 void ConfigureUcc(const std::string& interface, const std::string& ports);
 
 absl::StatusOr<std::string> UccVersion();
@@ -19,7 +19,7 @@ absl::StatusOr<std::string> UccVersion();
 //
 // Taking a group apart can crash once a peer has died, so no group ever is. Each leaves a few
 // descriptors and megabytes behind, and a process should make only so many.
-absl::StatusOr<std::unique_ptr<Collectives>> NewUccGroup(std::unique_ptr<Meeting> meeting,
-                                                         const Invitation& invitation);
+absl::StatusOr<std::unique_ptr<ops::Collectives>> NewUccGroup(std::unique_ptr<Meeting> meeting,
+                                                              const Invitation& invitation);
 
 }  // namespace lockstep::sync

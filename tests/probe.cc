@@ -40,8 +40,8 @@ absl::StatusOr<ops::Op> OpFrom(const Json& it) {
     return ops::Conv2dInputGrad{window(), ExtentOf(it.at("input")), sparse, groups};
   if (name == "conv2d_weight_grad")
     return ops::Conv2dWeightGrad{window(), groups == 1, sparse, groups};
-  if (name == "linear") return ops::Linear{};
-  if (name == "linear_input_grad") return ops::LinearInputGrad{};
+  if (name == "linear") return ops::Linear{.fp8 = it.value("fp8", false)};
+  if (name == "linear_input_grad") return ops::LinearInputGrad{it.value("fp8", false)};
   if (name == "linear_weight_grad") return ops::LinearWeightGrad{true};
   if (name == "batch_norm") return ops::BatchNorm{it.at("eps"), it.at("momentum")};
   if (name == "batch_norm_eval") return ops::BatchNormEval{it.at("eps")};
@@ -101,11 +101,27 @@ absl::StatusOr<std::string> Launch(ops::Backend& backend, const ops::Op& op,
 absl::StatusOr<std::string> Update(ops::Backend& backend, const Json& it,
                                    model::StoredTensors given) {
   ASSIGN_OR_RETURN(const auto file, job::JobFile::Parse(it.at("job").dump(), "probe.json", {}));
-  const ops::UpdateRule rule = job::UpdateRuleOf(file.spec().optimizer());
+  const ops::UpdateRule rule = job::UpdateRuleOf(file.spec());
   const std::vector scalars = {
       ops::ScalarsFor(rule, job::LearningRate(file.spec(), it.at("step"), 1), it.at("step"))};
   given["0"] = {"F32", {ops::kUpdateScalarWords}, model::ViewOf(scalars)};
   return Launch(backend, ops::Update{rule, {given.at("1").shape[0]}}, given);
+}
+
+// Input 0, to `format` and back, without a scale.
+absl::StatusOr<std::string> Round(const Json& it, const model::StoredTensors& given) {
+  ASSIGN_OR_RETURN(std::vector<float> values, model::ToFloats(given.at("0")));
+  const std::string format = it.at("format");
+  if (format.ends_with("16")) {
+    std::vector<uint16_t> codes(values.size());
+    const ops::Numbers narrow = {codes.data(), format == "bf16" ? ops::DType::kBf16 : ops::DType::kF16};
+    ops::Narrow(values, narrow);
+    ops::Widen(narrow, values);
+  } else {
+    using enum ops::Format;
+    ops::RoundTo(format == "tf32" ? kTf32 : format == "e4m3" ? kE4M3 : kE5M2, 1, values);
+  }
+  return model::SerializeSafetensors({{"0", {"F32", {std::ssize(values)}, model::ViewOf(values)}}});
 }
 
 // The learning rate of each of the job's steps.
@@ -163,7 +179,9 @@ absl::Status Probe(const std::vector<std::string>& arguments) try {
   std::string results;
   if (description.at("op") == "update") {
     ASSIGN_OR_RETURN(results, Update(*backend, description, given));
-  } else if (description.at("op") == "rates") {
+  } else if (description.at("op") == "round") {
+ ASSIGN_OR_RETURN(results, Round(description, given));
+} else if (description.at("op") == "rates") {
     ASSIGN_OR_RETURN(results, Rates(description));
   } else if (description.at("op") == "load") {
     ASSIGN_OR_RETURN(results, Load(description));

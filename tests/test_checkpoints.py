@@ -87,7 +87,7 @@ def test_a_checkpoint_is_safetensors_with_pytorchs_names():
         assert torch.equal(tensor, weights[name])
     assert tensors["optimizer.3.weight.exp_avg_sq"].shape == (32, 16, 3, 3)
     metadata = safe_open(saved("run", 10), "pt").metadata()
-    assert metadata["lockstep.checkpoint"] == "1"
+    assert metadata["lockstep.checkpoint"] == "2"
     assert json.loads(metadata["lockstep.manifest"])["progress"]["steps"] == "10"
 
 

@@ -39,11 +39,14 @@ create_environment() {
     "$installer" env create --quiet --yes --prefix "$prefix" --file "$file"
 }
 
-# Prints the folder of environment $1, installing it first if need be. The folder's name follows
-# the file's contents, so checkouts share an environment exactly when they ask for the same one.
+# It follows the file's contents, so checkouts share an environment exactly when they ask for the
+# same one.
+environment_folder() { echo "$cache/envs/$1-$(sha256sum "third_party/envs/$1.yaml" | cut -c1-12)"; }
+
+# Prints the folder of environment $1, installing it first if need be.
 environment() {
   local file=third_party/envs/$1.yaml prefix
-  prefix=$cache/envs/$1-$(sha256sum "$file" | cut -c1-12)
+  prefix=$(environment_folder "$1")
   if [[ ! -e $prefix/.complete ]]; then
     mkdir -p "$cache/envs"
     (
@@ -58,6 +61,13 @@ environment() {
   echo "$prefix"
 }
 
+# That of `./dev cuda`, or else the one on PATH, or nothing.
+find_nvcc() {
+  local own
+  own=$(environment_folder cuda)
+  if [[ -e $own/.complete ]]; then echo "$own/bin/nvcc"; else command -v nvcc || true; fi
+}
+
 bazel() {
   local tools deps
   tools=$(environment bazel)
@@ -67,7 +77,7 @@ bazel() {
 startup --output_user_root="$tools/share/bazel"
 build --disk_cache="$cache/actions"
 build --repo_env=LOCKSTEP_DEPS="$deps"
-build --repo_env=LOCKSTEP_NVCC="$(command -v nvcc || true)"
+build --repo_env=LOCKSTEP_NVCC="$(find_nvcc)"
 build --repo_env=CC="$deps/bin/gcc"
 build --repo_env=PATH="$deps/$(uname -m)-conda-linux-gnu/bin:/usr/bin:/bin"
 EOF

@@ -6,7 +6,7 @@ gpu_bundle() {
   deps=$(environment deps)
   bazel build //ops/cuda:library //ops/cuda:backend_test //train:cuda_test //bench/gpu:train
   [[ -n $(bazel cquery --output=files //ops/cuda:library 2>/dev/null) ]] ||
-    die "the bundle needs nvcc with cuDNN and cuBLASLt, on PATH or under CUDA_HOME"
+    die "the bundle needs the CUDA toolkit; ./dev cuda installs it"
 
   rm -rf "$bundle"
   mkdir -p "$bundle"/{bin,lib,examples}
@@ -15,7 +15,7 @@ gpu_bundle() {
   ldd "$bundle"/bin/* | awk -v deps="$deps/" 'index($3, deps) == 1 { print $3 }' | sort -u |
     xargs install -t "$bundle/lib"
   "$deps/$(uname -m)-conda-linux-gnu/bin/strip" --strip-unneeded "$bundle"/{bin,lib}/*
-  cp examples/mnist_*.yaml "$bundle/examples"
+  cp examples/{mnist_*,resnet18_synthetic}.yaml "$bundle/examples"
   cp --parents bench/torch_model.py bench/gpu/*.py "$bundle"
   install tools/gpu_run.sh "$bundle/run"
   say "$bundle holds $(du -sm "$bundle" | cut -f1) MiB; copy it to a machine with a GPU and start ./run"

@@ -9,6 +9,22 @@ NEEDS_CUDA = [] if NVCC else ["@cuda//:missing"]
 def if_cuda(values):
     return values if NVCC else []
 
+def backend_library(name, deps, **attrs):
+    """The back end as a shared library, over whichever kernels and NVIDIA functions `deps` has."""
+    native.cc_binary(
+        name = name,
+        additional_linker_inputs = ["//ops/cuda:exports.lds"],
+        linkopts = [
+            "-Wl,--version-script=$(location //ops/cuda:exports.lds)",
+            "-Wl,--no-undefined",
+            "-ldl",
+        ],
+        linkshared = True,
+        target_compatible_with = NEEDS_CUDA,
+        deps = ["//ops/cuda:backend"] + deps,
+        **attrs
+    )
+
 _FLAGS = [
     "-std=c++20",
     "-O3",

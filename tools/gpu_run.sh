@@ -6,7 +6,7 @@
 set -euo pipefail
 bundle=$(dirname "$(realpath "$0")")
 
-# PyTorch's wheels bring cuDNN and cuBLASLt, in folders that the system does not search.
+# PyTorch's wheels bring cuDNN, cuBLASLt and NCCL, in folders that the system does not search.
 wheels=$(python3 -c '
 import glob, site
 print(*(lib for top in site.getsitepackages() for lib in glob.glob(top + "/nvidia/*/lib")), sep=":")
@@ -21,7 +21,10 @@ fi
 # The tests would skip without a GPU, so start with something that fails and says why.
 "$bundle/bin/train" "$bundle/examples/mnist_mlp.yaml" data.dataset=generated_digits max_steps=1 \
   >/dev/null
-"$bundle/bin/backend_test" --gtest_brief=1
-"$bundle/bin/cuda_test" --gtest_brief=1
-PYTHONPATH=$bundle${PYTHONPATH:+:$PYTHONPATH} exec python3 -m bench.gpu.compare \
+status=0
+for tests in backend_test cuda_test; do
+  "$bundle/bin/$tests" --gtest_brief=1 --gtest_filter='-*StandIn*' || status=1
+done
+PYTHONPATH=$bundle${PYTHONPATH:+:$PYTHONPATH} python3 -m bench.gpu.compare \
   --trainer "$bundle/bin/train" --examples "$bundle/examples" "$@"
+exit "$status"

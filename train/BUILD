@@ -6,6 +6,7 @@ package(default_visibility = later_folders())
 unit(
     name = "bookkeeper",
     deps = [
+        ":figures",
         ":lanes",
         ":observer",
         ":seat",
@@ -129,10 +130,9 @@ unit(
 
 unit_test(
     name = "cuda_test",
-    data = ["//ops/cuda:library"],
     deps = [
         ":testing",
-        "//ops/cuda:loader",
+        "//ops/cuda:testing",
         "//ops/reference:backend",
     ],
 )
@@ -142,6 +142,7 @@ unit_test(
     deps = [
         ":testing",
         "//ops/cpu:backend",
+        "//ops/cuda:testing",
         "//sync:allreduce",
         "//sync:ucc",
     ],
@@ -187,5 +188,21 @@ unit(
     deps = [
         "//proto:cluster",
         "//sync:exchange",
+    ],
+)
+
+unit(
+    name = "figures",
+    deps = [
+        "//ops:kernel_math",
+        "//proto:job",
+    ],
+)
+
+unit_test(
+    name = "precision_test",
+    deps = [
+        ":testing",
+        "//ops/cpu:backend",
     ],
 )

@@ -8,6 +8,7 @@
 #include "ops/host_backend.h"
 #include "sync/ucc.h"
 #include "train/testing.h"
+#include "ops/cuda/testing.h"
 
 namespace lockstep::train {
 namespace {
@@ -52,7 +53,7 @@ TestCrew::Connect ByUcc(sync::SumOrder order = sync::SumOrder::kFixed) {
              const std::stop_token& stop) -> absl::StatusOr<std::unique_ptr<sync::Exchange>> {
     const sync::Invitation me = {"", "", rank, workers, std::chrono::seconds(60), stop};
     ASSIGN_OR_RETURN(auto group, sync::NewUccGroup(std::make_unique<RoomMeeting>(room, me), me));
-    return sync::NewAllreduce(std::move(group), order);
+    return sync::NewAllreduce(std::move(group), order, stop);
   };
 }
 
@@ -119,6 +120,49 @@ TEST(Allreduce, GoesOnFromWhereverAWorkerIsCutOff) {
   ExpectSameResult(TrainWith(*ops::cpu::NewBackend(1), job, {Origin::Kind::kOwnCheckpoint, file}),
                    alone);
   for (const Transcript& worker : crew.Run(ByUcc())) ExpectSameResult(worker, alone);
+}
+
+// Whether the GPUs are the stand-in's.
+class ByNccl : public testing::TestWithParam<bool> {
+ protected:
+  void SetUp() override {
+    const absl::Status status = ops::cuda::LoadForTest(GetParam(), {1}).status();
+    if (absl::IsUnavailable(status)) GTEST_SKIP() << "needs two GPUs: " << status.message();
+  }
+
+  static std::unique_ptr<ops::Backend> Gpu(int index) { return Must(ops::cuda::LoadForTest(GetParam(), {index})); }
+
+  static TestCrew Crew(const std::vector<std::string>& job) {
+    TestCrew crew(job);
+    for (int index = 0; index < (GetParam() ? 3 : 2); ++index) crew.Add(Gpu(index));
+    return crew;
+  }
+};
+
+INSTANTIATE_TEST_SUITE_P(Cuda, ByNccl, testing::Bool(), [](const testing::TestParamInfo<bool>& stand_in) {
+  return stand_in.param ? "StandIn" : "Gpu";
+});
+
+TEST_P(ByNccl, GoesOnFromWhereverAWorkerIsCutOff) {
+  const std::vector<std::string> job = WideJob({"precision=bf16"});
+  TestCrew crew = Crew(job);
+  for (int calls = 4; calls < 12; ++calls) {
+    EXPECT_THAT(crew.Run(ByUcc(), calls % 2, calls)[calls % 2].weights, FailsWith("cut off"));
+  }
+  const Transcript alone = TrainWith(*Gpu(0), job);
+  for (const Transcript& worker : crew.Run(ByUcc())) {
+    ExpectSameResult(worker, alone);
+    EXPECT_EQ(worker.progress.transport(), "nccl");
+  }
+}
+
+TEST_P(ByNccl, KeepsTheWorkersEqualAndCloseWithoutTheGuarantee) {
+  for (const auto& [setting, tolerance] : {std::pair{"reproducible=false", 1e-4}, {"precision=fp8_o2", 0.1}}) {
+    const std::vector<std::string> job = AwkwardJob({setting, "max_steps=1", "optimizer.lr=0.5"});
+    const std::vector<Transcript> workers = Crew(job).Run(ByUcc(sync::SumOrder::kAny));
+    for (const Transcript& worker : workers) ExpectSameResult(worker, workers[0]);
+    EXPECT_LT(UpdateError(workers[0], TrainWith(*Gpu(0), job), job), tolerance) << setting;
+  }
 }
 
 TEST(Allreduce, InTheLibrarysOrderKeepsTheWorkersEqualAndClose) {

@@ -10,14 +10,9 @@
 namespace lockstep::train {
 namespace {
 
-constexpr int64_t kFigureBytes = sizeof(ops::StepFigures);
+constexpr int64_t kFigureBytes = sizeof(Figures);
 
 }  // namespace
-
-ops::StepFigures FiguresIn(const v1::Progress& progress) {
-  return {static_cast<float>(progress.train_loss()), static_cast<float>(progress.train_top1()),
-          static_cast<float>(progress.train_top5())};
-}
 
 Bookkeeper::Bookkeeper(const Setup& setup, const Lanes& lanes, Observer& observer)
     : setup_(setup), lanes_(lanes), observer_(observer) {
@@ -36,7 +31,9 @@ absl::StatusOr<std::unique_ptr<Bookkeeper>> Bookkeeper::Create(const Setup& setu
 }
 
 void Bookkeeper::Restore(const v1::Progress& progress, int64_t evaluated_at) {
-  MoveTo(progress.steps(), FiguresIn(progress));
+  MoveTo(progress.steps(), Figures::In(progress));
+  // The precision may have changed. The state has the scale that counts.
+  progress_.clear_loss_scale();
   progress_.set_skipped_images(progress.skipped_images());
   progress_.set_improved_at(progress.improved_at());
   progress_.set_improved_to(progress.improved_to());
@@ -45,14 +42,14 @@ void Bookkeeper::Restore(const v1::Progress& progress, int64_t evaluated_at) {
   evaluated_at_ = evaluated_at;
 }
 
-absl::StatusOr<ops::StepFigures> Bookkeeper::LatestFigures() const {
-  std::array<ops::StepFigures, 1> figures{};
+absl::StatusOr<Figures> Bookkeeper::LatestFigures() const {
+  std::array<Figures, 1> figures{};
   RETURN_IF_ERROR(lanes_.backend().Download(figures_address(), ops::WritableBytesOf(figures)));
   return figures[0];
 }
 
 absl::Status Bookkeeper::Open(int64_t steps, const Seat& seat, sync::Exchange* exchange) {
-  ASSIGN_OR_RETURN(const ops::StepFigures figures, LatestFigures());
+  ASSIGN_OR_RETURN(const Figures figures, LatestFigures());
   for (const v1::Curve& curve : recent_curves_) observer_.OnCurve(curve);
   // The others may have finished a step that this worker was cut off from.
   if (steps == progress_.steps() + 1) Enter(steps, figures, UnixSeconds());
@@ -119,7 +116,7 @@ absl::Status Bookkeeper::AfterSteps(int64_t steps, Duration data_wait) {
 absl::Status Bookkeeper::Flush() {
   if (!divergence_.ok()) waiting_ = 0;
   if (waiting_ == 0) return absl::OkStatus();
-  std::array<ops::StepFigures, kBunch> bunch{};
+  std::array<Figures, kBunch> bunch{};
   const std::span figures = std::span(bunch).first(std::exchange(waiting_, 0));
   RETURN_IF_ERROR(lanes_.backend().Download(figures_->address(), std::as_writable_bytes(figures)));
   Time(waiting_steps_[figures.size() - 1]);
@@ -210,11 +207,9 @@ void Bookkeeper::Time(int64_t steps) {
   progress_.set_samples_per_second(static_cast<double>(timed_samples_) / Seconds(timed_));
 }
 
-void Bookkeeper::MoveTo(int64_t steps, const ops::StepFigures& figures) {
+void Bookkeeper::MoveTo(int64_t steps, const Figures& figures) {
   progress_.set_steps(steps);
-  progress_.set_train_loss(figures.loss);
-  progress_.set_train_top1(figures.top1);
-  progress_.set_train_top5(figures.top5);
+  figures.PutInto(progress_);
   if (steps == setup_.timetable.first_step()) return;
   const int64_t epoch = setup_.timetable.EpochOf(steps - 1);
   progress_.set_epoch(static_cast<int32_t>(epoch + 1));
@@ -222,7 +217,7 @@ void Bookkeeper::MoveTo(int64_t steps, const ops::StepFigures& figures) {
       job::LearningRate(setup_.spec, steps - 1, setup_.timetable.steps_per_epoch()));
 }
 
-void Bookkeeper::Enter(int64_t steps, const ops::StepFigures& figures, double time) {
+void Bookkeeper::Enter(int64_t steps, const Figures& figures, double time) {
   if (!divergence_.ok()) return;
   if (!std::isfinite(figures.loss)) return Diverge("the loss", figures.loss, "at", steps);
   const int64_t period = setup_.spec.log().every_steps();

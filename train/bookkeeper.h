@@ -8,13 +8,12 @@
 #include "base/clock.h"
 #include "ops/sample_score.h"
 #include "sync/exchange.h"
+#include "train/figures.h"
 #include "train/lanes.h"
 #include "train/observer.h"
 #include "train/seat.h"
 
 namespace lockstep::train {
-
-ops::StepFigures FiguresIn(const v1::Progress& progress);
 
 // Keeps a job's figures, and tells the observer. Each step's are set aside on the device and
 // fetched in bunches, so that the host need not wait for every step.
@@ -44,10 +43,11 @@ class Bookkeeper {
   const absl::Status& divergence() const { return divergence_; }
   absl::Status AfterEvaluation(const v1::Evaluation& evaluation);
   void SetGradientNorm(double norm) { progress_.set_gradient_norm(norm); }
+  void SetStateBytes(int64_t bytes) { progress_.set_state_bytes(bytes); }
   void SetStepTimes(const std::vector<v1::StepTimes>& times);
   // Tells the observer nothing.
-  void MoveTo(int64_t steps, const ops::StepFigures& figures);
-  absl::StatusOr<ops::StepFigures> LatestFigures() const;
+  void MoveTo(int64_t steps, const Figures& figures);
+  absl::StatusOr<Figures> LatestFigures() const;
   void CountSkipped(int64_t images) { progress_.set_skipped_images(images); }
   // Whether early_stopping ends the job at the steps that it has now.
   bool OutOfPatience() const;
@@ -57,14 +57,12 @@ class Bookkeeper {
 
   Bookkeeper(const Setup& setup, const Lanes& lanes, Observer& observer);
 
-  ops::Address figures_address() const {
-    return lanes_.state() + setup_.model.figures_offset() * 4;
-  }
+  ops::Address figures_address() const { return lanes_.state().At(setup_.model.figures_offset()); }
   void Time(int64_t steps);
   void Diverge(std::string_view what, double value, std::string_view when, int64_t steps);
   void HandCurveOver();
   void NoteImprovement();
-  void Enter(int64_t steps, const ops::StepFigures& figures, double time);
+  void Enter(int64_t steps, const Figures& figures, double time);
   absl::Status AgreeOnEvaluation(const Seat& seat, sync::Exchange& exchange);
 
   const Setup& setup_;

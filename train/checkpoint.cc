@@ -16,8 +16,8 @@
 namespace lockstep::train {
 namespace {
 
-// A later version must read every earlier one.
-constexpr int kFormatVersion = 1;
+// A later version must read every earlier one. Format 2 added fields to the manifest.
+constexpr int kFormatVersion = 2;
 constexpr char kVersionKey[] = "lockstep.checkpoint";
 constexpr char kManifestKey[] = "lockstep.manifest";
 constexpr char kChecksumKey[] = "lockstep.sha256";
@@ -104,7 +104,7 @@ absl::StatusOr<Checkpoint> Checkpoint::Decode(const model::Model& model, std::st
   ASSIGN_OR_RETURN(Contents contents, Verify(file));
   Checkpoint checkpoint = {std::move(contents.manifest)};
   ASSIGN_OR_RETURN(checkpoint.weights, model::Weights::Import(model, contents.weights));
-  const size_t moments = job::UpdateRuleOf(checkpoint.manifest.spec().optimizer()).moments();
+  const size_t moments = job::UpdateRuleOf(checkpoint.manifest.spec()).moments();
   checkpoint.moments.assign(moments, std::vector<float>(model.segments().parameters));
   for (const model::StateTensor& tensor : model.tensors()) {
     for (size_t i = 0; tensor.trained && i < moments; ++i) {

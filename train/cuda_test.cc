@@ -1,5 +1,4 @@
-#include "model/safetensors.h"
-#include "ops/cuda/loader.h"
+#include "ops/cuda/testing.h"
 #include "ops/reference/backend.h"
 #include "train/testing.h"
 
@@ -8,25 +7,37 @@ namespace {
 
 using ops::cuda::Products;
 
-class TrainOnGpu : public testing::TestWithParam<Products> {
+struct Subject {
+  const char* name;
+  bool stand_in;
+  Products products;
+  int device = 0;
+};
+
+void PrintTo(const Subject& subject, std::ostream* out) { *out << subject.name; }
+
+class TrainOnGpu : public testing::TestWithParam<Subject> {
  protected:
   void SetUp() override {
-    const absl::Status status = ops::cuda::LoadBackend(0).status();
+    const absl::Status status = Load(1).status();
     if (absl::IsUnavailable(status)) GTEST_SKIP() << status.message();
   }
 
+  static ops::cuda::BackendOrError Load(int branches) {
+    return ops::cuda::LoadForTest(GetParam().stand_in, {GetParam().device, branches, GetParam().products});
+  }
+
   static Transcript With(int branches, const std::vector<std::string>& settings) {
-    const auto backend =
-        Must(ops::cuda::LoadBackend({.parallel_branches = branches, .products = GetParam()}));
-    return TrainWith(*backend, settings);
+    return TrainWith(*Must(Load(branches)), settings);
   }
 };
 
-INSTANTIATE_TEST_SUITE_P(Cuda, TrainOnGpu,
-                         testing::Values(Products::kByShape, Products::kLibraries),
-                         [](const testing::TestParamInfo<Products>& products) {
-                           return products.param == Products::kByShape ? "ByShape" : "Libraries";
-                         });
+INSTANTIATE_TEST_SUITE_P(
+    Cuda, TrainOnGpu,
+    testing::Values(Subject{"Gpu", false, Products::kByShape}, Subject{"GpuLibraries", false, Products::kLibraries},
+                    Subject{"StandIn", true, Products::kByShape},
+                    Subject{"OldStandInLibraries", true, Products::kLibraries, ops::cuda::kOldStandIn}),
+    testing::PrintToStringParamName());
 
 // Shards large enough for split sums, and for kernels that overlap in time.
 std::vector<std::string> BusyJob() {
@@ -39,30 +50,63 @@ std::vector<std::string> BusyJob() {
           "batch_size=300", "epochs=2", "optimizer={kind: adamw, lr: 1e-3}"};
 }
 
+// Without BatchNorm over a few samples, which would magnify every rounding.
+std::vector<std::string> SmoothJob(const std::string& precision) {
+  return AwkwardJob({"model.layers.9=relu", "max_steps=2", "loss_scale=256", "precision=" + precision});
+}
+
 TEST_P(TrainOnGpu, FollowsTheReference) {
-  const Transcript gpu = With(8, AwkwardJob());
   const Transcript plain = TrainWith(*ops::reference::NewBackend(), AwkwardJob());
-  const std::string gpu_bytes = Must(gpu.weights);
-  const std::string plain_bytes = Must(plain.weights);
-  const model::StoredTensors got = Must(model::ParseSafetensors(gpu_bytes));
-  for (const auto& [name, want] : Must(model::ParseSafetensors(plain_bytes))) {
-    if (want.dtype != "F32") continue;
-    EXPECT_THAT(Must(model::ToFloats(got.at(name))),
-                testing::Pointwise(testing::FloatNear(1e-3F), Must(model::ToFloats(want))))
-        << name;
-  }
+  const Transcript gpu = With(8, AwkwardJob());
+  EXPECT_LT(UpdateError(gpu, plain, AwkwardJob()), 1e-3);
   EXPECT_NEAR(gpu.progress.eval().loss(), plain.progress.eval().loss(), 1e-3);
 }
 
+TEST_P(TrainOnGpu, FollowsTheReferenceInEveryPrecision) {
+  for (const auto& [precision, tolerance] :
+       {std::pair{"tf32", 0.05}, {"fp16", 0.05}, {"bf16", 0.15}, {"fp8_o1", 0.25}, {"fp8_o3", 0.25}}) {
+    const std::vector<std::string> job = SmoothJob(precision);
+    EXPECT_LT(UpdateError(With(8, job), TrainWith(*ops::reference::NewBackend(), job), job), tolerance) << precision;
+  }
+}
+
 TEST_P(TrainOnGpu, GivesTheSameBitsOnAnyNumberOfBranchesAndEveryTime) {
-  for (const std::vector<std::string>& job : {AwkwardJob(), BusyJob()}) {
+  std::vector jobs = {AwkwardJob({"epochs=1"}), SmoothJob("bf16"),
+                      AwkwardJob({"epochs=1", "precision=fp16", "loss_scale=1e5", "optimizer={kind: adamw, clip_norm: 1}"})};
+  if (!GetParam().stand_in) jobs.push_back(BusyJob());
+  for (const std::vector<std::string>& job : jobs) {
     const Transcript one = With(1, job);
-    for (const int branches : {1, 2, 3, 8, 8, 16}) {
-      const Transcript many = With(branches, job);
-      EXPECT_TRUE(Must(many.weights) == Must(one.weights)) << branches << " branches";
-      EXPECT_EQ(many.progress.eval().loss(), one.progress.eval().loss());
+    for (const int branches : GetParam().stand_in ? std::vector{3, 8} : std::vector{1, 2, 3, 8, 8, 16}) {
+      SCOPED_TRACE(branches);
+      ExpectSameResult(With(branches, job), one);
     }
   }
+}
+
+TEST_P(TrainOnGpu, TrainsAResNet) {
+  for (const char* precision : {"precision=fp32", "precision=bf16"}) {
+    const std::vector<std::string> job = {"model={arch: resnet18}", "data.synthetic={shape: [3, 33, 33], classes: 4, samples: 5}",
+                                          "batch_size=5", precision};
+    // The libraries' stand-in is the reference itself, and its loops take long.
+    if (GetParam().stand_in && (GetParam().products == Products::kLibraries || precision == std::string("precision=fp32"))) continue;
+    EXPECT_NEAR(With(2, job).progress.train_loss(),
+                TrainWith(*ops::reference::NewBackend(), job).progress.train_loss(), 0.05) << precision;
+  }
+}
+
+TEST_P(TrainOnGpu, TracingChangesNoBit) {
+  const std::vector<std::string> job = AwkwardJob({"epochs=1"});
+  const auto backend = Must(Load(3));
+  TestWorker worker(*backend, job);
+  const Transcript traced = worker.Run({.trace = v1::TraceOrder()});
+  ExpectSameResult(traced, With(3, job));
+  EXPECT_THAT(traced.trace, testing::HasSubstr("GPU stream"));
+}
+
+TEST_P(TrainOnGpu, SaysWhichShardSizeWouldFit) {
+  const Transcript failed = With(1, {"model={arch: resnet152}", "data.synthetic={shape: [3, 224, 224], classes: 4, samples: 2048}",
+                                     "batch_size=2048", "shard_size=2048"});
+  EXPECT_THAT(failed.weights, FailsWith("should fit, though it changes the result"));
 }
 
 }  // namespace

@@ -38,7 +38,7 @@ class Inspector {
     const ops::Branch branch = lanes_.Bind(model::Mode::kTrain, samples, 0, result_);
     size_t launches = 0;
     for (const model::Node& node : graph.nodes()) {
-      if (std::holds_alternative<ops::Reshape>(node.op)) continue;
+      if (graph.IsView(node)) continue;
       RETURN_IF_ERROR(Run(node, graph.signature(node), branch[launches], launches + 1));
       ++launches;
     }
@@ -53,9 +53,11 @@ class Inspector {
     ASSIGN_OR_RETURN(const auto recording, backend_.Record({{ops::Branch{launch}}}));
     RETURN_IF_ERROR(recording->Replay());
     for (size_t i = 0; i < types.outputs.size(); ++i) {
-      if (types.outputs[i].dtype != ops::DType::kF32) continue;
+      if (types.outputs[i].dtype == ops::DType::kI32) continue;
       values_.resize(types.outputs[i].elements());
-      RETURN_IF_ERROR(backend_.Download(launch.operands.outputs[i], ops::WritableBytesOf(values_)));
+      std::vector<std::byte> stored(types.outputs[i].bytes());
+      RETURN_IF_ERROR(backend_.Download(launch.operands.outputs[i], stored));
+      ops::Widen({stored.data(), types.outputs[i].dtype}, values_);
       // The loss's first output has the accuracies too, and its second is more telling.
       const bool shown = i == size_t{std::holds_alternative<ops::CrossEntropy>(node.op)};
       if (!shown) Check(index, values_);

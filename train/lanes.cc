@@ -52,9 +52,10 @@ absl::StatusOr<Lanes> Lanes::Create(const Setup& setup, ops::Backend& backend,
   const job::Timetable& table = setup.timetable;
   // Any worker may be left with every shard.
   const int64_t hand = CeilDiv(table.Batch(0).size(), table.shard_size());
-  const int64_t state_bytes = setup.model.state_floats() * 4;
+  lanes.state_layout_ = setup.model.state_layout();
+  const int64_t state_bytes = lanes.state_layout_.bytes();
   const int64_t sum_bytes = purpose == model::Mode::kTrain ? setup.model.segments().size() * 4 : 0;
-  const int64_t moments = job::UpdateRuleOf(setup.spec.optimizer()).moments();
+  const int64_t moments = job::UpdateRuleOf(setup.spec).moments();
   const auto needed = [&](int64_t count) {
     // Beside each lane's sum, one may be waiting for its sibling on each level of the tree.
     const int64_t sums = std::min<int64_t>(hand, count + std::bit_width<uint64_t>(hand));
@@ -84,7 +85,7 @@ ops::Branch Lanes::Bind(model::Mode mode, int64_t samples, int64_t lane,
                         ops::Address result) const {
   return plans_.at({mode, samples})
       .Bind({.arena = Packet(lane) + packet_bytes_,
-             .state = state(),
+             .state = state().start,
              .packet = Packet(lane),
              .result = result});
 }

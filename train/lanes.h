@@ -25,7 +25,7 @@ class Lanes {
   ops::Backend& backend() const { return *backend_; }
   int64_t count() const { return count_; }
   int64_t largest_shard() const { return largest_shard_; }
-  ops::Address state() const { return state_->address(); }
+  ops::Row state() const { return {state_->address(), state_layout_}; }
 
   // What a plan is made from.
   absl::StatusOr<model::Graph> GraphOf(const Setup& setup, model::Mode mode, int64_t samples) const;
@@ -60,6 +60,7 @@ class Lanes {
   int64_t count_ = 0;
   int64_t packet_bytes_ = 0;
   int64_t lane_bytes_ = 0;
+  ops::RowLayout state_layout_;
   std::unique_ptr<ops::Buffer> state_;
   std::unique_ptr<ops::Buffer> memory_;
 };

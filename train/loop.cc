@@ -15,6 +15,12 @@
 namespace lockstep::train {
 namespace {
 
+Figures FiguresOf(const model::Model& model, const std::vector<float>& state) {
+  std::array<float, sizeof(Figures) / 4> words{};
+  std::copy_n(&state[model.figures_offset()], words.size(), words.begin());
+  return std::bit_cast<Figures>(words);
+}
+
 void CountBatches(const model::Model& model, int64_t steps,
                   std::map<std::string, int64_t>& counts) {
   for (const model::StateTensor& tensor : model.tensors()) {
@@ -45,7 +51,7 @@ absl::StatusOr<std::unique_ptr<Training>> Training::Create(const Setup& setup,
                                                            Observer& observer, const Origin& origin,
                                                            const std::string& build) {
   ASSIGN_OR_RETURN(Lanes lanes, Lanes::Create(setup, backend));
-  const ops::Update update = {job::UpdateRuleOf(setup.spec.optimizer()), setup.model.segments()};
+  const ops::Update update = {job::UpdateRuleOf(setup.spec), setup.model.segments()};
   ASSIGN_OR_RETURN(auto optimizer, ops::Optimizer::Create(backend, update, lanes.state(),
                                                           setup.model.parameter_runs()));
   std::unique_ptr<Training> training(
@@ -71,7 +77,22 @@ absl::Status Training::Start(const Origin& origin) {
   }
   provenance_.set_guarantee_lost(job::WhyNotReproducible(setup_.spec));
   batches_tracked_ = weights.batches_tracked;
-  return lanes_.backend().Upload(ops::BytesOf(weights.state), lanes_.state());
+  PutFigures({}, weights.state);
+  return lanes_.state().Write(lanes_.backend(), 0, weights.state);
+}
+
+void Training::PutFigures(Figures figures, std::vector<float>& state) const {
+  if (!setup_.model.precision().scales_loss) {
+    figures.scaler = {};
+  } else if (figures.scaler.scale == 0) {
+    figures.scaler.scale = static_cast<float>(setup_.spec.loss_scale().init_scale());
+  }
+  std::memcpy(&state[setup_.model.figures_offset()], &figures, sizeof figures);
+}
+
+int64_t Training::UpdatesOf(const std::vector<float>& state) const {
+  const float skipped = FiguresOf(setup_.model, state).scaler.skipped_steps;
+  return steps_ - setup_.timetable.first_step() - static_cast<int64_t>(skipped);
 }
 
 absl::Status Training::Restore(const Origin& origin) {
@@ -85,24 +106,21 @@ absl::Status Training::Restore(const Origin& origin) {
   if (origin.kind == Origin::Kind::kSubmittedCheckpoint) provenance_.set_resumed_from_step(steps_);
   start_weights_sha256_ = manifest.start_weights_sha256();
   batches_tracked_ = checkpoint.weights.batches_tracked;
-  CountBatches(setup_.model, setup_.timetable.first_step() - steps_, batches_tracked_);
+  PutFigures(Figures::In(manifest.progress()), checkpoint.weights.state);
+  CountBatches(setup_.model, -UpdatesOf(checkpoint.weights.state), batches_tracked_);
   // The job's result is always its own evaluation, whose settings may have changed.
   books_->Restore(manifest.progress(),
                   steps_ == setup_.timetable.steps() ? -1 : manifest.evaluated_at());
 
-  std::vector<float>& state = checkpoint.weights.state;
-  const ops::StepFigures figures = FiguresIn(manifest.progress());
-  std::memcpy(&state[setup_.model.figures_offset()], &figures, sizeof figures);
   for (const int64_t number : manifest.skipped_images()) AddSkippedImage(setup_, number);
   return Upload(checkpoint);
 }
 
 absl::Status Training::Upload(const Checkpoint& checkpoint) {
   for (size_t i = 0; i < checkpoint.moments.size(); ++i) {
-    RETURN_IF_ERROR(
-        lanes_.backend().Upload(ops::BytesOf(checkpoint.moments[i]), optimizer_.moments()[i]));
+    RETURN_IF_ERROR(optimizer_.moments()[i].Write(lanes_.backend(), 0, checkpoint.moments[i]));
   }
-  return lanes_.backend().Upload(ops::BytesOf(checkpoint.weights.state), lanes_.state());
+  return lanes_.state().Write(lanes_.backend(), 0, checkpoint.weights.state);
 }
 
 absl::Status Training::Rewind(const Checkpoint& checkpoint) {
@@ -117,15 +135,15 @@ absl::StatusOr<ops::StepFigures> Training::StepAlone() {
     stepper_.Expect({steps_, setup_.timetable.steps()});
   }
   RETURN_IF_ERROR(stepper_.Step(steps_));
-  ASSIGN_OR_RETURN(const ops::StepFigures figures, books_->LatestFigures());
+  ASSIGN_OR_RETURN(const Figures figures, books_->LatestFigures());
   books_->MoveTo(++steps_, figures);
   return figures;
 }
 
 absl::StatusOr<model::Weights> Training::DownloadWeights() const {
   model::Weights weights = {std::vector<float>(setup_.model.state_floats()), batches_tracked_};
-  RETURN_IF_ERROR(lanes_.backend().Download(lanes_.state(), ops::WritableBytesOf(weights.state)));
-  CountBatches(setup_.model, steps_ - setup_.timetable.first_step(), weights.batches_tracked);
+  RETURN_IF_ERROR(lanes_.state().Read(lanes_.backend(), 0, weights.state));
+  CountBatches(setup_.model, UpdatesOf(weights.state), weights.batches_tracked);
   return weights;
 }
 
@@ -137,14 +155,15 @@ absl::StatusOr<std::string> Training::ExportWeights() const {
 absl::StatusOr<Checkpoint> Training::Snapshot() const {
   Checkpoint checkpoint;
   ASSIGN_OR_RETURN(checkpoint.weights, DownloadWeights());
-  for (const ops::Address moment : optimizer_.moments()) {
+  for (const ops::Row& moment : optimizer_.moments()) {
     auto& values = checkpoint.moments.emplace_back(setup_.model.segments().parameters);
-    RETURN_IF_ERROR(lanes_.backend().Download(moment, ops::WritableBytesOf(values)));
+    RETURN_IF_ERROR(moment.Read(lanes_.backend(), 0, values));
   }
   v1::Manifest& manifest = checkpoint.manifest;
   *manifest.mutable_spec() = setup_.spec;
   *manifest.mutable_progress() = books_->progress();
   manifest.mutable_progress()->set_steps(steps_);
+  FiguresOf(setup_.model, checkpoint.weights.state).PutInto(*manifest.mutable_progress());
   manifest.mutable_progress()->clear_step_times();
   manifest.mutable_progress()->clear_gradient_norm();
   manifest.set_evaluated_at(books_->evaluated_at());
@@ -221,7 +240,11 @@ absl::Status Training::TakeStretch(const Generation& generation, int64_t end, Pa
   pacer.AfterStretch(count, Now() - start);
   if (generation.seat.rank != 0 || !job::IsTracked(setup_.spec)) return absl::OkStatus();
   return measuring_.RunIfDue([&]() -> absl::Status {
-    ASSIGN_OR_RETURN(const double norm, stepper_.GradientNorm(end - 1));
+    ASSIGN_OR_RETURN(double norm, stepper_.GradientNorm(end - 1));
+    if (const v1::LossScale& loss = books_->progress().loss_scale(); loss.scale() > 0) {
+      // The step had another scale if that has just changed.
+      norm = loss.clean_steps() > 0 ? norm / loss.scale() : NAN;
+    }
     if (std::isfinite(norm)) books_->SetGradientNorm(norm);
     return absl::OkStatus();
   });
@@ -238,17 +261,18 @@ void Training::ShowStepTimes(const Generation& generation, std::vector<v1::StepT
 absl::Status Training::TraceIfDue(Profiler& profiler, bool last) {
   ASSIGN_OR_RETURN(std::optional<Profiler::Trace> trace, profiler.AtHalt(steps_, last));
   if (!trace) return absl::OkStatus();
-  const int64_t moment_bytes =
-      std::ssize(optimizer_.moments()) * setup_.model.segments().parameters * 4;
+  const int64_t floats_on_host =
+      setup_.model.state_floats() +
+      std::ssize(optimizer_.moments()) * setup_.model.segments().parameters;
   const std::string lanes = " in " + Count(lanes_.count(), "lane");
   for (const auto& [name, bytes] : std::initializer_list<std::pair<std::string, int64_t>>{
-           {"weights and statistics", setup_.model.state_floats() * 4},
-           {"optimizer moments", moment_bytes},
+           {"weights and statistics", lanes_.state().layout.bytes()},
+           {"optimizer moments", optimizer_.moment_bytes()},
            {"gradient sums", stepper_.sum_bytes()},
            {"activations" + lanes, lanes_.count() * lanes_.arena_bytes()},
            {"inputs" + lanes, lanes_.count() * lanes_.packet_bytes()},
            {"prefetched inputs, on the host", stepper_.prefetch_bytes()},
-           {"the last good state, on the host", setup_.model.state_floats() * 4 + moment_bytes}}) {
+           {"the last good state, on the host", floats_on_host * 4}}) {
     v1::MemoryUse& use = *trace->profile.add_memory();
     use.set_name(name);
     use.set_bytes(bytes);
@@ -271,13 +295,14 @@ absl::Status Training::KeepGoodState(const Generation& generation) {
 }
 
 absl::Status Training::TakeSeat(const Generation& generation, const Pacer& pacer) {
-  if (generation.exchange != nullptr && generation.exchange->dispatcher() != nullptr) {
-    books_->ShowDeal({});
-    return stepper_.TakeSeat(Seat(), generation.exchange);
-  }
-  books_->ShowDeal(pacer.hands());
-  RETURN_IF_ERROR(stepper_.TakeSeat(pacer.seat(), generation.exchange));
-  stepper_.Expect({steps_, setup_.timetable.steps()});
+  const bool takes_whole_steps =
+      generation.exchange != nullptr && generation.exchange->dispatcher() != nullptr;
+  RETURN_IF_ERROR(
+      stepper_.TakeSeat(takes_whole_steps ? Seat() : pacer.seat(), generation.exchange));
+  books_->SetStateBytes(lanes_.state().layout.bytes() + stepper_.sum_bytes() +
+                        optimizer_.moment_bytes());
+  books_->ShowDeal(takes_whole_steps ? std::vector<Range>() : pacer.hands());
+  if (!takes_whole_steps) stepper_.Expect({steps_, setup_.timetable.steps()});
   return absl::OkStatus();
 }
 

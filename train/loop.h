@@ -90,6 +90,9 @@ class Training {
   absl::StatusOr<model::Weights> DownloadWeights() const;
 
   absl::Status Upload(const Checkpoint& checkpoint);
+  void PutFigures(Figures figures, std::vector<float>& state) const;
+  // Of the optimizer, in the run that gave this state.
+  int64_t UpdatesOf(const std::vector<float>& state) const;
 
   absl::Status Proceed(const Generation& generation);
   absl::Status TakeSeat(const Generation& generation, const Pacer& pacer);

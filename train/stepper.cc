@@ -85,6 +85,53 @@ absl::Status Stepper::RecordInBuckets(const ops::Stage& stage, const std::vector
   return absl::OkStatus();
 }
 
+absl::Status Stepper::RecordPacked(Range hand, int64_t samples, Routine& routine) {
+  ops::Backend& backend = lanes_.backend();
+  const ops::RowLayout layout = ops::ContributionLayout(setup_.model.segments());
+  const bool direct = exchange_ == nullptr && hand.size() <= 2 && !optimizer_.rule().needs_norm();
+  while (std::ssize(contributions_) <
+         (direct ? hand.size() : std::min(lanes_.count(), hand.size()))) {
+    ASSIGN_OR_RETURN(contributions_.emplace_back(), backend.Allocate(layout.bytes()));
+  }
+  if (!direct && hand.size() > 0) {
+    ASSIGN_OR_RETURN(const int buffer, FreeBuffer({}));
+    routine.sums = {addresses_[buffer]};
+  }
+  if (!accumulator_) {
+    ASSIGN_OR_RETURN(accumulator_, ops::Accumulator::Create(backend, setup_.model.segments()));
+  }
+
+  std::vector<ops::Address> parts;
+  for (int64_t first = 0; first < hand.size(); first += lanes_.count()) {
+    const int64_t width = std::min(lanes_.count(), hand.size() - first);
+    ops::Program program = {{}, {{}}};
+    for (int64_t lane = 0; lane < width; ++lane) {
+      const ops::Address result = contributions_[direct ? first + lane : lane]->address();
+      const int64_t size =
+          Piece(samples, setup_.timetable.shard_size(), hand.begin + first + lane).size();
+      program[0].push_back(lanes_.Bind(model::Mode::kTrain, size, lane, result));
+      if (direct) {
+        parts.push_back(result);
+        routine.gradient.push_back({result, layout});
+      } else {
+        accumulator_->Append(result, routine.sums[0], first + lane == 0, program[1][0]);
+      }
+    }
+    if (exchange_ == nullptr && first + width == hand.size()) {
+      if (direct) {
+        optimizer_.AppendUpdate(parts, program, /*contributions=*/true);
+      } else {
+        routine.gradient = {{optimizer_.Append(1, {{{0, 1}, 0}}, routine.sums, program)[0]}};
+      }
+    }
+    RETURN_IF_ERROR(RecordWave(width, std::move(program), {}, routine));
+  }
+  if (exchange_ == nullptr) return absl::OkStatus();
+  for (const Range bucket : setup_.model.Buckets())
+    RETURN_IF_ERROR(RecordWave(0, {}, bucket, routine));
+  return absl::OkStatus();
+}
+
 absl::StatusOr<Stepper::Routine> Stepper::Record(const Seat& seat, int64_t samples) {
   const int64_t shard_size = setup_.timetable.shard_size();
   const int64_t shards = CeilDiv(samples, shard_size);
@@ -99,6 +146,10 @@ absl::StatusOr<Stepper::Routine> Stepper::Record(const Seat& seat, int64_t sampl
     routine.hands = ops::Deal(std::min(shards, seat.workers), seat.workers);
   }
   routine.own_hand = routine.hands[seat.rank];
+  if (setup_.model.segments().packed > 0) {
+    RETURN_IF_ERROR(RecordPacked(hand, samples, routine));
+    return routine;
+  }
 
   std::vector<ops::PartialSum> sums;
   int64_t shard = hand.begin;
@@ -117,7 +168,9 @@ absl::StatusOr<Stepper::Routine> Stepper::Record(const Seat& seat, int64_t sampl
       RETURN_IF_ERROR(
           AppendAdditions({0, setup_.model.segments().size()}, tree.size(), sums, program));
     } else if (exchange_ == nullptr) {
-      routine.gradient = optimizer_.Append(shards, sums, addresses_, program);
+      for (const ops::Address part : optimizer_.Append(shards, sums, addresses_, program)) {
+        routine.gradient.push_back({part});
+      }
     } else {
       RETURN_IF_ERROR(RecordInBuckets(program[0], sizes, tree.size(), sums, routine));
       break;
@@ -153,18 +206,23 @@ absl::Status Stepper::Step(int64_t step, const std::stop_token& stop) {
   return exchange_->Finish();
 }
 
+int64_t Stepper::sum_bytes() const {
+  const ops::StateSegments& segments = setup_.model.segments();
+  return std::ssize(buffers_) * segments.size() * 4 +
+         std::ssize(contributions_) * ops::ContributionLayout(segments).bytes();
+}
+
 absl::StatusOr<double> Stepper::GradientNorm(int64_t step) const {
   if (exchange_ != nullptr) return exchange_->GradientNorm();
   constexpr int64_t kFloatsAtOnce = 1 << 16;
   const int64_t parameters = setup_.model.segments().parameters;
-  const std::vector<ops::Address>& parts = RoutineOf(step).gradient;
+  const std::vector<ops::Row>& parts = RoutineOf(step).gradient;
   std::array<std::vector<float>, 2> copies;
   double squares = 0;
   for (int64_t begin = 0; begin < parameters; begin += kFloatsAtOnce) {
     for (size_t i = 0; i < parts.size(); ++i) {
       copies[i].resize(std::min(kFloatsAtOnce, parameters - begin));
-      RETURN_IF_ERROR(
-          lanes_.backend().Download(parts[i] + begin * 4, ops::WritableBytesOf(copies[i])));
+      RETURN_IF_ERROR(parts[i].Read(lanes_.backend(), begin, copies[i]));
     }
     squares += ops::SquaredNorm(copies[0], copies[1]);
   }

@@ -38,7 +38,8 @@ class Stepper {
   // Of the step that it has just taken.
   absl::StatusOr<double> GradientNorm(int64_t step) const;
 
-  int64_t sum_bytes() const { return std::ssize(buffers_) * setup_.model.segments().size() * 4; }
+  // Of all that holds gradients.
+  int64_t sum_bytes() const;
   int64_t prefetch_bytes() const { return loader_ ? loader_->bytes() : 0; }
   // How long steps have waited for data since the last call.
   Duration TakeDataWait() { return loader_ ? loader_->TakeWait() : Duration(); }
@@ -61,7 +62,7 @@ class Stepper {
     std::vector<Wave> waves;
     std::vector<ops::Address> sums;
     // Without an exchange, the parts of the step's whole sum.
-    std::vector<ops::Address> gradient;
+    std::vector<ops::Row> gradient;
     // As in sync::Contribution.
     std::vector<Range> hands;
     Range own_hand;
@@ -71,6 +72,9 @@ class Stepper {
     return routines_.at(setup_.timetable.Batch(step).size());
   }
   absl::StatusOr<Routine> Record(const Seat& seat, int64_t samples);
+  // For a model with packed parameters. Its shards' contributions are packed too, and are added
+  // to one fp32 sum as they come. A lone worker's two go straight to the optimizer.
+  absl::Status RecordPacked(Range hand, int64_t samples, Routine& routine);
   absl::Status RecordWave(int64_t lanes, ops::Program program, Range bucket, Routine& routine);
   absl::Status RecordInBuckets(const ops::Stage& stage, const std::vector<int64_t>& samples,
                                int64_t leaves, std::vector<ops::PartialSum>& sums,
@@ -89,6 +93,8 @@ class Stepper {
   std::vector<std::unique_ptr<ops::Buffer>> buffers_;
   std::vector<ops::Address> addresses_;
 
+  std::vector<std::unique_ptr<ops::Buffer>> contributions_;
+  std::optional<ops::Accumulator> accumulator_;
   sync::Exchange* exchange_ = nullptr;
   std::map<int64_t, Routine> routines_;
   std::deque<Range> agenda_;

@@ -41,6 +41,7 @@ struct Transcript {
   std::vector<v1::JobEvent> events;
   // Their files, by steps.
   std::map<int64_t, std::string> checkpoints;
+  std::string trace;
 };
 
 // One worker of job::SmallJob(settings).
@@ -61,6 +62,7 @@ class TestWorker : public Observer {
 
   void OnProgress(const v1::Progress& latest) override { transcript_.progress = latest; }
   void OnEvent(const v1::JobEvent& event) override { transcript_.events.push_back(event); }
+  void OnTrace(const v1::Profile& /*profile*/, const std::string& json) override { transcript_.trace = json; }
   void OnCheckpoint(Checkpoint checkpoint) override {
     transcript_.checkpoints[checkpoint.manifest.progress().steps()] =
         checkpoint.Encode(setup_.model).value_or("");
@@ -81,6 +83,21 @@ inline void ExpectSameResult(const Transcript& got, const Transcript& want) {
   EXPECT_TRUE(Must(got.weights) == Must(want.weights));
   EXPECT_EQ(got.progress.train_loss(), want.progress.train_loss());
   EXPECT_EQ(got.progress.eval().SerializeAsString(), want.progress.eval().SerializeAsString());
+}
+
+// The distance between two runs' weights, as a share of how far the second has moved them.
+inline double UpdateError(const Transcript& got, const Transcript& want, const std::vector<std::string>& settings) {
+  const model::Model model = SetupFor(settings).model;
+  const std::vector<float> start = model::Weights::Initial(model, 0).state;
+  const std::vector<float> ours = Must(model::Weights::Import(model, Must(got.weights))).state;
+  const std::vector<float> theirs = Must(model::Weights::Import(model, Must(want.weights))).state;
+  double error = 0;
+  double update = 0;
+  for (int64_t i = 0; i < model.segments().parameters; ++i) {
+    error += std::pow(ours[i] - theirs[i], 2);
+    update += std::pow(theirs[i] - start[i], 2);
+  }
+  return std::sqrt(error / update);
 }
 
 // Passes all calls on, but is lost after a number of them, as if its worker had been cut off.

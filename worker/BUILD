@@ -39,13 +39,15 @@ unit(
         "//job:recipe",
         "//ops/cpu:backend",
         "//ops/cuda:loader",
+        "//proto:cluster",
     ],
 )
 
 unit(
     name = "frames",
     deps = [
-        "//base:file",
+        "//base:process",
+        "//base:text",
         "@deps//:protobuf",
     ],
 )
@@ -83,6 +85,7 @@ unit(
 unit(
     name = "run",
     deps = [
+        ":gpus",
         ":job_metrics",
         ":service",
         ":task_run",
@@ -114,7 +117,6 @@ unit(
         ":courier",
         ":output_log",
         "//base:log",
-        "//base:process",
     ],
 )
 
@@ -146,4 +148,16 @@ unit(
 unit(
     name = "output_log",
     deps = ["//base:text"],
+)
+
+unit(
+    name = "gpus",
+    deps = [
+        ":frames",
+        "//base:log",
+        "//base:signals",
+        "//ops:conformance",
+        "//ops/cuda:loader",
+        "//proto:worker",
+    ],
 )

@@ -5,20 +5,36 @@
 #include "ops/cuda/loader.h"
 
 namespace lockstep::worker {
+namespace {
 
-absl::StatusOr<std::unique_ptr<ops::Backend>> OpenDevice(const std::string& device, int threads,
-                                                         std::string& note) {
+using Opened = absl::StatusOr<std::unique_ptr<ops::Backend>>;
+
+Opened Open(const std::string& device, int threads, const v1::Node* slot, std::string& note) {
   ASSIGN_OR_RETURN(const job::DeviceChoice choice, job::ParseDevice(device));
   using enum job::DeviceChoice::Kind;
   if (choice.kind != kCpu) {
-    absl::StatusOr<std::unique_ptr<ops::Backend>> gpu = ops::cuda::LoadBackend(choice.index);
+    Opened gpu = slot == nullptr   ? ops::cuda::LoadBackend({choice.index.value_or(0)})
+                 : slot->has_gpu() ? ops::cuda::LoadBackend({slot->gpu().index()})
+                                   : absl::UnavailableError(slot->why_no_gpu());
     if (!absl::IsUnavailable(gpu.status())) return gpu;
-    if (choice.kind == kCuda) {
-      return BadInput("device: ", gpu.status().message(), "; use `device: cpu` or `auto`");
-    }
+    if (choice.kind == kCuda) return NoGpuError(gpu.status().message());
     note = absl::StrCat("using the CPU: ", gpu.status().message());
   }
   return ops::cpu::NewBackend(threads);
+}
+
+}  // namespace
+
+Opened OpenDevice(const std::string& device, int threads, std::string& note) {
+  return Open(device, threads, nullptr, note);
+}
+
+Opened OpenDevice(const std::string& device, int threads, const v1::Node& slot, std::string& note) {
+  return Open(device, threads, &slot, note);
+}
+
+absl::Status NoGpuError(std::string_view why) {
+  return BadInput("device: ", why, "; use `device: cpu` or `auto`");
 }
 
 }  // namespace lockstep::worker

@@ -4,11 +4,14 @@
 
 #include <cstdint>
 #include <cstring>
+#include <functional>
 #include <string>
 
 #include <google/protobuf/message_lite.h>
 
 #include "base/file.h"
+#include "base/process.h"
+#include "base/text.h"
 
 // How a worker and its trainer talk over their socket: messages, each after its size in four bytes.
 
@@ -47,6 +50,24 @@ inline bool ReadFrame(const Descriptor& channel, std::string& received,
     received += bytes;
   }
   return true;
+}
+
+// The one frame of a child that does one thing. An error's message goes on from "the process".
+template <class Message>
+absl::StatusOr<Message> AwaitAnswer(ChildProcess& child, Duration patience,
+                                    const std::function<bool()>& cancelled) {
+  Message answer;
+  const Instant deadline = Now() + patience;
+  for (std::string received; !TakeFrame(received, answer);) {
+    if (cancelled() || Now() > deadline) {
+      return absl::DeadlineExceededError("did not end within " + FormatSeconds(Seconds(patience)));
+    }
+    const absl::StatusOr<std::string> bytes = child.Read(std::chrono::milliseconds(100));
+    if (!bytes.ok())
+      return absl::AbortedError(child.Wait(std::chrono::seconds(1)).value_or("failed"));
+    received += *bytes;
+  }
+  return answer;
 }
 
 // A child's end of the socket. What a library prints then goes to standard error, not among frames.

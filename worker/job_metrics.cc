@@ -6,12 +6,18 @@
 
 namespace lockstep::worker {
 
-JobMetrics::JobMetrics(telemetry::Metrics& metrics)
-    : steps_(metrics.NewHistograms("train_step_seconds", "This worker's steps.")),
+JobMetrics::JobMetrics(telemetry::Metrics& metrics, const v1::Node& slot)
+    : gpu_(slot.has_gpu() ? absl::StrCat(slot.gpu().index()) : ""),
+      steps_(metrics.NewHistograms("train_step_seconds", "This worker's steps.")),
       phases_(metrics.NewHistograms("train_phase_seconds", "The parts of each of those.")),
       staleness_(metrics.NewHistograms("train_staleness_steps",
                                        "How many earlier steps a step's weights lacked.")) {
   metrics.AddSampler(std::bind_front(&JobMetrics::Sample, this));
+}
+
+telemetry::Labels JobMetrics::With(telemetry::Labels labels) const {
+  if (!gpu_.empty()) labels["gpu"] = gpu_;
+  return labels;
 }
 
 void JobMetrics::Show(const v1::Task& task, const v1::Progress& progress, pid_t trainer) {
@@ -25,7 +31,7 @@ void JobMetrics::Show(const v1::Task& task, const v1::Progress& progress, pid_t 
 telemetry::Histogram& JobMetrics::Series(telemetry::Histograms& family,
                                          const telemetry::Labels& labels,
                                          const telemetry::Histogram::BucketBoundaries& buckets) {
-  telemetry::Histogram& series = family.Add(labels, buckets);
+  telemetry::Histogram& series = family.Add(With(labels), buckets);
   in_use_[&series] = &family;
   return series;
 }
@@ -62,9 +68,9 @@ void JobMetrics::Forget() {
 
 void JobMetrics::Sample(telemetry::Samples& samples) {
   const std::scoped_lock lock(mutex_);
-  samples.Add("worker_busy", "1 while the worker has a job.", job_.empty() ? 0 : 1);
+  samples.Add("worker_busy", "1 while the worker has a job.", job_.empty() ? 0 : 1, With({}));
   if (job_.empty()) return;
-  const telemetry::Labels labels = {{"job_id", job_}};
+  const telemetry::Labels labels = With({{"job_id", job_}});
   const auto add = [&](std::string_view name, std::string_view help, auto value) {
     samples.Add(name, help, static_cast<double>(value), labels);
   };
@@ -80,6 +86,13 @@ void JobMetrics::Sample(telemetry::Samples& samples) {
   if (progress_.gradient_norm() > 0) {
     add("train_gradient_norm", "Of a recent step, before clipping.", progress_.gradient_norm());
   }
+  if (progress_.has_loss_scale()) {
+    add("train_loss_scale", "What the loss is multiplied by, in fp16.",
+        progress_.loss_scale().scale());
+    add("train_skipped_steps_total", "For an overflow, in fp16.",
+        progress_.loss_scale().skipped_steps());
+  }
+  add("train_state_bytes", "Weights, gradients and moments.", progress_.state_bytes());
   if (trainer_ != 0) telemetry::SampleProcess(trainer_, "trainer", labels, samples);
 }
 

@@ -13,11 +13,11 @@
 
 namespace lockstep::worker {
 
-// The series of the job that a worker is running. They go when it does, so that their number stays
+// The series of the job that a slot is running. They go when it does, so that their number stays
 // bounded. One thread may use it, beside those that scrape.
 class JobMetrics {
  public:
-  explicit JobMetrics(telemetry::Metrics& metrics);
+  JobMetrics(telemetry::Metrics& metrics, const v1::Node& slot);
 
   // `trainer` is 0 while there is none.
   void Show(const v1::Task& task, const v1::Progress& progress, pid_t trainer);
@@ -29,6 +29,10 @@ class JobMetrics {
   telemetry::Histogram& Series(telemetry::Histograms& family, const telemetry::Labels& labels,
                                const telemetry::Histogram::BucketBoundaries& buckets);
 
+  telemetry::Labels With(telemetry::Labels labels) const;
+
+  // Empty unless the slot is a GPU.
+  const std::string gpu_;
   telemetry::Histograms& steps_;
   telemetry::Histograms& phases_;
   telemetry::Histograms& staleness_;

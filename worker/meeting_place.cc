@@ -31,7 +31,7 @@ absl::StatusOr<std::vector<std::string>> MeetingPlace::Meet(
   const auto complete = [&] { return std::ssize(meeting.notes) == meeting.size; };
   if (complete()) arrived_.notify_all();
 
-  const Instant deadline = Now() + sync::kLongestWait;
+  const Instant deadline = Now() + ops::kLongestWait;
   while (!arrived_.wait_for(lock, std::chrono::milliseconds(50), complete)) {
     if (cancelled()) return absl::CancelledError("the caller has gone");
     if (Now() < deadline) continue;

@@ -15,7 +15,7 @@ namespace {
 using std::chrono_literals::operator""s;
 
 // The seconds that each of `times` swaps of `floats` takes, as rank 0 measures them.
-absl::StatusOr<double> TimeSwaps(sync::Collectives& pair, int64_t floats, int times) {
+absl::StatusOr<double> TimeSwaps(ops::Collectives& pair, int64_t floats, int times) {
   sync::Inbox memory;
   RETURN_IF_ERROR(memory.Reserve(2 * floats));
   const std::array halves = {Range{0, floats}, Range{floats, 2 * floats}};
@@ -60,18 +60,15 @@ absl::StatusOr<v1::ProbeResponse> RunProbe(const v1::ProbeOrders& orders,
                                            const std::function<bool()>& cancelled) {
   ASSIGN_OR_RETURN(const auto child, ChildProcess::Start({.arguments = {"lockstep", "prober"}}));
   RETURN_IF_ERROR(child->channel().WriteAll(Frame(orders)));
-  v1::ProbeResult result;
-  const Instant deadline = Now() + 20s;
-  for (std::string received; !TakeFrame(received, result);) {
-    if (cancelled() || Now() > deadline) {
-      return absl::AbortedError("the other worker did not answer within 20 seconds");
-    }
-    const absl::StatusOr<std::string> bytes = child->Read(std::chrono::milliseconds(100));
-    if (!bytes.ok()) return absl::AbortedError("the probe " + child->Wait(1s).value_or("failed"));
-    received += *bytes;
+  const absl::StatusOr<v1::ProbeResult> result =
+      AwaitAnswer<v1::ProbeResult>(*child, 20s, cancelled);
+  if (absl::IsDeadlineExceeded(result.status())) {
+    return absl::AbortedError("the other worker did not answer within 20 seconds");
   }
-  if (!result.error().empty()) return absl::AbortedError(result.error());
-  return result.response();
+  if (!result.ok())
+    return absl::AbortedError(absl::StrCat("the probe ", result.status().message()));
+  if (!result->error().empty()) return absl::AbortedError(result->error());
+  return result->response();
 }
 
 absl::Status RunProber() {

@@ -1,5 +1,7 @@
 #include "worker/run.h"
 
+#include <deque>
+#include <future>
 #include <memory>
 
 #include <absl/strings/numbers.h>
@@ -9,6 +11,7 @@
 #include "base/text.h"
 #include "rpc/node_link.h"
 #include "telemetry/machine.h"
+#include "worker/gpus.h"
 #include "worker/job_metrics.h"
 #include "worker/service.h"
 #include "worker/task_run.h"
@@ -36,10 +39,9 @@ absl::Status CheckInterface(const Options& options) {
                   "encrypted; on a network that you trust, add --insecure");
 }
 
-// All but the task.
+// What is the same for every slot and task.
 v1::TrainerOrders StandingOrders(const Options& options, const rpc::Host& host) {
   v1::TrainerOrders orders;
-  orders.set_threads(options.threads);
   for (const std::string& root : options.data_roots) orders.add_data_roots(RealPath(root));
   if (const Path shared = Environment("LOCKSTEP_DATA_DIR"); !shared.empty()) {
     orders.add_data_roots(RealPath(shared));
@@ -50,25 +52,26 @@ v1::TrainerOrders StandingOrders(const Options& options, const rpc::Host& host) 
   return orders;
 }
 
-}  // namespace
+absl::StatusOr<std::vector<v1::Node>> Slots(const Options& options) {
+  const absl::StatusOr<std::vector<v1::Gpu>> gpus = SoundGpus(options.gpus);
+  if (IsBadInput(gpus.status())) return gpus.status();
+  std::vector<v1::Node> slots(gpus.ok() ? gpus->size() : 1);
+  for (size_t i = 0; i < slots.size(); ++i) {
+    slots[i].set_role(v1::NODE_ROLE_WORKER);
+    slots[i].set_threads(std::max(1, options.threads / static_cast<int>(slots.size())));
+    slots[i].set_why_no_gpu(Printable(gpus.status().message()));
+    if (gpus.ok()) *slots[i].mutable_gpu() = (*gpus)[i];
+  }
+  return slots;
+}
 
-absl::Status Run(const Options& options) {
-  RETURN_IF_ERROR(CheckPorts(options.ports));
-  RETURN_IF_ERROR(At("--interface", CheckInterface(options)));
-  telemetry::Metrics metrics("worker");
-  JobMetrics job_metrics(metrics);
-  metrics.AddSampler(telemetry::SampleGpus);
-  const std::unique_ptr<Service> service = Service::Create();
-  ASSIGN_OR_RETURN(const auto host,
-                   rpc::Host::Start(options.host, {service->grpc()}, metrics, options.coordinator));
-  ASSIGN_OR_RETURN(const auto link, rpc::NodeLink::Start(options.coordinator, v1::NODE_ROLE_WORKER,
-                                                         options.threads, *host));
-  v1::TrainerOrders orders = StandingOrders(options, *host);
-  service->AllowProbes(link->client(), link->node().id(), orders.network());
-
+// Its trainers end with the calling thread.
+absl::Status Serve(rpc::NodeLink& link, v1::TrainerOrders orders, JobMetrics& job_metrics) {
+  *orders.mutable_slot() = link.node();
+  orders.set_threads(link.node().threads());
   std::unique_ptr<TaskRun> run;
-  while (!link->MayStop()) {
-    ASSIGN_OR_RETURN(const std::vector<v1::Task> tasks, link->Tasks());
+  while (!link.MayStop()) {
+    ASSIGN_OR_RETURN(const std::vector<v1::Task> tasks, link.Tasks());
     if (run && (tasks.empty() || tasks[0].job() != run->task().job() ||
                 tasks[0].ticket() != run->task().ticket())) {
       Log("job ", run->task().job(), ": left");
@@ -77,16 +80,47 @@ absl::Status Run(const Options& options) {
     }
     if (!run && !tasks.empty()) {
       *orders.mutable_task() = tasks[0];
-      run = std::make_unique<TaskRun>(orders, link->client(), link->bell());
+      run = std::make_unique<TaskRun>(orders, link.client(), link.bell());
     }
     if (run) {
       run->Advance(tasks[0]);
       job_metrics.Show(run->task(), run->progress(), run->trainer_id());
       job_metrics.Add(run->task(), run->TakeTally());
     }
-    link->bell().Wait(std::chrono::milliseconds(100), run ? run->channel() : nullptr);
+    link.bell().Wait(std::chrono::milliseconds(100), run ? run->channel() : nullptr);
   }
   return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status Run(const Options& options) {
+  RETURN_IF_ERROR(CheckPorts(options.ports));
+  RETURN_IF_ERROR(At("--interface", CheckInterface(options)));
+  ASSIGN_OR_RETURN(const std::vector<v1::Node> slots, Slots(options));
+  telemetry::Metrics metrics("worker");
+  std::deque<JobMetrics> job_metrics;
+  for (const v1::Node& slot : slots) job_metrics.emplace_back(metrics, slot);
+  metrics.AddSampler(telemetry::SampleGpus);
+  const std::unique_ptr<Service> service = Service::Create();
+  ASSIGN_OR_RETURN(const auto host,
+                   rpc::Host::Start(options.host, {service->grpc()}, metrics, options.coordinator));
+  std::vector<std::unique_ptr<rpc::NodeLink>> links;
+  for (const v1::Node& slot : slots) {
+    ASSIGN_OR_RETURN(links.emplace_back(), rpc::NodeLink::Start(options.coordinator, slot, *host));
+  }
+  const v1::TrainerOrders orders = StandingOrders(options, *host);
+  service->AllowProbes(links[0]->client(), host->address(), orders.network());
+
+  std::vector<std::future<absl::Status>> served;
+  served.reserve(slots.size());
+  for (size_t i = 0; i < slots.size(); ++i) {
+    served.push_back(std::async(std::launch::async, Serve, std::ref(*links[i]), orders,
+                                std::ref(job_metrics[i])));
+  }
+  absl::Status status;
+  for (std::future<absl::Status>& slot : served) status.Update(slot.get());
+  return status;
 }
 
 }  // namespace lockstep::worker

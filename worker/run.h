@@ -10,7 +10,10 @@ namespace lockstep::worker {
 struct Options {
   rpc::HostOptions host;
   std::string coordinator;
+  // Its slots share them.
   int threads = 1;
+  // "all", "none", or numbers with commas between.
+  std::string gpus = "all";
   // Jobs may read under these, and under $LOCKSTEP_DATA_DIR.
   std::vector<std::string> data_roots;
   // For allreduce. By default, the interface of the advertised address, and any ports.
@@ -18,9 +21,9 @@ struct Options {
   std::string ports;
 };
 
-// Is a worker until the process is asked to stop, and its job has handed over or saved its state.
-// It runs one task at a time, each in a trainer process of its own. Call it on the main thread,
-// whose end those processes follow.
+// Is a worker until the process is asked to stop, and its jobs have handed over or saved their
+// state. It offers a slot for each of its GPUs, or else one for its processor. A slot runs one task
+// at a time, each in a trainer process of its own.
 absl::Status Run(const Options& options);
 
 }  // namespace lockstep::worker

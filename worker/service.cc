@@ -17,11 +17,11 @@ class GrpcService : public Service, public v1::WorkerService::Service {
  public:
   grpc::Service* grpc() override { return this; }
 
-  void AllowProbes(const rpc::CoordinatorClient& coordinator, const std::string& node_id,
+  void AllowProbes(const rpc::CoordinatorClient& coordinator, const std::string& address,
                    const v1::NetworkChoice& network) override {
     const std::scoped_lock lock(probing_);
     coordinator_ = coordinator.WithStop(StopRequested);
-    node_id_ = node_id;
+    address_ = address;
     network_ = network;
   }
 
@@ -65,7 +65,7 @@ class GrpcService : public Service, public v1::WorkerService::Service {
     v1::ProbeOrders orders;
     orders.set_meeting("probe/" + request.meeting());
     orders.set_meeting_address(first->node().address());
-    orders.set_rank(request.first_worker() == node_id_ ? 0 : 1);
+    orders.set_rank(first->node().address() == address_ ? 0 : 1);
     *orders.mutable_network() = network_;
     return orders;
   }
@@ -73,7 +73,7 @@ class GrpcService : public Service, public v1::WorkerService::Service {
   MeetingPlace place_;
   std::timed_mutex probing_;
   std::optional<rpc::CoordinatorClient> coordinator_;
-  std::string node_id_;
+  std::string address_;
   v1::NetworkChoice network_;
 };
 

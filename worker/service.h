@@ -18,7 +18,7 @@ class Service {
   virtual ~Service() = default;
 
   // Probes fail until this is called.
-  virtual void AllowProbes(const rpc::CoordinatorClient& coordinator, const std::string& node_id,
+  virtual void AllowProbes(const rpc::CoordinatorClient& coordinator, const std::string& address,
                            const v1::NetworkChoice& network) = 0;
   virtual grpc::Service* grpc() = 0;
 };

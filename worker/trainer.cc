@@ -45,7 +45,8 @@ class Trainer {
 
   absl::Status GetReady() {
     std::string note;
-    ASSIGN_OR_RETURN(backend_, OpenDevice(orders_.task().spec().device(), orders_.threads(), note));
+    ASSIGN_OR_RETURN(backend_, OpenDevice(orders_.task().spec().device(), orders_.threads(),
+                                          orders_.slot(), note));
     if (!note.empty()) reporter_.Note(note);
     ASSIGN_OR_RETURN(train::Setup setup, Prepare(orders_, reporter_));
     setup_ = std::make_unique<train::Setup>(std::move(setup));
@@ -130,9 +131,9 @@ class Trainer {
                                    patience,
                                    stop};
       ASSIGN_OR_RETURN(auto group, sync::NewUccGroup(sync::NewMeeting(me), me));
-      exchange_ =
-          sync::NewAllreduce(std::move(group), task.spec().reproducible() ? sync::SumOrder::kFixed
-                                                                          : sync::SumOrder::kAny);
+      exchange_ = sync::NewAllreduce(
+          std::move(group),
+          task.spec().reproducible() ? sync::SumOrder::kFixed : sync::SumOrder::kAny, stop);
     }
     return absl::OkStatus();
   }

@@ -1,4 +1,4 @@
-"""The ways in which PyTorch can take a training step on a GPU, in true fp32."""
+"""The ways in which PyTorch can take a training step on a GPU, in true fp32 or under bf16 autocast."""
 
 import itertools
 import time
@@ -27,7 +27,8 @@ class _Trainer:
     """A model, its fused optimizer, and a few batches that are already on the GPU."""
 
     def __init__(self, job: Job, layout: torch.memory_format, capturable: bool = False) -> None:
-        shape = torch_model.input_shape(job)
+        shape = (3, 224, 224) if "arch" in job["model"] else torch_model.input_shape(job)
+        self.bf16 = job.get("precision") == "bf16"
         self.model = torch_model.build_model(job, shape).cuda()
         self.model.to(memory_format=layout)  # type: ignore[call-overload]
         options = {"capturable": capturable} if job["optimizer"]["kind"] != "sgd" else {}
@@ -46,7 +47,9 @@ class _Trainer:
         )
 
     def loss(self, images: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-        return nn.functional.cross_entropy(self.model(images), labels)
+        # Its cache of cast weights cannot be captured in a graph.
+        with torch.autocast("cuda", torch.bfloat16, self.bf16, cache_enabled=False):
+            return nn.functional.cross_entropy(self.model(images), labels)
 
     def step(self, loss: Loss) -> None:
         self.optimizer.zero_grad()
@@ -108,16 +111,18 @@ def seconds_per_step(step: Step, seconds: float) -> float:
     start = time.perf_counter()
     steps = 0
     while time.perf_counter() - start < seconds:
-        for _ in range(200):
+        burst = min(200, max(10, steps))
+        for _ in range(burst):
             step()
-        steps += 200
+        steps += burst
         torch.cuda.synchronize()
     return (time.perf_counter() - start) / steps
 
 
 def in_faster_layout(peer: str, job: Job) -> Step:
-    layouts = [torch.contiguous_format]
-    if any("conv2d" in layer for layer in job["model"]["layers"]):
+    # Tensor cores make channels-last the faster for a ResNet, and each layout takes long to compile.
+    layouts = [torch.channels_last if "arch" in job["model"] else torch.contiguous_format]
+    if any("conv2d" in layer for layer in job["model"].get("layers", [])):
         layouts.append(torch.channels_last)
     steps = [PEERS[peer](job, layout) for layout in layouts]
     return min(steps, key=lambda step: seconds_per_step(step, 0.2))

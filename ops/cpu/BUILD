@@ -5,7 +5,7 @@ package(default_visibility = later_folders())
 
 unit(
     name = "backend",
-    test_deps = ["//ops:conformance"],
+    test_deps = ["//ops:conformance_suite"],
     deps = [
         ":kernel",
         "//ops:host_backend",
@@ -25,11 +25,13 @@ unit(
             "kernel.h",
             "rows.h",
             "thread_pool*",
+            "widened.h",
         ],
     ),
     hdrs = [
         "conv_onednn.h",
         "rows.h",
+        "widened.h",
     ],
     copts = [
         "-O3",

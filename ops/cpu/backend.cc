@@ -8,6 +8,7 @@
 #include "ops/cpu/conv_onednn.h"
 #include "ops/cpu/kernel.h"
 #include "ops/cpu/rows.h"
+#include "ops/cpu/widened.h"
 #include "ops/host_backend.h"
 
 namespace lockstep::ops::cpu {
@@ -51,8 +52,12 @@ class CpuBackend : public HostBackend {
     const auto build = [&]<class T>(const T& it) -> Built {
       if constexpr (std::is_same_v<T, Reshape>) {
         return absl::InternalError("a reshape has no kernel");
-      } else {
+      } else if constexpr (std::is_same_v<T, Add> || std::is_same_v<T, Cast> ||
+                           std::is_same_v<T, Update>) {
         return Build(it, signature);
+      } else {
+        ASSIGN_OR_RETURN(TiledKernel wide, Build(it, signature));
+        return ThroughFloats(std::move(wide), op, signature);
       }
     };
     ASSIGN_OR_RETURN(TiledKernel tiled, std::visit(build, op));

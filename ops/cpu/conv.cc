@@ -4,7 +4,7 @@
 #include "ops/cpu/conv_sparse.h"
 #include "ops/cpu/conv_winograd.h"
 
-// Chooses among the convolution kernels, by shape alone.
+// Chooses among the convolution kernels, by shape and type alone.
 
 namespace lockstep::ops::cpu {
 namespace {
@@ -26,16 +26,16 @@ bool SuitsWinograd(const Geometry& g) {
 // Skipping a zero must save more than finding it costs.
 bool SuitsSparse(const Geometry& g) { return g.input_channels % 16 == 0 && g.patch_size() >= 128; }
 
-Built Forward(const Geometry& g, bool bias, bool relu) {
-  if (SuitsWinograd(g)) return WinogradForward(g, relu);
-  if (SuitsOneDnn(g)) return OneDnnForward(g, bias, relu);
+Built Forward(const Geometry& g, DType dtype, bool bias, bool relu) {
+  if (SuitsWinograd(g) && !HasNativeProducts(dtype)) return WinogradForward(g, relu);
+  if (SuitsOneDnn(g)) return OneDnnForward(g, dtype, bias, relu);
   return DenseForward(g, relu);
 }
 
-Built InputGrad(const Geometry& g, bool sparse) {
+Built InputGrad(const Geometry& g, DType dtype, bool sparse) {
   if (sparse && SuitsSparse(g)) return SparseInputGrad(g);
-  if (SuitsWinograd(g)) return WinogradInputGrad(g);
-  if (SuitsOneDnn(g)) return OneDnnInputGrad(g);
+  if (SuitsWinograd(g) && !HasNativeProducts(dtype)) return WinogradInputGrad(g);
+  if (SuitsOneDnn(g)) return OneDnnInputGrad(g, dtype);
   return DenseInputGrad(g);
 }
 
@@ -51,12 +51,13 @@ using enum ConvOperand;
 Built Build(const Conv2d& op, const Signature& types) {
   const Geometry g = GeometryOf(op.window, types.inputs[0], types.outputs[0], op.groups);
   return InGroups(g, {kInput, kWeight, kOutput},
-                  Forward(BandOf(g), types.inputs.size() == 3, op.relu));
+                  Forward(BandOf(g), types.inputs[0].dtype, types.inputs.size() == 3, op.relu));
 }
 
 Built Build(const Conv2dInputGrad& op, const Signature& types) {
   const Geometry g = GeometryOf(op.window, types.outputs[0], types.inputs[0], op.groups);
-  return InGroups(g, {kOutput, kWeight, kInput}, InputGrad(BandOf(g), op.sparse));
+  return InGroups(g, {kOutput, kWeight, kInput},
+                  InputGrad(BandOf(g), types.inputs[0].dtype, op.sparse));
 }
 
 Built Build(const Conv2dWeightGrad& op, const Signature& types) {

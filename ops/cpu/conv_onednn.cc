@@ -92,7 +92,7 @@ int64_t Floats(const Description& description) {
 
 // One image's convolution, in oneDNN's terms.
 struct Problem {
-  explicit Problem(const Geometry& g)
+  Problem(const Geometry& g, DType dtype)
       : input({1, g.input_channels, g.input.height, g.input.width}, kFloat, Format::nhwc),
         output({1, g.output_channels, g.output.height, g.output.width}, kFloat, Format::nhwc),
         weight({g.output_channels, g.input_channels, g.window.kernel.height, g.window.kernel.width},
@@ -102,7 +102,9 @@ struct Problem {
         padding{g.window.padding.height, g.window.padding.width} {
     SingleThreadedStream();
     attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
-    attributes.set_fpmath_mode(dnnl::fpmath_mode::strict);
+    attributes.set_fpmath_mode(dtype == DType::kBf16  ? dnnl::fpmath_mode::bf16
+                               : dtype == DType::kF16 ? dnnl::fpmath_mode::f16
+                                                      : dnnl::fpmath_mode::strict);
   }
 
   dnnl::convolution_forward::primitive_desc Forward(const Description& bias) const {
@@ -142,8 +144,15 @@ absl::Status Refusal(const dnnl::error& error) {
 
 }  // namespace
 
-Built OneDnnForward(const Geometry& g, bool bias, bool relu) try {
-  const Problem problem(g);
+bool HasNativeProducts(DType dtype) {
+  const auto wanted = static_cast<uint32_t>(
+      dtype == DType::kF16 ? dnnl::cpu_isa::avx512_core_amx_fp16 : dnnl::cpu_isa::avx512_core_amx);
+  const auto present = static_cast<uint32_t>(dnnl::get_effective_cpu_isa());
+  return (dtype == DType::kBf16 || dtype == DType::kF16) && (present & wanted) == wanted;
+}
+
+Built OneDnnForward(const Geometry& g, DType dtype, bool bias, bool relu) try {
+  const Problem problem(g, dtype);
   const auto plan =
       problem.Forward(bias ? Description({g.output_channels}, kFloat, Format::a) : Description());
   std::vector<SharedPrimitive::Argument> arguments = {
@@ -171,8 +180,8 @@ Built OneDnnForward(const Geometry& g, bool bias, bool relu) try {
   return Refusal(error);
 }
 
-Built OneDnnInputGrad(const Geometry& g) try {
-  const Problem problem(g);
+Built OneDnnInputGrad(const Geometry& g, DType dtype) try {
+  const Problem problem(g, dtype);
   const dnnl::convolution_backward_data::primitive_desc plan(
       Engine(), dnnl::algorithm::convolution_direct, problem.input, problem.any_weight,
       problem.output, problem.stride, problem.padding, problem.padding, problem.Forward({}),

@@ -9,8 +9,12 @@
 
 namespace lockstep::ops::cpu {
 
-Built OneDnnForward(const Geometry& g, bool bias, bool relu);
-Built OneDnnInputGrad(const Geometry& g);
+// Whether the processor multiplies this type in matrix units (AMX).
+bool HasNativeProducts(DType dtype);
+
+// The operands are fp32, but hold values of `dtype`, which oneDNN may therefore compute in.
+Built OneDnnForward(const Geometry& g, DType dtype, bool bias, bool relu);
+Built OneDnnInputGrad(const Geometry& g, DType dtype);
 
 // The library's version, and the instruction set that it uses here.
 std::string OneDnnName();

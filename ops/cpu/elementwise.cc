@@ -2,6 +2,7 @@
 
 #include "base/random.h"
 #include "ops/cpu/kernel.h"
+#include "ops/cpu/widened.h"
 #include "ops/shard_info.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -119,7 +120,19 @@ namespace lockstep::ops::cpu {
 
 HWY_EXPORT(BuildAdd);
 Built Build(const Add& op, const Signature& types) {
-  return HWY_DYNAMIC_DISPATCH(BuildAdd)(types, op.relu);
+  const DType first = types.inputs[0].dtype;
+  const DType second = types.inputs[1].dtype;
+  if (op.relu || !(IsNarrow(first) || IsNarrow(second))) {
+    return ThroughFloats(HWY_DYNAMIC_DISPATCH(BuildAdd)(types, op.relu), op, types);
+  }
+  return TiledKernel{
+      .run = [=, count = types.inputs[0].elements()](const Operands& at, const Tiles& tiles) {
+        tiles.ForEachPiece(count, kStreamingTile, [&](Range piece) {
+          AddNumbers(Numbers{at.input(0), first}.From(piece.begin),
+                     Numbers{at.input(1), second}.From(piece.begin),
+                     Numbers{at.output(0), first}.From(piece.begin), piece.size());
+        });
+      }};
 }
 
 HWY_EXPORT(BuildRelu);

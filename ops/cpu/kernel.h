@@ -54,10 +54,14 @@ constexpr int64_t WholeLines(int64_t floats) { return RoundUp(floats, 16); }
 
 using Built = absl::StatusOr<TiledKernel>;
 
+// Cast and Update take every type, and Add any mix of them. The others compute in fp32 whatever
+// `types` says, and need ThroughFloats.
 Built Build(const Add& op, const Signature& types);
 Built Build(const BatchNorm& op, const Signature& types);
 Built Build(const BatchNormEval& op, const Signature& types);
 Built Build(const BatchNormGrad& op, const Signature& types);
+Built Build(const BiasGrad& op, const Signature& types);
+Built Build(const Cast& op, const Signature& types);
 Built Build(const Clip& op, const Signature& types);
 Built Build(const Conv2d& op, const Signature& types);
 Built Build(const Conv2dInputGrad& op, const Signature& types);
@@ -75,6 +79,7 @@ Built Build(const Relu& op, const Signature& types);
 Built Build(const ReluGrad& op, const Signature& types);
 Built Build(const Score& op, const Signature& types);
 Built Build(const SquareBlocks& op, const Signature& types);
+Built Build(const Unscale& op, const Signature& types);
 Built Build(const Update& op, const Signature& types);
 
 }  // namespace lockstep::ops::cpu

@@ -102,6 +102,25 @@ Built Build(const LinearInputGrad& /*op*/, const Signature& types) {
   return TiledKernel{.scratch_floats = kDepth * tile_columns, .run = run};
 }
 
+Built Build(const BiasGrad& /*op*/, const Signature& types) {
+  const int64_t columns = types.outputs[0].elements();
+  const int64_t rows = types.inputs[0].elements() / columns;
+  const int64_t tile_rows = std::max(CeilDiv(rows, kEnoughTiles), CeilDiv(kStreamingTile, columns));
+  const int64_t parts = CeilDiv(rows, tile_rows);
+  const auto run = [=](const Operands& at, const Tiles& tiles) {
+    auto* sums = at.workspace.As<float>();
+    tiles.ForEach(parts, [&](int64_t part, float*) {
+      const Range own = Piece(rows, tile_rows, part);
+      std::fill_n(sums + part * columns, columns, 0);
+      AddRows({at.input(0) + own.begin * columns, columns, own.size(), columns},
+              sums + part * columns, 0);
+    });
+    std::fill_n(at.output(0), columns, 0);
+    AddRows({sums, columns, parts, columns}, at.output(0), 0);
+  };
+  return TiledKernel{.workspace_floats = parts * columns, .run = run};
+}
+
 Built Build(const LinearWeightGrad& op, const Signature& types) {
   const Sizes n = {types.inputs[0][0], types.inputs[1][1], types.inputs[0][1]};
   const int64_t width = PanelWidth(n.inputs);

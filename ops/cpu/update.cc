@@ -25,31 +25,34 @@ struct VectorOps {
 };
 
 // Flattening compiles UpdateWeight, which is declared for no particular processor, for this one.
-HWY_FLATTEN void UpdatePiece(const Update& op, const Operands& at, Range piece) {
+// `rows` are the sum's two halves, the state and the moments.
+HWY_FLATTEN void UpdatePiece(const Update& op, UpdateScalars scalars,
+                             const std::array<float*, 5>& rows, Range piece) {
   const UpdateRule rule = op.rule;
-  const UpdateScalars scalars = *at.input<UpdateScalars>(0);
-  const float* left = at.input(1);
-  const float* right = at.input(2);
-  float* state = at.output(0);
-  float* firsts = at.output(1);
-  float* seconds = at.output(2);
+  const float* left = rows[0];
+  const float* right = rows[1];
+  float* state = rows[2];
+  float* firsts = rows[3];
+  float* seconds = rows[4];
 
   const StateSegments here = Slice(op.segments, piece);
   const int64_t parameters_end = piece.begin + here.parameters;
-  ForEachVector(piece.begin, parameters_end, [=](auto d, int64_t i) HWY_ATTR {
-    auto gradient = hn::LoadU(d, left + i);
-    if (right != nullptr) gradient = hn::Add(gradient, hn::LoadU(d, right + i));
-    auto weight = hn::LoadU(d, state + i);
-    auto first = firsts != nullptr ? hn::LoadU(d, firsts + i) : hn::Zero(d);
-    auto second = seconds != nullptr ? hn::LoadU(d, seconds + i) : hn::Zero(d);
-    UpdateWeight<VectorOps<decltype(d)>>(rule, scalars, gradient, weight, first, second);
-    hn::StoreU(weight, d, state + i);
-    if (firsts != nullptr) hn::StoreU(first, d, firsts + i);
-    if (seconds != nullptr) hn::StoreU(second, d, seconds + i);
-  });
+  ForEachVector(scalars.skip == 0 ? piece.begin : parameters_end, parameters_end,
+                [=](auto d, int64_t i) HWY_ATTR {
+                  auto gradient = hn::LoadU(d, left + i);
+                  if (right != nullptr) gradient = hn::Add(gradient, hn::LoadU(d, right + i));
+                  auto weight = hn::LoadU(d, state + i);
+                  auto first = firsts != nullptr ? hn::LoadU(d, firsts + i) : hn::Zero(d);
+                  auto second = seconds != nullptr ? hn::LoadU(d, seconds + i) : hn::Zero(d);
+                  UpdateWeight<VectorOps<decltype(d)>>(rule, scalars, gradient, weight, first,
+                                                       second);
+                  hn::StoreU(weight, d, state + i);
+                  if (firsts != nullptr) hn::StoreU(first, d, firsts + i);
+                  if (seconds != nullptr) hn::StoreU(second, d, seconds + i);
+                });
   for (int64_t i = parameters_end; i < piece.end; ++i) {
     const float sum = right != nullptr ? left[i] + right[i] : left[i];
-    state[i] = i < parameters_end + here.statistics ? state[i] + sum : sum;
+    state[i] = UpdateOther(rule, scalars, i < parameters_end + here.statistics, sum, state[i]);
   }
 }
 
@@ -62,11 +65,55 @@ namespace lockstep::ops::cpu {
 
 HWY_EXPORT(UpdatePiece);
 
-Built Build(const Update& op, const Signature& /*types*/) {
+namespace {
+
+std::array<float*, 5> RowsOf(const Operands& at) {
+  return {const_cast<float*>(at.input(1)), const_cast<float*>(at.input(2)), at.output(0),
+          at.output(1), at.output(2)};
+}
+
+// Each tile is widened, updated and packed again while it is in the cache.
+TiledKernel PackedUpdate(const Update& op, const Signature& types) {
+  constexpr int64_t kTile = 2048;
+  const Packing& packing = op.rule.packing;
+  const DType sum = types.inputs[1].dtype;
+  const std::array dtypes = {sum, sum, packing.weights, packing.moments[0], packing.moments[1]};
+  const auto run = [=](const Operands& at, const Tiles& tiles) {
+    const std::array<float*, 5> packed = RowsOf(at);
+    tiles.ForEach(CeilDiv(op.segments.size(), kTile), [&](int64_t tile, float* scratch) {
+      const Range piece = Piece(op.segments.size(), kTile, tile);
+      const auto stored = [&](size_t i) { return Numbers{packed[i], dtypes[i]}.From(piece.begin); };
+      std::array<float*, 5> wide{};
+      for (size_t i = 0; i < wide.size(); ++i) {
+        if (packed[i]) Widen(stored(i), std::span(wide[i] = scratch + i * kTile, piece.size()));
+      }
+      HWY_DYNAMIC_DISPATCH(UpdatePiece)(op, *at.input<UpdateScalars>(0), wide, {0, piece.size()});
+      for (size_t i = 2; i < wide.size(); ++i) {
+        if (packed[i]) Narrow(std::span(wide[i], piece.size()), stored(i));
+      }
+    });
+  };
+  return {.scratch_floats = 5 * kTile, .run = run};
+}
+
+}  // namespace
+
+Built Build(const Update& op, const Signature& types) {
+  if (op.segments.packed > 0) return PackedUpdate(op, types);
   return TiledKernel{.run = [op](const Operands& at, const Tiles& tiles) {
-    tiles.ForEachPiece(op.segments.size(), 2 * kStreamingTile,
-                       [&](Range piece) { HWY_DYNAMIC_DISPATCH(UpdatePiece)(op, at, piece); });
+    tiles.ForEachPiece(op.segments.size(), 2 * kStreamingTile, [&](Range piece) {
+      HWY_DYNAMIC_DISPATCH(UpdatePiece)(op, *at.input<UpdateScalars>(0), RowsOf(at), piece);
+    });
   }};
+}
+
+Built Build(const Unscale& op, const Signature& types) {
+  return TiledKernel{
+      .run = [op, blocks = types.inputs[0].elements()](const Operands& at, const Tiles&) {
+        Settle<FloatOps>(op.rule, TotalOfSquares(std::span(at.input(0), blocks)),
+                         *at.input<LossScaler>(1), *at.input<StepOrder>(2),
+                         *at.output<UpdateScalars>(0), *at.output<LossScaler>(1));
+      }};
 }
 
 Built Build(const SquareBlocks& /*op*/, const Signature& types) {
@@ -85,7 +132,7 @@ Built Build(const Clip& op, const Signature& types) {
   return TiledKernel{
       .run = [op, blocks = types.inputs[0].elements()](const Operands& at, const Tiles&) {
         at.output<UpdateScalars>(0)->gradient_scale =
-            GradientScale(op.norm, std::span(at.input(0), blocks));
+            ClipFactor<FloatOps>(op.norm, TotalOfSquares(std::span(at.input(0), blocks)));
       }};
 }
 

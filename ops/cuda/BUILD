@@ -1,5 +1,6 @@
-load("//tools:gpu_rules.bzl", "NEEDS_CUDA", "if_cuda")
+load("//tools:gpu_rules.bzl", "NEEDS_CUDA", "backend_library", "if_cuda")
 load("//tools:layers.bzl", "later_folders")
+load("//tools:precompiled.bzl", "PRECOMPILED", "PRECOMPILED_COPTS")
 load("//tools:rules.bzl", "unit", "unit_test")
 
 package(default_visibility = later_folders())
@@ -26,8 +27,10 @@ filegroup(
     srcs = if_cuda([":liblockstep_cuda.so"]),
 )
 
-cc_binary(
-    name = "liblockstep_cuda.so",
+# The back end. It reaches NVIDIA's libraries by their C functions alone, so tests can link a
+# stand-in for those.
+cc_library(
+    name = "backend",
     srcs = glob(
         [
             "*.cc",
@@ -37,31 +40,48 @@ cc_binary(
             "*_test.cc",
             "entry.h",
             "loader.*",
+            "testing.h",
         ],
     ),
-    additional_linker_inputs = ["exports.lds"],
-    linkopts = [
-        "-Wl,--version-script=$(location exports.lds)",
-        "-Wl,--no-undefined",
-        "-ldl",
-    ],
-    linkshared = True,
+    copts = PRECOMPILED_COPTS,
+    linkstatic = True,
     target_compatible_with = NEEDS_CUDA,
-    deps = [
+    visibility = [":__subpackages__"],
+    deps = PRECOMPILED + [
         ":entry",
-        "//base:clock",
         "//base:text",
+        "//ops:collectives",
+        "//ops/cuda/kernels:headers",
+    ],
+    alwayslink = True,
+)
+
+exports_files(["exports.lds"])
+
+backend_library(
+    name = "liblockstep_cuda.so",
+    deps = [
         "//ops/cuda/kernels",
         "@cuda//:libraries",
     ],
 )
 
+unit(
+    name = "testing",
+    testonly = True,
+    data = [
+        ":library",
+        "//ops/cuda/stand_in",
+    ],
+    deps = [":loader"],
+)
+
 unit_test(
     name = "backend_test",
-    data = [":library"],
     deps = [
-        ":loader",
-        "//ops:conformance",
+        ":testing",
+        "//ops:collectives",
+        "//ops:conformance_suite",
     ],
 )
 
@@ -73,6 +93,6 @@ filegroup(
             "*.cc",
             "*.h",
         ],
-        exclude = ["*_test.cc"],
+        exclude = ["*test*"],
     ),
 )

@@ -1,13 +1,19 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/text.h"
+#include "ops/cuda/cublas_lt.h"
+#include "ops/cuda/cudnn.h"
 #include "ops/cuda/entry.h"
 #include "ops/cuda/kernel.h"
+#include "ops/cuda/nccl_group.h"
 #include "ops/cuda/queue.h"
 #include "ops/cuda/recorder.h"
 
 namespace lockstep::ops::cuda {
 namespace {
+
+int CapabilityOf(const cudaDeviceProp& gpu) { return 10 * gpu.major + gpu.minor; }
 
 class DeviceBuffer : public Buffer {
  public:
@@ -80,7 +86,8 @@ class CudaBackend : public Backend {
   absl::StatusOr<std::unique_ptr<Kernel>> Compile(const Op& op,
                                                   const Signature& signature) override {
     RETURN_IF_ERROR(queue_->Enter());
-    ASSIGN_OR_RETURN(DeviceKernel kernel, Build(op, signature, options_.products, planners_));
+    ASSIGN_OR_RETURN(DeviceKernel kernel,
+                     Build(op, signature, {CapabilityOf(gpu_), options_.products, planners_}));
     return std::make_unique<DeviceKernel>(std::move(kernel));
   }
 
@@ -105,6 +112,17 @@ class CudaBackend : public Backend {
 
   absl::Status Finish() override { return queue_->Finish(); }
 
+  int64_t identity() const override {
+    const size_t hash = std::hash<std::string_view>()({gpu_.uuid.bytes, sizeof gpu_.uuid.bytes});
+    return static_cast<int64_t>(hash >> 12) | 1;
+  }
+
+  absl::StatusOr<std::string> NewGroupTicket() override { return NewNcclTicket(); }
+
+  absl::StatusOr<std::unique_ptr<Collectives>> JoinGroup(const Membership& member) override {
+    return NewNcclGroup(*queue_, member);
+  }
+
  private:
   const Options options_;
   const cudaDeviceProp gpu_;
@@ -113,13 +131,41 @@ class CudaBackend : public Backend {
   Libraries planners_;
 };
 
-BackendOrError NewBackend(const Options& options) {
-  cudaDeviceProp gpu = {};
-  const absl::Status found =
-      Check(cudaGetDeviceProperties(&gpu, options.device_index), "looking at the GPU");
+absl::StatusOr<std::vector<cudaDeviceProp>> LookAtGpus() {
+  int count = 0;
+  absl::Status status = Check(cudaGetDeviceCount(&count), "counting the GPUs");
+  std::vector<cudaDeviceProp> gpus(count);
+  for (int i = 0; i < count; ++i) {
+    status.Update(Check(cudaGetDeviceProperties(&gpus[i], i), "looking at a GPU"));
+  }
   // Such as a driver that is older than this build's toolkit.
-  if (!found.ok()) return absl::UnavailableError(found.message());
-  if (std::pair(gpu.major, gpu.minor) < std::pair(7, 5)) {
+  if (!status.ok()) return absl::UnavailableError(status.message());
+  return gpus;
+}
+
+absl::StatusOr<Survey> TakeSurvey() {
+  ASSIGN_OR_RETURN(const std::vector<cudaDeviceProp> gpus, LookAtGpus());
+  Survey survey;
+  for (const cudaDeviceProp& gpu : gpus) {
+    survey.gpus.push_back({gpu.name, static_cast<int64_t>(gpu.totalGlobalMem), CapabilityOf(gpu)});
+  }
+  int driver = 0;
+  RETURN_IF_ERROR(Check(cudaDriverGetVersion(&driver), "asking the driver"));
+  survey.libraries = absl::StrCat("CUDA ", CUDART_VERSION / 1000, ".", CUDART_VERSION % 1000 / 10,
+                                  " on a driver for ", driver / 1000, ".", driver % 1000 / 10, ", ",
+                                  CudnnVersion(), ", ", CublasLtVersion(), ", ", NcclVersion());
+  return survey;
+}
+
+BackendOrError NewBackend(const Options& options) {
+  ASSIGN_OR_RETURN(const std::vector<cudaDeviceProp> gpus, LookAtGpus());
+  if (options.device_index >= std::ssize(gpus)) {
+    return absl::UnavailableError(absl::StrCat("there is no GPU ", options.device_index,
+                                               "; the NVIDIA driver shows ",
+                                               Count(std::ssize(gpus), "GPU")));
+  }
+  const cudaDeviceProp& gpu = gpus[options.device_index];
+  if (CapabilityOf(gpu) < 75) {
     return absl::UnavailableError(absl::StrCat(gpu.name, " has compute capability ", gpu.major, ".",
                                                gpu.minor, ", and lockstep needs 7.5"));
   }
@@ -128,6 +174,8 @@ BackendOrError NewBackend(const Options& options) {
 }
 
 }  // namespace
+
+void LockstepSurveyGpus(absl::StatusOr<Survey>& result) { result = TakeSurvey(); }
 
 void LockstepNewCudaBackend(const Options& options, BackendOrError& result) {
   result = NewBackend(options);

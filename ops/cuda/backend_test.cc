@@ -1,35 +1,33 @@
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <limits>
+#include <thread>
 
-#include "base/testing.h"
-#include "ops/conformance.h"
-#include "ops/cuda/loader.h"
+#include "ops/conformance_suite.h"
+#include "ops/cuda/testing.h"
 
 namespace lockstep::ops::cuda {
 namespace {
 
-Subject With(const std::string& name, Products products) {
-  return {name, [=](int branches) {
-            return LoadBackend({.parallel_branches = branches, .products = products});
-          }};
+Subject With(const std::string& name, bool stand_in, Products products, int device = 0) {
+  return {name, [=](int branches) { return LoadForTest(stand_in, {device, branches, products}); }};
 }
 
-Subject AsShipped() { return With("ByShape", Products::kByShape); }
-
 INSTANTIATE_TEST_SUITE_P(Cuda, Conformance,
-                         testing::Values(AsShipped(), With("Libraries", Products::kLibraries)),
+                         testing::Values(With("Gpu", false, Products::kByShape),
+                                         With("GpuLibraries", false, Products::kLibraries),
+                                         With("StandIn", true, Products::kByShape),
+                                         With("OldStandInLibraries", true, Products::kLibraries,
+                                              kOldStandIn)),
                          SubjectName);
 
 // What only this back end can get wrong.
 class OnGpu : public Conformance {};
 
-INSTANTIATE_TEST_SUITE_P(Cuda, OnGpu, testing::Values(AsShipped()), SubjectName);
-
-HostTensor Random(const Shape& shape, uint64_t seed) {
-  return {{shape}, RandomFloats(Elements(shape), seed)};
-}
+INSTANTIATE_TEST_SUITE_P(Cuda, OnGpu,
+                         testing::Values(With("Gpu", false, Products::kByShape),
+                                         With("StandIn", true, Products::kByShape)),
+                         SubjectName);
 
 // The suite's products are too small for the larger tiles, and for many splits.
 TEST_P(OnGpu, LargeProducts) {
@@ -38,22 +36,26 @@ TEST_P(OnGpu, LargeProducts) {
     int64_t channels;
     Window window;
   };
+  Examiner exam(backend(), {});
   for (const auto& [input, channels, window] :
        {Case{{33, 25, 26, 28}, 60, {{3, 3}}}, Case{{31, 30, 29, 1}, 21, {{5, 5}}},
         Case{{30, 15, 14, 20}, 20, {{5, 5}}}, Case{{35, 1, 1, 9001}, 130, {}}}) {
-    const HostTensor x = Random(input, 1);
+    const HostTensor x = exam.Random(input, 1);
     const HostTensor weight =
-        Random({channels, window.kernel.height, window.kernel.width, input[3]}, 2);
-    const HostTensor dy = Check(Conv2d{window, true}, {x, weight, Random({channels}, 3)}, 64)[0];
-    Check(Conv2dInputGrad{window, ImageExtent(x.type)}, {dy, weight}, 64);
-    Check(Conv2dWeightGrad{window, true}, {dy, x}, 64);
+        exam.Random({channels, window.kernel.height, window.kernel.width, input[3]}, 2);
+    const HostTensor dy =
+        exam.Check(Conv2d{window, true}, {x, weight, exam.Random({channels}, 3)}, 64)[0];
+    exam.Check(Conv2dInputGrad{window, ImageExtent(x.type)}, {dy, weight}, 64);
+    exam.Check(Conv2dWeightGrad{window, true}, {dy, x}, 64);
   }
+  EXPECT_OK(exam.status());
 }
 
 // Processors may disagree on whether a result that rounds up to the least normal number is flushed.
 // A moment that decays passes through there.
 TEST_P(OnGpu, UpdateAgreesAtTheEdgeOfTheDenormals) {
   constexpr int64_t kNeighbours = 8;
+  Examiner exam = ExaminerFor(DType::kF32);
   for (const float momentum : RandomFloats(40, 1, 0.5F, 1)) {
     const UpdateRule rule = {OptimizerKind::kSgd, 0, momentum};
     const HostTensor zeros = {{{kNeighbours}}, std::vector<float>(kNeighbours)};
@@ -63,8 +65,9 @@ TEST_P(OnGpu, UpdateAgreesAtTheEdgeOfTheDenormals) {
     const auto words =
         std::bit_cast<std::array<float, kUpdateScalarWords>>(ScalarsFor(rule, 0.1, 0));
     const HostTensor scalars = {{{kUpdateScalarWords}}, {words.begin(), words.end()}};
-    Check(Update{rule, {kNeighbours}}, {scalars, zeros}, 0, {zeros, moments});
+    exam.Check(Update{rule, {kNeighbours}}, {scalars, zeros}, 0, {zeros, moments});
   }
+  EXPECT_OK(exam.status());
 }
 
 TEST_P(OnGpu, MovesMoreThanItsRingHoldsToOddAddresses) {
@@ -83,12 +86,70 @@ TEST_P(OnGpu, SaysWhatItCannotHold) {
   EXPECT_THAT(backend().Allocate(int64_t{1} << 42), FailsWith("allocating 4.0 TiB: out of memory"));
   const Signature huge = Must(SignatureOf(Relu{}, {{{1 << 16, 1 << 16}}}));
   EXPECT_THAT(backend().Compile(Relu{}, huge), FailsWith("too large for the CUDA back end"));
-  Check(Relu{}, {Random({5}, 1)}, 0);
+  EXPECT_OK(Examiner(backend(), {.brief = true}).CheckAll());
+}
+
+// Every operation, with as many ranks as there are GPUs, up to three. The last rank then stays
+// away, which must not hang the others.
+class Nccl : public testing::TestWithParam<bool> {
+ protected:
+  static void TakePart(Backend& backend, const Membership& me, std::stop_source stop) {
+    const auto buffer = Must(backend.Allocate(2 * me.size * 4));
+    const auto group = Must(backend.JoinGroup(me));
+    const std::span<float> all(buffer->address().As<float>(), me.size);
+    std::vector<Range> parts;
+    for (int rank = 0; rank < me.size; ++rank) parts.push_back({rank, rank + 1});
+    std::vector<float> values(me.size, static_cast<float>(me.rank + 1));
+    ASSERT_OK(backend.Upload(BytesOf(values), buffer->address()));
+    ASSERT_OK(group->StartAllGather(all.data(), parts));
+    ASSERT_OK(group->StartSum(all));
+    ASSERT_OK(group->StartBroadcast(all, 0));
+    ASSERT_OK(group->StartAllToAll(all.data(), parts, all.data() + me.size, parts));
+    ASSERT_OK(group->Wait());
+    ASSERT_OK(backend.Download(buffer->address() + me.size * 4, WritableBytesOf(values)));
+    EXPECT_THAT(values, testing::Each(me.size * (me.rank + 1)));
+    if (me.rank == me.size - 1) return;
+
+    absl::Status status;
+    std::jthread giver_up([&] {
+      std::this_thread::sleep_for(std::chrono::milliseconds(500));
+      stop.request_stop();
+    });
+    status = group->StartSum(all);
+    status.Update(group->Wait());
+    EXPECT_TRUE(absl::IsAborted(status)) << status;
+    EXPECT_OK(backend.Finish());
+  }
+};
+
+INSTANTIATE_TEST_SUITE_P(Cuda, Nccl, testing::Bool(),
+                         [](const testing::TestParamInfo<bool>& stand_in) {
+                           return stand_in.param ? "StandIn" : "Gpu";
+                         });
+
+TEST_P(Nccl, ExchangesAndIsAbortedAndStartsAgain) {
+  std::vector<std::unique_ptr<Backend>> gpus;
+  for (int index = 0; index < 3; ++index) {
+    BackendOrError gpu = LoadForTest(GetParam(), {index});
+    if (!gpu.ok() && index == 0) GTEST_SKIP() << gpu.status().message();
+    if (gpu.ok()) gpus.push_back(*std::move(gpu));
+  }
+  const int size = static_cast<int>(gpus.size());
+  for (int generation = 0; generation < 2; ++generation) {
+    const std::string ticket = Must(gpus[0]->NewGroupTicket());
+    std::vector<std::jthread> ranks;
+    for (int rank = 0; rank < size; ++rank) {
+      const std::stop_source stop;
+      ranks.emplace_back(TakePart, std::ref(*gpus[rank]),
+                         Membership{ticket, rank, size, std::chrono::minutes(1), stop.get_token()},
+                         stop);
+    }
+  }
 }
 
 // With a GPU or without.
 TEST(LoadBackend, SaysWhyAGpuIsUnavailable) {
-  const absl::Status status = LoadBackend(1000).status();
+  const absl::Status status = LoadBackend({1000}).status();
   EXPECT_TRUE(absl::IsUnavailable(status)) << status;
   EXPECT_THAT(status, FailsWith("NVIDIA driver"));
 }

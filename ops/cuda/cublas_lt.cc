@@ -1,6 +1,7 @@
+#include "ops/cuda/cublas_lt.h"
+
 #include <cublasLt.h>
 
-#include "ops/cuda/kernel.h"
 #include "ops/cuda/runtime.h"
 
 namespace lockstep::ops::cuda {
@@ -14,8 +15,9 @@ namespace {
 
 absl::Status Check(cublasStatus_t status, std::string_view doing) {
   if (status == CUBLAS_STATUS_SUCCESS) return absl::OkStatus();
-  return absl::InternalError(
-      absl::StrCat("cuBLASLt failed while ", doing, ": ", cublasLtGetStatusString(status)));
+  const bool unsupported = status == CUBLAS_STATUS_NOT_SUPPORTED;
+  return {unsupported ? absl::StatusCode::kUnimplemented : absl::StatusCode::kInternal,
+          absl::StrCat("cuBLASLt failed while ", doing, ": ", cublasLtGetStatusString(status))};
 }
 
 absl::StatusOr<cublasLtHandle_t> Open(Libraries& libraries) {
@@ -28,24 +30,36 @@ absl::StatusOr<cublasLtHandle_t> Open(Libraries& libraries) {
   return libraries.cublas_lt->handle.get();
 }
 
+struct MatrixTypes {
+  cudaDataType_t left;
+  cudaDataType_t right;
+  cudaDataType_t result;
+};
+
 // cuBLASLt is column-major, so it sees each of our matrices transposed. It therefore computes the
 // transposed result, with our second input as its first factor.
 class Multiplication {
  public:
   size_t workspace_bytes() const { return choice_.workspaceSize; }
 
-  absl::Status Describe(const Product& product) {
+  absl::Status Describe(const Product& product, MatrixTypes types, bool adds_bias) {
+    const cublasComputeType_t arithmetic =
+        product.dtype == DType::kTf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
     cublasLtMatmulDesc_t operation = nullptr;
-    RETURN_IF_ERROR(Check(cublasLtMatmulDescCreate(&operation, CUBLAS_COMPUTE_32F, CUDA_R_32F),
+    RETURN_IF_ERROR(Check(cublasLtMatmulDescCreate(&operation, arithmetic, CUDA_R_32F),
                           "describing a product"));
     operation_.reset(operation);
+    adds_bias_ = adds_bias;
+    if (adds_bias) {
+      RETURN_IF_ERROR(Set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS));
+    }
     RETURN_IF_ERROR(DescribeFactor(product.columns(), product.depth(),
                                    product.pass == Pass::kForward, CUBLASLT_MATMUL_DESC_TRANSA,
-                                   first_));
+                                   types.right, first_));
     RETURN_IF_ERROR(DescribeFactor(product.depth(), product.rows(),
                                    product.pass == Pass::kWeightGrad, CUBLASLT_MATMUL_DESC_TRANSB,
-                                   second_));
-    return DescribeMatrix(product.columns(), product.rows(), result_);
+                                   types.left, second_));
+    return DescribeMatrix(product.columns(), product.rows(), types.result, result_);
   }
 
   // Takes the heuristics' first choice, of those that do not add partial sums in place.
@@ -70,6 +84,9 @@ class Multiplication {
   }
 
   absl::Status Start(cublasLtHandle_t handle, const Pointers& at, cudaStream_t stream) const {
+    if (adds_bias_) {
+      RETURN_IF_ERROR(Set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, at.input[2]));
+    }
     const float one = 1;
     const float zero = 0;
     return Check(
@@ -82,9 +99,16 @@ class Multiplication {
  private:
   using Matrix = Owned<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;
 
-  static absl::Status DescribeMatrix(int64_t height, int64_t width, Matrix& to) {
+  template <class T>
+  absl::Status Set(cublasLtMatmulDescAttributes_t name, T value) const {
+    return Check(cublasLtMatmulDescSetAttribute(operation_.get(), name, &value, sizeof(T)),
+                 "describing a product");
+  }
+
+  static absl::Status DescribeMatrix(int64_t height, int64_t width, cudaDataType_t type,
+                                     Matrix& to) {
     cublasLtMatrixLayout_t layout = nullptr;
-    RETURN_IF_ERROR(Check(cublasLtMatrixLayoutCreate(&layout, CUDA_R_32F, height, width, height),
+    RETURN_IF_ERROR(Check(cublasLtMatrixLayoutCreate(&layout, type, height, width, height),
                           "describing a matrix"));
     to.reset(layout);
     return absl::OkStatus();
@@ -92,25 +116,24 @@ class Multiplication {
 
   // The sizes are those after any transposing.
   absl::Status DescribeFactor(int64_t m, int64_t n, bool transposed,
-                              cublasLtMatmulDescAttributes_t which, Matrix& to) const {
-    const cublasOperation_t how = transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
-    RETURN_IF_ERROR(Check(cublasLtMatmulDescSetAttribute(operation_.get(), which, &how, sizeof how),
-                          "describing a product"));
-    return transposed ? DescribeMatrix(n, m, to) : DescribeMatrix(m, n, to);
+                              cublasLtMatmulDescAttributes_t which, cudaDataType_t type,
+                              Matrix& to) const {
+    RETURN_IF_ERROR(Set(which, transposed ? CUBLAS_OP_T : CUBLAS_OP_N));
+    return transposed ? DescribeMatrix(n, m, type, to) : DescribeMatrix(m, n, type, to);
   }
 
   Owned<cublasLtMatmulDesc_t, cublasLtMatmulDescDestroy> operation_;
   Matrix first_;
   Matrix second_;
   Matrix result_;
+  bool adds_bias_ = false;
   cublasLtMatmulHeuristicResult_t choice_ = {};
 };
 
-}  // namespace
-
-absl::StatusOr<DeviceKernel> BuildWithCublasLt(const Product& product, Libraries& libraries) {
+absl::StatusOr<DeviceKernel> Multiply(const Product& product, MatrixTypes types, bool adds_bias,
+                                      Libraries& libraries) {
   const auto multiplication = std::make_shared<Multiplication>();
-  RETURN_IF_ERROR(multiplication->Describe(product));
+  RETURN_IF_ERROR(multiplication->Describe(product, types, adds_bias));
   ASSIGN_OR_RETURN(cublasLtHandle_t planner, Open(libraries));
   RETURN_IF_ERROR(multiplication->Choose(planner));
 
@@ -123,6 +146,25 @@ absl::StatusOr<DeviceKernel> BuildWithCublasLt(const Product& product, Libraries
     return multiplication->Start(handle, site.branches.at[0], site.stream);
   };
   return kernel;
+}
+
+}  // namespace
+
+absl::StatusOr<DeviceKernel> BuildWithCublasLt(const Product& product, bool adds_bias,
+                                               Libraries& libraries) {
+  const cudaDataType_t type = product.dtype == DType::kBf16  ? CUDA_R_16BF
+                              : product.dtype == DType::kF16 ? CUDA_R_16F
+                                                             : CUDA_R_32F;
+  return Multiply(product, {type, type, type}, adds_bias, libraries);
+}
+
+absl::StatusOr<DeviceKernel> BuildWithCublasLt(const Fp8Product& fp8, Libraries& libraries) {
+  const Product padded = {Pass::kForward,
+                          OnePixel({{fp8.rows(), fp8.depth()}}, {{fp8.rows(), fp8.columns()}})};
+  const cudaDataType_t left = fp8.product.pass == Pass::kForward ? CUDA_R_8F_E4M3 : CUDA_R_8F_E5M2;
+  const MatrixTypes types = fp8.native ? MatrixTypes{left, CUDA_R_8F_E4M3, CUDA_R_32F}
+                                       : MatrixTypes{CUDA_R_16F, CUDA_R_16F, CUDA_R_32F};
+  return Multiply(padded, types, false, libraries);
 }
 
 std::string CublasLtVersion() {

@@ -1,6 +1,7 @@
+#include "ops/cuda/cudnn.h"
+
 #include <cudnn.h>
 
-#include "ops/cuda/kernel.h"
 #include "ops/cuda/runtime.h"
 
 namespace lockstep::ops::cuda {
@@ -14,8 +15,9 @@ namespace {
 
 absl::Status Check(cudnnStatus_t status, std::string_view doing) {
   if (status == CUDNN_STATUS_SUCCESS) return absl::OkStatus();
-  return absl::InternalError(
-      absl::StrCat("cuDNN failed while ", doing, ": ", cudnnGetErrorString(status)));
+  const bool unsupported = CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_NOT_SUPPORTED;
+  return {unsupported ? absl::StatusCode::kUnimplemented : absl::StatusCode::kInternal,
+          absl::StrCat("cuDNN failed while ", doing, ": ", cudnnGetErrorString(status))};
 }
 
 absl::StatusOr<cudnnHandle_t> Open(Libraries& libraries) {
@@ -40,7 +42,7 @@ int Int(int64_t size) { return static_cast<int>(size); }
 
 class Convolution {
  public:
-  explicit Convolution(Pass pass) : pass_(pass) {}
+  Convolution(Pass pass, DType dtype) : pass_(pass), dtype_(dtype) {}
 
   size_t workspace_bytes() const { return workspace_bytes_; }
 
@@ -50,7 +52,7 @@ class Convolution {
     const auto& [kernel, stride, padding] = g.window;
     RETURN_IF_ERROR(Create(cudnnCreateFilterDescriptor, weight_));
     RETURN_IF_ERROR(
-        Check(cudnnSetFilter4dDescriptor(weight_.get(), CUDNN_DATA_FLOAT, CUDNN_TENSOR_NHWC,
+        Check(cudnnSetFilter4dDescriptor(weight_.get(), data_type(), CUDNN_TENSOR_NHWC,
                                          Int(g.output_channels), Int(g.input_channels / g.groups),
                                          Int(kernel.height), Int(kernel.width)),
               "describing a weight"));
@@ -62,8 +64,11 @@ class Convolution {
         "describing a window"));
     RETURN_IF_ERROR(
         Check(cudnnSetConvolutionGroupCount(window_.get(), Int(g.groups)), "setting groups"));
-    // The default would allow TF32.
-    return Check(cudnnSetConvolutionMathType(window_.get(), CUDNN_FMA_MATH), "ruling out TF32");
+    // The default allows TF32.
+    const cudnnMathType_t math = IsNarrow(dtype_)         ? CUDNN_TENSOR_OP_MATH
+                                 : dtype_ == DType::kTf32 ? CUDNN_DEFAULT_MATH
+                                                          : CUDNN_FMA_MATH;
+    return Check(cudnnSetConvolutionMathType(window_.get(), math), "choosing the arithmetic");
   }
 
   absl::Status SizeWorkspace(cudnnHandle_t handle) {
@@ -110,15 +115,20 @@ class Convolution {
   static constexpr auto kInputGrad = CUDNN_CONVOLUTION_BWD_DATA_ALGO_1;
   static constexpr auto kWeightGrad = CUDNN_CONVOLUTION_BWD_FILTER_ALGO_1;
 
-  static absl::Status DescribeImages(int64_t samples, Extent extent, int64_t channels, Images& to) {
+  cudnnDataType_t data_type() const {
+    if (dtype_ == DType::kBf16) return CUDNN_DATA_BFLOAT16;
+    return dtype_ == DType::kF16 ? CUDNN_DATA_HALF : CUDNN_DATA_FLOAT;
+  }
+
+  absl::Status DescribeImages(int64_t samples, Extent extent, int64_t channels, Images& to) const {
     RETURN_IF_ERROR(Create(cudnnCreateTensorDescriptor, to));
-    return Check(
-        cudnnSetTensor4dDescriptor(to.get(), CUDNN_TENSOR_NHWC, CUDNN_DATA_FLOAT, Int(samples),
-                                   Int(channels), Int(extent.height), Int(extent.width)),
-        "describing images");
+    return Check(cudnnSetTensor4dDescriptor(to.get(), CUDNN_TENSOR_NHWC, data_type(), Int(samples),
+                                            Int(channels), Int(extent.height), Int(extent.width)),
+                 "describing images");
   }
 
   Pass pass_;
+  DType dtype_;
   Images x_;
   Images y_;
   Owned<cudnnFilterDescriptor_t, cudnnDestroyFilterDescriptor> weight_;
@@ -129,7 +139,7 @@ class Convolution {
 }  // namespace
 
 absl::StatusOr<DeviceKernel> BuildWithCudnn(const Product& product, Libraries& libraries) {
-  const auto convolution = std::make_shared<Convolution>(product.pass);
+  const auto convolution = std::make_shared<Convolution>(product.pass, product.dtype);
   RETURN_IF_ERROR(convolution->Describe(product.geometry));
   ASSIGN_OR_RETURN(cudnnHandle_t planner, Open(libraries));
   RETURN_IF_ERROR(convolution->SizeWorkspace(planner));

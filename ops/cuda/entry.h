@@ -1,6 +1,8 @@
 #pragma once
 
 #include <memory>
+#include <string>
+#include <vector>
 
 #include "ops/backend.h"
 
@@ -25,7 +27,22 @@ struct Options {
 
 using BackendOrError = absl::StatusOr<std::unique_ptr<Backend>>;
 
-// The library's one exported symbol.
+struct Gpu {
+  std::string name;
+  int64_t bytes;
+  // 90 for sm_90.
+  int capability;
+};
+
+struct Survey {
+  // In CUDA's order.
+  std::vector<Gpu> gpus;
+  // Their names and versions.
+  std::string libraries;
+};
+
+// The library's only exported symbols.
+extern "C" void LockstepSurveyGpus(absl::StatusOr<Survey>& result);
 extern "C" void LockstepNewCudaBackend(const Options& options, BackendOrError& result);
 
 }  // namespace lockstep::ops::cuda

@@ -1,4 +1,4 @@
 {
-  global: LockstepNewCudaBackend;
+  global: LockstepNewCudaBackend; LockstepSurveyGpus;
   local: *;
 };

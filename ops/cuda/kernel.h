@@ -6,6 +6,7 @@
 #include "ops/cuda/entry.h"
 #include "ops/cuda/kernels/product.h"
 #include "ops/cuda/kernels/site.h"
+#include "ops/cuda/runtime.h"
 
 namespace lockstep::ops::cuda {
 
@@ -33,15 +34,24 @@ struct DeviceKernel : Kernel {
   bool is_relu_grad = false;
 };
 
-absl::StatusOr<DeviceKernel> Build(const Op& op, const Signature& types, Products products,
-                                   Libraries& libraries);
+// A kernel that calls start(arguments..., site).
+template <class Start, class... Arguments>
+DeviceKernel Own(Start start, Arguments... arguments) {
+  DeviceKernel kernel;
+  kernel.start = [=](Site& site, Libraries& /*libraries*/) {
+    return Check(start(arguments..., site), "launching a kernel");
+  };
+  return kernel;
+}
 
-// These two leave out the bias, its gradient and the ReLU.
-absl::StatusOr<DeviceKernel> BuildWithCudnn(const Product& product, Libraries& libraries);
-absl::StatusOr<DeviceKernel> BuildWithCublasLt(const Product& product, Libraries& libraries);
+// What kernels are built for.
+struct Target {
+  // 90 for sm_90.
+  int capability;
+  Products products;
+  Libraries& libraries;
+};
 
-// "cuDNN 9.19.0" and "cuBLASLt 13.1.0".
-std::string CudnnVersion();
-std::string CublasLtVersion();
+absl::StatusOr<DeviceKernel> Build(const Op& op, const Signature& types, const Target& target);
 
 }  // namespace lockstep::ops::cuda

@@ -7,12 +7,12 @@
 #include <vector>
 
 #include "base/file.h"
-#include "base/text.h"
 
 namespace lockstep::ops::cuda {
 namespace {
 
 constexpr char kLibrary[] = "liblockstep_cuda.so";
+constexpr char kLibraryVariable[] = "LOCKSTEP_CUDA_LIBRARY";
 
 template <class... Parts>
 absl::Status Unavailable(const Parts&... parts) {
@@ -24,11 +24,16 @@ Function* Symbol(void* library, const char* name) {
   return reinterpret_cast<Function*>(dlsym(library, name));
 }
 
-// Asks the driver itself, which is far smaller than what our library brings in.
-absl::Status CheckForGpu(int index) {
-  constexpr int kNoDevice = 100;
+absl::StatusOr<void*> OpenDriver() {
   void* driver = dlopen("libcuda.so.1", RTLD_NOW);
   if (driver == nullptr) return Unavailable("this machine has no NVIDIA driver");
+  return driver;
+}
+
+// Asks the driver itself, which is far smaller than what our library brings in.
+absl::Status CheckForGpu() {
+  constexpr int kNoDevice = 100;
+  ASSIGN_OR_RETURN(void* driver, OpenDriver());
   auto* start = Symbol<int(unsigned)>(driver, "cuInit");
   auto* count_gpus = Symbol<int(int*)>(driver, "cuDeviceGetCount");
   if (start == nullptr || count_gpus == nullptr) {
@@ -41,9 +46,7 @@ absl::Status CheckForGpu(int index) {
     return Unavailable("the NVIDIA driver does not start (CUDA error ", error, ")");
   }
   if (gpus == 0) return Unavailable("the NVIDIA driver shows no GPU");
-  if (index < 0 || index >= gpus) {
-    return Unavailable("there is no GPU ", index, "; the NVIDIA driver shows ", Count(gpus, "GPU"));
-  }
+
   return absl::OkStatus();
 }
 
@@ -51,7 +54,8 @@ absl::StatusOr<Path> FindLibrary() {
   std::vector<Path> folders;
   std::error_code error;
   if (const Path program = std::filesystem::read_symlink("/proc/self/exe", error); !error) {
-    folders = {program.parent_path(), program.parent_path() / "../ops/cuda"};
+    folders = {program.parent_path(), program.parent_path() / "../lib",
+               program.parent_path() / "../ops/cuda"};
   }
   if (const char* runfiles = std::getenv("TEST_SRCDIR")) {
     folders.push_back(Path(runfiles) / "lockstep/ops/cuda");
@@ -62,22 +66,41 @@ absl::StatusOr<Path> FindLibrary() {
   return Unavailable(kLibrary, " was not built; ./dev build makes it where it finds nvcc");
 }
 
-}  // namespace
-
-absl::StatusOr<std::unique_ptr<Backend>> LoadBackend(int device_index) {
-  return LoadBackend(Options{.device_index = device_index});
-}
-
-absl::StatusOr<std::unique_ptr<Backend>> LoadBackend(const Options& options) {
-  RETURN_IF_ERROR(CheckForGpu(options.device_index));
-  ASSIGN_OR_RETURN(const Path path, FindLibrary());
+template <class Function>
+absl::StatusOr<Function*> Entry(Path path, const char* name) {
+  if (path.empty()) path = Environment(kLibraryVariable);
+  if (path.empty()) {
+    RETURN_IF_ERROR(CheckForGpu());
+    ASSIGN_OR_RETURN(path, FindLibrary());
+  }
   void* library = dlopen(path.c_str(), RTLD_NOW);
   if (library == nullptr) return Unavailable("cannot load ", kLibrary, ": ", dlerror());
-  auto* create = Symbol<decltype(LockstepNewCudaBackend)>(library, "LockstepNewCudaBackend");
-  if (create == nullptr) return Unavailable(path.string(), " is from another build");
+  auto* function = Symbol<Function>(library, name);
+  if (function == nullptr) return Unavailable(path.string(), " is from another build");
+  return function;
+}
+
+}  // namespace
+
+absl::Status CheckMayHaveGpus() {
+  if (!Environment(kLibraryVariable).empty()) return absl::OkStatus();
+  RETURN_IF_ERROR(OpenDriver().status());
+  return FindLibrary().status();
+}
+
+absl::StatusOr<std::unique_ptr<Backend>> LoadBackend(const Options& options, const Path& library) {
+  ASSIGN_OR_RETURN(auto* create,
+                   Entry<decltype(LockstepNewCudaBackend)>(library, "LockstepNewCudaBackend"));
   BackendOrError backend;
   create(options, backend);
   return backend;
+}
+
+absl::StatusOr<Survey> SurveyGpus() {
+  ASSIGN_OR_RETURN(auto* take, Entry<decltype(LockstepSurveyGpus)>({}, "LockstepSurveyGpus"));
+  absl::StatusOr<Survey> survey;
+  take(survey);
+  return survey;
 }
 
 }  // namespace lockstep::ops::cuda

@@ -91,6 +91,11 @@ absl::Status Queue::Finish() {
   return Await(marker_);
 }
 
+absl::Status Queue::Lead(const Event& through, const Stream& follower) {
+  RETURN_IF_ERROR(Flush());
+  return Follow(compute_, through, follower);
+}
+
 absl::Status Queue::MakeRoomFor(const Moves::Move& move) {
   const auto conflicts = [&](const Moves::Move& waiting) { return Conflict(move, waiting); };
   const bool fits = moves_.count < Moves::kCapacity &&

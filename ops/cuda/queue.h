@@ -27,6 +27,8 @@ class Queue {
   absl::Status Launch(cudaGraphExec_t graph);
   absl::Status Download(Address from, std::span<std::byte> to);
   absl::Status Finish();
+  // Makes later work in another stream wait for all that is in the queue now.
+  absl::Status Lead(const Event& through, const Stream& follower);
   absl::Status Await(const Event& event);
 
  private:

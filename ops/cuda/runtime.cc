@@ -13,10 +13,11 @@ absl::Status Check(cudaError_t error, std::string_view doing) {
           absl::StrCat("CUDA failed while ", doing, ": ", cudaGetErrorString(error))};
 }
 
-absl::StatusOr<Stream> NewStream() {
+absl::StatusOr<Stream> NewStream(bool urgent) {
   cudaStream_t stream = nullptr;
   RETURN_IF_ERROR(
-      Check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "creating a stream"));
+      Check(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, urgent ? -1 : 0),
+            "creating a stream"));
   return Stream(stream);
 }
 

@@ -26,7 +26,8 @@ using Event = Owned<cudaEvent_t, cudaEventDestroy>;
 using DeviceMemory = Owned<char*, cudaFree>;
 using PinnedMemory = Owned<char*, cudaFreeHost>;
 
-absl::StatusOr<Stream> NewStream();
+// An urgent stream's kernels get multiprocessors before those of the others.
+absl::StatusOr<Stream> NewStream(bool urgent = false);
 absl::StatusOr<Event> NewEvent();
 absl::StatusOr<DeviceMemory> NewDeviceMemory(int64_t bytes);
 absl::StatusOr<PinnedMemory> NewPinnedMemory(int64_t bytes);

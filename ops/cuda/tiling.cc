@@ -48,7 +48,9 @@ double Cycles(const Product& product, const Tile& tile, int64_t splits) {
 }  // namespace
 
 bool LibraryIsFaster(const Product& product) {
-  return product.rows() * product.columns() * product.depth() >= int64_t{1} << 30;
+  // Only the libraries use tensor cores.
+  const int64_t least = int64_t{1} << (product.dtype == DType::kTf32 ? 27 : 30);
+  return product.rows() * product.columns() * product.depth() >= least;
 }
 
 Tiling ChooseTiling(const Product& product) {

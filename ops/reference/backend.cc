@@ -1,6 +1,7 @@
 #include "ops/reference/backend.h"
 
 #include <functional>
+#include <list>
 #include <utility>
 
 #include "ops/host_backend.h"
@@ -14,6 +15,35 @@ struct PlainKernel : Kernel {
 
   std::function<void(const Operands&)> run;
 };
+
+// Calls run(operands) with an fp32 copy in place of each operand that has another format.
+void ThroughFloats(const Op& op, const Signature& types, const Operands& at,
+                   const std::function<void(const Operands&)>& run) {
+  Operands floats = at;
+  std::list<std::vector<float>> copies;
+  const auto widen = [&](const TensorType& type, Address& address) {
+    const std::span<float> copy = copies.emplace_back(type.elements());
+    Widen({address.As<void>(), type.dtype}, copy);
+    address = Address(copy.data());
+    return copy;
+  };
+  for (size_t i = 0; i < types.inputs.size(); ++i) {
+    const std::optional<Format> format = FactorFormat(op, types, i);
+    if (!format && !IsNarrow(types.inputs[i].dtype)) continue;
+    const std::span<float> copy = widen(types.inputs[i], floats.inputs[i]);
+    if (format) RoundTo(*format, ScaleFor(*format, copy), copy);
+  }
+  // An update reads its outputs too.
+  for (size_t i = 0; i < types.outputs.size(); ++i) {
+    if (IsNarrow(types.outputs[i].dtype)) widen(types.outputs[i], floats.outputs[i]);
+  }
+  run(floats);
+  for (size_t i = 0; i < types.outputs.size(); ++i) {
+    const TensorType& type = types.outputs[i];
+    if (!IsNarrow(type.dtype)) continue;
+    Narrow(std::span(floats.output(i), type.elements()), {at.output(i), type.dtype});
+  }
+}
 
 class PlainRecording : public Recording {
  public:
@@ -53,7 +83,10 @@ class PlainBackend : public HostBackend {
     std::visit(
         [&]<class T>(const T& it) {
           if constexpr (!std::is_same_v<T, Reshape>) {
-            kernel->run = [it, signature](const Operands& at) { Run(it, signature, at); };
+            kernel->run = [it, signature](const Operands& at) {
+              ThroughFloats(it, signature, at,
+                            [&](const Operands& wide) { Run(it, signature, wide); });
+            };
           }
         },
         op);

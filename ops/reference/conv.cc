@@ -37,6 +37,12 @@ void InputGradient(const Geometry& g, const Operands& at) {
   Store(dx, at.output(0));
 }
 
+void SumColumns(const float* values, int64_t count, int64_t columns, float* to) {
+  std::vector<double> sums(columns);
+  for (int64_t i = 0; i < count; ++i) sums[i % columns] += values[i];
+  Store(sums, to);
+}
+
 void WeightGradient(const Geometry& g, const Operands& at) {
   const float* dy = at.input(0);
   const float* x = at.input(1);
@@ -44,9 +50,7 @@ void WeightGradient(const Geometry& g, const Operands& at) {
   ForEachProduct(g, [&](int64_t o, int64_t i, int64_t w) { dweight[w] += double{dy[o]} * x[i]; });
   Store(dweight, at.output(0));
   if (at.output(1) == nullptr) return;
-  std::vector<double> dbias(g.output_channels);
-  for (int64_t o = 0; o < g.samples * g.output_size(); ++o) dbias[o % g.output_channels] += dy[o];
-  Store(dbias, at.output(1));
+  SumColumns(dy, g.samples * g.output_size(), g.output_channels, at.output(1));
 }
 
 }  // namespace
@@ -61,6 +65,10 @@ void Run(const Conv2dInputGrad& op, const Signature& types, const Operands& at) 
 
 void Run(const Conv2dWeightGrad& op, const Signature& types, const Operands& at) {
   WeightGradient(GeometryOf(op.window, types.inputs[1], types.inputs[0], op.groups), at);
+}
+
+void Run(const BiasGrad& /*op*/, const Signature& types, const Operands& at) {
+  SumColumns(at.input(0), types.inputs[0].elements(), types.outputs[0].elements(), at.output(0));
 }
 
 void Run(const Linear& op, const Signature& types, const Operands& at) {

@@ -25,6 +25,11 @@ void Run(const ReluGrad& /*op*/, const Signature& types, const Operands& at) {
   Fill(types, at, [&](int64_t i) { return at.input(1)[i] > 0 ? at.input(0)[i] : 0; });
 }
 
+void Run(const Cast& /*op*/, const Signature& types, const Operands& at) {
+  const float* factor = at.input(1);
+  Fill(types, at, [&](int64_t i) { return factor ? at.input(0)[i] * *factor : at.input(0)[i]; });
+}
+
 void Run(const Dropout& op, const Signature& types, const Operands& at) {
   const ShardInfo& shard = *at.input<ShardInfo>(1);
   const int64_t size = types.inputs[0].elements() / types.inputs[0][0];

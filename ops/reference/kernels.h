@@ -8,6 +8,8 @@ void Run(const Add& op, const Signature& types, const Operands& at);
 void Run(const BatchNorm& op, const Signature& types, const Operands& at);
 void Run(const BatchNormEval& op, const Signature& types, const Operands& at);
 void Run(const BatchNormGrad& op, const Signature& types, const Operands& at);
+void Run(const BiasGrad& op, const Signature& types, const Operands& at);
+void Run(const Cast& op, const Signature& types, const Operands& at);
 void Run(const Clip& op, const Signature& types, const Operands& at);
 void Run(const Conv2d& op, const Signature& types, const Operands& at);
 void Run(const Conv2dInputGrad& op, const Signature& types, const Operands& at);
@@ -25,6 +27,7 @@ void Run(const Relu& op, const Signature& types, const Operands& at);
 void Run(const ReluGrad& op, const Signature& types, const Operands& at);
 void Run(const Score& op, const Signature& types, const Operands& at);
 void Run(const SquareBlocks& op, const Signature& types, const Operands& at);
+void Run(const Unscale& op, const Signature& types, const Operands& at);
 void Run(const Update& op, const Signature& types, const Operands& at);
 
 // Rounds a result, after a ReLU if one is asked for.

@@ -31,20 +31,27 @@ void Run(const Clip& op, const Signature& types, const Operands& at) {
   at.output<UpdateScalars>(0)->gradient_scale = ClipFactor<FloatOps>(op.norm, squares);
 }
 
+void Run(const Unscale& op, const Signature& types, const Operands& at) {
+  const float squares =
+      InLanes({0, types.inputs[0].elements()}, [&](int64_t i) { return at.input(0)[i]; });
+  Settle<FloatOps>(op.rule, squares, *at.input<LossScaler>(1), *at.input<StepOrder>(2),
+                   *at.output<UpdateScalars>(0), *at.output<LossScaler>(1));
+}
+
 void Run(const Update& op, const Signature& /*types*/, const Operands& at) {
   const StateSegments& segments = op.segments;
+  const UpdateScalars& scalars = *at.input<UpdateScalars>(0);
   float* state = at.output(0);
   for (int64_t i = 0; i < segments.size(); ++i) {
     const float sum = at.input(2) == nullptr ? at.input(1)[i] : at.input(1)[i] + at.input(2)[i];
-    if (i < segments.parameters) {
+    if (i >= segments.parameters) {
+      const bool is_statistic = i < segments.parameters + segments.statistics;
+      state[i] = UpdateOther(op.rule, scalars, is_statistic, sum, state[i]);
+    } else if (scalars.skip == 0) {
       float unused = 0;
-      UpdateWeight<FloatOps>(op.rule, *at.input<UpdateScalars>(0), sum, state[i],
+      UpdateWeight<FloatOps>(op.rule, scalars, sum, state[i],
                              op.rule.moments() >= 1 ? at.output(1)[i] : unused,
                              op.rule.moments() >= 2 ? at.output(2)[i] : unused);
-    } else if (i < segments.parameters + segments.statistics) {
-      state[i] += sum;
-    } else {
-      state[i] = sum;
     }
   }
 }

@@ -1,49 +1,47 @@
 load("//tools:gpu_rules.bzl", "NEEDS_CUDA", "cuda_object")
 
-KERNELS = {
-    "batch_norm": [],
-    "elementwise": [],
-    "loss": [],
-    "pool": [],
-    "product": [
-        "matrices.cuh",
-        "panel.cuh",
-    ],
-}
+package(default_visibility = ["//ops/cuda:__subpackages__"])
 
-SHARED_WITH_THE_HOST = [
-    "//base:random",
-    "//ops:kernel_math",
-]
+SOURCES = glob(["*.cu"])
+
+cc_library(
+    name = "headers",
+    hdrs = glob(["*.h"]),
+    deps = [
+        "//base:random",
+        "//ops:kernel_math",
+        "@cuda//:headers",
+    ],
+)
 
 [
     cuda_object(
-        name = name,
-        src = name + ".cu",
-        hdrs = headers + [
-            name + ".h",
-            "device.cuh",
-            "site.h",
-        ],
+        name = source.removesuffix(".cu"),
+        src = source,
+        hdrs = glob(["*.cuh"]),
         target_compatible_with = NEEDS_CUDA,
-        deps = SHARED_WITH_THE_HOST,
+        deps = [":headers"],
     )
-    for name, headers in KERNELS.items()
+    for source in SOURCES
 ]
 
 cc_library(
     name = "kernels",
-    srcs = KERNELS.keys(),
-    hdrs = glob(["*.h"]),
+    srcs = [source.removesuffix(".cu") for source in SOURCES],
     linkstatic = True,
-    visibility = ["//ops/cuda:__pkg__"],
-    deps = SHARED_WITH_THE_HOST + ["@cuda//:headers"],
+    deps = [":headers"],
+)
+
+# For the stand-in, which compiles the same sources for the host.
+cc_library(
+    name = "text",
+    textual_hdrs = SOURCES + glob(["*.cuh"]),
+    deps = [":headers"],
 )
 
 filegroup(
     name = "sources",
-    srcs = glob([
-        "*.cu",
+    srcs = SOURCES + glob([
         "*.cuh",
         "*.h",
     ]),

@@ -1,15 +1,15 @@
+// Training takes two kernels each way. The first leaves each part's sums in the workspace. In the
+// second, every block adds those up for itself, in the same order, and then writes its own rows.
+
 #include <algorithm>
 
 #include "ops/cuda/kernels/batch_norm.h"
 #include "ops/cuda/kernels/device.cuh"
 
-// Training takes two kernels each way. The first leaves each part's sums in the workspace. In the
-// second, every block adds those up for itself, in the same order, and then writes its own rows.
-
 namespace lockstep::ops::cuda {
 namespace {
 
-// A thread has this many loads in flight.
+// A thread has this many loads in flight, or half as many wide ones.
 constexpr int kBurst = 8;
 
 // In double, the mean square keeps a small variance under a large mean.
@@ -23,73 +23,97 @@ struct alignas(16) Sums {
   double product;
 };
 
-// A thread's share: one channel of some rows.
+// A thread's share: kLanes neighbouring channels of some rows, in tensors of T.
+template <class T, int kLanes>
 class Share {
  public:
+  static constexpr int kWidth = kLanes;
+  using Values = Pack<kWidth>;
+  using Totals = Sums[kWidth];
+
   __device__ explicit Share(const ChannelBlocks& blocks)
       : blocks_(blocks),
-        row_(threadIdx.x / blocks.group_channels),
-        column_(threadIdx.x % blocks.group_channels) {}
+        row_(threadIdx.x / blocks.group_columns),
+        column_(threadIdx.x % blocks.group_columns) {}
 
-  __device__ int channel() const { return blockIdx.x * blocks_.group_channels + column_; }
+  // The first of them.
+  __device__ int channel() const { return (blockIdx.x * blocks_.group_columns + column_) * kWidth; }
   __device__ bool idle() const {
     return row_ >= blocks_.pass_rows || channel() >= blocks_.channels;
   }
   // True of one thread for each channel.
   __device__ bool reports() const { return row_ == 0 && blockIdx.y == 0; }
 
-  // Calls use(index, read(index)) for each element. Reads come in bursts, ahead of their uses.
-  template <class Read, class Use>
-  __device__ void ForEach(Read read, Use use) const {
+  // Calls use(lane, element of the first input, of the second) for each element, and if kWrites
+  // makes what it returns the first output's. Reads come in bursts, ahead of their uses.
+  template <int kInputs, bool kWrites, class Use>
+  __device__ void ForEach(const Pointers& at, Use use) const {
     if (idle()) return;
+    constexpr int kRows = kWidth == 1 ? kBurst : kBurst / 2;
     const int step = blocks_.parts * blocks_.pass_rows;
-    for (int row = blockIdx.y * blocks_.pass_rows + row_; row < blocks_.rows;
-         row += kBurst * step) {
-      decltype(read(0)) values[kBurst] = {};
+    for (int row = blockIdx.y * blocks_.pass_rows + row_; row < blocks_.rows; row += kRows * step) {
+      Values values[kRows][kInputs] = {};
 #pragma unroll
-      for (int i = 0; i < kBurst; ++i) {
-        if (row + i * step < blocks_.rows) values[i] = read(Index(row + i * step));
+      for (int i = 0; i < kRows; ++i) {
+        if (row + i * step >= blocks_.rows) continue;
+        for (int k = 0; k < kInputs; ++k) {
+          values[i][k] = Read<kWidth, T>(at.input[k], Index(row + i * step));
+        }
       }
 #pragma unroll
-      for (int i = 0; i < kBurst; ++i) {
-        if (row + i * step < blocks_.rows) use(Index(row + i * step), values[i]);
+      for (int i = 0; i < kRows; ++i) {
+        if (row + i * step >= blocks_.rows) continue;
+        Values& own = values[i][0];
+        for (int lane = 0; lane < kWidth; ++lane) {
+          if constexpr (kWrites) {
+            own[lane] = use(lane, own[lane], values[i][kInputs - 1][lane]);
+          } else {
+            use(lane, own[lane], values[i][kInputs - 1][lane]);
+          }
+        }
+        if constexpr (kWrites) Write<T>(own, at.output[0], Index(row + i * step));
       }
     }
   }
 
-  __device__ void SavePart(Sums sums, const Pointers& at) const {
-    sums = OverBlock(sums);
-    if (row_ == 0 && !idle()) reinterpret_cast<Sums*>(at.workspace)[Index(blockIdx.y)] = sums;
+  __device__ void SavePart(Totals& sums, const Pointers& at) const {
+    OverBlock(sums);
+    if (row_ != 0 || idle()) return;
+    for (int lane = 0; lane < kWidth; ++lane) {
+      reinterpret_cast<Sums*>(at.workspace)[Index(blockIdx.y) + lane] = sums[lane];
+    }
   }
 
-  __device__ Sums AddParts(const Pointers& at) const {
-    Sums sums = {};
+  __device__ void AddParts(const Pointers& at, Totals& sums) const {
     if (!idle()) {
 #pragma unroll 4
       for (int part = row_; part < blocks_.parts; part += blocks_.pass_rows) {
-        sums += reinterpret_cast<const Sums*>(at.workspace)[Index(part)];
+        for (int lane = 0; lane < kWidth; ++lane) {
+          sums[lane] += reinterpret_cast<const Sums*>(at.workspace)[Index(part) + lane];
+        }
       }
     }
-    return OverBlock(sums);
+    OverBlock(sums);
   }
 
  private:
   __device__ int Index(int row) const { return row * blocks_.channels + channel(); }
 
-  // The sums of all the block's threads that have this channel.
-  __device__ Sums OverBlock(Sums sums) const {
-    __shared__ Sums shared[ChannelBlocks::kThreads];
-    shared[threadIdx.x] = sums;
+  // Gives each thread the sums of all the block's threads that have its channels.
+  __device__ void OverBlock(Totals& sums) const {
+    __shared__ Sums shared[kWidth][ChannelBlocks::kThreads];
+    for (int lane = 0; lane < kWidth; ++lane) shared[lane][threadIdx.x] = sums[lane];
     __syncthreads();
-    if (row_ == 0) {
+    if (row_ < kWidth) {
+      Sums total = shared[row_][column_];
 #pragma unroll 8
       for (int row = 1; row < blocks_.pass_rows; ++row) {
-        sums += shared[row * blocks_.group_channels + column_];
+        total += shared[row_][row * blocks_.group_columns + column_];
       }
-      shared[column_] = sums;
+      shared[row_][column_] = total;
     }
     __syncthreads();
-    return shared[column_];
+    for (int lane = 0; lane < kWidth; ++lane) sums[lane] = shared[lane][column_];
   }
 
   const ChannelBlocks& blocks_;
@@ -97,36 +121,64 @@ class Share {
   int column_;
 };
 
-__device__ void Normalise(const Share& share, const Pointers& at, float mean,
-                          float inverse_deviation, bool relu) {
-  const float scale = at.input[1][share.channel()] * inverse_deviation;
-  const float shift = at.input[2][share.channel()];
-  share.ForEach(
-      [&](int i) { return at.input[0][i]; },
-      [&](int i, float x) { at.output[0][i] = Rectify(fmaf(x - mean, scale, shift), relu); });
+template <class S>
+__device__ void Normalise(const S& share, const Pointers& at, typename S::Values mean,
+                          typename S::Values scale, bool relu) {
+  typename S::Values shift;
+  for (int lane = 0; lane < S::kWidth; ++lane) {
+    scale[lane] *= at.input[1][share.channel() + lane];
+    shift[lane] = at.input[2][share.channel() + lane];
+  }
+  share.template ForEach<1, true>(at, [&](int lane, float x, float) {
+    return Rectify(fmaf(x - mean[lane], scale[lane], shift[lane]), relu);
+  });
 }
 
+template <class S>
 struct SumValues : ChannelBlocks {
   __device__ void operator()(const Pointers& at) const {
-    const Share share(*this);
-    Sums sums = {};
-    share.ForEach([&](int i) { return at.input[0][i]; },
-                  [&](int, double x) { sums += {x, x * x}; });
+    const S share(*this);
+    typename S::Totals sums = {};
+    share.template ForEach<1, false>(at,
+                                     [&](int lane, double x, float) { sums[lane] += {x, x * x}; });
     share.SavePart(sums, at);
   }
 };
 
+template <class S>
+struct Total : ChannelBlocks {
+  __device__ void operator()(const Pointers& at) const {
+    const S share(*this);
+    typename S::Totals sums = {};
+    share.AddParts(at, sums);
+    if (share.idle() || !share.reports()) return;
+    for (int lane = 0; lane < S::kWidth; ++lane)
+      at.output[0][share.channel() + lane] = sums[lane].plain;
+  }
+};
+
+template <class S>
 struct Train : ChannelBlocks {
   __device__ void operator()(const Pointers& at) const {
-    const Share share(*this);
-    const Sums sums = share.AddParts(at);
+    const S share(*this);
+    typename S::Totals sums = {};
+    share.AddParts(at, sums);
     if (share.idle()) return;
-    const int c = share.channel();
-    const double mean = sums.plain / rows;
-    const double spread = sums.product / rows - mean * mean;
-    const double variance = spread < 0 ? 0 : spread;
-    Normalise(share, at, mean, rsqrt(variance + rule.epsilon), relu);
-    if (!share.reports()) return;
+    typename S::Values means;
+    typename S::Values inverse_deviations;
+#pragma unroll
+    for (int lane = 0; lane < S::kWidth; ++lane) {
+      const double mean = sums[lane].plain / rows;
+      const double spread = sums[lane].product / rows - mean * mean;
+      const double variance = spread < 0 ? 0 : spread;
+      means[lane] = mean;
+      inverse_deviations[lane] = rsqrt(variance + rule.epsilon);
+      if (share.reports()) Report(at, share.channel() + lane, mean, variance);
+    }
+    Normalise(share, at, means, inverse_deviations, relu);
+  }
+
+  __device__ void Report(const Pointers& at, int c, double mean, double variance) const {
     const ChannelStatistics statistics = rule(mean, variance, at.input[3][c], at.input[4][c],
                                               *reinterpret_cast<const ShardInfo*>(at.input[5]));
     at.output[1][c] = statistics.mean;
@@ -139,83 +191,106 @@ struct Train : ChannelBlocks {
   bool relu;
 };
 
+template <class S>
 struct Evaluate : ChannelBlocks {
   __device__ void operator()(const Pointers& at) const {
-    const Share share(*this);
+    const S share(*this);
     if (share.idle()) return;
-    const int c = share.channel();
-    Normalise(share, at, at.input[3][c], 1 / sqrtf(at.input[4][c] + epsilon), relu);
+    auto scale = Load<S::kWidth>(at.input[4] + share.channel());
+    for (int lane = 0; lane < S::kWidth; ++lane) scale[lane] = 1 / sqrtf(scale[lane] + epsilon);
+    Normalise(share, at, Load<S::kWidth>(at.input[3] + share.channel()), scale, relu);
   }
 
   float epsilon;
   bool relu;
 };
 
-// Calls use(index, dy, x less its mean) for each element.
-template <class Use>
-__device__ void ForEachGradient(const Share& share, const Pointers& at, Use use) {
-  if (share.idle()) return;
-  const float mean = at.input[3][share.channel()];
-  share.ForEach([&](int i) { return make_float2(at.input[0][i], at.input[1][i]); },
-                [&](int i, float2 read) { use(i, read.x, read.y - mean); });
-}
-
+template <class S>
 struct SumGradients : ChannelBlocks {
   __device__ void operator()(const Pointers& at) const {
-    const Share share(*this);
-    Sums sums = {};
-    ForEachGradient(share, at, [&](int, double dy, double x) { sums += {dy, dy * x}; });
+    const S share(*this);
+    typename S::Totals sums = {};
+    if (!share.idle()) {
+      const auto mean = Load<S::kWidth>(at.input[3] + share.channel());
+      share.template ForEach<2, false>(
+          at, [&](int lane, double dy, float x) { sums[lane] += {dy, dy * (x - mean[lane])}; });
+    }
     share.SavePart(sums, at);
   }
 };
 
+template <class S>
 struct Backward : ChannelBlocks {
   __device__ void operator()(const Pointers& at) const {
-    const Share share(*this);
-    const Sums sums = share.AddParts(at);
+    const S share(*this);
+    typename S::Totals sums = {};
+    share.AddParts(at, sums);
     if (share.idle()) return;
-    const int c = share.channel();
-    const float inverse_deviation = at.input[3][channels + c];
-    const float scale = at.input[2][c] * inverse_deviation;
-    const float mean_dy = sums.plain / rows;
-    const float slope = sums.product / rows * inverse_deviation * inverse_deviation;
-    ForEachGradient(share, at, [&](int i, float dy, float x) {
-      at.output[0][i] = scale * fmaf(-x, slope, dy - mean_dy);
+    const auto mean = Load<S::kWidth>(at.input[3] + share.channel());
+    typename S::Values scale;
+    typename S::Values mean_dy;
+    typename S::Values slope;
+#pragma unroll
+    for (int lane = 0; lane < S::kWidth; ++lane) {
+      const int c = share.channel() + lane;
+      const float inverse_deviation = at.input[3][channels + c];
+      scale[lane] = at.input[2][c] * inverse_deviation;
+      mean_dy[lane] = sums[lane].plain / rows;
+      slope[lane] = sums[lane].product / rows * inverse_deviation * inverse_deviation;
+      if (!share.reports()) continue;
+      at.output[1][c] = sums[lane].product * inverse_deviation;
+      at.output[2][c] = sums[lane].plain;
+    }
+    share.template ForEach<2, true>(at, [&](int lane, float dy, float x) {
+      return scale[lane] * fmaf(-(x - mean[lane]), slope[lane], dy - mean_dy[lane]);
     });
-    if (!share.reports()) return;
-    at.output[1][c] = sums.product * inverse_deviation;
-    at.output[2][c] = sums.plain;
   }
 };
 
-template <class First, class Second>
-cudaError_t StartBoth(const First& first, const Second& second, Site& site) {
-  const cudaError_t error = Start(first, site, first.groups, first.parts);
-  return error != cudaSuccess ? error : Start(second, site, second.groups, second.parts);
+// On `parts` of the rows.
+template <template <class> class Body, class... Fields>
+cudaError_t StartShared(const ChannelBlocks& blocks, int parts, Site& site, Fields... fields) {
+  return WithElement(blocks.dtype, [&](auto element) {
+    using T = decltype(element);
+    if constexpr (sizeof(T) == 2) {
+      if (blocks.width == 4)
+        return Start(Body<Share<T, 4>>{blocks, fields...}, site, blocks.groups, parts);
+    }
+    return Start(Body<Share<T, 1>>{blocks, fields...}, site, blocks.groups, parts);
+  });
 }
 
 }  // namespace
 
-ChannelBlocks::ChannelBlocks(int rows, int channels)
-    : rows(rows),
+ChannelBlocks::ChannelBlocks(DType dtype, int rows, int channels)
+    : dtype(dtype),
+      rows(rows),
       channels(channels),
-      group_channels(std::min(channels, kWarp)),
-      groups(CeilDiv(channels, group_channels)),
-      pass_rows(kThreads / group_channels),
+      width(IsNarrow(dtype) && channels % 4 == 0 ? 4 : 1),
+      group_columns(std::min(channels / width, kWarp)),
+      groups(CeilDiv(channels / width, group_columns)),
+      pass_rows(kThreads / group_columns),
       // Every block reads every part's sums, so parts are kept few.
       parts(std::min(CeilDiv(rows, pass_rows * kBurst / 2), CeilDiv(128, groups))) {}
 
 cudaError_t StartBatchNorm(const ChannelBlocks& blocks, const StatisticsRule& rule, bool relu,
                            Site& site) {
-  return StartBoth(SumValues{blocks}, Train{blocks, rule, relu}, site);
+  const cudaError_t error = StartShared<SumValues>(blocks, blocks.parts, site);
+  return error != cudaSuccess ? error : StartShared<Train>(blocks, blocks.parts, site, rule, relu);
 }
 
 cudaError_t StartBatchNormEval(const ChannelBlocks& blocks, float epsilon, bool relu, Site& site) {
-  return Start(Evaluate{blocks, epsilon, relu}, site, blocks.groups, blocks.parts);
+  return StartShared<Evaluate>(blocks, blocks.parts, site, epsilon, relu);
 }
 
 cudaError_t StartBatchNormGrad(const ChannelBlocks& blocks, Site& site) {
-  return StartBoth(SumGradients{blocks}, Backward{blocks}, site);
+  const cudaError_t error = StartShared<SumGradients>(blocks, blocks.parts, site);
+  return error != cudaSuccess ? error : StartShared<Backward>(blocks, blocks.parts, site);
+}
+
+cudaError_t StartBiasGrad(const ChannelBlocks& blocks, Site& site) {
+  const cudaError_t error = StartShared<SumValues>(blocks, blocks.parts, site);
+  return error != cudaSuccess ? error : StartShared<Total>(blocks, 1, site);
 }
 
 }  // namespace lockstep::ops::cuda

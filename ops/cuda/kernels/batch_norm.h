@@ -9,14 +9,17 @@ namespace lockstep::ops::cuda {
 struct ChannelBlocks {
   static constexpr int kThreads = 512;
 
-  ChannelBlocks(int rows, int channels);
+  ChannelBlocks(DType dtype, int rows, int channels);
 
   // For two sums of each channel of each part.
   int64_t workspace_bytes() const { return int64_t{parts} * channels * 2 * sizeof(double); }
 
+  DType dtype;
   int rows;
   int channels;
-  int group_channels;
+  // A thread takes a column of this many channels.
+  int width;
+  int group_columns;
   int groups;
   // How many rows a block's threads cover at once.
   int pass_rows;
@@ -27,5 +30,6 @@ cudaError_t StartBatchNorm(const ChannelBlocks& blocks, const StatisticsRule& ru
                            Site& site);
 cudaError_t StartBatchNormEval(const ChannelBlocks& blocks, float epsilon, bool relu, Site& site);
 cudaError_t StartBatchNormGrad(const ChannelBlocks& blocks, Site& site);
+cudaError_t StartBiasGrad(const ChannelBlocks& blocks, Site& site);
 
 }  // namespace lockstep::ops::cuda

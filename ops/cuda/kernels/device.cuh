@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
 #include <cuda_runtime.h>
 
 #include "base/math.h"
@@ -46,15 +48,46 @@ __device__ inline float Rectify(float value, bool relu = true) {
   return relu && value < 0 ? 0 : value;
 }
 
-template <int kWidth>
+// Elements of a tensor of T, as floats.
+template <int kWidth, class T>
+__device__ Pack<kWidth> Read(const void* tensor, int index) {
+  const Pack<kWidth, T> stored = Load<kWidth>(static_cast<const T*>(tensor) + index);
+  Pack<kWidth> values;
+  for (int i = 0; i < kWidth; ++i) values[i] = static_cast<float>(stored[i]);
+  return values;
+}
+
+template <class T, int kWidth>
+__device__ void Write(Pack<kWidth> values, void* tensor, int index) {
+  Pack<kWidth, T> stored;
+  for (int i = 0; i < kWidth; ++i) stored[i] = T(values[i]);
+  Store(stored, static_cast<T*>(tensor) + index);
+}
+
+// Calls start(T()) with the T that holds an activation of this type.
+template <class Starter>
+cudaError_t WithElement(DType dtype, Starter start) {
+  if (dtype == DType::kBf16) return start(__nv_bfloat16());
+  return dtype == DType::kF16 ? start(__half()) : start(float());
+}
+
+template <class T = float, int kWidth>
 __device__ Pack<kWidth> Masked(Pack<kWidth> values, const float* mask, int index) {
   if (mask == nullptr) return values;
-  const Pack<kWidth> gate = Load<kWidth>(mask + index);
+  const Pack<kWidth> gate = Read<kWidth, T>(mask, index);
   for (int i = 0; i < kWidth; ++i) values[i] = gate[i] > 0 ? values[i] : 0;
   return values;
 }
 
 __device__ inline int ThreadInGrid() { return blockIdx.x * blockDim.x + threadIdx.x; }
+
+#ifdef __CUDACC__
+// What Start set aside. Where the kernels are compiled for the host, the stand-in supplies this.
+__device__ inline float* DynamicShared() {
+  extern __shared__ __align__(16) float shared[];
+  return shared;
+}
+#endif
 
 // Every kernel is a Body: a struct of sizes with kThreads, and a call operator that takes one
 // branch's pointers.

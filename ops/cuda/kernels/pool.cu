@@ -46,7 +46,7 @@ struct Pooling {
   int elements;
 };
 
-template <int kWidth>
+template <class T, int kWidth>
 struct Forward : Pooling {
   __device__ void operator()(const Pointers& at) const {
     const int index = kWidth * ThreadInGrid();
@@ -64,7 +64,7 @@ struct Forward : Pooling {
 #pragma unroll 2
       for (int x = max(left, 0); x < min(left + across.kernel, across.input.value); ++x) {
         const int source = (sample * down.input.value + y) * across.input.value + x;
-        const auto value = Load<kWidth>(at.input[0] + source * channels.value + channel);
+        const auto value = Read<kWidth, T>(at.input[0], source * channels.value + channel);
         for (int i = 0; i < kWidth; ++i) {
           if (argmax[i] < 0 || value[i] > largest[i] || isnan(value[i])) {
             largest[i] = value[i];
@@ -74,7 +74,7 @@ struct Forward : Pooling {
       }
     }
     for (int i = 0; i < kWidth; ++i) largest[i] = Rectify(largest[i], relu);
-    Store(largest, at.output[0] + index);
+    Write<T>(largest, at.output[0], index);
     Store(argmax, reinterpret_cast<int*>(at.output[1]) + index);
   }
 
@@ -82,7 +82,7 @@ struct Forward : Pooling {
 };
 
 // Each input gathers from its windows, so that overlapping windows need no atomics.
-template <int kWidth>
+template <class T, int kWidth>
 struct Backward : Pooling {
   __device__ void operator()(const Pointers& at) const {
     const int index = kWidth * ThreadInGrid();
@@ -98,23 +98,26 @@ struct Backward : Pooling {
       for (int column = across.FirstWindow(x); column <= across.LastWindow(x); ++column) {
         const int window = (sample * down.output.value + row) * across.output.value + column;
         const int source = window * channels.value + channel;
-        const auto dy = Load<kWidth>(at.input[0] + source);
+        const auto dy = Read<kWidth, T>(at.input[0], source);
         const auto argmax = Load<kWidth>(reinterpret_cast<const int*>(at.input[1]) + source);
         const int tap =
             (y - down.WindowStart(row)) * across.kernel + x - across.WindowStart(column);
         for (int i = 0; i < kWidth; ++i) sum[i] += argmax[i] == tap ? dy[i] : 0;
       }
     }
-    Store(sum, at.output[0] + index);
+    Write<T>(sum, at.output[0], index);
   }
 };
 
-template <template <int> class Body, class... More>
-cudaError_t StartWidest(Site& site, const Pooling& pooling, More... more) {
-  if (pooling.channels.value % 4 == 0) {
-    return Start(Body<4>{pooling, more...}, site, CeilDiv(pooling.elements, 4 * kBlock));
-  }
-  return Start(Body<1>{pooling, more...}, site, CeilDiv(pooling.elements, kBlock));
+template <template <class, int> class Body, class... More>
+cudaError_t StartWidest(DType dtype, Site& site, const Pooling& pooling, More... more) {
+  return WithElement(dtype, [&](auto element) {
+    using T = decltype(element);
+    if (pooling.channels.value % 4 == 0) {
+      return Start(Body<T, 4>{pooling, more...}, site, CeilDiv(pooling.elements, 4 * kBlock));
+    }
+    return Start(Body<T, 1>{pooling, more...}, site, CeilDiv(pooling.elements, kBlock));
+  });
 }
 
 struct Averaging {
@@ -125,46 +128,56 @@ struct Averaging {
   Divisor channels;
 };
 
+template <class T>
 struct AverageBody : Averaging {
   __device__ void operator()(const Pointers& at) const {
     const int index = ThreadInGrid();
     if (index >= elements) return;
     const auto [sample, channel] = Divide(index, channels);
-    const float* x = at.input[0] + sample * pixels.value * channels.value + channel;
+    const int first = sample * pixels.value * channels.value + channel;
     float sum = 0;
-    for (int pixel = 0; pixel < pixels.value; ++pixel) sum += x[pixel * channels.value];
-    at.output[0][index] = sum / pixels.value;
+    for (int pixel = 0; pixel < pixels.value; ++pixel) {
+      sum += Read<1, T>(at.input[0], first + pixel * channels.value)[0];
+    }
+    Write<T>(Pack<1>{{sum / pixels.value}}, at.output[0], index);
   }
 };
 
+template <class T>
 struct SpreadBody : Averaging {
   __device__ void operator()(const Pointers& at) const {
     const int index = ThreadInGrid();
     if (index >= elements) return;
     const auto [pixel, channel] = Divide(index, channels);
     const int sample = Divide(pixel, pixels).quotient;
-    at.output[0][index] = at.input[0][sample * channels.value + channel] / pixels.value;
+    const float dy = Read<1, T>(at.input[0], sample * channels.value + channel)[0];
+    Write<T>(Pack<1>{{dy / pixels.value}}, at.output[0], index);
   }
 };
 
 }  // namespace
 
-cudaError_t StartGlobalAverage(int elements, int pixels, int channels, Site& site) {
-  return Start(AverageBody{{elements, Divisor(pixels), Divisor(channels)}}, site,
-               CeilDiv(elements, kBlock));
+cudaError_t StartGlobalAverage(DType dtype, int elements, int pixels, int channels, Site& site) {
+  return WithElement(dtype, [&](auto element) {
+    return Start(AverageBody<decltype(element)>{{elements, Divisor(pixels), Divisor(channels)}},
+                 site, CeilDiv(elements, kBlock));
+  });
 }
 
-cudaError_t StartGlobalAverageGrad(int elements, int pixels, int channels, Site& site) {
-  return Start(SpreadBody{{elements, Divisor(pixels), Divisor(channels)}}, site,
-               CeilDiv(elements, kBlock));
+cudaError_t StartGlobalAverageGrad(DType dtype, int elements, int pixels, int channels,
+                                   Site& site) {
+  return WithElement(dtype, [&](auto element) {
+    return Start(SpreadBody<decltype(element)>{{elements, Divisor(pixels), Divisor(channels)}},
+                 site, CeilDiv(elements, kBlock));
+  });
 }
 
-cudaError_t StartMaxPool(const Geometry& g, bool relu, Site& site) {
-  return StartWidest<Forward>(site, Pooling(g, g.samples * g.output_size()), relu);
+cudaError_t StartMaxPool(DType dtype, const Geometry& g, bool relu, Site& site) {
+  return StartWidest<Forward>(dtype, site, Pooling(g, g.samples * g.output_size()), relu);
 }
 
-cudaError_t StartMaxPoolGrad(const Geometry& g, Site& site) {
-  return StartWidest<Backward>(site, Pooling(g, g.samples * g.input_size()));
+cudaError_t StartMaxPoolGrad(DType dtype, const Geometry& g, Site& site) {
+  return StartWidest<Backward>(dtype, site, Pooling(g, g.samples * g.input_size()));
 }
 
 }  // namespace lockstep::ops::cuda

@@ -108,7 +108,7 @@ struct Multiply {
   __device__ static int slice() { return threadIdx.x / (Right::kSharers * Left::kSharers); }
 
   __device__ void operator()(const Pointers& at) const {
-    extern __shared__ __align__(16) float shared[];
+    float* shared = DynamicShared();
     const Division tile = Divide(blockIdx.x, tiles_across);
     const int top = tile.quotient * kRows;
     const int left = tile.remainder * kColumns;

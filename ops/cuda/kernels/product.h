@@ -17,6 +17,8 @@ struct Product {
   // Whether kForward adds a bias, or kWeightGrad gives its gradient.
   bool bias = false;
   bool relu = false;
+  // Of the factors and the result. Our own kernel takes the two that are stored as fp32.
+  DType dtype = DType::kF32;
 
   constexpr int64_t rows() const {
     if (pass == Pass::kWeightGrad) return geometry.output_channels;

@@ -4,6 +4,8 @@
 
 #include <cstdint>
 
+#include "ops/dtype.h"
+
 namespace lockstep::ops::cuda {
 
 // One launch can run a kernel for this many branches.

@@ -2,12 +2,18 @@
 
 #include <cstdint>
 #include <span>
+#include <stop_token>
 #include <string>
 
+#include "base/clock.h"
 #include "base/math.h"
 #include "base/status.h"
+#include "ops/dtype.h"
 
-namespace lockstep::sync {
+namespace lockstep::ops {
+
+// Heartbeats find a dead peer long before. This only bounds the wait for one that lives but hangs.
+inline constexpr std::chrono::hours kLongestWait(6);
 
 // The operations of one fixed group. Every rank starts the same ones in the same order, each once
 // the one before is done. Ranges count floats, and a list of them has one for each rank.
@@ -25,6 +31,9 @@ class Collectives {
   virtual std::string transport() const = 0;
   // If not, moving bytes takes nothing but the ranks' own cores.
   virtual bool uses_network() const = 0;
+  // Its pointers are into a back end's memory. An operation may then start at any time: it follows
+  // the earlier ones, and all that is in the back end's queue, but holds none of that queue up.
+  virtual bool on_device() const { return false; }
 
   virtual absl::Status StartAllToAll(const float* from, std::span<const Range> sent, float* to,
                                      std::span<const Range> received) = 0;
@@ -32,13 +41,25 @@ class Collectives {
   virtual absl::Status StartAllGather(float* values, std::span<const Range> parts) = 0;
   virtual absl::Status StartBroadcast(std::span<float> values, int root) = 0;
   virtual absl::Status StartSum(std::span<float> values) = 0;
+  // AddNumbers, on this rank alone. The next operation may start at once.
+  virtual absl::Status Add(Numbers a, Numbers b, Numbers to, int64_t count);
 
   // Does what can be done without waiting, and says whether the operation is done. Peers may need
   // it to be called now and then between operations too.
   virtual absl::StatusOr<bool> Poll() = 0;
-
   // Polls until the operation is done.
   absl::Status Wait();
 };
 
-}  // namespace lockstep::sync
+// A device's place in a group of devices.
+struct Membership {
+  // From one member's Backend::NewGroupTicket.
+  std::string ticket;
+  int rank;
+  int size;
+  // With members that do not come.
+  Duration patience;
+  std::stop_token stop;
+};
+
+}  // namespace lockstep::ops

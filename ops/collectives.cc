@@ -1,10 +1,17 @@
-#include "sync/collectives.h"
+#include "ops/collectives.h"
 
 #include <thread>
 
-#include "base/clock.h"
+#include "ops/formats.h"
+#include "ops/host_backend.h"
 
-namespace lockstep::sync {
+namespace lockstep::ops {
+
+absl::Status Collectives::Add(Numbers a, Numbers b, Numbers to, int64_t count) {
+  const FlushDenormals flush;
+  AddNumbers(a, b, to, count);
+  return absl::OkStatus();
+}
 
 absl::Status Collectives::Wait() {
   using std::chrono::microseconds;
@@ -21,4 +28,4 @@ absl::Status Collectives::Wait() {
   }
 }
 
-}  // namespace lockstep::sync
+}  // namespace lockstep::ops

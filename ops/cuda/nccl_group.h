@@ -1,0 +1,20 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "ops/collectives.h"
+#include "ops/cuda/queue.h"
+
+namespace lockstep::ops::cuda {
+
+absl::StatusOr<std::string> NewNcclTicket();
+
+// Its operations run on a stream of their own. Any failure aborts the communicator, which ends
+// those that are waiting for a peer. The queue must outlive it.
+absl::StatusOr<std::unique_ptr<Collectives>> NewNcclGroup(Queue& queue, const Membership& member);
+
+// "NCCL 2.28.9".
+std::string NcclVersion();
+
+}  // namespace lockstep::ops::cuda

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "base/math.h"
+#include "base/status.h"
+#include "ops/backend.h"
+#include "ops/dtype.h"
+
+namespace lockstep::ops {
+
+// How a state, a gradient or a moment lies in memory: as fp32, but for one stretch that the FP8
+// levels pack.
+struct RowLayout {
+  struct Section {
+    Range floats;
+    DType dtype;
+  };
+
+  // Those parts of `floats` that have one type each.
+  std::vector<Section> Sections(Range floats) const;
+  int64_t OffsetOf(int64_t index) const;
+  int64_t CopyOffsetOf(int64_t index) const;
+  int64_t bytes() const { return has_copy ? CopyOffsetOf(packed.end) : OffsetOf(size); }
+
+  int64_t size = 0;
+  Range packed;
+  DType dtype = DType::kF32;
+  // The row is followed by the packed stretch once more, as kScaledE4M3.
+  bool has_copy = false;
+};
+
+// To the host, a row is plain floats. Transfers must start on a block, and in the packed stretch
+// also end on one.
+struct Row {
+  Address At(int64_t index) const { return start + layout.OffsetOf(index); }
+
+  absl::Status Read(Backend& backend, int64_t begin, std::span<float> to) const;
+  absl::Status Write(Backend& backend, int64_t begin, std::span<const float> from) const;
+
+  Address start;
+  RowLayout layout;
+};
+
+// The layouts that go with an update's state.
+RowLayout StateLayout(const Update& update);
+RowLayout MomentLayout(const Update& update, int moment);
+// Of one shard's contribution. Sums of those are always fp32.
+RowLayout ContributionLayout(const StateSegments& segments);
+
+}  // namespace lockstep::ops
