@@ -25,8 +25,8 @@ struct ncclComm {
   int busy = 0;
   // Queued work outlives an abort.
   std::shared_ptr<ncclResult_t> failure = std::make_shared<ncclResult_t>(ncclSuccess);
-  // By sender and receiver.
-  std::map<std::pair<int, int>, int> messages;
+  // How many it has sent to each peer, and how many it has received.
+  std::map<std::pair<int, bool>, int> messages;
 };
 
 namespace {
@@ -85,7 +85,7 @@ ncclResult_t CheckCall(ncclComm_t it, const void* values, size_t count, ncclData
 
 Transfer Between(ncclComm_t it, int peer, bool sends, const void* values, size_t count) {
   const std::pair ends = sends ? std::pair(it->rank, peer) : std::pair(peer, it->rank);
-  return {it->folder / absl::StrCat(ends.first, "-", ends.second, "-", it->messages[ends]++),
+  return {it->folder / absl::StrCat(ends.first, "-", ends.second, "-", it->messages[{peer, sends}]++),
           static_cast<float*>(const_cast<void*>(values)), count, sends};
 }
 
