@@ -65,6 +65,12 @@ class ChildProcess {
 // The cores that this process may use, given its affinity and its control group's quota.
 int AvailableCores();
 
+// The machine's memory, or its control group's limit.
+int64_t TotalMemory();
+
+// Lets the process open as many files and connections as the system allows.
+void RaiseDescriptorLimit();
+
 std::string HostName();
 
 // The same for two processes exactly if they are on one running machine and in one namespace of

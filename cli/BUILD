@@ -10,6 +10,7 @@ cc_binary(
     copts = PRECOMPILED_COPTS + UNHURRIED,
     deps = [
         ":commands",
+        ":help",
         "//coordinator:run",
         "//job:reference",
         "//server:run",
@@ -26,12 +27,7 @@ unit(
 
 unit(
     name = "checkpoint_folder",
-    deps = [
-        ":terminal",
-        "//job:retention",
-        "//rpc:coordinator_client",
-        "//train:checkpoint",
-    ],
+    deps = ["//job:retention", "//rpc:coordinator_client", "//train:checkpoint", ":terminal", ],
 )
 
 unit(
@@ -39,6 +35,7 @@ unit(
     srcs = [
         "browse.cc",
         "client.cc",
+        "manage.cc",
         "profile.cc",
         "replay.cc",
         "sweep.cc",
@@ -46,200 +43,126 @@ unit(
         "use_model.cc",
     ],
     copts = UNHURRIED,
-    deps = [
-        ":describe",
-        ":describe_profile",
-        ":resume",
-        ":supervisor",
-        ":trained_model",
-        ":trial_starter",
-        "//data:contact_sheet",
-        "//job:sweep",
-        "//train:loop",
-        "//web:site",
-    ],
+    deps = ["//data:contact_sheet", "//job:sweep", "//rpc:host", "//train:loop", "//web:site", ":describe", ":describe_profile", ":guest_rank", ":resume", ":supervisor", ":trained_model", ":trial_starter", ],
 )
 
 unit(
     name = "describe",
     copts = UNHURRIED,
-    deps = [
-        ":exit",
-        ":json",
-        ":terminal",
-        "//history:query",
-    ],
+    deps = ["//history:query", ":exit", ":json", ":terminal", ],
 )
 
 unit(
     name = "doctor",
-    deps = [
-        "//base:signals",
-        "//ops:conformance",
-        "//ops/cpu:backend",
-        "//ops/cuda:loader",
-        "//sync:ucc",
-        "//worker:build_id",
-    ],
+    deps = ["//base:signals", "//ops/cpu:backend", "//ops/cuda:loader", "//ops:conformance", "//sync:ucc", "//worker:build_id", ],
 )
 
 unit(
     name = "exit",
     copts = UNHURRIED,
-    deps = ["//base:status"],
+    deps = ["//base:status", ],
 )
 
 unit(
     name = "follow",
     copts = UNHURRIED,
-    deps = [
-        ":terminal",
-        "//base:signals",
-        "//job:events",
-        "//job:state",
-        "//rpc:coordinator_client",
-    ],
+    deps = ["//base:signals", "//job:events", "//job:state", "//rpc:coordinator_client", ":terminal", ],
 )
 
 unit(
     name = "json",
     copts = UNHURRIED,
-    deps = [
-        ":doctor",
-        ":report",
-        "//job:events",
-        "//job:retention",
-        "//job:state",
-        "//proto:coordinator",
-        "//telemetry:diagnosis",
-        "@deps//:json",
-    ],
+    deps = ["//job:events", "//job:retention", "//job:state", "//proto:coordinator", "//telemetry:diagnosis", ":doctor", ":report", "@deps//:json", ],
 )
 
 unit(
     name = "local_cluster",
     copts = UNHURRIED,
-    deps = [
-        ":json",
-        ":terminal",
-        "//rpc:coordinator_client",
-    ],
+    deps = ["//rpc:coordinator_client", ":credentials", ":launcher", ],
 )
 
 unit(
     name = "report",
-    deps = [
-        "//ops:tensor",
-        "//proto:job",
-    ],
+    deps = ["//ops:tensor", "//proto:job", ],
 )
 
 unit(
     name = "resume",
-    deps = [
-        ":checkpoint_folder",
-        "//job:job_file",
-        "//train:setup",
-    ],
+    deps = ["//job:job_file", "//train:setup", ":checkpoint_folder", ],
 )
 
 unit(
     name = "run_folder",
     copts = UNHURRIED,
-    deps = [
-        ":checkpoint_folder",
-        ":json",
-        "//job:job_file",
-        "//job:yaml_writer",
-    ],
+    deps = ["//job:job_file", "//job:yaml_writer", ":checkpoint_folder", ":json", ],
 )
 
 unit(
     name = "submission",
     copts = UNHURRIED,
-    deps = [
-        ":terminal",
-        "//base:signals",
-        "//data:download",
-        "//data:hub",
-        "//job:job_file",
-        "//rpc:coordinator_client",
-        "//train:checkpoint",
-        "//train:setup",
-    ],
+    deps = ["//base:signals", "//data:download", "//data:hub", "//data:parcel", "//job:job_file", "//rpc:coordinator_client", "//train:checkpoint", "//train:needs", "//train:setup", ":terminal", ],
 )
 
 unit(
     name = "supervisor",
-    deps = [
-        ":follow",
-        ":local_cluster",
-        ":recorder",
-    ],
+    deps = [":follow", ":local_cluster", ":recorder", ],
 )
 
 unit(
     name = "terminal",
     copts = UNHURRIED,
-    deps = [
-        "//base:file",
-        "//base:text",
-    ],
+    deps = ["//base:file", "//base:text", ],
 )
 
 unit(
     name = "trained_model",
     copts = UNHURRIED,
-    deps = [
-        ":arguments",
-        ":run_folder",
-        ":submission",
-        "//train:evaluator",
-        "//worker:device",
-    ],
+    deps = ["//train:evaluator", "//worker:device", ":arguments", ":run_folder", ":submission", ],
 )
 
 unit(
     name = "connect",
     copts = UNHURRIED,
-    deps = [
-        ":arguments",
-        ":terminal",
-        "//base:signals",
-        "//history:cluster_runs",
-        "//history:local_runs",
-        "//job:job_file",
-        "//job:yaml_writer",
-    ],
+    deps = ["//base:signals", "//history:cluster_runs", "//history:local_runs", "//job:job_file", "//job:yaml_writer", ":arguments", ":terminal", ],
 )
 
 unit(
     name = "recorder",
     copts = UNHURRIED,
-    deps = [
-        ":run_folder",
-        "//history:cluster_runs",
-        "//history:local_runs",
-        "//telemetry:tensorboard",
-    ],
+    deps = ["//history:cluster_runs", "//history:local_runs", "//telemetry:tensorboard", ":run_folder", ],
 )
 
 unit(
     name = "describe_profile",
     copts = UNHURRIED,
-    deps = [
-        ":report",
-        ":terminal",
-        "//telemetry:diagnosis",
-    ],
+    deps = ["//telemetry:diagnosis", ":report", ":terminal", ],
 )
 
 unit(
     name = "trial_starter",
     copts = UNHURRIED,
-    deps = [
-        ":connect",
-        ":submission",
-        "//base:process",
-    ],
+    deps = ["//base:process", ":connect", ":submission", ],
+)
+
+unit(
+    name = "credentials",
+    copts = UNHURRIED,
+    deps = ["//rpc:certificates", ":exit", ":json", ":terminal", ],
+)
+
+unit(
+    name = "help",
+    copts = UNHURRIED,
+)
+
+unit(
+    name = "launcher",
+    copts = UNHURRIED,
+    deps = ["//base:process", "//rpc:address", ],
+)
+
+unit(
+    name = "guest_rank",
+    copts = UNHURRIED,
+    deps = [":local_cluster", ],
 )

@@ -20,6 +20,8 @@
 #include "job/state.h"
 #include "rpc/address.h"
 #include "web/site.h"
+#include "rpc/host.h"
+#include "rpc/access.h"
 
 // The commands that look through what jobs have done, on a cluster or on this machine.
 
@@ -138,14 +140,20 @@ Result ShowLogs(const ClientOptions& options, const std::string& id, const std::
 }
 
 Result ServePage(const std::string& address, bool insecure, bool json) {
+  // A client's credentials are for its cluster, and cannot serve anything.
+  if (const v1::Credentials* own = rpc::OwnCredentials(); own != nullptr && own->key().empty()) {
+    unsetenv(rpc::kCredentialsVariable);
+    RETURN_IF_ERROR(rpc::LoadAccess());
+  }
   ASSIGN_OR_RETURN(rpc::Address place, At("--http", rpc::Listenable(address, insecure)));
-  ASSIGN_OR_RETURN(auto runs, history::OpenLocalRuns());
+  ASSIGN_OR_RETURN(const std::shared_ptr<history::Runs> runs, history::OpenLocalRuns());
+  ASSIGN_OR_RETURN(const telemetry::HttpIdentity identity, rpc::OwnIdentity());
   ASSIGN_OR_RETURN(const auto server, At("--http", telemetry::HttpServer::Start(
                                                        place.host, place.port,
-                                                       web::NewSite(std::move(runs), {address}))));
+                                                       web::NewSite([runs](const auto&) { return runs; }, {address}), identity)));
   place.port = server->port();
   Print(json ? FieldJson("http", place.ToString())
-             : absl::StrCat("This machine's runs are at http://", place.ToString()));
+             : absl::StrCat("This machine's runs are at http", identity.key.empty() ? "" : "s", "://", place.ToString()));
   while (!WaitForStop(std::chrono::hours(1))) {
   }
   return Exit::kDone;

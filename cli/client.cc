@@ -30,7 +30,8 @@ absl::StatusOr<std::vector<v1::NodeStatus>> SortedNodes(const ClientOptions& opt
 
 }  // namespace
 
-Result Submit(const ClientOptions& options, const JobArguments& job) {
+Result Submit(const ClientOptions& options, const SubmitOptions& wanted) {
+  const JobArguments& job = wanted.job;
   ASSIGN_OR_RETURN(const auto client, Connect(options));
   ASSIGN_OR_RETURN(auto file, LoadJob(job, options));
   ASSIGN_OR_RETURN(const JobInputs inputs,
@@ -39,7 +40,13 @@ Result Submit(const ClientOptions& options, const JobArguments& job) {
   if (!job.resume.empty()) {
     ASSIGN_OR_RETURN(start, FindResumePoint(job.resume, file));
   }
-  ASSIGN_OR_RETURN(const v1::Job submitted, SubmitJob(client, file, inputs.weights, start.file));
+  v1::SubmitJobRequest request;
+  request.set_request_id(Printable(wanted.request_id));
+  request.set_worker_bytes(inputs.worker_bytes);
+  if (wanted.upload_data) {
+    ASSIGN_OR_RETURN(*request.mutable_data_sha256(), UploadData(client, file));
+  }
+  ASSIGN_OR_RETURN(const v1::Job submitted, SubmitJob(client, file, inputs.weights, start.file, std::move(request)));
   Show(submitted, options.json);
   return Exit::kDone;
 }

@@ -6,6 +6,7 @@
 
 #include "cli/arguments.h"
 #include "cli/exit.h"
+#include "cli/launcher.h"
 
 // The commands that users run, apart from the three services. Each prints its result on standard
 // output and its progress on standard error.
@@ -19,11 +20,12 @@ struct TrainOptions {
   std::optional<int> threads;
   std::string out;
   std::string http;
+  RankFlags ranks;
   bool dry_run = false;
   bool json = false;
 };
 
-Result Train(const TrainOptions& options);
+Result Train(TrainOptions options);
 
 Result Evaluate(const ModelOptions& options);
 Result Predict(const ModelOptions& options, const std::vector<std::string>& paths, bool csv);
@@ -40,7 +42,13 @@ struct ReplayOptions {
 
 Result Replay(const ReplayOptions& options);
 
-Result Submit(const ClientOptions& options, const JobArguments& job);
+struct SubmitOptions {
+  JobArguments job;
+  bool upload_data = false;
+  std::string request_id;
+};
+
+Result Submit(const ClientOptions& options, const SubmitOptions& wanted);
 Result ShowStatus(const ClientOptions& options, const std::string& id);
 Result Watch(const ClientOptions& options, const std::string& id);
 Result Cancel(const ClientOptions& options, const std::string& id);
@@ -48,6 +56,10 @@ Result Pause(const ClientOptions& options, const std::string& id);
 Result Resume(const ClientOptions& options, const std::string& id);
 Result Fetch(const ClientOptions& options, const std::string& id, const std::string& out,
              bool follow);
+Result SetPriority(const ClientOptions& options, const std::string& id, int priority);
+Result Delete(const ClientOptions& options, const std::vector<std::string>& ids, bool only_artifacts);
+Result MarkNodes(const ClientOptions& options, const std::string& target, std::optional<bool> drained, const std::vector<std::string>& labels);
+Result BackUp(const ClientOptions& options, const std::string& out);
 Result ListWorkers(const ClientOptions& options);
 Result Doctor(const ClientOptions& options, bool cluster);
 

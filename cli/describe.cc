@@ -89,6 +89,8 @@ std::string DescribeJob(const v1::Job& job, const std::string& folder) {
   std::vector<std::vector<std::string>> rows = {
       {"Job " + job.id(), absl::StrCat(job.spec().project(), "/", job.spec().name())},
       {"State", job::StateName(job.state())}};
+  if (!job.owner().empty()) rows.push_back({"Owner", job.owner()});
+  if (job.spec().priority() != 0) rows.push_back({"Priority", absl::StrCat(job.spec().priority())});
   if (!job.waiting_for().empty()) rows.push_back({"Waiting for", job.waiting_for()});
   if (job.has_failure()) rows.push_back({"Error", job.failure().message()});
   if (progress.steps() > 0) {
@@ -222,13 +224,12 @@ std::string TrialsTable(const std::vector<TrialResult>& trials) {
 
 std::string NodesTable(const std::vector<v1::NodeStatus>& nodes) {
   std::vector<std::vector<std::string>> rows = {
-      {"NAME", "ROLE", "THREADS", "GPU", "JOBS", "ADDRESS", "HTTP"}};
+      {"NAME", "ROLE", "THREADS", "GPU", "JOBS", "STATE", "ADDRESS", "HTTP", "LABELS"}};
   for (const v1::NodeStatus& status : nodes) {
     const v1::Node& node = status.node();
     rows.push_back({node.name(), job::RoleName(node.role()), absl::StrCat(node.threads()),
                     node.has_gpu() ? node.gpu().model() : "-",
-                    status.jobs().empty() ? "-" : absl::StrJoin(status.jobs(), ","), node.address(),
-                    node.http_address()});
+                    status.jobs().empty() ? "-" : absl::StrJoin(status.jobs(), ","), status.unavailable().empty() ? "ready" : status.unavailable(), node.address(), node.http_address(), absl::StrJoin(node.labels(), ",")});
   }
   return Table(rows);
 }

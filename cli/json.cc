@@ -3,6 +3,7 @@
 #include <absl/log/absl_check.h>
 #include <google/protobuf/json/json.h>
 #include <nlohmann/json.hpp>
+#include <absl/strings/ascii.h>
 
 #include "job/events.h"
 #include "job/retention.h"
@@ -48,6 +49,8 @@ Json Summary(const v1::Job& job) {
   return {{"job", job.id()},
           {"project", job.spec().project()},
           {"name", job.spec().name()},
+{"owner", job.owner()},
+{"priority", job.spec().priority()},
           {"state", job::StateName(job.state())},
           {"waiting_for", job.waiting_for()},
           {"steps", progress.steps()},
@@ -156,6 +159,10 @@ std::string NodesJson(const std::vector<v1::NodeStatus>& nodes) {
                     {"http", node.http_address()},
                     {"threads", node.threads()},
                     {"gpu", node.gpu().model()},
+{"machine", node.machine()},
+{"memory_bytes", node.has_gpu() ? node.gpu().bytes() : node.memory_bytes()},
+{"labels", ListOf(node.labels())},
+{"unavailable", status.unavailable()},
                     {"jobs", ListOf(status.jobs())}});
   }
   return Text(list, 2);
@@ -251,6 +258,14 @@ std::string ComparisonJson(const std::vector<v1::Job>& jobs,
   }
   for (const v1::Job& job : jobs) all["jobs"].push_back(Summary(job));
   return Text(all, 2);
+}
+
+std::string RowsJson(const std::vector<std::vector<std::string>>& rows) {
+  Json list = Json::array();
+  for (size_t row = 1; row < rows.size(); ++row) {
+    for (size_t i = 0; i < rows[0].size(); ++i) list[row - 1][absl::AsciiStrToLower(rows[0][i])] = rows[row][i];
+  }
+  return Text(list, 2);
 }
 
 std::string MessageJson(const google::protobuf::Message& message) {

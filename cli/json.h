@@ -31,6 +31,9 @@ std::string TrialsJson(const std::vector<TrialResult>& trials);
 // Each of the settings is a key, and then each job's value or "".
 std::string ComparisonJson(const std::vector<v1::Job>& jobs,
                            const std::vector<std::vector<std::string>>& settings);
+// An object for each row but the first, which has the keys.
+std::string RowsJson(const std::vector<std::vector<std::string>>& rows);
+
 // With its fields' own names, all of them.
 std::string MessageJson(const google::protobuf::Message& message);
 

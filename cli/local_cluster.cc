@@ -9,6 +9,10 @@
 #include "cli/json.h"
 #include "cli/terminal.h"
 #include "rpc/channel.h"
+#include "cli/credentials.h"
+#include "base/math.h"
+#include "base/text.h"
+#include "rpc/access.h"
 
 namespace lockstep::cli {
 namespace {
@@ -17,6 +21,33 @@ using std::chrono_literals::operator""ms;
 using std::chrono_literals::operator""s;
 
 constexpr auto kStartTimeout = 120s;
+
+absl::Status Secure(bool has_ranks) {
+  setenv(rpc::kTokenVariable, UnguessableId().c_str(), /*replace=*/1);
+  // A user's own are for another cluster.
+  const v1::Credentials* given = rpc::OwnCredentials();
+  if (!has_ranks) {
+    unsetenv(rpc::kCredentialsVariable);
+  } else if (given == nullptr || given->key().empty()) {
+    ASSIGN_OR_RETURN(const Path file, CredentialsForRanks());
+    setenv(rpc::kCredentialsVariable, file.c_str(), /*replace=*/1);
+  }
+  return rpc::LoadAccess();
+}
+
+bool AreOnOneMachine(const Rank& rank) { return rank.meeting.host == "localhost" || rank.meeting.IsLoopback(); }
+
+std::string ListenOn(const Rank& rank, int port) {
+  const bool is_v6 = absl::StrContains(rank.meeting.host, ':');
+  return rpc::Address{AreOnOneMachine(rank) ? rank.meeting.host : is_v6 ? "::" : "0.0.0.0", port}.ToString();
+}
+
+// A machine's own name often resolves to loopback there, and only there.
+absl::StatusOr<std::string> OwnAddress(const Rank& rank) {
+  ASSIGN_OR_RETURN(rpc::Address address, rank.meeting.Resolve());
+  if (address.IsLoopback() && !AreOnOneMachine(rank)) address.host = rpc::FirstHostOnNetwork().value_or(address.host);
+  return address.ToString();
+}
 
 }  // namespace
 
@@ -38,7 +69,9 @@ absl::Status LocalCluster::Add(const std::string& role, std::vector<std::string>
 }
 
 absl::StatusOr<std::string> LocalCluster::StartCoordinator(const Options& options) {
-  RETURN_IF_ERROR(Add("coordinator", {"--listen=127.0.0.1:0", "--http=" + options.http,
+  const std::string listen = rank_ ? ListenOn(*rank_, rank_->meeting.port) : "127.0.0.1:0";
+  RETURN_IF_ERROR(At("rank 0", rpc::Listenable(listen, /*insecure=*/false).status()));
+  RETURN_IF_ERROR(Add("coordinator", {"--listen=" + listen, "--http=" + options.http,
                                       absl::StrCat("--first-id=", options.job_id), "--temporary",
                                       "--state=" + folder_.path().string()}));
   std::string line;
@@ -49,52 +82,67 @@ absl::StatusOr<std::string> LocalCluster::StartCoordinator(const Options& option
   }
   std::string address = GrpcAddressIn(line);
   if (address.empty()) return absl::InternalError("the coordinator did not start");
+  if (rank_) return OwnAddress(*rank_);
   // Where the nodes will look for its successor.
   members_[0].flags[0] = "--listen=" + address;
   return address;
 }
 
 absl::Status LocalCluster::AwaitNodes(const Options& options) {
-  for (const Instant deadline = Now() + kStartTimeout; Now() < deadline;) {
+  const int wanted = (rank_ ? rank_->count : options.workers) + options.servers;
+  const Duration patience = rank_ ? 5 * kStartTimeout : kStartTimeout;
+  ProgressDisplay display;
+  for (const Instant deadline = Now() + patience; Now() < deadline;) {
     for (const Member& member : members_) {
       const std::optional<std::string> ending = member.process->Wait(0s);
       if (ending) return absl::AbortedError(absl::StrCat("a ", member.role, " process ", *ending));
     }
     ASSIGN_OR_RETURN(const v1::ListNodesResponse list, client_->ListNodes());
-    if (list.nodes_size() == options.workers + options.servers) return absl::OkStatus();
-    if (WaitForStop(5ms)) return absl::CancelledError("stopped");
+    if (list.nodes_size() >= wanted) return absl::OkStatus();
+ if (rank_) display.Status("waiting for " + Count(wanted - list.nodes_size(), "more rank"), -1, "");
+ if (WaitForStop(rank_ ? 50ms : 5ms)) return absl::CancelledError("stopped");
   }
-  return absl::DeadlineExceededError("the workers did not start within two minutes");
+  return absl::DeadlineExceededError("the workers did not all start within " + FormatDuration(Seconds(patience)));
 }
 
 absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(const Options& options) {
-  setenv(rpc::kTokenVariable, UnguessableId().c_str(), /*replace=*/1);
+  RETURN_IF_ERROR(Secure(options.rank.has_value()));
   ASSIGN_OR_RETURN(TemporaryFolder folder, TemporaryFolder::Create());
-  std::unique_ptr<LocalCluster> cluster(new LocalCluster(std::move(folder)));
-  ASSIGN_OR_RETURN(const std::string address, cluster->StartCoordinator(options));
-
+  std::unique_ptr<LocalCluster> cluster(new LocalCluster(std::move(folder), options.rank));
+  std::string address = options.rank ? options.rank->meeting.ToString() : "";
+  if (cluster->has_coordinator()) {
+    ASSIGN_OR_RETURN(address, cluster->StartCoordinator(options));
+  }
   std::vector<std::string> arguments = {"--coordinator=" + address};
-  for (int i = 0; i < options.servers; ++i) {
+  if (options.rank) arguments.push_back("--listen=" + ListenOn(*options.rank, 0));
+  for (int i = 0; cluster->has_coordinator() && i < options.servers; ++i) {
     RETURN_IF_ERROR(cluster->Add("server", arguments));
   }
   arguments.push_back(absl::StrCat("--threads=", options.threads));
   for (const std::string& root : options.data_roots) arguments.push_back("--data-root=" + root);
-  for (int i = 0; i < options.workers; ++i) {
+  const Range places = options.rank ? Range{options.rank->on_machine, options.rank->on_machine + 1} : Range{0, options.workers};
+  for (int64_t place = places.begin; place < places.end; ++place) {
     std::vector<std::string> own = arguments;
-    own.push_back("--gpus=" + options.gpus[i % options.gpus.size()]);
+    own.push_back("--gpus=" + options.gpus[place % options.gpus.size()]);
     RETURN_IF_ERROR(cluster->Add("worker", std::move(own)));
   }
   ASSIGN_OR_RETURN(cluster->client_, rpc::CoordinatorClient::Create(address, StopRequested));
-  RETURN_IF_ERROR(cluster->AwaitNodes(options));
+  RETURN_IF_ERROR(cluster->has_coordinator() ? cluster->AwaitNodes(options) : absl::OkStatus());
   return cluster;
 }
 
 LocalCluster::~LocalCluster() {
-  // Nodes go first, so that none finds its coordinator missing. What is slow to go is killed.
-  const auto nodes = members_ | std::views::drop(1);
+  // Nodes go first, so that none finds its coordinator missing. What is slow to go is killed. A
+  // guest's worker may have the job's state to hand over.
+  const auto nodes = members_ | std::views::drop(has_coordinator() ? 1 : 0);
   for (const Member& node : nodes) node.process->Signal(SIGTERM);
-  const Instant deadline = Now() + 3s;
+  const Instant deadline = Now() + (has_coordinator() ? 3s : 35s);
   for (const Member& node : nodes) node.process->Wait(deadline - Now());
+  // The other ranks have yet to see how the job ended.
+  while (rank_ && has_coordinator() && client_ && Now() < deadline + 5s &&
+         !client_->ListNodes().value_or(v1::ListNodesResponse()).nodes().empty()) {
+    std::this_thread::sleep_for(50ms);
+  }
 }
 
 absl::Status LocalCluster::Revive(int64_t workers) {

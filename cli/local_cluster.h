@@ -7,11 +7,15 @@
 
 #include "base/process.h"
 #include "rpc/coordinator_client.h"
+#include "cli/launcher.h"
 
 namespace lockstep::cli {
 
 // A coordinator, workers and servers as child processes on loopback, with a token of their own.
 // They stop when this is destroyed, and also if this process is killed.
+//
+// With several ranks each has one worker, and rank 0 has the rest. They listen on the network, and
+// have credentials.
 class LocalCluster {
  public:
   struct Options {
@@ -24,6 +28,7 @@ class LocalCluster {
     // The coordinator's.
     std::string http = "127.0.0.1:0";
     int64_t job_id = 1;
+    std::optional<Rank> rank;
   };
 
   // Returns once every node has joined. Call it before any other thread exists, since it sets the
@@ -45,7 +50,8 @@ class LocalCluster {
     std::unique_ptr<ChildProcess> process;
   };
 
-  explicit LocalCluster(TemporaryFolder folder) : folder_(std::move(folder)) {}
+  LocalCluster(TemporaryFolder folder, std::optional<Rank> rank) : folder_(std::move(folder)), rank_(std::move(rank)) {}
+  bool has_coordinator() const { return !rank_ || rank_->number == 0; }
 
   absl::Status Launch(Member& member) const;
   absl::Status Add(const std::string& role, std::vector<std::string> flags);
@@ -53,7 +59,8 @@ class LocalCluster {
   absl::Status AwaitNodes(const Options& options);
 
   TemporaryFolder folder_;
-  // The coordinator is first.
+  const std::optional<Rank> rank_;
+  // Any coordinator is first.
   std::vector<Member> members_;
   std::optional<rpc::CoordinatorClient> client_;
   std::vector<Instant> revivals_;

@@ -81,16 +81,20 @@ absl::StatusOr<RunFolder> RunFolder::Claim(const Path& path, const v1::JobSpec& 
   return RunFolder(path, std::move(lock));
 }
 
-absl::StatusOr<Path> NewFolderUnderRuns(const std::string& stem) {
-  std::string name = stem.substr(0, 60);
+Path FolderUnderRuns(const std::string& stem, const std::string& ending) {
+  std::string name = stem.substr(0, 60) + "-" + ending;
   std::ranges::replace_if(name, [](char c) { return !absl::ascii_isalnum(c) && c != '_'; }, '-');
-  name += absl::FormatTime("-%Y%m%d-%H%M%S", absl::Now(), absl::LocalTimeZone());
+  return Path("runs") / name;
+}
+
+absl::StatusOr<Path> NewFolderUnderRuns(const std::string& stem) {
+  const Path first = FolderUnderRuns(stem, absl::FormatTime("%Y%m%d-%H%M%S", absl::Now(), absl::LocalTimeZone()));
   RETURN_IF_ERROR(AsBadInput(CreateFolders("runs")));
   // Creating it is the test, so two runs that start together cannot share one.
   std::error_code error;
-  Path path = Path("runs") / name;
-  for (int copy = 2; !std::filesystem::create_directory(path, error) && !error; ++copy) {
-    path = Path("runs") / absl::StrCat(name, "-", copy);
+  Path path = first;
+ for (int copy = 2; !std::filesystem::create_directory(path, error) && !error; ++copy) {
+    path = absl::StrCat(first.string(), "-", copy);
   }
   return path;
 }

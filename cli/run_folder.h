@@ -13,6 +13,8 @@ inline constexpr char kInputsFile[] = "inputs.json";
 inline constexpr char kTraceFile[] = "trace.json";
 inline constexpr char kProfileFile[] = "profile.json";
 
+// Its name has both, as far as a name can.
+Path FolderUnderRuns(const std::string& stem, const std::string& ending);
 // A new folder under ./runs, named after this and the time.
 absl::StatusOr<Path> NewFolderUnderRuns(const std::string& stem);
 

@@ -14,6 +14,9 @@
 #include "model/zoo.h"
 #include "train/checkpoint.h"
 #include "train/setup.h"
+#include "data/parcel.h"
+#include "train/needs.h"
+#include "rpc/chunks.h"
 
 namespace lockstep::cli {
 namespace {
@@ -74,6 +77,9 @@ absl::StatusOr<JobInputs> Prepare(v1::JobSpec& spec, DataPlace place, bool resum
   if (splits.ok()) {
     inputs.data_roots = data::RootsFor(spec.data(), *splits);
     ASSIGN_OR_RETURN(train::Setup setup, train::Setup::Create(spec, *std::move(splits)));
+    if (place == DataPlace::kOnWorkers) {
+ ASSIGN_OR_RETURN(inputs.worker_bytes, train::WorkerBytes(setup.spec, setup.model));
+}
     model = std::move(setup.model);
     spec = std::move(setup.spec);
   } else if (!absl::IsNotFound(splits.status())) {
@@ -105,11 +111,31 @@ absl::StatusOr<JobInputs> PrepareJob(job::JobFile& file, DataPlace place, bool r
   return file.Locate(Prepare(file.mutable_spec(), place, resumes));
 }
 
+absl::StatusOr<std::string> UploadData(const rpc::CoordinatorClient& client, const job::JobFile& file) {
+  ASSIGN_OR_RETURN(const data::Parcel parcel, file.Locate(data::Parcel::Gather(file.spec().data())));
+  ProgressDisplay display;
+  const auto pass = [&](std::string_view doing, const rpc::CoordinatorClient::Sink& sink) {
+    return parcel.Write(rpc::kChunkBytes, [&, bytes = int64_t{0}](std::string_view piece) mutable {
+      bytes = std::min(parcel.bytes(), bytes + std::ssize(piece));
+      return ShownOn(display)(doing, bytes, parcel.bytes()) ? sink(piece) : absl::CancelledError("stopped");
+    });
+  };
+  Sha256 hash;
+  RETURN_IF_ERROR(pass("reading", [&](std::string_view piece) {
+    hash.Add(piece);
+    return absl::OkStatus();
+  }));
+  const std::string sha256 = hash.Finish();
+  ASSIGN_OR_RETURN(const bool cached, client.HasArtifact(sha256));
+  display.Line(cached ? "the cluster has this data already" : "uploading " + FormatBytes(parcel.bytes()));
+  if (cached) return sha256;
+  return client.UploadFrom(std::bind_front(pass, "uploading"));
+}
+
 absl::StatusOr<v1::Job> SubmitJob(const rpc::CoordinatorClient& client, const job::JobFile& file,
-                                  const Path& weights, const Path& checkpoint) {
-  v1::SubmitJobRequest request;
+                                  const Path& weights, const Path& checkpoint, v1::SubmitJobRequest request) {
   *request.mutable_spec() = file.spec();
-  request.set_request_id(UnguessableId());
+  if (request.request_id().empty()) request.set_request_id(UnguessableId());
   if (!checkpoint.empty()) {
     ASSIGN_OR_RETURN(*request.mutable_resume_sha256(), client.Upload(checkpoint));
   } else if (!weights.empty()) {

@@ -28,14 +28,20 @@ struct JobInputs {
   // May be empty.
   Path weights;
   std::vector<Path> data_roots;
+  // As in a SubmitJobRequest.
+  int64_t worker_bytes = 0;
 };
 
 // Fills in what depends on the data or the hub, finds all that this machine can know to be wrong
 // with a job, and says where in the file. One that `resumes` needs no starting weights.
 absl::StatusOr<JobInputs> PrepareJob(job::JobFile& file, DataPlace place, bool resumes);
 
-// Uploads the checkpoint, or without one any starting weights, and submits.
+// Returns the artifact of the job's data, which it uploads unless the cluster has it.
+absl::StatusOr<std::string> UploadData(const rpc::CoordinatorClient& client, const job::JobFile& file);
+
+// Uploads the checkpoint, or without one any starting weights, and submits them with whatever else
+// `request` has.
 absl::StatusOr<v1::Job> SubmitJob(const rpc::CoordinatorClient& client, const job::JobFile& file,
-                                  const Path& weights, const Path& checkpoint);
+                                  const Path& weights, const Path& checkpoint, v1::SubmitJobRequest request = {});
 
 }  // namespace lockstep::cli

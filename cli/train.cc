@@ -15,6 +15,7 @@
 #include "ops/cuda/loader.h"
 #include "rpc/address.h"
 #include "worker/device.h"
+#include "cli/guest_rank.h"
 
 namespace lockstep::cli {
 namespace {
@@ -53,18 +54,17 @@ absl::StatusOr<std::vector<std::string>> GpusFor(const v1::JobSpec& spec) {
                                          Count(std::ssize(survey->gpus), "GPU")));
 }
 
-absl::StatusOr<LocalCluster::Options> ClusterFor(const v1::JobSpec& spec, const JobInputs& inputs,
-                                                 const TrainOptions& options) {
+absl::StatusOr<LocalCluster::Options> ClusterFor(const v1::JobSpec& spec, const JobInputs& inputs, const TrainOptions& options, const std::optional<Rank>& rank) {
   constexpr int kMaxProcesses = 256;
   const int workers = static_cast<int>(job::MostWorkers(spec));
-  if (workers > kMaxProcesses) {
+  if (workers > kMaxProcesses && !rank) {
     return BadInput("workers.max: train starts at most ", kMaxProcesses, " workers on one machine");
   }
   const bool uses_servers = spec.sync().kind() == "parameter_server";
   LocalCluster::Options cluster = {
       .workers = workers,
       .servers = uses_servers ? spec.sync().servers() : 0,
-      .threads = options.threads.value_or(std::max(1, AvailableCores() / workers))};
+      .threads = options.threads.value_or(rank ? rank->cores : std::max(1, AvailableCores() / workers)), .rank = rank};
   if (!options.http.empty()) {
     RETURN_IF_ERROR(At("--http", rpc::Listenable(options.http, /*insecure=*/false).status()));
     cluster.http = options.http;
@@ -91,7 +91,8 @@ absl::StatusOr<Arrangement> Arrange(const job::JobFile& file, const TrainOptions
   const bool in_place =
       given && !out.empty() && RealPath(given->file.parent_path()) == RealPath(out / "checkpoints");
   if (out.empty()) {
-    ASSIGN_OR_RETURN(out, NewFolderUnderRuns(spec.name()));
+    // A requeued job finds its checkpoints there.
+ ASSIGN_OR_RETURN(out, SlurmRunName().empty() ? NewFolderUnderRuns(spec.name()) : FolderUnderRuns(spec.name(), SlurmRunName()));
   }
   ASSIGN_OR_RETURN(RunFolder folder, RunFolder::Claim(out, spec, in_place));
   if (options.dry_run) return folder.HasResults() ? Arrangement() : Arrangement{std::move(folder)};
@@ -112,15 +113,20 @@ std::unique_ptr<history::LocalRun> Enter(const v1::JobSpec& spec, const Path& fo
 
 }  // namespace
 
-Result Train(const TrainOptions& options) {
+Result Train(TrainOptions options) {
+  ASSIGN_OR_RETURN(const std::optional<Rank> rank, FindRank(options.ranks));
+  if (rank && std::exchange(options.workers, rank->count).value_or(rank->count) != rank->count) {
+    return BadInput("--workers: each of the ", rank->count, " ranks is one worker");
+  }
   JobArguments arguments = options.job;
   arguments.settings = Settings(options);
   ASSIGN_OR_RETURN(auto file, LoadJob(arguments, {.local = true}));
   ASSIGN_OR_RETURN(
       const JobInputs inputs,
       PrepareJob(file, DataPlace::kHere, !options.job.resume.empty() && !options.dry_run));
-  ASSIGN_OR_RETURN(LocalCluster::Options wanted, ClusterFor(file.spec(), inputs, options));
+  ASSIGN_OR_RETURN(LocalCluster::Options wanted, ClusterFor(file.spec(), inputs, options, rank));
   ASSIGN_OR_RETURN(wanted.gpus, file.Locate(GpusFor(file.spec())));
+  if (rank && rank->number > 0) return BeGuestRank(wanted);
   ASSIGN_OR_RETURN(Arrangement arranged, Arrange(file, options));
   if (options.dry_run) file.CutToOneStep();
   const std::string out = arranged.folder ? arranged.folder->path() : "";

@@ -1,6 +1,8 @@
 #include "coordinator/artifact_store.h"
 
 #include <utility>
+#include <fcntl.h>
+#include <sys/stat.h>
 
 #include "base/sha256.h"
 #include "base/text.h"
@@ -47,6 +49,24 @@ class FolderStore : public ArtifactStore {
 
   bool Contains(const std::string& sha256) const override {
     return Sha256::IsDigest(sha256) && Exists(folder_ / sha256);
+  }
+
+  bool Touch(const std::string& sha256) override {
+    return Sha256::IsDigest(sha256) && utimensat(AT_FDCWD, (folder_ / sha256).c_str(), nullptr, 0) == 0;
+  }
+
+  double TimeOf(const std::string& sha256) const override {
+    struct stat about = {};
+    if (!Sha256::IsDigest(sha256) || stat((folder_ / sha256).c_str(), &about) != 0) return 0;
+    return static_cast<double>(about.st_mtim.tv_sec) + 1e-9 * static_cast<double>(about.st_mtim.tv_nsec);
+  }
+
+  std::vector<std::string> List() const override {
+    std::vector<std::string> names;
+    for (const Path& file : Entries(folder_)) {
+      if (Sha256::IsDigest(file.filename().native())) names.push_back(file.filename());
+    }
+    return names;
   }
 
   void Remove(const std::string& sha256) override {

@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/file.h"
 
@@ -24,6 +25,11 @@ class ArtifactStore {
 
   virtual absl::StatusOr<std::unique_ptr<Writer>> NewWriter() = 0;
   virtual bool Contains(const std::string& sha256) const = 0;
+  // Makes it as new. False if there is none.
+  virtual bool Touch(const std::string& sha256) = 0;
+  // When it was last stored or touched, in seconds since 1970.
+  virtual double TimeOf(const std::string& sha256) const = 0;
+  virtual std::vector<std::string> List() const = 0;
   // Those who are reading it can finish.
   virtual void Remove(const std::string& sha256) = 0;
   // Passes the file to `on_chunk` piece by piece, until that fails.

@@ -56,16 +56,17 @@ void Census::Report(telemetry::Samples& samples) const {
   samples.Add("coordinator_longest_wait_seconds", "Of the jobs that are queued now.", longest_wait);
   double busy = 0;
   double idle = 0;
+  double unavailable = 0;
   double servers = 0;
   for (const v1::NodeStatus& status : nodes.nodes()) {
     ++(status.node().role() != v1::NODE_ROLE_WORKER ? servers
-       : status.jobs().empty()                      ? idle
-                                                    : busy);
+       : !status.jobs().empty()                     ? busy
+       : status.unavailable().empty()               ? idle : unavailable);
   }
-  for (const auto& [role, count] : {std::pair{"worker", busy + idle}, {"server", servers}}) {
+  for (const auto& [role, count] : {std::pair{"worker", busy + idle + unavailable}, {"server", servers}}) {
     samples.Add("coordinator_nodes", "Live workers and servers.", count, {{"role", role}});
   }
-  for (const auto& [state, count] : {std::pair{"busy", busy}, {"idle", idle}}) {
+  for (const auto& [state, count] : {std::pair{"busy", busy}, {"idle", idle}, {"unavailable", unavailable}}) {
     samples.Add("coordinator_slots", "Places for a trainer.", count, {{"state", state}});
   }
   for (const v1::Job& job : jobs) ReportJob(job, now, samples);

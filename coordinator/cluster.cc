@@ -19,11 +19,12 @@ constexpr std::chrono::seconds kMourning(1);
 constexpr std::chrono::minutes kLingering(2);
 constexpr size_t kMostLingering = 100;
 
-using history::NumberOf;
+// With more jobs and nodes than this, a round of scheduling is too slow to follow every change.
+constexpr size_t kLargeCluster = 500;
+// For storing its verdicts. The rest wait for the next round, so that calls need not.
+constexpr std::chrono::milliseconds kLongestRound(20);
 
-std::string Describe(const v1::Node& node) {
-  return absl::StrCat(job::RoleName(node.role()), " ", Printable(node.name()));
-}
+using history::NumberOf;
 
 }  // namespace
 
@@ -37,7 +38,7 @@ Cluster::Cluster(history::JobStore store, ArtifactStore& artifacts, telemetry::M
       submissions_(metrics.NewCounter("coordinator_submissions_total", "Jobs accepted.")),
       interruptions_(metrics.NewCounter("coordinator_interruptions_total",
                                         "Times that a running job lost one of its processes.")),
-      store_(std::move(store)),
+      store_(std::move(store)), janitor_(store_, artifacts, options_.retention_seconds),
       last_tick_(options_.now()) {}
 
 absl::StatusOr<std::unique_ptr<Cluster>> Cluster::Open(history::JobStore store,
@@ -45,8 +46,10 @@ absl::StatusOr<std::unique_ptr<Cluster>> Cluster::Open(history::JobStore store,
                                                        telemetry::Metrics& metrics,
                                                        Options options) {
   ASSIGN_OR_RETURN(const std::vector<v1::JobRecord> records, store.Unfinished());
+  ASSIGN_OR_RETURN(const std::vector<v1::NodeMark> marks, store.Marks());
   std::unique_ptr<Cluster> cluster(
       new Cluster(std::move(store), artifacts, metrics, std::move(options)));
+  for (const v1::NodeMark& mark : marks) cluster->roster_.SetMark(mark);
   for (const v1::JobRecord& record : records) {
     const int64_t id = NumberOf(record.job().id());
     cluster->unfinished_[id] = record;
@@ -82,9 +85,8 @@ absl::Status Cluster::Commit(const Transition& transition) {
     Log("job ", id, ": ", job::StateName(state), next.job().has_failure() ? ": " : "",
         next.job().failure().message());
   }
-  const bool reassigned = roster_.Reassign(id, before, next, options_.now());
-  if (reassigned) tasks_changed_.notify_all();
-  schedule_again_ |= moved || reassigned;
+  const std::vector<std::string> reassigned = roster_.Reassign(id, before, next, options_.now());
+  schedule_again_ |= moved || !reassigned.empty();
   if (job::HasEnded(state)) {
     just_ended_.emplace_back(options_.now(), next.job());
     if (just_ended_.size() > kMostLingering) just_ended_.pop_front();
@@ -92,83 +94,97 @@ absl::Status Cluster::Commit(const Transition& transition) {
   } else {
     unfinished_[id] = next;
   }
-  for (const std::string& sha256 : transition.discarded()) Discard(sha256, next);
+  for (const std::string& node_id : reassigned) Answer(node_id, /*anyway=*/false);
+  for (const std::string& sha256 : transition.discarded()) janitor_.Discard(sha256);
   jobs_changed_.notify_all();
   return absl::OkStatus();
 }
 
-void Cluster::Discard(const std::string& sha256, const v1::JobRecord& owner) {
-  const auto starts_from_it = [&](const auto& entry) {
-    return entry.second.resume_sha256() == sha256 || entry.second.start_weights_sha256() == sha256;
-  };
-  if (owner.job().trace_sha256() != sha256 &&
-      std::ranges::count(owner.job().checkpoints(), sha256, &v1::Checkpoint::sha256) == 0 &&
-      std::ranges::none_of(unfinished_, starts_from_it)) {
-    artifacts_.Remove(sha256);
+absl::Status Cluster::Follow(const Verdict& verdict, v1::JobRecord& record) {
+  const bool queued = record.job().state() == v1::JOB_STATE_QUEUED;
+  Transition transition(record);
+  if (verdict.preempt) transition.Preempt(verdict.why);
+  for (const v1::Node* node : verdict.released) {
+    transition.Withdraw(node->id(), absl::StrCat(Describe(*node), " leaves, ", verdict.why));
   }
+  if (!verdict.workers.empty()) {
+    queued ? transition.Start(verdict, options_.unix_seconds()) : transition.Grow(verdict.workers);
+    if (!verdict.why.empty()) transition.Note(verdict.why);
+  }
+  absl::Status stored = Commit(transition);
+  if (!stored.ok() && queued) {
+    record.mutable_job()->set_waiting_for(Printable(absl::StrCat("room on disk: ", stored.message())));
+  }
+  return stored;
 }
 
-void Cluster::StartWhatFits() {
-  if (!schedule_again_) return;
+void Cluster::RunScheduler() {
+  if (!std::exchange(schedule_again_, false)) return;
   std::vector<v1::JobRecord*> jobs;
   jobs.reserve(unfinished_.size());
   for (auto& [id, record] : unfinished_) jobs.push_back(&record);
   const std::vector<Verdict> verdicts = Schedule(jobs, roster_.supply());
+  const Instant deadline = options_.now() + kLongestRound;
+  bool stopped = false;
   for (size_t i = 0; i < jobs.size(); ++i) {
     const Verdict& verdict = verdicts[i];
-    const bool queued = jobs[i]->job().state() == v1::JOB_STATE_QUEUED;
-    if (verdict.workers.empty()) {
-      if (queued) jobs[i]->mutable_job()->set_waiting_for(verdict.why);
-      continue;
-    }
-    Transition transition(*jobs[i]);
-    if (queued) transition.Start(verdict.workers, verdict.servers, options_.unix_seconds());
-    if (!queued) transition.Grow(verdict.workers);
-    if (!verdict.why.empty()) transition.Note(verdict.why);
-    if (const absl::Status stored = Commit(transition); !stored.ok()) {
-      const std::string why = Printable(absl::StrCat("room on disk: ", stored.message()));
-      if (queued) jobs[i]->mutable_job()->set_waiting_for(why);
-      return;
+    if (verdict.workers.empty() && verdict.released.empty() && !verdict.preempt) {
+      v1::Job& job = *jobs[i]->mutable_job();
+      if (job.state() == v1::JOB_STATE_QUEUED) job.set_waiting_for(verdict.why);
+    } else {
+      stopped = stopped || options_.now() > deadline || !Follow(verdict, *jobs[i]).ok();
+      schedule_again_ = true;
     }
   }
-  schedule_again_ = false;
   jobs_changed_.notify_all();
 }
 
-absl::StatusOr<v1::Job> Cluster::Submit(const v1::SubmitJobRequest& request) {
+void Cluster::StartWhatFits() {
+  if (unfinished_.size() + roster_.size() > kLargeCluster) return;
+  RunScheduler();
+  // Workers that the first round took from one job go to another in the second.
+  RunScheduler();
+}
+
+absl::Status Cluster::CheckUploaded(const v1::JobRecord& record) const {
+  for (const auto& [field, sha256] : {std::pair{"resume_sha256", record.resume_sha256()},
+                                      {"start_weights_sha256", record.start_weights_sha256()},
+                                      {"data_sha256", record.data_sha256()}}) {
+    if (sha256.empty() || artifacts_.Contains(sha256)) continue;
+    return absl::FailedPreconditionError(absl::StrCat(field, ": upload the file first"));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<v1::Job> Cluster::Submit(v1::JobRecord record) {
   const std::scoped_lock lock(mutex_);
-  ASSIGN_OR_RETURN(int64_t id, store_.FindRequest(request.request_id()));
+  ASSIGN_OR_RETURN(int64_t id, store_.FindRequest(record.request_id()));
   if (id == 0) {
     if (std::ssize(unfinished_) >= kMaxUnfinishedJobs) {
-      return absl::ResourceExhaustedError("the queue is full, with " +
-                                          Count(kMaxUnfinishedJobs, "job"));
+      return absl::ResourceExhaustedError("the queue is full, with " + Count(kMaxUnfinishedJobs, "job"));
     }
+    RETURN_IF_ERROR(CheckUploaded(record));
     ASSIGN_OR_RETURN(id, store_.NextId());
     id = std::max(id, options_.first_id);
-    v1::JobRecord record;
-    record.set_request_id(request.request_id());
-    record.set_start_weights_sha256(request.start_weights_sha256());
-    record.set_resume_sha256(request.resume_sha256());
     v1::Job& job = *record.mutable_job();
     job.set_id(absl::StrCat(id));
-    *job.mutable_spec() = request.spec();
     job.set_state(v1::JOB_STATE_QUEUED);
+    job.set_waiting_for("its turn");
     job.set_submitted_at(UnixSeconds());
     job.set_state_since(job.submitted_at());
     job.set_version(kVersion);
-    job.mutable_provenance()->set_guarantee_lost(job::WhyNotReproducible(request.spec()));
+    job.mutable_provenance()->set_guarantee_lost(job::WhyNotReproducible(job.spec()));
     // Counting on from the time keeps this job apart from one with the same id that nodes may still
     // be running for a coordinator whose state was lost.
     record.set_serial(static_cast<int64_t>(job.submitted_at() * 1e6));
+    const v1::ProfileSpec profile = job.spec().profile();
     Transition transition(std::move(record));
-    if (const v1::ProfileSpec& profile = request.spec().profile(); profile.enabled()) {
-      transition.OrderTrace(std::max<int64_t>(1, profile.start_step()), profile.steps());
-    }
+    if (profile.enabled()) transition.OrderTrace(std::max<int64_t>(1, profile.start_step()), profile.steps());
     RETURN_IF_ERROR(Commit(transition));
     submissions_.Increment();
     StartWhatFits();
   }
-  ASSIGN_OR_RETURN(const v1::JobRecord record, Find(absl::StrCat(id)));
+  ASSIGN_OR_RETURN(record, Find(absl::StrCat(id)));
   return record.job();
 }
 
@@ -201,16 +217,15 @@ absl::StatusOr<v1::ListJobsResponse> Cluster::List(const v1::ListJobsRequest& re
   return page;
 }
 
-absl::StatusOr<v1::Job> Cluster::Change(const std::string& id, void (Transition::*change)()) {
+absl::StatusOr<v1::Job> Cluster::Change(const std::string& id, const std::function<void(Transition&)>& change) {
   ASSIGN_OR_RETURN(v1::JobRecord record, Find(id));
   const v1::JobState state = record.job().state();
-  if (state == v1::JOB_STATE_CANCELLED && change == &Transition::Cancel) return record.job();
   if (job::HasEnded(state)) {
     return absl::FailedPreconditionError(
         absl::StrCat("job ", id, " has already ended: it is ", job::StateName(state)));
   }
   Transition transition(std::move(record));
-  (transition.*change)();
+  change(transition);
   RETURN_IF_ERROR(Commit(transition));
   StartWhatFits();
   ASSIGN_OR_RETURN(record, Find(id));
@@ -219,7 +234,24 @@ absl::StatusOr<v1::Job> Cluster::Change(const std::string& id, void (Transition:
 
 absl::StatusOr<v1::Job> Cluster::Cancel(const std::string& id) {
   const std::scoped_lock lock(mutex_);
+  ASSIGN_OR_RETURN(const v1::JobRecord record, Find(id));
+  if (record.job().state() == v1::JOB_STATE_CANCELLED) return record.job();
   return Change(id, &Transition::Cancel);
+}
+
+absl::StatusOr<v1::Job> Cluster::SetPriority(const std::string& id, int priority) {
+  const std::scoped_lock lock(mutex_);
+  schedule_again_ = true;
+  return Change(id, [=](Transition& transition) { transition.SetPriority(priority); });
+}
+
+absl::Status Cluster::Delete(const std::string& id, bool only_artifacts) {
+  const std::scoped_lock lock(mutex_);
+  ASSIGN_OR_RETURN(v1::JobRecord record, Find(id));
+  if (const v1::JobState state = record.job().state(); !job::HasEnded(state)) {
+    return absl::FailedPreconditionError(absl::StrCat("job ", id, " is ", job::StateName(state), "; cancel it first"));
+  }
+  return janitor_.Delete(std::move(record), only_artifacts);
 }
 
 absl::StatusOr<v1::Job> Cluster::Pause(const std::string& id) {
@@ -280,94 +312,6 @@ absl::StatusOr<v1::WatchJobResponse> Cluster::Await(const v1::WatchJobRequest& r
   return response;
 }
 
-absl::StatusOr<v1::HeartbeatResponse> Cluster::Heartbeat(const v1::HeartbeatRequest& request,
-                                                         Duration timeout) {
-  const v1::Node& node = request.node();
-  if (node.id().empty() ||
-      (node.role() != v1::NODE_ROLE_WORKER && node.role() != v1::NODE_ROLE_SERVER)) {
-    return BadInput("node: needs an id and a role");
-  }
-  if (node.version() != kVersion) {
-    return absl::FailedPreconditionError(absl::StrCat(
-        "it runs lockstep ", kVersion, ", and this node runs ", Quoted(node.version())));
-  }
-  std::unique_lock lock(mutex_);
-  if (departed_.contains(node.id())) return absl::UnavailableError("the node has just left");
-  if (roster_.Find(node.id()) == nullptr) Log(Describe(node), " joined");
-  schedule_again_ |= roster_.Heard(node, request.leaving(), options_.now());
-  for (const int64_t job : request.leaving() ? roster_.JobsOf(node.id()) : std::vector<int64_t>()) {
-    Transition transition(unfinished_.at(job));
-    transition.Withdraw(node.id(), Describe(node) + " is stopping");
-    RETURN_IF_ERROR(Commit(transition));
-  }
-  StartWhatFits();
-  tasks_changed_.wait_for(lock, std::min(timeout, options_.heartbeat_timeout / 4), [&] {
-    return closed_ || roster_.RevisionOf(node.id()) != request.revision();
-  });
-  if (closed_) return absl::UnavailableError("the coordinator is stopping");
-  v1::HeartbeatResponse response;
-  response.set_revision(roster_.RevisionOf(node.id()));
-  if (response.revision() == request.revision()) return response;
-  for (const int64_t job : roster_.JobsOf(node.id())) {
-    v1::Task& task = *response.add_tasks() = TaskFor(node.id(), unfinished_.at(job));
-    task.set_heartbeat_timeout_seconds(Seconds(options_.heartbeat_timeout));
-  }
-  return response;
-}
-
-absl::Status Cluster::Report(const v1::TaskReport& report) {
-  const std::scoped_lock lock(mutex_);
-  ASSIGN_OR_RETURN(v1::JobRecord record, Find(report.job()));
-  Transition transition(std::move(record));
-  const bool ended = job::HasEnded(transition.record().job().state());
-  transition.Report(report);
-  if (ended) {
-    for (const std::string& sha256 : transition.discarded()) Discard(sha256, transition.record());
-    return absl::OkStatus();
-  }
-  RETURN_IF_ERROR(Commit(transition));
-  StartWhatFits();
-  return absl::OkStatus();
-}
-
-absl::Status Cluster::Drop(const std::string& node_id, std::string_view why) {
-  const v1::Node* node = roster_.Find(node_id);
-  if (node == nullptr) return absl::OkStatus();
-  const std::string cause = absl::StrCat(Describe(*node), " ", why);
-  for (const int64_t job : roster_.JobsOf(node_id)) {
-    Transition transition(unfinished_.at(job));
-    transition.Lose(node_id, cause);
-    RETURN_IF_ERROR(Commit(transition));
-  }
-  Log(cause);
-  roster_.Remove(node_id);
-  schedule_again_ = true;
-  return absl::OkStatus();
-}
-
-absl::Status Cluster::Leave(const std::string& node_id) {
-  const std::scoped_lock lock(mutex_);
-  RETURN_IF_ERROR(Drop(node_id, "left"));
-  departed_[node_id] = options_.now();
-  StartWhatFits();
-  return absl::OkStatus();
-}
-
-void Cluster::HangUp(const std::string& node_id) {
-  const std::scoped_lock lock(mutex_);
-  // After a pause of our own, it is we who were given up on.
-  const Instant now = options_.now();
-  if (closed_ || now - last_tick_ > options_.heartbeat_timeout / 2 ||
-      now < last_own_pause_ + options_.heartbeat_timeout || roster_.Find(node_id) == nullptr) {
-    return;
-  }
-  if (Drop(node_id, "died, or lost its connection").ok()) {
-    departed_[node_id] = now;
-    losses_.Increment();
-  }
-  StartWhatFits();
-}
-
 void Cluster::PauseWhatIsOutOfTime() {
   const double now = options_.unix_seconds();
   for (const auto& [id, record] : unfinished_) {
@@ -394,14 +338,21 @@ void Cluster::Tick() {
     // If that cannot be stored, the node stays, and the next tick tries again.
     if (Drop(id, "stopped sending heartbeats").ok()) losses_.Increment();
   }
+  schedule_again_ |= roster_.EndRests(now);
+  RunScheduler();
   StartWhatFits();
+  for (auto next = held_beats_.begin(); next != held_beats_.end();) {
+    const auto& [id, held] = *next++;
+    if (held.due <= now) Answer(std::string(id), /*anyway=*/true);
+  }
+  janitor_.Tidy(options_.unix_seconds());
 }
 
 void Cluster::Close() {
   const std::scoped_lock lock(mutex_);
   closed_ = true;
   jobs_changed_.notify_all();
-  tasks_changed_.notify_all();
+  while (!held_beats_.empty()) Answer(std::string(held_beats_.begin()->first), /*anyway=*/true);
 }
 
 }  // namespace lockstep::coordinator

@@ -12,6 +12,7 @@
 #include "coordinator/roster.h"
 #include "history/job_store.h"
 #include "telemetry/metrics.h"
+#include "coordinator/janitor.h"
 
 namespace lockstep::coordinator {
 
@@ -25,6 +26,8 @@ class Cluster {
     std::function<double()> unix_seconds = UnixSeconds;
     // No job gets a lower one.
     int64_t first_id = 1;
+    // After a job's end. 0 keeps it for ever.
+    double retention_seconds = 0;
   };
 
   // Takes up the jobs that the store has as unfinished.
@@ -33,14 +36,17 @@ class Cluster {
                                                        telemetry::Metrics& metrics,
                                                        Options options);
 
-  // The job must be completed and checked.
-  absl::StatusOr<v1::Job> Submit(const v1::SubmitJobRequest& request);
+  // Takes what Admit gave.
+  absl::StatusOr<v1::Job> Submit(v1::JobRecord record);
   absl::StatusOr<v1::Job> Get(const std::string& id);
   absl::StatusOr<v1::ListJobsResponse> List(const v1::ListJobsRequest& request);
   absl::StatusOr<v1::Job> Cancel(const std::string& id);
   absl::StatusOr<v1::Job> Pause(const std::string& id);
   absl::StatusOr<v1::Job> Resume(const std::string& id);
   absl::StatusOr<v1::Job> Profile(const std::string& id, int64_t steps);
+  absl::StatusOr<v1::Job> SetPriority(const std::string& id, int priority);
+  absl::Status Delete(const std::string& id, bool only_artifacts);
+  absl::StatusOr<v1::MarkNodesResponse> Mark(const v1::MarkNodesRequest& request);
   v1::ListNodesResponse Nodes();
   Census TakeCensus();
 
@@ -49,30 +55,46 @@ class Cluster {
   absl::StatusOr<v1::WatchJobResponse> Await(const v1::WatchJobRequest& request,
                                              const v1::Job& seen, Duration timeout);
 
-  absl::StatusOr<v1::HeartbeatResponse> Heartbeat(const v1::HeartbeatRequest& request,
-                                                  Duration timeout);
+  // Calls `reply` once, under the lock: as soon as the node's tasks are not those that it knows, and
+  // otherwise after a second at most.
+  using Reply = std::function<void(absl::StatusOr<v1::HeartbeatResponse>)>;
+  void Heartbeat(const v1::HeartbeatRequest& request, Reply reply);
   absl::Status Report(const v1::TaskReport& report);
   absl::Status Leave(const std::string& node_id);
   // The connection on which the node attends has closed.
   void HangUp(const std::string& node_id);
 
-  // Drops silent nodes, pauses jobs that are out of time, and retries what could not be stored.
+  // Drops silent nodes, pauses jobs that are out of time, deletes old ones, answers heartbeats and
+  // retries what could not be stored. A large cluster also schedules only here.
   // Call it several times a second.
   void Tick();
   // Ends all waits, now and later.
   void Close();
 
  private:
+  struct HeldBeat {
+ std::string revision;
+ Instant due;
+ Reply reply;
+};
+
   Cluster(history::JobStore store, ArtifactStore& artifacts, telemetry::Metrics& metrics,
           Options options);
 
   // These need the lock.
   absl::StatusOr<v1::JobRecord> Find(const std::string& id) const;
   absl::Status Commit(const Transition& transition);
-  absl::StatusOr<v1::Job> Change(const std::string& id, void (Transition::*change)());
-  void Discard(const std::string& sha256, const v1::JobRecord& owner);
+  absl::StatusOr<v1::Job> Change(const std::string& id, const std::function<void(Transition&)>& change);
+  absl::Status CheckUploaded(const v1::JobRecord& record) const;
+  absl::Status Hear(const v1::HeartbeatRequest& request);
+  // Answers its held heartbeat, if there is one: `anyway`, or only with news.
+  void Answer(const std::string& node_id, bool anyway);
+  absl::Status Vacate(const std::string& node_id);
+  void JudgeSlots(const v1::JobRecord& record, const v1::TaskReport& report);
   absl::Status Drop(const std::string& node_id, std::string_view why);
   void StartWhatFits();
+  void RunScheduler();
+  absl::Status Follow(const Verdict& verdict, v1::JobRecord& record);
   void PauseWhatIsOutOfTime();
 
   const Options options_;
@@ -84,9 +106,10 @@ class Cluster {
 
   std::mutex mutex_;
   std::condition_variable jobs_changed_;
-  std::condition_variable tasks_changed_;
   history::JobStore store_;
+  Janitor janitor_;
   Roster roster_;
+  std::map<std::string, HeldBeat> held_beats_;
   // Their progress may be newer than the store's.
   std::map<int64_t, v1::JobRecord> unfinished_;
   std::deque<std::pair<Instant, v1::Job>> just_ended_;

@@ -6,6 +6,7 @@
 #include "base/sha256.h"
 #include "base/version.h"
 #include "job/testing.h"
+#include "coordinator/admission.h"
 
 namespace lockstep::coordinator {
 namespace {
@@ -35,7 +36,7 @@ class ClusterTest : public testing::Test {
     v1::SubmitJobRequest request;
     *request.mutable_spec() = job::SmallJob(settings);
     request.set_request_id(request_id);
-    return Must(cluster_->Submit(request)).id();
+    return Must(cluster_->Submit(Must(Admit(request, {}, true)))).id();
   }
 
   // Returns the node's task, which has no job if it has none. Names that start with `s` are
@@ -49,7 +50,9 @@ class ClusterTest : public testing::Test {
     node.set_role(name[0] == 's' ? v1::NODE_ROLE_SERVER : v1::NODE_ROLE_WORKER);
     node.set_version(kVersion);
     request.set_leaving(leaving);
-    const v1::HeartbeatResponse response = Must(cluster_->Heartbeat(request, 0s));
+    // Without a revision it is answered at once.
+ v1::HeartbeatResponse response;
+ cluster_->Heartbeat(request, [&](auto answer) { response = Must(std::move(answer)); });
     return response.tasks().empty() ? v1::Task() : response.tasks(0);
   }
 
@@ -313,6 +316,72 @@ TEST_F(ClusterTest, ListsNewestFirstInPages) {
 TEST_F(ClusterTest, RefusesADatabaseFromALaterVersion) {
   ASSERT_OK(Must(history::Database::Open(database())).Run("PRAGMA user_version = 3"));
   EXPECT_THAT(history::JobStore::Open(database()), FailsWith("has format 3"));
+}
+
+TEST_F(ClusterTest, HoldsAHeartbeatUntilThereIsNewsOrASecondHasPassed) {
+  v1::HeartbeatRequest request;
+  request.mutable_node()->set_id("a");
+  request.mutable_node()->set_role(v1::NODE_ROLE_WORKER);
+  request.mutable_node()->set_version(kVersion);
+  std::vector<int> answers;
+  const auto beat = [&] {
+    cluster_->Heartbeat(request, [&](const absl::StatusOr<v1::HeartbeatResponse>& answer) {
+      answers.push_back(answer->tasks_size());
+      request.set_revision(answer->revision());
+    });
+  };
+  beat();
+  beat();
+  EXPECT_THAT(answers, testing::ElementsAre(0));
+  Pass(1, {});
+  beat();
+  Submit();
+  EXPECT_THAT(answers, testing::ElementsAre(0, 0, 1));
+}
+
+TEST_F(ClusterTest, SetsASlotAsideThatFailsJobAfterJob) {
+  for (int job = 1; job <= 3; ++job) {
+    Beat("a");
+    const std::string id = Submit();
+    Report(Ready({"a"}), "outcome: OUTCOME_INTERRUPTED");
+    Must(cluster_->Cancel(id));
+  }
+  const std::string id = Submit();
+  EXPECT_EQ(cluster_->Nodes().nodes(0).unavailable(), "set aside");
+  Pass(599, {"a"});
+  EXPECT_EQ(Beat("a").job(), "");
+  Pass(2, {"a"});
+  EXPECT_EQ(Beat("a").job(), id);
+}
+
+TEST_F(ClusterTest, KeepsAMarkAcrossARestart) {
+  v1::MarkNodesRequest request;
+  request.set_target("a");
+  request.set_drained(true);
+  request.add_labels("zone=a");
+  EXPECT_THAT(cluster_->Mark(request), FailsWith("there is no machine or node"));
+  Beat("a");
+  ASSERT_OK(cluster_->Mark(request).status());
+  Restart();
+  Submit({"workers.labels=[zone]"});
+  EXPECT_EQ(Beat("a").job(), "");
+  request.set_drained(false);
+  ASSERT_OK(cluster_->Mark(request).status());
+  EXPECT_EQ(Beat("a").job(), "1");
+}
+
+TEST_F(ClusterTest, RemovesAnArtifactOnlyOnceNoJobHasHadAUseForItForADay) {
+  Beat("a");
+  Submit();
+  const std::string used = Save(Ready({"a"}), 5);
+  const std::string orphan = Sha256().Finish();
+  Must(Must(artifacts_->NewWriter())->Commit(orphan));
+  auto store = Must(history::JobStore::Open(database()));
+  Janitor janitor(store, *artifacts_, 0);
+  janitor.Tidy(UnixSeconds() + 23 * 3600);
+  EXPECT_TRUE(artifacts_->Contains(orphan));
+  janitor.Tidy(UnixSeconds() + 25 * 3600);
+  EXPECT_THAT(artifacts_->List(), testing::ElementsAre(used));
 }
 
 }  // namespace

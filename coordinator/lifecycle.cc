@@ -85,10 +85,11 @@ void Transition::OrderTrace(int64_t start_step, int64_t steps) {
   if (!record_.members().empty()) Regroup();
 }
 
-void Transition::Start(std::span<const v1::Node> workers, std::span<const v1::Node> servers,
-                       double now) {
-  Grow(workers);
-  record_.mutable_servers()->Assign(servers.begin(), servers.end());
+void Transition::Start(const Verdict& verdict, double now) {
+  Grow(verdict.workers);
+  for (const v1::Node* server : verdict.servers) *record_.add_servers() = *server;
+  record_.set_device_kind(verdict.device_kind);
+  record_.set_backfilled(verdict.backfilled);
   record_.set_server_ticket(NextSerial());
   job().set_state(v1::JOB_STATE_RUNNING);
   job().set_state_since(now);
@@ -101,10 +102,10 @@ void Transition::Start(std::span<const v1::Node> workers, std::span<const v1::No
   }
 }
 
-void Transition::Grow(std::span<const v1::Node> workers) {
-  for (const v1::Node& node : workers) {
+void Transition::Grow(const Nodes& workers) {
+ for (const v1::Node* node : workers) {
     v1::Member& candidate = *record_.add_candidates();
-    *candidate.mutable_node() = node;
+    *candidate.mutable_node() = *node;
     candidate.set_ticket(NextSerial());
   }
 }
@@ -341,6 +342,16 @@ void Transition::SaveThen(v1::JobState next) {
   record_.clear_candidates();
   record_.set_after_saving(std::max(next, record_.after_saving()));
   worth_storing_ = true;
+}
+
+void Transition::Preempt(const std::string& cause) {
+  Note("pre-empted, " + cause);
+  SaveThen(v1::JOB_STATE_QUEUED);
+}
+
+void Transition::SetPriority(int priority) {
+  job().mutable_spec()->set_priority(priority);
+  Note(absl::StrCat("the priority is now ", priority));
 }
 
 void Transition::Pause() { SaveThen(v1::JOB_STATE_PAUSED); }

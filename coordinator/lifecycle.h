@@ -6,6 +6,7 @@
 
 #include "history/job_store.h"
 #include "lockstep/v1/cluster.pb.h"
+#include "coordinator/policy.h"
 
 namespace lockstep::coordinator {
 
@@ -24,13 +25,16 @@ class Transition {
   explicit Transition(v1::JobRecord record) : record_(std::move(record)) {}
 
   // `now` is in seconds since 1970.
-  void Start(std::span<const v1::Node> workers, std::span<const v1::Node> servers, double now);
-  void Grow(std::span<const v1::Node> workers);
+  void Start(const Verdict& verdict, double now);
+  void Grow(const Nodes& workers);
   void Report(const v1::TaskReport& report);
   // A node has died, or will stop once the job lets it go.
   void Lose(const std::string& node_id, const std::string& cause);
   void Withdraw(const std::string& node_id, const std::string& cause);
 
+  // Saves the job, and puts it back in the queue.
+  void Preempt(const std::string& cause);
+  void SetPriority(int priority);
   void Pause();
   void RunOutOfTime();
   void Resume();

@@ -1,157 +1,367 @@
 #include "coordinator/policy.h"
 
 #include <algorithm>
+#include <deque>
 #include <map>
+#include <optional>
 #include <set>
-#include <utility>
+#include <tuple>
+#include <unordered_map>
 
 #include "base/text.h"
-#include "job/recipe.h"
+#include "coordinator/demand.h"
 
 namespace lockstep::coordinator {
 namespace {
 
-using Nodes = std::vector<const v1::Node*>;
+struct Job : Demand {
+  Job(const v1::JobRecord& record, size_t index, Verdict& verdict) : Demand(record), index(index), verdict(verdict) {}
 
-std::string Lacks(int64_t wanted, std::string_view noun, int64_t present) {
-  return absl::StrCat(Count(wanted, noun), "; the cluster has ", present);
-}
+  int priority() const { return spec().priority(); }
+  std::string_view project() const { return spec().project(); }
+  bool is_leaving() const { return verdict.preempt || record().after_saving() != v1::JOB_STATE_UNSPECIFIED; }
 
-// Allreduce needs every worker to reach every other.
-bool CanMeet(const v1::Node& a, const v1::Node& b) {
-  return a.network_stack() == b.network_stack() || !(a.on_loopback() || b.on_loopback());
-}
+  size_t index;
+  Verdict& verdict;
+  // Those that have the job's state come first.
+  Nodes workers;
+};
 
-Nodes LargestGroupThatCanMeet(const Nodes& workers) {
-  Nodes largest;
-  std::map<std::string, Nodes> by_stack;
-  for (const v1::Node* worker : workers) {
-    if (!worker->on_loopback()) largest.push_back(worker);
-    by_stack[worker->network_stack()].push_back(worker);
-  }
-  for (const auto& [stack, group] : by_stack) {
-    if (group.size() > largest.size()) largest = group;
-  }
-  return largest;
-}
+struct Slot {
+  const v1::Node* node;
+  Job* holder = nullptr;
+  // A job that cannot start yet would use it.
+  bool wanted = false;
+  // It is for a job that starts as soon as others have made room.
+  bool promised = false;
+
+  bool is_idle() const { return holder == nullptr && !promised; }
+};
+
+using Slots = std::vector<Slot*>;
 
 class Scheduler {
  public:
-  explicit Scheduler(Supply supply) : supply_(std::move(supply)) {
-    for (const Nodes* nodes : {&supply_.idle_workers, &supply_.busy_workers}) {
-      for (const v1::Node* worker : *nodes) workers_.insert(worker->id());
+  Scheduler(std::span<const v1::JobRecord* const> records, const Supply& supply, std::vector<Verdict>& verdicts)
+      : servers_(supply.servers) {
+    for (const v1::Node* node : supply.workers) by_id_[node->id()] = &slots_.emplace_back(node);
+    for (size_t i = 0; i < records.size(); ++i) {
+      const v1::JobState state = records[i]->job().state();
+      if (state == v1::JOB_STATE_PAUSED) continue;
+      Job& job = jobs_.emplace_back(*records[i], i, verdicts[i]);
+      if (state == v1::JOB_STATE_QUEUED) {
+        queues_[job.priority()][job.project()].push_back(&job);
+        continue;
+      }
+      for (const auto* members : {&records[i]->members(), &records[i]->candidates()}) {
+        for (const v1::Member& member : *members) Give(member.node(), job);
+      }
+      for (const v1::Node& server : records[i]->servers()) Load(server, job);
     }
   }
 
-  Verdict Start(const v1::JobRecord& record) {
-    const v1::JobSpec& spec = record.job().spec();
-    if (std::string why = WhyClusterIsTooSmall(record); !why.empty()) return {.why = why};
-    const int64_t fewest = job::FewestWorkers(spec);
-    Nodes chosen = Usable(record, held_back_ ? fewest : std::ssize(workers_));
-    if (std::ssize(chosen) < fewest) {
-      held_back_ = true;
-      return {.why = Count(fewest, "idle worker")};
+  void Run() {
+    for (auto& [priority, projects] : queues_) {
+      std::set<std::tuple<int64_t, size_t, std::string_view>> turns;
+      for (const auto& [project, queue] : projects) turns.emplace(held_[project], queue[0]->index, project);
+      while (!turns.empty()) {
+        const std::string_view project = std::get<2>(turns.extract(turns.begin()).value());
+        std::deque<Job*>& queue = projects[project];
+        Consider(*queue[0]);
+        queue.pop_front();
+        if (!queue.empty()) turns.emplace(held_[project], queue[0]->index, project);
+      }
     }
-    if (held_back_) return {.why = "an earlier job to start"};
-
-    Verdict verdict;
-    const int64_t most = job::MostWorkers(spec);
-    if (most < spec.workers().max()) {
-      verdict.why = absl::StrCat("a batch has ", Count(most, "shard"), ", so the job can use no ",
-                                 "more workers than that; a smaller shard_size would allow more");
-    }
-    bool uses_servers = spec.sync().kind() == "parameter_server";
-    const Nodes together = LargestGroupThatCanMeet(chosen);
-    if (!uses_servers && std::ssize(together) < std::min(most, std::ssize(chosen))) {
-      uses_servers = std::ssize(supply_.servers) >= spec.sync().servers();
-      verdict.why = absl::StrCat(
-          uses_servers ? "using parameter servers, since allreduce needs " : "more ",
-          "workers that can reach each other; those on different machines need --listen");
-      if (!uses_servers && std::ssize(together) < fewest) return verdict;
-      if (!uses_servers) verdict.why.insert(0, "the job could use ");
-    }
-    if (!uses_servers) chosen = together;
-    chosen.resize(std::min(most, std::ssize(chosen)));
-    verdict.workers = Take(chosen);
-    for (int i = 0; uses_servers && i < spec.sync().servers(); ++i) {
-      verdict.servers.push_back(*supply_.servers[i]);
-    }
-    std::ranges::rotate(supply_.servers, supply_.servers.begin() + std::ssize(verdict.servers));
-    return verdict;
-  }
-
-  Verdict Grow(const v1::JobRecord& record) {
-    Nodes present;
-    for (const auto* members : {&record.members(), &record.candidates()}) {
-      for (const v1::Member& member : *members) present.push_back(&member.node());
-    }
-    const int64_t room = job::MostWorkers(record.job().spec()) - std::ssize(present);
-    if (held_back_ || room <= 0 || record.after_saving() != v1::JOB_STATE_UNSPECIFIED) return {};
-    Nodes chosen;
-    for (const v1::Node* worker : Usable(record, std::ssize(workers_))) {
-      const auto meets = [&](const v1::Node* other) { return CanMeet(*worker, *other); };
-      if (std::ssize(chosen) == room) break;
-      if (record.servers().empty() && !std::ranges::all_of(present, meets)) continue;
-      chosen.push_back(worker);
-      present.push_back(worker);
-    }
-    return {.workers = Take(chosen)};
+    Grow();
   }
 
  private:
-  std::string WhyClusterIsTooSmall(const v1::JobRecord& record) const {
-    const v1::JobSpec& spec = record.job().spec();
-    std::multiset<std::string_view> refusals;
-    for (const auto& [id, why] : record.refusals()) {
-      if (workers_.contains(id)) refusals.insert(why);
-    }
-    const int64_t fewest = job::FewestWorkers(spec);
-    if (std::ssize(workers_) - std::ssize(refusals) < fewest) {
-      return absl::StrCat(Lacks(fewest, "worker", std::ssize(workers_)),
-                          refusals.empty() ? "" : absl::StrCat(", but ", *refusals.begin()));
-    }
-    if (spec.sync().kind() == "parameter_server" &&
-        std::ssize(supply_.servers) < spec.sync().servers()) {
-      return Lacks(spec.sync().servers(), "parameter server", std::ssize(supply_.servers));
-    }
-    return "";
+  struct ServerLoad {
+    int64_t jobs = 0;
+    int64_t bytes = 0;
+  };
+
+  Slot* SlotOf(const v1::Node& node) const {
+    const auto found = by_id_.find(node.id());
+    return found == by_id_.end() ? nullptr : found->second;
   }
 
-  // At most `limit` of the idle workers that the job has not refused.
-  Nodes Usable(const v1::JobRecord& record, int64_t limit) const {
-    Nodes usable;
-    for (const v1::Node* worker : supply_.idle_workers) {
-      if (std::ssize(usable) == limit) break;
-      if (!record.refusals().contains(worker->id())) usable.push_back(worker);
-    }
-    return usable;
+  // What is backfilled or on its way out counts for no project.
+  bool Counts(const Job& job) const {
+    const bool starts = job.record().job().state() == v1::JOB_STATE_QUEUED;
+    return !job.is_leaving() && !(starts ? job.verdict.backfilled : job.record().backfilled());
   }
 
-  std::vector<v1::Node> Take(const Nodes& chosen) {
-    std::vector<v1::Node> taken;
-    for (const v1::Node* worker : chosen) {
-      taken.push_back(*worker);
-      std::erase(supply_.idle_workers, worker);
-    }
-    return taken;
+  void Give(const v1::Node& node, Job& job) {
+    job.workers.push_back(&node);
+    if (Slot* slot = SlotOf(node)) slot->holder = &job;
+    if (Counts(job)) ++held_[job.project()];
   }
 
-  Supply supply_;
-  std::set<std::string_view> workers_;
-  bool held_back_ = false;
+  void Load(const v1::Node& server, const Job& job) {
+    ServerLoad& load = loads_[server.id()];
+    load = {load.jobs + 1, load.bytes + job.record().server_bytes()};
+  }
+
+  // The least loaded of those with room. None if there are too few.
+  Nodes ChooseServers(const Job& job, bool when_idle = false) {
+    Nodes chosen = servers_;
+    std::erase_if(chosen, [&](const v1::Node* server) {
+      const int64_t taken = when_idle ? 0 : loads_[server->id()].bytes;
+      return server->memory_bytes() > 0 && taken + job.record().server_bytes() > server->memory_bytes();
+    });
+    std::ranges::stable_sort(chosen, {}, [&](const v1::Node* server) { return loads_[server->id()].jobs; });
+    chosen.resize(std::ssize(chosen) < job.spec().sync().servers() ? 0 : job.spec().sync().servers());
+    return chosen;
+  }
+
+  void Consider(Job& job) {
+    // What stopped one job stops all that are like it, since a round only takes room away.
+    const std::string key = absl::StrCat(job.priority(), " ", job.project(), "\n", job.Key());
+    if (const auto known = hindrances_.find(key); known != hindrances_.end()) {
+      job.verdict.why = known->second;
+    } else if (std::optional<std::string> hindrance = Place(job)) {
+      job.verdict.why = hindrances_[key] = *std::move(hindrance);
+    }
+  }
+
+  // The job's choices, each of slots of one kind, with GPUs first if it can use them.
+  std::vector<Slots> PoolsFor(const Job& job) {
+    std::map<std::pair<bool, std::string_view>, Slots> by_kind;
+    for (Slot& slot : slots_) {
+      if (!job.Accepts(*slot.node)) continue;
+      const std::string_view kind = job.KindOf(*slot.node);
+      by_kind[{kind == "cpu", kind}].push_back(&slot);
+    }
+    std::vector<Slots> pools;
+    pools.reserve(by_kind.size());
+    for (auto& [kind, pool] : by_kind) pools.push_back(std::move(pool));
+    return pools;
+  }
+
+  std::string WhyClusterIsTooSmall(const Job& job, const std::vector<Slots>& pools) const {
+    size_t largest = 0;
+    for (const Slots& pool : pools) largest = std::max(largest, pool.size());
+    std::string why = absl::StrCat(job.Describe(), "; the cluster has ", largest, pools.size() > 1 ? " of one kind" : "");
+    for (const Slot& slot : slots_) {
+      if (const std::string reason = job.Explain(*slot.node); !reason.empty()) return absl::StrCat(why, ", since ", reason);
+    }
+    return why;
+  }
+
+  // Starts the job, or has room made for it, or else says what it waits for.
+  std::optional<std::string> Place(Job& job) {
+    std::vector<Slots> pools = PoolsFor(job);
+    const auto too_small = [&](const Slots& pool) { return std::ssize(pool) < job.fewest(); };
+    if (std::ranges::all_of(pools, too_small)) return WhyClusterIsTooSmall(job, pools);
+    std::erase_if(pools, too_small);
+
+    const bool wants_servers = job.spec().sync().kind() == "parameter_server";
+    if (wants_servers && ChooseServers(job).empty()) {
+      const std::string wanted = Count(job.spec().sync().servers(), "parameter server");
+      if (std::ssize(servers_) < job.spec().sync().servers()) return absl::StrCat(wanted, "; the cluster has ", servers_.size());
+      return absl::StrCat(wanted, " with ", FormatBytes(job.record().server_bytes()),
+                          ChooseServers(job, /*when_idle=*/true).empty() ? " of memory" : " of memory free");
+    }
+    // Workers that cannot meet are no use to it even when they are idle.
+    if (!wants_servers && job.fewest() > 1 && ChooseServers(job).empty()) {
+      for (Slots& pool : pools) pool = ThoseThatCanMeet(pool);
+      if (std::erase_if(pools, too_small); pools.empty()) return absl::StrCat("more ", kWorkersThatMeet);
+    }
+
+    for (const Slots& pool : pools) {
+      if (Start(job, pool)) return std::nullopt;
+    }
+    for (const Slots& pool : pools) {
+      if (MakeRoom(job, pool)) return std::nullopt;
+    }
+    for (const Slots& pool : pools) {
+      for (Slot* slot : pool) slot->wanted = true;
+    }
+    return absl::StrCat(job.Describe(), " to become idle");
+  }
+
+  Slots ThoseThatCanMeet(const Slots& pool) const {
+    Nodes nodes;
+    for (const Slot* slot : pool) nodes.push_back(slot->node);
+    Slots slots;
+    for (const v1::Node* node : LargestGroupThatCanMeet(nodes)) slots.push_back(SlotOf(*node));
+    return slots;
+  }
+
+  // As good as can be for the job: it leaves GPUs and what others wait for until last.
+  Nodes BestIdle(const Job& job, const Slots& pool, int64_t count) const {
+    std::array<Nodes, 4> by_cost;
+    for (const Slot* slot : pool) {
+      const bool wastes = slot->node->has_gpu() && job.KindOf(*slot->node) == "cpu";
+      if (slot->is_idle()) by_cost[2 * slot->wanted + wastes].push_back(slot->node);
+    }
+    Nodes idle;
+    for (Nodes& alike : by_cost) {
+      Pack(count - std::ssize(idle), alike);
+      idle.insert(idle.end(), alike.begin(), alike.end());
+    }
+    return idle;
+  }
+
+  bool Start(Job& job, const Slots& pool) {
+    if (std::ranges::count_if(pool, &Slot::is_idle) < job.fewest()) return false;
+    Nodes idle = BestIdle(job, pool, job.most());
+    Verdict& verdict = job.verdict;
+    if (job.most() < job.spec().workers().max()) {
+      verdict.why = absl::StrCat("a batch has ", Count(job.most(), "shard"), ", so the job can use no ",
+                                 "more workers than that; a smaller shard_size would allow more");
+    }
+    bool uses_servers = job.spec().sync().kind() == "parameter_server";
+    if (!uses_servers && job.most() > 1) {
+      Nodes together = LargestGroupThatCanMeet(idle);
+      if (std::ssize(together) < std::min(job.most(), std::ssize(idle))) {
+        uses_servers = !ChooseServers(job).empty();
+        verdict.why = absl::StrCat(uses_servers ? "using parameter servers, since allreduce needs " : "the job could use more ", kWorkersThatMeet);
+      }
+      if (!uses_servers) idle = std::move(together);
+      if (std::ssize(idle) < job.fewest()) return false;
+    }
+    idle.resize(job.fewest());
+    verdict.workers = idle;
+    verdict.device_kind = job.KindOf(*idle[0]);
+    verdict.backfilled = std::ranges::any_of(idle, [&](const v1::Node* node) { return SlotOf(*node)->wanted; });
+    for (const v1::Node* node : idle) Give(*node, job);
+    if (uses_servers) verdict.servers = ChooseServers(job);
+    for (const v1::Node* server : verdict.servers) Load(*server, job);
+    return true;
+  }
+
+  // Takes nothing unless that lets the job start.
+  bool MakeRoom(Job& job, const Slots& pool) {
+    const bool is_first = std::ranges::none_of(pool, &Slot::wanted);
+    const auto outranks = [&](const Job& other) {
+      const bool jumped = is_first && other.priority() == job.priority() && other.record().backfilled() &&
+                          job.record().job().state_since() <= other.record().job().state_since();
+      return jumped || other.priority() < job.priority();
+    };
+    Slots room;
+    // Those that give way first come first.
+    std::map<std::pair<int, int64_t>, Slots> others;
+    for (Slot* slot : pool) {
+      if (slot->promised) continue;
+      const Job* holder = slot->holder;
+      if (holder == nullptr || holder->is_leaving()) {
+        room.push_back(slot);
+      } else if (holder->verdict.workers.empty() && holder->priority() <= job.priority()) {
+        others[{holder->priority(), -static_cast<int64_t>(holder->index)}].push_back(slot);
+      }
+    }
+    const auto enough = [&] { return std::ssize(room) >= job.fewest(); };
+
+    Slots shrunk;
+    std::map<std::string_view, int64_t> lost;
+    for (auto& [order, slots] : others) {
+      const Job& other = *slots[0]->holder;
+      const auto above_share = [&] {
+        return is_first && other.project() != job.project() &&
+               held_[other.project()] - lost[other.project()] > held_[job.project()] + job.fewest();
+      };
+      for (int64_t place = std::ssize(other.workers) - 1; place >= other.fewest() && !enough(); --place) {
+        const auto slot = std::ranges::find(slots, SlotOf(*other.workers[place]));
+        if (slot == slots.end() || !(outranks(other) || above_share())) continue;
+        ++lost[other.project()];
+        room.push_back(shrunk.emplace_back(*slot));
+        slots.erase(slot);
+      }
+    }
+    std::vector<Job*> preempted;
+    for (const auto& [order, slots] : others) {
+      if (enough() || slots.empty() || !outranks(*slots[0]->holder)) continue;
+      preempted.push_back(slots[0]->holder);
+      room.insert(room.end(), slots.begin(), slots.end());
+    }
+    if (!enough()) return false;
+
+    const std::string why = "making room for job " + job.record().job().id();
+    for (Job* other : preempted) {
+      if (Counts(*other)) held_[other->project()] -= std::ssize(other->workers);
+      other->verdict = {.preempt = true, .why = why};
+    }
+    for (Slot* slot : shrunk) {
+      Job& other = *slot->holder;
+      if (other.verdict.preempt) continue;
+      std::erase_if(other.workers, [&](const v1::Node* node) { return node->id() == slot->node->id(); });
+      if (Counts(other)) --held_[other.project()];
+      other.verdict.released.push_back(slot->node);
+      other.verdict.why = why;
+      slot->holder = nullptr;
+    }
+    for (Slot* slot : std::span(room).first(job.fewest())) slot->promised = true;
+    held_[job.project()] += job.fewest();
+    job.verdict.why = absl::StrCat(job.Describe(), ", which other jobs are giving up");
+    return true;
+  }
+
+  // On a machine that the job has already, if it can be.
+  Slot* NextFor(const Job& job, const Slots& spare) const {
+    const bool starts = job.record().job().state() == v1::JOB_STATE_QUEUED;
+    const bool uses_servers = starts ? !job.verdict.servers.empty() : !job.record().servers().empty();
+    Slot* next = nullptr;
+    for (Slot* slot : spare) {
+      const v1::Node& node = *slot->node;
+      if (!slot->is_idle() || !job.Accepts(node) || job.KindOf(node) != job.KindOf(*job.workers[0]) ||
+          (next != nullptr && node.machine() != job.workers.back()->machine())) {
+        continue;
+      }
+      const auto meets = [&](const v1::Node* other) { return CanMeet(node, *other); };
+      if (!uses_servers && !std::ranges::all_of(job.workers, meets)) continue;
+      next = slot;
+      if (node.machine() == job.workers.back()->machine()) break;
+    }
+    return next;
+  }
+
+  void Grow() {
+    Slots spare;
+    for (Slot& slot : slots_) {
+      if (slot.is_idle() && !slot.wanted) spare.push_back(&slot);
+    }
+    std::vector<Job*> growing;
+    for (Job& job : jobs_) {
+      if (!job.workers.empty() && std::ssize(job.workers) < job.most() && !job.is_leaving() && job.verdict.released.empty()) {
+        growing.push_back(&job);
+      }
+    }
+    for (int64_t left = std::ssize(spare); left > 0 && !growing.empty();) {
+      const auto first = std::ranges::min_element(growing, {}, [&](const Job* job) {
+        return std::tuple(-job->priority(), held_[job->project()], job->index);
+      });
+      Job& job = **first;
+      const Slot* slot = NextFor(job, spare);
+      if (slot != nullptr) {
+        Give(*job.verdict.workers.emplace_back(slot->node), job);
+        --left;
+      }
+      if (slot == nullptr || std::ssize(job.workers) == job.most()) growing.erase(first);
+    }
+  }
+
+  static constexpr char kWorkersThatMeet[] =
+      "workers that can reach each other; those on different machines need --listen";
+
+  std::deque<Job> jobs_;
+  std::deque<Slot> slots_;
+  std::unordered_map<std::string_view, Slot*> by_id_;
+  const Nodes servers_;
+  std::map<std::string_view, ServerLoad> loads_;
+  // By priority, highest first, and then by project.
+  std::map<int, std::map<std::string_view, std::deque<Job*>>, std::greater<>> queues_;
+  // Workers, by project.
+  std::unordered_map<std::string_view, int64_t> held_;
+  std::unordered_map<std::string, std::string> hindrances_;
 };
 
 }  // namespace
 
-std::vector<Verdict> Schedule(std::span<const v1::JobRecord* const> jobs, Supply supply) {
-  Scheduler scheduler(std::move(supply));
+std::vector<Verdict> Schedule(std::span<const v1::JobRecord* const> jobs, const Supply& supply) {
   std::vector<Verdict> verdicts(jobs.size());
-  for (size_t i = 0; i < jobs.size(); ++i) {
-    if (jobs[i]->job().state() == v1::JOB_STATE_QUEUED) verdicts[i] = scheduler.Start(*jobs[i]);
-  }
-  for (size_t i = 0; i < jobs.size(); ++i) {
-    if (jobs[i]->job().state() == v1::JOB_STATE_RUNNING) verdicts[i] = scheduler.Grow(*jobs[i]);
-  }
+  Scheduler(jobs, supply, verdicts).Run();
   return verdicts;
 }
 

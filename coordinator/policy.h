@@ -4,30 +4,42 @@
 #include <string>
 #include <vector>
 
+#include "coordinator/placement.h"
 #include "lockstep/v1/cluster.pb.h"
 
 namespace lockstep::coordinator {
 
-// The nodes that can be given work, those to prefer first.
+// The nodes that can be given work. The jobs' records say which of them are busy.
 struct Supply {
-  std::vector<const v1::Node*> idle_workers;
-  std::vector<const v1::Node*> busy_workers;
-  // A server takes any number of jobs.
-  std::vector<const v1::Node*> servers;
+  Nodes workers;
+  Nodes servers;
 };
 
+// What is to become of one job.
 struct Verdict {
-  // What a queued job starts on, or what a running one gains. No workers if neither.
-  std::vector<v1::Node> workers;
-  std::vector<v1::Node> servers;
+  // What a queued job starts on, or what a running one gains.
+  Nodes workers;
+  Nodes servers;
+  // A running job gives these up, or saves and goes back to the queue.
+  Nodes released;
+  bool preempt = false;
+  // For one that starts, as in its JobRecord.
+  std::string device_kind;
+  bool backfilled = false;
   // What it waits for, or why it gets something else than it asked for. May be empty.
   std::string why;
 };
 
-// Decides for each queued or running job, oldest first. A job starts whole or not at all, on as
-// many idle workers as it can use. One that waits for busy workers holds back those behind it, so
-// it cannot starve; one that the cluster is too small for does not. Running jobs grow into the
-// workers that the queue then has no use for.
-std::vector<Verdict> Schedule(std::span<const v1::JobRecord* const> jobs, Supply supply);
+// Decides for each unfinished job; they come oldest first. It is a pure function.
+//
+// Queued jobs take turns by priority. Within one, the project that holds the fewest workers goes
+// first. A job starts only with all of its least workers and servers. Failing that it takes them, if
+// that is enough, first from elastic jobs and then by pre-empting whole ones:
+//   - from those of a lower priority;
+//   - from those of its own that were backfilled while it waited;
+//   - and what is above their least from those of a project that holds more than its share.
+// Later jobs backfill the workers that it cannot use yet. What no queued job wants goes to the jobs
+// that can grow, in the same order.
+std::vector<Verdict> Schedule(std::span<const v1::JobRecord* const> jobs, const Supply& supply);
 
 }  // namespace lockstep::coordinator

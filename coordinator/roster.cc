@@ -7,8 +7,12 @@
 
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
+#include <absl/strings/strip.h>
 
 #include "job/retention.h"
+#include "job/labels.h"
+#include "job/state.h"
+#include "base/text.h"
 
 namespace lockstep::coordinator {
 namespace {
@@ -24,6 +28,16 @@ struct Part {
            generation == other.generation;
   }
 };
+
+bool IsTarget(const std::string& target, const v1::Node& node) {
+  return target == node.machine() || target == node.name();
+}
+
+// It goes last, in place of any of its name.
+void SetLabel(const std::string& label, google::protobuf::RepeatedPtrField<std::string>& labels) {
+  erase_if(labels, [&](const std::string& other) { return job::LabelName(other) == job::LabelName(label); });
+  *labels.Add() = label;
+}
 
 std::vector<Part> PartsOf(const v1::JobRecord& record) {
   std::vector<Part> parts;
@@ -44,9 +58,87 @@ std::vector<Part> PartsOf(const v1::JobRecord& record) {
 }  // namespace
 
 bool Roster::Heard(const v1::Node& node, bool leaving, Instant now) {
-  const auto [entry, is_new] = members_.try_emplace(node.id(), Member{node});
-  entry->second.heard = now;
-  return std::exchange(entry->second.leaving, leaving) != leaving || is_new;
+  Member& member = members_[node.id()];
+  member.heard = now;
+  const bool is_new = !std::exchange(member.introduced, true);
+  if (is_new) {
+    member.node = node;
+    member.own_labels.assign(node.labels().begin(), node.labels().end());
+    ApplyMarks(member);
+  }
+  return std::exchange(member.leaving, leaving) != leaving || is_new;
+}
+
+void Roster::ApplyMarks(Member& member) const {
+  auto& labels = *member.node.mutable_labels();
+  labels.Assign(member.own_labels.begin(), member.own_labels.end());
+  member.drained = false;
+  for (const std::string& target : {member.node.machine(), member.node.name()}) {
+    const auto mark = marks_.find(target);
+    if (mark == marks_.end()) continue;
+    member.drained |= mark->second.drained();
+    for (const std::string& label : mark->second.labels()) SetLabel(label, labels);
+  }
+}
+
+absl::StatusOr<v1::NodeMark> Roster::Revise(const v1::MarkNodesRequest& request) const {
+  const std::string& target = request.target();
+  const auto applies = [&](const auto& entry) { return IsTarget(target, entry.second.node); };
+  if (!marks_.contains(target) && std::ranges::none_of(members_, applies)) {
+    return absl::NotFoundError(absl::StrCat("there is no machine or node ", Quoted(target), "; `lockstep workers` lists them"));
+  }
+  v1::NodeMark mark = marks_.contains(target) ? marks_.at(target) : v1::NodeMark();
+  mark.set_target(target);
+  if (request.has_drained()) mark.set_drained(request.drained());
+  for (const std::string& change : request.labels()) {
+    const std::string_view label = absl::StripSuffix(change, "-");
+    RETURN_IF_ERROR(job::CheckLabel(label));
+    SetLabel(std::string(label), *mark.mutable_labels());
+    if (label != change) mark.mutable_labels()->RemoveLast();
+    if (mark.labels_size() > job::kMaxLabels) return BadInput("the limit on labels is ", job::kMaxLabels);
+  }
+  return mark;
+}
+
+std::vector<std::string> Roster::SetMark(const v1::NodeMark& mark) {
+  marks_[mark.target()] = mark;
+  std::vector<std::string> ids;
+  for (auto& [id, member] : members_) {
+    if (!IsTarget(mark.target(), member.node)) continue;
+    ApplyMarks(member);
+    ids.push_back(id);
+  }
+  return ids;
+}
+
+bool Roster::NoteCrash(const std::string& id, int64_t job, Instant now) {
+  const auto entry = members_.find(id);
+  if (entry == members_.end()) return false;
+  entry->second.crashed_in.insert(job);
+  if (entry->second.crashed_in.size() < 3) return false;
+  entry->second.rests_until = now + std::chrono::minutes(10);
+  return true;
+}
+
+void Roster::Absolve(const std::string& id) {
+  if (const auto entry = members_.find(id); entry != members_.end()) {
+    entry->second.crashed_in.clear();
+    entry->second.rests_until.reset();
+  }
+}
+
+bool Roster::EndRests(Instant now) {
+  bool ended = false;
+  for (auto& [id, member] : members_) {
+    if (!member.rests_until || now < *member.rests_until) continue;
+    member.rests_until.reset();
+    ended = true;
+  }
+  return ended;
+}
+
+std::string_view Roster::WhyVacate(const Member& member) {
+  return member.leaving ? "stopping" : member.drained ? "drained" : "";
 }
 
 void Roster::Forgive(Instant now) {
@@ -61,37 +153,32 @@ std::vector<std::string> Roster::SilentSince(Instant time) const {
   return ids;
 }
 
-bool Roster::Reassign(int64_t job, const v1::JobRecord& before, const v1::JobRecord& after,
+std::vector<std::string> Roster::Reassign(int64_t job, const v1::JobRecord& before, const v1::JobRecord& after,
                       Instant now) {
   const std::vector<Part> old_parts = PartsOf(before);
   const std::vector<Part> new_parts = PartsOf(after);
-  if (old_parts == new_parts) return false;
-  for (const Part& part : old_parts) {
+  std::vector<std::string> ids;
+ if (old_parts == new_parts) return ids;
+ for (const Part& part : old_parts) {
+ ids.push_back(part.node->id());
     const auto entry = members_.find(part.node->id());
     if (entry != members_.end()) entry->second.parts.erase(job);
   }
   for (const Part& part : new_parts) {
+ ids.push_back(part.node->id());
     members_.try_emplace(part.node->id(), Member{*part.node, now}).first->second.parts[job] =
         absl::StrCat(part.ticket, ".", part.generation);
-  }
-  return true;
+ }
+ return ids;
 }
 
 Supply Roster::supply() const {
-  std::vector<const Member*> staying;
-  for (const auto& [id, member] : members_) {
-    if (!member.leaving) staying.push_back(&member);
-  }
-  // Names start with the host, so a job's workers tend to share machines.
-  std::ranges::sort(staying, {}, [](const Member* member) {
-    return std::tuple<size_t, std::string_view>(member->parts.size(), member->node.name());
-  });
   Supply supply;
-  for (const Member* member : staying) {
-    auto& workers = member->parts.empty() ? supply.idle_workers : supply.busy_workers;
-    (member->node.role() == v1::NODE_ROLE_WORKER ? workers : supply.servers)
-        .push_back(&member->node);
+  for (const auto& [id, member] : members_) {
+    if (member.rests_until || !WhyVacate(member).empty()) continue;
+    (member.node.role() == v1::NODE_ROLE_WORKER ? supply.workers : supply.servers).push_back(&member.node);
   }
+  for (Nodes* nodes : {&supply.workers, &supply.servers}) std::ranges::sort(*nodes, {}, &v1::Node::name);
   return supply;
 }
 
@@ -113,14 +200,23 @@ std::string Roster::RevisionOf(const std::string& id) const {
   return absl::StrCat("[", absl::StrJoin(entry->second.parts, " ", absl::PairFormatter(".")), "]");
 }
 
+v1::NodeStatus Roster::StatusOf(const std::string& id) const {
+  const Member& member = members_.at(id);
+  v1::NodeStatus status;
+  *status.mutable_node() = member.node;
+  for (const auto& [job, part] : member.parts) status.add_jobs(absl::StrCat(job));
+  status.set_unavailable(WhyVacate(member).empty() && member.rests_until ? "set aside" : WhyVacate(member));
+  return status;
+}
+
 v1::ListNodesResponse Roster::List() const {
   v1::ListNodesResponse list;
-  for (const auto& [id, member] : members_) {
-    v1::NodeStatus& status = *list.add_nodes();
-    *status.mutable_node() = member.node;
-    for (const auto& [job, part] : member.parts) status.add_jobs(absl::StrCat(job));
-  }
+  for (const auto& [id, member] : members_) *list.add_nodes() = StatusOf(id);
   return list;
+}
+
+std::string Describe(const v1::Node& node) {
+  return absl::StrCat(job::RoleName(node.role()), " ", Printable(node.name()));
 }
 
 v1::Task TaskFor(const std::string& node_id, const v1::JobRecord& record) {
@@ -150,6 +246,7 @@ v1::Task TaskFor(const std::string& node_id, const v1::JobRecord& record) {
       *task.add_checkpoints() = checkpoint;
     }
   }
+  task.set_data_sha256(record.data_sha256());
   task.set_resume_sha256(record.resume_sha256());
   task.set_start_weights_sha256(record.start_weights_sha256());
   return task;

@@ -8,6 +8,8 @@
 #include "coordinator/services.h"
 #include "history/cluster_runs.h"
 #include "web/site.h"
+#include "rpc/access.h"
+#include "base/process.h"
 
 namespace lockstep::coordinator {
 namespace {
@@ -38,6 +40,9 @@ void StopAtEndOfInput() {
 
 absl::Status Serve(const Options& options) {
   ASSIGN_OR_RETURN(const Descriptor claim, BlameStateFlag(Claim(options.state)));
+  PendingFile::SweepFolder(options.state);
+  // From here on `lockstep backup` must not write over it.
+  RemoveFile(options.state / "backup");
   const auto open_store = [&] {
     // A temporary state would not be looked for after a loss of power.
     return BlameStateFlag(
@@ -52,10 +57,10 @@ absl::Status Serve(const Options& options) {
       const auto cluster,
       Cluster::Open(std::move(store), *artifacts, metrics,
                     {.heartbeat_timeout = FromSeconds(options.heartbeat_timeout_seconds),
-                     .first_id = options.first_id}));
+                     .first_id = options.first_id, .retention_seconds = options.retention_days * 86400}));
   metrics.AddSampler([&](telemetry::Samples& samples) { cluster->TakeCensus().Report(samples); });
 
-  const auto services = NewServices(*cluster, *artifacts, std::move(archive));
+  const auto services = NewServices(*cluster, *artifacts, std::move(archive), /*estimates_memory=*/!options.temporary);
   std::vector<grpc::Service*> pointers;
   pointers.reserve(services.size());
   for (const auto& service : services) pointers.push_back(service.get());
@@ -63,7 +68,10 @@ absl::Status Serve(const Options& options) {
   // The page is a client like any other.
   ports.make_site = [&](const std::string& grpc) -> absl::StatusOr<telemetry::HttpHandler> {
     ASSIGN_OR_RETURN(auto client, rpc::CoordinatorClient::Create(grpc, StopRequested));
-    return web::NewSite(history::NewClusterRuns(std::move(client)), {ports.http, ports.advertise});
+    const auto runs_for = [client](const std::string& authorization) {
+      return history::NewClusterRuns(client.WithAuthorization(authorization));
+    };
+    return web::NewSite(runs_for, {ports.http, ports.advertise});
   };
   ASSIGN_OR_RETURN(const auto host, rpc::Host::Start(ports, pointers, metrics));
   while (!WaitForStop(std::chrono::milliseconds(100))) cluster->Tick();
@@ -83,7 +91,9 @@ absl::Status Run(const Options& options) {
     }
     RETURN_IF_ERROR(WriteFileAtomically(mark, ""));
     StopAtEndOfInput();
+    rpc::LetNodesAdminister();
   }
+  RaiseDescriptorLimit();
   RETURN_IF_ERROR(Serve(options));
   if (options.temporary) std::filesystem::remove_all(options.state, ignored);
   return absl::OkStatus();

@@ -2,64 +2,64 @@
 
 #include <utility>
 
-#include "base/text.h"
-#include "job/complete.h"
-#include "job/recipe.h"
 #include "job/state.h"
 #include "lockstep/v1/coordinator.grpc.pb.h"
 #include "rpc/channel.h"
-#include "train/setup.h"
+#include "base/sha256.h"
+#include "coordinator/admission.h"
+#include "coordinator/handler.h"
+#include "coordinator/node_service.h"
+#include "job/yaml_writer.h"
 
 namespace lockstep::coordinator {
 namespace {
 
 using Context = grpc::ServerContext;
+using enum rpc::Right;
 
 constexpr std::chrono::seconds kLongestWait(1);
 
-// Every handler goes through this, so none can forget the token.
-template <class Body>
-grpc::Status Handle(const Context* context, const Body& body) {
-  const absl::Status allowed = rpc::CheckToken(*context);
-  return rpc::ToGrpc(allowed.ok() ? body() : allowed);
-}
-
-template <class T>
-absl::Status Put(absl::StatusOr<T> result, T* out) {
-  ASSIGN_OR_RETURN(*out, std::move(result));
-  return absl::OkStatus();
-}
-
-absl::Status HungUp() { return absl::CancelledError("the client has gone"); }
-
 class JobService final : public v1::JobService::Service {
  public:
-  JobService(Cluster& cluster, const ArtifactStore& artifacts, history::JobStore archive)
-      : cluster_(cluster), artifacts_(artifacts), archive_(std::move(archive)) {}
+  JobService(Cluster& cluster, history::JobStore archive, bool estimates_memory)
+ : cluster_(cluster), estimates_memory_(estimates_memory), archive_(std::move(archive)) {}
 
   grpc::Status SubmitJob(Context* context, const v1::SubmitJobRequest* request,
                          v1::SubmitJobResponse* response) override {
-    return Handle(context, [&]() -> absl::Status {
-      v1::SubmitJobRequest checked = *request;
-      RETURN_IF_ERROR(Check(checked));
-      return Put(cluster_.Submit(checked), response->mutable_job());
+    return Handle(context, kUse, [&](const rpc::Caller& caller) -> absl::Status {
+      ASSIGN_OR_RETURN(v1::JobRecord record, Admit(*request, caller, estimates_memory_));
+      return Put(cluster_.Submit(std::move(record)), response->mutable_job());
     });
+  }
+
+  grpc::Status ReadJobFile(Context* context, const v1::ReadJobFileRequest* request, v1::ReadJobFileResponse* response) override {
+    return Handle(context, kUse, [&](const auto&) { return Put(coordinator::ReadJobFile(*request), response->mutable_spec()); });
+  }
+
+  grpc::Status SetJobPriority(Context* context, const v1::SetJobPriorityRequest* request, v1::SetJobPriorityResponse* response) override {
+    return AsOwner(context, request->id(), [&](const rpc::Caller& caller) -> absl::Status {
+      RETURN_IF_ERROR(CheckPriority(request->priority(), caller));
+      return Put(cluster_.SetPriority(request->id(), request->priority()), response->mutable_job());
+    });
+  }
+
+  grpc::Status DeleteJob(Context* context, const v1::DeleteJobRequest* request, v1::DeleteJobResponse* /*response*/) override {
+    return AsOwner(context, request->id(), [&](const auto&) { return cluster_.Delete(request->id(), request->only_artifacts()); });
   }
 
   grpc::Status GetJob(Context* context, const v1::GetJobRequest* request,
                       v1::GetJobResponse* response) override {
-    return Handle(context,
-                  [&] { return Put(cluster_.Get(request->id()), response->mutable_job()); });
+    return Handle(context, kView, [&](const auto&) { return Put(cluster_.Get(request->id()), response->mutable_job()); });
   }
 
   grpc::Status ListJobs(Context* context, const v1::ListJobsRequest* request,
                         v1::ListJobsResponse* response) override {
-    return Handle(context, [&] { return Put(cluster_.List(*request), response); });
+    return Handle(context, kView, [&](const auto&) { return Put(cluster_.List(*request), response); });
   }
 
   grpc::Status WatchJob(Context* context, const v1::WatchJobRequest* request,
                         grpc::ServerWriter<v1::WatchJobResponse>* writer) override {
-    return Handle(context, [&]() -> absl::Status {
+    return Handle(context, kView, [&](const auto&) -> absl::Status {
       v1::WatchJobRequest position = *request;
       v1::WatchJobResponse update;
       do {
@@ -74,32 +74,31 @@ class JobService final : public v1::JobService::Service {
 
   grpc::Status CancelJob(Context* context, const v1::CancelJobRequest* request,
                          v1::CancelJobResponse* response) override {
-    return Handle(context,
-                  [&] { return Put(cluster_.Cancel(request->id()), response->mutable_job()); });
+    return AsOwner(context, request->id(), [&](const auto&) { return Put(cluster_.Cancel(request->id()), response->mutable_job()); });
   }
 
   grpc::Status PauseJob(Context* context, const v1::PauseJobRequest* request,
                         v1::PauseJobResponse* response) override {
-    return Handle(context,
-                  [&] { return Put(cluster_.Pause(request->id()), response->mutable_job()); });
+    return AsOwner(context, request->id(), [&](const auto&) { return Put(cluster_.Pause(request->id()), response->mutable_job()); });
   }
 
   grpc::Status ResumeJob(Context* context, const v1::ResumeJobRequest* request,
                          v1::ResumeJobResponse* response) override {
-    return Handle(context,
-                  [&] { return Put(cluster_.Resume(request->id()), response->mutable_job()); });
+    return AsOwner(context, request->id(), [&](const auto&) { return Put(cluster_.Resume(request->id()), response->mutable_job()); });
   }
 
   grpc::Status ProfileJob(Context* context, const v1::ProfileJobRequest* request,
                           v1::ProfileJobResponse* response) override {
-    return Handle(context, [&] {
+    return AsOwner(context, request->id(), [&](const auto&) {
       return Put(cluster_.Profile(request->id(), request->steps()), response->mutable_job());
     });
   }
 
   grpc::Status GetJobDetails(Context* context, const v1::GetJobDetailsRequest* request,
                              v1::GetJobDetailsResponse* response) override {
-    return Consult(context, request->id(), [&](int64_t id) {
+    return Consult(context, request->id(), [&](int64_t id) -> absl::Status {
+      ASSIGN_OR_RETURN(const v1::JobRecord record, archive_.Find(request->id()));
+      response->set_job_yaml(job::ToYaml(record.job().spec()));
       return Put(archive_.Details(id), response->mutable_details());
     });
   }
@@ -121,7 +120,7 @@ class JobService final : public v1::JobService::Service {
 
   grpc::Status ListNodes(Context* context, const v1::ListNodesRequest* /*request*/,
                          v1::ListNodesResponse* response) override {
-    return Handle(context, [&] {
+    return Handle(context, kView, [&](const auto&) {
       *response = cluster_.Nodes();
       return absl::OkStatus();
     });
@@ -130,35 +129,24 @@ class JobService final : public v1::JobService::Service {
  private:
   grpc::Status Consult(const Context* context, const std::string& id,
                        const std::function<absl::Status(int64_t)>& body) {
-    return Handle(context, [&]() -> absl::Status {
+    return Handle(context, kView, [&](const auto&) -> absl::Status {
       const std::scoped_lock lock(archive_mutex_);
       RETURN_IF_ERROR(archive_.Find(id).status());
       return body(history::NumberOf(id));
     });
   }
 
-  absl::Status Check(v1::SubmitJobRequest& request) const {
-    constexpr size_t kMaxBytes = 256 << 10;
-    if (request.ByteSizeLong() > kMaxBytes) {
-      return BadInput("the job is over the limit of ", FormatBytes(kMaxBytes));
-    }
-    RETURN_IF_ERROR(job::Complete(*request.mutable_spec()));
-    RETURN_IF_ERROR(train::CheckWithoutData(request.spec()).status());
-    if (!request.resume_sha256().empty() && !artifacts_.Contains(request.resume_sha256())) {
-      return absl::FailedPreconditionError("resume_sha256: upload the checkpoint first");
-    }
-    if (!job::StartsFromAFile(request.spec()) || !request.resume_sha256().empty()) {
-      request.clear_start_weights_sha256();
-    } else if (!artifacts_.Contains(request.start_weights_sha256())) {
-      return absl::FailedPreconditionError(
-          absl::StrCat(request.spec().model().has_weights() ? "model.weights" : "model.pretrained",
-                       ": upload the file first, and give its hash as start_weights_sha256"));
-    }
-    return absl::OkStatus();
+  template <class Body>
+  grpc::Status AsOwner(const Context* context, const std::string& id, const Body& body) {
+    return Handle(context, kUse, [&](const rpc::Caller& caller) -> absl::Status {
+      ASSIGN_OR_RETURN(const v1::Job job, cluster_.Get(id));
+      RETURN_IF_ERROR(CheckOwner(job, caller));
+      return body(caller);
+    });
   }
 
   Cluster& cluster_;
-  const ArtifactStore& artifacts_;
+  const bool estimates_memory_;
   std::mutex archive_mutex_;
   history::JobStore archive_;
 };
@@ -170,7 +158,7 @@ class ArtifactService final : public v1::ArtifactService::Service {
   grpc::Status UploadArtifact(Context* context,
                               grpc::ServerReader<v1::UploadArtifactRequest>* reader,
                               v1::UploadArtifactResponse* /*response*/) override {
-    return Handle(context, [&]() -> absl::Status {
+    return Handle(context, kUpload, [&](const auto&) -> absl::Status {
       ASSIGN_OR_RETURN(const auto file, artifacts_.NewWriter());
       v1::UploadArtifactRequest request;
       while (request.sha256().empty() && reader->Read(&request)) {
@@ -180,9 +168,16 @@ class ArtifactService final : public v1::ArtifactService::Service {
     });
   }
 
+  grpc::Status FindArtifact(Context* context, const v1::FindArtifactRequest* request, v1::FindArtifactResponse* response) override {
+    return Handle(context, kUse, [&](const auto&) {
+      response->set_found(artifacts_.Touch(request->sha256()));
+      return absl::OkStatus();
+    });
+  }
+
   grpc::Status DownloadArtifact(Context* context, const v1::DownloadArtifactRequest* request,
                                 grpc::ServerWriter<v1::DownloadArtifactResponse>* writer) override {
-    return Handle(context, [&] {
+    return Handle(context, kView, [&](const auto&) {
       return artifacts_.Read(request->sha256(), [&](std::string chunk) {
         v1::DownloadArtifactResponse response;
         response.set_chunk(std::move(chunk));
@@ -195,65 +190,49 @@ class ArtifactService final : public v1::ArtifactService::Service {
   ArtifactStore& artifacts_;
 };
 
-// An Attend call, which takes no thread while it lasts.
-class Attendance : public grpc::ServerUnaryReactor {
+class AdminService final : public v1::AdminService::Service {
  public:
-  Attendance(Cluster& cluster, std::string node_id)
-      : cluster_(cluster), node_id_(std::move(node_id)) {}
+  AdminService(Cluster& cluster, ArtifactStore& artifacts, Path database)
+      : cluster_(cluster), artifacts_(artifacts), database_(std::move(database)) {}
 
-  void OnCancel() override {
-    cluster_.HangUp(node_id_);
-    Finish(grpc::Status::CANCELLED);
+  grpc::Status MarkNodes(Context* context, const v1::MarkNodesRequest* request, v1::MarkNodesResponse* response) override {
+    return Handle(context, kAdminister, [&](const auto&) { return Put(cluster_.Mark(*request), response); });
   }
 
-  void OnDone() override { delete this; }
-
- private:
-  Cluster& cluster_;
-  const std::string node_id_;
-};
-
-class NodeService final
-    : public v1::NodeService::WithCallbackMethod_Attend<v1::NodeService::Service> {
- public:
-  explicit NodeService(Cluster& cluster) : cluster_(cluster) {}
-
-  grpc::Status Heartbeat(Context* context, const v1::HeartbeatRequest* request,
-                         v1::HeartbeatResponse* response) override {
-    return Handle(context,
-                  [&] { return Put(cluster_.Heartbeat(*request, kLongestWait), response); });
-  }
-
-  grpc::ServerUnaryReactor* Attend(grpc::CallbackServerContext* context,
-                                   const v1::AttendRequest* request,
-                                   v1::AttendResponse* /*response*/) override {
-    const absl::Status allowed = rpc::CheckToken(*context);
-    if (allowed.ok()) return new Attendance(cluster_, request->node_id());
-    grpc::ServerUnaryReactor* refusal = context->DefaultReactor();
-    refusal->Finish(rpc::ToGrpc(allowed));
-    return refusal;
-  }
-
-  grpc::Status ReportTask(Context* context, const v1::ReportTaskRequest* request,
-                          v1::ReportTaskResponse* /*response*/) override {
-    return Handle(context, [&] { return cluster_.Report(request->report()); });
-  }
-
-  grpc::Status Leave(Context* context, const v1::LeaveRequest* request,
-                     v1::LeaveResponse* /*response*/) override {
-    return Handle(context, [&] { return cluster_.Leave(request->node_id()); });
+  grpc::Status BackUp(Context* context, const v1::BackUpRequest* /*request*/, v1::BackUpResponse* response) override {
+    return Handle(context, kAdminister, [&](const auto&) { return Put(StoreCopy(), response->mutable_sha256()); });
   }
 
  private:
+  absl::StatusOr<std::string> StoreCopy() {
+    ASSIGN_OR_RETURN(const history::JobStore store, history::JobStore::Open(database_));
+    ASSIGN_OR_RETURN(const PendingFile copy, PendingFile::In(database_.parent_path()));
+    RETURN_IF_ERROR(store.CopyTo(copy.path()));
+    ASSIGN_OR_RETURN(const Descriptor file, OpenForReading(copy.path()));
+    ASSIGN_OR_RETURN(const auto writer, artifacts_.NewWriter());
+    for (Sha256 hash;;) {
+      ASSIGN_OR_RETURN(const std::string chunk, file.Read(1 << 20));
+      RETURN_IF_ERROR(writer->Append(chunk));
+      hash.Add(chunk);
+      if (!chunk.empty()) continue;
+      const std::string sha256 = hash.Finish();
+      RETURN_IF_ERROR(writer->Commit(sha256));
+      return sha256;
+    }
+  }
+
   Cluster& cluster_;
+  ArtifactStore& artifacts_;
+  const Path database_;
 };
 
 }  // namespace
 
 std::vector<std::shared_ptr<grpc::Service>> NewServices(Cluster& cluster, ArtifactStore& artifacts,
-                                                        history::JobStore archive) {
-  return {std::make_shared<JobService>(cluster, artifacts, std::move(archive)),
-          std::make_shared<ArtifactService>(artifacts), std::make_shared<NodeService>(cluster)};
+                                                        history::JobStore archive, bool estimates_memory) {
+  return {std::make_shared<AdminService>(cluster, artifacts, archive.path()),
+          std::make_shared<JobService>(cluster, std::move(archive), estimates_memory),
+          std::make_shared<ArtifactService>(artifacts), NewNodeService(cluster)};
 }
 
 }  // namespace lockstep::coordinator

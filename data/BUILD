@@ -5,193 +5,121 @@ package(default_visibility = later_folders())
 
 unit(
     name = "catalog",
-    deps = [
-        ":dataset",
-        "//base:file",
-    ],
+    deps = ["//base:file", ":dataset", ],
 )
 
 unit(
     name = "cifar",
-    deps = [
-        ":splits",
-        "//base:text",
-    ],
+    deps = ["//base:text", ":splits", ],
 )
 
 unit(
     name = "colour",
     copts = ["-O3"],
-    deps = [":dataset"],
+    deps = [":dataset", ],
 )
 
 unit(
     name = "csv",
-    deps = [":listing"],
+    deps = [":listing", ],
 )
 
 unit(
     name = "dataset",
-    deps = [
-        "//base:math",
-        "//base:status",
-    ],
+    deps = ["//base:math", "//base:status", ],
 )
 
 unit(
     name = "download",
-    deps = [
-        ":catalog",
-        ":gzip_reader",
-        ":http",
-        ":tar",
-        "//base:sha256",
-    ],
+    deps = ["//base:sha256", ":catalog", ":gzip_reader", ":http", ":tar", ],
 )
 
 unit(
     name = "generated",
     copts = ["-O3"],
-    deps = [
-        ":dataset",
-        "//base:random",
-    ],
+    deps = ["//base:random", ":dataset", ],
 )
 
 unit(
     name = "gzip_reader",
-    deps = [
-        "//base:file",
-        "@deps//:zlib",
-    ],
+    deps = ["//base:file", "@deps//:zlib", ],
 )
 
 unit(
     name = "http",
-    deps = [
-        "//base:file",
-        "@deps//:curl",
-    ],
+    deps = ["//base:file", "@deps//:curl", ],
 )
 
 unit(
     name = "hub",
-    deps = [
-        ":http",
-        ":transforms",
-        "//base:sha256",
-        "@deps//:json",
-    ],
+    deps = ["//base:sha256", ":http", ":transforms", "@deps//:json", ],
 )
 
 unit(
     name = "idx",
     copts = ["-O3"],
-    deps = [
-        ":dataset",
-        ":gzip_reader",
-        "//base:text",
-        "//ops:tensor",
-    ],
+    deps = ["//base:text", "//ops:tensor", ":dataset", ":gzip_reader", ],
 )
 
 unit(
     name = "listing",
-    deps = [
-        ":picture",
-        "//base:file",
-    ],
+    deps = ["//base:file", ":picture", ],
 )
 
 unit(
     name = "loader",
-    test_deps = ["//job:testing"],
-    deps = [
-        ":packer",
-        "//ops:host_backend",
-    ],
+    test_deps = ["//job:testing", ],
+    deps = ["//ops:host_backend", ":packer", ],
 )
 
 unit(
     name = "packer",
     copts = ["-O3"],
-    deps = [
-        ":source",
-        ":transforms",
-        "//job:recipe",
-        "//ops:packet",
-    ],
+    deps = ["//job:recipe", "//ops:packet", ":source", ":transforms", ],
 )
 
 unit(
     name = "picture_set",
-    deps = [
-        ":listing",
-        ":resample",
-    ],
+    deps = [":listing", ":resample", ],
 )
 
 unit(
     name = "picture_source",
-    deps = [
-        ":csv",
-        ":picture_set",
-        ":splits",
-        ":tar",
-        "//base:random",
-        "//proto:job_spec",
-    ],
+    deps = ["//base:random", "//proto:job_spec", ":csv", ":picture_set", ":splits", ":tar", ],
 )
 
 unit(
     name = "resample",
     copts = ["-O3"],
-    deps = [":picture"],
+    deps = [":picture", ],
 )
 
 unit(
     name = "source",
-    deps = [
-        ":catalog",
-        ":cifar",
-        ":generated",
-        ":idx",
-        ":picture_source",
-    ],
+    deps = [":catalog", ":cifar", ":generated", ":idx", ":picture_source", ],
 )
 
 unit(
     name = "splits",
-    deps = [
-        ":dataset",
-        "//base:file",
-    ],
+    deps = ["//base:file", ":dataset", ],
 )
 
 unit(
     name = "steps",
     copts = ["-O3"],
-    deps = [
-        ":colour",
-        ":resample",
-        "//base:portable_math",
-        "//proto:job_spec",
-    ],
+    deps = ["//base:portable_math", "//proto:job_spec", ":colour", ":resample", ],
 )
 
 unit(
     name = "tar",
-    deps = [":listing"],
+    deps = [":listing", ],
 )
 
 unit(
     name = "transforms",
     copts = ["-O3"],
-    test_deps = ["//job:testing"],
-    deps = [
-        ":steps",
-        "//ops:kernel_math",
-    ],
+    test_deps = ["//job:testing", ],
+    deps = ["//ops:kernel_math", ":steps", ],
 )
 
 unit(
@@ -202,19 +130,14 @@ unit(
         "png.cc",
         "webp.cc",
     ],
-    deps = [
-        ":dataset",
-        "//base:text",
-        "@deps//:jpeg",
-        "@deps//:png",
-        "@deps//:webp",
-    ],
 )
 
 unit(
     name = "contact_sheet",
-    deps = [
-        ":dataset",
-        "@deps//:png",
-    ],
+    deps = [":dataset", "@deps//:png", ],
+)
+
+unit(
+    name = "parcel",
+    deps = ["//proto:job_spec", ":csv", ],
 )

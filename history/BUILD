@@ -5,66 +5,40 @@ package(default_visibility = later_folders())
 
 unit(
     name = "cluster_runs",
-    deps = [
-        ":runs",
-        "//rpc:coordinator_client",
-    ],
+    deps = ["//rpc:coordinator_client", ":runs", ],
 )
 
 unit(
     name = "curve",
-    deps = ["//proto:job"],
+    deps = ["//proto:job", ],
 )
 
 unit(
     name = "curve_tables",
-    deps = [
-        ":curve",
-        ":database",
-        "//base:math",
-        "//proto:coordinator",
-    ],
+    deps = ["//base:math", "//proto:coordinator", ":curve", ":database", ],
 )
 
 unit(
     name = "database",
-    deps = [
-        "//base:file",
-        "@deps//:sqlite",
-    ],
+    deps = ["//base:file", "@deps//:sqlite", ],
 )
 
 unit(
     name = "job_store",
-    deps = [
-        ":curve_tables",
-        "//job:complete",
-        "//job:state",
-    ],
+    deps = ["//job:complete", "//job:state", ":curve_tables", ],
 )
 
 unit(
     name = "local_runs",
-    deps = [
-        ":job_store",
-        ":runs",
-    ],
+    deps = [":job_store", ":runs", ],
 )
 
 unit(
     name = "query",
-    deps = [
-        "//base:clock",
-        "//job:changes",
-        "//job:state",
-    ],
+    deps = ["//base:clock", "//job:changes", "//job:state", ],
 )
 
 unit(
     name = "runs",
-    deps = [
-        "//base:status",
-        "//base:text",
-        "//proto:coordinator",
-    ],
+    deps = ["//base:status", "//base:text", "//proto:coordinator", ],
 )

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include <absl/strings/numbers.h>
+#include <cmath>
 
 #include "base/text.h"
 #include "history/curve_tables.h"
@@ -15,7 +16,7 @@ namespace lockstep::history {
 namespace {
 
 // `PRAGMA user_version` is the format's version. A later one must migrate from each earlier one.
-constexpr int64_t kFormatVersion = 2;
+constexpr int64_t kFormatVersion = 3;
 
 constexpr auto kSchema = std::to_array<std::string_view>({
     "CREATE TABLE jobs (id INTEGER PRIMARY KEY AUTOINCREMENT, state INTEGER NOT NULL,"
@@ -34,6 +35,24 @@ constexpr auto kAddedInFormat2 = std::to_array<std::string_view>({
     "CREATE TABLE details (job INTEGER NOT NULL, part INTEGER NOT NULL, details BLOB NOT NULL,"
     " PRIMARY KEY (job, part))",
 });
+
+constexpr auto kAddedInFormat3 = std::to_array<std::string_view>({
+    "ALTER TABLE jobs ADD COLUMN finished_at INTEGER NOT NULL DEFAULT 0",
+    "CREATE INDEX jobs_by_end ON jobs (finished_at) WHERE finished_at > 0",
+    "CREATE TABLE uses (job INTEGER NOT NULL, sha256 BLOB NOT NULL, PRIMARY KEY (job, sha256)) WITHOUT ROWID",
+    "CREATE INDEX uses_by_artifact ON uses (sha256)",
+    "CREATE TABLE marks (target BLOB PRIMARY KEY, mark BLOB NOT NULL) WITHOUT ROWID",
+});
+
+absl::Status SaveRecord(const Database& database, int64_t id, const v1::JobRecord& record) {
+  RETURN_IF_ERROR(database.Run("DELETE FROM uses WHERE job = ?", {id}));
+  for (const std::string& sha256 : ArtifactsOf(record)) {
+    RETURN_IF_ERROR(database.Run("INSERT INTO uses VALUES (?, ?)", {id, sha256}));
+  }
+  return database.Run("INSERT OR REPLACE INTO jobs VALUES (?, ?, ?, ?, ?)",
+                      {id, int64_t{record.job().state()}, record.request_id(), record.SerializeAsString(),
+                       static_cast<int64_t>(std::ceil(record.job().finished_at()))});
+}
 
 absl::Status RunAll(const Database& database, std::span<const std::string_view> statements) {
   for (const std::string_view statement : statements) RETURN_IF_ERROR(database.Run(statement));
@@ -55,30 +74,44 @@ absl::Status SaveDetails(const Database& database, int64_t id, const v1::JobDeta
 
 // Format 1 had no checkpoints, members or curves, and fewer keys in a job. The nodes of its running
 // jobs are of an earlier version, and so are refused: those jobs go back to the queue.
-absl::Status MigrateFromFormat1(const Database& database) {
-  ASSIGN_OR_RETURN(const int64_t last, database.Integer("SELECT max(id) FROM jobs"));
-  for (int64_t id = 1; id <= last; ++id) {
-    ASSIGN_OR_RETURN(auto found,
-                     database.Select<v1::JobRecord>("SELECT record FROM jobs WHERE id = ?", {id}));
-    if (found.empty()) continue;
-    ASSIGN_OR_RETURN(const auto events,
-                     database.Select<v1::JobEvent>(
-                         "SELECT event FROM events WHERE job = ? ORDER BY sequence", {id}));
-    RETURN_IF_ERROR(AddEvaluations(database, id, events));
-    v1::JobRecord& record = found[0];
-    record.DiscardUnknownFields();
-    record.clear_servers();
-    record.clear_setbacks();
-    v1::Job& job = *record.mutable_job();
-    if (job.state() == v1::JOB_STATE_RUNNING) job.set_state(v1::JOB_STATE_QUEUED);
-    RETURN_IF_ERROR(At("job " + job.id(), job::Complete(*job.mutable_spec())));
-    RETURN_IF_ERROR(database.Run("UPDATE jobs SET state = ?, record = ? WHERE id = ?",
-                                 {int64_t{job.state()}, record.SerializeAsString(), id}));
+absl::Status MigrateFromFormat1(const Database& database, int64_t id, v1::JobRecord& record) {
+  ASSIGN_OR_RETURN(const auto events, database.Select<v1::JobEvent>(
+                                          "SELECT event FROM events WHERE job = ? ORDER BY sequence", {id}));
+  RETURN_IF_ERROR(AddEvaluations(database, id, events));
+  record.DiscardUnknownFields();
+  record.clear_servers();
+  record.clear_setbacks();
+  v1::Job& job = *record.mutable_job();
+  if (job.state() == v1::JOB_STATE_RUNNING) job.set_state(v1::JOB_STATE_QUEUED);
+  return At("job " + job.id(), job::Complete(*job.mutable_spec()));
+}
+
+// Format 2 lacked only what can be worked out from its records.
+absl::Status Migrate(const Database& database) {
+  // Another process may have done it meanwhile.
+  ASSIGN_OR_RETURN(const int64_t version, database.Integer("PRAGMA user_version"));
+  if (version == kFormatVersion) return absl::OkStatus();
+  RETURN_IF_ERROR(version < 1 ? RunAll(database, kSchema) : absl::OkStatus());
+  RETURN_IF_ERROR(version < 2 ? RunAll(database, kAddedInFormat2) : absl::OkStatus());
+  RETURN_IF_ERROR(RunAll(database, kAddedInFormat3));
+  for (int64_t id = 0;;) {
+    ASSIGN_OR_RETURN(id, database.Integer("SELECT min(id) FROM jobs WHERE id > ?", {id}));
+    if (id == 0) return database.Run(absl::StrCat("PRAGMA user_version = ", kFormatVersion));
+    ASSIGN_OR_RETURN(auto found, database.Select<v1::JobRecord>("SELECT record FROM jobs WHERE id = ?", {id}));
+    RETURN_IF_ERROR(version == 1 ? MigrateFromFormat1(database, id, found[0]) : absl::OkStatus());
+    RETURN_IF_ERROR(SaveRecord(database, id, found[0]));
   }
-  return absl::OkStatus();
 }
 
 }  // namespace
+
+std::set<std::string> ArtifactsOf(const v1::JobRecord& record) {
+  std::set<std::string> all = {record.start_weights_sha256(), record.resume_sha256(), record.data_sha256(),
+                               record.job().weights_sha256(), record.job().trace_sha256()};
+  for (const v1::Checkpoint& checkpoint : record.job().checkpoints()) all.insert(checkpoint.sha256());
+  all.erase("");
+  return all;
+}
 
 int64_t NumberOf(const std::string& id) {
   int64_t number = 0;
@@ -92,11 +125,7 @@ absl::StatusOr<JobStore> JobStore::Open(const Path& file, bool durable) {
     return BadInput(file.string(), ": has format ", version, ", from a later version of lockstep");
   }
   if (version < kFormatVersion) {
-    RETURN_IF_ERROR(database.Transaction([&]() -> absl::Status {
-      RETURN_IF_ERROR(RunAll(database, kAddedInFormat2));
-      RETURN_IF_ERROR(version == 0 ? RunAll(database, kSchema) : MigrateFromFormat1(database));
-      return database.Run(absl::StrCat("PRAGMA user_version = ", kFormatVersion));
-    }));
+    RETURN_IF_ERROR(database.Transaction([&] { return Migrate(database); }));
   }
   return JobStore(std::move(database));
 }
@@ -110,10 +139,50 @@ absl::Status JobStore::Save(int64_t id, const v1::JobRecord& record, const News&
       RETURN_IF_ERROR(database_.Run("INSERT INTO events VALUES (?, ?, ?)",
                                     {id, event.sequence(), event.SerializeAsString()}));
     }
-    return database_.Run(
-        "INSERT OR REPLACE INTO jobs VALUES (?, ?, ?, ?)",
-        {id, int64_t{record.job().state()}, record.request_id(), record.SerializeAsString()});
+    return SaveRecord(database_, id, record);
   });
+}
+
+absl::Status JobStore::Delete(int64_t id) {
+  return database_.Transaction([&]() -> absl::Status {
+    for (const char* table : {"events", "curves", "evaluations", "details", "uses"}) {
+      RETURN_IF_ERROR(database_.Run(absl::StrCat("DELETE FROM ", table, " WHERE job = ?"), {id}));
+    }
+    return database_.Run("DELETE FROM jobs WHERE id = ?", {id});
+  });
+}
+
+absl::StatusOr<std::vector<v1::JobRecord>> JobStore::EndedBefore(double time) const {
+  return database_.Select<v1::JobRecord>(
+      "SELECT record FROM jobs WHERE finished_at > 0 AND finished_at < ? ORDER BY finished_at LIMIT 8",
+      {static_cast<int64_t>(time)});
+}
+
+absl::StatusOr<bool> JobStore::Uses(const std::string& sha256) const {
+  ASSIGN_OR_RETURN(const int64_t job, database_.Integer("SELECT job FROM uses WHERE sha256 = ? LIMIT 1", {sha256}));
+  return job != 0;
+}
+
+absl::StatusOr<std::vector<std::string>> JobStore::Artifacts() const {
+  std::vector<std::string> all;
+  RETURN_IF_ERROR(database_.Run("SELECT DISTINCT sha256 FROM uses", {}, [&](const Database::Row& row) {
+    all.emplace_back(row.Bytes(0));
+    return absl::OkStatus();
+  }));
+  return all;
+}
+
+absl::Status JobStore::SaveMark(const v1::NodeMark& mark) {
+  if (!mark.drained() && mark.labels().empty()) return database_.Run("DELETE FROM marks WHERE target = ?", {mark.target()});
+  return database_.Run("INSERT OR REPLACE INTO marks VALUES (?, ?)", {mark.target(), mark.SerializeAsString()});
+}
+
+absl::StatusOr<std::vector<v1::NodeMark>> JobStore::Marks() const {
+  return database_.Select<v1::NodeMark>("SELECT mark FROM marks", {});
+}
+
+absl::Status JobStore::CopyTo(const Path& file) const {
+  return database_.Run("VACUUM INTO CAST(? AS TEXT)", {file.native()});
 }
 
 absl::StatusOr<int64_t> JobStore::NextId() const {

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string>
 #include <vector>
+#include <set>
 
 #include "history/database.h"
 #include "lockstep/v1/coordinator.pb.h"
@@ -21,6 +22,9 @@ struct News {
   v1::JobDetails details;
 };
 
+// Those that a job has a use for.
+std::set<std::string> ArtifactsOf(const v1::JobRecord& record);
+
 // Jobs and their histories, on disk. A job's id is its row number in decimal. Not thread-safe.
 class JobStore {
  public:
@@ -28,6 +32,24 @@ class JobStore {
 
   // Writes the record and adds the news, together.
   absl::Status Save(int64_t id, const v1::JobRecord& record, const News& news);
+
+  // The job and all of its history.
+  absl::Status Delete(int64_t id);
+  // The oldest few of the jobs that ended before then, in seconds since 1970.
+  absl::StatusOr<std::vector<v1::JobRecord>> EndedBefore(double time) const;
+
+  // Whether any job has a use for the artifact, and all for which one does.
+  absl::StatusOr<bool> Uses(const std::string& sha256) const;
+  absl::StatusOr<std::vector<std::string>> Artifacts() const;
+
+  // One that says nothing is forgotten.
+  absl::Status SaveMark(const v1::NodeMark& mark);
+  absl::StatusOr<std::vector<v1::NodeMark>> Marks() const;
+
+  // Writes the database as it is now, while others go on changing it. The file must be empty.
+  absl::Status CopyTo(const Path& file) const;
+
+  const Path& path() const { return database_.path(); }
 
   absl::StatusOr<int64_t> NextId() const;
   // 0 if there is none.

@@ -18,7 +18,7 @@ constexpr char kNotSet[] = "not set";
 
 constexpr auto kNotInResult = std::to_array<std::string_view>(
     {"project", "name", "workers", "sync", "log", "eval", "checkpoint", "max_seconds",
-     "reproducible", "data.threads", "profile"});
+     "reproducible", "data.threads", "profile", "priority"});
 
 // A checkpoint replaces the first two, and knows its device and its data by what they are.
 constexpr auto kFreeOnResume = std::to_array<std::string_view>(

@@ -12,6 +12,7 @@
 #include "base/text.h"
 #include "job/recipe.h"
 #include "job/yaml_reader.h"
+#include "job/labels.h"
 
 namespace lockstep::job {
 namespace {
@@ -179,6 +180,12 @@ absl::Status CheckFieldsTogether(const v1::JobSpec& spec) {
   if (spec.start_epoch() >= spec.epochs()) {
     return BadInput("start_epoch: is ", spec.start_epoch(), ", which leaves none of the job's ",
                     Count(spec.epochs(), "epoch"));
+  }
+  for (const std::string& label : spec.workers().labels()) {
+    RETURN_IF_ERROR(At("workers.labels", CheckLabel(label)));
+  }
+  if (spec.workers().has_gpu() && spec.device() == "cpu") {
+    return BadInput("workers.gpu: does not apply when device is cpu");
   }
   RETURN_IF_ERROR(CheckSync(spec.sync()));
   return At("device", ParseDevice(spec.device()).status());

@@ -283,6 +283,10 @@ class Reader {
 
   std::string Resolve(const std::string& path) const {
     if (path.empty()) return path;
+    if (source_.paths == Paths::kElsewhere) {
+      const Path whole = (source_.folder / path).lexically_normal();
+      return whole.has_filename() ? whole : whole.parent_path();
+    }
     if (path.starts_with("~/")) return RealPath(Path(Environment("HOME")) / path.substr(2));
     return RealPath(source_.folder / path);
   }

@@ -9,6 +9,9 @@
 
 namespace lockstep::job {
 
+// Links are followed only in the paths of this machine.
+enum class Paths : uint8_t { kHere, kElsewhere };
+
 // Where each field came from, by path: "job.yaml:12", or "--set".
 using Origins = std::map<std::string, std::string, std::less<>>;
 
@@ -23,6 +26,7 @@ struct Source {
   bool is_file = false;
   // What relative paths in the text start from.
   Path folder;
+  Paths paths = Paths::kHere;
 };
 
 // Fills `message` from a whole document. Checks keys and types, but not values.

@@ -1,5 +1,5 @@
 load("//tools:layers.bzl", "later_folders")
-load(":rules.bzl", "messages", "stubs")
+load(":rules.bzl", "descriptor_set", "messages", "stubs")
 
 package(default_visibility = later_folders())
 
@@ -19,6 +19,8 @@ messages(
 )
 
 messages(name = "profile")
+
+messages(name = "credentials")
 
 messages(
     name = "sweep",
@@ -67,3 +69,5 @@ stubs(
     name = "health_grpc",
     folder = "grpc/health/v1",
 )
+
+descriptor_set(name = "api")

@@ -30,3 +30,12 @@ def stubs(name, folder = "lockstep/v1"):
     stem = name.removesuffix("_grpc")
     flags = "--plugin=protoc-gen-grpc='%s/bin/grpc_cpp_plugin' --grpc_out=$(RULEDIR)" % DEPS
     _generate(name, folder + "/" + stem, "grpc.pb", flags, [":" + stem, "@deps//:grpc"])
+
+def descriptor_set(name):
+    """NAME.binpb describes the coordinator's services, for the Python package."""
+    native.genrule(
+        name = name,
+        srcs = native.glob(["**/*.proto"]),
+        outs = [name + ".binpb"],
+        cmd = "'%s/bin/protoc' -Iproto --include_imports -o $@ proto/lockstep/v1/coordinator.proto" % DEPS,
+    )

@@ -5,56 +5,40 @@ package(default_visibility = later_folders())
 
 unit(
     name = "address",
-    deps = [
-        "//base:file",
-        "//base:text",
-    ],
+    deps = ["//base:text", ":access", ],
 )
 
 unit(
     name = "channel",
-    deps = [
-        "//base:file",
-        "//base:sha256",
-        "//base:text",
-        "@deps//:grpc",
-    ],
+    deps = ["//base:text", ":access", "@deps//:grpc", ],
 )
 
 unit(
     name = "chunks",
-    deps = ["//base:status"],
+    deps = ["//base:status", ],
 )
 
 unit(
     name = "coordinator_client",
-    deps = [
-        ":address",
-        ":channel",
-        ":chunks",
-        "//proto:coordinator_grpc",
-    ],
+    deps = ["//proto:coordinator_grpc", ":address", ":channel", ":chunks", ],
 )
 
 unit(
     name = "host",
-    deps = [
-        ":address",
-        ":channel",
-        "//base:process",
-        "//proto:health_grpc",
-        "//telemetry:http",
-        "//telemetry:machine",
-        "@deps//:grpc_reflection",
-    ],
+    deps = ["//base:process", "//proto:health_grpc", "//telemetry:http", "//telemetry:machine", ":address", ":certificates", ":channel", "@deps//:grpc_reflection", ],
 )
 
 unit(
     name = "node_link",
-    deps = [
-        ":coordinator_client",
-        ":host",
-        "//base:log",
-        "//base:signals",
-    ],
+    deps = ["//base:signals", ":coordinator_client", ":host", ],
+)
+
+unit(
+    name = "access",
+    deps = ["//base:file", "//base:log", "//base:sha256", "//proto:credentials", ],
+)
+
+unit(
+    name = "certificates",
+    deps = ["//base:text", ":access", ],
 )

@@ -14,6 +14,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "rpc/access.h"
 
 namespace lockstep::rpc {
 namespace {
@@ -101,9 +102,9 @@ std::string Address::Interface() const {
 absl::StatusOr<Address> Listenable(const std::string& text, bool insecure) {
   ASSIGN_OR_RETURN(const Address given, Address::Parse(text));
   ASSIGN_OR_RETURN(Address address, given.Resolve());
-  if (!address.IsLoopback() && !insecure) {
-    return BadInput(text, " can be reached from other machines, and this version has no TLS; on a ",
-                    "network that you trust, set LOCKSTEP_TOKEN and add --insecure");
+  if (!address.IsLoopback() && !insecure && OwnCredentials() == nullptr) {
+    return BadInput(text, " can be reached from other machines, so it needs --credentials, which ",
+                    "`lockstep credentials` makes; or on a network that you trust, --insecure");
   }
   RETURN_IF_ERROR(address.CheckCanListen());
   return address;
@@ -116,6 +117,13 @@ absl::StatusOr<std::string> HostOfInterface(const std::string& name) {
     if (std::ranges::count(names, other) == 0) names.push_back(other);
   }
   return BadInput("no interface called ", Quoted(name), " has an address; ", Suggest(name, names));
+}
+
+std::optional<std::string> FirstHostOnNetwork() {
+  for (const auto& [name, number] : Interfaces()) {
+    if (!Address{number}.IsLoopback() && !number.starts_with("fe80")) return number;
+  }
+  return std::nullopt;
 }
 
 std::optional<std::string> OwnHostToward(const Address& peer) {

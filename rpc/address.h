@@ -29,12 +29,15 @@ struct Address {
   absl::Status CheckCanListen() const;
 };
 
-// The address of a --listen or --http flag, resolved. Only with `insecure` may it be other than
-// loopback.
+// The address of a --listen or --http flag, resolved. Only with credentials or `insecure` may it
+// be other than loopback.
 absl::StatusOr<Address> Listenable(const std::string& text, bool insecure);
 
 // The number of one of this machine's network interfaces.
 absl::StatusOr<std::string> HostOfInterface(const std::string& name);
+
+// That of the first one that is not loopback.
+std::optional<std::string> FirstHostOnNetwork();
 
 // This machine's number on the route to `peer`. Unlike its host name, which often resolves to
 // 127.0.1.1, that is one which the peer's network can reach. Sends nothing.

@@ -2,26 +2,14 @@
 
 #include <absl/log/globals.h>
 #include <absl/log/initialize.h>
-#include <absl/strings/escaping.h>
 #include <grpcpp/client_context.h>
 #include <grpcpp/create_channel.h>
 #include <grpcpp/server_context.h>
 
 #include "base/file.h"
-#include "base/sha256.h"
 #include "base/text.h"
 
 namespace lockstep::rpc {
-namespace {
-
-// Empty if there is no token.
-std::string Authorization() {
-  const std::string token = Environment(kTokenVariable);
-  // Metadata must be plain ASCII.
-  return token.empty() ? "" : "Bearer " + absl::CHexEscape(token);
-}
-
-}  // namespace
 
 std::shared_ptr<grpc::Channel> NewChannel(const std::string& address) {
   grpc::ChannelArguments arguments;
@@ -36,8 +24,12 @@ std::shared_ptr<grpc::Channel> NewChannel(const std::string& address) {
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
   // Retries would keep a copy of every message sent.
   arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
-  return grpc::CreateCustomChannel("dns:///" + address, grpc::InsecureChannelCredentials(),
-                                   arguments);
+  std::shared_ptr<grpc::ChannelCredentials> trust = grpc::InsecureChannelCredentials();
+  if (const v1::Credentials* own = OwnCredentials()) {
+    arguments.SetSslTargetNameOverride(kCertifiedName);
+    trust = grpc::SslCredentials({.pem_root_certs = own->authority()});
+  }
+  return grpc::CreateCustomChannel("dns:///" + address, trust, arguments);
 }
 
 bool AwaitConnection(grpc::Channel& channel, Duration patience, const std::stop_token& stop) {
@@ -48,25 +40,14 @@ bool AwaitConnection(grpc::Channel& channel, Duration patience, const std::stop_
   return false;
 }
 
-void AttachToken(grpc::ClientContext& context) {
-  if (const std::string value = Authorization(); !value.empty()) {
-    context.AddMetadata("authorization", value);
-  }
+void AttachToken(grpc::ClientContext& context, const std::string& authorization) {
+  if (!authorization.empty()) context.AddMetadata("authorization", authorization);
 }
 
-bool IsAuthorized(std::string_view header) {
-  const std::string wanted = Authorization();
-  return wanted.empty() || SecretsEqual(header, wanted);
-}
-
-absl::Status CheckToken(const grpc::ServerContextBase& context) {
+absl::StatusOr<Caller> Admit(const grpc::ServerContextBase& context, Right right) {
   const auto given = context.client_metadata().find("authorization");
-  if (IsAuthorized(given == context.client_metadata().end()
-                       ? std::string_view()
-                       : std::string_view(given->second.data(), given->second.size()))) {
-    return absl::OkStatus();
-  }
-  return absl::UnauthenticatedError("the token is missing or wrong; set LOCKSTEP_TOKEN");
+  if (given == context.client_metadata().end()) return Admit("", right);
+  return Admit({given->second.data(), given->second.size()}, right);
 }
 
 absl::Status FromGrpc(const grpc::Status& status) {

@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/status.h"
+#include "rpc/access.h"
 
 namespace grpc {
 class Channel;
@@ -15,12 +16,11 @@ class ServerContextBase;
 class Status;
 }  // namespace grpc
 
-// What every gRPC client and service here has in common. A cluster's token is $LOCKSTEP_TOKEN, in
-// each of its processes: a variable, so that it stays out of process lists.
+// What every gRPC client and service here has in common.
 
 namespace lockstep::rpc {
 
-inline constexpr char kTokenVariable[] = "LOCKSTEP_TOKEN";
+
 
 // Pings while a call is open, so a peer that froze or vanished fails the call within a minute.
 std::shared_ptr<grpc::Channel> NewChannel(const std::string& address);
@@ -28,11 +28,10 @@ std::shared_ptr<grpc::Channel> NewChannel(const std::string& address);
 // Whether it is connected within `patience`, and before a stop is requested.
 bool AwaitConnection(grpc::Channel& channel, Duration patience, const std::stop_token& stop);
 
-// Whether the value of an `authorization` header has the token, or there is none.
-bool IsAuthorized(std::string_view header);
 
-void AttachToken(grpc::ClientContext& context);
-absl::Status CheckToken(const grpc::ServerContextBase& context);
+
+void AttachToken(grpc::ClientContext& context, const std::string& authorization = OwnAuthorization());
+absl::StatusOr<Caller> Admit(const grpc::ServerContextBase& context, Right right);
 
 absl::Status FromGrpc(const grpc::Status& status);
 grpc::Status ToGrpc(const absl::Status& status);

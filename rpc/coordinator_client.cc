@@ -26,8 +26,7 @@ constexpr auto kCallTimeout = 10s;
 // A call that lasts as long as it makes progress. It is cancelled if it stalls, or on request.
 class LongCall {
  public:
-  LongCall(Duration patience, const std::function<bool()>& stop)
-      : patience_(patience), watchdog_([this, &stop](const std::stop_token& done) {
+  LongCall(Duration patience, const std::function<bool()>& stop, const std::string& authorization) : patience_(patience), watchdog_([this, &stop](const std::stop_token& done) {
           std::mutex mutex;
           std::unique_lock lock(mutex);
           std::condition_variable_any sleeper;
@@ -35,9 +34,7 @@ class LongCall {
             stopped_ = stop();
             if (stopped_ || Now() > deadline_.load()) return context.TryCancel();
           }
-        }) {
-    AttachToken(context);
-  }
+        }) { AttachToken(context, authorization); }
 
   void MadeProgress() { deadline_ = Now() + patience_; }
 
@@ -75,7 +72,9 @@ struct CoordinatorClient::Connection {
         !absl::IsUnimplemented(status)) {
       return status;
     }
-    std::string_view cause = "the connection failed";
+    std::string_view cause = OwnCredentials() != nullptr
+                                 ? "the connection failed; does it have the same cluster's credentials?"
+                                 : "the connection failed; if it has TLS, set LOCKSTEP_CREDENTIALS";
     if (absl::IsDeadlineExceeded(status)) cause = "it does not answer";
     if (absl::IsUnimplemented(status)) cause = "something else listens there";
     if (absl::StrContains(status.message(), "refused")) cause = "nothing listens there";
@@ -90,7 +89,7 @@ struct CoordinatorClient::Connection {
                                                              Response*),
                                 const Request& request, Duration timeout = kCallTimeout) const {
     grpc::ClientContext context;
-    AttachToken(context);
+ AttachToken(context, authorization);
     context.set_deadline(std::chrono::system_clock::now() + timeout);
     Response response;
     RETURN_IF_ERROR(Explain(FromGrpc((stub.*method)(&context, request, &response))));
@@ -113,6 +112,8 @@ struct CoordinatorClient::Connection {
   std::shared_ptr<v1::JobService::Stub> jobs;
   std::shared_ptr<v1::ArtifactService::Stub> artifacts;
   std::shared_ptr<v1::NodeService::Stub> nodes;
+  std::shared_ptr<v1::AdminService::Stub> admin;
+  std::string authorization = OwnAuthorization();
 };
 
 absl::StatusOr<CoordinatorClient> CoordinatorClient::Create(const std::string& address,
@@ -121,12 +122,18 @@ absl::StatusOr<CoordinatorClient> CoordinatorClient::Create(const std::string& a
   const std::shared_ptr<grpc::Channel> channel = NewChannel(parsed.ToString());
   return CoordinatorClient(std::make_shared<Connection>(
       parsed.ToString(), std::move(stop), v1::JobService::NewStub(channel),
-      v1::ArtifactService::NewStub(channel), v1::NodeService::NewStub(channel)));
+      v1::ArtifactService::NewStub(channel), v1::NodeService::NewStub(channel), v1::AdminService::NewStub(channel)));
 }
 
 CoordinatorClient CoordinatorClient::WithStop(std::function<bool()> stop) const {
   auto connection = std::make_shared<Connection>(*connection_);
   connection->stop = std::move(stop);
+  return CoordinatorClient(std::move(connection));
+}
+
+CoordinatorClient CoordinatorClient::WithAuthorization(std::string authorization) const {
+  auto connection = std::make_shared<Connection>(*connection_);
+  connection->authorization = std::move(authorization);
   return CoordinatorClient(std::move(connection));
 }
 
@@ -170,6 +177,30 @@ absl::StatusOr<v1::Job> CoordinatorClient::Profile(const std::string& id, int64_
   return response.job();
 }
 
+absl::StatusOr<v1::Job> CoordinatorClient::SetPriority(const std::string& id, int priority) const {
+  v1::SetJobPriorityRequest request;
+  request.set_id(id);
+  request.set_priority(priority);
+  ASSIGN_OR_RETURN(const auto response, connection_->Call(*connection_->jobs, &v1::JobService::Stub::SetJobPriority, request));
+  return response.job();
+}
+
+absl::Status CoordinatorClient::Delete(const std::string& id, bool only_artifacts) const {
+  v1::DeleteJobRequest request;
+  request.set_id(id);
+  request.set_only_artifacts(only_artifacts);
+  return connection_->Call(*connection_->jobs, &v1::JobService::Stub::DeleteJob, request, 60s).status();
+}
+
+absl::StatusOr<v1::MarkNodesResponse> CoordinatorClient::MarkNodes(const v1::MarkNodesRequest& request) const {
+  return connection_->Call(*connection_->admin, &v1::AdminService::Stub::MarkNodes, request);
+}
+
+absl::StatusOr<std::string> CoordinatorClient::BackUp() const {
+  ASSIGN_OR_RETURN(const auto response, connection_->Call(*connection_->admin, &v1::AdminService::Stub::BackUp, v1::BackUpRequest(), 1800s));
+  return response.sha256();
+}
+
 absl::StatusOr<v1::JobDetails> CoordinatorClient::GetDetails(const std::string& id) const {
   v1::GetJobDetailsRequest request;
   request.set_id(id);
@@ -203,7 +234,7 @@ absl::StatusOr<v1::ListNodesResponse> CoordinatorClient::ListNodes() const {
 absl::Status CoordinatorClient::Watch(
     const v1::WatchJobRequest& request,
     const std::function<absl::Status(const v1::WatchJobResponse&)>& on_update) const {
-  LongCall call(kCallTimeout, connection_->stop);
+  LongCall call(kCallTimeout, connection_->stop, connection_->authorization);
   absl::Status handled;
   const absl::Status outcome =
       ReadAll(call, *connection_->jobs->WatchJob(&call.context, request), on_update, handled);
@@ -212,26 +243,46 @@ absl::Status CoordinatorClient::Watch(
 
 absl::StatusOr<std::string> CoordinatorClient::Upload(const Path& file) const {
   ASSIGN_OR_RETURN(const Descriptor source, OpenForReading(file));
+  return UploadFrom([&](const Sink& sink) -> absl::Status {
+    while (true) {
+      ASSIGN_OR_RETURN(const std::string chunk, At(file.string(), source.Read(kChunkBytes)));
+      if (chunk.empty()) return absl::OkStatus();
+      RETURN_IF_ERROR(sink(chunk));
+    }
+  });
+}
+
+absl::StatusOr<std::string> CoordinatorClient::UploadFrom(const std::function<absl::Status(const Sink&)>& source) const {
   // The coordinator answers only once the file is on its disk.
-  LongCall call(120s, connection_->stop);
+  LongCall call(120s, connection_->stop, connection_->authorization);
   v1::UploadArtifactResponse response;
   const auto writer = connection_->artifacts->UploadArtifact(&call.context, &response);
   Sha256 hash;
   v1::UploadArtifactRequest request;
-  absl::Status read;
-  do {
-    absl::StatusOr<std::string> chunk = At(file.string(), source.Read(kChunkBytes));
-    read = chunk.status();
-    if (!read.ok()) break;
-    hash.Add(*chunk);
-    if (chunk->empty()) request.set_sha256(hash.Finish());
-    request.set_chunk(*std::move(chunk));
+  bool open = true;
+  absl::Status read = source([&](std::string_view chunk) {
+    hash.Add(chunk);
+    request.set_chunk(chunk);
     call.MadeProgress();
-  } while (writer->Write(request) && request.sha256().empty());
+    open = writer->Write(request);
+    return open ? absl::OkStatus() : absl::AbortedError("the upload has ended");
+  });
+  request.Clear();
+  request.set_sha256(hash.Finish());
+  if (read.ok()) writer->Write(request);
   writer->WritesDone();
-  read.Update(connection_->Explain(call.Outcome(writer->Finish())));
+  const absl::Status stored = connection_->Explain(call.Outcome(writer->Finish()));
+  if (!open) read = stored;
+  read.Update(stored);
   RETURN_IF_ERROR(read);
   return request.sha256();
+}
+
+absl::StatusOr<bool> CoordinatorClient::HasArtifact(const std::string& sha256) const {
+  v1::FindArtifactRequest request;
+  request.set_sha256(sha256);
+  ASSIGN_OR_RETURN(const auto response, connection_->Call(*connection_->artifacts, &v1::ArtifactService::Stub::FindArtifact, request));
+  return response.found();
 }
 
 absl::Status CoordinatorClient::Download(const std::string& sha256, const Path& file) const {
@@ -245,7 +296,7 @@ absl::Status CoordinatorClient::Read(
     const std::function<absl::Status(std::string_view)>& on_chunk) const {
   v1::DownloadArtifactRequest request;
   request.set_sha256(sha256);
-  LongCall call(30s, connection_->stop);
+  LongCall call(30s, connection_->stop, connection_->authorization);
   Sha256 hash;
   const auto store = [&](const v1::DownloadArtifactResponse& response) {
     hash.Add(response.chunk());
@@ -264,7 +315,7 @@ absl::Status CoordinatorClient::Read(
 
 absl::StatusOr<v1::HeartbeatResponse> CoordinatorClient::Heartbeat(
     const v1::HeartbeatRequest& request) const {
-  LongCall call(5s, connection_->stop);
+  LongCall call(5s, connection_->stop, connection_->authorization);
   v1::HeartbeatResponse response;
   RETURN_IF_ERROR(connection_->Explain(
       call.Outcome(connection_->nodes->Heartbeat(&call.context, request, &response))));
@@ -274,7 +325,7 @@ absl::StatusOr<v1::HeartbeatResponse> CoordinatorClient::Heartbeat(
 absl::Status CoordinatorClient::Report(const v1::TaskReport& report) const {
   v1::ReportTaskRequest request;
   *request.mutable_report() = report;
-  LongCall call(5s, connection_->stop);
+  LongCall call(5s, connection_->stop, connection_->authorization);
   v1::ReportTaskResponse response;
   return connection_->Explain(
       call.Outcome(connection_->nodes->ReportTask(&call.context, request, &response)));
@@ -284,7 +335,7 @@ absl::Status CoordinatorClient::Attend(const std::string& node_id) const {
   v1::AttendRequest request;
   request.set_node_id(node_id);
   // The channel's pings end it if the coordinator vanishes.
-  LongCall call(std::chrono::years(100), connection_->stop);
+  LongCall call(std::chrono::years(100), connection_->stop, connection_->authorization);
   v1::AttendResponse response;
   return call.Outcome(connection_->nodes->Attend(&call.context, request, &response));
 }

@@ -22,6 +22,9 @@ class CoordinatorClient {
   // The same connection, with another reason to stop.
   CoordinatorClient WithStop(std::function<bool()> stop) const;
 
+  // The same connection, on behalf of whoever sent this header.
+  CoordinatorClient WithAuthorization(std::string authorization) const;
+
   absl::StatusOr<v1::Job> Submit(const v1::SubmitJobRequest& request) const;
   absl::StatusOr<v1::Job> GetJob(const std::string& id) const;
   absl::StatusOr<v1::ListJobsResponse> ListJobs(const v1::ListJobsRequest& request) const;
@@ -29,6 +32,11 @@ class CoordinatorClient {
   absl::StatusOr<v1::Job> Pause(const std::string& id) const;
   absl::StatusOr<v1::Job> Resume(const std::string& id) const;
   absl::StatusOr<v1::Job> Profile(const std::string& id, int64_t steps) const;
+  absl::StatusOr<v1::Job> SetPriority(const std::string& id, int priority) const;
+  absl::Status Delete(const std::string& id, bool only_artifacts) const;
+  absl::StatusOr<v1::MarkNodesResponse> MarkNodes(const v1::MarkNodesRequest& request) const;
+  // Returns the artifact.
+  absl::StatusOr<std::string> BackUp() const;
   absl::StatusOr<v1::JobDetails> GetDetails(const std::string& id) const;
   absl::StatusOr<std::vector<v1::JobEvent>> ListEvents(const std::string& id, int64_t after) const;
   absl::StatusOr<v1::GetCurvesResponse> GetCurves(const v1::GetCurvesRequest& request) const;
@@ -40,6 +48,10 @@ class CoordinatorClient {
 
   // Returns the file's SHA-256, which is its name as an artifact.
   absl::StatusOr<std::string> Upload(const Path& file) const;
+  // The same for what `source` passes to its argument, in pieces of at most kChunkBytes.
+  using Sink = std::function<absl::Status(std::string_view)>;
+  absl::StatusOr<std::string> UploadFrom(const std::function<absl::Status(const Sink&)>& source) const;
+  absl::StatusOr<bool> HasArtifact(const std::string& sha256) const;
   // Passes an artifact on piece by piece, and then fails if it was not whole.
   absl::Status Read(const std::string& sha256,
                     const std::function<absl::Status(std::string_view)>& on_chunk) const;

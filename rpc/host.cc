@@ -16,6 +16,9 @@
 #include "grpc/health/v1/health.grpc.pb.h"
 #include "rpc/channel.h"
 #include "telemetry/machine.h"
+#include "rpc/certificates.h"
+#include "base/log.h"
+#include "base/text.h"
 
 namespace lockstep::rpc {
 namespace {
@@ -99,8 +102,13 @@ class CallMeters : public grpc::experimental::ServerInterceptorFactoryInterface 
 
 telemetry::HttpResponse Serve(telemetry::Metrics& metrics, const telemetry::HttpHandler& site,
                               const telemetry::HttpRequest& request) {
-  if (request.path == "/metrics")
-    return {"text/plain; version=0.0.4; charset=utf-8", metrics.Scrape()};
+  if (request.path == "/healthz") return {.body = "ok\n"};
+  // With one token for everybody, Prometheus needs none.
+  if (OwnCredentials() != nullptr && (request.path == "/metrics" || request.path == "/discovery") &&
+      !Admit(request.Header("authorization"), Right::kView).ok()) {
+    return {.body = "the token is missing or wrong\n", .status = 401};
+  }
+  if (request.path == "/metrics") return {"text/plain; version=0.0.4; charset=utf-8", metrics.Scrape()};
   return site ? site(request)
               : telemetry::HttpResponse{.body = "only /metrics is here\n", .status = 404};
 }
@@ -120,6 +128,14 @@ absl::StatusOr<Address> Advertised(Address bound, const std::string& given,
 
 }  // namespace
 
+absl::StatusOr<telemetry::HttpIdentity> OwnIdentity() {
+  const v1::Credentials* own = OwnCredentials();
+  if (own == nullptr) return telemetry::HttpIdentity();
+  ASSIGN_OR_RETURN(const int days, At(kCredentialsVariable, CheckCertified({own->certificate(), own->key()})));
+  if (days < 60) Warn("the certificate expires in ", Count(days, "day"), "; see `lockstep credentials --renew`");
+  return telemetry::HttpIdentity{own->certificate(), own->key()};
+}
+
 Host::Host() : health_(std::make_unique<Health>()) {}
 
 absl::StatusOr<std::unique_ptr<Host>> Host::Start(const HostOptions& options,
@@ -129,6 +145,9 @@ absl::StatusOr<std::unique_ptr<Host>> Host::Start(const HostOptions& options,
   ASSIGN_OR_RETURN(Address listen, At("--listen", Listenable(options.listen, options.insecure)));
   ASSIGN_OR_RETURN(Address http, At("--http", Listenable(options.http, options.insecure)));
 
+  ASSIGN_OR_RETURN(const telemetry::HttpIdentity identity, OwnIdentity());
+  grpc::SslServerCredentialsOptions tls;
+  tls.pem_key_cert_pairs = {{identity.key, identity.certificate}};
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   grpc::ServerBuilder builder;
   // Otherwise a second process could share the port, and get half of the calls.
@@ -137,7 +156,7 @@ absl::StatusOr<std::unique_ptr<Host>> Host::Start(const HostOptions& options,
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 30'000);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 5000);
   const std::string wanted = listen.ToString();
-  builder.AddListeningPort(wanted, grpc::InsecureServerCredentials(), &listen.port);
+  builder.AddListeningPort(wanted, identity.key.empty() ? grpc::InsecureServerCredentials() : grpc::SslServerCredentials(tls), &listen.port);
   for (grpc::Service* service : services) builder.RegisterService(service);
   std::unique_ptr<Host> host(new Host());
   builder.RegisterService(host->health_.get());
@@ -160,11 +179,12 @@ absl::StatusOr<std::unique_ptr<Host>> Host::Start(const HostOptions& options,
   }
   ASSIGN_OR_RETURN(host->http_, At("--http", telemetry::HttpServer::Start(
                                                  http.host, http.port,
-                                                 std::bind_front(Serve, std::ref(metrics), site))));
+                                                 std::bind_front(Serve, std::ref(metrics), site), identity)));
   http.port = host->http_->port();
 
   host->on_loopback_ = listen.IsLoopback();
   host->interface_ = listen.Interface();
+  host->machine_ = Printable(options.machine.empty() ? HostName() : options.machine);
   ASSIGN_OR_RETURN(listen, At("--advertise", Advertised(listen, options.advertise, peer)));
   if (const absl::StatusOr<Address> seen = listen.Resolve();
       seen.ok() && host->interface_.empty()) {

@@ -21,7 +21,9 @@ struct HostOptions {
   std::string http = "127.0.0.1:0";
   // The host, or host:port, by which others reach `listen`.
   std::string advertise;
-  // Allows addresses other than loopback.
+  // By default the host's name.
+  std::string machine;
+  // Allows addresses other than loopback without credentials.
   bool insecure = false;
   // Told the two addresses once they are being served.
   std::function<void(const std::string& grpc, const std::string& http)> on_ready;
@@ -30,7 +32,11 @@ struct HostOptions {
   std::function<absl::StatusOr<telemetry::HttpHandler>(const std::string& grpc)> make_site;
 };
 
-// A process's two ports: gRPC, with health and reflection beside its own services, and /metrics.
+// What this process serves TLS with, if it has credentials.
+absl::StatusOr<telemetry::HttpIdentity> OwnIdentity();
+
+// A process's two ports: gRPC, with health and reflection beside its own services, and HTTP, with
+// /metrics and /healthz.
 class Host {
  public:
   // Listening everywhere, it advertises its address on the route to `peer`. The services and the
@@ -46,6 +52,7 @@ class Host {
   // As others should use them.
   const std::string& address() const { return address_; }
   const std::string& http_address() const { return http_address_; }
+  const std::string& machine() const { return machine_; }
   // No other machine can reach the gRPC port.
   bool on_loopback() const { return on_loopback_; }
   // The network interface by which they do, or "" if that is not known.
@@ -61,6 +68,7 @@ class Host {
   std::string http_address_;
   bool on_loopback_ = true;
   std::string interface_;
+  std::string machine_;
 };
 
 }  // namespace lockstep::rpc

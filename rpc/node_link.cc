@@ -24,6 +24,7 @@ absl::StatusOr<std::unique_ptr<NodeLink>> NodeLink::Start(const std::string& coo
   node.set_address(host.address());
   node.set_http_address(host.http_address());
   node.set_version(kVersion);
+  node.set_machine(host.machine());
   node.set_network_stack(NamespaceId("net"));
   node.set_on_loopback(host.on_loopback());
   link->beat_ = std::thread(&NodeLink::Beat, link.get());
@@ -79,7 +80,7 @@ void NodeLink::Beat() {
     request.set_leaving(StopRequested());
     const absl::StatusOr<v1::HeartbeatResponse> response = beater.Heartbeat(request);
     const absl::Status& status = response.status();
-    if (absl::IsUnauthenticated(status) || absl::IsFailedPrecondition(status)) {
+    if (absl::IsUnauthenticated(status) || absl::IsPermissionDenied(status) || absl::IsFailedPrecondition(status)) {
       return Publish(
           BadInput("the coordinator at ", beater.address(), " refuses: ", status.message()));
     }

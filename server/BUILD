@@ -5,54 +5,26 @@ package(default_visibility = later_folders())
 
 unit(
     name = "conversation",
-    deps = [
-        ":session",
-        "//rpc:chunks",
-        "//sync:compression",
-        "//telemetry:trace_part",
-    ],
+    deps = ["//rpc:chunks", "//sync:compression", "//telemetry:trace_part", ":session", ],
 )
 
 unit(
     name = "run",
-    deps = [
-        ":service",
-        "//rpc:node_link",
-    ],
+    deps = ["//rpc:node_link", ":service", ],
 )
 
 unit(
     name = "service",
-    test_deps = [
-        "//rpc:host",
-        "//sync:parameter_client",
-        "//train:testing",
-    ],
-    deps = [
-        ":conversation",
-        "//base:log",
-        "//proto:parameter_server_grpc",
-        "//rpc:channel",
-    ],
+    test_deps = ["//rpc:host", "//sync:parameter_client", "//train:testing", ],
+    deps = ["//proto:parameter_server_grpc", "//rpc:channel", ":conversation", ],
 )
 
 unit(
     name = "session",
-    deps = [
-        ":slice",
-        "//job:recipe",
-        "//ops/cpu:backend",
-        "//proto:cluster",
-        "//sync:exchange",
-        "//telemetry:metrics",
-    ],
+    deps = ["//job:recipe", "//ops/cpu:backend", "//proto:cluster", "//sync:exchange", "//telemetry:metrics", ":slice", ],
 )
 
 unit(
     name = "slice",
-    deps = [
-        "//ops:norm",
-        "//ops:optimizer",
-        "//proto:parameter_server",
-    ],
+    deps = ["//ops:norm", "//ops:optimizer", "//proto:parameter_server", ],
 )

@@ -13,6 +13,7 @@ absl::Status Run(const Options& options) {
   v1::Node offer;
   offer.set_role(v1::NODE_ROLE_SERVER);
   offer.set_threads(options.threads);
+  offer.set_memory_bytes(options.memory_bytes);
   ASSIGN_OR_RETURN(const auto link, rpc::NodeLink::Start(options.coordinator, offer, *host));
   while (!link->MayStop()) {
     ASSIGN_OR_RETURN(const auto tasks, link->Tasks());

@@ -60,7 +60,7 @@ class GrpcService : public Service, public v1::ParameterService::Service {
   grpc::Status Exchange(grpc::ServerContext* context, RawStream* raw) override {
     GrpcStream stream(*context, *raw);
     const auto serve = [&]() -> absl::Status {
-      RETURN_IF_ERROR(rpc::CheckToken(*context));
+      RETURN_IF_ERROR(rpc::Admit(*context, rpc::Right::kBeANode).status());
       v1::ExchangeRequest first;
       if (!stream.Read(first) || !first.has_join()) return BadInput("expected a Join");
       ASSIGN_OR_RETURN(const std::shared_ptr<Session> session, Await(first.join(), stream));

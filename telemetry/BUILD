@@ -19,6 +19,7 @@ unit(
     deps = [
         "//base:status",
         "@deps//:httplib",
+"@deps//:ssl",
     ],
 )
 

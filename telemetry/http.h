@@ -40,12 +40,18 @@ struct HttpResponse {
 // Called from several threads.
 using HttpHandler = std::function<HttpResponse(const HttpRequest&)>;
 
+// In PEM. Both are empty for plain HTTP.
+struct HttpIdentity {
+  std::string certificate;
+  std::string key;
+};
+
 // Serves until it is destroyed. Requests have no bodies, and a client that stalls is dropped.
 class HttpServer {
  public:
   // Port 0 picks a free one.
   static absl::StatusOr<std::unique_ptr<HttpServer>> Start(const std::string& host, int port,
-                                                           HttpHandler handler);
+                                                           HttpHandler handler, const HttpIdentity& identity);
   virtual ~HttpServer() = default;
 
   virtual int port() const = 0;

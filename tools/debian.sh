@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Peers that the tests take from Debian: Prometheus and Chromium. Their packages are unpacked into
+# Peers that the tests take from Debian: Prometheus, Chromium and Slurm. Their packages are unpacked into
 # the user's cache, so this needs no root and starts no service.
 
 unpack_debian_packages() {
@@ -19,10 +19,11 @@ unpack_debian_packages() {
   echo "<fontconfig><dir>$prefix/usr/share/fonts</dir><dir>/usr/share/fonts</dir>" \
     "<cachedir>$prefix/fonts</cachedir></fontconfig>" >"$prefix/fonts.conf"
   local libraries=$prefix/usr/lib/$HOSTTYPE-linux-gnu
-  for program in bin/{prometheus,promtool,chromedriver} lib/chromium/chromium; do
+  for program in bin/{prometheus,promtool,chromedriver,sbatch,scontrol,sinfo,squeue,srun} \
+    sbin/{munged,slurmctld,slurmd,slurmstepd} lib/chromium/chromium; do
     [[ -x $prefix/usr/$program ]] || continue
     printf '#!/bin/bash\nLD_LIBRARY_PATH=%q FONTCONFIG_FILE=%q exec %q "$@"\n' \
-      "$libraries:$libraries/pulseaudio:$prefix/lib/$HOSTTYPE-linux-gnu" "$prefix/fonts.conf" \
+      "$libraries:$libraries/pulseaudio:$libraries/slurm-wlm:$prefix/lib/$HOSTTYPE-linux-gnu" "$prefix/fonts.conf" \
       "$prefix/usr/$program" >"$prefix/bin/${program##*/}"
     chmod +x "$prefix/bin/${program##*/}"
   done

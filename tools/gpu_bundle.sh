@@ -1,6 +1,9 @@
 # shellcheck shell=bash
 # ./dev gpu-bundle: the GPU tests and benchmark as one folder, for a machine that builds nothing.
 
+# shellcheck source=tools/package.sh
+source tools/package.sh
+
 gpu_bundle() {
   local bundle=dist/gpu-bundle deps
   deps=$(environment deps)
@@ -12,8 +15,7 @@ gpu_bundle() {
   mkdir -p "$bundle"/{bin,lib,examples}
   install bazel-bin/ops/cuda/{liblockstep_cuda.so,backend_test} bazel-bin/train/cuda_test \
     bazel-bin/bench/gpu/train "$bundle/bin"
-  ldd "$bundle"/bin/* | awk -v deps="$deps/" 'index($3, deps) == 1 { print $3 }' | sort -u |
-    xargs install -t "$bundle/lib"
+  copy_libraries "$deps" "$bundle/lib" "$bundle"/bin/*
   "$deps/$(uname -m)-conda-linux-gnu/bin/strip" --strip-unneeded "$bundle"/{bin,lib}/*
   cp examples/{mnist_*,resnet18_synthetic}.yaml "$bundle/examples"
   cp --parents bench/torch_model.py bench/gpu/*.py "$bundle"

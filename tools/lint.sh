@@ -69,7 +69,8 @@ lint() {
     -warnings=-native-cc-binary,-native-cc-common,-native-cc-info,-native-cc-library,-native-cc-test,-native-cc-toolchain,-native-cc-toolchain-suite,-native-py
   check 'buf format' "$linters/bin/buf" format --diff --exit-code proto
   check 'buf lint' "$linters/bin/buf" lint proto
-  check shellcheck on 'dev .ci/run *.sh' "$linters/bin/shellcheck" --external-sources
+  check 'buf breaking' "$linters/bin/buf" breaking proto --against proto/released.binpb
+  check shellcheck on 'dev .ci/run *.sh *.sbatch' "$linters/bin/shellcheck" --external-sources
   check 'ruff format' "$linters/bin/ruff" format --quiet --diff
   check 'ruff check' "$linters/bin/ruff" check --quiet
   check mypy python -m mypy

@@ -5,127 +5,64 @@ package(default_visibility = later_folders())
 
 unit(
     name = "bookkeeper",
-    deps = [
-        ":figures",
-        ":lanes",
-        ":observer",
-        ":seat",
-        "//job:schedule",
-        "//sync:exchange",
-    ],
+    deps = ["//job:schedule", "//sync:exchange", ":figures", ":lanes", ":observer", ":seat", ],
 )
 
 unit(
     name = "checkpoint",
-    deps = [
-        "//base:sha256",
-        "//data:source",
-        "//job:changes",
-        "//job:complete",
-        "//model:weights",
-        "//proto:checkpoint",
-    ],
+    deps = ["//base:sha256", "//data:source", "//job:changes", "//job:complete", "//model:weights", "//proto:checkpoint", ],
 )
 
 unit(
     name = "evaluator",
-    deps = [
-        ":lanes",
-        ":seat",
-        "//sync:exchange",
-    ],
+    deps = ["//sync:exchange", ":lanes", ":seat", ],
 )
 
 unit(
     name = "lanes",
-    deps = [
-        ":setup",
-        "//data:loader",
-        "//model:plan",
-    ],
+    deps = ["//data:loader", "//model:plan", ":setup", ],
 )
 
 unit(
     name = "loop",
-    test_deps = [
-        ":testing",
-        "//ops/cpu:backend",
-        "//ops/reference:backend",
-    ],
-    deps = [
-        ":bookkeeper",
-        ":confusion",
-        ":evaluator",
-        ":inspector",
-        ":pacer",
-        ":profiler",
-        ":skips",
-        ":step_meter",
-        ":stepper",
-    ],
+    test_deps = ["//ops/cpu:backend", "//ops/reference:backend", ":testing", ],
+    deps = [":bookkeeper", ":confusion", ":evaluator", ":inspector", ":pacer", ":profiler", ":skips", ":step_meter", ":stepper", ],
 )
 
 unit(
     name = "observer",
-    deps = [
-        ":checkpoint",
-        "//proto:cluster",
-    ],
+    deps = ["//proto:cluster", ":checkpoint", ],
 )
 
 unit(
     name = "pacer",
-    deps = [
-        ":seat",
-        "//sync:exchange",
-    ],
+    deps = ["//sync:exchange", ":seat", ],
 )
 
 unit(
     name = "seat",
-    deps = [
-        ":setup",
-        "//data:loader",
-    ],
+    deps = ["//data:loader", ":setup", ],
 )
 
 unit(
     name = "setup",
-    deps = [
-        "//data:packer",
-        "//job:complete",
-        "//job:timetable",
-        "//model",
-        "//proto:checkpoint",
-    ],
+    deps = ["//data:packer", "//job:complete", "//job:timetable", "//model:model", "//proto:checkpoint", ],
 )
 
 unit(
     name = "skips",
-    deps = [
-        ":gather",
-        ":observer",
-    ],
+    deps = [":gather", ":observer", ],
 )
 
 unit(
     name = "stepper",
-    deps = [
-        ":lanes",
-        ":seat",
-        "//job:schedule",
-        "//ops:norm",
-        "//sync:exchange",
-    ],
+    deps = ["//job:schedule", "//ops:norm", "//sync:exchange", ":lanes", ":seat", ],
 )
 
 unit(
     name = "testing",
     testonly = True,
-    deps = [
-        ":loop",
-        "//job:testing",
-    ],
+    deps = ["//job:testing", ":loop", ],
 )
 
 unit_test(
@@ -150,53 +87,37 @@ unit_test(
 
 unit(
     name = "confusion",
-    deps = [":gather"],
+    deps = [":gather", ],
 )
 
 unit(
     name = "gather",
-    deps = [
-        ":seat",
-        "//sync:exchange",
-    ],
+    deps = ["//sync:exchange", ":seat", ],
 )
 
 unit(
     name = "inspector",
-    deps = [
-        ":lanes",
-        ":seat",
-    ],
+    deps = [":lanes", ":seat", ],
 )
 
 unit(
     name = "post_mortem",
-    deps = [":loop"],
+    deps = [":loop", ],
 )
 
 unit(
     name = "profiler",
-    deps = [
-        ":gather",
-        "//telemetry:analysis",
-        "//telemetry:chrome_trace",
-    ],
+    deps = ["//telemetry:analysis", "//telemetry:chrome_trace", ":gather", ],
 )
 
 unit(
     name = "step_meter",
-    deps = [
-        "//proto:cluster",
-        "//sync:exchange",
-    ],
+    deps = ["//proto:cluster", "//sync:exchange", ],
 )
 
 unit(
     name = "figures",
-    deps = [
-        "//ops:kernel_math",
-        "//proto:job",
-    ],
+    deps = ["//ops:kernel_math", "//proto:job", ],
 )
 
 unit_test(
@@ -205,4 +126,9 @@ unit_test(
         ":testing",
         "//ops/cpu:backend",
     ],
+)
+
+unit(
+    name = "needs",
+    deps = ["//model:model", "//model:plan", "//ops/reference:backend", ],
 )

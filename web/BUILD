@@ -29,25 +29,11 @@ unit(
 unit(
     name = "api",
     copts = ["-O1"],
-    deps = [
-        "//base:version",
-        "//history:query",
-        "//history:runs",
-        "//job:events",
-        "//job:yaml_writer",
-        "//telemetry:diagnosis",
-        "//telemetry:http",
-        "@deps//:json",
-    ],
+    deps = ["//base:version", "//history:query", "//history:runs", "//job:events", "//job:yaml_writer", "//telemetry:diagnosis", "//telemetry:http", "@deps//:json", ],
 )
 
 unit(
     name = "site",
     copts = UNHURRIED,
-    deps = [
-        ":api",
-        ":assets",
-        "//base:process",
-        "//rpc:channel",
-    ],
+    deps = ["//base:process", "//rpc:access", ":api", ":assets", ],
 )

@@ -8,7 +8,7 @@
 #include <absl/strings/strip.h>
 
 #include "base/process.h"
-#include "rpc/channel.h"
+#include "rpc/access.h"
 #include "web/api.h"
 #include "web/assets.h"
 
@@ -30,10 +30,11 @@ bool IsOwnHost(const std::string& header, const std::vector<std::string>& own_na
 }
 
 absl::Status CheckAllowed(const HttpRequest& request, const std::vector<std::string>& own_names) {
-  if (!rpc::IsAuthorized(request.Header("authorization"))) {
-    return absl::UnauthenticatedError("the token is missing or wrong");
-  }
-  if (rpc::IsAuthorized("") && !IsOwnHost(request.Header("host"), own_names)) {
+  const rpc::Right right = request.method == "POST" ? rpc::Right::kUse : rpc::Right::kView;
+  const absl::Status admitted = rpc::Admit(request.Header("authorization"), right).status();
+  if (absl::IsUnauthenticated(admitted)) return absl::UnauthenticatedError("the token is missing or wrong");
+  RETURN_IF_ERROR(admitted);
+  if (rpc::OwnAuthorization().empty() && !IsOwnHost(request.Header("host"), own_names)) {
     return absl::PermissionDeniedError(
         "this is not the machine's own name; use its address, or set LOCKSTEP_TOKEN or "
         "--advertise");
@@ -59,18 +60,23 @@ HttpResponse Asset(const std::string& path) {
 
 }  // namespace
 
-telemetry::HttpHandler NewSite(std::shared_ptr<history::Runs> runs,
+telemetry::HttpHandler NewSite(RunsFor runs_for,
                                std::vector<std::string> own_names) {
   own_names.push_back(HostName());
-  return [runs = std::move(runs), own_names = std::move(own_names)](const HttpRequest& request) {
+  return [runs_for = std::move(runs_for), own_names = std::move(own_names)](const HttpRequest& request) {
     HttpResponse response;
     if (request.path == "/discovery") {
-      response = Discovery(*runs, request);
+      response = Discovery(*runs_for(rpc::OwnAuthorization()), request);
     } else if (!request.path.starts_with("/api/")) {
       response = Asset(request.path);
     } else {
       const absl::Status allowed = CheckAllowed(request, own_names);
+      // Without a token to match it, the header could hold anything.
+      const auto runs = runs_for(rpc::OwnAuthorization().empty() ? "" : request.Header("authorization"));
       response = allowed.ok() ? Api(*runs, request) : Failure(allowed);
+      if (response.stream) {
+        response.stream = [runs, stream = response.stream](const auto& sink) { return stream(sink); };
+      }
     }
     response.headers.insert(
         {{"Content-Security-Policy", "default-src 'self'; frame-ancestors 'none'"},

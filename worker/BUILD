@@ -19,145 +19,85 @@ source_hash(
 unit(
     name = "build_id",
     srcs = ["source_hash.inc"],
-    deps = ["//base:version"],
+    deps = ["//base:version", ],
 )
 
 unit(
     name = "courier",
-    deps = [
-        ":frames",
-        ":outbox",
-        "//base:signals",
-        "//job:retention",
-        "//rpc:coordinator_client",
-    ],
+    deps = ["//base:signals", "//job:retention", ":frames", ":outbox", ":uploads", ],
 )
 
 unit(
     name = "device",
-    deps = [
-        "//job:recipe",
-        "//ops/cpu:backend",
-        "//ops/cuda:loader",
-        "//proto:cluster",
-    ],
+    deps = ["//job:recipe", "//ops/cpu:backend", "//ops/cuda:loader", "//proto:cluster", ],
 )
 
 unit(
     name = "frames",
-    deps = [
-        "//base:process",
-        "//base:text",
-        "@deps//:protobuf",
-    ],
+    deps = ["//base:process", "//base:text", "@deps//:protobuf", ],
 )
 
 unit(
     name = "meeting_place",
-    deps = [
-        "//proto:worker",
-        "//sync:exchange",
-    ],
+    deps = ["//proto:worker", "//sync:exchange", ],
 )
 
 unit(
     name = "outbox",
-    deps = ["//proto:cluster"],
+    deps = ["//proto:cluster", ],
 )
 
 unit(
     name = "probe",
-    deps = [
-        ":frames",
-        "//sync:ucc",
-    ],
+    deps = ["//sync:ucc", ":frames", ],
 )
 
 unit(
     name = "reporter",
-    deps = [
-        ":frames",
-        ":outbox",
-        "//train:observer",
-    ],
+    deps = ["//train:observer", ":frames", ":outbox", ],
 )
 
 unit(
     name = "run",
-    deps = [
-        ":gpus",
-        ":job_metrics",
-        ":service",
-        ":task_run",
-        "//rpc:node_link",
-    ],
+    deps = ["//job:labels", "//rpc:node_link", ":gpus", ":job_metrics", ":service", ":task_run", ],
 )
 
 unit(
     name = "service",
-    deps = [
-        ":meeting_place",
-        ":probe",
-        "//base:signals",
-        "//rpc:coordinator_client",
-    ],
+    deps = ["//base:signals", "//rpc:coordinator_client", ":meeting_place", ":probe", ],
 )
 
 unit(
     name = "task_feed",
-    deps = [
-        ":frames",
-        "//proto:cluster",
-    ],
+    deps = ["//proto:cluster", ":frames", ],
 )
 
 unit(
     name = "task_run",
-    deps = [
-        ":courier",
-        ":output_log",
-        "//base:log",
-    ],
+    deps = [":courier", ":output_log", ],
 )
 
 unit(
     name = "trainer",
-    deps = [
-        ":build_id",
-        ":device",
-        ":reporter",
-        ":task_feed",
-        "//base:signals",
-        "//data:download",
-        "//job:retention",
-        "//sync:allreduce",
-        "//sync:parameter_client",
-        "//sync:ucc",
-        "//train:post_mortem",
-    ],
+    deps = ["//base:signals", "//data:download", "//job:retention", "//sync:allreduce", "//sync:parameter_client", "//sync:ucc", "//train:post_mortem", ":build_id", ":device", ":reporter", ":task_feed", ":uploads", ],
 )
 
 unit(
     name = "job_metrics",
-    deps = [
-        "//proto:cluster",
-        "//telemetry:machine",
-    ],
+    deps = ["//proto:cluster", "//telemetry:machine", ],
 )
 
 unit(
     name = "output_log",
-    deps = ["//base:text"],
+    deps = ["//base:text", ],
 )
 
 unit(
     name = "gpus",
-    deps = [
-        ":frames",
-        "//base:log",
-        "//base:signals",
-        "//ops:conformance",
-        "//ops/cuda:loader",
-        "//proto:worker",
-    ],
+    deps = ["//base:log", "//base:signals", "//ops/cuda:loader", "//ops:conformance", "//proto:worker", ":frames", ],
+)
+
+unit(
+    name = "uploads",
+    deps = ["//data:parcel", "//rpc:coordinator_client", ],
 )

@@ -7,6 +7,7 @@
 #include "job/retention.h"
 #include "worker/frames.h"
 #include "worker/outbox.h"
+#include "worker/uploads.h"
 
 namespace lockstep::worker {
 namespace {
@@ -64,6 +65,9 @@ absl::Status Courier::Fetch() {
   const auto download = [&](const std::string& sha256, const char* name) {
     return Persist([&] { return coordinator_.Download(sha256, folder_ / name); });
   };
+  if (!task_.data_sha256().empty()) {
+    RETURN_IF_ERROR(Persist([&] { return FetchUpload(task_.data_sha256(), coordinator_); }));
+  }
   for (const v1::Checkpoint& checkpoint : task_.checkpoints()) {
     absl::Status status = download(checkpoint.sha256(), kOwnCheckpointFile);
     if (!absl::IsDataLoss(status) && !absl::IsNotFound(status)) return status;
@@ -129,6 +133,7 @@ void Courier::Work(const std::stop_token& stop) {
     report.set_job(task_.job());
     report.set_ticket(task_.ticket());
     UploadFiles(report);
+    if (!task_.data_sha256().empty()) KeepUpload(task_.data_sha256());
     // A coordinator that cannot store the report now may be able to later.
     while (!closing_ && !coordinator_.Report(report).ok()) {
       std::this_thread::sleep_for(std::chrono::milliseconds(50));

@@ -15,6 +15,8 @@
 #include "worker/job_metrics.h"
 #include "worker/service.h"
 #include "worker/task_run.h"
+#include "job/labels.h"
+#include "rpc/access.h"
 
 namespace lockstep::worker {
 namespace {
@@ -34,9 +36,8 @@ absl::Status CheckPorts(const std::string& ports) {
 absl::Status CheckInterface(const Options& options) {
   if (options.interface.empty()) return absl::OkStatus();
   ASSIGN_OR_RETURN(const std::string host, rpc::HostOfInterface(options.interface));
-  if (options.host.insecure || rpc::Address{host}.IsLoopback()) return absl::OkStatus();
-  return BadInput(options.interface, " can be reached from other machines, and allreduce is not ",
-                  "encrypted; on a network that you trust, add --insecure");
+  if (options.host.insecure || rpc::OwnCredentials() != nullptr || rpc::Address{host}.IsLoopback()) return absl::OkStatus();
+  return BadInput(options.interface, " can be reached from other machines, so it needs --credentials; ", "or on a network that you trust, --insecure");
 }
 
 // What is the same for every slot and task.
@@ -53,12 +54,16 @@ v1::TrainerOrders StandingOrders(const Options& options, const rpc::Host& host) 
 }
 
 absl::StatusOr<std::vector<v1::Node>> Slots(const Options& options) {
+  for (const std::string& label : options.labels) RETURN_IF_ERROR(At("--label", job::CheckLabel(label)));
+  if (options.labels.size() > job::kMaxLabels) return BadInput("--label: the limit is ", job::kMaxLabels);
   const absl::StatusOr<std::vector<v1::Gpu>> gpus = SoundGpus(options.gpus);
   if (IsBadInput(gpus.status())) return gpus.status();
   std::vector<v1::Node> slots(gpus.ok() ? gpus->size() : 1);
   for (size_t i = 0; i < slots.size(); ++i) {
     slots[i].set_role(v1::NODE_ROLE_WORKER);
     slots[i].set_threads(std::max(1, options.threads / static_cast<int>(slots.size())));
+    slots[i].set_memory_bytes(options.memory_bytes / std::ssize(slots));
+    slots[i].mutable_labels()->Assign(options.labels.begin(), options.labels.end());
     slots[i].set_why_no_gpu(Printable(gpus.status().message()));
     if (gpus.ok()) *slots[i].mutable_gpu() = (*gpus)[i];
   }

@@ -14,6 +14,9 @@ struct Options {
   int threads = 1;
   // "all", "none", or numbers with commas between.
   std::string gpus = "all";
+  std::vector<std::string> labels;
+  // For jobs on the processor; its slots share it.
+  int64_t memory_bytes = 0;
   // Jobs may read under these, and under $LOCKSTEP_DATA_DIR.
   std::vector<std::string> data_roots;
   // For allreduce. By default, the interface of the advertised address, and any ports.

@@ -28,7 +28,7 @@ class GrpcService : public Service, public v1::WorkerService::Service {
   grpc::Status Meet(grpc::ServerContext* context, const v1::MeetRequest* request,
                     grpc::ServerWriter<v1::MeetResponse>* writer) override {
     const auto serve = [&]() -> absl::Status {
-      RETURN_IF_ERROR(rpc::CheckToken(*context));
+      RETURN_IF_ERROR(rpc::Admit(*context, rpc::Right::kBeANode).status());
       ASSIGN_OR_RETURN(const std::vector<std::string> notes,
                        place_.Meet(*request, [&] { return context->IsCancelled(); }));
       v1::MeetResponse response;
@@ -44,7 +44,7 @@ class GrpcService : public Service, public v1::WorkerService::Service {
   grpc::Status Probe(grpc::ServerContext* context, const v1::ProbeRequest* request,
                      v1::ProbeResponse* response) override {
     const auto serve = [&]() -> absl::Status {
-      RETURN_IF_ERROR(rpc::CheckToken(*context));
+      RETURN_IF_ERROR(rpc::Admit(*context, rpc::Right::kUse).status());
       const std::unique_lock lock(probing_, std::chrono::seconds(1));
       if (!lock || !coordinator_) return absl::ResourceExhaustedError("it is in another probe");
       ASSIGN_OR_RETURN(const v1::ProbeOrders orders, OrdersFor(*request, *coordinator_));

@@ -19,6 +19,8 @@
 #include "worker/frames.h"
 #include "worker/reporter.h"
 #include "worker/task_feed.h"
+#include "worker/uploads.h"
+#include "data/parcel.h"
 
 namespace lockstep::worker {
 namespace {
@@ -32,8 +34,10 @@ absl::StatusOr<train::Setup> Prepare(const v1::TrainerOrders& orders, Reporter& 
     reporter.Note(absl::StrCat("downloading ", entry.name));
     return data::Download(entry, [](std::string_view, int64_t, int64_t) { return true; });
   };
-  const std::vector<Path> roots(orders.data_roots().begin(), orders.data_roots().end());
-  ASSIGN_OR_RETURN(data::Splits splits, data::Open(spec.data(), {roots, download}));
+  std::vector<Path> roots(orders.data_roots().begin(), orders.data_roots().end());
+  const std::string& upload = orders.task().data_sha256();
+  if (!upload.empty()) roots = {UploadFolder(upload)};
+  ASSIGN_OR_RETURN(data::Splits splits, data::Open(upload.empty() ? spec.data() : data::InParcel(spec.data(), roots[0]), {roots, download}));
   for (const std::string& note : splits.notes) reporter.Note(note);
   return train::Setup::Create(spec, std::move(splits));
 }

@@ -1,0 +1,33 @@
+#include "cli/guest_rank.h"
+
+#include "base/signals.h"
+#include "cli/terminal.h"
+
+namespace lockstep::cli {
+
+Result BeGuestRank(const LocalCluster::Options& options) {
+  using std::chrono::minutes;
+  ASSIGN_OR_RETURN(const auto cluster, LocalCluster::Start(options));
+  v1::ListJobsRequest request;
+  request.set_page_size(1);
+  // Rank 0 may have data to download first.
+  Instant deadline = Now() + minutes(10);
+  bool warned = false;
+  for (const Instant start = Now(); !WaitForStop(std::chrono::milliseconds(250));) {
+    const absl::StatusOr<v1::ListJobsResponse> list = cluster->client().ListJobs(request);
+    if (absl::IsUnauthenticated(list.status()) || (!list.ok() && Now() > deadline)) return list.status();
+    if (!list.ok() && Now() - start > minutes(1) && !std::exchange(warned, true)) {
+      PrintError(absl::StrCat(list.status().message(), "; ranks without a shared home folder need the same LOCKSTEP_CREDENTIALS"));
+    }
+    if (!list.ok()) continue;
+    deadline = Now() + minutes(1);
+    if (!list->jobs().empty() && list->jobs(0).state() >= v1::JOB_STATE_PAUSED) {
+      if (list->jobs(0).state() == v1::JOB_STATE_SUCCEEDED) return Exit::kDone;
+      return list->jobs(0).failure().bad_input() ? Exit::kBadInput : Exit::kFailed;
+    }
+    RETURN_IF_ERROR(StopRequested() ? absl::OkStatus() : cluster->Revive(1));
+  }
+  return Exit::kFailed;
+}
+
+}  // namespace lockstep::cli

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "lockstep/v1/coordinator.pb.h"
+#include "rpc/access.h"
+
+namespace lockstep::coordinator {
+
+// The record of a job that is not yet numbered, if the request is sound and the caller's to make.
+// Without `estimates_memory` it is left to the trainers to find that they have too little.
+absl::StatusOr<v1::JobRecord> Admit(const v1::SubmitJobRequest& request, const rpc::Caller& caller,
+                                    bool estimates_memory);
+
+absl::Status CheckPriority(int priority, const rpc::Caller& caller);
+absl::Status CheckOwner(const v1::Job& job, const rpc::Caller& caller);
+
+absl::StatusOr<v1::JobSpec> ReadJobFile(const v1::ReadJobFileRequest& request);
+
+}  // namespace lockstep::coordinator

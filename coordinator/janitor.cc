@@ -1,0 +1,51 @@
+#include "coordinator/janitor.h"
+
+#include <cmath>
+
+#include "base/log.h"
+
+namespace lockstep::coordinator {
+
+void Janitor::Discard(const std::string& sha256) {
+  if (!store_.Uses(sha256).value_or(true)) artifacts_.Remove(sha256);
+}
+
+void Janitor::DiscardIfOlder(const std::string& sha256, double time) {
+  if (artifacts_.TimeOf(sha256) <= time) Discard(sha256);
+}
+
+absl::Status Janitor::Delete(v1::JobRecord record, bool only_artifacts) {
+  const std::set<std::string> artifacts = history::ArtifactsOf(record);
+  v1::Job& job = *record.mutable_job();
+  const int64_t id = history::NumberOf(job.id());
+  if (only_artifacts) {
+    record.clear_start_weights_sha256();
+    record.clear_resume_sha256();
+    record.clear_data_sha256();
+    job.clear_weights_sha256();
+    job.clear_trace_sha256();
+    job.clear_checkpoints();
+  }
+  RETURN_IF_ERROR(only_artifacts ? store_.Save(id, record, {}) : store_.Delete(id));
+  for (const std::string& sha256 : artifacts) DiscardIfOlder(sha256, job.finished_at());
+  Log("job ", id, only_artifacts ? ": deleted its artifacts" : ": deleted");
+  return absl::OkStatus();
+}
+
+void Janitor::Tidy(double now) {
+  constexpr double kHour = 3600;
+  if (retention_seconds_ > 0) {
+    for (const v1::JobRecord& record : store_.EndedBefore(now - retention_seconds_).value_or(std::vector<v1::JobRecord>())) {
+      Delete(record, /*only_artifacts=*/false).IgnoreError();
+    }
+  }
+  if (std::abs(now - listed_at_) > kHour) {
+    listed_at_ = now;
+    unchecked_ = artifacts_.List();
+  }
+  for (int i = 0; i < 32 && !unchecked_.empty(); ++i, unchecked_.pop_back()) {
+    DiscardIfOlder(unchecked_.back(), now - 24 * kHour);
+  }
+}
+
+}  // namespace lockstep::coordinator

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "coordinator/artifact_store.h"
+#include "history/job_store.h"
+
+namespace lockstep::coordinator {
+
+// Deletes jobs, and the artifacts that no job has a use for. Not thread-safe.
+class Janitor {
+ public:
+  // Jobs are kept for `retention_seconds` after their end, or for ever if that is 0.
+  Janitor(history::JobStore& store, ArtifactStore& artifacts, double retention_seconds)
+      : store_(store), artifacts_(artifacts), retention_seconds_(retention_seconds) {}
+
+  void Discard(const std::string& sha256);
+  // The job must have ended.
+  absl::Status Delete(v1::JobRecord record, bool only_artifacts);
+  // Does a little of what is due. `now` is in seconds since 1970.
+  void Tidy(double now);
+
+ private:
+  // Whoever stored or touched it since then is about to use it.
+  void DiscardIfOlder(const std::string& sha256, double time);
+
+  history::JobStore& store_;
+  ArtifactStore& artifacts_;
+  const double retention_seconds_;
+  double listed_at_ = 0;
+  std::vector<std::string> unchecked_;
+};
+
+}  // namespace lockstep::coordinator

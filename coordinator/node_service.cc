@@ -1,0 +1,74 @@
+#include "coordinator/node_service.h"
+
+#include "coordinator/handler.h"
+#include "lockstep/v1/coordinator.grpc.pb.h"
+
+namespace lockstep::coordinator {
+namespace {
+
+constexpr rpc::Right kRight = rpc::Right::kBeANode;
+
+class Attendance : public grpc::ServerUnaryReactor {
+ public:
+  Attendance(Cluster& cluster, std::string node_id) : cluster_(cluster), node_id_(std::move(node_id)) {}
+
+  void OnCancel() override {
+    cluster_.HangUp(node_id_);
+    Finish(grpc::Status::CANCELLED);
+  }
+  void OnDone() override { delete this; }
+
+ private:
+  Cluster& cluster_;
+  const std::string node_id_;
+};
+
+using Generated = v1::NodeService;
+
+class NodeService final
+    : public Generated::WithCallbackMethod_Attend<Generated::WithCallbackMethod_Heartbeat<Generated::Service>> {
+ public:
+  explicit NodeService(Cluster& cluster) : cluster_(cluster) {}
+
+  grpc::ServerUnaryReactor* Heartbeat(grpc::CallbackServerContext* context, const v1::HeartbeatRequest* request,
+                                      v1::HeartbeatResponse* response) override {
+    grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
+    const auto reply = [=](absl::StatusOr<v1::HeartbeatResponse> answer) {
+      reactor->Finish(rpc::ToGrpc(Put(std::move(answer), response)));
+    };
+    if (const absl::Status allowed = rpc::Admit(*context, kRight).status(); allowed.ok()) {
+      cluster_.Heartbeat(*request, reply);
+    } else {
+      reply(allowed);
+    }
+    return reactor;
+  }
+
+  grpc::ServerUnaryReactor* Attend(grpc::CallbackServerContext* context, const v1::AttendRequest* request,
+                                   v1::AttendResponse* /*response*/) override {
+    const absl::Status allowed = rpc::Admit(*context, kRight).status();
+    if (allowed.ok()) return new Attendance(cluster_, request->node_id());
+    grpc::ServerUnaryReactor* refusal = context->DefaultReactor();
+    refusal->Finish(rpc::ToGrpc(allowed));
+    return refusal;
+  }
+
+  grpc::Status ReportTask(grpc::ServerContext* context, const v1::ReportTaskRequest* request,
+                          v1::ReportTaskResponse* /*response*/) override {
+    return Handle(context, kRight, [&](const auto&) { return cluster_.Report(request->report()); });
+  }
+
+  grpc::Status Leave(grpc::ServerContext* context, const v1::LeaveRequest* request,
+                     v1::LeaveResponse* /*response*/) override {
+    return Handle(context, kRight, [&](const auto&) { return cluster_.Leave(request->node_id()); });
+  }
+
+ private:
+  Cluster& cluster_;
+};
+
+}  // namespace
+
+std::shared_ptr<grpc::Service> NewNodeService(Cluster& cluster) { return std::make_shared<NodeService>(cluster); }
+
+}  // namespace lockstep::coordinator

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/file.h"
+#include "lockstep/v1/job_spec.pb.h"
+
+// A job's own data as one run of bytes, which depends on the files' names and contents alone. It is
+// the line "lockstep parcel 1", and then for each file its size, a space, its name, a zero byte and
+// its contents. data.path lies in the folder `path`, and data.eval_path in `eval_path`.
+namespace lockstep::data {
+
+class Parcel {
+ public:
+  // A folder brings all within it that is not hidden, and a CSV list the pictures that it names.
+  static absl::StatusOr<Parcel> Gather(const v1::DataSpec& spec);
+
+  int64_t bytes() const { return bytes_; }
+  // In pieces of at most `piece_bytes`.
+  absl::Status Write(int64_t piece_bytes, const std::function<absl::Status(std::string_view)>& sink) const;
+
+ private:
+  struct File {
+    std::string name;
+    Path source;
+    int64_t bytes;
+  };
+
+  absl::Status Add(const Path& source, const Path& name, int depth = 0);
+  absl::Status AddListed(const Path& table, const Path& folder);
+
+  std::vector<File> files_;
+  int64_t bytes_ = 0;
+};
+
+// Takes a parcel piece by piece. No name can lead out of the folder.
+class Unpacker {
+ public:
+  explicit Unpacker(Path folder) : folder_(std::move(folder)) {}
+
+  absl::Status Add(std::string_view bytes);
+  absl::Status Finish() const;
+
+ private:
+  absl::Status Begin();
+
+  const Path folder_;
+  bool started_ = false;
+  std::string header_;
+  Descriptor file_;
+  int64_t due_ = 0;
+  int64_t files_ = 0;
+};
+
+// The same data, in a folder that its parcel was unpacked into.
+v1::DataSpec InParcel(v1::DataSpec spec, const Path& folder);
+
+}  // namespace lockstep::data

@@ -1,0 +1,42 @@
+#include "data/parcel.h"
+
+#include "base/testing.h"
+
+namespace lockstep::data {
+namespace {
+
+using std::string_literals::operator""s;
+
+TEST(Parcel, ComesBackWholeInPiecesOfAnySize) {
+  const TemporaryFolder source = NewFolder();
+  Must(CreateFolders(source.path() / "set/a b"));
+  Must(WriteFileAtomically(source.path() / "set/a b/1.png", "one\0two"s));
+  Must(WriteFileAtomically(source.path() / "set/empty", ""));
+  Must(WriteFileAtomically(source.path() / "set/.hidden", "secret"));
+  v1::DataSpec spec;
+  spec.set_path(source.path() / "set");
+  for (const int64_t piece : {1, 7, 1000}) {
+    const TemporaryFolder target = NewFolder();
+    Unpacker unpacker(target.path());
+    ASSERT_OK(Must(Parcel::Gather(spec)).Write(piece, std::bind_front(&Unpacker::Add, &unpacker)));
+    ASSERT_OK(unpacker.Finish());
+    const Path unpacked = InParcel(spec, target.path()).path();
+    EXPECT_EQ(Must(ReadFile(unpacked / "a b/1.png", 99)), "one\0two"s);
+    EXPECT_THAT(Entries(unpacked), testing::ElementsAre(unpacked / "a b", unpacked / "empty"));
+  }
+}
+
+TEST(Unpacker, RefusesNamesThatLeadOutAndParcelsThatAreCutShort) {
+  const TemporaryFolder target = NewFolder();
+  for (const std::string& header : {"1 ../out"s, "1 a/../../out"s, "1 " + (target.path() / "out").string(), "-1 a"s, "1 "s, "a"s}) {
+    EXPECT_THAT(Unpacker(target.path() / "in").Add("lockstep parcel 1\n" + header + "\0x"s), FailsWith("cannot be unpacked"));
+  }
+  EXPECT_THAT(Entries(target.path()), testing::IsEmpty());
+  EXPECT_THAT(Unpacker(target.path()).Add("lockstep parcel 2\n"), FailsWith("no parcel of this version"));
+  Unpacker unpacker(target.path());
+  ASSERT_OK(unpacker.Add("lockstep parcel 1\n5 a\0xy"s));
+  EXPECT_THAT(unpacker.Finish(), FailsWith("cut short"));
+}
+
+}  // namespace
+}  // namespace lockstep::data

@@ -1,0 +1,3 @@
+apiVersion: 1
+providers:
+  - {name: lockstep, options: {path: /dashboards}}

@@ -1,0 +1,116 @@
+{{- define "lockstep.cluster" -}}
+app.kubernetes.io/name: lockstep
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{/* The labels of one workload. Takes root and name. */}}
+{{- define "lockstep.selector" -}}
+{{ include "lockstep.cluster" .root }}
+app.kubernetes.io/component: {{ .name | quote }}
+{{- end }}
+
+{{/* A pod template. Takes root, name, role, its values as `own`, and flags. */}}
+{{- define "lockstep.pod" -}}
+{{- $values := .root.Values -}}
+{{- $data := and (eq .role "worker") $values.dataClaim -}}
+metadata:
+  labels:
+    {{- include "lockstep.selector" . | nindent 4 }}
+    lockstep/role: {{ .role }}
+spec:
+  automountServiceAccountToken: false
+  # They would be variables named LOCKSTEP_.
+  enableServiceLinks: false
+  # A node takes up to 30 seconds to hand its jobs over.
+  terminationGracePeriodSeconds: 45
+  imagePullSecrets: {{ toJson $values.imagePullSecrets }}
+  nodeSelector: {{ toJson (.own.nodeSelector | default dict) }}
+  tolerations: {{ toJson (.own.tolerations | default list) }}
+  securityContext:
+    runAsNonRoot: true
+    runAsUser: 10001
+    fsGroup: 10001
+    seccompProfile: {type: RuntimeDefault}
+  containers:
+    - name: lockstep
+      image: {{ .own.image | default $values.image | quote }}
+      args:
+        - {{ .role }}
+        - --listen=0.0.0.0:7117
+        - --http=0.0.0.0:7118
+        - --advertise=$(POD_IP)
+        - --credentials=/credentials/cluster.json
+        {{- if ne .role "coordinator" }}
+        - --coordinator={{ .root.Release.Name }}-coordinator:7117
+        - --machine=$(NODE_NAME)
+        {{- end }}
+        {{- if $data }}
+        - --data-root=/data
+        {{- end }}
+        {{- range concat .flags (.own.flags | default list) }}
+        - {{ quote . }}
+        {{- end }}
+      env:
+        - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+        - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+        - {name: HOME, value: /tmp}
+      ports:
+        - {name: grpc, containerPort: 7117}
+        - {name: https, containerPort: 7118}
+      # A worker first checks its GPUs.
+      startupProbe:
+        httpGet: {path: /healthz, port: https, scheme: HTTPS}
+        periodSeconds: 2
+        failureThreshold: 150
+      readinessProbe:
+        httpGet: {path: /healthz, port: https, scheme: HTTPS}
+        timeoutSeconds: 5
+      livenessProbe:
+        httpGet: {path: /healthz, port: https, scheme: HTTPS}
+        timeoutSeconds: 10
+        failureThreshold: 6
+      resources: {{ toJson .own.resources }}
+      securityContext:
+        allowPrivilegeEscalation: false
+        readOnlyRootFilesystem: true
+        capabilities: {drop: [ALL]}
+      volumeMounts:
+        - {name: credentials, mountPath: /credentials, readOnly: true}
+        - {name: tmp, mountPath: /tmp}
+        - {name: shm, mountPath: /dev/shm}
+        {{- if eq .role "coordinator" }}
+        - {name: state, mountPath: /state}
+        {{- end }}
+        {{- if $data }}
+        - {name: data, mountPath: /data, readOnly: true}
+        {{- end }}
+  volumes:
+    - name: credentials
+      secret:
+        secretName: {{ required "credentialsSecret is needed" $values.credentialsSecret | quote }}
+        items: [{key: cluster.json, path: cluster.json}]
+        # 0440
+        defaultMode: 288
+    - {name: tmp, emptyDir: {}}
+    - {name: shm, emptyDir: {medium: Memory}}
+    {{- if $data }}
+    - {name: data, persistentVolumeClaim: {claimName: {{ quote $data }}, readOnly: true}}
+    {{- end }}
+{{- end }}
+
+{{/* Workers or servers. Takes the same. */}}
+{{- define "lockstep.deployment" -}}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: {{ .root.Release.Name }}-{{ .name }}
+  labels: {{- include "lockstep.selector" . | nindent 4 }}
+spec:
+  replicas: {{ .own.replicas | default 0 }}
+  # One at a time, and without a spare GPU for the new pod.
+  strategy:
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+  selector:
+    matchLabels: {{- include "lockstep.selector" . | nindent 6 }}
+  template: {{- include "lockstep.pod" . | nindent 4 }}
+{{- end }}

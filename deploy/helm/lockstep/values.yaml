@@ -1,0 +1,48 @@
+# Build and push it yourself, from deploy/docker/Dockerfile.
+image: lockstep:latest
+imagePullSecrets: []
+
+# A Secret made from the folder of `lockstep credentials`:
+#
+#   kubectl create secret generic lockstep --from-file=secrets/cluster.json \
+#     --from-file=secrets/authority.pem --from-file=secrets/prometheus.token
+credentialsSecret: lockstep
+
+coordinator:
+  storage: 100Gi
+  storageClass: null
+  serviceType: ClusterIP
+  # Such as --retain-days=90.
+  flags: []
+  resources:
+    requests: {cpu: "1", memory: 1Gi}
+
+# Each pool is a Deployment, whose workers have the label pool=NAME. A pool may also have image,
+# flags, nodeSelector and tolerations. A worker uses as many cores and as much memory as its limits.
+workers:
+  cpu:
+    replicas: 2
+    resources:
+      limits: {cpu: "4", memory: 8Gi}
+  gpu:
+    replicas: 0
+    image: lockstep:cuda
+    resources:
+      limits: {cpu: "8", memory: 32Gi, nvidia.com/gpu: 1}
+    tolerations: [{key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}]
+
+servers:
+  replicas: 0
+  resources:
+    limits: {cpu: "2", memory: 4Gi}
+
+# A claim that workers mount read-only at /data, and that jobs may read.
+dataClaim: null
+
+# Lets only the cluster's own pods reach a worker's other ports, since allreduce is not encrypted.
+networkPolicy: true
+
+# For the Prometheus Operator.
+monitoring:
+  enabled: false
+  labels: {}

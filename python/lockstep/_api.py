@@ -1,0 +1,102 @@
+"""lockstep.v1 over gRPC.
+
+Its messages are made at run time from a description, so no generated code ties the package to one
+version of protobuf.
+"""
+
+import functools
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import grpc
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+
+
+class Error(Exception):
+    """`code` is the name of a gRPC status, such as INVALID_ARGUMENT."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+@functools.cache
+def _pool() -> Any:
+    pool = descriptor_pool.DescriptorPool()
+    described = (resources.files("lockstep") / "api.binpb").read_bytes()
+    for file in descriptor_pb2.FileDescriptorSet.FromString(described).file:
+        pool.Add(file)
+    return pool
+
+
+def message(name: str, /, **fields: Any) -> Any:
+    described = _pool().FindMessageTypeByName(f"lockstep.v1.{name}")
+    return message_factory.GetMessageClass(described)(**fields)
+
+
+def method(channel: Any, name: str) -> Any:
+    """`name` is such as JobService.GetJob."""
+    described = _pool().FindMethodByName(f"lockstep.v1.{name}")
+    sides = (described.client_streaming, described.server_streaming)
+    bind = getattr(channel, "_".join("stream" if streams else "unary" for streams in sides))
+    return bind(
+        f"/lockstep.v1.{name.replace('.', '/')}",
+        request_serializer=lambda request: request.SerializeToString(),
+        response_deserializer=message_factory.GetMessageClass(described.output_type).FromString,
+    )
+
+
+def _read_credentials(given: str) -> tuple[str, str]:
+    name = "LOCKSTEP_CREDENTIALS" if "{" in given else given
+    try:
+        found = json.loads(given if "{" in given else Path(given).read_text("utf-8-sig"))
+        return found["token"], found["authority"]
+    except OSError as error:
+        raise Error("INVALID_ARGUMENT", f"cannot read the credentials: {error.strerror}") from None
+    except (ValueError, KeyError, TypeError):
+        cause = "is not one of the .json files that `lockstep credentials` writes"
+        raise Error("INVALID_ARGUMENT", f"{name}: {cause}") from None
+
+
+class Connection:
+    def __init__(self, address: str, credentials: str | None, token: str | None) -> None:
+        self.address = address
+        options: list[tuple[str, Any]] = [
+            ("grpc.enable_http_proxy", 0),
+            ("grpc.keepalive_time_ms", 20_000),
+            ("grpc.keepalive_timeout_ms", 30_000),
+            ("grpc.http2.max_pings_without_data", 0),
+            ("grpc.max_reconnect_backoff_ms", 1000),
+        ]
+        if given := credentials or os.environ.get("LOCKSTEP_CREDENTIALS"):
+            own, authority = _read_credentials(given)
+            token = token or own
+            options.append(("grpc.ssl_target_name_override", "lockstep"))
+            trust = grpc.ssl_channel_credentials(authority.encode())
+            self.channel = grpc.secure_channel(address, trust, options)
+        else:
+            token = token or os.environ.get("LOCKSTEP_TOKEN")
+            self.channel = grpc.insecure_channel(address, options)
+        self._metadata = [("authorization", f"Bearer {token}")] if token else []
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        try:
+            yield
+        except grpc.RpcError as error:
+            code, details = error.code().name, error.details()
+            if code == "UNAVAILABLE":
+                details = f"cannot reach the coordinator at {self.address}: {details}"
+            raise Error(code, details) from None
+
+    def start(self, name: str, request: Any, timeout: float) -> Any:
+        with self.explained():
+            return method(self.channel, name)(request, timeout=timeout, metadata=self._metadata)
+
+    def call(self, name: str, /, **fields: Any) -> Any:
+        return self.start(name, message(name.split(".")[1] + "Request", **fields), timeout=60)

@@ -1,0 +1,73 @@
+"""What a client is told of a job."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, get_args
+
+State = Literal["QUEUED", "RUNNING", "PAUSED", "SUCCEEDED", "FAILED", "CANCELLED"]
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Accuracies are fractions. All is 0 before a job's first evaluation."""
+
+    samples: int
+    loss: float
+    top1: float
+    top5: float
+
+
+@dataclass(frozen=True)
+class Job:
+    """The fields mean what those of a run's summary do."""
+
+    id: str
+    project: str
+    name: str
+    owner: str
+    priority: int
+    state: State
+    waiting_for: str
+    steps: int
+    total_steps: int
+    samples_per_second: float
+    train_loss: float
+    eval: Evaluation
+    reproducible: bool
+    weights_sha256: str
+    workers: int
+    recoveries: int
+    error: str
+
+    @property
+    def ended(self) -> bool:
+        return self.state in ("SUCCEEDED", "FAILED", "CANCELLED")
+
+
+@dataclass(frozen=True)
+class Update:
+    job: Job
+    notes: tuple[str, ...]
+    """The new lines of its history."""
+
+
+def job_from(it: Any) -> Job:
+    progress, scores = it.progress, it.progress.eval
+    return Job(
+        id=it.id,
+        project=it.spec.project,
+        name=it.spec.name,
+        owner=it.owner,
+        priority=it.spec.priority,
+        state=get_args(State)[it.state - 1],
+        waiting_for=it.waiting_for,
+        steps=progress.steps,
+        total_steps=progress.total_steps,
+        samples_per_second=progress.samples_per_second,
+        train_loss=progress.train_loss,
+        eval=Evaluation(scores.samples, scores.loss, scores.top1, scores.top5),
+        reproducible=not it.provenance.guarantee_lost,
+        weights_sha256=it.weights_sha256,
+        workers=it.workers,
+        recoveries=it.recoveries,
+        error=it.failure.message,
+    )

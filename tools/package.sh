@@ -1,0 +1,72 @@
+# shellcheck shell=bash
+# ./dev package [FOLDER]: an archive that needs only a C library, and two wheels.
+
+# Copies the environment's libraries that these files load into a folder.
+copy_libraries() {
+  local deps=$1 folder=$2
+  shift 2
+  ldd "$@" | awk -v deps="$deps/" 'index($3, deps) == 1 { print $3 }' | xargs -n1 realpath -s | sort -u |
+    xargs install -t "$folder"
+}
+
+# Those of the packages that the folder's libraries come from.
+copy_licences() {
+  local deps=$1 root=$2 record source
+  while read -r record; do
+    source=$(sed -n 's/.*"extracted_package_dir": "\(.*\)".*/\1/p' "$record")
+    mkdir -p "$root/licenses/$(basename "$record" .json)"
+    grep '"license":' "$record" >"$root/licenses/$(basename "$record" .json)/NAME"
+    [[ ! -d $source/info/licenses ]] || cp -r "$source"/info/licenses/. "$root/licenses/$(basename "$record" .json)"
+  done < <(find "$root/lib" -type f -printf 'lib/%P"\n' | grep -lFf - "$deps"/conda-meta/*.json)
+}
+
+assemble() {
+  local root=$1 deps patchelf cuda file
+  deps=$(environment deps)
+  patchelf=$(environment packaging)/bin/patchelf
+  mkdir -p "$root"/{bin,lib/ucc,lib/ucx}
+  install bazel-bin/cli/lockstep "$root/bin"
+  cuda=$(bazel cquery --output=files //ops/cuda:library 2>/dev/null)
+  [[ -z $cuda ]] || install "$cuda" "$root/lib"
+  # UCC is opened on demand, and finds its parts beside itself. Those for GPUs are not used.
+  local opened=("$deps"/lib/libucc.so.1 "$deps"/lib/ucc/libucc_{cl_basic,ec_cpu,mc_cpu,tl_self,tl_ucp}.so)
+  mapfile -tO "${#opened[@]}" opened < <(find "$deps/lib/ucx" -name '*.so.0' ! -name '*cuda*' ! -name '*perftest*')
+  for file in "${opened[@]}"; do install "$file" "$root/${file#"$deps/"}"; done
+  copy_libraries "$deps" "$root/lib" bazel-bin/cli/lockstep ${cuda:+"$cuda"} "${opened[@]}"
+  copy_licences "$deps" "$root"
+  # The environment's own libraries find each other wherever they are.
+  for file in "$root/bin/lockstep" ${cuda:+"$root/lib/${cuda##*/}"}; do
+    # shellcheck disable=SC2016
+    "$patchelf" --force-rpath --set-rpath '$ORIGIN/../lib' "$file"
+  done
+  "$deps/$(uname -m)-conda-linux-gnu/bin/strip" --strip-debug "$root"/lib/lib{stdc++,gomp,gcc_s}.so.*
+  cp -rL README.md docs examples deploy proto "$root"
+}
+
+# "manylinux_2_28_x86_64", by the newest C library that any of its files needs.
+platform_of() {
+  local glibc
+  glibc=$(grep -rahoE 'GLIBC_2\.[0-9]+' "$1"/{bin,lib} | cut -d. -f2 | sort -n | tail -n 1)
+  echo "manylinux_2_${glibc}_$(uname -m)"
+}
+
+package() {
+  local out name work
+  out=$(realpath -m "${1:-dist}")
+  build
+  name=$(bazel-bin/cli/lockstep --version | tr ' ' -)-linux-$(uname -m)
+  work=$(mktemp -d)
+  # shellcheck disable=SC2064
+  trap "rm -rf '$work'" EXIT
+  assemble "$work/$name"
+  mkdir -p "$out"
+  tar --create --directory "$work" --owner=0 --group=0 --sort=name "$name" | gzip >"$out/$name.tar.gz" &
+  local archiver=$! wheel=("$(environment packaging)/bin/python" -m hatchling build --target wheel --directory "$out")
+  (
+    cd python || exit
+    "${wheel[@]}"
+    LOCKSTEP_WHEEL_PROGRAM=$work/$name LOCKSTEP_WHEEL_PLATFORM=$(platform_of "$work/$name") "${wheel[@]}"
+  )
+  wait "$archiver"
+  echo "$out/$name.tar.gz"
+}
