@@ -52,7 +52,13 @@ class Worker:
                 await asyncio.sleep(1)
 
     async def work(self, task: Any) -> None:
-        report = message("TaskReport", job=task.job, ticket=task.ticket, generation=task.generation, rank=task.rank)
+        report = message(
+            "TaskReport",
+            job=task.job,
+            ticket=task.ticket,
+            generation=task.generation,
+            rank=task.rank,
+        )
         if task.ticket != self.ticket:
             report.traits["device"] = "simulated"
         elif task.generation == 0 or task.rank != 0:
@@ -172,9 +178,16 @@ def measure(coordinator: Coordinator, workers: int, queued: int) -> bool:
     lost = len(submitters.names.items() - stored.items())
     times = sorted(submitters.seconds)
     median, p99 = times[len(times) // 2], times[len(times) * 99 // 100]
-    states = {state: sum(job.state == state for job in jobs) for state in ("QUEUED", "RUNNING", "SUCCEEDED")}
-    print(f"{total:,} submissions in {elapsed:.0f} s; {busy:,} of {workers:,} workers busy; {states}")
-    print(f"answered in {median * 1e3:.1f} ms at the median, {p99 * 1e3:.1f} ms at the 99th percentile")
+    states = {
+        state: sum(job.state == state for job in jobs)
+        for state in ("QUEUED", "RUNNING", "SUCCEEDED")
+    }
+    print(
+        f"{total:,} submissions in {elapsed:.0f} s; {busy:,} of {workers:,} workers busy; {states}"
+    )
+    print(
+        f"answered in {median * 1e3:.1f} ms at the median, {p99 * 1e3:.1f} ms at the 99th percentile"
+    )
     print(f"peak memory {coordinator.peak >> 20} MiB; {lost} lost, {len(jobs) - total} doubled")
     return p99 <= LONGEST_P99 and coordinator.peak < MOST_BYTES and stored == submitters.names
 

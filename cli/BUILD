@@ -27,7 +27,12 @@ unit(
 
 unit(
     name = "checkpoint_folder",
-    deps = ["//job:retention", "//rpc:coordinator_client", "//train:checkpoint", ":terminal", ],
+    deps = [
+        ":terminal",
+        "//job:retention",
+        "//rpc:coordinator_client",
+        "//train:checkpoint",
+    ],
 )
 
 unit(
@@ -43,111 +48,217 @@ unit(
         "use_model.cc",
     ],
     copts = UNHURRIED,
-    deps = ["//data:contact_sheet", "//job:sweep", "//rpc:host", "//train:loop", "//web:site", ":describe", ":describe_profile", ":guest_rank", ":resume", ":supervisor", ":trained_model", ":trial_starter", ],
+    deps = [
+        ":describe",
+        ":describe_profile",
+        ":guest_rank",
+        ":resume",
+        ":supervisor",
+        ":trained_model",
+        ":trial_starter",
+        "//data:contact_sheet",
+        "//job:sweep",
+        "//rpc:host",
+        "//train:loop",
+        "//web:site",
+    ],
 )
 
 unit(
     name = "describe",
     copts = UNHURRIED,
-    deps = ["//history:query", ":exit", ":json", ":terminal", ],
+    deps = [
+        ":exit",
+        ":json",
+        ":terminal",
+        "//history:query",
+    ],
 )
 
 unit(
     name = "doctor",
-    deps = ["//base:signals", "//ops/cpu:backend", "//ops/cuda:loader", "//ops:conformance", "//sync:ucc", "//worker:build_id", ],
+    deps = [
+        "//base:signals",
+        "//ops:conformance",
+        "//ops/cpu:backend",
+        "//ops/cuda:loader",
+        "//sync:ucc",
+        "//worker:build_id",
+    ],
 )
 
 unit(
     name = "exit",
     copts = UNHURRIED,
-    deps = ["//base:status", ],
+    deps = ["//base:status"],
 )
 
 unit(
     name = "follow",
     copts = UNHURRIED,
-    deps = ["//base:signals", "//job:events", "//job:state", "//rpc:coordinator_client", ":terminal", ],
+    deps = [
+        ":terminal",
+        "//base:signals",
+        "//job:events",
+        "//job:state",
+        "//rpc:coordinator_client",
+    ],
 )
 
 unit(
     name = "json",
     copts = UNHURRIED,
-    deps = ["//job:events", "//job:retention", "//job:state", "//proto:coordinator", "//telemetry:diagnosis", ":doctor", ":report", "@deps//:json", ],
+    deps = [
+        ":doctor",
+        ":report",
+        "//job:events",
+        "//job:retention",
+        "//job:state",
+        "//proto:coordinator",
+        "//telemetry:diagnosis",
+        "@deps//:json",
+    ],
 )
 
 unit(
     name = "local_cluster",
     copts = UNHURRIED,
-    deps = ["//rpc:coordinator_client", ":credentials", ":launcher", ],
+    deps = [
+        ":credentials",
+        ":launcher",
+        "//rpc:coordinator_client",
+    ],
 )
 
 unit(
     name = "report",
-    deps = ["//ops:tensor", "//proto:job", ],
+    deps = [
+        "//ops:tensor",
+        "//proto:job",
+    ],
 )
 
 unit(
     name = "resume",
-    deps = ["//job:job_file", "//train:setup", ":checkpoint_folder", ],
+    deps = [
+        ":checkpoint_folder",
+        "//job:job_file",
+        "//train:setup",
+    ],
 )
 
 unit(
     name = "run_folder",
     copts = UNHURRIED,
-    deps = ["//job:job_file", "//job:yaml_writer", ":checkpoint_folder", ":json", ],
+    deps = [
+        ":checkpoint_folder",
+        ":json",
+        "//job:job_file",
+        "//job:yaml_writer",
+    ],
 )
 
 unit(
     name = "submission",
     copts = UNHURRIED,
-    deps = ["//base:signals", "//data:download", "//data:hub", "//data:parcel", "//job:job_file", "//rpc:coordinator_client", "//train:checkpoint", "//train:needs", "//train:setup", ":terminal", ],
+    deps = [
+        ":terminal",
+        "//base:signals",
+        "//data:download",
+        "//data:hub",
+        "//data:parcel",
+        "//job:job_file",
+        "//rpc:coordinator_client",
+        "//train:checkpoint",
+        "//train:needs",
+        "//train:setup",
+    ],
 )
 
 unit(
     name = "supervisor",
-    deps = [":follow", ":local_cluster", ":recorder", ],
+    deps = [
+        ":follow",
+        ":local_cluster",
+        ":recorder",
+    ],
 )
 
 unit(
     name = "terminal",
     copts = UNHURRIED,
-    deps = ["//base:file", "//base:text", ],
+    deps = [
+        "//base:file",
+        "//base:text",
+    ],
 )
 
 unit(
     name = "trained_model",
     copts = UNHURRIED,
-    deps = ["//train:evaluator", "//worker:device", ":arguments", ":run_folder", ":submission", ],
+    deps = [
+        ":arguments",
+        ":run_folder",
+        ":submission",
+        "//train:evaluator",
+        "//worker:device",
+    ],
 )
 
 unit(
     name = "connect",
     copts = UNHURRIED,
-    deps = ["//base:signals", "//history:cluster_runs", "//history:local_runs", "//job:job_file", "//job:yaml_writer", ":arguments", ":terminal", ],
+    deps = [
+        ":arguments",
+        ":terminal",
+        "//base:signals",
+        "//history:cluster_runs",
+        "//history:local_runs",
+        "//job:job_file",
+        "//job:yaml_writer",
+    ],
 )
 
 unit(
     name = "recorder",
     copts = UNHURRIED,
-    deps = ["//history:cluster_runs", "//history:local_runs", "//telemetry:tensorboard", ":run_folder", ],
+    deps = [
+        ":run_folder",
+        "//history:cluster_runs",
+        "//history:local_runs",
+        "//telemetry:tensorboard",
+    ],
 )
 
 unit(
     name = "describe_profile",
     copts = UNHURRIED,
-    deps = ["//telemetry:diagnosis", ":report", ":terminal", ],
+    deps = [
+        ":report",
+        ":terminal",
+        "//telemetry:diagnosis",
+    ],
 )
 
 unit(
     name = "trial_starter",
     copts = UNHURRIED,
-    deps = ["//base:process", ":connect", ":submission", ],
+    deps = [
+        ":connect",
+        ":submission",
+        "//base:process",
+    ],
 )
 
 unit(
     name = "credentials",
     copts = UNHURRIED,
-    deps = ["//rpc:certificates", ":exit", ":json", ":terminal", ],
+    deps = [
+        ":exit",
+        ":json",
+        ":terminal",
+        "//rpc:certificates",
+    ],
 )
 
 unit(
@@ -158,11 +269,14 @@ unit(
 unit(
     name = "launcher",
     copts = UNHURRIED,
-    deps = ["//base:process", "//rpc:address", ],
+    deps = [
+        "//base:process",
+        "//rpc:address",
+    ],
 )
 
 unit(
     name = "guest_rank",
     copts = UNHURRIED,
-    deps = [":local_cluster", ],
+    deps = [":local_cluster"],
 )

@@ -18,10 +18,10 @@
 #include "history/query.h"
 #include "job/events.h"
 #include "job/state.h"
-#include "rpc/address.h"
-#include "web/site.h"
-#include "rpc/host.h"
 #include "rpc/access.h"
+#include "rpc/address.h"
+#include "rpc/host.h"
+#include "web/site.h"
 
 // The commands that look through what jobs have done, on a cluster or on this machine.
 
@@ -148,12 +148,15 @@ Result ServePage(const std::string& address, bool insecure, bool json) {
   ASSIGN_OR_RETURN(rpc::Address place, At("--http", rpc::Listenable(address, insecure)));
   ASSIGN_OR_RETURN(const std::shared_ptr<history::Runs> runs, history::OpenLocalRuns());
   ASSIGN_OR_RETURN(const telemetry::HttpIdentity identity, rpc::OwnIdentity());
-  ASSIGN_OR_RETURN(const auto server, At("--http", telemetry::HttpServer::Start(
-                                                       place.host, place.port,
-                                                       web::NewSite([runs](const auto&) { return runs; }, {address}), identity)));
+  ASSIGN_OR_RETURN(
+      const auto server,
+      At("--http", telemetry::HttpServer::Start(
+                       place.host, place.port,
+                       web::NewSite([runs](const auto&) { return runs; }, {address}), identity)));
   place.port = server->port();
   Print(json ? FieldJson("http", place.ToString())
-             : absl::StrCat("This machine's runs are at http", identity.key.empty() ? "" : "s", "://", place.ToString()));
+             : absl::StrCat("This machine's runs are at http", identity.key.empty() ? "" : "s",
+                            "://", place.ToString()));
   while (!WaitForStop(std::chrono::hours(1))) {
   }
   return Exit::kDone;

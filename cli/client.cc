@@ -46,7 +46,8 @@ Result Submit(const ClientOptions& options, const SubmitOptions& wanted) {
   if (wanted.upload_data) {
     ASSIGN_OR_RETURN(*request.mutable_data_sha256(), UploadData(client, file));
   }
-  ASSIGN_OR_RETURN(const v1::Job submitted, SubmitJob(client, file, inputs.weights, start.file, std::move(request)));
+  ASSIGN_OR_RETURN(const v1::Job submitted,
+                   SubmitJob(client, file, inputs.weights, start.file, std::move(request)));
   Show(submitted, options.json);
   return Exit::kDone;
 }

@@ -57,8 +57,10 @@ Result Resume(const ClientOptions& options, const std::string& id);
 Result Fetch(const ClientOptions& options, const std::string& id, const std::string& out,
              bool follow);
 Result SetPriority(const ClientOptions& options, const std::string& id, int priority);
-Result Delete(const ClientOptions& options, const std::vector<std::string>& ids, bool only_artifacts);
-Result MarkNodes(const ClientOptions& options, const std::string& target, std::optional<bool> drained, const std::vector<std::string>& labels);
+Result Delete(const ClientOptions& options, const std::vector<std::string>& ids,
+              bool only_artifacts);
+Result MarkNodes(const ClientOptions& options, const std::string& target,
+                 std::optional<bool> drained, const std::vector<std::string>& labels);
 Result BackUp(const ClientOptions& options, const std::string& out);
 Result ListWorkers(const ClientOptions& options);
 Result Doctor(const ClientOptions& options, bool cluster);

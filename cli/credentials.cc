@@ -37,14 +37,16 @@ std::string AddAccount(const std::string& name, const std::string& role, v1::Cre
   return token;
 }
 
-absl::Status Recertify(const rpc::Certified& authority, const std::vector<std::string>& hosts, v1::Credentials& cluster) {
+absl::Status Recertify(const rpc::Certified& authority, const std::vector<std::string>& hosts,
+                       v1::Credentials& cluster) {
   ASSIGN_OR_RETURN(const rpc::Certified certified, rpc::Certify(authority, hosts));
   cluster.set_certificate(certified.certificate);
   cluster.set_key(certified.key);
   return absl::OkStatus();
 }
 
-absl::StatusOr<v1::Credentials> NewCluster(const rpc::Certified& authority, const std::vector<std::string>& hosts) {
+absl::StatusOr<v1::Credentials> NewCluster(const rpc::Certified& authority,
+                                           const std::vector<std::string>& hosts) {
   v1::Credentials cluster;
   cluster.set_format_version(1);
   cluster.set_authority(authority.certificate);
@@ -65,21 +67,29 @@ class Keyring {
       ASSIGN_OR_RETURN(const std::string key, ReadFile(folder_ / "authority.key", 1 << 16));
       return Recertify({cluster_.authority(), key}, options.hosts, cluster_);
     }
-    if (!Entries(folder_).empty()) return BadInput(folder_.string(), " has no cluster.json, and is not empty");
+    if (!Entries(folder_).empty())
+      return BadInput(folder_.string(), " has no cluster.json, and is not empty");
     ASSIGN_OR_RETURN(const rpc::Certified authority, rpc::NewAuthority());
     ASSIGN_OR_RETURN(cluster_, NewCluster(authority, options.hosts));
-    written_ = {{folder_ / "authority.key", authority.key}, {folder_ / "authority.pem", authority.certificate}};
+    written_ = {{folder_ / "authority.key", authority.key},
+                {folder_ / "authority.pem", authority.certificate}};
     RETURN_IF_ERROR(Add("admin", "admin"));
     return Add("prometheus", "viewer");
   }
 
   absl::Status Add(const std::string& name, const std::string& role) {
-    const auto plain = [](char c) { return absl::ascii_isalnum(c) || std::string_view("._@-").find(c) != std::string_view::npos; };
-    if (name.empty() || name.size() > 64 || !absl::ascii_isalnum(name[0]) || !std::ranges::all_of(name, plain)) {
-      return BadInput("--", role, ": expected a name of up to 64 letters, digits and ._@-, but found ", Quoted(name));
+    const auto plain = [](char c) {
+      return absl::ascii_isalnum(c) || std::string_view("._@-").find(c) != std::string_view::npos;
+    };
+    if (name.empty() || name.size() > 64 || !absl::ascii_isalnum(name[0]) ||
+        !std::ranges::all_of(name, plain)) {
+      return BadInput("--", role,
+                      ": expected a name of up to 64 letters, digits and ._@-, but found ",
+                      Quoted(name));
     }
     if (std::ranges::count(cluster_.accounts(), name, &v1::Account::name) > 0) {
-      return BadInput("--", role, ": there is an account ", name, " already; for a new token, add --revoke ", name);
+      return BadInput("--", role, ": there is an account ", name,
+                      " already; for a new token, add --revoke ", name);
     }
     v1::Credentials own;
     own.set_format_version(1);
@@ -91,10 +101,14 @@ class Keyring {
   }
 
   absl::Status Revoke(const std::string& name) {
-    const auto named = [&](const v1::Account& account) { return account.name() == name && name != kCluster; };
-    if (erase_if(*cluster_.mutable_accounts(), named) == 0) {
+    const auto named = [&](const v1::Account& account) {
+      return account.name() == name && name != kCluster;
+    };
+    const auto found = std::ranges::find_if(cluster_.accounts(), named);
+    if (found == cluster_.accounts().end()) {
       return BadInput("--revoke: there is no viewer, user or admin ", Quoted(name));
     }
+    cluster_.mutable_accounts()->erase(found);
     removed_.insert(removed_.end(), {FileOf(name), FileOf(name, ".token")});
     return absl::OkStatus();
   }
@@ -116,7 +130,9 @@ class Keyring {
   }
 
  private:
-  Path FileOf(const std::string& name, const char* ending = ".json") const { return folder_ / (name + ending); }
+  Path FileOf(const std::string& name, const char* ending = ".json") const {
+    return folder_ / (name + ending);
+  }
 
   const Path folder_;
   v1::Credentials cluster_;
@@ -127,7 +143,9 @@ class Keyring {
 absl::Status Change(const CredentialsOptions& options, Keyring& keyring) {
   RETURN_IF_ERROR(keyring.Open(options));
   for (const std::string& name : options.revoked) RETURN_IF_ERROR(keyring.Revoke(name));
-  for (const auto& [names, role] : {std::pair{&options.viewers, "viewer"}, {&options.users, "user"}, {&options.admins, "admin"}}) {
+  for (const auto& [names, role] : {std::pair{&options.viewers, "viewer"},
+                                    {&options.users, "user"},
+                                    {&options.admins, "admin"}}) {
     for (const std::string& name : *names) RETURN_IF_ERROR(keyring.Add(name, role));
   }
   return CreateFolders(options.folder);
@@ -146,7 +164,8 @@ Result ManageCredentials(const CredentialsOptions& options) {
 
 absl::StatusOr<Path> CredentialsForRanks() {
   // A new one each year, well before its certificate expires. Ranks of one run start together.
-  const Path file = StateFolder() / absl::FormatTime("ranks-%Y.json", absl::Now(), absl::UTCTimeZone());
+  const Path file =
+      StateFolder() / absl::FormatTime("ranks-%Y.json", absl::Now(), absl::UTCTimeZone());
   if (Exists(file)) return file;
   const auto secrecy = ForOwnerOnly();
   RETURN_IF_ERROR(CreateFolders(file.parent_path()));
@@ -156,7 +175,8 @@ absl::StatusOr<Path> CredentialsForRanks() {
   RETURN_IF_ERROR(WriteFileAtomically(own, MessageJson(credentials)));
   // Unlike a rename, it lets only the first rank succeed, on NFS too.
   const absl::Status status = link(own.c_str(), file.c_str()) == 0 || errno == EEXIST
-                                  ? absl::OkStatus() : ErrnoStatus(file.string());
+                                  ? absl::OkStatus()
+                                  : ErrnoStatus(file.string());
   RemoveFile(own);
   RETURN_IF_ERROR(status);
   return file;

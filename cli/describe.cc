@@ -229,7 +229,9 @@ std::string NodesTable(const std::vector<v1::NodeStatus>& nodes) {
     const v1::Node& node = status.node();
     rows.push_back({node.name(), job::RoleName(node.role()), absl::StrCat(node.threads()),
                     node.has_gpu() ? node.gpu().model() : "-",
-                    status.jobs().empty() ? "-" : absl::StrJoin(status.jobs(), ","), status.unavailable().empty() ? "ready" : status.unavailable(), node.address(), node.http_address(), absl::StrJoin(node.labels(), ",")});
+                    status.jobs().empty() ? "-" : absl::StrJoin(status.jobs(), ","),
+                    status.unavailable().empty() ? "ready" : status.unavailable(), node.address(),
+                    node.http_address(), absl::StrJoin(node.labels(), ",")});
   }
   return Table(rows);
 }

@@ -15,9 +15,12 @@ Result BeGuestRank(const LocalCluster::Options& options) {
   bool warned = false;
   for (const Instant start = Now(); !WaitForStop(std::chrono::milliseconds(250));) {
     const absl::StatusOr<v1::ListJobsResponse> list = cluster->client().ListJobs(request);
-    if (absl::IsUnauthenticated(list.status()) || (!list.ok() && Now() > deadline)) return list.status();
+    if (absl::IsUnauthenticated(list.status()) || (!list.ok() && Now() > deadline))
+      return list.status();
     if (!list.ok() && Now() - start > minutes(1) && !std::exchange(warned, true)) {
-      PrintError(absl::StrCat(list.status().message(), "; ranks without a shared home folder need the same LOCKSTEP_CREDENTIALS"));
+      PrintError(
+          absl::StrCat(list.status().message(),
+                       "; ranks without a shared home folder need the same LOCKSTEP_CREDENTIALS"));
     }
     if (!list.ok()) continue;
     deadline = Now() + minutes(1);

@@ -43,7 +43,8 @@ constexpr auto kExamples = std::to_array<std::string_view>({
     "backup /backups/lockstep",
     "credentials secrets --host lockstep.example.org --user alice",
     "coordinator --listen 0.0.0.0:7117 --http 0.0.0.0:7118 --credentials cluster.json",
-    "worker --coordinator head:7117 --listen 0.0.0.0:0 --credentials cluster.json --data-root /data",
+    "worker --coordinator head:7117 --listen 0.0.0.0:0 --credentials cluster.json --data-root "
+    "/data",
     "server --coordinator head:7117 --listen 0.0.0.0:0 --credentials cluster.json",
     "completion bash",
 });
@@ -53,14 +54,17 @@ std::string ForBash(const std::vector<CommandWords>& commands) {
   std::string cases;
   for (const CommandWords& command : commands) {
     absl::StrAppend(&names, command.name, " ");
-    absl::StrAppend(&cases, "    ", command.name, ") words='--", absl::StrJoin(command.flags, " --"), "' ;;\n");
+    absl::StrAppend(&cases, "    ", command.name, ") words='--",
+                    absl::StrJoin(command.flags, " --"), "' ;;\n");
   }
   return absl::StrCat(R"(_lockstep() {
   local word=${COMP_WORDS[COMP_CWORD]} words=
   case ${COMP_WORDS[1]} in
-)", cases, R"sh(  esac
+)",
+                      cases, R"sh(  esac
   [[ $word == -* ]] || words=
-  if ((COMP_CWORD == 1)); then words=')sh", names, R"sh(--help --version'; fi
+  if ((COMP_CWORD == 1)); then words=')sh",
+                      names, R"sh(--help --version'; fi
   COMPREPLY=($(compgen -W "$words" -- "$word"))
 }
 complete -o default -F _lockstep lockstep)sh");
@@ -69,10 +73,11 @@ complete -o default -F _lockstep lockstep)sh");
 std::string ForFish(const std::vector<CommandWords>& commands) {
   std::vector<std::string> lines;
   for (const auto& [name, help, flags] : commands) {
-    lines.push_back(absl::StrCat("complete -c lockstep -f -n __fish_use_subcommand -a ", name, " -d '",
-                                 absl::StrReplaceAll(help, {{"'", "\\'"}}), "'"));
+    lines.push_back(absl::StrCat("complete -c lockstep -f -n __fish_use_subcommand -a ", name,
+                                 " -d '", absl::StrReplaceAll(help, {{"'", "\\'"}}), "'"));
     for (const std::string& flag : flags) {
-      lines.push_back(absl::StrCat("complete -c lockstep -n '__fish_seen_subcommand_from ", name, "' -l ", flag));
+      lines.push_back(absl::StrCat("complete -c lockstep -n '__fish_seen_subcommand_from ", name,
+                                   "' -l ", flag));
     }
   }
   return absl::StrJoin(lines, "\n");
@@ -83,7 +88,8 @@ std::string ForFish(const std::vector<CommandWords>& commands) {
 std::string ExamplesOf(std::string_view command) {
   std::string text;
   for (const std::string_view example : kExamples) {
-    if (example.substr(0, example.find(' ')) == command) absl::StrAppend(&text, "\n  lockstep ", example);
+    if (example.substr(0, example.find(' ')) == command)
+      absl::StrAppend(&text, "\n  lockstep ", example);
   }
   return text.empty() ? text : "EXAMPLES:" + text;
 }

@@ -1,9 +1,9 @@
 #include "cli/json.h"
 
 #include <absl/log/absl_check.h>
+#include <absl/strings/ascii.h>
 #include <google/protobuf/json/json.h>
 #include <nlohmann/json.hpp>
-#include <absl/strings/ascii.h>
 
 #include "job/events.h"
 #include "job/retention.h"
@@ -49,8 +49,8 @@ Json Summary(const v1::Job& job) {
   return {{"job", job.id()},
           {"project", job.spec().project()},
           {"name", job.spec().name()},
-{"owner", job.owner()},
-{"priority", job.spec().priority()},
+          {"owner", job.owner()},
+          {"priority", job.spec().priority()},
           {"state", job::StateName(job.state())},
           {"waiting_for", job.waiting_for()},
           {"steps", progress.steps()},
@@ -159,10 +159,10 @@ std::string NodesJson(const std::vector<v1::NodeStatus>& nodes) {
                     {"http", node.http_address()},
                     {"threads", node.threads()},
                     {"gpu", node.gpu().model()},
-{"machine", node.machine()},
-{"memory_bytes", node.has_gpu() ? node.gpu().bytes() : node.memory_bytes()},
-{"labels", ListOf(node.labels())},
-{"unavailable", status.unavailable()},
+                    {"machine", node.machine()},
+                    {"memory_bytes", node.has_gpu() ? node.gpu().bytes() : node.memory_bytes()},
+                    {"labels", ListOf(node.labels())},
+                    {"unavailable", status.unavailable()},
                     {"jobs", ListOf(status.jobs())}});
   }
   return Text(list, 2);
@@ -263,7 +263,8 @@ std::string ComparisonJson(const std::vector<v1::Job>& jobs,
 std::string RowsJson(const std::vector<std::vector<std::string>>& rows) {
   Json list = Json::array();
   for (size_t row = 1; row < rows.size(); ++row) {
-    for (size_t i = 0; i < rows[0].size(); ++i) list[row - 1][absl::AsciiStrToLower(rows[0][i])] = rows[row][i];
+    for (size_t i = 0; i < rows[0].size(); ++i)
+      list[row - 1][absl::AsciiStrToLower(rows[0][i])] = rows[row][i];
   }
   return Text(list, 2);
 }

@@ -19,14 +19,17 @@ absl::StatusOr<std::optional<int>> Number(std::initializer_list<const char*> nam
   for (const char* name : names) {
     const std::string text = Environment(name);
     if (text.empty()) continue;
-    if (int number = 0; absl::SimpleAtoi(text.substr(0, text.find_first_of("(,")), &number) && number >= 0) return number;
+    if (int number = 0;
+        absl::SimpleAtoi(text.substr(0, text.find_first_of("(,")), &number) && number >= 0)
+      return number;
     return BadInput(name, ": expected a whole number, but found ", Quoted(text));
   }
   return std::nullopt;
 }
 
 absl::StatusOr<rpc::Address> FindMeeting(const std::string& url) {
-  if (!url.empty() && url != "env://") return At("--dist-url", rpc::Address::Parse(absl::StripPrefix(url, "tcp://")));
+  if (!url.empty() && url != "env://")
+    return At("--dist-url", rpc::Address::Parse(absl::StripPrefix(url, "tcp://")));
   rpc::Address meeting = {Environment("MASTER_ADDR")};
   if (meeting.host.empty()) meeting.host = FirstSlurmHost(Environment("SLURM_STEP_NODELIST"));
   ASSIGN_OR_RETURN(const std::optional<int> port, Number({"MASTER_PORT"}));
@@ -45,11 +48,16 @@ absl::StatusOr<rpc::Address> FindMeeting(const std::string& url) {
 
 absl::StatusOr<std::optional<Rank>> FindRank(const RankFlags& flags) {
   // A batch script has SLURM_NTASKS too, though it runs alone.
-  ASSIGN_OR_RETURN(const std::optional<int> count, flags.world_size ? flags.world_size : Number({"WORLD_SIZE", "SLURM_STEP_NUM_TASKS"}));
-  if (!count && (flags.rank || !flags.dist_url.empty())) return BadInput("--rank and --dist-url need --world-size");
+  ASSIGN_OR_RETURN(
+      const std::optional<int> count,
+      flags.world_size ? flags.world_size : Number({"WORLD_SIZE", "SLURM_STEP_NUM_TASKS"}));
+  if (!count && (flags.rank || !flags.dist_url.empty()))
+    return BadInput("--rank and --dist-url need --world-size");
   if (count.value_or(1) == 1 && flags.rank.value_or(0) == 0) return std::nullopt;
-  ASSIGN_OR_RETURN(const std::optional<int> number, flags.rank ? flags.rank : Number({"RANK", "SLURM_PROCID"}));
-  if (*count > kMaxRanks) return BadInput("the world size is ", *count, ", and the limit is ", kMaxRanks);
+  ASSIGN_OR_RETURN(const std::optional<int> number,
+                   flags.rank ? flags.rank : Number({"RANK", "SLURM_PROCID"}));
+  if (*count > kMaxRanks)
+    return BadInput("the world size is ", *count, ", and the limit is ", kMaxRanks);
   if (!number || *number < 0 || *number >= *count) {
     return BadInput("a world size of ", *count, " needs a --rank, or RANK, from 0 to ", *count - 1);
   }
@@ -58,7 +66,8 @@ absl::StatusOr<std::optional<Rank>> FindRank(const RankFlags& flags) {
   if (rank.meeting.port == 0) return BadInput("the ranks need a port other than 0 to meet at");
 
   ASSIGN_OR_RETURN(const std::optional<int> place, Number({"LOCAL_RANK", "SLURM_LOCALID"}));
-  ASSIGN_OR_RETURN(const std::optional<int> sharers, Number({"LOCAL_WORLD_SIZE", "SLURM_STEP_TASKS_PER_NODE"}));
+  ASSIGN_OR_RETURN(const std::optional<int> sharers,
+                   Number({"LOCAL_WORLD_SIZE", "SLURM_STEP_TASKS_PER_NODE"}));
   ASSIGN_OR_RETURN(const std::optional<int> own_cores, Number({"SLURM_CPUS_PER_TASK"}));
   ASSIGN_OR_RETURN(const std::optional<int> all_cores, Number({"SLURM_CPUS_ON_NODE"}));
   rank.on_machine = place.value_or(rank.number);

@@ -4,15 +4,15 @@
 #include <ranges>
 #include <utility>
 
+#include "base/math.h"
 #include "base/sha256.h"
 #include "base/signals.h"
+#include "base/text.h"
+#include "cli/credentials.h"
 #include "cli/json.h"
 #include "cli/terminal.h"
-#include "rpc/channel.h"
-#include "cli/credentials.h"
-#include "base/math.h"
-#include "base/text.h"
 #include "rpc/access.h"
+#include "rpc/channel.h"
 
 namespace lockstep::cli {
 namespace {
@@ -35,17 +35,24 @@ absl::Status Secure(bool has_ranks) {
   return rpc::LoadAccess();
 }
 
-bool AreOnOneMachine(const Rank& rank) { return rank.meeting.host == "localhost" || rank.meeting.IsLoopback(); }
+bool AreOnOneMachine(const Rank& rank) {
+  return rank.meeting.host == "localhost" || rank.meeting.IsLoopback();
+}
 
 std::string ListenOn(const Rank& rank, int port) {
   const bool is_v6 = absl::StrContains(rank.meeting.host, ':');
-  return rpc::Address{AreOnOneMachine(rank) ? rank.meeting.host : is_v6 ? "::" : "0.0.0.0", port}.ToString();
+  return rpc::Address{AreOnOneMachine(rank) ? rank.meeting.host
+                      : is_v6               ? "::"
+                                            : "0.0.0.0",
+                      port}
+      .ToString();
 }
 
 // A machine's own name often resolves to loopback there, and only there.
 absl::StatusOr<std::string> OwnAddress(const Rank& rank) {
   ASSIGN_OR_RETURN(rpc::Address address, rank.meeting.Resolve());
-  if (address.IsLoopback() && !AreOnOneMachine(rank)) address.host = rpc::FirstHostOnNetwork().value_or(address.host);
+  if (address.IsLoopback() && !AreOnOneMachine(rank))
+    address.host = rpc::FirstHostOnNetwork().value_or(address.host);
   return address.ToString();
 }
 
@@ -99,10 +106,12 @@ absl::Status LocalCluster::AwaitNodes(const Options& options) {
     }
     ASSIGN_OR_RETURN(const v1::ListNodesResponse list, client_->ListNodes());
     if (list.nodes_size() >= wanted) return absl::OkStatus();
- if (rank_) display.Status("waiting for " + Count(wanted - list.nodes_size(), "more rank"), -1, "");
- if (WaitForStop(rank_ ? 50ms : 5ms)) return absl::CancelledError("stopped");
+    if (rank_)
+      display.Status("waiting for " + Count(wanted - list.nodes_size(), "more rank"), -1, "");
+    if (WaitForStop(rank_ ? 50ms : 5ms)) return absl::CancelledError("stopped");
   }
-  return absl::DeadlineExceededError("the workers did not all start within " + FormatDuration(Seconds(patience)));
+  return absl::DeadlineExceededError("the workers did not all start within " +
+                                     FormatDuration(Seconds(patience)));
 }
 
 absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(const Options& options) {
@@ -120,7 +129,8 @@ absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(const Options&
   }
   arguments.push_back(absl::StrCat("--threads=", options.threads));
   for (const std::string& root : options.data_roots) arguments.push_back("--data-root=" + root);
-  const Range places = options.rank ? Range{options.rank->on_machine, options.rank->on_machine + 1} : Range{0, options.workers};
+  const Range places = options.rank ? Range{options.rank->on_machine, options.rank->on_machine + 1}
+                                    : Range{0, options.workers};
   for (int64_t place = places.begin; place < places.end; ++place) {
     std::vector<std::string> own = arguments;
     own.push_back("--gpus=" + options.gpus[place % options.gpus.size()]);

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "base/process.h"
-#include "rpc/coordinator_client.h"
 #include "cli/launcher.h"
+#include "rpc/coordinator_client.h"
 
 namespace lockstep::cli {
 
@@ -50,7 +50,8 @@ class LocalCluster {
     std::unique_ptr<ChildProcess> process;
   };
 
-  LocalCluster(TemporaryFolder folder, std::optional<Rank> rank) : folder_(std::move(folder)), rank_(std::move(rank)) {}
+  LocalCluster(TemporaryFolder folder, std::optional<Rank> rank)
+      : folder_(std::move(folder)), rank_(std::move(rank)) {}
   bool has_coordinator() const { return !rank_ || rank_->number == 0; }
 
   absl::Status Launch(Member& member) const;

@@ -11,11 +11,14 @@
 #include "base/text.h"
 #include "base/version.h"
 #include "cli/commands.h"
+#include "cli/credentials.h"
+#include "cli/help.h"
 #include "cli/json.h"
 #include "cli/terminal.h"
 #include "coordinator/run.h"
 #include "history/runs.h"
 #include "job/reference.h"
+#include "rpc/access.h"
 #include "rpc/channel.h"
 #include "rpc/chunks.h"
 #include "server/run.h"
@@ -23,9 +26,6 @@
 #include "worker/probe.h"
 #include "worker/run.h"
 #include "worker/trainer.h"
-#include "cli/credentials.h"
-#include "cli/help.h"
-#include "rpc/access.h"
 
 namespace lockstep::cli {
 namespace {
@@ -123,18 +123,23 @@ class CommandLine {
   }
 
   void AddCredentials(CLI::App& command) {
-    command.add_option("--credentials", credentials_file_, "For TLS and the token (or LOCKSTEP_CREDENTIALS)")->type_name("FILE");
+    command
+        .add_option("--credentials", credentials_file_,
+                    "For TLS and the token (or LOCKSTEP_CREDENTIALS)")
+        ->type_name("FILE");
   }
 
-  static CLI::Option* AddList(CLI::App& command, const std::string& flag, std::vector<std::string>& values,
-                              const std::string& type, const std::string& help) {
+  static CLI::Option* AddList(CLI::App& command, const std::string& flag,
+                              std::vector<std::string>& values, const std::string& type,
+                              const std::string& help) {
     return command.add_option(flag, values, help)->type_name(type)->allow_extra_args(false);
   }
 
   static void AddMemory(CLI::App& command, int64_t& bytes) {
     bytes = TotalMemory();
     command.add_option("--memory", bytes, "For jobs, such as 16GiB (default: all)")
-        ->type_name("SIZE")->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""));
+        ->type_name("SIZE")
+        ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""));
   }
 
   void AddTrain() {
@@ -149,9 +154,15 @@ class CommandLine {
         ->type_name("DIR");
     train.add_option("--http", train_.http, "Where Prometheus can discover the private cluster")
         ->type_name("HOST:PORT");
-    train.add_option("--rank", train_.ranks.rank, "Of this process, if several run the job (or RANK)")->type_name("N");
+    train
+        .add_option("--rank", train_.ranks.rank,
+                    "Of this process, if several run the job (or RANK)")
+        ->type_name("N");
     AddCount(train, "--world-size", train_.ranks.world_size, 4096, "How many do (or WORLD_SIZE)");
-    train.add_option("--dist-url", train_.ranks.dist_url, "Where rank 0 listens (or MASTER_ADDR and MASTER_PORT)")->type_name("HOST:PORT");
+    train
+        .add_option("--dist-url", train_.ranks.dist_url,
+                    "Where rank 0 listens (or MASTER_ADDR and MASTER_PORT)")
+        ->type_name("HOST:PORT");
     train.add_flag("--dry-run", train_.dry_run,
                    "Check the job, and run one step and one evaluation batch");
     train.add_flag("--json", train_.json, "Print the summary as JSON");
@@ -203,13 +214,22 @@ class CommandLine {
   void AddClients() {
     CLI::App& submit = Client("submit", "Queue a job", [this] { return Submit(client_, submit_); });
     AddJob(submit, submit_.job);
-    submit.add_flag("--upload-data", submit_.upload_data, "Send data.path along, unless the cluster has it");
-    submit.add_option("--request-id", submit_.request_id, "Submitting again with it gives the first job")->type_name("TEXT");
-    AboutJob("priority", "Change a job's priority", [this] { return SetPriority(client_, id_, priority_); })
-        .add_option("N", priority_, "From -1000 to 1000")->required()->type_name("");
-    CLI::App& remove = Client("delete", "Delete jobs that have ended", [this] { return Delete(client_, ids_, only_artifacts_); });
+    submit.add_flag("--upload-data", submit_.upload_data,
+                    "Send data.path along, unless the cluster has it");
+    submit
+        .add_option("--request-id", submit_.request_id,
+                    "Submitting again with it gives the first job")
+        ->type_name("TEXT");
+    AboutJob("priority", "Change a job's priority",
+             [this] { return SetPriority(client_, id_, priority_); })
+        .add_option("N", priority_, "From -1000 to 1000")
+        ->required()
+        ->type_name("");
+    CLI::App& remove = Client("delete", "Delete jobs that have ended",
+                              [this] { return Delete(client_, ids_, only_artifacts_); });
     remove.add_option("ID", ids_, "The job's number")->required()->type_name("");
-    remove.add_flag("--artifacts", only_artifacts_, "Only their weights, checkpoints, traces and uploads");
+    remove.add_flag("--artifacts", only_artifacts_,
+                    "Only their weights, checkpoints, traces and uploads");
     AboutJob("watch", "Follow a job, and exit as it does", [this] { return Watch(client_, id_); });
     AboutJob("pause", "Save a job and free its workers", [this] { return Pause(client_, id_); });
     AboutJob("resume", "Queue a paused job again", [this] { return Resume(client_, id_); });
@@ -319,27 +339,39 @@ class CommandLine {
 
   void AddManagers() {
     constexpr char kGroup[] = "For a cluster's admin";
-    const auto marker = [&](const std::string& name, const std::string& help, std::function<Result()> action) -> CLI::App& {
+    const auto marker = [&](const std::string& name, const std::string& help,
+                            std::function<Result()> action) -> CLI::App& {
       CLI::App& command = *Client(name, help, std::move(action)).group(kGroup);
       command.add_option("NAME", id_, "A machine, or one of its nodes")->required()->type_name("");
       return command;
     };
-    marker("drain", "Move jobs off a machine, and give it no more", [this] { return MarkNodes(client_, id_, !undo_, {}); })
-        .add_flag("--undo", undo_, "Give it jobs again, even if it was set aside");
-    marker("label", "Label a machine's workers, for workers.labels", [this] { return MarkNodes(client_, id_, std::nullopt, labels_); })
-        .add_option("LABEL", labels_, "name or name=value; name- removes it")->required()->type_name("");
+    marker("drain", "Move jobs off a machine, and give it no more", [this] {
+      return MarkNodes(client_, id_, !undo_, {});
+    }).add_flag("--undo", undo_, "Give it jobs again, even if it was set aside");
+    marker("label", "Label a machine's workers, for workers.labels",
+           [this] { return MarkNodes(client_, id_, std::nullopt, labels_); })
+        .add_option("LABEL", labels_, "name or name=value; name- removes it")
+        ->required()
+        ->type_name("");
     Client("backup", "Copy a running coordinator's state", [this] { return BackUp(client_, out_); })
-        .group(kGroup)->add_option("DIR", out_, "A new folder, or an earlier backup")->required()->type_name("");
+        .group(kGroup)
+        ->add_option("DIR", out_, "A new folder, or an earlier backup")
+        ->required()
+        ->type_name("");
 
-    CLI::App& keys = Command(kGroup, "credentials", "Make a cluster's certificates and tokens, or change them",
-                             [this] { return ManageCredentials(credentials_); });
+    CLI::App& keys =
+        Command(kGroup, "credentials", "Make a cluster's certificates and tokens, or change them",
+                [this] { return ManageCredentials(credentials_); });
     keys.add_option("DIR", credentials_.folder, "Where they are kept")->required()->type_name("");
-    AddList(keys, "--host", credentials_.hosts, "NAME", "A name or an address by which browsers reach the coordinator");
+    AddList(keys, "--host", credentials_.hosts, "NAME",
+            "A name or an address by which browsers reach the coordinator");
     AddList(keys, "--viewer", credentials_.viewers, "NAME", "Add an account that can only look");
-    AddList(keys, "--user", credentials_.users, "NAME", "Add one that can run and change its own jobs");
+    AddList(keys, "--user", credentials_.users, "NAME",
+            "Add one that can run and change its own jobs");
     AddList(keys, "--admin", credentials_.admins, "NAME", "Add one that can do anything");
     AddList(keys, "--revoke", credentials_.revoked, "NAME", "Remove an account");
-    keys.add_flag("--renew", credentials_.renew, "Make a new certificate, for the hosts that are given");
+    keys.add_flag("--renew", credentials_.renew,
+                  "Make a new certificate, for the hosts that are given");
     keys.add_flag("--json", credentials_.json, "Print JSON");
   }
 
@@ -348,7 +380,8 @@ class CommandLine {
     host.on_ready = [this, name](const std::string& grpc, const std::string& http) {
       if (json_) Print(AddressesJson(grpc, http));
       Log(name, " listening on ", grpc, ", with ", name == "coordinator" ? "its page" : "metrics",
-          rpc::OwnCredentials() != nullptr ? " at https://" : " at http://", http, name == "coordinator" ? "" : "/metrics");
+          rpc::OwnCredentials() != nullptr ? " at https://" : " at http://", http,
+          name == "coordinator" ? "" : "/metrics");
     };
     CLI::App& command = Command("A cluster's processes", name, help,
                                 [run = std::move(run)] { return Done(run()); });
@@ -372,7 +405,10 @@ class CommandLine {
   static void AddNode(CLI::App& command, Options& options) {
     AddCoordinator(command, options.coordinator);
     AddMemory(command, options.memory_bytes);
-    command.add_option("--machine", options.host.machine, "For placing and draining (default: the host's name)")->type_name("NAME");
+    command
+        .add_option("--machine", options.host.machine,
+                    "For placing and draining (default: the host's name)")
+        ->type_name("NAME");
   }
 
   void AddServices() {
@@ -388,8 +424,11 @@ class CommandLine {
         ->type_name("SECONDS")
         ->check(CLI::Range(1.0, 3600.0).description(""))
         ->capture_default_str();
-    coordinator.add_option("--retain-days", coordinator_.retention_days, "Delete jobs this long after their end (default: never)")
-        ->type_name("DAYS")->check(CLI::Range(0.0, 1e5).description(""));
+    coordinator
+        .add_option("--retain-days", coordinator_.retention_days,
+                    "Delete jobs this long after their end (default: never)")
+        ->type_name("DAYS")
+        ->check(CLI::Range(0.0, 1e5).description(""));
     coordinator.add_flag("--temporary", coordinator_.temporary)->group("");
     coordinator.add_option("--first-id", coordinator_.first_id)->group("");
 
@@ -424,7 +463,8 @@ class CommandLine {
       if (command->get_group().empty()) continue;
       CommandWords& words = all.emplace_back(command->get_name(), command->get_description());
       for (const CLI::Option* option : command->get_options()) {
-        if (!option->get_group().empty()) std::ranges::copy(option->get_lnames(), std::back_inserter(words.flags));
+        if (!option->get_group().empty())
+          std::ranges::copy(option->get_lnames(), std::back_inserter(words.flags));
       }
     }
     return all;
@@ -442,10 +482,15 @@ class CommandLine {
       Print(job::KeyReference());
       return Exit::kDone;
     });
-    Command("On this machine", "completion", "Print a script that completes commands in a shell", [this] {
-      Print(CompletionScript(shell_, Words()));
-      return Exit::kDone;
-    }).add_option("SHELL", shell_, "bash, zsh or fish")->required()->type_name("")->check(CLI::IsMember({"bash", "zsh", "fish"}).description(""));
+    Command("On this machine", "completion", "Print a script that completes commands in a shell",
+            [this] {
+              Print(CompletionScript(shell_, Words()));
+              return Exit::kDone;
+            })
+        .add_option("SHELL", shell_, "bash, zsh or fish")
+        ->required()
+        ->type_name("")
+        ->check(CLI::IsMember({"bash", "zsh", "fish"}).description(""));
     Command("", "trainer", "", [] { return Done(worker::RunTrainer()); });
     Command("", "gpu-check", "", [this] {
       return Done(worker::RunGpuCheck(gpu_));

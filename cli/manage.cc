@@ -17,7 +17,8 @@ Result SetPriority(const ClientOptions& options, const std::string& id, int prio
   return Exit::kDone;
 }
 
-Result Delete(const ClientOptions& options, const std::vector<std::string>& ids, bool only_artifacts) {
+Result Delete(const ClientOptions& options, const std::vector<std::string>& ids,
+              bool only_artifacts) {
   ASSIGN_OR_RETURN(const auto client, Connect(options));
   // A slip in one number deletes nothing.
   for (const std::string& id : ids) RETURN_IF_ERROR(Known(client.GetJob(id)).status());
@@ -30,15 +31,16 @@ Result Delete(const ClientOptions& options, const std::vector<std::string>& ids,
   return Exit::kDone;
 }
 
-Result MarkNodes(const ClientOptions& options, const std::string& target, std::optional<bool> drained,
-                 const std::vector<std::string>& labels) {
+Result MarkNodes(const ClientOptions& options, const std::string& target,
+                 std::optional<bool> drained, const std::vector<std::string>& labels) {
   ASSIGN_OR_RETURN(const auto client, Connect(options));
   v1::MarkNodesRequest request;
   request.set_target(Printable(target));
   if (drained) request.set_drained(*drained);
   for (const std::string& label : labels) request.add_labels(Printable(label));
   const absl::StatusOr<v1::MarkNodesResponse> marked = client.MarkNodes(request);
-  RETURN_IF_ERROR(absl::IsNotFound(marked.status()) ? AsBadInput(marked.status()) : marked.status());
+  RETURN_IF_ERROR(absl::IsNotFound(marked.status()) ? AsBadInput(marked.status())
+                                                    : marked.status());
   const std::vector nodes(marked->nodes().begin(), marked->nodes().end());
   Print(options.json ? NodesJson(nodes) : NodesTable(nodes));
   return Exit::kDone;
@@ -75,9 +77,10 @@ Result BackUp(const ClientOptions& options, const std::string& out) {
   for (const Path& file : Entries(folder / "artifacts")) {
     if (!std::ranges::binary_search(needed, file.filename().string())) RemoveFile(file);
   }
-  Print(options.json ? FieldJson("folder", out)
-                     : absl::StrCat(out, " has the database and ", Count(std::ssize(needed), "artifact"),
-                                    "; to restore them, give it to a coordinator as --state"));
+  Print(options.json
+            ? FieldJson("folder", out)
+            : absl::StrCat(out, " has the database and ", Count(std::ssize(needed), "artifact"),
+                           "; to restore them, give it to a coordinator as --state"));
   return Exit::kDone;
 }
 

@@ -88,12 +88,13 @@ Path FolderUnderRuns(const std::string& stem, const std::string& ending) {
 }
 
 absl::StatusOr<Path> NewFolderUnderRuns(const std::string& stem) {
-  const Path first = FolderUnderRuns(stem, absl::FormatTime("%Y%m%d-%H%M%S", absl::Now(), absl::LocalTimeZone()));
+  const Path first =
+      FolderUnderRuns(stem, absl::FormatTime("%Y%m%d-%H%M%S", absl::Now(), absl::LocalTimeZone()));
   RETURN_IF_ERROR(AsBadInput(CreateFolders("runs")));
   // Creating it is the test, so two runs that start together cannot share one.
   std::error_code error;
   Path path = first;
- for (int copy = 2; !std::filesystem::create_directory(path, error) && !error; ++copy) {
+  for (int copy = 2; !std::filesystem::create_directory(path, error) && !error; ++copy) {
     path = absl::StrCat(first.string(), "-", copy);
   }
   return path;

@@ -10,13 +10,13 @@
 #include "data/download.h"
 #include "data/hub.h"
 #include "data/idx.h"
+#include "data/parcel.h"
 #include "job/complete.h"
 #include "model/zoo.h"
-#include "train/checkpoint.h"
-#include "train/setup.h"
-#include "data/parcel.h"
-#include "train/needs.h"
 #include "rpc/chunks.h"
+#include "train/checkpoint.h"
+#include "train/needs.h"
+#include "train/setup.h"
 
 namespace lockstep::cli {
 namespace {
@@ -78,8 +78,8 @@ absl::StatusOr<JobInputs> Prepare(v1::JobSpec& spec, DataPlace place, bool resum
     inputs.data_roots = data::RootsFor(spec.data(), *splits);
     ASSIGN_OR_RETURN(train::Setup setup, train::Setup::Create(spec, *std::move(splits)));
     if (place == DataPlace::kOnWorkers) {
- ASSIGN_OR_RETURN(inputs.worker_bytes, train::WorkerBytes(setup.spec, setup.model));
-}
+      ASSIGN_OR_RETURN(inputs.worker_bytes, train::WorkerBytes(setup.spec, setup.model));
+    }
     model = std::move(setup.model);
     spec = std::move(setup.spec);
   } else if (!absl::IsNotFound(splits.status())) {
@@ -111,13 +111,16 @@ absl::StatusOr<JobInputs> PrepareJob(job::JobFile& file, DataPlace place, bool r
   return file.Locate(Prepare(file.mutable_spec(), place, resumes));
 }
 
-absl::StatusOr<std::string> UploadData(const rpc::CoordinatorClient& client, const job::JobFile& file) {
-  ASSIGN_OR_RETURN(const data::Parcel parcel, file.Locate(data::Parcel::Gather(file.spec().data())));
+absl::StatusOr<std::string> UploadData(const rpc::CoordinatorClient& client,
+                                       const job::JobFile& file) {
+  ASSIGN_OR_RETURN(const data::Parcel parcel,
+                   file.Locate(data::Parcel::Gather(file.spec().data())));
   ProgressDisplay display;
   const auto pass = [&](std::string_view doing, const rpc::CoordinatorClient::Sink& sink) {
     return parcel.Write(rpc::kChunkBytes, [&, bytes = int64_t{0}](std::string_view piece) mutable {
       bytes = std::min(parcel.bytes(), bytes + std::ssize(piece));
-      return ShownOn(display)(doing, bytes, parcel.bytes()) ? sink(piece) : absl::CancelledError("stopped");
+      return ShownOn(display)(doing, bytes, parcel.bytes()) ? sink(piece)
+                                                            : absl::CancelledError("stopped");
     });
   };
   Sha256 hash;
@@ -127,13 +130,15 @@ absl::StatusOr<std::string> UploadData(const rpc::CoordinatorClient& client, con
   }));
   const std::string sha256 = hash.Finish();
   ASSIGN_OR_RETURN(const bool cached, client.HasArtifact(sha256));
-  display.Line(cached ? "the cluster has this data already" : "uploading " + FormatBytes(parcel.bytes()));
+  display.Line(cached ? "the cluster has this data already"
+                      : "uploading " + FormatBytes(parcel.bytes()));
   if (cached) return sha256;
   return client.UploadFrom(std::bind_front(pass, "uploading"));
 }
 
 absl::StatusOr<v1::Job> SubmitJob(const rpc::CoordinatorClient& client, const job::JobFile& file,
-                                  const Path& weights, const Path& checkpoint, v1::SubmitJobRequest request) {
+                                  const Path& weights, const Path& checkpoint,
+                                  v1::SubmitJobRequest request) {
   *request.mutable_spec() = file.spec();
   if (request.request_id().empty()) request.set_request_id(UnguessableId());
   if (!checkpoint.empty()) {

@@ -37,11 +37,13 @@ struct JobInputs {
 absl::StatusOr<JobInputs> PrepareJob(job::JobFile& file, DataPlace place, bool resumes);
 
 // Returns the artifact of the job's data, which it uploads unless the cluster has it.
-absl::StatusOr<std::string> UploadData(const rpc::CoordinatorClient& client, const job::JobFile& file);
+absl::StatusOr<std::string> UploadData(const rpc::CoordinatorClient& client,
+                                       const job::JobFile& file);
 
 // Uploads the checkpoint, or without one any starting weights, and submits them with whatever else
 // `request` has.
 absl::StatusOr<v1::Job> SubmitJob(const rpc::CoordinatorClient& client, const job::JobFile& file,
-                                  const Path& weights, const Path& checkpoint, v1::SubmitJobRequest request = {});
+                                  const Path& weights, const Path& checkpoint,
+                                  v1::SubmitJobRequest request = {});
 
 }  // namespace lockstep::cli

@@ -5,6 +5,7 @@
 #include "cli/commands.h"
 #include "cli/connect.h"
 #include "cli/describe.h"
+#include "cli/guest_rank.h"
 #include "cli/local_cluster.h"
 #include "cli/resume.h"
 #include "cli/run_folder.h"
@@ -15,7 +16,6 @@
 #include "ops/cuda/loader.h"
 #include "rpc/address.h"
 #include "worker/device.h"
-#include "cli/guest_rank.h"
 
 namespace lockstep::cli {
 namespace {
@@ -54,7 +54,9 @@ absl::StatusOr<std::vector<std::string>> GpusFor(const v1::JobSpec& spec) {
                                          Count(std::ssize(survey->gpus), "GPU")));
 }
 
-absl::StatusOr<LocalCluster::Options> ClusterFor(const v1::JobSpec& spec, const JobInputs& inputs, const TrainOptions& options, const std::optional<Rank>& rank) {
+absl::StatusOr<LocalCluster::Options> ClusterFor(const v1::JobSpec& spec, const JobInputs& inputs,
+                                                 const TrainOptions& options,
+                                                 const std::optional<Rank>& rank) {
   constexpr int kMaxProcesses = 256;
   const int workers = static_cast<int>(job::MostWorkers(spec));
   if (workers > kMaxProcesses && !rank) {
@@ -64,7 +66,9 @@ absl::StatusOr<LocalCluster::Options> ClusterFor(const v1::JobSpec& spec, const 
   LocalCluster::Options cluster = {
       .workers = workers,
       .servers = uses_servers ? spec.sync().servers() : 0,
-      .threads = options.threads.value_or(rank ? rank->cores : std::max(1, AvailableCores() / workers)), .rank = rank};
+      .threads =
+          options.threads.value_or(rank ? rank->cores : std::max(1, AvailableCores() / workers)),
+      .rank = rank};
   if (!options.http.empty()) {
     RETURN_IF_ERROR(At("--http", rpc::Listenable(options.http, /*insecure=*/false).status()));
     cluster.http = options.http;
@@ -92,7 +96,8 @@ absl::StatusOr<Arrangement> Arrange(const job::JobFile& file, const TrainOptions
       given && !out.empty() && RealPath(given->file.parent_path()) == RealPath(out / "checkpoints");
   if (out.empty()) {
     // A requeued job finds its checkpoints there.
- ASSIGN_OR_RETURN(out, SlurmRunName().empty() ? NewFolderUnderRuns(spec.name()) : FolderUnderRuns(spec.name(), SlurmRunName()));
+    ASSIGN_OR_RETURN(out, SlurmRunName().empty() ? NewFolderUnderRuns(spec.name())
+                                                 : FolderUnderRuns(spec.name(), SlurmRunName()));
   }
   ASSIGN_OR_RETURN(RunFolder folder, RunFolder::Claim(out, spec, in_place));
   if (options.dry_run) return folder.HasResults() ? Arrangement() : Arrangement{std::move(folder)};

@@ -29,7 +29,8 @@ absl::StatusOr<v1::JobRecord> Admit(const v1::SubmitJobRequest& request, const r
   RETURN_IF_ERROR(CheckPriority(spec.priority(), caller));
   ASSIGN_OR_RETURN(const std::optional<model::Model> model, train::CheckWithoutData(spec));
   if (estimates_memory) {
-    ASSIGN_OR_RETURN(const int64_t bytes, model ? train::WorkerBytes(spec, *model) : request.worker_bytes());
+    ASSIGN_OR_RETURN(const int64_t bytes,
+                     model ? train::WorkerBytes(spec, *model) : request.worker_bytes());
     record.set_worker_bytes(std::max<int64_t>(0, bytes));
     if (model) record.set_server_bytes(train::ServerBytes(spec, *model));
   }
@@ -39,7 +40,8 @@ absl::StatusOr<v1::JobRecord> Admit(const v1::SubmitJobRequest& request, const r
 
   record.mutable_job()->set_owner(caller.name);
   if (!request.request_id().empty()) {
-    record.set_request_id(absl::StrCat(caller.name, caller.name.empty() ? "" : "\n", request.request_id()));
+    record.set_request_id(
+        absl::StrCat(caller.name, caller.name.empty() ? "" : "\n", request.request_id()));
   }
   record.set_resume_sha256(request.resume_sha256());
   record.set_data_sha256(request.data_sha256());
@@ -55,15 +57,18 @@ absl::StatusOr<v1::JobRecord> Admit(const v1::SubmitJobRequest& request, const r
 }
 
 absl::Status CheckPriority(int priority, const rpc::Caller& caller) {
-  if (priority < -1000 || priority > 1000) return BadInput("priority: must be from -1,000 to 1,000");
+  if (priority < -1000 || priority > 1000)
+    return BadInput("priority: must be from -1,000 to 1,000");
   if (priority <= 0 || caller.is_admin) return absl::OkStatus();
-  return absl::PermissionDeniedError("priority: above 0 it takes workers from others, and needs an admin");
+  return absl::PermissionDeniedError(
+      "priority: above 0 it takes workers from others, and needs an admin");
 }
 
 absl::Status CheckOwner(const v1::Job& job, const rpc::Caller& caller) {
   if (caller.is_admin || job.owner() == caller.name) return absl::OkStatus();
-  return absl::PermissionDeniedError(absl::StrCat("job ", job.id(), " is not ", caller.name, "'s",
-                                                  job.owner().empty() ? "" : ", but " + job.owner() + "'s"));
+  return absl::PermissionDeniedError(
+      absl::StrCat("job ", job.id(), " is not ", caller.name, "'s",
+                   job.owner().empty() ? "" : ", but " + job.owner() + "'s"));
 }
 
 absl::StatusOr<v1::JobSpec> ReadJobFile(const v1::ReadJobFileRequest& request) {
@@ -71,8 +76,10 @@ absl::StatusOr<v1::JobSpec> ReadJobFile(const v1::ReadJobFileRequest& request) {
   const Path path = request.path().empty() ? "/job.yaml" : request.path();
   if (!path.is_absolute()) return BadInput("path: must be absolute");
   // The paths are of the caller's machine, and must tell it nothing of this one.
-  ASSIGN_OR_RETURN(const auto file, job::JobFile::Parse(request.contents(), path,
-                                                        {request.settings().begin(), request.settings().end()}, job::Paths::kElsewhere));
+  ASSIGN_OR_RETURN(const auto file,
+                   job::JobFile::Parse(request.contents(), path,
+                                       {request.settings().begin(), request.settings().end()},
+                                       job::Paths::kElsewhere));
   RETURN_IF_ERROR(file.Locate(train::CheckWithoutData(file.spec()).status()));
   return file.spec();
 }

@@ -1,8 +1,9 @@
 #include "coordinator/artifact_store.h"
 
-#include <utility>
 #include <fcntl.h>
 #include <sys/stat.h>
+
+#include <utility>
 
 #include "base/sha256.h"
 #include "base/text.h"
@@ -52,13 +53,15 @@ class FolderStore : public ArtifactStore {
   }
 
   bool Touch(const std::string& sha256) override {
-    return Sha256::IsDigest(sha256) && utimensat(AT_FDCWD, (folder_ / sha256).c_str(), nullptr, 0) == 0;
+    return Sha256::IsDigest(sha256) &&
+           utimensat(AT_FDCWD, (folder_ / sha256).c_str(), nullptr, 0) == 0;
   }
 
   double TimeOf(const std::string& sha256) const override {
     struct stat about = {};
     if (!Sha256::IsDigest(sha256) || stat((folder_ / sha256).c_str(), &about) != 0) return 0;
-    return static_cast<double>(about.st_mtim.tv_sec) + 1e-9 * static_cast<double>(about.st_mtim.tv_nsec);
+    return static_cast<double>(about.st_mtim.tv_sec) +
+           1e-9 * static_cast<double>(about.st_mtim.tv_nsec);
   }
 
   std::vector<std::string> List() const override {

@@ -61,12 +61,15 @@ void Census::Report(telemetry::Samples& samples) const {
   for (const v1::NodeStatus& status : nodes.nodes()) {
     ++(status.node().role() != v1::NODE_ROLE_WORKER ? servers
        : !status.jobs().empty()                     ? busy
-       : status.unavailable().empty()               ? idle : unavailable);
+       : status.unavailable().empty()               ? idle
+                                                    : unavailable);
   }
-  for (const auto& [role, count] : {std::pair{"worker", busy + idle + unavailable}, {"server", servers}}) {
+  for (const auto& [role, count] :
+       {std::pair{"worker", busy + idle + unavailable}, {"server", servers}}) {
     samples.Add("coordinator_nodes", "Live workers and servers.", count, {{"role", role}});
   }
-  for (const auto& [state, count] : {std::pair{"busy", busy}, {"idle", idle}, {"unavailable", unavailable}}) {
+  for (const auto& [state, count] :
+       {std::pair{"busy", busy}, {"idle", idle}, {"unavailable", unavailable}}) {
     samples.Add("coordinator_slots", "Places for a trainer.", count, {{"state", state}});
   }
   for (const v1::Job& job : jobs) ReportJob(job, now, samples);

@@ -38,7 +38,8 @@ Cluster::Cluster(history::JobStore store, ArtifactStore& artifacts, telemetry::M
       submissions_(metrics.NewCounter("coordinator_submissions_total", "Jobs accepted.")),
       interruptions_(metrics.NewCounter("coordinator_interruptions_total",
                                         "Times that a running job lost one of its processes.")),
-      store_(std::move(store)), janitor_(store_, artifacts, options_.retention_seconds),
+      store_(std::move(store)),
+      janitor_(store_, artifacts, options_.retention_seconds),
       last_tick_(options_.now()) {}
 
 absl::StatusOr<std::unique_ptr<Cluster>> Cluster::Open(history::JobStore store,
@@ -113,7 +114,8 @@ absl::Status Cluster::Follow(const Verdict& verdict, v1::JobRecord& record) {
   }
   absl::Status stored = Commit(transition);
   if (!stored.ok() && queued) {
-    record.mutable_job()->set_waiting_for(Printable(absl::StrCat("room on disk: ", stored.message())));
+    record.mutable_job()->set_waiting_for(
+        Printable(absl::StrCat("room on disk: ", stored.message())));
   }
   return stored;
 }
@@ -161,7 +163,8 @@ absl::StatusOr<v1::Job> Cluster::Submit(v1::JobRecord record) {
   ASSIGN_OR_RETURN(int64_t id, store_.FindRequest(record.request_id()));
   if (id == 0) {
     if (std::ssize(unfinished_) >= kMaxUnfinishedJobs) {
-      return absl::ResourceExhaustedError("the queue is full, with " + Count(kMaxUnfinishedJobs, "job"));
+      return absl::ResourceExhaustedError("the queue is full, with " +
+                                          Count(kMaxUnfinishedJobs, "job"));
     }
     RETURN_IF_ERROR(CheckUploaded(record));
     ASSIGN_OR_RETURN(id, store_.NextId());
@@ -179,7 +182,8 @@ absl::StatusOr<v1::Job> Cluster::Submit(v1::JobRecord record) {
     record.set_serial(static_cast<int64_t>(job.submitted_at() * 1e6));
     const v1::ProfileSpec profile = job.spec().profile();
     Transition transition(std::move(record));
-    if (profile.enabled()) transition.OrderTrace(std::max<int64_t>(1, profile.start_step()), profile.steps());
+    if (profile.enabled())
+      transition.OrderTrace(std::max<int64_t>(1, profile.start_step()), profile.steps());
     RETURN_IF_ERROR(Commit(transition));
     submissions_.Increment();
     StartWhatFits();
@@ -217,7 +221,8 @@ absl::StatusOr<v1::ListJobsResponse> Cluster::List(const v1::ListJobsRequest& re
   return page;
 }
 
-absl::StatusOr<v1::Job> Cluster::Change(const std::string& id, const std::function<void(Transition&)>& change) {
+absl::StatusOr<v1::Job> Cluster::Change(const std::string& id,
+                                        const std::function<void(Transition&)>& change) {
   ASSIGN_OR_RETURN(v1::JobRecord record, Find(id));
   const v1::JobState state = record.job().state();
   if (job::HasEnded(state)) {
@@ -249,7 +254,8 @@ absl::Status Cluster::Delete(const std::string& id, bool only_artifacts) {
   const std::scoped_lock lock(mutex_);
   ASSIGN_OR_RETURN(v1::JobRecord record, Find(id));
   if (const v1::JobState state = record.job().state(); !job::HasEnded(state)) {
-    return absl::FailedPreconditionError(absl::StrCat("job ", id, " is ", job::StateName(state), "; cancel it first"));
+    return absl::FailedPreconditionError(
+        absl::StrCat("job ", id, " is ", job::StateName(state), "; cancel it first"));
   }
   return janitor_.Delete(std::move(record), only_artifacts);
 }

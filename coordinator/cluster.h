@@ -8,11 +8,11 @@
 
 #include "coordinator/artifact_store.h"
 #include "coordinator/census.h"
+#include "coordinator/janitor.h"
 #include "coordinator/lifecycle.h"
 #include "coordinator/roster.h"
 #include "history/job_store.h"
 #include "telemetry/metrics.h"
-#include "coordinator/janitor.h"
 
 namespace lockstep::coordinator {
 
@@ -55,8 +55,8 @@ class Cluster {
   absl::StatusOr<v1::WatchJobResponse> Await(const v1::WatchJobRequest& request,
                                              const v1::Job& seen, Duration timeout);
 
-  // Calls `reply` once, under the lock: as soon as the node's tasks are not those that it knows, and
-  // otherwise after a second at most.
+  // Calls `reply` once, under the lock: as soon as the node's tasks are not those that it knows,
+  // and otherwise after a second at most.
   using Reply = std::function<void(absl::StatusOr<v1::HeartbeatResponse>)>;
   void Heartbeat(const v1::HeartbeatRequest& request, Reply reply);
   absl::Status Report(const v1::TaskReport& report);
@@ -73,10 +73,10 @@ class Cluster {
 
  private:
   struct HeldBeat {
- std::string revision;
- Instant due;
- Reply reply;
-};
+    std::string revision;
+    Instant due;
+    Reply reply;
+  };
 
   Cluster(history::JobStore store, ArtifactStore& artifacts, telemetry::Metrics& metrics,
           Options options);
@@ -84,7 +84,8 @@ class Cluster {
   // These need the lock.
   absl::StatusOr<v1::JobRecord> Find(const std::string& id) const;
   absl::Status Commit(const Transition& transition);
-  absl::StatusOr<v1::Job> Change(const std::string& id, const std::function<void(Transition&)>& change);
+  absl::StatusOr<v1::Job> Change(const std::string& id,
+                                 const std::function<void(Transition&)>& change);
   absl::Status CheckUploaded(const v1::JobRecord& record) const;
   absl::Status Hear(const v1::HeartbeatRequest& request);
   // Answers its held heartbeat, if there is one: `anyway`, or only with news.

@@ -40,12 +40,13 @@ absl::StatusOr<v1::MarkNodesResponse> Cluster::Mark(const v1::MarkNodesRequest& 
 
 absl::Status Cluster::Hear(const v1::HeartbeatRequest& request) {
   const v1::Node& node = request.node();
-  if (node.id().empty() || (node.role() != v1::NODE_ROLE_WORKER && node.role() != v1::NODE_ROLE_SERVER)) {
+  if (node.id().empty() ||
+      (node.role() != v1::NODE_ROLE_WORKER && node.role() != v1::NODE_ROLE_SERVER)) {
     return BadInput("node: needs an id and a role");
   }
   if (node.version() != kVersion) {
-    return absl::FailedPreconditionError(
-        absl::StrCat("it runs lockstep ", kVersion, ", and this node runs ", Quoted(node.version())));
+    return absl::FailedPreconditionError(absl::StrCat(
+        "it runs lockstep ", kVersion, ", and this node runs ", Quoted(node.version())));
   }
   if (departed_.contains(node.id())) return absl::UnavailableError("the node has just left");
   if (roster_.Find(node.id()) == nullptr) Log(Describe(node), " joined");
@@ -60,7 +61,8 @@ void Cluster::Heartbeat(const v1::HeartbeatRequest& request, Reply reply) {
   const std::scoped_lock lock(mutex_);
   Answer(id, /*anyway=*/true);
   if (absl::Status heard = Hear(request); !heard.ok()) return reply(std::move(heard));
-  const Duration wait = std::min<Duration>(std::chrono::milliseconds(900), options_.heartbeat_timeout / 5);
+  const Duration wait =
+      std::min<Duration>(std::chrono::milliseconds(900), options_.heartbeat_timeout / 5);
   held_beats_[id] = {request.revision(), options_.now() + wait, std::move(reply)};
   Answer(id, /*anyway=*/closed_);
 }
@@ -77,7 +79,8 @@ void Cluster::Answer(const std::string& node_id, bool anyway) {
     task.set_heartbeat_timeout_seconds(Seconds(options_.heartbeat_timeout));
   }
   const Reply reply = std::move(held_beats_.extract(held).mapped().reply);
-  closed_ ? reply(absl::UnavailableError("the coordinator is stopping")) : reply(std::move(response));
+  closed_ ? reply(absl::UnavailableError("the coordinator is stopping"))
+          : reply(std::move(response));
 }
 
 void Cluster::JudgeSlots(const v1::JobRecord& record, const v1::TaskReport& report) {
@@ -96,8 +99,8 @@ void Cluster::JudgeSlots(const v1::JobRecord& record, const v1::TaskReport& repo
 absl::Status Cluster::Report(const v1::TaskReport& report) {
   const std::scoped_lock lock(mutex_);
   ASSIGN_OR_RETURN(v1::JobRecord record, Find(report.job()));
- JudgeSlots(record, report);
- Transition transition(std::move(record));
+  JudgeSlots(record, report);
+  Transition transition(std::move(record));
   const bool ended = job::HasEnded(transition.record().job().state());
   transition.Report(report);
   if (ended) {

@@ -5,8 +5,8 @@
 #include "base/log.h"
 #include "base/sha256.h"
 #include "base/version.h"
-#include "job/testing.h"
 #include "coordinator/admission.h"
+#include "job/testing.h"
 
 namespace lockstep::coordinator {
 namespace {
@@ -51,8 +51,8 @@ class ClusterTest : public testing::Test {
     node.set_version(kVersion);
     request.set_leaving(leaving);
     // Without a revision it is answered at once.
- v1::HeartbeatResponse response;
- cluster_->Heartbeat(request, [&](auto answer) { response = Must(std::move(answer)); });
+    v1::HeartbeatResponse response;
+    cluster_->Heartbeat(request, [&](auto answer) { response = Must(std::move(answer)); });
     return response.tasks().empty() ? v1::Task() : response.tasks(0);
   }
 

@@ -19,10 +19,13 @@ Demand::Demand(const v1::JobRecord& record)
       mixes_(!job::WhyNotReproducible(spec()).empty()),
       fewest_(job::FewestWorkers(spec())),
       most_(job::MostWorkers(spec())) {
-  if (!record.traits().empty() || record.job().state() == v1::JOB_STATE_RUNNING) kind_ = record.device_kind();
+  if (!record.traits().empty() || record.job().state() == v1::JOB_STATE_RUNNING)
+    kind_ = record.device_kind();
 }
 
-bool Demand::UsesGpuOf(const v1::Node& slot) const { return slot.has_gpu() && device_.kind != kCpu; }
+bool Demand::UsesGpuOf(const v1::Node& slot) const {
+  return slot.has_gpu() && device_.kind != kCpu;
+}
 
 int64_t Demand::MemoryOf(const v1::Node& slot) const {
   return UsesGpuOf(slot) ? slot.gpu().bytes() : slot.memory_bytes();
@@ -36,7 +39,8 @@ std::string_view Demand::KindOf(const v1::Node& slot) const {
 Demand::Lack Demand::Objection(const v1::Node& slot) const {
   const v1::WorkersSpec& wanted = spec().workers();
   if (needs_gpu_ && !slot.has_gpu()) return Lack::kGpu;
-  if ((device_.index && *device_.index != slot.gpu().index()) || (!kind_.empty() && kind_ != KindOf(slot)) ||
+  if ((device_.index && *device_.index != slot.gpu().index()) ||
+      (!kind_.empty() && kind_ != KindOf(slot)) ||
       (wanted.has_gpu() && !absl::StrContainsIgnoreCase(slot.gpu().model(), wanted.gpu()))) {
     return Lack::kOther;
   }
@@ -44,15 +48,18 @@ Demand::Lack Demand::Objection(const v1::Node& slot) const {
     const auto meets = [&](const std::string& own) { return job::Satisfies(own, label); };
     if (std::ranges::none_of(slot.labels(), meets)) return Lack::kOther;
   }
-  if (const int64_t bytes = MemoryOf(slot); bytes > 0 && bytes < record_->worker_bytes()) return Lack::kMemory;
-  return !record_->refusals().empty() && record_->refusals().contains(slot.id()) ? Lack::kRefused : Lack::kNone;
+  if (const int64_t bytes = MemoryOf(slot); bytes > 0 && bytes < record_->worker_bytes())
+    return Lack::kMemory;
+  return !record_->refusals().empty() && record_->refusals().contains(slot.id()) ? Lack::kRefused
+                                                                                 : Lack::kNone;
 }
 
 std::string Demand::Key() const {
   const bool uses_servers = spec().sync().kind() == "parameter_server";
-  return absl::StrCat(fewest_, " ", most_ > 1, mixes_, spec().device(), "\n", kind_, "\n", spec().workers().gpu(), "\n",
-                      absl::StrJoin(spec().workers().labels(), " "), "\n", record_->worker_bytes(), " ", uses_servers,
-                      spec().sync().servers(), " ", record_->server_bytes(), " ",
+  return absl::StrCat(fewest_, " ", most_ > 1, mixes_, spec().device(), "\n", kind_, "\n",
+                      spec().workers().gpu(), "\n", absl::StrJoin(spec().workers().labels(), " "),
+                      "\n", record_->worker_bytes(), " ", uses_servers, spec().sync().servers(),
+                      " ", record_->server_bytes(), " ",
                       record_->refusals().empty() ? "" : record_->job().id());
 }
 
@@ -66,7 +73,8 @@ std::string Demand::Describe() const {
     wants.push_back(device_.index ? absl::StrCat("GPU ", *device_.index) : "a GPU");
   }
   for (const std::string& label : spec().workers().labels()) wants.push_back("the label " + label);
-  return absl::StrCat(Count(fewest_, "worker"), wants.empty() ? "" : " with ", absl::StrJoin(wants, " and "));
+  return absl::StrCat(Count(fewest_, "worker"), wants.empty() ? "" : " with ",
+                      absl::StrJoin(wants, " and "));
 }
 
 std::string Demand::Explain(const v1::Node& slot) const {
@@ -74,8 +82,9 @@ std::string Demand::Explain(const v1::Node& slot) const {
     case Lack::kGpu:
       return absl::StrCat("on ", slot.name(), " ", slot.why_no_gpu());
     case Lack::kMemory:
-      return absl::StrCat("the job needs ", FormatBytes(record_->worker_bytes()), " on each, and ", slot.name(),
-                          " has ", FormatBytes(MemoryOf(slot)), "; a smaller shard_size needs less");
+      return absl::StrCat("the job needs ", FormatBytes(record_->worker_bytes()), " on each, and ",
+                          slot.name(), " has ", FormatBytes(MemoryOf(slot)),
+                          "; a smaller shard_size needs less");
     case Lack::kRefused:
       return record_->refusals().at(slot.id());
     default:

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <grpcpp/server_context.h>
-
 #include <utility>
+
+#include <grpcpp/server_context.h>
 
 #include "rpc/channel.h"
 

@@ -35,7 +35,8 @@ absl::Status Janitor::Delete(v1::JobRecord record, bool only_artifacts) {
 void Janitor::Tidy(double now) {
   constexpr double kHour = 3600;
   if (retention_seconds_ > 0) {
-    for (const v1::JobRecord& record : store_.EndedBefore(now - retention_seconds_).value_or(std::vector<v1::JobRecord>())) {
+    for (const v1::JobRecord& record :
+         store_.EndedBefore(now - retention_seconds_).value_or(std::vector<v1::JobRecord>())) {
       Delete(record, /*only_artifacts=*/false).IgnoreError();
     }
   }

@@ -103,7 +103,7 @@ void Transition::Start(const Verdict& verdict, double now) {
 }
 
 void Transition::Grow(const Nodes& workers) {
- for (const v1::Node* node : workers) {
+  for (const v1::Node* node : workers) {
     v1::Member& candidate = *record_.add_candidates();
     *candidate.mutable_node() = *node;
     candidate.set_ticket(NextSerial());

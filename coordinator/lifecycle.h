@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
+#include "coordinator/policy.h"
 #include "history/job_store.h"
 #include "lockstep/v1/cluster.pb.h"
-#include "coordinator/policy.h"
 
 namespace lockstep::coordinator {
 

@@ -10,7 +10,8 @@ constexpr rpc::Right kRight = rpc::Right::kBeANode;
 
 class Attendance : public grpc::ServerUnaryReactor {
  public:
-  Attendance(Cluster& cluster, std::string node_id) : cluster_(cluster), node_id_(std::move(node_id)) {}
+  Attendance(Cluster& cluster, std::string node_id)
+      : cluster_(cluster), node_id_(std::move(node_id)) {}
 
   void OnCancel() override {
     cluster_.HangUp(node_id_);
@@ -25,12 +26,13 @@ class Attendance : public grpc::ServerUnaryReactor {
 
 using Generated = v1::NodeService;
 
-class NodeService final
-    : public Generated::WithCallbackMethod_Attend<Generated::WithCallbackMethod_Heartbeat<Generated::Service>> {
+class NodeService final : public Generated::WithCallbackMethod_Attend<
+                              Generated::WithCallbackMethod_Heartbeat<Generated::Service>> {
  public:
   explicit NodeService(Cluster& cluster) : cluster_(cluster) {}
 
-  grpc::ServerUnaryReactor* Heartbeat(grpc::CallbackServerContext* context, const v1::HeartbeatRequest* request,
+  grpc::ServerUnaryReactor* Heartbeat(grpc::CallbackServerContext* context,
+                                      const v1::HeartbeatRequest* request,
                                       v1::HeartbeatResponse* response) override {
     grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
     const auto reply = [=](absl::StatusOr<v1::HeartbeatResponse> answer) {
@@ -44,7 +46,8 @@ class NodeService final
     return reactor;
   }
 
-  grpc::ServerUnaryReactor* Attend(grpc::CallbackServerContext* context, const v1::AttendRequest* request,
+  grpc::ServerUnaryReactor* Attend(grpc::CallbackServerContext* context,
+                                   const v1::AttendRequest* request,
                                    v1::AttendResponse* /*response*/) override {
     const absl::Status allowed = rpc::Admit(*context, kRight).status();
     if (allowed.ok()) return new Attendance(cluster_, request->node_id());
@@ -69,6 +72,8 @@ class NodeService final
 
 }  // namespace
 
-std::shared_ptr<grpc::Service> NewNodeService(Cluster& cluster) { return std::make_shared<NodeService>(cluster); }
+std::shared_ptr<grpc::Service> NewNodeService(Cluster& cluster) {
+  return std::make_shared<NodeService>(cluster);
+}
 
 }  // namespace lockstep::coordinator

@@ -15,11 +15,14 @@ namespace lockstep::coordinator {
 namespace {
 
 struct Job : Demand {
-  Job(const v1::JobRecord& record, size_t index, Verdict& verdict) : Demand(record), index(index), verdict(verdict) {}
+  Job(const v1::JobRecord& record, size_t index, Verdict& verdict)
+      : Demand(record), index(index), verdict(verdict) {}
 
   int priority() const { return spec().priority(); }
   std::string_view project() const { return spec().project(); }
-  bool is_leaving() const { return verdict.preempt || record().after_saving() != v1::JOB_STATE_UNSPECIFIED; }
+  bool is_leaving() const {
+    return verdict.preempt || record().after_saving() != v1::JOB_STATE_UNSPECIFIED;
+  }
 
   size_t index;
   Verdict& verdict;
@@ -42,7 +45,8 @@ using Slots = std::vector<Slot*>;
 
 class Scheduler {
  public:
-  Scheduler(std::span<const v1::JobRecord* const> records, const Supply& supply, std::vector<Verdict>& verdicts)
+  Scheduler(std::span<const v1::JobRecord* const> records, const Supply& supply,
+            std::vector<Verdict>& verdicts)
       : servers_(supply.servers) {
     for (const v1::Node* node : supply.workers) by_id_[node->id()] = &slots_.emplace_back(node);
     for (size_t i = 0; i < records.size(); ++i) {
@@ -63,7 +67,8 @@ class Scheduler {
   void Run() {
     for (auto& [priority, projects] : queues_) {
       std::set<std::tuple<int64_t, size_t, std::string_view>> turns;
-      for (const auto& [project, queue] : projects) turns.emplace(held_[project], queue[0]->index, project);
+      for (const auto& [project, queue] : projects)
+        turns.emplace(held_[project], queue[0]->index, project);
       while (!turns.empty()) {
         const std::string_view project = std::get<2>(turns.extract(turns.begin()).value());
         std::deque<Job*>& queue = projects[project];
@@ -108,10 +113,13 @@ class Scheduler {
     Nodes chosen = servers_;
     std::erase_if(chosen, [&](const v1::Node* server) {
       const int64_t taken = when_idle ? 0 : loads_[server->id()].bytes;
-      return server->memory_bytes() > 0 && taken + job.record().server_bytes() > server->memory_bytes();
+      return server->memory_bytes() > 0 &&
+             taken + job.record().server_bytes() > server->memory_bytes();
     });
-    std::ranges::stable_sort(chosen, {}, [&](const v1::Node* server) { return loads_[server->id()].jobs; });
-    chosen.resize(std::ssize(chosen) < job.spec().sync().servers() ? 0 : job.spec().sync().servers());
+    std::ranges::stable_sort(chosen, {},
+                             [&](const v1::Node* server) { return loads_[server->id()].jobs; });
+    chosen.resize(std::ssize(chosen) < job.spec().sync().servers() ? 0
+                                                                   : job.spec().sync().servers());
     return chosen;
   }
 
@@ -142,9 +150,11 @@ class Scheduler {
   std::string WhyClusterIsTooSmall(const Job& job, const std::vector<Slots>& pools) const {
     size_t largest = 0;
     for (const Slots& pool : pools) largest = std::max(largest, pool.size());
-    std::string why = absl::StrCat(job.Describe(), "; the cluster has ", largest, pools.size() > 1 ? " of one kind" : "");
+    std::string why = absl::StrCat(job.Describe(), "; the cluster has ", largest,
+                                   pools.size() > 1 ? " of one kind" : "");
     for (const Slot& slot : slots_) {
-      if (const std::string reason = job.Explain(*slot.node); !reason.empty()) return absl::StrCat(why, ", since ", reason);
+      if (const std::string reason = job.Explain(*slot.node); !reason.empty())
+        return absl::StrCat(why, ", since ", reason);
     }
     return why;
   }
@@ -159,14 +169,17 @@ class Scheduler {
     const bool wants_servers = job.spec().sync().kind() == "parameter_server";
     if (wants_servers && ChooseServers(job).empty()) {
       const std::string wanted = Count(job.spec().sync().servers(), "parameter server");
-      if (std::ssize(servers_) < job.spec().sync().servers()) return absl::StrCat(wanted, "; the cluster has ", servers_.size());
-      return absl::StrCat(wanted, " with ", FormatBytes(job.record().server_bytes()),
-                          ChooseServers(job, /*when_idle=*/true).empty() ? " of memory" : " of memory free");
+      if (std::ssize(servers_) < job.spec().sync().servers())
+        return absl::StrCat(wanted, "; the cluster has ", servers_.size());
+      return absl::StrCat(
+          wanted, " with ", FormatBytes(job.record().server_bytes()),
+          ChooseServers(job, /*when_idle=*/true).empty() ? " of memory" : " of memory free");
     }
     // Workers that cannot meet are no use to it even when they are idle.
     if (!wants_servers && job.fewest() > 1 && ChooseServers(job).empty()) {
       for (Slots& pool : pools) pool = ThoseThatCanMeet(pool);
-      if (std::erase_if(pools, too_small); pools.empty()) return absl::StrCat("more ", kWorkersThatMeet);
+      if (std::erase_if(pools, too_small); pools.empty())
+        return absl::StrCat("more ", kWorkersThatMeet);
     }
 
     for (const Slots& pool : pools) {
@@ -209,15 +222,18 @@ class Scheduler {
     Nodes idle = BestIdle(job, pool, job.most());
     Verdict& verdict = job.verdict;
     if (job.most() < job.spec().workers().max()) {
-      verdict.why = absl::StrCat("a batch has ", Count(job.most(), "shard"), ", so the job can use no ",
-                                 "more workers than that; a smaller shard_size would allow more");
+      verdict.why =
+          absl::StrCat("a batch has ", Count(job.most(), "shard"), ", so the job can use no ",
+                       "more workers than that; a smaller shard_size would allow more");
     }
     bool uses_servers = job.spec().sync().kind() == "parameter_server";
     if (!uses_servers && job.most() > 1) {
       Nodes together = LargestGroupThatCanMeet(idle);
       if (std::ssize(together) < std::min(job.most(), std::ssize(idle))) {
         uses_servers = !ChooseServers(job).empty();
-        verdict.why = absl::StrCat(uses_servers ? "using parameter servers, since allreduce needs " : "the job could use more ", kWorkersThatMeet);
+        verdict.why = absl::StrCat(uses_servers ? "using parameter servers, since allreduce needs "
+                                                : "the job could use more ",
+                                   kWorkersThatMeet);
       }
       if (!uses_servers) idle = std::move(together);
       if (std::ssize(idle) < job.fewest()) return false;
@@ -225,7 +241,8 @@ class Scheduler {
     idle.resize(job.fewest());
     verdict.workers = idle;
     verdict.device_kind = job.KindOf(*idle[0]);
-    verdict.backfilled = std::ranges::any_of(idle, [&](const v1::Node* node) { return SlotOf(*node)->wanted; });
+    verdict.backfilled =
+        std::ranges::any_of(idle, [&](const v1::Node* node) { return SlotOf(*node)->wanted; });
     for (const v1::Node* node : idle) Give(*node, job);
     if (uses_servers) verdict.servers = ChooseServers(job);
     for (const v1::Node* server : verdict.servers) Load(*server, job);
@@ -236,7 +253,8 @@ class Scheduler {
   bool MakeRoom(Job& job, const Slots& pool) {
     const bool is_first = std::ranges::none_of(pool, &Slot::wanted);
     const auto outranks = [&](const Job& other) {
-      const bool jumped = is_first && other.priority() == job.priority() && other.record().backfilled() &&
+      const bool jumped = is_first && other.priority() == job.priority() &&
+                          other.record().backfilled() &&
                           job.record().job().state_since() <= other.record().job().state_since();
       return jumped || other.priority() < job.priority();
     };
@@ -262,7 +280,8 @@ class Scheduler {
         return is_first && other.project() != job.project() &&
                held_[other.project()] - lost[other.project()] > held_[job.project()] + job.fewest();
       };
-      for (int64_t place = std::ssize(other.workers) - 1; place >= other.fewest() && !enough(); --place) {
+      for (int64_t place = std::ssize(other.workers) - 1; place >= other.fewest() && !enough();
+           --place) {
         const auto slot = std::ranges::find(slots, SlotOf(*other.workers[place]));
         if (slot == slots.end() || !(outranks(other) || above_share())) continue;
         ++lost[other.project()];
@@ -286,7 +305,8 @@ class Scheduler {
     for (Slot* slot : shrunk) {
       Job& other = *slot->holder;
       if (other.verdict.preempt) continue;
-      std::erase_if(other.workers, [&](const v1::Node* node) { return node->id() == slot->node->id(); });
+      std::erase_if(other.workers,
+                    [&](const v1::Node* node) { return node->id() == slot->node->id(); });
       if (Counts(other)) --held_[other.project()];
       other.verdict.released.push_back(slot->node);
       other.verdict.why = why;
@@ -301,11 +321,13 @@ class Scheduler {
   // On a machine that the job has already, if it can be.
   Slot* NextFor(const Job& job, const Slots& spare) const {
     const bool starts = job.record().job().state() == v1::JOB_STATE_QUEUED;
-    const bool uses_servers = starts ? !job.verdict.servers.empty() : !job.record().servers().empty();
+    const bool uses_servers =
+        starts ? !job.verdict.servers.empty() : !job.record().servers().empty();
     Slot* next = nullptr;
     for (Slot* slot : spare) {
       const v1::Node& node = *slot->node;
-      if (!slot->is_idle() || !job.Accepts(node) || job.KindOf(node) != job.KindOf(*job.workers[0]) ||
+      if (!slot->is_idle() || !job.Accepts(node) ||
+          job.KindOf(node) != job.KindOf(*job.workers[0]) ||
           (next != nullptr && node.machine() != job.workers.back()->machine())) {
         continue;
       }
@@ -324,7 +346,8 @@ class Scheduler {
     }
     std::vector<Job*> growing;
     for (Job& job : jobs_) {
-      if (!job.workers.empty() && std::ssize(job.workers) < job.most() && !job.is_leaving() && job.verdict.released.empty()) {
+      if (!job.workers.empty() && std::ssize(job.workers) < job.most() && !job.is_leaving() &&
+          job.verdict.released.empty()) {
         growing.push_back(&job);
       }
     }

@@ -33,8 +33,8 @@ struct Verdict {
 // Decides for each unfinished job; they come oldest first. It is a pure function.
 //
 // Queued jobs take turns by priority. Within one, the project that holds the fewest workers goes
-// first. A job starts only with all of its least workers and servers. Failing that it takes them, if
-// that is enough, first from elastic jobs and then by pre-empting whole ones:
+// first. A job starts only with all of its least workers and servers. Failing that it takes them,
+// if that is enough, first from elastic jobs and then by pre-empting whole ones:
 //   - from those of a lower priority;
 //   - from those of its own that were backfilled while it waited;
 //   - and what is above their least from those of a project that holds more than its share.

@@ -58,9 +58,10 @@ class ScheduleTest : public testing::Test {
     const std::vector<Verdict> verdicts = Schedule(jobs_, supply_);
     for (size_t i = 0; i < jobs_.size(); ++i) {
       const Verdict& it = verdicts[i];
-      lines.push_back(it.preempt            ? "out " + it.why
-                      : it.released.empty() ? absl::StrCat(it.workers.size(), "+", it.servers.size(), " ", it.why)
-                                            : absl::StrCat("-", it.released.size(), " ", it.why));
+      lines.push_back(it.preempt ? "out " + it.why
+                      : it.released.empty()
+                          ? absl::StrCat(it.workers.size(), "+", it.servers.size(), " ", it.why)
+                          : absl::StrCat("-", it.released.size(), " ", it.why));
       Follow(it, *jobs_[i]);
     }
     return lines;
@@ -76,7 +77,8 @@ class ScheduleTest : public testing::Test {
     for (const v1::Node* node : verdict.workers) *record.add_members()->mutable_node() = *node;
     for (const v1::Node* node : verdict.servers) *record.add_servers() = *node;
     for (const v1::Node* node : verdict.released) {
-      erase_if(*record.mutable_members(), [&](const v1::Member& it) { return it.node().id() == node->id(); });
+      erase_if(*record.mutable_members(),
+               [&](const v1::Member& it) { return it.node().id() == node->id(); });
     }
   }
 
@@ -127,9 +129,12 @@ TEST_F(ScheduleTest, SaysWhatTheClusterLacks) {
   Queue({"device=cuda"});
   Queue({"workers.labels=[ssd]"});
   Queue({"workers.min=2"}).set_worker_bytes(2 << 20);
-  EXPECT_THAT(Round(), ElementsAre("0+0 3 workers; the cluster has 2", "0+0 1 parameter server; the cluster has 0",
-                                   "0+0 2 workers; the cluster has 1, since it differs", HasSubstr("there is no driver"),
-                                   "0+0 1 worker with the label ssd; the cluster has 0", HasSubstr("needs 2.0 MiB on each")));
+  EXPECT_THAT(Round(), ElementsAre("0+0 3 workers; the cluster has 2",
+                                   "0+0 1 parameter server; the cluster has 0",
+                                   "0+0 2 workers; the cluster has 1, since it differs",
+                                   HasSubstr("there is no driver"),
+                                   "0+0 1 worker with the label ssd; the cluster has 0",
+                                   HasSubstr("needs 2.0 MiB on each")));
 }
 
 TEST_F(ScheduleTest, KeepsAJobOnOneKindOfDeviceAndSparesGpus) {
@@ -186,10 +191,12 @@ TEST_F(ScheduleTest, AHigherPriorityShrinksBeforeItPreemptsAndTakesNothingInVain
   Queue({"priority=1", "workers.min=6"});
   EXPECT_THAT(Round(), ElementsAre("0+0 ", "0+0 ", "0+0 ", "0+0 6 workers to become idle"));
   records_[3].mutable_job()->mutable_spec()->mutable_workers()->set_min(2);
-  EXPECT_THAT(Round(), ElementsAre("0+0 ", "-2 making room for job 4", "0+0 ", HasSubstr("giving up")));
+  EXPECT_THAT(Round(),
+              ElementsAre("0+0 ", "-2 making room for job 4", "0+0 ", HasSubstr("giving up")));
   EXPECT_EQ(Round()[3], "2+0 ");
   Queue({"priority=1", "workers.min=2"});
-  EXPECT_THAT(Round(), ElementsAre(StartsWith("out"), StartsWith("out"), "0+0 ", "0+0 ", HasSubstr("giving up")));
+  EXPECT_THAT(Round(), ElementsAre(StartsWith("out"), StartsWith("out"), "0+0 ", "0+0 ",
+                                   HasSubstr("giving up")));
   EXPECT_THAT(Round()[4], HasSubstr("giving up"));
   FinishSaving();
   EXPECT_EQ(Round()[4], "2+0 ");
@@ -231,7 +238,8 @@ TEST_F(ScheduleTest, InSimulationNoWorkerIsSharedOrWastedAndNoJobStarves) {
       const uint32_t fewest = random.Below(10) == 0 ? 8 : 1 + random.Below(3);
       const v1::JobRecord& record =
           Queue({absl::StrCat("workers={min: ", fewest, ", max: ", fewest + random.Below(3), "}"),
-                 absl::StrCat("project=p", random.Below(3)), absl::StrCat("priority=", int{random.Below(10) == 0})});
+                 absl::StrCat("project=p", random.Below(3)),
+                 absl::StrCat("priority=", int{random.Below(10) == 0})});
       work[&record] = fewest * (5 + random.Below(55));
       came[&record] = round;
     }
@@ -246,7 +254,8 @@ TEST_F(ScheduleTest, InSimulationNoWorkerIsSharedOrWastedAndNoJobStarves) {
       if (record->members().empty()) continue;
       ASSERT_GE(record->members_size(), demand.fewest());
       ASSERT_LE(record->members_size(), demand.most());
-      for (const v1::Member& member : record->members()) ASSERT_TRUE(taken.insert(member.node().id()).second);
+      for (const v1::Member& member : record->members())
+        ASSERT_TRUE(taken.insert(member.node().id()).second);
       work[record] -= record->members_size();
       longest_stay = std::max(longest_stay, round - came[record]);
     }

@@ -9,10 +9,10 @@
 #include <absl/strings/str_join.h>
 #include <absl/strings/strip.h>
 
-#include "job/retention.h"
-#include "job/labels.h"
-#include "job/state.h"
 #include "base/text.h"
+#include "job/labels.h"
+#include "job/retention.h"
+#include "job/state.h"
 
 namespace lockstep::coordinator {
 namespace {
@@ -35,7 +35,8 @@ bool IsTarget(const std::string& target, const v1::Node& node) {
 
 // It goes last, in place of any of its name.
 void SetLabel(const std::string& label, google::protobuf::RepeatedPtrField<std::string>& labels) {
-  erase_if(labels, [&](const std::string& other) { return job::LabelName(other) == job::LabelName(label); });
+  const auto gone = std::ranges::remove(labels, job::LabelName(label), job::LabelName);
+  labels.erase(gone.begin(), gone.end());
   *labels.Add() = label;
 }
 
@@ -85,7 +86,8 @@ absl::StatusOr<v1::NodeMark> Roster::Revise(const v1::MarkNodesRequest& request)
   const std::string& target = request.target();
   const auto applies = [&](const auto& entry) { return IsTarget(target, entry.second.node); };
   if (!marks_.contains(target) && std::ranges::none_of(members_, applies)) {
-    return absl::NotFoundError(absl::StrCat("there is no machine or node ", Quoted(target), "; `lockstep workers` lists them"));
+    return absl::NotFoundError(absl::StrCat("there is no machine or node ", Quoted(target),
+                                            "; `lockstep workers` lists them"));
   }
   v1::NodeMark mark = marks_.contains(target) ? marks_.at(target) : v1::NodeMark();
   mark.set_target(target);
@@ -95,7 +97,8 @@ absl::StatusOr<v1::NodeMark> Roster::Revise(const v1::MarkNodesRequest& request)
     RETURN_IF_ERROR(job::CheckLabel(label));
     SetLabel(std::string(label), *mark.mutable_labels());
     if (label != change) mark.mutable_labels()->RemoveLast();
-    if (mark.labels_size() > job::kMaxLabels) return BadInput("the limit on labels is ", job::kMaxLabels);
+    if (mark.labels_size() > job::kMaxLabels)
+      return BadInput("the limit on labels is ", job::kMaxLabels);
   }
   return mark;
 }
@@ -153,32 +156,34 @@ std::vector<std::string> Roster::SilentSince(Instant time) const {
   return ids;
 }
 
-std::vector<std::string> Roster::Reassign(int64_t job, const v1::JobRecord& before, const v1::JobRecord& after,
-                      Instant now) {
+std::vector<std::string> Roster::Reassign(int64_t job, const v1::JobRecord& before,
+                                          const v1::JobRecord& after, Instant now) {
   const std::vector<Part> old_parts = PartsOf(before);
   const std::vector<Part> new_parts = PartsOf(after);
   std::vector<std::string> ids;
- if (old_parts == new_parts) return ids;
- for (const Part& part : old_parts) {
- ids.push_back(part.node->id());
+  if (old_parts == new_parts) return ids;
+  for (const Part& part : old_parts) {
+    ids.push_back(part.node->id());
     const auto entry = members_.find(part.node->id());
     if (entry != members_.end()) entry->second.parts.erase(job);
   }
   for (const Part& part : new_parts) {
- ids.push_back(part.node->id());
+    ids.push_back(part.node->id());
     members_.try_emplace(part.node->id(), Member{*part.node, now}).first->second.parts[job] =
         absl::StrCat(part.ticket, ".", part.generation);
- }
- return ids;
+  }
+  return ids;
 }
 
 Supply Roster::supply() const {
   Supply supply;
   for (const auto& [id, member] : members_) {
     if (member.rests_until || !WhyVacate(member).empty()) continue;
-    (member.node.role() == v1::NODE_ROLE_WORKER ? supply.workers : supply.servers).push_back(&member.node);
+    (member.node.role() == v1::NODE_ROLE_WORKER ? supply.workers : supply.servers)
+        .push_back(&member.node);
   }
-  for (Nodes* nodes : {&supply.workers, &supply.servers}) std::ranges::sort(*nodes, {}, &v1::Node::name);
+  for (Nodes* nodes : {&supply.workers, &supply.servers})
+    std::ranges::sort(*nodes, {}, &v1::Node::name);
   return supply;
 }
 
@@ -205,7 +210,8 @@ v1::NodeStatus Roster::StatusOf(const std::string& id) const {
   v1::NodeStatus status;
   *status.mutable_node() = member.node;
   for (const auto& [job, part] : member.parts) status.add_jobs(absl::StrCat(job));
-  status.set_unavailable(WhyVacate(member).empty() && member.rests_until ? "set aside" : WhyVacate(member));
+  status.set_unavailable(WhyVacate(member).empty() && member.rests_until ? "set aside"
+                                                                         : WhyVacate(member));
   return status;
 }
 

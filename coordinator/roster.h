@@ -2,11 +2,11 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 #include <string_view>
 #include <vector>
-#include <optional>
 
 #include "base/clock.h"
 #include "base/status.h"
@@ -26,9 +26,10 @@ class Roster {
   std::vector<std::string> SilentSince(Instant time) const;
   void Remove(const std::string& id) { members_.erase(id); }
 
-  // Follows a change to a job, and returns the nodes whose parts may have changed. It adds the nodes
-  // that are unknown, as they are after a restart.
-  std::vector<std::string> Reassign(int64_t job, const v1::JobRecord& before, const v1::JobRecord& after, Instant now);
+  // Follows a change to a job, and returns the nodes whose parts may have changed. It adds the
+  // nodes that are unknown, as they are after a restart.
+  std::vector<std::string> Reassign(int64_t job, const v1::JobRecord& before,
+                                    const v1::JobRecord& after, Instant now);
 
   // What the mark would be after the request.
   absl::StatusOr<v1::NodeMark> Revise(const v1::MarkNodesRequest& request) const;

@@ -4,12 +4,12 @@
 
 #include <thread>
 
+#include "base/process.h"
 #include "base/signals.h"
 #include "coordinator/services.h"
 #include "history/cluster_runs.h"
-#include "web/site.h"
 #include "rpc/access.h"
-#include "base/process.h"
+#include "web/site.h"
 
 namespace lockstep::coordinator {
 namespace {
@@ -57,10 +57,12 @@ absl::Status Serve(const Options& options) {
       const auto cluster,
       Cluster::Open(std::move(store), *artifacts, metrics,
                     {.heartbeat_timeout = FromSeconds(options.heartbeat_timeout_seconds),
-                     .first_id = options.first_id, .retention_seconds = options.retention_days * 86400}));
+                     .first_id = options.first_id,
+                     .retention_seconds = options.retention_days * 86400}));
   metrics.AddSampler([&](telemetry::Samples& samples) { cluster->TakeCensus().Report(samples); });
 
-  const auto services = NewServices(*cluster, *artifacts, std::move(archive), /*estimates_memory=*/!options.temporary);
+  const auto services = NewServices(*cluster, *artifacts, std::move(archive),
+                                    /*estimates_memory=*/!options.temporary);
   std::vector<grpc::Service*> pointers;
   pointers.reserve(services.size());
   for (const auto& service : services) pointers.push_back(service.get());

@@ -2,14 +2,14 @@
 
 #include <utility>
 
-#include "job/state.h"
-#include "lockstep/v1/coordinator.grpc.pb.h"
-#include "rpc/channel.h"
 #include "base/sha256.h"
 #include "coordinator/admission.h"
 #include "coordinator/handler.h"
 #include "coordinator/node_service.h"
+#include "job/state.h"
 #include "job/yaml_writer.h"
+#include "lockstep/v1/coordinator.grpc.pb.h"
+#include "rpc/channel.h"
 
 namespace lockstep::coordinator {
 namespace {
@@ -22,7 +22,7 @@ constexpr std::chrono::seconds kLongestWait(1);
 class JobService final : public v1::JobService::Service {
  public:
   JobService(Cluster& cluster, history::JobStore archive, bool estimates_memory)
- : cluster_(cluster), estimates_memory_(estimates_memory), archive_(std::move(archive)) {}
+      : cluster_(cluster), estimates_memory_(estimates_memory), archive_(std::move(archive)) {}
 
   grpc::Status SubmitJob(Context* context, const v1::SubmitJobRequest* request,
                          v1::SubmitJobResponse* response) override {
@@ -32,29 +32,39 @@ class JobService final : public v1::JobService::Service {
     });
   }
 
-  grpc::Status ReadJobFile(Context* context, const v1::ReadJobFileRequest* request, v1::ReadJobFileResponse* response) override {
-    return Handle(context, kUse, [&](const auto&) { return Put(coordinator::ReadJobFile(*request), response->mutable_spec()); });
+  grpc::Status ReadJobFile(Context* context, const v1::ReadJobFileRequest* request,
+                           v1::ReadJobFileResponse* response) override {
+    return Handle(context, kUse, [&](const auto&) {
+      return Put(coordinator::ReadJobFile(*request), response->mutable_spec());
+    });
   }
 
-  grpc::Status SetJobPriority(Context* context, const v1::SetJobPriorityRequest* request, v1::SetJobPriorityResponse* response) override {
+  grpc::Status SetJobPriority(Context* context, const v1::SetJobPriorityRequest* request,
+                              v1::SetJobPriorityResponse* response) override {
     return AsOwner(context, request->id(), [&](const rpc::Caller& caller) -> absl::Status {
       RETURN_IF_ERROR(CheckPriority(request->priority(), caller));
       return Put(cluster_.SetPriority(request->id(), request->priority()), response->mutable_job());
     });
   }
 
-  grpc::Status DeleteJob(Context* context, const v1::DeleteJobRequest* request, v1::DeleteJobResponse* /*response*/) override {
-    return AsOwner(context, request->id(), [&](const auto&) { return cluster_.Delete(request->id(), request->only_artifacts()); });
+  grpc::Status DeleteJob(Context* context, const v1::DeleteJobRequest* request,
+                         v1::DeleteJobResponse* /*response*/) override {
+    return AsOwner(context, request->id(), [&](const auto&) {
+      return cluster_.Delete(request->id(), request->only_artifacts());
+    });
   }
 
   grpc::Status GetJob(Context* context, const v1::GetJobRequest* request,
                       v1::GetJobResponse* response) override {
-    return Handle(context, kView, [&](const auto&) { return Put(cluster_.Get(request->id()), response->mutable_job()); });
+    return Handle(context, kView, [&](const auto&) {
+      return Put(cluster_.Get(request->id()), response->mutable_job());
+    });
   }
 
   grpc::Status ListJobs(Context* context, const v1::ListJobsRequest* request,
                         v1::ListJobsResponse* response) override {
-    return Handle(context, kView, [&](const auto&) { return Put(cluster_.List(*request), response); });
+    return Handle(context, kView,
+                  [&](const auto&) { return Put(cluster_.List(*request), response); });
   }
 
   grpc::Status WatchJob(Context* context, const v1::WatchJobRequest* request,
@@ -74,17 +84,23 @@ class JobService final : public v1::JobService::Service {
 
   grpc::Status CancelJob(Context* context, const v1::CancelJobRequest* request,
                          v1::CancelJobResponse* response) override {
-    return AsOwner(context, request->id(), [&](const auto&) { return Put(cluster_.Cancel(request->id()), response->mutable_job()); });
+    return AsOwner(context, request->id(), [&](const auto&) {
+      return Put(cluster_.Cancel(request->id()), response->mutable_job());
+    });
   }
 
   grpc::Status PauseJob(Context* context, const v1::PauseJobRequest* request,
                         v1::PauseJobResponse* response) override {
-    return AsOwner(context, request->id(), [&](const auto&) { return Put(cluster_.Pause(request->id()), response->mutable_job()); });
+    return AsOwner(context, request->id(), [&](const auto&) {
+      return Put(cluster_.Pause(request->id()), response->mutable_job());
+    });
   }
 
   grpc::Status ResumeJob(Context* context, const v1::ResumeJobRequest* request,
                          v1::ResumeJobResponse* response) override {
-    return AsOwner(context, request->id(), [&](const auto&) { return Put(cluster_.Resume(request->id()), response->mutable_job()); });
+    return AsOwner(context, request->id(), [&](const auto&) {
+      return Put(cluster_.Resume(request->id()), response->mutable_job());
+    });
   }
 
   grpc::Status ProfileJob(Context* context, const v1::ProfileJobRequest* request,
@@ -168,7 +184,8 @@ class ArtifactService final : public v1::ArtifactService::Service {
     });
   }
 
-  grpc::Status FindArtifact(Context* context, const v1::FindArtifactRequest* request, v1::FindArtifactResponse* response) override {
+  grpc::Status FindArtifact(Context* context, const v1::FindArtifactRequest* request,
+                            v1::FindArtifactResponse* response) override {
     return Handle(context, kUse, [&](const auto&) {
       response->set_found(artifacts_.Touch(request->sha256()));
       return absl::OkStatus();
@@ -195,12 +212,16 @@ class AdminService final : public v1::AdminService::Service {
   AdminService(Cluster& cluster, ArtifactStore& artifacts, Path database)
       : cluster_(cluster), artifacts_(artifacts), database_(std::move(database)) {}
 
-  grpc::Status MarkNodes(Context* context, const v1::MarkNodesRequest* request, v1::MarkNodesResponse* response) override {
-    return Handle(context, kAdminister, [&](const auto&) { return Put(cluster_.Mark(*request), response); });
+  grpc::Status MarkNodes(Context* context, const v1::MarkNodesRequest* request,
+                         v1::MarkNodesResponse* response) override {
+    return Handle(context, kAdminister,
+                  [&](const auto&) { return Put(cluster_.Mark(*request), response); });
   }
 
-  grpc::Status BackUp(Context* context, const v1::BackUpRequest* /*request*/, v1::BackUpResponse* response) override {
-    return Handle(context, kAdminister, [&](const auto&) { return Put(StoreCopy(), response->mutable_sha256()); });
+  grpc::Status BackUp(Context* context, const v1::BackUpRequest* /*request*/,
+                      v1::BackUpResponse* response) override {
+    return Handle(context, kAdminister,
+                  [&](const auto&) { return Put(StoreCopy(), response->mutable_sha256()); });
   }
 
  private:
@@ -229,7 +250,8 @@ class AdminService final : public v1::AdminService::Service {
 }  // namespace
 
 std::vector<std::shared_ptr<grpc::Service>> NewServices(Cluster& cluster, ArtifactStore& artifacts,
-                                                        history::JobStore archive, bool estimates_memory) {
+                                                        history::JobStore archive,
+                                                        bool estimates_memory) {
   return {std::make_shared<AdminService>(cluster, artifacts, archive.path()),
           std::make_shared<JobService>(cluster, std::move(archive), estimates_memory),
           std::make_shared<ArtifactService>(artifacts), NewNodeService(cluster)};

@@ -15,6 +15,7 @@ namespace lockstep::coordinator {
 // The gRPC services of coordinator.proto. The cluster and the artifacts must outlive them.
 // `archive` is a second way into the cluster's store, so that long reads hold nothing else up.
 std::vector<std::shared_ptr<grpc::Service>> NewServices(Cluster& cluster, ArtifactStore& artifacts,
-                                                        history::JobStore archive, bool estimates_memory);
+                                                        history::JobStore archive,
+                                                        bool estimates_memory);
 
 }  // namespace lockstep::coordinator

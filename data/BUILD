@@ -5,121 +5,193 @@ package(default_visibility = later_folders())
 
 unit(
     name = "catalog",
-    deps = ["//base:file", ":dataset", ],
+    deps = [
+        ":dataset",
+        "//base:file",
+    ],
 )
 
 unit(
     name = "cifar",
-    deps = ["//base:text", ":splits", ],
+    deps = [
+        ":splits",
+        "//base:text",
+    ],
 )
 
 unit(
     name = "colour",
     copts = ["-O3"],
-    deps = [":dataset", ],
+    deps = [":dataset"],
 )
 
 unit(
     name = "csv",
-    deps = [":listing", ],
+    deps = [":listing"],
 )
 
 unit(
     name = "dataset",
-    deps = ["//base:math", "//base:status", ],
+    deps = [
+        "//base:math",
+        "//base:status",
+    ],
 )
 
 unit(
     name = "download",
-    deps = ["//base:sha256", ":catalog", ":gzip_reader", ":http", ":tar", ],
+    deps = [
+        ":catalog",
+        ":gzip_reader",
+        ":http",
+        ":tar",
+        "//base:sha256",
+    ],
 )
 
 unit(
     name = "generated",
     copts = ["-O3"],
-    deps = ["//base:random", ":dataset", ],
+    deps = [
+        ":dataset",
+        "//base:random",
+    ],
 )
 
 unit(
     name = "gzip_reader",
-    deps = ["//base:file", "@deps//:zlib", ],
+    deps = [
+        "//base:file",
+        "@deps//:zlib",
+    ],
 )
 
 unit(
     name = "http",
-    deps = ["//base:file", "@deps//:curl", ],
+    deps = [
+        "//base:file",
+        "@deps//:curl",
+    ],
 )
 
 unit(
     name = "hub",
-    deps = ["//base:sha256", ":http", ":transforms", "@deps//:json", ],
+    deps = [
+        ":http",
+        ":transforms",
+        "//base:sha256",
+        "@deps//:json",
+    ],
 )
 
 unit(
     name = "idx",
     copts = ["-O3"],
-    deps = ["//base:text", "//ops:tensor", ":dataset", ":gzip_reader", ],
+    deps = [
+        ":dataset",
+        ":gzip_reader",
+        "//base:text",
+        "//ops:tensor",
+    ],
 )
 
 unit(
     name = "listing",
-    deps = ["//base:file", ":picture", ],
+    deps = [
+        ":picture",
+        "//base:file",
+    ],
 )
 
 unit(
     name = "loader",
-    test_deps = ["//job:testing", ],
-    deps = ["//ops:host_backend", ":packer", ],
+    test_deps = ["//job:testing"],
+    deps = [
+        ":packer",
+        "//ops:host_backend",
+    ],
 )
 
 unit(
     name = "packer",
     copts = ["-O3"],
-    deps = ["//job:recipe", "//ops:packet", ":source", ":transforms", ],
+    deps = [
+        ":source",
+        ":transforms",
+        "//job:recipe",
+        "//ops:packet",
+    ],
 )
 
 unit(
     name = "picture_set",
-    deps = [":listing", ":resample", ],
+    deps = [
+        ":listing",
+        ":resample",
+    ],
 )
 
 unit(
     name = "picture_source",
-    deps = ["//base:random", "//proto:job_spec", ":csv", ":picture_set", ":splits", ":tar", ],
+    deps = [
+        ":csv",
+        ":picture_set",
+        ":splits",
+        ":tar",
+        "//base:random",
+        "//proto:job_spec",
+    ],
 )
 
 unit(
     name = "resample",
     copts = ["-O3"],
-    deps = [":picture", ],
+    deps = [":picture"],
 )
 
 unit(
     name = "source",
-    deps = [":catalog", ":cifar", ":generated", ":idx", ":picture_source", ],
+    deps = [
+        ":catalog",
+        ":cifar",
+        ":generated",
+        ":idx",
+        ":picture_source",
+    ],
 )
 
 unit(
     name = "splits",
-    deps = ["//base:file", ":dataset", ],
+    deps = [
+        ":dataset",
+        "//base:file",
+    ],
 )
 
 unit(
     name = "steps",
     copts = ["-O3"],
-    deps = ["//base:portable_math", "//proto:job_spec", ":colour", ":resample", ],
+    deps = [
+        ":colour",
+        ":resample",
+        "//base:portable_math",
+        "//proto:job_spec",
+    ],
 )
 
 unit(
     name = "tar",
-    deps = [":listing", ],
+    deps = [":listing"],
 )
 
 unit(
     name = "transforms",
     copts = ["-O3"],
-    test_deps = ["//job:testing", ],
-    deps = ["//ops:kernel_math", ":steps", ],
+    test_deps = ["//job:testing"],
+    deps = [
+        ":steps",
+        "//ops:kernel_math",
+    ],
 )
 
 unit(
@@ -130,14 +202,28 @@ unit(
         "png.cc",
         "webp.cc",
     ],
+    deps = [
+        ":dataset",
+        "//base:text",
+        "@deps//:jpeg",
+        "@deps//:png",
+        "@deps//:webp",
+    ],
 )
 
 unit(
     name = "contact_sheet",
-    deps = [":dataset", "@deps//:png", ],
+    deps = [
+        ":dataset",
+        "@deps//:png",
+    ],
 )
 
 unit(
     name = "parcel",
-    deps = ["//proto:job_spec", ":csv", ],
+    deps = [
+        ":csv",
+        "//base:text",
+        "//proto:job_spec",
+    ],
 )

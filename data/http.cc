@@ -35,6 +35,19 @@ int OnProgress(Transfer* transfer, curl_off_t total, curl_off_t bytes, curl_off_
   return transfer->progress(transfer->name, bytes, total) ? 0 : 1;
 }
 
+// libcurl's own default lies in the build environment, which an installed program does not have.
+std::string Authorities() {
+  for (const char* variable : {"REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE"}) {
+    if (std::string bundle = Environment(variable); !bundle.empty()) return bundle;
+  }
+  for (const char* bundle :
+       {"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt",
+        "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"}) {
+    if (Exists(bundle)) return bundle;
+  }
+  return "";
+}
+
 }  // namespace
 
 absl::StatusOr<HttpHeaders> HttpGet(const HttpRequest& request, const PendingFile& file,
@@ -61,9 +74,9 @@ absl::StatusOr<HttpHeaders> HttpGet(const HttpRequest& request, const PendingFil
   curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, OnProgress);
   curl_easy_setopt(curl, CURLOPT_XFERINFODATA, &transfer);
   curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
-  for (const char* variable : {"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"}) {
-    const std::string bundle = Environment(variable);
-    if (!bundle.empty()) curl_easy_setopt(curl, CURLOPT_CAINFO, bundle.c_str());
+  if (const std::string bundle = Authorities(); !bundle.empty()) {
+    curl_easy_setopt(curl, CURLOPT_CAINFO, bundle.c_str());
+    curl_easy_setopt(curl, CURLOPT_CAPATH, nullptr);
   }
   if (!request.bearer_token.empty()) {
     curl_easy_setopt(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);

@@ -27,11 +27,14 @@ bool StaysInside(const Path& name) {
 }  // namespace
 
 absl::Status Parcel::Add(const Path& source, const Path& name, int depth) {
-  if (depth > kMaxDepth) return BadInput(source.string(), ": lies over ", kMaxDepth, " folders deep; is a link in a loop?");
+  if (depth > kMaxDepth)
+    return BadInput(source.string(), ": lies over ", kMaxDepth,
+                    " folders deep; is a link in a loop?");
   if (IsFolder(source)) {
     RETURN_IF_ERROR(CheckReadable(source));
     for (const Path& entry : Entries(source)) {
-      RETURN_IF_ERROR(IsHidden(entry) ? absl::OkStatus() : Add(entry, name / entry.filename(), depth + 1));
+      RETURN_IF_ERROR(IsHidden(entry) ? absl::OkStatus()
+                                      : Add(entry, name / entry.filename(), depth + 1));
     }
     return absl::OkStatus();
   }
@@ -41,7 +44,8 @@ absl::Status Parcel::Add(const Path& source, const Path& name, int depth) {
   files_.push_back({name, source, bytes});
   bytes_ += bytes;
   if (bytes_ <= kMaxBytes && std::ssize(files_) <= kMaxFiles) return absl::OkStatus();
-  return BadInput("is over the limits on an upload, of ", FormatBytes(kMaxBytes), " and ", Count(kMaxFiles, "file"));
+  return BadInput("is over the limits on an upload, of ", FormatBytes(kMaxBytes), " and ",
+                  Count(kMaxFiles, "file"));
 }
 
 absl::Status Parcel::AddListed(const Path& table, const Path& folder) {
@@ -51,7 +55,8 @@ absl::Status Parcel::AddListed(const Path& table, const Path& folder) {
       const Path source = (listing.root / entry.name).lexically_normal();
       const Path name = source.lexically_relative(table.parent_path());
       if (!StaysInside(name) || Path(entry.name).is_absolute()) {
-        return BadInput(table.string(), ": names ", Quoted(entry.name), ", but an upload needs relative paths under the list's own folder");
+        return BadInput(table.string(), ": names ", Quoted(entry.name),
+                        ", but an upload needs relative paths under the list's own folder");
       }
       RETURN_IF_ERROR(Add(source, folder / name));
     }
@@ -62,19 +67,23 @@ absl::Status Parcel::AddListed(const Path& table, const Path& folder) {
 absl::StatusOr<Parcel> Parcel::Gather(const v1::DataSpec& spec) {
   if (!spec.has_path()) return BadInput("data.path: is needed for an upload");
   Parcel parcel;
-  for (const auto& [field, path] : {std::pair<std::string, Path>{"path", spec.path()}, {"eval_path", spec.eval_path()}}) {
+  for (const auto& [field, path] :
+       {std::pair<std::string, Path>{"path", spec.path()}, {"eval_path", spec.eval_path()}}) {
     if (path.empty()) continue;
     RETURN_IF_ERROR(At("data." + field, parcel.Add(path, field / path.filename())));
     const std::string extension = absl::AsciiStrToLower(path.extension().string());
-    if (IsFolder(path) || extension == ".tar" || extension == ".tgz" || extension == ".gz") continue;
+    if (IsFolder(path) || extension == ".tar" || extension == ".tgz" || extension == ".gz")
+      continue;
     RETURN_IF_ERROR(At("data." + field, parcel.AddListed(path, field)));
   }
   std::ranges::sort(parcel.files_, {}, &File::name);
-  parcel.files_.erase(std::ranges::unique(parcel.files_, {}, &File::name).begin(), parcel.files_.end());
+  parcel.files_.erase(std::ranges::unique(parcel.files_, {}, &File::name).begin(),
+                      parcel.files_.end());
   return parcel;
 }
 
-absl::Status Parcel::Write(int64_t piece_bytes, const std::function<absl::Status(std::string_view)>& sink) const {
+absl::Status Parcel::Write(int64_t piece_bytes,
+                           const std::function<absl::Status(std::string_view)>& sink) const {
   std::string piece(kFirstLine);
   const auto pass_on = [&]() -> absl::Status {
     while (std::ssize(piece) >= piece_bytes) {
@@ -88,7 +97,8 @@ absl::Status Parcel::Write(int64_t piece_bytes, const std::function<absl::Status
     RETURN_IF_ERROR(pass_on());
     ASSIGN_OR_RETURN(const Descriptor file, OpenForReading(source));
     for (int64_t done = 0; done < bytes;) {
-      ASSIGN_OR_RETURN(const std::string part, At(source.string(), file.Read(std::min(piece_bytes, bytes - done))));
+      ASSIGN_OR_RETURN(const std::string part,
+                       At(source.string(), file.Read(std::min(piece_bytes, bytes - done))));
       if (part.empty()) return BadInput(source.string(), ": has changed during the upload");
       done += std::ssize(part);
       piece += part;
@@ -146,7 +156,8 @@ absl::Status Unpacker::Finish() const {
 
 v1::DataSpec InParcel(v1::DataSpec spec, const Path& folder) {
   spec.set_path(folder / "path" / Path(spec.path()).filename());
-  if (spec.has_eval_path()) spec.set_eval_path(folder / "eval_path" / Path(spec.eval_path()).filename());
+  if (spec.has_eval_path())
+    spec.set_eval_path(folder / "eval_path" / Path(spec.eval_path()).filename());
   return spec;
 }
 

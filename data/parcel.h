@@ -20,7 +20,8 @@ class Parcel {
 
   int64_t bytes() const { return bytes_; }
   // In pieces of at most `piece_bytes`.
-  absl::Status Write(int64_t piece_bytes, const std::function<absl::Status(std::string_view)>& sink) const;
+  absl::Status Write(int64_t piece_bytes,
+                     const std::function<absl::Status(std::string_view)>& sink) const;
 
  private:
   struct File {

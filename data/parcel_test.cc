@@ -28,11 +28,15 @@ TEST(Parcel, ComesBackWholeInPiecesOfAnySize) {
 
 TEST(Unpacker, RefusesNamesThatLeadOutAndParcelsThatAreCutShort) {
   const TemporaryFolder target = NewFolder();
-  for (const std::string& header : {"1 ../out"s, "1 a/../../out"s, "1 " + (target.path() / "out").string(), "-1 a"s, "1 "s, "a"s}) {
-    EXPECT_THAT(Unpacker(target.path() / "in").Add("lockstep parcel 1\n" + header + "\0x"s), FailsWith("cannot be unpacked"));
+  for (const std::string& header :
+       {"1 ../out"s, "1 a/../../out"s, "1 " + (target.path() / "out").string(), "-1 a"s, "1 "s,
+        "a"s}) {
+    EXPECT_THAT(Unpacker(target.path() / "in").Add("lockstep parcel 1\n" + header + "\0x"s),
+                FailsWith("cannot be unpacked"));
   }
   EXPECT_THAT(Entries(target.path()), testing::IsEmpty());
-  EXPECT_THAT(Unpacker(target.path()).Add("lockstep parcel 2\n"), FailsWith("no parcel of this version"));
+  EXPECT_THAT(Unpacker(target.path()).Add("lockstep parcel 2\n"),
+              FailsWith("no parcel of this version"));
   Unpacker unpacker(target.path());
   ASSERT_OK(unpacker.Add("lockstep parcel 1\n5 a\0xy"s));
   EXPECT_THAT(unpacker.Finish(), FailsWith("cut short"));

@@ -5,40 +5,66 @@ package(default_visibility = later_folders())
 
 unit(
     name = "cluster_runs",
-    deps = ["//rpc:coordinator_client", ":runs", ],
+    deps = [
+        ":runs",
+        "//rpc:coordinator_client",
+    ],
 )
 
 unit(
     name = "curve",
-    deps = ["//proto:job", ],
+    deps = ["//proto:job"],
 )
 
 unit(
     name = "curve_tables",
-    deps = ["//base:math", "//proto:coordinator", ":curve", ":database", ],
+    deps = [
+        ":curve",
+        ":database",
+        "//base:math",
+        "//proto:coordinator",
+    ],
 )
 
 unit(
     name = "database",
-    deps = ["//base:file", "@deps//:sqlite", ],
+    deps = [
+        "//base:file",
+        "@deps//:sqlite",
+    ],
 )
 
 unit(
     name = "job_store",
-    deps = ["//job:complete", "//job:state", ":curve_tables", ],
+    deps = [
+        ":curve_tables",
+        "//job:complete",
+        "//job:state",
+    ],
 )
 
 unit(
     name = "local_runs",
-    deps = [":job_store", ":runs", ],
+    deps = [
+        ":job_store",
+        ":runs",
+    ],
 )
 
 unit(
     name = "query",
-    deps = ["//base:clock", "//job:changes", "//job:state", ],
+    deps = [
+        "//base:clock",
+        "//job:changes",
+        "//job:state",
+    ],
 )
 
 unit(
     name = "runs",
-    deps = ["//base:status", "//base:text", "//proto:coordinator", ],
+    deps = [
+        "//base:status",
+        "//base:text",
+        "//proto:coordinator",
+    ],
 )

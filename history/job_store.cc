@@ -1,11 +1,11 @@
 #include "history/job_store.h"
 
 #include <array>
+#include <cmath>
 #include <span>
 #include <utility>
 
 #include <absl/strings/numbers.h>
-#include <cmath>
 
 #include "base/text.h"
 #include "history/curve_tables.h"
@@ -39,7 +39,8 @@ constexpr auto kAddedInFormat2 = std::to_array<std::string_view>({
 constexpr auto kAddedInFormat3 = std::to_array<std::string_view>({
     "ALTER TABLE jobs ADD COLUMN finished_at INTEGER NOT NULL DEFAULT 0",
     "CREATE INDEX jobs_by_end ON jobs (finished_at) WHERE finished_at > 0",
-    "CREATE TABLE uses (job INTEGER NOT NULL, sha256 BLOB NOT NULL, PRIMARY KEY (job, sha256)) WITHOUT ROWID",
+    "CREATE TABLE uses (job INTEGER NOT NULL, sha256 BLOB NOT NULL, PRIMARY KEY (job, sha256)) "
+    "WITHOUT ROWID",
     "CREATE INDEX uses_by_artifact ON uses (sha256)",
     "CREATE TABLE marks (target BLOB PRIMARY KEY, mark BLOB NOT NULL) WITHOUT ROWID",
 });
@@ -49,9 +50,10 @@ absl::Status SaveRecord(const Database& database, int64_t id, const v1::JobRecor
   for (const std::string& sha256 : ArtifactsOf(record)) {
     RETURN_IF_ERROR(database.Run("INSERT INTO uses VALUES (?, ?)", {id, sha256}));
   }
-  return database.Run("INSERT OR REPLACE INTO jobs VALUES (?, ?, ?, ?, ?)",
-                      {id, int64_t{record.job().state()}, record.request_id(), record.SerializeAsString(),
-                       static_cast<int64_t>(std::ceil(record.job().finished_at()))});
+  return database.Run(
+      "INSERT OR REPLACE INTO jobs VALUES (?, ?, ?, ?, ?)",
+      {id, int64_t{record.job().state()}, record.request_id(), record.SerializeAsString(),
+       static_cast<int64_t>(std::ceil(record.job().finished_at()))});
 }
 
 absl::Status RunAll(const Database& database, std::span<const std::string_view> statements) {
@@ -75,8 +77,9 @@ absl::Status SaveDetails(const Database& database, int64_t id, const v1::JobDeta
 // Format 1 had no checkpoints, members or curves, and fewer keys in a job. The nodes of its running
 // jobs are of an earlier version, and so are refused: those jobs go back to the queue.
 absl::Status MigrateFromFormat1(const Database& database, int64_t id, v1::JobRecord& record) {
-  ASSIGN_OR_RETURN(const auto events, database.Select<v1::JobEvent>(
-                                          "SELECT event FROM events WHERE job = ? ORDER BY sequence", {id}));
+  ASSIGN_OR_RETURN(const auto events,
+                   database.Select<v1::JobEvent>(
+                       "SELECT event FROM events WHERE job = ? ORDER BY sequence", {id}));
   RETURN_IF_ERROR(AddEvaluations(database, id, events));
   record.DiscardUnknownFields();
   record.clear_servers();
@@ -97,7 +100,8 @@ absl::Status Migrate(const Database& database) {
   for (int64_t id = 0;;) {
     ASSIGN_OR_RETURN(id, database.Integer("SELECT min(id) FROM jobs WHERE id > ?", {id}));
     if (id == 0) return database.Run(absl::StrCat("PRAGMA user_version = ", kFormatVersion));
-    ASSIGN_OR_RETURN(auto found, database.Select<v1::JobRecord>("SELECT record FROM jobs WHERE id = ?", {id}));
+    ASSIGN_OR_RETURN(auto found,
+                     database.Select<v1::JobRecord>("SELECT record FROM jobs WHERE id = ?", {id}));
     RETURN_IF_ERROR(version == 1 ? MigrateFromFormat1(database, id, found[0]) : absl::OkStatus());
     RETURN_IF_ERROR(SaveRecord(database, id, found[0]));
   }
@@ -106,9 +110,11 @@ absl::Status Migrate(const Database& database) {
 }  // namespace
 
 std::set<std::string> ArtifactsOf(const v1::JobRecord& record) {
-  std::set<std::string> all = {record.start_weights_sha256(), record.resume_sha256(), record.data_sha256(),
-                               record.job().weights_sha256(), record.job().trace_sha256()};
-  for (const v1::Checkpoint& checkpoint : record.job().checkpoints()) all.insert(checkpoint.sha256());
+  std::set<std::string> all = {record.start_weights_sha256(), record.resume_sha256(),
+                               record.data_sha256(), record.job().weights_sha256(),
+                               record.job().trace_sha256()};
+  for (const v1::Checkpoint& checkpoint : record.job().checkpoints())
+    all.insert(checkpoint.sha256());
   all.erase("");
   return all;
 }
@@ -154,27 +160,32 @@ absl::Status JobStore::Delete(int64_t id) {
 
 absl::StatusOr<std::vector<v1::JobRecord>> JobStore::EndedBefore(double time) const {
   return database_.Select<v1::JobRecord>(
-      "SELECT record FROM jobs WHERE finished_at > 0 AND finished_at < ? ORDER BY finished_at LIMIT 8",
+      "SELECT record FROM jobs WHERE finished_at > 0 AND finished_at < ? ORDER BY finished_at "
+      "LIMIT 8",
       {static_cast<int64_t>(time)});
 }
 
 absl::StatusOr<bool> JobStore::Uses(const std::string& sha256) const {
-  ASSIGN_OR_RETURN(const int64_t job, database_.Integer("SELECT job FROM uses WHERE sha256 = ? LIMIT 1", {sha256}));
+  ASSIGN_OR_RETURN(const int64_t job,
+                   database_.Integer("SELECT job FROM uses WHERE sha256 = ? LIMIT 1", {sha256}));
   return job != 0;
 }
 
 absl::StatusOr<std::vector<std::string>> JobStore::Artifacts() const {
   std::vector<std::string> all;
-  RETURN_IF_ERROR(database_.Run("SELECT DISTINCT sha256 FROM uses", {}, [&](const Database::Row& row) {
-    all.emplace_back(row.Bytes(0));
-    return absl::OkStatus();
-  }));
+  RETURN_IF_ERROR(
+      database_.Run("SELECT DISTINCT sha256 FROM uses", {}, [&](const Database::Row& row) {
+        all.emplace_back(row.Bytes(0));
+        return absl::OkStatus();
+      }));
   return all;
 }
 
 absl::Status JobStore::SaveMark(const v1::NodeMark& mark) {
-  if (!mark.drained() && mark.labels().empty()) return database_.Run("DELETE FROM marks WHERE target = ?", {mark.target()});
-  return database_.Run("INSERT OR REPLACE INTO marks VALUES (?, ?)", {mark.target(), mark.SerializeAsString()});
+  if (!mark.drained() && mark.labels().empty())
+    return database_.Run("DELETE FROM marks WHERE target = ?", {mark.target()});
+  return database_.Run("INSERT OR REPLACE INTO marks VALUES (?, ?)",
+                       {mark.target(), mark.SerializeAsString()});
 }
 
 absl::StatusOr<std::vector<v1::NodeMark>> JobStore::Marks() const {

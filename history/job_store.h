@@ -1,9 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <set>
 #include <string>
 #include <vector>
-#include <set>
 
 #include "history/database.h"
 #include "lockstep/v1/coordinator.pb.h"

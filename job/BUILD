@@ -5,85 +5,134 @@ package(default_visibility = later_folders())
 
 unit(
     name = "changes",
-    test_deps = [":testing", ],
-    deps = [":fields", ":recipe", ],
+    test_deps = [":testing"],
+    deps = [
+        ":fields",
+        ":recipe",
+    ],
 )
 
 unit(
     name = "complete",
-    deps = [":labels", ":recipe", ":yaml_reader", ],
+    deps = [
+        ":labels",
+        ":recipe",
+        ":yaml_reader",
+    ],
 )
 
 unit(
     name = "fields",
-    deps = ["//base:status", "//base:text", "//proto:rule", ],
+    deps = [
+        "//base:status",
+        "//base:text",
+        "//proto:rule",
+    ],
 )
 
 unit(
     name = "job_file",
-    test_deps = [":yaml_writer", ],
-    deps = [":complete", ],
+    test_deps = [":yaml_writer"],
+    deps = [":complete"],
 )
 
 unit(
     name = "recipe",
-    deps = ["//base:status", "//base:text", "//ops:kernel_math", "//proto:job_spec", ],
+    deps = [
+        "//base:status",
+        "//base:text",
+        "//ops:kernel_math",
+        "//proto:job_spec",
+    ],
 )
 
 unit(
     name = "reference",
-    deps = ["//proto:job_spec", ":fields", ],
+    deps = [
+        ":fields",
+        "//proto:job_spec",
+    ],
 )
 
 unit(
     name = "retention",
-    test_deps = [":testing", ],
-    deps = ["//proto:job", ],
+    test_deps = [":testing"],
+    deps = ["//proto:job"],
 )
 
 unit(
     name = "schedule",
-    deps = ["//base:portable_math", "//proto:job_spec", ],
+    deps = [
+        "//base:portable_math",
+        "//proto:job_spec",
+    ],
 )
 
 unit(
     name = "state",
-    deps = ["//proto:cluster", ],
+    deps = ["//proto:cluster"],
 )
 
 unit(
     name = "testing",
     testonly = True,
-    deps = ["//base:testing", ":job_file", ],
+    deps = [
+        ":job_file",
+        "//base:testing",
+    ],
 )
 
 unit(
     name = "timetable",
-    test_deps = [":testing", ],
-    deps = ["//base:math", "//base:status", "//base:text", "//proto:job_spec", ],
+    test_deps = [":testing"],
+    deps = [
+        "//base:math",
+        "//base:status",
+        "//base:text",
+        "//proto:job_spec",
+    ],
 )
 
 unit(
     name = "yaml_reader",
-    deps = ["//base:file", ":fields", "@deps//:yaml", ],
+    deps = [
+        ":fields",
+        "//base:file",
+        "@deps//:yaml",
+    ],
 )
 
 unit(
     name = "yaml_writer",
-    deps = ["//proto:job_spec", ":fields", "@deps//:yaml", ],
+    deps = [
+        ":fields",
+        "//proto:job_spec",
+        "@deps//:yaml",
+    ],
 )
 
 unit(
     name = "events",
-    deps = ["//base:text", "//proto:job", ],
+    deps = [
+        "//base:text",
+        "//proto:job",
+    ],
 )
 
 unit(
     name = "sweep",
-    deps = ["//base:random", "//proto:job", "//proto:sweep", ":complete", ],
+    deps = [
+        ":complete",
+        "//base:random",
+        "//proto:job",
+        "//proto:sweep",
+    ],
 )
 
 unit(
     name = "labels",
-    deps = ["//base:status", "//base:text", ],
+    deps = [
+        "//base:status",
+        "//base:text",
+    ],
 )

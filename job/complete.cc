@@ -10,9 +10,9 @@
 #include <absl/strings/str_join.h>
 
 #include "base/text.h"
+#include "job/labels.h"
 #include "job/recipe.h"
 #include "job/yaml_reader.h"
-#include "job/labels.h"
 
 namespace lockstep::job {
 namespace {

@@ -12,8 +12,9 @@ absl::StatusOr<JobFile> JobFile::Load(const Path& path, const std::vector<std::s
   return Parse(*bytes, path, settings);
 }
 
-absl::StatusOr<JobFile> JobFile::Parse(std::string_view bytes, const Path& path, const std::vector<std::string>& settings, Paths paths) {
- JobFile file;
+absl::StatusOr<JobFile> JobFile::Parse(std::string_view bytes, const Path& path,
+                                       const std::vector<std::string>& settings, Paths paths) {
+  JobFile file;
   file.name_ = path.string();
   ASSIGN_OR_RETURN(const std::string text, At(file.name_, DecodeText(bytes)));
   RETURN_IF_ERROR(
@@ -24,7 +25,8 @@ absl::StatusOr<JobFile> JobFile::Parse(std::string_view bytes, const Path& path,
     if (equals == std::string::npos) {
       return BadInput("--set: expected key.path=value, but found ", Quoted(setting));
     }
-    const Source value = {.text = std::string_view(setting).substr(equals + 1), .name = "--set", .paths = paths};
+    const Source value = {
+        .text = std::string_view(setting).substr(equals + 1), .name = "--set", .paths = paths};
     RETURN_IF_ERROR(ReadInto(value, setting.substr(0, equals), file.spec_, file.origins_));
   }
 

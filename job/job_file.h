@@ -16,7 +16,8 @@ class JobFile {
   // Each setting is "key.path=value", with the value in YAML. They apply in order.
   static absl::StatusOr<JobFile> Load(const Path& path, const std::vector<std::string>& settings);
   static absl::StatusOr<JobFile> Parse(std::string_view bytes, const Path& path,
-                                       const std::vector<std::string>& settings, Paths paths = Paths::kHere);
+                                       const std::vector<std::string>& settings,
+                                       Paths paths = Paths::kHere);
 
   const v1::JobSpec& spec() const { return spec_; }
 

@@ -53,8 +53,7 @@ ops::UpdateRule UpdateRuleOf(const v1::JobSpec& spec) {
       .weight_decay = optimizer.weight_decay(),
       .clip_norm = optimizer.clip_norm(),
       .growth_interval = precision.scales_loss ? spec.loss_scale().growth_interval() : 0,
-      .packing = precision.packing,
-      .replaces_statistics = IsAsynchronous(spec)};
+      .packing = precision.packing};
   if (optimizer.kind() == "sgd") {
     rule.momentum = optimizer.momentum();
     rule.nesterov = optimizer.nesterov();

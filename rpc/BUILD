@@ -5,40 +5,73 @@ package(default_visibility = later_folders())
 
 unit(
     name = "address",
-    deps = ["//base:text", ":access", ],
+    deps = [
+        ":access",
+        "//base:text",
+    ],
 )
 
 unit(
     name = "channel",
-    deps = ["//base:text", ":access", "@deps//:grpc", ],
+    deps = [
+        ":access",
+        "//base:text",
+        "@deps//:grpc",
+    ],
 )
 
 unit(
     name = "chunks",
-    deps = ["//base:status", ],
+    deps = ["//base:status"],
 )
 
 unit(
     name = "coordinator_client",
-    deps = ["//proto:coordinator_grpc", ":address", ":channel", ":chunks", ],
+    deps = [
+        ":address",
+        ":channel",
+        ":chunks",
+        "//proto:coordinator_grpc",
+    ],
 )
 
 unit(
     name = "host",
-    deps = ["//base:process", "//proto:health_grpc", "//telemetry:http", "//telemetry:machine", ":address", ":certificates", ":channel", "@deps//:grpc_reflection", ],
+    deps = [
+        ":address",
+        ":certificates",
+        ":channel",
+        "//base:process",
+        "//proto:health_grpc",
+        "//telemetry:http",
+        "//telemetry:machine",
+        "@deps//:grpc_reflection",
+    ],
 )
 
 unit(
     name = "node_link",
-    deps = ["//base:signals", ":coordinator_client", ":host", ],
+    deps = [
+        ":coordinator_client",
+        ":host",
+        "//base:signals",
+    ],
 )
 
 unit(
     name = "access",
-    deps = ["//base:file", "//base:log", "//base:sha256", "//proto:credentials", ],
+    deps = [
+        "//base:file",
+        "//base:log",
+        "//base:sha256",
+        "//proto:credentials",
+    ],
 )
 
 unit(
     name = "certificates",
-    deps = ["//base:text", ":access", ],
+    deps = [
+        ":access",
+        "//base:text",
+    ],
 )

@@ -40,10 +40,13 @@ Access& TheAccess() {
 absl::StatusOr<v1::Credentials> Parse(std::string_view text) {
   v1::Credentials credentials;
   absl::ConsumePrefix(&text, "\xEF\xBB\xBF");
-  const bool parsed =
-      google::protobuf::json::JsonStringToMessage(text, &credentials, {.ignore_unknown_fields = true}).ok();
-  if (parsed && credentials.format_version() > 1) return BadInput("is from a later version of lockstep");
-  if (!parsed || credentials.token().empty() || !absl::StrContains(credentials.authority(), "CERTIFICATE")) {
+  const bool parsed = google::protobuf::json::JsonStringToMessage(text, &credentials,
+                                                                  {.ignore_unknown_fields = true})
+                          .ok();
+  if (parsed && credentials.format_version() > 1)
+    return BadInput("is from a later version of lockstep");
+  if (!parsed || credentials.token().empty() ||
+      !absl::StrContains(credentials.authority(), "CERTIFICATE")) {
     return BadInput("is not one of the .json files that `lockstep credentials` writes");
   }
   return credentials;
@@ -51,7 +54,8 @@ absl::StatusOr<v1::Credentials> Parse(std::string_view text) {
 
 void TakeAccounts(const v1::Credentials& credentials, Access& access) {
   access.accounts.clear();
-  for (const v1::Account& account : credentials.accounts()) access.accounts[account.token_sha256()] = account;
+  for (const v1::Account& account : credentials.accounts())
+    access.accounts[account.token_sha256()] = account;
 }
 
 std::optional<v1::Account> FindAccount(std::string_view token) {
@@ -112,8 +116,10 @@ std::string OwnAuthorization() { return TheAccess().authorization; }
 absl::StatusOr<Caller> Admit(std::string_view authorization, Right right) {
   const Access& access = TheAccess();
   if (!access.credentials) {
-    if (access.authorization.empty() || SecretsEqual(authorization, access.authorization)) return Caller();
-    return absl::UnauthenticatedError(absl::StrCat("the token is missing or wrong; set ", kTokenVariable));
+    if (access.authorization.empty() || SecretsEqual(authorization, access.authorization))
+      return Caller();
+    return absl::UnauthenticatedError(
+        absl::StrCat("the token is missing or wrong; set ", kTokenVariable));
   }
   const std::optional<v1::Account> account =
       absl::ConsumePrefix(&authorization, kBearer) ? FindAccount(authorization) : std::nullopt;
@@ -121,11 +127,15 @@ absl::StatusOr<Caller> Admit(std::string_view authorization, Right right) {
   const bool is_node = account->role() == "node";
   const bool is_admin = account->role() == "admin" || (is_node && access.nodes_administer);
   const bool is_user = is_admin || account->role() == "user";
-  const auto [allowed, wanted] = std::to_array<std::pair<bool, const char*>>(
-      {{true, ""}, {is_user, "a user"}, {is_user || is_node, "a user"}, {is_admin, "an admin"}, {is_node, "a node"}})[static_cast<int>(right)];
+  const auto [allowed, wanted] =
+      std::to_array<std::pair<bool, const char*>>({{true, ""},
+                                                   {is_user, "a user"},
+                                                   {is_user || is_node, "a user"},
+                                                   {is_admin, "an admin"},
+                                                   {is_node, "a node"}})[static_cast<int>(right)];
   if (allowed) return Caller{account->name(), is_admin};
-  return absl::PermissionDeniedError(
-      absl::StrCat("that is for ", wanted, ", and the role of ", account->name(), " is ", account->role()));
+  return absl::PermissionDeniedError(absl::StrCat("that is for ", wanted, ", and the role of ",
+                                                  account->name(), " is ", account->role()));
 }
 
 void LetNodesAdminister() { TheAccess().nodes_administer = true; }

@@ -8,8 +8,9 @@
 #include "base/file.h"
 #include "lockstep/v1/credentials.pb.h"
 
-// Who this process is, and whom it serves. It has credentials, which bring TLS and accounts; or else
-// one token for everybody; or neither. Both come from variables, and so stay out of process lists.
+// Who this process is, and whom it serves. It has credentials, which bring TLS and accounts; or
+// else one token for everybody; or neither. Both come from variables, and so stay out of process
+// lists.
 namespace lockstep::rpc {
 
 // The path of a file of credentials, or its very contents.

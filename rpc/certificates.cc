@@ -25,10 +25,15 @@ using Memory = Owned<BIO, BIO_free>;
 struct Opened {
   explicit Opened(const Certified& pem)
       : certificate(PEM_read_bio_X509(Reading(pem.certificate).get(), nullptr, nullptr, nullptr)),
-        key(PEM_read_bio_PrivateKey(Reading(pem.key).get(), nullptr, nullptr, const_cast<char*>(""))) {}
+        key(PEM_read_bio_PrivateKey(Reading(pem.key).get(), nullptr, nullptr,
+                                    const_cast<char*>(""))) {}
 
-  static Memory Reading(const std::string& text) { return Memory(BIO_new_mem_buf(text.c_str(), -1)); }
-  bool ok() const { return certificate && key && X509_check_private_key(certificate.get(), key.get()) == 1; }
+  static Memory Reading(const std::string& text) {
+    return Memory(BIO_new_mem_buf(text.c_str(), -1));
+  }
+  bool ok() const {
+    return certificate && key && X509_check_private_key(certificate.get(), key.get()) == 1;
+  }
 
   Certificate certificate;
   Key key;
@@ -51,13 +56,16 @@ absl::StatusOr<Certified> Issue(const std::string& name, int days, const Opened*
   X509* it = made.get();
   X509* signer = issuer != nullptr ? issuer->certificate.get() : it;
   // From a day ago, since clocks differ.
-  bool ok = key && made && X509_set_version(it, X509_VERSION_3) &&
-            ASN1_INTEGER_set_uint64(X509_get_serialNumber(it), std::stoull(UnguessableId().substr(0, 15), nullptr, 16) + 1) &&
-            X509_time_adj_ex(X509_getm_notBefore(it), -1, 0, nullptr) &&
-            X509_time_adj_ex(X509_getm_notAfter(it), days - 1, 0, nullptr) && X509_set_pubkey(it, key.get()) &&
-            X509_NAME_add_entry_by_txt(X509_get_subject_name(it), "CN", MBSTRING_ASC,
-                                       reinterpret_cast<const unsigned char*>(name.c_str()), -1, -1, 0) &&
-            X509_set_issuer_name(it, X509_get_subject_name(signer));
+  bool ok =
+      key && made && X509_set_version(it, X509_VERSION_3) &&
+      ASN1_INTEGER_set_uint64(X509_get_serialNumber(it),
+                              std::stoull(UnguessableId().substr(0, 15), nullptr, 16) + 1) &&
+      X509_time_adj_ex(X509_getm_notBefore(it), -1, 0, nullptr) &&
+      X509_time_adj_ex(X509_getm_notAfter(it), days - 1, 0, nullptr) &&
+      X509_set_pubkey(it, key.get()) &&
+      X509_NAME_add_entry_by_txt(X509_get_subject_name(it), "CN", MBSTRING_ASC,
+                                 reinterpret_cast<const unsigned char*>(name.c_str()), -1, -1, 0) &&
+      X509_set_issuer_name(it, X509_get_subject_name(signer));
   X509V3_CTX context = {};
   X509V3_set_ctx(&context, signer, it, nullptr, nullptr, 0);
   for (const auto& [kind, value] : extensions) {
@@ -68,16 +76,20 @@ absl::StatusOr<Certified> Issue(const std::string& name, int days, const Opened*
   if (!ok || X509_sign(it, (issuer != nullptr ? issuer->key : key).get(), EVP_sha256()) <= 0) {
     return absl::InternalError("OpenSSL cannot make a certificate");
   }
-  return Certified{Pem([&](BIO* to) { PEM_write_bio_X509(to, it); }),
-                   Pem([&](BIO* to) { PEM_write_bio_PrivateKey(to, key.get(), nullptr, nullptr, 0, nullptr, nullptr); })};
+  return Certified{Pem([&](BIO* to) { PEM_write_bio_X509(to, it); }), Pem([&](BIO* to) {
+                     PEM_write_bio_PrivateKey(to, key.get(), nullptr, nullptr, 0, nullptr, nullptr);
+                   })};
 }
 
 absl::StatusOr<std::string> AlternativeName(const std::string& host) {
   in6_addr number{};
-  if (inet_pton(AF_INET, host.c_str(), &number) == 1 || inet_pton(AF_INET6, host.c_str(), &number) == 1) {
+  if (inet_pton(AF_INET, host.c_str(), &number) == 1 ||
+      inet_pton(AF_INET6, host.c_str(), &number) == 1) {
     return "IP:" + host;
   }
-  const auto plain = [](char c) { return absl::ascii_isalnum(c) || c == '.' || c == '-' || c == '*'; };
+  const auto plain = [](char c) {
+    return absl::ascii_isalnum(c) || c == '.' || c == '-' || c == '*';
+  };
   if (!host.empty() && host.size() <= 253 && std::ranges::all_of(host, plain)) return "DNS:" + host;
   return BadInput("expected a host's name or address, without a port, but found ", Quoted(host));
 }
@@ -110,11 +122,14 @@ absl::StatusOr<Certified> Certify(const Certified& authority, std::span<const st
 
 absl::StatusOr<int> CheckCertified(const Certified& certified) {
   const Opened opened(certified);
-  if (!opened.ok()) return BadInput("has no certificate with its key; a cluster's processes need cluster.json");
+  if (!opened.ok())
+    return BadInput("has no certificate with its key; a cluster's processes need cluster.json");
   int days = 0;
   int seconds = 0;
   ASN1_TIME_diff(&days, &seconds, nullptr, X509_get0_notAfter(opened.certificate.get()));
-  if (days < 0 || seconds < 0) return BadInput("has a certificate that has expired; renew it with `lockstep credentials --renew`");
+  if (days < 0 || seconds < 0)
+    return BadInput(
+        "has a certificate that has expired; renew it with `lockstep credentials --renew`");
   return days;
 }
 

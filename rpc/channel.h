@@ -20,17 +20,14 @@ class Status;
 
 namespace lockstep::rpc {
 
-
-
 // Pings while a call is open, so a peer that froze or vanished fails the call within a minute.
 std::shared_ptr<grpc::Channel> NewChannel(const std::string& address);
 
 // Whether it is connected within `patience`, and before a stop is requested.
 bool AwaitConnection(grpc::Channel& channel, Duration patience, const std::stop_token& stop);
 
-
-
-void AttachToken(grpc::ClientContext& context, const std::string& authorization = OwnAuthorization());
+void AttachToken(grpc::ClientContext& context,
+                 const std::string& authorization = OwnAuthorization());
 absl::StatusOr<Caller> Admit(const grpc::ServerContextBase& context, Right right);
 
 absl::Status FromGrpc(const grpc::Status& status);

@@ -26,7 +26,8 @@ constexpr auto kCallTimeout = 10s;
 // A call that lasts as long as it makes progress. It is cancelled if it stalls, or on request.
 class LongCall {
  public:
-  LongCall(Duration patience, const std::function<bool()>& stop, const std::string& authorization) : patience_(patience), watchdog_([this, &stop](const std::stop_token& done) {
+  LongCall(Duration patience, const std::function<bool()>& stop, const std::string& authorization)
+      : patience_(patience), watchdog_([this, &stop](const std::stop_token& done) {
           std::mutex mutex;
           std::unique_lock lock(mutex);
           std::condition_variable_any sleeper;
@@ -34,7 +35,9 @@ class LongCall {
             stopped_ = stop();
             if (stopped_ || Now() > deadline_.load()) return context.TryCancel();
           }
-        }) { AttachToken(context, authorization); }
+        }) {
+    AttachToken(context, authorization);
+  }
 
   void MadeProgress() { deadline_ = Now() + patience_; }
 
@@ -72,9 +75,10 @@ struct CoordinatorClient::Connection {
         !absl::IsUnimplemented(status)) {
       return status;
     }
-    std::string_view cause = OwnCredentials() != nullptr
-                                 ? "the connection failed; does it have the same cluster's credentials?"
-                                 : "the connection failed; if it has TLS, set LOCKSTEP_CREDENTIALS";
+    std::string_view cause =
+        OwnCredentials() != nullptr
+            ? "the connection failed; does it have the same cluster's credentials?"
+            : "the connection failed; if it has TLS, set LOCKSTEP_CREDENTIALS";
     if (absl::IsDeadlineExceeded(status)) cause = "it does not answer";
     if (absl::IsUnimplemented(status)) cause = "something else listens there";
     if (absl::StrContains(status.message(), "refused")) cause = "nothing listens there";
@@ -89,7 +93,7 @@ struct CoordinatorClient::Connection {
                                                              Response*),
                                 const Request& request, Duration timeout = kCallTimeout) const {
     grpc::ClientContext context;
- AttachToken(context, authorization);
+    AttachToken(context, authorization);
     context.set_deadline(std::chrono::system_clock::now() + timeout);
     Response response;
     RETURN_IF_ERROR(Explain(FromGrpc((stub.*method)(&context, request, &response))));
@@ -122,7 +126,8 @@ absl::StatusOr<CoordinatorClient> CoordinatorClient::Create(const std::string& a
   const std::shared_ptr<grpc::Channel> channel = NewChannel(parsed.ToString());
   return CoordinatorClient(std::make_shared<Connection>(
       parsed.ToString(), std::move(stop), v1::JobService::NewStub(channel),
-      v1::ArtifactService::NewStub(channel), v1::NodeService::NewStub(channel), v1::AdminService::NewStub(channel)));
+      v1::ArtifactService::NewStub(channel), v1::NodeService::NewStub(channel),
+      v1::AdminService::NewStub(channel)));
 }
 
 CoordinatorClient CoordinatorClient::WithStop(std::function<bool()> stop) const {
@@ -181,7 +186,9 @@ absl::StatusOr<v1::Job> CoordinatorClient::SetPriority(const std::string& id, in
   v1::SetJobPriorityRequest request;
   request.set_id(id);
   request.set_priority(priority);
-  ASSIGN_OR_RETURN(const auto response, connection_->Call(*connection_->jobs, &v1::JobService::Stub::SetJobPriority, request));
+  ASSIGN_OR_RETURN(
+      const auto response,
+      connection_->Call(*connection_->jobs, &v1::JobService::Stub::SetJobPriority, request));
   return response.job();
 }
 
@@ -189,15 +196,19 @@ absl::Status CoordinatorClient::Delete(const std::string& id, bool only_artifact
   v1::DeleteJobRequest request;
   request.set_id(id);
   request.set_only_artifacts(only_artifacts);
-  return connection_->Call(*connection_->jobs, &v1::JobService::Stub::DeleteJob, request, 60s).status();
+  return connection_->Call(*connection_->jobs, &v1::JobService::Stub::DeleteJob, request, 60s)
+      .status();
 }
 
-absl::StatusOr<v1::MarkNodesResponse> CoordinatorClient::MarkNodes(const v1::MarkNodesRequest& request) const {
+absl::StatusOr<v1::MarkNodesResponse> CoordinatorClient::MarkNodes(
+    const v1::MarkNodesRequest& request) const {
   return connection_->Call(*connection_->admin, &v1::AdminService::Stub::MarkNodes, request);
 }
 
 absl::StatusOr<std::string> CoordinatorClient::BackUp() const {
-  ASSIGN_OR_RETURN(const auto response, connection_->Call(*connection_->admin, &v1::AdminService::Stub::BackUp, v1::BackUpRequest(), 1800s));
+  ASSIGN_OR_RETURN(const auto response,
+                   connection_->Call(*connection_->admin, &v1::AdminService::Stub::BackUp,
+                                     v1::BackUpRequest(), 1800s));
   return response.sha256();
 }
 
@@ -252,7 +263,8 @@ absl::StatusOr<std::string> CoordinatorClient::Upload(const Path& file) const {
   });
 }
 
-absl::StatusOr<std::string> CoordinatorClient::UploadFrom(const std::function<absl::Status(const Sink&)>& source) const {
+absl::StatusOr<std::string> CoordinatorClient::UploadFrom(
+    const std::function<absl::Status(const Sink&)>& source) const {
   // The coordinator answers only once the file is on its disk.
   LongCall call(120s, connection_->stop, connection_->authorization);
   v1::UploadArtifactResponse response;
@@ -281,7 +293,9 @@ absl::StatusOr<std::string> CoordinatorClient::UploadFrom(const std::function<ab
 absl::StatusOr<bool> CoordinatorClient::HasArtifact(const std::string& sha256) const {
   v1::FindArtifactRequest request;
   request.set_sha256(sha256);
-  ASSIGN_OR_RETURN(const auto response, connection_->Call(*connection_->artifacts, &v1::ArtifactService::Stub::FindArtifact, request));
+  ASSIGN_OR_RETURN(const auto response,
+                   connection_->Call(*connection_->artifacts,
+                                     &v1::ArtifactService::Stub::FindArtifact, request));
   return response.found();
 }
 

@@ -12,13 +12,13 @@
 #include <grpcpp/server_builder.h>
 #include <grpcpp/support/server_interceptor.h>
 
+#include "base/log.h"
 #include "base/process.h"
+#include "base/text.h"
 #include "grpc/health/v1/health.grpc.pb.h"
+#include "rpc/certificates.h"
 #include "rpc/channel.h"
 #include "telemetry/machine.h"
-#include "rpc/certificates.h"
-#include "base/log.h"
-#include "base/text.h"
 
 namespace lockstep::rpc {
 namespace {
@@ -108,7 +108,8 @@ telemetry::HttpResponse Serve(telemetry::Metrics& metrics, const telemetry::Http
       !Admit(request.Header("authorization"), Right::kView).ok()) {
     return {.body = "the token is missing or wrong\n", .status = 401};
   }
-  if (request.path == "/metrics") return {"text/plain; version=0.0.4; charset=utf-8", metrics.Scrape()};
+  if (request.path == "/metrics")
+    return {"text/plain; version=0.0.4; charset=utf-8", metrics.Scrape()};
   return site ? site(request)
               : telemetry::HttpResponse{.body = "only /metrics is here\n", .status = 404};
 }
@@ -131,8 +132,10 @@ absl::StatusOr<Address> Advertised(Address bound, const std::string& given,
 absl::StatusOr<telemetry::HttpIdentity> OwnIdentity() {
   const v1::Credentials* own = OwnCredentials();
   if (own == nullptr) return telemetry::HttpIdentity();
-  ASSIGN_OR_RETURN(const int days, At(kCredentialsVariable, CheckCertified({own->certificate(), own->key()})));
-  if (days < 60) Warn("the certificate expires in ", Count(days, "day"), "; see `lockstep credentials --renew`");
+  ASSIGN_OR_RETURN(const int days,
+                   At(kCredentialsVariable, CheckCertified({own->certificate(), own->key()})));
+  if (days < 60)
+    Warn("the certificate expires in ", Count(days, "day"), "; see `lockstep credentials --renew`");
   return telemetry::HttpIdentity{own->certificate(), own->key()};
 }
 
@@ -156,7 +159,10 @@ absl::StatusOr<std::unique_ptr<Host>> Host::Start(const HostOptions& options,
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 30'000);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 5000);
   const std::string wanted = listen.ToString();
-  builder.AddListeningPort(wanted, identity.key.empty() ? grpc::InsecureServerCredentials() : grpc::SslServerCredentials(tls), &listen.port);
+  builder.AddListeningPort(
+      wanted,
+      identity.key.empty() ? grpc::InsecureServerCredentials() : grpc::SslServerCredentials(tls),
+      &listen.port);
   for (grpc::Service* service : services) builder.RegisterService(service);
   std::unique_ptr<Host> host(new Host());
   builder.RegisterService(host->health_.get());
@@ -177,9 +183,10 @@ absl::StatusOr<std::unique_ptr<Host>> Host::Start(const HostOptions& options,
         site, options.make_site(
                   Address{listen.IsWildcard() ? loopback : listen.host, listen.port}.ToString()));
   }
-  ASSIGN_OR_RETURN(host->http_, At("--http", telemetry::HttpServer::Start(
-                                                 http.host, http.port,
-                                                 std::bind_front(Serve, std::ref(metrics), site), identity)));
+  ASSIGN_OR_RETURN(host->http_,
+                   At("--http", telemetry::HttpServer::Start(
+                                    http.host, http.port,
+                                    std::bind_front(Serve, std::ref(metrics), site), identity)));
   http.port = host->http_->port();
 
   host->on_loopback_ = listen.IsLoopback();

@@ -80,7 +80,8 @@ void NodeLink::Beat() {
     request.set_leaving(StopRequested());
     const absl::StatusOr<v1::HeartbeatResponse> response = beater.Heartbeat(request);
     const absl::Status& status = response.status();
-    if (absl::IsUnauthenticated(status) || absl::IsPermissionDenied(status) || absl::IsFailedPrecondition(status)) {
+    if (absl::IsUnauthenticated(status) || absl::IsPermissionDenied(status) ||
+        absl::IsFailedPrecondition(status)) {
       return Publish(
           BadInput("the coordinator at ", beater.address(), " refuses: ", status.message()));
     }

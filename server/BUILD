@@ -5,26 +5,53 @@ package(default_visibility = later_folders())
 
 unit(
     name = "conversation",
-    deps = ["//rpc:chunks", "//sync:compression", "//telemetry:trace_part", ":session", ],
+    deps = [
+        ":session",
+        "//rpc:chunks",
+        "//sync:compression",
+        "//telemetry:trace_part",
+    ],
 )
 
 unit(
     name = "run",
-    deps = ["//rpc:node_link", ":service", ],
+    deps = [
+        ":service",
+        "//rpc:node_link",
+    ],
 )
 
 unit(
     name = "service",
-    test_deps = ["//rpc:host", "//sync:parameter_client", "//train:testing", ],
-    deps = ["//proto:parameter_server_grpc", "//rpc:channel", ":conversation", ],
+    test_deps = [
+        "//rpc:host",
+        "//sync:parameter_client",
+        "//train:testing",
+    ],
+    deps = [
+        ":conversation",
+        "//proto:parameter_server_grpc",
+        "//rpc:channel",
+    ],
 )
 
 unit(
     name = "session",
-    deps = ["//job:recipe", "//ops/cpu:backend", "//proto:cluster", "//sync:exchange", "//telemetry:metrics", ":slice", ],
+    deps = [
+        ":slice",
+        "//job:recipe",
+        "//ops/cpu:backend",
+        "//proto:cluster",
+        "//sync:exchange",
+        "//telemetry:metrics",
+    ],
 )
 
 unit(
     name = "slice",
-    deps = ["//ops:norm", "//ops:optimizer", "//proto:parameter_server", ],
+    deps = [
+        "//ops:norm",
+        "//ops:optimizer",
+        "//proto:parameter_server",
+    ],
 )

@@ -79,7 +79,8 @@ class Conversation {
     const bool remembers =
         session_.task().server_addresses_size() > 1 && !job::IsAsynchronous(spec_);
     RETURN_IF_ERROR(WithSlice([&](auto&) -> absl::Status {
-      const ops::Update update = {job::UpdateRuleOf(spec_), segments_};
+      ops::Update update = {job::UpdateRuleOf(spec_), segments_};
+      update.rule.replaces_statistics = job::IsAsynchronous(spec_);
       ASSIGN_OR_RETURN(loaded, Slice::Create(backend(), update, load, remembers));
       return absl::OkStatus();
     }));

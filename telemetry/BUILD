@@ -19,7 +19,7 @@ unit(
     deps = [
         "//base:status",
         "@deps//:httplib",
-"@deps//:ssl",
+        "@deps//:ssl",
     ],
 )
 

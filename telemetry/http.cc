@@ -34,8 +34,8 @@ void Answer(const HttpHandler& handler, const httplib::Request& from, httplib::R
 std::unique_ptr<httplib::Server> Open(const HttpIdentity& identity) {
   const auto& [certificate, key] = identity;
   if (key.empty()) return std::make_unique<httplib::Server>();
-  return std::make_unique<httplib::SSLServer>(
-      httplib::SSLServer::PemMemory{certificate.data(), certificate.size(), key.data(), key.size()});
+  return std::make_unique<httplib::SSLServer>(httplib::SSLServer::PemMemory{
+      certificate.data(), certificate.size(), key.data(), key.size()});
 }
 
 class Server : public HttpServer {
@@ -63,9 +63,9 @@ class Server : public HttpServer {
   ~Server() override { server_->stop(); }
 
   bool Listen(const std::string& host, int port) {
-    port_ = port == 0                          ? server_->bind_to_any_port(host)
+    port_ = port == 0                           ? server_->bind_to_any_port(host)
             : server_->bind_to_port(host, port) ? port
-                                               : -1;
+                                                : -1;
     if (port_ < 0) return false;
     thread_ = std::jthread([this] { server_->listen_after_bind(); });
     server_->wait_until_ready();
@@ -83,8 +83,9 @@ class Server : public HttpServer {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(const std::string& host, int port,
-                                                              HttpHandler handler, const HttpIdentity& identity) {
- auto server = std::make_unique<Server>(std::move(handler), identity);
+                                                              HttpHandler handler,
+                                                              const HttpIdentity& identity) {
+  auto server = std::make_unique<Server>(std::move(handler), identity);
   if (!server->Listen(host, port))
     return BadInput("cannot serve HTTP on port ", port, " of ", host);
   return server;

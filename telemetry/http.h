@@ -51,7 +51,8 @@ class HttpServer {
  public:
   // Port 0 picks a free one.
   static absl::StatusOr<std::unique_ptr<HttpServer>> Start(const std::string& host, int port,
-                                                           HttpHandler handler, const HttpIdentity& identity);
+                                                           HttpHandler handler,
+                                                           const HttpIdentity& identity);
   virtual ~HttpServer() = default;
 
   virtual int port() const = 0;

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness import LOCKSTEP, Cluster, closed_port, write_job
+from tests.harness import LOCKSTEP, Cluster, background, closed_port, write_job
+from tests.machines import Network
 
 DATA_DIR = os.environ.get("LOCKSTEP_DATA_DIR")
 OUTSIDE = dict(os.environ)
@@ -16,7 +17,9 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "tmp").mkdir()
     for name in list(os.environ):
-        if name.startswith(("LOCKSTEP_", "HF_", "HUGGING")) or name.lower().endswith("_proxy"):
+        if name.startswith(("LOCKSTEP_", "HF_", "HUGGING", "SLURM_")) or name.lower().endswith(
+            "_proxy"
+        ):
             monkeypatch.delenv(name)
     monkeypatch.setenv("TMPDIR", str(tmp_path / "tmp"))
     monkeypatch.setenv("LOCKSTEP_CACHE_DIR", str(tmp_path / "cache"))
@@ -27,6 +30,13 @@ def isolated(tmp_path, monkeypatch):
         monkeypatch.setenv("LOCKSTEP_COORDINATOR", nowhere)
         monkeypatch.setenv("LOCKSTEP_DATA_MIRROR", f"http://{nowhere}")
         yield
+    os.environ.pop("LOCKSTEP_CREDENTIALS", None)
+
+
+@pytest.fixture
+def start(isolated):
+    with background() as starter:
+        yield starter
 
 
 @pytest.fixture
@@ -79,3 +89,13 @@ def start_cluster(isolated):
 @pytest.fixture
 def cluster(start_cluster):
     return start_cluster()
+
+
+@pytest.fixture
+def network(isolated):
+    try:
+        made = Network()
+    except (OSError, subprocess.CalledProcessError) as error:
+        pytest.skip(f"needs user and network namespaces, and iproute2: {error}")
+    yield made
+    made.close()

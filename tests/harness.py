@@ -50,6 +50,7 @@ AWKWARD_JOB = {
     "device": "cpu",
 }
 FOR_EVER = ("--set", "epochs=1000000", "--set", "eval.every_epochs=1000000")
+PAIR = ("--set", "workers={min: 2, max: 2}")
 
 
 def result(summary):
@@ -108,8 +109,36 @@ def fetch(place, **options):
         return response.read().decode()
 
 
+def write_credentials(*flags):
+    """Into secrets/. The commands that follow are the admin's."""
+    run("credentials", "secrets", *flags)
+    os.environ["LOCKSTEP_CREDENTIALS"] = str(Path("secrets/admin.json").absolute())
+
+
+@contextlib.contextmanager
+def background():
+    """Gives a function that starts a process. Those that still run at the end are killed."""
+    started = []
+
+    def start(*command, **options):
+        started.append(subprocess.Popen(list(map(str, command)), text=True, **options))
+        return started[-1]
+
+    try:
+        yield start
+    finally:
+        for process in reversed(started):
+            if process.poll() is None:
+                for pid in (*descendants(process.pid), process.pid):
+                    with contextlib.suppress(ProcessLookupError):
+                        os.kill(pid, signal.SIGKILL)
+            process.wait(timeout=60)
+            for pipe in filter(None, (process.stdout, process.stderr)):
+                pipe.close()
+
+
 def program(name):
-    """One that ./dev unpacks on Debian."""
+    """One that ./dev installs, or unpacks on Debian."""
     return shutil.which(name) or pytest.skip(f"needs {name} on PATH")
 
 

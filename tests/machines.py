@@ -34,10 +34,10 @@ class Network:
             f"ip address add {HUB_ADDRESS}/24 dev switch",
         )
 
-    def add_machine(self):
+    def add_machine(self, shares_files=False):
         """Returns its number and the command that runs another there.
 
-        It sees nothing of the current folder, and its host name resolves to 127.0.1.1.
+        Its host name resolves to 127.0.1.1. It sees the current folder only if it shares files.
         """
         number = len(self.holders) + 1
         holder, via = _hold(*self.hub, "unshare", "--net", "--mount", "--uts", "--ipc")
@@ -51,9 +51,11 @@ class Network:
         _shell(
             via,
             f"ip link set lo up; ip link set eth0 up; ip address add 10.77.0.{number}/24 dev eth0;"
-            f"hostname 127.0.1.1; mount -t tmpfs own '{Path.cwd()}';"
-            f"mkdir '{os.environ['TMPDIR']}'",
+            "hostname 127.0.1.1",
         )
+        if shares_files:
+            return number, [*via, f"--wdns={Path.cwd()}"]
+        _shell(via, f"mount -t tmpfs own '{Path.cwd()}'; mkdir '{os.environ['TMPDIR']}'")
         return number, via
 
     def unplug(self, number):

@@ -114,7 +114,8 @@ absl::StatusOr<std::string> Round(const Json& it, const model::StoredTensors& gi
   const std::string format = it.at("format");
   if (format.ends_with("16")) {
     std::vector<uint16_t> codes(values.size());
-    const ops::Numbers narrow = {codes.data(), format == "bf16" ? ops::DType::kBf16 : ops::DType::kF16};
+    const ops::Numbers narrow = {codes.data(),
+                                 format == "bf16" ? ops::DType::kBf16 : ops::DType::kF16};
     ops::Narrow(values, narrow);
     ops::Widen(narrow, values);
   } else {
@@ -180,8 +181,8 @@ absl::Status Probe(const std::vector<std::string>& arguments) try {
   if (description.at("op") == "update") {
     ASSIGN_OR_RETURN(results, Update(*backend, description, given));
   } else if (description.at("op") == "round") {
- ASSIGN_OR_RETURN(results, Round(description, given));
-} else if (description.at("op") == "rates") {
+    ASSIGN_OR_RETURN(results, Round(description, given));
+  } else if (description.at("op") == "rates") {
     ASSIGN_OR_RETURN(results, Rates(description));
   } else if (description.at("op") == "load") {
     ASSIGN_OR_RETURN(results, Load(description));

@@ -24,6 +24,7 @@ from tests.harness import (
     LOCKSTEP,
     ROOT,
     assert_undisturbed_so_far,
+    curves,
     descendants,
     gets_further,
     is_running,
@@ -280,7 +281,24 @@ def test_the_database_and_the_run_folder_of_the_first_release_open(start_cluster
     run("train", old / "job.yaml", "--out", "untouched")
 
 
-def test_the_first_checkpoint_format_opens():
+def test_the_second_database_format_opens(start_cluster):
     old = FORMATS / "0.2.0"
+    shutil.copytree(old / "artifacts", "state/artifacts")
+    with sqlite3.connect("state/jobs.db") as database:
+        database.executescript((old / "jobs.sql").read_text())
+    database.close()
+    cluster = start_cluster()
+    assert [job["state"] for job in run_json("jobs")] == ["QUEUED", "SUCCEEDED"]
+    assert len([row for row in curves("1") if row["loss"]]) == 4
+    cluster.add("worker")
+    assert run_json("watch", "2")["state"] == "SUCCEEDED"
+    # The two may well have the same weights, which must outlast the first to go.
+    run("delete", "2")
+    assert run_json("fetch", "1", "--out", "run")["checkpoints"] == [2, 4]
+
+
+@pytest.mark.parametrize("release", ["0.2.0", "0.3.0"])
+def test_a_checkpoint_of_each_format_opens(release):
+    old = FORMATS / release
     summary = run_json("train", old / "job.yaml", "--resume", old / "step-2.safetensors")
     assert (summary["resumed_from_step"], summary["steps"]) == (2, 4)

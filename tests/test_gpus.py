@@ -19,7 +19,12 @@ from tests.harness import (
 )
 
 STAND_IN = ROOT / "bazel-bin/ops/cuda/stand_in/libstand_in.so"
-LAYERS = [{"conv2d": {"out_channels": 4, "kernel_size": 3}}, "batch_norm", "flatten", {"linear": 10}]
+LAYERS = [
+    {"conv2d": {"out_channels": 4, "kernel_size": 3}},
+    "batch_norm",
+    "flatten",
+    {"linear": 10},
+]
 
 
 @pytest.fixture(autouse=True)

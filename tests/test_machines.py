@@ -15,19 +15,9 @@ from tests.harness import (
     status_when,
     write_job,
 )
-from tests.machines import HUB_ADDRESS, Network
+from tests.machines import HUB_ADDRESS
 
 OPEN = ("--listen", "0.0.0.0:0", "--insecure")
-
-
-@pytest.fixture
-def network(isolated):
-    try:
-        made = Network()
-    except (OSError, subprocess.CalledProcessError) as error:
-        pytest.skip(f"needs user and network namespaces, and iproute2: {error}")
-    yield made
-    made.close()
 
 
 @pytest.fixture

@@ -5,64 +5,127 @@ package(default_visibility = later_folders())
 
 unit(
     name = "bookkeeper",
-    deps = ["//job:schedule", "//sync:exchange", ":figures", ":lanes", ":observer", ":seat", ],
+    deps = [
+        ":figures",
+        ":lanes",
+        ":observer",
+        ":seat",
+        "//job:schedule",
+        "//sync:exchange",
+    ],
 )
 
 unit(
     name = "checkpoint",
-    deps = ["//base:sha256", "//data:source", "//job:changes", "//job:complete", "//model:weights", "//proto:checkpoint", ],
+    deps = [
+        "//base:sha256",
+        "//data:source",
+        "//job:changes",
+        "//job:complete",
+        "//model:weights",
+        "//proto:checkpoint",
+    ],
 )
 
 unit(
     name = "evaluator",
-    deps = ["//sync:exchange", ":lanes", ":seat", ],
+    deps = [
+        ":lanes",
+        ":seat",
+        "//sync:exchange",
+    ],
 )
 
 unit(
     name = "lanes",
-    deps = ["//data:loader", "//model:plan", ":setup", ],
+    deps = [
+        ":setup",
+        "//data:loader",
+        "//model:plan",
+    ],
 )
 
 unit(
     name = "loop",
-    test_deps = ["//ops/cpu:backend", "//ops/reference:backend", ":testing", ],
-    deps = [":bookkeeper", ":confusion", ":evaluator", ":inspector", ":pacer", ":profiler", ":skips", ":step_meter", ":stepper", ],
+    test_deps = [
+        ":testing",
+        "//ops/cpu:backend",
+        "//ops/reference:backend",
+    ],
+    deps = [
+        ":bookkeeper",
+        ":confusion",
+        ":evaluator",
+        ":inspector",
+        ":pacer",
+        ":profiler",
+        ":skips",
+        ":step_meter",
+        ":stepper",
+    ],
 )
 
 unit(
     name = "observer",
-    deps = ["//proto:cluster", ":checkpoint", ],
+    deps = [
+        ":checkpoint",
+        "//proto:cluster",
+    ],
 )
 
 unit(
     name = "pacer",
-    deps = ["//sync:exchange", ":seat", ],
+    deps = [
+        ":seat",
+        "//sync:exchange",
+    ],
 )
 
 unit(
     name = "seat",
-    deps = ["//data:loader", ":setup", ],
+    deps = [
+        ":setup",
+        "//data:loader",
+    ],
 )
 
 unit(
     name = "setup",
-    deps = ["//data:packer", "//job:complete", "//job:timetable", "//model:model", "//proto:checkpoint", ],
+    deps = [
+        "//data:packer",
+        "//job:complete",
+        "//job:timetable",
+        "//model",
+        "//proto:checkpoint",
+    ],
 )
 
 unit(
     name = "skips",
-    deps = [":gather", ":observer", ],
+    deps = [
+        ":gather",
+        ":observer",
+    ],
 )
 
 unit(
     name = "stepper",
-    deps = ["//job:schedule", "//ops:norm", "//sync:exchange", ":lanes", ":seat", ],
+    deps = [
+        ":lanes",
+        ":seat",
+        "//job:schedule",
+        "//ops:norm",
+        "//sync:exchange",
+    ],
 )
 
 unit(
     name = "testing",
     testonly = True,
-    deps = ["//job:testing", ":loop", ],
+    deps = [
+        ":loop",
+        "//job:testing",
+    ],
 )
 
 unit_test(
@@ -87,37 +150,53 @@ unit_test(
 
 unit(
     name = "confusion",
-    deps = [":gather", ],
+    deps = [":gather"],
 )
 
 unit(
     name = "gather",
-    deps = ["//sync:exchange", ":seat", ],
+    deps = [
+        ":seat",
+        "//sync:exchange",
+    ],
 )
 
 unit(
     name = "inspector",
-    deps = [":lanes", ":seat", ],
+    deps = [
+        ":lanes",
+        ":seat",
+    ],
 )
 
 unit(
     name = "post_mortem",
-    deps = [":loop", ],
+    deps = [":loop"],
 )
 
 unit(
     name = "profiler",
-    deps = ["//telemetry:analysis", "//telemetry:chrome_trace", ":gather", ],
+    deps = [
+        ":gather",
+        "//telemetry:analysis",
+        "//telemetry:chrome_trace",
+    ],
 )
 
 unit(
     name = "step_meter",
-    deps = ["//proto:cluster", "//sync:exchange", ],
+    deps = [
+        "//proto:cluster",
+        "//sync:exchange",
+    ],
 )
 
 unit(
     name = "figures",
-    deps = ["//ops:kernel_math", "//proto:job", ],
+    deps = [
+        "//ops:kernel_math",
+        "//proto:job",
+    ],
 )
 
 unit_test(
@@ -130,5 +209,9 @@ unit_test(
 
 unit(
     name = "needs",
-    deps = ["//model:model", "//model:plan", "//ops/reference:backend", ],
+    deps = [
+        "//model",
+        "//model:plan",
+        "//ops/reference:backend",
+    ],
 )

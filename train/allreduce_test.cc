@@ -5,10 +5,10 @@
 #include <ranges>
 
 #include "ops/cpu/backend.h"
+#include "ops/cuda/testing.h"
 #include "ops/host_backend.h"
 #include "sync/ucc.h"
 #include "train/testing.h"
-#include "ops/cuda/testing.h"
 
 namespace lockstep::train {
 namespace {
@@ -130,7 +130,9 @@ class ByNccl : public testing::TestWithParam<bool> {
     if (absl::IsUnavailable(status)) GTEST_SKIP() << "needs two GPUs: " << status.message();
   }
 
-  static std::unique_ptr<ops::Backend> Gpu(int index) { return Must(ops::cuda::LoadForTest(GetParam(), {index})); }
+  static std::unique_ptr<ops::Backend> Gpu(int index) {
+    return Must(ops::cuda::LoadForTest(GetParam(), {index}));
+  }
 
   static TestCrew Crew(const std::vector<std::string>& job) {
     TestCrew crew(job);
@@ -139,9 +141,10 @@ class ByNccl : public testing::TestWithParam<bool> {
   }
 };
 
-INSTANTIATE_TEST_SUITE_P(Cuda, ByNccl, testing::Bool(), [](const testing::TestParamInfo<bool>& stand_in) {
-  return stand_in.param ? "StandIn" : "Gpu";
-});
+INSTANTIATE_TEST_SUITE_P(Cuda, ByNccl, testing::Bool(),
+                         [](const testing::TestParamInfo<bool>& stand_in) {
+                           return stand_in.param ? "StandIn" : "Gpu";
+                         });
 
 TEST_P(ByNccl, GoesOnFromWhereverAWorkerIsCutOff) {
   const std::vector<std::string> job = WideJob({"precision=bf16"});
@@ -157,7 +160,8 @@ TEST_P(ByNccl, GoesOnFromWhereverAWorkerIsCutOff) {
 }
 
 TEST_P(ByNccl, KeepsTheWorkersEqualAndCloseWithoutTheGuarantee) {
-  for (const auto& [setting, tolerance] : {std::pair{"reproducible=false", 1e-4}, {"precision=fp8_o2", 0.1}}) {
+  for (const auto& [setting, tolerance] :
+       {std::pair{"reproducible=false", 1e-4}, {"precision=fp8_o2", 0.1}}) {
     const std::vector<std::string> job = AwkwardJob({setting, "max_steps=1", "optimizer.lr=0.5"});
     const std::vector<Transcript> workers = Crew(job).Run(ByUcc(sync::SumOrder::kAny));
     for (const Transcript& worker : workers) ExpectSameResult(worker, workers[0]);

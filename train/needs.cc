@@ -12,7 +12,8 @@ namespace {
 
 int64_t StateBytes(const v1::JobSpec& spec, const model::Model& model, int64_t gradients) {
   const ops::Update update = {job::UpdateRuleOf(spec), model.segments()};
-  int64_t bytes = model.state_layout().bytes() + gradients * ops::ContributionLayout(model.segments()).bytes();
+  int64_t bytes =
+      model.state_layout().bytes() + gradients * ops::ContributionLayout(model.segments()).bytes();
   for (int i = 0; i < update.rule.moments(); ++i) bytes += ops::MomentLayout(update, i).bytes();
   return bytes;
 }
@@ -23,7 +24,8 @@ absl::StatusOr<int64_t> WorkerBytes(const v1::JobSpec& spec, const model::Model&
   const int64_t samples = std::min(spec.shard_size(), spec.batch_size());
   ASSIGN_OR_RETURN(model::Graph graph, model.BuildGraph(model::Mode::kTrain, samples));
   if (!spec.device().starts_with("cuda")) model::RecomputeForBackward(graph);
-  ASSIGN_OR_RETURN(const model::Plan plan, model::Plan::Compile(graph, *ops::reference::NewBackend()));
+  ASSIGN_OR_RETURN(const model::Plan plan,
+                   model::Plan::Compile(graph, *ops::reference::NewBackend()));
   return plan.arena_bytes() + model.Packet(model::Mode::kTrain, samples).bytes() +
          StateBytes(spec, model, std::min<int64_t>(2, job::ShardsInBatch(spec)));
 }

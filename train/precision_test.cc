@@ -4,7 +4,8 @@
 namespace lockstep::train {
 namespace {
 
-Transcript Train(const std::vector<std::string>& settings, const Origin& origin = {}, int threads = 1) {
+Transcript Train(const std::vector<std::string>& settings, const Origin& origin = {},
+                 int threads = 1) {
   return TrainWith(*ops::cpu::NewBackend(threads), settings, origin);
 }
 
@@ -12,7 +13,8 @@ constexpr auto kPrecisions = std::to_array({"tf32", "bf16", "fp16", "fp8_o1", "f
 
 TEST(Precision, EachIsNearFp32ButNotTheSame) {
   const auto job = [](const std::string& precision) {
-    return AwkwardJob({"model.layers.9=relu", "max_steps=1", "loss_scale=256", "optimizer.lr=0.5", "precision=" + precision});
+    return AwkwardJob({"model.layers.9=relu", "max_steps=1", "loss_scale=256", "optimizer.lr=0.5",
+                       "precision=" + precision});
   };
   const Transcript exact = Train(job("fp32"));
   for (const std::string name : kPrecisions) {
@@ -26,18 +28,21 @@ TEST(Precision, ThreadsAndResumingChangeNoBit) {
   for (const std::string name : kPrecisions) {
     SCOPED_TRACE(name);
     const std::vector<std::string> job =
-        AwkwardJob({"precision=" + name, "optimizer={kind: adamw, no_decay: [1d]}", "checkpoint={every_steps: 1, keep: all}",
+        AwkwardJob({"precision=" + name, "optimizer={kind: adamw, no_decay: [1d]}",
+                    "checkpoint={every_steps: 1, keep: all}",
                     "loss_scale={init_scale: 1e5, growth_interval: 2}"});
     const Transcript whole = Train(job);
     ExpectSameResult(Train(job, {}, 3), whole);
     for (const int64_t steps : {2, 5}) {
-      ExpectSameResult(Train(job, {Origin::Kind::kOwnCheckpoint, whole.checkpoints.at(steps)}), whole);
+      ExpectSameResult(Train(job, {Origin::Kind::kOwnCheckpoint, whole.checkpoints.at(steps)}),
+                       whole);
     }
   }
 }
 
 TEST(LossScaling, AnOverflowChangesNothingButTheScale) {
-  const std::vector<std::string> job = AwkwardJob({"precision=fp16", "loss_scale=1e12", "optimizer={kind: adamw}"});
+  const std::vector<std::string> job =
+      AwkwardJob({"precision=fp16", "loss_scale=1e12", "optimizer={kind: adamw}"});
   const Transcript run = Train(job);
   const model::Model model = SetupFor(job).model;
   EXPECT_TRUE(Must(run.weights) == Must(model::Weights::Initial(model, 0).Export(model)));
@@ -47,7 +52,8 @@ TEST(LossScaling, AnOverflowChangesNothingButTheScale) {
 
 // Adam's corrections count updates, so its first one moves each weight by the whole rate.
 TEST(LossScaling, TheOptimizerDoesNotCountSkippedSteps) {
-  std::vector<std::string> job = {"precision=fp16", "loss_scale=1e8", "optimizer={kind: adam, lr: 0.01}", "epochs=30"};
+  std::vector<std::string> job = {"precision=fp16", "loss_scale=1e8",
+                                  "optimizer={kind: adam, lr: 0.01}", "epochs=30"};
   const int64_t skipped = Train(job).progress.loss_scale().skipped_steps();
   ASSERT_GT(skipped, 2);
   job.push_back(absl::StrCat("max_steps=", skipped + 1));
@@ -57,16 +63,19 @@ TEST(LossScaling, TheOptimizerDoesNotCountSkippedSteps) {
 }
 
 TEST(LossScaling, CleanStepsDoubleTheScale) {
-  const Transcript run = Train({"precision=fp16", "loss_scale={init_scale: 4, growth_interval: 3}", "epochs=7"});
+  const Transcript run =
+      Train({"precision=fp16", "loss_scale={init_scale: 4, growth_interval: 3}", "epochs=7"});
   EXPECT_EQ(run.progress.loss_scale().scale(), 16);
   EXPECT_EQ(run.progress.loss_scale().clean_steps(), 1);
 }
 
 TEST(Fp8, StoresEachLevelInItsFormats) {
   const auto bytes_a_weight = [](const std::string& precision) {
-    const std::vector<std::string> job = {"model.layers=[flatten, linear: 2000, linear: 64]", "batch_size=50",
-                                          "optimizer.kind=adamw", "precision=" + precision};
-    return static_cast<double>(Train(job).progress.state_bytes()) / static_cast<double>(SetupFor(job).model.parameter_count());
+    const std::vector<std::string> job = {"model.layers=[flatten, linear: 2000, linear: 64]",
+                                          "batch_size=50", "optimizer.kind=adamw",
+                                          "precision=" + precision};
+    return static_cast<double>(Train(job).progress.state_bytes()) /
+           static_cast<double>(SetupFor(job).model.parameter_count());
   };
   // The weight, two shards' gradients and two moments.
   EXPECT_NEAR(bytes_a_weight("fp32"), 4 + 2 * 4 + 4 + 4, 0.1);

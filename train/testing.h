@@ -62,7 +62,9 @@ class TestWorker : public Observer {
 
   void OnProgress(const v1::Progress& latest) override { transcript_.progress = latest; }
   void OnEvent(const v1::JobEvent& event) override { transcript_.events.push_back(event); }
-  void OnTrace(const v1::Profile& /*profile*/, const std::string& json) override { transcript_.trace = json; }
+  void OnTrace(const v1::Profile& /*profile*/, const std::string& json) override {
+    transcript_.trace = json;
+  }
   void OnCheckpoint(Checkpoint checkpoint) override {
     transcript_.checkpoints[checkpoint.manifest.progress().steps()] =
         checkpoint.Encode(setup_.model).value_or("");
@@ -86,7 +88,8 @@ inline void ExpectSameResult(const Transcript& got, const Transcript& want) {
 }
 
 // The distance between two runs' weights, as a share of how far the second has moved them.
-inline double UpdateError(const Transcript& got, const Transcript& want, const std::vector<std::string>& settings) {
+inline double UpdateError(const Transcript& got, const Transcript& want,
+                          const std::vector<std::string>& settings) {
   const model::Model model = SetupFor(settings).model;
   const std::vector<float> start = model::Weights::Initial(model, 0).state;
   const std::vector<float> ours = Must(model::Weights::Import(model, Must(got.weights))).state;

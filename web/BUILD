@@ -29,11 +29,25 @@ unit(
 unit(
     name = "api",
     copts = ["-O1"],
-    deps = ["//base:version", "//history:query", "//history:runs", "//job:events", "//job:yaml_writer", "//telemetry:diagnosis", "//telemetry:http", "@deps//:json", ],
+    deps = [
+        "//base:version",
+        "//history:query",
+        "//history:runs",
+        "//job:events",
+        "//job:yaml_writer",
+        "//telemetry:diagnosis",
+        "//telemetry:http",
+        "@deps//:json",
+    ],
 )
 
 unit(
     name = "site",
     copts = UNHURRIED,
-    deps = ["//base:process", "//rpc:access", ":api", ":assets", ],
+    deps = [
+        ":api",
+        ":assets",
+        "//base:process",
+        "//rpc:access",
+    ],
 )

@@ -32,7 +32,8 @@ bool IsOwnHost(const std::string& header, const std::vector<std::string>& own_na
 absl::Status CheckAllowed(const HttpRequest& request, const std::vector<std::string>& own_names) {
   const rpc::Right right = request.method == "POST" ? rpc::Right::kUse : rpc::Right::kView;
   const absl::Status admitted = rpc::Admit(request.Header("authorization"), right).status();
-  if (absl::IsUnauthenticated(admitted)) return absl::UnauthenticatedError("the token is missing or wrong");
+  if (absl::IsUnauthenticated(admitted))
+    return absl::UnauthenticatedError("the token is missing or wrong");
   RETURN_IF_ERROR(admitted);
   if (rpc::OwnAuthorization().empty() && !IsOwnHost(request.Header("host"), own_names)) {
     return absl::PermissionDeniedError(
@@ -60,10 +61,10 @@ HttpResponse Asset(const std::string& path) {
 
 }  // namespace
 
-telemetry::HttpHandler NewSite(RunsFor runs_for,
-                               std::vector<std::string> own_names) {
+telemetry::HttpHandler NewSite(RunsFor runs_for, std::vector<std::string> own_names) {
   own_names.push_back(HostName());
-  return [runs_for = std::move(runs_for), own_names = std::move(own_names)](const HttpRequest& request) {
+  return [runs_for = std::move(runs_for),
+          own_names = std::move(own_names)](const HttpRequest& request) {
     HttpResponse response;
     if (request.path == "/discovery") {
       response = Discovery(*runs_for(rpc::OwnAuthorization()), request);
@@ -72,10 +73,13 @@ telemetry::HttpHandler NewSite(RunsFor runs_for,
     } else {
       const absl::Status allowed = CheckAllowed(request, own_names);
       // Without a token to match it, the header could hold anything.
-      const auto runs = runs_for(rpc::OwnAuthorization().empty() ? "" : request.Header("authorization"));
+      const auto runs =
+          runs_for(rpc::OwnAuthorization().empty() ? "" : request.Header("authorization"));
       response = allowed.ok() ? Api(*runs, request) : Failure(allowed);
       if (response.stream) {
-        response.stream = [runs, stream = response.stream](const auto& sink) { return stream(sink); };
+        response.stream = [runs, stream = response.stream](const auto& sink) {
+          return stream(sink);
+        };
       }
     }
     response.headers.insert(

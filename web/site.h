@@ -14,9 +14,8 @@ using RunsFor = std::function<std::shared_ptr<history::Runs>(const std::string& 
 
 // The page, the JSON that it reads under /api/, and Prometheus's /discovery.
 //
-// /api/ wants a token if this process has one. Without one it answers only requests for a number, for
-// this machine or for one of `own_names`, which keeps other sites out of a browser's way to it.
-telemetry::HttpHandler NewSite(RunsFor runs_for,
-                               std::vector<std::string> own_names);
+// /api/ wants a token if this process has one. Without one it answers only requests for a number,
+// for this machine or for one of `own_names`, which keeps other sites out of a browser's way to it.
+telemetry::HttpHandler NewSite(RunsFor runs_for, std::vector<std::string> own_names);
 
 }  // namespace lockstep::web

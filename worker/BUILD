@@ -19,85 +19,154 @@ source_hash(
 unit(
     name = "build_id",
     srcs = ["source_hash.inc"],
-    deps = ["//base:version", ],
+    deps = ["//base:version"],
 )
 
 unit(
     name = "courier",
-    deps = ["//base:signals", "//job:retention", ":frames", ":outbox", ":uploads", ],
+    deps = [
+        ":frames",
+        ":outbox",
+        ":uploads",
+        "//base:signals",
+        "//job:retention",
+    ],
 )
 
 unit(
     name = "device",
-    deps = ["//job:recipe", "//ops/cpu:backend", "//ops/cuda:loader", "//proto:cluster", ],
+    deps = [
+        "//job:recipe",
+        "//ops/cpu:backend",
+        "//ops/cuda:loader",
+        "//proto:cluster",
+    ],
 )
 
 unit(
     name = "frames",
-    deps = ["//base:process", "//base:text", "@deps//:protobuf", ],
+    deps = [
+        "//base:process",
+        "//base:text",
+        "@deps//:protobuf",
+    ],
 )
 
 unit(
     name = "meeting_place",
-    deps = ["//proto:worker", "//sync:exchange", ],
+    deps = [
+        "//proto:worker",
+        "//sync:exchange",
+    ],
 )
 
 unit(
     name = "outbox",
-    deps = ["//proto:cluster", ],
+    deps = ["//proto:cluster"],
 )
 
 unit(
     name = "probe",
-    deps = ["//sync:ucc", ":frames", ],
+    deps = [
+        ":frames",
+        "//sync:ucc",
+    ],
 )
 
 unit(
     name = "reporter",
-    deps = ["//train:observer", ":frames", ":outbox", ],
+    deps = [
+        ":frames",
+        ":outbox",
+        "//train:observer",
+    ],
 )
 
 unit(
     name = "run",
-    deps = ["//job:labels", "//rpc:node_link", ":gpus", ":job_metrics", ":service", ":task_run", ],
+    deps = [
+        ":gpus",
+        ":job_metrics",
+        ":service",
+        ":task_run",
+        "//job:labels",
+        "//rpc:node_link",
+    ],
 )
 
 unit(
     name = "service",
-    deps = ["//base:signals", "//rpc:coordinator_client", ":meeting_place", ":probe", ],
+    deps = [
+        ":meeting_place",
+        ":probe",
+        "//base:signals",
+        "//rpc:coordinator_client",
+    ],
 )
 
 unit(
     name = "task_feed",
-    deps = ["//proto:cluster", ":frames", ],
+    deps = [
+        ":frames",
+        "//proto:cluster",
+    ],
 )
 
 unit(
     name = "task_run",
-    deps = [":courier", ":output_log", ],
+    deps = [
+        ":courier",
+        ":output_log",
+    ],
 )
 
 unit(
     name = "trainer",
-    deps = ["//base:signals", "//data:download", "//job:retention", "//sync:allreduce", "//sync:parameter_client", "//sync:ucc", "//train:post_mortem", ":build_id", ":device", ":reporter", ":task_feed", ":uploads", ],
+    deps = [
+        ":build_id",
+        ":device",
+        ":reporter",
+        ":task_feed",
+        ":uploads",
+        "//base:signals",
+        "//data:download",
+        "//job:retention",
+        "//sync:allreduce",
+        "//sync:parameter_client",
+        "//sync:ucc",
+        "//train:post_mortem",
+    ],
 )
 
 unit(
     name = "job_metrics",
-    deps = ["//proto:cluster", "//telemetry:machine", ],
+    deps = [
+        "//proto:cluster",
+        "//telemetry:machine",
+    ],
 )
 
 unit(
     name = "output_log",
-    deps = ["//base:text", ],
+    deps = ["//base:text"],
 )
 
 unit(
     name = "gpus",
-    deps = ["//base:log", "//base:signals", "//ops/cuda:loader", "//ops:conformance", "//proto:worker", ":frames", ],
+    deps = [
+        ":frames",
+        "//base:log",
+        "//base:signals",
+        "//ops:conformance",
+        "//ops/cuda:loader",
+        "//proto:worker",
+    ],
 )
 
 unit(
     name = "uploads",
-    deps = ["//data:parcel", "//rpc:coordinator_client", ],
+    deps = [
+        "//data:parcel",
+        "//rpc:coordinator_client",
+    ],
 )

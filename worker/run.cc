@@ -9,14 +9,14 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "job/labels.h"
+#include "rpc/access.h"
 #include "rpc/node_link.h"
 #include "telemetry/machine.h"
 #include "worker/gpus.h"
 #include "worker/job_metrics.h"
 #include "worker/service.h"
 #include "worker/task_run.h"
-#include "job/labels.h"
-#include "rpc/access.h"
 
 namespace lockstep::worker {
 namespace {
@@ -36,8 +36,11 @@ absl::Status CheckPorts(const std::string& ports) {
 absl::Status CheckInterface(const Options& options) {
   if (options.interface.empty()) return absl::OkStatus();
   ASSIGN_OR_RETURN(const std::string host, rpc::HostOfInterface(options.interface));
-  if (options.host.insecure || rpc::OwnCredentials() != nullptr || rpc::Address{host}.IsLoopback()) return absl::OkStatus();
-  return BadInput(options.interface, " can be reached from other machines, so it needs --credentials; ", "or on a network that you trust, --insecure");
+  if (options.host.insecure || rpc::OwnCredentials() != nullptr || rpc::Address{host}.IsLoopback())
+    return absl::OkStatus();
+  return BadInput(options.interface,
+                  " can be reached from other machines, so it needs --credentials; ",
+                  "or on a network that you trust, --insecure");
 }
 
 // What is the same for every slot and task.
@@ -54,8 +57,10 @@ v1::TrainerOrders StandingOrders(const Options& options, const rpc::Host& host) 
 }
 
 absl::StatusOr<std::vector<v1::Node>> Slots(const Options& options) {
-  for (const std::string& label : options.labels) RETURN_IF_ERROR(At("--label", job::CheckLabel(label)));
-  if (options.labels.size() > job::kMaxLabels) return BadInput("--label: the limit is ", job::kMaxLabels);
+  for (const std::string& label : options.labels)
+    RETURN_IF_ERROR(At("--label", job::CheckLabel(label)));
+  if (options.labels.size() > job::kMaxLabels)
+    return BadInput("--label: the limit is ", job::kMaxLabels);
   const absl::StatusOr<std::vector<v1::Gpu>> gpus = SoundGpus(options.gpus);
   if (IsBadInput(gpus.status())) return gpus.status();
   std::vector<v1::Node> slots(gpus.ok() ? gpus->size() : 1);

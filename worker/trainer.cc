@@ -8,6 +8,7 @@
 
 #include "base/signals.h"
 #include "data/download.h"
+#include "data/parcel.h"
 #include "job/recipe.h"
 #include "job/retention.h"
 #include "sync/allreduce.h"
@@ -20,7 +21,6 @@
 #include "worker/reporter.h"
 #include "worker/task_feed.h"
 #include "worker/uploads.h"
-#include "data/parcel.h"
 
 namespace lockstep::worker {
 namespace {
@@ -37,7 +37,9 @@ absl::StatusOr<train::Setup> Prepare(const v1::TrainerOrders& orders, Reporter& 
   std::vector<Path> roots(orders.data_roots().begin(), orders.data_roots().end());
   const std::string& upload = orders.task().data_sha256();
   if (!upload.empty()) roots = {UploadFolder(upload)};
-  ASSIGN_OR_RETURN(data::Splits splits, data::Open(upload.empty() ? spec.data() : data::InParcel(spec.data(), roots[0]), {roots, download}));
+  ASSIGN_OR_RETURN(data::Splits splits,
+                   data::Open(upload.empty() ? spec.data() : data::InParcel(spec.data(), roots[0]),
+                              {roots, download}));
   for (const std::string& note : splits.notes) reporter.Note(note);
   return train::Setup::Create(spec, std::move(splits));
 }

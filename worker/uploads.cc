@@ -13,7 +13,9 @@ using FileClock = std::filesystem::file_time_type::clock;
 void RemoveWhatIsUnused(const Path& uploads) {
   std::error_code error;
   for (const Path& entry : Entries(uploads)) {
-    if (FileClock::now() - std::filesystem::last_write_time(entry, error) < std::chrono::days(30) || error) continue;
+    if (FileClock::now() - std::filesystem::last_write_time(entry, error) < std::chrono::days(30) ||
+        error)
+      continue;
     const Path doomed = uploads / UnguessableId();
     if (RenameDurably(entry, doomed).ok()) std::filesystem::remove_all(doomed, error);
   }

@@ -31,14 +31,18 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def run_lockstep(arguments: argparse.Namespace, job_file: Path, settings: list[str]) -> dict[str, Any]:
+def run_lockstep(
+    arguments: argparse.Namespace, job_file: Path, settings: list[str]
+) -> dict[str, Any]:
     command = [arguments.trainer, job_file, *settings]
     result = subprocess.run(command, stdout=subprocess.PIPE, check=True, timeout=600)
     figures: dict[str, Any] = json.loads(result.stdout)
     return figures
 
 
-def compare(arguments: argparse.Namespace, job_file: Path, changes: dict[str, Any], settings: list[str]) -> None:
+def compare(
+    arguments: argparse.Namespace, job_file: Path, changes: dict[str, Any], settings: list[str]
+) -> None:
     """`changes` apply to both sides, and `settings` to lockstep alone."""
     job = torch_model.load_job(job_file) | changes
     settings = [*settings, *(f"{key}={json.dumps(value)}" for key, value in changes.items())]
@@ -54,7 +58,9 @@ def compare(arguments: argparse.Namespace, job_file: Path, changes: dict[str, An
             ours[shard_size].append(job["batch_size"] / figures["samples_per_second"])
             accuracy[shard_size] = figures["top1"]
 
-    print(f"\n{job['model'].get('arch', job_file.stem)} in {job.get('precision', 'fp32')}, batch {job['batch_size']}")
+    print(
+        f"\n{job['model'].get('arch', job_file.stem)} in {job.get('precision', 'fp32')}, batch {job['batch_size']}"
+    )
     for peer, seconds in theirs.items():
         print(f"  {'PyTorch ' + peer:<24}{describe(seconds)}")
     for shard_size, seconds in ours.items():
@@ -79,10 +85,17 @@ def main() -> None:
         sys.exit("PyTorch sees no GPU")
     peers.configure()
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, without TF32")
-    print(f"Medians of {arguments.rounds} rounds; data.threads is {arguments.data_threads} for MNIST")
+    print(
+        f"Medians of {arguments.rounds} rounds; data.threads is {arguments.data_threads} for MNIST"
+    )
     if arguments.only in (None, "mnist"):
         data = f"data.path={arguments.data}" if arguments.data else SYNTHETIC
-        settings = [data, f"data.threads={arguments.data_threads}", "epochs=5", "eval.every_epochs=5"]
+        settings = [
+            data,
+            f"data.threads={arguments.data_threads}",
+            "epochs=5",
+            "eval.every_epochs=5",
+        ]
         for job_file in sorted(arguments.examples.glob("mnist_*.yaml")):
             compare(arguments, job_file, {}, settings)
     for arch in RESNETS:

@@ -138,7 +138,9 @@ class Client:
         folder.mkdir(parents=True, exist_ok=True)
         if not ours:
             fields = dataclasses.asdict(job)
-            summary.write_text(_json({"job": fields.pop("id"), **fields, "format_version": 1}), "utf-8")
+            summary.write_text(
+                _json({"job": fields.pop("id"), **fields, "format_version": 1}), "utf-8"
+            )
         (folder / "job.yaml").write_text(job_yaml, "utf-8")
         self._download(job.weights_sha256, weights)
         return weights

@@ -85,8 +85,9 @@ ncclResult_t CheckCall(ncclComm_t it, const void* values, size_t count, ncclData
 
 Transfer Between(ncclComm_t it, int peer, bool sends, const void* values, size_t count) {
   const std::pair ends = sends ? std::pair(it->rank, peer) : std::pair(peer, it->rank);
-  return {it->folder / absl::StrCat(ends.first, "-", ends.second, "-", it->messages[{peer, sends}]++),
-          static_cast<float*>(const_cast<void*>(values)), count, sends};
+  return {
+      it->folder / absl::StrCat(ends.first, "-", ends.second, "-", it->messages[{peer, sends}]++),
+      static_cast<float*>(const_cast<void*>(values)), count, sends};
 }
 
 ncclResult_t Start(

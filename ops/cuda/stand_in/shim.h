@@ -61,7 +61,8 @@ cudaError_t cudaFuncSetAttribute(Kernel* kernel, cudaFuncAttribute name, int val
   return ::cudaFuncSetAttribute(reinterpret_cast<const void*>(kernel), name, value);
 }
 
-// Takes the place of the toolkit's, which passes on no sizes by which the arguments could be copied.
+// Takes the place of the toolkit's, which passes on no sizes by which the arguments could be
+// copied.
 template <class... Parameters, class... Arguments>
 cudaError_t LaunchOnHost(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...),
                          const Arguments&... arguments) {

@@ -1,0 +1,7 @@
+model: {layers: [flatten, linear: 4, batch_norm]}
+data: {synthetic: {shape: [2, 3, 3], classes: 4, samples: 50}}
+optimizer: adam
+epochs: 4
+checkpoint: {every_steps: 2}
+device: cpu
+precision: fp16
