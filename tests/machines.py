@@ -26,8 +26,13 @@ class Network:
     """The hub has the switch."""
 
     def __init__(self):
-        hub, self.hub = _hold("unshare", "--map-root-user", "--net")
+        hub, self.hub = _hold("unshare", "--user", "--net")
         self.holders = [hub]
+        # As --map-root-user does, but root keeps setgroups, which Slurm calls.
+        if os.getuid() != 0:
+            Path(f"/proc/{hub.pid}/setgroups").write_text("deny")
+        Path(f"/proc/{hub.pid}/uid_map").write_text(f"0 {os.getuid()} 1")
+        Path(f"/proc/{hub.pid}/gid_map").write_text(f"0 {os.getgid()} 1")
         _shell(
             self.hub,
             "ip link set lo up; ip link add name switch type bridge; ip link set switch up;"

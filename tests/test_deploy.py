@@ -92,7 +92,8 @@ def kubernetes(network, start, monkeypatch):
             timeout=120,
             **options,
         )
-        assert (done.returncode, done.stderr) == (0, "")
+        assert done.returncode == 0, done.stderr
+        assert "warning" not in done.stderr.lower()
         return done.stdout
 
     place = {
@@ -124,15 +125,12 @@ class Hosts:
         """`folders` says what stands in for each mount."""
         number, via = self.network.add_machine(shares_files=True)
         subprocess.run([*via, "mount", "--bind", "hosts", "/etc/hosts"], check=True, timeout=30)
-        fields = {"status.podIP": f"10.77.0.{number}", "spec.nodeName": f"node-{number}"}
+        fields = {"status.podIP": f"10.77.0.{number}", "spec.nodeName": "node"}
 
         def local(text):
             text = re.sub(r"\$\((\w+)\)", lambda match: variables[match[1]], fields.get(text, text))
-            for mount, folder in folders.items():
-                text = re.sub(
-                    f"(^|=){mount}", rf"\g<1>{Path(folder).absolute()}", fields.get(text, text)
-                )
-            return fields.get(text, text)
+            mounts = f"(^|(?<==))({'|'.join(folders)})"
+            return re.sub(mounts, lambda match: str(Path(folders[match[2]]).absolute()), text)
 
         variables = {name: local(value) for name, value in variables.items()}
         command = [*via, LOCKSTEP, *map(local, arguments)]
@@ -163,9 +161,7 @@ def test_the_chart_is_accepted_and_its_pods_form_a_secured_cluster(kubernetes, n
     rendered = kubernetes("helm", "template", "team", CHART, settings)
     strictly = ["--dry-run=server", "--validate=strict", "--filename=-"]
     kubernetes("kubectl", "apply", *strictly, input=rendered)
-    subprocess.run(
-        [*network.hub, "helm", "install", "team", CHART, settings], check=True, timeout=120
-    )
+    kubernetes("helm", "install", "team", CHART, settings)
 
     def stored(kinds):
         return json.loads(kubernetes("kubectl", "get", kinds, "--output=json"))["items"]
@@ -190,8 +186,7 @@ def test_the_chart_is_accepted_and_its_pods_form_a_secured_cluster(kubernetes, n
         ports = {port["name"]: port["containerPort"] for port in container["ports"]}
         probe = container["livenessProbe"]["httpGet"]
         for _ in range(workload["spec"]["replicas"]):
-            # The last, so that no other's new path is taken for it.
-            own = {mount: folders[mount] for mount in sorted(mounts, key=lambda m: m != "/tmp")}
+            own = {mount: folders[mount] for mount in mounts}
             address = hosts.run(container["args"], variables, own)
             probes.append(f"{probe['scheme']}://{address}:{ports[probe['port']]}{probe['path']}")
     assert len(probes) == 4

@@ -78,7 +78,7 @@ TaskPlugin=task/none
 MpiDefault=none
 MailProg=/bin/true
 SlurmdParameters=config_overrides
-SchedulerParameters=batch_sched_delay=0,sched_interval=1,requeue_delay=0
+SchedulerParameters=batch_sched_delay=0,sched_interval=1
 NodeName=node[02-03] CPUs=1
 PartitionName=all Nodes=ALL Default=YES
 """
@@ -88,6 +88,8 @@ PartitionName=all Nodes=ALL Default=YES
 def slurm(network, start, monkeypatch, tmp_path_factory):
     """Gives a function that runs one of Slurm's commands."""
     munged, slurmctld, slurmd = map(program, ["munged", "slurmctld", "slurmd"])
+    if os.getuid() != 0:
+        pytest.skip("Slurm's daemons need root")
     (plugins,) = Path(slurmd).parent.parent.glob("**/lib/*/slurm-wlm")
     # A socket's path must be short.
     folder = tmp_path_factory.mktemp("s")
@@ -117,7 +119,10 @@ def slurm(network, start, monkeypatch, tmp_path_factory):
         return subprocess.check_output(command, text=True, timeout=120).strip()
 
     wait_until(lambda: call("sinfo", "--noheader", "--format=%T %D") == "idle 2")
-    return call
+    yield call
+    # Jobs outlive the daemons.
+    call("scancel", "--partition=all")
+    wait_until(lambda: not call("squeue", "--noheader"))
 
 
 def test_srun_gives_a_lone_workers_bits_also_when_requeued(slurm):
@@ -137,7 +142,6 @@ def test_srun_gives_a_lone_workers_bits_also_when_requeued(slurm):
     folder = Path(f"runs/job-slurm-{batch}")
     stopped_at = int(max(folder.glob("checkpoints/step-*")).stem[5:])
     assert stopped_at >= first["steps"]
-    slurm("scontrol", "update", f"JobId={batch}", "StartTime=now")
     second = wait_until(lambda: (now := training()) and now["steps"] > stopped_at and now)
     assert (second["resumed_from_step"], second["workers"]) == (stopped_at, 2)
     slurm("scontrol", "requeuehold", batch)

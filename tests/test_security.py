@@ -10,9 +10,9 @@ from pathlib import Path
 
 import grpc
 import pytest
+from PIL import Image
 
 from lockstep import _api
-from PIL import Image
 from tests.harness import (
     FOR_EVER,
     LOCKSTEP,

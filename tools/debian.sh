@@ -3,7 +3,7 @@
 # the user's cache, so this needs no root and starts no service.
 
 unpack_debian_packages() {
-  local prefix=$1 package program
+  local prefix=$1 package program wrapper
   local apt=(apt-get -qq -o "Dir::State::Lists=$prefix/apt/lists" -o "Dir::Cache=$prefix/apt"
     -o "Dir::Cache::archives=$prefix/apt/archives" -o Debug::NoLocking=1
     -o "APT::Sandbox::User=$(id -un)" -o APT::Update::Post-Invoke::= -o Acquire::Retries=2)
@@ -19,13 +19,14 @@ unpack_debian_packages() {
   echo "<fontconfig><dir>$prefix/usr/share/fonts</dir><dir>/usr/share/fonts</dir>" \
     "<cachedir>$prefix/fonts</cachedir></fontconfig>" >"$prefix/fonts.conf"
   local libraries=$prefix/usr/lib/$HOSTTYPE-linux-gnu
-  for program in bin/{prometheus,promtool,chromedriver,sbatch,scontrol,sinfo,squeue,srun} \
-    sbin/{munged,slurmctld,slurmd,slurmstepd} lib/chromium/chromium; do
+  for program in bin/{prometheus,promtool,chromedriver,sbatch,scancel,scontrol,sinfo,squeue,srun} \
+    sbin/{munged,slurm{ctld,d,stepd}-wlm} lib/chromium/chromium; do
     [[ -x $prefix/usr/$program ]] || continue
+    wrapper=$prefix/bin/$(basename "$program" -wlm)
     printf '#!/bin/bash\nLD_LIBRARY_PATH=%q FONTCONFIG_FILE=%q exec %q "$@"\n' \
       "$libraries:$libraries/pulseaudio:$libraries/slurm-wlm:$prefix/lib/$HOSTTYPE-linux-gnu" "$prefix/fonts.conf" \
-      "$prefix/usr/$program" >"$prefix/bin/${program##*/}"
-    chmod +x "$prefix/bin/${program##*/}"
+      "$prefix/usr/$program" >"$wrapper"
+    chmod +x "$wrapper"
   done
 }
 
