@@ -314,8 +314,8 @@ TEST_F(ClusterTest, ListsNewestFirstInPages) {
 }
 
 TEST_F(ClusterTest, RefusesADatabaseFromALaterVersion) {
-  ASSERT_OK(Must(history::Database::Open(database())).Run("PRAGMA user_version = 3"));
-  EXPECT_THAT(history::JobStore::Open(database()), FailsWith("has format 3"));
+  ASSERT_OK(Must(history::Database::Open(database())).Run("PRAGMA user_version = 99"));
+  EXPECT_THAT(history::JobStore::Open(database()), FailsWith("has format 99"));
 }
 
 TEST_F(ClusterTest, HoldsAHeartbeatUntilThereIsNewsOrASecondHasPassed) {

@@ -32,10 +32,10 @@ def stubs(name, folder = "lockstep/v1"):
     _generate(name, folder + "/" + stem, "grpc.pb", flags, [":" + stem, "@deps//:grpc"])
 
 def descriptor_set(name):
-    """NAME.binpb describes the coordinator's services, for the Python package."""
+    """NAME.binpb describes lockstep.v1, for the Python package."""
     native.genrule(
         name = name,
         srcs = native.glob(["**/*.proto"]),
         outs = [name + ".binpb"],
-        cmd = "'%s/bin/protoc' -Iproto --include_imports -o $@ proto/lockstep/v1/coordinator.proto" % DEPS,
+        cmd = "'%s/bin/protoc' -Iproto --include_imports -o $@ proto/lockstep/v1/*.proto" % DEPS,
     )

@@ -171,10 +171,16 @@ absl::Status BucketSum::AddOwnPart() {
     }
     return absl::OkStatus();
   }
+  // Never into this worker's own sums. After an abort a device still makes these additions, of
+  // garbage, and no later step would write their padding again.
+  terms_.clear();
+  for (int64_t sum = 0; sum < sums_by_rank_.back().end; ++sum) terms_.push_back(values(sum));
   for (const ops::Addition& addition : additions_) {
-    const ops::Numbers left = values(addition.into);
-    RETURN_IF_ERROR(group_.Add(left, values(addition.from),
-                               &addition == &additions_.back() ? result : left, part.size()));
+    const ops::Numbers to = &addition == &additions_.back()
+                                ? result
+                                : ops::Numbers{inbox_.data() + addition.into * stride_};
+    RETURN_IF_ERROR(group_.Add(terms_[addition.into], terms_[addition.from], to, part.size()));
+    terms_[addition.into] = to;
   }
   return absl::OkStatus();
 }

@@ -51,6 +51,7 @@ class BucketSum {
   std::vector<Range> hands_;
   std::vector<Range> sums_by_rank_;
   std::vector<ops::Addition> additions_;
+  std::vector<ops::Numbers> terms_;
   int64_t rounds_ = 0;
   bool one_sum_each_ = false;
 

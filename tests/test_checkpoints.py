@@ -294,7 +294,7 @@ def test_the_second_database_format_opens(start_cluster):
     assert run_json("watch", "2")["state"] == "SUCCEEDED"
     # The two may well have the same weights, which must outlast the first to go.
     run("delete", "2")
-    assert run_json("fetch", "1", "--out", "run")["checkpoints"] == [2, 4]
+    assert run_json("fetch", "1", "--out", "run")["checkpoints"] == [2, 3, 4]
 
 
 @pytest.mark.parametrize("release", ["0.2.0", "0.3.0"])

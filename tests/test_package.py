@@ -54,7 +54,7 @@ def test_the_archive_and_the_wheels_work_on_their_own(cluster, real_data, monkey
     client = installed("client", *Path("dist").glob("*-any.whl"))
     printed = subprocess.check_output([client / "python", "-c", script], text=True, timeout=120)
     assert printed.strip() == expected[0]
-    whole = installed("whole", "--no-deps", *Path("dist").glob("*manylinux*.whl"))
+    whole = installed("whole", *Path("dist").glob("*manylinux*.whl"))
     command = [whole / "lockstep", "train", job, "--workers", "2", "--json"]
     assert result(json.loads(subprocess.check_output(command, timeout=120))) == expected
 

@@ -198,7 +198,7 @@ def test_grpcurl_needs_only_the_authority_and_a_token(cluster):
     assert ids == ["1", "2", "1"]
     page = grpcurl("ListJobs", {"page_size": 1})
     assert (page["jobs"][0]["id"], page["jobs"][0]["owner"]) == ("2", "bob")
-    assert grpcurl("ListJobs", {"page_token": page["nextPageToken"]})["jobs"][0]["id"] == "1"
+    assert grpcurl("ListJobs", {"page_token": page["next_page_token"]})["jobs"][0]["id"] == "1"
     again = run_json("submit", write_job("job.yaml"), "--request-id", "a", *by("alice"))
     assert again["job"] == "3"
 
