@@ -23,6 +23,8 @@ constexpr size_t kMostLingering = 100;
 constexpr size_t kLargeCluster = 500;
 // For storing its verdicts. The rest wait for the next round, so that calls need not.
 constexpr std::chrono::milliseconds kLongestRound(20);
+// Rounds hold calls up, so they get at most a fifth of the time.
+constexpr int kPeriodPerRound = 5;
 
 using history::NumberOf;
 
@@ -345,7 +347,10 @@ void Cluster::Tick() {
     if (Drop(id, "stopped sending heartbeats").ok()) losses_.Increment();
   }
   schedule_again_ |= roster_.EndRests(now);
-  RunScheduler();
+  if (now >= next_round_) {
+    RunScheduler();
+    next_round_ = now + kPeriodPerRound * (options_.now() - now);
+  }
   StartWhatFits();
   for (auto next = held_beats_.begin(); next != held_beats_.end();) {
     const auto& [id, held] = *next++;

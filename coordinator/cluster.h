@@ -117,6 +117,7 @@ class Cluster {
   // Nodes that have just gone, and when. A heartbeat of theirs may still be on its way.
   std::map<std::string, Instant> departed_;
   Instant last_tick_;
+  Instant next_round_;
   Instant last_own_pause_ = Instant::min();
   bool schedule_again_ = true;
   bool closed_ = false;

@@ -86,6 +86,15 @@ class Scheduler {
     int64_t bytes = 0;
   };
 
+  // What a round knows of all jobs that ask for the same.
+  struct Alike {
+    std::vector<Slots> pools;
+    // The same, cut down to the workers that can reach each other.
+    std::vector<Slots> meeting;
+    // By priority and project.
+    std::map<std::pair<int, std::string_view>, std::string> hindrances;
+  };
+
   Slot* SlotOf(const v1::Node& node) const {
     const auto found = by_id_.find(node.id());
     return found == by_id_.end() ? nullptr : found->second;
@@ -125,11 +134,14 @@ class Scheduler {
 
   void Consider(Job& job) {
     // What stopped one job stops all that are like it, since a round only takes room away.
-    const std::string key = absl::StrCat(job.priority(), " ", job.project(), "\n", job.Key());
-    if (const auto known = hindrances_.find(key); known != hindrances_.end()) {
+    const auto [entry, is_new] = alike_.try_emplace(job.Key());
+    Alike& alike = entry->second;
+    if (is_new) alike.pools = PoolsFor(job);
+    const std::pair standing(job.priority(), job.project());
+    if (const auto known = alike.hindrances.find(standing); known != alike.hindrances.end()) {
       job.verdict.why = known->second;
-    } else if (std::optional<std::string> hindrance = Place(job)) {
-      job.verdict.why = hindrances_[key] = *std::move(hindrance);
+    } else if (std::optional<std::string> hindrance = Place(job, alike)) {
+      job.verdict.why = alike.hindrances[standing] = *std::move(hindrance);
     }
   }
 
@@ -160,8 +172,8 @@ class Scheduler {
   }
 
   // Starts the job, or has room made for it, or else says what it waits for.
-  std::optional<std::string> Place(Job& job) {
-    std::vector<Slots> pools = PoolsFor(job);
+  std::optional<std::string> Place(Job& job, Alike& alike) {
+    std::vector<Slots> pools = alike.pools;
     const auto too_small = [&](const Slots& pool) { return std::ssize(pool) < job.fewest(); };
     if (std::ranges::all_of(pools, too_small)) return WhyClusterIsTooSmall(job, pools);
     std::erase_if(pools, too_small);
@@ -177,7 +189,10 @@ class Scheduler {
     }
     // Workers that cannot meet are no use to it even when they are idle.
     if (!wants_servers && job.fewest() > 1 && ChooseServers(job).empty()) {
-      for (Slots& pool : pools) pool = ThoseThatCanMeet(pool);
+      if (alike.meeting.empty()) {
+        for (const Slots& pool : pools) alike.meeting.push_back(ThoseThatCanMeet(pool));
+      }
+      pools = alike.meeting;
       if (std::erase_if(pools, too_small); pools.empty())
         return absl::StrCat("more ", kWorkersThatMeet);
     }
@@ -266,7 +281,8 @@ class Scheduler {
       const Job* holder = slot->holder;
       if (holder == nullptr || holder->is_leaving()) {
         room.push_back(slot);
-      } else if (holder->verdict.workers.empty() && holder->priority() <= job.priority()) {
+      } else if (holder->priority() < job.priority() + int{is_first} &&
+                 holder->verdict.workers.empty()) {
         others[{holder->priority(), -static_cast<int64_t>(holder->index)}].push_back(slot);
       }
     }
@@ -377,7 +393,7 @@ class Scheduler {
   std::map<int, std::map<std::string_view, std::deque<Job*>>, std::greater<>> queues_;
   // Workers, by project.
   std::unordered_map<std::string_view, int64_t> held_;
-  std::unordered_map<std::string, std::string> hindrances_;
+  std::unordered_map<std::string, Alike> alike_;
 };
 
 }  // namespace
