@@ -185,9 +185,7 @@ def measure(coordinator: Coordinator, workers: int, queued: int) -> bool:
     print(
         f"{total:,} submissions in {elapsed:.0f} s; {busy:,} of {workers:,} workers busy; {states}"
     )
-    print(
-        f"answered in {median * 1e3:.1f} ms at the median, {p99 * 1e3:.1f} ms at the 99th percentile"
-    )
+    print(f"answered in {median * 1e3:.1f} ms at the median, {p99 * 1e3:.1f} ms for 99% of them")
     print(f"peak memory {coordinator.peak >> 20} MiB; {lost} lost, {len(jobs) - total} doubled")
     return p99 <= LONGEST_P99 and coordinator.peak < MOST_BYTES and stored == submitters.names
 

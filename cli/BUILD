@@ -38,6 +38,7 @@ unit(
 unit(
     name = "commands",
     srcs = [
+        "backup.cc",
         "browse.cc",
         "client.cc",
         "manage.cc",
@@ -278,5 +279,8 @@ unit(
 unit(
     name = "guest_rank",
     copts = UNHURRIED,
-    deps = [":local_cluster"],
+    deps = [
+        ":local_cluster",
+        "//job:changes",
+    ],
 )

@@ -111,6 +111,10 @@ Result Fetch(const ClientOptions& options, const std::string& id, const std::str
   RETURN_IF_ERROR(folder.WriteBest());
   Show(job, options.json, out);
   if (!job.weights_sha256().empty()) return Exit::kDone;
+  if (job.state() == v1::JOB_STATE_SUCCEEDED) {
+    PrintError(absl::StrCat("the weights of job ", id, " have been deleted"));
+    return Exit::kFailed;
+  }
   PrintError(absl::StrCat("job ", id, " is ", job::StateName(job.state()), ", so it has no weights",
                           job.checkpoints().empty() ? "" : " but those in its checkpoints"));
   return Exit::kFailed;

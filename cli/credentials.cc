@@ -39,7 +39,11 @@ std::string AddAccount(const std::string& name, const std::string& role, v1::Cre
 
 absl::Status Recertify(const rpc::Certified& authority, const std::vector<std::string>& hosts,
                        v1::Credentials& cluster) {
-  ASSIGN_OR_RETURN(const rpc::Certified certified, rpc::Certify(authority, hosts));
+  for (const std::string& host : hosts) {
+    if (std::ranges::count(cluster.hosts(), host) == 0) cluster.add_hosts(host);
+  }
+  const std::vector all(cluster.hosts().begin(), cluster.hosts().end());
+  ASSIGN_OR_RETURN(const rpc::Certified certified, rpc::Certify(authority, all));
   cluster.set_certificate(certified.certificate);
   cluster.set_key(certified.key);
   return absl::OkStatus();
@@ -62,6 +66,8 @@ class Keyring {
 
   absl::Status Open(const CredentialsOptions& options) {
     if (Exists(FileOf(kCluster))) {
+      // The one file that is never replaced.
+      ASSIGN_OR_RETURN(lock_, LockFile(folder_ / "authority.pem", /*patience_seconds=*/30));
       ASSIGN_OR_RETURN(cluster_, rpc::ReadCredentials(FileOf(kCluster)));
       if (!options.renew && options.hosts.empty()) return absl::OkStatus();
       ASSIGN_OR_RETURN(const std::string key, ReadFile(folder_ / "authority.key", 1 << 16));
@@ -135,6 +141,7 @@ class Keyring {
   }
 
   const Path folder_;
+  Descriptor lock_;
   v1::Credentials cluster_;
   std::vector<std::pair<Path, std::string>> written_;
   std::vector<Path> removed_;

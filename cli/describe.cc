@@ -224,14 +224,14 @@ std::string TrialsTable(const std::vector<TrialResult>& trials) {
 
 std::string NodesTable(const std::vector<v1::NodeStatus>& nodes) {
   std::vector<std::vector<std::string>> rows = {
-      {"NAME", "ROLE", "THREADS", "GPU", "JOBS", "STATE", "ADDRESS", "HTTP", "LABELS"}};
+      {"NAME", "ROLE", "THREADS", "GPU", "JOBS", "STATE", "ADDRESS", "HTTP", "MACHINE", "LABELS"}};
   for (const v1::NodeStatus& status : nodes) {
     const v1::Node& node = status.node();
     rows.push_back({node.name(), job::RoleName(node.role()), absl::StrCat(node.threads()),
                     node.has_gpu() ? node.gpu().model() : "-",
                     status.jobs().empty() ? "-" : absl::StrJoin(status.jobs(), ","),
                     status.unavailable().empty() ? "ready" : status.unavailable(), node.address(),
-                    node.http_address(), absl::StrJoin(node.labels(), ",")});
+                    node.http_address(), node.machine(), absl::StrJoin(node.labels(), ",")});
   }
   return Table(rows);
 }

@@ -2,10 +2,24 @@
 
 #include "base/signals.h"
 #include "cli/terminal.h"
+#include "job/changes.h"
 
 namespace lockstep::cli {
+namespace {
 
-Result BeGuestRank(const LocalCluster::Options& options) {
+absl::Status CheckSame(const v1::JobSpec& leaders, const v1::JobSpec& own) {
+  for (const auto& [path, there, here] : job::DifferencesInResult(leaders, own)) {
+    // Rank 0 uploads its own copy.
+    if (path == "model.weights") continue;
+    return absl::FailedPreconditionError(
+        absl::StrCat(path, " is ", here, " here, but ", there, " on rank 0"));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+Result BeGuestRank(const LocalCluster::Options& options, const v1::JobSpec& spec) {
   using std::chrono::minutes;
   ASSIGN_OR_RETURN(const auto cluster, LocalCluster::Start(options));
   v1::ListJobsRequest request;
@@ -24,6 +38,8 @@ Result BeGuestRank(const LocalCluster::Options& options) {
     }
     if (!list.ok()) continue;
     deadline = Now() + minutes(1);
+    RETURN_IF_ERROR(list->jobs().empty() ? absl::OkStatus()
+                                         : CheckSame(list->jobs(0).spec(), spec));
     if (!list->jobs().empty() && list->jobs(0).state() >= v1::JOB_STATE_PAUSED) {
       if (list->jobs(0).state() == v1::JOB_STATE_SUCCEEDED) return Exit::kDone;
       return list->jobs(0).failure().bad_input() ? Exit::kBadInput : Exit::kFailed;

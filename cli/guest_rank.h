@@ -6,7 +6,7 @@
 namespace lockstep::cli {
 
 // What `train` does on any rank but 0: it keeps one worker going for that rank's coordinator, and
-// exits as the job does.
-Result BeGuestRank(const LocalCluster::Options& options);
+// exits as the job does. FAILED_PRECONDITION if that job is not this one.
+Result BeGuestRank(const LocalCluster::Options& options, const v1::JobSpec& spec);
 
 }  // namespace lockstep::cli

@@ -269,6 +269,11 @@ std::string RowsJson(const std::vector<std::vector<std::string>>& rows) {
   return Text(list, 2);
 }
 
+std::string OnlyField(const std::string& object, const std::string& name) {
+  const Json all = Json::parse(object, nullptr, /*allow_exceptions=*/false);
+  return all.is_object() ? Text(Json{{name, all.value(name, Json())}}, 2) : object;
+}
+
 std::string MessageJson(const google::protobuf::Message& message) {
   std::string text;
   ABSL_CHECK_OK(

@@ -34,6 +34,9 @@ std::string ComparisonJson(const std::vector<v1::Job>& jobs,
 // An object for each row but the first, which has the keys.
 std::string RowsJson(const std::vector<std::vector<std::string>>& rows);
 
+// An object with that field alone. Text that is no object stays as it is.
+std::string OnlyField(const std::string& object, const std::string& name);
+
 // With its fields' own names, all of them.
 std::string MessageJson(const google::protobuf::Message& message);
 

@@ -68,13 +68,18 @@ class CommandLine {
     }
     // Through the variable, the processes that this one starts have them too.
     if (!credentials_file_.empty()) setenv(rpc::kCredentialsVariable, credentials_file_.c_str(), 1);
-    RETURN_IF_ERROR(rpc::LoadAccess());
+    RETURN_IF_ERROR(UsesNetwork(*app_.get_subcommands()[0]) ? rpc::LoadAccess() : absl::OkStatus());
     return action_();
   }
 
   bool json() const { return json_; }
 
  private:
+  static bool UsesNetwork(const CLI::App& command) {
+    return command.get_group().empty() || command.get_option_no_throw("--credentials") != nullptr ||
+           command.get_option_no_throw("--http") != nullptr;
+  }
+
   absl::Status CheckCommandName(const std::string& word) {
     std::vector<std::string> names;
     for (const CLI::App* command : app_.get_subcommands(nullptr)) {
@@ -370,8 +375,7 @@ class CommandLine {
             "Add one that can run and change its own jobs");
     AddList(keys, "--admin", credentials_.admins, "NAME", "Add one that can do anything");
     AddList(keys, "--revoke", credentials_.revoked, "NAME", "Remove an account");
-    keys.add_flag("--renew", credentials_.renew,
-                  "Make a new certificate, for the hosts that are given");
+    keys.add_flag("--renew", credentials_.renew, "Make a new certificate");
     keys.add_flag("--json", credentials_.json, "Print JSON");
   }
 

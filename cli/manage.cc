@@ -1,12 +1,14 @@
 // The commands that look after a cluster and its jobs.
 
+#include <algorithm>
+
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/connect.h"
 #include "cli/describe.h"
 #include "cli/json.h"
 #include "cli/terminal.h"
-#include "history/job_store.h"
+#include "job/state.h"
 
 namespace lockstep::cli {
 
@@ -21,10 +23,20 @@ Result Delete(const ClientOptions& options, const std::vector<std::string>& ids,
               bool only_artifacts) {
   ASSIGN_OR_RETURN(const auto client, Connect(options));
   // A slip in one number deletes nothing.
-  for (const std::string& id : ids) RETURN_IF_ERROR(Known(client.GetJob(id)).status());
-  std::vector<std::vector<std::string>> rows = {{"JOB", "DELETED"}};
+  std::vector<std::string> distinct;
   for (const std::string& id : ids) {
-    RETURN_IF_ERROR(client.Delete(id, only_artifacts));
+    ASSIGN_OR_RETURN(const v1::Job job, Known(client.GetJob(id)));
+    if (!job::HasEnded(job.state())) {
+      return absl::FailedPreconditionError(
+          absl::StrCat("job ", id, " is ", job::StateName(job.state()), "; cancel it first"));
+    }
+    if (std::ranges::count(distinct, id) == 0) distinct.push_back(id);
+  }
+  std::vector<std::vector<std::string>> rows = {{"JOB", "DELETED"}};
+  for (const std::string& id : distinct) {
+    const absl::Status status = client.Delete(id, only_artifacts);
+    if (!status.ok() && id != distinct[0]) PrintError("deleted the jobs before " + id);
+    RETURN_IF_ERROR(status);
     rows.push_back({id, only_artifacts ? "artifacts" : "all"});
   }
   Print(options.json ? RowsJson(rows) : Table(rows));
@@ -43,44 +55,6 @@ Result MarkNodes(const ClientOptions& options, const std::string& target,
                                                     : marked.status());
   const std::vector nodes(marked->nodes().begin(), marked->nodes().end());
   Print(options.json ? NodesJson(nodes) : NodesTable(nodes));
-  return Exit::kDone;
-}
-
-Result BackUp(const ClientOptions& options, const std::string& out) {
-  const Path folder = out;
-  const Path mark = folder / "backup";
-  if (!Exists(mark) && !Entries(folder).empty()) {
-    return BadInput(out, " is not empty, and is no backup that is still as it was written");
-  }
-  ASSIGN_OR_RETURN(const auto client, Connect(options));
-  ASSIGN_OR_RETURN(const std::string copy, client.BackUp());
-  RETURN_IF_ERROR(AsBadInput(CreateFolders(folder)));
-  RETURN_IF_ERROR(WriteFileAtomically(mark, ""));
-  RETURN_IF_ERROR(CreateFolders(folder / "artifacts"));
-
-  // The earlier database stays until all that the new one needs is here.
-  const Path fresh = folder / "jobs.new.db";
-  RETURN_IF_ERROR(client.Download(copy, fresh));
-  std::vector<std::string> needed;
-  {
-    ASSIGN_OR_RETURN(const auto store, history::JobStore::Open(fresh));
-    ASSIGN_OR_RETURN(needed, store.Artifacts());
-  }
-  for (const std::string& sha256 : needed) {
-    if (Exists(folder / "artifacts" / sha256)) continue;
-    const absl::Status status = client.Download(sha256, folder / "artifacts" / sha256);
-    // A running job may have replaced that checkpoint since. It would go on from another.
-    RETURN_IF_ERROR(absl::IsNotFound(status) ? absl::OkStatus() : status);
-  }
-  RETURN_IF_ERROR(RenameDurably(fresh, folder / "jobs.db"));
-  std::ranges::sort(needed);
-  for (const Path& file : Entries(folder / "artifacts")) {
-    if (!std::ranges::binary_search(needed, file.filename().string())) RemoveFile(file);
-  }
-  Print(options.json
-            ? FieldJson("folder", out)
-            : absl::StrCat(out, " has the database and ", Count(std::ssize(needed), "artifact"),
-                           "; to restore them, give it to a coordinator as --state"));
   return Exit::kDone;
 }
 

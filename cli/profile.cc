@@ -34,8 +34,8 @@ Result ProfileFolder(const Path& folder, bool json) {
   v1::Progress progress;
   google::protobuf::Message& message =
       traced ? static_cast<google::protobuf::Message&>(profile) : progress;
-  if (!google::protobuf::json::JsonStringToMessage(text, &message,
-                                                   {.ignore_unknown_fields = !traced})
+  if (!google::protobuf::json::JsonStringToMessage(traced ? text : OnlyField(text, "step_times"),
+                                                   &message, {.ignore_unknown_fields = !traced})
            .ok() ||
       (traced && profile.format_version() != 1)) {
     return BadInput(file.string(), ": is damaged, or from a later version of lockstep");

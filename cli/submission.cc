@@ -128,7 +128,7 @@ absl::StatusOr<std::string> UploadData(const rpc::CoordinatorClient& client,
     hash.Add(piece);
     return absl::OkStatus();
   }));
-  const std::string sha256 = hash.Finish();
+  std::string sha256 = hash.Finish();
   ASSIGN_OR_RETURN(const bool cached, client.HasArtifact(sha256));
   display.Line(cached ? "the cluster has this data already"
                       : "uploading " + FormatBytes(parcel.bytes()));

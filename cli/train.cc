@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/sha256.h"
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/connect.h"
@@ -13,6 +14,7 @@
 #include "cli/supervisor.h"
 #include "cli/terminal.h"
 #include "job/recipe.h"
+#include "job/yaml_writer.h"
 #include "ops/cuda/loader.h"
 #include "rpc/address.h"
 #include "worker/device.h"
@@ -95,9 +97,11 @@ absl::StatusOr<Arrangement> Arrange(const job::JobFile& file, const TrainOptions
   const bool in_place =
       given && !out.empty() && RealPath(given->file.parent_path()) == RealPath(out / "checkpoints");
   if (out.empty()) {
-    // A requeued job finds its checkpoints there.
-    ASSIGN_OR_RETURN(out, SlurmRunName().empty() ? NewFolderUnderRuns(spec.name())
-                                                 : FolderUnderRuns(spec.name(), SlurmRunName()));
+    // A requeued job finds its checkpoints there, and the allocation's other jobs do not.
+    const std::string digest = Sha256().Add(job::ToYaml(spec)).Finish().substr(0, 6);
+    ASSIGN_OR_RETURN(out, SlurmRunName().empty()
+                              ? NewFolderUnderRuns(spec.name())
+                              : FolderUnderRuns(spec.name(), SlurmRunName() + "-" + digest));
   }
   ASSIGN_OR_RETURN(RunFolder folder, RunFolder::Claim(out, spec, in_place));
   if (options.dry_run) return folder.HasResults() ? Arrangement() : Arrangement{std::move(folder)};
@@ -116,10 +120,7 @@ std::unique_ptr<history::LocalRun> Enter(const v1::JobSpec& spec, const Path& fo
   return nullptr;
 }
 
-}  // namespace
-
-Result Train(TrainOptions options) {
-  ASSIGN_OR_RETURN(const std::optional<Rank> rank, FindRank(options.ranks));
+Result TrainAs(const std::optional<Rank>& rank, TrainOptions options) {
   if (rank && std::exchange(options.workers, rank->count).value_or(rank->count) != rank->count) {
     return BadInput("--workers: each of the ", rank->count, " ranks is one worker");
   }
@@ -131,7 +132,10 @@ Result Train(TrainOptions options) {
       PrepareJob(file, DataPlace::kHere, !options.job.resume.empty() && !options.dry_run));
   ASSIGN_OR_RETURN(LocalCluster::Options wanted, ClusterFor(file.spec(), inputs, options, rank));
   ASSIGN_OR_RETURN(wanted.gpus, file.Locate(GpusFor(file.spec())));
-  if (rank && rank->number > 0) return BeGuestRank(wanted);
+  if (rank && rank->number > 0) {
+    if (options.dry_run) file.CutToOneStep();
+    return BeGuestRank(wanted, file.spec());
+  }
   ASSIGN_OR_RETURN(Arrangement arranged, Arrange(file, options));
   if (options.dry_run) file.CutToOneStep();
   const std::string out = arranged.folder ? arranged.folder->path() : "";
@@ -149,6 +153,18 @@ Result Train(TrainOptions options) {
     PrintError("to go on, run the job again with --resume " + out);
   }
   return exit;
+}
+
+}  // namespace
+
+Result Train(TrainOptions options) {
+  ASSIGN_OR_RETURN(const std::optional<Rank> rank, FindRank(options.ranks));
+  Result result = TrainAs(rank, options);
+  if (!rank || rank->number == 0 || !absl::IsFailedPrecondition(result.status())) return result;
+  if (options.ranks.world_size) return AsBadInput(result.status());
+  // A launcher's tasks may each have been given a job of their own.
+  PrintError(absl::StrCat(result.status().message(), ", so this rank trains alone"));
+  return TrainAs(std::nullopt, std::move(options));
 }
 
 }  // namespace lockstep::cli

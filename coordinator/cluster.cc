@@ -295,6 +295,11 @@ Census Cluster::TakeCensus() {
   return census;
 }
 
+void Cluster::HoldArtifacts() {
+  const std::scoped_lock lock(mutex_);
+  janitor_.Hold();
+}
+
 v1::ListNodesResponse Cluster::Nodes() {
   const std::scoped_lock lock(mutex_);
   return roster_.List();

@@ -48,6 +48,8 @@ class Cluster {
   absl::Status Delete(const std::string& id, bool only_artifacts);
   absl::StatusOr<v1::MarkNodesResponse> Mark(const v1::MarkNodesRequest& request);
   v1::ListNodesResponse Nodes();
+  // Keeps the checkpoints that jobs have now for long enough to back them up.
+  void HoldArtifacts();
   Census TakeCensus();
 
   // The job and its next few events, as soon as there are any or it differs from `seen`, and
@@ -91,6 +93,8 @@ class Cluster {
   // Answers its held heartbeat, if there is one: `anyway`, or only with news.
   void Answer(const std::string& node_id, bool anyway);
   absl::Status Vacate(const std::string& node_id);
+  // Ends its own drain, and its being set aside.
+  absl::Status TakeBack(const std::string& node_id);
   void JudgeSlots(const v1::JobRecord& record, const v1::TaskReport& report);
   absl::Status Drop(const std::string& node_id, std::string_view why);
   void StartWhatFits();

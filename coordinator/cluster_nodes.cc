@@ -22,6 +22,17 @@ absl::Status Cluster::Vacate(const std::string& node_id) {
   return absl::OkStatus();
 }
 
+absl::Status Cluster::TakeBack(const std::string& node_id) {
+  roster_.Absolve(node_id);
+  v1::MarkNodesRequest request;
+  request.set_target(roster_.Find(node_id)->name());
+  request.set_drained(false);
+  ASSIGN_OR_RETURN(const v1::NodeMark own, roster_.Revise(request));
+  RETURN_IF_ERROR(store_.SaveMark(own));
+  roster_.SetMark(own);
+  return absl::OkStatus();
+}
+
 absl::StatusOr<v1::MarkNodesResponse> Cluster::Mark(const v1::MarkNodesRequest& request) {
   const std::scoped_lock lock(mutex_);
   ASSIGN_OR_RETURN(const v1::NodeMark mark, roster_.Revise(request));
@@ -29,7 +40,9 @@ absl::StatusOr<v1::MarkNodesResponse> Cluster::Mark(const v1::MarkNodesRequest& 
   schedule_again_ = true;
   const std::vector<std::string> ids = roster_.SetMark(mark);
   for (const std::string& id : ids) {
-    if (request.has_drained() && !request.drained()) roster_.Absolve(id);
+    if (request.has_drained() && !request.drained()) {
+      RETURN_IF_ERROR(TakeBack(id));
+    }
     RETURN_IF_ERROR(Vacate(id));
   }
   StartWhatFits();

@@ -63,7 +63,7 @@ std::string Demand::Key() const {
                       record_->refusals().empty() ? "" : record_->job().id());
 }
 
-std::string Demand::Describe() const {
+std::string Demand::Describe(std::string_view noun) const {
   std::vector<std::string> wants;
   if (!kind_.empty() && kind_ != "cpu") {
     wants.push_back(absl::StrCat("its GPU so far, ", kind_));
@@ -73,7 +73,7 @@ std::string Demand::Describe() const {
     wants.push_back(device_.index ? absl::StrCat("GPU ", *device_.index) : "a GPU");
   }
   for (const std::string& label : spec().workers().labels()) wants.push_back("the label " + label);
-  return absl::StrCat(Count(fewest_, "worker"), wants.empty() ? "" : " with ",
+  return absl::StrCat(Count(fewest_, noun), wants.empty() ? "" : " with ",
                       absl::StrJoin(wants, " and "));
 }
 

@@ -27,7 +27,7 @@ class Demand {
   // Jobs with the same key accept the same slots, and need as many.
   std::string Key() const;
   // "2 workers with a GPU and the label ssd".
-  std::string Describe() const;
+  std::string Describe(std::string_view noun = "worker") const;
   // Why it will not have a slot, if that says more than Describe does. Otherwise "".
   std::string Explain(const v1::Node& slot) const;
 

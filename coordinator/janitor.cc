@@ -1,17 +1,32 @@
 #include "coordinator/janitor.h"
 
+#include <algorithm>
 #include <cmath>
 
+#include "base/clock.h"
 #include "base/log.h"
 
 namespace lockstep::coordinator {
 
+namespace {
+
+constexpr double kHour = 3600;
+
+}  // namespace
+
 void Janitor::Discard(const std::string& sha256) {
-  if (!store_.Uses(sha256).value_or(true)) artifacts_.Remove(sha256);
+  // The backup's copy of the database is begun within moments.
+  const bool held =
+      UnixSeconds() < held_at_ + 6 * kHour && artifacts_.TimeOf(sha256) < held_at_ + 5;
+  if (!held) DiscardIfOlder(sha256, HUGE_VAL);
 }
 
+void Janitor::Hold() { held_at_ = UnixSeconds(); }
+
 void Janitor::DiscardIfOlder(const std::string& sha256, double time) {
-  if (artifacts_.TimeOf(sha256) <= time) Discard(sha256);
+  if (artifacts_.TimeOf(sha256) <= time && !store_.Uses(sha256).value_or(true)) {
+    artifacts_.Remove(sha256);
+  }
 }
 
 absl::Status Janitor::Delete(v1::JobRecord record, bool only_artifacts) {
@@ -27,13 +42,13 @@ absl::Status Janitor::Delete(v1::JobRecord record, bool only_artifacts) {
     job.clear_checkpoints();
   }
   RETURN_IF_ERROR(only_artifacts ? store_.Save(id, record, {}) : store_.Delete(id));
-  for (const std::string& sha256 : artifacts) DiscardIfOlder(sha256, job.finished_at());
+  const double untouched_since = std::max(job.finished_at(), UnixSeconds() - 600);
+  for (const std::string& sha256 : artifacts) DiscardIfOlder(sha256, untouched_since);
   Log("job ", id, only_artifacts ? ": deleted its artifacts" : ": deleted");
   return absl::OkStatus();
 }
 
 void Janitor::Tidy(double now) {
-  constexpr double kHour = 3600;
   if (retention_seconds_ > 0) {
     for (const v1::JobRecord& record :
          store_.EndedBefore(now - retention_seconds_).value_or(std::vector<v1::JobRecord>())) {

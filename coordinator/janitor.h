@@ -15,7 +15,10 @@ class Janitor {
   Janitor(history::JobStore& store, ArtifactStore& artifacts, double retention_seconds)
       : store_(store), artifacts_(artifacts), retention_seconds_(retention_seconds) {}
 
+  // For what a running job has replaced.
   void Discard(const std::string& sha256);
+  // For some hours Discard leaves what is stored now to Tidy, so that a backup can copy it.
+  void Hold();
   // The job must have ended.
   absl::Status Delete(v1::JobRecord record, bool only_artifacts);
   // Does a little of what is due. `now` is in seconds since 1970.
@@ -28,6 +31,7 @@ class Janitor {
   history::JobStore& store_;
   ArtifactStore& artifacts_;
   const double retention_seconds_;
+  double held_at_ = 0;
   double listed_at_ = 0;
   std::vector<std::string> unchecked_;
 };

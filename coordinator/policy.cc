@@ -206,7 +206,7 @@ class Scheduler {
     for (const Slots& pool : pools) {
       for (Slot* slot : pool) slot->wanted = true;
     }
-    return absl::StrCat(job.Describe(), " to become idle");
+    return job.Describe("idle worker");
   }
 
   Slots ThoseThatCanMeet(const Slots& pool) const {

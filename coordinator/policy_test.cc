@@ -178,7 +178,7 @@ TEST_F(ScheduleTest, GrowsAJobOnlyWithWorkersThatTheQueueDoesNotWant) {
   Run({"workers=4"});
   Queue({"workers.min=3"});
   Have("aa");
-  EXPECT_THAT(Round(), ElementsAre("0+0 ", "0+0 3 workers to become idle"));
+  EXPECT_THAT(Round(), ElementsAre("0+0 ", "0+0 3 idle workers"));
   jobs_.pop_back();
   EXPECT_THAT(Round(), ElementsAre("2+0 "));
 }
@@ -189,7 +189,7 @@ TEST_F(ScheduleTest, AHigherPriorityShrinksBeforeItPreemptsAndTakesNothingInVain
   Run({"workers=3"});
   Run({"priority=5"});
   Queue({"priority=1", "workers.min=6"});
-  EXPECT_THAT(Round(), ElementsAre("0+0 ", "0+0 ", "0+0 ", "0+0 6 workers to become idle"));
+  EXPECT_THAT(Round(), ElementsAre("0+0 ", "0+0 ", "0+0 ", "0+0 6 idle workers"));
   records_[3].mutable_job()->mutable_spec()->mutable_workers()->set_min(2);
   EXPECT_THAT(Round(),
               ElementsAre("0+0 ", "-2 making room for job 4", "0+0 ", HasSubstr("giving up")));
@@ -216,11 +216,11 @@ TEST_F(ScheduleTest, BackfillsWithoutDelayingTheJobThatWaits) {
   Run({"workers.min=2"});
   Queue({"workers.min=3"});
   Queue({});
-  EXPECT_THAT(Round(), ElementsAre("0+0 ", "0+0 3 workers to become idle", "1+0 "));
+  EXPECT_THAT(Round(), ElementsAre("0+0 ", "0+0 3 idle workers", "1+0 "));
   jobs_.erase(jobs_.begin());
   EXPECT_THAT(Round(), ElementsAre(HasSubstr("giving up"), "out making room for job 2"));
   FinishSaving();
-  EXPECT_THAT(Round(), ElementsAre("3+0 ", "0+0 1 worker to become idle"));
+  EXPECT_THAT(Round(), ElementsAre("3+0 ", "0+0 1 idle worker"));
 }
 
 // Jobs of all sizes, projects and priorities keep coming for a while, as fast as they can be done.

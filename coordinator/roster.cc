@@ -95,6 +95,11 @@ absl::StatusOr<v1::NodeMark> Roster::Revise(const v1::MarkNodesRequest& request)
   for (const std::string& change : request.labels()) {
     const std::string_view label = absl::StripSuffix(change, "-");
     RETURN_IF_ERROR(job::CheckLabel(label));
+    if (label != change &&
+        std::ranges::count(mark.labels(), job::LabelName(label), job::LabelName) == 0) {
+      return BadInput(target, " has no label ", Quoted(label),
+                      " from this command; a worker's own --label stays");
+    }
     SetLabel(std::string(label), *mark.mutable_labels());
     if (label != change) mark.mutable_labels()->RemoveLast();
     if (mark.labels_size() > job::kMaxLabels)

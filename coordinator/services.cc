@@ -228,6 +228,7 @@ class AdminService final : public v1::AdminService::Service {
   absl::StatusOr<std::string> StoreCopy() {
     ASSIGN_OR_RETURN(const history::JobStore store, history::JobStore::Open(database_));
     ASSIGN_OR_RETURN(const PendingFile copy, PendingFile::In(database_.parent_path()));
+    cluster_.HoldArtifacts();
     RETURN_IF_ERROR(store.CopyTo(copy.path()));
     ASSIGN_OR_RETURN(const Descriptor file, OpenForReading(copy.path()));
     ASSIGN_OR_RETURN(const auto writer, artifacts_.NewWriter());

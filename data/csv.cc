@@ -183,4 +183,9 @@ absl::StatusOr<Listings> ListCsv(const Path& file) {
   return listings;
 }
 
+bool IsTable(const Path& path) {
+  const std::string extension = absl::AsciiStrToLower(path.extension().string());
+  return extension == ".csv" || extension == ".tsv";
+}
+
 }  // namespace lockstep::data

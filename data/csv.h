@@ -14,4 +14,7 @@ absl::StatusOr<Listings> ListCsv(const Path& file);
 bool NamesTraining(std::string_view name);
 std::optional<int> RankAsEvaluation(std::string_view name);
 
+// By its name.
+bool IsTable(const Path& path);
+
 }  // namespace lockstep::data

@@ -33,8 +33,8 @@ absl::Status Parcel::Add(const Path& source, const Path& name, int depth) {
   if (IsFolder(source)) {
     RETURN_IF_ERROR(CheckReadable(source));
     for (const Path& entry : Entries(source)) {
-      RETURN_IF_ERROR(IsHidden(entry) ? absl::OkStatus()
-                                      : Add(entry, name / entry.filename(), depth + 1));
+      if (IsHidden(entry) || !Exists(entry)) continue;
+      RETURN_IF_ERROR(Add(entry, name / entry.filename(), depth + 1));
     }
     return absl::OkStatus();
   }
@@ -71,6 +71,12 @@ absl::StatusOr<Parcel> Parcel::Gather(const v1::DataSpec& spec) {
        {std::pair<std::string, Path>{"path", spec.path()}, {"eval_path", spec.eval_path()}}) {
     if (path.empty()) continue;
     RETURN_IF_ERROR(At("data." + field, parcel.Add(path, field / path.filename())));
+    for (const Path& entry : Entries(path)) {
+      if (IsHidden(entry) || !IsTable(entry) || !ListCsv(entry).ok()) continue;
+      // Folders by class come before any list.
+      if (ListClassFolders(path).value_or(Listing()).labels.size() > 1) break;
+      RETURN_IF_ERROR(At("data." + field, parcel.AddListed(entry, field / path.filename())));
+    }
     const std::string extension = absl::AsciiStrToLower(path.extension().string());
     if (IsFolder(path) || extension == ".tar" || extension == ".tgz" || extension == ".gz")
       continue;
@@ -93,7 +99,7 @@ absl::Status Parcel::Write(int64_t piece_bytes,
     return absl::OkStatus();
   };
   for (const auto& [name, source, bytes] : files_) {
-    absl::StrAppend(&piece, bytes, " ", name, std::string_view("", 1));
+    absl::StrAppend(&piece, bytes, " ", name, std::string(1, '\0'));
     RETURN_IF_ERROR(pass_on());
     ASSIGN_OR_RETURN(const Descriptor file, OpenForReading(source));
     for (int64_t done = 0; done < bytes;) {

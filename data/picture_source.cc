@@ -26,7 +26,6 @@ bool HasExtension(const Path& path, std::initializer_list<std::string_view> exte
   return std::ranges::count(extensions, absl::AsciiStrToLower(path.extension().string())) > 0;
 }
 
-bool IsTable(const Path& path) { return HasExtension(path, {".csv", ".tsv"}); }
 bool IsShard(const Path& path) {
   return HasExtension(path, {".tar", ".tgz"}) || HasExtension(path.stem(), {".tar"});
 }

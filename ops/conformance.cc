@@ -94,6 +94,7 @@ absl::StatusOr<HostTensors> Run(Backend& backend, const Call& call, bool in_plac
   read.reserve(call.inputs.size());
   for (const HostTensor& input : call.inputs)
     read.push_back(image.Append(input.type, input.values));
+  written.reserve(types.size());
   for (size_t i = 0; i < types.size(); ++i) {
     written.push_back(call.initial.empty() ? image.Append(types[i])
                                            : image.Append(types[i], call.initial[i].values));

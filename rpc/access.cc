@@ -93,9 +93,11 @@ absl::Status LoadAccess() {
   std::string token = Environment(kTokenVariable);
   if (const std::string given = Environment(kCredentialsVariable); !given.empty()) {
     // Whatever it holds may be a secret, unless it is the name of a file.
-    const bool is_path = !absl::StrContains(given, "{") && !given.starts_with("lockstep_");
+    const bool is_path =
+        Exists(given) || (!absl::StrContains(given, "{") && !given.starts_with("lockstep_"));
     const absl::StatusOr<v1::Credentials> read = is_path ? ReadCredentials(given) : Parse(given);
-    RETURN_IF_ERROR(At(kCredentialsVariable, AsBadInput(read.status())));
+    RETURN_IF_ERROR(
+        At(absl::StrCat("--credentials or ", kCredentialsVariable), AsBadInput(read.status())));
     if (is_path) access.file = std::filesystem::absolute(given);
     access.credentials = *read;
     TakeAccounts(*read, access);

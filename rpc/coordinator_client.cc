@@ -80,7 +80,7 @@ struct CoordinatorClient::Connection {
             ? "the connection failed; does it have the same cluster's credentials?"
             : "the connection failed; if it has TLS, set LOCKSTEP_CREDENTIALS";
     if (absl::IsDeadlineExceeded(status)) cause = "it does not answer";
-    if (absl::IsUnimplemented(status)) cause = "something else listens there";
+    if (absl::IsUnimplemented(status)) cause = "something else listens there, or an older lockstep";
     if (absl::StrContains(status.message(), "refused")) cause = "nothing listens there";
     if (absl::StrContains(status.message(), "resolving")) cause = "the host is unknown";
     return absl::UnavailableError(

@@ -64,6 +64,10 @@ class Allreduce : public Exchange {
   absl::Status Finish() override {
     const std::scoped_lock lock(mutex_);
     RETURN_IF_ERROR(AwaitSum());
+    if (devices_) {
+      // A peer that aborted has sent garbage, which looks whole here. But it never gets this far.
+      RETURN_IF_ERROR(GatherCounted({{1.}}, std::vector<double>(group_->size(), 1)).status());
+    }
     if (device_total_) {
       RETURN_IF_ERROR(replica_.backend->Upload(
           std::as_bytes(std::span(sum_->total(), replica_.segments.size())),
@@ -103,6 +107,8 @@ class Allreduce : public Exchange {
     traffic.waited = std::exchange(waited_, {});
     return traffic;
   }
+
+  bool waits_for_device() const override { return !devices_; }
 
   std::string transport() const override {
     return devices_ ? devices_->transport() : group_->transport() + excuse_;

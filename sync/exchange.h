@@ -98,6 +98,8 @@ class Exchange {
   // Of the steps since the last call.
   virtual Traffic TakeTraffic() = 0;
 
+  // Whether Offer does. If not, the host's clock says nothing of a shard's time.
+  virtual bool waits_for_device() const { return true; }
   // For people. Known after Join.
   virtual std::string transport() const = 0;
   // Null unless the job is asynchronous.

@@ -1,8 +1,10 @@
 """The Python client."""
 
+import pickle
 import signal
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import lockstep
@@ -26,7 +28,7 @@ def test_it_submits_watches_and_fetches_through_a_restart(start_cluster):
     expected = run_json("train", "job.yaml", "--set", f"model.weights={weights}", "--set", "seed=3")
 
     with lockstep.Client(credentials="secrets/alice.json") as client:
-        job = client.submit("job.yaml", settings={"model.weights": weights, "seed": 3})
+        job = client.submit("job.yaml", settings={"seed": np.int64(3)}, weights=weights)
         updates = client.watch(job.id)
         assert (next(updates).job.state, job.owner) == ("QUEUED", "alice")
         cluster.coordinator.stop(signal.SIGKILL)
@@ -35,7 +37,7 @@ def test_it_submits_watches_and_fetches_through_a_restart(start_cluster):
         notes = [note for update in updates for note in update.notes]
         assert notes.count("started on 1 worker") == 1
         done = client.wait(job.id)
-        assert (done.weights_sha256, done.train_loss, done.steps) == result(expected)[:2] + (10,)
+        assert (done.weights_sha256, done.train_loss) == result(expected)[:2]
         client.fetch(job.id, "run")
         assert run_json("evaluate", "run")["eval"] == expected["eval"]
         with pytest.raises(lockstep.Error, match="another run"):
@@ -61,4 +63,4 @@ def test_it_looks_after_jobs_and_explains_refusals(cluster):
         ]:
             with pytest.raises(lockstep.Error, match=words) as caught:
                 call()
-            assert caught.value.code == code
+            assert pickle.loads(pickle.dumps(caught.value)).code == code

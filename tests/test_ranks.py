@@ -2,8 +2,6 @@
 
 import json
 import os
-import shutil
-import signal
 import subprocess
 from pathlib import Path
 
@@ -13,7 +11,6 @@ from tests.harness import (
     FOR_EVER,
     LOCKSTEP,
     ROOT,
-    descendants,
     program,
     refusal,
     result,
@@ -60,6 +57,30 @@ def test_ranks_that_do_not_add_up_are_refused():
     assert "--world-size" in refusal("train", job, "--rank", 1)
     assert "from 0 to 1" in refusal("train", job, "--rank", 2, "--world-size", 2)
     assert "--dist-url" in refusal("train", job, "--rank", 1, "--world-size", 2)
+
+
+def test_tasks_with_jobs_of_their_own_train_apart(network, start, monkeypatch):
+    job = write_job("job.yaml")
+    alone = {
+        result(run_json("train", job, "--set", f"seed={seed}", "--out", seed))[0] for seed in "01"
+    }
+    for name, value in {
+        "JOB_ID": 7,
+        "STEP_ID": 0,
+        "STEP_NUM_TASKS": 2,
+        "STEP_NODELIST": "localhost",
+    }.items():
+        monkeypatch.setenv(f"SLURM_{name}", str(value))
+
+    def exits(*flags):
+        command = [*network.hub, LOCKSTEP, "train", job, *flags, "--set"]
+        tasks = [start(*command, f"seed={k}", env=os.environ | {"SLURM_PROCID": k}) for k in "01"]
+        return [task.wait(timeout=120) for task in tasks]
+
+    assert exits("--world-size", 2) == [0, 2]
+    assert exits() == [0, 0]
+    summaries = Path("runs").glob("job-slurm-7-*/summary.json")
+    assert {json.loads(file.read_text())["weights_sha256"] for file in summaries} == alone
 
 
 SLURM_CONF = """
@@ -139,7 +160,7 @@ def test_srun_gives_a_lone_workers_bits_also_when_requeued(slurm):
     # Slurm signals every process of every rank at once.
     slurm("scontrol", "requeue", batch)
     wait_until(lambda: slurm("squeue", "--noheader", "--format=%T") == "PENDING")
-    folder = Path(f"runs/job-slurm-{batch}")
+    (folder,) = Path("runs").glob(f"job-slurm-{batch}-*")
     stopped_at = int(max(folder.glob("checkpoints/step-*")).stem[5:])
     assert stopped_at >= first["steps"]
     second = wait_until(lambda: (now := training()) and now["steps"] > stopped_at and now)

@@ -174,7 +174,7 @@ def test_another_site_cannot_drive_the_coordinator(cluster):
 def test_nothing_is_served_without_tls_or_to_another_clusters_client(cluster, monkeypatch):
     for service in (cluster.coordinator, cluster.add("worker", *AS_NODE)):
         plain = http.client.HTTPConnection(service.http, timeout=30)
-        with pytest.raises((OSError, http.client.HTTPException)):  # noqa: PT012
+        with pytest.raises((OSError, http.client.HTTPException)):
             plain.request("GET", "/healthz")
             plain.getresponse()
         plain.close()
@@ -216,6 +216,21 @@ def test_accounts_come_and_go_while_the_cluster_runs(cluster):
     job = write_job("job.yaml", priority=1)
     assert "admin" in run("submit", job, *by("carol"), code=1).stderr
     assert run_json("submit", job)["priority"] == 1
+
+
+def test_changes_to_credentials_add_up(start, monkeypatch):
+    monkeypatch.setenv("LOCKSTEP_CREDENTIALS", "gone.json")
+    command = ["credentials", "lockstep_secrets"]
+    run(*command, "--host", "first.example")
+    adding = [start(LOCKSTEP, *command, "--user", f"user{number}") for number in range(6)]
+    assert {process.wait(timeout=60) for process in adding} == {0}
+    run(*command, "--host", "second.example")
+    assert len(run_json(*command, "--renew")) == 3 + 6
+    pem = json.loads(Path("lockstep_secrets/cluster.json").read_text())["certificate"]
+    assert all(
+        name in ssl.PEM_cert_to_DER_cert(pem) for name in (b"first.example", b"second.example")
+    )
+    assert "cannot reach" in refusal("jobs", "--credentials", "lockstep_secrets/user0.json", code=1)
 
 
 def test_a_mistake_changes_no_credentials():

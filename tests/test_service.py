@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 from tests.harness import (
     FOR_EVER,
@@ -41,7 +42,7 @@ def test_a_higher_priority_shrinks_then_preempts_and_changes_no_bit(cluster):
     run("submit", job, *FOR_EVER)
     gets_further("1", workers=2)
     run("submit", job, *FOR_EVER, "--set", "workers=1")
-    waits_for("2", "to become idle")
+    waits_for("2", "1 idle worker")
     run("priority", "2", 5)
     gets_further("2", workers=1)
     gets_further("1", workers=1)
@@ -77,10 +78,13 @@ def test_jobs_follow_labels_and_leave_a_drained_machine(cluster):
     )
     run("drain", "b")
     waits_for("1", "the label zone=east")
+    (name,) = [node["name"] for node in run_json("workers") if node["machine"] == "a"]
+    run("drain", name)
     run("drain", "a", "--undo")
     gets_further("1", workers=1)
     assert_undisturbed_so_far("1", job)
     assert "nowhere" in refusal("drain", "nowhere")
+    assert "--label" in refusal("label", "a", "zone-")
     assert "a b" in refusal("label", "a", "a b")
 
 
@@ -116,6 +120,21 @@ def test_data_that_only_the_submitter_has_is_uploaded_once(cluster, monkeypatch)
     assert artifacts() == {upload}
 
 
+def test_an_upload_has_what_a_folders_list_names(cluster):
+    cluster.add("worker")
+    Path("set/.pictures").mkdir(parents=True)
+    Path("set/dangling").symlink_to("nowhere")
+    for name in ("set/.pictures/a.png", "set/.pictures/b.png", "c.png"):
+        Image.new("RGB", (10, 10)).save(name)
+    rows = "path,label\n.pictures/a.png,a\n.pictures/b.png,b\n"
+    Path("set/train.csv").write_text(rows)
+    job = write_job("job.yaml", data={"path": "set"})
+    run("submit", job, "--upload-data")
+    run("watch", "1")
+    Path("set/train.csv").write_text(rows + "../c.png,a\n")
+    assert "../c.png" in refusal("submit", job, "--upload-data")
+
+
 def test_deleting_spares_what_another_job_uses(cluster):
     cluster.add("worker")
     job = write_job("job.yaml")
@@ -123,12 +142,13 @@ def test_deleting_spares_what_another_job_uses(cluster):
         run("submit", job)
         weights = run_json("watch", number)["weights_sha256"]
     run("submit", job, *PAIR)
-    assert "cancel" in run("delete", "3", code=1).stderr
+    assert "cancel" in run("delete", "1", "3", code=1).stderr
     assert "9" in refusal("delete", "1", "9")
-    run("delete", "1")
+    run("delete", "1", "1")
     assert run_json("fetch", "2", "--out", "run")["weights_sha256"] == weights
     run("delete", "2", "--artifacts")
     assert weights not in artifacts()
+    assert "deleted" in run("fetch", "2", "--out", "later", code=1).stderr
     assert [(j["job"], j["steps"]) for j in run_json("jobs")] == [("3", 0), ("2", 10)]
     run("cancel", "3")
     run("delete", "3")
@@ -151,19 +171,38 @@ def test_a_backup_of_a_busy_coordinator_restores_its_jobs(cluster):
     run("submit", job)
     done = run_json("watch", "1")
     run("backup", "copy")
-    run("submit", job, *FOR_EVER)
+    run("submit", job, *FOR_EVER, "--set", "checkpoint={every_steps: 1, keep: 1}")
     gets_further("2")
     run("backup", "copy")
     assert "not empty" in refusal("backup", ".")
     cluster.close()
     shutil.rmtree("state")
     Path("copy").rename("state")
+    cluster.flags = ("--heartbeat-timeout", 3)
     cluster.start_coordinator("127.0.0.1:0")
     assert result(run_json("fetch", "1", "--out", "run")) == result(done)
     cluster.add("worker")
     status_when("2", lambda summary: summary["recoveries"] > 0 and summary["state"] == "RUNNING")
     gets_further("2")
+    assert "missing" not in run("logs", "2").stdout
     assert_undisturbed_so_far("2", job)
+
+
+def test_a_backup_outlives_a_coordinator_that_has_lost_its_state(cluster):
+    cluster.add("worker")
+    job = write_job("job.yaml")
+    run("submit", job)
+    weights = run_json("watch", "1")["weights_sha256"]
+    run("backup", "copy")
+    Path("state/artifacts", weights).unlink()
+    assert "lacks 1 of" in refusal("backup", "other", code=1)
+    cluster.close()
+    shutil.rmtree("state")
+    cluster.start_coordinator("127.0.0.1:0")
+    for _ in range(3):
+        assert "never had" in refusal("backup", "copy")
+        run("submit", job)
+    assert Path("copy/artifacts", weights).exists()
 
 
 def test_a_watch_outlives_the_coordinator(cluster, start):

@@ -202,7 +202,7 @@ absl::Status Stepper::Step(int64_t step, const std::stop_token& stop) {
     }
   }
   if (exchange_ == nullptr) return absl::OkStatus();
-  Time(routine.shards, Now() - start);
+  if (exchange_->waits_for_device()) Time(routine.shards, Now() - start);
   return exchange_->Finish();
 }
 

@@ -58,9 +58,8 @@ def compare(
             ours[shard_size].append(job["batch_size"] / figures["samples_per_second"])
             accuracy[shard_size] = figures["top1"]
 
-    print(
-        f"\n{job['model'].get('arch', job_file.stem)} in {job.get('precision', 'fp32')}, batch {job['batch_size']}"
-    )
+    name = job["model"].get("arch", job_file.stem)
+    print(f"\n{name} in {job.get('precision', 'fp32')}, batch {job['batch_size']}")
     for peer, seconds in theirs.items():
         print(f"  {'PyTorch ' + peer:<24}{describe(seconds)}")
     for shard_size, seconds in ours.items():

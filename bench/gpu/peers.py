@@ -1,4 +1,4 @@
-"""The ways in which PyTorch can take a training step on a GPU, in true fp32 or under bf16 autocast."""
+"""How PyTorch can take a training step on a GPU, in true fp32 or under bf16 autocast."""
 
 import itertools
 import time
@@ -120,7 +120,7 @@ def seconds_per_step(step: Step, seconds: float) -> float:
 
 
 def in_faster_layout(peer: str, job: Job) -> Step:
-    # Tensor cores make channels-last the faster for a ResNet, and each layout takes long to compile.
+    # Tensor cores make channels-last the faster for a ResNet, and each is slow to compile.
     layouts = [torch.channels_last if "arch" in job["model"] else torch.contiguous_format]
     if any("conv2d" in layer for layer in job["model"].get("layers", [])):
         layouts.append(torch.channels_last)

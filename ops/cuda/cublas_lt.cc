@@ -101,7 +101,8 @@ class Multiplication {
 
   template <class T>
   absl::Status Set(cublasLtMatmulDescAttributes_t name, T value) const {
-    return Check(cublasLtMatmulDescSetAttribute(operation_.get(), name, &value, sizeof(T)),
+    return Check(cublasLtMatmulDescSetAttribute(operation_.get(), name,
+                                                static_cast<const void*>(&value), sizeof(T)),
                  "describing a product");
   }
 

@@ -111,7 +111,10 @@ Built BuildProduct(const Product& product, const Signature& types, const Target&
       (product.pass != Pass::kInputGrad || product.geometry.window.stride.area() == 1);
   const bool wants_library = target.products == Products::kLibraries || LibraryIsFaster(product);
   if (can_be_own && !wants_library) return OwnProduct(product);
-  return ByLibrary(product, is_linear, target.libraries);
+  Built built = ByLibrary(product, is_linear, target.libraries);
+  const bool falls_back = can_be_own && target.products != Products::kLibraries;
+  if (falls_back && absl::IsUnimplemented(built.status())) return OwnProduct(product);
+  return built;
 }
 
 Built BuildFp8Product(const Product& product, const Signature& types, const Target& target) {

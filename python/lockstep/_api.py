@@ -24,6 +24,9 @@ class Error(Exception):
         super().__init__(message)
         self.code = code
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Error, (self.code, str(self))
+
 
 @functools.cache
 def _pool() -> Any:
@@ -82,7 +85,7 @@ class Connection:
         else:
             token = token or os.environ.get("LOCKSTEP_TOKEN")
             self.channel = grpc.insecure_channel(address, options)
-        self._metadata = [("authorization", f"Bearer {token}")] if token else []
+        self._metadata = [("authorization", f"Bearer {token.strip()}")] if token else []
 
     @contextmanager
     def explained(self) -> Iterator[None]:

@@ -22,8 +22,12 @@ PathLike = str | os.PathLike[str]
 
 
 def _json(value: Any) -> str:
-    """JSON is YAML too."""
-    return json.dumps(value, default=os.fspath, ensure_ascii=False)
+    """JSON is YAML too. It takes paths, and NumPy's and PyTorch's numbers."""
+
+    def plain(it: Any) -> Any:
+        return it.tolist() if hasattr(it, "tolist") else os.fspath(it)
+
+    return json.dumps(value, default=plain, ensure_ascii=False)
 
 
 class Client:
@@ -56,8 +60,8 @@ class Client:
     ) -> Job:
         """Queues a job file, or a job as a mapping. `settings` change its keys as --set does.
 
-        `weights` is the file to upload for model.weights or model.pretrained, if it is not the
-        first of those. Submitting again with the same `request_id` gives the first job.
+        `weights` is the file to start from, in place of model.weights or for model.pretrained.
+        Submitting again with the same `request_id` gives the first job.
         """
         file = Path("job.json" if isinstance(job, Mapping) else job).absolute()
         spec = self._link.call(
@@ -69,6 +73,8 @@ class Client:
         for key in ("path", "eval_path"):
             if spec.data.HasField(key) and not getattr(spec.data, key).startswith("/"):
                 setattr(spec.data, key, Path(getattr(spec.data, key)).absolute().as_posix())
+        if weights and not spec.model.weights and not spec.model.pretrained:
+            spec.model.weights = Path(weights).absolute().as_posix()
         start = weights or spec.model.weights.removeprefix("/" if os.name == "nt" else "")
         submitted = self._link.call(
             "JobService.SubmitJob",

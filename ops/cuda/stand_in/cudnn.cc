@@ -114,7 +114,7 @@ bool IsDeterministic(cudnnConvolutionBwdFilterAlgo_t algorithm) {
 
 template <class T>
 cudnnStatus_t Create(T** handle, T value = {}) {
-  *handle = new T(value);
+  *handle = new T(std::move(value));
   return kOk;
 }
 

@@ -30,7 +30,8 @@ struct Allocation {
 
 std::map<const char*, Allocation> allocations;
 Works submitted;
-std::minstd_rand chance(1);  // NOLINT(bugprone-random-generator-seed)
+// NOLINTNEXTLINE(bugprone-random-generator-seed, bugprone-throwing-static-initialization)
+std::minstd_rand chance(1);
 
 bool Holds(const void* start, int64_t bytes, int device) {
   const auto* first = static_cast<const char*>(start);

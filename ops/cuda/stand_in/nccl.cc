@@ -56,8 +56,9 @@ void Post(const Path& file, const void* bytes, size_t count) {
 
 // Returns whether it is over.
 bool Make(const Transfer& it, ncclResult_t& failure) {
-  if (failure != ncclSuccess) {
-    if (!it.sends) std::memset(it.values, 0xFF, it.count * 4);
+  // After an abort NCCL's kernels stop waiting, but still send.
+  if (failure != ncclSuccess && !it.sends) {
+    std::memset(it.values, 0xFF, it.count * 4);
     return true;
   }
   if (it.sends) Post(it.file, it.values, it.count * 4);

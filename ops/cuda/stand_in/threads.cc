@@ -14,7 +14,7 @@
 
 namespace lockstep::stand_in {
 
-Position position;
+Position position;  // NOLINT(bugprone-throwing-static-initialization)
 
 namespace {
 
