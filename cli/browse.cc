@@ -150,9 +150,10 @@ Result ServePage(const std::string& address, bool insecure, bool json) {
   ASSIGN_OR_RETURN(const telemetry::HttpIdentity identity, rpc::OwnIdentity());
   ASSIGN_OR_RETURN(
       const auto server,
-      At("--http", telemetry::HttpServer::Start(
-                       place.host, place.port,
-                       web::NewSite([runs](const auto&) { return runs; }, {address}), identity)));
+      At("--http",
+         telemetry::HttpServer::Start(
+             place.host, place.port,
+             web::NewSite([shown = runs](const auto&) { return shown; }, {address}), identity)));
   place.port = server->port();
   Print(json ? FieldJson("http", place.ToString())
              : absl::StrCat("This machine's runs are at http", identity.key.empty() ? "" : "s",

@@ -171,8 +171,7 @@ Result ManageCredentials(const CredentialsOptions& options) {
 
 absl::StatusOr<Path> CredentialsForRanks() {
   // A new one each year, well before its certificate expires. Ranks of one run start together.
-  const Path file =
-      StateFolder() / absl::FormatTime("ranks-%Y.json", absl::Now(), absl::UTCTimeZone());
+  Path file = StateFolder() / absl::FormatTime("ranks-%Y.json", absl::Now(), absl::UTCTimeZone());
   if (Exists(file)) return file;
   const auto secrecy = ForOwnerOnly();
   RETURN_IF_ERROR(CreateFolders(file.parent_path()));

@@ -237,7 +237,7 @@ class AdminService final : public v1::AdminService::Service {
       RETURN_IF_ERROR(writer->Append(chunk));
       hash.Add(chunk);
       if (!chunk.empty()) continue;
-      const std::string sha256 = hash.Finish();
+      std::string sha256 = hash.Finish();
       RETURN_IF_ERROR(writer->Commit(sha256));
       return sha256;
     }

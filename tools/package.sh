@@ -17,7 +17,7 @@ copy_licences() {
     mkdir -p "$root/licenses/$(basename "$record" .json)"
     grep '"license":' "$record" >"$root/licenses/$(basename "$record" .json)/NAME"
     [[ ! -d $source/info/licenses ]] || cp -r "$source"/info/licenses/. "$root/licenses/$(basename "$record" .json)"
-  done < <(find "$root/lib" -type f -printf 'lib/%P"\n' | grep -lF --file=- -- "$deps"/conda-meta/*.json)
+  done < <(find "$root/lib" -type f -printf 'lib/%P"\n' | grep -lF -f /dev/stdin "$deps"/conda-meta/*.json)
 }
 
 assemble() {

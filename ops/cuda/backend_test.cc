@@ -97,8 +97,8 @@ class Nccl : public testing::TestWithParam<bool> {
     const auto buffer = Must(backend.Allocate(2 * me.size * 4));
     const auto group = Must(backend.JoinGroup(me));
     const std::span<float> all(buffer->address().As<float>(), me.size);
-    std::vector<Range> parts;
-    for (int rank = 0; rank < me.size; ++rank) parts.push_back({rank, rank + 1});
+    std::vector<Range> parts(me.size);
+    for (int rank = 0; rank < me.size; ++rank) parts[rank] = {rank, rank + 1};
     std::vector<float> values(me.size, static_cast<float>(me.rank + 1));
     ASSERT_OK(backend.Upload(BytesOf(values), buffer->address()));
     ASSERT_OK(group->StartAllGather(all.data(), parts));
