@@ -183,9 +183,10 @@ absl::StatusOr<Listings> ListCsv(const Path& file) {
   return listings;
 }
 
-bool IsTable(const Path& path) {
-  const std::string extension = absl::AsciiStrToLower(path.extension().string());
-  return extension == ".csv" || extension == ".tsv";
+bool HasExtension(const Path& path, std::initializer_list<std::string_view> extensions) {
+  return std::ranges::count(extensions, absl::AsciiStrToLower(path.extension().string())) > 0;
 }
+
+bool IsTable(const Path& path) { return HasExtension(path, {".csv", ".tsv"}); }
 
 }  // namespace lockstep::data

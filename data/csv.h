@@ -14,6 +14,9 @@ absl::StatusOr<Listings> ListCsv(const Path& file);
 bool NamesTraining(std::string_view name);
 std::optional<int> RankAsEvaluation(std::string_view name);
 
+// In any letter case.
+bool HasExtension(const Path& path, std::initializer_list<std::string_view> extensions);
+
 // By its name.
 bool IsTable(const Path& path);
 

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include <absl/strings/ascii.h>
 #include <absl/strings/numbers.h>
 
 #include "base/text.h"
@@ -48,8 +47,7 @@ absl::Status Parcel::Add(const Path& source, const Path& name, int depth) {
                   Count(kMaxFiles, "file"));
 }
 
-absl::Status Parcel::AddListed(const Path& table, const Path& folder) {
-  ASSIGN_OR_RETURN(const Listings listed, ListCsv(table));
+absl::Status Parcel::AddListed(const Path& table, const Listings& listed, const Path& folder) {
   for (const Listing& listing : {listed.train, listed.eval.value_or(Listing())}) {
     for (const Listing::Entry& entry : listing.entries) {
       const Path source = (listing.root / entry.name).lexically_normal();
@@ -72,15 +70,17 @@ absl::StatusOr<Parcel> Parcel::Gather(const v1::DataSpec& spec) {
     if (path.empty()) continue;
     RETURN_IF_ERROR(At("data." + field, parcel.Add(path, field / path.filename())));
     for (const Path& entry : Entries(path)) {
-      if (IsHidden(entry) || !IsTable(entry) || !ListCsv(entry).ok()) continue;
+      if (IsHidden(entry) || !IsTable(entry)) continue;
+      const absl::StatusOr<Listings> listed = ListCsv(entry);
+      if (!listed.ok()) continue;
       // Folders by class come before any list.
       if (ListClassFolders(path).value_or(Listing()).labels.size() > 1) break;
-      RETURN_IF_ERROR(At("data." + field, parcel.AddListed(entry, field / path.filename())));
+      RETURN_IF_ERROR(
+          At("data." + field, parcel.AddListed(entry, *listed, field / path.filename())));
     }
-    const std::string extension = absl::AsciiStrToLower(path.extension().string());
-    if (IsFolder(path) || extension == ".tar" || extension == ".tgz" || extension == ".gz")
-      continue;
-    RETURN_IF_ERROR(At("data." + field, parcel.AddListed(path, field)));
+    if (IsFolder(path) || HasExtension(path, {".tar", ".tgz", ".gz"})) continue;
+    ASSIGN_OR_RETURN(const Listings listed, At("data." + field, ListCsv(path)));
+    RETURN_IF_ERROR(At("data." + field, parcel.AddListed(path, listed, field)));
   }
   std::ranges::sort(parcel.files_, {}, &File::name);
   parcel.files_.erase(std::ranges::unique(parcel.files_, {}, &File::name).begin(),

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/file.h"
+#include "data/listing.h"
 #include "lockstep/v1/job_spec.pb.h"
 
 // A job's own data as one run of bytes, which depends on the files' names and contents alone. It is
@@ -31,7 +32,7 @@ class Parcel {
   };
 
   absl::Status Add(const Path& source, const Path& name, int depth = 0);
-  absl::Status AddListed(const Path& table, const Path& folder);
+  absl::Status AddListed(const Path& table, const Listings& listed, const Path& folder);
 
   std::vector<File> files_;
   int64_t bytes_ = 0;

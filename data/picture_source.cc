@@ -5,7 +5,6 @@
 #include <ranges>
 #include <utility>
 
-#include <absl/strings/ascii.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_split.h>
 #include <absl/strings/strip.h>
@@ -21,10 +20,6 @@ namespace lockstep::data {
 namespace {
 
 constexpr int kMaxClasses = 1'000'000;
-
-bool HasExtension(const Path& path, std::initializer_list<std::string_view> extensions) {
-  return std::ranges::count(extensions, absl::AsciiStrToLower(path.extension().string())) > 0;
-}
 
 bool IsShard(const Path& path) {
   return HasExtension(path, {".tar", ".tgz"}) || HasExtension(path.stem(), {".tar"});

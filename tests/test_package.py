@@ -12,7 +12,6 @@ import pytest
 from tests.conftest import OUTSIDE
 from tests.harness import ROOT, result, run_json, write_job
 
-# One test, since pytest's processes would each make the packages again.
 pytestmark = pytest.mark.usefixtures("network")
 ENVIRONMENTS = Path(sys.prefix).parent
 
@@ -33,6 +32,7 @@ def installed(folder, *requirements):
     return Path(folder, "bin").absolute()
 
 
+# One test, since pytest's processes would each make the packages again.
 def test_the_archive_and_the_wheels_work_on_their_own(cluster, real_data, monkeypatch):
     subprocess.run(
         [ROOT / "dev", "package", Path("dist").absolute()], check=True, env=OUTSIDE, timeout=900
