@@ -41,6 +41,7 @@ unit(
         "backup.cc",
         "browse.cc",
         "client.cc",
+        "inspect.cc",
         "manage.cc",
         "profile.cc",
         "replay.cc",
@@ -59,6 +60,7 @@ unit(
         ":trial_starter",
         "//data:contact_sheet",
         "//job:sweep",
+        "//model/onnx:export",
         "//rpc:host",
         "//train:loop",
         "//web:site",
@@ -143,6 +145,7 @@ unit(
     name = "resume",
     deps = [
         ":checkpoint_folder",
+        ":start_weights",
         "//job:job_file",
         "//train:setup",
     ],
@@ -160,10 +163,20 @@ unit(
 )
 
 unit(
-    name = "submission",
+    name = "start_weights",
     copts = UNHURRIED,
     deps = [
         ":terminal",
+        "//model/onnx:import",
+        "//train:checkpoint",
+    ],
+)
+
+unit(
+    name = "submission",
+    copts = UNHURRIED,
+    deps = [
+        ":start_weights",
         "//base:signals",
         "//data:download",
         "//data:hub",

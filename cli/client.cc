@@ -47,7 +47,7 @@ Result Submit(const ClientOptions& options, const SubmitOptions& wanted) {
     ASSIGN_OR_RETURN(*request.mutable_data_sha256(), UploadData(client, file));
   }
   ASSIGN_OR_RETURN(const v1::Job submitted,
-                   SubmitJob(client, file, inputs.weights, start.file, std::move(request)));
+                   SubmitJob(client, file, inputs, start.file, std::move(request)));
   Show(submitted, options.json);
   return Exit::kDone;
 }

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "base/file.h"
 #include "cli/arguments.h"
 #include "cli/exit.h"
 #include "cli/launcher.h"
@@ -27,7 +28,9 @@ struct TrainOptions {
 
 Result Train(TrainOptions options);
 
-Result Evaluate(const ModelOptions& options);
+Result Evaluate(const ModelOptions& options, const Path& logits_file);
+Result ExportModel(const ModelOptions& options, const Path& file);
+Result Inspect(const ModelOptions& options);
 Result Predict(const ModelOptions& options, const std::vector<std::string>& paths, bool csv);
 Result ListModels(bool json);
 

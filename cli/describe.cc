@@ -7,6 +7,7 @@
 #include <absl/strings/str_join.h>
 #include <absl/time/time.h>
 
+#include "absl/strings/str_join.h"
 #include "base/text.h"
 #include "cli/json.h"
 #include "cli/terminal.h"
@@ -154,10 +155,23 @@ std::string PredictionsTable(const std::vector<Prediction>& predictions) {
   return Table(rows);
 }
 
+std::string DescribeModel(const ModelListing& model) {
+  Rows rows = {{"TENSOR", "SHAPE", "ROLE"}};
+  for (const auto& [name, shape, role] : model.tensors)
+    rows.push_back({name, absl::StrJoin(shape, "x"), role});
+  return absl::StrCat(Table(rows), "\n\nFrom ", absl::StrJoin(model.input, "x"), " to ",
+                      Count(model.classes, "score"), ", with ", Count(model.weights, "weight"),
+                      " to train.");
+}
+
 std::string ModelsTable(const std::vector<ZooListing>& models) {
-  Rows rows = {{"ARCH", "WEIGHTS", "PRETRAINED", "CACHED"}};
-  for (const auto& [name, weights, repository, cached] : models) {
-    rows.push_back({name, WithCommas(weights), repository, cached ? "yes" : "no"});
+  Rows rows = {{"ARCH", "WEIGHTS", "SIZE", "PRETRAINED", "CACHED"}};
+  for (const auto& [name, weights, repository, cached, side] : models) {
+    rows.push_back({name, WithCommas(weights), absl::StrCat(side),
+                    repository.empty() ? "-" : repository,
+                    repository.empty() ? "-"
+                    : cached           ? "yes"
+                                       : "no"});
   }
   return Table(rows);
 }

@@ -134,11 +134,25 @@ std::string PredictionsJson(const std::vector<Prediction>& predictions) {
   return Text(list, 2);
 }
 
+std::string ModelJson(const ModelListing& model) {
+  Json tensors = Json::array();
+  for (const auto& [name, shape, role] : model.tensors)
+    tensors.push_back({{"name", name}, {"shape", shape}, {"role", role}});
+  return Text({{"input", model.input},
+               {"classes", model.classes},
+               {"weights", model.weights},
+               {"tensors", tensors}},
+              2);
+}
+
 std::string ModelsJson(const std::vector<ZooListing>& models) {
   Json list = Json::array();
-  for (const auto& [name, weights, repository, cached] : models) {
-    list.push_back(
-        {{"name", name}, {"weights", weights}, {"pretrained", repository}, {"cached", cached}});
+  for (const auto& [name, weights, repository, cached, side] : models) {
+    list.push_back({{"name", name},
+                    {"weights", weights},
+                    {"pretrained", repository},
+                    {"cached", cached},
+                    {"size", side}});
   }
   return Text(list, 2);
 }

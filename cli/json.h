@@ -17,6 +17,7 @@ std::string SummaryJson(const v1::Job& job);
 // The summary, and more.
 std::string EvaluationJson(const v1::Job& job, const ClassReport& report);
 std::string PredictionsJson(const std::vector<Prediction>& predictions);
+std::string ModelJson(const ModelListing& model);
 std::string ModelsJson(const std::vector<ZooListing>& models);
 std::string JobsJson(const std::vector<v1::Job>& jobs);
 std::string NodesJson(const std::vector<v1::NodeStatus>& nodes);

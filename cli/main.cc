@@ -188,7 +188,16 @@ class CommandLine {
 
   void AddModelUsers() {
     ModelUser("evaluate", "Score a model, on its own test set or on --set data.path=DIR",
-              [this] { return Evaluate(model_); });
+              [this] { return Evaluate(model_, model_out_); })
+        .add_option("--logits", model_out_,
+                    "Also write each sample's logits and label, as safetensors")
+        ->type_name("FILE");
+    ModelUser("inspect", "List a model's tensors, and which of them are trained",
+              [this] { return Inspect(model_); });
+    ModelUser("export", "Write a model as ONNX", [this] { return ExportModel(model_, model_out_); })
+        .add_option("--onnx", model_out_, "The file to write")
+        ->required()
+        ->type_name("FILE");
     CLI::App& predict = ModelUser("predict", "Name the class of each picture",
                                   [this] { return Predict(model_, pictures_, csv_); });
     predict.add_option("PICTURE", pictures_, "Files, or folders of them")
@@ -509,6 +518,7 @@ class CommandLine {
 
   TrainOptions train_;
   ModelOptions model_;
+  std::string model_out_;
   std::vector<std::string> pictures_;
   bool csv_ = false;
   ClientOptions client_;

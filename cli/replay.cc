@@ -11,9 +11,11 @@
 #include "cli/describe_profile.h"
 #include "cli/json.h"
 #include "cli/run_folder.h"
+#include "cli/start_weights.h"
 #include "cli/submission.h"
 #include "cli/terminal.h"
 #include "data/contact_sheet.h"
+#include "job/recipe.h"
 #include "job/yaml_writer.h"
 #include "ops/norm.h"
 #include "train/loop.h"
@@ -155,17 +157,20 @@ Result Replay(const ReplayOptions& options) {
   Path start = source.checkpoint;
   if (start.empty()) {
     ASSIGN_OR_RETURN(start, ResolveWeights(file));
-    origin.kind = start.empty() ? train::Origin::Kind::kSeed : train::Origin::Kind::kWeights;
+    origin.kind = job::StartsFromAFile(file.spec()) ? train::Origin::Kind::kWeights
+                                                    : train::Origin::Kind::kSeed;
   }
-  ASSIGN_OR_RETURN(const std::string bytes,
-                   start.empty() ? "" : ReadFile(start, model::kMaxWeightsFileBytes));
+  ASSIGN_OR_RETURN(const std::string bytes, source.checkpoint.empty()
+                                                ? file.Locate(ReadStartWeights(file.spec(), start))
+                                                : ReadFile(start, model::kMaxWeightsFileBytes));
   origin.file = bytes;
+  ASSIGN_OR_RETURN(const auto imported, file.Locate(ImportedModel(file.spec(), bytes)));
 
   absl::StatusOr<data::Splits> splits =
       data::Open(file.spec().data(), {.download = DownloadShowingProgress});
   RETURN_IF_ERROR(file.Locate(AsBadInput(splits.status())));
   ASSIGN_OR_RETURN(const auto setup,
-                   file.Locate(train::Setup::Create(file.spec(), *std::move(splits))));
+                   file.Locate(train::Setup::Create(file.spec(), *std::move(splits), imported)));
   if (options.step <= setup.timetable.first_step() || options.step > setup.timetable.steps()) {
     return BadInput("--step: the job's steps are from ",
                     WithCommas(setup.timetable.first_step() + 1), " to ",

@@ -88,6 +88,22 @@ struct ZooListing {
   int64_t weights;
   std::string repository;
   bool cached;
+  // Of the images that it was designed for.
+  int64_t side;
+};
+
+struct ModelListing {
+  struct Tensor {
+    std::string name;
+    std::vector<int64_t> shape;
+    std::string role;
+  };
+
+  // Channels first.
+  std::vector<int64_t> input;
+  int64_t classes;
+  int64_t weights;
+  std::vector<Tensor> tensors;
 };
 
 }  // namespace lockstep::cli

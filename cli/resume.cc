@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/sha256.h"
+#include "cli/start_weights.h"
 #include "train/checkpoint.h"
 #include "train/setup.h"
 
@@ -18,15 +19,32 @@ absl::StatusOr<SavedState> Find(const Path& given) {
                   "model.weights and start_epoch");
 }
 
-absl::Status CheckContinues(const v1::Manifest& manifest, const v1::JobSpec& spec) {
+absl::StatusOr<std::shared_ptr<const model::Imported>> ImportedModelOf(const SavedState& saved,
+                                                                       const v1::JobSpec& spec) {
+  if (!spec.model().has_onnx()) return nullptr;
+  ASSIGN_OR_RETURN(const std::string checkpoint, ReadFile(saved.file, model::kMaxWeightsFileBytes));
+  ASSIGN_OR_RETURN(auto own, ImportedModel(spec, checkpoint));
+  if (!Exists(spec.model().onnx())) return own;
+  ASSIGN_OR_RETURN(const std::string start, ReadStartWeights(spec, ""));
+  ASSIGN_OR_RETURN(const auto named, ImportedModel(spec, start));
+  if (named->encoded() == own->encoded()) return own;
+  return BadInput(
+      "model.onnx: is not the checkpoint's model; to take only its weights, give it as "
+      "model.weights");
+}
+
+absl::Status CheckContinues(const SavedState& saved, const v1::JobSpec& spec) {
+  const v1::Manifest& manifest = saved.manifest;
   RETURN_IF_ERROR(train::ProvenanceAfter(manifest, spec, {}).status());
+  ASSIGN_OR_RETURN(const auto imported, ImportedModelOf(saved, spec));
   absl::StatusOr<data::Splits> splits = data::Open(spec.data(), {});
   // Then the workers check.
   if (absl::IsNotFound(splits.status())) return absl::OkStatus();
   RETURN_IF_ERROR(splits.status());
   ASSIGN_OR_RETURN(const std::string data, data::Fingerprint(*splits));
   RETURN_IF_ERROR(train::ProvenanceAfter(manifest, spec, {{"data", data}}).status());
-  ASSIGN_OR_RETURN(const train::Setup setup, train::Setup::Create(spec, *std::move(splits)));
+  ASSIGN_OR_RETURN(const train::Setup setup,
+                   train::Setup::Create(spec, *std::move(splits), imported));
   return setup.CheckReaches(manifest.progress().steps());
 }
 
@@ -37,9 +55,8 @@ absl::StatusOr<bool> HasSameInputs(const v1::Manifest& manifest, const v1::JobSp
   ASSIGN_OR_RETURN(const std::string data, data::Fingerprint(splits));
   if (!train::ProvenanceAfter(manifest, spec, {{"data", data}}).ok()) return false;
   if (given) return manifest.start_weights_sha256() == given->manifest.start_weights_sha256();
-  if (!spec.model().has_weights()) return true;
-  ASSIGN_OR_RETURN(const std::string weights,
-                   ReadFile(spec.model().weights(), model::kMaxWeightsFileBytes));
+  if (!spec.model().has_weights() && !spec.model().has_onnx()) return true;
+  ASSIGN_OR_RETURN(const std::string weights, ReadStartWeights(spec, spec.model().weights()));
   return Sha256().Add(weights).Finish() == manifest.start_weights_sha256();
 }
 
@@ -52,7 +69,7 @@ int64_t StepsOf(const std::optional<SavedState>& saved) {
 absl::StatusOr<SavedState> FindResumePoint(const Path& given, const job::JobFile& file) {
   absl::StatusOr<SavedState> saved = Find(given);
   RETURN_IF_ERROR(At("--resume", AsBadInput(saved.status())));
-  RETURN_IF_ERROR(file.Locate(CheckContinues(saved->manifest, file.spec())));
+  RETURN_IF_ERROR(file.Locate(CheckContinues(*saved, file.spec())));
   return saved;
 }
 

@@ -131,8 +131,8 @@ absl::Status RunFolder::WriteBest() const {
     RETURN_IF_ERROR(WriteFileAtomically(path_ / kInputsFile, MessageJson(manifest.inputs())));
   }
   if (best == nullptr) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const model::StoredTensors weights, At(file.string(), train::WeightsIn(bytes)));
-  return WriteFileAtomically(path_ / kBestWeightsFile, model::SerializeSafetensors(weights));
+  ASSIGN_OR_RETURN(const std::string weights, At(file.string(), train::WeightsFileIn(bytes)));
+  return WriteFileAtomically(path_ / kBestWeightsFile, weights);
 }
 
 absl::Status RunFolder::Write(const v1::Job& job, const rpc::CoordinatorClient& client) const {

@@ -3,16 +3,19 @@
 #include <optional>
 #include <utility>
 
+#include "absl/strings/str_split.h"
 #include "base/sha256.h"
 #include "base/signals.h"
 #include "base/text.h"
+#include "cli/start_weights.h"
 #include "cli/terminal.h"
 #include "data/download.h"
 #include "data/hub.h"
 #include "data/idx.h"
 #include "data/parcel.h"
 #include "job/complete.h"
-#include "model/zoo.h"
+#include "job/recipe.h"
+#include "model/zoo/zoo.h"
 #include "rpc/chunks.h"
 #include "train/checkpoint.h"
 #include "train/needs.h"
@@ -41,7 +44,12 @@ int64_t ChannelsOf(const v1::DataSpec& spec) {
 absl::StatusOr<Path> Resolve(v1::JobSpec& spec) {
   if (!spec.model().has_pretrained()) return spec.model().weights();
   std::string name = spec.model().pretrained();
-  if (name == "true") name = model::FindInZoo(spec.model().arch()).repository;
+  if (name == "true") name = model::zoo::Find(spec.model().arch()).repository;
+  if (name.empty()) {
+    return BadInput("model.pretrained: no repository is known for ", spec.model().arch(),
+                    "; name one, or convert torchvision's file with ",
+                    "`python -m lockstep.convert` and give it as model.weights");
+  }
   ProgressDisplay display;
   bool announced = false;
   const auto progress = [&](std::string_view file, int64_t bytes, int64_t total) {
@@ -56,27 +64,37 @@ absl::StatusOr<Path> Resolve(v1::JobSpec& spec) {
   return found.weights;
 }
 
-absl::Status CheckWeights(const v1::JobSpec& spec, const Path& path,
+absl::Status CheckWeights(const v1::JobSpec& spec, const JobInputs& inputs,
                           const std::optional<model::Model>& model) {
-  if (!model) return At("model.weights", AsBadInput(OpenForReading(path).status()));
-  const absl::StatusOr<std::string> bytes = ReadFile(path, model::kMaxWeightsFileBytes);
-  RETURN_IF_ERROR(At("model.weights", AsBadInput(bytes.status())));
   std::string note;
-  return train::ImportWeights(spec, *model, *bytes, note).status();
+  if (!inputs.converted.empty())
+    return model ? train::ImportWeights(spec, *model, inputs.converted, note).status()
+                 : absl::OkStatus();
+  if (!model) return At("model.weights", AsBadInput(OpenForReading(inputs.weights).status()));
+  ASSIGN_OR_RETURN(const std::string bytes, ReadStartWeights(spec, inputs.weights));
+  return train::ImportWeights(spec, *model, bytes, note).status();
 }
 
 absl::StatusOr<JobInputs> Prepare(v1::JobSpec& spec, DataPlace place, bool resumes) {
   JobInputs inputs;
   ASSIGN_OR_RETURN(inputs.weights, Resolve(spec));
+  // A checkpoint has its model with it, and is checked against the data later.
+  const bool lacks_model = resumes && spec.model().has_onnx() && !Exists(spec.model().onnx());
+  std::shared_ptr<const model::Imported> imported;
+  if (spec.model().has_onnx() && !lacks_model) {
+    ASSIGN_OR_RETURN(inputs.converted, ReadStartWeights(spec, resumes ? "" : inputs.weights));
+    ASSIGN_OR_RETURN(imported, ImportedModel(spec, inputs.converted));
+  }
   // First, so that a wrong model is refused before the data is downloaded.
-  ASSIGN_OR_RETURN(std::optional<model::Model> model, train::CheckWithoutData(spec));
+  ASSIGN_OR_RETURN(std::optional<model::Model> model, train::CheckWithoutData(spec, imported));
 
   data::OpenOptions options = {.pixels = place == DataPlace::kOnWorkers};
   if (place == DataPlace::kHere) options.download = DownloadShowingProgress;
   absl::StatusOr<data::Splits> splits = data::Open(spec.data(), options);
   if (splits.ok()) {
     inputs.data_roots = data::RootsFor(spec.data(), *splits);
-    ASSIGN_OR_RETURN(train::Setup setup, train::Setup::Create(spec, *std::move(splits)));
+    if (lacks_model) return inputs;
+    ASSIGN_OR_RETURN(train::Setup setup, train::Setup::Create(spec, *std::move(splits), imported));
     if (place == DataPlace::kOnWorkers) {
       ASSIGN_OR_RETURN(inputs.worker_bytes, train::WorkerBytes(setup.spec, setup.model));
     }
@@ -88,8 +106,8 @@ absl::StatusOr<JobInputs> Prepare(v1::JobSpec& spec, DataPlace place, bool resum
     return AsBadInput(splits.status());
   }
 
-  if (!resumes && !inputs.weights.empty()) {
-    RETURN_IF_ERROR(CheckWeights(spec, inputs.weights, model));
+  if (!resumes && job::StartsFromAFile(spec)) {
+    RETURN_IF_ERROR(CheckWeights(spec, inputs, model));
   }
   return inputs;
 }
@@ -137,14 +155,23 @@ absl::StatusOr<std::string> UploadData(const rpc::CoordinatorClient& client,
 }
 
 absl::StatusOr<v1::Job> SubmitJob(const rpc::CoordinatorClient& client, const job::JobFile& file,
-                                  const Path& weights, const Path& checkpoint,
+                                  const JobInputs& inputs, const Path& checkpoint,
                                   v1::SubmitJobRequest request) {
   *request.mutable_spec() = file.spec();
   if (request.request_id().empty()) request.set_request_id(UnguessableId());
   if (!checkpoint.empty()) {
     ASSIGN_OR_RETURN(*request.mutable_resume_sha256(), client.Upload(checkpoint));
-  } else if (!weights.empty()) {
-    ASSIGN_OR_RETURN(*request.mutable_start_weights_sha256(), client.Upload(weights));
+  } else if (!inputs.converted.empty()) {
+    const auto send = [&](const rpc::CoordinatorClient::Sink& sink) -> absl::Status {
+      for (const std::string_view chunk :
+           absl::StrSplit(inputs.converted, absl::ByLength(rpc::kChunkBytes))) {
+        RETURN_IF_ERROR(sink(chunk));
+      }
+      return absl::OkStatus();
+    };
+    ASSIGN_OR_RETURN(*request.mutable_start_weights_sha256(), client.UploadFrom(send));
+  } else if (!inputs.weights.empty()) {
+    ASSIGN_OR_RETURN(*request.mutable_start_weights_sha256(), client.Upload(inputs.weights));
   }
   return file.Locate(client.Submit(request));
 }

@@ -27,6 +27,8 @@ enum class DataPlace : uint8_t {
 struct JobInputs {
   // May be empty.
   Path weights;
+  // For model.onnx, the bytes that take its place.
+  std::string converted;
   std::vector<Path> data_roots;
   // As in a SubmitJobRequest.
   int64_t worker_bytes = 0;
@@ -43,7 +45,7 @@ absl::StatusOr<std::string> UploadData(const rpc::CoordinatorClient& client,
 // Uploads the checkpoint, or without one any starting weights, and submits them with whatever else
 // `request` has.
 absl::StatusOr<v1::Job> SubmitJob(const rpc::CoordinatorClient& client, const job::JobFile& file,
-                                  const Path& weights, const Path& checkpoint,
+                                  const JobInputs& inputs, const Path& checkpoint,
                                   v1::SubmitJobRequest request = {});
 
 }  // namespace lockstep::cli

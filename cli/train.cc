@@ -144,7 +144,7 @@ Result TrainAs(const std::optional<Rank>& rank, TrainOptions options) {
       options.dry_run ? nullptr : Enter(file.spec(), out);
   if (entry) wanted.job_id = entry->id();
   ASSIGN_OR_RETURN(const auto cluster, LocalCluster::Start(wanted));
-  ASSIGN_OR_RETURN(v1::Job job, SubmitJob(cluster->client(), file, inputs.weights,
+  ASSIGN_OR_RETURN(v1::Job job, SubmitJob(cluster->client(), file, inputs,
                                           arranged.start ? arranged.start->file : ""));
   ASSIGN_OR_RETURN(job, Supervise(*cluster, file, std::move(job), arranged.folder, entry.get(),
                                   options.dry_run));

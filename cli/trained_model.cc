@@ -10,11 +10,12 @@
 #include "base/sha256.h"
 #include "base/signals.h"
 #include "cli/run_folder.h"
+#include "cli/start_weights.h"
 #include "cli/submission.h"
 #include "cli/terminal.h"
 #include "data/picture_set.h"
 #include "job/complete.h"
-#include "model/zoo.h"
+#include "model/zoo/zoo.h"
 #include "train/checkpoint.h"
 #include "worker/device.h"
 
@@ -58,7 +59,7 @@ void Conform(const v1::Inputs& inputs, v1::JobSpec& job) {
 
 }  // namespace
 
-absl::StatusOr<TrainedModel> TrainedModel::Load(const ModelOptions& options) {
+absl::StatusOr<TrainedModel> TrainedModel::Load(const ModelOptions& options, bool needs_weights) {
   const Path target = options.job.file;
   const bool is_run = IsFolder(target);
   if (is_run && !RunFolder::IsOne(target))
@@ -69,16 +70,21 @@ absl::StatusOr<TrainedModel> TrainedModel::Load(const ModelOptions& options) {
   TrainedModel model(std::move(file), options.threads.value_or(AvailableCores()));
   if (is_run) {
     RETURN_IF_ERROR(model.ReadRunFolder(options));
-    return model;
-  }
-  ASSIGN_OR_RETURN(const Path weights, ResolveWeights(model.file_));
-  if (weights.empty()) {
-    PrintError(
-        "warning: the job has neither model.weights nor model.pretrained, so these are untrained "
-        "weights");
   } else {
-    ASSIGN_OR_RETURN(model.weights_, model.file_.Locate(At("model.weights", ReadWeights(weights))));
+    ASSIGN_OR_RETURN(const Path weights, ResolveWeights(model.file_));
+    if (model.spec().model().has_onnx()) {
+      ASSIGN_OR_RETURN(model.weights_, model.file_.Locate(ReadStartWeights(model.spec(), weights)));
+    } else if (!weights.empty()) {
+      ASSIGN_OR_RETURN(model.weights_,
+                       model.file_.Locate(At("model.weights", ReadWeights(weights))));
+    } else if (needs_weights) {
+      PrintError(
+          "warning: the job has neither model.weights nor model.pretrained, so these are untrained "
+          "weights");
+    }
   }
+  ASSIGN_OR_RETURN(model.imported_,
+                   model.file_.Locate(ImportedModel(model.spec(), model.weights_)));
   return model;
 }
 
@@ -119,20 +125,67 @@ absl::StatusOr<train::Setup> TrainedModel::SetUp(v1::JobSpec spec, data::Splits 
   data.set_threads(std::max(data.threads(), std::min(threads_, 256)));
   data.clear_drop_last();
   spec.mutable_loss()->clear_class_weights();
-  if (spec.model().has_arch() && !spec.model().has_classes() && !weights_.empty()) {
-    ASSIGN_OR_RETURN(model::StoredTensors tensors, train::WeightsIn(weights_));
-    const ops::Shape& head = tensors[absl::StrCat(model::kZooHead, ".weight")].shape;
-    if (!head.empty()) spec.mutable_model()->set_classes(static_cast<int32_t>(head[0]));
-  }
+  RETURN_IF_ERROR(FillClasses(spec));
   RETURN_IF_ERROR(file_.Locate(job::Complete(spec)));
-  return file_.Locate(train::Setup::Create(std::move(spec), std::move(splits)));
+  return file_.Locate(train::Setup::Create(std::move(spec), std::move(splits), imported_));
+}
+
+absl::Status TrainedModel::FillClasses(v1::JobSpec& spec) const {
+  if (!spec.model().has_arch() || spec.model().has_classes() || weights_.empty())
+    return absl::OkStatus();
+  ASSIGN_OR_RETURN(model::StoredTensors tensors, train::WeightsIn(weights_));
+  const ops::Shape& head = tensors[model::zoo::Find(spec.model().arch()).head + ".weight"].shape;
+  if (!head.empty()) spec.mutable_model()->set_classes(static_cast<int32_t>(head[0]));
+  return absl::OkStatus();
+}
+
+absl::Status TrainedModel::FindInputs() {
+  if (inputs_) return absl::OkStatus();
+  absl::StatusOr<data::Splits> own =
+      data::Open(spec().data(), {.download = DownloadShowingProgress, .pixels = false});
+  RETURN_IF_ERROR(file_.Locate(AsBadInput(own.status())));
+  ASSIGN_OR_RETURN(const auto setup,
+                   file_.Locate(train::Setup::Create(spec(), *std::move(own), imported_)));
+  inputs_ = setup.DescribeInputs();
+  data_classes_ = setup.model.classes();
+  return absl::OkStatus();
+}
+
+absl::StatusOr<model::Model> TrainedModel::AsTrained() {
+  RETURN_IF_ERROR(FindInputs());
+  const v1::Inputs inputs = inputs_.value_or(v1::Inputs());
+  v1::JobSpec job = spec();
+  if (inputs.photographs()) data::FillTransforms({}, 3, *job.mutable_data());
+  RETURN_IF_ERROR(FillClasses(job));
+  RETURN_IF_ERROR(file_.Locate(job::Complete(job)));
+  ASSIGN_OR_RETURN(
+      const auto transforms,
+      file_.Locate(data::Transforms::Create(job.data(), data::Split::kTrain,
+                                            {inputs.height(), inputs.width(), inputs.channels()})));
+  const data::ImageShape shape = transforms.output_shape();
+  return file_.Locate(model::Model::Create(job, {shape.height, shape.width, shape.channels},
+                                           data_classes_, imported_));
+}
+
+std::vector<std::string> TrainedModel::class_names() const {
+  return inputs_ ? std::vector<std::string>(inputs_->classes().begin(), inputs_->classes().end())
+                 : std::vector<std::string>();
+}
+
+absl::StatusOr<model::Weights> TrainedModel::WeightsOf(const model::Model& model) const {
+  if (weights_.empty()) return model::Weights::Initial(model, spec().seed());
+  std::string note;
+  absl::StatusOr<model::Weights> weights =
+      file_.Locate(train::ImportWeights(spec(), model, weights_, note));
+  if (!note.empty()) PrintError("warning: " + note);
+  return weights;
 }
 
 absl::StatusOr<train::Setup> TrainedModel::ForEvaluation() {
   v1::JobSpec job = spec();
   if (!on_own_data_) job.mutable_data()->set_holdout(0);
   data::OpenOptions options = {.download = DownloadShowingProgress};
-  if (inputs_) options.class_names.assign(inputs_->classes().begin(), inputs_->classes().end());
+  options.class_names = class_names();
   absl::StatusOr<data::Splits> splits = data::Open(job.data(), options);
   RETURN_IF_ERROR(file_.Locate(AsBadInput(splits.status())));
   if (inputs_) {
@@ -147,17 +200,14 @@ absl::StatusOr<train::Setup> TrainedModel::ForPictures(const std::vector<Path>& 
   ASSIGN_OR_RETURN(data::Listing listing, data::ListUnlabelled(paths));
   if (listing.entries.empty())
     return BadInput(paths[0].string(), ": holds no JPEG, PNG or WebP files");
-  if (!inputs_) {
-    ASSIGN_OR_RETURN(data::Splits own, file_.Locate(data::Open(spec().data(), {.pixels = false})));
-    ASSIGN_OR_RETURN(const auto setup, file_.Locate(train::Setup::Create(spec(), std::move(own))));
-    inputs_ = setup.DescribeInputs();
-  }
+  RETURN_IF_ERROR(FindInputs());
+  const v1::Inputs inputs = inputs_.value_or(v1::Inputs());
   v1::JobSpec job = spec();
   job.mutable_eval()->clear_max_batches();
   job.mutable_data()->set_skip_corrupt(true);
-  Conform(*inputs_, job);
+  Conform(inputs, job);
   data::Splits splits = {.eval = data::NewPictureSet(std::move(listing)),
-                         .class_names = {inputs_->classes().begin(), inputs_->classes().end()}};
+                         .class_names = class_names()};
   return SetUp(std::move(job), std::move(splits));
 }
 
@@ -167,12 +217,7 @@ absl::StatusOr<TrainedModel::Outcome> TrainedModel::Run(
   ASSIGN_OR_RETURN(const auto backend,
                    file_.Locate(worker::OpenDevice(spec().device(), threads_, note)));
   ASSIGN_OR_RETURN(const auto lanes, train::Lanes::Create(setup, *backend, model::Mode::kEvaluate));
-  note.clear();
-  ASSIGN_OR_RETURN(const model::Weights weights,
-                   weights_.empty()
-                       ? model::Weights::Initial(setup.model, spec().seed())
-                       : file_.Locate(train::ImportWeights(spec(), setup.model, weights_, note)));
-  if (!note.empty()) PrintError("warning: " + note);
+  ASSIGN_OR_RETURN(const model::Weights weights, WeightsOf(setup.model));
   RETURN_IF_ERROR(lanes.state().Write(*backend, 0, weights.state));
 
   ProgressDisplay display;

@@ -6,6 +6,7 @@
 
 #include "cli/arguments.h"
 #include "job/job_file.h"
+#include "model/weights.h"
 #include "train/evaluator.h"
 
 namespace lockstep::cli {
@@ -13,7 +14,7 @@ namespace lockstep::cli {
 // The weights of a run's folder, or those that a job file starts from, for use in this process.
 class TrainedModel {
  public:
-  static absl::StatusOr<TrainedModel> Load(const ModelOptions& options);
+  static absl::StatusOr<TrainedModel> Load(const ModelOptions& options, bool needs_weights = true);
 
   const v1::JobSpec& spec() const { return file_.spec(); }
   std::string weights_sha256() const;
@@ -22,6 +23,12 @@ class TrainedModel {
   absl::StatusOr<train::Setup> ForEvaluation();
   // Pictures that cannot be decoded are skipped.
   absl::StatusOr<train::Setup> ForPictures(const std::vector<Path>& paths);
+
+  // As the job trains it. A run's folder needs no data for that.
+  absl::StatusOr<model::Model> AsTrained();
+  // Empty if the classes are only numbers, or are not known yet.
+  std::vector<std::string> class_names() const;
+  absl::StatusOr<model::Weights> WeightsOf(const model::Model& model) const;
 
   struct Outcome {
     v1::Evaluation evaluation;
@@ -36,14 +43,19 @@ class TrainedModel {
   TrainedModel(job::JobFile file, int threads) : file_(std::move(file)), threads_(threads) {}
 
   absl::Status ReadRunFolder(const ModelOptions& options);
+  absl::Status FindInputs();
+  absl::Status FillClasses(v1::JobSpec& spec) const;
   absl::StatusOr<train::Setup> SetUp(v1::JobSpec spec, data::Splits splits) const;
 
   job::JobFile file_;
   int threads_;
   // Empty for a job that has none.
   std::string weights_;
+  std::shared_ptr<const model::Imported> imported_;
   // A folder from before inputs.json has none, and neither has a job file.
   std::optional<v1::Inputs> inputs_;
+  // Known only from a look at the data.
+  int64_t data_classes_ = 1;
   bool on_own_data_ = true;
 };
 

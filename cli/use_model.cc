@@ -3,15 +3,16 @@
 #include <absl/strings/str_format.h>
 #include <absl/strings/strip.h>
 
+#include "absl/strings/str_join.h"
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/describe.h"
 #include "cli/json.h"
 #include "cli/terminal.h"
 #include "cli/trained_model.h"
-#include "data/hub.h"
+#include "data/csv.h"
 #include "job/job_file.h"
-#include "model/zoo.h"
+#include "model/onnx/export.h"
 #include "train/skips.h"
 
 namespace lockstep::cli {
@@ -47,18 +48,31 @@ std::string PredictionsCsv(const std::vector<Prediction>& predictions) {
 
 }  // namespace
 
-Result Evaluate(const ModelOptions& options) {
+Result Evaluate(const ModelOptions& options, const Path& logits_file) {
+  if (Exists(logits_file)) return BadInput("--logits: ", logits_file.string(), " is there already");
   ASSIGN_OR_RETURN(TrainedModel model, TrainedModel::Load(options));
   ASSIGN_OR_RETURN(const train::Setup setup, model.ForEvaluation());
   ClassReport report;
   for (int64_t i = 0; i < setup.model.classes(); ++i)
     report.classes.push_back({setup.ClassName(i)});
+  std::vector<float> all_logits;
+  std::vector<int64_t> labels;
   const Instant start = Now();
   ASSIGN_OR_RETURN(const auto outcome,
                    model.Run(setup, [&](int64_t index, ops::SampleScore score, auto logits) {
                      Enter(setup, index, score.loss, Guess::From(logits), report);
+                     if (logits_file.empty()) return absl::OkStatus();
+                     all_logits.insert(all_logits.end(), logits.begin(), logits.end());
+                     labels.push_back(setup.splits.eval->Label(index));
                      return absl::OkStatus();
                    }));
+  if (!logits_file.empty()) {
+    const std::string bytes = model::SerializeSafetensors(
+        {{"logits",
+          {"F32", {std::ssize(labels), setup.model.classes()}, model::ViewOf(all_logits)}},
+         {"labels", {"I64", {std::ssize(labels)}, model::ViewOf(labels)}}});
+    RETURN_IF_ERROR(At("--logits", WriteFileAtomically(logits_file, bytes)));
+  }
   const std::vector<int64_t> skipped = train::SkippedImages(setup);
   if (!skipped.empty()) PrintError(train::DescribeSkippedImages(setup, skipped));
 
@@ -101,17 +115,19 @@ Result Predict(const ModelOptions& options, const std::vector<std::string>& path
   return Exit::kBadInput;
 }
 
-Result ListModels(bool json) {
-  std::vector<ZooListing> models;
-  for (const model::ZooEntry& entry : model::Zoo()) {
-    const std::string text = absl::StrCat("{model: ", entry.name, ", data: mnist}");
-    ASSIGN_OR_RETURN(const auto file, job::JobFile::Parse(text, "zoo.yaml", {}));
-    ASSIGN_OR_RETURN(const auto built, model::Model::Create(file.spec(), {224, 224, 3}, 1000));
-    const std::string repository(entry.repository);
-    models.push_back({std::string(entry.name), built.parameter_count(), repository,
-                      data::IsInHubCache(repository)});
-  }
-  Print(json ? ModelsJson(models) : ModelsTable(models));
+Result ExportModel(const ModelOptions& options, const Path& file) {
+  if (Exists(file) && (IsFolder(file) || !data::HasExtension(file, {".onnx"})))
+    return BadInput("--onnx: will not write over ", file.string());
+  ASSIGN_OR_RETURN(TrainedModel trained, TrainedModel::Load(options));
+  if (RealPath(file) == trained.spec().model().onnx())
+    return BadInput("--onnx: ", file.string(), " is the model that the job starts from");
+  ASSIGN_OR_RETURN(const model::Model model, trained.AsTrained());
+  ASSIGN_OR_RETURN(const model::Weights weights, trained.WeightsOf(model));
+  std::map<std::string, std::string> metadata;
+  if (std::ssize(trained.class_names()) == model.classes())
+    metadata["classes"] = absl::StrJoin(trained.class_names(), "\n");
+  RETURN_IF_ERROR(At("--onnx", AsBadInput(model::onnx::Export(model, weights, metadata, file))));
+  Print(options.json ? FieldJson("onnx", file.string()) : "wrote " + Printable(file.string()));
   return Exit::kDone;
 }
 

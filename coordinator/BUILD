@@ -98,7 +98,9 @@ unit(
 unit(
     name = "admission",
     deps = [
+        ":artifact_store",
         "//job:job_file",
+        "//model/onnx:import",
         "//proto:coordinator",
         "//rpc:access",
         "//train:needs",

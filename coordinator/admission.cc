@@ -6,6 +6,7 @@
 #include "job/complete.h"
 #include "job/job_file.h"
 #include "job/recipe.h"
+#include "model/onnx/import.h"
 #include "train/needs.h"
 #include "train/setup.h"
 
@@ -48,12 +49,28 @@ absl::StatusOr<v1::JobRecord> Admit(const v1::SubmitJobRequest& request, const r
   if (job::StartsFromAFile(spec) && request.resume_sha256().empty()) {
     if (request.start_weights_sha256().empty()) {
       return absl::FailedPreconditionError(
-          absl::StrCat(spec.model().has_weights() ? "model.weights" : "model.pretrained",
+          absl::StrCat(spec.model().has_weights() ? "model.weights"
+                       : spec.model().has_onnx()  ? "model.onnx"
+                                                  : "model.pretrained",
                        ": upload the file first, and give its hash as start_weights_sha256"));
     }
     record.set_start_weights_sha256(request.start_weights_sha256());
   }
   return record;
+}
+
+absl::Status CheckUploadedModel(const v1::JobRecord& record, const ArtifactStore& artifacts) {
+  if (!record.job().spec().model().has_onnx()) return absl::OkStatus();
+  constexpr size_t kLargestChecked = 256 << 20;
+  std::string file;
+  const absl::Status read =
+      artifacts.Read(record.start_weights_sha256(), [&](const std::string& chunk) {
+        file += chunk;
+        return model::onnx::IsOnnx(file) && file.size() <= kLargestChecked ? absl::OkStatus()
+                                                                           : absl::CancelledError();
+      });
+  return read.ok() ? At("model.onnx", model::onnx::Convert(file, std::nullopt).status())
+                   : absl::OkStatus();
 }
 
 absl::Status CheckPriority(int priority, const rpc::Caller& caller) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "coordinator/artifact_store.h"
 #include "lockstep/v1/coordinator.pb.h"
 #include "rpc/access.h"
 
@@ -9,6 +10,10 @@ namespace lockstep::coordinator {
 // Without `estimates_memory` it is left to the trainers to find that they have too little.
 absl::StatusOr<v1::JobRecord> Admit(const v1::SubmitJobRequest& request, const rpc::Caller& caller,
                                     bool estimates_memory);
+
+// Refuses an ONNX file that lockstep cannot take. One that a client has converted, or that is
+// large, is left to the workers.
+absl::Status CheckUploadedModel(const v1::JobRecord& record, const ArtifactStore& artifacts);
 
 absl::Status CheckPriority(int priority, const rpc::Caller& caller);
 absl::Status CheckOwner(const v1::Job& job, const rpc::Caller& caller);

@@ -21,13 +21,18 @@ constexpr std::chrono::seconds kLongestWait(1);
 
 class JobService final : public v1::JobService::Service {
  public:
-  JobService(Cluster& cluster, history::JobStore archive, bool estimates_memory)
-      : cluster_(cluster), estimates_memory_(estimates_memory), archive_(std::move(archive)) {}
+  JobService(Cluster& cluster, const ArtifactStore& artifacts, history::JobStore archive,
+             bool estimates_memory)
+      : cluster_(cluster),
+        artifacts_(artifacts),
+        estimates_memory_(estimates_memory),
+        archive_(std::move(archive)) {}
 
   grpc::Status SubmitJob(Context* context, const v1::SubmitJobRequest* request,
                          v1::SubmitJobResponse* response) override {
     return Handle(context, kUse, [&](const rpc::Caller& caller) -> absl::Status {
       ASSIGN_OR_RETURN(v1::JobRecord record, Admit(*request, caller, estimates_memory_));
+      RETURN_IF_ERROR(CheckUploadedModel(record, artifacts_));
       return Put(cluster_.Submit(std::move(record)), response->mutable_job());
     });
   }
@@ -162,6 +167,7 @@ class JobService final : public v1::JobService::Service {
   }
 
   Cluster& cluster_;
+  const ArtifactStore& artifacts_;
   const bool estimates_memory_;
   std::mutex archive_mutex_;
   history::JobStore archive_;
@@ -254,7 +260,7 @@ std::vector<std::shared_ptr<grpc::Service>> NewServices(Cluster& cluster, Artifa
                                                         history::JobStore archive,
                                                         bool estimates_memory) {
   return {std::make_shared<AdminService>(cluster, artifacts, archive.path()),
-          std::make_shared<JobService>(cluster, std::move(archive), estimates_memory),
+          std::make_shared<JobService>(cluster, artifacts, std::move(archive), estimates_memory),
           std::make_shared<ArtifactService>(artifacts), NewNodeService(cluster)};
 }
 

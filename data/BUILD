@@ -113,6 +113,17 @@ unit(
 )
 
 unit(
+    name = "numpy",
+    deps = [
+        ":splits",
+        "//base:random",
+        "//base:text",
+        "//ops:tensor",
+        "//proto:job_spec",
+    ],
+)
+
+unit(
     name = "packer",
     copts = ["-O3"],
     deps = [
@@ -156,6 +167,7 @@ unit(
         ":cifar",
         ":generated",
         ":idx",
+        ":numpy",
         ":picture_source",
     ],
 )

@@ -101,7 +101,7 @@ absl::StatusOr<Listings> List(const Path& path, bool may_have_splits) {
   absl::StatusOr<Listings> listed = absl::NotFoundError(absl::StrCat(
       path.string(),
       ": holds no folders of JPEG, PNG or WebP pictures by class, no CSV list, no tar ",
-      "shards, and no CIFAR or IDX files"));
+      "shards, and no CIFAR, IDX or NumPy files"));
   // A class may be called `train`, so that must have classes of its own.
   if (may_have_splits && (!folders.train.empty() || (folders.others.empty() && !folders.empty()))) {
     absl::StatusOr<Listings> split = ListSplits(folders);

@@ -9,6 +9,7 @@
 #include "data/cifar.h"
 #include "data/generated.h"
 #include "data/idx.h"
+#include "data/numpy.h"
 #include "data/picture_source.h"
 
 namespace lockstep::data {
@@ -45,6 +46,9 @@ absl::StatusOr<Splits> OpenPath(const v1::DataSpec& spec, const OpenOptions& opt
     if (!Exists(path)) return absl::NotFoundError(path + ": does not exist");
   }
   ASSIGN_OR_RETURN(std::optional<Splits> splits, OpenArrays(spec.path(), options.pixels, check));
+  if (!splits) {
+    ASSIGN_OR_RETURN(splits, OpenNumpy(spec, check));
+  }
   if (splits && spec.has_eval_path())
     return BadInput("has its own test set, so data.eval_path does not apply");
   if (!splits) {

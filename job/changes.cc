@@ -20,9 +20,10 @@ constexpr auto kNotInResult = std::to_array<std::string_view>(
     {"project", "name", "workers", "sync", "log", "eval", "checkpoint", "max_seconds",
      "reproducible", "data.threads", "profile", "priority"});
 
-// A checkpoint replaces the first two, and knows its device and its data by what they are.
-constexpr auto kFreeOnResume = std::to_array<std::string_view>(
-    {"model.weights", "model.pretrained", "device", "data.path", "data.eval_path", "data.dataset"});
+// A checkpoint replaces the first three, and knows its device and its data by what they are.
+constexpr auto kFreeOnResume =
+    std::to_array<std::string_view>({"model.weights", "model.pretrained", "model.onnx", "device",
+                                     "data.path", "data.eval_path", "data.dataset"});
 
 // These give the tensors, or the number of steps, their meaning.
 constexpr auto kFixedOnResume =

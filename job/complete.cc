@@ -134,6 +134,24 @@ absl::Status CheckSync(const v1::SyncSpec& sync) {
   return BadInput("sync.compression: ", sync.compression().kind(), kNeedsServer);
 }
 
+void FillStrides(google::protobuf::RepeatedPtrField<v1::Layer>& layers) {
+  const auto fill = [](auto& pool) {
+    if (pool.stride().empty()) *pool.mutable_stride() = pool.kernel_size();
+  };
+  for (v1::Layer& layer : layers) {
+    if (layer.has_max_pool2d()) fill(*layer.mutable_max_pool2d());
+    if (layer.has_avg_pool2d()) fill(*layer.mutable_avg_pool2d());
+    if (layer.has_residual()) {
+      FillStrides(*layer.mutable_residual()->mutable_layers());
+      FillStrides(*layer.mutable_residual()->mutable_shortcut());
+    }
+    if (!layer.has_parallel()) continue;
+    for (v1::Branch& branch : *layer.mutable_parallel()->mutable_branches()) {
+      FillStrides(*branch.mutable_layers());
+    }
+  }
+}
+
 void FillDefaultsThatFollowOtherFields(v1::JobSpec& spec) {
   FillSyncDefaults(*spec.mutable_sync());
   if (const absl::StatusOr<bool> wanted = ParseBool(spec.model().pretrained()); wanted.ok()) {
@@ -145,16 +163,12 @@ void FillDefaultsThatFollowOtherFields(v1::JobSpec& spec) {
   }
   if (!spec.eval().has_batch_size()) spec.mutable_eval()->set_batch_size(spec.batch_size());
   if (!spec.workers().has_max()) spec.mutable_workers()->set_max(spec.workers().min());
-  for (v1::Layer& layer : *spec.mutable_model()->mutable_layers()) {
-    if (layer.has_max_pool2d() && layer.max_pool2d().stride().empty()) {
-      *layer.mutable_max_pool2d()->mutable_stride() = layer.max_pool2d().kernel_size();
-    }
-  }
+  FillStrides(*spec.mutable_model()->mutable_layers());
 }
 
 absl::Status CheckFieldsTogether(const v1::JobSpec& spec) {
-  if (spec.model().layers().empty() && !spec.model().has_arch()) {
-    return BadInput("model: needs one of layers, arch");
+  if (spec.model().layers().empty() && !spec.model().has_arch() && !spec.model().has_onnx()) {
+    return BadInput("model: needs one of layers, arch, onnx");
   }
   if (spec.data().has_eval_path() && !spec.data().has_path()) {
     return BadInput("data.eval_path: goes only with data.path");

@@ -72,7 +72,7 @@ bool HasSoftTargets(const v1::JobSpec& spec) {
 }
 
 bool StartsFromAFile(const v1::JobSpec& spec) {
-  return spec.model().has_weights() || spec.model().has_pretrained();
+  return spec.model().has_weights() || spec.model().has_pretrained() || spec.model().has_onnx();
 }
 
 absl::StatusOr<DeviceChoice> ParseDevice(std::string_view device) {

@@ -21,8 +21,8 @@ namespace {
 // Counted as aliases are followed, so a small file cannot unfold into a huge job.
 constexpr int kMaxValues = 100'000;
 
-// Keys that are part of the format's design, so calling them misspelt would mislead.
-constexpr auto kReservedPaths = std::to_array<std::string_view>({"model.onnx"});
+// Of keys and items. Layers can hold layers, and an alias can hold itself.
+constexpr int kMaxDepth = 40;
 
 bool IsMessage(const Field& field) { return field.cpp_type() == Field::CPPTYPE_MESSAGE; }
 
@@ -105,6 +105,7 @@ class Reader {
                          const std::string& parent, Message& message) {
     ASSIGN_OR_RETURN(const Field* field, Find(*message.GetDescriptor(), keys[0], {}, parent));
     const std::string path = Child(parent, field->name());
+    if (keys.size() > kMaxDepth) return Error({}, path, "has too many keys under it");
     if (keys.size() == 1) {
       Forget(path);
       RETURN_IF_ERROR(ReadField(node, {}, *field, path, message));
@@ -148,9 +149,6 @@ class Reader {
   absl::StatusOr<const Field*> Find(const MessageType& type, const std::string& key,
                                     const YAML::Mark& mark, std::string_view path) const {
     if (const Field* field = FindField(type, key)) return field;
-    if (std::ranges::find(kReservedPaths, Child(path, key)) != kReservedPaths.end()) {
-      return Error(mark, Child(path, key), "is not supported by this version of lockstep");
-    }
     std::vector<std::string> names;
     names.reserve(type.field_count());
     for (int i = 0; i < type.field_count(); ++i) names.emplace_back(type.field(i)->name());
@@ -233,6 +231,9 @@ class Reader {
     if (++values_ > kMaxValues) {
       return Error(node.Mark(), path,
                    absl::StrCat("the job has more than ", Count(kMaxValues, "value")));
+    }
+    if (std::ranges::count(path, '.') > kMaxDepth) {
+      return Error(node.Mark(), "", absl::StrCat("is nested over ", kMaxDepth, " deep"));
     }
     if (IsMessage(field)) {
       const auto& reflection = *message.GetReflection();

@@ -21,7 +21,7 @@ unit(
 unit(
     name = "layers",
     deps = [
-        ":network",
+        ":module",
         "//proto:job_spec",
     ],
 )
@@ -35,10 +35,11 @@ unit(
     ],
     deps = [
         ":differentiate",
+        ":imported",
         ":layers",
         ":passes",
-        ":zoo",
         "//job:recipe",
+        "//model/zoo",
         "//ops:optimizer",
         "//ops:packet",
     ],
@@ -49,6 +50,8 @@ unit(
     deps = [
         ":graph",
         ":patterns",
+        ":tensor",
+        ":transcript",
         "//base:random",
     ],
 )
@@ -94,7 +97,7 @@ unit(
 
 unit(
     name = "state_tensor",
-    deps = ["//ops:tensor"],
+    deps = [":layout"],
 )
 
 unit(
@@ -108,6 +111,29 @@ unit(
 )
 
 unit(
-    name = "zoo",
+    name = "functional",
+    srcs = glob(["functional/*"]),
     deps = [":network"],
 )
+
+unit(
+    name = "imported",
+    deps = [":tensor"],
+)
+
+unit(
+    name = "layout",
+    deps = ["//ops:loops"],
+)
+
+unit(
+    name = "module",
+    deps = [":functional"],
+)
+
+unit(
+    name = "tensor",
+    deps = [":layout"],
+)
+
+unit(name = "transcript")

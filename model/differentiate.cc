@@ -45,7 +45,7 @@ class NodeGradient : public ops::GradientBuilder {
 
 }  // namespace
 
-std::map<Value, Value> Differentiate(Graph& graph, Value output, Value output_gradient,
+std::map<Value, Value> Differentiate(Graph& graph, std::map<Value, Value> gradients,
                                      std::span<const Value> targets) {
   // A copy, since the graph grows below.
   const std::vector<Node> forward = graph.nodes();
@@ -56,7 +56,6 @@ std::map<Value, Value> Differentiate(Graph& graph, Value output, Value output_gr
     }
   }
 
-  std::map<Value, Value> gradients = {{output, output_gradient}};
   for (const Node& node : std::views::reverse(forward)) {
     if (!wanted.contains(node.outputs[0]) || !gradients.contains(node.outputs[0])) continue;
     graph.Enter({node.scope.layer, /*backward=*/true});
@@ -64,9 +63,8 @@ std::map<Value, Value> Differentiate(Graph& graph, Value output, Value output_gr
     ABSL_CHECK(ops::Differentiate(node.op, builder)) << ops::NameOf(node.op) << " has no gradient";
   }
 
-  std::erase_if(gradients, [&](const auto& entry) {
-    return std::ranges::find(targets, entry.first) == targets.end();
-  });
+  const std::set<Value> asked(targets.begin(), targets.end());
+  std::erase_if(gradients, [&](const auto& entry) { return !asked.contains(entry.first); });
   return gradients;
 }
 

@@ -7,9 +7,9 @@
 
 namespace lockstep::model {
 
-// Appends the nodes of reverse-mode differentiation, given the gradient of `output`. Returns the
-// gradient of each of `targets` that `output` depends on, and computes no others that it can avoid.
-std::map<Value, Value> Differentiate(Graph& graph, Value output, Value output_gradient,
+// Appends the nodes of reverse-mode differentiation, given the gradients of some outputs. Returns
+// the gradient of each of `targets` that those depend on.
+std::map<Value, Value> Differentiate(Graph& graph, std::map<Value, Value> gradients,
                                      std::span<const Value> targets);
 
 }  // namespace lockstep::model

@@ -1,11 +1,11 @@
 #pragma once
 
 #include "lockstep/v1/job_spec.pb.h"
-#include "model/network.h"
+#include "model/tensor.h"
 
 namespace lockstep::model {
 
-// Adds the layers of a completed job to `network`, as nn.Sequential would. Errors name the layer.
-absl::StatusOr<Features> AddLayers(const v1::ModelSpec& spec, Network& network, Features input);
+// The layers of a completed job, as nn.Sequential would run them. A Misfit names the layer.
+Tensor AddLayers(const v1::ModelSpec& spec, const Tensor& images);
 
 }  // namespace lockstep::model

@@ -1,9 +1,12 @@
 #pragma once
 
 #include <functional>
+#include <map>
+#include <memory>
 #include <vector>
 
 #include "lockstep/v1/job_spec.pb.h"
+#include "model/imported.h"
 #include "model/network.h"
 #include "ops/optimizer.h"
 #include "ops/packet.h"
@@ -18,11 +21,16 @@ namespace lockstep::model {
 // to know nothing about tensors. What is frozen lies beyond those, where no step reaches.
 class Model {
  public:
-  // `sample` is [height, width, channels]. Errors name the field of the job that is at fault.
+  // `sample` is [height, width, channels]. A job with model.onnx needs `imported`. Errors name the
+  // field of the job that is at fault.
   static absl::StatusOr<Model> Create(const v1::JobSpec& spec, const ops::Shape& sample,
-                                      int64_t data_classes);
+                                      int64_t data_classes,
+                                      std::shared_ptr<const Imported> imported = nullptr);
 
   const std::vector<StateTensor>& tensors() const { return tensors_; }
+  const std::vector<FixedTensor>& fixed_tensors() const { return fixed_; }
+  // May be null.
+  const std::shared_ptr<const Imported>& imported() const { return imported_; }
   const ops::StateSegments& segments() const { return segments_; }
   // In floats.
   int64_t state_floats() const { return state_floats_; }
@@ -51,26 +59,34 @@ class Model {
   // From a packet of `samples` to that shard's contribution, or to its result in evaluation.
   absl::StatusOr<Graph> BuildGraph(Mode mode, int64_t samples) const;
 
- private:
-  using Architecture = std::function<absl::StatusOr<Features>(Network&, Features)>;
+  // What evaluation does, from channels-first images to logits.
+  absl::StatusOr<Transcript> Transcribe(int64_t samples) const;
 
+ private:
   struct Forward {
     Graph graph;
     Value shard_info;
     Value labels;
-    Features logits;
+    Value logits;
+    std::vector<Network::Auxiliary> auxiliaries;
     std::vector<Network::Declared> declared;
-    std::vector<Value> zeros;
+    std::vector<FixedTensor> fixed;
+    // Of each value, whether any loss depends on it.
+    std::vector<bool> needed;
   };
 
   Model() = default;
 
-  absl::StatusOr<Forward> BuildForward(Mode mode, int64_t samples) const;
+  absl::StatusOr<Forward> BuildForward(Mode mode, int64_t samples,
+                                       Transcript* transcript = nullptr) const;
   void LayOut(const Forward& forward);
   absl::Status FormRuns(const v1::OptimizerSpec& optimizer);
   absl::Status AddBackward(Forward& forward) const;
 
-  Architecture architecture_;
+  std::function<Tensor(const Tensor& images)> architecture_;
+  // Of the job.
+  std::string field_;
+  std::shared_ptr<const Imported> imported_;
   ops::Shape sample_;
   Patterns frozen_;
   ops::Precision precision_;
@@ -78,9 +94,9 @@ class Model {
   float label_smoothing_ = 0;
   bool has_targets_ = false;
   std::vector<ops::ParameterRun> runs_;
-  int64_t zeros_offset_ = 0;
   int64_t state_floats_ = 0;
   std::vector<StateTensor> tensors_;
+  std::vector<FixedTensor> fixed_;
   ops::StateSegments segments_;
   int64_t classes_ = 0;
 };

@@ -87,7 +87,7 @@ TEST(Differentiate, AddsTheGradientsOfAValueThatIsUsedTwice) {
   const Value x = graph.Input({{2, 3}});
   const Value dy = graph.Input({{2, 3}});
   const Value y = Must(graph.Apply(ops::Add{}, {Must(graph.Apply(ops::Relu{}, {x}))[0], x}))[0];
-  const Value dx = Differentiate(graph, y, dy, std::vector{x}).at(x);
+  const Value dx = Differentiate(graph, {{y, dy}}, std::vector{x}).at(x);
   ASSERT_EQ(Listing(graph), "relu add relu_grad add");
   EXPECT_THAT(graph.nodes()[3].inputs, testing::ElementsAre(dy, graph.nodes()[2].outputs[0]));
   EXPECT_EQ(dx, graph.nodes()[3].outputs[0]);

@@ -1,9 +1,8 @@
 #include "model/network.h"
 
 #include <algorithm>
-#include <cmath>
 #include <limits>
-#include <utility>
+#include <memory>
 
 #include "base/random.h"
 #include "base/text.h"
@@ -12,142 +11,131 @@ namespace lockstep::model {
 namespace {
 
 // Kernels index within a tensor with 32 bits.
-absl::Status CheckSize(std::string_view what, const ops::Shape& shape) {
+void CheckSize(std::string_view what, const Shape& shape) {
   constexpr int64_t kMaxElements = std::numeric_limits<int32_t>::max();
-  if (ops::Elements(shape) <= kMaxElements) return absl::OkStatus();
-  return BadInput(what, " would be ", ops::ToString(shape), ", but a tensor can have at most ",
-                  Count(kMaxElements, "element"));
+  if (ops::Elements(shape) > 0 && ops::Elements(shape) <= kMaxElements) return;
+  throw Misfit(what, " would be ", ops::ToString(shape), ", but a tensor can have from 1 to ",
+               Count(kMaxElements, "element"));
 }
 
 }  // namespace
 
-Value Network::Declare(StateTensor tensor, ops::Shape stored_shape) {
-  tensor.frozen = Matches(frozen_, tensor);
+Network::Network(Graph& graph, Options options) : graph_(graph), options_(std::move(options)) {
+  for (const StateTensor& tensor : options_.settled) settled_[tensor.name] = &tensor;
+}
+
+void Network::Enter(const std::string& name) {
+  layer_ = name;
+  graph_.Enter({name});
+}
+
+Tensor Network::Declare(StateTensor tensor) {
+  if (const auto known = by_name_.find(tensor.name); known != by_name_.end()) return known->second;
+  CheckSize("its weight", tensor.shape);
+  const auto settled = settled_.find(tensor.name);
+  const Layout plain(ops::Elements(tensor.shape));
+  tensor.frozen |= Matches(options_.frozen, tensor);
   tensor.trained &= !tensor.frozen;
-  tensor.packed &= tensor.trained;
-  ops::TensorType type = {std::move(stored_shape)};
-  if (tensor.packed)
-    type.dtype = precision_.fp8_copy ? ops::DType::kScaledE4M3 : precision_.packing.weights;
-  declared_.push_back({std::move(tensor), graph_.Input(std::move(type))});
-  return declared_.back().value;
+  tensor.order = plain;
+  declared_.push_back(settled == settled_.end() ? Declared{tensor}
+                                                : Declared{*settled->second, true});
+  return by_name_[tensor.name] = Noting({{"Declared", {}, {{"name", tensor.name}}}}, [&] {
+           return Tensor{this, tensor.shape, plain, static_cast<int>(declared_.size()) - 1, true};
+         });
+}
+
+Tensor Network::Constant(const Shape& shape, std::vector<float> values) {
+  const auto shared = std::make_shared<std::vector<float>>(std::move(values));
+  return Noting(
+      {{"Constant",
+        {},
+        {{"shape", shape}, {"values", options_.transcript ? *shared : std::vector<float>()}}}},
+      [&] { return Wrap(Apply(ops::Constant{shape, shared}, {})[0], shape); });
+}
+
+void Network::AddAuxiliary(const Tensor& logits, float weight) {
+  auxiliaries_.push_back({Cast(Plain(logits, logits.shape), ops::DType::kF32), weight});
+}
+
+uint32_t Network::NextRandomStream() { return StreamId(Purpose::kDropout, random_streams_++); }
+
+Tensor Network::Wrap(Value value, Shape shape) {
+  return {this, std::move(shape), Layout(type(value).elements()), value};
+}
+
+Value Network::Stored(const Tensor& x, const Shape& shape, bool packs) {
+  Declared& entry = DeclarationOf(x);
+  StateTensor& tensor = entry.tensor;
+  if (entry.value) return *entry.value;
+  if (!entry.is_settled && x.layout.IsPermutationOf(ops::Elements(tensor.shape))) {
+    tensor.order = x.layout;
+    tensor.packed = packs && tensor.trained;
+  }
+  const ops::Precision& precision = options_.precision;
+  const ops::DType packed =
+      precision.fp8_copy ? ops::DType::kScaledE4M3 : precision.packing.weights;
+  const bool as_wanted = tensor.order == x.layout && !shape.empty();
+  return entry.value.emplace(graph_.Input({as_wanted ? shape : Shape{ops::Elements(tensor.shape)},
+                                           tensor.packed ? packed : ops::DType::kF32}));
+}
+
+std::optional<Value> Network::ForFp8(const Tensor& weight, const Shape& shape) {
+  if (!options_.precision.fp8 || !weight.is_declared) return std::nullopt;
+  const Value stored = Stored(weight, shape, /*packs=*/true);
+  const StateTensor& tensor = DeclarationOf(weight).tensor;
+  if (tensor.order != weight.layout || (tensor.trained && !tensor.packed)) return std::nullopt;
+  return Reshaped(stored, shape);
+}
+
+Value Network::Plain(const Tensor& x, const Shape& shape, ops::DType dtype) {
+  Value value = Cast(x.is_declared ? Stored(x, shape, /*packs=*/false) : x.source, dtype);
+  const Shape whole = {type(value).elements()};
+  const Layout order = x.is_declared ? DeclarationOf(x).tensor.order : Layout(whole[0]);
+  if (x.layout == order) return Reshaped(value, shape);
+  if (order != Layout(whole[0])) {
+    ops::Loops back = order.Gathering();
+    for (ops::Loop& loop : back) std::swap(loop.first, loop.second);
+    value = Apply(ops::Rearrange{whole, {{.loops = back}}}, {value})[0];
+  }
+  for (auto [copy, end] = copies_.equal_range(value); copy != end; ++copy) {
+    if (copy->second.first == x.layout) return Reshaped(copy->second.second, shape);
+  }
+  const ops::Rearrange gather = {shape.empty() ? Shape{x.elements()} : shape,
+                                 {{.from = x.layout.offset(), .loops = x.layout.Gathering()}}};
+  return copies_.emplace(value, std::pair(x.layout, Apply(gather, {value})[0]))->second.second;
+}
+
+Value Network::Reshaped(Value x, const Shape& shape) {
+  return shape.empty() || type(x).shape == shape ? x : Apply(ops::Reshape{shape}, {x})[0];
 }
 
 Value Network::Cast(Value x, ops::DType dtype) {
-  return graph_.type(x).dtype == dtype ? x : graph_.Apply(ops::Cast{dtype}, {x}).value()[0];
+  return type(x).dtype == dtype ? x : Apply(ops::Cast{dtype}, {x})[0];
 }
 
-std::vector<Value> Network::Affine(const std::string& name, Value x, const ops::Shape& torch_shape,
-                                   ChannelOrder order, ops::Shape stored_shape, bool bias,
-                                   bool fp8) {
-  Enter(name);
-  const int64_t fan_in = ops::Elements({torch_shape.begin() + 1, torch_shape.end()});
-  const auto spread = static_cast<float>(1 / std::sqrt(static_cast<double>(fan_in)));
-  const Value weight = Declare({.name = name + ".weight",
-                                .shape = torch_shape,
-                                .order = order,
-                                .spread = spread,
-                                .packed = fp8},
-                               std::move(stored_shape));
-  std::vector<Value> inputs = {x, fp8 ? weight : Cast(weight, graph_.type(x).dtype)};
-  if (bias) {
-    const ops::Shape shape = {torch_shape[0]};
-    inputs.push_back(Declare({.name = name + ".bias", .shape = shape, .spread = spread}, shape));
+std::vector<Value> Network::Apply(ops::Op op, std::vector<Value> inputs) {
+  constexpr size_t kMaxNodes = 100'000;
+  Require(graph_.nodes().size() < kMaxNodes, "takes over ", kMaxNodes, " operations");
+  if (!inputs.empty()) CheckSize("a shard's input", type(inputs[0]).shape);
+  absl::StatusOr<std::vector<Value>> outputs = graph_.Apply(std::move(op), std::move(inputs));
+  Require(outputs.ok(), outputs.status().message());
+  CheckSize("a shard's output", type((*outputs)[0]).shape);
+  return *std::move(outputs);
+}
+
+Tensor Network::Noting(std::vector<Step> steps, absl::FunctionRef<Tensor()> body) {
+  ++noting_depth_;
+  Tensor result = body();
+  if (--noting_depth_ > 0 || options_.transcript == nullptr) return result;
+  std::vector<Step>& all = options_.transcript->steps;
+  for (Step& step : steps) {
+    result.step = static_cast<int>(all.size());
+    std::ranges::replace(step.inputs, Step::Operand(Step::kPrevious),
+                         Step::Operand(result.step - 1));
+    step.layer = layer_;
+    all.push_back(std::move(step));
   }
-  return inputs;
-}
-
-absl::StatusOr<Features> Network::Apply(ops::Op op, std::vector<Value> inputs, ChannelOrder order) {
-  ASSIGN_OR_RETURN(const std::vector<Value> outputs, graph_.Apply(std::move(op), inputs));
-  RETURN_IF_ERROR(CheckSize("a shard's input", graph_.type(inputs[0]).shape));
-  RETURN_IF_ERROR(CheckSize("its weight", graph_.type(inputs[inputs.size() > 1 ? 1 : 0]).shape));
-  RETURN_IF_ERROR(CheckSize("a shard's output", graph_.type(outputs[0]).shape));
-  return Features{outputs[0], order};
-}
-
-absl::StatusOr<Features> Network::Conv2d(const std::string& name, Features x, int64_t channels,
-                                         const ops::Window& window, const ConvOptions& options) {
-  const auto [height, width] = window.kernel;
-  if (const ops::TensorType& input = graph_.type(x.value); input.rank() == 4) {
-    const ops::Extent padded = window.Padded(ops::ImageExtent(input));
-    RETURN_IF_ERROR(CheckSize("a padded image", {input[3], padded.height, padded.width}));
-  }
-  const int64_t depth = Width(x) / options.groups;
-  const size_t weight = declared_.size();
-  std::vector<Value> inputs =
-      Affine(name, x.value, {channels, depth, height, width}, {depth, height * width},
-             {channels, height, width, depth}, options.bias);
-  if (options.he_normal) {
-    StateTensor& tensor = declared_[weight].tensor;
-    tensor.normal = true;
-    tensor.spread =
-        static_cast<float>(std::sqrt(2 / static_cast<double>(channels * height * width)));
-  }
-  return Apply(ops::Conv2d{window, false, options.groups}, std::move(inputs));
-}
-
-absl::StatusOr<Features> Network::Linear(const std::string& name, Features x, int64_t features,
-                                         bool bias) {
-  const ops::Shape shape = {features, Width(x)};
-  return Apply(ops::Linear{.fp8 = precision_.fp8},
-               Affine(name, x.value, shape, x.order, shape, bias, precision_.fp8));
-}
-
-absl::StatusOr<Features> Network::BatchNorm(const std::string& name, Features x, double epsilon,
-                                            double momentum) {
-  Enter(name);
-  const ops::Shape shape = {Width(x)};
-  const auto declare = [&](const char* suffix, bool trained, float start) {
-    return Declare({name + suffix, shape, x.order, trained, start}, shape);
-  };
-  std::vector<Value> inputs = {x.value, declare(".weight", true, 1), declare(".bias", true, 0),
-                               declare(".running_mean", false, 0),
-                               declare(".running_var", false, 1)};
-  const auto own = std::span(declared_).last(4);
-  const auto is_frozen = [](const Declared& entry) { return entry.tensor.frozen; };
-  const bool frozen = std::ranges::any_of(own.last(2), is_frozen);
-  if (frozen && !std::ranges::all_of(own, is_frozen)) {
-    return BadInput("model.freeze names the running statistics of ", name, ", but not all of it");
-  }
-  if (frozen) inputs.push_back(zeros_.emplace_back(graph_.Input({shape})));
-  if (frozen || mode_ == Mode::kEvaluate) {
-    return Apply(ops::BatchNormEval{static_cast<float>(epsilon)}, std::move(inputs), x.order);
-  }
-  inputs.push_back(shard_info_);
-  const ops::BatchNorm op = {static_cast<float>(epsilon), static_cast<float>(momentum)};
-  ASSIGN_OR_RETURN(const Features y, Apply(op, std::move(inputs), x.order));
-  const std::vector<Value>& outputs = graph_.nodes().back().outputs;
-  declared_[declared_.size() - 2].change = outputs[2];
-  declared_.back().change = outputs[3];
-  return y;
-}
-
-absl::StatusOr<Features> Network::Relu(Features x) {
-  return Apply(ops::Relu{}, {x.value}, x.order);
-}
-
-absl::StatusOr<Features> Network::MaxPool2d(Features x, const ops::Window& window) {
-  return Apply(ops::MaxPool2d{window}, {x.value});
-}
-
-absl::StatusOr<Features> Network::Dropout(Features x, double probability) {
-  const uint32_t stream = StreamId(Purpose::kDropout, dropouts_++);
-  if (mode_ == Mode::kEvaluate || probability == 0) return x;
-  return Apply(ops::Dropout{{}, probability, stream}, {x.value, shard_info_}, x.order);
-}
-
-absl::StatusOr<Features> Network::GlobalAverage(Features x) {
-  return Apply(ops::GlobalAverage{}, {x.value});
-}
-
-absl::StatusOr<Features> Network::Add(Features a, Features b) {
-  return Apply(ops::Add{}, {a.value, b.value}, a.order);
-}
-
-absl::StatusOr<Features> Network::Flatten(Features x) {
-  const ops::TensorType type = graph_.type(x.value);
-  if (type.rank() == 2) return x;
-  const ChannelOrder order = {type[3], ops::ImageExtent(type).area()};
-  return Apply(ops::Reshape{{type[0], order.channels * order.pixels}}, {x.value}, order);
+  return result;
 }
 
 }  // namespace lockstep::model

@@ -1,93 +1,107 @@
 #pragma once
 
+#include <map>
 #include <optional>
+#include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "model/graph.h"
 #include "model/patterns.h"
+#include "model/state_tensor.h"
+#include "model/tensor.h"
+#include "model/transcript.h"
 #include "ops/precision.h"
 
 namespace lockstep::model {
 
 enum class Mode : uint8_t { kTrain, kEvaluate };
 
-// A value flowing between layers. A flattened image stays in lockstep's order, and the next layer's
-// weights are stored to match, so flattening moves no bytes.
-struct Features {
-  Value value;
-  ChannelOrder order;
-};
-
-// What an architecture is written with: PyTorch's modules, with their tensor names and default
-// initialisation. It adds a forward pass to a graph, and notes the state that the pass needs.
+// A forward pass as it is being added to a graph, and the state that it needs. The functions of
+// functional.h build it. Anything here may throw a Misfit.
 class Network {
  public:
+  struct Options {
+    Mode mode = Mode::kEvaluate;
+    int64_t samples = 1;
+    Value shard_info = 0;
+    Patterns frozen;
+    ops::Precision precision;
+    // What an earlier pass settled about the tensors, which this one keeps to.
+    std::span<const StateTensor> settled;
+    // May be null.
+    Transcript* transcript = nullptr;
+  };
+
   struct Declared {
     StateTensor tensor;
-    Value value;
+    bool is_settled = false;
+    // Once something has read it.
+    std::optional<Value> value;
     // For a running statistic in training, what this shard adds to it.
     std::optional<Value> change;
   };
 
-  struct ConvOptions {
-    bool bias = false;
-    int64_t groups = 1;
-    // kaiming_normal_ by fan-out, in place of the default.
-    bool he_normal = false;
+  // A further head, whose loss counts `weight` times in the gradient.
+  struct Auxiliary {
+    Value logits;
+    float weight;
   };
 
-  // `frozen` must outlive it.
-  Network(Graph& graph, Mode mode, Value shard_info, const Patterns& frozen,
-          const ops::Precision& precision)
-      : graph_(graph),
-        mode_(mode),
-        shard_info_(shard_info),
-        frozen_(frozen),
-        precision_(precision) {}
+  Network(Graph& graph, Options options);
 
-  // Names the layers that follow, for those that have no tensors to be named after.
-  void Enter(const std::string& name) { graph_.Enter({name}); }
+  const Options& options() const { return options_; }
+  bool training() const { return options_.mode == Mode::kTrain; }
+  ops::DType dtype() const { return options_.precision.activations; }
+  const ops::TensorType& type(Value value) const { return graph_.type(value); }
 
-  // `name` is the module's. Errors say what does not fit, but not where.
-  absl::StatusOr<Features> Conv2d(const std::string& name, Features x, int64_t channels,
-                                  const ops::Window& window, const ConvOptions& options);
-  absl::StatusOr<Features> Linear(const std::string& name, Features x, int64_t features, bool bias);
-  absl::StatusOr<Features> BatchNorm(const std::string& name, Features x, double epsilon,
-                                     double momentum);
-  absl::StatusOr<Features> Relu(Features x);
-  absl::StatusOr<Features> MaxPool2d(Features x, const ops::Window& window);
-  absl::StatusOr<Features> Dropout(Features x, double probability);
-  absl::StatusOr<Features> Flatten(Features x);
-  absl::StatusOr<Features> GlobalAverage(Features x);
-  absl::StatusOr<Features> Add(Features a, Features b);
+  // Names the layer that follows.
+  void Enter(const std::string& name);
 
-  // Does nothing to a value that has the type.
+  // A name that is declared again gives the same tensor.
+  Tensor Declare(StateTensor tensor);
+  void Declare(FixedTensor tensor) { fixed_.push_back(std::move(tensor)); }
+  Declared& DeclarationOf(const Tensor& x) { return declared_[x.source]; }
+  Tensor Constant(const Shape& shape, std::vector<float> values);
+  void AddAuxiliary(const Tensor& logits, float weight);
+  uint32_t NextRandomStream();
+
+  // The value's elements, in the order in which they lie.
+  Tensor Wrap(Value value, Shape shape);
+  // A value with x's elements in row-major order. It has `shape`, or with none any shape.
+  Value Plain(const Tensor& x, const Shape& shape = {}) { return Plain(x, shape, dtype()); }
+  Value Plain(const Tensor& x, const Shape& shape, ops::DType dtype);
+  // The same for a linear layer's weight, if that can multiply in FP8.
+  std::optional<Value> ForFp8(const Tensor& weight, const Shape& shape);
+  Value Reshaped(Value x, const Shape& shape);
   Value Cast(Value x, ops::DType dtype);
+  std::vector<Value> Apply(ops::Op op, std::vector<Value> inputs);
 
-  // The size of the last axis: an image's channels, or a row's features.
-  int64_t Width(Features x) const { return graph_.type(x.value).shape.back(); }
+  // Runs `body`, and enters `steps` in the transcript in place of whatever it calls.
+  Tensor Noting(std::vector<Step> steps, absl::FunctionRef<Tensor()> body);
 
   const std::vector<Declared>& declared() const { return declared_; }
-  // Inputs of the graph that must be placed on zeros.
-  const std::vector<Value>& zeros() const { return zeros_; }
+  const std::vector<FixedTensor>& fixed() const { return fixed_; }
+  const std::vector<Auxiliary>& auxiliaries() const { return auxiliaries_; }
 
  private:
-  Value Declare(StateTensor tensor, ops::Shape stored_shape);
-  // x, a weight, and perhaps a bias. Unless it is for `fp8`, the weight is cast to the type of x.
-  std::vector<Value> Affine(const std::string& name, Value x, const ops::Shape& torch_shape,
-                            ChannelOrder order, ops::Shape stored_shape, bool bias,
-                            bool fp8 = false);
-  absl::StatusOr<Features> Apply(ops::Op op, std::vector<Value> inputs, ChannelOrder order = {});
+  // The declared tensor as it is stored. The first reader chooses how that is.
+  Value Stored(const Tensor& x, const Shape& shape, bool packs);
 
   Graph& graph_;
-  Mode mode_;
-  Value shard_info_;
-  const Patterns& frozen_;
-  ops::Precision precision_;
+  Options options_;
+  std::string layer_;
   std::vector<Declared> declared_;
-  std::vector<Value> zeros_;
-  uint32_t dropouts_ = 0;
+  std::map<std::string, Tensor> by_name_;
+  std::map<std::string_view, const StateTensor*> settled_;
+  std::vector<FixedTensor> fixed_;
+  std::vector<Auxiliary> auxiliaries_;
+  // The copies that have been made of each value.
+  std::multimap<Value, std::pair<Layout, Value>> copies_;
+  uint32_t random_streams_ = 0;
+  int noting_depth_ = 0;
 };
 
 }  // namespace lockstep::model

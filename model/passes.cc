@@ -1,7 +1,9 @@
 #include "model/passes.h"
 
+#include <algorithm>
 #include <functional>
 #include <map>
+#include <ranges>
 #include <utility>
 
 namespace lockstep::model {
@@ -20,7 +22,7 @@ class Wiring {
 
   // The node whose first output is `node`'s first input, or null.
   Node* Feeder(const Node& node) const {
-    const auto input = static_cast<size_t>(node.inputs[0]);
+    const auto input = node.inputs.empty() ? producers_.size() : node.inputs[0];
     return input < producers_.size() ? producers_[input] : nullptr;
   }
 
@@ -86,6 +88,50 @@ void RecomputeForBackward(Graph& graph) {
     nodes.push_back(std::move(node));
   }
   graph.nodes() = std::move(nodes);
+}
+
+std::vector<bool> RemoveDeadNodes(Graph& graph, std::span<const Value> roots) {
+  std::vector<bool> needed(graph.value_count());
+  for (const Value root : roots) needed[root] = true;
+  const auto is_dead = [&](const Node& node) {
+    return std::ranges::none_of(node.outputs, [&](Value value) {
+      return needed[value] || graph.place(value).space != Space::kArena;
+    });
+  };
+  for (const Node& node : std::views::reverse(graph.nodes())) {
+    if (is_dead(node)) continue;
+    for (const Value input : node.inputs) needed[input] = true;
+  }
+  std::erase_if(graph.nodes(), is_dead);
+  return needed;
+}
+
+void FuseActivations(Graph& graph) {
+  const Wiring wiring(graph);
+  for (Node& node : graph.nodes()) {
+    const auto* unary = std::get_if<ops::Unary>(&node.op);
+    Node* feeder = unary != nullptr || Is<ops::Relu>(&node) ? wiring.SoleFeeder(node) : nullptr;
+    if (!Is<ops::BatchNorm>(feeder)) continue;
+    std::get<ops::BatchNorm>(feeder->op).activation =
+        unary ? unary->function : ops::Function{ops::Function::Kind::kRelu};
+    feeder->outputs[0] = node.outputs[0];
+    node.outputs.clear();
+  }
+  std::erase_if(graph.nodes(), [](const Node& node) { return node.outputs.empty(); });
+}
+
+void FoldSpreads(Graph& graph) {
+  std::map<Value, Value> unspread;
+  for (Node& node : graph.nodes()) {
+    if (Is<ops::Spread>(&node)) unspread[node.outputs[0]] = node.inputs[0];
+    const auto* add = std::get_if<ops::Add>(&node.op);
+    if (add == nullptr || add->relu || graph.type(node.inputs[0]) != graph.type(node.inputs[1]))
+      continue;
+    if (unspread.contains(node.inputs[0])) std::swap(node.inputs[0], node.inputs[1]);
+    if (!unspread.contains(node.inputs[1])) continue;
+    node.inputs[1] = unspread[node.inputs[1]];
+    node.op = ops::Binary{ops::Arithmetic::kAdd};
+  }
 }
 
 void SinkReluBelowPooling(Graph& graph) {

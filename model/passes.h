@@ -6,6 +6,16 @@
 
 namespace lockstep::model {
 
+// Drops the nodes that neither `roots` nor anything outside the arena depends on. Returns which
+// values are still needed.
+std::vector<bool> RemoveDeadNodes(Graph& graph, std::span<const Value> roots = {});
+
+// Before differentiating: lets a BatchNorm apply the activation that follows it.
+void FuseActivations(Graph& graph);
+
+// Lets a sum broadcast a term itself, in place of reading it spread out.
+void FoldSpreads(Graph& graph);
+
 // Before differentiating: ReLU then max-pooling becomes max-pooling then ReLU, which gives the same
 // values and gradients from a fraction of the elements.
 void SinkReluBelowPooling(Graph& graph);

@@ -32,7 +32,7 @@ class Buffers {
     }
     index = 0;
     for (const Node& node : graph.nodes()) {
-      if (CanOverwriteInput(node, index++)) Share(node.outputs[0], node.inputs[0]);
+      if (CanOverwriteInput(graph, node, index++)) Share(node.outputs[0], node.inputs[0]);
     }
   }
 
@@ -73,11 +73,12 @@ class Buffers {
     owner_[newcomer] = host;
   }
 
-  bool CanOverwriteInput(const Node& node, int index) const {
+  bool CanOverwriteInput(const Graph& graph, const Node& node, int index) const {
+    if (!ops::RunsInPlace(node.op, graph.signature(node))) return false;
     const Value input = Owner(node.inputs[0]);
     const auto reads = std::ranges::count(node.inputs, input, [&](Value v) { return Owner(v); });
-    return ops::RunsInPlace(node.op) && InArena(input) && InArena(node.outputs[0]) &&
-           lifetimes_[input].last == index && reads == 1;
+    return InArena(input) && InArena(node.outputs[0]) && lifetimes_[input].last == index &&
+           reads == 1;
   }
 
   std::vector<Value> owner_;

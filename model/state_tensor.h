@@ -2,32 +2,17 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
-#include "ops/tensor.h"
+#include "model/layout.h"
 
 namespace lockstep::model {
-
-// PyTorch puts an image's channels first and lockstep puts them last. So a tensor with an entry for
-// each element of an image, or of a window, is [..., channels, pixels] there and [..., pixels,
-// channels] here.
-struct ChannelOrder {
-  int64_t channels = 1;
-  int64_t pixels = 1;
-
-  int64_t FromTorch(int64_t index) const {
-    const int64_t within = index % (channels * pixels);
-    return index - within + within % pixels * channels + within / pixels;
-  }
-
-  bool differs() const { return channels > 1 && pixels > 1; }
-};
 
 // A named part of a model's flat state.
 struct StateTensor {
   // PyTorch's.
   std::string name;
   ops::Shape shape;
-  ChannelOrder order;
   // False for running statistics, and for all that is frozen.
   bool trained = true;
   // It starts uniform within `spread` of `centre`.
@@ -35,12 +20,25 @@ struct StateTensor {
   float spread = 0;
   // Or normal, with `spread` as its standard deviation.
   bool normal = false;
+  // Its shape depends on the number of classes.
+  bool in_head = false;
   // No step changes it.
   bool frozen = false;
   // Stored as an FP8 level says.
   bool packed = false;
+  // It is stored as its first reader wants it: this walk over the elements in PyTorch's order.
+  Layout order;
   // In floats. Set by the model.
   int64_t offset = 0;
+};
+
+// Part of PyTorch's state dict, but settled by the architecture. It is written out, and never read.
+struct FixedTensor {
+  std::string name;
+  ops::Shape shape;
+  // One of the two.
+  std::vector<int64_t> integers;
+  std::vector<float> floats;
 };
 
 }  // namespace lockstep::model

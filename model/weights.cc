@@ -23,14 +23,11 @@ Weights Zeros(const Model& model) {
   return weights;
 }
 
-// Calls visit(index in PyTorch's order, index in the state), counting up the first.
+// Calls visit(index in PyTorch's order, index in the state).
 template <class Visit>
 void ForEachElement(const StateTensor& tensor, Visit visit) {
-  const int64_t count = ops::Elements(tensor.shape);
-  const bool reordered = tensor.order.differs();
-  for (int64_t i = 0; i < count; ++i) {
-    visit(i, tensor.offset + (reordered ? tensor.order.FromTorch(i) : i));
-  }
+  tensor.order.ForEach(
+      [&](int64_t stored, int64_t index) { visit(index, tensor.offset + stored); });
 }
 
 bool AllFinite(std::span<const float> values) {
@@ -67,6 +64,7 @@ absl::Status CheckNames(const Model& model, const Weights& weights, const Stored
   std::vector<std::string> extra;
   for (const auto& [name, tensor] : stored) {
     if (std::ranges::count(model.tensors(), name, &StateTensor::name) == 0 &&
+        std::ranges::count(model.fixed_tensors(), name, &FixedTensor::name) == 0 &&
         !weights.batches_tracked.contains(name)) {
       extra.push_back(Quoted(name));
     }
@@ -77,6 +75,11 @@ absl::Status CheckNames(const Model& model, const Weights& weights, const Stored
 }
 
 }  // namespace
+
+Metadata MetadataOf(const Model& model) {
+  return model.imported() ? Metadata{{Imported::kMetadataKey, model.imported()->encoded()}}
+                          : Metadata();
+}
 
 std::vector<float> ToTorch(const StateTensor& tensor, std::span<const float> row) {
   std::vector<float> values(ops::Elements(tensor.shape));
@@ -108,12 +111,12 @@ std::optional<int64_t> Weights::ReplaceHead(const Model& model, uint64_t seed,
                                             StoredTensors& stored,
                                             std::list<std::vector<float>>& values) {
   const auto found = stored.find(model.head() + ".weight");
-  if (model.head().empty() || found == stored.end() || found->second.shape.size() != 2)
+  if (model.head().empty() || found == stored.end() || found->second.shape.size() < 2)
     return std::nullopt;
   const int64_t classes = found->second.shape[0];
   if (classes == model.classes()) return std::nullopt;
   for (const StateTensor& tensor : model.tensors()) {
-    if (!tensor.name.starts_with(model.head() + ".")) continue;
+    if (!tensor.in_head) continue;
     stored[tensor.name] = {"F32", tensor.shape,
                            ViewOf(values.emplace_back(InitialValues(model, tensor, seed)))};
   }
@@ -154,6 +157,10 @@ absl::StatusOr<StoredTensors> Weights::Export(const Model& model,
     }
     stored[tensor.name] = {"F32", tensor.shape, ViewOf(values.back())};
   }
+  for (const auto& [name, shape, integers, floats] : model.fixed_tensors()) {
+    stored[name] = floats.empty() ? StoredTensor{"I64", shape, ViewOf(integers)}
+                                  : StoredTensor{"F32", shape, ViewOf(floats)};
+  }
   for (const auto& [name, count] : batches_tracked) {
     stored[name] = {"I64", {}, {reinterpret_cast<const char*>(&count), sizeof count}};
   }
@@ -163,7 +170,7 @@ absl::StatusOr<StoredTensors> Weights::Export(const Model& model,
 absl::StatusOr<std::string> Weights::Export(const Model& model) const {
   std::list<std::vector<float>> values;
   ASSIGN_OR_RETURN(const StoredTensors stored, Export(model, values));
-  return SerializeSafetensors(stored);
+  return SerializeSafetensors(stored, MetadataOf(model));
 }
 
 }  // namespace lockstep::model

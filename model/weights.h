@@ -42,6 +42,9 @@ struct Weights {
                                        std::list<std::vector<float>>& values) const;
 };
 
+// What every file of the model's weights carries with them.
+Metadata MetadataOf(const Model& model);
+
 // One tensor's part of a row that is laid out like the state, in PyTorch's order; and back.
 std::vector<float> ToTorch(const StateTensor& tensor, std::span<const float> row);
 absl::Status FromTorch(const StateTensor& tensor, const StoredTensor& stored, std::span<float> row);

@@ -15,7 +15,10 @@ unit(
 
 unit(
     name = "conformance",
-    srcs = ["conformance_cases.cc"],
+    srcs = [
+        "conformance_cases.cc",
+        "conformance_tensor_cases.cc",
+    ],
     deps = [
         ":backend",
         "//base:random",
@@ -65,6 +68,7 @@ cc_library(
     hdrs = [
         "batch_norm_math.h",
         "dtype.h",
+        "function.h",
         "loss_scale.h",
         "precision.h",
         "sample_score.h",
@@ -76,12 +80,17 @@ cc_library(
 )
 
 OPERATORS = [
+    "attention",
     "batch_norm",
+    "broadcast",
     "conv",
     "elementwise",
+    "layer_norm",
     "linear",
     "loss",
     "pool",
+    "rearrange",
+    "softmax",
     "update",
 ]
 
@@ -94,9 +103,14 @@ unit(
     ] + [name + ".h" for name in OPERATORS],
     deps = [
         ":formats",
-        ":tensor",
+        ":loops",
         "//base:status",
     ],
+)
+
+unit(
+    name = "loops",
+    deps = [":tensor"],
 )
 
 unit(

@@ -10,10 +10,11 @@ absl::StatusOr<Types> BatchNorm::Infer(TypesView inputs) {
   return Types{inputs[0], {{2, scale[0]}}, scale, scale};
 }
 
-void BatchNorm::Differentiate(GradientBuilder& builder) {
+void BatchNorm::Differentiate(GradientBuilder& builder) const {
   const std::vector<Value>& inputs = builder.inputs();
   const std::vector<Value> gradients = builder.Emit(
-      BatchNormGrad{}, {builder.output_gradient(), inputs[0], inputs[1], builder.outputs()[1]});
+      BatchNormGrad{activation},
+      {builder.output_gradient(), inputs[0], inputs[1], builder.outputs()[1], inputs[2]});
   for (size_t i = 0; i < gradients.size(); ++i) builder.SetGradient(i, gradients[i]);
 }
 
@@ -27,7 +28,7 @@ absl::StatusOr<Types> BatchNormEval::Infer(TypesView inputs) {
 
 void BatchNormEval::Differentiate(GradientBuilder& builder) const {
   const std::vector<Value>& inputs = builder.inputs();
-  const Value zeros = inputs.at(5);
+  const Value zeros = builder.Emit(Constant::Filled(builder.type(inputs[1]).shape, 0), {})[0];
   builder.SetGradient(0, builder.Emit(BatchNormEval{epsilon}, {builder.output_gradient(), inputs[1],
                                                                zeros, zeros, inputs[4]})[0]);
 }

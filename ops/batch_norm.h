@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ops/declare.h"
+#include "ops/function.h"
 
 // All three normalise over every axis but the last.
 
@@ -16,16 +17,16 @@ struct BatchNorm {
   static constexpr std::string_view kName = "batch_norm";
   float epsilon = 1e-5F;
   float momentum = 0.1F;
-  bool relu = false;
+  // Applied to y.
+  Function activation;
 
   static absl::StatusOr<Types> Infer(TypesView inputs);
-  static void Differentiate(GradientBuilder& builder);
+  void Differentiate(GradientBuilder& builder) const;
 };
 
-// x, scale, shift, running mean, running variance, [zeros] -> y
+// x, scale, shift, running mean, running variance -> y
 //
-// A frozen layer uses it in training too. Its gradient, of x alone, then needs a zero for each
-// channel.
+// A frozen layer uses it in training too. Its gradient is of x alone.
 struct BatchNormEval {
   static constexpr std::string_view kName = "batch_norm_eval";
   static constexpr bool kInPlace = true;
@@ -36,10 +37,13 @@ struct BatchNormEval {
   void Differentiate(GradientBuilder& builder) const;
 };
 
-// dy, x, scale, saved -> dx, dscale, dshift
+// dy, x, scale, saved, shift -> dx, dscale, dshift
+//
+// It computes again what went into the activation, so that need not be kept.
 struct BatchNormGrad {
   static constexpr std::string_view kName = "batch_norm_grad";
   static constexpr bool kInPlace = true;
+  Function activation;
 
   static absl::StatusOr<Types> Infer(TypesView inputs);
 };

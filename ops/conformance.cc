@@ -147,7 +147,7 @@ absl::Status Compare(Backend& backend, Backend* twin, const Call& call, const Ho
   if (twin != nullptr) {
     RETURN_IF_ERROR(CheckSameBits(Run(*twin, call), got, "on more threads"));
   }
-  if (!RunsInPlace(call.op)) return absl::OkStatus();
+  if (!RunsInPlace(call.op, call.types)) return absl::OkStatus();
   return CheckSameBits(Run(backend, call, /*in_place=*/true), got, "in place");
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <map>
 #include <string_view>
@@ -22,6 +23,9 @@ using HostTensors = std::vector<HostTensor>;
 
 HostTensor RandomTensor(const Shape& shape, uint64_t seed, float low = -1, float high = 1);
 HostTensor As(DType dtype, HostTensor tensor);
+
+// How many roundings a sum may be off by. Its errors wander like a random walk.
+inline double ForSumOf(int64_t terms) { return 8 + 2 * std::sqrt(static_cast<double>(terms)); }
 
 class Examiner {
  public:
@@ -62,5 +66,8 @@ class Examiner {
   int64_t cases_ = 0;
   std::map<std::string_view, uint64_t> offered_;
 };
+
+// A part of CheckAll.
+void CheckTensorOperators(Examiner& exam);
 
 }  // namespace lockstep::ops

@@ -30,9 +30,6 @@ HostTensor Labels(int64_t samples, uint32_t classes) {
   return labels;
 }
 
-// Rounding errors of a sum wander like a random walk.
-double ForSumOf(int64_t terms) { return 8 + 2 * std::sqrt(static_cast<double>(terms)); }
-
 struct ConvCase {
   Shape input;
   int64_t channels;
@@ -53,6 +50,10 @@ std::vector<ConvCase> ConvCases() {
       {{1, 4, 4, 80}, 112, {{3, 3}, {1, 1}, {2, 2}}},
       {{70, 3, 3, 5}, 7, {{3, 3}}},
       {{1, 2, 2, 16}, 16, {{1, 1}, {1, 1}, {2, 2}}},
+      {{3, 7, 8, 24}, 10, {}},
+      {{3, 1, 1, 24}, 10, {}},
+      {{2, 9, 8, 16}, 16, {{3, 3}, {1, 1}, {2, 2}, {2, 2}}},
+      {{2, 11, 8, 3}, 5, {{3, 2}, {2, 1}, {1, 4}, {3, 2}}},
   };
   RandomStream random(11, 0);
   const auto between = [&](uint32_t low, uint32_t high) -> int64_t {
@@ -91,24 +92,34 @@ void CheckConvolution(Examiner& exam) {
 }
 
 void CheckGroupedConvolution(Examiner& exam) {
-  for (const auto& [depth, width, groups] :
-       std::vector<std::array<int64_t, 3>>{{4, 4, 8}, {16, 32, 2}, {1, 1, 5}, {7, 3, 6}}) {
-    for (const Window& window : {Window{{3, 3}, {1, 1}, {1, 1}}, Window{{3, 2}, {2, 2}, {1, 0}}}) {
-      const HostTensor x = exam.Random({3, 9, 7, depth * groups}, 1);
+  for (const auto& [depth, width, groups] : std::vector<std::array<int64_t, 3>>{
+           {4, 4, 8}, {16, 32, 2}, {1, 1, 5}, {1, 1, 44}, {1, 2, 3}, {7, 3, 6}}) {
+    for (const Window& window : {Window{{3, 3}, {1, 1}, {1, 1}}, Window{{3, 2}, {2, 2}, {1, 0}},
+                                 Window{{5, 5}, {3, 1}, {6, 2}, {2, 1}}}) {
+      const HostTensor x = exam.Random({2, 9, 11, depth * groups}, 1);
       const HostTensor weight =
           exam.Random({width * groups, window.kernel.height, window.kernel.width, depth}, 2);
       const HostTensor dy =
-          exam.Random(exam.Check(Conv2d{window, true, groups}, {x, weight}, 64)[0].type.shape, 3);
-      exam.Check(Conv2dInputGrad{window, {9, 7}, false, groups}, {dy, weight}, 64);
+          exam.Random(exam.Check(Conv2d{window, true, groups},
+                                 {x, weight, RandomTensor({width * groups}, 4)}, 64)[0]
+                          .type.shape,
+                      3);
+      exam.Check(Conv2dInputGrad{window, {9, 11}, false, groups}, {dy, weight}, 64);
       exam.Check(Conv2dWeightGrad{window, false, false, groups}, {dy, x}, 64);
     }
   }
 }
 
-void CheckGlobalAverage(Examiner& exam) {
-  for (const Shape& shape : std::vector<Shape>{{1, 1, 1, 1}, {3, 7, 7, 130}, {40, 2, 3, 9}}) {
-    const HostTensors means = exam.Check(GlobalAverage{}, {exam.Random(shape, 1, 0, 1)}, 32);
-    exam.Check(GlobalAverageGrad{{shape[1], shape[2]}}, means, 2);
+// Enough rows for the CPU's tall product, with more than one tile each way and a split depth.
+void CheckTallLinear(Examiner& exam) {
+  for (const auto& [rows, inputs, outputs] :
+       std::vector<std::array<int64_t, 3>>{{2100, 9, 24}, {301, 410, 13}, {150, 11, 401}}) {
+    const HostTensor x = exam.Random({rows, inputs}, 1);
+    const HostTensor weight = exam.Random({outputs, inputs}, 2);
+    const HostTensor dy =
+        exam.Check(Linear{true}, {x, weight, RandomTensor({outputs}, 3)}, ForSumOf(inputs))[0];
+    exam.Check(LinearInputGrad{}, {dy, weight}, ForSumOf(outputs));
+    exam.Check(LinearWeightGrad{!exam.narrow()}, {dy, x}, ForSumOf(rows));
   }
 }
 
@@ -154,9 +165,12 @@ void CheckBatchNorm(Examiner& exam) {
                                                {3, 4, 5, 300}}) {
     HostTensors inputs = BatchNormInputs(exam.Random(shape, 1));
     const double roundings = 4 * ForSumOf(Elements(shape) / shape.back());
-    exam.Check(BatchNorm{1e-3F, 0.3F, true}, inputs, roundings);
-    const HostTensor saved = exam.Check(BatchNorm{}, inputs, roundings)[1];
-    exam.Check(BatchNormGrad{}, {exam.Random(shape, 6), inputs[0], inputs[1], saved}, roundings);
+    using enum Function::Kind;
+    for (const Function activation : {Function{}, Function{shape[0] % 2 == 1 ? kRelu : kSilu}}) {
+      const HostTensor saved = exam.Check(BatchNorm{1e-3F, 0.3F, activation}, inputs, roundings)[1];
+      exam.Check(BatchNormGrad{activation},
+                 {exam.Random(shape, 6), inputs[0], inputs[1], saved, inputs[2]}, roundings);
+    }
     inputs.pop_back();
     for (const bool relu : {false, true}) exam.Check(BatchNormEval{1e-3F, relu}, inputs, 8);
   }
@@ -176,7 +190,11 @@ void CheckMaxPool(Examiner& exam) {
         // Few distinct values, so that windows have ties.
         for (float& value : x.values) value = std::floor(value * 3) - 0.5F;
         exam.Check(MaxPool2d{window, true}, {x}, 0);
-        const HostTensors pooled = exam.Check(MaxPool2d{window}, {x}, 0);
+        const Extent overhang = {input.height == 9 ? 1 : 0, 0};
+        const HostTensors pooled = exam.Check(
+            MaxPool2d{window, false,
+                      window.kernel.height < window.stride.height ? Extent{0, 0} : overhang},
+            {x}, 0);
         exam.Check(MaxPool2dGrad{window, input}, {exam.Random(pooled[0].type.shape, 2), pooled[1]},
                    4);
       }
@@ -202,7 +220,7 @@ void CheckNanIsNeverHidden(Examiner& exam) {
     x.values[5 * channels] = kNan;
     exam.Check(Relu{}, {x}, 0);
     exam.Check(MaxPool2d{{{2, 2}, {2, 2}}, true}, {x}, 0);
-    exam.Check(BatchNorm{.relu = true}, BatchNormInputs(x), 64);
+    exam.Check(BatchNorm{.activation = {Function::Kind::kRelu}}, BatchNormInputs(x), 64);
     exam.Check(Conv2d{{{4, 4}}, true}, {x, exam.Random({channels, 4, 4, channels}, 2)}, 64);
     x.type.shape = {2, 16 * channels};
     exam.Check(Linear{true},
@@ -351,9 +369,9 @@ void CheckPackedUpdate(Examiner& exam) {
 }  // namespace
 
 absl::Status Examiner::CheckAll() {
-  for (const auto check :
-       {CheckConvolution, CheckGroupedConvolution, CheckGlobalAverage, CheckLinear,
-        CheckBiasGradient, CheckBatchNorm, CheckMaxPool, CheckElementwise, CheckNanIsNeverHidden}) {
+  for (const auto check : {CheckConvolution, CheckGroupedConvolution, CheckTallLinear, CheckLinear,
+                           CheckTensorOperators, CheckBiasGradient, CheckBatchNorm, CheckMaxPool,
+                           CheckElementwise, CheckNanIsNeverHidden}) {
     check(*this);
   }
   if (options_.dtype == DType::kBf16) CheckFp8Linear(*this);

@@ -7,9 +7,7 @@ namespace lockstep::ops {
 absl::StatusOr<Types> Conv2d::Infer(TypesView inputs) const {
   const TensorType& weight = inputs[1];
   ASSIGN_OR_RETURN(TensorType y, Slide(window, inputs[0], weight[0]));
-  if (groups > 1 && (inputs.size() == 3 || weight[0] % groups != 0)) {
-    return BadInput("groups must divide out_channels, and rule out a bias");
-  }
+  if (weight[0] % groups != 0) return BadInput("groups must divide out_channels");
   if (weight[3] * groups != inputs[0][3]) {
     return BadInput("in_channels is ", weight[3] * groups, ", but its input has ", inputs[0][3]);
   }
@@ -24,7 +22,7 @@ void Conv2d::Differentiate(GradientBuilder& builder) const {
   const std::vector<Value>& inputs = builder.inputs();
   const Value dy = builder.output_gradient();
   if (builder.Wants(1) || builder.Wants(2)) {
-    const Conv2dWeightGrad op{window, LeavesBiasToProduct(builder), false, groups};
+    const Conv2dWeightGrad op{window, LeavesBiasToProduct(builder, groups), false, groups};
     const std::vector<Value> gradients = builder.Emit(op, {dy, inputs[0]});
     for (size_t i = 0; i < gradients.size(); ++i) builder.SetGradient(1 + i, gradients[i]);
   }

@@ -5,7 +5,7 @@
 namespace lockstep::ops {
 
 // x, weight, [bias] -> y. The weight is [output channels, kernel height, kernel width, input
-// channels of a group]. With several groups there is no bias.
+// channels of a group].
 struct Conv2d {
   static constexpr std::string_view kName = "conv2d";
   Window window;

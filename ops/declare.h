@@ -12,7 +12,7 @@
 //   Infer          its outputs' types, or why the inputs do not fit
 //   Flops          if it does more than about one operation an element
 //   Differentiate  if it can be part of a model
-//   kInPlace       if its first output may overwrite its first input
+//   kInPlace       if its first output may overwrite a first input of that shape
 //   relu           if its kernels can apply a ReLU to the first output as they write it
 //
 // A comment above each gives its operands as `inputs -> outputs`, with optional ones in brackets.

@@ -11,6 +11,13 @@ void Relu::Differentiate(GradientBuilder& builder) {
   builder.SetGradient(0, builder.Emit(ReluGrad{}, {dy, builder.outputs()[0]})[0]);
 }
 
+void Unary::Differentiate(GradientBuilder& builder) const {
+  const Value dy = builder.output_gradient();
+  // An affine function's slope needs no x, which can then be overwritten.
+  const Value x = function.kind == Function::Kind::kAffine ? dy : builder.inputs()[0];
+  builder.SetGradient(0, builder.Emit(UnaryGrad{{}, function}, {dy, x})[0]);
+}
+
 void Add::Differentiate(GradientBuilder& builder) {
   builder.SetGradient(0, builder.output_gradient());
   builder.SetGradient(1, builder.output_gradient());

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ops/declare.h"
+#include "ops/function.h"
 
 namespace lockstep::ops {
 
@@ -21,6 +22,20 @@ struct Relu : Elementwise {
 // dy, y -> dx
 struct ReluGrad : Elementwise {
   static constexpr std::string_view kName = "relu_grad";
+};
+
+// x -> function(x)
+struct Unary : Elementwise {
+  static constexpr std::string_view kName = "unary";
+  Function function;
+
+  void Differentiate(GradientBuilder& builder) const;
+};
+
+// dy, x -> dx
+struct UnaryGrad : Elementwise {
+  static constexpr std::string_view kName = "unary_grad";
+  Function function;
 };
 
 // a, b -> a + b. The types may differ, if there is no ReLU.

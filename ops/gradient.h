@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "ops/op.h"
@@ -25,5 +26,9 @@ class GradientBuilder {
   virtual std::vector<Value> Emit(Op op, std::vector<Value> operands) = 0;
   virtual void SetGradient(size_t input, Value gradient) = 0;
 };
+
+// Undoes broadcasting: sums x, or its products with `factor`, down to `shape`.
+Value SumTo(GradientBuilder& builder, const Shape& shape, Value x,
+            std::optional<Value> factor = {});
 
 }  // namespace lockstep::ops

@@ -7,10 +7,6 @@ namespace lockstep::ops {
 absl::StatusOr<Types> Linear::Infer(TypesView inputs) {
   const TensorType& x = inputs[0];
   const TensorType& weight = inputs[1];
-  if (x.rank() != 2) {
-    return BadInput("needs a flat row of features, but its input is a ", x[3], "x", x[1], "x", x[2],
-                    " image; put flatten before it");
-  }
   if (weight[1] != x[1]) {
     return BadInput("in_features is ", weight[1], ", but its input has ", x[1]);
   }
@@ -21,9 +17,9 @@ int64_t Linear::Flops(TypesView inputs, TypesView /*outputs*/) {
   return 2 * inputs[0][0] * inputs[1].elements();
 }
 
-bool LeavesBiasToProduct(GradientBuilder& builder) {
+bool LeavesBiasToProduct(GradientBuilder& builder, int64_t groups) {
   if (builder.inputs().size() < 3) return false;
-  if (!IsNarrow(builder.type(builder.output_gradient()).dtype)) return true;
+  if (groups == 1 && !IsNarrow(builder.type(builder.output_gradient()).dtype)) return true;
   builder.SetGradient(2, builder.Emit(BiasGrad{}, {builder.output_gradient()})[0]);
   return false;
 }

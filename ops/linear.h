@@ -45,7 +45,7 @@ struct BiasGrad {
 };
 
 // For a convolution or a linear layer: whether its weight's gradient brings the bias's with it. In
-// a narrow type it does not, and this emits that instead.
-bool LeavesBiasToProduct(GradientBuilder& builder);
+// a narrow type or with groups it does not, and this emits that instead.
+bool LeavesBiasToProduct(GradientBuilder& builder, int64_t groups = 1);
 
 }  // namespace lockstep::ops

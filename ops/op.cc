@@ -27,8 +27,9 @@ int64_t FlopsOf(const Op& op, const Signature& signature) {
       op);
 }
 
-bool RunsInPlace(const Op& op) {
-  return std::visit([]<class T>(const T&) { return requires { T::kInPlace; }; }, op);
+bool RunsInPlace(const Op& op, const Signature& signature) {
+  return std::visit([]<class T>(const T&) { return requires { T::kInPlace; }; }, op) &&
+         signature.inputs[0].shape == signature.outputs[0].shape;
 }
 
 bool IsView(const Op& op, const Signature& signature) {

@@ -4,23 +4,29 @@
 #include <string_view>
 #include <variant>
 
+#include "ops/attention.h"
 #include "ops/batch_norm.h"
+#include "ops/broadcast.h"
 #include "ops/conv.h"
 #include "ops/elementwise.h"
 #include "ops/formats.h"
+#include "ops/layer_norm.h"
 #include "ops/linear.h"
 #include "ops/loss.h"
 #include "ops/pool.h"
+#include "ops/rearrange.h"
+#include "ops/softmax.h"
 #include "ops/update.h"
 
 namespace lockstep::ops {
 
 // Every operator. Back ends visit this, so one that lacks a kernel does not compile.
-using Op =
-    std::variant<Add, BatchNorm, BatchNormEval, BatchNormGrad, BiasGrad, Cast, Clip, Conv2d,
-                 Conv2dInputGrad, Conv2dWeightGrad, CrossEntropy, Dropout, GlobalAverage,
-                 GlobalAverageGrad, Linear, LinearInputGrad, LinearWeightGrad, MaxPool2d,
-                 MaxPool2dGrad, Relu, ReluGrad, Reshape, Score, SquareBlocks, Unscale, Update>;
+using Op = std::variant<Add, Attention, AttentionGrad, BatchNorm, BatchNormEval, BatchNormGrad,
+                        BiasGrad, Binary, Blend, Cast, Clip, Constant, Conv2d, Conv2dInputGrad,
+                        Conv2dWeightGrad, CrossEntropy, Dropout, LayerNorm, LayerNormGrad, Linear,
+                        LinearInputGrad, LinearWeightGrad, MatMul, MaxPool2d, MaxPool2dGrad,
+                        Rearrange, Reduce, Relu, ReluGrad, Reshape, Score, Softmax, SoftmaxGrad,
+                        Spread, SquareBlocks, Unary, UnaryGrad, Unscale, Update>;
 
 // The operands of one use of an operator.
 struct Signature {
@@ -34,7 +40,7 @@ absl::StatusOr<Signature> SignatureOf(const Op& op, Types inputs);
 
 int64_t FlopsOf(const Op& op, const Signature& signature);
 
-bool RunsInPlace(const Op& op);
+bool RunsInPlace(const Op& op, const Signature& signature);
 // Whether its output is its input's very bytes, so that it needs no kernel.
 bool IsView(const Op& op, const Signature& signature);
 

@@ -12,6 +12,8 @@ struct MaxPool2d {
   static constexpr std::string_view kName = "max_pool2d";
   Window window;
   bool relu = false;
+  // More padding, or less, below and to the right. Every window must still meet the image.
+  Extent overhang{0, 0};
 
   absl::StatusOr<Types> Infer(TypesView inputs) const;
   void Differentiate(GradientBuilder& builder) const;
@@ -21,22 +23,6 @@ struct MaxPool2d {
 struct MaxPool2dGrad {
   static constexpr std::string_view kName = "max_pool2d_grad";
   Window window;
-  Extent input;
-
-  absl::StatusOr<Types> Infer(TypesView inputs) const;
-};
-
-// x -> [samples, channels], the mean of each image
-struct GlobalAverage {
-  static constexpr std::string_view kName = "global_average";
-
-  static absl::StatusOr<Types> Infer(TypesView inputs);
-  static void Differentiate(GradientBuilder& builder);
-};
-
-// dy -> dx
-struct GlobalAverageGrad {
-  static constexpr std::string_view kName = "global_average_grad";
   Extent input;
 
   absl::StatusOr<Types> Infer(TypesView inputs) const;

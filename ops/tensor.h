@@ -24,6 +24,8 @@ struct TensorType {
   int64_t operator[](size_t axis) const { return shape[axis]; }
   size_t rank() const { return shape.size(); }
   int64_t elements() const { return Elements(shape); }
+  // Along the last axis.
+  int64_t rows() const { return elements() / shape.back(); }
   int64_t bytes() const { return StorageBytes(dtype, elements()); }
   bool operator==(const TensorType&) const = default;
 };

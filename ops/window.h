@@ -19,6 +19,13 @@ struct Window {
   Extent kernel;
   Extent stride;
   Extent padding{0, 0};
+  // Only a convolution has any.
+  Extent dilation;
+
+  // From a window's first pixel through its last.
+  constexpr Extent reach() const {
+    return {(kernel.height - 1) * dilation.height + 1, (kernel.width - 1) * dilation.width + 1};
+  }
 
   constexpr Extent Padded(Extent input) const {
     return {input.height + 2 * padding.height, input.width + 2 * padding.width};
@@ -26,8 +33,8 @@ struct Window {
 
   constexpr Extent Output(Extent input) const {
     const Extent padded = Padded(input);
-    return {(padded.height - kernel.height) / stride.height + 1,
-            (padded.width - kernel.width) / stride.width + 1};
+    return {(padded.height - reach().height) / stride.height + 1,
+            (padded.width - reach().width) / stride.width + 1};
   }
 };
 

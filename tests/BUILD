@@ -10,14 +10,20 @@ cc_binary(
 cc_binary(
     name = "probe",
     testonly = True,
-    srcs = ["probe.cc"],
+    srcs = [
+        "probe.cc",
+        "probe_onnx.cc",
+        "probe_onnx.h",
+    ],
     copts = PRECOMPILED_COPTS + UNHURRIED,
     deps = [
         "//data:source",
         "//data:transforms",
         "//job:job_file",
         "//job:schedule",
-        "//model:safetensors",
+        "//model:plan",
+        "//model:weights",
+        "//model/onnx:import",
         "//ops/cpu:backend",
         "//ops/reference:backend",
     ],

@@ -83,7 +83,7 @@ def run(*arguments, code=0, timeout=300, via=()):
     done = subprocess.run(
         [*via, LOCKSTEP, *map(str, arguments)], capture_output=True, text=True, timeout=timeout
     )
-    assert done.returncode == code, done.stderr
+    assert done.returncode in np.atleast_1d(code), done.stderr
     return done
 
 

@@ -19,6 +19,7 @@
 #include "model/safetensors.h"
 #include "ops/cpu/backend.h"
 #include "ops/reference/backend.h"
+#include "tests/probe_onnx.h"
 
 namespace lockstep {
 namespace {
@@ -51,8 +52,8 @@ absl::StatusOr<ops::Op> OpFrom(const Json& it) {
   if (name == "dropout") return ops::Dropout{{}, it.at("p")};
   if (name == "max_pool2d") return ops::MaxPool2d{window()};
   if (name == "max_pool2d_grad") return ops::MaxPool2dGrad{window(), ExtentOf(it.at("input"))};
-  if (name == "global_average") return ops::GlobalAverage{};
-  if (name == "global_average_grad") return ops::GlobalAverageGrad{ExtentOf(it.at("input"))};
+  if (name == "attention") return ops::Attention{it.at("scale")};
+  if (name == "attention_grad") return ops::AttentionGrad{it.at("scale")};
   if (name == "cross_entropy") return ops::CrossEntropy{it.at("label_smoothing")};
   if (name == "score") return ops::Score{it.at("label_smoothing")};
   return BadInput("unknown operator ", name);
@@ -180,6 +181,11 @@ absl::Status Probe(const std::vector<std::string>& arguments) try {
   std::string results;
   if (description.at("op") == "update") {
     ASSIGN_OR_RETURN(results, Update(*backend, description, given));
+  } else if (description.at("op") == "onnx") {
+    ASSIGN_OR_RETURN(results,
+                     RunOnnx(*backend, description.at("file"), description.at("gradients"), given));
+  } else if (description.at("op") == "onnx_operators") {
+    results = OnnxOperators();
   } else if (description.at("op") == "round") {
     ASSIGN_OR_RETURN(results, Round(description, given));
   } else if (description.at("op") == "rates") {

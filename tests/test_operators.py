@@ -77,11 +77,19 @@ def test_grouped_conv2d(probe, channels, groups, stride):
     assert_close(probe("conv2d_weight_grad", dy, x, **window), [dweight])
 
 
-def test_global_average(probe):
-    x, dy = random(3, 37, 5, 4), random(3, 37)
-    y = x.mean((2, 3))
-    assert_close(probe("global_average", x), [y])
-    assert_close(probe("global_average_grad", dy, input=(5, 4)), torch.autograd.grad(y, x, dy))
+@pytest.mark.parametrize("backend", ["reference", "cpu"])
+def test_attention(backend):
+    qkv, bias, dy = random(4, 11, 3, 2, 6), random(2, 2, 11, 11), random(4, 11, 12)
+    whole = bias.repeat(2, 1, 1, 1)
+    y = functional.scaled_dot_product_attention(*qkv.permute(2, 0, 3, 1, 4), whole, scale=0.3)
+    y = y.transpose(1, 2).flatten(2)
+
+    def probe(op, *inputs):
+        tensors = {str(i): tensor.detach().float() for i, tensor in enumerate(inputs)}
+        return run_probe(op, tensors, backend, scale=0.3)
+
+    assert_close(probe("attention", qkv, bias), [y])
+    assert_close(probe("attention_grad", dy, qkv, bias), torch.autograd.grad(y, (qkv, whole), dy))
 
 
 def test_linear(probe):
@@ -104,7 +112,8 @@ def test_batch_norm(probe, shape):
     )
     assert_close([ours, *map(torch.add, before, changes)], [y, *after])
     assert_close(
-        probe("batch_norm_grad", dy, x, scale, saved), torch.autograd.grad(y, (x, scale, shift), dy)
+        probe("batch_norm_grad", dy, x, scale, saved, shift),
+        torch.autograd.grad(y, (x, scale, shift), dy),
     )
     assert_close(
         probe("batch_norm_eval", x, scale, shift, *before, eps=1e-3),

@@ -1,15 +1,19 @@
 """The named architectures, beside torchvision's."""
 
 import copy
+import os
+import shutil
 
+import onnx
 import pytest
 import torch
 import torchvision
 from safetensors.torch import load_file, save_file
 
-from tests.harness import refusal, run, run_json
+from tests.arrays import array_job, assert_same_logits, exported_output, our_logits
+from tests.harness import refusal, run, run_json, write_job
 from tests.pictures import as_batch, picture_job, write_classes
-from tests.torch_steps import assert_same_update, torch_step
+from tests.torch_steps import assert_same_update, torch_step, use_our_dropout
 
 
 def zoo_job(arch, changes=None, **model):
@@ -18,64 +22,132 @@ def zoo_job(arch, changes=None, **model):
 
 
 def starting_model(arch, classes=3):
-    """Its statistics are those of a trained model, so that evaluation stays in range."""
     torch.manual_seed(0)
     model = torchvision.models.get_model(arch, num_classes=classes)
-    for module in model.modules():
-        if isinstance(module, torch.nn.BatchNorm2d):
-            module.momentum = 1
-            module.weight.data.uniform_(0.2, 0.6)
-            module.bias.data.normal_(0.2, 0.2)
-    model(torch.rand(4, 3, 48, 48))
-    model.apply(lambda module: setattr(module, "momentum", 0.1))
+    make_lively(model, torch.rand(4, 3, 48, 48))
     save_file(model.state_dict(), "start.safetensors")
     return model.double()
 
 
-def test_the_zoo_has_torchvisions_models():
-    listed = run_json("models")
-    assert len(listed) == 10
-    for entry in listed:
-        with torch.device("meta"):
-            model = torchvision.models.get_model(entry["name"])
-        assert entry["weights"] == sum(tensor.numel() for tensor in model.parameters())
-        assert entry["pretrained"].startswith("timm/" + entry["name"])
+# The smallest of each family, and the side of its images here.
+SMALLEST = {
+    "alexnet": 96,
+    "convnext_tiny": 64,
+    "densenet121": 64,
+    "efficientnet_b0": 64,
+    "efficientnet_v2_s": 64,
+    "googlenet": 80,
+    "inception_v3": 299,
+    "maxvit_t": 224,
+    "mnasnet0_5": 64,
+    "mobilenet_v2": 64,
+    "mobilenet_v3_small": 64,
+    "regnet_y_400mf": 64,
+    "resnet18": 64,
+    "resnext50_32x4d": 64,
+    "shufflenet_v2_x0_5": 64,
+    "squeezenet1_1": 64,
+    "swin_t": 68,
+    "swin_v2_t": 68,
+    "vgg11_bn": 32,
+    "vit_b_32": 64,
+}
+
+
+def torchvision_model(arch, side, classes):
+    options = {"image_size": side} if arch.startswith("vit") else {}
+    options |= {"init_weights": True} if arch in ("googlenet", "inception_v3") else {}
+    return torchvision.models.get_model(arch, num_classes=classes, **options)
+
+
+def test_every_name_has_torchvisions_tensors(monkeypatch):
+    listed = {entry["name"]: entry for entry in run_json("models")}
+    assert sorted(listed) == torchvision.models.list_models(torchvision.models)
+    assert listed["resnet18"]["pretrained"].startswith("timm/resnet18")
     assert "resnext50_32x4d" in run("models").stdout
+    # RegNet works its widths out with real tensors.
+    widths = torchvision.models.regnet.BlockParams.from_init_params
+
+    def on_the_cpu(**design):
+        with torch.device("cpu"):
+            return widths(**design)
+
+    monkeypatch.setattr(torchvision.models.regnet.BlockParams, "from_init_params", on_the_cpu)
+    for arch, entry in listed.items():
+        with torch.device("meta"):
+            model = torchvision_model(arch, entry["size"], 1000)
+        assert entry["weights"] == sum(tensor.numel() for tensor in model.parameters()), arch
+        data = {"synthetic": {"shape": [3, entry["size"], entry["size"]], "classes": 1000}}
+        ours = run_json("inspect", write_job("job.yaml", model=arch, data=data, shard_size=2))
+        state = model.state_dict().items()
+        shapes = {name: list(it.shape) for name, it in state if "num_batches" not in name}
+        assert {it["name"]: it["shape"] for it in ours["tensors"]} == shapes, arch
 
 
-@pytest.mark.parametrize("arch", ["resnet18", "resnet50", "resnext50_32x4d"])
-def test_logits_and_a_step_are_torchvisions(arch):
-    images, labels = as_batch(write_classes("pictures", 4, size=(60, 64)))
-    model = starting_model(arch)
-    start = copy.deepcopy(model.state_dict())
-    sgd = {"lr": 0.1, "momentum": 0.9, "weight_decay": 1e-4}
-    job = zoo_job(arch, {"optimizer": sgd}, weights="start.safetensors")
+@pytest.mark.parametrize("arch", SMALLEST)
+def test_the_start_logits_a_step_and_the_export_are_torchvisions(arch):
+    torch.manual_seed(0)
+    side = SMALLEST[arch]
+    samples = 3 if side > 200 else 9
+    images, labels = torch.rand(samples, 3, side, side), torch.arange(samples) * 7
+    model = torchvision_model(arch, side, 60)
+    job = array_job({"arch": arch, "classes": 60}, images, labels, optimizer={"lr": 0.01})
+    assert_same_start(job, model)
 
-    logits = model.eval()(images)
-    loss = torch.nn.functional.cross_entropy(logits, labels).item()
-    assert run_json("evaluate", job)["eval"]["loss"] == pytest.approx(loss, rel=1e-4)
-    guesses = [guess["probability"] for guess in run_json("predict", job, "pictures")]
-    assert guesses == pytest.approx(logits.softmax(1).amax(1).tolist(), abs=1e-4)
-
-    summary = run_json("train", job, "--out", "run")
-    optimizer = torch.optim.SGD(model.parameters(), **sgd)
-    loss = torch_step(model.train(), optimizer, images, labels, 4)
+    make_lively(model, images)
+    save_file(model.state_dict(), "start.safetensors")
+    start = copy.deepcopy(model.double().state_dict())
+    summary = run_json("train", job, "--set", "model.weights=start.safetensors", "--out", "run")
+    use_our_dropout(model, (256, 6, 6) if arch == "alexnet" else None)
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    loss = torch_step(model.train(), optimizer, images.double(), labels, samples // 3)
     assert summary["train_loss"] == pytest.approx(loss, rel=1e-3)
     ours = load_file("run/model.safetensors")
     assert_same_update(start, ours, model.state_dict(), 4e-2)
-    model.load_state_dict(ours, strict=True)
+
+    # MNASNet wants to know the version of its weights.
+    state = model.float().state_dict()
+    assert state.keys() == ours.keys()
+    for name in filter(lambda name: "relative_position_index" in name or "coords" in name, state):
+        torch.testing.assert_close(ours[name], state[name])
+    state.update(ours)
+    model.load_state_dict(state)
+    with torch.no_grad():
+        logits = model.eval()(images)
+    assert_same_logits(our_logits("run"), logits, 1e-3)
+    assert_same_logits(exported_output("run", images), logits, 1e-3)
+    for large in ("run", "start.safetensors", "last.onnx"):
+        (shutil.rmtree if large == "run" else os.remove)(large)
 
 
-def test_initialisation_has_torchvisions_distributions():
-    write_classes("pictures", 1, size=(32, 32))
-    run("train", zoo_job("resnet18", {"optimizer": {"lr": 0}}, classes=100), "--out", "run")
-    ours = load_file("run/model.safetensors")
-    for name, theirs in torchvision.models.resnet18(num_classes=100).named_parameters():
-        slack = 6 * theirs.std().item() / theirs.numel() ** 0.5
-        for figure in (torch.mean, torch.std, lambda tensor: tensor.abs().mean()):
-            assert figure(ours[name]).item() == pytest.approx(figure(theirs).item(), abs=slack), (
-                name
+def assert_same_start(job, model):
+    run("export", job, "--onnx", "last.onnx")
+    theirs = model.state_dict()
+    for tensor in onnx.load("last.onnx").graph.initializer:
+        ours, wanted = torch.tensor(onnx.numpy_helper.to_array(tensor)), theirs[tensor.name]
+        ours, wanted = (it.flatten()[:100_000].double() for it in (ours, wanted))
+        slack = 7 * wanted.square().mean().sqrt().item() / wanted.numel() ** 0.5
+        slack = slack if wanted.std() > 0 else 1e-6 * wanted[0].abs().item()
+        for figure in (torch.mean, torch.std, lambda it: it.abs().mean()):
+            assert figure(ours).item() == pytest.approx(figure(wanted).item(), abs=slack), (
+                tensor.name
             )
+
+
+@torch.no_grad()
+def make_lively(model, images):
+    """Gives every tensor a part in the logits, and BatchNorm the statistics of a trained model."""
+    for name, tensor in model.named_parameters():
+        if tensor.std() < 1e-5:
+            tensor += torch.randn_like(tensor) * (0.3 if "layer_scale" in name else 0.05)
+    norms = {it: it.momentum for it in model.modules() if isinstance(it, torch.nn.BatchNorm2d)}
+    for norm in norms:
+        norm.momentum = 1
+        norm.weight.uniform_(0.2, 0.6)
+        norm.bias.normal_(0.2, 0.2)
+    model(images)
+    for norm, momentum in norms.items():
+        norm.momentum = momentum
 
 
 def test_frozen_layers_stay_and_groups_have_their_own_settings():

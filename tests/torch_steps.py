@@ -1,9 +1,53 @@
 """A step as lockstep defines it, in PyTorch, and how closely the two must agree."""
 
 import copy
+import functools
 
+import numpy as np
 import torch
 from torch.nn import functional
+from torchvision.ops import StochasticDepth
+
+# Inception's and GoogLeNet's, by their number of heads.
+_AUXILIARY_WEIGHTS = {2: 0.4, 3: 0.3}
+
+
+def random_bits(stream, position, count):
+    """Those of base/random.h, for the first step of a job with seed 0."""
+    words = [np.arange(-(-count // 4), dtype=np.uint64), position, 0, stream]
+    a, b, c, d = np.broadcast_arrays(*map(np.uint64, words))
+    for turn in range(10):
+        first, second = a * 0xD2511F53, c * 0xCD9E8D57
+        low, high = (turn * key % 2**32 for key in (0x9E3779B9, 0xBB67AE85))
+        a, b, c, d = second >> 32 ^ b ^ low, second % 2**32, first >> 32 ^ d ^ high, first % 2**32
+    return np.stack([a, b, c, d], 1).ravel()[:count].astype(np.int64)
+
+
+def use_our_dropout(model, flattened=None):
+    """Makes its first step drop what lockstep's does. `flattened` is an image that it drops from."""
+    state = {"position": 0, "stream": 0}
+
+    def drop(layer, x):
+        if not layer.training or layer.p == 0:
+            return x
+        count = 1 if isinstance(layer, StochasticDepth) else x[0].numel()
+        stream, state["stream"] = 2 << 24 | state["stream"], state["stream"] + 1
+        bits = [random_bits(stream, state["position"] + i, count) for i in range(len(x))]
+        kept = torch.from_numpy(np.stack(bits) >= int(layer.p * 2**32))
+        if count == 1:
+            return x * kept.view(-1, *[1] * (x.dim() - 1)) / (1 - layer.p)
+        image = flattened if flattened and count == np.prod(flattened) else x.shape[1:]
+        if len(image) == 3:
+            kept = kept.view(len(x), *image[1:], image[0]).permute(0, 3, 1, 2)
+        return x * kept.reshape(x.shape) / (1 - layer.p)
+
+    def end_shard(model, inputs, output):
+        state.update(position=state["position"] + len(inputs[0]), stream=0)
+
+    for layer in model.modules():
+        if isinstance(layer, torch.nn.Dropout | StochasticDepth):
+            layer.forward = functools.partial(drop, layer)
+    model.register_forward_hook(end_shard)
 
 
 def torch_step(model, optimizer, images, labels, shard_size, clip_norm=None, **loss_options):
@@ -16,8 +60,11 @@ def torch_step(model, optimizer, images, labels, shard_size, clip_norm=None, **l
         logits.append(torch.func.functional_call(model, buffers, x))
         after = {name: after[name] + len(x) / len(images) * buffers[name] for name in after}
     optimizer.zero_grad()
-    loss = functional.cross_entropy(torch.cat(logits), labels, **loss_options)
-    loss.backward()
+    heads = zip(*logits, strict=True) if isinstance(logits[0], tuple) else [logits]
+    loss, *others = (
+        functional.cross_entropy(torch.cat(it), labels, **loss_options) for it in heads
+    )
+    (loss + _AUXILIARY_WEIGHTS.get(1 + len(others), 0) * sum(others)).backward()
     if clip_norm:
         assert torch.nn.utils.clip_grad_norm_(model.parameters(), clip_norm) > clip_norm
     optimizer.step()

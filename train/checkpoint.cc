@@ -16,8 +16,9 @@
 namespace lockstep::train {
 namespace {
 
-// A later version must read every earlier one. Format 2 added fields to the manifest.
-constexpr int kFormatVersion = 2;
+// A later version must read every earlier one. Format 2 added fields to the manifest, and 3
+// more of them and any ONNX model.
+constexpr int kFormatVersion = 3;
 constexpr char kVersionKey[] = "lockstep.checkpoint";
 constexpr char kManifestKey[] = "lockstep.manifest";
 constexpr char kChecksumKey[] = "lockstep.sha256";
@@ -29,9 +30,11 @@ std::string MomentName(const model::StateTensor& tensor, size_t index, size_t mo
   return absl::StrCat(kMomentPrefix, tensor.name, moments == 1 ? ".momentum_buffer" : adam);
 }
 
-std::string Checksum(std::string_view manifest, const model::StoredTensors& tensors) {
+std::string Checksum(const model::Metadata& metadata, const model::StoredTensors& tensors) {
   Sha256 hash;
-  hash.Add(manifest);
+  for (const char* key : {kManifestKey, model::Imported::kMetadataKey}) {
+    if (metadata.contains(key)) hash.Add(metadata.at(key));
+  }
   for (const auto& [name, tensor] : tensors) {
     hash.Add(absl::StrCat("\n", name, " ", tensor.dtype, " ", ops::ToString(tensor.shape), "\n"));
     hash.Add(tensor.bytes);
@@ -72,7 +75,7 @@ absl::StatusOr<Contents> Verify(std::string_view file) {
   Contents contents;
   ASSIGN_OR_RETURN(contents.manifest, ManifestIn(metadata));
   ASSIGN_OR_RETURN(const model::StoredTensors tensors, Damaged(model::ParseSafetensors(file)));
-  if (Checksum(metadata[kManifestKey], tensors) != metadata[kChecksumKey]) {
+  if (Checksum(metadata, tensors) != metadata[kChecksumKey]) {
     return absl::DataLossError("does not match its checksum");
   }
   for (const auto& entry : tensors) {
@@ -95,9 +98,11 @@ absl::StatusOr<std::string> Checkpoint::Encode(const model::Model& model) const 
   std::string json;
   RETURN_IF_ERROR(google::protobuf::json::MessageToJsonString(
       manifest, &json, {.preserve_proto_field_names = true}));
-  return model::SerializeSafetensors(tensors, {{kVersionKey, absl::StrCat(kFormatVersion)},
-                                               {kManifestKey, json},
-                                               {kChecksumKey, Checksum(json, tensors)}});
+  model::Metadata metadata = model::MetadataOf(model);
+  metadata[kVersionKey] = absl::StrCat(kFormatVersion);
+  metadata[kManifestKey] = json;
+  metadata[kChecksumKey] = Checksum(metadata, tensors);
+  return model::SerializeSafetensors(tensors, metadata);
 }
 
 absl::StatusOr<Checkpoint> Checkpoint::Decode(const model::Model& model, std::string_view file) {
@@ -152,11 +157,20 @@ absl::StatusOr<model::StoredTensors> WeightsIn(std::string_view file) {
   return std::move(contents->weights);
 }
 
+absl::StatusOr<std::string> WeightsFileIn(std::string_view checkpoint) {
+  ASSIGN_OR_RETURN(const model::StoredTensors weights, WeightsIn(checkpoint));
+  ASSIGN_OR_RETURN(model::Metadata metadata, model::ParseSafetensorsMetadata(checkpoint));
+  std::erase_if(metadata,
+                [](const auto& entry) { return entry.first != model::Imported::kMetadataKey; });
+  return model::SerializeSafetensors(weights, metadata);
+}
+
 absl::StatusOr<model::Weights> ImportWeights(const v1::JobSpec& spec, const model::Model& model,
                                              std::string_view file, std::string& note) {
-  const std::string where = spec.model().has_pretrained()
-                                ? "model.pretrained: " + spec.model().pretrained()
-                                : "model.weights: " + spec.model().weights();
+  const std::string where =
+      spec.model().has_pretrained() ? "model.pretrained: " + spec.model().pretrained()
+      : spec.model().has_weights()  ? "model.weights: " + spec.model().weights()
+                                    : "model.onnx: " + spec.model().onnx();
   ASSIGN_OR_RETURN(model::StoredTensors stored, At(where, WeightsIn(file)));
   std::list<std::vector<float>> values;
   if (const auto classes = model::Weights::ReplaceHead(model, spec.seed(), stored, values)) {

@@ -39,6 +39,9 @@ v1::Checkpoint ListingOf(const v1::Manifest& manifest);
 // The model's tensors in a checkpoint, or all those of a plain safetensors file.
 absl::StatusOr<model::StoredTensors> WeightsIn(std::string_view file);
 
+// Those as a model.safetensors.
+absl::StatusOr<std::string> WeightsFileIn(std::string_view checkpoint);
+
 // Those as the job's starting weights. `note` says if their head had to be replaced.
 absl::StatusOr<model::Weights> ImportWeights(const v1::JobSpec& spec, const model::Model& model,
                                              std::string_view file, std::string& note);

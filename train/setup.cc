@@ -16,7 +16,8 @@ struct Pipeline {
 };
 
 absl::StatusOr<Pipeline> Connect(const v1::JobSpec& spec, const data::ImageShape& train_shape,
-                                 const data::ImageShape& eval_shape, int64_t classes) {
+                                 const data::ImageShape& eval_shape, int64_t classes,
+                                 std::shared_ptr<const model::Imported> imported) {
   using data::Split;
   ASSIGN_OR_RETURN(auto train, data::Transforms::Create(spec.data(), Split::kTrain, train_shape));
   ASSIGN_OR_RETURN(auto eval, data::Transforms::Create(spec.data(), Split::kEval, eval_shape));
@@ -25,22 +26,24 @@ absl::StatusOr<Pipeline> Connect(const v1::JobSpec& spec, const data::ImageShape
     return BadInput("data: after their transforms, training images are ", ToString(shape),
                     " but evaluation images are ", ToString(eval.output_shape()));
   }
-  ASSIGN_OR_RETURN(
-      auto model, model::Model::Create(spec, {shape.height, shape.width, shape.channels}, classes));
+  ASSIGN_OR_RETURN(auto model,
+                   model::Model::Create(spec, {shape.height, shape.width, shape.channels}, classes,
+                                        std::move(imported)));
   return Pipeline{std::move(train), std::move(eval), std::move(model)};
 }
 
 }  // namespace
 
-absl::StatusOr<Setup> Setup::Create(v1::JobSpec spec, data::Splits splits) {
+absl::StatusOr<Setup> Setup::Create(v1::JobSpec spec, data::Splits splits,
+                                    std::shared_ptr<const model::Imported> imported) {
   if (splits.photographs) {
     data::FillTransforms({}, 3, *spec.mutable_data());
     RETURN_IF_ERROR(job::Complete(spec));
   }
   const int64_t classes =
       std::max({std::ssize(splits.class_names), splits.train->classes(), splits.eval->classes()});
-  ASSIGN_OR_RETURN(Pipeline pipeline,
-                   Connect(spec, splits.train->shape(), splits.eval->shape(), classes));
+  ASSIGN_OR_RETURN(Pipeline pipeline, Connect(spec, splits.train->shape(), splits.eval->shape(),
+                                              classes, std::move(imported)));
   for (const data::Dataset* dataset : {splits.train.get(), splits.eval.get()}) {
     RETURN_IF_ERROR(
         At(data::SourceField(spec.data()), data::CheckLabels(*dataset, pipeline.model.classes())));
@@ -84,14 +87,16 @@ absl::Status Setup::CheckReaches(int64_t steps) const {
                   WithCommas(steps));
 }
 
-absl::StatusOr<std::optional<model::Model>> CheckWithoutData(const v1::JobSpec& spec) {
+absl::StatusOr<std::optional<model::Model>> CheckWithoutData(
+    const v1::JobSpec& spec, std::shared_ptr<const model::Imported> imported) {
   const std::optional<data::Outline> outline = data::OutlineOf(spec.data());
-  if (!outline) return std::nullopt;
-  ASSIGN_OR_RETURN(Pipeline pipeline,
-                   Connect(spec, outline->shape, outline->shape, outline->classes));
+  if (!outline || (spec.model().has_onnx() && !imported)) return std::nullopt;
+  ASSIGN_OR_RETURN(Pipeline pipeline, Connect(spec, outline->shape, outline->shape,
+                                              outline->classes, std::move(imported)));
   if (pipeline.model.classes() < outline->classes) {
-    return BadInput(spec.model().has_arch()
-                        ? "model.classes"
+    return BadInput(spec.model().has_arch() ? "model.classes"
+                    : spec.model().has_onnx()
+                        ? "model.onnx"
                         : absl::StrCat("model.layers.", spec.model().layers_size() - 1),
                     ": the model ends in ", Count(pipeline.model.classes(), "score"),
                     ", but the data has labels from 0 to ", outline->classes - 1);

@@ -13,7 +13,8 @@ namespace lockstep::train {
 // A completed job, checked against its data. Errors start with the field at fault.
 struct Setup {
   // Photographs get the usual transforms if the job has none.
-  static absl::StatusOr<Setup> Create(v1::JobSpec spec, data::Splits splits);
+  static absl::StatusOr<Setup> Create(v1::JobSpec spec, data::Splits splits,
+                                      std::shared_ptr<const model::Imported> imported = nullptr);
 
   // Fails if the job ends before a checkpoint with this many steps.
   absl::Status CheckReaches(int64_t steps) const;
@@ -29,7 +30,9 @@ struct Setup {
   job::Timetable timetable;
 };
 
-// The checks of Setup::Create that need no file. Returns the model if the data's shape is known.
-absl::StatusOr<std::optional<model::Model>> CheckWithoutData(const v1::JobSpec& spec);
+// The checks of Setup::Create that need no file. Returns the model if the data's shape is known,
+// and any ONNX model is given.
+absl::StatusOr<std::optional<model::Model>> CheckWithoutData(
+    const v1::JobSpec& spec, std::shared_ptr<const model::Imported> imported = nullptr);
 
 }  // namespace lockstep::train

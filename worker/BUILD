@@ -131,6 +131,7 @@ unit(
         "//base:signals",
         "//data:download",
         "//job:retention",
+        "//model/onnx:import",
         "//sync:allreduce",
         "//sync:parameter_client",
         "//sync:ucc",

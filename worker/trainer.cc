@@ -11,6 +11,7 @@
 #include "data/parcel.h"
 #include "job/recipe.h"
 #include "job/retention.h"
+#include "model/onnx/import.h"
 #include "sync/allreduce.h"
 #include "sync/parameter_client.h"
 #include "sync/ucc.h"
@@ -28,7 +29,8 @@ namespace {
 // Each UCC group leaves a little behind, so after this many a fresh process takes over.
 constexpr int kMaxGroups = 16;
 
-absl::StatusOr<train::Setup> Prepare(const v1::TrainerOrders& orders, Reporter& reporter) {
+absl::StatusOr<train::Setup> Prepare(const v1::TrainerOrders& orders, std::string& origin,
+                                     Reporter& reporter) {
   const v1::JobSpec& spec = orders.task().spec();
   const auto download = [&](const data::CatalogEntry& entry) {
     reporter.Note(absl::StrCat("downloading ", entry.name));
@@ -41,7 +43,16 @@ absl::StatusOr<train::Setup> Prepare(const v1::TrainerOrders& orders, Reporter& 
                    data::Open(upload.empty() ? spec.data() : data::InParcel(spec.data(), roots[0]),
                               {roots, download}));
   for (const std::string& note : splits.notes) reporter.Note(note);
-  return train::Setup::Create(spec, std::move(splits));
+  if (!spec.model().has_onnx()) return train::Setup::Create(spec, std::move(splits));
+  // A client may have sent the file as it is.
+  if (model::onnx::IsOnnx(origin)) {
+    ASSIGN_OR_RETURN(model::onnx::Converted converted,
+                     At("model.onnx", model::onnx::Convert(origin, std::nullopt)));
+    for (const std::string& warning : converted.warnings) reporter.Note(warning);
+    origin = std::move(converted.weights);
+  }
+  ASSIGN_OR_RETURN(auto imported, At("model.onnx", model::onnx::ModelIn(origin)));
+  return train::Setup::Create(spec, std::move(splits), std::move(imported));
 }
 
 class Trainer {
@@ -54,11 +65,11 @@ class Trainer {
     ASSIGN_OR_RETURN(backend_, OpenDevice(orders_.task().spec().device(), orders_.threads(),
                                           orders_.slot(), note));
     if (!note.empty()) reporter_.Note(note);
-    ASSIGN_OR_RETURN(train::Setup setup, Prepare(orders_, reporter_));
-    setup_ = std::make_unique<train::Setup>(std::move(setup));
-    reporter_.SetModel(setup_->model);
     std::string file;
     ASSIGN_OR_RETURN(const train::Origin::Kind kind, ReadOrigin(file));
+    ASSIGN_OR_RETURN(train::Setup setup, Prepare(orders_, file, reporter_));
+    setup_ = std::make_unique<train::Setup>(std::move(setup));
+    reporter_.SetModel(setup_->model);
     ASSIGN_OR_RETURN(
         training_, train::Training::Create(*setup_, *backend_, reporter_, {kind, file}, BuildId()));
     if (orders_.task().generation() == 0) Introduce();

@@ -9,6 +9,7 @@
 #include <hwy/foreach_target.h>
 
 #include "ops/cpu/simd-inl.h"
+#include "ops/cpu/unary.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::ops::cpu::HWY_NAMESPACE {
@@ -64,15 +65,10 @@ void SumAround(const float* centre, const float* x, const float* dy, int64_t cha
   });
 }
 
-// y = (x - mean) * factor + shift
-void Normalise(const Table& table, const float* mean, const float* factor, bool relu,
-               const Operands& at, const Tiles& tiles) {
-  const float* x = at.input(0);
-  const float* shift = at.input(2);
-  float* y = at.output(0);
-  const int64_t channels = table.channels;
-  tiles.ForEachPiece(table.rows, table.tile_rows, [&](Range rows) HWY_ATTR {
-    ForEachStrip(channels, rows, [=](auto d, int64_t c, Range run) HWY_ATTR {
+// y = (x - mean) * factor + shift, for `rows` rows.
+struct Normaliser {
+  void operator()(const float* x, float* y, int64_t rows, bool relu = false) const {
+    ForEachStrip(channels, {0, rows}, [=, *this](auto d, int64_t c, Range run) HWY_ATTR {
       const auto middle = hn::LoadU(d, mean + c);
       const auto slope = hn::LoadU(d, factor + c);
       const auto offset = hn::LoadU(d, shift + c);
@@ -81,6 +77,22 @@ void Normalise(const Table& table, const float* mean, const float* factor, bool 
         hn::StoreU(relu ? Rectify(value) : value, d, y + i);
       }
     });
+  }
+
+  int64_t channels;
+  const float* mean;
+  const float* factor;
+  const float* shift;
+};
+
+void Normalise(const Table& table, const float* mean, const float* factor, Function activation,
+               const Operands& at, const Tiles& tiles) {
+  const Normaliser normaliser = {table.channels, mean, factor, at.input(2)};
+  const bool relu = activation.kind == Function::Kind::kRelu;
+  tiles.ForEachPiece(table.rows, table.tile_rows, [&](Range rows) {
+    float* y = at.output(0) + rows.begin * table.channels;
+    normaliser(at.input(0) + rows.begin * table.channels, y, rows.size(), relu);
+    if (!relu && activation != Function()) Apply(activation, y, y, rows.size() * table.channels);
   });
 }
 
@@ -128,7 +140,7 @@ TiledKernel BuildTraining(const BatchNorm& op, const Signature& types) {
       at.output(3)[c] = statistics.variance_change;
       factor[c] = at.input(1)[c] * statistics.inverse_deviation;
     }
-    Normalise(table, saved, factor, op.relu, at, tiles);
+    Normalise(table, saved, factor, op.activation, at, tiles);
   };
   return {.workspace_floats = table.workspace_floats(), .run = run};
 }
@@ -140,17 +152,21 @@ TiledKernel BuildEval(const BatchNormEval& op, const Signature& types) {
     for (int64_t c = 0; c < table.channels; ++c) {
       factor[c] = at.input(1)[c] / std::sqrt(at.input(4)[c] + op.epsilon);
     }
-    Normalise(table, at.input(3), factor, op.relu, at, tiles);
+    Normalise(table, at.input(3), factor,
+              {op.relu ? Function::Kind::kRelu : Function::Kind::kIdentity}, at, tiles);
   };
   return {.workspace_floats = table.channels, .run = run};
 }
 
-TiledKernel BuildGrad(const Signature& types) {
+TiledKernel BuildGrad(const BatchNormGrad& op, const Signature& types) {
   const Table table(types.inputs[0]);
   const int64_t channels = table.channels;
 
   const auto run = [=](const Operands& at, const Tiles& tiles) HWY_ATTR {
-    const float* dy = at.input(0);
+    const bool activated = op.activation != Function();
+    float* dx = at.output(0);
+    // Once through the activation, it waits where dx will be.
+    const float* dy = activated ? dx : at.input(0);
     const float* x = at.input(1);
     const float* mean = at.input(3);
     // dx = (dy - mean_dy) * of_dy + (x - mean) * of_x
@@ -158,9 +174,15 @@ TiledKernel BuildGrad(const Signature& types) {
     float* of_x = of_dy + channels;
     float* mean_dy = of_x + channels;
     float* partials = mean_dy + channels;
-    tiles.ForEach(table.tiles, [&](int64_t tile, float*) HWY_ATTR {
-      SumAround<true>(mean, x, dy, channels, Piece(table.rows, table.tile_rows, tile),
-                      partials + 2 * channels * tile);
+    for (int64_t c = 0; c < channels; ++c) of_dy[c] = at.input(2)[c] * mean[channels + c];
+    const Normaliser normaliser = {channels, mean, of_dy, at.input(4)};
+    tiles.ForEach(table.tiles, [&](int64_t tile, float* scratch) HWY_ATTR {
+      const Range rows = Piece(table.rows, table.tile_rows, tile);
+      if (const int64_t start = rows.begin * channels; activated) {
+        normaliser(x + start, scratch, rows.size());
+        ApplySlope(op.activation, at.input(0) + start, scratch, dx + start, rows.size() * channels);
+      }
+      SumAround<true>(mean, x, dy, channels, rows, partials + 2 * channels * tile);
     });
     for (int64_t c = 0; c < channels; ++c) {
       double dshift = 0;
@@ -173,12 +195,10 @@ TiledKernel BuildGrad(const Signature& types) {
       dscale *= inverse_deviation;
       at.output(1)[c] = static_cast<float>(dscale);
       at.output(2)[c] = static_cast<float>(dshift);
-      of_dy[c] = static_cast<float>(at.input(2)[c] * inverse_deviation);
       const auto count = static_cast<double>(table.rows);
       of_x[c] = static_cast<float>(-of_dy[c] * dscale * inverse_deviation / count);
       mean_dy[c] = static_cast<float>(dshift / count);
     }
-    float* dx = at.output(0);
     tiles.ForEachPiece(table.rows, table.tile_rows, [&](Range rows) HWY_ATTR {
       ForEachStrip(channels, rows, [=](auto d, int64_t c, Range strip) HWY_ATTR {
         const auto middle = hn::LoadU(d, mean + c);
@@ -193,7 +213,7 @@ TiledKernel BuildGrad(const Signature& types) {
       });
     });
   };
-  return {.workspace_floats = table.workspace_floats(), .run = run};
+  return {table.workspace_floats(), table.tile_rows * channels, run};
 }
 
 }  // namespace
@@ -214,8 +234,8 @@ Built Build(const BatchNormEval& op, const Signature& types) {
 }
 
 HWY_EXPORT(BuildGrad);
-Built Build(const BatchNormGrad& /*op*/, const Signature& types) {
-  return HWY_DYNAMIC_DISPATCH(BuildGrad)(types);
+Built Build(const BatchNormGrad& op, const Signature& types) {
+  return HWY_DYNAMIC_DISPATCH(BuildGrad)(op, types);
 }
 
 }  // namespace lockstep::ops::cpu

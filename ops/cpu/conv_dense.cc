@@ -92,8 +92,11 @@ TiledKernel DenseWeightGrad(const Geometry& g) {
 
   std::vector<int32_t> taps(patch);
   for (int64_t i = 0; i < patch; ++i) {
-    const int64_t length = image.run_length();
-    taps[i] = static_cast<int32_t>(i / length * image.row_stride() + i % length);
+    const int64_t tap = i / g.input_channels;
+    const int64_t down = tap / g.window.kernel.width * g.window.dilation.height;
+    const int64_t across = tap % g.window.kernel.width * g.window.dilation.width;
+    taps[i] = static_cast<int32_t>(down * image.row_stride() + across * g.input_channels +
+                                   i % g.input_channels);
   }
 
   const auto run = [=](const Operands& at, const Tiles& tiles) {

@@ -79,7 +79,9 @@ Built InGroups(const Geometry& whole, std::array<ConvOperand, 3> operands, Built
   TiledKernel kernel = *band;
   for (const Rows& operand : rows) kernel.workspace_floats += operand.band_floats();
   kernel.run = [rows, bands, run = std::move(band->run)](const Operands& at, const Tiles& tiles) {
-    thread_local Operands copies = {std::vector<Address>(2), std::vector<Address>(1)};
+    // Kept, so that a step allocates nothing.
+    thread_local Operands copies;
+    copies = at;
     copies.inputs[0] = at.workspace;
     copies.inputs[1] = copies.inputs[0] + 4 * rows[0].band_floats();
     copies.outputs[0] = copies.inputs[1] + 4 * rows[1].band_floats();
@@ -87,6 +89,7 @@ Built InGroups(const Geometry& whole, std::array<ConvOperand, 3> operands, Built
     for (int64_t index = 0; index < bands; ++index) {
       for (const int i : {0, 1})
         Gather(rows[i], index, at.input(i), copies.inputs[i].As<float>(), tiles);
+      if (at.input(2) != nullptr) copies.inputs[2] = at.inputs[2] + 4 * index * rows[2].run;
       run(copies, tiles);
       Scatter(rows[2], index, copies.output(0), at.output(0), tiles);
     }

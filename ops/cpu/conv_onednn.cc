@@ -99,6 +99,7 @@ struct Problem {
                kFloat, Format::ohwi),
         any_weight(weight.get_dims(), kFloat, Format::any),
         stride{g.window.stride.height, g.window.stride.width},
+        gaps{g.window.dilation.height - 1, g.window.dilation.width - 1},
         padding{g.window.padding.height, g.window.padding.width} {
     SingleThreadedStream();
     attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
@@ -116,6 +117,7 @@ struct Problem {
             bias,
             output,
             stride,
+            gaps,
             padding,
             padding,
             attributes};
@@ -134,6 +136,7 @@ struct Problem {
   Description weight;
   Description any_weight;
   dnnl::memory::dims stride;
+  dnnl::memory::dims gaps;
   dnnl::memory::dims padding;
   dnnl::primitive_attr attributes;
 };
@@ -184,8 +187,8 @@ Built OneDnnInputGrad(const Geometry& g, DType dtype) try {
   const Problem problem(g, dtype);
   const dnnl::convolution_backward_data::primitive_desc plan(
       Engine(), dnnl::algorithm::convolution_direct, problem.input, problem.any_weight,
-      problem.output, problem.stride, problem.padding, problem.padding, problem.Forward({}),
-      problem.attributes);
+      problem.output, problem.stride, problem.gaps, problem.padding, problem.padding,
+      problem.Forward({}), problem.attributes);
   const auto convolve = std::make_shared<SharedPrimitive>(
       dnnl::convolution_backward_data(plan),
       std::vector<SharedPrimitive::Argument>{{DNNL_ARG_DIFF_DST, problem.output},

@@ -1,10 +1,12 @@
 #include <algorithm>
 
+#include "ops/cpu/gemm.h"
 #include "ops/cpu/kernel.h"
 #include "ops/cpu/multiply.h"
 
-// A shard has few samples and a layer has many weights, so each kernel passes over the weights
-// once, in the order in which they lie, and packs the smaller operand where it can.
+// Where a shard has few rows and a layer has many weights, each kernel passes over the weights
+// once, in the order in which they lie, and packs the smaller operand where it can. Many rows go to
+// gemm.h.
 
 namespace lockstep::ops::cpu {
 namespace {
@@ -18,11 +20,65 @@ struct Sizes {
 // Rows of the weight in a tile: a multiple of every register block's height.
 constexpr int64_t kWeightRows = 24;
 
+bool IsTall(const Sizes& n) { return n.samples > 128; }
+
+// Calls factors(operands) for A and B.
+template <class Factors>
+TiledKernel Tall(const GemmSizes& n, bool relu, Factors factors) {
+  const TiledGemm gemm(n);
+  return {gemm.workspace_floats(), GemmScratchFloats(),
+          [=](const Operands& at, const Tiles& tiles) {
+            const auto [a, b] = factors(at.input(0), at.input(1));
+            gemm.Run(a, b, {at.output(0), n.columns, at.input(2), false, relu},
+                     at.workspace.As<float>(), tiles);
+          }};
+}
+
+// Sums the columns of the first input into this output.
+TiledKernel ColumnSums(int64_t rows, int64_t columns, size_t output) {
+  const int64_t tile_rows = std::max(CeilDiv(rows, kEnoughTiles), CeilDiv(kStreamingTile, columns));
+  const int64_t parts = CeilDiv(rows, tile_rows);
+  const auto run = [=](const Operands& at, const Tiles& tiles) {
+    auto* sums = at.workspace.As<float>();
+    tiles.ForEach(parts, [&](int64_t part, float*) {
+      const Range own = Piece(rows, tile_rows, part);
+      std::fill_n(sums + part * columns, columns, 0);
+      AddRows({at.input(0) + own.begin * columns, columns, own.size(), columns},
+              sums + part * columns, 0);
+    });
+    std::fill_n(at.output(output), columns, 0);
+    AddRows({sums, columns, parts, columns}, at.output(output), 0);
+  };
+  return {.workspace_floats = parts * columns, .run = run};
+}
+
+TiledKernel TallWeightGrad(const Sizes& n, bool bias) {
+  TiledKernel kernel =
+      Tall({n.outputs, n.inputs, n.samples}, false, [n](const float* dy, const float* x) {
+        return std::pair(Matrix{dy, 1, n.outputs}, Matrix{x, n.inputs});
+      });
+  if (!bias) return kernel;
+  const TiledKernel sums = ColumnSums(n.samples, n.outputs, 1);
+  kernel.workspace_floats = std::max(kernel.workspace_floats, sums.workspace_floats);
+  kernel.run = [sums, product = kernel.run](const Operands& at, const Tiles& tiles) {
+    sums.run(at, tiles);
+    product(at, tiles);
+  };
+  return kernel;
+}
+
 }  // namespace
 
 // Computes the transpose of y, as weight x transpose(x), in slabs of the input features.
 Built Build(const Linear& op, const Signature& types) {
-  const Sizes n = {types.inputs[0][0], types.inputs[0][1], types.outputs[0][1]};
+  const Sizes n = {types.inputs[0].rows(), types.inputs[0].shape.back(),
+                   types.outputs[0].shape.back()};
+  if (IsTall(n)) {
+    return Tall({n.samples, n.outputs, n.inputs}, op.relu,
+                [n](const float* x, const float* weight) {
+                  return std::pair(Matrix{x, n.inputs}, Matrix{weight, 1, n.inputs});
+                });
+  }
   const int64_t width = PanelWidth(n.samples);
   const int64_t padded = RoundUp(n.samples, width);
   const int64_t slab_size = CeilDiv(n.inputs, CeilDiv(n.inputs, 1024));
@@ -73,7 +129,13 @@ Built Build(const Linear& op, const Signature& types) {
 }
 
 Built Build(const LinearInputGrad& /*op*/, const Signature& types) {
-  const Sizes n = {types.inputs[0][0], types.outputs[0][1], types.inputs[0][1]};
+  const Sizes n = {types.inputs[0].rows(), types.outputs[0].shape.back(),
+                   types.inputs[0].shape.back()};
+  if (IsTall(n)) {
+    return Tall({n.samples, n.inputs, n.outputs}, false, [n](const float* dy, const float* weight) {
+      return std::pair(Matrix{dy, n.outputs}, Matrix{weight, n.inputs});
+    });
+  }
   const int64_t width = PanelWidth(n.inputs);
   // A packed block of the weight stays in the first-level cache while the samples pass over it.
   const int64_t tile_columns = RoundUp(128, width);
@@ -103,26 +165,13 @@ Built Build(const LinearInputGrad& /*op*/, const Signature& types) {
 }
 
 Built Build(const BiasGrad& /*op*/, const Signature& types) {
-  const int64_t columns = types.outputs[0].elements();
-  const int64_t rows = types.inputs[0].elements() / columns;
-  const int64_t tile_rows = std::max(CeilDiv(rows, kEnoughTiles), CeilDiv(kStreamingTile, columns));
-  const int64_t parts = CeilDiv(rows, tile_rows);
-  const auto run = [=](const Operands& at, const Tiles& tiles) {
-    auto* sums = at.workspace.As<float>();
-    tiles.ForEach(parts, [&](int64_t part, float*) {
-      const Range own = Piece(rows, tile_rows, part);
-      std::fill_n(sums + part * columns, columns, 0);
-      AddRows({at.input(0) + own.begin * columns, columns, own.size(), columns},
-              sums + part * columns, 0);
-    });
-    std::fill_n(at.output(0), columns, 0);
-    AddRows({sums, columns, parts, columns}, at.output(0), 0);
-  };
-  return TiledKernel{.workspace_floats = parts * columns, .run = run};
+  return ColumnSums(types.inputs[0].rows(), types.inputs[0].shape.back(), 0);
 }
 
 Built Build(const LinearWeightGrad& op, const Signature& types) {
-  const Sizes n = {types.inputs[0][0], types.inputs[1][1], types.inputs[0][1]};
+  const Sizes n = {types.inputs[0].rows(), types.inputs[1].shape.back(),
+                   types.inputs[0].shape.back()};
+  if (IsTall(n)) return TallWeightGrad(n, op.bias);
   const int64_t width = PanelWidth(n.inputs);
   const int64_t slab_size = RoundUp(CeilDiv(n.inputs, CeilDiv(n.inputs, 1024)), width);
   const int64_t blocks = CeilDiv(n.outputs, kWeightRows);

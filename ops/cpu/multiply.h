@@ -6,7 +6,7 @@
 
 #include "ops/cpu/rows.h"
 
-// The one matrix product, C = A x B, behind the linear layers and the dense convolutions.
+// The matrix product C = A x B behind small linear layers and the dense convolutions.
 //
 // A is read where it lies: each row is a start and a walk, so a row can as well be a window of an
 // image. B is packed into panels a few vectors wide. Each element of C is one chain of

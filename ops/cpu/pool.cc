@@ -99,13 +99,15 @@ void UnpoolImage(const Geometry& g, const float* dy, const int32_t* argmax, floa
   });
 }
 
-bool IsPairs(const Window& window) {
-  return window.kernel == Extent{2, 2} && window.stride == window.kernel &&
+bool IsPairs(const Geometry& g) {
+  const Window& window = g.window;
+  return g.output == Extent{g.input.height / 2, g.input.width / 2} &&
+         window.kernel == Extent{2, 2} && window.stride == window.kernel &&
          window.padding == Extent{0, 0};
 }
 
 TiledKernel BuildPool(const Geometry& g, bool relu) {
-  const auto pool = IsPairs(g.window) ? PoolImage<true> : PoolImage<false>;
+  const auto pool = IsPairs(g) ? PoolImage<true> : PoolImage<false>;
   return {.run = [=](const Operands& at, const Tiles& tiles) {
     tiles.ForEach(g.samples, [&](int64_t sample, float*) {
       const int64_t output = sample * g.output_size();
@@ -116,7 +118,7 @@ TiledKernel BuildPool(const Geometry& g, bool relu) {
 }
 
 TiledKernel BuildUnpool(const Geometry& g) {
-  const auto unpool = IsPairs(g.window) ? UnpoolImage<true> : UnpoolImage<false>;
+  const auto unpool = IsPairs(g) ? UnpoolImage<true> : UnpoolImage<false>;
   return {.run = [=](const Operands& at, const Tiles& tiles) {
     tiles.ForEach(g.samples, [&](int64_t sample, float*) {
       const int64_t output = sample * g.output_size();
@@ -143,34 +145,6 @@ HWY_EXPORT(BuildUnpool);
 Built Build(const MaxPool2dGrad& op, const Signature& types) {
   const Geometry g = GeometryOf(op.window, types.outputs[0], types.inputs[0]);
   return HWY_DYNAMIC_DISPATCH(BuildUnpool)(g);
-}
-
-Built Build(const GlobalAverage& /*op*/, const Signature& types) {
-  const TensorType& x = types.inputs[0];
-  return TiledKernel{.run = [samples = x[0], pixels = ImageExtent(x).area(), channels = x[3]](
-                                const Operands& at, const Tiles& tiles) {
-    tiles.ForEach(samples, [&](int64_t sample, float*) {
-      float* means = at.output(0) + sample * channels;
-      std::fill_n(means, channels, 0);
-      AddRows({at.input(0) + sample * pixels * channels, channels, pixels, channels}, means, 0);
-      for (int64_t c = 0; c < channels; ++c) means[c] /= static_cast<float>(pixels);
-    });
-  }};
-}
-
-Built Build(const GlobalAverageGrad& op, const Signature& types) {
-  const TensorType& dy = types.inputs[0];
-  return TiledKernel{.run = [samples = dy[0], pixels = op.input.area(), channels = dy[1]](
-                                const Operands& at, const Tiles& tiles) {
-    tiles.ForEach(samples, [&](int64_t sample, float*) {
-      float* dx = at.output(0) + sample * pixels * channels;
-      for (int64_t c = 0; c < channels; ++c) {
-        dx[c] = at.input(0)[sample * channels + c] / static_cast<float>(pixels);
-      }
-      for (int64_t pixel = 1; pixel < pixels; ++pixel)
-        std::copy_n(dx, channels, dx + pixel * channels);
-    });
-  }};
 }
 
 }  // namespace lockstep::ops::cpu

@@ -31,6 +31,32 @@ HWY_INLINE void ForEachVector(int64_t begin, int64_t end, const Body& body) {
   for (; i < end; ++i) body(hn::FixedTag<float, 1>(), i);
 }
 
+// A whole vector of any array, or with kLast the `count` elements that end it.
+template <bool kLast>
+struct Chunk {
+  HWY_INLINE Vector Load(const float* array, float beyond = 0) const {
+    if constexpr (kLast) return hn::LoadNOr(hn::Set(Full(), beyond), Full(), array + at, count);
+    return hn::LoadU(Full(), array + at);
+  }
+  HWY_INLINE void Store(Vector values, float* array) const {
+    if constexpr (kLast) return hn::StoreN(values, Full(), array + at, count);
+    hn::StoreU(values, Full(), array + at);
+  }
+
+  int64_t at;
+  int64_t count;
+};
+
+// Calls body(chunk) over [0, count). Unlike ForEachVector, it keeps to one type of vector.
+template <class Body>
+HWY_INLINE void ForEachChunk(int64_t count, const Body& body) {
+  int64_t at = 0;
+  for (; at + kLanes <= count; at += kLanes) body(Chunk<false>{at, kLanes});
+  if (at < count) body(Chunk<true>{at, count - at});
+}
+
+HWY_INLINE Vector All(double value) { return hn::Set(Full(), static_cast<float>(value)); }
+
 // Unlike Max, this keeps a NaN on every instruction set.
 template <class V>
 HWY_INLINE V Rectify(V value) {

@@ -86,8 +86,9 @@ class CudaBackend : public Backend {
   absl::StatusOr<std::unique_ptr<Kernel>> Compile(const Op& op,
                                                   const Signature& signature) override {
     RETURN_IF_ERROR(queue_->Enter());
-    ASSIGN_OR_RETURN(DeviceKernel kernel,
-                     Build(op, signature, {CapabilityOf(gpu_), options_.products, planners_}));
+    ASSIGN_OR_RETURN(
+        DeviceKernel kernel,
+        Build(op, signature, {CapabilityOf(gpu_), options_.products, planners_, *this}));
     return std::make_unique<DeviceKernel>(std::move(kernel));
   }
 

@@ -49,7 +49,7 @@ class Convolution {
   absl::Status Describe(const Geometry& g) {
     RETURN_IF_ERROR(DescribeImages(g.samples, g.input, g.input_channels, x_));
     RETURN_IF_ERROR(DescribeImages(g.samples, g.output, g.output_channels, y_));
-    const auto& [kernel, stride, padding] = g.window;
+    const auto& [kernel, stride, padding, dilation] = g.window;
     RETURN_IF_ERROR(Create(cudnnCreateFilterDescriptor, weight_));
     RETURN_IF_ERROR(
         Check(cudnnSetFilter4dDescriptor(weight_.get(), data_type(), CUDNN_TENSOR_NHWC,
@@ -57,11 +57,11 @@ class Convolution {
                                          Int(kernel.height), Int(kernel.width)),
               "describing a weight"));
     RETURN_IF_ERROR(Create(cudnnCreateConvolutionDescriptor, window_));
-    RETURN_IF_ERROR(Check(
-        cudnnSetConvolution2dDescriptor(window_.get(), Int(padding.height), Int(padding.width),
-                                        Int(stride.height), Int(stride.width), 1, 1,
-                                        CUDNN_CROSS_CORRELATION, CUDNN_DATA_FLOAT),
-        "describing a window"));
+    RETURN_IF_ERROR(Check(cudnnSetConvolution2dDescriptor(
+                              window_.get(), Int(padding.height), Int(padding.width),
+                              Int(stride.height), Int(stride.width), Int(dilation.height),
+                              Int(dilation.width), CUDNN_CROSS_CORRELATION, CUDNN_DATA_FLOAT),
+                          "describing a window"));
     RETURN_IF_ERROR(
         Check(cudnnSetConvolutionGroupCount(window_.get(), Int(g.groups)), "setting groups"));
     // The default allows TF32.

@@ -1,12 +1,17 @@
 #include "ops/cuda/kernel.h"
 
+#include <optional>
+#include <ranges>
 #include <utility>
 
+#include "ops/cuda/kernels/attention.h"
 #include "ops/cuda/kernels/batch_norm.h"
 #include "ops/cuda/kernels/convert.h"
 #include "ops/cuda/kernels/elementwise.h"
 #include "ops/cuda/kernels/loss.h"
+#include "ops/cuda/kernels/nest.h"
 #include "ops/cuda/kernels/pool.h"
+#include "ops/cuda/kernels/reduce.h"
 #include "ops/cuda/kernels/update.h"
 #include "ops/cuda/products.h"
 
@@ -15,6 +20,23 @@ namespace {
 
 // Kernels count with int, and may step a little past the end of a tensor before they check.
 constexpr int64_t kMaxElements = (int64_t{1} << 31) - (1 << 26);
+
+int Int(int64_t size) { return static_cast<int>(size); }
+
+Nest NestOf(const Move& move) {
+  static_assert(Nest::kCapacity == kMaxLoops);
+  Nest nest = {
+      .elements = Int(Iterations(move.loops)), .first = Int(move.from), .second = Int(move.to)};
+  for (const Loop& loop : std::views::reverse(move.loops)) {
+    nest.levels[nest.count++] = {Divisor(loop.size), Int(loop.first), Int(loop.second)};
+  }
+  return nest;
+}
+
+DeviceKernel Needing(int64_t workspace, DeviceKernel kernel) {
+  kernel.workspace = workspace;
+  return kernel;
+}
 
 // Visits an Op.
 class Builder {
@@ -68,14 +90,16 @@ class Builder {
 
   Built operator()(const BatchNorm& op) const {
     const StatisticsRule rule = {op.epsilon, op.momentum, in_[0][0], channel_blocks().rows};
-    return ByChannel(StartBatchNorm, rule, op.relu);
+    return ByChannel(StartBatchNorm, rule, op.activation);
   }
 
   Built operator()(const BatchNormEval& op) const {
     return Own(StartBatchNormEval, channel_blocks(), op.epsilon, op.relu);
   }
 
-  Built operator()(const BatchNormGrad& /*op*/) const { return ByChannel(StartBatchNormGrad); }
+  Built operator()(const BatchNormGrad& op) const {
+    return ByChannel(StartBatchNormGrad, op.activation);
+  }
   Built operator()(const BiasGrad& /*op*/) const { return ByChannel(StartBiasGrad); }
 
   Built operator()(const MaxPool2d& op) const {
@@ -86,14 +110,74 @@ class Builder {
     return Own(StartMaxPoolGrad, dtype(), GeometryOf(op.window, out_[0], in_[0]));
   }
 
-  Built operator()(const GlobalAverage& /*op*/) const {
-    return Own(StartGlobalAverage, dtype(), elements(),
-               static_cast<int>(ImageExtent(in_[0]).area()), static_cast<int>(in_[0][3]));
+  Built operator()(const Unary& op) const {
+    return Own(StartUnary, dtype(), elements(), op.function);
+  }
+  Built operator()(const UnaryGrad& op) const {
+    return Own(StartUnary, dtype(), elements(), op.function);
+  }
+  Built operator()(const Binary& op) const {
+    return Own(StartBinary, dtype(), op.kind,
+               NestOf({.loops = BroadcastLoops(out_[0].shape, in_[0].shape, in_[1].shape)}));
+  }
+  Built operator()(const Spread& op) const {
+    return Own(StartCopy, dtype(), 0,
+               NestOf({.loops = BroadcastLoops(op.shape, in_[0].shape, op.shape)}));
+  }
+  Built operator()(const Reduce& op) const {
+    const auto [outer, terms, inner] = op.SizesFor(in_[0]);
+    const Reduction reduction(dtype(), Int(outer), Int(terms), Int(inner));
+    return Needing(reduction.workspace_bytes(), Own(StartReduce, reduction, op.scale, op.largest));
   }
 
-  Built operator()(const GlobalAverageGrad& op) const {
-    return Own(StartGlobalAverageGrad, dtype(), elements(), static_cast<int>(op.input.area()),
-               static_cast<int>(in_[0][1]));
+  Built operator()(const Rearrange& op) const {
+    std::optional<DeviceKernel> kernel;
+    if (op.leaves_gaps()) kernel = Own(StartFill, dtype(), elements(), nullptr, op.fill);
+    for (const Move& move : op.moves) {
+      const DeviceKernel copy = Own(StartCopy, dtype(), static_cast<int>(move.input), NestOf(move));
+      kernel = kernel ? Then(*std::move(kernel), copy) : copy;
+    }
+    return *kernel;
+  }
+  Built operator()(const Blend& op) const {
+    static_assert(sizeof(Mixture::Term) == sizeof(DeviceMixture::Term));
+    Tables tables;
+    ASSIGN_OR_RETURN(const Address starts, Upload(BytesOf(op.mixture->starts), tables));
+    ASSIGN_OR_RETURN(const Address terms, Upload(BytesOf(op.mixture->terms), tables));
+    const DeviceMixture mixture = {starts.As<int>(), terms.As<DeviceMixture::Term>(),
+                                   Int(op.mixture->sources), Divisor(op.mixture->targets())};
+    DeviceKernel kernel = Own(StartBlend, dtype(), mixture, elements(), Int(in_[0][2]));
+    kernel.tables = std::move(tables);
+    return kernel;
+  }
+  Built operator()(const Constant& op) const {
+    Tables tables;
+    ASSIGN_OR_RETURN(const Address values, Upload(BytesOf(*op.values), tables));
+    DeviceKernel kernel = Own(StartFill, DType::kF32, elements(), values.As<float>(), 0.0F);
+    kernel.tables = std::move(tables);
+    return kernel;
+  }
+
+  Built operator()(const LayerNorm& op) const { return Own(StartLayerNorm, rows(), op.epsilon); }
+  Built operator()(const LayerNormGrad& /*op*/) const {
+    const Reduction columns(dtype(), 1, rows().count, rows().width);
+    return Needing(columns.workspace_bytes(), Own(StartLayerNormGrad, rows(), columns));
+  }
+  Built operator()(const Softmax& /*op*/) const { return Own(StartSoftmax, rows()); }
+  Built operator()(const SoftmaxGrad& /*op*/) const { return Own(StartSoftmaxGrad, rows()); }
+
+  Built operator()(const MatMul& op) const {
+    const BatchedSizes sizes = {Int(out_[0][0]), Int(out_[0][1]), Int(out_[0][2]),
+                                Int(op.DepthOf(in_[0]))};
+    return Own(StartMatMul, dtype(), sizes, op.left_transposed, op.right_transposed);
+  }
+  Built operator()(const Attention& op) const {
+    const Heads sizes = heads(in_[0], op.scale);
+    return Needing(sizes.scores_bytes(), Own(StartAttention, sizes));
+  }
+  Built operator()(const AttentionGrad& op) const {
+    const Heads sizes = heads(in_[1], op.scale);
+    return Needing(2 * sizes.scores_bytes(), Own(StartAttentionGrad, sizes));
   }
 
   Built operator()(const CrossEntropy& op) const {
@@ -138,9 +222,19 @@ class Builder {
 
   template <class Start, class... More>
   DeviceKernel ByChannel(Start start, More... more) const {
-    DeviceKernel kernel = Own(start, channel_blocks(), more...);
-    kernel.workspace = channel_blocks().workspace_bytes();
-    return kernel;
+    return Needing(channel_blocks().workspace_bytes(), Own(start, channel_blocks(), more...));
+  }
+
+  Rows rows() const { return {dtype(), Int(in_[0].rows()), Int(in_[0].shape.back())}; }
+
+  Heads heads(const TensorType& qkv, float scale) const {
+    return {dtype(), Int(qkv[0]), Int(qkv[1]), Int(qkv[3]), Int(qkv[4]), Int(in_.back()[0]), scale};
+  }
+
+  absl::StatusOr<Address> Upload(std::span<const std::byte> bytes, Tables& tables) const {
+    ASSIGN_OR_RETURN(tables.emplace_back(), target_.memory.Allocate(std::ssize(bytes)));
+    RETURN_IF_ERROR(target_.memory.Upload(bytes, tables.back()->address()));
+    return tables.back()->address();
   }
 
   Logits logits(float smoothing) const {
@@ -158,6 +252,17 @@ class Builder {
 };
 
 }  // namespace
+
+DeviceKernel Then(DeviceKernel first, const DeviceKernel& second) {
+  first.workspace = std::max(first.workspace, second.workspace);
+  first.calls_library |= second.calls_library;
+  first.honours_mask = false;
+  first.start = [before = first.start, after = second.start](Site& site, Libraries& libraries) {
+    const absl::Status status = before(site, libraries);
+    return status.ok() ? after(site, libraries) : status;
+  };
+  return first;
+}
 
 absl::StatusOr<DeviceKernel> Build(const Op& op, const Signature& types, const Target& target) {
   for (const Types* operands : {&types.inputs, &types.outputs}) {

@@ -20,11 +20,15 @@ struct Libraries {
   std::shared_ptr<CublasLt> cublas_lt;
 };
 
+// Device memory that a kernel reads at every launch.
+using Tables = std::vector<std::shared_ptr<Buffer>>;
+
 struct DeviceKernel : Kernel {
   int64_t workspace_bytes() const override { return workspace; }
 
   // Puts the work in the site's stream, which is being captured.
   std::function<absl::Status(Site&, Libraries&)> start;
+  Tables tables;
   int64_t workspace = 0;
   // Of the first output.
   int64_t elements = 0;
@@ -44,12 +48,16 @@ DeviceKernel Own(Start start, Arguments... arguments) {
   return kernel;
 }
 
+DeviceKernel Then(DeviceKernel first, const DeviceKernel& second);
+
 // What kernels are built for.
 struct Target {
   // 90 for sm_90.
   int capability;
   Products products;
   Libraries& libraries;
+  // For the tables that an operator brings with it.
+  Backend& memory;
 };
 
 absl::StatusOr<DeviceKernel> Build(const Op& op, const Signature& types, const Target& target);

@@ -23,17 +23,6 @@ DeviceKernel OwnProduct(const Product& product) {
   return kernel;
 }
 
-DeviceKernel Then(DeviceKernel first, const DeviceKernel& second) {
-  first.workspace = std::max(first.workspace, second.workspace);
-  first.calls_library |= second.calls_library;
-  first.honours_mask = false;
-  first.start = [before = first.start, after = second.start](Site& site, Libraries& libraries) {
-    const absl::Status status = before(site, libraries);
-    return status.ok() ? after(site, libraries) : status;
-  };
-  return first;
-}
-
 // Runs `kernel` on what rewire(pointers) makes of each branch's.
 template <class Rewire>
 DeviceKernel Rewired(DeviceKernel kernel, Rewire rewire) {

@@ -14,11 +14,15 @@ unit(
 unit(
     name = "kernels",
     srcs = [
+        "attention.cc",
         "batch_norm.cc",
+        "broadcast.cc",
         "conv.cc",
         "elementwise.cc",
+        "layer_norm.cc",
         "loss.cc",
         "pool.cc",
+        "rearrange.cc",
         "update.cc",
     ],
     deps = [

@@ -28,12 +28,13 @@ struct Channel {
   int64_t values;
 };
 
-void Normalise(const Channel& channel, double mean, double variance, float epsilon, bool relu,
-               const Operands& at) {
+void Normalise(const Channel& channel, double mean, double variance, float epsilon,
+               Function activation, const Operands& at) {
   const double scale = at.input(1)[channel.index] / std::sqrt(variance + epsilon);
   const double shift = at.input(2)[channel.index];
-  channel.ForEach(
-      [&](int64_t i) { at.output(0)[i] = Finish((at.input(0)[i] - mean) * scale + shift, relu); });
+  channel.ForEach([&](int64_t i) {
+    at.output(0)[i] = Finish(ValueOf(activation, (at.input(0)[i] - mean) * scale + shift));
+  });
 }
 
 }  // namespace
@@ -45,7 +46,7 @@ void Run(const BatchNorm& op, const Signature& types, const Operands& at) {
     const Channel channel(types.inputs[0], c);
     const double mean = channel.Mean([&](int64_t i) { return x[i]; });
     const double variance = channel.Mean([&](int64_t i) { return (x[i] - mean) * (x[i] - mean); });
-    Normalise(channel, mean, variance, op.epsilon, op.relu, at);
+    Normalise(channel, mean, variance, op.epsilon, op.activation, at);
     const StatisticsRule rule = {op.epsilon, op.momentum, types.inputs[0][0], channel.values};
     const ChannelStatistics statistics =
         rule(mean, variance, at.input(3)[c], at.input(4)[c], *at.input<ShardInfo>(5));
@@ -58,23 +59,27 @@ void Run(const BatchNorm& op, const Signature& types, const Operands& at) {
 
 void Run(const BatchNormEval& op, const Signature& types, const Operands& at) {
   for (int64_t c = 0; c < types.inputs[1][0]; ++c) {
-    Normalise(Channel(types.inputs[0], c), at.input(3)[c], at.input(4)[c], op.epsilon, op.relu, at);
+    Normalise(Channel(types.inputs[0], c), at.input(3)[c], at.input(4)[c], op.epsilon,
+              {op.relu ? Function::Kind::kRelu : Function::Kind::kIdentity}, at);
   }
 }
 
-void Run(const BatchNormGrad& /*op*/, const Signature& types, const Operands& at) {
-  const float* dy = at.input(0);
+void Run(const BatchNormGrad& op, const Signature& types, const Operands& at) {
   const int64_t channels = types.inputs[2][0];
   for (int64_t c = 0; c < channels; ++c) {
     const Channel channel(types.inputs[0], c);
     const double mean = at.input(3)[c];
     const double inverse_deviation = at.input(3)[channels + c];
     const auto normalised = [&](int64_t i) { return (at.input(1)[i] - mean) * inverse_deviation; };
-    const double mean_dy = channel.Mean([&](int64_t i) { return dy[i]; });
-    const double mean_product = channel.Mean([&](int64_t i) { return dy[i] * normalised(i); });
+    const auto dy = [&](int64_t i) {
+      return at.input(0)[i] *
+             SlopeOf(op.activation, normalised(i) * at.input(2)[c] + at.input(4)[c]);
+    };
+    const double mean_dy = channel.Mean(dy);
+    const double mean_product = channel.Mean([&](int64_t i) { return dy(i) * normalised(i); });
     const double scale = at.input(2)[c] * inverse_deviation;
     channel.ForEach([&](int64_t i) {
-      at.output(0)[i] = Finish(scale * (dy[i] - mean_dy - normalised(i) * mean_product));
+      at.output(0)[i] = Finish(scale * (dy(i) - mean_dy - normalised(i) * mean_product));
     });
     at.output(1)[c] = Finish(mean_product * static_cast<double>(channel.values));
     at.output(2)[c] = Finish(mean_dy * static_cast<double>(channel.values));

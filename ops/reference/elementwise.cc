@@ -25,6 +25,16 @@ void Run(const ReluGrad& /*op*/, const Signature& types, const Operands& at) {
   Fill(types, at, [&](int64_t i) { return at.input(1)[i] > 0 ? at.input(0)[i] : 0; });
 }
 
+void Run(const Unary& op, const Signature& types, const Operands& at) {
+  Fill(types, at, [&](int64_t i) { return Finish(ValueOf<double>(op.function, at.input(0)[i])); });
+}
+
+void Run(const UnaryGrad& op, const Signature& types, const Operands& at) {
+  Fill(types, at, [&](int64_t i) {
+    return Finish(at.input(0)[i] * SlopeOf<double>(op.function, at.input(1)[i]));
+  });
+}
+
 void Run(const Cast& /*op*/, const Signature& types, const Operands& at) {
   const float* factor = at.input(1);
   Fill(types, at, [&](int64_t i) { return factor ? at.input(0)[i] * *factor : at.input(0)[i]; });

@@ -35,24 +35,4 @@ void Run(const MaxPool2dGrad& op, const Signature& types, const Operands& at) {
   Store(dx, at.output(0));
 }
 
-void Run(const GlobalAverage& /*op*/, const Signature& types, const Operands& at) {
-  const int64_t pixels = ImageExtent(types.inputs[0]).area();
-  const int64_t channels = types.inputs[0][3];
-  std::vector<double> means(types.outputs[0].elements());
-  for (int64_t i = 0; i < types.inputs[0].elements(); ++i) {
-    means[i / (pixels * channels) * channels + i % channels] +=
-        at.input(0)[i] / static_cast<double>(pixels);
-  }
-  Store(means, at.output(0));
-}
-
-void Run(const GlobalAverageGrad& op, const Signature& types, const Operands& at) {
-  const int64_t pixels = op.input.area();
-  const int64_t channels = types.inputs[0][1];
-  for (int64_t i = 0; i < types.outputs[0].elements(); ++i) {
-    at.output(0)[i] =
-        at.input(0)[i / (pixels * channels) * channels + i % channels] / static_cast<float>(pixels);
-  }
-}
-
 }  // namespace lockstep::ops::reference

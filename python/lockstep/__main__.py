@@ -2,14 +2,14 @@
 
 import os
 import sys
-from pathlib import Path
+
+from lockstep._command import BUNDLED
 
 
 def main() -> None:
-    program = Path(__file__).parent / "_program/bin/lockstep"
-    if not program.exists():
+    if not BUNDLED.exists():
         sys.exit("lockstep: this package is only the client; the Linux wheel has the program too")
-    os.execv(program, ["lockstep", *sys.argv[1:]])
+    os.execv(BUNDLED, ["lockstep", *sys.argv[1:]])
 
 
 if __name__ == "__main__":

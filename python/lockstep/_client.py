@@ -21,7 +21,7 @@ _PATIENCE = 60
 PathLike = str | os.PathLike[str]
 
 
-def _json(value: Any) -> str:
+def as_json(value: Any) -> str:
     """JSON is YAML too. It takes paths, and NumPy's and PyTorch's numbers."""
 
     def plain(it: Any) -> Any:
@@ -66,16 +66,17 @@ class Client:
         file = Path("job.json" if isinstance(job, Mapping) else job).absolute()
         spec = self._link.call(
             "JobService.ReadJobFile",
-            contents=_json(dict(job)).encode() if isinstance(job, Mapping) else file.read_bytes(),
+            contents=as_json(dict(job)).encode() if isinstance(job, Mapping) else file.read_bytes(),
             path="/" + file.as_posix().lstrip("/"),
-            settings=[f"{key}={_json(value)}" for key, value in (settings or {}).items()],
+            settings=[f"{key}={as_json(value)}" for key, value in (settings or {}).items()],
         ).spec
         for key in ("path", "eval_path"):
             if spec.data.HasField(key) and not getattr(spec.data, key).startswith("/"):
                 setattr(spec.data, key, Path(getattr(spec.data, key)).absolute().as_posix())
         if weights and not spec.model.weights and not spec.model.pretrained:
             spec.model.weights = Path(weights).absolute().as_posix()
-        start = weights or spec.model.weights.removeprefix("/" if os.name == "nt" else "")
+        named = spec.model.weights or spec.model.onnx
+        start = weights or named.removeprefix("/" if os.name == "nt" else "")
         submitted = self._link.call(
             "JobService.SubmitJob",
             spec=spec,
@@ -145,7 +146,7 @@ class Client:
         if not ours:
             fields = dataclasses.asdict(job)
             summary.write_text(
-                _json({"job": fields.pop("id"), **fields, "format_version": 1}), "utf-8"
+                as_json({"job": fields.pop("id"), **fields, "format_version": 1}), "utf-8"
             )
         (folder / "job.yaml").write_text(job_yaml, "utf-8")
         self._download(job.weights_sha256, weights)

@@ -123,14 +123,14 @@ class Share {
 
 template <class S>
 __device__ void Normalise(const S& share, const Pointers& at, typename S::Values mean,
-                          typename S::Values scale, bool relu) {
+                          typename S::Values scale, Function activation) {
   typename S::Values shift;
   for (int lane = 0; lane < S::kWidth; ++lane) {
     scale[lane] *= at.input[1][share.channel() + lane];
     shift[lane] = at.input[2][share.channel() + lane];
   }
   share.template ForEach<1, true>(at, [&](int lane, float x, float) {
-    return Rectify(fmaf(x - mean[lane], scale[lane], shift[lane]), relu);
+    return Activate(activation, fmaf(x - mean[lane], scale[lane], shift[lane]));
   });
 }
 
@@ -172,10 +172,11 @@ struct Train : ChannelBlocks {
       const double spread = sums[lane].product / rows - mean * mean;
       const double variance = spread < 0 ? 0 : spread;
       means[lane] = mean;
-      inverse_deviations[lane] = rsqrt(variance + rule.epsilon);
+      // As it is saved, since the gradient must find the same side of an activation's kink.
+      inverse_deviations[lane] = 1 / sqrt(variance + rule.epsilon);
       if (share.reports()) Report(at, share.channel() + lane, mean, variance);
     }
-    Normalise(share, at, means, inverse_deviations, relu);
+    Normalise(share, at, means, inverse_deviations, activation);
   }
 
   __device__ void Report(const Pointers& at, int c, double mean, double variance) const {
@@ -188,7 +189,7 @@ struct Train : ChannelBlocks {
   }
 
   StatisticsRule rule;
-  bool relu;
+  Function activation;
 };
 
 template <class S>
@@ -198,11 +199,35 @@ struct Evaluate : ChannelBlocks {
     if (share.idle()) return;
     auto scale = Load<S::kWidth>(at.input[4] + share.channel());
     for (int lane = 0; lane < S::kWidth; ++lane) scale[lane] = 1 / sqrtf(scale[lane] + epsilon);
-    Normalise(share, at, Load<S::kWidth>(at.input[3] + share.channel()), scale, relu);
+    Normalise(share, at, Load<S::kWidth>(at.input[3] + share.channel()), scale,
+              {relu ? Function::Kind::kRelu : Function::Kind::kIdentity});
   }
 
   float epsilon;
   bool relu;
+};
+
+// Takes dy back through the activation.
+template <class S>
+struct Gate {
+  __device__ Gate(const S& share, const Pointers& at, int channels, Function activation)
+      : activation(activation),
+        mean(Load<S::kWidth>(at.input[3] + share.channel())),
+        shift(Load<S::kWidth>(at.input[4] + share.channel())) {
+    for (int lane = 0; lane < S::kWidth; ++lane) {
+      scale[lane] =
+          at.input[2][share.channel() + lane] * at.input[3][channels + share.channel() + lane];
+    }
+  }
+
+  __device__ float operator()(int lane, float dy, float x) const {
+    return ActivationGradient(activation, dy, fmaf(x - mean[lane], scale[lane], shift[lane]));
+  }
+
+  Function activation;
+  typename S::Values mean;
+  typename S::Values shift;
+  typename S::Values scale;
 };
 
 template <class S>
@@ -211,12 +236,16 @@ struct SumGradients : ChannelBlocks {
     const S share(*this);
     typename S::Totals sums = {};
     if (!share.idle()) {
-      const auto mean = Load<S::kWidth>(at.input[3] + share.channel());
-      share.template ForEach<2, false>(
-          at, [&](int lane, double dy, float x) { sums[lane] += {dy, dy * (x - mean[lane])}; });
+      const Gate<S> gate(share, at, channels, activation);
+      share.template ForEach<2, false>(at, [&](int lane, float dy, float x) {
+        const double passed = gate(lane, dy, x);
+        sums[lane] += {passed, passed * (x - gate.mean[lane])};
+      });
     }
     share.SavePart(sums, at);
   }
+
+  Function activation;
 };
 
 template <class S>
@@ -226,15 +255,13 @@ struct Backward : ChannelBlocks {
     typename S::Totals sums = {};
     share.AddParts(at, sums);
     if (share.idle()) return;
-    const auto mean = Load<S::kWidth>(at.input[3] + share.channel());
-    typename S::Values scale;
+    const Gate<S> gate(share, at, channels, activation);
     typename S::Values mean_dy;
     typename S::Values slope;
 #pragma unroll
     for (int lane = 0; lane < S::kWidth; ++lane) {
       const int c = share.channel() + lane;
       const float inverse_deviation = at.input[3][channels + c];
-      scale[lane] = at.input[2][c] * inverse_deviation;
       mean_dy[lane] = sums[lane].plain / rows;
       slope[lane] = sums[lane].product / rows * inverse_deviation * inverse_deviation;
       if (!share.reports()) continue;
@@ -242,9 +269,12 @@ struct Backward : ChannelBlocks {
       at.output[2][c] = sums[lane].plain;
     }
     share.template ForEach<2, true>(at, [&](int lane, float dy, float x) {
-      return scale[lane] * fmaf(-(x - mean[lane]), slope[lane], dy - mean_dy[lane]);
+      return gate.scale[lane] *
+             fmaf(-(x - gate.mean[lane]), slope[lane], gate(lane, dy, x) - mean_dy[lane]);
     });
   }
+
+  Function activation;
 };
 
 // On `parts` of the rows.
@@ -273,19 +303,21 @@ ChannelBlocks::ChannelBlocks(DType dtype, int rows, int channels)
       // Every block reads every part's sums, so parts are kept few.
       parts(std::min(CeilDiv(rows, pass_rows * kBurst / 2), CeilDiv(128, groups))) {}
 
-cudaError_t StartBatchNorm(const ChannelBlocks& blocks, const StatisticsRule& rule, bool relu,
-                           Site& site) {
+cudaError_t StartBatchNorm(const ChannelBlocks& blocks, const StatisticsRule& rule,
+                           Function activation, Site& site) {
   const cudaError_t error = StartShared<SumValues>(blocks, blocks.parts, site);
-  return error != cudaSuccess ? error : StartShared<Train>(blocks, blocks.parts, site, rule, relu);
+  return error != cudaSuccess ? error
+                              : StartShared<Train>(blocks, blocks.parts, site, rule, activation);
 }
 
 cudaError_t StartBatchNormEval(const ChannelBlocks& blocks, float epsilon, bool relu, Site& site) {
   return StartShared<Evaluate>(blocks, blocks.parts, site, epsilon, relu);
 }
 
-cudaError_t StartBatchNormGrad(const ChannelBlocks& blocks, Site& site) {
-  const cudaError_t error = StartShared<SumGradients>(blocks, blocks.parts, site);
-  return error != cudaSuccess ? error : StartShared<Backward>(blocks, blocks.parts, site);
+cudaError_t StartBatchNormGrad(const ChannelBlocks& blocks, Function activation, Site& site) {
+  const cudaError_t error = StartShared<SumGradients>(blocks, blocks.parts, site, activation);
+  return error != cudaSuccess ? error
+                              : StartShared<Backward>(blocks, blocks.parts, site, activation);
 }
 
 cudaError_t StartBiasGrad(const ChannelBlocks& blocks, Site& site) {

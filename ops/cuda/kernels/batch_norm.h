@@ -2,6 +2,7 @@
 
 #include "ops/batch_norm_math.h"
 #include "ops/cuda/kernels/site.h"
+#include "ops/function.h"
 
 namespace lockstep::ops::cuda {
 
@@ -26,10 +27,10 @@ struct ChannelBlocks {
   int parts;
 };
 
-cudaError_t StartBatchNorm(const ChannelBlocks& blocks, const StatisticsRule& rule, bool relu,
-                           Site& site);
+cudaError_t StartBatchNorm(const ChannelBlocks& blocks, const StatisticsRule& rule,
+                           Function activation, Site& site);
 cudaError_t StartBatchNormEval(const ChannelBlocks& blocks, float epsilon, bool relu, Site& site);
-cudaError_t StartBatchNormGrad(const ChannelBlocks& blocks, Site& site);
+cudaError_t StartBatchNormGrad(const ChannelBlocks& blocks, Function activation, Site& site);
 cudaError_t StartBiasGrad(const ChannelBlocks& blocks, Site& site);
 
 }  // namespace lockstep::ops::cuda

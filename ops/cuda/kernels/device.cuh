@@ -6,6 +6,7 @@
 
 #include "base/math.h"
 #include "ops/cuda/kernels/site.h"
+#include "ops/function.h"
 
 namespace lockstep::ops::cuda {
 
@@ -46,6 +47,24 @@ __device__ inline Division Divide(int number, const Divisor& by) {
 // Unlike fmaxf, it keeps a NaN.
 __device__ inline float Rectify(float value, bool relu = true) {
   return relu && value < 0 ? 0 : value;
+}
+
+// Out of line, since the cases are many and their callers are unrolled.
+__device__ __attribute__((noinline)) inline float AnyValue(Function f, float x) {
+  return ValueOf(f, x);
+}
+__device__ __attribute__((noinline)) inline float AnySlope(Function f, float x) {
+  return SlopeOf(f, x);
+}
+
+__device__ inline float Activate(Function f, float x) {
+  const bool relu = f.kind == Function::Kind::kRelu;
+  return relu || f.kind == Function::Kind::kIdentity ? Rectify(x, relu) : AnyValue(f, x);
+}
+
+__device__ inline float ActivationGradient(Function f, float dy, float x) {
+  if (f.kind == Function::Kind::kIdentity) return dy;
+  return dy * (f.kind == Function::Kind::kRelu ? static_cast<float>(x > 0) : AnySlope(f, x));
 }
 
 // Elements of a tensor of T, as floats.

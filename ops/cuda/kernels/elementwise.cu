@@ -41,6 +41,23 @@ struct ReluGradRule {
 };
 
 template <class T>
+struct UnaryRule {
+  template <int kWidth>
+  __device__ void Apply(const Pointers& at, int index) const {
+    auto first = Read<kWidth, T>(at.input[0], index);
+    if (at.input[1] == nullptr) {
+      for (int i = 0; i < kWidth; ++i) first[i] = Activate(function, first[i]);
+    } else {
+      const auto x = Read<kWidth, T>(at.input[1], index);
+      for (int i = 0; i < kWidth; ++i) first[i] = ActivationGradient(function, first[i], x[i]);
+    }
+    Write<T>(first, at.output[0], index);
+  }
+
+  Function function;
+};
+
+template <class T>
 struct BiasRule {
   template <int kWidth>
   __device__ void Apply(const Pointers& at, int index) const {
@@ -108,6 +125,10 @@ cudaError_t StartRelu(DType dtype, int elements, Site& site) {
 
 cudaError_t StartReluGrad(DType dtype, int elements, Site& site) {
   return StartTyped<ReluGradRule>(dtype, elements, elements, site);
+}
+
+cudaError_t StartUnary(DType dtype, int elements, Function function, Site& site) {
+  return StartTyped<UnaryRule>(dtype, elements, elements, site, function);
 }
 
 cudaError_t StartBiasAndRelu(DType dtype, int elements, int columns, bool relu, Site& site) {

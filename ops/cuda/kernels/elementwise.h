@@ -1,12 +1,16 @@
 #pragma once
 
 #include "ops/cuda/kernels/site.h"
+#include "ops/function.h"
 
 namespace lockstep::ops::cuda {
 
 cudaError_t StartAdd(DType dtype, int elements, bool relu, Site& site);
 cudaError_t StartRelu(DType dtype, int elements, Site& site);
 cudaError_t StartReluGrad(DType dtype, int elements, Site& site);
+
+// With a second input, it gives the gradient.
+cudaError_t StartUnary(DType dtype, int elements, Function function, Site& site);
 
 // Finishes the first output in place: adds the third input to each row, if there is one.
 cudaError_t StartBiasAndRelu(DType dtype, int elements, int columns, bool relu, Site& site);

@@ -82,7 +82,8 @@ struct Patches {
         stride_x(g.window.stride.width),
         top(-direction * g.window.padding.height),
         left(-direction * g.window.padding.width),
-        direction(direction) {}
+        down(direction * g.window.dilation.height),
+        across(direction * g.window.dilation.width) {}
 
   __device__ Place Line(int line) const {
     const auto [rows, column] = Divide(line, positions_across);
@@ -95,8 +96,8 @@ struct Patches {
   __device__ Place Spot(int spot) const {
     const auto [tap, channel] = Divide(spot, channels);
     const auto [row, column] = Divide(tap, kernel_width);
-    const int y = direction * row;
-    const int x = direction * column;
+    const int y = down * row;
+    const int x = across * column;
     return {(y * width + x) * channels.value + channel, spot < spots ? y : kNowhere, x};
   }
 
@@ -119,7 +120,9 @@ struct Patches {
   int stride_x;
   int top;
   int left;
-  int direction;
+  // From one tap to the next.
+  int down;
+  int across;
 };
 
 static __device__ const Four kOneThenZeros = {{1, 0, 0, 0}};

@@ -75,6 +75,18 @@ __device__ void WriteScaled(Four values, float largest, ScaledBlock<T>* blocks, 
   if (index % kScaledBlock == 0) block.factor = 1 / scale;
 }
 
+// For the types without scales.
+__device__ inline float ReadOne(Numbers from, int index) {
+  if (from.dtype == DType::kBf16) return Read<1, __nv_bfloat16>(from.data, index)[0];
+  return from.dtype == DType::kF16 ? Read<1, __half>(from.data, index)[0] : from.As<float>()[index];
+}
+
+__device__ inline void WriteOne(float value, Numbers to, int index) {
+  if (to.dtype == DType::kBf16) return Write<__nv_bfloat16>(Pack<1>{{value}}, to.As<void>(), index);
+  if (to.dtype == DType::kF16) return Write<__half>(Pack<1>{{value}}, to.As<void>(), index);
+  to.As<float>()[index] = value;
+}
+
 __device__ inline Four ReadFour(Numbers from, int index, int count) {
   switch (from.dtype) {
     case DType::kBf16:
@@ -90,7 +102,8 @@ __device__ inline Four ReadFour(Numbers from, int index, int count) {
   }
 }
 
-// The whole warp must call it, each thread with the four that follow its neighbour's.
+// For a type with scales the whole warp must call it, each thread with the four that follow its
+// neighbour's.
 __device__ inline void WriteFour(Four values, Numbers to, int index, int count) {
   switch (to.dtype) {
     case DType::kBf16:

@@ -120,57 +120,7 @@ cudaError_t StartWidest(DType dtype, Site& site, const Pooling& pooling, More...
   });
 }
 
-struct Averaging {
-  static constexpr int kThreads = kBlock;
-
-  int elements;
-  Divisor pixels;
-  Divisor channels;
-};
-
-template <class T>
-struct AverageBody : Averaging {
-  __device__ void operator()(const Pointers& at) const {
-    const int index = ThreadInGrid();
-    if (index >= elements) return;
-    const auto [sample, channel] = Divide(index, channels);
-    const int first = sample * pixels.value * channels.value + channel;
-    float sum = 0;
-    for (int pixel = 0; pixel < pixels.value; ++pixel) {
-      sum += Read<1, T>(at.input[0], first + pixel * channels.value)[0];
-    }
-    Write<T>(Pack<1>{{sum / pixels.value}}, at.output[0], index);
-  }
-};
-
-template <class T>
-struct SpreadBody : Averaging {
-  __device__ void operator()(const Pointers& at) const {
-    const int index = ThreadInGrid();
-    if (index >= elements) return;
-    const auto [pixel, channel] = Divide(index, channels);
-    const int sample = Divide(pixel, pixels).quotient;
-    const float dy = Read<1, T>(at.input[0], sample * channels.value + channel)[0];
-    Write<T>(Pack<1>{{dy / pixels.value}}, at.output[0], index);
-  }
-};
-
 }  // namespace
-
-cudaError_t StartGlobalAverage(DType dtype, int elements, int pixels, int channels, Site& site) {
-  return WithElement(dtype, [&](auto element) {
-    return Start(AverageBody<decltype(element)>{{elements, Divisor(pixels), Divisor(channels)}},
-                 site, CeilDiv(elements, kBlock));
-  });
-}
-
-cudaError_t StartGlobalAverageGrad(DType dtype, int elements, int pixels, int channels,
-                                   Site& site) {
-  return WithElement(dtype, [&](auto element) {
-    return Start(SpreadBody<decltype(element)>{{elements, Divisor(pixels), Divisor(channels)}},
-                 site, CeilDiv(elements, kBlock));
-  });
-}
 
 cudaError_t StartMaxPool(DType dtype, const Geometry& g, bool relu, Site& site) {
   return StartWidest<Forward>(dtype, site, Pooling(g, g.samples * g.output_size()), relu);

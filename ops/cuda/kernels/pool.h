@@ -8,8 +8,4 @@ namespace lockstep::ops::cuda {
 cudaError_t StartMaxPool(DType dtype, const Geometry& geometry, bool relu, Site& site);
 cudaError_t StartMaxPoolGrad(DType dtype, const Geometry& geometry, Site& site);
 
-// `elements` counts the output's.
-cudaError_t StartGlobalAverage(DType dtype, int elements, int pixels, int channels, Site& site);
-cudaError_t StartGlobalAverageGrad(DType dtype, int elements, int pixels, int channels, Site& site);
-
 }  // namespace lockstep::ops::cuda

@@ -5,12 +5,15 @@ load("//tools:precompiled.bzl", "PRECOMPILED", "PRECOMPILED_COPTS")
 package(default_testonly = True)
 
 KERNELS = [
+    "attention",
     "batch_norm",
     "convert",
     "elementwise",
     "loss",
+    "nest",
     "pool",
     "product",
+    "reduce",
     "update",
 ]
 

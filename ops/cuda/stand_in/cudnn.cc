@@ -43,7 +43,7 @@ cudnnStatus_t Describe(ops::TensorType& type, cudnnTensorFormat_t format, cudnnD
 
 struct Problem {
   ops::Window window() const {
-    return {{weight[1], weight[2]}, how.window.stride, how.window.padding};
+    return {{weight[1], weight[2]}, how.window.stride, how.window.padding, how.window.dilation};
   }
 
   cudnnStatus_t Plan(size_t* workspace) const {
@@ -161,10 +161,10 @@ cudnnStatus_t cudnnSetConvolution2dDescriptor(cudnnConvolutionDescriptor_t it, i
                                               int stride_h, int stride_w, int dilation_h,
                                               int dilation_w, cudnnConvolutionMode_t mode,
                                               cudnnDataType_t sums) {
-  if (mode != CUDNN_CROSS_CORRELATION || dilation_h * dilation_w != 1 || sums != CUDNN_DATA_FLOAT) {
+  if (mode != CUDNN_CROSS_CORRELATION || sums != CUDNN_DATA_FLOAT) {
     return Violation(kBad, "only a plain cross-correlation with fp32 sums is known here");
   }
-  it->window = {{}, {stride_h, stride_w}, {pad_h, pad_w}};
+  it->window = {{}, {stride_h, stride_w}, {pad_h, pad_w}, {dilation_h, dilation_w}};
   return kOk;
 }
 

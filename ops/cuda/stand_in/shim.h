@@ -40,7 +40,6 @@ inline float __fsub_rn(float a, float b) { return a - b; }
 inline float __fmul_rn(float a, float b) { return a * b; }
 inline float __fdiv_rn(float a, float b) { return a / b; }
 inline float __fsqrt_rn(float a) { return std::sqrt(a); }
-inline double rsqrt(double a) { return 1 / std::sqrt(a); }
 
 inline void __syncthreads() { stand_in::AwaitBlock(); }
 

@@ -1,0 +1,48 @@
+// `lockstep inspect` and `lockstep models`: what a model is made of.
+
+#include "cli/commands.h"
+#include "cli/describe.h"
+#include "cli/json.h"
+#include "cli/terminal.h"
+#include "cli/trained_model.h"
+#include "data/hub.h"
+#include "model/zoo/zoo.h"
+
+namespace lockstep::cli {
+namespace {
+
+std::string RoleOf(const model::StateTensor& tensor) {
+  return tensor.frozen ? "frozen" : tensor.trained ? "trained" : "statistic";
+}
+
+}  // namespace
+
+Result Inspect(const ModelOptions& options) {
+  ASSIGN_OR_RETURN(TrainedModel loaded, TrainedModel::Load(options, /*needs_weights=*/false));
+  ASSIGN_OR_RETURN(const model::Model model, loaded.AsTrained());
+  const ops::Shape& sample = model.sample_shape();
+  ModelListing listing = {
+      {sample[2], sample[0], sample[1]}, model.classes(), model.parameter_count()};
+  for (const model::StateTensor& tensor : model.tensors())
+    listing.tensors.push_back({tensor.name, tensor.shape, RoleOf(tensor)});
+  for (const model::FixedTensor& tensor : model.fixed_tensors())
+    listing.tensors.push_back({tensor.name, tensor.shape, "fixed"});
+  Print(options.json ? ModelJson(listing) : DescribeModel(listing));
+  return Exit::kDone;
+}
+
+Result ListModels(bool json) {
+  std::vector<ZooListing> models;
+  for (const model::zoo::Entry& entry : model::zoo::All()) {
+    const std::string text = absl::StrCat("{model: ", entry.name, ", data: mnist, shard_size: 2}");
+    ASSIGN_OR_RETURN(const auto file, job::JobFile::Parse(text, "zoo.yaml", {}));
+    ASSIGN_OR_RETURN(const auto built,
+                     model::Model::Create(file.spec(), {entry.side, entry.side, 3}, 1000));
+    const bool cached = !entry.repository.empty() && data::IsInHubCache(entry.repository);
+    models.push_back({entry.name, built.parameter_count(), entry.repository, cached, entry.side});
+  }
+  Print(json ? ModelsJson(models) : ModelsTable(models));
+  return Exit::kDone;
+}
+
+}  // namespace lockstep::cli

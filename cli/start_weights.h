@@ -1,0 +1,23 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "base/file.h"
+#include "lockstep/v1/job_spec.pb.h"
+#include "model/imported.h"
+
+// Errors start with the job's field.
+namespace lockstep::cli {
+
+// The bytes that a job starts from, or none. `weights` may be empty. For model.onnx they are the
+// converted file, with `weights` in place of its own; and what there is to warn of is printed once.
+absl::StatusOr<std::string> ReadStartWeights(const v1::JobSpec& spec, const Path& weights);
+
+// The model in those bytes, or in a checkpoint's. Null unless the job has model.onnx.
+absl::StatusOr<std::shared_ptr<const model::Imported>> ImportedModel(const v1::JobSpec& spec,
+                                                                     std::string_view weights);
+
+}  // namespace lockstep::cli

@@ -1,0 +1,135 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "model/tensor.h"
+#include "ops/function.h"
+#include "ops/window.h"
+
+// What architectures are written with, after torch.nn.functional. Negative axes count from the end.
+// Whatever does not fit throws a Misfit that says what, but not where.
+namespace lockstep::model {
+
+using Axes = std::vector<int>;
+using Optional = std::optional<Tensor>;
+using ops::Arithmetic;
+using ops::Extent;
+using ops::Function;
+using ops::Window;
+
+// An axis of a tensor of this rank, from 0.
+int AxisOf(int64_t axis, int rank);
+// NumPy's rule.
+Shape BroadcastShape(const Shape& a, const Shape& b);
+// With its -1, if it has one, worked out.
+Shape Resolved(Shape shape, const Shape& from);
+
+// Views.
+
+Tensor Reshape(const Tensor& x, const Shape& shape);
+Tensor Flatten(const Tensor& x, int start = 1);
+Tensor Permute(const Tensor& x, const Axes& axes);
+Tensor Transpose(const Tensor& x, int first = -2, int second = -1);
+Tensor Slice(const Tensor& x, int axis, int64_t start, int64_t count, int64_t step = 1);
+
+// Copies.
+
+Tensor Concat(const std::vector<Tensor>& parts, int axis);
+// Each has a number for every axis.
+Tensor Pad(const Tensor& x, const Shape& before, const Shape& after, float value = 0);
+Tensor Roll(const Tensor& x, int axis, int64_t shift);
+Tensor Take(const Tensor& x, int axis, const std::vector<int64_t>& indices);
+Tensor Expand(const Tensor& x, const Shape& shape);
+
+// Arithmetic, which broadcasts.
+
+Tensor Constant(const Tensor& beside, const Shape& shape, std::vector<float> values);
+Tensor Apply(Function function, const Tensor& x);
+Tensor Combine(Arithmetic kind, const Tensor& a, const Tensor& b);
+inline Tensor operator+(const Tensor& a, const Tensor& b) {
+  return Combine(Arithmetic::kAdd, a, b);
+}
+inline Tensor operator-(const Tensor& a, const Tensor& b) {
+  return Combine(Arithmetic::kSubtract, a, b);
+}
+inline Tensor operator*(const Tensor& a, const Tensor& b) {
+  return Combine(Arithmetic::kMultiply, a, b);
+}
+inline Tensor operator/(const Tensor& a, const Tensor& b) {
+  return Combine(Arithmetic::kDivide, a, b);
+}
+inline Tensor operator*(const Tensor& x, double factor) {
+  return Apply({Function::Kind::kAffine, static_cast<float>(factor)}, x);
+}
+
+inline constexpr Function kIdentity;
+inline constexpr Function kRelu = {Function::Kind::kRelu};
+inline constexpr Function kRelu6 = {Function::Kind::kClip, 0, 6};
+inline constexpr Function kGelu = {Function::Kind::kGelu};
+inline constexpr Function kSilu = {Function::Kind::kSilu};
+inline constexpr Function kSigmoid = {Function::Kind::kSigmoid};
+inline constexpr Function kTanh = {Function::Kind::kTanh};
+inline constexpr Function kHardSwish = {Function::Kind::kHardSwish};
+inline constexpr Function kHardSigmoid = {Function::Kind::kHardSigmoid, 1.0F / 6, 0.5F};
+inline Tensor Relu(const Tensor& x) { return Apply(kRelu, x); }
+
+enum class Reduction : uint8_t { kSum, kMean, kMax };
+// The axes stay, with size 1.
+Tensor Reduce(Reduction kind, const Tensor& x, const Axes& axes);
+inline Tensor GlobalAverage(const Tensor& images) {
+  return Reduce(Reduction::kMean, images, {2, 3});
+}
+
+// Products.
+
+// Along the last axis. The weight is [outputs, inputs].
+Tensor Linear(const Tensor& x, const Tensor& weight, const Optional& bias);
+// Of the last two axes.
+Tensor MatMul(const Tensor& a, const Tensor& b);
+// From [batch, tokens, 3 * features] to [batch, tokens, features]. The bias is [period, heads,
+// tokens, tokens], and repeats through the batch.
+Tensor SelfAttention(const Tensor& qkv, int64_t heads, double scale, const Optional& bias = {},
+                     double dropout = 0);
+
+// Windows, over [samples, channels, height, width].
+
+struct Pooling {
+  Window window;
+  // Below and to the right, if that differs.
+  std::optional<Extent> end_padding;
+  bool ceil_mode = false;
+  // For an average.
+  bool counts_padding = true;
+};
+
+Tensor Conv2d(const Tensor& x, const Tensor& weight, const Optional& bias, const Window& window,
+              int64_t groups);
+Tensor MaxPool2d(const Tensor& x, const Pooling& pooling);
+Tensor AvgPool2d(const Tensor& x, const Pooling& pooling);
+Tensor AdaptiveAvgPool2d(const Tensor& x, Extent size);
+
+// Normalisations, and noise.
+
+// Each has a number for every channel, which is axis 1.
+struct BatchNormTensors {
+  Tensor scale;
+  Tensor shift;
+  Tensor mean;
+  Tensor variance;
+};
+
+// In training it uses the shard's statistics, if the running ones are declared and not frozen.
+Tensor BatchNorm(const Tensor& x, const BatchNormTensors& tensors, double epsilon, double momentum);
+// Over the axes from `first` on.
+Tensor LayerNorm(const Tensor& x, int first, const Optional& scale, const Optional& shift,
+                 double epsilon);
+// The scale and the shift have a number for every channel.
+Tensor GroupNorm(const Tensor& x, int64_t groups, const Tensor& scale, const Tensor& shift,
+                 double epsilon);
+Tensor Softmax(const Tensor& x, int axis = -1);
+Tensor Dropout(const Tensor& x, double probability);
+// Dropout of whole samples.
+Tensor StochasticDepth(const Tensor& x, double probability);
+
+}  // namespace lockstep::model

@@ -1,0 +1,57 @@
+load("//tools:layers.bzl", "later_folders")
+load("//tools:precompiled.bzl", "UNHURRIED")
+load("//tools:rules.bzl", "unit")
+
+package(default_visibility = later_folders())
+
+unit(
+    name = "interpreter",
+    srcs = [
+        "arithmetic_operators.cc",
+        "datum.cc",
+        "layer_operators.cc",
+        "shape_operators.cc",
+    ],
+    hdrs = [
+        "datum.h",
+        "program.h",
+    ],
+    copts = UNHURRIED,
+    deps = ["//model:functional"],
+)
+
+unit(
+    name = "messages",
+    srcs = [
+        "choose_state.cc",
+        "program.cc",
+        "tensors.cc",
+    ],
+    visibility = ["//visibility:private"],
+    deps = [
+        ":interpreter",
+        "//base:file",
+        "@deps//:onnx",
+        "@deps//:protobuf",
+    ],
+)
+
+unit(
+    name = "import",
+    copts = UNHURRIED,
+    deps = [
+        ":messages",
+        "//model:imported",
+        "//model:safetensors",
+    ],
+)
+
+unit(
+    name = "export",
+    copts = UNHURRIED,
+    deps = [
+        ":messages",
+        "//base:version",
+        "//model:weights",
+    ],
+)

@@ -1,0 +1,221 @@
+#include "model/onnx/import.h"
+
+#include <algorithm>
+#include <list>
+#include <ranges>
+#include <set>
+
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/strip.h"
+#include "base/status.h"
+#include "base/text.h"
+#include "model/onnx/interpreter.h"
+#include "model/onnx/messages.h"
+#include "model/safetensors.h"
+
+// These need what messages.h defines.
+#include <onnx/defs/schema.h>
+#include <onnx/inliner/inliner.h>
+
+namespace lockstep::model::onnx {
+namespace {
+
+// Before the graph in base64. A later version must read every earlier one.
+constexpr std::string_view kFormat = "1:";
+constexpr int kOldestOpset = 7;
+constexpr int kMaxNodes = 200'000;
+
+class Classifier : public Imported {
+ public:
+  Classifier(Program program, std::string encoded)
+      : program_(std::move(program)), encoded_(std::move(encoded)) {}
+
+  Tensor Build(const Tensor& images) const override { return Classify(program_, images); }
+  const std::string& encoded() const override { return encoded_; }
+
+ private:
+  Program program_;
+  std::string encoded_;
+};
+
+// Those of any branches too.
+template <class Visit>
+void ForEachNode(GraphProto& graph, const Visit& visit) {
+  for (NodeProto& node : *graph.mutable_node()) {
+    visit(node);
+    for (AttributeProto& attribute : *node.mutable_attribute()) {
+      if (attribute.has_g()) ForEachNode(*attribute.mutable_g(), visit);
+    }
+  }
+}
+
+// Keeps only what the first output needs, so that the rest cannot stand in the way.
+void Prune(GraphProto& graph) {
+  Require(graph.output_size() > 0, "has no output");
+  graph.mutable_output()->DeleteSubrange(1, graph.output_size() - 1);
+  std::set<std::string> needed = {graph.output(0).name()};
+  const auto is_dead = [&](const NodeProto& node) {
+    return std::ranges::none_of(node.output(), [&](const std::string& name) {
+      return !name.empty() && needed.contains(name);
+    });
+  };
+  const auto need_inputs = [&](const NodeProto& node) {
+    needed.insert(node.input().begin(), node.input().end());
+  };
+  for (NodeProto& node : std::views::reverse(*graph.mutable_node())) {
+    if (is_dead(node)) continue;
+    need_inputs(node);
+    for (AttributeProto& attribute : *node.mutable_attribute()) {
+      if (attribute.has_g()) ForEachNode(*attribute.mutable_g(), need_inputs);
+    }
+  }
+  google::protobuf::erase_if(*graph.mutable_node(), is_dead);
+  const auto is_unused = [&](const auto& value) { return !needed.contains(value.name()); };
+  google::protobuf::erase_if(*graph.mutable_initializer(), is_unused);
+  google::protobuf::erase_if(*graph.mutable_input(), is_unused);
+  graph.clear_value_info();
+}
+
+void CheckOperators(ModelProto& model) {
+  const auto is_standard = [](const std::string& domain) {
+    return domain.empty() || domain == "ai.onnx";
+  };
+  int64_t opset = 0;
+  for (const auto& set : model.opset_import())
+    opset = is_standard(set.domain()) ? set.version() : opset;
+  const int newest = ::onnx::OpSchemaRegistry::DomainToVersionRange::Instance().Map().at("").second;
+  Require(kOldestOpset <= opset && opset <= newest, "has operator set ", opset, ", but only ",
+          kOldestOpset, " to ", newest, " are supported");
+  std::set<std::string> missing;
+  ForEachNode(*model.mutable_graph(), [&](const NodeProto& node) {
+    if (is_standard(node.domain()) && AllOperators().contains(node.op_type())) return;
+    missing.insert(
+        Printable((is_standard(node.domain()) ? "" : node.domain() + ".") + node.op_type())
+            .substr(0, 80));
+  });
+  Require(missing.empty(), "uses operators that lockstep does not have: ",
+          absl::StrJoin(missing, ", ").substr(0, 4000));
+  ForEachNode(*model.mutable_graph(), [&](NodeProto& node) {
+    const ::onnx::OpSchema* schema =
+        ::onnx::OpSchemaRegistry::Schema(node.op_type(), static_cast<int>(opset));
+    Require(schema != nullptr, "uses ", node.op_type(), ", which operator set ", opset,
+            " does not have");
+    schema->Verify(node);
+    node.clear_doc_string();
+    node.clear_metadata_props();
+  });
+}
+
+// Functions that call functions can unfold into any number of nodes.
+int64_t UnfoldedSize(const ModelProto& model,
+                     const google::protobuf::RepeatedPtrField<NodeProto>& nodes, int depth,
+                     int64_t size) {
+  Require(depth < 32, "has functions that are nested too deeply");
+  for (const NodeProto& node : nodes) {
+    Require(++size <= kMaxNodes, "has over ", WithCommas(kMaxNodes), " nodes");
+    for (const auto& function : model.functions()) {
+      if (function.name() == node.op_type() && function.domain() == node.domain())
+        size = UnfoldedSize(model, function.node(), depth + 1, size);
+    }
+    for (const AttributeProto& attribute : node.attribute())
+      size = UnfoldedSize(model, attribute.g().node(), depth + 1, size);
+  }
+  return size;
+}
+
+Converted Split(ModelProto& model, const std::optional<Path>& folder) {
+  Require(model.functions_size() <= 10'000, "has too many functions");
+  UnfoldedSize(model, model.graph().node(), 0, 0);
+  if (model.functions_size() > 0) ::onnx::inliner::InlineLocalFunctions(model);
+  GraphProto& graph = *model.mutable_graph();
+  const int outputs = graph.output_size();
+  Prune(graph);
+  CheckOperators(model);
+  for (TensorProto& tensor : *graph.mutable_initializer()) ReadExternalData(tensor, folder);
+  ForEachNode(graph, [&](NodeProto& node) {
+    for (AttributeProto& attribute : *node.mutable_attribute()) {
+      if (attribute.has_t()) ReadExternalData(*attribute.mutable_t(), folder);
+    }
+  });
+  Converted converted = {.warnings = ChooseState(model)};
+  if (outputs > 1)
+    converted.warnings.push_back(absl::StrCat("warning: of the model's ", outputs,
+                                              " outputs only the first, ",
+                                              Quoted(graph.output(0).name()), ", is trained"));
+
+  const Program program = ProgramOf(model);
+  StoredTensors stored;
+  std::list<std::vector<float>> values;
+  for (TensorProto& tensor : *graph.mutable_initializer()) {
+    const auto state = program.tensors.find(tensor.name());
+    if (state == program.tensors.end()) continue;
+    stored[state->first] = {"F32", state->second.shape,
+                            ViewOf(values.emplace_back(ElementsOf<float>(tensor)))};
+    TensorProto empty;
+    empty.set_name(state->first);
+    *empty.mutable_dims() = tensor.dims();
+    tensor.Swap(&empty);
+  }
+  constexpr int64_t kMaxGraphBytes = kMaxSafetensorsHeaderBytes * 5 / 8;
+  Require(std::cmp_less_equal(model.ByteSizeLong(), kMaxGraphBytes),
+          "its nodes and constants take over ", FormatBytes(kMaxGraphBytes));
+  converted.weights = SerializeSafetensors(
+      stored, {{Imported::kMetadataKey,
+                absl::StrCat(kFormat, absl::Base64Escape(model.SerializeAsString()))}});
+  return converted;
+}
+
+absl::StatusOr<std::string> EncodedIn(std::string_view weights) {
+  ASSIGN_OR_RETURN(Metadata metadata, ParseSafetensorsMetadata(weights));
+  if (!metadata.contains(Imported::kMetadataKey))
+    return BadInput("the job's weights came without the model");
+  return std::move(metadata[Imported::kMetadataKey]);
+}
+
+absl::StatusOr<Program> Decode(std::string_view encoded) try {
+  std::string bytes;
+  ModelProto model;
+  if (!absl::ConsumePrefix(&encoded, kFormat) || !absl::Base64Unescape(encoded, &bytes) ||
+      !model.ParseFromString(bytes)) {
+    return BadInput(
+        "the model in the job's weights is damaged, or from a later version of lockstep");
+  }
+  CheckOperators(model);
+  return ProgramOf(model);
+} catch (const std::runtime_error& error) {
+  return BadInput(Printable(error.what()));
+}
+
+}  // namespace
+
+bool IsOnnx(std::string_view file) {
+  return file.size() < 9 || file[8] != '{' || file.substr(4, 4) != std::string_view("\0\0\0\0", 4);
+}
+
+absl::StatusOr<Converted> Convert(std::string_view file, const std::optional<Path>& folder) try {
+  if (file.starts_with("PK\x03\x04"))
+    return BadInput("is a PyTorch or Keras file; export it to ONNX, or use lockstep.fit in Python");
+  if (file.starts_with("version https://git-lfs"))
+    return BadInput("is only a Git LFS pointer; run `git lfs pull`");
+  ModelProto model;
+  if (std::ssize(file) > kMaxFileBytes || !model.ParseFromString(file) || !model.has_graph())
+    return BadInput("is not an ONNX file, or is cut short");
+  return Split(model, folder);
+} catch (const std::exception& error) {
+  return BadInput(Printable(error.what()));
+}
+
+absl::StatusOr<Program> ProgramIn(std::string_view weights) {
+  ASSIGN_OR_RETURN(const std::string encoded, EncodedIn(weights));
+  return Decode(encoded);
+}
+
+absl::StatusOr<std::shared_ptr<const Imported>> ModelIn(std::string_view weights) {
+  ASSIGN_OR_RETURN(std::string encoded, EncodedIn(weights));
+  ASSIGN_OR_RETURN(Program program, Decode(encoded));
+  if (program.input.empty()) return BadInput("has no input");
+  return std::make_shared<Classifier>(std::move(program), std::move(encoded));
+}
+
+}  // namespace lockstep::model::onnx

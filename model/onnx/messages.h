@@ -1,0 +1,44 @@
+#pragma once
+
+// As the library was built.
+#define ONNX_NAMESPACE onnx
+#define ONNX_ML 1
+#include <onnx/onnx_pb.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/file.h"
+#include "model/onnx/program.h"
+
+// What works on ONNX's own messages. Anything may throw a Misfit.
+namespace lockstep::model::onnx {
+
+using ::onnx::AttributeProto;
+using ::onnx::GraphProto;
+using ::onnx::ModelProto;
+using ::onnx::NodeProto;
+using ::onnx::TensorProto;
+
+// In a model's metadata, names of initializers, one a line. With the first, nothing is guessed:
+// those are the model's state, and the others are constants.
+inline constexpr char kStateKey[] = "lockstep.state";
+inline constexpr char kFrozenKey[] = "lockstep.frozen";
+
+bool IsFloat(const TensorProto& tensor);
+
+// External data must have been read in.
+template <class T>
+std::vector<T> ElementsOf(const TensorProto& tensor);
+
+// Only from within `folder`, and without one not at all.
+void ReadExternalData(TensorProto& tensor, const std::optional<Path>& folder);
+
+// Tidies the model, and gives it both of those lists if it lacks them. Returns warnings.
+std::vector<std::string> ChooseState(ModelProto& model);
+
+// The initializers of the state need have no data.
+Program ProgramOf(const ModelProto& model);
+
+}  // namespace lockstep::model::onnx

@@ -1,0 +1,58 @@
+// Liu and others, 2022: A ConvNet for the 2020s.
+
+#include "model/zoo/parts.h"
+
+namespace lockstep::model::zoo {
+namespace {
+
+struct Design {
+  int64_t width;
+  int third_depth;
+  double stochastic_depth;
+};
+
+Tensor ChannelNorm(const Module& module, const Tensor& x) {
+  return Permute(module.LayerNorm(Permute(x, {0, 2, 3, 1})), {0, 3, 1, 2});
+}
+
+Tensor Block(const Module& module, const Tensor& x, double dropped) {
+  const Module block = module / "block";
+  const Tensor scale = module.Parameter("layer_scale", {x[1], 1, 1}, Start::Filled(1e-6));
+  Tensor y = (block / 0).Conv2d(x, {.channels = x[1], .kernel = 7, .groups = x[1], .bias = true});
+  y = FeedForward(block, (block / 2).LayerNorm(Permute(y, {0, 2, 3, 1})), 3, 5);
+  module.Enter();
+  return StochasticDepth(Permute(y, {0, 3, 1, 2}) * scale, dropped) + x;
+}
+
+Tensor Build(const Design& design, const Module& top, const Tensor& images, int64_t classes) {
+  Style style = kTransformer;
+  style.layer_norm_epsilon = 1e-6;
+  const Module root = top.With(style);
+  const Module features = root / "features";
+  Tensor x = ChannelNorm(features / "0.1",
+                         (features / "0.0").Conv2d(images, {design.width, 4, 4, 1, 0, true}));
+  for (int stage = 0, done = 0; stage < 4; ++stage) {
+    const Module down = features / (int64_t{2} * stage);
+    if (stage > 0) x = (down / 1).Conv2d(ChannelNorm(down / 0, x), {2 * x[1], 2, 2, 1, 0, true});
+    for (int i = 0; i < (stage == 2 ? design.third_depth : 3); ++i) {
+      x = Block(features / (2 * stage + 1) / i, x,
+                design.stochastic_depth * Depth(done++, design.third_depth + 8));
+    }
+  }
+  return (root / "classifier.2")
+      .AsHead()
+      .Linear((root / "classifier.0").LayerNorm(Flatten(GlobalAverage(x))), classes);
+}
+
+Entry Named(const std::string& size, const Design& design) {
+  return {"convnext_" + size, "classifier.2", std::bind_front(Build, design)};
+}
+
+}  // namespace
+
+Family ConvNext() {
+  return {Named("tiny", {96, 9, 0.1}), Named("small", {96, 27, 0.4}), Named("base", {128, 27, 0.5}),
+          Named("large", {192, 27, 0.5})};
+}
+
+}  // namespace lockstep::model::zoo

@@ -1,0 +1,29 @@
+#include "model/zoo/zoo.h"
+
+#include <algorithm>
+
+#include "absl/log/absl_check.h"
+#include "model/zoo/parts.h"
+
+namespace lockstep::model::zoo {
+
+const std::vector<Entry>& All() {
+  static const Family all = [] {
+    Family entries;
+    for (const auto family :
+         {AlexNet, ConvNext, DenseNet, EfficientNet, GoogLeNet, Inception, MaxVit, MnasNet,
+          MobileNet, RegNet, ResNet, ShuffleNet, SqueezeNet, Swin, Vgg, VisionTransformer}) {
+      std::ranges::move(family(), std::back_inserter(entries));
+    }
+    return entries;
+  }();
+  return all;
+}
+
+const Entry& Find(std::string_view name) {
+  const auto entry = std::ranges::find(All(), name, &Entry::name);
+  ABSL_CHECK(entry != All().end()) << name;
+  return *entry;
+}
+
+}  // namespace lockstep::model::zoo

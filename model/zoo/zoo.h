@@ -1,0 +1,29 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "model/module.h"
+
+// torchvision's classifiers, with its tensor names and its initialisation.
+namespace lockstep::model::zoo {
+
+struct Entry {
+  std::string name;
+  // The module that has a score for each class.
+  std::string head;
+  std::function<Tensor(const Module& root, const Tensor& images, int64_t classes)> build;
+  // The Hugging Face repository that `pretrained: true` stands for, or "".
+  std::string repository;
+  // Of the images that it was designed for.
+  int64_t side = 224;
+};
+
+const std::vector<Entry>& All();
+
+// The name must be one of model.arch's choices.
+const Entry& Find(std::string_view name);
+
+}  // namespace lockstep::model::zoo

@@ -1,0 +1,13 @@
+#include "ops/softmax.h"
+
+#include "ops/gradient.h"
+#include "ops/op.h"
+
+namespace lockstep::ops {
+
+void Softmax::Differentiate(GradientBuilder& builder) {
+  builder.SetGradient(
+      0, builder.Emit(SoftmaxGrad{}, {builder.output_gradient(), builder.outputs()[0]})[0]);
+}
+
+}  // namespace lockstep::ops

@@ -1,0 +1,70 @@
+"""Runs the command `lockstep`."""
+
+import json
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from lockstep._api import Error
+
+BUNDLED = Path(__file__).parent / "_program/bin/lockstep"
+_STEP = re.compile(r"step ([\d,]+)/([\d,]+)")
+_BAR_WIDTH = 24
+# For a run to save its state, once it is interrupted.
+_PATIENCE = 120
+
+
+def _show(lines: Iterable[str], progress: bool) -> str:
+    """Draws the steps as one bar, which a notebook can show too. Returns the last other line."""
+    last, drawn = "", 0
+    for line in map(str.rstrip, lines):
+        if found := _STEP.search(line):
+            done, total = (int(number.replace(",", "")) for number in found.groups())
+            filled = _BAR_WIDTH * done // max(total, 1)
+            text = f"[{'#' * filled:{_BAR_WIDTH}}] {line}"
+            if progress:
+                print(f"\r{text:{drawn}}", end="", file=sys.stderr, flush=True)
+                drawn = len(text)
+            continue
+        last = line
+        if progress or line.startswith("warning"):
+            print(f"\r{line:{drawn}}" if drawn else line, file=sys.stderr, flush=True)
+            drawn = 0
+    if drawn:
+        print(file=sys.stderr)
+    return last
+
+
+def run(*arguments: str | Path, progress: bool = False) -> Any:
+    """Returns what the command prints with --json."""
+    program = BUNDLED if BUNDLED.exists() else shutil.which("lockstep")
+    if program is None:
+        raise Error("UNIMPLEMENTED", "this needs the program `lockstep`, which the Linux wheel has")
+    with (
+        tempfile.TemporaryFile() as output,
+        subprocess.Popen(
+            [program, *arguments, "--json"], stdout=output, stderr=subprocess.PIPE, encoding="utf-8"
+        ) as process,
+    ):
+        try:
+            last_words = _show(process.stderr or (), progress)
+        except BaseException:
+            process.send_signal(signal.SIGINT)
+            try:
+                process.communicate(timeout=_PATIENCE)
+            finally:
+                process.kill()
+            raise
+        code = process.wait()
+        output.seek(0)
+        result = json.loads(output.read() or "null")
+    if code != 0:
+        cause = result.get("error") if isinstance(result, dict) else ""
+        raise Error("INVALID_ARGUMENT" if code == 2 else "ABORTED", cause or last_words)
+    return result

@@ -1,0 +1,163 @@
+"""lockstep.fit, and the conversion of PyTorch's files."""
+
+import copy
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import torchvision
+from safetensors.torch import load_file
+from torch import nn
+
+import lockstep
+from lockstep.convert import convert
+from tests.harness import LOCKSTEP
+from tests.pictures import as_batch, write_classes
+from tests.torch_steps import assert_same_update, torch_step, use_our_dropout
+
+ONE_STEP = {"epochs": 1, "seed": 0, "optimizer": {"kind": "sgd", "lr": 0.1, "weight_decay": 0.1}}
+
+
+@pytest.fixture(autouse=True)
+def program(monkeypatch):
+    monkeypatch.setenv("PATH", str(LOCKSTEP.parent), os.pathsep)
+    torch.manual_seed(0)
+
+
+def convnet():
+    return nn.Sequential(
+        nn.Conv2d(3, 8, 3),
+        nn.BatchNorm2d(8),
+        nn.ReLU(),
+        nn.AdaptiveAvgPool2d(1),
+        nn.Flatten(),
+        nn.Dropout(0.1),
+        nn.Linear(8, 3),
+    )
+
+
+def assert_scores_as_reported(module, fitted, images, labels):
+    logits = module.eval()(images.float())
+    assert fitted.eval.top1 == (logits.argmax(1) == labels).double().mean() > 0.9
+    loss = nn.functional.cross_entropy(logits, labels).item()
+    assert fitted.eval.loss == pytest.approx(loss, rel=1e-4)
+
+
+LEARN = {"epochs": 15, "batch_size": 12, "optimizer": {"kind": "adam", "lr": 0.03}}
+
+
+def test_a_module_comes_back_with_the_accuracy_that_was_reported(capsys):
+    write_classes("pictures/train")
+    images, labels = as_batch(write_classes("pictures/val", first=50))
+    module = convnet().eval()
+    fitted = lockstep.fit(module, data="pictures", out="run", **LEARN)
+    assert_scores_as_reported(module, fitted, images, labels)
+    assert module[1].num_batches_tracked == fitted.summary["steps"] == 30
+    assert f"\r[{'#' * 24}]" in capsys.readouterr().err
+    assert Path("run/model.safetensors").exists()
+
+
+def test_a_dataset_trains_on_a_cluster(cluster):
+    cluster.add("worker")
+    images, labels = as_batch(write_classes("pictures"))
+    module, dataset = convnet(), torch.utils.data.TensorDataset(images, labels)
+    address = cluster.coordinator.address
+    fitted = lockstep.fit(module, dataset, eval_data=(images, labels), coordinator=address, **LEARN)
+    assert_scores_as_reported(module, fitted, images, labels)
+
+
+class Awkward(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.frozen, self.fixed = nn.Linear(6, 8).requires_grad_(False), nn.BatchNorm1d(8)
+        self.first, self.norm, self.second = nn.Linear(8, 8), nn.BatchNorm1d(8), nn.Linear(8, 8)
+        self.second.weight = self.first.weight
+        self.gain, self.unused = nn.Parameter(torch.tensor(1.5)), nn.Parameter(torch.ones(3))
+        self.dropout, self.register = nn.Dropout(0.25), nn.Parameter(torch.randn(8))
+        self.depth = torchvision.ops.StochasticDepth(0.4, "row")
+        self.fixed.eval().running_var.uniform_(1, 2)
+
+    def forward(self, x):
+        x = self.dropout(self.norm(self.first(self.fixed(self.frozen(x))))).tanh()
+        x = x + self.depth(self.second(x + self.register.detach()))
+        return self.gain * (x @ self.first.weight)
+
+
+def test_frozen_and_tied_parameters_statistics_and_dropout_are_honoured():
+    module, x, labels = Awkward(), torch.randn(12, 6), torch.arange(12) % 8
+    theirs = copy.deepcopy(module).double()
+    start = copy.deepcopy(theirs.state_dict())
+    np.save("x_train.npy", x)
+    np.save("y_train.npy", labels)
+    data = {"path": ".", "shuffle": False, "holdout": 0}
+    lockstep.fit(module, data, input_shape=(6,), batch_size=12, shard_size=4, **ONE_STEP)
+    use_our_dropout(theirs)
+    torch_step(
+        theirs, torch.optim.SGD(theirs.parameters(), 0.1, weight_decay=0.1), x.double(), labels, 4
+    )
+    ours = module.state_dict()
+    assert_same_update(start, ours, theirs.state_dict(), 1e-4)
+    assert module.second.weight is module.first.weight
+    for name in ("frozen.weight", "fixed.running_mean", "unused", "register"):
+        assert torch.equal(ours[name].double(), start[name])
+
+
+@pytest.mark.parametrize("arch", ["mobilenet_v3_small", "swin_t"])
+def test_torchvisions_modules_fit(arch):
+    module, images = torchvision.models.get_model(arch, num_classes=3), torch.rand(6, 3, 64, 64)
+    data = images, torch.arange(6) % 3
+    fitted = lockstep.fit(module, data, eval_data=data, epochs=1, optimizer={"lr": 1e-3})
+    loss = nn.functional.cross_entropy(module.eval()(images), data[1])
+    assert fitted.eval.loss == pytest.approx(loss.item(), rel=1e-4)
+
+
+class Odd(nn.Linear):
+    def __init__(self, after):
+        super().__init__(6, 3)
+        self.after = after
+
+    def forward(self, x):
+        return self.after(self, super().forward(x))
+
+
+@pytest.mark.parametrize(
+    ("make", "words"),
+    [
+        (lambda: nn.utils.parametrizations.spectral_norm(nn.Linear(6, 30)), "forward pass changes"),
+        (lambda: nn.Sequential(nn.Linear(6, 3), nn.BatchNorm1d(3, momentum=None)), "1 needs a mom"),
+        (lambda: Odd(lambda it, y: y * 2 if it.training else y), "logits are not the module's"),
+        (lambda: Odd(lambda it, y: y * y.max().item()), "logits are not the module's"),
+        (lambda: Odd(lambda it, y: y - y.mean(0)), "across the samples"),
+        (lambda: Odd(lambda it, y: y.sin().cumsum(1)), "does not have: CumSum, Sin"),
+        (lambda: nn.Linear(6, 3).requires_grad_(False), "no weights to train"),
+        (lambda: nn.Linear(5, 3), "cannot take samples of"),
+    ],
+)
+def test_a_module_that_would_not_train_as_it_is_written_is_refused(make, words):
+    module = make()
+    before = copy.deepcopy(module.state_dict())
+    with pytest.raises(lockstep.Error, match=words):
+        lockstep.fit(module, (torch.randn(12, 6), torch.arange(12) % 3), epochs=1)
+    torch.testing.assert_close(module.state_dict(), before, rtol=0, atol=0)
+
+
+class Trap:
+    def __reduce__(self):
+        return os.mkdir, ("sprung",)
+
+
+def test_state_dicts_are_converted_without_running_their_code():
+    module = Awkward()
+    wrapped = {f"module.{name}": value for name, value in module.state_dict().items()}
+    torch.save({"epoch": 3, "state_dict": wrapped}, "last.pth")
+    torch.testing.assert_close(load_file(convert("last.pth")), dict(module.state_dict()))
+    with pytest.raises(lockstep.Error, match="is there already"):
+        convert("last.pth")
+
+    for content in ({"weight": Trap()}, module, [1]):
+        torch.save(content, "other.pt")
+        with pytest.raises(lockstep.Error, match=r"other\.pt: "):
+            convert("other.pt")
+    assert not Path("sprung").exists()
