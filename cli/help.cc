@@ -14,6 +14,8 @@ constexpr auto kExamples = std::to_array<std::string_view>({
     "train job.yaml --set optimizer.lr=0.01 --set precision=bf16",
     "evaluate run --set data.path=more-photos",
     "predict run new.jpg",
+    "inspect job.yaml",
+    "export run --onnx model.onnx",
     "models --json",
     "dataset mnist",
     "keys",

@@ -7,6 +7,7 @@
 #include <limits>
 
 #include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_replace.h>
 
@@ -64,11 +65,14 @@ absl::StatusOr<int32_t> ParseCount(std::string_view text, const std::string& unl
   return NotANumber("a whole number above 0, or " + unlimited, text);
 }
 
+// Only their punctuation tells regnet_x_16gf from regnet_x_1_6gf: what fits both is left as it is.
 std::string InCanonicalSpelling(std::string_view text, const Field& field) {
+  std::vector<std::string> alike;
   for (const std::string& choice : RuleOf(field).choices()) {
-    if (LooseName(choice) == LooseName(text)) return choice;
+    if (absl::EqualsIgnoreCase(choice, text)) return choice;
+    if (LooseName(choice) == LooseName(text)) alike.push_back(choice);
   }
-  return std::string(text);
+  return alike.size() == 1 ? alike[0] : std::string(text);
 }
 
 }  // namespace

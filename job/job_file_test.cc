@@ -65,6 +65,16 @@ TEST(JobFile, ReadsOrdinaryVariationsAlike) {
   }
 }
 
+TEST(JobFile, TellsApartNamesThatDifferOnlyInPunctuation) {
+  const auto named = [](const std::string& arch) {
+    return Parse("{data: mnist, model: " + arch + "}");
+  };
+  EXPECT_EQ(Must(named("RegNet_X_1_6GF")).spec().model().arch(), "regnet_x_1_6gf");
+  EXPECT_EQ(Must(named("regnet_x_16gf")).spec().model().arch(), "regnet_x_16gf");
+  EXPECT_EQ(Must(named("RegNetX-8GF")).spec().model().arch(), "regnet_x_8gf");
+  EXPECT_FALSE(named("RegNetX-1.6GF").ok());
+}
+
 TEST(JobFile, ReadsJsonAsPythonWritesIt) {
   const v1::JobSpec spec = Must(Parse(R"({"name": "\u00e9\ud83d\ude00", "max_steps": null,
       "model": {"layers": [{"flatten": {}}]}, "data": {"dataset": "mnist"}})"))

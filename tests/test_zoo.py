@@ -88,13 +88,13 @@ def test_every_name_has_torchvisions_tensors(monkeypatch):
 def test_the_start_logits_a_step_and_the_export_are_torchvisions(arch):
     torch.manual_seed(0)
     side = SMALLEST[arch]
-    samples = 3 if side > 200 else 9
+    samples = {"maxvit_t": 3, "inception_v3": 6}.get(arch, 9)
     images, labels = torch.rand(samples, 3, side, side), torch.arange(samples) * 7
     model = torchvision_model(arch, side, 60)
     job = array_job({"arch": arch, "classes": 60}, images, labels, optimizer={"lr": 0.01})
     assert_same_start(job, model)
 
-    make_lively(model, images)
+    make_lively(model, torch.rand_like(images) * 1.2)
     save_file(model.state_dict(), "start.safetensors")
     start = copy.deepcopy(model.double().state_dict())
     summary = run_json("train", job, "--set", "model.weights=start.safetensors", "--out", "run")

@@ -134,9 +134,10 @@ class Chooser {
     }
   }
 
-  // PyTorch writes a GroupNorm as an InstanceNormalization that does not scale.
+  // PyTorch fills in a bias that is absent, and writes a GroupNorm as an InstanceNormalization that
+  // does not scale.
   bool IsPlaceholder(const NodeProto& node, const std::string& name) const {
-    return node.op_type() == "InstanceNormalization" && name.starts_with("val_") &&
+    return IsOneOf(node, {"Conv", "InstanceNormalization"}) && name.starts_with("val_") &&
            IsUniform(*floats_.at(name));
   }
 
@@ -159,10 +160,11 @@ std::vector<std::string> WarnOfInference(const GraphProto& graph) {
   bool folded = false;
   for (const NodeProto& node : graph.node()) {
     has_training_layers |= IsOneOf(node, {"BatchNormalization", "Dropout"});
+    // Each exporter leaves its own mark on the names.
     for (const std::string& input : node.input()) {
       folded |= node.op_type() == "Conv" &&
                 (input.starts_with("onnx::Conv_") || input.ends_with("weight_bias") ||
-                 absl::StrContains(input, "fused_bn"));
+                 absl::StrContains(input, "fused_bn") || node.output(0).starts_with("getitem"));
     }
   }
   if (!folded && has_training_layers) return {};

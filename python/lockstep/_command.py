@@ -14,17 +14,18 @@ from typing import Any
 from lockstep._api import Error
 
 BUNDLED = Path(__file__).parent / "_program/bin/lockstep"
-_STEP = re.compile(r"step ([\d,]+)/([\d,]+)")
+# A line of progress counts epochs, and perhaps then steps.
+_PROGRESS = re.compile(r"epoch (?:\S+  (?=\d))?([\d,]+)/([\d,]+)")
 _BAR_WIDTH = 24
 # For a run to save its state, once it is interrupted.
 _PATIENCE = 120
 
 
 def _show(lines: Iterable[str], progress: bool) -> str:
-    """Draws the steps as one bar, which a notebook can show too. Returns the last other line."""
+    """Draws the progress as one bar, which a notebook can show too. Returns the last other line."""
     last, drawn = "", 0
     for line in map(str.rstrip, lines):
-        if found := _STEP.search(line):
+        if found := _PROGRESS.match(line):
             done, total = (int(number.replace(",", "")) for number in found.groups())
             filled = _BAR_WIDTH * done // max(total, 1)
             text = f"[{'#' * filled:{_BAR_WIDTH}}] {line}"
@@ -33,7 +34,7 @@ def _show(lines: Iterable[str], progress: bool) -> str:
                 drawn = len(text)
             continue
         last = line
-        if progress or line.startswith("warning"):
+        if progress or "warning: " in line:
             print(f"\r{line:{drawn}}" if drawn else line, file=sys.stderr, flush=True)
             drawn = 0
     if drawn:
