@@ -54,11 +54,16 @@ bool IsCheap(const Graph& graph, const Node& node) {
 
 void RecomputeForBackward(Graph& graph) {
   constexpr int64_t kLargeGraphBytes = 256 << 20;
+  // Below this, as with depthwise convolutions, passes over memory are most of a step.
+  constexpr int64_t kFlopsPerByte = 20;
   int64_t total = 0;
+  int64_t flops = 0;
   for (const Node& node : graph.nodes()) {
-    if (!node.scope.backward) total += graph.type(node.outputs[0]).bytes();
+    if (node.scope.backward) continue;
+    total += graph.type(node.outputs[0]).bytes();
+    flops += ops::FlopsOf(node.op, graph.signature(node));
   }
-  if (total < kLargeGraphBytes) return;
+  if (total < kLargeGraphBytes || flops < kFlopsPerByte * total) return;
 
   std::vector<Node> nodes;
   std::map<Value, Node> droppable;

@@ -26,8 +26,9 @@ void FuseRelu(Graph& graph);
 // Tells backward convolutions when max-pooling has left most of their incoming gradient zero.
 void MarkSparseGradients(Graph& graph);
 
-// In a large graph, computes cheap but bulky values again for the backward pass instead of keeping
-// them: BatchNorm's outputs, and the first convolution's. It changes no bit.
+// In a large graph whose time goes on products, computes cheap but bulky values again for the
+// backward pass instead of keeping them: BatchNorm's outputs, and the first convolution's. It
+// changes no bit.
 void RecomputeForBackward(Graph& graph);
 
 }  // namespace lockstep::model

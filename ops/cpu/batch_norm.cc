@@ -1,5 +1,8 @@
 #include <algorithm>
+#include <array>
 #include <cmath>
+
+#include <hwy/cache_control.h>
 
 #include "ops/batch_norm_math.h"
 #include "ops/cpu/kernel.h"
@@ -32,24 +35,35 @@ struct Table {
   int64_t tiles;
 };
 
-// Calls body(tag, channel, rows) for each vector of channels and each run of rows. Runs are short
-// enough that the lines which one vector touched are still cached for the next.
+// Short enough that the lines which one vector of channels touched are still cached for the next.
+int64_t StripRows(int64_t channels) { return std::max<int64_t>(4, 512 / channels); }
+
+// Calls body(tag, channel, rows) for each vector of channels and each strip of rows. The processor
+// does not foresee that order, so the next strips of `streams` are fetched in step with it.
 template <class Body>
-HWY_INLINE void ForEachStrip(int64_t channels, Range rows, const Body& body) {
-  const int64_t height = std::max<int64_t>(4, 512 / channels);
+HWY_INLINE void ForEachStrip(int64_t channels, Range rows, std::array<const float*, 2> streams,
+                             const Body& body) {
+  const int64_t height = StripRows(channels);
   for (int64_t row = rows.begin; row < rows.end; row += height) {
     const Range run = {row, std::min(row + height, rows.end)};
-    ForEachVector(0, channels, [&](auto d, int64_t c) HWY_ATTR { body(d, c, run); });
+    const int64_t soon = (row + 2 * height) * channels;
+    int64_t fetched = 0;
+    ForEachVector(0, channels, [&](auto d, int64_t c) HWY_ATTR {
+      for (; fetched < (c + kLanes) * height; fetched += 16) {
+        for (const float* stream : streams) hwy::Prefetch(stream + soon + fetched);
+      }
+      body(d, c, run);
+    });
   }
 }
 
 // For each channel, with e = x - centre: sums[c] = sum of u, sums[channels + c] = sum of u * e,
-// where u is dy if given, and e if not.
+// where u is dy with kGradient, and e without.
 template <bool kGradient>
 void SumAround(const float* centre, const float* x, const float* dy, int64_t channels, Range rows,
                float* sums) {
   std::fill_n(sums, 2 * channels, 0);
-  ForEachStrip(channels, rows, [=](auto d, int64_t c, Range run) HWY_ATTR {
+  ForEachStrip(channels, rows, {x, dy}, [=](auto d, int64_t c, Range run) HWY_ATTR {
     const auto middle = hn::LoadU(d, centre + c);
     auto plain = hn::Zero(d);
     auto product = hn::Zero(d);
@@ -65,10 +79,11 @@ void SumAround(const float* centre, const float* x, const float* dy, int64_t cha
   });
 }
 
-// y = (x - mean) * factor + shift, for `rows` rows.
+// y = (x - mean) * factor + shift, for `rows` rows. `next` is streamed beside x.
 struct Normaliser {
-  void operator()(const float* x, float* y, int64_t rows, bool relu = false) const {
-    ForEachStrip(channels, {0, rows}, [=, *this](auto d, int64_t c, Range run) HWY_ATTR {
+  void operator()(const float* x, float* y, const float* next, int64_t rows,
+                  bool relu = false) const {
+    ForEachStrip(channels, {0, rows}, {x, next}, [=, *this](auto d, int64_t c, Range run) HWY_ATTR {
       const auto middle = hn::LoadU(d, mean + c);
       const auto slope = hn::LoadU(d, factor + c);
       const auto offset = hn::LoadU(d, shift + c);
@@ -85,14 +100,25 @@ struct Normaliser {
   const float* shift;
 };
 
+// Calls body(start, rows), so that an activation is computed while the next strips arrive.
+template <class Body>
+void ForEachStripOf(int64_t channels, Range rows, const Body& body) {
+  const int64_t height = StripRows(channels);
+  for (int64_t row = rows.begin; row < rows.end; row += height) {
+    body(row * channels, std::min(height, rows.end - row));
+  }
+}
+
 void Normalise(const Table& table, const float* mean, const float* factor, Function activation,
                const Operands& at, const Tiles& tiles) {
   const Normaliser normaliser = {table.channels, mean, factor, at.input(2)};
   const bool relu = activation.kind == Function::Kind::kRelu;
   tiles.ForEachPiece(table.rows, table.tile_rows, [&](Range rows) {
-    float* y = at.output(0) + rows.begin * table.channels;
-    normaliser(at.input(0) + rows.begin * table.channels, y, rows.size(), relu);
-    if (!relu && activation != Function()) Apply(activation, y, y, rows.size() * table.channels);
+    ForEachStripOf(table.channels, rows, [&](int64_t start, int64_t height) {
+      float* y = at.output(0) + start;
+      normaliser(at.input(0) + start, y, y, height, relu);
+      if (!relu && activation != Function()) Apply(activation, y, y, height * table.channels);
+    });
   });
 }
 
@@ -127,7 +153,7 @@ TiledKernel BuildTraining(const BatchNorm& op, const Signature& types) {
       float* partial = partials + 3 * channels * tile;
       float* centre = partial + 2 * channels;
       std::copy_n(at.input(0) + rows.begin * channels, channels, centre);
-      SumAround<false>(centre, at.input(0), nullptr, channels, rows, partial);
+      SumAround<false>(centre, at.input(0), at.input(0), channels, rows, partial);
     });
     float* saved = at.output(1);
     for (int64_t c = 0; c < channels; ++c) {
@@ -178,9 +204,11 @@ TiledKernel BuildGrad(const BatchNormGrad& op, const Signature& types) {
     const Normaliser normaliser = {channels, mean, of_dy, at.input(4)};
     tiles.ForEach(table.tiles, [&](int64_t tile, float* scratch) HWY_ATTR {
       const Range rows = Piece(table.rows, table.tile_rows, tile);
-      if (const int64_t start = rows.begin * channels; activated) {
-        normaliser(x + start, scratch, rows.size());
-        ApplySlope(op.activation, at.input(0) + start, scratch, dx + start, rows.size() * channels);
+      if (activated) {
+        ForEachStripOf(channels, rows, [&](int64_t start, int64_t height) {
+          normaliser(x + start, scratch, at.input(0) + start, height);
+          ApplySlope(op.activation, at.input(0) + start, scratch, dx + start, height * channels);
+        });
       }
       SumAround<true>(mean, x, dy, channels, rows, partials + 2 * channels * tile);
     });
@@ -200,7 +228,7 @@ TiledKernel BuildGrad(const BatchNormGrad& op, const Signature& types) {
       mean_dy[c] = static_cast<float>(dshift / count);
     }
     tiles.ForEachPiece(table.rows, table.tile_rows, [&](Range rows) HWY_ATTR {
-      ForEachStrip(channels, rows, [=](auto d, int64_t c, Range strip) HWY_ATTR {
+      ForEachStrip(channels, rows, {x, dy}, [=](auto d, int64_t c, Range strip) HWY_ATTR {
         const auto middle = hn::LoadU(d, mean + c);
         const auto dy_slope = hn::LoadU(d, of_dy + c);
         const auto x_slope = hn::LoadU(d, of_x + c);
@@ -213,7 +241,7 @@ TiledKernel BuildGrad(const BatchNormGrad& op, const Signature& types) {
       });
     });
   };
-  return {table.workspace_floats(), table.tile_rows * channels, run};
+  return {table.workspace_floats(), StripRows(channels) * channels, run};
 }
 
 }  // namespace

@@ -1,0 +1,6 @@
+model: {onnx: model.onnx}
+data: {synthetic: {shape: [2, 3, 3], classes: 4, samples: 50}}
+optimizer: adam
+epochs: 4
+checkpoint: {every_steps: 2}
+device: cpu
