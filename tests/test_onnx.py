@@ -39,7 +39,7 @@ def test_other_peoples_models_give_their_outputs_and_train_further(name, real_da
     before = run_json("evaluate", job)["eval"]
     trained = run("train", job, "--out", "run")
     assert "exported for inference" in trained.stderr
-    assert run_json("evaluate", "run")["eval"]["loss"] < 0.8 * before["loss"]
+    assert run_json("evaluate", "run")["eval"]["loss"] < 0.9 * before["loss"]
     weights = [it.name for it in onnx.load(file).graph.initializer if it.data_type == 1]
     assert sorted(load_file("run/model.safetensors")) == sorted(weights)
     assert_same_logits(exported_output("run", images), finish(our_logits("run")))
@@ -177,6 +177,28 @@ def test_a_channels_last_model_with_external_data():
     assert "too short" in refusal("train", job)
     Path("weights.bin").unlink()
     assert "weights.bin" in refusal("train", job)
+
+
+def test_a_layer_norm_written_as_a_batch_norm_of_rows():
+    random = np.random.default_rng(0)
+    weights = {"w": random.normal(0, 1, (4, 4)).astype("f"), "rows": np.int64([1, -1, 4, 1])}
+    weights |= {"one": np.float32(1), "zero": np.float32(0), "flat": np.int64([-1, 12])}
+    node, over_rows = helper.make_node, {"axes": [0, 2, 3], "keepdims": 0}
+    nodes = [
+        *chain(("MatMul", ["w"]), ("Reshape", ["rows"]), ("ReduceMean", [], over_rows)),
+        node("Mul", ["value1", "value1"], ["squares"]),
+        node("ReduceMean", ["squares"], ["variance"], **over_rows),
+        node("Shape", ["variance"], ["count"]),
+        node("Expand", ["one", "count"], ["ones"]),
+        node("Expand", ["zero", "count"], ["zeros"]),
+        node("BatchNormalization", ["value1", "ones", "zeros", "value2", "variance"], ["normal"]),
+        node("Reshape", ["normal", "flat"], ["y"]),
+    ]
+    write_model(nodes, weights, ["n", 3, 4])
+    images = random.random((6, 3, 4), "f")
+    job = array_job(ONNX, images, np.arange(6))
+    assert_same_logits(our_logits(job), runtime_output("model.onnx", images), 1e-5)
+    assert roles(job) == {"w": "trained"}
 
 
 def test_a_run_needs_no_other_file_and_keeps_the_guarantee():

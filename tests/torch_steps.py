@@ -79,7 +79,9 @@ def assert_same_update(start, ours, theirs, tolerance=8e-3):
     # A bias before BatchNorm has no true gradient.
     names = [name for name in start if updates[name].norm() > 1e-12]
     for name in names:
-        assert errors[name].norm() <= 3 * tolerance * updates[name].norm(), name
+        # Where one BatchNorm fixes the mean that the next sees, that moves by rounding alone.
+        rounding = 1e-6 * start[name].norm() if name.endswith("running_mean") else 0
+        assert errors[name].norm() <= 3 * tolerance * updates[name].norm() + rounding, name
     weights = [name for name in names if name.endswith(("weight", "bias"))]
     error, update = (
         torch.cat([of[name].flatten() for name in weights]) for of in (errors, updates)

@@ -32,6 +32,9 @@ std::string MomentName(const model::StateTensor& tensor, size_t index, size_t mo
 
 std::string Checksum(const model::Metadata& metadata, const model::StoredTensors& tensors) {
   Sha256 hash;
+  if (const std::string& version = metadata.at(kVersionKey); version != "1" && version != "2") {
+    hash.Add(version);
+  }
   for (const char* key : {kManifestKey, model::Imported::kMetadataKey}) {
     if (metadata.contains(key)) hash.Add(metadata.at(key));
   }

@@ -180,7 +180,9 @@ Tensor Pad(const Tensor& x, const Shape& before, const Shape& after, float value
   if (shape == x.shape) return x;
   Integers pads = before;
   pads.insert(pads.end(), after.begin(), after.end());
-  return x.network->Noting({{"Pad", {x.step, pads, value}}}, [&] {
+  // ONNX Runtime merges plain zeros into a MaxPool that follows, which then ignores them.
+  const float exported = value == 0 ? -0.0F : value;
+  return x.network->Noting({{"Pad", {x.step, pads, exported}}}, [&] {
     return Assemble(shape, {{x, before}}, value, /*disjoint=*/true);
   });
 }

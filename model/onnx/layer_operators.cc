@@ -150,8 +150,25 @@ Operator Pooled(Tensor (*pool)(const Tensor&, const Pooling&)) {
   };
 }
 
+// tf2onnx writes Keras's LayerNormalization so, with the statistics computed in the graph.
+Datum NormaliseByGivenStatistics(const Call& call) {
+  Interpreter& run = call.run;
+  Require(call[0].rank() >= 2, "needs an input with channels");
+  Shape channels(call[0].rank() - 1, 1);
+  channels[0] = call[0].shape[1];
+  const auto input = [&](size_t index) { return run.Reshape(call[index], channels); };
+  const Datum variance =
+      run.Combine(Arithmetic::kAdd, input(4), run.Scalar(call.Number("epsilon", 1e-5)));
+  const Datum factor = run.Combine(Arithmetic::kMultiply,
+                                   run.Apply({Function::Kind::kPower, -0.5F}, variance), input(1));
+  const Datum centred = run.Combine(Arithmetic::kSubtract, call[0], input(3));
+  return run.Combine(Arithmetic::kAdd, run.Combine(Arithmetic::kMultiply, centred, factor),
+                     input(2));
+}
+
 Datum BatchNormalization(const Call& call) {
   Require(call.Integer("spatial", 1) == 1, "is supported only with spatial = 1");
+  if (call[3].batch || call[4].batch) return NormaliseByGivenStatistics(call);
   Interpreter& run = call.run;
   const BatchNormTensors tensors = {run.Shared(call[1]), run.Shared(call[2]), run.Shared(call[3]),
                                     run.Shared(call[4])};
