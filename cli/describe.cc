@@ -7,7 +7,6 @@
 #include <absl/strings/str_join.h>
 #include <absl/time/time.h>
 
-#include "absl/strings/str_join.h"
 #include "base/text.h"
 #include "cli/json.h"
 #include "cli/terminal.h"

@@ -4,7 +4,8 @@
 #include <string>
 #include <string_view>
 
-#include "absl/status/statusor.h"
+#include <absl/status/statusor.h>
+
 #include "base/file.h"
 #include "lockstep/v1/job_spec.pb.h"
 #include "model/imported.h"

@@ -3,7 +3,8 @@
 #include <optional>
 #include <utility>
 
-#include "absl/strings/str_split.h"
+#include <absl/strings/str_split.h>
+
 #include "base/sha256.h"
 #include "base/signals.h"
 #include "base/text.h"

@@ -1,9 +1,9 @@
 #include <algorithm>
 
 #include <absl/strings/str_format.h>
+#include <absl/strings/str_join.h>
 #include <absl/strings/strip.h>
 
-#include "absl/strings/str_join.h"
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/describe.h"

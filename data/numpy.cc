@@ -6,9 +6,10 @@
 #include <map>
 #include <numeric>
 
-#include "absl/strings/ascii.h"
-#include "absl/strings/numbers.h"
-#include "absl/strings/str_split.h"
+#include <absl/strings/ascii.h>
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_split.h>
+
 #include "base/random.h"
 #include "base/status.h"
 #include "base/text.h"

@@ -3,7 +3,8 @@
 #include <functional>
 #include <optional>
 
-#include "absl/status/statusor.h"
+#include <absl/status/statusor.h>
+
 #include "data/splits.h"
 #include "lockstep/v1/job_spec.pb.h"
 

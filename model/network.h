@@ -7,7 +7,8 @@
 #include <utility>
 #include <vector>
 
-#include "absl/functional/function_ref.h"
+#include <absl/functional/function_ref.h>
+
 #include "model/graph.h"
 #include "model/patterns.h"
 #include "model/state_tensor.h"

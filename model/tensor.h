@@ -3,7 +3,8 @@
 #include <stdexcept>
 #include <string>
 
-#include "absl/strings/str_cat.h"
+#include <absl/strings/str_cat.h>
+
 #include "model/layout.h"
 
 namespace lockstep::model {

@@ -131,8 +131,10 @@ LOCKSTEP_HOST_DEVICE T SlopeOf(Function f, T x) {
       const T gate = Logistic(T(4 * kNormalPeak) * x * (1 + T(kGeluCubic) * x * x));
       return gate * (1 + x * (1 - gate) * T(4 * kNormalPeak) * (1 + T(3 * kGeluCubic) * x * x));
     }
-    case Kind::kHardSigmoid:
-      return f.a * x + f.b > 0 && f.a * x + f.b < 1 ? f.a : 0;
+    case Kind::kHardSigmoid: {
+      const T line = f.a * x + f.b;
+      return line > 0.0F && line < 1.0F ? f.a : 0;
+    }
     case Kind::kHardSwish:
       return x <= -3 ? 0 : x < 3 ? x / 3 + T(0.5) : 1;
     case Kind::kLeakyRelu:

@@ -124,7 +124,18 @@ CASES = {
     "roots": (lambda x: (x * x + 1).sqrt().log() + x.erf().exp(), IMAGES),
 } | {
     name: (lambda x, name=name: getattr(f, name)(3 * x), IMAGES)
-    for name in "gelu silu sigmoid tanh relu6 leaky_relu hardswish hardsigmoid elu softplus".split()
+    for name in (
+        "gelu",
+        "silu",
+        "sigmoid",
+        "tanh",
+        "relu6",
+        "leaky_relu",
+        "elu",
+        "softplus",
+        "hardswish",
+        "hardsigmoid",
+    )
 }
 
 

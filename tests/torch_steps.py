@@ -24,7 +24,7 @@ def random_bits(stream, position, count):
 
 
 def use_our_dropout(model, flattened=None):
-    """Makes its first step drop what lockstep's does. `flattened` is an image that it drops from."""
+    """Makes its first step drop what ours does. `flattened` is an image that it drops from."""
     state = {"position": 0, "stream": 0}
 
     def drop(layer, x):

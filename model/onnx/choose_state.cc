@@ -6,8 +6,9 @@
 #include <map>
 #include <set>
 
-#include "absl/strings/match.h"
-#include "absl/strings/str_join.h"
+#include <absl/strings/match.h>
+#include <absl/strings/str_join.h>
+
 #include "model/onnx/messages.h"
 
 namespace lockstep::model::onnx {

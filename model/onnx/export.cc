@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <set>
 
-#include "absl/strings/str_join.h"
+#include <absl/strings/str_join.h>
+
 #include "base/status.h"
 #include "base/version.h"
 #include "model/onnx/messages.h"
@@ -130,7 +131,7 @@ class Writer {
 
   std::string Add(int index) {
     Step& step = two_.steps[index];
-    const auto take = [&]<class T>(const std::string& name, T otherwise) {
+    const auto take = [&]<class T>(const std::string& name, const T& otherwise) {
       const auto entry = step.attributes.extract(name);
       return entry ? std::get<T>(entry.mapped()) : otherwise;
     };

@@ -3,7 +3,8 @@
 #include <map>
 #include <string>
 
-#include "absl/status/status.h"
+#include <absl/status/status.h>
+
 #include "base/file.h"
 #include "model/weights.h"
 

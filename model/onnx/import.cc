@@ -5,9 +5,10 @@
 #include <ranges>
 #include <set>
 
-#include "absl/strings/escaping.h"
-#include "absl/strings/str_join.h"
-#include "absl/strings/strip.h"
+#include <absl/strings/escaping.h>
+#include <absl/strings/str_join.h>
+#include <absl/strings/strip.h>
+
 #include "base/status.h"
 #include "base/text.h"
 #include "model/onnx/interpreter.h"

@@ -6,7 +6,8 @@
 #include <string_view>
 #include <vector>
 
-#include "absl/status/statusor.h"
+#include <absl/status/statusor.h>
+
 #include "base/file.h"
 #include "model/imported.h"
 #include "model/onnx/program.h"

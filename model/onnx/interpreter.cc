@@ -160,7 +160,7 @@ std::string Call::Text(const std::string& attribute, const std::string& otherwis
 
 Tensor Classify(const Program& program, const Tensor& images) {
   Network& network = *images.network;
-  const Tensor given = AsInput(program, images);
+  Tensor given = AsInput(program, images);
   Shape shape = given.shape;
   // A batch of two shows whatever would mix samples.
   shape[0] =
@@ -176,7 +176,7 @@ Tensor Classify(const Program& program, const Tensor& images) {
   Require(scores.batch && std::ranges::count_if(own, [](int64_t size) { return size > 1; }) <= 1,
           "must end in one score for each class, but gives ", ops::ToString(own),
           scores.batch ? " for a sample" : " whatever its input");
-  const Tensor logits = Reshape(scores.tensor, {images[0], -1});
+  Tensor logits = Reshape(scores.tensor, {images[0], -1});
   return network.Noting({{softmax.empty() ? "Identity" : softmax,
                           {logits.step},
                           {{"output", program.graph.outputs[0]}}}},

@@ -3,8 +3,9 @@
 #include <algorithm>
 #include <numeric>
 
-#include "absl/strings/str_replace.h"
-#include "absl/strings/str_split.h"
+#include <absl/strings/str_replace.h>
+#include <absl/strings/str_split.h>
+
 #include "model/onnx/interpreter.h"
 
 namespace lockstep::model::onnx {

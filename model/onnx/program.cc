@@ -1,7 +1,8 @@
 #include <algorithm>
 #include <set>
 
-#include "absl/strings/str_split.h"
+#include <absl/strings/str_split.h>
+
 #include "base/text.h"
 #include "model/onnx/interpreter.h"
 #include "model/onnx/messages.h"

@@ -2,7 +2,8 @@
 #include <cstring>
 #include <map>
 
-#include "absl/strings/numbers.h"
+#include <absl/strings/numbers.h>
+
 #include "base/text.h"
 #include "model/onnx/messages.h"
 

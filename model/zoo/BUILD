@@ -7,12 +7,9 @@ package(default_visibility = later_folders())
 unit(
     name = "zoo",
     srcs = glob(
-        [
-            "*.cc",
-            "parts.h",
-        ],
+        ["*.cc"],
         exclude = ["zoo.cc"],
-    ),
+    ) + ["parts.h"],
     copts = UNHURRIED,
     deps = [
         "//base:portable_math",

@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include "absl/log/absl_check.h"
+#include <absl/log/absl_check.h>
+
 #include "model/zoo/parts.h"
 
 namespace lockstep::model::zoo {
