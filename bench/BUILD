@@ -1,3 +1,25 @@
+load("//ops/cpu:targets.bzl", "HIGHWAY_DEFINES")
+
+cc_binary(
+    name = "operators",
+    srcs = ["operators.cc"],
+    deps = [
+        "//base:random",
+        "//ops/cpu:backend",
+    ],
+)
+
+cc_binary(
+    name = "peak",
+    srcs = ["peak.cc"],
+    copts = ["-O3"],
+    defines = HIGHWAY_DEFINES,
+    deps = [
+        "@deps//:absl",
+        "@deps//:highway",
+    ],
+)
+
 cc_binary(
     name = "pipeline",
     srcs = ["pipeline.cc"],

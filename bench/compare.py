@@ -1,21 +1,19 @@
-"""Measures lockstep beside PyTorch on the example jobs. Run it on an idle machine."""
+"""Measures lockstep beside PyTorch on whole jobs. Run it on an idle machine."""
 
 import argparse
-import json
 import os
-import subprocess
 import sys
-import tempfile
-import time
 from dataclasses import dataclass
-from functools import partial
+from pathlib import Path
 from statistics import median
 
-from bench.peer_process import Peer
-from bench.race import race
-from bench.table import LOCKSTEP, print_table
+from bench.chart import draw_ratios
+from bench.race import Race, race
+from bench.table import peak_gflops, print_table
+from bench.torch_model import flops_per_sample, load_job
+from bench.workload import MNIST_MODELS, Workload, mnist_folder
 
-MODELS = ("mlp", "lenet_bn", "convnet")
+MODELS = (*MNIST_MODELS, "resnet18", "resnet50")
 
 
 @dataclass(frozen=True)
@@ -25,96 +23,73 @@ class Layout:
     targets: dict[str, float]
 
 
+def targets(*ratios: float) -> dict[str, float]:
+    return dict(zip(MODELS, ratios, strict=False))
+
+
+OTHER_FAMILIES = dict.fromkeys(("mobilenet_v3_small", "efficientnet_b0", "vit_b_32"), 1.2)
 # By the number of workers, which is also the peer's number of ranks.
 LAYOUTS = {
-    1: [Layout("one worker", (), {"mlp": 1.2, "lenet_bn": 2.0, "convnet": 1.5})],
+    1: [Layout("one worker", (), targets(1.5, 3.5, 2.5, 1.8, 1.4) | OTHER_FAMILIES)],
     2: [
-        Layout("allreduce", (), {"mlp": 2.0, "lenet_bn": 2.0, "convnet": 1.3}),
-        Layout("parameter server", ("--servers=1",), {"lenet_bn": 1.5, "convnet": 1.0}),
+        Layout("allreduce", (), targets(3.5, 3.5, 2.3, 1.8)),
+        Layout("parameter server", ("--servers=1",), targets(1, 2.5, 1.5, 1.4)),
     ],
 }
 
 
-@dataclass(frozen=True)
-class Workload:
-    job_file: str
-    # None if MNIST cannot be had.
-    data_folder: str | None
-    workers: int
-    threads: int
-
-    def command(self, layout: Layout, out: str, *settings: str) -> list[str]:
-        dataset = "mnist" if self.data_folder else "generated_digits"
-        fixed = (f"data.dataset={dataset}", "device=cpu", "eval.max_batches=1")
-        flags = [f"--workers={self.workers}", f"--threads={self.threads}", *layout.flags]
-        flags += [f"--set={setting}" for setting in fixed + settings]
-        return [LOCKSTEP, "train", self.job_file, "--out", out, *flags]
-
-    def samples_per_second(self, layout: Layout, steps: int) -> float:
-        with tempfile.TemporaryDirectory() as out:
-            command = [*self.command(layout, out, f"max_steps={steps}", "epochs=1000"), "--json"]
-            result = subprocess.run(command, capture_output=True, text=True, timeout=600)
-        if result.returncode != 0:
-            sys.exit(result.stderr)
-        return float(json.loads(result.stdout)["samples_per_second"])
-
-    def seconds_to_first_step(self, layout: Layout) -> float:
-        """From starting the command until it prints that its first step is done."""
-        with tempfile.TemporaryDirectory() as out:
-            command = self.command(layout, out, "max_steps=1", "log.every_steps=1")
-            start = time.perf_counter()
-            with subprocess.Popen(
-                command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
-            ) as process:
-                assert process.stderr
-                stamps = [time.perf_counter() for line in process.stderr if "step 1/" in line]
-        return stamps[0] - start
-
-
-def compare(name: str, workload: Workload, rounds: int, seconds: float) -> list[list[str]]:
+def compare(
+    name: str, workers: int, options: argparse.Namespace, peak: float
+) -> list[tuple[Race, list[str]]]:
     print(f"{name}: warming PyTorch up", file=sys.stderr)
-    data = [workload.data_folder] if workload.data_folder else []
-    peer = Peer(["bench.peer", workload.job_file, str(workload.threads), *data], workload.workers)
-    layouts = LAYOUTS[workload.workers]
-    steps = [max(20, int(workload.samples_per_second(it, 30) * seconds / 64)) for it in layouts]
-    set_ups = [partial(workload.samples_per_second, *it) for it in zip(layouts, steps, strict=True)]
-    return [
-        [
-            name,
-            layout.name,
-            *result.cells(layout.targets.get(name), digits=0),
-            f"{median(workload.seconds_to_first_step(layout) for _ in range(rounds)):.2f} s",
-        ]
-        for layout, result in zip(layouts, race(set_ups, peer, rounds, seconds), strict=True)
-    ]
+    workload = Workload(name)
+    threads = max(1, options.threads // workers)
+    peer = workload.peer(threads, workers)
+    layouts = LAYOUTS[workers]
+    flags = [(f"--workers={workers}", f"--threads={threads}", *it.flags) for it in layouts]
+    turns = [workload.turn(options.seconds, *own) for own in flags]
+    rounds = options.rounds or (5 if name in MNIST_MODELS else 3)
+    races = race(turns, peer, rounds, options.seconds)
+    peer.close()
+    gflop = flops_per_sample(load_job(workload.file)) / 1e9
+    results = []
+    for layout, own, result in zip(layouts, flags, races, strict=True):
+        starts = [workload.seconds_to_first_step(*own) for _ in range(3 * (name in MNIST_MODELS))]
+        row = [name, layout.name, *result.cells(layout.targets.get(name))]
+        row += [f"{result.rate * gflop / peak:.0%}", f"{median(starts):.2f} s" if starts else "-"]
+        print(*row, sep="  ", file=sys.stderr)
+        results.append((result, row))
+    return results
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
-    parser.add_argument("models", nargs="*", choices=MODELS, help="default: all")
+    parser.add_argument("models", nargs="*", help="MNIST examples or names of the zoo")
     parser.add_argument("--workers", type=int, choices=LAYOUTS, help="default: both")
-    parser.add_argument("--rounds", type=int, default=5, help="turns that each side takes")
+    parser.add_argument("--rounds", type=int, help="turns of each side; default: 5, or 3 long ones")
     parser.add_argument("--seconds", type=float, default=2, help="length of a turn")
     parser.add_argument(
         "--threads", type=int, default=len(os.sched_getaffinity(0)), help="of all workers together"
     )
+    parser.add_argument("--chart", type=Path, help="draws the ratios in this SVG file")
     options = parser.parse_args()
 
-    found = subprocess.run([LOCKSTEP, "dataset", "mnist"], stdout=subprocess.PIPE, text=True)
-    folder = found.stdout.strip() or None
-    rows = [["model", "", "lockstep", "best PyTorch", "ratio", "by round", "target", "first step"]]
+    peak = peak_gflops(options.threads)
+    results = []
     for workers in [options.workers] if options.workers else LAYOUTS:
-        for name in options.models or MODELS:
-            threads = max(1, options.threads // workers)
-            workload = Workload(f"examples/mnist_{name}.yaml", folder, workers, threads)
-            rows += compare(name, workload, options.rounds, options.seconds)
+        for name in options.models or LAYOUTS[workers][0].targets:
+            results += compare(name, workers, options, peak)
 
+    heads = ["model", "", "lockstep", "best PyTorch", "ratio", "by round", "target", "of peak"]
     print_table(
-        f"Samples a second on {'MNIST' if folder else 'generated data'} with {options.threads} "
-        f"threads in all, medians of {options.rounds} alternating turns.\n"
-        "Allreduce and parameter server have 2 workers, beside 2 ranks of DDP on Gloo.",
-        rows,
+        f"Samples a second with {options.threads} threads in all, medians of alternating turns"
+        f"{'' if mnist_folder() else ', with generated digits for MNIST'}.\n"
+        "Allreduce and parameter server have 2 workers, beside 2 ranks of DDP on Gloo.\n"
+        f"The share is of {peak:.0f} GFLOP/s, and counts the arithmetic of direct convolutions.",
+        [[*heads, "first step"], *(row for _, row in results)],
     )
+    if options.chart:
+        options.chart.write_text(draw_ratios([(row[1], row[0], result) for result, row in results]))
 
 
 if __name__ == "__main__":

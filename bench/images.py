@@ -1,4 +1,4 @@
-"""Measures ResNet-18 and the JPEG pipeline beside PyTorch. Run it on an idle machine."""
+"""Measures ResNet-18's memory and the JPEG pipeline beside PyTorch. Run it on an idle machine."""
 
 import argparse
 import json
@@ -11,50 +11,49 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from bench.peer_process import Peer
+from bench.peer_process import VARIANTS, Peer
 from bench.processes import peak_bytes
 from bench.race import race
-from bench.table import LOCKSTEP, print_table, verdict
+from bench.table import print_table, verdict
+from bench.workload import Workload
 
 RESNET = "examples/resnet18_synthetic.yaml"
 
 
-def train_resnet(threads: int, peaks: list[int]) -> float:
-    """Returns the samples a second, and adds the memory of all the processes to `peaks`."""
-    settings = ("device=cpu", "max_steps=3", "log.every_steps=1", "eval.max_batches=1")
-    with tempfile.TemporaryDirectory() as out:
-        command = [LOCKSTEP, "train", RESNET, "--out", out, "--json", f"--threads={threads}"]
-        command += [f"--set={setting}" for setting in settings]
-        pipe = subprocess.PIPE
-        with subprocess.Popen(command, stdout=pipe, stderr=pipe, text=True) as process:
-            assert process.stdout and process.stderr
-            peaks += [peak_bytes(process.pid) for line in process.stderr if "step 3/" in line][:1]
-            summary = json.load(process.stdout)
-    return float(summary["samples_per_second"]) if process.returncode == 0 else sys.exit(summary)
+def own_peak(threads: int, batch_size: int) -> int:
+    """Of all the processes, over two steps."""
+    workload = Workload("resnet18", batch_size=batch_size)
+    command = workload.command(3, f"--threads={threads}")
+    with subprocess.Popen(
+        command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+    ) as process:
+        peak = next(peak_bytes(process.pid) for line in process.stderr or () if "step 2/" in line)
+        process.terminate()
+        process.communicate(timeout=600)
+    return peak >> 20
 
 
-def peer_peak(module: list[str], variant: str) -> int:
+def peer_peak(threads: int, variant: str) -> int:
     """Alone in its process, with an allocator that hands freed memory back."""
-    peer = Peer(module, variables={"ONLY_VARIANT": variant, "TORCHINDUCTOR_COMPILE_THREADS": "1"})
+    workload = Workload("resnet18")
+    variables = {"ONLY_VARIANT": variant, "TORCHINDUCTOR_COMPILE_THREADS": "1"}
+    peer = workload.peer(threads, variables=variables)
     peer.samples_per_second(variant, 0)
-    peak = peak_bytes(peer.ranks[0].pid)
+    peak = peak_bytes(peer.ranks[0].pid) >> 20
     peer.close()
-    print(f"{variant} {peak >> 20:,} MiB", file=sys.stderr)
+    print(f"{variant} {peak:,} MiB", file=sys.stderr)
     return peak
 
 
-def resnet_rows(threads: int, rounds: int) -> list[list[str]]:
-    print("resnet18: warming PyTorch up", file=sys.stderr)
-    module = ["bench.peer", RESNET, str(threads)]
-    peer = Peer(module)
-    peaks: list[int] = []
-    (speed,) = race([lambda: train_resnet(threads, peaks)], peer, rounds, 2)
-    least, leanest = min((peer_peak(module, variant), variant) for variant in peer.variants)
-    share = max(peaks) / least
-    memory = [f"{max(peaks) >> 20:,}", f"{least >> 20:,} ({leanest})", f"{share:.2f}x", "-"]
+def memory_rows(threads: int) -> list[list[str]]:
+    small, large = own_peak(threads, 128), own_peak(threads, 1280)
+    least, leanest = min((peer_peak(threads, variant), variant) for variant in VARIANTS)
+    share = small / least
+    beside = [f"{least:,} ({leanest})", f"{share:.2f}x", "-", verdict("0.4x", share <= 0.4)]
+    growth = verdict("250 MiB more", large - small <= 250)
     return [
-        ["resnet18, samples/s", *speed.cells(1.2, digits=1)],
-        ["resnet18, peak MiB", *memory, verdict("at most 0.5x", share <= 0.5)],
+        ["resnet18, peak MiB at batch 128", f"{small:,}", *beside],
+        ["at batch 1,280", f"{large:,}", "-", "-", "-", growth],
     ]
 
 
@@ -82,19 +81,20 @@ def pipeline_row(threads: int, rounds: int) -> list[str]:
         (speed,) = race(
             [lambda: float(subprocess.check_output(command, timeout=600))], peer, rounds, seconds
         )
-    return [f"{'real' if real else 'generated'} JPEGs, images/s", *speed.cells(2, digits=1)]
+        peer.close()
+    return [f"{'real' if real else 'generated'} JPEGs, images/s", *speed.cells(2)]
 
 
 def main() -> None:
-    parts = ("resnet18", "jpeg")
+    parts = ("memory", "jpeg")
     parser = argparse.ArgumentParser(prog="./dev bench images", description=__doc__)
     parser.add_argument("parts", nargs="*", choices=parts, help="default: both")
     parser.add_argument("--rounds", type=int, default=3, help="turns that each side takes")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     options = parser.parse_args()
     rows = [["", "lockstep", "best PyTorch", "ratio", "by round", "target"]]
-    if "resnet18" in (options.parts or parts):
-        rows += resnet_rows(options.threads, options.rounds)
+    if "memory" in (options.parts or parts):
+        rows += memory_rows(options.threads)
     if "jpeg" in (options.parts or parts):
         rows.append(pipeline_row(options.threads, options.rounds))
     print_table(

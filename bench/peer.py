@@ -18,6 +18,7 @@ import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
 from bench.idx import read_idx
+from bench.peer_process import VARIANTS
 from bench.torch_model import Job, build_model, build_optimizer, input_shape, load_job, transform
 
 Batches = list[tuple[torch.Tensor, torch.Tensor]]
@@ -75,14 +76,19 @@ def steps_per_second(step: Callable[[], None], seconds: float) -> float:
             step()
         return steps / (time.perf_counter() - start)
 
-    first = rate(1)
+    def agreed(value: float) -> float:
+        shared = torch.tensor(value)
+        if RANKS > 1:
+            dist.broadcast(shared, 0)
+        return float(shared)
+
+    # This also makes the ranks start together.
+    agreed(0)
+    first = agreed(rate(1))
     # A large model's one step is a whole turn.
-    if RANKS == 1 and first * max(seconds, 2) < 1:
+    if first * max(seconds, 2) < 1:
         return first
-    steps = torch.tensor(max(2, round(rate(5) * seconds)))
-    if RANKS > 1:
-        dist.broadcast(steps, 0)
-    return rate(int(steps))
+    return rate(max(2, round(agreed(rate(5)) * seconds)))
 
 
 def main() -> None:
@@ -95,11 +101,13 @@ def main() -> None:
     batches = load_batches(job, Path(sys.argv[3]) if len(sys.argv) > 3 else None)
     variants = {
         name: make_step(job, batches, compiled="compiled" in name, tuned="tuned" in name)
-        for name in ("eager", "eager+tuned", "compiled", "compiled+tuned")
+        for name in VARIANTS
         if name == os.environ.get("ONLY_VARIANT", name)
     }
     for step in variants.values():
-        steps_per_second(step, 0.2)
+        # DDP forms its buckets again in its second step.
+        for _ in range(RANKS):
+            steps_per_second(step, 0.2)
     print(*variants, flush=True)
     for line in sys.stdin:
         name, seconds = line.split()

@@ -7,6 +7,7 @@ import tempfile
 
 # glibc otherwise hands large tensors back to the kernel, and PyTorch faults them in at every step.
 KEEP_FREED_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(1 << 34), "MALLOC_MMAP_MAX_": "0"}
+VARIANTS = ("eager", "eager+tuned", "compiled", "compiled+tuned")
 
 
 class Peer:
@@ -41,9 +42,9 @@ class Peer:
         ]
         return str(lines[0]) if all(lines) else sys.exit("the PyTorch peer failed")
 
-    def samples_per_second(self, variant: str, seconds: float) -> float:
+    def samples_per_second(self, variant: str, seconds: float, *words: str) -> float:
         for rank in self.ranks:
-            print(variant, seconds, file=rank.stdin, flush=True)
+            print(variant, seconds, *words, file=rank.stdin, flush=True)
         return float(self._answer())
 
     def close(self) -> None:

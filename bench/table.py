@@ -1,6 +1,7 @@
 """What the benchmarks have in common."""
 
 import os
+import subprocess
 import tempfile
 
 LOCKSTEP = "bazel-bin/cli/lockstep"
@@ -8,6 +9,10 @@ LOCKSTEP = "bazel-bin/cli/lockstep"
 # Keeps the benchmarks' runs out of the user's own record.
 _STATE = tempfile.TemporaryDirectory()
 os.environ["XDG_STATE_HOME"] = _STATE.name
+
+
+def peak_gflops(threads: int) -> float:
+    return float(subprocess.check_output(["bazel-bin/bench/peak", str(threads)], timeout=60))
 
 
 def verdict(target: str, met: bool) -> str:

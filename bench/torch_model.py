@@ -8,6 +8,7 @@ import torch
 import torchvision
 import yaml
 from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
 
 Job = dict[str, Any]
 Shape = tuple[int, int, int]
@@ -83,3 +84,13 @@ def build_optimizer(
     kinds = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam, "adamw": torch.optim.AdamW}
     optimizer: torch.optim.Optimizer = kinds[options.pop("kind")](parameters, **options)
     return optimizer
+
+
+def flops_per_sample(job: Job) -> float:
+    """Of the products of a forward and a backward pass, as PyTorch counts them."""
+    synthetic = job["data"].get("synthetic")
+    shape = synthetic["shape"] if synthetic else input_shape(job)
+    model = build_model(job, input_shape(job)).to("meta")
+    with FlopCounterMode(display=False) as counter:
+        model(torch.zeros(2, *shape, device="meta")).sum().backward()
+    return counter.get_total_flops() / 2

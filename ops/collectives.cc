@@ -1,5 +1,6 @@
 #include "ops/collectives.h"
 
+#include <cstdlib>
 #include <thread>
 
 #include "ops/formats.h"
@@ -11,6 +12,14 @@ absl::Status Collectives::Add(Numbers a, Numbers b, Numbers to, int64_t count) {
   const FlushDenormals flush;
   AddNumbers(a, b, to, count);
   return absl::OkStatus();
+}
+
+std::vector<Range> Collectives::PartsOfNeighbours(int64_t floats) const {
+  std::vector<Range> parts(size());
+  for (int peer = 0; peer < size(); ++peer) {
+    if (std::abs(peer - rank()) < kFanIn) parts[peer] = Piece(size() * floats, floats, peer);
+  }
+  return parts;
 }
 
 absl::Status Collectives::Wait() {

@@ -4,6 +4,7 @@
 #include <span>
 #include <stop_token>
 #include <string>
+#include <vector>
 
 #include "base/clock.h"
 #include "base/math.h"
@@ -14,6 +15,9 @@ namespace lockstep::ops {
 
 // Heartbeats find a dead peer long before. This only bounds the wait for one that lives but hangs.
 inline constexpr std::chrono::hours kLongestWait(6);
+
+// A rank deals with fewer than this many others at a time. As many GPUs often share a machine.
+inline constexpr int kFanIn = 8;
 
 // The operations of one fixed group. Every rank starts the same ones in the same order, each once
 // the one before is done. Ranges count floats, and a list of them has one for each rank.
@@ -37,8 +41,7 @@ class Collectives {
 
   virtual absl::Status StartAllToAll(const float* from, std::span<const Range> sent, float* to,
                                      std::span<const Range> received) = 0;
-  // These three work in place. The library chooses the order of the sum.
-  virtual absl::Status StartAllGather(float* values, std::span<const Range> parts) = 0;
+  // These two work in place. The library chooses the order of the sum.
   virtual absl::Status StartBroadcast(std::span<float> values, int root) = 0;
   virtual absl::Status StartSum(std::span<float> values) = 0;
   // AddNumbers, on this rank alone. The next operation may start at once.
@@ -49,6 +52,11 @@ class Collectives {
   virtual absl::StatusOr<bool> Poll() = 0;
   // Polls until the operation is done.
   absl::Status Wait();
+
+ protected:
+  // For trying a new group: `floats` for each rank near this one. To try all would take a
+  // connection for every pair.
+  std::vector<Range> PartsOfNeighbours(int64_t floats) const;
 };
 
 // A device's place in a group of devices.

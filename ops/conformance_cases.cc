@@ -54,6 +54,14 @@ std::vector<ConvCase> ConvCases() {
       {{3, 1, 1, 24}, 10, {}},
       {{2, 9, 8, 16}, 16, {{3, 3}, {1, 1}, {2, 2}, {2, 2}}},
       {{2, 11, 8, 3}, 5, {{3, 2}, {2, 1}, {1, 4}, {3, 2}}},
+      // Winograd: more squares than channels and fewer, several groups and blocks, and 5x5.
+      {{9, 31, 30, 21}, 19, {{3, 3}, {1, 1}, {1, 1}}},
+      {{4, 7, 7, 131}, 150, {{3, 3}, {1, 1}, {1, 1}}},
+      {{7, 6, 8, 37}, 59, {{3, 3}, {1, 1}, {3, 0}}},
+      {{3, 9, 8, 35}, 33, {{5, 5}, {1, 1}, {2, 1}}},
+      // Products of windows: several blocks each way, and a split depth.
+      {{13, 9, 10, 45}, 290, {{3, 3}, {2, 2}, {1, 1}}},
+      {{5, 37, 35, 33}, 9, {{2, 3}, {2, 2}, {0, 1}}},
   };
   RandomStream random(11, 0);
   const auto between = [&](uint32_t low, uint32_t high) -> int64_t {

@@ -3,12 +3,11 @@
 #include <algorithm>
 #include <functional>
 #include <queue>
+#include <set>
 #include <utility>
 
 namespace lockstep::ops {
 namespace {
-
-int64_t Middle(Range node) { return node.begin + CeilDiv(node.size(), 2); }
 
 void Cover(Range node, Range range, std::vector<Range>& nodes) {
   if (node.end <= range.begin || range.end <= node.begin) return;
@@ -30,15 +29,17 @@ std::vector<Range> Subtrees(int64_t shards, Range range) {
 
 std::vector<Range> Deal(int64_t shards, int64_t workers) {
   const int64_t busy = std::min(shards, workers);
-  std::vector<Range> hands = {{0, shards}};
-  const auto largest = [&] { return std::ranges::max_element(hands, {}, &Range::size); };
-  while (std::ssize(hands) < busy) {
-    const auto node = largest();
-    const Range right = {Middle(*node), node->end};
-    node->end = right.begin;
-    hands.insert(node + 1, right);
+  const auto larger = [](Range a, Range b) {
+    return std::pair(b.size(), a.begin) < std::pair(a.size(), b.begin);
+  };
+  std::set<Range, decltype(larger)> nodes = {{0, shards}};
+  while (std::ssize(nodes) < busy) {
+    const Range node = nodes.extract(nodes.begin()).value();
+    nodes.insert({{node.begin, Middle(node)}, {Middle(node), node.end}});
   }
-  if (largest()->size() > CeilDiv(shards, busy)) {
+  std::vector<Range> hands(nodes.begin(), nodes.end());
+  std::ranges::sort(hands, {}, &Range::begin);
+  if (nodes.begin()->size() > CeilDiv(shards, busy)) {
     for (int64_t i = 0; i < busy; ++i) hands[i] = EvenPart(shards, busy, i);
   }
   hands.resize(workers, {shards, shards});

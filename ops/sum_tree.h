@@ -17,6 +17,9 @@
 
 namespace lockstep::ops {
 
+// Where a node's children meet.
+constexpr int64_t Middle(Range node) { return node.begin + CeilDiv(node.size(), 2); }
+
 // The fewest nodes of the tree over `shards` that cover `range` exactly, from left to right.
 std::vector<Range> Subtrees(int64_t shards, Range range);
 

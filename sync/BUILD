@@ -13,10 +13,9 @@ unit(
 
 unit(
     name = "bucket_sum",
-    # For its vectorised loops.
-    copts = ["-O3"],
     deps = [
         ":exchange",
+        ":route",
         ":staging",
         "//ops:collectives",
         "//telemetry:trace_part",
@@ -73,6 +72,15 @@ unit(
     deps = [
         "//proto:parameter_server_grpc",
         "//rpc:channel",
+    ],
+)
+
+unit(
+    name = "route",
+    test_deps = ["//base:random"],
+    deps = [
+        "//ops:collectives",
+        "//ops:sum_tree",
     ],
 )
 

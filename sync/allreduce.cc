@@ -5,6 +5,7 @@
 #include <condition_variable>
 #include <cstring>
 #include <mutex>
+#include <numeric>
 #include <optional>
 #include <thread>
 #include <utility>
@@ -160,7 +161,16 @@ class Allreduce : public Exchange {
     RETURN_IF_ERROR(gathered_.Reserve(floats));
     std::ranges::copy(std::as_bytes(values),
                       std::as_writable_bytes(gathered_.part(parts[group_->rank()])).begin());
-    RETURN_IF_ERROR(Wait(group_->StartAllGather(gathered_.data(), parts)));
+    std::vector<int> ranks(parts.size());
+    std::iota(ranks.begin(), ranks.end(), 0);
+    for (const Round& round : PlanSpread(ranks, parts, group_->rank())) {
+      std::vector<Range> sent(ranks.size());
+      std::vector<Range> received(ranks.size());
+      for (const Transfer& send : round.sends) sent[send.peer] = send.floats;
+      for (const Transfer& receipt : round.receives) received[receipt.peer] = receipt.floats;
+      RETURN_IF_ERROR(
+          Wait(group_->StartAllToAll(gathered_.data(), sent, gathered_.data(), received)));
+    }
     std::vector<double> all(floats / 2);
     std::memcpy(all.data(), gathered_.data(), floats * 4);
     return all;

@@ -25,28 +25,22 @@ absl::Status BucketSum::Begin(const Contribution& contribution, std::span<float*
 }
 
 absl::Status BucketSum::Plan(int64_t leaves, std::span<const Range> hands) {
+  leaves_ = leaves;
   hands_.assign(hands.begin(), hands.end());
-  sums_by_rank_.clear();
-  std::vector<ops::PartialSum> sums;
-  for (const Range hand : hands) {
-    const int64_t first = std::ssize(sums);
-    for (const Range node : ops::Subtrees(leaves, hand)) {
-      sums.push_back({node, static_cast<int>(sums.size())});
-    }
-    sums_by_rank_.push_back({first, std::ssize(sums)});
-  }
-  rounds_ = std::ranges::max(sums_by_rank_, {}, &Range::size).size();
-  one_sum_each_ = rounds_ == 1 && sums.size() == hands.size();
-  additions_.clear();
-  while (sums.size() > 1) {
-    std::ranges::copy(ops::MergeSiblings(leaves, sums), std::back_inserter(additions_));
-  }
-  for (std::vector<Range>* list : {&parts_, &sent_, &received_}) list->resize(hands.size());
-  const int64_t largest_part =
-      RoundUp(CeilDiv(segments_.size(), group_.size()), ops::kScaledBlock) + ops::kScaledBlock;
-  RETURN_IF_ERROR(inbox_.Reserve(sums_by_rank_.back().end * largest_part));
+  routes_.clear();
+  one_sum_each_ = std::ranges::all_of(
+      hands, [&](Range hand) { return ops::Subtrees(leaves, hand).size() == 1; });
+  RETURN_IF_ERROR(inbox_.Reserve(
+      PlanSum(leaves, hands, group_.rank(), {0, segments_.size()}, ops::kScaledBlock)
+          .inbox_floats));
   RETURN_IF_ERROR(outbox_.Reserve(OnWire(segments_.packed_range()).size()));
   return total_.Reserve(segments_.size());
+}
+
+const Route& BucketSum::RouteOf(Range bucket) {
+  const auto [entry, fresh] = routes_.try_emplace(bucket.begin);
+  if (fresh) entry->second = PlanSum(leaves_, hands_, group_.rank(), bucket, ops::kScaledBlock);
+  return entry->second;
 }
 
 absl::Status BucketSum::Advance() {
@@ -74,14 +68,16 @@ absl::Status BucketSum::StartNext() {
     Account("allreduce", moved, moved);
     return group_.StartSum(std::span(result, bucket.size()));
   }
-  const int64_t round = round_++;
-  if (round < rounds_) return Scatter(bucket, round);
-  if (round > rounds_ || !IsPacked(bucket)) {
+  const std::vector<Round>& rounds = RouteOf(bucket).rounds;
+  const size_t round = round_++;
+  // A packed bucket takes one more turn, to be widened.
+  if (round_ == rounds.size() + (IsPacked(bucket) ? 1 : 0)) {
     ++next_;
     round_ = 0;
   }
-  return round == rounds_ ? Spread(bucket)
-                          : group_.Add(InOutbox(bucket), {}, {result}, bucket.size());
+  if (round == rounds.size()) return group_.Add(InOutbox(bucket), {}, {result}, bucket.size());
+  for (const Merge& merge : rounds[round].merges) RETURN_IF_ERROR(AddUp(merge));
+  return Start(rounds[round], IsPacked(bucket));
 }
 
 Range BucketSum::OnWire(Range floats) const {
@@ -96,44 +92,45 @@ ops::Numbers BucketSum::InOutbox(Range floats) const {
   return {outbox_.data() + OnWire(floats).begin, ops::DType::kScaledE4M3};
 }
 
-absl::Status BucketSum::Scatter(Range bucket, int64_t round) {
-  const int me = group_.rank();
-  for (int rank = 0; rank < group_.size(); ++rank) {
-    const Range blocks = EvenPart(CeilDiv(bucket.size(), ops::kScaledBlock), group_.size(), rank);
-    parts_[rank] = Overlap(bucket, {bucket.begin + blocks.begin * ops::kScaledBlock,
-                                    bucket.begin + blocks.end * ops::kScaledBlock});
-  }
-  const int64_t length = OnWire(parts_[me]).size();
-  stride_ = RoundUp(length, ops::kScaledBlock);
-  const bool sends = round < sums_by_rank_[me].size();
-  for (int rank = 0; rank < group_.size(); ++rank) {
-    sent_[rank] = sends && rank != me && parts_[rank].size() > 0 ? OnWire(parts_[rank]) : Range{};
-    const int64_t sum = sums_by_rank_[rank].begin + round;
-    const bool comes = sum < sums_by_rank_[rank].end && rank != me;
-    received_[rank] = comes ? Range{sum * stride_, sum * stride_ + length} : Range{};
-  }
-  const float* from = sends ? own_[round] : total();
-  if (sends && IsPacked(bucket)) {
-    RETURN_IF_ERROR(group_.Add({from + bucket.begin}, {}, InOutbox(bucket), bucket.size()));
-    from = outbox_.data();
-  }
-  const auto coming = std::ranges::count_if(received_, [](Range part) { return part.size() > 0; });
-  Account("all-to-all", sends ? OnWire(bucket).size() - length : 0, coming * length);
-  return group_.StartAllToAll(from, sent_, inbox_.data(), received_);
+ops::Numbers BucketSum::At(Store store, int64_t index) const {
+  if (store.kind == Store::Kind::kOwn) return {own_[store.index] + index};
+  if (store.kind == Store::Kind::kTotal) return {total() + index};
+  const bool packed = store.kind == Store::Kind::kArrived && IsPacked({index, index + 1});
+  return ops::Numbers{inbox_.data() + store.index,
+                      packed ? ops::DType::kScaledE4M3 : ops::DType::kF32}
+      .From(index - store.first);
 }
 
-absl::Status BucketSum::Spread(Range bucket) {
-  const Range own = parts_[group_.rank()];
-  if (own.size() > 0) {
-    RETURN_IF_ERROR(AddOwnPart());
+absl::Status BucketSum::Start(const Round& round, bool packed) {
+  float* const spread = packed ? outbox_.data() : total();
+  const float* from = spread;
+  if (!round.spreads && !packed && !round.sends.empty()) {
+    const Store store = round.sends[0].store;
+    from = At(store, store.first).As<float>();
   }
-  if (IsPacked(own)) {
-    RETURN_IF_ERROR(group_.Add({total() + own.begin}, {}, InOutbox(own), own.size()));
+  sent_.assign(group_.size(), {});
+  received_.assign(group_.size(), {});
+  int64_t sent = 0;
+  int64_t received = 0;
+  for (const auto& [peer, floats, store] : round.sends) {
+    if (floats.size() == 0) continue;
+    if (packed && !round.spreads) {
+      RETURN_IF_ERROR(group_.Add(At(store, floats.begin), {}, InOutbox(floats), floats.size()));
+    }
+    sent_[peer] =
+        packed ? OnWire(floats) : Range{floats.begin - store.first, floats.end - store.first};
+    sent += sent_[peer].size();
   }
-  for (Range& part : parts_) part = part.size() > 0 ? OnWire(part) : Range{};
-  const int64_t length = OnWire(own).size();
-  Account("allgather", length * (group_.size() - 1), OnWire(bucket).size() - length);
-  return group_.StartAllGather(IsPacked(bucket) ? outbox_.data() : total(), parts_);
+  for (const auto& [peer, floats, store] : round.receives) {
+    if (floats.size() == 0) continue;
+    const Range wire = OnWire(floats);
+    const int64_t start =
+        round.spreads ? wire.begin : At(store, floats.begin).As<float>() - inbox_.data();
+    received_[peer] = {start, start + wire.size()};
+    received += wire.size();
+  }
+  Account(round.spreads ? "allgather" : "all-to-all", sent, received);
+  return group_.StartAllToAll(from, sent_, round.spreads ? spread : inbox_.data(), received_);
 }
 
 void BucketSum::Account(std::string_view name, int64_t sent, int64_t received) {
@@ -154,31 +151,25 @@ void BucketSum::Account(std::string_view name, int64_t sent, int64_t received) {
                          .receives = arrow_from(group_.rank() + group_.size() - 1)});
 }
 
-absl::Status BucketSum::AddOwnPart() {
-  const Range part = parts_[group_.rank()];
-  const Range mine = sums_by_rank_[group_.rank()];
-  const ops::Numbers result = {total() + part.begin};
-  const auto values = [&](int64_t sum) -> ops::Numbers {
-    if (mine.begin <= sum && sum < mine.end) return {own_[sum - mine.begin] + part.begin};
-    return {inbox_.data() + sum * stride_,
-            IsPacked(part) ? ops::DType::kScaledE4M3 : ops::DType::kF32};
-  };
-  if (additions_.empty() || IsPacked(part)) {
-    // The tree's partial sums would be rounded where they lie.
-    RETURN_IF_ERROR(group_.Add(values(0), {}, result, part.size()));
-    for (int64_t sum = 1; sum < sums_by_rank_.back().end; ++sum) {
-      RETURN_IF_ERROR(group_.Add(result, values(sum), result, part.size()));
+absl::Status BucketSum::AddUp(const Merge& merge) {
+  const Range part = merge.floats;
+  const ops::Numbers result = At(merge.result, part.begin);
+  terms_.clear();
+  for (const Store term : merge.terms) terms_.push_back(At(term, part.begin));
+  if (merge.additions.empty() || IsPacked(part)) {
+    // The tree's partial sums would overwrite terms that are narrower.
+    RETURN_IF_ERROR(group_.Add(terms_[0], {}, result, part.size()));
+    for (const ops::Numbers term : std::span(terms_).subspan(1)) {
+      RETURN_IF_ERROR(group_.Add(result, term, result, part.size()));
     }
-    return absl::OkStatus();
+    if (!IsPacked(part) || merge.result.kind != Store::Kind::kTotal) return absl::OkStatus();
+    return group_.Add(result, {}, InOutbox(part), part.size());
   }
   // Never into this worker's own sums. After an abort a device still makes these additions, of
   // garbage, and no later step would write their padding again.
-  terms_.clear();
-  for (int64_t sum = 0; sum < sums_by_rank_.back().end; ++sum) terms_.push_back(values(sum));
-  for (const ops::Addition& addition : additions_) {
-    const ops::Numbers to = &addition == &additions_.back()
-                                ? result
-                                : ops::Numbers{inbox_.data() + addition.into * stride_};
+  for (const ops::Addition& addition : merge.additions) {
+    const ops::Numbers to =
+        &addition == &merge.additions.back() ? result : At(merge.spares[addition.into], part.begin);
     RETURN_IF_ERROR(group_.Add(terms_[addition.into], terms_[addition.from], to, part.size()));
     terms_[addition.into] = to;
   }

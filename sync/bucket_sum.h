@@ -1,20 +1,20 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <span>
 #include <utility>
 #include <vector>
 
 #include "ops/collectives.h"
-#include "ops/sum_tree.h"
 #include "sync/exchange.h"
+#include "sync/route.h"
 #include "sync/staging.h"
 
 namespace lockstep::sync {
 
-// Adds up all workers' sums, one bucket after another, without ever waiting. A bucket takes a round
-// of all-to-all for each sum of the worker that has most, then the additions, then an allgather.
-// A bucket of packed parameters travels as E4M3 both times, and is still added in fp32.
+// Adds up all workers' sums, one bucket after another along its Route, without ever waiting. A
+// bucket of packed parameters travels as E4M3, and is still added in fp32.
 class BucketSum {
  public:
   BucketSum(ops::Collectives& group, const Replica& replica, bool any_order);
@@ -32,10 +32,12 @@ class BucketSum {
 
  private:
   absl::Status Plan(int64_t leaves, std::span<const Range> hands);
+  const Route& RouteOf(Range bucket);
   absl::Status StartNext();
-  absl::Status Scatter(Range bucket, int64_t round);
-  absl::Status AddOwnPart();
-  absl::Status Spread(Range bucket);
+  absl::Status Start(const Round& round, bool packed);
+  absl::Status AddUp(const Merge& merge);
+  // Float `index` of a store.
+  ops::Numbers At(Store store, int64_t index) const;
   bool IsPacked(Range floats) const { return Overlap(floats, segments_.packed_range()).size() > 0; }
   // Where these of a bucket's floats lie as they travel.
   Range OnWire(Range floats) const;
@@ -47,24 +49,20 @@ class BucketSum {
   const ops::StateSegments segments_;
   const bool any_order_;
 
-  // The sums of all workers are numbered in rank order.
+  int64_t leaves_ = 0;
   std::vector<Range> hands_;
-  std::vector<Range> sums_by_rank_;
-  std::vector<ops::Addition> additions_;
+  // By the start of their bucket.
+  std::map<int64_t, Route> routes_;
   std::vector<ops::Numbers> terms_;
-  int64_t rounds_ = 0;
   bool one_sum_each_ = false;
 
   std::span<float* const> own_;
   Landing total_;
   std::vector<Range> buckets_;
   size_t next_ = 0;
-  int64_t round_ = 0;
+  size_t round_ = 0;
   bool in_flight_ = false;
 
-  // Of the bucket in hand: each rank's part, and this rank's part of every sum.
-  std::vector<Range> parts_;
-  int64_t stride_ = 0;
   Landing inbox_;
   Landing outbox_;
   std::vector<Range> sent_;

@@ -56,8 +56,7 @@ class UccGroup : public ops::Collectives {
     RETURN_IF_ERROR(CreateContext(transports));
     RETURN_IF_ERROR(CreateTeam());
     // UCX connects a pair when it first talks, and a pair that cannot should say so now.
-    std::vector<Range> parts(size());
-    for (int i = 0; i < size(); ++i) parts[i] = {i, i + 1};
+    const std::vector<Range> parts = PartsOfNeighbours(1);
     const std::vector<float> zeros(size());
     Inbox inbox;
     RETURN_IF_ERROR(inbox.Reserve(size()));
@@ -78,17 +77,6 @@ class UccGroup : public ops::Collectives {
     return Start({.coll_type = UCC_COLL_TYPE_ALLTOALLV,
                   .src = {.info_v = sent_.Describe(from, sent)},
                   .dst = {.info_v = received_.Describe(to, received)}});
-  }
-
-  // UCC's own ring crashes in a context that was made without its peers. This moves as many bytes.
-  absl::Status StartAllGather(float* values, std::span<const Range> parts) override {
-    ucc_coll_args_t arguments = {.coll_type = UCC_COLL_TYPE_ALLTOALLV,
-                                 .src = {.info_v = sent_.Describe(values, parts)},
-                                 .dst = {.info_v = received_.Describe(values, parts)}};
-    std::ranges::fill(sent_.counts, parts[rank()].size());
-    std::ranges::fill(sent_.displacements, parts[rank()].begin);
-    sent_.counts[rank()] = received_.counts[rank()] = 0;
-    return Start(arguments);
   }
 
   absl::Status StartBroadcast(std::span<float> values, int root) override {

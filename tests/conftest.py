@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.harness import LOCKSTEP, Cluster, background, closed_port, write_job
-from tests.machines import Network
+from bench.machines import Network
 
 DATA_DIR = os.environ.get("LOCKSTEP_DATA_DIR")
 OUTSIDE = dict(os.environ)

@@ -23,7 +23,7 @@ from tests.harness import (
     write_credentials,
     write_job,
 )
-from tests.machines import HUB_ADDRESS
+from bench.machines import HUB_ADDRESS
 
 DEPLOY = ROOT / "deploy"
 CHART = DEPLOY / "helm/lockstep"

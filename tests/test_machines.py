@@ -15,7 +15,7 @@ from tests.harness import (
     status_when,
     write_job,
 )
-from tests.machines import HUB_ADDRESS
+from bench.machines import HUB_ADDRESS
 
 OPEN = ("--listen", "0.0.0.0:0", "--insecure")
 

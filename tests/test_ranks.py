@@ -19,7 +19,7 @@ from tests.harness import (
     wait_until,
     write_job,
 )
-from tests.machines import HUB_ADDRESS
+from bench.machines import HUB_ADDRESS
 
 
 @pytest.mark.parametrize("way", ["flags", "variables"])

@@ -18,12 +18,13 @@ using std::chrono_literals::operator""s;
 absl::StatusOr<double> TimeSwaps(ops::Collectives& pair, int64_t floats, int times) {
   sync::Inbox memory;
   RETURN_IF_ERROR(memory.Reserve(2 * floats));
-  const std::array halves = {Range{0, floats}, Range{floats, 2 * floats}};
+  std::array<Range, 2> parts;
+  parts[1 - pair.rank()] = {0, floats};
   Instant start;
   for (int i = -1; i < times; ++i) {
     // The first faults the memory in.
     if (i == 0) start = Now();
-    RETURN_IF_ERROR(pair.StartAllGather(memory.data(), halves));
+    RETURN_IF_ERROR(pair.StartAllToAll(memory.data(), parts, memory.data() + floats, parts));
     RETURN_IF_ERROR(pair.Wait());
   }
   memory.data()[0] = static_cast<float>(Seconds(Now() - start) / times);

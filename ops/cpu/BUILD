@@ -1,5 +1,6 @@
 load("//tools:layers.bzl", "later_folders")
 load("//tools:rules.bzl", "unit")
+load(":targets.bzl", "HIGHWAY_DEFINES")
 
 package(default_visibility = later_folders())
 
@@ -40,18 +41,7 @@ unit(
         # Warns about passing vectors to functions that are always inlined.
         "-Wno-psabi",
     ],
-    # Leaves the baseline, AVX2, AVX-512 and NEON. The kernels keep vectors in arrays, which needs
-    # their length at compile time.
-    defines = ["HWY_DISABLED_TARGETS='(%s)'" % "|".join(["HWY_" + name for name in [
-        "SSSE3",
-        "SSE4",
-        "AVX3_DL",
-        "AVX3_ZEN4",
-        "AVX3_SPR",
-        "AVX10_2",
-        "NEON_BF16",
-        "ALL_SVE",
-    ]])],
+    defines = HIGHWAY_DEFINES,
     visibility = ["//visibility:private"],
     deps = [
         ":thread_pool",

@@ -1,9 +1,11 @@
 #include "ops/cpu/conv_dense.h"
 #include "ops/cpu/conv_depthwise.h"
+#include "ops/cpu/conv_gemm.h"
 #include "ops/cpu/conv_grouped.h"
 #include "ops/cpu/conv_onednn.h"
 #include "ops/cpu/conv_sparse.h"
 #include "ops/cpu/conv_winograd.h"
+#include "ops/cpu/sums.h"
 
 // Chooses among the convolution kernels, by shape and type alone.
 
@@ -22,19 +24,19 @@ bool IsPointwise(const Geometry& g, DType dtype) {
          g.input == g.output && !HasNativeProducts(dtype);
 }
 
-// oneDNN is near the peak when channels fill its blocks, and far from it otherwise.
-bool SuitsOneDnn(const Geometry& g) {
+// oneDNN has the kernels for matrix units, where channels fill its blocks, and for dilation.
+bool SuitsOneDnn(const Geometry& g, DType dtype) {
   const Window& window = g.window;
-  return g.input_channels % 16 == 0 && g.output_channels % 16 == 0 &&
-         window.padding.height < window.kernel.height && window.padding.width < window.kernel.width;
+  return IsDilated(g) ||
+         (HasNativeProducts(dtype) && g.input_channels % 16 == 0 && g.output_channels % 16 == 0 &&
+          window.padding.height < window.kernel.height &&
+          window.padding.width < window.kernel.width);
 }
 
-// The transformed weights must stay in cache, and be used often enough to pay for their transform.
-bool SuitsWinograd(const Geometry& g) {
-  return SuitsOneDnn(g) && !IsDilated(g) && g.window.kernel == Extent{3, 3} &&
-         g.window.stride == Extent{1, 1} && g.input_channels * g.output_channels <= 256 * 256 &&
-         g.output.height >= 6 && g.output.width >= 6;
-}
+bool SuitsWinograd(const Geometry& g) { return WinogradGain(g) > 1.25; }
+
+// The dense kernels copy no windows, but pass over all the weights for every few pixels.
+int64_t Weights(const Geometry& g) { return g.patch_size() * g.output_channels; }
 
 // Skipping a zero must save more than finding it costs.
 bool SuitsSparse(const Geometry& g) {
@@ -42,21 +44,26 @@ bool SuitsSparse(const Geometry& g) {
 }
 
 Built Forward(const Geometry& g, DType dtype, bool bias, bool relu) {
-  if (SuitsWinograd(g) && !HasNativeProducts(dtype)) return WinogradForward(g, relu);
-  if (SuitsOneDnn(g) || IsDilated(g)) return OneDnnForward(g, dtype, bias, relu);
-  return DenseForward(g, relu);
+  if (SuitsOneDnn(g, dtype)) return OneDnnForward(g, dtype, bias, relu);
+  if (SuitsWinograd(g)) return WinogradForward(g, relu);
+  const bool dense = g.output_channels < 64 || Weights(g) <= 64 << 10;
+  return dense ? DenseForward(g, relu) : GemmForward(g, relu);
 }
 
 Built InputGrad(const Geometry& g, DType dtype, bool sparse) {
   if (sparse && SuitsSparse(g)) return SparseInputGrad(g);
-  if (SuitsWinograd(g) && !HasNativeProducts(dtype)) return WinogradInputGrad(g);
-  if (SuitsOneDnn(g) || IsDilated(g)) return OneDnnInputGrad(g, dtype);
-  return DenseInputGrad(g);
+  if (SuitsOneDnn(g, dtype)) return OneDnnInputGrad(g, dtype);
+  if (SuitsWinograd(Reversed(g))) return WinogradInputGrad(g);
+  return Weights(g) <= 16 << 10 ? DenseInputGrad(g) : GemmInputGrad(g);
 }
 
 Built WeightGrad(const Geometry& g, bool sparse) {
   if (sparse && SuitsSparse(g)) return SparseWeightGrad(g);
-  return DenseWeightGrad(g);
+  // The dense one reads the images again for each panel of output channels.
+  const bool dense = g.input_channels < 32 && g.output_channels <= 64;
+  if (dense && !SuitsWinograd(g)) return DenseWeightGrad(g);
+  return WithBiasGrad(SuitsWinograd(g) ? WinogradWeightGrad(g) : GemmWeightGrad(g),
+                      g.samples * g.output.area(), g.output_channels);
 }
 
 }  // namespace

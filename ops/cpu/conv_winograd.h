@@ -2,12 +2,20 @@
 
 #include "ops/cpu/kernel.h"
 
-// 3x3 convolutions of stride 1 by Winograd's F(4x4, 3x3), which needs a quarter of the
-// multiplications. Channels must be multiples of 16, and padding at most 2.
+// Convolutions of stride 1 under 3x3 or 5x5 windows, with as little as a quarter of the
+// multiplications. See winograd-inl.h.
 
 namespace lockstep::ops::cpu {
 
+// An estimate of how many times less work that is, or 0 for other windows.
+double WinogradGain(const Geometry& g);
+
+// The convolution of dy that gives dx.
+Geometry Reversed(const Geometry& g);
+
 TiledKernel WinogradForward(const Geometry& g, bool relu);
 TiledKernel WinogradInputGrad(const Geometry& g);
+// Without the bias's.
+TiledKernel WinogradWeightGrad(const Geometry& g);
 
 }  // namespace lockstep::ops::cpu

@@ -1,6 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
+
+#include <absl/functional/function_ref.h>
 
 #include "ops/cpu/kernel.h"
 
@@ -27,6 +30,8 @@ struct GemmSizes {
   int64_t depth;
 };
 
+inline constexpr GemmSizes kLargestBlock = {144, 384, 384};
+
 struct GemmResult {
   float* data;
   int64_t stride;
@@ -39,17 +44,38 @@ struct GemmResult {
 void Gemm(const GemmSizes& n, Matrix a, Matrix b, GemmResult c, float* scratch);
 int64_t GemmScratchFloats();
 
+// For a B that lies in panels, each of n.depth rows of this width, and an A that stays in cache.
+// Meanwhile it fetches `soon`.
+int64_t GemmPanelWidth();
+void MultiplyPanels(const GemmSizes& n, Matrix a, const float* panels, const GemmResult& c,
+                    std::span<const float> soon = {});
+
+// A plain matrix as either factor of a TiledGemm.
+struct RowsOf {
+  Matrix operator()(Range rows, Range depth, float* room) const;
+  Matrix a;
+};
+struct PackerOf {
+  void operator()(Range depth, Range columns, float* panels) const;
+  Matrix b;
+};
+
 // In tiles. C's rows must be whole and adjacent, and it cannot be added to.
 class TiledGemm {
  public:
-  explicit TiledGemm(const GemmSizes& n);
+  // Weights are packed once for all tiles. Activations would not stay in cache.
+  enum class Right : uint8_t { kWeights, kActivations };
+
+  // Gives a block of A, which it may write into `room` with Spaced rows.
+  using Rows = absl::FunctionRef<Matrix(Range rows, Range depth, float* room)>;
+  using Packer = absl::FunctionRef<void(Range depth, Range columns, float* panels)>;
+
+  TiledGemm(const GemmSizes& n, Right right);
 
   int64_t workspace_floats() const { return packed_floats_ + (splits_ - 1) * n_.rows * n_.columns; }
-  void Run(Matrix a, Matrix b, GemmResult c, float* workspace, const Tiles& tiles) const;
+  void Run(Rows a, Packer b, GemmResult c, float* workspace, const Tiles& tiles) const;
 
  private:
-  void AddSplits(GemmResult c, const float* partials, const Tiles& tiles) const;
-
   GemmSizes n_;
   // Of a tile, and of the blocks in which its depth is taken.
   GemmSizes block_;

@@ -52,6 +52,14 @@ inline constexpr int64_t kEnoughTiles = 64;
 // Rounds a number of floats up to whole cache lines.
 constexpr int64_t WholeLines(int64_t floats) { return RoundUp(floats, 16); }
 
+// An odd number of lines, so that rows this far apart stay out of one another's cache sets.
+constexpr int64_t Spaced(int64_t floats) { return WholeLines(floats) | 16; }
+
+// The size of equal pieces of `total`, so that none is a sliver: about `most`, in whole units.
+constexpr int64_t EvenSize(int64_t total, int64_t most, int64_t unit) {
+  return RoundUp(CeilDiv(total, CeilDiv(total, most)), unit);
+}
+
 using Built = absl::StatusOr<TiledKernel>;
 
 // Cast and Update take every type, and Add any mix of them. The others compute in fp32 whatever

@@ -3,6 +3,7 @@
 #include "ops/cpu/gemm.h"
 #include "ops/cpu/kernel.h"
 #include "ops/cpu/multiply.h"
+#include "ops/cpu/sums.h"
 
 // Where a shard has few rows and a layer has many weights, each kernel passes over the weights
 // once, in the order in which they lie, and packs the smaller operand where it can. Many rows go to
@@ -10,6 +11,8 @@
 
 namespace lockstep::ops::cpu {
 namespace {
+
+using enum TiledGemm::Right;
 
 struct Sizes {
   int64_t samples;
@@ -24,47 +27,21 @@ bool IsTall(const Sizes& n) { return n.samples > 128; }
 
 // Calls factors(operands) for A and B.
 template <class Factors>
-TiledKernel Tall(const GemmSizes& n, bool relu, Factors factors) {
-  const TiledGemm gemm(n);
+TiledKernel Tall(const GemmSizes& n, TiledGemm::Right right, bool relu, Factors factors) {
+  const TiledGemm gemm(n, right);
   return {gemm.workspace_floats(), GemmScratchFloats(),
           [=](const Operands& at, const Tiles& tiles) {
             const auto [a, b] = factors(at.input(0), at.input(1));
-            gemm.Run(a, b, {at.output(0), n.columns, at.input(2), false, relu},
+            gemm.Run(RowsOf{a}, PackerOf{b}, {at.output(0), n.columns, at.input(2), false, relu},
                      at.workspace.As<float>(), tiles);
           }};
 }
 
-// Sums the columns of the first input into this output.
-TiledKernel ColumnSums(int64_t rows, int64_t columns, size_t output) {
-  const int64_t tile_rows = std::max(CeilDiv(rows, kEnoughTiles), CeilDiv(kStreamingTile, columns));
-  const int64_t parts = CeilDiv(rows, tile_rows);
-  const auto run = [=](const Operands& at, const Tiles& tiles) {
-    auto* sums = at.workspace.As<float>();
-    tiles.ForEach(parts, [&](int64_t part, float*) {
-      const Range own = Piece(rows, tile_rows, part);
-      std::fill_n(sums + part * columns, columns, 0);
-      AddRows({at.input(0) + own.begin * columns, columns, own.size(), columns},
-              sums + part * columns, 0);
-    });
-    std::fill_n(at.output(output), columns, 0);
-    AddRows({sums, columns, parts, columns}, at.output(output), 0);
+TiledKernel TallWeightGrad(const Sizes& n) {
+  const auto factors = [n](const float* dy, const float* x) {
+    return std::pair(Matrix{dy, 1, n.outputs}, Matrix{x, n.inputs});
   };
-  return {.workspace_floats = parts * columns, .run = run};
-}
-
-TiledKernel TallWeightGrad(const Sizes& n, bool bias) {
-  TiledKernel kernel =
-      Tall({n.outputs, n.inputs, n.samples}, false, [n](const float* dy, const float* x) {
-        return std::pair(Matrix{dy, 1, n.outputs}, Matrix{x, n.inputs});
-      });
-  if (!bias) return kernel;
-  const TiledKernel sums = ColumnSums(n.samples, n.outputs, 1);
-  kernel.workspace_floats = std::max(kernel.workspace_floats, sums.workspace_floats);
-  kernel.run = [sums, product = kernel.run](const Operands& at, const Tiles& tiles) {
-    sums.run(at, tiles);
-    product(at, tiles);
-  };
-  return kernel;
+  return WithBiasGrad(Tall({n.outputs, n.inputs, n.samples}, kActivations, false, factors), n.samples, n.outputs);
 }
 
 }  // namespace
@@ -74,7 +51,7 @@ Built Build(const Linear& op, const Signature& types) {
   const Sizes n = {types.inputs[0].rows(), types.inputs[0].shape.back(),
                    types.outputs[0].shape.back()};
   if (IsTall(n)) {
-    return Tall({n.samples, n.outputs, n.inputs}, op.relu,
+    return Tall({n.samples, n.outputs, n.inputs}, kWeights, op.relu,
                 [n](const float* x, const float* weight) {
                   return std::pair(Matrix{x, n.inputs}, Matrix{weight, 1, n.inputs});
                 });
@@ -132,7 +109,7 @@ Built Build(const LinearInputGrad& /*op*/, const Signature& types) {
   const Sizes n = {types.inputs[0].rows(), types.outputs[0].shape.back(),
                    types.inputs[0].shape.back()};
   if (IsTall(n)) {
-    return Tall({n.samples, n.inputs, n.outputs}, false, [n](const float* dy, const float* weight) {
+    return Tall({n.samples, n.inputs, n.outputs}, kWeights, false, [n](const float* dy, const float* weight) {
       return std::pair(Matrix{dy, n.outputs}, Matrix{weight, n.inputs});
     });
   }
@@ -171,7 +148,7 @@ Built Build(const BiasGrad& /*op*/, const Signature& types) {
 Built Build(const LinearWeightGrad& op, const Signature& types) {
   const Sizes n = {types.inputs[0].rows(), types.inputs[1].shape.back(),
                    types.inputs[0].shape.back()};
-  if (IsTall(n)) return TallWeightGrad(n, op.bias);
+  if (IsTall(n)) return TallWeightGrad(n);
   const int64_t width = PanelWidth(n.inputs);
   const int64_t slab_size = RoundUp(CeilDiv(n.inputs, CeilDiv(n.inputs, 1024)), width);
   const int64_t blocks = CeilDiv(n.outputs, kWeightRows);

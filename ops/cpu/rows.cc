@@ -1,5 +1,7 @@
 #include "ops/cpu/rows.h"
 
+#include <hwy/cache_control.h>
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "ops/cpu/rows.cc"
 #include <hwy/foreach_target.h>
@@ -18,6 +20,7 @@ void Transpose(const Block& from, float* HWY_RESTRICT to, int64_t stride) {
   for (int64_t r = 0; r < whole_rows; r += 4) {
     for (int64_t c = 0; c < whole_columns; c += 4) {
       const float* in = data + r * from_stride + c;
+      hwy::Prefetch(in + (4 + c / 4 % 4) * from_stride);
       const auto row0 = hn::LoadU(d, in);
       const auto row1 = hn::LoadU(d, in + from_stride);
       const auto row2 = hn::LoadU(d, in + 2 * from_stride);

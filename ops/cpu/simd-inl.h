@@ -57,6 +57,22 @@ HWY_INLINE void ForEachChunk(int64_t count, const Body& body) {
 
 HWY_INLINE Vector All(double value) { return hn::Set(Full(), static_cast<float>(value)); }
 
+// Holds a value in a register here, and hides where it came from. GCC otherwise unrolls a product's
+// loop into more variables than there are registers.
+template <class T>
+HWY_INLINE void Pin(T& value) {
+  asm("" : "+r"(value));
+}
+
+// sum += a * b, in the sum's own register. GCC would move the sums about, and then spill them.
+HWY_INLINE void Accumulate(Vector& sum, Vector a, Vector b) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  asm("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+#else
+  sum = hn::MulAdd(a, b, sum);
+#endif
+}
+
 // Unlike Max, this keeps a NaN on every instruction set.
 template <class V>
 HWY_INLINE V Rectify(V value) {

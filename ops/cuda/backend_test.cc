@@ -101,7 +101,10 @@ class Nccl : public testing::TestWithParam<bool> {
     for (int rank = 0; rank < me.size; ++rank) parts[rank] = {rank, rank + 1};
     std::vector<float> values(me.size, static_cast<float>(me.rank + 1));
     ASSERT_OK(backend.Upload(BytesOf(values), buffer->address()));
-    ASSERT_OK(group->StartAllGather(all.data(), parts));
+    std::vector<Range> theirs = parts;
+    std::vector<Range> mine(me.size, parts[me.rank]);
+    mine[me.rank] = theirs[me.rank] = {};
+    ASSERT_OK(group->StartAllToAll(all.data(), mine, all.data(), theirs));
     ASSERT_OK(group->StartSum(all));
     ASSERT_OK(group->StartBroadcast(all, 0));
     ASSERT_OK(group->StartAllToAll(all.data(), parts, all.data() + me.size, parts));

@@ -59,14 +59,14 @@ class NcclGroup : public Collectives {
 
   absl::Status StartAllToAll(const float* from, std::span<const Range> sent, float* to,
                              std::span<const Range> received) override {
-    return WithEachPeer([&](int peer) { return Swap(peer, from, sent[peer], to, received[peer]); });
-  }
-
-  // ncclAllGather needs parts of one size. This moves as many bytes.
-  absl::Status StartAllGather(float* values, std::span<const Range> parts) override {
-    return WithEachPeer([&](int peer) {
-      return peer == rank() ? absl::OkStatus()
-                            : Swap(peer, values, parts[rank()], values, parts[peer]);
+    return Start([&]() -> absl::Status {
+      RETURN_IF_ERROR(Check(ncclGroupStart()));
+      absl::Status status;
+      for (int peer = 0; peer < size() && status.ok(); ++peer) {
+        status = Swap(peer, from, sent[peer], to, received[peer]);
+      }
+      status.Update(Check(ncclGroupEnd()));
+      return status;
     });
   }
 
@@ -115,20 +115,20 @@ class NcclGroup : public Collectives {
  private:
   static constexpr int64_t kTrialFloats = 1024;
 
-  // Opens every connection, and loads our kernel, while there is still a short deadline.
+  // Opens the nearest connections, and loads our kernel, while there is still a short deadline.
   absl::Status Try() {
     const int64_t floats = kTrialFloats * size();
     auto* memory = reinterpret_cast<float*>(trial_.get());
     std::vector<float> values(floats);
     std::iota(values.begin(), values.end(), 0);
-    std::vector<Range> parts(size());
-    for (int peer = 0; peer < size(); ++peer) parts[peer] = Piece(floats, kTrialFloats, peer);
+    const std::vector<Range> parts = PartsOfNeighbours(kTrialFloats);
     RETURN_IF_ERROR(queue_.Upload(BytesOf(values), Address(memory)));
     RETURN_IF_ERROR(Add({memory}, {memory}, {memory}, floats));
     RETURN_IF_ERROR(StartAllToAll(memory, parts, memory + floats, parts));
     RETURN_IF_ERROR(Wait());
     RETURN_IF_ERROR(queue_.Download(Address(memory + floats), WritableBytesOf(values)));
     for (int64_t i = 0; i < floats; ++i) {
+      if (parts[i / kTrialFloats].size() == 0) continue;
       if (values[i] == static_cast<float>(2 * (rank() * kTrialFloats + i % kTrialFloats))) continue;
       return absl::DataLossError("NCCL garbles messages");
     }
@@ -143,17 +143,6 @@ class NcclGroup : public Collectives {
     if (received.size() == 0) return absl::OkStatus();
     return Check(ncclRecv(to + received.begin, received.size(), ncclFloat, peer, communicator_,
                           stream_.get()));
-  }
-
-  template <class Calls>
-  absl::Status WithEachPeer(const Calls& calls) {
-    return Start([&]() -> absl::Status {
-      RETURN_IF_ERROR(Check(ncclGroupStart()));
-      absl::Status status;
-      for (int peer = 0; peer < size() && status.ok(); ++peer) status = calls(peer);
-      status.Update(Check(ncclGroupEnd()));
-      return status;
-    });
   }
 
   template <class Calls>

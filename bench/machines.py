@@ -7,25 +7,25 @@ from pathlib import Path
 HUB_ADDRESS = "10.77.0.1"
 
 
-def _hold(*command):
+def _hold(*command: str) -> tuple[subprocess.Popen[bytes], list[str]]:
     """A process that keeps namespaces alive, and the command that enters them."""
     process = subprocess.Popen(
         [*command, "sh", "-c", "echo; exec cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE
     )
-    if not process.stdout.readline():
+    if not process.stdout or not process.stdout.readline():
         process.communicate()
         raise OSError("cannot create namespaces")
     return process, ["nsenter", f"--target={process.pid}", "--preserve-credentials", "-U", "-n"]
 
 
-def _shell(via, script):
+def _shell(via: list[str], script: str) -> None:
     subprocess.run([*via, "sh", "-ec", script], check=True, timeout=30)
 
 
 class Network:
     """The hub has the switch."""
 
-    def __init__(self):
+    def __init__(self) -> None:
         hub, self.hub = _hold("unshare", "--user", "--net")
         self.holders = [hub]
         # As --map-root-user does, but root keeps setgroups, which Slurm calls.
@@ -39,7 +39,7 @@ class Network:
             f"ip address add {HUB_ADDRESS}/24 dev switch",
         )
 
-    def add_machine(self, shares_files=False):
+    def add_machine(self, shares_files: bool = False) -> tuple[int, list[str]]:
         """Returns its number and the command that runs another there.
 
         Its host name resolves to 127.0.1.1. It sees the current folder only if it shares files.
@@ -63,12 +63,18 @@ class Network:
         _shell(via, f"mount -t tmpfs own '{Path.cwd()}'; mkdir '{os.environ['TMPDIR']}'")
         return number, via
 
-    def unplug(self, number):
+    def unplug(self, number: int) -> None:
         _shell(self.hub, f"ip link set port{number} nomaster")
 
-    def plug_in(self, number):
+    def plug_in(self, number: int) -> None:
         _shell(self.hub, f"ip link set port{number} master switch")
 
-    def close(self):
+    def limit(self, number: int, via: list[str], megabits: int) -> None:
+        """Slows a machine's link, each way."""
+        bucket = f"root tbf rate {megabits}mbit burst 256kb latency 50ms"
+        _shell(via, f"tc qdisc replace dev eth0 {bucket}")
+        _shell(self.hub, f"tc qdisc replace dev port{number} {bucket}")
+
+    def close(self) -> None:
         for holder in self.holders:
             holder.communicate(timeout=30)
