@@ -64,6 +64,17 @@ absl::Status Row::Write(Backend& backend, int64_t begin, std::span<const float> 
   return absl::OkStatus();
 }
 
+absl::StatusOr<bool> Row::IsFinite(Backend& backend) const {
+  constexpr int64_t kAtOnce = 1 << 18;
+  std::vector<float> values;
+  for (int64_t begin = 0; begin < layout.size; begin += kAtOnce) {
+    values.resize(std::min(kAtOnce, layout.size - begin));
+    RETURN_IF_ERROR(Read(backend, begin, values));
+    if (LargestMagnitude(values) >= Magnitude(INFINITY)) return false;
+  }
+  return true;
+}
+
 RowLayout StateLayout(const Update& update) {
   return {update.segments.size(), update.segments.packed_range(), update.rule.packing.weights};
 }

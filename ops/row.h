@@ -39,6 +39,7 @@ struct Row {
 
   absl::Status Read(Backend& backend, int64_t begin, std::span<float> to) const;
   absl::Status Write(Backend& backend, int64_t begin, std::span<const float> from) const;
+  absl::StatusOr<bool> IsFinite(Backend& backend) const;
 
   Address start;
   RowLayout layout;

@@ -20,6 +20,9 @@ class Status;
 
 namespace lockstep::rpc {
 
+// So that a chunk travels in one piece.
+inline constexpr int kLargestFrame = 1 << 20;
+
 // Pings while a call is open, so a peer that froze or vanished fails the call within a minute.
 std::shared_ptr<grpc::Channel> NewChannel(const std::string& address);
 

@@ -18,6 +18,13 @@ constexpr int64_t kMaxSpans = 1 << 20;
 
 bool Within(int64_t value, int64_t low, int64_t high) { return low <= value && value <= high; }
 
+absl::Status Decode(v1::Encoding encoding, const absl::Cord& bytes, std::span<float> values) {
+  if (encoding == v1::ENCODING_UNSPECIFIED && bytes.size() == values.size_bytes()) {
+    return rpc::TakeChunk(bytes, 0, rpc::IntoMemory(std::as_writable_bytes(values)));
+  }
+  return sync::Decode(encoding, std::string(bytes), values);
+}
+
 class Conversation {
  public:
   Conversation(Session& session, const v1::Join& join, Stream& stream)
@@ -138,7 +145,7 @@ class Conversation {
       }
       const std::span values(delivery.sums[piece.sum()]->address().As<float>() + piece.begin(),
                              piece.end() - piece.begin());
-      RETURN_IF_ERROR(sync::Decode(piece.encoding(), incoming_.chunk(), values));
+      RETURN_IF_ERROR(Decode(piece.encoding(), incoming_.chunk(), values));
       session_.metrics().received_bytes.Increment(static_cast<double>(incoming_.chunk().size()));
       due -= std::ssize(values);
     }
@@ -260,7 +267,6 @@ class Conversation {
   bool pushed_ = false;
   int64_t step_ = 0;
   uint64_t pulls_ = 0;
-  // Kept, so that their buffers are.
   v1::ExchangeRequest incoming_;
   v1::ExchangeResponse outgoing_;
 };

@@ -50,12 +50,14 @@ struct Server {
       piece.set_end(std::min({begin + rpc::kChunkBytes / 4, part.end, end}));
       piece.set_encoding(encoding);
       const std::span values(sum + slice.begin + begin, piece.end() - begin);
-      if (encoding == v1::ENCODING_FP8) {
-        EncodeFp8(values, *outgoing.mutable_chunk());
-      } else if (encoding != v1::ENCODING_UNSPECIFIED) {
-        compressor.Encode(values, begin, *outgoing.mutable_chunk());
+      if (encoding == v1::ENCODING_UNSPECIFIED) {
+        rpc::FillChunk(outgoing, 0, values.size_bytes(), rpc::FromMemory(std::as_bytes(values)))
+            .IgnoreError();
       } else {
-        outgoing.set_chunk({reinterpret_cast<const char*>(values.data()), values.size_bytes()});
+        std::string bytes;
+        encoding == v1::ENCODING_FP8 ? EncodeFp8(values, bytes)
+                                     : compressor.Encode(values, begin, bytes);
+        outgoing.set_chunk(absl::Cord(std::move(bytes)));
       }
       push.span().amount += std::ssize(outgoing.chunk());
       sent_bytes += std::ssize(outgoing.chunk());
@@ -88,7 +90,6 @@ struct Server {
   ops::StateSegments segments;
   Compressor compressor;
   std::atomic<int64_t> sent_bytes = 0;
-  // Kept, so that their buffers are.
   v1::ExchangeRequest outgoing;
   v1::ExchangeResponse incoming;
   // Last, since its thread uses the rest.
@@ -325,6 +326,16 @@ class ParameterClient : public Exchange, public Dispatcher {
     return absl::OkStatus();
   }
 
+  absl::Status Receive(Server& server, const Row& row) const {
+    if (replica_.backend->reads_host_memory() && row.whole.layout.packed.size() == 0) {
+      const std::span memory(row.whole.At(row.begin).As<std::byte>(), row.bytes);
+      return server.Receive(row.bytes, rpc::IntoMemory(memory));
+    }
+    return server.Receive(row.bytes, [&](int64_t offset, auto chunk) {
+      return row.whole.Write(*replica_.backend, row.begin + offset / 4, rpc::AsFloats(chunk));
+    });
+  }
+
   // Returns how many steps the last slice, which has the loss, has had.
   absl::StatusOr<int64_t> Pull(int64_t steps, bool moments) {
     v1::ExchangeRequest request;
@@ -345,9 +356,7 @@ class ParameterClient : public Exchange, public Dispatcher {
       for (const Row& row : RowsOf(server, moments)) {
         pull.span().amount += row.bytes;
         traffic_.received_bytes += row.bytes;
-        RETURN_IF_ERROR(server.Receive(row.bytes, [&](int64_t offset, auto chunk) {
-          return row.whole.Write(*replica_.backend, row.begin + offset / 4, rpc::AsFloats(chunk));
-        }));
+        RETURN_IF_ERROR(Receive(server, row));
       }
     }
     return steps;

@@ -10,6 +10,7 @@ unit(
         ":lanes",
         ":observer",
         ":seat",
+        "//base:file",
         "//job:schedule",
         "//sync:exchange",
     ],

@@ -288,8 +288,14 @@ absl::Status Training::KeepGoodState(const Generation& generation) {
     if (generation.exchange != nullptr) {
       RETURN_IF_ERROR(generation.exchange->FetchMoments(steps_));
     }
-    ASSIGN_OR_RETURN(Checkpoint checkpoint, Snapshot());
-    if (checkpoint.IsFinite()) last_good_ = std::move(checkpoint);
+    // It is checked where it lies, so that there are never two copies.
+    ASSIGN_OR_RETURN(bool finite, lanes_.state().IsFinite(lanes_.backend()));
+    for (const ops::Row& moment : optimizer_.moments()) {
+      ASSIGN_OR_RETURN(finite, finite ? moment.IsFinite(lanes_.backend()) : false);
+    }
+    if (!finite) return absl::OkStatus();
+    last_good_.reset();
+    ASSIGN_OR_RETURN(last_good_, Snapshot());
     return absl::OkStatus();
   });
 }

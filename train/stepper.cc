@@ -5,6 +5,7 @@
 #include <cmath>
 #include <utility>
 
+#include "base/file.h"
 #include "job/recipe.h"
 #include "job/schedule.h"
 #include "ops/norm.h"
@@ -13,6 +14,7 @@ namespace lockstep::train {
 
 absl::Status Stepper::TakeSeat(const Seat& seat, sync::Exchange* exchange) {
   exchange_ = exchange;
+  overlaps_ = Environment("LOCKSTEP_OVERLAP") != "0";
   loader_.reset();
   agenda_.clear();
   loader_.emplace(
@@ -190,6 +192,10 @@ absl::Status Stepper::Step(int64_t step, const std::stop_token& stop) {
                       ? optimizer_.Prepare(learning_rate, step - table.first_step())
                       : exchange_->Begin({step, learning_rate, routine.hands.back().end,
                                           routine.hands, routine.own_hand, routine.sums}));
+  const auto offer = [&](const Wave& wave) {
+    const bool due = exchange_ != nullptr && wave.bucket.size() > 0;
+    return due ? exchange_->Offer(wave.bucket) : absl::OkStatus();
+  };
   const Instant start = Now();
   for (const Wave& wave : routine.waves) {
     if (stop.stop_requested()) return absl::AbortedError("the generation is over");
@@ -197,9 +203,12 @@ absl::Status Stepper::Step(int64_t step, const std::stop_token& stop) {
       RETURN_IF_ERROR(lanes_.Fill(*loader_, wave.lanes));
       RETURN_IF_ERROR(wave.recording->ReplayOrTrace());
     }
-    if (exchange_ != nullptr && wave.bucket.size() > 0) {
-      RETURN_IF_ERROR(exchange_->Offer(wave.bucket));
+    if (overlaps_) {
+      RETURN_IF_ERROR(offer(wave));
     }
+  }
+  if (!overlaps_) {
+    for (const Wave& wave : routine.waves) RETURN_IF_ERROR(offer(wave));
   }
   if (exchange_ == nullptr) return absl::OkStatus();
   if (exchange_->waits_for_device()) Time(routine.shards, Now() - start);

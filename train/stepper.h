@@ -96,6 +96,8 @@ class Stepper {
   std::vector<std::unique_ptr<ops::Buffer>> contributions_;
   std::optional<ops::Accumulator> accumulator_;
   sync::Exchange* exchange_ = nullptr;
+  // Off only to measure what it gains.
+  bool overlaps_ = true;
   std::map<int64_t, Routine> routines_;
   std::deque<Range> agenda_;
   std::optional<data::Loader> loader_;

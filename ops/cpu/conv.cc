@@ -33,10 +33,10 @@ bool SuitsOneDnn(const Geometry& g, DType dtype) {
           window.padding.width < window.kernel.width);
 }
 
-bool SuitsWinograd(const Geometry& g) { return WinogradGain(g) > 1.25; }
-
-// The dense kernels copy no windows, but pass over all the weights for every few pixels.
 int64_t Weights(const Geometry& g) { return g.patch_size() * g.output_channels; }
+
+int64_t DirectCost(const Geometry& g) { return g.samples * g.output.area() * Weights(g); }
+bool SuitsWinograd(const Geometry& g) { return WinogradCost(g) < DirectCost(g); }
 
 // Skipping a zero must save more than finding it costs.
 bool SuitsSparse(const Geometry& g) {
@@ -46,6 +46,7 @@ bool SuitsSparse(const Geometry& g) {
 Built Forward(const Geometry& g, DType dtype, bool bias, bool relu) {
   if (SuitsOneDnn(g, dtype)) return OneDnnForward(g, dtype, bias, relu);
   if (SuitsWinograd(g)) return WinogradForward(g, relu);
+  // The dense one copies no windows, but passes over all the weights for every few pixels.
   const bool dense = g.output_channels < 64 || Weights(g) <= 64 << 10;
   return dense ? DenseForward(g, relu) : GemmForward(g, relu);
 }
@@ -53,7 +54,7 @@ Built Forward(const Geometry& g, DType dtype, bool bias, bool relu) {
 Built InputGrad(const Geometry& g, DType dtype, bool sparse) {
   if (sparse && SuitsSparse(g)) return SparseInputGrad(g);
   if (SuitsOneDnn(g, dtype)) return OneDnnInputGrad(g, dtype);
-  if (SuitsWinograd(Reversed(g))) return WinogradInputGrad(g);
+  if (WinogradCost(Reversed(g)) < DirectCost(g)) return WinogradInputGrad(g);
   return Weights(g) <= 16 << 10 ? DenseInputGrad(g) : GemmInputGrad(g);
 }
 

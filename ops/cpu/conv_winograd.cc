@@ -1,6 +1,7 @@
 #include "ops/cpu/conv_winograd.h"
 
 #include <algorithm>
+#include <limits>
 #include <vector>
 
 #include "ops/cpu/gemm.h"
@@ -195,20 +196,19 @@ namespace lockstep::ops::cpu {
 
 HWY_EXPORT(BuildWinograd);
 
-double WinogradGain(const Geometry& g) {
+int64_t WinogradCost(const Geometry& g) {
   const auto [kernel, stride, padding, dilation] = g.window;
   if ((kernel != Extent{3, 3} && kernel != Extent{5, 5}) || stride.area() * dilation.area() != 1) {
-    return 0;
+    return std::numeric_limits<int64_t>::max();
   }
   const int64_t side = 7 - kernel.height;
   const int64_t squares =
       g.samples * CeilDiv(g.output.height, side) * CeilDiv(g.output.width, side);
-  // In multiplications, of which transforming a value costs about this many.
-  constexpr int64_t kTransform = 10;
+  // Transforming a value takes as long as about this many.
+  constexpr int64_t kTransform = 20;
   const int64_t weights = g.input_channels * g.output_channels;
   const int64_t values = squares * (g.input_channels + g.output_channels) + weights;
-  return static_cast<double>(g.samples * g.output.area() * kernel.area() * weights) /
-         static_cast<double>(36 * (squares * weights + kTransform * values));
+  return 36 * (squares * weights + kTransform * values);
 }
 
 TiledKernel WinogradForward(const Geometry& g, bool relu) {

@@ -7,8 +7,8 @@
 
 namespace lockstep::ops::cpu {
 
-// An estimate of how many times less work that is, or 0 for other windows.
-double WinogradGain(const Geometry& g);
+// An estimate of its time, in multiplications. For other windows it is as large as can be.
+int64_t WinogradCost(const Geometry& g);
 
 // The convolution of dy that gives dx.
 Geometry Reversed(const Geometry& g);

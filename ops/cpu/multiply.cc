@@ -54,7 +54,7 @@ HWY_INLINE void MultiplyBlock(const Product& p, int64_t first_row, int64_t rows)
         for (int r = 0; r < kRows; ++r) {
           const Vector left = hn::Set(d, a[r][at]);
 #pragma GCC unroll 4
-          for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::MulAdd(left, right[v], sums[r][v]);
+          for (int v = 0; v < kVectors; ++v) Accumulate(sums[r][v], left, right[v]);
         }
       }
     }
@@ -76,7 +76,7 @@ HWY_INLINE void MultiplyBlock(const Product& p, int64_t first_row, int64_t rows)
           hn::StoreU(relu ? Rectify(sum) : sum, d, out);
         } else if (left > 0) {
           if (add) sum = hn::Add(sum, hn::LoadN(d, out, left));
-          hn::StoreN(relu ? Rectify(sum) : sum, d, out, left);
+          StoreFirst(relu ? Rectify(sum) : sum, d, out, left);
         }
       }
     }

@@ -31,6 +31,20 @@ HWY_INLINE void ForEachVector(int64_t begin, int64_t end, const Body& body) {
   for (; i < end; ++i) body(hn::FixedTag<float, 1>(), i);
 }
 
+// Stores fewer floats than a vector has. AVX2's masked store is very slow on some processors.
+template <class D>
+HWY_INLINE void StoreFirst(hn::Vec<D> values, D d, float* to, int64_t count) {
+  constexpr int64_t kHalf = hn::MaxLanes(D()) / 2;
+  if constexpr (HWY_TARGET != HWY_AVX2) {
+    hn::StoreN(values, d, to, count);
+  } else if constexpr (kHalf > 0) {
+    const hn::Half<D> half;
+    if (count < kHalf) return StoreFirst(hn::LowerHalf(half, values), half, to, count);
+    hn::StoreU(hn::LowerHalf(half, values), half, to);
+    if (count > kHalf) StoreFirst(hn::UpperHalf(half, values), half, to + kHalf, count - kHalf);
+  }
+}
+
 // A whole vector of any array, or with kLast the `count` elements that end it.
 template <bool kLast>
 struct Chunk {
@@ -39,7 +53,7 @@ struct Chunk {
     return hn::LoadU(Full(), array + at);
   }
   HWY_INLINE void Store(Vector values, float* array) const {
-    if constexpr (kLast) return hn::StoreN(values, Full(), array + at, count);
+    if constexpr (kLast) return StoreFirst(values, Full(), array + at, count);
     hn::StoreU(values, Full(), array + at);
   }
 

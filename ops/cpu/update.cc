@@ -1,5 +1,7 @@
 #include <algorithm>
 
+#include <hwy/cache_control.h>
+
 #include "ops/cpu/kernel.h"
 #include "ops/norm.h"
 
@@ -24,32 +26,43 @@ struct VectorOps {
   static V Sqrt(V a) { return hn::Sqrt(a); }
 };
 
-// Flattening compiles UpdateWeight, which is declared for no particular processor, for this one.
-// `rows` are the sum's two halves, the state and the moments.
-HWY_FLATTEN void UpdatePiece(const Update& op, UpdateScalars scalars,
-                             const std::array<float*, 5>& rows, Range piece) {
-  const UpdateRule rule = op.rule;
-  const float* left = rows[0];
-  const float* right = rows[1];
-  float* state = rows[2];
-  float* firsts = rows[3];
-  float* seconds = rows[4];
+// The sum's two halves, the state and the moments.
+using Rows = std::array<float*, 5>;
 
+// With these known, the loop has few branches. Flattening compiles UpdateWeight, which is declared
+// for no particular processor, for this one.
+template <OptimizerKind kKind, int kMoments>
+HWY_NOINLINE HWY_FLATTEN void UpdateWeights(UpdateRule rule, UpdateScalars scalars,
+                                            const Rows& rows, Range piece) {
+  rule.kind = kKind;
+  if (kMoments == 0) rule.momentum = 0;
+  const auto [left, right, state, firsts, seconds] = rows;
+  ForEachVector(piece.begin, piece.end, [=](auto d, int64_t i) HWY_ATTR {
+    const auto load = [&](const float* row) HWY_ATTR {
+      hwy::Prefetch(row + i + 256);
+      return hn::LoadU(d, row + i);
+    };
+    auto gradient = load(left);
+    if (right != nullptr) gradient = hn::Add(gradient, load(right));
+    auto weight = load(state);
+    auto first = kMoments > 0 ? load(firsts) : hn::Zero(d);
+    auto second = kMoments > 1 ? load(seconds) : hn::Zero(d);
+    UpdateWeight<VectorOps<decltype(d)>>(rule, scalars, gradient, weight, first, second);
+    hn::StoreU(weight, d, state + i);
+    if (kMoments > 0) hn::StoreU(first, d, firsts + i);
+    if (kMoments > 1) hn::StoreU(second, d, seconds + i);
+  });
+}
+
+void UpdatePiece(const Update& op, UpdateScalars scalars, const Rows& rows, Range piece) {
+  using enum OptimizerKind;
+  const UpdateRule& rule = op.rule;
+  const auto [left, right, state, firsts, seconds] = rows;
   const StateSegments here = Slice(op.segments, piece);
   const int64_t parameters_end = piece.begin + here.parameters;
-  ForEachVector(scalars.skip == 0 ? piece.begin : parameters_end, parameters_end,
-                [=](auto d, int64_t i) HWY_ATTR {
-                  auto gradient = hn::LoadU(d, left + i);
-                  if (right != nullptr) gradient = hn::Add(gradient, hn::LoadU(d, right + i));
-                  auto weight = hn::LoadU(d, state + i);
-                  auto first = firsts != nullptr ? hn::LoadU(d, firsts + i) : hn::Zero(d);
-                  auto second = seconds != nullptr ? hn::LoadU(d, seconds + i) : hn::Zero(d);
-                  UpdateWeight<VectorOps<decltype(d)>>(rule, scalars, gradient, weight, first,
-                                                       second);
-                  hn::StoreU(weight, d, state + i);
-                  if (firsts != nullptr) hn::StoreU(first, d, firsts + i);
-                  if (seconds != nullptr) hn::StoreU(second, d, seconds + i);
-                });
+  auto* update = rule.moments() == 0 ? UpdateWeights<kSgd, 0> : UpdateWeights<kSgd, 1>;
+  if (rule.kind != kSgd) update = rule.kind == kAdam ? UpdateWeights<kAdam, 2> : UpdateWeights<kAdamW, 2>;
+  if (scalars.skip == 0) update(rule, scalars, rows, {piece.begin, parameters_end});
   for (int64_t i = parameters_end; i < piece.end; ++i) {
     const float sum = right != nullptr ? left[i] + right[i] : left[i];
     state[i] = UpdateOther(rule, scalars, i < parameters_end + here.statistics, sum, state[i]);

@@ -97,7 +97,7 @@ HWY_INLINE void Gather(const Runs& runs, Range pixels, const float* images, floa
     const float* in = images + place;
     float* out = to + row * stride + column;
     const Full d;
-    if (length < kLanes) return hn::StoreN(hn::LoadN(d, in, length), d, out, length);
+    if (length < kLanes) return StoreFirst(hn::LoadN(d, in, length), d, out, length);
     for (int64_t i = 0; i + kLanes < length; i += kLanes) {
       hwy::Prefetch(in + ahead + i);
       hn::StoreU(hn::LoadU(d, in + i), d, out + i);
