@@ -108,7 +108,9 @@ def measure_costs(workload: Workload, megabits: int) -> Costs:
         sample_seconds=compute / SHARD,
         backward_share=mean(worker["backward"] for worker in profile["workers"]) / compute,
         spread=stdev(steps) / mean(steps),
-        gradient_bytes=next(int(it["bytes"]) for it in profile["memory"] if "weights" in it["name"]),
+        gradient_bytes=next(
+            int(it["bytes"]) for it in profile["memory"] if "weights" in it["name"]
+        ),
         message_seconds=link["latency_seconds"],
         bytes_per_second=link["bytes_per_second"],
         coordinator_cores=coordinator_cores,

@@ -75,7 +75,8 @@ class Passes {
       operands.outputs.push_back(output.address);
     }
     ASSIGN_OR_RETURN(kernels_.emplace_back(), backend_->Compile(op, signature));
-    ASSIGN_OR_RETURN(buffers_.emplace_back(), backend_->Allocate(kernels_.back()->workspace_bytes()));
+    ASSIGN_OR_RETURN(buffers_.emplace_back(),
+                     backend_->Allocate(kernels_.back()->workspace_bytes()));
     operands.workspace = buffers_.back()->address();
     ASSIGN_OR_RETURN(recordings_.emplace_back(),
                      backend_->Record({{{Launch{kernels_.back().get(), operands}}}}));

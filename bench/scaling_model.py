@@ -57,7 +57,10 @@ def print_model(costs: Costs, samples: int = 32) -> None:
     for title, case in (("as measured", costs), ("64x the cores, 25x the link", faster)):
         alone = samples * case.sample_seconds
         rows += [
-            [f"allreduce, {title}", *(f"{alone / case.allreduce_step(n, samples):.0%}" for n in sizes)],
+            [
+                f"allreduce, {title}",
+                *(f"{alone / case.allreduce_step(n, samples):.0%}" for n in sizes),
+            ],
             [
                 f"a server to 2 workers, {title}",
                 *(f"{alone / case.server_step(n, n // 2, samples):.0%}" for n in sizes),

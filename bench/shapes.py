@@ -44,7 +44,9 @@ class Convolution:
 
     def __str__(self) -> str:
         window = f"{self.kernel}x{self.kernel}/{self.stride}"
-        return f"{self.inputs} to {self.outputs}, {window} on {self.samples}x{self.side}x{self.side}"
+        return (
+            f"{self.inputs} to {self.outputs}, {window} on {self.samples}x{self.side}x{self.side}"
+        )
 
 
 def draw(seed: int, count: int) -> list[Linear | Convolution]:

@@ -53,7 +53,15 @@ class Workload:
 
     def command(self, steps: int, *flags: str) -> list[str]:
         out = f"--out={tempfile.mkdtemp(dir=self.folder.name)}"
-        return [LOCKSTEP, "train", str(self.file), out, "--json", f"--set=max_steps={steps}", *flags]
+        return [
+            LOCKSTEP,
+            "train",
+            str(self.file),
+            out,
+            "--json",
+            f"--set=max_steps={steps}",
+            *flags,
+        ]
 
     def samples_per_second(self, steps: int, *flags: str) -> float:
         command = self.command(steps, *flags)

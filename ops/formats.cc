@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <cstring>
+#include <functional>
 
 #if defined(__x86_64__) && !defined(__clang__)
 #define LOCKSTEP_VECTORISED __attribute__((target_clones("avx2", "default"), flatten))

@@ -30,9 +30,9 @@ absl::Status BucketSum::Plan(int64_t leaves, std::span<const Range> hands) {
   routes_.clear();
   one_sum_each_ = std::ranges::all_of(
       hands, [&](Range hand) { return ops::Subtrees(leaves, hand).size() == 1; });
-  RETURN_IF_ERROR(inbox_.Reserve(
-      PlanSum(leaves, hands, group_.rank(), {0, segments_.size()}, ops::kScaledBlock)
-          .inbox_floats));
+  RETURN_IF_ERROR(
+      inbox_.Reserve(PlanSum(leaves, hands, group_.rank(), {0, segments_.size()}, ops::kScaledBlock)
+                         .inbox_floats));
   RETURN_IF_ERROR(outbox_.Reserve(OnWire(segments_.packed_range()).size()));
   return total_.Reserve(segments_.size());
 }

@@ -12,7 +12,9 @@ namespace lockstep::sync {
 namespace {
 
 // Neither commutative nor associative, so only the one tree gives its result.
-uint64_t Plus(uint64_t left, uint64_t right) { return (left ^ left >> 29) * 0x9E3779B97F4A7C15 + right; }
+uint64_t Plus(uint64_t left, uint64_t right) {
+  return (left ^ left >> 29) * 0x9E3779B97F4A7C15 + right;
+}
 
 uint64_t SumOf(Range shards, int64_t index) {
   if (shards.size() == 1) return shards.begin * 1'000'003 + index + 1;
@@ -108,7 +110,8 @@ TEST(Route, AnyDealGivesEveryRankTheRootOfTheTree) {
     const Range floats = {7, 8 + random.Below(150)};
     const int64_t grain = 1 + random.Below(4);
     const Route first = Simulate(hands, floats, grain)[0].route;
-    EXPECT_LE(first.inbox_floats, PlanSum(hands.back().end, hands, 0, {0, 160}, grain).inbox_floats);
+    EXPECT_LE(first.inbox_floats,
+              PlanSum(hands.back().end, hands, 0, {0, 160}, grain).inbox_floats);
   }
 }
 

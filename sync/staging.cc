@@ -18,7 +18,8 @@ Inbox::~Inbox() { ReturnPages(floats_); }
 absl::Status Inbox::Reserve(int64_t floats) {
   if (floats <= std::ssize(floats_)) return absl::OkStatus();
   // The kernel aligns a mapping to huge pages only when its size is a multiple of them.
-  if (constexpr int64_t kHugePage = 512 << 10; floats > kHugePage / 2) floats = RoundUp(floats, kHugePage);
+  if (constexpr int64_t kHugePage = 512 << 10; floats > kHugePage / 2)
+    floats = RoundUp(floats, kHugePage);
   void* start =
       mmap(nullptr, floats * 4, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (start == MAP_FAILED) {

@@ -28,3 +28,15 @@ cc_binary(
         "//ops/reference:backend",
     ],
 )
+
+# ./dev test-arm links it. This is for the compiler's and the linter's sake.
+cc_library(
+    name = "arm_kernels",
+    testonly = True,
+    srcs = ["arm/kernels.cc"],
+    linkstatic = True,
+    deps = [
+        "//ops:conformance",
+        "//ops/cpu:backend",
+    ],
+)

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness import LOCKSTEP, Cluster, background, closed_port, write_job
 from bench.machines import Network
+from tests.harness import LOCKSTEP, Cluster, background, closed_port, write_job
 
 DATA_DIR = os.environ.get("LOCKSTEP_DATA_DIR")
 OUTSIDE = dict(os.environ)

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from bench.machines import HUB_ADDRESS
 from tests.harness import (
     FOR_EVER,
     LOCKSTEP,
@@ -23,7 +24,6 @@ from tests.harness import (
     write_credentials,
     write_job,
 )
-from bench.machines import HUB_ADDRESS
 
 DEPLOY = ROOT / "deploy"
 CHART = DEPLOY / "helm/lockstep"

@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from bench.machines import HUB_ADDRESS
 from tests.harness import (
     FOR_EVER,
     assert_undisturbed_so_far,
@@ -15,7 +16,6 @@ from tests.harness import (
     status_when,
     write_job,
 )
-from bench.machines import HUB_ADDRESS
 
 OPEN = ("--listen", "0.0.0.0:0", "--insecure")
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from bench.machines import HUB_ADDRESS
 from tests.harness import (
     FOR_EVER,
     LOCKSTEP,
@@ -19,7 +20,6 @@ from tests.harness import (
     wait_until,
     write_job,
 )
-from bench.machines import HUB_ADDRESS
 
 
 @pytest.mark.parametrize("way", ["flags", "variables"])

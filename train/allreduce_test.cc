@@ -102,6 +102,21 @@ TEST(Allreduce, GivesEveryWorkerALoneWorkersBits) {
   }
 }
 
+// More than ops::kFanIn, with hands that are not subtrees.
+TEST(Allreduce, GoesInStagesAmongManyWorkers) {
+  const std::vector<std::string> job = WideJob({"shard_size=2", "batch_size=45", "max_steps=3"});
+  const Transcript alone = TrainWith(*ops::cpu::NewBackend(1), job);
+  for (const Transcript& worker : CrewOf(10, job).Run(ByUcc())) ExpectSameResult(worker, alone);
+}
+
+TEST(Allreduce, CarriesFp8ThroughStages) {
+  const std::vector<std::string> job = WideJob(
+      {"shard_size=2", "batch_size=40", "max_steps=1", "precision=fp8_o2", "optimizer={lr: 0.1}"});
+  const std::vector<Transcript> many = CrewOf(10, job).Run(ByUcc());
+  for (const Transcript& worker : many) ExpectSameResult(worker, many[0]);
+  EXPECT_LT(UpdateError(many[0], TrainWith(*ops::cpu::NewBackend(1), job), job), 0.1);
+}
+
 TEST(Allreduce, GoesOnFromWhereverAWorkerIsCutOff) {
   const std::vector<std::string> job = WideJob({"epochs=8"});
   const Transcript alone = TrainWith(*ops::cpu::NewBackend(1), job);

@@ -57,9 +57,9 @@ TiledKernel GemmInputGrad(const Geometry& g) {
     tiles.ForEach(CeilDiv(channels, block.depth) * across, [&](int64_t tile, float*) {
       const Range depth = Piece(channels, block.depth, tile / across);
       const Range columns = Piece(patch, block.columns, tile % across);
-      PackPanels({at.input(1) + depth.begin * patch + columns.begin, patch, depth.size(),
-                  columns.size()},
-                 width, panels(depth, columns));
+      PackPanels(
+          {at.input(1) + depth.begin * patch + columns.begin, patch, depth.size(), columns.size()},
+          width, panels(depth, columns));
     });
     const auto add = [&](Range pixels, Range columns, float* windows) {
       const float* dy = at.input(0) + pixels.begin * channels;

@@ -138,26 +138,25 @@ class Convolution {
     const float* bias = (at.input(2) != nullptr ? at.input(2) : zeros_.data()) + columns.begin;
     const int64_t step = product_place_;
     const bool relu = relu_;
-    out_.ForEach<kOut>(
-        squares, at.output(0) + columns.begin, products + kPlaces * step,
-        [&](int64_t row, const auto& pixels, const auto& next) HWY_ATTR {
-          ForEachChunk(columns.size(), [&](auto chunk) HWY_ATTR {
-            const float* first = products + row * columns_ + chunk.at;
-            if (chunk.at % 16 == 0) {
+    out_.ForEach<kOut>(squares, at.output(0) + columns.begin, products + kPlaces * step,
+                       [&](int64_t row, const auto& pixels, const auto& next) HWY_ATTR {
+                         ForEachChunk(columns.size(), [&](auto chunk) HWY_ATTR {
+                           const float* first = products + row * columns_ + chunk.at;
+                           if (chunk.at % 16 == 0) {
 #pragma GCC unroll 16
-              for (const float* pixel : next) hwy::Prefetch(pixel + chunk.at);
+                             for (const float* pixel : next) hwy::Prefetch(pixel + chunk.at);
 #pragma GCC unroll 6
-              for (int i = 0; i < kPlaces; ++i) hwy::Prefetch(first + i * step + 32);
-            }
-            const Vector shift = chunk.Load(bias);
-            Transform<Collect<kOut, false>>(
-                [&](int i) HWY_ATTR { return hn::LoadU(Full(), first + i * step); },
-                [&](int i, Vector value) HWY_ATTR {
-                  value = hn::Add(value, shift);
-                  chunk.Store(relu ? Rectify(value) : value, pixels[i]);
-                });
-          });
-        });
+                             for (int i = 0; i < kPlaces; ++i) hwy::Prefetch(first + i * step + 32);
+                           }
+                           const Vector shift = chunk.Load(bias);
+                           Transform<Collect<kOut, false>>(
+                               [&](int i) HWY_ATTR { return hn::LoadU(Full(), first + i * step); },
+                               [&](int i, Vector value) HWY_ATTR {
+                                 value = hn::Add(value, shift);
+                                 chunk.Store(relu ? Rectify(value) : value, pixels[i]);
+                               });
+                         });
+                       });
   }
 
   Squares in_;

@@ -28,7 +28,8 @@ class WeightGradient {
         block_{EvenSize(out_.channels, 144, 16), EvenSize(in_.channels, 128, width_), 0},
         down_(CeilDiv(out_.channels, block_.rows)),
         across_(CeilDiv(in_.channels, block_.columns)),
-        groups_(std::clamp<int64_t>(in_.count / 256, 1, CeilDiv(kEnoughTiles / 2, down_ * across_))),
+        groups_(
+            std::clamp<int64_t>(in_.count / 256, 1, CeilDiv(kEnoughTiles / 2, down_ * across_))),
         zeros_(std::max(block_.rows, block_.columns)) {
     block_.depth = EvenSize(CeilDiv(in_.count, groups_), 64, 1);
     gradient_place_ = Spaced(block_.depth * Spaced(block_.rows));

@@ -163,7 +163,8 @@ void MultiplyBlock(const GemmSizes& n, Matrix a, const float* panels, const Gemm
                    float* scratch) {
   int64_t block_step = kRows * a.row_step;
   // If A's rows follow one another, the next block's will too.
-  const size_t ahead = a.row_step == n.depth && a.column_step == 1 && a.data != scratch ? n.depth : 0;
+  const size_t ahead =
+      a.row_step == n.depth && a.column_step == 1 && a.data != scratch ? n.depth : 0;
   const float* const source = a.data;
   if (a.column_step > 256) {
     for (int64_t k = 0; k < n.depth; ++k) {
@@ -257,7 +258,8 @@ void PackerOf::operator()(Range depth, Range columns, float* panels) const {
   if (b.column_step == 1) {
     return PackPanels({data, b.row_step, depth.size(), columns.size()}, GemmPanelWidth(), panels);
   }
-  PackPanelsTransposed({data, b.column_step, columns.size(), depth.size()}, GemmPanelWidth(), panels);
+  PackPanelsTransposed({data, b.column_step, columns.size(), depth.size()}, GemmPanelWidth(),
+                       panels);
 }
 
 void Gemm(const GemmSizes& n, Matrix a, Matrix b, GemmResult c, float* scratch) {
@@ -277,9 +279,12 @@ TiledGemm::TiledGemm(const GemmSizes& n, Right right) : n_(n), block_(BlockFor(n
   const int64_t most_rows = 2 * kLargestBlock.rows;
   const bool shared = right == Right::kWeights && n.rows > most_rows;
   packed_floats_ = shared ? n.depth * RoundUp(n.columns, GemmPanelWidth()) : 0;
-  if (!shared) block_.rows = EvenSize(n.rows, n.rows > 4 * most_rows ? 2 * most_rows : most_rows, 6);
+  if (!shared)
+    block_.rows = EvenSize(n.rows, n.rows > 4 * most_rows ? 2 * most_rows : most_rows, 6);
   if (right == Right::kActivations) block_.depth = EvenSize(n.depth, 192, 1);
-  const auto tiles = [&] { return CeilDiv(n.rows, block_.rows) * CeilDiv(n.columns, block_.columns); };
+  const auto tiles = [&] {
+    return CeilDiv(n.rows, block_.rows) * CeilDiv(n.columns, block_.columns);
+  };
   splits_ = std::clamp<int64_t>(n.depth / 768, 1, CeilDiv(kEnoughTiles / 2, tiles()));
   // A few large tiles leave threads idle at the end.
   for (int64_t most = kLargestBlock.columns / 2; splits_ * tiles() < 12 && most >= 96; most /= 2) {
@@ -293,7 +298,8 @@ void TiledGemm::Run(Rows a, Packer b, GemmResult c, float* workspace, const Tile
   const int64_t layers = CeilDiv(n_.depth, block_.depth);
   // In the order in which a tile reads them.
   const auto panels = [&](Range depth, Range columns) {
-    return workspace + columns.begin * n_.depth + depth.begin * RoundUp(columns.size(), GemmPanelWidth());
+    return workspace + columns.begin * n_.depth +
+           depth.begin * RoundUp(columns.size(), GemmPanelWidth());
   };
   tiles.ForEach(packed_floats_ > 0 ? layers * across : 0, [&](int64_t tile, float*) {
     const Range depth = Piece(n_.depth, block_.depth, tile / across);

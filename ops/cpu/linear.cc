@@ -41,7 +41,8 @@ TiledKernel TallWeightGrad(const Sizes& n) {
   const auto factors = [n](const float* dy, const float* x) {
     return std::pair(Matrix{dy, 1, n.outputs}, Matrix{x, n.inputs});
   };
-  return WithBiasGrad(Tall({n.outputs, n.inputs, n.samples}, kActivations, false, factors), n.samples, n.outputs);
+  return WithBiasGrad(Tall({n.outputs, n.inputs, n.samples}, kActivations, false, factors),
+                      n.samples, n.outputs);
 }
 
 }  // namespace
@@ -109,9 +110,10 @@ Built Build(const LinearInputGrad& /*op*/, const Signature& types) {
   const Sizes n = {types.inputs[0].rows(), types.outputs[0].shape.back(),
                    types.inputs[0].shape.back()};
   if (IsTall(n)) {
-    return Tall({n.samples, n.inputs, n.outputs}, kWeights, false, [n](const float* dy, const float* weight) {
-      return std::pair(Matrix{dy, n.outputs}, Matrix{weight, n.inputs});
-    });
+    return Tall({n.samples, n.inputs, n.outputs}, kWeights, false,
+                [n](const float* dy, const float* weight) {
+                  return std::pair(Matrix{dy, n.outputs}, Matrix{weight, n.inputs});
+                });
   }
   const int64_t width = PanelWidth(n.inputs);
   // A packed block of the weight stays in the first-level cache while the samples pass over it.

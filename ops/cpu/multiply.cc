@@ -18,10 +18,37 @@ namespace {
 
 constexpr bool kManyRegisters = HWY_REGISTERS >= 32;
 
+// Stores `rows` rows of `columns` sums.
+template <int kRows, int kVectors, bool kPlain>
+HWY_INLINE void Finish(Vector (&sums)[kRows][kVectors], const Product& p, int64_t rows,
+                       int64_t columns, float* c) {
+  const Full d;
+  const int64_t stride = p.c_stride;
+  const bool add = p.add_to_c;
+  const bool relu = !kPlain && p.relu;
+#pragma GCC unroll 8
+  for (int r = 0; r < kRows; ++r, Pin(c += stride)) {
+    if (!kPlain && r >= rows) break;
+#pragma GCC unroll 4
+    for (int v = 0; v < kVectors; ++v) {
+      float* const out = c + v * kLanes;
+      const int64_t left = columns - v * kLanes;
+      Vector sum = sums[r][v];
+      if (kPlain || left >= kLanes) {
+        if (add) sum = hn::Add(sum, hn::LoadU(d, out));
+        hn::StoreU(relu ? Rectify(sum) : sum, d, out);
+      } else if (left > 0) {
+        if (add) sum = hn::Add(sum, hn::LoadN(d, out, left));
+        StoreFirst(relu ? Rectify(sum) : sum, d, out, left);
+      }
+    }
+  }
+}
+
 // The block of C that stays in registers: kRows rows of one panel. The last `kRows - rows` rows
 // repeat the one before, and are not stored.
 template <int kRows, int kVectors>
-HWY_INLINE void MultiplyBlock(const Product& p, int64_t first_row, int64_t rows) {
+HWY_NOINLINE void MultiplyBlock(const Product& p, int64_t first_row, int64_t rows) {
   const Full d;
   constexpr int64_t kWidth = kVectors * kLanes;
   const float* a[kRows];
@@ -30,7 +57,8 @@ HWY_INLINE void MultiplyBlock(const Product& p, int64_t first_row, int64_t rows)
 
   const Walk walk = p.walk;
   const float* b = p.panels;
-  for (int64_t column = 0; column < p.columns; column += kWidth) {
+  float* c = p.c + first_row * p.c_stride;
+  for (int64_t column = 0; column < p.columns; column += kWidth, Pin(c += kWidth)) {
     const int64_t columns = p.columns - column;
     Vector sums[kRows][kVectors];
 #pragma GCC unroll 4
@@ -46,7 +74,7 @@ HWY_INLINE void MultiplyBlock(const Product& p, int64_t first_row, int64_t rows)
     for (int64_t run = 0; run < walk.runs; ++run) {
       int64_t at = run * walk.run_step;
       const float* const run_end = b + walk.run_length * kWidth;
-      for (; b != run_end; b += kWidth, at += walk.step) {
+      do {
         Vector right[kVectors];
 #pragma GCC unroll 4
         for (int v = 0; v < kVectors; ++v) right[v] = hn::LoadU(d, b + v * kLanes);
@@ -56,29 +84,14 @@ HWY_INLINE void MultiplyBlock(const Product& p, int64_t first_row, int64_t rows)
 #pragma GCC unroll 4
           for (int v = 0; v < kVectors; ++v) Accumulate(sums[r][v], left, right[v]);
         }
-      }
+        at += walk.step;
+      } while ((b += kWidth) != run_end);
     }
 
-    float* const c = p.c + first_row * p.c_stride + column;
-    const int64_t stride = p.c_stride;
-    const bool add = p.add_to_c;
-    const bool relu = p.relu;
-#pragma GCC unroll 8
-    for (int r = 0; r < kRows; ++r) {
-      if (r >= rows) break;
-#pragma GCC unroll 4
-      for (int v = 0; v < kVectors; ++v) {
-        float* const out = c + r * stride + v * kLanes;
-        const int64_t left = columns - v * kLanes;
-        Vector sum = sums[r][v];
-        if (HWY_LIKELY(left >= kLanes)) {
-          if (add) sum = hn::Add(sum, hn::LoadU(d, out));
-          hn::StoreU(relu ? Rectify(sum) : sum, d, out);
-        } else if (left > 0) {
-          if (add) sum = hn::Add(sum, hn::LoadN(d, out, left));
-          StoreFirst(relu ? Rectify(sum) : sum, d, out, left);
-        }
-      }
+    if (rows == kRows && columns >= kWidth && !p.relu) {
+      Finish<kRows, kVectors, true>(sums, p, rows, columns, c);
+    } else {
+      Finish<kRows, kVectors, false>(sums, p, rows, columns, c);
     }
   }
 }

@@ -61,7 +61,8 @@ void UpdatePiece(const Update& op, UpdateScalars scalars, const Rows& rows, Rang
   const StateSegments here = Slice(op.segments, piece);
   const int64_t parameters_end = piece.begin + here.parameters;
   auto* update = rule.moments() == 0 ? UpdateWeights<kSgd, 0> : UpdateWeights<kSgd, 1>;
-  if (rule.kind != kSgd) update = rule.kind == kAdam ? UpdateWeights<kAdam, 2> : UpdateWeights<kAdamW, 2>;
+  if (rule.kind != kSgd)
+    update = rule.kind == kAdam ? UpdateWeights<kAdam, 2> : UpdateWeights<kAdamW, 2>;
   if (scalars.skip == 0) update(rule, scalars, rows, {piece.begin, parameters_end});
   for (int64_t i = parameters_end; i < piece.end; ++i) {
     const float sum = right != nullptr ? left[i] + right[i] : left[i];

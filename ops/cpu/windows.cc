@@ -121,7 +121,8 @@ void PackWindows(const Geometry& g, Range pixels, Range columns, const float* im
   const Runs runs(g, columns);
   for (int64_t first = 0; first < pixels.size(); first += kRows) {
     const int64_t count = std::min(kRows, pixels.size() - first);
-    Gather(runs, {pixels.begin + first, pixels.begin + first + count}, images, rows[0], kMostColumns);
+    Gather(runs, {pixels.begin + first, pixels.begin + first + count}, images, rows[0],
+           kMostColumns);
     for (int64_t column = 0; column < columns.size(); column += width) {
       float* out = panels + column * pixels.size() + first * width;
       for (int64_t i = 0; i < width; i += kLanes) {

@@ -68,7 +68,8 @@ struct Evaluate {
     const auto pair = [&](float point, float scale, Vector* values) HWY_ATTR {
       Vector parts[2] = {x[0], x[1]};
 #pragma GCC unroll 4
-      for (int i = 2; i < kCount; ++i) parts[i % 2] = Axpy(Power(point, i & ~1), x[i], parts[i % 2]);
+      for (int i = 2; i < kCount; ++i)
+        parts[i % 2] = Axpy(Power(point, i & ~1), x[i], parts[i % 2]);
       const Vector even = Times(scale, parts[0]);
       values[0] = Axpy(scale * point, parts[1], even);
       values[1] = hn::NegMulAdd(All(scale * point), parts[1], even);
@@ -127,7 +128,9 @@ HWY_INLINE void Transform(const Load& load, const Store& store) {
 // Images, cut into squares that are numbered through all samples.
 struct Squares {
   // Those of a convolution's input and of its output.
-  static Squares Input(const Geometry& g) { return Cut(g, g.input, g.input_channels, g.window.padding); }
+  static Squares Input(const Geometry& g) {
+    return Cut(g, g.input, g.input_channels, g.window.padding);
+  }
   static Squares Output(const Geometry& g) { return Cut(g, g.output, g.output_channels, {0, 0}); }
 
   // Where each pixel of a square lies. Those beyond the image lie at `outside`.
@@ -138,10 +141,12 @@ struct Squares {
     const int64_t corner = (square / grid.area() * image.height + top) * image.width + left;
     std::array<T*, kWidth * kWidth> pixels;
     for (int r = 0; r < kWidth; ++r) {
-      const uint64_t width = static_cast<uint64_t>(top + r) < static_cast<uint64_t>(image.height) ? image.width : 0;
+      const uint64_t width =
+          static_cast<uint64_t>(top + r) < static_cast<uint64_t>(image.height) ? image.width : 0;
       for (int c = 0; c < kWidth; ++c) {
         const bool inside = static_cast<uint64_t>(left + c) < width;
-        pixels[r * kWidth + c] = inside ? images + (corner + r * image.width + c) * channels : outside;
+        pixels[r * kWidth + c] =
+            inside ? images + (corner + r * image.width + c) * channels : outside;
       }
     }
     return pixels;
@@ -192,24 +197,26 @@ struct Places {
 template <class Rule>
 HWY_NOINLINE void TransformImages(const Squares& squares, Range range, Range channels,
                                   const float* images, const float* zeros, const Places to) {
-  squares.ForEach<Rule::kFrom>(
-      range, images + channels.begin, zeros,
-      [&](int64_t row, const auto& pixels, const auto& next) HWY_ATTR {
-        ForEachChunk(channels.size(), [&](auto chunk) HWY_ATTR {
-          float* place = to.At(row, chunk.at);
-          if (chunk.at % 16 == 0) {
+  squares.ForEach<Rule::kFrom>(range, images + channels.begin, zeros,
+                               [&](int64_t row, const auto& pixels, const auto& next) HWY_ATTR {
+                                 ForEachChunk(channels.size(), [&](auto chunk) HWY_ATTR {
+                                   float* place = to.At(row, chunk.at);
+                                   if (chunk.at % 16 == 0) {
 #pragma GCC unroll 36
-            for (const float* pixel : next) hwy::Prefetch(pixel + chunk.at);
+                                     for (const float* pixel : next)
+                                       hwy::Prefetch(pixel + chunk.at);
 #pragma GCC unroll 6
-            for (int i = 0; i < kPlaces; ++i) hwy::Prefetch(place + i * to.place_step + 32);
-          }
-          Transform<Rule>([&](int i) HWY_ATTR { return chunk.Load(pixels[i]); },
-                          [&](int, Vector value) HWY_ATTR {
-                            hn::StoreU(value, Full(), place);
-                            place += to.place_step;
-                          });
-        });
-      });
+                                     for (int i = 0; i < kPlaces; ++i)
+                                       hwy::Prefetch(place + i * to.place_step + 32);
+                                   }
+                                   Transform<Rule>([&](int i)
+                                                       HWY_ATTR { return chunk.Load(pixels[i]); },
+                                                   [&](int, Vector value) HWY_ATTR {
+                                                     hn::StoreU(value, Full(), place);
+                                                     place += to.place_step;
+                                                   });
+                                 });
+                               });
 }
 
 }  // namespace lockstep::ops::cpu::HWY_NAMESPACE::winograd
