@@ -1,4 +1,4 @@
-"""Measures seeded random convolutions and linear layers beside PyTorch. Run it on an idle machine."""
+"""Measures random convolutions and linear layers beside PyTorch. Run it on an idle machine."""
 
 import argparse
 import math
@@ -39,8 +39,8 @@ class Convolution:
     stride: int
 
     def flops(self) -> int:
-        pixels = self.samples * math.ceil(self.side / self.stride) ** 2
-        return 2 * pixels * self.kernel**2 * self.inputs * self.outputs
+        taps_along = math.ceil(self.side / self.stride) * self.kernel
+        return 2 * self.samples * taps_along * taps_along * self.inputs * self.outputs
 
     def __str__(self) -> str:
         window = f"{self.kernel}x{self.kernel}/{self.stride}"
@@ -54,7 +54,7 @@ def draw(seed: int, count: int) -> list[Linear | Convolution]:
     source = random.Random(seed)
 
     def between(low: int, high: int) -> int:
-        return round(low * (high / low) ** source.random())
+        return round(low * math.pow(high / low, source.random()))
 
     def one(linear: bool) -> Linear | Convolution:
         # Half have the round widths that libraries are tuned for.

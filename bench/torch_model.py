@@ -93,4 +93,4 @@ def flops_per_sample(job: Job) -> float:
     model = build_model(job, input_shape(job)).to("meta")
     with FlopCounterMode(display=False) as counter:
         model(torch.zeros(2, *shape, device="meta")).sum().backward()
-    return counter.get_total_flops() / 2
+    return float(counter.get_total_flops()) / 2

@@ -123,7 +123,7 @@ class SumPlanner {
       for (int64_t i = 0; i < std::ssize(others.holders); ++i) {
         const Range common = Overlap(own, PartOf(others, i));
         const int peer = others.holders[i];
-        if (common.size() > 0 && !(stays && peer == rank_)) list.push_back({peer, common, store});
+        if (common.size() > 0 && (!stays || peer != rank_)) list.push_back({peer, common, store});
       }
     };
     link(OwnPartOf(from), to, from.store, round.sends);
