@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -18,9 +17,20 @@ namespace {
 
 constexpr char kPendingPrefix[] = ".partial-";
 
+// A new name outlasts a loss of power only once its folder is synced.
+bool SyncNameOf(const Path& path) {
+  const Descriptor folder(open(RealPath(path).parent_path().c_str(), O_RDONLY | O_CLOEXEC));
+  // A folder that may be written but not read cannot be synced.
+  return folder.get() < 0 ? errno == EACCES : fsync(folder.get()) == 0;
+}
+
 }  // namespace
 
 absl::Status ErrnoStatus(std::string_view what) { return absl::ErrnoToStatus(errno, what); }
+
+FileStamp StampOf(const struct stat& info) {
+  return {info.st_size, info.st_mtim.tv_sec % (1LL << 33) * 1'000'000'000 + info.st_mtim.tv_nsec};
+}
 
 Descriptor::~Descriptor() {
   if (fd_ >= 0) close(fd_);
@@ -52,6 +62,11 @@ absl::Status Descriptor::WriteAll(std::string_view bytes) const {
     bytes.remove_prefix(count);
   }
   return absl::OkStatus();
+}
+
+FileStamp Descriptor::Stamp() const {
+  struct stat info{};
+  return fstat(fd_, &info) == 0 ? StampOf(info) : FileStamp();
 }
 
 absl::StatusOr<Descriptor> OpenForReading(const Path& path) {
@@ -100,11 +115,8 @@ Path UnusedPath(const Path& folder, std::string_view before, std::string_view af
 }
 
 absl::Status RenameDurably(const Path& from, const Path& to) {
-  const std::string what = absl::StrCat("cannot write ", to.string());
-  if (rename(from.c_str(), to.c_str()) != 0) return ErrnoStatus(what);
-  const Descriptor folder(open(RealPath(to).parent_path().c_str(), O_RDONLY | O_CLOEXEC));
-  if (folder.get() < 0 || fsync(folder.get()) != 0) return ErrnoStatus(what);
-  return absl::OkStatus();
+  if (rename(from.c_str(), to.c_str()) == 0 && SyncNameOf(to)) return absl::OkStatus();
+  return ErrnoStatus(absl::StrCat("cannot write ", to.string()));
 }
 
 void PendingFile::SweepFolder(const Path& folder) {
@@ -156,9 +168,15 @@ absl::Status WriteFileAtomically(const Path& path, std::string_view bytes) {
 }
 
 absl::Status CreateFolders(const Path& path) {
+  std::vector<Path> missing;
+  for (Path at = RealPath(path); at.has_relative_path() && !Exists(at); at = at.parent_path()) {
+    missing.push_back(at);
+  }
+  const std::string what = absl::StrCat("cannot create ", path.string());
   std::error_code error;
   std::filesystem::create_directories(path, error);
-  return absl::ErrnoToStatus(error.value(), absl::StrCat("cannot create ", path.string()));
+  if (error) return absl::ErrnoToStatus(error.value(), what);
+  return std::ranges::all_of(missing, SyncNameOf) ? absl::OkStatus() : ErrnoStatus(what);
 }
 
 bool Exists(const Path& path) {

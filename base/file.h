@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/stat.h>
+
 #include <cstdint>
 #include <filesystem>
 #include <string>
@@ -15,6 +17,16 @@ using Path = std::filesystem::path;
 
 // "`what`: " and the text of errno.
 absl::Status ErrnoStatus(std::string_view what);
+
+// Differs once a file has been written to.
+struct FileStamp {
+  bool operator==(const FileStamp&) const = default;
+
+  int64_t bytes = 0;
+  int64_t modified_nanoseconds = 0;
+};
+
+FileStamp StampOf(const struct stat& info);
 
 // Owns a file descriptor.
 class Descriptor {
@@ -35,6 +47,7 @@ class Descriptor {
   // Fewer only at the end of the file.
   absl::StatusOr<std::string> ReadAt(int64_t offset, int64_t count) const;
   absl::Status WriteAll(std::string_view bytes) const;
+  FileStamp Stamp() const;
 
  private:
   int fd_ = -1;
@@ -88,6 +101,7 @@ absl::StatusOr<Descriptor> LockFile(const Path& path, double patience_seconds = 
 
 absl::Status WriteFileAtomically(const Path& path, std::string_view bytes);
 
+// They are on disk when this returns.
 absl::Status CreateFolders(const Path& path);
 
 bool Exists(const Path& path);

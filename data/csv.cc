@@ -17,6 +17,8 @@ namespace {
 using Cells = std::vector<std::string>;
 using Names = std::initializer_list<std::string_view>;
 
+constexpr size_t kMaxRowBytes = 1 << 20;
+
 std::string Trimmed(std::string_view cell) {
   while (cell.starts_with("\u00A0") || cell.starts_with(' ') || cell.starts_with('\t')) {
     cell.remove_prefix(cell[0] == '\xC2' ? 2 : 1);
@@ -29,22 +31,28 @@ std::string Trimmed(std::string_view cell) {
 
 // Takes a row off `text`, without its trailing empty cells. Spaces separate like any other
 // character, but several count as one.
-Cells TakeRow(std::string_view& text, char separator) {
+absl::StatusOr<Cells> TakeRow(std::string_view& text, char separator) {
   Cells cells(1);
   bool quoted = false;
+  // Only spaces may come before an opening quote.
+  bool may_open = true;
   size_t at = 0;
   for (; at < text.size() && (quoted || text[at] != '\n'); ++at) {
+    if (at >= kMaxRowBytes) return BadInput("the row is over ", FormatBytes(kMaxRowBytes));
     const char c = text[at];
     if (quoted && text.substr(at, 2) == "\"\"") {
       cells.back() += text[at++];
-    } else if (c == '"' && (quoted || Trimmed(cells.back()).empty())) {
+    } else if (c == '"' &&
+               (quoted || (std::exchange(may_open, false) && Trimmed(cells.back()).empty()))) {
       quoted = !quoted;
     } else if (c != separator || quoted) {
       cells.back() += c;
-    } else if (separator != ' ' || !cells.back().empty()) {
-      cells.emplace_back();
+    } else {
+      if (separator != ' ' || !cells.back().empty()) cells.emplace_back();
+      may_open = true;
     }
   }
+  if (quoted) return BadInput("a quotation mark is not closed");
   text.remove_prefix(std::min(at + 1, text.size()));
   std::ranges::transform(cells, cells.begin(), Trimmed);
   while (!cells.empty() && cells.back().empty()) cells.pop_back();
@@ -74,7 +82,9 @@ std::optional<Format> Recognise(std::string_view text) {
     Format format = {separator, text};
     for (int row = 0; row < kMostRowsBefore && !format.body.empty(); ++row) {
       std::string_view rest = format.body;
-      format.first = TakeRow(rest, separator);
+      absl::StatusOr<Cells> cells = TakeRow(rest, separator);
+      if (!cells.ok()) break;
+      format.first = *std::move(cells);
       const auto filled = std::ssize(format.first) - std::ranges::count(format.first, "");
       if (filled >= 2 && std::ranges::any_of(format.first, IsPictureName)) return format;
       if (std::ranges::any_of(format.first, IsPictureName)) break;
@@ -169,12 +179,14 @@ absl::StatusOr<Listings> ListCsv(const Path& file) {
   std::map<int, Listing> by_rank;
   for (std::string_view rest = format->body; !rest.empty();) {
     const std::string_view before = std::string_view(text).substr(0, text.size() - rest.size());
-    const Cells cells = TakeRow(rest, format->separator);
+    const absl::StatusOr<Cells> cells = TakeRow(rest, format->separator);
     // Files that were joined repeat their header.
-    if (cells.empty() || cells == format->header || cells[0].starts_with("# ")) continue;
-    if (const absl::Status status = AddRow(cells, columns, blank, by_rank); !status.ok()) {
+    if (cells.ok() && (cells->empty() || *cells == format->header || (*cells)[0].starts_with("# ")))
+      continue;
+    const absl::Status status =
+        cells.ok() ? AddRow(*cells, columns, blank, by_rank) : cells.status();
+    if (!status.ok())
       return At(absl::StrCat(file.string(), ":", std::ranges::count(before, '\n') + 1), status);
-    }
   }
   if (by_rank.empty()) return BadInput(file.string(), ": lists no pictures");
   Listings listings = {std::move(by_rank.begin()->second)};

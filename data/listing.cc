@@ -48,7 +48,7 @@ absl::Status Listing::AddFile(std::string name, const std::string& label) {
   } else if (std::exchange(last_folder, path.parent_path()) != path.parent_path()) {
     real_folders.insert(RealPath(path).parent_path());
   }
-  entries.push_back({std::move(name), NumberOf(label), -1, 0, info.st_size});
+  entries.push_back({std::move(name), NumberOf(label), -1, 0, info.st_size, StampOf(info)});
   return absl::OkStatus();
 }
 

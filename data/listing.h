@@ -21,6 +21,8 @@ struct Listing {
     int32_t archive;
     int64_t offset;
     int64_t bytes;
+    // Of the file, or of its archive.
+    FileStamp stamp;
   };
 
   // Fails if it is not there.

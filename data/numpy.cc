@@ -39,6 +39,7 @@ class Array {
     absl::StatusOr<Descriptor> file = OpenForReading(path);
     RETURN_IF_ERROR(AsBadInput(file.status()));
     array->file_ = *std::move(file);
+    array->stamp_ = array->file_.Stamp();
     RETURN_IF_ERROR(At(path.string(), array->ReadHeader()));
     return array;
   }
@@ -53,7 +54,8 @@ class Array {
     ASSIGN_OR_RETURN(
         const std::string bytes,
         At(path_.string(), file_.ReadAt(start_ + rows.begin * row_size() * width_, size)));
-    if (std::ssize(bytes) < size) return BadInput(path_.string(), ": has become shorter");
+    if (std::ssize(bytes) < size || file_.Stamp() != stamp_)
+      return BadInput(path_.string(), ": has changed since the job began");
     widen_(bytes, to);
     return absl::OkStatus();
   }
@@ -95,14 +97,13 @@ class Array {
     }
     if (between("'fortran_order': ", ',') == "True")
       return BadInput("is in Fortran's order; save numpy.ascontiguousarray of it");
-    ASSIGN_OR_RETURN(const std::string last,
-                     file_.ReadAt(start_ + ops::Elements(shape_) * width_ - 1, 1));
-    return last.empty() ? BadInput("is truncated: its header promises ", ops::ToString(shape_))
-                        : absl::OkStatus();
+    if (start_ + ops::Elements(shape_) * width_ <= stamp_.bytes) return absl::OkStatus();
+    return BadInput("is truncated: its header promises ", ops::ToString(shape_));
   }
 
   Path path_;
   Descriptor file_;
+  FileStamp stamp_;
   int64_t start_ = 0;
   ops::Shape shape_;
   std::string type_;

@@ -41,9 +41,9 @@ class PictureSet : public Dataset {
       return absl::DataLossError("is over the limit of " + FormatBytes(kMaxFileBytes));
     const absl::StatusOr<Descriptor> file = OpenForReading(FileOf(entry));
     if (!file.ok()) return BadInput("cannot be opened (", file.status().message(), ")");
-    // One byte more shows a file that has grown.
-    ASSIGN_OR_RETURN(bytes, file->ReadAt(entry.offset, entry.bytes + int64_t{entry.archive < 0}));
-    if (std::ssize(bytes) != entry.bytes) return BadInput("has changed since the job began");
+    ASSIGN_OR_RETURN(bytes, file->ReadAt(entry.offset, entry.bytes));
+    if (std::ssize(bytes) != entry.bytes || file->Stamp() != entry.stamp)
+      return BadInput("has changed since the job began");
     return true;
   }
 

@@ -1,7 +1,5 @@
 #include "data/tar.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <numeric>
 #include <utility>
@@ -78,17 +76,17 @@ class Shard {
     if (!picture) return absl::OkStatus();
     if (label.empty())
       return BadInput(Quoted(picture->name), " has no ", Quoted(key_ + ".cls"), " next to it");
-    if (picture->offset + picture->bytes > size_)
+    if (picture->offset + picture->bytes > stamp_.bytes)
       return BadInput("is cut short in ", Quoted(picture->name));
     listing_.entries.push_back({picture->name, listing_.NumberOf(label),
                                 static_cast<int32_t>(listing_.archives.size()), picture->offset,
-                                picture->bytes});
+                                picture->bytes, stamp_});
     return absl::OkStatus();
   }
 
  private:
   const Descriptor& file_;
-  const int64_t size_ = lseek(file_.get(), 0, SEEK_END);
+  const FileStamp stamp_ = file_.Stamp();
   Listing& listing_;
   std::string key_;
   std::optional<TarMember> picture_;
