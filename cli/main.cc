@@ -442,6 +442,9 @@ class CommandLine {
                     "Delete jobs this long after their end (default: never)")
         ->type_name("DAYS")
         ->check(CLI::Range(0.0, 1e5).description(""));
+    AddCount(coordinator, "--max-rate", coordinator_.calls_a_second, 1'000'000,
+             "Calls a second for each account or host")
+        ->capture_default_str();
     coordinator.add_flag("--temporary", coordinator_.temporary)->group("");
     coordinator.add_option("--first-id", coordinator_.first_id)->group("");
 

@@ -74,6 +74,8 @@ unit(
     deps = [
         ":admission",
         ":node_service",
+        ":streams",
+        ":throttle",
         "//job:yaml_writer",
     ],
 )
@@ -143,4 +145,23 @@ unit(
 unit(
     name = "placement",
     deps = ["//proto:cluster"],
+)
+
+unit(
+    name = "streams",
+    deps = [
+        "//base:clock",
+        "//base:log",
+        "//base:status",
+        "//base:text",
+    ],
+)
+
+unit(
+    name = "throttle",
+    deps = [
+        "//base:clock",
+        "//base:status",
+        "//base:text",
+    ],
 )

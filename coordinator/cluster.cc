@@ -1,6 +1,7 @@
 #include "coordinator/cluster.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <utility>
 
@@ -18,6 +19,7 @@ constexpr std::chrono::seconds kMourning(1);
 // So that a scrape sees how a job ended.
 constexpr std::chrono::minutes kLingering(2);
 constexpr size_t kMostLingering = 100;
+constexpr double kLeastJumpSeconds = 5;
 
 // With more jobs and nodes than this, a round of scheduling is too slow to follow every change.
 constexpr size_t kLargeCluster = 500;
@@ -42,7 +44,8 @@ Cluster::Cluster(history::JobStore store, ArtifactStore& artifacts, telemetry::M
                                         "Times that a running job lost one of its processes.")),
       store_(std::move(store)),
       janitor_(store_, artifacts, options_.retention_seconds),
-      last_tick_(options_.now()) {}
+      last_tick_(options_.now()),
+      date_offset_(options_.unix_seconds() - Seconds(last_tick_.time_since_epoch())) {}
 
 absl::StatusOr<std::unique_ptr<Cluster>> Cluster::Open(history::JobStore store,
                                                        ArtifactStore& artifacts,
@@ -325,10 +328,25 @@ absl::StatusOr<v1::WatchJobResponse> Cluster::Await(const v1::WatchJobRequest& r
   return response;
 }
 
-void Cluster::PauseWhatIsOutOfTime() {
-  const double now = options_.unix_seconds();
+double Cluster::FollowDate() {
+  const double date = options_.unix_seconds();
+  const double offset = date - Seconds(options_.now().time_since_epoch());
+  const double jump = offset - std::exchange(date_offset_, offset);
+  if (std::abs(jump) < kLeastJumpSeconds) return date;
+  Warn("the date has jumped by ", std::llround(jump),
+       " seconds; time limits and ages allow for it");
+  janitor_.AllowForJump(jump, date);
+  for (auto& [id, record] : unfinished_) {
+    if (record.deadline() == 0) continue;
+    record.set_deadline(record.deadline() + jump);
+    store_.Save(id, record, {}).IgnoreError();
+  }
+  return date;
+}
+
+void Cluster::PauseWhatIsOutOfTime(double date) {
   for (const auto& [id, record] : unfinished_) {
-    if (record.deadline() == 0 || now < record.deadline() ||
+    if (record.deadline() == 0 || date < record.deadline() ||
         record.job().state() == v1::JOB_STATE_PAUSED) {
       continue;
     }
@@ -346,7 +364,8 @@ void Cluster::Tick() {
     last_own_pause_ = now;
   }
   std::erase_if(departed_, [&](const auto& entry) { return now - entry.second >= kMourning; });
-  PauseWhatIsOutOfTime();
+  const double date = FollowDate();
+  PauseWhatIsOutOfTime(date);
   for (const std::string& id : roster_.SilentSince(now - options_.heartbeat_timeout)) {
     // If that cannot be stored, the node stays, and the next tick tries again.
     if (Drop(id, "stopped sending heartbeats").ok()) losses_.Increment();
@@ -361,7 +380,7 @@ void Cluster::Tick() {
     const auto& [id, held] = *next++;
     if (held.due <= now) Answer(std::string(id), /*anyway=*/true);
   }
-  janitor_.Tidy(options_.unix_seconds());
+  janitor_.Tidy(date);
 }
 
 void Cluster::Close() {

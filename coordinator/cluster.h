@@ -100,7 +100,9 @@ class Cluster {
   void StartWhatFits();
   void RunScheduler();
   absl::Status Follow(const Verdict& verdict, v1::JobRecord& record);
-  void PauseWhatIsOutOfTime();
+  void PauseWhatIsOutOfTime(double date);
+  // Seconds since 1970. If somebody has set the clock, what is timed by it is moved along.
+  double FollowDate();
 
   const Options options_;
   ArtifactStore& artifacts_;
@@ -121,6 +123,8 @@ class Cluster {
   // Nodes that have just gone, and when. A heartbeat of theirs may still be on its way.
   std::map<std::string, Instant> departed_;
   Instant last_tick_;
+  // The date, less the monotonic time.
+  double date_offset_;
   Instant next_round_;
   Instant last_own_pause_ = Instant::min();
   bool schedule_again_ = true;

@@ -25,8 +25,8 @@ class ClusterTest : public testing::Test {
 
   void Restart() {
     cluster_.reset();
-    const Cluster::Options options = {10s, [&] { return now_; },
-                                      [&] { return Seconds(now_.time_since_epoch()); }};
+    const Cluster::Options options = {
+        10s, [&] { return now_; }, [&] { return date_offset_ + Seconds(now_.time_since_epoch()); }};
     cluster_ = Must(
         Cluster::Open(Must(history::JobStore::Open(database())), *artifacts_, metrics_, options));
   }
@@ -105,6 +105,7 @@ class ClusterTest : public testing::Test {
     return history;
   }
 
+  double date_offset_ = 0;
   TemporaryFolder folder_ = NewFolder();
   std::unique_ptr<ArtifactStore> artifacts_ =
       Must(OpenArtifactFolder(folder_.path() / "artifacts"));
@@ -382,6 +383,36 @@ TEST_F(ClusterTest, RemovesAnArtifactOnlyOnceNoJobHasHadAUseForItForADay) {
   EXPECT_TRUE(artifacts_->Contains(orphan));
   janitor.Tidy(UnixSeconds() + 25 * 3600);
   EXPECT_THAT(artifacts_->List(), testing::ElementsAre(used));
+}
+
+TEST_F(ClusterTest, KeepsATimeLimitAndItsNodesWhenTheDateJumps) {
+  Beat("a");
+  Submit({"max_seconds=100"});
+  Ready({"a"});
+  for (const double jump : {3e7, -5e6}) {
+    date_offset_ += jump;
+    Pass(45, {"a"});
+    Restart();
+    EXPECT_FALSE(Beat("a").only_save()) << jump;
+  }
+  Pass(11, {"a"});
+  EXPECT_TRUE(Beat("a").only_save());
+}
+
+TEST_F(ClusterTest, DeletesNothingEarlyWhenTheDateJumps) {
+  constexpr double kDay = 86400;
+  Must(cluster_->Cancel(Submit()));
+  Must(Must(artifacts_->NewWriter())->Commit(Sha256().Finish()));
+  auto store = Must(history::JobStore::Open(database()));
+  Janitor janitor(store, *artifacts_, 7 * kDay);
+  const double next_year = UnixSeconds() + 365 * kDay;
+  janitor.AllowForJump(365 * kDay, next_year);
+  janitor.Tidy(next_year);
+  EXPECT_THAT(artifacts_->List(), testing::SizeIs(1));
+  janitor.Tidy(next_year + 6 * kDay);
+  EXPECT_OK(store.Find("1").status());
+  janitor.Tidy(next_year + 8 * kDay);
+  EXPECT_THAT(store.Find("1"), FailsWith("1"));
 }
 
 }  // namespace

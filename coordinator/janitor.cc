@@ -11,6 +11,7 @@ namespace lockstep::coordinator {
 namespace {
 
 constexpr double kHour = 3600;
+constexpr double kUnusedSeconds = 24 * kHour;
 
 }  // namespace
 
@@ -48,10 +49,17 @@ absl::Status Janitor::Delete(v1::JobRecord record, bool only_artifacts) {
   return absl::OkStatus();
 }
 
+void Janitor::AllowForJump(double seconds, double now) {
+  doubt_seconds_ += std::abs(seconds);
+  doubt_until_ = now + std::max(retention_seconds_, kUnusedSeconds);
+}
+
 void Janitor::Tidy(double now) {
+  if (now > doubt_until_) doubt_seconds_ = 0;
+  const double at_least = now - doubt_seconds_;
   if (retention_seconds_ > 0) {
     for (const v1::JobRecord& record :
-         store_.EndedBefore(now - retention_seconds_).value_or(std::vector<v1::JobRecord>())) {
+         store_.EndedBefore(at_least - retention_seconds_).value_or(std::vector<v1::JobRecord>())) {
       Delete(record, /*only_artifacts=*/false).IgnoreError();
     }
   }
@@ -60,7 +68,7 @@ void Janitor::Tidy(double now) {
     unchecked_ = artifacts_.List();
   }
   for (int i = 0; i < 32 && !unchecked_.empty(); ++i, unchecked_.pop_back()) {
-    DiscardIfOlder(unchecked_.back(), now - 24 * kHour);
+    DiscardIfOlder(unchecked_.back(), at_least - kUnusedSeconds);
   }
 }
 

@@ -23,6 +23,8 @@ class Janitor {
   absl::Status Delete(v1::JobRecord record, bool only_artifacts);
   // Does a little of what is due. `now` is in seconds since 1970.
   void Tidy(double now);
+  // The date has been moved by that many seconds, to `now`, so ages may be wrong by as much.
+  void AllowForJump(double seconds, double now);
 
  private:
   // Whoever stored or touched it since then is about to use it.
@@ -33,6 +35,9 @@ class Janitor {
   const double retention_seconds_;
   double held_at_ = 0;
   double listed_at_ = 0;
+  // Taken off every age, until all that was stored before the last jump is old by any reckoning.
+  double doubt_seconds_ = 0;
+  double doubt_until_ = 0;
   std::vector<std::string> unchecked_;
 };
 

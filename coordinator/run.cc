@@ -61,7 +61,9 @@ absl::Status Serve(const Options& options) {
                      .retention_seconds = options.retention_days * 86400}));
   metrics.AddSampler([&](telemetry::Samples& samples) { cluster->TakeCensus().Report(samples); });
 
-  const auto services = NewServices(*cluster, *artifacts, std::move(archive),
+  Guards guards = {Throttle(options.calls_a_second),
+                   Streams(FromSeconds(12 * options.heartbeat_timeout_seconds))};
+  const auto services = NewServices(*cluster, *artifacts, guards, std::move(archive),
                                     /*estimates_memory=*/!options.temporary);
   std::vector<grpc::Service*> pointers;
   pointers.reserve(services.size());
@@ -76,7 +78,10 @@ absl::Status Serve(const Options& options) {
     return web::NewSite(runs_for, {ports.http, ports.advertise});
   };
   ASSIGN_OR_RETURN(const auto host, rpc::Host::Start(ports, pointers, metrics));
-  while (!WaitForStop(std::chrono::milliseconds(100))) cluster->Tick();
+  while (!WaitForStop(std::chrono::milliseconds(100))) {
+    cluster->Tick();
+    guards.streams.CancelStalled();
+  }
   cluster->Close();
   return absl::OkStatus();
 }

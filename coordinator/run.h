@@ -13,6 +13,8 @@ struct Options {
   // input ends, and at no signal, so that jobs can still be saved when all processes get one.
   bool temporary = false;
   double heartbeat_timeout_seconds = 10;
+  // Of JobService, for each account, or without accounts for each host.
+  int calls_a_second = 2000;
   // 0 keeps jobs for ever.
   double retention_days = 0;
   // So that a private cluster's job has the id under which it is recorded.

@@ -19,18 +19,32 @@ using enum rpc::Right;
 
 constexpr std::chrono::seconds kLongestWait(1);
 
+// For a streaming call, whose body is given Streams::Moved.
+template <class Body>
+absl::Status Guarded(Streams& streams, Context* context, const Body& body) {
+  return streams.Serve([context] { context->TryCancel(); }, body);
+}
+
+// Without accounts, callers are told apart by their hosts.
+std::string NameOf(const rpc::Caller& caller, const Context& context) {
+  if (!caller.name.empty()) return caller.name;
+  const std::string peer = context.peer();
+  return peer.substr(0, peer.rfind(':'));
+}
+
 class JobService final : public v1::JobService::Service {
  public:
-  JobService(Cluster& cluster, const ArtifactStore& artifacts, history::JobStore archive,
-             bool estimates_memory)
+  JobService(Cluster& cluster, const ArtifactStore& artifacts, Guards& guards,
+             history::JobStore archive, bool estimates_memory)
       : cluster_(cluster),
         artifacts_(artifacts),
+        guards_(guards),
         estimates_memory_(estimates_memory),
         archive_(std::move(archive)) {}
 
   grpc::Status SubmitJob(Context* context, const v1::SubmitJobRequest* request,
                          v1::SubmitJobResponse* response) override {
-    return Handle(context, kUse, [&](const rpc::Caller& caller) -> absl::Status {
+    return Metered(context, kUse, [&](const rpc::Caller& caller) -> absl::Status {
       ASSIGN_OR_RETURN(v1::JobRecord record, Admit(*request, caller, estimates_memory_));
       RETURN_IF_ERROR(CheckUploadedModel(record, artifacts_));
       return Put(cluster_.Submit(std::move(record)), response->mutable_job());
@@ -39,7 +53,7 @@ class JobService final : public v1::JobService::Service {
 
   grpc::Status ReadJobFile(Context* context, const v1::ReadJobFileRequest* request,
                            v1::ReadJobFileResponse* response) override {
-    return Handle(context, kUse, [&](const auto&) {
+    return Metered(context, kUse, [&](const auto&) {
       return Put(coordinator::ReadJobFile(*request), response->mutable_spec());
     });
   }
@@ -61,29 +75,22 @@ class JobService final : public v1::JobService::Service {
 
   grpc::Status GetJob(Context* context, const v1::GetJobRequest* request,
                       v1::GetJobResponse* response) override {
-    return Handle(context, kView, [&](const auto&) {
+    return Metered(context, kView, [&](const auto&) {
       return Put(cluster_.Get(request->id()), response->mutable_job());
     });
   }
 
   grpc::Status ListJobs(Context* context, const v1::ListJobsRequest* request,
                         v1::ListJobsResponse* response) override {
-    return Handle(context, kView,
-                  [&](const auto&) { return Put(cluster_.List(*request), response); });
+    return Metered(context, kView,
+                   [&](const auto&) { return Put(cluster_.List(*request), response); });
   }
 
   grpc::Status WatchJob(Context* context, const v1::WatchJobRequest* request,
                         grpc::ServerWriter<v1::WatchJobResponse>* writer) override {
-    return Handle(context, kView, [&](const auto&) -> absl::Status {
-      v1::WatchJobRequest position = *request;
-      v1::WatchJobResponse update;
-      do {
-        ASSIGN_OR_RETURN(update, cluster_.Await(position, update.job(), kLongestWait));
-        if (!writer->Write(update)) return HungUp();
-        for (const v1::JobEvent& event : update.events())
-          position.set_after_sequence(event.sequence());
-      } while (!job::HasEnded(update.job().state()) || !update.events().empty());
-      return absl::OkStatus();
+    return Metered(context, kView, [&](const auto&) {
+      return Guarded(guards_.streams, context,
+                     [&](const auto& moved) { return Follow(*request, *writer, moved); });
     });
   }
 
@@ -141,16 +148,38 @@ class JobService final : public v1::JobService::Service {
 
   grpc::Status ListNodes(Context* context, const v1::ListNodesRequest* /*request*/,
                          v1::ListNodesResponse* response) override {
-    return Handle(context, kView, [&](const auto&) {
+    return Metered(context, kView, [&](const auto&) {
       *response = cluster_.Nodes();
       return absl::OkStatus();
     });
   }
 
  private:
+  grpc::Status Metered(const Context* context, rpc::Right right,
+                       const std::function<absl::Status(const rpc::Caller&)>& body) {
+    return Handle(context, right, [&](const rpc::Caller& caller) -> absl::Status {
+      RETURN_IF_ERROR(guards_.throttle.Admit(NameOf(caller, *context), Now()));
+      return body(caller);
+    });
+  }
+
+  absl::Status Follow(v1::WatchJobRequest position,
+                      grpc::ServerWriter<v1::WatchJobResponse>& writer,
+                      const Streams::Moved& moved) {
+    v1::WatchJobResponse update;
+    do {
+      ASSIGN_OR_RETURN(update, cluster_.Await(position, update.job(), kLongestWait));
+      if (!writer.Write(update)) return HungUp();
+      moved();
+      for (const v1::JobEvent& event : update.events())
+        position.set_after_sequence(event.sequence());
+    } while (!job::HasEnded(update.job().state()) || !update.events().empty());
+    return absl::OkStatus();
+  }
+
   grpc::Status Consult(const Context* context, const std::string& id,
                        const std::function<absl::Status(int64_t)>& body) {
-    return Handle(context, kView, [&](const auto&) -> absl::Status {
+    return Metered(context, kView, [&](const auto&) -> absl::Status {
       const std::scoped_lock lock(archive_mutex_);
       RETURN_IF_ERROR(archive_.Find(id).status());
       return body(history::NumberOf(id));
@@ -159,7 +188,7 @@ class JobService final : public v1::JobService::Service {
 
   template <class Body>
   grpc::Status AsOwner(const Context* context, const std::string& id, const Body& body) {
-    return Handle(context, kUse, [&](const rpc::Caller& caller) -> absl::Status {
+    return Metered(context, kUse, [&](const rpc::Caller& caller) -> absl::Status {
       ASSIGN_OR_RETURN(const v1::Job job, cluster_.Get(id));
       RETURN_IF_ERROR(CheckOwner(job, caller));
       return body(caller);
@@ -168,6 +197,7 @@ class JobService final : public v1::JobService::Service {
 
   Cluster& cluster_;
   const ArtifactStore& artifacts_;
+  Guards& guards_;
   const bool estimates_memory_;
   std::mutex archive_mutex_;
   history::JobStore archive_;
@@ -175,19 +205,22 @@ class JobService final : public v1::JobService::Service {
 
 class ArtifactService final : public v1::ArtifactService::Service {
  public:
-  explicit ArtifactService(ArtifactStore& artifacts) : artifacts_(artifacts) {}
+  ArtifactService(ArtifactStore& artifacts, Streams& streams)
+      : artifacts_(artifacts), streams_(streams) {}
 
   grpc::Status UploadArtifact(Context* context,
                               grpc::ServerReader<v1::UploadArtifactRequest>* reader,
                               v1::UploadArtifactResponse* /*response*/) override {
-    return Handle(context, kUpload, [&](const auto&) -> absl::Status {
+    const auto store = [&](const Streams::Moved& moved) -> absl::Status {
       ASSIGN_OR_RETURN(const auto file, artifacts_.NewWriter());
       v1::UploadArtifactRequest request;
       while (request.sha256().empty() && reader->Read(&request)) {
         RETURN_IF_ERROR(file->Append(request.chunk()));
+        moved();
       }
       return file->Commit(request.sha256());
-    });
+    };
+    return Handle(context, kUpload, [&](const auto&) { return Guarded(streams_, context, store); });
   }
 
   grpc::Status FindArtifact(Context* context, const v1::FindArtifactRequest* request,
@@ -200,17 +233,20 @@ class ArtifactService final : public v1::ArtifactService::Service {
 
   grpc::Status DownloadArtifact(Context* context, const v1::DownloadArtifactRequest* request,
                                 grpc::ServerWriter<v1::DownloadArtifactResponse>* writer) override {
-    return Handle(context, kView, [&](const auto&) {
+    const auto send = [&](const Streams::Moved& moved) {
       return artifacts_.Read(request->sha256(), [&](std::string chunk) {
+        moved();
         v1::DownloadArtifactResponse response;
         response.set_chunk(std::move(chunk));
         return writer->Write(response) ? absl::OkStatus() : HungUp();
       });
-    });
+    };
+    return Handle(context, kView, [&](const auto&) { return Guarded(streams_, context, send); });
   }
 
  private:
   ArtifactStore& artifacts_;
+  Streams& streams_;
 };
 
 class AdminService final : public v1::AdminService::Service {
@@ -257,11 +293,12 @@ class AdminService final : public v1::AdminService::Service {
 }  // namespace
 
 std::vector<std::shared_ptr<grpc::Service>> NewServices(Cluster& cluster, ArtifactStore& artifacts,
-                                                        history::JobStore archive,
+                                                        Guards& guards, history::JobStore archive,
                                                         bool estimates_memory) {
   return {std::make_shared<AdminService>(cluster, artifacts, archive.path()),
-          std::make_shared<JobService>(cluster, artifacts, std::move(archive), estimates_memory),
-          std::make_shared<ArtifactService>(artifacts), NewNodeService(cluster)};
+          std::make_shared<JobService>(cluster, artifacts, guards, std::move(archive),
+                                       estimates_memory),
+          std::make_shared<ArtifactService>(artifacts, guards.streams), NewNodeService(cluster)};
 }
 
 }  // namespace lockstep::coordinator

@@ -5,6 +5,8 @@
 
 #include "coordinator/artifact_store.h"
 #include "coordinator/cluster.h"
+#include "coordinator/streams.h"
+#include "coordinator/throttle.h"
 
 namespace grpc {
 class Service;
@@ -12,10 +14,17 @@ class Service;
 
 namespace lockstep::coordinator {
 
-// The gRPC services of coordinator.proto. The cluster and the artifacts must outlive them.
-// `archive` is a second way into the cluster's store, so that long reads hold nothing else up.
+// What keeps one client from using the coordinator up. Nodes are not throttled.
+struct Guards {
+  Throttle throttle;
+  Streams streams;
+};
+
+// The gRPC services of coordinator.proto. The cluster, the artifacts and the guards must outlive
+// them. `archive` is a second way into the cluster's store, so that long reads hold nothing else
+// up.
 std::vector<std::shared_ptr<grpc::Service>> NewServices(Cluster& cluster, ArtifactStore& artifacts,
-                                                        history::JobStore archive,
+                                                        Guards& guards, history::JobStore archive,
                                                         bool estimates_memory);
 
 }  // namespace lockstep::coordinator
