@@ -86,11 +86,20 @@ def build_optimizer(
     return optimizer
 
 
+def _conv_backward_flops(
+    dy: torch.Size, _x: torch.Size, weight: torch.Size, *rest: Any, **_result: Any
+) -> int:
+    """PyTorch's own count of the weights' gradient overlooks groups."""
+    wants_dx, wants_dweight, _ = rest[-1]
+    return 2 * dy.numel() * weight[1:].numel() * int(wants_dx + wants_dweight)
+
+
 def flops_per_sample(job: Job) -> float:
-    """Of the products of a forward and a backward pass, as PyTorch counts them."""
+    """Of the products of a forward and a backward pass."""
     synthetic = job["data"].get("synthetic")
     shape = synthetic["shape"] if synthetic else input_shape(job)
     model = build_model(job, input_shape(job)).to("meta")
-    with FlopCounterMode(display=False) as counter:
+    formulas = {torch.ops.aten.convolution_backward: _conv_backward_flops}
+    with FlopCounterMode(display=False, custom_mapping=formulas) as counter:
         model(torch.zeros(2, *shape, device="meta")).sum().backward()
     return float(counter.get_total_flops()) / 2
