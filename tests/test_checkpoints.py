@@ -39,8 +39,6 @@ from tests.harness import (
     write_job,
 )
 
-FORMATS = ROOT / "tests/formats"
-
 
 def saved(folder, steps):
     return Path(folder) / f"checkpoints/step-{steps:08}.safetensors"
@@ -253,52 +251,3 @@ def test_a_folder_that_takes_no_checkpoints_is_reported():
     summary = run_json("train", write_job("job.yaml"), "--out", "run")
     assert summary["checkpoint_error"].startswith("cannot save step 10")
     assert summary["checkpoints"] == []
-
-
-def test_the_database_and_the_run_folder_of_the_first_release_open(start_cluster):
-    old = FORMATS / "0.1.0"
-    before = json.loads((old / "run/summary.json").read_text())
-    Path("state/artifacts").mkdir(parents=True)
-    shutil.copy(old / "run/model.safetensors", f"state/artifacts/{before['weights_sha256']}")
-    with sqlite3.connect("state/jobs.db") as database:
-        database.executescript((old / "jobs.sql").read_text())
-    database.close()
-    cluster = start_cluster()
-    assert [job["state"] for job in run_json("jobs")] == ["QUEUED", "QUEUED", "SUCCEEDED"]
-    shutil.copytree(old / "run", "run")
-    fetched = run_json("fetch", "1", "--out", "run")
-    assert (result(fetched), fetched["reproducible"]) == (result(before), True)
-    assert fetched.keys() >= before.keys()
-    assert yaml.safe_load(Path("run/job.yaml").read_text())["checkpoint"]["keep"] == 3
-    assert "started on 1 worker" in run("watch", "1").stderr
-
-    worker = cluster.add("worker")
-    gets_further("2")
-    run("cancel", "2")
-    assert run_json("watch", "3")["state"] == "SUCCEEDED"
-    assert worker.stop(signal.SIGTERM) == 0
-    shutil.copytree(old / "run", "untouched")
-    run("train", old / "job.yaml", "--out", "untouched")
-
-
-def test_the_second_database_format_opens(start_cluster):
-    old = FORMATS / "0.2.0"
-    shutil.copytree(old / "artifacts", "state/artifacts")
-    with sqlite3.connect("state/jobs.db") as database:
-        database.executescript((old / "jobs.sql").read_text())
-    database.close()
-    cluster = start_cluster()
-    assert [job["state"] for job in run_json("jobs")] == ["QUEUED", "SUCCEEDED"]
-    assert len([row for row in curves("1") if row["loss"]]) == 4
-    cluster.add("worker")
-    assert run_json("watch", "2")["state"] == "SUCCEEDED"
-    # The two may well have the same weights, which must outlast the first to go.
-    run("delete", "2")
-    assert run_json("fetch", "1", "--out", "run")["checkpoints"] == [2, 3, 4]
-
-
-@pytest.mark.parametrize("release", ["0.2.0", "0.3.0", "0.4.0"])
-def test_a_checkpoint_of_each_format_opens(release):
-    old = FORMATS / release
-    summary = run_json("train", old / "job.yaml", "--resume", old / "step-2.safetensors")
-    assert (summary["resumed_from_step"], summary["steps"]) == (2, 4)

@@ -1,0 +1,101 @@
+"""What each release stored must open for ever. Add to tests/formats, and change nothing there."""
+
+import json
+import shutil
+import signal
+import sqlite3
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.harness import ROOT, curves, gets_further, result, run, run_json
+
+FORMATS = ROOT / "tests/formats"
+
+
+def restore(dump, folder):
+    with sqlite3.connect(f"{folder}/jobs.db") as database:
+        database.executescript(dump.read_text())
+    database.close()
+
+
+def test_the_database_and_the_run_folder_of_the_first_release_open(start_cluster):
+    old = FORMATS / "0.1.0"
+    before = json.loads((old / "run/summary.json").read_text())
+    Path("state/artifacts").mkdir(parents=True)
+    shutil.copy(old / "run/model.safetensors", f"state/artifacts/{before['weights_sha256']}")
+    restore(old / "jobs.sql", "state")
+    cluster = start_cluster()
+    assert [job["state"] for job in run_json("jobs")] == ["QUEUED", "QUEUED", "SUCCEEDED"]
+    shutil.copytree(old / "run", "run")
+    fetched = run_json("fetch", "1", "--out", "run")
+    assert (result(fetched), fetched["reproducible"]) == (result(before), True)
+    assert fetched.keys() >= before.keys()
+    assert yaml.safe_load(Path("run/job.yaml").read_text())["checkpoint"]["keep"] == 3
+    assert "started on 1 worker" in run("watch", "1").stderr
+
+    worker = cluster.add("worker")
+    gets_further("2")
+    run("cancel", "2")
+    assert run_json("watch", "3")["state"] == "SUCCEEDED"
+    assert worker.stop(signal.SIGTERM) == 0
+    shutil.copytree(old / "run", "untouched")
+    run("train", old / "job.yaml", "--out", "untouched")
+
+
+def test_the_second_database_format_opens(start_cluster):
+    old = FORMATS / "0.2.0"
+    shutil.copytree(old / "artifacts", "state/artifacts")
+    restore(old / "jobs.sql", "state")
+    cluster = start_cluster()
+    assert [job["state"] for job in run_json("jobs")] == ["QUEUED", "SUCCEEDED"]
+    assert len([row for row in curves("1") if row["loss"]]) == 4
+    cluster.add("worker")
+    assert run_json("watch", "2")["state"] == "SUCCEEDED"
+    # The two may well have the same weights, which must outlast the first to go.
+    run("delete", "2")
+    assert run_json("fetch", "1", "--out", "run")["checkpoints"] == [2, 3, 4]
+
+
+@pytest.mark.parametrize("release", ["0.2.0", "0.3.0", "0.4.0"])
+def test_a_checkpoint_of_each_format_opens(release):
+    old = FORMATS / release
+    summary = run_json("train", old / "job.yaml", "--resume", old / "step-2.safetensors")
+    assert (summary["resumed_from_step"], summary["steps"]) == (2, 4)
+
+
+def test_the_third_database_format_opens_with_its_uploaded_data(start_cluster):
+    shutil.copytree(FORMATS / "0.4.0/state", "state")
+    restore(Path("state/jobs.sql"), "state")
+    cluster = start_cluster()
+    listed = [(job["state"], job["priority"]) for job in run_json("jobs")]
+    assert listed == [("QUEUED", 3), ("SUCCEEDED", 0)]
+    assert len([row for row in curves("1") if row["loss"]]) == 4
+    before = json.loads((FORMATS / "0.4.0/run/summary.json").read_text())
+    assert result(run_json("fetch", "1", "--out", "run")) == result(before)
+    cluster.add("worker")
+    assert run_json("watch", "2")["eval"]["samples"] == 6
+
+
+def test_the_record_of_local_runs_opens():
+    folder = Path("home-state/lockstep/local-runs")
+    folder.mkdir(parents=True)
+    restore(FORMATS / "0.4.0/local-runs/jobs.sql", folder)
+    assert len([row for row in curves("1", "--local") if row["loss"]]) == 4
+    run("train", "--from", "1")
+    assert [job["name"] for job in run_json("jobs", "--local")] == ["small", "small"]
+
+
+def test_a_run_folder_with_inputs_and_a_profile_opens():
+    run_folder = shutil.copytree(FORMATS / "0.4.0/run", "run")
+    before = json.loads(Path("run/summary.json").read_text())
+    assert run_json("evaluate", run_folder)["eval"] == pytest.approx(before["eval"])
+    assert "of layer loss" in run("profile", run_folder).stdout
+    longer = run_json("train", "run/job.yaml", "--resume", run_folder, "--set", "epochs=6")
+    assert (longer["resumed_from_step"], longer["steps"]) == (4, 6)
+
+
+def test_a_sweep_file_opens():
+    run("sweep", FORMATS / "0.4.0/sweep.yaml", "--local")
+    assert [job["name"] for job in run_json("jobs", "--local")] == ["search-2", "search-1"]
