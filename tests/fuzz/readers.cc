@@ -1,0 +1,174 @@
+// libFuzzer's way into the readers of users' files. $FUZZ_READER names one. An error is a fine
+// answer to any input; a crash, a hang or a huge allocation is not.
+
+#include <fstream>
+#include <functional>
+#include <map>
+
+#include "data/cifar.h"
+#include "data/csv.h"
+#include "data/idx.h"
+#include "data/numpy.h"
+#include "data/picture_set.h"
+#include "data/tar.h"
+#include "job/job_file.h"
+#include "job/sweep.h"
+#include "job/yaml_writer.h"
+#include "model/onnx/import.h"
+#include "train/checkpoint.h"
+#include "train/needs.h"
+#include "train/setup.h"
+
+namespace lockstep {
+namespace {
+
+using Bytes = std::string_view;
+
+const Path& Scratch() {
+  static const TemporaryFolder folder = *TemporaryFolder::Create();
+  return folder.path();
+}
+
+Path Written(const Path& name, Bytes bytes) {
+  std::ofstream(Scratch() / name) << bytes;
+  return Scratch() / name;
+}
+
+// For the formats of two files, the first byte is the length of the labels' file.
+std::pair<Bytes, Bytes> LabelsAndSamples(Bytes bytes) {
+  if (bytes.empty()) return {};
+  const Bytes labels = bytes.substr(1, static_cast<uint8_t>(bytes[0]));
+  return {labels, bytes.substr(1 + labels.size())};
+}
+
+absl::Status ReadEnds(const data::Dataset& dataset) {
+  data::Image image;
+  for (const int64_t index : {int64_t{0}, dataset.size() - 1}) {
+    ABSL_CHECK_LT(dataset.Label(index), dataset.classes());
+    RETURN_IF_ERROR(dataset.Read(index, image));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ReadEnds(const absl::StatusOr<std::optional<data::Splits>>& opened) {
+  ASSIGN_OR_RETURN(const std::optional<data::Splits> splits, opened);
+  if (!splits) return absl::NotFoundError("no data");
+  RETURN_IF_ERROR(ReadEnds(*splits->train));
+  return ReadEnds(*splits->eval);
+}
+
+absl::Status Idx(Bytes bytes) {
+  const auto [labels, images] = LabelsAndSamples(bytes);
+  ASSIGN_OR_RETURN(const auto dataset,
+                   data::OpenIdx({Written("images", images), Written("labels", labels)}, true));
+  return ReadEnds(*dataset);
+}
+
+absl::Status Cifar(Bytes bytes) {
+  const auto [names, records] = LabelsAndSamples(bytes);
+  for (const char* name : {"batches.meta.txt", "fine_label_names.txt"}) Written(name, names);
+  const bool hundred = records.size() % 3074 == 0;
+  Written(hundred ? "train.bin" : "data_batch_1.bin", records);
+  Written(hundred ? "test.bin" : "test_batch.bin", records);
+  absl::Status status = ReadEnds(data::OpenCifar(Scratch(), true));
+  for (const Path& file : Entries(Scratch())) RemoveFile(file);
+  return status;
+}
+
+absl::Status Numpy(Bytes bytes) {
+  const auto [labels, samples] = LabelsAndSamples(bytes);
+  Written("y_train.npy", labels);
+  v1::DataSpec spec;
+  spec.set_path(Written("x_train.npy", samples).parent_path());
+  return ReadEnds(data::OpenNumpy(spec, [](const Path&) { return absl::OkStatus(); }));
+}
+
+absl::Status Tar(Bytes bytes) {
+  ASSIGN_OR_RETURN(data::Listing listing, data::ListShards({Written("shard.tar", bytes)}));
+  if (listing.entries.empty()) return absl::NotFoundError("no pictures");
+  return ReadEnds(*data::NewPictureSet(std::move(listing)));
+}
+
+absl::Status Csv(Bytes bytes) {
+  Written("a.png", "");
+  return data::ListCsv(Written("list.csv", bytes)).status();
+}
+
+absl::Status Safetensors(Bytes bytes) {
+  RETURN_IF_ERROR(model::ParseSafetensorsMetadata(bytes).status());
+  ASSIGN_OR_RETURN(const model::StoredTensors tensors, model::ParseSafetensors(bytes));
+  for (const auto& [name, tensor] : tensors) model::ToFloats(tensor).IgnoreError();
+  ABSL_CHECK_OK(model::ParseSafetensors(model::SerializeSafetensors(tensors)));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<model::Model> Planned(const v1::JobSpec& spec,
+                                     std::shared_ptr<const model::Imported> imported = nullptr) {
+  ASSIGN_OR_RETURN(auto model, train::CheckWithoutData(spec, std::move(imported)));
+  if (!model) return absl::NotFoundError("no data");
+  RETURN_IF_ERROR(train::WorkerBytes(spec, *model).status());
+  return *std::move(model);
+}
+
+absl::Status Checkpoint(Bytes bytes) {
+  ASSIGN_OR_RETURN(const v1::Manifest manifest, train::PeekManifest(bytes));
+  RETURN_IF_ERROR(train::ProvenanceAfter(manifest, manifest.spec(), {}).status());
+  ASSIGN_OR_RETURN(const model::Model model,
+                   Planned(manifest.spec(), model::onnx::ModelIn(bytes).value_or(nullptr)));
+  RETURN_IF_ERROR(train::WeightsFileIn(bytes).status());
+  return train::Checkpoint::Decode(model, bytes).status();
+}
+
+absl::StatusOr<job::JobFile> ParseJob(Bytes bytes) {
+  return job::JobFile::Parse(bytes, "/job.yaml", {}, job::Paths::kElsewhere);
+}
+
+absl::Status Job(Bytes bytes) {
+  ASSIGN_OR_RETURN(const job::JobFile file, ParseJob(bytes));
+  // A run's job.yaml must read back as the same job.
+  const std::string written = job::ToYaml(file.spec());
+  const absl::StatusOr<job::JobFile> again = ParseJob(written);
+  ABSL_CHECK_OK(again);
+  ABSL_CHECK_EQ(job::ToYaml(again->spec()), written);
+  return Planned(file.spec()).status();
+}
+
+absl::Status Sweep(Bytes bytes) { return job::Sweep::Load(Written("sweep.yaml", bytes)).status(); }
+
+absl::Status Onnx(Bytes bytes) {
+  static const job::JobFile file =
+      *ParseJob("{model: {onnx: m}, data: {synthetic: {shape: [2, 6, 6], classes: 3}}}");
+  ASSIGN_OR_RETURN(const auto converted, model::onnx::Convert(bytes, std::nullopt));
+  ASSIGN_OR_RETURN(auto imported, model::onnx::ModelIn(converted.weights));
+  ASSIGN_OR_RETURN(const model::Model model, Planned(file.spec(), std::move(imported)));
+  return model::Weights::Import(model, converted.weights).status();
+}
+
+}  // namespace
+
+absl::Status Read(const std::string& reader, Bytes bytes) {
+  static const std::map<std::string, absl::Status (*)(Bytes)> readers = {
+      {"checkpoint", Checkpoint},
+      {"cifar", Cifar},
+      {"csv", Csv},
+      {"idx", Idx},
+      {"job", Job},
+      {"numpy", Numpy},
+      {"onnx", Onnx},
+      {"safetensors", Safetensors},
+      {"sweep", Sweep},
+      {"tar", Tar}};
+  return readers.at(reader)(bytes);
+}
+
+}  // namespace lockstep
+
+// NOLINTNEXTLINE(readability-identifier-naming)
+extern "C" int LLVMFuzzerTestOneInput(const char* bytes, size_t size) {
+  static const std::string reader = lockstep::Environment("FUZZ_READER");
+  // A seed that is refused would leave most of its reader untried.
+  static const bool is_seed = !lockstep::Environment("FUZZ_SEEDS_ONLY").empty();
+  const absl::Status status = lockstep::Read(reader, {bytes, size});
+  if (is_seed) ABSL_CHECK_OK(status);
+  return 0;
+}

@@ -1,0 +1,106 @@
+"""Writes sound inputs for each reader of readers.cc to start from: python -m tests.fuzz.seeds DIR"""
+
+import gzip
+import io
+import os
+import re
+import sys
+import tarfile
+import tempfile
+import warnings
+from pathlib import Path
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import nn
+
+from bench.idx import idx_bytes
+from tests.harness import ROOT
+from tests.pictures import write_classes, write_shard
+
+
+def pair(labels, samples):
+    return bytes([len(labels)]) + labels + samples
+
+
+def npy(array):
+    np.save(file := io.BytesIO(), array)
+    return file.getvalue()
+
+
+def shards():
+    for kind in (tarfile.GNU_FORMAT, tarfile.PAX_FORMAT, tarfile.USTAR_FORMAT):
+        write_shard("shard.tar", write_classes("data", 1, ["red"], size=(2, 2)), format=kind)
+        yield Path("shard.tar").read_bytes()
+
+
+class Function(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+def onnx_models():
+    tokens = Function(lambda x: x.reshape(x.shape[0], 18, 4))
+    pad = nn.functional.pad
+    for number, body in enumerate([
+        [nn.Conv2d(2, 2, 3, groups=2), nn.BatchNorm2d(2), nn.ReLU6(), nn.MaxPool2d(2)],
+        [nn.GroupNorm(1, 2), nn.Dropout(), nn.PReLU(), nn.AvgPool2d(3, 2, 1), nn.GELU()],
+        [Function(lambda x: torch.cat([pad(x, (1, 0))[..., ::2], x[..., [0, 2]]], 3).mean(2))],
+        [Function(lambda x: torch.where(x > 0, x.flip(2), x.split(1, 1)[0].repeat(1, 2, 1, 1)))],
+        [tokens, nn.TransformerEncoderLayer(4, 2, 4, batch_first=True), Function(lambda x: x[:, 0])],
+    ]):  # fmt: skip
+        model = nn.Sequential(*body, nn.Flatten(), nn.LazyLinear(3), nn.LogSoftmax(1))
+        model(x := torch.zeros(2, 2, 6, 6))
+        how = {"training": torch.onnx.TrainingMode.TRAINING, "opset_version": 13 + number}
+        torch.onnx.export(model, x, file := io.BytesIO(), dynamo=False, **how)
+        yield file.getvalue()
+
+
+def jobs():
+    yield (ROOT / "examples/mnist_lenet_bn.yaml").read_bytes()
+    yield (ROOT / "examples/mnist_convnet.yaml").read_text().encode("utf-16")
+    for page, rest in (("models", b"data: generated_digits"), ("job-file", b"")):
+        text = (ROOT / f"docs/{page}.md").read_bytes()
+        yield re.findall(rb"```yaml\n(.*?)```", text, re.S)[-1] + rest
+    yield b"""{"model": {"layers": [&f flatten, {"linear": 4}, *f]}, "precision": "fp8_o2",
+        "data": {"synthetic": {"shape": [3, 8, 8], "classes": 4}, "mixup": 1, "train_transforms":
+            [{"resize": 9}, {"random_crop": {"size": 6, "padding": 1}}, {"pad": 1}, "color_jitter"]},
+        "optimizer": {"kind": "AdamW", "lr": 1e-3, "groups": [{"match": "1.*", "lr": 1}]},
+        "schedule": {"kind": "multi_step", "milestones": [2]}, "sync": {"staleness": 2}}"""
+
+
+def seeds():
+    images, labels = np.ones((3, 2, 2), np.uint8), np.arange(3, dtype=np.uint8)
+    kinds = (torch.float32, torch.bfloat16, torch.float16, torch.int64)
+    tensors = {str(kind): torch.ones(2, 1, dtype=kind) for kind in kinds}
+    table = 'Title\n\nfile,label,split\na.png,"é, x",train\n./a.png,2,val\n'
+    return {
+        "checkpoint": [it.read_bytes() for it in ROOT.glob("tests/formats/*/step-*")],
+        "cifar": [pair(b"a\nb\n", bytes(size)) for size in (3073, 3074)],
+        "csv": [table.encode("utf-16"), table.replace(",", ";").encode("cp1252"), b"a.png 1"],
+        "idx": [
+            pair(it(idx_bytes(labels)), it(idx_bytes(images))) for it in (bytes, gzip.compress)
+        ],
+        "job": jobs(),
+        "numpy": [pair(npy(labels), npy(it)) for it in (images, images[:, None] / 2)],
+        "onnx": onnx_models(),
+        "safetensors": [safetensors.torch.save(tensors, {"a": "b"})],
+        "sweep": [(ROOT / "examples/sweep.yaml").read_bytes(), b"{job: a, parameters: {b: [1]}}"],
+        "tar": shards(),
+    }
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    out = Path(sys.argv[1]).absolute()
+    with tempfile.TemporaryDirectory() as scratch:
+        os.chdir(scratch)
+        for reader, files in seeds().items():
+            (out / reader).mkdir(parents=True, exist_ok=True)
+            for index, contents in enumerate(files):
+                (out / reader / f"seed-{index}").write_bytes(contents)
