@@ -8,6 +8,15 @@ cc_binary(
 )
 
 cc_binary(
+    name = "libsynced_only.so",
+    testonly = True,
+    srcs = ["synced_only.cc"],
+    copts = ["-fno-sanitize=all"],
+    linkopts = ["-fno-sanitize=all"],
+    linkshared = True,
+)
+
+cc_binary(
     name = "probe",
     testonly = True,
     srcs = [

@@ -208,14 +208,15 @@ class Service:
 
 
 class Cluster:
-    def __init__(self, *flags, listen="127.0.0.1:0", via=()):
+    def __init__(self, *flags, listen="127.0.0.1:0", http=":0", via=()):
         self.services = []
         self.flags = flags
+        self.http = http
         self.via = via
         self.start_coordinator(listen)
 
     def start_coordinator(self, listen):
-        flags = ("--listen", listen, "--http", ":0", "--state", "state", *self.flags)
+        flags = ("--listen", listen, "--http", self.http, "--state", "state", *self.flags)
         self.coordinator = Service("coordinator", *flags, via=self.via)
         self.services.append(self.coordinator)
         os.environ["LOCKSTEP_COORDINATOR"] = self.coordinator.address

@@ -1,5 +1,7 @@
 """Makes small sets of pictures, whose classes a model can tell apart by colour."""
 
+import io
+import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -34,6 +36,17 @@ def write_classes(folder, count=8, names=COLOURS, first=0, size=(12, 12), extens
             written.append((Path(folder, name, f"{seed:03}.{extension}"), name))
             picture(name, seed, size).save(written[-1][0])
     return written
+
+
+def write_shard(path, written, **options):
+    with tarfile.open(path, "w", **options) as archive:
+        for file, name in written:
+            key = f"{'long-' * 30}/{name}{file.stem}"
+            label = str(list(COLOURS).index(name)).encode()
+            for extension, data in (("cls", label), ("json", b"{}"), ("png", file.read_bytes())):
+                member = tarfile.TarInfo(f"{key}.{extension}")
+                member.size = len(data)
+                archive.addfile(member, io.BytesIO(data))
 
 
 def picture_job(path, data=None, **changes):

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from tests.harness import ROOT, refusal, result, run, run_json
-from tests.pictures import COLOURS, SMALL_MODEL, picture, picture_job, write_classes
+from tests.pictures import COLOURS, SMALL_MODEL, picture, picture_job, write_classes, write_shard
 
 
 @pytest.fixture
@@ -20,17 +20,6 @@ def splits():
 
 def trained(path, *flags, **data):
     return result(run_json("train", picture_job(path, data), *flags))
-
-
-def write_shard(path, written, **options):
-    with tarfile.open(path, "w", **options) as archive:
-        for file, name in written:
-            key = f"{'long-' * 30}/{name}{file.stem}"
-            label = str(list(COLOURS).index(name)).encode()
-            for extension, data in (("cls", label), ("json", b"{}"), ("png", file.read_bytes())):
-                member = tarfile.TarInfo(f"{key}.{extension}")
-                member.size = len(data)
-                archive.addfile(member, io.BytesIO(data))
 
 
 def test_every_layout_of_the_same_pictures_trains_alike(splits):

@@ -1,19 +1,25 @@
 """A cluster whose nodes share nothing but a network."""
 
 import re
+import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
 from bench.machines import HUB_ADDRESS
 from tests.harness import (
     FOR_EVER,
+    ROOT,
     assert_undisturbed_so_far,
     gets_further,
+    program,
     result,
     run,
     run_json,
     status_when,
+    wait_until,
+    write_credentials,
     write_job,
 )
 
@@ -84,3 +90,37 @@ def test_workers_that_listen_only_on_loopback_still_train_through_a_server(netwo
     summary = run_json("watch", "1", via=network.hub)
     assert (summary["workers"], summary["transport"]) == (2, "grpc")
     assert result(summary) == result(run_json("train", job))
+
+
+def test_prometheus_sees_a_secured_cluster_go_on_without_a_host(network, start, start_cluster):
+    hub = network.hub
+    write_credentials("--host", HUB_ADDRESS)
+    member = ("--credentials", "secrets/cluster.json")
+    places = {"listen": f"{HUB_ADDRESS}:7117", "http": f"{HUB_ADDRESS}:7118"}
+    cluster = start_cluster(*member, **places, via=hub)
+    reachable = (*member, "--listen", "0.0.0.0:0", "--http", "0.0.0.0:0")
+    machines = [network.add_machine(shares_files=True)[1] for _ in range(3)]
+    workers = [cluster.add("worker", *reachable, via=via) for via in machines]
+
+    config = (ROOT / "deploy/docker/prometheus.yml").read_text()
+    for deployed, here in {
+        "/run/secrets/prometheus": "secrets/prometheus.token",
+        "/run/secrets/authority": "secrets/authority.pem",
+        "coordinator:": f"{HUB_ADDRESS}:",
+        "15s": "1s",
+    }.items():
+        config = config.replace(deployed, here)
+    Path("prometheus.yml").write_text(config)
+    start(*hub, program("prometheus"), "--config.file=prometheus.yml")
+
+    def sees(query):
+        command = [*hub, program("promtool"), "query", "instant", "http://127.0.0.1:9090", query]
+        return wait_until(lambda: subprocess.run(command, capture_output=True).stdout.strip())
+
+    job = write_job("job.yaml", workers=3)
+    run("submit", job, *FOR_EVER, via=hub)
+    sees("count(lockstep_worker_busy == 1) == 3")
+    workers[0].signal_all(signal.SIGKILL)
+    sees("lockstep_job_workers == 2")
+    gets_further("1", hub, workers=2)
+    assert_undisturbed_so_far("1", job, hub)

@@ -20,6 +20,7 @@ from tests.harness import (
     run_json,
     status_when,
     wait_until,
+    write_credentials,
     write_job,
 )
 from tests.pictures import picture_job, write_classes
@@ -31,8 +32,8 @@ class Page:
     def __init__(self, driver):
         self.driver = driver
 
-    def open(self, address, view=""):
-        self.driver.get(f"http://{address}/#/{view}")
+    def open(self, address, view="", scheme="http"):
+        self.driver.get(f"{scheme}://{address}/#/{view}")
 
     def texts(self, selector):
         script = "return [...document.querySelectorAll(arguments[0])].map(it => it.textContent)"
@@ -67,6 +68,7 @@ def page():
     options.binary_location = program("chromium")
     flags = [
         "headless",
+        "ignore-certificate-errors",
         "no-sandbox",
         "disable-gpu",
         "disable-dev-shm-usage",
@@ -151,16 +153,23 @@ def test_a_local_run_is_paused_traced_and_cancelled(page, ui):
     page.shows(".state", "Cancelled")
 
 
-def test_a_clusters_page_wants_its_token_and_is_live(page, start_cluster, monkeypatch):
-    monkeypatch.setenv("LOCKSTEP_TOKEN", "secret")
-    cluster = start_cluster()
-    worker = cluster.add("worker")
+@pytest.mark.parametrize("scheme", ["http", "https"])
+def test_a_clusters_page_wants_its_token_and_is_live(page, start_cluster, monkeypatch, scheme):
+    if scheme == "https":
+        write_credentials()
+        token = Path("secrets/admin.token").read_text().strip()
+        member = ("--credentials", "secrets/cluster.json")
+    else:
+        monkeypatch.setenv("LOCKSTEP_TOKEN", token := "secret")
+        member = ()
+    cluster = start_cluster(*member)
+    worker = cluster.add("worker", *member)
     job = run_json("submit", write_job("job.yaml"), *FOR_EVER)["job"]
     run("submit", write_job("big.yaml", name=MARKUP, workers={"min": 3}))
     gets_further(job)
-    page.open(cluster.coordinator.http, "cluster")
+    page.open(cluster.coordinator.http, "cluster", scheme)
     page.shows("main", "LOCKSTEP_TOKEN")
-    page.driver.find_element(By.TAG_NAME, "input").send_keys("secret\n")
+    page.driver.find_element(By.TAG_NAME, "input").send_keys(token + "\n")
     page.shows("td", f"/{worker.process.pid}")
     page.shows("td", MARKUP)
 

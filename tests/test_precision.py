@@ -1,7 +1,11 @@
 """The narrow formats beside PyTorch's, and whole jobs in each precision."""
 
+from pathlib import Path
+
+import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 
 from tests.harness import (
     FOR_EVER,
@@ -75,6 +79,30 @@ def test_workers_and_servers_give_a_lone_workers_bits(settings):
         assert result(together) == result(alone)
         assert together["loss_scale"] == alone["loss_scale"]
         assert together["skipped_steps"] == alone["skipped_steps"]
+
+
+@pytest.mark.parametrize(
+    ("pixel", "settings"),
+    [
+        (40_000, {"precision": "fp16", "loss_scale": 10}),
+        (40_000, {"precision": "fp16", "loss_scale": 10, "sync": "parameter_server"}),
+        (400_000, {"sync": {"compression": "fp16"}}),
+    ],
+    ids=["allreduce", "server", "compression"],
+)
+def test_a_sum_of_fp16_gradients_may_pass_the_largest_fp16(pixel, settings):
+    """Each of four workers has a gradient of 50,000."""
+    Path("data").mkdir()
+    for split in ("train", "test"):
+        np.save(f"data/x_{split}", np.float32([[pixel], [-pixel]] * 2))
+        np.save(f"data/y_{split}", [0, 1] * 2)
+    save_file({"1.weight": torch.zeros(2, 1), "1.bias": torch.zeros(2)}, "zeros.safetensors")
+    job = {"model": {"layers": ["flatten", {"linear": 2}], "weights": "zeros.safetensors"}}
+    job |= {"data": {"path": "data"}, "optimizer": {"lr": 2 / pixel}, "max_steps": 1}
+    file = write_job("job.yaml", shard_size=1, **job, **settings)
+    assert run_json("train", file, "--workers", 4, "--out", "run")["skipped_steps"] == 0
+    weight = load_file("run/model.safetensors")["1.weight"]
+    assert weight.flatten().tolist() == pytest.approx([1, -1], rel=1e-3)
 
 
 def test_the_loss_scale_survives_the_loss_of_a_worker_and_is_a_metric(cluster):

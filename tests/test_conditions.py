@@ -1,0 +1,209 @@
+"""Disks, clients and data that let lockstep down: a clear error, and nothing acknowledged is lost."""
+
+import os
+import shutil
+import signal
+import subprocess
+import threading
+from pathlib import Path
+
+import grpc
+import numpy as np
+import pytest
+
+from lockstep import _api
+from tests.harness import (
+    FOR_EVER,
+    ROOT,
+    assert_undisturbed_so_far,
+    gets_further,
+    random_split,
+    result,
+    run,
+    run_json,
+    status_when,
+    wait_until,
+    write_job,
+)
+from tests.pictures import picture_job, write_classes, write_shard
+
+
+class Disk:
+    """A small file system in a namespace. Commands see it as `name` through `via`."""
+
+    def __init__(self, start, name):
+        self.name = name
+        Path(name).mkdir()
+        script = f"mount -t tmpfs -o size=4m disk {name} && echo && exec cat"
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        holder = start("unshare", "--map-root-user", "--mount", "sh", "-c", script, **pipes)
+        if not holder.stdout.readline():
+            pytest.skip("needs user and mount namespaces")
+        self.via = ["nsenter", f"--target={holder.pid}", "--preserve-credentials", "-U", "-m"]
+        self.via.append(f"--wdns={Path.cwd()}")
+
+    def shell(self, script):
+        subprocess.run([*self.via, "sh", "-c", script], check=True, timeout=60)
+
+    def fill(self):
+        self.shell(f"! cat /dev/zero 2>/dev/null >{self.name}/filler")
+
+    def make_room(self):
+        self.shell(f"rm {self.name}/filler")
+
+
+def test_a_coordinator_with_a_full_disk_says_so_and_catches_up_later(start, start_cluster):
+    disk = Disk(start, "state")
+    cluster = start_cluster(via=disk.via)
+    job = write_job("job.yaml")
+    run("submit", job, *FOR_EVER)
+    disk.fill()
+    assert "disk is full" in run("submit", job, code=1).stderr
+    assert "disk is full" in run("cancel", "1", code=1).stderr
+    cluster.add("worker")
+    status_when("1", lambda summary: "room on disk" in summary["waiting_for"])
+    disk.make_room()
+    gets_further("1")
+    assert_undisturbed_so_far("1", job)
+    cluster.coordinator.stop(signal.SIGKILL)
+    cluster.start_coordinator(cluster.coordinator.address)
+    assert [it["state"] for it in run_json("jobs")] == ["PAUSED"]
+
+
+def test_a_run_whose_folder_is_too_small_rescues_its_weights(start):
+    disk = Disk(start, "small")
+    job = write_job("job.yaml", model={"layers": ["flatten", {"linear": 4000}, {"linear": 10}]})
+    errors = run("train", job, "--out", "small/run", via=disk.via, code=1).stderr
+    assert "No space left on device" in errors
+    (rescued,) = Path("cache").rglob("*.safetensors")
+    assert str(rescued) in errors
+    run("train", job, "--out", "roomy")
+    assert rescued.read_bytes() == Path("roomy/model.safetensors").read_bytes()
+
+
+def test_a_read_only_folder_is_named_before_any_work(start):
+    disk = Disk(start, "locked")
+    disk.shell("mount -o remount,ro,bind locked")
+    job = write_job("job.yaml")
+    run("train", job, "--out", "run")
+    for command in (
+        ("train", job, "--out", "locked/run"),
+        ("train", job, "--out", "locked"),
+        ("export", "run", "--onnx", "locked/model.onnx"),
+        ("coordinator", "--listen", ":0", "--http", ":0", "--state", "locked"),
+        ("credentials", "locked/secrets"),
+    ):
+        (line,) = run(*command, via=disk.via, code=(1, 2), timeout=60).stderr.splitlines()
+        assert "locked" in line and "Read-only file system" in line
+
+
+def synced_only():
+    Path("synced").mkdir()
+    library = ROOT / "bazel-bin/tests/libsynced_only.so"
+    return ("env", f"LD_PRELOAD={library}", f"SYNCED={Path('synced').absolute()}")
+
+
+def lose_power(folder):
+    """Leaves of a folder in the current one only what was synced, by name and by contents."""
+
+    def restore(path, note):
+        kept = note.read_bytes() if note.exists() else b""
+        if note.suffix == ".file":
+            return path.write_bytes(kept)
+        path.mkdir()
+        for line in kept.decode().splitlines():
+            restore(path / line.split(" ", 1)[1], note.with_name(line.split(" ", 1)[0]))
+
+    shutil.rmtree(folder)
+    restore(Path("disk"), Path(f"synced/{Path.cwd().stat().st_ino}.folder"))
+    Path("disk", folder).rename(folder)
+
+
+def test_a_coordinator_keeps_what_it_acknowledged_through_a_loss_of_power(start_cluster):
+    cluster = start_cluster(via=synced_only())
+    cluster.via = ()
+    worker = cluster.add("worker")
+    job = write_job("job.yaml")
+    run("submit", job)
+    finished = run_json("watch", "1")
+    run("submit", job, *FOR_EVER)
+    gets_further("2")
+    paused = run_json("pause", "2")
+    worker.stop(signal.SIGKILL)
+    run("submit", job)
+    cluster.coordinator.stop(signal.SIGKILL)
+    lose_power("state")
+
+    cluster.start_coordinator(cluster.coordinator.address)
+    assert [it["state"] for it in run_json("jobs")] == ["QUEUED", "PAUSED", "SUCCEEDED"]
+    assert result(run_json("fetch", "1", "--out", "run")) == result(finished)
+    assert run_json("evaluate", "run")["eval"] == finished["eval"]
+    assert run_json("status", "2")["checkpoints"] == paused["checkpoints"] == [paused["steps"]]
+    assert_undisturbed_so_far("2", job)
+
+
+def test_a_finished_run_is_whole_after_a_loss_of_power():
+    job = write_job("job.yaml", checkpoint={"every_steps": 3})
+    run("train", job, "--out", "runs/a/b", via=synced_only())
+
+    def contents():
+        files = (it for it in Path("runs").rglob("[!.]*") if it.is_file())
+        return {it: it.read_bytes() for it in files if "tensorboard" not in it.parts}
+
+    before = contents()
+    lose_power("runs")
+    assert contents() == before
+    assert Path("runs/a/b/model.safetensors") in before
+
+
+def test_a_client_that_stops_reading_or_writing_is_cut_off(start_cluster):
+    cluster = start_cluster("--heartbeat-timeout", 1)
+    Path(f"state/artifacts/{'a' * 64}").write_bytes(bytes(64 << 20))
+    ended = threading.Event()
+
+    def half_an_upload():
+        yield _api.message("UploadArtifactRequest", chunk=b"start")
+        ended.wait(100)
+
+    def errors():
+        found = cluster.coordinator.metrics()
+        return sum(count for (name, *_), count in found.items() if "rpc_errors" in name)
+
+    with grpc.insecure_channel(cluster.coordinator.address) as channel:
+        request = _api.message("DownloadArtifactRequest", sha256="a" * 64)
+        download = _api.method(channel, "ArtifactService.DownloadArtifact")(request)
+        upload = _api.method(channel, "ArtifactService.UploadArtifact").future(half_an_upload())
+        assert next(download).chunk
+        wait_until(lambda: list(Path("state/artifacts").glob(".partial*")))
+        assert run_json("submit", write_job("job.yaml"))["job"] == "1"
+        try:
+            assert upload.exception(timeout=60).code() == grpc.StatusCode.CANCELLED
+        finally:
+            ended.set()
+        wait_until(lambda: errors() == 2)
+    assert [it.name for it in Path("state/artifacts").iterdir()] == ["a" * 64]
+
+
+@pytest.mark.parametrize("change", ["picture", "deletion", "shard", "array"])
+def test_data_that_changes_in_mid_run_fails_the_job_and_its_checkpoint_stays(cluster, change):
+    written = write_classes("data")
+    file, path = written[5][0], "data"
+    if change == "shard":
+        write_shard(file := (path := Path("shard.tar")), written)
+    elif change == "array":
+        np.save(file := Path("data/x_train.npy"), random_split(40)[0])
+        np.save("data/y_train.npy", np.arange(40) % 3)
+    cluster.add("worker", "--data-root", ".")
+    run("submit", picture_job(path, {"holdout": 0}, checkpoint={"every_steps": 50}), *FOR_EVER)
+    status_when("1", lambda summary: summary["checkpoints"])
+    if change == "deletion":
+        file.unlink()
+    else:
+        # The size stays, and so does all that would be parsed.
+        with file.open("r+b") as opened:
+            opened.seek(-1, os.SEEK_END)
+            opened.write(b"\1")
+    summary = run_json("watch", "1", code=2)
+    assert str(file) in summary["error"]
+    assert ("cannot be opened" if change == "deletion" else "has changed") in summary["error"]
+    assert run_json("fetch", "1", "--out", "run", code=1)["checkpoints"]
