@@ -121,6 +121,12 @@ TEST(JobFile, NamesTheLineTheFieldAndTheCause) {
   EXPECT_THAT(Parse(""), FailsWith("a.yaml: model: is required"));
 }
 
+TEST(JobFile, RefusesACommaOutsideAllBrackets) {
+  EXPECT_THAT(Parse(","), FailsWith("a.yaml:1: is not valid YAML: a comma"));
+  EXPECT_THAT(Parse("{model: resnet18,\n epochs: 2},"), FailsWith("a.yaml:2: is not valid YAML"));
+  EXPECT_THAT(Parse(kJob, {"epochs=[1],"}), FailsWith("is not valid YAML"));
+}
+
 TEST(JobFile, RefusesRunawayNestingAndAliases) {
   EXPECT_THAT(Parse(std::string(100000, '[')), FailsWith("nested too deeply"));
   std::string text = "data:\n  transforms:\n  - &t {normalize: {mean: [0";

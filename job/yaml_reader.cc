@@ -4,6 +4,7 @@
 #include <array>
 #include <set>
 #include <span>
+#include <sstream>
 #include <vector>
 
 #include <absl/strings/ascii.h>
@@ -11,6 +12,7 @@
 #include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
 #include <yaml-cpp/depthguard.h>
+#include <yaml-cpp/eventhandler.h>
 #include <yaml-cpp/yaml.h>
 
 #include "base/text.h"
@@ -67,13 +69,46 @@ std::string Tidied(std::string_view text) {
   return tidied;
 }
 
+// yaml-cpp takes a comma outside all brackets for an empty document, without moving past it, and so
+// finds documents until memory runs out.
+class EndlessDocumentGuard : public YAML::EventHandler {
+ public:
+  void OnDocumentStart(const YAML::Mark& mark) override {
+    if (mark.pos == last_start_)
+      throw YAML::ParserException(mark, "a comma or other sign is astray");
+    last_start_ = mark.pos;
+  }
+  void OnDocumentEnd() override {}
+  void OnNull(const YAML::Mark&, YAML::anchor_t) override {}
+  void OnAlias(const YAML::Mark&, YAML::anchor_t) override {}
+  void OnScalar(const YAML::Mark&, const std::string&, YAML::anchor_t,
+                const std::string&) override {}
+  void OnSequenceStart(const YAML::Mark&, const std::string&, YAML::anchor_t,
+                       YAML::EmitterStyle::value) override {}
+  void OnSequenceEnd() override {}
+  void OnMapStart(const YAML::Mark&, const std::string&, YAML::anchor_t,
+                  YAML::EmitterStyle::value) override {}
+  void OnMapEnd() override {}
+
+ private:
+  int last_start_ = -1;
+};
+
+std::vector<YAML::Node> DocumentsOf(const std::string& text) {
+  std::istringstream stream(text);
+  YAML::Parser parser(stream);
+  for (EndlessDocumentGuard guard; parser.HandleNextDocument(guard);) {
+  }
+  return YAML::LoadAll(text);
+}
+
 class Reader {
  public:
   Reader(const Source& source, Origins& origins) : source_(source), origins_(origins) {}
 
   absl::StatusOr<YAML::Node> Parse() const try {
     std::vector<YAML::Node> documents =
-        YAML::LoadAll(source_.is_file ? Tidied(source_.text) : std::string(source_.text));
+        DocumentsOf(source_.is_file ? Tidied(source_.text) : std::string(source_.text));
     std::erase_if(documents, [](const YAML::Node& document) { return document.IsNull(); });
     if (documents.size() > 1) {
       return Error(documents[1].Mark(), "", "a second document starts here; a file holds one job");
