@@ -27,6 +27,9 @@ void Reporter::Send(v1::TaskReport report) {
   report.set_generation(generation_);
   report.set_rank(rank_);
   if (report.details().has_profile()) report.set_trace_serial(trace_serial_);
+  if (report.has_progress()) latest_ = report.progress();
+  // The coordinator drops the progress of a generation that it has replaced, but takes its result.
+  if (report.outcome() == v1::OUTCOME_SUCCEEDED) *report.mutable_progress() = latest_;
   if (rank_ != 0) {
     erase_if(*report.mutable_events(), [](const v1::JobEvent& event) { return !event.has_note(); });
     for (v1::JobEvent& event : *report.mutable_events())

@@ -51,6 +51,7 @@ class Reporter : public train::Observer {
   int64_t generation_ = 0;
   int rank_ = 0;
   int64_t trace_serial_ = 0;
+  v1::Progress latest_;
   std::deque<v1::TaskReport> unsent_;
 
   std::jthread writer_;
