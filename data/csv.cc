@@ -143,8 +143,13 @@ absl::Status AddRow(const Cells& cells, const Columns& columns, const Listing& b
     rank = RankAsEvaluation(cell(*columns.split));
   if (!rank)
     return BadInput("the split is ", Quoted(cell(*columns.split)), ", not train, val or test");
-  return by_rank.try_emplace(*rank, blank)
-      .first->second.AddFile(WithSlashes(cell(columns.file)), cell(columns.label));
+  const std::string name = WithSlashes(cell(columns.file));
+  Listing& listing = by_rank.try_emplace(*rank, blank).first->second;
+  absl::Status added = listing.AddFile(name, cell(columns.label));
+  if (added.ok() || std::ranges::all_of(name, absl::ascii_isascii)) return added;
+  return BadInput(added.message(),
+                  "; if it seems to be there, its accents may be encoded in another way (NFC or "
+                  "NFD, as macOS writes them)");
 }
 
 }  // namespace

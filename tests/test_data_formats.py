@@ -67,6 +67,7 @@ def test_a_list_reads_alike_however_it_was_saved(head, row, encoding):
     ("row", "words"),
     [
         ("data/red/lost.png,red", "lost.png"),
+        ("data/red/cafe\u0301.png,red", "its accents may be encoded in another way"),
         ("data/red/000.png,", "has no label"),
         ("notes.txt,red", "is not the name of a JPEG"),
     ],
