@@ -5,15 +5,12 @@ import os
 import random
 import resource
 import shutil
-import signal
-import sqlite3
 import subprocess
 import time
 from pathlib import Path
 
 import pytest
 import torch
-import yaml
 from safetensors import safe_open
 from safetensors.torch import load_file
 
@@ -22,9 +19,7 @@ from tests.harness import (
     AWKWARD_JOB,
     FOR_EVER,
     LOCKSTEP,
-    ROOT,
     assert_undisturbed_so_far,
-    curves,
     descendants,
     gets_further,
     is_running,

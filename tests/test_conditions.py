@@ -1,4 +1,4 @@
-"""Disks, clients and data that let lockstep down: a clear error, and nothing acknowledged is lost."""
+"""Disks, clients and data that fail: a clear error, and nothing acknowledged is lost."""
 
 import os
 import shutil
