@@ -1,4 +1,4 @@
-"""Writes sound inputs for each reader of readers.cc to start from: python -m tests.fuzz.seeds DIR"""
+"""Writes sound inputs for readers.cc to start from: python -m tests.fuzz.seeds DIR"""
 
 import gzip
 import io
@@ -46,13 +46,14 @@ class Function(nn.Module):
 
 def onnx_models():
     tokens = Function(lambda x: x.reshape(x.shape[0], 18, 4))
+    first_token = Function(lambda x: x[:, 0])
     pad = nn.functional.pad
     for number, body in enumerate([
         [nn.Conv2d(2, 2, 3, groups=2), nn.BatchNorm2d(2), nn.ReLU6(), nn.MaxPool2d(2)],
         [nn.GroupNorm(1, 2), nn.Dropout(), nn.PReLU(), nn.AvgPool2d(3, 2, 1), nn.GELU()],
         [Function(lambda x: torch.cat([pad(x, (1, 0))[..., ::2], x[..., [0, 2]]], 3).mean(2))],
         [Function(lambda x: torch.where(x > 0, x.flip(2), x.split(1, 1)[0].repeat(1, 2, 1, 1)))],
-        [tokens, nn.TransformerEncoderLayer(4, 2, 4, batch_first=True), Function(lambda x: x[:, 0])],
+        [tokens, nn.TransformerEncoderLayer(4, 2, 4, batch_first=True), first_token],
     ]):  # fmt: skip
         model = nn.Sequential(*body, nn.Flatten(), nn.LazyLinear(3), nn.LogSoftmax(1))
         model(x := torch.zeros(2, 2, 6, 6))
@@ -69,7 +70,8 @@ def jobs():
         yield re.findall(rb"```yaml\n(.*?)```", text, re.S)[-1] + rest
     yield b"""{"model": {"layers": [&f flatten, {"linear": 4}, *f]}, "precision": "fp8_o2",
         "data": {"synthetic": {"shape": [3, 8, 8], "classes": 4}, "mixup": 1, "train_transforms":
-            [{"resize": 9}, {"random_crop": {"size": 6, "padding": 1}}, {"pad": 1}, "color_jitter"]},
+            [{"resize": 9}, {"random_crop": {"size": 6, "padding": 1}}, {"pad": 1},
+             "color_jitter"]},
         "optimizer": {"kind": "AdamW", "lr": 1e-3, "groups": [{"match": "1.*", "lr": 1}]},
         "schedule": {"kind": "multi_step", "milestones": [2]}, "sync": {"staleness": 2}}"""
 
