@@ -129,7 +129,7 @@ LOCKSTEP_VECTORISED void Widen(Numbers from, std::span<float> to) {
     case DType::kScaledE4M3:
       return DecodeBlocks(from.As<Block<E4M3>>(), to);
     default:
-      std::memmove(to.data(), from.data, to.size_bytes());
+      if (!to.empty()) std::memmove(to.data(), from.data, to.size_bytes());
   }
 }
 
@@ -144,7 +144,7 @@ LOCKSTEP_VECTORISED void Narrow(std::span<const float> from, Numbers to) {
     case DType::kScaledE4M3:
       return EncodeBlocks(from, kLargestE4M3, to.As<Block<E4M3>>());
     default:
-      std::memmove(to.As<void>(), from.data(), from.size_bytes());
+      if (!from.empty()) std::memmove(to.As<void>(), from.data(), from.size_bytes());
   }
 }
 

@@ -172,7 +172,7 @@ class Allreduce : public Exchange {
           Wait(group_->StartAllToAll(gathered_.data(), sent, gathered_.data(), received)));
     }
     std::vector<double> all(floats / 2);
-    std::memcpy(all.data(), gathered_.data(), floats * 4);
+    if (!all.empty()) std::memcpy(all.data(), gathered_.data(), floats * 4);
     return all;
   }
 

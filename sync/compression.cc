@@ -90,7 +90,7 @@ void EncodeFp8(std::span<const float> values, std::string& bytes) {
 
 absl::Status Decode(v1::Encoding encoding, std::string_view bytes, std::span<float> values) {
   if (encoding == v1::ENCODING_UNSPECIFIED && bytes.size() == values.size_bytes()) {
-    std::memcpy(values.data(), bytes.data(), bytes.size());
+    if (!values.empty()) std::memcpy(values.data(), bytes.data(), bytes.size());
   } else if (encoding == v1::ENCODING_FP16 && bytes.size() == 4 + 2 * values.size()) {
     ops::Widen({&bytes[4], ops::DType::kF16}, values);
     for (const auto factor = Load<float>(&bytes.front()); float& value : values) value *= factor;
