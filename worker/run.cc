@@ -1,5 +1,7 @@
 #include "worker/run.h"
 
+#include <malloc.h>
+
 #include <deque>
 #include <future>
 #include <memory>
@@ -105,6 +107,8 @@ absl::Status Serve(rpc::NodeLink& link, v1::TrainerOrders orders, JobMetrics& jo
 }  // namespace
 
 absl::Status Run(const Options& options) {
+  // Each job brings new threads. In time they would fill eight heaps a core, of 2 MiB each.
+  mallopt(M_ARENA_MAX, 2);
   RETURN_IF_ERROR(CheckPorts(options.ports));
   RETURN_IF_ERROR(At("--interface", CheckInterface(options)));
   ASSIGN_OR_RETURN(const std::vector<v1::Node> slots, Slots(options));
