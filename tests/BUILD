@@ -4,6 +4,8 @@ cc_binary(
     name = "libnvidia-ml.so.1",
     testonly = True,
     srcs = ["fake_nvml.cc"],
+    copts = ["-fno-sanitize=all"],
+    linkopts = ["-fno-sanitize=all"],
     linkshared = True,
 )
 
