@@ -179,7 +179,9 @@ def test_a_slow_worker_gets_fewer_shards(cluster):
     assert_undisturbed_so_far("1", "job.yaml")
 
 
-def test_doctor_measures_each_pair(cluster):
+def test_doctor_measures_each_pair(start_cluster):
+    # A frozen worker must still be listed once doctor has checked every operator.
+    cluster = start_cluster("--heartbeat-timeout", 300)
     assert run_json("doctor")["pairs"] == []
     workers = [cluster.add("worker") for _ in range(3)]
     pairs = run_json("doctor", "--cluster")["pairs"]
