@@ -23,10 +23,12 @@ cc_binary(
 
 unit(
     name = "arguments",
+    copts = UNHURRIED,
 )
 
 unit(
     name = "checkpoint_folder",
+    copts = UNHURRIED,
     deps = [
         ":terminal",
         "//job:retention",
@@ -80,6 +82,7 @@ unit(
 
 unit(
     name = "doctor",
+    copts = UNHURRIED,
     deps = [
         "//base:signals",
         "//ops:conformance",
@@ -115,6 +118,7 @@ unit(
         ":doctor",
         ":report",
         "//job:events",
+        "//job:message_json",
         "//job:retention",
         "//job:state",
         "//proto:coordinator",
@@ -135,6 +139,7 @@ unit(
 
 unit(
     name = "report",
+    copts = UNHURRIED,
     deps = [
         "//ops:tensor",
         "//proto:job",
@@ -143,6 +148,7 @@ unit(
 
 unit(
     name = "resume",
+    copts = UNHURRIED,
     deps = [
         ":checkpoint_folder",
         ":start_weights",
@@ -191,6 +197,7 @@ unit(
 
 unit(
     name = "supervisor",
+    copts = UNHURRIED,
     deps = [
         ":follow",
         ":local_cluster",

@@ -14,6 +14,7 @@
 #include "base/text.h"
 #include "cli/json.h"
 #include "cli/terminal.h"
+#include "job/message_json.h"
 #include "rpc/access.h"
 #include "rpc/certificates.h"
 
@@ -101,7 +102,7 @@ class Keyring {
     own.set_format_version(1);
     own.set_authority(cluster_.authority());
     own.set_token(AddAccount(name, role, cluster_));
-    written_.emplace_back(FileOf(name), MessageJson(own));
+    written_.emplace_back(FileOf(name), job::MessageJson(own));
     written_.emplace_back(FileOf(name, ".token"), own.token() + "\n");
     return absl::OkStatus();
   }
@@ -120,7 +121,7 @@ class Keyring {
   }
 
   absl::Status Save() {
-    written_.emplace_back(FileOf(kCluster), MessageJson(cluster_));
+    written_.emplace_back(FileOf(kCluster), job::MessageJson(cluster_));
     for (const Path& file : removed_) RemoveFile(file);
     for (const auto& [file, text] : written_) RETURN_IF_ERROR(WriteFileAtomically(file, text));
     return absl::OkStatus();
@@ -178,7 +179,7 @@ absl::StatusOr<Path> CredentialsForRanks() {
   ASSIGN_OR_RETURN(const rpc::Certified authority, rpc::NewAuthority());
   ASSIGN_OR_RETURN(const v1::Credentials credentials, NewCluster(authority, {}));
   const Path own = file.string() + "." + UnguessableId();
-  RETURN_IF_ERROR(WriteFileAtomically(own, MessageJson(credentials)));
+  RETURN_IF_ERROR(WriteFileAtomically(own, job::MessageJson(credentials)));
   // Unlike a rename, it lets only the first rank succeed, on NFS too.
   const absl::Status status = link(own.c_str(), file.c_str()) == 0 || errno == EEXIST
                                   ? absl::OkStatus()

@@ -1,11 +1,10 @@
 #include "cli/json.h"
 
-#include <absl/log/absl_check.h>
 #include <absl/strings/ascii.h>
-#include <google/protobuf/json/json.h>
 #include <nlohmann/json.hpp>
 
 #include "job/events.h"
+#include "job/message_json.h"
 #include "job/retention.h"
 #include "job/state.h"
 #include "telemetry/diagnosis.h"
@@ -26,7 +25,9 @@ Json ListOf(const Repeated& values) {
   return std::vector(values.begin(), values.end());
 }
 
-Json JsonOf(const google::protobuf::Message& message) { return Json::parse(MessageJson(message)); }
+Json JsonOf(const google::protobuf::Message& message) {
+  return Json::parse(job::MessageJson(message));
+}
 
 Json Summary(const v1::Job& job) {
   const v1::Profile timed = telemetry::RunningProfile(job.progress());
@@ -286,17 +287,6 @@ std::string RowsJson(const std::vector<std::vector<std::string>>& rows) {
 std::string OnlyField(const std::string& object, const std::string& name) {
   const Json all = Json::parse(object, nullptr, /*allow_exceptions=*/false);
   return all.is_object() ? Text(Json{{name, all.value(name, Json())}}, 2) : object;
-}
-
-std::string MessageJson(const google::protobuf::Message& message) {
-  std::string text;
-  ABSL_CHECK_OK(
-      google::protobuf::json::MessageToJsonString(message, &text,
-                                                  {.add_whitespace = true,
-                                                   .always_print_fields_with_no_presence = true,
-                                                   .preserve_proto_field_names = true,
-                                                   .unquote_int64_if_possible = true}));
-  return text;
 }
 
 std::string FieldJson(const std::string& name, std::string_view text) {

@@ -38,9 +38,6 @@ std::string RowsJson(const std::vector<std::vector<std::string>>& rows);
 // An object with that field alone. Text that is no object stays as it is.
 std::string OnlyField(const std::string& object, const std::string& name);
 
-// With its fields' own names, all of them.
-std::string MessageJson(const google::protobuf::Message& message);
-
 // These two take one line.
 std::string FieldJson(const std::string& name, std::string_view text);
 std::string AddressesJson(const std::string& grpc, const std::string& http);

@@ -4,11 +4,11 @@
 
 #include <absl/strings/str_format.h>
 
-#include "cli/json.h"
 #include "cli/run_folder.h"
 #include "cli/terminal.h"
 #include "history/cluster_runs.h"
 #include "job/changes.h"
+#include "job/message_json.h"
 #include "job/state.h"
 
 namespace lockstep::cli {
@@ -60,7 +60,7 @@ absl::Status Recorder::CopyTrace(const v1::Job& job) {
   if (job.trace_sha256().empty() || job.trace_sha256() == copied_trace_) return absl::OkStatus();
   ASSIGN_OR_RETURN(const v1::JobDetails details, source_->Details(job.id()));
   RETURN_IF_ERROR(client_.Download(job.trace_sha256(), folder_ / kTraceFile));
-  RETURN_IF_ERROR(WriteFileAtomically(folder_ / kProfileFile, MessageJson(details.profile())));
+  RETURN_IF_ERROR(WriteFileAtomically(folder_ / kProfileFile, job::MessageJson(details.profile())));
   copied_trace_ = job.trace_sha256();
   return absl::OkStatus();
 }

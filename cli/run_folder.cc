@@ -15,6 +15,7 @@
 #include "cli/terminal.h"
 #include "job/changes.h"
 #include "job/job_file.h"
+#include "job/message_json.h"
 #include "job/yaml_writer.h"
 #include "train/checkpoint.h"
 
@@ -128,7 +129,7 @@ absl::Status RunFolder::WriteBest() const {
   ASSIGN_OR_RETURN(const std::string bytes, ReadFile(file, model::kMaxWeightsFileBytes));
   ASSIGN_OR_RETURN(const v1::Manifest manifest, At(file.string(), train::PeekManifest(bytes)));
   if (manifest.has_inputs()) {
-    RETURN_IF_ERROR(WriteFileAtomically(path_ / kInputsFile, MessageJson(manifest.inputs())));
+    RETURN_IF_ERROR(WriteFileAtomically(path_ / kInputsFile, job::MessageJson(manifest.inputs())));
   }
   if (best == nullptr) return absl::OkStatus();
   ASSIGN_OR_RETURN(const std::string weights, At(file.string(), train::WeightsFileIn(bytes)));

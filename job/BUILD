@@ -37,6 +37,11 @@ unit(
 )
 
 unit(
+    name = "message_json",
+    deps = ["@deps//:protobuf"],
+)
+
+unit(
     name = "recipe",
     deps = [
         "//base:status",

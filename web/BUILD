@@ -34,6 +34,7 @@ unit(
         "//history:query",
         "//history:runs",
         "//job:events",
+        "//job:message_json",
         "//job:yaml_writer",
         "//telemetry:diagnosis",
         "//telemetry:http",

@@ -5,12 +5,12 @@
 
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_split.h>
-#include <google/protobuf/json/json.h>
 #include <nlohmann/json.hpp>
 
 #include "base/version.h"
 #include "history/query.h"
 #include "job/events.h"
+#include "job/message_json.h"
 #include "job/state.h"
 #include "job/yaml_writer.h"
 #include "telemetry/diagnosis.h"
@@ -31,17 +31,9 @@ HttpResponse Respond(const Json& value) {
   return {kJson, value.dump(-1, ' ', false, Json::error_handler_t::replace)};
 }
 
-std::string JsonText(const google::protobuf::Message& message) {
-  std::string text;
-  const absl::Status status =
-      google::protobuf::json::MessageToJsonString(message, &text,
-                                                  {.always_print_fields_with_no_presence = true,
-                                                   .preserve_proto_field_names = true,
-                                                   .unquote_int64_if_possible = true});
-  return status.ok() ? text : "null";
+Json JsonOf(const google::protobuf::Message& message) {
+  return Json::parse(job::MessageJson(message));
 }
-
-Json JsonOf(const google::protobuf::Message& message) { return Json::parse(JsonText(message)); }
 
 int64_t NumberIn(const HttpRequest& request, const std::string& name) {
   int64_t number = 0;
@@ -114,7 +106,7 @@ Answer Curves(Runs& runs, const std::string& id, const HttpRequest& request) {
   wanted.set_last_step(NumberIn(request, "last"));
   wanted.set_thin_to(1000);
   ASSIGN_OR_RETURN(const v1::GetCurvesResponse curves, runs.Curves(wanted));
-  return HttpResponse{kJson, JsonText(curves)};
+  return HttpResponse{kJson, job::MessageJson(curves, /*indented=*/false)};
 }
 
 Answer Events(Runs& runs, const std::string& id, int64_t after) {
