@@ -1,5 +1,6 @@
 """Sharing a cluster: priorities, labels and drains, uploads, deletion and backups."""
 
+import os
 import shutil
 import signal
 import subprocess
@@ -118,6 +119,31 @@ def test_data_that_only_the_submitter_has_is_uploaded_once(cluster, monkeypatch)
     assert Path("state/artifacts", upload).stat().st_ino == stored
     run("delete", "2")
     assert artifacts() == {upload}
+
+
+def test_an_old_upload_goes_unless_a_job_reads_it(start_cluster):
+    cluster = start_cluster("--heartbeat-timeout", 300)
+
+    def submit(seed, *flags):
+        write_idx("set", random_split(60, seed=seed))
+        job = write_job("job.yaml", data={"path": "set"})
+        return run_json("submit", job, "--upload-data", *flags)["job"]
+
+    def uploads():
+        return set(filter(Path.is_dir, Path("cache/uploads").iterdir()))
+
+    reader = cluster.add("worker")
+    run("watch", submit(1))
+    (unused,) = uploads()
+    gets_further(submit(2, *FOR_EVER, "--workers", 1))
+    (in_use,) = uploads() - {unused}
+    # As after a jump of the clock, before the worker has marked its folder again.
+    reader.signal_all(signal.SIGSTOP)
+    for entry in Path("cache/uploads").iterdir():
+        os.utime(entry, (0, 0))
+    cluster.add("worker")
+    run("watch", submit(3))
+    assert (unused.exists(), in_use.exists()) == (False, True)
 
 
 def test_an_upload_has_what_a_folders_list_names(cluster):

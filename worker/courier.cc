@@ -66,7 +66,10 @@ absl::Status Courier::Fetch() {
     return Persist([&] { return coordinator_.Download(sha256, folder_ / name); });
   };
   if (!task_.data_sha256().empty()) {
-    RETURN_IF_ERROR(Persist([&] { return FetchUpload(task_.data_sha256(), coordinator_); }));
+    RETURN_IF_ERROR(Persist([&]() -> absl::Status {
+      ASSIGN_OR_RETURN(held_upload_, HoldUpload(task_.data_sha256(), coordinator_));
+      return absl::OkStatus();
+    }));
   }
   for (const v1::Checkpoint& checkpoint : task_.checkpoints()) {
     absl::Status status = download(checkpoint.sha256(), kOwnCheckpointFile);

@@ -39,6 +39,7 @@ class Courier {
   std::atomic<bool> closing_ = false;
   const rpc::CoordinatorClient coordinator_;
   const Bell& bell_;
+  Descriptor held_upload_;
 
   std::mutex mutex_;
   std::condition_variable_any posted_;

@@ -10,9 +10,12 @@ namespace lockstep::worker {
 
 Path UploadFolder(const std::string& sha256);
 
-// Fills that folder, unless it is there already. One that has not been kept for 30 days goes.
-absl::Status FetchUpload(const std::string& sha256, const rpc::CoordinatorClient& coordinator);
+// Fills that folder if need be. It stays while the result lives, whatever the clock does.
+// UNAVAILABLE while another worker fills or removes it.
+absl::StatusOr<Descriptor> HoldUpload(const std::string& sha256,
+                                      const rpc::CoordinatorClient& coordinator);
 
+// A folder that nobody holds may go 30 days after this.
 void KeepUpload(const std::string& sha256);
 
 }  // namespace lockstep::worker
