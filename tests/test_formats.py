@@ -99,3 +99,18 @@ def test_a_run_folder_with_inputs_and_a_profile_opens():
 def test_a_sweep_file_opens():
     run("sweep", FORMATS / "0.4.0/sweep.yaml", "--local")
     assert [job["name"] for job in run_json("jobs", "--local")] == ["search-2", "search-1"]
+
+
+def test_credentials_open(start_cluster, monkeypatch):
+    # The samples hold no keys, and no certificates, which would expire.
+    run("credentials", "fresh")
+    fresh = json.loads(Path("fresh/cluster.json").read_text())
+    for sample in (FORMATS / "0.4.0/credentials").iterdir():
+        fields = json.loads(sample.read_text())
+        fields |= {name: fresh[name] for name, value in fields.items() if value == "PEM"}
+        Path(sample.name).touch(0o600)
+        Path(sample.name).write_text(json.dumps(fields))
+    start_cluster("--credentials", "cluster.json")
+    monkeypatch.setenv("LOCKSTEP_CREDENTIALS", "alice.json")
+    run("submit", FORMATS / "0.1.0/job.yaml")
+    assert [job["owner"] for job in run_json("jobs")] == ["alice"]
