@@ -21,6 +21,10 @@
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_join.h>
 #include <absl/strings/str_split.h>
+
+// Its templates are instantiated again in each source that has them, which takes a second.
+#ifdef LOCKSTEP_USES_PROTOBUF
 #include <google/protobuf/descriptor.pb.h>
 #include <google/protobuf/generated_message_bases.h>
 #include <google/protobuf/map_field.h>
+#endif

@@ -33,15 +33,20 @@ clang_tidy_script() {
   folder=$cache/tidy/$(cat tools/{common_headers.h,lint.sh} <(echo "$linters $deps") | sha256sum | cut -c1-12)
   if [[ ! -e $folder/run ]]; then
     # One instruction set is enough to see every line of a kernel.
-    flags=(-std=c++20 -DABSL_DEFINE_UNQUALIFIED_STATUS_MACROS -DHWY_COMPILE_ONLY_STATIC
+    flags=(-std=c++20 -DABSL_DEFINE_UNQUALIFIED_STATUS_MACROS -DHWY_COMPILE_ONLY_STATIC -D_GLIBCXX_CHRONO_IO_H
       -isystem "$deps/include" --sysroot="$("$deps/bin/gcc" -print-sysroot)"
       --gcc-install-dir="$(dirname "$("$deps/bin/gcc" -print-libgcc-file-name)")")
     mkdir -p "$folder"
     cp tools/common_headers.h "$folder/common.h"
-    "$linters/bin/clang-22" -x c++-header "${flags[@]}" -fpch-instantiate-templates \
-      -Xclang -fno-pch-timestamp "$folder/common.h" -o "$folder/common.pch"
-    printf '#!/bin/bash\nexec %q --quiet "$@" %s\n' "$linters/bin/clang-tidy" \
-      "$(printf '%q ' "${flags[@]}" -include-pch "$folder/common.pch")" >"$folder/run.$$"
+    local precompile=("$linters/bin/clang-22" -x c++-header "${flags[@]}" -fpch-instantiate-templates
+      -Xclang -fno-pch-timestamp "$folder/common.h")
+    "${precompile[@]}" -o "$folder/plain.pch"
+    "${precompile[@]}" -DLOCKSTEP_USES_PROTOBUF -o "$folder/protobuf.pch"
+    cat >"$folder/run.$$" <<EOF
+#!/bin/bash
+[[ \$* == *-DLOCKSTEP_USES_PROTOBUF* ]] && kind=protobuf || kind=plain
+exec ${linters@Q}/bin/clang-tidy --quiet "\$@" ${flags[*]@Q} -include-pch ${folder@Q}/\$kind.pch
+EOF
     chmod +x "$folder/run.$$"
     mv "$folder/run.$$" "$folder/run"
   fi

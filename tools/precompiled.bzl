@@ -7,6 +7,13 @@ UNHURRIED = ["-O0", "-U_FORTIFY_SOURCE"]
 PRECOMPILED_COPTS = ["-include", "$(BINDIR)/tools/precompiled.h"]
 PRECOMPILED = ["//tools:precompiled"]
 
+_VARIANTS = {
+    "optimised": [],
+    "optimised-protobuf": ["-DLOCKSTEP_USES_PROTOBUF"],
+    "unhurried": UNHURRIED,
+    "unhurried-protobuf": UNHURRIED + ["-DLOCKSTEP_USES_PROTOBUF"],
+}
+
 def _precompiled_header(ctx):
     toolchain = ctx.attr._toolchain[cc_common.CcToolchainInfo]
     features = cc_common.configure_features(ctx = ctx, cc_toolchain = toolchain)
@@ -15,7 +22,7 @@ def _precompiled_header(ctx):
     files = [header]
 
     # GCC takes whichever file of NAME.h.gch/ fits its options, or else the header itself.
-    for variant, extra in {"optimised": [], "unhurried": UNHURRIED}.items():
+    for variant, extra in _VARIANTS.items():
         output = ctx.actions.declare_file("%s.gch/%s" % (header.basename, variant))
         flags = cc_common.get_memory_inefficient_command_line(
             feature_configuration = features,
