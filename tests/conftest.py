@@ -3,12 +3,17 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import torch
 
 from bench.machines import Network
 from tests.harness import LOCKSTEP, Cluster, background, closed_port, write_job
 
 DATA_DIR = os.environ.get("LOCKSTEP_DATA_DIR")
 OUTSIDE = dict(os.environ)
+
+if "PYTEST_XDIST_WORKER" in os.environ:
+    # PyTorch's threads spin while they wait for each other, on cores that another test needs.
+    torch.set_num_threads(1)
 
 
 @pytest.fixture(autouse=True)

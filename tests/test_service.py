@@ -135,7 +135,7 @@ def test_an_old_upload_goes_unless_a_job_reads_it(start_cluster):
     reader = cluster.add("worker")
     run("watch", submit(1))
     (unused,) = uploads()
-    gets_further(submit(2, *FOR_EVER, "--workers", 1))
+    gets_further(submit(2, *FOR_EVER, "--set", "workers=1"))
     (in_use,) = uploads() - {unused}
     # As after a jump of the clock, before the worker has marked its folder again.
     reader.signal_all(signal.SIGSTOP)

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import math
 
 import numpy as np
 import torch
@@ -74,16 +75,17 @@ def torch_step(model, optimizer, images, labels, shard_size, clip_norm=None, **l
 
 
 def assert_same_update(start, ours, theirs, tolerance=8e-3):
-    updates = {name: (theirs[name] - start[name]).double() for name in start}
-    errors = {name: ours[name].double() - theirs[name] for name in start}
+    def distance(name, state):
+        return torch.dist(theirs[name].double(), state[name].double()).item()
+
+    updates = {name: distance(name, start) for name in start}
     # A bias before BatchNorm has no true gradient.
-    names = [name for name in start if updates[name].norm() > 1e-12]
-    for name in names:
+    errors = {name: distance(name, ours) for name in start if updates[name] > 1e-12}
+    for name, error in errors.items():
         # Where one BatchNorm fixes the mean that the next sees, that moves by rounding alone.
         rounding = 1e-6 * start[name].norm() if name.endswith("running_mean") else 0
-        assert errors[name].norm() <= 3 * tolerance * updates[name].norm() + rounding, name
-    weights = [name for name in names if name.endswith(("weight", "bias"))]
-    error, update = (
-        torch.cat([of[name].flatten() for name in weights]) for of in (errors, updates)
-    )
-    assert error.norm() <= tolerance * update.norm()
+        assert error <= 3 * tolerance * updates[name] + rounding, name
+    weights = [name for name in errors if name.endswith(("weight", "bias"))]
+    error, update = (math.hypot(*(of[name] for name in weights)) for of in (errors, updates))
+    assert update > 0
+    assert error <= tolerance * update
