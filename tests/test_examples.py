@@ -5,6 +5,7 @@ import pytest
 from tests.harness import ROOT, run_json
 
 
+@pytest.mark.plain_build
 @pytest.mark.parametrize(
     ("name", "steps", "accuracy"),
     [("mlp", 1876, 0.92), ("lenet_bn", 9380, 0.99), ("convnet", 3752, 0.986)],

@@ -123,6 +123,7 @@ def test_what_cannot_be_had_is_refused_with_the_cause(hub, monkeypatch):
     assert "HF_HUB_OFFLINE" in refusal("train", pretrained_job())
 
 
+@pytest.mark.plain_build
 def test_finetuning_tells_ants_from_bees(real_data, real_hub):
     photos = real_data("photos")
     job = ROOT / "examples/finetune.yaml"

@@ -12,6 +12,8 @@ import signal
 import time
 from pathlib import Path
 
+import pytest
+
 from tests.harness import descendants, result, run_json, wait_until, write_job
 
 SECONDS = int(os.environ.get("SOAK_SECONDS", "10"))
@@ -33,6 +35,7 @@ def holdings(service):
     }
 
 
+@pytest.mark.plain_build
 def test_memory_descriptors_threads_and_series_stay_flat(start_cluster):
     job = write_job("job.yaml", epochs=20, eval={"every_epochs": 10}, workers={"max": 3})
     expected = result(run_json("train", job, "--workers", 1))
