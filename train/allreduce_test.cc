@@ -194,3 +194,7 @@ TEST(Allreduce, InTheLibrarysOrderKeepsTheWorkersEqualAndClose) {
 
 }  // namespace
 }  // namespace lockstep::train
+
+// For LeakSanitizer: no group is ever taken apart, as sync/ucc.h explains.
+// NOLINTNEXTLINE(readability-identifier-naming)
+extern "C" const char* __lsan_default_suppressions() { return "leak:libucs.so\nleak:libuct.so"; }

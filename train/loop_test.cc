@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstdlib>
+#include <new>
 
 #include "model/safetensors.h"
 #include "ops/cpu/backend.h"
@@ -16,6 +17,10 @@ thread_local int64_t allocations = 0;
 void* operator new(size_t bytes) {
   ++allocations;
   return std::malloc(bytes);
+}
+// A sanitizer's own would not pair with these deletes.
+void* operator new(size_t bytes, const std::nothrow_t& /*tag*/) noexcept {
+  return operator new(bytes);
 }
 void operator delete(void* memory) noexcept { std::free(memory); }
 void operator delete(void* memory, size_t /*bytes*/) noexcept { std::free(memory); }
