@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <cstring>
 #include <limits>
 
 #include "base/random.h"
@@ -44,7 +45,7 @@ absl::Status Fault(const Parts&... parts) {
 }
 
 bool SameBits(const std::vector<float>& a, const std::vector<float>& b) {
-  return std::ranges::equal(BytesOf(a), BytesOf(b));
+  return a.size() == b.size() && (a.empty() || std::memcmp(a.data(), b.data(), a.size() * 4) == 0);
 }
 
 absl::Status CheckSameBits(const absl::StatusOr<HostTensors>& got, const HostTensors& want,
@@ -84,8 +85,12 @@ absl::Status CheckClose(const HostTensor& got, const HostTensor& want, double ro
   return absl::OkStatus();
 }
 
-// Launches the operator on two branches at once.
-absl::StatusOr<HostTensors> Run(Backend& backend, const Call& call, bool in_place = false) {
+struct Launching {
+  int branches = 2;
+  bool in_place = false;
+};
+
+absl::StatusOr<HostTensors> Run(Backend& backend, const Call& call, Launching how = {}) {
   ASSIGN_OR_RETURN(const std::unique_ptr<Kernel> kernel, backend.Compile(call.op, call.types));
   const Types& types = call.types.outputs;
   Image image;
@@ -99,12 +104,12 @@ absl::StatusOr<HostTensors> Run(Backend& backend, const Call& call, bool in_plac
     written.push_back(call.initial.empty() ? image.Append(types[i])
                                            : image.Append(types[i], call.initial[i].values));
   }
-  if (in_place) written[0] = read[0];
+  if (how.in_place) written[0] = read[0];
   written.push_back(image.Append({{CeilDiv(kernel->workspace_bytes(), 4)}}));
 
   std::vector<std::unique_ptr<Buffer>> buffers;
   Stage stage;
-  for (int branch = 0; branch < 2; ++branch) {
+  for (int branch = 0; branch < how.branches; ++branch) {
     ASSIGN_OR_RETURN(buffers.emplace_back(), backend.Allocate(std::ssize(image.words) * 4));
     const Address base = buffers.back()->address();
     RETURN_IF_ERROR(backend.Upload(BytesOf(image.words), base));
@@ -132,7 +137,7 @@ absl::StatusOr<HostTensors> Run(Backend& backend, const Call& call, bool in_plac
     }
     if (!SameBits(after, image.words)) return Fault("it wrote outside its outputs and workspace");
   }
-  RETURN_IF_ERROR(CheckSameBits(results[1], results[0], "between branches"));
+  RETURN_IF_ERROR(CheckSameBits(results.back(), results[0], "between branches"));
   return results[0];
 }
 
@@ -148,7 +153,7 @@ absl::Status Compare(Backend& backend, Backend* twin, const Call& call, const Ho
     RETURN_IF_ERROR(CheckSameBits(Run(*twin, call), got, "on more threads"));
   }
   if (!RunsInPlace(call.op, call.types)) return absl::OkStatus();
-  return CheckSameBits(Run(backend, call, /*in_place=*/true), got, "in place");
+  return CheckSameBits(Run(backend, call, {.in_place = true}), got, "in place");
 }
 
 }  // namespace
@@ -182,7 +187,7 @@ HostTensors Examiner::Check(const Op& op, const HostTensors& inputs, double roun
     return zeros;
   }
   ++cases_;
-  HostTensors want = Run(*reference::NewBackend(), call).value();
+  HostTensors want = Run(*reference::NewBackend(), call, {.branches = 1}).value();
   status_ = At(name, Compare(backend_, options_.twin, call, want, roundings));
   return want;
 }

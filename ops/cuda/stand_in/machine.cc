@@ -19,11 +19,13 @@ namespace lockstep::stand_in {
 namespace {
 
 constexpr int64_t kPage = 4096;
+constexpr int64_t kHugePage = 2 << 20;
 constexpr int kPinned = -1;
 
 struct Allocation {
   char* pages;
   int64_t page_bytes;
+  int64_t guard_bytes;
   int64_t bytes;
   int device;
 };
@@ -117,22 +119,25 @@ int& CurrentDevice() {
 
 void* Allocate(int64_t bytes, bool pinned) {
   if (!pinned && bytes > FreeBytes()) return nullptr;
-  const int64_t page_bytes = RoundUp(bytes, kPage);
-  auto* pages = static_cast<char*>(mmap(nullptr, page_bytes + kPage, PROT_READ | PROT_WRITE,
-                                        MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
-  // A few megabytes show what is read too soon, and the rest then takes no memory.
-  std::memset(pages, 0xFF, std::min<int64_t>(page_bytes, 4 << 20));
-  const int64_t open = pinned ? page_bytes : 0;
-  mprotect(pages + open, page_bytes + kPage - open, PROT_NONE);
+  // Protect takes time for each page.
+  const int64_t page = bytes < kHugePage ? kPage : kHugePage;
+  const int64_t page_bytes = RoundUp(bytes, page);
+  auto* pages = static_cast<char*>(
+      mmap(nullptr, page_bytes + page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  if (page == kHugePage) madvise(pages, page_bytes, MADV_HUGEPAGE);
   char* start = pages + page_bytes - RoundUp(bytes, 256);
-  allocations[start] = {pages, page_bytes, bytes, pinned ? kPinned : CurrentDevice()};
+  // A few megabytes show what is read too soon, and the rest then takes no memory.
+  std::memset(pages, 0xFF, std::min<int64_t>(page_bytes, start - pages + (4 << 20)));
+  const int64_t open = pinned ? page_bytes : 0;
+  mprotect(pages + open, page_bytes + page - open, PROT_NONE);
+  allocations[start] = {pages, page_bytes, page, bytes, pinned ? kPinned : CurrentDevice()};
   return start;
 }
 
 bool Free(void* start, bool pinned) {
   const auto entry = allocations.extract(static_cast<char*>(start));
   if (!entry || (entry.mapped().device == kPinned) != pinned) return false;
-  munmap(entry.mapped().pages, entry.mapped().page_bytes + kPage);
+  munmap(entry.mapped().pages, entry.mapped().page_bytes + entry.mapped().guard_bytes);
   return true;
 }
 
