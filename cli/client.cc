@@ -127,7 +127,6 @@ Result ListWorkers(const ClientOptions& options) {
 }
 
 Result Doctor(const ClientOptions& options, bool cluster) {
-  const std::vector<Finding> machine = ExamineMachine();
   std::vector<v1::Node> workers;
   if (cluster) {
     ASSIGN_OR_RETURN(const std::vector<v1::NodeStatus> nodes, SortedNodes(options));
@@ -140,7 +139,9 @@ Result Doctor(const ClientOptions& options, bool cluster) {
     }
     if (workers.size() < 2) PrintError("the cluster has no two workers to try");
   }
+  // The machine takes longer, and the list of workers would grow stale meanwhile.
   const std::vector<PairFinding> pairs = ExaminePairs(workers);
+  const std::vector<Finding> machine = ExamineMachine();
   if (StopRequested()) return absl::CancelledError("stopped");
   Print(options.json ? FindingsJson(machine, pairs) : FindingsTables(machine, pairs));
   const auto failed = [](const PairFinding& pair) { return !pair.result.ok(); };

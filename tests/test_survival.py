@@ -180,15 +180,19 @@ def test_a_slow_worker_gets_fewer_shards(cluster):
 
 
 def test_doctor_measures_each_pair(start_cluster):
-    # A frozen worker must still be listed once doctor has checked every operator.
-    cluster = start_cluster("--heartbeat-timeout", 300)
-    assert run_json("doctor")["pairs"] == []
+    # A frozen worker must still be listed when doctor starts.
+    cluster = start_cluster("--heartbeat-timeout", 60)
     workers = [cluster.add("worker") for _ in range(3)]
     pairs = run_json("doctor", "--cluster")["pairs"]
     assert len({tuple(pair["workers"]) for pair in pairs}) == 3
     assert all(pair["bytes_per_second"] > 0 and pair["latency_seconds"] > 0 for pair in pairs)
     workers[0].signal_all(signal.SIGSTOP)
     assert run("doctor", "--cluster", code=1).stdout.count("FAULT: cannot reach") == 2
+
+
+def test_doctor_needs_a_coordinator_only_for_the_cluster():
+    assert run_json("doctor")["pairs"] == []
+    assert "cannot reach the coordinator" in refusal("doctor", "--cluster", code=1)
 
 
 def test_network_flags_are_checked():
