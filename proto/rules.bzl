@@ -19,7 +19,6 @@ def _generate(name, path, kind, flags, deps):
         copts = PRECOMPILED_COPTS + ["-O1", "-w"],
         includes = ["."],
         linkstatic = True,
-        tags = ["generated"],
         deps = deps + PRECOMPILED,
     )
 

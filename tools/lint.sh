@@ -25,32 +25,20 @@ format() {
   "$bin/ruff" format --quiet
 }
 
-# Prints a script that runs clang-tidy with the common headers precompiled, making it if need be.
-clang_tidy_script() {
-  local linters=$1 deps folder flags
-  deps=$(environment deps)
+clang_tidy() {
+  local linters=$1 deps peers actions status=0
+  deps=$(environment deps) peers=$(environment peers) actions=$(mktemp)
+  # Some headers are generated. One instruction set is enough to see every line of a kernel.
   # shellcheck disable=SC2154
-  folder=$cache/tidy/$(cat tools/{common_headers.h,lint.sh} <(echo "$linters $deps") | sha256sum | cut -c1-12)
-  if [[ ! -e $folder/run ]]; then
-    # One instruction set is enough to see every line of a kernel.
-    flags=(-std=c++20 -DABSL_DEFINE_UNQUALIFIED_STATUS_MACROS -DHWY_COMPILE_ONLY_STATIC -D_GLIBCXX_CHRONO_IO_H
-      -isystem "$deps/include" --sysroot="$("$deps/bin/gcc" -print-sysroot)"
-      --gcc-install-dir="$(dirname "$("$deps/bin/gcc" -print-libgcc-file-name)")")
-    mkdir -p "$folder"
-    cp tools/common_headers.h "$folder/common.h"
-    local precompile=("$linters/bin/clang-22" -x c++-header "${flags[@]}" -fpch-instantiate-templates
-      -Xclang -fno-pch-timestamp "$folder/common.h")
-    "${precompile[@]}" -o "$folder/plain.pch"
-    "${precompile[@]}" -DLOCKSTEP_USES_PROTOBUF -o "$folder/protobuf.pch"
-    cat >"$folder/run.$$" <<EOF
-#!/bin/bash
-[[ \$* == *-DLOCKSTEP_USES_PROTOBUF* ]] && kind=protobuf || kind=plain
-exec ${linters@Q}/bin/clang-tidy --quiet "\$@" ${flags[*]@Q} -include-pch ${folder@Q}/\$kind.pch
-EOF
-    chmod +x "$folder/run.$$"
-    mv "$folder/run.$$" "$folder/run"
-  fi
-  echo "$folder/run"
+  bazel build --show_result=0 //... &&
+    bazel aquery --output=jsonproto --noinclude_artifacts 'mnemonic(CppCompile, //...)' >"$actions" &&
+    env --chdir="$(bazel info execution_root)" "$peers/bin/python" "$PWD/tools/tidy.py" \
+      "$actions" "$cache/tidy" "$linters/bin" \
+      -std=c++20 -DHWY_COMPILE_ONLY_STATIC -D_GLIBCXX_CHRONO_IO_H \
+      -isystem "$deps/include" --sysroot="$("$deps/bin/gcc" -print-sysroot)" \
+      --gcc-install-dir="$(dirname "$("$deps/bin/gcc" -print-libgcc-file-name)")" || status=$?
+  rm "$actions"
+  return "$status"
 }
 
 # Runs every linter, even after one has failed.
@@ -79,8 +67,6 @@ lint() {
   check 'ruff format' "$linters/bin/ruff" format --quiet --diff
   check 'ruff check' "$linters/bin/ruff" check --quiet
   check mypy python -m mypy
-  check clang-tidy bazel build --keep_going --show_result=0 \
-    --define=clang_tidy="$(clang_tidy_script "$linters")" \
-    --aspects=//tools:clang_tidy.bzl%clang_tidy --output_groups=clang_tidy //...
+  check clang-tidy clang_tidy "$linters"
   return "$failed"
 }

@@ -13,7 +13,7 @@ sanitize_processes() {
   # Trainers abandon UCC's groups on purpose, and some tests preload a library.
   ASAN_OPTIONS=log_path=$reports/address:detect_leaks=0:verify_asan_link_order=0:quarantine_size_mb=16 \
     UBSAN_OPTIONS=log_path=$reports/undefined:print_stacktrace=1 \
-    build_options=--config=address run_pytest --numprocesses=2 --dist=worksteal -m 'not plain_build' "$@" || status=$?
+    build_options=--config=address run_pytest --numprocesses=2 -m 'not plain_build' "$@" || status=$?
   rmdir "$reports" 2>/dev/null || { cat "$reports"/* >&2 && die "the reports are in $reports"; }
   return "$status"
 }

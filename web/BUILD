@@ -23,7 +23,6 @@ genrule(
 unit(
     name = "assets",
     srcs = ["page.cc"],
-    tags = ["generated"],
 )
 
 unit(

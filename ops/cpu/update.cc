@@ -81,7 +81,7 @@ HWY_EXPORT(UpdatePiece);
 
 namespace {
 
-std::array<float*, 5> RowsOf(const Operands& at) {
+std::array<float*, 5> PackedRows(const Operands& at) {
   return {const_cast<float*>(at.input(1)), const_cast<float*>(at.input(2)), at.output(0),
           at.output(1), at.output(2)};
 }
@@ -93,7 +93,7 @@ TiledKernel PackedUpdate(const Update& op, const Signature& types) {
   const DType sum = types.inputs[1].dtype;
   const std::array dtypes = {sum, sum, packing.weights, packing.moments[0], packing.moments[1]};
   const auto run = [=](const Operands& at, const Tiles& tiles) {
-    const std::array<float*, 5> packed = RowsOf(at);
+    const std::array<float*, 5> packed = PackedRows(at);
     tiles.ForEach(CeilDiv(op.segments.size(), kTile), [&](int64_t tile, float* scratch) {
       const Range piece = Piece(op.segments.size(), kTile, tile);
       const auto stored = [&](size_t i) { return Numbers{packed[i], dtypes[i]}.From(piece.begin); };
@@ -116,7 +116,7 @@ Built Build(const Update& op, const Signature& types) {
   if (op.segments.packed > 0) return PackedUpdate(op, types);
   return TiledKernel{.run = [op](const Operands& at, const Tiles& tiles) {
     tiles.ForEachPiece(op.segments.size(), 2 * kStreamingTile, [&](Range piece) {
-      HWY_DYNAMIC_DISPATCH(UpdatePiece)(op, *at.input<UpdateScalars>(0), RowsOf(at), piece);
+      HWY_DYNAMIC_DISPATCH(UpdatePiece)(op, *at.input<UpdateScalars>(0), PackedRows(at), piece);
     });
   }};
 }

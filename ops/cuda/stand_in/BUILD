@@ -38,7 +38,6 @@ cc_library(
         "-fsanitize-trap=alignment",
     ],
     linkstatic = True,
-    tags = ["generated"],
     target_compatible_with = NEEDS_CUDA,
     deps = [
         ":threads",
