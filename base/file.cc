@@ -162,9 +162,15 @@ absl::StatusOr<Descriptor> LockFile(const Path& path, double patience_seconds) {
 }
 
 absl::Status WriteFileAtomically(const Path& path, std::string_view bytes) {
-  ASSIGN_OR_RETURN(PendingFile file, PendingFile::In(RealPath(path).parent_path()));
+  // A link stays, and a device such as /dev/null is not renamed over.
+  std::error_code ignored;
+  if (std::filesystem::is_other(path, ignored)) {
+    return BadInput(path.string(), ": is not a regular file");
+  }
+  const Path real = RealPath(path);
+  ASSIGN_OR_RETURN(PendingFile file, PendingFile::In(real.parent_path()));
   RETURN_IF_ERROR(file.Append(bytes));
-  return file.Commit(path);
+  return file.Commit(real);
 }
 
 absl::Status CreateFolders(const Path& path) {

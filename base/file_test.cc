@@ -16,6 +16,16 @@ TEST(PendingFile, LeavesNothingUnlessCommitted) {
   EXPECT_TRUE(std::filesystem::is_empty(folder.path()));
 }
 
+TEST(WriteFileAtomically, WritesThroughALinkAndReplacesNoPipe) {
+  const TemporaryFolder folder = NewFolder();
+  ASSERT_OK(WriteFileAtomically(folder.path() / "target", "old"));
+  std::filesystem::create_symlink("target", folder.path() / "link");
+  ASSERT_OK(WriteFileAtomically(folder.path() / "link", "new"));
+  EXPECT_EQ(Must(ReadFile(folder.path() / "target", 5)), "new");
+  ASSERT_EQ(mkfifo((folder.path() / "pipe").c_str(), 0600), 0);
+  EXPECT_THAT(WriteFileAtomically(folder.path() / "pipe", ""), FailsWith("not a regular file"));
+}
+
 TEST(ReadFile, ReadsUpToItsLimit) {
   const TemporaryFolder folder = NewFolder();
   ASSERT_OK(WriteFileAtomically(folder.path() / "a", "12345"));
