@@ -29,8 +29,9 @@ class Allreduce : public Exchange {
     ASSIGN_OR_RETURN(const std::vector<double> all,
                      Gather({{static_cast<double>(steps)}}, group_->size()));
     const auto furthest = std::ranges::max_element(all);
-    RETURN_IF_ERROR(TakeStateFrom(static_cast<int>(furthest - all.begin())));
     RETURN_IF_ERROR(ConnectDevices());
+    // Last, since after a failure the caller keeps its old count of steps.
+    RETURN_IF_ERROR(TakeStateFrom(static_cast<int>(furthest - all.begin())));
     const std::scoped_lock lock(mutex_);
     sum_.emplace(devices_ ? *devices_ : *group_, replica, order_ == SumOrder::kAny);
     steps = static_cast<int64_t>(*furthest);
@@ -135,7 +136,8 @@ class Allreduce : public Exchange {
       if (status_.ok()) status_ = (devices_ ? devices_ : group_)->Wait();
       RETURN_IF_ERROR(Advance());
     }
-    return absl::OkStatus();
+    // If the pump has failed in the last round, the sum looks done.
+    return status_;
   }
 
   absl::Status Advance() {

@@ -57,12 +57,10 @@ void Compressor::Encode(std::span<const float> values, int64_t offset, std::stri
   } else if (encoding_ == v1::ENCODING_BF16) {
     bytes.resize(2 * values.size());
     ops::Narrow(values, {bytes.data(), ops::DType::kBf16});
-  } else if (encoding_ == v1::ENCODING_SPARSE) {
+  } else {
     const std::span<float> owed = std::span(owed_).subspan(offset, values.size());
     std::ranges::transform(owed, values, owed.begin(), std::plus());
     EncodeLargest(owed, bytes);
-  } else {
-    bytes.assign(reinterpret_cast<const char*>(values.data()), values.size_bytes());
   }
 }
 
@@ -74,13 +72,17 @@ void Compressor::EncodeLargest(std::span<float> owed, std::string& bytes) {
   std::ranges::nth_element(magnitudes_, last, std::greater());
   const int32_t threshold = std::max(*last, 1);
   int64_t ties = std::count(magnitudes_.begin(), last + 1, threshold);
+  bool finite = true;
   bytes.clear();
   for (uint32_t i = 0; i < owed.size(); ++i) {
     const int32_t magnitude = ops::Magnitude(owed[i]);
     if (magnitude < threshold || (magnitude == threshold && ties-- <= 0)) continue;
     const SparseEntry entry = {i, std::exchange(owed[i], 0)};
     bytes.append(reinterpret_cast<const char*>(&entry), sizeof entry);
+    finite &= std::isfinite(entry.value);
   }
+  // A scaled loss overflows now and then. That must cost one step, and not one for each fraction.
+  if (!finite) std::ranges::fill(owed, 0);
 }
 
 void EncodeFp8(std::span<const float> values, std::string& bytes) {

@@ -17,7 +17,7 @@ class Compressor {
   Compressor(const v1::CompressionSpec& spec, int64_t floats);
 
   v1::Encoding encoding() const { return encoding_; }
-  // `values` start at `offset` in the row.
+  // `values` start at `offset` in the row. Not for values that travel as they are.
   void Encode(std::span<const float> values, int64_t offset, std::string& bytes);
 
  private:

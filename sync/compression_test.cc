@@ -49,8 +49,15 @@ TEST(Compression, TopKSendsTheLargestAndOwesTheRest) {
   EXPECT_THAT(Through(compressor, {0, 0, 0, 0}, 8), testing::ElementsAre(0, 0, 3, 0));
 }
 
+TEST(Compression, TopKOwesNothingOfAStepThatOverflowed) {
+  Compressor compressor = For("{kind: top_k, fraction: 0.25}", 4);
+  EXPECT_THAT(Through(compressor, {INFINITY, INFINITY, -INFINITY, 6e4F}, 8),
+              testing::ElementsAre(INFINITY, 0, 0, 0));
+  EXPECT_THAT(Through(compressor, {0, 0, 1, 0}, 8), testing::ElementsAre(0, 0, 1, 0));
+}
+
 TEST(Compression, HidesNoNan) {
-  for (const char* kind : {"none", "fp16", "bf16", "top_k"}) {
+  for (const char* kind : {"fp16", "bf16", "top_k"}) {
     Compressor compressor = For(kind, 3);
     std::string bytes;
     compressor.Encode({{1e30F, NAN, 2}}, 0, bytes);

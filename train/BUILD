@@ -55,6 +55,7 @@ unit(
     ],
     deps = [
         ":bookkeeper",
+        ":chore",
         ":confusion",
         ":evaluator",
         ":inspector",
@@ -214,5 +215,13 @@ unit(
         "//model",
         "//model:plan",
         "//ops/reference:backend",
+    ],
+)
+
+unit(
+    name = "chore",
+    deps = [
+        "//base:clock",
+        "//base:status",
     ],
 )

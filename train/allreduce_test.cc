@@ -45,14 +45,47 @@ class RoomMeeting : public sync::Meeting {
   int round_ = 0;
 };
 
-TestCrew::Connect ByUcc(sync::SumOrder order = sync::SumOrder::kFixed) {
+using Group = std::unique_ptr<ops::Collectives>;
+
+// Is lost instead of starting an operation, once it has started a number of them.
+class FailingGroup : public ops::Collectives {
+ public:
+  FailingGroup(Group inner, int operations) : inner_(std::move(inner)), operations_(operations) {}
+
+  int rank() const override { return inner_->rank(); }
+  int size() const override { return inner_->size(); }
+  std::string transport() const override { return inner_->transport(); }
+  bool uses_network() const override { return inner_->uses_network(); }
+  absl::Status StartAllToAll(const float* from, std::span<const Range> sent, float* to,
+                             std::span<const Range> received) override {
+    return Lost() ? Loss() : inner_->StartAllToAll(from, sent, to, received);
+  }
+  absl::Status StartBroadcast(std::span<float> values, int root) override {
+    return Lost() ? Loss() : inner_->StartBroadcast(values, root);
+  }
+  absl::Status StartSum(std::span<float> values) override {
+    return Lost() ? Loss() : inner_->StartSum(values);
+  }
+  absl::StatusOr<bool> Poll() override { return inner_->Poll(); }
+
+ private:
+  bool Lost() { return operations_-- == 0; }
+  static absl::Status Loss() { return absl::AbortedError("cut off"); }
+
+  Group inner_;
+  int operations_;
+};
+
+// The last rank is lost after `operations`, unless that is negative.
+TestCrew::Connect ByUcc(sync::SumOrder order = sync::SumOrder::kFixed, int operations = -1) {
   static std::once_flag once;
   std::call_once(once, [] { sync::ConfigureUcc("lo", ""); });
-  return [order, room = std::make_shared<Room>()](
+  return [order, operations, room = std::make_shared<Room>()](
              int rank, int workers,
              const std::stop_token& stop) -> absl::StatusOr<std::unique_ptr<sync::Exchange>> {
     const sync::Invitation me = {"", "", rank, workers, std::chrono::seconds(60), stop};
     ASSIGN_OR_RETURN(auto group, sync::NewUccGroup(std::make_unique<RoomMeeting>(room, me), me));
+    if (rank == workers - 1) group = std::make_unique<FailingGroup>(std::move(group), operations);
     return sync::NewAllreduce(std::move(group), order, stop);
   };
 }
@@ -135,6 +168,44 @@ TEST(Allreduce, GoesOnFromWhereverAWorkerIsCutOff) {
   ExpectSameResult(TrainWith(*ops::cpu::NewBackend(1), job, {Origin::Kind::kOwnCheckpoint, file}),
                    alone);
   for (const Transcript& worker : crew.Run(ByUcc())) ExpectSameResult(worker, alone);
+}
+
+// The first worker gets about two epochs ahead of a newcomer, and is gone once that is cut off.
+Transcript NewcomerGoesOnAlone(const std::vector<std::string>& job, int operations) {
+  TestCrew crew = CrewOf(2, job);
+  EXPECT_GT(crew.Run(ByUcc(), 1, 40)[0].progress.steps(), 3);
+  crew.Remove(1);
+  crew.Add(ops::cpu::NewBackend(1));
+  EXPECT_THAT(crew.Run(ByUcc(sync::SumOrder::kFixed, operations))[1].weights, FailsWith("cut off"));
+  crew.Remove(0);
+  return crew.Run(ByUcc())[0];
+}
+
+TEST(Allreduce, KeepsStateAndStepsTogetherWhereverAJoinIsCutOff) {
+  const std::vector<std::string> job = AwkwardJob({"epochs=6"});
+  const Transcript alone = TrainWith(*ops::cpu::NewBackend(1), job);
+  for (int operations = 0; operations < 8; ++operations) {
+    SCOPED_TRACE(operations);
+    ExpectSameResult(NewcomerGoesOnAlone(job, operations), alone);
+  }
+}
+
+TEST(Allreduce, StopsEarlyAsALoneWorkerOrSaysThatEvaluationsAreLost) {
+  const std::vector<std::string> job = AwkwardJob({"epochs=9", "early_stopping=6"});
+  const Transcript alone = TrainWith(*ops::cpu::NewBackend(1), job);
+  int losses = 0;
+  for (int operations = 4; operations < 8; ++operations) {
+    const Transcript newcomer = NewcomerGoesOnAlone(job, operations);
+    if (newcomer.weights.ok()) {
+      ExpectSameResult(newcomer, alone);
+      EXPECT_EQ(newcomer.progress.improved_at(), alone.progress.improved_at());
+    } else {
+      EXPECT_THAT(newcomer.weights, FailsWith("early_stopping"));
+      ++losses;
+    }
+  }
+  // In either half of the Gather that follows the state.
+  EXPECT_EQ(losses, 2);
 }
 
 // Whether the GPUs are the stand-in's.

@@ -40,6 +40,7 @@ void Bookkeeper::Restore(const v1::Progress& progress, int64_t evaluated_at) {
   progress_.set_samples_per_second(progress.samples_per_second());
   if (progress.has_eval()) *progress_.mutable_eval() = progress.eval();
   evaluated_at_ = evaluated_at;
+  restored_at_ = progress.steps();
 }
 
 absl::StatusOr<Figures> Bookkeeper::LatestFigures() const {
@@ -63,7 +64,18 @@ absl::Status Bookkeeper::Open(int64_t steps, const Seat& seat, sync::Exchange* e
   }
   flushes_ = 0;
   mark_ = Now();
-  return absl::OkStatus();
+  return CheckEvaluationsKnown(steps);
+}
+
+absl::Status Bookkeeper::CheckEvaluationsKnown(int64_t steps) const {
+  const job::Timetable& table = setup_.timetable;
+  const int64_t latest = (steps - 1) / table.eval_period() * table.eval_period();
+  if (!setup_.spec.early_stopping().has_patience() || !table.EvaluatesOnScheduleAt(latest) ||
+      latest <= evaluated_at_ || latest < restored_at_) {
+    return absl::OkStatus();
+  }
+  return absl::DataLossError(absl::StrCat("early_stopping needs the evaluation of step ", latest,
+                                          ", which no worker has any more"));
 }
 
 absl::Status Bookkeeper::AgreeOnEvaluation(const Seat& seat, sync::Exchange& exchange) {

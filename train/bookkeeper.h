@@ -51,6 +51,9 @@ class Bookkeeper {
   void CountSkipped(int64_t images) { progress_.set_skipped_images(images); }
   // Whether early_stopping ends the job at the steps that it has now.
   bool OutOfPatience() const;
+  // Fails if early_stopping lacks an evaluation from before `steps`. The state can arrive without
+  // them, if those who made them are lost meanwhile.
+  absl::Status CheckEvaluationsKnown(int64_t steps) const;
 
  private:
   static constexpr int64_t kBunch = 256;
@@ -70,6 +73,7 @@ class Bookkeeper {
   Observer& observer_;
   v1::Progress progress_;
   int64_t evaluated_at_ = -1;
+  int64_t restored_at_ = 0;
   int64_t diverged_at_ = 0;
   absl::Status divergence_;
 

@@ -10,6 +10,7 @@
 
 #include "train/bookkeeper.h"
 #include "train/checkpoint.h"
+#include "train/chore.h"
 #include "train/confusion.h"
 #include "train/evaluator.h"
 #include "train/inspector.h"
@@ -74,6 +75,8 @@ class Training {
   // The steps at which a loss was first not finite, or 0; and that as an error. It is final.
   int64_t diverged_at() const { return books_->diverged_at(); }
   const absl::Status& divergence() const { return books_->divergence(); }
+  // If not OK, the job cannot go on from this worker alone, and Run fails so unless others help.
+  absl::Status CheckEvaluationsKnown() const { return books_->CheckEvaluationsKnown(steps_); }
   // Rank 0 keeps a recent one in memory.
   std::optional<Checkpoint> TakeLastGoodState() { return std::exchange(last_good_, {}); }
 

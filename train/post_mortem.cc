@@ -68,7 +68,7 @@ absl::Status PostMortem(const absl::Status& cause, const Setup& setup, Training&
   std::string message(cause.message());
   if (std::optional<Checkpoint> good = training.TakeLastGoodState()) {
     // Otherwise the steps would not come out as they did.
-    if (!job::IsAsynchronous(setup.spec)) {
+    if (!job::IsAsynchronous(setup.spec) && setup.spec.sync().compression().kind() == "none") {
       const std::string finding = Search(setup.model, training, observer, *good).value_or("");
       if (!finding.empty()) absl::StrAppend(&message, "; ", finding);
     }
