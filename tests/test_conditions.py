@@ -70,6 +70,17 @@ def test_a_coordinator_with_a_full_disk_says_so_and_catches_up_later(start, star
     assert [it["state"] for it in run_json("jobs")] == ["PAUSED"]
 
 
+def test_a_finished_job_waits_for_room_to_store_its_weights(start, start_cluster):
+    disk = Disk(start, "state")
+    start_cluster(via=disk.via).add("worker")
+    disk.shell("head -c 2500000 /dev/zero >state/filler")
+    job = write_job("job.yaml", model={"layers": ["flatten", {"linear": 1500}, {"linear": 10}]})
+    run("submit", job)
+    wait_until(lambda: "cannot store the weights" in run("logs", "1").stdout)
+    disk.make_room()
+    assert result(run_json("watch", "1")) == result(run_json("train", job))
+
+
 def test_a_run_whose_folder_is_too_small_rescues_its_weights(start):
     disk = Disk(start, "small")
     job = write_job("job.yaml", model={"layers": ["flatten", {"linear": 4000}, {"linear": 10}]})

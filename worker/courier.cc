@@ -88,17 +88,18 @@ absl::Status Courier::Fetch() {
   return download(task_.start_weights_sha256(), kStartWeightsFile);
 }
 
+absl::Status Courier::Upload(const Path& file, std::string& sha256) const {
+  return Persist([&]() -> absl::Status {
+    ASSIGN_OR_RETURN(sha256, coordinator_.Upload(file));
+    return absl::OkStatus();
+  });
+}
+
 void Courier::UploadFiles(v1::TaskReport& report) const {
-  const auto upload = [&](const Path& file, std::string& sha256) {
-    return Persist([&]() -> absl::Status {
-      ASSIGN_OR_RETURN(sha256, coordinator_.Upload(file));
-      return absl::OkStatus();
-    });
-  };
   std::string error;
   for (v1::Checkpoint& checkpoint : std::exchange(*report.mutable_checkpoints(), {})) {
     const Path file = folder_ / checkpoint.sha256();
-    const absl::Status status = upload(file, *checkpoint.mutable_sha256());
+    const absl::Status status = Upload(file, *checkpoint.mutable_sha256());
     RemoveFile(file);
     error = status.ok() ? ""
                         : absl::StrCat("cannot save step ", checkpoint.steps(),
@@ -110,16 +111,52 @@ void Courier::UploadFiles(v1::TaskReport& report) const {
   if (!report.trace_sha256().empty()) {
     const Path file = folder_ / report.trace_sha256();
     // The analysis is still worth having.
-    if (!upload(file, *report.mutable_trace_sha256()).ok()) report.clear_trace_sha256();
+    if (!Upload(file, *report.mutable_trace_sha256()).ok()) report.clear_trace_sha256();
     RemoveFile(file);
   }
+}
 
-  if (report.outcome() != v1::OUTCOME_SUCCEEDED) return;
-  const absl::Status status = upload(folder_ / kFinalWeightsFile, *report.mutable_weights_sha256());
+void Courier::UploadWeights(v1::TaskReport& report) {
+  const auto upload = [&] {
+    return Upload(folder_ / kFinalWeightsFile, *report.mutable_weights_sha256());
+  };
+  absl::Status status = upload();
+  if (absl::IsResourceExhausted(status)) {
+    SendAhead(report, absl::StrCat("warning: the coordinator cannot store the weights (",
+                                   status.message(), "); trying again for an hour"));
+  }
+  const Instant deadline = Now() + std::chrono::hours(1);
+  while (absl::IsResourceExhausted(status) && !closing_ && Now() < deadline) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(500));
+    status = upload();
+  }
   if (status.ok()) return;
   report.set_outcome(v1::OUTCOME_FAILED);
   report.mutable_failure()->set_message(
       Printable(absl::StrCat("cannot store the weights: ", status.message())));
+}
+
+void Courier::SendAhead(v1::TaskReport& report, const std::string& note) {
+  v1::TaskReport ahead = report;
+  ahead.clear_outcome();
+  v1::JobEvent& event = *ahead.add_events();
+  event.set_note(Printable(note));
+  {
+    const std::scoped_lock lock(mutex_);
+    event.set_sequence(++events_);
+  }
+  Send(ahead);
+  // Events and curves are taken once, however often they come.
+  report.clear_checkpoints();
+  report.clear_details();
+  report.clear_trace_sha256();
+}
+
+void Courier::Send(const v1::TaskReport& report) const {
+  // A coordinator that cannot store the report now may be able to later.
+  while (!closing_ && !coordinator_.Report(report).ok()) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  }
 }
 
 void Courier::Work(const std::stop_token& stop) {
@@ -136,11 +173,9 @@ void Courier::Work(const std::stop_token& stop) {
     report.set_job(task_.job());
     report.set_ticket(task_.ticket());
     UploadFiles(report);
+    if (report.outcome() == v1::OUTCOME_SUCCEEDED) UploadWeights(report);
     if (!task_.data_sha256().empty()) KeepUpload(task_.data_sha256());
-    // A coordinator that cannot store the report now may be able to later.
-    while (!closing_ && !coordinator_.Report(report).ok()) {
-      std::this_thread::sleep_for(std::chrono::milliseconds(50));
-    }
+    Send(report);
     lock.lock();
   }
 }

@@ -32,7 +32,12 @@ class Courier {
   // These keep trying until they have an answer, or this is being destroyed.
   absl::Status Persist(const std::function<absl::Status()>& attempt) const;
   absl::Status Fetch();
+  absl::Status Upload(const Path& file, std::string& sha256) const;
   void UploadFiles(v1::TaskReport& report) const;
+  void UploadWeights(v1::TaskReport& report);
+  // Sends all of the report but its outcome, with a note, and takes that out of it.
+  void SendAhead(v1::TaskReport& report, const std::string& note);
+  void Send(const v1::TaskReport& report) const;
 
   const v1::Task task_;
   const Path folder_;

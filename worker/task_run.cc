@@ -108,7 +108,7 @@ void TaskRun::Absorb(v1::TaskReport report) {
   } else if (report.has_failure()) {
     Say(report.failure().message());
   }
-  ended_ |= outcome == v1::OUTCOME_FAILED;
+  ended_ |= outcome == v1::OUTCOME_FAILED || outcome == v1::OUTCOME_INTERRUPTED;
   if (report.rank() != 0) report.clear_progress();
   if (ended_ && progress_.steps() > 0) *report.mutable_progress() = progress_;
   if (report.has_progress() || !report.events().empty() || !report.traits().empty() ||

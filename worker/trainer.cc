@@ -55,6 +55,9 @@ absl::StatusOr<train::Setup> Prepare(const v1::TrainerOrders& orders, std::strin
   return train::Setup::Create(spec, std::move(splits), std::move(imported));
 }
 
+// From a trainer that has retired, and whose place in the job this one has.
+bool TakesOver(const v1::TrainerOrders& orders) { return orders.task().generation() != 0; }
+
 class Trainer {
  public:
   Trainer(const v1::TrainerOrders& orders, Reporter& reporter)
@@ -72,7 +75,8 @@ class Trainer {
     reporter_.SetModel(setup_->model);
     ASSIGN_OR_RETURN(
         training_, train::Training::Create(*setup_, *backend_, reporter_, {kind, file}, BuildId()));
-    if (orders_.task().generation() == 0) Introduce();
+    if (TakesOver(orders_)) return CheckSameTraitsAs(file);
+    Introduce();
     return absl::OkStatus();
   }
 
@@ -96,6 +100,7 @@ class Trainer {
       }
       // What earlier groups left behind may be the cause, so another process should try.
       if (absl::IsUnavailable(status) && groups_ > 1) return status;
+      if (!status.ok() && status == training_->CheckEvaluationsKnown()) return StepDown(status);
       if (status.ok()) {
         if (task.rank() != 0) continue;
         reporter_.SendOutcome(task.only_save() ? v1::OUTCOME_SAVED : v1::OUTCOME_SUCCEEDED);
@@ -121,6 +126,16 @@ class Trainer {
       return kind;
     }
     return kSeed;
+  }
+
+  // The coordinator judges only candidates.
+  absl::Status CheckSameTraitsAs(std::string_view checkpoint) const {
+    ASSIGN_OR_RETURN(const v1::Manifest manifest, train::PeekManifest(checkpoint));
+    for (const auto& [name, was] : manifest.traits()) {
+      if (training_->traits().at(name) == was) continue;
+      return absl::FailedPreconditionError(absl::StrCat("its ", name, " is no longer ", was));
+    }
+    return absl::OkStatus();
   }
 
   void Introduce() {
@@ -171,7 +186,16 @@ class Trainer {
     return WriteFileAtomically(folder_ / kFinalWeightsFile, weights);
   }
 
+  // The job goes on without this worker's state, if need be from a checkpoint.
+  absl::Status StepDown(const absl::Status& cause) {
+    reporter_.SendOutcome(v1::OUTCOME_INTERRUPTED, cause);
+    return absl::OkStatus();
+  }
+
   absl::Status Retire() {
+    if (const absl::Status known = training_->CheckEvaluationsKnown(); !known.ok()) {
+      return StepDown(known);
+    }
     ASSIGN_OR_RETURN(const train::Checkpoint checkpoint, training_->Snapshot());
     ASSIGN_OR_RETURN(const std::string bytes, checkpoint.Encode(setup_->model));
     RETURN_IF_ERROR(WriteFileAtomically(folder_ / kOwnCheckpointFile, bytes));
@@ -208,12 +232,15 @@ absl::Status RunTrainer() {
   Reporter reporter(channel, orders.folder());
   v1::Task getting_ready;
   // A process that takes over from another has nothing to announce.
-  getting_ready.set_rank(orders.task().generation() == 0 ? orders.task().rank() : 1);
+  getting_ready.set_rank(TakesOver(orders) ? 1 : orders.task().rank());
   reporter.Enter(getting_ready);
 
   Trainer trainer(orders, reporter);
   const absl::Status ready = trainer.GetReady();
-  if (!ready.ok()) reporter.SendOutcome(v1::OUTCOME_FAILED, ready);
+  // A member's failure would be the whole job's, so it becomes a candidate again.
+  if (!ready.ok()) {
+    reporter.SendOutcome(TakesOver(orders) ? v1::OUTCOME_INTERRUPTED : v1::OUTCOME_FAILED, ready);
+  }
   absl::Status status = ready.ok() ? trainer.Serve(feed) : absl::OkStatus();
   reporter.AwaitStore();
   return status;
