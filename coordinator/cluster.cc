@@ -19,6 +19,8 @@ constexpr std::chrono::seconds kMourning(1);
 // So that a scrape sees how a job ended.
 constexpr std::chrono::minutes kLingering(2);
 constexpr size_t kMostLingering = 100;
+constexpr std::chrono::minutes kPatienceWithCandidates(1);
+constexpr std::chrono::minutes kPatienceWithSaving(15);
 constexpr double kLeastJumpSeconds = 5;
 
 // With more jobs and nodes than this, a round of scheduling is too slow to follow every change.
@@ -356,6 +358,23 @@ void Cluster::PauseWhatIsOutOfTime(double date) {
   }
 }
 
+void Cluster::EndLongWaits(Instant now) {
+  std::map<int64_t, Instant> since;
+  for (const auto& [id, record] : unfinished_) {
+    if (record.after_saving() != v1::JOB_STATE_UNSPECIFIED || WaitsForSlowCandidates(record)) {
+      since[id] = waiting_since_.try_emplace(id, now).first->second;
+    }
+  }
+  waiting_since_ = since;
+  for (const auto& [id, start] : since) {
+    const bool saving = unfinished_.at(id).after_saving() != v1::JOB_STATE_UNSPECIFIED;
+    if (now - start < (saving ? kPatienceWithSaving : kPatienceWithCandidates)) continue;
+    Transition transition(unfinished_.at(id));
+    saving ? transition.GiveUpSaving() : transition.StartWithoutTheSlow();
+    if (Commit(transition).ok()) waiting_since_.erase(id);
+  }
+}
+
 void Cluster::Tick() {
   const std::scoped_lock lock(mutex_);
   const Instant now = options_.now();
@@ -366,6 +385,7 @@ void Cluster::Tick() {
   std::erase_if(departed_, [&](const auto& entry) { return now - entry.second >= kMourning; });
   const double date = FollowDate();
   PauseWhatIsOutOfTime(date);
+  EndLongWaits(now);
   for (const std::string& id : roster_.SilentSince(now - options_.heartbeat_timeout)) {
     // If that cannot be stored, the node stays, and the next tick tries again.
     if (Drop(id, "stopped sending heartbeats").ok()) losses_.Increment();

@@ -101,6 +101,8 @@ class Cluster {
   void RunScheduler();
   absl::Status Follow(const Verdict& verdict, v1::JobRecord& record);
   void PauseWhatIsOutOfTime(double date);
+  // A trainer that hangs on a read still sends heartbeats.
+  void EndLongWaits(Instant now);
   // Seconds since 1970. If somebody has set the clock, what is timed by it is moved along.
   double FollowDate();
 
@@ -122,6 +124,8 @@ class Cluster {
   std::deque<std::pair<Instant, v1::Job>> just_ended_;
   // Nodes that have just gone, and when. A heartbeat of theirs may still be on its way.
   std::map<std::string, Instant> departed_;
+  // Since when jobs have been waiting for slow candidates, or to be saved.
+  std::map<int64_t, Instant> waiting_since_;
   Instant last_tick_;
   // The date, less the monotonic time.
   double date_offset_;

@@ -230,6 +230,43 @@ TEST_F(ClusterTest, MixesDevicesOnlyInAJobThatGivesTheGuaranteeUp) {
               HasSubstr("worker a cannot take part: its device is gpu, but the job's is cpu"));
 }
 
+TEST_F(ClusterTest, StartsWithoutAWorkerThatHangsAsItGetsReady) {
+  Pass(1, {"a", "b"});
+  Submit({"workers={min: 1, max: 2}"});
+  Pass(100, {"a", "b"});
+  Ready({"a"});
+  Pass(59, {"a", "b"});
+  EXPECT_EQ(Beat("a").generation(), 0);
+  Pass(3, {"a", "b"});
+  EXPECT_GT(Beat("a").generation(), 0);
+  EXPECT_EQ(First().workers(), 1);
+  EXPECT_EQ(Ready({"b"}).workers(), 2);
+}
+
+TEST_F(ClusterTest, TakesItsWorkersFromAJobThatHangsAsItSaves) {
+  Beat("a");
+  Submit();
+  Save(Ready({"a"}), 3);
+  Must(cluster_->Pause("1"));
+  Pass(899, {"a"});
+  EXPECT_TRUE(Beat("a").only_save());
+  Pass(3, {"a"});
+  EXPECT_EQ(Beat("a").job(), "");
+  EXPECT_THAT(History(), HasSubstr("given up|paused, with a checkpoint of step 3"));
+}
+
+TEST(Transition, LeavesAJobFailedThatAnEarlierWithdrawalFailed) {
+  v1::JobRecord record;
+  ASSERT_TRUE(google::protobuf::TextFormat::ParseFromString(
+      "job {state: JOB_STATE_RUNNING} candidates {node {id: 'a'} failure {message: 'no data'}}"
+      "candidates {node {id: 'b'}}",
+      &record));
+  *record.mutable_job()->mutable_spec() = job::SmallJob({});
+  Transition transition(record);
+  for (const char* node : {"b", "a"}) transition.Withdraw(node, "leaves");
+  EXPECT_EQ(transition.record().job().state(), v1::JOB_STATE_FAILED);
+}
+
 TEST_F(ClusterTest, BlamesNoNodeForItsOwnPause) {
   Beat("a");
   Submit();

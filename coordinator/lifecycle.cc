@@ -42,7 +42,7 @@ std::string Blaming(const v1::Node& node, const std::string& cause) {
 }
 
 void AddMachine(const v1::Node& node, v1::Job& job) {
-  const std::string host = Printable(node.name().substr(0, node.name().rfind('/')));
+  const std::string host = Printable(node.machine());
   if (job.machines_size() < 256 && std::ranges::count(job.machines(), host) == 0)
     job.add_machines(host);
 }
@@ -55,6 +55,13 @@ v1::Failure Attributed(v1::Failure failure, const v1::Node& node) {
 }
 
 }  // namespace
+
+bool WaitsForSlowCandidates(const v1::JobRecord& record) {
+  const auto ready = [](const v1::Member& candidate) { return !candidate.traits().empty(); };
+  return record.members().empty() && !record.candidates().empty() &&
+         std::ranges::count_if(record.candidates(), ready) >=
+             job::FewestWorkers(record.job().spec());
+}
 
 int64_t Transition::NextSerial() {
   worth_storing_ = true;
@@ -228,11 +235,16 @@ void Transition::Refuse(const v1::Node& node, const std::string& why) {
   Remove(*record_.mutable_candidates(), node.id());
 }
 
-void Transition::Settle() {
+void Transition::StartWithoutTheSlow() {
+  Note("not waiting any longer for workers that are still getting ready");
+  Settle(/*all=*/false);
+}
+
+void Transition::Settle(bool all) {
   const Members candidates = record_.candidates();
   const bool starting = record_.members().empty();
   const auto pending = [](const v1::Member& m) { return m.traits().empty() && !m.has_failure(); };
-  if (starting && std::ranges::any_of(candidates, pending)) return;
+  if (starting && all && std::ranges::any_of(candidates, pending)) return;
 
   const int64_t fewest = job::FewestWorkers(job().spec());
   const auto failed = std::ranges::find_if(candidates, &v1::Member::has_failure);
@@ -326,6 +338,8 @@ void Transition::Lose(const std::string& node_id, const std::string& cause) {
 }
 
 void Transition::Withdraw(const std::string& node_id, const std::string& cause) {
+  // Another's withdrawal may just have ended it.
+  if (job().state() != v1::JOB_STATE_RUNNING) return;
   if (record_.members().empty() || Includes(record_.candidates(), node_id)) {
     return Lose(node_id, cause);
   }
@@ -342,6 +356,11 @@ void Transition::SaveThen(v1::JobState next) {
   record_.clear_candidates();
   record_.set_after_saving(std::max(next, record_.after_saving()));
   worth_storing_ = true;
+}
+
+void Transition::GiveUpSaving() {
+  Note("warning: saving takes too long, so the steps since the last checkpoint are given up");
+  Leave(record_.after_saving());
 }
 
 void Transition::Preempt(const std::string& cause) {

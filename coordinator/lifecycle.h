@@ -10,6 +10,9 @@
 
 namespace lockstep::coordinator {
 
+// Whether the job has not started, though enough of its workers are ready.
+bool WaitsForSlowCandidates(const v1::JobRecord& record);
+
 // A change to one job, not yet stored.
 //
 //                  +--Resume-- PAUSED <--+
@@ -31,6 +34,11 @@ class Transition {
   // A node has died, or will stop once the job lets it go.
   void Lose(const std::string& node_id, const std::string& cause);
   void Withdraw(const std::string& node_id, const std::string& cause);
+
+  // Starts with the candidates that are ready. The others may join later.
+  void StartWithoutTheSlow();
+  // Goes where the job would have gone once saved.
+  void GiveUpSaving();
 
   // Saves the job, and puts it back in the queue.
   void Preempt(const std::string& cause);
@@ -61,8 +69,8 @@ class Transition {
   void TakeFigures(const v1::TaskReport& report);
   void HearCandidate(const v1::TaskReport& report, v1::Member& candidate);
   void HearMember(const v1::TaskReport& report, const v1::Node& node);
-  // Admits or refuses the candidates that are ready.
-  void Settle();
+  // Admits or refuses the candidates that are ready. A job's start waits for `all` of them.
+  void Settle(bool all = true);
   void Refuse(const v1::Node& node, const std::string& why);
   void Announce(const v1::Member& first);
 

@@ -1,5 +1,8 @@
 #include "coordinator/node_service.h"
 
+#include <mutex>
+#include <set>
+
 #include "coordinator/handler.h"
 #include "lockstep/v1/coordinator.grpc.pb.h"
 
@@ -8,19 +11,45 @@ namespace {
 
 constexpr rpc::Right kRight = rpc::Right::kBeANode;
 
+// A node may have called again before its earlier connection is known to be dead.
+class Attendees {
+ public:
+  explicit Attendees(Cluster& cluster) : cluster_(cluster) {}
+
+  void Enter(const std::string& node_id) {
+    const std::scoped_lock lock(mutex_);
+    calls_.insert(node_id);
+  }
+
+  void Leave(const std::string& node_id) {
+    std::unique_lock lock(mutex_);
+    calls_.erase(calls_.find(node_id));
+    if (calls_.contains(node_id)) return;
+    lock.unlock();
+    cluster_.HangUp(node_id);
+  }
+
+ private:
+  Cluster& cluster_;
+  std::mutex mutex_;
+  std::multiset<std::string> calls_;
+};
+
 class Attendance : public grpc::ServerUnaryReactor {
  public:
-  Attendance(Cluster& cluster, std::string node_id)
-      : cluster_(cluster), node_id_(std::move(node_id)) {}
+  Attendance(Attendees& attendees, std::string node_id)
+      : attendees_(attendees), node_id_(std::move(node_id)) {
+    attendees_.Enter(node_id_);
+  }
 
   void OnCancel() override {
-    cluster_.HangUp(node_id_);
+    attendees_.Leave(node_id_);
     Finish(grpc::Status::CANCELLED);
   }
   void OnDone() override { delete this; }
 
  private:
-  Cluster& cluster_;
+  Attendees& attendees_;
   const std::string node_id_;
 };
 
@@ -29,7 +58,7 @@ using Generated = v1::NodeService;
 class NodeService final : public Generated::WithCallbackMethod_Attend<
                               Generated::WithCallbackMethod_Heartbeat<Generated::Service>> {
  public:
-  explicit NodeService(Cluster& cluster) : cluster_(cluster) {}
+  explicit NodeService(Cluster& cluster) : cluster_(cluster), attendees_(cluster) {}
 
   grpc::ServerUnaryReactor* Heartbeat(grpc::CallbackServerContext* context,
                                       const v1::HeartbeatRequest* request,
@@ -50,7 +79,7 @@ class NodeService final : public Generated::WithCallbackMethod_Attend<
                                    const v1::AttendRequest* request,
                                    v1::AttendResponse* /*response*/) override {
     const absl::Status allowed = rpc::Admit(*context, kRight).status();
-    if (allowed.ok()) return new Attendance(cluster_, request->node_id());
+    if (allowed.ok()) return new Attendance(attendees_, request->node_id());
     grpc::ServerUnaryReactor* refusal = context->DefaultReactor();
     refusal->Finish(rpc::ToGrpc(allowed));
     return refusal;
@@ -68,6 +97,7 @@ class NodeService final : public Generated::WithCallbackMethod_Attend<
 
  private:
   Cluster& cluster_;
+  Attendees attendees_;
 };
 
 }  // namespace

@@ -4,8 +4,10 @@ import os
 import signal
 import time
 
+import grpc
 import pytest
 
+from lockstep import _api
 from tests.harness import (
     FOR_EVER,
     assert_undisturbed_so_far,
@@ -91,6 +93,39 @@ def test_workers_join_up_to_the_maximum_and_trainers_are_renewed_unnoticed(clust
     assert gets_further("1", workers=2)["recoveries"] == 0
     assert sorted(node["jobs"] for node in run_json("workers")) == [[], ["1"], ["1"]]
     assert_undisturbed_so_far("1", "job.yaml")
+
+
+def test_a_renewed_trainer_that_finds_other_data_leaves_the_job_to_the_rest(cluster):
+    (stayer,) = start(cluster, 1, workers=3, data={"path": write_idx("data", random_split(229))})
+    trainer = stayer.trainer()
+    for _ in range(14):
+        joiner = cluster.add("worker")
+        gets_further("1", workers=2)
+        joiner.stop(signal.SIGTERM)
+        status_when("1", lambda summary: summary["workers"] == 1)
+    for count in (2, 3):
+        joiner = cluster.add("worker")
+        gets_further("1", workers=count)
+    assert stayer.trainer() == trainer
+    write_idx("data", random_split(229, seed=1))
+    # The stayer's seventeenth group is one too many for a process.
+    joiner.stop(signal.SIGTERM)
+    gets_further("1", workers=1)
+    assert "its data is no longer" in run("logs", "1").stdout
+    write_idx("data", random_split(229))
+    assert_undisturbed_so_far("1", "job.yaml")
+
+
+def test_a_node_outlives_an_earlier_connection_of_its_own(cluster):
+    start(cluster, 1)
+    (node,) = run_json("workers")
+    with grpc.insecure_channel(cluster.coordinator.address) as channel:
+        attend = _api.method(channel, "NodeService.Attend")
+        with pytest.raises(grpc.RpcError, match="DEADLINE_EXCEEDED"):
+            attend(_api.message("AttendRequest", node_id=node["id"]), timeout=0.5)
+    gets_further("1")
+    assert gets_further("1")["recoveries"] == 0
+    assert [it["id"] for it in run_json("workers")] == [node["id"]]
 
 
 def test_below_the_minimum_the_job_saves_and_says_what_it_waits_for(cluster):
