@@ -92,10 +92,9 @@ absl::Status TrainedModel::ReadRunFolder(const ModelOptions& options) {
   const Path folder = options.job.file;
   ASSIGN_OR_RETURN(const auto as_trained, job::JobFile::Load(folder / kJobFile, {}));
   const v1::JobSpec& was = as_trained.spec();
-  on_own_data_ = was.data().path() == spec().data().path();
-  if (!on_own_data_ && was.data().eval_path() == spec().data().eval_path()) {
-    file_.mutable_spec().mutable_data()->clear_eval_path();
-  }
+  const bool same_eval_path = was.data().eval_path() == spec().data().eval_path();
+  on_own_data_ = same_eval_path && was.data().path() == spec().data().path();
+  if (!on_own_data_ && same_eval_path) file_.mutable_spec().mutable_data()->clear_eval_path();
   Path weights = folder / (options.best ? kBestWeightsFile : kWeightsFile);
   if (spec().model().has_weights() && spec().model().weights() != was.model().weights()) {
     weights = spec().model().weights();
@@ -185,7 +184,7 @@ absl::StatusOr<train::Setup> TrainedModel::ForEvaluation() {
   v1::JobSpec job = spec();
   if (!on_own_data_) job.mutable_data()->set_holdout(0);
   data::OpenOptions options = {.download = DownloadShowingProgress};
-  options.class_names = class_names();
+  if (inputs_) options.class_names = class_names();
   absl::StatusOr<data::Splits> splits = data::Open(job.data(), options);
   RETURN_IF_ERROR(file_.Locate(AsBadInput(splits.status())));
   if (inputs_) {

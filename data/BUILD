@@ -100,6 +100,7 @@ unit(
     deps = [
         ":picture",
         "//base:file",
+        "//base:text",
     ],
 )
 
@@ -234,7 +235,7 @@ unit(
 unit(
     name = "parcel",
     deps = [
-        ":csv",
+        ":picture_source",
         "//base:text",
         "//proto:job_spec",
     ],

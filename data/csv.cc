@@ -154,19 +154,6 @@ absl::Status AddRow(const Cells& cells, const Columns& columns, const Listing& b
 
 }  // namespace
 
-bool NamesTraining(std::string_view name) {
-  return std::ranges::count(Names{"train", "training", "trainset", "trainingset"},
-                            LooseName(name)) > 0;
-}
-
-std::optional<int> RankAsEvaluation(std::string_view name) {
-  constexpr auto kNames = std::to_array<std::string_view>(
-      {"val", "valid", "validation", "eval", "dev", "test", "testing", "testset"});
-  const auto* found = std::ranges::find(kNames, LooseName(name));
-  return found == kNames.end() ? std::nullopt
-                               : std::optional(static_cast<int>(found - kNames.begin()));
-}
-
 absl::StatusOr<Listings> ListCsv(const Path& file) {
   const absl::StatusOr<std::string> bytes = ReadFile(file, int64_t{1} << 30);
   RETURN_IF_ERROR(AsBadInput(bytes.status()));
@@ -199,11 +186,5 @@ absl::StatusOr<Listings> ListCsv(const Path& file) {
     listings.eval = std::move(std::next(by_rank.begin())->second);
   return listings;
 }
-
-bool HasExtension(const Path& path, std::initializer_list<std::string_view> extensions) {
-  return std::ranges::count(extensions, absl::AsciiStrToLower(path.extension().string())) > 0;
-}
-
-bool IsTable(const Path& path) { return HasExtension(path, {".csv", ".tsv"}); }
 
 }  // namespace lockstep::data

@@ -9,15 +9,4 @@ namespace lockstep::data {
 // NOT_FOUND.
 absl::StatusOr<Listings> ListCsv(const Path& file);
 
-// Whether a folder, a file or a cell of this name holds training data, or evaluation data. Where
-// several do, the lowest rank is the one to use.
-bool NamesTraining(std::string_view name);
-std::optional<int> RankAsEvaluation(std::string_view name);
-
-// In any letter case.
-bool HasExtension(const Path& path, std::initializer_list<std::string_view> extensions);
-
-// By its name.
-bool IsTable(const Path& path);
-
 }  // namespace lockstep::data

@@ -3,8 +3,12 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
+#include <absl/strings/ascii.h>
+
+#include "base/text.h"
 #include "data/picture.h"
 
 namespace lockstep::data {
@@ -56,6 +60,26 @@ bool IsHidden(const Path& path) {
   const std::string name = path.filename();
   return name.starts_with('.') || name == "__MACOSX" || name == "@eaDir";
 }
+
+bool NamesTraining(std::string_view name) {
+  constexpr auto kNames =
+      std::to_array<std::string_view>({"train", "training", "trainset", "trainingset"});
+  return std::ranges::count(kNames, LooseName(name)) > 0;
+}
+
+std::optional<int> RankAsEvaluation(std::string_view name) {
+  constexpr auto kNames = std::to_array<std::string_view>(
+      {"val", "valid", "validation", "eval", "dev", "test", "testing", "testset"});
+  const auto* found = std::ranges::find(kNames, LooseName(name));
+  return found == kNames.end() ? std::nullopt
+                               : std::optional(static_cast<int>(found - kNames.begin()));
+}
+
+bool HasExtension(const Path& path, std::initializer_list<std::string_view> extensions) {
+  return std::ranges::count(extensions, absl::AsciiStrToLower(path.extension().string())) > 0;
+}
+
+bool IsTable(const Path& path) { return HasExtension(path, {".csv", ".tsv"}); }
 
 absl::StatusOr<Listing> ListClassFolders(const Path& folder) {
   Listing listing;

@@ -53,6 +53,17 @@ struct Listings {
 // Such as `.DS_Store`, `._a.jpg` and `__MACOSX`.
 bool IsHidden(const Path& path);
 
+// Whether a folder, a file or a cell of this name holds training data, or evaluation data. Where
+// several do, the lowest rank is the one to use.
+bool NamesTraining(std::string_view name);
+std::optional<int> RankAsEvaluation(std::string_view name);
+
+// In any letter case.
+bool HasExtension(const Path& path, std::initializer_list<std::string_view> extensions);
+
+// By its name.
+bool IsTable(const Path& path);
+
 // A folder for each class, with pictures at any depth.
 absl::StatusOr<Listing> ListClassFolders(const Path& folder);
 

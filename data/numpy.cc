@@ -19,7 +19,6 @@ namespace lockstep::data {
 namespace {
 
 constexpr int64_t kMaxSamples = 100'000'000;
-constexpr int kMaxClasses = 1'000'000;
 
 template <class T>
 void Widen(std::string_view bytes, float* to) {
@@ -229,7 +228,7 @@ absl::StatusOr<std::optional<Splits>> OpenNumpy(
   };
   ASSIGN_OR_RETURN(const std::shared_ptr<ArrayDataset> train, open("train"));
   splits.train = splits.eval = train;
-  const double share = spec.has_holdout() ? spec.holdout() : 0.1;
+  const double share = spec.has_holdout() ? spec.holdout() : kDefaultHoldout;
   if (files.contains("xval") || files.contains("xtest")) {
     ASSIGN_OR_RETURN(splits.eval, open(files.contains("xval") ? "val" : "test"));
   } else if (share > 0 && train->size() > 1) {

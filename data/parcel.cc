@@ -7,8 +7,7 @@
 #include <absl/strings/numbers.h>
 
 #include "base/text.h"
-#include "data/csv.h"
-#include "data/listing.h"
+#include "data/picture_source.h"
 
 namespace lockstep::data {
 namespace {
@@ -47,19 +46,31 @@ absl::Status Parcel::Add(const Path& source, const Path& name, int depth) {
                   Count(kMaxFiles, "file"));
 }
 
-absl::Status Parcel::AddListed(const Path& table, const Listings& listed, const Path& folder) {
-  for (const Listing& listing : {listed.train, listed.eval.value_or(Listing())}) {
-    for (const Listing::Entry& entry : listing.entries) {
-      const Path source = (listing.root / entry.name).lexically_normal();
-      const Path name = source.lexically_relative(table.parent_path());
-      if (!StaysInside(name) || Path(entry.name).is_absolute()) {
-        return BadInput(table.string(), ": names ", Quoted(entry.name),
-                        ", but an upload needs relative paths under the list's own folder");
-      }
-      RETURN_IF_ERROR(Add(source, folder / name));
+absl::Status Parcel::AddListed(const Listing& listing, const Path& from, const Path& to) {
+  if (!listing.archives.empty() || IsFolder(listing.source)) return absl::OkStatus();
+  for (const Listing::Entry& entry : listing.entries) {
+    const Path source = (listing.root / entry.name).lexically_normal();
+    const Path name = source.lexically_relative(from.lexically_normal());
+    if (!StaysInside(name) || Path(entry.name).is_absolute()) {
+      return BadInput(listing.source.string(), ": names ", Quoted(entry.name),
+                      ", but an upload needs relative paths under the list's own folder");
     }
+    RETURN_IF_ERROR(Add(source, to / name));
   }
   return absl::OkStatus();
+}
+
+absl::Status Parcel::AddData(const Path& path, const Path& field) {
+  RETURN_IF_ERROR(Add(path, field / path.filename()));
+  const bool is_folder = IsFolder(path);
+  if (!is_folder && HasExtension(path, {".tar", ".tgz", ".gz"})) return absl::OkStatus();
+  const absl::StatusOr<Listings> listed = ListPictures(path);
+  // A folder may hold arrays.
+  if (!listed.ok()) return is_folder ? absl::OkStatus() : listed.status();
+  const Path from = is_folder ? path : path.parent_path();
+  const Path to = is_folder ? field / path.filename() : field;
+  RETURN_IF_ERROR(AddListed(listed->train, from, to));
+  return listed->eval ? AddListed(*listed->eval, from, to) : absl::OkStatus();
 }
 
 absl::StatusOr<Parcel> Parcel::Gather(const v1::DataSpec& spec) {
@@ -68,19 +79,7 @@ absl::StatusOr<Parcel> Parcel::Gather(const v1::DataSpec& spec) {
   for (const auto& [field, path] :
        {std::pair<std::string, Path>{"path", spec.path()}, {"eval_path", spec.eval_path()}}) {
     if (path.empty()) continue;
-    RETURN_IF_ERROR(At("data." + field, parcel.Add(path, field / path.filename())));
-    for (const Path& entry : Entries(path)) {
-      if (IsHidden(entry) || !IsTable(entry)) continue;
-      const absl::StatusOr<Listings> listed = ListCsv(entry);
-      if (!listed.ok()) continue;
-      // Folders by class come before any list.
-      if (ListClassFolders(path).value_or(Listing()).labels.size() > 1) break;
-      RETURN_IF_ERROR(
-          At("data." + field, parcel.AddListed(entry, *listed, field / path.filename())));
-    }
-    if (IsFolder(path) || HasExtension(path, {".tar", ".tgz", ".gz"})) continue;
-    ASSIGN_OR_RETURN(const Listings listed, At("data." + field, ListCsv(path)));
-    RETURN_IF_ERROR(At("data." + field, parcel.AddListed(path, listed, field)));
+    RETURN_IF_ERROR(At("data." + field, parcel.AddData(path, field)));
   }
   std::ranges::sort(parcel.files_, {}, &File::name);
   parcel.files_.erase(std::ranges::unique(parcel.files_, {}, &File::name).begin(),

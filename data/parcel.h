@@ -32,7 +32,9 @@ class Parcel {
   };
 
   absl::Status Add(const Path& source, const Path& name, int depth = 0);
-  absl::Status AddListed(const Path& table, const Listings& listed, const Path& folder);
+  absl::Status AddData(const Path& path, const Path& field);
+  // The pictures of a CSV list, which must lie under `from`.
+  absl::Status AddListed(const Listing& listing, const Path& from, const Path& to);
 
   std::vector<File> files_;
   int64_t bytes_ = 0;

@@ -19,8 +19,6 @@
 namespace lockstep::data {
 namespace {
 
-constexpr int kMaxClasses = 1'000'000;
-
 bool IsShard(const Path& path) {
   return HasExtension(path, {".tar", ".tgz"}) || HasExtension(path.stem(), {".tar"});
 }
@@ -77,6 +75,20 @@ absl::StatusOr<Listings> ListSplits(const BySplit& found) {
   return listings;
 }
 
+// Whether the list gives several labels to the pictures of one of this folder's folders, which then
+// are not classes.
+bool MixesLabels(const Path& table, const Path& folder) {
+  const absl::StatusOr<Listings> listed = ListCsv(table);
+  if (!listed.ok()) return false;
+  std::map<Path, int32_t> labels;
+  return std::ranges::any_of(listed->train.entries, [&](const Listing::Entry& entry) {
+    const Path name = (listed->train.root / entry.name).lexically_normal();
+    const Path inside = name.lexically_relative(folder.lexically_normal());
+    const Path top = inside.has_parent_path() ? *inside.begin() : Path();
+    return labels.try_emplace(top, entry.label).first->second != entry.label;
+  });
+}
+
 // NOT_FOUND if it holds no labelled pictures.
 absl::StatusOr<Listings> List(const Path& path, bool may_have_splits) {
   if (!IsFolder(path)) {
@@ -109,6 +121,9 @@ absl::StatusOr<Listings> List(const Path& path, bool may_have_splits) {
     if (!folders.train.empty() && ListOne(folders.train).ok()) return split;
   }
   if (!shards.empty() && folders.empty()) return ListSplits(shards);
+  if (!folders.empty() && tables.train.size() == 1 && MixesLabels(tables.train[0], path)) {
+    return ListSplits(tables);
+  }
   ASSIGN_OR_RETURN(Listing classes, ListClassFolders(path));
   const bool by_class = classes.labels.size() > 1 && folders.train.empty();
   if (!by_class && !tables.empty()) return ListSplits(tables);
@@ -185,16 +200,22 @@ Listing HoldOut(double share, uint64_t seed, Listing& train) {
 
 }  // namespace
 
+absl::StatusOr<Listings> ListPictures(const Path& path) {
+  return List(path, /*may_have_splits=*/true);
+}
+
 absl::StatusOr<Splits> OpenPictures(const v1::DataSpec& spec,
-                                    const std::vector<std::string>& class_names) {
-  absl::StatusOr<Listings> listed = List(spec.path(), /*may_have_splits=*/true);
+                                    const std::optional<std::vector<std::string>>& known) {
+  const std::vector<std::string> class_names = known.value_or(std::vector<std::string>());
+  absl::StatusOr<Listings> listed = ListPictures(spec.path());
   RETURN_IF_ERROR(AsBadInput(listed.status()));
   auto& [train, eval] = *listed;
   if (spec.has_eval_path()) {
-    absl::StatusOr<Listing> given = ListOne({spec.eval_path()});
+    absl::StatusOr<Listings> given = ListPictures(spec.eval_path());
     RETURN_IF_ERROR(AsBadInput(given.status()));
-    eval = *std::move(given);
+    eval = std::move(given->eval).value_or(std::move(given->train));
   }
+  train.may_be_numbered |= known.has_value();
   Splits splits = {.class_names = class_names.empty() ? ClassNamesOf(train) : class_names};
   if (class_names.empty() && splits.class_names.size() == 1) {
     return BadInput(train.source.string(), ": holds only the class ", Quoted(splits.class_names[0]),
@@ -210,7 +231,8 @@ absl::StatusOr<Splits> OpenPictures(const v1::DataSpec& spec,
     RETURN_IF_ERROR(AssignClasses(splits.class_names, *eval));
     splits.real_folders.merge(eval->real_folders);
     passed_over += eval->passed_over;
-  } else if (const double share = spec.has_holdout() ? spec.holdout() : 0.1; share > 0) {
+  } else if (const double share = spec.has_holdout() ? spec.holdout() : kDefaultHoldout;
+             share > 0) {
     eval = HoldOut(share, spec.holdout_seed(), train);
     splits.notes.push_back(
         eval->entries.empty()

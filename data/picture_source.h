@@ -1,13 +1,18 @@
 #pragma once
 
+#include <optional>
+
+#include "data/listing.h"
 #include "data/splits.h"
 #include "lockstep/v1/job_spec.pb.h"
 
 namespace lockstep::data {
 
-// Opens `data.path` as class folders, a CSV list or tar shards, whichever it is. Classes are
-// numbered as in `class_names` if there are any, and otherwise as the training set has them.
+// As class folders, a CSV list or tar shards, whichever it is. NOT_FOUND if it is none of them.
+absl::StatusOr<Listings> ListPictures(const Path& path);
+
+// Opens `data.path`. `known` is as OpenOptions::class_names.
 absl::StatusOr<Splits> OpenPictures(const v1::DataSpec& spec,
-                                    const std::vector<std::string>& class_names);
+                                    const std::optional<std::vector<std::string>>& known);
 
 }  // namespace lockstep::data

@@ -20,8 +20,9 @@ struct OpenOptions {
   std::function<absl::Status(const CatalogEntry&)> download;
   // False reads only what describes the data, which is much quicker.
   bool pixels = true;
-  // If there are any, pictures' classes are numbered as these are.
-  std::vector<std::string> class_names;
+  // Those of a trained model, by which pictures' classes are then numbered. If it has none, folders
+  // that are named by numbers are those classes.
+  std::optional<std::vector<std::string>> class_names;
 };
 
 absl::StatusOr<Splits> Open(const v1::DataSpec& spec, const OpenOptions& options);

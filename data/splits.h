@@ -10,6 +10,10 @@
 
 namespace lockstep::data {
 
+inline constexpr int kMaxClasses = 1'000'000;
+// Of the training set, where there is no other to evaluate on.
+inline constexpr double kDefaultHoldout = 0.1;
+
 struct Splits {
   std::shared_ptr<Dataset> train;
   std::shared_ptr<Dataset> eval;

@@ -36,6 +36,16 @@ def test_every_layout_of_the_same_pictures_trains_alike(splits):
     rows = [f"{file},{name},{split}" for split in splits for file, name in splits[split]]
     Path("list.csv").write_text("\n".join(["file,label,split", *rows]))
     assert trained("list.csv") == expected
+    assert trained("data/train", eval_path="list.csv") == expected
+
+    for split, written in splits.items():
+        Path(f"flat/{split}_images").mkdir(parents=True)
+        names = [f"{split}_images/{name}{file.name}" for file, name in written]
+        for (file, _), name in zip(written, names, strict=True):
+            shutil.copy(file, Path("flat", name))
+        rows = [f"{file},{name}" for file, (_, name) in zip(names, written, strict=True)]
+        Path(f"flat/{split}.csv").write_text("\n".join(["file,label", *rows]))
+    assert trained("flat") == expected
 
     Path("data/train/.cache").mkdir()
     for stray in (".DS_Store", "red/._000.png", "red/Thumbs.db", "notes.txt"):
