@@ -42,7 +42,6 @@ Result Submit(const ClientOptions& options, const SubmitOptions& wanted) {
   }
   v1::SubmitJobRequest request;
   request.set_request_id(Printable(wanted.request_id));
-  request.set_worker_bytes(inputs.worker_bytes);
   if (wanted.upload_data) {
     ASSIGN_OR_RETURN(*request.mutable_data_sha256(), UploadData(client, file));
   }
@@ -108,7 +107,7 @@ Result Fetch(const ClientOptions& options, const std::string& id, const std::str
   }
   recorder.Update(job);
   RETURN_IF_ERROR(folder.checkpoints().Follow(job, client));
-  RETURN_IF_ERROR(folder.WriteBest());
+  RETURN_IF_ERROR(folder.WriteBest(job));
   Show(job, options.json, out);
   if (!job.weights_sha256().empty()) return Exit::kDone;
   if (job.state() == v1::JOB_STATE_SUCCEEDED) {

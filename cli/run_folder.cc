@@ -121,7 +121,18 @@ absl::Status RunFolder::MakeWayFor(const v1::JobSpec& spec) const {
   return SetAsideWeights("this run will replace the folder's weights");
 }
 
-absl::Status RunFolder::WriteBest() const {
+absl::Status RunFolder::WriteInputs(const v1::Inputs& inputs, const v1::Job& job) const {
+  const std::string text = job::MessageJson(inputs);
+  if (ReadFile(path_ / kInputsFile, 64 << 20).value_or(text) != text) {
+    RemoveFile(path_ / kBestWeightsFile);
+    if (job.weights_sha256().empty() || !SummaryMentions(path_, job.weights_sha256())) {
+      RETURN_IF_ERROR(SetAsideWeights("the classes or inputs differ from the earlier weights'"));
+    }
+  }
+  return WriteFileAtomically(path_ / kInputsFile, text);
+}
+
+absl::Status RunFolder::WriteBest(const v1::Job& job) const {
   const v1::Checkpoint* best = job::Best(checkpoints_.kept());
   if (checkpoints_.kept().empty()) return absl::OkStatus();
   const Path file =
@@ -129,7 +140,7 @@ absl::Status RunFolder::WriteBest() const {
   ASSIGN_OR_RETURN(const std::string bytes, ReadFile(file, model::kMaxWeightsFileBytes));
   ASSIGN_OR_RETURN(const v1::Manifest manifest, At(file.string(), train::PeekManifest(bytes)));
   if (manifest.has_inputs()) {
-    RETURN_IF_ERROR(WriteFileAtomically(path_ / kInputsFile, job::MessageJson(manifest.inputs())));
+    RETURN_IF_ERROR(WriteInputs(manifest.inputs(), job));
   }
   if (best == nullptr) return absl::OkStatus();
   ASSIGN_OR_RETURN(const std::string weights, At(file.string(), train::WeightsFileIn(bytes)));

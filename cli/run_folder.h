@@ -38,7 +38,8 @@ class RunFolder {
   // run's weights give way only to new weights.
   absl::Status Write(const v1::Job& job, const rpc::CoordinatorClient& client) const;
   // Takes the most accurate weights, and what the model was trained on, out of its checkpoints.
-  absl::Status WriteBest() const;
+  // An earlier run's weights that were trained on something else are set aside.
+  absl::Status WriteBest(const v1::Job& job) const;
 
   const Path& path() const { return path_; }
   CheckpointFolder& checkpoints() { return checkpoints_; }
@@ -47,6 +48,7 @@ class RunFolder {
   RunFolder(Path path, Descriptor lock);
 
   absl::Status Describe(const v1::Job& job) const;
+  absl::Status WriteInputs(const v1::Inputs& inputs, const v1::Job& job) const;
   absl::Status SetAsideWeights(std::string_view why) const;
 
   Path path_;

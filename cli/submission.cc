@@ -159,6 +159,7 @@ absl::StatusOr<v1::Job> SubmitJob(const rpc::CoordinatorClient& client, const jo
                                   const JobInputs& inputs, const Path& checkpoint,
                                   v1::SubmitJobRequest request) {
   *request.mutable_spec() = file.spec();
+  request.set_worker_bytes(inputs.worker_bytes);
   if (request.request_id().empty()) request.set_request_id(UnguessableId());
   if (!checkpoint.empty()) {
     ASSIGN_OR_RETURN(*request.mutable_resume_sha256(), client.Upload(checkpoint));

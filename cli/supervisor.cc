@@ -67,7 +67,8 @@ class Supervisor {
     }
     job_.clear_waiting_for();
     CopyCheckpoints();
-    if (const absl::Status best = folder_ && !dry_run_ ? folder_->WriteBest() : absl::OkStatus();
+    if (const absl::Status best =
+            folder_ && !dry_run_ ? folder_->WriteBest(job_) : absl::OkStatus();
         !best.ok()) {
       PrintError(absl::StrCat("warning: cannot write the best weights: ", best.message()));
     }

@@ -102,9 +102,19 @@ class Sweeper {
     }
     while (std::ssize(running_) < parallel && results_.size() < sweep_.trials.size()) {
       const auto index = static_cast<int>(results_.size());
-      ASSIGN_OR_RETURN(auto job, At(absl::StrCat("trial ", index + 1), start(index)));
-      running_[index] = {std::move(job)};
-      results_.push_back({index + 1, sweep_.trials[index]});
+      absl::StatusOr<std::unique_ptr<RunningTrial>> job = start(index);
+      // What the first is refused for, such as its data, most likely holds for all.
+      if (index == 0 || !IsBadInput(job.status())) {
+        RETURN_IF_ERROR(At(absl::StrCat("trial ", index + 1), job.status()));
+      }
+      TrialResult& result = results_.emplace_back(index + 1, sweep_.trials[index]);
+      if (job.ok()) {
+        running_[index] = {*std::move(job)};
+      } else {
+        result.job.set_state(v1::JOB_STATE_FAILED);
+        result.job.mutable_failure()->set_message(Printable(job.status().message()));
+        display_.Line(DescribeTrial(result));
+      }
     }
     return absl::OkStatus();
   }

@@ -44,6 +44,14 @@ def test_logs_have_a_crashed_trainers_last_words(cluster):
     assert not [line for line in own if "SIGABRT" in line["text"]]
 
 
+def test_following_the_logs_ends_when_the_job_is_out_of_time(cluster):
+    cluster.add("worker")
+    run("submit", write_job("job.yaml", max_seconds=1), *FOR_EVER)
+    followed = run("logs", "1", "--follow", timeout=60).stdout
+    assert run_json("status", "1")["state"] == "PAUSED"
+    assert followed == run("logs", "1").stdout
+
+
 # Decay this strong multiplies the weights by -9 at each step, until a product overflows.
 EXPLODING = {
     "model": {"layers": ["flatten", {"linear": 8}, "relu", {"linear": 10}]},

@@ -15,11 +15,13 @@ from tests.harness import (
     ROOT,
     curves,
     gets_further,
+    random_split,
     refusal,
     result,
     run,
     run_json,
     wait_until,
+    write_idx,
     write_job,
 )
 
@@ -181,6 +183,14 @@ def test_a_sweep_is_checked_before_any_trial_starts():
         "sweep", "search.yaml", "--local"
     )
     assert run_json("jobs", "--local") == []
+
+
+def test_a_trial_that_is_refused_fails_alone():
+    write_job("job.yaml", data={"path": write_idx("data", random_split(60))})
+    Path("search.yaml").write_text("job: job.yaml\nparameters: {data.path: [data, lost, ./data]}")
+    trials = run_json("sweep", "search.yaml", "--local", code=(0, 1))
+    assert [it["state"] for it in trials] == ["SUCCEEDED", "SUCCEEDED", "FAILED"]
+    assert "lost" in trials[2]["error"]
 
 
 def test_the_example_sweep_runs():

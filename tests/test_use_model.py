@@ -3,12 +3,13 @@
 import csv
 import io
 import shutil
+from hashlib import sha256
 from pathlib import Path
 
 import pytest
 from PIL import Image
 
-from tests.harness import random_split, refusal, run, run_json, write_idx, write_job
+from tests.harness import FOR_EVER, random_split, refusal, run, run_json, write_idx, write_job
 from tests.pictures import picture, picture_job, write_classes
 
 
@@ -76,3 +77,31 @@ def test_a_model_of_grey_arrays_takes_a_picture():
     assert run_json("train", job, "--out", "run")["eval"]["top1"] == 1
     Image.fromarray(images[3].astype("uint8")).save("digit.png")
     assert run_json("predict", "run", "digit.png")[0]["class"] == str(labels[3])
+
+
+def test_evaluate_fits_other_evaluation_pictures_to_the_model(summary):
+    write_classes("new", 2, first=50, size=(30, 20))
+    report = run_json("evaluate", "run", "--set", "data.eval_path=new")
+    assert (report["eval"]["samples"], report["eval"]["top1"]) == (6, 1)
+
+
+def test_a_model_of_numbered_classes_takes_folders_by_their_numbers():
+    images, labels = random_split(40)
+    job = write_job("job.yaml", data={"path": write_idx("data", (images, labels))}, epochs=40)
+    run("train", job, "--out", "run")
+    for index in (labels >= 7).nonzero()[0]:
+        Path(f"new/{labels[index]}").mkdir(parents=True, exist_ok=True)
+        Image.fromarray(images[index].astype("uint8")).save(f"new/{labels[index]}/{index}.png")
+    report = run_json("evaluate", "run", "--set", "data.path=new")["eval"]
+    assert (report["samples"], report["top1"]) == ((labels >= 7).sum(), 1)
+
+
+def test_an_unfinished_run_does_not_rename_the_earlier_weights_classes(summary):
+    Path("data/blue").rename("data/yellow")
+    shutil.rmtree("run/checkpoints", ignore_errors=True)
+    job = picture_job("data", max_seconds=1)
+    assert run_json("train", job, "--out", "run", *FOR_EVER, code=1)["state"] == "PAUSED"
+    assert "yellow" in Path("run/inputs.json").read_text()
+    assert not Path("run/model.safetensors").exists()
+    kept = [sha256(file.read_bytes()).hexdigest() for file in Path("run").rglob("*.safetensors")]
+    assert summary["weights_sha256"] in kept
