@@ -13,7 +13,7 @@ from torch import nn
 
 import lockstep
 from lockstep.convert import convert
-from tests.harness import LOCKSTEP
+from tests.harness import LOCKSTEP, result, run_json
 from tests.pictures import as_batch, write_classes
 from tests.torch_steps import assert_same_update, torch_step, use_our_dropout
 
@@ -66,6 +66,21 @@ def test_a_dataset_trains_on_a_cluster(cluster):
     address = cluster.coordinator.address
     fitted = lockstep.fit(module, dataset, eval_data=(images, labels), coordinator=address, **LEARN)
     assert_scores_as_reported(module, fitted, images, labels)
+
+
+def test_a_run_of_arrays_can_be_used_and_repeated_in_its_folder():
+    data, module = as_batch(write_classes("pictures")), convnet()
+    twin = copy.deepcopy(module)
+    fitted = lockstep.fit(module, data, out="run", **LEARN)
+    assert run_json("evaluate", "run")["eval"] == fitted.summary["eval"]
+    assert result(lockstep.fit(twin, data, out="run", **LEARN).summary) == result(fitted.summary)
+
+
+def test_data_and_eval_data_must_be_of_one_kind():
+    arrays = as_batch(write_classes("pictures"))
+    for data, eval_data in (("pictures", arrays), (arrays, "pictures")):
+        with pytest.raises(lockstep.Error, match="eval_data: must be"):
+            lockstep.fit(convnet(), data, eval_data=eval_data)
 
 
 class Awkward(nn.Module):

@@ -39,7 +39,13 @@ def _describe_data(data: Any, eval_data: Any, folder: Path) -> tuple[Any, tuple[
     """The job's `data`, and for arrays the shape of a sample."""
     from lockstep._arrays import write_split
 
-    if not isinstance(data, str | os.PathLike | Mapping):
+    in_memory = not isinstance(data, str | os.PathLike | Mapping)
+    if eval_data is not None and in_memory == isinstance(eval_data, str | os.PathLike):
+        wanted = "arrays or a Dataset, as data is" if in_memory else "a path, since data is on disk"
+        raise Error("INVALID_ARGUMENT", f"eval_data: must be {wanted}")
+    if in_memory:
+        for earlier in folder.glob("[xy]_val.npy"):
+            earlier.unlink()
         if eval_data is not None:
             write_split(eval_data, folder, "val")
         return {"path": folder}, write_split(data, folder, "train")
@@ -104,18 +110,22 @@ def fit(
         raise Error("INVALID_ARGUMENT", "model: is the module; freeze with requires_grad_(False)")
     with tempfile.TemporaryDirectory(prefix="lockstep-") as temporary:
         work = Path(temporary)
-        section, own_shape = _describe_data(data, eval_data, work / "data")
+        folder = Path(out or work / "run").absolute()
+        # The run's job names them, so a later call or command must find them at the same place.
+        inputs = folder / "fit-inputs"
+        inputs.mkdir(parents=True, exist_ok=True)
+        model = inputs / "model.onnx"
+        section, own_shape = _describe_data(data, eval_data, inputs / "data")
         shape = input_shape or own_shape
         if shape is None:
             asking = _write_job(work / "data.json", {"model": _ANY_MODEL, "data": section})
             shape = run("inspect", asking)["input"]
         exported = Exported(module, tuple(shape))
-        exported.save(work / "model.onnx")
-        _check(exported, work / "model.onnx", work / "check")
+        exported.save(model)
+        _check(exported, model, work / "check")
 
         job = {"name": type(module).__name__, **job, "data": section}
-        file = _write_job(work / "job.json", job | {"model": {"onnx": work / "model.onnx"}})
-        folder = Path(out or work / "run").absolute()
+        file = _write_job(work / "job.json", job | {"model": {"onnx": model}})
         if coordinator is None:
             summary = run("train", file, "--out", folder, progress=progress)
         else:
