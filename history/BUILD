@@ -63,6 +63,7 @@ unit(
 unit(
     name = "runs",
     deps = [
+        ":curve",
         "//base:status",
         "//base:text",
         "//proto:coordinator",

@@ -10,6 +10,9 @@ namespace lockstep::history {
 // end of `to`. Points that lack a figure are left out.
 void Append(const v1::Curve& from, int64_t after, int64_t last, v1::Curve& to);
 
+// The most that one answer about a curve has.
+inline constexpr int64_t kEvaluationsInPage = 10'000;
+
 // Merges the points of each `width` steps into one, which lies at the last of them.
 class Thinner {
  public:

@@ -11,7 +11,6 @@ namespace {
 
 constexpr int64_t kBlockSteps = 1024;
 constexpr int64_t kBlocksInPage = 48;
-constexpr int64_t kEvaluationsInPage = 10'000;
 constexpr int64_t kLastStep = std::numeric_limits<uint32_t>::max();
 
 int64_t BlockOf(int64_t step) { return (step - 1) / kBlockSteps; }

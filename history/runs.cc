@@ -6,6 +6,7 @@
 #include <absl/strings/str_format.h>
 
 #include "base/text.h"
+#include "history/curve.h"
 
 namespace lockstep::history {
 namespace {
@@ -57,11 +58,10 @@ class CsvRows {
 
 absl::Status CurveReader::ReadNew(
     Runs& runs, const std::function<absl::Status(const v1::GetCurvesResponse&)>& take) {
-  // Steps wait while there are more evaluations, so that none comes after its step.
-  constexpr int kFullPage = 10'000;
   while (true) {
     ASSIGN_OR_RETURN(v1::GetCurvesResponse page, runs.Curves(position_));
-    if (page.evaluations_size() == kFullPage) page.clear_curve();
+    // Steps wait while there are more evaluations, so that none comes after its step.
+    if (page.evaluations_size() == kEvaluationsInPage) page.clear_curve();
     const auto& steps = page.curve().steps();
     if (steps.empty() && page.evaluations().empty()) return absl::OkStatus();
     RETURN_IF_ERROR(take(page));
