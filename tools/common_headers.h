@@ -1,5 +1,5 @@
-// Precompiled, and put before sources for the compiler and for clang-tidy, which saves each of them
-// several seconds a file. Sources should still include what they use.
+// Precompiled and put before each source, which saves several seconds a file. Sources should still
+// include what they use.
 
 #include <algorithm>
 #include <chrono>
