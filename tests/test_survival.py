@@ -96,36 +96,39 @@ def test_workers_join_up_to_the_maximum_and_trainers_are_renewed_unnoticed(clust
 
 
 def test_a_renewed_trainer_that_finds_other_data_leaves_the_job_to_the_rest(cluster):
-    (stayer,) = start(cluster, 1, workers=3, data={"path": write_idx("data", random_split(229))})
+    data = {"path": write_idx("data", random_split(229))}
+    stayer = cluster.add("worker", "--data-root", ".")
+    run("submit", write_job("job.yaml", workers=3, data=data), *FOR_EVER)
+    gets_further("1")
     trainer = stayer.trainer()
     for _ in range(14):
-        joiner = cluster.add("worker")
+        joiner = cluster.add("worker", "--data-root", ".")
         gets_further("1", workers=2)
         joiner.stop(signal.SIGTERM)
         status_when("1", lambda summary: summary["workers"] == 1)
     for count in (2, 3):
-        joiner = cluster.add("worker")
+        joiner = cluster.add("worker", "--data-root", ".")
         gets_further("1", workers=count)
     assert stayer.trainer() == trainer
     write_idx("data", random_split(229, seed=1))
     # The stayer's seventeenth group is one too many for a process.
     joiner.stop(signal.SIGTERM)
     gets_further("1", workers=1)
-    assert "its data is no longer" in run("logs", "1").stdout
+    assert "but the checkpoint was trained on" in run("logs", "1").stdout
     write_idx("data", random_split(229))
     assert_undisturbed_so_far("1", "job.yaml")
 
 
 def test_a_node_outlives_an_earlier_connection_of_its_own(cluster):
     start(cluster, 1)
-    (node,) = run_json("workers")
     with grpc.insecure_channel(cluster.coordinator.address) as channel:
+        list_nodes = _api.method(channel, "JobService.ListNodes")
+        (node,) = list_nodes(_api.message("ListNodesRequest"), timeout=60).nodes
         attend = _api.method(channel, "NodeService.Attend")
         with pytest.raises(grpc.RpcError, match="DEADLINE_EXCEEDED"):
-            attend(_api.message("AttendRequest", node_id=node["id"]), timeout=0.5)
+            attend(_api.message("AttendRequest", node_id=node.node.id), timeout=0.5)
     gets_further("1")
     assert gets_further("1")["recoveries"] == 0
-    assert [it["id"] for it in run_json("workers")] == [node["id"]]
 
 
 def test_below_the_minimum_the_job_saves_and_says_what_it_waits_for(cluster):

@@ -188,7 +188,7 @@ def test_a_sweep_is_checked_before_any_trial_starts():
 def test_a_trial_that_is_refused_fails_alone():
     write_job("job.yaml", data={"path": write_idx("data", random_split(60))})
     Path("search.yaml").write_text("job: job.yaml\nparameters: {data.path: [data, lost, ./data]}")
-    trials = run_json("sweep", "search.yaml", "--local", code=(0, 1))
+    trials = run_json("sweep", "search.yaml", "--local")
     assert [it["state"] for it in trials] == ["SUCCEEDED", "SUCCEEDED", "FAILED"]
     assert "lost" in trials[2]["error"]
 

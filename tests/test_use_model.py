@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from tests.harness import FOR_EVER, random_split, refusal, run, run_json, write_idx, write_job
+from tests.harness import random_split, refusal, run, run_json, write_idx, write_job
 from tests.pictures import picture, picture_job, write_classes
 
 
@@ -98,9 +98,12 @@ def test_a_model_of_numbered_classes_takes_folders_by_their_numbers():
 
 def test_an_unfinished_run_does_not_rename_the_earlier_weights_classes(summary):
     Path("data/blue").rename("data/yellow")
-    shutil.rmtree("run/checkpoints", ignore_errors=True)
-    job = picture_job("data", max_seconds=1)
-    assert run_json("train", job, "--out", "run", *FOR_EVER, code=1)["state"] == "PAUSED"
+    write_classes("data", 100, ["red"])
+    # The same job now fails part of the way through its first epoch.
+    damaged = Path("data/red/099.png")
+    damaged.write_bytes(damaged.read_bytes()[:60])
+    often = ("--set", "checkpoint.every_steps=1")
+    assert run_json("train", "job.yaml", "--out", "run", *often, code=2)["state"] == "FAILED"
     assert "yellow" in Path("run/inputs.json").read_text()
     assert not Path("run/model.safetensors").exists()
     kept = [sha256(file.read_bytes()).hexdigest() for file in Path("run").rglob("*.safetensors")]
