@@ -10,8 +10,8 @@ threaded_tests=(//ops/cpu:thread_pool_test //data:loader_test //train:loop_test 
 sanitize_processes() {
   local reports status=0
   reports=$(mktemp -d)
-  # Trainers abandon UCC's groups on purpose, and some tests preload a library.
-  ASAN_OPTIONS=log_path=$reports/address:detect_leaks=0:verify_asan_link_order=0:quarantine_size_mb=16 \
+  # Trainers abandon UCC's groups on purpose and would catch SIGSEGV, and some tests preload a library.
+  ASAN_OPTIONS=log_path=$reports/address:detect_leaks=0:handle_segv=2:verify_asan_link_order=0:quarantine_size_mb=16 \
     UBSAN_OPTIONS=log_path=$reports/undefined:print_stacktrace=1 \
     build_options=--config=address run_pytest --numprocesses=2 -m 'not plain_build' "$@" || status=$?
   rmdir "$reports" 2>/dev/null || { cat "$reports"/* >&2 && die "the reports are in $reports"; }
