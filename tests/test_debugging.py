@@ -88,6 +88,16 @@ def test_an_update_that_overflows_names_its_tensor():
     assert "was the update of 3.weight in step 10" in run_json("train", job, code=1)["error"]
 
 
+def test_a_compressed_job_that_diverges_blames_no_operator():
+    sync = {"compression": {"kind": "bf16"}}
+    job = write_job("job.yaml", **EXPLODING, sync=sync)
+    failed = run_json("train", job, "--workers=2", "--servers=1", code=1)
+    # One worker alone would take other steps, so a replay would prove nothing.
+    assert re.fullmatch(
+        r"the loss became \w+ at step \d+; try a lower optimizer.lr", failed["error"]
+    )
+
+
 def test_a_step_is_replayed_to_the_bit():
     job = write_job(
         "job.yaml", checkpoint={"every_steps": 4, "keep": "all"}, eval={"every_epochs": 2}
