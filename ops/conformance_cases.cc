@@ -12,8 +12,6 @@
 namespace lockstep::ops {
 namespace {
 
-constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
-
 template <class T>
 HostTensor FromStruct(const T& value, DType dtype) {
   HostTensor tensor = {{{sizeof(T) / 4}, dtype}, std::vector<float>(sizeof(T) / 4)};
@@ -225,7 +223,7 @@ void CheckElementwise(Examiner& exam) {
 void CheckNanIsNeverHidden(Examiner& exam) {
   for (const int64_t channels : {3, 32}) {
     HostTensor x = exam.Random({2, 4, 4, channels}, 1);
-    x.values[5 * channels] = kNan;
+    x.values[5 * channels] = NAN;
     exam.Check(Relu{}, {x}, 0);
     exam.Check(MaxPool2d{{{2, 2}, {2, 2}}, true}, {x}, 0);
     exam.Check(BatchNorm{.activation = {Function::Kind::kRelu}}, BatchNormInputs(x), 64);
@@ -301,7 +299,7 @@ void CheckLossScaling(Examiner& exam) {
   for (const double clip_norm : {0.0, 0.01}) {
     const Unscale op = {
         {.kind = OptimizerKind::kAdamW, .clip_norm = clip_norm, .growth_interval = 5}};
-    for (const float square : {3e4F, kNan, std::numeric_limits<float>::infinity()}) {
+    for (const float square : {3e4F, NAN, std::numeric_limits<float>::infinity()}) {
       HostTensor squares = RandomTensor({70}, 1, 0, 1e3);
       squares.values[41] = square;
       for (const float clean_steps : {0.0F, 4.0F}) {

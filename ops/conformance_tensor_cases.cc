@@ -1,15 +1,12 @@
 // The cases of the operators that know nothing of images.
 
 #include <cmath>
-#include <limits>
 #include <memory>
 
 #include "ops/conformance.h"
 
 namespace lockstep::ops {
 namespace {
-
-constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 
 void CheckFunctions(Examiner& exam) {
   using enum Function::Kind;
@@ -45,7 +42,7 @@ void CheckFunctions(Examiner& exam) {
       const bool has_pole = function.kind == kLog || (function.kind == kPower && function.a < 1);
       HostTensor x = exam.Random({3, 87}, 1, has_pole ? reach / 2 : -reach, reach);
       exam.Check(UnaryGrad{{}, function}, {exam.Random({3, 87}, 2), x}, 32);
-      x.values[5] = kNan;
+      x.values[5] = NAN;
       exam.Check(Unary{{}, function}, {x}, 32);
     }
   }
@@ -70,7 +67,7 @@ void CheckBroadcasting(Examiner& exam) {
   HostTensor b = exam.Random({1, 19}, 2, -3, 3);
   for (HostTensor* tensor : {&a, &b}) {
     for (float& value : tensor->values) value = std::floor(value) + 1;
-    tensor->values[tensor->type[0]] = kNan;
+    tensor->values[tensor->type[0]] = NAN;
   }
   for (const Arithmetic kind : {kAdd, kMaximum, kMinimum, kLess, kEqual, kKeep}) {
     exam.Check(Binary{kind}, {a, b}, 0);
@@ -85,7 +82,7 @@ void CheckReductions(Examiner& exam) {
     HostTensor x = exam.Random(shape, 1, 0, 1);
     exam.Check(Reduce{{1, 2}, 0.25F}, {x}, ForSumOf(shape[1]));
     exam.Check(Reduce{{1, 2}}, {x, exam.Random(shape, 2, 0, 1)}, ForSumOf(shape[1]));
-    x.values.back() = kNan;
+    x.values.back() = NAN;
     exam.Check(Reduce{{1, 2}, 1, true}, {x}, 0);
   }
 }
@@ -128,7 +125,7 @@ void CheckRows(Examiner& exam) {
     HostTensor scores = exam.Random(shape, 5, 95, 105);
     if (shape.back() > 1) scores.values[1] = -INFINITY;
     exam.Check(SoftmaxGrad{}, {dy, exam.Check(Softmax{}, {scores}, 32)[0]}, 32);
-    scores.values[0] = kNan;
+    scores.values[0] = NAN;
     exam.Check(Softmax{}, {scores}, 32);
   }
 }
