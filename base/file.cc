@@ -94,6 +94,15 @@ absl::StatusOr<std::string> ReadFile(const Path& path, int64_t max_bytes) {
   }
 }
 
+absl::Status ReadInChunks(const Path& path, const std::function<absl::Status(std::string)>& take) {
+  ASSIGN_OR_RETURN(const Descriptor file, OpenForReading(path));
+  while (true) {
+    ASSIGN_OR_RETURN(std::string chunk, At(path.string(), file.Read(512 << 10)));
+    if (chunk.empty()) return absl::OkStatus();
+    RETURN_IF_ERROR(take(std::move(chunk)));
+  }
+}
+
 std::vector<Path> Entries(const Path& folder) {
   std::vector<Path> paths;
   std::error_code error;

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -57,6 +58,9 @@ class Descriptor {
 absl::StatusOr<Descriptor> OpenForReading(const Path& path);
 
 absl::StatusOr<std::string> ReadFile(const Path& path, int64_t max_bytes);
+
+// Hands on all of a file in chunks, each small enough for a message. Stops at the first error.
+absl::Status ReadInChunks(const Path& path, const std::function<absl::Status(std::string)>& take);
 
 // Sorted. A folder that is missing or unreadable has none.
 std::vector<Path> Entries(const Path& folder);

@@ -26,6 +26,20 @@ TEST(WriteFileAtomically, WritesThroughALinkAndReplacesNoPipe) {
   EXPECT_THAT(WriteFileAtomically(folder.path() / "pipe", ""), FailsWith("not a regular file"));
 }
 
+TEST(ReadInChunks, HandsOnEveryByteOrStopsAtAnError) {
+  const TemporaryFolder folder = NewFolder();
+  const std::string bytes = std::string(1 << 20, 'a') + "end";
+  ASSERT_OK(WriteFileAtomically(folder.path() / "a", bytes));
+  std::string read;
+  ASSERT_OK(ReadInChunks(folder.path() / "a", [&](std::string_view chunk) {
+    read += chunk;
+    return absl::OkStatus();
+  }));
+  EXPECT_TRUE(read == bytes);
+  EXPECT_THAT(ReadInChunks(folder.path() / "a", [](std::string_view) { return BadInput("full"); }),
+              FailsWith("full"));
+}
+
 TEST(ReadFile, ReadsUpToItsLimit) {
   const TemporaryFolder folder = NewFolder();
   ASSERT_OK(WriteFileAtomically(folder.path() / "a", "12345"));

@@ -188,6 +188,7 @@ unit(
         "//data:hub",
         "//data:parcel",
         "//job:job_file",
+        "//rpc:chunks",
         "//rpc:coordinator_client",
         "//train:checkpoint",
         "//train:needs",

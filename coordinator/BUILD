@@ -9,7 +9,6 @@ unit(
         "//base:file",
         "//base:sha256",
         "//base:text",
-        "//rpc:chunks",
     ],
 )
 

@@ -7,7 +7,6 @@
 
 #include "base/sha256.h"
 #include "base/text.h"
-#include "rpc/chunks.h"
 
 namespace lockstep::coordinator {
 namespace {
@@ -79,12 +78,7 @@ class FolderStore : public ArtifactStore {
   absl::Status Read(const std::string& sha256,
                     const std::function<absl::Status(std::string)>& on_chunk) const override {
     if (!Contains(sha256)) return absl::NotFoundError("there is no artifact " + Quoted(sha256));
-    ASSIGN_OR_RETURN(const Descriptor file, OpenForReading(folder_ / sha256));
-    while (true) {
-      ASSIGN_OR_RETURN(std::string chunk, file.Read(rpc::kChunkBytes));
-      if (chunk.empty()) return absl::OkStatus();
-      RETURN_IF_ERROR(on_chunk(std::move(chunk)));
-    }
+    return ReadInChunks(folder_ / sha256, on_chunk);
   }
 
  private:

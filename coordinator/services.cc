@@ -272,17 +272,15 @@ class AdminService final : public v1::AdminService::Service {
     ASSIGN_OR_RETURN(const PendingFile copy, PendingFile::In(database_.parent_path()));
     cluster_.HoldArtifacts();
     RETURN_IF_ERROR(store.CopyTo(copy.path()));
-    ASSIGN_OR_RETURN(const Descriptor file, OpenForReading(copy.path()));
     ASSIGN_OR_RETURN(const auto writer, artifacts_.NewWriter());
-    for (Sha256 hash;;) {
-      ASSIGN_OR_RETURN(const std::string chunk, file.Read(1 << 20));
-      RETURN_IF_ERROR(writer->Append(chunk));
+    Sha256 hash;
+    RETURN_IF_ERROR(ReadInChunks(copy.path(), [&](std::string_view chunk) {
       hash.Add(chunk);
-      if (!chunk.empty()) continue;
-      std::string sha256 = hash.Finish();
-      RETURN_IF_ERROR(writer->Commit(sha256));
-      return sha256;
-    }
+      return writer->Append(chunk);
+    }));
+    std::string sha256 = hash.Finish();
+    RETURN_IF_ERROR(writer->Commit(sha256));
+    return sha256;
   }
 
   Cluster& cluster_;

@@ -106,12 +106,7 @@ class LocalRuns : public Runs {
   }
 
   absl::Status Read(const v1::Job& job, const RunFile& file, const Sink& sink) override {
-    ASSIGN_OR_RETURN(const Descriptor source, OpenForReading(Path(job.folder()) / file.name));
-    while (true) {
-      ASSIGN_OR_RETURN(const std::string chunk, source.Read(1 << 20));
-      if (chunk.empty()) return absl::OkStatus();
-      RETURN_IF_ERROR(sink(chunk));
-    }
+    return ReadInChunks(Path(job.folder()) / file.name, sink);
   }
 
  private:

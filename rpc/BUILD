@@ -30,7 +30,6 @@ unit(
     deps = [
         ":address",
         ":channel",
-        ":chunks",
         "//proto:coordinator_grpc",
     ],
 )

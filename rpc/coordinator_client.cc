@@ -13,7 +13,6 @@
 #include "lockstep/v1/coordinator.grpc.pb.h"
 #include "rpc/address.h"
 #include "rpc/channel.h"
-#include "rpc/chunks.h"
 
 namespace lockstep::rpc {
 namespace {
@@ -253,14 +252,7 @@ absl::Status CoordinatorClient::Watch(
 }
 
 absl::StatusOr<std::string> CoordinatorClient::Upload(const Path& file) const {
-  ASSIGN_OR_RETURN(const Descriptor source, OpenForReading(file));
-  return UploadFrom([&](const Sink& sink) -> absl::Status {
-    while (true) {
-      ASSIGN_OR_RETURN(const std::string chunk, At(file.string(), source.Read(kChunkBytes)));
-      if (chunk.empty()) return absl::OkStatus();
-      RETURN_IF_ERROR(sink(chunk));
-    }
-  });
+  return UploadFrom([&](const Sink& sink) { return ReadInChunks(file, sink); });
 }
 
 absl::StatusOr<std::string> CoordinatorClient::UploadFrom(
