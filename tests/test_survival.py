@@ -11,7 +11,6 @@ from lockstep import _api
 from tests.harness import (
     FOR_EVER,
     assert_undisturbed_so_far,
-    descendants,
     gets_further,
     is_running,
     random_split,
@@ -176,10 +175,11 @@ def test_a_job_that_always_crashes_fails_with_the_cause_and_the_worker_lives(clu
     run("submit", write_job("job.yaml"), *FOR_EVER)
 
     def crash_until_it_fails():
-        for trainer in descendants(worker.process.pid):
-            if is_running(trainer):
-                os.kill(trainer, signal.SIGABRT)
-        return run_json("status", "1")["error"]
+        crashes = run_json("status", "1")["recoveries"]
+        # Trainers that die as they get ready would have the worker left out instead.
+        wait_until(lambda: run("logs", "1").stdout.count("on 1 worker") > crashes)
+        os.kill(worker.trainer(), signal.SIGABRT)
+        return status_when("1", lambda summary: summary["recoveries"] > crashes)["error"]
 
     assert "the trainer was killed by SIGABRT" in wait_until(crash_until_it_fails)
     run("submit", "job.yaml")
