@@ -23,7 +23,7 @@ struct Rows {
   int64_t InBand(int64_t row) const { return row * band_length + row / rows_in_group * run; }
 };
 
-Rows RowsOf(const Geometry& whole, ConvOperand operand) {
+Rows OperandRows(const Geometry& whole, ConvOperand operand) {
   const Geometry band = BandOf(whole);
   const auto image = [&](Extent extent, int64_t channels, int64_t width) {
     const int64_t pixels = whole.samples * extent.area();
@@ -73,8 +73,8 @@ Geometry BandOf(const Geometry& whole) {
 
 Built InGroups(const Geometry& whole, std::array<ConvOperand, 3> operands, Built band) {
   if (whole.groups == 1 || !band.ok()) return band;
-  const std::array rows = {RowsOf(whole, operands[0]), RowsOf(whole, operands[1]),
-                           RowsOf(whole, operands[2])};
+  const std::array rows = {OperandRows(whole, operands[0]), OperandRows(whole, operands[1]),
+                           OperandRows(whole, operands[2])};
   const int64_t bands = whole.input_channels / BandOf(whole).input_channels;
   TiledKernel kernel = *band;
   for (const Rows& operand : rows) kernel.workspace_floats += operand.band_floats();
