@@ -76,6 +76,24 @@ def test_a_run_of_arrays_can_be_used_and_repeated_in_its_folder():
     assert result(lockstep.fit(twin, data, out="run", **LEARN).summary) == result(fitted.summary)
 
 
+@pytest.mark.parametrize("other", ["arrays", "module", "job"])
+def test_a_refused_call_leaves_the_earlier_run_as_it_was(other):
+    def contents():
+        return {path: path.is_file() and path.read_bytes() for path in Path("run").rglob("*")}
+
+    (images, labels), module = as_batch(write_classes("pictures")), convnet()
+    lockstep.fit(copy.deepcopy(module), (images, labels), out="run", epochs=1)
+    before = contents()
+    with pytest.raises(lockstep.Error, match="holds the weights of a different job"):
+        lockstep.fit(
+            convnet() if other == "module" else module,
+            (images, labels.flip(0) if other == "arrays" else labels),
+            out="run",
+            epochs=2 if other == "job" else 1,
+        )
+    assert contents() == before
+
+
 def test_data_and_eval_data_must_be_of_one_kind():
     arrays = as_batch(write_classes("pictures"))
     for data, eval_data in (("pictures", arrays), (arrays, "pictures")):

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from lockstep._api import Error
 from lockstep._client import PathLike, as_json
 from lockstep._command import run
+from lockstep._inputs import kept_in_run
 from lockstep._job import Evaluation
 
 if TYPE_CHECKING:
@@ -44,8 +45,6 @@ def _describe_data(data: Any, eval_data: Any, folder: Path) -> tuple[Any, tuple[
         wanted = "arrays or a Dataset, as data is" if in_memory else "a path, since data is on disk"
         raise Error("INVALID_ARGUMENT", f"eval_data: must be {wanted}")
     if in_memory:
-        for earlier in folder.glob("[xy]_val.npy"):
-            earlier.unlink()
         if eval_data is not None:
             write_split(eval_data, folder, "val")
         return {"path": folder}, write_split(data, folder, "train")
@@ -108,30 +107,38 @@ def fit(
 
     if "model" in job:
         raise Error("INVALID_ARGUMENT", "model: is the module; freeze with requires_grad_(False)")
-    with tempfile.TemporaryDirectory(prefix="lockstep-") as temporary:
-        work = Path(temporary)
+    if out:
+        Path(out).mkdir(parents=True, exist_ok=True)
+    # On the run's file system, so that the inputs need not be copied there.
+    with tempfile.TemporaryDirectory(prefix=".lockstep-", dir=out or None) as temporary:
+        work = Path(temporary).absolute()
         folder = Path(out or work / "run").absolute()
-        # The run's job names them, so a later call or command must find them at the same place.
-        inputs = folder / "fit-inputs"
-        inputs.mkdir(parents=True, exist_ok=True)
-        model = inputs / "model.onnx"
-        section, own_shape = _describe_data(data, eval_data, inputs / "data")
+        draft = work / "inputs"
+        draft.mkdir()
+        section, own_shape = _describe_data(data, eval_data, draft / "data")
         shape = input_shape or own_shape
         if shape is None:
             asking = _write_job(work / "data.json", {"model": _ANY_MODEL, "data": section})
             shape = run("inspect", asking)["input"]
         exported = Exported(module, tuple(shape))
-        exported.save(model)
-        _check(exported, model, work / "check")
+        exported.save(draft / "model.onnx")
+        _check(exported, draft / "model.onnx", work / "check")
 
-        job = {"name": type(module).__name__, **job, "data": section}
-        file = _write_job(work / "job.json", job | {"model": {"onnx": model}})
-        if coordinator is None:
-            summary = run("train", file, "--out", folder, progress=progress)
-        else:
-            flags = [f"--coordinator={coordinator}"]
-            flags += [f"--credentials={os.fspath(credentials)}"] if credentials else []
-            summary = _train_on_cluster(file, folder, flags, own_shape is not None, progress)
+        in_memory = own_shape is not None
+        with kept_in_run(draft, folder) as inputs:
+            job = {
+                "name": type(module).__name__,
+                **job,
+                "model": {"onnx": inputs / "model.onnx"},
+                "data": {"path": inputs / "data"} if in_memory else section,
+            }
+            file = _write_job(work / "job.json", job)
+            if coordinator is None:
+                summary = run("train", file, "--out", folder, progress=progress)
+            else:
+                flags = [f"--coordinator={coordinator}"]
+                flags += [f"--credentials={os.fspath(credentials)}"] if credentials else []
+                summary = _train_on_cluster(file, folder, flags, in_memory, progress)
         exported.load_into(module, folder / "model.safetensors")
     scores = summary["eval"]
     return Fit(
