@@ -28,6 +28,7 @@ absl::Status Parcel::Add(const Path& source, const Path& name, int depth) {
   if (depth > kMaxDepth)
     return BadInput(source.string(), ": lies over ", kMaxDepth,
                     " folders deep; is a link in a loop?");
+  if (files_.contains(name)) return absl::OkStatus();
   if (IsFolder(source)) {
     RETURN_IF_ERROR(CheckReadable(source));
     for (const Path& entry : Entries(source)) {
@@ -39,7 +40,7 @@ absl::Status Parcel::Add(const Path& source, const Path& name, int depth) {
   std::error_code error;
   const auto bytes = static_cast<int64_t>(std::filesystem::file_size(source, error));
   if (error) return BadInput(source.string(), ": ", error.message());
-  files_.push_back({name, source, bytes});
+  files_[name] = {source, bytes};
   bytes_ += bytes;
   if (bytes_ <= kMaxBytes && std::ssize(files_) <= kMaxFiles) return absl::OkStatus();
   return BadInput("is over the limits on an upload, of ", FormatBytes(kMaxBytes), " and ",
@@ -81,9 +82,6 @@ absl::StatusOr<Parcel> Parcel::Gather(const v1::DataSpec& spec) {
     if (path.empty()) continue;
     RETURN_IF_ERROR(At("data." + field, parcel.AddData(path, field)));
   }
-  std::ranges::sort(parcel.files_, {}, &File::name);
-  parcel.files_.erase(std::ranges::unique(parcel.files_, {}, &File::name).begin(),
-                      parcel.files_.end());
   return parcel;
 }
 
@@ -97,7 +95,8 @@ absl::Status Parcel::Write(int64_t piece_bytes,
     }
     return absl::OkStatus();
   };
-  for (const auto& [name, source, bytes] : files_) {
+  for (const auto& [name, entry] : files_) {
+    const auto& [source, bytes] = entry;
     absl::StrAppend(&piece, bytes, " ", name, std::string(1, '\0'));
     RETURN_IF_ERROR(pass_on());
     ASSIGN_OR_RETURN(const Descriptor file, OpenForReading(source));

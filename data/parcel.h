@@ -1,9 +1,9 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "base/file.h"
 #include "data/listing.h"
@@ -26,7 +26,6 @@ class Parcel {
 
  private:
   struct File {
-    std::string name;
     Path source;
     int64_t bytes;
   };
@@ -36,7 +35,8 @@ class Parcel {
   // The pictures of a CSV list, which must lie under `from`.
   absl::Status AddListed(const Listing& listing, const Path& from, const Path& to);
 
-  std::vector<File> files_;
+  // By name. A list may name a file twice, or one that its folder has brought.
+  std::map<std::string, File> files_;
   int64_t bytes_ = 0;
 };
 

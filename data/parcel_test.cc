@@ -26,6 +26,19 @@ TEST(Parcel, ComesBackWholeInPiecesOfAnySize) {
   }
 }
 
+TEST(Parcel, CountsAListedPictureOnce) {
+  const TemporaryFolder source = NewFolder();
+  const std::string list = "file,label\na.png,cat\nb.png,dog\na.png,cat\n";
+  Must(WriteFileAtomically(source.path() / "train.csv", list));
+  Must(WriteFileAtomically(source.path() / "a.png", "12345"));
+  Must(WriteFileAtomically(source.path() / "b.png", "678"));
+  for (const Path& path : {source.path(), source.path() / "train.csv"}) {
+    v1::DataSpec spec;
+    spec.set_path(path);
+    EXPECT_EQ(Must(Parcel::Gather(spec)).bytes(), std::ssize(list) + 8);
+  }
+}
+
 TEST(Unpacker, RefusesNamesThatLeadOutAndParcelsThatAreCutShort) {
   const TemporaryFolder target = NewFolder();
   for (const std::string& header :
