@@ -56,15 +56,10 @@ absl::StatusOr<Listing> ListOne(const std::vector<Path>& paths) {
   return std::move(listings.train);
 }
 
-absl::StatusOr<Listings> ListSplits(const BySplit& found) {
-  std::vector<Path> train = found.train.empty() ? found.others : found.train;
-  const bool only_eval = train.empty();
-  if (only_eval) train = found.eval.begin()->second;
-  if (train.size() == 1 && IsTable(train[0]) && (only_eval || found.eval.empty()))
-    return ListCsv(train[0]);
-  Listings listings;
-  ASSIGN_OR_RETURN(listings.train, ListOne(train));
-  if (only_eval || found.eval.empty()) return listings;
+// The evaluation set that was found replaces any that the listings have.
+absl::StatusOr<Listings> WithEvaluation(Listings listings, const BySplit& found) {
+  if (found.eval.empty()) return listings;
+  listings.eval.reset();
   absl::StatusOr<Listing> eval = ListOne(found.eval.begin()->second);
   // A competition's test set has no labels.
   if (!eval.ok() && found.eval.begin()->first >= RankAsEvaluation("test") &&
@@ -75,14 +70,24 @@ absl::StatusOr<Listings> ListSplits(const BySplit& found) {
   return listings;
 }
 
+absl::StatusOr<Listings> ListSplits(const BySplit& found) {
+  std::vector<Path> train = found.train.empty() ? found.others : found.train;
+  const bool only_eval = train.empty();
+  if (only_eval) train = found.eval.begin()->second;
+  if (train.size() == 1 && IsTable(train[0]) && (only_eval || found.eval.empty()))
+    return ListCsv(train[0]);
+  Listings listings;
+  ASSIGN_OR_RETURN(listings.train, ListOne(train));
+  if (only_eval) return listings;
+  return WithEvaluation(std::move(listings), found);
+}
+
 // Whether the list gives several labels to the pictures of one of this folder's folders, which then
 // are not classes.
-bool MixesLabels(const Path& table, const Path& folder) {
-  const absl::StatusOr<Listings> listed = ListCsv(table);
-  if (!listed.ok()) return false;
+bool MixesLabels(const Listing& list, const Path& folder) {
   std::map<Path, int32_t> labels;
-  return std::ranges::any_of(listed->train.entries, [&](const Listing::Entry& entry) {
-    const Path name = (listed->train.root / entry.name).lexically_normal();
+  return std::ranges::any_of(list.entries, [&](const Listing::Entry& entry) {
+    const Path name = (list.root / entry.name).lexically_normal();
     const Path inside = name.lexically_relative(folder.lexically_normal());
     const Path top = inside.has_parent_path() ? *inside.begin() : Path();
     return labels.try_emplace(top, entry.label).first->second != entry.label;
@@ -121,8 +126,10 @@ absl::StatusOr<Listings> List(const Path& path, bool may_have_splits) {
     if (!folders.train.empty() && ListOne(folders.train).ok()) return split;
   }
   if (!shards.empty() && folders.empty()) return ListSplits(shards);
-  if (!folders.empty() && tables.train.size() == 1 && MixesLabels(tables.train[0], path)) {
-    return ListSplits(tables);
+  if (!folders.empty() && tables.train.size() == 1) {
+    absl::StatusOr<Listings> table = ListCsv(tables.train[0]);
+    if (table.ok() && MixesLabels(table->train, path))
+      return WithEvaluation(*std::move(table), tables);
   }
   ASSIGN_OR_RETURN(Listing classes, ListClassFolders(path));
   const bool by_class = classes.labels.size() > 1 && folders.train.empty();
