@@ -1,8 +1,8 @@
 #include "worker/courier.h"
 
+#include <algorithm>
 #include <utility>
 
-#include "base/clock.h"
 #include "base/text.h"
 #include "job/retention.h"
 #include "worker/frames.h"
@@ -15,6 +15,7 @@ namespace {
 // While the coordinator is down. Logged steps get half of the room, so evaluations outlast them.
 constexpr int kMaxUnsentEvents = 200'000;
 constexpr int kMaxUnsentSteps = 5'000'000;
+constexpr std::chrono::milliseconds kShortPause(50);
 
 }  // namespace
 
@@ -53,11 +54,18 @@ void Courier::Post(v1::TaskReport report) {
   posted_.notify_one();
 }
 
+bool Courier::Rest(Duration pause) const {
+  for (const Instant end = Now() + pause; !closing_ && Now() < end;) {
+    std::this_thread::sleep_for(kShortPause);
+  }
+  return !closing_;
+}
+
 absl::Status Courier::Persist(const std::function<absl::Status()>& attempt) const {
   while (true) {
     absl::Status status = attempt();
-    if (closing_ || !(absl::IsUnavailable(status) || absl::IsCancelled(status))) return status;
-    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    const bool may_pass = absl::IsUnavailable(status) || absl::IsCancelled(status);
+    if (!may_pass || !Rest(kShortPause)) return status;
   }
 }
 
@@ -126,8 +134,10 @@ void Courier::UploadWeights(v1::TaskReport& report) {
                                    status.message(), "); trying again for an hour"));
   }
   const Instant deadline = Now() + std::chrono::hours(1);
-  while (absl::IsResourceExhausted(status) && !closing_ && Now() < deadline) {
-    std::this_thread::sleep_for(std::chrono::milliseconds(500));
+  // Each attempt sends the whole file, and for a moment takes what room the disk has left.
+  for (Duration pause = std::chrono::milliseconds(500);
+       absl::IsResourceExhausted(status) && Now() < deadline && Rest(pause);
+       pause = std::min<Duration>(2 * pause, std::chrono::seconds(30))) {
     status = upload();
   }
   if (status.ok()) return;
@@ -154,9 +164,7 @@ void Courier::SendAhead(v1::TaskReport& report, const std::string& note) {
 
 void Courier::Send(const v1::TaskReport& report) const {
   // A coordinator that cannot store the report now may be able to later.
-  while (!closing_ && !coordinator_.Report(report).ok()) {
-    std::this_thread::sleep_for(std::chrono::milliseconds(50));
-  }
+  while (!closing_ && !coordinator_.Report(report).ok()) Rest(kShortPause);
 }
 
 void Courier::Work(const std::stop_token& stop) {

@@ -7,6 +7,7 @@
 #include <optional>
 #include <thread>
 
+#include "base/clock.h"
 #include "base/signals.h"
 #include "rpc/coordinator_client.h"
 
@@ -28,6 +29,8 @@ class Courier {
   void Post(v1::TaskReport report);
 
  private:
+  // Returns false, and early, if the courier is closing.
+  bool Rest(Duration pause) const;
   void Work(const std::stop_token& stop);
   // These keep trying until they have an answer, or this is being destroyed.
   absl::Status Persist(const std::function<absl::Status()>& attempt) const;
