@@ -119,8 +119,7 @@ Result ShowLogs(const ClientOptions& options, const std::string& id, const std::
     ASSIGN_OR_RETURN(const v1::Job job, Known(runs->Get(id)));
     while (!StopRequested() && std::ferror(stdout) == 0) {
       ASSIGN_OR_RETURN(const std::vector<v1::JobEvent> events, runs->Events(id, shown));
-      const bool out_of_time = job.state() == v1::JOB_STATE_PAUSED && job.out_of_time();
-      if (events.empty()) return follow && !job::HasEnded(job.state()) && !out_of_time;
+      if (events.empty()) return follow && !job::HasEnded(job.state()) && !job::HasRunOutOfTime(job);
       shown = events.back().sequence();
       for (const v1::JobEvent& event : events) {
         if (IsFrom(event, worker)) options.json ? all.push_back(event) : Print(LogLine(event));

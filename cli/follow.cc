@@ -47,7 +47,7 @@ absl::Status Follower::Run(const rpc::CoordinatorClient& client, bool any_pause)
       shown_events_ = event.sequence();
     }
     if (job::HasEnded(job_.state())) return absl::OkStatus();
-    paused = job_.state() == v1::JOB_STATE_PAUSED && (any_pause || job_.out_of_time()) &&
+    paused = (any_pause ? job_.state() == v1::JOB_STATE_PAUSED : job::HasRunOutOfTime(job_)) &&
              update.events_size() < job::kEventsInUpdate;
     if (paused) return absl::CancelledError("paused");
     ShowStatusLine(job_, display);

@@ -26,4 +26,9 @@ inline bool HasEnded(v1::JobState state) {
          state == v1::JOB_STATE_CANCELLED;
 }
 
+// It goes on only if somebody resumes it.
+inline bool HasRunOutOfTime(const v1::Job& job) {
+  return job.state() == v1::JOB_STATE_PAUSED && job.out_of_time();
+}
+
 }  // namespace lockstep::job
