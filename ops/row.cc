@@ -84,6 +84,12 @@ RowLayout MomentLayout(const Update& update, int moment) {
           update.rule.packing.moments[moment]};
 }
 
+int64_t MomentBytes(const Update& update) {
+  int64_t bytes = 0;
+  for (int i = 0; i < update.rule.moments(); ++i) bytes += MomentLayout(update, i).bytes();
+  return bytes;
+}
+
 RowLayout ContributionLayout(const StateSegments& segments) {
   return {segments.size(), segments.packed_range(), DType::kScaledE4M3};
 }

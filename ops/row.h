@@ -48,6 +48,8 @@ struct Row {
 // The layouts that go with an update's state.
 RowLayout StateLayout(const Update& update);
 RowLayout MomentLayout(const Update& update, int moment);
+// Of all its moments together.
+int64_t MomentBytes(const Update& update);
 // Of one shard's contribution. Sums of those are always fp32.
 RowLayout ContributionLayout(const StateSegments& segments);
 

@@ -37,7 +37,7 @@ absl::StatusOr<std::unique_ptr<Slice>> Slice::Create(ops::Backend& backend,
                                                      const v1::Load& start, bool remembers) {
   const int64_t bytes = update.segments.size() * 4;
   // At most: the state, its moments, and at least one worker's sum.
-  const int64_t needed = (2 + int64_t{remembers} + update.rule.moments()) * bytes;
+  const int64_t needed = (2 + int64_t{remembers}) * bytes + ops::MomentBytes(update);
   if (needed > backend.available_bytes()) {
     return absl::ResourceExhaustedError(absl::StrCat(
         "a parameter server lacks the ", FormatBytes(needed), " for its slice; use more servers"));

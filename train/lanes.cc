@@ -54,12 +54,14 @@ absl::StatusOr<Lanes> Lanes::Create(const Setup& setup, ops::Backend& backend,
   const int64_t hand = CeilDiv(table.Batch(0).size(), table.shard_size());
   lanes.state_layout_ = setup.model.state_layout();
   const int64_t state_bytes = lanes.state_layout_.bytes();
-  const int64_t sum_bytes = purpose == model::Mode::kTrain ? setup.model.segments().size() * 4 : 0;
-  const int64_t moments = job::UpdateRuleOf(setup.spec).moments();
+  const bool trains = purpose == model::Mode::kTrain;
+  const int64_t sum_bytes = trains ? setup.model.segments().size() * 4 : 0;
+  const int64_t moment_bytes =
+      trains ? ops::MomentBytes({job::UpdateRuleOf(setup.spec), setup.model.segments()}) : 0;
   const auto needed = [&](int64_t count) {
     // Beside each lane's sum, one may be waiting for its sibling on each level of the tree.
     const int64_t sums = std::min<int64_t>(hand, count + std::bit_width<uint64_t>(hand));
-    return count * lanes.lane_bytes_ + state_bytes + (moments + sums) * sum_bytes;
+    return count * lanes.lane_bytes_ + state_bytes + moment_bytes + sums * sum_bytes;
   };
   const int64_t available = backend.available_bytes();
   const int64_t useful = std::max(hand, CeilDiv(table.EvalBatch(0).size(), table.shard_size()));

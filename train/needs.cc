@@ -11,11 +11,9 @@ namespace lockstep::train {
 namespace {
 
 int64_t StateBytes(const v1::JobSpec& spec, const model::Model& model, int64_t gradients) {
-  const ops::Update update = {job::UpdateRuleOf(spec), model.segments()};
-  int64_t bytes =
-      model.state_layout().bytes() + gradients * ops::ContributionLayout(model.segments()).bytes();
-  for (int i = 0; i < update.rule.moments(); ++i) bytes += ops::MomentLayout(update, i).bytes();
-  return bytes;
+  return model.state_layout().bytes() +
+         ops::MomentBytes({job::UpdateRuleOf(spec), model.segments()}) +
+         gradients * ops::ContributionLayout(model.segments()).bytes();
 }
 
 }  // namespace
