@@ -22,9 +22,14 @@ unit(
     deps = [
         ":census",
         ":janitor",
-        ":lifecycle",
+        ":patience",
         ":roster",
     ],
+)
+
+unit(
+    name = "patience",
+    deps = [":lifecycle"],
 )
 
 unit(

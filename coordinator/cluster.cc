@@ -19,8 +19,6 @@ constexpr std::chrono::seconds kMourning(1);
 // So that a scrape sees how a job ended.
 constexpr std::chrono::minutes kLingering(2);
 constexpr size_t kMostLingering = 100;
-constexpr std::chrono::minutes kPatienceWithCandidates(1);
-constexpr std::chrono::minutes kPatienceWithSaving(15);
 constexpr double kLeastJumpSeconds = 5;
 
 // With more jobs and nodes than this, a round of scheduling is too slow to follow every change.
@@ -359,19 +357,19 @@ void Cluster::PauseWhatIsOutOfTime(double date) {
 }
 
 void Cluster::EndLongWaits(Instant now) {
-  std::map<int64_t, Instant> since;
+  const auto earlier = std::exchange(waits_, {});
   for (const auto& [id, record] : unfinished_) {
-    if (record.after_saving() != v1::JOB_STATE_UNSPECIFIED || WaitsForSlowCandidates(record)) {
-      since[id] = waiting_since_.try_emplace(id, now).first->second;
-    }
+    const std::optional<Wait> wait = WaitOf(record);
+    if (!wait) continue;
+    const auto known = earlier.find(id);
+    const bool goes_on = known != earlier.end() && known->second.wait == *wait;
+    waits_[id] = {*wait, goes_on ? known->second.deadline : now + wait->patience};
   }
-  waiting_since_ = since;
-  for (const auto& [id, start] : since) {
-    const bool saving = unfinished_.at(id).after_saving() != v1::JOB_STATE_UNSPECIFIED;
-    if (now - start < (saving ? kPatienceWithSaving : kPatienceWithCandidates)) continue;
+  for (auto& [id, timed] : waits_) {
+    if (now < timed.deadline) continue;
     Transition transition(unfinished_.at(id));
-    saving ? transition.GiveUpSaving() : transition.StartWithoutTheSlow();
-    if (Commit(transition).ok()) waiting_since_.erase(id);
+    (transition.*timed.wait.give_up)();
+    if (Commit(transition).ok()) timed.deadline = now + timed.wait.patience;
   }
 }
 

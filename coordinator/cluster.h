@@ -10,6 +10,7 @@
 #include "coordinator/census.h"
 #include "coordinator/janitor.h"
 #include "coordinator/lifecycle.h"
+#include "coordinator/patience.h"
 #include "coordinator/roster.h"
 #include "history/job_store.h"
 #include "telemetry/metrics.h"
@@ -80,6 +81,11 @@ class Cluster {
     Reply reply;
   };
 
+  struct TimedWait {
+    Wait wait;
+    Instant deadline;
+  };
+
   Cluster(history::JobStore store, ArtifactStore& artifacts, telemetry::Metrics& metrics,
           Options options);
 
@@ -101,7 +107,6 @@ class Cluster {
   void RunScheduler();
   absl::Status Follow(const Verdict& verdict, v1::JobRecord& record);
   void PauseWhatIsOutOfTime(double date);
-  // A trainer that hangs on a read still sends heartbeats.
   void EndLongWaits(Instant now);
   // Seconds since 1970. If somebody has set the clock, what is timed by it is moved along.
   double FollowDate();
@@ -124,8 +129,8 @@ class Cluster {
   std::deque<std::pair<Instant, v1::Job>> just_ended_;
   // Nodes that have just gone, and when. A heartbeat of theirs may still be on its way.
   std::map<std::string, Instant> departed_;
-  // Since when jobs have been waiting for slow candidates, or to be saved.
-  std::map<int64_t, Instant> waiting_since_;
+  // By job.
+  std::map<int64_t, TimedWait> waits_;
   Instant last_tick_;
   // The date, less the monotonic time.
   double date_offset_;

@@ -243,6 +243,32 @@ TEST_F(ClusterTest, StartsWithoutAWorkerThatHangsAsItGetsReady) {
   EXPECT_EQ(Ready({"b"}).workers(), 2);
 }
 
+TEST_F(ClusterTest, FailsAJobWhoseOnlyWorkerNeverGetsReady) {
+  Beat("a");
+  Submit();
+  Pass(3 * 3600, {"a"});
+  // Its successor has all of the time again.
+  Beat("b");
+  Must(cluster_->Leave("a"));
+  Pass(6 * 3600 - 5, {"b"});
+  EXPECT_EQ(Beat("b").job(), "1");
+  Pass(10, {"b"});
+  EXPECT_EQ(First().state(), v1::JOB_STATE_FAILED);
+  EXPECT_THAT(First().failure().message(), HasSubstr("can it read the data? (worker b)"));
+}
+
+TEST_F(ClusterTest, MovesAJobWithACheckpointAwayFromAWorkerThatNeverGetsReady) {
+  Beat("a");
+  Submit();
+  Save(Ready({"a"}), 3);
+  Must(cluster_->Leave("a"));
+  Pass(6 * 3600 + 5, {"b"});
+  EXPECT_EQ(First().state(), v1::JOB_STATE_QUEUED);
+  Pass(1, {"b", "c"});
+  EXPECT_EQ(Beat("b").job(), "");
+  EXPECT_GT(Ready({"c"}).generation(), 0);
+}
+
 TEST_F(ClusterTest, TakesItsWorkersFromAJobThatHangsAsItSaves) {
   Beat("a");
   Submit();

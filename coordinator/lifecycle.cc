@@ -37,6 +37,10 @@ bool Remove(Members& members, const std::string& node_id) {
   return erase_if(members, [&](const v1::Member& m) { return m.node().id() == node_id; }) > 0;
 }
 
+bool IsGettingReady(const v1::Member& candidate) {
+  return candidate.traits().empty() && !candidate.has_failure();
+}
+
 std::string Blaming(const v1::Node& node, const std::string& cause) {
   return Printable(absl::StrCat(cause, " (worker ", node.name(), ")"));
 }
@@ -55,13 +59,6 @@ v1::Failure Attributed(v1::Failure failure, const v1::Node& node) {
 }
 
 }  // namespace
-
-bool WaitsForSlowCandidates(const v1::JobRecord& record) {
-  const auto ready = [](const v1::Member& candidate) { return !candidate.traits().empty(); };
-  return record.members().empty() && !record.candidates().empty() &&
-         std::ranges::count_if(record.candidates(), ready) >=
-             job::FewestWorkers(record.job().spec());
-}
 
 int64_t Transition::NextSerial() {
   worth_storing_ = true;
@@ -240,11 +237,19 @@ void Transition::StartWithoutTheSlow() {
   Settle(/*all=*/false);
 }
 
+void Transition::GiveUpOnTheSlow() {
+  for (v1::Member& candidate : *record_.mutable_candidates()) {
+    if (!IsGettingReady(candidate)) continue;
+    candidate.mutable_failure()->set_message(
+        Blaming(candidate.node(), "getting ready has taken hours; can it read the data?"));
+  }
+  Settle();
+}
+
 void Transition::Settle(bool all) {
   const Members candidates = record_.candidates();
   const bool starting = record_.members().empty();
-  const auto pending = [](const v1::Member& m) { return m.traits().empty() && !m.has_failure(); };
-  if (starting && all && std::ranges::any_of(candidates, pending)) return;
+  if (starting && all && std::ranges::any_of(candidates, IsGettingReady)) return;
 
   const int64_t fewest = job::FewestWorkers(job().spec());
   const auto failed = std::ranges::find_if(candidates, &v1::Member::has_failure);
@@ -255,7 +260,7 @@ void Transition::Settle(bool all) {
   const Traits wanted = record_.traits().empty() ? CommonestTraits(candidates) : record_.traits();
   std::vector<v1::Member> admitted;
   for (const v1::Member& candidate : candidates) {
-    if (pending(candidate)) continue;
+    if (IsGettingReady(candidate)) continue;
     const std::string why = candidate.has_failure()
                                 ? candidate.failure().message()
                                 : WhyNotMix(job().spec(), wanted, candidate.traits());

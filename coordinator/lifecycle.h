@@ -10,9 +10,6 @@
 
 namespace lockstep::coordinator {
 
-// Whether the job has not started, though enough of its workers are ready.
-bool WaitsForSlowCandidates(const v1::JobRecord& record);
-
 // A change to one job, not yet stored.
 //
 //                  +--Resume-- PAUSED <--+
@@ -37,6 +34,8 @@ class Transition {
 
   // Starts with the candidates that are ready. The others may join later.
   void StartWithoutTheSlow();
+  // Refuses the candidates that are not ready.
+  void GiveUpOnTheSlow();
   // Goes where the job would have gone once saved.
   void GiveUpSaving();
 
