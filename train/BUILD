@@ -39,6 +39,10 @@ unit(
 
 unit(
     name = "lanes",
+    test_deps = [
+        ":testing",
+        "//ops/reference:backend",
+    ],
     deps = [
         ":setup",
         "//data:loader",
