@@ -5,6 +5,7 @@ package(default_visibility = later_folders())
 
 unit(
     name = "allreduce",
+    test_deps = ["//ops/reference:backend"],
     deps = [
         ":bucket_sum",
         "//ops:norm",
