@@ -10,6 +10,8 @@
 namespace lockstep::cli {
 namespace {
 
+constexpr int kMaxPasses = 3;
+
 // A coordinator that has lost its state, or another cluster's, must not replace the only copy.
 absl::StatusOr<bool> DescendsFrom(const history::JobStore& fresh, const Path& file) {
   ASSIGN_OR_RETURN(const auto earlier, history::JobStore::Open(file));
@@ -31,6 +33,20 @@ absl::StatusOr<std::vector<std::string>> ArtifactsFor(const Path& fresh, const P
                   " has jobs that this coordinator never had; give a new folder");
 }
 
+// Returns how many of them the coordinator does not have.
+absl::StatusOr<int64_t> CopyArtifacts(const rpc::CoordinatorClient& client,
+                                      const std::vector<std::string>& needed, const Path& to) {
+  int64_t missing = 0;
+  for (const std::string& sha256 : needed) {
+    if (Exists(to / sha256)) continue;
+    const absl::Status status = client.Download(sha256, to / sha256);
+    const bool lost = absl::IsNotFound(status) || absl::IsDataLoss(status);
+    RETURN_IF_ERROR(lost ? absl::OkStatus() : status);
+    missing += int{lost};
+  }
+  return missing;
+}
+
 }  // namespace
 
 Result BackUp(const ClientOptions& options, const std::string& out) {
@@ -40,22 +56,22 @@ Result BackUp(const ClientOptions& options, const std::string& out) {
     return BadInput(out, " is not empty, and is no backup that is still as it was written");
   }
   ASSIGN_OR_RETURN(const auto client, Connect(options));
-  ASSIGN_OR_RETURN(const std::string copy, client.BackUp());
+  ASSIGN_OR_RETURN(std::string copy, client.BackUp());
   RETURN_IF_ERROR(AsBadInput(CreateFolders(folder)));
   ASSIGN_OR_RETURN(const Descriptor lock, LockFile(mark));
   RETURN_IF_ERROR(CreateFolders(folder / "artifacts"));
 
   // The earlier database stays until all that the new one needs is here.
   const Path fresh = folder / "jobs.new.db";
-  RETURN_IF_ERROR(client.Download(copy, fresh));
-  ASSIGN_OR_RETURN(std::vector<std::string> needed, ArtifactsFor(fresh, folder / "jobs.db"));
+  std::vector<std::string> needed;
   int64_t missing = 0;
-  for (const std::string& sha256 : needed) {
-    if (Exists(folder / "artifacts" / sha256)) continue;
-    const absl::Status status = client.Download(sha256, folder / "artifacts" / sha256);
-    const bool lost = absl::IsNotFound(status) || absl::IsDataLoss(status);
-    RETURN_IF_ERROR(lost ? absl::OkStatus() : status);
-    missing += int{lost};
+  for (int pass = 1;; ++pass) {
+    RETURN_IF_ERROR(client.Download(copy, fresh));
+    ASSIGN_OR_RETURN(needed, ArtifactsFor(fresh, folder / "jobs.db"));
+    ASSIGN_OR_RETURN(missing, CopyArtifacts(client, needed, folder / "artifacts"));
+    if (missing == 0 || pass == kMaxPasses) break;
+    // Their jobs may have been deleted meanwhile.
+    ASSIGN_OR_RETURN(copy, client.BackUp());
   }
   RETURN_IF_ERROR(RenameDurably(fresh, folder / "jobs.db"));
   if (missing > 0) {

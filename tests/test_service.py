@@ -5,8 +5,10 @@ import shutil
 import signal
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import grpc
 import pytest
 from PIL import Image
 
@@ -212,6 +214,37 @@ def test_a_backup_of_a_busy_coordinator_restores_its_jobs(cluster):
     gets_further("2")
     assert "missing" not in run("logs", "2").stdout
     assert_undisturbed_so_far("2", job)
+
+
+def test_a_backup_is_whole_though_a_job_is_deleted_meanwhile(cluster):
+    cluster.add("worker")
+    for seed in (1, 2):
+        run("submit", write_job("job.yaml", seed=seed))
+    doomed, kept = (run_json("watch", job)["weights_sha256"] for job in ("1", "2"))
+
+    class Relay(grpc.GenericRpcHandler):
+        def service(self, call):
+            def answer(request, context):
+                if doomed.encode() in request:
+                    run("delete", "1")
+                try:
+                    yield from channel.unary_stream(call.method)(request, timeout=60)
+                except grpc.RpcError as error:
+                    context.abort(error.code(), error.details())
+
+            return grpc.unary_stream_rpc_method_handler(answer)
+
+    relay = grpc.server(ThreadPoolExecutor(2), [Relay()])
+    port = relay.add_insecure_port("127.0.0.1:0")
+    relay.start()
+    try:
+        with grpc.insecure_channel(cluster.coordinator.address) as channel:
+            run("backup", "copy", f"--coordinator=127.0.0.1:{port}")
+    finally:
+        relay.stop(0)
+    copied = os.listdir("copy/artifacts")
+    assert kept in copied
+    assert doomed not in copied
 
 
 def test_a_backup_outlives_a_coordinator_that_has_lost_its_state(cluster):
