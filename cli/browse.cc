@@ -119,7 +119,8 @@ Result ShowLogs(const ClientOptions& options, const std::string& id, const std::
     ASSIGN_OR_RETURN(const v1::Job job, Known(runs->Get(id)));
     while (!StopRequested() && std::ferror(stdout) == 0) {
       ASSIGN_OR_RETURN(const std::vector<v1::JobEvent> events, runs->Events(id, shown));
-      if (events.empty()) return follow && !job::HasEnded(job.state()) && !job::HasRunOutOfTime(job);
+      if (events.empty())
+        return follow && !job::HasEnded(job.state()) && !job::HasRunOutOfTime(job);
       shown = events.back().sequence();
       for (const v1::JobEvent& event : events) {
         if (IsFrom(event, worker)) options.json ? all.push_back(event) : Print(LogLine(event));
