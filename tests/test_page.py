@@ -182,6 +182,12 @@ def test_a_clusters_page_wants_its_token_and_is_live(page, start_cluster, monkey
     wait_until(Path("curves.csv").exists)
     assert len(Path("curves.csv").read_text().splitlines()) == 1 + paused["steps"]
 
+    # A server that has gone is said to have, and is no fault for the console.
+    cluster.coordinator.stop()
+    page.shows("#trouble", "lockstep does not answer")
+    page.click("a[download='curves.csv']")
+    page.shows(".notice.bad", "lockstep does not answer")
+
 
 def test_other_sites_and_paths_get_nothing(cluster):
     run("submit", write_job("job.yaml"))

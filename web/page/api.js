@@ -2,16 +2,24 @@
 
 export const setToken = (token) => sessionStorage.setItem("token", token);
 
-async function call(path, method = "GET", timeout = 30_000) {
-  const token = sessionStorage.getItem("token");
-  const headers = { "X-Lockstep": "1", ...(token && { Authorization: `Bearer ${token}` }) };
-  const response = await fetch(`api/runs${path}`, { method, headers, signal: AbortSignal.timeout(timeout) });
-  if (response.ok) return response;
-  throw Object.assign(new Error((await response.json()).error), { status: response.status });
+// A failed call's error has a `status`, which is 0 if no whole answer came.
+function unanswered(cause) {
+  if (cause instanceof SyntaxError) throw cause;
+  throw Object.assign(new Error("lockstep does not answer", { cause }), { status: 0 });
 }
 
-export const get = async (path = "") => (await call(path)).json();
-export const act = (id, action) => call(`/${id}/${action}`, "POST");
+async function call(path, { method = "GET", timeout = 30_000, as = "json" } = {}) {
+  const token = sessionStorage.getItem("token");
+  const headers = { "X-Lockstep": "1", ...(token && { Authorization: `Bearer ${token}` }) };
+  const signal = AbortSignal.timeout(timeout);
+  const response = await fetch(`api/runs${path}`, { method, headers, signal }).catch(unanswered);
+  const body = await response[response.ok ? as : "json"]().catch(unanswered);
+  if (response.ok) return body;
+  throw Object.assign(new Error(body.error), { status: response.status });
+}
+
+export const get = (path = "") => call(path);
+export const act = (id, action) => call(`/${id}/${action}`, { method: "POST" });
 export const fileAddress = (id, name) => `api/runs/${id}/files/${name}`;
 
 // A plain link cannot carry the token, so with one the page fetches the file itself.
@@ -19,7 +27,7 @@ export async function onDownload(event, id, name) {
   if (!sessionStorage.getItem("token")) return;
   event.preventDefault();
   const link = event.currentTarget.cloneNode();
-  link.href = URL.createObjectURL(await (await call(`/${id}/files/${name}`, "GET", 3_600_000)).blob());
+  link.href = URL.createObjectURL(await call(`/${id}/files/${name}`, { timeout: 3_600_000, as: "blob" }));
   link.click();
   setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
 }

@@ -47,7 +47,7 @@ async function refresh() {
   } catch (error) {
     if (error.status === 401) return askForToken();
     if (shown === view) report(error);
-    if (!error.status) console.error(error);
+    if (error.status === undefined) console.error(error);
   }
   if (shown !== view) return;
   clearTimeout(timer);

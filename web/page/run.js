@@ -65,11 +65,14 @@ function eventLog(id) {
 
 export function runView(id, refreshAll) {
   const refusal = h("p.card.notice.bad", { hidden: true });
+  const showOutcome = async (call) => {
+    const error = await call.then(() => null, (it) => it);
+    Object.assign(refusal, { hidden: !error, textContent: error?.message });
+  };
   const button = (selector, title, action, question) => {
     const onclick = async () => {
       if (question && !confirm(question)) return;
-      const error = await act(id, action).then(() => null, (it) => it);
-      Object.assign(refusal, { hidden: !error, textContent: error?.message });
+      await showOutcome(act(id, action));
       refreshAll();
     };
     return h(selector, { id: action, onclick }, title);
@@ -83,8 +86,10 @@ export function runView(id, refreshAll) {
     parts.push((...data) => redraw(pick(...data)));
     return element;
   };
-  const fileLink = (name) =>
-    h("a", { href: fileAddress(id, name), download: name.split("/").at(-1), onclick: (event) => onDownload(event, id, name) }, name);
+  const fileLink = (name) => {
+    const onclick = (event) => showOutcome(onDownload(event, id, name));
+    return h("a", { href: fileAddress(id, name), download: name.split("/").at(-1), onclick }, name);
+  };
 
   const charts = curveCharts(false);
   const log = eventLog(id);
