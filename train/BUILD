@@ -131,6 +131,7 @@ unit(
     deps = [
         ":loop",
         "//job:testing",
+        "//ops:host_backend",
     ],
 )
 

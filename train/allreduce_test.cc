@@ -6,7 +6,6 @@
 
 #include "ops/cpu/backend.h"
 #include "ops/cuda/testing.h"
-#include "ops/host_backend.h"
 #include "sync/ucc.h"
 #include "train/testing.h"
 
@@ -98,21 +97,11 @@ std::vector<std::string> WideJob(std::vector<std::string> more = {}) {
 }
 
 // Has memory that the exchange must not touch directly, as a GPU's is.
-class DistantBackend : public ops::HostBackend {
+class DistantBackend final : public ForwardingBackend {
  public:
-  bool reads_host_memory() const override { return false; }
-  std::string fingerprint() const override { return cpu_->fingerprint(); }
-  int parallel_branches() const override { return cpu_->parallel_branches(); }
-  absl::StatusOr<std::unique_ptr<ops::Kernel>> Compile(const ops::Op& op,
-                                                       const ops::Signature& signature) override {
-    return cpu_->Compile(op, signature);
-  }
-  absl::StatusOr<std::unique_ptr<ops::Recording>> Record(ops::Program program) override {
-    return cpu_->Record(std::move(program));
-  }
+  DistantBackend() : ForwardingBackend(ops::cpu::NewBackend(1)) {}
 
- private:
-  std::unique_ptr<ops::Backend> cpu_ = ops::cpu::NewBackend(1);
+  bool reads_host_memory() const override { return false; }
 };
 
 TestCrew CrewOf(int workers, const std::vector<std::string>& settings) {

@@ -2,31 +2,21 @@
 
 #include <ranges>
 
-#include "ops/host_backend.h"
 #include "ops/reference/backend.h"
 #include "train/testing.h"
 
 namespace lockstep::train {
 namespace {
 
-class SmallDevice final : public ops::HostBackend {
+class SmallDevice final : public ForwardingBackend {
  public:
-  explicit SmallDevice(int64_t bytes) : bytes_(bytes) {}
+  explicit SmallDevice(int64_t bytes)
+      : ForwardingBackend(ops::reference::NewBackend()), bytes_(bytes) {}
 
-  std::string fingerprint() const override { return "small"; }
-  int parallel_branches() const override { return 1; }
   int64_t available_bytes() const override { return bytes_; }
-  absl::StatusOr<std::unique_ptr<ops::Kernel>> Compile(const ops::Op& op,
-                                                       const ops::Signature& signature) override {
-    return inner_->Compile(op, signature);
-  }
-  absl::StatusOr<std::unique_ptr<ops::Recording>> Record(ops::Program program) override {
-    return inner_->Record(std::move(program));
-  }
 
  private:
   const int64_t bytes_;
-  const std::unique_ptr<ops::Backend> inner_ = ops::reference::NewBackend();
 };
 
 double LeastBytesForEachWeight(const std::string& precision, const std::string& optimizer) {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "job/testing.h"
+#include "ops/host_backend.h"
 #include "train/loop.h"
 
 namespace lockstep::train {
@@ -102,6 +103,25 @@ inline double UpdateError(const Transcript& got, const Transcript& want,
   }
   return std::sqrt(error / update);
 }
+
+// Computes as another back end does. A test overrides what it says of its memory.
+class ForwardingBackend : public ops::HostBackend {
+ public:
+  explicit ForwardingBackend(std::unique_ptr<ops::Backend> inner) : inner_(std::move(inner)) {}
+
+  std::string fingerprint() const override { return inner_->fingerprint(); }
+  int parallel_branches() const override { return inner_->parallel_branches(); }
+  absl::StatusOr<std::unique_ptr<ops::Kernel>> Compile(const ops::Op& op,
+                                                       const ops::Signature& signature) override {
+    return inner_->Compile(op, signature);
+  }
+  absl::StatusOr<std::unique_ptr<ops::Recording>> Record(ops::Program program) override {
+    return inner_->Record(std::move(program));
+  }
+
+ private:
+  const std::unique_ptr<ops::Backend> inner_;
+};
 
 // Passes all calls on, but is lost after a number of them, as if its worker had been cut off.
 class FailingExchange : public sync::Exchange {
