@@ -27,6 +27,11 @@ Courier::Courier(v1::Task task, Path folder, const rpc::CoordinatorClient& coord
       bell_(bell),
       thread_([this](const std::stop_token& stop) { Work(stop); }) {}
 
+Courier::~Courier() {
+  closing_ = true;
+  closing_bell_.Ring();
+}
+
 std::optional<absl::Status> Courier::fetched() {
   const std::scoped_lock lock(mutex_);
   return fetched_;
@@ -55,9 +60,7 @@ void Courier::Post(v1::TaskReport report) {
 }
 
 bool Courier::Rest(Duration pause) const {
-  for (const Instant end = Now() + pause; !closing_ && Now() < end;) {
-    std::this_thread::sleep_for(kShortPause);
-  }
+  if (!closing_) closing_bell_.Wait(pause);
   return !closing_;
 }
 

@@ -21,7 +21,7 @@ class Courier {
   // only carries reports.
   Courier(v1::Task task, Path folder, const rpc::CoordinatorClient& coordinator, const Bell& bell);
   Courier(const Courier&) = delete;
-  ~Courier() { closing_ = true; }
+  ~Courier();
 
   // Nothing until the fetch is over.
   std::optional<absl::Status> fetched();
@@ -45,6 +45,7 @@ class Courier {
   const v1::Task task_;
   const Path folder_;
   std::atomic<bool> closing_ = false;
+  Bell closing_bell_;
   const rpc::CoordinatorClient coordinator_;
   const Bell& bell_;
   Descriptor held_upload_;
