@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import tempfile
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -37,7 +38,7 @@ def _write_job(file: Path, job: Mapping[str, Any]) -> Path:
 
 
 def _describe_data(data: Any, eval_data: Any, folder: Path) -> tuple[Any, tuple[int, ...] | None]:
-    """The job's `data`, and for arrays the shape of a sample."""
+    """The job's `data` if that is on disk. Arrays go into `folder`, and give a sample's shape."""
     from lockstep._arrays import write_split
 
     in_memory = not isinstance(data, str | os.PathLike | Mapping)
@@ -47,7 +48,7 @@ def _describe_data(data: Any, eval_data: Any, folder: Path) -> tuple[Any, tuple[
     if in_memory:
         if eval_data is not None:
             write_split(eval_data, folder, "val")
-        return {"path": folder}, write_split(data, folder, "train")
+        return None, write_split(data, folder, "train")
     if isinstance(data, Mapping):
         section = dict(data)
     else:
@@ -125,7 +126,7 @@ def fit(
         _check(exported, draft / "model.onnx", work / "check")
 
         in_memory = own_shape is not None
-        with kept_in_run(draft, folder) as inputs:
+        with kept_in_run(draft, folder) if out else nullcontext(draft) as inputs:
             job = {
                 "name": type(module).__name__,
                 **job,
