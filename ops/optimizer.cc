@@ -128,11 +128,7 @@ absl::StatusOr<Optimizer> Optimizer::Create(Backend& backend, const Update& upda
   return optimizer;
 }
 
-int64_t Optimizer::moment_bytes() const {
-  int64_t bytes = 0;
-  for (const Row& moment : moments()) bytes += moment.layout.bytes();
-  return bytes;
-}
+int64_t Optimizer::moment_bytes() const { return MomentBytes({rule_, segments_}); }
 
 absl::Status Optimizer::Prepare(double learning_rate, int64_t steps) const {
   if (rule_.growth_interval == 0) return PrepareAfter({}, learning_rate, steps);
