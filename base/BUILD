@@ -30,7 +30,10 @@ unit(
 
 unit(
     name = "process",
-    deps = [":file"],
+    deps = [
+        ":cgroup",
+        ":file",
+    ],
 )
 
 unit(
@@ -64,6 +67,7 @@ unit(
 
 unit(
     name = "text",
+    deps = ["@deps//:icu"],
 )
 
 unit(
@@ -76,4 +80,14 @@ unit(
         ":clock",
         ":random",
     ],
+)
+
+unit(
+    name = "cgroup",
+    deps = [":file"],
+)
+
+unit(
+    name = "unicode",
+    deps = ["@deps//:icu"],
 )

@@ -29,7 +29,10 @@ bool SyncNameOf(const Path& path) {
 absl::Status ErrnoStatus(std::string_view what) { return absl::ErrnoToStatus(errno, what); }
 
 FileStamp StampOf(const struct stat& info) {
-  return {info.st_size, info.st_mtim.tv_sec % (1LL << 33) * 1'000'000'000 + info.st_mtim.tv_nsec};
+  const auto nanoseconds = [](const timespec& time) {
+    return time.tv_sec % (int64_t{1} << 33) * 1'000'000'000 + time.tv_nsec;
+  };
+  return {info.st_size, nanoseconds(info.st_mtim), nanoseconds(info.st_ctim)};
 }
 
 Descriptor::~Descriptor() {
@@ -160,10 +163,14 @@ absl::Status PendingFile::Commit(const Path& path) {
 }
 
 absl::StatusOr<Descriptor> LockFile(const Path& path, double patience_seconds) {
-  Descriptor lock(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
-  if (lock.get() < 0) return ErrnoStatus("cannot write in " + path.parent_path().string());
+  const bool is_folder = IsFolder(path);
+  Descriptor lock(open(path.c_str(), O_CLOEXEC | (is_folder ? O_RDONLY : O_RDWR | O_CREAT), 0666));
+  if (lock.get() < 0)
+    return ErrnoStatus("cannot write in " + (is_folder ? path : path.parent_path()).string());
   const Instant deadline = Now() + FromSeconds(patience_seconds);
   while (flock(lock.get(), LOCK_EX | LOCK_NB) != 0) {
+    // Some network file systems cannot lock a folder, which is no reason to refuse them.
+    if (is_folder && errno != EWOULDBLOCK) break;
     if (Now() >= deadline) return absl::UnavailableError(path.string() + ": is locked");
     usleep(2000);
   }
@@ -182,6 +189,19 @@ absl::Status WriteFileAtomically(const Path& path, std::string_view bytes) {
   return file.Commit(real);
 }
 
+absl::Status CreateSecretOnce(const Path& path, std::string_view bytes) {
+  std::string own = path.string() + ".XXXXXX";
+  const Descriptor file(mkostemp(own.data(), O_CLOEXEC));
+  if (file.get() < 0) return ErrnoStatus("cannot write " + path.string());
+  absl::Status status = At(path.string(), file.WriteAll(bytes));
+  // Unlike a rename, a link lets only the first succeed, on NFS too.
+  if (status.ok() &&
+      (fsync(file.get()) != 0 || (link(own.c_str(), path.c_str()) != 0 && errno != EEXIST)))
+    status = ErrnoStatus("cannot write " + path.string());
+  RemoveFile(own);
+  return status;
+}
+
 absl::Status CreateFolders(const Path& path) {
   std::vector<Path> missing;
   for (Path at = RealPath(path); at.has_relative_path() && !Exists(at); at = at.parent_path()) {
@@ -192,6 +212,27 @@ absl::Status CreateFolders(const Path& path) {
   std::filesystem::create_directories(path, error);
   if (error) return absl::ErrnoToStatus(error.value(), what);
   return std::ranges::all_of(missing, SyncNameOf) ? absl::OkStatus() : ErrnoStatus(what);
+}
+
+absl::Status CreatePrivateFolder(const Path& path) {
+  RETURN_IF_ERROR(CreateFolders(path));
+  MakePrivate(path);
+  return absl::OkStatus();
+}
+
+void MakePrivate(const Path& path) {
+  using std::filesystem::perms;
+  std::error_code ignored;
+  std::filesystem::permissions(path, perms::group_all | perms::others_all,
+                               std::filesystem::perm_options::remove, ignored);
+}
+
+int64_t FreeBytes(const Path& path) {
+  std::error_code ignored;
+  // A file system that does not say is taken to have room.
+  const std::filesystem::space_info space = std::filesystem::space(path, ignored);
+  constexpr uintmax_t kPlenty = uintmax_t{1} << 60;
+  return static_cast<int64_t>(space.capacity == 0 ? kPlenty : std::min(space.available, kPlenty));
 }
 
 bool Exists(const Path& path) {
@@ -222,9 +263,18 @@ bool IsInside(const Path& path, const Path& folder) {
   return std::ranges::mismatch(outer, RealPath(path)).in1 == outer.end();
 }
 
+bool StaysInside(const Path& name) {
+  return name.is_relative() && name.has_filename() &&
+         std::ranges::none_of(name, [](const Path& part) { return part == ".." || part == "."; });
+}
+
 absl::StatusOr<TemporaryFolder> TemporaryFolder::Create() {
-  const std::string parent = Environment("TMPDIR");
-  std::string path = RealPath(parent.empty() ? "/tmp" : parent) / "lockstep-XXXXXX";
+  const Path parent = Environment("TMPDIR");
+  return Create((parent.empty() ? "/tmp" : parent) / "lockstep-");
+}
+
+absl::StatusOr<TemporaryFolder> TemporaryFolder::Create(const Path& stem) {
+  std::string path = RealPath(stem).string() + "XXXXXX";
   if (mkdtemp(path.data()) == nullptr) return ErrnoStatus(absl::StrCat("cannot create ", path));
   return TemporaryFolder(path);
 }

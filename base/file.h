@@ -19,12 +19,14 @@ using Path = std::filesystem::path;
 // "`what`: " and the text of errno.
 absl::Status ErrnoStatus(std::string_view what);
 
-// Differs once a file has been written to.
+// Differs once a file has been written to, even by a program that sets its time back. A change of
+// its owner, mode or links alters it too.
 struct FileStamp {
   bool operator==(const FileStamp&) const = default;
 
   int64_t bytes = 0;
   int64_t modified_nanoseconds = 0;
+  int64_t changed_nanoseconds = 0;
 };
 
 FileStamp StampOf(const struct stat& info);
@@ -99,14 +101,26 @@ class PendingFile {
   Path path_;
 };
 
-// An exclusive lock on a file, which is created if need be, for as long as the result lives.
+// An exclusive lock on a folder or a file, which is created if need be, while the result lives.
 // UNAVAILABLE if another holds it for all of `patience_seconds`.
 absl::StatusOr<Descriptor> LockFile(const Path& path, double patience_seconds = 0);
 
 absl::Status WriteFileAtomically(const Path& path, std::string_view bytes);
 
+// Writes a file that only its owner can read, unless another process has been quicker.
+absl::Status CreateSecretOnce(const Path& path, std::string_view bytes);
+
 // They are on disk when this returns.
 absl::Status CreateFolders(const Path& path);
+
+// The same, and the last of them is for its owner alone, whatever it was before.
+absl::Status CreatePrivateFolder(const Path& path);
+
+// Takes all permissions from the group and others, if the file is there.
+void MakePrivate(const Path& path);
+
+// On the file system of a path that exists, for an ordinary user.
+int64_t FreeBytes(const Path& path);
 
 bool Exists(const Path& path);
 bool IsFolder(const Path& path);
@@ -120,10 +134,16 @@ Path RealPath(const Path& path);
 // Whether `path` is `folder` or lies under it, once links are resolved.
 bool IsInside(const Path& path, const Path& folder);
 
+// Whether a relative name leads to something under its folder, by its spelling alone.
+bool StaysInside(const Path& name);
+
 // A private folder that goes, with its contents, when this does.
 class TemporaryFolder {
  public:
+  // Under $TMPDIR.
   static absl::StatusOr<TemporaryFolder> Create();
+  // Its name is `stem` and a few random characters.
+  static absl::StatusOr<TemporaryFolder> Create(const Path& stem);
   TemporaryFolder(TemporaryFolder&& other) noexcept : path_(std::exchange(other.path_, {})) {}
   ~TemporaryFolder();
 

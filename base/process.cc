@@ -15,7 +15,10 @@
 #include <cmath>
 #include <cstring>
 #include <fstream>
+#include <map>
 #include <thread>
+
+#include "base/cgroup.h"
 
 namespace lockstep {
 namespace {
@@ -41,11 +44,18 @@ void InheritOtherVariables(std::vector<std::string>& variables) {
   }
 }
 
+// glibc has these names only from 2.32.
+std::string SignalName(int number) {
+  const std::map<int, std::string> names = {{SIGHUP, "HUP"},   {SIGINT, "INT"},   {SIGQUIT, "QUIT"},
+                                            {SIGILL, "ILL"},   {SIGABRT, "ABRT"}, {SIGBUS, "BUS"},
+                                            {SIGFPE, "FPE"},   {SIGKILL, "KILL"}, {SIGSEGV, "SEGV"},
+                                            {SIGTERM, "TERM"}, {SIGXCPU, "XCPU"}};
+  return names.contains(number) ? "SIG" + names.at(number) : absl::StrCat("signal ", number);
+}
+
 std::string DescribeEnding(int status) {
   if (WIFEXITED(status)) return absl::StrCat("exited with ", WEXITSTATUS(status));
-  const char* name = sigabbrev_np(WTERMSIG(status));
-  return name == nullptr ? absl::StrCat("was killed by signal ", WTERMSIG(status))
-                         : absl::StrCat("was killed by SIG", name);
+  return absl::StrCat("was killed by ", SignalName(WTERMSIG(status)));
 }
 
 }  // namespace
@@ -134,18 +144,14 @@ int AvailableCores() {
   int cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0
                   ? CPU_COUNT(&allowed)
                   : static_cast<int>(std::thread::hardware_concurrency());
-  double quota = 0;
-  double period = 0;
-  if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period && period > 0) {
-    cores = std::min(cores, static_cast<int>(std::ceil(quota / period)));
-  }
+  if (const std::optional<double> quota = CgroupLimits::Read().cores)
+    cores = static_cast<int>(std::min<double>(cores, std::ceil(*quota)));
   return std::max(cores, 1);
 }
 
 int64_t TotalMemory() {
   const int64_t machine = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-  int64_t limit = 0;
-  return std::ifstream("/sys/fs/cgroup/memory.max") >> limit ? std::min(machine, limit) : machine;
+  return std::min(machine, CgroupLimits::Read().memory_bytes.value_or(machine));
 }
 
 void RaiseDescriptorLimit() {

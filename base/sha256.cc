@@ -19,7 +19,9 @@ std::string Hex(const std::array<unsigned char, kSize>& bytes) {
 }  // namespace
 
 Sha256::Sha256() : context_(EVP_MD_CTX_new(), EVP_MD_CTX_free) {
-  ABSL_CHECK_EQ(EVP_DigestInit_ex(context_.get(), EVP_sha256(), nullptr), 1);
+  // Looking it up takes longer than hashing a short text.
+  static const EVP_MD* const kAlgorithm = EVP_MD_fetch(nullptr, "SHA256", nullptr);
+  ABSL_CHECK_EQ(EVP_DigestInit_ex(context_.get(), kAlgorithm, nullptr), 1);
 }
 
 Sha256& Sha256::Add(std::string_view bytes) {
@@ -27,10 +29,12 @@ Sha256& Sha256::Add(std::string_view bytes) {
   return *this;
 }
 
-std::string Sha256::Finish() {
-  std::array<unsigned char, 32> digest{};
+std::string Sha256::Finish() { return Hex(FinishBytes()); }
+
+std::array<uint8_t, 32> Sha256::FinishBytes() {
+  std::array<uint8_t, 32> digest{};
   ABSL_CHECK_EQ(EVP_DigestFinal_ex(context_.get(), digest.data(), nullptr), 1);
-  return Hex(digest);
+  return digest;
 }
 
 bool Sha256::IsDigest(std::string_view text) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+#include <cstdint>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -15,6 +17,8 @@ class Sha256 {
   Sha256& Add(std::string_view bytes);
   // 64 lower-case hexadecimal digits. Nothing may be added afterwards.
   std::string Finish();
+  // The same, as bytes.
+  std::array<uint8_t, 32> FinishBytes();
 
   static bool IsDigest(std::string_view text);
 

@@ -1,5 +1,6 @@
 #include "base/signals.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
@@ -7,6 +8,7 @@
 #include <array>
 #include <atomic>
 #include <csignal>
+#include <thread>
 
 namespace lockstep {
 namespace {
@@ -41,6 +43,15 @@ void CatchStopSignals() {
 
 void IgnoreStopSignals() {
   for (const int number : {SIGINT, SIGTERM, SIGHUP}) std::signal(number, SIG_IGN);
+}
+
+void StopAtEndOfInput() {
+  std::thread([] {
+    const Descriptor input(fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0));
+    while (!input.Read(256).value_or("").empty()) {
+    }
+    RequestStop();
+  }).detach();
 }
 
 void RequestStop() {

@@ -12,6 +12,9 @@ void CatchStopSignals();
 // For a child that its parent stops: a signal to all of a job's processes must not end it first.
 void IgnoreStopSignals();
 
+// The end of standard input then has the effect of a signal. A parent's death brings that end.
+void StopAtEndOfInput();
+
 // Has the effect of a first signal.
 void RequestStop();
 

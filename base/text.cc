@@ -1,7 +1,8 @@
 #include "base/text.h"
 
+#include <unicode/utf8.h>
+
 #include <algorithm>
-#include <array>
 #include <numeric>
 #include <utility>
 #include <vector>
@@ -11,7 +12,6 @@
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_join.h>
 #include <absl/strings/str_replace.h>
-#include <absl/strings/strip.h>
 
 namespace lockstep {
 namespace {
@@ -27,68 +27,6 @@ size_t EditDistance(std::string_view a, std::string_view b) {
     }
   }
   return row.back();
-}
-
-// The length of the UTF-8 character that starts `text`, or 0 if none does.
-size_t CharacterLength(std::string_view text) {
-  const auto lead = static_cast<uint8_t>(text[0]);
-  if (lead < 0x80) return 1;
-  const size_t length = 2 + size_t{lead >= 0xE0} + size_t{lead >= 0xF0};
-  if (lead < 0xC2 || lead > 0xF4 || text.size() < length) return 0;
-  char32_t code = lead & (0x7F >> length);
-  for (const char next : text.substr(1, length - 1)) {
-    if ((next & 0xC0) != 0x80) return 0;
-    code = (code << 6) | (next & 0x3F);
-  }
-  constexpr std::array<char32_t, 5> kSmallest = {0, 0, 0x80, 0x800, 0x10000};
-  const bool surrogate = code >= 0xD800 && code < 0xE000;
-  return code < kSmallest[length] || code > 0x10FFFF || surrogate ? 0 : length;
-}
-
-bool IsUtf8(std::string_view text) {
-  while (!text.empty()) {
-    const size_t length = CharacterLength(text);
-    if (length == 0) return false;
-    text.remove_prefix(length);
-  }
-  return true;
-}
-
-void AppendUtf8(char32_t code, std::string& text) {
-  const int following = int{code >= 0x80} + int{code >= 0x800} + int{code >= 0x10000};
-  constexpr std::array<char32_t, 4> kLead = {0x00, 0xC0, 0xE0, 0xF0};
-  text += static_cast<char>(kLead[following] | (code >> (6 * following)));
-  for (int i = following - 1; i >= 0; --i) {
-    text += static_cast<char>(0x80 | ((code >> (6 * i)) & 0x3F));
-  }
-}
-
-std::string FromUtf16(std::string_view bytes, bool big_endian) {
-  const auto unit = [&](size_t at) -> char32_t {
-    return (static_cast<uint8_t>(bytes[at + (big_endian ? 0 : 1)]) << 8) |
-           static_cast<uint8_t>(bytes[at + (big_endian ? 1 : 0)]);
-  };
-  std::string text;
-  for (size_t at = 0; at + 1 < bytes.size(); at += 2) {
-    char32_t code = unit(at);
-    if (code >> 10 == 0x36 && at + 3 < bytes.size() && unit(at + 2) >> 10 == 0x37) {
-      at += 2;
-      code = 0x10000 + ((code & 0x3FF) << 10) + (unit(at) & 0x3FF);
-    }
-    AppendUtf8(code, text);
-  }
-  return text;
-}
-
-std::string FromWindows1252(std::string_view bytes) {
-  // The only block in which it differs from Latin-1.
-  constexpr std::u32string_view k80To9F = U"€?‚ƒ„…†‡ˆ‰Š‹Œ?Ž??‘’“”•–—˜™š›œ?žŸ";
-  std::string text;
-  for (const char byte : bytes) {
-    const auto code = static_cast<uint8_t>(byte);
-    AppendUtf8(code >= 0x80 && code < 0xA0 ? k80To9F[code - 0x80] : code, text);
-  }
-  return text;
 }
 
 }  // namespace
@@ -113,34 +51,17 @@ std::string Suggest(std::string_view word, std::span<const std::string> choices)
   return absl::StrCat("the choices are ", absl::StrJoin(choices, ", "));
 }
 
-absl::StatusOr<std::string> DecodeText(std::string_view bytes) {
-  std::string text;
-  if (absl::ConsumePrefix(&bytes, "\xFF\xFE") || (bytes.size() > 1 && bytes[1] == '\0')) {
-    text = FromUtf16(bytes, false);
-  } else if (absl::ConsumePrefix(&bytes, "\xFE\xFF") || bytes.starts_with('\0')) {
-    text = FromUtf16(bytes, true);
-  } else {
-    absl::ConsumePrefix(&bytes, "\xEF\xBB\xBF");
-    text = IsUtf8(bytes) ? std::string(bytes) : FromWindows1252(bytes);
-  }
-  // Editors of the DOS era end a file with Ctrl-Z.
-  if (text.ends_with('\x1A')) text.pop_back();
-  const auto is_binary = [](char c) { return absl::ascii_iscntrl(c) && !absl::ascii_isspace(c); };
-  if (!IsUtf8(text) || std::ranges::any_of(text, is_binary)) {
-    return absl::InvalidArgumentError("is not a text file");
-  }
-  return absl::StrReplaceAll(text, {{"\r\n", "\n"}, {"\r", "\n"}});
-}
-
 std::string Printable(std::string_view text) {
   std::string result;
-  while (!text.empty()) {
-    const size_t length = CharacterLength(text);
-    const bool c1_control =
-        length == 2 && text[0] == '\xC2' && static_cast<uint8_t>(text[1]) < 0xA0;
-    const bool shown = length > 0 && !absl::ascii_iscntrl(text[0]) && !c1_control;
-    result += shown ? text.substr(0, length) : "?";
-    text.remove_prefix(std::max<size_t>(length, 1));
+  const auto* bytes = reinterpret_cast<const uint8_t*>(text.data());
+  for (int64_t at = 0; at < std::ssize(text);) {
+    const int64_t start = at;
+    UChar32 code = 0;
+    U8_NEXT(bytes, at, std::ssize(text), code);
+    const bool shown = code >= 0x20 && (code < 0x7F || code >= 0xA0);
+    // Each byte that is no character is marked.
+    if (code < 0) at = start + 1;
+    result += shown ? text.substr(start, at - start) : "?";
   }
   return result;
 }
@@ -165,6 +86,14 @@ std::string FormatSeconds(double seconds) {
 
 std::string Count(int64_t count, std::string_view noun) {
   return absl::StrCat(WithCommas(count), " ", noun, count == 1 ? "" : "s");
+}
+
+std::string FirstFew(std::vector<std::string> names, size_t shown) {
+  if (const size_t count = names.size(); count > shown) {
+    names.resize(shown);
+    names.push_back(absl::StrCat("and ", WithCommas(static_cast<int64_t>(count - shown)), " more"));
+  }
+  return absl::StrJoin(names, ", ");
 }
 
 std::string WithCommas(int64_t number) {

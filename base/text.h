@@ -4,8 +4,7 @@
 #include <span>
 #include <string>
 #include <string_view>
-
-#include <absl/status/statusor.h>
+#include <vector>
 
 namespace lockstep {
 
@@ -14,9 +13,6 @@ std::string LooseName(std::string_view name);
 
 // "did you mean "x"?" if a choice is a few edits from `word`, and otherwise lists the choices.
 std::string Suggest(std::string_view word, std::span<const std::string> choices);
-
-// UTF-8 without a byte-order mark and with LF line ends, from UTF-8, UTF-16 or Windows-1252.
-absl::StatusOr<std::string> DecodeText(std::string_view bytes);
 
 // Valid UTF-8 without control characters, so that a user's text cannot steer a terminal or make a
 // message unsendable.
@@ -30,6 +26,9 @@ std::string CsvCell(std::string text);
 
 // "1 worker", "2 workers".
 std::string Count(int64_t count, std::string_view noun);
+
+// "a, b, and 7 more".
+std::string FirstFew(std::vector<std::string> names, size_t shown = 8);
 
 // "1,234,567".
 std::string WithCommas(int64_t number);

@@ -14,16 +14,6 @@ TEST(Suggest, NamesANearChoiceOrListsAll) {
   EXPECT_EQ(Suggest("colour", choices), "the choices are epochs, batch_size, lr");
 }
 
-TEST(DecodeText, ReadsWhatEditorsSave) {
-  for (const std::string_view saved :
-       {"é€\n"sv, "\xEF\xBB\xBFé€\r\n"sv, "\xE9\x80\r"sv, "\xFF\xFE\xE9\x00\xAC\x20\n\x00"sv,
-        "\xFE\xFF\x00\xE9\x20\xAC\x00\n"sv, "\xE9\x00\xAC\x20\n\x00"sv}) {
-    EXPECT_EQ(Must(DecodeText(saved)), "é€\n");
-  }
-  EXPECT_EQ(Must(DecodeText("\xFF\xFE\x3D\xD8\x00\xDE"sv)), "😀");
-  EXPECT_THAT(DecodeText("\x7F\x45LF\x02\x01"), FailsWith("not a text file"));
-}
-
 TEST(Printable, ReplacesControlCharactersAndBrokenBytes) {
   EXPECT_EQ(Printable("é\x1B[2J\n\xFF\xC2\x9B"), "é?[2J???");
 }

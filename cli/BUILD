@@ -43,6 +43,7 @@ unit(
         "backup.cc",
         "browse.cc",
         "client.cc",
+        "fit_checks.cc",
         "inspect.cc",
         "manage.cc",
         "profile.cc",
@@ -152,6 +153,7 @@ unit(
     deps = [
         ":checkpoint_folder",
         ":start_weights",
+        ":submission",
         "//job:job_file",
         "//train:setup",
     ],
@@ -182,10 +184,11 @@ unit(
     name = "submission",
     copts = UNHURRIED,
     deps = [
+        ":checkpoint_folder",
+        ":pretrained",
         ":start_weights",
         "//base:signals",
         "//data:download",
-        "//data:hub",
         "//data:parcel",
         "//job:job_file",
         "//rpc:chunks",
@@ -238,6 +241,7 @@ unit(
         "//history:local_runs",
         "//job:job_file",
         "//job:yaml_writer",
+        "//rpc:local_token",
     ],
 )
 
@@ -303,5 +307,18 @@ unit(
     deps = [
         ":local_cluster",
         "//job:changes",
+    ],
+)
+
+unit(
+    name = "pretrained",
+    copts = UNHURRIED,
+    deps = [
+        ":terminal",
+        "//base:signals",
+        "//data:hub",
+        "//job:job_file",
+        "//model:weights",
+        "//train:setup",
     ],
 )

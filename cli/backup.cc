@@ -1,3 +1,5 @@
+#include <sys/stat.h>
+
 #include <algorithm>
 
 #include "base/text.h"
@@ -50,6 +52,7 @@ absl::StatusOr<int64_t> CopyArtifacts(const rpc::CoordinatorClient& client,
 }  // namespace
 
 Result BackUp(const ClientOptions& options, const std::string& out) {
+  umask(077);
   const Path folder = out;
   const Path mark = folder / "backup";
   if (!Exists(mark) && !Entries(folder).empty()) {
@@ -57,7 +60,7 @@ Result BackUp(const ClientOptions& options, const std::string& out) {
   }
   ASSIGN_OR_RETURN(const auto client, Connect(options));
   ASSIGN_OR_RETURN(std::string copy, client.BackUp());
-  RETURN_IF_ERROR(AsBadInput(CreateFolders(folder)));
+  RETURN_IF_ERROR(AsBadInput(CreatePrivateFolder(folder)));
   ASSIGN_OR_RETURN(const Descriptor lock, LockFile(mark));
   RETURN_IF_ERROR(CreateFolders(folder / "artifacts"));
 

@@ -151,14 +151,13 @@ Result ServePage(const std::string& address, bool insecure, bool json) {
   ASSIGN_OR_RETURN(const telemetry::HttpIdentity identity, rpc::OwnIdentity());
   ASSIGN_OR_RETURN(
       const auto server,
-      At("--http",
-         telemetry::HttpServer::Start(
-             place.host, place.port,
-             web::NewSite([shown = runs](const auto&) { return shown; }, {address}), identity)));
+      At("--http", telemetry::HttpServer::Start(
+                       place.host, place.port,
+                       web::NewSite([shown = runs](const auto&) { return shown; }), identity)));
   place.port = server->port();
-  Print(json ? FieldJson("http", place.ToString())
-             : absl::StrCat("This machine's runs are at http", identity.key.empty() ? "" : "s",
-                            "://", place.ToString()));
+  ASSIGN_OR_RETURN(const rpc::ServedToken served, rpc::ServeWithLocalToken(place.port));
+  const std::string url = web::PageUrl(place.ToString(), served.token);
+  Print(json ? AddressesJson("", place.ToString(), url) : "This machine's runs are at " + url);
   while (!WaitForStop(std::chrono::hours(1))) {
   }
   return Exit::kDone;

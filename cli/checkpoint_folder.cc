@@ -1,6 +1,7 @@
 #include "cli/checkpoint_folder.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <ranges>
 #include <utility>
@@ -26,9 +27,14 @@ absl::StatusOr<v1::Manifest> Peek(const Path& path) {
   return train::PeekManifest(start + header);
 }
 
-std::string LineageOf(const v1::Manifest& manifest) {
-  const auto data = manifest.traits().find("data");
-  return manifest.start_weights_sha256() + (data == manifest.traits().end() ? "" : data->second);
+bool HaveSameInputs(const v1::Manifest& one, const v1::Manifest& other) {
+  const std::array fingerprints = {train::StoredFingerprint(one), train::StoredFingerprint(other)};
+  // Two kinds cannot be compared. A run that went from one to the other has checked its data.
+  const bool upgraded =
+      std::ranges::count_if(fingerprints, data::Fingerprint::IsSampled) == 1 &&
+      one.provenance().defaults_version() == other.provenance().defaults_version();
+  return one.start_weights_sha256() == other.start_weights_sha256() &&
+         (upgraded || fingerprints[0] == fingerprints[1]);
 }
 
 }  // namespace
@@ -44,7 +50,8 @@ CheckpointFolder::CheckpointFolder(Path path) : path_(std::move(path)) {
     const absl::StatusOr<v1::Manifest> manifest = Peek(file);
     if (!manifest.ok() || manifest->progress().steps() != steps) continue;
     *kept_.Add() = train::ListingOf(*manifest);
-    lineage_ = LineageOf(*manifest);
+    settings_[steps] = manifest->spec().checkpoint().keep();
+    latest_ = *manifest;
   }
 }
 
@@ -85,6 +92,7 @@ absl::Status CheckpointFolder::SetAsideAfter(int64_t steps, std::string_view why
     RETURN_IF_ERROR(RenameDurably(file, aside / file.filename()));
   }
   erase_if(kept_, [&](const v1::Checkpoint& checkpoint) { return checkpoint.steps() > steps; });
+  settings_.erase(settings_.upper_bound(steps), settings_.end());
   PrintError(absl::StrCat("moved ", Count(std::ssize(files), "checkpoint"), " to ", aside.string(),
                           ": ", why));
   return absl::OkStatus();
@@ -98,14 +106,31 @@ absl::Status CheckpointFolder::Add(const v1::Job& job, const v1::Checkpoint& che
   const Path arrival = path_ / ".arriving";
   RETURN_IF_ERROR(client.Download(checkpoint.sha256(), arrival));
   ASSIGN_OR_RETURN(const v1::Manifest manifest, Peek(arrival));
-  if (std::exchange(lineage_, LineageOf(manifest)) != LineageOf(manifest)) {
+  if (!HaveSameInputs(std::exchange(latest_, manifest).value_or(manifest), manifest)) {
     RETURN_IF_ERROR(SetAsideAfter(-1, "they are of other data or starting weights"));
   }
   RETURN_IF_ERROR(RenameDurably(arrival, FileOf(checkpoint.steps())));
-  for (const v1::Checkpoint& old : job::Retain(job.spec().checkpoint(), checkpoint, kept_)) {
-    if (std::ranges::count(kept_, old.steps(), &v1::Checkpoint::steps) == 0) {
+  const v1::CheckpointSpec& setting = job.spec().checkpoint();
+  settings_.try_emplace(checkpoint.steps(), setting.keep());
+  job::Checkpoints own;
+  job::Checkpoints others;
+  for (const v1::Checkpoint& kept : kept_) {
+    const bool is_own = settings_[kept.steps()] == setting.keep();
+    if (is_own || kept.steps() != checkpoint.steps()) *(is_own ? own : others).Add() = kept;
+  }
+  std::vector<v1::Checkpoint> dropped;
+  if (settings_[checkpoint.steps()] == setting.keep()) {
+    dropped = job::Retain(setting, checkpoint, own);
+  } else {
+    *others.Add() = checkpoint;
+  }
+  kept_ = std::move(own);
+  kept_.MergeFrom(others);
+  std::sort(kept_.begin(), kept_.end(),
+            [](const auto& a, const auto& b) { return a.steps() < b.steps(); });
+  for (const v1::Checkpoint& old : dropped) {
+    if (std::ranges::count(kept_, old.steps(), &v1::Checkpoint::steps) == 0)
       RemoveFile(FileOf(old.steps()));
-    }
   }
   return absl::OkStatus();
 }

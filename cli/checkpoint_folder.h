@@ -28,12 +28,15 @@ class CheckpointFolder {
   Path FileOf(int64_t steps) const;
   bool empty() const { return Files().empty(); }
   const job::Checkpoints& kept() const { return kept_; }
+  // Of the last of those, which has not been checked for damage.
+  const std::optional<v1::Manifest>& latest() const { return latest_; }
 
   // Passes over those that are damaged, with a warning.
   absl::StatusOr<std::optional<SavedState>> Newest() const;
   // Moves all with more steps than this into a new folder inside, where nothing looks for them.
   absl::Status SetAsideAfter(int64_t steps, std::string_view why);
-  // Downloads the job's new checkpoints, and removes those that its `keep` has no room for.
+  // Downloads the job's new checkpoints, and removes those that its `keep` has no room for. Any
+  // that were written under another `keep` stay.
   absl::Status Follow(const v1::Job& job, const rpc::CoordinatorClient& client);
 
  private:
@@ -43,8 +46,9 @@ class CheckpointFolder {
 
   Path path_;
   job::Checkpoints kept_;
-  // The data and the starting weights of those.
-  std::string lineage_;
+  // By steps: the checkpoint.keep under which each was written.
+  std::map<int64_t, int> settings_;
+  std::optional<v1::Manifest> latest_;
   std::set<std::string> downloaded_;
 };
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <thread>
 #include <tuple>
 
 #include "base/signals.h"
@@ -28,33 +29,53 @@ absl::StatusOr<std::vector<v1::NodeStatus>> SortedNodes(const ClientOptions& opt
   return nodes;
 }
 
+absl::Status AwaitSaved(const rpc::CoordinatorClient& client, v1::Job& job,
+                        bool heeds_stop = true) {
+  for (const Instant deadline = Now() + kLongestSave; job.state() == v1::JOB_STATE_RUNNING;) {
+    if ((heeds_stop && StopRequested()) || Now() > deadline)
+      return absl::CancelledError(
+          absl::StrCat("stopped waiting; job ", job.id(), " is still saving"));
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    ASSIGN_OR_RETURN(job, client.GetJob(job.id()));
+  }
+  return absl::OkStatus();
+}
+
+Exit ShowSaved(const v1::Job& job, bool json) {
+  Show(job, json);
+  if (!job.checkpoint_error().empty()) PrintError(job.checkpoint_error());
+  return job.checkpoint_error().empty() && !job.has_failure() ? Exit::kDone : Exit::kFailed;
+}
+
 }  // namespace
 
 Result Submit(const ClientOptions& options, const SubmitOptions& wanted) {
   const JobArguments& job = wanted.job;
   ASSIGN_OR_RETURN(const auto client, Connect(options));
   ASSIGN_OR_RETURN(auto file, LoadJob(job, options));
-  ASSIGN_OR_RETURN(const JobInputs inputs,
-                   PrepareJob(file, DataPlace::kOnWorkers, !job.resume.empty()));
-  SavedState start;
-  if (!job.resume.empty()) {
-    ASSIGN_OR_RETURN(start, FindResumePoint(job.resume, file));
-  }
+  ASSIGN_OR_RETURN(const std::optional<SavedState> start, FindResumePoint(job.resume));
+  ASSIGN_OR_RETURN(const JobInputs inputs, PrepareJob(file, DataPlace::kOnWorkers, {start}));
+  RETURN_IF_ERROR(start ? CheckContinues(*start, file, inputs) : absl::OkStatus());
   v1::SubmitJobRequest request;
   request.set_request_id(Printable(wanted.request_id));
   if (wanted.upload_data) {
     ASSIGN_OR_RETURN(*request.mutable_data_sha256(), UploadData(client, file));
   }
   ASSIGN_OR_RETURN(const v1::Job submitted,
-                   SubmitJob(client, file, inputs, start.file, std::move(request)));
+                   SubmitJob(client, file, inputs, start ? start->file : "", std::move(request)));
   Show(submitted, options.json);
   return Exit::kDone;
 }
 
-Result Watch(const ClientOptions& options, const std::string& id) {
+Result Watch(const ClientOptions& options, const std::string& id, bool attached) {
   ASSIGN_OR_RETURN(const auto client, Connect(options));
   ASSIGN_OR_RETURN(v1::Job job, Known(client.GetJob(id)));
   const absl::Status status = Follower(job, absl::OkStatus).Run(client);
+  if (absl::IsCancelled(status) && attached) {
+    ASSIGN_OR_RETURN(job, client.Cancel(id));
+    RETURN_IF_ERROR(AwaitSaved(client, job, /*heeds_stop=*/false));
+    return Conclude(job, options.json);
+  }
   if (absl::IsCancelled(status)) {
     return absl::CancelledError(absl::StrCat("stopped watching; job ", id, " goes on"));
   }
@@ -62,26 +83,19 @@ Result Watch(const ClientOptions& options, const std::string& id) {
   return Conclude(job, options.json);
 }
 
-Result Cancel(const ClientOptions& options, const std::string& id) {
+Result Cancel(const ClientOptions& options, const std::string& id, bool now) {
   ASSIGN_OR_RETURN(const auto client, Connect(options));
-  ASSIGN_OR_RETURN(const v1::Job job, Known(client.Cancel(id)));
-  Show(job, options.json);
-  return Exit::kDone;
+  ASSIGN_OR_RETURN(v1::Job job, Known(client.Cancel(id, now)));
+  RETURN_IF_ERROR(AwaitSaved(client, job));
+  if (now) job.clear_checkpoint_error();
+  return ShowSaved(job, options.json);
 }
 
 Result Pause(const ClientOptions& options, const std::string& id) {
   ASSIGN_OR_RETURN(const auto client, Connect(options));
   ASSIGN_OR_RETURN(v1::Job job, Known(client.Pause(id)));
-  const Instant deadline = Now() + kLongestSave;
-  while (job.state() == v1::JOB_STATE_RUNNING) {
-    if (WaitForStop(std::chrono::milliseconds(50)) || Now() > deadline) {
-      return absl::CancelledError(absl::StrCat("stopped waiting; job ", id, " is still saving"));
-    }
-    ASSIGN_OR_RETURN(job, client.GetJob(id));
-  }
-  Show(job, options.json);
-  if (!job.checkpoint_error().empty()) PrintError(job.checkpoint_error());
-  return job.checkpoint_error().empty() && !job.has_failure() ? Exit::kDone : Exit::kFailed;
+  RETURN_IF_ERROR(AwaitSaved(client, job));
+  return ShowSaved(job, options.json);
 }
 
 Result Resume(const ClientOptions& options, const std::string& id) {

@@ -23,6 +23,7 @@ struct TrainOptions {
   std::string http;
   RankFlags ranks;
   bool dry_run = false;
+  bool trusted_network = false;
   bool json = false;
 };
 
@@ -33,6 +34,12 @@ Result ExportModel(const ModelOptions& options, const Path& file);
 Result Inspect(const ModelOptions& options);
 Result Predict(const ModelOptions& options, const std::vector<std::string>& paths, bool csv);
 Result ListModels(bool json);
+
+// These two are for `lockstep.fit`, which checks a module against what they write as safetensors.
+// The first gives samples from all over the data, as evaluation would transform them.
+Result WriteSamples(const JobArguments& job, const Path& file);
+// The checkpoint after the job's first step.
+Result WriteFirstStep(const JobArguments& job, const Path& file);
 
 struct ReplayOptions {
   // Its file is a run's folder.
@@ -53,8 +60,9 @@ struct SubmitOptions {
 
 Result Submit(const ClientOptions& options, const SubmitOptions& wanted);
 Result ShowStatus(const ClientOptions& options, const std::string& id);
-Result Watch(const ClientOptions& options, const std::string& id);
-Result Cancel(const ClientOptions& options, const std::string& id);
+// A job that is `attached` is cancelled if this is stopped.
+Result Watch(const ClientOptions& options, const std::string& id, bool attached);
+Result Cancel(const ClientOptions& options, const std::string& id, bool now);
 Result Pause(const ClientOptions& options, const std::string& id);
 Result Resume(const ClientOptions& options, const std::string& id);
 Result Fetch(const ClientOptions& options, const std::string& id, const std::string& out,

@@ -7,12 +7,14 @@
 #include "history/cluster_runs.h"
 #include "history/local_runs.h"
 #include "job/yaml_writer.h"
+#include "rpc/local_token.h"
 
 namespace lockstep::cli {
 
 absl::StatusOr<rpc::CoordinatorClient> Connect(const ClientOptions& options) {
-  return rpc::CoordinatorClient::Create(options.coordinator.value_or(kDefaultCoordinator),
-                                        StopRequested);
+  const std::string address = options.coordinator.value_or(kDefaultCoordinator);
+  rpc::FindLocalToken(address);
+  return rpc::CoordinatorClient::Create(address, StopRequested);
 }
 
 absl::StatusOr<std::unique_ptr<history::Runs>> OpenRuns(const ClientOptions& options,

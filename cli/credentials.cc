@@ -1,7 +1,6 @@
 #include "cli/credentials.h"
 
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include <algorithm>
 
@@ -53,7 +52,7 @@ absl::Status Recertify(const rpc::Certified& authority, const std::vector<std::s
 absl::StatusOr<v1::Credentials> NewCluster(const rpc::Certified& authority,
                                            const std::vector<std::string>& hosts) {
   v1::Credentials cluster;
-  cluster.set_format_version(1);
+  cluster.set_format_version(rpc::kCredentialsFormat);
   cluster.set_authority(authority.certificate);
   cluster.set_token(AddAccount(kCluster, "node", cluster));
   RETURN_IF_ERROR(Recertify(authority, hosts, cluster));
@@ -67,21 +66,22 @@ class Keyring {
 
   absl::Status Open(const CredentialsOptions& options) {
     if (Exists(FileOf(kCluster))) {
-      // The one file that is never replaced.
-      ASSIGN_OR_RETURN(lock_, LockFile(folder_ / "authority.pem", /*patience_seconds=*/30));
+      ASSIGN_OR_RETURN(lock_, LockFile(folder_, /*patience_seconds=*/30));
       ASSIGN_OR_RETURN(cluster_, rpc::ReadCredentials(FileOf(kCluster)));
+      cluster_.set_format_version(rpc::kCredentialsFormat);
       if (!options.renew && options.hosts.empty()) return absl::OkStatus();
       ASSIGN_OR_RETURN(const std::string key, ReadFile(folder_ / "authority.key", 1 << 16));
-      return Recertify({cluster_.authority(), key}, options.hosts, cluster_);
+      RETURN_IF_ERROR(Recertify({cluster_.authority(), key}, options.hosts, cluster_));
+      return WriteAuthority({cluster_.authority(), key});
     }
     if (!Entries(folder_).empty())
       return BadInput(folder_.string(), " has no cluster.json, and is not empty");
     ASSIGN_OR_RETURN(const rpc::Certified authority, rpc::NewAuthority());
     ASSIGN_OR_RETURN(cluster_, NewCluster(authority, options.hosts));
-    written_ = {{folder_ / "authority.key", authority.key},
-                {folder_ / "authority.pem", authority.certificate}};
+    written_ = {{folder_ / "authority.key", authority.key}};
+    RETURN_IF_ERROR(WriteAuthority(authority));
     RETURN_IF_ERROR(Add("admin", "admin"));
-    return Add("prometheus", "viewer");
+    return Add("prometheus", "metrics");
   }
 
   absl::Status Add(const std::string& name, const std::string& role) {
@@ -113,7 +113,7 @@ class Keyring {
     };
     const auto found = std::ranges::find_if(cluster_.accounts(), named);
     if (found == cluster_.accounts().end()) {
-      return BadInput("--revoke: there is no viewer, user or admin ", Quoted(name));
+      return BadInput("--revoke: there is no account ", Quoted(name));
     }
     cluster_.mutable_accounts()->erase(found);
     removed_.insert(removed_.end(), {FileOf(name), FileOf(name, ".token")});
@@ -137,6 +137,13 @@ class Keyring {
   }
 
  private:
+  absl::Status WriteAuthority(const rpc::Certified& authority) {
+    const std::vector hosts(cluster_.hosts().begin(), cluster_.hosts().end());
+    ASSIGN_OR_RETURN(std::string pem, rpc::ConstrainAuthority(authority, hosts));
+    written_.emplace_back(folder_ / "authority.pem", std::move(pem));
+    return absl::OkStatus();
+  }
+
   Path FileOf(const std::string& name, const char* ending = ".json") const {
     return folder_ / (name + ending);
   }
@@ -151,7 +158,8 @@ class Keyring {
 absl::Status Change(const CredentialsOptions& options, Keyring& keyring) {
   RETURN_IF_ERROR(keyring.Open(options));
   for (const std::string& name : options.revoked) RETURN_IF_ERROR(keyring.Revoke(name));
-  for (const auto& [names, role] : {std::pair{&options.viewers, "viewer"},
+  for (const auto& [names, role] : {std::pair{&options.scrapers, "metrics"},
+                                    {&options.viewers, "viewer"},
                                     {&options.users, "user"},
                                     {&options.admins, "admin"}}) {
     for (const std::string& name : *names) RETURN_IF_ERROR(keyring.Add(name, role));
@@ -178,14 +186,7 @@ absl::StatusOr<Path> CredentialsForRanks() {
   RETURN_IF_ERROR(CreateFolders(file.parent_path()));
   ASSIGN_OR_RETURN(const rpc::Certified authority, rpc::NewAuthority());
   ASSIGN_OR_RETURN(const v1::Credentials credentials, NewCluster(authority, {}));
-  const Path own = file.string() + "." + UnguessableId();
-  RETURN_IF_ERROR(WriteFileAtomically(own, job::MessageJson(credentials)));
-  // Unlike a rename, it lets only the first rank succeed, on NFS too.
-  const absl::Status status = link(own.c_str(), file.c_str()) == 0 || errno == EEXIST
-                                  ? absl::OkStatus()
-                                  : ErrnoStatus(file.string());
-  RemoveFile(own);
-  RETURN_IF_ERROR(status);
+  RETURN_IF_ERROR(CreateSecretOnce(file, job::MessageJson(credentials)));
   return file;
 }
 

@@ -11,6 +11,7 @@ namespace lockstep::cli {
 struct CredentialsOptions {
   std::string folder;
   std::vector<std::string> hosts;
+  std::vector<std::string> scrapers;
   std::vector<std::string> viewers;
   std::vector<std::string> users;
   std::vector<std::string> admins;

@@ -48,7 +48,7 @@ absl::Status Follower::Run(const rpc::CoordinatorClient& client, bool any_pause)
     }
     if (job::HasEnded(job_.state())) return absl::OkStatus();
     paused = (any_pause ? job_.state() == v1::JOB_STATE_PAUSED : job::HasRunOutOfTime(job_)) &&
-             update.events_size() < job::kEventsInUpdate;
+             !job::FillsUpdate(update.events());
     if (paused) return absl::CancelledError("paused");
     ShowStatusLine(job_, display);
     return can_go_on_();

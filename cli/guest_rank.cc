@@ -21,7 +21,8 @@ absl::Status CheckSame(const v1::JobSpec& leaders, const v1::JobSpec& own) {
 
 Result BeGuestRank(const LocalCluster::Options& options, const v1::JobSpec& spec) {
   using std::chrono::minutes;
-  ASSIGN_OR_RETURN(const auto cluster, LocalCluster::Start(options));
+  ASSIGN_OR_RETURN(TemporaryFolder staging, TemporaryFolder::Create());
+  ASSIGN_OR_RETURN(const auto cluster, LocalCluster::Start(options, std::move(staging)));
   v1::ListJobsRequest request;
   request.set_page_size(1);
   // Rank 0 may have data to download first.

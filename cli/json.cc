@@ -293,8 +293,12 @@ std::string FieldJson(const std::string& name, std::string_view text) {
   return Text({{name, text}}, -1);
 }
 
-std::string AddressesJson(const std::string& grpc, const std::string& http) {
-  return Text({{"address", grpc}, {"http", http}}, -1);
+std::string AddressesJson(const std::string& grpc, const std::string& http,
+                          const std::string& page) {
+  Json addresses = {{"http", http}};
+  if (!grpc.empty()) addresses["address"] = grpc;
+  if (!page.empty()) addresses["url"] = page;
+  return Text(addresses, -1);
 }
 
 std::string GrpcAddressIn(std::string_view json) {

@@ -40,7 +40,8 @@ std::string OnlyField(const std::string& object, const std::string& name);
 
 // These two take one line.
 std::string FieldJson(const std::string& name, std::string_view text);
-std::string AddressesJson(const std::string& grpc, const std::string& http);
+std::string AddressesJson(const std::string& grpc, const std::string& http,
+                          const std::string& page);
 
 // The gRPC address in what AddressesJson gave, or "".
 std::string GrpcAddressIn(std::string_view json);

@@ -78,9 +78,11 @@ absl::Status LocalCluster::Add(const std::string& role, std::vector<std::string>
 absl::StatusOr<std::string> LocalCluster::StartCoordinator(const Options& options) {
   const std::string listen = rank_ ? ListenOn(*rank_, rank_->meeting.port) : "127.0.0.1:0";
   RETURN_IF_ERROR(At("rank 0", rpc::Listenable(listen, /*insecure=*/false).status()));
-  RETURN_IF_ERROR(Add("coordinator", {"--listen=" + listen, "--http=" + options.http,
-                                      absl::StrCat("--first-id=", options.job_id), "--temporary",
-                                      "--state=" + folder_.path().string()}));
+  std::vector<std::string> flags = {"--listen=" + listen, "--http=" + options.http,
+                                    absl::StrCat("--first-id=", options.job_id), "--temporary",
+                                    "--state=" + folder_.path().string()};
+  if (options.trusted_network) flags.emplace_back("--trusted-network");
+  RETURN_IF_ERROR(Add("coordinator", std::move(flags)));
   std::string line;
   for (const Instant deadline = Now() + kStartTimeout; !line.ends_with('\n') && Now() < deadline;) {
     const absl::StatusOr<std::string> output = members_[0].process->Read(deadline - Now());
@@ -114,10 +116,10 @@ absl::Status LocalCluster::AwaitNodes(const Options& options) {
                                      FormatDuration(Seconds(patience)));
 }
 
-absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(const Options& options) {
+absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(const Options& options,
+                                                                  TemporaryFolder staging) {
   RETURN_IF_ERROR(Secure(options.rank.has_value()));
-  ASSIGN_OR_RETURN(TemporaryFolder folder, TemporaryFolder::Create());
-  std::unique_ptr<LocalCluster> cluster(new LocalCluster(std::move(folder), options.rank));
+  std::unique_ptr<LocalCluster> cluster(new LocalCluster(std::move(staging), options.rank));
   std::string address = options.rank ? options.rank->meeting.ToString() : "";
   if (cluster->has_coordinator()) {
     ASSIGN_OR_RETURN(address, cluster->StartCoordinator(options));

@@ -29,11 +29,13 @@ class LocalCluster {
     std::string http = "127.0.0.1:0";
     int64_t job_id = 1;
     std::optional<Rank> rank;
+    bool trusted_network = false;
   };
 
   // Returns once every node has joined. Call it before any other thread exists, since it sets the
-  // token in the environment.
-  static absl::StatusOr<std::unique_ptr<LocalCluster>> Start(const Options& options);
+  // token in the environment. All of its files go in `staging`.
+  static absl::StatusOr<std::unique_ptr<LocalCluster>> Start(const Options& options,
+                                                             TemporaryFolder staging);
   LocalCluster(const LocalCluster&) = delete;
   ~LocalCluster();
 

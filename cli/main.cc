@@ -22,6 +22,7 @@
 #include "rpc/channel.h"
 #include "rpc/chunks.h"
 #include "server/run.h"
+#include "web/site.h"
 #include "worker/gpus.h"
 #include "worker/probe.h"
 #include "worker/run.h"
@@ -69,6 +70,7 @@ class CommandLine {
     // Through the variable, the processes that this one starts have them too.
     if (!credentials_file_.empty()) setenv(rpc::kCredentialsVariable, credentials_file_.c_str(), 1);
     RETURN_IF_ERROR(UsesNetwork(*app_.get_subcommands()[0]) ? rpc::LoadAccess() : absl::OkStatus());
+    if (attached_) StopAtEndOfInput();
     return action_();
   }
 
@@ -147,6 +149,14 @@ class CommandLine {
         ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""));
   }
 
+  // For `lockstep.fit`, so that training stops if Python dies.
+  void AddAttached(CLI::App& command) { command.add_flag("--attached", attached_)->group(""); }
+
+  static void AddTrustedNetwork(CLI::App& command, bool& trusted) {
+    command.add_flag("--trusted-network", trusted,
+                     "Let NCCL and UCC carry gradients between machines, unencrypted");
+  }
+
   void AddTrain() {
     CLI::App& train = Command("On this machine", "train", "Train a job on a private cluster",
                               [this] { return Train(train_); });
@@ -170,6 +180,8 @@ class CommandLine {
         ->type_name("HOST:PORT");
     train.add_flag("--dry-run", train_.dry_run,
                    "Check the job, and run one step and one evaluation batch");
+    AddTrustedNetwork(train, train_.trusted_network);
+    AddAttached(train);
     train.add_flag("--json", train_.json, "Print the summary as JSON");
   }
 
@@ -244,10 +256,13 @@ class CommandLine {
     remove.add_option("ID", ids_, "The job's number")->required()->type_name("");
     remove.add_flag("--artifacts", only_artifacts_,
                     "Only their weights, checkpoints, traces and uploads");
-    AboutJob("watch", "Follow a job, and exit as it does", [this] { return Watch(client_, id_); });
+    AddAttached(AboutJob("watch", "Follow a job, and exit as it does",
+                         [this] { return Watch(client_, id_, attached_); }));
     AboutJob("pause", "Save a job and free its workers", [this] { return Pause(client_, id_); });
     AboutJob("resume", "Queue a paused job again", [this] { return Resume(client_, id_); });
-    AboutJob("cancel", "Stop a job", [this] { return Cancel(client_, id_); });
+    AboutJob("cancel", "Save a job and end it", [this] {
+      return Cancel(client_, id_, now_);
+    }).add_flag("--now", now_, "Give up the steps since its last checkpoint");
     CLI::App& fetch = AboutJob("fetch", "Download a job's results",
                                [this] { return Fetch(client_, id_, out_, follow_); });
     fetch.add_option("--out", out_, "The run's folder")->type_name("DIR")->required();
@@ -379,6 +394,8 @@ class CommandLine {
     keys.add_option("DIR", credentials_.folder, "Where they are kept")->required()->type_name("");
     AddList(keys, "--host", credentials_.hosts, "NAME",
             "A name or an address by which browsers reach the coordinator");
+    AddList(keys, "--metrics", credentials_.scrapers, "NAME",
+            "Add an account that can only read metrics");
     AddList(keys, "--viewer", credentials_.viewers, "NAME", "Add an account that can only look");
     AddList(keys, "--user", credentials_.users, "NAME",
             "Add one that can run and change its own jobs");
@@ -390,11 +407,13 @@ class CommandLine {
 
   CLI::App& Service(const std::string& name, const std::string& help, rpc::HostOptions& host,
                     std::function<absl::Status()> run) {
-    host.on_ready = [this, name](const std::string& grpc, const std::string& http) {
-      if (json_) Print(AddressesJson(grpc, http));
-      Log(name, " listening on ", grpc, ", with ", name == "coordinator" ? "its page" : "metrics",
-          rpc::OwnCredentials() != nullptr ? " at https://" : " at http://", http,
-          name == "coordinator" ? "" : "/metrics");
+    host.on_ready = [this, name](const std::string& grpc, const std::string& http,
+                                 const std::string& token) {
+      const bool has_page = name == "coordinator";
+      const std::string url = web::PageUrl(http, token);
+      if (json_) Print(AddressesJson(grpc, http, has_page ? url : ""));
+      Log(name, " listening on ", grpc, has_page ? ", with its page at " : ", with metrics at ",
+          url, has_page ? "" : "/metrics");
     };
     CLI::App& command = Command("A cluster's processes", name, help,
                                 [run = std::move(run)] { return Done(run()); });
@@ -445,6 +464,7 @@ class CommandLine {
     AddCount(coordinator, "--max-rate", coordinator_.calls_a_second, 1'000'000,
              "Calls a second for each account or host")
         ->capture_default_str();
+    AddTrustedNetwork(coordinator, coordinator_.trusted_network);
     coordinator.add_flag("--temporary", coordinator_.temporary)->group("");
     coordinator.add_option("--first-id", coordinator_.first_id)->group("");
 
@@ -507,6 +527,14 @@ class CommandLine {
         ->required()
         ->type_name("")
         ->check(CLI::IsMember({"bash", "zsh", "fish"}).description(""));
+    for (const auto& [name, write] :
+         {std::pair{"samples", &WriteSamples}, {"first-step", &WriteFirstStep}}) {
+      CLI::App& command =
+          Command("", name, "", [this, write] { return write(model_.job, model_out_); });
+      command.add_option("JOB", model_.job.file)->required();
+      command.add_option("FILE", model_out_)->required();
+      command.add_flag("--json");
+    }
     Command("", "trainer", "", [] { return Done(worker::RunTrainer()); });
     Command("", "gpu-check", "", [this] {
       return Done(worker::RunGpuCheck(gpu_));
@@ -531,6 +559,8 @@ class CommandLine {
   int priority_ = 0;
   bool only_artifacts_ = false;
   bool undo_ = false;
+  bool now_ = false;
+  bool attached_ = false;
   std::vector<std::string> labels_;
   std::string shell_;
   std::string id_;

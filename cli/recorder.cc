@@ -80,7 +80,7 @@ absl::Status Recorder::CopyToEntry(const v1::Job& job) {
       ASSIGN_OR_RETURN(news.details, source_->Details(job.id()));
       RETURN_IF_ERROR(entry_->Save(meanwhile, news));
       copied_events_ = news.events.back().sequence();
-    } while (std::ssize(news.events) == job::kEventsInUpdate);
+    } while (job::FillsUpdate(news.events));
     return absl::OkStatus();
   };
   absl::Status status = copy_history();

@@ -25,12 +25,6 @@
 namespace lockstep::cli {
 namespace {
 
-class Silence : public train::Observer {
-  void OnProgress(const v1::Progress& /*progress*/) override {}
-  void OnEvent(const v1::JobEvent& /*event*/) override {}
-  void OnCheckpoint(train::Checkpoint /*checkpoint*/) override {}
-};
-
 // What a step is replayed from.
 struct Source {
   // Empty for the start of the job.
@@ -156,7 +150,7 @@ Result Replay(const ReplayOptions& options) {
   train::Origin origin = {train::Origin::Kind::kOwnCheckpoint};
   Path start = source.checkpoint;
   if (start.empty()) {
-    ASSIGN_OR_RETURN(start, ResolveWeights(file));
+    ASSIGN_OR_RETURN(start, ResolveWeights(file, /*fills_transforms=*/false));
     origin.kind = job::StartsFromAFile(file.spec()) ? train::Origin::Kind::kWeights
                                                     : train::Origin::Kind::kSeed;
   }
@@ -180,11 +174,13 @@ Result Replay(const ReplayOptions& options) {
   ASSIGN_OR_RETURN(const auto backend,
                    file.Locate(worker::OpenDevice(
                        file.spec().device(), options.threads.value_or(AvailableCores()), note)));
-  Silence silence;
+  train::SilentObserver silence;
   ASSIGN_OR_RETURN(const auto training, file.Locate(train::Training::Create(
                                             setup, *backend, silence, origin, worker::BuildId())));
   v1::Provenance provenance = training->provenance();
   if (source.witness) {
+    RETURN_IF_ERROR(
+        file.Locate(train::CheckSameData(*source.witness, file.spec(), training->data())));
     ASSIGN_OR_RETURN(provenance, file.Locate(train::ProvenanceAfter(*source.witness, file.spec(),
                                                                     training->traits())));
     if (source.checkpoint.empty() && source.witness->start_weights_sha256() !=

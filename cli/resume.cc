@@ -19,41 +19,42 @@ absl::StatusOr<SavedState> Find(const Path& given) {
                   "model.weights and start_epoch");
 }
 
-absl::StatusOr<std::shared_ptr<const model::Imported>> ImportedModelOf(const SavedState& saved,
-                                                                       const v1::JobSpec& spec) {
-  if (!spec.model().has_onnx()) return nullptr;
+absl::Status CheckSameModel(const SavedState& saved, const v1::JobSpec& spec,
+                            const JobInputs& inputs) {
+  if (inputs.converted.empty()) return absl::OkStatus();
   ASSIGN_OR_RETURN(const std::string checkpoint, ReadFile(saved.file, model::kMaxWeightsFileBytes));
-  ASSIGN_OR_RETURN(auto own, ImportedModel(spec, checkpoint));
-  if (!Exists(spec.model().onnx())) return own;
-  ASSIGN_OR_RETURN(const std::string start, ReadStartWeights(spec, ""));
-  ASSIGN_OR_RETURN(const auto named, ImportedModel(spec, start));
-  if (named->encoded() == own->encoded()) return own;
+  ASSIGN_OR_RETURN(const auto own, ImportedModel(spec, checkpoint));
+  ASSIGN_OR_RETURN(const auto named, ImportedModel(spec, inputs.converted));
+  if (named->encoded() == own->encoded()) return absl::OkStatus();
   return BadInput(
       "model.onnx: is not the checkpoint's model; to take only its weights, give it as "
       "model.weights");
 }
 
-absl::Status CheckContinues(const SavedState& saved, const v1::JobSpec& spec) {
+absl::Status Check(const SavedState& saved, const v1::JobSpec& spec, const JobInputs& inputs) {
   const v1::Manifest& manifest = saved.manifest;
   RETURN_IF_ERROR(train::ProvenanceAfter(manifest, spec, {}).status());
-  ASSIGN_OR_RETURN(const auto imported, ImportedModelOf(saved, spec));
-  absl::StatusOr<data::Splits> splits = data::Open(spec.data(), {});
+  RETURN_IF_ERROR(CheckSameModel(saved, spec, inputs));
   // Then the workers check.
-  if (absl::IsNotFound(splits.status())) return absl::OkStatus();
-  RETURN_IF_ERROR(splits.status());
-  ASSIGN_OR_RETURN(const std::string data, data::Fingerprint(*splits));
-  RETURN_IF_ERROR(train::ProvenanceAfter(manifest, spec, {{"data", data}}).status());
-  ASSIGN_OR_RETURN(const train::Setup setup,
-                   train::Setup::Create(spec, *std::move(splits), imported));
-  return setup.CheckReaches(manifest.progress().steps());
+  if (!inputs.fingerprint || !inputs.timetable) return absl::OkStatus();
+  RETURN_IF_ERROR(train::CheckSameData(manifest, spec, *inputs.fingerprint));
+  return train::CheckReaches(spec, *inputs.timetable, manifest.progress().steps());
+}
+
+absl::StatusOr<data::Fingerprint> FingerprintOf(const v1::JobSpec& spec, const JobInputs& inputs) {
+  if (inputs.fingerprint) return *inputs.fingerprint;
+  ASSIGN_OR_RETURN(const data::Splits splits, data::Open(spec.data(), {}));
+  return data::Fingerprint::Of(splits);
 }
 
 // The same job file can mean another job, if the files that it names have changed.
 absl::StatusOr<bool> HasSameInputs(const v1::Manifest& manifest, const v1::JobSpec& spec,
+                                   const JobInputs& inputs,
                                    const std::optional<SavedState>& given) {
-  ASSIGN_OR_RETURN(const data::Splits splits, data::Open(spec.data(), {}));
-  ASSIGN_OR_RETURN(const std::string data, data::Fingerprint(splits));
-  if (!train::ProvenanceAfter(manifest, spec, {{"data", data}}).ok()) return false;
+  ASSIGN_OR_RETURN(const data::Fingerprint data, FingerprintOf(spec, inputs));
+  if (!train::CheckSameData(manifest, spec, data).ok() ||
+      !train::ProvenanceAfter(manifest, spec, {}).ok())
+    return false;
   if (given) return manifest.start_weights_sha256() == given->manifest.start_weights_sha256();
   if (!spec.model().has_weights() && !spec.model().has_onnx()) return true;
   ASSIGN_OR_RETURN(const std::string weights, ReadStartWeights(spec, spec.model().weights()));
@@ -66,20 +67,26 @@ int64_t StepsOf(const std::optional<SavedState>& saved) {
 
 }  // namespace
 
-absl::StatusOr<SavedState> FindResumePoint(const Path& given, const job::JobFile& file) {
+absl::StatusOr<std::optional<SavedState>> FindResumePoint(const Path& given) {
+  if (given.empty()) return std::nullopt;
   absl::StatusOr<SavedState> saved = Find(given);
   RETURN_IF_ERROR(At("--resume", AsBadInput(saved.status())));
-  RETURN_IF_ERROR(file.Locate(CheckContinues(*saved, file.spec())));
-  return saved;
+  return *std::move(saved);
+}
+
+absl::Status CheckContinues(const SavedState& saved, const job::JobFile& file,
+                            const JobInputs& inputs) {
+  return file.Locate(Check(saved, file.spec(), inputs));
 }
 
 absl::StatusOr<std::optional<SavedState>> ChooseStart(const v1::JobSpec& spec,
+                                                      const JobInputs& inputs,
                                                       std::optional<SavedState> given,
                                                       bool in_place, CheckpointFolder& folder) {
   if (!in_place) {
     ASSIGN_OR_RETURN(std::optional<SavedState> own, folder.Newest());
     if (own) {
-      ASSIGN_OR_RETURN(const bool same, HasSameInputs(own->manifest, spec, given));
+      ASSIGN_OR_RETURN(const bool same, HasSameInputs(own->manifest, spec, inputs, given));
       if (same && StepsOf(own) > StepsOf(given)) given = std::move(own);
       if (!same) {
         RETURN_IF_ERROR(folder.SetAsideAfter(-1, "the data or the starting weights have changed"));

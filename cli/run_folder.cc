@@ -1,16 +1,17 @@
 #include "cli/run_folder.h"
 
-#include <fcntl.h>
-#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <utility>
 
 #include <absl/strings/ascii.h>
 #include <absl/time/clock.h>
 #include <absl/time/time.h>
 
+#include "base/sha256.h"
+#include "base/text.h"
 #include "cli/json.h"
 #include "cli/terminal.h"
 #include "job/changes.h"
@@ -24,8 +25,32 @@ namespace {
 
 constexpr char kCheckpoints[] = "checkpoints";
 
+// Beside the folder where that is the same disk, so that the weights outlive a folder that is moved
+// in mid-run. The inode ties the name to the lock that the run holds.
+Path StagingStem(const Path& folder) {
+  const Path real = RealPath(folder);
+  struct stat own = {};
+  struct stat parent = {};
+  const bool beside = stat(real.c_str(), &own) == 0 &&
+                      stat(real.parent_path().c_str(), &parent) == 0 &&
+                      own.st_dev == parent.st_dev && parent.st_uid == own.st_uid &&
+                      access(real.parent_path().c_str(), W_OK) == 0;
+  return (beside ? real.parent_path() : real) / absl::StrCat(".lockstep-staging-", own.st_ino, "-");
+}
+
 bool SummaryMentions(const Path& folder, std::string_view text) {
   return ReadFile(folder / kSummaryFile, 1 << 20).value_or("").find(text) != std::string::npos;
+}
+
+// Its summary may lag behind it, if a run was killed.
+bool HasWeights(const Path& folder, const std::string& sha256) {
+  Sha256 hash;
+  const auto add = [&](std::string_view chunk) {
+    hash.Add(chunk);
+    return absl::OkStatus();
+  };
+  return !sha256.empty() && ReadInChunks(folder / kWeightsFile, add).ok() &&
+         hash.Finish() == sha256;
 }
 
 bool HasResults(const Path& folder) {
@@ -73,13 +98,27 @@ bool RunFolder::HasResults() const { return cli::HasResults(path_); }
 absl::StatusOr<RunFolder> RunFolder::Claim(const Path& path, const v1::JobSpec& spec,
                                            bool resumes) {
   RETURN_IF_ERROR(At("--out", AsBadInput(CreateFolders(path))));
-  Descriptor lock(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  // Some network file systems cannot lock a folder, which is no reason to refuse them.
-  if (flock(lock.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+  absl::StatusOr<Descriptor> lock = LockFile(path);
+  if (absl::IsUnavailable(lock.status()))
     return BadInput("--out: another run is writing to ", path.string());
-  }
+  RETURN_IF_ERROR(At("--out", AsBadInput(lock.status())));
   RETURN_IF_ERROR(At("--out", AsBadInput(CheckFree(path, spec, resumes))));
-  return RunFolder(path, std::move(lock));
+  // What a loss of power has left.
+  const Path stem = StagingStem(path);
+  for (const Path& entry : Entries(stem.parent_path())) {
+    if (std::error_code ignored; entry.native().starts_with(stem.native()))
+      std::filesystem::remove_all(entry, ignored);
+  }
+  return RunFolder(path, *std::move(lock));
+}
+
+absl::StatusOr<TemporaryFolder> RunFolder::NewStaging(int64_t bytes) const {
+  if (const int64_t free = FreeBytes(path_); free < bytes) {
+    return BadInput("--out: the run needs at least ", FormatBytes(bytes),
+                    " for its weights and checkpoints, but ", path_.string(), " has ",
+                    FormatBytes(free), " free");
+  }
+  return TemporaryFolder::Create(StagingStem(path_));
 }
 
 Path FolderUnderRuns(const std::string& stem, const std::string& ending) {
@@ -125,7 +164,7 @@ absl::Status RunFolder::WriteInputs(const v1::Inputs& inputs, const v1::Job& job
   const std::string text = job::MessageJson(inputs);
   if (ReadFile(path_ / kInputsFile, 64 << 20).value_or(text) != text) {
     RemoveFile(path_ / kBestWeightsFile);
-    if (job.weights_sha256().empty() || !SummaryMentions(path_, job.weights_sha256())) {
+    if (!HasWeights(path_, job.weights_sha256())) {
       RETURN_IF_ERROR(SetAsideWeights("the classes or inputs differ from the earlier weights'"));
     }
   }
@@ -154,7 +193,7 @@ absl::Status RunFolder::Write(const v1::Job& job, const rpc::CoordinatorClient& 
   }
   // The same job gives other weights on other data, from other starting weights or on another
   // device.
-  if (!SummaryMentions(path_, job.weights_sha256())) {
+  if (!HasWeights(path_, job.weights_sha256())) {
     RETURN_IF_ERROR(SetAsideWeights("the weights differ from the folder's earlier ones"));
   }
   // Whenever this is cut short, the folder is a run's, and its summary claims no missing weights.

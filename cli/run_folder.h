@@ -30,6 +30,10 @@ class RunFolder {
 
   static bool IsOne(const Path& path);
 
+  // On this one's disk, for the files of a private cluster, so that they need no other. Fails
+  // unless there is room for `bytes`.
+  absl::StatusOr<TemporaryFolder> NewStaging(int64_t bytes) const;
+
   bool HasResults() const;
   // For a run that changes the job: keeps the folder's weights under another name.
   absl::Status MakeWayFor(const v1::JobSpec& spec) const;

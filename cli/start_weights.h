@@ -15,7 +15,9 @@ namespace lockstep::cli {
 
 // The bytes that a job starts from, or none. `weights` may be empty. For model.onnx they are the
 // converted file, with `weights` in place of its own; and what there is to warn of is printed once.
-absl::StatusOr<std::string> ReadStartWeights(const v1::JobSpec& spec, const Path& weights);
+// For a job that `trains` from them, an ONNX file that would train wrongly is refused.
+absl::StatusOr<std::string> ReadStartWeights(const v1::JobSpec& spec, const Path& weights,
+                                             bool trains = false);
 
 // The model in those bytes, or in a checkpoint's. Null unless the job has model.onnx.
 absl::StatusOr<std::shared_ptr<const model::Imported>> ImportedModel(const v1::JobSpec& spec,

@@ -1,22 +1,20 @@
 #include "cli/submission.h"
 
+#include <malloc.h>
+
 #include <optional>
 #include <utility>
 
 #include <absl/strings/str_split.h>
 
 #include "base/sha256.h"
-#include "base/signals.h"
 #include "base/text.h"
 #include "cli/start_weights.h"
 #include "cli/terminal.h"
 #include "data/download.h"
-#include "data/hub.h"
-#include "data/idx.h"
 #include "data/parcel.h"
 #include "job/complete.h"
 #include "job/recipe.h"
-#include "model/zoo/zoo.h"
 #include "rpc/chunks.h"
 #include "train/checkpoint.h"
 #include "train/needs.h"
@@ -25,44 +23,30 @@
 namespace lockstep::cli {
 namespace {
 
-data::DownloadProgress ShownOn(ProgressDisplay& display) {
-  return [&display](std::string_view file, int64_t bytes, int64_t total) {
-    if (total > 0) {
-      display.Status(file, static_cast<double>(bytes) / static_cast<double>(total),
-                     absl::StrCat(FormatBytes(bytes), " of ", FormatBytes(total)));
-    }
-    return !StopRequested();
-  };
-}
-
-int64_t ChannelsOf(const v1::DataSpec& spec) {
-  if (const std::optional<data::Outline> outline = data::OutlineOf(spec))
-    return outline->shape.channels;
-  const absl::StatusOr<std::optional<data::IdxFiles>> idx = data::FindIdxFiles(spec.path());
-  return idx.ok() && *idx ? 1 : 3;
-}
-
-absl::StatusOr<Path> Resolve(v1::JobSpec& spec) {
-  if (!spec.model().has_pretrained()) return spec.model().weights();
-  std::string name = spec.model().pretrained();
-  if (name == "true") name = model::zoo::Find(spec.model().arch()).repository;
-  if (name.empty()) {
-    return BadInput("model.pretrained: no repository is known for ", spec.model().arch(),
-                    "; name one, or convert torchvision's file with ",
-                    "`python -m lockstep.convert` and give it as model.weights");
+// Returns whether the transforms are settled. What a run was given by default, it keeps.
+bool KeepRecordedDefaults(job::JobFile& file, const Earlier& earlier) {
+  if (!earlier.resumed && !earlier.in_folder) return false;
+  const v1::Manifest& manifest = earlier.resumed ? earlier.resumed->manifest : *earlier.in_folder;
+  const v1::JobSpec& recorded = manifest.spec();
+  v1::JobSpec& spec = file.mutable_spec();
+  const bool had_first_defaults = manifest.provenance().defaults_version() == 0;
+  if (!file.Gives("shard_size") && spec.batch_size() == recorded.batch_size() &&
+      (earlier.resumed || (had_first_defaults && recorded.shard_size() == job::kUsualShardSize))) {
+    spec.set_shard_size(recorded.shard_size());
   }
-  ProgressDisplay display;
-  bool announced = false;
-  const auto progress = [&](std::string_view file, int64_t bytes, int64_t total) {
-    if (bytes > 0 && !std::exchange(announced, true)) display.Line("downloading " + name);
-    return ShownOn(display)(file, bytes, total);
-  };
-  ASSIGN_OR_RETURN(const data::Pretrained found,
-                   At("model.pretrained", data::FetchPretrained(name, progress)));
-  spec.mutable_model()->set_pretrained(found.source);
-  data::FillTransforms(found.preprocessing, ChannelsOf(spec.data()), *spec.mutable_data());
-  RETURN_IF_ERROR(job::Complete(spec));
-  return found.weights;
+  const bool has_own_preprocessing =
+      recorded.model().has_pretrained() ||
+      train::UsualPreprocessing(recorded).mean != data::Preprocessing().mean;
+  if (!had_first_defaults || !has_own_preprocessing) return false;
+  v1::DataSpec& data = *spec.mutable_data();
+  if (data.transforms().empty()) {
+    *data.mutable_transforms() = recorded.data().transforms();
+    if (data.train_transforms().empty())
+      *data.mutable_train_transforms() = recorded.data().train_transforms();
+    if (data.eval_transforms().empty())
+      *data.mutable_eval_transforms() = recorded.data().eval_transforms();
+  }
+  return true;
 }
 
 absl::Status CheckWeights(const v1::JobSpec& spec, const JobInputs& inputs,
@@ -76,29 +60,43 @@ absl::Status CheckWeights(const v1::JobSpec& spec, const JobInputs& inputs,
   return train::ImportWeights(spec, *model, bytes, note).status();
 }
 
-absl::StatusOr<JobInputs> Prepare(v1::JobSpec& spec, DataPlace place, bool resumes) {
-  JobInputs inputs;
-  ASSIGN_OR_RETURN(inputs.weights, Resolve(spec));
-  // A checkpoint has its model with it, and is checked against the data later.
-  const bool lacks_model = resumes && spec.model().has_onnx() && !Exists(spec.model().onnx());
+absl::StatusOr<JobInputs> Prepare(v1::JobSpec& spec, DataPlace place, const Earlier& earlier,
+                                  JobInputs inputs) {
+  const bool resumes = earlier.resumed.has_value();
   std::shared_ptr<const model::Imported> imported;
-  if (spec.model().has_onnx() && !lacks_model) {
-    ASSIGN_OR_RETURN(inputs.converted, ReadStartWeights(spec, resumes ? "" : inputs.weights));
+  if (spec.model().has_onnx() && resumes && !Exists(spec.model().onnx())) {
+    // A checkpoint has its model with it.
+    ASSIGN_OR_RETURN(const std::string checkpoint,
+                     ReadFile(earlier.resumed->file, model::kMaxWeightsFileBytes));
+    ASSIGN_OR_RETURN(imported, ImportedModel(spec, checkpoint));
+  } else if (spec.model().has_onnx()) {
+    const bool starts = !resumes && !earlier.in_folder;
+    ASSIGN_OR_RETURN(inputs.converted,
+                     ReadStartWeights(spec, resumes ? "" : inputs.weights, /*trains=*/starts));
     ASSIGN_OR_RETURN(imported, ImportedModel(spec, inputs.converted));
   }
   // First, so that a wrong model is refused before the data is downloaded.
   ASSIGN_OR_RETURN(std::optional<model::Model> model, train::CheckWithoutData(spec, imported));
 
-  data::OpenOptions options = {.pixels = place == DataPlace::kOnWorkers};
+  ProgressDisplay display;
+  data::OpenOptions options = {.pixels = place == DataPlace::kOnWorkers || resumes,
+                               .progress = ShownOn(display)};
   if (place == DataPlace::kHere) options.download = DownloadShowingProgress;
   absl::StatusOr<data::Splits> splits = data::Open(spec.data(), options);
   if (splits.ok()) {
     inputs.data_roots = data::RootsFor(spec.data(), *splits);
-    if (lacks_model) return inputs;
     ASSIGN_OR_RETURN(train::Setup setup, train::Setup::Create(spec, *std::move(splits), imported));
     if (place == DataPlace::kOnWorkers) {
       ASSIGN_OR_RETURN(inputs.worker_bytes, train::WorkerBytes(setup.spec, setup.model));
     }
+    // Here the user can watch it, and the trainers then find the hashes in the cache.
+    if (resumes || (place == DataPlace::kHere && setup.splits.on_disk)) {
+      ASSIGN_OR_RETURN(inputs.fingerprint,
+                       At(data::SourceField(spec.data()),
+                          data::Fingerprint::Of(setup.splits, options.progress)));
+    }
+    inputs.timetable = setup.timetable;
+    inputs.file_sizes = train::FileSizesOf(setup.spec, setup.model);
     model = std::move(setup.model);
     spec = std::move(setup.spec);
   } else if (!absl::IsNotFound(splits.status())) {
@@ -122,12 +120,15 @@ absl::Status DownloadShowingProgress(const data::CatalogEntry& entry) {
   return data::Download(entry, ShownOn(display));
 }
 
-absl::StatusOr<Path> ResolveWeights(job::JobFile& file) {
-  return file.Locate(Resolve(file.mutable_spec()));
-}
-
-absl::StatusOr<JobInputs> PrepareJob(job::JobFile& file, DataPlace place, bool resumes) {
-  return file.Locate(Prepare(file.mutable_spec(), place, resumes));
+absl::StatusOr<JobInputs> PrepareJob(job::JobFile& file, DataPlace place, const Earlier& earlier) {
+  const bool has_transforms = KeepRecordedDefaults(file, earlier);
+  JobInputs inputs;
+  ASSIGN_OR_RETURN(inputs.weights, ResolveWeights(file, /*fills_transforms=*/!has_transforms));
+  absl::StatusOr<JobInputs> prepared =
+      Prepare(file.mutable_spec(), place, earlier, std::move(inputs));
+  // The listing of a large data set would otherwise stay with this process for all of the run.
+  malloc_trim(0);
+  return file.Locate(std::move(prepared));
 }
 
 absl::StatusOr<std::string> UploadData(const rpc::CoordinatorClient& client,

@@ -1,19 +1,21 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
+#include "cli/checkpoint_folder.h"
+#include "cli/pretrained.h"
+#include "data/fingerprint.h"
 #include "data/source.h"
 #include "job/job_file.h"
+#include "job/timetable.h"
 #include "rpc/coordinator_client.h"
+#include "train/needs.h"
 
 namespace lockstep::cli {
 
 // Downloads a data set with a progress bar.
 absl::Status DownloadShowingProgress(const data::CatalogEntry& entry);
-
-// Fetches model.pretrained if there is one, and writes its exact source and its preprocessing into
-// the job. Returns the file that the job starts from, or nothing.
-absl::StatusOr<Path> ResolveWeights(job::JobFile& file);
 
 enum class DataPlace : uint8_t {
   // The data must be on this machine, or be downloaded. Its pixels are left for the trainers to
@@ -32,11 +34,24 @@ struct JobInputs {
   std::vector<Path> data_roots;
   // As in a SubmitJobRequest.
   int64_t worker_bytes = 0;
+  // These need the data to be here. The fingerprint is sure to be known only for a resume.
+  std::optional<job::Timetable> timetable;
+  std::optional<data::Fingerprint> fingerprint;
+  train::FileSizes file_sizes;
+};
+
+// What a job may go on from.
+struct Earlier {
+  // Of --resume. The job then needs no starting weights.
+  std::optional<SavedState> resumed;
+  // Of the newest checkpoint in --out.
+  std::optional<v1::Manifest> in_folder;
 };
 
 // Fills in what depends on the data or the hub, finds all that this machine can know to be wrong
-// with a job, and says where in the file. One that `resumes` needs no starting weights.
-absl::StatusOr<JobInputs> PrepareJob(job::JobFile& file, DataPlace place, bool resumes);
+// with a job, and says where in the file.
+absl::StatusOr<JobInputs> PrepareJob(job::JobFile& file, DataPlace place,
+                                     const Earlier& earlier = {});
 
 // Returns the artifact of the job's data, which it uploads unless the cluster has it.
 absl::StatusOr<std::string> UploadData(const rpc::CoordinatorClient& client,

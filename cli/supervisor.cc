@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "base/log.h"
+#include "base/sha256.h"
 #include "base/signals.h"
 #include "base/text.h"
 #include "cli/follow.h"
@@ -28,9 +30,11 @@ absl::Status Rescue(const absl::Status& cause, const v1::Job& job,
                     const rpc::CoordinatorClient& client) {
   std::error_code ignored;
   for (const Path& folder :
-       {CacheFolder() / "rescued", std::filesystem::temp_directory_path(ignored)}) {
+       {CacheFolder() / "rescued",
+        std::filesystem::temp_directory_path(ignored) / ("lockstep-rescued-" + UnguessableId())}) {
     const Path file = folder / (job.weights_sha256() + ".safetensors");
-    if (!CreateFolders(folder).ok() || !client.Download(job.weights_sha256(), file).ok()) continue;
+    if (!CreatePrivateFolder(folder).ok() || !client.Download(job.weights_sha256(), file).ok())
+      continue;
     return {cause.code(), absl::StrCat(cause.message(), "; the weights are in ", file.string())};
   }
   return cause;
@@ -86,7 +90,8 @@ class Supervisor {
     if (Now() >= next_copy_) CopyCheckpoints();
     if (recorder_) recorder_->UpdateIfDue(AsInFolder());
     // A disk that is full now may have room again by the end.
-    if (Now() - last_write_ > std::chrono::seconds(5)) WriteFolder().IgnoreError();
+    if (Now() - last_write_ > std::chrono::seconds(5))
+      unwritten_.Note("cannot write the summary", WriteFolder());
     if (stopping_since_) {
       if (Now() - *stopping_since_ < kLongestSave) return absl::OkStatus();
       return absl::DeadlineExceededError("the checkpoint took too long");
@@ -138,6 +143,7 @@ class Supervisor {
   Instant last_write_;
   Instant next_copy_;
   std::string copy_error_;
+  RetryWarning unwritten_;
   int updates_in_queue_ = 0;
   std::optional<Instant> stopping_since_;
 };

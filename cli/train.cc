@@ -70,7 +70,8 @@ absl::StatusOr<LocalCluster::Options> ClusterFor(const v1::JobSpec& spec, const 
       .servers = uses_servers ? spec.sync().servers() : 0,
       .threads =
           options.threads.value_or(rank ? rank->cores : std::max(1, AvailableCores() / workers)),
-      .rank = rank};
+      .rank = rank,
+      .trusted_network = options.trusted_network};
   if (!options.http.empty()) {
     RETURN_IF_ERROR(At("--http", rpc::Listenable(options.http, /*insecure=*/false).status()));
     cluster.http = options.http;
@@ -85,12 +86,34 @@ struct Arrangement {
   std::optional<SavedState> start;
 };
 
-absl::StatusOr<Arrangement> Arrange(const job::JobFile& file, const TrainOptions& options) {
+absl::StatusOr<Earlier> FindEarlier(const TrainOptions& options, bool is_guest) {
+  Earlier earlier;
+  absl::StatusOr<std::optional<SavedState>> resumed = FindResumePoint(options.job.resume);
+  // Rank 0 uploads its own.
+  if (resumed.ok() || !is_guest) {
+    ASSIGN_OR_RETURN(earlier.resumed, std::move(resumed));
+  }
+  if (!options.out.empty())
+    earlier.in_folder = CheckpointFolder(Path(options.out) / "checkpoints").latest();
+  return earlier;
+}
+
+// The worker, the coordinator and the folder each have the weights, and the last two a checkpoint.
+// The folder has the best weights too.
+int64_t BytesToStage(const JobInputs& inputs, int workers, const std::optional<SavedState>& start) {
+  const auto [weights, checkpoint] = inputs.file_sizes;
+  const int64_t origin = start                                                ? checkpoint
+                         : inputs.weights.empty() && inputs.converted.empty() ? 0
+                                                                              : weights;
+  return 4 * weights + 2 * checkpoint + (workers + 1) * origin;
+}
+
+absl::StatusOr<Arrangement> Arrange(const job::JobFile& file, const JobInputs& inputs,
+                                    std::optional<SavedState> given, const TrainOptions& options) {
   const v1::JobSpec& spec = file.spec();
-  std::optional<SavedState> given;
   Path out = options.out;
-  if (!options.job.resume.empty()) {
-    ASSIGN_OR_RETURN(given, FindResumePoint(options.job.resume, file));
+  if (given) {
+    RETURN_IF_ERROR(CheckContinues(*given, file, inputs));
     if (out.empty() && RunFolder::IsOne(options.job.resume)) out = options.job.resume;
   }
   if (options.dry_run && out.empty()) return Arrangement();
@@ -105,7 +128,8 @@ absl::StatusOr<Arrangement> Arrange(const job::JobFile& file, const TrainOptions
   }
   ASSIGN_OR_RETURN(RunFolder folder, RunFolder::Claim(out, spec, in_place));
   if (options.dry_run) return folder.HasResults() ? Arrangement() : Arrangement{std::move(folder)};
-  ASSIGN_OR_RETURN(given, ChooseStart(spec, std::move(given), in_place, folder.checkpoints()));
+  ASSIGN_OR_RETURN(given,
+                   ChooseStart(spec, inputs, std::move(given), in_place, folder.checkpoints()));
   if (in_place) {
     RETURN_IF_ERROR(folder.MakeWayFor(spec));
   }
@@ -127,23 +151,26 @@ Result TrainAs(const std::optional<Rank>& rank, TrainOptions options) {
   JobArguments arguments = options.job;
   arguments.settings = Settings(options);
   ASSIGN_OR_RETURN(auto file, LoadJob(arguments, {.local = true}));
-  ASSIGN_OR_RETURN(
-      const JobInputs inputs,
-      PrepareJob(file, DataPlace::kHere, !options.job.resume.empty() && !options.dry_run));
+  ASSIGN_OR_RETURN(const Earlier earlier, FindEarlier(options, rank && rank->number > 0));
+  ASSIGN_OR_RETURN(const JobInputs inputs, PrepareJob(file, DataPlace::kHere, earlier));
   ASSIGN_OR_RETURN(LocalCluster::Options wanted, ClusterFor(file.spec(), inputs, options, rank));
   ASSIGN_OR_RETURN(wanted.gpus, file.Locate(GpusFor(file.spec())));
   if (rank && rank->number > 0) {
     if (options.dry_run) file.CutToOneStep();
     return BeGuestRank(wanted, file.spec());
   }
-  ASSIGN_OR_RETURN(Arrangement arranged, Arrange(file, options));
+  ASSIGN_OR_RETURN(Arrangement arranged, Arrange(file, inputs, earlier.resumed, options));
+  ASSIGN_OR_RETURN(TemporaryFolder staging,
+                   arranged.folder ? arranged.folder->NewStaging(BytesToStage(
+                                         inputs, rank ? 1 : wanted.workers, arranged.start))
+                                   : TemporaryFolder::Create());
   if (options.dry_run) file.CutToOneStep();
   const std::string out = arranged.folder ? arranged.folder->path() : "";
 
   const std::unique_ptr<history::LocalRun> entry =
       options.dry_run ? nullptr : Enter(file.spec(), out);
   if (entry) wanted.job_id = entry->id();
-  ASSIGN_OR_RETURN(const auto cluster, LocalCluster::Start(wanted));
+  ASSIGN_OR_RETURN(const auto cluster, LocalCluster::Start(wanted, std::move(staging)));
   ASSIGN_OR_RETURN(v1::Job job, SubmitJob(cluster->client(), file, inputs,
                                           arranged.start ? arranged.start->file : ""));
   ASSIGN_OR_RETURN(job, Supervise(*cluster, file, std::move(job), arranged.folder, entry.get(),

@@ -13,8 +13,11 @@
 #include "cli/start_weights.h"
 #include "cli/submission.h"
 #include "cli/terminal.h"
+#include "data/class_folders.h"
+#include "data/names.h"
 #include "data/picture_set.h"
 #include "job/complete.h"
+#include "model/onnx/import.h"
 #include "model/zoo/zoo.h"
 #include "train/checkpoint.h"
 #include "worker/device.h"
@@ -42,7 +45,7 @@ absl::StatusOr<v1::Inputs> ReadInputs(const Path& file) {
 // Makes any picture into what the model's own data was like.
 void Conform(const v1::Inputs& inputs, v1::JobSpec& job) {
   v1::DataSpec& data = *job.mutable_data();
-  if (inputs.photographs()) data::FillTransforms({}, 3, data);
+  if (inputs.photographs()) data::FillTransforms(train::UsualPreprocessing(job), 3, data);
   // SetUp reports what is wrong.
   if (!job::Complete(job).ok()) return;
   const bool takes_any_size =
@@ -78,10 +81,11 @@ absl::StatusOr<TrainedModel> TrainedModel::Load(const ModelOptions& options, boo
       ASSIGN_OR_RETURN(model.weights_,
                        model.file_.Locate(At("model.weights", ReadWeights(weights))));
     } else if (needs_weights) {
-      PrintError(
-          "warning: the job has neither model.weights nor model.pretrained, so these are untrained "
-          "weights");
+      return model.file_.Locate(
+          BadInput("model: has neither weights nor pretrained, so it is untrained; give a run's "
+                   "folder, or set model.weights"));
     }
+    model.FindStoredClasses(weights);
   }
   ASSIGN_OR_RETURN(model.imported_,
                    model.file_.Locate(ImportedModel(model.spec(), model.weights_)));
@@ -107,8 +111,29 @@ absl::Status TrainedModel::ReadRunFolder(const ModelOptions& options) {
   file_.mutable_spec().mutable_model()->set_weights(weights);
   if (Exists(folder / kInputsFile)) {
     ASSIGN_OR_RETURN(inputs_, ReadInputs(folder / kInputsFile));
+    classes_.assign(inputs_->classes().begin(), inputs_->classes().end());
+  } else if (const auto own = data::Open(was.data(), {.pixels = false}); own.ok()) {
+    classes_ = own->class_names;
   }
   return absl::OkStatus();
+}
+
+void TrainedModel::FindStoredClasses(const Path& weights) {
+  const bool is_a_runs =
+      weights.filename() == kWeightsFile || weights.filename() == kBestWeightsFile;
+  absl::StatusOr<v1::Inputs> inputs = absl::NotFoundError("");
+  if (is_a_runs) inputs = ReadInputs(weights.parent_path() / kInputsFile);
+  if (const auto manifest = train::PeekManifest(weights_); manifest.ok())
+    inputs = manifest->inputs();
+  if (inputs.ok()) {
+    classes_.assign(inputs->classes().begin(), inputs->classes().end());
+  } else if (const auto program = model::onnx::ProgramIn(weights_); program.ok()) {
+    classes_ = program->classes;
+  }
+}
+
+data::OpenOptions TrainedModel::OptionsForData(bool pixels) const {
+  return {.download = DownloadShowingProgress, .pixels = pixels, .class_names = classes_};
 }
 
 std::string TrainedModel::weights_sha256() const {
@@ -118,7 +143,8 @@ std::string TrainedModel::weights_sha256() const {
 absl::StatusOr<train::Setup> TrainedModel::SetUp(v1::JobSpec spec, data::Splits splits) const {
   // Nothing is trained, so nothing about training may stand in the way.
   v1::DataSpec& data = *spec.mutable_data();
-  if (std::exchange(splits.photographs, false)) data::FillTransforms({}, 3, data);
+  if (std::exchange(splits.photographs, false))
+    data::FillTransforms(train::UsualPreprocessing(spec), 3, data);
   splits.train = splits.eval;
   *data.mutable_train_transforms() = data.eval_transforms();
   data.set_threads(std::max(data.threads(), std::min(threads_, 256)));
@@ -140,8 +166,7 @@ absl::Status TrainedModel::FillClasses(v1::JobSpec& spec) const {
 
 absl::Status TrainedModel::FindInputs() {
   if (inputs_) return absl::OkStatus();
-  absl::StatusOr<data::Splits> own =
-      data::Open(spec().data(), {.download = DownloadShowingProgress, .pixels = false});
+  absl::StatusOr<data::Splits> own = data::Open(spec().data(), OptionsForData(/*pixels=*/false));
   RETURN_IF_ERROR(file_.Locate(AsBadInput(own.status())));
   ASSIGN_OR_RETURN(const auto setup,
                    file_.Locate(train::Setup::Create(spec(), *std::move(own), imported_)));
@@ -154,7 +179,8 @@ absl::StatusOr<model::Model> TrainedModel::AsTrained() {
   RETURN_IF_ERROR(FindInputs());
   const v1::Inputs inputs = inputs_.value_or(v1::Inputs());
   v1::JobSpec job = spec();
-  if (inputs.photographs()) data::FillTransforms({}, 3, *job.mutable_data());
+  if (inputs.photographs())
+    data::FillTransforms(train::UsualPreprocessing(job), 3, *job.mutable_data());
   RETURN_IF_ERROR(FillClasses(job));
   RETURN_IF_ERROR(file_.Locate(job::Complete(job)));
   ASSIGN_OR_RETURN(
@@ -183,22 +209,33 @@ absl::StatusOr<model::Weights> TrainedModel::WeightsOf(const model::Model& model
 absl::StatusOr<train::Setup> TrainedModel::ForEvaluation() {
   v1::JobSpec job = spec();
   if (!on_own_data_) job.mutable_data()->set_holdout(0);
-  data::OpenOptions options = {.download = DownloadShowingProgress};
-  if (inputs_) options.class_names = class_names();
-  absl::StatusOr<data::Splits> splits = data::Open(job.data(), options);
+  absl::StatusOr<data::Splits> splits = data::Open(job.data(), OptionsForData(/*pixels=*/true));
   RETURN_IF_ERROR(file_.Locate(AsBadInput(splits.status())));
   if (inputs_) {
     splits->photographs = inputs_->photographs();
     const bool are_files = !splits->eval->IdentityOf(0).empty();
     if (are_files && !on_own_data_) Conform(*inputs_, job);
   }
-  return SetUp(std::move(job), *std::move(splits));
+  for (const std::string& note : splits->notes) {
+    if (note.starts_with("left out")) PrintError(note);
+  }
+  ASSIGN_OR_RETURN(train::Setup setup, SetUp(std::move(job), *std::move(splits)));
+  // Sorted names are the model's classes only if they are all of them.
+  const int64_t named = std::ssize(setup.splits.class_names);
+  if (!classes_.empty() || named == 0 || named == setup.model.classes() ||
+      setup.splits.eval->IdentityOf(0).empty())
+    return setup;
+  return file_.Locate(BadInput(
+      "data.path: has ", named, " of the model's ", setup.model.classes(),
+      " classes, and the weights do not name theirs; name the folders or labels by class number"));
 }
 
 absl::StatusOr<train::Setup> TrainedModel::ForPictures(const std::vector<Path>& paths) {
-  ASSIGN_OR_RETURN(data::Listing listing, data::ListUnlabelled(paths));
+  ASSIGN_OR_RETURN(data::Listings listings, data::ListUnlabelled(paths));
+  data::Listing& listing = listings.train;
   if (listing.entries.empty())
-    return BadInput(paths[0].string(), ": holds no JPEG, PNG or WebP files");
+    return BadInput(paths[0].string(), ": holds no ", data::kPictureFormats, " files");
+  std::ranges::for_each(listings.notes, PrintError);
   RETURN_IF_ERROR(FindInputs());
   const v1::Inputs inputs = inputs_.value_or(v1::Inputs());
   v1::JobSpec job = spec();

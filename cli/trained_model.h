@@ -43,6 +43,9 @@ class TrainedModel {
   TrainedModel(job::JobFile file, int threads) : file_(std::move(file)), threads_(threads) {}
 
   absl::Status ReadRunFolder(const ModelOptions& options);
+  // In a checkpoint, in the run's folder that the weights lie in, or in an ONNX file.
+  void FindStoredClasses(const Path& weights);
+  data::OpenOptions OptionsForData(bool pixels) const;
   absl::Status FindInputs();
   absl::Status FillClasses(v1::JobSpec& spec) const;
   absl::StatusOr<train::Setup> SetUp(v1::JobSpec spec, data::Splits splits) const;
@@ -54,6 +57,8 @@ class TrainedModel {
   std::shared_ptr<const model::Imported> imported_;
   // A folder from before inputs.json has none, and neither has a job file.
   std::optional<v1::Inputs> inputs_;
+  // Those that the weights were trained on. Without any, numbers are class numbers.
+  std::vector<std::string> classes_;
   // Known only from a look at the data.
   int64_t data_classes_ = 1;
   bool on_own_data_ = true;

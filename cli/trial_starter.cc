@@ -86,8 +86,7 @@ absl::StatusOr<std::unique_ptr<RunningTrial>> SubmitTrial(const ClientOptions& o
                                                           const JobArguments& job) {
   ASSIGN_OR_RETURN(const auto client, Connect(options));
   ASSIGN_OR_RETURN(auto file, job::JobFile::Load(job.file, job.settings));
-  ASSIGN_OR_RETURN(const JobInputs inputs,
-                   PrepareJob(file, DataPlace::kOnWorkers, /*resumes=*/false));
+  ASSIGN_OR_RETURN(const JobInputs inputs, PrepareJob(file, DataPlace::kOnWorkers));
   ASSIGN_OR_RETURN(const v1::Job submitted, SubmitJob(client, file, inputs, ""));
   return std::make_unique<SubmittedTrial>(runs, submitted.id());
 }

@@ -10,7 +10,7 @@
 #include "cli/json.h"
 #include "cli/terminal.h"
 #include "cli/trained_model.h"
-#include "data/csv.h"
+#include "data/names.h"
 #include "job/job_file.h"
 #include "model/onnx/export.h"
 #include "train/skips.h"
@@ -116,7 +116,7 @@ Result Predict(const ModelOptions& options, const std::vector<std::string>& path
 }
 
 Result ExportModel(const ModelOptions& options, const Path& file) {
-  if (Exists(file) && (IsFolder(file) || !data::HasExtension(file, {".onnx"})))
+  if (Exists(file) && (IsFolder(file) || !data::HasExtension(file.native(), {".onnx"})))
     return BadInput("--onnx: will not write over ", file.string());
   ASSIGN_OR_RETURN(TrainedModel trained, TrainedModel::Load(options));
   if (RealPath(file) == trained.spec().model().onnx())

@@ -78,6 +78,7 @@ unit(
     deps = [
         ":admission",
         ":node_service",
+        ":readers",
         ":streams",
         ":throttle",
         "//job:yaml_writer",
@@ -167,5 +168,13 @@ unit(
         "//base:clock",
         "//base:status",
         "//base:text",
+    ],
+)
+
+unit(
+    name = "readers",
+    deps = [
+        "//history:job_store",
+        "//rpc:access",
     ],
 )

@@ -69,8 +69,11 @@ absl::Status CheckUploadedModel(const v1::JobRecord& record, const ArtifactStore
         return model::onnx::IsOnnx(file) && file.size() <= kLargestChecked ? absl::OkStatus()
                                                                            : absl::CancelledError();
       });
-  return read.ok() ? At("model.onnx", model::onnx::Convert(file, std::nullopt).status())
-                   : absl::OkStatus();
+  if (!read.ok()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const auto converted,
+                   At("model.onnx", model::onnx::Convert(file, std::nullopt)));
+  return At("model.onnx",
+            converted.CheckTrainable(record.job().spec().model().allow_folded_batch_norm()));
 }
 
 absl::Status CheckPriority(int priority, const rpc::Caller& caller) {
@@ -93,10 +96,18 @@ absl::StatusOr<v1::JobSpec> ReadJobFile(const v1::ReadJobFileRequest& request) {
   const Path path = request.path().empty() ? "/job.yaml" : request.path();
   if (!path.is_absolute()) return BadInput("path: must be absolute");
   // The paths are of the caller's machine, and must tell it nothing of this one.
-  ASSIGN_OR_RETURN(const auto file,
+  ASSIGN_OR_RETURN(auto file,
                    job::JobFile::Parse(request.contents(), path,
                                        {request.settings().begin(), request.settings().end()},
                                        job::Paths::kElsewhere));
+  if (v1::JobSpec& spec = file.mutable_spec(); spec.model().has_pretrained()) {
+    // The coordinator does not ask the hub, so the architecture says what the weights want.
+    data::FillForWeights(
+        train::UsualPreprocessing(spec),
+        data::OutlineOf(spec.data()).value_or(data::Outline{{0, 0, 3}}).shape.channels,
+        *spec.mutable_data());
+    RETURN_IF_ERROR(job::Complete(spec));
+  }
   RETURN_IF_ERROR(file.Locate(train::CheckWithoutData(file.spec()).status()));
   return file.spec();
 }

@@ -42,6 +42,7 @@ Cluster::Cluster(history::JobStore store, ArtifactStore& artifacts, telemetry::M
       submissions_(metrics.NewCounter("coordinator_submissions_total", "Jobs accepted.")),
       interruptions_(metrics.NewCounter("coordinator_interruptions_total",
                                         "Times that a running job lost one of its processes.")),
+      failures_(metrics.NewCounter("coordinator_failed_jobs_total", "Jobs that have failed.")),
       store_(std::move(store)),
       janitor_(store_, artifacts, options_.retention_seconds),
       last_tick_(options_.now()),
@@ -81,9 +82,12 @@ absl::Status Cluster::Commit(const Transition& transition) {
   const bool moved = state != before.job().state();
   // Progress alone is not worth a write: the workers would tell a restarted coordinator again.
   if (moved || transition.worth_storing()) {
-    RETURN_IF_ERROR(store_.Save(id, next, transition.news()));
+    const absl::Status stored = store_.Save(id, next, transition.news());
+    unstored_.Note("cannot store a job", stored);
+    RETURN_IF_ERROR(stored);
   }
   if (transition.interrupted()) interruptions_.Increment();
+  if (moved && state == v1::JOB_STATE_FAILED) failures_.Increment();
   if (moved && state == v1::JOB_STATE_RUNNING && before.job().state_since() > 0) {
     queue_wait_.Observe(std::max(0., next.job().state_since() - before.job().state_since()));
   }
@@ -242,11 +246,11 @@ absl::StatusOr<v1::Job> Cluster::Change(const std::string& id,
   return record.job();
 }
 
-absl::StatusOr<v1::Job> Cluster::Cancel(const std::string& id) {
+absl::StatusOr<v1::Job> Cluster::Cancel(const std::string& id, bool now) {
   const std::scoped_lock lock(mutex_);
   ASSIGN_OR_RETURN(const v1::JobRecord record, Find(id));
   if (record.job().state() == v1::JOB_STATE_CANCELLED) return record.job();
-  return Change(id, &Transition::Cancel);
+  return Change(id, [=](Transition& transition) { transition.Cancel(now); });
 }
 
 absl::StatusOr<v1::Job> Cluster::SetPriority(const std::string& id, int priority) {
@@ -305,7 +309,9 @@ void Cluster::HoldArtifacts() {
 
 v1::ListNodesResponse Cluster::Nodes() {
   const std::scoped_lock lock(mutex_);
-  return roster_.List();
+  v1::ListNodesResponse list = roster_.List();
+  list.set_requires_tls(options_.requires_tls);
+  return list;
 }
 
 absl::StatusOr<v1::WatchJobResponse> Cluster::Await(const v1::WatchJobRequest& request,

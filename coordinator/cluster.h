@@ -6,6 +6,7 @@
 #include <map>
 #include <mutex>
 
+#include "base/log.h"
 #include "coordinator/artifact_store.h"
 #include "coordinator/census.h"
 #include "coordinator/janitor.h"
@@ -29,6 +30,8 @@ class Cluster {
     int64_t first_id = 1;
     // After a job's end. 0 keeps it for ever.
     double retention_seconds = 0;
+    // As in a Task.
+    bool requires_tls = false;
   };
 
   // Takes up the jobs that the store has as unfinished.
@@ -41,7 +44,7 @@ class Cluster {
   absl::StatusOr<v1::Job> Submit(v1::JobRecord record);
   absl::StatusOr<v1::Job> Get(const std::string& id);
   absl::StatusOr<v1::ListJobsResponse> List(const v1::ListJobsRequest& request);
-  absl::StatusOr<v1::Job> Cancel(const std::string& id);
+  absl::StatusOr<v1::Job> Cancel(const std::string& id, bool now);
   absl::StatusOr<v1::Job> Pause(const std::string& id);
   absl::StatusOr<v1::Job> Resume(const std::string& id);
   absl::StatusOr<v1::Job> Profile(const std::string& id, int64_t steps);
@@ -117,6 +120,7 @@ class Cluster {
   telemetry::Counter& losses_;
   telemetry::Counter& submissions_;
   telemetry::Counter& interruptions_;
+  telemetry::Counter& failures_;
 
   std::mutex mutex_;
   std::condition_variable jobs_changed_;
@@ -136,6 +140,7 @@ class Cluster {
   double date_offset_;
   Instant next_round_;
   Instant last_own_pause_ = Instant::min();
+  RetryWarning unstored_;
   bool schedule_again_ = true;
   bool closed_ = false;
 };

@@ -90,6 +90,7 @@ void Cluster::Answer(const std::string& node_id, bool anyway) {
   for (const int64_t job : news ? roster_.JobsOf(node_id) : std::vector<int64_t>()) {
     v1::Task& task = *response.add_tasks() = TaskFor(node_id, unfinished_.at(job));
     task.set_heartbeat_timeout_seconds(Seconds(options_.heartbeat_timeout));
+    task.set_requires_tls(options_.requires_tls);
   }
   const Reply reply = std::move(held_beats_.extract(held).mapped().reply);
   closed_ ? reply(absl::UnavailableError("the coordinator is stopping"))

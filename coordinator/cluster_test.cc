@@ -125,7 +125,7 @@ TEST_F(ClusterTest, RunsTheQueueInOrderAsNodesAllow) {
   Beat("server");
   EXPECT_EQ(Beat("a").job(), "2");
   EXPECT_EQ(Beat("b").job(), "");
-  EXPECT_EQ(Must(cluster_->Cancel("2")).state(), v1::JOB_STATE_CANCELLED);
+  EXPECT_EQ(Must(cluster_->Cancel("2", /*now=*/true)).state(), v1::JOB_STATE_CANCELLED);
   EXPECT_EQ(Ready({"a"}).generation(), 0);
   const v1::Task task = Ready({"b"});
   EXPECT_EQ(task.rank(), 1);
@@ -224,7 +224,7 @@ TEST_F(ClusterTest, MixesDevicesOnlyInAJobThatGivesTheGuaranteeUp) {
     Ready({"a"}, "gpu");
     EXPECT_EQ(Ready({"b", "c"}).workers(), reproducible ? 2 : 3);
     EXPECT_EQ(Beat("a").job().empty(), reproducible);
-    Must(cluster_->Cancel(id));
+    Must(cluster_->Cancel(id, /*now=*/true));
   }
   EXPECT_THAT(History(),
               HasSubstr("worker a cannot take part: its device is gpu, but the job's is cpu"));
@@ -357,7 +357,7 @@ TEST_F(ClusterTest, AnnouncesNothingThatItCouldNotStore) {
       "CREATE TRIGGER full BEFORE INSERT ON jobs BEGIN SELECT RAISE(FAIL, 'no room'); END"));
   EXPECT_EQ(Beat("a").job(), "");
   EXPECT_THAT(First().waiting_for(), HasSubstr("no room"));
-  EXPECT_THAT(cluster_->Cancel("1"), FailsWith("no room"));
+  EXPECT_THAT(cluster_->Cancel("1", /*now=*/true), FailsWith("no room"));
   ASSERT_OK(other.Run("DROP TRIGGER full"));
   EXPECT_EQ(Beat("a").job(), "1");
   EXPECT_EQ(First().recoveries(), 0);
@@ -408,7 +408,7 @@ TEST_F(ClusterTest, SetsASlotAsideThatFailsJobAfterJob) {
     Beat("a");
     const std::string id = Submit();
     Report(Ready({"a"}), "outcome: OUTCOME_INTERRUPTED");
-    Must(cluster_->Cancel(id));
+    Must(cluster_->Cancel(id, /*now=*/true));
   }
   const std::string id = Submit();
   EXPECT_EQ(cluster_->Nodes().nodes(0).unavailable(), "set aside");
@@ -464,7 +464,7 @@ TEST_F(ClusterTest, KeepsATimeLimitAndItsNodesWhenTheDateJumps) {
 
 TEST_F(ClusterTest, DeletesNothingEarlyWhenTheDateJumps) {
   constexpr double kDay = 86400;
-  Must(cluster_->Cancel(Submit()));
+  Must(cluster_->Cancel(Submit(), /*now=*/true));
   Must(Must(artifacts_->NewWriter())->Commit(Sha256().Finish()));
   auto store = Must(history::JobStore::Open(database()));
   Janitor janitor(store, *artifacts_, 7 * kDay);

@@ -27,6 +27,8 @@ void Janitor::Hold() { held_at_ = UnixSeconds(); }
 void Janitor::DiscardIfOlder(const std::string& sha256, double time) {
   if (artifacts_.TimeOf(sha256) <= time && !store_.Uses(sha256).value_or(true)) {
     artifacts_.Remove(sha256);
+    // A row that stays names an account that had these bytes anyway.
+    store_.ForgetUploaders(sha256).IgnoreError();
   }
 }
 
@@ -60,7 +62,7 @@ void Janitor::Tidy(double now) {
   if (retention_seconds_ > 0) {
     for (const v1::JobRecord& record :
          store_.EndedBefore(at_least - retention_seconds_).value_or(std::vector<v1::JobRecord>())) {
-      Delete(record, /*only_artifacts=*/false).IgnoreError();
+      undeleted_.Note("cannot delete an old job", Delete(record, /*only_artifacts=*/false));
     }
   }
   if (std::abs(now - listed_at_) > kHour) {

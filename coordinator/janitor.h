@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "base/log.h"
 #include "coordinator/artifact_store.h"
 #include "history/job_store.h"
 
@@ -39,6 +40,7 @@ class Janitor {
   double doubt_seconds_ = 0;
   double doubt_until_ = 0;
   std::vector<std::string> unchecked_;
+  RetryWarning undeleted_;
 };
 
 }  // namespace lockstep::coordinator

@@ -404,7 +404,9 @@ void Transition::Resume() {
   Note("resumed");
 }
 
-void Transition::Cancel() { Leave(v1::JOB_STATE_CANCELLED); }
+void Transition::Cancel(bool now) {
+  now ? Leave(v1::JOB_STATE_CANCELLED) : SaveThen(v1::JOB_STATE_CANCELLED);
+}
 
 void Transition::Fail(v1::Failure failure) {
   *job().mutable_failure() = std::move(failure);

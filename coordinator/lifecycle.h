@@ -19,7 +19,7 @@ namespace lockstep::coordinator {
 //                  +---------------------+
 //
 // A running job's workers are candidates until their trainers are ready, and then members. Every
-// change of members opens a generation. Cancel ends a job in any state.
+// change of members opens a generation. Cancel ends a job in any state, once it is saved.
 class Transition {
  public:
   explicit Transition(v1::JobRecord record) : record_(std::move(record)) {}
@@ -45,7 +45,8 @@ class Transition {
   void Pause();
   void RunOutOfTime();
   void Resume();
-  void Cancel();
+  // Saves the job first, unless it is to end `now`.
+  void Cancel(bool now);
   void Note(const std::string& text);
   // As in a TraceOrder. Workers learn of it with a generation, so this opens one.
   void OrderTrace(int64_t start_step, int64_t steps);

@@ -1,8 +1,9 @@
 #include "coordinator/run.h"
 
-#include <unistd.h>
+#include <sys/stat.h>
 
-#include <thread>
+#include <algorithm>
+#include <ranges>
 
 #include "base/process.h"
 #include "base/signals.h"
@@ -17,6 +18,14 @@ namespace {
 // The folder is this process's for as long as the result lives.
 absl::StatusOr<Descriptor> Claim(const Path& folder) {
   RETURN_IF_ERROR(CreateFolders(folder));
+  // Earlier releases left these readable. The folder itself may hold other things.
+  const std::vector<Path> entries = Entries(folder);
+  const auto is_ours = [](const Path& entry) {
+    const std::string name = entry.filename();
+    return name.starts_with("jobs.db") || name == "artifacts" || name == "lock" || name == "backup";
+  };
+  for (const Path& entry : entries | std::views::filter(is_ours)) MakePrivate(entry);
+  if (std::ranges::all_of(entries, is_ours)) MakePrivate(folder);
   absl::StatusOr<Descriptor> lock = LockFile(folder / "lock");
   if (!absl::IsUnavailable(lock.status())) return lock;
   return BadInput("another coordinator is using ", folder.string());
@@ -26,16 +35,6 @@ template <class T>
 absl::StatusOr<T> BlameStateFlag(absl::StatusOr<T> result) {
   if (result.ok()) return result;
   return At("--state", AsBadInput(result.status()));
-}
-
-void StopAtEndOfInput() {
-  IgnoreStopSignals();
-  std::thread([] {
-    const Descriptor input(dup(STDIN_FILENO));
-    while (!input.Read(256).value_or("").empty()) {
-    }
-    RequestStop();
-  }).detach();
 }
 
 absl::Status Serve(const Options& options) {
@@ -50,19 +49,23 @@ absl::Status Serve(const Options& options) {
   };
   ASSIGN_OR_RETURN(history::JobStore store, open_store());
   ASSIGN_OR_RETURN(history::JobStore archive, open_store());
+  ASSIGN_OR_RETURN(history::JobStore for_readers, open_store());
   ASSIGN_OR_RETURN(const auto artifacts,
                    BlameStateFlag(OpenArtifactFolder(options.state / "artifacts")));
   telemetry::Metrics metrics("coordinator");
   ASSIGN_OR_RETURN(
       const auto cluster,
-      Cluster::Open(std::move(store), *artifacts, metrics,
-                    {.heartbeat_timeout = FromSeconds(options.heartbeat_timeout_seconds),
-                     .first_id = options.first_id,
-                     .retention_seconds = options.retention_days * 86400}));
+      Cluster::Open(
+          std::move(store), *artifacts, metrics,
+          {.heartbeat_timeout = FromSeconds(options.heartbeat_timeout_seconds),
+           .first_id = options.first_id,
+           .retention_seconds = options.retention_days * 86400,
+           .requires_tls = rpc::OwnCredentials() != nullptr && !options.trusted_network}));
   metrics.AddSampler([&](telemetry::Samples& samples) { cluster->TakeCensus().Report(samples); });
 
   Guards guards = {Throttle(options.calls_a_second),
-                   Streams(FromSeconds(12 * options.heartbeat_timeout_seconds))};
+                   Streams(FromSeconds(12 * options.heartbeat_timeout_seconds)),
+                   ArtifactReaders(std::move(for_readers))};
   const auto services = NewServices(*cluster, *artifacts, guards, std::move(archive),
                                     /*estimates_memory=*/!options.temporary);
   std::vector<grpc::Service*> pointers;
@@ -75,7 +78,7 @@ absl::Status Serve(const Options& options) {
     const auto runs_for = [client](const std::string& authorization) {
       return history::NewClusterRuns(client.WithAuthorization(authorization));
     };
-    return web::NewSite(runs_for, {ports.http, ports.advertise});
+    return web::NewSite(runs_for);
   };
   ASSIGN_OR_RETURN(const auto host, rpc::Host::Start(ports, pointers, metrics));
   while (!WaitForStop(std::chrono::milliseconds(100))) {
@@ -89,6 +92,7 @@ absl::Status Serve(const Options& options) {
 }  // namespace
 
 absl::Status Run(const Options& options) {
+  umask(077);
   std::error_code ignored;
   if (options.temporary) {
     const Path mark = options.state / "temporary";
@@ -97,6 +101,7 @@ absl::Status Run(const Options& options) {
           "--temporary: needs an empty --state, since it removes the folder afterwards");
     }
     RETURN_IF_ERROR(WriteFileAtomically(mark, ""));
+    IgnoreStopSignals();
     StopAtEndOfInput();
     rpc::LetNodesAdminister();
   }

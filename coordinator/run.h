@@ -17,6 +17,8 @@ struct Options {
   int calls_a_second = 2000;
   // 0 keeps jobs for ever.
   double retention_days = 0;
+  // Lets gradients cross the network unencrypted, even with credentials.
+  bool trusted_network = false;
   // So that a private cluster's job has the id under which it is recorded.
   int64_t first_id = 1;
 };

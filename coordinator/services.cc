@@ -1,5 +1,6 @@
 #include "coordinator/services.h"
 
+#include <limits>
 #include <utility>
 
 #include "base/sha256.h"
@@ -46,6 +47,11 @@ class JobService final : public v1::JobService::Service {
                          v1::SubmitJobResponse* response) override {
     return Metered(context, kUse, [&](const rpc::Caller& caller) -> absl::Status {
       ASSIGN_OR_RETURN(v1::JobRecord record, Admit(*request, caller, estimates_memory_));
+      for (const std::string& sha256 : history::ArtifactsOf(record)) {
+        ASSIGN_OR_RETURN(const bool allowed, guards_.readers.MayRead(sha256, caller));
+        if (!allowed && artifacts_.Contains(sha256))
+          return absl::FailedPreconditionError(sha256 + ": upload the file first");
+      }
       RETURN_IF_ERROR(CheckUploadedModel(record, artifacts_));
       return Put(cluster_.Submit(std::move(record)), response->mutable_job());
     });
@@ -88,16 +94,26 @@ class JobService final : public v1::JobService::Service {
 
   grpc::Status WatchJob(Context* context, const v1::WatchJobRequest* request,
                         grpc::ServerWriter<v1::WatchJobResponse>* writer) override {
-    return Metered(context, kView, [&](const auto&) {
+    return Metered(context, kView, [&](const rpc::Caller& caller) {
       return Guarded(guards_.streams, context,
-                     [&](const auto& moved) { return Follow(*request, *writer, moved); });
+                     [&](const auto& moved) { return Follow(*request, caller, *writer, moved); });
     });
   }
 
   grpc::Status CancelJob(Context* context, const v1::CancelJobRequest* request,
                          v1::CancelJobResponse* response) override {
-    return AsOwner(context, request->id(), [&](const auto&) {
-      return Put(cluster_.Cancel(request->id()), response->mutable_job());
+    return AsOwner(context, request->id(), [&](const auto&) -> absl::Status {
+      ASSIGN_OR_RETURN(v1::Job job, cluster_.Cancel(request->id(), request->now()));
+      v1::WatchJobRequest position;
+      position.set_id(job.id());
+      position.set_after_sequence(std::numeric_limits<int64_t>::max());
+      for (const Instant end = Now() + 5 * kLongestWait;
+           !job::HasEnded(job.state()) && Now() < end;) {
+        ASSIGN_OR_RETURN(const auto update, cluster_.Await(position, job, kLongestWait));
+        job = update.job();
+      }
+      *response->mutable_job() = std::move(job);
+      return absl::OkStatus();
     });
   }
 
@@ -124,26 +140,29 @@ class JobService final : public v1::JobService::Service {
 
   grpc::Status GetJobDetails(Context* context, const v1::GetJobDetailsRequest* request,
                              v1::GetJobDetailsResponse* response) override {
-    return Consult(context, request->id(), [&](int64_t id) -> absl::Status {
-      ASSIGN_OR_RETURN(const v1::JobRecord record, archive_.Find(request->id()));
-      response->set_job_yaml(job::ToYaml(record.job().spec()));
-      return Put(archive_.Details(id), response->mutable_details());
+    return Consult(context, request->id(), [&](const v1::Job& job, const auto&) {
+      response->set_job_yaml(job::ToYaml(job.spec()));
+      return Put(archive_.Details(history::NumberOf(job.id())), response->mutable_details());
     });
   }
 
   grpc::Status ListEvents(Context* context, const v1::ListEventsRequest* request,
                           v1::ListEventsResponse* response) override {
-    return Consult(context, request->id(), [&](int64_t id) -> absl::Status {
-      ASSIGN_OR_RETURN(const auto events, archive_.Events(id, request->after_sequence()));
-      response->mutable_events()->Assign(events.begin(), events.end());
-      return absl::OkStatus();
-    });
+    return Consult(
+        context, request->id(), [&](const v1::Job& job, const rpc::Caller& caller) -> absl::Status {
+          RETURN_IF_ERROR(CheckReader(job, caller));
+          ASSIGN_OR_RETURN(const auto events,
+                           archive_.Events(history::NumberOf(job.id()), request->after_sequence()));
+          response->mutable_events()->Assign(events.begin(), events.end());
+          return absl::OkStatus();
+        });
   }
 
   grpc::Status GetCurves(Context* context, const v1::GetCurvesRequest* request,
                          v1::GetCurvesResponse* response) override {
-    return Consult(context, request->id(),
-                   [&](int64_t) { return Put(archive_.Curves(*request), response); });
+    return Consult(context, request->id(), [&](const auto&, const auto&) {
+      return Put(archive_.Curves(*request), response);
+    });
   }
 
   grpc::Status ListNodes(Context* context, const v1::ListNodesRequest* /*request*/,
@@ -163,9 +182,12 @@ class JobService final : public v1::JobService::Service {
     });
   }
 
-  absl::Status Follow(v1::WatchJobRequest position,
+  absl::Status Follow(v1::WatchJobRequest position, const rpc::Caller& caller,
                       grpc::ServerWriter<v1::WatchJobResponse>& writer,
                       const Streams::Moved& moved) {
+    ASSIGN_OR_RETURN(const v1::Job job, cluster_.Get(position.id()));
+    if (!CheckReader(job, caller).ok())
+      position.set_after_sequence(std::numeric_limits<int64_t>::max());
     v1::WatchJobResponse update;
     do {
       ASSIGN_OR_RETURN(update, cluster_.Await(position, update.job(), kLongestWait));
@@ -177,12 +199,13 @@ class JobService final : public v1::JobService::Service {
     return absl::OkStatus();
   }
 
-  grpc::Status Consult(const Context* context, const std::string& id,
-                       const std::function<absl::Status(int64_t)>& body) {
-    return Metered(context, kView, [&](const auto&) -> absl::Status {
+  grpc::Status Consult(
+      const Context* context, const std::string& id,
+      const std::function<absl::Status(const v1::Job&, const rpc::Caller&)>& body) {
+    return Metered(context, kView, [&](const rpc::Caller& caller) -> absl::Status {
       const std::scoped_lock lock(archive_mutex_);
-      RETURN_IF_ERROR(archive_.Find(id).status());
-      return body(history::NumberOf(id));
+      ASSIGN_OR_RETURN(const v1::JobRecord record, archive_.Find(id));
+      return body(record.job(), caller);
     });
   }
 
@@ -205,28 +228,32 @@ class JobService final : public v1::JobService::Service {
 
 class ArtifactService final : public v1::ArtifactService::Service {
  public:
-  ArtifactService(ArtifactStore& artifacts, Streams& streams)
-      : artifacts_(artifacts), streams_(streams) {}
+  ArtifactService(ArtifactStore& artifacts, Guards& guards)
+      : artifacts_(artifacts), streams_(guards.streams), readers_(guards.readers) {}
 
   grpc::Status UploadArtifact(Context* context,
                               grpc::ServerReader<v1::UploadArtifactRequest>* reader,
                               v1::UploadArtifactResponse* /*response*/) override {
-    const auto store = [&](const Streams::Moved& moved) -> absl::Status {
+    const auto store = [&](const rpc::Caller& caller, const Streams::Moved& moved) -> absl::Status {
       ASSIGN_OR_RETURN(const auto file, artifacts_.NewWriter());
       v1::UploadArtifactRequest request;
       while (request.sha256().empty() && reader->Read(&request)) {
         RETURN_IF_ERROR(file->Append(request.chunk()));
         moved();
       }
-      return file->Commit(request.sha256());
+      RETURN_IF_ERROR(file->Commit(request.sha256()));
+      return readers_.NoteUpload(request.sha256(), caller);
     };
-    return Handle(context, kUpload, [&](const auto&) { return Guarded(streams_, context, store); });
+    return Handle(context, kUpload, [&](const rpc::Caller& caller) {
+      return Guarded(streams_, context, std::bind_front(store, caller));
+    });
   }
 
   grpc::Status FindArtifact(Context* context, const v1::FindArtifactRequest* request,
                             v1::FindArtifactResponse* response) override {
-    return Handle(context, kUse, [&](const auto&) {
-      response->set_found(artifacts_.Touch(request->sha256()));
+    return Handle(context, kUse, [&](const rpc::Caller& caller) -> absl::Status {
+      ASSIGN_OR_RETURN(const bool allowed, readers_.MayRead(request->sha256(), caller));
+      response->set_found(allowed && artifacts_.Touch(request->sha256()));
       return absl::OkStatus();
     });
   }
@@ -241,12 +268,20 @@ class ArtifactService final : public v1::ArtifactService::Service {
         return writer->Write(response) ? absl::OkStatus() : HungUp();
       });
     };
-    return Handle(context, kView, [&](const auto&) { return Guarded(streams_, context, send); });
+    return Handle(context, kView, [&](const rpc::Caller& caller) -> absl::Status {
+      ASSIGN_OR_RETURN(const bool allowed, readers_.MayRead(request->sha256(), caller));
+      if (allowed || !artifacts_.Contains(request->sha256()))
+        return Guarded(streams_, context, send);
+      return absl::PermissionDeniedError(
+          absl::StrCat("the file is of a job that is not ", caller.name,
+                       "'s, and whose share_with does not name that account"));
+    });
   }
 
  private:
   ArtifactStore& artifacts_;
   Streams& streams_;
+  ArtifactReaders& readers_;
 };
 
 class AdminService final : public v1::AdminService::Service {
@@ -296,7 +331,7 @@ std::vector<std::shared_ptr<grpc::Service>> NewServices(Cluster& cluster, Artifa
   return {std::make_shared<AdminService>(cluster, artifacts, archive.path()),
           std::make_shared<JobService>(cluster, artifacts, guards, std::move(archive),
                                        estimates_memory),
-          std::make_shared<ArtifactService>(artifacts, guards.streams), NewNodeService(cluster)};
+          std::make_shared<ArtifactService>(artifacts, guards), NewNodeService(cluster)};
 }
 
 }  // namespace lockstep::coordinator

@@ -5,6 +5,7 @@
 
 #include "coordinator/artifact_store.h"
 #include "coordinator/cluster.h"
+#include "coordinator/readers.h"
 #include "coordinator/streams.h"
 #include "coordinator/throttle.h"
 
@@ -14,10 +15,12 @@ class Service;
 
 namespace lockstep::coordinator {
 
-// What keeps one client from using the coordinator up. Nodes are not throttled.
+// What keeps one client from using the coordinator up, or from another's files. Nodes are not
+// throttled.
 struct Guards {
   Throttle throttle;
   Streams streams;
+  ArtifactReaders readers;
 };
 
 // The gRPC services of coordinator.proto. The cluster, the artifacts and the guards must outlive

@@ -1,7 +1,17 @@
 load("//tools:layers.bzl", "later_folders")
+load("//tools:precompiled.bzl", "UNHURRIED")
 load("//tools:rules.bzl", "unit")
 
 package(default_visibility = later_folders())
+
+unit(
+    name = "archive",
+    deps = [
+        ":names",
+        ":progress",
+        "@deps//:archive",
+    ],
+)
 
 unit(
     name = "catalog",
@@ -16,6 +26,25 @@ unit(
     deps = [
         ":splits",
         "//base:text",
+        "//base:unicode",
+    ],
+)
+
+unit(
+    name = "class_folders",
+    deps = [
+        ":file_tree",
+        ":label_table",
+        ":picture",
+    ],
+)
+
+unit(
+    name = "classes",
+    deps = [
+        ":listing",
+        ":splits",
+        "//base:unicode",
     ],
 )
 
@@ -26,26 +55,54 @@ unit(
 )
 
 unit(
-    name = "csv",
-    deps = [":listing"],
+    name = "contact_sheet",
+    deps = [
+        ":dataset",
+        "@deps//:png",
+    ],
 )
 
 unit(
     name = "dataset",
     deps = [
         "//base:math",
+        "//base:sha256",
         "//base:status",
     ],
 )
 
 unit(
     name = "download",
+    copts = UNHURRIED,
     deps = [
+        ":archive",
         ":catalog",
         ":gzip_reader",
         ":http",
-        ":tar",
+        "//base:log",
         "//base:sha256",
+    ],
+)
+
+unit(
+    name = "file_hasher",
+    deps = [
+        ":progress",
+        "//base:file",
+        "//base:sha256",
+    ],
+)
+
+unit(
+    name = "file_tree",
+    deps = [":names"],
+)
+
+unit(
+    name = "fingerprint",
+    deps = [
+        ":file_hasher",
+        ":splits",
     ],
 )
 
@@ -69,18 +126,31 @@ unit(
 unit(
     name = "http",
     deps = [
+        ":progress",
         "//base:file",
+        "//base:text",
         "@deps//:curl",
     ],
 )
 
 unit(
     name = "hub",
+    copts = UNHURRIED,
+    deps = [
+        ":hub_repository",
+        ":transforms",
+        "@deps//:json",
+    ],
+)
+
+unit(
+    name = "hub_repository",
+    copts = UNHURRIED,
     deps = [
         ":http",
-        ":transforms",
+        ":names",
+        "//base:log",
         "//base:sha256",
-        "@deps//:json",
     ],
 )
 
@@ -96,12 +166,25 @@ unit(
 )
 
 unit(
-    name = "listing",
+    name = "label_table",
     deps = [
-        ":picture",
-        "//base:file",
-        "//base:text",
+        ":classes",
+        ":picture_finder",
+        ":table",
     ],
+)
+
+unit(
+    name = "layout",
+    deps = [
+        ":class_folders",
+        ":shards",
+    ],
+)
+
+unit(
+    name = "listing",
+    deps = [":names"],
 )
 
 unit(
@@ -114,9 +197,29 @@ unit(
 )
 
 unit(
+    name = "names",
+    deps = [
+        "//base:file",
+        "//base:text",
+    ],
+)
+
+unit(
+    name = "npy_file",
+    deps = [
+        ":dataset",
+        ":file_hasher",
+        "//base:text",
+        "//ops:tensor",
+    ],
+)
+
+unit(
     name = "numpy",
     deps = [
+        ":npy_file",
         ":splits",
+        ":unpacked",
         "//base:random",
         "//base:text",
         "//ops:tensor",
@@ -136,8 +239,46 @@ unit(
 )
 
 unit(
+    name = "parcel",
+    deps = [
+        ":layout",
+        "//proto:job_spec",
+    ],
+)
+
+unit(
+    name = "picture",
+    srcs = [
+        "bmp.cc",
+        "codecs.h",
+        "gif.cc",
+        "jpeg.cc",
+        "png.cc",
+        "tiff.cc",
+        "webp.cc",
+    ],
+    deps = [
+        ":dataset",
+        ":names",
+        "//base:text",
+        "@deps//:gif",
+        "@deps//:jpeg",
+        "@deps//:leptonica",
+        "@deps//:png",
+        "@deps//:tiff",
+        "@deps//:webp",
+    ],
+)
+
+unit(
+    name = "picture_finder",
+    deps = [":names"],
+)
+
+unit(
     name = "picture_set",
     deps = [
+        ":file_hasher",
         ":listing",
         ":resample",
     ],
@@ -146,13 +287,16 @@ unit(
 unit(
     name = "picture_source",
     deps = [
-        ":csv",
+        ":layout",
         ":picture_set",
         ":splits",
-        ":tar",
         "//base:random",
         "//proto:job_spec",
     ],
+)
+
+unit(
+    name = "progress",
 )
 
 unit(
@@ -162,10 +306,19 @@ unit(
 )
 
 unit(
+    name = "shards",
+    deps = [
+        ":listing",
+        ":unpacked",
+    ],
+)
+
+unit(
     name = "source",
     deps = [
         ":catalog",
         ":cifar",
+        ":fingerprint",
         ":generated",
         ":idx",
         ":numpy",
@@ -193,8 +346,12 @@ unit(
 )
 
 unit(
-    name = "tar",
-    deps = [":listing"],
+    name = "table",
+    deps = [
+        ":names",
+        "//base:unicode",
+        "@deps//:json",
+    ],
 )
 
 unit(
@@ -208,35 +365,11 @@ unit(
 )
 
 unit(
-    name = "picture",
-    srcs = [
-        "codecs.h",
-        "jpeg.cc",
-        "png.cc",
-        "webp.cc",
-    ],
+    name = "unpacked",
+    copts = UNHURRIED,
     deps = [
-        ":dataset",
-        "//base:text",
-        "@deps//:jpeg",
-        "@deps//:png",
-        "@deps//:webp",
-    ],
-)
-
-unit(
-    name = "contact_sheet",
-    deps = [
-        ":dataset",
-        "@deps//:png",
-    ],
-)
-
-unit(
-    name = "parcel",
-    deps = [
-        ":picture_source",
-        "//base:text",
-        "//proto:job_spec",
+        ":archive",
+        "//base:process",
+        "//base:sha256",
     ],
 )

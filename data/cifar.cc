@@ -6,7 +6,9 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_split.h>
 
+#include "base/sha256.h"
 #include "base/text.h"
+#include "base/unicode.h"
 
 namespace lockstep::data {
 namespace {
@@ -54,6 +56,11 @@ class Cifar : public Dataset {
   int64_t classes() const override { return kind_.classes; }
   int32_t Label(int64_t index) const override { return labels_[index]; }
   std::string label_source() const override { return first_file_; }
+
+  absl::Status Hash(FileHasher& /*files*/, Sha256& hash) override {
+    hash.Add(planes_).Add(BytesOf(std::span(labels_)));
+    return absl::OkStatus();
+  }
 
   absl::Status Read(int64_t index, Image& image) const override {
     constexpr int64_t kArea = kShape.height * kShape.width;

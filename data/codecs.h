@@ -4,7 +4,7 @@
 
 #include "data/picture.h"
 
-// The three formats, with pixels as they are stored.
+// The formats, with pixels as they are stored.
 
 namespace lockstep::data {
 
@@ -24,6 +24,9 @@ struct Codec {
 extern const Codec kJpeg;
 extern const Codec kPng;
 extern const Codec kWebp;
+extern const Codec kTiff;
+extern const Codec kBmp;
+extern const Codec kGif;
 
 // 0 where the bytes are too few.
 inline int64_t NumberAt(std::string_view bytes, size_t at, size_t size, bool big_endian = true) {

@@ -1,13 +1,20 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "base/math.h"
 #include "base/status.h"
 
+namespace lockstep {
+class Sha256;
+}
+
 namespace lockstep::data {
+
+class FileHasher;
 
 struct ImageShape {
   int64_t height = 0;
@@ -63,10 +70,18 @@ class Dataset {
   }
   // For people.
   virtual std::string NameOf(int64_t index) const { return absl::StrCat("sample ", index); }
-  // The same on every machine that has the same files, beside what their labels say.
+  // Adds every byte that decides its samples and labels. Call it before any other thread reads.
+  // From then on a sample is as it was hashed, or cannot be read.
+  virtual absl::Status Hash(FileHasher& files, Sha256& hash) = 0;
+  // A picture file's name and size, and otherwise "".
   virtual std::string IdentityOf(int64_t /*index*/) const { return ""; }
   // Where the labels come from, for messages.
   virtual std::string label_source() const = 0;
 };
+
+template <class T>
+std::string_view BytesOf(std::span<T> values) {
+  return {reinterpret_cast<const char*>(values.data()), values.size_bytes()};
+}
 
 }  // namespace lockstep::data

@@ -7,9 +7,10 @@
 #include <absl/strings/str_join.h>
 #include <absl/strings/strip.h>
 
+#include "base/log.h"
 #include "base/sha256.h"
+#include "data/archive.h"
 #include "data/gzip_reader.h"
-#include "data/tar.h"
 
 namespace lockstep::data {
 namespace {
@@ -31,9 +32,13 @@ absl::StatusOr<std::string> HashOfContents(const Path& path) {
 }
 
 absl::Status Fetch(const std::string& url, const CatalogEntry::File& wanted, const Path& folder,
-                   const DownloadProgress& progress) {
+                   const Progress& progress) {
   ASSIGN_OR_RETURN(PendingFile file, PendingFile::In(folder));
-  const absl::Status got = HttpGet({url, kMaxFileBytes}, file, progress).status();
+  const absl::Status got = HttpGet({.url = url,
+                                    .max_bytes = kMaxFileBytes,
+                                    .on_retry = [](const std::string& why) { Warn(why); }},
+                                   file, progress)
+                               .status();
   if (absl::IsNotFound(got) || absl::IsPermissionDenied(got))
     return absl::UnavailableError(got.message());
   RETURN_IF_ERROR(got);
@@ -55,30 +60,18 @@ std::vector<std::string> Mirrors(const CatalogEntry& entry) {
 }  // namespace
 
 absl::Status Unpack(const Path& archive, const Path& folder) {
-  ASSIGN_OR_RETURN(GzipReader reader, GzipReader::Open(archive));
-  int64_t position = 0;
-  const auto read = [&](int64_t offset, int64_t count) -> absl::StatusOr<std::string> {
-    if (count > kMaxFileBytes) return BadInput("holds a file that is too large");
-    std::vector<uint8_t> bytes(offset - position + count);
-    ASSIGN_OR_RETURN(const int64_t filled, reader.Read(bytes));
-    position = offset + count;
-    return std::string(std::min(bytes.end() - count, bytes.begin() + filled),
-                       bytes.begin() + filled);
-  };
-  const Path partial = folder.parent_path() / (".partial-" + UnguessableId());
-  RETURN_IF_ERROR(CreateFolders(partial));
-  absl::Status status = WalkTar(read, [&](const TarMember& member) -> absl::Status {
-    ASSIGN_OR_RETURN(const std::string bytes, read(member.offset, member.bytes));
-    return WriteFileAtomically(partial / Path(member.name).filename(), bytes);
-  });
+  ASSIGN_OR_RETURN(const TemporaryFolder partial,
+                   TemporaryFolder::Create(folder.parent_path() / ".partial-"));
+  const Path files = partial.path() / "files";
+  RETURN_IF_ERROR(At(archive.string(), Extract(archive, files, Unwatched)));
+  const std::vector<Path> entries = Entries(files);
+  const bool wrapped = entries.size() == 1 && IsFolder(entries[0]);
+  const absl::Status status = RenameDurably(wrapped ? entries[0] : files, folder);
   // Another process may have been quicker.
-  if (status.ok()) status = RenameDurably(partial, folder);
-  std::error_code ignored;
-  std::filesystem::remove_all(partial, ignored);
   return Exists(folder) ? absl::OkStatus() : status;
 }
 
-absl::Status Download(const CatalogEntry& entry, const DownloadProgress& progress) {
+absl::Status Download(const CatalogEntry& entry, const Progress& progress) {
   const Path folder = CacheFolderOf(entry);
   RETURN_IF_ERROR(CreateFolders(folder));
   std::vector<std::string> failures;

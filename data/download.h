@@ -7,9 +7,9 @@ namespace lockstep::data {
 
 // Downloads the files that the cache lacks, from $LOCKSTEP_DATA_MIRROR/NAME/ if that is set. A file
 // enters the cache only once its checksum matches.
-absl::Status Download(const CatalogEntry& entry, const DownloadProgress& progress);
+absl::Status Download(const CatalogEntry& entry, const Progress& progress);
 
-// Unpacks the files of a .tar.gz into `folder`, which appears whole or not at all.
+// Unpacks a .tar.gz, or the one folder in it, as `folder`, which appears whole or not at all.
 absl::Status Unpack(const Path& archive, const Path& folder);
 
 }  // namespace lockstep::data

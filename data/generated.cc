@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "base/random.h"
+#include "base/sha256.h"
 
 namespace lockstep::data {
 namespace {
@@ -30,6 +31,14 @@ class Generated : public Dataset {
   int32_t Label(int64_t index) const override {
     return static_cast<int32_t>(
         StreamFor(Use::kLabel, first_ + index).Below(static_cast<uint32_t>(classes_)));
+  }
+
+  // The first sample tells one generator from another.
+  absl::Status Hash(FileHasher& /*files*/, Sha256& hash) override {
+    Image image;
+    RETURN_IF_ERROR(Read(0, image));
+    hash.Add(absl::StrCat(classes_, " ", first_)).Add(BytesOf(std::span(image.pixels)));
+    return absl::OkStatus();
   }
 
   absl::Status Read(int64_t index, Image& image) const override {

@@ -7,11 +7,9 @@
 #include <string_view>
 
 #include "base/file.h"
+#include "data/progress.h"
 
 namespace lockstep::data {
-
-// Called often during a download. `total` is 0 until it is known. Returning false stops it.
-using DownloadProgress = std::function<bool(std::string_view file, int64_t bytes, int64_t total)>;
 
 struct HttpRequest {
   std::string url;
@@ -20,14 +18,17 @@ struct HttpRequest {
   std::string bearer_token;
   // For a server that goes quiet.
   int patience_seconds = 15;
+  // Told of each failure after which it tries again.
+  std::function<void(const std::string&)> on_retry;
 };
 
 // By lower-case name. Of a name that redirects repeat, the first value.
 using HttpHeaders = std::map<std::string, std::string>;
 
+// Tries a busy server again as its Retry-After says, and resumes a transfer that breaks off.
 // Follows redirects, and the usual variables for proxies and certificates. A refusal is NOT_FOUND
 // or PERMISSION_DENIED, and any other failure of the network or the server UNAVAILABLE.
 absl::StatusOr<HttpHeaders> HttpGet(const HttpRequest& request, const PendingFile& file,
-                                    const DownloadProgress& progress);
+                                    const Progress& progress);
 
 }  // namespace lockstep::data

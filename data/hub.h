@@ -1,8 +1,10 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
-#include "data/http.h"
+#include "base/file.h"
+#include "data/progress.h"
 #include "data/transforms.h"
 
 namespace lockstep::data {
@@ -11,14 +13,17 @@ namespace lockstep::data {
 struct Pretrained {
   // "OWNER/NAME@COMMIT".
   std::string source;
-  Path weights;
+  // Several if they are sharded.
+  std::vector<Path> weights;
   Preprocessing preprocessing;
+  // Why the repository's own preprocessing is not known, or "".
+  std::string doubt;
 };
 
-// `name` is "OWNER/NAME", perhaps with "@REVISION". The cache is the one that the hub's own clients
-// use, and what it has is not asked for again.
-absl::StatusOr<Pretrained> FetchPretrained(const std::string& name,
-                                           const DownloadProgress& progress);
+// `name` is "OWNER/NAME", perhaps with "@REVISION". Whatever its configuration leaves out of the
+// preprocessing is as `usual`.
+absl::StatusOr<Pretrained> FetchPretrained(const std::string& name, const Preprocessing& usual,
+                                           const Progress& progress);
 
 bool IsInHubCache(const std::string& name);
 

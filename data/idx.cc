@@ -11,6 +11,7 @@
 #include <absl/strings/str_replace.h>
 #include <absl/strings/strip.h>
 
+#include "base/sha256.h"
 #include "base/text.h"
 #include "data/gzip_reader.h"
 #include "ops/tensor.h"
@@ -120,6 +121,12 @@ class IdxDataset : public Dataset {
   int64_t classes() const override { return classes_; }
   int32_t Label(int64_t index) const override { return labels_.bytes[index]; }
   std::string label_source() const override { return label_file_.string(); }
+
+  absl::Status Hash(FileHasher& /*files*/, Sha256& hash) override {
+    for (const IdxArray* array : {&images_, &labels_})
+      hash.Add(BytesOf(std::span(array->bytes.get(), ops::Elements(array->shape))));
+    return absl::OkStatus();
+  }
 
   absl::Status Read(int64_t index, Image& image) const override {
     image.Resize(shape());

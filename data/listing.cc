@@ -2,38 +2,19 @@
 
 #include <sys/stat.h>
 
-#include <algorithm>
-#include <array>
 #include <utility>
 
-#include <absl/strings/ascii.h>
-
 #include "base/text.h"
-#include "data/picture.h"
+#include "data/names.h"
 
 namespace lockstep::data {
 namespace {
 
-// `above` has the folders on the way here, so that a link back to one of them is not followed.
-absl::Status AddPicturesUnder(const Path& name, const std::string& label, std::vector<Path>& above,
-                              Listing& listing) {
-  const Path folder = listing.root / name;
-  if (std::ranges::count(above, RealPath(folder)) > 0) return absl::OkStatus();
-  if (above.size() > 32) return BadInput(folder.string(), ": is over 32 folders deep");
-  above.push_back(RealPath(folder));
-  RETURN_IF_ERROR(CheckReadable(folder));
-  for (const Path& entry : Entries(folder)) {
-    if (IsHidden(entry)) continue;
-    if (IsFolder(entry)) {
-      RETURN_IF_ERROR(AddPicturesUnder(name / entry.filename(), label, above, listing));
-    } else if (IsPictureName(entry.native())) {
-      RETURN_IF_ERROR(listing.AddFile(name / entry.filename(), label));
-    } else {
-      ++listing.passed_over;
-    }
+std::optional<Role> RoleOf(const Listing::Entry& entry) {
+  for (const Path& folder : Path(entry.name).parent_path()) {
+    if (const std::optional<SplitName> split = SplitNamed(folder.native())) return split->role;
   }
-  above.pop_back();
-  return absl::OkStatus();
+  return std::nullopt;
 }
 
 }  // namespace
@@ -56,55 +37,27 @@ absl::Status Listing::AddFile(std::string name, const std::string& label) {
   return absl::OkStatus();
 }
 
-bool IsHidden(const Path& path) {
-  const std::string name = path.filename();
-  return name.starts_with('.') || name == "__MACOSX" || name == "@eaDir";
-}
-
-bool NamesTraining(std::string_view name) {
-  constexpr auto kNames =
-      std::to_array<std::string_view>({"train", "training", "trainset", "trainingset"});
-  return std::ranges::count(kNames, LooseName(name)) > 0;
-}
-
-std::optional<int> RankAsEvaluation(std::string_view name) {
-  constexpr auto kNames = std::to_array<std::string_view>(
-      {"val", "valid", "validation", "eval", "dev", "test", "testing", "testset"});
-  const auto* found = std::ranges::find(kNames, LooseName(name));
-  return found == kNames.end() ? std::nullopt
-                               : std::optional(static_cast<int>(found - kNames.begin()));
-}
-
-bool HasExtension(const Path& path, std::initializer_list<std::string_view> extensions) {
-  return std::ranges::count(extensions, absl::AsciiStrToLower(path.extension().string())) > 0;
-}
-
-bool IsTable(const Path& path) { return HasExtension(path, {".csv", ".tsv"}); }
-
-absl::StatusOr<Listing> ListClassFolders(const Path& folder) {
-  Listing listing;
-  listing.root = listing.source = folder;
-  listing.may_be_numbered = false;
-  std::vector<Path> above = {RealPath(folder)};
-  for (const Path& entry : Entries(folder)) {
-    if (IsHidden(entry)) continue;
-    if (IsFolder(entry)) {
-      RETURN_IF_ERROR(AddPicturesUnder(entry.filename(), entry.filename(), above, listing));
-    } else {
-      ++listing.passed_over;
-    }
+Listings SplitByFolders(Listing all) {
+  std::set<Role> roles;
+  for (const Listing::Entry& entry : all.entries) {
+    const std::optional<Role> role = RoleOf(entry);
+    if (!role) return {std::move(all)};
+    roles.insert(*role);
   }
-  return listing;
-}
-
-absl::StatusOr<Listing> ListUnlabelled(const std::vector<Path>& paths) {
-  Listing listing;
-  for (const Path& path : paths) {
-    std::vector<Path> above;
-    RETURN_IF_ERROR(IsFolder(path) ? AddPicturesUnder(path, "", above, listing)
-                                   : listing.AddFile(path, ""));
+  if (!roles.contains(Role::kTrain) || roles.size() == 1) return {std::move(all)};
+  std::vector<Listing::Entry> entries = std::exchange(all.entries, {});
+  Listing eval = all;
+  for (Listing::Entry& entry : entries) {
+    const std::optional<Role> role = RoleOf(entry);
+    if (role == Role::kTrain || role == *std::next(roles.begin()))
+      (role == Role::kTrain ? all : eval).entries.push_back(std::move(entry));
   }
-  return listing;
+  const int64_t others = std::ssize(entries) - std::ssize(all.entries) - std::ssize(eval.entries);
+  Listings listings = {std::move(all), std::move(eval)};
+  if (others > 0 && !IsFolder(listings.train.source))
+    listings.notes = {absl::StrCat("left out ", Count(others, "row"),
+                                   " of the test set, since there is a validation set")};
+  return listings;
 }
 
 }  // namespace lockstep::data

@@ -8,13 +8,26 @@
 #include "ops/host_backend.h"
 
 namespace lockstep::data {
+namespace {
+
+int64_t SlotsFor(int64_t packet_bytes, const Loader::Options& options) {
+  // Small packets get a longer ring, so that producers wake less often.
+  const int64_t cheap = std::min<int64_t>(64, (4 << 20) / packet_bytes);
+  return std::max(options.burst + options.threads + 1, cheap);
+}
+
+}  // namespace
+
+int64_t Loader::BytesFor(const ops::PacketLayout& packet, const Options& options) {
+  // Each thread has an image and a spare one.
+  return SlotsFor(packet.bytes(), options) * packet.bytes() +
+         packet.sample_floats * 8 * options.threads;
+}
 
 Loader::Loader(const Packer& packer, Requests requests, const Options& options)
     : packer_(packer), requests_(std::move(requests)) {
   const int64_t bytes = packer.Layout(options.largest_shard).bytes();
-  // Small packets get a longer ring, so that producers wake less often.
-  const int64_t cheap = std::min<int64_t>(64, (4 << 20) / bytes);
-  slots_.resize(std::max(options.burst + options.threads + 1, cheap));
+  slots_.resize(SlotsFor(bytes, options));
   for (Slot& slot : slots_) slot.memory.resize(bytes / 4);
   for (int i = 0; i < options.threads; ++i) threads_.emplace_back([this, i] { Produce(i); });
 }

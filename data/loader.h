@@ -32,6 +32,9 @@ class Loader {
     int64_t burst = 1;
   };
 
+  // The memory that one takes, where decoded pictures are no larger than the samples.
+  static int64_t BytesFor(const ops::PacketLayout& packet, const Options& options);
+
   Loader(const Packer& packer, Requests requests, const Options& options);
   Loader(const Loader&) = delete;
   ~Loader();

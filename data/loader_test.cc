@@ -18,6 +18,7 @@ struct Counting : Dataset {
     return static_cast<int32_t>(skewed ? int64_t{index % 10 == 0} : index);
   }
   std::string label_source() const override { return "counting"; }
+  absl::Status Hash(FileHasher& /*files*/, Sha256& /*hash*/) override { return absl::OkStatus(); }
   absl::Status Read(int64_t index, Image& image) const override {
     image = {shape(), std::vector<float>(16, static_cast<float>(index))};
     return corrupt.contains(index) ? absl::DataLossError("is corrupt") : absl::OkStatus();

@@ -2,113 +2,19 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 #include <map>
-#include <numeric>
 
-#include <absl/strings/ascii.h>
-#include <absl/strings/numbers.h>
-#include <absl/strings/str_split.h>
+#include <absl/strings/strip.h>
 
 #include "base/random.h"
-#include "base/status.h"
+#include "base/sha256.h"
 #include "base/text.h"
-#include "ops/tensor.h"
+#include "data/names.h"
+#include "data/npy_file.h"
+#include "data/unpacked.h"
 
 namespace lockstep::data {
 namespace {
-
-constexpr int64_t kMaxSamples = 100'000'000;
-
-template <class T>
-void Widen(std::string_view bytes, float* to) {
-  for (size_t at = 0; at < bytes.size(); at += sizeof(T)) {
-    T value;
-    std::memcpy(&value, bytes.data() + at, sizeof value);
-    *to++ = static_cast<float>(value);
-  }
-}
-
-// An .npy file, of which rows can be read as floats.
-class Array {
- public:
-  static absl::StatusOr<std::shared_ptr<Array>> Open(const Path& path) {
-    auto array = std::make_shared<Array>();
-    array->path_ = path;
-    absl::StatusOr<Descriptor> file = OpenForReading(path);
-    RETURN_IF_ERROR(AsBadInput(file.status()));
-    array->file_ = *std::move(file);
-    array->stamp_ = array->file_.Stamp();
-    RETURN_IF_ERROR(At(path.string(), array->ReadHeader()));
-    return array;
-  }
-
-  const Path& path() const { return path_; }
-  const ops::Shape& shape() const { return shape_; }
-  int64_t row_size() const { return ops::Elements(shape_) / shape_[0]; }
-  bool holds_bytes() const { return type_ == "u1"; }
-
-  absl::Status Read(Range rows, float* to) const {
-    const int64_t size = rows.size() * row_size() * width_;
-    ASSIGN_OR_RETURN(
-        const std::string bytes,
-        At(path_.string(), file_.ReadAt(start_ + rows.begin * row_size() * width_, size)));
-    if (std::ssize(bytes) < size || file_.Stamp() != stamp_)
-      return BadInput(path_.string(), ": has changed since the job began");
-    widen_(bytes, to);
-    return absl::OkStatus();
-  }
-
- private:
-  absl::Status ReadHeader() {
-    ASSIGN_OR_RETURN(const std::string bytes, file_.ReadAt(0, 4096));
-    const size_t end = bytes.find('\n', 10);
-    if (!bytes.starts_with("\x93NUMPY") || end == std::string::npos)
-      return BadInput("is not a NumPy file");
-    start_ = static_cast<int64_t>(end) + 1;
-    const std::string_view header = std::string_view(bytes).substr(0, end);
-    const auto between = [&](std::string_view before, char after) {
-      const size_t at = header.find(before);
-      const std::string_view rest =
-          at == std::string::npos ? "" : header.substr(at + before.size());
-      return rest.substr(0, rest.find(after));
-    };
-    const std::string_view type = between("'descr': '", '\'');
-    const std::map<std::string_view, void (*)(std::string_view, float*)> types = {
-        {"|u1", Widen<uint8_t>},  {"|b1", Widen<uint8_t>},  {"|i1", Widen<int8_t>},
-        {"<i2", Widen<int16_t>},  {"<u2", Widen<uint16_t>}, {"<i4", Widen<int32_t>},
-        {"<u4", Widen<uint32_t>}, {"<i8", Widen<int64_t>},  {"<u8", Widen<uint64_t>},
-        {"<f2", Widen<_Float16>}, {"<f4", Widen<float>},    {"<f8", Widen<double>}};
-    if (!types.contains(type))
-      return BadInput("holds ", Quoted(type), ", not little-endian integers or floats");
-    widen_ = types.at(type);
-    type_ = type.substr(1);
-    width_ = type[2] - '0';
-    for (const std::string_view size :
-         absl::StrSplit(between("'shape': (", ')'), ',', absl::SkipWhitespace())) {
-      if (!absl::SimpleAtoi(size, &shape_.emplace_back()) || shape_.back() < 0)
-        return BadInput("has a shape that cannot be read");
-    }
-    if (shape_.empty() || ops::Elements(shape_) == 0) return BadInput("holds no samples");
-    if (shape_[0] > kMaxSamples || row_size() > kMaxImageValues) {
-      return BadInput("is ", ops::ToString(shape_), "; the limits are ",
-                      Count(kMaxSamples, "sample"), " of ", Count(kMaxImageValues, "number"));
-    }
-    if (between("'fortran_order': ", ',') == "True")
-      return BadInput("is in Fortran's order; save numpy.ascontiguousarray of it");
-    if (start_ + ops::Elements(shape_) * width_ <= stamp_.bytes) return absl::OkStatus();
-    return BadInput("is truncated: its header promises ", ops::ToString(shape_));
-  }
-
-  Path path_;
-  Descriptor file_;
-  FileStamp stamp_;
-  int64_t start_ = 0;
-  ops::Shape shape_;
-  std::string type_;
-  int64_t width_ = 0;
-  void (*widen_)(std::string_view, float*) = nullptr;
-};
 
 // Some samples of an array.
 class ArrayDataset : public Dataset {
@@ -118,7 +24,7 @@ class ArrayDataset : public Dataset {
     int32_t label;
   };
 
-  ArrayDataset(std::shared_ptr<Array> samples, Path label_file, std::vector<Entry> entries)
+  ArrayDataset(std::shared_ptr<NpyFile> samples, Path label_file, std::vector<Entry> entries)
       : samples_(std::move(samples)),
         label_file_(std::move(label_file)),
         entries_(std::move(entries)),
@@ -159,6 +65,12 @@ class ArrayDataset : public Dataset {
                : BadInput(samples_->path().string(), ": ", NameOf(index), " holds NaN or infinity");
   }
 
+  absl::Status Hash(FileHasher& files, Sha256& hash) override {
+    ASSIGN_OR_RETURN(const Digest digest, samples_->Hash(files));
+    hash.Add(BytesOf(std::span<const uint8_t>(digest))).Add(BytesOf(std::span(entries_)));
+    return absl::OkStatus();
+  }
+
   // Keeps the rest.
   std::shared_ptr<ArrayDataset> HoldOut(int64_t count, uint64_t seed) {
     const std::vector<Entry> all = std::exchange(entries_, {});
@@ -173,7 +85,7 @@ class ArrayDataset : public Dataset {
   }
 
  private:
-  std::shared_ptr<Array> samples_;
+  std::shared_ptr<NpyFile> samples_;
   Path label_file_;
   std::vector<Entry> entries_;
   int64_t classes_;
@@ -181,56 +93,144 @@ class ArrayDataset : public Dataset {
   ImageShape shape_;
 };
 
+// From a class number, or from a row of zeros with a single one.
+absl::StatusOr<int32_t> LabelIn(std::span<const float> row) {
+  if (row.size() > 1) {
+    const auto one = std::ranges::find(row, 1.F);
+    if (one != row.end() && std::ranges::count(row, 0.F) + 1 == std::ssize(row))
+      return one - row.begin();
+    return BadInput("is not one-hot, but a classifier learns one class for each sample");
+  }
+  if (row[0] == std::floor(row[0]) && row[0] >= 0 && row[0] < kMaxClasses)
+    return static_cast<int32_t>(row[0]);
+  return BadInput("has the label ", row[0], ", which is no class number");
+}
+
 absl::StatusOr<std::shared_ptr<ArrayDataset>> OpenPair(const Path& x, const Path& y) {
-  ASSIGN_OR_RETURN(std::shared_ptr<Array> samples, Array::Open(x));
-  ASSIGN_OR_RETURN(const std::shared_ptr<Array> labels, Array::Open(y));
+  ASSIGN_OR_RETURN(std::shared_ptr<NpyFile> samples, NpyFile::Open(x));
+  ASSIGN_OR_RETURN(const std::shared_ptr<NpyFile> labels, NpyFile::Open(y));
   const ops::Shape& shape = samples->shape();
   if (shape.size() < 2 || shape.size() > 4)
     return BadInput(x.string(), ": is ", ops::ToString(shape), ", but needs 2, 3 or 4 axes");
-  if (labels->shape()[0] != shape[0] || labels->row_size() != 1) {
+  if (labels->shape()[0] != shape[0] ||
+      labels->shape().back() != (labels->shape().size() == 1 ? shape[0] : labels->row_size())) {
     return BadInput(y.string(), ": is ", ops::ToString(labels->shape()),
                     ", but needs one class number for each of ", Count(shape[0], "sample"));
   }
-  std::vector<float> numbers(shape[0]);
-  RETURN_IF_ERROR(labels->Read({0, shape[0]}, numbers.data()));
   std::vector<ArrayDataset::Entry> entries(shape[0]);
+  const int64_t width = labels->row_size();
+  const int64_t rows_at_once = CeilDiv(1 << 20, width);
+  std::vector<float> numbers(rows_at_once * width);
   for (int32_t row = 0; row < shape[0]; ++row) {
-    const float label = numbers[row];
-    if (label != std::floor(label) || label < 0 || label >= kMaxClasses) {
-      return BadInput(y.string(), ": sample ", row, " has the label ", label,
-                      ", which is no class number");
+    if (row % rows_at_once == 0) {
+      RETURN_IF_ERROR(labels->Read({row, std::min(shape[0], row + rows_at_once)}, numbers.data()));
     }
-    entries[row] = {row, static_cast<int32_t>(label)};
+    const absl::StatusOr<int32_t> label =
+        LabelIn(std::span(numbers).subspan(row % rows_at_once * width, width));
+    if (!label.ok()) return BadInput(y.string(), ": sample ", row, " ", label.status().message());
+    entries[row] = {row, *label};
   }
   return std::make_shared<ArrayDataset>(std::move(samples), y, std::move(entries));
 }
 
+using Check = std::function<absl::Status(const Path&)>;
+
+// The arrays of a folder, by what their names say.
+struct Arrays {
+  struct Pair {
+    Path samples;
+    Path labels;
+  };
+
+  // As in `x_train`, `train_images` or `YVal`. One that names no split is of `split`.
+  absl::Status Add(const Path& file, SplitName split) {
+    names.push_back(file.filename());
+    const std::string name = LooseName(file.stem().native());
+    for (const std::string_view word : {"x", "images", "data", "features", "inputs", "y", "labels",
+                                        "label", "targets", "target"}) {
+      std::string_view rest = name;
+      if (!absl::ConsumePrefix(&rest, word) && !absl::ConsumeSuffix(&rest, word)) continue;
+      const std::optional<SplitName> own = rest.empty() ? split : SplitNamed(rest);
+      if (!own) continue;
+      Path& place = IsOneOf(word, {"y", "labels", "label", "targets", "target"})
+                        ? pairs[*own].labels
+                        : pairs[*own].samples;
+      if (!place.empty())
+        return BadInput("has both ", place.filename().string(), " and ", file.filename().string(),
+                        "; keep the one that you mean");
+      place = file;
+      break;
+    }
+    return absl::OkStatus();
+  }
+
+  std::map<SplitName, Pair> pairs;
+  std::vector<std::string> names;
+};
+
+absl::StatusOr<Arrays> FindArrays(const Path& folder, const Check& check, const Progress& progress,
+                                  Splits& splits) {
+  const std::vector<Path> entries = Entries(folder);
+  const auto is_x_train = [](const Path& file) {
+    return IsOneOf(file.filename().native(), {"xtrain.npy"});
+  };
+  const auto has_pictures = [](const Path& entry) {
+    return !IsHidden(entry) && (IsAnyPictureName(entry.native()) || IsFolder(entry));
+  };
+  Arrays arrays;
+  // Beside pictures, arrays are more likely something that was computed from them.
+  if (std::ranges::none_of(entries, is_x_train) && std::ranges::any_of(entries, has_pictures))
+    return arrays;
+  for (const Path& file : entries) {
+    if (IsHidden(file) || !HasExtension(file.native(), {".npy", ".npz"})) continue;
+    RETURN_IF_ERROR(check(file));
+    splits.real_folders.insert(RealPath(file).parent_path());
+    if (HasExtension(file.native(), {".npy"})) {
+      RETURN_IF_ERROR(At(folder.string(), arrays.Add(file, SplitName())));
+      continue;
+    }
+    ASSIGN_OR_RETURN(const Path unpacked, Extracted(file, progress));
+    for (const Path& member : Entries(unpacked))
+      RETURN_IF_ERROR(
+          At(folder.string(),
+             arrays.Add(member, SplitWithin(file.stem().native()).value_or(SplitName()))));
+  }
+  return arrays;
+}
+
 }  // namespace
 
-absl::StatusOr<std::optional<Splits>> OpenNumpy(
-    const v1::DataSpec& spec, const std::function<absl::Status(const Path&)>& check) {
-  const Path folder = spec.path();
-  std::map<std::string, Path> files;
-  for (const Path& file : Entries(folder)) {
-    if (absl::AsciiStrToLower(file.extension().string()) == ".npy")
-      files[LooseName(file.stem().string())] = file;
+absl::StatusOr<std::optional<Splits>> OpenNumpy(const v1::DataSpec& spec, const Check& check,
+                                                const Progress& progress) {
+  Splits splits = {.on_disk = true};
+  ASSIGN_OR_RETURN(Arrays arrays, FindArrays(spec.path(), check, progress, splits));
+  if (arrays.pairs[SplitName()].samples.empty()) {
+    if (arrays.names.empty() || arrays.names.size() < Entries(spec.path()).size())
+      return std::nullopt;
+    return BadInput(spec.path(), ": has ", FirstFew(arrays.names),
+                    ", but no x_train.npy and y_train.npy");
   }
-  if (!files.contains("xtrain")) return std::nullopt;
-  Splits splits;
-  const auto open = [&](const std::string& split) -> absl::StatusOr<std::shared_ptr<ArrayDataset>> {
-    if (!files.contains("y" + split))
-      return BadInput(folder.string(), ": has no y_", split, ".npy");
-    for (const Path& file : {files["x" + split], files["y" + split]}) {
-      RETURN_IF_ERROR(check(file));
-      splits.real_folders.insert(RealPath(file).parent_path());
-    }
-    return OpenPair(files["x" + split], files["y" + split]);
+  const auto open = [&](const Arrays::Pair& pair) -> absl::StatusOr<std::shared_ptr<ArrayDataset>> {
+    const std::string samples = pair.samples.filename();
+    if (pair.labels.empty())
+      return BadInput(spec.path(), ": has ", samples,
+                      ", but no labels for it, such as y_train.npy or y_val.npy");
+    for (const Path& file : {pair.samples, pair.labels}) std::erase(arrays.names, file.filename());
+    return OpenPair(pair.samples, pair.labels);
   };
-  ASSIGN_OR_RETURN(const std::shared_ptr<ArrayDataset> train, open("train"));
+  ASSIGN_OR_RETURN(const std::shared_ptr<ArrayDataset> train, open(arrays.pairs[SplitName()]));
   splits.train = splits.eval = train;
+  const auto eval = std::ranges::find_if(arrays.pairs, [](const auto& entry) {
+    const auto& [split, pair] = entry;
+    // A competition's test set has no labels.
+    return split.role != Role::kTrain && !pair.samples.empty() &&
+           (split.role != Role::kTest || !pair.labels.empty());
+  });
   const double share = spec.has_holdout() ? spec.holdout() : kDefaultHoldout;
-  if (files.contains("xval") || files.contains("xtest")) {
-    ASSIGN_OR_RETURN(splits.eval, open(files.contains("xval") ? "val" : "test"));
+  if (eval != arrays.pairs.end()) {
+    ASSIGN_OR_RETURN(splits.eval, open(eval->second));
+    splits.notes.push_back("the samples for evaluation are from " +
+                           eval->second.samples.filename().string());
   } else if (share > 0 && train->size() > 1) {
     const int64_t count = std::clamp<int64_t>(
         std::llround(share * static_cast<double>(train->size())), 1, train->size() - 1);
@@ -238,6 +238,7 @@ absl::StatusOr<std::optional<Splits>> OpenNumpy(
     splits.notes.push_back(absl::StrCat("there is no validation set, so it holds out ",
                                         Count(count, "sample"), "; data.holdout changes that"));
   }
+  if (!arrays.names.empty()) splits.notes.push_back("left out " + FirstFew(arrays.names));
   return splits;
 }
 

@@ -13,6 +13,9 @@
 namespace lockstep::data {
 namespace {
 
+// Every label is read at the start, and each sample takes four bytes.
+constexpr int64_t kMaxBalanced = 100'000'000;
+
 // As torchvision's CutMix draws it.
 Box CutBox(const ImageShape& shape, double own_share, RandomStream& random) {
   const auto around = [&](int64_t side) {
@@ -38,6 +41,12 @@ absl::StatusOr<std::unique_ptr<Packer>> Packer::Create(const v1::JobSpec& spec, 
                                                        Transforms transforms, int64_t classes) {
   std::unique_ptr<Packer> packer(new Packer(spec, split, dataset, std::move(transforms)));
   if (split == Split::kEval) return packer;
+  if (const bool draws = spec.data().balanced();
+      (draws || spec.loss().balanced()) && dataset.size() > kMaxBalanced) {
+    return BadInput(draws ? "data" : "loss", ".balanced: is limited to ",
+                    Count(kMaxBalanced, "sample"), ", and the data has ",
+                    WithCommas(dataset.size()));
+  }
   if (job::HasSoftTargets(spec)) {
     RETURN_IF_ERROR(packer->WeighClasses(classes));
   }

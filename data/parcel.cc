@@ -7,7 +7,8 @@
 #include <absl/strings/numbers.h>
 
 #include "base/text.h"
-#include "data/picture_source.h"
+#include "data/layout.h"
+#include "data/names.h"
 
 namespace lockstep::data {
 namespace {
@@ -16,11 +17,6 @@ constexpr std::string_view kFirstLine = "lockstep parcel 1\n";
 constexpr int kMaxDepth = 32;
 constexpr int64_t kMaxFiles = 20'000'000;
 constexpr int64_t kMaxBytes = int64_t{60} << 30;
-
-bool StaysInside(const Path& name) {
-  return name.is_relative() && name.has_filename() &&
-         std::ranges::none_of(name, [](const Path& part) { return part == ".." || part == "."; });
-}
 
 }  // namespace
 
@@ -48,7 +44,7 @@ absl::Status Parcel::Add(const Path& source, const Path& name, int depth) {
 }
 
 absl::Status Parcel::AddListed(const Listing& listing, const Path& from, const Path& to) {
-  if (!listing.archives.empty() || IsFolder(listing.source)) return absl::OkStatus();
+  if (!listing.shards.empty() || IsFolder(listing.source)) return absl::OkStatus();
   for (const Listing::Entry& entry : listing.entries) {
     const Path source = (listing.root / entry.name).lexically_normal();
     const Path name = source.lexically_relative(from.lexically_normal());
@@ -64,7 +60,7 @@ absl::Status Parcel::AddListed(const Listing& listing, const Path& from, const P
 absl::Status Parcel::AddData(const Path& path, const Path& field) {
   RETURN_IF_ERROR(Add(path, field / path.filename()));
   const bool is_folder = IsFolder(path);
-  if (!is_folder && HasExtension(path, {".tar", ".tgz", ".gz"})) return absl::OkStatus();
+  if (!is_folder && IsArchiveName(path.native())) return absl::OkStatus();
   const absl::StatusOr<Listings> listed = ListPictures(path);
   // A folder may hold arrays.
   if (!listed.ok()) return is_folder ? absl::OkStatus() : listed.status();

@@ -3,10 +3,9 @@
 #include <algorithm>
 #include <utility>
 
-#include <absl/strings/match.h>
-
 #include "base/text.h"
 #include "data/codecs.h"
+#include "data/names.h"
 
 namespace lockstep::data {
 namespace {
@@ -57,8 +56,12 @@ absl::StatusOr<Stored> Recognise(std::string_view file) {
   if (file.starts_with("\xFF\xD8\xFF")) codec = &kJpeg;
   if (file.starts_with("\x89PNG")) codec = &kPng;
   if (file.starts_with("RIFF") && file.find("WEBP") == 8) codec = &kWebp;
+  if (file.starts_with("II") || file.starts_with("MM")) codec = &kTiff;
+  if (file.starts_with("BM")) codec = &kBmp;
+  if (file.starts_with("GIF8")) codec = &kGif;
   if (codec == nullptr) {
-    return absl::DataLossError(file.empty() ? "is empty" : "is not a JPEG, PNG or WebP file");
+    return absl::DataLossError(file.empty() ? "is empty"
+                                            : absl::StrCat("is not a ", kPictureFormats, " file"));
   }
   ASSIGN_OR_RETURN(const PictureHeader header, codec->read_header(file));
   if (header.height == 0 || header.width == 0) return absl::DataLossError("has no pixels");
@@ -71,15 +74,6 @@ absl::StatusOr<Stored> Recognise(std::string_view file) {
 }
 
 }  // namespace
-
-bool IsPictureName(std::string_view name) {
-  const auto ends_name = [&](const char* extension) {
-    return absl::EndsWithIgnoreCase(name, extension);
-  };
-  return std::ranges::any_of(
-      std::initializer_list<const char*>{".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp"},
-      ends_name);
-}
 
 absl::StatusOr<ImageShape> ShapeOfPicture(std::string_view file) {
   ASSIGN_OR_RETURN(const Stored stored, Recognise(file));

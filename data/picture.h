@@ -7,8 +7,9 @@
 
 #include "data/dataset.h"
 
-// JPEG, PNG and WebP files, told apart by their contents. A picture is upright, as its EXIF
-// orientation asks, and 8-bit RGB: alpha and colour profiles are ignored. Errors are DATA_LOSS.
+// Picture files, told apart by their contents. Of a GIF or TIFF file with several, the first is
+// read. A picture is upright, as its EXIF orientation asks, and 8-bit RGB: alpha and colour
+// profiles are ignored. Errors are DATA_LOSS.
 
 namespace lockstep::data {
 
@@ -30,9 +31,6 @@ struct Picture {
   Box box;
   std::vector<uint8_t> rgb;
 };
-
-// By its extension, in any letter case.
-bool IsPictureName(std::string_view name);
 
 // From the header alone.
 absl::StatusOr<ImageShape> ShapeOfPicture(std::string_view file);

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/sha256.h"
 #include "base/text.h"
+#include "data/file_hasher.h"
 #include "data/resample.h"
 
 namespace lockstep::data {
@@ -27,8 +29,9 @@ class PictureSet : public Dataset {
 
   std::string NameOf(int64_t index) const override {
     const Listing::Entry& entry = listing_.entries[index];
-    return entry.archive < 0 ? FileOf(entry).string()
-                             : absl::StrCat(FileOf(entry).string(), ":", entry.name);
+    return entry.shard < 0
+               ? FileOf(entry).string()
+               : absl::StrCat(listing_.shards[entry.shard].path.string(), ":", entry.name);
   }
 
   std::string IdentityOf(int64_t index) const override {
@@ -42,9 +45,28 @@ class PictureSet : public Dataset {
     const absl::StatusOr<Descriptor> file = OpenForReading(FileOf(entry));
     if (!file.ok()) return BadInput("cannot be opened (", file.status().message(), ")");
     ASSIGN_OR_RETURN(bytes, file->ReadAt(entry.offset, entry.bytes));
-    if (std::ssize(bytes) != entry.bytes || file->Stamp() != entry.stamp)
+    const FileStamp stamp = file->Stamp();
+    // A new owner or mode changes the stamp too.
+    const bool same =
+        stamp == entry.stamp || (stamp.bytes == entry.stamp.bytes && !digests_.empty() &&
+                                 DigestOf(bytes) == digests_[index]);
+    if (!same || std::ssize(bytes) != entry.bytes)
       return BadInput("has changed since the job began");
     return true;
+  }
+
+  absl::Status Hash(FileHasher& files, Sha256& hash) override {
+    const auto extent_of = [&](int64_t index) {
+      const Listing::Entry& entry = listing_.entries[index];
+      return Extent{FileOf(entry), entry.offset, entry.bytes, entry.stamp};
+    };
+    if (digests_.empty()) {
+      ASSIGN_OR_RETURN(digests_, files.Hash(size(), extent_of));
+    }
+    hash.Add(BytesOf(std::span(digests_)));
+    for (const Listing::Entry& entry : listing_.entries)
+      hash.Add(BytesOf(std::span(&entry.label, 1)));
+    return absl::OkStatus();
   }
 
   absl::Status Read(int64_t index, Image& image) const override {
@@ -63,7 +85,7 @@ class PictureSet : public Dataset {
 
  private:
   Path FileOf(const Listing::Entry& entry) const {
-    return entry.archive < 0 ? listing_.root / entry.name : listing_.archives[entry.archive];
+    return entry.shard < 0 ? listing_.root / entry.name : listing_.shards[entry.shard].plain;
   }
 
   ImageShape CommonShape() const {
@@ -82,6 +104,8 @@ class PictureSet : public Dataset {
 
   const Listing listing_;
   const int64_t classes_;
+  // Empty until it is hashed.
+  std::vector<Digest> digests_;
   ImageShape shape_;
 };
 

@@ -3,14 +3,17 @@
 #include <algorithm>
 #include <utility>
 
-#include <absl/crc/crc32c.h>
+#include <absl/strings/str_replace.h>
 
 #include "base/math.h"
 #include "data/cifar.h"
 #include "data/generated.h"
 #include "data/idx.h"
+#include "data/names.h"
 #include "data/numpy.h"
 #include "data/picture_source.h"
+#include "data/shards.h"
+#include "data/unpacked.h"
 
 namespace lockstep::data {
 namespace {
@@ -38,24 +41,44 @@ absl::Status CheckAllowed(const Path& path, const OpenOptions& options) {
                   "worker with --data-root");
 }
 
-absl::StatusOr<Splits> OpenPath(const v1::DataSpec& spec, const OpenOptions& options) {
+// Gives an archive's folder in place of the archive, and lets the job read that.
+absl::StatusOr<Path> Unwrap(const Path& path, OpenOptions& options) {
+  RETURN_IF_ERROR(CheckAllowed(path, options));
+  if (!Exists(path)) return absl::NotFoundError(path.string() + ": does not exist");
+  if (IsFolder(path) || !IsArchiveName(path.native()) || IsShard(path)) return path;
+  ASSIGN_OR_RETURN(Path folder, Extracted(path, options.progress));
+  if (options.roots) options.roots->push_back(folder);
+  return folder;
+}
+
+absl::StatusOr<Splits> OpenUnwrapped(const v1::DataSpec& spec, const OpenOptions& options) {
   const auto check = [&](const Path& path) { return CheckAllowed(path, options); };
-  for (const std::string& path : {spec.path(), spec.eval_path()}) {
-    if (path.empty()) continue;
-    RETURN_IF_ERROR(check(path));
-    if (!Exists(path)) return absl::NotFoundError(path + ": does not exist");
-  }
   ASSIGN_OR_RETURN(std::optional<Splits> splits, OpenArrays(spec.path(), options.pixels, check));
   if (!splits) {
-    ASSIGN_OR_RETURN(splits, OpenNumpy(spec, check));
+    ASSIGN_OR_RETURN(splits, OpenNumpy(spec, check, options.progress));
   }
   if (splits && spec.has_eval_path())
     return BadInput("has its own test set, so data.eval_path does not apply");
   if (!splits) {
-    ASSIGN_OR_RETURN(splits, OpenPictures(spec, options.class_names));
+    ASSIGN_OR_RETURN(splits, OpenPictures(spec, options.class_names, options.progress));
   }
   for (const Path& folder : splits->real_folders) RETURN_IF_ERROR(check(folder));
   return *std::move(splits);
+}
+
+absl::StatusOr<Splits> OpenPath(const v1::DataSpec& given, OpenOptions options) {
+  v1::DataSpec spec = given;
+  ASSIGN_OR_RETURN(*spec.mutable_path(), Unwrap(given.path(), options));
+  if (given.has_eval_path()) {
+    ASSIGN_OR_RETURN(*spec.mutable_eval_path(), Unwrap(given.eval_path(), options));
+  }
+  absl::StatusOr<Splits> splits = OpenUnwrapped(spec, options);
+  if (splits.ok()) return splits;
+  // The user knows the archive, not its copy.
+  return absl::Status(
+      splits.status().code(),
+      absl::StrReplaceAll(splits.status().message(),
+                          {{spec.path(), given.path()}, {spec.eval_path(), given.eval_path()}}));
 }
 
 absl::StatusOr<std::optional<Splits>> OpenLocalCopy(const CatalogEntry& entry, bool pixels) {
@@ -145,41 +168,6 @@ absl::Status CheckLabels(const Dataset& dataset, int64_t classes) {
                     dataset.Label(index), ", outside the model's range of 0 to ", classes - 1);
   }
   return absl::OkStatus();
-}
-
-absl::StatusOr<std::string> Fingerprint(const Splits& splits) {
-  constexpr int64_t kImagesSampled = 64;
-  constexpr int64_t kLabelsSampled = 1 << 22;
-  absl::crc32c_t checksum{0};
-  const auto add = [&](const auto* values, size_t count) {
-    checksum = absl::ExtendCrc32c(checksum,
-                                  {reinterpret_cast<const char*>(values), count * sizeof *values});
-  };
-  Image image;
-  std::string file;
-  for (const Dataset* dataset : {splits.train.get(), splits.eval.get()}) {
-    const int64_t size = dataset->size();
-    for (int64_t index = 0; index < size; index += CeilDiv(size, kLabelsSampled)) {
-      const int32_t label = dataset->Label(index);
-      add(&label, 1);
-      const std::string identity = dataset->IdentityOf(index);
-      add(identity.data(), identity.size());
-    }
-    for (int64_t index = 0; index < size; index += CeilDiv(size, kImagesSampled)) {
-      const absl::StatusOr<bool> encoded = dataset->ReadEncoded(index, file);
-      // A picture that cannot be read is reported, or skipped, when its turn comes.
-      if (!encoded.ok()) continue;
-      if (*encoded) {
-        add(file.data(), file.size());
-      } else {
-        RETURN_IF_ERROR(dataset->Read(index, image));
-        add(image.pixels.data(), image.pixels.size());
-      }
-    }
-  }
-  return absl::StrCat(splits.train->size(), "+", splits.eval->size(), " samples of ",
-                      image.shape.known() ? ToString(image.shape) : "picture files", ", checksum ",
-                      checksum);
 }
 
 }  // namespace lockstep::data

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "data/catalog.h"
+#include "data/progress.h"
 #include "data/splits.h"
 #include "lockstep/v1/job_spec.pb.h"
 
@@ -23,6 +24,8 @@ struct OpenOptions {
   // Those of a trained model, by which pictures' classes are then numbered. If it has none, folders
   // that are named by numbers are those classes.
   std::optional<std::vector<std::string>> class_names;
+  // Of unpacking archives.
+  Progress progress = Unwatched;
 };
 
 absl::StatusOr<Splits> Open(const v1::DataSpec& spec, const OpenOptions& options);
@@ -46,9 +49,5 @@ std::string SourceField(const v1::DataSpec& spec);
 
 // Names the first sample whose label is not below `classes`.
 absl::Status CheckLabels(const Dataset& dataset, int64_t classes);
-
-// Differs if two workers see different names, sizes, labels, or contents of a fixed sample of the
-// images.
-absl::StatusOr<std::string> Fingerprint(const Splits& splits);
 
 }  // namespace lockstep::data

@@ -21,6 +21,8 @@ struct Splits {
   std::vector<std::string> class_names;
   // Picture files that are not all of one small size.
   bool photographs = false;
+  // Samples are read from their files when they are needed.
+  bool on_disk = false;
   // Where the files really are.
   std::set<Path> real_folders;
   // What the user should know of how the data was read.

@@ -4,6 +4,25 @@
 #include <utility>
 
 namespace lockstep::data {
+namespace {
+
+bool Has(const v1::DataSpec& spec, bool (v1::Transform::*kind)() const) {
+  return std::ranges::any_of(spec.transforms(), kind) ||
+         std::ranges::any_of(spec.train_transforms(), kind) ||
+         std::ranges::any_of(spec.eval_transforms(), kind);
+}
+
+void AddNormalisation(const Preprocessing& usual, int64_t channels, v1::DataSpec& spec) {
+  if (Has(spec, &v1::Transform::has_normalize)) return;
+  erase_if(*spec.mutable_transforms(), [](const v1::Transform& it) { return it.has_identity(); });
+  if (channels == 1 && !Has(spec, &v1::Transform::has_grayscale))
+    spec.add_transforms()->mutable_grayscale()->set_num_output_channels(3);
+  v1::Normalize& normalize = *spec.add_transforms()->mutable_normalize();
+  normalize.mutable_mean()->Assign(usual.mean.begin(), usual.mean.end());
+  normalize.mutable_std()->Assign(usual.deviation.begin(), usual.deviation.end());
+}
+
+}  // namespace
 
 absl::StatusOr<Transforms> Transforms::Create(const v1::DataSpec& spec, Split split,
                                               ImageShape input) {
@@ -11,7 +30,7 @@ absl::StatusOr<Transforms> Transforms::Create(const v1::DataSpec& spec, Split sp
   result.shape_ = input;
   const auto append = [&](std::string_view field, const auto& list, auto wanted) -> absl::Status {
     for (int i = 0; i < list.size(); ++i) {
-      if (!wanted(list[i])) continue;
+      if (list[i].has_identity() || !wanted(list[i])) continue;
       ASSIGN_OR_RETURN(result.steps_.emplace_back(),
                        At(absl::StrCat("data.", field, ".", i), MakeStep(list[i], result.shape_)));
       RETURN_IF_ERROR(At("data", CheckWithinLimit(result.shape_)));
@@ -73,11 +92,7 @@ absl::Status Transforms::Load(const Dataset& dataset, int64_t index, const ops::
 }
 
 void FillTransforms(const Preprocessing& usual, int64_t channels, v1::DataSpec& spec) {
-  if (!spec.transforms().empty()) return;
-  const auto normalises = [](const auto& list) {
-    return std::ranges::any_of(list, &v1::Transform::has_normalize);
-  };
-  if (normalises(spec.train_transforms()) || normalises(spec.eval_transforms())) return;
+  if (!spec.transforms().empty() || Has(spec, &v1::Transform::has_normalize)) return;
   if (spec.train_transforms().empty()) {
     v1::RandomResizedCrop& crop = *spec.add_train_transforms()->mutable_random_resized_crop();
     crop.add_size(usual.size);
@@ -90,10 +105,12 @@ void FillTransforms(const Preprocessing& usual, int64_t channels, v1::DataSpec& 
     resize.set_interpolation(usual.interpolation);
     spec.add_eval_transforms()->mutable_center_crop()->add_size(usual.size);
   }
-  if (channels == 1) spec.add_transforms()->mutable_grayscale()->set_num_output_channels(3);
-  v1::Normalize& normalize = *spec.add_transforms()->mutable_normalize();
-  normalize.mutable_mean()->Assign(usual.mean.begin(), usual.mean.end());
-  normalize.mutable_std()->Assign(usual.deviation.begin(), usual.deviation.end());
+  AddNormalisation(usual, channels, spec);
+}
+
+void FillForWeights(const Preprocessing& wanted, int64_t channels, v1::DataSpec& spec) {
+  FillTransforms(wanted, channels, spec);
+  AddNormalisation(wanted, channels, spec);
 }
 
 }  // namespace lockstep::data

@@ -45,8 +45,12 @@ struct Preprocessing {
   std::vector<double> deviation = {0.229, 0.224, 0.225};
 };
 
-// Unless `transforms` is given, fills each of the three lists that is empty with the usual recipe.
-// The job must be completed again afterwards.
+// Unless `transforms` is given, fills each of the three lists that is not given with the usual
+// recipe. The job must be completed again afterwards.
 void FillTransforms(const Preprocessing& usual, int64_t channels, v1::DataSpec& spec);
+
+// The same for pretrained weights, whose normalisation also ends a `transforms` that is given,
+// unless the job has one.
+void FillForWeights(const Preprocessing& wanted, int64_t channels, v1::DataSpec& spec);
 
 }  // namespace lockstep::data

@@ -16,6 +16,7 @@ struct OneImage : Dataset {
   int64_t classes() const override { return 1; }
   int32_t Label(int64_t /*index*/) const override { return 0; }
   std::string label_source() const override { return ""; }
+  absl::Status Hash(FileHasher& /*files*/, Sha256& /*hash*/) override { return absl::OkStatus(); }
   absl::Status Read(int64_t /*index*/, Image& image) const override {
     image = only;
     return absl::OkStatus();

@@ -1,10 +1,30 @@
 #include "history/database.h"
 
+#include <linux/magic.h>
 #include <sqlite3.h>
+#include <sys/vfs.h>
 
+#include <algorithm>
+#include <array>
 #include <utility>
 
 namespace lockstep::history {
+namespace {
+
+// WAL needs memory that all of a database's users share, which a network file system cannot give.
+// Any file system that is not known to be local may be one.
+bool IsOnLocalDisk(const Path& file) {
+  constexpr uint32_t kZfs = 0x2FC12FC1;
+  constexpr uint32_t kXfs = 0x58465342;
+  constexpr auto kLocal =
+      std::to_array<uint32_t>({EXT4_SUPER_MAGIC, kXfs, BTRFS_SUPER_MAGIC, kZfs, F2FS_SUPER_MAGIC,
+                               TMPFS_MAGIC, OVERLAYFS_SUPER_MAGIC});
+  struct statfs about = {};
+  return statfs(RealPath(file).parent_path().c_str(), &about) == 0 &&
+         std::ranges::count(kLocal, static_cast<uint32_t>(about.f_type)) > 0;
+}
+
+}  // namespace
 
 int64_t Database::Row::Integer(int column) const {
   return sqlite3_column_int64(statement_, column);
@@ -23,8 +43,11 @@ absl::StatusOr<Database> Database::Open(const Path& path, bool durable) {
   const int code = sqlite3_open(path.c_str(), &handle);
   Database database(handle, path);
   if (code != SQLITE_OK) return database.LastError();
-  sqlite3_busy_timeout(handle, durable ? 2000 : 20'000);
-  RETURN_IF_ERROR(database.Run("PRAGMA journal_mode = WAL"));
+  const bool is_local = IsOnLocalDisk(path);
+  // Without WAL, readers and writers wait for each other.
+  sqlite3_busy_timeout(handle, durable && is_local ? 2000 : 20'000);
+  RETURN_IF_ERROR(
+      database.Run(is_local ? "PRAGMA journal_mode = WAL" : "PRAGMA journal_mode = DELETE"));
   RETURN_IF_ERROR(
       database.Run(durable ? "PRAGMA synchronous = FULL" : "PRAGMA synchronous = NORMAL"));
   return database;

@@ -16,7 +16,7 @@ namespace lockstep::history {
 namespace {
 
 // `PRAGMA user_version` is the format's version. A later one must migrate from each earlier one.
-constexpr int64_t kFormatVersion = 3;
+constexpr int64_t kFormatVersion = 4;
 
 constexpr auto kSchema = std::to_array<std::string_view>({
     "CREATE TABLE jobs (id INTEGER PRIMARY KEY AUTOINCREMENT, state INTEGER NOT NULL,"
@@ -43,6 +43,12 @@ constexpr auto kAddedInFormat3 = std::to_array<std::string_view>({
     "WITHOUT ROWID",
     "CREATE INDEX uses_by_artifact ON uses (sha256)",
     "CREATE TABLE marks (target BLOB PRIMARY KEY, mark BLOB NOT NULL) WITHOUT ROWID",
+});
+
+constexpr auto kAddedInFormat4 = std::to_array<std::string_view>({
+    "CREATE TABLE uploads (sha256 BLOB NOT NULL, account BLOB NOT NULL, PRIMARY KEY (sha256, "
+    "account))"
+    " WITHOUT ROWID",
 });
 
 absl::Status SaveRecord(const Database& database, int64_t id, const v1::JobRecord& record) {
@@ -89,20 +95,23 @@ absl::Status MigrateFromFormat1(const Database& database, int64_t id, v1::JobRec
   return At("job " + job.id(), job::Complete(*job.mutable_spec()));
 }
 
-// Format 2 lacked only what can be worked out from its records.
+// Format 2 lacked only what can be worked out from its records. Up to format 3, the data's
+// fingerprint was of a sample, which no worker reports now: the job's checkpoint checks its data.
 absl::Status Migrate(const Database& database) {
   // Another process may have done it meanwhile.
   ASSIGN_OR_RETURN(const int64_t version, database.Integer("PRAGMA user_version"));
   if (version == kFormatVersion) return absl::OkStatus();
   RETURN_IF_ERROR(version < 1 ? RunAll(database, kSchema) : absl::OkStatus());
   RETURN_IF_ERROR(version < 2 ? RunAll(database, kAddedInFormat2) : absl::OkStatus());
-  RETURN_IF_ERROR(RunAll(database, kAddedInFormat3));
+  RETURN_IF_ERROR(version < 3 ? RunAll(database, kAddedInFormat3) : absl::OkStatus());
+  RETURN_IF_ERROR(RunAll(database, kAddedInFormat4));
   for (int64_t id = 0;;) {
     ASSIGN_OR_RETURN(id, database.Integer("SELECT min(id) FROM jobs WHERE id > ?", {id}));
     if (id == 0) return database.Run(absl::StrCat("PRAGMA user_version = ", kFormatVersion));
     ASSIGN_OR_RETURN(auto found,
                      database.Select<v1::JobRecord>("SELECT record FROM jobs WHERE id = ?", {id}));
     RETURN_IF_ERROR(version == 1 ? MigrateFromFormat1(database, id, found[0]) : absl::OkStatus());
+    found[0].clear_traits();
     RETURN_IF_ERROR(SaveRecord(database, id, found[0]));
   }
 }
@@ -171,6 +180,31 @@ absl::StatusOr<bool> JobStore::Uses(const std::string& sha256) const {
   return job != 0;
 }
 
+absl::StatusOr<std::vector<v1::JobRecord>> JobStore::JobsUsing(const std::string& sha256,
+                                                               int64_t after) const {
+  return database_.Select<v1::JobRecord>(
+      "SELECT record FROM uses JOIN jobs ON id = job WHERE sha256 = ? AND job > ? ORDER BY job "
+      "LIMIT 100",
+      {sha256, after});
+}
+
+absl::Status JobStore::AddUploader(const std::string& sha256, const std::string& account) {
+  return database_.Run("INSERT OR IGNORE INTO uploads VALUES (?, ?)", {sha256, account});
+}
+
+absl::StatusOr<bool> JobStore::HasUploaded(const std::string& sha256,
+                                           const std::string& account) const {
+  ASSIGN_OR_RETURN(
+      const int64_t rows,
+      database_.Integer("SELECT count(*) FROM uploads WHERE sha256 = ? AND account = ?",
+                        {sha256, account}));
+  return rows > 0;
+}
+
+absl::Status JobStore::ForgetUploaders(const std::string& sha256) {
+  return database_.Run("DELETE FROM uploads WHERE sha256 = ?", {sha256});
+}
+
 absl::StatusOr<std::vector<std::string>> JobStore::Artifacts() const {
   std::vector<std::string> all;
   RETURN_IF_ERROR(
@@ -218,9 +252,16 @@ absl::StatusOr<std::vector<v1::JobRecord>> JobStore::UpTo(int64_t last_id, int64
 }
 
 absl::StatusOr<std::vector<v1::JobEvent>> JobStore::Events(int64_t id, int64_t after) const {
-  return database_.Select<v1::JobEvent>(
-      "SELECT event FROM events WHERE job = ? AND sequence > ? ORDER BY sequence LIMIT ?",
-      {id, after, int64_t{job::kEventsInUpdate}});
+  ASSIGN_OR_RETURN(
+      auto events,
+      database_.Select<v1::JobEvent>(
+          "SELECT event FROM events WHERE job = ? AND sequence > ? ORDER BY sequence LIMIT ?",
+          {id, after, int64_t{job::kEventsInUpdate}}));
+  size_t count = 0;
+  for (size_t bytes = 0; count < events.size() && bytes < job::kEventBytesInUpdate; ++count)
+    bytes += events[count].ByteSizeLong();
+  events.resize(count);
+  return events;
 }
 
 absl::StatusOr<v1::JobRecord> JobStore::Find(const std::string& id) const {

@@ -40,6 +40,13 @@ class JobStore {
 
   // Whether any job has a use for the artifact, and all for which one does.
   absl::StatusOr<bool> Uses(const std::string& sha256) const;
+  // The next few that do, in order of their ids.
+  absl::StatusOr<std::vector<v1::JobRecord>> JobsUsing(const std::string& sha256,
+                                                       int64_t after) const;
+  // The accounts that have shown that they have an artifact's bytes.
+  absl::Status AddUploader(const std::string& sha256, const std::string& account);
+  absl::StatusOr<bool> HasUploaded(const std::string& sha256, const std::string& account) const;
+  absl::Status ForgetUploaders(const std::string& sha256);
   absl::StatusOr<std::vector<std::string>> Artifacts() const;
 
   // One that says nothing is forgotten.

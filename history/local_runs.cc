@@ -21,6 +21,7 @@ Path RequestOf(int64_t id) { return LockOf(id).concat(".asked"); }
 
 // While it is held, nobody else creates the database or takes an id.
 absl::StatusOr<Descriptor> LockAll() {
+  RETURN_IF_ERROR(CreatePrivateFolder(LocalRunsFolder()));
   RETURN_IF_ERROR(CreateFolders(LocalRunsFolder() / "running"));
   return LockFile(LocalRunsFolder() / "lock", 20);
 }

@@ -33,7 +33,10 @@ unit(
 unit(
     name = "job_file",
     test_deps = [":yaml_writer"],
-    deps = [":complete"],
+    deps = [
+        ":complete",
+        "//base:unicode",
+    ],
 )
 
 unit(
@@ -129,6 +132,7 @@ unit(
     deps = [
         ":complete",
         "//base:random",
+        "//base:unicode",
         "//proto:job",
         "//proto:sweep",
     ],

@@ -16,9 +16,23 @@ namespace {
 
 constexpr char kNotSet[] = "not set";
 
-constexpr auto kNotInResult = std::to_array<std::string_view>(
-    {"project", "name", "workers", "sync", "log", "eval", "checkpoint", "max_seconds",
-     "reproducible", "data.threads", "profile", "priority"});
+// Every other key is taken to change the result, and so is any that is added.
+std::vector<std::string_view> NotInResult(const v1::JobSpec& a, const v1::JobSpec& b) {
+  std::vector<std::string_view> keys = {
+      "project",        "name",         "sync.kind",
+      "sync.servers",   "log",          "checkpoint",
+      "max_seconds",    "data.threads", "profile",
+      "priority",       "share_with",   "model.allow_folded_batch_norm",
+      "workers.labels", "workers.gpu"};
+  // Evaluations decide when such a job ends.
+  if (!a.has_early_stopping() && !b.has_early_stopping()) keys.emplace_back("eval");
+  // Each worker compresses, or steps, on its own.
+  const auto sums_exactly = [](const v1::JobSpec& spec) {
+    return !IsAsynchronous(spec) && spec.sync().compression().kind() == "none";
+  };
+  if (sums_exactly(a) || sums_exactly(b)) keys.emplace_back("workers");
+  return keys;
+}
 
 // A checkpoint replaces the first three, and knows its device and its data by what they are.
 constexpr auto kFreeOnResume =
@@ -38,6 +52,7 @@ bool IsUnder(std::string_view path, std::span<const std::string_view> roots) {
 
 std::string ValueText(const Message& message, const Field& field) {
   if (!Has(message, field)) return kNotSet;
+  if (IsEmptyList(message, field)) return "[]";
   if (field.message_type() != nullptr && !field.is_repeated()) return "set";
   if (!field.is_repeated()) return ScalarText(message, field, 0);
   const int size = message.GetReflection()->FieldSize(message, &field);
@@ -65,7 +80,6 @@ void Compare(const Message& a, const Message& b, const std::string& path,
   for (int i = 0; i < a.GetDescriptor()->field_count(); ++i) {
     const Field& field = *a.GetDescriptor()->field(i);
     const Difference values = {Child(path, field.name()), ValueText(a, field), ValueText(b, field)};
-    if (IsUnder(values.path, kNotInResult)) continue;
     if (values.before != values.after) {
       found.push_back(values);
     } else if (field.message_type() != nullptr && field.is_repeated()) {
@@ -112,6 +126,8 @@ std::vector<Setting> Settings(const v1::JobSpec& spec) {
 std::vector<Difference> DifferencesInResult(const v1::JobSpec& before, const v1::JobSpec& after) {
   std::vector<Difference> found;
   Compare(before, after, "", found);
+  const std::vector<std::string_view> ignored = NotInResult(before, after);
+  std::erase_if(found, [&](const Difference& it) { return IsUnder(it.path, ignored); });
   return found;
 }
 

@@ -9,6 +9,7 @@
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_join.h>
 
+#include "base/math.h"
 #include "base/text.h"
 #include "job/labels.h"
 #include "job/recipe.h"
@@ -114,8 +115,7 @@ absl::Status CompleteMessage(Message& message, const std::string& path) {
 }
 
 void FillSyncDefaults(v1::SyncSpec& sync) {
-  if (sync.has_staleness() && sync.mode() != "sync") sync.set_mode("bounded_staleness");
-  if (!sync.has_mode()) sync.set_mode("sync");
+  if (!sync.has_mode()) sync.set_mode(sync.has_staleness() ? "bounded_staleness" : "sync");
   if (sync.mode() == "bounded_staleness" && !sync.has_staleness()) sync.set_staleness(4);
   if (!sync.has_kind()) {
     const bool plain = sync.mode() == "sync" && sync.compression().kind() == "none";
@@ -124,8 +124,8 @@ void FillSyncDefaults(v1::SyncSpec& sync) {
 }
 
 absl::Status CheckSync(const v1::SyncSpec& sync) {
-  if (sync.mode() == "sync" && sync.has_staleness()) {
-    return BadInput("sync.staleness: does not apply when sync.mode is sync");
+  if (sync.mode() != "bounded_staleness" && sync.has_staleness()) {
+    return BadInput("sync.staleness: does not apply when sync.mode is ", sync.mode());
   }
   if (sync.kind() != "allreduce") return absl::OkStatus();
   constexpr char kNeedsServer[] = " needs sync.kind to be parameter_server";
@@ -152,6 +152,15 @@ void FillStrides(google::protobuf::RepeatedPtrField<v1::Layer>& layers) {
   }
 }
 
+// BatchNorm learns poorly from a shard of a few samples, so the last is nearly as full as the rest.
+int32_t EvenShardSize(int64_t batch) {
+  if (batch <= kUsualShardSize) return kUsualShardSize;
+  for (int64_t shards = CeilDiv(batch, kUsualShardSize);; ++shards) {
+    const int64_t size = CeilDiv(batch, shards);
+    if (batch % size == 0 || 4 * (batch % size) >= 3 * size) return static_cast<int32_t>(size);
+  }
+}
+
 void FillDefaultsThatFollowOtherFields(v1::JobSpec& spec) {
   FillSyncDefaults(*spec.mutable_sync());
   if (const absl::StatusOr<bool> wanted = ParseBool(spec.model().pretrained()); wanted.ok()) {
@@ -161,6 +170,7 @@ void FillDefaultsThatFollowOtherFields(v1::JobSpec& spec) {
   if (v1::OptimizerSpec& optimizer = *spec.mutable_optimizer(); !optimizer.has_weight_decay()) {
     optimizer.set_weight_decay(optimizer.kind() == "adamw" ? 0.01 : 0);
   }
+  if (!spec.has_shard_size()) spec.set_shard_size(EvenShardSize(spec.batch_size()));
   if (!spec.eval().has_batch_size()) spec.mutable_eval()->set_batch_size(spec.batch_size());
   if (!spec.workers().has_max()) spec.mutable_workers()->set_max(spec.workers().min());
   FillStrides(*spec.mutable_model()->mutable_layers());

@@ -92,6 +92,13 @@ bool Has(const Message& message, const Field& field) {
                              : reflection.HasField(message, &field);
 }
 
+bool IsEmptyList(const Message& message, const Field& field) {
+  const std::string& kind = RuleOf(field).when_empty();
+  if (kind.empty() || message.GetReflection()->FieldSize(message, &field) != 1) return false;
+  return Has(message.GetReflection()->GetRepeatedMessage(message, &field, 0),
+             *field.message_type()->FindFieldByName(kind));
+}
+
 bool IsOn(const Message& message, const Field& field) {
   if (!Has(message, field)) return false;
   return field.message_type() != nullptr || ParseBool(ScalarText(message, field, 0)).value_or(true);

@@ -25,6 +25,9 @@ const v1::FieldRule& RuleOf(const Field& field);
 // Whether it is set, or for a list, not empty.
 bool Has(const Message& message, const Field& field);
 
+// Whether it is a list of the one item that `[]` stands for.
+bool IsEmptyList(const Message& message, const Field& field);
+
 // Whether it is set, and not to false.
 bool IsOn(const Message& message, const Field& field);
 

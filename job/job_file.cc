@@ -1,6 +1,7 @@
 #include "job/job_file.h"
 
 #include "base/text.h"
+#include "base/unicode.h"
 #include "job/complete.h"
 
 namespace lockstep::job {

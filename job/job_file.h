@@ -24,6 +24,9 @@ class JobFile {
   // For what only a look at the data or the hub can fill in. It must stay complete.
   v1::JobSpec& mutable_spec() { return spec_; }
 
+  // Whether the file or a setting has this key, as in "data.transforms".
+  bool Gives(const std::string& path) const { return origins_.contains(path); }
+
   // For a dry run: one step, and one evaluation batch.
   void CutToOneStep() {
     spec_.set_max_steps(1);

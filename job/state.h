@@ -8,8 +8,17 @@
 
 namespace lockstep::job {
 
-// The most that one message of WatchJob has.
+// A message of a job's events ends at the first of these that it reaches.
 inline constexpr int kEventsInUpdate = 1000;
+inline constexpr size_t kEventBytesInUpdate = 1 << 20;
+
+// Whether more events may be waiting.
+template <class Events>
+bool FillsUpdate(const Events& events) {
+  size_t bytes = 0;
+  for (const v1::JobEvent& event : events) bytes += event.ByteSizeLong();
+  return std::ssize(events) == kEventsInUpdate || bytes >= kEventBytesInUpdate;
+}
 
 // As users see it: "RUNNING".
 inline std::string StateName(v1::JobState state) {

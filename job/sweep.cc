@@ -9,6 +9,7 @@
 #include "base/math.h"
 #include "base/random.h"
 #include "base/text.h"
+#include "base/unicode.h"
 #include "job/complete.h"
 #include "job/yaml_reader.h"
 

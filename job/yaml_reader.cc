@@ -230,6 +230,8 @@ class Reader {
     if (!node.IsSequence()) {
       return Error(mark, path, absl::StrCat("expected a list, but found ", Describe(node)));
     }
+    if (const std::string& item = RuleOf(field).when_empty(); node.size() == 0 && !item.empty())
+      return ReadValue(YAML::Node(item), field, path, message);
     int index = 0;
     for (const YAML::Node& item : node) {
       const std::string item_path = Child(path, absl::StrCat(index++));

@@ -37,10 +37,11 @@ void WriteMessage(const Message& message, bool one_line, YAML::Emitter& out) {
       WriteValue(message, *field, 0, out);
       continue;
     }
-    out << (field->message_type() == nullptr ? YAML::Flow : YAML::Block) << YAML::BeginSeq;
-    for (int i = 0; i < message.GetReflection()->FieldSize(message, field); ++i) {
-      WriteValue(message, *field, i, out);
-    }
+    const int size =
+        IsEmptyList(message, *field) ? 0 : message.GetReflection()->FieldSize(message, field);
+    out << (field->message_type() == nullptr || size == 0 ? YAML::Flow : YAML::Block)
+        << YAML::BeginSeq;
+    for (int i = 0; i < size; ++i) WriteValue(message, *field, i, out);
     out << YAML::EndSeq;
   }
   out << YAML::EndMap;
@@ -52,6 +53,12 @@ std::string ToYaml(const v1::JobSpec& spec) {
   YAML::Emitter out;
   WriteMessage(spec, false, out);
   return absl::StrCat(out.c_str(), "\n");
+}
+
+std::string ToYamlLine(const v1::Transform& transform) {
+  YAML::Emitter out;
+  WriteMessage(transform, false, out);
+  return out.c_str();
 }
 
 }  // namespace lockstep::job

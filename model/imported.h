@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 
 #include "model/tensor.h"
@@ -15,6 +16,9 @@ class Imported {
 
   // Gives the logits.
   virtual Tensor Build(const Tensor& images) const = 0;
+
+  // Further names of tied tensors, each with the name that the graph knows.
+  virtual const std::map<std::string, std::string>& aliases() const = 0;
 
   // What goes under that key.
   virtual const std::string& encoded() const = 0;

@@ -4,7 +4,6 @@
 #include <cmath>
 #include <cstring>
 
-#include <absl/strings/str_join.h>
 #include <absl/strings/strip.h>
 
 #include "base/portable_math.h"
@@ -47,15 +46,6 @@ std::vector<float> InitialValues(const Model& model, const StateTensor& tensor, 
   return values;
 }
 
-std::string FirstFew(std::vector<std::string> names) {
-  constexpr size_t kShown = 8;
-  if (const size_t count = names.size(); count > kShown) {
-    names.resize(kShown);
-    names.push_back(absl::StrCat("and ", count - kShown, " more"));
-  }
-  return absl::StrJoin(names, ", ");
-}
-
 absl::Status CheckNames(const Model& model, const Weights& weights, const StoredTensors& stored) {
   std::vector<std::string> missing;
   for (const StateTensor& tensor : model.tensors()) {
@@ -65,7 +55,8 @@ absl::Status CheckNames(const Model& model, const Weights& weights, const Stored
   for (const auto& [name, tensor] : stored) {
     if (std::ranges::count(model.tensors(), name, &StateTensor::name) == 0 &&
         std::ranges::count(model.fixed_tensors(), name, &FixedTensor::name) == 0 &&
-        !weights.batches_tracked.contains(name)) {
+        !weights.batches_tracked.contains(name) &&
+        !(model.imported() && model.imported()->aliases().contains(name))) {
       extra.push_back(Quoted(name));
     }
   }
@@ -163,6 +154,10 @@ absl::StatusOr<StoredTensors> Weights::Export(const Model& model,
   }
   for (const auto& [name, count] : batches_tracked) {
     stored[name] = {"I64", {}, {reinterpret_cast<const char*>(&count), sizeof count}};
+  }
+  if (!model.imported()) return stored;
+  for (const auto& [alias, name] : model.imported()->aliases()) {
+    if (stored.contains(name)) stored.emplace(alias, stored[name]);
   }
   return stored;
 }

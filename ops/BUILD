@@ -58,6 +58,7 @@ unit(
     name = "host_backend",
     deps = [
         ":backend",
+        "//base:cgroup",
         "//base:text",
     ],
 )

@@ -8,6 +8,10 @@
 
 namespace lockstep::ops {
 
+absl::Status Collectives::StartSum(std::span<float> /*values*/) {
+  return absl::InternalError(transport() + " has no allreduce of its own");
+}
+
 absl::Status Collectives::Add(Numbers a, Numbers b, Numbers to, int64_t count) {
   const FlushDenormals flush;
   AddNumbers(a, b, to, count);

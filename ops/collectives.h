@@ -35,6 +35,9 @@ class Collectives {
   virtual std::string transport() const = 0;
   // If not, moving bytes takes nothing but the ranks' own cores.
   virtual bool uses_network() const = 0;
+  // Its bytes are encrypted, so none may take another way between its ranks. Such a group need not
+  // have a StartSum.
+  virtual bool encrypted() const { return false; }
   // Its pointers are into a back end's memory. An operation may then start at any time: it follows
   // the earlier ones, and all that is in the back end's queue, but holds none of that queue up.
   virtual bool on_device() const { return false; }
@@ -43,7 +46,7 @@ class Collectives {
                                      std::span<const Range> received) = 0;
   // These two work in place. The library chooses the order of the sum.
   virtual absl::Status StartBroadcast(std::span<float> values, int root) = 0;
-  virtual absl::Status StartSum(std::span<float> values) = 0;
+  virtual absl::Status StartSum(std::span<float> values);
   // AddNumbers, on this rank alone. The next operation may start at once.
   virtual absl::Status Add(Numbers a, Numbers b, Numbers to, int64_t count);
 

@@ -6,6 +6,7 @@
 #include <fstream>
 #include <limits>
 
+#include "base/cgroup.h"
 #include "base/text.h"
 
 namespace lockstep::ops {
@@ -42,10 +43,7 @@ int64_t HostBackend::available_bytes() const {
   for (std::string word; machine >> word;) {
     if (int64_t kib = 0; word == "MemAvailable:" && machine >> kib) available = kib * 1024;
   }
-  if (int64_t limit = 0; std::ifstream("/sys/fs/cgroup/memory.max") >> limit) {
-    available = std::min(available, limit);
-  }
-  return available;
+  return std::min(available, CgroupLimits::Read().memory_bytes.value_or(available));
 }
 
 absl::StatusOr<std::unique_ptr<Buffer>> HostBackend::Allocate(int64_t bytes) {

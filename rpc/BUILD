@@ -40,6 +40,7 @@ unit(
         ":address",
         ":certificates",
         ":channel",
+        ":local_token",
         "//base:process",
         "//proto:health_grpc",
         "//telemetry:http",
@@ -72,5 +73,15 @@ unit(
     deps = [
         ":access",
         "//base:text",
+    ],
+)
+
+unit(
+    name = "local_token",
+    deps = [
+        ":access",
+        ":address",
+        "//base:process",
+        "//base:sha256",
     ],
 )

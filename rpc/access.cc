@@ -19,12 +19,12 @@ constexpr std::string_view kBearer = "Bearer ";
 
 struct Access {
   std::optional<v1::Credentials> credentials;
-  std::string authorization;
   // Empty if the credentials are not from a file.
   Path file;
   std::atomic<bool> nodes_administer = false;
 
   std::mutex mutex;
+  std::string authorization;
   // By the hash of the token.
   std::map<std::string, v1::Account> accounts;
   Instant read_at;
@@ -43,11 +43,16 @@ absl::StatusOr<v1::Credentials> Parse(std::string_view text) {
   const bool parsed = google::protobuf::json::JsonStringToMessage(text, &credentials,
                                                                   {.ignore_unknown_fields = true})
                           .ok();
-  if (parsed && credentials.format_version() > 1)
+  if (parsed && credentials.format_version() > kCredentialsFormat)
     return BadInput("is from a later version of lockstep");
   if (!parsed || credentials.token().empty() ||
       !absl::StrContains(credentials.authority(), "CERTIFICATE")) {
     return BadInput("is not one of the .json files that `lockstep credentials` writes");
+  }
+  for (v1::Account& account : *credentials.mutable_accounts()) {
+    if (credentials.format_version() < 2 && account.name() == "prometheus" &&
+        account.role() == "viewer")
+      account.set_role("metrics");
   }
   return credentials;
 }
@@ -103,9 +108,14 @@ absl::Status LoadAccess() {
     TakeAccounts(*read, access);
     token = read->token();
   }
-  // Metadata must be plain ASCII.
-  access.authorization = token.empty() ? "" : absl::StrCat(kBearer, absl::CHexEscape(token));
+  UseToken(token);
   return absl::OkStatus();
+}
+
+void UseToken(const std::string& token) {
+  const std::scoped_lock lock(TheAccess().mutex);
+  // Metadata must be plain ASCII.
+  TheAccess().authorization = token.empty() ? "" : absl::StrCat(kBearer, absl::CHexEscape(token));
 }
 
 const v1::Credentials* OwnCredentials() {
@@ -113,15 +123,19 @@ const v1::Credentials* OwnCredentials() {
   return credentials ? &*credentials : nullptr;
 }
 
-std::string OwnAuthorization() { return TheAccess().authorization; }
+std::string OwnAuthorization() {
+  const std::scoped_lock lock(TheAccess().mutex);
+  return TheAccess().authorization;
+}
 
 absl::StatusOr<Caller> Admit(std::string_view authorization, Right right) {
   const Access& access = TheAccess();
   if (!access.credentials) {
-    if (access.authorization.empty() || SecretsEqual(authorization, access.authorization))
-      return Caller();
-    return absl::UnauthenticatedError(
-        absl::StrCat("the token is missing or wrong; set ", kTokenVariable));
+    const std::string own = OwnAuthorization();
+    if (own.empty()) return absl::UnavailableError("it is starting");
+    if (SecretsEqual(authorization, own)) return Caller();
+    return absl::UnauthenticatedError(absl::StrCat("the token is missing or wrong; set ",
+                                                   kTokenVariable, " to the coordinator's"));
   }
   const std::optional<v1::Account> account =
       absl::ConsumePrefix(&authorization, kBearer) ? FindAccount(authorization) : std::nullopt;
@@ -129,13 +143,14 @@ absl::StatusOr<Caller> Admit(std::string_view authorization, Right right) {
   const bool is_node = account->role() == "node";
   const bool is_admin = account->role() == "admin" || (is_node && access.nodes_administer);
   const bool is_user = is_admin || account->role() == "user";
-  const auto [allowed, wanted] =
-      std::to_array<std::pair<bool, const char*>>({{true, ""},
-                                                   {is_user, "a user"},
-                                                   {is_user || is_node, "a user"},
-                                                   {is_admin, "an admin"},
-                                                   {is_node, "a node"}})[static_cast<int>(right)];
-  if (allowed) return Caller{account->name(), is_admin};
+  const auto [allowed, wanted] = std::to_array<std::pair<bool, const char*>>(
+      {{true, ""},
+       {is_user || is_node || account->role() == "viewer", "a viewer"},
+       {is_user, "a user"},
+       {is_user || is_node, "a user"},
+       {is_admin, "an admin"},
+       {is_node, "a node"}})[static_cast<int>(right)];
+  if (allowed) return Caller{account->name(), is_admin, is_node};
   return absl::PermissionDeniedError(absl::StrCat("that is for ", wanted, ", and the role of ",
                                                   account->name(), " is ", account->role()));
 }

@@ -6,6 +6,8 @@
 #include <memory>
 
 #include <absl/strings/ascii.h>
+#include <absl/strings/str_join.h>
+#include <absl/strings/str_replace.h>
 #include <openssl/pem.h>
 #include <openssl/x509v3.h>
 
@@ -48,6 +50,11 @@ std::string Pem(const Write& write) {
   return {text, static_cast<size_t>(size)};
 }
 
+bool SetNewSerial(X509* certificate) {
+  const uint64_t serial = std::stoull(UnguessableId().substr(0, 15), nullptr, 16) + 1;
+  return ASN1_INTEGER_set_uint64(X509_get_serialNumber(certificate), serial) == 1;
+}
+
 // Without an issuer it signs itself.
 absl::StatusOr<Certified> Issue(const std::string& name, int days, const Opened* issuer,
                                 const std::vector<std::pair<int, std::string>>& extensions) {
@@ -57,9 +64,7 @@ absl::StatusOr<Certified> Issue(const std::string& name, int days, const Opened*
   X509* signer = issuer != nullptr ? issuer->certificate.get() : it;
   // From a day ago, since clocks differ.
   bool ok =
-      key && made && X509_set_version(it, X509_VERSION_3) &&
-      ASN1_INTEGER_set_uint64(X509_get_serialNumber(it),
-                              std::stoull(UnguessableId().substr(0, 15), nullptr, 16) + 1) &&
+      key && made && X509_set_version(it, X509_VERSION_3) && SetNewSerial(it) &&
       X509_time_adj_ex(X509_getm_notBefore(it), -1, 0, nullptr) &&
       X509_time_adj_ex(X509_getm_notAfter(it), days - 1, 0, nullptr) &&
       X509_set_pubkey(it, key.get()) &&
@@ -94,6 +99,15 @@ absl::StatusOr<std::string> AlternativeName(const std::string& host) {
   return BadInput("expected a host's name or address, without a port, but found ", Quoted(host));
 }
 
+absl::StatusOr<std::vector<std::string>> AlternativeNames(std::span<const std::string> hosts) {
+  std::vector<std::string> names = {absl::StrCat("DNS:", kCertifiedName), "DNS:localhost",
+                                    "IP:127.0.0.1", "IP:::1"};
+  for (const std::string& host : hosts) {
+    ASSIGN_OR_RETURN(names.emplace_back(), At("--host", AlternativeName(host)));
+  }
+  return names;
+}
+
 }  // namespace
 
 absl::StatusOr<Certified> NewAuthority() {
@@ -104,20 +118,39 @@ absl::StatusOr<Certified> NewAuthority() {
                 {NID_subject_key_identifier, "hash"}});
 }
 
+absl::StatusOr<std::string> ConstrainAuthority(const Certified& authority,
+                                               std::span<const std::string> hosts) {
+  const Opened opened(authority);
+  if (!opened.ok()) return BadInput("the authority's key is not that of its certificate");
+  ASSIGN_OR_RETURN(const std::vector<std::string> names, AlternativeNames(hosts));
+  std::string constraints = "critical";
+  for (const std::string& name : names) {
+    const char* mask = name.starts_with("DNS:") ? ""
+                       : name.rfind(':') == 2   ? "/255.255.255.255"
+                                                : "/ffff:ffff:ffff:ffff:ffff:ffff:ffff:ffff";
+    absl::StrAppend(&constraints, ",permitted;", absl::StrReplaceAll(name, {{"*.", ""}}), mask);
+  }
+  X509* it = opened.certificate.get();
+  const Owned<X509_EXTENSION, X509_EXTENSION_free> extension(
+      X509V3_EXT_conf_nid(nullptr, nullptr, NID_name_constraints, constraints.c_str()));
+  // Firefox refuses two certificates of one issuer and serial number.
+  if (!extension || !SetNewSerial(it) || X509_add_ext(it, extension.get(), -1) == 0 ||
+      X509_sign(it, opened.key.get(), EVP_sha256()) <= 0) {
+    return absl::InternalError("OpenSSL cannot make a certificate");
+  }
+  return Pem([&](BIO* to) { PEM_write_bio_X509(to, it); });
+}
+
 absl::StatusOr<Certified> Certify(const Certified& authority, std::span<const std::string> hosts) {
   const Opened issuer(authority);
   if (!issuer.ok()) return BadInput("the authority's key is not that of its certificate");
-  std::string names = absl::StrCat("DNS:", kCertifiedName, ",DNS:localhost,IP:127.0.0.1,IP:::1");
-  for (const std::string& host : hosts) {
-    ASSIGN_OR_RETURN(const std::string name, At("--host", AlternativeName(host)));
-    absl::StrAppend(&names, ",", name);
-  }
+  ASSIGN_OR_RETURN(const std::vector<std::string> names, AlternativeNames(hosts));
   return Issue(kCertifiedName, 825, &issuer,
                {{NID_basic_constraints, "critical,CA:FALSE"},
                 {NID_key_usage, "critical,digitalSignature"},
                 {NID_ext_key_usage, "serverAuth"},
                 {NID_authority_key_identifier, "keyid"},
-                {NID_subject_alt_name, names}});
+                {NID_subject_alt_name, absl::StrJoin(names, ",")}});
 }
 
 absl::StatusOr<int> CheckCertified(const Certified& certified) {

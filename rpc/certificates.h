@@ -23,4 +23,9 @@ absl::StatusOr<Certified> Certify(const Certified& authority, std::span<const st
 // The error says what is wrong, such as that it has expired. Otherwise, the days that it has left.
 absl::StatusOr<int> CheckCertified(const Certified& certified);
 
+// Another certificate of the same authority, which vouches only for the names that Certify gives
+// with these hosts. It is for browsers, which would otherwise trust its key for every site.
+absl::StatusOr<std::string> ConstrainAuthority(const Certified& authority,
+                                               std::span<const std::string> hosts);
+
 }  // namespace lockstep::rpc

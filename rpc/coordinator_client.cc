@@ -159,8 +159,14 @@ absl::StatusOr<v1::ListJobsResponse> CoordinatorClient::ListJobs(
   return connection_->Call(*connection_->jobs, &v1::JobService::Stub::ListJobs, request);
 }
 
-absl::StatusOr<v1::Job> CoordinatorClient::Cancel(const std::string& id) const {
-  return connection_->About(id, &v1::JobService::Stub::CancelJob);
+absl::StatusOr<v1::Job> CoordinatorClient::Cancel(const std::string& id, bool now) const {
+  v1::CancelJobRequest request;
+  request.set_id(id);
+  request.set_now(now);
+  ASSIGN_OR_RETURN(const auto response,
+                   connection_->Call(*connection_->jobs, &v1::JobService::Stub::CancelJob, request,
+                                     2 * kCallTimeout));
+  return response.job();
 }
 
 absl::StatusOr<v1::Job> CoordinatorClient::Pause(const std::string& id) const {

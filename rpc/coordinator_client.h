@@ -28,7 +28,7 @@ class CoordinatorClient {
   absl::StatusOr<v1::Job> Submit(const v1::SubmitJobRequest& request) const;
   absl::StatusOr<v1::Job> GetJob(const std::string& id) const;
   absl::StatusOr<v1::ListJobsResponse> ListJobs(const v1::ListJobsRequest& request) const;
-  absl::StatusOr<v1::Job> Cancel(const std::string& id) const;
+  absl::StatusOr<v1::Job> Cancel(const std::string& id, bool now = false) const;
   absl::StatusOr<v1::Job> Pause(const std::string& id) const;
   absl::StatusOr<v1::Job> Resume(const std::string& id) const;
   absl::StatusOr<v1::Job> Profile(const std::string& id, int64_t steps) const;

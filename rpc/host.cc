@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <chrono>
 #include <thread>
 
@@ -105,7 +106,7 @@ telemetry::HttpResponse Serve(telemetry::Metrics& metrics, const telemetry::Http
   if (request.path == "/healthz") return {.body = "ok\n"};
   // With one token for everybody, Prometheus needs none.
   if (OwnCredentials() != nullptr && (request.path == "/metrics" || request.path == "/discovery") &&
-      !Admit(request.Header("authorization"), Right::kView).ok()) {
+      !Admit(request.Header("authorization"), Right::kScrape).ok()) {
     return {.body = "the token is missing or wrong\n", .status = 401};
   }
   if (request.path == "/metrics")
@@ -117,6 +118,9 @@ telemetry::HttpResponse Serve(telemetry::Metrics& metrics, const telemetry::Http
 absl::StatusOr<Address> Advertised(Address bound, const std::string& given,
                                    const std::string& peer) {
   if (!given.empty()) {
+    // An IPv6 number as Kubernetes gives it, without brackets.
+    if (std::ranges::count(given, ':') > 1 && !given.starts_with('['))
+      return Address::Parse(Address{given, bound.port}.ToString());
     const bool has_port = given.find(':') != std::string::npos && !given.ends_with(']');
     return Address::Parse(has_port ? given : absl::StrCat(given, ":", bound.port));
   }
@@ -147,6 +151,11 @@ absl::StatusOr<std::unique_ptr<Host>> Host::Start(const HostOptions& options,
                                                   const std::string& peer) {
   ASSIGN_OR_RETURN(Address listen, At("--listen", Listenable(options.listen, options.insecure)));
   ASSIGN_OR_RETURN(Address http, At("--http", Listenable(options.http, options.insecure)));
+  // A pod is not known to have an IPv6 address until it starts.
+  for (Address* address : {&listen, &http}) {
+    if (address->IsWildcard() && std::ranges::count(options.advertise, ':') > 1)
+      address->host = "::";
+  }
 
   ASSIGN_OR_RETURN(const telemetry::HttpIdentity identity, OwnIdentity());
   grpc::SslServerCredentialsOptions tls;
@@ -172,6 +181,7 @@ absl::StatusOr<std::unique_ptr<Host>> Host::Start(const HostOptions& options,
   builder.experimental().SetInterceptorCreators(std::move(meters));
   host->server_ = builder.BuildAndStart();
   if (!host->server_) return BadInput("--listen: cannot listen on ", wanted);
+  ASSIGN_OR_RETURN(host->token_, ServeWithLocalToken(listen.port));
 
   metrics.AddSampler([](telemetry::Samples& samples) {
     telemetry::SampleHost(samples);
@@ -202,7 +212,7 @@ absl::StatusOr<std::unique_ptr<Host>> Host::Start(const HostOptions& options,
   if (http.IsWildcard()) http.host = listen.host;
   host->address_ = listen.ToString();
   host->http_address_ = http.ToString();
-  if (options.on_ready) options.on_ready(host->address_, host->http_address_);
+  if (options.on_ready) options.on_ready(host->address_, host->http_address_, host->token_.token);
   return host;
 }
 

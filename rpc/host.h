@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "rpc/address.h"
+#include "rpc/local_token.h"
 #include "telemetry/http.h"
 #include "telemetry/metrics.h"
 
@@ -25,8 +26,9 @@ struct HostOptions {
   std::string machine;
   // Allows addresses other than loopback without credentials.
   bool insecure = false;
-  // Told the two addresses once they are being served.
-  std::function<void(const std::string& grpc, const std::string& http)> on_ready;
+  // Told the two addresses once they are being served, and any token that it has made.
+  std::function<void(const std::string& grpc, const std::string& http, const std::string& token)>
+      on_ready;
   // Given an address at which this process reaches its own gRPC port, makes what answers HTTP
   // requests other than for /metrics.
   std::function<absl::StatusOr<telemetry::HttpHandler>(const std::string& grpc)> make_site;
@@ -61,6 +63,7 @@ class Host {
  private:
   Host();
 
+  ServedToken token_;
   std::unique_ptr<grpc::Service> health_;
   std::unique_ptr<grpc::Server> server_;
   std::unique_ptr<telemetry::HttpServer> http_;

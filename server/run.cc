@@ -8,6 +8,7 @@ namespace lockstep::server {
 absl::Status Run(const Options& options) {
   telemetry::Metrics metrics("server");
   const std::unique_ptr<Service> service = Service::Create(options.threads, metrics);
+  RETURN_IF_ERROR(rpc::ShareLocalToken(options.coordinator));
   ASSIGN_OR_RETURN(const auto host,
                    rpc::Host::Start(options.host, {service->grpc()}, metrics, options.coordinator));
   v1::Node offer;

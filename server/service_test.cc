@@ -1,6 +1,7 @@
 #include "server/service.h"
 
 #include "ops/cpu/backend.h"
+#include "rpc/access.h"
 #include "rpc/host.h"
 #include "sync/parameter_client.h"
 #include "train/testing.h"
@@ -47,7 +48,10 @@ class Cluster {
   struct Process {
     telemetry::Metrics metrics{"server"};
     std::unique_ptr<Service> service = Service::Create(2, metrics);
-    std::unique_ptr<rpc::Host> host = Must(rpc::Host::Start({}, {service->grpc()}, metrics));
+    std::unique_ptr<rpc::Host> host = [this] {
+      rpc::UseToken("test");
+      return Must(rpc::Host::Start({}, {service->grpc()}, metrics));
+    }();
   };
 
   v1::Task task_;

@@ -111,3 +111,31 @@ unit(
         "@deps//:ucc",
     ],
 )
+
+unit(
+    name = "network",
+    deps = [
+        ":tls_group",
+        ":ucc",
+        "//proto:cluster",
+    ],
+)
+
+unit(
+    name = "tls_group",
+    deps = [
+        ":meeting",
+        ":tls_link",
+        "//base:sha256",
+        "//ops:collectives",
+    ],
+)
+
+unit(
+    name = "tls_link",
+    deps = [
+        "//base:file",
+        "//rpc:address",
+        "@deps//:ssl",
+    ],
+)

@@ -33,7 +33,8 @@ class Allreduce : public Exchange {
     // Last, since after a failure the caller keeps its old count of steps.
     RETURN_IF_ERROR(TakeStateFrom(static_cast<int>(furthest - all.begin())));
     const std::scoped_lock lock(mutex_);
-    sum_.emplace(devices_ ? *devices_ : *group_, replica, order_ == SumOrder::kAny);
+    sum_.emplace(devices_ ? *devices_ : *group_, replica,
+                 order_ == SumOrder::kAny && !group_->encrypted());
     steps = static_cast<int64_t>(*furthest);
     return Standing{steps, steps};
   }
@@ -215,6 +216,8 @@ class Allreduce : public Exchange {
 
   // Either every worker gets such a group, or none does.
   absl::Status ConnectDevices() {
+    // NCCL has no encryption.
+    if (group_->encrypted()) return absl::OkStatus();
     ops::Backend& backend = *replica_.backend;
     ASSIGN_OR_RETURN(std::vector<double> identities,
                      Gather({{static_cast<double>(backend.identity())}}, group_->size()));

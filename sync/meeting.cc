@@ -60,4 +60,13 @@ std::unique_ptr<Meeting> NewMeeting(Invitation invitation) {
   return std::make_unique<WorkerMeeting>(std::move(invitation));
 }
 
+absl::Status PeerWait::Check() {
+  if (me_.stop.stop_requested()) return absl::AbortedError("the wait for peers was called off");
+  const Instant now = Now();
+  if (now - since_ > ops::kLongestWait) return absl::AbortedError("waited 6 hours for a peer");
+  if (now - last_reached_ < me_.patience) return absl::OkStatus();
+  last_reached_ = now;
+  return meeting_.CheckReachable();
+}
+
 }  // namespace lockstep::sync

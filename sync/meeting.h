@@ -33,4 +33,23 @@ struct Invitation {
 
 std::unique_ptr<Meeting> NewMeeting(Invitation invitation);
 
+// Bounds a wait for peers, which a transport would keep up for ever if one of them were dead.
+class PeerWait {
+ public:
+  // Both must outlive it.
+  PeerWait(Meeting& meeting, const Invitation& me) : meeting_(meeting), me_(me) {}
+
+  void Begin() { last_reached_ = since_ = Now(); }
+  // Longer than a first connection should take.
+  bool IsOverdue() const { return Now() - since_ > me_.patience; }
+  // ABORTED once it is no longer worth waiting.
+  absl::Status Check();
+
+ private:
+  Meeting& meeting_;
+  const Invitation& me_;
+  Instant since_;
+  Instant last_reached_;
+};
+
 }  // namespace lockstep::sync

@@ -129,27 +129,17 @@ class UccGroup : public ops::Collectives {
     return absl::DataLossError(transport() + " garbles messages; check the UCX_ variables");
   }
 
-  void BeginWaiting() { last_reached_ = waiting_since_ = Now(); }
-
-  // UCC itself would wait for a dead peer for ever.
   absl::Status CheckWorthWaiting() {
-    if (me_.stop.stop_requested()) return absl::AbortedError("the wait for peers was called off");
-    const Instant now = Now();
-    if (!connected_ && now - waiting_since_ > me_.patience) {
-      return absl::AbortedError(
-          absl::StrCat("the workers met by gRPC, but not by ", transport(), kAdvice));
-    }
-    if (now - waiting_since_ > ops::kLongestWait)
-      return absl::AbortedError("waited 6 hours for a peer");
-    if (now - last_reached_ < me_.patience) return absl::OkStatus();
-    last_reached_ = now;
-    return meeting_->CheckReachable();
+    RETURN_IF_ERROR(wait_.Check());
+    if (connected_ || !wait_.IsOverdue()) return absl::OkStatus();
+    return absl::AbortedError(
+        absl::StrCat("the workers met by gRPC, but not by ", transport(), kAdvice));
   }
 
   absl::Status Start(ucc_coll_args_t arguments) {
     arguments.mask = UCC_COLL_ARGS_FIELD_FLAGS;
     arguments.flags |= UCC_COLL_ARGS_FLAG_COUNT_64BIT | UCC_COLL_ARGS_FLAG_DISPLACEMENTS_64BIT;
-    BeginWaiting();
+    wait_.Begin();
     RETURN_IF_ERROR(Check(ucc_.init_collective(&arguments, &request_, team_)));
     return Check(ucc_.post_collective(request_));
   }
@@ -200,7 +190,7 @@ class UccGroup : public ops::Collectives {
     for (size_t i = 0; notes.ok() && i < notes->size(); ++i) {
       (*notes)[i].copy(static_cast<char*>(all) + i * bytes, bytes);
     }
-    group.BeginWaiting();
+    group.wait_.Begin();
     return UCC_OK;
   }
 
@@ -217,7 +207,7 @@ class UccGroup : public ops::Collectives {
                 static_cast<uint32_t>(rank())},
         .ep_map = {.type = UCC_EP_MAP_FULL},
         .id = 1};
-    BeginWaiting();
+    wait_.Begin();
     RETURN_IF_ERROR(Check(ucc_.start_team(&context_, 1, &parameters, &team_)));
     while (true) {
       const ucc_status_t status = ucc_.test_team(team_);
@@ -243,8 +233,7 @@ class UccGroup : public ops::Collectives {
   ucc_coll_req_h request_ = nullptr;
   Layout sent_;
   Layout received_;
-  Instant waiting_since_;
-  Instant last_reached_;
+  PeerWait wait_{*meeting_, me_};
 };
 
 }  // namespace
@@ -256,6 +245,8 @@ void ConfigureUcc(const std::string& interface, const std::string& ports) {
            {"UCX_NET_DEVICES", interface},
            {"NCCL_SOCKET_IFNAME", interface.empty() ? "" : "=" + interface},
            {"UCX_TCP_PORT_RANGE", ports},
+           // Hosts of virtual machines and containers often have their address on a bridge.
+           {"UCX_TCP_BRIDGE_ENABLE", "y"},
            // The default segments make a large message several times slower.
            {"UCX_TCP_TX_SEG_SIZE", "256k"},
            {"UCX_TCP_RX_SEG_SIZE", "256k"},

@@ -44,7 +44,9 @@ unit(
         "//ops/reference:backend",
     ],
     deps = [
+        ":needs",
         ":setup",
+        "//base:process",
         "//data:loader",
         "//model:plan",
     ],
@@ -151,6 +153,7 @@ unit_test(
         "//ops/cpu:backend",
         "//ops/cuda:testing",
         "//sync:allreduce",
+        "//sync:tls_group",
         "//sync:ucc",
     ],
 )
@@ -217,6 +220,7 @@ unit_test(
 unit(
     name = "needs",
     deps = [
+        "//data:loader",
         "//model",
         "//model:plan",
         "//ops/reference:backend",
@@ -228,5 +232,13 @@ unit(
     deps = [
         "//base:clock",
         "//base:status",
+    ],
+)
+
+unit(
+    name = "describe_data",
+    deps = [
+        ":setup",
+        "//job:yaml_writer",
     ],
 )

@@ -1,11 +1,13 @@
 #include "sync/allreduce.h"
 
 #include <condition_variable>
+#include <csignal>
 #include <mutex>
 #include <ranges>
 
 #include "ops/cpu/backend.h"
 #include "ops/cuda/testing.h"
+#include "sync/tls_group.h"
 #include "sync/ucc.h"
 #include "train/testing.h"
 
@@ -89,6 +91,18 @@ TestCrew::Connect ByUcc(sync::SumOrder order = sync::SumOrder::kFixed, int opera
   };
 }
 
+TestCrew::Connect ByTls(sync::SumOrder order) {
+  std::signal(SIGPIPE, SIG_IGN);
+  return [order, room = std::make_shared<Room>()](
+             int rank, int workers,
+             const std::stop_token& stop) -> absl::StatusOr<std::unique_ptr<sync::Exchange>> {
+    const sync::Invitation me = {"", "", rank, workers, std::chrono::seconds(60), stop};
+    ASSIGN_OR_RETURN(auto group, sync::NewTlsGroup(std::make_unique<RoomMeeting>(room, me), me,
+                                                   "127.0.0.1", ""));
+    return sync::NewAllreduce(std::move(group), order, stop);
+  };
+}
+
 // Several buckets.
 std::vector<std::string> WideJob(std::vector<std::string> more = {}) {
   more.insert(more.begin(), {"model.layers.8.linear=700", "model.layers.10=linear: 60",
@@ -121,6 +135,19 @@ TEST(Allreduce, GivesEveryWorkerALoneWorkersBits) {
       ExpectSameResult(worker, alone);
       EXPECT_EQ(worker.progress.transport(), "ucc (shared memory)");
     }
+  }
+}
+
+TEST(Allreduce, GivesTheSameBitsOverTls) {
+  const std::vector<std::string> job = WideJob({"shard_size=2"});
+  const Transcript alone = TrainWith(*ops::cpu::NewBackend(1), job);
+  // TLS has no sum of its own, so it keeps to the order even where it need not.
+  for (const auto& [workers, order] : {std::pair{2, sync::SumOrder::kFixed},
+                                       {3, sync::SumOrder::kAny},
+                                       {11, sync::SumOrder::kFixed}}) {
+    SCOPED_TRACE(workers);
+    for (const Transcript& worker : CrewOf(workers, job).Run(ByTls(order)))
+      ExpectSameResult(worker, alone);
   }
 }
 

@@ -16,9 +16,9 @@
 namespace lockstep::train {
 namespace {
 
-// A later version must read every earlier one. Format 2 added fields to the manifest, and 3
-// more of them and any ONNX model.
-constexpr int kFormatVersion = 3;
+// A later version must read every earlier one. Format 2 added fields to the manifest, 3
+// more of them and any ONNX model, and 4 a fingerprint of all of the data.
+constexpr int kFormatVersion = 4;
 constexpr char kVersionKey[] = "lockstep.checkpoint";
 constexpr char kManifestKey[] = "lockstep.manifest";
 constexpr char kChecksumKey[] = "lockstep.sha256";
@@ -184,6 +184,31 @@ absl::StatusOr<model::Weights> ImportWeights(const v1::JobSpec& spec, const mode
   return At(where, model::Weights::Import(model, stored));
 }
 
+std::string StoredFingerprint(const v1::Manifest& manifest) {
+  const auto data = manifest.traits().find("data");
+  return data == manifest.traits().end() ? "" : data->second;
+}
+
+absl::Status CheckSameData(const v1::Manifest& manifest, const v1::JobSpec& spec,
+                           const data::Fingerprint& data) {
+  const std::string was = StoredFingerprint(manifest);
+  if (was.empty() || data.Matches(was)) return absl::OkStatus();
+  const bool is_sampled = data::Fingerprint::IsSampled(was);
+  const std::vector then(manifest.inputs().classes().begin(), manifest.inputs().classes().end());
+  const auto classes = [&](const std::vector<std::string>& names) {
+    const bool says = manifest.has_inputs() && then != data.class_names && !names.empty();
+    return says ? Printable(", in the classes " + FirstFew(names)) : "";
+  };
+  return BadInput(
+      data::SourceField(spec.data()), ": has ", is_sampled ? data.sampled : data.text,
+      classes(data.class_names), ", but the checkpoint was trained on ", Printable(was),
+      classes(then),
+      is_sampled && spec.data().has_path()
+          ? "; its release may have read other splits, labels or formats from the same files"
+          : "",
+      "; to take only its weights, give it as model.weights");
+}
+
 absl::StatusOr<v1::Provenance> ProvenanceAfter(const v1::Manifest& manifest,
                                                const v1::JobSpec& spec, const Traits& traits) {
   const int64_t steps = manifest.progress().steps();
@@ -193,11 +218,7 @@ absl::StatusOr<v1::Provenance> ProvenanceAfter(const v1::Manifest& manifest,
   std::string lost = job::WhyNotReproducible(spec);
   for (const auto& [name, was] : manifest.traits()) {
     const auto is = traits.find(name);
-    if (is == traits.end() || is->second == was) continue;
-    if (name == "data") {
-      return BadInput(data::SourceField(spec.data()), ": has ", is->second,
-                      ", but the checkpoint was trained on ", Printable(was));
-    }
+    if (name == "data" || is == traits.end() || is->second == was) continue;
     lost = absl::StrCat("the ", name, " changed at step ", steps, ", from ", Printable(was));
   }
   if (provenance.guarantee_lost().empty()) provenance.set_guarantee_lost(lost);

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "data/fingerprint.h"
 #include "lockstep/v1/checkpoint.pb.h"
 #include "model/weights.h"
 
@@ -46,8 +47,15 @@ absl::StatusOr<std::string> WeightsFileIn(std::string_view checkpoint);
 absl::StatusOr<model::Weights> ImportWeights(const v1::JobSpec& spec, const model::Model& model,
                                              std::string_view file, std::string& note);
 
+// Of the data that it was trained on, or "".
+std::string StoredFingerprint(const v1::Manifest& manifest);
+
+// Fails, naming the difference, unless the checkpoint was trained on this data.
+absl::Status CheckSameData(const v1::Manifest& manifest, const v1::JobSpec& spec,
+                           const data::Fingerprint& data);
+
 // What a run of `spec` owes to the checkpoint that it continues. Fails, naming the field, if it
-// cannot continue it. Traits that are not known here may be left out.
+// cannot continue it. Traits that are not known here may be left out. The data is not compared.
 absl::StatusOr<v1::Provenance> ProvenanceAfter(const v1::Manifest& manifest,
                                                const v1::JobSpec& spec, const Traits& traits);
 

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <bit>
 
+#include "base/process.h"
 #include "base/text.h"
 #include "job/recipe.h"
 #include "model/passes.h"
+#include "train/needs.h"
 
 namespace lockstep::train {
 
@@ -63,7 +65,15 @@ absl::StatusOr<Lanes> Lanes::Create(const Setup& setup, ops::Backend& backend,
     const int64_t sums = std::min<int64_t>(hand, count + std::bit_width<uint64_t>(hand));
     return count * lanes.lane_bytes_ + state_bytes + moment_bytes + sums * sum_bytes;
   };
-  const int64_t available = backend.available_bytes();
+  const int64_t loaders = LoaderBytes(setup.spec, packet);
+  const int64_t on_host = backend.reads_host_memory() ? backend.available_bytes() : TotalMemory();
+  if (const int threads = setup.spec.data().threads(); threads > 1 && loaders > on_host / 2) {
+    return BadInput("data.threads: ", threads, " would take ", FormatBytes(loaders),
+                    " for their shards, which is over half of the ", FormatBytes(on_host),
+                    " of memory here");
+  }
+  const int64_t available = backend.available_bytes() -
+                            (backend.reads_host_memory() ? std::min(loaders, on_host / 2) : 0);
   const int64_t useful = std::max(hand, CeilDiv(table.EvalBatch(0).size(), table.shard_size()));
   lanes.count_ = std::min<int64_t>(backend.parallel_branches(), useful);
   while (lanes.count_ > 1 && needed(lanes.count_) > available / 4 * 3) --lanes.count_;

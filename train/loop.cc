@@ -57,8 +57,10 @@ absl::StatusOr<std::unique_ptr<Training>> Training::Create(const Setup& setup,
   std::unique_ptr<Training> training(
       new Training(setup, observer, std::move(lanes), std::move(optimizer)));
   ASSIGN_OR_RETURN(training->books_, Bookkeeper::Create(setup, training->lanes_, observer));
-  ASSIGN_OR_RETURN(const std::string data, data::Fingerprint(setup.splits));
-  training->traits_ = {{"data", data}, {"device", backend.fingerprint()}, {"build", build}};
+  ASSIGN_OR_RETURN(training->data_,
+                   At(data::SourceField(setup.spec.data()), data::Fingerprint::Of(setup.splits)));
+  training->traits_ = {
+      {"data", training->data_.text}, {"device", backend.fingerprint()}, {"build", build}};
 
   const bool fresh = origin.kind == Origin::Kind::kSeed || origin.kind == Origin::Kind::kWeights;
   RETURN_IF_ERROR(fresh ? training->Start(origin) : training->Restore(origin));
@@ -76,6 +78,7 @@ absl::Status Training::Start(const Origin& origin) {
     start_weights_sha256_ = Sha256().Add(origin.file).Finish();
   }
   provenance_.set_guarantee_lost(job::WhyNotReproducible(setup_.spec));
+  provenance_.set_defaults_version(1);
   batches_tracked_ = weights.batches_tracked;
   PutFigures({}, weights.state);
   return lanes_.state().Write(lanes_.backend(), 0, weights.state);
@@ -99,8 +102,9 @@ absl::Status Training::Restore(const Origin& origin) {
   // First, since it explains a mismatch better than the tensors would.
   ASSIGN_OR_RETURN(const v1::Manifest manifest, At("the checkpoint", PeekManifest(origin.file)));
   ASSIGN_OR_RETURN(provenance_, ProvenanceAfter(manifest, setup_.spec, traits_));
+  RETURN_IF_ERROR(CheckSameData(manifest, setup_.spec, data_));
   steps_ = manifest.progress().steps();
-  RETURN_IF_ERROR(setup_.CheckReaches(steps_));
+  RETURN_IF_ERROR(CheckReaches(setup_.spec, setup_.timetable, steps_));
   ASSIGN_OR_RETURN(Checkpoint checkpoint,
                    At("the checkpoint", Checkpoint::Decode(setup_.model, origin.file)));
   if (origin.kind == Origin::Kind::kSubmittedCheckpoint) provenance_.set_resumed_from_step(steps_);

@@ -59,6 +59,7 @@ class Training {
                                                           const std::string& build = "");
 
   const Traits& traits() const { return traits_; }
+  const data::Fingerprint& data() const { return data_; }
   const v1::Provenance& provenance() const { return provenance_; }
 
   // Until the job is done, or saved if that is all that is asked. After ABORTED, which a stop or a
@@ -118,6 +119,7 @@ class Training {
   StepMeter meter_;
   std::unique_ptr<Bookkeeper> books_;
 
+  data::Fingerprint data_;
   Traits traits_;
   v1::Provenance provenance_;
   std::string start_weights_sha256_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "data/loader.h"
 #include "job/recipe.h"
 #include "model/passes.h"
 #include "model/plan.h"
@@ -24,8 +25,19 @@ absl::StatusOr<int64_t> WorkerBytes(const v1::JobSpec& spec, const model::Model&
   if (!spec.device().starts_with("cuda")) model::RecomputeForBackward(graph);
   ASSIGN_OR_RETURN(const model::Plan plan,
                    model::Plan::Compile(graph, *ops::reference::NewBackend()));
-  return plan.arena_bytes() + model.Packet(model::Mode::kTrain, samples).bytes() +
+  const ops::PacketLayout packet = model.Packet(model::Mode::kTrain, samples);
+  return plan.arena_bytes() + packet.bytes() + LoaderBytes(spec, packet) +
          StateBytes(spec, model, std::min<int64_t>(2, job::ShardsInBatch(spec)));
+}
+
+int64_t LoaderBytes(const v1::JobSpec& spec, const ops::PacketLayout& packet) {
+  // Training's loader waits while evaluation has another.
+  return 2 * data::Loader::BytesFor(packet, {packet.samples, spec.data().threads()});
+}
+
+FileSizes FileSizesOf(const v1::JobSpec& spec, const model::Model& model) {
+  const int64_t weights = 4 * model.state_floats();
+  return {weights, weights + 4 * model.segments().parameters * job::UpdateRuleOf(spec).moments()};
 }
 
 int64_t ServerBytes(const v1::JobSpec& spec, const model::Model& model) {

@@ -10,4 +10,15 @@ namespace lockstep::train {
 absl::StatusOr<int64_t> WorkerBytes(const v1::JobSpec& spec, const model::Model& model);
 int64_t ServerBytes(const v1::JobSpec& spec, const model::Model& model);
 
+// The part of a worker's that data.threads take, on the host.
+int64_t LoaderBytes(const v1::JobSpec& spec, const ops::PacketLayout& packet);
+
+// In bytes, without their headers.
+struct FileSizes {
+  int64_t weights = 0;
+  int64_t checkpoint = 0;
+};
+
+FileSizes FileSizesOf(const v1::JobSpec& spec, const model::Model& model);
+
 }  // namespace lockstep::train

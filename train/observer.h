@@ -34,4 +34,10 @@ class Observer {
   }
 };
 
+class SilentObserver : public Observer {
+  void OnProgress(const v1::Progress& /*progress*/) override {}
+  void OnEvent(const v1::JobEvent& /*event*/) override {}
+  void OnCheckpoint(Checkpoint /*checkpoint*/) override {}
+};
+
 }  // namespace lockstep::train

@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "job/complete.h"
+#include "model/zoo/zoo.h"
 
 namespace lockstep::train {
 namespace {
@@ -37,7 +38,7 @@ absl::StatusOr<Pipeline> Connect(const v1::JobSpec& spec, const data::ImageShape
 absl::StatusOr<Setup> Setup::Create(v1::JobSpec spec, data::Splits splits,
                                     std::shared_ptr<const model::Imported> imported) {
   if (splits.photographs) {
-    data::FillTransforms({}, 3, *spec.mutable_data());
+    data::FillTransforms(UsualPreprocessing(spec), 3, *spec.mutable_data());
     RETURN_IF_ERROR(job::Complete(spec));
   }
   const int64_t classes =
@@ -63,7 +64,6 @@ v1::Inputs Setup::DescribeInputs() const {
   v1::Inputs inputs;
   inputs.set_format_version(1);
   inputs.mutable_classes()->Assign(splits.class_names.begin(), splits.class_names.end());
-  for (std::string& name : *inputs.mutable_classes()) name = Printable(name);
   const data::ImageShape shape = splits.train->shape();
   inputs.set_channels(static_cast<int32_t>(shape.channels));
   inputs.set_height(static_cast<int32_t>(shape.height));
@@ -79,7 +79,15 @@ std::string Setup::ClassName(int64_t index) const {
   return fits ? splits.class_names[index] : absl::StrCat(index);
 }
 
-absl::Status Setup::CheckReaches(int64_t steps) const {
+data::Preprocessing UsualPreprocessing(const v1::JobSpec& spec) {
+  if (!spec.model().has_arch()) return {};
+  const model::zoo::Entry& entry = model::zoo::Find(spec.model().arch());
+  if (!entry.wants_unit_range) return {};
+  return {
+      .size = static_cast<int>(entry.side), .mean = {0.5, 0.5, 0.5}, .deviation = {0.5, 0.5, 0.5}};
+}
+
+absl::Status CheckReaches(const v1::JobSpec& spec, const job::Timetable& timetable, int64_t steps) {
   if (steps <= timetable.steps()) return absl::OkStatus();
   const bool cut_short = timetable.steps() < spec.epochs() * timetable.steps_per_epoch();
   return BadInput(cut_short ? "max_steps" : "epochs", ": ends the job after ",

@@ -16,8 +16,6 @@ struct Setup {
   static absl::StatusOr<Setup> Create(v1::JobSpec spec, data::Splits splits,
                                       std::shared_ptr<const model::Imported> imported = nullptr);
 
-  // Fails if the job ends before a checkpoint with this many steps.
-  absl::Status CheckReaches(int64_t steps) const;
   v1::Inputs DescribeInputs() const;
   // Or its number.
   std::string ClassName(int64_t index) const;
@@ -29,6 +27,12 @@ struct Setup {
   model::Model model;
   job::Timetable timetable;
 };
+
+// What the job's architecture wants of photographs.
+data::Preprocessing UsualPreprocessing(const v1::JobSpec& spec);
+
+// Fails if the job ends before a checkpoint with this many steps.
+absl::Status CheckReaches(const v1::JobSpec& spec, const job::Timetable& timetable, int64_t steps);
 
 // The checks of Setup::Create that need no file. Returns the model if the data's shape is known,
 // and any ONNX model is given.

@@ -7,6 +7,7 @@
 #include <absl/strings/str_split.h>
 #include <nlohmann/json.hpp>
 
+#include "base/clock.h"
 #include "base/version.h"
 #include "history/query.h"
 #include "job/events.h"
@@ -110,9 +111,18 @@ Answer Curves(Runs& runs, const std::string& id, const HttpRequest& request) {
 }
 
 Answer Events(Runs& runs, const std::string& id, int64_t after) {
-  ASSIGN_OR_RETURN(const std::vector<v1::JobEvent> events, runs.Events(id, after));
+  absl::StatusOr<std::vector<v1::JobEvent>> events = runs.Events(id, after);
+  // The rest of the job's page is for every viewer, so the log says why it is not.
+  if (absl::IsPermissionDenied(events.status())) {
+    v1::JobEvent refusal;
+    refusal.set_sequence(1);
+    refusal.set_time(UnixSeconds());
+    refusal.set_note(events.status().message());
+    events = std::vector(after == 0 ? 1 : 0, refusal);
+  }
+  RETURN_IF_ERROR(events.status());
   Json lines = Json::array();
-  for (const v1::JobEvent& event : events) {
+  for (const v1::JobEvent& event : *events) {
     lines.push_back({{"sequence", event.sequence()},
                      {"time", event.time()},
                      {"worker", event.worker()},
@@ -134,6 +144,10 @@ Answer Download(Runs& runs, const v1::Job& job, const std::string& name) {
     };
   } else if (const auto file = std::ranges::find(files, name, &history::RunFile::name);
              file != files.end()) {
+    // Once a stream has begun, it can no longer say why it fails.
+    const auto stop = [](std::string_view /*first*/) { return absl::CancelledError(); };
+    if (absl::Status tried = runs.Read(job, *file, stop); !tried.ok() && !absl::IsCancelled(tried))
+      return tried;
     response.stream = [&runs, job, file = *file](const auto& sink) {
       return runs.Read(job, file, sink);
     };

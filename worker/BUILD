@@ -69,7 +69,7 @@ unit(
     name = "probe",
     deps = [
         ":frames",
-        "//sync:ucc",
+        "//sync:network",
     ],
 )
 
@@ -133,8 +133,10 @@ unit(
         "//job:retention",
         "//model/onnx:import",
         "//sync:allreduce",
+        "//sync:network",
         "//sync:parameter_client",
-        "//sync:ucc",
+        "//train:describe_data",
+        "//train:needs",
         "//train:post_mortem",
     ],
 )

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/log.h"
 #include "base/text.h"
 #include "job/retention.h"
 #include "worker/frames.h"
@@ -65,8 +66,9 @@ bool Courier::Rest(Duration pause) const {
 }
 
 absl::Status Courier::Persist(const std::function<absl::Status()>& attempt) const {
-  while (true) {
+  for (RetryWarning warning;;) {
     absl::Status status = attempt();
+    if (absl::IsUnavailable(status)) warning.Note("job " + task_.job(), status);
     const bool may_pass = absl::IsUnavailable(status) || absl::IsCancelled(status);
     if (!may_pass || !Rest(kShortPause)) return status;
   }
@@ -166,8 +168,24 @@ void Courier::SendAhead(v1::TaskReport& report, const std::string& note) {
 }
 
 void Courier::Send(const v1::TaskReport& report) const {
-  // A coordinator that cannot store the report now may be able to later.
-  while (!closing_ && !coordinator_.Report(report).ok()) Rest(kShortPause);
+  const auto send = [&](const v1::TaskReport& part) {
+    // A coordinator that cannot store the report now may be able to later.
+    return Persist([&] {
+      const absl::Status status = coordinator_.Report(part);
+      return absl::IsInternal(status) ? absl::UnavailableError(status.message()) : status;
+    });
+  };
+  for (const v1::TaskReport& part : Split(report)) {
+    const absl::Status status = send(part);
+    if (status.ok() || closing_) continue;
+    Warn("job ", task_.job(), ": the coordinator refuses a report: ", status.message());
+    // The job must still learn of its checkpoints and its end.
+    v1::TaskReport essence = part;
+    essence.clear_events();
+    essence.clear_curve();
+    essence.clear_details();
+    send(essence).IgnoreError();
+  }
 }
 
 void Courier::Work(const std::stop_token& stop) {

@@ -1,9 +1,13 @@
 #include "worker/outbox.h"
 
+#include <algorithm>
+#include <utility>
+
 namespace lockstep::worker {
 namespace {
 
 // These keep a report well within gRPC's limit on a message.
+constexpr size_t kEventBytesInReport = 1 << 20;
 constexpr int kEventsInReport = 2000;
 constexpr int kStepsInReport = 20'000;
 
@@ -37,6 +41,38 @@ v1::TaskReport& Enqueue(const v1::TaskReport& report, std::deque<v1::TaskReport>
     last.mutable_details()->clear_confusion();
   last.MergeFrom(report);
   return last;
+}
+
+std::vector<v1::TaskReport> Split(v1::TaskReport report) {
+  const v1::Curve curve = std::exchange(*report.mutable_curve(), {});
+  auto events = std::exchange(*report.mutable_events(), {});
+  v1::TaskReport blank;
+  blank.set_job(report.job());
+  blank.set_ticket(report.ticket());
+  blank.set_generation(report.generation());
+  blank.set_rank(report.rank());
+  std::vector<v1::TaskReport> parts;
+  int step = 0;
+  auto event = events.begin();
+  do {
+    v1::TaskReport& part = parts.emplace_back(blank);
+    const int end = std::min(step + kStepsInReport, curve.steps_size());
+    const auto copy = [&](const auto& from, auto* to) {
+      to->Add(from.begin() + step, from.begin() + end);
+    };
+    copy(curve.steps(), part.mutable_curve()->mutable_steps());
+    copy(curve.times(), part.mutable_curve()->mutable_times());
+    copy(curve.loss(), part.mutable_curve()->mutable_loss());
+    copy(curve.top1(), part.mutable_curve()->mutable_top1());
+    copy(curve.learning_rate(), part.mutable_curve()->mutable_learning_rate());
+    step = end;
+    for (size_t bytes = 0; event != events.end() && bytes < kEventBytesInReport; ++event) {
+      bytes += event->ByteSizeLong();
+      *part.add_events() = std::move(*event);
+    }
+  } while (step < curve.steps_size() || event != events.end());
+  parts.back().MergeFrom(report);
+  return parts;
 }
 
 }  // namespace lockstep::worker

@@ -5,8 +5,8 @@
 
 #include "base/process.h"
 #include "base/text.h"
+#include "sync/network.h"
 #include "sync/staging.h"
-#include "sync/ucc.h"
 #include "worker/frames.h"
 
 namespace lockstep::worker {
@@ -34,9 +34,9 @@ absl::StatusOr<double> TimeSwaps(ops::Collectives& pair, int64_t floats, int tim
 }
 
 absl::StatusOr<v1::ProbeResponse> Measure(const v1::ProbeOrders& orders) {
-  sync::ConfigureUcc(orders.network().interface(), orders.network().ports());
+  sync::Network network(orders.network(), orders.requires_tls());
   const sync::Invitation me = {orders.meeting_address(), orders.meeting(), orders.rank(), 2, 5s};
-  ASSIGN_OR_RETURN(const auto pair, sync::NewUccGroup(sync::NewMeeting(me), me));
+  ASSIGN_OR_RETURN(const auto pair, network.Join(me));
   v1::ProbeResponse response;
   response.set_transport(pair->transport());
   ASSIGN_OR_RETURN(double seconds, TimeSwaps(*pair, 1, 20));

@@ -55,6 +55,10 @@ v1::TrainerOrders StandingOrders(const Options& options, const rpc::Host& host) 
   v1::NetworkChoice& network = *orders.mutable_network();
   network.set_interface(options.interface.empty() ? host.interface() : options.interface);
   network.set_ports(options.ports);
+  const std::string advertised = rpc::Address::Parse(host.address()).value_or(rpc::Address()).host;
+  network.set_host(network.interface() == host.interface()
+                       ? advertised
+                       : rpc::HostOfInterface(network.interface()).value_or(advertised));
   return orders;
 }
 
@@ -111,6 +115,7 @@ absl::Status Run(const Options& options) {
   mallopt(M_ARENA_MAX, 2);
   RETURN_IF_ERROR(CheckPorts(options.ports));
   RETURN_IF_ERROR(At("--interface", CheckInterface(options)));
+  RETURN_IF_ERROR(rpc::ShareLocalToken(options.coordinator));
   ASSIGN_OR_RETURN(const std::vector<v1::Node> slots, Slots(options));
   telemetry::Metrics metrics("worker");
   std::deque<JobMetrics> job_metrics;

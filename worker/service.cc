@@ -67,6 +67,7 @@ class GrpcService : public Service, public v1::WorkerService::Service {
     orders.set_meeting_address(first->node().address());
     orders.set_rank(first->node().address() == address_ ? 0 : 1);
     *orders.mutable_network() = network_;
+    orders.set_requires_tls(list.requires_tls());
     return orders;
   }
 

@@ -13,8 +13,10 @@
 #include "job/retention.h"
 #include "model/onnx/import.h"
 #include "sync/allreduce.h"
+#include "sync/network.h"
 #include "sync/parameter_client.h"
-#include "sync/ucc.h"
+#include "train/describe_data.h"
+#include "train/needs.h"
 #include "train/post_mortem.h"
 #include "worker/build_id.h"
 #include "worker/device.h"
@@ -42,12 +44,13 @@ absl::StatusOr<train::Setup> Prepare(const v1::TrainerOrders& orders, std::strin
   ASSIGN_OR_RETURN(data::Splits splits,
                    data::Open(upload.empty() ? spec.data() : data::InParcel(spec.data(), roots[0]),
                               {roots, download}));
-  for (const std::string& note : splits.notes) reporter.Note(note);
   if (!spec.model().has_onnx()) return train::Setup::Create(spec, std::move(splits));
   // A client may have sent the file as it is.
   if (model::onnx::IsOnnx(origin)) {
     ASSIGN_OR_RETURN(model::onnx::Converted converted,
                      At("model.onnx", model::onnx::Convert(origin, std::nullopt)));
+    RETURN_IF_ERROR(
+        At("model.onnx", converted.CheckTrainable(spec.model().allow_folded_batch_norm())));
     for (const std::string& warning : converted.warnings) reporter.Note(warning);
     origin = std::move(converted.weights);
   }
@@ -60,8 +63,8 @@ bool TakesOver(const v1::TrainerOrders& orders) { return orders.task().generatio
 
 class Trainer {
  public:
-  Trainer(const v1::TrainerOrders& orders, Reporter& reporter)
-      : orders_(orders), folder_(orders.folder()), reporter_(reporter) {}
+  Trainer(const v1::TrainerOrders& orders, sync::Network& network, Reporter& reporter)
+      : orders_(orders), folder_(orders.folder()), network_(network), reporter_(reporter) {}
 
   absl::Status GetReady() {
     std::string note;
@@ -73,6 +76,10 @@ class Trainer {
     ASSIGN_OR_RETURN(train::Setup setup, Prepare(orders_, file, reporter_));
     setup_ = std::make_unique<train::Setup>(std::move(setup));
     reporter_.SetModel(setup_->model);
+    if (!TakesOver(orders_)) {
+      RETURN_IF_ERROR(CheckRoom());
+      for (const std::string& line : train::DescribeData(*setup_)) reporter_.Note(line);
+    }
     ASSIGN_OR_RETURN(
         training_, train::Training::Create(*setup_, *backend_, reporter_, {kind, file}, BuildId()));
     if (TakesOver(orders_)) return CheckSameTraitsAs(file);
@@ -86,7 +93,8 @@ class Trainer {
       const v1::Task& task = turn->task;
       exchange_.reset();
       reporter_.Enter(task);
-      if (task.workers() > 1 && task.server_addresses().empty() && ++groups_ > kMaxGroups) {
+      if (task.workers() > 1 && task.server_addresses().empty() &&
+          network_.ucc_groups() == kMaxGroups) {
         return Retire();
       }
       const bool was_sound = training_->diverged_at() == 0;
@@ -99,7 +107,7 @@ class Trainer {
         status = train::PostMortem(status, *setup_, *training_, reporter_);
       }
       // What earlier groups left behind may be the cause, so another process should try.
-      if (absl::IsUnavailable(status) && groups_ > 1) return status;
+      if (absl::IsUnavailable(status) && network_.ucc_groups() > 1) return status;
       if (!status.ok() && status == training_->CheckEvaluationsKnown()) return StepDown(status);
       if (status.ok()) {
         if (task.rank() != 0) continue;
@@ -126,6 +134,15 @@ class Trainer {
       return kind;
     }
     return kSeed;
+  }
+
+  // Any worker may be the one to write the weights.
+  absl::Status CheckRoom() const {
+    const int64_t needed = train::FileSizesOf(setup_->spec, setup_->model).weights;
+    if (needed <= FreeBytes(folder_)) return absl::OkStatus();
+    return absl::ResourceExhaustedError(absl::StrCat(
+        "the weights need ", FormatBytes(needed), ", but ", folder_.parent_path().string(), " has ",
+        FormatBytes(FreeBytes(folder_)), " free; set the worker's TMPDIR to a larger disk"));
   }
 
   // The coordinator judges only candidates.
@@ -162,7 +179,9 @@ class Trainer {
                                    task.workers(),
                                    patience,
                                    stop};
-      ASSIGN_OR_RETURN(auto group, sync::NewUccGroup(sync::NewMeeting(me), me));
+      ASSIGN_OR_RETURN(auto group, network_.Join(me));
+      if (group->encrypted() && !std::exchange(said_encrypted_, true))
+        reporter_.Note("gradients cross the network over TLS");
       exchange_ = sync::NewAllreduce(
           std::move(group),
           task.spec().reproducible() ? sync::SumOrder::kFixed : sync::SumOrder::kAny, stop);
@@ -205,13 +224,14 @@ class Trainer {
 
   const v1::TrainerOrders& orders_;
   const Path folder_;
+  sync::Network& network_;
   Reporter& reporter_;
   std::unique_ptr<ops::Backend> backend_;
   std::unique_ptr<train::Setup> setup_;
   std::unique_ptr<train::Training> training_;
   // It lasts until the next generation, since peers may still need it.
   std::unique_ptr<sync::Exchange> exchange_;
-  int groups_ = 0;
+  bool said_encrypted_ = false;
 };
 
 }  // namespace
@@ -227,7 +247,7 @@ absl::Status RunTrainer() {
   if (!ReadFrame(channel, received, orders)) {
     return BadInput("this is started by a worker, not by hand");
   }
-  sync::ConfigureUcc(orders.network().interface(), orders.network().ports());
+  sync::Network network(orders.network(), orders.task().requires_tls());
   TaskFeed feed(channel, std::move(received), orders.task());
   Reporter reporter(channel, orders.folder());
   v1::Task getting_ready;
@@ -235,7 +255,7 @@ absl::Status RunTrainer() {
   getting_ready.set_rank(TakesOver(orders) ? 1 : orders.task().rank());
   reporter.Enter(getting_ready);
 
-  Trainer trainer(orders, reporter);
+  Trainer trainer(orders, network, reporter);
   const absl::Status ready = trainer.GetReady();
   // A member's failure would be the whole job's, so it becomes a candidate again.
   if (!ready.ok()) {

@@ -32,7 +32,7 @@ void RemoveWhatIsUnused(const Path& uploads) {
 
 absl::Status Fill(const std::string& sha256, const rpc::CoordinatorClient& coordinator) {
   const Path folder = UploadFolder(sha256);
-  RETURN_IF_ERROR(CreateFolders(folder.parent_path()));
+  RETURN_IF_ERROR(CreatePrivateFolder(folder.parent_path()));
   ASSIGN_OR_RETURN(const Descriptor alone, LockFile(LockOf(folder)));
   if (Exists(folder)) return absl::OkStatus();
   RemoveWhatIsUnused(folder.parent_path());
@@ -62,6 +62,8 @@ absl::StatusOr<Descriptor> HoldUpload(const std::string& sha256,
                                       const rpc::CoordinatorClient& coordinator) {
   if (!Sha256::IsDigest(sha256)) return BadInput("the uploaded data has no proper name");
   const Path folder = UploadFolder(sha256);
+  // Earlier releases left it readable.
+  MakePrivate(folder.parent_path());
   if (!Exists(folder)) {
     RETURN_IF_ERROR(Fill(sha256, coordinator));
   }

@@ -25,6 +25,7 @@ unit(
     srcs = [
         "choose_state.cc",
         "program.cc",
+        "sort_nodes.cc",
         "tensors.cc",
     ],
     visibility = ["//visibility:private"],

@@ -157,26 +157,27 @@ class Chooser {
 };
 
 std::vector<std::string> WarnOfInference(const GraphProto& graph) {
-  bool has_training_layers = false;
-  bool folded = false;
-  for (const NodeProto& node : graph.node()) {
-    has_training_layers |= IsOneOf(node, {"BatchNormalization", "Dropout"});
-    // Each exporter leaves its own mark on the names.
-    for (const std::string& input : node.input()) {
-      folded |= node.op_type() == "Conv" &&
-                (input.starts_with("onnx::Conv_") || input.ends_with("weight_bias") ||
-                 absl::StrContains(input, "fused_bn") || node.output(0).starts_with("getitem"));
-    }
-  }
-  if (!folded && has_training_layers) return {};
-  return {absl::StrCat(
-      "warning: the model looks exported for inference: ",
-      folded ? "BatchNorm is folded into its convolutions"
-             : "it has no BatchNormalization or Dropout nodes",
-      ". If it had such layers it will train without them; export it in training mode")};
+  const auto trains_otherwise = [](const NodeProto& node) {
+    return IsOneOf(node, {"BatchNormalization", "Dropout"});
+  };
+  if (HasFoldedBatchNorm(graph) || std::ranges::any_of(graph.node(), trains_otherwise)) return {};
+  return {
+      "warning: the model looks exported for inference: it has no BatchNormalization or Dropout "
+      "nodes. If it had such layers it will train without them; export it in training mode"};
 }
 
 }  // namespace
+
+bool HasFoldedBatchNorm(const GraphProto& graph) {
+  return std::ranges::any_of(graph.node(), [](const NodeProto& node) {
+    // Each exporter leaves its own mark on the names.
+    return node.op_type() == "Conv" &&
+           std::ranges::any_of(node.input(), [&](const std::string& input) {
+             return input.starts_with("onnx::Conv_") || input.ends_with("weight_bias") ||
+                    absl::StrContains(input, "fused_bn") || node.output(0).starts_with("getitem");
+           });
+  });
+}
 
 std::vector<std::string> ChooseState(ModelProto& model) {
   if (std::ranges::count(model.metadata_props(), std::string(kStateKey),

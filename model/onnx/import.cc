@@ -33,6 +33,7 @@ class Classifier : public Imported {
       : program_(std::move(program)), encoded_(std::move(encoded)) {}
 
   Tensor Build(const Tensor& images) const override { return Classify(program_, images); }
+  const std::map<std::string, std::string>& aliases() const override { return program_.aliases; }
   const std::string& encoded() const override { return encoded_; }
 
  private:
@@ -52,7 +53,7 @@ void ForEachNode(GraphProto& graph, const Visit& visit) {
 }
 
 // Keeps only what the first output needs, so that the rest cannot stand in the way.
-void Prune(GraphProto& graph) {
+void Prune(GraphProto& graph, const std::vector<std::string>& kept) {
   Require(graph.output_size() > 0, "has no output");
   graph.mutable_output()->DeleteSubrange(1, graph.output_size() - 1);
   std::set<std::string> needed = {graph.output(0).name()};
@@ -72,6 +73,7 @@ void Prune(GraphProto& graph) {
     }
   }
   google::protobuf::erase_if(*graph.mutable_node(), is_dead);
+  needed.insert(kept.begin(), kept.end());
   const auto is_unused = [&](const auto& value) { return !needed.contains(value.name()); };
   google::protobuf::erase_if(*graph.mutable_initializer(), is_unused);
   google::protobuf::erase_if(*graph.mutable_input(), is_unused);
@@ -131,7 +133,8 @@ Converted Split(ModelProto& model, const std::optional<Path>& folder) {
   if (model.functions_size() > 0) ::onnx::inliner::InlineLocalFunctions(model);
   GraphProto& graph = *model.mutable_graph();
   const int outputs = graph.output_size();
-  Prune(graph);
+  SortNodes(graph);
+  Prune(graph, LinesUnder(model, kKeptKey));
   CheckOperators(model);
   for (TensorProto& tensor : *graph.mutable_initializer()) ReadExternalData(tensor, folder);
   ForEachNode(graph, [&](NodeProto& node) {
@@ -139,7 +142,8 @@ Converted Split(ModelProto& model, const std::optional<Path>& folder) {
       if (attribute.has_t()) ReadExternalData(*attribute.mutable_t(), folder);
     }
   });
-  Converted converted = {.warnings = ChooseState(model)};
+  const bool folded = LinesUnder(model, kStateKey).empty() && HasFoldedBatchNorm(graph);
+  Converted converted = {.warnings = ChooseState(model), .has_folded_batch_norm = folded};
   if (outputs > 1)
     converted.warnings.push_back(absl::StrCat("warning: of the model's ", outputs,
                                               " outputs only the first, ",
@@ -205,6 +209,13 @@ absl::StatusOr<Converted> Convert(std::string_view file, const std::optional<Pat
   return Split(model, folder);
 } catch (const std::exception& error) {
   return BadInput(Printable(error.what()));
+}
+
+absl::Status Converted::CheckTrainable(bool allow_folded_batch_norm) const {
+  if (!has_folded_batch_norm || allow_folded_batch_norm) return absl::OkStatus();
+  return BadInput(
+      "was exported for inference, with BatchNorm folded into its convolutions, and would "
+      "train without it; export it in training mode, or set model.allow_folded_batch_norm");
 }
 
 absl::StatusOr<Program> ProgramIn(std::string_view weights) {

@@ -20,8 +20,11 @@ namespace lockstep::model::onnx {
 inline constexpr int64_t kMaxFileBytes = (int64_t{1} << 31) - 1;
 
 struct Converted {
+  absl::Status CheckTrainable(bool allow_folded_batch_norm) const;
+
   std::string weights;
   std::vector<std::string> warnings;
+  bool has_folded_batch_norm = false;
 };
 
 // `folder` is where any external data lies. An error lists all the operators that are missing.

@@ -27,6 +27,18 @@ bool StartsByMovingChannels(const Program& program) {
 }
 
 // The images, in whichever of the usual forms the file wants them.
+void DeclareKept(const Program& program, Network& network) {
+  for (const std::string& name : program.kept) {
+    if (program.tensors.contains(name)) network.Declare(program.tensors.at(name));
+    if (!program.graph.constants.contains(name)) continue;
+    const Array& array = program.graph.constants.at(name);
+    FixedTensor fixed = {name, array.shape};
+    array.integer ? fixed.integers.assign(array.values->begin(), array.values->end())
+                  : fixed.floats.assign(array.values->begin(), array.values->end());
+    network.Declare(std::move(fixed));
+  }
+}
+
 Tensor AsInput(const Program& program, const Tensor& images) {
   const Shape& wanted = program.input_shape;
   const auto fits = [&](const Tensor& x) {
@@ -169,6 +181,7 @@ Tensor Classify(const Program& program, const Tensor& images) {
   const Step input = {"Input", {}, {{"name", program.input}, {"shape", given.shape}}};
   run.Bind(program.input, run.Batched(network.Noting({input}, [&] { return given; }), shape));
   run.Run(program.graph);
+  DeclareKept(program, network);
 
   const auto [name, softmax] = FindLogits(run, program.graph.outputs[0]);
   const Datum& scores = run.Value(name);

@@ -25,6 +25,18 @@ using ::onnx::TensorProto;
 // those are the model's state, and the others are constants.
 inline constexpr char kStateKey[] = "lockstep.state";
 inline constexpr char kFrozenKey[] = "lockstep.frozen";
+// Initializers that a file of weights is to have, even if they are constants or nothing reads them.
+inline constexpr char kKeptKey[] = "lockstep.kept";
+// On each line a tied tensor's further name, a tab, and its initializer.
+inline constexpr char kAliasesKey[] = "lockstep.aliases";
+
+std::vector<std::string> LinesUnder(const ModelProto& model, std::string_view key);
+
+// So that each comes after those that it reads from. Nodes that are in order stay so.
+void SortNodes(GraphProto& graph);
+
+// Whether it looks exported for inference from a model that had BatchNorm layers.
+bool HasFoldedBatchNorm(const GraphProto& graph);
 
 bool IsFloat(const TensorProto& tensor);
 

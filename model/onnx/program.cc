@@ -56,10 +56,13 @@ Graph GraphOf(const GraphProto& graph, const Names& state) {
 }
 
 Names Listed(const ModelProto& model, std::string_view key) {
-  for (const auto& entry : model.metadata_props()) {
-    if (entry.key() == key) return absl::StrSplit(entry.value(), '\n', absl::SkipEmpty());
-  }
-  return {};
+  const std::vector<std::string> lines = LinesUnder(model, key);
+  return {lines.begin(), lines.end()};
+}
+
+void CheckName(const std::string& name) {
+  Require(Printable(name) == name && !name.starts_with("optimizer.") && name != "__metadata__",
+          "a weight cannot be named ", Quoted(name));
 }
 
 void FindInput(const GraphProto& graph, Program& program) {
@@ -80,6 +83,13 @@ void FindInput(const GraphProto& graph, Program& program) {
 
 }  // namespace
 
+std::vector<std::string> LinesUnder(const ModelProto& model, std::string_view key) {
+  for (const auto& entry : model.metadata_props()) {
+    if (entry.key() == key) return absl::StrSplit(entry.value(), '\n', absl::SkipEmpty());
+  }
+  return {};
+}
+
 Program ProgramOf(const ModelProto& model) {
   const Names state = Listed(model, kStateKey);
   const Names frozen = Listed(model, kFrozenKey);
@@ -90,8 +100,7 @@ Program ProgramOf(const ModelProto& model) {
   for (const TensorProto& tensor : model.graph().initializer()) {
     const std::string& name = tensor.name();
     if (!state.contains(name)) continue;
-    Require(Printable(name) == name && !name.starts_with("optimizer.") && name != "__metadata__",
-            "a weight cannot be named ", Quoted(name));
+    CheckName(name);
     Require(tensor.dims_size() <= 16 &&
                 std::ranges::all_of(tensor.dims(), [](int64_t size) { return size > 0; }),
             "the weight ", Quoted(name), " is empty");
@@ -104,6 +113,18 @@ Program ProgramOf(const ModelProto& model) {
       if (program.tensors.contains(node.inputs[i])) program.tensors[node.inputs[i]].trained = false;
     }
   }
+  program.kept = LinesUnder(model, kKeptKey);
+  std::ranges::for_each(program.kept, CheckName);
+  int64_t aliased = 0;
+  for (const std::string& line : LinesUnder(model, kAliasesKey)) {
+    const auto [entry, is_new] = program.aliases.insert(
+        std::pair<std::string, std::string>(absl::StrSplit(line, absl::MaxSplits('\t', 1))));
+    CheckName(entry->first);
+    if (program.tensors.contains(entry->second))
+      aliased += ops::Elements(program.tensors[entry->second].shape);
+    Require(aliased < int64_t{1} << 31, "has too many copies of its tensors");
+  }
+  program.classes = LinesUnder(model, "classes");
   FindInput(model.graph(), program);
   return program;
 }

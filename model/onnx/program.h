@@ -51,6 +51,11 @@ struct Program {
   Shape input_shape;
   // The initializers that are part of the model's state.
   std::map<std::string, StateTensor> tensors;
+  // What PyTorch's state dict has beside the tensors that the graph reads as weights.
+  std::vector<std::string> kept;
+  std::map<std::string, std::string> aliases;
+  // Empty if the file does not name them.
+  std::vector<std::string> classes;
 };
 
 }  // namespace lockstep::model::onnx

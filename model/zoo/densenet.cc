@@ -37,7 +37,7 @@ Tensor Build(const Design& design, const Module& top, const Tensor& images, int6
 }
 
 Entry Named(const std::string& name, const Design& design) {
-  return {name, "classifier", std::bind_front(Build, design)};
+  return {name, "classifier", std::bind_front(Build, design), "timm/" + name + ".tv_in1k"};
 }
 
 }  // namespace

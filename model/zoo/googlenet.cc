@@ -64,6 +64,6 @@ Tensor Build(const Module& top, const Tensor& images, int64_t classes) {
 
 }  // namespace
 
-Family GoogLeNet() { return {{"googlenet", "fc", Build}}; }
+Family GoogLeNet() { return {{"googlenet", "fc", Build, "", 224, /*wants_unit_range=*/true}}; }
 
 }  // namespace lockstep::model::zoo

@@ -113,6 +113,6 @@ Tensor Build(const Module& top, const Tensor& images, int64_t classes) {
 
 }  // namespace
 
-Family Inception() { return {{"inception_v3", "fc", Build, "", 299}}; }
+Family Inception() { return {{"inception_v3", "fc", Build, "", 299, /*wants_unit_range=*/true}}; }
 
 }  // namespace lockstep::model::zoo

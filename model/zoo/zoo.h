@@ -19,6 +19,8 @@ struct Entry {
   std::string repository;
   // Of the images that it was designed for.
   int64_t side = 224;
+  // Its published weights want pixels from -1 to 1, not ImageNet's normalisation.
+  bool wants_unit_range = false;
 };
 
 const std::vector<Entry>& All();

@@ -6,11 +6,11 @@
 #include <map>
 
 #include "data/cifar.h"
-#include "data/csv.h"
 #include "data/idx.h"
+#include "data/label_table.h"
 #include "data/numpy.h"
 #include "data/picture_set.h"
-#include "data/tar.h"
+#include "data/shards.h"
 #include "job/job_file.h"
 #include "job/sweep.h"
 #include "job/yaml_writer.h"
@@ -84,14 +84,16 @@ absl::Status Numpy(Bytes bytes) {
 }
 
 absl::Status Tar(Bytes bytes) {
-  ASSIGN_OR_RETURN(data::Listing listing, data::ListShards({Written("shard.tar", bytes)}));
+  ASSIGN_OR_RETURN(data::Listings listings,
+                   data::ListShards({Written("shard.tar", bytes)}, data::Unwatched));
+  data::Listing& listing = listings.train;
   if (listing.entries.empty()) return absl::NotFoundError("no pictures");
   return ReadEnds(*data::NewPictureSet(std::move(listing)));
 }
 
 absl::Status Csv(Bytes bytes) {
   Written("a.png", "");
-  return data::ListCsv(Written("list.csv", bytes)).status();
+  return data::ListTable(Written("list.csv", bytes)).status();
 }
 
 absl::Status Safetensors(Bytes bytes) {

@@ -2,6 +2,12 @@
 
 export const setToken = (token) => sessionStorage.setItem("token", token);
 
+const given = new URLSearchParams(location.search).get("token");
+if (given) {
+  setToken(given);
+  history.replaceState(null, "", location.pathname + location.hash);
+}
+
 // A failed call's error has a `status`, which is 0 if no whole answer came.
 function unanswered(cause) {
   if (cause instanceof SyntaxError) throw cause;
@@ -22,9 +28,8 @@ export const get = (path = "") => call(path);
 export const act = (id, action) => call(`/${id}/${action}`, { method: "POST" });
 export const fileAddress = (id, name) => `api/runs/${id}/files/${name}`;
 
-// A plain link cannot carry the token, so with one the page fetches the file itself.
+// A plain link cannot carry the token, so the page fetches the file itself.
 export async function onDownload(event, id, name) {
-  if (!sessionStorage.getItem("token")) return;
   event.preventDefault();
   const link = event.currentTarget.cloneNode();
   link.href = URL.createObjectURL(await call(`/${id}/files/${name}`, { timeout: 3_600_000, as: "blob" }));

@@ -26,7 +26,7 @@ function askForToken() {
     route();
   };
   const form = h("form.bar", { onsubmit }, input, h("button.main", "Open"));
-  fill(main, card("This page needs the value of LOCKSTEP_TOKEN", form));
+  fill(main, card("This page needs your token, or the whole address that lockstep printed", form));
   input.focus();
 }
 

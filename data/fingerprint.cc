@@ -1,0 +1,74 @@
+#include "data/fingerprint.h"
+
+#include <absl/crc/crc32c.h>
+#include <absl/strings/match.h>
+
+#include "base/sha256.h"
+#include "data/file_hasher.h"
+
+namespace lockstep::data {
+namespace {
+
+// Stored checkpoints depend on every detail of this.
+absl::StatusOr<std::string> SampledFingerprint(const Splits& splits) {
+  constexpr int64_t kImagesSampled = 64;
+  constexpr int64_t kLabelsSampled = 1 << 22;
+  absl::crc32c_t checksum{0};
+  const auto add = [&](const auto* values, size_t count) {
+    checksum = absl::ExtendCrc32c(checksum,
+                                  {reinterpret_cast<const char*>(values), count * sizeof *values});
+  };
+  Image image;
+  std::string file;
+  for (const Dataset* dataset : {splits.train.get(), splits.eval.get()}) {
+    const int64_t size = dataset->size();
+    for (int64_t index = 0; index < size; index += CeilDiv(size, kLabelsSampled)) {
+      const int32_t label = dataset->Label(index);
+      add(&label, 1);
+      const std::string identity = dataset->IdentityOf(index);
+      add(identity.data(), identity.size());
+    }
+    for (int64_t index = 0; index < size; index += CeilDiv(size, kImagesSampled)) {
+      const absl::StatusOr<bool> encoded = dataset->ReadEncoded(index, file);
+      // A picture that cannot be read is reported, or skipped, when its turn comes.
+      if (!encoded.ok()) continue;
+      if (*encoded) {
+        add(file.data(), file.size());
+      } else {
+        RETURN_IF_ERROR(dataset->Read(index, image));
+        add(image.pixels.data(), image.pixels.size());
+      }
+    }
+  }
+  return absl::StrCat(splits.train->size(), "+", splits.eval->size(), " samples of ",
+                      image.shape.known() ? ToString(image.shape) : "picture files", ", checksum ",
+                      checksum);
+}
+
+absl::StatusOr<std::string> HashOfEveryByte(const Splits& splits, FileHasher& files) {
+  Sha256 hash;
+  for (Dataset* dataset : {splits.train.get(), splits.eval.get()}) {
+    hash.Add(absl::StrCat(dataset->size(), " of ", ToString(dataset->shape()), "\n"));
+    RETURN_IF_ERROR(dataset->Hash(files, hash));
+  }
+  return hash.Finish();
+}
+
+}  // namespace
+
+absl::StatusOr<Fingerprint> Fingerprint::Of(const Splits& splits, const Progress& progress) {
+  FileHasher files(splits.train->label_source() + "\n" + splits.eval->label_source(), progress);
+  const absl::StatusOr<std::string> hash = HashOfEveryByte(splits, files);
+  files.Save(/*complete=*/hash.ok());
+  RETURN_IF_ERROR(hash.status());
+  ASSIGN_OR_RETURN(std::string sampled, SampledFingerprint(splits));
+  const std::string sizes = sampled.substr(0, sampled.find(','));
+  return Fingerprint{absl::StrCat(sizes, ", sha256 ", hash->substr(0, 32)), std::move(sampled),
+                     splits.class_names};
+}
+
+bool Fingerprint::IsSampled(std::string_view stored) {
+  return absl::StrContains(stored, ", checksum ");
+}
+
+}  // namespace lockstep::data

@@ -1,0 +1,46 @@
+#include "train/describe_data.h"
+
+#include "base/text.h"
+#include "job/yaml_writer.h"
+
+namespace lockstep::train {
+namespace {
+
+std::string DescribeClasses(const data::Splits& splits) {
+  const int64_t classes = std::max(std::ssize(splits.class_names), splits.train->classes());
+  std::vector<int64_t> counts(classes);
+  for (int64_t index = 0; index < splits.train->size(); ++index)
+    ++counts[splits.train->Label(index)];
+  std::vector<std::string> names;
+  for (int64_t i = 0; i < classes; ++i) {
+    if (counts[i] == 0) continue;
+    names.push_back(absl::StrCat(
+        i < std::ssize(splits.class_names) ? splits.class_names[i].substr(0, 60) : absl::StrCat(i),
+        " (", WithCommas(counts[i]), ")"));
+  }
+  return absl::StrCat(WithCommas(std::ssize(names)),
+                      names.size() == 1 ? " class: " : " classes: ", FirstFew(names, 12));
+}
+
+}  // namespace
+
+std::vector<std::string> DescribeData(const Setup& setup) {
+  const data::Splits& splits = setup.splits;
+  const v1::DataSpec& data = setup.spec.data();
+  std::vector<std::string> lines = {absl::StrCat(
+      "found ", Count(splits.train->size(), "sample"), " for training",
+      splits.eval == splits.train ? ", which are evaluated too"
+                                  : " and " + WithCommas(splits.eval->size()) + " for evaluation")};
+  if (data.has_path()) lines.push_back(DescribeClasses(splits));
+  lines.insert(lines.end(), splits.notes.begin(), splits.notes.end());
+  for (const auto& [key, list] : {std::pair{"train_transforms", &data.train_transforms()},
+                                  {"eval_transforms", &data.eval_transforms()},
+                                  {"transforms", &data.transforms()}}) {
+    std::vector<std::string> items;
+    for (const v1::Transform& transform : *list) items.push_back(job::ToYamlLine(transform));
+    if (!items.empty()) lines.push_back(absl::StrCat(key, ": ", FirstFew(items, 12)));
+  }
+  return lines;
+}
+
+}  // namespace lockstep::train

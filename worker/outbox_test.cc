@@ -1,0 +1,32 @@
+#include "worker/outbox.h"
+
+#include "base/testing.h"
+
+namespace lockstep::worker {
+namespace {
+
+TEST(Split, KeepsEveryStepAndEventInOrderAndEachPartSmall) {
+  v1::TaskReport report;
+  report.set_ticket(7);
+  report.set_outcome(v1::OUTCOME_SUCCEEDED);
+  v1::Curve& curve = *report.mutable_curve();
+  for (int step = 1; step <= 300'000; ++step) {
+    curve.add_steps(step);
+    curve.add_times(step);
+    for (auto* list : {curve.mutable_loss(), curve.mutable_top1(), curve.mutable_learning_rate()})
+      list->Add(0.5);
+  }
+  for (int i = 0; i < 100; ++i) report.add_events()->set_output(std::string(100'000 + i, 'x'));
+
+  v1::TaskReport joined;
+  for (const v1::TaskReport& part : Split(report)) {
+    EXPECT_LT(part.ByteSizeLong(), 2 << 20);
+    EXPECT_EQ(part.ticket(), 7);
+    EXPECT_EQ(joined.outcome(), v1::OUTCOME_UNSPECIFIED);
+    joined.MergeFrom(part);
+  }
+  EXPECT_TRUE(joined.SerializeAsString() == report.SerializeAsString());
+}
+
+}  // namespace
+}  // namespace lockstep::worker
