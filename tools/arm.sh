@@ -8,8 +8,8 @@ test_arm() {
   objects=$(mktemp -d)
   # shellcheck disable=SC2064
   trap "rm -r '$objects'" EXIT
-  # For one instruction set, Highway is only its headers.
-  ln -s "$(environment deps)/include/hwy" "$objects/hwy"
+  # For one instruction set, Highway is only its headers. So is all that the kernels use of ICU.
+  ln -s "$(environment deps)"/include/{hwy,unicode} "$objects"
   local compiler=("$tools/bin/aarch64-conda-linux-gnu-g++" -std=c++20 -O2 -ffp-contract=off
     -fno-strict-aliasing -Wall -Werror -Wno-psabi -DHWY_COMPILE_ONLY_STATIC
     -DABSL_DEFINE_UNQUALIFIED_STATUS_MACROS -I"$PWD" -isystem "$objects"

@@ -40,7 +40,7 @@ assemble() {
     "$patchelf" --force-rpath --set-rpath '$ORIGIN/../lib' "$file"
   done
   "$deps/$(uname -m)-conda-linux-gnu/bin/strip" --strip-debug "$root"/lib/lib{stdc++,gomp,gcc_s}.so.*
-  cp -rL README.md docs examples deploy proto "$root"
+  cp -rL --parents README.md CHANGELOG.md python/README.md docs examples deploy proto "$root"
 }
 
 # "manylinux_2_28_x86_64", by the newest C library that any of its files needs.

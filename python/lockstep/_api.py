@@ -7,6 +7,7 @@ version of protobuf.
 import functools
 import json
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import resources
@@ -15,6 +16,8 @@ from typing import Any
 
 import grpc
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+
+from lockstep._local_token import find_local_token
 
 
 class Error(Exception):
@@ -28,29 +31,40 @@ class Error(Exception):
         return Error, (self.code, str(self))
 
 
+# Two pools would have two classes for each message.
+_LOCK = threading.Lock()
+
+
 @functools.cache
-def _pool() -> Any:
+def _load() -> tuple[Any, dict[str, Any]]:
     pool = descriptor_pool.DescriptorPool()
     described = (resources.files("lockstep") / "api.binpb").read_bytes()
-    for file in descriptor_pb2.FileDescriptorSet.FromString(described).file:
+    files = descriptor_pb2.FileDescriptorSet.FromString(described).file
+    for file in files:
         pool.Add(file)
-    return pool
+    return pool, message_factory.GetMessageClassesForFiles([file.name for file in files], pool)
+
+
+def _api() -> tuple[Any, dict[str, Any]]:
+    """The pool, and the class of each message by its full name."""
+    with _LOCK:
+        return _load()
 
 
 def message(name: str, /, **fields: Any) -> Any:
-    described = _pool().FindMessageTypeByName(f"lockstep.v1.{name}")
-    return message_factory.GetMessageClass(described)(**fields)
+    return _api()[1][f"lockstep.v1.{name}"](**fields)
 
 
 def method(channel: Any, name: str) -> Any:
     """`name` is such as JobService.GetJob."""
-    described = _pool().FindMethodByName(f"lockstep.v1.{name}")
+    pool, classes = _api()
+    described = pool.FindMethodByName(f"lockstep.v1.{name}")
     sides = (described.client_streaming, described.server_streaming)
     bind = getattr(channel, "_".join("stream" if streams else "unary" for streams in sides))
     return bind(
         f"/lockstep.v1.{name.replace('.', '/')}",
         request_serializer=lambda request: request.SerializeToString(),
-        response_deserializer=message_factory.GetMessageClass(described.output_type).FromString,
+        response_deserializer=classes[described.output_type.full_name].FromString,
     )
 
 
@@ -69,6 +83,7 @@ def _read_credentials(given: str) -> tuple[str, str]:
 class Connection:
     def __init__(self, address: str, credentials: str | None, token: str | None) -> None:
         self.address = address
+        self._authority = ""
         options: list[tuple[str, Any]] = [
             ("grpc.enable_http_proxy", 0),
             ("grpc.keepalive_time_ms", 20_000),
@@ -79,13 +94,28 @@ class Connection:
         if given := credentials or os.environ.get("LOCKSTEP_CREDENTIALS"):
             own, authority = _read_credentials(given)
             token = token or own
+            self._authority = authority
             options.append(("grpc.ssl_target_name_override", "lockstep"))
             trust = grpc.ssl_channel_credentials(authority.encode())
             self.channel = grpc.secure_channel(address, trust, options)
         else:
             token = token or os.environ.get("LOCKSTEP_TOKEN")
             self.channel = grpc.insecure_channel(address, options)
-        self._metadata = [("authorization", f"Bearer {token.strip()}")] if token else []
+        self._token = (token or "").strip()
+
+    def token(self) -> str:
+        # The coordinator may start after this is made.
+        self._token = self._token or find_local_token(self.address)
+        return self._token
+
+    def variables(self) -> dict[str, str]:
+        """With which the command `lockstep` makes the same connection."""
+        credentials = {"token": self.token(), "authority": self._authority}
+        return {
+            "LOCKSTEP_COORDINATOR": self.address,
+            "LOCKSTEP_CREDENTIALS": json.dumps(credentials) if self._authority else "",
+            "LOCKSTEP_TOKEN": self.token(),
+        }
 
     @contextmanager
     def explained(self) -> Iterator[None]:
@@ -98,8 +128,9 @@ class Connection:
             raise Error(code, details) from None
 
     def start(self, name: str, request: Any, timeout: float) -> Any:
+        metadata = [("authorization", f"Bearer {token}")] if (token := self.token()) else []
         with self.explained():
-            return method(self.channel, name)(request, timeout=timeout, metadata=self._metadata)
+            return method(self.channel, name)(request, timeout=timeout, metadata=metadata)
 
     def call(self, name: str, /, **fields: Any) -> Any:
         return self.start(name, message(name.split(".")[1] + "Request", **fields), timeout=60)

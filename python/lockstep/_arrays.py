@@ -51,3 +51,18 @@ def write_split(data: Any, folder: Path, split: str) -> tuple[int, ...]:
     stored.flush()
     np.save(y_file, np.stack(numbers))
     return tuple(first.shape)
+
+
+def files_of_bytes(folder: Path) -> list[Path]:
+    files = sorted(folder.glob("x_*.npy"))
+    return [file for file in files if np.load(file, mmap_mode="r").dtype == np.uint8]
+
+
+def widen(file: Path) -> None:
+    """A job divides unsigned bytes by 255, and takes other integers as they are."""
+    narrow = np.load(file, mmap_mode="r")
+    draft = file.with_name("wide.npy")
+    wide = np.lib.format.open_memmap(draft, "w+", np.int16, narrow.shape)
+    wide[:] = narrow
+    wide.flush()
+    draft.replace(file)

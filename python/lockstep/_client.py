@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import json
 import os
+import struct
 import time
 import uuid
 from collections.abc import Iterator, Mapping
@@ -11,23 +12,16 @@ from pathlib import Path
 from typing import Any
 
 from lockstep._api import Connection, Error, message
+from lockstep._command import as_json, find_program, run
 from lockstep._job import Job, Update, job_from
 
 _CHUNK_BYTES = 512 << 10
 _LONGEST_TRANSFER = 6 * 3600
 # With a coordinator that has gone.
 _PATIENCE = 60
+_LONGEST_SAVE = 900
 
 PathLike = str | os.PathLike[str]
-
-
-def as_json(value: Any) -> str:
-    """JSON is YAML too. It takes paths, and NumPy's and PyTorch's numbers."""
-
-    def plain(it: Any) -> Any:
-        return it.tolist() if hasattr(it, "tolist") else os.fspath(it)
-
-    return json.dumps(value, default=plain, ensure_ascii=False)
 
 
 class Client:
@@ -141,26 +135,23 @@ class Client:
         ours = summary.is_file() and job.weights_sha256.encode() in summary.read_bytes()
         if not ours and any(file.exists() for file in (weights, summary, folder / "job.yaml")):
             raise Error("ALREADY_EXISTS", f"{folder} holds another run's files")
-        job_yaml = self._link.call("JobService.GetJobDetails", id=job.id).job_yaml
         folder.mkdir(parents=True, exist_ok=True)
-        if not ours:
-            fields = dataclasses.asdict(job)
-            summary.write_text(
-                as_json({"job": fields.pop("id"), **fields, "format_version": 1}), "utf-8"
-            )
-        (folder / "job.yaml").write_text(job_yaml, "utf-8")
-        self._download(job.weights_sha256, weights)
+        if find_program():
+            run("fetch", job.id, "--out", folder.absolute(), variables=self._link.variables())
+        else:
+            self._fetch_without_program(job, folder, has_summary=ours)
         return weights
 
     def pause(self, job_id: str) -> Job:
-        """Returns at once. The job is PAUSED when it has saved its state."""
-        return self._about("PauseJob", job_id)
+        """Returns when the job has saved its state."""
+        return self._await_saved(self._about("PauseJob", job_id))
 
     def resume(self, job_id: str) -> Job:
         return self._about("ResumeJob", job_id)
 
-    def cancel(self, job_id: str) -> Job:
-        return self._about("CancelJob", job_id)
+    def cancel(self, job_id: str, *, now: bool = False) -> Job:
+        """Returns when the job has saved its state, which it does not if it is to end `now`."""
+        return self._await_saved(self._about("CancelJob", job_id, now=now))
 
     def set_priority(self, job_id: str, priority: int) -> Job:
         return self._about("SetJobPriority", job_id, priority=priority)
@@ -170,6 +161,32 @@ class Client:
 
     def _about(self, name: str, job_id: str, **fields: Any) -> Job:
         return job_from(self._link.call(f"JobService.{name}", id=str(job_id), **fields).job)
+
+    def _await_saved(self, job: Job) -> Job:
+        deadline = time.monotonic() + _LONGEST_SAVE
+        while job.state == "RUNNING":
+            if time.monotonic() > deadline:
+                raise Error("DEADLINE_EXCEEDED", f"job {job.id} is still saving")
+            time.sleep(0.05)
+            job = self.status(job.id)
+        return job
+
+    def _fetch_without_program(self, job: Job, folder: Path, has_summary: bool) -> None:
+        if not has_summary:
+            fields = dataclasses.asdict(job)
+            summary = {"job": fields.pop("id"), **fields, "format_version": 1}
+            (folder / "summary.json").write_text(as_json(summary), "utf-8")
+        job_yaml = self._link.call("JobService.GetJobDetails", id=job.id).job_yaml
+        (folder / "job.yaml").write_text(job_yaml, "utf-8")
+        self._download(job.weights_sha256, folder / "model.safetensors")
+        for checkpoint in self._link.call("JobService.GetJob", id=job.id).job.checkpoints:
+            file = folder / f"checkpoints/step-{checkpoint.steps:08}.safetensors"
+            file.parent.mkdir(exist_ok=True)
+            self._download(checkpoint.sha256, file)
+            with file.open("rb") as source:
+                header = json.loads(source.read(*struct.unpack("<Q", source.read(8))))
+            if inputs := json.loads(header["__metadata__"]["lockstep.manifest"]).get("inputs"):
+                (folder / "inputs.json").write_text(as_json(inputs), "utf-8")
 
     def _upload(self, file: Path) -> str:
         digest = hashlib.sha256()

@@ -1,13 +1,13 @@
 """Runs the command `lockstep`."""
 
 import json
+import os
 import re
 import shutil
-import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,20 @@ _PROGRESS = re.compile(r"epoch (?:\S+  (?=\d))?([\d,]+)/([\d,]+)")
 _BAR_WIDTH = 24
 # For a run to save its state, once it is interrupted.
 _PATIENCE = 120
+
+
+def as_json(value: Any) -> str:
+    """JSON is YAML too. It takes paths, and NumPy's and PyTorch's numbers."""
+
+    def plain(it: Any) -> Any:
+        return it.tolist() if hasattr(it, "tolist") else os.fspath(it)
+
+    return json.dumps(value, default=plain, ensure_ascii=False)
+
+
+def write_job(file: Path, job: Mapping[str, Any]) -> Path:
+    file.write_text(as_json(dict(job)), "utf-8")
+    return file
 
 
 def _show(lines: Iterable[str], progress: bool) -> str:
@@ -42,21 +56,40 @@ def _show(lines: Iterable[str], progress: bool) -> str:
     return last
 
 
-def run(*arguments: str | Path, progress: bool = False) -> Any:
-    """Returns what the command prints with --json."""
-    program = BUNDLED if BUNDLED.exists() else shutil.which("lockstep")
+def find_program() -> str | None:
+    if BUNDLED.exists():
+        return str(BUNDLED)
+    found = shutil.which("lockstep") if sys.platform == "linux" else None
+    if found is None:
+        return None
+    with open(found, "rb") as file:
+        # The client's own wheel installs a command of that name too.
+        return None if b"lockstep.__main__" in file.read(4096) else found
+
+
+def run(
+    *arguments: str | Path, progress: bool = False, variables: Mapping[str, str] | None = None
+) -> Any:
+    """Returns what the command prints with --json. Its input ends only when this process does."""
+    program = find_program()
     if program is None:
         raise Error("UNIMPLEMENTED", "this needs the program `lockstep`, which the Linux wheel has")
     with (
         tempfile.TemporaryFile() as output,
         subprocess.Popen(
-            [program, *arguments, "--json"], stdout=output, stderr=subprocess.PIPE, encoding="utf-8"
+            [program, *arguments, "--json"],
+            stdin=subprocess.PIPE,
+            stdout=output,
+            stderr=subprocess.PIPE,
+            encoding="utf-8",
+            env={**os.environ, **(variables or {})},
         ) as process,
     ):
         try:
             last_words = _show(process.stderr or (), progress)
         except BaseException:
-            process.send_signal(signal.SIGINT)
+            # A terminal sends it Ctrl-C too, and a second one would stop it from saving.
+            process.terminate()
             try:
                 process.communicate(timeout=_PATIENCE)
             finally:

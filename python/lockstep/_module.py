@@ -15,17 +15,41 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from lockstep._api import Error
 
 _STATISTICS = ("running_mean", "running_var")
+_COUNTER = "num_batches_tracked"
 
 
 def _refuse(cause: str) -> Error:
     return Error("INVALID_ARGUMENT", f"the module's state does not map back: {cause}")
 
 
-def _scores(output: Any) -> torch.Tensor:
+def scores_of(output: Any) -> torch.Tensor:
     """The first tensor, beside any auxiliary heads."""
     while not isinstance(output, torch.Tensor):
         output = next(iter(output.values() if hasattr(output, "values") else output))
     return output
+
+
+def _needed(graph: onnx.GraphProto) -> set[str]:
+    """The values that its first output depends on."""
+    needed = {graph.output[0].name}
+    for node in reversed(graph.node):
+        if needed.intersection(node.output):
+            needed.update(node.input)
+    return needed
+
+
+def save(model: onnx.ModelProto, file: Path) -> None:
+    onnx.save(model, file, save_as_external_data=True, location=file.name + ".data")
+
+
+def runs_on_bytes(module: nn.Module, shape: tuple[int, ...]) -> bool:
+    trial = copy.deepcopy(module).cpu().float().eval()
+    try:
+        with torch.no_grad(), torch.random.fork_rng(devices=[]):
+            trial(torch.ones(2, *shape, dtype=torch.uint8))
+    except (RuntimeError, ValueError, TypeError, AssertionError):
+        return False
+    return True
 
 
 class Exported:
@@ -37,10 +61,13 @@ class Exported:
         if not module.training:
             self._copy.train()
         self._start = {name: value.clone() for name, value in self._copy.state_dict().items()}
-        # The first batch is traced and the second checks, so they must differ in size too.
-        self._traced, self.samples = torch.rand(7, *shape, generator=torch.Generator()).split(
-            [3, 4]
-        )
+        # A copy of a parameter has none.
+        self._hooks = {
+            name: list((it._backward_hooks or {}).values())
+            for name, it in module.named_parameters()
+        }
+        # The checks take other samples, in batches of other sizes.
+        self._traced = torch.rand(3, *shape, generator=torch.Generator())
         with torch.random.fork_rng(devices=[]):
             self._learned = self._find_what_training_changes()
             self._model = self._trace()
@@ -48,7 +75,7 @@ class Exported:
 
     def _find_what_training_changes(self) -> set[str]:
         try:
-            scores = _scores(self._copy(self._traced))
+            scores = scores_of(self._copy(self._traced))
         except (RuntimeError, ValueError, AssertionError) as error:
             cause = f"cannot take samples of {tuple(self._traced.shape[1:])}: {error}"
             raise Error("INVALID_ARGUMENT", f"the module {cause}") from error
@@ -65,7 +92,7 @@ class Exported:
                 raise _refuse(f"{prefix} needs a momentum, and running statistics")
             start = prefix + "." if prefix else ""
             counters.add(layer.num_batches_tracked)
-            if layer.num_batches_tracked != self._start[start + "num_batches_tracked"]:
+            if layer.num_batches_tracked != self._start[start + _COUNTER]:
                 learned |= {start + name for name in _STATISTICS}
         for name, buffer in self._copy.named_buffers():
             moved = name in self._start and not torch.equal(buffer, self._start[name])
@@ -94,20 +121,53 @@ class Exported:
                 raise Error("INVALID_ARGUMENT", f"PyTorch cannot export it: {cause}") from error
         return onnx.load_from_string(file.getvalue())
 
-    def save(self, file: Path) -> None:
+    def reference(self, dtype: torch.dtype = torch.float32) -> nn.Module:
+        """A new copy of the module, as it would train."""
+        module = copy.deepcopy(self._copy).to(dtype)
+        for name, parameter in module.named_parameters():
+            parameter.grad = None
+            for hook in self._hooks.get(name, ()):
+                parameter.register_hook(hook)
+        return module
+
+    def to_onnx(self) -> onnx.ModelProto:
         model = onnx.ModelProto()
         model.CopyFrom(self._model)
         # Tied weights have several names, of which the exporter takes the first.
         names = [value.name for value in model.graph.input if value.name in self._start]
+        parameters = dict(self._copy.named_parameters())
+        aliases = self._find_aliases()
+        # The rest of the state dict goes along, so that the run's weights load into the module.
+        read = _needed(model.graph)
+        others = [
+            name
+            for name, value in self._start.items()
+            if name not in aliases and value.numel() > 0 and not name.endswith(_COUNTER)
+        ]
+        names += [name for name in others if name not in names]
+        state = [name for name in names if name in parameters or name.endswith(_STATISTICS)]
+        state += [
+            n
+            for n in others
+            if n not in read and n not in state and self._start[n].is_floating_point()
+        ]
         model.graph.initializer.extend(
             onnx.numpy_helper.from_array(self._start[name].numpy(), name) for name in names
         )
-        parameters = dict(self._copy.named_parameters())
-        state = [name for name in names if name in parameters or name.endswith(_STATISTICS)]
         frozen = [name for name in state if name not in self._learned]
         lists = {"lockstep.state": "\n".join(state), "lockstep.frozen": "\n".join(frozen)}
+        if kept := [name for name in others if name not in state or name not in read]:
+            lists["lockstep.kept"] = "\n".join(kept)
+        if aliases:
+            lists["lockstep.aliases"] = "\n".join(map("\t".join, aliases.items()))
         onnx.helper.set_model_props(model, lists)
-        onnx.save(model, file, save_as_external_data=True, location=file.name + ".data")
+        return model
+
+    def _find_aliases(self) -> dict[str, str]:
+        first: dict[int, str] = {}
+        tensors = self._copy.state_dict(keep_vars=True)
+        names = {name: first.setdefault(id(tensor), name) for name, tensor in tensors.items()}
+        return {alias: name for alias, name in names.items() if alias != name}
 
     def check_tensors(self, listing: list[dict[str, Any]]) -> None:
         """`listing` is that of `lockstep inspect`."""
@@ -115,24 +175,11 @@ class Exported:
         if lost := sorted(self._learned - changing):
             raise _refuse(f"the exported model does not train {', '.join(lost[:5])}")
 
-    def check_logits(self, logits: torch.Tensor) -> None:
-        """`logits` are lockstep's for `samples`, from before any final softmax."""
-        with torch.no_grad():
-            wanted = _scores(self._copy.eval()(self.samples)).reshape(len(logits), -1)
-        slack = 1e-3 * wanted.abs().max() + 1e-6
-        forms = (logits, logits.log_softmax(1), logits.softmax(1))
-        if not any(it.shape == wanted.shape and (it - wanted).abs().max() <= slack for it in forms):
-            raise Error(
-                "INVALID_ARGUMENT",
-                "the exported model's logits are not the module's; does its forward pass branch "
-                "on the data, the batch's size or `training`?",
-            )
-
     def load_into(self, module: nn.Module, weights: Path) -> None:
         trained = load_file(weights)
         state = module.state_dict()
         for name in self._learned:
             state[name].copy_(trained[name])
             if name.endswith("running_mean"):
-                counter = name.removesuffix("running_mean") + "num_batches_tracked"
+                counter = name.removesuffix("running_mean") + _COUNTER
                 state[counter].add_(trained.get(counter, 0))

@@ -5,6 +5,7 @@ import os
 import pickle
 import re
 import sys
+import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -15,12 +16,24 @@ from lockstep._api import Error
 _KEYS = ("state_dict", "model_state_dict", "model", "net")
 # What DistributedDataParallel and torch.compile put before every name.
 _WRAPPERS = ("module.", "_orig_mod.")
+# Where a Lightning module usually keeps its network.
+_ATTRIBUTES = ("model.", "net.", "network.")
 # torchvision's published files for DenseNet and ViT have older names.
 _RENAMED = (
     (r"(denselayer\d+\.(?:norm|conv))\.([12])\.", r"\1\2."),
     (r"(encoder_layer_\d+\.mlp)\.linear_1\.", r"\1.0."),
     (r"(encoder_layer_\d+\.mlp)\.linear_2\.", r"\1.3."),
 )
+
+
+class _Ignored:
+    """Takes the place of any class or function that a file names, so that none of them runs."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        pass
+
+    def __setstate__(self, state: Any) -> None:
+        pass
 
 
 def _load(source: Path) -> Any:
@@ -30,9 +43,14 @@ def _load(source: Path) -> Any:
     if torch.__version__ < "2.6":
         raise Error("FAILED_PRECONDITION", "converting safely needs PyTorch 2.6 or later")
     try:
-        with source.open("rb") as file:
+        # The zip format lists them. Training scripts of the older one saved their arguments.
+        names = ["argparse.Namespace"]
+        if zipfile.is_zipfile(source):
+            names = torch.serialization.get_unsafe_globals_in_checkpoint(source)
+        stand_ins: list[Any] = [(type("Ignored", (_Ignored,), {}), name) for name in names]
+        with source.open("rb") as file, torch.serialization.safe_globals(stand_ins):
             return torch.load(file, map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, ValueError):
+    except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, ValueError, TypeError):
         cause = "is damaged, or holds more than tensors; save only the module's state_dict()"
         raise Error("INVALID_ARGUMENT", f"{source}: {cause}") from None
 
@@ -47,14 +65,21 @@ def convert(source: str | os.PathLike[str], target: str | os.PathLike[str] | Non
     if target.exists():
         raise Error("ALREADY_EXISTS", f"{target} is there already")
     state = _load(source)
+    is_lightning = isinstance(state, Mapping) and "pytorch-lightning_version" in state
+    in_checkpoint = isinstance(state, Mapping) and "state_dict" in state
     for key in _KEYS:
         if isinstance(state, Mapping) and isinstance(state.get(key), Mapping):
             state = state[key]
     items = list(state.items()) if isinstance(state, Mapping) else []
     if not items or not all(isinstance(n, str) and isinstance(t, torch.Tensor) for n, t in items):
         raise Error("INVALID_ARGUMENT", f"{source}: holds no state dict, even under {_KEYS}")
+    for attribute in _ATTRIBUTES if is_lightning else ():
+        # Beside it may be the buffers of losses and metrics.
+        own = [item for item in items if item[0].startswith(attribute)]
+        if not any(tensor.dim() > 1 for name, tensor in items if not name.startswith(attribute)):
+            items = own or items
     names = [name for name, _ in items]
-    for wrapper in _WRAPPERS * 2:
+    for wrapper in (_WRAPPERS + (_ATTRIBUTES if in_checkpoint else ())) * 2:
         if all(name.startswith(wrapper) for name in names):
             names = [name.removeprefix(wrapper) for name in names]
     for old, new in _RENAMED:
