@@ -6,14 +6,16 @@ name: lockstep
 
 x-lockstep: &lockstep
   image: lockstep
-  build: {context: ../.., dockerfile: deploy/docker/Dockerfile}
+  # The coordinator's service builds it.
+  pull_policy: never
   # Only their owner can read the secrets.
   user: ${OWNER:?set OWNER to the id of the user who made the secrets}
   environment:
     HOME: /tmp
     LOCKSTEP_COORDINATOR: coordinator:7117
-    LOCKSTEP_CREDENTIALS: /run/secrets/cluster
-  secrets: [cluster]
+    LOCKSTEP_CREDENTIALS: /secrets/cluster.json
+  # The folder, since a mounted file would not follow a change of accounts.
+  volumes: [&secrets ./secrets:/secrets:ro]
   restart: unless-stopped
   stop_grace_period: 45s
 
@@ -26,10 +28,11 @@ services:
 
   coordinator:
     <<: *lockstep
+    build: {context: ../.., dockerfile: deploy/docker/Dockerfile}
     command: [coordinator, --listen=0.0.0.0:7117, --http=0.0.0.0:7118, --state=/state]
     depends_on: {state: {condition: service_completed_successfully}}
     ports: [127.0.0.1:7117:7117, 127.0.0.1:7118:7118]
-    volumes: [state:/state]
+    volumes: [*secrets, state:/state]
 
   worker:
     <<: *lockstep
@@ -61,7 +64,6 @@ services:
       - ../grafana:/dashboards:ro
 
 secrets:
-  cluster: {file: secrets/cluster.json}
   authority: {file: secrets/authority.pem}
   prometheus: {file: secrets/prometheus.token}
 

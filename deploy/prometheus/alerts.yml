@@ -1,6 +1,20 @@
 groups:
   - name: lockstep
     rules:
+      - alert: LockstepCoordinatorDown
+        # One that was down from the start has never been discovered.
+        expr: up{node_role="coordinator"} == 0 or on () absent(lockstep_coordinator_nodes)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The coordinator does not answer, so no job can start, save or end
+
+      - alert: LockstepJobFailed
+        expr: increase(lockstep_coordinator_failed_jobs_total[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A job has failed; `lockstep jobs --state failed` names it
+
       - alert: LockstepJobStalled
         # A job whose steps take minutes is not stalled.
         expr: >-

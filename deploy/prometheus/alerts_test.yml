@@ -74,3 +74,27 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job_id: "1"}
             exp_annotations: {summary: Job 1 has missed two checkpoints}
+
+  - interval: 1m
+    input_series:
+      - {series: 'up{node_role="coordinator"}', values: _x9 1+0x10 0+0x10}
+      - {series: lockstep_coordinator_nodes, values: _x9 2+0x10 stale}
+      - {series: lockstep_coordinator_failed_jobs_total, values: _x9 0+0x5 1+0x4}
+    alert_rule_test:
+      - alertname: LockstepCoordinatorDown
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: &down {summary: "The coordinator does not answer, so no job can start, save or end"}
+      - {alertname: LockstepCoordinatorDown, eval_time: 15m}
+      - alertname: LockstepCoordinatorDown
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: critical, node_role: coordinator}
+            exp_annotations: *down
+      - {alertname: LockstepJobFailed, eval_time: 13m}
+      - alertname: LockstepJobFailed
+        eval_time: 17m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "A job has failed; `lockstep jobs --state failed` names it"}

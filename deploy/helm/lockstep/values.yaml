@@ -26,7 +26,8 @@ workers:
       limits: {cpu: "4", memory: 8Gi}
   gpu:
     replicas: 0
-    image: lockstep:cuda
+    # Takes REPOSITORY:TAG-cuda in place of the image above, or REPOSITORY:cuda in place of the latest.
+    imageVariant: cuda
     resources:
       limits: {cpu: "8", memory: 32Gi, nvidia.com/gpu: 1}
     tolerations: [{key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}]
@@ -39,7 +40,7 @@ servers:
 # A claim that workers mount read-only at /data, and that jobs may read.
 dataClaim: null
 
-# Lets only the cluster's own pods reach a worker's other ports, since allreduce is not encrypted.
+# Lets only the cluster's own pods reach a worker's other ports, on which gradients travel.
 networkPolicy: true
 
 # For the Prometheus Operator.

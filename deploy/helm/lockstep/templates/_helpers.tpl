@@ -9,6 +9,21 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 app.kubernetes.io/component: {{ .name | quote }}
 {{- end }}
 
+{{/* Takes root, and a workload's values as `own`. */}}
+{{- define "lockstep.image" -}}
+{{- $image := .root.Values.image -}}
+{{- $tag := regexFind ":[^:/]+$" $image -}}
+{{- if .own.image -}}
+{{ .own.image }}
+{{- else if not .own.imageVariant -}}
+{{ $image }}
+{{- else if has $tag (list "" ":latest") -}}
+{{ trimSuffix $tag $image }}:{{ .own.imageVariant }}
+{{- else -}}
+{{ $image }}-{{ .own.imageVariant }}
+{{- end -}}
+{{- end }}
+
 {{/* A pod template. Takes root, name, role, its values as `own`, and flags. */}}
 {{- define "lockstep.pod" -}}
 {{- $values := .root.Values -}}
@@ -33,7 +48,7 @@ spec:
     seccompProfile: {type: RuntimeDefault}
   containers:
     - name: lockstep
-      image: {{ .own.image | default $values.image | quote }}
+      image: {{ include "lockstep.image" . | quote }}
       args:
         - {{ .role }}
         - --listen=0.0.0.0:7117
