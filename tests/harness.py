@@ -186,6 +186,8 @@ class Service:
         self.process = subprocess.Popen(command, stdout=subprocess.PIPE)
         announced = json.loads(self.process.stdout.readline())
         self.address, self.http = announced["address"], announced["http"]
+        self.token = announced.get("url", "").partition("token=")[2]
+        self.metadata = [("authorization", f"Bearer {self.token}")]
 
     def metrics(self):
         """Each sample's value, by its name and then the values of its labels."""

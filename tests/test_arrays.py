@@ -45,13 +45,13 @@ def test_channels_may_be_first_or_last_and_some_samples_are_held_out():
             {"y_train": LABELS[1:]},
             "y_train.npy: is [39], but needs one class number for each of 40",
         ),
-        ({"y_train": np.eye(10)[LABELS]}, "is [40, 10], but needs one class number"),
+        ({"y_train": np.eye(10)[LABELS] + np.eye(10)[0]}, "y_train.npy"),
         ({"y_train": LABELS - 0.5}, "which is no class number"),
         ({"y_train": LABELS.astype(str)}, "not little-endian integers or floats"),
         ({"x_train": np.asfortranarray(IMAGES)}, "Fortran"),
         ({"x_train": IMAGES[:0]}, "holds no samples"),
         ({"x_train": LABELS}, "needs 2, 3 or 4 axes"),
-        ({"x_val": IMAGES}, "has no y_val.npy"),
+        ({"x_val": IMAGES}, "has x_val.npy, but no labels for it"),
     ],
 )
 def test_a_wrong_array_is_named(changes, words):

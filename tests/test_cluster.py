@@ -23,8 +23,9 @@ from tests.harness import (
 )
 
 
-def grpcurl(address, *words, data=None):
+def grpcurl(address, *words, data=None, token=None):
     flags = [] if data is None else ["-d", json.dumps(data)]
+    flags += ["-H", f"authorization: Bearer {token}"] if token else []
     command = ["grpcurl", "-plaintext", "-max-time", "30", *flags, address, *words]
     result = subprocess.run(command, capture_output=True, text=True, timeout=60)
     return result.stdout + result.stderr
@@ -135,10 +136,14 @@ def test_metrics_follow_a_job(cluster):
 
 
 def test_the_coordinator_checks_jobs_from_any_client(cluster):
-    def submit(spec):
+    def call(method, data):
+        coordinator = cluster.coordinator
         return grpcurl(
-            cluster.coordinator.address, "lockstep.v1.JobService/SubmitJob", data={"spec": spec}
+            coordinator.address, f"lockstep.v1.{method}", data=data, token=coordinator.token
         )
+
+    def submit(spec):
+        return call("JobService/SubmitJob", {"spec": spec})
 
     layers = [{"flatten": {}}, {"linear": {"out_features": 10}}]
     spec = {"model": {"layers": layers}, "data": {"dataset": "generated_digits"}}
@@ -148,10 +153,7 @@ def test_the_coordinator_checks_jobs_from_any_client(cluster):
         spec | {"model": {"layers": layers[1:]}}
     )
     assert "upload the file first" in submit(spec | {"model": {"layers": layers, "weights": "w"}})
-    download = "lockstep.v1.ArtifactService/DownloadArtifact"
-    assert "NotFound" in grpcurl(
-        cluster.coordinator.address, download, data={"sha256": "../jobs.db"}
-    )
+    assert "NotFound" in call("ArtifactService/DownloadArtifact", {"sha256": "../jobs.db"})
 
 
 def test_every_rpc_wants_the_token(start_cluster, monkeypatch):

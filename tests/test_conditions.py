@@ -1,8 +1,10 @@
 """Disks, clients and data that fail: a clear error, and nothing acknowledged is lost."""
 
+import contextlib
 import os
 import shutil
 import signal
+import sqlite3
 import subprocess
 import threading
 from pathlib import Path
@@ -31,10 +33,10 @@ from tests.pictures import picture_job, write_classes, write_shard
 class Disk:
     """A small file system in a namespace. Commands see it as `name` through `via`."""
 
-    def __init__(self, start, name):
+    def __init__(self, start, name, kind="tmpfs"):
         self.name = name
         Path(name).mkdir()
-        script = f"mount -t tmpfs -o size=4m disk {name} && echo && exec cat"
+        script = f"mount -t {kind} -o size=4m disk {name} && echo && exec cat"
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         holder = start("unshare", "--map-root-user", "--mount", "sh", "-c", script, **pipes)
         if not holder.stdout.readline():
@@ -81,15 +83,40 @@ def test_a_finished_job_waits_for_room_to_store_its_weights(start, start_cluster
     assert result(run_json("watch", "1")) == result(run_json("train", job))
 
 
-def test_a_run_whose_folder_is_too_small_rescues_its_weights(start):
+LARGER_THAN_A_DISK = {"layers": ["flatten", {"linear": 4000}, {"linear": 10}]}
+
+
+def test_a_run_needs_no_room_but_in_its_folder_and_checks_for_that_first(start):
     disk = Disk(start, "small")
-    job = write_job("job.yaml", model={"layers": ["flatten", {"linear": 4000}, {"linear": 10}]})
-    errors = run("train", job, "--out", "small/run", via=disk.via, code=1).stderr
-    assert "No space left on device" in errors
-    (rescued,) = Path("cache").rglob("*.safetensors")
-    assert str(rescued) in errors
-    run("train", job, "--out", "roomy")
-    assert rescued.read_bytes() == Path("roomy/model.safetensors").read_bytes()
+    job = write_job("job.yaml", model=LARGER_THAN_A_DISK)
+    via = [*disk.via, "env", f"TMPDIR={Path('small').absolute()}"]
+    assert run_json("train", job, "--out=roomy", via=via)["checkpoints"]
+    assert Path("roomy/model.safetensors").exists()
+    (line,) = run("train", job, "--out=small/run", via=disk.via, code=2).stderr.splitlines()
+    assert "--out: the run needs at least" in line
+
+
+def test_a_worker_without_room_for_the_weights_says_so_before_any_step(start, cluster):
+    disk = Disk(start, "small")
+    cluster.add("worker", via=[*disk.via, "env", f"TMPDIR={Path('small').absolute()}"])
+    run("submit", write_job("job.yaml", model=LARGER_THAN_A_DISK))
+    summary = run_json("watch", "1", code=1)
+    assert (summary["steps"], "TMPDIR" in summary["error"]) == (0, True)
+
+
+def test_a_database_has_a_write_ahead_log_only_on_a_disk_that_is_known_to_be_local(start):
+    modes = []
+    for kind in ("tmpfs", "ramfs"):
+        disk = Disk(start, kind, kind)
+        run(
+            "train",
+            write_job("job.yaml"),
+            via=[*disk.via, "env", f"XDG_STATE_HOME={Path(kind).absolute()}"],
+        )
+        disk.shell(f"cp {kind}/lockstep/local-runs/jobs.db {kind}.db")
+        with contextlib.closing(sqlite3.connect(f"{kind}.db")) as database:
+            modes += database.execute("PRAGMA journal_mode").fetchone()
+    assert modes == ["wal", "delete"]
 
 
 def test_a_read_only_folder_is_named_before_any_work(start):
@@ -181,10 +208,13 @@ def test_a_client_that_stops_reading_or_writing_is_cut_off(start_cluster):
         found = cluster.coordinator.metrics()
         return sum(count for (name, *_), count in found.items() if "rpc_errors" in name)
 
+    token = {"metadata": cluster.coordinator.metadata}
     with grpc.insecure_channel(cluster.coordinator.address) as channel:
         request = _api.message("DownloadArtifactRequest", sha256="a" * 64)
-        download = _api.method(channel, "ArtifactService.DownloadArtifact")(request)
-        upload = _api.method(channel, "ArtifactService.UploadArtifact").future(half_an_upload())
+        download = _api.method(channel, "ArtifactService.DownloadArtifact")(request, **token)
+        upload = _api.method(channel, "ArtifactService.UploadArtifact").future(
+            half_an_upload(), **token
+        )
         assert next(download).chunk
         wait_until(lambda: list(Path("state/artifacts").glob(".partial*")))
         assert run_json("submit", write_job("job.yaml"))["job"] == "1"
@@ -213,7 +243,8 @@ def test_data_that_changes_in_mid_run_fails_the_job_and_its_checkpoint_stays(clu
     else:
         # The size stays, and so does all that would be parsed.
         with file.open("r+b") as opened:
-            opened.seek(-1, os.SEEK_END)
+            content = opened.read()
+            opened.seek(content.rindex(b"IEND") + 7 if change == "shard" else len(content) - 1)
             opened.write(b"\1")
     summary = run_json("watch", "1", code=2)
     assert str(file) in summary["error"]

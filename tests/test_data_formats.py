@@ -102,8 +102,10 @@ def test_a_holdout_follows_its_own_seed_and_has_every_class():
     write_classes("data", 10)
     job = picture_job("data", {"holdout": 0.3})
 
+    run("train", job, "--set=max_steps=1", "--out=run")
+
     def held(*flags):
-        report = run_json("evaluate", job, *flags)
+        report = run_json("evaluate", job, "--set=model.weights=run/model.safetensors", *flags)
         assert [one["samples"] for one in report["classes"]] == [3, 3, 3]
         return report["eval"]["loss"]
 
@@ -126,7 +128,7 @@ def test_a_label_outside_the_models_range_names_its_picture(splits):
     assert "red/000.png has the label 2, outside the model's range of 0 to 1" in line
 
 
-@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP"])
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF"])
 def test_a_corrupt_picture_is_named_or_skipped(splits, kind):
     whole = io.BytesIO()
     picture().save(whole, kind)
@@ -185,7 +187,7 @@ def test_the_cifar_example_learns_real_pictures(real_data):
 
 def test_what_is_no_data_set_is_refused_with_what_would_be():
     Path("empty").mkdir()
-    assert "no CSV list, no tar shards" in refusal("train", picture_job("empty"))
+    assert "no table of their labels, no tar shards" in refusal("train", picture_job("empty"))
     written = write_classes("one", names=["red"])
     assert "holds only the class" in refusal("train", picture_job("one"))
     write_shard("cut.tar", written)

@@ -129,7 +129,7 @@ class Hosts:
 
         def local(text):
             text = re.sub(r"\$\((\w+)\)", lambda match: variables[match[1]], fields.get(text, text))
-            mounts = f"(^|(?<==))({'|'.join(folders)})"
+            mounts = f"(^|(?<==))({'|'.join(map(re.escape, folders))})"
             return re.sub(mounts, lambda match: str(Path(folders[match[2]]).absolute()), text)
 
         variables = {name: local(value) for name, value in variables.items()}
@@ -204,9 +204,13 @@ def test_the_compose_files_commands_form_a_secured_cluster(network, start):
         "services"
     ]
     bound = [v for s in services.values() for v in s.get("volumes", []) if v["type"] == "bind"]
-    assert all(Path(volume["source"]).exists() for volume in bound)
+    assert all(Path(it["source"]).exists() or it["target"] == "/secrets" for it in bound)
+    # A mounted file would keep a revoked account, and two builds of one tag collide.
+    for name in ("coordinator", "server", "worker"):
+        assert services[name]["volumes"][0]["source"] == str(DEPLOY / "docker/secrets")
+    assert [name for name in services if "build" in services[name]] == ["coordinator"]
     hosts = Hosts(network, start, "coordinator")
-    folders = {"/tmp": "tmp", "/run/secrets/cluster": "secrets/cluster.json", "/state": "state"}
+    folders = {"/tmp": "tmp", "/secrets": "secrets", "/state": "state"}
     for name in ("coordinator", "server", "worker", "worker"):
         hosts.run(services[name]["command"], services[name]["environment"], folders)
     hosts.train({"min": 1, "max": 2}, sync={"kind": "parameter_server"})
@@ -234,10 +238,21 @@ def test_the_compose_files_commands_form_a_secured_cluster(network, start):
 def test_the_systemd_units_commands_form_a_secured_cluster(network, start):
     write_credentials()
     unit = (DEPLOY / "systemd/lockstep@.service").read_text()
+    assert "\nOOMPolicy=continue\n" in unit
     hosts = Hosts(network, start, "head")
     for role in ("coordinator", "server", "worker", "worker"):
         flags = (DEPLOY / f"systemd/{role}.conf").read_text().removeprefix("FLAGS=")
         command = re.search("ExecStart=(.*)", unit)[1].replace("%i", role).replace("$FLAGS", flags)
-        folders = {"%d": "secrets", "/var/lib/lockstep-coordinator": "state"}
+        folders = {"${CREDENTIALS_DIRECTORY}": "secrets", "/var/lib/lockstep-coordinator": "state"}
         hosts.run(shlex.split(command)[1:], {"HOME": str(Path.cwd())}, folders)
     hosts.train({"min": 1, "max": 2})
+
+
+@pytest.mark.parametrize(
+    ("image", "for_gpus"),
+    [("hub:5000/ours", "hub:5000/ours:cuda"), ("hub/ours:0.5", "hub/ours:0.5-cuda")],
+)
+def test_one_setting_gives_every_pool_its_image(image, for_gpus):
+    command = [program("helm"), "template", DEPLOY / "helm/lockstep", f"--set=image={image}"]
+    chart = subprocess.check_output(command, text=True, timeout=60)
+    assert set(re.findall(r'image: "(.*)"', chart)) == {image, for_gpus}

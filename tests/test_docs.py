@@ -110,7 +110,8 @@ def test_each_setting_for_a_pytorch_flag_is_accepted(cluster):
     with grpc.insecure_channel(cluster.coordinator.address) as channel:
         read = _api.method(channel, "JobService.ReadJobFile")
         for setting in settings:
-            read(_api.message("ReadJobFileRequest", contents=job, settings=[setting]), timeout=60)
+            request = _api.message("ReadJobFileRequest", contents=job, settings=[setting])
+            read(request, timeout=60, metadata=cluster.coordinator.metadata)
 
 
 @pytest.fixture
@@ -142,7 +143,7 @@ def test_the_commands_for_a_cluster_run_as_written(network, start, small_mnist):
     for block in blocks(page("cluster"), "sh"):
         reader.type(block)
     assert Path("run/model.safetensors").exists()
-    assert "SUCCEEDED" in reader.type(blocks(page("api"), "sh")[0].splitlines()[0])
+    assert "SUCCEEDED" in reader.type(blocks(page("api"), "sh")[0].split("\n\n")[0])
     reader.close_terminals()
 
 

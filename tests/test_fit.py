@@ -1,5 +1,6 @@
 """lockstep.fit, and the conversion of PyTorch's files."""
 
+import argparse
 import copy
 import os
 from pathlib import Path
@@ -194,3 +195,19 @@ def test_state_dicts_are_converted_without_running_their_code():
         with pytest.raises(lockstep.Error, match=r"other\.pt: "):
             convert("other.pt")
     assert not Path("sprung").exists()
+
+
+@pytest.mark.parametrize("zipped", [True, False])
+def test_a_lightning_checkpoint_is_converted_whatever_else_it_holds(zipped):
+    module = convnet()
+    state = {f"model.{name}": value for name, value in module.state_dict().items()}
+    settings = argparse.Namespace(
+        lr=0.1, **({"kind": nn.ReLU(), "data": Path("a")} if zipped else {})
+    )
+    checkpoint = {
+        "pytorch-lightning_version": "2.5.0",
+        "state_dict": state | {"criterion.weight": torch.ones(3)},
+        "hyper_parameters": settings,
+    }
+    torch.save(checkpoint, "last.ckpt", _use_new_zipfile_serialization=zipped)
+    torch.testing.assert_close(load_file(convert("last.ckpt")), dict(module.state_dict()))

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.harness import ROOT, curves, gets_further, result, run, run_json
+from tests.harness import ROOT, curves, gets_further, refusal, result, run, run_json
 
 FORMATS = ROOT / "tests/formats"
 
@@ -58,7 +58,7 @@ def test_the_second_database_format_opens(start_cluster):
     assert run_json("fetch", "1", "--out", "run")["checkpoints"] == [2, 3, 4]
 
 
-@pytest.mark.parametrize("release", ["0.2.0", "0.3.0", "0.4.0"])
+@pytest.mark.parametrize("release", ["0.2.0", "0.3.0", "0.4.0", "0.5.0"])
 def test_a_checkpoint_of_each_format_opens(release):
     old = FORMATS / release
     summary = run_json("train", old / "job.yaml", "--resume", old / "step-2.safetensors")
@@ -76,6 +76,13 @@ def test_the_third_database_format_opens_with_its_uploaded_data(start_cluster):
     assert result(run_json("fetch", "1", "--out", "run")) == result(before)
     cluster.add("worker")
     assert run_json("watch", "2")["eval"]["samples"] == 6
+
+
+def test_the_fourth_database_format_opens_with_its_starting_weights(start_cluster):
+    shutil.copytree(FORMATS / "0.5.0/state", "state")
+    restore(Path("state/jobs.sql"), "state")
+    start_cluster().add("worker")
+    assert run_json("watch", "1")["state"] == "SUCCEEDED"
 
 
 def test_the_record_of_local_runs_opens():
@@ -101,11 +108,12 @@ def test_a_sweep_file_opens():
     assert [job["name"] for job in run_json("jobs", "--local")] == ["search-2", "search-1"]
 
 
-def test_credentials_open(start_cluster, monkeypatch):
+@pytest.mark.parametrize("release", ["0.4.0", "0.5.0"])
+def test_credentials_open(start_cluster, monkeypatch, release):
     # The samples hold no keys, and no certificates, which would expire.
     run("credentials", "fresh")
     fresh = json.loads(Path("fresh/cluster.json").read_text())
-    for sample in (FORMATS / "0.4.0/credentials").iterdir():
+    for sample in (FORMATS / release / "credentials").iterdir():
         fields = json.loads(sample.read_text())
         fields |= {name: fresh[name] for name, value in fields.items() if value == "PEM"}
         Path(sample.name).touch(0o600)
@@ -114,3 +122,26 @@ def test_credentials_open(start_cluster, monkeypatch):
     monkeypatch.setenv("LOCKSTEP_CREDENTIALS", "alice.json")
     run("submit", FORMATS / "0.1.0/job.yaml")
     assert [job["owner"] for job in run_json("jobs")] == ["alice"]
+    accounts = run_json("credentials", ".")
+    assert [it["role"] for it in accounts if it["account"] == "prometheus"] == ["metrics"]
+
+
+def test_a_run_on_pictures_resumes_with_its_defaults_unless_they_now_read_differently():
+    shutil.unpack_archive(FORMATS / "0.4.0/pictures.tar.gz", filter="data")
+    Path("run/job.yaml").write_text(
+        Path("run/job.yaml").read_text().replace("/srv", str(Path.cwd()))
+    )
+    before = json.loads(Path("run/summary.json").read_text())
+    assert run_json("train", "job.yaml", "--out=run")["weights_sha256"] == before["weights_sha256"]
+    for epochs in (3, 4):
+        longer = run_json("train", "job.yaml", "--resume=run", f"--set=epochs={epochs}")
+        assert longer["resumed_from_step"] == 2 * (epochs - 1)
+        assert yaml.safe_load(Path("run/job.yaml").read_text())["shard_size"] == 32
+        assert not list(Path("run/checkpoints").glob("set-aside*"))
+
+    # It took `test` for a class.
+    line = refusal("train", "beside.yaml", "--resume=beside-run")
+    assert "classes blue, green, red, but" in line
+    assert "classes blue, green, red, test" in line
+    (checkpoint,) = sorted(Path("beside-run/checkpoints").iterdir())[-1:]
+    run("train", "beside.yaml", f"--set=model.weights={checkpoint}")

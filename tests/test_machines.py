@@ -3,6 +3,7 @@
 import re
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ import pytest
 from bench.machines import HUB_ADDRESS
 from tests.harness import (
     FOR_EVER,
+    PAIR,
     ROOT,
     assert_undisturbed_so_far,
     gets_further,
@@ -111,7 +113,9 @@ def test_prometheus_sees_a_secured_cluster_go_on_without_a_host(network, start, 
     }.items():
         config = config.replace(deployed, here)
     Path("prometheus.yml").write_text(config)
-    start(*hub, program("prometheus"), "--config.file=prometheus.yml")
+    start(
+        *hub, program("prometheus"), "--config.file=prometheus.yml", "--storage.tsdb.path=metrics"
+    )
 
     def sees(query):
         command = [*hub, program("promtool"), "query", "instant", "http://127.0.0.1:9090", query]
@@ -124,3 +128,87 @@ def test_prometheus_sees_a_secured_cluster_go_on_without_a_host(network, start, 
     sees("lockstep_job_workers == 2")
     gets_further("1", hub, workers=2)
     assert_undisturbed_so_far("1", job, hub)
+
+
+def crosses_in_the_clear(network, start, job, secret):
+    """Whether a machine's link carries these bytes while the job takes some steps."""
+    listen = (
+        "import socket, sys; it = socket.socket(socket.AF_PACKET, socket.SOCK_RAW, 0x300);"
+        "it.bind(('port2', 0)); it.settimeout(60);"
+        f"print(any({secret!r} in it.recv(70000) for _ in range(3000)))"
+    )
+    listener = start(*network.hub, sys.executable, "-c", listen, stdout=subprocess.PIPE)
+    gets_further(job, network.hub)
+    return {"True\n": True, "False\n": False}[listener.stdout.readline()]
+
+
+@pytest.mark.parametrize("trusted", [False, True], ids=["tls", "trusted"])
+def test_gradients_cross_the_network_encrypted_unless_it_is_trusted(
+    network, start, start_cluster, trusted
+):
+    hub, member = network.hub, ("--credentials", "secrets/cluster.json")
+    write_credentials()
+    flags = ["--trusted-network"] * trusted
+    cluster = start_cluster(*member, *flags, listen=f"{HUB_ADDRESS}:0", via=hub)
+    machines = [network.add_machine(shares_files=True)[1] for _ in range(3)]
+    own = (*member, "--listen=0.0.0.0:0", "--ports=40000-40020")
+    workers = [cluster.add("worker", *own, via=via) for via in machines]
+    # Half of its inputs are padding, so its gradient has long runs of zeros.
+    data = {"synthetic": {"shape": [3, 10, 10], "classes": 10}, "transforms": [{"pad": 6}]}
+    job = write_job("job.yaml", workers=3, data=data, model={"layers": ["flatten", {"linear": 10}]})
+    run("submit", job, *FOR_EVER, via=hub)
+    assert gets_further("1", hub, workers=3)["transport"].startswith("ucc" if trusted else "TLS")
+    assert crosses_in_the_clear(network, start, "1", bytes(64)) == trusted
+    assert ("over TLS" in run("logs", "1", via=hub).stdout) != trusted
+    if not trusted:
+        workers[1].signal_all(signal.SIGKILL)
+        gets_further("1", hub, workers=2)
+    assert_undisturbed_so_far("1", job, hub)
+    pairs = run_json("doctor", "--cluster", via=hub)["pairs"]
+    assert {it["transport"][:3] for it in pairs} == {"ucc" if trusted else "TLS"}
+
+
+def test_workers_of_one_machine_need_no_tls(network, start_cluster):
+    member = ("--credentials", "secrets/cluster.json")
+    write_credentials()
+    cluster = start_cluster(*member, listen=f"{HUB_ADDRESS}:0", via=network.hub)
+    for _ in range(2):
+        cluster.add("worker", *member, "--listen=0.0.0.0:0", via=network.hub)
+    run("submit", write_job("job.yaml"), *PAIR, via=network.hub)
+    assert run_json("watch", "1", via=network.hub)["transport"] == "ucc (shared memory)"
+
+
+def test_a_worker_may_have_its_address_on_a_bridge(network, cluster):
+    # UCX finds its devices in sysfs, which shows the network that it was mounted in.
+    script = 'mount -t sysfs own /sys && exec "$@"'
+    bridged = [*network.hub, "unshare", "--mount", "sh", "-c", script, "sh"]
+    if subprocess.run([*bridged, "true"], timeout=30).returncode != 0:
+        pytest.skip("needs to mount sysfs")
+    for via in (bridged, network.add_machine()[1]):
+        cluster.add("worker", *OPEN, via=via)
+    run("submit", write_job("job.yaml"), *PAIR, via=network.hub)
+    assert "ucc (network on" in run_json("watch", "1", via=network.hub, timeout=60)["transport"]
+
+
+def test_pods_may_have_ipv6_addresses(network, start_cluster):
+    hub, member = network.hub, ("--credentials", "secrets/cluster.json")
+    write_credentials()
+
+    def as_in_the_chart(via, device, address):
+        add = [*via, "ip", "address", "add", f"{address}/64", "dev", device, "nodad"]
+        if subprocess.run(add, timeout=30).returncode != 0:
+            pytest.skip("needs IPv6")
+        return *member, f"--advertise={address}"
+
+    ports = {"listen": "0.0.0.0:7117", "http": "0.0.0.0:7118"}
+    cluster = start_cluster(*as_in_the_chart(hub, "switch", "fd77::1"), **ports, via=hub)
+    for number, via in [network.add_machine(shares_files=True) for _ in range(2)]:
+        flags = as_in_the_chart(via, "eth0", f"fd77::{number}")
+        worker = cluster.add(
+            "worker", *flags, "--listen=0.0.0.0:7117", "--http=0.0.0.0:7118", via=via
+        )
+        assert worker.http == f"[fd77::{number}]:7118"
+        probe = f"import socket; socket.create_connection(('fd77::{number}', 7118)).close()"
+        subprocess.run([*hub, sys.executable, "-c", probe], check=True, timeout=30)
+    run("submit", job := write_job("job.yaml"), *PAIR, via=hub)
+    assert result(run_json("watch", "1", via=hub)) == result(run_json("train", job))

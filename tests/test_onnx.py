@@ -108,12 +108,23 @@ def test_pytorchs_exports_train_as_the_module_does(way):
 
 
 @pytest.mark.parametrize("dynamo", [False, True])
-def test_a_default_export_is_warned_of(dynamo):
+def test_a_default_export_runs_but_trains_only_if_the_job_says_so(dynamo):
     model, images = Network().eval(), torch.rand(6, 3, 7, 8)
     torch.onnx.export(model, (images[:1],), "model.onnx", dynamo=dynamo)
     job = array_job(ONNX, images, [0, 1, 2, 3, 0, 1])
     assert_same_logits(our_logits(job).log_softmax(1), model(images), 1e-5)
-    assert "BatchNorm is folded" in run("train", job).stderr
+    assert "BatchNorm folded into its convolutions" in refusal("train", job)
+    run("train", job, "--set=model.allow_folded_batch_norm=true")
+
+
+def test_nodes_may_be_in_any_order():
+    model, images = Network().eval(), torch.rand(6, 3, 7, 8)
+    torch.onnx.export(model, (images[:1],), "model.onnx", dynamo=False)
+    shuffled = onnx.load("model.onnx")
+    shuffled.graph.node.reverse()
+    onnx.save(shuffled, "model.onnx")
+    logits = our_logits(array_job(ONNX, images, [0, 1, 2, 3, 0, 1]))
+    assert_same_logits(logits.log_softmax(1), runtime_output("model.onnx", images, 1), 1e-5)
 
 
 def write_model(nodes, weights, shape, opset=13, **options):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tarfile
@@ -44,6 +45,11 @@ def test_the_archive_and_the_wheels_work_on_their_own(cluster, real_data, monkey
     with tarfile.open(next(Path("dist").glob("*.tar.gz"))) as archive:
         archive.extractall("some where", filter="data")
     (home,) = Path("some where").iterdir()
+    for page in home.rglob("*.md"):
+        prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.S)
+        for link in re.findall(r"\]\((?!http)([^)#]+)", prose):
+            assert (page.parent / link).exists(), (page, link)
+    (wheel,) = Path("dist").glob("lockstep_trainer-*-manylinux_2_28_*.whl")
     summary = without_environments(home / "bin/lockstep", "train", job, "--workers", 2, "--json")
     assert (result(summary), summary["transport"][:3]) == (expected, "ucc")
 
@@ -55,7 +61,7 @@ def test_the_archive_and_the_wheels_work_on_their_own(cluster, real_data, monkey
     client = installed("client", *Path("dist").glob("*-any.whl"))
     printed = subprocess.check_output([client / "python", "-c", script], text=True, timeout=120)
     assert printed.strip() == expected[0]
-    whole = installed("whole", *Path("dist").glob("*manylinux*.whl"))
+    whole = installed("whole", wheel)
     command = [whole / "lockstep", "train", job, "--workers", "2", "--json"]
     assert result(json.loads(subprocess.check_output(command, timeout=120))) == expected
 

@@ -32,8 +32,8 @@ class Page:
     def __init__(self, driver):
         self.driver = driver
 
-    def open(self, address, view="", scheme="http"):
-        self.driver.get(f"{scheme}://{address}/#/{view}")
+    def open(self, url, view=""):
+        self.driver.get(f"{url}#/{view}")
 
     def texts(self, selector):
         script = "return [...document.querySelectorAll(arguments[0])].map(it => it.textContent)"
@@ -97,7 +97,7 @@ def page():
 def ui():
     command = [LOCKSTEP, "ui", "--http=127.0.0.1:0", "--json"]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
-        yield json.loads(process.stdout.readline())["http"]
+        yield json.loads(process.stdout.readline())["url"]
         process.terminate()
 
 
@@ -167,8 +167,8 @@ def test_a_clusters_page_wants_its_token_and_is_live(page, start_cluster, monkey
     job = run_json("submit", write_job("job.yaml"), *FOR_EVER)["job"]
     run("submit", write_job("big.yaml", name=MARKUP, workers={"min": 3}))
     gets_further(job)
-    page.open(cluster.coordinator.http, "cluster", scheme)
-    page.shows("main", "LOCKSTEP_TOKEN")
+    page.open(f"{scheme}://{cluster.coordinator.http}/", "cluster")
+    page.shows("main", "needs your token")
     page.driver.find_element(By.TAG_NAME, "input").send_keys(token + "\n")
     page.shows("td", f"/{worker.process.pid}")
     page.shows("td", MARKUP)
@@ -193,14 +193,16 @@ def test_other_sites_and_paths_get_nothing(cluster):
     run("submit", write_job("job.yaml"))
     runs = f"{cluster.coordinator.http}/api/runs"
 
-    def code(path, **options):
+    token = dict(cluster.coordinator.metadata)
+
+    def code(path, headers=token, **options):
         with pytest.raises(urllib.error.HTTPError) as caught:
-            fetch(runs + path, **options)
+            fetch(runs + path, headers=headers, **options)
         return caught.value.code
 
     assert code("/1/cancel", data=b"") == 403
-    assert code("", headers={"Host": "elsewhere.example"}) == 403
+    assert code("", headers={"Host": "elsewhere.example"}) == 401
     assert code("/1/cancel") == code("/1/files/../jobs.db") == code("/2") == 404
     assert run_json("status", 1)["state"] == "QUEUED"
-    fetch(runs + "/1/cancel", data=b"", headers={"X-Lockstep": "1"})
+    fetch(runs + "/1/cancel", data=b"", headers=token | {"X-Lockstep": "1"})
     assert run_json("status", 1)["state"] == "CANCELLED"

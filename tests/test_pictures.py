@@ -59,6 +59,7 @@ def test_real_files_decode_as_pillow_decodes_them(real_data, kind):
         ("P", {"format": "PNG"}),
         ("LA", {"format": "PNG"}),
         ("RGB", {"format": "WEBP"}),
+        ("RGB", {"format": "TIFF"}),
         ("RGBA", {"format": "WEBP", "lossless": True}),
     ],
     ids=str,
@@ -154,3 +155,26 @@ def test_a_random_transform_has_torchvisions_distribution(load, ours, theirs):
     for level in want.quantile(torch.linspace(0.02, 0.98, 49), dim=0) + 1e-4:
         distance = (got < level).float().mean(0) - (want < level).float().mean(0)
         assert distance.abs().max() < 0.156
+
+
+@pytest.mark.filterwarnings("ignore:Palette images")
+@pytest.mark.parametrize(
+    ("kind", "modes", "options"),
+    [
+        ("TIFF", ["1", "L", "P", "LA", "I;16", "RGB", "RGBA", "CMYK"], {}),
+        ("TIFF", ["L", "RGB"], {"compression": "tiff_lzw"}),
+        ("TIFF", ["RGB"], {"big_tiff": True}),
+        ("BMP", ["1", "L", "P", "RGB", "RGBA"], {}),
+        ("GIF", ["L", "P"], {"interlace": False}),
+        ("GIF", ["P"], {"interlace": True, "save_all": True, "append_images": [scene().rotate(9)]}),
+    ],
+)
+def test_tiff_bmp_and_gif_decode_as_pillow_decodes_them(kind, modes, options):
+    for mode in modes:
+        image, file = scene().convert(mode), io.BytesIO()
+        if mode == "I;16":
+            image = Image.fromarray(np.asarray(scene().convert("L")).astype(np.uint16) * 251)
+        if "A" in mode:
+            image.putalpha(scene().convert("L"))
+        image.save(file, kind, **options)
+        assert_decodes_as_pillow(file.getvalue(), mode)

@@ -3,9 +3,11 @@
 import hashlib
 import http.server
 import json
+import shutil
 import threading
 from pathlib import Path
 
+import huggingface_hub
 import pytest
 import safetensors.torch
 import torch
@@ -31,9 +33,13 @@ class Hub(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.requests.append((self.path, self.headers["Authorization"]))
         folder, _, name = self.path.rpartition("/")
-        body = self.server.files[name]
-        if folder.endswith("/store"):
-            self.answer(200, {}, body[: self.server.cut])
+        body = self.server.files.get(name)
+        if self.server.refusals:
+            self.answer(*self.server.refusals.pop(0))
+        elif body is None:
+            self.answer(404, {})
+        elif folder.endswith("/store"):
+            self.send_file(body[: self.server.cut])
         elif f"/{REPOSITORY}/resolve/" in folder + "/":
             headers = {
                 "X-Repo-Commit": COMMIT,
@@ -43,9 +49,16 @@ class Hub(http.server.BaseHTTPRequestHandler):
         else:
             self.answer(404, {})
 
+    def send_file(self, body):
+        start = int(self.headers.get("Range", "0").removeprefix("bytes=").rstrip("-"))
+        self.server.starts.append(start)
+        headers = {"Content-Range": f"bytes {start}-{len(body) - 1}/{len(body)}"}
+        sent = body[start:][: self.server.breaks_after]
+        self.answer(206 if start else 200, headers | {"Content-Length": len(body) - start}, sent)
+
     def answer(self, code, headers, body=b""):
         self.send_response(code)
-        for name, value in (headers | {"Content-Length": len(body)}).items():
+        for name, value in ({"Content-Length": len(body)} | headers).items():
             self.send_header(name, value)
         self.end_headers()
         self.wfile.write(body)
@@ -59,7 +72,8 @@ def hub(monkeypatch):
     write_classes("data", 3, size=(50, 40))
     torch.manual_seed(0)
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        server.requests, server.cut = [], None
+        server.requests, server.refusals, server.starts = [], [], []
+        server.cut = server.breaks_after = None
         server.files = {
             "model.safetensors": safetensors.torch.save(torchvision.models.resnet18().state_dict()),
             "config.json": json.dumps({"pretrained_cfg": CONFIG}).encode(),
@@ -121,6 +135,77 @@ def test_what_cannot_be_had_is_refused_with_the_cause(hub, monkeypatch):
     assert not [file for file in Path("huggingface").rglob("*") if file.is_file()]
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     assert "HF_HUB_OFFLINE" in refusal("train", pretrained_job())
+
+
+def recorded_data(*flags):
+    run("train", "job.yaml", "--dry-run", "--out=run", *flags)
+    return yaml.safe_load(Path("run/job.yaml").read_text())["data"]
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"config.json": {"pretrained_cfg": CONFIG}},
+        {"config.json": CONFIG},
+        {"config.json": {}, "preprocessor_config.json": {"image_mean": CONFIG["mean"], "size": 32}},
+    ],
+    ids=["timm", "flat", "transformers"],
+)
+def test_the_weights_normalisation_follows_any_transforms_but_another(hub, files):
+    hub.files |= {name: json.dumps(config).encode() for name, config in files.items()}
+    pretrained_job()
+    resize, normalize = recorded_data("--set=data.transforms=[resize: [32, 32]]")["transforms"]
+    assert ("resize" in resize, normalize["normalize"]["mean"]) == (True, CONFIG["mean"])
+    own = "--set=data.transforms=[resize: [32, 32], normalize: {mean: 0.7, std: 1}]"
+    assert recorded_data(own)["transforms"][-1]["normalize"]["mean"] == [0.7]
+
+
+def test_googlenet_gets_pixels_from_minus_one_to_one():
+    write_classes("data", 2, size=(80, 70))
+    picture_job("data", model={"arch": "googlenet"}, batch_size=2, eval={"batch_size": 1})
+    assert recorded_data()["transforms"] == [{"normalize": {"mean": [0.5] * 3, "std": [0.5] * 3}}]
+
+
+def test_a_busy_hub_is_tried_again_and_a_broken_download_resumed(hub):
+    hub.refusals, hub.breaks_after = [(429, {"Retry-After": 1}), (503, {})], 20_000_000
+    errors = run("train", pretrained_job(), "--dry-run").stderr
+    assert "429; trying again in 1.0 s" in errors
+    assert f"pretrained: true stands for {REPOSITORY}" in errors
+    assert hub.starts[:3] == [0, 20_000_000, 40_000_000]
+
+
+def test_sharded_weights_of_a_pull_request_are_the_same_weights(hub):
+    expected = run_json("train", pretrained_job())["weights_sha256"]
+    shutil.rmtree("huggingface")
+    tensors = safetensors.torch.load(hub.files.pop("model.safetensors"))
+    places = {name: f"model-{i % 2}.safetensors" for i, name in enumerate(tensors)}
+    hub.files["model.safetensors.index.json"] = json.dumps({"weight_map": places}).encode()
+    for file in set(places.values()):
+        hub.files[file] = safetensors.torch.save(
+            {n: tensors[n] for n in places if places[n] == file}
+        )
+    job = pretrained_job(f"{REPOSITORY}@refs/pr/1")
+    assert run_json("train", job)["weights_sha256"] == expected
+    assert any("/resolve/refs%2Fpr%2F1/" in path for path, _ in hub.requests)
+    cached = huggingface_hub.try_to_load_from_cache(
+        REPOSITORY, file, "huggingface/hub", "refs/pr/1"
+    )
+    assert Path(cached).read_bytes() == hub.files[file]
+
+
+def test_the_variables_and_the_cache_of_the_hubs_own_client_are_understood(hub, monkeypatch):
+    variables = {"HOME": str(Path.cwd()), "HF_HOME": "~/hf", "HF_TOKEN": "hf_secret"}
+    for name, value in (variables | {"HF_HUB_DISABLE_IMPLICIT_TOKEN": "yes"}).items():
+        monkeypatch.setenv(name, value)
+    run("train", pretrained_job(), "--dry-run")
+    assert {token for _, token in hub.requests} == {None}
+    # timm keeps nothing but the weights.
+    (config,) = Path("hf/hub").rglob("config.json")
+    config.unlink()
+    monkeypatch.setenv("HF_HUB_OFFLINE", "ON")
+    hub.requests.clear()
+    assert recorded_data()["transforms"][0]["normalize"]["mean"] == [0.485, 0.456, 0.406]
+    assert not hub.requests
 
 
 @pytest.mark.plain_build

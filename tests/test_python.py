@@ -1,7 +1,11 @@
 """The Python client."""
 
+import os
 import pickle
+import shutil
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +14,10 @@ import pytest
 import lockstep
 from tests.harness import (
     AWKWARD_JOB,
+    FOR_EVER,
+    LOCKSTEP,
+    gets_further,
+    refusal,
     result,
     run,
     run_json,
@@ -17,6 +25,7 @@ from tests.harness import (
     write_credentials,
     write_job,
 )
+from tests.pictures import picture_job, write_classes
 
 
 def test_it_submits_watches_and_fetches_through_a_restart(start_cluster):
@@ -64,3 +73,46 @@ def test_it_looks_after_jobs_and_explains_refusals(cluster):
             with pytest.raises(lockstep.Error, match=words) as caught:
                 call()
             assert pickle.loads(pickle.dumps(caught.value)).code == code
+
+
+@pytest.mark.parametrize("has_program", [True, False])
+def test_a_fetched_folder_knows_its_classes(cluster, monkeypatch, has_program):
+    if has_program:
+        monkeypatch.setenv("PATH", str(LOCKSTEP.parent), os.pathsep)
+    write_classes("data")
+    cluster.add("worker", "--data-root=data")
+    with lockstep.Client() as client:
+        client.fetch(client.wait(client.submit(picture_job("data", epochs=15)).id).id, "ours")
+    run("fetch", "1", "--out=theirs")
+    shutil.rmtree("data")
+    write_classes("new", 2, ["green", "red"])
+    assert run_json("evaluate", "ours", "--set=data.path=new")["eval"]["top1"] == 1
+    Path("new/red").rename("new/pink")
+    assert '"pink", which the training set does not' in refusal(
+        "evaluate", "ours", "--set=data.path=new"
+    )
+    ours, theirs = ({it.name for it in Path(folder).iterdir()} for folder in ("ours", "theirs"))
+    assert ours == theirs if has_program else {"inputs.json", "checkpoints"} < ours < theirs
+
+
+def test_its_first_calls_may_come_from_several_threads(cluster):
+    run("submit", write_job("job.yaml"))
+    script = (
+        "import sys, lockstep; from concurrent.futures import ThreadPoolExecutor;"
+        "sys.setswitchinterval(1e-6); it = lockstep.Client();"
+        "assert {job.id for job in ThreadPoolExecutor(16).map(it.status, ['1'] * 16)} == {'1'}"
+    )
+    for _ in range(3):
+        subprocess.run([sys.executable, "-c", script], check=True, timeout=60)
+
+
+def test_pause_and_cancel_return_once_the_job_is_saved(cluster):
+    cluster.add("worker")
+    run("submit", write_job("job.yaml"), *FOR_EVER)
+    with lockstep.Client() as client:
+        gets_further("1")
+        assert client.pause("1").state == "PAUSED"
+        client.resume("1")
+        gets_further("1", state="RUNNING")
+        job = client.cancel("1")
+    assert (job.state, job.steps) == ("CANCELLED", run_json("status", "1")["checkpoints"][-1])

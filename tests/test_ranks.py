@@ -155,7 +155,14 @@ def test_srun_gives_a_lone_workers_bits_also_when_requeued(slurm):
         latest = run_json("jobs", "--local")[0]
         return latest["state"] == "RUNNING" and latest["steps"] > 0 and latest
 
-    batch = slurm("sbatch", "--parsable", ROOT / "deploy/slurm/train.sbatch", job, *FOR_EVER)
+    batch = slurm(
+        "sbatch",
+        "--parsable",
+        "--cpus-per-task=1",
+        ROOT / "deploy/slurm/train.sbatch",
+        job,
+        *FOR_EVER,
+    )
     first = wait_until(training)
     # Slurm signals every process of every rank at once.
     slurm("scontrol", "requeue", batch)

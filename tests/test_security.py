@@ -39,7 +39,8 @@ OWNERS = {"alice", "admin"}
 WHO_MAY = {
     "JobService": dict.fromkeys(["SubmitJob", "ReadJobFile"], USERS)
     | dict.fromkeys(["GetJob", "ListJobs", "WatchJob", "GetJobDetails"], EVERYONE)
-    | dict.fromkeys(["ListEvents", "GetCurves", "ListNodes"], EVERYONE)
+    | dict.fromkeys(["GetCurves", "ListNodes"], EVERYONE)
+    | {"ListEvents": OWNERS | {"cluster"}}
     | dict.fromkeys(["CancelJob", "PauseJob", "ResumeJob", "ProfileJob"], OWNERS)
     | dict.fromkeys(["SetJobPriority", "DeleteJob"], OWNERS),
     "AdminService": {"MarkNodes": {"admin"}, "BackUp": {"admin"}},
@@ -93,7 +94,7 @@ def code_of(channel, method, authorization):
 
 
 def header(who):
-    return f"Bearer {token_of(who)}" if who in EVERYONE else who
+    return f"Bearer {token_of(who)}" if who in EVERYONE | {"prometheus"} else who
 
 
 def test_every_rpc_refuses_a_missing_wrong_or_weak_token(cluster):
@@ -104,7 +105,7 @@ def test_every_rpc_refuses_a_missing_wrong_or_weak_token(cluster):
     }
     sources = "".join(file.read_text() for file in (ROOT / "proto/lockstep/v1").iterdir())
     names = re.findall(r"^service (\w+)", sources, re.MULTILINE)
-    services = [_api._pool().FindServiceByName(f"lockstep.v1.{name}") for name in names]
+    services = [_api._api()[0].FindServiceByName(f"lockstep.v1.{name}") for name in names]
     assert {s.name: set(s.methods_by_name) for s in services} == {
         name: set(methods) for name, methods in WHO_MAY.items()
     }
@@ -114,6 +115,7 @@ def test_every_rpc_refuses_a_missing_wrong_or_weak_token(cluster):
             for method in service.methods:
                 for stranger in strangers():
                     assert code_of(channel, method, stranger) == "UNAUTHENTICATED", method.name
+                assert code_of(channel, method, "prometheus") == "PERMISSION_DENIED"
                 allowed = WHO_MAY[service.name][method.name]
                 for name in sorted(EVERYONE, key=lambda name: name in allowed):
                     code = code_of(channel, method, name)
@@ -148,7 +150,9 @@ def test_every_route_refuses_a_missing_wrong_or_weak_token(cluster):
     routes += [(node.http, "/metrics") for node in nodes]
     for place, path in routes:
         assert {answer(place, path, who).status for who in strangers()} == {401}, path
-        assert answer(place, path, "vera").status == 200, path
+        assert answer(place, path, "alice").status == 200, path
+        assert answer(place, path, "vera").status == (403 if "model" in path else 200), path
+        assert answer(place, path, "prometheus").status == (403 if "api" in path else 200), path
         assert answer(place, "/healthz").status == 200
 
     run("submit", "job.yaml", *PAIR, *by("alice"))

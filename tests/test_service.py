@@ -228,7 +228,9 @@ def test_a_backup_is_whole_though_a_job_is_deleted_meanwhile(cluster):
                 if doomed.encode() in request:
                     run("delete", "1")
                 try:
-                    yield from channel.unary_stream(call.method)(request, timeout=60)
+                    yield from channel.unary_stream(call.method)(
+                        request, timeout=60, metadata=cluster.coordinator.metadata
+                    )
                 except grpc.RpcError as error:
                     context.abort(error.code(), error.details())
 

@@ -120,12 +120,13 @@ def test_a_renewed_trainer_that_finds_other_data_leaves_the_job_to_the_rest(clus
 
 def test_a_node_outlives_an_earlier_connection_of_its_own(cluster):
     start(cluster, 1)
+    token = {"metadata": cluster.coordinator.metadata}
     with grpc.insecure_channel(cluster.coordinator.address) as channel:
         list_nodes = _api.method(channel, "JobService.ListNodes")
-        (node,) = list_nodes(_api.message("ListNodesRequest"), timeout=60).nodes
+        (node,) = list_nodes(_api.message("ListNodesRequest"), timeout=60, **token).nodes
         attend = _api.method(channel, "NodeService.Attend")
         with pytest.raises(grpc.RpcError, match="DEADLINE_EXCEEDED"):
-            attend(_api.message("AttendRequest", node_id=node.node.id), timeout=0.5)
+            attend(_api.message("AttendRequest", node_id=node.node.id), timeout=0.5, **token)
     gets_further("1")
     assert gets_further("1")["recoveries"] == 0
 

@@ -7,7 +7,9 @@ from hashlib import sha256
 from pathlib import Path
 
 import pytest
+import torch
 from PIL import Image
+from safetensors.torch import save_file
 
 from tests.harness import random_split, refusal, run, run_json, write_idx, write_job
 from tests.pictures import picture, picture_job, write_classes
@@ -108,3 +110,55 @@ def test_an_unfinished_run_does_not_rename_the_earlier_weights_classes(summary):
     assert not Path("run/model.safetensors").exists()
     kept = [sha256(file.read_bytes()).hexdigest() for file in Path("run").rglob("*.safetensors")]
     assert summary["weights_sha256"] in kept
+
+
+def job_with_foreign_weights(path, classes):
+    """Its model gives each picture the class that is its shade of red."""
+    numbers = torch.arange(classes, dtype=torch.float64)
+    weight = torch.zeros(classes, 3, dtype=torch.float64)
+    weight[:, 0] = 255 * numbers
+    save_file({"1.weight": weight, "1.bias": -(numbers**2) / 2}, "foreign.safetensors")
+    model = {"layers": ["flatten", {"linear": classes}], "weights": "foreign.safetensors"}
+    return write_job("job.yaml", model=model, data={"path": path, "holdout": 0})
+
+
+def write_shades(folder, names):
+    for shade, name in names.items():
+        Path(folder, name).mkdir(parents=True)
+        Image.new("RGB", (1, 1), (shade, 0, 0)).save(f"{folder}/{name}/0.png")
+
+
+def test_numbers_are_class_numbers_for_weights_that_name_no_classes():
+    write_shades("all", {it: str(it) for it in range(12)})
+    write_shades("two", {9: "9", 10: "10"})
+    write_shades("named", {9: "bee", 10: "ant"})
+    for path in ("all", "two"):
+        job = job_with_foreign_weights(path, 12)
+        assert run_json("evaluate", job)["eval"]["top1"] == 1
+        assert run_json("predict", job, f"{path}/10")[0]["class"] == "10"
+    assert "2 of the model's 12 classes" in refusal(
+        "evaluate", job_with_foreign_weights("named", 12)
+    )
+
+
+def test_a_runs_weights_bring_their_classes_wherever_they_are_named(summary):
+    write_classes("new", 2, ["green", "red"])
+    run("export", "run", "--onnx=model.onnx")
+    checkpoint = max(Path("run/checkpoints").iterdir())
+    for setting in ("weights=run/model.safetensors", f"weights={checkpoint}", "onnx=model.onnx"):
+        report = run_json("evaluate", "job.yaml", f"--set=model.{setting}", "--set=data.path=new")
+        assert report["eval"]["top1"] == 1
+
+
+def test_a_model_without_weights_is_refused():
+    write_classes("data")
+    job = picture_job("data")
+    for command in (["evaluate", job], ["predict", job, "data"], ["export", job, "--onnx=a.onnx"]):
+        assert "has neither weights nor pretrained" in refusal(*command)
+
+
+def test_predict_drops_no_picture(summary):
+    write_classes("new", 1, ["red"], extension="tiff")
+    assert [it["class"] for it in run_json("predict", "run", "new")] == ["red"]
+    picture().save("new/other.ppm")
+    assert "new/other.ppm: is a picture in a format" in refusal("predict", "run", "new")

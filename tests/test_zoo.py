@@ -4,7 +4,6 @@ import copy
 import os
 import shutil
 
-import onnx
 import pytest
 import torch
 import torchvision
@@ -121,17 +120,15 @@ def test_the_start_logits_a_step_and_the_export_are_torchvisions(arch):
 
 
 def assert_same_start(job, model):
-    run("export", job, "--onnx", "last.onnx")
-    theirs = model.state_dict()
-    for tensor in onnx.load("last.onnx").graph.initializer:
-        ours, wanted = torch.tensor(onnx.numpy_helper.to_array(tensor)), theirs[tensor.name]
-        ours, wanted = (it.flatten()[:100_000].double() for it in (ours, wanted))
+    run("train", job, "--set=optimizer.lr=0", "--out=unmoved")
+    start = load_file("unmoved/model.safetensors")
+    shutil.rmtree("unmoved")
+    for name, theirs in model.named_parameters():
+        ours, wanted = (it.detach().flatten()[:100_000].double() for it in (start[name], theirs))
         slack = 7 * wanted.square().mean().sqrt().item() / wanted.numel() ** 0.5
         slack = slack if wanted.std() > 0 else 1e-6 * wanted[0].abs().item()
         for figure in (torch.mean, torch.std, lambda it: it.abs().mean()):
-            assert figure(ours).item() == pytest.approx(figure(wanted).item(), abs=slack), (
-                tensor.name
-            )
+            assert figure(ours).item() == pytest.approx(figure(wanted).item(), abs=slack), name
 
 
 @torch.no_grad()
@@ -187,7 +184,7 @@ def test_another_head_is_replaced_and_other_mismatches_are_listed():
     ours = load_file("run/model.safetensors")
     assert ours["fc.weight"].shape == (3, 512)
     assert torch.equal(ours["layer4.1.conv2.weight"], start["layer4.1.conv2.weight"])
-    assert len(run_json("evaluate", job)["classes"]) == 1000
+    assert "3 of the model's 1000 classes" in refusal("evaluate", job)
 
     start["stem.weight"] = start.pop("conv1.weight")
     save_file(start, "start.safetensors")
