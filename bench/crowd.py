@@ -2,10 +2,13 @@
 
 import argparse
 import asyncio
+import functools
 import json
 import multiprocessing
+import os
 import random
 import resource
+import secrets
 import signal
 import subprocess
 import sys
@@ -25,6 +28,8 @@ SLOTS_ON_A_MACHINE = 8
 SUBMITTERS = 4
 LONGEST_P99 = 0.1
 MOST_BYTES = 1 << 30
+TOKEN = secrets.token_hex()
+AUTHORIZATION = [("authorization", f"Bearer {TOKEN}")]
 
 
 class Worker:
@@ -34,7 +39,8 @@ class Worker:
         options = [("grpc.use_local_subchannel_pool", 1), ("grpc.max_reconnect_backoff_ms", 1000)]
         channel = grpc.aio.insecure_channel(address, [*options, ("grpc.enable_http_proxy", 0)])
         self.beat, self.attend, self.report = (
-            method(channel, f"NodeService.{name}") for name in ("Heartbeat", "Attend", "ReportTask")
+            functools.partial(method(channel, f"NodeService.{name}"), metadata=AUTHORIZATION)
+            for name in ("Heartbeat", "Attend", "ReportTask")
         )
         machine = f"machine{number // SLOTS_ON_A_MACHINE}"
         self.node = message(
@@ -191,6 +197,7 @@ def measure(coordinator: Coordinator, workers: int, queued: int) -> bool:
 
 
 def main() -> None:
+    os.environ["LOCKSTEP_TOKEN"] = TOKEN
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workers", type=int, default=1000)
     parser.add_argument("--jobs", type=int, default=10_000)

@@ -2,6 +2,7 @@
 
 import argparse
 import io
+import os
 import subprocess
 import tempfile
 import time
@@ -17,7 +18,7 @@ JOB = f"{{model: {{layers: [flatten, linear: {CLASSES}]}}, data: {{path: data}},
 
 
 def add_pictures(folder: Path, numbers: range) -> None:
-    """Links, since only their names are read at the start."""
+    """Links, which cost as much to open as files do."""
     Image.new("RGB", (8, 8)).save(picture := io.BytesIO(), "jpeg")
     for number in numbers:
         name = f"n{number % CLASSES:08}"
@@ -47,14 +48,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench index", description=__doc__)
     parser.add_argument("--files", type=int, default=1_300_000)
     most = parser.parse_args().files
-    rows = [["files", "to the first step", "peak of all processes"]]
+    rows = [["files", "first start", "its peak", "next start", "its peak"]]
     with tempfile.TemporaryDirectory() as scratch:
         folder, made = Path(scratch), 0
+        os.environ["LOCKSTEP_CACHE_DIR"] = str(folder / "cache")
         (folder / "job.yaml").write_text(JOB)
         for files in (most // 100, most // 10, most):
             add_pictures(folder / "data", range(made, made := files))
-            seconds, peak = start(folder)
-            rows.append([f"{files:,}", f"{seconds:.1f} s", f"{peak >> 20:,} MiB"])
+            # The hash of a file that has only just changed is not kept.
+            time.sleep(3)
+            rows.append([f"{files:,}"])
+            for seconds, peak in (start(folder), start(folder)):
+                rows[-1] += [f"{seconds:.1f} s", f"{peak >> 20:,} MiB"]
     print_table(f"Pictures in {CLASSES:,} class folders, whose names the system has cached.", rows)
 
 

@@ -31,13 +31,18 @@ SHARD, STEPS = 8, 6
 class Cluster:
     """A coordinator at the switch, and two workers and a server on a machine each."""
 
-    def __init__(self, stack: ExitStack, megabits: int | None, overlap: bool) -> None:
+    def __init__(self, stack: ExitStack, megabits: int | None, overlap: bool, tls: bool) -> None:
         self.stack = stack
         self.folder = stack.enter_context(tempfile.TemporaryDirectory())
         network = Network()
         stack.callback(network.close)
         self.hub = network.hub
         self.variables = os.environ | {"LOCKSTEP_OVERLAP": str(int(overlap)), "LOCKSTEP_TOKEN": "b"}
+        if tls:
+            command = [LOCKSTEP, "credentials", f"{self.folder}/secrets"]
+            subprocess.run(command, check=True, capture_output=True, timeout=60)
+            self.variables["LOCKSTEP_CREDENTIALS"] = f"{self.folder}/secrets/admin.json"
+        self.access = f"--credentials={self.folder}/secrets/cluster.json" if tls else "--insecure"
         state = f"--state={self.folder}/state"
         self.coordinator, self.variables["LOCKSTEP_COORDINATOR"] = self.start(
             self.hub, "coordinator", f"--listen={HUB_ADDRESS}:0", "--http=:0", state
@@ -53,7 +58,7 @@ class Cluster:
                 sys.exit("the nodes did not join")
 
     def start(self, via: list[str], *arguments: str) -> tuple[int, str]:
-        command = [*via, LOCKSTEP, *arguments, "--insecure", "--json"]
+        command = [*via, LOCKSTEP, *arguments, self.access, "--json"]
         process = subprocess.Popen(
             command, env=self.variables, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
         )
@@ -82,14 +87,14 @@ class Cluster:
         before = processor_seconds(self.coordinator)
         time.sleep(10)
         cores = (processor_seconds(self.coordinator) - before) / 10
-        self.ask("cancel", job)
+        self.ask("cancel", job, "--now")
         return cores
 
 
 @contextmanager
-def cluster(megabits: int | None, overlap: bool = True) -> Iterator[Cluster]:
+def cluster(megabits: int | None, overlap: bool = True, tls: bool = False) -> Iterator[Cluster]:
     with ExitStack() as stack:
-        yield Cluster(stack, megabits, overlap)
+        yield Cluster(stack, megabits, overlap, tls)
 
 
 def measure_costs(workload: Workload, megabits: int) -> Costs:
@@ -117,12 +122,34 @@ def measure_costs(workload: Workload, megabits: int) -> Costs:
     )
 
 
+def measure_encryption(workload: Workload, megabits: int, rounds: int) -> None:
+    rows = [["link", "", "MB/s each way", "microseconds a message", "seconds a step"]]
+    for limit in (None, megabits):
+        with cluster(limit) as plain, cluster(limit, tls=True) as encrypted:
+            turns: dict[Cluster, list[tuple[float, ...]]] = {plain: [], encrypted: []}
+            for nodes in [plain, encrypted] * rounds:
+                (link,) = nodes.ask("doctor", "--cluster")["pairs"]
+                step = nodes.step_seconds(workload, SYNCS["allreduce"])
+                turns[nodes].append(
+                    (link["bytes_per_second"] / 1e6, link["latency_seconds"] * 1e6, step)
+                )
+        for name, figures in zip(("UCC", "TLS"), turns.values(), strict=True):
+            rate, latency, step = map(median, zip(*figures, strict=True))
+            link_name = f"{limit} Mbit/s" if limit else "unlimited"
+            rows.append([link_name, name, f"{rate:,.0f}", f"{latency:.0f}", f"{step:.3f}"])
+    print_table(f"What encryption costs those workers. Medians of {rounds} turns.", rows)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench network", description=__doc__)
     parser.add_argument("--megabits", type=int, default=1000, help="of each link, each way")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--only-encryption", action="store_true")
     options = parser.parse_args()
     workload = Workload("resnet18", batch_size=2 * SHARD, shard_size=SHARD, eval={"batch_size": 1})
+    measure_encryption(workload, options.megabits, options.rounds)
+    if options.only_encryption:
+        return
 
     links = [(None, True), (options.megabits, True), (options.megabits, False)]
     times: dict[str, list[list[float]]] = {name: [[] for _ in links] for name in SYNCS}
