@@ -20,8 +20,8 @@ std::string Hex(const std::array<unsigned char, kSize>& bytes) {
 
 Sha256::Sha256() : context_(EVP_MD_CTX_new(), EVP_MD_CTX_free) {
   // Looking it up takes longer than hashing a short text.
-  static const EVP_MD* const kAlgorithm = EVP_MD_fetch(nullptr, "SHA256", nullptr);
-  ABSL_CHECK_EQ(EVP_DigestInit_ex(context_.get(), kAlgorithm, nullptr), 1);
+  static const EVP_MD* const algorithm = EVP_MD_fetch(nullptr, "SHA256", nullptr);
+  ABSL_CHECK_EQ(EVP_DigestInit_ex(context_.get(), algorithm, nullptr), 1);
 }
 
 Sha256& Sha256::Add(std::string_view bytes) {

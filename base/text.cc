@@ -57,7 +57,7 @@ std::string Printable(std::string_view text) {
   for (int64_t at = 0; at < std::ssize(text);) {
     const int64_t start = at;
     UChar32 code = 0;
-    U8_NEXT(bytes, at, std::ssize(text), code);
+    U8_NEXT(bytes, at, std::ssize(text), code);  // NOLINT(bugprone-inc-dec-in-conditions)
     const bool shown = code >= 0x20 && (code < 0x7F || code >= 0xA0);
     // Each byte that is no character is marked.
     if (code < 0) at = start + 1;

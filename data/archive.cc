@@ -31,7 +31,8 @@ class Writer {
     // Even an empty file takes room.
     written_ += 4096;
     return reader_.Read([&](std::string_view bytes) -> absl::Status {
-      if ((written_ += std::ssize(bytes)) > room_) {
+      written_ += std::ssize(bytes);
+      if (written_ > room_) {
         return BadInput("unpacks to over the ", FormatBytes(room_), " that there is room for in ",
                         folder_.string(), "; set LOCKSTEP_CACHE_DIR to a larger disk");
       }

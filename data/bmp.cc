@@ -21,7 +21,7 @@ absl::StatusOr<PictureHeader> ReadHeader(std::string_view file) {
 }
 
 absl::Status Decode(std::string_view file, const PictureHeader& header, Picture& picture) {
-  [[maybe_unused]] static const int kSilenced = setMsgSeverity(L_SEVERITY_NONE);
+  [[maybe_unused]] static const int silenced = setMsgSeverity(L_SEVERITY_NONE);
   const Pix stored(pixReadMemBmp(reinterpret_cast<const uint8_t*>(file.data()), file.size()));
   const Pix rgb(stored ? pixConvertTo32(stored.get()) : nullptr);
   if (!rgb || pixGetHeight(rgb.get()) != header.height || pixGetWidth(rgb.get()) != header.width)

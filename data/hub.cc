@@ -134,7 +134,7 @@ absl::StatusOr<Pretrained> FetchPretrained(const std::string& name, const Prepro
   ASSIGN_OR_RETURN(HubRepository repository, HubRepository::Named(name));
   absl::StatusOr<std::vector<Path>> weights = FetchWeights(repository, progress);
   Pretrained found = {repository.source(), weights.value_or(std::vector<Path>()), usual};
-  const absl::Status status =
+  absl::Status status =
       weights.ok() ? FetchPreprocessing(repository, progress, found) : weights.status();
   if (status.ok()) return found;
   if (absl::IsCancelled(status) || IsBadInput(status)) return status;

@@ -24,8 +24,9 @@ using Lookup = std::unique_ptr<addrinfo, decltype(&freeaddrinfo)>;
 Lookup LookUp(const rpc::Address& address) {
   const addrinfo hints = {.ai_flags = AI_NUMERICHOST, .ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
-  getaddrinfo(address.host.c_str(), absl::StrCat(address.port).c_str(), &hints, &found);
-  return {found, freeaddrinfo};
+  const int error =
+      getaddrinfo(address.host.c_str(), absl::StrCat(address.port).c_str(), &hints, &found);
+  return {error == 0 ? found : nullptr, freeaddrinfo};
 }
 
 Descriptor NewSocket(const addrinfo& address) {

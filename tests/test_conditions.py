@@ -1,7 +1,6 @@
 """Disks, clients and data that fail: a clear error, and nothing acknowledged is lost."""
 
 import contextlib
-import os
 import shutil
 import signal
 import sqlite3

@@ -169,7 +169,8 @@ def test_training_saves_and_stops_with_python(start, start_cluster, how):
         )
     script = (
         "import signal, torch, lockstep; signal.signal(signal.SIGINT, signal.default_int_handler);"
-        f"lockstep.fit(torch.nn.Linear(6, 3), (torch.randn(240, 6), torch.arange(240) % 3), **{options})"
+        "data = torch.randn(240, 6), torch.arange(240) % 3;"
+        f"lockstep.fit(torch.nn.Linear(6, 3), data, **{options})"
     )
     python = start(sys.executable, "-c", script, stderr=subprocess.PIPE, start_new_session=True)
     next(line for line in python.stderr if line.startswith("step"))

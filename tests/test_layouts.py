@@ -91,69 +91,136 @@ def found(path):
 JSON_ROW = '{{"file_name": "{i}.png", "label": "{name}"}}'
 READ = {
     "hugging face": (
-        pictures("d/train/{i}.png") | pictures("d/test/{i}.png")
+        pictures("d/train/{i}.png")
+        | pictures("d/test/{i}.png")
         | {f"d/{split}/metadata.jsonl": table("", JSON_ROW) for split in ("train", "test")},
-        EACH, 12, 0,
+        EACH,
+        12,
+        0,
     ),
     "hugging face, one table": (
-        pictures("d/data/train/{i}.png") | pictures("d/data/test/{i}.png")
-        | {"d/metadata.csv": table("file_name,label", "data/train/{i}.png,{name}\ndata/test/{i}.png,{name}")},
-        EACH, 12, 0,
+        pictures("d/data/train/{i}.png")
+        | pictures("d/data/test/{i}.png")
+        | {
+            "d/metadata.csv": table(
+                "file_name,label", "data/train/{i}.png,{name}\ndata/test/{i}.png,{name}"
+            )
+        },
+        EACH,
+        12,
+        0,
     ),
     "parts": (
-        pictures("d/part{part}/{i}.png") | {"d/metadata.csv": table("file_name,label", "part{part}/{i}.png,{name}")},
-        EACH, 0, 0,
+        pictures("d/part{part}/{i}.png")
+        | {"d/metadata.csv": table("file_name,label", "part{part}/{i}.png,{name}")},
+        EACH,
+        0,
+        0,
     ),
     "loose test set": (pictures("d/{name}/{i}.png") | pictures("d/test/{i}.png"), EACH, 0, 12),
     "kaggle, ids": (
-        pictures("d/train_images/a{i}.png") | pictures("d/test_images/a{i}.png")
-        | {"d/train.csv": table("id_code,diagnosis", "a{i},{name}"), "d/test.csv": table("id_code,width", "a{i},4"),
-           "d/sample_submission.csv": table("id_code,diagnosis", "a{i},cat")},
-        EACH, 0, 12,
+        pictures("d/train_images/a{i}.png")
+        | pictures("d/test_images/a{i}.png")
+        | {
+            "d/train.csv": table("id_code,diagnosis", "a{i},{name}"),
+            "d/test.csv": table("id_code,width", "a{i},4"),
+            "d/sample_submission.csv": table("id_code,diagnosis", "a{i},cat"),
+        },
+        EACH,
+        0,
+        12,
     ),
     "kaggle, doubled folders": (
-        pictures("d/x/seg_train/seg_train/{name}/{i}.png") | pictures("d/x/seg_test/seg_test/{name}/{i}.png")
+        pictures("d/x/seg_train/seg_train/{name}/{i}.png")
+        | pictures("d/x/seg_test/seg_test/{name}/{i}.png")
         | pictures("d/x/seg_pred/seg_pred/{i}.png"),
-        EACH, 12, 12,
+        EACH,
+        12,
+        12,
     ),
     "kaggle, masks in classes": (
-        pictures("d/{name}/images/{i}.png") | dict.fromkeys(pictures("d/{name}/masks/{i}.png"), 0), EACH, 0, 12,
+        pictures("d/{name}/images/{i}.png") | dict.fromkeys(pictures("d/{name}/masks/{i}.png"), 0),
+        EACH,
+        0,
+        12,
     ),
     "masks beside pictures": (
-        pictures("d/{name}/{i}.png") | dict.fromkeys(pictures("d/{name}/{i}_mask.png"), 0), EACH, 0, 12,
+        pictures("d/{name}/{i}.png") | dict.fromkeys(pictures("d/{name}/{i}_mask.png"), 0),
+        EACH,
+        0,
+        12,
     ),
     "fastai": (
-        pictures("d/train/{i}.png") | {"d/labels.csv": table("name,label,is_valid", "{i},{name},{late}")},
-        {name: 3 for name in NAMES}, 3, 0,
+        pictures("d/train/{i}.png")
+        | {"d/labels.csv": table("name,label,is_valid", "{i},{name},{late}")},
+        {name: 3 for name in NAMES},
+        3,
+        0,
     ),
     "roboflow": (
-        pictures("d/train/{i}.png") | pictures("d/valid/{i}.png")
-        | {f"d/{split}/_classes.csv": table("filename, cat, dog, fox", "{i}.png,{hot}") for split in ("train", "valid")},
-        EACH, 12, 0,
+        pictures("d/train/{i}.png")
+        | pictures("d/valid/{i}.png")
+        | {
+            f"d/{split}/_classes.csv": table("filename, cat, dog, fox", "{i}.png,{hot}")
+            for split in ("train", "valid")
+        },
+        EACH,
+        12,
+        0,
     ),
-    "splits in classes": (pictures("d/{name}/train/{i}.png") | pictures("d/{name}/val/{i}.png"), EACH, 12, 0),
+    "splits in classes": (
+        pictures("d/{name}/train/{i}.png") | pictures("d/{name}/val/{i}.png"),
+        EACH,
+        12,
+        0,
+    ),
     "classes that sound like splits": (
         {f"d/{['freight_train', 'test_tube', 'train'][i % 3]}/{i}.png": i for i in ROWS},
-        {"freight_train": 4, "test_tube": 4, "train": 4}, 0, 0,
+        {"freight_train": 4, "test_tube": 4, "train": 4},
+        0,
+        0,
     ),
     "valid and invalid": (
-        {f"d/{['invalid', 'other', 'valid'][i % 3]}/{i}.png": i for i in ROWS}, {"invalid": 4, "other": 4, "valid": 4}, 0, 0,
+        {f"d/{['invalid', 'other', 'valid'][i % 3]}/{i}.png": i for i in ROWS},
+        {"invalid": 4, "other": 4, "valid": 4},
+        0,
+        0,
     ),
     "other formats": (
-        {f"d/{NAMES[i % 3]}/{i}.{kind.lower()}": encoded(i, kind) for i, kind in zip(ROWS, ["TIFF", "BMP", "GIF"] * 4, strict=True)},
-        EACH, 0, 0,
+        {
+            f"d/{NAMES[i % 3]}/{i}.{kind.lower()}": encoded(i, kind)
+            for i, kind in zip(ROWS, ["TIFF", "BMP", "GIF"] * 4, strict=True)
+        },
+        EACH,
+        0,
+        0,
     ),
     "two spellings": (
-        {f"d/{['caf\u00e9', 'dog', 'fox', 'cafe\u0301', 'dog', '\uff46ox'][i % 6]}/{i}.png": i for i in ROWS},
-        {"caf\u00e9": 4, "dog": 4, "fox": 4}, 0, 0,
+        {
+            f"d/{['caf\u00e9', 'dog', 'fox', 'cafe\u0301', 'dog', '\uff46ox'][i % 6]}/{i}.png": i
+            for i in ROWS
+        },
+        {"caf\u00e9": 4, "dog": 4, "fox": 4},
+        0,
+        0,
     ),
-    "masks in a shard": ({"d/a.tar": shard(samples("cls", "mask.png", "png"))}, dict.fromkeys("012", 4), 0, 12),
+    "masks in a shard": (
+        {"d/a.tar": shard(samples("cls", "mask.png", "png"))},
+        dict.fromkeys("012", 4),
+        0,
+        12,
+    ),
     "compressed shards": (
-        {"d/train-0.tar.gz": shard(samples("png", "cls"), "w:gz"), "d/val-0.tar.xz": shard(samples("png", "cls"), "w:xz")},
-        dict.fromkeys("012", 4), 12, 0,
+        {
+            "d/train-0.tar.gz": shard(samples("png", "cls"), "w:gz"),
+            "d/val-0.tar.xz": shard(samples("png", "cls"), "w:xz"),
+        },
+        dict.fromkeys("012", 4),
+        12,
+        0,
     ),
     "joined shards": ({"d/a.tar": shard(samples("png", "cls")) * 2}, dict.fromkeys("012", 8), 0, 0),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("layout", READ)
@@ -166,29 +233,75 @@ def test_a_layout_is_read_as_it_was_meant(layout):
 FLAT = pictures("d/{i}.png")
 CLASSES = pictures("d/{name}/{i}.png")
 REFUSED = {
-    "NaN": (FLAT | {"d/a.csv": table("file,label", "{i}.png,{name}").replace("4.png,dog", "4.png,NaN")}, 'a.csv:6: "4.png" has no label'),
-    "ages": (FLAT | {"d/a.csv": table("file,age", "{i}.png,2{part}.5")}, '"20.5", which are not whole numbers'),
-    "decimal commas": (FLAT | {"d/a.csv": table("file;age", "{i}.png;2{part},5")}, "not whole numbers"),
-    "two rows": (FLAT | {"d/a.csv": table("file,label", "{i}.png,{name}\n{i}.png,owl")}, "has several labels"),
-    "two cells": (FLAT | {"d/a.csv": table("file,label", "{i}.png,{name},owl")}, 'has "owl" after its label'),
-    "two ones": (FLAT | {"d/a.csv": table("file,a,b,c,d", "{i}.png,{hot},1")}, "a.csv:2: \"0.png\" has several"),
+    "NaN": (
+        FLAT | {"d/a.csv": table("file,label", "{i}.png,{name}").replace("4.png,dog", "4.png,NaN")},
+        'a.csv:6: "4.png" has no label',
+    ),
+    "ages": (
+        FLAT | {"d/a.csv": table("file,age", "{i}.png,2{part}.5")},
+        '"20.5", which are not whole numbers',
+    ),
+    "decimal commas": (
+        FLAT | {"d/a.csv": table("file;age", "{i}.png;2{part},5")},
+        "not whole numbers",
+    ),
+    "two rows": (
+        FLAT | {"d/a.csv": table("file,label", "{i}.png,{name}\n{i}.png,owl")},
+        "has several labels",
+    ),
+    "two cells": (
+        FLAT | {"d/a.csv": table("file,label", "{i}.png,{name},owl")},
+        'has "owl" after its label',
+    ),
+    "two ones": (
+        FLAT | {"d/a.csv": table("file,a,b,c,d", "{i}.png,{hot},1")},
+        'a.csv:2: "0.png" has several',
+    ),
     "tags": (FLAT | {"d/a.csv": table("file,tags", "{i}.png,{name} owl")}, "lists of labels"),
-    "a list": (FLAT | {"d/metadata.jsonl": table("", '{{"file_name": "{i}.png", "label": [1, {part}]}}')}, "lists of labels"),
-    "a first row": (FLAT | {"d/a.csv": table("file,label\nlost,cat", "{i},{name}")}, 'a.csv:2: "lost" is not'),
-    "masks for labels": (FLAT | {"d/a.csv": table("image,mask", "{i}.png,{part}.png")}, "as for segmentation"),
+    "a list": (
+        FLAT | {"d/metadata.jsonl": table("", '{{"file_name": "{i}.png", "label": [1, {part}]}}')},
+        "lists of labels",
+    ),
+    "a first row": (
+        FLAT | {"d/a.csv": table("file,label\nlost,cat", "{i},{name}")},
+        'a.csv:2: "lost" is not',
+    ),
+    "masks for labels": (
+        FLAT | {"d/a.csv": table("image,mask", "{i}.png,{part}.png")},
+        "as for segmentation",
+    ),
     "pairs": (pictures("d/images/{i}.png") | pictures("d/masks/{i}.png"), "images/ beside masks/"),
-    "no labels": (pictures("d/train/{i}.png") | pictures("d/test/{i}.png"), "no table of their labels"),
+    "no labels": (
+        pictures("d/train/{i}.png") | pictures("d/test/{i}.png"),
+        "no table of their labels",
+    ),
     "a loose validation set": (CLASSES | pictures("d/val/{i}.png"), "if it is a class"),
-    "train among classes": (pictures("d/train/{part}/{i}.png") | pictures("d/car/{part}/{i}.png"), "the training set or a class"),
-    "a table that disagrees": (CLASSES | {"d/guesses.csv": table("file,class", "{name}/{i}.png,{part}")}, "otherwise than the folders"),
-    "tables in parts": (pictures("d/p{part}/{i}.png") | {"d/p0/metadata.csv": table("file,label", "{i}.png,{name}", ROWS[::2])}, "gives several labels"),
+    "train among classes": (
+        pictures("d/train/{part}/{i}.png") | pictures("d/car/{part}/{i}.png"),
+        "the training set or a class",
+    ),
+    "a table that disagrees": (
+        CLASSES | {"d/guesses.csv": table("file,class", "{name}/{i}.png,{part}")},
+        "otherwise than the folders",
+    ),
+    "tables in parts": (
+        pictures("d/p{part}/{i}.png")
+        | {"d/p0/metadata.csv": table("file,label", "{i}.png,{name}", ROWS[::2])},
+        "gives several labels",
+    ),
     "another format": (CLASSES | {"d/owl/0.heic": b"?"}, "owl/0.heic: is a picture in a format"),
     "no extensions": (CLASSES | {"d/owl/0": 0}, "owl/0: is a picture, but"),
     "another format in a shard": ({"d/a.tar": shard(samples("cls", "ppm"))}, "does not read (PPM)"),
-    "two pictures in a shard": ({"d/a.tar": shard(samples("cls", "jpg", "png"))}, "either could be"),
-    "no picture in a shard": ({"d/a.tar": shard(samples("cls", "png")[:-1])}, '"s11.cls" has no JPEG'),
+    "two pictures in a shard": (
+        {"d/a.tar": shard(samples("cls", "jpg", "png"))},
+        "either could be",
+    ),
+    "no picture in a shard": (
+        {"d/a.tar": shard(samples("cls", "png")[:-1])},
+        '"s11.cls" has no JPEG',
+    ),
     "half a shard": ({"d/a.tar": shard(samples("cls", "png"))[:4096]}, "is cut short"),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("layout", REFUSED)
