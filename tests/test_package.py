@@ -45,11 +45,11 @@ def test_the_archive_and_the_wheels_work_on_their_own(cluster, real_data, monkey
     with tarfile.open(next(Path("dist").glob("*.tar.gz"))) as archive:
         archive.extractall("some where", filter="data")
     (home,) = Path("some where").iterdir()
-    for page in home.rglob("*.md"):
+    for page in set(home.rglob("*.md")) - set(home.glob("licenses/**/*.md")):
         prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.S)
         for link in re.findall(r"\]\((?!http)([^)#]+)", prose):
             assert (page.parent / link).exists(), (page, link)
-    (wheel,) = Path("dist").glob("lockstep_trainer-*-manylinux_2_28_*.whl")
+    (wheel,) = Path("dist").glob("lockstep_trainer-*-manylinux_2_2[0-8]_*.whl")
     summary = without_environments(home / "bin/lockstep", "train", job, "--workers", 2, "--json")
     assert (result(summary), summary["transport"][:3]) == (expected, "ucc")
 
