@@ -12,7 +12,7 @@
 namespace lockstep::sync {
 namespace {
 
-constexpr char kAdvice[] = "; check the workers' --advertise, --interface and --ports";
+constexpr char kTlsAdvice[] = "; check the workers' --advertise, --interface and --ports";
 
 // What is left to move between this rank and one other. Every rank starts the same operations in
 // the same order, so the bytes need no framing.
@@ -91,7 +91,7 @@ class TlsGroup final : public ops::Collectives {
       if (const absl::Status status = Move(transfer); !status.ok()) {
         return absl::AbortedError(
             absl::StrCat("TLS with the worker at ", addresses_[transfer.peer].ToString(),
-                         " failed: ", status.message(), connected_ ? "" : kAdvice));
+                         " failed: ", status.message(), connected_ ? "" : kTlsAdvice));
       }
     }
     std::erase_if(transfers_, [](const Transfer& it) { return it.out.empty() && it.in.empty(); });
@@ -99,7 +99,7 @@ class TlsGroup final : public ops::Collectives {
     RETURN_IF_ERROR(wait_.Check());
     if (connected_ || !wait_.IsOverdue()) return false;
     return absl::AbortedError(
-        absl::StrCat("the workers met by gRPC, but not by ", transport(), kAdvice));
+        absl::StrCat("the workers met by gRPC, but not by ", transport(), kTlsAdvice));
   }
 
  private:
