@@ -86,9 +86,12 @@ absl::StatusOr<std::string> ReadFile(const Path& path, int64_t max_bytes) {
   const auto too_large = [&] {
     return BadInput(path.string(), ": is larger than the limit of ", max_bytes, " bytes");
   };
-  if (lseek(file.get(), 0, SEEK_END) > max_bytes) return too_large();
+  const int64_t size = lseek(file.get(), 0, SEEK_END);
+  if (size > max_bytes) return too_large();
   lseek(file.get(), 0, SEEK_SET);
   std::string bytes;
+  // A pipe has no size.
+  bytes.reserve(std::max<int64_t>(size, 0));
   while (true) {
     ASSIGN_OR_RETURN(const std::string chunk, At(path.string(), file.Read(1 << 18)));
     if (chunk.empty()) return bytes;
@@ -162,12 +165,12 @@ absl::Status PendingFile::Commit(const Path& path) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Descriptor> LockFile(const Path& path, double patience_seconds) {
+absl::StatusOr<Descriptor> LockFile(const Path& path, double timeout_seconds) {
   const bool is_folder = IsFolder(path);
   Descriptor lock(open(path.c_str(), O_CLOEXEC | (is_folder ? O_RDONLY : O_RDWR | O_CREAT), 0666));
   if (lock.get() < 0)
     return ErrnoStatus("cannot write in " + (is_folder ? path : path.parent_path()).string());
-  const Instant deadline = Now() + FromSeconds(patience_seconds);
+  const Instant deadline = Now() + FromSeconds(timeout_seconds);
   while (flock(lock.get(), LOCK_EX | LOCK_NB) != 0) {
     // Some network file systems cannot lock a folder, which is no reason to refuse them.
     if (is_folder && errno != EWOULDBLOCK) break;

@@ -103,7 +103,7 @@ class PendingFile {
 
 // An exclusive lock on a folder or a file, which is created if need be, while the result lives.
 // UNAVAILABLE if another holds it for all of `patience_seconds`.
-absl::StatusOr<Descriptor> LockFile(const Path& path, double patience_seconds = 0);
+absl::StatusOr<Descriptor> LockFile(const Path& path, double timeout_seconds = 0);
 
 absl::Status WriteFileAtomically(const Path& path, std::string_view bytes);
 

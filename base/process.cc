@@ -67,8 +67,8 @@ absl::StatusOr<std::unique_ptr<ChildProcess>> ChildProcess::Start(Options option
   }
   Descriptor ours(ends[0]);
   const Descriptor theirs(ends[1]);
-  const timeval patience = {.tv_sec = 10};
-  setsockopt(ours.get(), SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
+  const timeval timeout = {.tv_sec = 10};
+  setsockopt(ours.get(), SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout);
 
   ends = {-1, -1};
   if (options.capture_errors && pipe2(ends.data(), O_CLOEXEC) != 0) {

@@ -37,10 +37,10 @@ TEST(Shuffled, IsAPermutation) {
 }
 
 TEST(Shuffled, SendsASampleEverywhereEquallyOftenOverEpochs) {
-  std::vector<int> landings(10);
-  for (uint32_t epoch = 0; epoch < 10000; ++epoch) ++landings[Shuffled(0, 10, 1, epoch)];
+  std::vector<int> receive_buffers(10);
+  for (uint32_t epoch = 0; epoch < 10000; ++epoch) ++receive_buffers[Shuffled(0, 10, 1, epoch)];
   // The standard deviation is 30.
-  for (const int count : landings) EXPECT_NEAR(count, 1000, 130);
+  for (const int count : receive_buffers) EXPECT_NEAR(count, 1000, 130);
 }
 
 }  // namespace

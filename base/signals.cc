@@ -67,11 +67,11 @@ bool WaitForStop(Duration timeout) {
   return stop_requested;
 }
 
-Bell::Bell() : event_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {}
+WakeUp::WakeUp() : event_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {}
 
-void Bell::Ring() const { eventfd_write(event_.get(), 1); }
+void WakeUp::Ring() const { eventfd_write(event_.get(), 1); }
 
-void Bell::Wait(Duration timeout, const Descriptor* other) const {
+void WakeUp::Wait(Duration timeout, const Descriptor* other) const {
   std::array watched = {pollfd{.fd = event_.get(), .events = POLLIN},
                         pollfd{.fd = other != nullptr ? other->get() : -1, .events = POLLIN}};
   poll(watched.data(), watched.size(), Milliseconds(timeout));

@@ -24,9 +24,9 @@ bool StopRequested();
 bool WaitForStop(Duration timeout);
 
 // Lets one thread end another's wait for a descriptor.
-class Bell {
+class WakeUp {
  public:
-  Bell();
+  WakeUp();
 
   void Ring() const;
   // Until it has been rung since the last wait, `other` can be read, or `timeout` has passed.

@@ -25,6 +25,6 @@ cc_binary(
     srcs = ["pipeline.cc"],
     deps = [
         "//job:job_file",
-        "//train:seat",
+        "//train:execute/rank_info",
     ],
 )

@@ -57,7 +57,7 @@ def memory_rows(threads: int) -> list[list[str]]:
     ]
 
 
-def write_stand_ins(folder: Path) -> None:
+def write_emulators(folder: Path) -> None:
     """Blurs with grain, of about the pixels and bytes of ImageNet's photographs."""
     random = np.random.default_rng(0)
     for index in range(240):
@@ -73,7 +73,7 @@ def pipeline_row(threads: int, rounds: int) -> list[str]:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(os.environ.get("LOCKSTEP_DATA_DIR", scratch), "photos/train")
         if not (real := folder.is_dir()):
-            write_stand_ins(folder := Path(scratch))
+            write_emulators(folder := Path(scratch))
         # Photographs with no transforms get the ImageNet ones.
         data = json.dumps({"path": str(folder), "holdout": 0, "threads": threads})
         command = ["bazel-bin/bench/pipeline", str(seconds), RESNET, f"data={data}", "epochs=10000"]

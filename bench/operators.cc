@@ -13,6 +13,8 @@
 
 #include "base/random.h"
 #include "ops/cpu/backend.h"
+#include "ops/defs/conv.h"
+#include "ops/defs/linear.h"
 
 namespace lockstep::ops {
 namespace {
@@ -69,7 +71,7 @@ class Passes {
       types.push_back(input.type);
       operands.inputs.push_back(input.address);
     }
-    ASSIGN_OR_RETURN(const Signature signature, SignatureOf(op, types));
+    ASSIGN_OR_RETURN(const Signature signature, op.SignatureFor(types));
     for (const TensorType& type : signature.outputs) {
       ASSIGN_OR_RETURN(const Tensor output, Random(type.shape));
       operands.outputs.push_back(output.address);

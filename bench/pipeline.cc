@@ -8,7 +8,7 @@
 #include <absl/strings/numbers.h>
 
 #include "job/job_file.h"
-#include "train/seat.h"
+#include "train/execute/rank_info.h"
 
 namespace lockstep {
 namespace {
@@ -22,9 +22,9 @@ absl::Status Run(const std::vector<std::string>& arguments) {
                    job::JobFile::Load(arguments[1], {arguments.begin() + 2, arguments.end()}));
   ASSIGN_OR_RETURN(data::Splits splits, data::Open(file.spec().data(), {}));
   ASSIGN_OR_RETURN(const auto setup, train::Setup::Create(file.spec(), std::move(splits)));
-  const job::Timetable& table = setup.timetable;
+  const job::BatchSchedule& table = setup.batch_schedule;
   std::deque<Range> agenda = {{0, table.steps()}};
-  data::Loader loader(*setup.train_packer, train::Seat().TrainRequests(setup, agenda),
+  data::Loader loader(*setup.train_collator, train::RankInfo().TrainRequests(setup, agenda),
                       {table.shard_size(), setup.spec.data().threads()});
   const Instant start = Now();
   int64_t step = 0;

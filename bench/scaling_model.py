@@ -6,7 +6,7 @@ from statistics import NormalDist
 
 from bench.table import print_table
 
-# As in ops/collectives.h and model/model.cc.
+# As in ops/core/collectives.h and model/program.cc.
 FAN_IN, BUCKETS = 8, 16
 
 

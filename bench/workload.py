@@ -40,7 +40,16 @@ class Workload:
             if name != "resnet18":
                 job |= {"model": {"arch": name}, "batch_size": 64}
                 job["optimizer"]["lr"] = 0.01
-        job |= {"device": "cpu", "epochs": 1000, **changes}
+        self._write(job | {"device": "cpu", "epochs": 1000, **changes})
+
+    @classmethod
+    def of_file(cls, file: Path) -> "Workload":
+        workload = cls.__new__(cls)
+        workload.name, workload.data_folder = file.stem, None
+        workload._write(yaml.safe_load(file.read_text()))
+        return workload
+
+    def _write(self, job: dict[str, Any]) -> None:
         job.setdefault("eval", {})["max_batches"] = 1
         self.batch_size: int = job["batch_size"]
         self.folder = tempfile.TemporaryDirectory()

@@ -6,11 +6,12 @@ package(default_visibility = later_folders())
 
 cc_binary(
     name = "lockstep",
-    srcs = ["main.cc"],
+    srcs = ["main.cc"] + glob(["flags/*"]),
     copts = PRECOMPILED_COPTS + UNHURRIED,
+    local_defines = ["CLI11_COMPILE"],
     deps = [
-        ":commands",
-        ":help",
+        ":commands/commands",
+        ":output/help",
         "//coordinator:run",
         "//job:reference",
         "//server:run",
@@ -22,46 +23,46 @@ cc_binary(
 )
 
 unit(
-    name = "arguments",
+    name = "commands/arguments",
     copts = UNHURRIED,
 )
 
 unit(
-    name = "checkpoint_folder",
+    name = "run/checkpoint_folder",
     copts = UNHURRIED,
     deps = [
-        ":terminal",
+        ":output/terminal",
         "//job:retention",
         "//rpc:coordinator_client",
-        "//train:checkpoint",
+        "//train:checkpoint/checkpoint",
     ],
 )
 
 unit(
-    name = "commands",
+    name = "commands/commands",
     srcs = [
-        "backup.cc",
-        "browse.cc",
-        "client.cc",
-        "fit_checks.cc",
-        "inspect.cc",
-        "manage.cc",
-        "profile.cc",
-        "replay.cc",
-        "sweep.cc",
-        "train.cc",
-        "use_model.cc",
+        "commands/backup.cc",
+        "commands/browse.cc",
+        "commands/client.cc",
+        "commands/fit_checks.cc",
+        "commands/inspect.cc",
+        "commands/manage.cc",
+        "commands/profile.cc",
+        "commands/replay.cc",
+        "commands/sweep.cc",
+        "commands/train.cc",
+        "commands/use_model.cc",
     ],
     copts = UNHURRIED,
     deps = [
-        ":describe",
-        ":describe_profile",
-        ":guest_rank",
-        ":resume",
-        ":supervisor",
-        ":trained_model",
-        ":trial_starter",
-        "//data:contact_sheet",
+        ":commands/trained_model",
+        ":commands/trial_starter",
+        ":local/guest_rank",
+        ":local/supervisor",
+        ":output/describe",
+        ":output/describe_profile",
+        ":run/resume",
+        "//data:image/contact_sheet",
         "//job:sweep",
         "//model/onnx:export",
         "//rpc:host",
@@ -71,22 +72,22 @@ unit(
 )
 
 unit(
-    name = "describe",
+    name = "output/describe",
     copts = UNHURRIED,
     deps = [
         ":exit",
-        ":json",
-        ":terminal",
+        ":output/json",
+        ":output/terminal",
         "//history:query",
     ],
 )
 
 unit(
-    name = "doctor",
+    name = "commands/doctor",
     copts = UNHURRIED,
     deps = [
         "//base:signals",
-        "//ops:conformance",
+        "//ops:conformance/conformance",
         "//ops/cpu:backend",
         "//ops/cuda:loader",
         "//sync:ucc",
@@ -101,10 +102,10 @@ unit(
 )
 
 unit(
-    name = "follow",
+    name = "output/follow",
     copts = UNHURRIED,
     deps = [
-        ":terminal",
+        ":output/terminal",
         "//base:signals",
         "//job:events",
         "//job:state",
@@ -113,11 +114,11 @@ unit(
 )
 
 unit(
-    name = "json",
+    name = "output/json",
     copts = UNHURRIED,
     deps = [
-        ":doctor",
-        ":report",
+        ":commands/doctor",
+        ":output/report",
         "//job:events",
         "//job:message_json",
         "//job:retention",
@@ -129,88 +130,89 @@ unit(
 )
 
 unit(
-    name = "local_cluster",
+    name = "local/local_cluster",
     copts = UNHURRIED,
     deps = [
-        ":credentials",
-        ":launcher",
+        ":commands/credentials",
+        ":local/launcher",
         "//rpc:coordinator_client",
     ],
 )
 
 unit(
-    name = "report",
+    name = "output/report",
     copts = UNHURRIED,
     deps = [
-        "//ops:tensor",
+        "//ops:core/tensor",
         "//proto:job",
     ],
 )
 
 unit(
-    name = "resume",
+    name = "run/resume",
     copts = UNHURRIED,
     deps = [
-        ":checkpoint_folder",
-        ":start_weights",
-        ":submission",
+        ":run/checkpoint_folder",
+        ":run/start_weights",
+        ":run/submission",
         "//job:job_file",
         "//train:setup",
     ],
 )
 
 unit(
-    name = "run_folder",
+    name = "run/run_folder",
     copts = UNHURRIED,
     deps = [
-        ":checkpoint_folder",
-        ":json",
+        ":output/json",
+        ":run/checkpoint_folder",
         "//job:job_file",
         "//job:yaml_writer",
     ],
 )
 
 unit(
-    name = "start_weights",
+    name = "run/start_weights",
     copts = UNHURRIED,
     deps = [
-        ":terminal",
+        ":output/terminal",
+        "//model:tasks/tasks",
         "//model/onnx:import",
-        "//train:checkpoint",
+        "//train:checkpoint/checkpoint",
     ],
 )
 
 unit(
-    name = "submission",
+    name = "run/submission",
     copts = UNHURRIED,
     deps = [
-        ":checkpoint_folder",
-        ":pretrained",
-        ":start_weights",
+        ":run/checkpoint_folder",
+        ":run/pretrained",
+        ":run/start_weights",
         "//base:signals",
-        "//data:download",
-        "//data:parcel",
+        "//data:fetch/download",
+        "//data:formats/upload_archive",
         "//job:job_file",
         "//rpc:chunks",
         "//rpc:coordinator_client",
-        "//train:checkpoint",
-        "//train:needs",
+        "//train:checkpoint/checkpoint",
+        "//train:execute/needs",
         "//train:setup",
     ],
 )
 
 unit(
-    name = "supervisor",
+    name = "local/supervisor",
     copts = UNHURRIED,
     deps = [
-        ":follow",
-        ":local_cluster",
-        ":recorder",
+        ":local/local_cluster",
+        ":local/recorder",
+        ":output/follow",
     ],
 )
 
 unit(
-    name = "terminal",
+    name = "output/terminal",
     copts = UNHURRIED,
     deps = [
         "//base:file",
@@ -219,13 +221,13 @@ unit(
 )
 
 unit(
-    name = "trained_model",
+    name = "commands/trained_model",
     copts = UNHURRIED,
     deps = [
-        ":arguments",
-        ":run_folder",
-        ":submission",
-        "//train:evaluator",
+        ":commands/arguments",
+        ":run/run_folder",
+        ":run/submission",
+        "//train:metrics/evaluator",
         "//worker:device",
     ],
 )
@@ -234,8 +236,8 @@ unit(
     name = "connect",
     copts = UNHURRIED,
     deps = [
-        ":arguments",
-        ":terminal",
+        ":commands/arguments",
+        ":output/terminal",
         "//base:signals",
         "//history:cluster_runs",
         "//history:local_runs",
@@ -246,10 +248,10 @@ unit(
 )
 
 unit(
-    name = "recorder",
+    name = "local/recorder",
     copts = UNHURRIED,
     deps = [
-        ":run_folder",
+        ":run/run_folder",
         "//history:cluster_runs",
         "//history:local_runs",
         "//telemetry:tensorboard",
@@ -257,43 +259,43 @@ unit(
 )
 
 unit(
-    name = "describe_profile",
+    name = "output/describe_profile",
     copts = UNHURRIED,
     deps = [
-        ":report",
-        ":terminal",
+        ":output/report",
+        ":output/terminal",
         "//telemetry:diagnosis",
     ],
 )
 
 unit(
-    name = "trial_starter",
+    name = "commands/trial_starter",
     copts = UNHURRIED,
     deps = [
         ":connect",
-        ":submission",
+        ":run/submission",
         "//base:process",
     ],
 )
 
 unit(
-    name = "credentials",
+    name = "commands/credentials",
     copts = UNHURRIED,
     deps = [
         ":exit",
-        ":json",
-        ":terminal",
+        ":output/json",
+        ":output/terminal",
         "//rpc:certificates",
     ],
 )
 
 unit(
-    name = "help",
+    name = "output/help",
     copts = UNHURRIED,
 )
 
 unit(
-    name = "launcher",
+    name = "local/launcher",
     copts = UNHURRIED,
     deps = [
         "//base:process",
@@ -302,21 +304,21 @@ unit(
 )
 
 unit(
-    name = "guest_rank",
+    name = "local/guest_rank",
     copts = UNHURRIED,
     deps = [
-        ":local_cluster",
+        ":local/local_cluster",
         "//job:changes",
     ],
 )
 
 unit(
-    name = "pretrained",
+    name = "run/pretrained",
     copts = UNHURRIED,
     deps = [
-        ":terminal",
+        ":output/terminal",
         "//base:signals",
-        "//data:hub",
+        "//data:fetch/hub",
         "//job:job_file",
         "//model:weights",
         "//train:setup",

@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "base/signals.h"
-#include "cli/terminal.h"
+#include "cli/output/terminal.h"
 #include "history/cluster_runs.h"
 #include "history/local_runs.h"
 #include "job/yaml_writer.h"

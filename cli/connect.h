@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "cli/arguments.h"
+#include "cli/commands/arguments.h"
 #include "history/runs.h"
 #include "job/job_file.h"
 #include "rpc/coordinator_client.h"

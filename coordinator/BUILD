@@ -20,15 +20,16 @@ unit(
         "//job:testing",
     ],
     deps = [
-        ":census",
-        ":janitor",
-        ":patience",
+        ":cluster_metrics",
+        ":garbage_collector",
         ":roster",
+        ":timeouts",
+        "//job:message_bytes",
     ],
 )
 
 unit(
-    name = "patience",
+    name = "timeouts",
     deps = [":lifecycle"],
 )
 
@@ -65,6 +66,7 @@ unit(
 unit(
     name = "run",
     deps = [
+        ":feed_service",
         ":services",
         "//base:signals",
         "//history:cluster_runs",
@@ -94,7 +96,7 @@ unit(
 )
 
 unit(
-    name = "census",
+    name = "cluster_metrics",
     deps = [
         "//job:state",
         "//proto:coordinator",
@@ -110,7 +112,7 @@ unit(
         "//model/onnx:import",
         "//proto:coordinator",
         "//rpc:access",
-        "//train:needs",
+        "//train:execute/needs",
         "//train:setup",
     ],
 )
@@ -130,7 +132,7 @@ unit(
 )
 
 unit(
-    name = "janitor",
+    name = "garbage_collector",
     deps = [
         ":artifact_store",
         "//base:log",
@@ -176,5 +178,25 @@ unit(
     deps = [
         "//history:job_store",
         "//rpc:access",
+    ],
+)
+
+unit(
+    name = "feed_relay",
+    deps = [
+        "//base:clock",
+        "//base:status",
+        "//proto:feed",
+    ],
+)
+
+unit(
+    name = "feed_service",
+    deps = [
+        ":admission",
+        ":cluster",
+        ":feed_relay",
+        ":handler",
+        "//proto:feed_grpc",
     ],
 )

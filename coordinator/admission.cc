@@ -7,7 +7,7 @@
 #include "job/job_file.h"
 #include "job/recipe.h"
 #include "model/onnx/import.h"
-#include "train/needs.h"
+#include "train/execute/needs.h"
 #include "train/setup.h"
 
 namespace lockstep::coordinator {
@@ -28,7 +28,7 @@ absl::StatusOr<v1::JobRecord> Admit(const v1::SubmitJobRequest& request, const r
   v1::JobSpec& spec = *record.mutable_job()->mutable_spec() = request.spec();
   RETURN_IF_ERROR(job::Complete(spec));
   RETURN_IF_ERROR(CheckPriority(spec.priority(), caller));
-  ASSIGN_OR_RETURN(const std::optional<model::Model> model, train::CheckWithoutData(spec));
+  ASSIGN_OR_RETURN(const std::optional<model::Program> model, train::CheckWithoutData(spec));
   if (estimates_memory) {
     ASSIGN_OR_RETURN(const int64_t bytes,
                      model ? train::WorkerBytes(spec, *model) : request.worker_bytes());
@@ -49,9 +49,9 @@ absl::StatusOr<v1::JobRecord> Admit(const v1::SubmitJobRequest& request, const r
   if (job::StartsFromAFile(spec) && request.resume_sha256().empty()) {
     if (request.start_weights_sha256().empty()) {
       return absl::FailedPreconditionError(
-          absl::StrCat(spec.model().has_weights() ? "model.weights"
-                       : spec.model().has_onnx()  ? "model.onnx"
-                                                  : "model.pretrained",
+          absl::StrCat(spec.model().has_weights()   ? "model.weights"
+                       : job::ImportsItsModel(spec) ? job::ImportedField(spec)
+                                                    : "model.pretrained",
                        ": upload the file first, and give its hash as start_weights_sha256"));
     }
     record.set_start_weights_sha256(request.start_weights_sha256());
@@ -104,7 +104,7 @@ absl::StatusOr<v1::JobSpec> ReadJobFile(const v1::ReadJobFileRequest& request) {
     // The coordinator does not ask the hub, so the architecture says what the weights want.
     data::FillForWeights(
         train::UsualPreprocessing(spec),
-        data::OutlineOf(spec.data()).value_or(data::Outline{{0, 0, 3}}).shape.channels,
+        data::InfoOf(spec.data()).value_or(data::DatasetInfo{{0, 0, 3}}).shape.channels,
         *spec.mutable_data());
     RETURN_IF_ERROR(job::Complete(spec));
   }

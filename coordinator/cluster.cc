@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "base/version.h"
+#include "job/message_bytes.h"
 #include "job/recipe.h"
 #include "job/state.h"
 
@@ -44,7 +45,7 @@ Cluster::Cluster(history::JobStore store, ArtifactStore& artifacts, telemetry::M
                                         "Times that a running job lost one of its processes.")),
       failures_(metrics.NewCounter("coordinator_failed_jobs_total", "Jobs that have failed.")),
       store_(std::move(store)),
-      janitor_(store_, artifacts, options_.retention_seconds),
+      collector_(store_, artifacts, options_.retention_seconds),
       last_tick_(options_.now()),
       date_offset_(options_.unix_seconds() - Seconds(last_tick_.time_since_epoch())) {}
 
@@ -105,21 +106,22 @@ absl::Status Cluster::Commit(const Transition& transition) {
     unfinished_[id] = next;
   }
   for (const std::string& node_id : reassigned) Answer(node_id, /*anyway=*/false);
-  for (const std::string& sha256 : transition.discarded()) janitor_.Discard(sha256);
+  for (const std::string& sha256 : transition.discarded()) collector_.Discard(sha256);
   jobs_changed_.notify_all();
   return absl::OkStatus();
 }
 
-absl::Status Cluster::Follow(const Verdict& verdict, v1::JobRecord& record) {
+absl::Status Cluster::Follow(const Decision& decision, v1::JobRecord& record) {
   const bool queued = record.job().state() == v1::JOB_STATE_QUEUED;
   Transition transition(record);
-  if (verdict.preempt) transition.Preempt(verdict.why);
-  for (const v1::Node* node : verdict.released) {
-    transition.Withdraw(node->id(), absl::StrCat(Describe(*node), " leaves, ", verdict.why));
+  if (decision.preempt) transition.Preempt(decision.why);
+  for (const v1::Node* node : decision.released) {
+    transition.Withdraw(node->id(), absl::StrCat(Describe(*node), " leaves, ", decision.why));
   }
-  if (!verdict.workers.empty()) {
-    queued ? transition.Start(verdict, options_.unix_seconds()) : transition.Grow(verdict.workers);
-    if (!verdict.why.empty()) transition.Note(verdict.why);
+  if (!decision.workers.empty()) {
+    queued ? transition.Start(decision, options_.unix_seconds())
+           : transition.Grow(decision.workers);
+    if (!decision.why.empty()) transition.Note(decision.why);
   }
   absl::Status stored = Commit(transition);
   if (!stored.ok() && queued) {
@@ -134,16 +136,16 @@ void Cluster::RunScheduler() {
   std::vector<v1::JobRecord*> jobs;
   jobs.reserve(unfinished_.size());
   for (auto& [id, record] : unfinished_) jobs.push_back(&record);
-  const std::vector<Verdict> verdicts = Schedule(jobs, roster_.supply());
+  const std::vector<Decision> decisions = Schedule(jobs, roster_.supply());
   const Instant deadline = options_.now() + kLongestRound;
   bool stopped = false;
   for (size_t i = 0; i < jobs.size(); ++i) {
-    const Verdict& verdict = verdicts[i];
-    if (verdict.workers.empty() && verdict.released.empty() && !verdict.preempt) {
+    const Decision& decision = decisions[i];
+    if (decision.workers.empty() && decision.released.empty() && !decision.preempt) {
       v1::Job& job = *jobs[i]->mutable_job();
-      if (job.state() == v1::JOB_STATE_QUEUED) job.set_waiting_for(verdict.why);
+      if (job.state() == v1::JOB_STATE_QUEUED) job.set_waiting_for(decision.why);
     } else {
-      stopped = stopped || options_.now() > deadline || !Follow(verdict, *jobs[i]).ok();
+      stopped = stopped || options_.now() > deadline || !Follow(decision, *jobs[i]).ok();
       schedule_again_ = true;
     }
   }
@@ -266,7 +268,7 @@ absl::Status Cluster::Delete(const std::string& id, bool only_artifacts) {
     return absl::FailedPreconditionError(
         absl::StrCat("job ", id, " is ", job::StateName(state), "; cancel it first"));
   }
-  return janitor_.Delete(std::move(record), only_artifacts);
+  return collector_.Delete(std::move(record), only_artifacts);
 }
 
 absl::StatusOr<v1::Job> Cluster::Pause(const std::string& id) {
@@ -292,19 +294,19 @@ absl::StatusOr<v1::Job> Cluster::Profile(const std::string& id, int64_t steps) {
   return transition.record().job();
 }
 
-Census Cluster::TakeCensus() {
+ClusterMetrics Cluster::TakeClusterMetrics() {
   const std::scoped_lock lock(mutex_);
-  Census census = {.now = options_.unix_seconds(), .nodes = roster_.List()};
-  for (const auto& [id, record] : unfinished_) census.Count(record.job());
+  ClusterMetrics cluster_metrics = {.now = options_.unix_seconds(), .nodes = roster_.List()};
+  for (const auto& [id, record] : unfinished_) cluster_metrics.Count(record.job());
   std::erase_if(just_ended_,
                 [&](const auto& entry) { return options_.now() - entry.first > kLingering; });
-  for (const auto& [time, job] : just_ended_) census.Count(job);
-  return census;
+  for (const auto& [time, job] : just_ended_) cluster_metrics.Count(job);
+  return cluster_metrics;
 }
 
 void Cluster::HoldArtifacts() {
   const std::scoped_lock lock(mutex_);
-  janitor_.Hold();
+  collector_.Hold();
 }
 
 v1::ListNodesResponse Cluster::Nodes() {
@@ -317,13 +319,13 @@ v1::ListNodesResponse Cluster::Nodes() {
 absl::StatusOr<v1::WatchJobResponse> Cluster::Await(const v1::WatchJobRequest& request,
                                                     const v1::Job& seen, Duration timeout) {
   const int64_t id = NumberOf(request.id());
-  const std::string seen_bytes = seen.SerializeAsString();
+  const std::string seen_bytes = job::CanonicalBytes(seen);
   std::unique_lock lock(mutex_);
   jobs_changed_.wait_for(lock, timeout, [&] {
     const auto entry = unfinished_.find(id);
     return closed_ || entry == unfinished_.end() ||
            entry->second.events() > request.after_sequence() ||
-           entry->second.job().SerializeAsString() != seen_bytes;
+           job::CanonicalBytes(entry->second.job()) != seen_bytes;
   });
   if (closed_) return absl::UnavailableError("the coordinator is stopping");
   ASSIGN_OR_RETURN(const v1::JobRecord record, Find(request.id()));
@@ -341,7 +343,7 @@ double Cluster::FollowDate() {
   if (std::abs(jump) < kLeastJumpSeconds) return date;
   Warn("the date has jumped by ", std::llround(jump),
        " seconds; time limits and ages allow for it");
-  janitor_.AllowForJump(jump, date);
+  collector_.AllowForJump(jump, date);
   for (auto& [id, record] : unfinished_) {
     if (record.deadline() == 0) continue;
     record.set_deadline(record.deadline() + jump);
@@ -369,13 +371,13 @@ void Cluster::EndLongWaits(Instant now) {
     if (!wait) continue;
     const auto known = earlier.find(id);
     const bool goes_on = known != earlier.end() && known->second.wait == *wait;
-    waits_[id] = {*wait, goes_on ? known->second.deadline : now + wait->patience};
+    waits_[id] = {*wait, goes_on ? known->second.deadline : now + wait->timeout};
   }
   for (auto& [id, timed] : waits_) {
     if (now < timed.deadline) continue;
     Transition transition(unfinished_.at(id));
     (transition.*timed.wait.give_up)();
-    if (Commit(transition).ok()) timed.deadline = now + timed.wait.patience;
+    if (Commit(transition).ok()) timed.deadline = now + timed.wait.timeout;
   }
 }
 
@@ -404,7 +406,7 @@ void Cluster::Tick() {
     const auto& [id, held] = *next++;
     if (held.due <= now) Answer(std::string(id), /*anyway=*/true);
   }
-  janitor_.Tidy(date);
+  collector_.Tidy(date);
 }
 
 void Cluster::Close() {

@@ -8,11 +8,11 @@
 
 #include "base/log.h"
 #include "coordinator/artifact_store.h"
-#include "coordinator/census.h"
-#include "coordinator/janitor.h"
+#include "coordinator/cluster_metrics.h"
+#include "coordinator/garbage_collector.h"
 #include "coordinator/lifecycle.h"
-#include "coordinator/patience.h"
 #include "coordinator/roster.h"
+#include "coordinator/timeouts.h"
 #include "history/job_store.h"
 #include "telemetry/metrics.h"
 
@@ -54,7 +54,7 @@ class Cluster {
   v1::ListNodesResponse Nodes();
   // Keeps the checkpoints that jobs have now for long enough to back them up.
   void HoldArtifacts();
-  Census TakeCensus();
+  ClusterMetrics TakeClusterMetrics();
 
   // The job and its next few events, as soon as there are any or it differs from `seen`, and
   // otherwise after `timeout`.
@@ -108,7 +108,7 @@ class Cluster {
   absl::Status Drop(const std::string& node_id, std::string_view why);
   void StartWhatFits();
   void RunScheduler();
-  absl::Status Follow(const Verdict& verdict, v1::JobRecord& record);
+  absl::Status Follow(const Decision& decision, v1::JobRecord& record);
   void PauseWhatIsOutOfTime(double date);
   void EndLongWaits(Instant now);
   // Seconds since 1970. If somebody has set the clock, what is timed by it is moved along.
@@ -125,7 +125,7 @@ class Cluster {
   std::mutex mutex_;
   std::condition_variable jobs_changed_;
   history::JobStore store_;
-  Janitor janitor_;
+  GarbageCollector collector_;
   Roster roster_;
   std::map<std::string, HeldBeat> held_beats_;
   // Their progress may be newer than the store's.

@@ -118,7 +118,7 @@ absl::Status Cluster::Report(const v1::TaskReport& report) {
   const bool ended = job::HasEnded(transition.record().job().state());
   transition.Report(report);
   if (ended) {
-    for (const std::string& sha256 : transition.discarded()) janitor_.Discard(sha256);
+    for (const std::string& sha256 : transition.discarded()) collector_.Discard(sha256);
     return absl::OkStatus();
   }
   RETURN_IF_ERROR(Commit(transition));

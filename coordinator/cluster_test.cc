@@ -149,7 +149,7 @@ TEST_F(ClusterTest, GoesOnWithoutASilentWorkerAndIgnoresItWhenItWakes) {
   const v1::Task after = Beat("b");
   EXPECT_EQ(after.ticket(), before.ticket());
   EXPECT_GT(after.generation(), before.generation());
-  EXPECT_EQ(after.meeting_address(), "b:1");
+  EXPECT_EQ(after.rendezvous_address(), "b:1");
 
   EXPECT_FALSE(artifacts_->Contains(Save(frozen, 5, kSucceeded)));
   EXPECT_EQ(First().progress().steps(), 0);
@@ -168,7 +168,7 @@ TEST_F(ClusterTest, SavesAndWaitsWhenTooFewAreLeft) {
   EXPECT_EQ(First().waiting_for(), "2 workers; the cluster has 1");
   EXPECT_EQ(Beat("c").checkpoints(0).sha256(), sha256);
   EXPECT_FALSE(Ready({"b", "c"}).only_save());
-  EXPECT_THAT(History(), HasSubstr("going on from step 7 on 2 workers"));
+  EXPECT_THAT(History(), HasSubstr("resuming from step 7 on 2 workers"));
 }
 
 TEST_F(ClusterTest, ReplaysFromTheNewestCheckpointWhenAServerIsLost) {
@@ -441,10 +441,10 @@ TEST_F(ClusterTest, RemovesAnArtifactOnlyOnceNoJobHasHadAUseForItForADay) {
   const std::string orphan = Sha256().Finish();
   Must(Must(artifacts_->NewWriter())->Commit(orphan));
   auto store = Must(history::JobStore::Open(database()));
-  Janitor janitor(store, *artifacts_, 0);
-  janitor.Tidy(UnixSeconds() + 23 * 3600);
+  GarbageCollector collector(store, *artifacts_, 0);
+  collector.Tidy(UnixSeconds() + 23 * 3600);
   EXPECT_TRUE(artifacts_->Contains(orphan));
-  janitor.Tidy(UnixSeconds() + 25 * 3600);
+  collector.Tidy(UnixSeconds() + 25 * 3600);
   EXPECT_THAT(artifacts_->List(), testing::ElementsAre(used));
 }
 
@@ -467,14 +467,14 @@ TEST_F(ClusterTest, DeletesNothingEarlyWhenTheDateJumps) {
   Must(cluster_->Cancel(Submit(), /*now=*/true));
   Must(Must(artifacts_->NewWriter())->Commit(Sha256().Finish()));
   auto store = Must(history::JobStore::Open(database()));
-  Janitor janitor(store, *artifacts_, 7 * kDay);
+  GarbageCollector collector(store, *artifacts_, 7 * kDay);
   const double next_year = UnixSeconds() + 365 * kDay;
-  janitor.AllowForJump(365 * kDay, next_year);
-  janitor.Tidy(next_year);
+  collector.AllowForJump(365 * kDay, next_year);
+  collector.Tidy(next_year);
   EXPECT_THAT(artifacts_->List(), testing::SizeIs(1));
-  janitor.Tidy(next_year + 6 * kDay);
+  collector.Tidy(next_year + 6 * kDay);
   EXPECT_OK(store.Find("1").status());
-  janitor.Tidy(next_year + 8 * kDay);
+  collector.Tidy(next_year + 8 * kDay);
   EXPECT_THAT(store.Find("1"), FailsWith("1"));
 }
 

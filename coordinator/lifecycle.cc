@@ -19,7 +19,7 @@ using Members = google::protobuf::RepeatedPtrField<v1::Member>;
 
 // Without getting further, a job fails at its fifth crash or stall, or its twentieth replay for a
 // lost machine, which is less likely to be its fault.
-constexpr int kMaxSetbacks = 20;
+constexpr int kRetryBudget = 20;
 constexpr int kCrash = 4;
 constexpr int kReplay = 1;
 constexpr int kMaxFalseStarts = 3;
@@ -89,11 +89,11 @@ void Transition::OrderTrace(int64_t start_step, int64_t steps) {
   if (!record_.members().empty()) Regroup();
 }
 
-void Transition::Start(const Verdict& verdict, double now) {
-  Grow(verdict.workers);
-  for (const v1::Node* server : verdict.servers) *record_.add_servers() = *server;
-  record_.set_device_kind(verdict.device_kind);
-  record_.set_backfilled(verdict.backfilled);
+void Transition::Start(const Decision& decision, double now) {
+  Grow(decision.workers);
+  for (const v1::Node* server : decision.servers) *record_.add_servers() = *server;
+  record_.set_device_kind(decision.device_kind);
+  record_.set_backfilled(decision.backfilled);
   record_.set_server_ticket(NextSerial());
   job().set_state(v1::JOB_STATE_RUNNING);
   job().set_state_since(now);
@@ -127,7 +127,7 @@ void Transition::Report(const v1::TaskReport& report) {
   }
 }
 
-void Transition::TakeFigures(const v1::TaskReport& report) {
+void Transition::TakeMetrics(const v1::TaskReport& report) {
   history::Append(report.curve(), record_.curve_end(), std::numeric_limits<uint32_t>::max(),
                   news_.curve);
   if (!news_.curve.steps().empty()) record_.set_curve_end(*news_.curve.steps().rbegin());
@@ -146,7 +146,7 @@ void Transition::TakeFigures(const v1::TaskReport& report) {
 }
 
 void Transition::TakeNews(const v1::TaskReport& report, v1::Member& sender) {
-  // Every worker has the same figures, so one speaks for all.
+  // Every worker has the same metrics, so one speaks for all.
   if (report.has_progress() && report.rank() == 0 && report.generation() == record_.generation()) {
     *job().mutable_progress() = report.progress();
   }
@@ -156,7 +156,7 @@ void Transition::TakeNews(const v1::TaskReport& report, v1::Member& sender) {
     event.set_worker(Printable(sender.node().name()));
     Add(std::move(event));
   }
-  TakeFigures(report);
+  TakeMetrics(report);
   for (v1::Checkpoint checkpoint : report.checkpoints()) {
     checkpoint.set_saved_at(UnixSeconds());
     worth_storing_ = true;
@@ -296,7 +296,7 @@ void Transition::Announce(const v1::Member& first) {
   const int64_t from = job().checkpoints().empty() ? provenance.resumed_from_step()
                                                    : job().checkpoints().rbegin()->steps();
   std::string how = job().progress().steps() > 0 ? "replaying from the start" : "started";
-  if (from > 0) how = "going on from step " + WithCommas(from);
+  if (from > 0) how = "resuming from step " + WithCommas(from);
   Note(absl::StrCat(
       how, " on ", Count(job().workers(), "worker"),
       job().servers() == 0 ? "" : " and " + Count(job().servers(), "parameter server")));
@@ -309,9 +309,9 @@ void Transition::Regroup() {
 
 bool Transition::Survives(int weight, const std::string& cause) {
   const int64_t reached = job().progress().steps();
-  record_.set_setbacks(weight + (reached > record_.furthest_step() ? 0 : record_.setbacks()));
+  record_.set_retries(weight + (reached > record_.furthest_step() ? 0 : record_.retries()));
   record_.set_furthest_step(std::max(reached, record_.furthest_step()));
-  if (record_.setbacks() < kMaxSetbacks) return true;
+  if (record_.retries() < kRetryBudget) return true;
   v1::Failure failure;
   failure.set_message(
       Printable("interrupted again and again without getting further; the last time, " + cause));

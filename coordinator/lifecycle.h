@@ -25,7 +25,7 @@ class Transition {
   explicit Transition(v1::JobRecord record) : record_(std::move(record)) {}
 
   // `now` is in seconds since 1970.
-  void Start(const Verdict& verdict, double now);
+  void Start(const Decision& decision, double now);
   void Grow(const Nodes& workers);
   void Report(const v1::TaskReport& report);
   // A node has died, or will stop once the job lets it go.
@@ -66,7 +66,7 @@ class Transition {
   void Add(v1::JobEvent event);
 
   void TakeNews(const v1::TaskReport& report, v1::Member& sender);
-  void TakeFigures(const v1::TaskReport& report);
+  void TakeMetrics(const v1::TaskReport& report);
   void HearCandidate(const v1::TaskReport& report, v1::Member& candidate);
   void HearMember(const v1::TaskReport& report, const v1::Node& node);
   // Admits or refuses the candidates that are ready. A job's start waits for `all` of them.

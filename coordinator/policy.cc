@@ -15,17 +15,17 @@ namespace lockstep::coordinator {
 namespace {
 
 struct Job : Demand {
-  Job(const v1::JobRecord& record, size_t index, Verdict& verdict)
-      : Demand(record), index(index), verdict(verdict) {}
+  Job(const v1::JobRecord& record, size_t index, Decision& decision)
+      : Demand(record), index(index), decision(decision) {}
 
   int priority() const { return spec().priority(); }
   std::string_view project() const { return spec().project(); }
   bool is_leaving() const {
-    return verdict.preempt || record().after_saving() != v1::JOB_STATE_UNSPECIFIED;
+    return decision.preempt || record().after_saving() != v1::JOB_STATE_UNSPECIFIED;
   }
 
   size_t index;
-  Verdict& verdict;
+  Decision& decision;
   // Those that have the job's state come first.
   Nodes workers;
 };
@@ -46,13 +46,13 @@ using Slots = std::vector<Slot*>;
 class Scheduler {
  public:
   Scheduler(std::span<const v1::JobRecord* const> records, const Supply& supply,
-            std::vector<Verdict>& verdicts)
+            std::vector<Decision>& decisions)
       : servers_(supply.servers) {
     for (const v1::Node* node : supply.workers) by_id_[node->id()] = &slots_.emplace_back(node);
     for (size_t i = 0; i < records.size(); ++i) {
       const v1::JobState state = records[i]->job().state();
       if (state == v1::JOB_STATE_PAUSED) continue;
-      Job& job = jobs_.emplace_back(*records[i], i, verdicts[i]);
+      Job& job = jobs_.emplace_back(*records[i], i, decisions[i]);
       if (state == v1::JOB_STATE_QUEUED) {
         queues_[job.priority()][job.project()].push_back(&job);
         continue;
@@ -90,7 +90,7 @@ class Scheduler {
   struct Alike {
     std::vector<Slots> pools;
     // The same, cut down to the workers that can reach each other.
-    std::vector<Slots> meeting;
+    std::vector<Slots> rendezvous;
     // By priority and project.
     std::map<std::pair<int, std::string_view>, std::string> hindrances;
   };
@@ -103,7 +103,7 @@ class Scheduler {
   // What is backfilled or on its way out counts for no project.
   bool Counts(const Job& job) const {
     const bool starts = job.record().job().state() == v1::JOB_STATE_QUEUED;
-    return !job.is_leaving() && !(starts ? job.verdict.backfilled : job.record().backfilled());
+    return !job.is_leaving() && !(starts ? job.decision.backfilled : job.record().backfilled());
   }
 
   void Give(const v1::Node& node, Job& job) {
@@ -137,11 +137,11 @@ class Scheduler {
     const auto [entry, is_new] = alike_.try_emplace(job.Key());
     Alike& alike = entry->second;
     if (is_new) alike.pools = PoolsFor(job);
-    const std::pair standing(job.priority(), job.project());
-    if (const auto known = alike.hindrances.find(standing); known != alike.hindrances.end()) {
-      job.verdict.why = known->second;
+    const std::pair resume_point(job.priority(), job.project());
+    if (const auto known = alike.hindrances.find(resume_point); known != alike.hindrances.end()) {
+      job.decision.why = known->second;
     } else if (std::optional<std::string> hindrance = Place(job, alike)) {
-      job.verdict.why = alike.hindrances[standing] = *std::move(hindrance);
+      job.decision.why = alike.hindrances[resume_point] = *std::move(hindrance);
     }
   }
 
@@ -189,10 +189,10 @@ class Scheduler {
     }
     // Workers that cannot meet are no use to it even when they are idle.
     if (!wants_servers && job.fewest() > 1 && ChooseServers(job).empty()) {
-      if (alike.meeting.empty()) {
-        for (const Slots& pool : pools) alike.meeting.push_back(ThoseThatCanMeet(pool));
+      if (alike.rendezvous.empty()) {
+        for (const Slots& pool : pools) alike.rendezvous.push_back(ThoseThatCanMeet(pool));
       }
-      pools = alike.meeting;
+      pools = alike.rendezvous;
       if (std::erase_if(pools, too_small); pools.empty())
         return absl::StrCat("more ", kWorkersThatMeet);
     }
@@ -235,9 +235,9 @@ class Scheduler {
   bool Start(Job& job, const Slots& pool) {
     if (std::ranges::count_if(pool, &Slot::is_idle) < job.fewest()) return false;
     Nodes idle = BestIdle(job, pool, job.most());
-    Verdict& verdict = job.verdict;
+    Decision& decision = job.decision;
     if (job.most() < job.spec().workers().max()) {
-      verdict.why =
+      decision.why =
           absl::StrCat("a batch has ", Count(job.most(), "shard"), ", so the job can use no ",
                        "more workers than that; a smaller shard_size would allow more");
     }
@@ -246,21 +246,21 @@ class Scheduler {
       Nodes together = LargestGroupThatCanMeet(idle);
       if (std::ssize(together) < std::min(job.most(), std::ssize(idle))) {
         uses_servers = !ChooseServers(job).empty();
-        verdict.why = absl::StrCat(uses_servers ? "using parameter servers, since allreduce needs "
-                                                : "the job could use more ",
-                                   kWorkersThatMeet);
+        decision.why = absl::StrCat(uses_servers ? "using parameter servers, since allreduce needs "
+                                                 : "the job could use more ",
+                                    kWorkersThatMeet);
       }
       if (!uses_servers) idle = std::move(together);
       if (std::ssize(idle) < job.fewest()) return false;
     }
     idle.resize(job.fewest());
-    verdict.workers = idle;
-    verdict.device_kind = job.KindOf(*idle[0]);
-    verdict.backfilled =
+    decision.workers = idle;
+    decision.device_kind = job.KindOf(*idle[0]);
+    decision.backfilled =
         std::ranges::any_of(idle, [&](const v1::Node* node) { return SlotOf(*node)->wanted; });
     for (const v1::Node* node : idle) Give(*node, job);
-    if (uses_servers) verdict.servers = ChooseServers(job);
-    for (const v1::Node* server : verdict.servers) Load(*server, job);
+    if (uses_servers) decision.servers = ChooseServers(job);
+    for (const v1::Node* server : decision.servers) Load(*server, job);
     return true;
   }
 
@@ -282,7 +282,7 @@ class Scheduler {
       if (holder == nullptr || holder->is_leaving()) {
         room.push_back(slot);
       } else if (holder->priority() < job.priority() + int{is_first} &&
-                 holder->verdict.workers.empty()) {
+                 holder->decision.workers.empty()) {
         others[{holder->priority(), -static_cast<int64_t>(holder->index)}].push_back(slot);
       }
     }
@@ -316,21 +316,21 @@ class Scheduler {
     const std::string why = "making room for job " + job.record().job().id();
     for (Job* other : preempted) {
       if (Counts(*other)) held_[other->project()] -= std::ssize(other->workers);
-      other->verdict = {.preempt = true, .why = why};
+      other->decision = {.preempt = true, .why = why};
     }
     for (Slot* slot : shrunk) {
       Job& other = *slot->holder;
-      if (other.verdict.preempt) continue;
+      if (other.decision.preempt) continue;
       std::erase_if(other.workers,
                     [&](const v1::Node* node) { return node->id() == slot->node->id(); });
       if (Counts(other)) --held_[other.project()];
-      other.verdict.released.push_back(slot->node);
-      other.verdict.why = why;
+      other.decision.released.push_back(slot->node);
+      other.decision.why = why;
       slot->holder = nullptr;
     }
     for (Slot* slot : std::span(room).first(job.fewest())) slot->promised = true;
     held_[job.project()] += job.fewest();
-    job.verdict.why = absl::StrCat(job.Describe(), ", which other jobs are giving up");
+    job.decision.why = absl::StrCat(job.Describe(), ", which other jobs are giving up");
     return true;
   }
 
@@ -338,7 +338,7 @@ class Scheduler {
   Slot* NextFor(const Job& job, const Slots& spare) const {
     const bool starts = job.record().job().state() == v1::JOB_STATE_QUEUED;
     const bool uses_servers =
-        starts ? !job.verdict.servers.empty() : !job.record().servers().empty();
+        starts ? !job.decision.servers.empty() : !job.record().servers().empty();
     Slot* next = nullptr;
     for (Slot* slot : spare) {
       const v1::Node& node = *slot->node;
@@ -363,7 +363,7 @@ class Scheduler {
     std::vector<Job*> growing;
     for (Job& job : jobs_) {
       if (!job.workers.empty() && std::ssize(job.workers) < job.most() && !job.is_leaving() &&
-          job.verdict.released.empty()) {
+          job.decision.released.empty()) {
         growing.push_back(&job);
       }
     }
@@ -374,7 +374,7 @@ class Scheduler {
       Job& job = **first;
       const Slot* slot = NextFor(job, spare);
       if (slot != nullptr) {
-        Give(*job.verdict.workers.emplace_back(slot->node), job);
+        Give(*job.decision.workers.emplace_back(slot->node), job);
         --left;
       }
       if (slot == nullptr || std::ssize(job.workers) == job.most()) growing.erase(first);
@@ -398,10 +398,10 @@ class Scheduler {
 
 }  // namespace
 
-std::vector<Verdict> Schedule(std::span<const v1::JobRecord* const> jobs, const Supply& supply) {
-  std::vector<Verdict> verdicts(jobs.size());
-  Scheduler(jobs, supply, verdicts).Run();
-  return verdicts;
+std::vector<Decision> Schedule(std::span<const v1::JobRecord* const> jobs, const Supply& supply) {
+  std::vector<Decision> decisions(jobs.size());
+  Scheduler(jobs, supply, decisions).Run();
+  return decisions;
 }
 
 }  // namespace lockstep::coordinator

@@ -16,7 +16,7 @@ struct Supply {
 };
 
 // What is to become of one job.
-struct Verdict {
+struct Decision {
   // What a queued job starts on, or what a running one gains.
   Nodes workers;
   Nodes servers;
@@ -40,6 +40,6 @@ struct Verdict {
 //   - and what is above their least from those of a project that holds more than its share.
 // Later jobs backfill the workers that it cannot use yet. What no queued job wants goes to the jobs
 // that can grow, in the same order.
-std::vector<Verdict> Schedule(std::span<const v1::JobRecord* const> jobs, const Supply& supply);
+std::vector<Decision> Schedule(std::span<const v1::JobRecord* const> jobs, const Supply& supply);
 
 }  // namespace lockstep::coordinator

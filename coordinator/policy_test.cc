@@ -55,9 +55,9 @@ class ScheduleTest : public testing::Test {
   // Each verdict as "workers+servers why", or "-released why", or "out why".
   std::vector<std::string> Round() {
     std::vector<std::string> lines;
-    const std::vector<Verdict> verdicts = Schedule(jobs_, supply_);
+    const std::vector<Decision> decisions = Schedule(jobs_, supply_);
     for (size_t i = 0; i < jobs_.size(); ++i) {
-      const Verdict& it = verdicts[i];
+      const Decision& it = decisions[i];
       lines.push_back(it.preempt ? "out " + it.why
                       : it.released.empty()
                           ? absl::StrCat(it.workers.size(), "+", it.servers.size(), " ", it.why)
@@ -67,16 +67,16 @@ class ScheduleTest : public testing::Test {
     return lines;
   }
 
-  void Follow(const Verdict& verdict, v1::JobRecord& record) {
-    if (verdict.preempt) record.set_after_saving(v1::JOB_STATE_QUEUED);
-    if (!verdict.workers.empty() && record.members().empty()) {
+  void Follow(const Decision& decision, v1::JobRecord& record) {
+    if (decision.preempt) record.set_after_saving(v1::JOB_STATE_QUEUED);
+    if (!decision.workers.empty() && record.members().empty()) {
       Enter(v1::JOB_STATE_RUNNING, record);
-      record.set_backfilled(verdict.backfilled);
-      record.set_device_kind(verdict.device_kind);
+      record.set_backfilled(decision.backfilled);
+      record.set_device_kind(decision.device_kind);
     }
-    for (const v1::Node* node : verdict.workers) *record.add_members()->mutable_node() = *node;
-    for (const v1::Node* node : verdict.servers) *record.add_servers() = *node;
-    for (const v1::Node* node : verdict.released) {
+    for (const v1::Node* node : decision.workers) *record.add_members()->mutable_node() = *node;
+    for (const v1::Node* node : decision.servers) *record.add_servers() = *node;
+    for (const v1::Node* node : decision.released) {
       erase_if(*record.mutable_members(),
                [&](const v1::Member& it) { return it.node().id() == node->id(); });
     }

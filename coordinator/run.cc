@@ -5,8 +5,10 @@
 #include <algorithm>
 #include <ranges>
 
+#include "base/log.h"
 #include "base/process.h"
 #include "base/signals.h"
+#include "coordinator/feed_service.h"
 #include "coordinator/services.h"
 #include "history/cluster_runs.h"
 #include "rpc/access.h"
@@ -61,13 +63,16 @@ absl::Status Serve(const Options& options) {
            .first_id = options.first_id,
            .retention_seconds = options.retention_days * 86400,
            .requires_tls = rpc::OwnCredentials() != nullptr && !options.trusted_network}));
-  metrics.AddSampler([&](telemetry::Samples& samples) { cluster->TakeCensus().Report(samples); });
+  metrics.AddSampler(
+      [&](telemetry::Samples& samples) { cluster->TakeClusterMetrics().Report(samples); });
 
   Guards guards = {Throttle(options.calls_a_second),
                    Streams(FromSeconds(12 * options.heartbeat_timeout_seconds)),
                    ArtifactReaders(std::move(for_readers))};
-  const auto services = NewServices(*cluster, *artifacts, guards, std::move(archive),
-                                    /*estimates_memory=*/!options.temporary);
+  FeedRelay feeds;
+  auto services = NewServices(*cluster, *artifacts, guards, std::move(archive),
+                              /*estimates_memory=*/!options.temporary);
+  services.push_back(NewFeedService(*cluster, feeds));
   std::vector<grpc::Service*> pointers;
   pointers.reserve(services.size());
   for (const auto& service : services) pointers.push_back(service.get());
@@ -84,6 +89,10 @@ absl::Status Serve(const Options& options) {
   while (!WaitForStop(std::chrono::milliseconds(100))) {
     cluster->Tick();
     guards.streams.CancelStalled();
+    for (const std::string& job :
+         feeds.TakeStarved(Now(), FromSeconds(6 * options.heartbeat_timeout_seconds))) {
+      if (cluster->Pause(job).ok()) Log("job ", job, ": nothing draws its samples any more");
+    }
   }
   cluster->Close();
   return absl::OkStatus();

@@ -30,8 +30,8 @@ void Streams::CancelStalled() {
   const std::scoped_lock lock(mutex_);
   const Instant now = Now();
   for (Stream& stream : open_) {
-    if (now - stream.moved_at < patience_ || std::exchange(stream.stalled, true)) continue;
-    Log("ending a call that has not moved for ", Count(std::llround(Seconds(patience_)), "second"));
+    if (now - stream.moved_at < timeout_ || std::exchange(stream.stalled, true)) continue;
+    Log("ending a call that has not moved for ", Count(std::llround(Seconds(timeout_)), "second"));
     stream.cancel();
   }
 }

@@ -15,7 +15,7 @@ class Streams {
  public:
   static constexpr size_t kMost = 10'000;
 
-  explicit Streams(Duration patience) : patience_(patience) {}
+  explicit Streams(Duration timeout) : timeout_(timeout) {}
 
   // Runs `body`, which calls its argument after each message. `cancel` is called if it stalls.
   using Moved = std::function<void()>;
@@ -31,7 +31,7 @@ class Streams {
     bool stalled = false;
   };
 
-  const Duration patience_;
+  const Duration timeout_;
   std::mutex mutex_;
   std::list<Stream> open_;
 };

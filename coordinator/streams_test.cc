@@ -10,9 +10,9 @@ namespace lockstep::coordinator {
 namespace {
 
 // Eight streams move until the first few have ended, of which each waits to be cancelled.
-int CancellationsAmongStreams(Duration patience, int stalling) {
+int CancellationsAmongStreams(Duration timeout, int stalling) {
   SetQuiet(true);
-  Streams streams(patience);
+  Streams streams(timeout);
   std::atomic<int> cancellations = 0;
   std::atomic<int> open = 8;
   std::vector<std::jthread> callers;

@@ -5,7 +5,7 @@ load("//tools:rules.bzl", "unit")
 package(default_visibility = later_folders())
 
 unit(
-    name = "archive",
+    name = "formats/archive",
     deps = [
         ":names",
         ":progress",
@@ -14,7 +14,7 @@ unit(
 )
 
 unit(
-    name = "catalog",
+    name = "fetch/catalog",
     deps = [
         ":dataset",
         "//base:file",
@@ -22,7 +22,7 @@ unit(
 )
 
 unit(
-    name = "cifar",
+    name = "formats/cifar",
     deps = [
         ":splits",
         "//base:text",
@@ -31,31 +31,31 @@ unit(
 )
 
 unit(
-    name = "class_folders",
+    name = "image/class_folders",
     deps = [
         ":file_tree",
-        ":label_table",
-        ":picture",
+        ":image/picture",
+        ":table/label_table",
     ],
 )
 
 unit(
-    name = "classes",
+    name = "image/classes",
     deps = [
-        ":listing",
+        ":image/listing",
         ":splits",
         "//base:unicode",
     ],
 )
 
 unit(
-    name = "colour",
+    name = "image/colour",
     copts = ["-O3"],
     deps = [":dataset"],
 )
 
 unit(
-    name = "contact_sheet",
+    name = "image/contact_sheet",
     deps = [
         ":dataset",
         "@deps//:png",
@@ -72,13 +72,13 @@ unit(
 )
 
 unit(
-    name = "download",
+    name = "fetch/download",
     copts = UNHURRIED,
     deps = [
-        ":archive",
-        ":catalog",
-        ":gzip_reader",
-        ":http",
+        ":fetch/catalog",
+        ":fetch/http",
+        ":formats/archive",
+        ":formats/gzip_reader",
         "//base:log",
         "//base:sha256",
     ],
@@ -102,12 +102,13 @@ unit(
     name = "fingerprint",
     deps = [
         ":file_hasher",
+        ":formats/records",
         ":splits",
     ],
 )
 
 unit(
-    name = "generated",
+    name = "image/generated",
     copts = ["-O3"],
     deps = [
         ":dataset",
@@ -116,7 +117,7 @@ unit(
 )
 
 unit(
-    name = "gzip_reader",
+    name = "formats/gzip_reader",
     deps = [
         "//base:file",
         "@deps//:zlib",
@@ -124,7 +125,7 @@ unit(
 )
 
 unit(
-    name = "http",
+    name = "fetch/http",
     deps = [
         ":progress",
         "//base:file",
@@ -134,20 +135,20 @@ unit(
 )
 
 unit(
-    name = "hub",
+    name = "fetch/hub",
     copts = UNHURRIED,
     deps = [
-        ":hub_repository",
-        ":transforms",
+        ":fetch/hub_repository",
+        ":image/transforms",
         "@deps//:json",
     ],
 )
 
 unit(
-    name = "hub_repository",
+    name = "fetch/hub_repository",
     copts = UNHURRIED,
     deps = [
-        ":http",
+        ":fetch/http",
         ":names",
         "//base:log",
         "//base:sha256",
@@ -155,44 +156,44 @@ unit(
 )
 
 unit(
-    name = "idx",
+    name = "formats/idx",
     copts = ["-O3"],
     deps = [
         ":dataset",
-        ":gzip_reader",
+        ":formats/gzip_reader",
         "//base:text",
-        "//ops:tensor",
+        "//ops:core/tensor",
     ],
 )
 
 unit(
-    name = "label_table",
+    name = "table/label_table",
     deps = [
-        ":classes",
-        ":picture_finder",
-        ":table",
+        ":image/classes",
+        ":image/picture_finder",
+        ":table/table",
     ],
 )
 
 unit(
-    name = "layout",
+    name = "image/layout",
     deps = [
-        ":class_folders",
-        ":shards",
+        ":formats/shards",
+        ":image/class_folders",
     ],
 )
 
 unit(
-    name = "listing",
+    name = "image/listing",
     deps = [":names"],
 )
 
 unit(
-    name = "loader",
+    name = "pipeline/loader",
     test_deps = ["//job:testing"],
     deps = [
-        ":packer",
-        "//ops:host_backend",
+        ":pipeline/image_collator",
+        "//ops:core/host_backend",
     ],
 )
 
@@ -205,57 +206,59 @@ unit(
 )
 
 unit(
-    name = "npy_file",
+    name = "formats/npy_file",
     deps = [
         ":dataset",
         ":file_hasher",
+        ":stable_file",
         "//base:text",
-        "//ops:tensor",
+        "//ops:core/tensor",
     ],
 )
 
 unit(
-    name = "numpy",
+    name = "formats/numpy",
     deps = [
-        ":npy_file",
+        ":formats/npy_file",
+        ":formats/unpacked",
         ":splits",
-        ":unpacked",
         "//base:random",
         "//base:text",
-        "//ops:tensor",
+        "//ops:core/tensor",
         "//proto:job_spec",
     ],
 )
 
 unit(
-    name = "packer",
+    name = "pipeline/image_collator",
     copts = ["-O3"],
     deps = [
+        ":image/transforms",
+        ":pipeline/collator",
         ":source",
-        ":transforms",
         "//job:recipe",
-        "//ops:packet",
+        "//ops:core/microbatch",
     ],
 )
 
 unit(
-    name = "parcel",
+    name = "formats/upload_archive",
     deps = [
-        ":layout",
+        ":image/layout",
         "//proto:job_spec",
     ],
 )
 
 unit(
-    name = "picture",
+    name = "image/picture",
     srcs = [
-        "bmp.cc",
-        "codecs.h",
-        "gif.cc",
-        "jpeg.cc",
-        "png.cc",
-        "tiff.cc",
-        "webp.cc",
+        "formats/bmp.cc",
+        "formats/codecs.h",
+        "formats/gif.cc",
+        "formats/jpeg.cc",
+        "formats/png.cc",
+        "formats/tiff.cc",
+        "formats/webp.cc",
     ],
     deps = [
         ":dataset",
@@ -271,24 +274,24 @@ unit(
 )
 
 unit(
-    name = "picture_finder",
+    name = "image/picture_finder",
     deps = [":names"],
 )
 
 unit(
-    name = "picture_set",
+    name = "image/picture_set",
     deps = [
         ":file_hasher",
-        ":listing",
-        ":resample",
+        ":image/listing",
+        ":image/resample",
     ],
 )
 
 unit(
-    name = "picture_source",
+    name = "image/picture_source",
     deps = [
-        ":layout",
-        ":picture_set",
+        ":image/layout",
+        ":image/picture_set",
         ":splits",
         "//base:random",
         "//proto:job_spec",
@@ -300,29 +303,29 @@ unit(
 )
 
 unit(
-    name = "resample",
+    name = "image/resample",
     copts = ["-O3"],
-    deps = [":picture"],
+    deps = [":image/picture"],
 )
 
 unit(
-    name = "shards",
+    name = "formats/shards",
     deps = [
-        ":listing",
-        ":unpacked",
+        ":formats/unpacked",
+        ":image/listing",
     ],
 )
 
 unit(
     name = "source",
     deps = [
-        ":catalog",
-        ":cifar",
+        ":fetch/catalog",
         ":fingerprint",
-        ":generated",
-        ":idx",
-        ":numpy",
-        ":picture_source",
+        ":formats/cifar",
+        ":formats/idx",
+        ":formats/numpy",
+        ":image/generated",
+        ":image/picture_source",
     ],
 )
 
@@ -335,18 +338,18 @@ unit(
 )
 
 unit(
-    name = "steps",
+    name = "image/transform",
     copts = ["-O3"],
     deps = [
-        ":colour",
-        ":resample",
+        ":image/colour",
+        ":image/resample",
         "//base:portable_math",
         "//proto:job_spec",
     ],
 )
 
 unit(
-    name = "table",
+    name = "table/table",
     deps = [
         ":names",
         "//base:unicode",
@@ -355,21 +358,61 @@ unit(
 )
 
 unit(
-    name = "transforms",
+    name = "image/transforms",
     copts = ["-O3"],
     test_deps = ["//job:testing"],
     deps = [
-        ":steps",
+        ":image/transform",
+        ":splits",
         "//ops:kernel_math",
     ],
 )
 
 unit(
-    name = "unpacked",
+    name = "formats/unpacked",
     copts = UNHURRIED,
     deps = [
-        ":archive",
+        ":formats/archive",
         "//base:process",
         "//base:sha256",
     ],
+)
+
+unit(
+    name = "formats/records",
+    deps = [
+        ":dataset",
+        ":stable_file",
+        "//job:schema",
+    ],
+)
+
+unit(
+    name = "pipeline/collator",
+    deps = [
+        ":image/transforms",
+        ":pipeline/feed",
+        "//ops:core/microbatch",
+    ],
+)
+
+unit(
+    name = "pipeline/feed",
+    deps = [
+        "//base:status",
+        "//proto:feed",
+    ],
+)
+
+unit(
+    name = "pipeline/record_collator",
+    deps = [
+        ":formats/records",
+        ":pipeline/collator",
+    ],
+)
+
+unit(
+    name = "stable_file",
+    deps = [":file_hasher"],
 )

@@ -6,14 +6,15 @@
 #include <absl/strings/str_replace.h>
 
 #include "base/math.h"
-#include "data/cifar.h"
-#include "data/generated.h"
-#include "data/idx.h"
+#include "data/formats/cifar.h"
+#include "data/formats/idx.h"
+#include "data/formats/numpy.h"
+#include "data/formats/records.h"
+#include "data/formats/shards.h"
+#include "data/formats/unpacked.h"
+#include "data/image/generated.h"
+#include "data/image/picture_source.h"
 #include "data/names.h"
-#include "data/numpy.h"
-#include "data/picture_source.h"
-#include "data/shards.h"
-#include "data/unpacked.h"
 
 namespace lockstep::data {
 namespace {
@@ -51,7 +52,23 @@ absl::StatusOr<Path> Unwrap(const Path& path, OpenOptions& options) {
   return folder;
 }
 
+absl::StatusOr<Splits> OpenRecords(const v1::DataSpec& spec, const OpenOptions& options) {
+  if (spec.has_eval_path())
+    return BadInput("has its own test set, so data.eval_path does not apply");
+  for (const Path& file : Entries(spec.path())) RETURN_IF_ERROR(CheckAllowed(file, options));
+  ASSIGN_OR_RETURN(const v1::Records manifest, RecordSet::ReadManifest(spec.path()));
+  Splits splits = {.on_disk = true, .real_folders = {RealPath(spec.path())}};
+  ASSIGN_OR_RETURN(splits.train_records,
+                   RecordSet::Open(spec.path(), manifest, "train", manifest.train_samples()));
+  splits.eval_records = splits.train_records;
+  if (manifest.eval_samples() == 0) return splits;
+  ASSIGN_OR_RETURN(splits.eval_records,
+                   RecordSet::Open(spec.path(), manifest, "eval", manifest.eval_samples()));
+  return splits;
+}
+
 absl::StatusOr<Splits> OpenUnwrapped(const v1::DataSpec& spec, const OpenOptions& options) {
+  if (Exists(Path(spec.path()) / kRecordsFile)) return OpenRecords(spec, options);
   const auto check = [&](const Path& path) { return CheckAllowed(path, options); };
   ASSIGN_OR_RETURN(std::optional<Splits> splits, OpenArrays(spec.path(), options.pixels, check));
   if (!splits) {
@@ -117,13 +134,13 @@ absl::StatusOr<Splits> Open(const v1::DataSpec& spec, const OpenOptions& options
   return Generate(spec);
 }
 
-std::optional<Outline> OutlineOf(const v1::DataSpec& spec) {
+std::optional<DatasetInfo> InfoOf(const v1::DataSpec& spec) {
   if (spec.has_path()) return std::nullopt;
   if (const CatalogEntry* entry = FindInCatalog(spec.dataset())) {
-    return Outline{entry->shape, entry->classes};
+    return DatasetInfo{entry->shape, entry->classes};
   }
   const Splits splits = Generate(spec);
-  return Outline{splits.train->shape(), splits.train->classes()};
+  return DatasetInfo{splits.train->shape(), splits.train->classes()};
 }
 
 absl::StatusOr<Splits> OpenNamed(const CatalogEntry& entry, const OpenOptions& options) {

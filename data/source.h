@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "data/catalog.h"
+#include "data/fetch/catalog.h"
 #include "data/progress.h"
 #include "data/splits.h"
 #include "lockstep/v1/job_spec.pb.h"
@@ -30,13 +30,13 @@ struct OpenOptions {
 
 absl::StatusOr<Splits> Open(const v1::DataSpec& spec, const OpenOptions& options);
 
-struct Outline {
+struct DatasetInfo {
   ImageShape shape;
   int64_t classes;
 };
 
 // What is known without reading any file, if anything is.
-std::optional<Outline> OutlineOf(const v1::DataSpec& spec);
+std::optional<DatasetInfo> InfoOf(const v1::DataSpec& spec);
 
 // A few folders under which all that Open has read lies.
 std::vector<Path> RootsFor(const v1::DataSpec& spec, const Splits& splits);

@@ -14,7 +14,12 @@ inline constexpr int kMaxClasses = 1'000'000;
 // Of the training set, where there is no other to evaluate on.
 inline constexpr double kDefaultHoldout = 0.1;
 
+class RecordSet;
+
+enum class Split : uint8_t { kTrain, kEval };
+
 struct Splits {
+  // Labelled images. They are null if the data is of records.
   std::shared_ptr<Dataset> train;
   std::shared_ptr<Dataset> eval;
   // Empty if the classes are only numbers.
@@ -27,6 +32,9 @@ struct Splits {
   std::set<Path> real_folders;
   // What the user should know of how the data was read.
   std::vector<std::string> notes;
+  // Samples with any named fields, in place of images.
+  std::shared_ptr<RecordSet> train_records;
+  std::shared_ptr<RecordSet> eval_records;
 };
 
 }  // namespace lockstep::data

@@ -38,6 +38,7 @@ unit(
     name = "job_store",
     deps = [
         ":curve_tables",
+        ":named_metrics",
         "//job:complete",
         "//job:state",
     ],
@@ -56,6 +57,7 @@ unit(
     deps = [
         "//base:clock",
         "//job:changes",
+        "//job:metrics",
         "//job:state",
     ],
 )
@@ -66,6 +68,15 @@ unit(
         ":curve",
         "//base:status",
         "//base:text",
+        "//job:metrics",
         "//proto:coordinator",
+    ],
+)
+
+unit(
+    name = "named_metrics",
+    deps = [
+        ":database",
+        "//proto:cluster",
     ],
 )

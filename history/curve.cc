@@ -1,12 +1,24 @@
 #include "history/curve.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace lockstep::history {
+namespace {
+
+// Of the curve's last point. Points that lack a metric have NaN for it.
+void SetLast(v1::Curve& curve, const std::string& metric, float value) {
+  auto& values = *(*curve.mutable_metrics())[metric].mutable_values();
+  values.resize(curve.steps_size(), NAN);
+  *values.rbegin() = value;
+}
+
+}  // namespace
 
 void Append(const v1::Curve& from, int64_t after, int64_t last, v1::Curve& to) {
-  const int size = std::min({from.steps_size(), from.times_size(), from.loss_size(),
-                             from.top1_size(), from.learning_rate_size()});
+  int size =
+      std::min({from.steps_size(), from.times_size(), from.loss_size(), from.learning_rate_size()});
+  for (const auto& [name, series] : from.metrics()) size = std::min(size, series.values_size());
   if (!to.steps().empty()) after = std::max(after, *to.steps().rbegin());
   for (int i = 0; i < size; ++i) {
     if (from.steps(i) <= after || from.steps(i) > last) continue;
@@ -14,7 +26,7 @@ void Append(const v1::Curve& from, int64_t after, int64_t last, v1::Curve& to) {
     to.add_steps(from.steps(i));
     to.add_times(from.times(i));
     to.add_loss(from.loss(i));
-    to.add_top1(from.top1(i));
+    for (const auto& [name, series] : from.metrics()) SetLast(to, name, series.values(i));
     to.add_learning_rate(from.learning_rate(i));
   }
 }
@@ -29,20 +41,22 @@ void Thinner::Add(const v1::Curve& curve) {
       curve_.add_steps(0);
       curve_.add_times(0);
       curve_.add_loss(0);
-      curve_.add_top1(0);
       curve_.add_learning_rate(0);
       curve_.add_lowest_loss(lowest);
       curve_.add_highest_loss(highest);
-      merged_ = loss_ = top1_ = 0;
+      merged_ = loss_ = 0;
+      metrics_.clear();
       ++at;
     }
     ++merged_;
     loss_ += curve.loss(i);
-    top1_ += curve.top1(i);
     curve_.set_steps(at, curve.steps(i));
     curve_.set_times(at, curve.times(i));
     curve_.set_loss(at, static_cast<float>(loss_ / merged_));
-    curve_.set_top1(at, static_cast<float>(top1_ / merged_));
+    for (const auto& [name, series] : curve.metrics()) {
+      if (i < series.values_size())
+        SetLast(curve_, name, static_cast<float>((metrics_[name] += series.values(i)) / merged_));
+    }
     curve_.set_learning_rate(at, curve.learning_rate(i));
     curve_.set_lowest_loss(at, std::min(lowest, curve_.lowest_loss(at)));
     curve_.set_highest_loss(at, std::max(highest, curve_.highest_loss(at)));

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
+#include <string>
 
 #include "lockstep/v1/job.pb.h"
 
@@ -28,7 +30,7 @@ class Thinner {
   // In the last point.
   double merged_ = 0;
   double loss_ = 0;
-  double top1_ = 0;
+  std::map<std::string, double> metrics_;
 };
 
 }  // namespace lockstep::history

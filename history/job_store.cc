@@ -9,6 +9,7 @@
 
 #include "base/text.h"
 #include "history/curve_tables.h"
+#include "history/named_metrics.h"
 #include "job/complete.h"
 #include "job/state.h"
 
@@ -16,7 +17,7 @@ namespace lockstep::history {
 namespace {
 
 // `PRAGMA user_version` is the format's version. A later one must migrate from each earlier one.
-constexpr int64_t kFormatVersion = 4;
+constexpr int64_t kFormatVersion = 5;
 
 constexpr auto kSchema = std::to_array<std::string_view>({
     "CREATE TABLE jobs (id INTEGER PRIMARY KEY AUTOINCREMENT, state INTEGER NOT NULL,"
@@ -89,7 +90,7 @@ absl::Status MigrateFromFormat1(const Database& database, int64_t id, v1::JobRec
   RETURN_IF_ERROR(AddEvaluations(database, id, events));
   record.DiscardUnknownFields();
   record.clear_servers();
-  record.clear_setbacks();
+  record.clear_retries();
   v1::Job& job = *record.mutable_job();
   if (job.state() == v1::JOB_STATE_RUNNING) job.set_state(v1::JOB_STATE_QUEUED);
   return At("job " + job.id(), job::Complete(*job.mutable_spec()));
@@ -104,14 +105,15 @@ absl::Status Migrate(const Database& database) {
   RETURN_IF_ERROR(version < 1 ? RunAll(database, kSchema) : absl::OkStatus());
   RETURN_IF_ERROR(version < 2 ? RunAll(database, kAddedInFormat2) : absl::OkStatus());
   RETURN_IF_ERROR(version < 3 ? RunAll(database, kAddedInFormat3) : absl::OkStatus());
-  RETURN_IF_ERROR(RunAll(database, kAddedInFormat4));
+  RETURN_IF_ERROR(version < 4 ? RunAll(database, kAddedInFormat4) : absl::OkStatus());
+  RETURN_IF_ERROR(NameStoredMetrics(database));
   for (int64_t id = 0;;) {
     ASSIGN_OR_RETURN(id, database.Integer("SELECT min(id) FROM jobs WHERE id > ?", {id}));
     if (id == 0) return database.Run(absl::StrCat("PRAGMA user_version = ", kFormatVersion));
     ASSIGN_OR_RETURN(auto found,
                      database.Select<v1::JobRecord>("SELECT record FROM jobs WHERE id = ?", {id}));
     RETURN_IF_ERROR(version == 1 ? MigrateFromFormat1(database, id, found[0]) : absl::OkStatus());
-    found[0].clear_traits();
+    if (version < 4) found[0].clear_traits();
     RETURN_IF_ERROR(SaveRecord(database, id, found[0]));
   }
 }

@@ -16,7 +16,7 @@ class JobStoreTest : public testing::Test {
       news.curve.add_steps(step);
       news.curve.add_times(0);
       news.curve.add_loss(static_cast<float>(step));
-      news.curve.add_top1(1);
+      (*news.curve.mutable_metrics())["top1"].add_values(1);
       news.curve.add_learning_rate(0);
     }
     news.events.emplace_back().set_sequence(last);

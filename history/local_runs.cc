@@ -87,7 +87,7 @@ class LocalRuns : public Runs {
     }
     if (!IsAlive(NumberOf(id))) {
       return absl::FailedPreconditionError(absl::StrCat(
-          "job ", id, " has no process; go on with lockstep train --resume ", job.folder()));
+          "job ", id, " has no process; continue it with lockstep train --resume ", job.folder()));
     }
     return WriteFileAtomically(RequestOf(NumberOf(id)),
                                absl::StrCat(static_cast<int>(action), " ", steps));

@@ -17,6 +17,7 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "job/fields.h"
+#include "job/metrics.h"
 #include "job/state.h"
 
 namespace lockstep::history {
@@ -26,7 +27,11 @@ constexpr auto kResults = std::to_array<std::string_view>(
     {"id", "state", "steps", "top1", "top5", "loss", "train_loss", "speed", "seconds", "workers"});
 
 // In the spelling that Settings gives.
-absl::StatusOr<std::string> KeyOf(std::string_view given) {
+absl::StatusOr<std::string> KeyOf(std::string_view given, const std::vector<v1::Job>& jobs) {
+  const auto has_it = [&](const v1::Job& job) {
+    return job.progress().eval().metrics().contains(given);
+  };
+  if (std::ranges::any_of(jobs, has_it)) return std::string(given);
   for (const std::string_view name : kResults) {
     if (LooseName(name) == LooseName(given)) return std::string(name);
   }
@@ -45,7 +50,8 @@ absl::StatusOr<std::string> KeyOf(std::string_view given) {
 }
 
 std::optional<std::string> ValueOf(const v1::Job& job, const std::string& key) {
-  const bool is_result = std::ranges::count(kResults, key) > 0;
+  const bool is_result =
+      std::ranges::count(kResults, key) > 0 || job.progress().eval().metrics().contains(key);
   for (auto& [path, value] : is_result ? ResultsOf(job) : job::Settings(job.spec())) {
     if (path == key) return std::move(value);
   }
@@ -94,8 +100,8 @@ std::vector<job::Setting> ResultsOf(const v1::Job& job) {
     if (known) results.emplace_back(name, absl::StrCat(value));
   };
   add(true, "steps", progress.steps());
-  add(progress.has_eval(), "top1", progress.eval().top1());
-  add(progress.has_eval(), "top5", progress.eval().top5());
+  for (const auto& [name, value] : job::Sorted(progress.eval().metrics()))
+    add(true, name.c_str(), value);
   add(progress.has_eval(), "loss", progress.eval().loss());
   add(progress.steps() > 0, "train_loss", progress.train_loss());
   add(progress.steps() > 0, "speed", progress.samples_per_second());
@@ -113,7 +119,7 @@ absl::Status Filter(const std::vector<std::string>& conditions, std::vector<v1::
       return BadInput("expected KEY=VALUE, or one of != < <= > >=, but found ", Quoted(condition));
     }
     ASSIGN_OR_RETURN(const std::string key,
-                     KeyOf(absl::StripAsciiWhitespace(condition.substr(0, at))));
+                     KeyOf(absl::StripAsciiWhitespace(condition.substr(0, at)), jobs));
     const std::string bound(absl::StripAsciiWhitespace(condition.substr(at + relation.size())));
     std::erase_if(jobs,
                   [&](const v1::Job& job) { return !Meets(ValueOf(job, key), relation, bound); });
@@ -122,8 +128,9 @@ absl::Status Filter(const std::vector<std::string>& conditions, std::vector<v1::
 }
 
 absl::Status Sort(const std::string& key, bool reverse, std::vector<v1::Job>& jobs) {
-  ASSIGN_OR_RETURN(const std::string path, KeyOf(key));
-  const bool falling = (path == "top1" || path == "top5" || path == "speed") != reverse;
+  ASSIGN_OR_RETURN(const std::string path, KeyOf(key, jobs));
+  const bool falling = (job::Objective::Parse(path).value_or(job::Objective()).maximise ||
+                        path == "speed") != reverse;
   std::map<std::string, std::optional<std::string>> values;
   for (const v1::Job& job : jobs) values[job.id()] = ValueOf(job, path);
   std::ranges::stable_sort(jobs, [&](const v1::Job& one, const v1::Job& other) {

@@ -12,7 +12,7 @@ namespace lockstep::history {
 // How long it has run, or ran.
 double SecondsOf(const v1::Job& job);
 
-// Its id, state and figures, by the names that queries use. Those that it lacks are left out.
+// Its id, state and metrics, by the names that queries use. Those that it lacks are left out.
 std::vector<job::Setting> ResultsOf(const v1::Job& job);
 
 // Keeps the jobs that meet every condition, such as `optimizer.lr<0.01` or `name=resnet*`.

@@ -2,19 +2,23 @@
 
 #include <limits>
 #include <map>
+#include <optional>
+#include <set>
 
 #include <absl/strings/str_format.h>
 
 #include "base/text.h"
 #include "history/curve.h"
+#include "job/metrics.h"
 
 namespace lockstep::history {
 namespace {
 
 class CsvRows {
  public:
-  explicit CsvRows(const v1::Job& job)
-      : start_(absl::StrCat(job.id(), ",", CsvCell(job.spec().project()), ",",
+  CsvRows(const v1::Job& job, const std::set<std::string>& others)
+      : others_(others),
+        start_(absl::StrCat(job.id(), ",", CsvCell(job.spec().project()), ",",
                             CsvCell(job.spec().name()))) {}
 
   void Note(const v1::EvaluationPoint& point) { evaluations_[point.steps()] = point; }
@@ -23,10 +27,7 @@ class CsvRows {
     std::string rows;
     for (int i = 0; i < curve.steps_size(); ++i) {
       rows += EvaluationsBelow(curve.steps(i));
-      // Nine digits give back the very float.
-      absl::StrAppendFormat(&rows, "%s,%d,%.3f,%.9g,%.9g,%.9g,%s\n", start_, curve.steps(i),
-                            curve.times(i), curve.loss(i), curve.top1(i), curve.learning_rate(i),
-                            TakeEvaluation(curve.steps(i)));
+      rows += RowOf(curve.steps(i), curve.times(i), &curve, i);
     }
     return rows;
   }
@@ -35,21 +36,37 @@ class CsvRows {
   std::string EvaluationsBelow(int64_t step) {
     std::string rows;
     while (!evaluations_.empty() && evaluations_.begin()->first < step) {
-      const v1::EvaluationPoint point = evaluations_.begin()->second;
-      absl::StrAppendFormat(&rows, "%s,%d,%.3f,,,,%s\n", start_, point.steps(), point.time(),
-                            TakeEvaluation(point.steps()));
+      const v1::EvaluationPoint& point = evaluations_.begin()->second;
+      rows += RowOf(point.steps(), point.time(), nullptr, 0);
     }
     return rows;
   }
 
  private:
-  std::string TakeEvaluation(int64_t step) {
-    const auto entry = evaluations_.extract(step);
-    if (entry.empty()) return ",,";
-    const v1::Evaluation& eval = entry.mapped().eval();
-    return absl::StrFormat("%.9g,%.9g,%.9g", eval.loss(), eval.top1(), eval.top5());
+  // Nine digits give back the very float.
+  static std::string Cell(std::optional<double> value) {
+    return value ? absl::StrFormat(",%.9g", *value) : ",";
   }
 
+  std::string RowOf(int64_t step, double time, const v1::Curve* curve, int index) {
+    const auto entry = evaluations_.extract(step);
+    const auto trained = [&](const std::string& name) {
+      const bool known = curve != nullptr && curve->metrics().contains(name) &&
+                         index < curve->metrics().at(name).values_size();
+      return known ? Cell(curve->metrics().at(name).values(index)) : ",";
+    };
+    const auto evaluated = [&](const std::string& name) {
+      return entry.empty() ? "," : Cell(job::Objective{name}.ValueIn(entry.mapped().eval()));
+    };
+    std::string row = absl::StrCat(absl::StrFormat("%s,%d,%.3f", start_, step, time),
+                                   curve ? Cell(curve->loss(index)) : ",", trained("top1"),
+                                   curve ? Cell(curve->learning_rate(index)) : ",",
+                                   evaluated("loss"), evaluated("top1"), evaluated("top5"));
+    for (const std::string& name : others_) absl::StrAppend(&row, trained(name), evaluated(name));
+    return row + "\n";
+  }
+
+  const std::set<std::string>& others_;
   const std::string start_;
   std::map<int64_t, v1::EvaluationPoint> evaluations_;
 };
@@ -77,10 +94,20 @@ absl::Status WriteCurvesCsv(Runs& runs, const std::vector<std::string>& ids,
   for (const std::string& id : ids) {
     ASSIGN_OR_RETURN(jobs.emplace_back(), runs.Get(id));
   }
-  RETURN_IF_ERROR(
-      sink("job,project,name,step,time,loss,top1,learning_rate,eval_loss,eval_top1,eval_top5\n"));
+  // The first columns are the same for all jobs, so that scripts can count on their places.
+  std::set<std::string> others;
   for (const v1::Job& job : jobs) {
-    CsvRows rows(job);
+    for (const auto& [name, value] : job.progress().train_metrics()) {
+      if (name != "top1" && name != "top5") others.insert(name);
+    }
+  }
+  std::string heading =
+      "job,project,name,step,time,loss,top1,learning_rate,eval_loss,eval_top1,eval_top5";
+  for (const std::string& name : others)
+    absl::StrAppend(&heading, ",", CsvCell(name), ",", CsvCell("eval_" + name));
+  RETURN_IF_ERROR(sink(heading + "\n"));
+  for (const v1::Job& job : jobs) {
+    CsvRows rows(job, others);
     RETURN_IF_ERROR(CurveReader(job.id()).ReadNew(runs, [&](const v1::GetCurvesResponse& page) {
       for (const v1::EvaluationPoint& point : page.evaluations()) rows.Note(point);
       return sink(rows.Of(page.curve()));

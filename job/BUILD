@@ -16,6 +16,7 @@ unit(
     name = "complete",
     deps = [
         ":labels",
+        ":metrics",
         ":recipe",
         ":yaml_reader",
     ],
@@ -91,7 +92,7 @@ unit(
 )
 
 unit(
-    name = "timetable",
+    name = "batch_schedule",
     test_deps = [":testing"],
     deps = [
         "//base:math",
@@ -122,6 +123,7 @@ unit(
 unit(
     name = "events",
     deps = [
+        ":metrics",
         "//base:text",
         "//proto:job",
     ],
@@ -144,4 +146,27 @@ unit(
         "//base:status",
         "//base:text",
     ],
+)
+
+unit(
+    name = "metrics",
+    deps = [
+        "//base:status",
+        "//base:text",
+        "//proto:job",
+    ],
+)
+
+unit(
+    name = "schema",
+    deps = [
+        "//base:text",
+        "//ops:core/microbatch",
+        "//proto:program",
+    ],
+)
+
+unit(
+    name = "message_bytes",
+    deps = ["@deps//:protobuf"],
 )

@@ -34,15 +34,15 @@ std::vector<std::string_view> NotInResult(const v1::JobSpec& a, const v1::JobSpe
   return keys;
 }
 
-// A checkpoint replaces the first three, and knows its device and its data by what they are.
-constexpr auto kFreeOnResume =
-    std::to_array<std::string_view>({"model.weights", "model.pretrained", "model.onnx", "device",
-                                     "data.path", "data.eval_path", "data.dataset"});
+// A checkpoint replaces the first four, and knows its device and its data by what they are.
+constexpr auto kFreeOnResume = std::to_array<std::string_view>(
+    {"model.weights", "model.pretrained", "model.onnx", "model.program", "device", "data.path",
+     "data.eval_path", "data.dataset"});
 
 // These give the tensors, or the number of steps, their meaning.
-constexpr auto kFixedOnResume =
-    std::to_array<std::string_view>({"model", "optimizer.kind", "batch_size", "steps_per_epoch",
-                                     "data.drop_last", "data.synthetic", "start_epoch"});
+constexpr auto kFixedOnResume = std::to_array<std::string_view>(
+    {"model", "optimizer.kind", "optimizer.centered", "batch_size", "steps_per_epoch",
+     "data.drop_last", "data.synthetic", "start_epoch"});
 
 bool IsUnder(std::string_view path, std::span<const std::string_view> roots) {
   return std::ranges::any_of(roots, [&](std::string_view root) {

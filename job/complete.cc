@@ -6,12 +6,14 @@
 
 #include <absl/log/absl_check.h>
 #include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_join.h>
 
 #include "base/math.h"
 #include "base/text.h"
 #include "job/labels.h"
+#include "job/metrics.h"
 #include "job/recipe.h"
 #include "job/yaml_reader.h"
 
@@ -168,7 +170,8 @@ void FillDefaultsThatFollowOtherFields(v1::JobSpec& spec) {
     if (!*wanted) spec.mutable_model()->clear_pretrained();
   }
   if (v1::OptimizerSpec& optimizer = *spec.mutable_optimizer(); !optimizer.has_weight_decay()) {
-    optimizer.set_weight_decay(optimizer.kind() == "adamw" ? 0.01 : 0);
+    optimizer.set_weight_decay(optimizer.kind() == "adamw" || optimizer.kind() == "lamb" ? 0.01
+                                                                                         : 0);
   }
   if (!spec.has_shard_size()) spec.set_shard_size(EvenShardSize(spec.batch_size()));
   if (!spec.eval().has_batch_size()) spec.mutable_eval()->set_batch_size(spec.batch_size());
@@ -176,22 +179,69 @@ void FillDefaultsThatFollowOtherFields(v1::JobSpec& spec) {
   FillStrides(*spec.mutable_model()->mutable_layers());
 }
 
-absl::Status CheckFieldsTogether(const v1::JobSpec& spec) {
-  if (spec.model().layers().empty() && !spec.model().has_arch() && !spec.model().has_onnx()) {
-    return BadInput("model: needs one of layers, arch, onnx");
+// Those of PyTorch and timm, where they are not the ones in the job's schema.
+void FillOptimizerDefaults(v1::OptimizerSpec& optimizer) {
+  const std::string& kind = optimizer.kind();
+  if (!optimizer.has_lr()) {
+    if (kind == "rmsprop" || kind == "adagrad") optimizer.set_lr(0.01);
+    if (kind == "adadelta") optimizer.set_lr(1);
+    if (kind == "lion") optimizer.set_lr(1e-4);
   }
-  if (spec.data().has_eval_path() && !spec.data().has_path()) {
-    return BadInput("data.eval_path: goes only with data.path");
+  if (!optimizer.has_eps()) {
+    if (kind == "adadelta" || kind == "lamb") optimizer.set_eps(1e-6);
+    if (kind == "adagrad") optimizer.set_eps(1e-10);
   }
-  if (spec.optimizer().lr() == 0 &&
-      std::ranges::any_of(spec.optimizer().groups(),
-                          [](const auto& group) { return group.lr() > 0; })) {
+  if (kind == "lion" && optimizer.betas().empty()) {
+    optimizer.add_betas(0.9);
+    optimizer.add_betas(0.99);
+  }
+}
+
+absl::Status CheckOptimizer(const v1::JobSpec& spec) {
+  const v1::OptimizerSpec& optimizer = spec.optimizer();
+  const auto has_a_rate = [](const auto& group) { return group.lr() > 0; };
+  if (optimizer.lr() == 0 && std::ranges::any_of(optimizer.groups(), has_a_rate)) {
     return BadInput(
         "optimizer.lr: must be above 0 if a group's is; use model.freeze to keep layers as they "
         "are");
   }
-  if (spec.optimizer().nesterov() && spec.optimizer().momentum() == 0) {
+  if (optimizer.nesterov() && optimizer.momentum() == 0)
     return BadInput("optimizer.nesterov: needs a momentum above 0");
+  if (optimizer.centered() && optimizer.momentum() != 0)
+    return BadInput("optimizer.centered: cannot be given together with a momentum");
+  if (optimizer.kind() == "lamb" && spec.sync().kind() != "allreduce" && spec.sync().servers() > 1)
+    return BadInput("sync.servers: must be 1 for lamb, which needs each tensor in one place");
+  if (PrecisionOf(spec).fp8 && UpdateRuleOf(spec).kind > ops::OptimizerKind::kAdamW)
+    return BadInput("optimizer.kind: must be sgd, adam or adamw when precision is ",
+                    spec.precision());
+  return absl::OkStatus();
+}
+
+absl::Status CheckObjectives(const v1::JobSpec& spec) {
+  const auto check = [&](const std::string& text) -> absl::Status {
+    if (text.empty()) return absl::OkStatus();
+    // A captured program's own metrics are known only once it is read.
+    const std::vector<std::string> usual = {"top1", "top5"};
+    if (!spec.model().has_program() && !absl::StrContains(text, ':') &&
+        !Objective::Parse(text).ok())
+      return Objective{text}.CheckAmong(usual);
+    ASSIGN_OR_RETURN(const Objective objective, Objective::Parse(text));
+    return spec.model().has_program() ? absl::OkStatus() : objective.CheckAmong(usual);
+  };
+  RETURN_IF_ERROR(At("checkpoint.best_by", check(spec.checkpoint().best_by())));
+  return At("early_stopping.monitor", check(spec.early_stopping().monitor()));
+}
+
+absl::Status CheckFieldsTogether(const v1::JobSpec& spec) {
+  if (spec.model().layers().empty() && !spec.model().has_arch() && !ImportsItsModel(spec)) {
+    return BadInput("model: needs one of layers, arch, onnx, program");
+  }
+  RETURN_IF_ERROR(CheckOptimizer(spec));
+  RETURN_IF_ERROR(CheckObjectives(spec));
+  if (spec.schedule().kind() == "captured" && !spec.model().has_program())
+    return BadInput("schedule.kind: captured goes only with model.program");
+  if (spec.data().has_eval_path() && !spec.data().has_path()) {
+    return BadInput("data.eval_path: goes only with data.path");
   }
   if (spec.workers().max() < spec.workers().min()) {
     return BadInput("workers.max: is ", spec.workers().max(), ", which is below workers.min, ",
@@ -222,6 +272,7 @@ absl::Status ApplyRules(Message& message) { return CompleteMessage(message, "");
 absl::Status Complete(v1::JobSpec& spec) {
   // It is kept without a use otherwise, so that --set can change the precision of a run's job.yaml.
   if (PrecisionOf(spec).scales_loss) spec.mutable_loss_scale();
+  if (spec.has_optimizer()) FillOptimizerDefaults(*spec.mutable_optimizer());
   RETURN_IF_ERROR(ApplyRules(spec));
   FillDefaultsThatFollowOtherFields(spec);
   absl::AsciiStrToLower(spec.mutable_device());

@@ -4,6 +4,7 @@
 #include <absl/strings/str_format.h>
 
 #include "base/text.h"
+#include "job/metrics.h"
 
 namespace lockstep::job {
 
@@ -15,9 +16,15 @@ std::string StepsOf(const v1::Progress& progress) {
 }
 
 std::string DescribeSteps(const v1::Progress& progress) {
-  return absl::StrFormat("top1 %.0f%%  top5 %.0f%%  step %s (data %s)", 100 * progress.train_top1(),
-                         100 * progress.train_top5(), FormatSeconds(progress.step_seconds()),
-                         FormatSeconds(progress.data_wait_seconds()));
+  std::string text;
+  for (const auto& [name, value] : Sorted(progress.train_metrics())) {
+    const bool is_accuracy = TitleOf(name) != name;
+    absl::StrAppend(
+        &text, Printable(name), " ",
+        is_accuracy ? absl::StrFormat("%.0f%%", 100 * value) : FormatMetric(name, value), "  ");
+  }
+  return absl::StrCat(text, "step ", FormatSeconds(progress.step_seconds()), " (data ",
+                      FormatSeconds(progress.data_wait_seconds()), ")");
 }
 
 std::string DescribeEvent(const v1::JobEvent& event) {
@@ -28,9 +35,11 @@ std::string DescribeEvent(const v1::JobEvent& event) {
   }
   if (event.has_evaluated()) {
     const v1::Progress& at = event.evaluated();
-    return absl::StrFormat("epoch %d/%d  test loss %.4f  top-1 %s  top-5 %s", at.epoch(),
-                           at.total_epochs(), at.eval().loss(), Percent(at.eval().top1()),
-                           Percent(at.eval().top5()));
+    std::string text = absl::StrFormat("epoch %d/%d  test loss %.4f", at.epoch(), at.total_epochs(),
+                                       at.eval().loss());
+    for (const auto& [name, value] : Sorted(at.eval().metrics()))
+      absl::StrAppend(&text, "  ", TitleOf(name), " ", FormatMetric(name, value));
+    return text;
   }
   return event.note() + event.detail() + event.output();
 }

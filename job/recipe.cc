@@ -54,14 +54,27 @@ ops::UpdateRule UpdateRuleOf(const v1::JobSpec& spec) {
       .clip_norm = optimizer.clip_norm(),
       .growth_interval = precision.scales_loss ? spec.loss_scale().growth_interval() : 0,
       .packing = precision.packing};
-  if (optimizer.kind() == "sgd") {
-    rule.momentum = optimizer.momentum();
-    rule.nesterov = optimizer.nesterov();
-  } else {
-    rule.kind = optimizer.kind() == "adam" ? ops::OptimizerKind::kAdam : ops::OptimizerKind::kAdamW;
+  using enum ops::OptimizerKind;
+  for (const auto& [name, kind] : {std::pair{"adam", kAdam},
+                                   {"adamw", kAdamW},
+                                   {"rmsprop", kRmsprop},
+                                   {"adadelta", kAdadelta},
+                                   {"adagrad", kAdagrad},
+                                   {"lion", kLion},
+                                   {"lamb", kLamb}}) {
+    if (optimizer.kind() == name) rule.kind = kind;
+  }
+  rule.momentum = optimizer.momentum();
+  rule.nesterov = optimizer.nesterov();
+  rule.centered = optimizer.centered();
+  rule.lr_decay = optimizer.lr_decay();
+  rule.initial_accumulator = optimizer.initial_accumulator_value();
+  if (optimizer.has_eps()) rule.epsilon = optimizer.eps();
+  if (optimizer.has_alpha()) rule.beta2 = optimizer.alpha();
+  if (optimizer.has_rho()) rule.beta2 = optimizer.rho();
+  if (optimizer.betas_size() == 2) {
     rule.beta1 = optimizer.betas(0);
     rule.beta2 = optimizer.betas(1);
-    rule.epsilon = optimizer.eps();
   }
   return rule;
 }
@@ -72,7 +85,19 @@ bool HasSoftTargets(const v1::JobSpec& spec) {
 }
 
 bool StartsFromAFile(const v1::JobSpec& spec) {
-  return spec.model().has_weights() || spec.model().has_pretrained() || spec.model().has_onnx();
+  return spec.model().has_weights() || spec.model().has_pretrained() || ImportsItsModel(spec);
+}
+
+bool ImportsItsModel(const v1::JobSpec& spec) {
+  return spec.model().has_onnx() || spec.model().has_program();
+}
+
+std::string ImportedField(const v1::JobSpec& spec) {
+  return spec.model().has_program() ? "model.program" : "model.onnx";
+}
+
+const std::string& ImportedFile(const v1::JobSpec& spec) {
+  return spec.model().has_program() ? spec.model().program() : spec.model().onnx();
 }
 
 absl::StatusOr<DeviceChoice> ParseDevice(std::string_view device) {

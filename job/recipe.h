@@ -7,8 +7,8 @@
 
 #include "base/status.h"
 #include "lockstep/v1/job_spec.pb.h"
-#include "ops/precision.h"
-#include "ops/update_math.h"
+#include "ops/core/precision.h"
+#include "ops/optim/update_math.h"
 
 // What a completed job means, in the engine's terms.
 
@@ -35,8 +35,13 @@ ops::UpdateRule UpdateRuleOf(const v1::JobSpec& spec);
 // Its loss needs a weight for each class of each sample, not only a label.
 bool HasSoftTargets(const v1::JobSpec& spec);
 
-// It has model.weights or model.pretrained.
+// It has model.weights or model.pretrained, or imports its model.
 bool StartsFromAFile(const v1::JobSpec& spec);
+
+// It has model.onnx or model.program. The model then travels with every file of its weights.
+bool ImportsItsModel(const v1::JobSpec& spec);
+std::string ImportedField(const v1::JobSpec& spec);
+const std::string& ImportedFile(const v1::JobSpec& spec);
 
 // Whether log.track is on, as it is for a job from before that key.
 inline bool IsTracked(const v1::JobSpec& spec) {

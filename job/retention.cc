@@ -8,7 +8,9 @@ namespace lockstep::job {
 const v1::Checkpoint* Best(const Checkpoints& checkpoints) {
   const v1::Checkpoint* best = nullptr;
   for (const v1::Checkpoint& checkpoint : checkpoints) {
-    if (checkpoint.has_top1() && (best == nullptr || checkpoint.top1() > best->top1())) {
+    // Scores from before a change of checkpoint.best_by do not count.
+    if (checkpoint.has_score() && (best == nullptr || checkpoint.best_by() != best->best_by() ||
+                                   checkpoint.score() > best->score())) {
       best = &checkpoint;
     }
   }

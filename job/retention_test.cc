@@ -7,12 +7,12 @@ namespace {
 
 using ::testing::ElementsAre;
 
-struct Shelf {
-  void Add(int64_t steps, double top1 = -1, bool only_as_best = false) {
+struct RetainedState {
+  void Add(int64_t steps, double score = -1, bool only_as_best = false) {
     v1::Checkpoint checkpoint;
     checkpoint.set_steps(steps);
     checkpoint.set_sha256(absl::StrCat(++added));
-    if (top1 >= 0) checkpoint.set_top1(top1);
+    if (score >= 0) checkpoint.set_score(score);
     checkpoint.set_only_as_best(only_as_best);
     dropped += std::ssize(Retain(spec.checkpoint(), checkpoint, kept));
     EXPECT_EQ(dropped + kept.size(), added);
@@ -31,22 +31,22 @@ struct Shelf {
 };
 
 TEST(Retain, KeepsTheLatestAndTheBest) {
-  Shelf shelf = {SmallJob({"checkpoint.keep=2"})};
-  shelf.Add(10, 0.5);
-  shelf.Add(20, 0.9);
-  shelf.Add(30, 0.9);
-  shelf.Add(50);
-  shelf.Add(40);
-  shelf.Add(50, 0.7);
-  EXPECT_THAT(shelf.steps(), ElementsAre(20, 40, 50));
+  RetainedState retained = {SmallJob({"checkpoint.keep=2"})};
+  retained.Add(10, 0.5);
+  retained.Add(20, 0.9);
+  retained.Add(30, 0.9);
+  retained.Add(50);
+  retained.Add(40);
+  retained.Add(50, 0.7);
+  EXPECT_THAT(retained.steps(), ElementsAre(20, 40, 50));
 }
 
 TEST(Retain, DropsAFormerBestEvenWhenKeepingAll) {
-  Shelf shelf = {SmallJob({"checkpoint.keep=All"})};
-  for (const int64_t steps : {1, 2, 3, 4}) shelf.Add(steps);
-  shelf.Add(5, 0.5, true);
-  shelf.Add(6, 0.6, true);
-  EXPECT_THAT(shelf.steps(), ElementsAre(1, 2, 3, 4, 6));
+  RetainedState retained = {SmallJob({"checkpoint.keep=All"})};
+  for (const int64_t steps : {1, 2, 3, 4}) retained.Add(steps);
+  retained.Add(5, 0.5, true);
+  retained.Add(6, 0.6, true);
+  EXPECT_THAT(retained.steps(), ElementsAre(1, 2, 3, 4, 6));
 }
 
 }  // namespace

@@ -11,6 +11,7 @@
 #include "base/text.h"
 #include "base/unicode.h"
 #include "job/complete.h"
+#include "job/metrics.h"
 #include "job/yaml_reader.h"
 
 namespace lockstep::job {
@@ -57,6 +58,7 @@ absl::Status Expand(Sweep& sweep) {
   v1::SweepSpec& spec = sweep.spec;
   RETURN_IF_ERROR(ApplyRules(spec));
   const bool grid = spec.method() == "grid";
+  RETURN_IF_ERROR(At("metric", Objective::Parse(spec.metric()).status()));
   if (grid && spec.has_trials()) return BadInput("trials: applies only to `method: random`");
   int64_t count = grid ? 1 : spec.has_trials() ? spec.trials() : 10;
   for (int i = 0; i < spec.parameters_size(); ++i) {
@@ -99,7 +101,7 @@ absl::StatusOr<Sweep> Sweep::Load(const Path& path) {
 }
 
 double ScoreOf(const v1::SweepSpec& spec, const v1::Evaluation& evaluation) {
-  return spec.metric() == "loss" ? -evaluation.loss() : evaluation.top1();
+  return Objective::Parse(spec.metric()).value_or(Objective{"loss"}).ScoreOf(evaluation);
 }
 
 bool Halving::Passes(int trial, int64_t epoch, double score) {

@@ -1,70 +1,50 @@
 load("//tools:layers.bzl", "later_folders")
-load("//tools:rules.bzl", "unit")
+load("//tools:precompiled.bzl", "UNHURRIED")
+load("//tools:rules.bzl", "unit", "unit_test")
 
 package(default_visibility = later_folders())
 
 unit(
-    name = "arena",
-    deps = ["//ops:backend"],
-)
-
-unit(
-    name = "differentiate",
-    deps = [":graph"],
-)
-
-unit(
-    name = "graph",
-    deps = ["//ops:op"],
-)
-
-unit(
-    name = "layers",
+    name = "layers/layers",
     deps = [
-        ":module",
+        ":layers/module",
         "//proto:job_spec",
     ],
 )
 
 unit(
-    name = "model",
+    name = "program",
     test_deps = [
-        ":plan",
+        ":tasks/tasks",
+        "//graph:plan",
         "//job:testing",
         "//ops/reference:backend",
     ],
     deps = [
-        ":differentiate",
         ":imported",
-        ":layers",
-        ":passes",
+        ":state_layout",
+        ":task",
+        "//graph:differentiate",
+        "//graph:passes",
         "//job:recipe",
-        "//model/zoo",
-        "//ops:optimizer",
-        "//ops:packet",
+        "//ops:core/microbatch",
+        "//ops:defs/loss",
+        "//ops:optim/optimizer",
     ],
 )
 
 unit(
     name = "network",
     deps = [
-        ":graph",
+        ":export_trace",
         ":patterns",
         ":tensor",
-        ":transcript",
         "//base:random",
+        "//graph",
+        "//ops:core/microbatch",
+        "//ops:defs/elementwise",
+        "//ops:defs/strided_copy",
     ],
-)
-
-unit(
-    name = "passes",
-    test_deps = [
-        ":plan",
-        ":weights",
-        "//job:testing",
-        "//ops/cpu:backend",
-    ],
-    deps = [":graph"],
 )
 
 unit(
@@ -78,19 +58,11 @@ unit(
 )
 
 unit(
-    name = "plan",
-    deps = [
-        ":arena",
-        ":graph",
-    ],
-)
-
-unit(
     name = "safetensors",
     deps = [
         "//base:status",
         "//base:text",
-        "//ops:tensor",
+        "//ops:core/tensor",
         "@deps//:json",
     ],
 )
@@ -102,9 +74,12 @@ unit(
 
 unit(
     name = "weights",
-    test_deps = ["//job:testing"],
+    test_deps = [
+        ":tasks/tasks",
+        "//job:testing",
+    ],
     deps = [
-        ":model",
+        ":program",
         ":safetensors",
         "//base:portable_math",
     ],
@@ -112,8 +87,19 @@ unit(
 
 unit(
     name = "functional",
-    srcs = glob(["functional/*"]),
-    deps = [":network"],
+    srcs = glob(["functional/*.cc"]),
+    hdrs = ["functional/arrangement.h"],
+    deps = [
+        ":network",
+        "//ops:defs/attention",
+        "//ops:defs/batch_norm",
+        "//ops:defs/conv",
+        "//ops:defs/indexing",
+        "//ops:defs/integer",
+        "//ops:defs/layer_norm",
+        "//ops:defs/pool",
+        "//ops:defs/softmax",
+    ],
 )
 
 unit(
@@ -123,11 +109,11 @@ unit(
 
 unit(
     name = "layout",
-    deps = ["//ops:loops"],
+    deps = ["//ops:core/loops"],
 )
 
 unit(
-    name = "module",
+    name = "layers/module",
     deps = [":functional"],
 )
 
@@ -136,4 +122,77 @@ unit(
     deps = [":layout"],
 )
 
-unit(name = "transcript")
+unit(name = "export_trace")
+
+unit_test(
+    name = "recompute_test",
+    deps = [
+        ":tasks/tasks",
+        ":weights",
+        "//graph:plan",
+        "//job:testing",
+        "//ops/cpu:backend",
+    ],
+)
+
+unit(
+    name = "captured/captured",
+    copts = UNHURRIED,
+    deps = [
+        ":captured/interpreter",
+        ":imported",
+        ":safetensors",
+        ":task",
+        "//job:metrics",
+        "//job:schema",
+    ],
+)
+
+unit(
+    name = "captured/interpreter",
+    srcs = ["captured/operators.cc"],
+    hdrs = ["captured/operators.h"],
+    copts = UNHURRIED,
+    deps = [
+        ":functional",
+        "//ops:defs/random",
+        "//proto:program",
+    ],
+)
+
+unit(
+    name = "tasks/tasks",
+    copts = UNHURRIED,
+    deps = [
+        ":captured/captured",
+        ":layers/layers",
+        ":program",
+        ":tasks/classification",
+        "//model/onnx:import",
+        "//model/zoo",
+    ],
+)
+
+unit(
+    name = "state_layout",
+    deps = [
+        ":patterns",
+        "//ops:optim/optimizer",
+        "//proto:job_spec",
+    ],
+)
+
+unit(
+    name = "task",
+    deps = [":network"],
+)
+
+unit(
+    name = "tasks/classification",
+    deps = [
+        ":functional",
+        ":task",
+        "//job:schema",
+        "//ops:defs/loss",
+    ],
+)

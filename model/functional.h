@@ -4,11 +4,13 @@
 #include <vector>
 
 #include "model/tensor.h"
-#include "ops/function.h"
-#include "ops/window.h"
+#include "ops/core/function.h"
+#include "ops/core/window.h"
+#include "ops/defs/integer_math.h"
+#include "ops/defs/strided_copy.h"
 
 // What architectures are written with, after torch.nn.functional. Negative axes count from the end.
-// Whatever does not fit throws a Misfit that says what, but not where.
+// Whatever does not fit throws a ShapeError that says what, but not where.
 namespace lockstep::model {
 
 using Axes = std::vector<int>;
@@ -36,10 +38,12 @@ Tensor Slice(const Tensor& x, int axis, int64_t start, int64_t count, int64_t st
 // Copies.
 
 Tensor Concat(const std::vector<Tensor>& parts, int axis);
-// Each has a number for every axis.
+// `before` and `after` have a number for every axis.
 Tensor Pad(const Tensor& x, const Shape& before, const Shape& after, float value = 0);
 Tensor Roll(const Tensor& x, int axis, int64_t shift);
 Tensor Take(const Tensor& x, int axis, const std::vector<int64_t>& indices);
+// Maps one axis through a matrix that has a row for each result.
+Tensor Mix(const Tensor& x, int axis, ops::SparseMatrix matrix);
 Tensor Expand(const Tensor& x, const Shape& shape);
 
 // Arithmetic, which broadcasts.
@@ -47,6 +51,10 @@ Tensor Expand(const Tensor& x, const Shape& shape);
 Tensor Constant(const Tensor& beside, const Shape& shape, std::vector<float> values);
 Tensor Apply(Function function, const Tensor& x);
 Tensor Combine(Arithmetic kind, const Tensor& a, const Tensor& b);
+Tensor Combine(ops::IntegerArithmetic kind, const Tensor& a, const Tensor& b);
+// Between fp32 and int32.
+Tensor Convert(const Tensor& x);
+Tensor Detach(const Tensor& x);
 inline Tensor operator+(const Tensor& a, const Tensor& b) {
   return Combine(Arithmetic::kAdd, a, b);
 }
@@ -92,6 +100,36 @@ Tensor MatMul(const Tensor& a, const Tensor& b);
 Tensor SelfAttention(const Tensor& qkv, int64_t heads, double scale, const Optional& bias = {},
                      double dropout = 0);
 
+// Each is [batch, heads, tokens, width], and the keys and values may have fewer heads. The bias has
+// four axes, of which the first three may be 1.
+struct AttentionInputs {
+  Tensor queries;
+  Tensor keys;
+  Tensor values;
+  Optional bias;
+};
+Tensor Attention(const AttentionInputs& inputs, double scale, double dropout);
+
+enum class Cell : uint8_t { kLstm, kGru, kTanh, kRelu };
+struct RecurrentInputs {
+  // [steps, batch, gates * hidden]: the inputs, after their weights.
+  Tensor projected;
+  // [batch, hidden]. Only an LSTM reads the second.
+  Tensor hidden;
+  Tensor memory;
+  Tensor weight;
+  Tensor bias;
+};
+// [steps + 1, batch, hidden]: the hidden state of each step, and then the last memory.
+Tensor Recurrent(Cell cell, const RecurrentInputs& inputs, bool backwards);
+
+// Indexing, along the middle of three axes. ops/defs/indexing.h has the rules.
+
+Tensor Gather(const Tensor& x, const Tensor& indices);
+Tensor ScatterAdd(const Tensor& terms, const Tensor& indices, int64_t size);
+Tensor CumulativeSum(const Tensor& x);
+Tensor ArgSort(const Tensor& x, bool descending);
+
 // Windows, over [samples, channels, height, width].
 
 struct Pooling {
@@ -105,6 +143,9 @@ struct Pooling {
 
 Tensor Conv2d(const Tensor& x, const Tensor& weight, const Optional& bias, const Window& window,
               int64_t groups);
+// The weight is [input channels, output channels of a group, height, width].
+Tensor ConvTranspose2d(const Tensor& x, const Tensor& weight, const Window& window, int64_t groups,
+                       Extent size);
 Tensor MaxPool2d(const Tensor& x, const Pooling& pooling);
 Tensor AvgPool2d(const Tensor& x, const Pooling& pooling);
 Tensor AdaptiveAvgPool2d(const Tensor& x, Extent size);

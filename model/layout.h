@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "ops/loops.h"
+#include "ops/core/loops.h"
 
 namespace lockstep::model {
 

@@ -6,6 +6,8 @@
 
 #include "base/random.h"
 #include "base/text.h"
+#include "ops/defs/elementwise.h"
+#include "ops/defs/strided_copy.h"
 
 namespace lockstep::model {
 namespace {
@@ -14,19 +16,36 @@ namespace {
 void CheckSize(std::string_view what, const Shape& shape) {
   constexpr int64_t kMaxElements = std::numeric_limits<int32_t>::max();
   if (ops::Elements(shape) > 0 && ops::Elements(shape) <= kMaxElements) return;
-  throw Misfit(what, " would be ", ops::ToString(shape), ", but a tensor can have from 1 to ",
-               Count(kMaxElements, "element"));
+  throw ShapeError(what, " would be ", ops::ToString(shape), ", but a tensor can have from 1 to ",
+                   Count(kMaxElements, "element"));
 }
 
 }  // namespace
 
-Network::Network(Graph& graph, Options options) : graph_(graph), options_(std::move(options)) {
+Network::Network(Graph& graph, Options options)
+    : graph_(graph),
+      options_(std::move(options)),
+      dtype_(options_.precision.activations),
+      shard_info_(graph.Input({{ops::kShardInfoWords}, ops::DType::kI32},
+                              {Space::kMicrobatch, ops::MicrobatchLayout::kInfoOffset})) {
   for (const StateTensor& tensor : options_.settled) settled_[tensor.name] = &tensor;
 }
 
 void Network::Enter(const std::string& name) {
   layer_ = name;
   graph_.Enter({name});
+}
+
+Value Network::Input(ops::Field field) {
+  const size_t index = schema_.size();
+  schema_.push_back(std::move(field));
+  const ops::MicrobatchLayout layout = {schema_, options_.shard};
+  CheckSize("a shard's input", layout.TypeOf(index).shape);
+  return graph_.Input(layout.TypeOf(index), {Space::kMicrobatch, layout.OffsetOf(index)});
+}
+
+Value Network::BatchInput(const Shape& shape, int64_t offset) {
+  return graph_.Input({shape}, {Space::kBatch, offset});
 }
 
 Tensor Network::Declare(StateTensor tensor) {
@@ -49,7 +68,7 @@ Tensor Network::Constant(const Shape& shape, std::vector<float> values) {
   return Noting(
       {{"Constant",
         {},
-        {{"shape", shape}, {"values", options_.transcript ? *shared : std::vector<float>()}}}},
+        {{"shape", shape}, {"values", options_.export_trace ? *shared : std::vector<float>()}}}},
       [&] { return Wrap(Apply(ops::Constant{shape, shared}, {})[0], shape); });
 }
 
@@ -95,13 +114,13 @@ Value Network::Plain(const Tensor& x, const Shape& shape, ops::DType dtype) {
   if (order != Layout(whole[0])) {
     ops::Loops back = order.Gathering();
     for (ops::Loop& loop : back) std::swap(loop.first, loop.second);
-    value = Apply(ops::Rearrange{whole, {{.loops = back}}}, {value})[0];
+    value = Apply(ops::StridedCopy{whole, {{.loops = back}}}, {value})[0];
   }
   for (auto [copy, end] = copies_.equal_range(value); copy != end; ++copy) {
     if (copy->second.first == x.layout) return Reshaped(copy->second.second, shape);
   }
-  const ops::Rearrange gather = {shape.empty() ? Shape{x.elements()} : shape,
-                                 {{.from = x.layout.offset(), .loops = x.layout.Gathering()}}};
+  const ops::StridedCopy gather = {shape.empty() ? Shape{x.elements()} : shape,
+                                   {{.from = x.layout.offset(), .loops = x.layout.Gathering()}}};
   return copies_.emplace(value, std::pair(x.layout, Apply(gather, {value})[0]))->second.second;
 }
 
@@ -123,15 +142,15 @@ std::vector<Value> Network::Apply(ops::Op op, std::vector<Value> inputs) {
   return *std::move(outputs);
 }
 
-Tensor Network::Noting(std::vector<Step> steps, absl::FunctionRef<Tensor()> body) {
+Tensor Network::Noting(std::vector<TraceNode> steps, absl::FunctionRef<Tensor()> body) {
   ++noting_depth_;
   Tensor result = body();
-  if (--noting_depth_ > 0 || options_.transcript == nullptr) return result;
-  std::vector<Step>& all = options_.transcript->steps;
-  for (Step& step : steps) {
+  if (--noting_depth_ > 0 || options_.export_trace == nullptr) return result;
+  std::vector<TraceNode>& all = options_.export_trace->steps;
+  for (TraceNode& step : steps) {
     result.step = static_cast<int>(all.size());
-    std::ranges::replace(step.inputs, Step::Operand(Step::kPrevious),
-                         Step::Operand(result.step - 1));
+    std::ranges::replace(step.inputs, TraceNode::Operand(TraceNode::kPrevious),
+                         TraceNode::Operand(result.step - 1));
     step.layer = layer_;
     all.push_back(std::move(step));
   }

@@ -9,31 +9,35 @@
 
 #include <absl/functional/function_ref.h>
 
-#include "model/graph.h"
+#include "graph/graph.h"
+#include "model/export_trace.h"
 #include "model/patterns.h"
 #include "model/state_tensor.h"
 #include "model/tensor.h"
-#include "model/transcript.h"
-#include "ops/precision.h"
+#include "ops/core/microbatch.h"
+#include "ops/core/precision.h"
 
 namespace lockstep::model {
+
+using graph::Graph;
+using graph::Space;
+using ops::Value;
 
 enum class Mode : uint8_t { kTrain, kEvaluate };
 
 // A forward pass as it is being added to a graph, and the state that it needs. The functions of
-// functional.h build it. Anything here may throw a Misfit.
+// functional.h build it. Anything here may throw a ShapeError.
 class Network {
  public:
   struct Options {
     Mode mode = Mode::kEvaluate;
-    int64_t samples = 1;
-    Value shard_info = 0;
+    ops::ShardShape shard;
     Patterns frozen;
     ops::Precision precision;
     // What an earlier pass settled about the tensors, which this one keeps to.
     std::span<const StateTensor> settled;
     // May be null.
-    Transcript* transcript = nullptr;
+    ExportTrace* export_trace = nullptr;
   };
 
   struct Declared {
@@ -55,11 +59,22 @@ class Network {
 
   const Options& options() const { return options_; }
   bool training() const { return options_.mode == Mode::kTrain; }
-  ops::DType dtype() const { return options_.precision.activations; }
+  Value shard_info() const { return shard_info_; }
+  // What the functions that follow compute in. It starts as the job's type of activations.
+  ops::DType dtype() const { return dtype_; }
+  void SetDtype(ops::DType dtype) { dtype_ = dtype; }
+  ops::DType DtypeOf(const Tensor& x) const {
+    return x.is_declared ? ops::DType::kF32 : type(x.source).dtype;
+  }
   const ops::TensorType& type(Value value) const { return graph_.type(value); }
 
   // Names the layer that follows.
   void Enter(const std::string& name);
+
+  // The next field of the microbatch.
+  Value Input(ops::Field field);
+  // Of what the batch's first pass has found, from this byte on.
+  Value BatchInput(const Shape& shape, int64_t offset);
 
   // A name that is declared again gives the same tensor.
   Tensor Declare(StateTensor tensor);
@@ -68,6 +83,7 @@ class Network {
   Tensor Constant(const Shape& shape, std::vector<float> values);
   void AddAuxiliary(const Tensor& logits, float weight);
   uint32_t NextRandomStream();
+  void SeekRandomStream(uint32_t index) { random_streams_ = index; }
 
   // The value's elements, in the order in which they lie.
   Tensor Wrap(Value value, Shape shape);
@@ -80,9 +96,10 @@ class Network {
   Value Cast(Value x, ops::DType dtype);
   std::vector<Value> Apply(ops::Op op, std::vector<Value> inputs);
 
-  // Runs `body`, and enters `steps` in the transcript in place of whatever it calls.
-  Tensor Noting(std::vector<Step> steps, absl::FunctionRef<Tensor()> body);
+  // Runs `body`, and enters `steps` in the export trace in place of whatever it calls.
+  Tensor Noting(std::vector<TraceNode> steps, absl::FunctionRef<Tensor()> body);
 
+  const ops::Schema& schema() const { return schema_; }
   const std::vector<Declared>& declared() const { return declared_; }
   const std::vector<FixedTensor>& fixed() const { return fixed_; }
   const std::vector<Auxiliary>& auxiliaries() const { return auxiliaries_; }
@@ -93,6 +110,9 @@ class Network {
 
   Graph& graph_;
   Options options_;
+  ops::DType dtype_;
+  Value shard_info_;
+  ops::Schema schema_;
   std::string layer_;
   std::vector<Declared> declared_;
   std::map<std::string, Tensor> by_name_;

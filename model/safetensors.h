@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/status.h"
-#include "ops/tensor.h"
+#include "ops/core/tensor.h"
 
 namespace lockstep::model {
 

@@ -26,30 +26,30 @@ struct Tensor {
   Layout layout;
   int source = 0;
   bool is_declared = false;
-  // The step of the transcript that gave it.
+  // The step of the export trace that gave it.
   int step = 0;
 };
 
 // Thrown while an architecture is built, so that one reads like its paper's table. It never leaves
 // this folder: whoever starts the building turns it into a status.
-class Misfit : public std::runtime_error {
+class ShapeError : public std::runtime_error {
  public:
   template <class... Parts>
-  explicit Misfit(std::string_view first, const Parts&... rest)
+  explicit ShapeError(std::string_view first, const Parts&... rest)
       : std::runtime_error(absl::StrCat(first, rest...)) {}
 };
 
 template <class... Parts>
 void Require(bool fits, const Parts&... otherwise) {
-  if (!fits) throw Misfit("", otherwise...);
+  if (!fits) throw ShapeError("", otherwise...);
 }
 
-// Puts "where: " before the message of any Misfit from body().
+// Puts "where: " before the message of any ShapeError from body().
 template <class Body>
 auto Within(std::string_view where, const Body& body) try {
   return body();
-} catch (const Misfit& misfit) {
-  throw Misfit(where, ": ", misfit.what());
+} catch (const ShapeError& error) {
+  throw ShapeError(where, ": ", error.what());
 }
 
 }  // namespace lockstep::model

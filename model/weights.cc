@@ -12,7 +12,7 @@
 namespace lockstep::model {
 namespace {
 
-Weights Zeros(const Model& model) {
+Weights Zeros(const Program& model) {
   Weights weights = {.state = std::vector<float>(model.state_floats())};
   for (const StateTensor& tensor : model.tensors()) {
     if (std::string_view module = tensor.name; absl::ConsumeSuffix(&module, ".running_mean")) {
@@ -34,7 +34,7 @@ bool AllFinite(std::span<const float> values) {
 }
 
 // In PyTorch's order.
-std::vector<float> InitialValues(const Model& model, const StateTensor& tensor, uint64_t seed) {
+std::vector<float> InitialValues(const Program& model, const StateTensor& tensor, uint64_t seed) {
   const auto index = static_cast<uint32_t>(&tensor - model.tensors().data());
   RandomStream random(seed, StreamId(Purpose::kInitialise, index));
   std::vector<float> values(ops::Elements(tensor.shape));
@@ -46,7 +46,7 @@ std::vector<float> InitialValues(const Model& model, const StateTensor& tensor, 
   return values;
 }
 
-absl::Status CheckNames(const Model& model, const Weights& weights, const StoredTensors& stored) {
+absl::Status CheckNames(const Program& model, const Weights& weights, const StoredTensors& stored) {
   std::vector<std::string> missing;
   for (const StateTensor& tensor : model.tensors()) {
     if (!stored.contains(tensor.name)) missing.push_back(Quoted(tensor.name));
@@ -67,9 +67,10 @@ absl::Status CheckNames(const Model& model, const Weights& weights, const Stored
 
 }  // namespace
 
-Metadata MetadataOf(const Model& model) {
-  return model.imported() ? Metadata{{Imported::kMetadataKey, model.imported()->encoded()}}
-                          : Metadata();
+Metadata MetadataOf(const Program& model) {
+  return model.imported()
+             ? Metadata{{model.imported()->metadata_key(), model.imported()->encoded()}}
+             : Metadata();
 }
 
 std::vector<float> ToTorch(const StateTensor& tensor, std::span<const float> row) {
@@ -89,7 +90,7 @@ absl::Status FromTorch(const StateTensor& tensor, const StoredTensor& stored,
   return absl::OkStatus();
 }
 
-Weights Weights::Initial(const Model& model, uint64_t seed) {
+Weights Weights::Initial(const Program& model, uint64_t seed) {
   Weights weights = Zeros(model);
   for (const StateTensor& tensor : model.tensors()) {
     const std::vector<float> values = InitialValues(model, tensor, seed);
@@ -98,14 +99,14 @@ Weights Weights::Initial(const Model& model, uint64_t seed) {
   return weights;
 }
 
-std::optional<int64_t> Weights::ReplaceHead(const Model& model, uint64_t seed,
+std::optional<int64_t> Weights::ReplaceHead(const Program& model, uint64_t seed,
                                             StoredTensors& stored,
                                             std::list<std::vector<float>>& values) {
   const auto found = stored.find(model.head() + ".weight");
   if (model.head().empty() || found == stored.end() || found->second.shape.size() < 2)
     return std::nullopt;
   const int64_t classes = found->second.shape[0];
-  if (classes == model.classes()) return std::nullopt;
+  if (classes == model.output_width()) return std::nullopt;
   for (const StateTensor& tensor : model.tensors()) {
     if (!tensor.in_head) continue;
     stored[tensor.name] = {"F32", tensor.shape,
@@ -114,12 +115,12 @@ std::optional<int64_t> Weights::ReplaceHead(const Model& model, uint64_t seed,
   return classes;
 }
 
-absl::StatusOr<Weights> Weights::Import(const Model& model, std::string_view file) {
+absl::StatusOr<Weights> Weights::Import(const Program& model, std::string_view file) {
   ASSIGN_OR_RETURN(const StoredTensors stored, ParseSafetensors(file));
   return Import(model, stored);
 }
 
-absl::StatusOr<Weights> Weights::Import(const Model& model, const StoredTensors& stored) {
+absl::StatusOr<Weights> Weights::Import(const Program& model, const StoredTensors& stored) {
   Weights weights = Zeros(model);
   RETURN_IF_ERROR(CheckNames(model, weights, stored));
   for (const StateTensor& tensor : model.tensors()) {
@@ -139,7 +140,7 @@ absl::StatusOr<Weights> Weights::Import(const Model& model, const StoredTensors&
   return weights;
 }
 
-absl::StatusOr<StoredTensors> Weights::Export(const Model& model,
+absl::StatusOr<StoredTensors> Weights::Export(const Program& model,
                                               std::list<std::vector<float>>& values) const {
   StoredTensors stored;
   for (const StateTensor& tensor : model.tensors()) {
@@ -162,7 +163,7 @@ absl::StatusOr<StoredTensors> Weights::Export(const Model& model,
   return stored;
 }
 
-absl::StatusOr<std::string> Weights::Export(const Model& model) const {
+absl::StatusOr<std::string> Weights::Export(const Program& model) const {
   std::list<std::vector<float>> values;
   ASSIGN_OR_RETURN(const StoredTensors stored, Export(model, values));
   return SerializeSafetensors(stored, MetadataOf(model));

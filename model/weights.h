@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-#include "model/model.h"
+#include "model/program.h"
 #include "model/safetensors.h"
 
 namespace lockstep::model {
@@ -23,27 +23,27 @@ struct Weights {
   std::map<std::string, int64_t> batches_tracked;
 
   // PyTorch's default initialisation, as a pure function of the seed.
-  static Weights Initial(const Model& model, uint64_t seed);
+  static Weights Initial(const Program& model, uint64_t seed);
 
   // From the bytes of a safetensors file, or its tensors, which must be exactly the model's.
-  static absl::StatusOr<Weights> Import(const Model& model, std::string_view file);
-  static absl::StatusOr<Weights> Import(const Model& model, const StoredTensors& stored);
+  static absl::StatusOr<Weights> Import(const Program& model, std::string_view file);
+  static absl::StatusOr<Weights> Import(const Program& model, const StoredTensors& stored);
 
   // If `stored` has the model's head for another number of classes, puts the initial head in its
   // place, and returns that number. The tensors then point into `values` too.
-  static std::optional<int64_t> ReplaceHead(const Model& model, uint64_t seed,
+  static std::optional<int64_t> ReplaceHead(const Program& model, uint64_t seed,
                                             StoredTensors& stored,
                                             std::list<std::vector<float>>& values);
 
   // The bytes of a safetensors file. Fails, naming the tensor, if a value is not finite.
-  absl::StatusOr<std::string> Export(const Model& model) const;
+  absl::StatusOr<std::string> Export(const Program& model) const;
   // The same as tensors. They point into this and into `values`.
-  absl::StatusOr<StoredTensors> Export(const Model& model,
+  absl::StatusOr<StoredTensors> Export(const Program& model,
                                        std::list<std::vector<float>>& values) const;
 };
 
 // What every file of the model's weights carries with them.
-Metadata MetadataOf(const Model& model);
+Metadata MetadataOf(const Program& model);
 
 // One tensor's part of a row that is laid out like the state, in PyTorch's order; and back.
 std::vector<float> ToTorch(const StateTensor& tensor, std::span<const float> row);

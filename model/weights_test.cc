@@ -5,15 +5,16 @@
 
 #include "job/testing.h"
 #include "model/safetensors.h"
+#include "model/tasks/tasks.h"
 
 namespace lockstep::model {
 namespace {
 
-Model WithLayers(const std::string& layers) {
-  return Must(Model::Create(job::SmallJob({"model.layers=" + layers}), {6, 6, 2}, 4));
+Program WithLayers(const std::string& layers) {
+  return Must(ProgramFor(job::SmallJob({"model.layers=" + layers}), {6, 6, 2}, 4));
 }
 
-Model Mixed() {
+Program Mixed() {
   return WithLayers(
       "[conv2d: {out_channels: 50, kernel_size: 3}, flatten, batch_norm, linear: 40]");
 }
@@ -43,7 +44,7 @@ TEST(Weights, SurviveExportAndImport) {
 }
 
 TEST(Weights, NameWhatDoesNotFit) {
-  const Model model = WithLayers("[flatten, linear: 4]");
+  const Program model = WithLayers("[flatten, linear: 4]");
   const std::string file = Must(Weights::Initial(model, 1).Export(model));
   EXPECT_THAT(Weights::Import(WithLayers("[flatten, linear: 5]"), file),
               FailsWith("tensor \"1.weight\": is [4, 72], but the model's is [5, 72]"));

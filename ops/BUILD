@@ -5,59 +5,62 @@ load("//tools:rules.bzl", "unit")
 package(default_visibility = later_folders())
 
 unit(
-    name = "backend",
-    hdrs = ["collectives.h"],
+    name = "core/backend",
+    hdrs = ["core/collectives.h"],
     deps = [
-        ":op",
+        ":core/op",
         "//base:tracer",
     ],
 )
 
 unit(
-    name = "conformance",
+    name = "conformance/conformance",
     srcs = [
-        "conformance_cases.cc",
-        "conformance_tensor_cases.cc",
+        "conformance/cases.cc",
+        "conformance/tensor_cases.cc",
     ],
     deps = [
-        ":backend",
+        ":core/backend",
         "//base:random",
         "//ops/reference:backend",
     ],
 )
 
 unit(
-    name = "conformance_suite",
+    name = "conformance/suite",
     testonly = True,
     copts = UNHURRIED,
     deps = [
-        ":conformance",
+        ":conformance/conformance",
         "//base:testing",
     ],
     alwayslink = True,
 )
 
 unit(
-    name = "formats",
+    name = "core/formats",
     copts = ["-O3"],
     deps = [":kernel_math"],
 )
 
 unit(
-    name = "row",
+    name = "optim/flat_buffer",
     test_deps = ["//ops/reference:backend"],
-    deps = [":backend"],
-)
-
-unit(
-    name = "collectives",
-    deps = [":host_backend"],
-)
-
-unit(
-    name = "host_backend",
     deps = [
-        ":backend",
+        ":core/backend",
+        ":optim/update",
+    ],
+)
+
+unit(
+    name = "core/collectives",
+    deps = [":core/host_backend"],
+)
+
+unit(
+    name = "core/host_backend",
+    deps = [
+        ":core/backend",
         "//base:cgroup",
         "//base:text",
     ],
@@ -67,81 +70,177 @@ unit(
 cc_library(
     name = "kernel_math",
     hdrs = [
-        "batch_norm_math.h",
-        "dtype.h",
-        "function.h",
-        "loss_scale.h",
-        "precision.h",
-        "sample_score.h",
-        "shard_info.h",
-        "update_math.h",
-        "window.h",
+        "core/dtype.h",
+        "core/function.h",
+        "core/precision.h",
+        "core/shard_info.h",
+        "core/window.h",
+        "defs/attention_math.h",
+        "defs/batch_norm_math.h",
+        "defs/integer_math.h",
+        "defs/sample_score.h",
+        "optim/loss_scale.h",
+        "optim/update_math.h",
     ],
     deps = ["//base:math"],
 )
 
-OPERATORS = [
-    "attention",
-    "batch_norm",
-    "broadcast",
-    "conv",
-    "elementwise",
-    "layer_norm",
-    "linear",
-    "loss",
-    "pool",
-    "rearrange",
-    "softmax",
-    "update",
-]
-
 unit(
-    name = "op",
-    srcs = ["declare.cc"] + [name + ".cc" for name in OPERATORS],
+    name = "core/op",
+    srcs = ["core/declare.cc"],
     hdrs = [
-        "declare.h",
-        "gradient.h",
-    ] + [name + ".h" for name in OPERATORS],
+        "core/declare.h",
+        "core/gradient.h",
+    ],
     deps = [
-        ":formats",
-        ":loops",
+        ":core/formats",
+        ":core/tensor",
         "//base:status",
     ],
 )
 
 unit(
-    name = "loops",
-    deps = [":tensor"],
+    name = "core/loops",
+    deps = [":core/tensor"],
 )
 
 unit(
-    name = "norm",
+    name = "optim/norm",
     copts = ["-O3"],
     deps = [
-        ":host_backend",
+        ":core/host_backend",
         ":kernel_math",
     ],
 )
 
 unit(
-    name = "optimizer",
+    name = "optim/optimizer",
     deps = [
-        ":row",
-        ":sum_tree",
+        ":defs/elementwise",
+        ":optim/flat_buffer",
+        ":optim/sum_tree",
     ],
 )
 
 unit(
-    name = "packet",
-    deps = [":backend"],
+    name = "core/microbatch",
+    deps = [":core/backend"],
 )
 
 unit(
-    name = "sum_tree",
+    name = "optim/sum_tree",
     deps = ["//base:math"],
 )
 
 unit(
-    name = "tensor",
+    name = "core/tensor",
     deps = [":kernel_math"],
+)
+
+unit(
+    name = "defs/all",
+    deps = [
+        ":defs/attention",
+        ":defs/batch_norm",
+        ":defs/conv",
+        ":defs/fused",
+        ":defs/indexing",
+        ":defs/integer",
+        ":defs/layer_norm",
+        ":defs/loss",
+        ":defs/pool",
+        ":defs/random",
+        ":defs/softmax",
+        ":defs/strided_copy",
+        ":optim/update",
+    ],
+)
+
+unit(
+    name = "defs/attention",
+    deps = [":defs/broadcast"],
+)
+
+unit(
+    name = "defs/batch_norm",
+    deps = [
+        ":core/op",
+        ":defs/strided_copy",
+    ],
+)
+
+unit(
+    name = "defs/broadcast",
+    deps = [
+        ":core/loops",
+        ":defs/elementwise",
+    ],
+)
+
+unit(
+    name = "defs/conv",
+    deps = [":defs/linear"],
+)
+
+unit(
+    name = "defs/elementwise",
+    deps = [":core/op"],
+)
+
+unit(
+    name = "defs/fused",
+    deps = [":core/op"],
+)
+
+unit(
+    name = "defs/indexing",
+    deps = [":core/op"],
+)
+
+unit(
+    name = "defs/integer",
+    deps = [":defs/broadcast"],
+)
+
+unit(
+    name = "defs/layer_norm",
+    deps = [":core/op"],
+)
+
+unit(
+    name = "defs/linear",
+    deps = [":core/op"],
+)
+
+unit(
+    name = "defs/loss",
+    deps = [":core/op"],
+)
+
+unit(
+    name = "defs/pool",
+    deps = [":core/op"],
+)
+
+unit(
+    name = "defs/random",
+    deps = [":core/op"],
+)
+
+unit(
+    name = "defs/softmax",
+    deps = [":defs/elementwise"],
+)
+
+unit(
+    name = "defs/strided_copy",
+    deps = [
+        ":core/loops",
+        ":core/op",
+    ],
+)
+
+unit(
+    name = "optim/update",
+    deps = [":core/op"],
 )

@@ -71,3 +71,9 @@ stubs(
 )
 
 descriptor_set(name = "api")
+
+messages(name = "program")
+
+messages(name = "feed")
+
+stubs(name = "feed_grpc")

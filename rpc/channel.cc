@@ -33,8 +33,8 @@ std::shared_ptr<grpc::Channel> NewChannel(const std::string& address) {
   return grpc::CreateCustomChannel("dns:///" + address, trust, arguments);
 }
 
-bool AwaitConnection(grpc::Channel& channel, Duration patience, const std::stop_token& stop) {
-  for (const Instant deadline = Now() + patience; Now() < deadline && !stop.stop_requested();) {
+bool AwaitConnection(grpc::Channel& channel, Duration timeout, const std::stop_token& stop) {
+  for (const Instant deadline = Now() + timeout; Now() < deadline && !stop.stop_requested();) {
     const auto soon = std::chrono::system_clock::now() + std::chrono::milliseconds(20);
     if (channel.WaitForConnected(soon)) return true;
   }

@@ -26,8 +26,8 @@ inline constexpr int kLargestFrame = 1 << 20;
 // Pings while a call is open, so a peer that froze or vanished fails the call within a minute.
 std::shared_ptr<grpc::Channel> NewChannel(const std::string& address);
 
-// Whether it is connected within `patience`, and before a stop is requested.
-bool AwaitConnection(grpc::Channel& channel, Duration patience, const std::stop_token& stop);
+// Whether it is connected within `timeout`, and before a stop is requested.
+bool AwaitConnection(grpc::Channel& channel, Duration timeout, const std::stop_token& stop);
 
 void AttachToken(grpc::ClientContext& context,
                  const std::string& authorization = OwnAuthorization());

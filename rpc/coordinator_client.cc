@@ -25,8 +25,8 @@ constexpr auto kCallTimeout = 10s;
 // A call that lasts as long as it makes progress. It is cancelled if it stalls, or on request.
 class LongCall {
  public:
-  LongCall(Duration patience, const std::function<bool()>& stop, const std::string& authorization)
-      : patience_(patience), watchdog_([this, &stop](const std::stop_token& done) {
+  LongCall(Duration timeout, const std::function<bool()>& stop, const std::string& authorization)
+      : timeout_(timeout), watchdog_([this, &stop](const std::stop_token& done) {
           std::mutex mutex;
           std::unique_lock lock(mutex);
           std::condition_variable_any sleeper;
@@ -38,7 +38,7 @@ class LongCall {
     AttachToken(context, authorization);
   }
 
-  void MadeProgress() { deadline_ = Now() + patience_; }
+  void MadeProgress() { deadline_ = Now() + timeout_; }
 
   absl::Status Outcome(const grpc::Status& status) const {
     if (status.error_code() != grpc::CANCELLED) return FromGrpc(status);
@@ -48,8 +48,8 @@ class LongCall {
   grpc::ClientContext context;
 
  private:
-  const Duration patience_;
-  std::atomic<Instant> deadline_ = Now() + patience_;
+  const Duration timeout_;
+  std::atomic<Instant> deadline_ = Now() + timeout_;
   std::atomic<bool> stopped_ = false;
   std::jthread watchdog_;
 };

@@ -50,7 +50,7 @@ absl::StatusOr<ServedToken> ServeWithLocalToken(int port) {
   UseToken(token);
   // The user may have the same port on another address too, and then that one holds it.
   return ServedToken{std::move(token),
-                     LockFile(FileFor(port), /*patience_seconds=*/0.5).value_or(Descriptor())};
+                     LockFile(FileFor(port), /*timeout_seconds=*/0.5).value_or(Descriptor())};
 }
 
 absl::Status ShareLocalToken(const std::string& coordinator) {

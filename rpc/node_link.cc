@@ -58,7 +58,7 @@ bool NodeLink::MayStop() {
 void NodeLink::Publish(absl::StatusOr<std::vector<v1::Task>> tasks) {
   const std::scoped_lock lock(mutex_);
   tasks_ = std::move(tasks);
-  bell_.Ring();
+  wake_up_.Ring();
 }
 
 void NodeLink::Attend() {

@@ -28,7 +28,7 @@ class NodeLink {
   // Fails if the coordinator will not have this node.
   absl::StatusOr<std::vector<v1::Task>> Tasks();
   // Rings when they change.
-  const Bell& bell() const { return bell_; }
+  const WakeUp& wake_up() const { return wake_up_; }
 
   // Once the process is asked to stop, the coordinator is told, and has the node's jobs hand over
   // or save their state. This becomes true when they have, or cannot, or 30 seconds have passed.
@@ -46,7 +46,7 @@ class NodeLink {
 
   v1::Node node_;
   std::optional<CoordinatorClient> client_;
-  Bell bell_;
+  WakeUp wake_up_;
   std::atomic<bool> closing_ = false;
   std::atomic<bool> gone_ = false;
   std::atomic<bool> connected_ = false;

@@ -4,7 +4,7 @@ load("//tools:rules.bzl", "unit")
 package(default_visibility = later_folders())
 
 unit(
-    name = "conversation",
+    name = "stream_handler",
     deps = [
         ":session",
         "//rpc:chunks",
@@ -29,7 +29,7 @@ unit(
         "//train:testing",
     ],
     deps = [
-        ":conversation",
+        ":stream_handler",
         "//proto:parameter_server_grpc",
         "//rpc:channel",
     ],
@@ -50,8 +50,8 @@ unit(
 unit(
     name = "slice",
     deps = [
-        "//ops:norm",
-        "//ops:optimizer",
+        "//ops:optim/norm",
+        "//ops:optim/optimizer",
         "//proto:parameter_server",
     ],
 )

@@ -19,7 +19,7 @@ absl::Status Run(const Options& options) {
   while (!link->MayStop()) {
     ASSIGN_OR_RETURN(const auto tasks, link->Tasks());
     service->SetTasks(tasks);
-    link->bell().Wait(std::chrono::milliseconds(100));
+    link->wake_up().Wait(std::chrono::milliseconds(100));
   }
   service->SetTasks({});
   return absl::OkStatus();

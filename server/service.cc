@@ -8,7 +8,7 @@
 #include "base/text.h"
 #include "lockstep/v1/parameter_server.grpc.pb.h"
 #include "rpc/channel.h"
-#include "server/conversation.h"
+#include "server/stream_handler.h"
 
 namespace lockstep::server {
 namespace {
@@ -48,7 +48,8 @@ class GrpcService : public Service, public v1::ParameterService::Service {
       if (task.generation() > 0)
         Log("job ", task.job(), ": serving ", Count(task.workers(), "worker"));
       session = std::make_shared<Session>(
-          task, same_stay ? session->shelf() : std::make_shared<Shelf>(threads_), metrics_);
+          task, same_stay ? session->retained() : std::make_shared<RetainedState>(threads_),
+          metrics_);
     }
     for (const auto& [job, session] : earlier) {
       if (session && (!sessions_.contains(job) || sessions_[job] != session)) session->Close();

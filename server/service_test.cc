@@ -11,9 +11,9 @@ namespace {
 
 using train::AwkwardJob;
 using train::TestCrew;
-using train::Transcript;
+using train::TrainResult;
 
-Transcript Alone(const std::vector<std::string>& settings) {
+TrainResult Alone(const std::vector<std::string>& settings) {
   return train::TrainWith(*ops::cpu::NewBackend(1), settings);
 }
 
@@ -40,7 +40,7 @@ class Cluster {
     };
   }
 
-  std::vector<Transcript> Run() { return crew.Run(NextGeneration()); }
+  std::vector<TrainResult> Run() { return crew.Run(NextGeneration()); }
 
   TestCrew crew;
 
@@ -60,8 +60,8 @@ class Cluster {
 
 void ExpectSameAsALoneWorker(int servers, int workers, const std::vector<std::string>& settings) {
   SCOPED_TRACE(absl::StrCat(servers, " servers, ", workers, " workers"));
-  const Transcript alone = Alone(settings);
-  for (const Transcript& worker : Cluster(servers, workers, settings).Run()) {
+  const TrainResult alone = Alone(settings);
+  for (const TrainResult& worker : Cluster(servers, workers, settings).Run()) {
     ExpectSameResult(worker, alone);
   }
 }
@@ -109,15 +109,15 @@ void CutOffWorkers(Cluster& cluster) {
 TEST(Service, AppliesEachStepOnceWhereverAWorkerIsCutOff) {
   for (const char* optimizer : {"optimizer=adam", "optimizer={kind: adam, clip_norm: 0.5}"}) {
     const std::vector<std::string> job = WideJob({optimizer});
-    const Transcript alone = Alone(job);
+    const TrainResult alone = Alone(job);
     Cluster cluster(2, 3, job);
     CutOffWorkers(cluster);
-    const Transcript saved = cluster.crew.Run(cluster.NextGeneration(), -1, 0, true)[0];
+    const TrainResult saved = cluster.crew.Run(cluster.NextGeneration(), -1, 0, true)[0];
     ASSERT_GT(saved.progress.steps(), 2);
     const train::Origin origin = {train::Origin::Kind::kOwnCheckpoint,
                                   saved.checkpoints.at(saved.progress.steps())};
     ExpectSameResult(train::TrainWith(*ops::cpu::NewBackend(1), job, origin), alone);
-    for (const Transcript& worker : cluster.Run()) ExpectSameResult(worker, alone);
+    for (const TrainResult& worker : cluster.Run()) ExpectSameResult(worker, alone);
   }
 }
 
@@ -125,24 +125,24 @@ TEST(Service, AppliesEachStepOnceWhereverAWorkerIsCutOff) {
 TEST(Service, BoundsStalenessAndTakesEachAsynchronousStepOnce) {
   for (const char* optimizer : {"optimizer=adam", "optimizer={kind: adam, clip_norm: 0.5}"}) {
     const std::vector<std::string> job = WideJob({optimizer, "sync.staleness=0"});
-    const Transcript alone = Alone(job);
+    const TrainResult alone = Alone(job);
     Cluster cluster(1, 3, job);
     CutOffWorkers(cluster);
-    for (const Transcript& worker : cluster.Run()) ExpectSameResult(worker, alone);
+    for (const TrainResult& worker : cluster.Run()) ExpectSameResult(worker, alone);
   }
 }
 
 TEST(Service, LearnsInEveryModeThatGivesTheGuaranteeUp) {
   for (const char* mode : {"sync.mode=async", "sync.staleness=2", "sync.compression=fp16",
                            "sync.compression=bf16", "sync.compression=top_k"}) {
-    const std::vector<Transcript> workers =
+    const std::vector<TrainResult> workers =
         Cluster(2, 3,
                 {"model.layers=[flatten, linear: 40, batch_norm, relu, linear: 4]", mode,
                  "data.synthetic.samples=2000", "epochs=4", "shard_size=16", "optimizer.lr=0.1"})
             .Run();
-    for (const Transcript& worker : workers) ExpectSameResult(worker, workers[0]);
+    for (const TrainResult& worker : workers) ExpectSameResult(worker, workers[0]);
     EXPECT_EQ(workers[0].progress.steps(), 128);
-    EXPECT_GT(workers[0].progress.eval().top1(), 0.9) << mode;
+    EXPECT_GT(workers[0].progress.eval().metrics().at("top1"), 0.9) << mode;
   }
 }
 

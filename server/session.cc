@@ -15,18 +15,18 @@ SessionMetrics::SessionMetrics(telemetry::Metrics& metrics)
       sent_bytes(metrics.NewCounter("server_sent_bytes_total", "Values to workers.")),
       update_seconds(metrics.NewTimer("server_update_seconds", "Adding and applying one step.")) {}
 
-Shelf::Shelf(int threads) : backend(ops::cpu::NewBackend(threads)) {}
+RetainedState::RetainedState(int threads) : backend(ops::cpu::NewBackend(threads)) {}
 
-Session::Session(v1::Task task, std::shared_ptr<Shelf> shelf, SessionMetrics metrics)
+Session::Session(v1::Task task, std::shared_ptr<RetainedState> retained, SessionMetrics metrics)
     : task_(std::move(task)),
       asynchronous_(job::IsAsynchronous(task_.spec())),
       needs_norm_(job::UpdateRuleOf(task_.spec()).needs_norm()),
-      shelf_(std::move(shelf)),
+      retained_(std::move(retained)),
       metrics_(metrics),
       members_(task_.workers()) {}
 
 absl::Status Session::Admit(int rank, Stream& stream) {
-  const std::scoped_lock lock(shelf_->mutex);
+  const std::scoped_lock lock(retained_->mutex);
   RETURN_IF_ERROR(ended_);
   if (rank < 0 || rank >= task_.workers() || members_[rank].joined) {
     return BadInput("rank ", rank, " is taken, or not one of the job's");
@@ -37,7 +37,7 @@ absl::Status Session::Admit(int rank, Stream& stream) {
 }
 
 absl::Status Session::Dismiss(int rank, const absl::Status& cause) {
-  const std::scoped_lock lock(shelf_->mutex);
+  const std::scoped_lock lock(retained_->mutex);
   members_[rank].stream = nullptr;
   ended_.Update(cause);
   changed_.notify_all();
@@ -45,7 +45,7 @@ absl::Status Session::Dismiss(int rank, const absl::Status& cause) {
 }
 
 void Session::Close() {
-  const std::scoped_lock lock(shelf_->mutex);
+  const std::scoped_lock lock(retained_->mutex);
   ended_.Update(absl::AbortedError("the generation is over"));
   for (const Member& member : members_) {
     if (member.stream != nullptr) member.stream->Cancel();
@@ -68,14 +68,14 @@ absl::Status Session::Await(std::unique_lock<std::mutex>& lock, int rank,
 
 absl::Status Session::When(int rank, const std::function<bool(const Slice*)>& ready,
                            const std::function<absl::Status(std::shared_ptr<Slice>&)>& body) {
-  std::unique_lock lock(shelf_->mutex);
-  RETURN_IF_ERROR(Await(lock, rank, [&] { return ready(shelf_->slice.get()); }));
-  return body(shelf_->slice);
+  std::unique_lock lock(retained_->mutex);
+  RETURN_IF_ERROR(Await(lock, rank, [&] { return ready(retained_->slice.get()); }));
+  return body(retained_->slice);
 }
 
 absl::Status Session::Timed(int64_t step, const std::function<absl::Status()>& update) {
   const Stopwatch span({.activity = Activity::kUpdate, .name = "update", .step = step}, nullptr,
-                       shelf_->tracer);
+                       retained_->tracer);
   has_stepped_ = true;
   const Instant start = Now();
   ended_.Update(update());
@@ -84,32 +84,32 @@ absl::Status Session::Timed(int64_t step, const std::function<absl::Status()>& u
   return ended_;
 }
 
-std::vector<const Delivery*> Session::TakeDeliveries() {
+std::vector<const GradientPush*> Session::TakeDeliveries() {
   delivered_ = 0;
-  std::vector<const Delivery*> deliveries;
+  std::vector<const GradientPush*> pushes;
   for (Member& member : members_) {
     member.delivered = false;
-    deliveries.push_back(&member.delivery);
+    pushes.push_back(&member.pushed);
   }
-  return deliveries;
+  return pushes;
 }
 
-absl::StatusOr<Delivery*> Session::Buffers(int rank) {
-  const std::scoped_lock lock(shelf_->mutex);
+absl::StatusOr<GradientPush*> Session::Buffers(int rank) {
+  const std::scoped_lock lock(retained_->mutex);
   if (members_[rank].delivered) return BadInput("a push came before the last one was applied");
-  return &members_[rank].delivery;
+  return &members_[rank].pushed;
 }
 
 absl::StatusOr<std::vector<std::byte>> Session::Deliver(int rank, const v1::Push& push) {
-  std::unique_lock lock(shelf_->mutex);
+  std::unique_lock lock(retained_->mutex);
   RETURN_IF_ERROR(ended_);
-  if (!shelf_->slice) return BadInput("a push came before the slice was loaded");
-  Slice& slice = *shelf_->slice;
+  if (!retained_->slice) return BadInput("a push came before the slice was loaded");
+  Slice& slice = *retained_->slice;
   const bool fresh = !slice.HasHad(push.step());
   if (asynchronous_) {
     if (fresh && !needs_norm_) {
       RETURN_IF_ERROR(
-          Timed(push.step(), [&] { return slice.Step(push, {{&members_[rank].delivery}}); }));
+          Timed(push.step(), [&] { return slice.Step(push, {{&members_[rank].pushed}}); }));
     }
     return std::vector<std::byte>();
   }
@@ -133,30 +133,30 @@ absl::StatusOr<std::vector<std::byte>> Session::Deliver(int rank, const v1::Push
 }
 
 absl::Status Session::Scale(int rank, const v1::Push& push, const ops::Verdict& verdict) {
-  const std::scoped_lock lock(shelf_->mutex);
+  const std::scoped_lock lock(retained_->mutex);
   RETURN_IF_ERROR(ended_);
-  Slice& slice = *shelf_->slice;
+  Slice& slice = *retained_->slice;
   // The workers of a synchronous step all send the same verdict, and the first one counts.
   if (slice.HasHad(push.step())) return absl::OkStatus();
   return Timed(push.step(), [&] {
-    return asynchronous_ ? slice.Step(push, {{&members_[rank].delivery}}, verdict)
+    return asynchronous_ ? slice.Step(push, {{&members_[rank].pushed}}, verdict)
                          : slice.StepWithSum(push, verdict);
   });
 }
 
 double Session::SquaredNorm() {
-  const std::scoped_lock lock(shelf_->mutex);
-  return has_stepped_ && ended_.ok() ? shelf_->slice->SquaredNorm() : 0;
+  const std::scoped_lock lock(retained_->mutex);
+  return has_stepped_ && ended_.ok() ? retained_->slice->SquaredNorm() : 0;
 }
 
 int64_t Session::Claim(Range steps) {
-  const std::scoped_lock lock(shelf_->mutex);
+  const std::scoped_lock lock(retained_->mutex);
   next_claim_ = std::max(next_claim_, steps.begin);
   return next_claim_ < steps.end ? next_claim_++ : steps.end;
 }
 
 absl::StatusOr<std::vector<double>> Session::Gather(int rank, std::vector<double> values) {
-  std::unique_lock lock(shelf_->mutex);
+  std::unique_lock lock(retained_->mutex);
   members_[rank].gathered = std::move(values);
   const int64_t earlier = gathers_;
   if (++gatherers_ == task_.workers()) {

@@ -31,8 +31,8 @@ struct SessionMetrics {
 };
 
 // What a server keeps of a job from one generation to the next.
-struct Shelf {
-  explicit Shelf(int threads);
+struct RetainedState {
+  explicit RetainedState(int threads);
 
   // Any threads may allocate from it at once, and use the tracer. All else needs the mutex.
   const std::unique_ptr<ops::Backend> backend;
@@ -47,11 +47,11 @@ struct Shelf {
 // takes the step. Once a session has ended it changes the slice no more. Thread-safe.
 class Session {
  public:
-  Session(v1::Task task, std::shared_ptr<Shelf> shelf, SessionMetrics metrics);
+  Session(v1::Task task, std::shared_ptr<RetainedState> retained, SessionMetrics metrics);
 
   const v1::Task& task() const { return task_; }
   bool needs_norm() const { return needs_norm_; }
-  const std::shared_ptr<Shelf>& shelf() const { return shelf_; }
+  const std::shared_ptr<RetainedState>& retained() const { return retained_; }
   const SessionMetrics& metrics() const { return metrics_; }
 
   // A stream's thread makes the other calls between these two. Dismiss ends the session, and
@@ -66,7 +66,7 @@ class Session {
                     const std::function<absl::Status(std::shared_ptr<Slice>&)>& body);
 
   // The rank's buffers, to fill between one step and Deliver. It fails if a step still needs them.
-  absl::StatusOr<Delivery*> Buffers(int rank);
+  absl::StatusOr<GradientPush*> Buffers(int rank);
   // If it needs the norm, the step waits for Scale, and a synchronous job's Deliver returns the
   // squares.
   absl::StatusOr<std::vector<std::byte>> Deliver(int rank, const v1::Push& push);
@@ -82,7 +82,7 @@ class Session {
   struct Member {
     Stream* stream = nullptr;
     bool joined = false;
-    Delivery delivery;
+    GradientPush pushed;
     bool delivered = false;
     std::vector<double> gathered;
   };
@@ -91,12 +91,12 @@ class Session {
   absl::Status Await(std::unique_lock<std::mutex>& lock, int rank,
                      const std::function<bool()>& ready);
   absl::Status Timed(int64_t step, const std::function<absl::Status()>& update);
-  std::vector<const Delivery*> TakeDeliveries();
+  std::vector<const GradientPush*> TakeDeliveries();
 
   const v1::Task task_;
   const bool asynchronous_;
   const bool needs_norm_;
-  const std::shared_ptr<Shelf> shelf_;
+  const std::shared_ptr<RetainedState> retained_;
   const SessionMetrics metrics_;
 
   // Guarded by the shelf's mutex.

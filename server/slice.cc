@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "base/text.h"
-#include "ops/norm.h"
+#include "ops/optim/norm.h"
 
 namespace lockstep::server {
 namespace {
@@ -14,16 +14,16 @@ struct Sums {
   std::vector<ops::Address> buffers;
 };
 
-absl::StatusOr<Sums> Collect(std::span<const Delivery* const> deliveries) {
-  Sums sums = {deliveries[0]->shards};
+absl::StatusOr<Sums> Collect(std::span<const GradientPush* const> pushes) {
+  Sums sums = {pushes[0]->shards};
   int64_t covered = 0;
-  for (const Delivery* delivery : deliveries) {
-    if (delivery->shards != sums.shards || delivery->hand.begin != covered) break;
-    covered = delivery->hand.end;
+  for (const GradientPush* pushed : pushes) {
+    if (pushed->shards != sums.shards || pushed->shard_range.begin != covered) break;
+    covered = pushed->shard_range.end;
     size_t index = 0;
-    for (const Range node : ops::Subtrees(sums.shards, delivery->hand)) {
+    for (const Range node : ops::Subtrees(sums.shards, pushed->shard_range)) {
       sums.nodes.push_back({node, static_cast<int>(sums.buffers.size())});
-      sums.buffers.push_back(delivery->sums[index++]->address());
+      sums.buffers.push_back(pushed->sums[index++]->address());
     }
   }
   if (covered == sums.shards) return sums;
@@ -66,9 +66,9 @@ absl::StatusOr<std::unique_ptr<Slice>> Slice::Create(ops::Backend& backend,
   return slice;
 }
 
-std::optional<ops::Row> Slice::previous_state() const {
+std::optional<ops::FlatBuffer> Slice::previous_state() const {
   if (previous_.empty()) return std::nullopt;
-  return ops::Row{ops::Address(const_cast<std::byte*>(previous_.data())), layout_};
+  return ops::FlatBuffer{ops::Address(const_cast<std::byte*>(previous_.data())), layout_};
 }
 
 std::span<const std::byte> Slice::squares() const {
@@ -84,12 +84,12 @@ double Slice::SquaredNorm() const {
   return ops::SquaredNorm(part(0), part(1));
 }
 
-v1::Holding Slice::holding() const {
-  v1::Holding holding;
-  holding.set_complete(complete_);
-  holding.set_reached(beyond_.empty() ? complete_ : *beyond_.rbegin() + 1);
-  holding.set_count(complete_ + std::ssize(beyond_));
-  return holding;
+v1::SliceVersion Slice::version() const {
+  v1::SliceVersion version;
+  version.set_complete(complete_);
+  version.set_reached(beyond_.empty() ? complete_ : *beyond_.rbegin() + 1);
+  version.set_count(complete_ + std::ssize(beyond_));
+  return version;
 }
 
 absl::Status Slice::Run(ops::Program program) const {
@@ -97,16 +97,16 @@ absl::Status Slice::Run(ops::Program program) const {
   return recording->Replay();
 }
 
-absl::Status Slice::AddUp(std::span<const Delivery* const> deliveries) {
-  ASSIGN_OR_RETURN(const Sums sums, Collect(deliveries));
+absl::Status Slice::AddUp(std::span<const GradientPush* const> pushes) {
+  ASSIGN_OR_RETURN(const Sums sums, Collect(pushes));
   ops::Program program;
   parts_ = {optimizer_->AppendSquares(sums.shards, sums.nodes, sums.buffers, program)};
   return Run(std::move(program));
 }
 
-absl::Status Slice::Step(const v1::Push& push, std::span<const Delivery* const> deliveries,
+absl::Status Slice::Step(const v1::Push& push, std::span<const GradientPush* const> pushes,
                          const ops::Verdict& verdict) {
-  ASSIGN_OR_RETURN(Sums sums, Collect(deliveries));
+  ASSIGN_OR_RETURN(Sums sums, Collect(pushes));
   ops::Program program;
   adder_->Append(sums.shards, sums.nodes, sums.buffers, 2, program);
   RETURN_IF_ERROR(Run(std::move(program)));
@@ -118,8 +118,8 @@ absl::Status Slice::Step(const v1::Push& push, std::span<const Delivery* const> 
 absl::Status Slice::StepWithSum(const v1::Push& push, const ops::Verdict& verdict) {
   const auto* bytes = state_->address().As<const std::byte>();
   if (remembers_) previous_.assign(bytes, bytes + layout_.bytes());
-  if (optimizer_->rule().growth_interval != 0 && segments_.figures >= ops::kLossScalerWords) {
-    // The sum's figures replace the state's.
+  if (optimizer_->rule().growth_interval != 0 && segments_.metrics >= ops::kLossScalerWords) {
+    // The sum's metrics replace the state's.
     *(parts_[0] + (segments_.size() - ops::kLossScalerWords) * 4).As<ops::LossScaler>() =
         verdict.next;
   }

@@ -7,14 +7,14 @@
 #include <vector>
 
 #include "lockstep/v1/parameter_server.pb.h"
-#include "ops/optimizer.h"
+#include "ops/optim/optimizer.h"
 
 namespace lockstep::server {
 
-// One worker's sums for a step: one for each of ops::Subtrees(shards, hand).
-struct Delivery {
+// One worker's sums for a step: one for each of ops::Subtrees(shards, shard_range).
+struct GradientPush {
   int64_t shards = 0;
-  Range hand;
+  Range shard_range;
   std::vector<std::unique_ptr<ops::Buffer>> sums;
 };
 
@@ -29,20 +29,20 @@ class Slice {
                                                        const v1::Load& start, bool remembers);
 
   const ops::StateSegments& segments() const { return segments_; }
-  ops::Row state() const { return {state_->address(), layout_}; }
-  std::optional<ops::Row> previous_state() const;
-  std::span<const ops::Row> moments() const { return optimizer_->moments(); }
+  ops::FlatBuffer state() const { return {state_->address(), layout_}; }
+  std::optional<ops::FlatBuffer> previous_state() const;
+  std::span<const ops::FlatBuffer> moments() const { return optimizer_->moments(); }
 
-  v1::Holding holding() const;
+  v1::SliceVersion version() const;
   int64_t complete() const { return complete_; }
   bool HasHad(int64_t step) const { return step < complete_ || beyond_.contains(step); }
 
   // Takes a step whose sums are all there. They must cover each shard once, and are overwritten.
-  absl::Status Step(const v1::Push& push, std::span<const Delivery* const> deliveries,
+  absl::Status Step(const v1::Push& push, std::span<const GradientPush* const> pushes,
                     const ops::Verdict& verdict = {});
 
   // The same in two halves, for a rule that needs the norm. The squares stay until the next AddUp.
-  absl::Status AddUp(std::span<const Delivery* const> deliveries);
+  absl::Status AddUp(std::span<const GradientPush* const> pushes);
   std::span<const std::byte> squares() const;
   absl::Status StepWithSum(const v1::Push& push, const ops::Verdict& verdict);
 
@@ -56,7 +56,7 @@ class Slice {
 
   ops::Backend* backend_ = nullptr;
   ops::StateSegments segments_;
-  ops::RowLayout layout_;
+  ops::FlatLayout layout_;
   std::unique_ptr<ops::Buffer> state_;
   std::optional<ops::Optimizer> optimizer_;
   bool remembers_ = false;

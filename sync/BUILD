@@ -8,7 +8,7 @@ unit(
     test_deps = ["//ops/reference:backend"],
     deps = [
         ":bucket_sum",
-        "//ops:norm",
+        "//ops:optim/norm",
     ],
 )
 
@@ -18,7 +18,7 @@ unit(
         ":exchange",
         ":route",
         ":staging",
-        "//ops:collectives",
+        "//ops:core/collectives",
         "//telemetry:trace_part",
     ],
 )
@@ -30,7 +30,7 @@ unit(
     test_deps = ["//job:testing"],
     deps = [
         "//base:status",
-        "//ops:formats",
+        "//ops:core/formats",
         "//proto:job_spec",
         "//proto:parameter_server",
     ],
@@ -39,13 +39,14 @@ unit(
 unit(
     name = "exchange",
     deps = [
-        "//ops:optimizer",
+        ":control_channel",
+        "//ops:optim/optimizer",
         "//proto:profile",
     ],
 )
 
 unit(
-    name = "meeting",
+    name = "rendezvous",
     deps = [
         ":exchange",
         "//proto:worker_grpc",
@@ -61,7 +62,7 @@ unit(
         ":parameter_link",
         ":staging",
         "//job:recipe",
-        "//ops:norm",
+        "//ops:optim/norm",
         "//proto:cluster",
         "//rpc:chunks",
         "//telemetry:trace_part",
@@ -80,8 +81,8 @@ unit(
     name = "route",
     test_deps = ["//base:random"],
     deps = [
-        "//ops:collectives",
-        "//ops:sum_tree",
+        "//ops:core/collectives",
+        "//ops:optim/sum_tree",
     ],
 )
 
@@ -89,18 +90,18 @@ unit(
     name = "staging",
     deps = [
         "//base:text",
-        "//ops:backend",
+        "//ops:core/backend",
     ],
 )
 
 unit(
     name = "ucc",
     deps = [
-        ":meeting",
+        ":rendezvous",
         ":staging",
         ":ucc_library",
         "//base:process",
-        "//ops:collectives",
+        "//ops:core/collectives",
     ],
 )
 
@@ -124,10 +125,10 @@ unit(
 unit(
     name = "tls_group",
     deps = [
-        ":meeting",
+        ":rendezvous",
         ":tls_link",
         "//base:sha256",
-        "//ops:collectives",
+        "//ops:core/collectives",
     ],
 )
 
@@ -138,4 +139,9 @@ unit(
         "//rpc:address",
         "@deps//:ssl",
     ],
+)
+
+unit(
+    name = "control_channel",
+    deps = ["//base:status"],
 )

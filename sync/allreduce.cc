@@ -10,7 +10,7 @@
 #include <thread>
 #include <utility>
 
-#include "ops/norm.h"
+#include "ops/optim/norm.h"
 #include "sync/bucket_sum.h"
 
 namespace lockstep::sync {
@@ -24,7 +24,7 @@ class Allreduce : public Exchange {
         group_(std::move(collectives)),
         pump_([this](const std::stop_token& stop) { Pump(stop); }) {}
 
-  absl::StatusOr<Standing> Join(const Replica& replica, int64_t steps) override {
+  absl::StatusOr<ResumePoint> Join(const Replica& replica, int64_t steps) override {
     replica_ = replica;
     ASSIGN_OR_RETURN(const std::vector<double> all,
                      Gather({{static_cast<double>(steps)}}, group_->size()));
@@ -36,7 +36,7 @@ class Allreduce : public Exchange {
     sum_.emplace(devices_ ? *devices_ : *group_, replica,
                  order_ == SumOrder::kAny && !group_->encrypted());
     steps = static_cast<int64_t>(*furthest);
-    return Standing{steps, steps};
+    return ResumePoint{steps, steps};
   }
 
   absl::Status Begin(const Contribution& contribution) override {
@@ -114,7 +114,7 @@ class Allreduce : public Exchange {
   bool waits_for_device() const override { return !devices_; }
 
   std::string transport() const override {
-    return devices_ ? devices_->transport() : group_->transport() + excuse_;
+    return devices_ ? devices_->transport() : group_->transport() + fallback_reason_;
   }
 
  private:
@@ -181,9 +181,9 @@ class Allreduce : public Exchange {
 
   // Nothing changes here until all of it has arrived.
   absl::Status TakeStateFrom(int root) {
-    std::vector<std::pair<ops::Row, Range>> rows = {
+    std::vector<std::pair<ops::FlatBuffer, Range>> rows = {
         {replica_.state, {0, replica_.segments.size()}}};
-    for (const ops::Row& moment : replica_.optimizer->moments()) {
+    for (const ops::FlatBuffer& moment : replica_.optimizer->moments()) {
       const int64_t begin = rows.back().second.end;
       rows.push_back({moment, {begin, begin + replica_.segments.parameters}});
     }
@@ -223,22 +223,22 @@ class Allreduce : public Exchange {
                      Gather({{static_cast<double>(backend.identity())}}, group_->size()));
     std::ranges::sort(identities);
     if (identities[0] == 0) return absl::OkStatus();
-    excuse_ = ", since workers share a GPU";
+    fallback_reason_ = ", since workers share a GPU";
     if (std::ranges::adjacent_find(identities) != identities.end()) return absl::OkStatus();
 
-    const absl::StatusOr<std::string> made = group_->rank() == 0 ? backend.NewGroupTicket() : "";
-    ASSIGN_OR_RETURN(const std::string ticket, Tell(made.value_or("")));
+    const absl::StatusOr<std::string> made = group_->rank() == 0 ? backend.NewUniqueId() : "";
+    ASSIGN_OR_RETURN(const std::string unique_id, Tell(made.value_or("")));
     absl::StatusOr<std::unique_ptr<ops::Collectives>> devices =
         made.status().ok() ? absl::UnavailableError("") : made.status();
-    if (!ticket.empty()) {
+    if (!unique_id.empty()) {
       devices = backend.JoinGroup(
-          {ticket, group_->rank(), group_->size(), std::chrono::minutes(2), stop_});
+          {unique_id, group_->rank(), group_->size(), std::chrono::minutes(2), stop_});
     }
     ASSIGN_OR_RETURN(const std::vector<double> joined,
                      Gather({{devices.ok() ? 1. : 0.}}, group_->size()));
-    excuse_ = absl::StrCat(", since ", devices.status().message().empty()
-                                           ? "NCCL failed on another worker"
-                                           : devices.status().message());
+    fallback_reason_ = absl::StrCat(", since ", devices.status().message().empty()
+                                                    ? "NCCL failed on another worker"
+                                                    : devices.status().message());
     const std::scoped_lock lock(mutex_);
     if (std::ranges::min(joined) == 1) devices_ = *std::move(devices);
     return absl::OkStatus();
@@ -273,7 +273,7 @@ class Allreduce : public Exchange {
   // After the sum, since freeing device memory waits for what this has queued.
   std::unique_ptr<ops::Collectives> devices_;
   // Why GPUs go through the host.
-  std::string excuse_;
+  std::string fallback_reason_;
   absl::Status status_;
 
   std::jthread pump_;

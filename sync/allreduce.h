@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "ops/collectives.h"
+#include "ops/core/collectives.h"
 #include "sync/exchange.h"
 
 namespace lockstep::sync {

@@ -52,7 +52,7 @@ TEST(Allreduce, TakesNoStepIfTheLastRoundFailsInTheBackground) {
   const auto backend = ops::reference::NewBackend();
   const ops::Update update = {.segments = {.parameters = kFloats}};
   const auto memory = Must(backend->Allocate(2 * kFloats * 4));
-  const ops::Row state = {memory->address(), ops::StateLayout(update)};
+  const ops::FlatBuffer state = {memory->address(), ops::StateLayout(update)};
   const ops::Address gradient = memory->address() + kFloats * 4;
   const std::vector<float> before = RandomFloats(2 * kFloats, 1);
   Must(backend->Upload(ops::BytesOf(before), memory->address()));
@@ -63,8 +63,8 @@ TEST(Allreduce, TakesNoStepIfTheLastRoundFailsInTheBackground) {
   const auto exchange = NewAllreduce(std::move(owned), SumOrder::kFixed, {});
   Must(exchange->Join({backend.get(), state, update.segments, &optimizer}, 0));
   group.summing = true;
-  const std::vector<Range> hands = {{0, 1}, {1, 2}};
-  const Contribution contribution = {0, 0.1, 2, hands, hands[0], {&gradient, 1}};
+  const std::vector<Range> shard_ranges = {{0, 1}, {1, 2}};
+  const Contribution contribution = {0, 0.1, 2, shard_ranges, shard_ranges[0], {&gradient, 1}};
   Must(exchange->Begin(contribution));
   Must(exchange->Offer({0, kFloats}));
   ASSERT_TRUE(group.lost.WaitForNotificationWithTimeout(absl::Minutes(1)));

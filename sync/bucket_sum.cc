@@ -20,26 +20,28 @@ absl::Status BucketSum::Begin(const Contribution& contribution, std::span<float*
   next_ = 0;
   step_ = contribution.step;
   operations_ = 0;
-  if (std::ranges::equal(contribution.hands, hands_)) return absl::OkStatus();
-  return Plan(contribution.leaves, contribution.hands);
+  if (std::ranges::equal(contribution.shard_ranges, shard_ranges_)) return absl::OkStatus();
+  return Plan(contribution.leaves, contribution.shard_ranges);
 }
 
-absl::Status BucketSum::Plan(int64_t leaves, std::span<const Range> hands) {
+absl::Status BucketSum::Plan(int64_t leaves, std::span<const Range> shard_ranges) {
   leaves_ = leaves;
-  hands_.assign(hands.begin(), hands.end());
+  shard_ranges_.assign(shard_ranges.begin(), shard_ranges.end());
   routes_.clear();
-  one_sum_each_ = std::ranges::all_of(
-      hands, [&](Range hand) { return ops::Subtrees(leaves, hand).size() == 1; });
-  RETURN_IF_ERROR(
-      inbox_.Reserve(PlanSum(leaves, hands, group_.rank(), {0, segments_.size()}, ops::kScaledBlock)
-                         .inbox_floats));
+  one_sum_each_ = std::ranges::all_of(shard_ranges, [&](Range shard_range) {
+    return ops::Subtrees(leaves, shard_range).size() == 1;
+  });
+  RETURN_IF_ERROR(inbox_.Reserve(
+      PlanSum(leaves, shard_ranges, group_.rank(), {0, segments_.size()}, ops::kScaledBlock)
+          .inbox_floats));
   RETURN_IF_ERROR(outbox_.Reserve(OnWire(segments_.packed_range()).size()));
   return total_.Reserve(segments_.size());
 }
 
 const Route& BucketSum::RouteOf(Range bucket) {
   const auto [entry, fresh] = routes_.try_emplace(bucket.begin);
-  if (fresh) entry->second = PlanSum(leaves_, hands_, group_.rank(), bucket, ops::kScaledBlock);
+  if (fresh)
+    entry->second = PlanSum(leaves_, shard_ranges_, group_.rank(), bucket, ops::kScaledBlock);
   return entry->second;
 }
 

@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "ops/collectives.h"
+#include "ops/core/collectives.h"
 #include "sync/exchange.h"
 #include "sync/route.h"
 #include "sync/staging.h"
@@ -31,7 +31,7 @@ class BucketSum {
   Traffic TakeTraffic() { return std::exchange(traffic_, {}); }
 
  private:
-  absl::Status Plan(int64_t leaves, std::span<const Range> hands);
+  absl::Status Plan(int64_t leaves, std::span<const Range> shard_ranges);
   const Route& RouteOf(Range bucket);
   absl::Status StartNext();
   absl::Status Start(const Round& round, bool packed);
@@ -50,21 +50,21 @@ class BucketSum {
   const bool any_order_;
 
   int64_t leaves_ = 0;
-  std::vector<Range> hands_;
+  std::vector<Range> shard_ranges_;
   // By the start of their bucket.
   std::map<int64_t, Route> routes_;
   std::vector<ops::Numbers> terms_;
   bool one_sum_each_ = false;
 
   std::span<float* const> own_;
-  Landing total_;
+  ReceiveBuffer total_;
   std::vector<Range> buckets_;
   size_t next_ = 0;
   size_t round_ = 0;
   bool in_flight_ = false;
 
-  Landing inbox_;
-  Landing outbox_;
+  ReceiveBuffer inbox_;
+  ReceiveBuffer outbox_;
   std::vector<Range> sent_;
   std::vector<Range> received_;
 

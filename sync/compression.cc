@@ -5,7 +5,7 @@
 #include <cstring>
 #include <utility>
 
-#include "ops/formats.h"
+#include "ops/core/formats.h"
 
 namespace lockstep::sync {
 namespace {

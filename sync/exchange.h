@@ -8,14 +8,15 @@
 
 #include "base/math.h"
 #include "lockstep/v1/profile.pb.h"
-#include "ops/optimizer.h"
+#include "ops/optim/optimizer.h"
+#include "sync/control_channel.h"
 
 namespace lockstep::sync {
 
 // A trainer's copy of the model's flat state, and the optimizer that holds its moments.
 struct Replica {
   ops::Backend* backend;
-  ops::Row state;
+  ops::FlatBuffer state;
   ops::StateSegments segments;
   const ops::Optimizer* optimizer;
   std::span<const ops::ParameterRun> runs;
@@ -24,7 +25,7 @@ struct Replica {
 };
 
 // Where a generation finds its job.
-struct Standing {
+struct ResumePoint {
   // Every step below this one has been taken.
   int64_t steps;
   // Some server may have had its part of any step below this one, so there is no state to save
@@ -38,9 +39,9 @@ struct Contribution {
   double learning_rate;
   // The leaves of the step's sum tree, and those of them that each worker has.
   int64_t leaves;
-  std::span<const Range> hands;
-  Range own_hand;
-  // The sum of each of ops::Subtrees(leaves, own_hand), laid out like the state. The exchange may
+  std::span<const Range> shard_ranges;
+  Range own_shards;
+  // The sum of each of ops::Subtrees(leaves, own_shards), laid out like the state. The exchange may
   // overwrite a part once it has been offered.
   std::span<const ops::Address> sums;
 };
@@ -68,12 +69,10 @@ class Dispatcher {
 // How the workers of one generation turn their sums into the next state. Every worker makes the
 // same calls in the same order. ABORTED means that a peer was lost, or that the generation is over.
 // After any error the exchange is dead, and the next generation's Join makes the replica whole.
-class Exchange {
+class Exchange : public ControlChannel {
  public:
-  virtual ~Exchange() = default;
-
   // Gives the replica, which has had `steps`, the job's latest state.
-  virtual absl::StatusOr<Standing> Join(const Replica& replica, int64_t steps) = 0;
+  virtual absl::StatusOr<ResumePoint> Join(const Replica& replica, int64_t steps) = 0;
 
   // A step. Each part of the sums is offered once, as soon as it is final, and leaves while the
   // rest is computed. Finish returns with the step's result in the replica, unless the job is
@@ -81,10 +80,6 @@ class Exchange {
   virtual absl::Status Begin(const Contribution& contribution) = 0;
   virtual absl::Status Offer(Range floats) = 0;
   virtual absl::Status Finish() = 0;
-
-  // All workers' values in rank order, of which there are `total`.
-  virtual absl::StatusOr<std::vector<double>> Gather(std::span<const double> values,
-                                                     int64_t total) = 0;
 
   // Brings the replica's moments up to date, if they are kept elsewhere. One worker alone may call
   // it, while the others wait in a Gather.

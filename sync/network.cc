@@ -14,16 +14,17 @@ Network::Network(v1::NetworkChoice choice, bool requires_tls)
   ConfigureUcc(requires_tls ? "lo" : choice_.interface(), choice_.ports());
 }
 
-absl::StatusOr<std::unique_ptr<ops::Collectives>> Network::Join(const Invitation& invitation) {
-  std::unique_ptr<Meeting> meeting = NewMeeting(invitation);
+absl::StatusOr<std::unique_ptr<ops::Collectives>> Network::Join(
+    const RendezvousInfo& rendezvous_info) {
+  std::unique_ptr<Rendezvous> rendezvous = NewRendezvous(rendezvous_info);
   if (requires_tls_) {
     const std::string here = NamespaceId("net");
-    ASSIGN_OR_RETURN(const std::vector<std::string> places, meeting->Swap(here));
-    if (std::ranges::count(places, here) < invitation.size)
-      return NewTlsGroup(std::move(meeting), invitation, choice_.host(), choice_.ports());
+    ASSIGN_OR_RETURN(const std::vector<std::string> places, rendezvous->Swap(here));
+    if (std::ranges::count(places, here) < rendezvous_info.size)
+      return NewTlsGroup(std::move(rendezvous), rendezvous_info, choice_.host(), choice_.ports());
   }
   ++ucc_groups_;
-  return NewUccGroup(std::move(meeting), invitation);
+  return NewUccGroup(std::move(rendezvous), rendezvous_info);
 }
 
 }  // namespace lockstep::sync

@@ -3,8 +3,8 @@
 #include <memory>
 
 #include "lockstep/v1/cluster.pb.h"
-#include "ops/collectives.h"
-#include "sync/meeting.h"
+#include "ops/core/collectives.h"
+#include "sync/rendezvous.h"
 
 namespace lockstep::sync {
 
@@ -15,7 +15,7 @@ class Network {
   Network(v1::NetworkChoice choice, bool requires_tls);
 
   // Over TLS if that is required and the ranks are not all on one machine, and otherwise over UCC.
-  absl::StatusOr<std::unique_ptr<ops::Collectives>> Join(const Invitation& invitation);
+  absl::StatusOr<std::unique_ptr<ops::Collectives>> Join(const RendezvousInfo& rendezvous_info);
 
   // Each leaves a little behind.
   int ucc_groups() const { return ucc_groups_; }

@@ -10,8 +10,8 @@
 #include <utility>
 
 #include "job/recipe.h"
-#include "ops/host_backend.h"
-#include "ops/norm.h"
+#include "ops/core/host_backend.h"
+#include "ops/optim/norm.h"
 #include "rpc/chunks.h"
 #include "sync/compression.h"
 #include "sync/parameter_link.h"
@@ -98,13 +98,13 @@ struct Server {
 
 class ParameterClient : public Exchange, public Dispatcher {
  public:
-  ParameterClient(v1::Task task, Duration patience, std::stop_token stop)
+  ParameterClient(v1::Task task, Duration timeout, std::stop_token stop)
       : task_(std::move(task)),
         asynchronous_(job::IsAsynchronous(task_.spec())),
-        patience_(patience),
+        timeout_(timeout),
         stop_(std::move(stop)) {}
 
-  absl::StatusOr<Standing> Join(const Replica& replica, int64_t steps) override {
+  absl::StatusOr<ResumePoint> Join(const Replica& replica, int64_t steps) override {
     replica_ = replica;
     RETURN_IF_ERROR(Connect());
     double complete = std::numeric_limits<double>::max();
@@ -112,10 +112,10 @@ class ParameterClient : public Exchange, public Dispatcher {
     bool loaded = true;
     for (Server& server : servers_) {
       RETURN_IF_ERROR(server.link->Read(server.incoming));
-      const v1::Holding& holding = server.incoming.holding();
-      loaded &= server.incoming.has_holding();
-      complete = std::min(complete, static_cast<double>(holding.complete()));
-      reached = std::max(reached, static_cast<double>(holding.reached()));
+      const v1::SliceVersion& version = server.incoming.version();
+      loaded &= server.incoming.has_version();
+      complete = std::min(complete, static_cast<double>(version.complete()));
+      reached = std::max(reached, static_cast<double>(version.reached()));
     }
     // Rank 0 alone decides, since the others may have caught it loading.
     const bool decides = task_.rank() == 0;
@@ -125,9 +125,10 @@ class ParameterClient : public Exchange, public Dispatcher {
     }
     ASSIGN_OR_RETURN(const std::vector<double> agreed,
                      Gather(decides ? std::vector{complete, reached} : std::vector<double>(), 2));
-    const Standing standing = {static_cast<int64_t>(agreed[0]), static_cast<int64_t>(agreed[1])};
-    RETURN_IF_ERROR(Refresh(standing.steps).status());
-    return standing;
+    const ResumePoint resume_point = {static_cast<int64_t>(agreed[0]),
+                                      static_cast<int64_t>(agreed[1])};
+    RETURN_IF_ERROR(Refresh(resume_point.steps).status());
+    return resume_point;
   }
 
   absl::Status Begin(const Contribution& contribution) override {
@@ -138,8 +139,8 @@ class ParameterClient : public Exchange, public Dispatcher {
     push.set_step(contribution.step);
     push.set_learning_rate(contribution.learning_rate);
     push.set_shards(contribution.leaves);
-    push.set_first_shard(contribution.own_hand.begin);
-    push.set_end_shard(contribution.own_hand.end);
+    push.set_first_shard(contribution.own_shards.begin);
+    push.set_end_shard(contribution.own_shards.end);
     push.set_trace_room(Tracer::OfProcess().room());
     const Stopwatch wait({Activity::kCommunication, "announce push"}, &traffic_.waited);
     return WriteToAll(request);
@@ -250,7 +251,7 @@ class ParameterClient : public Exchange, public Dispatcher {
  private:
   // Where a server's part of the state, or of each moment, lies in the replica.
   struct Row {
-    const ops::Row& whole;
+    const ops::FlatBuffer& whole;
     int64_t begin;
     int64_t bytes;
   };
@@ -258,7 +259,7 @@ class ParameterClient : public Exchange, public Dispatcher {
   std::vector<Row> RowsOf(const Server& server, bool moments) const {
     if (!moments) return {{replica_.state, server.slice.begin, server.slice.size() * 4}};
     std::vector<Row> rows;
-    for (const ops::Row& moment : replica_.optimizer->moments()) {
+    for (const ops::FlatBuffer& moment : replica_.optimizer->moments()) {
       rows.push_back({moment, server.slice.begin, server.segments.parameters * 4});
     }
     return rows;
@@ -276,7 +277,7 @@ class ParameterClient : public Exchange, public Dispatcher {
       Server& server = servers_.emplace_back(
           i, slice, segments, Compressor(task_.spec().sync().compression(), segments.parameters));
       ASSIGN_OR_RETURN(server.link,
-                       ParameterLink::Open(task_.server_addresses(i), patience_, stop_));
+                       ParameterLink::Open(task_.server_addresses(i), timeout_, stop_));
       v1::ExchangeRequest request;
       v1::Join& join = *request.mutable_join();
       join.set_job(task_.job());
@@ -284,7 +285,7 @@ class ParameterClient : public Exchange, public Dispatcher {
       join.set_rank(task_.rank());
       join.set_parameters(segments.parameters);
       join.set_statistics(segments.statistics);
-      join.set_figures(segments.figures);
+      join.set_metrics(segments.metrics);
       join.set_packed(segments.packed);
       RETURN_IF_ERROR(server.link->Write(request));
     }
@@ -345,7 +346,7 @@ class ParameterClient : public Exchange, public Dispatcher {
     RETURN_IF_ERROR(WriteToAll(request));
     for (Server& server : servers_) {
       RETURN_IF_ERROR(server.link->Read(server.incoming));
-      steps = server.incoming.holding().count();
+      steps = server.incoming.version().count();
       Stopwatch pull(
           {.activity = Activity::kTransfer,
            .name = "pull",
@@ -416,7 +417,7 @@ class ParameterClient : public Exchange, public Dispatcher {
 
   const v1::Task task_;
   const bool asynchronous_;
-  const Duration patience_;
+  const Duration timeout_;
   const std::stop_token stop_;
   Replica replica_{};
   int64_t step_ = 0;
@@ -429,9 +430,9 @@ class ParameterClient : public Exchange, public Dispatcher {
 
 }  // namespace
 
-std::unique_ptr<Exchange> NewParameterClient(const v1::Task& task, Duration patience,
+std::unique_ptr<Exchange> NewParameterClient(const v1::Task& task, Duration timeout,
                                              std::stop_token stop) {
-  return std::make_unique<ParameterClient>(task, patience, std::move(stop));
+  return std::make_unique<ParameterClient>(task, timeout, std::move(stop));
 }
 
 }  // namespace lockstep::sync

@@ -110,10 +110,10 @@ class GrpcLink : public ParameterLink {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<ParameterLink>> ParameterLink::Open(const std::string& address,
-                                                                   Duration patience,
+                                                                   Duration timeout,
                                                                    const std::stop_token& stop) {
   const std::shared_ptr<grpc::Channel> channel = rpc::NewChannel(address);
-  if (!rpc::AwaitConnection(*channel, patience, stop)) {
+  if (!rpc::AwaitConnection(*channel, timeout, stop)) {
     return absl::AbortedError("cannot reach the parameter server at " + address);
   }
   return std::make_unique<GrpcLink>(address, channel, stop);

@@ -19,7 +19,7 @@ class ParameterLink {
 
   // All its waits end when a stop is requested.
   static absl::StatusOr<std::unique_ptr<ParameterLink>> Open(const std::string& address,
-                                                             Duration patience,
+                                                             Duration timeout,
                                                              const std::stop_token& stop);
   virtual ~ParameterLink() = default;
 

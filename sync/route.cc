@@ -5,7 +5,7 @@
 #include <set>
 #include <utility>
 
-#include "ops/collectives.h"
+#include "ops/core/collectives.h"
 
 namespace lockstep::sync {
 namespace {
@@ -62,7 +62,7 @@ class SumPlanner {
       }
       nodes = std::move(merged);
     } while (nodes.size() > 1);
-    Spread(nodes[0]);
+    Broadcast(nodes[0]);
     return std::move(route_);
   }
 
@@ -130,7 +130,7 @@ class SumPlanner {
     link(OwnPartOf(to), from, arrived, round.receives);
   }
 
-  void Spread(const Node& root) {
+  void Broadcast(const Node& root) {
     std::vector<int> ranks = root.holders;
     std::vector<Range> parts(ranks_, {floats_.end, floats_.end});
     for (int64_t i = 0; i < std::ssize(ranks); ++i) parts[i] = PartOf(root, i);
@@ -157,12 +157,13 @@ class SumPlanner {
 
 }  // namespace
 
-Route PlanSum(int64_t leaves, std::span<const Range> hands, int rank, Range floats, int64_t grain) {
-  const int ranks = static_cast<int>(hands.size());
+Route PlanSum(int64_t leaves, std::span<const Range> shard_ranges, int rank, Range floats,
+              int64_t grain) {
+  const int ranks = static_cast<int>(shard_ranges.size());
   std::vector<Node> nodes;
   for (int holder = 0; holder < ranks; ++holder) {
     int64_t index = 0;
-    for (const Range shards : ops::Subtrees(leaves, hands[holder])) {
+    for (const Range shards : ops::Subtrees(leaves, shard_ranges[holder])) {
       nodes.push_back({shards, {holder}, {Store::Kind::kOwn, index++}});
     }
   }

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "base/math.h"
-#include "ops/sum_tree.h"
+#include "ops/optim/sum_tree.h"
 
 // Who sends what to whom, so that all ranks get the root of the sum tree.
 //
@@ -63,7 +63,8 @@ struct Route {
 };
 
 // For these floats of the sum, which are cut only at multiples of `grain` from their start.
-Route PlanSum(int64_t leaves, std::span<const Range> hands, int rank, Range floats, int64_t grain);
+Route PlanSum(int64_t leaves, std::span<const Range> shard_ranges, int rank, Range floats,
+              int64_t grain);
 
 // Gives every rank all the parts, of which ranks[i] has parts[i]. They lie one after another.
 std::vector<Round> PlanSpread(std::span<const int> ranks, std::span<const Range> parts, int rank);

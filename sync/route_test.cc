@@ -78,16 +78,16 @@ void RunRound(std::vector<Rank>& ranks, size_t number) {
   EXPECT_TRUE(in_flight.empty());
 }
 
-std::vector<Rank> Simulate(const std::vector<Range>& hands, Range floats, int64_t grain) {
-  const int64_t leaves = hands.back().end;
-  std::vector<Rank> ranks(hands.size());
+std::vector<Rank> Simulate(const std::vector<Range>& shard_ranges, Range floats, int64_t grain) {
+  const int64_t leaves = shard_ranges.back().end;
+  std::vector<Rank> ranks(shard_ranges.size());
   for (int me = 0; me < std::ssize(ranks); ++me) {
     Rank& rank = ranks[me];
-    rank.route = PlanSum(leaves, hands, me, floats, grain);
+    rank.route = PlanSum(leaves, shard_ranges, me, floats, grain);
     EXPECT_EQ(rank.route.rounds.size(), ranks[0].route.rounds.size());
     rank.inbox.resize(rank.route.inbox_floats);
     rank.total.resize(floats.end);
-    for (const Range shards : ops::Subtrees(leaves, hands[me])) {
+    for (const Range shards : ops::Subtrees(leaves, shard_ranges[me])) {
       std::vector<uint64_t>& sum = rank.own.emplace_back(floats.end);
       for (int64_t i = floats.begin; i < floats.end; ++i) sum[i] = SumOf(shards, i);
     }
@@ -99,25 +99,26 @@ std::vector<Rank> Simulate(const std::vector<Range>& hands, Range floats, int64_
   return ranks;
 }
 
-TEST(Route, AnyDealGivesEveryRankTheRootOfTheTree) {
+TEST(Route, AnyAssignmentGivesEveryRankTheRootOfTheTree) {
   RandomStream random(3, 0);
   for (int trial = 0; trial < 120; ++trial) {
     SCOPED_TRACE(trial);
     const int64_t workers = 1 + random.Below(trial % 10 == 0 ? 90 : 12);
     std::vector<double> seconds(workers);
     for (double& time : seconds) time = random.Uniform(1, trial % 2 == 0 ? 1 : 9);
-    const std::vector<Range> hands = ops::Deal(1 + random.Below(5 * workers), seconds);
+    const std::vector<Range> shard_ranges =
+        ops::AssignShards(1 + random.Below(5 * workers), seconds);
     const Range floats = {7, 8 + random.Below(150)};
     const int64_t grain = 1 + random.Below(4);
-    const Route first = Simulate(hands, floats, grain)[0].route;
+    const Route first = Simulate(shard_ranges, floats, grain)[0].route;
     EXPECT_LE(first.inbox_floats,
-              PlanSum(hands.back().end, hands, 0, {0, 160}, grain).inbox_floats);
+              PlanSum(shard_ranges.back().end, shard_ranges, 0, {0, 160}, grain).inbox_floats);
   }
 }
 
 TEST(Route, ManyRanksSendARingsBytesInFewMessages) {
   constexpr int64_t kRanks = 256;
-  for (const Rank& rank : Simulate(ops::Deal(kRanks, kRanks), {0, kRanks}, 1)) {
+  for (const Rank& rank : Simulate(ops::AssignShards(kRanks, kRanks), {0, kRanks}, 1)) {
     EXPECT_EQ(rank.sent_floats, 2 * (kRanks - 1));
     EXPECT_EQ(rank.messages, 2 * (7 + 7 + 3));
   }

@@ -30,7 +30,7 @@ absl::Status Inbox::Reserve(int64_t floats) {
   return absl::OkStatus();
 }
 
-absl::Status Landing::Reserve(int64_t floats) {
+absl::Status ReceiveBuffer::Reserve(int64_t floats) {
   if (device_ == nullptr) return inbox_.Reserve(floats);
   if (floats <= floats_) return absl::OkStatus();
   ASSIGN_OR_RETURN(buffer_, device_->Allocate(floats * 4));

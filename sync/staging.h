@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "base/math.h"
-#include "ops/backend.h"
+#include "ops/core/backend.h"
 
 // Host memory between a device and the network.
 
@@ -29,9 +29,9 @@ class Inbox {
 };
 
 // Floats for a group to write to: an Inbox, or memory of the device that the group works on.
-class Landing {
+class ReceiveBuffer {
  public:
-  explicit Landing(ops::Backend* device) : device_(device) {}
+  explicit ReceiveBuffer(ops::Backend* device) : device_(device) {}
 
   // Growing loses the contents. No operation of the group may be under way.
   absl::Status Reserve(int64_t floats);

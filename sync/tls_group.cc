@@ -24,16 +24,17 @@ struct Transfer {
 
 class TlsGroup final : public ops::Collectives {
  public:
-  TlsGroup(std::unique_ptr<Meeting> meeting, Invitation invitation, TlsEndpoint endpoint)
-      : meeting_(std::move(meeting)),
-        me_(std::move(invitation)),
+  TlsGroup(std::unique_ptr<Rendezvous> rendezvous, RendezvousInfo rendezvous_info,
+           TlsEndpoint endpoint)
+      : rendezvous_(std::move(rendezvous)),
+        me_(std::move(rendezvous_info)),
         endpoint_(std::move(endpoint)),
         links_(size()) {}
 
   absl::Status Connect() {
     const std::string key = rank() == 0 ? UnguessableId() + UnguessableId() : "";
     ASSIGN_OR_RETURN(const std::vector<std::string> notes,
-                     meeting_->Swap(endpoint_.address().ToString() + " " + key));
+                     rendezvous_->Swap(endpoint_.address().ToString() + " " + key));
     for (const std::string& note : notes) {
       const std::pair<std::string, std::string> parts = absl::StrSplit(note, ' ');
       if (addresses_.empty()) endpoint_.SetKey(parts.second);
@@ -118,8 +119,8 @@ class TlsGroup final : public ops::Collectives {
     return link->Receive(transfer.in);
   }
 
-  const std::unique_ptr<Meeting> meeting_;
-  const Invitation me_;
+  const std::unique_ptr<Rendezvous> rendezvous_;
+  const RendezvousInfo me_;
   TlsEndpoint endpoint_;
   std::vector<rpc::Address> addresses_;
   std::vector<std::unique_ptr<TlsLink>> links_;
@@ -128,17 +129,17 @@ class TlsGroup final : public ops::Collectives {
   std::vector<Transfer> transfers_;
   // These begin when those are done.
   std::vector<Transfer> afterwards_;
-  PeerWait wait_{*meeting_, me_};
+  PeerWait wait_{*rendezvous_, me_};
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<ops::Collectives>> NewTlsGroup(std::unique_ptr<Meeting> meeting,
-                                                              const Invitation& invitation,
-                                                              const std::string& host,
-                                                              const std::string& ports) {
+absl::StatusOr<std::unique_ptr<ops::Collectives>> NewTlsGroup(
+    std::unique_ptr<Rendezvous> rendezvous, const RendezvousInfo& rendezvous_info,
+    const std::string& host, const std::string& ports) {
   ASSIGN_OR_RETURN(TlsEndpoint endpoint, TlsEndpoint::Listen(host, ports));
-  auto group = std::make_unique<TlsGroup>(std::move(meeting), invitation, std::move(endpoint));
+  auto group =
+      std::make_unique<TlsGroup>(std::move(rendezvous), rendezvous_info, std::move(endpoint));
   RETURN_IF_ERROR(group->Connect());
   return group;
 }

@@ -3,17 +3,16 @@
 #include <memory>
 #include <string>
 
-#include "ops/collectives.h"
-#include "sync/meeting.h"
+#include "ops/core/collectives.h"
+#include "sync/rendezvous.h"
 
 namespace lockstep::sync {
 
-// Collectives over TLS. Rank 0 makes up the group's key, and the others learn it at the meeting,
+// Collectives over TLS. Rank 0 makes up the group's key, and the others learn it at the rendezvous,
 // which is itself for nodes alone. A pair of ranks connects when it first talks. Returns once this
-// rank has reached its neighbours. The invitation must be the meeting's.
-absl::StatusOr<std::unique_ptr<ops::Collectives>> NewTlsGroup(std::unique_ptr<Meeting> meeting,
-                                                              const Invitation& invitation,
-                                                              const std::string& host,
-                                                              const std::string& ports);
+// rank has reached its neighbours. The invitation must be the rendezvous's.
+absl::StatusOr<std::unique_ptr<ops::Collectives>> NewTlsGroup(
+    std::unique_ptr<Rendezvous> rendezvous, const RendezvousInfo& rendezvous_info,
+    const std::string& host, const std::string& ports);
 
 }  // namespace lockstep::sync

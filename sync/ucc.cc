@@ -48,8 +48,9 @@ ucc_coll_buffer_info_t Describe(std::span<float> values) {
 
 class UccGroup : public ops::Collectives {
  public:
-  UccGroup(const UccLibrary& ucc, std::unique_ptr<Meeting> meeting, Invitation invitation)
-      : ucc_(ucc), meeting_(std::move(meeting)), me_(std::move(invitation)) {}
+  UccGroup(const UccLibrary& ucc, std::unique_ptr<Rendezvous> rendezvous,
+           RendezvousInfo rendezvous_info)
+      : ucc_(ucc), rendezvous_(std::move(rendezvous)), me_(std::move(rendezvous_info)) {}
 
   absl::Status Connect() {
     ASSIGN_OR_RETURN(const char* transports, ChooseTransports());
@@ -146,7 +147,7 @@ class UccGroup : public ops::Collectives {
 
   absl::StatusOr<const char*> ChooseTransports() {
     const std::string place = NamespaceId("net") + NamespaceId("ipc") + NamespaceId("pid");
-    ASSIGN_OR_RETURN(const std::vector<std::string> places, meeting_->Swap(place));
+    ASSIGN_OR_RETURN(const std::vector<std::string> places, rendezvous_->Swap(place));
     const int64_t here = std::ranges::count(places, place);
     uses_network_ = here < size() || user_chose_transports;
     if (user_chose_transports) {
@@ -182,10 +183,10 @@ class UccGroup : public ops::Collectives {
         absl::StrCat("cannot open ", transport(), ": ", ucc_.describe(status), kAdvice));
   }
 
-  // A meeting that fails looks to UCC like one that goes on, so that it takes nothing apart.
+  // A rendezvous that fails looks to UCC like one that goes on, so that it takes nothing apart.
   static ucc_status_t Meet(void* note, void* all, size_t bytes, void* self, void** request) {
     UccGroup& group = *static_cast<UccGroup*>(*request = self);
-    const auto notes = group.meeting_->Swap({static_cast<char*>(note), bytes});
+    const auto notes = group.rendezvous_->Swap({static_cast<char*>(note), bytes});
     group.met_.Update(notes.status());
     for (size_t i = 0; notes.ok() && i < notes->size(); ++i) {
       (*notes)[i].copy(static_cast<char*>(all) + i * bytes, bytes);
@@ -220,8 +221,8 @@ class UccGroup : public ops::Collectives {
   }
 
   const UccLibrary& ucc_;
-  const std::unique_ptr<Meeting> meeting_;
-  const Invitation me_;
+  const std::unique_ptr<Rendezvous> rendezvous_;
+  const RendezvousInfo me_;
   std::string medium_;
   bool uses_network_ = false;
 
@@ -233,7 +234,7 @@ class UccGroup : public ops::Collectives {
   ucc_coll_req_h request_ = nullptr;
   Layout sent_;
   Layout received_;
-  PeerWait wait_{*meeting_, me_};
+  PeerWait wait_{*rendezvous_, me_};
 };
 
 }  // namespace
@@ -274,10 +275,10 @@ absl::StatusOr<std::string> UccVersion() {
   return ucc->version();
 }
 
-absl::StatusOr<std::unique_ptr<ops::Collectives>> NewUccGroup(std::unique_ptr<Meeting> meeting,
-                                                              const Invitation& invitation) {
+absl::StatusOr<std::unique_ptr<ops::Collectives>> NewUccGroup(
+    std::unique_ptr<Rendezvous> rendezvous, const RendezvousInfo& rendezvous_info) {
   ASSIGN_OR_RETURN(const UccLibrary* ucc, UccLibrary::Get());
-  auto group = std::make_unique<UccGroup>(*ucc, std::move(meeting), invitation);
+  auto group = std::make_unique<UccGroup>(*ucc, std::move(rendezvous), rendezvous_info);
   RETURN_IF_ERROR(group->Connect());
   return group;
 }

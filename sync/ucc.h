@@ -3,8 +3,8 @@
 #include <memory>
 #include <string>
 
-#include "ops/collectives.h"
-#include "sync/meeting.h"
+#include "ops/core/collectives.h"
+#include "sync/rendezvous.h"
 
 namespace lockstep::sync {
 
@@ -15,11 +15,11 @@ void ConfigureUcc(const std::string& interface, const std::string& ports);
 absl::StatusOr<std::string> UccVersion();
 
 // Collectives over shared memory between ranks on one machine, and over the network between others.
-// Returns once all ranks have reached each other. The invitation must be the meeting's.
+// Returns once all ranks have reached each other. The invitation must be the rendezvous's.
 //
 // Taking a group apart can crash once a peer has died, so no group ever is. Each leaves a few
 // descriptors and megabytes behind, and a process should make only so many.
-absl::StatusOr<std::unique_ptr<ops::Collectives>> NewUccGroup(std::unique_ptr<Meeting> meeting,
-                                                              const Invitation& invitation);
+absl::StatusOr<std::unique_ptr<ops::Collectives>> NewUccGroup(
+    std::unique_ptr<Rendezvous> rendezvous, const RendezvousInfo& rendezvous_info);
 
 }  // namespace lockstep::sync

@@ -5,6 +5,7 @@
 
 #include <bit>
 #include <cmath>
+#include <map>
 
 #include <absl/crc/crc32c.h>
 #include <absl/strings/numbers.h>
@@ -39,8 +40,7 @@ Event EventAt(double time, int64_t step) {
   return event;
 }
 
-void AddScalars(Event event, std::initializer_list<std::pair<const char*, double>> scalars,
-                std::string& records) {
+void AddScalars(Event event, const std::map<std::string, double>& scalars, std::string& records) {
   for (const auto& [tag, value] : scalars) {
     tensorboard::Entry& entry = *event.mutable_summary()->add_value();
     entry.set_tag(tag);
@@ -101,18 +101,17 @@ absl::Status EventFile::Add(
     AddRecord(start, records);
   }
   for (int i = 0; i < curve.steps_size(); ++i) {
-    AddScalars(EventAt(curve.times(i), curve.steps(i)),
-               {{"train/loss", curve.loss(i)},
-                {"train/top1", curve.top1(i)},
-                {"train/learning_rate", curve.learning_rate(i)}},
-               records);
+    std::map<std::string, double> scalars = {{"train/loss", curve.loss(i)},
+                                             {"train/learning_rate", curve.learning_rate(i)}};
+    for (const auto& [name, series] : curve.metrics()) {
+      if (i < series.values_size()) scalars["train/" + name] = series.values(i);
+    }
+    AddScalars(EventAt(curve.times(i), curve.steps(i)), scalars, records);
   }
   for (const v1::EvaluationPoint& point : evaluations) {
-    AddScalars(EventAt(point.time(), point.steps()),
-               {{"eval/loss", point.eval().loss()},
-                {"eval/top1", point.eval().top1()},
-                {"eval/top5", point.eval().top5()}},
-               records);
+    std::map<std::string, double> scalars = {{"eval/loss", point.eval().loss()}};
+    for (const auto& [name, value] : point.eval().metrics()) scalars["eval/" + name] = value;
+    AddScalars(EventAt(point.time(), point.steps()), scalars, records);
   }
   RETURN_IF_ERROR(Append(records));
   started_ |= !curve.steps().empty();

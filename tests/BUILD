@@ -28,11 +28,11 @@ cc_binary(
     ],
     copts = PRECOMPILED_COPTS + UNHURRIED,
     deps = [
+        "//data:image/transforms",
         "//data:source",
-        "//data:transforms",
+        "//graph:plan",
         "//job:job_file",
         "//job:schedule",
-        "//model:plan",
         "//model:weights",
         "//model/onnx:import",
         "//ops/cpu:backend",
@@ -47,7 +47,7 @@ cc_library(
     srcs = ["arm/kernels.cc"],
     linkstatic = True,
     deps = [
-        "//ops:conformance",
+        "//ops:conformance/conformance",
         "//ops/cpu:backend",
     ],
 )

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from bench.machines import Network
-from tests.harness import LOCKSTEP, Cluster, background, closed_port, write_job
+from tests.harness import LOCKSTEP, Cluster, background, closed_port, lacks, write_job
 
 DATA_DIR = os.environ.get("LOCKSTEP_DATA_DIR")
 OUTSIDE = dict(os.environ)
@@ -14,6 +14,16 @@ OUTSIDE = dict(os.environ)
 if "PYTEST_XDIST_WORKER" in os.environ:
     # PyTorch's threads spin while they wait for each other, on cores that another test needs.
     torch.set_num_threads(1)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="also run the tests that take minutes")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--full"):
+        config.hook.pytest_deselected(items=[it for it in items if it.get_closest_marker("full")])
+        items[:] = [it for it in items if not it.get_closest_marker("full")]
 
 
 @pytest.fixture(autouse=True)
@@ -39,6 +49,13 @@ def isolated(tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def fit(isolated, monkeypatch):
+    """Lets lockstep.fit find the program, and seeds PyTorch."""
+    monkeypatch.setenv("PATH", str(LOCKSTEP.parent), os.pathsep)
+    torch.manual_seed(0)
+
+
+@pytest.fixture
 def start(isolated):
     with background() as starter:
         yield starter
@@ -50,7 +67,7 @@ def real_data(isolated, monkeypatch):
 
     def find(name):
         if not DATA_DIR or not (Path(DATA_DIR) / name).is_dir():
-            pytest.skip(f"needs real data in $LOCKSTEP_DATA_DIR/{name}")
+            lacks(f"real data in $LOCKSTEP_DATA_DIR/{name}", bool(DATA_DIR))
         monkeypatch.setenv("LOCKSTEP_DATA_DIR", DATA_DIR)
         return Path(DATA_DIR) / name
 

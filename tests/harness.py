@@ -22,6 +22,7 @@ from bench.idx import idx_bytes
 
 ROOT = Path(__file__).resolve().parent.parent
 LOCKSTEP = ROOT / "bazel-bin/cli/lockstep"
+IS_CI = "LOCKSTEP_CI" in os.environ
 
 # Seven shards, the last one short; then a batch of three shards, the last with a single sample.
 AWKWARD_JOB = {
@@ -137,9 +138,14 @@ def background():
                 pipe.close()
 
 
+def lacks(what, is_expected):
+    """Skips the test, unless this is .ci/run and the machine should have had it."""
+    (pytest.fail if is_expected and IS_CI else pytest.skip)(f"needs {what}")
+
+
 def program(name):
     """One that ./dev installs, or unpacks on Debian."""
-    return shutil.which(name) or pytest.skip(f"needs {name} on PATH")
+    return shutil.which(name) or lacks(f"{name} on PATH", Path("/etc/debian_version").exists())
 
 
 def wait_until(condition, timeout=60):
@@ -245,7 +251,7 @@ def status_when(job, condition, via=()):
         summary = run_json("status", job, via=via)
         if condition(summary):
             return summary
-        assert summary["state"] not in ("FAILED", "SUCCEEDED"), summary
+        assert summary["state"] not in ("FAILED", "SUCCEEDED"), summary.get("error") or summary
         return None
 
     return wait_until(reached)
@@ -257,11 +263,11 @@ def gets_further(job, via=(), **wanted):
     return status_when(job, lambda summary: summary["steps"] > steps + 2, via)
 
 
-def assert_undisturbed_so_far(job, job_file, via=()):
+def assert_undisturbed_so_far(job, job_file, *flags, via=()):
     """Pauses an endless job, and compares its weights with a lone worker's after as many steps."""
     steps = run_json("pause", job, via=via)["steps"]
     run("fetch", job, "--out", "so-far", code=1, via=via)
-    cut = (*FOR_EVER, "--workers", 1, "--set", f"max_steps={steps}", "--set", "sync={}")
+    cut = (*FOR_EVER, "--workers", 1, "--set", f"max_steps={steps}", "--set", "sync={}", *flags)
     resumed = run_json("train", job_file, *cut, "--resume", "so-far")
     assert resumed["resumed_from_step"] == steps > 0
     assert result(resumed) == result(run_json("train", job_file, *cut))

@@ -11,13 +11,20 @@
 
 #include <nlohmann/json.hpp>
 
+#include "data/image/transforms.h"
 #include "data/source.h"
-#include "data/transforms.h"
 #include "job/job_file.h"
 #include "job/recipe.h"
 #include "job/schedule.h"
 #include "model/safetensors.h"
 #include "ops/cpu/backend.h"
+#include "ops/defs/attention.h"
+#include "ops/defs/batch_norm.h"
+#include "ops/defs/conv.h"
+#include "ops/defs/linear.h"
+#include "ops/defs/loss.h"
+#include "ops/defs/pool.h"
+#include "ops/optim/update.h"
 #include "ops/reference/backend.h"
 #include "tests/probe_onnx.h"
 
@@ -76,7 +83,7 @@ absl::StatusOr<std::string> Launch(ops::Backend& backend, const ops::Op& op,
     inputs.push_back({tensor.shape, tensor.dtype == "I32" ? ops::DType::kI32 : ops::DType::kF32});
     ASSIGN_OR_RETURN(operands.inputs.emplace_back(), place(name, inputs.back().bytes()));
   }
-  ASSIGN_OR_RETURN(const ops::Signature signature, ops::SignatureOf(op, inputs));
+  ASSIGN_OR_RETURN(const ops::Signature signature, op.SignatureFor(inputs));
   for (const ops::TensorType& type : signature.outputs) {
     const std::string name = absl::StrCat("start", operands.outputs.size());
     ASSIGN_OR_RETURN(operands.outputs.emplace_back(), place(name, type.bytes()));
@@ -146,13 +153,13 @@ absl::StatusOr<std::string> Load(const Json& it) {
       data::Transforms::Create(file.spec().data(), data::Split::kTrain, splits.train->shape()));
   model::StoredTensors results;
   std::list<std::vector<float>> values;
-  data::Workbench bench;
+  data::Scratch scratch;
   for (int64_t i = 0; i < it.at("count"); ++i) {
-    RETURN_IF_ERROR(transforms.Load(*splits.train, i % splits.train->size(), {}, i, bench));
-    const data::ImageShape& shape = bench.image.shape;
+    RETURN_IF_ERROR(transforms.Load(*splits.train, i % splits.train->size(), {}, i, scratch));
+    const data::ImageShape& shape = scratch.image.shape;
     results[absl::StrCat(i)] = {"F32",
                                 {shape.height, shape.width, shape.channels},
-                                model::ViewOf(values.emplace_back(bench.image.pixels))};
+                                model::ViewOf(values.emplace_back(scratch.image.pixels))};
   }
   return model::SerializeSafetensors(results);
 }

@@ -2,28 +2,29 @@
 
 #include <list>
 
-#include "model/differentiate.h"
+#include "graph/differentiate.h"
+#include "graph/passes.h"
+#include "graph/plan.h"
 #include "model/onnx/import.h"
 #include "model/onnx/interpreter.h"
-#include "model/passes.h"
-#include "model/plan.h"
 #include "model/weights.h"
+#include "ops/defs/strided_copy.h"
 
 namespace lockstep {
 
 absl::StatusOr<std::string> RunOnnx(ops::Backend& backend, const std::string& path,
                                     const std::vector<std::string>& gradients,
                                     const model::StoredTensors& given) {
-  using model::Space;
+  using graph::Space;
   ASSIGN_OR_RETURN(const std::string file, ReadFile(path, 1 << 30));
   ASSIGN_OR_RETURN(const auto converted, model::onnx::Convert(file, std::nullopt));
   ASSIGN_OR_RETURN(const auto program, model::onnx::ProgramIn(converted.weights));
   ASSIGN_OR_RETURN(const auto stored, model::ParseSafetensors(converted.weights));
-  model::Graph graph;
+  graph::Graph graph;
   model::Network network(graph, {});
   model::onnx::Interpreter interpreter(program, network, 1);
   interpreter.Run(program.graph);
-  const model::onnx::Datum output = interpreter.Value(program.graph.outputs[0]);
+  const model::onnx::SymbolicValue output = interpreter.Value(program.graph.outputs[0]);
   const auto values_of = [&](const model::Tensor& tensor) {
     return network.Plain(tensor, {tensor.elements()});
   };
@@ -53,17 +54,17 @@ absl::StatusOr<std::string> RunOnnx(ops::Backend& backend, const std::string& pa
       targets.push_back(declared.at(name).value.value_or(0));
       orders.push_back(declared.at(name).tensor);
     }
-    const auto found = model::Differentiate(graph, {{results[0].second, seed}}, targets);
+    const auto found = graph::Differentiate(graph, {{results[0].second, seed}}, targets);
     for (size_t i = 0; i < targets.size(); ++i)
       results.emplace_back(orders[i + 1].shape, found.at(targets[i]));
   }
   for (size_t i = 0; i < results.size(); ++i) {
     const int64_t count = ops::Elements(orders[i].shape = results[i].first);
-    const ops::Rearrange copy = {{count}, {{.loops = {{count, 1, 1}}}}};
+    const ops::StridedCopy copy = {{count}, {{.loops = {{count, 1, 1}}}}};
     orders[i].offset = place(network.Apply(copy, {results[i].second})[0], count);
   }
-  model::RemoveDeadNodes(graph);
-  ASSIGN_OR_RETURN(const model::Plan plan, model::Plan::Compile(graph, backend));
+  graph::RemoveDeadNodes(graph);
+  ASSIGN_OR_RETURN(const graph::Plan plan, graph::Plan::Compile(graph, backend));
   ASSIGN_OR_RETURN(const auto arena, backend.Allocate(plan.arena_bytes()));
   ASSIGN_OR_RETURN(const auto recording,
                    backend.Record({{plan.Bind({arena->address(), ops::Address(state.data())})}}));

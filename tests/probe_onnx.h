@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "model/safetensors.h"
-#include "ops/backend.h"
+#include "ops/core/backend.h"
 
 // Both give the bytes of a safetensors file.
 namespace lockstep {

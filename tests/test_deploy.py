@@ -27,7 +27,7 @@ from tests.harness import (
 
 DEPLOY = ROOT / "deploy"
 CHART = DEPLOY / "helm/lockstep"
-# Stand-ins for the Prometheus Operator's own, which take any fields.
+# Emulators for the Prometheus Operator's own, which take any fields.
 OPERATOR_KINDS = [
     {
         "apiVersion": "apiextensions.k8s.io/v1",
@@ -147,7 +147,7 @@ class Hosts:
         self.processes[-1].terminate()
         assert self.processes[-1].wait(timeout=45) == 0
         assert gets_further("1", hub, workers=1)["recoveries"] == 0
-        assert_undisturbed_so_far("1", job, hub)
+        assert_undisturbed_so_far("1", job, via=hub)
 
 
 def test_the_chart_is_accepted_and_its_pods_form_a_secured_cluster(kubernetes, network, start):

@@ -50,6 +50,12 @@ def test_the_example_of_layers_learns():
     assert run_json("train", "job.yaml")["eval"]["top1"] > 0.4
 
 
+def test_the_example_of_fit_learns(fit):
+    names = {}
+    exec(blocks(page("fit"), "python")[0], names)
+    assert names["run"].eval.loss < 0.1
+
+
 def test_every_link_leads_to_a_file_and_a_heading():
     def anchors(text):
         headings = re.findall(r"^#+ (.*)", text, re.M)

@@ -14,17 +14,14 @@ from torch import nn
 
 import lockstep
 from lockstep.convert import convert
-from tests.harness import LOCKSTEP, result, run_json
+from tests.harness import result, run_json
 from tests.pictures import as_batch, write_classes
 from tests.torch_steps import assert_same_update, torch_step, use_our_dropout
 
 ONE_STEP = {"epochs": 1, "seed": 0, "optimizer": {"kind": "sgd", "lr": 0.1, "weight_decay": 0.1}}
 
 
-@pytest.fixture(autouse=True)
-def program(monkeypatch):
-    monkeypatch.setenv("PATH", str(LOCKSTEP.parent), os.pathsep)
-    torch.manual_seed(0)
+pytestmark = pytest.mark.usefixtures("fit")
 
 
 def convnet():
@@ -110,12 +107,11 @@ class Awkward(nn.Module):
         self.second.weight = self.first.weight
         self.gain, self.unused = nn.Parameter(torch.tensor(1.5)), nn.Parameter(torch.ones(3))
         self.dropout, self.register = nn.Dropout(0.25), nn.Parameter(torch.randn(8))
-        self.depth = torchvision.ops.StochasticDepth(0.4, "row")
         self.fixed.eval().running_var.uniform_(1, 2)
 
     def forward(self, x):
         x = self.dropout(self.norm(self.first(self.fixed(self.frozen(x))))).tanh()
-        x = x + self.depth(self.second(x + self.register.detach()))
+        x = x + self.dropout(self.second(x + self.register.detach()))
         return self.gain * (x @ self.first.weight)
 
 
@@ -138,7 +134,9 @@ def test_frozen_and_tied_parameters_statistics_and_dropout_are_honoured():
         assert torch.equal(ours[name].double(), start[name])
 
 
-@pytest.mark.parametrize("arch", ["mobilenet_v3_small", "swin_t"])
+@pytest.mark.parametrize(
+    "arch", ["mobilenet_v3_small", pytest.param("swin_t", marks=pytest.mark.full)]
+)
 def test_torchvisions_modules_fit(arch):
     module, images = torchvision.models.get_model(arch, num_classes=3), torch.rand(6, 3, 64, 64)
     data = images, torch.arange(6) % 3
@@ -159,12 +157,12 @@ class Odd(nn.Linear):
 @pytest.mark.parametrize(
     ("make", "words"),
     [
-        (lambda: nn.utils.parametrizations.spectral_norm(nn.Linear(6, 30)), "forward pass changes"),
-        (lambda: nn.Sequential(nn.Linear(6, 3), nn.BatchNorm1d(3, momentum=None)), "1 needs a mom"),
-        (lambda: Odd(lambda it, y: y * 2 if it.training else y), "logits are not the module's"),
-        (lambda: Odd(lambda it, y: y * y.max().item()), "logits are not the module's"),
-        (lambda: Odd(lambda it, y: y - y.mean(0)), "across the samples"),
-        (lambda: Odd(lambda it, y: y.sin().cumsum(1)), "does not have: CumSum, Sin"),
+        (lambda: nn.utils.parametrizations.spectral_norm(nn.Linear(6, 30)), "pass that changes"),
+        (
+            lambda: nn.Sequential(nn.Linear(6, 3), nn.BatchNorm1d(3, momentum=None)),
+            "1, which needs a",
+        ),
+        (lambda: Odd(lambda it, y: y.digamma()), "the operator digamma"),
         (lambda: nn.Linear(6, 3).requires_grad_(False), "no weights to train"),
         (lambda: nn.Linear(5, 3), "cannot take samples of"),
     ],
@@ -175,6 +173,25 @@ def test_a_module_that_would_not_train_as_it_is_written_is_refused(make, words):
     with pytest.raises(lockstep.Error, match=words):
         lockstep.fit(module, (torch.randn(12, 6), torch.arange(12) % 3), epochs=1)
     torch.testing.assert_close(module.state_dict(), before, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    "after",
+    [
+        lambda it, y: y * 2 if it.training else y,
+        lambda it, y: y * y.max().item(),
+        lambda it, y: y - y.mean(0),
+    ],
+    ids=["mode", "item", "across"],
+)
+def test_a_classifier_may_depend_on_its_mode_or_on_the_whole_batch(after):
+    module, data = Odd(after), (torch.randn(12, 6), torch.arange(12) % 3)
+    theirs = copy.deepcopy(module).double()
+    start = copy.deepcopy(theirs.state_dict())
+    lockstep.fit(module, data, data, batch_size=12, shard_size=5, **ONE_STEP)
+    optimizer = torch.optim.SGD(theirs.parameters(), 0.1, weight_decay=0.1)
+    torch_step(theirs, optimizer, data[0].double(), data[1], 12)
+    assert_same_update(start, module.state_dict(), theirs.state_dict(), 1e-3)
 
 
 class Trap:

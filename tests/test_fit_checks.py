@@ -2,6 +2,7 @@
 
 import copy
 import os
+import random
 import signal
 import subprocess
 import sys
@@ -14,15 +15,14 @@ from safetensors.torch import load_file
 from torch import nn
 
 import lockstep
-from tests.harness import LOCKSTEP, descendants, is_running, run_json, wait_until
+from tests.harness import descendants, is_running, run_json, wait_until
+from tests.modules import gpt2
+from tests.torch_steps import assert_fit_takes_pytorchs_step
 
 LABELS = torch.arange(24) % 3
 
 
-@pytest.fixture(autouse=True)
-def program(monkeypatch):
-    monkeypatch.setenv("PATH", str(LOCKSTEP.parent), os.pathsep)
-    torch.manual_seed(0)
+pytestmark = pytest.mark.usefixtures("fit")
 
 
 class Between(nn.Module):
@@ -51,26 +51,100 @@ def hooked():
     return module
 
 
+def hook_within(y):
+    if y.requires_grad:
+        y.register_hook(lambda gradient: 2 * gradient)
+    return y
+
+
 @pytest.mark.parametrize(
-    "make",
+    ("make", "words"),
     [
-        lambda: Between(lambda y: y * y.detach().sigmoid()),
-        lambda: Between(lambda y: (y + 0.1 * y.detach()).relu(), before=nn.Dropout()),
-        lambda: Between(Reversed.apply),
-        hooked,
+        (lambda: Between(Reversed.apply), r"gradient of first\.\w+ is .* backward of Reversed"),
+        (hooked, r"a hook on the gradient of first\.weight"),
+        (lambda: Between(hook_within), r"test_fit_checks\.py:\d+: a hook on a gradient"),
+        (lambda: Between(lambda y: y * random.random()), r"\.py:\d+: a number from Python's"),
+        (lambda: Between(lambda y: y / 255 if y.max() > 1 else y), r"\.py:\d+: a branch or a size"),
     ],
-    ids=["detach", "slight", "backward", "hook"],
+    ids=["backward", "hook", "hook within", "random", "branch"],
 )
-def test_a_wrong_gradient_is_refused_with_its_tensor(make):
-    with pytest.raises(lockstep.Error, match=r"gradient of first\.(weight|bias) is"):
+def test_what_export_would_lose_is_refused(make, words):
+    with pytest.raises(lockstep.Error, match=words):
         lockstep.fit(make(), (torch.randn(24, 6), LABELS), epochs=1)
     assert not list(Path("runs").iterdir())
 
 
-def test_timms_weight_standardisation_is_refused():
+def test_all_causes_are_given_at_once_with_their_lines():
+    def unusual(y):
+        y = torch.linalg.inv(y.view(-1, 2, 2, 2)).flatten(1)
+        return torch.lgamma(y) * random.random()
+
+    with pytest.raises(lockstep.Error) as refusal:
+        lockstep.fit(Between(unusual), (torch.randn(24, 6), LABELS))
+    line = unusual.__code__.co_firstlineno
+    for offset, cause in (
+        (1, "the operator linalg_inv"),
+        (2, "the operator lgamma"),
+        (2, "a number"),
+    ):
+        assert f"{__file__}:{line + offset}: {cause}" in str(refusal.value)
+
+
+class Guarded(Between):
+    def forward(self, x):
+        y = self.first(x)
+        with torch.no_grad():
+            gate = y.sigmoid()
+        return self.second(y * gate + y.detach() ** 2 + y.data.cos())
+
+
+class Distilled(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.student, self.teacher = Between(torch.tanh), Between(torch.sin)
+
+    def forward(self, x):
+        with torch.no_grad():
+            wanted = self.teacher(x)
+        return (self.student(x) - wanted).pow(2).mean()
+
+
+def test_detach_and_no_grad_stop_gradients():
+    samples = [{"x": it} for it in torch.randn(11, 6)]
+    assert_fit_takes_pytorchs_step(Guarded(None), samples, lambda y, _: y.pow(2).mean())
+    module = Distilled()
+    before = copy.deepcopy(module.teacher.state_dict())
+    assert_fit_takes_pytorchs_step(module, samples)
+    torch.testing.assert_close(module.teacher.state_dict(), before, rtol=0, atol=0)
+
+
+def test_one_tensor_given_twice_is_two_inputs():
+    case, ids = gpt2(), torch.randint(50, (11, 7))
+    assert_fit_takes_pytorchs_step(case.module, [{"input_ids": it, "labels": it} for it in ids])
+
+
+class Recurrent(nn.Module):
+    def __init__(self, dropout):
+        super().__init__()
+        self.lstm = nn.LSTM(3, 4, 2, dropout=dropout, batch_first=True)
+
+    def forward(self, x):
+        return self.lstm(x)[0].sum()
+
+
+def test_an_lstm_keeps_its_dropout_between_layers():
+    module = Recurrent(dropout=1)
+    before = copy.deepcopy(module.lstm)
+    lockstep.fit(module, {"x": torch.randn(24, 5, 3)}, epochs=1)
+    # Nothing gets past a dropout of 1, in either direction.
+    assert torch.equal(module.lstm.weight_ih_l0, before.weight_ih_l0)
+    assert not torch.equal(module.lstm.weight_hh_l1, before.weight_hh_l1)
+
+
+def test_timms_weight_standardisation_has_its_gradient():
     layers = timm.layers.StdConv2d(3, 4, 3), nn.Flatten(), nn.Linear(4 * 25, 3)
-    with pytest.raises(lockstep.Error, match=r"gradient of 0\.weight is"):
-        lockstep.fit(nn.Sequential(*layers), (torch.randn(24, 3, 5, 5), LABELS), epochs=1)
+    samples = [{"input": it} for it in torch.randn(11, 3, 5, 5)]
+    assert_fit_takes_pytorchs_step(nn.Sequential(*layers), samples, lambda y, _: y.sin().mean())
 
 
 @pytest.mark.parametrize("last", [nn.Identity(), nn.Softmax(1), nn.LogSoftmax(1)], ids=str)
@@ -78,21 +152,6 @@ def test_attention_with_dropout_passes_whatever_it_ends_in(last):
     encoder = nn.TransformerEncoderLayer(8, 2, 16, dropout=0.3, batch_first=True)
     module = nn.Sequential(encoder, timm.layers.DropPath(0.3), nn.Flatten(), nn.Linear(40, 3), last)
     assert lockstep.fit(module, (torch.randn(24, 5, 8), LABELS), epochs=1).summary["steps"] == 1
-
-
-def test_a_branch_on_real_data_is_refused():
-    module = Between(torch.tanh, lambda x: x / 255 if x.max() > 1 else x)
-    with pytest.raises(lockstep.Error, match="logits are not the module's"):
-        lockstep.fit(module, (255 * torch.rand(24, 6), LABELS), epochs=1)
-
-
-def test_a_branch_that_only_trained_weights_take_is_found_afterwards():
-    module = Between(lambda y: y if y.abs().max() < 8 else y.tanh())
-    before = copy.deepcopy(module.state_dict())
-    data = torch.eye(6)[LABELS], LABELS
-    with pytest.raises(lockstep.Error, match=r"with .*model\.safetensors, lockstep's logits"):
-        lockstep.fit(module, data, epochs=9, optimizer={"kind": "adam", "lr": 3})
-    torch.testing.assert_close(module.state_dict(), before, rtol=0, atol=0)
 
 
 def test_bytes_are_scaled_once():

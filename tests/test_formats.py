@@ -58,7 +58,7 @@ def test_the_second_database_format_opens(start_cluster):
     assert run_json("fetch", "1", "--out", "run")["checkpoints"] == [2, 3, 4]
 
 
-@pytest.mark.parametrize("release", ["0.2.0", "0.3.0", "0.4.0", "0.5.0"])
+@pytest.mark.parametrize("release", ["0.2.0", "0.3.0", "0.4.0", "0.5.0", "0.6.0"])
 def test_a_checkpoint_of_each_format_opens(release):
     old = FORMATS / release
     summary = run_json("train", old / "job.yaml", "--resume", old / "step-2.safetensors")
@@ -73,7 +73,13 @@ def test_the_third_database_format_opens_with_its_uploaded_data(start_cluster):
     assert listed == [("QUEUED", 3), ("SUCCEEDED", 0)]
     assert len([row for row in curves("1") if row["loss"]]) == 4
     before = json.loads((FORMATS / "0.4.0/run/summary.json").read_text())
-    assert result(run_json("fetch", "1", "--out", "run")) == result(before)
+    fetched = run_json("fetch", "1", "--out", "run")
+    assert result(fetched) == result(before)
+    # Accuracies had fields of their own.
+    assert all(fetched[key] == before[key] for key in ("train_top5", "best_checkpoint"))
+    last = curves("1")[-1]
+    assert float(last["top1"]) == pytest.approx(before["train_top1"])
+    assert float(last["eval_top5"]) == pytest.approx(before["eval"]["top5"])
     cluster.add("worker")
     assert run_json("watch", "2")["eval"]["samples"] == 6
 
@@ -83,6 +89,25 @@ def test_the_fourth_database_format_opens_with_its_starting_weights(start_cluste
     restore(Path("state/jobs.sql"), "state")
     start_cluster().add("worker")
     assert run_json("watch", "1")["state"] == "SUCCEEDED"
+
+
+def test_a_captured_module_opens_with_its_records_and_named_metrics():
+    shutil.copytree(FORMATS / "0.6.0/fit", "run")
+    job = Path("run/job.yaml")
+    job.write_text(job.read_text().replace("/srv", str(Path.cwd())))
+    before = json.loads(Path("run/summary.json").read_text())
+    assert run_json("evaluate", "run")["eval"] == pytest.approx(before["eval"])
+    longer = run_json("train", job, "--resume=run", "--set=epochs=3")
+    assert (longer["resumed_from_step"], longer["steps"]) == (4, 6)
+
+
+def test_the_fifth_database_format_opens():
+    folder = Path("home-state/lockstep/local-runs")
+    folder.mkdir(parents=True)
+    restore(FORMATS / "0.6.0/jobs.sql", folder)
+    before = json.loads((FORMATS / "0.6.0/fit/summary.json").read_text())
+    assert run_json("status", "1", "--local")["eval"] == before["eval"]
+    assert float(curves("1", "--local")[-1]["mae"]) == pytest.approx(before["train_mae"])
 
 
 def test_the_record_of_local_runs_opens():

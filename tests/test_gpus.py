@@ -1,6 +1,7 @@
-"""Workers with GPUs, which are the stand-in's: slots, checks, NCCL and its failures."""
+"""Workers with GPUs, which are the emulator's: slots, checks, NCCL and its failures."""
 
 import os
+import shutil
 import signal
 
 import pytest
@@ -11,6 +12,7 @@ from tests.harness import (
     assert_undisturbed_so_far,
     descendants,
     gets_further,
+    lacks,
     refusal,
     result,
     run_json,
@@ -18,7 +20,7 @@ from tests.harness import (
     write_job,
 )
 
-STAND_IN = ROOT / "bazel-bin/ops/cuda/stand_in/libstand_in.so"
+EMULATOR = ROOT / "bazel-bin/ops/cuda/emulator/libemulator.so"
 LAYERS = [
     {"conv2d": {"out_channels": 4, "kernel_size": 3}},
     "batch_norm",
@@ -29,11 +31,11 @@ LAYERS = [
 
 @pytest.fixture(autouse=True)
 def gpus(isolated, monkeypatch):
-    if not STAND_IN.exists():
-        pytest.skip("the stand-in is built only with the CUDA toolkit")
+    if not EMULATOR.exists():
+        lacks("the emulator, which is built with the CUDA toolkit", shutil.which("nvcc"))
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    monkeypatch.setenv("LOCKSTEP_CUDA_LIBRARY", str(STAND_IN))
-    monkeypatch.setenv("LOCKSTEP_STAND_IN_GPUS", "90,90")
+    monkeypatch.setenv("LOCKSTEP_CUDA_LIBRARY", str(EMULATOR))
+    monkeypatch.setenv("LOCKSTEP_EMULATOR_GPUS", "90,90")
 
 
 def gpu_job(**changes):
@@ -43,7 +45,7 @@ def gpu_job(**changes):
 def test_every_way_of_syncing_gives_one_gpus_bits(monkeypatch):
     job = gpu_job(epochs=1, precision="fp16")
     alone = run_json("train", job, "--set", "device=auto")
-    assert alone["device"].startswith("Stand-in sm_90")
+    assert alone["device"].startswith("Emulator sm_90")
     for flags, transport in (
         (("--workers", 2), "nccl"),
         (("--workers", 2, "--set", "device=cuda:1"), "since workers share a GPU"),
@@ -59,13 +61,13 @@ def test_every_way_of_syncing_gives_one_gpus_bits(monkeypatch):
 
 
 def test_a_worker_offers_the_visible_gpus_that_pass_its_check(cluster, monkeypatch):
-    monkeypatch.setenv("LOCKSTEP_STAND_IN_GPUS", "90,80 faulty,75,86")
+    monkeypatch.setenv("LOCKSTEP_EMULATOR_GPUS", "90,80 faulty,75,86")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,1,0")
     worker = cluster.add("worker")
     slots = wait_until(lambda: len(found := run_json("workers")) == 2 and found)
     assert [(slot["name"][-5:], slot["gpu"]) for slot in slots] == [
-        (":gpu0", "Stand-in sm_86"),
-        (":gpu2", "Stand-in sm_90"),
+        (":gpu0", "Emulator sm_86"),
+        (":gpu2", "Emulator sm_90"),
     ]
     assert worker.metrics()["lockstep_worker_busy", "2"] == 0
     assert "numbers below 3" in refusal("worker", "--gpus", "3")
@@ -73,7 +75,7 @@ def test_a_worker_offers_the_visible_gpus_that_pass_its_check(cluster, monkeypat
 
 
 def test_doctor_names_the_operator_that_is_wrong(monkeypatch):
-    monkeypatch.setenv("LOCKSTEP_STAND_IN_GPUS", "90 faulty")
+    monkeypatch.setenv("LOCKSTEP_EMULATOR_GPUS", "90 faulty")
     findings = {found["subject"]: found for found in run_json("doctor", code=1)["machine"]}
     assert findings["CPU operators"]["ok"]
     assert "NCCL 2." in findings["GPU libraries"]["finding"]

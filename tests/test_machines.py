@@ -64,7 +64,7 @@ def test_the_bits_survive_partitions_that_heal(network, cluster, servers):
         status_when("1", lambda summary: summary["state"] == "QUEUED", hub)
         network.plug_in(nodes[-1])
         gets_further("1", hub, state="RUNNING")
-    assert_undisturbed_so_far("1", job, hub)
+    assert_undisturbed_so_far("1", job, via=hub)
 
 
 def test_allreduce_keeps_to_its_interface_and_ports_and_doctor_tries_them(network, cluster):
@@ -127,7 +127,7 @@ def test_prometheus_sees_a_secured_cluster_go_on_without_a_host(network, start, 
     workers[0].signal_all(signal.SIGKILL)
     sees("lockstep_job_workers == 2")
     gets_further("1", hub, workers=2)
-    assert_undisturbed_so_far("1", job, hub)
+    assert_undisturbed_so_far("1", job, via=hub)
 
 
 def crosses_in_the_clear(network, start, job, secret):
@@ -163,7 +163,7 @@ def test_gradients_cross_the_network_encrypted_unless_it_is_trusted(
     if not trusted:
         workers[1].signal_all(signal.SIGKILL)
         gets_further("1", hub, workers=2)
-    assert_undisturbed_so_far("1", job, hub)
+    assert_undisturbed_so_far("1", job, via=hub)
     pairs = run_json("doctor", "--cluster", via=hub)["pairs"]
     assert {it["transport"][:3] for it in pairs} == {"ucc" if trusted else "TLS"}
 

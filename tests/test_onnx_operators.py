@@ -53,6 +53,7 @@ def node_tests():
             yield folder, model
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("backend", ["reference", "cpu"])
 def test_onnxs_own_node_tests(backend):
     failures, count = [], 0

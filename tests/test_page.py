@@ -6,10 +6,13 @@ import urllib.error
 from pathlib import Path
 
 import pytest
+import torch
 from selenium import webdriver
 from selenium.common.exceptions import WebDriverException
 from selenium.webdriver.common.by import By
+from torch import nn
 
+import lockstep
 from tests.harness import (
     FOR_EVER,
     LOCKSTEP,
@@ -206,3 +209,18 @@ def test_other_sites_and_paths_get_nothing(cluster):
     assert run_json("status", 1)["state"] == "QUEUED"
     fetch(runs + "/1/cancel", data=b"", headers=token | {"X-Lockstep": "1"})
     assert run_json("status", 1)["state"] == "CANCELLED"
+
+
+def test_a_runs_own_metrics_have_columns_and_charts(page, ui, fit):
+    data = torch.randn(40, 5), torch.randn(40, 2)
+    metrics = {"mae": nn.functional.l1_loss, "constructor": nn.functional.mse_loss}
+    mae = lockstep.fit(nn.Linear(5, 2), data, data, nn.MSELoss(), metrics, epochs=3).eval.mae
+    run("train", write_job("job.yaml"))
+    page.open(ui)
+    page.shows("#runs td", f"{mae:.4g}")
+    assert {"mae", "constructor", "Top-1"} <= set(page.texts("#runs th"))
+    page.open(ui, "run/1")
+    page.shows(".tiles", "Test mae")
+    wait_until(lambda: len(page.points()) == 5 and min(page.points()[:4]) > 0)
+    page.open(ui, "compare/1,2")
+    page.shows("#differences", f"{mae:.4g}")

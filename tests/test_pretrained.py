@@ -208,6 +208,7 @@ def test_the_variables_and_the_cache_of_the_hubs_own_client_are_understood(hub, 
     assert not hub.requests
 
 
+@pytest.mark.full
 @pytest.mark.plain_build
 def test_finetuning_tells_ants_from_bees(real_data, real_hub):
     photos = real_data("photos")

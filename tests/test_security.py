@@ -49,6 +49,7 @@ WHO_MAY = {
         "DownloadArtifact": EVERYONE,
         "FindArtifact": USERS,
     },
+    "FeedService": {"DrawSamples": {"cluster"}, "ServeSamples": OWNERS},
     "NodeService": {name: {"cluster"} for name in ["Heartbeat", "Attend", "ReportTask", "Leave"]},
     "WorkerService": {"Meet": {"cluster"}, "Probe": USERS},
     "ParameterService": {"Exchange": {"cluster"}},
@@ -75,8 +76,13 @@ def cluster(start_cluster):
     return start_cluster(*AS_NODE)
 
 
+def is_text(message, name):
+    field = message.fields_by_name.get(name)
+    return field and field.type == field.TYPE_STRING
+
+
 def code_of(channel, method, authorization):
-    fields = {"id": "1"} if "id" in method.input_type.fields_by_name else {}
+    fields = {name: "1" for name in ("id", "job") if is_text(method.input_type, name)}
     request = _api.message(method.input_type.name, **fields)
     call = _api.method(channel, method.full_name.removeprefix("lockstep.v1."))
     try:

@@ -83,7 +83,13 @@ def test_every_name_has_torchvisions_tensors(monkeypatch):
         assert {it["name"]: it["shape"] for it in ours["tensors"]} == shapes, arch
 
 
-@pytest.mark.parametrize("arch", SMALLEST)
+# Between them these have most kinds of layer.
+QUICK = ("mobilenet_v3_small", "resnet18", "shufflenet_v2_x0_5", "squeezenet1_1")
+
+
+@pytest.mark.parametrize(
+    "arch", [it if it in QUICK else pytest.param(it, marks=pytest.mark.full) for it in SMALLEST]
+)
 def test_the_start_logits_a_step_and_the_export_are_torchvisions(arch):
     torch.manual_seed(0)
     side = SMALLEST[arch]

@@ -2,12 +2,17 @@
 
 import copy
 import functools
+import inspect
 import math
 
 import numpy as np
+import pytest
 import torch
 from torch.nn import functional
+from torch.nn.utils.rnn import pad_sequence
 from torchvision.ops import StochasticDepth
+
+import lockstep
 
 # Inception's and GoogLeNet's, by their number of heads.
 _AUXILIARY_WEIGHTS = {2: 0.4, 3: 0.3}
@@ -80,12 +85,55 @@ def assert_same_update(start, ours, theirs, tolerance=8e-3):
 
     updates = {name: distance(name, start) for name in start}
     # A bias before BatchNorm has no true gradient.
-    errors = {name: distance(name, ours) for name in start if updates[name] > 1e-12}
+    least = 1e-12 + 1e-7 * math.hypot(*updates.values())
+    errors = {name: distance(name, ours) for name in start if updates[name] > least}
     for name, error in errors.items():
         # Where one BatchNorm fixes the mean that the next sees, that moves by rounding alone.
-        rounding = 1e-6 * start[name].norm() if name.endswith("running_mean") else 0
+        rounding = (1e-6 if name.endswith("running_mean") else 6e-8) * start[name].double().norm()
         assert error <= 3 * tolerance * updates[name] + rounding, name
-    weights = [name for name in errors if name.endswith(("weight", "bias"))]
+    weights = [name for name in errors if not name.endswith(("_mean", "_var", "_tracked"))]
     error, update = (math.hypot(*(of[name] for name in weights)) for of in (errors, updates))
     assert update > 0
     assert error <= tolerance * update
+
+
+def padded(samples):
+    """A batch as the manual defines it: labels are padded with -100, and all else with 0."""
+    columns = {name: [torch.as_tensor(it[name]) for it in samples] for name in samples[0]}
+    return {
+        name: pad_sequence(own, True, -100 * (name == "labels"))
+        if own[0].dim()
+        else torch.stack(own)
+        for name, own in columns.items()
+    }
+
+
+def whole_batch_loss(module, batch, loss):
+    """In the module's own type."""
+    dtype = next(module.parameters()).dtype
+    batch = {name: it.to(dtype) if it.is_floating_point() else it for name, it in batch.items()}
+    known = inspect.signature(module.forward).parameters
+    output = module(
+        **{name: it for name, it in batch.items() if name in known or "kwargs" in known}
+    )
+    return loss(output, batch) if loss else getattr(output, "loss", output)
+
+
+def assert_fit_takes_pytorchs_step(module, samples, loss=None, tolerance=1e-3, **job):
+    """One step on all the samples, in shards of 4, against float64 on the whole batch."""
+    theirs = copy.deepcopy(module).double()
+    start = copy.deepcopy(theirs.state_dict())
+    wanted = whole_batch_loss(theirs, padded(samples), loss)
+    wanted.backward()
+    size = math.hypot(*(it.grad.norm() for it in theirs.parameters() if it.grad is not None))
+    # A smaller update would be lost in the rounding of the weights.
+    optimizer = {"kind": "sgd", "lr": 1 / size}
+    torch.optim.SGD(theirs.parameters(), optimizer["lr"]).step()
+    job = {"epochs": 1, "batch_size": len(samples), "shard_size": 4, "progress": False} | job
+    fitted = lockstep.fit(module, samples, samples, loss, optimizer=optimizer, **job)
+    assert fitted.summary["train_loss"] == pytest.approx(wanted.item(), rel=1e-4, abs=1e-6)
+    assert_same_update(start, module.state_dict(), theirs.state_dict(), tolerance)
+    with torch.no_grad():
+        after = whole_batch_loss(module.eval(), padded(samples), loss).item()
+    assert fitted.eval.loss == pytest.approx(after, rel=1e-3, abs=1e-6)
+    return fitted

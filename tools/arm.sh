@@ -15,7 +15,7 @@ test_arm() {
     -DABSL_DEFINE_UNQUALIFIED_STATUS_MACROS -I"$PWD" -isystem "$objects"
     -isystem "$libraries/include" -idirafter tests/arm)
   sources=$(bazel cquery --output=files \
-    'filter("[.]cc$", kind("source file", deps(//ops/cpu:backend + //ops:conformance)))')
+    'filter("[.]cc$", kind("source file", deps(//ops/cpu:backend + //ops:conformance/conformance)))')
   # shellcheck disable=SC2016
   grep -v -e onednn -e ^external <<<"$sources"$'\n'tests/arm/kernels.cc |
     xargs -P "$(nproc)" -I {} bash -c '"${@:2}" -c "$1" -o "$0/${1//\//_}.o"' "$objects" {} "${compiler[@]}"

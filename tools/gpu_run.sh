@@ -23,7 +23,7 @@ fi
   >/dev/null
 status=0
 for tests in backend_test cuda_test; do
-  "$bundle/bin/$tests" --gtest_brief=1 --gtest_filter='-*StandIn*' || status=1
+  "$bundle/bin/$tests" --gtest_brief=1 --gtest_filter='-*Emulator*' || status=1
 done
 PYTHONPATH=$bundle${PYTHONPATH:+:$PYTHONPATH} python3 -m bench.gpu.compare \
   --trainer "$bundle/bin/train" --examples "$bundle/examples" "$@"

@@ -3,6 +3,7 @@
 _ROWS = [
     ["base", "proto"],
     ["ops", "telemetry"],
+    ["graph"],
     ["job", "rpc"],
     ["model", "data"],
     ["sync", "history"],

@@ -2,7 +2,7 @@
 # ./dev sanitize and ./dev fuzz. Each leaves its own build at bazel-bin, until the next ./dev build.
 
 # Those with threads of our own. gRPC and UCC are not instrumented, so their locks would go unseen.
-threaded_tests=(//ops/cpu:thread_pool_test //data:loader_test //train:loop_test //worker:reporter_test
+threaded_tests=(//ops/cpu:runtime/thread_pool_test //data:pipeline/loader_test //train:loop_test //worker:reporter_test
   //coordinator:streams_test)
 
 # Runs tests/ with these arguments. A trainer that crashes is replaced, and a test may pass all the

@@ -1,6 +1,6 @@
 """Runs clang-tidy on every C++ source that Bazel compiles, and remembers what has passed.
 
-Most of its time goes on headers, so a folder's sources are checked as one text where they can be.
+Most of its time goes on headers, so a package's sources are checked as one text where they can be.
 
 usage: tidy.py ACTIONS.json CACHE LLVM-BIN [COMPILER-FLAG...], in Bazel's execution root
 """
@@ -26,7 +26,7 @@ DECLARATION = re.compile(r"^(?:struct|class) (\w+)|^(?!namespace)\w[^(=\n]*? (\w
 
 @dataclass
 class Batch:
-    """Sources of one folder, no two of which have a private name in common."""
+    """Sources of one package, no two of which have a private name in common."""
 
     sources: list[Path] = field(default_factory=list)
     flags: set[str] = field(default_factory=set)
@@ -49,11 +49,15 @@ def compiled_sources(actions_file: Path) -> Iterator[tuple[Path, list[str]]]:
             yield source, flags
 
 
+def package_of(source: Path) -> Path:
+    return next(folder for folder in source.parents if (folder / "BUILD").exists())
+
+
 def in_batches(sources: dict[Path, list[str]]) -> list[Batch]:
     batches: list[Batch] = []
     for source, flags in sorted(sources.items()):
         names = private_names(source)
-        fitting = [b for b in batches if b.sources[0].parent == source.parent]
+        fitting = [b for b in batches if package_of(b.sources[0]) == package_of(source)]
         fitting = [b for b in fitting if b.names.isdisjoint(names)]
         if not fitting:
             batches.append(Batch())

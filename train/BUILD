@@ -4,12 +4,13 @@ load("//tools:rules.bzl", "unit", "unit_test")
 package(default_visibility = later_folders())
 
 unit(
-    name = "bookkeeper",
+    name = "metrics/tracker",
     deps = [
-        ":figures",
-        ":lanes",
+        ":execute/lanes",
+        ":execute/rank_info",
+        ":metrics/early_stopping",
+        ":metrics/step_metrics",
         ":observer",
-        ":seat",
         "//base:file",
         "//job:schedule",
         "//sync:exchange",
@@ -17,7 +18,7 @@ unit(
 )
 
 unit(
-    name = "checkpoint",
+    name = "checkpoint/checkpoint",
     deps = [
         "//base:sha256",
         "//data:source",
@@ -25,30 +26,32 @@ unit(
         "//job:complete",
         "//model:weights",
         "//proto:checkpoint",
+        "@deps//:json",
     ],
 )
 
 unit(
-    name = "evaluator",
+    name = "metrics/evaluator",
     deps = [
-        ":lanes",
-        ":seat",
+        ":execute/lanes",
+        ":execute/rank_info",
+        ":execute/shard_source",
         "//sync:exchange",
     ],
 )
 
 unit(
-    name = "lanes",
+    name = "execute/lanes",
     test_deps = [
         ":testing",
         "//ops/reference:backend",
     ],
     deps = [
-        ":needs",
+        ":execute/needs",
         ":setup",
         "//base:process",
-        "//data:loader",
-        "//model:plan",
+        "//data:pipeline/loader",
+        "//graph:plan",
     ],
 )
 
@@ -60,69 +63,74 @@ unit(
         "//ops/reference:backend",
     ],
     deps = [
-        ":bookkeeper",
-        ":chore",
-        ":confusion",
-        ":evaluator",
-        ":inspector",
-        ":pacer",
-        ":profiler",
-        ":skips",
-        ":step_meter",
-        ":stepper",
+        ":diagnose/inspector",
+        ":diagnose/profiler",
+        ":execute/shard_balancer",
+        ":execute/step_executor",
+        ":metrics/confusion",
+        ":metrics/evaluator",
+        ":metrics/skips",
+        ":metrics/step_meter",
+        ":metrics/tracker",
+        ":rate_limiter",
     ],
 )
 
 unit(
     name = "observer",
     deps = [
-        ":checkpoint",
+        ":checkpoint/checkpoint",
         "//proto:cluster",
     ],
 )
 
 unit(
-    name = "pacer",
+    name = "execute/shard_balancer",
     deps = [
-        ":seat",
+        ":execute/rank_info",
         "//sync:exchange",
     ],
 )
 
 unit(
-    name = "seat",
+    name = "execute/rank_info",
     deps = [
         ":setup",
-        "//data:loader",
+        "//data:pipeline/loader",
     ],
 )
 
 unit(
     name = "setup",
     deps = [
-        "//data:packer",
+        "//data:pipeline/collator",
+        "//data:pipeline/image_collator",
+        "//data:pipeline/record_collator",
+        "//job:batch_schedule",
         "//job:complete",
-        "//job:timetable",
-        "//model",
+        "//job:schedule",
+        "//model:program",
+        "//model:tasks/tasks",
         "//proto:checkpoint",
     ],
 )
 
 unit(
-    name = "skips",
+    name = "metrics/skips",
     deps = [
-        ":gather",
+        ":execute/gather",
         ":observer",
     ],
 )
 
 unit(
-    name = "stepper",
+    name = "execute/step_executor",
     deps = [
-        ":lanes",
-        ":seat",
+        ":execute/lanes",
+        ":execute/rank_info",
+        ":execute/shard_source",
         "//job:schedule",
-        "//ops:norm",
+        "//ops:optim/norm",
         "//sync:exchange",
     ],
 )
@@ -132,8 +140,9 @@ unit(
     testonly = True,
     deps = [
         ":loop",
+        "//job:message_bytes",
         "//job:testing",
-        "//ops:host_backend",
+        "//ops:core/host_backend",
     ],
 )
 
@@ -159,42 +168,43 @@ unit_test(
 )
 
 unit(
-    name = "confusion",
-    deps = [":gather"],
+    name = "metrics/confusion",
+    deps = [":execute/gather"],
 )
 
 unit(
-    name = "gather",
+    name = "execute/gather",
     deps = [
-        ":seat",
+        ":execute/rank_info",
         "//sync:exchange",
     ],
 )
 
 unit(
-    name = "inspector",
+    name = "diagnose/inspector",
     deps = [
-        ":lanes",
-        ":seat",
+        ":execute/lanes",
+        ":execute/rank_info",
+        ":execute/shard_source",
     ],
 )
 
 unit(
-    name = "post_mortem",
+    name = "diagnose/post_mortem",
     deps = [":loop"],
 )
 
 unit(
-    name = "profiler",
+    name = "diagnose/profiler",
     deps = [
-        ":gather",
+        ":execute/gather",
         "//telemetry:analysis",
         "//telemetry:chrome_trace",
     ],
 )
 
 unit(
-    name = "step_meter",
+    name = "metrics/step_meter",
     deps = [
         "//proto:cluster",
         "//sync:exchange",
@@ -202,8 +212,9 @@ unit(
 )
 
 unit(
-    name = "figures",
+    name = "metrics/step_metrics",
     deps = [
+        "//model:program",
         "//ops:kernel_math",
         "//proto:job",
     ],
@@ -218,17 +229,18 @@ unit_test(
 )
 
 unit(
-    name = "needs",
+    name = "execute/needs",
     deps = [
-        "//data:loader",
-        "//model",
-        "//model:plan",
+        "//data:pipeline/loader",
+        "//graph:fuse",
+        "//graph:plan",
+        "//model:program",
         "//ops/reference:backend",
     ],
 )
 
 unit(
-    name = "chore",
+    name = "rate_limiter",
     deps = [
         "//base:clock",
         "//base:status",
@@ -241,4 +253,17 @@ unit(
         ":setup",
         "//job:yaml_writer",
     ],
+)
+
+unit(
+    name = "execute/shard_source",
+    deps = [
+        ":execute/gather",
+        ":execute/lanes",
+    ],
+)
+
+unit(
+    name = "metrics/early_stopping",
+    deps = [":setup"],
 )

@@ -21,9 +21,9 @@ struct Room {
   std::map<int, std::map<int, std::string>> notes_by_round;
 };
 
-class RoomMeeting : public sync::Meeting {
+class LocalRendezvous : public sync::Rendezvous {
  public:
-  RoomMeeting(std::shared_ptr<Room> room, sync::Invitation me)
+  LocalRendezvous(std::shared_ptr<Room> room, sync::RendezvousInfo me)
       : room_(std::move(room)), me_(std::move(me)) {}
 
   absl::StatusOr<std::vector<std::string>> Swap(const std::string& note) override {
@@ -42,7 +42,7 @@ class RoomMeeting : public sync::Meeting {
 
  private:
   std::shared_ptr<Room> room_;
-  sync::Invitation me_;
+  sync::RendezvousInfo me_;
   int round_ = 0;
 };
 
@@ -84,8 +84,9 @@ TestCrew::Connect ByUcc(sync::SumOrder order = sync::SumOrder::kFixed, int opera
   return [order, operations, room = std::make_shared<Room>()](
              int rank, int workers,
              const std::stop_token& stop) -> absl::StatusOr<std::unique_ptr<sync::Exchange>> {
-    const sync::Invitation me = {"", "", rank, workers, std::chrono::seconds(60), stop};
-    ASSIGN_OR_RETURN(auto group, sync::NewUccGroup(std::make_unique<RoomMeeting>(room, me), me));
+    const sync::RendezvousInfo me = {"", "", rank, workers, std::chrono::seconds(60), stop};
+    ASSIGN_OR_RETURN(auto group,
+                     sync::NewUccGroup(std::make_unique<LocalRendezvous>(room, me), me));
     if (rank == workers - 1) group = std::make_unique<FailingGroup>(std::move(group), operations);
     return sync::NewAllreduce(std::move(group), order, stop);
   };
@@ -96,8 +97,8 @@ TestCrew::Connect ByTls(sync::SumOrder order) {
   return [order, room = std::make_shared<Room>()](
              int rank, int workers,
              const std::stop_token& stop) -> absl::StatusOr<std::unique_ptr<sync::Exchange>> {
-    const sync::Invitation me = {"", "", rank, workers, std::chrono::seconds(60), stop};
-    ASSIGN_OR_RETURN(auto group, sync::NewTlsGroup(std::make_unique<RoomMeeting>(room, me), me,
+    const sync::RendezvousInfo me = {"", "", rank, workers, std::chrono::seconds(60), stop};
+    ASSIGN_OR_RETURN(auto group, sync::NewTlsGroup(std::make_unique<LocalRendezvous>(room, me), me,
                                                    "127.0.0.1", ""));
     return sync::NewAllreduce(std::move(group), order, stop);
   };
@@ -127,11 +128,11 @@ TestCrew CrewOf(int workers, const std::vector<std::string>& settings) {
 }
 
 TEST(Allreduce, GivesEveryWorkerALoneWorkersBits) {
-  ASSERT_GT(SetupFor(WideJob()).model.Buckets().size(), 2);
-  const Transcript alone = TrainWith(*ops::cpu::NewBackend(1), WideJob());
+  ASSERT_GT(SetupFor(WideJob()).program.Buckets().size(), 2);
+  const TrainResult alone = TrainWith(*ops::cpu::NewBackend(1), WideJob());
   for (int workers = 2; workers <= 7; ++workers) {
     SCOPED_TRACE(workers);
-    for (const Transcript& worker : CrewOf(workers, WideJob()).Run(ByUcc())) {
+    for (const TrainResult& worker : CrewOf(workers, WideJob()).Run(ByUcc())) {
       ExpectSameResult(worker, alone);
       EXPECT_EQ(worker.progress.transport(), "ucc (shared memory)");
     }
@@ -140,35 +141,35 @@ TEST(Allreduce, GivesEveryWorkerALoneWorkersBits) {
 
 TEST(Allreduce, GivesTheSameBitsOverTls) {
   const std::vector<std::string> job = WideJob({"shard_size=2"});
-  const Transcript alone = TrainWith(*ops::cpu::NewBackend(1), job);
+  const TrainResult alone = TrainWith(*ops::cpu::NewBackend(1), job);
   // TLS has no sum of its own, so it keeps to the order even where it need not.
   for (const auto& [workers, order] : {std::pair{2, sync::SumOrder::kFixed},
                                        {3, sync::SumOrder::kAny},
                                        {11, sync::SumOrder::kFixed}}) {
     SCOPED_TRACE(workers);
-    for (const Transcript& worker : CrewOf(workers, job).Run(ByTls(order)))
+    for (const TrainResult& worker : CrewOf(workers, job).Run(ByTls(order)))
       ExpectSameResult(worker, alone);
   }
 }
 
-// More than ops::kFanIn, with hands that are not subtrees.
+// More than ops::kFanIn, with shard ranges that are not subtrees.
 TEST(Allreduce, GoesInStagesAmongManyWorkers) {
   const std::vector<std::string> job = WideJob({"shard_size=2", "batch_size=45", "max_steps=3"});
-  const Transcript alone = TrainWith(*ops::cpu::NewBackend(1), job);
-  for (const Transcript& worker : CrewOf(10, job).Run(ByUcc())) ExpectSameResult(worker, alone);
+  const TrainResult alone = TrainWith(*ops::cpu::NewBackend(1), job);
+  for (const TrainResult& worker : CrewOf(10, job).Run(ByUcc())) ExpectSameResult(worker, alone);
 }
 
 TEST(Allreduce, CarriesFp8ThroughStages) {
   const std::vector<std::string> job = WideJob(
       {"shard_size=2", "batch_size=40", "max_steps=1", "precision=fp8_o2", "optimizer={lr: 0.1}"});
-  const std::vector<Transcript> many = CrewOf(10, job).Run(ByUcc());
-  for (const Transcript& worker : many) ExpectSameResult(worker, many[0]);
+  const std::vector<TrainResult> many = CrewOf(10, job).Run(ByUcc());
+  for (const TrainResult& worker : many) ExpectSameResult(worker, many[0]);
   EXPECT_LT(UpdateError(many[0], TrainWith(*ops::cpu::NewBackend(1), job), job), 0.1);
 }
 
 TEST(Allreduce, GoesOnFromWhereverAWorkerIsCutOff) {
   const std::vector<std::string> job = WideJob({"epochs=8"});
-  const Transcript alone = TrainWith(*ops::cpu::NewBackend(1), job);
+  const TrainResult alone = TrainWith(*ops::cpu::NewBackend(1), job);
   TestCrew crew = CrewOf(3, job);
   RandomStream random(1, 0);
   for (int calls = 0; calls < 14; ++calls) {
@@ -178,16 +179,16 @@ TEST(Allreduce, GoesOnFromWhereverAWorkerIsCutOff) {
     crew.Remove(victim);
     crew.Add(ops::cpu::NewBackend(1));
   }
-  const std::vector<Transcript> saved = crew.Run(ByUcc(), -1, 0, /*only_save=*/true);
+  const std::vector<TrainResult> saved = crew.Run(ByUcc(), -1, 0, /*only_save=*/true);
   ASSERT_GT(saved[0].progress.steps(), 2);
   const std::string& file = saved[0].checkpoints.at(saved[0].progress.steps());
   ExpectSameResult(TrainWith(*ops::cpu::NewBackend(1), job, {Origin::Kind::kOwnCheckpoint, file}),
                    alone);
-  for (const Transcript& worker : crew.Run(ByUcc())) ExpectSameResult(worker, alone);
+  for (const TrainResult& worker : crew.Run(ByUcc())) ExpectSameResult(worker, alone);
 }
 
 // The first worker gets about two epochs ahead of a newcomer, and is gone once that is cut off.
-Transcript NewcomerGoesOnAlone(const std::vector<std::string>& job, int operations) {
+TrainResult NewcomerGoesOnAlone(const std::vector<std::string>& job, int operations) {
   TestCrew crew = CrewOf(2, job);
   EXPECT_GT(crew.Run(ByUcc(), 1, 40)[0].progress.steps(), 3);
   crew.Remove(1);
@@ -199,7 +200,7 @@ Transcript NewcomerGoesOnAlone(const std::vector<std::string>& job, int operatio
 
 TEST(Allreduce, KeepsStateAndStepsTogetherWhereverAJoinIsCutOff) {
   const std::vector<std::string> job = AwkwardJob({"epochs=6"});
-  const Transcript alone = TrainWith(*ops::cpu::NewBackend(1), job);
+  const TrainResult alone = TrainWith(*ops::cpu::NewBackend(1), job);
   for (int operations = 0; operations < 8; ++operations) {
     SCOPED_TRACE(operations);
     ExpectSameResult(NewcomerGoesOnAlone(job, operations), alone);
@@ -208,10 +209,10 @@ TEST(Allreduce, KeepsStateAndStepsTogetherWhereverAJoinIsCutOff) {
 
 TEST(Allreduce, StopsEarlyAsALoneWorkerOrSaysThatEvaluationsAreLost) {
   const std::vector<std::string> job = AwkwardJob({"epochs=9", "early_stopping=6"});
-  const Transcript alone = TrainWith(*ops::cpu::NewBackend(1), job);
+  const TrainResult alone = TrainWith(*ops::cpu::NewBackend(1), job);
   int losses = 0;
   for (int operations = 4; operations < 8; ++operations) {
-    const Transcript newcomer = NewcomerGoesOnAlone(job, operations);
+    const TrainResult newcomer = NewcomerGoesOnAlone(job, operations);
     if (newcomer.weights.ok()) {
       ExpectSameResult(newcomer, alone);
       EXPECT_EQ(newcomer.progress.improved_at(), alone.progress.improved_at());
@@ -224,7 +225,7 @@ TEST(Allreduce, StopsEarlyAsALoneWorkerOrSaysThatEvaluationsAreLost) {
   EXPECT_EQ(losses, 2);
 }
 
-// Whether the GPUs are the stand-in's.
+// Whether the GPUs are the emulator's.
 class ByNccl : public testing::TestWithParam<bool> {
  protected:
   void SetUp() override {
@@ -244,8 +245,8 @@ class ByNccl : public testing::TestWithParam<bool> {
 };
 
 INSTANTIATE_TEST_SUITE_P(Cuda, ByNccl, testing::Bool(),
-                         [](const testing::TestParamInfo<bool>& stand_in) {
-                           return stand_in.param ? "StandIn" : "Gpu";
+                         [](const testing::TestParamInfo<bool>& emulator) {
+                           return emulator.param ? "Emulator" : "Gpu";
                          });
 
 TEST_P(ByNccl, GoesOnFromWhereverAWorkerIsCutOff) {
@@ -254,8 +255,8 @@ TEST_P(ByNccl, GoesOnFromWhereverAWorkerIsCutOff) {
   for (int calls = 4; calls < 12; ++calls) {
     EXPECT_THAT(crew.Run(ByUcc(), calls % 2, calls)[calls % 2].weights, FailsWith("cut off"));
   }
-  const Transcript alone = TrainWith(*Gpu(0), job);
-  for (const Transcript& worker : crew.Run(ByUcc())) {
+  const TrainResult alone = TrainWith(*Gpu(0), job);
+  for (const TrainResult& worker : crew.Run(ByUcc())) {
     ExpectSameResult(worker, alone);
     EXPECT_EQ(worker.progress.transport(), "nccl");
   }
@@ -265,17 +266,17 @@ TEST_P(ByNccl, KeepsTheWorkersEqualAndCloseWithoutTheGuarantee) {
   for (const auto& [setting, tolerance] :
        {std::pair{"reproducible=false", 1e-4}, {"precision=fp8_o2", 0.1}}) {
     const std::vector<std::string> job = AwkwardJob({setting, "max_steps=1", "optimizer.lr=0.5"});
-    const std::vector<Transcript> workers = Crew(job).Run(ByUcc(sync::SumOrder::kAny));
-    for (const Transcript& worker : workers) ExpectSameResult(worker, workers[0]);
+    const std::vector<TrainResult> workers = Crew(job).Run(ByUcc(sync::SumOrder::kAny));
+    for (const TrainResult& worker : workers) ExpectSameResult(worker, workers[0]);
     EXPECT_LT(UpdateError(workers[0], TrainWith(*Gpu(0), job), job), tolerance) << setting;
   }
 }
 
 TEST(Allreduce, InTheLibrarysOrderKeepsTheWorkersEqualAndClose) {
   const std::vector<std::string> job = AwkwardJob({"reproducible=false"});
-  const Transcript alone = TrainWith(*ops::cpu::NewBackend(1), job);
-  const std::vector<Transcript> workers = CrewOf(5, job).Run(ByUcc(sync::SumOrder::kAny));
-  for (const Transcript& worker : workers) ExpectSameResult(worker, workers[0]);
+  const TrainResult alone = TrainWith(*ops::cpu::NewBackend(1), job);
+  const std::vector<TrainResult> workers = CrewOf(5, job).Run(ByUcc(sync::SumOrder::kAny));
+  for (const TrainResult& worker : workers) ExpectSameResult(worker, workers[0]);
   EXPECT_NEAR(workers[0].progress.eval().loss(), alone.progress.eval().loss(), 1e-4);
 }
 

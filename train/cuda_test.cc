@@ -9,7 +9,7 @@ using ops::cuda::Products;
 
 struct Subject {
   const char* name;
-  bool stand_in;
+  bool emulator;
   Products products;
   int device = 0;
 };
@@ -24,11 +24,11 @@ class TrainOnGpu : public testing::TestWithParam<Subject> {
   }
 
   static ops::cuda::BackendOrError Load(int branches) {
-    return ops::cuda::LoadForTest(GetParam().stand_in,
+    return ops::cuda::LoadForTest(GetParam().emulator,
                                   {GetParam().device, branches, GetParam().products});
   }
 
-  static Transcript With(int branches, const std::vector<std::string>& settings) {
+  static TrainResult With(int branches, const std::vector<std::string>& settings) {
     return TrainWith(*Must(Load(branches)), settings);
   }
 };
@@ -36,9 +36,9 @@ class TrainOnGpu : public testing::TestWithParam<Subject> {
 INSTANTIATE_TEST_SUITE_P(Cuda, TrainOnGpu,
                          testing::Values(Subject{"Gpu", false, Products::kByShape},
                                          Subject{"GpuLibraries", false, Products::kLibraries},
-                                         Subject{"StandIn", true, Products::kByShape},
-                                         Subject{"OldStandInLibraries", true, Products::kLibraries,
-                                                 ops::cuda::kOldStandIn}),
+                                         Subject{"Emulator", true, Products::kByShape},
+                                         Subject{"OldEmulatorLibraries", true, Products::kLibraries,
+                                                 ops::cuda::kOldEmulator}),
                          testing::PrintToStringParamName());
 
 // Shards large enough for split sums, and for kernels that overlap in time.
@@ -59,8 +59,8 @@ std::vector<std::string> SmoothJob(const std::string& precision) {
 }
 
 TEST_P(TrainOnGpu, FollowsTheReference) {
-  const Transcript plain = TrainWith(*ops::reference::NewBackend(), AwkwardJob());
-  const Transcript gpu = With(8, AwkwardJob());
+  const TrainResult plain = TrainWith(*ops::reference::NewBackend(), AwkwardJob());
+  const TrainResult gpu = With(8, AwkwardJob());
   EXPECT_LT(UpdateError(gpu, plain, AwkwardJob()), 1e-3);
   EXPECT_NEAR(gpu.progress.eval().loss(), plain.progress.eval().loss(), 1e-3);
 }
@@ -83,11 +83,11 @@ TEST_P(TrainOnGpu, GivesTheSameBitsOnAnyNumberOfBranchesAndEveryTime) {
   std::vector jobs = {AwkwardJob({"epochs=1"}), SmoothJob("bf16"),
                       AwkwardJob({"epochs=1", "precision=fp16", "loss_scale=1e5",
                                   "optimizer={kind: adamw, clip_norm: 1}"})};
-  if (!GetParam().stand_in) jobs.push_back(BusyJob());
+  if (!GetParam().emulator) jobs.push_back(BusyJob());
   for (const std::vector<std::string>& job : jobs) {
-    const Transcript one = With(1, job);
+    const TrainResult one = With(1, job);
     for (const int branches :
-         GetParam().stand_in ? std::vector{3, 8} : std::vector{1, 2, 3, 8, 8, 16}) {
+         GetParam().emulator ? std::vector{3, 8} : std::vector{1, 2, 3, 8, 8, 16}) {
       SCOPED_TRACE(branches);
       ExpectSameResult(With(branches, job), one);
     }
@@ -99,8 +99,8 @@ TEST_P(TrainOnGpu, TrainsAResNet) {
     const std::vector<std::string> job = {
         "model={arch: resnet18}", "data.synthetic={shape: [3, 33, 33], classes: 4, samples: 5}",
         "batch_size=5", precision};
-    // The libraries' stand-in is the reference itself, and its loops take long.
-    if (GetParam().stand_in &&
+    // The libraries' emulator is the reference itself, and its loops take long.
+    if (GetParam().emulator &&
         (GetParam().products == Products::kLibraries || precision == std::string("precision=fp32")))
       continue;
     EXPECT_NEAR(With(2, job).progress.train_loss(),
@@ -113,13 +113,13 @@ TEST_P(TrainOnGpu, TracingChangesNoBit) {
   const std::vector<std::string> job = AwkwardJob({"epochs=1"});
   const auto backend = Must(Load(3));
   TestWorker worker(*backend, job);
-  const Transcript traced = worker.Run({.trace = v1::TraceOrder()});
+  const TrainResult traced = worker.Run({.trace = v1::TraceOrder()});
   ExpectSameResult(traced, With(3, job));
   EXPECT_THAT(traced.trace, testing::HasSubstr("GPU stream"));
 }
 
 TEST_P(TrainOnGpu, SaysWhichShardSizeWouldFit) {
-  const Transcript failed =
+  const TrainResult failed =
       With(1, {"model={arch: resnet152}",
                "data.synthetic={shape: [3, 224, 224], classes: 4, samples: 2048}",
                "batch_size=2048", "shard_size=2048"});

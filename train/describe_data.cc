@@ -27,11 +27,17 @@ std::string DescribeClasses(const data::Splits& splits) {
 std::vector<std::string> DescribeData(const Setup& setup) {
   const data::Splits& splits = setup.splits;
   const v1::DataSpec& data = setup.spec.data();
+  const bool has_no_holdout =
+      splits.eval == splits.train && splits.eval_records == splits.train_records;
   std::vector<std::string> lines = {absl::StrCat(
-      "found ", Count(splits.train->size(), "sample"), " for training",
-      splits.eval == splits.train ? ", which are evaluated too"
-                                  : " and " + WithCommas(splits.eval->size()) + " for evaluation")};
-  if (data.has_path()) lines.push_back(DescribeClasses(splits));
+      "found ", Count(setup.train_collator->size(), "sample"), " for training",
+      has_no_holdout ? ", which are evaluated too"
+                     : " and " + WithCommas(setup.eval_collator->size()) + " for evaluation")};
+  if (data.has_path() && splits.train) lines.push_back(DescribeClasses(splits));
+  if (const auto& imported = setup.program.imported();
+      imported && !imported->whole_batch_because().empty())
+    lines.push_back("warning: one shard holds the whole batch, since " +
+                    imported->whole_batch_because());
   lines.insert(lines.end(), splits.notes.begin(), splits.notes.end());
   for (const auto& [key, list] : {std::pair{"train_transforms", &data.train_transforms()},
                                   {"eval_transforms", &data.eval_transforms()},

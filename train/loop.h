@@ -8,16 +8,16 @@
 #include <utility>
 #include <vector>
 
-#include "train/bookkeeper.h"
-#include "train/checkpoint.h"
-#include "train/chore.h"
-#include "train/confusion.h"
-#include "train/evaluator.h"
-#include "train/inspector.h"
-#include "train/pacer.h"
-#include "train/profiler.h"
-#include "train/step_meter.h"
-#include "train/stepper.h"
+#include "train/checkpoint/checkpoint.h"
+#include "train/diagnose/inspector.h"
+#include "train/diagnose/profiler.h"
+#include "train/execute/shard_balancer.h"
+#include "train/execute/step_executor.h"
+#include "train/metrics/confusion.h"
+#include "train/metrics/evaluator.h"
+#include "train/metrics/step_meter.h"
+#include "train/metrics/tracker.h"
+#include "train/rate_limiter.h"
 
 namespace lockstep::train {
 
@@ -36,27 +36,28 @@ struct Origin {
 
 // One worker's part in one generation of a job.
 struct Generation {
-  Seat seat;
+  RankInfo rank_info;
   // Null for a lone worker that uses no server.
   sync::Exchange* exchange = nullptr;
   std::stop_token stop;
   // Writes a checkpoint instead of training on.
   bool only_save = false;
-  // Of the checkpoints that the job has.
-  double best_top1 = -1;
+  // Of the checkpoints that the job has. It has no score if none of them does.
+  v1::Checkpoint best;
   std::optional<v1::TraceOrder> trace;
   // As in a Task.
   std::vector<std::string> node_names;
 };
 
 // The one training loop, and all that a worker keeps from one generation to the next.
-class Training {
+class TrainLoop {
  public:
   // `build` names the code, which is one of the traits. The first three arguments must outlive it.
-  static absl::StatusOr<std::unique_ptr<Training>> Create(const Setup& setup, ops::Backend& backend,
-                                                          Observer& observer,
-                                                          const Origin& origin = {},
-                                                          const std::string& build = "");
+  static absl::StatusOr<std::unique_ptr<TrainLoop>> Create(const Setup& setup,
+                                                           ops::Backend& backend,
+                                                           Observer& observer,
+                                                           const Origin& origin = {},
+                                                           const std::string& build = "");
 
   const Traits& traits() const { return traits_; }
   const data::Fingerprint& data() const { return data_; }
@@ -74,35 +75,35 @@ class Training {
 
   int64_t steps() const { return steps_; }
   // The steps at which a loss was first not finite, or 0; and that as an error. It is final.
-  int64_t diverged_at() const { return books_->diverged_at(); }
-  const absl::Status& divergence() const { return books_->divergence(); }
+  int64_t diverged_at() const { return tracker_->diverged_at(); }
+  const absl::Status& divergence() const { return tracker_->divergence(); }
   // If not OK, the job cannot go on from this worker alone, and Run fails so unless others help.
-  absl::Status CheckEvaluationsKnown() const { return books_->CheckEvaluationsKnown(steps_); }
+  absl::Status CheckEvaluationsKnown() const { return tracker_->CheckEvaluationsKnown(steps_); }
   // Rank 0 keeps a recent one in memory.
   std::optional<Checkpoint> TakeLastGoodState() { return std::exchange(last_good_, {}); }
 
   // For looking into steps outside of any generation. They tell the observer nothing.
   absl::Status Rewind(const Checkpoint& checkpoint);
-  absl::StatusOr<ops::StepFigures> StepAlone();
-  absl::StatusOr<Inspection> InspectNextStep() const { return Inspect(setup_, lanes_, steps_); }
+  absl::StatusOr<StepMetrics> StepAlone();
+  absl::StatusOr<Inspection> InspectNextStep() { return Inspect(setup_, lanes_, steps_); }
 
  private:
-  Training(const Setup& setup, Observer& observer, Lanes lanes, ops::Optimizer optimizer);
+  TrainLoop(const Setup& setup, Observer& observer, Lanes lanes, ops::Optimizer optimizer);
 
   absl::Status Start(const Origin& origin);
   absl::Status Restore(const Origin& origin);
   absl::StatusOr<model::Weights> DownloadWeights() const;
 
   absl::Status Upload(const Checkpoint& checkpoint);
-  void PutFigures(Figures figures, std::vector<float>& state) const;
+  void PutMetrics(StepMetrics metrics, std::vector<float>& state) const;
   // Of the optimizer, in the run that gave this state.
   int64_t UpdatesOf(const std::vector<float>& state) const;
 
   absl::Status Proceed(const Generation& generation);
-  absl::Status TakeSeat(const Generation& generation, const Pacer& pacer);
+  absl::Status AssignRank(const Generation& generation, const ShardBalancer& balancer);
   absl::Status TakeSteps(const Generation& generation, int64_t end);
   absl::Status TakeClaimedSteps(const Generation& generation, int64_t end);
-  absl::Status TakeStretch(const Generation& generation, int64_t end, Pacer& pacer);
+  absl::Status TakeInterval(const Generation& generation, int64_t end, ShardBalancer& balancer);
   absl::Status EvaluateIfDue(const Generation& generation);
   absl::Status SaveIfDue(const Generation& generation);
   absl::Status KeepGoodState(const Generation& generation);
@@ -111,13 +112,13 @@ class Training {
 
   const Setup& setup_;
   Observer& observer_;
-  const Lanes lanes_;
+  Lanes lanes_;
   const ops::Optimizer optimizer_;
-  Stepper stepper_;
+  StepExecutor executor_;
   ConfusionCounter confusion_;
   Evaluator evaluator_;
   StepMeter meter_;
-  std::unique_ptr<Bookkeeper> books_;
+  std::unique_ptr<MetricsTracker> tracker_;
 
   data::Fingerprint data_;
   Traits traits_;
@@ -129,12 +130,12 @@ class Training {
   int64_t steps_;
   int64_t saved_at_ = -1;
   Instant last_save_ = Now();
-  double best_top1_ = -1;
+  std::optional<double> best_score_;
 
   std::optional<Checkpoint> last_good_;
-  Chore keeping_;
-  Chore measuring_;
-  // Whether the stepper is set up for StepAlone.
+  RateLimiter keeping_;
+  RateLimiter measuring_;
+  // Whether the executor is set up for StepAlone.
   bool alone_ = false;
 };
 

@@ -7,7 +7,7 @@
 #include "model/safetensors.h"
 #include "ops/cpu/backend.h"
 #include "ops/reference/backend.h"
-#include "train/stepper.h"
+#include "train/execute/step_executor.h"
 #include "train/testing.h"
 
 namespace {
@@ -28,14 +28,14 @@ void operator delete(void* memory, size_t /*bytes*/) noexcept { std::free(memory
 namespace lockstep::train {
 namespace {
 
-Transcript OnCpu(int threads, const std::vector<std::string>& settings) {
+TrainResult OnCpu(int threads, const std::vector<std::string>& settings) {
   return TrainWith(*ops::cpu::NewBackend(threads), settings);
 }
 
 TEST(Train, GivesTheSameBitsOnAnyNumberOfThreads) {
-  const Transcript one = OnCpu(1, AwkwardJob());
+  const TrainResult one = OnCpu(1, AwkwardJob());
   for (const int threads : {2, 3, 5, 16}) {
-    const Transcript many = OnCpu(threads, AwkwardJob({absl::StrCat("data.threads=", threads)}));
+    const TrainResult many = OnCpu(threads, AwkwardJob({absl::StrCat("data.threads=", threads)}));
     EXPECT_TRUE(Must(many.weights) == Must(one.weights)) << threads << " threads";
     EXPECT_EQ(many.progress.eval().loss(), one.progress.eval().loss());
   }
@@ -55,12 +55,12 @@ TEST(Train, FollowsTheReference) {
 }
 
 TEST(Train, LearnsAndReportsAsItGoes) {
-  const Transcript run = OnCpu(2, {"data.synthetic.samples=2000", "epochs=3", "optimizer.lr=0.5",
-                                   "schedule={kind: step, gamma: 0.5}", "log.every_steps=40"});
+  const TrainResult run = OnCpu(2, {"data.synthetic.samples=2000", "epochs=3", "optimizer.lr=0.5",
+                                    "schedule={kind: step, gamma: 0.5}", "log.every_steps=40"});
   EXPECT_EQ(run.progress.steps(), 96);
   EXPECT_EQ(run.progress.eval().samples(), 400);
-  EXPECT_GT(run.progress.eval().top1(), 0.9);
-  EXPECT_EQ(run.progress.eval().top5(), 1);
+  EXPECT_GT(run.progress.eval().metrics().at("top1"), 0.9);
+  EXPECT_EQ(run.progress.eval().metrics().at("top5"), 1);
   std::vector<std::string> lines;
   for (const v1::JobEvent& event : run.events) {
     if (event.has_evaluated()) lines.push_back(absl::StrCat("epoch ", event.evaluated().epoch()));
@@ -73,8 +73,8 @@ TEST(Train, LearnsAndReportsAsItGoes) {
 }
 
 TEST(Train, NamesTheFirstStepWhoseLossIsNotFinite) {
-  const Transcript run = OnCpu(1, {"model.layers=[flatten, linear: 9, relu, linear: 4]",
-                                   "epochs=500", "eval.every_epochs=500", "optimizer.lr=1e30"});
+  const TrainResult run = OnCpu(1, {"model.layers=[flatten, linear: 9, relu, linear: 4]",
+                                    "epochs=500", "eval.every_epochs=500", "optimizer.lr=1e30"});
   EXPECT_THAT(run.weights, FailsWith("the loss became NaN at step 2;"));
   EXPECT_EQ(run.progress.steps(), 1);
 }
@@ -82,7 +82,7 @@ TEST(Train, NamesTheFirstStepWhoseLossIsNotFinite) {
 TEST(Train, SaysHowMuchMemoryItLacks) {
   std::string layers = "model.layers=[";
   for (int i = 0; i < 200; ++i) layers += "conv2d: {out_channels: 2047, kernel_size: 1}, relu, ";
-  const Transcript run =
+  const TrainResult run =
       TrainWith(*ops::reference::NewBackend(),
                 {layers + "max_pool2d: 1024, flatten, linear: 4]", "shard_size=1", "batch_size=1",
                  "data.synthetic.shape=[1, 1024, 1024]"});
@@ -101,7 +101,7 @@ Origin From(const std::string& checkpoint) {
 
 // Steps 3 and 6 end an epoch, and the others are in the middle of one.
 TEST(Resume, FromAnyStepGivesTheUndisturbedBits) {
-  const Transcript whole = OnCpu(1, ScheduledJob());
+  const TrainResult whole = OnCpu(1, ScheduledJob());
   ASSERT_EQ(whole.checkpoints.size(), 9);
   for (const auto& [steps, file] : whole.checkpoints) {
     SCOPED_TRACE(steps);
@@ -146,7 +146,7 @@ TEST(StartEpoch, ContinuesTheOrderAndTheScheduleFromBareWeights) {
   const auto plain = [](const std::string& more) {
     return ScheduledJob({"optimizer={kind: sgd, lr: 0.1}", more});
   };
-  const Transcript first = OnCpu(1, plain("epochs=1"));
+  const TrainResult first = OnCpu(1, plain("epochs=1"));
   for (const std::string& file : {Must(first.weights), first.checkpoints.at(3)}) {
     ExpectSameResult(
         TrainWith(*ops::cpu::NewBackend(1), plain("start_epoch=1"), {Origin::Kind::kWeights, file}),
@@ -157,11 +157,11 @@ TEST(StartEpoch, ContinuesTheOrderAndTheScheduleFromBareWeights) {
 TEST(EarlyStopping, EndsAfterThePatienceAndAgainOnResume) {
   const std::vector<std::string> job = {"optimizer.lr=0", "epochs=50", "eval.every_epochs=2",
                                         "early_stopping=3", "checkpoint.every_steps=1"};
-  const Transcript run = OnCpu(1, job);
+  const TrainResult run = OnCpu(1, job);
   EXPECT_EQ(run.progress.steps(), 2 + 3 * 2);
   EXPECT_TRUE(run.progress.stopped_early());
   for (const int64_t steps : {3, 8}) {
-    const Transcript resumed =
+    const TrainResult resumed =
         TrainWith(*ops::cpu::NewBackend(1), job, From(run.checkpoints.at(steps)));
     EXPECT_EQ(resumed.progress.steps(), 8);
     EXPECT_TRUE(resumed.progress.stopped_early());
@@ -170,19 +170,19 @@ TEST(EarlyStopping, EndsAfterThePatienceAndAgainOnResume) {
                    .progress.stopped_early());
 }
 
-TEST(Stepper, AllocatesNothingInAStep) {
+TEST(StepExecutor, AllocatesNothingInAStep) {
   // oneDNN allocates a little inside each call, so these layers stay clear of it.
   const train::Setup setup = SetupFor(AwkwardJob({"model.layers.0.conv2d.out_channels=5"}));
   const auto backend = ops::cpu::NewBackend(1);
-  const Lanes lanes = Must(Lanes::Create(setup, *backend));
+  Lanes lanes = Must(Lanes::Create(setup, *backend));
   const auto optimizer =
-      Must(ops::Optimizer::Create(*backend, {{}, setup.model.segments()}, lanes.state()));
-  Stepper stepper(setup, lanes, optimizer);
-  ASSERT_OK(stepper.TakeSeat({}, nullptr));
-  stepper.Expect({0, 6});
+      Must(ops::Optimizer::Create(*backend, {{}, setup.program.segments()}, lanes.state()));
+  StepExecutor executor(setup, lanes, optimizer);
+  ASSERT_OK(executor.AssignRank({}, nullptr));
+  executor.Expect({0, 6});
   const int64_t before = allocations;
   bool all_ok = true;
-  for (int64_t step = 0; step < 6; ++step) all_ok &= stepper.Step(step).ok();
+  for (int64_t step = 0; step < 6; ++step) all_ok &= executor.Step(step).ok();
   EXPECT_EQ(allocations, before);
   EXPECT_TRUE(all_ok);
 }

@@ -4,7 +4,7 @@
 
 #include "base/text.h"
 #include "lockstep/v1/cluster.pb.h"
-#include "train/checkpoint.h"
+#include "train/checkpoint/checkpoint.h"
 
 namespace lockstep::train {
 
@@ -22,7 +22,7 @@ class Observer {
   // These two come about once a second. A new generation first repeats the latest of the curve,
   // which a lost rank 0 may have taken with it.
   virtual void OnCurve(const v1::Curve& /*curve*/) {}
-  virtual void OnTally(const v1::Tally& /*tally*/) {}
+  virtual void OnWorkerStats(const v1::WorkerStats& /*worker_stats*/) {}
   virtual void OnConfusion(const v1::Confusion& /*confusion*/) {}
   // On rank 0.
   virtual void OnTrace(const v1::Profile& /*profile*/, const std::string& /*json*/) {}

@@ -4,8 +4,8 @@
 namespace lockstep::train {
 namespace {
 
-Transcript Train(const std::vector<std::string>& settings, const Origin& origin = {},
-                 int threads = 1) {
+TrainResult Train(const std::vector<std::string>& settings, const Origin& origin = {},
+                  int threads = 1) {
   return TrainWith(*ops::cpu::NewBackend(threads), settings, origin);
 }
 
@@ -16,7 +16,7 @@ TEST(Precision, EachIsNearFp32ButNotTheSame) {
     return AwkwardJob({"model.layers.9=relu", "max_steps=1", "loss_scale=256", "optimizer.lr=0.5",
                        "precision=" + precision});
   };
-  const Transcript exact = Train(job("fp32"));
+  const TrainResult exact = Train(job("fp32"));
   for (const std::string name : kPrecisions) {
     const double error = UpdateError(Train(job(name)), exact, job(name));
     EXPECT_GT(error, 1e-5) << name;
@@ -31,7 +31,7 @@ TEST(Precision, ThreadsAndResumingChangeNoBit) {
         AwkwardJob({"precision=" + name, "optimizer={kind: adamw, no_decay: [1d]}",
                     "checkpoint={every_steps: 1, keep: all}",
                     "loss_scale={init_scale: 1e5, growth_interval: 2}"});
-    const Transcript whole = Train(job);
+    const TrainResult whole = Train(job);
     ExpectSameResult(Train(job, {}, 3), whole);
     for (const int64_t steps : {2, 5}) {
       ExpectSameResult(Train(job, {Origin::Kind::kOwnCheckpoint, whole.checkpoints.at(steps)}),
@@ -43,8 +43,8 @@ TEST(Precision, ThreadsAndResumingChangeNoBit) {
 TEST(LossScaling, AnOverflowChangesNothingButTheScale) {
   const std::vector<std::string> job =
       AwkwardJob({"precision=fp16", "loss_scale=1e12", "optimizer={kind: adamw}"});
-  const Transcript run = Train(job);
-  const model::Model model = SetupFor(job).model;
+  const TrainResult run = Train(job);
+  const model::Program model = SetupFor(job).program;
   EXPECT_TRUE(Must(run.weights) == Must(model::Weights::Initial(model, 0).Export(model)));
   EXPECT_EQ(run.progress.loss_scale().skipped_steps(), 6);
   EXPECT_EQ(run.progress.loss_scale().scale(), 1e12F / 64);
@@ -57,13 +57,13 @@ TEST(LossScaling, TheOptimizerDoesNotCountSkippedSteps) {
   const int64_t skipped = Train(job).progress.loss_scale().skipped_steps();
   ASSERT_GT(skipped, 2);
   job.push_back(absl::StrCat("max_steps=", skipped + 1));
-  const model::Model model = SetupFor(job).model;
+  const model::Program model = SetupFor(job).program;
   const model::Weights after = Must(model::Weights::Import(model, Must(Train(job).weights)));
   EXPECT_NEAR(std::abs(after.state[0] - model::Weights::Initial(model, 0).state[0]), 0.01, 1e-5);
 }
 
 TEST(LossScaling, CleanStepsDoubleTheScale) {
-  const Transcript run =
+  const TrainResult run =
       Train({"precision=fp16", "loss_scale={init_scale: 4, growth_interval: 3}", "epochs=7"});
   EXPECT_EQ(run.progress.loss_scale().scale(), 16);
   EXPECT_EQ(run.progress.loss_scale().clean_steps(), 1);
@@ -75,7 +75,7 @@ TEST(Fp8, StoresEachLevelInItsFormats) {
                                           "batch_size=50", "optimizer.kind=adamw",
                                           "precision=" + precision};
     return static_cast<double>(Train(job).progress.state_bytes()) /
-           static_cast<double>(SetupFor(job).model.parameter_count());
+           static_cast<double>(SetupFor(job).program.parameter_count());
   };
   // The weight, two shards' gradients and two moments.
   EXPECT_NEAR(bytes_a_weight("fp32"), 4 + 2 * 4 + 4 + 4, 0.1);

@@ -2,11 +2,11 @@
 
 #include <memory>
 
-#include "data/packer.h"
+#include "data/pipeline/collator.h"
 #include "data/source.h"
-#include "job/timetable.h"
+#include "job/batch_schedule.h"
 #include "lockstep/v1/checkpoint.pb.h"
-#include "model/model.h"
+#include "model/program.h"
 
 namespace lockstep::train {
 
@@ -16,27 +16,34 @@ struct Setup {
   static absl::StatusOr<Setup> Create(v1::JobSpec spec, data::Splits splits,
                                       std::shared_ptr<const model::Imported> imported = nullptr);
 
+  // Of the step.
+  double LearningRate(int64_t step) const;
+  const std::vector<std::string>& metric_names() const { return program.task().metric_names(); }
+
   v1::Inputs DescribeInputs() const;
+  // Of a classifier, and otherwise 0.
+  int64_t classes() const { return program.output_width(); }
   // Or its number.
   std::string ClassName(int64_t index) const;
 
   v1::JobSpec spec;
   data::Splits splits;
-  std::unique_ptr<const data::Packer> train_packer;
-  std::unique_ptr<const data::Packer> eval_packer;
-  model::Model model;
-  job::Timetable timetable;
+  std::unique_ptr<data::Collator> train_collator;
+  std::unique_ptr<data::Collator> eval_collator;
+  model::Program program;
+  job::BatchSchedule batch_schedule;
 };
 
 // What the job's architecture wants of photographs.
 data::Preprocessing UsualPreprocessing(const v1::JobSpec& spec);
 
 // Fails if the job ends before a checkpoint with this many steps.
-absl::Status CheckReaches(const v1::JobSpec& spec, const job::Timetable& timetable, int64_t steps);
+absl::Status CheckReaches(const v1::JobSpec& spec, const job::BatchSchedule& batch_schedule,
+                          int64_t steps);
 
 // The checks of Setup::Create that need no file. Returns the model if the data's shape is known,
-// and any ONNX model is given.
-absl::StatusOr<std::optional<model::Model>> CheckWithoutData(
+// and any imported model is given.
+absl::StatusOr<std::optional<model::Program>> CheckWithoutData(
     const v1::JobSpec& spec, std::shared_ptr<const model::Imported> imported = nullptr);
 
 }  // namespace lockstep::train

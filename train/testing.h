@@ -7,8 +7,9 @@
 #include <thread>
 #include <vector>
 
+#include "job/message_bytes.h"
 #include "job/testing.h"
-#include "ops/host_backend.h"
+#include "ops/core/host_backend.h"
 #include "train/loop.h"
 
 namespace lockstep::train {
@@ -36,7 +37,7 @@ inline Setup SetupFor(const std::vector<std::string>& settings) {
   return Must(Setup::Create(spec, Must(data::Open(spec.data(), {}))));
 }
 
-struct Transcript {
+struct TrainResult {
   absl::StatusOr<std::string> weights;
   v1::Progress progress;
   std::vector<v1::JobEvent> events;
@@ -50,48 +51,48 @@ class TestWorker : public Observer {
  public:
   TestWorker(ops::Backend& backend, const std::vector<std::string>& settings,
              const Origin& origin = {})
-      : setup_(SetupFor(settings)), training_(Training::Create(setup_, backend, *this, origin)) {}
+      : setup_(SetupFor(settings)), training_(TrainLoop::Create(setup_, backend, *this, origin)) {}
 
   // Of all its generations so far.
-  Transcript Run(const Generation& generation = {}) {
+  TrainResult Run(const Generation& generation = {}) {
     const absl::Status status = training_.ok() ? (*training_)->Run(generation) : training_.status();
-    transcript_.weights = status.ok() ? (*training_)->ExportWeights() : status;
-    return transcript_;
+    export_trace_.weights = status.ok() ? (*training_)->ExportWeights() : status;
+    return export_trace_;
   }
 
   const v1::Provenance& provenance() const { return (*training_)->provenance(); }
 
-  void OnProgress(const v1::Progress& latest) override { transcript_.progress = latest; }
-  void OnEvent(const v1::JobEvent& event) override { transcript_.events.push_back(event); }
+  void OnProgress(const v1::Progress& latest) override { export_trace_.progress = latest; }
+  void OnEvent(const v1::JobEvent& event) override { export_trace_.events.push_back(event); }
   void OnTrace(const v1::Profile& /*profile*/, const std::string& json) override {
-    transcript_.trace = json;
+    export_trace_.trace = json;
   }
   void OnCheckpoint(Checkpoint checkpoint) override {
-    transcript_.checkpoints[checkpoint.manifest.progress().steps()] =
-        checkpoint.Encode(setup_.model).value_or("");
+    export_trace_.checkpoints[checkpoint.manifest.progress().steps()] =
+        checkpoint.Encode(setup_.program).value_or("");
   }
 
  private:
   const Setup setup_;
-  Transcript transcript_;
-  const absl::StatusOr<std::unique_ptr<Training>> training_;
+  TrainResult export_trace_;
+  const absl::StatusOr<std::unique_ptr<TrainLoop>> training_;
 };
 
-inline Transcript TrainWith(ops::Backend& backend, const std::vector<std::string>& settings,
-                            const Origin& origin = {}) {
+inline TrainResult TrainWith(ops::Backend& backend, const std::vector<std::string>& settings,
+                             const Origin& origin = {}) {
   return TestWorker(backend, settings, origin).Run();
 }
 
-inline void ExpectSameResult(const Transcript& got, const Transcript& want) {
+inline void ExpectSameResult(const TrainResult& got, const TrainResult& want) {
   EXPECT_TRUE(Must(got.weights) == Must(want.weights));
   EXPECT_EQ(got.progress.train_loss(), want.progress.train_loss());
-  EXPECT_EQ(got.progress.eval().SerializeAsString(), want.progress.eval().SerializeAsString());
+  EXPECT_EQ(job::CanonicalBytes(got.progress.eval()), job::CanonicalBytes(want.progress.eval()));
 }
 
 // The distance between two runs' weights, as a share of how far the second has moved them.
-inline double UpdateError(const Transcript& got, const Transcript& want,
+inline double UpdateError(const TrainResult& got, const TrainResult& want,
                           const std::vector<std::string>& settings) {
-  const model::Model model = SetupFor(settings).model;
+  const model::Program model = SetupFor(settings).program;
   const std::vector<float> start = model::Weights::Initial(model, 0).state;
   const std::vector<float> ours = Must(model::Weights::Import(model, Must(got.weights))).state;
   const std::vector<float> theirs = Must(model::Weights::Import(model, Must(want.weights))).state;
@@ -129,7 +130,7 @@ class FailingExchange : public sync::Exchange {
   FailingExchange(std::unique_ptr<sync::Exchange> inner, int64_t calls)
       : inner_(std::move(inner)), calls_(calls) {}
 
-  absl::StatusOr<sync::Standing> Join(const sync::Replica& replica, int64_t steps) override {
+  absl::StatusOr<sync::ResumePoint> Join(const sync::Replica& replica, int64_t steps) override {
     return Lost() ? Loss() : inner_->Join(replica, steps);
   }
   absl::Status Begin(const sync::Contribution& contribution) override {
@@ -174,29 +175,29 @@ class TestCrew {
   void Remove(int rank) { members_.erase(std::next(members_.begin(), rank)); }
 
   // Worker `victim`, if there is one, is cut off after `calls`, which ends the generation.
-  std::vector<Transcript> Run(const Connect& connect, int victim = -1, int64_t calls = 0,
-                              bool only_save = false) {
+  std::vector<TrainResult> Run(const Connect& connect, int victim = -1, int64_t calls = 0,
+                               bool only_save = false) {
     const std::stop_source stop;
-    std::vector<Transcript> transcripts(size());
+    std::vector<TrainResult> export_traces(size());
     std::vector<std::unique_ptr<sync::Exchange>> exchanges(size());
     const auto work = [&](TestWorker& worker, int rank) {
       auto exchange = connect(rank, size(), stop.get_token());
       if (!exchange.ok()) {
-        transcripts[rank].weights = exchange.status();
+        export_traces[rank].weights = exchange.status();
       } else {
         exchanges[rank] =
             std::make_unique<FailingExchange>(*std::move(exchange), rank == victim ? calls : -1);
-        transcripts[rank] =
+        export_traces[rank] =
             worker.Run({{rank, size()}, exchanges[rank].get(), stop.get_token(), only_save});
       }
-      if (!transcripts[rank].weights.ok()) std::stop_source(stop).request_stop();
+      if (!export_traces[rank].weights.ok()) std::stop_source(stop).request_stop();
     };
     std::vector<std::jthread> threads;
     for (Member& member : members_) {
       threads.emplace_back(work, std::ref(*member.worker), static_cast<int>(threads.size()));
     }
     threads.clear();
-    return transcripts;
+    return export_traces;
   }
 
  private:

@@ -12,6 +12,7 @@
 #include "history/query.h"
 #include "job/events.h"
 #include "job/message_json.h"
+#include "job/metrics.h"
 #include "job/state.h"
 #include "job/yaml_writer.h"
 #include "telemetry/diagnosis.h"
@@ -51,7 +52,7 @@ Json Row(const v1::Job& job) {
           {"waiting_for", job.waiting_for()},
           {"steps", progress.steps()},
           {"total_steps", progress.total_steps()},
-          {"top1", known(progress.has_eval(), progress.eval().top1())},
+          {"metrics", job::Sorted(progress.eval().metrics())},
           {"loss", known(progress.has_eval(), progress.eval().loss())},
           {"train_loss", known(progress.steps() > 0, progress.train_loss())},
           {"speed", known(progress.steps() > 0, progress.samples_per_second())},

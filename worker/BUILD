@@ -23,7 +23,7 @@ unit(
 )
 
 unit(
-    name = "courier",
+    name = "uploader",
     deps = [
         ":frames",
         ":outbox",
@@ -53,7 +53,7 @@ unit(
 )
 
 unit(
-    name = "meeting_place",
+    name = "rendezvous_host",
     deps = [
         "//proto:worker",
         "//sync:exchange",
@@ -62,6 +62,7 @@ unit(
 
 unit(
     name = "outbox",
+    test_deps = ["//job:message_bytes"],
     deps = ["//proto:cluster"],
 )
 
@@ -97,8 +98,8 @@ unit(
 unit(
     name = "service",
     deps = [
-        ":meeting_place",
         ":probe",
+        ":rendezvous_host",
         "//base:signals",
         "//rpc:coordinator_client",
     ],
@@ -115,8 +116,8 @@ unit(
 unit(
     name = "task_run",
     deps = [
-        ":courier",
         ":output_log",
+        ":uploader",
     ],
 )
 
@@ -125,19 +126,20 @@ unit(
     deps = [
         ":build_id",
         ":device",
+        ":feed_client",
         ":reporter",
         ":task_feed",
         ":uploads",
         "//base:signals",
-        "//data:download",
+        "//data:fetch/download",
         "//job:retention",
         "//model/onnx:import",
         "//sync:allreduce",
         "//sync:network",
         "//sync:parameter_client",
         "//train:describe_data",
-        "//train:needs",
-        "//train:post_mortem",
+        "//train:diagnose/post_mortem",
+        "//train:execute/needs",
     ],
 )
 
@@ -160,7 +162,7 @@ unit(
         ":frames",
         "//base:log",
         "//base:signals",
-        "//ops:conformance",
+        "//ops:conformance/conformance",
         "//ops/cuda:loader",
         "//proto:worker",
     ],
@@ -169,7 +171,16 @@ unit(
 unit(
     name = "uploads",
     deps = [
-        "//data:parcel",
+        "//data:formats/upload_archive",
         "//rpc:coordinator_client",
+    ],
+)
+
+unit(
+    name = "feed_client",
+    deps = [
+        "//data:pipeline/feed",
+        "//proto:feed_grpc",
+        "//rpc:channel",
     ],
 )

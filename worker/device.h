@@ -4,7 +4,7 @@
 #include <string>
 
 #include "lockstep/v1/cluster.pb.h"
-#include "ops/backend.h"
+#include "ops/core/backend.h"
 
 // The back end for a job's `device`. `note` says why `auto` fell to the CPU, if it did.
 namespace lockstep::worker {

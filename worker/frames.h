@@ -54,13 +54,13 @@ inline bool ReadFrame(const Descriptor& channel, std::string& received,
 
 // The one frame of a child that does one thing. An error's message goes on from "the process".
 template <class Message>
-absl::StatusOr<Message> AwaitAnswer(ChildProcess& child, Duration patience,
+absl::StatusOr<Message> AwaitAnswer(ChildProcess& child, Duration timeout,
                                     const std::function<bool()>& cancelled) {
   Message answer;
-  const Instant deadline = Now() + patience;
+  const Instant deadline = Now() + timeout;
   for (std::string received; !TakeFrame(received, answer);) {
     if (cancelled() || Now() > deadline) {
-      return absl::DeadlineExceededError("did not end within " + FormatSeconds(Seconds(patience)));
+      return absl::DeadlineExceededError("did not end within " + FormatSeconds(Seconds(timeout)));
     }
     const absl::StatusOr<std::string> bytes = child.Read(std::chrono::milliseconds(100));
     if (!bytes.ok())

@@ -10,7 +10,7 @@
 #include "base/signals.h"
 #include "base/text.h"
 #include "lockstep/v1/worker.pb.h"
-#include "ops/conformance.h"
+#include "ops/conformance/conformance.h"
 #include "ops/cuda/loader.h"
 #include "worker/frames.h"
 

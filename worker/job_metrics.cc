@@ -36,27 +36,28 @@ telemetry::Histogram& JobMetrics::Series(telemetry::Histograms& family,
   return series;
 }
 
-void JobMetrics::Add(const v1::Task& task, const v1::Tally& tally) {
-  if (tally.compute().empty()) return;
+void JobMetrics::Add(const v1::Task& task, const v1::WorkerStats& worker_stats) {
+  if (worker_stats.compute().empty()) return;
   const telemetry::Labels labels = {{"job_id", task.job()}};
-  for (const auto& [phase, times] : {std::pair{"data_wait", &tally.data_wait()},
-                                     {"compute", &tally.compute()},
-                                     {"communication", &tally.communication()}}) {
+  for (const auto& [phase, times] : {std::pair{"data_wait", &worker_stats.data_wait()},
+                                     {"compute", &worker_stats.compute()},
+                                     {"communication", &worker_stats.communication()}}) {
     auto& series =
         Series(phases_, {{"job_id", task.job()}, {"phase", phase}}, telemetry::TimeBuckets());
     for (const float seconds : *times) series.Observe(seconds);
   }
   auto& steps = Series(steps_, labels, telemetry::TimeBuckets());
   auto& staleness = Series(staleness_, labels, {0, 1, 2, 4, 8, 16, 32, 64, 256, 1024});
-  for (int i = 0; i < tally.compute_size(); ++i) {
-    steps.Observe(tally.data_wait(i) + tally.compute(i) + tally.communication(i));
+  for (int i = 0; i < worker_stats.compute_size(); ++i) {
+    steps.Observe(worker_stats.data_wait(i) + worker_stats.compute(i) +
+                  worker_stats.communication(i));
     // A synchronous step lacks none.
-    staleness.Observe(i < tally.staleness_size() ? tally.staleness(i) : 0);
+    staleness.Observe(i < worker_stats.staleness_size() ? worker_stats.staleness(i) : 0);
   }
   const std::scoped_lock lock(mutex_);
-  totals_.set_samples(totals_.samples() + tally.samples());
-  totals_.set_sent_bytes(totals_.sent_bytes() + tally.sent_bytes());
-  totals_.set_received_bytes(totals_.received_bytes() + tally.received_bytes());
+  totals_.set_samples(totals_.samples() + worker_stats.samples());
+  totals_.set_sent_bytes(totals_.sent_bytes() + worker_stats.sent_bytes());
+  totals_.set_received_bytes(totals_.received_bytes() + worker_stats.received_bytes());
 }
 
 void JobMetrics::Forget() {
@@ -77,7 +78,11 @@ void JobMetrics::Sample(telemetry::Samples& samples) {
   add("train_rank", "This worker's place in the job.", rank_);
   add("train_steps", "Steps taken.", progress_.steps());
   add("train_loss", "The latest step's loss.", progress_.train_loss());
-  add("train_accuracy_ratio", "The latest step's top-1 accuracy.", progress_.train_top1());
+  for (const auto& [name, value] : progress_.train_metrics()) {
+    samples.Add("train_metric", "Each metric of the latest step.", value,
+                With({{"job_id", job_}, {"metric", name}}));
+    if (name == "top1") add("train_accuracy_ratio", "The latest step's top-1 accuracy.", value);
+  }
   add("train_learning_rate", "The latest step's.", progress_.learning_rate());
   add("train_samples_per_second", "The whole job's throughput.", progress_.samples_per_second());
   add("train_samples_total", "Those that this worker has carried.", totals_.samples());

@@ -21,7 +21,7 @@ class JobMetrics {
 
   // `trainer` is 0 while there is none.
   void Show(const v1::Task& task, const v1::Progress& progress, pid_t trainer);
-  void Add(const v1::Task& task, const v1::Tally& tally);
+  void Add(const v1::Task& task, const v1::WorkerStats& worker_stats);
   void Forget();
 
  private:
@@ -45,7 +45,7 @@ class JobMetrics {
   pid_t trainer_ = 0;
   v1::Progress progress_;
   // Only its sums.
-  v1::Tally totals_;
+  v1::WorkerStats totals_;
 };
 
 }  // namespace lockstep::worker

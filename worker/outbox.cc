@@ -16,19 +16,19 @@ bool CanTake(const v1::TaskReport& last, const v1::TaskReport& report) {
          last.events_size() + report.events_size() <= kEventsInReport &&
          last.curve().steps_size() + report.curve().steps_size() <= kStepsInReport &&
          !(last.details().has_profile() && report.details().has_profile()) &&
-         !(last.has_tally() && report.has_tally());
+         !(last.has_worker_stats() && report.has_worker_stats());
 }
 
 }  // namespace
 
-void Add(const v1::Tally& later, v1::Tally& tally) {
-  const int64_t samples = tally.samples() + later.samples();
-  const int64_t sent = tally.sent_bytes() + later.sent_bytes();
-  const int64_t received = tally.received_bytes() + later.received_bytes();
-  tally.MergeFrom(later);
-  tally.set_samples(samples);
-  tally.set_sent_bytes(sent);
-  tally.set_received_bytes(received);
+void Add(const v1::WorkerStats& later, v1::WorkerStats& worker_stats) {
+  const int64_t samples = worker_stats.samples() + later.samples();
+  const int64_t sent = worker_stats.sent_bytes() + later.sent_bytes();
+  const int64_t received = worker_stats.received_bytes() + later.received_bytes();
+  worker_stats.MergeFrom(later);
+  worker_stats.set_samples(samples);
+  worker_stats.set_sent_bytes(sent);
+  worker_stats.set_received_bytes(received);
 }
 
 v1::TaskReport& Enqueue(const v1::TaskReport& report, std::deque<v1::TaskReport>& outbox) {
@@ -63,7 +63,8 @@ std::vector<v1::TaskReport> Split(v1::TaskReport report) {
     copy(curve.steps(), part.mutable_curve()->mutable_steps());
     copy(curve.times(), part.mutable_curve()->mutable_times());
     copy(curve.loss(), part.mutable_curve()->mutable_loss());
-    copy(curve.top1(), part.mutable_curve()->mutable_top1());
+    for (const auto& [name, series] : curve.metrics())
+      copy(series.values(), (*part.mutable_curve()->mutable_metrics())[name].mutable_values());
     copy(curve.learning_rate(), part.mutable_curve()->mutable_learning_rate());
     step = end;
     for (size_t bytes = 0; event != events.end() && bytes < kEventBytesInReport; ++event) {

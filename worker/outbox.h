@@ -7,8 +7,8 @@
 
 namespace lockstep::worker {
 
-// Appends the steps of one tally to another.
-void Add(const v1::Tally& later, v1::Tally& tally);
+// Appends the steps of one stats to another.
+void Add(const v1::WorkerStats& later, v1::WorkerStats& worker_stats);
 
 // Appends a report to those that wait to be sent, as a part of the last one where it can be.
 // Returns the one that it is now in.

@@ -1,6 +1,7 @@
 #include "worker/outbox.h"
 
 #include "base/testing.h"
+#include "job/message_bytes.h"
 
 namespace lockstep::worker {
 namespace {
@@ -13,7 +14,8 @@ TEST(Split, KeepsEveryStepAndEventInOrderAndEachPartSmall) {
   for (int step = 1; step <= 300'000; ++step) {
     curve.add_steps(step);
     curve.add_times(step);
-    for (auto* list : {curve.mutable_loss(), curve.mutable_top1(), curve.mutable_learning_rate()})
+    for (auto* list : {curve.mutable_loss(), (*curve.mutable_metrics())["top1"].mutable_values(),
+                       curve.mutable_learning_rate()})
       list->Add(0.5);
   }
   for (int i = 0; i < 100; ++i) report.add_events()->set_output(std::string(100'000 + i, 'x'));
@@ -25,7 +27,7 @@ TEST(Split, KeepsEveryStepAndEventInOrderAndEachPartSmall) {
     EXPECT_EQ(joined.outcome(), v1::OUTCOME_UNSPECIFIED);
     joined.MergeFrom(part);
   }
-  EXPECT_TRUE(joined.SerializeAsString() == report.SerializeAsString());
+  EXPECT_TRUE(job::CanonicalBytes(joined) == job::CanonicalBytes(report));
 }
 
 }  // namespace

@@ -35,7 +35,8 @@ absl::StatusOr<double> TimeSwaps(ops::Collectives& pair, int64_t floats, int tim
 
 absl::StatusOr<v1::ProbeResponse> Measure(const v1::ProbeOrders& orders) {
   sync::Network network(orders.network(), orders.requires_tls());
-  const sync::Invitation me = {orders.meeting_address(), orders.meeting(), orders.rank(), 2, 5s};
+  const sync::RendezvousInfo me = {orders.rendezvous_address(), orders.rendezvous(), orders.rank(),
+                                   2, 5s};
   ASSIGN_OR_RETURN(const auto pair, network.Join(me));
   v1::ProbeResponse response;
   response.set_transport(pair->transport());

@@ -59,9 +59,9 @@ void Reporter::OnCurve(const v1::Curve& curve) {
   Send(std::move(report));
 }
 
-void Reporter::OnTally(const v1::Tally& tally) {
+void Reporter::OnWorkerStats(const v1::WorkerStats& worker_stats) {
   v1::TaskReport report;
-  *report.mutable_tally() = tally;
+  *report.mutable_worker_stats() = worker_stats;
   Send(std::move(report));
 }
 

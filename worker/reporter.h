@@ -22,13 +22,13 @@ class Reporter : public train::Observer {
   // What follows is of this task's generation. Only rank 0 speaks for the job.
   void Enter(const v1::Task& task);
   // Before any checkpoint. The model must last.
-  void SetModel(const model::Model& model) { model_ = &model; }
+  void SetModel(const model::Program& model) { model_ = &model; }
 
   void OnProgress(const v1::Progress& progress) override;
   void OnEvent(const v1::JobEvent& event) override;
   void OnCheckpoint(train::Checkpoint checkpoint) override;
   void OnCurve(const v1::Curve& curve) override;
-  void OnTally(const v1::Tally& tally) override;
+  void OnWorkerStats(const v1::WorkerStats& worker_stats) override;
   void OnConfusion(const v1::Confusion& confusion) override;
   void OnTrace(const v1::Profile& profile, const std::string& json) override;
 
@@ -44,7 +44,7 @@ class Reporter : public train::Observer {
 
   const Descriptor& channel_;
   const Path folder_;
-  const model::Model* model_ = nullptr;
+  const model::Program* model_ = nullptr;
 
   std::mutex mutex_;
   std::condition_variable_any news_;

@@ -8,7 +8,7 @@
 namespace lockstep::worker {
 namespace {
 
-TEST(Reporter, ASuccessCarriesTheFinalFigures) {
+TEST(Reporter, ASuccessCarriesTheFinalMetrics) {
   std::array<int, 2> ends{};
   ASSERT_EQ(pipe(ends.data()), 0);
   const Descriptor from(ends[0]);

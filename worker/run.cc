@@ -84,6 +84,7 @@ absl::StatusOr<std::vector<v1::Node>> Slots(const Options& options) {
 // Its trainers end with the calling thread.
 absl::Status Serve(rpc::NodeLink& link, v1::TrainerOrders orders, JobMetrics& job_metrics) {
   *orders.mutable_slot() = link.node();
+  orders.set_coordinator(link.client().address());
   orders.set_threads(link.node().threads());
   std::unique_ptr<TaskRun> run;
   while (!link.MayStop()) {
@@ -96,14 +97,14 @@ absl::Status Serve(rpc::NodeLink& link, v1::TrainerOrders orders, JobMetrics& jo
     }
     if (!run && !tasks.empty()) {
       *orders.mutable_task() = tasks[0];
-      run = std::make_unique<TaskRun>(orders, link.client(), link.bell());
+      run = std::make_unique<TaskRun>(orders, link.client(), link.wake_up());
     }
     if (run) {
       run->Advance(tasks[0]);
       job_metrics.Show(run->task(), run->progress(), run->trainer_id());
-      job_metrics.Add(run->task(), run->TakeTally());
+      job_metrics.Add(run->task(), run->TakeWorkerStats());
     }
-    link.bell().Wait(std::chrono::milliseconds(100), run ? run->channel() : nullptr);
+    link.wake_up().Wait(std::chrono::milliseconds(100), run ? run->channel() : nullptr);
   }
   return absl::OkStatus();
 }

@@ -7,8 +7,8 @@
 #include "base/signals.h"
 #include "lockstep/v1/worker.grpc.pb.h"
 #include "rpc/channel.h"
-#include "worker/meeting_place.h"
 #include "worker/probe.h"
+#include "worker/rendezvous_host.h"
 
 namespace lockstep::worker {
 namespace {
@@ -63,15 +63,15 @@ class GrpcService : public Service, public v1::WorkerService::Service {
                                          [](const auto& status) { return status.node().id(); });
     if (first == list.nodes().end()) return absl::NotFoundError("the other worker has gone");
     v1::ProbeOrders orders;
-    orders.set_meeting("probe/" + request.meeting());
-    orders.set_meeting_address(first->node().address());
+    orders.set_rendezvous("probe/" + request.rendezvous());
+    orders.set_rendezvous_address(first->node().address());
     orders.set_rank(first->node().address() == address_ ? 0 : 1);
     *orders.mutable_network() = network_;
     orders.set_requires_tls(list.requires_tls());
     return orders;
   }
 
-  MeetingPlace place_;
+  RendezvousHost place_;
   std::timed_mutex probing_;
   std::optional<rpc::CoordinatorClient> coordinator_;
   std::string address_;

@@ -13,9 +13,9 @@ namespace lockstep::worker {
 using std::chrono_literals::operator""s;
 
 TaskRun::TaskRun(v1::TrainerOrders orders, const rpc::CoordinatorClient& coordinator,
-                 const Bell& bell)
+                 const WakeUp& wake_up)
     : orders_(std::move(orders)),
-      courier_(task(), folder_.ok() ? folder_->path() : Path(), coordinator, bell) {
+      uploader_(task(), folder_.ok() ? folder_->path() : Path(), coordinator, wake_up) {
   Log("job ", task().job(), ": getting ready");
 }
 
@@ -28,7 +28,7 @@ void TaskRun::Advance(const v1::Task& task) {
     if (trainer_) trainer_->channel().WriteAll(Frame(task)).IgnoreError();
   }
   if (trainer_) Listen();
-  const std::optional<absl::Status> fetched = courier_.fetched();
+  const std::optional<absl::Status> fetched = uploader_.fetched();
   if (trainer_ || ended_ || !fetched) return;
   if (!fetched->ok()) {
     End(v1::OUTCOME_FAILED,
@@ -53,7 +53,7 @@ void TaskRun::Say(const std::string& text) {
   v1::TaskReport report;
   report.set_generation(generation_);
   report.add_events()->set_detail(Printable(text));
-  courier_.Post(std::move(report));
+  uploader_.Post(std::move(report));
 }
 
 void TaskRun::PassOutputOn(bool last) {
@@ -67,7 +67,7 @@ void TaskRun::PassOutputOn(bool last) {
     Log("job ", task().job(), ": trainer: ", line);
     report.add_events()->set_output(line);
   }
-  courier_.Post(std::move(report));
+  uploader_.Post(std::move(report));
 }
 
 void TaskRun::Listen() {
@@ -93,8 +93,8 @@ void TaskRun::Listen() {
 void TaskRun::Absorb(v1::TaskReport report) {
   generation_ = report.generation();
   if (report.has_progress()) progress_ = report.progress();
-  if (report.has_tally()) Add(report.tally(), tally_);
-  report.clear_tally();
+  if (report.has_worker_stats()) Add(report.worker_stats(), worker_stats_);
+  report.clear_worker_stats();
   const v1::Outcome outcome = report.outcome();
   // The coordinator hears nothing more of a stay that has ended.
   if (outcome == v1::OUTCOME_FAILED || outcome == v1::OUTCOME_SUCCEEDED)
@@ -114,7 +114,7 @@ void TaskRun::Absorb(v1::TaskReport report) {
   if (report.has_progress() || !report.events().empty() || !report.traits().empty() ||
       !report.checkpoints().empty() || !report.checkpoint_error().empty() || report.has_curve() ||
       report.has_details() || report.outcome() != v1::OUTCOME_UNSPECIFIED) {
-    courier_.Post(std::move(report));
+    uploader_.Post(std::move(report));
   }
 }
 
@@ -125,7 +125,7 @@ void TaskRun::End(v1::Outcome outcome, std::string_view cause) {
   report.set_generation(generation_);
   report.set_outcome(outcome);
   report.mutable_failure()->set_message(Printable(cause));
-  courier_.Post(std::move(report));
+  uploader_.Post(std::move(report));
   ended_ = true;
   trainer_.reset();
 }

@@ -6,21 +6,22 @@
 #include <utility>
 
 #include "base/process.h"
-#include "worker/courier.h"
 #include "worker/output_log.h"
+#include "worker/uploader.h"
 
 namespace lockstep::worker {
 
 // This worker's stay in one job, through all of its generations: the trainer process, its folder
-// and its courier. Destroying this kills the trainer and removes its files.
+// and its uploader. Destroying this kills the trainer and removes its files.
 class TaskRun {
  public:
   // `orders` lacks only its folder. The bell rings when Advance has something to do.
-  TaskRun(v1::TrainerOrders orders, const rpc::CoordinatorClient& coordinator, const Bell& bell);
+  TaskRun(v1::TrainerOrders orders, const rpc::CoordinatorClient& coordinator,
+          const WakeUp& wake_up);
 
   const v1::Task& task() const { return orders_.task(); }
   const v1::Progress& progress() const { return progress_; }
-  v1::Tally TakeTally() { return std::exchange(tally_, {}); }
+  v1::WorkerStats TakeWorkerStats() { return std::exchange(worker_stats_, {}); }
   // 0 if there is none.
   pid_t trainer_id() const { return trainer_ ? trainer_->pid() : 0; }
   // Readable when Advance has something to do. May be null.
@@ -40,7 +41,7 @@ class TaskRun {
 
   v1::TrainerOrders orders_;
   absl::StatusOr<TemporaryFolder> folder_ = TemporaryFolder::Create();
-  Courier courier_;
+  Uploader uploader_;
   std::unique_ptr<ChildProcess> trainer_;
   bool ended_ = false;
   bool retired_ = false;
@@ -51,7 +52,7 @@ class TaskRun {
   // The trainer's, which may be behind the task's.
   int64_t generation_ = 0;
   v1::Progress progress_;
-  v1::Tally tally_;
+  v1::WorkerStats worker_stats_;
   OutputLog output_;
 };
 

@@ -7,19 +7,21 @@
 #include <absl/debugging/symbolize.h>
 
 #include "base/signals.h"
-#include "data/download.h"
-#include "data/parcel.h"
+#include "data/fetch/download.h"
+#include "data/formats/upload_archive.h"
 #include "job/recipe.h"
 #include "job/retention.h"
 #include "model/onnx/import.h"
+#include "model/tasks/tasks.h"
 #include "sync/allreduce.h"
 #include "sync/network.h"
 #include "sync/parameter_client.h"
 #include "train/describe_data.h"
-#include "train/needs.h"
-#include "train/post_mortem.h"
+#include "train/diagnose/post_mortem.h"
+#include "train/execute/needs.h"
 #include "worker/build_id.h"
 #include "worker/device.h"
+#include "worker/feed_client.h"
 #include "worker/frames.h"
 #include "worker/reporter.h"
 #include "worker/task_feed.h"
@@ -42,11 +44,10 @@ absl::StatusOr<train::Setup> Prepare(const v1::TrainerOrders& orders, std::strin
   const std::string& upload = orders.task().data_sha256();
   if (!upload.empty()) roots = {UploadFolder(upload)};
   ASSIGN_OR_RETURN(data::Splits splits,
-                   data::Open(upload.empty() ? spec.data() : data::InParcel(spec.data(), roots[0]),
+                   data::Open(upload.empty() ? spec.data() : data::InUpload(spec.data(), roots[0]),
                               {roots, download}));
-  if (!spec.model().has_onnx()) return train::Setup::Create(spec, std::move(splits));
   // A client may have sent the file as it is.
-  if (model::onnx::IsOnnx(origin)) {
+  if (spec.model().has_onnx() && model::onnx::IsOnnx(origin)) {
     ASSIGN_OR_RETURN(model::onnx::Converted converted,
                      At("model.onnx", model::onnx::Convert(origin, std::nullopt)));
     RETURN_IF_ERROR(
@@ -54,7 +55,7 @@ absl::StatusOr<train::Setup> Prepare(const v1::TrainerOrders& orders, std::strin
     for (const std::string& warning : converted.warnings) reporter.Note(warning);
     origin = std::move(converted.weights);
   }
-  ASSIGN_OR_RETURN(auto imported, At("model.onnx", model::onnx::ModelIn(origin)));
+  ASSIGN_OR_RETURN(auto imported, model::ImportedModel(spec, origin));
   return train::Setup::Create(spec, std::move(splits), std::move(imported));
 }
 
@@ -75,13 +76,15 @@ class Trainer {
     ASSIGN_OR_RETURN(const train::Origin::Kind kind, ReadOrigin(file));
     ASSIGN_OR_RETURN(train::Setup setup, Prepare(orders_, file, reporter_));
     setup_ = std::make_unique<train::Setup>(std::move(setup));
-    reporter_.SetModel(setup_->model);
+    if (setup_->spec.data().feed())
+      setup_->train_collator->SetFeed(NewFeedClient(orders_.coordinator(), orders_.task().job()));
+    reporter_.SetModel(setup_->program);
     if (!TakesOver(orders_)) {
       RETURN_IF_ERROR(CheckRoom());
       for (const std::string& line : train::DescribeData(*setup_)) reporter_.Note(line);
     }
-    ASSIGN_OR_RETURN(
-        training_, train::Training::Create(*setup_, *backend_, reporter_, {kind, file}, BuildId()));
+    ASSIGN_OR_RETURN(training_, train::TrainLoop::Create(*setup_, *backend_, reporter_,
+                                                         {kind, file}, BuildId()));
     if (TakesOver(orders_)) return CheckSameTraitsAs(file);
     Introduce();
     return absl::OkStatus();
@@ -138,7 +141,7 @@ class Trainer {
 
   // Any worker may be the one to write the weights.
   absl::Status CheckRoom() const {
-    const int64_t needed = train::FileSizesOf(setup_->spec, setup_->model).weights;
+    const int64_t needed = train::FileSizesOf(setup_->spec, setup_->program).weights;
     if (needed <= FreeBytes(folder_)) return absl::OkStatus();
     return absl::ResourceExhaustedError(absl::StrCat(
         "the weights need ", FormatBytes(needed), ", but ", folder_.parent_path().string(), " has ",
@@ -156,9 +159,9 @@ class Trainer {
   }
 
   void Introduce() {
-    const job::Timetable& table = setup_->timetable;
-    reporter_.Note(absl::StrCat(Count(setup_->model.parameter_count(), "weight"), ", ",
-                                Count(setup_->splits.train->size(), "sample"), ", ",
+    const job::BatchSchedule& table = setup_->batch_schedule;
+    reporter_.Note(absl::StrCat(Count(setup_->program.parameter_count(), "weight"), ", ",
+                                Count(setup_->train_collator->size(), "sample"), ", ",
                                 Count(table.steps() - table.first_step(), "step"), " on ",
                                 backend_->fingerprint()));
     v1::TaskReport report;
@@ -169,16 +172,16 @@ class Trainer {
 
   absl::Status Connect(const v1::Task& task, const std::stop_token& stop) {
     // Longer than the coordinator takes to notice a death.
-    const Duration patience = FromSeconds(std::max(20., 2 * task.heartbeat_timeout_seconds()));
+    const Duration timeout = FromSeconds(std::max(20., 2 * task.heartbeat_timeout_seconds()));
     if (!task.server_addresses().empty()) {
-      exchange_ = sync::NewParameterClient(task, patience, stop);
+      exchange_ = sync::NewParameterClient(task, timeout, stop);
     } else if (task.workers() > 1) {
-      const sync::Invitation me = {task.meeting_address(),
-                                   absl::StrCat(task.job(), "/", task.generation()),
-                                   task.rank(),
-                                   task.workers(),
-                                   patience,
-                                   stop};
+      const sync::RendezvousInfo me = {task.rendezvous_address(),
+                                       absl::StrCat(task.job(), "/", task.generation()),
+                                       task.rank(),
+                                       task.workers(),
+                                       timeout,
+                                       stop};
       ASSIGN_OR_RETURN(auto group, network_.Join(me));
       if (group->encrypted() && !std::exchange(said_encrypted_, true))
         reporter_.Note("gradients cross the network over TLS");
@@ -193,11 +196,11 @@ class Trainer {
     RETURN_IF_ERROR(Connect(task, stop));
     const v1::Checkpoint* best = job::Best(task.checkpoints());
     RETURN_IF_ERROR(
-        training_->Run({.seat = {task.rank(), task.workers()},
+        training_->Run({.rank_info = {task.rank(), task.workers()},
                         .exchange = exchange_.get(),
                         .stop = stop,
                         .only_save = task.only_save(),
-                        .best_top1 = best != nullptr ? best->top1() : -1,
+                        .best = best != nullptr ? *best : v1::Checkpoint(),
                         .trace = task.has_trace() ? std::optional(task.trace()) : std::nullopt,
                         .node_names = {task.node_names().begin(), task.node_names().end()}}));
     if (task.only_save() || task.rank() != 0) return absl::OkStatus();
@@ -216,7 +219,7 @@ class Trainer {
       return StepDown(known);
     }
     ASSIGN_OR_RETURN(const train::Checkpoint checkpoint, training_->Snapshot());
-    ASSIGN_OR_RETURN(const std::string bytes, checkpoint.Encode(setup_->model));
+    ASSIGN_OR_RETURN(const std::string bytes, checkpoint.Encode(setup_->program));
     RETURN_IF_ERROR(WriteFileAtomically(folder_ / kOwnCheckpointFile, bytes));
     reporter_.SendOutcome(v1::OUTCOME_RETIRED);
     return absl::OkStatus();
@@ -228,7 +231,7 @@ class Trainer {
   Reporter& reporter_;
   std::unique_ptr<ops::Backend> backend_;
   std::unique_ptr<train::Setup> setup_;
-  std::unique_ptr<train::Training> training_;
+  std::unique_ptr<train::TrainLoop> training_;
   // It lasts until the next generation, since peers may still need it.
   std::unique_ptr<sync::Exchange> exchange_;
   bool said_encrypted_ = false;

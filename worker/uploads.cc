@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "base/sha256.h"
-#include "data/parcel.h"
+#include "data/formats/upload_archive.h"
 
 namespace lockstep::worker {
 namespace {

@@ -1,4 +1,4 @@
-// Trains a job on the first GPU and prints its figures as JSON. It is `lockstep train` with one
+// Trains a job on the first GPU and prints its metrics as JSON. It is `lockstep train` with one
 // worker, less the cluster around it, so that the bundle needs neither gRPC nor oneDNN.
 
 #include <iostream>
@@ -26,11 +26,11 @@ absl::Status Run(const Path& job_file, const std::vector<std::string>& settings)
   ASSIGN_OR_RETURN(const train::Setup setup, train::Setup::Create(job.spec(), std::move(splits)));
   ASSIGN_OR_RETURN(const auto backend, ops::cuda::LoadBackend({}));
   LatestProgress observer;
-  ASSIGN_OR_RETURN(const auto training, train::Training::Create(setup, *backend, observer));
+  ASSIGN_OR_RETURN(const auto training, train::TrainLoop::Create(setup, *backend, observer));
   RETURN_IF_ERROR(training->Run({}));
   std::cout << absl::StrFormat(R"({"device": "%s", "samples_per_second": %.1f, "top1": %.4f})",
                                observer.latest.device(), observer.latest.samples_per_second(),
-                               observer.latest.eval().top1())
+                               observer.latest.eval().metrics().at("top1"))
             << '\n';
   return absl::OkStatus();
 }

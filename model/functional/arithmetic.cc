@@ -1,13 +1,16 @@
 #include <algorithm>
 
 #include "model/functional/arrangement.h"
+#include "ops/defs/broadcast.h"
+#include "ops/defs/elementwise.h"
+#include "ops/defs/integer.h"
 
 namespace lockstep::model {
 namespace {
 
-constexpr int kPrevious = Step::kPrevious;
+constexpr int kPrevious = TraceNode::kPrevious;
 
-std::vector<Step> StepsOf(Function f, int x) {
+std::vector<TraceNode> StepsOf(Function f, int x) {
   using Kind = Function::Kind;
   switch (f.kind) {
     case Kind::kIdentity:
@@ -49,12 +52,22 @@ std::vector<Step> StepsOf(Function f, int x) {
       return {{"Softplus", {x}}};
     case Kind::kTanh:
       return {{"Tanh", {x}}};
+    case Kind::kCos:
+      return {{"Cos", {x}}};
+    case Kind::kExpm1:
+      return {{"Exp", {x}}, {"Sub", {kPrevious, 1.0F}}};
+    case Kind::kFloor:
+      return {{"Floor", {x}}};
+    case Kind::kLog1p:
+      return {{"Add", {x, 1.0F}}, {"Log", {kPrevious}}};
+    case Kind::kSin:
+      return {{"Sin", {x}}};
   }
   return {{"Identity", {x}}};
 }
 
-std::vector<Step> StepsOf(Arithmetic kind, int a, int b) {
-  const Step to_float = {"Cast", {kPrevious}, {{"to", int64_t{1}}}};
+std::vector<TraceNode> StepsOf(Arithmetic kind, int a, int b) {
+  const TraceNode to_float = {"Cast", {kPrevious}, {{"to", int64_t{1}}}};
   switch (kind) {
     case Arithmetic::kAdd:
       return {{"Add", {a, b}}};
@@ -86,7 +99,13 @@ Tensor WithRank(const Tensor& x, size_t rank) {
   return Reshape(x, shape);
 }
 
-Tensor CombineInOneOrder(Arithmetic kind, const Tensor& a, const Tensor& b, const Shape& shape) {
+Tensor Mapped(const ops::Op& op, const Tensor& x) {
+  const Arrangement arrangement(x, Arrangement::Axes::kSplit);
+  return arrangement.Restore(x.network->Apply(op, {x.network->Plain(arrangement.Of(x))})[0],
+                             x.shape);
+}
+
+Tensor CombineInOneOrder(const ops::Op& op, const Tensor& a, const Tensor& b, const Shape& shape) {
   Network& network = *a.network;
   // The order is that of the operand that would cost most to move.
   const bool b_leads = b.shape == shape && (a.shape != shape || a.is_declared);
@@ -99,7 +118,6 @@ Tensor CombineInOneOrder(Arithmetic kind, const Tensor& a, const Tensor& b, cons
   const Value left = network.Plain(arrangement.Of(a), alike ? Shape() : arrangement.Of(a.shape));
   const Value right = network.Plain(
       arrangement.Of(b), alike ? Shape(network.type(left).shape) : arrangement.Of(b.shape));
-  const ops::Op op = alike && kind == Arithmetic::kAdd ? ops::Op(ops::Add{}) : ops::Binary{kind};
   return arrangement.Restore(network.Apply(op, {left, right})[0], shape);
 }
 
@@ -112,23 +130,40 @@ Tensor Constant(const Tensor& beside, const Shape& shape, std::vector<float> val
 Tensor Apply(Function function, const Tensor& x) {
   if (function == kIdentity || function == Function{Function::Kind::kAffine, 1}) return x;
   return x.network->Noting(StepsOf(function, x.step), [&] {
-    const Arrangement arrangement(x, Arrangement::Axes::kSplit);
-    const ops::Op op = function == kRelu ? ops::Op(ops::Relu{}) : ops::Unary{{}, function};
-    return arrangement.Restore(x.network->Apply(op, {x.network->Plain(arrangement.Of(x))})[0],
-                               x.shape);
+    return Mapped(function == kRelu ? ops::Op(ops::Relu{}) : ops::Unary{{}, function}, x);
   });
 }
 
 Tensor Combine(Arithmetic kind, const Tensor& a, const Tensor& b) {
   const Shape shape = BroadcastShape(a.shape, b.shape);
   return a.network->Noting(StepsOf(kind, a.step, b.step), [&] {
-    return CombineInOneOrder(kind, WithRank(a, shape.size()), WithRank(b, shape.size()), shape);
+    const bool adds =
+        kind == Arithmetic::kAdd && std::min(a.elements(), b.elements()) == ops::Elements(shape);
+    return CombineInOneOrder(adds ? ops::Op(ops::Add{}) : ops::Binary{kind},
+                             WithRank(a, shape.size()), WithRank(b, shape.size()), shape);
   });
+}
+
+Tensor Combine(ops::IntegerArithmetic kind, const Tensor& a, const Tensor& b) {
+  RequireNoExport(*a.network, "integer arithmetic");
+  const Shape shape = BroadcastShape(a.shape, b.shape);
+  return CombineInOneOrder(ops::IntegerBinary{kind}, WithRank(a, shape.size()),
+                           WithRank(b, shape.size()), shape);
+}
+
+Tensor Convert(const Tensor& x) {
+  RequireNoExport(*x.network, "integer arithmetic");
+  return Mapped(ops::Convert{}, x);
+}
+
+Tensor Detach(const Tensor& x) {
+  return x.network->Noting({{"Identity", {x.step}}},
+                           [&] { return Mapped(ops::StopGradient{}, x); });
 }
 
 Tensor Reduce(Reduction kind, const Tensor& x, const Axes& axes) {
   Shape shape = x.shape;
-  Step::Integers named;
+  TraceNode::Integers named;
   for (const int axis : axes) shape[named.emplace_back(AxisOf(axis, x.rank()))] = 1;
   if (shape == x.shape) return x;
   const char* name = kind == Reduction::kSum    ? "ReduceSum"

@@ -92,16 +92,21 @@ Tensor Strided(const Tensor& x) {
   return arrangement.Restore(x.network->Plain(arrangement.Of(x), arrangement.Of(x.shape)), x.shape);
 }
 
-Tensor Blend(const Tensor& x, int axis, ops::Mixture mixture) {
+void RequireNoExport(const Network& network, std::string_view what) {
+  Require(network.options().export_trace == nullptr, what, " cannot be exported to ONNX");
+}
+
+Tensor SparseMatMul(const Tensor& x, int axis, ops::SparseMatrix matrix) {
   const Arrangement arrangement(x, Arrangement::Axes::kWhole);
   const Tensor arranged = arrangement.Of(x);
   const int64_t outer = ops::Elements(
       {arranged.shape.begin(), arranged.shape.begin() + arrangement.PositionOf(axis)});
   const Value input = x.network->Plain(arranged, {outer, x[axis], x.elements() / outer / x[axis]});
   Shape shape = x.shape;
-  shape[axis] = mixture.targets();
+  shape[axis] = matrix.targets();
   return arrangement.Restore(
-      x.network->Apply(ops::Blend{std::make_shared<ops::Mixture>(std::move(mixture))}, {input})[0],
+      x.network->Apply(ops::SparseMatMul{std::make_shared<ops::SparseMatrix>(std::move(matrix))},
+                       {input})[0],
       shape);
 }
 

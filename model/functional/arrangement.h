@@ -4,7 +4,7 @@
 
 #include "model/functional.h"
 #include "model/network.h"
-#include "ops/rearrange.h"
+#include "ops/defs/strided_copy.h"
 
 namespace lockstep::model {
 
@@ -52,7 +52,10 @@ class Arrangement {
 // The same tensor, copied if need be so that each axis has a single stride.
 Tensor Strided(const Tensor& x);
 
-// Maps one axis through a sparse matrix. It makes no entry in the transcript.
-Tensor Blend(const Tensor& x, int axis, ops::Mixture mixture);
+// For a function that ONNX export does not have.
+void RequireNoExport(const Network& network, std::string_view what);
+
+// Maps one axis through a sparse matrix. It makes no entry in the export trace.
+Tensor SparseMatMul(const Tensor& x, int axis, ops::SparseMatrix matrix);
 
 }  // namespace lockstep::model

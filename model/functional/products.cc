@@ -1,4 +1,9 @@
+#include <algorithm>
+#include <array>
+
 #include "model/functional/arrangement.h"
+#include "ops/defs/attention.h"
+#include "ops/defs/linear.h"
 
 namespace lockstep::model {
 namespace {
@@ -33,17 +38,65 @@ Tensor ComposedAttention(const Tensor& qkv, int64_t heads, double scale, const O
   return Flatten(Transpose(MatMul(weights, part(2)), 1, 2), 2);
 }
 
+// The one tensor that holds all three as a linear layer leaves them, if there is such.
+std::optional<Value> Packed(const std::array<Tensor, 3>& parts) {
+  const Tensor& first = parts[0];
+  const int64_t features = first[2] * first[3];
+  for (int64_t i = 0; i < 3; ++i) {
+    const Layout wanted(i * features, {{first[0] * first[1], 3 * features}, {features, 1}});
+    if (parts[i].is_declared || parts[i].source != first.source || parts[i].shape != first.shape ||
+        parts[i].layout != wanted)
+      return std::nullopt;
+  }
+  Network& network = *first.network;
+  if (network.type(first.source).elements() != 3 * first.elements()) return std::nullopt;
+  return network.Reshaped(network.Cast(first.source, network.dtype()),
+                          {first[0], first[1], 3, first[2], first[3]});
+}
+
 }  // namespace
+
+Tensor Attention(const AttentionInputs& inputs, double scale, double dropout) {
+  const auto& [q, k, v, bias] = inputs;
+  Require(q.rank() == 4 && k.rank() == 4 && v.rank() == 4 && q[0] == k[0] && q[3] == k[3] &&
+              q[1] % k[1] == 0 && std::equal(k.shape.begin(), k.shape.end() - 1, v.shape.begin()),
+          "queries, keys and values of ", ops::ToString(q.shape), ", ", ops::ToString(k.shape),
+          " and ", ops::ToString(v.shape), " do not fit each other");
+  const Shape scores = {q[0], q[1], q[2], k[2]};
+  Require(!bias || (bias->rank() == 4 && (*bias)[3] == k[2] &&
+                    BroadcastShape(bias->shape, scores) == scores),
+          "its mask does not fit scores of ", ops::ToString(scores));
+  Network& network = *q.network;
+  if (network.options().export_trace != nullptr) {
+    const auto repeated = [&](const Tensor& x) {
+      return Reshape(Expand(Reshape(x, {x[0], x[1], 1, x[2], x[3]}), {1, 1, q[1] / x[1], 1, 1}),
+                     {x[0], q[1], x[2], x[3]});
+    };
+    const Tensor products = MatMul(q * scale, Transpose(k[1] == q[1] ? k : repeated(k)));
+    return MatMul(Softmax(bias ? products + *bias : products), v[1] == q[1] ? v : repeated(v));
+  }
+  const std::array parts = {Transpose(q, 1, 2), Transpose(k, 1, 2), Transpose(v, 1, 2)};
+  std::vector<Value> operands;
+  if (const std::optional<Value> packed = Packed(parts)) {
+    operands = {*packed};
+  } else {
+    for (const Tensor& part : parts) operands.push_back(network.Plain(part, part.shape));
+  }
+  if (bias) operands.push_back(network.Plain(*bias, bias->shape));
+  const ops::Attention op = {static_cast<float>(scale), {{}, dropout, network.NextRandomStream()}};
+  if (dropout > 0) operands.push_back(network.shard_info());
+  return Transpose(network.Wrap(network.Apply(op, operands)[0], {q[0], q[2], q[1], v[3]}), 1, 2);
+}
 
 Tensor Linear(const Tensor& x, const Tensor& weight, const Optional& bias) {
   Require(weight[1] == x[-1], "in_features is ", weight[1], ", but its input has ", x[-1]);
   Require(!bias || bias->elements() == weight[0], "its bias does not fit its ", weight[0],
           " outputs");
-  std::vector<Step> steps = {{"Gemm", {x.step, weight.step}, {{"transB", int64_t{1}}}}};
+  std::vector<TraceNode> steps = {{"Gemm", {x.step, weight.step}, {{"transB", int64_t{1}}}}};
   if (bias) steps[0].inputs.emplace_back(bias->step);
   if (x.rank() != 2) {
-    steps = {{"Transpose", {weight.step}}, {"MatMul", {x.step, Step::kPrevious}}};
-    if (bias) steps.push_back({"Add", {Step::kPrevious, bias->step}});
+    steps = {{"Transpose", {weight.step}}, {"MatMul", {x.step, TraceNode::kPrevious}}};
+    if (bias) steps.push_back({"Add", {TraceNode::kPrevious, bias->step}});
   }
   Network& network = *x.network;
   return network.Noting(steps, [&] {
@@ -64,8 +117,8 @@ Tensor Linear(const Tensor& x, const Tensor& weight, const Optional& bias) {
 
 Tensor MatMul(const Tensor& a, const Tensor& b) {
   if (a.rank() < 2 || b.rank() < 2 || a[-1] != b[-2]) {
-    throw Misfit("cannot multiply matrices of ", ops::ToString(a.shape), " by ",
-                 ops::ToString(b.shape));
+    throw ShapeError("cannot multiply matrices of ", ops::ToString(a.shape), " by ",
+                     ops::ToString(b.shape));
   }
   const Shape batch = BroadcastShape(BatchOf(a), BatchOf(b));
   Shape shape = batch;
@@ -84,7 +137,7 @@ Tensor SelfAttention(const Tensor& qkv, int64_t heads, double scale, const Optio
                      double dropout) {
   Require(qkv[2] % (3 * heads) == 0, heads, " heads cannot share ", qkv[2] / 3, " features");
   Network& network = *qkv.network;
-  if ((dropout > 0 && network.training()) || network.options().transcript != nullptr) {
+  if ((dropout > 0 && network.training()) || network.options().export_trace != nullptr) {
     return ComposedAttention(qkv, heads, scale, bias, dropout);
   }
   std::vector<Value> inputs = {network.Plain(qkv, {qkv[0], qkv[1], 3, heads, qkv[2] / 3 / heads})};

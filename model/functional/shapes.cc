@@ -2,11 +2,12 @@
 #include <numeric>
 
 #include "model/functional/arrangement.h"
+#include "ops/defs/broadcast.h"
 
 namespace lockstep::model {
 namespace {
 
-using Integers = Step::Integers;
+using Integers = TraceNode::Integers;
 
 // A tensor, and where in a larger one it starts.
 struct Tile {
@@ -21,7 +22,7 @@ Tensor Assemble(const Shape& shape, const std::vector<Tile>& tiles, float fill, 
                           })->tensor;
   Network& network = *largest.network;
   const Arrangement arrangement(largest, Arrangement::Axes::kWhole);
-  ops::Rearrange op = {arrangement.Of(shape), {}, fill};
+  ops::StridedCopy op = {arrangement.Of(shape), {}, fill};
   std::vector<Value> inputs;
   for (const Tile& tile : tiles) {
     Tensor part = arrangement.Of(tile.tensor);
@@ -48,7 +49,7 @@ Tensor Assemble(const Shape& shape, const std::vector<Tile>& tiles, float fill, 
 
 Tensor Join(std::vector<Tensor> parts, int axis, bool disjoint) {
   if (parts.size() == 1) return parts[0];
-  Step step = {"Concat", {}, {{"axis", int64_t{axis}}}};
+  TraceNode step = {"Concat", {}, {{"axis", int64_t{axis}}}};
   std::vector<Tile> tiles;
   Shape shape = parts[0].shape;
   shape[axis] = 0;
@@ -78,7 +79,7 @@ Shape BroadcastShape(const Shape& a, const Shape& b) {
     const int64_t one = a[a.size() - back];
     const int64_t other = b[b.size() - back];
     if (one != other && one != 1 && other != 1)
-      throw Misfit("cannot broadcast ", ops::ToString(a), " with ", ops::ToString(b));
+      throw ShapeError("cannot broadcast ", ops::ToString(a), " with ", ops::ToString(b));
     shape[shape.size() - back] = one == 1 ? other : one;
   }
   return shape;
@@ -92,7 +93,7 @@ Shape Resolved(Shape shape, const Shape& from) {
   if (free != shape.end() && are_sizes)
     *free = ops::Elements(from) / std::max<int64_t>(1, ops::Elements(shape));
   if (!are_sizes || ops::Elements(shape) != ops::Elements(from)) {
-    throw Misfit("cannot reshape ", ops::ToString(from), " to ", ops::ToString(given));
+    throw ShapeError("cannot reshape ", ops::ToString(from), " to ", ops::ToString(given));
   }
   return shape;
 }
@@ -116,7 +117,7 @@ Tensor Permute(const Tensor& x, const Axes& axes) {
   Integers plain(x.rank());
   std::iota(plain.begin(), plain.end(), 0);
   if (!std::ranges::is_permutation(order, plain))
-    throw Misfit(ops::ToString(order), " is no order of ", x.rank(), " axes");
+    throw ShapeError(ops::ToString(order), " is no order of ", x.rank(), " axes");
   if (order == plain) return x;
   return x.network->Noting({{"Transpose", {x.step}, {{"perm", order}}}}, [&] {
     Tensor y = x.layout.ByAxis(x.shape) ? x : x.network->Wrap(x.network->Plain(x), x.shape);
@@ -164,7 +165,7 @@ Tensor Slice(const Tensor& x, int axis, int64_t start, int64_t count, int64_t st
 
 Tensor Concat(const std::vector<Tensor>& parts, int axis) {
   axis = AxisOf(axis, parts[0].rank());
-  constexpr auto kMost = static_cast<int64_t>(ops::Rearrange::kMaxInputs);
+  constexpr auto kMost = static_cast<int64_t>(ops::StridedCopy::kMaxInputs);
   if (std::ssize(parts) <= kMost) return Join(parts, axis, /*disjoint=*/false);
   std::vector<Tensor> groups;
   for (int64_t group = 0; group < kMost; ++group) {
@@ -197,15 +198,15 @@ Tensor Roll(const Tensor& x, int axis, int64_t shift) {
 
 Tensor Take(const Tensor& x, int axis, const std::vector<int64_t>& indices) {
   axis = AxisOf(axis, x.rank());
-  ops::Mixture mixture = {x[axis]};
+  ops::SparseMatrix matrix = {x[axis]};
   for (const int64_t index : indices) {
     Require(0 <= index && index < x[axis], "takes element ", index, " of an axis of ", x[axis]);
-    mixture.Add(index, 1);
-    mixture.EndRow();
+    matrix.Add(index, 1);
+    matrix.EndRow();
   }
   if (indices.size() == 1) return Slice(x, axis, indices[0], 1);
   return x.network->Noting({{"Gather", {x.step, indices}, {{"axis", int64_t{axis}}}}},
-                           [&] { return Blend(x, axis, std::move(mixture)); });
+                           [&] { return SparseMatMul(x, axis, std::move(matrix)); });
 }
 
 Tensor Expand(const Tensor& x, const Shape& shape) {
@@ -215,7 +216,7 @@ Tensor Expand(const Tensor& x, const Shape& shape) {
     Shape own = x.shape;
     own.insert(own.begin(), whole.size() - own.size(), 1);
     if (own == whole) return Reshape(x, own);
-    return x.network->Wrap(x.network->Apply(ops::Spread{whole}, {x.network->Plain(x, own)})[0],
+    return x.network->Wrap(x.network->Apply(ops::Broadcast{whole}, {x.network->Plain(x, own)})[0],
                            whole);
   });
 }

@@ -1,4 +1,8 @@
 #include "model/functional/arrangement.h"
+#include "ops/defs/batch_norm.h"
+#include "ops/defs/elementwise.h"
+#include "ops/defs/layer_norm.h"
+#include "ops/defs/softmax.h"
 
 namespace lockstep::model {
 namespace {
@@ -18,7 +22,8 @@ Tensor ByChannel(const Tensor& x, const Tensor& numbers) {
 Value BySample(Network& network, Value x, int64_t last = 1) {
   const ops::TensorType type = network.type(x);
   const int64_t rows = type.elements() / last;
-  const int64_t samples = rows % network.options().samples == 0 ? network.options().samples : 1;
+  const int64_t samples =
+      rows % network.options().shard.samples == 0 ? network.options().shard.samples : 1;
   const bool fits = type.rank() > 1 && type[0] == samples && type.shape.back() == last;
   return fits ? x : network.Reshaped(x, {samples, rows / samples, last});
 }
@@ -52,7 +57,7 @@ Tensor FusedBatchNorm(const Tensor& x, const BatchNormTensors& tensors, bool liv
   }
   if (!live)
     return arrangement.Restore(network.Apply(ops::BatchNormEval{epsilon}, inputs)[0], x.shape);
-  inputs.push_back(network.options().shard_info);
+  inputs.push_back(network.shard_info());
   const std::vector<Value> outputs = network.Apply(ops::BatchNorm{epsilon, momentum}, inputs);
   AddChange(arranged(tensors.mean), outputs[2]);
   AddChange(arranged(tensors.variance), outputs[3]);
@@ -76,9 +81,9 @@ Tensor BatchNorm(const Tensor& x, const BatchNormTensors& tensors, double epsilo
     const Tensor scaled = plain * ByChannel(x, scale);
     return scaled + ByChannel(x, shift);
   }
-  const Step step = {"BatchNormalization",
-                     {x.step, scale.step, shift.step, mean.step, variance.step},
-                     {{"epsilon", small}, {"momentum", static_cast<float>(1 - momentum)}}};
+  const TraceNode step = {"BatchNormalization",
+                          {x.step, scale.step, shift.step, mean.step, variance.step},
+                          {{"epsilon", small}, {"momentum", static_cast<float>(1 - momentum)}}};
   return network.Noting({step}, [&] {
     return FusedBatchNorm(x, tensors, live, small, static_cast<float>(momentum));
   });
@@ -90,11 +95,11 @@ Tensor LayerNorm(const Tensor& x, int first, const Optional& scale, const Option
   const Shape own(x.shape.begin() + first, x.shape.end());
   const int64_t width = ops::Elements(own);
   Network& network = *x.network;
-  const bool affine = scale || shift || network.options().transcript != nullptr;
+  const bool affine = scale || shift || network.options().export_trace != nullptr;
   std::vector<Tensor> numbers;
-  Step step = {"LayerNormalization",
-               {x.step},
-               {{"axis", int64_t{first}}, {"epsilon", static_cast<float>(epsilon)}}};
+  TraceNode step = {"LayerNormalization",
+                    {x.step},
+                    {{"axis", int64_t{first}}, {"epsilon", static_cast<float>(epsilon)}}};
   for (const Optional* given : {&scale, &shift}) {
     if (!affine) break;
     numbers.push_back(*given
@@ -153,9 +158,8 @@ Tensor Dropout(const Tensor& x, double probability) {
     if (!network.training()) return x;
     const Arrangement arrangement(x, Arrangement::Axes::kSplit);
     Value value = network.Plain(arrangement.Of(x));
-    if (network.type(value)[0] != network.options().samples) value = BySample(network, value);
-    return arrangement.Restore(network.Apply(op, {value, network.options().shard_info})[0],
-                               x.shape);
+    if (network.type(value)[0] != network.options().shard.samples) value = BySample(network, value);
+    return arrangement.Restore(network.Apply(op, {value, network.shard_info()})[0], x.shape);
   });
 }
 

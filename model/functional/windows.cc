@@ -3,11 +3,13 @@
 #include <limits>
 
 #include "model/functional/arrangement.h"
+#include "ops/defs/conv.h"
+#include "ops/defs/pool.h"
 
 namespace lockstep::model {
 namespace {
 
-using Integers = Step::Integers;
+using Integers = TraceNode::Integers;
 using Side = int64_t Extent::*;
 
 Extent ExtentOf(const Tensor& images) {
@@ -25,7 +27,7 @@ Tensor ChannelsFirst(Network& network, Value images) {
   return Permute(network.Wrap(images, network.type(images).shape), {0, 3, 1, 2});
 }
 
-Step StepOf(std::string op, const Tensor& x, const Window& window, Extent end_padding) {
+TraceNode StepOf(std::string op, const Tensor& x, const Window& window, Extent end_padding) {
   const auto both = [](Extent extent) { return Integers{extent.height, extent.width}; };
   return {std::move(op),
           {x.step},
@@ -58,9 +60,9 @@ struct Sweep {
   // The padding that the last window needs, which may be negative.
   int64_t needed_after() const { return (output - 1) * stride + reach - before - input; }
 
-  ops::Mixture Averages(bool counts_padding) const {
+  ops::SparseMatrix Averages(bool counts_padding) const {
     Require(output * kernel < 1 << 26, "its windows are too large");
-    ops::Mixture mixture = {input};
+    ops::SparseMatrix matrix = {input};
     for (int64_t window = 0; window < output; ++window) {
       std::vector<int64_t> inside;
       int64_t counted = 0;
@@ -70,10 +72,10 @@ struct Sweep {
         if (place < input + after) ++counted;
       }
       for (const int64_t place : inside)
-        mixture.Add(place, 1 / static_cast<double>(counts_padding ? counted : std::ssize(inside)));
-      mixture.EndRow();
+        matrix.Add(place, 1 / static_cast<double>(counts_padding ? counted : std::ssize(inside)));
+      matrix.EndRow();
     }
-    return mixture;
+    return matrix;
   }
 
   int64_t input;
@@ -86,19 +88,19 @@ struct Sweep {
   int64_t output;
 };
 
-std::span<const ops::Mixture::Term> RowOf(const ops::Mixture& mixture, int64_t row) {
-  return std::span(mixture.terms)
-      .subspan(mixture.starts[row], mixture.starts[row + 1] - mixture.starts[row]);
+std::span<const ops::SparseMatrix::Term> RowOf(const ops::SparseMatrix& matrix, int64_t row) {
+  return std::span(matrix.terms)
+      .subspan(matrix.starts[row], matrix.starts[row + 1] - matrix.starts[row]);
 }
 
 // Small windows take one pass, and large ones a pass each way.
-Tensor BlendPixels(const Tensor& x, ops::Mixture down, ops::Mixture across) {
+Tensor MapPixels(const Tensor& x, ops::SparseMatrix down, ops::SparseMatrix across) {
   const Shape shape = {x[0], x[1], down.targets(), across.targets()};
   if (std::ssize(down.terms) * std::ssize(across.terms) >
       std::min<int64_t>(16 * x[2] * x[3], 1 << 22)) {
-    return Blend(Blend(x, 2, std::move(down)), 3, std::move(across));
+    return SparseMatMul(SparseMatMul(x, 2, std::move(down)), 3, std::move(across));
   }
-  ops::Mixture both = {x[2] * x[3]};
+  ops::SparseMatrix both = {x[2] * x[3]};
   for (int64_t pixel = 0; pixel < shape[2] * shape[3]; ++pixel) {
     for (const auto [row, row_weight] : RowOf(down, pixel / shape[3])) {
       for (const auto [column, weight] : RowOf(across, pixel % shape[3]))
@@ -106,28 +108,28 @@ Tensor BlendPixels(const Tensor& x, ops::Mixture down, ops::Mixture across) {
     }
     both.EndRow();
   }
-  return Reshape(Blend(Flatten(x, 2), 2, std::move(both)), shape);
+  return Reshape(SparseMatMul(Flatten(x, 2), 2, std::move(both)), shape);
 }
 
-ops::Mixture AdaptiveAverages(int64_t input, int64_t output) {
-  ops::Mixture mixture = {input};
+ops::SparseMatrix AdaptiveAverages(int64_t input, int64_t output) {
+  ops::SparseMatrix matrix = {input};
   for (int64_t window = 0; window < output; ++window) {
     const Range own = {window * input / output, CeilDiv((window + 1) * input, output)};
     for (int64_t place = own.begin; place < own.end; ++place)
-      mixture.Add(place, 1 / static_cast<double>(own.size()));
-    mixture.EndRow();
+      matrix.Add(place, 1 / static_cast<double>(own.size()));
+    matrix.EndRow();
   }
-  return mixture;
+  return matrix;
 }
 
 // [targets, sources]
-Tensor AsMatrix(const Tensor& beside, const ops::Mixture& mixture) {
-  std::vector<float> values(mixture.targets() * mixture.sources);
-  for (int64_t row = 0; row < mixture.targets(); ++row) {
-    for (const auto [source, weight] : RowOf(mixture, row))
-      values[row * mixture.sources + source] = weight;
+Tensor AsMatrix(const Tensor& beside, const ops::SparseMatrix& matrix) {
+  std::vector<float> values(matrix.targets() * matrix.sources);
+  for (int64_t row = 0; row < matrix.targets(); ++row) {
+    for (const auto [source, weight] : RowOf(matrix, row))
+      values[row * matrix.sources + source] += weight;
   }
-  return Constant(beside, {mixture.targets(), mixture.sources}, std::move(values));
+  return Constant(beside, {matrix.targets(), matrix.sources}, std::move(values));
 }
 
 Tensor DilatedMaxPool(const Tensor& x, const Sweep& sweep, int axis) {
@@ -155,7 +157,7 @@ Tensor Conv2d(const Tensor& x, const Tensor& weight, const Optional& bias, const
           ", which is too large");
   Require(!bias || bias->elements() == weight[0], "its bias does not fit its ", weight[0],
           " outputs");
-  Step step = StepOf("Conv", x, window, window.padding);
+  TraceNode step = StepOf("Conv", x, window, window.padding);
   step.attributes["group"] = groups;
   step.inputs.emplace_back(weight.step);
   if (bias) step.inputs.emplace_back(bias->step);
@@ -178,6 +180,31 @@ Tensor Conv2d(const Tensor& x, const Tensor& weight, const Optional& bias, const
   });
 }
 
+Tensor ConvTranspose2d(const Tensor& x, const Tensor& weight, const Window& window, int64_t groups,
+                       Extent size) {
+  const Extent image = ExtentOf(x);
+  const Extent padded = window.Padded(size);
+  Require(weight[0] == x[1] && x[1] % groups == 0 && padded.height >= window.reach().height &&
+              padded.width >= window.reach().width && window.Output(size) == image,
+          "its weight or its output's size does not fit its input");
+  TraceNode step = StepOf("ConvTranspose", x, window, window.padding);
+  step.attributes["group"] = groups;
+  step.attributes["output_padding"] =
+      Integers{(padded.height - window.reach().height) % window.stride.height,
+               (padded.width - window.reach().width) % window.stride.width};
+  step.inputs.emplace_back(weight.step);
+  return x.network->Noting({step}, [&] {
+    const ops::Conv2dInputGrad op = {window, size, false, groups};
+    return ChannelsFirst(*x.network,
+                         x.network->Apply(op, {ChannelsLast(x), ChannelsLast(weight)})[0]);
+  });
+}
+
+Tensor Mix(const Tensor& x, int axis, ops::SparseMatrix matrix) {
+  if (x.network->options().export_trace == nullptr) return SparseMatMul(x, axis, std::move(matrix));
+  return Transpose(Linear(Transpose(x, axis, -1), AsMatrix(x, matrix), {}), axis, -1);
+}
+
 Tensor MaxPool2d(const Tensor& x, const Pooling& pooling) {
   const Window& window = pooling.window;
   const Sweep down(pooling, ExtentOf(x), &Extent::height);
@@ -198,12 +225,12 @@ Tensor AvgPool2d(const Tensor& x, const Pooling& pooling) {
   if (pooling.window.kernel == ExtentOf(x) &&
       down.before + down.after + across.before + across.after == 0)
     return GlobalAverage(x);
-  Step step = StepOf("AveragePool", x, pooling.window, {down.after, across.after});
+  TraceNode step = StepOf("AveragePool", x, pooling.window, {down.after, across.after});
   step.attributes["ceil_mode"] = int64_t{pooling.ceil_mode};
   step.attributes["count_include_pad"] = int64_t{pooling.counts_padding};
   return x.network->Noting({step}, [&] {
-    return BlendPixels(x, down.Averages(pooling.counts_padding),
-                       across.Averages(pooling.counts_padding));
+    return MapPixels(x, down.Averages(pooling.counts_padding),
+                     across.Averages(pooling.counts_padding));
   });
 }
 
@@ -214,9 +241,9 @@ Tensor AdaptiveAvgPool2d(const Tensor& x, Extent size) {
     const Extent kernel = {image.height / size.height, image.width / size.width};
     return AvgPool2d(x, {{kernel, kernel}});
   }
-  const ops::Mixture down = AdaptiveAverages(image.height, size.height);
-  const ops::Mixture across = AdaptiveAverages(image.width, size.width);
-  if (x.network->options().transcript == nullptr) return BlendPixels(x, down, across);
+  const ops::SparseMatrix down = AdaptiveAverages(image.height, size.height);
+  const ops::SparseMatrix across = AdaptiveAverages(image.width, size.width);
+  if (x.network->options().export_trace == nullptr) return MapPixels(x, down, across);
   // ONNX has no such operator.
   const Tensor rows = MatMul(AsMatrix(x, down), x);
   return MatMul(rows, Transpose(AsMatrix(x, across)));

@@ -8,13 +8,13 @@ unit(
     name = "interpreter",
     srcs = [
         "arithmetic_operators.cc",
-        "datum.cc",
         "layer_operators.cc",
         "shape_operators.cc",
+        "symbolic_value.cc",
     ],
     hdrs = [
-        "datum.h",
         "program.h",
+        "symbolic_value.h",
     ],
     copts = UNHURRIED,
     deps = ["//model:functional"],
@@ -53,6 +53,7 @@ unit(
     deps = [
         ":messages",
         "//base:version",
+        "//job:schema",
         "//model:weights",
     ],
 )

@@ -27,8 +27,8 @@ Operator WithAlpha(Function defaults) {
   };
 }
 
-Datum Chain(Arithmetic kind, const Call& call) {
-  Datum y = call[0];
+SymbolicValue Chain(Arithmetic kind, const Call& call) {
+  SymbolicValue y = call[0];
   for (size_t i = 1; i < call.node.inputs.size(); ++i) y = call.run.Combine(kind, y, call[i]);
   return y;
 }
@@ -42,13 +42,15 @@ Operator Rounding(double (*round)(double)) {
   };
 }
 
-Datum Not(Interpreter& run, const Datum& x) { return run.Apply({Kind::kAffine, -1, 1}, x); }
+SymbolicValue Not(Interpreter& run, const SymbolicValue& x) {
+  return run.Apply({Kind::kAffine, -1, 1}, x);
+}
 
 // Exporters write a layer's bias as an addition of its own.
-Datum Add(const Call& call) {
+SymbolicValue Add(const Call& call) {
   for (const size_t side : {0, 1}) {
     const std::optional<Call> product = call.Producer(side, "MatMul");
-    const Datum& bias = call[1 - side];
+    const SymbolicValue& bias = call[1 - side];
     if (!product || (*product)[0].rank() < 2 || (*product)[1].rank() != 2 || (*product)[1].batch ||
         bias.batch || bias.shape != Shape{(*product)[1].shape[1]}) {
       continue;
@@ -62,7 +64,7 @@ Datum Add(const Call& call) {
 }
 
 // And SiLU and hard-swish as products.
-Datum Multiply(const Call& call) {
+SymbolicValue Multiply(const Call& call) {
   for (const size_t side : {0, 1}) {
     for (const auto& [op, function] : {std::pair("Sigmoid", kSilu), {"HardSigmoid", kHardSwish}}) {
       const std::optional<Call> gate = call.Producer(side, op);
@@ -76,57 +78,57 @@ Datum Multiply(const Call& call) {
   return Chain(kMultiply, call);
 }
 
-Datum Clip(const Call& call) {
+SymbolicValue Clip(const Call& call) {
   const auto is_fixed = [&](size_t input) { return !call.Has(input) || call[input].is_constant(); };
   if (is_fixed(1) && is_fixed(2)) {
     return call.run.Apply({Kind::kClip, static_cast<float>(call.Number("min", -INFINITY, 1)),
                            static_cast<float>(call.Number("max", INFINITY, 2))},
                           call[0]);
   }
-  const Datum raised = call.Has(1) ? call.run.Combine(kMaximum, call[0], call[1]) : call[0];
+  const SymbolicValue raised = call.Has(1) ? call.run.Combine(kMaximum, call[0], call[1]) : call[0];
   return call.Has(2) ? call.run.Combine(kMinimum, raised, call[2]) : raised;
 }
 
-Datum Mod(const Call& call) {
+SymbolicValue Mod(const Call& call) {
   return call.run.Fold(call[0], call[1], call[0].integer,
                        [like_c = call.Integer("fmod", 0) != 0](double a, double b) {
                          return like_c ? std::fmod(a, b) : a - b * std::floor(a / b);
                        });
 }
 
-Datum Where(const Call& call) {
-  const Datum chosen = call.run.Combine(kKeep, call[1], call[0]);
+SymbolicValue Where(const Call& call) {
+  const SymbolicValue chosen = call.run.Combine(kKeep, call[1], call[0]);
   return call.run.Combine(kAdd, chosen, call.run.Combine(kKeep, call[2], Not(call.run, call[0])));
 }
 
-Datum Trilu(const Call& call) {
+SymbolicValue Trilu(const Call& call) {
   Require(call[0].rank() >= 2, "needs matrices");
   const int64_t columns = call[0].shape.back();
   const int64_t diagonal = std::llround(call.Number("k", 0, 1));
   const int64_t side = call.Integer("upper", 1) != 0 ? 1 : -1;
-  const Datum mask = call.run.Constant(
+  const SymbolicValue mask = call.run.Constant(
       {call[0].shape.end() - 2, call[0].shape.end()}, true,
       [&](int64_t i) { return side * (i % columns - i / columns - diagonal) >= 0; });
   return call.run.Combine(kKeep, call[0], mask);
 }
 
 // Ones with this probability, and otherwise zeros. Evaluation takes their mean, as dropout does.
-Datum Coins(Interpreter& run, const Shape& shape, const Datum& probability) {
+SymbolicValue Coins(Interpreter& run, const Shape& shape, const SymbolicValue& probability) {
   Require(probability.is_constant() && !probability.values->empty() &&
               std::ranges::min(*probability.values) == std::ranges::max(*probability.values),
           "needs one constant probability");
   const double kept = probability.values->front();
   Require(kept >= 0 && kept <= 1, "has a probability of ", kept);
-  Datum coins = run.Batched({}, shape);
+  SymbolicValue coins = run.Batched({}, shape);
   if (!run.network().training()) return run.Constant(shape, false, [=](int64_t) { return kept; });
-  const Datum ones =
-      run.Constant({run.network().options().samples, ops::Elements(run.OwnShape(coins))}, false,
-                   [](int64_t) { return 1; });
+  const SymbolicValue ones =
+      run.Constant({run.network().options().shard.samples, ops::Elements(run.OwnShape(coins))},
+                   false, [](int64_t) { return 1; });
   coins.tensor = Dropout(run.Shared(ones), 1 - kept) * kept;
   return coins;
 }
 
-Datum Less(const Call& call) {
+SymbolicValue Less(const Call& call) {
   for (const char* op : {"RandomUniform", "RandomUniformLike"}) {
     if (call.Producer(0, op))
       return Coins(call.run, call.run.Value(call.node.inputs[0]).shape, call[1]);
@@ -135,7 +137,7 @@ Datum Less(const Call& call) {
 }
 
 // Only Less knows what to do with it.
-Datum Noise(const Call& call) {
+SymbolicValue Noise(const Call& call) {
   Require(call.Number("low", 0) == 0 && call.Number("high", 1) == 1,
           "is supported only from 0 to 1");
   return {.shape = call.Has(0) ? call[0].shape : call.Integers("shape")};
@@ -150,7 +152,8 @@ Axes ReducedAxes(const Call& call) {
   return axes;
 }
 
-Datum ReduceAlong(Interpreter& run, Reduction kind, const Datum& x, const Axes& axes) {
+SymbolicValue ReduceAlong(Interpreter& run, Reduction kind, const SymbolicValue& x,
+                          const Axes& axes) {
   return run.Along(x, axes, [&](const Tensor& tensor, int shift) {
     Axes shifted = axes;
     for (int& axis : shifted) axis += shift;
@@ -158,10 +161,10 @@ Datum ReduceAlong(Interpreter& run, Reduction kind, const Datum& x, const Axes& 
   });
 }
 
-Datum FoldAlong(Interpreter& run, Arithmetic kind, Datum x, const Axes& axes) {
+SymbolicValue FoldAlong(Interpreter& run, Arithmetic kind, SymbolicValue x, const Axes& axes) {
   for (const int axis : axes) {
     Require(x.shape[axis] <= 4096, "has too long an axis");
-    Datum sum = run.Slice(x, axis, 0, 1);
+    SymbolicValue sum = run.Slice(x, axis, 0, 1);
     for (int64_t i = 1; i < x.shape[axis]; ++i)
       sum = run.Combine(kind, sum, run.Slice(x, axis, i, 1));
     x = sum;
@@ -169,7 +172,7 @@ Datum FoldAlong(Interpreter& run, Arithmetic kind, Datum x, const Axes& axes) {
   return x;
 }
 
-Datum Dropping(const Call& call, const Datum& reduced) {
+SymbolicValue Dropping(const Call& call, const SymbolicValue& reduced) {
   if (call.Integer("keepdims", 1) != 0) return reduced;
   const Axes axes = ReducedAxes(call);
   Shape shape;
@@ -182,8 +185,8 @@ Datum Dropping(const Call& call, const Datum& reduced) {
 // after(the reduction of before(x))
 Operator Reducing(Reduction kind, Function before = {}, Function after = {}) {
   return [=](const Call& call) {
-    const Datum x = call.run.Apply(before, call[0]);
-    const Datum y =
+    const SymbolicValue x = call.run.Apply(before, call[0]);
+    const SymbolicValue y =
         x.is_constant() && x.integer && kind != Reduction::kMean
             ? FoldAlong(call.run, kind == Reduction::kSum ? kAdd : kMaximum, x, ReducedAxes(call))
             : ReduceAlong(call.run, kind, x, ReducedAxes(call));
@@ -199,8 +202,8 @@ Operator Global(Reduction kind) {
   };
 }
 
-Datum PRelu(const Call& call) {
-  const Datum positive = call.run.Apply(kRelu, call[0]);
+SymbolicValue PRelu(const Call& call) {
+  const SymbolicValue positive = call.run.Apply(kRelu, call[0]);
   return call.run.Combine(
       kAdd, positive,
       call.run.Combine(kMultiply, call.run.Combine(kSubtract, call[0], positive), call[1]));

@@ -7,12 +7,13 @@
 
 #include "base/status.h"
 #include "base/version.h"
+#include "job/schema.h"
 #include "model/onnx/messages.h"
 
 namespace lockstep::model::onnx {
 namespace {
 
-using Integers = Step::Integers;
+using Integers = TraceNode::Integers;
 
 void Fill(TensorProto& tensor, const Shape& shape, TensorProto::DataType type,
           std::string_view bytes) {
@@ -21,7 +22,7 @@ void Fill(TensorProto& tensor, const Shape& shape, TensorProto::DataType type,
   tensor.set_raw_data(bytes);
 }
 
-void SetAttribute(NodeProto& node, const std::string& name, const Step::Attribute& value) {
+void SetAttribute(NodeProto& node, const std::string& name, const TraceNode::Attribute& value) {
   AttributeProto& attribute = *node.add_attribute();
   attribute.set_name(name);
   if (const auto* integer = std::get_if<int64_t>(&value)) {
@@ -52,7 +53,7 @@ void Describe(::onnx::ValueInfoProto& value, const std::string& name, const Shap
 // batch.
 class Writer {
  public:
-  Writer(const Model& model, Transcript two, Transcript three, GraphProto& graph)
+  Writer(const Program& model, ExportTrace two, ExportTrace three, GraphProto& graph)
       : model_(model),
         two_(std::move(two)),
         three_(std::move(three)),
@@ -66,7 +67,7 @@ class Writer {
     std::vector<bool> needed(two_.steps.size());
     needed[two_.output] = true;
     for (int index = two_.output; index >= 0; --index) {
-      for (const Step::Operand& input : two_.steps[index].inputs) {
+      for (const TraceNode::Operand& input : two_.steps[index].inputs) {
         if (needed[index] && std::holds_alternative<int>(input))
           needed[std::get<int>(input)] = true;
       }
@@ -78,7 +79,7 @@ class Writer {
           names_[index] = Add(index);
       }
     }
-    Describe(*graph_.add_output(), names_[two_.output], {1, model_.classes()});
+    Describe(*graph_.add_output(), names_[two_.output], {1, model_.output_width()});
     return used_;
   }
 
@@ -130,7 +131,7 @@ class Writer {
   }
 
   std::string Add(int index) {
-    Step& step = two_.steps[index];
+    TraceNode& step = two_.steps[index];
     const auto take = [&]<class T>(const std::string& name, const T& otherwise) {
       const auto entry = step.attributes.extract(name);
       return entry ? std::get<T>(entry.mapped()) : otherwise;
@@ -140,14 +141,14 @@ class Writer {
       return AddConstant(take("shape", Shape()), TensorProto::FLOAT,
                          ViewOf(take("values", std::vector<float>())));
     if (step.op == "Input") {
-      const Shape& sample = model_.sample_shape();
+      const Shape& sample = model_.schema()[job::kImagesField].shape;
       Describe(*graph_.add_input(), Fresh(take("name", std::string("images"))),
                take("shape", Shape{1, sample[2], sample[0], sample[1]}));
       return graph_.input(0).name();
     }
     std::vector<std::string> inputs;
     for (size_t i = 0; i < step.inputs.size(); ++i) {
-      const Step::Operand& input = step.inputs[i];
+      const TraceNode::Operand& input = step.inputs[i];
       if (const auto* earlier = std::get_if<int>(&input)) inputs.push_back(names_[*earlier]);
       if (const auto* number = std::get_if<float>(&input))
         inputs.push_back(AddConstant({}, TensorProto::FLOAT, ViewOf(std::vector{*number})));
@@ -163,9 +164,9 @@ class Writer {
     return node.output(0);
   }
 
-  const Model& model_;
-  Transcript two_;
-  Transcript three_;
+  const Program& model_;
+  ExportTrace two_;
+  ExportTrace three_;
   GraphProto& graph_;
   std::vector<std::string> names_;
   std::set<std::string> taken_;
@@ -196,11 +197,11 @@ absl::Status MoveDataOut(GraphProto& graph, const Path& file) {
 
 }  // namespace
 
-absl::Status Export(const Model& model, const Weights& weights,
+absl::Status Export(const Program& model, const Weights& weights,
                     std::map<std::string, std::string> metadata, const Path& file) {
-  ASSIGN_OR_RETURN(Transcript two, model.Transcribe(2));
-  ASSIGN_OR_RETURN(Transcript three, model.Transcribe(3));
-  if (!std::ranges::equal(two.steps, three.steps, {}, &Step::op, &Step::op))
+  ASSIGN_OR_RETURN(ExportTrace two, model.TraceForExport(2));
+  ASSIGN_OR_RETURN(ExportTrace three, model.TraceForExport(3));
+  if (!std::ranges::equal(two.steps, three.steps, {}, &TraceNode::op, &TraceNode::op))
     return absl::InternalError("the model changes with its batch size");
   ModelProto proto;
   proto.set_ir_version(9);

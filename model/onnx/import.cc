@@ -29,15 +29,16 @@ constexpr int kMaxNodes = 200'000;
 
 class Classifier : public Imported {
  public:
-  Classifier(Program program, std::string encoded)
+  Classifier(OnnxModel program, std::string encoded)
       : program_(std::move(program)), encoded_(std::move(encoded)) {}
 
   Tensor Build(const Tensor& images) const override { return Classify(program_, images); }
   const std::map<std::string, std::string>& aliases() const override { return program_.aliases; }
+  const char* metadata_key() const override { return kOnnxKey; }
   const std::string& encoded() const override { return encoded_; }
 
  private:
-  Program program_;
+  OnnxModel program_;
   std::string encoded_;
 };
 
@@ -149,7 +150,7 @@ Converted Split(ModelProto& model, const std::optional<Path>& folder) {
                                               " outputs only the first, ",
                                               Quoted(graph.output(0).name()), ", is trained"));
 
-  const Program program = ProgramOf(model);
+  const OnnxModel program = ProgramOf(model);
   StoredTensors stored;
   std::list<std::vector<float>> values;
   for (TensorProto& tensor : *graph.mutable_initializer()) {
@@ -166,19 +167,17 @@ Converted Split(ModelProto& model, const std::optional<Path>& folder) {
   Require(std::cmp_less_equal(model.ByteSizeLong(), kMaxGraphBytes),
           "its nodes and constants take over ", FormatBytes(kMaxGraphBytes));
   converted.weights = SerializeSafetensors(
-      stored, {{Imported::kMetadataKey,
-                absl::StrCat(kFormat, absl::Base64Escape(model.SerializeAsString()))}});
+      stored, {{kOnnxKey, absl::StrCat(kFormat, absl::Base64Escape(model.SerializeAsString()))}});
   return converted;
 }
 
 absl::StatusOr<std::string> EncodedIn(std::string_view weights) {
   ASSIGN_OR_RETURN(Metadata metadata, ParseSafetensorsMetadata(weights));
-  if (!metadata.contains(Imported::kMetadataKey))
-    return BadInput("the job's weights came without the model");
-  return std::move(metadata[Imported::kMetadataKey]);
+  if (!metadata.contains(kOnnxKey)) return BadInput("the job's weights came without the model");
+  return std::move(metadata[kOnnxKey]);
 }
 
-absl::StatusOr<Program> Decode(std::string_view encoded) try {
+absl::StatusOr<OnnxModel> Decode(std::string_view encoded) try {
   std::string bytes;
   ModelProto model;
   if (!absl::ConsumePrefix(&encoded, kFormat) || !absl::Base64Unescape(encoded, &bytes) ||
@@ -218,14 +217,14 @@ absl::Status Converted::CheckTrainable(bool allow_folded_batch_norm) const {
       "train without it; export it in training mode, or set model.allow_folded_batch_norm");
 }
 
-absl::StatusOr<Program> ProgramIn(std::string_view weights) {
+absl::StatusOr<OnnxModel> ProgramIn(std::string_view weights) {
   ASSIGN_OR_RETURN(const std::string encoded, EncodedIn(weights));
   return Decode(encoded);
 }
 
 absl::StatusOr<std::shared_ptr<const Imported>> ModelIn(std::string_view weights) {
   ASSIGN_OR_RETURN(std::string encoded, EncodedIn(weights));
-  ASSIGN_OR_RETURN(Program program, Decode(encoded));
+  ASSIGN_OR_RETURN(OnnxModel program, Decode(encoded));
   if (program.input.empty()) return BadInput("has no input");
   return std::make_shared<Classifier>(std::move(program), std::move(encoded));
 }

@@ -34,7 +34,7 @@ absl::StatusOr<Converted> Convert(std::string_view file, const std::optional<Pat
 bool IsOnnx(std::string_view file);
 
 // The graph in a safetensors file's metadata, which needs only the start of the file.
-absl::StatusOr<Program> ProgramIn(std::string_view weights);
+absl::StatusOr<OnnxModel> ProgramIn(std::string_view weights);
 absl::StatusOr<std::shared_ptr<const Imported>> ModelIn(std::string_view weights);
 
 }  // namespace lockstep::model::onnx

@@ -17,7 +17,7 @@ std::string LayerOf(const Node& node) {
   return Printable(name.substr(0, 200));
 }
 
-bool StartsByMovingChannels(const Program& program) {
+bool StartsByMovingChannels(const OnnxModel& program) {
   return std::ranges::any_of(program.graph.nodes, [&](const Node& node) {
     const auto order = node.attributes.find("perm");
     return node.op == "Transpose" && node.inputs[0] == program.input &&
@@ -27,7 +27,7 @@ bool StartsByMovingChannels(const Program& program) {
 }
 
 // The images, in whichever of the usual forms the file wants them.
-void DeclareKept(const Program& program, Network& network) {
+void DeclareKept(const OnnxModel& program, Network& network) {
   for (const std::string& name : program.kept) {
     if (program.tensors.contains(name)) network.Declare(program.tensors.at(name));
     if (!program.graph.constants.contains(name)) continue;
@@ -39,7 +39,7 @@ void DeclareKept(const Program& program, Network& network) {
   }
 }
 
-Tensor AsInput(const Program& program, const Tensor& images) {
+Tensor AsInput(const OnnxModel& program, const Tensor& images) {
   const Shape& wanted = program.input_shape;
   const auto fits = [&](const Tensor& x) {
     return wanted.empty() ||
@@ -51,9 +51,9 @@ Tensor AsInput(const Program& program, const Tensor& images) {
   if (StartsByMovingChannels(program)) std::swap(forms[0], forms[1]);
   if (images[1] == 1) forms.push_back(Reshape(images, {images[0], images[2], images[3]}));
   if (const auto form = std::ranges::find_if(forms, fits); form != forms.end()) return *form;
-  throw Misfit("takes samples of ", ops::ToString({wanted.begin() + 1, wanted.end()}),
-               ", but after their transforms the data's are ", images[1], "x", images[2], "x",
-               images[3]);
+  throw ShapeError("takes samples of ", ops::ToString(Shape(wanted.begin() + 1, wanted.end())),
+                   ", but after their transforms the data's are ", images[1], "x", images[2], "x",
+                   images[3]);
 }
 
 // The value that the output is the softmax of, and that operator; or the output, and "".
@@ -89,7 +89,7 @@ void Interpreter::Run(const Graph& graph) {
     network().Enter(LayerOf(node));
     Within(absl::StrCat(node.op, " ", Quoted(node.name.empty() ? node.outputs[0] : node.name)),
            [&] {
-             Datum result = AllOperators().at(node.op)({*this, node});
+             SymbolicValue result = AllOperators().at(node.op)({*this, node});
              Require(!values_.contains(node.outputs[0]), "writes a value that there is already");
              Bind(node.outputs[0], std::move(result));
            });
@@ -97,7 +97,7 @@ void Interpreter::Run(const Graph& graph) {
   }
 }
 
-const Datum& Interpreter::Value(const std::string& name) {
+const SymbolicValue& Interpreter::Value(const std::string& name) {
   if (const auto known = values_.find(name); known != values_.end()) return known->second;
   const auto tensor = program_.tensors.find(name);
   Require(tensor != program_.tensors.end(), "needs ", Quoted(name),
@@ -111,16 +111,16 @@ const Node* Interpreter::ProducerOf(const std::string& name) const {
   return found == producers_.end() ? nullptr : found->second;
 }
 
-const Datum& Call::operator[](size_t input) const {
+const SymbolicValue& Call::operator[](size_t input) const {
   Require(Has(input), "lacks its input ", input);
-  const Datum& value = run.Value(node.inputs[input]);
+  const SymbolicValue& value = run.Value(node.inputs[input]);
   Require(value.is_constant() || value.tensor.network != nullptr,
           "uses random numbers other than by comparing them with a constant");
   return value;
 }
 
-std::vector<Datum> Call::Inputs() const {
-  std::vector<Datum> all = {(*this)[0]};
+std::vector<SymbolicValue> Call::Inputs() const {
+  std::vector<SymbolicValue> all = {(*this)[0]};
   for (size_t i = 1; i < node.inputs.size(); ++i) all.push_back((*this)[i]);
   return all;
 }
@@ -170,7 +170,7 @@ std::string Call::Text(const std::string& attribute, const std::string& otherwis
   return found == node.attributes.end() ? otherwise : found->second.text;
 }
 
-Tensor Classify(const Program& program, const Tensor& images) {
+Tensor Classify(const OnnxModel& program, const Tensor& images) {
   Network& network = *images.network;
   Tensor given = AsInput(program, images);
   Shape shape = given.shape;
@@ -178,13 +178,13 @@ Tensor Classify(const Program& program, const Tensor& images) {
   shape[0] =
       program.input_shape.empty() || program.input_shape[0] == 0 ? 2 : program.input_shape[0];
   Interpreter run(program, network, shape[0]);
-  const Step input = {"Input", {}, {{"name", program.input}, {"shape", given.shape}}};
+  const TraceNode input = {"Input", {}, {{"name", program.input}, {"shape", given.shape}}};
   run.Bind(program.input, run.Batched(network.Noting({input}, [&] { return given; }), shape));
   run.Run(program.graph);
   DeclareKept(program, network);
 
   const auto [name, softmax] = FindLogits(run, program.graph.outputs[0]);
-  const Datum& scores = run.Value(name);
+  const SymbolicValue& scores = run.Value(name);
   const Shape own = run.OwnShape(scores);
   Require(scores.batch && std::ranges::count_if(own, [](int64_t size) { return size > 1; }) <= 1,
           "must end in one score for each class, but gives ", ops::ToString(own),

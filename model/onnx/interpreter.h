@@ -6,34 +6,34 @@
 #include <string>
 #include <vector>
 
-#include "model/onnx/datum.h"
+#include "model/onnx/symbolic_value.h"
 
-// Turns a program's nodes into a network's. Anything may throw a Misfit.
+// Turns a program's nodes into a network's. Anything may throw a ShapeError.
 namespace lockstep::model::onnx {
 
 class Interpreter : public Algebra {
  public:
-  Interpreter(const Program& program, Network& network, int64_t file_batch)
+  Interpreter(const OnnxModel& program, Network& network, int64_t file_batch)
       : Algebra(network, file_batch), program_(program) {}
 
   int64_t opset() const { return program_.opset; }
-  void Bind(const std::string& name, Datum value) { values_[name] = std::move(value); }
+  void Bind(const std::string& name, SymbolicValue value) { values_[name] = std::move(value); }
   void Run(const Graph& graph);
-  const Datum& Value(const std::string& name);
+  const SymbolicValue& Value(const std::string& name);
   // May be null.
   const Node* ProducerOf(const std::string& name) const;
 
  private:
-  const Program& program_;
-  std::map<std::string, Datum> values_;
+  const OnnxModel& program_;
+  std::map<std::string, SymbolicValue> values_;
   std::map<std::string, const Node*> producers_;
 };
 
 // A node as it is being run.
 struct Call {
   bool Has(size_t input) const { return input < node.inputs.size() && !node.inputs[input].empty(); }
-  const Datum& operator[](size_t input) const;
-  std::vector<Datum> Inputs() const;
+  const SymbolicValue& operator[](size_t input) const;
+  std::vector<SymbolicValue> Inputs() const;
   // That of an input, if it is this operator.
   std::optional<Call> Producer(size_t input, std::string_view op) const;
 
@@ -55,7 +55,7 @@ struct Call {
 };
 
 // Gives the node's first output. It binds any others itself.
-using Operator = std::function<Datum(const Call&)>;
+using Operator = std::function<SymbolicValue(const Call&)>;
 using Operators = std::map<std::string, Operator>;
 
 Operators ShapeOperators();
@@ -64,6 +64,6 @@ Operators LayerOperators();
 const Operators& AllOperators();
 
 // From a shard's images to its logits, which come before any final softmax.
-Tensor Classify(const Program& program, const Tensor& images);
+Tensor Classify(const OnnxModel& program, const Tensor& images);
 
 }  // namespace lockstep::model::onnx

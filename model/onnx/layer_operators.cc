@@ -17,11 +17,11 @@ Optional SharedIfGiven(const Call& call, size_t input) {
   return call.Has(input) ? call.run.Shared(call[input]) : Optional();
 }
 
-Datum Gemm(const Call& call) {
+SymbolicValue Gemm(const Call& call) {
   Interpreter& run = call.run;
   Require(call[0].rank() == 2 && call[1].rank() == 2, "needs two matrices");
-  const Datum a = call.Integer("transA", 0) != 0 ? run.Transpose(call[0]) : call[0];
-  const Datum weight = call.Integer("transB", 0) != 0 ? call[1] : run.Transpose(call[1]);
+  const SymbolicValue a = call.Integer("transA", 0) != 0 ? run.Transpose(call[0]) : call[0];
+  const SymbolicValue weight = call.Integer("transB", 0) != 0 ? call[1] : run.Transpose(call[1]);
   const double alpha = call.Number("alpha", 1);
   const double beta = call.Number("beta", 1);
   if (alpha == 1 && !weight.batch &&
@@ -30,14 +30,14 @@ Datum Gemm(const Call& call) {
       return Linear(x, run.Shared(weight), SharedIfGiven(call, 2));
     });
   }
-  const Datum product =
+  const SymbolicValue product =
       run.Combine(kMultiply, run.MatMul(a, run.Transpose(weight)), run.Scalar(alpha));
   return call.Has(2) ? run.Combine(kAdd, product, run.Combine(kMultiply, call[2], run.Scalar(beta)))
                      : product;
 }
 
 // A product of two operands, in which each letter is in at least two of the three terms.
-Datum Einsum(const Call& call) {
+SymbolicValue Einsum(const Call& call) {
   const std::string equation =
       absl::StrReplaceAll(call.Text("equation", ""), {{" ", ""}, {"->", ","}});
   const std::vector<std::string> terms = absl::StrSplit(equation, ',');
@@ -63,7 +63,7 @@ Datum Einsum(const Call& call) {
                                 : call[1].shape[terms[1].find(c)]);
     return shape;
   };
-  const auto ordered = [&](const Datum& x, const std::string& from, const std::string& to) {
+  const auto ordered = [&](const SymbolicValue& x, const std::string& from, const std::string& to) {
     Axes axes;
     for (const char c : to) axes.push_back(static_cast<int>(from.find(c)));
     return call.run.Permute(x, axes);
@@ -73,7 +73,7 @@ Datum Einsum(const Call& call) {
     shape.insert(shape.end(), {ops::Elements(sizes(down)), ops::Elements(sizes(across))});
     return call.run.Reshape(ordered(call[input], terms[input], stacked + down + across), shape);
   };
-  const Datum left = matrices(0, rows, summed);
+  const SymbolicValue left = matrices(0, rows, summed);
   const std::string all = stacked + rows + columns;
   return ordered(call.run.Reshape(call.run.MatMul(left, matrices(1, summed, columns)), sizes(all)),
                  all, terms[2]);
@@ -118,14 +118,14 @@ Pooling WindowOf(const Call& call, const Shape& kernel) {
 Tensor AsImages(const Tensor& x) { return x.rank() == 3 ? Reshape(x, {x[0], x[1], 1, x[2]}) : x; }
 
 template <class Body>
-Datum OverImages(const Call& call, const Body& body) {
+SymbolicValue OverImages(const Call& call, const Body& body) {
   return call.run.AsBatch(call[0], [&](const Tensor& x) {
     const Tensor y = body(AsImages(x));
     return x.rank() == 3 ? Flatten(y, 2) : y;
   });
 }
 
-Datum Conv(const Call& call) {
+SymbolicValue Conv(const Call& call) {
   Require(call[1].rank() > 2, "has a weight of ", call[1].rank(), " axes");
   const Pooling sliding = WindowOf(call, {call[1].shape.begin() + 2, call[1].shape.end()});
   const int64_t groups = call.Integer("group", 1);
@@ -152,22 +152,22 @@ Operator Pooled(Tensor (*pool)(const Tensor&, const Pooling&)) {
 }
 
 // tf2onnx writes Keras's LayerNormalization so, with the statistics computed in the graph.
-Datum NormaliseByGivenStatistics(const Call& call) {
+SymbolicValue NormaliseByGivenStatistics(const Call& call) {
   Interpreter& run = call.run;
   Require(call[0].rank() >= 2, "needs an input with channels");
   Shape channels(call[0].rank() - 1, 1);
   channels[0] = call[0].shape[1];
   const auto input = [&](size_t index) { return run.Reshape(call[index], channels); };
-  const Datum variance =
+  const SymbolicValue variance =
       run.Combine(Arithmetic::kAdd, input(4), run.Scalar(call.Number("epsilon", 1e-5)));
-  const Datum factor = run.Combine(Arithmetic::kMultiply,
-                                   run.Apply({Function::Kind::kPower, -0.5F}, variance), input(1));
-  const Datum centred = run.Combine(Arithmetic::kSubtract, call[0], input(3));
+  const SymbolicValue factor = run.Combine(
+      Arithmetic::kMultiply, run.Apply({Function::Kind::kPower, -0.5F}, variance), input(1));
+  const SymbolicValue centred = run.Combine(Arithmetic::kSubtract, call[0], input(3));
   return run.Combine(Arithmetic::kAdd, run.Combine(Arithmetic::kMultiply, centred, factor),
                      input(2));
 }
 
-Datum BatchNormalization(const Call& call) {
+SymbolicValue BatchNormalization(const Call& call) {
   Require(call.Integer("spatial", 1) == 1, "is supported only with spatial = 1");
   if (call[3].batch || call[4].batch) return NormaliseByGivenStatistics(call);
   Interpreter& run = call.run;
@@ -178,7 +178,7 @@ Datum BatchNormalization(const Call& call) {
   });
 }
 
-Datum GroupNormalization(const Call& call) {
+SymbolicValue GroupNormalization(const Call& call) {
   return call.run.AsBatch(call[0], [&](const Tensor& x) {
     const int64_t groups = call.Integer("num_groups", x[1]);
     Require(groups > 0 && x[1] % groups == 0, "cannot cut its channels into ", groups, " groups");
@@ -200,7 +200,7 @@ Axes From(int first, int rank) {
   return axes;
 }
 
-Datum LayerNormalization(const Call& call) {
+SymbolicValue LayerNormalization(const Call& call) {
   const int first = call.Axis(-1);
   const Tensor scale = call.run.Shared(call[1]);
   return call.run.Along(call[0], From(first, call[0].rank()), [&](const Tensor& x, int shift) {
@@ -208,7 +208,7 @@ Datum LayerNormalization(const Call& call) {
   });
 }
 
-Datum LocalResponseNormalization(const Call& call) {
+SymbolicValue LocalResponseNormalization(const Call& call) {
   const int64_t size = call.Integer("size", 1);
   Require(size > 0 && size <= 1024, "has a size of ", size);
   return call.run.AsBatch(call[0], [&](const Tensor& x) {
@@ -241,10 +241,10 @@ Operator Weighing(Tensor (*weigh)(const Tensor&, int)) {
   };
 }
 
-Datum DropSome(const Call& call) {
+SymbolicValue DropSome(const Call& call) {
   const double ratio = call.Number("ratio", 0.5, 1);
   Require(ratio >= 0 && ratio <= 1, "has a ratio of ", ratio);
-  Datum y = call[0];
+  SymbolicValue y = call[0];
   if (!y.is_constant()) y.tensor = Dropout(y.tensor, ratio);
   return y;
 }

@@ -12,7 +12,7 @@
 #include "base/file.h"
 #include "model/onnx/program.h"
 
-// What works on ONNX's own messages. Anything may throw a Misfit.
+// What works on ONNX's own messages. Anything may throw a ShapeError.
 namespace lockstep::model::onnx {
 
 using ::onnx::AttributeProto;
@@ -51,6 +51,6 @@ void ReadExternalData(TensorProto& tensor, const std::optional<Path>& folder);
 std::vector<std::string> ChooseState(ModelProto& model);
 
 // The initializers of the state need have no data.
-Program ProgramOf(const ModelProto& model);
+OnnxModel ProgramOf(const ModelProto& model);
 
 }  // namespace lockstep::model::onnx

@@ -65,7 +65,7 @@ void CheckName(const std::string& name) {
           "a weight cannot be named ", Quoted(name));
 }
 
-void FindInput(const GraphProto& graph, Program& program) {
+void FindInput(const GraphProto& graph, OnnxModel& program) {
   for (const auto& input : graph.input()) {
     if (program.tensors.contains(input.name()) || program.graph.constants.contains(input.name()))
       continue;
@@ -90,10 +90,10 @@ std::vector<std::string> LinesUnder(const ModelProto& model, std::string_view ke
   return {};
 }
 
-Program ProgramOf(const ModelProto& model) {
+OnnxModel ProgramOf(const ModelProto& model) {
   const Names state = Listed(model, kStateKey);
   const Names frozen = Listed(model, kFrozenKey);
-  Program program = {GraphOf(model.graph(), state)};
+  OnnxModel program = {GraphOf(model.graph(), state)};
   for (const auto& set : model.opset_import()) {
     if (set.domain().empty() || set.domain() == "ai.onnx") program.opset = set.version();
   }

@@ -43,7 +43,7 @@ struct Graph {
   std::vector<std::string> outputs;
 };
 
-struct Program {
+struct OnnxModel {
   Graph graph;
   int64_t opset = 0;
   std::string input;

@@ -10,7 +10,7 @@
 namespace lockstep::model::onnx {
 namespace {
 
-Datum Constant(const Call& call) {
+SymbolicValue Constant(const Call& call) {
   Require(
       call.node.attributes.size() == 1 && call.node.attributes.begin()->first.starts_with("value"),
       "needs one plain value");
@@ -18,14 +18,14 @@ Datum Constant(const Call& call) {
   return {array.shape, array.integer, array.values};
 }
 
-Datum ConstantOfShape(const Call& call) {
+SymbolicValue ConstantOfShape(const Call& call) {
   const bool integer =
       call.node.attributes.contains("value") && call.node.attributes.at("value").numbers.integer;
   return call.run.Constant(call.Integers("shape", 0), integer,
                            [value = call.Number("value", 0)](int64_t) { return value; });
 }
 
-Datum Count(const Call& call) {
+SymbolicValue Count(const Call& call) {
   const double start = call.Number("start", 0, 0);
   const double delta = call.Number("delta", 1, 2);
   const double count = std::ceil((call.Number("limit", 0, 1) - start) / delta);
@@ -39,7 +39,7 @@ int64_t Bound(int64_t place, int64_t size, int64_t low, int64_t high) {
   return std::max(low, std::min(place < 0 ? place + size : place, high));
 }
 
-Datum ShapeOf(const Call& call) {
+SymbolicValue ShapeOf(const Call& call) {
   const Shape& shape = call.run.Value(call.node.inputs[0]).shape;
   const int64_t rank = std::ssize(shape);
   const int64_t start = Bound(call.Integer("start", 0), rank, 0, rank);
@@ -48,12 +48,12 @@ Datum ShapeOf(const Call& call) {
                            [&](int64_t i) { return static_cast<double>(shape[start + i]); });
 }
 
-Datum Cast(const Call& call) {
+SymbolicValue Cast(const Call& call) {
   const std::set<int64_t> floats = {1, 10, 11, 16};
   constexpr int64_t kBool = 9;
   const int64_t to = call.node.op == "Cast" ? call.Integer("to", 1) : call[1].integer ? 7 : 1;
   Require(to >= 1 && to <= 16 && to != 8 && to != 14 && to != 15, "cannot cast to the type ", to);
-  Datum x = call[0];
+  SymbolicValue x = call[0];
   if (to == kBool)
     x = call.run.Combine(Arithmetic::kLess, call.run.Scalar(0),
                          call.run.Apply({Function::Kind::kAbs}, x));
@@ -63,7 +63,7 @@ Datum Cast(const Call& call) {
   return x;
 }
 
-Datum Reshape(const Call& call) {
+SymbolicValue Reshape(const Call& call) {
   Shape shape = call.Integers("shape", 1);
   for (int axis = 0; axis < std::min<int64_t>(std::ssize(shape), call[0].rank()); ++axis) {
     if (shape[axis] == 0 && call.Integer("allowzero", 0) == 0) shape[axis] = call[0].shape[axis];
@@ -71,13 +71,13 @@ Datum Reshape(const Call& call) {
   return call.run.Reshape(call[0], shape);
 }
 
-Datum Flatten(const Call& call) {
+SymbolicValue Flatten(const Call& call) {
   const Shape& shape = call[0].shape;
   const int axis = call.Integer("axis", 1) == call[0].rank() ? call[0].rank() : call.Axis(1);
   return call.run.Reshape(call[0], {ops::Elements({shape.begin(), shape.begin() + axis}), -1});
 }
 
-Datum Squeeze(const Call& call) {
+SymbolicValue Squeeze(const Call& call) {
   std::set<int> named;
   for (const int64_t axis : call.Integers("axes", 1)) named.insert(AxisOf(axis, call[0].rank()));
   Shape shape;
@@ -88,7 +88,7 @@ Datum Squeeze(const Call& call) {
   return call.run.Reshape(call[0], shape);
 }
 
-Datum Unsqueeze(const Call& call) {
+SymbolicValue Unsqueeze(const Call& call) {
   const std::vector<int64_t> axes = call.Integers("axes", 1);
   std::set<int> named;
   for (const int64_t axis : axes)
@@ -99,20 +99,20 @@ Datum Unsqueeze(const Call& call) {
   return call.run.Reshape(call[0], shape);
 }
 
-Shape AllAxes(const Datum& x) {
+Shape AllAxes(const SymbolicValue& x) {
   Shape axes(x.rank());
   std::iota(axes.begin(), axes.end(), 0);
   return axes;
 }
 
-Datum Transpose(const Call& call) {
+SymbolicValue Transpose(const Call& call) {
   const Shape plain = AllAxes(call[0]);
   const Shape order = call.Integers("perm", -1, {plain.rbegin(), plain.rend()});
   return call.run.Permute(call[0], {order.begin(), order.end()});
 }
 
-Datum Slice(const Call& call) {
-  Datum x = call[0];
+SymbolicValue Slice(const Call& call) {
+  SymbolicValue x = call[0];
   const Shape starts = call.Integers("starts", 1);
   const Shape ends = call.Integers("ends", 2);
   const Shape axes = call.Integers("axes", 3, AllAxes(x));
@@ -133,7 +133,7 @@ Datum Slice(const Call& call) {
   return x;
 }
 
-Datum Split(const Call& call) {
+SymbolicValue Split(const Call& call) {
   const int axis = call.Axis(0);
   const int64_t size = call[0].shape[axis];
   const int64_t count = std::ssize(call.node.outputs);
@@ -150,7 +150,7 @@ Datum Split(const Call& call) {
   return call.run.Slice(call[0], axis, 0, sizes[0]);
 }
 
-Datum Gather(const Call& call) {
+SymbolicValue Gather(const Call& call) {
   const int axis = call.Axis(0);
   Shape indices = call.Integers("indices", 1);
   for (int64_t& index : indices) index += index < 0 ? call[0].shape[axis] : 0;
@@ -177,20 +177,21 @@ Shape FlatIndices(const Call& call, Shape& rest) {
   return places;
 }
 
-Datum GatherNd(const Call& call) {
+SymbolicValue GatherNd(const Call& call) {
   Shape rest;
   const Shape places = FlatIndices(call, rest);
-  const Datum rows = call.run.Take(call.run.Reshape(call[0], {-1, ops::Elements(rest)}), 0, places);
+  const SymbolicValue rows =
+      call.run.Take(call.run.Reshape(call[0], {-1, ops::Elements(rest)}), 0, places);
   rest.insert(rest.begin(), call[1].shape.begin(), call[1].shape.end() - 1);
   return call.run.Reshape(rows, rest);
 }
 
-Datum ScatterNd(const Call& call) {
+SymbolicValue ScatterNd(const Call& call) {
   Require(call.Text("reduction", "none") == "none", "is supported only without a reduction");
   Shape rest;
   const Shape places = FlatIndices(call, rest);
-  const Datum old = call.run.Reshape(call[0], {-1, ops::Elements(rest)});
-  const Datum both = call.run.Concat(
+  const SymbolicValue old = call.run.Reshape(call[0], {-1, ops::Elements(rest)});
+  const SymbolicValue both = call.run.Concat(
       {old, call.run.Reshape(call[2], {std::ssize(places), ops::Elements(rest)})}, 0);
   Require(old.shape[0] < 1 << 26, "has too many rows");
   Shape sources(old.shape[0]);
@@ -214,8 +215,8 @@ Shape Border(std::string_view mode, int64_t size, int64_t before, int64_t after)
   return sources;
 }
 
-Datum Pad(const Call& call) {
-  Datum x = call[0];
+SymbolicValue Pad(const Call& call) {
+  SymbolicValue x = call[0];
   const Shape pads = call.Integers("pads", 1);
   const Shape axes = call.Integers("axes", 3, AllAxes(x));
   const std::string mode = call.Text("mode", "constant");
@@ -234,8 +235,8 @@ Datum Pad(const Call& call) {
   return mode == "constant" ? call.run.Pad(x, before, after, call.Number("value", 0, 2)) : x;
 }
 
-Datum Tile(const Call& call) {
-  Datum x = call[0];
+SymbolicValue Tile(const Call& call) {
+  SymbolicValue x = call[0];
   const Shape repeats = call.Integers("repeats", 1);
   Require(std::ssize(repeats) == x.rank(), "needs a number for each axis");
   for (int axis = 0; axis < x.rank(); ++axis) {
@@ -246,7 +247,7 @@ Datum Tile(const Call& call) {
   return x;
 }
 
-Datum If(const Call& call) {
+SymbolicValue If(const Call& call) {
   const auto branch = call.node.attributes.find(
       call.Number("condition", 0, 0) != 0 ? "then_branch" : "else_branch");
   Require(branch != call.node.attributes.end() && branch->second.graph &&

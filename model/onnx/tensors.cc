@@ -68,8 +68,8 @@ std::vector<T> ElementsOf(const TensorProto& tensor) {
     case TensorProto::BOOL:
       return Decode<T, uint8_t>(tensor, small);
     default:
-      throw Misfit("the tensor ", Quoted(tensor.name()), " has the type ", tensor.data_type(),
-                   ", which is not supported");
+      throw ShapeError("the tensor ", Quoted(tensor.name()), " has the type ", tensor.data_type(),
+                       ", which is not supported");
   }
 }
 

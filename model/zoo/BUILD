@@ -13,6 +13,6 @@ unit(
     copts = UNHURRIED,
     deps = [
         "//base:portable_math",
-        "//model:module",
+        "//model:layers/module",
     ],
 )

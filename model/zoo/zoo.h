@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "model/module.h"
+#include "model/layers/module.h"
 
 // torchvision's classifiers, with its tensor names and its initialisation.
 namespace lockstep::model::zoo {

@@ -1,63 +1,86 @@
 load("//tools:layers.bzl", "later_folders")
 load("//tools:rules.bzl", "unit")
-load(":targets.bzl", "HIGHWAY_DEFINES")
+load(":targets.bzl", "HIGHWAY_DEFINES", "KERNEL_COPTS")
 
 package(default_visibility = later_folders())
 
 unit(
     name = "backend",
-    test_deps = ["//ops:conformance_suite"],
+    test_deps = ["//ops:conformance/suite"],
     deps = [
-        ":kernel",
-        "//ops:host_backend",
+        ":conv",
+        ":nn",
+        "//ops:core/host_backend",
     ],
 )
 
 unit(
-    name = "kernel",
-    srcs = glob(
-        [
-            "*.cc",
-            "*.h",
-        ],
-        exclude = [
-            "backend*",
-            "conv_onednn.h",
-            "kernel.h",
-            "rows.h",
-            "thread_pool*",
-            "widened.h",
-        ],
+    name = "runtime",
+    srcs = [
+        "runtime/rows.cc",
+        "runtime/sums.cc",
+        "runtime/widened.cc",
+    ],
+    hdrs = glob(
+        ["runtime/*.h"],
+        exclude = ["runtime/thread_pool.h"],
     ),
-    hdrs = [
-        "conv_onednn.h",
-        "rows.h",
-        "widened.h",
-    ],
-    copts = [
-        "-O3",
-        # Scratch memory is declared as floats, and holds whatever a kernel needs.
-        "-fno-strict-aliasing",
-        # Warns about passing vectors to functions that are always inlined.
-        "-Wno-psabi",
-    ],
+    copts = KERNEL_COPTS,
     defines = HIGHWAY_DEFINES,
     visibility = ["//visibility:private"],
     deps = [
-        ":thread_pool",
-        "//base:random",
-        "//ops:backend",
-        "//ops:norm",
+        ":runtime/thread_pool",
+        "//ops:core/backend",
+        "//ops:core/loops",
+        "//ops:defs/elementwise",
         "@deps//:highway",
+    ],
+)
+
+unit(
+    name = "gemm",
+    srcs = glob(["gemm/*.cc"]),
+    hdrs = glob(["gemm/*.h"]),
+    copts = KERNEL_COPTS,
+    visibility = ["//visibility:private"],
+    deps = [
+        ":runtime",
+        "//ops:defs/linear",
+    ],
+)
+
+unit(
+    name = "conv",
+    srcs = glob(["conv/*.cc"]),
+    hdrs = glob(["conv/*.h"]),
+    copts = KERNEL_COPTS,
+    visibility = ["//visibility:private"],
+    deps = [
+        ":gemm",
+        "//ops:defs/conv",
         "@deps//:onednn",
     ],
 )
 
 unit(
-    name = "thread_pool",
+    name = "nn",
+    srcs = glob(["nn/*.cc"]),
+    hdrs = glob(["nn/*.h"]),
+    copts = KERNEL_COPTS,
+    visibility = ["//visibility:private"],
+    deps = [
+        ":conv",
+        "//base:random",
+        "//ops:defs/all",
+        "//ops:optim/norm",
+    ],
+)
+
+unit(
+    name = "runtime/thread_pool",
     visibility = ["//visibility:private"],
     deps = [
         "//base:clock",
-        "//ops:host_backend",
+        "//ops:core/host_backend",
     ],
 )

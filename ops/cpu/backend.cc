@@ -5,11 +5,10 @@
 
 #include <absl/strings/ascii.h>
 
-#include "ops/cpu/conv_onednn.h"
-#include "ops/cpu/kernel.h"
-#include "ops/cpu/rows.h"
-#include "ops/cpu/widened.h"
-#include "ops/host_backend.h"
+#include "ops/core/host_backend.h"
+#include "ops/cpu/conv/onednn.h"
+#include "ops/cpu/runtime/kernel.h"
+#include "ops/cpu/runtime/rows.h"
 
 namespace lockstep::ops::cpu {
 namespace {
@@ -49,18 +48,7 @@ class CpuBackend : public HostBackend {
 
   absl::StatusOr<std::unique_ptr<Kernel>> Compile(const Op& op,
                                                   const Signature& signature) override {
-    const auto build = [&]<class T>(const T& it) -> Built {
-      if constexpr (std::is_same_v<T, Reshape>) {
-        return absl::InternalError("a reshape has no kernel");
-      } else if constexpr (std::is_same_v<T, Add> || std::is_same_v<T, Cast> ||
-                           std::is_same_v<T, Update>) {
-        return Build(it, signature);
-      } else {
-        ASSIGN_OR_RETURN(TiledKernel wide, Build(it, signature));
-        return ThroughFloats(std::move(wide), op, signature);
-      }
-    };
-    ASSIGN_OR_RETURN(TiledKernel tiled, std::visit(build, op));
+    ASSIGN_OR_RETURN(TiledKernel tiled, BuildAny(op, signature));
     if (tiled.scratch_floats > scratch_floats_) {
       for (auto& buffer : scratch_) {
         ASSIGN_OR_RETURN(buffer, Allocate(tiled.scratch_floats * 4));

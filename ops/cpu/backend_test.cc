@@ -3,7 +3,7 @@
 #include <hwy/detect_targets.h>
 #include <hwy/targets.h>
 
-#include "ops/conformance_suite.h"
+#include "ops/conformance/suite.h"
 
 namespace lockstep::ops::cpu {
 namespace {

@@ -1,4 +1,4 @@
-"""The instruction sets that Highway code is compiled for."""
+"""How the CPU kernels are compiled, and for which instruction sets."""
 
 # Leaves the baseline, AVX2, AVX-512 and NEON. The kernels keep vectors in arrays, which needs their
 # length at compile time.
@@ -12,3 +12,11 @@ HIGHWAY_DEFINES = ["HWY_DISABLED_TARGETS='(%s)'" % "|".join(["HWY_" + name for n
     "NEON_BF16",
     "ALL_SVE",
 ]])]
+
+KERNEL_COPTS = [
+    "-O3",
+    # Scratch memory is declared as floats, and holds whatever a kernel needs.
+    "-fno-strict-aliasing",
+    # Warns about passing vectors to functions that are always inlined.
+    "-Wno-psabi",
+]

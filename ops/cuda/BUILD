@@ -18,7 +18,7 @@ unit(
 
 unit(
     name = "entry",
-    deps = ["//ops:backend"],
+    deps = ["//ops:core/backend"],
 )
 
 # The library where it can be built, and nothing elsewhere.
@@ -28,7 +28,7 @@ filegroup(
 )
 
 # The back end. It reaches NVIDIA's libraries by their C functions alone, so tests can link a
-# stand-in for those.
+# emulator for those.
 cc_library(
     name = "backend",
     srcs = glob(
@@ -50,7 +50,8 @@ cc_library(
     deps = PRECOMPILED + [
         ":entry",
         "//base:text",
-        "//ops:collectives",
+        "//ops:core/collectives",
+        "//ops:defs/all",
         "//ops/cuda/kernels:headers",
     ],
     alwayslink = True,
@@ -71,7 +72,7 @@ unit(
     testonly = True,
     data = [
         ":library",
-        "//ops/cuda/stand_in",
+        "//ops/cuda/emulator",
     ],
     deps = [":loader"],
 )
@@ -80,8 +81,8 @@ unit_test(
     name = "backend_test",
     deps = [
         ":testing",
-        "//ops:collectives",
-        "//ops:conformance_suite",
+        "//ops:conformance/suite",
+        "//ops:core/collectives",
     ],
 )
 

@@ -34,7 +34,7 @@ class DeviceBuffer : public Buffer {
 
 class GraphRecording : public Recording {
  public:
-  GraphRecording(Queue& queue, Recorder& recorder, Program program, Graph graph)
+  GraphRecording(Queue& queue, GraphRecorder& recorder, Program program, Graph graph)
       : queue_(queue),
         recorder_(recorder),
         program_(std::move(program)),
@@ -45,7 +45,7 @@ class GraphRecording : public Recording {
 
  private:
   Queue& queue_;
-  Recorder& recorder_;
+  GraphRecorder& recorder_;
   Program program_;
   Graph graph_;
 };
@@ -118,7 +118,7 @@ class CudaBackend : public Backend {
     return static_cast<int64_t>(hash >> 12) | 1;
   }
 
-  absl::StatusOr<std::string> NewGroupTicket() override { return NewNcclTicket(); }
+  absl::StatusOr<std::string> NewUniqueId() override { return NewNcclUniqueId(); }
 
   absl::StatusOr<std::unique_ptr<Collectives>> JoinGroup(const Membership& member) override {
     return NewNcclGroup(*queue_, member);
@@ -128,7 +128,7 @@ class CudaBackend : public Backend {
   const Options options_;
   const cudaDeviceProp gpu_;
   std::unique_ptr<Queue> queue_;
-  Recorder recorder_;
+  GraphRecorder recorder_;
   Libraries planners_;
 };
 

@@ -3,22 +3,25 @@
 #include <limits>
 #include <thread>
 
-#include "ops/conformance_suite.h"
+#include "ops/conformance/suite.h"
 #include "ops/cuda/testing.h"
+#include "ops/defs/conv.h"
+#include "ops/defs/elementwise.h"
+#include "ops/optim/update.h"
 
 namespace lockstep::ops::cuda {
 namespace {
 
-Subject With(const std::string& name, bool stand_in, Products products, int device = 0) {
-  return {name, [=](int branches) { return LoadForTest(stand_in, {device, branches, products}); }};
+Subject With(const std::string& name, bool emulator, Products products, int device = 0) {
+  return {name, [=](int branches) { return LoadForTest(emulator, {device, branches, products}); }};
 }
 
 INSTANTIATE_TEST_SUITE_P(Cuda, Conformance,
                          testing::Values(With("Gpu", false, Products::kByShape),
                                          With("GpuLibraries", false, Products::kLibraries),
-                                         With("StandIn", true, Products::kByShape),
-                                         With("OldStandInLibraries", true, Products::kLibraries,
-                                              kOldStandIn)),
+                                         With("Emulator", true, Products::kByShape),
+                                         With("OldEmulatorLibraries", true, Products::kLibraries,
+                                              kOldEmulator)),
                          SubjectName);
 
 // What only this back end can get wrong.
@@ -26,7 +29,7 @@ class OnGpu : public Conformance {};
 
 INSTANTIATE_TEST_SUITE_P(Cuda, OnGpu,
                          testing::Values(With("Gpu", false, Products::kByShape),
-                                         With("StandIn", true, Products::kByShape)),
+                                         With("Emulator", true, Products::kByShape)),
                          SubjectName);
 
 // The suite's products are too small for the larger tiles, and for many splits.
@@ -84,7 +87,7 @@ TEST_P(OnGpu, MovesMoreThanItsRingHoldsToOddAddresses) {
 
 TEST_P(OnGpu, SaysWhatItCannotHold) {
   EXPECT_THAT(backend().Allocate(int64_t{1} << 42), FailsWith("allocating 4.0 TiB: out of memory"));
-  const Signature huge = Must(SignatureOf(Relu{}, {{{1 << 16, 1 << 16}}}));
+  const Signature huge = Must(Op(Relu{}).SignatureFor({{{1 << 16, 1 << 16}}}));
   EXPECT_THAT(backend().Compile(Relu{}, huge), FailsWith("too large for the CUDA back end"));
   EXPECT_OK(Examiner(backend(), {.brief = true}).CheckAll());
 }
@@ -126,8 +129,8 @@ class Nccl : public testing::TestWithParam<bool> {
 };
 
 INSTANTIATE_TEST_SUITE_P(Cuda, Nccl, testing::Bool(),
-                         [](const testing::TestParamInfo<bool>& stand_in) {
-                           return stand_in.param ? "StandIn" : "Gpu";
+                         [](const testing::TestParamInfo<bool>& emulator) {
+                           return emulator.param ? "Emulator" : "Gpu";
                          });
 
 TEST_P(Nccl, ExchangesAndIsAbortedAndStartsAgain) {
@@ -139,13 +142,13 @@ TEST_P(Nccl, ExchangesAndIsAbortedAndStartsAgain) {
   }
   const int size = static_cast<int>(gpus.size());
   for (int generation = 0; generation < 2; ++generation) {
-    const std::string ticket = Must(gpus[0]->NewGroupTicket());
+    const std::string unique_id = Must(gpus[0]->NewUniqueId());
     std::vector<std::jthread> ranks;
     for (int rank = 0; rank < size; ++rank) {
       const std::stop_source stop;
-      ranks.emplace_back(TakePart, std::ref(*gpus[rank]),
-                         Membership{ticket, rank, size, std::chrono::minutes(1), stop.get_token()},
-                         stop);
+      ranks.emplace_back(
+          TakePart, std::ref(*gpus[rank]),
+          Membership{unique_id, rank, size, std::chrono::minutes(1), stop.get_token()}, stop);
     }
   }
 }

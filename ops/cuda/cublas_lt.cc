@@ -42,7 +42,7 @@ class Multiplication {
  public:
   size_t workspace_bytes() const { return choice_.workspaceSize; }
 
-  absl::Status Describe(const Product& product, MatrixTypes types, bool adds_bias) {
+  absl::Status Describe(const GemmProblem& product, MatrixTypes types, bool adds_bias) {
     const cublasComputeType_t arithmetic =
         product.dtype == DType::kTf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
     cublasLtMatmulDesc_t operation = nullptr;
@@ -131,7 +131,7 @@ class Multiplication {
   cublasLtMatmulHeuristicResult_t choice_ = {};
 };
 
-absl::StatusOr<DeviceKernel> Multiply(const Product& product, MatrixTypes types, bool adds_bias,
+absl::StatusOr<DeviceKernel> Multiply(const GemmProblem& product, MatrixTypes types, bool adds_bias,
                                       Libraries& libraries) {
   const auto multiplication = std::make_shared<Multiplication>();
   RETURN_IF_ERROR(multiplication->Describe(product, types, adds_bias));
@@ -141,17 +141,17 @@ absl::StatusOr<DeviceKernel> Multiply(const Product& product, MatrixTypes types,
   DeviceKernel kernel;
   kernel.calls_library = true;
   kernel.workspace = static_cast<int64_t>(multiplication->workspace_bytes());
-  kernel.start = [multiplication](Site& site, Libraries& of_stream) -> absl::Status {
+  kernel.start = [multiplication](LaunchContext& context, Libraries& of_stream) -> absl::Status {
     ASSIGN_OR_RETURN(cublasLtHandle_t handle, Open(of_stream));
-    site.after_own_kernel = false;
-    return multiplication->Start(handle, site.branches.at[0], site.stream);
+    context.after_own_kernel = false;
+    return multiplication->Start(handle, context.branches.at[0], context.stream);
   };
   return kernel;
 }
 
 }  // namespace
 
-absl::StatusOr<DeviceKernel> BuildWithCublasLt(const Product& product, bool adds_bias,
+absl::StatusOr<DeviceKernel> BuildWithCublasLt(const GemmProblem& product, bool adds_bias,
                                                Libraries& libraries) {
   const cudaDataType_t type = product.dtype == DType::kBf16  ? CUDA_R_16BF
                               : product.dtype == DType::kF16 ? CUDA_R_16F
@@ -160,8 +160,8 @@ absl::StatusOr<DeviceKernel> BuildWithCublasLt(const Product& product, bool adds
 }
 
 absl::StatusOr<DeviceKernel> BuildWithCublasLt(const Fp8Product& fp8, Libraries& libraries) {
-  const Product padded = {Pass::kForward,
-                          OnePixel({{fp8.rows(), fp8.depth()}}, {{fp8.rows(), fp8.columns()}})};
+  const GemmProblem padded = {Pass::kForward,
+                              OnePixel({{fp8.rows(), fp8.depth()}}, {{fp8.rows(), fp8.columns()}})};
   const cudaDataType_t left = fp8.product.pass == Pass::kForward ? CUDA_R_8F_E4M3 : CUDA_R_8F_E5M2;
   const MatrixTypes types = fp8.native ? MatrixTypes{left, CUDA_R_8F_E4M3, CUDA_R_32F}
                                        : MatrixTypes{CUDA_R_16F, CUDA_R_16F, CUDA_R_32F};

@@ -9,7 +9,7 @@
 namespace lockstep::ops::cuda {
 
 // Leaves out the ReLU and the bias's gradient, and the bias unless it `adds_bias`.
-absl::StatusOr<DeviceKernel> BuildWithCublasLt(const Product& product, bool adds_bias,
+absl::StatusOr<DeviceKernel> BuildWithCublasLt(const GemmProblem& product, bool adds_bias,
                                                Libraries& libraries);
 // From the padded copies of the factors to the padded result.
 absl::StatusOr<DeviceKernel> BuildWithCublasLt(const Fp8Product& fp8, Libraries& libraries);

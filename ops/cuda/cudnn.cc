@@ -138,7 +138,7 @@ class Convolution {
 
 }  // namespace
 
-absl::StatusOr<DeviceKernel> BuildWithCudnn(const Product& product, Libraries& libraries) {
+absl::StatusOr<DeviceKernel> BuildWithCudnn(const GemmProblem& product, Libraries& libraries) {
   const auto convolution = std::make_shared<Convolution>(product.pass, product.dtype);
   RETURN_IF_ERROR(convolution->Describe(product.geometry));
   ASSIGN_OR_RETURN(cudnnHandle_t planner, Open(libraries));
@@ -147,11 +147,11 @@ absl::StatusOr<DeviceKernel> BuildWithCudnn(const Product& product, Libraries& l
   DeviceKernel kernel;
   kernel.calls_library = true;
   kernel.workspace = static_cast<int64_t>(convolution->workspace_bytes());
-  kernel.start = [convolution](Site& site, Libraries& of_stream) -> absl::Status {
+  kernel.start = [convolution](LaunchContext& context, Libraries& of_stream) -> absl::Status {
     ASSIGN_OR_RETURN(cudnnHandle_t handle, Open(of_stream));
-    RETURN_IF_ERROR(Check(cudnnSetStream(handle, site.stream), "choosing a stream"));
-    site.after_own_kernel = false;
-    return convolution->Start(handle, site.branches.at[0]);
+    RETURN_IF_ERROR(Check(cudnnSetStream(handle, context.stream), "choosing a stream"));
+    context.after_own_kernel = false;
+    return convolution->Start(handle, context.branches.at[0]);
   };
   return kernel;
 }

@@ -7,7 +7,7 @@
 namespace lockstep::ops::cuda {
 
 // Leaves out the bias, its gradient and the ReLU. UNIMPLEMENTED if cuDNN does not support it.
-absl::StatusOr<DeviceKernel> BuildWithCudnn(const Product& product, Libraries& libraries);
+absl::StatusOr<DeviceKernel> BuildWithCudnn(const GemmProblem& product, Libraries& libraries);
 
 // "cuDNN 9.19.0".
 std::string CudnnVersion();

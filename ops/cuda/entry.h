@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "ops/backend.h"
+#include "ops/core/backend.h"
 
 // What the program and liblockstep_cuda.so agree on. They must come from the same build.
 

@@ -8,12 +8,14 @@
 #include "ops/cuda/kernels/batch_norm.h"
 #include "ops/cuda/kernels/convert.h"
 #include "ops/cuda/kernels/elementwise.h"
+#include "ops/cuda/kernels/indexing.h"
 #include "ops/cuda/kernels/loss.h"
-#include "ops/cuda/kernels/nest.h"
 #include "ops/cuda/kernels/pool.h"
 #include "ops/cuda/kernels/reduce.h"
+#include "ops/cuda/kernels/strided_index.h"
 #include "ops/cuda/kernels/update.h"
 #include "ops/cuda/products.h"
+#include "ops/defs/all.h"
 
 namespace lockstep::ops::cuda {
 namespace {
@@ -23,14 +25,14 @@ constexpr int64_t kMaxElements = (int64_t{1} << 31) - (1 << 26);
 
 int Int(int64_t size) { return static_cast<int>(size); }
 
-Nest NestOf(const Move& move) {
-  static_assert(Nest::kCapacity == kMaxLoops);
-  Nest nest = {
+StridedIndex IndexOf(const Move& move) {
+  static_assert(StridedIndex::kCapacity == kMaxLoops);
+  StridedIndex strided = {
       .elements = Int(Iterations(move.loops)), .first = Int(move.from), .second = Int(move.to)};
   for (const Loop& loop : std::views::reverse(move.loops)) {
-    nest.levels[nest.count++] = {Divisor(loop.size), Int(loop.first), Int(loop.second)};
+    strided.levels[strided.count++] = {Divisor(loop.size), Int(loop.first), Int(loop.second)};
   }
-  return nest;
+  return strided;
 }
 
 DeviceKernel Needing(int64_t workspace, DeviceKernel kernel) {
@@ -69,9 +71,32 @@ class Builder {
     return kernel;
   }
 
-  Built operator()(const Reshape& /*op*/) const {
-    return absl::InternalError("a reshape has no kernel");
+  Built operator()(const Fused& /*op*/) const {
+    return absl::InternalError("chains are fused only for the host");
   }
+
+  Built operator()(const Convert& /*op*/) const { return Own(StartConvert, dtype(), elements()); }
+  Built operator()(const IntegerBinary& op) const {
+    return Own(StartIntegerBinary, op.kind,
+               IndexOf({.loops = BroadcastLoops(out_[0].shape, in_[0].shape, in_[1].shape)}));
+  }
+  Built operator()(const Gather& /*op*/) const {
+    return Own(StartGather, Gather::SizesFor({in_, out_}));
+  }
+  Built operator()(const ScatterAdd& /*op*/) const {
+    return Then(Own(StartFill, DType::kF32, elements(), nullptr, 0.0F),
+                Own(StartScatterAdd, ScatterAdd::SizesFor({in_, out_})));
+  }
+  Built operator()(const Scan& op) const { return Own(StartScan, lines(), op.backwards); }
+  Built operator()(const Sort& op) const { return Own(StartSort, lines(), op.descending); }
+  Built operator()(const Uniform& op) const {
+    return Own(StartUniform, op.stream, op.shared, Int(op.shape[0]), Int(op.shape[1]));
+  }
+
+  Built operator()(const TrustSquares& op) const {
+    return Own(StartTrustSquares, op.rule, Int(in_[1].elements()));
+  }
+  Built operator()(const TrustRatio& /*op*/) const { return Own(StartTrustRatio, Int(in_[0][1])); }
 
   Built operator()(const Update& op) const {
     return Own(StartUpdate, op.rule, op.segments, in_[1].dtype);
@@ -118,11 +143,11 @@ class Builder {
   }
   Built operator()(const Binary& op) const {
     return Own(StartBinary, dtype(), op.kind,
-               NestOf({.loops = BroadcastLoops(out_[0].shape, in_[0].shape, in_[1].shape)}));
+               IndexOf({.loops = BroadcastLoops(out_[0].shape, in_[0].shape, in_[1].shape)}));
   }
-  Built operator()(const Spread& op) const {
+  Built operator()(const Broadcast& op) const {
     return Own(StartCopy, dtype(), 0,
-               NestOf({.loops = BroadcastLoops(op.shape, in_[0].shape, op.shape)}));
+               IndexOf({.loops = BroadcastLoops(op.shape, in_[0].shape, op.shape)}));
   }
   Built operator()(const Reduce& op) const {
     const auto [outer, terms, inner] = op.SizesFor(in_[0]);
@@ -130,23 +155,24 @@ class Builder {
     return Needing(reduction.workspace_bytes(), Own(StartReduce, reduction, op.scale, op.largest));
   }
 
-  Built operator()(const Rearrange& op) const {
+  Built operator()(const StridedCopy& op) const {
     std::optional<DeviceKernel> kernel;
     if (op.leaves_gaps()) kernel = Own(StartFill, dtype(), elements(), nullptr, op.fill);
     for (const Move& move : op.moves) {
-      const DeviceKernel copy = Own(StartCopy, dtype(), static_cast<int>(move.input), NestOf(move));
+      const DeviceKernel copy =
+          Own(StartCopy, dtype(), static_cast<int>(move.input), IndexOf(move));
       kernel = kernel ? Then(*std::move(kernel), copy) : copy;
     }
     return *kernel;
   }
-  Built operator()(const Blend& op) const {
-    static_assert(sizeof(Mixture::Term) == sizeof(DeviceMixture::Term));
+  Built operator()(const SparseMatMul& op) const {
+    static_assert(sizeof(SparseMatrix::Term) == sizeof(DeviceSparseMatrix::Term));
     Tables tables;
-    ASSIGN_OR_RETURN(const Address starts, Upload(BytesOf(op.mixture->starts), tables));
-    ASSIGN_OR_RETURN(const Address terms, Upload(BytesOf(op.mixture->terms), tables));
-    const DeviceMixture mixture = {starts.As<int>(), terms.As<DeviceMixture::Term>(),
-                                   Int(op.mixture->sources), Divisor(op.mixture->targets())};
-    DeviceKernel kernel = Own(StartBlend, dtype(), mixture, elements(), Int(in_[0][2]));
+    ASSIGN_OR_RETURN(const Address starts, Upload(BytesOf(op.matrix->starts), tables));
+    ASSIGN_OR_RETURN(const Address terms, Upload(BytesOf(op.matrix->terms), tables));
+    const DeviceSparseMatrix matrix = {starts.As<int>(), terms.As<DeviceSparseMatrix::Term>(),
+                                       Int(op.matrix->sources), Divisor(op.matrix->targets())};
+    DeviceKernel kernel = Own(StartSparseMatMul, dtype(), matrix, elements(), Int(in_[0][2]));
     kernel.tables = std::move(tables);
     return kernel;
   }
@@ -172,11 +198,11 @@ class Builder {
     return Own(StartMatMul, dtype(), sizes, op.left_transposed, op.right_transposed);
   }
   Built operator()(const Attention& op) const {
-    const Heads sizes = heads(in_[0], op.scale);
+    const Heads sizes = {dtype(), op.LayoutFor(in_)};
     return Needing(sizes.scores_bytes(), Own(StartAttention, sizes));
   }
   Built operator()(const AttentionGrad& op) const {
-    const Heads sizes = heads(in_[1], op.scale);
+    const Heads sizes = {dtype(), op.LayoutFor(in_)};
     return Needing(2 * sizes.scores_bytes(), Own(StartAttentionGrad, sizes));
   }
 
@@ -227,9 +253,7 @@ class Builder {
 
   Rows rows() const { return {dtype(), Int(in_[0].rows()), Int(in_[0].shape.back())}; }
 
-  Heads heads(const TensorType& qkv, float scale) const {
-    return {dtype(), Int(qkv[0]), Int(qkv[1]), Int(qkv[3]), Int(qkv[4]), Int(in_.back()[0]), scale};
-  }
+  Lines lines() const { return {dtype(), Int(in_[0][0]), Int(in_[0][1]), Int(in_[0][2])}; }
 
   absl::StatusOr<Address> Upload(std::span<const std::byte> bytes, Tables& tables) const {
     ASSIGN_OR_RETURN(tables.emplace_back(), target_.memory.Allocate(std::ssize(bytes)));
@@ -241,7 +265,7 @@ class Builder {
     return {static_cast<int>(in_[0][0]), static_cast<int>(in_[0][1]), smoothing};
   }
 
-  Built Multiply(Product product, bool fp8 = false) const {
+  Built Multiply(GemmProblem product, bool fp8 = false) const {
     product.dtype = dtype();
     return (fp8 ? BuildFp8Product : BuildProduct)(product, {in_, out_}, target_);
   }
@@ -257,9 +281,10 @@ DeviceKernel Then(DeviceKernel first, const DeviceKernel& second) {
   first.workspace = std::max(first.workspace, second.workspace);
   first.calls_library |= second.calls_library;
   first.honours_mask = false;
-  first.start = [before = first.start, after = second.start](Site& site, Libraries& libraries) {
-    const absl::Status status = before(site, libraries);
-    return status.ok() ? after(site, libraries) : status;
+  first.start = [before = first.start, after = second.start](LaunchContext& context,
+                                                             Libraries& libraries) {
+    const absl::Status status = before(context, libraries);
+    return status.ok() ? after(context, libraries) : status;
   };
   return first;
 }
@@ -272,7 +297,7 @@ absl::StatusOr<DeviceKernel> Build(const Op& op, const Signature& types, const T
                       "whose limit is ", kMaxElements, " elements");
     }
   }
-  ASSIGN_OR_RETURN(DeviceKernel kernel, std::visit(Builder(types, target), op));
+  ASSIGN_OR_RETURN(DeviceKernel kernel, Visit(op, Builder(types, target)));
   kernel.elements = types.outputs[0].elements();
   return kernel;
 }

@@ -2,10 +2,10 @@
 
 #include <functional>
 
-#include "ops/backend.h"
+#include "ops/core/backend.h"
 #include "ops/cuda/entry.h"
+#include "ops/cuda/kernels/launch_context.h"
 #include "ops/cuda/kernels/product.h"
-#include "ops/cuda/kernels/site.h"
 #include "ops/cuda/runtime.h"
 
 namespace lockstep::ops::cuda {
@@ -26,24 +26,24 @@ using Tables = std::vector<std::shared_ptr<Buffer>>;
 struct DeviceKernel : Kernel {
   int64_t workspace_bytes() const override { return workspace; }
 
-  // Puts the work in the site's stream, which is being captured.
-  std::function<absl::Status(Site&, Libraries&)> start;
+  // Puts the work in the context's stream, which is being captured.
+  std::function<absl::Status(LaunchContext&, Libraries&)> start;
   Tables tables;
   int64_t workspace = 0;
   // Of the first output.
   int64_t elements = 0;
-  // Then a site may have only one branch.
+  // Then a context may have only one branch.
   bool calls_library = false;
   bool honours_mask = false;
   bool is_relu_grad = false;
 };
 
-// A kernel that calls start(arguments..., site).
+// A kernel that calls start(arguments..., context).
 template <class Start, class... Arguments>
 DeviceKernel Own(Start start, Arguments... arguments) {
   DeviceKernel kernel;
-  kernel.start = [=](Site& site, Libraries& /*libraries*/) {
-    return Check(start(arguments..., site), "launching a kernel");
+  kernel.start = [=](LaunchContext& context, Libraries& /*libraries*/) {
+    return Check(start(arguments..., context), "launching a kernel");
   };
   return kernel;
 }

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/file.h"
+#include "ops/core/function.h"
 
 namespace lockstep::ops::cuda {
 namespace {

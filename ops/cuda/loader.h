@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "base/file.h"
-#include "ops/backend.h"
+#include "ops/core/backend.h"
 #include "ops/cuda/entry.h"
 
 namespace lockstep::ops::cuda {

@@ -33,8 +33,9 @@ class NcclGroup : public Collectives {
 
   absl::Status Connect() {
     ncclUniqueId id = {};
-    if (me_.ticket.size() != sizeof id) return absl::InternalError("that is no ticket of NCCL's");
-    std::memcpy(&id, me_.ticket.data(), sizeof id);
+    if (me_.unique_id.size() != sizeof id)
+      return absl::InternalError("that is no ticket of NCCL's");
+    std::memcpy(&id, me_.unique_id.data(), sizeof id);
     RETURN_IF_ERROR(queue_.Enter());
     ASSIGN_OR_RETURN(stream_, NewStream(/*urgent=*/true));
     ASSIGN_OR_RETURN(event_, NewEvent());
@@ -42,12 +43,12 @@ class NcclGroup : public Collectives {
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
     // Many ranks on many machines take a while to find their topology.
-    patience_ = std::max<Duration>(me_.patience, std::chrono::minutes(2));
+    timeout_ = std::max<Duration>(me_.timeout, std::chrono::minutes(2));
     RETURN_IF_ERROR(
         Note(Check(ncclCommInitRankConfig(&communicator_, size(), id, rank(), &config))));
     RETURN_IF_ERROR(AwaitCalls());
     RETURN_IF_ERROR(Try());
-    patience_ = kLongestWait;
+    timeout_ = kLongestWait;
     return absl::OkStatus();
   }
 
@@ -89,12 +90,12 @@ class NcclGroup : public Collectives {
     constexpr int64_t kAtOnce = 1 << 30;
     return Start([&]() -> absl::Status {
       for (int64_t begin = 0; begin < count; begin += kAtOnce) {
-        Site site = {.stream = stream_.get(), .count = 1};
-        site.branches.at[0] = {{a.From(begin).As<float>(), b.From(begin).As<float>()},
-                               {to.From(begin).As<float>()}};
+        LaunchContext context = {.stream = stream_.get(), .count = 1};
+        context.branches.at[0] = {{a.From(begin).As<float>(), b.From(begin).As<float>()},
+                                  {to.From(begin).As<float>()}};
         const Conversion conversion = {static_cast<int>(std::min(kAtOnce, count - begin)), a.dtype,
                                        to.dtype, b.data != nullptr, b.dtype};
-        RETURN_IF_ERROR(cuda::Check(StartConversion(conversion, site), "adding"));
+        RETURN_IF_ERROR(cuda::Check(StartConversion(conversion, context), "adding"));
       }
       return absl::OkStatus();
     });
@@ -178,7 +179,7 @@ class NcclGroup : public Collectives {
   // NCCL itself would wait for a dead peer for ever.
   absl::Status CheckWorthWaiting() const {
     if (me_.stop.stop_requested()) return absl::AbortedError("the wait for peers was called off");
-    if (Now() - waiting_since_ < patience_) return absl::OkStatus();
+    if (Now() - waiting_since_ < timeout_) return absl::OkStatus();
     return absl::AbortedError("NCCL did not hear from a peer in time");
   }
 
@@ -210,14 +211,14 @@ class NcclGroup : public Collectives {
   Event event_;
   DeviceMemory trial_;
   ncclComm_t communicator_ = nullptr;
-  Duration patience_{};
+  Duration timeout_{};
   Instant waiting_since_;
   absl::Status status_;
 };
 
 }  // namespace
 
-absl::StatusOr<std::string> NewNcclTicket() {
+absl::StatusOr<std::string> NewNcclUniqueId() {
   ncclUniqueId id = {};
   RETURN_IF_ERROR(Check(ncclGetUniqueId(&id)));
   return std::string(id.internal, sizeof id.internal);

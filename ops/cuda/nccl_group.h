@@ -3,12 +3,12 @@
 #include <memory>
 #include <string>
 
-#include "ops/collectives.h"
+#include "ops/core/collectives.h"
 #include "ops/cuda/queue.h"
 
 namespace lockstep::ops::cuda {
 
-absl::StatusOr<std::string> NewNcclTicket();
+absl::StatusOr<std::string> NewNcclUniqueId();
 
 // Its operations run on a stream of their own. Any failure aborts the communicator, which ends
 // those that are waiting for a peer. The queue must outlive it.

@@ -15,7 +15,7 @@ namespace {
 
 using Built = absl::StatusOr<DeviceKernel>;
 
-DeviceKernel OwnProduct(const Product& product) {
+DeviceKernel OwnProduct(const GemmProblem& product) {
   const Tiling tiling = ChooseTiling(product);
   DeviceKernel kernel = Own(StartProduct, product, tiling);
   kernel.workspace = tiling.workspace_bytes(product);
@@ -26,11 +26,11 @@ DeviceKernel OwnProduct(const Product& product) {
 // Runs `kernel` on what rewire(pointers) makes of each branch's.
 template <class Rewire>
 DeviceKernel Rewired(DeviceKernel kernel, Rewire rewire) {
-  kernel.start = [rewire, start = kernel.start](Site& site, Libraries& libraries) {
-    const Branches given = site.branches;
-    for (int i = 0; i < site.count; ++i) site.branches.at[i] = rewire(given.at[i]);
-    absl::Status status = start(site, libraries);
-    site.branches = given;
+  kernel.start = [rewire, start = kernel.start](LaunchContext& context, Libraries& libraries) {
+    const Branches given = context.branches;
+    for (int i = 0; i < context.count; ++i) context.branches.at[i] = rewire(given.at[i]);
+    absl::Status status = start(context, libraries);
+    context.branches = given;
     return status;
   };
   return kernel;
@@ -45,7 +45,7 @@ DeviceKernel InWorkspace(DeviceKernel kernel, std::array<int64_t, 4> offsets) {
   });
 }
 
-Built ByLibrary(Product product, bool is_linear, Libraries& libraries) {
+Built ByLibrary(GemmProblem product, bool is_linear, Libraries& libraries) {
   // The libraries' own ReLU may turn a NaN into 0, so ours follows them and brings the bias along.
   const bool in_epilogue = is_linear && product.pass == Pass::kForward && product.bias &&
                            !product.relu && !IsNarrow(product.dtype);
@@ -62,7 +62,7 @@ Built ByLibrary(Product product, bool is_linear, Libraries& libraries) {
 }
 
 // For a 16-bit product that this GPU, or its libraries, cannot compute as it is.
-Built ThroughFloats(Product product, const Signature& types, const Target& target) {
+Built ThroughFloats(GemmProblem product, const Signature& types, const Target& target) {
   const DType narrow = std::exchange(product.dtype, DType::kF32);
   ASSIGN_OR_RETURN(DeviceKernel wide, BuildProduct(product, types, target));
   const std::array counts = {static_cast<int>(types.inputs[0].elements()),
@@ -86,7 +86,7 @@ Built ThroughFloats(Product product, const Signature& types, const Target& targe
 
 }  // namespace
 
-Built BuildProduct(const Product& product, const Signature& types, const Target& target) {
+Built BuildProduct(const GemmProblem& product, const Signature& types, const Target& target) {
   const bool is_linear = types.inputs[0].rank() == 2;
   if (IsNarrow(product.dtype)) {
     if (product.dtype == DType::kF16 || target.capability >= 80) {
@@ -106,7 +106,7 @@ Built BuildProduct(const Product& product, const Signature& types, const Target&
   return built;
 }
 
-Built BuildFp8Product(const Product& product, const Signature& types, const Target& target) {
+Built BuildFp8Product(const GemmProblem& product, const Signature& types, const Target& target) {
   Fp8Product fp8 = {product, types.inputs[0].dtype, types.inputs[1].dtype, types.outputs[0].dtype,
                     target.capability >= 89};
   Built middle = BuildWithCublasLt(fp8, target.libraries);

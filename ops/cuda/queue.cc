@@ -73,14 +73,14 @@ absl::Status Queue::Launch(cudaGraphExec_t graph) {
 absl::Status Queue::Download(Address from, std::span<std::byte> to) {
   if (to.empty()) return Finish();
   RETURN_IF_ERROR(Flush());
-  char* landing = pinned_.get() + kSlots * kSlotBytes;
+  char* receive_buffer = pinned_.get() + kSlots * kSlotBytes;
   for (int64_t done = 0; done < std::ssize(to); done += kSlotBytes) {
     const int64_t bytes = std::min(kSlotBytes, std::ssize(to) - done);
-    RETURN_IF_ERROR(Check(cudaMemcpyAsync(landing, from.As<char>() + done, bytes,
+    RETURN_IF_ERROR(Check(cudaMemcpyAsync(receive_buffer, from.As<char>() + done, bytes,
                                           cudaMemcpyDeviceToHost, compute_.get()),
                           "downloading"));
     RETURN_IF_ERROR(Finish());
-    std::memcpy(to.data() + done, landing, bytes);
+    std::memcpy(to.data() + done, receive_buffer, bytes);
   }
   return absl::OkStatus();
 }
@@ -124,7 +124,7 @@ absl::Status Queue::Flush() {
 
 // CUDA's own waits have no deadline, so this polls: busily while a small step might end.
 absl::Status Queue::Await(const Event& event) {
-  constexpr std::chrono::minutes kPatience(10);
+  constexpr std::chrono::minutes kTimeout(10);
   constexpr std::chrono::milliseconds kBusy(2);
   const Instant start = Now();
   while (!stuck_) {
@@ -132,7 +132,7 @@ absl::Status Queue::Await(const Event& event) {
     if (state != cudaErrorNotReady) return Check(state, "running queued work");
     const Duration waited = Now() - start;
     if (waited > kBusy) std::this_thread::sleep_for(std::chrono::microseconds(100));
-    stuck_ = waited > kPatience;
+    stuck_ = waited > kTimeout;
   }
   return absl::DeadlineExceededError("the GPU did not finish its work within 10 minutes");
 }

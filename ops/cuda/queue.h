@@ -3,7 +3,7 @@
 #include <array>
 #include <span>
 
-#include "ops/backend.h"
+#include "ops/core/backend.h"
 #include "ops/cuda/kernels/elementwise.h"
 #include "ops/cuda/runtime.h"
 

@@ -6,7 +6,7 @@
 namespace lockstep::ops::cuda {
 namespace {
 
-constexpr size_t kTracks = 8;
+constexpr size_t kStreams = 8;
 
 const DeviceKernel& KernelOf(const Launch& launch) {
   return *static_cast<const DeviceKernel*>(launch.kernel);
@@ -40,21 +40,21 @@ bool CanShareLaunches(const Branch& a, const Branch& b) {
 
 }  // namespace
 
-std::vector<Recorder::Gang> Recorder::FormGangs(const Stage& stage) {
-  std::vector<Gang> gangs;
+std::vector<GraphRecorder::BatchedLaunch> GraphRecorder::BatchLaunches(const Stage& stage) {
+  std::vector<BatchedLaunch> batched_launches;
   for (const Branch& branch : stage) {
-    const bool joins = !gangs.empty() && gangs.back().size() < kMaxBranches &&
-                       CanShareLaunches(*gangs.back()[0], branch);
-    if (!joins) gangs.emplace_back();
-    gangs.back().push_back(&branch);
+    const bool joins = !batched_launches.empty() && batched_launches.back().size() < kMaxBranches &&
+                       CanShareLaunches(*batched_launches.back()[0], branch);
+    if (!joins) batched_launches.emplace_back();
+    batched_launches.back().push_back(&branch);
   }
-  return gangs;
+  return batched_launches;
 }
 
-absl::StatusOr<Graph> Recorder::Record(const Program& program) {
-  RETURN_IF_ERROR(OpenTracks());
-  cudaStream_t trunk = tracks_[0].stream.get();
-  tracks_[0].after_own_kernel = false;
+absl::StatusOr<Graph> GraphRecorder::Record(const Program& program) {
+  RETURN_IF_ERROR(OpenStreams());
+  cudaStream_t trunk = streams_[0].stream.get();
+  streams_[0].after_own_kernel = false;
   // Relaxed, because a library allocates for itself when it is first used on a track.
   RETURN_IF_ERROR(Check(cudaStreamBeginCapture(trunk, cudaStreamCaptureModeRelaxed), "recording"));
   absl::Status status;
@@ -70,9 +70,9 @@ absl::StatusOr<Graph> Recorder::Record(const Program& program) {
   return Graph(graph);
 }
 
-absl::Status Recorder::Trace(const Program& program, Queue& queue, Tracer& tracer) {
+absl::Status GraphRecorder::Trace(const Program& program, Queue& queue, Tracer& tracer) {
   RETURN_IF_ERROR(queue.Finish());
-  cudaStream_t trunk = tracks_[0].stream.get();
+  cudaStream_t trunk = streams_[0].stream.get();
   absl::Status status = timeline_.Start(trunk);
   tracing_ = true;
   for (const Stage& stage : program) {
@@ -85,59 +85,60 @@ absl::Status Recorder::Trace(const Program& program, Queue& queue, Tracer& trace
   return timeline_.AddTo(tracer);
 }
 
-absl::Status Recorder::OpenTracks() {
-  while (tracks_.size() < kTracks) {
-    Track track;
+absl::Status GraphRecorder::OpenStreams() {
+  while (streams_.size() < kStreams) {
+    CaptureStream track;
     ASSIGN_OR_RETURN(track.stream, NewStream());
     ASSIGN_OR_RETURN(track.event, NewEvent());
-    tracks_.push_back(std::move(track));
+    streams_.push_back(std::move(track));
   }
   return absl::OkStatus();
 }
 
-absl::Status Recorder::Capture(const Stage& stage) {
-  const std::vector<Gang> gangs = FormGangs(stage);
-  const size_t used = std::min(gangs.size(), tracks_.size());
-  Track& trunk = tracks_[0];
+absl::Status GraphRecorder::Capture(const Stage& stage) {
+  const std::vector<BatchedLaunch> batched_launches = BatchLaunches(stage);
+  const size_t used = std::min(batched_launches.size(), streams_.size());
+  CaptureStream& trunk = streams_[0];
   for (size_t i = 1; i < used; ++i) {
-    RETURN_IF_ERROR(Follow(trunk.stream, trunk.event, tracks_[i].stream));
-    tracks_[i].after_own_kernel = false;
+    RETURN_IF_ERROR(Follow(trunk.stream, trunk.event, streams_[i].stream));
+    streams_[i].after_own_kernel = false;
   }
-  for (size_t i = 0; i < gangs.size(); ++i) RETURN_IF_ERROR(Capture(gangs[i], tracks_[i % used]));
+  for (size_t i = 0; i < batched_launches.size(); ++i)
+    RETURN_IF_ERROR(Capture(batched_launches[i], streams_[i % used]));
   for (size_t i = 1; i < used; ++i) {
-    RETURN_IF_ERROR(Follow(tracks_[i].stream, tracks_[i].event, trunk.stream));
+    RETURN_IF_ERROR(Follow(streams_[i].stream, streams_[i].event, trunk.stream));
     trunk.after_own_kernel = false;
   }
   return absl::OkStatus();
 }
 
-absl::Status Recorder::Capture(const Gang& gang, Track& track) {
-  Site site = {.stream = track.stream.get(),
-               .count = static_cast<int>(gang.size()),
-               .can_overlap = can_overlap_,
-               .after_own_kernel = track.after_own_kernel};
-  for (size_t i = 0; i < gang[0]->size(); ++i) {
+absl::Status GraphRecorder::Capture(const BatchedLaunch& batched, CaptureStream& track) {
+  LaunchContext context = {.stream = track.stream.get(),
+                           .count = static_cast<int>(batched.size()),
+                           .can_overlap = can_overlap_,
+                           .after_own_kernel = track.after_own_kernel};
+  for (size_t i = 0; i < batched[0]->size(); ++i) {
     const bool absorbs =
-        std::ranges::all_of(gang, [&](const Branch* branch) { return AbsorbsNext(*branch, i); });
-    for (int member = 0; member < site.count; ++member) {
-      const Branch& branch = *gang[member];
-      site.branches.at[member] = PointersOf(branch[i].operands);
-      if (absorbs) site.branches.at[member].mask = branch[i + 1].operands.input(1);
+        std::ranges::all_of(batched, [&](const Branch* branch) { return AbsorbsNext(*branch, i); });
+    for (int member = 0; member < context.count; ++member) {
+      const Branch& branch = *batched[member];
+      context.branches.at[member] = PointersOf(branch[i].operands);
+      if (absorbs) context.branches.at[member].mask = branch[i + 1].operands.input(1);
     }
-    const DeviceKernel& kernel = KernelOf((*gang[0])[i]);
+    const DeviceKernel& kernel = KernelOf((*batched[0])[i]);
     if (tracing_) {
       // A kernel that began under the one before it could not be timed alone.
-      site.after_own_kernel = false;
-      const auto number = static_cast<int>(&track - tracks_.data());
-      RETURN_IF_ERROR(timeline_.Open(kernel, site.count, number, site.stream));
+      context.after_own_kernel = false;
+      const auto number = static_cast<int>(&track - streams_.data());
+      RETURN_IF_ERROR(timeline_.Open(kernel, context.count, number, context.stream));
     }
-    RETURN_IF_ERROR(kernel.start(site, track.libraries));
+    RETURN_IF_ERROR(kernel.start(context, track.libraries));
     if (tracing_) {
-      RETURN_IF_ERROR(timeline_.Close(site.stream));
+      RETURN_IF_ERROR(timeline_.Close(context.stream));
     }
     if (absorbs) ++i;
   }
-  track.after_own_kernel = site.after_own_kernel;
+  track.after_own_kernel = context.after_own_kernel;
   return absl::OkStatus();
 }
 

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "ops/backend.h"
+#include "ops/core/backend.h"
 #include "ops/cuda/kernel.h"
 #include "ops/cuda/queue.h"
 #include "ops/cuda/timeline.h"
@@ -13,12 +13,13 @@ using Graph = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
 
 // Turns programs into CUDA graphs.
 //
-// Branches that run the same kernels form a gang, and each kernel is launched once for the whole
-// gang. A usual step is thus one chain of kernels, which is the cheapest graph to launch. Several
-// gangs, such as a short last shard or branches that call a library, run side by side.
-class Recorder {
+// Branches that run the same kernels form a batched launch, and each kernel is launched once for
+// all of them. A usual step is thus one chain of kernels, which is the cheapest graph to launch.
+// Several batched launches, such as a short last shard or branches that call a library, run side by
+// side.
+class GraphRecorder {
  public:
-  explicit Recorder(bool can_overlap) : can_overlap_(can_overlap) {}
+  explicit GraphRecorder(bool can_overlap) : can_overlap_(can_overlap) {}
 
   absl::StatusOr<Graph> Record(const Program& program);
   // Launches the same kernels one by one, after all that is in the queue, and waits for them.
@@ -26,22 +27,22 @@ class Recorder {
 
  private:
   // A stream that is only ever captured or traced.
-  struct Track {
+  struct CaptureStream {
     Stream stream;
     Event event;
     Libraries libraries;
     bool after_own_kernel = false;
   };
 
-  using Gang = std::vector<const Branch*>;
+  using BatchedLaunch = std::vector<const Branch*>;
 
-  static std::vector<Gang> FormGangs(const Stage& stage);
-  absl::Status OpenTracks();
+  static std::vector<BatchedLaunch> BatchLaunches(const Stage& stage);
+  absl::Status OpenStreams();
   absl::Status Capture(const Stage& stage);
-  absl::Status Capture(const Gang& gang, Track& track);
+  absl::Status Capture(const BatchedLaunch& batched, CaptureStream& track);
 
   bool can_overlap_;
-  std::vector<Track> tracks_;
+  std::vector<CaptureStream> streams_;
   Timeline timeline_;
   bool tracing_ = false;
 };

@@ -7,15 +7,15 @@
 
 namespace lockstep::ops::cuda {
 
-// The stand-in's GPUs are three of sm_90 and then one of sm_75.
-inline constexpr int kOldStandIn = 3;
+// The emulator's GPUs are three of sm_90 and then one of sm_75.
+inline constexpr int kOldEmulator = 3;
 
-inline absl::StatusOr<std::unique_ptr<Backend>> LoadForTest(bool stand_in, const Options& options) {
-  if (!stand_in) return LoadBackend(options);
+inline absl::StatusOr<std::unique_ptr<Backend>> LoadForTest(bool emulator, const Options& options) {
+  if (!emulator) return LoadBackend(options);
   const Path library =
-      Path(Environment("TEST_SRCDIR")) / "lockstep/ops/cuda/stand_in/libstand_in.so";
+      Path(Environment("TEST_SRCDIR")) / "lockstep/ops/cuda/emulator/libemulator.so";
   if (!Exists(library))
-    return absl::UnavailableError("the stand-in is built only with the CUDA toolkit");
+    return absl::UnavailableError("the emulator is built only with the CUDA toolkit");
   return LoadBackend(options, library);
 }
 

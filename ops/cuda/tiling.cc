@@ -26,7 +26,7 @@ constexpr double kSplitSum = 0.003;
 
 constexpr int64_t kMaxSplits = 256;
 
-double Cycles(const Product& product, const Tile& tile, int64_t splits) {
+double Cycles(const GemmProblem& product, const Tile& tile, int64_t splits) {
   const Geometry& g = product.geometry;
   const int64_t channels = product.pass == Pass::kInputGrad ? g.output_channels : g.input_channels;
   const double area = tile.rows * tile.columns;
@@ -47,13 +47,13 @@ double Cycles(const Product& product, const Tile& tile, int64_t splits) {
 
 }  // namespace
 
-bool LibraryIsFaster(const Product& product) {
+bool LibraryIsFaster(const GemmProblem& product) {
   // Only the libraries use tensor cores.
   const int64_t least = int64_t{1} << (product.dtype == DType::kTf32 ? 27 : 30);
   return product.rows() * product.columns() * product.depth() >= least;
 }
 
-Tiling ChooseTiling(const Product& product) {
+Tiling ChooseTiling(const GemmProblem& product) {
   Tiling best = {};
   double least = std::numeric_limits<double>::infinity();
   for (int tile = 0; tile < std::ssize(kTiles); ++tile) {

@@ -6,8 +6,8 @@
 
 namespace lockstep::ops::cuda {
 
-bool LibraryIsFaster(const Product& product);
+bool LibraryIsFaster(const GemmProblem& product);
 
-Tiling ChooseTiling(const Product& product);
+Tiling ChooseTiling(const GemmProblem& product);
 
 }  // namespace lockstep::ops::cuda

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "ops/backend.h"
+#include "ops/core/backend.h"
 #include "ops/cuda/runtime.h"
 
 namespace lockstep::ops::cuda {

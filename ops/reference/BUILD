@@ -7,27 +7,21 @@ unit(
     name = "backend",
     deps = [
         ":kernels",
-        "//ops:host_backend",
+        "//ops:core/host_backend",
+        "//ops:defs/all",
     ],
 )
 
 unit(
     name = "kernels",
-    srcs = [
-        "attention.cc",
-        "batch_norm.cc",
-        "broadcast.cc",
-        "conv.cc",
-        "elementwise.cc",
-        "layer_norm.cc",
-        "loss.cc",
-        "pool.cc",
-        "rearrange.cc",
-        "update.cc",
-    ],
+    srcs = glob(
+        ["*.cc"],
+        exclude = ["backend.cc"],
+    ),
     deps = [
         "//base:random",
-        "//ops:backend",
-        "//ops:norm",
+        "//ops:core/backend",
+        "//ops:defs/all",
+        "//ops:optim/norm",
     ],
 )

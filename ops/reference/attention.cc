@@ -1,8 +1,13 @@
+#include "ops/defs/attention.h"
+
 #include <algorithm>
 #include <cmath>
 #include <numeric>
 #include <vector>
 
+#include "base/random.h"
+#include "ops/core/shard_info.h"
+#include "ops/defs/softmax.h"
 #include "ops/reference/kernels.h"
 
 namespace lockstep::ops::reference {
@@ -24,58 +29,73 @@ Row SoftmaxGradientOf(Row dy, const Row& y) {
   return dy;
 }
 
-// One token of one head, as it attends to all the tokens.
+// One query of one head, as it attends to all the keys.
 struct Query {
-  Query(const TensorType& qkv, int64_t index)
-      : tokens(qkv[1]),
-        heads(qkv[3]),
-        width(qkv[4]),
-        index(index),
-        token(index % tokens),
-        head(index / tokens % heads),
-        sample(index / tokens / heads) {}
+  using Part = AttentionLayout::Part;
 
-  // Where a token's query (0), key (1) or value (2) starts.
-  int64_t In(int64_t part, int64_t of) const {
-    return (((sample * tokens + of) * 3 + part) * heads + head) * width;
+  Query(const AttentionLayout& n, const Operands& at, int64_t index)
+      : n(n),
+        at(at),
+        token(index % n.queries),
+        head(index / n.queries % n.heads),
+        sample(index / n.queries / n.heads) {}
+
+  int64_t Place(const Part& part, int64_t of) const {
+    return part.Start(sample, head) + of * part.token_step;
   }
-  int64_t Out() const { return ((sample * tokens + token) * heads + head) * width; }
+  const float* Own(const Part& part) const { return at.input(part.operand) + Place(part, token); }
 
-  // With each token's key or value.
-  Row Products(const float* vector, const float* qkv, int64_t part) const {
-    Row sums(tokens);
-    for (int64_t other = 0; other < tokens; ++other) {
-      for (int64_t i = 0; i < width; ++i)
-        sums[other] += double{vector[i]} * qkv[In(part, other) + i];
+  // With each key, or each value.
+  Row Products(const float* vector, const Part& part) const {
+    Row sums(n.keys);
+    for (int64_t key = 0; key < n.keys; ++key) {
+      for (int64_t i = 0; i < part.width; ++i)
+        sums[key] += double{vector[i]} * at.input(part.operand)[Place(part, key) + i];
     }
     return sums;
   }
 
-  // qkv is input `first`, and any bias follows it.
-  Row Weights(float scale, const Signature& types, const Operands& at, size_t first) const {
-    Row scores = Products(at.input(first) + In(0, token), at.input(first), 1);
-    for (int64_t other = 0; other < tokens; ++other) {
-      scores[other] *= scale;
-      if (const float* bias = at.input(first + 1)) {
-        scores[other] += bias[(index * tokens + other) % types.inputs.back().elements()];
-      }
+  Row Mix(const Row& weights, const Part& part) const {
+    Row sums(part.width);
+    for (int64_t key = 0; key < n.keys; ++key) {
+      for (int64_t i = 0; i < part.width; ++i)
+        sums[i] += weights[key] * at.input(part.operand)[Place(part, key) + i];
     }
-    return SoftmaxOf(scores);
+    return sums;
   }
 
-  int64_t tokens;
-  int64_t heads;
-  int64_t width;
-  int64_t index;
+  Row Weights() const {
+    Row scores = Products(Own(n.q), n.k);
+    for (int64_t key = 0; key < n.keys; ++key) {
+      scores[key] *= n.scale;
+      if (n.bias >= 0) scores[key] += at.input(n.bias)[n.BiasStart(sample, head, token) + key];
+    }
+    return std::ranges::count(scores, -INFINITY) == n.keys ? Row(n.keys) : SoftmaxOf(scores);
+  }
+
+  Row Dropped(Row row) const {
+    if (n.shard_info < 0) return row;
+    const ShardInfo& shard = *at.input<ShardInfo>(n.shard_info);
+    for (int64_t key = 0; key < n.keys; ++key) {
+      const auto number = static_cast<uint32_t>(n.RandomStart(head, token) + key);
+      const Quad bits = Philox(
+          {{number / 4, shard.position + static_cast<uint32_t>(sample), shard.step, n.stream}},
+          shard.seed);
+      row[key] *= bits.word[number % 4] >= n.threshold ? n.kept_scale : 0;
+    }
+    return row;
+  }
+
+  const AttentionLayout& n;
+  const Operands& at;
   int64_t token;
   int64_t head;
   int64_t sample;
 };
 
-int64_t Queries(const TensorType& qkv) { return qkv[0] * qkv[1] * qkv[3]; }
-
 }  // namespace
 
+template <>
 void Run(const Softmax& /*op*/, const Signature& types, const Operands& at) {
   const int64_t width = types.inputs[0].shape.back();
   for (int64_t i = 0; i < types.inputs[0].elements(); i += width) {
@@ -83,6 +103,7 @@ void Run(const Softmax& /*op*/, const Signature& types, const Operands& at) {
   }
 }
 
+template <>
 void Run(const SoftmaxGrad& /*op*/, const Signature& types, const Operands& at) {
   const int64_t width = types.inputs[0].shape.back();
   for (int64_t i = 0; i < types.inputs[0].elements(); i += width) {
@@ -93,6 +114,7 @@ void Run(const SoftmaxGrad& /*op*/, const Signature& types, const Operands& at) 
   }
 }
 
+template <>
 void Run(const MatMul& op, const Signature& types, const Operands& at) {
   const int64_t rows = types.outputs[0][1];
   const int64_t columns = types.outputs[0][2];
@@ -111,39 +133,40 @@ void Run(const MatMul& op, const Signature& types, const Operands& at) {
   }
 }
 
+template <>
 void Run(const Attention& op, const Signature& types, const Operands& at) {
-  for (int64_t index = 0; index < Queries(types.inputs[0]); ++index) {
-    const Query query(types.inputs[0], index);
-    const Row weights = query.Weights(op.scale, types, at, 0);
-    Row y(query.width);
-    for (int64_t other = 0; other < query.tokens; ++other) {
-      for (int64_t i = 0; i < query.width; ++i)
-        y[i] += weights[other] * at.input(0)[query.In(2, other) + i];
-    }
-    Store(y, at.output(0) + query.Out());
+  const AttentionLayout n = op.LayoutFor(types.inputs);
+  for (int64_t index = 0; index < n.batch * n.heads * n.queries; ++index) {
+    const Query query(n, at, index);
+    Store(query.Mix(query.Dropped(query.Weights()), n.v),
+          at.output(0) + query.Place(n.y, query.token));
   }
 }
 
+template <>
 void Run(const AttentionGrad& op, const Signature& types, const Operands& at) {
-  const float* qkv = at.input(1);
-  Row sums(types.inputs[1].elements());
-  for (int64_t index = 0; index < Queries(types.inputs[1]); ++index) {
-    const Query query(types.inputs[1], index);
-    const float* dy = at.input(0) + query.Out();
-    const Row weights = query.Weights(op.scale, types, at, 1);
-    const Row dscores = SoftmaxGradientOf(query.Products(dy, qkv, 2), weights);
-    if (at.output(1) != nullptr) Store(dscores, at.output(1) + index * query.tokens);
-    for (int64_t other = 0; other < query.tokens; ++other) {
-      for (int64_t i = 0; i < query.width; ++i) {
-        const int64_t q = query.In(0, query.token) + i;
-        const int64_t k = query.In(1, other) + i;
-        sums[q] += op.scale * dscores[other] * qkv[k];
-        sums[k] += op.scale * dscores[other] * qkv[q];
-        sums[query.In(2, other) + i] += weights[other] * dy[i];
-      }
+  const AttentionLayout n = op.LayoutFor(types.inputs);
+  std::vector<Row> sums;
+  sums.reserve(types.outputs.size());
+  for (const TensorType& type : types.outputs) sums.emplace_back(type.elements());
+  for (int64_t index = 0; index < n.batch * n.heads * n.queries; ++index) {
+    const Query query(n, at, index);
+    const Row weights = query.Weights();
+    const Row kept = query.Dropped(weights);
+    const Row dscores =
+        SoftmaxGradientOf(query.Dropped(query.Products(query.Own(n.y), n.v)), weights);
+    if (n.dbias >= 0) std::ranges::copy(dscores, &sums[n.dbias][index * n.keys]);
+    const auto add = [&](const Query::Part& to, int64_t token, const auto* row, double factor) {
+      for (int64_t i = 0; i < to.width; ++i)
+        sums[to.operand][query.Place(to, token) + i] += factor * row[i];
+    };
+    add(n.dq, query.token, query.Mix(dscores, n.k).data(), n.scale);
+    for (int64_t key = 0; key < n.keys; ++key) {
+      add(n.dk, key, query.Own(n.q), n.scale * dscores[key]);
+      add(n.dv, key, query.Own(n.y), kept[key]);
     }
   }
-  Store(sums, at.output(0));
+  for (size_t i = 0; i < sums.size(); ++i) Store(sums[i], at.output(i));
 }
 
 }  // namespace lockstep::ops::reference

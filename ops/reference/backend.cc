@@ -4,7 +4,8 @@
 #include <list>
 #include <utility>
 
-#include "ops/host_backend.h"
+#include "ops/core/host_backend.h"
+#include "ops/defs/all.h"
 #include "ops/reference/kernels.h"
 
 namespace lockstep::ops::reference {
@@ -28,7 +29,7 @@ void ThroughFloats(const Op& op, const Signature& types, const Operands& at,
     return copy;
   };
   for (size_t i = 0; i < types.inputs.size(); ++i) {
-    const std::optional<Format> format = FactorFormat(op, types, i);
+    const std::optional<Format> format = op.FactorFormat(types, i);
     if (!format && !IsNarrow(types.inputs[i].dtype)) continue;
     const std::span<float> copy = widen(types.inputs[i], floats.inputs[i]);
     if (format) RoundTo(*format, ScaleFor(*format, copy), copy);
@@ -80,17 +81,9 @@ class PlainBackend : public HostBackend {
   absl::StatusOr<std::unique_ptr<Kernel>> Compile(const Op& op,
                                                   const Signature& signature) override {
     auto kernel = std::make_unique<PlainKernel>();
-    std::visit(
-        [&]<class T>(const T& it) {
-          if constexpr (!std::is_same_v<T, Reshape>) {
-            kernel->run = [it, signature](const Operands& at) {
-              ThroughFloats(it, signature, at,
-                            [&](const Operands& wide) { Run(it, signature, wide); });
-            };
-          }
-        },
-        op);
-    if (!kernel->run) return absl::InternalError("a reshape has no kernel");
+    kernel->run = [op, signature](const Operands& at) {
+      ThroughFloats(op, signature, at, [&](const Operands& wide) { RunAny(op, signature, wide); });
+    };
     return kernel;
   }
 
@@ -100,6 +93,10 @@ class PlainBackend : public HostBackend {
 };
 
 }  // namespace
+
+void RunAny(const Op& op, const Signature& types, const Operands& at) {
+  Visit(op, [&](const auto& it) { Run(it, types, at); });
+}
 
 std::unique_ptr<Backend> NewBackend() { return std::make_unique<PlainBackend>(); }
 

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "ops/backend.h"
+#include "ops/core/backend.h"
 
 namespace lockstep::ops::reference {
 

@@ -1,6 +1,8 @@
+#include "ops/defs/batch_norm.h"
+
 #include <cmath>
 
-#include "ops/batch_norm_math.h"
+#include "ops/defs/batch_norm_math.h"
 #include "ops/reference/kernels.h"
 
 namespace lockstep::ops::reference {
@@ -39,6 +41,7 @@ void Normalise(const Channel& channel, double mean, double variance, float epsil
 
 }  // namespace
 
+template <>
 void Run(const BatchNorm& op, const Signature& types, const Operands& at) {
   const float* x = at.input(0);
   const int64_t channels = types.inputs[1][0];
@@ -57,6 +60,7 @@ void Run(const BatchNorm& op, const Signature& types, const Operands& at) {
   }
 }
 
+template <>
 void Run(const BatchNormEval& op, const Signature& types, const Operands& at) {
   for (int64_t c = 0; c < types.inputs[1][0]; ++c) {
     Normalise(Channel(types.inputs[0], c), at.input(3)[c], at.input(4)[c], op.epsilon,
@@ -64,6 +68,7 @@ void Run(const BatchNormEval& op, const Signature& types, const Operands& at) {
   }
 }
 
+template <>
 void Run(const BatchNormGrad& op, const Signature& types, const Operands& at) {
   const int64_t channels = types.inputs[2][0];
   for (int64_t c = 0; c < channels; ++c) {

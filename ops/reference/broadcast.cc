@@ -1,5 +1,8 @@
+#include "ops/defs/broadcast.h"
+
 #include <vector>
 
+#include "ops/defs/integer.h"
 #include "ops/reference/kernels.h"
 
 namespace lockstep::ops::reference {
@@ -18,6 +21,7 @@ int64_t SourceOf(int64_t index, const Shape& whole, const Shape& own) {
 
 }  // namespace
 
+template <>
 void Run(const Binary& op, const Signature& types, const Operands& at) {
   const TensorType& y = types.outputs[0];
   for (int64_t i = 0, count = y.elements(); i < count; ++i) {
@@ -27,12 +31,24 @@ void Run(const Binary& op, const Signature& types, const Operands& at) {
   }
 }
 
-void Run(const Spread& op, const Signature& types, const Operands& at) {
+template <>
+void Run(const IntegerBinary& op, const Signature& types, const Operands& at) {
+  const TensorType& y = types.outputs[0];
+  for (int64_t i = 0, count = y.elements(); i < count; ++i) {
+    at.output<int32_t>(0)[i] =
+        ValueOf(op.kind, at.input<int32_t>(0)[SourceOf(i, y.shape, types.inputs[0].shape)],
+                at.input<int32_t>(1)[SourceOf(i, y.shape, types.inputs[1].shape)]);
+  }
+}
+
+template <>
+void Run(const Broadcast& op, const Signature& types, const Operands& at) {
   for (int64_t i = 0, count = Elements(op.shape); i < count; ++i) {
     at.output(0)[i] = at.input(0)[SourceOf(i, op.shape, types.inputs[0].shape)];
   }
 }
 
+template <>
 void Run(const Reduce& op, const Signature& types, const Operands& at) {
   const TensorType& x = types.inputs[0];
   std::vector<double> results(types.outputs[0].elements(), op.largest ? -INFINITY : 0);

@@ -1,3 +1,6 @@
+#include "ops/defs/conv.h"
+
+#include "ops/defs/linear.h"
 #include "ops/reference/kernels.h"
 
 namespace lockstep::ops::reference {
@@ -55,30 +58,37 @@ void WeightGradient(const Geometry& g, const Operands& at) {
 
 }  // namespace
 
+template <>
 void Run(const Conv2d& op, const Signature& types, const Operands& at) {
   Forward(GeometryOf(op.window, types.inputs[0], types.outputs[0], op.groups), op.relu, at);
 }
 
+template <>
 void Run(const Conv2dInputGrad& op, const Signature& types, const Operands& at) {
   InputGradient(GeometryOf(op.window, types.outputs[0], types.inputs[0], op.groups), at);
 }
 
+template <>
 void Run(const Conv2dWeightGrad& op, const Signature& types, const Operands& at) {
   WeightGradient(GeometryOf(op.window, types.inputs[1], types.inputs[0], op.groups), at);
 }
 
+template <>
 void Run(const BiasGrad& /*op*/, const Signature& types, const Operands& at) {
   SumColumns(at.input(0), types.inputs[0].elements(), types.outputs[0].elements(), at.output(0));
 }
 
+template <>
 void Run(const Linear& op, const Signature& types, const Operands& at) {
   Forward(OnePixel(types.inputs[0], types.outputs[0]), op.relu, at);
 }
 
+template <>
 void Run(const LinearInputGrad& /*op*/, const Signature& types, const Operands& at) {
   InputGradient(OnePixel(types.outputs[0], types.inputs[0]), at);
 }
 
+template <>
 void Run(const LinearWeightGrad& /*op*/, const Signature& types, const Operands& at) {
   WeightGradient(OnePixel(types.inputs[1], types.inputs[0]), at);
 }

@@ -1,47 +1,15 @@
 #pragma once
 
-#include "ops/backend.h"
+#include "ops/core/backend.h"
 
 namespace lockstep::ops::reference {
 
-void Run(const Add& op, const Signature& types, const Operands& at);
-void Run(const Attention& op, const Signature& types, const Operands& at);
-void Run(const AttentionGrad& op, const Signature& types, const Operands& at);
-void Run(const BatchNorm& op, const Signature& types, const Operands& at);
-void Run(const BatchNormEval& op, const Signature& types, const Operands& at);
-void Run(const BatchNormGrad& op, const Signature& types, const Operands& at);
-void Run(const BiasGrad& op, const Signature& types, const Operands& at);
-void Run(const Binary& op, const Signature& types, const Operands& at);
-void Run(const Blend& op, const Signature& types, const Operands& at);
-void Run(const Cast& op, const Signature& types, const Operands& at);
-void Run(const Clip& op, const Signature& types, const Operands& at);
-void Run(const Constant& op, const Signature& types, const Operands& at);
-void Run(const Conv2d& op, const Signature& types, const Operands& at);
-void Run(const Conv2dInputGrad& op, const Signature& types, const Operands& at);
-void Run(const Conv2dWeightGrad& op, const Signature& types, const Operands& at);
-void Run(const CrossEntropy& op, const Signature& types, const Operands& at);
-void Run(const Dropout& op, const Signature& types, const Operands& at);
-void Run(const LayerNorm& op, const Signature& types, const Operands& at);
-void Run(const LayerNormGrad& op, const Signature& types, const Operands& at);
-void Run(const Linear& op, const Signature& types, const Operands& at);
-void Run(const LinearInputGrad& op, const Signature& types, const Operands& at);
-void Run(const LinearWeightGrad& op, const Signature& types, const Operands& at);
-void Run(const MatMul& op, const Signature& types, const Operands& at);
-void Run(const MaxPool2d& op, const Signature& types, const Operands& at);
-void Run(const MaxPool2dGrad& op, const Signature& types, const Operands& at);
-void Run(const Rearrange& op, const Signature& types, const Operands& at);
-void Run(const Reduce& op, const Signature& types, const Operands& at);
-void Run(const Relu& op, const Signature& types, const Operands& at);
-void Run(const ReluGrad& op, const Signature& types, const Operands& at);
-void Run(const Score& op, const Signature& types, const Operands& at);
-void Run(const Softmax& op, const Signature& types, const Operands& at);
-void Run(const SoftmaxGrad& op, const Signature& types, const Operands& at);
-void Run(const Spread& op, const Signature& types, const Operands& at);
-void Run(const SquareBlocks& op, const Signature& types, const Operands& at);
-void Run(const Unary& op, const Signature& types, const Operands& at);
-void Run(const UnaryGrad& op, const Signature& types, const Operands& at);
-void Run(const Unscale& op, const Signature& types, const Operands& at);
-void Run(const Update& op, const Signature& types, const Operands& at);
+// Each operator has a specialisation.
+template <class T>
+void Run(const T& op, const Signature& types, const Operands& at);
+
+// The same for one that is only known at run time.
+void RunAny(const Op& op, const Signature& types, const Operands& at);
 
 // Rounds a result, after a ReLU if one is asked for.
 inline float Finish(double value, bool relu = false) {

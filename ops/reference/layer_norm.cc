@@ -1,3 +1,5 @@
+#include "ops/defs/layer_norm.h"
+
 #include <cmath>
 #include <vector>
 
@@ -5,6 +7,7 @@
 
 namespace lockstep::ops::reference {
 
+template <>
 void Run(const LayerNorm& op, const Signature& types, const Operands& at) {
   const int64_t width = types.inputs[0].shape.back();
   const auto count = static_cast<double>(width);
@@ -23,6 +26,7 @@ void Run(const LayerNorm& op, const Signature& types, const Operands& at) {
   }
 }
 
+template <>
 void Run(const LayerNormGrad& /*op*/, const Signature& types, const Operands& at) {
   const int64_t width = types.inputs[0].shape.back();
   const auto count = static_cast<double>(width);

@@ -1,9 +1,11 @@
+#include "ops/defs/loss.h"
+
 #include <algorithm>
 #include <cmath>
 
+#include "ops/core/shard_info.h"
+#include "ops/defs/sample_score.h"
 #include "ops/reference/kernels.h"
-#include "ops/sample_score.h"
-#include "ops/shard_info.h"
 
 namespace lockstep::ops::reference {
 namespace {
@@ -58,6 +60,7 @@ class Row {
 
 }  // namespace
 
+template <>
 void Run(const CrossEntropy& op, const Signature& types, const Operands& at) {
   const int64_t classes = types.inputs[0][1];
   const double batch = at.input<ShardInfo>(2)->batch_samples;
@@ -73,9 +76,10 @@ void Run(const CrossEntropy& op, const Signature& types, const Operands& at) {
       at.output(1)[sample * classes + c] = Finish(row.Gradient(c) / batch);
     }
   }
-  *at.output<StepFigures>(0) = {Finish(loss / batch), Finish(top1 / batch), Finish(top5 / batch)};
+  *at.output<StepAccuracy>(0) = {Finish(loss / batch), Finish(top1 / batch), Finish(top5 / batch)};
 }
 
+template <>
 void Run(const Score& op, const Signature& types, const Operands& at) {
   for (int64_t sample = 0; sample < types.inputs[0][0]; ++sample) {
     const Row row(types, at, sample, op.label_smoothing);

@@ -1,3 +1,5 @@
+#include "ops/defs/pool.h"
+
 #include <algorithm>
 #include <cmath>
 
@@ -5,6 +7,7 @@
 
 namespace lockstep::ops::reference {
 
+template <>
 void Run(const MaxPool2d& op, const Signature& types, const Operands& at) {
   const Geometry g = GeometryOf(op.window, types.inputs[0], types.outputs[0]);
   std::vector<double> largest(types.outputs[0].elements());
@@ -23,6 +26,7 @@ void Run(const MaxPool2d& op, const Signature& types, const Operands& at) {
   Store(largest, at.output(0), op.relu);
 }
 
+template <>
 void Run(const MaxPool2dGrad& op, const Signature& types, const Operands& at) {
   const Geometry g = GeometryOf(op.window, types.outputs[0], types.inputs[0]);
   std::vector<double> dx(types.outputs[0].elements());

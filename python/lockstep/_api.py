@@ -81,7 +81,10 @@ def _read_credentials(given: str) -> tuple[str, str]:
 
 
 class Connection:
-    def __init__(self, address: str, credentials: str | None, token: str | None) -> None:
+    def __init__(
+        self, address: str, credentials: str | None, token: str | None, private: bool = False
+    ) -> None:
+        """A `private` coordinator is that of `lockstep train`, which has no credentials."""
         self.address = address
         self._authority = ""
         options: list[tuple[str, Any]] = [
@@ -91,7 +94,7 @@ class Connection:
             ("grpc.http2.max_pings_without_data", 0),
             ("grpc.max_reconnect_backoff_ms", 1000),
         ]
-        if given := credentials or os.environ.get("LOCKSTEP_CREDENTIALS"):
+        if not private and (given := credentials or os.environ.get("LOCKSTEP_CREDENTIALS")):
             own, authority = _read_credentials(given)
             token = token or own
             self._authority = authority

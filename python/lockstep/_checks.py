@@ -1,53 +1,43 @@
 """Holds what lockstep computes for a module against what PyTorch does, on real samples."""
 
 import math
-import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import onnx
+import numpy as np
 import torch
-from safetensors.torch import load_file
-from torch import Tensor, nn
 
 from lockstep._api import Error
-from lockstep._arrays import write_split
+from lockstep._capture.capture import Captured
 from lockstep._command import run, write_job
-from lockstep._module import Exported, save, scores_of
-from lockstep._randomness import KeepingEverything, keep_everything
+from lockstep._data.inputs import Inputs
+from lockstep._data.records import Length, collated, longest_in, write_records
+from lockstep._data.table import Table
+from lockstep._eager import Eager, Gradients
 
-# It takes any data.
-_ANY_MODEL = {"layers": ["adaptive_avg_pool2d", "flatten", {"linear": 1}, {"linear": 1_000_000}]}
-_BATCH = 8
-_KINKS = {"Relu", "LeakyRelu", "PRelu", "Clip", "MaxPool", "Max", "Min", "ReduceMax", "ReduceMin"}
-_KINKS |= {"GlobalMaxPool", "Abs", "HardSigmoid", "HardSwish", "Where"}
-
-Gradients = dict[str, Tensor]
-
-
-def draw_samples(data: Any, shape: tuple[int, ...] | None, folder: Path) -> tuple[Tensor, Tensor]:
-    """From both splits, after their transforms. `shape` is the module's, if that is known."""
-    file = folder / "samples.safetensors"
-    run("samples", write_job(folder / "data.json", {"model": _ANY_MODEL, "data": data}), file)
-    drawn = load_file(file)
-    rows, labels = drawn["images"], drawn["labels"]
-    planes = rows.permute(0, 3, 1, 2).contiguous()
-    if shape is None or shape == planes.shape[1:]:
-        return planes, labels
-    if shape == rows.shape[1:]:
-        return rows, labels
-    if math.prod(shape) != math.prod(planes.shape[1:]):
-        cause = f"is {shape}, but the data's samples are {tuple(planes.shape[1:])}"
-        raise Error("INVALID_ARGUMENT", f"input_shape: {cause}")
-    return planes.reshape(-1, *shape), labels
+_KINKS = {
+    "relu",
+    "leaky_relu",
+    "clip",
+    "max_pool2d",
+    "maximum",
+    "minimum",
+    "abs",
+    "less",
+    "argsort",
+}
+_KINKS |= {"hardsigmoid", "hardswish", "floor", "recurrent"}
+_PRODUCTS = {"linear", "conv2d", "conv_transpose2d", "matmul"}
+_MANY_WEIGHTS = 10_000_000
 
 
-def _tolerance(graph: onnx.GraphProto) -> float:
+def _tolerance(captured: Captured) -> float:
     """Of a whole gradient. Correct engines differ where rounding flips a ReLU or a maximum."""
-    kinds = [node.op_type for node in graph.node]
+    kinds = [it.op for it in captured.with_gradient]
     if _KINKS.isdisjoint(kinds):
         return 1e-3
-    return 8e-3 if sum(kind in ("Conv", "Gemm", "MatMul") for kind in kinds) <= 10 else 4e-2
+    return 8e-3 if sum(kind in _PRODUCTS for kind in kinds) <= 10 else 4e-2
 
 
 def _worst(
@@ -56,126 +46,150 @@ def _worst(
     """A tensor beyond the tolerance, with its error. `rounded` shows what float32 alone costs."""
 
     def norm(name: str, other: Gradients | None = None) -> float:
-        gradient = wanted[name].double()
-        return float((gradient if other is None else gradient - other[name]).norm())
+        if other is wanted:
+            return 0
+        return float(
+            (wanted[name] if other is None else wanted[name] - other[name]).norm(
+                dtype=torch.float64
+            )
+        )
 
-    whole = math.hypot(*map(norm, wanted))
+    norms = {name: norm(name) for name in wanted}
+    whole = math.hypot(*norms.values())
     # A gradient that should be zero, such as a bias's before BatchNorm, is all rounding.
     errors = {name: norm(name, ours) - 10 * norm(name, rounded) - 1e-6 * whole for name in wanted}
     errors = {name: error for name, error in errors.items() if not error <= 0}
-    shares = {name: error / max(norm(name), 1e-30) for name, error in errors.items()}
-    if all(share <= 3 * tolerance for share in shares.values()) and (
-        math.hypot(*errors.values()) <= tolerance * whole
+    shares = {name: error / max(norms[name], 1e-30) for name, error in errors.items()}
+    if (
+        all(share <= 3 * tolerance for share in shares.values())
+        and math.hypot(*errors.values()) <= tolerance * whole
     ):
         return None
     name = max(shares, key=shares.__getitem__)
-    return name, norm(name, ours) / max(norm(name), 1e-30)
+    return name, norm(name, ours) / max(norms[name], 1e-30)
+
+
+def check_indices(captured: Captured, inputs: Inputs) -> None:
+    """Of fields that go straight into an embedding or a loss. PyTorch would raise in that step."""
+    limits = set()
+    for indices, size, exempt in captured.bounds:
+        while indices.op in ("reshape", "permute", "expand"):
+            indices = indices.inputs[0]
+        if indices.op == "input" and isinstance(size, int):
+            limits.add((inputs.fields[indices.integers[0]].name, size, exempt))
+    for name, size, exempt in limits:
+        for table in inputs.tables:
+            values = table.columns[name].values
+            for start in range(0, len(values), 1 << 16):
+                own = values[start : start + (1 << 16)]
+                if (wrong := own[((own < 0) | (own >= size)) & (own != exempt)]).size:
+                    raise Error(
+                        "INVALID_ARGUMENT",
+                        f"data: {name} has {wrong[0]}, "
+                        f"outside the module's range of 0 to {size - 1}",
+                    )
 
 
 class Checker:
     def __init__(
-        self, exported: Exported, samples: Tensor, labels: Tensor, as_bytes: bool, folder: Path
+        self,
+        captured: Captured,
+        eager: Eager,
+        inputs: Inputs,
+        lengths: Sequence[Length],
+        folder: Path,
     ) -> None:
-        """With `as_bytes`, the module is given its samples as unsigned bytes."""
-        self._exported, self._samples, self._labels = exported, samples, labels
-        self._as_bytes, self._folder = as_bytes, folder
-        self._gives_probabilities = False
-
-    def before_training(self, model: Path) -> None:
-        job = self._job({"onnx": model}, self._samples, torch.zeros_like(self._labels))
-        self._exported.check_tensors(run("inspect", job)["tensors"])
-        logits = self._check_outputs(job, self._exported.reference(), "the exported model's")
-        self._check_gradients(classes=logits.shape[1])
-
-    def after_training(self, model: Path, weights: Path) -> None:
-        module = self._exported.reference()
-        self._exported.load_into(module, weights)
-        section = {"onnx": model, "weights": weights}
-        job = self._job(section, self._samples, torch.zeros_like(self._labels))
-        self._check_outputs(job, module, f"with {weights}, lockstep's")
-
-    def _job(self, model: dict[str, Path], samples: Tensor, labels: Tensor, **keys: Any) -> Path:
-        folder = Path(tempfile.mkdtemp(dir=self._folder))
-        write_split((samples, labels), folder / "data", "train")
-        data = {"path": folder / "data", "holdout": 0}
-        return write_job(
-            folder / "job.json", {"model": model, "data": data, "device": "cpu", **keys}
+        self._captured, self._eager, self._inputs = captured, eager, inputs
+        self._lengths, self._folder = lengths, folder
+        normalises = any(it.op == "batch_norm" and it.integers[0] for it in captured.operators)
+        self._is_split = not (normalises or captured.whole_batch_because)
+        # Either makes uneven shards.
+        few = 5 if captured.trained_size < _MANY_WEIGHTS else 3
+        self._size = (
+            captured.sizes.batches[True][0] if captured.fixes_batch else 8 if normalises else few
         )
 
-    def _scores(self, module: nn.Module, samples: Tensor) -> Tensor:
-        given = samples.to(torch.uint8) if self._as_bytes else samples.clone()
-        return scores_of(module(given)).reshape(len(samples), -1)
-
-    def _check_outputs(self, job: Path, module: nn.Module, whose: str) -> Tensor:
-        run("evaluate", job, "--logits", job.with_name("logits.safetensors"))
-        # They are from before any final softmax.
-        logits = load_file(job.with_name("logits.safetensors"))["logits"]
-        module.eval()
-        with torch.no_grad(), torch.random.fork_rng(devices=[]):
-            wanted = torch.cat([self._scores(module, it) for it in self._samples.split(_BATCH)])
-        slack = 1e-3 * wanted.abs().max() + 1e-6
-        forms = (logits, logits.log_softmax(1), logits.softmax(1))
-        agree = [it.shape == wanted.shape and (it - wanted).abs().max() <= slack for it in forms]
-        if not any(agree):
-            raise Error(
-                "INVALID_ARGUMENT",
-                f"{whose} logits are not the module's; does its forward pass branch on the data, "
-                "its type, the batch's size or `training`?",
-            )
-        self._gives_probabilities = not any(agree[:2])
-        return logits
-
-    def _check_gradients(self, classes: int) -> None:
-        model = self._exported.to_onnx()
-        tolerance = _tolerance(model.graph)
-        keep_everything(model.graph)
-        save(model, self._folder / "steady.onnx")
+    def check(self) -> None:
+        program = self._folder / "steady.safetensors"
+        self._captured.write_for_check().save(program)
+        table, failures = self._inputs.tables[0], []
         # One flipped ReLU can spoil a small batch, but a wrong gradient is wrong on every batch.
-        failures = []
-        for places in (slice(None, _BATCH), slice(-_BATCH, None)):
-            samples, labels = self._samples[places], self._labels[places] % classes
-            failures.append(self._compare(samples, labels, tolerance))
+        for attempt in range(2):
+            places = (
+                np.arange(self._size) * (1 + len(table) // 16) + attempt * (len(table) // 2)
+            ) % len(table)
+            job, batch = self._job(program, table.part(places), attempt)
+            if attempt == 0 and not self._captured.same_in_evaluation:
+                self._check_evaluation(job, batch)
+            failures.append(self._compare(job, batch))
             if failures[-1] is None:
                 return
         name, error = max(filter(None, failures), key=lambda it: it[1])
+        suspects = (
+            ", ".join(self._eager.custom_functions)
+            or "a hook, or a value that export takes for a constant"
+        )
         raise Error(
             "INVALID_ARGUMENT",
-            f"the exported model's gradient of {name} is {error:.1%} off PyTorch's, so it would "
-            "train wrongly; tracing does not see detach(), no_grad(), a custom backward, a hook or "
-            "a branch on the data",
+            f"the captured module's gradient of {name} is {error:.1%} off PyTorch's, "
+            f"so it would train wrongly; the cause may be {suspects}",
         )
 
-    def _compare(
-        self, samples: Tensor, labels: Tensor, tolerance: float
-    ) -> tuple[str, float] | None:
-        single = self._autograd(samples, labels)
-        ours = self._first_step(samples, labels, single)
+    def _job(self, program: Path, table: Table, attempt: int) -> tuple[Path, list[Any]]:
+        folder, fields, samples = (
+            self._folder / f"check-{attempt}",
+            self._inputs.fields,
+            table.samples(),
+        )
+        write_records(folder, fields, self._lengths, table, None)
+        lengths = list(map(Length.padded, self._lengths, longest_in(fields, samples)))
+        job = {
+            "model": {"program": program},
+            "data": {"path": folder, "shuffle": False},
+            "device": "cpu",
+            "batch_size": self._size,
+            "shard_size": 2 if self._is_split else self._size,
+            # After one step, the momentum is the gradient itself.
+            "optimizer": {"kind": "sgd", "lr": 1e-12, "momentum": 0.5},
+        }
+        return write_job(self._folder / f"check-{attempt}.json", job), collated(
+            fields, samples, lengths
+        )
+
+    def _check_evaluation(self, job: Path, batch: list[Any]) -> None:
+        if self._captured.fixes_batch and self._size not in self._captured.sizes.batches[False]:
+            return
+        ours, wanted = run("evaluate", job)["eval"]["loss"], self._eager.loss(batch, training=False)
+        if ours is None or not math.isclose(ours, wanted, rel_tol=1e-2, abs_tol=1e-4):
+            raise Error(
+                "INVALID_ARGUMENT",
+                f"the captured module's loss in evaluation is {ours}, "
+                f"but PyTorch's is {wanted:.6g}",
+            )
+
+    def _compare(self, job: Path, batch: list[Any]) -> tuple[str, float] | None:
+        file = job.with_suffix(".gradients")
+        loss, single = self._eager.gradients(batch)
+        if not math.isfinite(loss) or not all(it.isfinite().all() for it in single.values()):
+            raise Error(
+                "INVALID_ARGUMENT",
+                "in PyTorch too, the loss or its gradient is not finite on the first samples",
+            )
+        shapes = {
+            name: self._captured.shape_of(name)
+            for name in run("first-gradients", job, file)["tensors"]
+        }
+        parts = torch.from_numpy(np.memmap(file, np.float32, "c")).split(
+            [it.numel() for it in shapes.values()]
+        )
+        ours = {name: it.view(shapes[name]) for name, it in zip(shapes, parts, strict=True)}
+        ours |= {name: torch.zeros_like(it) for name, it in single.items() if name not in ours}
+        tolerance = _tolerance(self._captured)
         if _worst(ours, single, single, tolerance) is None:
             return None
         try:
-            exact = self._autograd(samples.double(), labels)
+            exact = self._eager.gradients(batch, torch.float64)[1]
         except RuntimeError:
             # It insists on float32.
             exact = single
         return _worst(ours, exact, single, tolerance)
-
-    def _autograd(self, samples: Tensor, labels: Tensor) -> Gradients:
-        module = self._exported.reference(samples.dtype)
-        with torch.enable_grad(), torch.random.fork_rng(devices=[]), KeepingEverything():
-            scores = self._scores(module, samples)
-            logits = scores.clamp_min(1e-38).log() if self._gives_probabilities else scores
-            nn.functional.cross_entropy(logits, labels).backward()
-        return {name: it.grad for name, it in module.named_parameters() if it.grad is not None}
-
-    def _first_step(self, samples: Tensor, labels: Tensor, like: Gradients) -> Gradients:
-        # After one step, the momentum is the gradient itself.
-        optimizer = {"kind": "sgd", "lr": 1e-12, "momentum": 0.5}
-        sizes = {"batch_size": len(samples), "shard_size": len(samples)}
-        model = {"onnx": self._folder / "steady.onnx"}
-        job = self._job(model, samples, labels, optimizer=optimizer, **sizes)
-        run("first-step", job, job.with_name("step.safetensors"))
-        saved = load_file(job.with_name("step.safetensors"))
-        return {
-            name: saved.get(f"optimizer.{name}.momentum_buffer", torch.zeros_like(gradient))
-            for name, gradient in like.items()
-        }

@@ -69,7 +69,7 @@ class Client:
                 setattr(spec.data, key, Path(getattr(spec.data, key)).absolute().as_posix())
         if weights and not spec.model.weights and not spec.model.pretrained:
             spec.model.weights = Path(weights).absolute().as_posix()
-        named = spec.model.weights or spec.model.onnx
+        named = spec.model.weights or spec.model.onnx or spec.model.program
         start = weights or named.removeprefix("/" if os.name == "nt" else "")
         submitted = self._link.call(
             "JobService.SubmitJob",
@@ -174,6 +174,7 @@ class Client:
     def _fetch_without_program(self, job: Job, folder: Path, has_summary: bool) -> None:
         if not has_summary:
             fields = dataclasses.asdict(job)
+            fields["eval"] |= fields["eval"].pop("metrics")
             summary = {"job": fields.pop("id"), **fields, "format_version": 1}
             (folder / "summary.json").write_text(as_json(summary), "utf-8")
         job_yaml = self._link.call("JobService.GetJobDetails", id=job.id).job_yaml

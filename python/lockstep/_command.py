@@ -68,16 +68,22 @@ def find_program() -> str | None:
 
 
 def run(
-    *arguments: str | Path, progress: bool = False, variables: Mapping[str, str] | None = None
+    *arguments: str | Path,
+    progress: bool = False,
+    variables: Mapping[str, str] | None = None,
+    as_text: bool = False,
 ) -> Any:
-    """Returns what the command prints with --json. Its input ends only when this process does."""
+    """Returns what the command prints with --json, or `as_text` without.
+
+    Its input ends only when this process does.
+    """
     program = find_program()
     if program is None:
         raise Error("UNIMPLEMENTED", "this needs the program `lockstep`, which the Linux wheel has")
     with (
         tempfile.TemporaryFile() as output,
         subprocess.Popen(
-            [program, *arguments, "--json"],
+            [program, *arguments, *["--json"] * (not as_text)],
             stdin=subprocess.PIPE,
             stdout=output,
             stderr=subprocess.PIPE,
@@ -97,7 +103,7 @@ def run(
             raise
         code = process.wait()
         output.seek(0)
-        result = json.loads(output.read() or "null")
+        result = output.read().decode() if as_text else json.loads(output.read() or "null")
     if code != 0:
         cause = result.get("error") if isinstance(result, dict) else ""
         raise Error("INVALID_ARGUMENT" if code == 2 else "ABORTED", cause or last_words)

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import csv
+import functools
+import hashlib
 import itertools
 import json
 import os
@@ -9,20 +12,23 @@ import re
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lockstep._api import Error
+from lockstep._api import Connection, Error
 from lockstep._client import PathLike
 from lockstep._command import run, write_job
 from lockstep._inputs import kept_in_run
 from lockstep._job import Evaluation
 
 if TYPE_CHECKING:
-    from torch import Tensor, nn
+    from torch import nn
+
+    from lockstep._feed import Feeder
+    from lockstep._prepare import Prepared
 
 
 @dataclass(frozen=True)
@@ -33,6 +39,18 @@ class Fit:
     """As in a run's summary.json."""
     out: Path
     """The run's folder."""
+    _read_history: Callable[[], list[dict[str, float]]] = field(repr=False, compare=False)
+
+    @functools.cached_property
+    def history(self) -> list[dict[str, float]]:
+        """For each evaluation, the columns of `lockstep curves` that have a value."""
+        return self._read_history()
+
+    @property
+    def classes(self) -> list[str]:
+        """Empty if they are only numbers."""
+        file = self.out / "inputs.json"
+        return list(json.loads(file.read_bytes()).get("classes", [])) if file.exists() else []
 
 
 @contextmanager
@@ -65,160 +83,167 @@ def _run_folder(out: PathLike | None, name: str) -> Iterator[Path]:
         raise
 
 
-def _describe_data(data: Any, eval_data: Any, folder: Path) -> tuple[Any, tuple[int, ...] | None]:
-    """The job's `data` if that is on disk. Arrays go into `folder`, and give a sample's shape."""
-    from lockstep._arrays import write_split
-
-    in_memory = not isinstance(data, str | os.PathLike | Mapping)
-    if eval_data is not None and in_memory == isinstance(eval_data, str | os.PathLike):
-        wanted = "arrays or a Dataset, as data is" if in_memory else "a path, since data is on disk"
-        raise Error("INVALID_ARGUMENT", f"eval_data: must be {wanted}")
-    if in_memory:
-        if eval_data is not None:
-            write_split(eval_data, folder, "val")
-        return None, write_split(data, folder, "train")
-    if isinstance(data, Mapping):
-        section = dict(data)
-    else:
-        is_name = isinstance(data, str) and data.isidentifier() and not os.path.exists(data)
-        section = {"dataset" if is_name else "path": data}
-    if eval_data is not None:
-        section["eval_path"] = eval_data
-    for key in {"path", "eval_path"} & section.keys():
-        section[key] = Path(section[key]).expanduser().absolute()
-    return section, None
+def _local_feed(file: Path) -> tuple[Connection, str] | None:
+    if not file.exists():
+        return None
+    address, authorization, job = file.read_text("utf-8").split("\n")
+    return Connection(address, "", authorization.removeprefix("Bearer "), private=True), job
 
 
-def _settle_bytes(
-    module: nn.Module, shape: tuple[int, ...], folder: Path, scale_bytes: bool | None
-) -> bool:
-    """Makes the arrays what the module is to see. Returns whether it sees them as bytes."""
-    from lockstep._arrays import files_of_bytes, widen
-    from lockstep._module import runs_on_bytes
-
-    files = files_of_bytes(folder)
-    if not files or scale_bytes:
-        return False
-    takes_bytes = runs_on_bytes(module, shape)
-    if scale_bytes is None and takes_bytes:
-        raise Error(
-            "INVALID_ARGUMENT",
-            "scale_bytes: is needed, since the samples are unsigned bytes and the module runs on "
-            "those; give False if it scales them itself, or True to have them divided by 255",
-        )
-    for file in files if scale_bytes is not None else ():
-        widen(file)
-    return takes_bytes
+def _train_here(
+    job: Path, out: Path, flags: list[str], feeder: Feeder | None, progress: bool
+) -> Any:
+    arguments: list[str | Path] = ["train", job, "--out", out, "--attached", *flags]
+    if feeder is None:
+        return run(*arguments, progress=progress)
+    with feeder.serving(functools.partial(_local_feed, job.with_name("feed"))):
+        return run(*arguments, "--feed-file", job.with_name("feed"), progress=progress)
 
 
-def _samples(
-    data: Any, shape: tuple[int, ...] | None, work: Path, may_be_elsewhere: bool
-) -> tuple[Tensor, Tensor]:
-    import torch
-
-    from lockstep._checks import draw_samples
-
-    if may_be_elsewhere and shape and "path" in data and not data["path"].exists():
-        print(
-            "lockstep: warning: the data is not here, so the module is checked on noise",
-            file=sys.stderr,
-        )
-        return torch.rand(16, *shape, generator=torch.Generator()), torch.arange(16)
-    return draw_samples(data, shape, work)
-
-
-def _train_on_cluster(job: Path, out: Path, flags: list[str], upload: bool, progress: bool) -> Any:
-    job_id = run("submit", job, *flags, *["--upload-data"] * upload)["job"]
+def _train_on_cluster(
+    job: Path, out: Path, cluster: Callable[[], Connection], prepared: Prepared, progress: bool
+) -> Any:
+    link = cluster()
+    command = functools.partial(run, variables=link.variables())
+    # A job that is fed pauses without this process, and the same call finds it again.
+    receipt = out / "fit-inputs" / "job"
+    key = f"{link.address} {hashlib.sha256(job.read_bytes()).hexdigest()} "
+    job_id = receipt.read_text("utf-8").removeprefix(key) if receipt.exists() else ""
+    state = command("status", job_id)["state"] if job_id.isdigit() else ""
+    if state == "PAUSED":
+        command("resume", job_id)
+    elif state not in ("QUEUED", "RUNNING"):
+        job_id = command("submit", job, *["--upload-data"] * prepared.has_own_data)["job"]
+    link.channel.close()
+    if prepared.feeder:
+        receipt.write_text(key + job_id, "utf-8")
     try:
-        run("watch", job_id, "--attached", *flags, progress=progress)
+        with (
+            prepared.feeder.serving(lambda: (cluster(), job_id))
+            if prepared.feeder
+            else nullcontext()
+        ):
+            command("watch", job_id, *["--attached"] * (not prepared.feeder), progress=progress)
     except (KeyboardInterrupt, Error) as cause:
         # Without weights a fetch fails, but brings the checkpoints.
         with suppress(Error):
             if isinstance(cause, KeyboardInterrupt):
-                run("cancel", job_id, *flags)
+                command("pause" if prepared.feeder else "cancel", job_id)
         with suppress(Error):
-            run("fetch", job_id, "--out", out, *flags)
+            command("fetch", job_id, "--out", out)
         raise
-    return run("fetch", job_id, "--out", out, *flags)
+    return command("fetch", job_id, "--out", out)
 
 
 def _result(summary: dict[str, Any], folder: Path) -> tuple[Path, Evaluation]:
     """The weights that the module is to have, and their evaluation."""
     from safetensors import safe_open
 
-    weights, scores = folder / "model.safetensors", summary["eval"]
-    if summary["stopped_early"] and (folder / "best.safetensors").exists():
-        weights = folder / "best.safetensors"
-        with safe_open(
-            folder / f"checkpoints/step-{summary['best_checkpoint']:08}.safetensors", "pt"
-        ) as file:
-            scores = json.loads(file.metadata()["lockstep.manifest"])["progress"]["eval"]
-    figures = (scores.get(name, 0.0) for name in ("loss", "top1", "top5"))
-    return weights, Evaluation(int(scores["samples"]), *figures)
+    if not (summary["stopped_early"] and (folder / "best.safetensors").exists()):
+        metrics = dict(summary["eval"])
+        return folder / "model.safetensors", Evaluation(
+            metrics.pop("samples"), metrics.pop("loss"), metrics
+        )
+    with safe_open(
+        folder / f"checkpoints/step-{summary['best_checkpoint']:08}.safetensors", "pt"
+    ) as file:
+        scores = json.loads(file.metadata()["lockstep.manifest"])["progress"]["eval"]
+    metrics = {name: float(value) for name, value in scores.get("metrics", {}).items()}
+    return folder / "best.safetensors", Evaluation(
+        int(scores["samples"]), scores.get("loss", 0.0), metrics
+    )
+
+
+def _history(job_id: str, variables: Mapping[str, str] | None) -> list[dict[str, float]]:
+    text = run(
+        "curves", job_id, *["--local"] * (variables is None), variables=variables, as_text=True
+    )
+    rows = (row for row in csv.DictReader(text.splitlines()) if row["eval_loss"])
+    labels = ("job", "project", "name")
+    return [
+        {
+            key: (int if key == "step" else float)(it)
+            for key, it in row.items()
+            if it and key not in labels
+        }
+        for row in rows
+    ]
 
 
 def fit(
     module: nn.Module,
     data: Any,
-    *,
     eval_data: Any = None,
+    loss: Any = None,
+    metrics: Mapping[str, Callable[..., Any]] | None = None,
+    *,
+    collate_fn: Callable[[list[Any]], Any] | None = None,
+    schedule_every: str = "epoch",
     input_shape: tuple[int, ...] | None = None,
     scale_bytes: bool | None = None,
+    threads: int | None = None,
     coordinator: str | None = None,
     credentials: PathLike | None = None,
     out: PathLike | None = None,
     progress: bool = True,
     **job: Any,
 ) -> Fit:
-    """Trains a classifier, and loads its weights and BatchNorm statistics back into it.
+    """Trains a module, and loads its weights and BatchNorm statistics back into it.
 
-    `data` is a path, a data set's name, a job's `data` section, (samples, labels) or a Dataset.
-    `input_shape` is a sample's, as the module takes it, where that is not the data's own.
-    `scale_bytes` says whether arrays of unsigned bytes are divided by 255.
+    `data` is a path, a data set's name or a job's `data` section; or arrays, a list or a Dataset.
+    For tuples a batch's loss is `loss(module(x), y, ...)`, by default cross-entropy. For dicts
+    it is `loss(module(**batch), batch)`, by default the output's own. Each of `metrics` takes the
+    same arguments. `optimizer` and `schedule` are a job's sections, or PyTorch's objects.
     It trains on this machine unless there is a `coordinator`. `out` is the run's folder.
-    Other arguments are the keys of a job file, such as `epochs` and `optimizer`.
+    Other arguments are the keys of a job file, such as `epochs`, `batch_size` and `workers`.
     """
-    from lockstep._checks import Checker
-    from lockstep._module import Exported, save
+    from safetensors.torch import load_file
+
+    from lockstep._prepare import PROGRAM_FILE, Request, prepare
 
     if "model" in job:
         raise Error("INVALID_ARGUMENT", "model: is the module; freeze with requires_grad_(False)")
+    if schedule_every not in ("epoch", "step"):
+        raise Error("INVALID_ARGUMENT", 'schedule_every: must be "epoch" or "step"')
     job = {"name": type(module).__name__, **job}
+    flags = [] if threads is None else [f"--threads={threads}"]
+    if coordinator is None and isinstance(job.get("workers"), int):
+        flags.append(f"--workers={job.pop('workers')}")
+    shape = tuple(input_shape) if input_shape else None
+    request = Request(
+        module,
+        data,
+        eval_data,
+        loss,
+        metrics or {},
+        collate_fn,
+        shape,
+        scale_bytes,
+        schedule_every,
+        coordinator is not None,
+        job,
+    )
+    cluster = functools.partial(
+        Connection, coordinator or "", credentials and os.fspath(credentials), None
+    )
     with (
         _run_folder(out, str(job["name"])) as folder,
         # On the run's file system, so that the inputs need not be copied there.
         tempfile.TemporaryDirectory(prefix=".lockstep-", dir=folder) as temporary,
     ):
         work = Path(temporary)
-        draft = work / "inputs"
-        draft.mkdir()
-        section, own_shape = _describe_data(data, eval_data, draft / "data")
-        shape = tuple(input_shape) if input_shape else own_shape
-        in_memory, as_bytes = own_shape is not None, False
-        if shape and in_memory:
-            as_bytes = _settle_bytes(module, shape, draft / "data", scale_bytes)
-        elif scale_bytes is False:
-            raise Error(
-                "INVALID_ARGUMENT", "scale_bytes: can be False only for arrays or a Dataset"
-            )
-        here = {"path": draft / "data"} if in_memory else section
-        samples, labels = _samples(here, shape, work, may_be_elsewhere=coordinator is not None)
-        exported = Exported(module, tuple(samples.shape[1:]))
-        save(exported.to_onnx(), draft / "model.onnx")
-        checker = Checker(exported, samples, labels, as_bytes, work)
-        checker.before_training(draft / "model.onnx")
-
-        with kept_in_run(draft, folder) as inputs:
-            job["model"] = {"onnx": inputs / "model.onnx"}
-            job["data"] = {"path": inputs / "data"} if in_memory else section
+        (work / "inputs").mkdir()
+        prepared = prepare(request, work, work / "inputs")
+        with kept_in_run(work / "inputs", folder) as inputs:
+            job = {**prepared.job, "model": {"program": inputs / PROGRAM_FILE}}
+            if prepared.has_own_data:
+                job["data"] = {**job["data"], "path": inputs / "data"}
             file = write_job(work / "job.json", job)
             if coordinator is None:
-                summary = run("train", file, "--out", folder, "--attached", progress=progress)
+                summary = _train_here(file, folder, flags, prepared.feeder, progress)
             else:
-                flags = [f"--coordinator={coordinator}"]
-                flags += [f"--credentials={os.fspath(credentials)}"] if credentials else []
-                summary = _train_on_cluster(file, folder, flags, in_memory, progress)
-            weights, scores = _result(summary, folder)
-            checker.after_training(inputs / "model.onnx", weights)
-        exported.load_into(module, weights)
-    return Fit(scores, summary, folder)
+                summary = _train_on_cluster(file, folder, cluster, prepared, progress)
+        weights, scores = _result(summary, folder)
+        prepared.captured.load_into_module(load_file(weights))
+    variables = None if coordinator is None else cluster().variables()
+    return Fit(scores, summary, folder, functools.partial(_history, summary["job"], variables))

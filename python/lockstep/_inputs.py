@@ -21,7 +21,7 @@ def _digest(folder: Path) -> str:
 def kept_in_run(draft: Path, run: Path) -> Iterator[Path]:
     """Moves a folder into the run's, and yields its new place. It stays if the run's job names it.
 
-    The place follows from the contents. So the same call is the same job, and can go on from its
+    The place follows from the contents. So the same call is the same job, and can resume from its
     checkpoints, while another call cannot replace what an earlier one was trained on.
     """
     kept = run / "fit-inputs" / _digest(draft)

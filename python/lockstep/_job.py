@@ -1,6 +1,7 @@
 """What a client is told of a job."""
 
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
 State = Literal["QUEUED", "RUNNING", "PAUSED", "SUCCEEDED", "FAILED", "CANCELLED"]
@@ -8,12 +9,24 @@ State = Literal["QUEUED", "RUNNING", "PAUSED", "SUCCEEDED", "FAILED", "CANCELLED
 
 @dataclass(frozen=True)
 class Evaluation:
-    """Accuracies are fractions. All is 0 before a job's first evaluation."""
+    """Each metric is both an item and an attribute. A classifier's are `top1` and `top5`.
+
+    Accuracies are fractions. All is 0 before a job's first evaluation.
+    """
 
     samples: int
     loss: float
-    top1: float
-    top5: float
+    metrics: dict[str, float] = field(hash=False)
+
+    def __getitem__(self, name: str) -> float:
+        before = {"top1": 0.0, "top5": 0.0} if self.samples == 0 else {}
+        return {"samples": self.samples, "loss": self.loss, **before, **self.metrics}[name]
+
+    def __getattr__(self, name: str) -> float:
+        if "metrics" in vars(self):
+            with suppress(KeyError):
+                return self[name]
+        raise AttributeError(f"the evaluation has no metric {name!r}")
 
 
 @dataclass(frozen=True)
@@ -64,7 +77,7 @@ def job_from(it: Any) -> Job:
         total_steps=progress.total_steps,
         samples_per_second=progress.samples_per_second,
         train_loss=progress.train_loss,
-        eval=Evaluation(scores.samples, scores.loss, scores.top1, scores.top5),
+        eval=Evaluation(scores.samples, scores.loss, dict(scores.metrics)),
         reproducible=not it.provenance.guarantee_lost,
         weights_sha256=it.weights_sha256,
         workers=it.workers,

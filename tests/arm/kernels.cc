@@ -3,10 +3,10 @@
 
 #include <iostream>
 
-#include "ops/conformance.h"
+#include "ops/conformance/conformance.h"
 #include "ops/cpu/backend.h"
-#include "ops/cpu/conv_gemm.h"
-#include "ops/cpu/conv_onednn.h"
+#include "ops/cpu/conv/gemm.h"
+#include "ops/cpu/conv/onednn.h"
 
 // In oneDNN's place.
 namespace lockstep::ops::cpu {

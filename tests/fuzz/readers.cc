@@ -5,18 +5,18 @@
 #include <functional>
 #include <map>
 
-#include "data/cifar.h"
-#include "data/idx.h"
-#include "data/label_table.h"
-#include "data/numpy.h"
-#include "data/picture_set.h"
-#include "data/shards.h"
+#include "data/formats/cifar.h"
+#include "data/formats/idx.h"
+#include "data/formats/numpy.h"
+#include "data/formats/shards.h"
+#include "data/image/picture_set.h"
+#include "data/table/label_table.h"
 #include "job/job_file.h"
 #include "job/sweep.h"
 #include "job/yaml_writer.h"
 #include "model/onnx/import.h"
-#include "train/checkpoint.h"
-#include "train/needs.h"
+#include "train/checkpoint/checkpoint.h"
+#include "train/execute/needs.h"
 #include "train/setup.h"
 
 namespace lockstep {
@@ -104,8 +104,8 @@ absl::Status Safetensors(Bytes bytes) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<model::Model> Planned(const v1::JobSpec& spec,
-                                     std::shared_ptr<const model::Imported> imported = nullptr) {
+absl::StatusOr<model::Program> Planned(const v1::JobSpec& spec,
+                                       std::shared_ptr<const model::Imported> imported = nullptr) {
   ASSIGN_OR_RETURN(auto model, train::CheckWithoutData(spec, std::move(imported)));
   if (!model) return absl::NotFoundError("no data");
   RETURN_IF_ERROR(train::WorkerBytes(spec, *model).status());
@@ -115,7 +115,7 @@ absl::StatusOr<model::Model> Planned(const v1::JobSpec& spec,
 absl::Status Checkpoint(Bytes bytes) {
   ASSIGN_OR_RETURN(const v1::Manifest manifest, train::PeekManifest(bytes));
   RETURN_IF_ERROR(train::ProvenanceAfter(manifest, manifest.spec(), {}).status());
-  ASSIGN_OR_RETURN(const model::Model model,
+  ASSIGN_OR_RETURN(const model::Program model,
                    Planned(manifest.spec(), model::onnx::ModelIn(bytes).value_or(nullptr)));
   RETURN_IF_ERROR(train::WeightsFileIn(bytes).status());
   return train::Checkpoint::Decode(model, bytes).status();
@@ -142,7 +142,7 @@ absl::Status Onnx(Bytes bytes) {
       *ParseJob("{model: {onnx: m}, data: {synthetic: {shape: [2, 6, 6], classes: 3}}}");
   ASSIGN_OR_RETURN(const auto converted, model::onnx::Convert(bytes, std::nullopt));
   ASSIGN_OR_RETURN(auto imported, model::onnx::ModelIn(converted.weights));
-  ASSIGN_OR_RETURN(const model::Model model, Planned(file.spec(), std::move(imported)));
+  ASSIGN_OR_RETURN(const model::Program model, Planned(file.spec(), std::move(imported)));
   return model::Weights::Import(model, converted.weights).status();
 }
 

@@ -3,7 +3,8 @@
 import { get } from "./api.js";
 import { COLOURS, curveCharts } from "./curves.js";
 import { card, dot, h, redrawn, runLink, stateBadge, table } from "./dom.js";
-import { count, duration, figure, percent } from "./format.js";
+import { count, duration, figure } from "./format.js";
+import { formatOf, headingOf, isAccuracy, namesIn, valueIn } from "./metrics.js";
 import { MOST_COMPARED } from "./runs.js";
 
 function rows(runs) {
@@ -14,10 +15,14 @@ function rows(runs) {
     .map((key) => [key, ...settings.map((it) => it.get(key) ?? "–")])
     .filter(([, ...values]) => new Set(values).size > 1)
     .map((row) => row.map((it) => h("span.mono", it)));
-  const best = Math.max(...runs.map((run) => run.top1 ?? 0));
+  const metric = (name) => {
+    const value = (run) => valueIn(run.metrics, name);
+    const best = isAccuracy(name) ? Math.max(...runs.map(value)) : NaN;
+    return [headingOf(name), (run) => h(value(run) === best ? "b" : "span", formatOf(name)(value(run)))];
+  };
   const results = [
     ["State", (run) => stateBadge(run.state)],
-    ["Top-1", (run) => h(run.top1 === best ? "b" : "span", percent(run.top1))],
+    ...namesIn(runs.map((run) => run.metrics)).map(metric),
     ["Test loss", (run) => figure(run.loss)],
     ["Samples/s", (run) => count(run.speed)],
     ["Time", (run) => duration(run.seconds)],

@@ -1,9 +1,10 @@
-// The four charts of one run, or of several laid over each other.
+// The charts of one run, or of several laid over each other.
 
 import { get } from "./api.js";
 import { Chart } from "./chart.js";
 import { h, spacer } from "./dom.js";
-import { count, figure, percent } from "./format.js";
+import { count, figure } from "./format.js";
+import { formatOf, headingOf, isAccuracy, namesIn, titleOf, valueIn } from "./metrics.js";
 
 export const COLOURS = ["#5b6ff0", "#f08a3c", "#1fae84", "#e0559a", "#2fa8d8", "#9a6ae8", "#c7a412", "#e5484d", "#7aa83a", "#8a93a8"];
 
@@ -22,31 +23,42 @@ function stepsPerSecond({ steps, times }) {
   return { x: ends.map((i) => steps[i]), y: ends.map((i) => (steps[i] - steps[i - gap]) / (times[i] - times[i - gap])) };
 }
 
-const trained = ({ curve }, key) => ({ x: curve.steps, y: smooth(curve[key]), raw: curve[key] });
-const tested = ({ evaluations }, key) => ({ x: evaluations.map((it) => it.steps), y: evaluations.map((it) => it.eval[key]), dots: true });
+// `name` is a metric's, or "loss".
+function trained({ curve }, name) {
+  const raw = name === "loss" ? curve.loss : (valueIn(curve.metrics, name)?.values ?? []);
+  return { x: curve.steps.slice(0, raw.length), y: smooth(raw), raw };
+}
+
+function tested({ evaluations }, name) {
+  const value = (it) => (name === "loss" ? it.eval.loss : valueIn(it.eval.metrics, name));
+  const having = evaluations.filter((it) => value(it) != null);
+  return { x: having.map((it) => it.steps), y: having.map(value), dots: true };
+}
+
 const rate = ({ curve }) => ({ x: curve.steps, y: curve.learning_rate });
 
 // Each chart has a title, a format, options, and its series from the runs' curves.
 const LOSS = [figure, { log: true }];
 const RATE = [figure, { log: false }];
-const ACCURACY = [percent, { ceiling: 1 }];
+const scaleOf = (name) => [formatOf(name), isAccuracy(name) ? { ceiling: 1 } : {}];
+const noun = (name) => (isAccuracy(name) ? " accuracy" : "");
 const training = (series) => ({ name: "Training", colour: COLOURS[0], ...series });
 const test = (series) => ({ name: "Test", colour: COLOURS[1], ...series });
-const ALONE = [
+const alone = (names) => [
   ["Loss", ...LOSS, ([it]) => [training({ ...trained(it, "loss"), low: it.curve.lowest_loss, high: it.curve.highest_loss }), test(tested(it, "loss"))]],
-  ["Top-1 accuracy", ...ACCURACY, ([it]) => [training(trained(it, "top1")), test(tested(it, "top1"))]],
+  ...names.map((name) => [headingOf(name) + noun(name), ...scaleOf(name), ([it]) => [training(trained(it, name)), test(tested(it, name))]]),
   ["Learning rate", ...RATE, ([it]) => [training(rate(it))]],
   ["Steps a second", figure, {}, ([it]) => [training(stepsPerSecond(it.curve))]],
 ];
 const each = (series) => (all) => all.map((it, i) => ({ ...series(it), name: it.name, colour: COLOURS[i], raw: null }));
-const TOGETHER = [
+const together = (names) => [
   ["Training loss", ...LOSS, each((it) => trained(it, "loss"))],
-  ["Test top-1 accuracy", ...ACCURACY, each((it) => tested(it, "top1"))],
+  ...names.map((name) => [`Test ${titleOf(name)}${noun(name)}`, ...scaleOf(name), each((it) => tested(it, name))]),
   ["Test loss", ...LOSS, each((it) => tested(it, "loss"))],
   ["Learning rate", ...RATE, each(rate)],
 ];
 
-export function curveCharts(together) {
+export function curveCharts(several) {
   let runs = [];
   let range = null;
   // By id: the curves, and what they were fetched for.
@@ -65,7 +77,20 @@ export function curveCharts(together) {
   async function show(latest) {
     runs = latest;
     const all = await Promise.all(runs.map(curvesOf));
-    for (const { chart, series } of charts) chart.show(series(all));
+    const names = namesIn(all.flatMap((it) => [it.curve.metrics, it.evaluations.at(-1)?.eval.metrics]));
+    for (const { chart, series } of chartsFor(names)) chart.show(series(all));
+  }
+
+  // A chart stays once it is there, since a range may hold no evaluation.
+  function chartsFor(names) {
+    const before = charts.size;
+    for (const name of names) metrics.add(name);
+    const wanted = (several ? together : alone)([...metrics]);
+    for (const [title, format, options, series] of wanted) {
+      if (!charts.has(title)) charts.set(title, { chart: new Chart(title, format, zoom, options), series });
+    }
+    if (charts.size > before) grid.replaceChildren(...wanted.map(([title]) => charts.get(title).chart.element));
+    return charts.values();
   }
 
   function zoom(to) {
@@ -75,9 +100,12 @@ export function curveCharts(together) {
     if (runs.length > 0) show(runs);
   }
 
-  const charts = (together ? TOGETHER : ALONE).map(([title, format, options, series]) => ({ chart: new Chart(title, format, zoom, options), series }));
+  const metrics = new Set();
+  const charts = new Map();
+  const grid = h("div.grid");
+  chartsFor([]);
   const hint = h("span");
   const reset = h("button.plain", { onclick: () => zoom(null) }, "Show all");
   zoom(null);
-  return { element: [h("div.grid", charts.map(({ chart }) => chart.element)), h("div.bar.key", spacer(), hint, reset)], show };
+  return { element: [grid, h("div.bar.key", spacer(), hint, reset)], show };
 }

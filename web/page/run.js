@@ -3,7 +3,8 @@
 import { act, fileAddress, get, onDownload } from "./api.js";
 import { curveCharts } from "./curves.js";
 import { card, h, meter, redrawn, spacer, stateBadge, table, tile } from "./dom.js";
-import { count, date, duration, figure, percent, time } from "./format.js";
+import { count, date, duration, figure, time } from "./format.js";
+import { formatOf, namesIn, titleOf } from "./metrics.js";
 import { confusionPanel, profilePanel } from "./panels.js";
 
 const MOST_LINES = 2000;
@@ -11,9 +12,11 @@ const MOST_LINES = 2000;
 function tilesOf(run) {
   const { progress, recoveries } = run.job;
   const rest = run.state === "RUNNING" && progress?.step_seconds ? (run.total_steps - run.steps) * progress.step_seconds : null;
+  const shown = (name) => formatOf(name)(run.metrics[name]);
+  const metric = (name) => [`Test ${titleOf(name)}`, shown(name), name === "top1" && "top5" in run.metrics ? `top-5 ${shown("top5")}` : ""];
   return [
     ["Steps", count(run.steps), run.total_steps ? `of ${count(run.total_steps)}, epoch ${progress.epoch} of ${progress.total_epochs}` : ""],
-    ["Test top-1", percent(run.top1), progress?.eval ? `top-5 ${percent(progress.eval.top5)}` : ""],
+    ...namesIn([run.metrics]).map(metric),
     ["Test loss", figure(run.loss), `training ${figure(run.train_loss)}`],
     ["Samples/s", count(run.speed), `on ${run.workers} worker${run.workers === 1 ? "" : "s"}`],
     ["Time", duration(run.seconds), rest ? `${duration(rest)} left` : recoveries ? `recoveries: ${recoveries}` : ""],

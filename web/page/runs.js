@@ -2,20 +2,23 @@
 
 import { h, meter, redrawn, runLink, spacer, stateBadge, tile } from "./dom.js";
 import { count, date, duration, figure, percent } from "./format.js";
+import { formatOf, headingOf, namesIn, valueIn } from "./metrics.js";
 
 const PAGE = 100;
+const MOST_METRICS = 4;
 export const MOST_COMPARED = 10;
 const STATES = ["QUEUED", "RUNNING", "PAUSED", "SUCCEEDED", "FAILED", "CANCELLED"];
 
 const share = (run) => run.steps / (run.total_steps || 1);
 // `best` is the way in which a first click sorts.
-const COLUMNS = [
+const metricColumn = (name) => ({ title: headingOf(name), value: (run) => valueIn(run.metrics, name), format: formatOf(name), best: -1 });
+const columnsFor = (runs) => [
   { title: "#", value: (run) => +run.id, show: (run) => h("span.quiet", run.id), best: -1 },
   { title: "Name", value: (run) => run.name, show: runLink, best: 1 },
   { title: "Project", value: (run) => run.project, best: 1 },
   { title: "State", value: (run) => STATES.indexOf(run.state), show: (run) => stateBadge(run.state), best: 1 },
   { title: "Progress", value: share, show: (run) => meter(share(run)), best: -1 },
-  { title: "Top-1", value: (run) => run.top1, format: percent, best: -1 },
+  ...namesIn(runs.map((run) => run.metrics)).slice(0, MOST_METRICS).map(metricColumn),
   { title: "Test loss", value: (run) => run.loss, format: figure, best: 1 },
   { title: "Samples/s", value: (run) => run.speed, format: count, best: -1 },
   { title: "Time", value: (run) => run.seconds, format: duration, best: 1 },
@@ -23,16 +26,16 @@ const COLUMNS = [
 ];
 
 // These outlast a visit to a run.
-const choice = { words: "", state: "", column: 0, way: -1, shown: PAGE };
+const choice = { words: "", state: "", column: "#", way: -1, shown: PAGE };
 const ticked = new Set();
 const collator = new Intl.Collator([], { numeric: true });
 
-function selection(runs) {
+function selection(runs, columns) {
   const words = choice.words.toLowerCase().split(/\s+/);
   const wanted = (run) =>
     (!choice.state || run.state === choice.state) &&
     words.every((word) => `#${run.id} ${run.project} ${run.name}`.toLowerCase().includes(word));
-  const { value } = COLUMNS[choice.column];
+  const { value } = columns.find(({ title }) => title === choice.column) ?? columns[0];
   return runs.filter(wanted).sort((one, other) => {
     const [a, b] = [value(one), value(other)];
     if (a == null || b == null) return (a == null) - (b == null);
@@ -42,15 +45,16 @@ function selection(runs) {
 
 function summary(runs) {
   const having = (state) => runs.filter((run) => run.state === state).length;
-  const best = runs.reduce((top, run) => ((run.top1 ?? -1) > (top?.top1 ?? -1) ? run : top), null);
+  const best = runs.reduce((top, run) => ((run.metrics.top1 ?? -1) > (top?.metrics.top1 ?? -1) ? run : top), null);
   return {
     counts: [["Runs", runs.length], ["Running", having("RUNNING")], ["Queued", having("QUEUED")], ["Failed", having("FAILED")]],
-    best: best && { id: best.id, name: best.name, top1: best.top1 },
+    best: best && { id: best.id, name: best.name, top1: best.metrics.top1 },
   };
 }
 
 export function runsView() {
   let all = { runs: [] };
+  let columns = columnsFor([]);
   const change = (changes) => {
     Object.assign(choice, { shown: PAGE }, changes);
     draw();
@@ -63,9 +67,9 @@ export function runsView() {
     compare.textContent = ticked.size > 0 ? `Compare ${ticked.size}` : "Compare";
   };
 
-  const heading = ({ title, format, best }, column) => {
-    const sorted = choice.column === column;
-    const onclick = () => change({ column, way: sorted ? -choice.way : best });
+  const heading = ({ title, format, best }) => {
+    const sorted = choice.column === title;
+    const onclick = () => change({ column: title, way: sorted ? -choice.way : best });
     const ariaSort = sorted ? (choice.way > 0 ? "ascending" : "descending") : null;
     return h(format ? "th.number" : "th", { ariaSort }, h("button.plain", { onclick }, title));
   };
@@ -76,31 +80,33 @@ export function runsView() {
     };
     const tick = h("input", { type: "checkbox", checked: ticked.has(run.id), ariaLabel: `Compare ${run.name}`, onchange });
     const cell = ({ value, show = value, format }) => (format ? h("td.number", format(value(run))) : h("td", show(run)));
-    return h("tr", h("td", tick), COLUMNS.map(cell));
+    return h("tr", h("td", tick), columns.map(cell));
   };
 
   const tiles = h("div.tiles");
   const drawTiles = redrawn(tiles, ({ counts, best }) => [
     counts.map(([label, number]) => tile(label, count(number))),
-    tile(["Best top-1", best && [": ", runLink(best)]], percent(best?.top1)),
+    best ? tile(["Best top-1: ", runLink(best)], percent(best.top1)) : [],
   ]);
   const [head, body, foot] = [h("tr"), h("tbody"), h("div.empty")];
-  const drawHead = redrawn(head, () => [h("th"), COLUMNS.map(heading)]);
+  const drawHead = redrawn(head, () => [h("th"), columns.map(heading)]);
   let rows = new Map();
 
-  function drawRows(runs) {
+  function drawRows(runs, titles) {
     const known = rows;
-    rows = new Map(runs.map((run) => [JSON.stringify(run), run]).map(([key, run]) => [key, known.get(key) ?? row(run)]));
+    rows = new Map(runs.map((run) => [JSON.stringify([run, titles]), run]).map(([key, run]) => [key, known.get(key) ?? row(run)]));
     // Rows that have not changed stay as they are, under the pointer too.
     for (const [key, element] of known) if (!rows.has(key)) element.remove();
     [...rows.values()].forEach((element, i) => body.children[i] === element || body.insertBefore(element, body.children[i] ?? null));
   }
 
   function draw() {
-    const runs = selection(all.runs);
+    columns = columnsFor(all.runs);
+    const titles = columns.map(({ title }) => title);
+    const runs = selection(all.runs, columns);
     drawTiles(summary(runs));
-    drawHead([choice.column, choice.way]);
-    drawRows(runs.slice(0, choice.shown));
+    drawHead([choice.column, choice.way, titles]);
+    drawRows(runs.slice(0, choice.shown), titles);
     drawFoot({ left: runs.length - choice.shown, none: runs.length === 0, any: all.runs.length > 0, complete: all.complete });
   }
 

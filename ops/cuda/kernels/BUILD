@@ -32,7 +32,7 @@ cc_library(
     deps = [":headers"],
 )
 
-# For the stand-in, which compiles the same sources for the host.
+# For the emulator, which compiles the same sources for the host.
 cc_library(
     name = "text",
     textual_hdrs = SOURCES + glob(["*.cuh"]),

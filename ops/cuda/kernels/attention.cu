@@ -1,3 +1,7 @@
+#include <array>
+
+#include "base/random.h"
+#include "ops/core/shard_info.h"
 #include "ops/cuda/kernels/attention.h"
 #include "ops/cuda/kernels/row.cuh"
 
@@ -19,7 +23,7 @@ struct Matrices {
     const float* start = where == kInput    ? at.input[operand]
                          : where == kOutput ? at.output[operand]
                                             : at.workspace;
-    return Numbers{start, dtype}.From(offset + sample * sample_step + head * head_step);
+    return Numbers{start, dtype}.From(offset + sample * sample_step + head / group * head_step);
   }
 
   Where where;
@@ -30,6 +34,8 @@ struct Matrices {
   int64_t head_step;
   int row_step;
   int column_step;
+  // This many heads share one matrix.
+  int group = 1;
 };
 
 // A block takes 64x64 of one product, and a thread 4x4 of that.
@@ -96,36 +102,60 @@ struct Multiply {
 };
 
 cudaError_t StartMultiply(const BatchedSizes& n, int heads, const Matrices& left,
-                          const Matrices& right, const Matrices& result, float scale, Site& site) {
+                          const Matrices& right, const Matrices& result, float scale,
+                          LaunchContext& context) {
   const int64_t across = CeilDiv(n.columns, Multiply::kSide);
   const int64_t tiles = across * CeilDiv(n.rows, Multiply::kSide);
   return Start(
       Multiply{n, left, right, result, scale, Divisor(heads), Divisor(across), Divisor(tiles)},
-      site, tiles * n.batch * heads);
+      context, tiles * n.batch * heads);
 }
 
-struct Weigh : RowBody {
+// The body of a kernel whose rows are those of the scores.
+struct ScoresBody : RowBody {
+  __device__ int query() const { return row() % n.queries; }
+  __device__ int head() const { return row() / n.queries % n.heads; }
+  __device__ int sample() const { return row() / n.queries / n.heads; }
+
+  // What dropout multiplies a weight by.
+  __device__ float Kept(const Pointers& at, int key) const {
+    if (n.shard_info < 0) return 1;
+    const ShardInfo shard = *reinterpret_cast<const ShardInfo*>(at.input[n.shard_info]);
+    const auto number = static_cast<uint32_t>(n.RandomStart(head(), query()) + key);
+    const Quad bits =
+        Philox({{number / 4, shard.position + sample(), shard.step, n.stream}}, shard.seed);
+    return bits.word[number % 4] >= n.threshold ? n.kept_scale : 0;
+  }
+
+  AttentionLayout n;
+};
+
+struct Weigh : ScoresBody {
   __device__ void operator()(const Pointers& at) const {
     if (row() >= count) return;
     float* scores = at.workspace + row() * width;
-    const Numbers bias = Numbers{at.input[bias_input], dtype}.From(row() % bias_rows * width);
-    Softmax([&](int i) { return scores[i] + (bias.data ? ReadOne(bias, i) : 0); },
-            [&](int i, float y) { scores[i] = y; });
+    const Numbers bias = Numbers{n.bias < 0 ? nullptr : at.input[n.bias], dtype}.From(
+        n.BiasStart(sample(), head(), query()));
+    const auto score = [&](int i) { return scores[i] + (bias.data ? ReadOne(bias, i) : 0); };
+    const bool masked = bias.data && Sum([&](int i) { return score(i) == -INFINITY ? 0 : 1; }) == 0;
+    Softmax(score, [&](int i, float y) { scores[i] = masked ? 0 : drops ? y * Kept(at, i) : y; });
   }
 
-  int bias_input;
-  int bias_rows;
+  bool drops;
 };
 
-struct WeighBackward : RowBody {
+// It also drops the weights, which the gradient of the values then needs.
+struct WeighBackward : ScoresBody {
   __device__ void operator()(const Pointers& at) const {
     if (row() >= count) return;
-    const float* weights = at.workspace + row() * width;
+    float* weights = at.workspace + row() * width;
     float* gradients = at.workspace + (int64_t{count} + row()) * width;
-    SoftmaxGrad([&](int i) { return gradients[i]; }, [&](int i) { return weights[i]; },
+    SoftmaxGrad([&](int i) { return gradients[i] * Kept(at, i); },
+                [&](int i) { return weights[i]; },
                 [&](int i, float value) {
                   gradients[i] = value;
-                  if (at.output[1] != nullptr) Set(at.output[1], i, value);
+                  weights[i] *= Kept(at, i);
+                  if (n.dbias >= 0) Set(at.output[n.dbias], i, value);
                 });
   }
 };
@@ -133,55 +163,75 @@ struct WeighBackward : RowBody {
 // Launches the steps of attention, and skips those that follow a failure.
 class Steps {
  public:
-  Steps(const Heads& n, Site& site) : n_(n), site_(site) {}
+  using Part = AttentionLayout::Part;
 
-  // The queries (0), keys (1) or values (2) of an operand that has `parts` of those.
-  Matrices Part(Matrices::Where where, int operand, int part, int parts = 3) const {
-    const int features = n_.heads * n_.width;
-    return {where,    operand,          n_.dtype, part * features, n_.tokens * parts * features,
-            n_.width, parts * features, 1};
-  }
+  Steps(const Heads& heads, LaunchContext& context)
+      : heads_(heads), n_(heads.n), context_(context) {}
+
+  Matrices In(const Part& part) const { return At(Matrices::kInput, part); }
+  Matrices Out(const Part& part) const { return At(Matrices::kOutput, part); }
 
   Matrices Scores(int lot) const {
-    const int area = n_.tokens * n_.tokens;
-    return {Matrices::kWorkspace, 0,    DType::kF32, lot * n_.scores_bytes() / 4,
-            n_.heads * area,      area, n_.tokens,   1};
+    const int64_t area = n_.queries * n_.keys;
+    return {Matrices::kWorkspace,
+            0,
+            DType::kF32,
+            lot * heads_.scores_bytes() / 4,
+            n_.heads * area,
+            area,
+            static_cast<int>(n_.keys),
+            1};
   }
 
-  void Product(const Matrices& left, const Matrices& right, const Matrices& result,
-               float scale = 1) {
-    const bool scores = result.where == Matrices::kWorkspace;
-    const BatchedSizes sizes = {n_.batch, n_.tokens, scores ? n_.tokens : n_.width,
-                                scores ? n_.width : n_.tokens};
+  // The sizes are the result's rows and columns, and the depth.
+  void Product(const std::array<int64_t, 3>& sizes, const Matrices& left, const Matrices& right,
+               const Matrices& result, float scale = 1) {
+    const BatchedSizes n = {static_cast<int>(n_.batch), static_cast<int>(sizes[0]),
+                            static_cast<int>(sizes[1]), static_cast<int>(sizes[2])};
     if (error_ == cudaSuccess)
-      error_ = StartMultiply(sizes, n_.heads, left, right, result, scale, site_);
+      error_ = StartMultiply(n, n_.heads, left, right, result, scale, context_);
   }
 
   template <class Body, class... Fields>
   void ByRows(Fields... fields) {
-    const Body body = {{{n_.dtype, n_.batch * n_.heads * n_.tokens, n_.tokens}}, fields...};
-    if (error_ == cudaSuccess) error_ = Start(body, site_, body.blocks());
+    const Rows rows = {heads_.dtype, static_cast<int>(n_.batch * n_.heads * n_.queries),
+                       static_cast<int>(n_.keys)};
+    const Body body = {{{rows}, n_}, fields...};
+    if (error_ == cudaSuccess) error_ = Start(body, context_, body.blocks());
   }
 
   // Leaves them as the first lot of scores.
-  void FindWeights(int qkv) {
-    Product(Part(Matrices::kInput, qkv, 0), Part(Matrices::kInput, qkv, 1).Transposed(), Scores(0),
+  void FindWeights(bool drops) {
+    Product({n_.queries, n_.keys, n_.q.width}, In(n_.q), In(n_.k).Transposed(), Scores(0),
             n_.scale);
-    ByRows<Weigh>(qkv + 1, n_.period * n_.heads * n_.tokens);
+    ByRows<Weigh>(drops);
   }
 
   cudaError_t error() const { return error_; }
 
  private:
-  Heads n_;
-  Site& site_;
+  Matrices At(Matrices::Where where, const Part& part) const {
+    return {where,
+            part.operand,
+            heads_.dtype,
+            part.offset,
+            part.sample_step,
+            part.width,
+            static_cast<int>(part.token_step),
+            1,
+            static_cast<int>(part.group)};
+  }
+
+  const Heads& heads_;
+  const AttentionLayout& n_;
+  LaunchContext& context_;
   cudaError_t error_ = cudaSuccess;
 };
 
 }  // namespace
 
 cudaError_t StartMatMul(DType dtype, const BatchedSizes& n, bool left_transposed,
-                        bool right_transposed, Site& site) {
+                        bool right_transposed, LaunchContext& context) {
   const auto plain = [&](Matrices::Where where, int operand, int rows, int columns,
                          bool transposed) {
     return Matrices{where,
@@ -195,28 +245,30 @@ cudaError_t StartMatMul(DType dtype, const BatchedSizes& n, bool left_transposed
   };
   return StartMultiply(n, 1, plain(Matrices::kInput, 0, n.rows, n.depth, left_transposed),
                        plain(Matrices::kInput, 1, n.depth, n.columns, right_transposed),
-                       plain(Matrices::kOutput, 0, n.rows, n.columns, false), 1, site);
+                       plain(Matrices::kOutput, 0, n.rows, n.columns, false), 1, context);
 }
 
-cudaError_t StartAttention(const Heads& n, Site& site) {
-  Steps steps(n, site);
-  steps.FindWeights(0);
-  steps.Product(steps.Scores(0), steps.Part(Matrices::kInput, 0, 2),
-                steps.Part(Matrices::kOutput, 0, 0, 1));
+cudaError_t StartAttention(const Heads& heads, LaunchContext& context) {
+  const AttentionLayout& n = heads.n;
+  Steps steps(heads, context);
+  steps.FindWeights(/*drops=*/true);
+  steps.Product({n.queries, n.v.width, n.keys}, steps.Scores(0), steps.In(n.v), steps.Out(n.y));
   return steps.error();
 }
 
-cudaError_t StartAttentionGrad(const Heads& n, Site& site) {
-  Steps steps(n, site);
-  const auto given = [&](int part) { return steps.Part(Matrices::kInput, 1, part); };
-  const auto wanted = [&](int part) { return steps.Part(Matrices::kOutput, 0, part); };
-  const Matrices dy = steps.Part(Matrices::kInput, 0, 0, 1);
-  steps.FindWeights(1);
-  steps.Product(dy, given(2).Transposed(), steps.Scores(1));
+cudaError_t StartAttentionGrad(const Heads& heads, LaunchContext& context) {
+  const AttentionLayout& n = heads.n;
+  Steps steps(heads, context);
+  steps.FindWeights(/*drops=*/false);
+  steps.Product({n.queries, n.keys, n.v.width}, steps.In(n.y), steps.In(n.v).Transposed(),
+                steps.Scores(1));
   steps.ByRows<WeighBackward>();
-  steps.Product(steps.Scores(1), given(1), wanted(0), n.scale);
-  steps.Product(steps.Scores(1).Transposed(), given(0), wanted(1), n.scale);
-  steps.Product(steps.Scores(0).Transposed(), dy, wanted(2));
+  steps.Product({n.queries, n.q.width, n.keys}, steps.Scores(1), steps.In(n.k), steps.Out(n.dq),
+                n.scale);
+  steps.Product({n.keys, n.q.width, n.queries}, steps.Scores(1).Transposed(), steps.In(n.q),
+                steps.Out(n.dk), n.scale);
+  steps.Product({n.keys, n.v.width, n.queries}, steps.Scores(0).Transposed(), steps.In(n.y),
+                steps.Out(n.dv));
   return steps.error();
 }
 

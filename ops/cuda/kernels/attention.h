@@ -1,7 +1,8 @@
 #pragma once
 
-#include "ops/cuda/kernels/site.h"
-#include "ops/dtype.h"
+#include "ops/core/dtype.h"
+#include "ops/cuda/kernels/launch_context.h"
+#include "ops/defs/attention_math.h"
 
 namespace lockstep::ops::cuda {
 
@@ -13,23 +14,17 @@ struct BatchedSizes {
 };
 
 cudaError_t StartMatMul(DType dtype, const BatchedSizes& n, bool left_transposed,
-                        bool right_transposed, Site& site);
+                        bool right_transposed, LaunchContext& context);
 
 // The scores pass through the workspace, in fp32. The gradient needs room for two lots.
 struct Heads {
-  int64_t scores_bytes() const { return int64_t{4} * batch * heads * tokens * tokens; }
+  int64_t scores_bytes() const { return 4 * n.batch * n.heads * n.queries * n.keys; }
 
   DType dtype;
-  int batch;
-  int tokens;
-  int heads;
-  int width;
-  // Of the bias, in samples.
-  int period;
-  float scale;
+  AttentionLayout n;
 };
 
-cudaError_t StartAttention(const Heads& n, Site& site);
-cudaError_t StartAttentionGrad(const Heads& n, Site& site);
+cudaError_t StartAttention(const Heads& heads, LaunchContext& context);
+cudaError_t StartAttentionGrad(const Heads& heads, LaunchContext& context);
 
 }  // namespace lockstep::ops::cuda

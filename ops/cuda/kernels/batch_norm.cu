@@ -279,14 +279,15 @@ struct Backward : ChannelBlocks {
 
 // On `parts` of the rows.
 template <template <class> class Body, class... Fields>
-cudaError_t StartShared(const ChannelBlocks& blocks, int parts, Site& site, Fields... fields) {
+cudaError_t StartShared(const ChannelBlocks& blocks, int parts, LaunchContext& context,
+                        Fields... fields) {
   return WithElement(blocks.dtype, [&](auto element) {
     using T = decltype(element);
     if constexpr (sizeof(T) == 2) {
       if (blocks.width == 4)
-        return Start(Body<Share<T, 4>>{blocks, fields...}, site, blocks.groups, parts);
+        return Start(Body<Share<T, 4>>{blocks, fields...}, context, blocks.groups, parts);
     }
-    return Start(Body<Share<T, 1>>{blocks, fields...}, site, blocks.groups, parts);
+    return Start(Body<Share<T, 1>>{blocks, fields...}, context, blocks.groups, parts);
   });
 }
 
@@ -304,25 +305,27 @@ ChannelBlocks::ChannelBlocks(DType dtype, int rows, int channels)
       parts(std::min(CeilDiv(rows, pass_rows * kBurst / 2), CeilDiv(128, groups))) {}
 
 cudaError_t StartBatchNorm(const ChannelBlocks& blocks, const StatisticsRule& rule,
-                           Function activation, Site& site) {
-  const cudaError_t error = StartShared<SumValues>(blocks, blocks.parts, site);
+                           Function activation, LaunchContext& context) {
+  const cudaError_t error = StartShared<SumValues>(blocks, blocks.parts, context);
   return error != cudaSuccess ? error
-                              : StartShared<Train>(blocks, blocks.parts, site, rule, activation);
+                              : StartShared<Train>(blocks, blocks.parts, context, rule, activation);
 }
 
-cudaError_t StartBatchNormEval(const ChannelBlocks& blocks, float epsilon, bool relu, Site& site) {
-  return StartShared<Evaluate>(blocks, blocks.parts, site, epsilon, relu);
+cudaError_t StartBatchNormEval(const ChannelBlocks& blocks, float epsilon, bool relu,
+                               LaunchContext& context) {
+  return StartShared<Evaluate>(blocks, blocks.parts, context, epsilon, relu);
 }
 
-cudaError_t StartBatchNormGrad(const ChannelBlocks& blocks, Function activation, Site& site) {
-  const cudaError_t error = StartShared<SumGradients>(blocks, blocks.parts, site, activation);
+cudaError_t StartBatchNormGrad(const ChannelBlocks& blocks, Function activation,
+                               LaunchContext& context) {
+  const cudaError_t error = StartShared<SumGradients>(blocks, blocks.parts, context, activation);
   return error != cudaSuccess ? error
-                              : StartShared<Backward>(blocks, blocks.parts, site, activation);
+                              : StartShared<Backward>(blocks, blocks.parts, context, activation);
 }
 
-cudaError_t StartBiasGrad(const ChannelBlocks& blocks, Site& site) {
-  const cudaError_t error = StartShared<SumValues>(blocks, blocks.parts, site);
-  return error != cudaSuccess ? error : StartShared<Total>(blocks, 1, site);
+cudaError_t StartBiasGrad(const ChannelBlocks& blocks, LaunchContext& context) {
+  const cudaError_t error = StartShared<SumValues>(blocks, blocks.parts, context);
+  return error != cudaSuccess ? error : StartShared<Total>(blocks, 1, context);
 }
 
 }  // namespace lockstep::ops::cuda

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "ops/batch_norm_math.h"
-#include "ops/cuda/kernels/site.h"
-#include "ops/function.h"
+#include "ops/core/function.h"
+#include "ops/cuda/kernels/launch_context.h"
+#include "ops/defs/batch_norm_math.h"
 
 namespace lockstep::ops::cuda {
 
@@ -28,9 +28,11 @@ struct ChannelBlocks {
 };
 
 cudaError_t StartBatchNorm(const ChannelBlocks& blocks, const StatisticsRule& rule,
-                           Function activation, Site& site);
-cudaError_t StartBatchNormEval(const ChannelBlocks& blocks, float epsilon, bool relu, Site& site);
-cudaError_t StartBatchNormGrad(const ChannelBlocks& blocks, Function activation, Site& site);
-cudaError_t StartBiasGrad(const ChannelBlocks& blocks, Site& site);
+                           Function activation, LaunchContext& context);
+cudaError_t StartBatchNormEval(const ChannelBlocks& blocks, float epsilon, bool relu,
+                               LaunchContext& context);
+cudaError_t StartBatchNormGrad(const ChannelBlocks& blocks, Function activation,
+                               LaunchContext& context);
+cudaError_t StartBiasGrad(const ChannelBlocks& blocks, LaunchContext& context);
 
 }  // namespace lockstep::ops::cuda

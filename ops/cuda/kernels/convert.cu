@@ -162,27 +162,27 @@ struct FinishResult {
 
 }  // namespace
 
-cudaError_t StartConversion(const Conversion& conversion, Site& site) {
-  return Start(Convert{conversion}, site, CeilDiv(conversion.elements, 4 * kBlock));
+cudaError_t StartConversion(const Conversion& conversion, LaunchContext& context) {
+  return Start(Convert{conversion}, context, CeilDiv(conversion.elements, 4 * kBlock));
 }
 
-cudaError_t StartFp8Factors(const Fp8Product& fp8, Site& site) {
-  cudaError_t error = Start(FindLargest{{fp8, 0}, {fp8, 1}}, site, kParts, 2);
+cudaError_t StartFp8Factors(const Fp8Product& fp8, LaunchContext& context) {
+  cudaError_t error = Start(FindLargest{{fp8, 0}, {fp8, 1}}, context, kParts, 2);
   for (int input = 0; input < 2 && error == cudaSuccess; ++input) {
     const Factor factor(fp8, input);
     const int64_t across = CeilDiv(factor.padded_depth, kWarp);
-    error = Start(Quantise{factor, Divisor(across), fp8.native}, site,
+    error = Start(Quantise{factor, Divisor(across), fp8.native}, context,
                   CeilDiv(factor.padded_lines, kWarp) * across);
   }
   return error;
 }
 
-cudaError_t StartFp8Result(const Fp8Product& fp8, Site& site) {
-  const Product& product = fp8.product;
+cudaError_t StartFp8Result(const Fp8Product& fp8, LaunchContext& context) {
+  const GemmProblem& product = fp8.product;
   const FinishResult body = {
       {fp8, 0},   {fp8, 1},    Divisor(product.columns()), fp8.result_offset(),
       fp8.result, product.relu};
-  return Start(body, site, CeilDiv(product.rows() * product.columns(), 4 * kBlock));
+  return Start(body, context, CeilDiv(product.rows() * product.columns(), 4 * kBlock));
 }
 
 }  // namespace lockstep::ops::cuda

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "ops/cuda/kernels/launch_context.h"
 #include "ops/cuda/kernels/product.h"
-#include "ops/cuda/kernels/site.h"
 
 namespace lockstep::ops::cuda {
 
@@ -15,7 +15,7 @@ struct Conversion {
   DType term = DType::kF32;
 };
 
-cudaError_t StartConversion(const Conversion& conversion, Site& site);
+cudaError_t StartConversion(const Conversion& conversion, LaunchContext& context);
 
 // A linear layer's product in FP8. Tensor cores want both factors with their terms side by side and
 // every size a multiple of 16, so the workspace holds such copies, and the padded result in fp32.
@@ -32,7 +32,7 @@ struct Fp8Product {
   int64_t result_offset() const { return right_offset() + RoundUp(columns() * depth() * 2, 256); }
   int64_t bytes() const { return result_offset() + RoundUp(rows() * columns() * 4, 256); }
 
-  Product product;
+  GemmProblem product;
   DType left;
   DType right;
   DType result;
@@ -40,8 +40,8 @@ struct Fp8Product {
   bool native;
 };
 
-cudaError_t StartFp8Factors(const Fp8Product& fp8, Site& site);
+cudaError_t StartFp8Factors(const Fp8Product& fp8, LaunchContext& context);
 // Takes the scales and the padding out of the result, and applies any bias and ReLU.
-cudaError_t StartFp8Result(const Fp8Product& fp8, Site& site);
+cudaError_t StartFp8Result(const Fp8Product& fp8, LaunchContext& context);
 
 }  // namespace lockstep::ops::cuda

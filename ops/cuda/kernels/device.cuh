@@ -5,8 +5,8 @@
 #include <cuda_runtime.h>
 
 #include "base/math.h"
-#include "ops/cuda/kernels/site.h"
-#include "ops/function.h"
+#include "ops/core/function.h"
+#include "ops/cuda/kernels/launch_context.h"
 
 namespace lockstep::ops::cuda {
 
@@ -101,7 +101,7 @@ __device__ Pack<kWidth> Masked(Pack<kWidth> values, const float* mask, int index
 __device__ inline int ThreadInGrid() { return blockIdx.x * blockDim.x + threadIdx.x; }
 
 #ifdef __CUDACC__
-// What Start set aside. Where the kernels are compiled for the host, the stand-in supplies this.
+// What Start set aside. Where the kernels are compiled for the host, the emulator supplies this.
 __device__ inline float* DynamicShared() {
   extern __shared__ __align__(16) float shared[];
   return shared;
@@ -123,7 +123,7 @@ __global__ void __launch_bounds__(Body::kThreads)
 }
 
 template <class Body>
-cudaError_t Start(const Body& body, Site& site, int64_t blocks_x, int64_t blocks_y = 1,
+cudaError_t Start(const Body& body, LaunchContext& context, int64_t blocks_x, int64_t blocks_y = 1,
                   int shared_bytes = 0) {
   if (shared_bytes > 0) {
     const cudaError_t error =
@@ -133,14 +133,14 @@ cudaError_t Start(const Body& body, Site& site, int64_t blocks_x, int64_t blocks
   cudaLaunchAttribute overlap = {.id = cudaLaunchAttributeProgrammaticStreamSerialization};
   overlap.val.programmaticStreamSerializationAllowed = 1;
   const cudaLaunchConfig_t config = {
-      .gridDim = dim3(blocks_x, blocks_y, site.count),
+      .gridDim = dim3(blocks_x, blocks_y, context.count),
       .blockDim = dim3(Body::kThreads),
       .dynamicSmemBytes = static_cast<size_t>(shared_bytes),
-      .stream = site.stream,
+      .stream = context.stream,
       .attrs = &overlap,
-      .numAttrs = site.can_overlap && site.after_own_kernel ? 1U : 0U};
-  site.after_own_kernel = true;
-  return cudaLaunchKernelEx(&config, Run<Body>, body, site.branches);
+      .numAttrs = context.can_overlap && context.after_own_kernel ? 1U : 0U};
+  context.after_own_kernel = true;
+  return cudaLaunchKernelEx(&config, Run<Body>, body, context.branches);
 }
 
 }  // namespace lockstep::ops::cuda

@@ -1,9 +1,9 @@
 #include <algorithm>
 
 #include "base/random.h"
+#include "ops/core/shard_info.h"
 #include "ops/cuda/kernels/elementwise.h"
 #include "ops/cuda/kernels/map.cuh"
-#include "ops/shard_info.h"
 
 namespace lockstep::ops::cuda {
 namespace {
@@ -94,10 +94,29 @@ struct DropRule {
   Divisor sample_size;
 };
 
+struct UniformRule {
+  template <int kWidth>
+  __device__ void Apply(const Pointers& at, int index) const {
+    const ShardInfo shard = *reinterpret_cast<const ShardInfo*>(at.input[0]);
+    for (int i = index; i < index + kWidth; ++i) {
+      const auto [sample, element] = Divide(i, sample_size);
+      const Quad bits = Philox({{static_cast<uint32_t>(element / 4),
+                                 sample + (shared ? 0 : shard.position), shard.step, stream}},
+                               shard.seed);
+      at.output[0][i] = static_cast<float>(bits.word[element % 4] >> 8) * 0x1p-24F;
+    }
+  }
+
+  uint32_t stream;
+  bool shared;
+  Divisor sample_size;
+};
+
 template <template <class> class Rule, class... Fields>
-cudaError_t StartTyped(DType dtype, int elements, int packed, Site& site, Fields... fields) {
+cudaError_t StartTyped(DType dtype, int elements, int packed, LaunchContext& context,
+                       Fields... fields) {
   return WithElement(dtype, [&](auto element) {
-    return StartMap(Rule<decltype(element)>{fields...}, elements, packed, site);
+    return StartMap(Rule<decltype(element)>{fields...}, elements, packed, context);
   });
 }
 
@@ -115,32 +134,39 @@ __global__ void MakeMoves(const __grid_constant__ Moves moves) {
 
 }  // namespace
 
-cudaError_t StartAdd(DType dtype, int elements, bool relu, Site& site) {
-  return StartTyped<AddRule>(dtype, elements, elements, site, relu);
+cudaError_t StartAdd(DType dtype, int elements, bool relu, LaunchContext& context) {
+  return StartTyped<AddRule>(dtype, elements, elements, context, relu);
 }
 
-cudaError_t StartRelu(DType dtype, int elements, Site& site) {
-  return StartTyped<ReluRule>(dtype, elements, elements, site);
+cudaError_t StartRelu(DType dtype, int elements, LaunchContext& context) {
+  return StartTyped<ReluRule>(dtype, elements, elements, context);
 }
 
-cudaError_t StartReluGrad(DType dtype, int elements, Site& site) {
-  return StartTyped<ReluGradRule>(dtype, elements, elements, site);
+cudaError_t StartReluGrad(DType dtype, int elements, LaunchContext& context) {
+  return StartTyped<ReluGradRule>(dtype, elements, elements, context);
 }
 
-cudaError_t StartUnary(DType dtype, int elements, Function function, Site& site) {
-  return StartTyped<UnaryRule>(dtype, elements, elements, site, function);
+cudaError_t StartUnary(DType dtype, int elements, Function function, LaunchContext& context) {
+  return StartTyped<UnaryRule>(dtype, elements, elements, context, function);
 }
 
-cudaError_t StartBiasAndRelu(DType dtype, int elements, int columns, bool relu, Site& site) {
-  return StartTyped<BiasRule>(dtype, elements, elements, site, Divisor(columns), relu);
+cudaError_t StartBiasAndRelu(DType dtype, int elements, int columns, bool relu,
+                             LaunchContext& context) {
+  return StartTyped<BiasRule>(dtype, elements, elements, context, Divisor(columns), relu);
 }
 
 cudaError_t StartDropout(DType dtype, const DropoutRule& rule, int samples, int sample_size,
-                         Site& site) {
+                         LaunchContext& context) {
   const int elements = samples * sample_size;
   // A pack must be one draw of Philox.
   const int packed = sample_size % 4 == 0 ? elements : 0;
-  return StartTyped<DropRule>(dtype, elements, packed, site, rule, Divisor(sample_size));
+  return StartTyped<DropRule>(dtype, elements, packed, context, rule, Divisor(sample_size));
+}
+
+cudaError_t StartUniform(uint32_t stream, bool shared, int samples, int sample_size,
+                         LaunchContext& context) {
+  return StartMap(UniformRule{stream, shared, Divisor(sample_size)}, samples * sample_size, 0,
+                  context);
 }
 
 cudaError_t StartMoves(const Moves& moves, cudaStream_t stream) {

@@ -1,19 +1,20 @@
 #pragma once
 
-#include "ops/cuda/kernels/site.h"
-#include "ops/function.h"
+#include "ops/core/function.h"
+#include "ops/cuda/kernels/launch_context.h"
 
 namespace lockstep::ops::cuda {
 
-cudaError_t StartAdd(DType dtype, int elements, bool relu, Site& site);
-cudaError_t StartRelu(DType dtype, int elements, Site& site);
-cudaError_t StartReluGrad(DType dtype, int elements, Site& site);
+cudaError_t StartAdd(DType dtype, int elements, bool relu, LaunchContext& context);
+cudaError_t StartRelu(DType dtype, int elements, LaunchContext& context);
+cudaError_t StartReluGrad(DType dtype, int elements, LaunchContext& context);
 
 // With a second input, it gives the gradient.
-cudaError_t StartUnary(DType dtype, int elements, Function function, Site& site);
+cudaError_t StartUnary(DType dtype, int elements, Function function, LaunchContext& context);
 
 // Finishes the first output in place: adds the third input to each row, if there is one.
-cudaError_t StartBiasAndRelu(DType dtype, int elements, int columns, bool relu, Site& site);
+cudaError_t StartBiasAndRelu(DType dtype, int elements, int columns, bool relu,
+                             LaunchContext& context);
 
 struct DropoutRule {
   uint32_t stream;
@@ -23,7 +24,10 @@ struct DropoutRule {
 
 // Honours the mask.
 cudaError_t StartDropout(DType dtype, const DropoutRule& rule, int samples, int sample_size,
-                         Site& site);
+                         LaunchContext& context);
+
+cudaError_t StartUniform(uint32_t stream, bool shared, int samples, int sample_size,
+                         LaunchContext& context);
 
 // Copies within a device that do not depend on each other, made by one launch.
 struct Moves {

@@ -1,7 +1,7 @@
+#include "ops/core/shard_info.h"
 #include "ops/cuda/kernels/device.cuh"
 #include "ops/cuda/kernels/loss.h"
-#include "ops/sample_score.h"
-#include "ops/shard_info.h"
+#include "ops/defs/sample_score.h"
 
 namespace lockstep::ops::cuda {
 namespace {
@@ -82,10 +82,10 @@ struct CrossEntropyBody : Logits {
   static constexpr int kThreads = kWarp * kWarp;
 
   __device__ void operator()(const Pointers& at) const {
-    __shared__ StepFigures of_warps[kWarp];
+    __shared__ StepAccuracy of_warps[kWarp];
     const float batch = reinterpret_cast<const ShardInfo*>(at.input[2])->batch_samples;
     const int warp = threadIdx.x / kWarp;
-    StepFigures sums = {};
+    StepAccuracy sums = {};
     for (int sample = warp; sample < samples; sample += kWarp) {
       const Row row(*this, at, sample);
       const float rank = row.Rank();
@@ -99,7 +99,7 @@ struct CrossEntropyBody : Logits {
     if (warp != 0) return;
     sums = of_warps[Lane()];
     sums = {WarpSum(sums.loss) / batch, WarpSum(sums.top1) / batch, WarpSum(sums.top5) / batch};
-    if (Lane() == 0) *reinterpret_cast<StepFigures*>(at.output[0]) = sums;
+    if (Lane() == 0) *reinterpret_cast<StepAccuracy*>(at.output[0]) = sums;
   }
 };
 
@@ -117,12 +117,12 @@ struct ScoreBody : Logits {
 
 }  // namespace
 
-cudaError_t StartCrossEntropy(const Logits& logits, Site& site) {
-  return Start(CrossEntropyBody{logits}, site, 1);
+cudaError_t StartCrossEntropy(const Logits& logits, LaunchContext& context) {
+  return Start(CrossEntropyBody{logits}, context, 1);
 }
 
-cudaError_t StartScore(const Logits& logits, Site& site) {
-  return Start(ScoreBody{logits}, site, CeilDiv(logits.samples, kBlock / kWarp));
+cudaError_t StartScore(const Logits& logits, LaunchContext& context) {
+  return Start(ScoreBody{logits}, context, CeilDiv(logits.samples, kBlock / kWarp));
 }
 
 }  // namespace lockstep::ops::cuda

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/cuda/kernels/site.h"
+#include "ops/cuda/kernels/launch_context.h"
 
 namespace lockstep::ops::cuda {
 
@@ -10,7 +10,7 @@ struct Logits {
   float label_smoothing;
 };
 
-cudaError_t StartCrossEntropy(const Logits& logits, Site& site);
-cudaError_t StartScore(const Logits& logits, Site& site);
+cudaError_t StartCrossEntropy(const Logits& logits, LaunchContext& context);
+cudaError_t StartScore(const Logits& logits, LaunchContext& context);
 
 }  // namespace lockstep::ops::cuda

@@ -21,8 +21,8 @@ struct Map {
 };
 
 template <class Rule>
-cudaError_t StartMap(const Rule& rule, int elements, int packed, Site& site) {
-  return Start(Map<Rule>{rule, elements, packed}, site, CeilDiv(elements, 4 * kBlock));
+cudaError_t StartMap(const Rule& rule, int elements, int packed, LaunchContext& context) {
+  return Start(Map<Rule>{rule, elements, packed}, context, CeilDiv(elements, 4 * kBlock));
 }
 
 }  // namespace lockstep::ops::cuda

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "ops/core/window.h"
 #include "ops/cuda/kernels/device.cuh"
-#include "ops/window.h"
 
 // Tensors seen as matrices of lines, with spots along each line. Neighbouring spots are neighbours
 // in memory, in whole fours if `packed`. A line and a spot are worked out apart, since a thread

@@ -110,24 +110,24 @@ struct Backward : Pooling {
 };
 
 template <template <class, int> class Body, class... More>
-cudaError_t StartWidest(DType dtype, Site& site, const Pooling& pooling, More... more) {
+cudaError_t StartWidest(DType dtype, LaunchContext& context, const Pooling& pooling, More... more) {
   return WithElement(dtype, [&](auto element) {
     using T = decltype(element);
     if (pooling.channels.value % 4 == 0) {
-      return Start(Body<T, 4>{pooling, more...}, site, CeilDiv(pooling.elements, 4 * kBlock));
+      return Start(Body<T, 4>{pooling, more...}, context, CeilDiv(pooling.elements, 4 * kBlock));
     }
-    return Start(Body<T, 1>{pooling, more...}, site, CeilDiv(pooling.elements, kBlock));
+    return Start(Body<T, 1>{pooling, more...}, context, CeilDiv(pooling.elements, kBlock));
   });
 }
 
 }  // namespace
 
-cudaError_t StartMaxPool(DType dtype, const Geometry& g, bool relu, Site& site) {
-  return StartWidest<Forward>(dtype, site, Pooling(g, g.samples * g.output_size()), relu);
+cudaError_t StartMaxPool(DType dtype, const Geometry& g, bool relu, LaunchContext& context) {
+  return StartWidest<Forward>(dtype, context, Pooling(g, g.samples * g.output_size()), relu);
 }
 
-cudaError_t StartMaxPoolGrad(DType dtype, const Geometry& g, Site& site) {
-  return StartWidest<Backward>(dtype, site, Pooling(g, g.samples * g.input_size()));
+cudaError_t StartMaxPoolGrad(DType dtype, const Geometry& g, LaunchContext& context) {
+  return StartWidest<Backward>(dtype, context, Pooling(g, g.samples * g.input_size()));
 }
 
 }  // namespace lockstep::ops::cuda

@@ -1,11 +1,11 @@
 #pragma once
 
-#include "ops/cuda/kernels/site.h"
-#include "ops/window.h"
+#include "ops/core/window.h"
+#include "ops/cuda/kernels/launch_context.h"
 
 namespace lockstep::ops::cuda {
 
-cudaError_t StartMaxPool(DType dtype, const Geometry& geometry, bool relu, Site& site);
-cudaError_t StartMaxPoolGrad(DType dtype, const Geometry& geometry, Site& site);
+cudaError_t StartMaxPool(DType dtype, const Geometry& geometry, bool relu, LaunchContext& context);
+cudaError_t StartMaxPoolGrad(DType dtype, const Geometry& geometry, LaunchContext& context);
 
 }  // namespace lockstep::ops::cuda

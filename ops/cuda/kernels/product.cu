@@ -42,7 +42,7 @@ struct WeightGradFactors {
 
 // Where finished sums go.
 struct Result {
-  explicit Result(const Product& product)
+  explicit Result(const GemmProblem& product)
       : rows(product.rows()),
         columns(product.columns()),
         padded_columns(product.padded_columns()),
@@ -220,16 +220,17 @@ struct AddSplits {
 };
 
 template <int kSharers>
-cudaError_t StartAddSplits(const Result& result, int splits, Site& site) {
+cudaError_t StartAddSplits(const Result& result, int splits, LaunchContext& context) {
   using Body = AddSplits<kSharers>;
-  return Start(Body{result, splits}, site,
+  return Start(Body{result, splits}, context,
                CeilDiv(result.rows * result.padded_columns, 4 * Body::kPacks));
 }
 
 template <class Factors, int kTileIndex = 0>
-cudaError_t StartTiles(const Product& product, const Tiling& tiling, Site& site) {
+cudaError_t StartTiles(const GemmProblem& product, const Tiling& tiling, LaunchContext& context) {
   if constexpr (kTileIndex + 1 < std::size(kTiles)) {
-    if (tiling.tile > kTileIndex) return StartTiles<Factors, kTileIndex + 1>(product, tiling, site);
+    if (tiling.tile > kTileIndex)
+      return StartTiles<Factors, kTileIndex + 1>(product, tiling, context);
   }
   using Body = Multiply<Factors, kTileIndex>;
   const int64_t across = CeilDiv(product.padded_columns(), Body::kColumns);
@@ -237,19 +238,20 @@ cudaError_t StartTiles(const Product& product, const Tiling& tiling, Site& site)
   const int lots_in_split = CeilDiv(lots, tiling.splits);
   const Body body = {Factors(product.geometry), Result(product), Divisor(across), lots,
                      lots_in_split};
-  const cudaError_t error = Start(body, site, CeilDiv(product.rows(), Body::kRows) * across,
+  const cudaError_t error = Start(body, context, CeilDiv(product.rows(), Body::kRows) * across,
                                   tiling.splits, Body::kSharedBytes);
   if (error != cudaSuccess || tiling.splits == 1) return error;
-  return tiling.splits <= 16 ? StartAddSplits<2>(body.result, tiling.splits, site)
-                             : StartAddSplits<16>(body.result, tiling.splits, site);
+  return tiling.splits <= 16 ? StartAddSplits<2>(body.result, tiling.splits, context)
+                             : StartAddSplits<16>(body.result, tiling.splits, context);
 }
 
 }  // namespace
 
-cudaError_t StartProduct(const Product& product, const Tiling& tiling, Site& site) {
-  if (product.pass == Pass::kForward) return StartTiles<ForwardFactors>(product, tiling, site);
-  if (product.pass == Pass::kInputGrad) return StartTiles<InputGradFactors>(product, tiling, site);
-  return StartTiles<WeightGradFactors>(product, tiling, site);
+cudaError_t StartProduct(const GemmProblem& product, const Tiling& tiling, LaunchContext& context) {
+  if (product.pass == Pass::kForward) return StartTiles<ForwardFactors>(product, tiling, context);
+  if (product.pass == Pass::kInputGrad)
+    return StartTiles<InputGradFactors>(product, tiling, context);
+  return StartTiles<WeightGradFactors>(product, tiling, context);
 }
 
 }  // namespace lockstep::ops::cuda

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "ops/cuda/kernels/site.h"
-#include "ops/window.h"
+#include "ops/core/window.h"
+#include "ops/cuda/kernels/launch_context.h"
 
 // A convolution and both its gradients, each as one matrix product whose operands are gathered
 // straight from the tensors. A linear layer is a 1x1 convolution of one-pixel images.
@@ -10,7 +10,7 @@ namespace lockstep::ops::cuda {
 
 enum class Pass : uint8_t { kForward, kInputGrad, kWeightGrad };
 
-struct Product {
+struct GemmProblem {
   Pass pass;
   // kInputGrad needs a stride of 1. With no input channels, kWeightGrad gives only dbias.
   Geometry geometry;
@@ -67,12 +67,12 @@ struct Tiling {
   // Each sum is cut into this many, for different blocks. A second kernel adds them in order.
   int splits;
 
-  constexpr int64_t workspace_bytes(const Product& product) const {
+  constexpr int64_t workspace_bytes(const GemmProblem& product) const {
     return splits == 1 ? 0 : splits * product.rows() * product.padded_columns() * 4;
   }
 };
 
 // Honours the mask.
-cudaError_t StartProduct(const Product& product, const Tiling& tiling, Site& site);
+cudaError_t StartProduct(const GemmProblem& product, const Tiling& tiling, LaunchContext& context);
 
 }  // namespace lockstep::ops::cuda

@@ -1,7 +1,7 @@
 #include <algorithm>
 
+#include "ops/core/function.h"
 #include "ops/cuda/kernels/row.cuh"
-#include "ops/function.h"
 
 namespace lockstep::ops::cuda {
 namespace {
@@ -64,14 +64,14 @@ struct Fold : Reduction {
   bool largest;
 };
 
-cudaError_t StartFold(Fold fold, Site& site) {
+cudaError_t StartFold(Fold fold, LaunchContext& context) {
   const int64_t blocks = fold.outer * CeilDiv(fold.inner, fold.columns);
-  const cudaError_t error = Start(fold, site, blocks, fold.parts);
+  const cudaError_t error = Start(fold, context, blocks, fold.parts);
   if (error != cudaSuccess || fold.parts == 1) return error;
   fold.source = Terms::kWorkspace;
   fold.terms = fold.parts;
   fold.parts = 1;
-  return Start(fold, site, blocks);
+  return Start(fold, context, blocks);
 }
 
 struct Normalise : RowBody {
@@ -127,8 +127,8 @@ struct WeighBackward : RowBody {
 };
 
 template <class Body>
-cudaError_t StartRows(const Body& body, Site& site) {
-  return Start(body, site, body.blocks());
+cudaError_t StartRows(const Body& body, LaunchContext& context) {
+  return Start(body, context, body.blocks());
 }
 
 }  // namespace
@@ -141,28 +141,32 @@ Reduction::Reduction(DType dtype, int outer, int terms, int inner)
       std::min(CeilDiv(terms, 8 * kBlock / columns), CeilDiv(512, outer * CeilDiv(inner, columns)));
 }
 
-cudaError_t StartReduce(const Reduction& reduction, float scale, bool largest, Site& site) {
-  return StartFold({reduction, Terms::kProducts, 0, scale, largest}, site);
+cudaError_t StartReduce(const Reduction& reduction, float scale, bool largest,
+                        LaunchContext& context) {
+  return StartFold({reduction, Terms::kProducts, 0, scale, largest}, context);
 }
 
-cudaError_t StartLayerNorm(const Rows& rows, float epsilon, Site& site) {
-  return StartRows(Normalise{{rows}, epsilon}, site);
+cudaError_t StartLayerNorm(const Rows& rows, float epsilon, LaunchContext& context) {
+  return StartRows(Normalise{{rows}, epsilon}, context);
 }
 
-cudaError_t StartLayerNormGrad(const Rows& rows, const Reduction& columns, Site& site) {
+cudaError_t StartLayerNormGrad(const Rows& rows, const Reduction& columns, LaunchContext& context) {
   cudaError_t error = cudaSuccess;
   // These come first, since dx may overwrite dy.
-  if (site.branches.at[0].input[3] != nullptr) {
-    error = StartFold({columns, Terms::kNormalisedProducts, 1, 1, false}, site);
-    if (error == cudaSuccess) error = StartFold({columns, Terms::kFirstInput, 2, 1, false}, site);
+  if (context.branches.at[0].input[3] != nullptr) {
+    error = StartFold({columns, Terms::kNormalisedProducts, 1, 1, false}, context);
+    if (error == cudaSuccess)
+      error = StartFold({columns, Terms::kFirstInput, 2, 1, false}, context);
   }
-  return error != cudaSuccess ? error : StartRows(NormaliseBackward{{rows}}, site);
+  return error != cudaSuccess ? error : StartRows(NormaliseBackward{{rows}}, context);
 }
 
-cudaError_t StartSoftmax(const Rows& rows, Site& site) { return StartRows(Weigh{{rows}}, site); }
+cudaError_t StartSoftmax(const Rows& rows, LaunchContext& context) {
+  return StartRows(Weigh{{rows}}, context);
+}
 
-cudaError_t StartSoftmaxGrad(const Rows& rows, Site& site) {
-  return StartRows(WeighBackward{{rows}}, site);
+cudaError_t StartSoftmaxGrad(const Rows& rows, LaunchContext& context) {
+  return StartRows(WeighBackward{{rows}}, context);
 }
 
 }  // namespace lockstep::ops::cuda

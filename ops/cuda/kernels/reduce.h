@@ -1,7 +1,7 @@
 #pragma once
 
-#include "ops/cuda/kernels/site.h"
-#include "ops/dtype.h"
+#include "ops/core/dtype.h"
+#include "ops/cuda/kernels/launch_context.h"
 
 // Reductions, and the normalisations of rows that are built on them.
 namespace lockstep::ops::cuda {
@@ -21,7 +21,8 @@ struct Reduction {
   int parts;
 };
 
-cudaError_t StartReduce(const Reduction& reduction, float scale, bool largest, Site& site);
+cudaError_t StartReduce(const Reduction& reduction, float scale, bool largest,
+                        LaunchContext& context);
 
 // A warp takes a row.
 struct Rows {
@@ -30,12 +31,12 @@ struct Rows {
   int width;
 };
 
-cudaError_t StartLayerNorm(const Rows& rows, float epsilon, Site& site);
+cudaError_t StartLayerNorm(const Rows& rows, float epsilon, LaunchContext& context);
 
 // `columns` sums over the rows, if there is a scale.
-cudaError_t StartLayerNormGrad(const Rows& rows, const Reduction& columns, Site& site);
+cudaError_t StartLayerNormGrad(const Rows& rows, const Reduction& columns, LaunchContext& context);
 
-cudaError_t StartSoftmax(const Rows& rows, Site& site);
-cudaError_t StartSoftmaxGrad(const Rows& rows, Site& site);
+cudaError_t StartSoftmax(const Rows& rows, LaunchContext& context);
+cudaError_t StartSoftmaxGrad(const Rows& rows, LaunchContext& context);
 
 }  // namespace lockstep::ops::cuda

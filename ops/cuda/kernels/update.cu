@@ -3,7 +3,7 @@
 #include "ops/cuda/kernels/map.cuh"
 #include "ops/cuda/kernels/numbers.cuh"
 #include "ops/cuda/kernels/update.h"
-#include "ops/loss_scale.h"
+#include "ops/optim/loss_scale.h"
 
 namespace lockstep::ops::cuda {
 namespace {
@@ -19,6 +19,8 @@ struct RoundedOps {
     const float product = __fmul_rn(a, b);
     return fabsf(product) <= FLT_MIN ? AtTheEdge(product, __fmul_rn(2 * a, b)) : product;
   }
+
+  __device__ static float Sign(float a) { return a > 0 || a < 0 ? copysignf(1, a) : a; }
 
   __device__ static float Div(float a, float b) {
     const float quotient = __fdiv_rn(a, b);
@@ -133,6 +135,48 @@ struct SquareEachBlock {
   int elements;
 };
 
+struct SquareForTrust {
+  static constexpr int kThreads = kBlock;
+
+  __device__ void operator()(const Pointers& at) const {
+    const int block = ThreadInGrid() / kWarp;
+    const int begin = block * kNormBlock;
+    if (begin >= elements) return;
+    const int end = min(begin + static_cast<int>(kNormBlock), elements);
+    const UpdateScalars scalars = *reinterpret_cast<const UpdateScalars*>(at.input[0]);
+    const float weights =
+        InLanes(begin, end, [&](int i) { return RoundedOps::Mul(at.input[1][i], at.input[1][i]); });
+    const float directions = InLanes(begin, end, [&](int i) {
+      float state[] = {at.input[1][i], at.input[2][i], at.input[3][i]};
+      const float sum = at.input[5] == nullptr ? at.input[4][i] : at.input[4][i] + at.input[5][i];
+      const float direction =
+          DirectionOf<RoundedOps>(rule, scalars, sum, state[0], state[1], state[2]);
+      return RoundedOps::Mul(direction, direction);
+    });
+    if (threadIdx.x % kWarp != 0) return;
+    at.output[0][block] = weights;
+    at.output[0][blocks + block] = directions;
+  }
+
+  UpdateRule rule;
+  int elements;
+  int blocks;
+};
+
+struct SetTrustRatio {
+  static constexpr int kThreads = kWarp;
+
+  __device__ void operator()(const Pointers& at) const {
+    const float weights = InLanes(0, blocks, [&](int i) { return at.input[0][i]; });
+    const float directions = InLanes(0, blocks, [&](int i) { return at.input[0][blocks + i]; });
+    if (threadIdx.x != 0) return;
+    *reinterpret_cast<UpdateScalars*>(at.output[0]) = Trusted<RoundedOps>(
+        *reinterpret_cast<const UpdateScalars*>(at.input[1]), weights, directions);
+  }
+
+  int blocks;
+};
+
 struct SetGradientScale {
   static constexpr int kThreads = kWarp;
 
@@ -166,23 +210,32 @@ struct SettleStep {
 }  // namespace
 
 cudaError_t StartUpdate(const UpdateRule& rule, const StateSegments& segments, DType sum,
-                        Site& site) {
+                        LaunchContext& context) {
   const int elements = segments.size();
   if (segments.packed == 0)
-    return StartMap(StepRule{rule, segments}, elements, segments.parameters, site);
-  return Start(PackedStep{rule, sum, elements}, site, CeilDiv(elements, 4 * kBlock));
+    return StartMap(StepRule{rule, segments}, elements, segments.parameters, context);
+  return Start(PackedStep{rule, sum, elements}, context, CeilDiv(elements, 4 * kBlock));
 }
 
-cudaError_t StartSquareBlocks(int elements, Site& site) {
-  return Start(SquareEachBlock{elements}, site, CeilDiv(elements, kNormBlock * kBlock / kWarp));
+cudaError_t StartSquareBlocks(int elements, LaunchContext& context) {
+  return Start(SquareEachBlock{elements}, context, CeilDiv(elements, kNormBlock * kBlock / kWarp));
 }
 
-cudaError_t StartClip(float norm, int blocks, Site& site) {
-  return Start(SetGradientScale{norm, blocks}, site, 1);
+cudaError_t StartTrustSquares(const UpdateRule& rule, int elements, LaunchContext& context) {
+  const int blocks = CeilDiv(elements, kNormBlock);
+  return Start(SquareForTrust{rule, elements, blocks}, context, CeilDiv(blocks, kBlock / kWarp));
 }
 
-cudaError_t StartUnscale(const UpdateRule& rule, int blocks, Site& site) {
-  return Start(SettleStep{rule, blocks}, site, 1);
+cudaError_t StartTrustRatio(int blocks, LaunchContext& context) {
+  return Start(SetTrustRatio{blocks}, context, 1);
+}
+
+cudaError_t StartClip(float norm, int blocks, LaunchContext& context) {
+  return Start(SetGradientScale{norm, blocks}, context, 1);
+}
+
+cudaError_t StartUnscale(const UpdateRule& rule, int blocks, LaunchContext& context) {
+  return Start(SettleStep{rule, blocks}, context, 1);
 }
 
 }  // namespace lockstep::ops::cuda

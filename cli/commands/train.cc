@@ -1,0 +1,207 @@
+#include <algorithm>
+#include <utility>
+
+#include "base/sha256.h"
+#include "base/text.h"
+#include "cli/commands/commands.h"
+#include "cli/connect.h"
+#include "cli/local/guest_rank.h"
+#include "cli/local/local_cluster.h"
+#include "cli/local/supervisor.h"
+#include "cli/output/describe.h"
+#include "cli/output/terminal.h"
+#include "cli/run/resume.h"
+#include "cli/run/run_folder.h"
+#include "cli/run/submission.h"
+#include "job/recipe.h"
+#include "job/yaml_writer.h"
+#include "ops/cuda/loader.h"
+#include "rpc/access.h"
+#include "rpc/address.h"
+#include "worker/device.h"
+
+namespace lockstep::cli {
+namespace {
+
+// The flags that are short for settings come after the user's, and so win.
+std::vector<std::string> Settings(const TrainOptions& options) {
+  std::vector<std::string> settings = options.job.settings;
+  if (options.workers)
+    settings.push_back(absl::StrCat("workers={min: 1, max: ", *options.workers, "}"));
+  if (options.servers) {
+    settings.emplace_back("sync.kind=parameter_server");
+    settings.push_back(absl::StrCat("sync.servers=", *options.servers));
+  }
+
+  return settings;
+}
+
+// One for each worker, as far as they go.
+absl::StatusOr<std::vector<std::string>> GpusFor(const v1::JobSpec& spec) {
+  using enum job::DeviceChoice::Kind;
+  ASSIGN_OR_RETURN(const job::DeviceChoice choice, job::ParseDevice(spec.device()));
+  if (choice.kind == kCpu) return std::vector<std::string>{"none"};
+  const absl::StatusOr<ops::cuda::Survey> survey = ops::cuda::SurveyGpus();
+  if (!survey.ok() && choice.kind == kCuda) return worker::NoGpuError(survey.status().message());
+  // The workers find the same, and say so.
+  if (!survey.ok()) return std::vector<std::string>{"all"};
+  std::vector<std::string> gpus;
+  for (int index = 0; index < std::ssize(survey->gpus); ++index) {
+    // Only GPUs of one model give the same bits.
+    const bool alike = survey->gpus[index].name == survey->gpus[0].name;
+    if (choice.index ? index == *choice.index : alike) gpus.push_back(absl::StrCat(index));
+  }
+  if (!gpus.empty()) return gpus;
+  return worker::NoGpuError(absl::StrCat("there is no GPU ", *choice.index,
+                                         "; the NVIDIA driver shows ",
+                                         Count(std::ssize(survey->gpus), "GPU")));
+}
+
+absl::StatusOr<LocalCluster::Options> ClusterFor(const v1::JobSpec& spec, const JobInputs& inputs,
+                                                 const TrainOptions& options,
+                                                 const std::optional<Rank>& rank) {
+  constexpr int kMaxProcesses = 256;
+  const int workers = static_cast<int>(job::MostWorkers(spec));
+  if (workers > kMaxProcesses && !rank) {
+    return BadInput("workers.max: train starts at most ", kMaxProcesses, " workers on one machine");
+  }
+  const bool uses_servers = spec.sync().kind() == "parameter_server";
+  LocalCluster::Options cluster = {
+      .workers = workers,
+      .servers = uses_servers ? spec.sync().servers() : 0,
+      .threads =
+          options.threads.value_or(rank ? rank->cores : std::max(1, AvailableCores() / workers)),
+      .rank = rank,
+      .trusted_network = options.trusted_network};
+  if (!options.http.empty()) {
+    RETURN_IF_ERROR(At("--http", rpc::Listenable(options.http, /*insecure=*/false).status()));
+    cluster.http = options.http;
+  }
+  cluster.data_roots.assign(inputs.data_roots.begin(), inputs.data_roots.end());
+  return cluster;
+}
+
+// Where a run's results go, and what it starts from.
+struct Arrangement {
+  std::optional<RunFolder> folder;
+  std::optional<SavedState> start;
+};
+
+absl::StatusOr<Earlier> FindEarlier(const TrainOptions& options, bool is_guest) {
+  Earlier earlier;
+  absl::StatusOr<std::optional<SavedState>> resumed = FindResumePoint(options.job.resume);
+  // Rank 0 uploads its own.
+  if (resumed.ok() || !is_guest) {
+    ASSIGN_OR_RETURN(earlier.resumed, std::move(resumed));
+  }
+  if (!options.out.empty())
+    earlier.in_folder = CheckpointFolder(Path(options.out) / "checkpoints").latest();
+  return earlier;
+}
+
+// The worker, the coordinator and the folder each have the weights, and the last two a checkpoint.
+// The folder has the best weights too.
+int64_t BytesToStage(const JobInputs& inputs, int workers, const std::optional<SavedState>& start) {
+  const auto [weights, checkpoint] = inputs.file_sizes;
+  const int64_t origin = start                                                ? checkpoint
+                         : inputs.weights.empty() && inputs.converted.empty() ? 0
+                                                                              : weights;
+  return 4 * weights + 2 * checkpoint + (workers + 1) * origin;
+}
+
+absl::StatusOr<Arrangement> Arrange(const job::JobFile& file, const JobInputs& inputs,
+                                    std::optional<SavedState> given, const TrainOptions& options) {
+  const v1::JobSpec& spec = file.spec();
+  Path out = options.out;
+  if (given) {
+    RETURN_IF_ERROR(CheckContinues(*given, file, inputs));
+    if (out.empty() && RunFolder::IsOne(options.job.resume)) out = options.job.resume;
+  }
+  if (options.dry_run && out.empty()) return Arrangement();
+  const bool in_place =
+      given && !out.empty() && RealPath(given->file.parent_path()) == RealPath(out / "checkpoints");
+  if (out.empty()) {
+    // A requeued job finds its checkpoints there, and the allocation's other jobs do not.
+    const std::string digest = Sha256().Add(job::ToYaml(spec)).Finish().substr(0, 6);
+    ASSIGN_OR_RETURN(out, SlurmRunName().empty()
+                              ? NewFolderUnderRuns(spec.name())
+                              : FolderUnderRuns(spec.name(), SlurmRunName() + "-" + digest));
+  }
+  ASSIGN_OR_RETURN(RunFolder folder, RunFolder::Claim(out, spec, in_place));
+  if (options.dry_run) return folder.HasResults() ? Arrangement() : Arrangement{std::move(folder)};
+  ASSIGN_OR_RETURN(given,
+                   ChooseStart(spec, inputs, std::move(given), in_place, folder.checkpoints()));
+  if (in_place) {
+    RETURN_IF_ERROR(folder.MakeWayFor(spec));
+  }
+  return Arrangement{std::move(folder), std::move(given)};
+}
+
+// A run is worth more than its record.
+std::unique_ptr<history::LocalRun> Enter(const v1::JobSpec& spec, const Path& folder) {
+  absl::StatusOr<std::unique_ptr<history::LocalRun>> entry = history::LocalRun::Begin(spec, folder);
+  if (entry.ok()) return *std::move(entry);
+  PrintError(absl::StrCat("warning: cannot record the run: ", entry.status().message()));
+  return nullptr;
+}
+
+Result TrainAs(const std::optional<Rank>& rank, TrainOptions options) {
+  if (rank && std::exchange(options.workers, rank->count).value_or(rank->count) != rank->count) {
+    return BadInput("--workers: each of the ", rank->count, " ranks is one worker");
+  }
+  JobArguments arguments = options.job;
+  arguments.settings = Settings(options);
+  ASSIGN_OR_RETURN(auto file, LoadJob(arguments, {.local = true}));
+  if (file.spec().data().feed() && options.feed_file.empty())
+    return file.Locate(BadInput(
+        "data.feed: this job's samples are drawn by lockstep.fit; repeat that call to resume it"));
+  ASSIGN_OR_RETURN(const Earlier earlier, FindEarlier(options, rank && rank->number > 0));
+  ASSIGN_OR_RETURN(const JobInputs inputs, PrepareJob(file, DataPlace::kHere, earlier));
+  ASSIGN_OR_RETURN(LocalCluster::Options wanted, ClusterFor(file.spec(), inputs, options, rank));
+  ASSIGN_OR_RETURN(wanted.gpus, file.Locate(GpusFor(file.spec())));
+  if (rank && rank->number > 0) {
+    if (options.dry_run) file.CutToOneStep();
+    return BeGuestRank(wanted, file.spec());
+  }
+  ASSIGN_OR_RETURN(Arrangement arranged, Arrange(file, inputs, earlier.resumed, options));
+  ASSIGN_OR_RETURN(TemporaryFolder staging,
+                   arranged.folder ? arranged.folder->NewStaging(BytesToStage(
+                                         inputs, rank ? 1 : wanted.workers, arranged.start))
+                                   : TemporaryFolder::Create());
+  if (options.dry_run) file.CutToOneStep();
+  const std::string out = arranged.folder ? arranged.folder->path() : "";
+
+  const std::unique_ptr<history::LocalRun> entry =
+      options.dry_run ? nullptr : Enter(file.spec(), out);
+  if (entry) wanted.job_id = entry->id();
+  ASSIGN_OR_RETURN(const auto cluster, LocalCluster::Start(wanted, std::move(staging)));
+  ASSIGN_OR_RETURN(v1::Job job, SubmitJob(cluster->client(), file, inputs,
+                                          arranged.start ? arranged.start->file : ""));
+  if (!options.feed_file.empty()) {
+    // Its folder is private.
+    RETURN_IF_ERROR(WriteFileAtomically(
+        options.feed_file,
+        absl::StrJoin({cluster->client().address(), rpc::OwnAuthorization(), job.id()}, "\n")));
+  }
+  ASSIGN_OR_RETURN(job, Supervise(*cluster, file, std::move(job), arranged.folder, entry.get(),
+                                  options.dry_run));
+  const Exit exit = Conclude(job, options.json, out);
+  if (exit != Exit::kDone && !job.has_failure() && !job.checkpoints().empty()) {
+    PrintError("to resume, run the job again with --resume " + out);
+  }
+  return exit;
+}
+
+}  // namespace
+
+Result Train(TrainOptions options) {
+  ASSIGN_OR_RETURN(const std::optional<Rank> rank, FindRank(options.ranks));
+  Result result = TrainAs(rank, options);
+  if (!rank || rank->number == 0 || !absl::IsFailedPrecondition(result.status())) return result;
+  if (options.ranks.world_size) return AsBadInput(result.status());
+  // A launcher's tasks may each have been given a job of their own.
+  PrintError(absl::StrCat(result.status().message(), ", so this rank trains alone"));
+  return TrainAs(std::nullopt, std::move(options));
+}
+
+}  // namespace lockstep::cli

@@ -1,0 +1,285 @@
+#include "cli/commands/trained_model.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include <google/protobuf/json/json.h>
+
+#include "base/process.h"
+#include "base/sha256.h"
+#include "base/signals.h"
+#include "cli/output/terminal.h"
+#include "cli/run/run_folder.h"
+#include "cli/run/start_weights.h"
+#include "cli/run/submission.h"
+#include "data/image/class_folders.h"
+#include "data/image/picture_set.h"
+#include "data/names.h"
+#include "job/complete.h"
+#include "job/recipe.h"
+#include "model/onnx/import.h"
+#include "model/tasks/tasks.h"
+#include "model/zoo/zoo.h"
+#include "train/checkpoint/checkpoint.h"
+#include "worker/device.h"
+
+namespace lockstep::cli {
+namespace {
+
+absl::StatusOr<std::string> ReadWeights(const Path& file) {
+  absl::StatusOr<std::string> bytes = ReadFile(file, model::kMaxWeightsFileBytes);
+  RETURN_IF_ERROR(AsBadInput(bytes.status()));
+  RETURN_IF_ERROR(At(file.string(), train::WeightsIn(*bytes).status()));
+  return bytes;
+}
+
+absl::StatusOr<v1::Inputs> ReadInputs(const Path& file) {
+  ASSIGN_OR_RETURN(const std::string text, ReadFile(file, 64 << 20));
+  v1::Inputs inputs;
+  if (!google::protobuf::json::JsonStringToMessage(text, &inputs).ok() ||
+      inputs.format_version() != 1) {
+    return BadInput(file.string(), ": is damaged, or from a later version of lockstep");
+  }
+  return inputs;
+}
+
+// Makes any picture into what the model's own data was like.
+void Conform(const v1::Inputs& inputs, v1::JobSpec& job) {
+  v1::DataSpec& data = *job.mutable_data();
+  if (inputs.photographs()) data::FillTransforms(train::UsualPreprocessing(job), 3, data);
+  // SetUp reports what is wrong.
+  if (!job::Complete(job).ok()) return;
+  const bool takes_any_size =
+      data::Transforms::Create(data, data::Split::kEval, {0, 0, inputs.channels()}).ok();
+  const auto own = std::exchange(*data.mutable_eval_transforms(), {});
+  if (inputs.height() > 0 && !(inputs.photographs() && takes_any_size)) {
+    v1::Resize& resize = *data.add_eval_transforms()->mutable_resize();
+    resize.add_size(inputs.height());
+    resize.add_size(inputs.width());
+  }
+  if (inputs.channels() == 1) data.add_eval_transforms()->mutable_grayscale();
+  data.mutable_eval_transforms()->MergeFrom(own);
+}
+
+}  // namespace
+
+absl::StatusOr<TrainedModel> TrainedModel::Load(const ModelOptions& options, bool needs_weights) {
+  const Path target = options.job.file;
+  const bool is_run = IsFolder(target);
+  if (is_run && !RunFolder::IsOne(target))
+    return BadInput(target.string(), " is not a run's folder");
+  if (!is_run && options.best) return BadInput("--best: needs a run's folder");
+  ASSIGN_OR_RETURN(auto file,
+                   job::JobFile::Load(is_run ? target / kJobFile : target, options.job.settings));
+  TrainedModel model(std::move(file), options.threads.value_or(AvailableCores()));
+  if (is_run) {
+    RETURN_IF_ERROR(model.ReadRunFolder(options));
+  } else {
+    ASSIGN_OR_RETURN(const Path weights, ResolveWeights(model.file_));
+    if (job::ImportsItsModel(model.spec())) {
+      ASSIGN_OR_RETURN(model.weights_, model.file_.Locate(ReadStartWeights(model.spec(), weights)));
+    } else if (!weights.empty()) {
+      ASSIGN_OR_RETURN(model.weights_,
+                       model.file_.Locate(At("model.weights", ReadWeights(weights))));
+    } else if (needs_weights) {
+      return model.file_.Locate(
+          BadInput("model: has neither weights nor pretrained, so it is untrained; give a run's "
+                   "folder, or set model.weights"));
+    }
+    model.FindStoredClasses(weights);
+  }
+  ASSIGN_OR_RETURN(model.imported_,
+                   model.file_.Locate(model::ImportedModel(model.spec(), model.weights_)));
+  return model;
+}
+
+absl::Status TrainedModel::ReadRunFolder(const ModelOptions& options) {
+  const Path folder = options.job.file;
+  ASSIGN_OR_RETURN(const auto as_trained, job::JobFile::Load(folder / kJobFile, {}));
+  const v1::JobSpec& was = as_trained.spec();
+  const bool same_eval_path = was.data().eval_path() == spec().data().eval_path();
+  on_own_data_ = same_eval_path && was.data().path() == spec().data().path();
+  if (!on_own_data_ && same_eval_path) file_.mutable_spec().mutable_data()->clear_eval_path();
+  Path weights = folder / (options.best ? kBestWeightsFile : kWeightsFile);
+  if (spec().model().has_weights() && spec().model().weights() != was.model().weights()) {
+    weights = spec().model().weights();
+  } else if (!Exists(weights)) {
+    return BadInput(folder.string(), " has no ", weights.filename().string(),
+                    "; a checkpoint can be given with --set model.weights=FILE");
+  }
+  ASSIGN_OR_RETURN(weights_, ReadWeights(weights));
+  file_.mutable_spec().mutable_model()->clear_pretrained();
+  file_.mutable_spec().mutable_model()->set_weights(weights);
+  if (Exists(folder / kInputsFile)) {
+    ASSIGN_OR_RETURN(inputs_, ReadInputs(folder / kInputsFile));
+    classes_.assign(inputs_->classes().begin(), inputs_->classes().end());
+  } else if (const auto own = data::Open(was.data(), {.pixels = false}); own.ok()) {
+    classes_ = own->class_names;
+  }
+  return absl::OkStatus();
+}
+
+void TrainedModel::FindStoredClasses(const Path& weights) {
+  const bool is_a_runs =
+      weights.filename() == kWeightsFile || weights.filename() == kBestWeightsFile;
+  absl::StatusOr<v1::Inputs> inputs = absl::NotFoundError("");
+  if (is_a_runs) inputs = ReadInputs(weights.parent_path() / kInputsFile);
+  if (const auto manifest = train::PeekManifest(weights_); manifest.ok())
+    inputs = manifest->inputs();
+  if (inputs.ok()) {
+    classes_.assign(inputs->classes().begin(), inputs->classes().end());
+  } else if (const auto program = model::onnx::ProgramIn(weights_); program.ok()) {
+    classes_ = program->classes;
+  }
+}
+
+data::OpenOptions TrainedModel::OptionsForData(bool pixels) const {
+  return {.download = DownloadShowingProgress, .pixels = pixels, .class_names = classes_};
+}
+
+std::string TrainedModel::weights_sha256() const {
+  return weights_.empty() ? "" : Sha256().Add(weights_).Finish();
+}
+
+absl::StatusOr<train::Setup> TrainedModel::SetUp(v1::JobSpec spec, data::Splits splits) const {
+  // Nothing is trained, so nothing about training may stand in the way.
+  v1::DataSpec& data = *spec.mutable_data();
+  if (std::exchange(splits.photographs, false))
+    data::FillTransforms(train::UsualPreprocessing(spec), 3, data);
+  splits.train = splits.eval;
+  splits.train_records = splits.eval_records;
+  data.clear_feed();
+  spec.mutable_schedule()->Clear();
+  *data.mutable_train_transforms() = data.eval_transforms();
+  data.set_threads(std::max(data.threads(), std::min(threads_, 256)));
+  data.clear_drop_last();
+  spec.mutable_loss()->clear_class_weights();
+  RETURN_IF_ERROR(FillClasses(spec));
+  RETURN_IF_ERROR(file_.Locate(job::Complete(spec)));
+  return file_.Locate(train::Setup::Create(std::move(spec), std::move(splits), imported_));
+}
+
+absl::Status TrainedModel::FillClasses(v1::JobSpec& spec) const {
+  if (!spec.model().has_arch() || spec.model().has_classes() || weights_.empty())
+    return absl::OkStatus();
+  ASSIGN_OR_RETURN(model::StoredTensors tensors, train::WeightsIn(weights_));
+  const ops::Shape& head = tensors[model::zoo::Find(spec.model().arch()).head + ".weight"].shape;
+  if (!head.empty()) spec.mutable_model()->set_classes(static_cast<int32_t>(head[0]));
+  return absl::OkStatus();
+}
+
+absl::Status TrainedModel::FindInputs() {
+  if (inputs_) return absl::OkStatus();
+  absl::StatusOr<data::Splits> own = data::Open(spec().data(), OptionsForData(/*pixels=*/false));
+  RETURN_IF_ERROR(file_.Locate(AsBadInput(own.status())));
+  ASSIGN_OR_RETURN(const auto setup,
+                   file_.Locate(train::Setup::Create(spec(), *std::move(own), imported_)));
+  inputs_ = setup.DescribeInputs();
+  data_classes_ = setup.classes();
+  return absl::OkStatus();
+}
+
+absl::StatusOr<model::Program> TrainedModel::AsTrained() {
+  if (has_own_loss()) return file_.Locate(model::ProgramFor(spec(), {}, 0, imported_));
+  RETURN_IF_ERROR(FindInputs());
+  const v1::Inputs inputs = inputs_.value_or(v1::Inputs());
+  v1::JobSpec job = spec();
+  if (inputs.photographs())
+    data::FillTransforms(train::UsualPreprocessing(job), 3, *job.mutable_data());
+  RETURN_IF_ERROR(FillClasses(job));
+  RETURN_IF_ERROR(file_.Locate(job::Complete(job)));
+  ASSIGN_OR_RETURN(
+      const auto transforms,
+      file_.Locate(data::Transforms::Create(job.data(), data::Split::kTrain,
+                                            {inputs.height(), inputs.width(), inputs.channels()})));
+  const data::ImageShape shape = transforms.output_shape();
+  return file_.Locate(model::ProgramFor(job, {shape.height, shape.width, shape.channels},
+                                        data_classes_, imported_));
+}
+
+std::vector<std::string> TrainedModel::class_names() const {
+  return inputs_ ? std::vector<std::string>(inputs_->classes().begin(), inputs_->classes().end())
+                 : std::vector<std::string>();
+}
+
+absl::StatusOr<model::Weights> TrainedModel::WeightsOf(const model::Program& model) const {
+  if (weights_.empty()) return model::Weights::Initial(model, spec().seed());
+  std::string note;
+  absl::StatusOr<model::Weights> weights =
+      file_.Locate(train::ImportWeights(spec(), model, weights_, note));
+  if (!note.empty()) PrintError("warning: " + note);
+  return weights;
+}
+
+absl::StatusOr<train::Setup> TrainedModel::ForEvaluation() {
+  v1::JobSpec job = spec();
+  if (!on_own_data_) job.mutable_data()->set_holdout(0);
+  absl::StatusOr<data::Splits> splits = data::Open(job.data(), OptionsForData(/*pixels=*/true));
+  RETURN_IF_ERROR(file_.Locate(AsBadInput(splits.status())));
+  if (inputs_ && splits->eval) {
+    splits->photographs = inputs_->photographs();
+    const bool are_files = !splits->eval->IdentityOf(0).empty();
+    if (are_files && !on_own_data_) Conform(*inputs_, job);
+  }
+  for (const std::string& note : splits->notes) {
+    if (note.starts_with("left out")) PrintError(note);
+  }
+  ASSIGN_OR_RETURN(train::Setup setup, SetUp(std::move(job), *std::move(splits)));
+  // Sorted names are the model's classes only if they are all of them.
+  const int64_t named = std::ssize(setup.splits.class_names);
+  if (!classes_.empty() || named == 0 || named == setup.classes() ||
+      setup.splits.eval->IdentityOf(0).empty())
+    return setup;
+  return file_.Locate(BadInput(
+      "data.path: has ", named, " of the model's ", setup.classes(),
+      " classes, and the weights do not name theirs; name the folders or labels by class number"));
+}
+
+absl::StatusOr<train::Setup> TrainedModel::ForPictures(const std::vector<Path>& paths) {
+  ASSIGN_OR_RETURN(data::Listings listings, data::ListUnlabelled(paths));
+  data::Listing& listing = listings.train;
+  if (listing.entries.empty())
+    return BadInput(paths[0].string(), ": holds no ", data::kPictureFormats, " files");
+  std::ranges::for_each(listings.notes, PrintError);
+  RETURN_IF_ERROR(FindInputs());
+  const v1::Inputs inputs = inputs_.value_or(v1::Inputs());
+  v1::JobSpec job = spec();
+  job.mutable_eval()->clear_max_batches();
+  job.mutable_data()->set_skip_corrupt(true);
+  Conform(inputs, job);
+  data::Splits splits = {.eval = data::NewPictureSet(std::move(listing)),
+                         .class_names = class_names()};
+  return SetUp(std::move(job), std::move(splits));
+}
+
+absl::StatusOr<TrainedModel::Outcome> TrainedModel::Run(
+    const train::Setup& setup, const train::Evaluator::Listener& listener) const {
+  std::string note;
+  ASSIGN_OR_RETURN(const auto backend,
+                   file_.Locate(worker::OpenDevice(spec().device(), threads_, note)));
+  ASSIGN_OR_RETURN(auto lanes, train::Lanes::Create(setup, *backend, model::Mode::kEvaluate));
+  ASSIGN_OR_RETURN(const model::Weights weights, WeightsOf(setup.program));
+  RETURN_IF_ERROR(lanes.state().Write(*backend, 0, weights.state));
+
+  ProgressDisplay display;
+  const auto total = static_cast<double>(setup.eval_collator->size());
+  const auto hear = [&](int64_t index, float loss, std::span<const float> logits) {
+    if (StopRequested()) return absl::CancelledError("stopped");
+    if (index % 256 == 255) display.Status("scoring", static_cast<double>(index) / total, "");
+    return setup.eval_collator->HasSkipped(index) ? absl::OkStatus()
+                                                  : listener(index, loss, logits);
+  };
+  ASSIGN_OR_RETURN(const v1::Evaluation evaluation,
+                   train::Evaluator(setup, lanes, hear).Run({}, nullptr, {}));
+  return Outcome{evaluation, backend->fingerprint()};
+}
+
+Guess Guess::From(std::span<const float> logits) {
+  const auto largest = std::ranges::max_element(logits);
+  double sum = 0;
+  for (const float logit : logits) sum += std::exp(double{logit} - *largest);
+  return {largest - logits.begin(), 1 / sum};
+}
+
+}  // namespace lockstep::cli

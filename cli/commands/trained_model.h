@@ -1,0 +1,77 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cli/commands/arguments.h"
+#include "job/job_file.h"
+#include "model/weights.h"
+#include "train/metrics/evaluator.h"
+
+namespace lockstep::cli {
+
+// The weights of a run's folder, or those that a job file starts from, for use in this process.
+class TrainedModel {
+ public:
+  static absl::StatusOr<TrainedModel> Load(const ModelOptions& options, bool needs_weights = true);
+
+  const v1::JobSpec& spec() const { return file_.spec(); }
+  std::string weights_sha256() const;
+  // Otherwise it is a classifier.
+  bool has_own_loss() const { return imported_ && imported_->task() != nullptr; }
+
+  // The job's evaluation set; or, if its data is not what it was trained on, all of that.
+  absl::StatusOr<train::Setup> ForEvaluation();
+  // Pictures that cannot be decoded are skipped.
+  absl::StatusOr<train::Setup> ForPictures(const std::vector<Path>& paths);
+
+  // As the job trains it. A run's folder needs no data for that.
+  absl::StatusOr<model::Program> AsTrained();
+  // Empty if the classes are only numbers, or are not known yet.
+  std::vector<std::string> class_names() const;
+  absl::StatusOr<model::Weights> WeightsOf(const model::Program& model) const;
+
+  struct Outcome {
+    v1::Evaluation evaluation;
+    std::string device;
+  };
+
+  // The listener does not hear of samples that were skipped.
+  absl::StatusOr<Outcome> Run(const train::Setup& setup,
+                              const train::Evaluator::Listener& listener) const;
+
+ private:
+  TrainedModel(job::JobFile file, int threads) : file_(std::move(file)), threads_(threads) {}
+
+  absl::Status ReadRunFolder(const ModelOptions& options);
+  // In a checkpoint, in the run's folder that the weights lie in, or in an ONNX file.
+  void FindStoredClasses(const Path& weights);
+  data::OpenOptions OptionsForData(bool pixels) const;
+  absl::Status FindInputs();
+  absl::Status FillClasses(v1::JobSpec& spec) const;
+  absl::StatusOr<train::Setup> SetUp(v1::JobSpec spec, data::Splits splits) const;
+
+  job::JobFile file_;
+  int threads_;
+  // Empty for a job that has none.
+  std::string weights_;
+  std::shared_ptr<const model::Imported> imported_;
+  // A folder from before inputs.json has none, and neither has a job file.
+  std::optional<v1::Inputs> inputs_;
+  // Those that the weights were trained on. Without any, numbers are class numbers.
+  std::vector<std::string> classes_;
+  // Known only from a look at the data.
+  int64_t data_classes_ = 1;
+  bool on_own_data_ = true;
+};
+
+// The class with the highest logit, and its share of the softmax.
+struct Guess {
+  static Guess From(std::span<const float> logits);
+
+  int64_t index;
+  double probability;
+};
+
+}  // namespace lockstep::cli

@@ -1,0 +1,91 @@
+#include "cli/flags/command_line.h"
+
+#include <algorithm>
+
+#include "base/signals.h"
+#include "base/text.h"
+#include "base/version.h"
+#include "cli/output/terminal.h"
+#include "rpc/access.h"
+
+namespace lockstep::cli {
+namespace {
+
+bool UsesNetwork(const CLI::App& command) {
+  return command.get_group().empty() || command.get_option_no_throw("--credentials") != nullptr ||
+         command.get_option_no_throw("--http") != nullptr;
+}
+
+}  // namespace
+
+CommandLine::CommandLine() {
+  app_.set_version_flag("--version", absl::StrCat("lockstep ", kVersion));
+  app_.require_subcommand(1);
+  app_.footer("Start with: lockstep train examples/mnist_mlp.yaml");
+}
+
+CLI::App& CommandLine::Command(const std::string& heading, const std::string& name,
+                               const std::string& help, std::function<Result()> action) {
+  CLI::App& command = *app_.add_subcommand(name, help)->group(heading)->footer(ExamplesOf(name));
+  command.callback([this, action = std::move(action)] { action_ = action; });
+  return command;
+}
+
+void CommandLine::AddCredentials(CLI::App& command) {
+  command
+      .add_option("--credentials", credentials_file_,
+                  "For TLS and the token (or LOCKSTEP_CREDENTIALS)")
+      ->type_name("FILE");
+}
+
+void CommandLine::AddAttached(CLI::App& command) {
+  command.add_flag("--attached", attached_)->group("");
+}
+
+Result CommandLine::Run(int argc, char** argv) {
+  const std::vector<std::string> words(argv + 1, argv + argc);
+  // Known before parsing, so that a parsing error is JSON too.
+  json_ = std::ranges::find(words, "--json") != words.end();
+  if (words.empty()) {
+    Print(app_.help());
+    return Exit::kBadInput;
+  }
+  RETURN_IF_ERROR(CheckCommandName(words[0]));
+  try {
+    app_.parse(argc, argv);
+  } catch (const CLI::Success& request) {
+    app_.exit(request);
+    return Exit::kDone;
+  } catch (const CLI::ParseError& error) {
+    return BadInput(error.what(), "; see --help");
+  }
+  // Through the variable, the processes that this one starts have them too.
+  if (!credentials_file_.empty()) setenv(rpc::kCredentialsVariable, credentials_file_.c_str(), 1);
+  RETURN_IF_ERROR(UsesNetwork(*app_.get_subcommands()[0]) ? rpc::LoadAccess() : absl::OkStatus());
+  if (attached_) StopAtEndOfInput();
+  return action_();
+}
+
+std::vector<CommandWords> CommandLine::Words() {
+  std::vector<CommandWords> all;
+  for (const CLI::App* command : app_.get_subcommands(nullptr)) {
+    if (command->get_group().empty()) continue;
+    CommandWords& words = all.emplace_back(command->get_name(), command->get_description());
+    for (const CLI::Option* option : command->get_options()) {
+      if (!option->get_group().empty())
+        std::ranges::copy(option->get_lnames(), std::back_inserter(words.flags));
+    }
+  }
+  return all;
+}
+
+absl::Status CommandLine::CheckCommandName(const std::string& word) {
+  std::vector<std::string> names;
+  for (const CLI::App* command : app_.get_subcommands(nullptr)) {
+    if (command->get_name() == word || word.starts_with('-')) return absl::OkStatus();
+    if (!command->get_group().empty()) names.push_back(command->get_name());
+  }
+  return BadInput("there is no command ", Quoted(word), "; ", Suggest(word, names));
+}
+
+}  // namespace lockstep::cli

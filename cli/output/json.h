@@ -1,0 +1,49 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "cli/commands/doctor.h"
+#include "cli/output/report.h"
+#include "lockstep/v1/coordinator.pb.h"
+
+// All that the commands print as JSON.
+
+namespace lockstep::cli {
+
+// summary.json. Every field is there from submission on.
+std::string SummaryJson(const v1::Job& job);
+// The summary, and more.
+std::string EvaluationJson(const v1::Job& job, const ClassReport& report);
+std::string PredictionsJson(const std::vector<Prediction>& predictions);
+std::string ModelJson(const ModelListing& model);
+std::string ModelsJson(const std::vector<ZooListing>& models);
+std::string JobsJson(const std::vector<v1::Job>& jobs);
+std::string NodesJson(const std::vector<v1::NodeStatus>& nodes);
+std::string FindingsJson(const std::vector<Finding>& machine,
+                         const std::vector<PairFinding>& pairs);
+
+std::string EventsJson(const std::vector<v1::JobEvent>& events);
+// `trace` is where the trace is, or "".
+std::string ProfileJson(const v1::Profile& profile, const std::string& trace);
+std::string ReplayJson(const ReplayReport& report);
+std::string TrialsJson(const std::vector<TrialResult>& trials);
+// Each of the settings is a key, and then each job's value or "".
+std::string ComparisonJson(const std::vector<v1::Job>& jobs,
+                           const std::vector<std::vector<std::string>>& settings);
+// An object for each row but the first, which has the keys.
+std::string RowsJson(const std::vector<std::vector<std::string>>& rows);
+
+// An object with that field alone. Text that is no object stays as it is.
+std::string OnlyField(const std::string& object, const std::string& name);
+
+// These two take one line.
+std::string FieldJson(const std::string& name, std::string_view text);
+std::string AddressesJson(const std::string& grpc, const std::string& http,
+                          const std::string& page);
+
+// The gRPC address in what AddressesJson gave, or "".
+std::string GrpcAddressIn(std::string_view json);
+
+}  // namespace lockstep::cli

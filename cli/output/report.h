@@ -1,0 +1,111 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "lockstep/v1/job.pb.h"
+#include "ops/core/tensor.h"
+
+// What commands find out, apart from how it is printed.
+
+namespace lockstep::cli {
+
+struct Prediction {
+  std::string file;
+  std::string name;
+  double probability;
+};
+
+struct Mistake {
+  Prediction prediction;
+  std::string truth;
+  double loss;
+};
+
+struct ClassReport {
+  struct Class {
+    std::string name;
+    int64_t samples = 0;
+    int64_t correct = 0;
+  };
+
+  std::vector<Class> classes;
+  // By true class and predicted class. Zeros are left out.
+  std::map<std::pair<int64_t, int64_t>, int64_t> confusion;
+  // The worst first.
+  std::vector<Mistake> mistakes;
+};
+
+struct ReplayReport {
+  struct Output {
+    std::string layer;
+    std::string name;
+    bool backward;
+    ops::Shape shape;
+    double mean;
+    double deviation;
+    double lowest;
+    double highest;
+    // As a share.
+    double zeros;
+    int64_t not_finite;
+  };
+
+  struct Tensor {
+    std::string name;
+    // L2, after the step and of what the step added.
+    double norm;
+    double change;
+  };
+
+  int64_t step;
+  int64_t from_step;
+  std::string picture;
+  bool exact = false;
+  double loss = 0;
+  // After the step. Empty if they are not finite.
+  std::string weights_sha256;
+  std::string first_not_finite;
+  std::vector<Output> outputs;
+  std::vector<Tensor> tensors;
+  // By shard.
+  std::vector<std::vector<std::string>> samples;
+};
+
+struct TrialResult {
+  int number;
+  std::vector<std::string> settings;
+  v1::Job job;
+  // The rung that it did not pass, or 0.
+  int stopped_at_epoch = 0;
+};
+
+struct ZooListing {
+  std::string name;
+  int64_t weights;
+  std::string repository;
+  bool cached;
+  // Of the images that it was designed for.
+  int64_t side;
+};
+
+struct ModelListing {
+  struct Tensor {
+    std::string name;
+    std::vector<int64_t> shape;
+    std::string role;
+  };
+
+  // Channels first.
+  std::vector<int64_t> input;
+  int64_t classes;
+  int64_t weights;
+  std::vector<Tensor> tensors;
+  // In place of `input` and `classes`, for a model with its own loss.
+  std::string fields;
+};
+
+}  // namespace lockstep::cli

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "cli/output/terminal.h"
+#include "data/progress.h"
+#include "job/job_file.h"
+
+namespace lockstep::cli {
+
+// It stops the work once the process is asked to stop.
+data::Progress ShownOn(ProgressDisplay& display);
+
+// Fetches model.pretrained if there is one, and writes its exact source and perhaps its
+// preprocessing into the job. Returns the file that the job starts from, or nothing.
+absl::StatusOr<Path> ResolveWeights(job::JobFile& file, bool fills_transforms = true);
+
+}  // namespace lockstep::cli

@@ -1,0 +1,101 @@
+#include "cli/run/resume.h"
+
+#include <utility>
+
+#include "base/sha256.h"
+#include "cli/run/start_weights.h"
+#include "job/recipe.h"
+#include "train/checkpoint/checkpoint.h"
+#include "train/setup.h"
+
+namespace lockstep::cli {
+namespace {
+
+absl::StatusOr<SavedState> Find(const Path& given) {
+  if (!IsFolder(given)) return SavedState::Read(given);
+  const CheckpointFolder folder(Exists(given / "checkpoints") ? given / "checkpoints" : given);
+  ASSIGN_OR_RETURN(std::optional<SavedState> newest, folder.Newest());
+  if (newest) return *std::move(newest);
+  return BadInput(given.string(), " has no whole checkpoint; to start from bare weights, set ",
+                  "model.weights and start_epoch");
+}
+
+absl::Status CheckSameModel(const SavedState& saved, const v1::JobSpec& spec,
+                            const JobInputs& inputs) {
+  if (inputs.converted.empty()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const std::string checkpoint, ReadFile(saved.file, model::kMaxWeightsFileBytes));
+  ASSIGN_OR_RETURN(const auto own, model::ImportedModel(spec, checkpoint));
+  ASSIGN_OR_RETURN(const auto named, model::ImportedModel(spec, inputs.converted));
+  if (named->encoded() == own->encoded()) return absl::OkStatus();
+  return BadInput(job::ImportedField(spec),
+                  ": is not the checkpoint's model; to take only its weights, give it as "
+                  "model.weights");
+}
+
+absl::Status Check(const SavedState& saved, const v1::JobSpec& spec, const JobInputs& inputs) {
+  const v1::Manifest& manifest = saved.manifest;
+  RETURN_IF_ERROR(train::ProvenanceAfter(manifest, spec, {}).status());
+  RETURN_IF_ERROR(CheckSameModel(saved, spec, inputs));
+  // Then the workers check.
+  if (!inputs.fingerprint || !inputs.batch_schedule) return absl::OkStatus();
+  RETURN_IF_ERROR(train::CheckSameData(manifest, spec, *inputs.fingerprint));
+  return train::CheckReaches(spec, *inputs.batch_schedule, manifest.progress().steps());
+}
+
+absl::StatusOr<data::Fingerprint> FingerprintOf(const v1::JobSpec& spec, const JobInputs& inputs) {
+  if (inputs.fingerprint) return *inputs.fingerprint;
+  ASSIGN_OR_RETURN(const data::Splits splits, data::Open(spec.data(), {}));
+  return data::Fingerprint::Of(splits);
+}
+
+// The same job file can mean another job, if the files that it names have changed.
+absl::StatusOr<bool> HasSameInputs(const v1::Manifest& manifest, const v1::JobSpec& spec,
+                                   const JobInputs& inputs,
+                                   const std::optional<SavedState>& given) {
+  ASSIGN_OR_RETURN(const data::Fingerprint data, FingerprintOf(spec, inputs));
+  if (!train::CheckSameData(manifest, spec, data).ok() ||
+      !train::ProvenanceAfter(manifest, spec, {}).ok())
+    return false;
+  if (given) return manifest.start_weights_sha256() == given->manifest.start_weights_sha256();
+  if (!spec.model().has_weights() && !job::ImportsItsModel(spec)) return true;
+  ASSIGN_OR_RETURN(const std::string weights, ReadStartWeights(spec, spec.model().weights()));
+  return Sha256().Add(weights).Finish() == manifest.start_weights_sha256();
+}
+
+int64_t StepsOf(const std::optional<SavedState>& saved) {
+  return saved ? saved->manifest.progress().steps() : -1;
+}
+
+}  // namespace
+
+absl::StatusOr<std::optional<SavedState>> FindResumePoint(const Path& given) {
+  if (given.empty()) return std::nullopt;
+  absl::StatusOr<SavedState> saved = Find(given);
+  RETURN_IF_ERROR(At("--resume", AsBadInput(saved.status())));
+  return *std::move(saved);
+}
+
+absl::Status CheckContinues(const SavedState& saved, const job::JobFile& file,
+                            const JobInputs& inputs) {
+  return file.Locate(Check(saved, file.spec(), inputs));
+}
+
+absl::StatusOr<std::optional<SavedState>> ChooseStart(const v1::JobSpec& spec,
+                                                      const JobInputs& inputs,
+                                                      std::optional<SavedState> given,
+                                                      bool in_place, CheckpointFolder& folder) {
+  if (!in_place) {
+    ASSIGN_OR_RETURN(std::optional<SavedState> own, folder.Newest());
+    if (own) {
+      ASSIGN_OR_RETURN(const bool same, HasSameInputs(own->manifest, spec, inputs, given));
+      if (same && StepsOf(own) > StepsOf(given)) given = std::move(own);
+      if (!same) {
+        RETURN_IF_ERROR(folder.SetAsideAfter(-1, "the data or the starting weights have changed"));
+      }
+    }
+  }
+  RETURN_IF_ERROR(folder.SetAsideAfter(StepsOf(given), "the run resumes from before them"));
+  return given;
+}
+
+}  // namespace lockstep::cli

@@ -1,0 +1,182 @@
+#include "cli/run/submission.h"
+
+#include <malloc.h>
+
+#include <optional>
+#include <utility>
+
+#include <absl/strings/str_split.h>
+
+#include "base/sha256.h"
+#include "base/text.h"
+#include "cli/output/terminal.h"
+#include "cli/run/start_weights.h"
+#include "data/fetch/download.h"
+#include "data/formats/upload_archive.h"
+#include "job/complete.h"
+#include "job/recipe.h"
+#include "rpc/chunks.h"
+#include "train/checkpoint/checkpoint.h"
+#include "train/execute/needs.h"
+#include "train/setup.h"
+
+namespace lockstep::cli {
+namespace {
+
+// Returns whether the transforms are settled. What a run was given by default, it keeps.
+bool KeepRecordedDefaults(job::JobFile& file, const Earlier& earlier) {
+  if (!earlier.resumed && !earlier.in_folder) return false;
+  const v1::Manifest& manifest = earlier.resumed ? earlier.resumed->manifest : *earlier.in_folder;
+  const v1::JobSpec& recorded = manifest.spec();
+  v1::JobSpec& spec = file.mutable_spec();
+  const bool had_first_defaults = manifest.provenance().defaults_version() == 0;
+  if (!file.Gives("shard_size") && spec.batch_size() == recorded.batch_size() &&
+      (earlier.resumed || (had_first_defaults && recorded.shard_size() == job::kUsualShardSize))) {
+    spec.set_shard_size(recorded.shard_size());
+  }
+  const bool has_own_preprocessing =
+      recorded.model().has_pretrained() ||
+      train::UsualPreprocessing(recorded).mean != data::Preprocessing().mean;
+  if (!had_first_defaults || !has_own_preprocessing) return false;
+  v1::DataSpec& data = *spec.mutable_data();
+  if (data.transforms().empty()) {
+    *data.mutable_transforms() = recorded.data().transforms();
+    if (data.train_transforms().empty())
+      *data.mutable_train_transforms() = recorded.data().train_transforms();
+    if (data.eval_transforms().empty())
+      *data.mutable_eval_transforms() = recorded.data().eval_transforms();
+  }
+  return true;
+}
+
+absl::Status CheckWeights(const v1::JobSpec& spec, const JobInputs& inputs,
+                          const std::optional<model::Program>& model) {
+  std::string note;
+  if (!inputs.converted.empty())
+    return model ? train::ImportWeights(spec, *model, inputs.converted, note).status()
+                 : absl::OkStatus();
+  if (!model) return At("model.weights", AsBadInput(OpenForReading(inputs.weights).status()));
+  ASSIGN_OR_RETURN(const std::string bytes, ReadStartWeights(spec, inputs.weights));
+  return train::ImportWeights(spec, *model, bytes, note).status();
+}
+
+absl::StatusOr<JobInputs> Prepare(v1::JobSpec& spec, DataPlace place, const Earlier& earlier,
+                                  JobInputs inputs) {
+  const bool resumes = earlier.resumed.has_value();
+  std::shared_ptr<const model::Imported> imported;
+  if (job::ImportsItsModel(spec) && resumes && !Exists(job::ImportedFile(spec))) {
+    // A checkpoint has its model with it.
+    ASSIGN_OR_RETURN(const std::string checkpoint,
+                     ReadFile(earlier.resumed->file, model::kMaxWeightsFileBytes));
+    ASSIGN_OR_RETURN(imported, model::ImportedModel(spec, checkpoint));
+  } else if (job::ImportsItsModel(spec)) {
+    const bool starts = !resumes && !earlier.in_folder;
+    ASSIGN_OR_RETURN(inputs.converted,
+                     ReadStartWeights(spec, resumes ? "" : inputs.weights, /*trains=*/starts));
+    ASSIGN_OR_RETURN(imported, model::ImportedModel(spec, inputs.converted));
+  }
+  // First, so that a wrong model is refused before the data is downloaded.
+  ASSIGN_OR_RETURN(std::optional<model::Program> model, train::CheckWithoutData(spec, imported));
+
+  ProgressDisplay display;
+  data::OpenOptions options = {.pixels = place == DataPlace::kOnWorkers || resumes,
+                               .progress = ShownOn(display)};
+  if (place == DataPlace::kHere) options.download = DownloadShowingProgress;
+  absl::StatusOr<data::Splits> splits = data::Open(spec.data(), options);
+  if (splits.ok()) {
+    inputs.data_roots = data::RootsFor(spec.data(), *splits);
+    ASSIGN_OR_RETURN(train::Setup setup, train::Setup::Create(spec, *std::move(splits), imported));
+    if (place == DataPlace::kOnWorkers) {
+      ASSIGN_OR_RETURN(inputs.worker_bytes, train::WorkerBytes(setup.spec, setup.program));
+    }
+    // Here the user can watch it, and the trainers then find the hashes in the cache.
+    if (resumes || (place == DataPlace::kHere && setup.splits.on_disk)) {
+      ASSIGN_OR_RETURN(inputs.fingerprint,
+                       At(data::SourceField(spec.data()),
+                          data::Fingerprint::Of(setup.splits, options.progress)));
+    }
+    inputs.batch_schedule = setup.batch_schedule;
+    inputs.file_sizes = train::FileSizesOf(setup.spec, setup.program);
+    model = std::move(setup.program);
+    spec = std::move(setup.spec);
+  } else if (!absl::IsNotFound(splits.status())) {
+    return splits.status();
+  } else if (place == DataPlace::kHere) {
+    return AsBadInput(splits.status());
+  }
+
+  if (!resumes && job::StartsFromAFile(spec)) {
+    RETURN_IF_ERROR(CheckWeights(spec, inputs, model));
+  }
+  return inputs;
+}
+
+}  // namespace
+
+absl::Status DownloadShowingProgress(const data::CatalogEntry& entry) {
+  ProgressDisplay display;
+  display.Line(
+      absl::StrCat("downloading ", entry.name, " into ", data::CacheFolderOf(entry).string()));
+  return data::Download(entry, ShownOn(display));
+}
+
+absl::StatusOr<JobInputs> PrepareJob(job::JobFile& file, DataPlace place, const Earlier& earlier) {
+  const bool has_transforms = KeepRecordedDefaults(file, earlier);
+  JobInputs inputs;
+  ASSIGN_OR_RETURN(inputs.weights, ResolveWeights(file, /*fills_transforms=*/!has_transforms));
+  absl::StatusOr<JobInputs> prepared =
+      Prepare(file.mutable_spec(), place, earlier, std::move(inputs));
+  // The listing of a large data set would otherwise stay with this process for all of the run.
+  malloc_trim(0);
+  return file.Locate(std::move(prepared));
+}
+
+absl::StatusOr<std::string> UploadData(const rpc::CoordinatorClient& client,
+                                       const job::JobFile& file) {
+  ASSIGN_OR_RETURN(const data::UploadArchive archive,
+                   file.Locate(data::UploadArchive::Gather(file.spec().data())));
+  ProgressDisplay display;
+  const auto pass = [&](std::string_view doing, const rpc::CoordinatorClient::Sink& sink) {
+    return archive.Write(rpc::kChunkBytes, [&, bytes = int64_t{0}](std::string_view piece) mutable {
+      bytes = std::min(archive.bytes(), bytes + std::ssize(piece));
+      return ShownOn(display)(doing, bytes, archive.bytes()) ? sink(piece)
+                                                             : absl::CancelledError("stopped");
+    });
+  };
+  Sha256 hash;
+  RETURN_IF_ERROR(pass("reading", [&](std::string_view piece) {
+    hash.Add(piece);
+    return absl::OkStatus();
+  }));
+  std::string sha256 = hash.Finish();
+  ASSIGN_OR_RETURN(const bool cached, client.HasArtifact(sha256));
+  display.Line(cached ? "the cluster has this data already"
+                      : "uploading " + FormatBytes(archive.bytes()));
+  if (cached) return sha256;
+  return client.UploadFrom(std::bind_front(pass, "uploading"));
+}
+
+absl::StatusOr<v1::Job> SubmitJob(const rpc::CoordinatorClient& client, const job::JobFile& file,
+                                  const JobInputs& inputs, const Path& checkpoint,
+                                  v1::SubmitJobRequest request) {
+  *request.mutable_spec() = file.spec();
+  request.set_worker_bytes(inputs.worker_bytes);
+  if (request.request_id().empty()) request.set_request_id(UnguessableId());
+  if (!checkpoint.empty()) {
+    ASSIGN_OR_RETURN(*request.mutable_resume_sha256(), client.Upload(checkpoint));
+  } else if (!inputs.converted.empty()) {
+    const auto send = [&](const rpc::CoordinatorClient::Sink& sink) -> absl::Status {
+      for (const std::string_view chunk :
+           absl::StrSplit(inputs.converted, absl::ByLength(rpc::kChunkBytes))) {
+        RETURN_IF_ERROR(sink(chunk));
+      }
+      return absl::OkStatus();
+    };
+    ASSIGN_OR_RETURN(*request.mutable_start_weights_sha256(), client.UploadFrom(send));
+  } else if (!inputs.weights.empty()) {
+    ASSIGN_OR_RETURN(*request.mutable_start_weights_sha256(), client.Upload(inputs.weights));
+  }
+  return file.Locate(client.Submit(request));
+}
+
+}  // namespace lockstep::cli

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "cli/run/checkpoint_folder.h"
+#include "cli/run/pretrained.h"
+#include "data/fingerprint.h"
+#include "data/source.h"
+#include "job/batch_schedule.h"
+#include "job/job_file.h"
+#include "rpc/coordinator_client.h"
+#include "train/execute/needs.h"
+
+namespace lockstep::cli {
+
+// Downloads a data set with a progress bar.
+absl::Status DownloadShowingProgress(const data::CatalogEntry& entry);
+
+enum class DataPlace : uint8_t {
+  // The data must be on this machine, or be downloaded. Its pixels are left for the trainers to
+  // check.
+  kHere,
+  // The data may be only on the workers. It is checked in full if it is here too.
+  kOnWorkers,
+};
+
+// The files that a job needs.
+struct JobInputs {
+  // May be empty.
+  Path weights;
+  // For model.onnx, the bytes that take its place.
+  std::string converted;
+  std::vector<Path> data_roots;
+  // As in a SubmitJobRequest.
+  int64_t worker_bytes = 0;
+  // These need the data to be here. The fingerprint is sure to be known only for a resume.
+  std::optional<job::BatchSchedule> batch_schedule;
+  std::optional<data::Fingerprint> fingerprint;
+  train::FileSizes file_sizes;
+};
+
+// What a job may go on from.
+struct Earlier {
+  // Of --resume. The job then needs no starting weights.
+  std::optional<SavedState> resumed;
+  // Of the newest checkpoint in --out.
+  std::optional<v1::Manifest> in_folder;
+};
+
+// Fills in what depends on the data or the hub, finds all that this machine can know to be wrong
+// with a job, and says where in the file.
+absl::StatusOr<JobInputs> PrepareJob(job::JobFile& file, DataPlace place,
+                                     const Earlier& earlier = {});
+
+// Returns the artifact of the job's data, which it uploads unless the cluster has it.
+absl::StatusOr<std::string> UploadData(const rpc::CoordinatorClient& client,
+                                       const job::JobFile& file);
+
+// Uploads the checkpoint, or without one any starting weights, and submits them with whatever else
+// `request` has.
+absl::StatusOr<v1::Job> SubmitJob(const rpc::CoordinatorClient& client, const job::JobFile& file,
+                                  const JobInputs& inputs, const Path& checkpoint,
+                                  v1::SubmitJobRequest request = {});
+
+}  // namespace lockstep::cli

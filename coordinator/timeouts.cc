@@ -1,0 +1,23 @@
+#include "coordinator/timeouts.h"
+
+#include <algorithm>
+
+#include "job/recipe.h"
+
+namespace lockstep::coordinator {
+
+std::optional<Wait> WaitOf(const v1::JobRecord& record) {
+  if (record.after_saving() != v1::JOB_STATE_UNSPECIFIED) {
+    return Wait{std::chrono::minutes(15), &Transition::GiveUpSaving};
+  }
+  const auto& candidates = record.candidates();
+  if (!record.members().empty() || candidates.empty()) return std::nullopt;
+  const auto ready = [](const v1::Member& candidate) { return !candidate.traits().empty(); };
+  if (std::ranges::count_if(candidates, ready) >= job::FewestWorkers(record.job().spec())) {
+    return Wait{std::chrono::minutes(1), &Transition::StartWithoutTheSlow};
+  }
+  // Long enough to download the largest upload at 25 Mbit/s.
+  return Wait{std::chrono::hours(6), &Transition::GiveUpOnTheSlow, candidates.rbegin()->ticket()};
+}
+
+}  // namespace lockstep::coordinator

@@ -1,0 +1,148 @@
+#include "data/fetch/hub.h"
+
+#include <algorithm>
+#include <set>
+
+#include <nlohmann/json.hpp>
+
+#include "base/text.h"
+#include "data/fetch/hub_repository.h"
+
+namespace lockstep::data {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr char kWeights[] = "model.safetensors";
+constexpr char kIndex[] = "model.safetensors.index.json";
+
+// Hands the file's contents to `use`, which may throw.
+absl::Status ReadJson(const Path& file, const std::function<void(const Json&)>& use) try {
+  ASSIGN_OR_RETURN(const std::string text, ReadFile(file, 16 << 20));
+  use(Json::parse(text, [](int depth, Json::parse_event_t, Json&) { return depth <= 4; }));
+  return absl::OkStatus();
+} catch (const std::exception& error) {
+  return BadInput(file.string(), ": cannot be understood: ", Printable(error.what()));
+}
+
+absl::StatusOr<std::vector<Path>> FetchWeights(HubRepository& repository,
+                                               const Progress& progress) {
+  const bool is_sharded = Exists(repository.Cached(kIndex)) && !Exists(repository.Cached(kWeights));
+  const absl::Status whole =
+      is_sharded ? absl::NotFoundError("") : repository.Fetch(kWeights, progress);
+  if (whole.ok()) return std::vector{repository.Cached(kWeights)};
+  RETURN_IF_ERROR(absl::IsNotFound(whole) ? repository.Fetch(kIndex, progress) : whole);
+  std::set<std::string> names;
+  RETURN_IF_ERROR(ReadJson(repository.Cached(kIndex), [&](const Json& index) {
+    for (const Json& name : index.at("weight_map")) names.insert(name.get<std::string>());
+  }));
+  if (names.empty()) return absl::NotFoundError("its index names no file");
+  std::vector<Path> files;
+  for (const std::string& name : names) {
+    RETURN_IF_ERROR(repository.Fetch(name, progress));
+    files.push_back(repository.Cached(name));
+  }
+  return files;
+}
+
+template <class T>
+bool Take(const Json& from, const char* key, T& value) {
+  const bool has = from.is_object() && from.contains(key) && !from[key].is_null();
+  if (has) value = from[key].get<T>();
+  return has;
+}
+
+// Older ones have the keys at the top. Returns whether it gives the normalisation.
+bool ReadTimmConfig(const Json& config, Preprocessing& wanted) {
+  const Json& given = config.contains("pretrained_cfg") ? config["pretrained_cfg"] : config;
+  if (std::vector<int> shape; Take(given, "input_size", shape)) wanted.size = shape.at(1);
+  Take(given, "crop_pct", wanted.crop_share);
+  if (std::string name; Take(given, "interpolation", name))
+    wanted.interpolation = name == "bicubic" ? "bicubic" : "bilinear";
+  Take(given, "std", wanted.deviation);
+  return Take(given, "mean", wanted.mean);
+}
+
+// A number, or an object with one. 0 if there is none.
+int SideIn(const Json& config, const char* key) {
+  const Json size = config.value(key, Json());
+  return size.is_number()   ? size.get<int>()
+         : size.is_object() ? size.value("shortest_edge", size.value("height", 0))
+                            : 0;
+}
+
+// That of transformers.
+bool ReadProcessorConfig(const Json& config, Preprocessing& wanted) {
+  const int resized = SideIn(config, "size");
+  const int cropped = config.value("do_center_crop", true) ? SideIn(config, "crop_size") : 0;
+  if (resized > 0) {
+    wanted.size = cropped > 0 ? cropped : resized;
+    wanted.crop_share = static_cast<double>(wanted.size) / resized;
+  }
+  Take(config, "crop_pct", wanted.crop_share);
+  // Pillow's number for it.
+  if (int filter = 0; Take(config, "resample", filter))
+    wanted.interpolation = filter == 3 ? "bicubic" : "bilinear";
+  for (const auto& [key, values, neutral] :
+       {std::tuple{"image_mean", &wanted.mean, 0.}, {"image_std", &wanted.deviation, 1.}}) {
+    const Json given =
+        config.value("do_normalize", true) ? config.value(key, Json(*values)) : Json(neutral);
+    *values =
+        given.is_number() ? std::vector(3, given.get<double>()) : given.get<std::vector<double>>();
+    // Our pixels come divided by 255.
+    const double factor =
+        config.value("do_rescale", true) ? 255 * config.value("rescale_factor", 1. / 255) : 255;
+    for (double& value : *values) value /= std::abs(factor - 1) < 1e-6 ? 1 : factor;
+  }
+  return true;
+}
+
+absl::Status FetchPreprocessing(HubRepository& repository, const Progress& progress,
+                                Pretrained& found) {
+  bool known = false;
+  for (const auto& [file, read] : {std::pair{"config.json", &ReadTimmConfig},
+                                   {"preprocessor_config.json", &ReadProcessorConfig}}) {
+    const absl::Status status = known ? absl::NotFoundError("") : repository.Fetch(file, progress);
+    if (absl::IsNotFound(status)) continue;
+    // timm caches nothing but the weights.
+    if (absl::IsUnavailable(status)) {
+      if (found.doubt.empty())
+        found.doubt = absl::StrCat("cannot get its ", file, " (", status.message(), ")");
+      continue;
+    }
+    RETURN_IF_ERROR(status);
+    RETURN_IF_ERROR(ReadJson(repository.Cached(file), [&](const Json& config) {
+      known = read(config, found.preprocessing);
+    }));
+  }
+  if (known) found.doubt.clear();
+  found.preprocessing.crop_share = std::clamp(found.preprocessing.crop_share, 0.1, 10.0);
+  found.preprocessing.size = std::clamp(found.preprocessing.size, 1, 16384);
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+bool IsInHubCache(const std::string& name) {
+  const absl::StatusOr<HubRepository> repository = HubRepository::Named(name);
+  return repository.ok() &&
+         (Exists(repository->Cached(kWeights)) || Exists(repository->Cached(kIndex)));
+}
+
+absl::StatusOr<Pretrained> FetchPretrained(const std::string& name, const Preprocessing& usual,
+                                           const Progress& progress) {
+  ASSIGN_OR_RETURN(HubRepository repository, HubRepository::Named(name));
+  absl::StatusOr<std::vector<Path>> weights = FetchWeights(repository, progress);
+  Pretrained found = {repository.source(), weights.value_or(std::vector<Path>()), usual};
+  absl::Status status =
+      weights.ok() ? FetchPreprocessing(repository, progress, found) : weights.status();
+  if (status.ok()) return found;
+  if (absl::IsCancelled(status) || IsBadInput(status)) return status;
+  const bool refused = absl::IsNotFound(status) || absl::IsPermissionDenied(status);
+  return BadInput(
+      "cannot get ", name, " (", status.message(), "); ",
+      refused ? "check its name, that it has a model.safetensors, and HF_TOKEN if it is private"
+              : "check HF_ENDPOINT and HTTPS_PROXY, or give a file as model.weights");
+}
+
+}  // namespace lockstep::data

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cstdint>
+
+#include "data/image/picture.h"
+
+// Resizing with antialiasing, as Pillow and torchvision define it. Nothing outside the box counts.
+
+namespace lockstep::data {
+
+enum class Filter : uint8_t { kBilinear, kBicubic };
+
+// `to` comes with its shape.
+void Resample(const Image& from, const Box& box, Filter filter, Image& to);
+// The result is in 0..1.
+void Resample(const Picture& from, const Box& box, Filter filter, Image& to);
+
+// All of it, in 0..1.
+void ToImage(const Picture& from, Image& to);
+
+}  // namespace lockstep::data

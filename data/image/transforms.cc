@@ -1,0 +1,116 @@
+#include "data/image/transforms.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace lockstep::data {
+namespace {
+
+bool Has(const v1::DataSpec& spec, bool (v1::Transform::*kind)() const) {
+  return std::ranges::any_of(spec.transforms(), kind) ||
+         std::ranges::any_of(spec.train_transforms(), kind) ||
+         std::ranges::any_of(spec.eval_transforms(), kind);
+}
+
+void AddNormalisation(const Preprocessing& usual, int64_t channels, v1::DataSpec& spec) {
+  if (Has(spec, &v1::Transform::has_normalize)) return;
+  erase_if(*spec.mutable_transforms(), [](const v1::Transform& it) { return it.has_identity(); });
+  if (channels == 1 && !Has(spec, &v1::Transform::has_grayscale))
+    spec.add_transforms()->mutable_grayscale()->set_num_output_channels(3);
+  v1::Normalize& normalize = *spec.add_transforms()->mutable_normalize();
+  normalize.mutable_mean()->Assign(usual.mean.begin(), usual.mean.end());
+  normalize.mutable_std()->Assign(usual.deviation.begin(), usual.deviation.end());
+}
+
+}  // namespace
+
+absl::StatusOr<Transforms> Transforms::Create(const v1::DataSpec& spec, Split split,
+                                              ImageShape input) {
+  Transforms result;
+  result.shape_ = input;
+  const auto append = [&](std::string_view field, const auto& list, auto wanted) -> absl::Status {
+    for (int i = 0; i < list.size(); ++i) {
+      if (list[i].has_identity() || !wanted(list[i])) continue;
+      ASSIGN_OR_RETURN(result.steps_.emplace_back(), At(absl::StrCat("data.", field, ".", i),
+                                                        MakeTransform(list[i], result.shape_)));
+      RETURN_IF_ERROR(At("data", CheckWithinLimit(result.shape_)));
+    }
+    return absl::OkStatus();
+  };
+  const auto all = [](const v1::Transform&) { return true; };
+  const auto erases = [](const v1::Transform& transform) { return transform.has_random_erasing(); };
+  const bool training = split == Split::kTrain;
+  RETURN_IF_ERROR(training
+                      ? append("train_transforms", spec.train_transforms(), std::not_fn(erases))
+                      : append("eval_transforms", spec.eval_transforms(), all));
+  RETURN_IF_ERROR(append("transforms", spec.transforms(), all));
+  if (training) {
+    RETURN_IF_ERROR(append("train_transforms", spec.train_transforms(), erases));
+  }
+  if (!result.shape_.known()) {
+    return BadInput("data: the pictures differ in size, and still do after the transforms for ",
+                    training ? "training" : "evaluation",
+                    "; add center_crop, or resize to [HEIGHT, WIDTH]");
+  }
+  RETURN_IF_ERROR(At("data", CheckWithinLimit(result.shape_)));
+  return result;
+}
+
+absl::Status Transforms::Load(const Dataset& dataset, int64_t index, const ops::ShardInfo& shard,
+                              int64_t within, Scratch& scratch) const {
+  Image& image = scratch.image;
+  bool encoded = false;
+  if (!steps_.empty() && steps_[0].frame) {
+    ASSIGN_OR_RETURN(encoded, dataset.ReadEncoded(index, scratch.file));
+  }
+  if (encoded) {
+    ASSIGN_OR_RETURN(image.shape, ShapeOfPicture(scratch.file));
+  } else {
+    RETURN_IF_ERROR(dataset.Read(index, image));
+  }
+  for (uint32_t i = 0; i < steps_.size(); ++i) {
+    RandomStream random(shard.seed, StreamId(Purpose::kAugment, i), shard.step,
+                        shard.position + static_cast<uint32_t>(within));
+    if (steps_[i].apply) {
+      RETURN_IF_ERROR(steps_[i].apply(image, scratch.spare, random));
+      continue;
+    }
+    const Framing framing = steps_[i].frame(image.shape, random);
+    RETURN_IF_ERROR(CheckWithinLimit(framing.shape));
+    scratch.spare.Resize(framing.shape);
+    if (std::exchange(encoded, false)) {
+      RETURN_IF_ERROR(DecodePicture(scratch.file, scratch.picture, framing.box));
+      Resample(scratch.picture, framing.box, framing.filter, scratch.spare);
+    } else {
+      Resample(image, framing.box, framing.filter, scratch.spare);
+    }
+    std::swap(image, scratch.spare);
+  }
+  if (image.shape == shape_) return absl::OkStatus();
+  return BadInput("is ", ToString(image.shape), " after its transforms, but the others are ",
+                  ToString(shape_), "; add a resize");
+}
+
+void FillTransforms(const Preprocessing& usual, int64_t channels, v1::DataSpec& spec) {
+  if (!spec.transforms().empty() || Has(spec, &v1::Transform::has_normalize)) return;
+  if (spec.train_transforms().empty()) {
+    v1::RandomResizedCrop& crop = *spec.add_train_transforms()->mutable_random_resized_crop();
+    crop.add_size(usual.size);
+    crop.set_interpolation(usual.interpolation);
+    spec.add_train_transforms()->mutable_random_horizontal_flip();
+  }
+  if (spec.eval_transforms().empty()) {
+    v1::Resize& resize = *spec.add_eval_transforms()->mutable_resize();
+    resize.add_size(static_cast<int32_t>(usual.size / usual.crop_share));
+    resize.set_interpolation(usual.interpolation);
+    spec.add_eval_transforms()->mutable_center_crop()->add_size(usual.size);
+  }
+  AddNormalisation(usual, channels, spec);
+}
+
+void FillForWeights(const Preprocessing& wanted, int64_t channels, v1::DataSpec& spec) {
+  FillTransforms(wanted, channels, spec);
+  AddNormalisation(wanted, channels, spec);
+}
+
+}  // namespace lockstep::data

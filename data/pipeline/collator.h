@@ -1,0 +1,98 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <set>
+#include <span>
+#include <stop_token>
+#include <string>
+#include <vector>
+
+#include "data/image/transforms.h"
+#include "data/pipeline/feed.h"
+#include "ops/core/microbatch.h"
+
+namespace lockstep::data {
+
+// All that decides a microbatch's bytes.
+struct ShardRequest {
+  // Of the whole batch.
+  Range batch_places() const {
+    const int64_t first = places.begin - (info.position - info.batch_position);
+    return {first, first + info.batch_samples};
+  }
+
+  ops::ShardInfo info;
+  // Places in the epoch's order of samples.
+  Range places;
+  uint32_t epoch = 0;
+};
+
+// Turns requests for one split of a job into microbatches. Thread-safe.
+class Collator {
+ public:
+  // Where a microbatch is written. Its memory grows if need be.
+  struct Target {
+    std::vector<float>& memory;
+    Scratch& scratch;
+    std::stop_token stop;
+  };
+
+  virtual ~Collator() = default;
+
+  int64_t size() const { return size_; }
+  const ops::Schema& schema() const { return schema_; }
+  // Of the longest samples. A feed may bring longer ones.
+  const ops::Lengths& longest() const { return longest_; }
+  ops::MicrobatchLayout LargestLayout(int64_t samples) const {
+    return {schema_, {samples, samples, longest_}};
+  }
+
+  // Returns the microbatch's size in bytes.
+  absl::StatusOr<int64_t> Fill(const ShardRequest& request, const Target& target) const;
+  // Before any call of Fill. The samples then come from there.
+  void SetFeed(std::shared_ptr<Feed> feed) { feed_ = std::move(feed); }
+
+  // The sample at one of a request's places, unless it is corrupt.
+  virtual int64_t IndexAt(const ShardRequest& request, int64_t place) const;
+  // For people.
+  virtual std::string NameOf(int64_t index) const { return absl::StrCat("sample ", index); }
+
+  // The corrupt samples that have been met, and a way to add those that other workers have.
+  std::set<int64_t> skipped() const;
+  bool HasSkipped(int64_t index) const;
+  void AddSkipped(int64_t index) const;
+
+ protected:
+  Collator(const v1::DataSpec& spec, Split split, int64_t size, ops::Schema schema,
+           ops::Lengths longest = {});
+
+  std::vector<int64_t> IndicesAt(const ShardRequest& request, Range places) const;
+
+  // What the request's batch is padded to.
+  virtual ops::Lengths LengthsOf(const ShardRequest& /*request*/) const { return {}; }
+  // The fields that the data set holds, which come first; and then any that follow from those.
+  virtual size_t stored_fields() const { return schema_.size(); }
+  virtual absl::Status Load(const ShardRequest& request, const ops::MicrobatchLayout& layout,
+                            const Target& target) const = 0;
+  virtual absl::Status Finish(const ShardRequest& /*request*/,
+                              const ops::MicrobatchLayout& /*layout*/,
+                              const Target& /*target*/) const {
+    return absl::OkStatus();
+  }
+
+ private:
+  absl::StatusOr<std::string> Draw(const ShardRequest& request, const std::stop_token& stop) const;
+
+  const bool shuffles_;
+  const bool needs_feed_;
+  const int64_t size_;
+  const ops::Schema schema_;
+  const ops::Lengths longest_;
+  std::shared_ptr<Feed> feed_;
+
+  mutable std::mutex mutex_;
+  mutable std::set<int64_t> skipped_;
+};
+
+}  // namespace lockstep::data

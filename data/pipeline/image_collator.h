@@ -1,0 +1,52 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "data/pipeline/collator.h"
+
+namespace lockstep::data {
+
+// For labelled images: it transforms them, and may balance, mix and weigh them.
+class ImageCollator : public Collator {
+ public:
+  // The data set must outlive it. `classes` are the model's.
+  static absl::StatusOr<std::unique_ptr<Collator>> Create(const v1::JobSpec& spec, Split split,
+                                                          const Dataset& dataset,
+                                                          Transforms transforms, int64_t classes);
+
+  int64_t IndexAt(const ShardRequest& request, int64_t place) const override;
+  std::string NameOf(int64_t index) const override { return dataset_.NameOf(index); }
+
+ protected:
+  size_t stored_fields() const override { return 2; }
+  absl::Status Load(const ShardRequest& request, const ops::MicrobatchLayout& layout,
+                    const Target& target) const override;
+  absl::Status Finish(const ShardRequest& request, const ops::MicrobatchLayout& layout,
+                      const Target& target) const override;
+
+ private:
+  ImageCollator(const v1::JobSpec& spec, Split split, const Dataset& dataset, Transforms transforms,
+                ops::Schema schema);
+
+  absl::Status WeighClasses(int64_t classes);
+  // Returns the index that took its place, if it is corrupt.
+  absl::StatusOr<int64_t> LoadImage(int64_t index, const ShardRequest& request, int64_t within,
+                                    Scratch& scratch) const;
+  // Mixes each image with the one before it, and returns the share that is left of its own.
+  double Mix(const ShardRequest& request, std::span<float> images, std::vector<float>& spare) const;
+  void WriteTargets(const ShardRequest& request, std::span<const int32_t> labels, double own_share,
+                    float* targets) const;
+
+  const v1::DataSpec data_;
+  const v1::LossSpec loss_;
+  const Dataset& dataset_;
+  const Transforms transforms_;
+  // Empty unless the microbatch has targets.
+  std::vector<double> class_weights_;
+  // Empty unless sampling is balanced. Classes without samples are left out.
+  std::vector<std::vector<int32_t>> by_class_;
+};
+
+}  // namespace lockstep::data

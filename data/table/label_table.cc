@@ -1,0 +1,266 @@
+#include "data/table/label_table.h"
+
+#include <algorithm>
+#include <utility>
+
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_replace.h>
+
+#include "base/text.h"
+#include "data/image/classes.h"
+#include "data/image/picture_finder.h"
+#include "data/table/table.h"
+
+namespace lockstep::data {
+namespace {
+
+// Each list has its likeliest first.
+const Names kFileHeadings = {"filename", "filepath",  "filepaths", "file", "path", "fname", "image",
+                             "imageid",  "imagename", "imagepath", "img",  "name", "id"};
+const Names kLabelHeadings = {"label",    "labels", "class",   "classname",
+                              "category", "target", "classid", "y"};
+const Names kSplitHeadings = {"split", "set", "subset", "partition", "dataset"};
+
+struct Columns {
+  size_t file = 0;
+  // Several are one-hot.
+  std::vector<size_t> labels;
+  std::optional<size_t> split;
+  // For a split column of true and false, the two roles.
+  std::optional<std::pair<Role, Role>> flag;
+};
+
+std::string CellAt(const Cells& cells, size_t column) {
+  return column < cells.size() ? cells[column] : "";
+}
+
+std::optional<size_t> ColumnCalled(const Cells& header, Names names) {
+  for (const std::string_view name : names) {
+    const auto found = std::ranges::find(header, name, LooseName);
+    if (found != header.end()) return found - header.begin();
+  }
+  return std::nullopt;
+}
+
+std::optional<bool> AsFlag(const std::string& cell) {
+  if (double number = 0; absl::SimpleAtod(cell, &number))
+    return number == 0 || number == 1 ? std::optional(number == 1) : std::nullopt;
+  bool flag = false;
+  return absl::SimpleAtob(cell, &flag) ? std::optional(flag) : std::nullopt;
+}
+
+std::string WithSlashes(const std::string& name) {
+  return absl::StrReplaceAll(name, {{"\\", "/"}});
+}
+
+class TableReader {
+ public:
+  explicit TableReader(const Path& file) : file_(file), finder_(file) {
+    if (const std::optional<SplitName> split = SplitWithin(file.stem().native()))
+      own_role_ = split->role;
+  }
+
+  absl::StatusOr<Listings> Read() {
+    const auto is_heading = [](const std::string& cell) {
+      return IsOneOf(cell, kFileHeadings) || IsOneOf(cell, kLabelHeadings) ||
+             IsOneOf(cell, {"idcode", "imgid", "imagefile", "diagnosis", "species", "breed"});
+    };
+    ASSIGN_OR_RETURN(const Table table,
+                     Table::Open(file_, std::bind_front(&TableReader::IsFile, this), is_heading));
+    header_ = table.header();
+    width_ = std::max(header_.size(), header_.empty() ? table.example().size() : 0);
+    RETURN_IF_ERROR(At(file_.string(), ChooseColumns(table.example())));
+    RETURN_IF_ERROR(table.ForEachRow(std::bind_front(&TableReader::AddRow, this)));
+    if (by_role_.empty()) return absl::NotFoundError(file_.string() + ": has no labels");
+    for (const auto& [role, listing] : by_role_) RETURN_IF_ERROR(CheckOneLabelEach(listing));
+    const Listing& first = by_role_.begin()->second;
+    // Class numbers beside their names, where the pictures happen to be numbered too.
+    if (!IsAnyPictureName(CellAt(table.example(), columns_.file)) &&
+        first.labels.size() == first.entries.size())
+      return absl::NotFoundError(file_.string() + ": has another label in every row");
+    Listings listings = Finish();
+    if (table.skipped_rows() > 0) {
+      listings.notes.push_back(absl::StrCat("left out ", Count(table.skipped_rows(), "row"),
+                                            " above the header of ", file_.filename().string()));
+    }
+    return listings;
+  }
+
+ private:
+  bool IsFile(const std::string& cell) { return finder_.Names(WithSlashes(cell)); }
+
+  // pandas writes its index in a first column without a name.
+  bool IsIndex(size_t column) const {
+    return column == 0 && !header_.empty() && (header_[0].empty() || header_[0] == "Unnamed: 0");
+  }
+
+  size_t ChooseFileColumn(const Cells& example) {
+    for (const std::string_view name : kFileHeadings) {
+      const std::optional<size_t> column = ColumnCalled(header_, {name});
+      if (column && IsAnyPictureName(CellAt(example, *column))) return *column;
+    }
+    const auto named = std::ranges::find_if(example, IsAnyPictureName);
+    if (named != example.end()) return named - example.begin();
+    for (const std::string_view name : kFileHeadings) {
+      const std::optional<size_t> column = ColumnCalled(header_, {name});
+      if (column && IsFile(CellAt(example, *column))) return *column;
+    }
+    size_t column = IsIndex(0) ? 1 : 0;
+    while (column + 1 < example.size() && !IsFile(example[column])) ++column;
+    return column;
+  }
+
+  void ChooseSplitColumn() {
+    using enum Role;
+    columns_.split = ColumnCalled(header_, kSplitHeadings);
+    // Alone beside the names, such a column is the label.
+    if (columns_.split || width_ - (IsIndex(0) ? 1 : 0) < 3) return;
+    for (size_t column = 0; column < header_.size(); ++column) {
+      const std::string heading = LooseName(header_[column]);
+      const std::optional<SplitName> split =
+          heading.starts_with("is") ? SplitNamed(heading.substr(2)) : std::nullopt;
+      if (!split || (columns_.flag && split->role != kValidation)) continue;
+      columns_.split = column;
+      columns_.flag = {split->role, split->role == kTrain ? kValidation : kTrain};
+    }
+  }
+
+  absl::Status ChooseColumns(const Cells& example) {
+    columns_.file = ChooseFileColumn(example);
+    ChooseSplitColumn();
+    size_t named = ColumnCalled(header_, kLabelHeadings).value_or(columns_.file);
+    // Beside `x` it is a coordinate, or a letter.
+    if (IsOneOf(CellAt(header_, named), {"y"}) && width_ > 2 && ColumnCalled(header_, {"x"}))
+      named = columns_.file;
+    std::vector<size_t>& labels = columns_.labels;
+    for (size_t i = 0; i < std::max(width_, example.size()); ++i) {
+      const bool is_unused =
+          CellAt(example, i).empty() && (example.size() > 1 || CellAt(header_, i).empty());
+      if (i != columns_.file && i != columns_.split && !IsIndex(i) && !is_unused)
+        labels.push_back(i);
+    }
+    if (named != columns_.file) labels = {named};
+    if (labels.empty()) return absl::NotFoundError("has no column of labels");
+    const bool one_hot = std::ranges::all_of(labels, [&](size_t column) {
+      return !CellAt(header_, column).empty() && AsFlag(CellAt(example, column));
+    });
+    if (labels.size() == 1 || one_hot) return absl::OkStatus();
+    return BadInput("has several columns that could be the label; give it the heading `label`");
+  }
+
+  // Empty if it has none.
+  absl::StatusOr<std::string> LabelOf(const Cells& row) const {
+    if (columns_.labels.size() == 1) {
+      const size_t column = columns_.labels[0];
+      if (column + 1 == width_ && row.size() > width_)
+        return BadInput("has ", Quoted(row.back()), " after its label, ", Quoted(row[column]),
+                        "; a label with a separator in it needs quotation marks");
+      return IsMissingValue(CellAt(row, column)) ? "" : row[column];
+    }
+    std::string label;
+    for (const size_t column : columns_.labels) {
+      const std::optional<bool> flag = AsFlag(CellAt(row, column));
+      if (!flag) {
+        return BadInput("has ", Quoted(CellAt(row, column)), " under ", Quoted(header_[column]),
+                        ", where one-hot labels have 0 or 1; if only one column is the label, give "
+                        "it the heading `label`");
+      }
+      if (*flag && !label.empty())
+        return SeveralLabels(CellAt(row, columns_.file), label, header_[column]);
+      if (*flag) label = header_[column];
+    }
+    return label;
+  }
+
+  absl::StatusOr<Role> RoleOf(const Cells& row) const {
+    if (!columns_.split) return own_role_;
+    const std::string cell = CellAt(row, *columns_.split);
+    if (columns_.flag) {
+      const std::optional<bool> flag = AsFlag(cell);
+      if (flag) return *flag ? columns_.flag->first : columns_.flag->second;
+      return BadInput(header_[*columns_.split], " is ", Quoted(cell), ", not true or false");
+    }
+    if (const std::optional<SplitName> split = SplitNamed(cell)) return split->role;
+    return BadInput("the split is ", Quoted(cell), ", not train, val or test");
+  }
+
+  absl::Status AddRow(const Cells& row) {
+    const std::string name = WithSlashes(CellAt(row, columns_.file));
+    ASSIGN_OR_RETURN(const Role role, RoleOf(row));
+    ASSIGN_OR_RETURN(const std::string label, LabelOf(row));
+    // A competition's test set has none.
+    if (label.empty() && role == Role::kTest) {
+      ++unlabelled_;
+      return absl::OkStatus();
+    }
+    if (by_role_.contains(role) && !label.empty() && IsPictureName(name) &&
+        by_role_[role].AddFile(name, label).ok()) {
+      return absl::OkStatus();
+    }
+    ASSIGN_OR_RETURN(const PictureFinder::Found found, finder_.Find(name, label, role));
+    if (label.empty()) return BadInput(Quoted(name), " has no label");
+    if (!IsPictureName(found.name)) return UnreadablePicture(found.name);
+    const auto [entry, is_new] = by_role_.try_emplace(role);
+    Listing& listing = entry->second;
+    if (is_new) {
+      listing.source = file_;
+      listing.root = found.root;
+      listing.label_heading =
+          columns_.labels.size() == 1 ? CellAt(header_, columns_.labels[0]) : "";
+    }
+    return listing.AddFile(
+        found.root == listing.root
+            ? found.name
+            : (found.root.lexically_relative(listing.root) / found.name).string(),
+        label);
+  }
+
+  absl::Status CheckOneLabelEach(const Listing& listing) const {
+    std::vector<const Listing::Entry*> sorted;
+    sorted.reserve(listing.entries.size());
+    for (const Listing::Entry& entry : listing.entries) sorted.push_back(&entry);
+    std::ranges::stable_sort(sorted, {}, &Listing::Entry::name);
+    const auto first = std::ranges::adjacent_find(
+        sorted, [](auto* a, auto* b) { return a->name == b->name && a->label != b->label; });
+    if (first == sorted.end()) return absl::OkStatus();
+    const auto label = [&](const Listing::Entry* entry) {
+      return std::ranges::find(listing.labels, entry->label, [](auto& it) { return it.second; })
+          ->first;
+    };
+    return At(file_.string(), SeveralLabels(first[0]->name, label(first[0]), label(first[1])));
+  }
+
+  Listings Finish() {
+    const bool trains = by_role_.contains(Role::kTrain);
+    Listing first = std::move(by_role_.extract(by_role_.begin()).mapped());
+    Listings listings =
+        columns_.split ? Listings{std::move(first)} : SplitByFolders(std::move(first));
+    if (trains && !by_role_.empty())
+      listings.eval = std::move(by_role_.extract(by_role_.begin()).mapped());
+    const auto note = [&](int64_t rows, const char* why) {
+      if (rows > 0)
+        listings.notes.push_back(absl::StrCat("left out ", Count(rows, "row"),
+                                              " of the test set in ", file_.filename().string(),
+                                              why));
+    };
+    note(unlabelled_, ", for want of labels");
+    note(std::ssize(by_role_[Role::kTest].entries), ", since there is a validation set");
+    return listings;
+  }
+
+  const Path file_;
+  PictureFinder finder_;
+  // Of the rows, if no column says.
+  Role own_role_ = Role::kTrain;
+  Cells header_;
+  size_t width_ = 0;
+  Columns columns_;
+  std::map<Role, Listing> by_role_;
+  int64_t unlabelled_ = 0;
+};
+
+}  // namespace
+
+absl::StatusOr<Listings> ListTable(const Path& file) { return TableReader(file).Read(); }
+
+}  // namespace lockstep::data

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "data/image/listing.h"
+
+namespace lockstep::data {
+
+// A table of picture files, their labels and perhaps their splits. Errors name the line. A file
+// that is no such table, or has no labels, is NOT_FOUND.
+absl::StatusOr<Listings> ListTable(const Path& file);
+
+}  // namespace lockstep::data

@@ -1,0 +1,191 @@
+#include "graph/passes.h"
+
+#include <algorithm>
+#include <functional>
+#include <map>
+#include <ranges>
+#include <utility>
+
+#include "ops/defs/batch_norm.h"
+#include "ops/defs/broadcast.h"
+#include "ops/defs/conv.h"
+#include "ops/defs/elementwise.h"
+#include "ops/defs/pool.h"
+
+namespace lockstep::graph {
+namespace {
+
+// Who writes and who reads each value.
+class Wiring {
+ public:
+  explicit Wiring(Graph& graph)
+      : graph_(graph), producers_(graph.value_count()), readers_(graph.value_count()) {
+    for (Node& node : graph.nodes()) {
+      producers_[node.outputs[0]] = &node;
+      for (const Value input : node.inputs) ++readers_[input];
+    }
+  }
+
+  // The node whose first output is `node`'s first input, or null.
+  Node* Feeder(const Node& node) const {
+    const auto input = node.inputs.empty() ? producers_.size() : node.inputs[0];
+    return input < producers_.size() ? producers_[input] : nullptr;
+  }
+
+  // The same, but only if nothing else can see that value.
+  Node* SoleFeeder(const Node& node) const {
+    Node* feeder = Feeder(node);
+    const Value input = node.inputs[0];
+    const bool sole = feeder != nullptr && readers_[input] == 1;
+    return sole && graph_.place(input).space == Space::kArena ? feeder : nullptr;
+  }
+
+ private:
+  const Graph& graph_;
+  std::vector<Node*> producers_;
+  std::vector<int> readers_;
+};
+
+template <class T>
+bool Is(const Node* node) {
+  return node != nullptr && node->op.Is<T>();
+}
+
+bool IsCheap(const Graph& graph, const Node& node) {
+  const bool first =
+      Is<ops::Conv2d>(&node) && graph.place(node.inputs[0]).space == Space::kMicrobatch;
+  return first || Is<ops::BatchNorm>(&node);
+}
+
+}  // namespace
+
+void RecomputeForBackward(Graph& graph) {
+  constexpr int64_t kLargeGraphBytes = 256 << 20;
+  // Below this, as with depthwise convolutions, passes over memory are most of a step.
+  constexpr int64_t kFlopsPerByte = 20;
+  int64_t total = 0;
+  int64_t flops = 0;
+  for (const Node& node : graph.nodes()) {
+    if (node.scope.backward) continue;
+    total += graph.type(node.outputs[0]).bytes();
+    flops += node.op.Flops(graph.signature(node));
+  }
+  if (total < kLargeGraphBytes || flops < kFlopsPerByte * total) return;
+
+  std::vector<Node> nodes;
+  std::map<Value, Node> droppable;
+  std::map<Value, Value> copies;
+  // Makes the node read copies of the values that are dropped, computing those first if need be.
+  const std::function<void(Node&)> redirect = [&](Node& node) {
+    for (Value& input : node.inputs) {
+      if (auto entry = droppable.extract(input)) {
+        Node& again = entry.mapped();
+        redirect(again);
+        for (Value& output : again.outputs) output = graph.NewValue(graph.type(output));
+        again.scope.backward = true;
+        copies[input] = again.outputs[0];
+        nodes.push_back(std::move(again));
+      }
+      if (copies.contains(input)) input = copies[input];
+    }
+  };
+  for (Node& node : graph.nodes()) {
+    const int64_t bytes = graph.type(node.outputs[0]).bytes();
+    if (node.scope.backward) {
+      redirect(node);
+    } else if (IsCheap(graph, node) && total / 256 < bytes && bytes < total / 4) {
+      // A larger one would be the peak by itself.
+      droppable.emplace(node.outputs[0], node);
+    }
+    nodes.push_back(std::move(node));
+  }
+  graph.nodes() = std::move(nodes);
+}
+
+std::vector<bool> RemoveDeadNodes(Graph& graph, std::span<const Value> roots) {
+  std::vector<bool> needed(graph.value_count());
+  for (const Value root : roots) needed[root] = true;
+  const auto is_dead = [&](const Node& node) {
+    return std::ranges::none_of(node.outputs, [&](Value value) {
+      return needed[value] || graph.place(value).space != Space::kArena;
+    });
+  };
+  for (const Node& node : std::views::reverse(graph.nodes())) {
+    if (is_dead(node)) continue;
+    for (const Value input : node.inputs) needed[input] = true;
+  }
+  std::erase_if(graph.nodes(), is_dead);
+  return needed;
+}
+
+void FuseActivations(Graph& graph) {
+  const Wiring wiring(graph);
+  for (Node& node : graph.nodes()) {
+    const auto* unary = node.op.As<ops::Unary>();
+    Node* feeder = unary != nullptr || Is<ops::Relu>(&node) ? wiring.SoleFeeder(node) : nullptr;
+    if (!Is<ops::BatchNorm>(feeder)) continue;
+    if (feeder->op.As<ops::BatchNorm>()->activation != ops::Function{}) continue;
+    feeder->op.Edit<ops::BatchNorm>([&](auto& norm) {
+      norm.activation = unary ? unary->function : ops::Function{ops::Function::Kind::kRelu};
+    });
+    feeder->outputs[0] = node.outputs[0];
+    node.outputs.clear();
+  }
+  std::erase_if(graph.nodes(), [](const Node& node) { return node.outputs.empty(); });
+}
+
+void FoldBroadcasts(Graph& graph) {
+  std::map<Value, Value> sources;
+  for (Node& node : graph.nodes()) {
+    if (Is<ops::Broadcast>(&node)) sources[node.outputs[0]] = node.inputs[0];
+    const auto* add = node.op.As<ops::Add>();
+    if (add == nullptr || add->relu || graph.type(node.inputs[0]) != graph.type(node.inputs[1]))
+      continue;
+    if (sources.contains(node.inputs[0])) std::swap(node.inputs[0], node.inputs[1]);
+    if (!sources.contains(node.inputs[1])) continue;
+    node.inputs[1] = sources[node.inputs[1]];
+    node.op = ops::Binary{ops::Arithmetic::kAdd};
+  }
+}
+
+void SinkReluBelowPooling(Graph& graph) {
+  for (size_t i = 1; i < graph.nodes().size(); ++i) {
+    Node& second = graph.nodes()[i];
+    if (!Is<ops::MaxPool2d>(&second)) continue;
+    Node* first = Wiring(graph).SoleFeeder(second);
+    if (!Is<ops::Relu>(first)) continue;
+    const Value result = second.outputs[0];
+    const Value pooled = graph.NewValue(graph.type(result));
+    Scope scope = std::move(first->scope);
+    *first = {second.op, first->inputs, {pooled, second.outputs[1]}, second.scope};
+    second = {ops::Relu{}, {pooled}, {result}, std::move(scope)};
+  }
+}
+
+void FuseRelu(Graph& graph) {
+  const Wiring wiring(graph);
+  for (Node& node : graph.nodes()) {
+    if (!Is<ops::Relu>(&node)) continue;
+    Node* feeder = wiring.SoleFeeder(node);
+    if (feeder == nullptr || !feeder->op.AbsorbRelu()) continue;
+    feeder->outputs[0] = node.outputs[0];
+    node.outputs.clear();
+  }
+  std::erase_if(graph.nodes(), [](const Node& node) { return node.outputs.empty(); });
+}
+
+void MarkSparseGradients(Graph& graph) {
+  const Wiring wiring(graph);
+  for (Node& node : graph.nodes()) {
+    const Node* feeder = wiring.Feeder(node);
+    while (Is<ops::ReluGrad>(feeder) || Is<ops::Dropout>(feeder)) feeder = wiring.Feeder(*feeder);
+    // Each window has one non-zero, and there is a window for every stride.
+    const bool sparse = Is<ops::MaxPool2dGrad>(feeder) &&
+                        feeder->op.As<ops::MaxPool2dGrad>()->window.stride.area() >= 4;
+    const auto mark = [&](auto& op) { op.sparse = sparse; };
+    node.op.Edit<ops::Conv2dInputGrad>(mark);
+    node.op.Edit<ops::Conv2dWeightGrad>(mark);
+  }
+}
+
+}  // namespace lockstep::graph

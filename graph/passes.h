@@ -1,0 +1,34 @@
+#pragma once
+
+#include "graph/graph.h"
+
+// Rewrites that make a graph faster. They look at the graph alone, never at a device or a timing.
+
+namespace lockstep::graph {
+
+// Drops the nodes that neither `roots` nor anything outside the arena depends on. Returns which
+// values are still needed.
+std::vector<bool> RemoveDeadNodes(Graph& graph, std::span<const Value> roots = {});
+
+// Before differentiating: lets a BatchNorm apply the activation that follows it.
+void FuseActivations(Graph& graph);
+
+// Lets a sum broadcast a term itself, in place of reading it spread out.
+void FoldBroadcasts(Graph& graph);
+
+// Before differentiating: ReLU then max-pooling becomes max-pooling then ReLU, which gives the same
+// values and gradients from a fraction of the elements.
+void SinkReluBelowPooling(Graph& graph);
+
+// Lets the producer of a ReLU's input apply it, where nothing else needs that input.
+void FuseRelu(Graph& graph);
+
+// Tells backward convolutions when max-pooling has left most of their incoming gradient zero.
+void MarkSparseGradients(Graph& graph);
+
+// In a large graph whose time goes on products, computes cheap but bulky values again for the
+// backward pass instead of keeping them: BatchNorm's outputs, and the first convolution's. It
+// changes no bit.
+void RecomputeForBackward(Graph& graph);
+
+}  // namespace lockstep::graph

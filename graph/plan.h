@@ -1,0 +1,46 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "graph/graph.h"
+#include "ops/core/backend.h"
+
+namespace lockstep::graph {
+
+// Where each Space starts, for one run of a plan.
+struct Memories {
+  ops::Address arena;
+  ops::Address state;
+  ops::Address microbatch;
+  ops::Address result;
+  ops::Address batch;
+};
+
+// A graph with its kernels compiled and every value placed. Many branches can run one plan at once,
+// each with memories of its own.
+class Plan {
+ public:
+  static absl::StatusOr<Plan> Compile(const Graph& graph, ops::Backend& backend);
+
+  int64_t arena_bytes() const { return arena_bytes_; }
+
+  // How many of a branch's launches have to run before the result is final from this byte on.
+  int64_t LaunchesUntil(int64_t result_offset) const;
+
+  // The plan must outlive the branch.
+  ops::Branch Bind(const Memories& memories) const;
+
+ private:
+  struct Step {
+    std::unique_ptr<ops::Kernel> kernel;
+    std::vector<Place> inputs;
+    std::vector<Place> outputs;
+    Place workspace;
+  };
+
+  std::vector<Step> steps_;
+  int64_t arena_bytes_ = 0;
+};
+
+}  // namespace lockstep::graph

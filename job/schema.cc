@@ -1,0 +1,39 @@
+#include "job/schema.h"
+
+#include <algorithm>
+
+#include "base/text.h"
+
+namespace lockstep::job {
+
+ops::Schema ImageSchema(const ops::Shape& image, int64_t targets) {
+  ops::Schema schema = {{"labels", ops::DType::kI32}, {"images", ops::DType::kF32, image}};
+  if (targets > 0) schema.push_back({"targets", ops::DType::kF32, {targets}});
+  return schema;
+}
+
+absl::StatusOr<ops::Schema> SchemaOf(
+    const google::protobuf::RepeatedPtrField<v1::DataField>& fields) {
+  constexpr int kMaxFields = 256;
+  constexpr int64_t kMaxElements = 1 << 26;
+  if (fields.empty() || fields.size() > kMaxFields)
+    return BadInput("must have from 1 to ", Count(kMaxFields, "field"));
+  ops::Schema schema;
+  for (const v1::DataField& given : fields) {
+    const ops::Field& field = schema.emplace_back(
+        Printable(given.name().substr(0, 200)),
+        given.type() == v1::ELEMENT_TYPE_FLOAT32 ? ops::DType::kF32 : ops::DType::kI32,
+        ops::Shape(given.shape().begin(), given.shape().end()),
+        given.has_length() ? given.length() : -1);
+    if (given.length() < 0 || given.length() >= std::ssize(ops::Lengths()))
+      return BadInput("has over ", ops::Lengths().size(), " lengths that vary apart");
+    if (std::ranges::any_of(field.shape, [](int64_t size) { return size < 1; }) ||
+        ops::Elements(field.shape) > kMaxElements) {
+      return BadInput(Quoted(field.name), " is ", ops::ToString(field.shape),
+                      ", but a field can have from 1 to ", Count(kMaxElements, "element"));
+    }
+  }
+  return schema;
+}
+
+}  // namespace lockstep::job

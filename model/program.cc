@@ -1,0 +1,228 @@
+#include "model/program.h"
+
+#include <algorithm>
+#include <set>
+#include <utility>
+
+#include "graph/differentiate.h"
+#include "graph/passes.h"
+#include "job/recipe.h"
+#include "ops/defs/batch_norm.h"
+#include "ops/defs/elementwise.h"
+#include "ops/defs/strided_copy.h"
+
+namespace lockstep::model {
+namespace {
+
+using graph::Node;
+
+bool NormalisesAcrossSamplesOnly(const Graph& graph) {
+  return std::ranges::any_of(graph.nodes(), [&](const Node& node) {
+    if (!node.op.Is<ops::BatchNorm>()) return false;
+    const ops::TensorType& x = graph.type(node.inputs[0]);
+    return x.rows() == x[0];
+  });
+}
+
+// Puts values in the shard's result. Those that are views of one buffer cannot all lie there.
+class ResultPlacer {
+ public:
+  explicit ResultPlacer(Graph& graph) : graph_(graph) {
+    for (const Node& node : graph.nodes()) {
+      if (graph.IsView(node)) viewed_[node.outputs[0]] = BufferOf(node.inputs[0]);
+    }
+  }
+
+  void Put(Value value, ops::DType dtype, int64_t offset) {
+    const ops::TensorType type = graph_.type(value);
+    if (!taken_.insert(BufferOf(value)).second ||
+        graph_.place(BufferOf(value)).space != Space::kArena || type.dtype != dtype) {
+      // A factor makes it a copy, whatever the types.
+      const Value one = graph_.Apply(ops::Constant::Filled({1}, 1), {}).value()[0];
+      value = graph_.Apply(ops::Cast{dtype}, {value, one}).value()[0];
+    }
+    graph_.SetPlace(value, {Space::kResult, offset});
+  }
+
+ private:
+  Value BufferOf(Value value) const { return viewed_.contains(value) ? viewed_.at(value) : value; }
+
+  Graph& graph_;
+  std::map<Value, Value> viewed_;
+  std::set<Value> taken_;
+};
+
+// Of a graph that is complete.
+void Simplify(Graph& graph) {
+  graph::FoldBroadcasts(graph);
+  graph::RemoveDeadNodes(graph);
+  graph::FuseRelu(graph);
+  graph::MarkSparseGradients(graph);
+}
+
+}  // namespace
+
+absl::StatusOr<Program> Program::Create(const v1::JobSpec& spec, Source source) try {
+  Program program;
+  program.source_ = std::move(source);
+  program.frozen_ = spec.model().freeze();
+  const std::string why = program.imported() ? program.imported()->whole_batch_because() : "";
+  if (!why.empty() && spec.shard_size() < std::max(spec.batch_size(), spec.eval().batch_size()))
+    return BadInput("shard_size: must hold the whole batch, in evaluation too, since ", why);
+  program.Survey(spec);
+  RETURN_IF_ERROR(At("model.freeze", CheckPatterns(program.frozen_, program.tensors())));
+  if (program.parameter_count() == 0) {
+    return BadInput(
+        program.frozen_.empty() ? program.source_.field + ": has" : "model.freeze: leaves",
+        " no weights to train");
+  }
+  RETURN_IF_ERROR(program.FormRuns(spec.optimizer()));
+  return program;
+} catch (const ShapeError& error) {
+  return BadInput(error.what());
+}
+
+void Program::Survey(const v1::JobSpec& spec) {
+  const ops::Precision precision = job::PrecisionOf(spec);
+  const int64_t largest_shard =
+      std::min(spec.shard_size(), std::max(spec.batch_size(), spec.eval().batch_size()));
+  Graph graph;
+  Network network(graph, {Mode::kTrain, task().ExampleShard(largest_shard), frozen_, precision});
+  const Task::Results results = task().Build(network);
+  // At first the statistics are left out, to find those that no loss depends on.
+  std::vector<Value> roots;
+  roots.reserve(results.seeds.size());
+  for (const auto [value, seed] : results.seeds) roots.push_back(value);
+  const std::vector<bool> needed = graph::RemoveDeadNodes(graph, roots);
+  Require(std::min(spec.shard_size(), spec.batch_size()) > 1 || !NormalisesAcrossSamplesOnly(graph),
+          spec.shard_size() == 1 ? "shard_size" : "batch_size",
+          ": is 1, so a batch_norm would have one value a channel, and learn nothing");
+
+  std::vector<StateTensor> tensors;
+  for (const Network::Declared& entry : network.declared()) {
+    StateTensor& tensor = tensors.emplace_back(entry.tensor);
+    // As in PyTorch, what has no part in the loss is left alone, even by weight decay.
+    const bool is_read =
+        entry.value && (needed[*entry.value] || std::ranges::count(roots, *entry.value) > 0);
+    if (is_read && (tensor.trained || entry.change)) continue;
+    tensor.frozen = true;
+    tensor.trained = tensor.packed = false;
+  }
+  static_cast<StateLayout&>(*this) = {std::move(tensors), 1 + std::ssize(task().metric_names()),
+                                      precision};
+  fixed_ = network.fixed();
+  schema_ = network.schema();
+  if (results.outputs) output_width_ = graph.type(*results.outputs)[1];
+}
+
+Program::EvalLayout Program::EvalLayoutFor(int64_t samples) const {
+  const int64_t rows = output_width_ > 0 ? samples : 1;
+  const int64_t columns = 2 * (1 + std::ssize(task().metric_names()));
+  const int64_t offset = RoundUp(rows * columns * 4, ops::kAlignment);
+  return {rows, columns, offset, offset + RoundUp(samples * output_width_ * 4, ops::kAlignment)};
+}
+
+Network::Options Program::OptionsFor(Mode mode, const ops::ShardShape& shard) const {
+  return {mode, shard, frozen_, precision(), tensors()};
+}
+
+void Program::PlaceState(const Network& network, Graph& graph) const {
+  const ops::FlatLayout state = state_layout();
+  for (const Network::Declared& entry : network.declared()) {
+    if (!entry.value) continue;
+    Require(entry.is_settled, source_.field, ": only evaluation uses ", entry.tensor.name);
+    const int64_t index = entry.tensor.offset;
+    const bool reads_copy = entry.tensor.packed && state.has_copy;
+    graph.SetPlace(*entry.value,
+                   {Space::kState, reads_copy ? state.CopyOffsetOf(index) : state.OffsetOf(index)});
+  }
+}
+
+void Program::AddBackward(const Network& network, Task::Results results, Graph& graph) const {
+  if (precision().scales_loss) {
+    const Value scale =
+        graph.Input({{1}}, {Space::kState, state_layout().OffsetOf(scaler_offset())});
+    for (auto& [value, seed] : results.seeds)
+      seed = graph.Apply(ops::Cast{ops::DType::kF32}, {seed, scale}).value()[0];
+  }
+  std::vector<Value> weights;
+  for (const Network::Declared& entry : network.declared()) {
+    if (entry.tensor.trained && entry.value) weights.push_back(*entry.value);
+  }
+  const std::map<Value, Value> gradients = graph::Differentiate(graph, results.seeds, weights);
+  const ops::FlatLayout result = ops::ContributionLayout(segments());
+  ResultPlacer placer(graph);
+  placer.Put(results.metrics, ops::DType::kF32, result.OffsetOf(metrics_offset()));
+  for (const Network::Declared& entry : network.declared()) {
+    const StateTensor& tensor = entry.tensor;
+    if (tensor.frozen) continue;
+    std::optional<Value> share = entry.change;
+    if (entry.value && gradients.contains(*entry.value)) share = gradients.at(*entry.value);
+    // It reaches the loss only through a comparison.
+    if (!share) share = graph.Apply(ops::Constant::Filled(tensor.shape, 0), {}).value()[0];
+    placer.Put(*share, tensor.packed ? ops::DType::kScaledE4M3 : ops::DType::kF32,
+               result.OffsetOf(tensor.offset));
+  }
+}
+
+absl::StatusOr<Graph> Program::BuildGraph(Mode mode, const ops::ShardShape& shard) const try {
+  Graph graph;
+  Network network(graph, OptionsFor(mode, shard));
+  const Task::Results results = task().Build(network);
+  std::vector<Value> roots = {results.metrics, results.outputs.value_or(results.metrics)};
+  for (const auto [value, seed] : results.seeds) roots.insert(roots.end(), {value, seed});
+  for (const Network::Declared& entry : network.declared()) {
+    if (entry.change) roots.push_back(*entry.change);
+  }
+  graph::RemoveDeadNodes(graph, roots);
+  PlaceState(network, graph);
+  graph::SinkReluBelowPooling(graph);
+  if (mode == Mode::kTrain) {
+    graph::FuseActivations(graph);
+    AddBackward(network, results, graph);
+  } else {
+    ResultPlacer placer(graph);
+    placer.Put(results.metrics, ops::DType::kF32, 0);
+    if (results.outputs)
+      placer.Put(*results.outputs, ops::DType::kF32, EvalLayoutFor(shard.samples).outputs_offset);
+  }
+  Simplify(graph);
+  return graph;
+} catch (const ShapeError& error) {
+  return BadInput(error.what());
+}
+
+absl::StatusOr<Program::FirstPass> Program::BuildFirstPass(Mode mode,
+                                                           const ops::ShardShape& shard) const try {
+  FirstPass pass;
+  Network network(pass.graph, OptionsFor(mode, shard));
+  const auto [sums, rows] = task().BuildFirstPass(network);
+  PlaceState(network, pass.graph);
+  ResultPlacer placer(pass.graph);
+  if (sums) {
+    pass.sums = pass.graph.type(*sums).elements();
+    placer.Put(*sums, ops::DType::kF32, 0);
+  }
+  if (rows) {
+    pass.row_width = pass.graph.type(*rows)[1];
+    placer.Put(*rows, ops::DType::kF32, FirstPass::RowsOffset(pass.sums));
+  }
+  Simplify(pass.graph);
+  return pass;
+} catch (const ShapeError& error) {
+  return BadInput(error.what());
+}
+
+absl::StatusOr<ExportTrace> Program::TraceForExport(int64_t samples) const try {
+  ExportTrace trace;
+  Graph graph;
+  Network::Options options = OptionsFor(Mode::kEvaluate, {samples});
+  options.export_trace = &trace;
+  Network network(graph, std::move(options));
+  task().Build(network);
+  return trace;
+} catch (const ShapeError& error) {
+  return BadInput(error.what());
+}
+
+}  // namespace lockstep::model

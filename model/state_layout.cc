@@ -1,0 +1,96 @@
+#include "model/state_layout.h"
+
+#include <algorithm>
+#include <ranges>
+#include <utility>
+
+#include "model/patterns.h"
+
+namespace lockstep::model {
+
+StateLayout::StateLayout(std::vector<StateTensor> tensors, int64_t metrics,
+                         const ops::Precision& precision)
+    : tensors_(std::move(tensors)), metrics_(metrics), precision_(precision) {
+  constexpr int64_t kAligned = ops::kAlignment / 4;
+  int64_t offset = 0;
+  const auto place = [&](bool trained, bool frozen, bool packed = false) {
+    const int64_t start = offset;
+    for (StateTensor& tensor : tensors_) {
+      if (tensor.trained != trained || tensor.frozen != frozen || tensor.packed != packed) continue;
+      tensor.offset = offset;
+      offset += RoundUp(ops::Elements(tensor.shape), kAligned);
+    }
+    return offset - start;
+  };
+  place(true, false);
+  segments_.packed = place(true, false, true);
+  segments_.parameters = offset;
+  segments_.statistics = place(false, false);
+  segments_.metrics = metrics + (precision_.scales_loss ? ops::kLossScalerWords : 0);
+  offset += kMetricsRoom;
+  place(false, true);
+  state_floats_ = offset;
+}
+
+absl::Status StateLayout::FormRuns(const v1::OptimizerSpec& optimizer) {
+  RETURN_IF_ERROR(At("optimizer.no_decay", CheckPatterns(optimizer.no_decay(), tensors_)));
+  for (int i = 0; i < optimizer.groups_size(); ++i) {
+    RETURN_IF_ERROR(At(absl::StrCat("optimizer.groups.", i, ".match"),
+                       CheckPatterns(optimizer.groups(i).match(), tensors_)));
+  }
+  std::vector<StateTensor> in_order = tensors_;
+  std::ranges::sort(in_order, {}, &StateTensor::offset);
+  for (const StateTensor& tensor : in_order) {
+    if (!tensor.trained) continue;
+    ops::ParameterRun run = {segments_.parameters, 1, optimizer.weight_decay()};
+    for (const v1::ParameterGroup& group : optimizer.groups()) {
+      if (!Matches(group.match(), tensor)) continue;
+      if (group.has_lr()) run.rate_factor = group.lr() == 0 ? 0 : group.lr() / optimizer.lr();
+      if (group.has_weight_decay()) run.weight_decay = group.weight_decay();
+    }
+    if (Matches(optimizer.no_decay(), tensor)) run.weight_decay = 0;
+    if (!runs_.empty()) {
+      ops::ParameterRun& last = runs_.back();
+      // LAMB scales the step of each tensor on its own.
+      if (optimizer.kind() != "lamb" && last.rate_factor == run.rate_factor &&
+          last.weight_decay == run.weight_decay)
+        continue;
+      last.end = tensor.offset;
+    }
+    runs_.push_back(run);
+  }
+  return absl::OkStatus();
+}
+
+ops::FlatLayout StateLayout::state_layout() const {
+  return {state_floats_, segments_.packed_range(), precision_.packing.weights,
+          precision_.fp8_copy && segments_.packed > 0};
+}
+
+int64_t StateLayout::parameter_count() const {
+  int64_t count = 0;
+  for (const StateTensor& tensor : tensors_) {
+    if (tensor.trained) count += ops::Elements(tensor.shape);
+  }
+  return count;
+}
+
+std::vector<Range> StateLayout::Buckets() const {
+  const int64_t smallest = std::max<int64_t>(32 << 10, segments_.size() / 16);
+  std::vector<Range> buckets;
+  if (segments_.packed > 0) {
+    for (const auto& section : ops::ContributionLayout(segments_).Sections({0, segments_.size()})) {
+      buckets.insert(buckets.begin(), section.floats);
+    }
+    return buckets;
+  }
+  int64_t end = segments_.size();
+  for (const StateTensor& tensor : std::views::reverse(tensors_)) {
+    if (!tensor.trained || (tensor.offset > 0 && end - tensor.offset < smallest)) continue;
+    buckets.push_back({tensor.offset, end});
+    end = tensor.offset;
+  }
+  return buckets;
+}
+
+}  // namespace lockstep::model

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "lockstep/v1/job_spec.pb.h"
+#include "model/state_tensor.h"
+#include "ops/core/precision.h"
+#include "ops/optim/optimizer.h"
+
+namespace lockstep::model {
+
+// Where a program's state lies: in one flat buffer of floats, as groups of trained weights, packed
+// ones, running statistics, the latest step's metrics, and frozen tensors. A shard's contribution
+// has the same layout without the last, so sums, slices and transfers need to know nothing about
+// tensors.
+class StateLayout {
+ public:
+  // The metrics and any LossScaler after them fit in this many floats.
+  static constexpr int64_t kMetricsRoom = ops::kAlignment / 4;
+
+  StateLayout() = default;
+  // `metrics` counts the loss too.
+  StateLayout(std::vector<StateTensor> tensors, int64_t metrics, const ops::Precision& precision);
+
+  // Errors name the field of the job that is at fault.
+  absl::Status FormRuns(const v1::OptimizerSpec& optimizer);
+
+  const std::vector<StateTensor>& tensors() const { return tensors_; }
+  const ops::StateSegments& segments() const { return segments_; }
+  const ops::Precision& precision() const { return precision_; }
+  const std::vector<ops::ParameterRun>& parameter_runs() const { return runs_; }
+  // In floats.
+  int64_t state_floats() const { return state_floats_; }
+  int64_t metrics_offset() const { return segments_.parameters + segments_.statistics; }
+  // It is zeros unless the loss is scaled.
+  int64_t scaler_offset() const { return metrics_offset() + metrics_; }
+  ops::FlatLayout state_layout() const;
+  // Of those that are trained.
+  int64_t parameter_count() const;
+  // Parts of the state, last first, which is the order in which a backward pass finishes them. Each
+  // is worth a message of its own.
+  std::vector<Range> Buckets() const;
+
+ private:
+  std::vector<StateTensor> tensors_;
+  int64_t metrics_ = 0;
+  ops::Precision precision_;
+  ops::StateSegments segments_;
+  int64_t state_floats_ = 0;
+  std::vector<ops::ParameterRun> runs_;
+};
+
+}  // namespace lockstep::model

@@ -1,0 +1,418 @@
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+#include <cstring>
+#include <limits>
+
+#include "base/random.h"
+#include "ops/conformance/conformance.h"
+#include "ops/core/shard_info.h"
+#include "ops/defs/batch_norm.h"
+#include "ops/defs/conv.h"
+#include "ops/defs/elementwise.h"
+#include "ops/defs/linear.h"
+#include "ops/defs/loss.h"
+#include "ops/defs/pool.h"
+#include "ops/optim/update.h"
+
+namespace lockstep::ops {
+namespace {
+
+template <class T>
+HostTensor FromStruct(const T& value, DType dtype) {
+  HostTensor tensor = {{{sizeof(T) / 4}, dtype}, std::vector<float>(sizeof(T) / 4)};
+  std::memcpy(tensor.values.data(), &value, sizeof(T));
+  return tensor;
+}
+
+HostTensor Shard() { return FromStruct(ShardInfo{0x123456789ABC, 17, 64, 101, 100}, DType::kI32); }
+
+HostTensor Labels(int64_t samples, uint32_t classes) {
+  RandomStream random(5, 0);
+  HostTensor labels = {{{samples}, DType::kI32}, std::vector<float>(samples)};
+  for (float& label : labels.values) label = std::bit_cast<float>(random.Below(classes));
+  return labels;
+}
+
+struct ConvCase {
+  Shape input;
+  int64_t channels;
+  Window window;
+};
+
+std::vector<ConvCase> ConvCases() {
+  std::vector<ConvCase> cases = {
+      {{1, 1, 1, 1}, 1, {}},
+      {{3, 32, 32, 1}, 20, {{5, 5}}},
+      {{5, 14, 14, 20}, 20, {{5, 5}}},
+      {{3, 12, 11, 32}, 64, {{3, 3}}},
+      {{2, 7, 10, 16}, 48, {{3, 3}, {1, 1}, {1, 1}}},
+      {{5, 4, 13, 48}, 80, {{3, 3}, {1, 1}, {2, 0}}},
+      {{2, 9, 9, 64}, 32, {{3, 3}, {2, 2}, {1, 1}}},
+      {{2, 8, 8, 32}, 16, {{1, 1}, {2, 2}}},
+      {{2, 19, 17, 3}, 33, {{7, 7}, {2, 2}, {3, 3}}},
+      {{1, 4, 4, 80}, 112, {{3, 3}, {1, 1}, {2, 2}}},
+      {{70, 3, 3, 5}, 7, {{3, 3}}},
+      {{1, 2, 2, 16}, 16, {{1, 1}, {1, 1}, {2, 2}}},
+      {{3, 7, 8, 24}, 10, {}},
+      {{3, 1, 1, 24}, 10, {}},
+      {{2, 9, 8, 16}, 16, {{3, 3}, {1, 1}, {2, 2}, {2, 2}}},
+      {{2, 11, 8, 3}, 5, {{3, 2}, {2, 1}, {1, 4}, {3, 2}}},
+      // Winograd: more squares than channels and fewer, several groups and blocks, and 5x5.
+      {{9, 31, 30, 21}, 19, {{3, 3}, {1, 1}, {1, 1}}},
+      {{4, 7, 7, 131}, 150, {{3, 3}, {1, 1}, {1, 1}}},
+      {{7, 6, 8, 37}, 59, {{3, 3}, {1, 1}, {3, 0}}},
+      {{3, 9, 8, 35}, 33, {{5, 5}, {1, 1}, {2, 1}}},
+      // Products of windows: several blocks each way, and a split depth.
+      {{13, 9, 10, 45}, 290, {{3, 3}, {2, 2}, {1, 1}}},
+      {{5, 37, 35, 33}, 9, {{2, 3}, {2, 2}, {0, 1}}},
+  };
+  RandomStream random(11, 0);
+  const auto between = [&](uint32_t low, uint32_t high) -> int64_t {
+    return low + random.Below(high - low + 1);
+  };
+  for (int i = 0; i < 20; ++i) {
+    const Window window = {{between(1, 5), between(1, 5)},
+                           {between(1, 3), between(1, 3)},
+                           {between(0, 2), between(0, 2)}};
+    const auto channels = [&] { return i % 4 == 0 ? 16 * between(1, 3) : between(1, 37); };
+    cases.push_back(
+        {{between(1, 4), between(5, 12), between(5, 12), channels()}, channels(), window});
+  }
+  return cases;
+}
+
+void CheckConvolution(Examiner& exam) {
+  bool bias = false;
+  for (const auto& [input, channels, window] : ConvCases()) {
+    bias = !bias;
+    const HostTensor x = exam.Random(input, 1);
+    const HostTensor weight =
+        exam.Random({channels, window.kernel.height, window.kernel.width, input[3]}, 2);
+    HostTensors inputs = {x, weight};
+    if (bias) inputs.push_back(RandomTensor({channels}, 3));
+    const double roundings = ForSumOf(window.kernel.area() * std::max(input[3], channels));
+    exam.Check(Conv2d{window, true}, inputs, roundings);
+    HostTensor dy = exam.Random(exam.Check(Conv2d{window}, inputs, roundings)[0].type.shape, 4);
+    for (const bool sparse : {false, true}) {
+      if (sparse) std::ranges::replace_if(dy.values, [](float v) { return v < 0.6F; }, 0);
+      exam.Check(Conv2dInputGrad{window, ImageExtent(x.type), sparse}, {dy, weight}, roundings);
+      exam.Check(Conv2dWeightGrad{window, bias && !exam.narrow(), sparse}, {dy, x},
+                 ForSumOf(dy.type.elements() / channels));
+    }
+  }
+}
+
+void CheckGroupedConvolution(Examiner& exam) {
+  for (const auto& [depth, width, groups] : std::vector<std::array<int64_t, 3>>{
+           {4, 4, 8}, {16, 32, 2}, {1, 1, 5}, {1, 1, 44}, {1, 2, 3}, {7, 3, 6}}) {
+    for (const Window& window : {Window{{3, 3}, {1, 1}, {1, 1}}, Window{{3, 2}, {2, 2}, {1, 0}},
+                                 Window{{5, 5}, {3, 1}, {6, 2}, {2, 1}}}) {
+      const HostTensor x = exam.Random({2, 9, 11, depth * groups}, 1);
+      const HostTensor weight =
+          exam.Random({width * groups, window.kernel.height, window.kernel.width, depth}, 2);
+      const HostTensor dy =
+          exam.Random(exam.Check(Conv2d{window, true, groups},
+                                 {x, weight, RandomTensor({width * groups}, 4)}, 64)[0]
+                          .type.shape,
+                      3);
+      exam.Check(Conv2dInputGrad{window, {9, 11}, false, groups}, {dy, weight}, 64);
+      exam.Check(Conv2dWeightGrad{window, false, false, groups}, {dy, x}, 64);
+    }
+  }
+}
+
+// Enough rows for the CPU's tall product, with more than one tile each way and a split depth.
+void CheckTallLinear(Examiner& exam) {
+  for (const auto& [rows, inputs, outputs] :
+       std::vector<std::array<int64_t, 3>>{{2100, 9, 24}, {301, 410, 13}, {150, 11, 401}}) {
+    const HostTensor x = exam.Random({rows, inputs}, 1);
+    const HostTensor weight = exam.Random({outputs, inputs}, 2);
+    const HostTensor dy =
+        exam.Check(Linear{true}, {x, weight, RandomTensor({outputs}, 3)}, ForSumOf(inputs))[0];
+    exam.Check(LinearInputGrad{}, {dy, weight}, ForSumOf(outputs));
+    exam.Check(LinearWeightGrad{!exam.narrow()}, {dy, x}, ForSumOf(rows));
+  }
+}
+
+void CheckLinear(Examiner& exam) {
+  bool bias = false;
+  for (const Shape& sizes : std::vector<Shape>{{1, 1, 1},
+                                               {32, 784, 50},
+                                               {32, 64, 10},
+                                               {7, 2500, 13},
+                                               {33, 17, 129},
+                                               {5, 3, 1100},
+                                               {130, 65, 25},
+                                               {16, 48, 48}}) {
+    bias = !bias;
+    const HostTensor x = exam.Random({sizes[0], sizes[1]}, 1);
+    const HostTensor weight = exam.Random({sizes[2], sizes[1]}, 2);
+    const HostTensor dy = exam.Random({sizes[0], sizes[2]}, 3);
+    HostTensors inputs = {x, weight};
+    if (bias) inputs.push_back(RandomTensor({sizes[2]}, 4));
+    for (const bool relu : {false, true}) exam.Check(Linear{relu}, inputs, ForSumOf(sizes[1]));
+    exam.Check(LinearInputGrad{}, {dy, weight}, ForSumOf(sizes[2]));
+    exam.Check(LinearWeightGrad{bias && !exam.narrow()}, {dy, x}, ForSumOf(sizes[0]));
+  }
+}
+
+HostTensors BatchNormInputs(HostTensor x) {
+  const Shape channels = {x.type.shape.back()};
+  return {std::move(x),
+          RandomTensor(channels, 2, 0.5, 2),
+          RandomTensor(channels, 3),
+          RandomTensor(channels, 4),
+          RandomTensor(channels, 5, 2, 3),
+          Shard()};
+}
+
+void CheckBatchNorm(Examiner& exam) {
+  for (const Shape& shape : std::vector<Shape>{{1, 5},
+                                               {3, 1},
+                                               {9, 67},
+                                               {1, 3, 1, 2},
+                                               {32, 10, 10, 20},
+                                               {5, 31, 29, 3},
+                                               {3, 4, 5, 300}}) {
+    HostTensors inputs = BatchNormInputs(exam.Random(shape, 1));
+    const double roundings = 4 * ForSumOf(Elements(shape) / shape.back());
+    using enum Function::Kind;
+    for (const Function activation : {Function{}, Function{shape[0] % 2 == 1 ? kRelu : kSilu}}) {
+      const HostTensor saved = exam.Check(BatchNorm{1e-3F, 0.3F, activation}, inputs, roundings)[1];
+      exam.Check(BatchNormGrad{activation},
+                 {exam.Random(shape, 6), inputs[0], inputs[1], saved, inputs[2]}, roundings);
+    }
+    inputs.pop_back();
+    for (const bool relu : {false, true}) exam.Check(BatchNormEval{1e-3F, relu}, inputs, 8);
+  }
+}
+
+// Subtracting the squared mean from the mean square would lose every digit here.
+void CheckBatchNormKeepsASmallVarianceUnderALargeMean(Examiner& exam) {
+  exam.Check(BatchNorm{}, BatchNormInputs(RandomTensor({8, 9, 9, 12}, 1, 999, 1001)), 2000);
+}
+
+void CheckMaxPool(Examiner& exam) {
+  for (const int64_t channels : {1, 7, 20, 64}) {
+    for (const Window& window : {Window{{2, 2}, {2, 2}}, Window{{3, 3}, {2, 2}, {1, 1}},
+                                 Window{{2, 3}, {3, 1}, {0, 1}}, Window{{9, 7}, {9, 7}}}) {
+      for (const Extent input : {Extent{9, 7}, Extent{10, 12}}) {
+        HostTensor x = exam.Random({3, input.height, input.width, channels}, 1);
+        // Few distinct values, so that windows have ties.
+        for (float& value : x.values) value = std::floor(value * 3) - 0.5F;
+        exam.Check(MaxPool2d{window, true}, {x}, 0);
+        const Extent overhang = {input.height == 9 ? 1 : 0, 0};
+        const HostTensors pooled = exam.Check(
+            MaxPool2d{window, false,
+                      window.kernel.height < window.stride.height ? Extent{0, 0} : overhang},
+            {x}, 0);
+        exam.Check(MaxPool2dGrad{window, input}, {exam.Random(pooled[0].type.shape, 2), pooled[1]},
+                   4);
+      }
+    }
+  }
+}
+
+void CheckElementwise(Examiner& exam) {
+  for (const Shape& shape : std::vector<Shape>{{1, 1}, {3, 31}, {2, 5, 7, 9}, {7, 10007}}) {
+    const HostTensor a = exam.Random(shape, 1);
+    const HostTensor b = exam.Random(shape, 2);
+    for (const bool relu : {false, true}) exam.Check(Add{{}, relu}, {a, b}, 0);
+    exam.Check(ReluGrad{}, {b, exam.Check(Relu{}, {a}, 0)[0]}, 0);
+    for (const double probability : {0.0, 0.25, 1.0}) {
+      exam.Check(Dropout{{}, probability, 9}, {a, Shard()}, 0);
+    }
+  }
+}
+
+void CheckNanIsNeverHidden(Examiner& exam) {
+  for (const int64_t channels : {3, 32}) {
+    HostTensor x = exam.Random({2, 4, 4, channels}, 1);
+    x.values[5 * channels] = NAN;
+    exam.Check(Relu{}, {x}, 0);
+    exam.Check(MaxPool2d{{{2, 2}, {2, 2}}, true}, {x}, 0);
+    exam.Check(BatchNorm{.activation = {Function::Kind::kRelu}}, BatchNormInputs(x), 64);
+    exam.Check(Conv2d{{{4, 4}}, true}, {x, exam.Random({channels, 4, 4, channels}, 2)}, 64);
+    x.type.shape = {2, 16 * channels};
+    exam.Check(Linear{true},
+               {x, exam.Random({channels, 16 * channels}, 2), RandomTensor({channels}, 3)}, 64);
+    if (x.type.dtype == DType::kBf16) {
+      exam.Check(Linear{true, true}, {x, RandomTensor({channels, 16 * channels}, 2)}, 64);
+    }
+    exam.Check(Cast{DType::kScaledE4M3}, {x}, 0);
+    x.type.dtype = DType::kF32;
+    exam.Check(Score{}, {x, Labels(2, 3)}, 64);
+  }
+}
+
+void CheckLoss(Examiner& exam) {
+  for (const Shape& shape : std::vector<Shape>{{1, 2}, {32, 10}, {5, 1003}, {300, 3}}) {
+    const HostTensor labels = Labels(shape[0], static_cast<uint32_t>(shape[1]));
+    HostTensor logits = RandomTensor(shape, 1, 95, 105);
+    for (const float smoothing : {0.0F, 0.1F}) {
+      exam.Check(CrossEntropy{smoothing}, {logits, labels, Shard()}, 128);
+      exam.Check(Score{smoothing}, {logits, labels}, 128);
+    }
+    exam.Check(CrossEntropy{}, {logits, labels, Shard(), RandomTensor(shape, 2, 0, 0.3F)}, 128);
+    for (float& logit : logits.values) logit = std::floor(logit / 4);
+    exam.Check(Score{}, {logits, labels}, 128);
+  }
+}
+
+void CheckUpdateAgreesToTheBit(Examiner& exam) {
+  using enum OptimizerKind;
+  for (const UpdateRule& rule :
+       {UpdateRule{kSgd}, UpdateRule{kSgd, 5e-4, 0.9}, UpdateRule{kSgd, 0, 0.8, true},
+        UpdateRule{kAdam}, UpdateRule{kAdam, 0.01}, UpdateRule{kAdamW, 0.01},
+        UpdateRule{.kind = kAdam, .weight_decay = 0.01, .clip_norm = 1}, UpdateRule{kRmsprop},
+        UpdateRule{kRmsprop, 0.01, 0.9}, UpdateRule{.kind = kRmsprop, .centered = true},
+        UpdateRule{kAdadelta},
+        UpdateRule{.kind = kAdagrad, .lr_decay = 0.1, .initial_accumulator = 1},
+        UpdateRule{kLion, 0.01}, UpdateRule{kLamb, 0.01}}) {
+    for (const StateSegments& segments :
+         {StateSegments{1, 0, 0}, StateSegments{0, 3, 1}, StateSegments{45, 11, 1},
+          StateSegments{20011, 130, 64}}) {
+      HostTensors state = {RandomTensor({segments.size()}, 1),
+                           RandomTensor({segments.parameters}, 2),
+                           RandomTensor({segments.parameters}, 3, 0, 1)};
+      UpdateScalars scalars = ScalarsFor(rule, 0.03, 4);
+      scalars.gradient_scale = 0.3F;
+      HostTensors inputs = {FromStruct(scalars, DType::kF32), RandomTensor({segments.size()}, 4)};
+      if (segments.parameters > 8) {
+        // A gradient whose square is denormal, and one that is itself.
+        inputs[1].values[3] = 1e-19F;
+        inputs[1].values[4] = 1e-40F;
+        for (HostTensor& tensor : state) tensor.values[3] = tensor.values[4] = 0;
+      }
+      exam.Check(Update{rule, segments}, inputs, 0, state);
+      inputs.push_back(RandomTensor({segments.size()}, 5));
+      exam.Check(Update{rule, segments}, inputs, 0, state);
+      scalars.skip = 1;
+      inputs[0] = FromStruct(scalars, DType::kF32);
+      exam.Check(Update{rule, segments}, inputs, 0, state);
+    }
+  }
+}
+
+void CheckTrustAgreesToTheBit(Examiner& exam) {
+  const UpdateRule rule = {OptimizerKind::kLamb, 0.01};
+  for (const int64_t size : {3, 1024, 40001}) {
+    HostTensors inputs = {FromStruct(ScalarsFor(rule, 0.03, 4), DType::kF32),
+                          RandomTensor({size}, 1), RandomTensor({size}, 2),
+                          RandomTensor({size}, 3, 0, 1)};
+    for (const uint64_t seed : {4, 5}) {
+      inputs.push_back(RandomTensor({size}, seed));
+      exam.Check(TrustRatio{}, {exam.Check(TrustSquares{rule}, inputs, 0)[0], inputs[0]}, 0);
+    }
+  }
+}
+
+void CheckClippingAgreesToTheBit(Examiner& exam) {
+  for (const int64_t size : {1, 31, 1024, 1025, 70001}) {
+    const HostTensors squares = exam.Check(SquareBlocks{}, {RandomTensor({size}, 1)}, 0);
+    for (const float norm : {0.01F, 1e6F}) {
+      exam.Check(Clip{norm}, squares, 0, {FromStruct(ScalarsFor({}, 0.03, 4), DType::kF32)});
+    }
+  }
+}
+
+void CheckLossScaling(Examiner& exam) {
+  const HostTensor order = FromStruct(StepOrder{0.03, 0.01, 977}, DType::kI32);
+  for (const double clip_norm : {0.0, 0.01}) {
+    const Unscale op = {
+        {.kind = OptimizerKind::kAdamW, .clip_norm = clip_norm, .growth_interval = 5}};
+    for (const float square : {3e4F, NAN, std::numeric_limits<float>::infinity()}) {
+      HostTensor squares = RandomTensor({70}, 1, 0, 1e3);
+      squares.values[41] = square;
+      for (const float clean_steps : {0.0F, 4.0F}) {
+        exam.Check(op, {squares, FromStruct(LossScaler{1024, clean_steps, 3}, DType::kF32), order},
+                   0);
+      }
+    }
+  }
+}
+
+// From the least subnormals to beyond the largest half, with ties.
+void CheckCasts(Examiner& exam) {
+  using enum DType;
+  for (const int64_t size : {1, 63, 64, 2051, 20000}) {
+    HostTensor x = RandomTensor({size}, 1);
+    for (int64_t i = 0; i < size; ++i) {
+      const float value = i % 3 == 0 ? std::round(x.values[i] * 4096) / 4096 : x.values[i];
+      x.values[i] = std::ldexp(value, static_cast<int>(i / 5 % 48) - 30);
+    }
+    for (const DType dtype : {kBf16, kF16, kScaledF16, kScaledE4M3}) {
+      const HostTensor narrow = exam.Check(Cast{dtype}, {x}, 0)[0];
+      exam.Check(Cast{dtype}, {x, {{{1}}, {0.3F}}}, 0);
+      exam.Check(Cast{kF32}, {narrow}, 0);
+      exam.Check(Add{}, {x, narrow}, 0);
+    }
+  }
+}
+
+void CheckBiasGradient(Examiner& exam) {
+  for (const Shape& shape : std::vector<Shape>{{1, 1}, {32, 10}, {9, 13, 11, 64}, {3, 1030}}) {
+    exam.Check(BiasGrad{}, {exam.Random(shape, 1, 0, 1)}, ForSumOf(Elements(shape) / shape.back()));
+  }
+}
+
+void CheckFp8Linear(Examiner& exam) {
+  using enum DType;
+  for (const Shape& sizes :
+       std::vector<Shape>{{1, 1, 1}, {32, 64, 16}, {7, 250, 10}, {33, 17, 129}}) {
+    const HostTensor x = As(kBf16, RandomTensor({sizes[0], sizes[1]}, 1, -30, 30));
+    const HostTensor dy = As(kBf16, RandomTensor({sizes[0], sizes[2]}, 3, -1e-6, 1e-6));
+    for (const DType stored : {kF32, kScaledF16, kScaledE4M3}) {
+      const HostTensor weight = As(stored, RandomTensor({sizes[2], sizes[1]}, 2, -0.01, 0.01));
+      exam.Check(Linear{false, true}, {x, weight}, 64);
+      exam.Check(Linear{true, true}, {x, weight, RandomTensor({sizes[2]}, 4)}, 64);
+      exam.Check(LinearInputGrad{true}, {dy, weight}, 64);
+    }
+    exam.Check(LinearWeightGrad{false, true}, {dy, x}, 64);
+  }
+}
+
+void CheckPackedUpdate(Examiner& exam) {
+  using enum DType;
+  for (const Packing& packing :
+       {Packing{kScaledF16}, Packing{kScaledF16, {kScaledE4M3, kScaledF16}}}) {
+    for (const OptimizerKind kind : {OptimizerKind::kSgd, OptimizerKind::kAdamW}) {
+      const UpdateRule rule = {
+          .kind = kind, .weight_decay = 0.01, .momentum = 0.9, .packing = packing};
+      const Shape size = {67 * kScaledBlock};
+      const Update op = {rule, {.parameters = size[0], .packed = size[0]}};
+      const HostTensors state = {RandomTensor(size, 1), RandomTensor(size, 2),
+                                 RandomTensor(size, 3, 0, 1)};
+      for (const DType sum : {kF32, kScaledE4M3}) {
+        HostTensors inputs = {FromStruct(ScalarsFor(rule, 0.03, 4), kF32)};
+        for (const uint64_t seed : {4, 5}) {
+          inputs.push_back(As(sum, RandomTensor(size, seed)));
+          exam.Check(op, inputs, 0, state);
+        }
+      }
+    }
+  }
+}
+
+}  // namespace
+
+absl::Status Examiner::CheckAll() {
+  for (const auto check : {CheckConvolution, CheckGroupedConvolution, CheckTallLinear, CheckLinear,
+                           CheckTensorOperators, CheckBiasGradient, CheckBatchNorm, CheckMaxPool,
+                           CheckElementwise, CheckNanIsNeverHidden}) {
+    check(*this);
+  }
+  if (options_.dtype == DType::kBf16) CheckFp8Linear(*this);
+  if (options_.dtype != DType::kF32) return status_;
+  for (const auto check :
+       {CheckBatchNormKeepsASmallVarianceUnderALargeMean, CheckLoss, CheckCasts,
+        CheckUpdateAgreesToTheBit, CheckPackedUpdate, CheckClippingAgreesToTheBit,
+        CheckTrustAgreesToTheBit, CheckLossScaling}) {
+    check(*this);
+  }
+  return status_;
+}
+
+}  // namespace lockstep::ops

@@ -1,0 +1,195 @@
+#include "ops/conformance/conformance.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstring>
+#include <limits>
+
+#include "base/random.h"
+#include "ops/core/formats.h"
+#include "ops/reference/backend.h"
+
+namespace lockstep::ops {
+namespace {
+
+// A NaN that no arithmetic produces, as one float and as two halves.
+constexpr auto kPoison = std::bit_cast<float>(0x7FC57FA5);
+
+// Host copies of a device buffer: tensors with poison between them.
+class Image {
+ public:
+  // Returns the words that the tensor takes. Without values it is poison too.
+  Range Append(const TensorType& type, std::span<const float> values = {}) {
+    constexpr int64_t kGap = kAlignment / 4;
+    const int64_t start = RoundUp(std::ssize(words), kGap) + kGap;
+    const int64_t end = start + CeilDiv(type.bytes(), 4);
+    words.resize(end + kGap, kPoison);
+    if (!values.empty()) Narrow(values, {&words[start], type.dtype});
+    return {start, end};
+  }
+
+  std::vector<float> words;
+};
+
+struct Call {
+  const Op& op;
+  Signature types;
+  const HostTensors& inputs;
+  const HostTensors& initial;
+};
+
+template <class... Parts>
+absl::Status Fault(const Parts&... parts) {
+  return absl::DataLossError(absl::StrCat(parts...));
+}
+
+bool SameBits(const std::vector<float>& a, const std::vector<float>& b) {
+  return a.size() == b.size() && (a.empty() || std::memcmp(a.data(), b.data(), a.size() * 4) == 0);
+}
+
+absl::Status CheckSameBits(const absl::StatusOr<HostTensors>& got, const HostTensors& want,
+                           std::string_view when) {
+  RETURN_IF_ERROR(got.status());
+  for (size_t i = 0; i < want.size(); ++i) {
+    if (!SameBits((*got)[i].values, want[i].values)) return Fault("output ", i, " differs ", when);
+  }
+  return absl::OkStatus();
+}
+
+// How far a result may be off for its type, as a share of the largest.
+double SlackOf(DType dtype, bool rounds_to_tf32) {
+  if (dtype == DType::kScaledE4M3) return 0x1p-3;
+  if (dtype == DType::kBf16) return 0x1p-6;
+  // A device may round such factors otherwise, or not at all.
+  if (rounds_to_tf32) return 0x1p-8;
+  return IsNarrow(dtype) ? 0x1p-9 : 0;
+}
+
+absl::Status CheckClose(const HostTensor& got, const HostTensor& want, double roundings,
+                        double slack) {
+  double largest = 0;
+  for (const float value : want.values) {
+    if (std::isfinite(value)) largest = std::max<double>(largest, std::abs(value));
+  }
+  const double tolerance = (roundings * std::numeric_limits<float>::epsilon() + slack) * largest;
+  const bool exact = roundings == 0 || want.type.dtype == DType::kI32;
+  for (size_t i = 0; i < want.values.size(); ++i) {
+    const float is = got.values[i];
+    const float due = want.values[i];
+    const bool right = std::isnan(due) ? std::isnan(is)
+                       : exact         ? std::bit_cast<int32_t>(is) == std::bit_cast<int32_t>(due)
+                                       : std::abs(double{is} - due) <= tolerance;
+    if (!right) return Fault("element ", i, " is ", is, ", and should be ", due);
+  }
+  return absl::OkStatus();
+}
+
+struct Launching {
+  int branches = 2;
+  bool in_place = false;
+};
+
+absl::StatusOr<HostTensors> Run(Backend& backend, const Call& call, Launching how = {}) {
+  ASSIGN_OR_RETURN(const std::unique_ptr<Kernel> kernel, backend.Compile(call.op, call.types));
+  const Types& types = call.types.outputs;
+  Image image;
+  std::vector<Range> read;
+  std::vector<Range> written;
+  read.reserve(call.inputs.size());
+  for (const HostTensor& input : call.inputs)
+    read.push_back(image.Append(input.type, input.values));
+  written.reserve(types.size());
+  for (size_t i = 0; i < types.size(); ++i) {
+    written.push_back(call.initial.empty() ? image.Append(types[i])
+                                           : image.Append(types[i], call.initial[i].values));
+  }
+  if (how.in_place) written[0] = read[0];
+  written.push_back(image.Append({{CeilDiv(kernel->workspace_bytes(), 4)}}));
+
+  std::vector<std::unique_ptr<Buffer>> buffers;
+  Stage stage;
+  for (int branch = 0; branch < how.branches; ++branch) {
+    ASSIGN_OR_RETURN(buffers.emplace_back(), backend.Allocate(std::ssize(image.words) * 4));
+    const Address base = buffers.back()->address();
+    RETURN_IF_ERROR(backend.Upload(BytesOf(image.words), base));
+    Operands operands = {.workspace = base + written.back().begin * 4};
+    for (const Range range : read) operands.inputs.push_back(base + range.begin * 4);
+    for (const Range range : written) operands.outputs.push_back(base + range.begin * 4);
+    operands.outputs.pop_back();
+    stage.push_back({Launch{kernel.get(), operands}});
+  }
+  ASSIGN_OR_RETURN(const std::unique_ptr<Recording> recording, backend.Record({stage}));
+  RETURN_IF_ERROR(recording->Replay());
+
+  std::vector<HostTensors> results;
+  for (const auto& buffer : buffers) {
+    std::vector<float> after(image.words.size());
+    RETURN_IF_ERROR(backend.Download(buffer->address(), WritableBytesOf(after)));
+    HostTensors& outputs = results.emplace_back();
+    for (size_t i = 0; i < written.size(); ++i) {
+      const auto [begin, end] = written[i];
+      if (i < types.size()) {
+        outputs.push_back({types[i], std::vector<float>(types[i].elements())});
+        Widen({&after[begin], types[i].dtype}, outputs.back().values);
+      }
+      std::copy(image.words.begin() + begin, image.words.begin() + end, after.begin() + begin);
+    }
+    if (!SameBits(after, image.words)) return Fault("it wrote outside its outputs and workspace");
+  }
+  RETURN_IF_ERROR(CheckSameBits(results.back(), results[0], "between branches"));
+  return results[0];
+}
+
+absl::Status Compare(Backend& backend, Backend* twin, const Call& call, const HostTensors& want,
+                     double roundings) {
+  ASSIGN_OR_RETURN(const HostTensors got, Run(backend, call));
+  const bool tf32 = call.op.FactorFormat(call.types, 0) == Format::kTf32;
+  for (size_t i = 0; i < want.size(); ++i) {
+    RETURN_IF_ERROR(At(absl::StrCat("output ", i),
+                       CheckClose(got[i], want[i], roundings, SlackOf(want[i].type.dtype, tf32))));
+  }
+  if (twin != nullptr) {
+    RETURN_IF_ERROR(CheckSameBits(Run(*twin, call), got, "on more threads"));
+  }
+  if (!call.op.RunsInPlace(call.types)) return absl::OkStatus();
+  return CheckSameBits(Run(backend, call, {.in_place = true}), got, "in place");
+}
+
+}  // namespace
+
+HostTensor RandomTensor(const Shape& shape, uint64_t seed, float low, float high) {
+  RandomStream random(seed, 0);
+  HostTensor tensor = {{shape}, std::vector<float>(Elements(shape))};
+  for (float& value : tensor.values) value = random.Uniform(low, high);
+  return tensor;
+}
+
+HostTensor As(DType dtype, HostTensor tensor) {
+  tensor.type.dtype = dtype;
+  return tensor;
+}
+
+HostTensors Examiner::Check(const Op& op, const HostTensors& inputs, double roundings,
+                            const HostTensors& initial) {
+  std::string name(op.name());
+  Types types;
+  for (const HostTensor& input : inputs) {
+    types.push_back(input.type);
+    absl::StrAppend(&name, " ", ToString(input.type.shape));
+  }
+  const Call call = {op, op.SignatureFor(types).value(), inputs, initial};
+  if (!status_.ok() || (options_.brief && !std::has_single_bit(++offered_[op.name()]))) {
+    HostTensors zeros;
+    for (const TensorType& type : call.types.outputs) {
+      zeros.push_back({type, std::vector<float>(type.elements())});
+    }
+    return zeros;
+  }
+  ++cases_;
+  HostTensors want = Run(*reference::NewBackend(), call, {.branches = 1}).value();
+  status_ = At(name, Compare(backend_, options_.twin, call, want, roundings));
+  return want;
+}
+
+}  // namespace lockstep::ops

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <map>
+#include <string_view>
+#include <vector>
+
+#include "base/status.h"
+#include "ops/core/backend.h"
+
+// Holds a back end's kernels beside the reference's. The tests, `lockstep doctor` and a worker that
+// is about to offer a GPU all use it.
+namespace lockstep::ops {
+
+// A tensor on the host, as floats whatever its type. int32 elements are stored as their bits.
+struct HostTensor {
+  TensorType type;
+  std::vector<float> values;
+};
+
+using HostTensors = std::vector<HostTensor>;
+
+HostTensor RandomTensor(const Shape& shape, uint64_t seed, float low = -1, float high = 1);
+HostTensor As(DType dtype, HostTensor tensor);
+
+// How many roundings a sum may be off by. Its errors wander like a random walk.
+inline double ForSumOf(int64_t terms) { return 8 + 2 * std::sqrt(static_cast<double>(terms)); }
+
+class Examiner {
+ public:
+  struct Options {
+    // Of activations and of the products' weights.
+    DType dtype = DType::kF32;
+    // Only a few cases of each operator.
+    bool brief = false;
+    // The same device with more threads or branches, which must give the same bits. May be null.
+    Backend* twin = nullptr;
+  };
+
+  Examiner(Backend& backend, Options options) : backend_(backend), options_(options) {}
+
+  // Every operator that takes the type. The error names the first fault.
+  absl::Status CheckAll();
+
+  // Checks each output against the reference's, to within `roundings` float roundings of that
+  // output's largest element and two of its own type's, or to the bit if `roundings` is 0. Checks
+  // also that two branches agree, that nothing beside the outputs changes, and that a dirty
+  // workspace or running in place changes no bit. Outputs start as `initial`, or as NaN. Returns
+  // the reference's outputs.
+  HostTensors Check(const Op& op, const HostTensors& inputs, double roundings,
+                    const HostTensors& initial = {});
+
+  const absl::Status& status() const { return status_; }
+  int64_t cases() const { return cases_; }
+
+  bool narrow() const { return IsNarrow(options_.dtype); }
+  HostTensor Random(const Shape& shape, uint64_t seed, float low = -1, float high = 1) const {
+    return As(options_.dtype, RandomTensor(shape, seed, low, high));
+  }
+
+ private:
+  Backend& backend_;
+  const Options options_;
+  absl::Status status_;
+  int64_t cases_ = 0;
+  std::map<std::string_view, uint64_t> offered_;
+};
+
+// A part of CheckAll.
+void CheckTensorOperators(Examiner& exam);
+
+}  // namespace lockstep::ops

@@ -1,0 +1,274 @@
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include <hwy/cache_control.h>
+
+#include "ops/cpu/runtime/kernel.h"
+#include "ops/defs/batch_norm_math.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "ops/cpu/nn/batch_norm.cc"
+#include <hwy/foreach_target.h>
+
+#include "ops/cpu/nn/unary.h"
+#include "ops/cpu/runtime/simd-inl.h"
+#include "ops/defs/batch_norm.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace lockstep::ops::cpu::HWY_NAMESPACE {
+namespace {
+
+// The tensor as a matrix with a column for each channel, cut into tiles of rows.
+struct Table {
+  explicit Table(const TensorType& type)
+      : channels(type.shape.back()),
+        rows(type.elements() / channels),
+        tile_rows(std::max<int64_t>(32, kStreamingTile / channels)),
+        tiles(CeilDiv(rows, tile_rows)) {}
+
+  // Three numbers a channel for each tile, and three more for the second pass.
+  int64_t workspace_floats() const { return 3 * channels * (tiles + 1); }
+
+  int64_t channels;
+  int64_t rows;
+  int64_t tile_rows;
+  int64_t tiles;
+};
+
+// Short enough that the lines which one vector of channels touched are still cached for the next.
+int64_t StripRows(int64_t channels) { return std::max<int64_t>(4, 512 / channels); }
+
+// Calls body(tag, channel, rows) for each vector of channels and each strip of rows. The processor
+// does not foresee that order, so the next strips of `streams` are fetched in step with it.
+template <class Body>
+HWY_INLINE void ForEachStrip(int64_t channels, Range rows, std::array<const float*, 2> streams,
+                             const Body& body) {
+  const int64_t height = StripRows(channels);
+  for (int64_t row = rows.begin; row < rows.end; row += height) {
+    const Range run = {row, std::min(row + height, rows.end)};
+    const int64_t soon = (row + 2 * height) * channels;
+    int64_t fetched = 0;
+    ForEachVector(0, channels, [&](auto d, int64_t c) HWY_ATTR {
+      for (; fetched < (c + kLanes) * height; fetched += 16) {
+        for (const float* stream : streams) hwy::Prefetch(stream + soon + fetched);
+      }
+      body(d, c, run);
+    });
+  }
+}
+
+// For each channel, with e = x - centre: sums[c] = sum of u, sums[channels + c] = sum of u * e,
+// where u is dy with kGradient, and e without.
+template <bool kGradient>
+void SumAround(const float* centre, const float* x, const float* dy, int64_t channels, Range rows,
+               float* sums) {
+  std::fill_n(sums, 2 * channels, 0);
+  ForEachStrip(channels, rows, {x, dy}, [=](auto d, int64_t c, Range run) HWY_ATTR {
+    const auto middle = hn::LoadU(d, centre + c);
+    auto plain = hn::Zero(d);
+    auto product = hn::Zero(d);
+    for (int64_t i = run.begin * channels + c; i < run.end * channels; i += channels) {
+      const auto e = hn::Sub(hn::LoadU(d, x + i), middle);
+      const auto u = kGradient ? hn::LoadU(d, dy + i) : e;
+      plain = hn::Add(plain, u);
+      product = hn::MulAdd(u, e, product);
+    }
+    float* second = sums + channels;
+    hn::StoreU(hn::Add(hn::LoadU(d, sums + c), plain), d, sums + c);
+    hn::StoreU(hn::Add(hn::LoadU(d, second + c), product), d, second + c);
+  });
+}
+
+// y = (x - mean) * factor + shift, for `rows` rows. `next` is streamed beside x.
+struct Normaliser {
+  void operator()(const float* x, float* y, const float* next, int64_t rows,
+                  bool relu = false) const {
+    ForEachStrip(channels, {0, rows}, {x, next}, [=, *this](auto d, int64_t c, Range run) HWY_ATTR {
+      const auto middle = hn::LoadU(d, mean + c);
+      const auto slope = hn::LoadU(d, factor + c);
+      const auto offset = hn::LoadU(d, shift + c);
+      for (int64_t i = run.begin * channels + c; i < run.end * channels; i += channels) {
+        const auto value = hn::MulAdd(hn::Sub(hn::LoadU(d, x + i), middle), slope, offset);
+        hn::StoreU(relu ? Rectify(value) : value, d, y + i);
+      }
+    });
+  }
+
+  int64_t channels;
+  const float* mean;
+  const float* factor;
+  const float* shift;
+};
+
+// Calls body(start, rows), so that an activation is computed while the next strips arrive.
+template <class Body>
+void ForEachStripOf(int64_t channels, Range rows, const Body& body) {
+  const int64_t height = StripRows(channels);
+  for (int64_t row = rows.begin; row < rows.end; row += height) {
+    body(row * channels, std::min(height, rows.end - row));
+  }
+}
+
+void Normalise(const Table& table, const float* mean, const float* factor, Function activation,
+               const Operands& at, const Tiles& tiles) {
+  const Normaliser normaliser = {table.channels, mean, factor, at.input(2)};
+  const bool relu = activation.kind == Function::Kind::kRelu;
+  tiles.ForEachPiece(table.rows, table.tile_rows, [&](Range rows) {
+    ForEachStripOf(table.channels, rows, [&](int64_t start, int64_t height) {
+      float* y = at.output(0) + start;
+      normaliser(at.input(0) + start, y, y, height, relu);
+      if (!relu && activation != Function()) Apply(activation, y, y, height * table.channels);
+    });
+  });
+}
+
+// One channel's mean and biased variance, from tiles that each summed around their own first row.
+std::pair<double, double> Moments(const Table& table, const float* partials, int64_t c) {
+  const int64_t channels = table.channels;
+  const double origin = partials[2 * channels + c];
+  double sum = 0;
+  double squares = 0;
+  for (int64_t tile = 0; tile < table.tiles; ++tile) {
+    const float* partial = partials + 3 * channels * tile + c;
+    const auto count = static_cast<double>(Piece(table.rows, table.tile_rows, tile).size());
+    const double offset = partial[2 * channels] - origin;
+    sum += partial[0] + count * offset;
+    squares += partial[channels] + offset * (2.0 * partial[0] + count * offset);
+  }
+  const auto count = static_cast<double>(table.rows);
+  const double mean = sum / count;
+  return {origin + mean, std::max(squares / count - mean * mean, 0.0)};
+}
+
+TiledKernel BuildTraining(const BatchNorm& op, const Signature& types) {
+  const Table table(types.inputs[0]);
+  const int64_t channels = table.channels;
+  const StatisticsRule rule = {op.epsilon, op.momentum, types.inputs[0][0], table.rows};
+
+  const auto run = [=](const Operands& at, const Tiles& tiles) HWY_ATTR {
+    auto* factor = at.workspace.As<float>();
+    float* partials = factor + 3 * channels;
+    tiles.ForEach(table.tiles, [&](int64_t tile, float*) HWY_ATTR {
+      const Range rows = Piece(table.rows, table.tile_rows, tile);
+      float* partial = partials + 3 * channels * tile;
+      float* centre = partial + 2 * channels;
+      std::copy_n(at.input(0) + rows.begin * channels, channels, centre);
+      SumAround<false>(centre, at.input(0), at.input(0), channels, rows, partial);
+    });
+    float* saved = at.output(1);
+    for (int64_t c = 0; c < channels; ++c) {
+      const auto [mean, variance] = Moments(table, partials, c);
+      const ChannelStatistics statistics =
+          rule(mean, variance, at.input(3)[c], at.input(4)[c], *at.input<ShardInfo>(5));
+      saved[c] = statistics.mean;
+      saved[channels + c] = statistics.inverse_deviation;
+      at.output(2)[c] = statistics.mean_change;
+      at.output(3)[c] = statistics.variance_change;
+      factor[c] = at.input(1)[c] * statistics.inverse_deviation;
+    }
+    Normalise(table, saved, factor, op.activation, at, tiles);
+  };
+  return {.workspace_floats = table.workspace_floats(), .run = run};
+}
+
+TiledKernel BuildEval(const BatchNormEval& op, const Signature& types) {
+  const Table table(types.inputs[0]);
+  const auto run = [=](const Operands& at, const Tiles& tiles) HWY_ATTR {
+    auto* factor = at.workspace.As<float>();
+    for (int64_t c = 0; c < table.channels; ++c) {
+      factor[c] = at.input(1)[c] / std::sqrt(at.input(4)[c] + op.epsilon);
+    }
+    Normalise(table, at.input(3), factor,
+              {op.relu ? Function::Kind::kRelu : Function::Kind::kIdentity}, at, tiles);
+  };
+  return {.workspace_floats = table.channels, .run = run};
+}
+
+TiledKernel BuildGrad(const BatchNormGrad& op, const Signature& types) {
+  const Table table(types.inputs[0]);
+  const int64_t channels = table.channels;
+
+  const auto run = [=](const Operands& at, const Tiles& tiles) HWY_ATTR {
+    const bool activated = op.activation != Function();
+    float* dx = at.output(0);
+    // Once through the activation, it waits where dx will be.
+    const float* dy = activated ? dx : at.input(0);
+    const float* x = at.input(1);
+    const float* mean = at.input(3);
+    // dx = (dy - mean_dy) * of_dy + (x - mean) * of_x
+    auto* of_dy = at.workspace.As<float>();
+    float* of_x = of_dy + channels;
+    float* mean_dy = of_x + channels;
+    float* partials = mean_dy + channels;
+    for (int64_t c = 0; c < channels; ++c) of_dy[c] = at.input(2)[c] * mean[channels + c];
+    const Normaliser normaliser = {channels, mean, of_dy, at.input(4)};
+    tiles.ForEach(table.tiles, [&](int64_t tile, float* scratch) HWY_ATTR {
+      const Range rows = Piece(table.rows, table.tile_rows, tile);
+      if (activated) {
+        ForEachStripOf(channels, rows, [&](int64_t start, int64_t height) {
+          normaliser(x + start, scratch, at.input(0) + start, height);
+          ApplySlope(op.activation, at.input(0) + start, scratch, dx + start, height * channels);
+        });
+      }
+      SumAround<true>(mean, x, dy, channels, rows, partials + 2 * channels * tile);
+    });
+    for (int64_t c = 0; c < channels; ++c) {
+      double dshift = 0;
+      double dscale = 0;
+      for (int64_t tile = 0; tile < table.tiles; ++tile) {
+        dshift += partials[2 * channels * tile + c];
+        dscale += partials[2 * channels * tile + channels + c];
+      }
+      const double inverse_deviation = mean[channels + c];
+      dscale *= inverse_deviation;
+      at.output(1)[c] = static_cast<float>(dscale);
+      at.output(2)[c] = static_cast<float>(dshift);
+      const auto count = static_cast<double>(table.rows);
+      of_x[c] = static_cast<float>(-of_dy[c] * dscale * inverse_deviation / count);
+      mean_dy[c] = static_cast<float>(dshift / count);
+    }
+    tiles.ForEachPiece(table.rows, table.tile_rows, [&](Range rows) HWY_ATTR {
+      ForEachStrip(channels, rows, {x, dy}, [=](auto d, int64_t c, Range strip) HWY_ATTR {
+        const auto middle = hn::LoadU(d, mean + c);
+        const auto dy_slope = hn::LoadU(d, of_dy + c);
+        const auto x_slope = hn::LoadU(d, of_x + c);
+        const auto dy_middle = hn::LoadU(d, mean_dy + c);
+        for (int64_t i = strip.begin * channels + c; i < strip.end * channels; i += channels) {
+          const auto rest = hn::Mul(hn::Sub(hn::LoadU(d, x + i), middle), x_slope);
+          const auto centred = hn::Sub(hn::LoadU(d, dy + i), dy_middle);
+          hn::StoreU(hn::MulAdd(centred, dy_slope, rest), d, dx + i);
+        }
+      });
+    });
+  };
+  return {table.workspace_floats(), StripRows(channels) * channels, run};
+}
+
+}  // namespace
+}  // namespace lockstep::ops::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace lockstep::ops::cpu {
+
+HWY_EXPORT(BuildTraining);
+template <>
+Built Build(const BatchNorm& op, const Signature& types) {
+  return HWY_DYNAMIC_DISPATCH(BuildTraining)(op, types);
+}
+
+HWY_EXPORT(BuildEval);
+template <>
+Built Build(const BatchNormEval& op, const Signature& types) {
+  return HWY_DYNAMIC_DISPATCH(BuildEval)(op, types);
+}
+
+HWY_EXPORT(BuildGrad);
+template <>
+Built Build(const BatchNormGrad& op, const Signature& types) {
+  return HWY_DYNAMIC_DISPATCH(BuildGrad)(op, types);
+}
+
+}  // namespace lockstep::ops::cpu
+#endif

@@ -1,0 +1,154 @@
+#include <algorithm>
+
+#include "ops/cpu/runtime/kernel.h"
+#include "ops/cpu/runtime/rows.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "ops/cpu/nn/pool.cc"
+#include <hwy/foreach_target.h>
+
+#include "ops/cpu/runtime/simd-inl.h"
+#include "ops/defs/pool.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace lockstep::ops::cpu::HWY_NAMESPACE {
+namespace {
+
+// The part of one output pixel's window that lies on the image.
+struct Clipped {
+  Range rows;
+  Range columns;
+  // Of the window's top left corner, in floats from the image's start. It may lie on the padding.
+  int64_t corner;
+};
+
+// Calls visit(index of the output pixel's first channel, its Clipped window). kPairs promises 2x2
+// windows without padding, which lets the compiler unroll the loops over a window.
+template <bool kPairs, class Visit>
+HWY_INLINE void ForEachWindow(const Geometry& geometry, const Visit& visit) {
+  const Geometry g = geometry;
+  const Window& window = g.window;
+  int64_t output = 0;
+  for (int64_t row = 0; row < g.output.height; ++row) {
+    const int64_t top = row * window.stride.height - window.padding.height;
+    for (int64_t column = 0; column < g.output.width; ++column, output += g.input_channels) {
+      const int64_t left = column * window.stride.width - window.padding.width;
+      Clipped clipped = {{0, 2}, {0, 2}, (top * g.input.width + left) * g.input_channels};
+      if constexpr (!kPairs) {
+        clipped.rows = {std::max<int64_t>(0, -top),
+                        std::min(window.kernel.height, g.input.height - top)};
+        clipped.columns = {std::max<int64_t>(0, -left),
+                           std::min(window.kernel.width, g.input.width - left)};
+      }
+      visit(output, clipped);
+    }
+  }
+}
+
+template <bool kPairs>
+void PoolImage(const Geometry& g, bool relu, const float* x, float* y, int32_t* argmax) {
+  const int64_t channels = g.input_channels;
+  const int64_t row_stride = g.input.width * channels;
+  const int64_t kernel_width = kPairs ? 2 : g.window.kernel.width;
+  ForEachWindow<kPairs>(g, [=](int64_t output, const Clipped& window) HWY_ATTR {
+    ForEachVector(0, channels, [&](auto d, int64_t channel) HWY_ATTR {
+      const hn::RebindToSigned<decltype(d)> di;
+      const auto load = [&](int64_t r, int64_t c) HWY_ATTR {
+        return hn::LoadU(d, x + (window.corner + r * row_stride + c * channels + channel));
+      };
+      const auto place = [&](int64_t r, int64_t c) HWY_ATTR {
+        return hn::Set(di, static_cast<int32_t>(r * kernel_width + c));
+      };
+      auto largest = load(window.rows.begin, window.columns.begin);
+      auto where = place(window.rows.begin, window.columns.begin);
+      for (int64_t r = window.rows.begin; r < window.rows.end; ++r) {
+        for (int64_t c = window.columns.begin; c < window.columns.end; ++c) {
+          if (kPairs && r + c == 0) continue;
+          const auto value = load(r, c);
+          const auto wins = hn::Or(hn::Gt(value, largest), hn::IsNaN(value));
+          largest = hn::IfThenElse(wins, value, largest);
+          where = hn::IfThenElse(hn::RebindMask(di, wins), place(r, c), where);
+        }
+      }
+      hn::StoreU(relu ? Rectify(largest) : largest, d, y + output + channel);
+      hn::StoreU(where, di, argmax + output + channel);
+    });
+  });
+}
+
+// With kPairs the windows must not overlap, and each element is stored once.
+template <bool kPairs>
+void UnpoolImage(const Geometry& g, const float* dy, const int32_t* argmax, float* dx) {
+  const int64_t channels = g.input_channels;
+  const int64_t row_stride = g.input.width * channels;
+  const int64_t kernel_width = kPairs ? 2 : g.window.kernel.width;
+  if (!kPairs || g.input.area() != 4 * g.output.area()) std::fill_n(dx, g.input_size(), 0);
+  ForEachWindow<kPairs>(g, [=](int64_t output, const Clipped& window) HWY_ATTR {
+    ForEachVector(0, channels, [&](auto d, int64_t channel) HWY_ATTR {
+      const hn::RebindToSigned<decltype(d)> di;
+      const auto gradient = hn::LoadU(d, dy + output + channel);
+      const auto where = hn::LoadU(di, argmax + output + channel);
+      for (int64_t r = window.rows.begin; r < window.rows.end; ++r) {
+        for (int64_t c = window.columns.begin; c < window.columns.end; ++c) {
+          const auto here = hn::Eq(where, hn::Set(di, static_cast<int32_t>(r * kernel_width + c)));
+          const auto share = hn::IfThenElseZero(hn::RebindMask(d, here), gradient);
+          float* out = dx + (window.corner + r * row_stride + c * channels + channel);
+          hn::StoreU(kPairs ? share : hn::Add(hn::LoadU(d, out), share), d, out);
+        }
+      }
+    });
+  });
+}
+
+bool IsPairs(const Geometry& g) {
+  const Window& window = g.window;
+  return g.output == Extent{g.input.height / 2, g.input.width / 2} &&
+         window.kernel == Extent{2, 2} && window.stride == window.kernel &&
+         window.padding == Extent{0, 0};
+}
+
+TiledKernel BuildPool(const Geometry& g, bool relu) {
+  const auto pool = IsPairs(g) ? PoolImage<true> : PoolImage<false>;
+  return {.run = [=](const Operands& at, const Tiles& tiles) {
+    tiles.ForEach(g.samples, [&](int64_t sample, float*) {
+      const int64_t output = sample * g.output_size();
+      pool(g, relu, at.input(0) + sample * g.input_size(), at.output(0) + output,
+           at.output<int32_t>(1) + output);
+    });
+  }};
+}
+
+TiledKernel BuildUnpool(const Geometry& g) {
+  const auto unpool = IsPairs(g) ? UnpoolImage<true> : UnpoolImage<false>;
+  return {.run = [=](const Operands& at, const Tiles& tiles) {
+    tiles.ForEach(g.samples, [&](int64_t sample, float*) {
+      const int64_t output = sample * g.output_size();
+      unpool(g, at.input(0) + output, at.input<int32_t>(1) + output,
+             at.output(0) + sample * g.input_size());
+    });
+  }};
+}
+
+}  // namespace
+}  // namespace lockstep::ops::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace lockstep::ops::cpu {
+
+HWY_EXPORT(BuildPool);
+template <>
+Built Build(const MaxPool2d& op, const Signature& types) {
+  const Geometry g = GeometryOf(op.window, types.inputs[0], types.outputs[0]);
+  return HWY_DYNAMIC_DISPATCH(BuildPool)(g, op.relu);
+}
+
+HWY_EXPORT(BuildUnpool);
+template <>
+Built Build(const MaxPool2dGrad& op, const Signature& types) {
+  const Geometry g = GeometryOf(op.window, types.outputs[0], types.inputs[0]);
+  return HWY_DYNAMIC_DISPATCH(BuildUnpool)(g);
+}
+
+}  // namespace lockstep::ops::cpu
+#endif

@@ -1,0 +1,124 @@
+#include "ops/cpu/runtime/thread_pool.h"
+
+#include <algorithm>
+
+#include <hwy/cache_control.h>
+
+#include "base/clock.h"
+#include "ops/core/host_backend.h"
+
+namespace lockstep::ops::cpu {
+namespace {
+
+// Longer than the gap between two steps, since waking a thread costs more than a small kernel.
+constexpr std::chrono::microseconds kAwakeWithoutWork(500);
+
+// Spins briefly, then lets other threads have the core, which may be the very ones waited for.
+class Backoff {
+ public:
+  void Pause() {
+    if (spinning()) {
+      ++rounds_;
+      hwy::Pause();
+    } else {
+      std::this_thread::yield();
+    }
+  }
+
+  bool spinning() const { return rounds_ < 100; }
+
+ private:
+  int rounds_ = 0;
+};
+
+}  // namespace
+
+bool ThreadPool::Loop::Drain(int thread) {
+  int64_t ran = 0;
+  for (int64_t left = unclaimed.load(std::memory_order_relaxed); left > 0;) {
+    if (!unclaimed.compare_exchange_weak(left, left - 1, std::memory_order_acquire)) continue;
+    (*body)(count - left, thread);
+    ++ran;
+    --left;
+  }
+  if (ran > 0) finished.fetch_add(ran, std::memory_order_release);
+  return ran > 0;
+}
+
+ThreadPool::ThreadPool(int threads) : tile_loops_(threads) {
+  for (int thread = 1; thread < threads; ++thread) {
+    workers_.emplace_back([this, thread] { Work(thread); });
+  }
+}
+
+ThreadPool::~ThreadPool() {
+  stopping_ = true;
+  ++alarm_;
+  alarm_.notify_all();
+}
+
+void ThreadPool::Open(Loop& loop, int64_t count, const Body& body) {
+  loop.body = &body;
+  loop.count = count;
+  loop.finished.store(0, std::memory_order_relaxed);
+  loop.unclaimed = count;
+  if (sleepers_ > 0) {
+    ++alarm_;
+    alarm_.notify_all();
+  }
+}
+
+void ThreadPool::ForEachBranch(int64_t count, Body body) {
+  const FlushDenormals flush;
+  if (count == 1) return body(0, 0);
+  Open(branch_loop_, count, body);
+  branch_loop_.Drain(0);
+  for (Backoff backoff; branch_loop_.finished.load(std::memory_order_acquire) < count;) {
+    if (!HelpWithTiles(0)) backoff.Pause();
+  }
+}
+
+void ThreadPool::ForEachTile(int thread, int64_t count, Body body) {
+  if (count == 1) return body(0, thread);
+  Loop& loop = tile_loops_[thread];
+  Open(loop, count, body);
+  loop.Drain(thread);
+  for (Backoff backoff; loop.finished.load(std::memory_order_acquire) < count;) backoff.Pause();
+}
+
+bool ThreadPool::HelpWithTiles(int thread) {
+  for (int offset = 1; offset < threads(); ++offset) {
+    if (tile_loops_[(thread + offset) % threads()].Drain(thread)) return true;
+  }
+  return false;
+}
+
+void ThreadPool::Work(int thread) {
+  const FlushDenormals flush;
+  Backoff backoff;
+  Instant last_work = Now();
+  while (!stopping_) {
+    if (branch_loop_.Drain(thread) || HelpWithTiles(thread)) {
+      backoff = {};
+      last_work = Now();
+    } else if (backoff.spinning() || Now() - last_work < kAwakeWithoutWork) {
+      backoff.Pause();
+    } else {
+      Sleep();
+      last_work = Now();
+    }
+  }
+}
+
+// Either this sees the loop that Open publishes, or Open sees this sleeper.
+void ThreadPool::Sleep() {
+  const uint32_t alarm = alarm_;
+  ++sleepers_;
+  const auto has_work = [](const Loop& loop) { return loop.unclaimed > 0; };
+  if (!stopping_ && !has_work(branch_loop_) && std::ranges::none_of(tile_loops_, has_work)) {
+    alarm_.wait(alarm);
+  }
+  --sleepers_;
+}
+
+}  // namespace lockstep::ops::cpu

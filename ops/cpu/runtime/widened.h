@@ -1,0 +1,11 @@
+#pragma once
+
+#include "ops/cpu/runtime/kernel.h"
+
+namespace lockstep::ops::cpu {
+
+// Makes `wide`, a kernel for Widened(types), into one for `types`. Narrow operands pass through the
+// workspace as fp32, so the result is the same on every processor that runs `wide` alike.
+TiledKernel ThroughFloats(TiledKernel wide, const Op& op, const Signature& types);
+
+}  // namespace lockstep::ops::cpu

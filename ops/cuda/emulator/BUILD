@@ -1,0 +1,93 @@
+load("//tools:gpu_rules.bzl", "NEEDS_CUDA", "backend_library", "if_cuda")
+load("//tools:precompiled.bzl", "PRECOMPILED", "PRECOMPILED_COPTS")
+
+# The CUDA back end with plain loops in place of NVIDIA's libraries and of a GPU. It never ships.
+package(default_testonly = True)
+
+KERNELS = [
+    "attention",
+    "batch_norm",
+    "convert",
+    "elementwise",
+    "loss",
+    "strided_index",
+    "indexing",
+    "pool",
+    "product",
+    "reduce",
+    "update",
+]
+
+[
+    genrule(
+        name = name + "_source",
+        outs = [name + ".cu.cc"],
+        cmd = "echo '#include \"ops/cuda/emulator/shim.h\"\n#include \"ops/cuda/kernels/%s.cu\"' >$@" % name,
+    )
+    for name in KERNELS
+]
+
+cc_library(
+    name = "kernels",
+    srcs = [name + ".cu.cc" for name in KERNELS] + ["shim.h"],
+    copts = [
+        "-O1",
+        "-w",
+        "-fno-strict-aliasing",
+        # A GPU faults on a misaligned access, and so must this.
+        "-fsanitize=alignment",
+        "-fsanitize-trap=alignment",
+    ],
+    linkstatic = True,
+    target_compatible_with = NEEDS_CUDA,
+    deps = [
+        ":threads",
+        "//ops/cuda/kernels:text",
+    ],
+)
+
+cc_library(
+    name = "threads",
+    srcs = ["threads.cc"],
+    hdrs = ["threads.h"],
+    # Its checked longjmp refuses to change stacks.
+    copts = ["-U_FORTIFY_SOURCE"],
+    linkstatic = True,
+    target_compatible_with = NEEDS_CUDA,
+    deps = ["@cuda//:headers"],
+)
+
+cc_library(
+    name = "libraries",
+    srcs = [
+        "cublas_lt.cc",
+        "cudnn.cc",
+        "machine.cc",
+        "machine.h",
+        "nccl.cc",
+        "runtime.cc",
+    ],
+    copts = PRECOMPILED_COPTS + ["-O1"],
+    linkstatic = True,
+    target_compatible_with = NEEDS_CUDA,
+    deps = PRECOMPILED + [
+        ":threads",
+        "//base:file",
+        "//ops/reference:backend",
+    ],
+    alwayslink = True,
+)
+
+backend_library(
+    name = "libemulator.so",
+    deps = [
+        ":kernels",
+        ":libraries",
+    ],
+)
+
+filegroup(
+    name = "emulator",
+    srcs = if_cuda([":libemulator.so"]),
+    visibility = ["//visibility:public"],
+)

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstdint>
+
+#include "base/math.h"
+
+namespace lockstep::ops {
+
+// Where the operands of attention, or of its gradient, lie.
+struct AttentionLayout {
+  // A matrix for each head of each sample, whose rows are tokens.
+  struct Part {
+    LOCKSTEP_HOST_DEVICE int64_t Start(int64_t sample, int64_t head) const {
+      return offset + sample * sample_step + head / group * width;
+    }
+
+    int operand;
+    int64_t offset;
+    int64_t sample_step;
+    int64_t token_step;
+    int64_t width;
+    // This many heads share one matrix.
+    int64_t group;
+  };
+
+  LOCKSTEP_HOST_DEVICE int64_t BiasStart(int64_t sample, int64_t head, int64_t query) const {
+    return ((sample % bias_samples * bias_heads + head % bias_heads) * bias_rows +
+            query % bias_rows) *
+           keys;
+  }
+  // Where a row's numbers start in its sample's RandomStream.
+  LOCKSTEP_HOST_DEVICE int64_t RandomStart(int64_t head, int64_t query) const {
+    return (head * queries + query) * RoundUp(keys, 4);
+  }
+
+  int64_t batch;
+  int64_t heads;
+  int64_t queries;
+  int64_t keys;
+  float scale;
+  // Inputs. `y` is the output, or for the gradient its first input.
+  Part q, k, v, y;
+  // The gradient's outputs.
+  Part dq, dk, dv;
+  // Operands that may be absent, and are then -1.
+  int bias, shard_info, dbias;
+  int64_t bias_samples, bias_heads, bias_rows;
+  // As for Dropout.
+  uint32_t stream, threshold;
+  float kept_scale;
+};
+
+}  // namespace lockstep::ops

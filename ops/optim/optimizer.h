@@ -1,0 +1,138 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "ops/core/backend.h"
+#include "ops/optim/flat_buffer.h"
+#include "ops/optim/sum_tree.h"
+
+namespace lockstep::ops {
+
+// Writes the stages that add partial sums in the tree's order.
+class TreeAdder {
+ public:
+  // Each partial sum has `floats` numbers.
+  static absl::StatusOr<TreeAdder> Create(Backend& backend, int64_t floats);
+
+  // Appends stages to `program` that merge siblings in `sums` until none are left, or until
+  // `stop_at` sums are.
+  void Append(int64_t shards, std::vector<PartialSum>& sums, std::span<const Address> buffers,
+              size_t stop_at, Program& program) const;
+
+ private:
+  explicit TreeAdder(std::unique_ptr<Kernel> add) : add_(std::move(add)) {}
+
+  std::unique_ptr<Kernel> add_;
+};
+
+// Adds contributions whose parameters are packed to an fp32 sum, one after another.
+class Accumulator {
+ public:
+  static absl::StatusOr<Accumulator> Create(Backend& backend, const StateSegments& segments);
+
+  // The `first` contribution replaces what the sum held.
+  void Append(Address contribution, Address sum, bool first, Branch& branch) const;
+
+ private:
+  struct Section {
+    int64_t begin;
+    std::unique_ptr<Kernel> start;
+    std::unique_ptr<Kernel> add;
+  };
+
+  FlatLayout layout_;
+  std::vector<Section> sections_;
+};
+
+// Neighbouring weights with one learning rate and one decay. It starts where the one before ends.
+struct ParameterRun {
+  int64_t end;
+  // Multiplies the step's learning rate.
+  double rate_factor;
+  double weight_decay;
+};
+
+// Owns the moments for a state, or for a slice of one, and writes the stages that end a step.
+// Trainers and parameter servers both use it, which is why they agree to the bit.
+class Optimizer {
+ public:
+  // Runs, if there are any, cover the parameters, and end on multiples of kAlignment bytes.
+  static absl::StatusOr<Optimizer> Create(Backend& backend, const Update& update,
+                                          const FlatBuffer& state,
+                                          std::span<const ParameterRun> runs = {});
+
+  // Each has a number for every parameter.
+  std::span<const FlatBuffer> moments() const { return std::span(rows_).subspan(1); }
+  int64_t moment_bytes() const;
+  const UpdateRule& rule() const { return rule_; }
+
+  // Sets the numbers for the next run of those stages, which follows `steps` earlier ones.
+  absl::Status Prepare(double learning_rate, int64_t steps) const;
+
+  // Appends stages that finish the sum, clip it and update the state. `sums` must cover every
+  // shard. Returns where they leave the sum, in one part or two.
+  std::vector<Address> Append(int64_t shards, std::vector<PartialSum> sums,
+                              std::span<const Address> buffers, Program& program) const;
+
+  // A slice takes a step that needs the norm in two halves, since that is of all slices. The
+  // first finishes the sum, returns where it is, and leaves its squares(). The second follows
+  // PrepareAfter, whose `updates` leave out the steps that were skipped.
+  Address AppendSquares(int64_t shards, std::vector<PartialSum> sums,
+                        std::span<const Address> buffers, Program& program) const;
+  absl::Status PrepareAfter(const Verdict& verdict, double learning_rate, int64_t updates) const;
+  // The parts are fp32 unless they are `contributions`.
+  void AppendUpdate(std::span<const Address> parts, Program& program,
+                    bool contributions = false) const;
+  Address squares() const { return squares_; }
+
+ private:
+  // One launch of the update.
+  struct Part {
+    int64_t begin;
+    // Which of settings_.
+    int64_t setting;
+    // For a sum that comes in one part, and in two; then the same for contributions.
+    std::vector<std::unique_ptr<Kernel>> kernels;
+    // Only for LAMB, whose runs are its tensors.
+    std::vector<std::unique_ptr<Kernel>> trust_squares;
+    std::unique_ptr<Kernel> trust_ratio;
+  };
+
+  Optimizer(Backend& backend, const Update& update, TreeAdder adder)
+      : backend_(&backend),
+        rule_(update.rule),
+        segments_(update.segments),
+        adder_(std::move(adder)) {}
+
+  absl::Status AddParts(Range floats, const ParameterRun& run);
+  absl::Status CompileTrust(int64_t parameters, Part& part) const;
+  // Returns where the launches leave the part's own scalars.
+  Address AppendTrust(const Part& part, const Operands& update, Branch& branch) const;
+  absl::Status CompileNorm();
+  Address ScalarsOf(int64_t setting) const { return memory_->address() + setting * kAlignment; }
+  Address OrderOf(int64_t setting) const { return ScalarsOf(setting) + kAlignment / 2; }
+
+  Backend* backend_;
+  UpdateRule rule_;
+  StateSegments segments_;
+  TreeAdder adder_;
+  // The scalars, each kind of moment, and the squares.
+  std::unique_ptr<Buffer> memory_;
+  // The state, and then the moments.
+  std::vector<FlatBuffer> rows_;
+  Address squares_;
+  // LAMB's scalars for the tensor in hand, and then its squares.
+  std::unique_ptr<Buffer> trust_;
+  // The different rate factors and decays. Each has scalars of its own.
+  std::vector<std::pair<double, double>> settings_;
+  std::vector<Part> parts_;
+  // Null unless the rule needs the norm, and there are parameters.
+  std::unique_ptr<Kernel> square_;
+  std::unique_ptr<Kernel> judge_;
+  // Null unless the state has a copy of its packed parameters.
+  std::unique_ptr<Kernel> copy_;
+};
+
+}  // namespace lockstep::ops

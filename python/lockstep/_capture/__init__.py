@@ -1,0 +1,1 @@
+"""Turns a PyTorch module and its loss into a program of lockstep's own operators."""

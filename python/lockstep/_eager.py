@@ -1,0 +1,185 @@
+"""Runs a module in PyTorch itself, to learn what capture must know and to have a reference."""
+
+import inspect
+import math
+import random
+import sys
+import traceback
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+from torch.utils._pytree import tree_map
+
+from lockstep._api import Error
+from lockstep._capture.objective import Objective
+from lockstep._capture.randomness import Steady
+from lockstep._capture.tracing import users_line
+from lockstep._data.source import Array
+
+Gradients = dict[str, Tensor]
+
+
+def _python_generators() -> tuple[Any, ...]:
+    numpy = np.random.get_state()
+    return random.getstate(), numpy[1].tobytes(), numpy[2:]
+
+
+class _Recording(Steady):
+    """Notes each operator with its arguments, and any use of Python's own random numbers."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.calls: list[Any] = []
+        self.draws_at: list[str] = []
+        self._generators = _python_generators()
+
+    def look_at_generators(self, line: Callable[[], str]) -> None:
+        if not self.draws_at and self._generators != _python_generators():
+            self.draws_at.append(line())
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        self.look_at_generators(lambda: users_line(traceback.walk_stack(sys._getframe())))
+        described = tree_map(lambda it: it.shape if isinstance(it, Tensor) else it, (args, kwargs))
+        self.calls.append((func, described))
+        return super().__torch_dispatch__(func, types, args, kwargs)
+
+
+class Eager:
+    """Batches are given as an array for each field."""
+
+    def __init__(self, objective: Objective, trainable: set[int]) -> None:
+        self._objective = objective
+        names = {
+            id(it): name
+            for name, it in reversed(list(objective.state().items()))
+            if id(it) in trainable
+        }
+        self._parameters = {
+            name: it for name, it in objective.state().items() if names.get(id(it)) == name
+        }
+        self.gives_probabilities = False
+        self.custom_functions: list[str] = []
+        """Those whose backward the latest gradients went through."""
+
+    def _outputs(
+        self, batch: Sequence[Array], dtype: torch.dtype = torch.float32
+    ) -> dict[str, Tensor]:
+        tensors = [torch.tensor(it) for it in batch]
+        outputs: dict[str, Tensor] = self._objective(
+            *(it.to(dtype) if it.is_floating_point() else it for it in tensors)
+        )
+        if "logits" not in outputs or len(outputs) > 1:
+            return outputs
+        logits = (
+            outputs["logits"].clamp_min(1e-38).log()
+            if self.gives_probabilities
+            else outputs["logits"]
+        )
+        return {"loss": nn.functional.cross_entropy(logits, tensors[0] % logits.shape[1])}
+
+    def runs_on(self, batch: Sequence[Array]) -> bool:
+        try:
+            with self._objective.borrowed(training=False), torch.no_grad():
+                self._outputs(batch)
+        except (RuntimeError, ValueError, TypeError, AssertionError, IndexError):
+            return False
+        return True
+
+    def survey(self, batch: Sequence[Array]) -> tuple[list[str], bool]:
+        """Causes for a refusal that export would not see, and whether evaluation is as training."""
+        recordings = []
+        for training in (True, False):
+            recordings.append(recording := _Recording())
+            try:
+                with self._objective.borrowed(training), recording:
+                    self._outputs(batch)
+            except (RuntimeError, ValueError, TypeError, AssertionError, IndexError) as error:
+                shapes = ", ".join(f"{it.shape[1:]} {it.dtype}" for it in batch)
+                raise Error(
+                    "INVALID_ARGUMENT",
+                    f"the module or its loss cannot take samples of {shapes}: {error}",
+                ) from error
+            recording.look_at_generators(lambda: "")
+        causes = [
+            f"{line}: a number from Python's or NumPy's generator, here or just before; "
+            "use torch.rand"
+            for it in recordings
+            for line in it.draws_at
+        ]
+        causes += [
+            f"a hook on the gradient of {name}"
+            for name, it in self._parameters.items()
+            if it._backward_hooks or getattr(it, "_post_accumulate_grad_hooks", None)
+        ]
+        for name, layer in self._objective.module.named_modules():
+            if layer._backward_hooks or layer._backward_pre_hooks:
+                causes.append(f"a backward hook on {name or 'the module'}")
+            if (
+                isinstance(layer, _BatchNorm)
+                and layer.momentum is None
+                and layer.track_running_stats
+            ):
+                causes.append(f"{name}, which needs a momentum")
+        return causes, recordings[0].calls == recordings[1].calls
+
+    def loss(self, batch: Sequence[Array], training: bool) -> float:
+        with self._objective.borrowed(training), Steady():
+            return self._outputs(batch)["loss"].item()
+
+    def gradients(
+        self, batch: Sequence[Array], dtype: torch.dtype = torch.float32
+    ) -> tuple[float, Gradients]:
+        with self._objective.borrowed(True, dtype):
+            with Steady():
+                loss = self._outputs(batch, dtype)["loss"]
+            if not loss.requires_grad or not self._parameters:
+                raise Error("INVALID_ARGUMENT", "the module has no weights to train")
+            self.custom_functions = _custom_functions(loss)
+            # A checkpointed layer runs its forward pass again.
+            with Steady():
+                found = torch.autograd.grad(
+                    loss, list(self._parameters.values()), allow_unused=True
+                )
+        return loss.item(), {
+            name: it for name, it in zip(self._parameters, found, strict=True) if it is not None
+        }
+
+    def agree(self, batch: Sequence[Array], other: Sequence[Array]) -> bool:
+        """Whether the two give the same loss, metrics and gradient."""
+        try:
+            with self._objective.borrowed(training=False), Steady():
+                outputs = [
+                    [it.item() for it in self._outputs(each).values()] for each in (batch, other)
+                ]
+            (_, first), (_, second) = map(self.gradients, (batch, other))
+        except (RuntimeError, ValueError, AssertionError, IndexError):
+            return False
+        difference = math.hypot(*(float((first[name] - second[name]).norm()) for name in first))
+        size = math.hypot(*(float(it.norm()) for it in first.values()))
+        return (
+            bool(np.allclose(outputs[0], outputs[1], rtol=1e-5, atol=1e-7))
+            and difference <= 2e-5 * size
+        )
+
+
+def _custom_functions(loss: Tensor) -> list[str]:
+    found, seen, pending = dict[str, None](), set(), [loss.grad_fn]
+    while pending:
+        node = pending.pop()
+        if node is None or node in seen:
+            continue
+        seen.add(node)
+        pending += [it for it, _ in node.next_functions]
+        if function := getattr(node, "_forward_cls", None):
+            code = inspect.unwrap(function.backward).__code__
+            found[
+                f"the custom backward of {function.__name__} "
+                f"({code.co_filename}:{code.co_firstlineno})"
+            ] = None
+    return list(found)

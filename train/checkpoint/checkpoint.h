@@ -1,0 +1,62 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "data/fingerprint.h"
+#include "lockstep/v1/checkpoint.pb.h"
+#include "model/weights.h"
+
+// A checkpoint is one safetensors file: the model's tensors as in model.safetensors, the
+// optimizer's as `optimizer.TENSOR.MOMENT`, and a manifest and a checksum in its metadata. Reading
+// a damaged one fails with DATA_LOSS.
+
+namespace lockstep::train {
+
+// What must be the same on every worker for the guarantee to hold, by name.
+using Traits = std::map<std::string, std::string>;
+
+struct Checkpoint {
+  static absl::StatusOr<Checkpoint> Decode(const model::Program& model, std::string_view file);
+  absl::StatusOr<std::string> Encode(const model::Program& model) const;
+  bool IsFinite() const;
+
+  v1::Manifest manifest;
+  model::Weights weights;
+  // Each is laid out like the state's parameters.
+  std::vector<std::vector<float>> moments;
+};
+
+// This needs only the file's header, and so cannot check the tensors.
+absl::StatusOr<v1::Manifest> PeekManifest(std::string_view file);
+// This checks all of the file.
+absl::StatusOr<v1::Manifest> VerifiedManifest(std::string_view file);
+
+// As its job lists it, but for the hash.
+v1::Checkpoint ListingOf(const v1::Manifest& manifest);
+
+// The model's tensors in a checkpoint, or all those of a plain safetensors file.
+absl::StatusOr<model::StoredTensors> WeightsIn(std::string_view file);
+
+// Those as a model.safetensors.
+absl::StatusOr<std::string> WeightsFileIn(std::string_view checkpoint);
+
+// Those as the job's starting weights. `note` says if their head had to be replaced.
+absl::StatusOr<model::Weights> ImportWeights(const v1::JobSpec& spec, const model::Program& model,
+                                             std::string_view file, std::string& note);
+
+// Of the data that it was trained on, or "".
+std::string StoredFingerprint(const v1::Manifest& manifest);
+
+// Fails, naming the difference, unless the checkpoint was trained on this data.
+absl::Status CheckSameData(const v1::Manifest& manifest, const v1::JobSpec& spec,
+                           const data::Fingerprint& data);
+
+// What a run of `spec` owes to the checkpoint that it continues. Fails, naming the field, if it
+// cannot continue it. Traits that are not known here may be left out. The data is not compared.
+absl::StatusOr<v1::Provenance> ProvenanceAfter(const v1::Manifest& manifest,
+                                               const v1::JobSpec& spec, const Traits& traits);
+
+}  // namespace lockstep::train

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "train/loop.h"
+
+namespace lockstep::train {
+
+// For rank 0 of a job that has diverged. Takes the steps since its last good state again, alone,
+// saves the state from just before the fault, and returns `cause` with what it found.
+absl::Status PostMortem(const absl::Status& cause, const Setup& setup, TrainLoop& training,
+                        Observer& observer);
+
+}  // namespace lockstep::train

@@ -1,0 +1,103 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <span>
+#include <tuple>
+
+#include "graph/plan.h"
+#include "train/setup.h"
+
+namespace lockstep::train {
+
+// A batch's samples, and what they are padded to.
+struct BatchShape {
+  auto operator<=>(const BatchShape&) const = default;
+
+  int64_t samples;
+  ops::Lengths lengths{};
+};
+
+// A worker's program on its device: the state, a plan for each shape of shard that the job has met,
+// and room to run a few shards at once. Each of those runs in a lane, which has a microbatch and an
+// arena. Training and evaluation share the lanes.
+class Lanes {
+ public:
+  struct Compiled {
+    graph::Plan plan;
+    // Of a first pass, as in Program::FirstPass.
+    int64_t sums = 0;
+    int64_t row_width = 0;
+  };
+
+  // Takes as many lanes as the device likes and its memory allows. That changes no result. For
+  // evaluation alone they are much smaller. The setup must outlive it.
+  static absl::StatusOr<Lanes> Create(const Setup& setup, ops::Backend& backend,
+                                      model::Mode purpose = model::Mode::kTrain);
+
+  ops::Backend& backend() const { return *backend_; }
+  int64_t count() const { return count_; }
+  int64_t largest_shard() const { return largest_shard_; }
+  ops::FlatBuffer state() const { return {state_->address(), setup_->program.state_layout()}; }
+
+  // Makes sure that there are plans, and room, for the shards of such a batch.
+  absl::Status Prepare(model::Mode mode, const BatchShape& batch);
+  // It changes when Prepare has moved the lanes or dropped plans. Earlier branches are then void.
+  int64_t version() const { return version_; }
+
+  // What a plan is made from.
+  absl::StatusOr<graph::Graph> GraphOf(model::Mode mode, const BatchShape& batch,
+                                       int64_t shard) const;
+  // Of a batch that has been prepared.
+  const Compiled& PlanOf(model::Mode mode, const BatchShape& batch, int64_t shard,
+                         bool first_pass = false) const;
+  // The work of one shard in one lane.
+  ops::Branch Bind(const Compiled& compiled, int64_t lane, ops::Address result) const;
+
+  absl::Status Upload(std::span<const std::byte> microbatch, int64_t lane) const {
+    return backend_->Upload(microbatch, Microbatch(lane));
+  }
+  // What the first pass has found, for all lanes to read.
+  absl::Status UploadBatch(std::span<const std::byte> found) const;
+
+  // Of one lane.
+  int64_t microbatch_bytes() const { return room_.microbatch; }
+  int64_t arena_bytes() const { return room_.arena; }
+
+ private:
+  struct Room {
+    bool operator==(const Room&) const = default;
+    int64_t lane() const { return microbatch + arena; }
+
+    int64_t microbatch = 0;
+    int64_t arena = 0;
+    // For all lanes together.
+    int64_t batch = 0;
+  };
+  using Key = std::tuple<model::Mode, ops::ShardShape, bool>;
+
+  Lanes() = default;
+
+  ops::ShardShape ShapeOf(const BatchShape& batch, int64_t shard) const;
+  absl::Status CompilePlans(model::Mode mode, const BatchShape& batch);
+  absl::Status AddPlan(const Key& key, const graph::Graph& graph, int64_t sums, int64_t row_width);
+  absl::StatusOr<int64_t> ChooseCount(model::Mode purpose) const;
+  absl::Status AllocateLanes();
+  ops::Address Microbatch(int64_t lane) const {
+    return memory_->address() + room_.batch + lane * room_.lane();
+  }
+
+  const Setup* setup_ = nullptr;
+  ops::Backend* backend_ = nullptr;
+  std::map<Key, Compiled> plans_;
+  int64_t largest_shard_ = 0;
+  int64_t count_ = 0;
+  int64_t version_ = 0;
+  // What the plans need, and what has been allocated.
+  Room needed_;
+  Room room_;
+  std::unique_ptr<ops::Buffer> state_;
+  std::unique_ptr<ops::Buffer> memory_;
+};
+
+}  // namespace lockstep::train

@@ -1,0 +1,36 @@
+#pragma once
+
+#include "base/clock.h"
+#include "sync/control_channel.h"
+#include "train/execute/rank_info.h"
+
+namespace lockstep::train {
+
+// Clocks differ, so what depends on time is settled between intervals of steps, where a
+// generation's workers confer: how long the next interval is, and who carries how many shards.
+class ShardBalancer {
+ public:
+  ShardBalancer(const Setup& setup, RankInfo rank_info);
+
+  const RankInfo& rank_info() const { return rank_info_; }
+  int64_t interval() const { return interval_; }
+  // Of a full batch.
+  std::vector<Range> shard_ranges() const { return rank_info_.ShardRanges(shards_); }
+
+  void AfterInterval(int64_t steps, Duration duration);
+  // Returns once every worker has called it, with whether the rank has changed.
+  absl::StatusOr<bool> Sync(sync::ControlChannel* channel, double own_shard_seconds,
+                            const v1::StepTimes& own_times);
+  // What each then said, in rank order.
+  const std::vector<v1::StepTimes>& times() const { return times_; }
+
+ private:
+  const bool asynchronous_;
+  const int64_t shards_;
+  const double interval_seconds_;
+  RankInfo rank_info_;
+  int64_t interval_;
+  std::vector<v1::StepTimes> times_;
+};
+
+}  // namespace lockstep::train

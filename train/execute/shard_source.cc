@@ -1,0 +1,115 @@
+#include "train/execute/shard_source.h"
+
+#include <algorithm>
+#include <ranges>
+#include <utility>
+
+#include "train/execute/gather.h"
+
+namespace lockstep::train {
+
+using FirstPass = model::Program::FirstPass;
+
+absl::StatusOr<BatchShape> ShardSource::Begin(int64_t samples, Range shards, data::Loader& loader,
+                                              const Peers& peers, const std::stop_token& stop) {
+  loader_ = &loader;
+  stop_ = stop;
+  BatchShape batch = {samples, setup_.train_collator->longest()};
+  if (shards.size() > 0 && batch.lengths != ops::Lengths()) {
+    ASSIGN_OR_RETURN(const std::span<const std::byte> first, loader.Peek(stop));
+    batch.lengths = ops::MicrobatchLayout::LengthsIn(first);
+  }
+  RETURN_IF_ERROR(lanes_.Prepare(mode_, batch));
+  if (!setup_.program.task().HasFirstPass(mode_)) return batch;
+
+  kept_.resize(shards.size());
+  next_kept_ = 0;
+  std::vector<double> found;
+  for (int64_t first = shards.begin; first < shards.end; first += lanes_.count()) {
+    const Range wave = {first, std::min(shards.end, first + lanes_.count())};
+    for (int64_t shard = wave.begin; shard < wave.end; ++shard) {
+      ASSIGN_OR_RETURN(const std::span<const std::byte> microbatch, loader.Next(stop));
+      kept_[shard - shards.begin].assign(microbatch.begin(), microbatch.end());
+      RETURN_IF_ERROR(lanes_.Upload(microbatch, shard - wave.begin));
+    }
+    RETURN_IF_ERROR(RunWave(batch, wave, found));
+  }
+  ASSIGN_OR_RETURN(const auto all, GatherLists(found, peers.rank_info, peers.channel));
+  RETURN_IF_ERROR(shards.size() > 0 ? Join(batch, all) : absl::OkStatus());
+  return batch;
+}
+
+absl::Status ShardSource::RunWave(const BatchShape& batch, Range shards,
+                                  std::vector<double>& found) {
+  const int64_t shard_size = setup_.batch_schedule.shard_size();
+  const auto plan = [&](int64_t shard) -> auto& {
+    return lanes_.PlanOf(mode_, batch, shard, /*first_pass=*/true);
+  };
+  int64_t bytes = lane_bytes_;
+  for (const int64_t shard : {shards.begin, shards.end - 1}) {
+    const int64_t rows = Piece(batch.samples, shard_size, shard).size() * plan(shard).row_width;
+    bytes = std::max(bytes,
+                     FirstPass::RowsOffset(plan(shard).sums) + RoundUp(4 * rows, ops::kAlignment));
+  }
+  if (version_ != lanes_.version() || bytes > lane_bytes_) {
+    version_ = lanes_.version();
+    recordings_.clear();
+    ASSIGN_OR_RETURN(results_, lanes_.backend().Allocate(lanes_.count() * bytes));
+    lane_bytes_ = bytes;
+  }
+  auto& recording = recordings_[{batch, shards.size(), shards.end * shard_size >= batch.samples}];
+  if (!recording) {
+    ops::Stage stage;
+    for (int64_t lane = 0; lane < shards.size(); ++lane)
+      stage.push_back(
+          lanes_.Bind(plan(shards.begin + lane), lane, results_->address() + lane * bytes));
+    ASSIGN_OR_RETURN(recording, lanes_.backend().Record({std::move(stage)}));
+  }
+  RETURN_IF_ERROR(recording->ReplayOrTrace());
+  std::vector<float> results(shards.size() * bytes / 4);
+  RETURN_IF_ERROR(lanes_.backend().Download(results_->address(), ops::WritableBytesOf(results)));
+  for (int64_t shard = shards.begin; shard < shards.end; ++shard) {
+    const float* sums = results.data() + (shard - shards.begin) * bytes / 4;
+    const float* rows = sums + FirstPass::RowsOffset(plan(shard).sums) / 4;
+    found.insert(found.end(), sums, sums + plan(shard).sums);
+    found.insert(found.end(), rows,
+                 rows + Piece(batch.samples, shard_size, shard).size() * plan(shard).row_width);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ShardSource::Join(const BatchShape& batch,
+                               const std::vector<std::vector<double>>& found) {
+  const int64_t shard_size = setup_.batch_schedule.shard_size();
+  const Lanes::Compiled& plan = lanes_.PlanOf(mode_, batch, 0, /*first_pass=*/true);
+  const int64_t shards = CeilDiv(batch.samples, shard_size);
+  auto all = found | std::views::join;
+  if (std::ranges::distance(all) != shards * plan.sums + batch.samples * plan.row_width)
+    return BadInput("model.program: its shards do not fit together");
+  // Doubles keep counts exact.
+  std::vector<double> sums(plan.sums);
+  std::vector<float> joined(FirstPass::RowsOffset(plan.sums) / 4);
+  auto next = all.begin();
+  for (int64_t shard = 0; shard < shards; ++shard) {
+    for (double& sum : sums) sum += *next++;
+    for (int64_t i = Piece(batch.samples, shard_size, shard).size() * plan.row_width; i > 0; --i)
+      joined.push_back(static_cast<float>(*next++));
+  }
+  std::ranges::transform(sums, joined.begin(), [](double sum) { return static_cast<float>(sum); });
+  return lanes_.UploadBatch(ops::BytesOf(joined));
+}
+
+absl::StatusOr<std::span<const std::byte>> ShardSource::Next() {
+  if (next_kept_ < kept_.size()) return ops::BytesOf(kept_[next_kept_++]);
+  return loader_->Next(stop_);
+}
+
+absl::Status ShardSource::Fill(int64_t lanes) {
+  for (int64_t lane = 0; lane < lanes; ++lane) {
+    ASSIGN_OR_RETURN(const std::span<const std::byte> microbatch, Next());
+    RETURN_IF_ERROR(lanes_.Upload(microbatch, lane));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace lockstep::train
