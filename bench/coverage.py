@@ -28,8 +28,12 @@ Case = tuple[nn.Module, Any]
 
 def _smallest(family: str) -> str:
     def weights(name: str) -> int:
-        with torch.device("meta"):
-            return sum(it.numel() for it in timm.create_model(name).parameters())
+        try:
+            with torch.device("meta"):
+                module = timm.create_model(name)
+        except NotImplementedError:
+            module = timm.create_model(name)
+        return sum(it.numel() for it in module.parameters())
 
     # timm's toys for its own tests are not members.
     names = [it for it in timm.list_models(module=family) if not it.startswith("test_")]
