@@ -31,7 +31,7 @@ def _smallest(family: str) -> str:
         try:
             with torch.device("meta"):
                 module = timm.create_model(name)
-        except NotImplementedError:
+        except RuntimeError:
             module = timm.create_model(name)
         return sum(it.numel() for it in module.parameters())
 

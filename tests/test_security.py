@@ -115,7 +115,8 @@ def test_every_rpc_refuses_a_missing_wrong_or_weak_token(cluster):
     assert {s.name: set(s.methods_by_name) for s in services} == {
         name: set(methods) for name, methods in WHO_MAY.items()
     }
-    for service in services:
+    # JobService deletes the job.
+    for service in sorted(services, key=lambda it: it.name == "JobService"):
         place = places.get(service.name, cluster.coordinator.address)
         with _api.Connection(place, None, None).channel as channel:
             for method in service.methods:

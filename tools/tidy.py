@@ -65,6 +65,9 @@ def in_batches(sources: dict[Path, list[str]]) -> list[Batch]:
         batch.sources.append(source)
         batch.flags.update(flags)
         batch.names.update(names)
+    for batch in batches:
+        # Kernels are specialisations, which must come before the code that visits them.
+        batch.sources.sort(key=lambda source: "ops/defs/all.h" in source.read_text())
     return sorted(batches, key=lambda batch: -len(batch.sources))
 
 

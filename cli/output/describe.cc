@@ -41,7 +41,7 @@ std::vector<std::string> EvaluationRow(const v1::Evaluation& eval) {
 // Beside the loss: the one that chooses the best checkpoint, or else the first.
 std::string MainMetric(const v1::Job& job) {
   const v1::Evaluation& eval = job.progress().eval();
-  const std::string best_by = job::BestBy(job.spec(), eval).metric;
+  std::string best_by = job::BestBy(job.spec(), eval).metric;
   if (best_by != "loss") return best_by;
   if (eval.metrics().empty()) return job.progress().has_eval() ? "loss" : "top1";
   return eval.metrics().contains("top1") ? "top1" : job::Sorted(eval.metrics()).begin()->first;

@@ -127,6 +127,10 @@ def _instance_norm(
     return functional.group_norm(x, x.shape[1], weight, bias, eps)
 
 
+def _reduced(losses: Tensor, reduction: str) -> Tensor:
+    return losses if reduction == "none" else losses.sum() if reduction == "sum" else losses.mean()
+
+
 def _gaussian_nll(
     mean: Tensor,
     target: Tensor,
@@ -140,7 +144,20 @@ def _gaussian_nll(
     var = var[..., None] if var.dim() < mean.dim() else var
     var = var + (var.clamp(min=eps) - var).detach()
     losses: Tensor = (var.log() + (mean - target) ** 2 / var + full * math.log(2 * math.pi)) / 2
-    return losses if reduction == "none" else losses.sum() if reduction == "sum" else losses.mean()
+    return _reduced(losses, reduction)
+
+
+def _cross_entropy(scores: Tensor, target: Tensor, **options: Any) -> Tensor:
+    """For probabilities, PyTorch's own fixes the batch size."""
+    is_legacy = options["size_average"] is not None or options["reduce"] is not None
+    if not target.is_floating_point() or is_legacy:
+        return functional.cross_entropy(scores, target, **options)
+    if scores.dim() > 1:
+        scores, target = scores.movedim(1, -1), target.movedim(1, -1)
+    smoothing, weight = options["label_smoothing"], options["weight"]
+    shares = target * (1 - smoothing) + smoothing / scores.shape[-1]
+    terms = scores.log_softmax(-1) * (shares if weight is None else shares * weight)
+    return _reduced(-terms.sum(-1), options["reduction"])
 
 
 def _fill_diagonal(x: Tensor, value: float) -> Tensor:
@@ -148,6 +165,7 @@ def _fill_diagonal(x: Tensor, value: float) -> Tensor:
 
 
 _REPLACEMENTS: dict[Any, Callable[..., Any]] = {
+    functional.cross_entropy: _cross_entropy,
     functional.embedding_bag: _embedding_bag,
     functional.instance_norm: _instance_norm,
     functional.gaussian_nll_loss: _gaussian_nll,
