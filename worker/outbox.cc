@@ -39,7 +39,13 @@ v1::TaskReport& Enqueue(const v1::TaskReport& report, std::deque<v1::TaskReport>
   if (!report.checkpoints().empty()) last.clear_checkpoint_error();
   if (report.details().has_confusion() && last.has_details())
     last.mutable_details()->clear_confusion();
+  // Merging would replace each metric's series, where it appends to the curve's other lists.
+  auto series = last.curve().metrics();
   last.MergeFrom(report);
+  for (const auto& [name, later] : report.curve().metrics()) {
+    series[name].MergeFrom(later);
+    (*last.mutable_curve()->mutable_metrics())[name] = std::move(series[name]);
+  }
   return last;
 }
 
