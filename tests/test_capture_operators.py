@@ -187,7 +187,9 @@ def test_the_losses_of_torch_nn_are_the_whole_batchs():
         "cross_entropy": lambda x, i: f.cross_entropy(
             x, i, weights(x), ignore_index=2, label_smoothing=0.1
         ),
-        "soft_targets": lambda x, i: f.cross_entropy(x, x.flip(1).softmax(1), weights(x), label_smoothing=0.2),
+        "soft_targets": lambda x, i: f.cross_entropy(
+            x, x.flip(1).softmax(1), weights(x), label_smoothing=0.2
+        ),
         "nll": lambda x, i: f.nll_loss(x.log_softmax(1), i, ignore_index=0, reduction="sum") / 99,
         "mse": lambda x, i: f.mse_loss(x, like(x, i)),
         "l1": lambda x, i: f.l1_loss(x, like(x, i)),

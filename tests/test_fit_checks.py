@@ -150,7 +150,7 @@ def test_timms_weight_standardisation_has_its_gradient():
 @pytest.mark.parametrize("last", [nn.Identity(), nn.Softmax(1), nn.LogSoftmax(1)], ids=str)
 def test_attention_with_dropout_passes_whatever_it_ends_in(last):
     encoder = nn.TransformerEncoderLayer(8, 2, 16, dropout=0.3, batch_first=True)
-    module = nn.Sequential(encoder, timm.layers.DropPath(0.3), nn.Flatten(), nn.Linear(40, 3), last)
+    module = nn.Sequential(encoder, timm.layers.DropPath(0.5), nn.Flatten(), nn.Linear(40, 3), last)
     assert lockstep.fit(module, (torch.randn(24, 5, 8), LABELS), epochs=1).summary["steps"] == 1
 
 

@@ -100,5 +100,9 @@ def take_shortcut(program: ExportedProgram) -> bool:
         if not (is_plain or is_size or lowering_of(target)):
             return False
     for node, target in targets.items():
-        node.target = target
+        # The two may have other defaults, as bernoulli's have.
+        changing: Any = node.target
+        rest = changing._schema.arguments[len(node.args) :]
+        defaults = {it.name: it.default_value for it in rest if it.default_value is not None}
+        node.target, node.kwargs = target, {**defaults, **node.kwargs}
     return True
