@@ -21,12 +21,13 @@ from bench.table import LOCKSTEP, print_table, verdict
 from bench.workload import Workload
 
 _ZOO = ("resnet18", "vit_b_32")
-_ADAMW = {"optimizer": {"kind": "adamw", "lr": 1e-5}, "log": {"every_steps": 1}}
+_ADAMW: dict[str, Any] = {"optimizer": {"kind": "adamw", "lr": 1e-5}, "log": {"every_steps": 1}}
 
 
 def _fit(folder: str, module: torch.nn.Module, data: Any, **job: Any) -> Workload:
     """The job that fit made, to be run without Python."""
-    fitted = lockstep.fit(module, data, out=folder, progress=False, **job | {"max_steps": 1})
+    job["max_steps"] = 1
+    fitted = lockstep.fit(module, data, out=folder, progress=False, **job)
     return Workload.of_file(fitted.out / "job.yaml")
 
 
@@ -66,7 +67,7 @@ def seconds_to_first_step(folder: str) -> float:
     with redirect_stderr(_FirstStep()) as output:
         lockstep.fit(
             case.module, case.batch, case.batch, out=folder, batch_size=4, epochs=2, **_ADAMW
-        )  # type: ignore[arg-type]
+        )
     return output.at - start
 
 

@@ -36,7 +36,7 @@ def _smallest(family: str) -> str:
         return sum(it.numel() for it in module.parameters())
 
     # timm's toys for its own tests are not members.
-    names = [it for it in timm.list_models(module=family) if not it.startswith("test_")]
+    names: list[str] = [it for it in timm.list_models(module=family) if not it.startswith("test_")]
     return min([it for it in names if not _LARGE.search(it)] or names, key=weights)
 
 

@@ -224,7 +224,7 @@ def fit(
         job,
     )
     cluster = functools.partial(
-        Connection, coordinator or "", credentials and os.fspath(credentials), None
+        Connection, coordinator or "", os.fspath(credentials) if credentials else None, None
     )
     with (
         _run_folder(out, str(job["name"])) as folder,

@@ -134,7 +134,7 @@ def follow_schedule(scheduler: Any, optimizer: Any, count: int) -> tuple[list[fl
     """Each group's highest rate in this many periods, and what multiplies all of those in each."""
     if isinstance(scheduler, ReduceLROnPlateau):
         raise _refuse("schedule", "ReduceLROnPlateau depends on the run, and is not supported")
-    if getattr(scheduler, "optimizer", None) is not optimizer:
+    if id(getattr(scheduler, "optimizer", None)) != id(optimizer):
         raise _refuse(
             "schedule", "must be a job's section, or a scheduler of the optimizer that is given"
         )
@@ -143,7 +143,7 @@ def follow_schedule(scheduler: Any, optimizer: Any, count: int) -> tuple[list[fl
             "schedule", f"would be stepped {count:,} times, and the limit is {_MOST_RATES:,}"
         )
     # The copy shares the parameters, and leaves the caller's scheduler where it is.
-    own: Any = copy.deepcopy(
+    own = copy.deepcopy(
         scheduler, {id(it): it for group in optimizer.param_groups for it in group["params"]}
     )
     settings, rows = _shared_settings(optimizer), []

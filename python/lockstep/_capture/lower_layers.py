@@ -330,7 +330,7 @@ def _batch_norm(
 
 @lowers("_native_batch_norm_legit_no_training")
 def _fixed_batch_norm(call: Call, *arguments: Any) -> Any:
-    return _batch_norm(call, *arguments[:5], False, *arguments[5:])
+    return _batch_norm(call, *(*arguments[:5], False, *arguments[5:]))
 
 
 @lowers("_native_batch_norm_legit.no_stats")
