@@ -4,7 +4,7 @@ import json
 import math
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -209,7 +209,7 @@ class _Preparation:
         def arrange(tensors: Sequence[Tensor]) -> Any:
             return inputs.arrange([tensors[0].reshape(tensors[0].shape[0], *shape), *tensors[1:]])
 
-        return Inputs(**{**vars(inputs), "arrange": arrange})
+        return replace(inputs, arrange=arrange)
 
     def _trainable(self, objective: Objective) -> set[int]:
         groups = (

@@ -156,7 +156,7 @@ def export(
         objective.context = Objective.context
     names = list(program.call_spec.out_spec.context)
     exported = Exported(program, names, {}, set(), [], tracing.causes)
-    for each in (raw, program):
+    for each in dict.fromkeys((raw, program)):
         _match_symbols(each, [shape for shape, _ in fields], exported)
     return exported
 

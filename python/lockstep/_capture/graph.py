@@ -9,7 +9,7 @@ import itertools
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 
@@ -32,6 +32,7 @@ class Origin(NamedTuple):
 ORIGIN: ContextVar[Origin] = ContextVar("origin", default=Origin())  # noqa: B039
 """Of the values that are being made."""
 _NUMBERS = itertools.count()
+_Node = TypeVar("_Node")
 
 
 @dataclass(eq=False, repr=False)
@@ -154,17 +155,21 @@ def concat(parts: Sequence[Value], axis: int) -> Value:
     return parts[0].then("concat", *parts[1:], shape=shape, integers=[axis])
 
 
-def in_order(
-    outputs: Iterable[Value], follow: Callable[[Value], Iterable[Value]] = lambda it: it.inputs
-) -> list[Value]:
-    """All that the outputs depend on, with each value after its inputs."""
-    seen = set(outputs)
+def reachable(starts: Iterable[_Node], follow: Callable[[_Node], Iterable[_Node]]) -> set[_Node]:
+    seen = set(starts)
     pending = list(seen)
     while pending:
         fresh = set(follow(pending.pop())) - seen
         seen |= fresh
         pending += fresh
-    return sorted(seen, key=lambda it: it.number)
+    return seen
+
+
+def in_order(
+    outputs: Iterable[Value], follow: Callable[[Value], Iterable[Value]] = lambda it: it.inputs
+) -> list[Value]:
+    """All that the outputs depend on, with each value after its inputs."""
+    return sorted(reachable(outputs, follow), key=lambda it: it.number)
 
 
 def differentiable_inputs(value: Value) -> tuple[Value, ...]:

@@ -15,6 +15,7 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 from torch.multiprocessing.reductions import StorageWeakRef
 
+from lockstep._capture.graph import reachable
 from lockstep._capture.registry import lowering_of
 
 _ATEN = torch.ops.aten
@@ -26,12 +27,7 @@ _IRREGULAR = {
 
 def needed_for(outputs: Sequence[Node]) -> set[Node]:
     """It leaves out assertions, and all that only they read."""
-    needed, pending = set(outputs), list(outputs)
-    while pending:
-        fresh = set(pending.pop().all_input_nodes) - needed
-        needed |= fresh
-        pending += fresh
-    return needed
+    return reachable(outputs, lambda it: it.all_input_nodes)
 
 
 def _inline_blocks(module: Any) -> None:
