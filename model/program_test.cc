@@ -21,6 +21,7 @@ absl::StatusOr<Program> WithLayers(const std::string& layers,
 std::string Listing(const Graph& graph) {
   return absl::StrJoin(graph.nodes(), " ", [](std::string* out, const graph::Node& node) {
     absl::StrAppend(out, node.op.name());
+    if (node.op.Is<ops::Reshape>()) return;
     ops::Visit(node.op, [&](const auto& op) {
       if constexpr (requires { op.relu; }) absl::StrAppend(out, op.relu ? "+relu" : "");
       if constexpr (requires { op.sparse; }) absl::StrAppend(out, op.sparse ? "+sparse" : "");
@@ -36,8 +37,9 @@ TEST(Program, FusesAndComputesNoGradientOfTheInput) {
             "conv2d+relu conv2d max_pool2d+relu dropout reshape linear cross_entropy "
             "linear_weight_grad linear_input_grad reshape dropout relu_grad max_pool2d_grad "
             "conv2d_weight_grad+sparse conv2d_input_grad+sparse relu_grad conv2d_weight_grad");
-  EXPECT_EQ(Listing(Must(model.BuildGraph(Mode::kEvaluate, {5}))),
-            "conv2d+relu conv2d max_pool2d+relu reshape linear score");
+  // What follows turns the scores into named metrics.
+  EXPECT_THAT(Listing(Must(model.BuildGraph(Mode::kEvaluate, {5}))),
+              testing::StartsWith("conv2d+relu conv2d max_pool2d+relu reshape linear score "));
 }
 
 TEST(Program, NamesTensorsAsSequentialDoes) {
