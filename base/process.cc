@@ -90,6 +90,7 @@ absl::StatusOr<std::unique_ptr<ChildProcess>> ChildProcess::Start(Options option
     prctl(PR_SET_PDEATHSIG, options.signal_when_orphaned);
     if (getppid() != parent) _exit(1);
     setpgid(0, 0);
+    if (!options.cores.empty()) KeepToCores(options.cores);
     // A background group that writes to the terminal could otherwise be stopped.
     signal(SIGTTOU, SIG_IGN);
     dup2(theirs.get(), STDIN_FILENO);
@@ -137,6 +138,23 @@ std::optional<std::string> ChildProcess::Wait(Duration timeout) {
     }
   }
   return ending_;
+}
+
+std::vector<int> AllowedCores() {
+  cpu_set_t set;
+  std::vector<int> cores;
+  if (sched_getaffinity(0, sizeof set, &set) != 0) return cores;
+  for (int core = 0; core < CPU_SETSIZE; ++core) {
+    if (CPU_ISSET(core, &set)) cores.push_back(core);
+  }
+  return cores;
+}
+
+void KeepToCores(std::span<const int> cores) {
+  cpu_set_t set;
+  CPU_ZERO(&set);
+  for (const int core : cores) CPU_SET(core, &set);
+  sched_setaffinity(0, sizeof set, &set);
 }
 
 int AvailableCores() {

@@ -5,6 +5,7 @@
 #include <csignal>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -26,6 +27,8 @@ class ChildProcess {
     int signal_when_orphaned = SIGKILL;
     // Otherwise its standard error is the parent's.
     bool capture_errors = false;
+    // The only ones that it may run on. By default, the parent's.
+    std::vector<int> cores;
   };
 
   // The kernel counts the child as orphaned when the calling *thread* ends, so call this from a
@@ -64,6 +67,11 @@ class ChildProcess {
 
 // The cores that this process may use, given its affinity and its control group's quota.
 int AvailableCores();
+
+// The numbers of those in the calling thread's affinity.
+std::vector<int> AllowedCores();
+// Keeps the calling thread, and all that it starts, to these. A failure would cost only speed.
+void KeepToCores(std::span<const int> cores);
 
 // The machine's memory, or its control group's limit.
 int64_t TotalMemory();

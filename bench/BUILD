@@ -1,5 +1,3 @@
-load("//ops/cpu:targets.bzl", "HIGHWAY_DEFINES")
-
 cc_binary(
     name = "operators",
     srcs = ["operators.cc"],
@@ -13,11 +11,7 @@ cc_binary(
     name = "peak",
     srcs = ["peak.cc"],
     copts = ["-O3"],
-    defines = HIGHWAY_DEFINES,
-    deps = [
-        "@deps//:absl",
-        "@deps//:highway",
-    ],
+    deps = ["//ops/cpu:gemm"],
 )
 
 cc_binary(

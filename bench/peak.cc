@@ -1,6 +1,7 @@
-// Prints the fp32 GFLOP/s of nothing but independent multiply-adds.
+// Prints the GFLOP/s of nothing but independent multiply-adds: in fp32, or in the inner loop of the
+// products in bf16, on operands that stay in the first-level cache.
 //
-//   peak THREADS
+//   peak THREADS fp32|bf16|amx
 
 #include <algorithm>
 #include <chrono>
@@ -10,6 +11,10 @@
 #include <vector>
 
 #include <absl/strings/numbers.h>
+
+#include "base/clock.h"
+#include "ops/cpu/gemm/pairs.h"
+#include "ops/cpu/runtime/instruction_set.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "bench/peak.cc"
@@ -51,11 +56,32 @@ namespace {
 
 HWY_EXPORT(Gflops);
 
-double TotalOf(int threads) {
+double GflopsOf(const ops::cpu::PairEngine& engine) {
+  constexpr int64_t kDepth = 96;
+  const int64_t rows = engine.row_unit;
+  struct alignas(64) {
+    ops::cpu::Pair pairs[ops::cpu::kPairColumns * kDepth] = {};
+    float sums[ops::cpu::kPairColumns * ops::cpu::kPairRows] = {};
+  } memory;
+  const ops::cpu::PairProblem problem = {rows, engine.width, kDepth, memory.pairs, kDepth,
+                                         1,    memory.pairs, 0,      memory.sums,  engine.width};
+  const Instant start = Now();
+  int64_t rounds = 0;
+  for (; rounds % 1024 != 0 || Seconds(Now() - start) < 0.3; ++rounds) engine.multiply(problem);
+  return static_cast<double>(4 * kDepth * rows * engine.width * rounds) / Seconds(Now() - start) /
+         1e9;
+}
+
+double GflopsIn(std::string_view kind) {
+  if (kind == "fp32") return HWY_DYNAMIC_DISPATCH(Gflops)();
+  return GflopsOf(kind == "amx" ? ops::cpu::PairEngine::Amx() : ops::cpu::PairEngine::Portable());
+}
+
+double TotalOf(int threads, std::string_view kind) {
   std::vector<double> rates(threads);
   std::vector<std::jthread> running;
   running.reserve(threads);
-  for (double& rate : rates) running.emplace_back([&] { rate = HWY_DYNAMIC_DISPATCH(Gflops)(); });
+  for (double& rate : rates) running.emplace_back([&] { rate = GflopsIn(kind); });
   running.clear();
   return std::reduce(rates.begin(), rates.end());
 }
@@ -65,12 +91,14 @@ double TotalOf(int threads) {
 
 int main(int argc, char** argv) {
   int threads = 0;
-  if (argc != 2 || !absl::SimpleAtoi(argv[1], &threads) || threads < 1) {
-    std::cerr << "usage: peak THREADS\n";
+  if (argc != 3 || !absl::SimpleAtoi(argv[1], &threads) || threads < 1 ||
+      (argv[2] == std::string_view("amx") && !lockstep::ops::cpu::EnableAmx().ok())) {
+    std::cerr << "usage: peak THREADS fp32|bf16|amx\n";
     return 1;
   }
   double best = 0;
-  for (int round = 0; round < 5; ++round) best = std::max(best, lockstep::TotalOf(threads));
+  for (int round = 0; round < 5; ++round)
+    best = std::max(best, lockstep::TotalOf(threads, argv[2]));
   std::cout << best << "\n";
 }
 #endif

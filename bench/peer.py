@@ -57,7 +57,8 @@ def make_step(job: Job, batches: Batches, compiled: bool, tuned: bool) -> Callab
     )
 
     def loss(images: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-        return torch.nn.functional.cross_entropy(model(images), labels)
+        with torch.autocast("cpu", torch.bfloat16, enabled=job.get("precision") == "bf16"):
+            return torch.nn.functional.cross_entropy(model(images), labels)
 
     forward = torch.compile(loss, dynamic=False) if compiled else loss
 

@@ -25,7 +25,7 @@ absl::Status Run(const std::vector<std::string>& arguments) {
   const job::BatchSchedule& table = setup.batch_schedule;
   std::deque<Range> agenda = {{0, table.steps()}};
   data::Loader loader(*setup.train_collator, train::RankInfo().TrainRequests(setup, agenda),
-                      {table.shard_size(), setup.spec.data().threads()});
+                      {table.shard_size(), std::max(1, setup.spec.data().threads())});
   const Instant start = Now();
   int64_t step = 0;
   for (; step < table.steps() && Seconds(Now() - start) < seconds; ++step) {

@@ -11,8 +11,8 @@ _STATE = tempfile.TemporaryDirectory()
 os.environ["XDG_STATE_HOME"] = _STATE.name
 
 
-def peak_gflops(threads: int) -> float:
-    return float(subprocess.check_output(["bazel-bin/bench/peak", str(threads)], timeout=60))
+def peak_gflops(threads: int, kind: str = "fp32") -> float:
+    return float(subprocess.check_output(["bazel-bin/bench/peak", str(threads), kind], timeout=60))
 
 
 def verdict(target: str, met: bool) -> str:

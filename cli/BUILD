@@ -52,6 +52,7 @@ unit(
         "commands/sweep.cc",
         "commands/train.cc",
         "commands/use_model.cc",
+        "commands/verify.cc",
     ],
     copts = UNHURRIED,
     deps = [
@@ -61,6 +62,7 @@ unit(
         ":local/supervisor",
         ":output/describe",
         ":output/describe_profile",
+        ":run/rerun",
         ":run/resume",
         "//data:image/contact_sheet",
         "//job:sweep",
@@ -322,5 +324,16 @@ unit(
         "//job:job_file",
         "//model:weights",
         "//train:setup",
+    ],
+)
+
+unit(
+    name = "run/rerun",
+    copts = UNHURRIED,
+    deps = [
+        ":run/run_folder",
+        ":run/submission",
+        "//train:loop",
+        "//worker:device",
     ],
 )

@@ -1,10 +1,12 @@
 #include <csignal>
 #include <cstdio>
 
+#include "base/file.h"
 #include "base/signals.h"
 #include "cli/flags/command_line.h"
 #include "cli/output/json.h"
 #include "cli/output/terminal.h"
+#include "ops/cpu/runtime/instruction_set.h"
 #include "rpc/channel.h"
 #include "rpc/chunks.h"
 
@@ -22,7 +24,9 @@ Exit Main(int argc, char** argv) {
   AddLocalCommands(command_line);
   AddClusterCommands(command_line);
   AddServiceCommands(command_line);
-  const Result result = command_line.Run(argc, argv);
+  const absl::Status limited =
+      At("LOCKSTEP_CPU", ops::cpu::LimitInstructionSet(Environment("LOCKSTEP_CPU")));
+  const Result result = limited.ok() ? command_line.Run(argc, argv) : limited;
   if (std::ferror(stdout) != 0) {
     PrintError("cannot write to standard output");
     return Exit::kFailed;

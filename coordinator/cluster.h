@@ -102,6 +102,8 @@ class Cluster {
   // Answers its held heartbeat, if there is one: `anyway`, or only with news.
   void Answer(const std::string& node_id, bool anyway);
   absl::Status Vacate(const std::string& node_id);
+  absl::Status SetAside(const std::string& node_id);
+  absl::Status SetDrained(const std::string& node_id, bool drained);
   // Ends its own drain, and its being set aside.
   absl::Status TakeBack(const std::string& node_id);
   void JudgeSlots(const v1::JobRecord& record, const v1::TaskReport& report);

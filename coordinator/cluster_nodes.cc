@@ -22,11 +22,25 @@ absl::Status Cluster::Vacate(const std::string& node_id) {
   return absl::OkStatus();
 }
 
+absl::Status Cluster::SetAside(const std::string& node_id) {
+  const v1::Node* node = roster_.Find(node_id);
+  if (node == nullptr) return absl::OkStatus();
+  Warn(Describe(*node), " computes wrongly, and is set aside until `lockstep drain --undo`");
+  roster_.RestForGood(node_id);
+  // A drain moves its other jobs away, and outlasts this coordinator.
+  RETURN_IF_ERROR(SetDrained(node_id, true));
+  return Vacate(node_id);
+}
+
 absl::Status Cluster::TakeBack(const std::string& node_id) {
   roster_.Absolve(node_id);
+  return SetDrained(node_id, false);
+}
+
+absl::Status Cluster::SetDrained(const std::string& node_id, bool drained) {
   v1::MarkNodesRequest request;
   request.set_target(roster_.Find(node_id)->name());
-  request.set_drained(false);
+  request.set_drained(drained);
   ASSIGN_OR_RETURN(const v1::NodeMark own, roster_.Revise(request));
   RETURN_IF_ERROR(store_.SaveMark(own));
   roster_.SetMark(own);
@@ -122,6 +136,7 @@ absl::Status Cluster::Report(const v1::TaskReport& report) {
     return absl::OkStatus();
   }
   RETURN_IF_ERROR(Commit(transition));
+  for (const std::string& node_id : transition.faulty()) RETURN_IF_ERROR(SetAside(node_id));
   StartWhatFits();
   return absl::OkStatus();
 }

@@ -158,6 +158,38 @@ TEST_F(ClusterTest, GoesOnWithoutASilentWorkerAndIgnoresItWhenItWakes) {
   EXPECT_EQ(First().recoveries(), 1);
 }
 
+TEST_F(ClusterTest, SetsAWrongWorkerAsideForGoodAndGoesBackToTheCheckpoint) {
+  Pass(1, {"a", "b", "c"});
+  Submit({"workers=3", "shard_size=1"});
+  const v1::Task first = Ready({"a", "b", "c"});
+  const std::string sha256 = Save(first, 2);
+  Report(first,
+         "curve {steps: [2, 3] times: [1, 1] loss: [1, 1] learning_rate: [1, 1]}"
+         "events {sequence: 1 evaluated {steps: 3}} progress {steps: 3}");
+  const std::string blame =
+      absl::StrCat("outcome: OUTCOME_DISAGREED disagreement {subject: 'it' settled: true tickets: ",
+                   Beat("b").ticket(), "}");
+  // It counts even if the generation has changed meanwhile, but only once.
+  cluster_->HangUp("c");
+  Report(first, blame);
+  Report(first, blame);
+  EXPECT_THAT(History(), HasSubstr("worker b got it wrong; set aside"));
+  EXPECT_THAT(First().rollbacks(), testing::ElementsAre(2));
+  EXPECT_EQ(First().progress().steps(), 2);
+  v1::GetCurvesRequest request;
+  request.set_id("1");
+  const auto curves = Must(Must(history::JobStore::Open(database())).Curves(request));
+  EXPECT_THAT(curves.curve().steps(), testing::ElementsAre(2));
+  EXPECT_TRUE(curves.evaluations().empty());
+  EXPECT_EQ(Beat("a").checkpoints(0).sha256(), sha256);
+  EXPECT_NE(Beat("a").ticket(), first.ticket());
+
+  Restart();
+  Submit();
+  Pass(2, {"a", "b"});
+  EXPECT_EQ(Beat("b").job(), "");
+}
+
 TEST_F(ClusterTest, SavesAndWaitsWhenTooFewAreLeft) {
   Pass(1, {"a", "b"});
   Submit({"workers.min=2"});

@@ -4,6 +4,8 @@
 #include <limits>
 #include <utility>
 
+#include <absl/strings/str_join.h>
+
 #include "base/clock.h"
 #include "base/status.h"
 #include "base/text.h"
@@ -11,6 +13,7 @@
 #include "history/curve.h"
 #include "job/recipe.h"
 #include "job/retention.h"
+#include "job/state.h"
 
 namespace lockstep::coordinator {
 namespace {
@@ -217,9 +220,53 @@ void Transition::HearMember(const v1::TaskReport& report, const v1::Node& node) 
     case v1::OUTCOME_SAVED:
       if (current) Leave(record_.after_saving());
       return;
+    case v1::OUTCOME_DISAGREED:
+      return Judge(report.disagreement());
     default:
       return;
   }
+}
+
+void Transition::Judge(const v1::Disagreement& disagreement) {
+  std::vector<std::string> names;
+  for (const int64_t ticket : disagreement.tickets()) {
+    const v1::Member* member = WithTicket(*record_.mutable_members(), ticket);
+    if (member == nullptr) continue;
+    names.push_back(member->node().name());
+    if (disagreement.settled()) faulty_.push_back(member->node().id());
+  }
+  const std::string who =
+      absl::StrCat(names.size() == 1 ? "worker " : "workers ", absl::StrJoin(names, " and "));
+  const std::string cause = disagreement.settled()
+                                ? absl::StrCat(names.empty() ? "a worker that has left" : who,
+                                               " got ", disagreement.subject(), " wrong")
+                                : absl::StrCat(who, " disagree on ", disagreement.subject(),
+                                               ", and no third computation can say who is wrong");
+  interrupted_ = true;
+  job().set_recoveries(job().recoveries() + 1);
+  Note(absl::StrCat("warning: ", cause, faulty_.empty() ? "" : "; set aside"));
+  const bool survives = Survives(kCrash, cause);
+  RollBack();
+  if (!survives) return;
+  Leave(std::max(disagreement.settled() ? v1::JOB_STATE_QUEUED : v1::JOB_STATE_PAUSED,
+                 record_.after_saving()));
+  if (!disagreement.settled() && job().state() == v1::JOB_STATE_PAUSED)
+    job().set_waiting_for(absl::StrCat(job::kAwaitsInspection, job().waiting_for()));
+}
+
+// Every checkpoint is checked before it is taken, but nothing after the last can be trusted.
+void Transition::RollBack() {
+  const int64_t steps = job().checkpoints().empty() ? job().provenance().resumed_from_step()
+                                                    : job().checkpoints().rbegin()->steps();
+  job().add_rollbacks(steps);
+  news_.kept_steps = steps;
+  record_.set_curve_end(std::min(record_.curve_end(), steps));
+  v1::Progress progress;
+  progress.set_steps(steps);
+  progress.set_total_steps(job().progress().total_steps());
+  progress.set_total_epochs(job().progress().total_epochs());
+  progress.set_device(job().progress().device());
+  *job().mutable_progress() = progress;
 }
 
 void Transition::Refuse(const v1::Node& node, const std::string& why) {

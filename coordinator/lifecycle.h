@@ -57,6 +57,8 @@ class Transition {
   bool worth_storing() const { return worth_storing_; }
   // Whether the job has lost a process that was training it.
   bool interrupted() const { return interrupted_; }
+  // The ids of the workers that it has found to compute wrongly.
+  const std::vector<std::string>& faulty() const { return faulty_; }
   // Artifacts that the job has no more use for.
   const std::vector<std::string>& discarded() const { return discarded_; }
 
@@ -77,6 +79,8 @@ class Transition {
   // Counts bad luck. Returns false if the job has had too much, and so has failed.
   bool Survives(int weight, const std::string& cause);
   void GoOnWithout(const std::string& node_id, const std::string& cause, int weight);
+  void Judge(const v1::Disagreement& disagreement);
+  void RollBack();
   void Regroup();
   void SaveThen(v1::JobState next);
   void Fail(v1::Failure failure);
@@ -85,6 +89,7 @@ class Transition {
   v1::JobRecord record_;
   history::News news_;
   std::vector<std::string> discarded_;
+  std::vector<std::string> faulty_;
   bool worth_storing_ = false;
   bool interrupted_ = false;
 };

@@ -215,8 +215,9 @@ v1::NodeStatus Roster::StatusOf(const std::string& id) const {
   v1::NodeStatus status;
   *status.mutable_node() = member.node;
   for (const auto& [job, part] : member.parts) status.add_jobs(absl::StrCat(job));
-  status.set_unavailable(WhyVacate(member).empty() && member.rests_until ? "set aside"
-                                                                         : WhyVacate(member));
+  const bool aside =
+      member.rests_until == Instant::max() || (member.rests_until && WhyVacate(member).empty());
+  status.set_unavailable(aside ? "set aside" : WhyVacate(member));
   return status;
 }
 

@@ -39,6 +39,7 @@ class Roster {
   // A slot whose trainers die in three jobs, with none finished between, rests for ten minutes.
   // Returns whether it now does.
   bool NoteCrash(const std::string& id, int64_t job, Instant now);
+  void RestForGood(const std::string& id) { members_.at(id).rests_until = Instant::max(); }
   // Forgets those, and ends any rest.
   void Absolve(const std::string& id);
   // Returns whether any rest has ended.

@@ -37,6 +37,7 @@ unit(
     deps = [
         ":arena",
         ":graph",
+        ":packed_weights",
     ],
 )
 
@@ -47,4 +48,9 @@ unit(
         "//ops:defs/broadcast",
         "//ops:defs/fused",
     ],
+)
+
+unit(
+    name = "packed_weights",
+    deps = ["//ops:core/backend"],
 )

@@ -10,6 +10,7 @@
 #include "ops/defs/broadcast.h"
 #include "ops/defs/conv.h"
 #include "ops/defs/elementwise.h"
+#include "ops/defs/linear.h"
 #include "ops/defs/pool.h"
 
 namespace lockstep::graph {
@@ -172,6 +173,38 @@ void FuseRelu(Graph& graph) {
     node.outputs.clear();
   }
   std::erase_if(graph.nodes(), [](const Node& node) { return node.outputs.empty(); });
+}
+
+void BypassWeightCasts(Graph& graph) {
+  using enum ops::DType;
+  const Wiring wiring(graph);
+  const auto is_plain_bf16 = [&](const Node& product) {
+    const ops::Signature types = graph.signature(product);
+    return types.inputs[0].dtype == kBf16 && !product.op.FactorFormat(types, 0);
+  };
+  // By the values that are their casts.
+  std::map<Value, Value> weights;
+  for (Node& node : graph.nodes()) {
+    if (Is<ops::Cast>(&node) && node.inputs.size() == 1) {
+      const Value from = node.inputs[0];
+      if (graph.place(from).space == Space::kState && graph.type(from).dtype == kF32)
+        weights[node.outputs[0]] = from;
+      Node* feeder = wiring.SoleFeeder(node);
+      if ((Is<ops::LinearWeightGrad>(feeder) || Is<ops::Conv2dWeightGrad>(feeder)) &&
+          is_plain_bf16(*feeder) && graph.type(node.outputs[0]).dtype == kF32) {
+        feeder->outputs[0] = node.outputs[0];
+        node.outputs.clear();
+      }
+    } else if (Is<ops::Reshape>(&node) && weights.contains(node.inputs[0])) {
+      weights[node.outputs[0]] = weights[node.inputs[0]];
+    } else if ((Is<ops::Linear>(&node) || Is<ops::LinearInputGrad>(&node) ||
+                Is<ops::Conv2d>(&node) || Is<ops::Conv2dInputGrad>(&node)) &&
+               is_plain_bf16(node) && weights.contains(node.inputs[1])) {
+      node.inputs[1] =
+          graph.Input({graph.type(node.inputs[1]).shape}, graph.place(weights[node.inputs[1]]));
+    }
+  }
+  RemoveDeadNodes(graph);
 }
 
 void MarkSparseGradients(Graph& graph) {

@@ -23,6 +23,10 @@ void SinkReluBelowPooling(Graph& graph);
 // Lets the producer of a ReLU's input apply it, where nothing else needs that input.
 void FuseRelu(Graph& graph);
 
+// For a back end that packs weights: bf16 products read their weights from the state, and leave
+// those weights' gradients in fp32, with no cast between.
+void BypassWeightCasts(Graph& graph);
+
 // Tells backward convolutions when max-pooling has left most of their incoming gradient zero.
 void MarkSparseGradients(Graph& graph);
 

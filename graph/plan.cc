@@ -88,7 +88,8 @@ class Buffers {
 
 }  // namespace
 
-absl::StatusOr<Plan> Plan::Compile(const Graph& graph, ops::Backend& backend) {
+absl::StatusOr<Plan> Plan::Compile(const Graph& graph, ops::Backend& backend,
+                                   PackedWeights* packed) {
   Plan plan;
   Buffers buffers(graph);
   std::vector<std::pair<const Node*, Value>> nodes_and_workspaces;
@@ -111,6 +112,11 @@ absl::StatusOr<Plan> Plan::Compile(const Graph& graph, ops::Backend& backend) {
     for (const Value input : node->inputs) step.inputs.push_back(buffers.PlaceOf(input));
     for (const Value output : node->outputs) step.outputs.push_back(buffers.PlaceOf(output));
     step.workspace = buffers.PlaceOf(workspace);
+    if (const ops::WeightPacker* packer = step.kernel->weight_packer()) {
+      if (packed == nullptr || step.inputs[1].space != Space::kState)
+        return absl::InternalError(absl::StrCat(node->op.name(), " has operands of two types"));
+      ASSIGN_OR_RETURN(step.packed_weight, packed->Add(step.inputs[1].offset, *packer));
+    }
   }
   return plan;
 }
@@ -146,6 +152,7 @@ ops::Branch Plan::Bind(const Memories& memories) const {
     ops::Operands operands = {.workspace = resolve(step.workspace)};
     for (const Place place : step.inputs) operands.inputs.push_back(resolve(place));
     for (const Place place : step.outputs) operands.outputs.push_back(resolve(place));
+    if (step.packed_weight) operands.inputs[1] = *step.packed_weight;
     branch.push_back({step.kernel.get(), std::move(operands)});
   }
   return branch;

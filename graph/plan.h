@@ -1,9 +1,11 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "graph/graph.h"
+#include "graph/packed_weights.h"
 #include "ops/core/backend.h"
 
 namespace lockstep::graph {
@@ -21,7 +23,9 @@ struct Memories {
 // each with memories of its own.
 class Plan {
  public:
-  static absl::StatusOr<Plan> Compile(const Graph& graph, ops::Backend& backend);
+  // `packed` is needed after BypassWeightCasts, and must outlive the plan.
+  static absl::StatusOr<Plan> Compile(const Graph& graph, ops::Backend& backend,
+                                      PackedWeights* packed = nullptr);
 
   int64_t arena_bytes() const { return arena_bytes_; }
 
@@ -37,6 +41,8 @@ class Plan {
     std::vector<Place> inputs;
     std::vector<Place> outputs;
     Place workspace;
+    // In place of input 1.
+    std::optional<ops::Address> packed_weight;
   };
 
   std::vector<Step> steps_;

@@ -98,6 +98,14 @@ absl::Status AddCurve(const Database& database, int64_t job, const v1::Curve& cu
   return absl::OkStatus();
 }
 
+absl::Status CutCurves(const Database& database, int64_t job, int64_t step) {
+  const int64_t block = BlockOf(step + 1);
+  ASSIGN_OR_RETURN(const v1::Curve kept, ReadPage(database, job, block * kBlockSteps, step));
+  RETURN_IF_ERROR(database.Run("DELETE FROM curves WHERE job = ? AND block >= ?", {job, block}));
+  RETURN_IF_ERROR(database.Run("DELETE FROM evaluations WHERE job = ? AND step > ?", {job, step}));
+  return AddCurve(database, job, kept);
+}
+
 absl::Status AddEvaluations(const Database& database, int64_t job,
                             std::span<const v1::JobEvent> events) {
   for (const v1::JobEvent& event : events) {

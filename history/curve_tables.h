@@ -18,4 +18,7 @@ absl::Status AddEvaluations(const Database& database, int64_t job,
 absl::StatusOr<v1::GetCurvesResponse> ReadCurves(const Database& database, int64_t job,
                                                  const v1::GetCurvesRequest& request);
 
+// Drops the points and evaluations beyond this step.
+absl::Status CutCurves(const Database& database, int64_t job, int64_t step);
+
 }  // namespace lockstep::history

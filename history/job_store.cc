@@ -151,6 +151,9 @@ absl::Status JobStore::Save(int64_t id, const v1::JobRecord& record, const News&
   return database_.Transaction([&]() -> absl::Status {
     RETURN_IF_ERROR(AddEvaluations(database_, id, news.events));
     RETURN_IF_ERROR(AddCurve(database_, id, news.curve));
+    if (news.kept_steps) {
+      RETURN_IF_ERROR(CutCurves(database_, id, *news.kept_steps));
+    }
     RETURN_IF_ERROR(SaveDetails(database_, id, news.details));
     for (const v1::JobEvent& event : news.events) {
       RETURN_IF_ERROR(database_.Run("INSERT INTO events VALUES (?, ?, ?)",

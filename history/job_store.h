@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -20,6 +21,8 @@ struct News {
   v1::Curve curve;
   // Each part that is set replaces the stored one.
   v1::JobDetails details;
+  // The curves and evaluations beyond this step are dropped, those above included.
+  std::optional<int64_t> kept_steps;
 };
 
 // Those that a job has a use for.

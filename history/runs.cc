@@ -88,6 +88,11 @@ absl::Status CurveReader::ReadNew(
   }
 }
 
+void CurveReader::GoBackTo(int64_t step) {
+  position_.set_after_step(std::min(position_.after_step(), step));
+  position_.set_evaluated_after_step(std::min(position_.evaluated_after_step(), step));
+}
+
 absl::Status WriteCurvesCsv(Runs& runs, const std::vector<std::string>& ids,
                             const Runs::Sink& sink) {
   std::vector<v1::Job> jobs;

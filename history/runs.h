@@ -57,6 +57,8 @@ class CurveReader {
   // Passes on each page that has come since the last call. One that `take` refuses comes again.
   absl::Status ReadNew(Runs& runs,
                        const std::function<absl::Status(const v1::GetCurvesResponse&)>& take);
+  // What lies beyond this step will come again.
+  void GoBackTo(int64_t step);
 
  private:
   v1::GetCurvesRequest position_;

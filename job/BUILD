@@ -133,6 +133,7 @@ unit(
     name = "sweep",
     deps = [
         ":complete",
+        "//base:portable_math",
         "//base:random",
         "//base:unicode",
         "//proto:job",

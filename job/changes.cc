@@ -23,7 +23,7 @@ std::vector<std::string_view> NotInResult(const v1::JobSpec& a, const v1::JobSpe
       "sync.servers",   "log",          "checkpoint",
       "max_seconds",    "data.threads", "profile",
       "priority",       "share_with",   "model.allow_folded_batch_norm",
-      "workers.labels", "workers.gpu"};
+      "workers.labels", "workers.gpu",  "spot_checks"};
   // Evaluations decide when such a job ends.
   if (!a.has_early_stopping() && !b.has_early_stopping()) keys.emplace_back("eval");
   // Each worker compresses, or steps, on its own.

@@ -258,8 +258,11 @@ absl::Status CheckFieldsTogether(const v1::JobSpec& spec) {
   for (const std::string& label : spec.workers().labels()) {
     RETURN_IF_ERROR(At("workers.labels", CheckLabel(label)));
   }
-  if (spec.workers().has_gpu() && spec.device() == "cpu") {
+  if (spec.workers().has_gpu() && spec.device().starts_with("cpu")) {
     return BadInput("workers.gpu: does not apply when device is cpu");
+  }
+  if (spec.device() == "cpu:amx" && spec.precision() != "bf16") {
+    return BadInput("device: cpu:amx multiplies only in bf16, and precision is ", spec.precision());
   }
   RETURN_IF_ERROR(CheckSync(spec.sync()));
   return At("device", ParseDevice(spec.device()).status());

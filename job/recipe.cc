@@ -104,13 +104,15 @@ absl::StatusOr<DeviceChoice> ParseDevice(std::string_view device) {
   using enum DeviceChoice::Kind;
   if (device == "auto") return DeviceChoice{kAuto};
   if (device == "cpu") return DeviceChoice{kCpu};
+  if (device == "cpu:amx") return DeviceChoice{.kind = kCpu, .amx = true};
   if (device == "cuda") return DeviceChoice{kCuda};
   std::string_view number = device;
   if (int index = 0;
       absl::ConsumePrefix(&number, "cuda:") && absl::SimpleAtoi(number, &index) && index >= 0) {
     return DeviceChoice{kCuda, index};
   }
-  return BadInput(Quoted(device), " is not supported; the choices are auto, cpu, cuda and cuda:N");
+  return BadInput(Quoted(device),
+                  " is not supported; the choices are auto, cpu, cpu:amx, cuda and cuda:N");
 }
 
 }  // namespace lockstep::job

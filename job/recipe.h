@@ -53,6 +53,8 @@ struct DeviceChoice {
   Kind kind = Kind::kAuto;
   // Of `cuda:N`.
   std::optional<int> index;
+  // Of `cpu:amx`.
+  bool amx = false;
 };
 
 absl::StatusOr<DeviceChoice> ParseDevice(std::string_view device);

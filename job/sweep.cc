@@ -7,6 +7,7 @@
 #include <absl/strings/str_format.h>
 
 #include "base/math.h"
+#include "base/portable_math.h"
 #include "base/random.h"
 #include "base/text.h"
 #include "base/unicode.h"
@@ -50,8 +51,9 @@ std::string Draw(const Parameter& parameter, RandomStream random) {
   if (parameter.has_integer())
     return absl::StrFormat("%.0f", std::floor(low + share * (high - low + 1)));
   // A few digits are easier to read, and to type again.
-  return absl::StrFormat("%.4g", parameter.has_uniform() ? low + share * (high - low)
-                                                         : low * std::pow(high / low, share));
+  return absl::StrFormat("%.4g", parameter.has_uniform()
+                                     ? low + share * (high - low)
+                                     : low * portable::Exp(share * portable::Log(high / low)));
 }
 
 absl::Status Expand(Sweep& sweep) {

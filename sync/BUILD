@@ -8,6 +8,7 @@ unit(
     test_deps = ["//ops/reference:backend"],
     deps = [
         ":bucket_sum",
+        ":shared_sum",
         "//ops:optim/norm",
     ],
 )
@@ -143,5 +144,26 @@ unit(
 
 unit(
     name = "control_channel",
-    deps = ["//base:status"],
+    deps = [
+        "//base:math",
+        "//base:status",
+    ],
+)
+
+unit(
+    name = "shared_memory",
+    deps = [
+        "//base:file",
+        "//base:sha256",
+        "//ops:core/backend",
+    ],
+)
+
+unit(
+    name = "shared_sum",
+    deps = [
+        ":exchange",
+        ":shared_memory",
+        "//telemetry:trace_part",
+    ],
 )

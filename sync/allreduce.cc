@@ -12,6 +12,7 @@
 
 #include "ops/optim/norm.h"
 #include "sync/bucket_sum.h"
+#include "sync/shared_sum.h"
 
 namespace lockstep::sync {
 namespace {
@@ -30,6 +31,10 @@ class Allreduce : public Exchange {
                      Gather({{static_cast<double>(steps)}}, group_->size()));
     const auto furthest = std::ranges::max_element(all);
     RETURN_IF_ERROR(ConnectDevices());
+    if (!group_->uses_network() && !devices_) {
+      ASSIGN_OR_RETURN(shared_,
+                       SharedSum::Join(*this, group_->rank(), group_->size(), replica, stop_));
+    }
     // Last, since after a failure the caller keeps its old count of steps.
     RETURN_IF_ERROR(TakeStateFrom(static_cast<int>(furthest - all.begin())));
     const std::scoped_lock lock(mutex_);
@@ -39,15 +44,14 @@ class Allreduce : public Exchange {
     return ResumePoint{steps, steps};
   }
 
+  std::optional<ops::Address> PlaceOfSum(int number) override {
+    return shared_ ? std::optional(shared_->PlaceOf(number)) : std::nullopt;
+  }
+
   absl::Status Begin(const Contribution& contribution) override {
     const std::scoped_lock lock(mutex_);
-    if (devices_) {
-      device_sums_.clear();
-      for (const ops::Address sum : contribution.sums) device_sums_.push_back(sum.As<float>());
-    } else {
-      own_.Reset(*replica_.backend, contribution.sums, replica_.segments.size());
-    }
-    RETURN_IF_ERROR(sum_->Begin(contribution, devices_ ? device_sums_ : own_.all()));
+    contribution_ = contribution;
+    RETURN_IF_ERROR(shared_ ? absl::OkStatus() : BeginBuckets());
     if (!update_) {
       RETURN_IF_ERROR(RecordUpdate());
     }
@@ -56,6 +60,7 @@ class Allreduce : public Exchange {
   }
 
   absl::Status Offer(Range floats) override {
+    if (shared_) return absl::OkStatus();
     RETURN_IF_ERROR(devices_ ? absl::OkStatus() : own_.Fetch(floats));
     const Stopwatch wait({Activity::kCommunication, "offer bucket"}, &waited_);
     const std::scoped_lock lock(mutex_);
@@ -66,7 +71,7 @@ class Allreduce : public Exchange {
 
   absl::Status Finish() override {
     const std::scoped_lock lock(mutex_);
-    RETURN_IF_ERROR(AwaitSum());
+    RETURN_IF_ERROR(shared_ ? shared_->Add(contribution_) : AwaitSum());
     if (devices_) {
       // A peer that aborted has sent garbage, which looks whole here. But it never gets this far.
       RETURN_IF_ERROR(GatherCounted({{1.}}, std::vector<double>(group_->size(), 1)).status());
@@ -92,7 +97,7 @@ class Allreduce : public Exchange {
   absl::Status FetchMoments(int64_t /*steps*/) override { return absl::OkStatus(); }
 
   absl::StatusOr<double> GradientNorm() override {
-    const std::span<const float> gradient(sum_->total(), replica_.segments.parameters);
+    const std::span<const float> gradient(total(), replica_.segments.parameters);
     if (!devices_) return std::sqrt(ops::SquaredNorm(gradient));
     std::vector<float> copy(gradient.size());
     RETURN_IF_ERROR(
@@ -106,6 +111,7 @@ class Allreduce : public Exchange {
 
   Traffic TakeTraffic() override {
     const std::scoped_lock lock(mutex_);
+    if (shared_) return shared_->TakeTraffic();
     Traffic traffic = sum_->TakeTraffic();
     traffic.waited = std::exchange(waited_, {});
     return traffic;
@@ -114,10 +120,23 @@ class Allreduce : public Exchange {
   bool waits_for_device() const override { return !devices_; }
 
   std::string transport() const override {
+    if (shared_) return "shared memory";
     return devices_ ? devices_->transport() : group_->transport() + fallback_reason_;
   }
 
  private:
+  float* total() const { return shared_ ? shared_->total().As<float>() : sum_->total(); }
+
+  absl::Status BeginBuckets() {
+    if (!devices_) {
+      own_.Reset(*replica_.backend, contribution_.sums, replica_.segments.size());
+      return sum_->Begin(contribution_, own_.all());
+    }
+    device_sums_.clear();
+    for (const ops::Address sum : contribution_.sums) device_sums_.push_back(sum.As<float>());
+    return sum_->Begin(contribution_, device_sums_);
+  }
+
   // Keeps bytes moving while the trainer's thread computes.
   void Pump(const std::stop_token& stop) {
     const std::stop_callback wake(stop, [this] { offered_.notify_one(); });
@@ -202,18 +221,6 @@ class Allreduce : public Exchange {
     return absl::OkStatus();
   }
 
-  // Rank 0's bytes, for all. They are none if it has none.
-  absl::StatusOr<std::string> Tell(std::string_view bytes) {
-    ASSIGN_OR_RETURN(
-        const std::vector<double> size,
-        Gather(std::vector(group_->rank() == 0 ? 1 : 0, static_cast<double>(bytes.size())), 1));
-    if (size[0] == 0) return "";
-    ASSIGN_OR_RETURN(
-        const std::vector<double> all,
-        Gather(std::vector<double>(bytes.begin(), bytes.end()), static_cast<int64_t>(size[0])));
-    return std::string(all.begin(), all.end());
-  }
-
   // Either every worker gets such a group, or none does.
   absl::Status ConnectDevices() {
     // NCCL has no encryption.
@@ -227,7 +234,8 @@ class Allreduce : public Exchange {
     if (std::ranges::adjacent_find(identities) != identities.end()) return absl::OkStatus();
 
     const absl::StatusOr<std::string> made = group_->rank() == 0 ? backend.NewUniqueId() : "";
-    ASSIGN_OR_RETURN(const std::string unique_id, Tell(made.value_or("")));
+    ASSIGN_OR_RETURN(const std::string unique_id,
+                     Broadcast(*this, group_->size(), made.value_or("")));
     absl::StatusOr<std::unique_ptr<ops::Collectives>> devices =
         made.status().ok() ? absl::UnavailableError("") : made.status();
     if (!unique_id.empty()) {
@@ -245,7 +253,7 @@ class Allreduce : public Exchange {
   }
 
   absl::Status RecordUpdate() {
-    ops::Address total(sum_->total());
+    ops::Address total(this->total());
     if (!devices_ && !replica_.backend->reads_host_memory()) {
       ASSIGN_OR_RETURN(device_total_, replica_.backend->Allocate(replica_.segments.size() * 4));
       total = device_total_->address();
@@ -259,6 +267,8 @@ class Allreduce : public Exchange {
   const SumOrder order_;
   const std::stop_token stop_;
   Replica replica_{};
+  Contribution contribution_{};
+  std::unique_ptr<SharedSum> shared_;
   Duration waited_{};
   HostSums own_;
   std::vector<float*> device_sums_;

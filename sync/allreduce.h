@@ -19,6 +19,8 @@ enum class SumOrder : uint8_t {
 // An exchange among the workers alone. Each runs the whole optimizer on the whole sum, once all of
 // it has arrived, so an interrupted step leaves the replica as it was.
 //
+// Workers on the processors of one machine read each other's sums in memory that they share.
+//
 // If each worker has a GPU of its own and the group is not encrypted, they form a second group, by
 // which the sums then go from device to device. The first is left with the few other messages. The
 // bits are the same.

@@ -2,6 +2,8 @@
 
 #include <cstdint>
 #include <span>
+#include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/status.h"
@@ -17,5 +19,9 @@ class ControlChannel {
   virtual absl::StatusOr<std::vector<double>> Gather(std::span<const double> values,
                                                      int64_t total) = 0;
 };
+
+// The bytes of the one worker that gives any, for all `workers`.
+absl::StatusOr<std::string> Broadcast(ControlChannel& channel, int64_t workers,
+                                      std::string_view bytes);
 
 }  // namespace lockstep::sync

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -73,6 +74,10 @@ class Exchange : public ControlChannel {
  public:
   // Gives the replica, which has had `steps`, the job's latest state.
   virtual absl::StatusOr<ResumePoint> Join(const Replica& replica, int64_t steps) = 0;
+
+  // Where this worker must keep its sum of this number, if the others read it in place. It starts
+  // as zeros, and lasts as long as the exchange. Only after Join.
+  virtual std::optional<ops::Address> PlaceOfSum(int /*number*/) { return std::nullopt; }
 
   // A step. Each part of the sums is offered once, as soon as it is final, and leaves while the
   // rest is computed. Finish returns with the step's result in the replica, unless the job is

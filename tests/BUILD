@@ -40,14 +40,11 @@ cc_binary(
     ],
 )
 
-# ./dev test-arm links it. This is for the compiler's and the linter's sake.
-cc_library(
-    name = "arm_kernels",
+cc_binary(
+    name = "libwrong_rounding.so",
     testonly = True,
-    srcs = ["arm/kernels.cc"],
-    linkstatic = True,
-    deps = [
-        "//ops:conformance/conformance",
-        "//ops/cpu:backend",
-    ],
+    srcs = ["wrong_rounding.cc"],
+    copts = ["-fno-sanitize=all"],
+    linkopts = ["-fno-sanitize=all"],
+    linkshared = True,
 )

@@ -58,7 +58,7 @@ def test_the_second_database_format_opens(start_cluster):
     assert run_json("fetch", "1", "--out", "run")["checkpoints"] == [2, 3, 4]
 
 
-@pytest.mark.parametrize("release", ["0.2.0", "0.3.0", "0.4.0", "0.5.0", "0.6.0"])
+@pytest.mark.parametrize("release", ["0.2.0", "0.3.0", "0.4.0", "0.5.0", "0.6.0", "0.7.0"])
 def test_a_checkpoint_of_each_format_opens(release):
     old = FORMATS / release
     summary = run_json("train", old / "job.yaml", "--resume", old / "step-2.safetensors")

@@ -65,7 +65,7 @@ def test_clipping_and_either_way_of_syncing_change_nothing():
     job = write_job("job.yaml", optimizer={"kind": "adam", "lr": 0.003, "clip_norm": 0.3})
     expected = run_json("train", job)
     for flags, transport in (
-        (("--workers", 3), "ucc (shared memory)"),
+        (("--workers", 3), "shared memory"),
         (("--workers", 3, "--servers", 4), "grpc"),
     ):
         summary = run_json("train", job, *flags)

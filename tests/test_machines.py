@@ -175,7 +175,7 @@ def test_workers_of_one_machine_need_no_tls(network, start_cluster):
     for _ in range(2):
         cluster.add("worker", *member, "--listen=0.0.0.0:0", via=network.hub)
     run("submit", write_job("job.yaml"), *PAIR, via=network.hub)
-    assert run_json("watch", "1", via=network.hub)["transport"] == "ucc (shared memory)"
+    assert run_json("watch", "1", via=network.hub)["transport"] == "shared memory"
 
 
 def test_a_worker_may_have_its_address_on_a_bridge(network, cluster):

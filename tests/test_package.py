@@ -51,7 +51,7 @@ def test_the_archive_and_the_wheels_work_on_their_own(cluster, real_data, monkey
             assert (page.parent / link).exists(), (page, link)
     (wheel,) = Path("dist").glob("lockstep_trainer-*-manylinux_2_2[0-8]_*.whl")
     summary = without_environments(home / "bin/lockstep", "train", job, "--workers", 2, "--json")
-    assert (result(summary), summary["transport"][:3]) == (expected, "ucc")
+    assert (result(summary), summary["transport"]) == (expected, "shared memory")
 
     cluster.add("worker")
     script = (

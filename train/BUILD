@@ -73,6 +73,8 @@ unit(
         ":metrics/step_meter",
         ":metrics/tracker",
         ":rate_limiter",
+        ":verify/hash_chain",
+        ":verify/spot_checker",
     ],
 )
 
@@ -266,4 +268,36 @@ unit(
 unit(
     name = "metrics/early_stopping",
     deps = [":setup"],
+)
+
+unit(
+    name = "verify/hash_chain",
+    deps = [
+        ":execute/lanes",
+        ":execute/rank_info",
+        ":verify/state_hash",
+        "//sync:control_channel",
+    ],
+)
+
+unit(
+    name = "verify/spot_checker",
+    deps = [
+        ":execute/step_executor",
+        ":verify/state_hash",
+        ":verify/vote",
+        "//proto:cluster",
+    ],
+)
+
+unit(
+    name = "verify/state_hash",
+    deps = [
+        "//model:program",
+        "@deps//:xxhash",
+    ],
+)
+
+unit(
+    name = "verify/vote",
 )

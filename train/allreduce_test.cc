@@ -4,6 +4,7 @@
 #include <csignal>
 #include <mutex>
 #include <ranges>
+#include <set>
 
 #include "ops/cpu/backend.h"
 #include "ops/cuda/testing.h"
@@ -139,6 +140,126 @@ TEST(Allreduce, GivesEveryWorkerALoneWorkersBits) {
   }
 }
 
+TestCrew CrewOnOneMachine(int workers, const std::vector<std::string>& settings) {
+  TestCrew crew(settings);
+  for (int rank = 0; rank < workers; ++rank) crew.Add(ops::cpu::NewBackend(2 - rank % 2));
+  return crew;
+}
+
+// With idle workers, with several sums each, and with a state too small for all to have a slice.
+TEST(SharedSum, GivesEveryWorkerALoneWorkersBitsAndHashes) {
+  for (const auto& job : {WideJob({"precision=bf16"}), AwkwardJob({"shard_size=2"})}) {
+    const TrainResult alone = TrainWith(*ops::cpu::NewBackend(1), job);
+    for (const int workers : {2, 3, 5, 9}) {
+      SCOPED_TRACE(workers);
+      for (const TrainResult& worker : CrewOnOneMachine(workers, job).Run(ByUcc())) {
+        ExpectSameResult(worker, alone);
+        EXPECT_EQ(worker.progress.transport(), "shared memory");
+        EXPECT_EQ(worker.progress.state_hash(), alone.progress.state_hash());
+      }
+    }
+  }
+}
+
+TEST(SharedSum, LetsSurvivorsAndNewcomersGoOnFromWhereverAWorkerIsCutOff) {
+  const std::vector<std::string> job = AwkwardJob({"epochs=14"});
+  const TrainResult alone = TrainWith(*ops::cpu::NewBackend(1), job);
+  TestCrew crew = CrewOnOneMachine(3, job);
+  for (int calls = 8; calls < 30; ++calls) {
+    const int victim = calls % 3;
+    EXPECT_THAT(crew.Run(ByUcc(), victim, calls)[victim].weights, FailsWith("cut off"));
+    if (calls % 2 == 1) continue;
+    crew.Remove(victim);
+    crew.Add(ops::cpu::NewBackend(1));
+  }
+  for (const TrainResult& worker : crew.Run(ByUcc())) {
+    ExpectSameResult(worker, alone);
+    EXPECT_EQ(worker.progress.state_hash(), alone.progress.state_hash());
+  }
+}
+
+// Adds a little to a weight's gradient: whenever `faults` says, which is asked for each.
+class FaultyBackend final : public ForwardingBackend {
+ public:
+  explicit FaultyBackend(std::function<bool()> faults)
+      : ForwardingBackend(ops::cpu::NewBackend(1)), faults_(std::move(faults)) {}
+
+  absl::StatusOr<std::unique_ptr<ops::Kernel>> Compile(const ops::Op& op,
+                                                       const ops::Signature& signature) override {
+    auto kernel = ForwardingBackend::Compile(op, signature);
+    if (op.name() == "linear_weight_grad") gradients_.insert(kernel->get());
+    return kernel;
+  }
+
+  absl::StatusOr<std::unique_ptr<ops::Recording>> Record(ops::Program program) override {
+    auto recording = std::make_unique<Faulty>(faults_);
+    for (const ops::Launch& launch : program | std::views::join | std::views::join) {
+      if (gradients_.contains(launch.kernel)) recording->gradient = launch.operands.output(0);
+    }
+    ASSIGN_OR_RETURN(recording->inner, ForwardingBackend::Record(std::move(program)));
+    return recording;
+  }
+
+ private:
+  struct Faulty : ops::Recording {
+    explicit Faulty(const std::function<bool()>& faults) : faults(faults) {}
+
+    absl::Status Replay() override {
+      RETURN_IF_ERROR(inner->Replay());
+      if (gradient != nullptr && faults()) *gradient += 1e-6F;
+      return absl::OkStatus();
+    }
+    absl::Status Trace(Tracer& /*tracer*/) override { return Replay(); }
+
+    const std::function<bool()>& faults;
+    std::unique_ptr<ops::Recording> inner;
+    float* gradient = nullptr;
+  };
+
+  const std::function<bool()> faults_;
+  std::set<const ops::Kernel*> gradients_;
+};
+
+// The last worker is faulty. The tickets are 100 and up.
+std::vector<TrainResult> WithAFaultyWorker(int workers, std::function<bool()> faults) {
+  TestCrew crew = CrewOnOneMachine(workers - 1, AwkwardJob({"checkpoint.every_steps=2"}));
+  crew.Add(std::make_unique<FaultyBackend>(std::move(faults)));
+  return crew.Run(ByUcc());
+}
+
+void ExpectBlame(const std::vector<TrainResult>& workers, bool settled,
+                 const std::vector<int64_t>& tickets) {
+  const auto found = std::ranges::find_if(workers, [](auto& it) { return !!it.disagreement; });
+  ASSERT_NE(found, workers.end());
+  const v1::Disagreement disagreement = found->disagreement.value_or(v1::Disagreement());
+  EXPECT_EQ(disagreement.settled(), settled);
+  EXPECT_THAT(disagreement.tickets(), testing::ElementsAreArray(tickets));
+  for (const TrainResult& worker : workers) EXPECT_FALSE(worker.weights.ok());
+}
+
+TEST(SpotChecks, LetNoCheckpointHoldTheWorkOfAWorkerThatHasGoneBad) {
+  const TrainResult alone =
+      TrainWith(*ops::cpu::NewBackend(1), AwkwardJob({"checkpoint.every_steps=2"}));
+  const auto hash = [](const std::string& file) {
+    return Must(VerifiedManifest(file)).progress().state_hash();
+  };
+  size_t saved = 0;
+  for (const int sound : {0, 3, 7, 10}) {
+    const auto workers = WithAFaultyWorker(3, [left = sound]() mutable { return left-- <= 0; });
+    ExpectBlame(workers, true, {102});
+    for (const auto& [steps, file] : workers[0].checkpoints)
+      EXPECT_EQ(hash(file), hash(alone.checkpoints.at(steps)));
+    saved += workers[0].checkpoints.size();
+  }
+  EXPECT_GT(saved, 0);
+}
+
+TEST(SpotChecks, SettleBetweenTwoWorkersOnlyIfOneContradictsItself) {
+  ExpectBlame(WithAFaultyWorker(2, [once = true]() mutable { return std::exchange(once, false); }),
+              true, {101});
+  ExpectBlame(WithAFaultyWorker(2, [] { return true; }), false, {100, 101});
+}
+
 TEST(Allreduce, GivesTheSameBitsOverTls) {
   const std::vector<std::string> job = WideJob({"shard_size=2"});
   const TrainResult alone = TrainWith(*ops::cpu::NewBackend(1), job);
@@ -172,7 +293,7 @@ TEST(Allreduce, GoesOnFromWhereverAWorkerIsCutOff) {
   const TrainResult alone = TrainWith(*ops::cpu::NewBackend(1), job);
   TestCrew crew = CrewOf(3, job);
   RandomStream random(1, 0);
-  for (int calls = 0; calls < 14; ++calls) {
+  for (int calls = 0; calls < 26; ++calls) {
     const int victim = static_cast<int>(random.Below(3));
     EXPECT_THAT(crew.Run(ByUcc(), victim, calls)[victim].weights, FailsWith("cut off"));
     if (calls % 2 == 1) continue;
@@ -190,7 +311,7 @@ TEST(Allreduce, GoesOnFromWhereverAWorkerIsCutOff) {
 // The first worker gets about two epochs ahead of a newcomer, and is gone once that is cut off.
 TrainResult NewcomerGoesOnAlone(const std::vector<std::string>& job, int operations) {
   TestCrew crew = CrewOf(2, job);
-  EXPECT_GT(crew.Run(ByUcc(), 1, 40)[0].progress.steps(), 3);
+  EXPECT_GT(crew.Run(ByUcc(), 1, 60)[0].progress.steps(), 3);
   crew.Remove(1);
   crew.Add(ops::cpu::NewBackend(1));
   EXPECT_THAT(crew.Run(ByUcc(sync::SumOrder::kFixed, operations))[1].weights, FailsWith("cut off"));
@@ -201,7 +322,7 @@ TrainResult NewcomerGoesOnAlone(const std::vector<std::string>& job, int operati
 TEST(Allreduce, KeepsStateAndStepsTogetherWhereverAJoinIsCutOff) {
   const std::vector<std::string> job = AwkwardJob({"epochs=6"});
   const TrainResult alone = TrainWith(*ops::cpu::NewBackend(1), job);
-  for (int operations = 0; operations < 8; ++operations) {
+  for (int operations = 0; operations < 20; ++operations) {
     SCOPED_TRACE(operations);
     ExpectSameResult(NewcomerGoesOnAlone(job, operations), alone);
   }
@@ -211,7 +332,7 @@ TEST(Allreduce, StopsEarlyAsALoneWorkerOrSaysThatEvaluationsAreLost) {
   const std::vector<std::string> job = AwkwardJob({"epochs=9", "early_stopping=6"});
   const TrainResult alone = TrainWith(*ops::cpu::NewBackend(1), job);
   int losses = 0;
-  for (int operations = 4; operations < 8; ++operations) {
+  for (int operations = 4; operations < 20; ++operations) {
     const TrainResult newcomer = NewcomerGoesOnAlone(job, operations);
     if (newcomer.weights.ok()) {
       ExpectSameResult(newcomer, alone);
@@ -221,8 +342,8 @@ TEST(Allreduce, StopsEarlyAsALoneWorkerOrSaysThatEvaluationsAreLost) {
       ++losses;
     }
   }
-  // In either half of the Gather that follows the state.
-  EXPECT_EQ(losses, 2);
+  // Between the state and the evaluations.
+  EXPECT_GE(losses, 2);
 }
 
 // Whether the GPUs are the emulator's.
@@ -252,7 +373,7 @@ INSTANTIATE_TEST_SUITE_P(Cuda, ByNccl, testing::Bool(),
 TEST_P(ByNccl, GoesOnFromWhereverAWorkerIsCutOff) {
   const std::vector<std::string> job = WideJob({"precision=bf16"});
   TestCrew crew = Crew(job);
-  for (int calls = 4; calls < 12; ++calls) {
+  for (int calls = 14; calls < 22; ++calls) {
     EXPECT_THAT(crew.Run(ByUcc(), calls % 2, calls)[calls % 2].weights, FailsWith("cut off"));
   }
   const TrainResult alone = TrainWith(*Gpu(0), job);

@@ -30,6 +30,10 @@ void CountBatches(const model::Program& model, int64_t steps,
   }
 }
 
+SpotChecker::Peers PeersOf(const Generation& generation) {
+  return {generation.rank_info.workers, generation.ticket, generation.exchange, generation.stop};
+}
+
 }  // namespace
 
 TrainLoop::TrainLoop(const Setup& setup, Observer& observer, Lanes lanes, ops::Optimizer optimizer)
@@ -38,6 +42,8 @@ TrainLoop::TrainLoop(const Setup& setup, Observer& observer, Lanes lanes, ops::O
       lanes_(std::move(lanes)),
       optimizer_(std::move(optimizer)),
       executor_(setup, lanes_, optimizer_),
+      chain_(setup, lanes_),
+      checker_(setup, lanes_, optimizer_, executor_),
       confusion_(setup),
       evaluator_(setup, lanes_,
                  [this](int64_t index, float, auto logits) {
@@ -65,6 +71,7 @@ absl::StatusOr<std::unique_ptr<TrainLoop>> TrainLoop::Create(const Setup& setup,
 
   const bool fresh = origin.kind == Origin::Kind::kSeed || origin.kind == Origin::Kind::kWeights;
   RETURN_IF_ERROR(fresh ? training->Start(origin) : training->Restore(origin));
+  RETURN_IF_ERROR(training->chain_.Reach(training->steps_));
   return training;
 }
 
@@ -121,6 +128,7 @@ absl::Status TrainLoop::Restore(const Origin& origin) {
 }
 
 absl::Status TrainLoop::Upload(const Checkpoint& checkpoint) {
+  chain_.Restore(checkpoint.manifest);
   for (size_t i = 0; i < checkpoint.moments.size(); ++i) {
     RETURN_IF_ERROR(optimizer_.moments()[i].Write(lanes_.backend(), 0, checkpoint.moments[i]));
   }
@@ -141,6 +149,7 @@ absl::StatusOr<StepMetrics> TrainLoop::StepAlone() {
   RETURN_IF_ERROR(executor_.Step(steps_));
   ASSIGN_OR_RETURN(const StepMetrics metrics, tracker_->LatestMetrics());
   tracker_->MoveTo(++steps_, metrics);
+  RETURN_IF_ERROR(chain_.Reach(steps_));
   return metrics;
 }
 
@@ -178,29 +187,39 @@ absl::StatusOr<Checkpoint> TrainLoop::Snapshot() const {
   manifest.set_written_at(UnixSeconds());
   *manifest.mutable_inputs() = setup_.DescribeInputs();
   for (const int64_t number : SkippedImages(setup_)) manifest.add_skipped_images(number);
+  RETURN_IF_ERROR(chain_.Save(steps_, manifest));
   return checkpoint;
 }
 
 absl::Status TrainLoop::Run(const Generation& generation) {
   alone_ = false;
   absl::Status status = Proceed(generation);
+  if (disagreement()) return status;
   // A loss that is not finite matters more than whatever came after it.
   RETURN_IF_ERROR(tracker_->EndInterval());
   return status;
+}
+
+absl::Status TrainLoop::Join(const Generation& generation, sync::ResumePoint& resume_point) {
+  RETURN_IF_ERROR(checker_.CompareBeforeJoining(PeersOf(generation), steps_));
+  const sync::Replica replica = {&lanes_.backend(),
+                                 lanes_.state(),
+                                 setup_.program.segments(),
+                                 &optimizer_,
+                                 setup_.program.parameter_runs(),
+                                 setup_.batch_schedule.first_step()};
+  ASSIGN_OR_RETURN(resume_point, generation.exchange->Join(replica, steps_));
+  steps_ = resume_point.steps;
+  RETURN_IF_ERROR(chain_.Share(steps_, generation.rank_info, *generation.exchange));
+  // Servers may have taken a step of which no worker has seen the result.
+  return chain_.Reach(steps_);
 }
 
 absl::Status TrainLoop::Proceed(const Generation& generation) {
   const job::BatchSchedule& table = setup_.batch_schedule;
   sync::ResumePoint resume_point = {steps_, steps_};
   if (generation.exchange != nullptr) {
-    const sync::Replica replica = {&lanes_.backend(),
-                                   lanes_.state(),
-                                   setup_.program.segments(),
-                                   &optimizer_,
-                                   setup_.program.parameter_runs(),
-                                   table.first_step()};
-    ASSIGN_OR_RETURN(resume_point, generation.exchange->Join(replica, steps_));
-    steps_ = resume_point.steps;
+    RETURN_IF_ERROR(Join(generation, resume_point));
   }
   RETURN_IF_ERROR(tracker_->Open(steps_, generation.rank_info, generation.exchange));
   ShardBalancer balancer(setup_, generation.rank_info);
@@ -214,18 +233,18 @@ absl::Status TrainLoop::Proceed(const Generation& generation) {
                     generation.exchange, generation.node_names);
   while (true) {
     RETURN_IF_ERROR(EvaluateIfDue(generation));
-    RETURN_IF_ERROR(SaveIfDue(generation));
+    RETURN_IF_ERROR(CheckAndSaveIfDue(generation));
     const bool done = generation.only_save || steps_ == table.steps();
     RETURN_IF_ERROR(done ? absl::OkStatus() : KeepGoodState(generation));
     RETURN_IF_ERROR(TraceIfDue(profiler, done || tracker_->OutOfPatience()));
     ASSIGN_OR_RETURN(const bool reassigned,
                      balancer.Sync(generation.exchange, executor_.shard_seconds(), meter_.Means()));
     ShowStepTimes(generation, balancer.times());
-    if (done) return absl::OkStatus();
+    if (done) return Conclude();
     if (tracker_->OutOfPatience()) {
       observer_.Note(absl::StrCat("stopping early: no improvement since step ",
                                   tracker_->progress().improved_at()));
-      return absl::OkStatus();
+      return Conclude();
     }
     if (reassigned) {
       RETURN_IF_ERROR(AssignRank(generation, balancer));
@@ -238,11 +257,24 @@ absl::Status TrainLoop::Proceed(const Generation& generation) {
   }
 }
 
+absl::Status TrainLoop::Conclude() {
+  if (!chain_.enabled()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const v1::StateHash tip, chain_.Tip(steps_));
+  tracker_->SetStateHash(tip.link());
+  observer_.OnProgress(tracker_->progress());
+  return absl::OkStatus();
+}
+
 absl::Status TrainLoop::TakeInterval(const Generation& generation, int64_t end,
                                      ShardBalancer& balancer) {
   const int64_t count = end - steps_;
   const Instant start = Now();
-  RETURN_IF_ERROR(TakeSteps(generation, end));
+  if (absl::Status status = TakeSteps(generation, end); !status.ok()) {
+    // A worker whose memory has failed is likelier than most to make the loss NaN.
+    if (status == divergence())
+      checker_.CheckIfDue(PeersOf(generation), steps_, true, true).IgnoreError();
+    return status;
+  }
   balancer.AfterInterval(count, Now() - start);
   if (generation.rank_info.rank != 0 || !job::IsTracked(setup_.spec)) return absl::OkStatus();
   return measuring_.RunIfDue([&]() -> absl::Status {
@@ -272,7 +304,7 @@ absl::Status TrainLoop::TraceIfDue(Profiler& profiler, bool last) {
       std::ssize(optimizer_.moments()) * setup_.program.segments().parameters;
   const std::string lanes = " in " + Count(lanes_.count(), "lane");
   for (const auto& [name, bytes] : std::initializer_list<std::pair<std::string, int64_t>>{
-           {"weights and statistics", lanes_.state().layout.bytes()},
+           {"weights and statistics", lanes_.state().layout.bytes() + lanes_.packed_bytes()},
            {"optimizer moments", optimizer_.moment_bytes()},
            {"gradient sums", executor_.sum_bytes()},
            {"activations" + lanes, lanes_.count() * lanes_.arena_bytes()},
@@ -327,8 +359,10 @@ absl::Status TrainLoop::TakeSteps(const Generation& generation, int64_t end) {
     RETURN_IF_ERROR(executor_.Step(steps_, generation.stop));
     const Duration data_wait = executor_.TakeDataWait();
     RETURN_IF_ERROR(tracker_->AfterSteps(++steps_, data_wait));
+    RETURN_IF_ERROR(chain_.Reach(steps_));
     meter_.Lap(steps_ - 1, executor_.samples(), data_wait);
   }
+  tracker_->SetStateHash(chain_.link());
   const v1::WorkerStats worker_stats = meter_.TakeWorkerStats();
   if (job::IsTracked(setup_.spec)) observer_.OnWorkerStats(worker_stats);
   return tracker_->EndInterval();
@@ -386,8 +420,7 @@ absl::Status TrainLoop::EvaluateIfDue(const Generation& generation) {
   return tracker_->AfterEvaluation(evaluation);
 }
 
-absl::Status TrainLoop::SaveIfDue(const Generation& generation) {
-  if (generation.rank_info.rank != 0) return absl::OkStatus();
+absl::Status TrainLoop::CheckAndSaveIfDue(const Generation& generation) {
   const bool overdue = Seconds(Now() - last_save_) >= setup_.spec.checkpoint().every_seconds();
   const bool due = generation.only_save ||
                    (saved_at_ != steps_ && (overdue || tracker_->OutOfPatience() ||
@@ -398,7 +431,11 @@ absl::Status TrainLoop::SaveIfDue(const Generation& generation) {
   const bool beats_earlier =
       generation.best.best_by() != objective.metric || score > generation.best.score();
   const bool best = tracker_->evaluated_at() == steps_ && beats_earlier && score > best_score_;
-  if (!due && !best) return absl::OkStatus();
+  const bool saves = generation.rank_info.rank == 0 && (due || best);
+  // A feed that has gone is one reason to save.
+  const bool loads = !generation.only_save || !setup_.spec.data().feed();
+  RETURN_IF_ERROR(checker_.CheckIfDue(PeersOf(generation), steps_, saves, loads));
+  if (!saves) return absl::OkStatus();
 
   const Stopwatch span({Activity::kCheckpoint, "copy the state"});
   if (generation.exchange != nullptr) {

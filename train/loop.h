@@ -18,6 +18,8 @@
 #include "train/metrics/step_meter.h"
 #include "train/metrics/tracker.h"
 #include "train/rate_limiter.h"
+#include "train/verify/hash_chain.h"
+#include "train/verify/spot_checker.h"
 
 namespace lockstep::train {
 
@@ -47,6 +49,7 @@ struct Generation {
   std::optional<v1::TraceOrder> trace;
   // As in a Task.
   std::vector<std::string> node_names;
+  int64_t ticket = 0;
 };
 
 // The one training loop, and all that a worker keeps from one generation to the next.
@@ -77,6 +80,9 @@ class TrainLoop {
   // The steps at which a loss was first not finite, or 0; and that as an error. It is final.
   int64_t diverged_at() const { return tracker_->diverged_at(); }
   const absl::Status& divergence() const { return tracker_->divergence(); }
+  // What a spot check has found. It is final.
+  const std::optional<v1::Disagreement>& disagreement() const { return checker_.disagreement(); }
+  const HashChain& hash_chain() const { return chain_; }
   // If not OK, the job cannot go on from this worker alone, and Run fails so unless others help.
   absl::Status CheckEvaluationsKnown() const { return tracker_->CheckEvaluationsKnown(steps_); }
   // Rank 0 keeps a recent one in memory.
@@ -99,13 +105,15 @@ class TrainLoop {
   // Of the optimizer, in the run that gave this state.
   int64_t UpdatesOf(const std::vector<float>& state) const;
 
+  absl::Status Join(const Generation& generation, sync::ResumePoint& resume_point);
   absl::Status Proceed(const Generation& generation);
   absl::Status AssignRank(const Generation& generation, const ShardBalancer& balancer);
   absl::Status TakeSteps(const Generation& generation, int64_t end);
   absl::Status TakeClaimedSteps(const Generation& generation, int64_t end);
   absl::Status TakeInterval(const Generation& generation, int64_t end, ShardBalancer& balancer);
   absl::Status EvaluateIfDue(const Generation& generation);
-  absl::Status SaveIfDue(const Generation& generation);
+  absl::Status CheckAndSaveIfDue(const Generation& generation);
+  absl::Status Conclude();
   absl::Status KeepGoodState(const Generation& generation);
   absl::Status TraceIfDue(Profiler& profiler, bool last);
   void ShowStepTimes(const Generation& generation, std::vector<v1::StepTimes> times);
@@ -115,6 +123,8 @@ class TrainLoop {
   Lanes lanes_;
   const ops::Optimizer optimizer_;
   StepExecutor executor_;
+  HashChain chain_;
+  SpotChecker checker_;
   ConfusionCounter confusion_;
   Evaluator evaluator_;
   StepMeter meter_;

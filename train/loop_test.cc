@@ -170,9 +170,25 @@ TEST(EarlyStopping, EndsAfterThePatienceAndAgainOnResume) {
                    .progress.stopped_early());
 }
 
+TEST(PackedWeights, AreSharedByAllShardsAndChangeNoBit) {
+  const std::vector<std::string> job = AwkwardJob({"precision=bf16"});
+  const auto backend = ops::cpu::NewBackend(2);
+  const train::Setup setup = SetupFor(job);
+  const Lanes lanes = Must(Lanes::Create(setup, *backend));
+  EXPECT_GT(lanes.packed_bytes(), 0);
+  // Its casts are of the images, and of the logits on their way to the loss and back.
+  const graph::Graph graph = Must(lanes.GraphOf(model::Mode::kTrain, {26}, 0));
+  EXPECT_EQ(std::ranges::count(graph.nodes(), "cast", [](auto& node) { return node.op.name(); }),
+            3);
+
+  // A step at a rate of 0 leaves the weights as they were, for the loss to show the products.
+  const auto still = AwkwardJob({"precision=bf16", "optimizer.lr=0"});
+  ForwardingBackend casting(ops::cpu::NewBackend(1));
+  ExpectSameResult(TrainWith(casting, still), TrainWith(*backend, still));
+}
+
 TEST(StepExecutor, AllocatesNothingInAStep) {
-  // oneDNN allocates a little inside each call, so these layers stay clear of it.
-  const train::Setup setup = SetupFor(AwkwardJob({"model.layers.0.conv2d.out_channels=5"}));
+  const train::Setup setup = SetupFor(AwkwardJob());
   const auto backend = ops::cpu::NewBackend(1);
   Lanes lanes = Must(Lanes::Create(setup, *backend));
   const auto optimizer =

@@ -44,6 +44,7 @@ struct TrainResult {
   // Their files, by steps.
   std::map<int64_t, std::string> checkpoints;
   std::string trace;
+  std::optional<v1::Disagreement> disagreement;
 };
 
 // One worker of job::SmallJob(settings).
@@ -56,25 +57,26 @@ class TestWorker : public Observer {
   // Of all its generations so far.
   TrainResult Run(const Generation& generation = {}) {
     const absl::Status status = training_.ok() ? (*training_)->Run(generation) : training_.status();
-    export_trace_.weights = status.ok() ? (*training_)->ExportWeights() : status;
-    return export_trace_;
+    result_.weights = status.ok() ? (*training_)->ExportWeights() : status;
+    if (training_.ok()) result_.disagreement = (*training_)->disagreement();
+    return result_;
   }
 
   const v1::Provenance& provenance() const { return (*training_)->provenance(); }
 
-  void OnProgress(const v1::Progress& latest) override { export_trace_.progress = latest; }
-  void OnEvent(const v1::JobEvent& event) override { export_trace_.events.push_back(event); }
+  void OnProgress(const v1::Progress& latest) override { result_.progress = latest; }
+  void OnEvent(const v1::JobEvent& event) override { result_.events.push_back(event); }
   void OnTrace(const v1::Profile& /*profile*/, const std::string& json) override {
-    export_trace_.trace = json;
+    result_.trace = json;
   }
   void OnCheckpoint(Checkpoint checkpoint) override {
-    export_trace_.checkpoints[checkpoint.manifest.progress().steps()] =
+    result_.checkpoints[checkpoint.manifest.progress().steps()] =
         checkpoint.Encode(setup_.program).value_or("");
   }
 
  private:
   const Setup setup_;
-  TrainResult export_trace_;
+  TrainResult result_;
   const absl::StatusOr<std::unique_ptr<TrainLoop>> training_;
 };
 
@@ -133,6 +135,7 @@ class FailingExchange : public sync::Exchange {
   absl::StatusOr<sync::ResumePoint> Join(const sync::Replica& replica, int64_t steps) override {
     return Lost() ? Loss() : inner_->Join(replica, steps);
   }
+  std::optional<ops::Address> PlaceOfSum(int number) override { return inner_->PlaceOfSum(number); }
   absl::Status Begin(const sync::Contribution& contribution) override {
     return Lost() ? Loss() : inner_->Begin(contribution);
   }
@@ -178,26 +181,32 @@ class TestCrew {
   std::vector<TrainResult> Run(const Connect& connect, int victim = -1, int64_t calls = 0,
                                bool only_save = false) {
     const std::stop_source stop;
-    std::vector<TrainResult> export_traces(size());
+    std::vector<TrainResult> results(size());
     std::vector<std::unique_ptr<sync::Exchange>> exchanges(size());
     const auto work = [&](TestWorker& worker, int rank) {
       auto exchange = connect(rank, size(), stop.get_token());
       if (!exchange.ok()) {
-        export_traces[rank].weights = exchange.status();
+        results[rank].weights = exchange.status();
       } else {
         exchanges[rank] =
             std::make_unique<FailingExchange>(*std::move(exchange), rank == victim ? calls : -1);
-        export_traces[rank] =
-            worker.Run({{rank, size()}, exchanges[rank].get(), stop.get_token(), only_save});
+        results[rank] = worker.Run({{rank, size()},
+                                    exchanges[rank].get(),
+                                    stop.get_token(),
+                                    only_save,
+                                    {},
+                                    {},
+                                    {},
+                                    100 + rank});
       }
-      if (!export_traces[rank].weights.ok()) std::stop_source(stop).request_stop();
+      if (!results[rank].weights.ok()) std::stop_source(stop).request_stop();
     };
     std::vector<std::jthread> threads;
     for (Member& member : members_) {
       threads.emplace_back(work, std::ref(*member.worker), static_cast<int>(threads.size()));
     }
     threads.clear();
-    return export_traces;
+    return results;
   }
 
  private:

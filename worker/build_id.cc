@@ -10,7 +10,7 @@ std::string BuildId() {
   constexpr char kSources[] =
 #include "worker/source_hash.inc"
       ;
-  return absl::StrCat(kVersion, " (sources ", kSources, ", compiler ", __VERSION__, ")");
+  return absl::StrCat(kVersion, " (sources ", kSources, ")");
 }
 
 }  // namespace lockstep::worker

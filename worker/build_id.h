@@ -4,8 +4,8 @@
 
 namespace lockstep::worker {
 
-// The version, the compiler, and a hash of the sources that compute weights. Programs that were
-// built from the same sources on different machines have the same one.
+// The version, and a hash of the sources that compute weights. Programs that were built from the
+// same sources have the same one, whatever the compiler and the processor.
 std::string BuildId();
 
 }  // namespace lockstep::worker

@@ -20,7 +20,10 @@ Opened Open(const std::string& device, int threads, const v1::Node* slot, std::s
     if (choice.kind == kCuda) return NoGpuError(gpu.status().message());
     note = absl::StrCat("using the CPU: ", gpu.status().message());
   }
-  return ops::cpu::NewBackend(threads);
+  if (!choice.amx) return ops::cpu::NewBackend(threads);
+  Opened amx = ops::cpu::NewAmxBackend(threads);
+  return amx.ok() ? std::move(amx)
+                  : BadInput("device: ", amx.status().message(), "; use `device: cpu`");
 }
 
 }  // namespace

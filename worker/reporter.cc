@@ -128,6 +128,14 @@ void Reporter::SendOutcome(v1::Outcome outcome, const absl::Status& cause) {
   Send(std::move(report));
 }
 
+void Reporter::SendDisagreement(const v1::Disagreement& disagreement) {
+  AwaitStore();
+  v1::TaskReport report;
+  report.set_outcome(v1::OUTCOME_DISAGREED);
+  *report.mutable_disagreement() = disagreement;
+  Send(std::move(report));
+}
+
 void Reporter::Write(const std::stop_token& stop) {
   for (bool last = false; !last;) {
     std::unique_lock lock(mutex_);

@@ -37,6 +37,7 @@ class Reporter : public train::Observer {
   bool AwaitStore();
   // Follows any checkpoint that is still being written.
   void SendOutcome(v1::Outcome outcome, const absl::Status& cause = absl::OkStatus());
+  void SendDisagreement(const v1::Disagreement& disagreement);
 
  private:
   void Write(const std::stop_token& stop);

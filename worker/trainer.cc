@@ -13,6 +13,7 @@
 #include "job/retention.h"
 #include "model/onnx/import.h"
 #include "model/tasks/tasks.h"
+#include "ops/cpu/runtime/instruction_set.h"
 #include "sync/allreduce.h"
 #include "sync/network.h"
 #include "sync/parameter_client.h"
@@ -96,12 +97,18 @@ class Trainer {
       const v1::Task& task = turn->task;
       exchange_.reset();
       reporter_.Enter(task);
+      // The coordinator has been told, and is about to end this stay.
+      if (training_->disagreement()) continue;
       if (task.workers() > 1 && task.server_addresses().empty() &&
           network_.ucc_groups() == kMaxGroups) {
         return Retire();
       }
       const bool was_sound = training_->diverged_at() == 0;
       absl::Status status = was_sound ? Run(task, turn->stop) : training_->divergence();
+      if (const auto& found = training_->disagreement()) {
+        reporter_.SendDisagreement(*found);
+        continue;
+      }
       if (training_->diverged_at() > 0) {
         // Rank 0's search would end with the first report of a failure. It is sure to be searching
         // only if it has taken the same steps.
@@ -164,6 +171,11 @@ class Trainer {
                                 Count(setup_->train_collator->size(), "sample"), ", ",
                                 Count(table.steps() - table.first_step(), "step"), " on ",
                                 backend_->fingerprint()));
+    const v1::JobSpec& spec = setup_->spec;
+    if (spec.precision() == "bf16" && spec.device() != "cpu:amx" && backend_->reads_host_memory() &&
+        ops::cpu::HasAmx()) {
+      reporter_.Note("`device: cpu:amx` would use this processor's matrix units, with other bits");
+    }
     v1::TaskReport report;
     report.mutable_traits()->insert(training_->traits().begin(), training_->traits().end());
     *report.mutable_provenance() = training_->provenance();
@@ -202,7 +214,8 @@ class Trainer {
                         .only_save = task.only_save(),
                         .best = best != nullptr ? *best : v1::Checkpoint(),
                         .trace = task.has_trace() ? std::optional(task.trace()) : std::nullopt,
-                        .node_names = {task.node_names().begin(), task.node_names().end()}}));
+                        .node_names = {task.node_names().begin(), task.node_names().end()},
+                        .ticket = task.ticket()}));
     if (task.only_save() || task.rank() != 0) return absl::OkStatus();
     ASSIGN_OR_RETURN(const std::string weights, training_->ExportWeights());
     return WriteFileAtomically(folder_ / kFinalWeightsFile, weights);

@@ -1,5 +1,5 @@
 // Trains a job on the first GPU and prints its metrics as JSON. It is `lockstep train` with one
-// worker, less the cluster around it, so that the bundle needs neither gRPC nor oneDNN.
+// worker, less the cluster around it, so that the bundle needs no gRPC.
 
 #include <iostream>
 

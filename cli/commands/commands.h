@@ -58,6 +58,17 @@ struct ReplayOptions {
 
 Result Replay(const ReplayOptions& options);
 
+struct VerifyOptions {
+  // Its file is a run's folder.
+  JobArguments job;
+  std::optional<int64_t> from_step;
+  std::optional<int64_t> steps;
+  std::optional<int> threads;
+  bool json = false;
+};
+
+Result Verify(const VerifyOptions& options);
+
 struct SubmitOptions {
   JobArguments job;
   bool upload_data = false;

@@ -10,6 +10,7 @@
 #include "lockstep/v1/worker.grpc.pb.h"
 #include "ops/conformance/conformance.h"
 #include "ops/cpu/backend.h"
+#include "ops/cpu/runtime/instruction_set.h"
 #include "ops/cuda/loader.h"
 #include "rpc/channel.h"
 #include "sync/ucc.h"
@@ -102,7 +103,10 @@ std::vector<Finding> ExamineMachine() {
   std::vector<Finding> findings = {
       About("lockstep", worker::BuildId()),
       About("Allreduce", Collectives()),
-      About("Processor", absl::StrCat(Count(AvailableCores(), "core"), ", ", cpu->fingerprint())),
+      About("Processor",
+            absl::StrCat(Count(AvailableCores(), "core"), ", ", ops::cpu::InstructionSet(),
+                         ops::cpu::HasAmx() ? ", and AMX for `device: cpu:amx`" : "")),
+      About("Kind of device", cpu->fingerprint()),
       About("Memory", FormatBytes(cpu->available_bytes()) + " free"),
       About("Temporary files", RoomForTemporaryFiles()),
       About("CPU operators", CheckOperators(*cpu))};

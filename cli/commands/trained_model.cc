@@ -6,6 +6,7 @@
 
 #include <google/protobuf/json/json.h>
 
+#include "base/portable_math.h"
 #include "base/process.h"
 #include "base/sha256.h"
 #include "base/signals.h"
@@ -278,7 +279,7 @@ absl::StatusOr<TrainedModel::Outcome> TrainedModel::Run(
 Guess Guess::From(std::span<const float> logits) {
   const auto largest = std::ranges::max_element(logits);
   double sum = 0;
-  for (const float logit : logits) sum += std::exp(double{logit} - *largest);
+  for (const float logit : logits) sum += portable::Exp(double{logit} - *largest);
   return {largest - logits.begin(), 1 / sum};
 }
 

@@ -105,6 +105,22 @@ class LocalCommands {
     replay.add_option("--out", replay_.out, "The picture of the batch (default: DIR/step-N.png)")
         ->type_name("FILE");
     replay.add_flag("--json", replay_.json, "Print JSON");
+
+    CLI::App& verify = line_.Command("On this machine", "verify",
+                                     "Take a run's steps again, and compare them with its hashes",
+                                     [this] { return Verify(verify_); });
+    verify.add_option("DIR", verify_.job.file, "A run's folder")->required()->type_name("");
+    verify
+        .add_option("--from-step", verify_.from_step,
+                    "Start at the last checkpoint up to this step")
+        ->type_name("N");
+    verify
+        .add_option("--steps", verify_.steps, "End at the first hash so many steps after that step")
+        ->check(CLI::Range(int64_t{1}, int64_t{1} << 32).description(""))
+        ->type_name("N");
+    AddSettings(verify, verify_.job.settings);
+    AddCount(verify, "--threads", verify_.threads, 1024, "Default: all cores");
+    verify.add_flag("--json", verify_.json, "Print JSON");
   }
 
   void AddHelpers() {
@@ -148,6 +164,7 @@ class LocalCommands {
   std::vector<std::string> pictures_;
   bool csv_ = false;
   ReplayOptions replay_;
+  VerifyOptions verify_;
   rpc::HostOptions page_ = {.http = "127.0.0.1:7119"};
   std::string dataset_;
   std::string shell_;

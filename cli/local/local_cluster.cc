@@ -56,6 +56,14 @@ absl::StatusOr<std::string> OwnAddress(const Rank& rank) {
   return address.ToString();
 }
 
+// Workers whose threads just fill the machine each keep to a part of it, and so to its memory.
+std::vector<int> CoresOfWorker(const LocalCluster::Options& options, int64_t place) {
+  const std::vector<int> all = AllowedCores();
+  const int64_t threads = options.threads;
+  if (options.rank || threads == 1 || options.workers * threads != std::ssize(all)) return {};
+  return {all.begin() + place * threads, all.begin() + (place + 1) * threads};
+}
+
 }  // namespace
 
 absl::Status LocalCluster::Launch(Member& member) const {
@@ -64,12 +72,14 @@ absl::Status LocalCluster::Launch(Member& member) const {
   ASSIGN_OR_RETURN(member.process,
                    ChildProcess::Start({.arguments = std::move(arguments),
                                         .environment = {"TMPDIR=" + folder_.path().string()},
-                                        .signal_when_orphaned = SIGTERM}));
+                                        .signal_when_orphaned = SIGTERM,
+                                        .cores = member.cores}));
   return absl::OkStatus();
 }
 
-absl::Status LocalCluster::Add(const std::string& role, std::vector<std::string> flags) {
-  Member member = {role, std::move(flags)};
+absl::Status LocalCluster::Add(const std::string& role, std::vector<std::string> flags,
+                               std::vector<int> cores) {
+  Member member = {role, std::move(flags), std::move(cores)};
   RETURN_IF_ERROR(Launch(member));
   members_.push_back(std::move(member));
   return absl::OkStatus();
@@ -136,7 +146,7 @@ absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(const Options&
   for (int64_t place = places.begin; place < places.end; ++place) {
     std::vector<std::string> own = arguments;
     own.push_back("--gpus=" + options.gpus[place % options.gpus.size()]);
-    RETURN_IF_ERROR(cluster->Add("worker", std::move(own)));
+    RETURN_IF_ERROR(cluster->Add("worker", std::move(own), CoresOfWorker(options, place)));
   }
   ASSIGN_OR_RETURN(cluster->client_, rpc::CoordinatorClient::Create(address, StopRequested));
   RETURN_IF_ERROR(cluster->has_coordinator() ? cluster->AwaitNodes(options) : absl::OkStatus());

@@ -49,6 +49,7 @@ class LocalCluster {
   struct Member {
     std::string role;
     std::vector<std::string> flags;
+    std::vector<int> cores;
     std::unique_ptr<ChildProcess> process;
   };
 
@@ -57,7 +58,8 @@ class LocalCluster {
   bool has_coordinator() const { return !rank_ || rank_->number == 0; }
 
   absl::Status Launch(Member& member) const;
-  absl::Status Add(const std::string& role, std::vector<std::string> flags);
+  absl::Status Add(const std::string& role, std::vector<std::string> flags,
+                   std::vector<int> cores = {});
   absl::StatusOr<std::string> StartCoordinator(const Options& options);
   absl::Status AwaitNodes(const Options& options);
 

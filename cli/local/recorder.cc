@@ -29,7 +29,8 @@ void Recorder::UpdateIfDue(const v1::Job& job) {
 }
 
 void Recorder::Update(const v1::Job& job) {
-  absl::Status status = CopyCurves(job);
+  absl::Status status = FollowRollbacks(job);
+  status.Update(CopyCurves(job));
   status.Update(CopyTrace(job));
   if (entry_ != nullptr) status.Update(CopyToEntry(job));
   last_seen_ = job;
@@ -39,6 +40,21 @@ void Recorder::Update(const v1::Job& job) {
       std::exchange(warned_, true))
     return;
   PrintError(absl::StrCat("warning: cannot record the run: ", status.message()));
+}
+
+absl::Status Recorder::FollowRollbacks(const v1::Job& job) {
+  for (; rollbacks_ < job.rollbacks_size(); ++rollbacks_) {
+    const int64_t steps = job.rollbacks(rollbacks_);
+    // TensorBoard's file is written anew.
+    event_file_.reset();
+    for_folder_.GoBackTo(0);
+    for_entry_.GoBackTo(steps);
+    if (entry_ != nullptr) {
+      RETURN_IF_ERROR(
+          entry_->Save(last_seen_.id().empty() ? job : last_seen_, {.kept_steps = steps}));
+    }
+  }
+  return absl::OkStatus();
 }
 
 absl::Status Recorder::CopyCurves(const v1::Job& job) {

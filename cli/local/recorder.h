@@ -25,6 +25,7 @@ class Recorder {
   void Update(const v1::Job& job);
 
  private:
+  absl::Status FollowRollbacks(const v1::Job& job);
   absl::Status CopyCurves(const v1::Job& job);
   absl::Status CopyTrace(const v1::Job& job);
   absl::Status CopyToEntry(const v1::Job& job);
@@ -38,6 +39,7 @@ class Recorder {
   history::CurveReader for_folder_;
   history::CurveReader for_entry_;
   std::string copied_trace_;
+  int rollbacks_ = 0;
   int64_t copied_events_ = 0;
   Instant last_update_;
   v1::Job last_seen_;

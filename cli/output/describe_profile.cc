@@ -87,6 +87,28 @@ std::string DescribeProfile(const v1::Profile& profile) {
   return absl::StrJoin(parts, "\n\n");
 }
 
+std::string DescribeVerification(const VerifyReport& report) {
+  if (!report.differs_at) {
+    return absl::StrCat("Steps ", WithCommas(report.from_step), " to ",
+                        WithCommas(report.same_until.value_or(0)), " give the recorded states, at ",
+                        WithCommas(report.hashes), report.hashes == 1 ? " hash" : " hashes",
+                        ", on ", report.device, ".\nThe last is ", report.state_hash, ".\n");
+  }
+  const std::string tensor = report.tensor.empty() ? "" : ", first in " + Printable(report.tensor);
+  if (!report.file.empty()) {
+    return absl::StrCat("The steps give the recorded states, but ", report.file,
+                        " differs from the last", tensor, ".\n");
+  }
+  std::string text = absl::StrCat("The state after step ", WithCommas(*report.differs_at),
+                                  " differs from the recorded one", tensor, ".\n");
+  if (report.same_until)
+    absl::StrAppend(&text, "It was still the same after step ", WithCommas(*report.same_until),
+                    ".\n");
+  if (!report.inexact_because.empty())
+    absl::StrAppend(&text, "That may be because ", Printable(report.inexact_because), ".\n");
+  return text;
+}
+
 std::string DescribeReplay(const ReplayReport& report) {
   Rows outputs = {{"LAYER", "OPERATOR", "SHAPE", "MEAN", "DEVIATION", "LOWEST", "HIGHEST", "ZEROS",
                    "NOT FINITE"}};

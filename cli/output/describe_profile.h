@@ -9,5 +9,6 @@ namespace lockstep::cli {
 
 std::string DescribeProfile(const v1::Profile& profile);
 std::string DescribeReplay(const ReplayReport& report);
+std::string DescribeVerification(const VerifyReport& report);
 
 }  // namespace lockstep::cli

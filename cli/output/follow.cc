@@ -48,7 +48,7 @@ absl::Status Follower::Run(const rpc::CoordinatorClient& client, bool any_pause)
       shown_events_ = event.sequence();
     }
     if (job::HasEnded(job_.state())) return absl::OkStatus();
-    paused = (any_pause ? job_.state() == v1::JOB_STATE_PAUSED : job::HasRunOutOfTime(job_)) &&
+    paused = (any_pause ? job_.state() == v1::JOB_STATE_PAUSED : job::HasPausedItself(job_)) &&
              !job::FillsUpdate(update.events());
     if (paused) return absl::CancelledError("paused");
     ShowStatusLine(job_, display);

@@ -21,6 +21,7 @@ constexpr auto kExamples = std::to_array<std::string_view>({
     "keys",
     "ui --http 127.0.0.1:7119",
     "replay run --step 120",
+    "verify run --from-step 2000 --steps 500",
     "submit job.yaml --set workers.max=8",
     "submit job.yaml --set data.path=photos --upload-data",
     "status 7",

@@ -77,6 +77,7 @@ Json Summary(const v1::Job& job) {
                   {"reproducible", provenance.guarantee_lost().empty()},
                   {"not_reproducible_because", provenance.guarantee_lost()},
                   {"weights_sha256", job.weights_sha256()},
+                  {"state_hash", progress.state_hash()},
                   {"pretrained", job.spec().model().pretrained()},
                   {"device", progress.device()},
                   {"version", job.version()},
@@ -87,6 +88,7 @@ Json Summary(const v1::Job& job) {
                   {"transport", progress.transport()},
                   {"shards_by_worker", ListOf(progress.shards_by_worker())},
                   {"recoveries", job.recoveries()},
+                  {"rollbacks", ListOf(job.rollbacks())},
                   {"checkpoints", checkpoints},
                   {"best_checkpoint", best != nullptr ? best->steps() : 0},
                   {"checkpoint_error", job.checkpoint_error()},
@@ -224,6 +226,21 @@ std::string ProfileJson(const v1::Profile& profile, const std::string& trace) {
   all["step"].erase("worker");
   all.update(JsonOf(profile));
   return Text(all, 2);
+}
+
+std::string VerifyJson(const VerifyReport& report) {
+  const auto step = [](const std::optional<int64_t>& it) { return it ? Json(*it) : Json(); };
+  return Text({{"verified", !report.differs_at},
+               {"from_step", report.from_step},
+               {"same_until_step", step(report.same_until)},
+               {"hashes", report.hashes},
+               {"state_hash", report.state_hash},
+               {"differs_at_step", step(report.differs_at)},
+               {"tensor", report.tensor},
+               {"file", report.file},
+               {"device", report.device},
+               {"may_differ_because", report.inexact_because}},
+              2);
 }
 
 std::string ReplayJson(const ReplayReport& report) {

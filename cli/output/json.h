@@ -27,6 +27,7 @@ std::string FindingsJson(const std::vector<Finding>& machine,
 std::string EventsJson(const std::vector<v1::JobEvent>& events);
 // `trace` is where the trace is, or "".
 std::string ProfileJson(const v1::Profile& profile, const std::string& trace);
+std::string VerifyJson(const VerifyReport& report);
 std::string ReplayJson(const ReplayReport& report);
 std::string TrialsJson(const std::vector<TrialResult>& trials);
 // Each of the settings is a key, and then each job's value or "".

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -37,6 +38,22 @@ struct ClassReport {
   std::map<std::pair<int64_t, int64_t>, int64_t> confusion;
   // The worst first.
   std::vector<Mistake> mistakes;
+};
+
+struct VerifyReport {
+  int64_t from_step = 0;
+  // How many hashes were as recorded, and the last of those.
+  int64_t hashes = 0;
+  std::optional<int64_t> same_until;
+  std::string state_hash;
+  // The first that was not.
+  std::optional<int64_t> differs_at;
+  // Empty if that is not known.
+  std::string tensor;
+  // If the states were all as recorded, and this file of the folder is what differs.
+  std::string file;
+  std::string device;
+  std::string inexact_because;
 };
 
 struct ReplayReport {

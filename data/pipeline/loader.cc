@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 #include <utility>
 
 #include "base/tracer.h"
@@ -25,13 +26,44 @@ int64_t Loader::BytesFor(const ops::MicrobatchLayout& microbatch, const Options&
 }
 
 Loader::Loader(const Collator& collator, Requests requests, const Options& options)
-    : collator_(collator), requests_(std::move(requests)) {
-  const int64_t bytes = collator.LargestLayout(options.largest_shard).bytes();
-  slots_.resize(SlotsFor(bytes, options));
-  bytes_ = bytes * std::ssize(slots_);
-  for (Slot& slot : slots_) slot.memory.resize(bytes / 4);
-  for (int i = 0; i < options.threads; ++i)
-    threads_.emplace_back([this, i](const std::stop_token& stop) { Produce(i, stop); });
+    : collator_(collator),
+      options_(options),
+      microbatch_bytes_(collator.LargestLayout(options.largest_shard).bytes()),
+      requests_(std::move(requests)) {
+  Options largest = options;
+  largest.threads = std::max(options.threads, options.most_threads);
+  slots_.resize(SlotsFor(microbatch_bytes_, largest));
+  spare_.reserve(slots_.size());
+  const std::scoped_lock lock(mutex_);
+  for (int i = 0; i < options.threads; ++i) AddThread();
+}
+
+void Loader::AddThread() {
+  Options now = options_;
+  now.threads = static_cast<int>(threads_.size()) + 1;
+  for (; bytes_ < SlotsFor(microbatch_bytes_, now) * microbatch_bytes_; bytes_ += microbatch_bytes_)
+    spare_.emplace_back(microbatch_bytes_ / 4);
+  threads_.emplace_back(
+      [this, thread = now.threads - 1](const std::stop_token& stop) { Produce(thread, stop); });
+}
+
+void Loader::FollowNeed(Duration wait) {
+  if (std::ssize(threads_) >= options_.most_threads) return;
+  lately_waited_ += wait;
+  const Instant now = Now();
+  // The first burst is waited for however many threads there are.
+  if (taken_ >= options_.burst) {
+    const Duration elapsed = now - judged_at_;
+    if (taken_ - judged_after_ < options_.burst || elapsed < std::chrono::milliseconds(100)) return;
+    // About twice as many, if the threads are all that is waited for.
+    const double share = Seconds(lately_waited_) / Seconds(elapsed);
+    const auto more = static_cast<int64_t>(std::ceil(share * static_cast<double>(threads_.size())));
+    const int64_t wanted = std::min<int64_t>(options_.most_threads, std::ssize(threads_) + more);
+    while (share > 0.03 && std::ssize(threads_) < wanted) AddThread();
+  }
+  judged_at_ = now;
+  judged_after_ = taken_;
+  lately_waited_ = {};
 }
 
 Loader::~Loader() {
@@ -56,8 +88,13 @@ absl::StatusOr<std::span<const std::byte>> Loader::Next(const std::stop_token& s
 absl::StatusOr<std::span<const std::byte>> Loader::Peek(const std::stop_token& stop) {
   constexpr std::chrono::minutes kTimeout(10);
   std::unique_lock lock(mutex_);
-  if (released_ < taken_) slots_[released_++ % slots_.size()].ready = false;
-  if (claimed_ - released_ <= std::ssize(slots_) / 2) room_.notify_all();
+  if (released_ < taken_) {
+    Slot& used = slots_[released_++ % slots_.size()];
+    used.ready = false;
+    spare_.push_back(std::move(used.memory));
+  }
+  if (claimed_ - released_ <= std::ssize(spare_)) room_.notify_all();
+  const Duration waited_before = waited_;
   const Slot& slot = slots_[taken_ % slots_.size()];
   if (!slot.ready) {
     const Stopwatch wait({Activity::kDataWait, "wait for data"}, &waited_);
@@ -66,6 +103,7 @@ absl::StatusOr<std::span<const std::byte>> Loader::Peek(const std::stop_token& s
       return absl::DeadlineExceededError("reading one shard of the data took over 10 minutes");
     }
   }
+  FollowNeed(waited_ - waited_before);
   RETURN_IF_ERROR(slot.status);
   return std::as_bytes(std::span(slot.memory)).first(slot.bytes);
 }
@@ -77,11 +115,13 @@ void Loader::Produce(int thread, const std::stop_token& stop) {
   while (true) {
     std::optional<ShardRequest> request;
     room_.wait(lock, [&] {
-      if (!stopping_ && claimed_ - released_ < std::ssize(slots_)) request = requests_();
+      if (!stopping_ && !spare_.empty()) request = requests_();
       return stopping_ || request;
     });
     if (!request) return;
     Slot& slot = slots_[claimed_++ % slots_.size()];
+    slot.memory = std::move(spare_.back());
+    spare_.pop_back();
     lock.unlock();
     {
       const Stopwatch load({.activity = Activity::kLoad,

@@ -30,6 +30,8 @@ class Loader {
     int threads = 1;
     // The consumer takes this many microbatches in a burst.
     int64_t burst = 1;
+    // While the consumer has to wait, threads are added up to this many.
+    int most_threads = 0;
   };
 
   // The memory that one takes, where decoded pictures are no larger than the samples.
@@ -48,6 +50,7 @@ class Loader {
   absl::StatusOr<std::span<const std::byte>> Peek(const std::stop_token& stop = {});
   // The memory of its microbatches.
   int64_t bytes() const { return bytes_; }
+  int threads() const { return static_cast<int>(threads_.size()); }
   // How long Next has waited since the last call of this.
   Duration TakeWait() { return std::exchange(waited_, {}); }
 
@@ -59,17 +62,27 @@ class Loader {
     bool ready = false;
   };
 
+  void AddThread();
+  void FollowNeed(Duration wait);
   void Produce(int thread, const std::stop_token& stop);
 
   const Collator& collator_;
+  const Options options_;
+  const int64_t microbatch_bytes_;
   int64_t bytes_ = 0;
   Duration waited_{};
+  // Since the need for another thread was last judged.
+  Instant judged_at_;
+  Duration lately_waited_{};
+  int64_t judged_after_ = 0;
 
   std::mutex mutex_;
   std::condition_variable room_;
   std::condition_variable_any filled_;
   // A ring. A slot's contents belong to its producer until it is ready, and then to the consumer.
   std::vector<Slot> slots_;
+  // Memory that no slot has.
+  std::vector<std::vector<float>> spare_;
   Requests requests_;
   int64_t claimed_ = 0;
   int64_t taken_ = 0;

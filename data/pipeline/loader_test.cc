@@ -30,6 +30,32 @@ struct Counting : Dataset {
   bool skewed = false;
 };
 
+struct Slow : Counting {
+  absl::Status Read(int64_t index, Image& image) const override {
+    std::this_thread::sleep_for(std::chrono::milliseconds(4));
+    return Counting::Read(index, image);
+  }
+};
+
+TEST(Loader, AddsThreadsWhileItIsWaitedForAndKeepsTheOrder) {
+  const Slow dataset;
+  const Transforms none = Must(Transforms::Create({}, Split::kTrain, dataset.shape()));
+  const auto collator = Must(ImageCollator::Create(job::SmallJob({"data.shuffle=false"}),
+                                                   Split::kTrain, dataset, none, 500));
+  const auto requests = [next = int64_t{0}]() mutable {
+    return ShardRequest{.places = Piece(500, 1, next++ % 500)};
+  };
+  Loader loader(*collator, requests, {.largest_shard = 1, .most_threads = 3});
+  EXPECT_EQ(loader.threads(), 1);
+  const int64_t labels = collator->LargestLayout(1).OffsetOf(job::kLabelsField);
+  for (int32_t index = 0; index < 250; ++index) {
+    int32_t label = 0;
+    std::memcpy(&label, &Must(loader.Next())[labels], sizeof label);
+    ASSERT_EQ(label, index);
+  }
+  EXPECT_EQ(loader.threads(), 3);
+}
+
 struct Seen {
   std::vector<int32_t> labels;
   std::vector<double> mean_pixels;

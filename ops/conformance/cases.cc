@@ -67,6 +67,10 @@ std::vector<ConvCase> ConvCases() {
       // Products of windows: several blocks each way, and a split depth.
       {{13, 9, 10, 45}, 290, {{3, 3}, {2, 2}, {1, 1}}},
       {{5, 37, 35, 33}, 9, {{2, 3}, {2, 2}, {0, 1}}},
+      // In bf16: Winograd, with ragged channels; a split depth; and several layers of depth.
+      {{3, 20, 20, 67}, 69, {{3, 3}, {1, 1}, {1, 1}}},
+      {{3, 75, 75, 8}, 32, {{3, 3}, {2, 2}, {1, 1}}},
+      {{2, 5, 5, 71}, 35, {{3, 3}, {2, 1}, {1, 1}, {1, 2}}},
   };
   RandomStream random(11, 0);
   const auto between = [&](uint32_t low, uint32_t high) -> int64_t {
@@ -125,8 +129,8 @@ void CheckGroupedConvolution(Examiner& exam) {
 
 // Enough rows for the CPU's tall product, with more than one tile each way and a split depth.
 void CheckTallLinear(Examiner& exam) {
-  for (const auto& [rows, inputs, outputs] :
-       std::vector<std::array<int64_t, 3>>{{2100, 9, 24}, {301, 410, 13}, {150, 11, 401}}) {
+  for (const auto& [rows, inputs, outputs] : std::vector<std::array<int64_t, 3>>{
+           {4301, 9, 24}, {3, 4303, 70}, {301, 410, 13}, {150, 11, 401}}) {
     const HostTensor x = exam.Random({rows, inputs}, 1);
     const HostTensor weight = exam.Random({outputs, inputs}, 2);
     const HostTensor dy =
@@ -296,6 +300,15 @@ void CheckUpdateAgreesToTheBit(Examiner& exam) {
   }
 }
 
+// x86 and Arm disagree on flushing a result that rounds up to the smallest normal number.
+void CheckMomentsDecayAlike(Examiner& exam) {
+  const UpdateRule rule = {.kind = OptimizerKind::kSgd, .momentum = 1 - 0x1p-23};
+  const HostTensor zeros = {{{1}}, {0}};
+  const HostTensor moment = {{{1}}, {0x1.000002p-126F}};
+  exam.Check(Update{rule, {1, 0, 0}}, {FromStruct(ScalarsFor(rule, 0.03, 4), DType::kF32), zeros},
+             0, {RandomTensor({1}, 1), moment, zeros});
+}
+
 void CheckTrustAgreesToTheBit(Examiner& exam) {
   const UpdateRule rule = {OptimizerKind::kLamb, 0.01};
   for (const int64_t size : {3, 1024, 40001}) {
@@ -406,6 +419,8 @@ absl::Status Examiner::CheckAll() {
   }
   if (options_.dtype == DType::kBf16) CheckFp8Linear(*this);
   if (options_.dtype != DType::kF32) return status_;
+  // Other back ends are not held to this.
+  if (only_digests()) CheckMomentsDecayAlike(*this);
   for (const auto check :
        {CheckBatchNormKeepsASmallVarianceUnderALargeMean, CheckLoss, CheckCasts,
         CheckUpdateAgreesToTheBit, CheckPackedUpdate, CheckClippingAgreesToTheBit,

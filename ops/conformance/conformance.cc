@@ -156,6 +156,13 @@ absl::Status Compare(Backend& backend, Backend* twin, const Call& call, const Ho
   return CheckSameBits(Run(backend, call, {.in_place = true}), got, "in place");
 }
 
+void Digest(HostTensor tensor, absl::crc32c_t& digest) {
+  if (tensor.type.dtype != DType::kI32)
+    std::ranges::replace_if(tensor.values, [](float value) { return std::isnan(value); }, kPoison);
+  digest = absl::ExtendCrc32c(
+      digest, {reinterpret_cast<const char*>(tensor.values.data()), 4 * tensor.values.size()});
+}
+
 }  // namespace
 
 HostTensor RandomTensor(const Shape& shape, uint64_t seed, float low, float high) {
@@ -187,9 +194,30 @@ HostTensors Examiner::Check(const Op& op, const HostTensors& inputs, double roun
     return zeros;
   }
   ++cases_;
+  if (options_.digests) {
+    HostTensors got = Run(backend_, call, {.branches = 1}).value();
+    for (const HostTensor& output : got) Digest(output, digests_[op.name()]);
+    return got;
+  }
   HostTensors want = Run(*reference::NewBackend(), call, {.branches = 1}).value();
   status_ = At(name, Compare(backend_, options_.twin, call, want, roundings));
   return want;
+}
+
+absl::StatusOr<std::string> DigestsOf(Backend& backend) {
+  std::string text;
+  for (const auto& [dtype, name] : {std::pair{DType::kF32, "fp32"},
+                                    {DType::kBf16, "bf16"},
+                                    {DType::kF16, "fp16"},
+                                    {DType::kTf32, "tf32"}}) {
+    // Those two are the fp32 kernels between casts.
+    const bool brief = dtype == DType::kF16 || dtype == DType::kTf32;
+    Examiner exam(backend, {.dtype = dtype, .brief = brief, .digests = true});
+    RETURN_IF_ERROR(exam.CheckAll());
+    for (const auto& [op, digest] : exam.digests())
+      absl::StrAppend(&text, name, " ", op, " ", digest, "\n");
+  }
+  return text;
 }
 
 }  // namespace lockstep::ops

@@ -6,6 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include <absl/crc/crc32c.h>
+
 #include "base/status.h"
 #include "ops/core/backend.h"
 
@@ -36,6 +38,8 @@ class Examiner {
     bool brief = false;
     // The same device with more threads or branches, which must give the same bits. May be null.
     Backend* twin = nullptr;
+    // Leaves the reference out, and only notes what the back end gives, in digests().
+    bool digests = false;
   };
 
   Examiner(Backend& backend, Options options) : backend_(backend), options_(options) {}
@@ -53,7 +57,10 @@ class Examiner {
 
   const absl::Status& status() const { return status_; }
   int64_t cases() const { return cases_; }
+  // By operator: a checksum of all its outputs, in which every NaN counts as the same.
+  const std::map<std::string_view, absl::crc32c_t>& digests() const { return digests_; }
 
+  bool only_digests() const { return options_.digests; }
   bool narrow() const { return IsNarrow(options_.dtype); }
   HostTensor Random(const Shape& shape, uint64_t seed, float low = -1, float high = 1) const {
     return As(options_.dtype, RandomTensor(shape, seed, low, high));
@@ -65,7 +72,12 @@ class Examiner {
   absl::Status status_;
   int64_t cases_ = 0;
   std::map<std::string_view, uint64_t> offered_;
+  std::map<std::string_view, absl::crc32c_t> digests_;
 };
+
+// A line for each operator and type, with a checksum of its outputs in all of CheckAll's cases.
+// Back ends with the same fingerprint must give the same text.
+absl::StatusOr<std::string> DigestsOf(Backend& backend);
 
 // A part of CheckAll.
 void CheckTensorOperators(Examiner& exam);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cfloat>
 #include <cmath>
 #include <memory>
 
@@ -63,6 +64,14 @@ void CheckFunctions(Examiner& exam) {
       x.values[5] = NAN;
       exam.Check(Unary{{}, function}, {x}, 32);
     }
+    // Where processors' own instructions are apt to differ.
+    HostTensor edges = exam.Random({22}, 1);
+    edges.values = {0, FLT_TRUE_MIN, FLT_MIN, 1e-20F, 1, 3, 88.5F, 1e6F, 3e9F, FLT_MAX, INFINITY};
+    for (size_t i = 0, count = edges.values.size(); i < count; ++i)
+      edges.values.push_back(-edges.values[i]);
+    if (!exam.only_digests()) continue;
+    exam.Check(Unary{{}, function}, {edges}, 0);
+    exam.Check(UnaryGrad{{}, function}, {exam.Random({22}, 2), edges}, 0);
   }
 }
 
@@ -164,8 +173,8 @@ void CheckMatMul(Examiner& exam) {
 }
 
 void CheckAttention(Examiner& exam) {
-  for (const auto& [batch, tokens, heads, width] :
-       std::vector<std::array<int64_t, 4>>{{4, 9, 3, 5}, {2, 17, 2, 32}, {2, 101, 1, 8}}) {
+  for (const auto& [batch, tokens, heads, width] : std::vector<std::array<int64_t, 4>>{
+           {4, 9, 3, 5}, {2, 17, 2, 32}, {2, 101, 1, 8}, {2, 131, 1, 9}}) {
     HostTensors inputs = {exam.Random({batch, tokens, 3, heads, width}, 1)};
     for (const bool bias : {false, true}) {
       if (bias) inputs.push_back(exam.Random({batch / 2, heads, tokens, tokens}, 2));

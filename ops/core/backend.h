@@ -42,12 +42,25 @@ class Buffer {
   virtual Address address() const = 0;
 };
 
+class Kernel;
+
+// Rounds a product's fp32 weight, and lays it out as the product reads it.
+struct WeightPacker {
+  // From its one input to its one output, which has this many bytes. It needs no workspace.
+  std::shared_ptr<const Kernel> kernel;
+  int64_t bytes;
+  // Packers with the same layout make the same of a weight.
+  std::string layout;
+};
+
 // An operator made ready for one signature. It holds no state, so branches can share it.
 class Kernel {
  public:
   virtual ~Kernel() = default;
   // Scratch memory that each launch needs. Its contents at the start are arbitrary.
   virtual int64_t workspace_bytes() const = 0;
+  // If there is one, launches take its output as their input 1.
+  virtual const WeightPacker* weight_packer() const { return nullptr; }
 
   // For traces. Whoever compiles the kernel says what it is for.
   void Label(const Op& op, const Signature& signature, Activity activity, std::string layer = "") {
@@ -123,6 +136,8 @@ class Backend {
   virtual int parallel_branches() const = 0;
   // Whether kernels can read the host's ordinary memory, which then needs no upload.
   virtual bool reads_host_memory() const { return false; }
+  // Whether its bf16 convolutions and linear layers also take a weight in fp32, for a WeightPacker.
+  virtual bool packs_weights() const { return false; }
   // How much can still be allocated, roughly.
   virtual int64_t available_bytes() const = 0;
 

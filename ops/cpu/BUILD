@@ -1,15 +1,15 @@
 load("//tools:layers.bzl", "later_folders")
-load("//tools:rules.bzl", "unit")
+load("//tools:rules.bzl", "unit", "unit_test")
 load(":targets.bzl", "HIGHWAY_DEFINES", "KERNEL_COPTS")
 
 package(default_visibility = later_folders())
 
 unit(
     name = "backend",
-    test_deps = ["//ops:conformance/suite"],
     deps = [
         ":conv",
         ":nn",
+        ":runtime/instruction_set",
         "//ops:core/host_backend",
     ],
 )
@@ -18,17 +18,21 @@ unit(
     name = "runtime",
     srcs = [
         "runtime/rows.cc",
+        "runtime/slices.cc",
         "runtime/sums.cc",
         "runtime/widened.cc",
     ],
     hdrs = glob(
         ["runtime/*.h"],
-        exclude = ["runtime/thread_pool.h"],
+        exclude = [
+            "runtime/instruction_set.h",
+            "runtime/thread_pool.h",
+        ],
     ),
     copts = KERNEL_COPTS,
-    defines = HIGHWAY_DEFINES,
     visibility = ["//visibility:private"],
     deps = [
+        ":runtime/instruction_set",
         ":runtime/thread_pool",
         "//ops:core/backend",
         "//ops:core/loops",
@@ -42,9 +46,10 @@ unit(
     srcs = glob(["gemm/*.cc"]),
     hdrs = glob(["gemm/*.h"]),
     copts = KERNEL_COPTS,
-    visibility = ["//visibility:private"],
+    visibility = ["//bench:__pkg__"],
     deps = [
         ":runtime",
+        "//ops:defs/attention",
         "//ops:defs/linear",
     ],
 )
@@ -58,7 +63,6 @@ unit(
     deps = [
         ":gemm",
         "//ops:defs/conv",
-        "@deps//:onednn",
     ],
 )
 
@@ -81,6 +85,37 @@ unit(
     visibility = ["//visibility:private"],
     deps = [
         "//base:clock",
+        "//base:process",
         "//ops:core/host_backend",
+    ],
+)
+
+unit(
+    name = "runtime/instruction_set",
+    defines = HIGHWAY_DEFINES,
+    deps = [
+        "//base:status",
+        "//base:text",
+        "@deps//:highway",
+    ],
+)
+
+unit_test(
+    name = "kernels_test",
+    data = ["digests.txt"],
+    deps = [
+        ":backend",
+        "//base:file",
+        "//ops:conformance/suite",
+    ],
+)
+
+cc_binary(
+    name = "examine",
+    testonly = True,
+    srcs = ["examine.cc"],
+    deps = [
+        ":backend",
+        "//ops:conformance/conformance",
     ],
 )

@@ -1,59 +1,58 @@
 #include "ops/cpu/backend.h"
 
-#include <fstream>
+#include <algorithm>
 #include <utility>
 
-#include <absl/strings/ascii.h>
-
 #include "ops/core/host_backend.h"
-#include "ops/cpu/conv/onednn.h"
-#include "ops/cpu/runtime/kernel.h"
-#include "ops/cpu/runtime/rows.h"
+#include "ops/cpu/nn/dispatch.h"
+#include "ops/cpu/runtime/instruction_set.h"
+#include "ops/defs/elementwise.h"
 
 namespace lockstep::ops::cpu {
 namespace {
 
-std::string ProcessorName() {
-  std::string name;
-  std::ifstream info("/proc/cpuinfo");
-  for (std::string line; std::getline(info, line) && !line.empty();) {
-    const size_t colon = line.find(':');
-    const std::string_view key =
-        absl::StripAsciiWhitespace(std::string_view(line).substr(0, colon));
-    const std::string value(absl::StripAsciiWhitespace(std::string_view(line).substr(colon + 1)));
-    // Virtual machines give different processors the same name, but not the same numbers.
-    if (key == "model name") name.insert(0, value + " ");
-    if (key == "cpu family" || key == "CPU implementer") name += value;
-    if (key == "model" || key == "CPU part") name += "/" + value;
-  }
-  return name;
-}
+// It goes up whenever a kernel's bits change, and the hashes that the tests pin change with it.
+constexpr int kArithmetic = 1;
 
 struct CpuKernel : Kernel {
-  explicit CpuKernel(TiledKernel tiled) : tiled(std::move(tiled)) {}
+  explicit CpuKernel(TiledKernel kernel) : tiled(std::move(kernel)) {
+    if (!tiled.packer) return;
+    auto packing = std::make_shared<CpuKernel>(tiled.packer->kernel);
+    const Types weight = {{{tiled.packer->floats}}};
+    packing->Label(Cast{DType::kBf16}, {weight, weight}, Activity::kForward, "weights");
+    packer = {std::move(packing), 4 * tiled.packer->floats, tiled.packer->layout};
+  }
+
   int64_t workspace_bytes() const override { return tiled.workspace_floats * 4; }
+  const WeightPacker* weight_packer() const override { return tiled.packer ? &packer : nullptr; }
 
   TiledKernel tiled;
+  WeightPacker packer{};
 };
 
 class CpuBackend : public HostBackend {
  public:
-  explicit CpuBackend(int threads) : pool_(threads), scratch_(threads) {}
+  CpuBackend(int threads, const PairEngine& engine)
+      : engine_(engine), pool_(threads), scratch_(threads) {}
 
   std::string fingerprint() const override {
-    return absl::StrCat("cpu (", ProcessorName(), ", ", InstructionSet(), ", ", OneDnnName(), ")");
+    return absl::StrCat(engine_.amx ? "cpu:amx" : "cpu", " (arithmetic ", kArithmetic,
+                        HasFusedMultiplyAdd() ? "" : ", without fused multiply-adds", ")");
   }
 
+  bool packs_weights() const override { return true; }
   int parallel_branches() const override { return pool_.threads(); }
 
   absl::StatusOr<std::unique_ptr<Kernel>> Compile(const Op& op,
                                                   const Signature& signature) override {
-    ASSIGN_OR_RETURN(TiledKernel tiled, BuildAny(op, signature));
-    if (tiled.scratch_floats > scratch_floats_) {
+    ASSIGN_OR_RETURN(TiledKernel tiled, BuildAny(op, signature, engine_));
+    const int64_t needed =
+        std::max(tiled.scratch_floats, tiled.packer ? tiled.packer->kernel.scratch_floats : 0);
+    if (needed > scratch_floats_) {
       for (auto& buffer : scratch_) {
-        ASSIGN_OR_RETURN(buffer, Allocate(tiled.scratch_floats * 4));
+        ASSIGN_OR_RETURN(buffer, Allocate(needed * 4));
       }
-      scratch_floats_ = tiled.scratch_floats;
+      scratch_floats_ = needed;
     }
     return std::make_unique<CpuKernel>(std::move(tiled));
   }
@@ -91,6 +90,7 @@ class CpuBackend : public HostBackend {
     Program program_;
   };
 
+  const PairEngine engine_;
   ThreadPool pool_;
   // One for each thread, as large as the hungriest kernel so far needs.
   std::vector<std::unique_ptr<Buffer>> scratch_;
@@ -99,6 +99,13 @@ class CpuBackend : public HostBackend {
 
 }  // namespace
 
-std::unique_ptr<Backend> NewBackend(int threads) { return std::make_unique<CpuBackend>(threads); }
+std::unique_ptr<Backend> NewBackend(int threads) {
+  return std::make_unique<CpuBackend>(threads, PairEngine::Portable());
+}
+
+absl::StatusOr<std::unique_ptr<Backend>> NewAmxBackend(int threads) {
+  RETURN_IF_ERROR(EnableAmx());
+  return std::make_unique<CpuBackend>(threads, PairEngine::Amx());
+}
 
 }  // namespace lockstep::ops::cpu

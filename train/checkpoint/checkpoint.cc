@@ -20,9 +20,9 @@ namespace lockstep::train {
 namespace {
 
 // A later version must read every earlier one. Format 2 added fields to the manifest, 3
-// more of them and any ONNX model, 4 a fingerprint of all of the data, and 5 named metrics and any
-// captured program.
-constexpr int kFormatVersion = 5;
+// more of them and any ONNX model, 4 a fingerprint of all of the data, 5 named metrics and any
+// captured program, and 6 the hashes of the run's states.
+constexpr int kFormatVersion = 6;
 constexpr char kVersionKey[] = "lockstep.checkpoint";
 constexpr char kManifestKey[] = "lockstep.manifest";
 constexpr char kChecksumKey[] = "lockstep.sha256";

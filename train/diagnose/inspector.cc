@@ -145,7 +145,7 @@ absl::StatusOr<Inspection> Inspect(const Setup& setup, Lanes& lanes, int64_t ste
   std::deque<Range> to_load = {{step, step + 1}};
   std::deque<Range> to_name = to_load;
   data::Loader loader(*setup.train_collator, RankInfo().TrainRequests(setup, to_load),
-                      {lanes.largest_shard(), setup.spec.data().threads()});
+                      lanes.loader_options());
   const data::Loader::Requests next = RankInfo().TrainRequests(setup, to_name);
   const int64_t samples = setup.batch_schedule.Batch(step).size();
   ShardSource source(setup, lanes, model::Mode::kTrain);

@@ -7,6 +7,7 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "graph/fuse.h"
+#include "graph/passes.h"
 #include "job/recipe.h"
 #include "train/execute/needs.h"
 
@@ -21,13 +22,14 @@ ops::ShardShape Lanes::ShapeOf(const BatchShape& batch, int64_t shard) const {
 absl::StatusOr<graph::Graph> Lanes::GraphOf(model::Mode mode, const BatchShape& batch,
                                             int64_t shard) const {
   ASSIGN_OR_RETURN(graph::Graph graph, setup_->program.BuildGraph(mode, ShapeOf(batch, shard)));
+  if (backend_->packs_weights()) graph::BypassWeightCasts(graph);
   if (backend_->reads_host_memory()) OptimiseForHost(setup_->spec, graph);
   return graph;
 }
 
 absl::Status Lanes::AddPlan(const Key& key, const graph::Graph& graph, int64_t sums,
                             int64_t row_width) {
-  ASSIGN_OR_RETURN(graph::Plan plan, graph::Plan::Compile(graph, *backend_));
+  ASSIGN_OR_RETURN(graph::Plan plan, graph::Plan::Compile(graph, *backend_, packed_.get()));
   const auto& shape = std::get<ops::ShardShape>(key);
   const auto grow = [](int64_t& room, int64_t bytes) {
     room = std::max(room, RoundUp(bytes, ops::kAlignment));
@@ -53,6 +55,7 @@ absl::Status Lanes::CompilePlans(model::Mode mode, const BatchShape& batch) {
     if (plans_.contains({mode, shape, false})) continue;
     if (program.task().HasFirstPass(mode)) {
       ASSIGN_OR_RETURN(model::Program::FirstPass pass, program.BuildFirstPass(mode, shape));
+      if (backend_->packs_weights()) graph::BypassWeightCasts(pass.graph);
       if (backend_->reads_host_memory()) graph::FuseChains(pass.graph);
       RETURN_IF_ERROR(AddPlan({mode, shape, true}, pass.graph, pass.sums, pass.row_width));
     }
@@ -68,7 +71,7 @@ absl::StatusOr<int64_t> Lanes::ChooseCount(model::Mode purpose) const {
   const job::BatchSchedule& table = setup.batch_schedule;
   // Any worker may be left with every shard.
   const int64_t shard_range = CeilDiv(table.Batch(0).size(), table.shard_size());
-  const int64_t state_bytes = setup.program.state_layout().bytes();
+  const int64_t state_bytes = setup.program.state_layout().bytes() + packed_bytes();
   const bool trains = purpose == model::Mode::kTrain;
   const int64_t sum_bytes = trains ? setup.program.segments().size() * 4 : 0;
   const int64_t moment_bytes =
@@ -107,6 +110,22 @@ absl::StatusOr<int64_t> Lanes::ChooseCount(model::Mode purpose) const {
   return count;
 }
 
+int Lanes::ChooseMostDataThreads() const {
+  const bool on_host = backend_->reads_host_memory();
+  const int cores = on_host ? backend_->parallel_branches() : AvailableCores();
+  const int64_t room = (on_host ? backend_->available_bytes() : TotalMemory()) / 16;
+  const int64_t each = setup_->train_collator->LargestLayout(largest_shard_).bytes();
+  return static_cast<int>(std::clamp<int64_t>(room / each, 1, cores));
+}
+
+data::Loader::Options Lanes::loader_options() const {
+  const v1::DataSpec& data = setup_->spec.data();
+  // More threads would only wait for the one process that draws a feed.
+  if (data.has_threads() || data.feed())
+    return {largest_shard_, std::max(1, data.threads()), count_};
+  return {largest_shard_, 1, count_, most_data_threads_};
+}
+
 absl::Status Lanes::AllocateLanes() {
   memory_.reset();
   room_ = needed_;
@@ -120,6 +139,7 @@ absl::StatusOr<Lanes> Lanes::Create(const Setup& setup, ops::Backend& backend,
   Lanes lanes;
   lanes.setup_ = &setup;
   lanes.backend_ = &backend;
+  lanes.packed_ = std::make_unique<graph::PackedWeights>(backend);
   const job::BatchSchedule& table = setup.batch_schedule;
   for (const auto& [mode, batch] : {std::pair{kTrain, table.Batch(0)},
                                     {kTrain, table.SmallestBatch()},
@@ -129,6 +149,7 @@ absl::StatusOr<Lanes> Lanes::Create(const Setup& setup, ops::Backend& backend,
     RETURN_IF_ERROR(lanes.CompilePlans(mode, {batch.size(), setup.train_collator->longest()}));
   }
   ASSIGN_OR_RETURN(lanes.count_, lanes.ChooseCount(purpose));
+  lanes.most_data_threads_ = lanes.ChooseMostDataThreads();
   ASSIGN_OR_RETURN(lanes.state_, backend.Allocate(setup.program.state_layout().bytes()));
   RETURN_IF_ERROR(lanes.AllocateLanes());
   return lanes;

@@ -5,6 +5,7 @@
 #include <span>
 #include <tuple>
 
+#include "data/pipeline/loader.h"
 #include "graph/plan.h"
 #include "train/setup.h"
 
@@ -38,12 +39,16 @@ class Lanes {
   ops::Backend& backend() const { return *backend_; }
   int64_t count() const { return count_; }
   int64_t largest_shard() const { return largest_shard_; }
+  data::Loader::Options loader_options() const;
   ops::FlatBuffer state() const { return {state_->address(), setup_->program.state_layout()}; }
 
   // Makes sure that there are plans, and room, for the shards of such a batch.
   absl::Status Prepare(model::Mode mode, const BatchShape& batch);
   // It changes when Prepare has moved the lanes or dropped plans. Earlier branches are then void.
   int64_t version() const { return version_; }
+
+  // Must come between a change of the state, or a Prepare, and the next run of a plan.
+  absl::Status PackWeights() { return packed_->Refresh(state_->address()); }
 
   // What a plan is made from.
   absl::StatusOr<graph::Graph> GraphOf(model::Mode mode, const BatchShape& batch,
@@ -60,6 +65,8 @@ class Lanes {
   // What the first pass has found, for all lanes to read.
   absl::Status UploadBatch(std::span<const std::byte> found) const;
 
+  int64_t batch_bytes() const { return room_.batch; }
+  int64_t packed_bytes() const { return packed_->bytes(); }
   // Of one lane.
   int64_t microbatch_bytes() const { return room_.microbatch; }
   int64_t arena_bytes() const { return room_.arena; }
@@ -82,6 +89,7 @@ class Lanes {
   absl::Status CompilePlans(model::Mode mode, const BatchShape& batch);
   absl::Status AddPlan(const Key& key, const graph::Graph& graph, int64_t sums, int64_t row_width);
   absl::StatusOr<int64_t> ChooseCount(model::Mode purpose) const;
+  int ChooseMostDataThreads() const;
   absl::Status AllocateLanes();
   ops::Address Microbatch(int64_t lane) const {
     return memory_->address() + room_.batch + lane * room_.lane();
@@ -89,9 +97,11 @@ class Lanes {
 
   const Setup* setup_ = nullptr;
   ops::Backend* backend_ = nullptr;
+  std::unique_ptr<graph::PackedWeights> packed_;
   std::map<Key, Compiled> plans_;
   int64_t largest_shard_ = 0;
   int64_t count_ = 0;
+  int most_data_threads_ = 1;
   int64_t version_ = 0;
   // What the plans need, and what has been allocated.
   Room needed_;

@@ -40,7 +40,8 @@ absl::StatusOr<int64_t> WorkerBytes(const v1::JobSpec& spec, const model::Progra
 
 int64_t LoaderBytes(const v1::JobSpec& spec, const ops::MicrobatchLayout& microbatch) {
   // Training's loader waits while evaluation has another.
-  return 2 * data::Loader::BytesFor(microbatch, {microbatch.shape.samples, spec.data().threads()});
+  return 2 * data::Loader::BytesFor(microbatch,
+                                    {microbatch.shape.samples, std::max(1, spec.data().threads())});
 }
 
 FileSizes FileSizesOf(const v1::JobSpec& spec, const model::Program& model) {

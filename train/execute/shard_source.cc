@@ -20,6 +20,7 @@ absl::StatusOr<BatchShape> ShardSource::Begin(int64_t samples, Range shards, dat
     batch.lengths = ops::MicrobatchLayout::LengthsIn(first);
   }
   RETURN_IF_ERROR(lanes_.Prepare(mode_, batch));
+  RETURN_IF_ERROR(lanes_.PackWeights());
   if (!setup_.program.task().HasFirstPass(mode_)) return batch;
 
   kept_.resize(shards.size());

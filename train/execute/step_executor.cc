@@ -17,12 +17,13 @@ absl::Status StepExecutor::AssignRank(const RankInfo& rank_info, sync::Exchange*
   overlaps_ = Environment("LOCKSTEP_OVERLAP") != "0";
   loader_.reset();
   agenda_.clear();
-  loader_.emplace(
-      *setup_.train_collator, rank_info.TrainRequests(setup_, agenda_),
-      data::Loader::Options{lanes_.largest_shard(), setup_.spec.data().threads(), lanes_.count()});
+  loader_.emplace(*setup_.train_collator, rank_info.TrainRequests(setup_, agenda_),
+                  lanes_.loader_options());
   // A device may still be running the old recordings.
   RETURN_IF_ERROR(lanes_.backend().Finish());
   schedules_.clear();
+  addresses_.clear();
+  if (exchange != nullptr && exchange->PlaceOfSum(0)) buffers_.clear();
   const job::BatchSchedule& table = setup_.batch_schedule;
   for (const int64_t samples : {table.Batch(0).size(), table.SmallestBatch().size()}) {
     own_shards_[samples] =
@@ -52,11 +53,19 @@ void StepExecutor::Expect(Range steps) {
 absl::StatusOr<int> StepExecutor::FreeBuffer(const std::vector<ops::PartialSum>& sums) {
   int buffer = 0;
   while (std::ranges::count(sums, buffer, &ops::PartialSum::buffer) > 0) ++buffer;
-  if (buffer == std::ssize(buffers_)) {
+  if (buffer < std::ssize(addresses_)) return buffer;
+  const auto shared = exchange_ != nullptr ? exchange_->PlaceOfSum(buffer) : std::nullopt;
+  if (!shared && buffer == std::ssize(buffers_)) {
     ASSIGN_OR_RETURN(auto fresh, lanes_.backend().Allocate(setup_.program.segments().size() * 4));
-    addresses_.push_back(buffers_.emplace_back(std::move(fresh))->address());
+    buffers_.push_back(std::move(fresh));
   }
+  addresses_.push_back(shared ? *shared : buffers_[buffer]->address());
   return buffer;
+}
+
+absl::StatusOr<ops::Address> StepExecutor::SpareSum() {
+  ASSIGN_OR_RETURN(const int buffer, FreeBuffer({}));
+  return addresses_[buffer];
 }
 
 absl::Status StepExecutor::AppendAdditions(Range floats, int64_t leaves,
@@ -246,7 +255,7 @@ absl::Status StepExecutor::Step(int64_t step, const std::stop_token& stop) {
 
 int64_t StepExecutor::sum_bytes() const {
   const ops::StateSegments& segments = setup_.program.segments();
-  return std::ssize(buffers_) * segments.size() * 4 +
+  return std::max(std::ssize(buffers_), std::ssize(addresses_)) * segments.size() * 4 +
          std::ssize(contributions_) * ops::ContributionLayout(segments).bytes();
 }
 

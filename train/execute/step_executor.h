@@ -42,6 +42,9 @@ class StepExecutor {
   int64_t samples() const { return latest_->samples; }
   absl::StatusOr<double> GradientNorm() const;
 
+  // Room for one shard's contribution, between two steps.
+  absl::StatusOr<ops::Address> SpareSum();
+
   // Of all that holds gradients.
   int64_t sum_bytes() const;
   int64_t prefetch_bytes() const { return loader_ ? loader_->bytes() : 0; }

@@ -66,7 +66,7 @@ absl::StatusOr<v1::Evaluation> Evaluator::Run(const RankInfo& rank_info,
                                               const std::stop_token& stop) {
   const job::BatchSchedule& table = setup_.batch_schedule;
   data::Loader loader(*setup_.eval_collator, rank_info.EvalRequests(setup_),
-                      {lanes_.largest_shard(), setup_.spec.data().threads(), lanes_.count()});
+                      lanes_.loader_options());
   std::vector<double> totals;
   const Range batches = rank_info.EvalBatches(table);
   for (int64_t batch = batches.begin; batch < batches.end; ++batch) {

@@ -228,6 +228,7 @@ void MetricsTracker::Enter(int64_t steps, const StepMetrics& metrics, double tim
   v1::JobEvent event;
   v1::Progress& logged = *event.mutable_logged() = progress_;
   logged.clear_device();
+  logged.clear_state_hash();
   logged.clear_transport();
   logged.clear_shards_by_worker();
   logged.clear_step_times();

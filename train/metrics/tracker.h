@@ -44,6 +44,7 @@ class MetricsTracker {
   const absl::Status& divergence() const { return divergence_; }
   absl::Status AfterEvaluation(const v1::Evaluation& evaluation);
   void SetGradientNorm(double norm) { progress_.set_gradient_norm(norm); }
+  void SetStateHash(const std::string& link) { progress_.set_state_hash(link); }
   void SetStateBytes(int64_t bytes) { progress_.set_state_bytes(bytes); }
   void SetStepTimes(const std::vector<v1::StepTimes>& times);
   // Tells the observer nothing.

@@ -85,10 +85,12 @@ TiledKernel DenseWeightGrad(const Geometry& g) {
   const int64_t width = PanelWidth(channels);
   const int64_t panels = CeilDiv(channels, width);
   const int64_t blocks = CeilDiv(patch, kPatchRows);
-  const int64_t groups = std::min(g.samples, CeilDiv(kEnoughTiles / 2, panels * blocks));
+  // Groups and bands order the sum, so they must not follow the panel's width.
+  const int64_t groups =
+      std::min(g.samples, CeilDiv(kEnoughTiles / 2, CeilDiv(channels, 24) * blocks));
   const int64_t partial_size = (patch + 1) * width;
   // A band's packed dy stays in the first-level cache.
-  const int64_t band_rows = std::max<int64_t>(1, 4096 / width / g.output.width);
+  const int64_t band_rows = std::max<int64_t>(1, 192 / g.output.width);
 
   std::vector<int32_t> taps(patch);
   for (int64_t i = 0; i < patch; ++i) {

@@ -70,7 +70,7 @@ TiledKernel GemmInputGrad(const Geometry& g) {
                        panels(depth, columns), {windows, stride, nullptr, layer > 0},
                        {dy + size, columns.end == patch && depth.end == channels ? size : 0});
       }
-      AddWindows(g, pixels, columns, windows, stride, at.output(0));
+      AddWindows(g, 0, pixels, columns, windows, stride, at.output(0));
     };
     tiles.ForEach(CeilDiv(g.samples, samples), [&](int64_t tile, float* windows) {
       const Range own = Piece(g.samples, samples, tile);

@@ -17,20 +17,21 @@ HWY_BEFORE_NAMESPACE();
 namespace lockstep::ops::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr int64_t kMostColumns = std::max(kLargestBlock.columns, kLargestBlock.depth);
+constexpr int64_t kMostColumns = 512;
 
 // A window's columns, as runs of floats that are adjacent in the image.
 class Runs {
  public:
-  Runs(const Geometry& g, Range columns) : g_(g) {
+  Runs(const Geometry& g, Range columns, int64_t group = 0) : g_(g) {
     const auto [kernel, stride, padding, dilation] = g.window;
-    const int64_t taps = dilation.width == 1 ? kernel.width : 1;
-    const int64_t length = taps * g.input_channels;
+    const int64_t taps = dilation.width == 1 && g.groups == 1 ? kernel.width : 1;
+    const int64_t length = taps * g.input_channels / g.groups;
     for (int64_t column = columns.begin; column < columns.end;) {
       const int64_t tap = column / length * taps;
       const int64_t end = std::min(columns.end, (column / length + 1) * length);
       runs_[count_++] = {column - columns.begin, end - column, tap / kernel.width * dilation.height,
-                         tap % kernel.width * dilation.width * g.input_channels + column % length};
+                         tap % kernel.width * dilation.width * g.input_channels + group * length +
+                             column % length};
       column = end;
     }
   }
@@ -90,19 +91,25 @@ class Runs {
   size_t count_ = 0;
 };
 
-HWY_INLINE void Gather(const Runs& runs, Range pixels, const float* images, float* to,
-                       int64_t stride) {
+template <class T>
+HWY_INLINE void Gather(const Runs& runs, Range pixels, const T* images, T* to, int64_t stride) {
   const auto copy = [=, ahead = runs.ahead()](int64_t row, int64_t column, int64_t place,
                                               int64_t length) HWY_ATTR {
-    const float* in = images + place;
-    float* out = to + row * stride + column;
-    const Full d;
-    if (length < kLanes) return StoreFirst(hn::LoadN(d, in, length), d, out, length);
-    for (int64_t i = 0; i + kLanes < length; i += kLanes) {
-      hwy::Prefetch(in + ahead + i);
-      hn::StoreU(hn::LoadU(d, in + i), d, out + i);
-    }
-    hn::StoreU(hn::LoadU(d, in + length - kLanes), d, out + length - kLanes);
+    const T* in = images + place;
+    T* out = to + row * stride + column;
+    const auto in_vectors = [&](auto d) HWY_ATTR {
+      constexpr int64_t kSize = hn::MaxLanes(decltype(d)());
+      for (int64_t i = 0; i + kSize < length; i += kSize) {
+        hwy::Prefetch(in + ahead + i);
+        hn::StoreU(hn::LoadU(d, in + i), d, out + i);
+      }
+      hn::StoreU(hn::LoadU(d, in + length - kSize), d, out + length - kSize);
+    };
+    if (length >= kLanes * static_cast<int64_t>(4 / sizeof(T)))
+      return in_vectors(hn::ScalableTag<T>());
+    if (length >= static_cast<int64_t>(16 / sizeof(T))) return in_vectors(hn::Full128<T>());
+    if (length >= 2) return in_vectors(hn::FixedTag<T, 2>());
+    *out = *in;
   };
   runs.ForEach(pixels, copy, [=](int64_t row, int64_t column, int64_t length) {
     std::fill_n(to + row * stride + column, length, 0);
@@ -114,15 +121,21 @@ void GatherWindows(const Geometry& g, Range pixels, Range columns, const float* 
   Gather(Runs(g, columns), pixels, images, to, stride);
 }
 
+void GatherBf16(const Geometry& g, int64_t group, Range pixels, Range columns, const Bf16* images,
+                Bf16* to, int64_t stride) {
+  Gather(Runs(g, columns, group), pixels, images, to, stride);
+}
+
 void PackWindows(const Geometry& g, Range pixels, Range columns, const float* images, int64_t width,
                  float* panels) {
   constexpr int64_t kRows = 8;
-  alignas(64) float rows[kRows][kMostColumns] = {};
+  // Not a power of two, so that the rows stay out of one another's cache sets.
+  constexpr int64_t kStride = kLargestBlock.columns;
+  alignas(64) float rows[kRows][kStride] = {};
   const Runs runs(g, columns);
   for (int64_t first = 0; first < pixels.size(); first += kRows) {
     const int64_t count = std::min(kRows, pixels.size() - first);
-    Gather(runs, {pixels.begin + first, pixels.begin + first + count}, images, rows[0],
-           kMostColumns);
+    Gather(runs, {pixels.begin + first, pixels.begin + first + count}, images, rows[0], kStride);
     for (int64_t column = 0; column < columns.size(); column += width) {
       float* out = panels + column * pixels.size() + first * width;
       for (int64_t i = 0; i < width; i += kLanes) {
@@ -134,9 +147,9 @@ void PackWindows(const Geometry& g, Range pixels, Range columns, const float* im
   }
 }
 
-void AddWindows(const Geometry& g, Range pixels, Range columns, const float* from, int64_t stride,
-                float* images) {
-  const Runs runs(g, columns);
+void AddWindows(const Geometry& g, int64_t group, Range pixels, Range columns, const float* from,
+                int64_t stride, float* images) {
+  const Runs runs(g, columns, group);
   const auto add = [=, ahead = runs.ahead()](int64_t row, int64_t column, int64_t place,
                                              int64_t length) HWY_ATTR {
     const float* in = from + row * stride + column;
@@ -162,6 +175,12 @@ void GatherWindows(const Geometry& g, Range pixels, Range columns, const float* 
   HWY_DYNAMIC_DISPATCH(GatherWindows)(g, pixels, columns, images, to, stride);
 }
 
+HWY_EXPORT(GatherBf16);
+void GatherWindows(const Geometry& g, int64_t group, Range pixels, Range columns,
+                   const Bf16* images, Bf16* to, int64_t stride) {
+  HWY_DYNAMIC_DISPATCH(GatherBf16)(g, group, pixels, columns, images, to, stride);
+}
+
 HWY_EXPORT(PackWindows);
 void PackWindows(const Geometry& g, Range pixels, Range columns, const float* images, int64_t width,
                  float* panels) {
@@ -169,9 +188,9 @@ void PackWindows(const Geometry& g, Range pixels, Range columns, const float* im
 }
 
 HWY_EXPORT(AddWindows);
-void AddWindows(const Geometry& g, Range pixels, Range columns, const float* from, int64_t stride,
-                float* images) {
-  HWY_DYNAMIC_DISPATCH(AddWindows)(g, pixels, columns, from, stride, images);
+void AddWindows(const Geometry& g, int64_t group, Range pixels, Range columns, const float* from,
+                int64_t stride, float* images) {
+  HWY_DYNAMIC_DISPATCH(AddWindows)(g, group, pixels, columns, from, stride, images);
 }
 
 }  // namespace lockstep::ops::cpu

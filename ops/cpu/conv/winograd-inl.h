@@ -10,6 +10,7 @@
 
 #include <hwy/cache_control.h>
 
+#include "ops/core/dtype.h"
 #include "ops/core/window.h"
 #include "ops/cpu/runtime/simd-inl.h"
 
@@ -194,17 +195,16 @@ struct Places {
 };
 
 // Transforms these squares and channels of `images`. `zeros` has one for each channel.
-template <class Rule>
-HWY_NOINLINE void TransformImages(const Squares& squares, Range range, Range channels,
-                                  const float* images, const float* zeros, const Places to) {
+template <class Rule, class T>
+HWY_NOINLINE void TransformStored(const Squares& squares, Range range, Range channels,
+                                  const T* images, const T* zeros, const Places to) {
   squares.ForEach<Rule::kFrom>(range, images + channels.begin, zeros,
                                [&](int64_t row, const auto& pixels, const auto& next) HWY_ATTR {
                                  ForEachChunk(channels.size(), [&](auto chunk) HWY_ATTR {
                                    float* place = to.At(row, chunk.at);
                                    if (chunk.at % 16 == 0) {
 #pragma GCC unroll 36
-                                     for (const float* pixel : next)
-                                       hwy::Prefetch(pixel + chunk.at);
+                                     for (const T* pixel : next) hwy::Prefetch(pixel + chunk.at);
 #pragma GCC unroll 6
                                      for (int i = 0; i < kPlaces; ++i)
                                        hwy::Prefetch(place + i * to.place_step + 32);
@@ -217,6 +217,15 @@ HWY_NOINLINE void TransformImages(const Squares& squares, Range range, Range cha
                                                    });
                                  });
                                });
+}
+
+template <class Rule>
+void TransformImages(const Squares& squares, Range range, Range channels, Numbers images,
+                     const float* zeros, const Places& to) {
+  if (images.dtype != DType::kBf16)
+    return TransformStored<Rule>(squares, range, channels, images.As<const float>(), zeros, to);
+  TransformStored<Rule>(squares, range, channels, images.As<const Bf16>(),
+                        reinterpret_cast<const Bf16*>(zeros), to);
 }
 
 }  // namespace lockstep::ops::cpu::HWY_NAMESPACE::winograd

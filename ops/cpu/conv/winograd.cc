@@ -23,11 +23,12 @@ namespace {
 template <int kTaps>
 class Convolution {
  public:
-  Convolution(const Geometry& g, bool relu, bool backward)
+  Convolution(const Geometry& g, bool relu, bool backward, DType images)
       : in_(Squares::Input(g)),
         out_(Squares::Output(g)),
         relu_(relu),
         backward_(backward),
+        images_(images),
         shares_weights_(in_.count >= out_.channels),
         width_(GemmPanelWidth()),
         columns_(RoundUp(shares_weights_ ? out_.channels : 32, width_)),
@@ -118,7 +119,7 @@ class Convolution {
   }
 
   void TransformInputs(const float* x, int64_t block, float* to) const {
-    TransformImages<InputRule>(in_, Piece(in_.count, rows_, block), {0, in_.channels}, x,
+    TransformImages<InputRule>(in_, Piece(in_.count, rows_, block), {0, in_.channels}, {x, images_},
                                zeros_.data(), {to, input_place_, input_row_});
   }
 
@@ -130,21 +131,24 @@ class Convolution {
                      weights + place * weight_place_, {products + place * product_place_, columns_},
                      {inputs + input_place_, static_cast<size_t>(input_place_)});
     }
-    WriteOutputs(at, squares, columns, products);
+    if (images_ == DType::kBf16) return WriteOutputs<Bf16>(at, squares, columns, products);
+    WriteOutputs<float>(at, squares, columns, products);
   }
 
+  template <class T>
   HWY_NOINLINE void WriteOutputs(const Operands& at, Range squares, Range columns,
                                  float* products) const {
     const float* bias = (at.input(2) != nullptr ? at.input(2) : zeros_.data()) + columns.begin;
     const int64_t step = product_place_;
     const bool relu = relu_;
-    out_.ForEach<kOut>(squares, at.output(0) + columns.begin, products + kPlaces * step,
+    out_.ForEach<kOut>(squares, at.output<T>(0) + columns.begin,
+                       reinterpret_cast<T*>(products + kPlaces * step),
                        [&](int64_t row, const auto& pixels, const auto& next) HWY_ATTR {
                          ForEachChunk(columns.size(), [&](auto chunk) HWY_ATTR {
                            const float* first = products + row * columns_ + chunk.at;
                            if (chunk.at % 16 == 0) {
 #pragma GCC unroll 16
-                             for (const float* pixel : next) hwy::Prefetch(pixel + chunk.at);
+                             for (const T* pixel : next) hwy::Prefetch(pixel + chunk.at);
 #pragma GCC unroll 6
                              for (int i = 0; i < kPlaces; ++i) hwy::Prefetch(first + i * step + 32);
                            }
@@ -163,6 +167,7 @@ class Convolution {
   Squares out_;
   bool relu_;
   bool backward_;
+  DType images_;
   bool shares_weights_;
   int64_t width_;
   // Of the products that a tile makes at a time.
@@ -181,9 +186,10 @@ class Convolution {
 
 namespace {
 
-TiledKernel BuildWinograd(const Geometry& g, bool relu, bool backward) {
-  if (g.window.kernel.height == 3) return winograd::Convolution<3>(g, relu, backward).Kernel();
-  return winograd::Convolution<5>(g, relu, backward).Kernel();
+TiledKernel BuildWinograd(const Geometry& g, bool relu, bool backward, DType images) {
+  if (g.window.kernel.height == 3)
+    return winograd::Convolution<3>(g, relu, backward, images).Kernel();
+  return winograd::Convolution<5>(g, relu, backward, images).Kernel();
 }
 
 }  // namespace
@@ -210,12 +216,12 @@ int64_t WinogradCost(const Geometry& g) {
   return 36 * (squares * weights + kTransform * values);
 }
 
-TiledKernel WinogradForward(const Geometry& g, bool relu) {
-  return HWY_DYNAMIC_DISPATCH(BuildWinograd)(g, relu, false);
+TiledKernel WinogradForward(const Geometry& g, bool relu, DType images) {
+  return HWY_DYNAMIC_DISPATCH(BuildWinograd)(g, relu, false, images);
 }
 
-TiledKernel WinogradInputGrad(const Geometry& g) {
-  return HWY_DYNAMIC_DISPATCH(BuildWinograd)(Reversed(g), false, true);
+TiledKernel WinogradInputGrad(const Geometry& g, DType images) {
+  return HWY_DYNAMIC_DISPATCH(BuildWinograd)(Reversed(g), false, true, images);
 }
 
 Geometry Reversed(const Geometry& g) {

@@ -13,9 +13,10 @@ int64_t WinogradCost(const Geometry& g);
 // The convolution of dy that gives dx.
 Geometry Reversed(const Geometry& g);
 
-TiledKernel WinogradForward(const Geometry& g, bool relu);
-TiledKernel WinogradInputGrad(const Geometry& g);
+// The images are fp32 or bf16. All else is fp32.
+TiledKernel WinogradForward(const Geometry& g, bool relu, DType images = DType::kF32);
+TiledKernel WinogradInputGrad(const Geometry& g, DType images = DType::kF32);
 // Without the bias's.
-TiledKernel WinogradWeightGrad(const Geometry& g);
+TiledKernel WinogradWeightGrad(const Geometry& g, DType images = DType::kF32);
 
 }  // namespace lockstep::ops::cpu

@@ -21,8 +21,9 @@ namespace {
 template <int kTaps>
 class WeightGradient {
  public:
-  explicit WeightGradient(const Geometry& g)
-      : in_(Squares::Input(g)),
+  WeightGradient(const Geometry& g, DType images)
+      : images_(images),
+        in_(Squares::Input(g)),
         out_(Squares::Output(g)),
         width_(GemmPanelWidth()),
         block_{EvenSize(out_.channels, 144, 16), EvenSize(in_.channels, 128, width_), 0},
@@ -63,9 +64,10 @@ class WeightGradient {
       const Range squares = {first, std::min(first + block_.depth, group.end)};
       const Places inputs = {gradients.data + kPlaces * gradient_place_, input_place_, width_,
                              width_, squares.size()};
-      TransformImages<Evaluate<kSide + 1 - kTaps, false>>(out_, squares, rows, at.input(0),
-                                                          zeros_.data(), gradients);
-      TransformImages<InputRule>(in_, squares, columns, at.input(1), zeros_.data(), inputs);
+      TransformImages<Evaluate<kSide + 1 - kTaps, false>>(
+          out_, squares, rows, {at.input(0), images_}, zeros_.data(), gradients);
+      TransformImages<InputRule>(in_, squares, columns, {at.input(1), images_}, zeros_.data(),
+                                 inputs);
       for (int place = 0; place < kPlaces; ++place) {
         const float* dy = gradients.data + place * gradient_place_;
         MultiplyPanels({rows.size(), columns.size(), squares.size()}, {dy, 1, gradients.row_step},
@@ -95,6 +97,7 @@ class WeightGradient {
     }
   }
 
+  DType images_;
   Squares in_;
   Squares out_;
   int64_t width_;
@@ -115,9 +118,9 @@ class WeightGradient {
 
 namespace {
 
-TiledKernel WinogradWeightGrad(const Geometry& g) {
-  if (g.window.kernel.height == 3) return winograd::WeightGradient<3>(g).Kernel();
-  return winograd::WeightGradient<5>(g).Kernel();
+TiledKernel WinogradWeightGrad(const Geometry& g, DType images) {
+  if (g.window.kernel.height == 3) return winograd::WeightGradient<3>(g, images).Kernel();
+  return winograd::WeightGradient<5>(g, images).Kernel();
 }
 
 }  // namespace
@@ -128,8 +131,8 @@ HWY_AFTER_NAMESPACE();
 namespace lockstep::ops::cpu {
 
 HWY_EXPORT(WinogradWeightGrad);
-TiledKernel WinogradWeightGrad(const Geometry& g) {
-  return HWY_DYNAMIC_DISPATCH(WinogradWeightGrad)(g);
+TiledKernel WinogradWeightGrad(const Geometry& g, DType images) {
+  return HWY_DYNAMIC_DISPATCH(WinogradWeightGrad)(g, images);
 }
 
 }  // namespace lockstep::ops::cpu

@@ -106,7 +106,8 @@ HWY_NOINLINE HWY_FLATTEN void MultiplyRegisters(const GemmSizes& n, const Matrix
     return;
   }
   const auto finish = [&](auto chunk, int v) HWY_ATTR {
-    const Vector shift = bias != nullptr ? chunk.Load(bias) : hn::Zero(d);
+    // Adding +0 would change a sum of -0, and only in the blocks that come this way.
+    const Vector shift = bias != nullptr ? chunk.Load(bias) : All(-0.0);
     float* row = data;
 #pragma GCC unroll 6
     for (int r = 0; r < kHeight; ++r) {

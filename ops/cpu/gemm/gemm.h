@@ -30,6 +30,8 @@ struct GemmSizes {
   int64_t depth;
 };
 
+// The depth is part of the result. Every panel's width divides the columns, so that all processors
+// have as many blocks.
 inline constexpr GemmSizes kLargestBlock = {144, 384, 384};
 
 struct GemmResult {

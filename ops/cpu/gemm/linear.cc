@@ -1,4 +1,4 @@
-#include "ops/defs/linear.h"
+#include "ops/cpu/gemm/linear.h"
 
 #include <algorithm>
 
@@ -149,7 +149,7 @@ Built Build(const LinearInputGrad& /*op*/, const Signature& types) {
 
 template <>
 Built Build(const BiasGrad& /*op*/, const Signature& types) {
-  return ColumnSums(types.inputs[0].rows(), types.inputs[0].shape.back(), 0);
+  return ColumnSums(types.inputs[0].rows(), types.inputs[0].shape.back(), 0, types.inputs[0].dtype);
 }
 
 template <>

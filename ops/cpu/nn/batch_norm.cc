@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <type_traits>
 
 #include <hwy/cache_control.h>
 
@@ -41,8 +42,8 @@ int64_t StripRows(int64_t channels) { return std::max<int64_t>(4, 512 / channels
 
 // Calls body(tag, channel, rows) for each vector of channels and each strip of rows. The processor
 // does not foresee that order, so the next strips of `streams` are fetched in step with it.
-template <class Body>
-HWY_INLINE void ForEachStrip(int64_t channels, Range rows, std::array<const float*, 2> streams,
+template <class T, class Body>
+HWY_INLINE void ForEachStrip(int64_t channels, Range rows, std::array<const T*, 2> streams,
                              const Body& body) {
   const int64_t height = StripRows(channels);
   for (int64_t row = rows.begin; row < rows.end; row += height) {
@@ -50,27 +51,26 @@ HWY_INLINE void ForEachStrip(int64_t channels, Range rows, std::array<const floa
     const int64_t soon = (row + 2 * height) * channels;
     int64_t fetched = 0;
     ForEachVector(0, channels, [&](auto d, int64_t c) HWY_ATTR {
-      for (; fetched < (c + kLanes) * height; fetched += 16) {
-        for (const float* stream : streams) hwy::Prefetch(stream + soon + fetched);
+      for (; fetched < (c + kLanes) * height; fetched += 64 / sizeof(T)) {
+        for (const T* stream : streams) hwy::Prefetch(stream + soon + fetched);
       }
       body(d, c, run);
     });
   }
 }
 
-// For each channel, with e = x - centre: sums[c] = sum of u, sums[channels + c] = sum of u * e,
-// where u is dy with kGradient, and e without.
-template <bool kGradient>
-void SumAround(const float* centre, const float* x, const float* dy, int64_t channels, Range rows,
-               float* sums) {
-  std::fill_n(sums, 2 * channels, 0);
-  ForEachStrip(channels, rows, {x, dy}, [=](auto d, int64_t c, Range run) HWY_ATTR {
+// For each channel, with e = x - centre: sums[c] += sum of u, sums[channels + c] += sum of u * e,
+// where u is dy with kGradient, and e without. `next` is streamed beside x.
+template <bool kGradient, class T, class Gradient>
+void SumAround(const float* centre, const T* x, const Gradient* dy, const T* next, int64_t channels,
+               Range rows, float* sums) {
+  ForEachStrip<T>(channels, rows, {x, next}, [=](auto d, int64_t c, Range run) HWY_ATTR {
     const auto middle = hn::LoadU(d, centre + c);
     auto plain = hn::Zero(d);
     auto product = hn::Zero(d);
     for (int64_t i = run.begin * channels + c; i < run.end * channels; i += channels) {
-      const auto e = hn::Sub(hn::LoadU(d, x + i), middle);
-      const auto u = kGradient ? hn::LoadU(d, dy + i) : e;
+      const auto e = hn::Sub(Read(d, x + i), middle);
+      const auto u = kGradient ? Read(d, dy + i) : e;
       plain = hn::Add(plain, u);
       product = hn::MulAdd(u, e, product);
     }
@@ -82,17 +82,19 @@ void SumAround(const float* centre, const float* x, const float* dy, int64_t cha
 
 // y = (x - mean) * factor + shift, for `rows` rows. `next` is streamed beside x.
 struct Normaliser {
-  void operator()(const float* x, float* y, const float* next, int64_t rows,
+  template <class T, class Result>
+  void operator()(const T* x, Result* y, const std::type_identity_t<T>* next, int64_t rows,
                   bool relu = false) const {
-    ForEachStrip(channels, {0, rows}, {x, next}, [=, *this](auto d, int64_t c, Range run) HWY_ATTR {
-      const auto middle = hn::LoadU(d, mean + c);
-      const auto slope = hn::LoadU(d, factor + c);
-      const auto offset = hn::LoadU(d, shift + c);
-      for (int64_t i = run.begin * channels + c; i < run.end * channels; i += channels) {
-        const auto value = hn::MulAdd(hn::Sub(hn::LoadU(d, x + i), middle), slope, offset);
-        hn::StoreU(relu ? Rectify(value) : value, d, y + i);
-      }
-    });
+    ForEachStrip<T>(
+        channels, {0, rows}, {x, next}, [=, *this](auto d, int64_t c, Range run) HWY_ATTR {
+          const auto middle = hn::LoadU(d, mean + c);
+          const auto slope = hn::LoadU(d, factor + c);
+          const auto offset = hn::LoadU(d, shift + c);
+          for (int64_t i = run.begin * channels + c; i < run.end * channels; i += channels) {
+            const auto value = hn::MulAdd(hn::Sub(Read(d, x + i), middle), slope, offset);
+            Write(relu ? Rectify(value) : value, d, y + i);
+          }
+        });
   }
 
   int64_t channels;
@@ -110,17 +112,46 @@ void ForEachStripOf(int64_t channels, Range rows, const Body& body) {
   }
 }
 
+// The floats of a strip.
+int64_t StripFloats(int64_t channels) { return WholeLines(StripRows(channels) * channels); }
+
+template <class T>
 void Normalise(const Table& table, const float* mean, const float* factor, Function activation,
                const Operands& at, const Tiles& tiles) {
   const Normaliser normaliser = {table.channels, mean, factor, at.input(2)};
   const bool relu = activation.kind == Function::Kind::kRelu;
-  tiles.ForEachPiece(table.rows, table.tile_rows, [&](Range rows) {
+  tiles.ForEach(table.tiles, [&](int64_t tile, float* scratch) {
+    const Range rows = Piece(table.rows, table.tile_rows, tile);
     ForEachStripOf(table.channels, rows, [&](int64_t start, int64_t height) {
-      float* y = at.output(0) + start;
-      normaliser(at.input(0) + start, y, y, height, relu);
-      if (!relu && activation != Function()) Apply(activation, y, y, height * table.channels);
+      const T* x = at.input<T>(0) + start;
+      T* y = at.output<T>(0) + start;
+      if (relu || activation == Function()) return normaliser(x, y, y, height, relu);
+      const int64_t count = height * table.channels;
+      normaliser(x, scratch, y, height);
+      if constexpr (std::is_same_v<T, float>) {
+        Apply(activation, scratch, y, count);
+      } else {
+        Apply(activation, scratch, scratch, count);
+        ToBf16(scratch, y, count);
+      }
     });
   });
+}
+
+// dx = dy * the activation's slope at `inputs`, after which there is room for as many floats.
+// Returns dx as it was before any rounding.
+const float* ThroughActivation(Function activation, const float* dy, float* inputs, float* dx,
+                               int64_t count) {
+  ApplySlope(activation, dy, inputs, dx, count);
+  return dx;
+}
+const float* ThroughActivation(Function activation, const Bf16* dy, float* inputs, Bf16* dx,
+                               int64_t count) {
+  float* wide = inputs + count;
+  ToFloats(dy, wide, count);
+  ApplySlope(activation, wide, inputs, wide, count);
+  ToBf16(wide, dx, count);
+  return wide;
 }
 
 // One channel's mean and biased variance, from tiles that each summed around their own first row.
@@ -141,7 +172,8 @@ std::pair<double, double> Moments(const Table& table, const float* partials, int
   return {origin + mean, std::max(squares / count - mean * mean, 0.0)};
 }
 
-TiledKernel BuildTraining(const BatchNorm& op, const Signature& types) {
+template <class T>
+TiledKernel TrainingOf(const BatchNorm& op, const Signature& types) {
   const Table table(types.inputs[0]);
   const int64_t channels = table.channels;
   const StatisticsRule rule = {op.epsilon, op.momentum, types.inputs[0][0], table.rows};
@@ -153,8 +185,12 @@ TiledKernel BuildTraining(const BatchNorm& op, const Signature& types) {
       const Range rows = Piece(table.rows, table.tile_rows, tile);
       float* partial = partials + 3 * channels * tile;
       float* centre = partial + 2 * channels;
-      std::copy_n(at.input(0) + rows.begin * channels, channels, centre);
-      SumAround<false>(centre, at.input(0), at.input(0), channels, rows, partial);
+      const T* x = at.input<T>(0);
+      ForEachVector(0, channels, [&](auto d, int64_t c) HWY_ATTR {
+        Write(Read(d, x + rows.begin * channels + c), d, centre + c);
+      });
+      std::fill_n(partial, 2 * channels, 0);
+      SumAround<false>(centre, x, x, x, channels, rows, partial);
     });
     float* saved = at.output(1);
     for (int64_t c = 0; c < channels; ++c) {
@@ -167,34 +203,36 @@ TiledKernel BuildTraining(const BatchNorm& op, const Signature& types) {
       at.output(3)[c] = statistics.variance_change;
       factor[c] = at.input(1)[c] * statistics.inverse_deviation;
     }
-    Normalise(table, saved, factor, op.activation, at, tiles);
+    Normalise<T>(table, saved, factor, op.activation, at, tiles);
   };
-  return {.workspace_floats = table.workspace_floats(), .run = run};
+  return {table.workspace_floats(), StripFloats(channels), run};
 }
 
-TiledKernel BuildEval(const BatchNormEval& op, const Signature& types) {
+template <class T>
+TiledKernel EvalOf(const BatchNormEval& op, const Signature& types) {
   const Table table(types.inputs[0]);
   const auto run = [=](const Operands& at, const Tiles& tiles) HWY_ATTR {
     auto* factor = at.workspace.As<float>();
     for (int64_t c = 0; c < table.channels; ++c) {
       factor[c] = at.input(1)[c] / std::sqrt(at.input(4)[c] + op.epsilon);
     }
-    Normalise(table, at.input(3), factor,
-              {op.relu ? Function::Kind::kRelu : Function::Kind::kIdentity}, at, tiles);
+    Normalise<T>(table, at.input(3), factor,
+                 {op.relu ? Function::Kind::kRelu : Function::Kind::kIdentity}, at, tiles);
   };
   return {.workspace_floats = table.channels, .run = run};
 }
 
-TiledKernel BuildGrad(const BatchNormGrad& op, const Signature& types) {
+template <class T>
+TiledKernel GradOf(const BatchNormGrad& op, const Signature& types) {
   const Table table(types.inputs[0]);
   const int64_t channels = table.channels;
 
   const auto run = [=](const Operands& at, const Tiles& tiles) HWY_ATTR {
     const bool activated = op.activation != Function();
-    float* dx = at.output(0);
+    T* dx = at.output<T>(0);
     // Once through the activation, it waits where dx will be.
-    const float* dy = activated ? dx : at.input(0);
-    const float* x = at.input(1);
+    const T* dy = activated ? dx : at.input<T>(0);
+    const T* x = at.input<T>(1);
     const float* mean = at.input(3);
     // dx = (dy - mean_dy) * of_dy + (x - mean) * of_x
     auto* of_dy = at.workspace.As<float>();
@@ -205,13 +243,16 @@ TiledKernel BuildGrad(const BatchNormGrad& op, const Signature& types) {
     const Normaliser normaliser = {channels, mean, of_dy, at.input(4)};
     tiles.ForEach(table.tiles, [&](int64_t tile, float* scratch) HWY_ATTR {
       const Range rows = Piece(table.rows, table.tile_rows, tile);
-      if (activated) {
-        ForEachStripOf(channels, rows, [&](int64_t start, int64_t height) {
-          normaliser(x + start, scratch, at.input(0) + start, height);
-          ApplySlope(op.activation, at.input(0) + start, scratch, dx + start, height * channels);
-        });
-      }
-      SumAround<true>(mean, x, dy, channels, rows, partials + 2 * channels * tile);
+      float* sums = partials + 2 * channels * tile;
+      std::fill_n(sums, 2 * channels, 0);
+      if (!activated) return SumAround<true>(mean, x, dy, dy, channels, rows, sums);
+      ForEachStripOf(channels, rows, [&](int64_t start, int64_t height) {
+        const T* outer = at.input<T>(0) + start;
+        normaliser(x + start, scratch, outer, height);
+        const float* inner =
+            ThroughActivation(op.activation, outer, scratch, dx + start, height * channels);
+        SumAround<true>(mean, x + start, inner, dy + start, channels, {0, height}, sums);
+      });
     });
     for (int64_t c = 0; c < channels; ++c) {
       double dshift = 0;
@@ -229,20 +270,32 @@ TiledKernel BuildGrad(const BatchNormGrad& op, const Signature& types) {
       mean_dy[c] = static_cast<float>(dshift / count);
     }
     tiles.ForEachPiece(table.rows, table.tile_rows, [&](Range rows) HWY_ATTR {
-      ForEachStrip(channels, rows, {x, dy}, [=](auto d, int64_t c, Range strip) HWY_ATTR {
+      ForEachStrip<T>(channels, rows, {x, dy}, [=](auto d, int64_t c, Range strip) HWY_ATTR {
         const auto middle = hn::LoadU(d, mean + c);
         const auto dy_slope = hn::LoadU(d, of_dy + c);
         const auto x_slope = hn::LoadU(d, of_x + c);
         const auto dy_middle = hn::LoadU(d, mean_dy + c);
         for (int64_t i = strip.begin * channels + c; i < strip.end * channels; i += channels) {
-          const auto rest = hn::Mul(hn::Sub(hn::LoadU(d, x + i), middle), x_slope);
-          const auto centred = hn::Sub(hn::LoadU(d, dy + i), dy_middle);
-          hn::StoreU(hn::MulAdd(centred, dy_slope, rest), d, dx + i);
+          const auto rest = hn::Mul(hn::Sub(Read(d, x + i), middle), x_slope);
+          const auto centred = hn::Sub(Read(d, dy + i), dy_middle);
+          Write(hn::MulAdd(centred, dy_slope, rest), d, dx + i);
         }
       });
     });
   };
-  return {table.workspace_floats(), StripRows(channels) * channels, run};
+  return {table.workspace_floats(), 2 * StripFloats(channels), run};
+}
+
+TiledKernel BuildTraining(const BatchNorm& op, const Signature& types) {
+  return ForStorage(types, [&]<class T>(T) { return TrainingOf<T>(op, types); });
+}
+
+TiledKernel BuildEval(const BatchNormEval& op, const Signature& types) {
+  return ForStorage(types, [&]<class T>(T) { return EvalOf<T>(op, types); });
+}
+
+TiledKernel BuildGrad(const BatchNormGrad& op, const Signature& types) {
+  return ForStorage(types, [&]<class T>(T) { return GradOf<T>(op, types); });
 }
 
 }  // namespace

@@ -93,17 +93,28 @@ HWY_INLINE Vector Include(Vector sum, const Terms& terms, auto chunk, int64_t of
                       : hn::Add(sum, term);
 }
 
+float LargestOfRow(const Terms& terms) {
+  Vector largest = All(-INFINITY);
+  ForEachChunk(terms.count,
+               [&](auto chunk) HWY_ATTR { largest = Include<true>(largest, terms, chunk, 0); });
+  // Which of two zeros wins would depend on the lanes.
+  return hn::AllFalse(Full(), hn::IsNaN(largest)) ? hn::ReduceMax(Full(), largest) + 0.0F : NAN;
+}
+
+float SumOfRow(const Terms& terms) {
+  RowSum sum;
+  ForEachTerms(terms.count, [&](auto chunk, int part) HWY_ATTR {
+    if (terms.factor == nullptr) return sum.Add(part, chunk.Load(terms.x));
+    sum.AddProducts(part, chunk.Load(terms.x), chunk.Load(terms.factor));
+  });
+  return sum.Total();
+}
+
 template <bool kLargest>
 void ReduceTerms(const Terms terms, float scale, float* results) {
   constexpr float kStart = kLargest ? -INFINITY : 0;
   if (terms.stride == 1) {
-    Vector sum = All(kStart);
-    ForEachChunk(terms.count,
-                 [&](auto chunk) HWY_ATTR { sum = Include<kLargest>(sum, terms, chunk, 0); });
-    const bool has_nan = !hn::AllFalse(Full(), hn::IsNaN(sum));
-    *results = has_nan    ? NAN
-               : kLargest ? hn::ReduceMax(Full(), sum)
-                          : scale * hn::ReduceSum(Full(), sum);
+    *results = kLargest ? LargestOfRow(terms) : scale * SumOfRow(terms);
     return;
   }
   std::fill_n(results, terms.columns, kStart);

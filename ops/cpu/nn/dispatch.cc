@@ -1,13 +1,89 @@
-#include "ops/cpu/runtime/kernel.h"
+#include "ops/cpu/nn/dispatch.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "ops/cpu/conv/conv.h"
+#include "ops/cpu/gemm/pair_linear.h"
+#include "ops/cpu/nn/attention.h"
+#include "ops/cpu/runtime/slices.h"
 #include "ops/cpu/runtime/widened.h"
 #include "ops/defs/all.h"
 
 namespace lockstep::ops::cpu {
+namespace {
 
-Built BuildAny(const Op& op, const Signature& types) {
-  ASSIGN_OR_RETURN(TiledKernel kernel, Visit(op, [&](const auto& it) { return Build(it, types); }));
-  if (op.Is<Add>() || op.Is<Cast>() || op.Is<Update>()) return kernel;
+template <class... Ops>
+bool IsAnyOf(const Op& op) {
+  return (op.Is<Ops>() || ...);
+}
+
+bool IsBf16(const TensorType& type) { return type.dtype == DType::kBf16; }
+
+Built Plain(const Op& op, const Signature& types) {
+  return Visit(op, [&](const auto& it) { return Build(it, types); });
+}
+
+Built Widening(const Op& op, const Signature& types) {
+  ASSIGN_OR_RETURN(TiledKernel kernel, Plain(op, Widened(types)));
   return ThroughFloats(std::move(kernel), op, types);
+}
+
+Built WideningInSlices(const Op& op, const Signature& types, size_t first_shared = 2) {
+  return InSlices(types, first_shared, [&](const Signature& part) { return Widening(op, part); });
+}
+
+// With a slice for each element, or for each row.
+Signature Flattened(Signature types, bool keeps_rows) {
+  for (Types* operands : {&types.inputs, &types.outputs}) {
+    for (TensorType& type : *operands)
+      type.shape = keeps_rows ? Shape{type.rows(), type.shape.back()} : Shape{type.elements()};
+  }
+  return types;
+}
+
+Built Product(const Op& op, const Signature& types, const PairEngine& engine) {
+  if (std::optional<TiledKernel> kernel = ProductInPairs(op, types, engine)) return *kernel;
+  if (std::optional<TiledKernel> kernel = ConvolutionInBf16(op, types, engine)) return *kernel;
+  if (IsAnyOf<LinearWeightGrad, Conv2dWeightGrad>(op)) return Widening(op, types);
+  // Each slice would widen the weight again, which only a depthwise one is small enough for.
+  const bool by_sample = IsDepthwise(op, types);
+  ASSIGN_OR_RETURN(TiledKernel kernel,
+                   by_sample ? WideningInSlices(op, types, 1) : Widening(op, types));
+  return IsBf16(types.inputs[1]) ? kernel : WithRoundedWeight(kernel, types.inputs[1].elements());
+}
+
+// Activations stay 16 bits wide in memory wherever much of a step's time goes.
+Built InBf16(const Op& op, const Signature& types, const PairEngine& engine) {
+  const auto narrow = std::ranges::count_if(types.inputs, IsNarrow, &TensorType::dtype);
+  const bool only_first = narrow == 1;
+  const bool first_two = narrow == 2 && IsBf16(types.inputs[1]);
+  if ((first_two && IsAnyOf<LinearWeightGrad, Conv2dWeightGrad, MatMul>(op)) ||
+      ((first_two || only_first) &&
+       IsAnyOf<Linear, LinearInputGrad, Conv2d, Conv2dInputGrad>(op))) {
+    return Product(op, types, engine);
+  }
+  if (IsAnyOf<Attention, AttentionGrad>(op))
+    return ThroughFloats(AttentionInPairs(op, types, engine), op, types);
+  if ((first_two && IsAnyOf<Add, ReluGrad, BatchNormGrad, LayerNormGrad>(op)) ||
+      (only_first && IsAnyOf<Relu, BatchNorm, BatchNormEval, LayerNorm, BiasGrad, Dropout>(op))) {
+    return Plain(op, types);
+  }
+  if (IsAnyOf<Unary, UnaryGrad>(op)) return WideningInSlices(op, Flattened(types, false));
+  if (IsAnyOf<Softmax, SoftmaxGrad>(op)) return WideningInSlices(op, Flattened(types, true));
+  if (IsAnyOf<Binary, MaxPool2d, MaxPool2dGrad>(op)) return WideningInSlices(op, types);
+  return Widening(op, types);
+}
+
+}  // namespace
+
+Built BuildAny(const Op& op, const Signature& types, const PairEngine& engine) {
+  const Add* add = op.As<Add>();
+  const bool mixes = add != nullptr && !add->relu && !std::ranges::all_of(types.inputs, IsBf16);
+  if (mixes || IsAnyOf<Cast, Update>(op)) return Plain(op, types);
+  // FP8 rounds its factors further.
+  const bool bf16 = !types.inputs.empty() && IsBf16(types.inputs[0]) && !op.FactorFormat(types, 0);
+  return bf16 ? InBf16(op, types, engine) : Widening(op, types);
 }
 
 }  // namespace lockstep::ops::cpu

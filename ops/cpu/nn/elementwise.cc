@@ -5,7 +5,6 @@
 #include "base/random.h"
 #include "ops/core/shard_info.h"
 #include "ops/cpu/runtime/kernel.h"
-#include "ops/cpu/runtime/widened.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "ops/cpu/nn/elementwise.cc"
@@ -22,17 +21,19 @@ namespace {
 // output = function(tag, first input, last input)
 template <class Function>
 TiledKernel Map(const Signature& types, Function function) {
-  const int64_t count = types.outputs[0].elements();
-  return {.run = [=](const Operands& at, const Tiles& tiles) HWY_ATTR {
-    const float* a = at.input(0);
-    const float* b = at.input(at.inputs.size() - 1);
-    float* y = at.output(0);
-    tiles.ForEachPiece(count, kStreamingTile, [&](Range piece) HWY_ATTR {
-      ForEachVector(piece.begin, piece.end, [=](auto d, int64_t i) HWY_ATTR {
-        hn::StoreU(function(d, hn::LoadU(d, a + i), hn::LoadU(d, b + i)), d, y + i);
+  return ForStorage(types, [&]<class T>(T) -> TiledKernel {
+    const int64_t count = types.outputs[0].elements();
+    return {.run = [=](const Operands& at, const Tiles& tiles) HWY_ATTR {
+      const T* a = at.input<T>(0);
+      const T* b = at.input<T>(at.inputs.size() - 1);
+      T* y = at.output<T>(0);
+      tiles.ForEachPiece(count, kStreamingTile, [&](Range piece) HWY_ATTR {
+        ForEachVector(piece.begin, piece.end, [=](auto d, int64_t i) HWY_ATTR {
+          Write(function(d, Read(d, a + i), Read(d, b + i)), d, y + i);
+        });
       });
-    });
-  }};
+    }};
+  });
 }
 
 TiledKernel BuildAdd(const Signature& types, bool relu) {
@@ -88,7 +89,8 @@ void DrawBits(const ShardInfo& shard, uint32_t stream, int64_t sample, Range pie
   }
 }
 
-TiledKernel BuildDropout(const Dropout& op, const Signature& types) {
+template <class T>
+TiledKernel DropoutOf(const Dropout& op, const Signature& types) {
   constexpr int64_t kPiece = 2048;
   const int64_t samples = types.inputs[0][0];
   const int64_t size = types.inputs[0].elements() / samples;
@@ -101,17 +103,21 @@ TiledKernel BuildDropout(const Dropout& op, const Signature& types) {
       const Range piece = Piece(size, kPiece, tile % pieces);
       auto* bits = reinterpret_cast<uint32_t*>(scratch);
       HWY_NAMESPACE::DrawBits(*at.input<ShardInfo>(1), op.stream, tile / pieces, piece, bits);
-      const float* x = at.input(0) + tile / pieces * size + piece.begin;
-      float* y = at.output(0) + tile / pieces * size + piece.begin;
+      const T* x = at.input<T>(0) + tile / pieces * size + piece.begin;
+      T* y = at.output<T>(0) + tile / pieces * size + piece.begin;
       ForEachVector(0, piece.size(), [=](auto d, int64_t i) HWY_ATTR {
         const hn::RebindToUnsigned<decltype(d)> du;
         const auto dropped = hn::Lt(hn::LoadU(du, bits + i), hn::Set(du, threshold));
-        const auto kept = hn::Mul(hn::LoadU(d, x + i), hn::Set(d, scale));
-        hn::StoreU(hn::IfThenZeroElse(hn::RebindMask(d, dropped), kept), d, y + i);
+        const auto kept = hn::Mul(Read(d, x + i), hn::Set(d, scale));
+        Write(hn::IfThenZeroElse(hn::RebindMask(d, dropped), kept), d, y + i);
       });
     });
   };
   return {.scratch_floats = kPiece, .run = run};
+}
+
+TiledKernel BuildDropout(const Dropout& op, const Signature& types) {
+  return ForStorage(types, [&]<class T>(T) { return DropoutOf<T>(op, types); });
 }
 
 }  // namespace
@@ -126,9 +132,8 @@ template <>
 Built Build(const Add& op, const Signature& types) {
   const DType first = types.inputs[0].dtype;
   const DType second = types.inputs[1].dtype;
-  if (op.relu || !(IsNarrow(first) || IsNarrow(second))) {
-    return ThroughFloats(HWY_DYNAMIC_DISPATCH(BuildAdd)(types, op.relu), op, types);
-  }
+  if (!(IsNarrow(first) || IsNarrow(second)) || (first == DType::kBf16 && second == first))
+    return HWY_DYNAMIC_DISPATCH(BuildAdd)(types, op.relu);
   return TiledKernel{
       .run = [=, count = types.inputs[0].elements()](const Operands& at, const Tiles& tiles) {
         tiles.ForEachPiece(count, kStreamingTile, [&](Range piece) {

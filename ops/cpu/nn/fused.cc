@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "ops/cpu/nn/dispatch.h"
 #include "ops/cpu/runtime/kernel.h"
 
 namespace lockstep::ops::cpu {

@@ -15,22 +15,23 @@ HWY_BEFORE_NAMESPACE();
 namespace lockstep::ops::cpu::HWY_NAMESPACE {
 namespace {
 
-HWY_INLINE float MeanOf(Vector sums, int64_t count) {
-  return hn::ReduceSum(Full(), sums) / static_cast<float>(count);
+HWY_INLINE float MeanOf(const RowSum& sum, int64_t count) {
+  return sum.Total() / static_cast<float>(count);
 }
 
+template <class T>
 void NormaliseRow(const Operands& at, int64_t row, int64_t width, float epsilon) {
-  const float* x = at.input(0) + row * width;
+  const T* x = at.input<T>(0) + row * width;
   const float* scale = at.input(1);
   const float* shift = at.input(2);
-  float* y = at.output(0) + row * width;
-  Vector sum = All(0);
-  ForEachChunk(width, [&](auto chunk) HWY_ATTR { sum = hn::Add(sum, chunk.Load(x)); });
+  T* y = at.output<T>(0) + row * width;
+  RowSum sum;
+  ForEachTerms(width, [&](auto chunk, int part) HWY_ATTR { sum.Add(part, chunk.Load(x)); });
   const float mean = MeanOf(sum, width);
-  Vector squares = All(0);
-  ForEachChunk(width, [&](auto chunk) HWY_ATTR {
-    const Vector centred = hn::Sub(chunk.Load(x, mean), All(mean));
-    squares = hn::MulAdd(centred, centred, squares);
+  RowSum squares;
+  ForEachTerms(width, [&](auto chunk, int part) HWY_ATTR {
+    const Vector centred = chunk.Within(hn::Sub(chunk.Load(x), All(mean)));
+    squares.AddProducts(part, centred, centred);
   });
   const float inverse_deviation = 1 / std::sqrt(MeanOf(squares, width) + epsilon);
   ForEachChunk(width, [&](auto chunk) HWY_ATTR {
@@ -42,9 +43,10 @@ void NormaliseRow(const Operands& at, int64_t row, int64_t width, float epsilon)
 }
 
 // If there is a scale, adds the row's share of dscale and then of dshift to `sums`.
+template <class T>
 void DifferentiateRow(const Operands& at, int64_t row, int64_t width, float* sums) {
-  const float* dy = at.input(0) + row * width;
-  const float* x = at.input(1) + row * width;
+  const T* dy = at.input<T>(0) + row * width;
+  const T* x = at.input<T>(1) + row * width;
   const float* scale = at.input(3);
   const Vector mean = All(at.input(2)[2 * row]);
   const Vector inverse_deviation = All(at.input(2)[2 * row + 1]);
@@ -54,18 +56,18 @@ void DifferentiateRow(const Operands& at, int64_t row, int64_t width, float* sum
   const auto scaled = [=](auto chunk) HWY_ATTR {
     return scale ? hn::Mul(chunk.Load(dy), chunk.Load(scale)) : chunk.Load(dy);
   };
-  Vector plain = All(0);
-  Vector product = All(0);
-  ForEachChunk(width, [&](auto chunk) HWY_ATTR {
-    plain = hn::Add(plain, scaled(chunk));
-    product = hn::MulAdd(scaled(chunk), normalised(chunk), product);
+  RowSum plains;
+  RowSum products;
+  ForEachTerms(width, [&](auto chunk, int part) HWY_ATTR {
+    plains.Add(part, scaled(chunk));
+    products.AddProducts(part, scaled(chunk), chunk.Within(normalised(chunk)));
     if (scale == nullptr) return;
     chunk.Store(hn::MulAdd(chunk.Load(dy), normalised(chunk), chunk.Load(sums)), sums);
     chunk.Store(hn::Add(chunk.Load(dy), chunk.Load(sums + width)), sums + width);
   });
-  plain = All(MeanOf(plain, width));
-  product = All(MeanOf(product, width));
-  float* dx = at.output(0) + row * width;
+  const Vector plain = All(MeanOf(plains, width));
+  const Vector product = All(MeanOf(products, width));
+  T* dx = at.output<T>(0) + row * width;
   ForEachChunk(width, [&](auto chunk) HWY_ATTR {
     chunk.Store(hn::Mul(inverse_deviation,
                         hn::NegMulAdd(normalised(chunk), product, hn::Sub(scaled(chunk), plain))),
@@ -74,11 +76,12 @@ void DifferentiateRow(const Operands& at, int64_t row, int64_t width, float* sum
 }
 
 TiledKernel BuildForward(const LayerNorm& op, const Signature& types) {
-  return {.run = [op, rows = types.inputs[0].rows(), width = types.inputs[0].shape.back()](
+  const auto normalise =
+      types.inputs[0].dtype == DType::kBf16 ? NormaliseRow<Bf16> : NormaliseRow<float>;
+  return {.run = [=, rows = types.inputs[0].rows(), width = types.inputs[0].shape.back()](
                      const Operands& at, const Tiles& tiles) {
     tiles.ForEachPiece(rows, CeilDiv(kStreamingTile, width), [&](Range piece) {
-      for (int64_t row = piece.begin; row < piece.end; ++row)
-        NormaliseRow(at, row, width, op.epsilon);
+      for (int64_t row = piece.begin; row < piece.end; ++row) normalise(at, row, width, op.epsilon);
     });
   }};
 }
@@ -88,13 +91,15 @@ TiledKernel BuildBackward(const LayerNormGrad& /*op*/, const Signature& types) {
   const int64_t width = types.inputs[0].shape.back();
   const int64_t parts = std::min({rows, kEnoughTiles, CeilDiv(rows * width, kStreamingTile)});
   const int64_t part_size = types.outputs.size() > 1 ? 2 * width : 0;
+  const auto differentiate =
+      types.inputs[0].dtype == DType::kBf16 ? DifferentiateRow<Bf16> : DifferentiateRow<float>;
   const auto run = [=](const Operands& at, const Tiles& tiles) {
     auto* sums = at.workspace.As<float>();
     tiles.ForEach(parts, [&](int64_t part, float*) {
       std::fill_n(sums + part * part_size, part_size, 0);
       const Range own = EvenPart(rows, parts, part);
       for (int64_t row = own.begin; row < own.end; ++row)
-        DifferentiateRow(at, row, width, sums + part * part_size);
+        differentiate(at, row, width, sums + part * part_size);
     });
     if (part_size == 0) return;
     AddRows({sums + part_size, part_size, parts - 1, part_size}, sums, 0);

@@ -10,10 +10,7 @@
 #define HWY_TARGET_INCLUDE "ops/cpu/nn/loss.cc"
 #include <hwy/foreach_target.h>
 
-// After foreach_target.h.
-#include <hwy/contrib/math/math-inl.h>
-
-#include "ops/cpu/runtime/simd-inl.h"
+#include "ops/cpu/runtime/math-inl.h"
 #include "ops/defs/loss.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -31,24 +28,19 @@ struct Softmax {
 // Leaves exp(logit - largest logit) in `exponentials`.
 Softmax Exponentiate(const float* logits, int64_t classes, int32_t label, float smoothing,
                      float* exponentials) {
-  const Full d;
   const float largest = *std::max_element(logits, logits + classes);
-  Vector sums = hn::Zero(d);
-  Vector shifted_sums = hn::Zero(d);
-  for (int64_t c = 0; c < classes; c += kLanes) {
-    const auto inside = hn::FirstN(d, classes - c);
-    const Vector shifted = hn::Sub(hn::LoadN(d, logits + c, classes - c), hn::Set(d, largest));
-    const Vector exponential = hn::IfThenElse(hn::IsNaN(shifted), shifted, hn::Exp(d, shifted));
-    hn::StoreN(exponential, d, exponentials + c, classes - c);
-    sums = hn::Add(sums, hn::IfThenElseZero(inside, exponential));
-    shifted_sums = hn::Add(shifted_sums, hn::IfThenElseZero(inside, shifted));
-  }
-  const float sum = hn::ReduceSum(d, sums);
-  // The C library's logarithm may differ from one machine to the next; this one is in the build.
-  const float log_sum = std::isnan(sum) ? sum : hn::GetLane(hn::Log(d, hn::Set(d, sum)));
+  RowSum sums;
+  RowSum shifted_sums;
+  ForEachTerms(classes, [&](auto chunk, int part) HWY_ATTR {
+    const Vector exponential = BoundedExp(hn::Sub(chunk.Load(logits, -INFINITY), All(largest)));
+    chunk.Store(exponential, exponentials);
+    sums.Add(part, exponential);
+    shifted_sums.Add(part, hn::Sub(chunk.Load(logits, largest), All(largest)));
+  });
+  const float sum = sums.Total();
+  const float log_sum = hn::GetLane(Logarithm(All(sum)));
   float loss = log_sum - (1 - smoothing) * (logits[label] - largest);
-  if (smoothing != 0)
-    loss -= smoothing * hn::ReduceSum(d, shifted_sums) / static_cast<float>(classes);
+  if (smoothing != 0) loss -= smoothing * shifted_sums.Total() / static_cast<float>(classes);
   return {loss, sum, largest + log_sum};
 }
 

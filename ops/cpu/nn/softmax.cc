@@ -27,22 +27,22 @@ void SoftmaxRow(const float* x, float scale, const float* bias, float* y, int64_
   largest = hn::MaxOfLanes(Full(), largest);
   // A row that its bias masks entirely gets zeros.
   if (bias != nullptr) largest = hn::Max(largest, All(-FLT_MAX));
-  Vector sum = All(0);
-  ForEachChunk(count, [&](auto chunk) HWY_ATTR {
+  RowSum sum;
+  ForEachTerms(count, [&](auto chunk, int part) HWY_ATTR {
     const Vector weight = BoundedExp(hn::Sub(score(chunk), largest));
-    sum = hn::Add(sum, weight);
+    sum.Add(part, weight);
     chunk.Store(weight, y);
   });
-  sum = hn::SumOfLanes(Full(), sum);
-  const Vector share = hn::IfThenZeroElse(hn::Eq(sum, All(0)), hn::Div(All(1), sum));
+  const float total = sum.Total();
+  const Vector share = All(total == 0 ? 0 : 1 / total);
   ForEachChunk(count, [&](auto chunk) HWY_ATTR { chunk.Store(hn::Mul(chunk.Load(y), share), y); });
 }
 
 void SoftmaxGradRow(const float* dy, const float* y, float* dx, int64_t count) {
-  Vector mean = All(0);
-  ForEachChunk(
-      count, [&](auto chunk) HWY_ATTR { mean = hn::MulAdd(chunk.Load(dy), chunk.Load(y), mean); });
-  mean = hn::SumOfLanes(Full(), mean);
+  RowSum sum;
+  ForEachTerms(count, [&](auto chunk, int part)
+                          HWY_ATTR { sum.AddProducts(part, chunk.Load(dy), chunk.Load(y)); });
+  const Vector mean = All(sum.Total());
   ForEachChunk(count, [&](auto chunk) HWY_ATTR {
     chunk.Store(hn::Mul(chunk.Load(y), hn::Sub(chunk.Load(dy), mean)), dx);
   });

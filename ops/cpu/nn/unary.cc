@@ -115,20 +115,19 @@ HWY_INLINE Vector Value(Vector x, float a, float b) {
     case kSilu:
       return hn::Div(x, hn::Add(All(1), BoundedExp(hn::Neg(x))));
     case kSoftplus:
-      return hn::Add(Rectify(x), hn::Log1p(Full(), BoundedExp(hn::Neg(hn::Abs(x)))));
+      return hn::Add(Rectify(x), LogOfOnePlus(BoundedExp(hn::Neg(hn::Abs(x)))));
     case kTanh:
       return HyperbolicTangent(x);
     case kCos:
-      return hn::Cos(Full(), x);
+      return Cosine(x);
     case kExpm1:
       return ExpMinusOne(x);
     case kFloor:
       return hn::Floor(x);
     case kLog1p:
-      return hn::IfThenElse(hn::Lt(hn::Abs(x), All(0.5)), hn::Log1p(Full(), x),
-                            Logarithm(hn::Add(x, All(1))));
+      return LogOfOnePlus(x);
     case kSin:
-      return hn::Sin(Full(), x);
+      return Sine(x);
   }
 }
 
@@ -181,7 +180,7 @@ HWY_INLINE Vector Slope(Vector x, float a, float b) {
     case kTanh:
       return hn::NegMulAdd(HyperbolicTangent(x), HyperbolicTangent(x), one);
     case kCos:
-      return hn::Neg(hn::Sin(Full(), x));
+      return hn::Neg(Sine(x));
     case kExpm1:
       return Exponential(x);
     case kFloor:
@@ -189,7 +188,7 @@ HWY_INLINE Vector Slope(Vector x, float a, float b) {
     case kLog1p:
       return hn::Div(one, hn::Add(one, x));
     case kSin:
-      return hn::Cos(Full(), x);
+      return Cosine(x);
   }
 }
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cfloat>
 
 #include <hwy/cache_control.h>
 
@@ -30,6 +31,15 @@ struct VectorOps {
   static V Sqrt(V a) { return hn::Sqrt(a); }
 };
 
+// A result that rounds up to the smallest normal number is flushed on Arm, but not on x86. Moments
+// that decay pass that way all the time, so that number is flushed on both.
+template <class V>
+HWY_INLINE V Flushed(V value) {
+  const hn::DFromV<V> d;
+  const V size = hn::Abs(value);
+  return hn::IfThenElse(hn::Le(size, hn::Set(d, FLT_MIN)), hn::Xor(value, size), value);
+}
+
 // The sum's two halves, the state and the moments.
 using Rows = std::array<float*, 5>;
 
@@ -52,9 +62,9 @@ HWY_NOINLINE HWY_FLATTEN void UpdateWeights(UpdateRule rule, UpdateScalars scala
     auto first = kMoments > 0 ? load(firsts) : hn::Zero(d);
     auto second = kMoments > 1 ? load(seconds) : hn::Zero(d);
     UpdateWeight<VectorOps<decltype(d)>>(rule, scalars, gradient, weight, first, second);
-    hn::StoreU(weight, d, state + i);
-    if (kMoments > 0) hn::StoreU(first, d, firsts + i);
-    if (kMoments > 1) hn::StoreU(second, d, seconds + i);
+    hn::StoreU(Flushed(weight), d, state + i);
+    if (kMoments > 0) hn::StoreU(Flushed(first), d, firsts + i);
+    if (kMoments > 1) hn::StoreU(Flushed(second), d, seconds + i);
   });
 }
 

@@ -1,9 +1,13 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <span>
+#include <string>
 
 #include "ops/core/backend.h"
+#include "ops/core/function.h"
+#include "ops/cpu/runtime/rows.h"
 #include "ops/cpu/runtime/thread_pool.h"
 
 namespace lockstep::ops::cpu {
@@ -43,12 +47,22 @@ class Tiles {
   std::span<const std::unique_ptr<Buffer>> scratch_;
 };
 
+struct TiledPacker;
+
 struct TiledKernel {
   // Shared by the tiles of one launch.
   int64_t workspace_floats = 0;
   // Private to each tile.
   int64_t scratch_floats = 0;
   std::function<void(const Operands&, const Tiles&)> run;
+  std::shared_ptr<const TiledPacker> packer;
+};
+
+// As in a WeightPacker.
+struct TiledPacker {
+  TiledKernel kernel;
+  int64_t floats;
+  std::string layout;
 };
 
 // A tile that streams through memory takes about this many floats: a few microseconds.
@@ -70,12 +84,15 @@ constexpr int64_t EvenSize(int64_t total, int64_t most, int64_t unit) {
 
 using Built = absl::StatusOr<TiledKernel>;
 
-// Each operator has a specialisation. Cast and Update take every type, and Add any mix of them. The
-// others compute in fp32 whatever `types` says, and need ThroughFloats.
+// Each operator has a specialisation. dispatch.cc lists those that read and write the types that
+// `types` says. The others take every float for fp32, and need ThroughFloats.
 template <class T>
 Built Build(const T& op, const Signature& types);
 
-// The whole kernel, of an operator that is only known at run time.
-Built BuildAny(const Op& op, const Signature& types);
+// Calls function(T()), where T is Bf16 if the first input is, and otherwise float.
+template <class Function>
+TiledKernel ForStorage(const Signature& types, const Function& function) {
+  return types.inputs[0].dtype == DType::kBf16 ? function(Bf16()) : function(float());
+}
 
 }  // namespace lockstep::ops::cpu

@@ -77,7 +77,13 @@ void RectifyInPlace(float* values, int64_t count) {
   });
 }
 
-int64_t Target() { return HWY_TARGET; }
+void ToFloats(const Bf16* from, float* to, int64_t count) {
+  ForEachVector(0, count, [=](auto d, int64_t i) HWY_ATTR { Write(Read(d, from + i), d, to + i); });
+}
+
+void ToBf16(const float* from, Bf16* to, int64_t count) {
+  ForEachVector(0, count, [=](auto d, int64_t i) HWY_ATTR { Write(Read(d, from + i), d, to + i); });
+}
 
 }  // namespace
 }  // namespace lockstep::ops::cpu::HWY_NAMESPACE
@@ -101,8 +107,15 @@ void RectifyInPlace(float* values, int64_t count) {
   HWY_DYNAMIC_DISPATCH(RectifyInPlace)(values, count);
 }
 
-HWY_EXPORT(Target);
-std::string InstructionSet() { return hwy::TargetName(HWY_DYNAMIC_DISPATCH(Target)()); }
+HWY_EXPORT(ToFloats);
+void ToFloats(const Bf16* from, float* to, int64_t count) {
+  HWY_DYNAMIC_DISPATCH(ToFloats)(from, to, count);
+}
+
+HWY_EXPORT(ToBf16);
+void ToBf16(const float* from, Bf16* to, int64_t count) {
+  HWY_DYNAMIC_DISPATCH(ToBf16)(from, to, count);
+}
 
 }  // namespace lockstep::ops::cpu
 #endif

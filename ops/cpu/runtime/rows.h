@@ -1,11 +1,13 @@
 #pragma once
 
 #include <cstdint>
-#include <string>
 
 // Vectorised moves and sums over matrices of floats, for kernels to build their tiles from.
 
 namespace lockstep::ops::cpu {
+
+// The upper half of a float.
+using Bf16 = uint16_t;
 
 // A row-major matrix, or a block within one.
 struct Block {
@@ -23,7 +25,8 @@ void AddRows(const Block& from, float* to, int64_t stride);
 
 void RectifyInPlace(float* values, int64_t count);
 
-// The one that kernels dispatch to on this processor.
-std::string InstructionSet();
+// These round as ops::Narrow does.
+void ToFloats(const Bf16* from, float* to, int64_t count);
+void ToBf16(const float* from, Bf16* to, int64_t count);
 
 }  // namespace lockstep::ops::cpu

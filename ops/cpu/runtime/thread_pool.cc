@@ -5,6 +5,8 @@
 #include <hwy/cache_control.h>
 
 #include "base/clock.h"
+#include "base/math.h"
+#include "base/process.h"
 #include "ops/core/host_backend.h"
 
 namespace lockstep::ops::cpu {
@@ -31,23 +33,39 @@ class Backoff {
   int rounds_ = 0;
 };
 
+// More would cost a kernel more to open than they save.
+constexpr int kMostTileStripes = 16;
+
 }  // namespace
 
-bool ThreadPool::Loop::Drain(int thread) {
+bool ThreadPool::Loop::Drain(int thread, int threads) {
+  if (!open.load(std::memory_order_relaxed)) return false;
   int64_t ran = 0;
-  for (int64_t left = unclaimed.load(std::memory_order_relaxed); left > 0;) {
-    if (!unclaimed.compare_exchange_weak(left, left - 1, std::memory_order_acquire)) continue;
-    (*body)(count - left, thread);
-    ++ran;
-    --left;
+  const size_t own = thread * stripes.size() / threads;
+  for (size_t i = 0; i < stripes.size(); ++i) {
+    Stripe& stripe = stripes[(own + i) % stripes.size()];
+    for (int64_t left = stripe.unclaimed.load(std::memory_order_relaxed); left > 0;) {
+      if (!stripe.unclaimed.compare_exchange_weak(left, left - 1, std::memory_order_acquire))
+        continue;
+      (*body)(stripe.end - left, thread);
+      ++ran;
+      --left;
+    }
   }
   if (ran > 0) finished.fetch_add(ran, std::memory_order_release);
   return ran > 0;
 }
 
 ThreadPool::ThreadPool(int threads) : tile_loops_(threads) {
+  branch_loop_.stripes = std::vector<Stripe>(threads);
+  for (Loop& loop : tile_loops_)
+    loop.stripes = std::vector<Stripe>(std::min(threads, kMostTileStripes));
+  const std::vector<int> cores = AllowedCores();
   for (int thread = 1; thread < threads; ++thread) {
-    workers_.emplace_back([this, thread] { Work(thread); });
+    workers_.emplace_back([this, thread, core = std::ssize(cores) == threads ? cores[thread] : -1] {
+      if (core >= 0) KeepToCores({{core}});
+      Work(thread);
+    });
   }
 }
 
@@ -59,9 +77,14 @@ ThreadPool::~ThreadPool() {
 
 void ThreadPool::Open(Loop& loop, int64_t count, const Body& body) {
   loop.body = &body;
-  loop.count = count;
   loop.finished.store(0, std::memory_order_relaxed);
-  loop.unclaimed = count;
+  const auto stripes = std::ssize(loop.stripes);
+  for (int64_t i = 0; i < stripes; ++i) {
+    const Range own = EvenPart(count, stripes, i);
+    loop.stripes[i].end = own.end;
+    loop.stripes[i].unclaimed.store(own.size(), std::memory_order_release);
+  }
+  loop.open = true;
   if (sleepers_ > 0) {
     ++alarm_;
     alarm_.notify_all();
@@ -72,23 +95,26 @@ void ThreadPool::ForEachBranch(int64_t count, Body body) {
   const FlushDenormals flush;
   if (count == 1) return body(0, 0);
   Open(branch_loop_, count, body);
-  branch_loop_.Drain(0);
+  branch_loop_.Drain(0, threads());
+  branch_loop_.open = false;
   for (Backoff backoff; branch_loop_.finished.load(std::memory_order_acquire) < count;) {
     if (!HelpWithTiles(0)) backoff.Pause();
   }
 }
 
 void ThreadPool::ForEachTile(int thread, int64_t count, Body body) {
+  if (count == 0) return;
   if (count == 1) return body(0, thread);
   Loop& loop = tile_loops_[thread];
   Open(loop, count, body);
-  loop.Drain(thread);
+  loop.Drain(thread, threads());
+  loop.open.store(false, std::memory_order_relaxed);
   for (Backoff backoff; loop.finished.load(std::memory_order_acquire) < count;) backoff.Pause();
 }
 
 bool ThreadPool::HelpWithTiles(int thread) {
   for (int offset = 1; offset < threads(); ++offset) {
-    if (tile_loops_[(thread + offset) % threads()].Drain(thread)) return true;
+    if (tile_loops_[(thread + offset) % threads()].Drain(thread, threads())) return true;
   }
   return false;
 }
@@ -98,7 +124,7 @@ void ThreadPool::Work(int thread) {
   Backoff backoff;
   Instant last_work = Now();
   while (!stopping_) {
-    if (branch_loop_.Drain(thread) || HelpWithTiles(thread)) {
+    if (branch_loop_.Drain(thread, threads()) || HelpWithTiles(thread)) {
       backoff = {};
       last_work = Now();
     } else if (backoff.spinning() || Now() - last_work < kAwakeWithoutWork) {
@@ -114,7 +140,7 @@ void ThreadPool::Work(int thread) {
 void ThreadPool::Sleep() {
   const uint32_t alarm = alarm_;
   ++sleepers_;
-  const auto has_work = [](const Loop& loop) { return loop.unclaimed > 0; };
+  const auto has_work = [](const Loop& loop) { return loop.open.load(); };
   if (!stopping_ && !has_work(branch_loop_) && std::ranges::none_of(tile_loops_, has_work)) {
     alarm_.wait(alarm);
   }

@@ -18,7 +18,9 @@ class ThreadPool {
   // Given the iteration, and the number of the thread that runs it.
   using Body = absl::FunctionRef<void(int64_t index, int thread)>;
 
-  // The thread that calls ForEachBranch is thread 0, so this starts one fewer.
+  // The thread that calls ForEachBranch is thread 0, so this starts one fewer. If there is one for
+  // each of the process's cores, those are pinned, so that they stay near the memory that they were
+  // first to touch. Thread 0 is not, since the threads that it starts would inherit that.
   explicit ThreadPool(int threads);
   ThreadPool(const ThreadPool&) = delete;
   ~ThreadPool();
@@ -30,15 +32,24 @@ class ThreadPool {
   void ForEachTile(int thread, int64_t count, Body body);
 
  private:
-  // `body` and `count` are read only after claiming an iteration, which keeps the owner waiting.
-  struct alignas(128) Loop {
+  // Neighbouring iterations, with a counter of their own, so that threads do not fight over one.
+  struct alignas(128) Stripe {
     std::atomic<int64_t> unclaimed = 0;
-    std::atomic<int64_t> finished = 0;
-    const Body* body = nullptr;
-    int64_t count = 0;
+    int64_t end = 0;
+  };
 
-    // Runs iterations until none is unclaimed. False if it got none.
-    bool Drain(int thread);
+  // `body` and a stripe's `end` are read only after claiming an iteration, which keeps the owner
+  // waiting.
+  struct alignas(128) Loop {
+    // Runs iterations until none is unclaimed, starting with the thread's own stripe. So a thread
+    // meets the same part of the data in one loop after another. False if it got none.
+    bool Drain(int thread, int threads);
+
+    std::vector<Stripe> stripes;
+    const Body* body = nullptr;
+    // Whether any may be unclaimed. It is all that an idle thread keeps reading.
+    std::atomic<bool> open = false;
+    alignas(128) std::atomic<int64_t> finished = 0;
   };
 
   void Open(Loop& loop, int64_t count, const Body& body);

@@ -3,13 +3,14 @@
 #include <latch>
 #include <limits>
 
+#include "base/process.h"
 #include "base/testing.h"
 
 namespace lockstep::ops::cpu {
 namespace {
 
 TEST(ThreadPool, RunsEveryTileOfEveryBranchOnce) {
-  for (const int threads : {1, 2, 5}) {
+  for (const int threads : {1, 2, 5, 19}) {
     ThreadPool pool(threads);
     for (int64_t round = 0; round < 300; ++round) {
       const int64_t branches = round % 7;
@@ -21,6 +22,20 @@ TEST(ThreadPool, RunsEveryTileOfEveryBranchOnce) {
       });
       ASSERT_THAT(visits, testing::Each(1));
     }
+  }
+}
+
+TEST(ThreadPool, PinsItsOwnThreadsOnlyIfTheyFillTheMachine) {
+  const std::vector<int> cores = AllowedCores();
+  for (const size_t threads : {cores.size(), cores.size() + 1}) {
+    ThreadPool pool(static_cast<int>(threads));
+    std::latch all_here(static_cast<int64_t>(threads));
+    pool.ForEachBranch(static_cast<int64_t>(threads), [&](int64_t branch, int thread) {
+      all_here.arrive_and_wait();
+      EXPECT_EQ(branch, thread);
+      const bool pinned = thread > 0 && threads == cores.size();
+      EXPECT_EQ(AllowedCores(), pinned ? std::vector{cores[thread]} : cores);
+    });
   }
 }
 

@@ -18,12 +18,17 @@ struct Twin {
   std::optional<Format> rounding;
 };
 
+// One of the two is fp32.
+void ConvertPiece(Numbers from, Numbers to, int64_t count) {
+  if (to.dtype == DType::kBf16) return ToBf16(from.As<float>(), to.As<Bf16>(), count);
+  if (from.dtype == DType::kBf16) return ToFloats(from.As<Bf16>(), to.As<float>(), count);
+  if (IsNarrow(to.dtype)) return Narrow(std::span(from.As<float>(), count), to);
+  Widen(from, std::span(to.As<float>(), count));
+}
+
 void Convert(Numbers from, Numbers to, int64_t count, const Tiles& tiles) {
   tiles.ForEachPiece(count, kStreamingTile, [&](Range piece) {
-    const Numbers source = from.From(piece.begin);
-    const Numbers target = to.From(piece.begin);
-    if (IsNarrow(to.dtype)) return Narrow(std::span(source.As<float>(), piece.size()), target);
-    Widen(source, std::span(target.As<float>(), piece.size()));
+    ConvertPiece(from.From(piece.begin), to.From(piece.begin), piece.size());
   });
 }
 
@@ -73,8 +78,30 @@ TiledKernel ThroughFloats(TiledKernel wide, const Op& op, const Signature& types
   return wide;
 }
 
+TiledKernel WithRoundedWeight(TiledKernel kernel, int64_t count) {
+  const auto round = [count](const Operands& at, const Tiles& tiles) {
+    tiles.ForEach(CeilDiv(count, kStreamingTile), [&](int64_t tile, float* scratch) {
+      const Range piece = Piece(count, kStreamingTile, tile);
+      auto* rounded = reinterpret_cast<Bf16*>(scratch);
+      ToBf16(at.input(0) + piece.begin, rounded, piece.size());
+      ToFloats(rounded, at.output(0) + piece.begin, piece.size());
+    });
+  };
+  kernel.packer = std::make_shared<TiledPacker>(TiledKernel{0, kStreamingTile, round}, count,
+                                                absl::StrCat(count, " rounded"));
+  return kernel;
+}
+
 template <>
 Built Build(const Cast& /*op*/, const Signature& types) {
+  const DType from = types.inputs[0].dtype;
+  const DType to = types.outputs[0].dtype;
+  if (types.inputs.size() == 1 && !(IsNarrow(from) && IsNarrow(to))) {
+    return TiledKernel{
+        .run = [=, count = types.inputs[0].elements()](const Operands& at, const Tiles& tiles) {
+          Convert({at.input(0), from}, {at.output(0), to}, count, tiles);
+        }};
+  }
   return TiledKernel{
       .scratch_floats = kStreamingTile, .run = [types](const Operands& at, const Tiles& tiles) {
         const int64_t count = types.inputs[0].elements();

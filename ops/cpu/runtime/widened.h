@@ -8,4 +8,7 @@ namespace lockstep::ops::cpu {
 // workspace as fp32, so the result is the same on every processor that runs `wide` alike.
 TiledKernel ThroughFloats(TiledKernel wide, const Op& op, const Signature& types);
 
+// Gives a kernel that reads its weight as fp32 a packer that only rounds it to bf16.
+TiledKernel WithRoundedWeight(TiledKernel kernel, int64_t count);
+
 }  // namespace lockstep::ops::cpu

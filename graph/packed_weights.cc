@@ -1,0 +1,28 @@
+#include "graph/packed_weights.h"
+
+namespace lockstep::graph {
+
+absl::StatusOr<ops::Address> PackedWeights::Add(int64_t offset, const ops::WeightPacker& packer) {
+  const std::pair key(offset, packer.layout);
+  if (!weights_.contains(key)) {
+    ASSIGN_OR_RETURN(auto memory, backend_.Allocate(packer.bytes));
+    weights_.emplace(key, Packed{packer.kernel, std::move(memory)});
+    bytes_ += packer.bytes;
+    recording_.reset();
+  }
+  return weights_.at(key).memory->address();
+}
+
+absl::Status PackedWeights::Refresh(ops::Address state) {
+  if (weights_.empty()) return absl::OkStatus();
+  if (!recording_) {
+    // One branch, since a weight has tiles for all threads, and the sizes are very uneven.
+    ops::Branch branch;
+    for (const auto& [key, packed] : weights_)
+      branch.push_back({packed.kernel.get(), {{state + key.first}, {packed.memory->address()}}});
+    ASSIGN_OR_RETURN(recording_, backend_.Record({{std::move(branch)}}));
+  }
+  return recording_->ReplayOrTrace();
+}
+
+}  // namespace lockstep::graph

@@ -1,0 +1,105 @@
+#pragma once
+
+#include <absl/functional/function_ref.h>
+
+#include "ops/cpu/gemm/gemm.h"
+#include "ops/cpu/gemm/pairs.h"
+#include "ops/cpu/runtime/kernel.h"
+
+// Whole products in bf16, or a batch of them. Factors are copied into pairs a block at a time, so
+// that they can as well be the windows of images.
+
+namespace lockstep::ops::cpu {
+
+// Copies a block of one matrix of the batch.
+using BlockReader =
+    absl::FunctionRef<void(int64_t matrix, Range rows, Range columns, Bf16* to, int64_t stride)>;
+
+// A BlockReader of row-major matrices, in bf16 or in fp32, which it rounds.
+struct MatrixReader {
+  void operator()(int64_t matrix, Range rows, Range columns, Bf16* to, int64_t to_stride) const;
+
+  Numbers data;
+  int64_t stride;
+  int64_t matrix_step = 0;
+};
+
+struct PairShape {
+  GemmSizes n;
+  // Whether the depth runs down the rows that A's and B's readers give, or along them.
+  bool a_depth_down = false;
+  bool b_depth_down = false;
+  int64_t batch = 1;
+};
+
+class PairGemm {
+ public:
+  struct Factors {
+    BlockReader a;
+    // From Pack. Without it, each tile reads its own part of B.
+    const Pair* packed = nullptr;
+    BlockReader b = a;
+  };
+
+  // Row-major matrices in bf16 or fp32.
+  struct Result {
+    Numbers data;
+    int64_t stride;
+    int64_t matrix_step = 0;
+    // For the columns of all matrices in turn.
+    const float* bias = nullptr;
+    bool relu = false;
+  };
+
+  PairGemm(const PairEngine& engine, const PairShape& shape);
+
+  int64_t scratch_floats() const;
+  int64_t workspace_floats() const;
+  void Run(const Factors& factors, const Result& c, float* workspace, const Tiles& tiles) const;
+
+  // All of B. The layout does not depend on A.
+  int64_t packed_floats() const { return shape_.batch * MatrixPairs(); }
+  std::string layout() const;
+  void Pack(BlockReader b, Pair* packed, const Tiles& tiles) const;
+
+  // For a kernel that cuts its own tiles: the sums of a block of at most this size, in `scratch`.
+  const GemmSizes& block() const { return block_; }
+  Block Sum(const Factors& factors, int64_t matrix, Range rows, Range columns, Range depth,
+            float* scratch) const;
+
+ private:
+  // A tile's scratch memory.
+  struct Rooms;
+
+  int64_t PairsIn(int64_t depth) const { return RoundUp(CeilDiv(depth, 2), engine_.depth_unit); }
+  int64_t MatrixPairs() const {
+    return PairsIn(shape_.n.depth) * RoundUp(shape_.n.columns, engine_.width);
+  }
+  Rooms RoomsIn(float* scratch) const;
+
+  // Both read a block and fill its depth up with zeros. The first leaves rows along the depth. The
+  // second leaves a row for each pair, which is cut into runs as by Interleave.
+  void ReadAlong(BlockReader read, int64_t matrix, Range rows, Range depth, Pair* to,
+                 int64_t stride) const;
+  void ReadDown(BlockReader read, int64_t matrix, Range depth, Range columns, int64_t width,
+                int64_t step, Pair* to, Pair* strip) const;
+  void PackA(BlockReader read, int64_t matrix, Range rows, Range depth, const Rooms& rooms,
+             PairProblem& problem) const;
+  void PackB(BlockReader read, int64_t matrix, Range columns, Range depth, Pair* panels,
+             int64_t panel_step, Pair* strip) const;
+
+  PairEngine engine_;
+  PairShape shape_;
+  // Of a tile, and of the layers in which its depth is taken.
+  GemmSizes block_;
+  // A small result of great depth is computed as partial sums of this much depth each.
+  int64_t split_depth_;
+  int64_t splits_;
+};
+
+// Gemm, on factors that it rounds to bf16. It takes no bias and no ReLU.
+void GemmInPairs(const PairEngine& engine, const GemmSizes& n, Matrix a, Matrix b, GemmResult c,
+                 float* scratch);
+int64_t GemmInPairsScratchFloats(const PairEngine& engine);
+
+}  // namespace lockstep::ops::cpu

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cstdint>
+
+#include "ops/cpu/runtime/rows.h"
+
+// The inner loops of products in bf16, whose depth is taken two elements at a time.
+//
+// Each sum is one chain of fp32 multiply-adds, in which a pair's odd element goes first. That is
+// what vdpbf16ps computes, so processors with and without it agree, however they cut the work.
+
+namespace lockstep::ops::cpu {
+
+// Two neighbours along the depth, the even one in the low half.
+using Pair = uint32_t;
+
+// sums = A x B, or with `continues` the chains go on from what the sums hold. It also computes the
+// rows and columns up to its engine's next whole unit, for which all three must have room.
+struct PairProblem {
+  int64_t rows;
+  int64_t columns;
+  // In pairs, as the steps are.
+  int64_t depth;
+
+  const Pair* a;
+  int64_t row_step;
+  int64_t depth_step;
+
+  // Each panel has `depth` rows of the engine's width.
+  const Pair* panels;
+  int64_t panel_step;
+
+  float* sums;
+  int64_t stride;
+  bool continues;
+};
+
+// What multiplies pairs on this processor.
+struct PairEngine {
+  static PairEngine Portable();
+  // It adds in an order of its own, and needs a depth_step of 1.
+  static PairEngine Amx();
+
+  void (*multiply)(const PairProblem&);
+  // Of a panel. It divides kPairColumns.
+  int64_t width;
+  // This divides kPairRows.
+  int64_t row_unit;
+  // In pairs. The depth is filled up to it with zeros.
+  int64_t depth_unit;
+  // So much of a panel stays in the first-level cache.
+  int64_t layer;
+  bool amx;
+};
+
+inline constexpr int64_t kPairRows = 96;
+inline constexpr int64_t kPairColumns = 64;
+
+// Pairs up two rows. The result is cut into runs of `width`, which start `step` apart. It reads and
+// writes whole multiples of 16.
+void Interleave(const Bf16* even, const Bf16* odd, int64_t count, int64_t width, int64_t step,
+                Pair* to);
+
+// to[r * stride + c] = relu(sums(r, c) + bias[c]). The bias may be null.
+void FinishSums(const Block& sums, const float* bias, bool relu, float* to, int64_t stride);
+void FinishSums(const Block& sums, const float* bias, bool relu, Bf16* to, int64_t stride);
+
+}  // namespace lockstep::ops::cpu

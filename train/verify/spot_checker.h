@@ -1,0 +1,62 @@
+#pragma once
+
+#include <optional>
+#include <stop_token>
+#include <string_view>
+
+#include "lockstep/v1/cluster.pb.h"
+#include "sync/control_channel.h"
+#include "train/execute/step_executor.h"
+#include "train/verify/vote.h"
+
+namespace lockstep::train {
+
+// Lets a generation's workers check each other. Under the guarantee their states are the same to
+// the bit, and so are their gradients of any one shard, so a difference is a fault of some machine.
+//
+// All workers make the same calls. A difference is a DATA_LOSS error, and is final.
+class SpotChecker {
+ public:
+  struct Peers {
+    int64_t workers;
+    // This worker's.
+    int64_t ticket;
+    sync::ControlChannel* channel;
+    std::stop_token stop;
+  };
+
+  SpotChecker(const Setup& setup, Lanes& lanes, const ops::Optimizer& optimizer,
+              StepExecutor& executor);
+
+  // Before the workers all take the state of one, which would hide a fault in it. Those that have
+  // had as many steps are compared.
+  absl::Status CompareBeforeJoining(const Peers& peers, int64_t steps);
+
+  // Checks if any worker is `relying` on the state, or is new, or if that is cheap enough by now.
+  // Without `loads` it leaves the gradients out, and needs no data.
+  absl::Status CheckIfDue(const Peers& peers, int64_t steps, bool relying, bool loads);
+
+  const std::optional<v1::Disagreement>& disagreement() const { return disagreement_; }
+
+ private:
+  bool AppliesTo(const Peers& peers) const;
+  absl::Status Check(const Peers& peers, int64_t steps, bool loads);
+  // These fit a double.
+  absl::StatusOr<double> HashReplica() const;
+  absl::StatusOr<double> HashGradient(int64_t steps, const std::stop_token& stop);
+  absl::Status Disagree(std::string_view what, int64_t steps, const Vote& vote,
+                        std::span<const double> tickets);
+
+  const Setup& setup_;
+  Lanes& lanes_;
+  const ops::Optimizer& optimizer_;
+  StepExecutor& executor_;
+  // With servers, a worker has no moments, and its state is replaced in every step.
+  const bool holds_all_;
+
+  std::optional<int64_t> checked_at_;
+  Instant due_;
+  std::optional<v1::Disagreement> disagreement_;
+};
+
+}  // namespace lockstep::train
