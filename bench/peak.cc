@@ -58,13 +58,13 @@ HWY_EXPORT(Gflops);
 
 double GflopsOf(const ops::cpu::PairEngine& engine) {
   constexpr int64_t kDepth = 96;
-  const int64_t rows = engine.row_unit;
+  const int64_t rows = engine.amx ? engine.row_unit : 8 * engine.row_unit;
   struct alignas(64) {
     ops::cpu::Pair pairs[ops::cpu::kPairColumns * kDepth] = {};
     float sums[ops::cpu::kPairColumns * ops::cpu::kPairRows] = {};
   } memory;
-  const ops::cpu::PairProblem problem = {rows, engine.width, kDepth, memory.pairs, kDepth,
-                                         1,    memory.pairs, 0,      memory.sums,  engine.width};
+  const ops::cpu::PairProblem problem = {
+      rows, engine.width, kDepth, memory.pairs, kDepth, memory.pairs, 0, memory.sums, engine.width};
   const Instant start = Now();
   int64_t rounds = 0;
   for (; rounds % 1024 != 0 || Seconds(Now() - start) < 0.3; ++rounds) engine.multiply(problem);

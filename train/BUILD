@@ -292,6 +292,7 @@ unit(
 
 unit(
     name = "verify/state_hash",
+    copts = ["-O3"],
     deps = [
         "//model:program",
         "@deps//:xxhash",

@@ -27,7 +27,7 @@ absl::StatusOr<std::vector<TensorHash>> HashTensors(ops::Backend& backend,
                                                     const model::Program& program,
                                                     const ops::FlatBuffer& row, Tensors which) {
   // A piece stays in the cache, but each takes a round trip to a GPU.
-  const int64_t piece = backend.reads_host_memory() ? 1 << 12 : 1 << 20;
+  const int64_t piece = backend.reads_host_memory() ? 1 << 13 : 1 << 20;
   std::vector<float> copy(piece);
   std::vector<TensorHash> hashes;
   hashes.reserve(program.tensors().size());

@@ -43,9 +43,9 @@ TiledKernel GemmInputGrad(const Geometry& g) {
   const int64_t channels = g.output_channels;
   const int64_t width = GemmPanelWidth();
   const int64_t samples = EvenSize(g.samples, CeilDiv(96, g.output.area()), 1);
+  // The blocks order the sums, so they are cut for the widest panel on every processor.
   const GemmSizes block = {EvenSize(samples * g.output.area(), 108, 6),
-                           EvenSize(patch, kLargestBlock.columns, width),
-                           EvenSize(channels, 256, 1)};
+                           EvenSize(patch, kLargestBlock.columns, 64), EvenSize(channels, 256, 1)};
   const int64_t across = CeilDiv(patch, block.columns);
   const int64_t stride = Spaced(block.columns);
 

@@ -87,12 +87,16 @@ HWY_NOINLINE void AddTermsBlock(const TermLists& lists, const float* source, flo
 }
 
 // For each list: `length` floats of its target += the sum of value * row over its terms.
+//
+// Targets may overlap, and a later list's starts further on. So the blocks go from the end, and
+// each float gets its sums in the order of the lists, however wide the blocks are.
 void AddTerms(const TermLists& lists, const float* source, float* target,
               const int32_t* target_starts, int64_t length) {
-  int64_t done = 0;
+  int64_t left = length;
   const auto take = [&]<int kVectors>(std::integral_constant<int, kVectors>) HWY_ATTR {
-    for (; done + kVectors * kLanes <= length; done += kVectors * kLanes) {
-      AddTermsBlock<kVectors>(lists, source + done, target + done, target_starts);
+    while (left >= kVectors * kLanes) {
+      left -= kVectors * kLanes;
+      AddTermsBlock<kVectors>(lists, source + left, target + left, target_starts);
     }
   };
   take(std::integral_constant<int, 12>());

@@ -114,7 +114,6 @@ void PairGemm::PackA(BlockReader read, int64_t matrix, Range rows, Range depth, 
                      PairProblem& problem) const {
   problem.a = rooms.a;
   problem.row_step = Spaced(problem.depth);
-  problem.depth_step = 1;
   if (!shape_.a_depth_down) return ReadAlong(read, matrix, rows, depth, rooms.a, problem.row_step);
 
   const int64_t width = Spaced(rows.size());

@@ -25,102 +25,138 @@ constexpr int kHeight = 6;
 constexpr int kAcross = HWY_REGISTERS >= 32 ? 4 : 2;
 constexpr int64_t kPanelWidth = kAcross * kLanes;
 
-// Each of these takes a part of every pair, and adds its products to a sum.
+// In pairs. So much of a panel stays in the first-level cache, even once it is widened.
+constexpr int64_t kLayer = kPanelWidth > 16 ? 96 : 192;
 
-struct OddHalves {
-  static HWY_INLINE Vector Of(PairVector pairs) {
-    return hn::BitCast(Full(), hn::And(pairs, hn::Set(Pairs(), 0xFFFF'0000)));
-  }
+// The factors as a product's loop reads them: kWords words for each pair, which lie a layer apart
+// in A, and a panel's row apart in B.
+
+// The odd element and then the even one, as floats.
+struct Floats {
+  static constexpr int kWords = 2;
   static HWY_INLINE void Add(Vector& sum, Vector a, Vector b) { Accumulate(sum, a, b); }
 };
 
-struct EvenHalves : OddHalves {
-  static HWY_INLINE Vector Of(PairVector pairs) {
-    return hn::BitCast(Full(), hn::ShiftLeft<16>(pairs));
-  }
-};
-
 #if HWY_TARGET == HWY_AVX3
-struct BothHalves {
-  static HWY_INLINE Vector Of(PairVector pairs) { return hn::BitCast(Full(), pairs); }
+struct WholePairs {
+  static constexpr int kWords = 1;
   static HWY_INLINE void Add(Vector& sum, Vector a, Vector b) {
     asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
   }
 };
 #endif
 
-template <class Part, int kUsed>
-HWY_INLINE void AddStep(Vector (&sums)[kHeight][kUsed], const Pair* const (&rows)[kHeight],
-                        int64_t at, const Pair* b) {
-  // Loading the pairs again for their other halves is cheaper than keeping them.
-  Pin(at);
-  Pin(b);
-  Vector right[kUsed];
-#pragma GCC unroll 4
-  for (int v = 0; v < kUsed; ++v) right[v] = Part::Of(hn::LoadU(Pairs(), b + v * kLanes));
-#pragma GCC unroll 6
-  for (int r = 0; r < kHeight; ++r) {
-    const Vector left = Part::Of(hn::Set(Pairs(), rows[r][at]));
-#pragma GCC unroll 4
-    for (int v = 0; v < kUsed; ++v) Part::Add(sums[r][v], left, right[v]);
-  }
-}
+// Some rows of A by one panel.
+struct Strip {
+  int64_t rows;
+  int64_t columns;
+  const float* a;
+  int64_t row_step;
+  const float* b;
+  float* c;
+  // The panel to fetch meanwhile.
+  const Pair* next;
+};
 
-// Meanwhile it fetches from `soon` on, `soon_step` bytes for each pair.
-template <int kUsed, class... Parts>
-HWY_NOINLINE HWY_FLATTEN void MultiplyRegisters(const PairProblem& p, const Pair* a, const Pair* b,
-                                                float* c, const char* soon, int64_t soon_step) {
+template <class Form, int kUsed>
+HWY_NOINLINE HWY_FLATTEN void MultiplyRegisters(const PairProblem& p, const Strip& strip,
+                                                int64_t row, const char* soon, int64_t soon_step) {
+  const Full d;
   const int64_t stride = p.stride;
-  const int64_t depth_step = p.depth_step;
-  const Pair* rows[kHeight];
+  float* c = strip.c + row * stride;
+  const float* rows[kHeight];
   Vector sums[kHeight][kUsed];
 #pragma GCC unroll 6
   for (int r = 0; r < kHeight; ++r) {
-    Pin(rows[r] = a + r * p.row_step);
+    Pin(rows[r] = strip.a + (row + r) * strip.row_step);
 #pragma GCC unroll 4
-    for (int v = 0; v < kUsed; ++v)
-      sums[r][v] = p.continues ? hn::LoadU(Full(), c + r * stride + v * kLanes) : All(0);
+    for (int v = 0; v < kUsed; ++v) {
+      sums[r][v] = p.continues ? hn::LoadU(d, c + r * stride + v * kLanes) : All(0);
+      if (v * kLanes % 16 == 0) hwy::Prefetch(c + (kHeight + r) * stride + v * kLanes);
+    }
   }
-  const Pair* const end = b + p.depth * kPanelWidth;
+  const float* b = strip.b;
 #pragma GCC unroll 1
-  for (int64_t at = 0; b != end; at += depth_step, b += kPanelWidth, soon += soon_step) {
+  for (int64_t at = 0, end = p.depth; at != end; Pin(++at), soon += soon_step) {
     hwy::Prefetch(soon);
-    (AddStep<Parts>(sums, rows, at, b), ...);
+#pragma GCC unroll 2
+    for (int word = 0; word < Form::kWords; ++word, b += kPanelWidth) {
+      Vector right[kUsed];
+#pragma GCC unroll 4
+      for (int v = 0; v < kUsed; ++v) right[v] = hn::LoadU(d, b + v * kLanes);
+#pragma GCC unroll 6
+      for (int r = 0; r < kHeight; ++r) {
+        const Vector left = hn::Set(d, rows[r][at + word * kLayer]);
+#pragma GCC unroll 4
+        for (int v = 0; v < kUsed; ++v) Form::Add(sums[r][v], left, right[v]);
+      }
+    }
   }
 #pragma GCC unroll 6
   for (int r = 0; r < kHeight; ++r, Pin(c += stride)) {
 #pragma GCC unroll 4
-    for (int v = 0; v < kUsed; ++v) hn::StoreU(sums[r][v], Full(), c + v * kLanes);
+    for (int v = 0; v < kUsed; ++v) hn::StoreU(sums[r][v], d, c + v * kLanes);
   }
 }
 
-// All the rows, by the panel at this column, while the next panel is fetched.
-template <int kUsed, class... Parts>
-HWY_INLINE void MultiplyPanel(const PairProblem& p, int64_t column) {
+template <class Form, int kUsed = kAcross>
+HWY_INLINE void MultiplyStrip(const PairProblem& p, const Strip& strip) {
   if constexpr (kUsed > 1) {
-    if (p.columns - column <= (kUsed - 1) * kLanes)
-      return MultiplyPanel<kUsed - 1, Parts...>(p, column);
+    if (strip.columns <= (kUsed - 1) * kLanes) return MultiplyStrip<Form, kUsed - 1>(p, strip);
   }
-  const Pair* b = p.panels + column / kPanelWidth * p.panel_step;
-  const auto* soon = reinterpret_cast<const char*>(b + p.panel_step);
-  const int64_t step = std::min<int64_t>(64, CeilDiv(4 * kPanelWidth, CeilDiv(p.rows, kHeight)));
-  for (int64_t row = 0; row < p.rows; row += kHeight, soon += step * p.depth) {
-    MultiplyRegisters<kUsed, Parts...>(p, p.a + row * p.row_step, b,
-                                       p.sums + row * p.stride + column, soon, step);
-  }
+  const auto* soon = reinterpret_cast<const char*>(strip.next);
+  const int64_t step =
+      std::min<int64_t>(64, CeilDiv(4 * kPanelWidth, CeilDiv(strip.rows, kHeight)));
+  for (int64_t row = 0; row < strip.rows; row += kHeight, soon += step * p.depth)
+    MultiplyRegisters<Form, kUsed>(p, strip, row, soon, step);
 }
 
-template <class... Parts>
-void MultiplyPairs(const PairProblem& p) {
-  for (int64_t column = 0; column < p.columns; column += kPanelWidth)
-    MultiplyPanel<kAcross, Parts...>(p, column);
+#if HWY_TARGET == HWY_AVX3
+void MultiplyNatively(const PairProblem& p) {
+  const Pair* b = p.panels;
+  for (int64_t column = 0; column < p.columns; column += kPanelWidth, b += p.panel_step) {
+    MultiplyStrip<WholePairs>(
+        p, {p.rows, p.columns - column, reinterpret_cast<const float*>(p.a), p.row_step,
+            reinterpret_cast<const float*>(b), p.sums + column, b + p.panel_step});
+  }
+}
+#endif
+
+HWY_INLINE void Split(const Pair* from, float* odd, float* even) {
+  const PairVector pairs = hn::LoadU(Pairs(), from);
+  hn::Store(hn::BitCast(Full(), hn::And(pairs, hn::Set(Pairs(), 0xFFFF'0000))), Full(), odd);
+  hn::Store(hn::BitCast(Full(), hn::ShiftLeft<16>(pairs)), Full(), even);
+}
+
+// Taking the pairs apart in the product's own loop halves its speed, for want of registers.
+void MultiplyWidened(const PairProblem& p) {
+  constexpr int64_t kRowStep = 2 * kLayer + 16;
+  alignas(64) float a[kPairRows * kRowStep];
+  alignas(64) float b[2 * kLayer * kPanelWidth];
+  const int64_t height = RoundUp(CeilDiv(p.rows, CeilDiv(p.rows, kPairRows)), kHeight);
+  for (int64_t first = 0; first < p.rows; first += height) {
+    const int64_t rows = RoundUp(std::min(height, p.rows - first), kHeight);
+    for (int64_t row = 0; row < rows; ++row) {
+      float* to = a + row * kRowStep;
+      for (int64_t k = 0; k < p.depth; k += kLanes)
+        Split(p.a + (first + row) * p.row_step + k, to + k, to + kLayer + k);
+    }
+    const Pair* panel = p.panels;
+    for (int64_t column = 0; column < p.columns; column += kPanelWidth, panel += p.panel_step) {
+      for (int64_t k = 0; k < p.depth * kPanelWidth; k += kPanelWidth) {
+        for (int64_t i = 0; i < kPanelWidth; i += kLanes)
+          Split(panel + k + i, b + 2 * k + i, b + 2 * k + kPanelWidth + i);
+      }
+      MultiplyStrip<Floats>(p, {rows, p.columns - column, a, kRowStep, b,
+                                p.sums + first * p.stride + column, panel + p.panel_step});
+    }
+  }
 }
 
 PairEngine PortableEngine() {
-  PairEngine engine = {MultiplyPairs<OddHalves, EvenHalves>, kPanelWidth, kHeight, 1,
-                       kPanelWidth > 16 ? 96 : 256};
+  PairEngine engine = {MultiplyWidened, kPanelWidth, kHeight, 1, kLayer};
 #if HWY_TARGET == HWY_AVX3
-  if (HasBf16DotProduct()) engine.multiply = MultiplyPairs<BothHalves>;
+  if (HasBf16DotProduct()) engine.multiply = MultiplyNatively;
 #endif
   return engine;
 }

@@ -19,12 +19,12 @@ using Pair = uint32_t;
 struct PairProblem {
   int64_t rows;
   int64_t columns;
-  // In pairs, as the steps are.
+  // In pairs, as the steps are. It is at most the engine's layer.
   int64_t depth;
 
+  // Its rows are whole multiples of 16 apart.
   const Pair* a;
   int64_t row_step;
-  int64_t depth_step;
 
   // Each panel has `depth` rows of the engine's width.
   const Pair* panels;
@@ -38,7 +38,7 @@ struct PairProblem {
 // What multiplies pairs on this processor.
 struct PairEngine {
   static PairEngine Portable();
-  // It adds in an order of its own, and needs a depth_step of 1.
+  // It adds in an order of its own.
   static PairEngine Amx();
 
   void (*multiply)(const PairProblem&);
