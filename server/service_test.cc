@@ -98,7 +98,7 @@ std::vector<std::string> WideJob(std::vector<std::string> more) {
 
 void CutOffWorkers(Cluster& cluster) {
   RandomStream random(2, 0);
-  for (int calls = 0; calls < 16; ++calls) {
+  for (int calls = 0; calls < 28; ++calls) {
     const int victim = static_cast<int>(random.Below(3));
     cluster.crew.Run(cluster.NextGeneration(), victim, calls);
     cluster.crew.Remove(victim);

@@ -98,6 +98,8 @@ class Exchange : public ControlChannel {
   // Of the steps since the last call.
   virtual Traffic TakeTraffic() = 0;
 
+  // Then a replica has no moments, its state is replaced in every step, and Gather needs a Join.
+  virtual bool has_servers() const { return false; }
   // Whether Offer does. If not, the host's clock says nothing of a shard's time.
   virtual bool waits_for_device() const { return true; }
   // For people. Known after Join.

@@ -193,6 +193,8 @@ class ParameterClient : public Exchange, public Dispatcher {
     return all;
   }
 
+  bool has_servers() const override { return true; }
+
   absl::Status FetchMoments(int64_t steps) override { return Pull(steps, true).status(); }
 
   absl::StatusOr<double> GradientNorm() override {

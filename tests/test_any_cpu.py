@@ -108,7 +108,8 @@ def test_300_steps_end_in_the_pinned_hash_on_any_mix(train, precision, cluster, 
     for level in (LEVELS * 3)[:3]:
         monkeypatch.setenv("LOCKSTEP_CPU", level)
         cluster.add("worker")
-    job = run_json("submit", "run/job.yaml", "--upload-data", "--set=workers={min: 3, max: 3}")
+    upload = ["--upload-data"] if train is llama else []
+    job = run_json("submit", "run/job.yaml", *upload, "--set=workers={min: 3, max: 3}")
     mixed = run_json("watch", job["job"])
     assert (result(mixed), mixed["state_hash"]) == (result(first), first["state_hash"])
     assert (mixed["rollbacks"], mixed["reproducible"]) == ([], True)

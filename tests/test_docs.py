@@ -134,6 +134,8 @@ def test_the_commands_for_one_machine_run_as_written(start, small_mnist):
     assert Path("trained.onnx").exists()
     hashes = re.findall(r"\b[0-9a-f]{12,}", reader.type(blocks(page("guarantee"), "sh")[0]))
     assert len(hashes) == 2 and hashes[0] == hashes[1]
+    Path("run").rename("earlier")
+    assert reader.type(blocks(page("verify"), "sh")[0]).count("give the recorded states") == 2
     assert "The best is in" in reader.type(blocks(page("tracking"), "sh")[-1].strip() + " --local")
 
 

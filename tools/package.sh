@@ -39,7 +39,7 @@ assemble() {
     # shellcheck disable=SC2016
     "$patchelf" --force-rpath --set-rpath '$ORIGIN/../lib' "$file"
   done
-  "$deps/$(uname -m)-conda-linux-gnu/bin/strip" --strip-debug "$root"/lib/lib{stdc++,gomp,gcc_s}.so.*
+  "$deps/$(uname -m)-conda-linux-gnu/bin/strip" --strip-debug "$root"/lib/lib{stdc++,gcc_s}.so.*
   cp -rL --parents README.md CHANGELOG.md python/README.md docs examples deploy proto "$root"
 }
 

@@ -371,9 +371,9 @@ INSTANTIATE_TEST_SUITE_P(Cuda, ByNccl, testing::Bool(),
                          });
 
 TEST_P(ByNccl, GoesOnFromWhereverAWorkerIsCutOff) {
-  const std::vector<std::string> job = WideJob({"precision=bf16"});
+  const std::vector<std::string> job = WideJob({"precision=bf16", "epochs=3"});
   TestCrew crew = Crew(job);
-  for (int calls = 14; calls < 22; ++calls) {
+  for (int calls = 8; calls < 18; ++calls) {
     EXPECT_THAT(crew.Run(ByUcc(), calls % 2, calls)[calls % 2].weights, FailsWith("cut off"));
   }
   const TrainResult alone = TrainWith(*Gpu(0), job);

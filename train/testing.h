@@ -151,6 +151,7 @@ class FailingExchange : public sync::Exchange {
     return inner_->TakeServerTraces();
   }
   sync::Traffic TakeTraffic() override { return inner_->TakeTraffic(); }
+  bool has_servers() const override { return inner_->has_servers(); }
   std::string transport() const override { return inner_->transport(); }
   sync::Dispatcher* dispatcher() override { return inner_->dispatcher(); }
 

@@ -118,7 +118,7 @@ Result ShowLogs(const ClientOptions& options, const std::string& id, const std::
     while (!StopRequested() && std::ferror(stdout) == 0) {
       ASSIGN_OR_RETURN(const std::vector<v1::JobEvent> events, runs->Events(id, shown));
       if (events.empty())
-        return follow && !job::HasEnded(job.state()) && !job::HasRunOutOfTime(job);
+        return follow && !job::HasEnded(job.state()) && !job::HasPausedItself(job);
       shown = events.back().sequence();
       for (const v1::JobEvent& event : events) {
         if (IsFrom(event, worker)) options.json ? all.push_back(event) : Print(LogLine(event));

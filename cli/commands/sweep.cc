@@ -93,7 +93,7 @@ class Sweeper {
     for (auto entry = running_.begin(); entry != running_.end();) {
       TrialResult& result = results_[entry->first];
       ASSIGN_OR_RETURN(result.job, entry->second.job->Look());
-      if (result.job.out_of_time()) {
+      if (result.job.out_of_time() || job::HasPausedItself(result.job)) {
         RETURN_IF_ERROR(entry->second.job->Stop());
       }
       RETURN_IF_ERROR(Judge(entry->second, result));

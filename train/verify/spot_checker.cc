@@ -25,18 +25,14 @@ double Digest(std::span<const TensorHash> hashes) {
 absl::StatusOr<std::vector<double>> Ask(const SpotChecker::Peers& peers,
                                         const absl::StatusOr<double>& answer) {
   RETURN_IF_ERROR(answer.status());
-  return peers.channel->Gather({{*answer}}, peers.workers);
+  return peers.exchange->Gather({{*answer}}, peers.workers);
 }
 
 }  // namespace
 
 SpotChecker::SpotChecker(const Setup& setup, Lanes& lanes, const ops::Optimizer& optimizer,
                          StepExecutor& executor)
-    : setup_(setup),
-      lanes_(lanes),
-      optimizer_(optimizer),
-      executor_(executor),
-      holds_all_(setup.spec.sync().kind() != "parameter_server") {}
+    : setup_(setup), lanes_(lanes), optimizer_(optimizer), executor_(executor) {}
 
 bool SpotChecker::AppliesTo(const Peers& peers) const {
   const v1::JobSpec& spec = setup_.spec;
@@ -44,11 +40,11 @@ bool SpotChecker::AppliesTo(const Peers& peers) const {
          job::WhyNotReproducible(spec).empty();
 }
 
-absl::StatusOr<double> SpotChecker::HashReplica() const {
+absl::StatusOr<double> SpotChecker::HashReplica(const Peers& peers) const {
   ASSIGN_OR_RETURN(std::vector<TensorHash> hashes,
                    HashTensors(lanes_.backend(), setup_.program, lanes_.state(), Tensors::kAll));
   for (const ops::FlatBuffer& moment : optimizer_.moments()) {
-    if (!holds_all_) break;
+    if (peers.exchange->has_servers()) break;
     ASSIGN_OR_RETURN(const std::vector<TensorHash> more,
                      HashTensors(lanes_.backend(), setup_.program, moment, Tensors::kTrained));
     hashes.insert(hashes.end(), more.begin(), more.end());
@@ -100,11 +96,11 @@ absl::Status SpotChecker::Disagree(std::string_view what, int64_t steps, const V
 }
 
 absl::Status SpotChecker::CompareBeforeJoining(const Peers& peers, int64_t steps) {
-  if (!AppliesTo(peers) || !holds_all_) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const double hash, HashReplica());
+  if (!AppliesTo(peers) || peers.exchange->has_servers()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const double hash, HashReplica(peers));
   const std::array mine = {static_cast<double>(steps), hash, static_cast<double>(peers.ticket)};
   ASSIGN_OR_RETURN(const std::vector<double> all,
-                   peers.channel->Gather(mine, std::ssize(mine) * peers.workers));
+                   peers.exchange->Gather(mine, std::ssize(mine) * peers.workers));
   struct Level {
     std::vector<double> hashes;
     std::vector<double> tickets;
@@ -125,7 +121,7 @@ absl::Status SpotChecker::CompareBeforeJoining(const Peers& peers, int64_t steps
 absl::Status SpotChecker::Check(const Peers& peers, int64_t steps, bool loads) {
   const Stopwatch span({Activity::kCheckpoint, "spot check"});
   ASSIGN_OR_RETURN(const auto tickets, Ask(peers, static_cast<double>(peers.ticket)));
-  ASSIGN_OR_RETURN(const auto states, Ask(peers, HashReplica()));
+  ASSIGN_OR_RETURN(const auto states, Ask(peers, HashReplica(peers)));
   if (const std::optional<Vote> vote = CountVotes(states))
     return Disagree("the state", steps, *vote, tickets);
   if (!loads) return absl::OkStatus();

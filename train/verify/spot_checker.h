@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "lockstep/v1/cluster.pb.h"
-#include "sync/control_channel.h"
+#include "sync/exchange.h"
 #include "train/execute/step_executor.h"
 #include "train/verify/vote.h"
 
@@ -21,7 +21,7 @@ class SpotChecker {
     int64_t workers;
     // This worker's.
     int64_t ticket;
-    sync::ControlChannel* channel;
+    sync::Exchange* exchange;
     std::stop_token stop;
   };
 
@@ -42,7 +42,7 @@ class SpotChecker {
   bool AppliesTo(const Peers& peers) const;
   absl::Status Check(const Peers& peers, int64_t steps, bool loads);
   // These fit a double.
-  absl::StatusOr<double> HashReplica() const;
+  absl::StatusOr<double> HashReplica(const Peers& peers) const;
   absl::StatusOr<double> HashGradient(int64_t steps, const std::stop_token& stop);
   absl::Status Disagree(std::string_view what, int64_t steps, const Vote& vote,
                         std::span<const double> tickets);
@@ -51,8 +51,6 @@ class SpotChecker {
   Lanes& lanes_;
   const ops::Optimizer& optimizer_;
   StepExecutor& executor_;
-  // With servers, a worker has no moments, and its state is replaced in every step.
-  const bool holds_all_;
 
   std::optional<int64_t> checked_at_;
   Instant due_;
