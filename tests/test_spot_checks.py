@@ -31,6 +31,7 @@ from tests.harness import (
 
 WRONG = ("env", f"LD_PRELOAD={ROOT}/bazel-bin/tests/libwrong_rounding.so")
 UPLOAD = "--upload-data"
+SELDOM = "--set=checkpoint.every_seconds=1000"
 OFTEN = {"checkpoint": {"every_seconds": 0.3}}
 # A frozen tensor stays as it is, so the test can find it in a trainer's memory.
 MARK = np.linspace(0.11, 0.23, 16, dtype=np.float32)
@@ -86,11 +87,17 @@ def losses(*arguments):
 def test_a_flipped_bit_is_caught_and_undone(cluster, rank):
     job = marked_job()
     workers = sorted((cluster.add("worker") for _ in range(3)), key=name_of)
-    run("submit", job, *FOR_EVER, "--set=workers={min: 2, max: 3}")
-    status_when("1", lambda it: it["workers"] == 3 and any(it["checkpoints"]))
+    run("submit", job, *FOR_EVER, SELDOM, "--set=workers={min: 2, max: 3}")
+    gets_further("1", workers=3)
+    saved = run_json("pause", "1")["steps"]
+    run("resume", "1")
+    gets_further("1", workers=3, state="RUNNING")
     flip_a_bit(workers[rank].trainer())
-    (back_to,) = gets_further("1", workers=2, state="RUNNING")["rollbacks"]
-    assert back_to > 0
+    gets_further("1")
+    # The check before a checkpoint finds it, if no other has by then.
+    assert run_json("pause", "1")["rollbacks"] == [saved]
+    run("resume", "1")
+    gets_further("1", workers=2, state="RUNNING")
 
     wrong = name_of(workers[rank])
     assert re.search(rf"worker {wrong} got the state after .* wrong", run("logs", "1").stdout)
@@ -108,8 +115,7 @@ def test_a_flipped_bit_is_caught_and_undone(cluster, rank):
 def test_a_flipped_bit_does_not_spread_when_the_members_change(cluster):
     job = marked_job()
     workers = sorted((cluster.add("worker") for _ in range(4)), key=name_of)
-    seldom = "--set=checkpoint.every_seconds=1000"
-    run("submit", job, *FOR_EVER, seldom, "--set=workers={min: 2, max: 4}")
+    run("submit", job, *FOR_EVER, SELDOM, "--set=workers={min: 2, max: 4}")
     gets_further("1", workers=4)
     # The others wait for this one, and so cannot check anything before it is gone.
     workers[3].signal_all(signal.SIGSTOP)
@@ -171,8 +177,10 @@ def test_train_ends_with_the_right_bits_or_says_how_to(start, workers):
     command = (LOCKSTEP, "train", job, "--out=run", f"--workers={workers}")
     with open("errors", "w") as errors:
         train = start(*command, stderr=errors, stdout=subprocess.DEVNULL)
-    wait_until(lambda: list(Path("run/checkpoints").glob("step-*")))
-    flip_a_bit(max(pid for pid, role in descendants(train.pid).items() if role == "trainer"))
+    wait_until(lambda: list(Path("run/checkpoints").glob("step-*[1-9]*.safetensors")))
+    # Not rank 0, which may hold a checkpoint that has been checked and is not yet written.
+    last = max((pid for pid, role in descendants(train.pid).items() if role == "worker"), key=str)
+    flip_a_bit(next(iter(descendants(last))))
     if workers == 3:
         wait_until(lambda: "resuming from step" in Path("errors").read_text())
         train.send_signal(signal.SIGINT)

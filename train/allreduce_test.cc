@@ -220,9 +220,13 @@ class FaultyBackend final : public ForwardingBackend {
   std::set<const ops::Kernel*> gradients_;
 };
 
+std::vector<std::string> SavingJob() {
+  return AwkwardJob({"checkpoint.every_steps=2", "epochs=4"});
+}
+
 // The last worker is faulty. The tickets are 100 and up.
 std::vector<TrainResult> WithAFaultyWorker(int workers, std::function<bool()> faults) {
-  TestCrew crew = CrewOnOneMachine(workers - 1, AwkwardJob({"checkpoint.every_steps=2"}));
+  TestCrew crew = CrewOnOneMachine(workers - 1, SavingJob());
   crew.Add(std::make_unique<FaultyBackend>(std::move(faults)));
   return crew.Run(ByUcc());
 }
@@ -238,8 +242,7 @@ void ExpectBlame(const std::vector<TrainResult>& workers, bool settled,
 }
 
 TEST(SpotChecks, LetNoCheckpointHoldTheWorkOfAWorkerThatHasGoneBad) {
-  const TrainResult alone =
-      TrainWith(*ops::cpu::NewBackend(1), AwkwardJob({"checkpoint.every_steps=2"}));
+  const TrainResult alone = TrainWith(*ops::cpu::NewBackend(1), SavingJob());
   const auto hash = [](const std::string& file) {
     return Must(VerifiedManifest(file)).progress().state_hash();
   };

@@ -103,7 +103,7 @@ TiledKernel InPairs(const Pass& pass, const Signature& types, const PairEngine& 
 
 }  // namespace
 
-bool IsDepthwise(const Op& op, const Signature& types) {
+bool IsDepthwiseConvolution(const Op& op, const Signature& types) {
   const std::optional<Pass> pass = Pass::Of(op, types);
   return pass && IsDepthwise(pass->g);
 }

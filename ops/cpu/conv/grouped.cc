@@ -40,7 +40,7 @@ Rows OperandRows(const Geometry& whole, ConvOperand operand) {
           depth, count * depth, whole.output_channels / whole.groups * taps};
 }
 
-void Gather(const Rows& rows, int64_t band, const float* whole, float* copy, const Tiles& tiles) {
+void CopyIn(const Rows& rows, int64_t band, const float* whole, float* copy, const Tiles& tiles) {
   tiles.ForEachPiece(rows.count, CeilDiv(kStreamingTile, rows.band_length), [&](Range piece) {
     if (rows.run < rows.band_length) {
       std::fill_n(copy + piece.begin * rows.band_length, piece.size() * rows.band_length, 0);
@@ -51,7 +51,7 @@ void Gather(const Rows& rows, int64_t band, const float* whole, float* copy, con
   });
 }
 
-void Scatter(const Rows& rows, int64_t band, const float* copy, float* whole, const Tiles& tiles) {
+void CopyOut(const Rows& rows, int64_t band, const float* copy, float* whole, const Tiles& tiles) {
   tiles.ForEachPiece(rows.count, CeilDiv(kStreamingTile, rows.band_length), [&](Range piece) {
     for (int64_t row = piece.begin; row < piece.end; ++row) {
       std::copy_n(copy + rows.InBand(row), rows.run, whole + rows.InWhole(band, row));
@@ -88,10 +88,10 @@ Built InGroups(const Geometry& whole, std::array<ConvOperand, 3> operands, Built
     copies.workspace = copies.outputs[0] + 4 * rows[2].band_floats();
     for (int64_t index = 0; index < bands; ++index) {
       for (const int i : {0, 1})
-        Gather(rows[i], index, at.input(i), copies.inputs[i].As<float>(), tiles);
+        CopyIn(rows[i], index, at.input(i), copies.inputs[i].As<float>(), tiles);
       if (at.input(2) != nullptr) copies.inputs[2] = at.inputs[2] + 4 * index * rows[2].run;
       run(copies, tiles);
-      Scatter(rows[2], index, copies.output(0), at.output(0), tiles);
+      CopyOut(rows[2], index, copies.output(0), at.output(0), tiles);
     }
   };
   return kernel;

@@ -47,7 +47,7 @@ Built Product(const Op& op, const Signature& types, const PairEngine& engine) {
   if (std::optional<TiledKernel> kernel = ConvolutionInBf16(op, types, engine)) return *kernel;
   if (IsAnyOf<LinearWeightGrad, Conv2dWeightGrad>(op)) return Widening(op, types);
   // Each slice would widen the weight again, which only a depthwise one is small enough for.
-  const bool by_sample = IsDepthwise(op, types);
+  const bool by_sample = IsDepthwiseConvolution(op, types);
   ASSIGN_OR_RETURN(TiledKernel kernel,
                    by_sample ? WideningInSlices(op, types, 1) : Widening(op, types));
   return IsBf16(types.inputs[1]) ? kernel : WithRoundedWeight(kernel, types.inputs[1].elements());

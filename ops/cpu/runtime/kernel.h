@@ -92,7 +92,8 @@ Built Build(const T& op, const Signature& types);
 // Calls function(T()), where T is Bf16 if the first input is, and otherwise float.
 template <class Function>
 TiledKernel ForStorage(const Signature& types, const Function& function) {
-  return types.inputs[0].dtype == DType::kBf16 ? function(Bf16()) : function(float());
+  if (types.inputs[0].dtype == DType::kBf16) return function(Bf16{0});
+  return function(0.0F);
 }
 
 }  // namespace lockstep::ops::cpu
