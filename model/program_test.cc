@@ -37,9 +37,10 @@ TEST(Program, FusesAndComputesNoGradientOfTheInput) {
             "conv2d+relu conv2d max_pool2d+relu dropout reshape linear cross_entropy "
             "linear_weight_grad linear_input_grad reshape dropout relu_grad max_pool2d_grad "
             "conv2d_weight_grad+sparse conv2d_input_grad+sparse relu_grad conv2d_weight_grad");
-  // What follows turns the scores into named metrics.
-  EXPECT_THAT(Listing(Must(model.BuildGraph(Mode::kEvaluate, {5}))),
-              testing::StartsWith("conv2d+relu conv2d max_pool2d+relu reshape linear score "));
+  // What follows `score` turns the scores into named metrics.
+  EXPECT_EQ(Listing(Must(model.BuildGraph(Mode::kEvaluate, {5}))),
+            "conv2d+relu conv2d max_pool2d+relu reshape linear score "
+            "constant strided_copy binary strided_copy strided_copy");
 }
 
 TEST(Program, NamesTensorsAsSequentialDoes) {
