@@ -52,10 +52,10 @@ def job_on_files(**changes):
     return write_job("job.yaml", data={"path": write_idx("data", random_split(229))}, **changes)
 
 
-def flip_a_bit(pid, bit=20):
+def flip_a_bit(pid):
     """In every copy of the mark that the process has."""
     flipped = MARK.copy()
-    flipped.view(np.uint32)[5] ^= 1 << bit
+    flipped.view(np.uint32)[5] ^= 1 << 20
     count = 0
     os.kill(pid, signal.SIGSTOP)
     try:

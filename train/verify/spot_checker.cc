@@ -9,7 +9,6 @@
 #include "base/text.h"
 #include "job/recipe.h"
 #include "ops/core/host_backend.h"
-#include "train/verify/state_hash.h"
 
 namespace lockstep::train {
 namespace {
@@ -40,11 +39,11 @@ bool SpotChecker::AppliesTo(const Peers& peers) const {
          job::WhyNotReproducible(spec).empty();
 }
 
-absl::StatusOr<double> SpotChecker::HashReplica(const Peers& peers) const {
+absl::StatusOr<double> SpotChecker::HashState(const Peers& peers, Tensors which) const {
   ASSIGN_OR_RETURN(std::vector<TensorHash> hashes,
-                   HashTensors(lanes_.backend(), setup_.program, lanes_.state(), Tensors::kAll));
+                   HashTensors(lanes_.backend(), setup_.program, lanes_.state(), which));
   for (const ops::FlatBuffer& moment : optimizer_.moments()) {
-    if (peers.exchange->has_servers()) break;
+    if (which == Tensors::kFrozen || peers.exchange->has_servers()) break;
     ASSIGN_OR_RETURN(const std::vector<TensorHash> more,
                      HashTensors(lanes_.backend(), setup_.program, moment, Tensors::kTrained));
     hashes.insert(hashes.end(), more.begin(), more.end());
@@ -97,8 +96,10 @@ absl::Status SpotChecker::Disagree(std::string_view what, int64_t steps, const V
 
 absl::Status SpotChecker::CompareBeforeJoining(const Peers& peers, int64_t steps) {
   if (!AppliesTo(peers) || peers.exchange->has_servers()) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const double hash, HashReplica(peers));
-  const std::array mine = {static_cast<double>(steps), hash, static_cast<double>(peers.ticket)};
+  ASSIGN_OR_RETURN(const double changing, HashState(peers, Tensors::kChanging));
+  ASSIGN_OR_RETURN(const double frozen, HashState(peers, Tensors::kFrozen));
+  const std::array mine = {static_cast<double>(steps), changing, static_cast<double>(peers.ticket),
+                           frozen};
   ASSIGN_OR_RETURN(const std::vector<double> all,
                    peers.exchange->Gather(mine, std::ssize(mine) * peers.workers));
   struct Level {
@@ -106,11 +107,17 @@ absl::Status SpotChecker::CompareBeforeJoining(const Peers& peers, int64_t steps
     std::vector<double> tickets;
   };
   std::map<int64_t, Level> levels;
+  // A worker that is a step ahead still has a vote on these.
+  Level everyone;
   for (size_t i = 0; i < all.size(); i += mine.size()) {
     Level& level = levels[static_cast<int64_t>(all[i])];
     level.hashes.push_back(all[i + 1]);
     level.tickets.push_back(all[i + 2]);
+    everyone.hashes.push_back(all[i + 3]);
+    everyone.tickets.push_back(all[i + 2]);
   }
+  if (const std::optional<Vote> vote = CountVotes(everyone.hashes))
+    return Disagree("the state", levels.rbegin()->first, *vote, everyone.tickets);
   for (const auto& [their_steps, level] : levels) {
     if (const std::optional<Vote> vote = CountVotes(level.hashes))
       return Disagree("the state", their_steps, *vote, level.tickets);
@@ -121,7 +128,7 @@ absl::Status SpotChecker::CompareBeforeJoining(const Peers& peers, int64_t steps
 absl::Status SpotChecker::Check(const Peers& peers, int64_t steps, bool loads) {
   const Stopwatch span({Activity::kCheckpoint, "spot check"});
   ASSIGN_OR_RETURN(const auto tickets, Ask(peers, static_cast<double>(peers.ticket)));
-  ASSIGN_OR_RETURN(const auto states, Ask(peers, HashReplica(peers)));
+  ASSIGN_OR_RETURN(const auto states, Ask(peers, HashState(peers, Tensors::kAll)));
   if (const std::optional<Vote> vote = CountVotes(states))
     return Disagree("the state", steps, *vote, tickets);
   if (!loads) return absl::OkStatus();

@@ -8,6 +8,7 @@
 #include "sync/exchange.h"
 #include "train/execute/step_executor.h"
 #include "train/verify/vote.h"
+#include "train/verify/state_hash.h"
 
 namespace lockstep::train {
 
@@ -28,8 +29,8 @@ class SpotChecker {
   SpotChecker(const Setup& setup, Lanes& lanes, const ops::Optimizer& optimizer,
               StepExecutor& executor);
 
-  // Before the workers all take the state of one, which would hide a fault in it. Those that have
-  // had as many steps are compared.
+  // Before the workers all take the state of one, which would hide a fault in it. All compare
+  // their frozen tensors, and those that have had as many steps compare the rest.
   absl::Status CompareBeforeJoining(const Peers& peers, int64_t steps);
 
   // Checks if any worker is `relying` on the state, or is new, or if that is cheap enough by now.
@@ -42,7 +43,7 @@ class SpotChecker {
   bool AppliesTo(const Peers& peers) const;
   absl::Status Check(const Peers& peers, int64_t steps, bool loads);
   // These fit a double.
-  absl::StatusOr<double> HashReplica(const Peers& peers) const;
+  absl::StatusOr<double> HashState(const Peers& peers, Tensors which) const;
   absl::StatusOr<double> HashGradient(int64_t steps, const std::stop_token& stop);
   absl::Status Disagree(std::string_view what, int64_t steps, const Vote& vote,
                         std::span<const double> tickets);

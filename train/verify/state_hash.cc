@@ -21,6 +21,11 @@ void MakeCanonical(std::span<float> values) {
   }
 }
 
+bool IsAmong(Tensors which, const model::StateTensor& tensor) {
+  if (which == Tensors::kTrained) return tensor.trained;
+  return which == Tensors::kAll || (which == Tensors::kFrozen) == tensor.frozen;
+}
+
 }  // namespace
 
 absl::StatusOr<std::vector<TensorHash>> HashTensors(ops::Backend& backend,
@@ -32,8 +37,7 @@ absl::StatusOr<std::vector<TensorHash>> HashTensors(ops::Backend& backend,
   std::vector<TensorHash> hashes;
   hashes.reserve(program.tensors().size());
   for (const model::StateTensor& tensor : program.tensors()) {
-    if (which == Tensors::kTrained ? !tensor.trained : which == Tensors::kChanging && tensor.frozen)
-      continue;
+    if (!IsAmong(which, tensor)) continue;
     XXH3_state_t state;
     XXH3_INITSTATE(&state);
     XXH3_128bits_reset(&state);

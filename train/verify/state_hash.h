@@ -18,6 +18,8 @@ enum class Tensors : uint8_t {
   kChanging,
   // Those that have moments.
   kTrained,
+  // Those that no step changes.
+  kFrozen,
 };
 
 // Of these tensors of a row that is laid out like the program's state, in the program's order. It
