@@ -158,10 +158,8 @@ void KeepToCores(std::span<const int> cores) {
 }
 
 int AvailableCores() {
-  cpu_set_t allowed;
-  int cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0
-                  ? CPU_COUNT(&allowed)
-                  : static_cast<int>(std::thread::hardware_concurrency());
+  int cores = static_cast<int>(AllowedCores().size());
+  if (cores == 0) cores = static_cast<int>(std::thread::hardware_concurrency());
   if (const std::optional<double> quota = CgroupLimits::Read().cores)
     cores = static_cast<int>(std::min<double>(cores, std::ceil(*quota)));
   return std::max(cores, 1);

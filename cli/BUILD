@@ -44,7 +44,9 @@ unit(
         "commands/backup.cc",
         "commands/browse.cc",
         "commands/client.cc",
+        "commands/export_hf.cc",
         "commands/fit_checks.cc",
+        "commands/generate.cc",
         "commands/inspect.cc",
         "commands/manage.cc",
         "commands/profile.cc",
@@ -68,6 +70,7 @@ unit(
         "//job:sweep",
         "//model/onnx:export",
         "//rpc:host",
+        "//train:generate/generator",
         "//train:loop",
         "//web:site",
     ],
@@ -168,6 +171,7 @@ unit(
     deps = [
         ":output/json",
         ":run/checkpoint_folder",
+        ":run/language_files",
         "//job:job_file",
         "//job:yaml_writer",
     ],
@@ -189,6 +193,7 @@ unit(
     copts = UNHURRIED,
     deps = [
         ":run/checkpoint_folder",
+        ":run/language_files",
         ":run/pretrained",
         ":run/start_weights",
         "//base:signals",
@@ -335,5 +340,16 @@ unit(
         ":run/submission",
         "//train:loop",
         "//worker:device",
+    ],
+)
+
+unit(
+    name = "run/language_files",
+    copts = UNHURRIED,
+    deps = [
+        ":run/pretrained",
+        "//data:text/tokenise",
+        "//model:tasks/text",
+        "//model/zoo:text/config",
     ],
 )

@@ -28,6 +28,11 @@ absl::StatusOr<v1::JobRecord> Admit(const v1::SubmitJobRequest& request, const r
   v1::JobSpec& spec = *record.mutable_job()->mutable_spec() = request.spec();
   RETURN_IF_ERROR(job::Complete(spec));
   RETURN_IF_ERROR(CheckPriority(spec.priority(), caller));
+  if (job::IsOnText(spec) && (!spec.model().has_transformer() || !spec.data().has_tokens())) {
+    return BadInput(
+        "model: is a language model, whose text is tokenised at submission; submit it with "
+        "`lockstep submit`");
+  }
   ASSIGN_OR_RETURN(const std::optional<model::Program> model, train::CheckWithoutData(spec));
   if (estimates_memory) {
     ASSIGN_OR_RETURN(const int64_t bytes,
@@ -46,7 +51,7 @@ absl::StatusOr<v1::JobRecord> Admit(const v1::SubmitJobRequest& request, const r
   }
   record.set_resume_sha256(request.resume_sha256());
   record.set_data_sha256(request.data_sha256());
-  if (job::StartsFromAFile(spec) && request.resume_sha256().empty()) {
+  if (job::StartsFromAFile(spec) && (request.resume_sha256().empty() || spec.model().has_lora())) {
     if (request.start_weights_sha256().empty()) {
       return absl::FailedPreconditionError(
           absl::StrCat(spec.model().has_weights()   ? "model.weights"
@@ -100,7 +105,8 @@ absl::StatusOr<v1::JobSpec> ReadJobFile(const v1::ReadJobFileRequest& request) {
                    job::JobFile::Parse(request.contents(), path,
                                        {request.settings().begin(), request.settings().end()},
                                        job::Paths::kElsewhere));
-  if (v1::JobSpec& spec = file.mutable_spec(); spec.model().has_pretrained()) {
+  if (v1::JobSpec& spec = file.mutable_spec();
+      spec.model().has_pretrained() && !job::IsOnText(spec)) {
     // The coordinator does not ask the hub, so the architecture says what the weights want.
     data::FillForWeights(
         train::UsualPreprocessing(spec),

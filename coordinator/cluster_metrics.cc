@@ -31,6 +31,8 @@ void ReportJob(const v1::Job& job, double now, telemetry::Samples& samples) {
   if (job.state() != v1::JOB_STATE_RUNNING) return;
   add("job_workers", "Those that are training it.", job.workers());
   add("job_samples_per_second", "Its throughput.", progress.samples_per_second());
+  if (progress.tokens_per_second() > 0)
+    add("job_tokens_per_second", "The same, for a job on text.", progress.tokens_per_second());
   add("job_step_seconds", "A recent step.", progress.step_seconds());
   double saved = job.state_since();
   for (const v1::Checkpoint& checkpoint : job.checkpoints())

@@ -54,6 +54,12 @@ void AddMachine(const v1::Node& node, v1::Job& job) {
     job.add_machines(host);
 }
 
+// Where it would go on from, if it lost all its workers.
+int64_t SavedSteps(const v1::Job& job) {
+  return job.checkpoints().empty() ? job.provenance().resumed_from_step()
+                                   : job.checkpoints().rbegin()->steps();
+}
+
 // Workers can differ in their files, so a fault in the data says whose they are.
 v1::Failure Attributed(v1::Failure failure, const v1::Node& node) {
   const std::string& text = failure.message();
@@ -250,14 +256,14 @@ void Transition::Judge(const v1::Disagreement& disagreement) {
   if (!survives) return;
   Leave(std::max(disagreement.settled() ? v1::JOB_STATE_QUEUED : v1::JOB_STATE_PAUSED,
                  record_.after_saving()));
-  if (!disagreement.settled() && job().state() == v1::JOB_STATE_PAUSED)
-    job().set_waiting_for(absl::StrCat(job::kAwaitsInspection, job().waiting_for()));
+  if (disagreement.settled() || job().state() != v1::JOB_STATE_PAUSED) return;
+  job().set_awaits_inspection(true);
+  job().set_waiting_for("a look at its workers, and then " + job().waiting_for());
 }
 
 // Every checkpoint is checked before it is taken, but nothing after the last can be trusted.
 void Transition::RollBack() {
-  const int64_t steps = job().checkpoints().empty() ? job().provenance().resumed_from_step()
-                                                    : job().checkpoints().rbegin()->steps();
+  const int64_t steps = SavedSteps(job());
   job().add_rollbacks(steps);
   news_.kept_steps = steps;
   record_.set_curve_end(std::min(record_.curve_end(), steps));
@@ -340,8 +346,7 @@ void Transition::Announce(const v1::Member& first) {
   if (provenance.guarantee_lost() != known.guarantee_lost()) {
     Note("warning: the weights cannot be reproduced, since " + provenance.guarantee_lost());
   }
-  const int64_t from = job().checkpoints().empty() ? provenance.resumed_from_step()
-                                                   : job().checkpoints().rbegin()->steps();
+  const int64_t from = SavedSteps(job());
   std::string how = job().progress().steps() > 0 ? "replaying from the start" : "started";
   if (from > 0) how = "resuming from step " + WithCommas(from);
   Note(absl::StrCat(
@@ -469,6 +474,7 @@ void Transition::Leave(v1::JobState next) {
   worth_storing_ = true;
   if (job().state() != next) job().set_state_since(UnixSeconds());
   job().set_state(next);
+  if (next != v1::JOB_STATE_PAUSED) job().clear_awaits_inspection();
   job().set_waiting_for(next == v1::JOB_STATE_PAUSED ? "lockstep resume " + job().id() : "");
   if (next > v1::JOB_STATE_PAUSED) {
     job().set_finished_at(UnixSeconds());

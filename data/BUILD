@@ -1,6 +1,6 @@
 load("//tools:layers.bzl", "later_folders")
 load("//tools:precompiled.bzl", "UNHURRIED")
-load("//tools:rules.bzl", "unit")
+load("//tools:rules.bzl", "embedded_files", "unit")
 
 package(default_visibility = later_folders())
 
@@ -104,6 +104,7 @@ unit(
         ":file_hasher",
         ":formats/records",
         ":splits",
+        ":text/token_set",
     ],
 )
 
@@ -245,6 +246,7 @@ unit(
     name = "formats/upload_archive",
     deps = [
         ":image/layout",
+        ":text/token_set",
         "//proto:job_spec",
     ],
 )
@@ -326,6 +328,7 @@ unit(
         ":formats/numpy",
         ":image/generated",
         ":image/picture_source",
+        ":text/token_set",
     ],
 )
 
@@ -415,4 +418,64 @@ unit(
 unit(
     name = "stable_file",
     deps = [":file_hasher"],
+)
+
+embedded_files(
+    name = "text/python",
+    srcs = ["//python:text"],
+    function = "lockstep::data::TokenizerSources",
+    header = "data/text/tokenizer.h",
+)
+
+unit(
+    name = "text/tokenizer",
+    srcs = ["text/python.cc"],
+    copts = UNHURRIED,
+    linkopts = ["-ldl"],
+    deps = [
+        "//base:process",
+        "//base:signals",
+        "//base:text",
+        "@deps//:json",
+    ],
+)
+
+unit(
+    name = "text/tokenise",
+    copts = UNHURRIED,
+    deps = [
+        ":file_hasher",
+        ":names",
+        ":text/token_set",
+        ":text/tokenizer",
+    ],
+)
+
+unit(
+    name = "text/token_set",
+    deps = [
+        ":splits",
+        ":stable_file",
+        "//base:random",
+        "//base:text",
+        "//proto:job_spec",
+        "//proto:program",
+    ],
+)
+
+unit(
+    name = "text/packing",
+    test_deps = ["//base:random"],
+    deps = ["//base:math"],
+)
+
+unit(
+    name = "pipeline/token_collator",
+    deps = [
+        ":pipeline/collator",
+        ":text/packing",
+        ":text/token_set",
+        "//job:recipe",
+        "//job:schema",
+    ],
 )

@@ -6,6 +6,7 @@
 #include "base/sha256.h"
 #include "data/file_hasher.h"
 #include "data/formats/records.h"
+#include "data/text/token_set.h"
 
 namespace lockstep::data {
 namespace {
@@ -55,21 +56,26 @@ absl::StatusOr<std::string> HashOfEveryByte(const Splits& splits, FileHasher& fi
   return hash.Finish();
 }
 
-absl::StatusOr<Fingerprint> OfRecords(const Splits& splits, const Progress& progress) {
-  FileHasher files(splits.train_records->folder().string(), progress);
+template <class Set>
+absl::StatusOr<Fingerprint> OfSets(Set& train, Set& eval, std::string_view noun,
+                                   const Progress& progress) {
+  FileHasher files(train.folder().string(), progress);
   Sha256 hash;
-  absl::Status status = splits.train_records->Hash(files, hash);
-  if (status.ok()) status = splits.eval_records->Hash(files, hash);
+  absl::Status status = train.Hash(files, hash);
+  if (status.ok()) status = eval.Hash(files, hash);
   files.Save(/*complete=*/status.ok());
   RETURN_IF_ERROR(status);
-  return Fingerprint{absl::StrCat(splits.train_records->size(), "+", splits.eval_records->size(),
-                                  " records, sha256 ", hash.Finish().substr(0, 32))};
+  return Fingerprint{absl::StrCat(train.size(), "+", eval.size(), " ", noun, ", sha256 ",
+                                  hash.Finish().substr(0, 32))};
 }
 
 }  // namespace
 
 absl::StatusOr<Fingerprint> Fingerprint::Of(const Splits& splits, const Progress& progress) {
-  if (splits.train_records) return OfRecords(splits, progress);
+  if (splits.train_records)
+    return OfSets(*splits.train_records, *splits.eval_records, "records", progress);
+  if (splits.train_tokens)
+    return OfSets(*splits.train_tokens, *splits.eval_tokens, "texts", progress);
   FileHasher files(splits.train->label_source() + "\n" + splits.eval->label_source(), progress);
   const absl::StatusOr<std::string> hash = HashOfEveryByte(splits, files);
   files.Save(/*complete=*/hash.ok());

@@ -15,6 +15,7 @@
 #include "data/image/generated.h"
 #include "data/image/picture_source.h"
 #include "data/names.h"
+#include "data/text/token_set.h"
 
 namespace lockstep::data {
 namespace {
@@ -84,6 +85,10 @@ absl::StatusOr<Splits> OpenUnwrapped(const v1::DataSpec& spec, const OpenOptions
 }
 
 absl::StatusOr<Splits> OpenPath(const v1::DataSpec& given, OpenOptions options) {
+  if (given.has_tokens()) {
+    RETURN_IF_ERROR(CheckAllowed(TokensFolder(given.tokens()), options));
+    return OpenTokens(given);
+  }
   v1::DataSpec spec = given;
   ASSIGN_OR_RETURN(*spec.mutable_path(), Unwrap(given.path(), options));
   if (given.has_eval_path()) {
@@ -156,6 +161,7 @@ absl::StatusOr<Splits> OpenNamed(const CatalogEntry& entry, const OpenOptions& o
 
 std::vector<Path> RootsFor(const v1::DataSpec& spec, const Splits& splits) {
   if (!spec.has_path()) return {};
+  if (spec.has_tokens()) return {splits.real_folders.begin(), splits.real_folders.end()};
   std::set<Path> folders = splits.real_folders;
   for (const std::string& path : {spec.path(), spec.eval_path()}) {
     if (!path.empty())

@@ -15,11 +15,12 @@ inline constexpr int kMaxClasses = 1'000'000;
 inline constexpr double kDefaultHoldout = 0.1;
 
 class RecordSet;
+class TokenSet;
 
 enum class Split : uint8_t { kTrain, kEval };
 
 struct Splits {
-  // Labelled images. They are null if the data is of records.
+  // Labelled images. They are null if the data is of records or of text.
   std::shared_ptr<Dataset> train;
   std::shared_ptr<Dataset> eval;
   // Empty if the classes are only numbers.
@@ -35,6 +36,9 @@ struct Splits {
   // Samples with any named fields, in place of images.
   std::shared_ptr<RecordSet> train_records;
   std::shared_ptr<RecordSet> eval_records;
+  // Or text.
+  std::shared_ptr<TokenSet> train_tokens;
+  std::shared_ptr<TokenSet> eval_tokens;
 };
 
 }  // namespace lockstep::data

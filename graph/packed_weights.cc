@@ -17,10 +17,17 @@ absl::Status PackedWeights::Refresh(ops::Address state) {
   if (weights_.empty()) return absl::OkStatus();
   if (!recording_) {
     // One branch, since a weight has tiles for all threads, and the sizes are very uneven.
-    ops::Branch branch;
-    for (const auto& [key, packed] : weights_)
-      branch.push_back({packed.kernel.get(), {{state + key.first}, {packed.memory->address()}}});
-    ASSIGN_OR_RETURN(recording_, backend_.Record({{std::move(branch)}}));
+    ops::Branch changing;
+    ops::Branch constant;
+    for (auto& [key, packed] : weights_) {
+      if (packed.is_final) continue;
+      packed.is_final = key.first >= constant_from_;
+      (packed.is_final ? constant : changing)
+          .push_back({packed.kernel.get(), {{state + key.first}, {packed.memory->address()}}});
+    }
+    ASSIGN_OR_RETURN(const auto once, backend_.Record({{std::move(constant)}}));
+    RETURN_IF_ERROR(once->Replay());
+    ASSIGN_OR_RETURN(recording_, backend_.Record({{std::move(changing)}}));
   }
   return recording_->ReplayOrTrace();
 }

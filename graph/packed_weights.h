@@ -13,7 +13,9 @@ namespace lockstep::graph {
 // weight is rounded and packed once a step, however many shards there are.
 class PackedWeights {
  public:
-  explicit PackedWeights(ops::Backend& backend) : backend_(backend) {}
+  // The state's bytes from `constant_from` on never change once they have been packed.
+  explicit PackedWeights(ops::Backend& backend, int64_t constant_from = INT64_MAX)
+      : backend_(backend), constant_from_(constant_from) {}
 
   // Where Refresh will leave the weight that is this many bytes into the state.
   absl::StatusOr<ops::Address> Add(int64_t offset, const ops::WeightPacker& packer);
@@ -26,9 +28,11 @@ class PackedWeights {
   struct Packed {
     std::shared_ptr<const ops::Kernel> kernel;
     std::unique_ptr<ops::Buffer> memory;
+    bool is_final = false;
   };
 
   ops::Backend& backend_;
+  const int64_t constant_from_;
   // By offset and layout.
   std::map<std::pair<int64_t, std::string>, Packed> weights_;
   int64_t bytes_ = 0;

@@ -19,6 +19,7 @@ unit(
         ":metrics",
         ":recipe",
         ":yaml_reader",
+        "//base:sha256",
     ],
 )
 
@@ -152,6 +153,7 @@ unit(
 unit(
     name = "metrics",
     deps = [
+        ":recipe",
         "//base:status",
         "//base:text",
         "//proto:job",

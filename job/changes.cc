@@ -23,7 +23,8 @@ std::vector<std::string_view> NotInResult(const v1::JobSpec& a, const v1::JobSpe
       "sync.servers",   "log",          "checkpoint",
       "max_seconds",    "data.threads", "profile",
       "priority",       "share_with",   "model.allow_folded_batch_norm",
-      "workers.labels", "workers.gpu",  "spot_checks"};
+      "workers.labels", "workers.gpu",  "spot_checks",
+      "data.tokens"};
   // Evaluations decide when such a job ends.
   if (!a.has_early_stopping() && !b.has_early_stopping()) keys.emplace_back("eval");
   // Each worker compresses, or steps, on its own.
@@ -34,14 +35,14 @@ std::vector<std::string_view> NotInResult(const v1::JobSpec& a, const v1::JobSpe
   return keys;
 }
 
-// A checkpoint replaces the first four, and knows its device and its data by what they are.
+// A checkpoint replaces the first six, and knows its device and its data by what they are.
 constexpr auto kFreeOnResume = std::to_array<std::string_view>(
-    {"model.weights", "model.pretrained", "model.onnx", "model.program", "device", "data.path",
-     "data.eval_path", "data.dataset"});
+    {"model.weights", "model.pretrained", "model.onnx", "model.program", "model.config",
+     "model.tokenizer", "device", "data.path", "data.eval_path", "data.dataset"});
 
 // These give the tensors, or the number of steps, their meaning.
 constexpr auto kFixedOnResume = std::to_array<std::string_view>(
-    {"model", "optimizer.kind", "optimizer.centered", "batch_size", "steps_per_epoch",
+    {"task", "model", "optimizer.kind", "optimizer.centered", "batch_size", "steps_per_epoch",
      "data.drop_last", "data.synthetic", "start_epoch"});
 
 bool IsUnder(std::string_view path, std::span<const std::string_view> roots) {

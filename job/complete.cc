@@ -11,6 +11,7 @@
 #include <absl/strings/str_join.h>
 
 #include "base/math.h"
+#include "base/sha256.h"
 #include "base/text.h"
 #include "job/labels.h"
 #include "job/metrics.h"
@@ -38,7 +39,7 @@ absl::Status CheckNumber(const std::string& text, const v1::FieldRule& rule) {
 }
 
 absl::Status CheckText(const std::string& text, const v1::FieldRule& rule) {
-  const size_t longest = rule.path() || rule.verbatim() ? 4096 : 200;
+  const size_t longest = rule.path() || rule.maybe_folder() || rule.verbatim() ? 4096 : 200;
   if (text.empty()) return BadInput("must not be empty");
   if (text.size() > longest) return BadInput("must be at most ", longest, " bytes long");
   if (Printable(text) != text) return BadInput("must be one line of text, without control codes");
@@ -191,6 +192,10 @@ void FillOptimizerDefaults(v1::OptimizerSpec& optimizer) {
     if (kind == "adadelta" || kind == "lamb") optimizer.set_eps(1e-6);
     if (kind == "adagrad") optimizer.set_eps(1e-10);
   }
+  if (kind == "muon") {
+    if (!optimizer.has_momentum()) optimizer.set_momentum(0.95);
+    if (!optimizer.has_weight_decay()) optimizer.set_weight_decay(0.1);
+  }
   if (kind == "lion" && optimizer.betas().empty()) {
     optimizer.add_betas(0.9);
     optimizer.add_betas(0.99);
@@ -209,8 +214,11 @@ absl::Status CheckOptimizer(const v1::JobSpec& spec) {
     return BadInput("optimizer.nesterov: needs a momentum above 0");
   if (optimizer.centered() && optimizer.momentum() != 0)
     return BadInput("optimizer.centered: cannot be given together with a momentum");
-  if (optimizer.kind() == "lamb" && spec.sync().kind() != "allreduce" && spec.sync().servers() > 1)
-    return BadInput("sync.servers: must be 1 for lamb, which needs each tensor in one place");
+  if ((optimizer.kind() == "lamb" || optimizer.kind() == "muon") &&
+      spec.sync().kind() != "allreduce" && spec.sync().servers() > 1) {
+    return BadInput("sync.servers: must be 1 for ", optimizer.kind(),
+                    ", which needs each tensor in one place");
+  }
   if (PrecisionOf(spec).fp8 && UpdateRuleOf(spec).kind > ops::OptimizerKind::kAdamW)
     return BadInput("optimizer.kind: must be sgd, adam or adamw when precision is ",
                     spec.precision());
@@ -221,7 +229,7 @@ absl::Status CheckObjectives(const v1::JobSpec& spec) {
   const auto check = [&](const std::string& text) -> absl::Status {
     if (text.empty()) return absl::OkStatus();
     // A captured program's own metrics are known only once it is read.
-    const std::vector<std::string> usual = {"top1", "top5"};
+    const std::vector<std::string> usual = MetricNamesOf(spec);
     if (!spec.model().has_program() && !absl::StrContains(text, ':') &&
         !Objective::Parse(text).ok())
       return Objective{text}.CheckAmong(usual);
@@ -232,10 +240,53 @@ absl::Status CheckObjectives(const v1::JobSpec& spec) {
   return At("early_stopping.monitor", check(spec.early_stopping().monitor()));
 }
 
-absl::Status CheckFieldsTogether(const v1::JobSpec& spec) {
-  if (spec.model().layers().empty() && !spec.model().has_arch() && !ImportsItsModel(spec)) {
-    return BadInput("model: needs one of layers, arch, onnx, program");
+// The keys that only a language model has, and those that it has no use for.
+absl::Status CheckTextKeys(const v1::JobSpec& spec) {
+  const v1::DataSpec& data = spec.data();
+  using Keys = std::initializer_list<std::pair<const char*, bool>>;
+  const auto refuse = [](Keys keys, std::string_view why) {
+    const auto* given = std::ranges::find_if(keys, [](const auto& key) { return key.second; });
+    return given == keys.end() ? absl::OkStatus() : BadInput(given->first, ": ", why);
+  };
+  if (!IsOnText(spec)) {
+    return refuse(
+        {{"task", IsCausalLm(spec)},
+         {"model.tokenizer", spec.model().has_tokenizer()},
+         {"model.dropout", spec.model().has_dropout()},
+         {"data.max_length", data.has_max_length()},
+         {"data.text", data.has_text()},
+         {"data.target", data.has_target()},
+         {"data.tokens", data.has_tokens()}},
+        "needs a language model, from model.config, or from model.pretrained without arch");
   }
+  if (spec.model().pretrained() == "true")
+    return BadInput("model.pretrained: true needs model.arch; name a repository or a folder");
+  if (!data.has_path())
+    return BadInput(
+        "data: a language model needs data.path, with its text; a model of pictures needs "
+        "model.arch");
+  if (data.has_tokens() && !Sha256::IsDigest(data.tokens()))
+    return BadInput("data.tokens: is filled in at submission; leave it out");
+  return refuse({{"data.transforms", !data.transforms().empty()},
+                 {"data.train_transforms", !data.train_transforms().empty()},
+                 {"data.eval_transforms", !data.eval_transforms().empty()},
+                 {"data.mixup", data.mixup() > 0},
+                 {"data.cutmix", data.cutmix() > 0},
+                 {"data.balanced", data.balanced()},
+                 {"data.skip_corrupt", data.skip_corrupt()},
+                 {"data.feed", data.feed()},
+                 {"loss.class_weights", HasSoftTargets(spec)},
+                 {"loss.label_smoothing", IsCausalLm(spec) && spec.loss().label_smoothing() > 0},
+                 {"model.classes", IsCausalLm(spec) && spec.model().has_classes()}},
+                "does not apply to this job on text");
+}
+
+absl::Status CheckFieldsTogether(const v1::JobSpec& spec) {
+  if (spec.model().layers().empty() && !spec.model().has_arch() && !ImportsItsModel(spec) &&
+      !IsOnText(spec)) {
+    return BadInput("model: needs one of layers, arch, onnx, program, pretrained, config");
+  }
+  RETURN_IF_ERROR(CheckTextKeys(spec));
   RETURN_IF_ERROR(CheckOptimizer(spec));
   RETURN_IF_ERROR(CheckObjectives(spec));
   if (spec.schedule().kind() == "captured" && !spec.model().has_program())
@@ -276,6 +327,8 @@ absl::Status Complete(v1::JobSpec& spec) {
   // It is kept without a use otherwise, so that --set can change the precision of a run's job.yaml.
   if (PrecisionOf(spec).scales_loss) spec.mutable_loss_scale();
   if (spec.has_optimizer()) FillOptimizerDefaults(*spec.mutable_optimizer());
+  if (IsCausalLm(spec) && spec.has_early_stopping() && !spec.early_stopping().has_monitor())
+    spec.mutable_early_stopping()->set_monitor("loss");
   RETURN_IF_ERROR(ApplyRules(spec));
   FillDefaultsThatFollowOtherFields(spec);
   absl::AsciiStrToLower(spec.mutable_device());

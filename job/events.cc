@@ -1,7 +1,11 @@
 #include "job/events.h"
 
+#include <algorithm>
+#include <cmath>
+
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
+#include <absl/strings/str_replace.h>
 
 #include "base/text.h"
 #include "job/metrics.h"
@@ -13,6 +17,12 @@ std::string Percent(double fraction) { return absl::StrFormat("%.2f%%", 100 * fr
 std::string StepsOf(const v1::Progress& progress) {
   if (progress.total_steps() == 0) return "0";
   return absl::StrCat(WithCommas(progress.steps()), "/", WithCommas(progress.total_steps()));
+}
+
+std::string SpeedOf(const v1::Progress& progress) {
+  const double tokens = progress.tokens_per_second();
+  return WithCommas(std::llround(tokens > 0 ? tokens : progress.samples_per_second())) +
+         (tokens > 0 ? " tokens/s" : " samples/s");
 }
 
 std::string DescribeSteps(const v1::Progress& progress) {
@@ -40,6 +50,17 @@ std::string DescribeEvent(const v1::JobEvent& event) {
     for (const auto& [name, value] : Sorted(at.eval().metrics()))
       absl::StrAppend(&text, "  ", TitleOf(name), " ", FormatMetric(name, value));
     return text;
+  }
+  if (event.has_sample()) {
+    // It is one line, like every other event.
+    const auto line = [](const std::string& text) {
+      return Printable(absl::StrReplaceAll(text, {{"\n", "\\n"}}));
+    };
+    const std::string& prompt = event.sample().prompt();
+    const size_t shown = std::min<size_t>(prompt.size(), 80);
+    return absl::StrCat("sample: ", shown < prompt.size() ? "..." : "",
+                        line(prompt.substr(prompt.size() - shown)), " >> ",
+                        line(event.sample().text()));
   }
   return event.note() + event.detail() + event.output();
 }

@@ -11,6 +11,7 @@
 #include <absl/strings/strip.h>
 
 #include "base/text.h"
+#include "job/recipe.h"
 
 namespace lockstep::job {
 namespace {
@@ -45,13 +46,20 @@ absl::Status CheckMetricName(std::string_view name) {
                   " cannot name a metric; use up to 40 letters, digits and underscores");
 }
 
+std::vector<std::string> MetricNamesOf(const v1::JobSpec& spec) {
+  if (IsCausalLm(spec)) return {"perplexity"};
+  return {"top1", "top5"};
+}
+
 std::map<std::string, double> Sorted(const Metrics& metrics) {
   return {metrics.begin(), metrics.end()};
 }
 
 std::map<std::string, double> SortedOrZeros(const v1::JobSpec& spec, const Metrics& metrics) {
-  if (metrics.empty() && !spec.model().has_program()) return {{"top1", 0}, {"top5", 0}};
-  return Sorted(metrics);
+  std::map<std::string, double> sorted = Sorted(metrics);
+  if (!metrics.empty() || spec.model().has_program()) return sorted;
+  for (const std::string& name : MetricNamesOf(spec)) sorted[name] = 0;
+  return sorted;
 }
 
 std::string TitleOf(std::string_view metric) {

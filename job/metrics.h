@@ -5,6 +5,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/status.h"
 #include "lockstep/v1/job.pb.h"
@@ -20,7 +21,10 @@ using Metrics = google::protobuf::Map<std::string, double>;
 // It must serve as a column's heading, a tag and a label.
 absl::Status CheckMetricName(std::string_view name);
 
-// In the order of their names. A classifier that has none yet has zeros.
+// Of a job whose model is not captured, beside the loss.
+std::vector<std::string> MetricNamesOf(const v1::JobSpec& spec);
+
+// In the order of their names. A job that has none yet has zeros, if their names are known.
 std::map<std::string, double> Sorted(const Metrics& metrics);
 std::map<std::string, double> SortedOrZeros(const v1::JobSpec& spec, const Metrics& metrics);
 

@@ -61,7 +61,8 @@ ops::UpdateRule UpdateRuleOf(const v1::JobSpec& spec) {
                                    {"adadelta", kAdadelta},
                                    {"adagrad", kAdagrad},
                                    {"lion", kLion},
-                                   {"lamb", kLamb}}) {
+                                   {"lamb", kLamb},
+                                   {"muon", kMuon}}) {
     if (optimizer.kind() == name) rule.kind = kind;
   }
   rule.momentum = optimizer.momentum();
@@ -90,6 +91,12 @@ bool StartsFromAFile(const v1::JobSpec& spec) {
 
 bool ImportsItsModel(const v1::JobSpec& spec) {
   return spec.model().has_onnx() || spec.model().has_program();
+}
+
+bool IsOnText(const v1::JobSpec& spec) {
+  const v1::ModelSpec& model = spec.model();
+  return model.has_transformer() || model.has_config() ||
+         (model.has_pretrained() && !model.has_arch());
 }
 
 std::string ImportedField(const v1::JobSpec& spec) {

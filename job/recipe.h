@@ -43,6 +43,10 @@ bool ImportsItsModel(const v1::JobSpec& spec);
 std::string ImportedField(const v1::JobSpec& spec);
 const std::string& ImportedFile(const v1::JobSpec& spec);
 
+// Its model is a transformer that a config.json describes, and its data is text.
+bool IsOnText(const v1::JobSpec& spec);
+inline bool IsCausalLm(const v1::JobSpec& spec) { return spec.task() == "causal_lm"; }
+
 // Whether log.track is on, as it is for a job from before that key.
 inline bool IsTracked(const v1::JobSpec& spec) {
   return !spec.log().has_track() || spec.log().track();

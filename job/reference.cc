@@ -57,7 +57,8 @@ void AppendRows(const MessageType& type, const std::string& prefix,
       absl::StrAppend(&table, "| `", path, rule.shorthand() ? "` † | " : "` | ", Values(field),
                       " | ", fallback, " | ", absl::StrJoin(notes, " "), " |\n");
     }
-    if (inner != nullptr)
+    // Nobody writes an architecture out by hand.
+    if (inner != nullptr && inner != v1::Transformer::descriptor())
       AppendRows(*inner, field.is_repeated() ? path + ".N" : path, shown, table);
   }
 }

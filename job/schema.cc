@@ -12,6 +12,22 @@ ops::Schema ImageSchema(const ops::Shape& image, int64_t targets) {
   return schema;
 }
 
+ops::Schema TextSchema(bool causal) {
+  using enum ops::DType;
+  const auto by_token = [](const char* name, ops::Shape shape = {}) {
+    return ops::Field{name, kI32, std::move(shape), 0, true};
+  };
+  ops::Schema schema = {by_token("tokens"), by_token("positions"), by_token("spans", {2})};
+  if (causal) {
+    schema.insert(
+        schema.end(),
+        {by_token("labels"), {"scale", kF32, {1}, -1, true}, {"count", kF32, {1}, -1, true}});
+  } else {
+    schema.insert(schema.end(), {{"labels", kI32}, {"starts", kI32}});
+  }
+  return schema;
+}
+
 absl::StatusOr<ops::Schema> SchemaOf(
     const google::protobuf::RepeatedPtrField<v1::DataField>& fields) {
   constexpr int kMaxFields = 256;

@@ -19,6 +19,25 @@ inline constexpr size_t kTargetsField = 2;
 // one for each class.
 ops::Schema ImageSchema(const ops::Shape& image, int64_t targets = 0);
 
+// The places of the fields of text. A shard's samples lie end to end along the first length.
+struct TextFields {
+  static constexpr size_t kTokens = 0;
+  // Each token's, within its sample.
+  static constexpr size_t kPositions = 1;
+  // As ops::Attention takes them.
+  static constexpr size_t kSpans = 2;
+  // A causal model has one for each token, which is -1 unless the next token is learnt. A
+  // classifier has one for each sample.
+  static constexpr size_t kLabels = 3;
+  // A classifier has where each sample starts.
+  static constexpr size_t kStarts = 4;
+  // A causal model has the inverse of the batch's number of learnt tokens, and the shard's number.
+  static constexpr size_t kScale = 4;
+  static constexpr size_t kCount = 5;
+};
+
+ops::Schema TextSchema(bool causal);
+
 // Refuses fields beyond the limits.
 absl::StatusOr<ops::Schema> SchemaOf(
     const google::protobuf::RepeatedPtrField<v1::DataField>& fields);

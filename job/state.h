@@ -40,12 +40,9 @@ inline bool HasRunOutOfTime(const v1::Job& job) {
   return job.state() == v1::JOB_STATE_PAUSED && job.out_of_time();
 }
 
-// How Job.waiting_for starts when a spot check has found a fault, and could not say whose.
-inline constexpr std::string_view kAwaitsInspection = "a look at its workers, and then ";
-
 // Nobody asked for the pause, so whoever follows the job should hear of it.
 inline bool HasPausedItself(const v1::Job& job) {
-  return HasRunOutOfTime(job) || job.waiting_for().starts_with(kAwaitsInspection);
+  return HasRunOutOfTime(job) || job.awaits_inspection();
 }
 
 }  // namespace lockstep::job

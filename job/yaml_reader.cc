@@ -287,7 +287,10 @@ class Reader {
       return Error(node.Mark(), path,
                    absl::StrCat("expected a single value, but found ", Describe(node)));
     }
-    const std::string text = RuleOf(field).path() ? Resolve(node.Scalar()) : node.Scalar();
+    const bool is_path =
+        RuleOf(field).path() || (RuleOf(field).maybe_folder() && source_.paths == Paths::kHere &&
+                                 IsFolder(Resolve(node.Scalar())));
+    const std::string text = is_path ? Resolve(node.Scalar()) : node.Scalar();
     const absl::Status status = AssignScalar(text, field, message);
     return status.ok() ? status : Error(node.Mark(), path, status.message());
   }

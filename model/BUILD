@@ -37,6 +37,7 @@ unit(
     name = "network",
     deps = [
         ":export_trace",
+        ":lora",
         ":patterns",
         ":tensor",
         "//base:random",
@@ -94,10 +95,12 @@ unit(
         "//ops:defs/attention",
         "//ops:defs/batch_norm",
         "//ops:defs/conv",
+        "//ops:defs/gate",
         "//ops:defs/indexing",
         "//ops:defs/integer",
         "//ops:defs/layer_norm",
         "//ops:defs/pool",
+        "//ops:defs/rotary",
         "//ops:defs/softmax",
     ],
 )
@@ -168,6 +171,7 @@ unit(
         ":layers/layers",
         ":program",
         ":tasks/classification",
+        ":tasks/text",
         "//model/onnx:import",
         "//model/zoo",
     ],
@@ -194,5 +198,25 @@ unit(
         ":task",
         "//job:schema",
         "//ops:defs/loss",
+    ],
+)
+
+unit(
+    name = "lora",
+    deps = [
+        ":state_tensor",
+        "//base:status",
+        "//base:text",
+        "//proto:job_spec",
+    ],
+)
+
+unit(
+    name = "tasks/text",
+    copts = UNHURRIED,
+    deps = [
+        ":program",
+        ":tasks/classification",
+        "//model/zoo:text/transformer",
     ],
 )

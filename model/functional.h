@@ -82,6 +82,11 @@ inline constexpr Function kHardSwish = {Function::Kind::kHardSwish};
 inline constexpr Function kHardSigmoid = {Function::Kind::kHardSigmoid, 1.0F / 6, 0.5F};
 inline Tensor Relu(const Tensor& x) { return Apply(kRelu, x); }
 
+// function(gate) * x
+Tensor Gated(Function function, const Tensor& gate, const Tensor& x);
+// Of [tokens, heads, width], as ops::Rotary does it.
+Tensor Rotate(const Tensor& x, const Tensor& turns);
+
 enum class Reduction : uint8_t { kSum, kMean, kMax };
 // The axes stay, with size 1.
 Tensor Reduce(Reduction kind, const Tensor& x, const Axes& axes);
@@ -91,7 +96,7 @@ inline Tensor GlobalAverage(const Tensor& images) {
 
 // Products.
 
-// Along the last axis. The weight is [outputs, inputs].
+// Along the last axis. The weight is [outputs, inputs]. It brings its adapter, if the job has one.
 Tensor Linear(const Tensor& x, const Tensor& weight, const Optional& bias);
 // Of the last two axes.
 Tensor MatMul(const Tensor& a, const Tensor& b);
@@ -107,6 +112,9 @@ struct AttentionInputs {
   Tensor keys;
   Tensor values;
   Optional bias;
+  // In place of the bias, as ops::Attention has them.
+  Optional spans = {};
+  int64_t window = 0;
 };
 Tensor Attention(const AttentionInputs& inputs, double scale, double dropout);
 
@@ -165,6 +173,8 @@ Tensor BatchNorm(const Tensor& x, const BatchNormTensors& tensors, double epsilo
 // Over the axes from `first` on.
 Tensor LayerNorm(const Tensor& x, int first, const Optional& scale, const Optional& shift,
                  double epsilon);
+// Along the last axis.
+Tensor RmsNorm(const Tensor& x, const Tensor& scale, double epsilon);
 // The scale and the shift have a number for every channel.
 Tensor GroupNorm(const Tensor& x, int64_t groups, const Tensor& scale, const Tensor& shift,
                  double epsilon);

@@ -1,6 +1,7 @@
 #include "model/network.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <memory>
 
@@ -48,12 +49,51 @@ Value Network::BatchInput(const Shape& shape, int64_t offset) {
   return graph_.Input({shape}, {Space::kBatch, offset});
 }
 
+Value Network::Cached(Value rows) {
+  ops::TensorType all = type(rows);
+  cache_row_bytes_ = all.bytes() / all[0];
+  all.shape[0] = options_.cache_tokens;
+  const int64_t offset = cache_bytes_;
+  cache_bytes_ += RoundUp(all.bytes(), ops::kAlignment);
+  graph_.SetPlace(rows, {Space::kResult, offset});
+  return graph_.Input(all, {Space::kBatch, offset});
+}
+
+bool Network::IsWhole(const Tensor& x) const {
+  return x.is_declared && x.layout.IsPermutationOf(ops::Elements(declared_[x.source].tensor.shape));
+}
+
+void Network::NoteMatrix(const Tensor& weight) {
+  if (!IsWhole(weight)) return;
+  Declared& entry = DeclarationOf(weight);
+  last_matrix_ = entry.tensor.name;
+  const bool is_vector = weight[0] == 1 || weight[0] == weight.elements();
+  if (!entry.is_settled && !entry.value && !is_vector && !entry.tensor.in_head)
+    entry.tensor.rows = weight[0];
+}
+
+std::optional<std::pair<Tensor, Tensor>> Network::AdapterFor(const Tensor& weight) {
+  if (options_.lora == nullptr || !IsWhole(weight)) return std::nullopt;
+  const StateTensor own = DeclarationOf(weight).tensor;
+  if (own.in_head || own.may_be_new) return std::nullopt;
+  adaptable_.push_back(own.name);
+  if (!IsTarget(*options_.lora, own.name)) return std::nullopt;
+  const int64_t rank = options_.lora->r();
+  const Tensor down = Declare(StateTensor{.name = DownName(own.name),
+                                          .shape = {rank, weight[1]},
+                                          .spread = 1 / std::sqrt(static_cast<float>(weight[1])),
+                                          .may_be_new = true});
+  return {{down, Declare(StateTensor{
+                     .name = UpName(own.name), .shape = {weight[0], rank}, .may_be_new = true})}};
+}
+
 Tensor Network::Declare(StateTensor tensor) {
   if (const auto known = by_name_.find(tensor.name); known != by_name_.end()) return known->second;
   CheckSize("its weight", tensor.shape);
   const auto settled = settled_.find(tensor.name);
   const Layout plain(ops::Elements(tensor.shape));
-  tensor.frozen |= Matches(options_.frozen, tensor);
+  tensor.in_base = options_.lora != nullptr && !tensor.in_head && !tensor.may_be_new;
+  tensor.frozen |= tensor.in_base || Matches(options_.frozen, tensor);
   tensor.trained &= !tensor.frozen;
   tensor.order = plain;
   declared_.push_back(settled == settled_.end() ? Declared{tensor}
@@ -86,7 +126,7 @@ Value Network::Stored(const Tensor& x, const Shape& shape, bool packs) {
   Declared& entry = DeclarationOf(x);
   StateTensor& tensor = entry.tensor;
   if (entry.value) return *entry.value;
-  if (!entry.is_settled && x.layout.IsPermutationOf(ops::Elements(tensor.shape))) {
+  if (!entry.is_settled && IsWhole(x)) {
     tensor.order = x.layout;
     tensor.packed = packs && tensor.trained;
   }

@@ -11,6 +11,7 @@
 
 #include "graph/graph.h"
 #include "model/export_trace.h"
+#include "model/lora.h"
 #include "model/patterns.h"
 #include "model/state_tensor.h"
 #include "model/tensor.h"
@@ -38,6 +39,10 @@ class Network {
     std::span<const StateTensor> settled;
     // May be null.
     ExportTrace* export_trace = nullptr;
+    // May be null.
+    const v1::Lora* lora = nullptr;
+    // If not 0, attention keeps the keys and values of this many tokens.
+    int64_t cache_tokens = 0;
   };
 
   struct Declared {
@@ -76,10 +81,21 @@ class Network {
   // Of what the batch's first pass has found, from this byte on.
   Value BatchInput(const Shape& shape, int64_t offset);
 
+  // Stores these rows in the cache, and gives all of the cache's. The graph's results start at the
+  // cache's row for the first of them, and its batch input is the whole cache.
+  Value Cached(Value rows);
+  // Of all the layers' caches so far, and of one row of any.
+  int64_t cache_bytes() const { return cache_bytes_; }
+  int64_t cache_row_bytes() const { return cache_row_bytes_; }
+
   // A name that is declared again gives the same tensor.
   Tensor Declare(StateTensor tensor);
   void Declare(FixedTensor tensor) { fixed_.push_back(std::move(tensor)); }
   Declared& DeclarationOf(const Tensor& x) { return declared_[x.source]; }
+  // Says that a layer is about to read this as [outputs, the rest]. The last such is the head's.
+  void NoteMatrix(const Tensor& weight);
+  // The down and up projections for a linear layer's weight, if the job adapts it.
+  std::optional<std::pair<Tensor, Tensor>> AdapterFor(const Tensor& weight);
   Tensor Constant(const Shape& shape, std::vector<float> values);
   void AddAuxiliary(const Tensor& logits, float weight);
   uint32_t NextRandomStream();
@@ -103,10 +119,15 @@ class Network {
   const std::vector<Declared>& declared() const { return declared_; }
   const std::vector<FixedTensor>& fixed() const { return fixed_; }
   const std::vector<Auxiliary>& auxiliaries() const { return auxiliaries_; }
+  // The weights that could have an adapter.
+  const std::vector<std::string>& adaptable() const { return adaptable_; }
+  const std::string& last_matrix() const { return last_matrix_; }
 
  private:
   // The declared tensor as it is stored. The first reader chooses how that is.
   Value Stored(const Tensor& x, const Shape& shape, bool packs);
+  // Whether it is all of a declared tensor, in any order.
+  bool IsWhole(const Tensor& x) const;
 
   Graph& graph_;
   Options options_;
@@ -121,6 +142,10 @@ class Network {
   std::vector<Auxiliary> auxiliaries_;
   // The copies that have been made of each value.
   std::multimap<Value, std::pair<Layout, Value>> copies_;
+  std::vector<std::string> adaptable_;
+  std::string last_matrix_;
+  int64_t cache_bytes_ = 0;
+  int64_t cache_row_bytes_ = 0;
   uint32_t random_streams_ = 0;
   int noting_depth_ = 0;
 };

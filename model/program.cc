@@ -66,6 +66,7 @@ absl::StatusOr<Program> Program::Create(const v1::JobSpec& spec, Source source) 
   Program program;
   program.source_ = std::move(source);
   program.frozen_ = spec.model().freeze();
+  if (spec.model().has_lora()) program.lora_ = spec.model().lora();
   const std::string why = program.imported() ? program.imported()->whole_batch_because() : "";
   if (!why.empty() && spec.shard_size() < std::max(spec.batch_size(), spec.eval().batch_size()))
     return BadInput("shard_size: must hold the whole batch, in evaluation too, since ", why);
@@ -87,8 +88,14 @@ void Program::Survey(const v1::JobSpec& spec) {
   const int64_t largest_shard =
       std::min(spec.shard_size(), std::max(spec.batch_size(), spec.eval().batch_size()));
   Graph graph;
-  Network network(graph, {Mode::kTrain, task().ExampleShard(largest_shard), frozen_, precision});
+  Network::Options options = OptionsFor(Mode::kTrain, task().ExampleShard(largest_shard));
+  options.precision = precision;
+  Network network(graph, std::move(options));
   const Task::Results results = task().Build(network);
+  if (lora_) {
+    const absl::Status targets = CheckTargets(*lora_, network.adaptable());
+    Require(targets.ok(), "model.lora.targets: ", targets.message());
+  }
   // At first the statistics are left out, to find those that no loss depends on.
   std::vector<Value> roots;
   roots.reserve(results.seeds.size());
@@ -101,6 +108,7 @@ void Program::Survey(const v1::JobSpec& spec) {
   std::vector<StateTensor> tensors;
   for (const Network::Declared& entry : network.declared()) {
     StateTensor& tensor = tensors.emplace_back(entry.tensor);
+    if (tensor.name == network.last_matrix()) tensor.rows = 0;
     // As in PyTorch, what has no part in the loss is left alone, even by weight decay.
     const bool is_read =
         entry.value && (needed[*entry.value] || std::ranges::count(roots, *entry.value) > 0);
@@ -123,7 +131,7 @@ Program::EvalLayout Program::EvalLayoutFor(int64_t samples) const {
 }
 
 Network::Options Program::OptionsFor(Mode mode, const ops::ShardShape& shard) const {
-  return {mode, shard, frozen_, precision(), tensors()};
+  return {mode, shard, frozen_, precision(), tensors(), nullptr, lora_ ? &*lora_ : nullptr};
 }
 
 void Program::PlaceState(const Network& network, Graph& graph) const {
@@ -209,6 +217,26 @@ absl::StatusOr<Program::FirstPass> Program::BuildFirstPass(Mode mode,
   }
   Simplify(pass.graph);
   return pass;
+} catch (const ShapeError& error) {
+  return BadInput(error.what());
+}
+
+absl::StatusOr<Program::Decoding> Program::BuildDecoding(int32_t tokens, int64_t cache_tokens) const
+    try {
+  Decoding decoding;
+  Network::Options options = OptionsFor(Mode::kEvaluate, {.lengths = {tokens}});
+  options.cache_tokens = cache_tokens;
+  // Each token reads every weight once, so rounding them first would only cost time.
+  if (!options.precision.fp8) options.precision.activations = ops::DType::kF32;
+  Network network(decoding.graph, std::move(options));
+  const Value logits = task().BuildNextLogits(network);
+  PlaceState(network, decoding.graph);
+  decoding.cache_bytes = network.cache_bytes();
+  decoding.row_bytes = network.cache_row_bytes();
+  decoding.vocabulary = decoding.graph.type(logits)[1];
+  ResultPlacer(decoding.graph).Put(logits, ops::DType::kF32, decoding.cache_bytes);
+  Simplify(decoding.graph);
+  return decoding;
 } catch (const ShapeError& error) {
   return BadInput(error.what());
 }

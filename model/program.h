@@ -1,6 +1,8 @@
 #pragma once
 
+#include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -22,6 +24,9 @@ class Program : public StateLayout {
     std::shared_ptr<const Imported> imported;
     // The module that weights for other classes may differ in, or "".
     std::string head;
+    // If set, it gives the model's name for a tensor of a published file, or "" for one that has no
+    // part in it.
+    std::function<std::string(const std::string&)> own_name;
   };
 
   // The graph of a shard's part of a Task::Cut. Its result has the sums, and then the rows.
@@ -41,12 +46,22 @@ class Program : public StateLayout {
     int64_t bytes;
   };
 
+  // From some tokens to the next one's logits, with the earlier ones in a cache.
+  struct Decoding {
+    Graph graph;
+    // The logits lie this far into the result, which moves along by a row for each earlier token.
+    int64_t cache_bytes = 0;
+    int64_t row_bytes = 0;
+    int64_t vocabulary = 0;
+  };
+
   // Errors name the field of the job that is at fault.
   static absl::StatusOr<Program> Create(const v1::JobSpec& spec, Source source);
 
   const Task& task() const { return *source_.task; }
   const std::shared_ptr<const Imported>& imported() const { return source_.imported; }
   const std::string& head() const { return source_.head; }
+  const auto& own_name() const { return source_.own_name; }
   const std::vector<FixedTensor>& fixed_tensors() const { return fixed_; }
   // Of training. Evaluation may need fewer of the last fields.
   const ops::Schema& schema() const { return schema_; }
@@ -57,6 +72,7 @@ class Program : public StateLayout {
   // From a microbatch to that shard's contribution, or to its result in evaluation.
   absl::StatusOr<Graph> BuildGraph(Mode mode, const ops::ShardShape& shard) const;
   absl::StatusOr<FirstPass> BuildFirstPass(Mode mode, const ops::ShardShape& shard) const;
+  absl::StatusOr<Decoding> BuildDecoding(int32_t tokens, int64_t cache_tokens) const;
 
   // What a classifier's evaluation does, from channels-first images to logits.
   absl::StatusOr<ExportTrace> TraceForExport(int64_t samples) const;
@@ -72,6 +88,7 @@ class Program : public StateLayout {
 
   Source source_;
   Patterns frozen_;
+  std::optional<v1::Lora> lora_;
   std::vector<FixedTensor> fixed_;
   ops::Schema schema_;
   int64_t output_width_ = 0;

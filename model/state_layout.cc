@@ -13,22 +13,24 @@ StateLayout::StateLayout(std::vector<StateTensor> tensors, int64_t metrics,
     : tensors_(std::move(tensors)), metrics_(metrics), precision_(precision) {
   constexpr int64_t kAligned = ops::kAlignment / 4;
   int64_t offset = 0;
-  const auto place = [&](bool trained, bool frozen, bool packed = false) {
+  const auto place = [&](bool (*belongs)(const StateTensor&)) {
     const int64_t start = offset;
     for (StateTensor& tensor : tensors_) {
-      if (tensor.trained != trained || tensor.frozen != frozen || tensor.packed != packed) continue;
+      if (!belongs(tensor)) continue;
       tensor.offset = offset;
       offset += RoundUp(ops::Elements(tensor.shape), kAligned);
     }
     return offset - start;
   };
-  place(true, false);
-  segments_.packed = place(true, false, true);
+  place([](const StateTensor& it) { return it.trained && !it.packed; });
+  segments_.packed = place([](const StateTensor& it) { return it.packed; });
   segments_.parameters = offset;
-  segments_.statistics = place(false, false);
+  segments_.statistics = place([](const StateTensor& it) { return !it.trained && !it.frozen; });
   segments_.metrics = metrics + (precision_.scales_loss ? ops::kLossScalerWords : 0);
   offset += kMetricsRoom;
-  place(false, true);
+  place([](const StateTensor& it) { return it.frozen && !it.in_base; });
+  saved_floats_ = offset;
+  place([](const StateTensor& it) { return it.in_base; });
   state_floats_ = offset;
 }
 
@@ -49,11 +51,13 @@ absl::Status StateLayout::FormRuns(const v1::OptimizerSpec& optimizer) {
       if (group.has_weight_decay()) run.weight_decay = group.weight_decay();
     }
     if (Matches(optimizer.no_decay(), tensor)) run.weight_decay = 0;
+    if (optimizer.kind() == "muon" && tensor.rows > 0)
+      run.matrix = {tensor.rows, ops::Elements(tensor.shape) / tensor.rows};
     if (!runs_.empty()) {
       ops::ParameterRun& last = runs_.back();
-      // LAMB scales the step of each tensor on its own.
-      if (optimizer.kind() != "lamb" && last.rate_factor == run.rate_factor &&
-          last.weight_decay == run.weight_decay)
+      // LAMB scales the step of each tensor on its own, and Muon that of each matrix.
+      if (optimizer.kind() != "lamb" && last.matrix.first + run.matrix.first == 0 &&
+          last.rate_factor == run.rate_factor && last.weight_decay == run.weight_decay)
         continue;
       last.end = tensor.offset;
     }

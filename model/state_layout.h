@@ -12,9 +12,9 @@
 namespace lockstep::model {
 
 // Where a program's state lies: in one flat buffer of floats, as groups of trained weights, packed
-// ones, running statistics, the latest step's metrics, and frozen tensors. A shard's contribution
-// has the same layout without the last, so sums, slices and transfers need to know nothing about
-// tensors.
+// ones, running statistics, the latest step's metrics, frozen tensors, and LoRA's base. A shard's
+// contribution has the same layout without the last two, so sums, slices and transfers need to know
+// nothing about tensors.
 class StateLayout {
  public:
   // The metrics and any LossScaler after them fit in this many floats.
@@ -33,6 +33,9 @@ class StateLayout {
   const std::vector<ops::ParameterRun>& parameter_runs() const { return runs_; }
   // In floats.
   int64_t state_floats() const { return state_floats_; }
+  // All that comes before the base.
+  int64_t saved_floats() const { return saved_floats_; }
+  bool has_base() const { return saved_floats_ < state_floats_; }
   int64_t metrics_offset() const { return segments_.parameters + segments_.statistics; }
   // It is zeros unless the loss is scaled.
   int64_t scaler_offset() const { return metrics_offset() + metrics_; }
@@ -48,6 +51,7 @@ class StateLayout {
   int64_t metrics_ = 0;
   ops::Precision precision_;
   ops::StateSegments segments_;
+  int64_t saved_floats_ = 0;
   int64_t state_floats_ = 0;
   std::vector<ops::ParameterRun> runs_;
 };

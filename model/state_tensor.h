@@ -22,8 +22,14 @@ struct StateTensor {
   bool normal = false;
   // Its shape depends on the number of classes.
   bool in_head = false;
+  // Starting weights may lack it, as they do an adapter or a head for a new task.
+  bool may_be_new = false;
   // No step changes it.
   bool frozen = false;
+  // It is frozen under LoRA. It is then read from the starting weights, and is never saved.
+  bool in_base = false;
+  // If not 0, it is a hidden layer's weight, and is stored as a matrix of this many rows.
+  int64_t rows = 0;
   // Stored as an FP8 level says.
   bool packed = false;
   // It is stored as its first reader wants it: this walk over the elements in PyTorch's order.

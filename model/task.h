@@ -44,6 +44,11 @@ class Task {
   virtual Cut BuildFirstPass(Network& /*network*/) const { return {}; }
   // One that it has a graph for in training.
   virtual ops::ShardShape ExampleShard(int64_t samples) const { return {samples}; }
+  // A metric, from the mean that the graph gives for it; and back.
+  virtual double MetricFrom(double mean) const { return mean; }
+  virtual double MeanFor(double metric) const { return metric; }
+  // For one that can generate: [1, vocabulary], the logits of the token that follows its input.
+  virtual Value BuildNextLogits(Network& /*network*/) const { throw ShapeError("cannot generate"); }
   // Whether its graphs differ with the number of samples in the batch.
   virtual bool depends_on_batch() const { return false; }
 };

@@ -13,9 +13,10 @@ namespace lockstep::model {
 namespace {
 
 Weights Zeros(const Program& model) {
-  Weights weights = {.state = std::vector<float>(model.state_floats())};
+  Weights weights = {.state = std::vector<float>(model.saved_floats())};
   for (const StateTensor& tensor : model.tensors()) {
-    if (std::string_view module = tensor.name; absl::ConsumeSuffix(&module, ".running_mean")) {
+    if (std::string_view module = tensor.name;
+        !tensor.in_base && absl::ConsumeSuffix(&module, ".running_mean")) {
       weights.batches_tracked[absl::StrCat(module, ".num_batches_tracked")] = 0;
     }
   }
@@ -49,13 +50,14 @@ std::vector<float> InitialValues(const Program& model, const StateTensor& tensor
 absl::Status CheckNames(const Program& model, const Weights& weights, const StoredTensors& stored) {
   std::vector<std::string> missing;
   for (const StateTensor& tensor : model.tensors()) {
-    if (!stored.contains(tensor.name)) missing.push_back(Quoted(tensor.name));
+    if (!tensor.in_base && !stored.contains(tensor.name)) missing.push_back(Quoted(tensor.name));
   }
   std::vector<std::string> extra;
   for (const auto& [name, tensor] : stored) {
     if (std::ranges::count(model.tensors(), name, &StateTensor::name) == 0 &&
         std::ranges::count(model.fixed_tensors(), name, &FixedTensor::name) == 0 &&
         !weights.batches_tracked.contains(name) &&
+        !(model.has_base() && name.ends_with(".num_batches_tracked")) &&
         !(model.imported() && model.imported()->aliases().contains(name))) {
       extra.push_back(Quoted(name));
     }
@@ -65,12 +67,44 @@ absl::Status CheckNames(const Program& model, const Weights& weights, const Stor
                   extra.empty() ? "" : "; the model has no ", FirstFew(extra));
 }
 
+absl::Status ImportTensor(const StateTensor& tensor, const StoredTensor& stored,
+                          std::span<float> row) {
+  const std::string where = "tensor " + Quoted(tensor.name);
+  RETURN_IF_ERROR(At(where, FromTorch(tensor, stored, row)));
+  if (AllFinite(row.subspan(tensor.offset, ops::Elements(tensor.shape)))) return absl::OkStatus();
+  return BadInput(where, ": holds NaN or infinity");
+}
+
+StoredTensor Initial(const Program& model, const StateTensor& tensor, uint64_t seed,
+                     std::list<std::vector<float>>& values) {
+  return {"F32", tensor.shape, ViewOf(values.emplace_back(InitialValues(model, tensor, seed)))};
+}
+
 }  // namespace
 
-Metadata MetadataOf(const Program& model) {
-  return model.imported()
-             ? Metadata{{model.imported()->metadata_key(), model.imported()->encoded()}}
-             : Metadata();
+absl::Status ReadBase(const Program& model, uint64_t seed, const StoredTensors* stored,
+                      const StateSink& sink) {
+  for (const StateTensor& tensor : model.tensors()) {
+    if (!tensor.in_base) continue;
+    if (stored != nullptr && !stored->contains(tensor.name))
+      return BadInput("does not fit the model; it lacks ", Quoted(tensor.name));
+    StateTensor alone = tensor;
+    alone.offset = 0;
+    std::list<std::vector<float>> initial;
+    std::vector<float> values(ops::Elements(tensor.shape));
+    RETURN_IF_ERROR(ImportTensor(
+        alone, stored != nullptr ? stored->at(tensor.name) : Initial(model, tensor, seed, initial),
+        values));
+    RETURN_IF_ERROR(sink(tensor.offset, values));
+  }
+  return absl::OkStatus();
+}
+
+Metadata MetadataOf(const Program& model, const std::string& base_sha256) {
+  Metadata metadata;
+  if (model.imported()) metadata[model.imported()->metadata_key()] = model.imported()->encoded();
+  if (model.has_base()) metadata[kBaseKey] = base_sha256;
+  return metadata;
 }
 
 std::vector<float> ToTorch(const StateTensor& tensor, std::span<const float> row) {
@@ -93,6 +127,7 @@ absl::Status FromTorch(const StateTensor& tensor, const StoredTensor& stored,
 Weights Weights::Initial(const Program& model, uint64_t seed) {
   Weights weights = Zeros(model);
   for (const StateTensor& tensor : model.tensors()) {
+    if (tensor.in_base) continue;
     const std::vector<float> values = InitialValues(model, tensor, seed);
     ForEachElement(tensor, [&](int64_t i, int64_t at) { weights.state[at] = values[i]; });
   }
@@ -108,11 +143,19 @@ std::optional<int64_t> Weights::ReplaceHead(const Program& model, uint64_t seed,
   const int64_t classes = found->second.shape[0];
   if (classes == model.output_width()) return std::nullopt;
   for (const StateTensor& tensor : model.tensors()) {
-    if (!tensor.in_head) continue;
-    stored[tensor.name] = {"F32", tensor.shape,
-                           ViewOf(values.emplace_back(InitialValues(model, tensor, seed)))};
+    if (tensor.in_head) stored[tensor.name] = model::Initial(model, tensor, seed, values);
   }
   return classes;
+}
+
+std::vector<std::string> Weights::AddNew(const Program& model, uint64_t seed, StoredTensors& stored,
+                                         std::list<std::vector<float>>& values) {
+  std::vector<std::string> names;
+  for (const StateTensor& tensor : model.tensors()) {
+    if (tensor.may_be_new && !stored.contains(tensor.name))
+      stored[names.emplace_back(tensor.name)] = model::Initial(model, tensor, seed, values);
+  }
+  return names;
 }
 
 absl::StatusOr<Weights> Weights::Import(const Program& model, std::string_view file) {
@@ -124,11 +167,8 @@ absl::StatusOr<Weights> Weights::Import(const Program& model, const StoredTensor
   Weights weights = Zeros(model);
   RETURN_IF_ERROR(CheckNames(model, weights, stored));
   for (const StateTensor& tensor : model.tensors()) {
-    const std::string where = "tensor " + Quoted(tensor.name);
-    RETURN_IF_ERROR(At(where, FromTorch(tensor, stored.at(tensor.name), weights.state)));
-    if (!AllFinite(std::span(weights.state).subspan(tensor.offset, ops::Elements(tensor.shape)))) {
-      return BadInput(where, ": holds NaN or infinity");
-    }
+    if (tensor.in_base) continue;
+    RETURN_IF_ERROR(ImportTensor(tensor, stored.at(tensor.name), weights.state));
   }
   for (auto& [name, count] : weights.batches_tracked) {
     const auto found = stored.find(name);
@@ -144,6 +184,7 @@ absl::StatusOr<StoredTensors> Weights::Export(const Program& model,
                                               std::list<std::vector<float>>& values) const {
   StoredTensors stored;
   for (const StateTensor& tensor : model.tensors()) {
+    if (tensor.offset >= std::ssize(state)) continue;
     if (!AllFinite(values.emplace_back(ToTorch(tensor, state)))) {
       return absl::OutOfRangeError(absl::StrCat(tensor.name, " holds NaN or infinity"));
     }
@@ -163,10 +204,11 @@ absl::StatusOr<StoredTensors> Weights::Export(const Program& model,
   return stored;
 }
 
-absl::StatusOr<std::string> Weights::Export(const Program& model) const {
+absl::StatusOr<std::string> Weights::Export(const Program& model,
+                                            const std::string& base_sha256) const {
   std::list<std::vector<float>> values;
   ASSIGN_OR_RETURN(const StoredTensors stored, Export(model, values));
-  return SerializeSafetensors(stored, MetadataOf(model));
+  return SerializeSafetensors(stored, MetadataOf(model, base_sha256));
 }
 
 }  // namespace lockstep::model

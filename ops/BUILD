@@ -17,6 +17,7 @@ unit(
     name = "conformance/conformance",
     srcs = [
         "conformance/cases.cc",
+        "conformance/language_cases.cc",
         "conformance/tensor_cases.cc",
     ],
     deps = [
@@ -118,6 +119,7 @@ unit(
     deps = [
         ":defs/elementwise",
         ":optim/flat_buffer",
+        ":optim/orthogonaliser",
         ":optim/sum_tree",
     ],
 )
@@ -144,12 +146,14 @@ unit(
         ":defs/batch_norm",
         ":defs/conv",
         ":defs/fused",
+        ":defs/gate",
         ":defs/indexing",
         ":defs/integer",
         ":defs/layer_norm",
         ":defs/loss",
         ":defs/pool",
         ":defs/random",
+        ":defs/rotary",
         ":defs/softmax",
         ":defs/strided_copy",
         ":optim/update",
@@ -243,4 +247,24 @@ unit(
 unit(
     name = "optim/update",
     deps = [":core/op"],
+)
+
+unit(
+    name = "defs/gate",
+    deps = [":core/op"],
+)
+
+unit(
+    name = "defs/rotary",
+    deps = [":defs/elementwise"],
+)
+
+unit(
+    name = "optim/orthogonaliser",
+    deps = [
+        ":core/backend",
+        ":defs/broadcast",
+        ":defs/linear",
+        ":optim/update",
+    ],
 )

@@ -50,7 +50,12 @@ absl::StatusOr<std::unique_ptr<Slice>> Slice::Create(ops::Backend& backend,
         last != (run.end() == update.segments.parameters)) {
       return BadInput("the runs do not cover the slice's weights in order");
     }
-    runs.push_back({run.end(), run.rate_factor(), run.weight_decay()});
+    const int64_t size = run.end() - (runs.empty() ? 0 : runs.back().end);
+    if (run.rows() != 0 && (update.rule.kind != ops::OptimizerKind::kMuon || run.rows() < 0 ||
+                            run.columns() < 1 || run.columns() > size / run.rows())) {
+      return BadInput("a run has no room for its matrix");
+    }
+    runs.push_back({run.end(), run.rate_factor(), run.weight_decay(), {run.rows(), run.columns()}});
   }
   std::unique_ptr<Slice> slice(new Slice());
   slice->backend_ = &backend;

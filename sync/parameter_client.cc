@@ -315,6 +315,8 @@ class ParameterClient : public Exchange, public Dispatcher {
         part.set_end(met.end - server.slice.begin);
         part.set_rate_factor(run.rate_factor);
         part.set_weight_decay(run.weight_decay);
+        part.set_rows(run.matrix.first);
+        part.set_columns(run.matrix.second);
       }
       RETURN_IF_ERROR(server.link->Write(request));
       for (const bool moments : {false, true}) {

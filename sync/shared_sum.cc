@@ -15,14 +15,6 @@ namespace {
 // A worker ends a step with at most two sums for each level of the tree.
 constexpr int kMostSubtrees = 64;
 
-absl::StatusOr<std::unique_ptr<ops::Kernel>> Compile(ops::Backend& backend, const ops::Op& op,
-                                                     const ops::Types& inputs) {
-  ASSIGN_OR_RETURN(const ops::Signature signature, op.SignatureFor(inputs));
-  ASSIGN_OR_RETURN(std::unique_ptr<ops::Kernel> kernel, backend.Compile(op, signature));
-  kernel->Label(op, signature, Activity::kCommunication);
-  return kernel;
-}
-
 }  // namespace
 
 // Only its owner writes it.
@@ -75,8 +67,12 @@ absl::StatusOr<std::unique_ptr<SharedSum>> SharedSum::Join(ControlChannel& chann
   sum->slice_ = Overlap({1024 * pages.begin, 1024 * pages.end}, {0, sum->floats_});
   if (sum->slice_.size() == 0) return sum;
   const ops::TensorType slice = {{sum->slice_.size()}};
-  ASSIGN_OR_RETURN(sum->add_, Compile(sum->backend_, ops::Add{}, {slice, slice}));
-  ASSIGN_OR_RETURN(sum->copy_, Compile(sum->backend_, ops::Cast{ops::DType::kF32}, {slice}));
+  ASSIGN_OR_RETURN(sum->add_,
+                   ops::CompileWithoutWorkspace(sum->backend_, ops::Add{}, {slice, slice},
+                                                Activity::kCommunication));
+  ASSIGN_OR_RETURN(sum->copy_,
+                   ops::CompileWithoutWorkspace(sum->backend_, ops::Cast{ops::DType::kF32}, {slice},
+                                                Activity::kCommunication));
   return sum;
 }
 

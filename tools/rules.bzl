@@ -36,3 +36,28 @@ def unit_test(name, deps, **attrs):
         deps = deps + ["//base:testing"],
         **attrs
     )
+
+def embedded_files(name, srcs, header, function):
+    """NAME.cc, which defines a function that gives each file's contents by its base name.
+
+    Args:
+      name: The stem of the source.
+      srcs: Files of text.
+      header: Where the function is declared.
+      function: Its qualified name.
+    """
+    native.genrule(
+        name = name + "_source",
+        srcs = srcs,
+        outs = [name + ".cc"],
+        cmd = """{{
+      echo '#include "{header}"'
+      echo 'decltype({function}()) {function}() {{ return {{'
+      for file in $(SRCS); do
+        printf '{{"%s", R"asset(' "$$(basename "$$file")"
+        cat "$$file"
+        echo ')asset"}},'
+      done
+      echo '}}; }}'
+    }} >$@""".format(header = header, function = function),
+    )

@@ -67,6 +67,7 @@ unit(
         ":diagnose/profiler",
         ":execute/shard_balancer",
         ":execute/step_executor",
+        ":generate/sample",
         ":metrics/confusion",
         ":metrics/evaluator",
         ":metrics/skips",
@@ -108,6 +109,7 @@ unit(
         "//data:pipeline/collator",
         "//data:pipeline/image_collator",
         "//data:pipeline/record_collator",
+        "//data:pipeline/token_collator",
         "//job:batch_schedule",
         "//job:complete",
         "//job:schedule",
@@ -301,4 +303,23 @@ unit(
 
 unit(
     name = "verify/vote",
+)
+
+unit(
+    name = "generate/generator",
+    deps = [
+        "//base:portable_math",
+        "//graph:plan",
+        "//job:schema",
+        "//model:program",
+    ],
+)
+
+unit(
+    name = "generate/sample",
+    deps = [
+        ":generate/generator",
+        ":setup",
+        "//model/zoo:text/transformer",
+    ],
 )

@@ -27,8 +27,9 @@ std::string DescribeClasses(const data::Splits& splits) {
 std::vector<std::string> DescribeData(const Setup& setup) {
   const data::Splits& splits = setup.splits;
   const v1::DataSpec& data = setup.spec.data();
-  const bool has_no_holdout =
-      splits.eval == splits.train && splits.eval_records == splits.train_records;
+  const bool has_no_holdout = splits.eval == splits.train &&
+                              splits.eval_records == splits.train_records &&
+                              splits.eval_tokens == splits.train_tokens;
   std::vector<std::string> lines = {absl::StrCat(
       "found ", Count(setup.train_collator->size(), "sample"), " for training",
       has_no_holdout ? ", which are evaluated too"

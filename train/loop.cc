@@ -7,9 +7,9 @@
 #include <absl/strings/str_join.h>
 #include <absl/strings/strip.h>
 
-#include "base/sha256.h"
 #include "job/metrics.h"
 #include "job/recipe.h"
+#include "train/generate/sample.h"
 #include "train/metrics/skips.h"
 
 namespace lockstep::train {
@@ -71,6 +71,10 @@ absl::StatusOr<std::unique_ptr<TrainLoop>> TrainLoop::Create(const Setup& setup,
 
   const bool fresh = origin.kind == Origin::Kind::kSeed || origin.kind == Origin::Kind::kWeights;
   RETURN_IF_ERROR(fresh ? training->Start(origin) : training->Restore(origin));
+  RETURN_IF_ERROR(ImportBase(setup.spec, setup.program, fresh ? origin.file : origin.base,
+                             [&](int64_t offset, std::span<const float> values) {
+                               return training->lanes_.state().Write(backend, offset, values);
+                             }));
   RETURN_IF_ERROR(training->chain_.Reach(training->steps_));
   return training;
 }
@@ -83,7 +87,7 @@ absl::Status TrainLoop::Start(const Origin& origin) {
     std::string note;
     ASSIGN_OR_RETURN(weights, ImportWeights(setup_.spec, setup_.program, origin.file, note));
     if (!note.empty()) observer_.Note(note);
-    start_weights_sha256_ = Sha256().Add(origin.file).Finish();
+    start_weights_sha256_ = StartDigest(origin.file);
   }
   provenance_.set_guarantee_lost(job::WhyNotReproducible(setup_.spec));
   provenance_.set_defaults_version(1);
@@ -116,6 +120,8 @@ absl::Status TrainLoop::Restore(const Origin& origin) {
                    At("the checkpoint", Checkpoint::Decode(setup_.program, origin.file)));
   if (origin.kind == Origin::Kind::kSubmittedCheckpoint) provenance_.set_resumed_from_step(steps_);
   start_weights_sha256_ = manifest.start_weights_sha256();
+  RETURN_IF_ERROR(setup_.program.has_base() ? CheckSameBase(manifest, origin.base)
+                                            : absl::OkStatus());
   batches_tracked_ = checkpoint.weights.batches_tracked;
   PutMetrics(StepMetrics::In(setup_.program, manifest.progress()), checkpoint.weights.state);
   CountBatches(setup_.program, -UpdatesOf(checkpoint.weights.state), batches_tracked_);
@@ -154,7 +160,7 @@ absl::StatusOr<StepMetrics> TrainLoop::StepAlone() {
 }
 
 absl::StatusOr<model::Weights> TrainLoop::DownloadWeights() const {
-  model::Weights weights = {std::vector<float>(setup_.program.state_floats()), batches_tracked_};
+  model::Weights weights = {std::vector<float>(setup_.program.saved_floats()), batches_tracked_};
   RETURN_IF_ERROR(lanes_.state().Read(lanes_.backend(), 0, weights.state));
   CountBatches(setup_.program, UpdatesOf(weights.state), weights.batches_tracked);
   return weights;
@@ -162,7 +168,8 @@ absl::StatusOr<model::Weights> TrainLoop::DownloadWeights() const {
 
 absl::StatusOr<std::string> TrainLoop::ExportWeights() const {
   ASSIGN_OR_RETURN(const model::Weights weights, DownloadWeights());
-  return At(absl::StrCat("after step ", steps_), weights.Export(setup_.program));
+  return At(absl::StrCat("after step ", steps_),
+            weights.Export(setup_.program, start_weights_sha256_));
 }
 
 absl::StatusOr<Checkpoint> TrainLoop::Snapshot() const {
@@ -300,7 +307,7 @@ absl::Status TrainLoop::TraceIfDue(Profiler& profiler, bool last) {
   ASSIGN_OR_RETURN(std::optional<Profiler::Trace> trace, profiler.AtSyncPoint(steps_, last));
   if (!trace) return absl::OkStatus();
   const int64_t floats_on_host =
-      setup_.program.state_floats() +
+      setup_.program.saved_floats() +
       std::ssize(optimizer_.moments()) * setup_.program.segments().parameters;
   const std::string lanes = " in " + Count(lanes_.count(), "lane");
   for (const auto& [name, bytes] : std::initializer_list<std::pair<std::string, int64_t>>{
@@ -417,7 +424,20 @@ absl::Status TrainLoop::EvaluateIfDue(const Generation& generation) {
     confusion->set_steps(steps_);
     observer_.OnConfusion(*confusion);
   }
+  if (generation.rank_info.rank == 0 && std::isfinite(evaluation.loss())) {
+    RETURN_IF_ERROR(ShowSample());
+  }
   return tracker_->AfterEvaluation(evaluation);
+}
+
+absl::Status TrainLoop::ShowSample() {
+  ASSIGN_OR_RETURN(const std::optional<v1::Sample> sample,
+                   GenerateSample(setup_, lanes_.backend(), lanes_.state().start));
+  if (!sample) return absl::OkStatus();
+  v1::JobEvent event;
+  (*event.mutable_sample() = *sample).set_steps(steps_);
+  observer_.OnEvent(event);
+  return absl::OkStatus();
 }
 
 absl::Status TrainLoop::CheckAndSaveIfDue(const Generation& generation) {

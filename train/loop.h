@@ -34,6 +34,8 @@ struct Origin {
   };
   Kind kind = Kind::kSeed;
   std::string_view file;
+  // The job's starting weights, which a checkpoint of adapters needs beside it.
+  std::string_view base = {};
 };
 
 // One worker's part in one generation of a job.
@@ -112,6 +114,7 @@ class TrainLoop {
   absl::Status TakeClaimedSteps(const Generation& generation, int64_t end);
   absl::Status TakeInterval(const Generation& generation, int64_t end, ShardBalancer& balancer);
   absl::Status EvaluateIfDue(const Generation& generation);
+  absl::Status ShowSample();
   absl::Status CheckAndSaveIfDue(const Generation& generation);
   absl::Status Conclude();
   absl::Status KeepGoodState(const Generation& generation);

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "data/pipeline/image_collator.h"
 #include "data/pipeline/record_collator.h"
+#include "data/pipeline/token_collator.h"
 #include "job/complete.h"
 #include "job/metrics.h"
 #include "job/recipe.h"
@@ -75,6 +76,20 @@ absl::StatusOr<Parts> ForRecords(const v1::JobSpec& spec, const data::Splits& sp
       std::make_unique<data::RecordCollator>(data, data::Split::kEval, splits.eval_records)};
 }
 
+absl::StatusOr<Parts> ForText(const v1::JobSpec& spec, const data::Splits& splits) {
+  const int64_t classes = std::ssize(splits.class_names);
+  if (spec.model().has_classes() && spec.model().classes() < classes)
+    return BadInput("model.classes: is ", spec.model().classes(), ", but the data has ", classes);
+  if (splits.train_tokens->longest() > spec.data().max_length() ||
+      splits.eval_tokens->longest() > spec.data().max_length())
+    return BadInput("data.max_length: is below that of the tokenised data");
+  ASSIGN_OR_RETURN(model::Program program, model::ProgramFor(spec, {}, classes));
+  return Parts{
+      std::move(program),
+      std::make_unique<data::TokenCollator>(spec, data::Split::kTrain, splits.train_tokens),
+      std::make_unique<data::TokenCollator>(spec, data::Split::kEval, splits.eval_tokens)};
+}
+
 absl::Status CheckProgram(const v1::JobSpec& spec, const model::Program& program,
                           const job::BatchSchedule& schedule) {
   for (const auto& [field, text] : {std::pair{"checkpoint.best_by", spec.checkpoint().best_by()},
@@ -98,8 +113,10 @@ absl::StatusOr<Setup> Setup::Create(v1::JobSpec spec, data::Splits splits,
     data::FillTransforms(UsualPreprocessing(spec), 3, *spec.mutable_data());
     RETURN_IF_ERROR(job::Complete(spec));
   }
-  ASSIGN_OR_RETURN(Parts parts, (splits.train_records ? ForRecords : ForImages)(
-                                    spec, splits, std::move(imported)));
+  ASSIGN_OR_RETURN(Parts parts, splits.train_tokens
+                                    ? ForText(spec, splits)
+                                    : (splits.train_records ? ForRecords : ForImages)(
+                                          spec, splits, std::move(imported)));
   if (parts.program.schema() != parts.train->schema()) {
     return BadInput(data::SourceField(spec.data()), ": has ", ops::ToString(parts.train->schema()),
                     ", but the model takes ", ops::ToString(parts.program.schema()));
@@ -120,8 +137,9 @@ double Setup::LearningRate(int64_t step) const {
 v1::Inputs Setup::DescribeInputs() const {
   v1::Inputs inputs;
   inputs.set_format_version(1);
-  if (!splits.train) return inputs;
   inputs.mutable_classes()->Assign(splits.class_names.begin(), splits.class_names.end());
+  inputs.set_chat(splits.train_tokens && splits.train_tokens->manifest().chat());
+  if (!splits.train) return inputs;
   const data::ImageShape shape = splits.train->shape();
   inputs.set_channels(static_cast<int32_t>(shape.channels));
   inputs.set_height(static_cast<int32_t>(shape.height));
@@ -135,6 +153,22 @@ std::string Setup::ClassName(int64_t index) const {
   // Weights for more classes than the data has are not for the data's classes.
   const bool fits = named == classes() || (!spec.model().has_arch() && index < named);
   return fits ? splits.class_names[index] : absl::StrCat(index);
+}
+
+int64_t Setup::EvalLabel(int64_t index) const {
+  if (splits.eval) return splits.eval->Label(index);
+  // It has been read once already.
+  return splits.eval_tokens->EntryOf(index).value_or(data::TokenSet::Entry()).label;
+}
+
+int64_t Setup::TokensIn(Range steps) const {
+  int64_t count = 0;
+  for (int64_t step = steps.begin; splits.train_tokens && step < steps.end; ++step) {
+    count += train_collator->TokensAt({{.seed = spec.seed()},
+                                       batch_schedule.Batch(step),
+                                       static_cast<uint32_t>(batch_schedule.EpochOf(step))});
+  }
+  return count;
 }
 
 data::Preprocessing UsualPreprocessing(const v1::JobSpec& spec) {

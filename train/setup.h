@@ -25,6 +25,9 @@ struct Setup {
   int64_t classes() const { return program.output_width(); }
   // Or its number.
   std::string ClassName(int64_t index) const;
+  int64_t EvalLabel(int64_t index) const;
+  // In those steps' samples, if they are text.
+  int64_t TokensIn(Range steps) const;
 
   v1::JobSpec spec;
   data::Splits splits;

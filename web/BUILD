@@ -1,23 +1,14 @@
 load("//tools:layers.bzl", "later_folders")
 load("//tools:precompiled.bzl", "UNHURRIED")
-load("//tools:rules.bzl", "unit")
+load("//tools:rules.bzl", "embedded_files", "unit")
 
 package(default_visibility = later_folders())
 
-genrule(
-    name = "assets_source",
+embedded_files(
+    name = "page",
     srcs = glob(["page/*"]),
-    outs = ["page.cc"],
-    cmd = """{
-        echo '#include "web/assets.h"'
-        echo 'decltype(lockstep::web::Assets()) lockstep::web::Assets() { return {'
-        for file in $(SRCS); do
-            printf '{"%s", R"asset(' "$$(basename "$$file")"
-            cat "$$file"
-            echo ')asset"},'
-        done
-        echo '}; }'
-    } >$@""",
+    function = "lockstep::web::Assets",
+    header = "web/assets.h",
 )
 
 unit(

@@ -129,6 +129,7 @@ Answer Events(Runs& runs, const std::string& id, int64_t after) {
                      {"worker", event.worker()},
                      {"kind", job::KindOf(event)},
                      {"text", job::DescribeEvent(event)}});
+    if (event.has_sample()) lines.back()["sample"] = JsonOf(event.sample());
   }
   return Respond(lines);
 }

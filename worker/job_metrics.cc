@@ -85,6 +85,8 @@ void JobMetrics::Sample(telemetry::Samples& samples) {
   }
   add("train_learning_rate", "The latest step's.", progress_.learning_rate());
   add("train_samples_per_second", "The whole job's throughput.", progress_.samples_per_second());
+  if (progress_.tokens_per_second() > 0)
+    add("train_tokens_per_second", "The same, for a job on text.", progress_.tokens_per_second());
   add("train_samples_total", "Those that this worker has carried.", totals_.samples());
   add("train_sent_bytes_total", "Gradients, to workers or servers.", totals_.sent_bytes());
   add("train_received_bytes_total", "Gradients or weights.", totals_.received_bytes());

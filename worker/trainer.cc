@@ -74,7 +74,12 @@ class Trainer {
                                           orders_.slot(), note));
     if (!note.empty()) reporter_.Note(note);
     std::string file;
-    ASSIGN_OR_RETURN(const train::Origin::Kind kind, ReadOrigin(file));
+    ASSIGN_OR_RETURN(train::Origin::Kind kind, ReadOrigin(file));
+    ASSIGN_OR_RETURN(std::string base, ReadBase());
+    if (kind == train::Origin::Kind::kSeed && !base.empty()) {
+      kind = train::Origin::Kind::kWeights;
+      file.swap(base);
+    }
     ASSIGN_OR_RETURN(train::Setup setup, Prepare(orders_, file, reporter_));
     setup_ = std::make_unique<train::Setup>(std::move(setup));
     if (setup_->spec.data().feed())
@@ -85,7 +90,7 @@ class Trainer {
       for (const std::string& line : train::DescribeData(*setup_)) reporter_.Note(line);
     }
     ASSIGN_OR_RETURN(training_, train::TrainLoop::Create(*setup_, *backend_, reporter_,
-                                                         {kind, file}, BuildId()));
+                                                         {kind, file, base}, BuildId()));
     if (TakesOver(orders_)) return CheckSameTraitsAs(file);
     Introduce();
     return absl::OkStatus();
@@ -144,6 +149,15 @@ class Trainer {
       return kind;
     }
     return kSeed;
+  }
+
+  // Under LoRA the starting weights lie in the machine's cache.
+  absl::StatusOr<std::string> ReadBase() const {
+    const std::string& sha256 = orders_.task().start_weights_sha256();
+    if (!orders_.task().spec().model().has_lora() || sha256.empty()) return "";
+    ASSIGN_OR_RETURN(std::string bytes, ReadFile(BaseFile(sha256), model::kMaxWeightsFileBytes));
+    if (train::StartDigest(bytes) == sha256) return bytes;
+    return absl::DataLossError(BaseFile(sha256).parent_path().string() + ": is damaged; delete it");
   }
 
   // Any worker may be the one to write the weights.

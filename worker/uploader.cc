@@ -84,6 +84,13 @@ absl::Status Uploader::Fetch() {
       return absl::OkStatus();
     }));
   }
+  const bool has_base = task_.spec().model().has_lora() && !task_.start_weights_sha256().empty();
+  if (has_base) {
+    RETURN_IF_ERROR(Persist([&]() -> absl::Status {
+      ASSIGN_OR_RETURN(held_base_, HoldBase(task_.start_weights_sha256(), coordinator_));
+      return absl::OkStatus();
+    }));
+  }
   for (const v1::Checkpoint& checkpoint : task_.checkpoints()) {
     absl::Status status = download(checkpoint.sha256(), kOwnCheckpointFile);
     if (!absl::IsDataLoss(status) && !absl::IsNotFound(status)) return status;
@@ -97,7 +104,7 @@ absl::Status Uploader::Fetch() {
   if (!task_.resume_sha256().empty()) {
     return download(task_.resume_sha256(), kSubmittedCheckpointFile);
   }
-  if (task_.start_weights_sha256().empty()) return absl::OkStatus();
+  if (has_base || task_.start_weights_sha256().empty()) return absl::OkStatus();
   return download(task_.start_weights_sha256(), kStartWeightsFile);
 }
 

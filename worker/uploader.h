@@ -50,6 +50,7 @@ class Uploader {
   const rpc::CoordinatorClient coordinator_;
   const WakeUp& wake_up_;
   Descriptor held_upload_;
+  Descriptor held_base_;
 
   std::mutex mutex_;
   std::condition_variable_any posted_;

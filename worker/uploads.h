@@ -5,7 +5,8 @@
 #include "base/file.h"
 #include "rpc/coordinator_client.h"
 
-// Data sets that came with their jobs, in this machine's cache. All of its workers share them.
+// Data sets that came with their jobs, and the bases of adapters, in this machine's cache. All of
+// its workers share them.
 namespace lockstep::worker {
 
 Path UploadFolder(const std::string& sha256);
@@ -14,6 +15,11 @@ Path UploadFolder(const std::string& sha256);
 // UNAVAILABLE while another worker fills or removes it.
 absl::StatusOr<Descriptor> HoldUpload(const std::string& sha256,
                                       const rpc::CoordinatorClient& coordinator);
+
+// The same for a file of weights, which is then this one.
+absl::StatusOr<Descriptor> HoldBase(const std::string& sha256,
+                                    const rpc::CoordinatorClient& coordinator);
+Path BaseFile(const std::string& sha256);
 
 // A folder that nobody holds may go 30 days after this.
 void KeepUpload(const std::string& sha256);

@@ -14,6 +14,7 @@
 #include "cli/run/resume.h"
 #include "cli/run/run_folder.h"
 #include "cli/run/submission.h"
+#include "job/recipe.h"
 #include "job/state.h"
 
 namespace lockstep::cli {
@@ -110,6 +111,14 @@ Result Fetch(const ClientOptions& options, const std::string& id, const std::str
   ASSIGN_OR_RETURN(const auto client, Connect(options));
   ASSIGN_OR_RETURN(v1::Job job, Known(client.GetJob(id)));
   ASSIGN_OR_RETURN(RunFolder folder, RunFolder::Claim(out, job.spec()));
+  if (v1::JobSpec spec = job.spec(); job::IsOnText(spec)) {
+    // The cluster never had them.
+    const absl::StatusOr<LanguageFiles> files = LanguageFiles::Of(spec, out);
+    if (files.ok()) folder.Keep(*files);
+    if (!files.ok())
+      PrintError(
+          absl::StrCat("warning: the folder will lack its tokenizer: ", files.status().message()));
+  }
   RETURN_IF_ERROR(folder.Write(job, client));
   Recorder recorder(client, id, folder.path(), nullptr);
   if (follow) {

@@ -34,8 +34,28 @@ Result Train(TrainOptions options);
 Result Evaluate(const ModelOptions& options, const Path& logits_file);
 Result ExportModel(const ModelOptions& options, const Path& file);
 Result Inspect(const ModelOptions& options);
-Result Predict(const ModelOptions& options, const std::vector<std::string>& paths, bool csv);
 Result ListModels(bool json);
+// As transformers saves a model, or as PEFT saves an `adapter`.
+Result ExportForTransformers(const ModelOptions& options, const Path& folder, bool adapter);
+
+struct PredictOptions {
+  std::vector<std::string> paths;
+  std::vector<std::string> texts;
+  bool csv = false;
+};
+
+Result Predict(const ModelOptions& options, const PredictOptions& wanted);
+
+struct GenerateOptions {
+  std::string prompt;
+  int max_tokens = 256;
+  double temperature = 0;
+  uint64_t seed = 0;
+  // Whether the prompt goes through the chat template.
+  std::optional<bool> chat;
+};
+
+Result Generate(const ModelOptions& options, const GenerateOptions& wanted);
 
 // These are for `lockstep.fit`, which checks a module against what they write.
 // The first gives samples from all over the data, as evaluation would transform them, in

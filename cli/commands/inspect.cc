@@ -23,7 +23,7 @@ Result Inspect(const ModelOptions& options) {
   ASSIGN_OR_RETURN(TrainedModel loaded, TrainedModel::Load(options, /*needs_weights=*/false));
   ASSIGN_OR_RETURN(const model::Program model, loaded.AsTrained());
   ModelListing listing = {{}, model.output_width(), model.parameter_count()};
-  if (loaded.has_own_loss()) {
+  if (loaded.has_own_loss() || loaded.language() != nullptr) {
     listing.fields = ops::ToString(model.schema());
   } else {
     const ops::Shape& image = model.schema()[job::kImagesField].shape;

@@ -33,6 +33,7 @@ void AddTensors(const model::Program& model, std::vector<float> before,
                 const std::vector<float>& after, ReplayReport& report) {
   std::ranges::transform(after, before, before.begin(), std::minus());
   for (const model::StateTensor& tensor : model.tensors()) {
+    if (tensor.in_base) continue;
     const auto norm = [&](std::span<const float> row) {
       return std::sqrt(ops::SquaredNorm(row.subspan(tensor.offset, ops::Elements(tensor.shape))));
     };

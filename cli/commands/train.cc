@@ -134,6 +134,7 @@ absl::StatusOr<Arrangement> Arrange(const job::JobFile& file, const JobInputs& i
   if (in_place) {
     RETURN_IF_ERROR(folder.MakeWayFor(spec));
   }
+  folder.Keep(inputs.language);
   return Arrangement{std::move(folder), std::move(given)};
 }
 

@@ -21,6 +21,7 @@
 #include "job/recipe.h"
 #include "model/onnx/import.h"
 #include "model/tasks/tasks.h"
+#include "model/zoo/text/transformer.h"
 #include "model/zoo/zoo.h"
 #include "train/checkpoint/checkpoint.h"
 #include "worker/device.h"
@@ -74,6 +75,11 @@ absl::StatusOr<TrainedModel> TrainedModel::Load(const ModelOptions& options, boo
   ASSIGN_OR_RETURN(auto file,
                    job::JobFile::Load(is_run ? target / kJobFile : target, options.job.settings));
   TrainedModel model(std::move(file), options.threads.value_or(AvailableCores()));
+  if (job::IsOnText(model.spec())) {
+    ASSIGN_OR_RETURN(model.language_, model.file_.Locate(LanguageFiles::Of(
+                                          model.file_.mutable_spec(), is_run ? target : Path())));
+  }
+  model.as_trained_ = model.spec();
   if (is_run) {
     RETURN_IF_ERROR(model.ReadRunFolder(options));
   } else {
@@ -110,6 +116,10 @@ absl::Status TrainedModel::ReadRunFolder(const ModelOptions& options) {
                     "; a checkpoint can be given with --set model.weights=FILE");
   }
   ASSIGN_OR_RETURN(weights_, ReadWeights(weights));
+  if (was.model().has_lora()) {
+    // The weights that were set are the adapters, and another repository is a base that has moved.
+    RETURN_IF_ERROR(ReadBase(spec().model().has_pretrained() ? file_ : as_trained));
+  }
   file_.mutable_spec().mutable_model()->clear_pretrained();
   file_.mutable_spec().mutable_model()->set_weights(weights);
   if (Exists(folder / kInputsFile)) {
@@ -119,6 +129,41 @@ absl::Status TrainedModel::ReadRunFolder(const ModelOptions& options) {
     classes_ = own->class_names;
   }
   return absl::OkStatus();
+}
+
+absl::Status TrainedModel::ReadBase(job::JobFile as_trained) {
+  ASSIGN_OR_RETURN(const Path start, ResolveWeights(as_trained, /*fills_transforms=*/false));
+  ASSIGN_OR_RETURN(std::string base, as_trained.Locate(ReadStartWeights(as_trained.spec(), start)));
+  ASSIGN_OR_RETURN(model::Metadata metadata, model::ParseSafetensorsMetadata(weights_));
+  if (metadata[model::kBaseKey] != train::StartDigest(base))
+    return as_trained.Locate(
+        BadInput("model: its weights are not those that the run's adapters were trained on"));
+  base_ = std::move(base);
+  return absl::OkStatus();
+}
+
+std::optional<bool> TrainedModel::trained_on_chats() const {
+  return inputs_ ? std::optional(inputs_->chat()) : std::nullopt;
+}
+
+absl::Status TrainedModel::TokeniseOwnData() {
+  if (!language_) return absl::OkStatus();
+  ASSIGN_OR_RETURN(data::TokeniseOptions options, file_.Locate(language_->OptionsFor(spec())));
+  options.fixed_classes = !classes_.empty();
+  if (options.fixed_classes) options.classes = classes_;
+  return file_.Locate(Tokenise(file_, std::move(options)));
+}
+
+absl::StatusOr<train::Setup> TrainedModel::ForTexts(const std::vector<Path>& files) {
+  ASSIGN_OR_RETURN(const model::Program program, AsTrained());
+  file_.mutable_spec().mutable_model()->set_classes(static_cast<int32_t>(program.output_width()));
+  file_.mutable_spec().mutable_data()->set_holdout(0);
+  file_.mutable_spec().mutable_eval()->clear_max_batches();
+  RETURN_IF_ERROR(
+      Tokenise(file_, {.tokenizer = language()->tokenizer, .train = files, .labelled = false}));
+  ASSIGN_OR_RETURN(data::Splits splits, data::Open(spec().data(), {}));
+  splits.class_names = class_names();
+  return SetUp(spec(), std::move(splits));
 }
 
 void TrainedModel::FindStoredClasses(const Path& weights) {
@@ -150,6 +195,7 @@ absl::StatusOr<train::Setup> TrainedModel::SetUp(v1::JobSpec spec, data::Splits 
     data::FillTransforms(train::UsualPreprocessing(spec), 3, data);
   splits.train = splits.eval;
   splits.train_records = splits.eval_records;
+  splits.train_tokens = splits.eval_tokens;
   data.clear_feed();
   spec.mutable_schedule()->Clear();
   *data.mutable_train_transforms() = data.eval_transforms();
@@ -162,10 +208,12 @@ absl::StatusOr<train::Setup> TrainedModel::SetUp(v1::JobSpec spec, data::Splits 
 }
 
 absl::Status TrainedModel::FillClasses(v1::JobSpec& spec) const {
-  if (!spec.model().has_arch() || spec.model().has_classes() || weights_.empty())
-    return absl::OkStatus();
+  const bool has_head = spec.model().has_arch() || (language_ && !job::IsCausalLm(spec));
+  if (!has_head || spec.model().has_classes() || weights_.empty()) return absl::OkStatus();
   ASSIGN_OR_RETURN(model::StoredTensors tensors, train::WeightsIn(weights_));
-  const ops::Shape& head = tensors[model::zoo::Find(spec.model().arch()).head + ".weight"].shape;
+  const std::string name = language_ ? model::zoo::HeadOf(spec.model().transformer())
+                                     : model::zoo::Find(spec.model().arch()).head;
+  const ops::Shape& head = tensors[name + ".weight"].shape;
   if (!head.empty()) spec.mutable_model()->set_classes(static_cast<int32_t>(head[0]));
   return absl::OkStatus();
 }
@@ -183,6 +231,12 @@ absl::Status TrainedModel::FindInputs() {
 
 absl::StatusOr<model::Program> TrainedModel::AsTrained() {
   if (has_own_loss()) return file_.Locate(model::ProgramFor(spec(), {}, 0, imported_));
+  if (language_) {
+    v1::JobSpec job = spec();
+    RETURN_IF_ERROR(FillClasses(job));
+    return file_.Locate(
+        model::ProgramFor(job, {}, std::max<int64_t>(2, std::ssize(class_names()))));
+  }
   RETURN_IF_ERROR(FindInputs());
   const v1::Inputs inputs = inputs_.value_or(v1::Inputs());
   v1::JobSpec job = spec();
@@ -200,20 +254,34 @@ absl::StatusOr<model::Program> TrainedModel::AsTrained() {
 }
 
 std::vector<std::string> TrainedModel::class_names() const {
+  if (language_) return classes_.empty() ? language_->classes : classes_;
   return inputs_ ? std::vector<std::string>(inputs_->classes().begin(), inputs_->classes().end())
                  : std::vector<std::string>();
 }
 
 absl::StatusOr<model::Weights> TrainedModel::WeightsOf(const model::Program& model) const {
-  if (weights_.empty()) return model::Weights::Initial(model, spec().seed());
   std::string note;
-  absl::StatusOr<model::Weights> weights =
-      file_.Locate(train::ImportWeights(spec(), model, weights_, note));
+  ASSIGN_OR_RETURN(model::Weights weights,
+                   weights_.empty()
+                       ? model::Weights::Initial(model, spec().seed())
+                       : file_.Locate(train::ImportWeights(spec(), model, weights_, note)));
   if (!note.empty()) PrintError("warning: " + note);
+  weights.state.resize(model.state_floats());
+  RETURN_IF_ERROR(file_.Locate(train::ImportBase(
+      spec(), model, base_ ? *base_ : weights_, [&](int64_t offset, std::span<const float> values) {
+        std::ranges::copy(values, weights.state.begin() + offset);
+        return absl::OkStatus();
+      })));
   return weights;
 }
 
+absl::StatusOr<std::unique_ptr<ops::Backend>> TrainedModel::OpenDevice() const {
+  std::string note;
+  return file_.Locate(worker::OpenDevice(spec().device(), threads_, note));
+}
+
 absl::StatusOr<train::Setup> TrainedModel::ForEvaluation() {
+  RETURN_IF_ERROR(TokeniseOwnData());
   v1::JobSpec job = spec();
   if (!on_own_data_) job.mutable_data()->set_holdout(0);
   absl::StatusOr<data::Splits> splits = data::Open(job.data(), OptionsForData(/*pixels=*/true));
@@ -229,7 +297,7 @@ absl::StatusOr<train::Setup> TrainedModel::ForEvaluation() {
   ASSIGN_OR_RETURN(train::Setup setup, SetUp(std::move(job), *std::move(splits)));
   // Sorted names are the model's classes only if they are all of them.
   const int64_t named = std::ssize(setup.splits.class_names);
-  if (!classes_.empty() || named == 0 || named == setup.classes() ||
+  if (language_ || !classes_.empty() || named == 0 || named == setup.classes() ||
       setup.splits.eval->IdentityOf(0).empty())
     return setup;
   return file_.Locate(BadInput(
@@ -256,12 +324,12 @@ absl::StatusOr<train::Setup> TrainedModel::ForPictures(const std::vector<Path>& 
 
 absl::StatusOr<TrainedModel::Outcome> TrainedModel::Run(
     const train::Setup& setup, const train::Evaluator::Listener& listener) const {
-  std::string note;
-  ASSIGN_OR_RETURN(const auto backend,
-                   file_.Locate(worker::OpenDevice(spec().device(), threads_, note)));
+  ASSIGN_OR_RETURN(const auto backend, OpenDevice());
   ASSIGN_OR_RETURN(auto lanes, train::Lanes::Create(setup, *backend, model::Mode::kEvaluate));
-  ASSIGN_OR_RETURN(const model::Weights weights, WeightsOf(setup.program));
-  RETURN_IF_ERROR(lanes.state().Write(*backend, 0, weights.state));
+  {
+    ASSIGN_OR_RETURN(const model::Weights weights, WeightsOf(setup.program));
+    RETURN_IF_ERROR(lanes.state().Write(*backend, 0, weights.state));
+  }
 
   ProgressDisplay display;
   const auto total = static_cast<double>(setup.eval_collator->size());

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "cli/commands/arguments.h"
+#include "cli/run/language_files.h"
 #include "job/job_file.h"
 #include "model/weights.h"
 #include "train/metrics/evaluator.h"
@@ -17,20 +18,29 @@ class TrainedModel {
   static absl::StatusOr<TrainedModel> Load(const ModelOptions& options, bool needs_weights = true);
 
   const v1::JobSpec& spec() const { return file_.spec(); }
+  // The same, but it still names what the run started from.
+  const v1::JobSpec& as_trained() const { return as_trained_; }
   std::string weights_sha256() const;
-  // Otherwise it is a classifier.
   bool has_own_loss() const { return imported_ && imported_->task() != nullptr; }
+  // Null unless it is a language model.
+  const LanguageFiles* language() const { return language_ ? &*language_ : nullptr; }
+  // Nothing if it has not been trained on text here.
+  std::optional<bool> trained_on_chats() const;
 
   // The job's evaluation set; or, if its data is not what it was trained on, all of that.
   absl::StatusOr<train::Setup> ForEvaluation();
   // Pictures that cannot be decoded are skipped.
   absl::StatusOr<train::Setup> ForPictures(const std::vector<Path>& paths);
+  // Files of text or of records, which need no labels.
+  absl::StatusOr<train::Setup> ForTexts(const std::vector<Path>& files);
 
   // As the job trains it. A run's folder needs no data for that.
   absl::StatusOr<model::Program> AsTrained();
   // Empty if the classes are only numbers, or are not known yet.
   std::vector<std::string> class_names() const;
+  // With LoRA's base.
   absl::StatusOr<model::Weights> WeightsOf(const model::Program& model) const;
+  absl::StatusOr<std::unique_ptr<ops::Backend>> OpenDevice() const;
 
   struct Outcome {
     v1::Evaluation evaluation;
@@ -45,6 +55,8 @@ class TrainedModel {
   TrainedModel(job::JobFile file, int threads) : file_(std::move(file)), threads_(threads) {}
 
   absl::Status ReadRunFolder(const ModelOptions& options);
+  absl::Status ReadBase(job::JobFile as_trained);
+  absl::Status TokeniseOwnData();
   // In a checkpoint, in the run's folder that the weights lie in, or in an ONNX file.
   void FindStoredClasses(const Path& weights);
   data::OpenOptions OptionsForData(bool pixels) const;
@@ -53,9 +65,13 @@ class TrainedModel {
   absl::StatusOr<train::Setup> SetUp(v1::JobSpec spec, data::Splits splits) const;
 
   job::JobFile file_;
+  v1::JobSpec as_trained_;
   int threads_;
   // Empty for a job that has none.
   std::string weights_;
+  // What a run's adapters go with.
+  std::optional<std::string> base_;
+  std::optional<LanguageFiles> language_;
   std::shared_ptr<const model::Imported> imported_;
   // A folder from before inputs.json has none, and neither has a job file.
   std::optional<v1::Inputs> inputs_;

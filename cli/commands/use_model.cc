@@ -11,7 +11,9 @@
 #include "cli/output/json.h"
 #include "cli/output/terminal.h"
 #include "data/names.h"
+#include "data/text/token_set.h"
 #include "job/job_file.h"
+#include "job/recipe.h"
 #include "model/onnx/export.h"
 #include "train/metrics/skips.h"
 
@@ -19,13 +21,14 @@ namespace lockstep::cli {
 namespace {
 
 Prediction PredictionFor(const train::Setup& setup, int64_t index, const Guess& guess) {
-  return {setup.splits.eval->NameOf(index), setup.ClassName(guess.index), guess.probability};
+  return {setup.splits.eval ? setup.splits.eval->NameOf(index) : setup.eval_collator->NameOf(index),
+          setup.ClassName(guess.index), guess.probability};
 }
 
 void Enter(const train::Setup& setup, int64_t index, double loss, const Guess& guess,
            ClassReport& report) {
   constexpr size_t kMistakesKept = 10;
-  const int64_t label = setup.splits.eval->Label(index);
+  const int64_t label = setup.EvalLabel(index);
   ++report.classes[label].samples;
   ++report.confusion[{label, guess.index}];
   if (guess.index == label) {
@@ -39,6 +42,9 @@ void Enter(const train::Setup& setup, int64_t index, double loss, const Guess& g
 }
 
 absl::Status CheckClassifier(const TrainedModel& model, std::string_view what) {
+  if (job::IsCausalLm(model.spec()))
+    return BadInput(what,
+                    ": is for classifiers; a language model has `generate` and `export --hf`");
   if (!model.has_own_loss()) return absl::OkStatus();
   return BadInput(
       what,
@@ -51,6 +57,43 @@ std::string PredictionsCsv(const std::vector<Prediction>& predictions) {
     absl::StrAppendFormat(&text, "\n%s,%s,%.6f", CsvCell(file), CsvCell(name), probability);
   }
   return text;
+}
+
+void PrintPredictions(const std::vector<Prediction>& predictions, bool json, bool csv) {
+  Print(json  ? PredictionsJson(predictions)
+        : csv ? PredictionsCsv(predictions)
+              : PredictionsTable(predictions));
+}
+
+// Each is named by its file and line, or is itself the name.
+absl::StatusOr<std::vector<Prediction>> ClassifyTexts(TrainedModel& model,
+                                                      const PredictOptions& wanted) {
+  ASSIGN_OR_RETURN(const TemporaryFolder folder, TemporaryFolder::Create());
+  std::vector<Path> files;
+  for (const std::string& path : wanted.paths) {
+    ASSIGN_OR_RETURN(const std::vector<Path> found, data::ListTextFiles(path));
+    files.insert(files.end(), found.begin(), found.end());
+  }
+  const int64_t given = std::ssize(files);
+  if (!wanted.texts.empty()) {
+    RETURN_IF_ERROR(WriteFileAtomically(files.emplace_back(folder.path() / "texts.jsonl"),
+                                        TextsJsonLines(wanted.texts)));
+  }
+  ASSIGN_OR_RETURN(const train::Setup setup, model.ForTexts(files));
+  std::vector<Prediction> predictions;
+  RETURN_IF_ERROR(
+      model
+          .Run(setup,
+               [&](int64_t index, float, auto logits) {
+                 const auto [file, line] = setup.splits.eval_tokens->OriginOf(index);
+                 predictions.push_back(PredictionFor(setup, index, Guess::From(logits)));
+                 predictions.back().file = file < given
+                                               ? absl::StrCat(files[file].string(), ":", line)
+                                               : wanted.texts.at(line - 1);
+                 return absl::OkStatus();
+               })
+          .status());
+  return predictions;
 }
 
 }  // namespace
@@ -70,7 +113,7 @@ Result Evaluate(const ModelOptions& options, const Path& logits_file) {
                      Enter(setup, index, loss, Guess::From(logits), report);
                      if (logits_file.empty()) return absl::OkStatus();
                      all_logits.insert(all_logits.end(), logits.begin(), logits.end());
-                     labels.push_back(setup.splits.eval->Label(index));
+                     labels.push_back(setup.EvalLabel(index));
                      return absl::OkStatus();
                    }));
   if (!logits_file.empty()) {
@@ -93,14 +136,25 @@ Result Evaluate(const ModelOptions& options, const Path& logits_file) {
   progress.set_skipped_images(std::ssize(skipped));
   progress.set_samples_per_second(static_cast<double>(outcome.evaluation.samples()) /
                                   Seconds(Now() - start));
+  if (setup.splits.eval_tokens)
+    progress.set_tokens_per_second(progress.samples_per_second() *
+                                   setup.splits.eval_tokens->mean_length());
   Print(options.json ? EvaluationJson(job, report)
                      : DescribeEvaluation(outcome.evaluation, report));
   return Exit::kDone;
 }
 
-Result Predict(const ModelOptions& options, const std::vector<std::string>& paths, bool csv) {
+Result Predict(const ModelOptions& options, const PredictOptions& wanted) {
+  const auto& [paths, texts, csv] = wanted;
+  if (paths.empty() && texts.empty()) return BadInput("predict: needs a FILE, or --text");
   ASSIGN_OR_RETURN(TrainedModel model, TrainedModel::Load(options));
   RETURN_IF_ERROR(CheckClassifier(model, "predict"));
+  if (model.language() != nullptr) {
+    ASSIGN_OR_RETURN(const std::vector<Prediction> predictions, ClassifyTexts(model, wanted));
+    PrintPredictions(predictions, options.json, csv);
+    return Exit::kDone;
+  }
+  if (!texts.empty()) return BadInput("--text: this model classifies pictures");
   ASSIGN_OR_RETURN(const train::Setup setup, model.ForPictures({paths.begin(), paths.end()}));
   std::vector<Prediction> predictions;
   const auto outcome = model.Run(setup, [&](int64_t index, float, auto logits) {
@@ -113,9 +167,7 @@ Result Predict(const ModelOptions& options, const std::vector<std::string>& path
     return absl::Status(outcome.status().code(),
                         absl::StripPrefix(outcome.status().message(), field));
   }
-  Print(options.json ? PredictionsJson(predictions)
-        : csv        ? PredictionsCsv(predictions)
-                     : PredictionsTable(predictions));
+  PrintPredictions(predictions, options.json, csv);
   const std::vector<int64_t> skipped = train::SkippedImages(setup);
   if (skipped.empty()) return Exit::kDone;
   PrintError(train::DescribeSkippedImages(setup, skipped));
@@ -127,6 +179,7 @@ Result ExportModel(const ModelOptions& options, const Path& file) {
     return BadInput("--onnx: will not write over ", file.string());
   ASSIGN_OR_RETURN(TrainedModel trained, TrainedModel::Load(options));
   RETURN_IF_ERROR(CheckClassifier(trained, "--onnx"));
+  if (trained.language() != nullptr) return BadInput("--onnx: is for models of pictures; use --hf");
   if (RealPath(file) == trained.spec().model().onnx())
     return BadInput("--onnx: ", file.string(), " is the model that the job starts from");
   ASSIGN_OR_RETURN(const model::Program model, trained.AsTrained());

@@ -69,20 +69,56 @@ class LocalCommands {
         ->type_name("FILE");
     ModelUser("inspect", "List a model's tensors, and which of them are trained",
               [this] { return Inspect(model_); });
-    ModelUser("export", "Write a model as ONNX", [this] { return ExportModel(model_, model_out_); })
-        .add_option("--onnx", model_out_, "The file to write")
-        ->required()
+    CLI::App& exporter =
+        ModelUser("export", "Write a model as ONNX, or for transformers", [this]() -> Result {
+          if (model_out_.empty() == hf_out_.empty())
+            return BadInput("export: needs one of --onnx and --hf");
+          return hf_out_.empty() ? ExportModel(model_, model_out_)
+                                 : ExportForTransformers(model_, hf_out_, adapter_);
+        });
+    exporter.add_option("--onnx", model_out_, "The file to write, for a model of pictures")
         ->type_name("FILE");
-    CLI::App& predict = ModelUser("predict", "Name the class of each picture",
-                                  [this] { return Predict(model_, pictures_, csv_); });
-    predict.add_option("PICTURE", pictures_, "Files, or folders of them")
-        ->required()
+    exporter.add_option("--hf", hf_out_, "The folder to write, for a language model")
+        ->type_name("FOLDER");
+    exporter
+        .add_flag("--adapter", adapter_, "Write LoRA's adapters for PEFT, and do not merge them")
+        ->needs("--hf");
+    CLI::App& predict = ModelUser("predict", "Name the class of each picture or text",
+                                  [this] { return Predict(model_, predict_); });
+    predict.add_option("FILE", predict_.paths, "Pictures, files of text, or folders of them")
         ->type_name("");
-    predict.add_flag("--csv", csv_, "Print CSV")->excludes("--json");
+    predict.add_option("--text", predict_.texts, "A text to classify; may be repeated")
+        ->allow_extra_args(false)
+        ->type_name("TEXT");
+    predict.add_flag("--csv", predict_.csv, "Print CSV")->excludes("--json");
+    AddGenerate();
     line_
         .Command("On this machine", "models", "List the choices of model.arch",
                  [this] { return ListModels(line_.json()); })
         .add_flag("--json", "Print JSON");
+  }
+
+  void AddGenerate() {
+    CLI::App& generate = ModelUser("generate", "Continue a prompt with a language model",
+                                   [this] { return Generate(model_, generate_); });
+    generate.add_option("--prompt", generate_.prompt, "The text to continue, or the user's turn")
+        ->required()
+        ->type_name("TEXT");
+    generate.add_option("--max-tokens", generate_.max_tokens, "The most to generate")
+        ->check(CLI::Range(1, 1 << 17).description(""))
+        ->type_name("N")
+        ->capture_default_str();
+    generate
+        .add_option("--temperature", generate_.temperature, "Above 0 it samples, and is not greedy")
+        ->check(CLI::Range(0., 100.).description(""))
+        ->type_name("T");
+    generate.add_option("--seed", generate_.seed, "For sampling")->type_name("N");
+    generate.add_flag_callback(
+        "--chat", [this] { generate_.chat = true; },
+        "Use the chat template (default: if the run did)");
+    generate.add_flag_callback(
+                "--raw", [this] { generate_.chat = false; }, "Do not use it")
+        ->excludes("--chat");
   }
 
   void AddViewers() {
@@ -161,8 +197,10 @@ class LocalCommands {
   TrainOptions train_;
   ModelOptions model_;
   std::string model_out_;
-  std::vector<std::string> pictures_;
-  bool csv_ = false;
+  std::string hf_out_;
+  bool adapter_ = false;
+  PredictOptions predict_;
+  GenerateOptions generate_;
   ReplayOptions replay_;
   VerifyOptions verify_;
   rpc::HostOptions page_ = {.http = "127.0.0.1:7119"};

@@ -129,8 +129,7 @@ std::string DescribeJob(const v1::Job& job, const std::string& folder) {
     rows.push_back({"Steps", absl::StrFormat("%s, last loss %.4g", job::StepsOf(progress),
                                              progress.train_loss())});
     rows.push_back(
-        {"Speed", absl::StrCat(WithCommas(std::llround(progress.samples_per_second())),
-                               " samples/s on ", Count(job.workers(), "worker"),
+        {"Speed", absl::StrCat(job::SpeedOf(progress), " on ", Count(job.workers(), "worker"),
                                progress.transport() == "none" || progress.transport().empty()
                                    ? ""
                                    : ", by " + progress.transport())});

@@ -23,9 +23,9 @@ void ShowStatusLine(const v1::Job& job, ProgressDisplay& display) {
   display.Status(
       absl::StrCat("epoch ", progress.epoch(), "/", progress.total_epochs()),
       static_cast<double>(progress.steps()) / static_cast<double>(progress.total_steps()),
-      absl::StrFormat("%s/%s  loss %.4f  %s samples/s  %s left  %s", WithCommas(progress.steps()),
+      absl::StrFormat("%s/%s  loss %.4f  %s  %s left  %s", WithCommas(progress.steps()),
                       WithCommas(progress.total_steps()), progress.train_loss(),
-                      WithCommas(std::llround(progress.samples_per_second())),
+                      job::SpeedOf(progress),
                       FormatDuration(samples_left / progress.samples_per_second()),
                       job::DescribeSteps(progress)));
 }

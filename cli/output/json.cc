@@ -94,6 +94,7 @@ Json Summary(const v1::Job& job) {
                   {"checkpoint_error", job.checkpoint_error()},
                   {"resumed_from_step", provenance.resumed_from_step()},
                   {"changes", ListOf(provenance.changes())},
+                  {"tokens_per_second", progress.tokens_per_second()},
                   {"error", job.failure().message()},
                   {"format_version", kSummaryFormat}};
   for (const auto& [name, value] : job::SortedOrZeros(job.spec(), progress.train_metrics()))
@@ -128,6 +129,18 @@ std::string EvaluationJson(const v1::Job& job, const ClassReport& report) {
   }
   all["confusion"] = matrix;
   return Text(all, report.classes.size() > 20 ? -1 : 2);
+}
+
+std::string TextsJsonLines(const std::vector<std::string>& texts) {
+  std::string lines;
+  for (const std::string& text : texts) lines += Text({{"text", text}}, -1) + "\n";
+  return lines;
+}
+
+std::string GenerationJson(const std::string& text, const std::vector<int32_t>& tokens,
+                           bool stopped) {
+  return Text({{"text", text}, {"tokens", tokens}, {"finish_reason", stopped ? "stop" : "length"}},
+              -1);
 }
 
 std::string PredictionsJson(const std::vector<Prediction>& predictions) {

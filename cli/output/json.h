@@ -16,6 +16,10 @@ namespace lockstep::cli {
 std::string SummaryJson(const v1::Job& job);
 // The summary, and more.
 std::string EvaluationJson(const v1::Job& job, const ClassReport& report);
+// A record for each.
+std::string TextsJsonLines(const std::vector<std::string>& texts);
+std::string GenerationJson(const std::string& text, const std::vector<int32_t>& tokens,
+                           bool stopped);
 std::string PredictionsJson(const std::vector<Prediction>& predictions);
 std::string ModelJson(const ModelListing& model);
 std::string ModelsJson(const std::vector<ZooListing>& models);

@@ -1,5 +1,6 @@
 #include "cli/run/pretrained.h"
 
+#include <array>
 #include <list>
 
 #include "base/sha256.h"
@@ -8,6 +9,7 @@
 #include "data/fetch/hub.h"
 #include "data/formats/idx.h"
 #include "job/complete.h"
+#include "job/recipe.h"
 #include "model/safetensors.h"
 #include "model/weights.h"
 #include "model/zoo/zoo.h"
@@ -23,14 +25,21 @@ int64_t ChannelsOf(const v1::DataSpec& spec) {
 }
 
 // A job starts from one file, so shards are joined in the cache.
-absl::StatusOr<Path> AsOneFile(const data::Pretrained& found) {
-  if (found.weights.size() == 1) return found.weights[0];
-  Path joined =
-      CacheFolder() / "pretrained" / (Sha256().Add(found.source).Finish() + ".safetensors");
+absl::StatusOr<Path> AsOneFile(const std::vector<Path>& shards) {
+  if (shards.size() == 1) return shards[0];
+  // A folder's files can change.
+  Sha256 name;
+  for (const Path& file : shards) {
+    const absl::StatusOr<Descriptor> opened = OpenForReading(file);
+    RETURN_IF_ERROR(AsBadInput(opened.status()));
+    const auto [bytes, modified, changed] = opened->Stamp();
+    name.Add(absl::StrCat(file.string(), " ", bytes, " ", modified, " ", changed, "\n"));
+  }
+  Path joined = CacheFolder() / "pretrained" / (name.Finish() + ".safetensors");
   if (Exists(joined)) return joined;
   std::list<std::string> files;
   model::StoredTensors tensors;
-  for (const Path& file : found.weights) {
+  for (const Path& file : shards) {
     ASSIGN_OR_RETURN(files.emplace_back(), ReadFile(file, model::kMaxWeightsFileBytes));
     ASSIGN_OR_RETURN(model::StoredTensors part,
                      At(file.string(), model::ParseSafetensors(files.back())));
@@ -56,6 +65,12 @@ absl::StatusOr<Path> Resolve(v1::JobSpec& spec, bool fills_transforms) {
     if (bytes > 0 && !std::exchange(announced, true)) display.Line("downloading " + name);
     return ShownOn(display)(file, bytes, total);
   };
+  if (job::IsOnText(spec)) {
+    ASSIGN_OR_RETURN(const data::ModelFolder found,
+                     At("model.pretrained",
+                        data::FetchModelFolder(name, std::array{"config.json"}, true, progress)));
+    return At("model.pretrained", AsOneFile(found.weights));
+  }
   ASSIGN_OR_RETURN(const data::Pretrained found,
                    At("model.pretrained",
                       data::FetchPretrained(name, train::UsualPreprocessing(spec), progress)));
@@ -68,7 +83,7 @@ absl::StatusOr<Path> Resolve(v1::JobSpec& spec, bool fills_transforms) {
     data::FillForWeights(found.preprocessing, ChannelsOf(spec.data()), *spec.mutable_data());
     RETURN_IF_ERROR(job::Complete(spec));
   }
-  return At("model.pretrained", AsOneFile(found));
+  return At("model.pretrained", AsOneFile(found.weights));
 }
 
 }  // namespace

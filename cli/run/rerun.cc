@@ -6,7 +6,6 @@
 #include <absl/strings/numbers.h>
 
 #include "base/process.h"
-#include "base/sha256.h"
 #include "cli/output/terminal.h"
 #include "cli/run/run_folder.h"
 #include "cli/run/start_weights.h"
@@ -123,16 +122,27 @@ absl::StatusOr<std::unique_ptr<Rerun>> Rerun::Before(int64_t step, const Options
   ASSIGN_OR_RETURN(job::JobFile file, JobOf(options, source));
   train::Origin origin = {train::Origin::Kind::kOwnCheckpoint};
   const bool from_start = state.empty() && source.checkpoint.empty();
+  if (job::IsOnText(file.spec())) {
+    ASSIGN_OR_RETURN(const auto files,
+                     file.Locate(LanguageFiles::Of(file.mutable_spec(), options.folder)));
+    ASSIGN_OR_RETURN(data::TokeniseOptions wanted, file.Locate(files.OptionsFor(file.spec())));
+    RETURN_IF_ERROR(file.Locate(Tokenise(file, std::move(wanted))));
+  }
+  std::string start;
+  if (from_start || file.spec().model().has_lora()) {
+    ASSIGN_OR_RETURN(const Path weights, ResolveWeights(file, /*fills_transforms=*/false));
+    ASSIGN_OR_RETURN(start, file.Locate(ReadStartWeights(file.spec(), weights)));
+  }
   std::string bytes = state;
   if (from_start) {
-    ASSIGN_OR_RETURN(const Path start, ResolveWeights(file, /*fills_transforms=*/false));
-    ASSIGN_OR_RETURN(bytes, file.Locate(ReadStartWeights(file.spec(), start)));
+    bytes.swap(start);
     origin.kind = job::StartsFromAFile(file.spec()) ? train::Origin::Kind::kWeights
                                                     : train::Origin::Kind::kSeed;
   } else if (state.empty()) {
     ASSIGN_OR_RETURN(bytes, ReadFile(source.checkpoint, model::kMaxWeightsFileBytes));
   }
   origin.file = bytes;
+  origin.base = start;
   ASSIGN_OR_RETURN(const auto imported, file.Locate(model::ImportedModel(file.spec(), bytes)));
 
   absl::StatusOr<data::Splits> splits =
@@ -156,8 +166,7 @@ absl::StatusOr<std::unique_ptr<Rerun>> Rerun::Before(int64_t step, const Options
         file.Locate(train::CheckSameData(*source.witness, file.spec(), training->data())));
     ASSIGN_OR_RETURN(provenance, file.Locate(train::ProvenanceAfter(*source.witness, file.spec(),
                                                                     training->traits())));
-    if (from_start && source.witness->start_weights_sha256() !=
-                          (bytes.empty() ? "" : Sha256().Add(bytes).Finish())) {
+    if (from_start && source.witness->start_weights_sha256() != train::StartDigest(bytes)) {
       provenance.set_guarantee_lost("the starting weights have changed");
     }
   }

@@ -2,7 +2,6 @@
 
 #include <utility>
 
-#include "base/sha256.h"
 #include "cli/run/start_weights.h"
 #include "job/recipe.h"
 #include "train/checkpoint/checkpoint.h"
@@ -32,10 +31,18 @@ absl::Status CheckSameModel(const SavedState& saved, const v1::JobSpec& spec,
                   "model.weights");
 }
 
+absl::Status CheckSameBase(const v1::Manifest& manifest, const v1::JobSpec& spec,
+                           const JobInputs& inputs) {
+  if (!spec.model().has_lora()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const std::string base, ReadStartWeights(spec, inputs.weights));
+  return train::CheckSameBase(manifest, base);
+}
+
 absl::Status Check(const SavedState& saved, const v1::JobSpec& spec, const JobInputs& inputs) {
   const v1::Manifest& manifest = saved.manifest;
   RETURN_IF_ERROR(train::ProvenanceAfter(manifest, spec, {}).status());
   RETURN_IF_ERROR(CheckSameModel(saved, spec, inputs));
+  RETURN_IF_ERROR(CheckSameBase(manifest, spec, inputs));
   // Then the workers check.
   if (!inputs.fingerprint || !inputs.batch_schedule) return absl::OkStatus();
   RETURN_IF_ERROR(train::CheckSameData(manifest, spec, *inputs.fingerprint));
@@ -57,9 +64,9 @@ absl::StatusOr<bool> HasSameInputs(const v1::Manifest& manifest, const v1::JobSp
       !train::ProvenanceAfter(manifest, spec, {}).ok())
     return false;
   if (given) return manifest.start_weights_sha256() == given->manifest.start_weights_sha256();
-  if (!spec.model().has_weights() && !job::ImportsItsModel(spec)) return true;
-  ASSIGN_OR_RETURN(const std::string weights, ReadStartWeights(spec, spec.model().weights()));
-  return Sha256().Add(weights).Finish() == manifest.start_weights_sha256();
+  if (!job::StartsFromAFile(spec)) return true;
+  ASSIGN_OR_RETURN(const std::string weights, ReadStartWeights(spec, inputs.weights));
+  return train::StartDigest(weights) == manifest.start_weights_sha256();
 }
 
 int64_t StepsOf(const std::optional<SavedState>& saved) {

@@ -17,6 +17,7 @@
 #include "job/changes.h"
 #include "job/job_file.h"
 #include "job/message_json.h"
+#include "job/recipe.h"
 #include "job/yaml_writer.h"
 #include "train/checkpoint/checkpoint.h"
 
@@ -73,7 +74,8 @@ std::string HowDifferent(const Path& folder, const v1::JobSpec& spec) {
 absl::Status CheckFree(const Path& path, const v1::JobSpec& spec, bool resumes) {
   RETURN_IF_ERROR(PendingFile::In(path).status());
   for (const char* name : {kJobFile, kSummaryFile, kWeightsFile, kBestWeightsFile, kInputsFile,
-                           kTraceFile, kProfileFile}) {
+                           kTraceFile, kProfileFile, kLanguageFolder}) {
+    if (name == std::string_view(kLanguageFolder) && !job::IsOnText(spec)) continue;
     if (RunFolder::IsOne(path) || !Exists(path / name)) continue;
     return BadInput(path.string(), " is not a run's folder, and its ", name,
                     " would be overwritten");
@@ -143,8 +145,11 @@ absl::StatusOr<Path> NewFolderUnderRuns(const std::string& stem) {
 absl::Status RunFolder::Describe(const v1::Job& job) const {
   RETURN_IF_ERROR(WriteFileAtomically(path_ / kSummaryFile, SummaryJson(job) + "\n"));
   const std::string yaml = job::ToYaml(job.spec());
-  if (ReadFile(path_ / kJobFile, 1 << 20).value_or("") == yaml) return absl::OkStatus();
-  return WriteFileAtomically(path_ / kJobFile, yaml);
+  if (ReadFile(path_ / kJobFile, 1 << 20).value_or("") != yaml) {
+    RETURN_IF_ERROR(WriteFileAtomically(path_ / kJobFile, yaml));
+  }
+  const std::optional<LanguageFiles> files = std::exchange(language_, {});
+  return files ? files->CopyTo(path_ / kLanguageFolder) : absl::OkStatus();
 }
 
 absl::Status RunFolder::SetAsideWeights(std::string_view why) const {

@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "cli/run/checkpoint_folder.h"
+#include "cli/run/language_files.h"
 
 namespace lockstep::cli {
 
@@ -38,6 +39,9 @@ class RunFolder {
   // For a run that changes the job: keeps the folder's weights under another name.
   absl::Status MakeWayFor(const v1::JobSpec& spec) const;
 
+  // They are copied in with the next description of the job.
+  void Keep(std::optional<LanguageFiles> files) { language_ = std::move(files); }
+
   // Writes the job as it stands, with its weights if it has any. The files that describe an earlier
   // run's weights give way only to new weights.
   absl::Status Write(const v1::Job& job, const rpc::CoordinatorClient& client) const;
@@ -58,6 +62,7 @@ class RunFolder {
   Path path_;
   Descriptor lock_;
   CheckpointFolder checkpoints_;
+  mutable std::optional<LanguageFiles> language_;
 };
 
 }  // namespace lockstep::cli

@@ -51,13 +51,30 @@ bool KeepRecordedDefaults(job::JobFile& file, const Earlier& earlier) {
 
 absl::Status CheckWeights(const v1::JobSpec& spec, const JobInputs& inputs,
                           const std::optional<model::Program>& model) {
-  std::string note;
-  if (!inputs.converted.empty())
-    return model ? train::ImportWeights(spec, *model, inputs.converted, note).status()
-                 : absl::OkStatus();
+  const auto check = [&](std::string_view file) -> absl::Status {
+    std::string note;
+    RETURN_IF_ERROR(train::ImportWeights(spec, *model, file, note).status());
+    return train::ImportBase(spec, *model, file, [](int64_t, auto) { return absl::OkStatus(); });
+  };
+  if (!inputs.converted.empty()) return model ? check(inputs.converted) : absl::OkStatus();
   if (!model) return At("model.weights", AsBadInput(OpenForReading(inputs.weights).status()));
   ASSIGN_OR_RETURN(const std::string bytes, ReadStartWeights(spec, inputs.weights));
-  return train::ImportWeights(spec, *model, bytes, note).status();
+  return check(bytes);
+}
+
+absl::StatusOr<LanguageFiles> PrepareText(job::JobFile& file, const Earlier& earlier) {
+  v1::ModelSpec& model = *file.mutable_spec().mutable_model();
+  Path run;
+  if (earlier.resumed) {
+    run = earlier.resumed->file.parent_path().parent_path();
+    // The repository may have moved on since.
+    const std::string& exact = earlier.resumed->manifest.spec().model().pretrained();
+    if (exact.starts_with(model.pretrained() + "@")) model.set_pretrained(exact);
+  }
+  ASSIGN_OR_RETURN(LanguageFiles files, LanguageFiles::Of(file.mutable_spec(), run));
+  ASSIGN_OR_RETURN(data::TokeniseOptions options, files.OptionsFor(file.spec()));
+  RETURN_IF_ERROR(Tokenise(file, std::move(options)));
+  return files;
 }
 
 absl::StatusOr<JobInputs> Prepare(v1::JobSpec& spec, DataPlace place, const Earlier& earlier,
@@ -71,8 +88,10 @@ absl::StatusOr<JobInputs> Prepare(v1::JobSpec& spec, DataPlace place, const Earl
     ASSIGN_OR_RETURN(imported, model::ImportedModel(spec, checkpoint));
   } else if (job::ImportsItsModel(spec)) {
     const bool starts = !resumes && !earlier.in_folder;
-    ASSIGN_OR_RETURN(inputs.converted,
-                     ReadStartWeights(spec, resumes ? "" : inputs.weights, /*trains=*/starts));
+    ASSIGN_OR_RETURN(
+        inputs.converted,
+        ReadStartWeights(spec, resumes && !spec.model().has_lora() ? "" : inputs.weights,
+                         /*trains=*/starts));
     ASSIGN_OR_RETURN(imported, model::ImportedModel(spec, inputs.converted));
   }
   // First, so that a wrong model is refused before the data is downloaded.
@@ -121,9 +140,15 @@ absl::Status DownloadShowingProgress(const data::CatalogEntry& entry) {
 }
 
 absl::StatusOr<JobInputs> PrepareJob(job::JobFile& file, DataPlace place, const Earlier& earlier) {
-  const bool has_transforms = KeepRecordedDefaults(file, earlier);
   JobInputs inputs;
-  ASSIGN_OR_RETURN(inputs.weights, ResolveWeights(file, /*fills_transforms=*/!has_transforms));
+  if (job::IsOnText(file.spec())) {
+    ASSIGN_OR_RETURN(inputs.language, file.Locate(PrepareText(file, earlier)));
+    inputs.needs_upload = place == DataPlace::kOnWorkers;
+  }
+  const bool has_transforms = KeepRecordedDefaults(file, earlier);
+  if (!inputs.language || !earlier.resumed || file.spec().model().has_lora()) {
+    ASSIGN_OR_RETURN(inputs.weights, ResolveWeights(file, /*fills_transforms=*/!has_transforms));
+  }
   absl::StatusOr<JobInputs> prepared =
       Prepare(file.mutable_spec(), place, earlier, std::move(inputs));
   // The listing of a large data set would otherwise stay with this process for all of the run.
@@ -162,9 +187,14 @@ absl::StatusOr<v1::Job> SubmitJob(const rpc::CoordinatorClient& client, const jo
   *request.mutable_spec() = file.spec();
   request.set_worker_bytes(inputs.worker_bytes);
   if (request.request_id().empty()) request.set_request_id(UnguessableId());
+  if (inputs.needs_upload && request.data_sha256().empty()) {
+    ASSIGN_OR_RETURN(*request.mutable_data_sha256(), UploadData(client, file));
+  }
   if (!checkpoint.empty()) {
     ASSIGN_OR_RETURN(*request.mutable_resume_sha256(), client.Upload(checkpoint));
-  } else if (!inputs.converted.empty()) {
+  }
+  const bool needs_weights = checkpoint.empty() || file.spec().model().has_lora();
+  if (needs_weights && !inputs.converted.empty()) {
     const auto send = [&](const rpc::CoordinatorClient::Sink& sink) -> absl::Status {
       for (const std::string_view chunk :
            absl::StrSplit(inputs.converted, absl::ByLength(rpc::kChunkBytes))) {
@@ -173,7 +203,7 @@ absl::StatusOr<v1::Job> SubmitJob(const rpc::CoordinatorClient& client, const jo
       return absl::OkStatus();
     };
     ASSIGN_OR_RETURN(*request.mutable_start_weights_sha256(), client.UploadFrom(send));
-  } else if (!inputs.weights.empty()) {
+  } else if (needs_weights && !inputs.weights.empty()) {
     ASSIGN_OR_RETURN(*request.mutable_start_weights_sha256(), client.Upload(inputs.weights));
   }
   return file.Locate(client.Submit(request));

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "cli/run/checkpoint_folder.h"
+#include "cli/run/language_files.h"
 #include "cli/run/pretrained.h"
 #include "data/fingerprint.h"
 #include "data/source.h"
@@ -32,6 +33,9 @@ struct JobInputs {
   // For model.onnx, the bytes that take its place.
   std::string converted;
   std::vector<Path> data_roots;
+  std::optional<LanguageFiles> language;
+  // Tokenised text lies only in this machine's cache.
+  bool needs_upload = false;
   // As in a SubmitJobRequest.
   int64_t worker_bytes = 0;
   // These need the data to be here. The fingerprint is sure to be known only for a resume.
@@ -42,7 +46,7 @@ struct JobInputs {
 
 // What a job may go on from.
 struct Earlier {
-  // Of --resume. The job then needs no starting weights.
+  // Of --resume. The job then needs no starting weights, except as LoRA's base.
   std::optional<SavedState> resumed;
   // Of the newest checkpoint in --out.
   std::optional<v1::Manifest> in_folder;
@@ -57,8 +61,8 @@ absl::StatusOr<JobInputs> PrepareJob(job::JobFile& file, DataPlace place,
 absl::StatusOr<std::string> UploadData(const rpc::CoordinatorClient& client,
                                        const job::JobFile& file);
 
-// Uploads the checkpoint, or without one any starting weights, and submits them with whatever else
-// `request` has.
+// Uploads the checkpoint and whatever else the job cannot start without, and submits them with
+// whatever else `request` has.
 absl::StatusOr<v1::Job> SubmitJob(const rpc::CoordinatorClient& client, const job::JobFile& file,
                                   const JobInputs& inputs, const Path& checkpoint,
                                   v1::SubmitJobRequest request = {});

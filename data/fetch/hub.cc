@@ -25,6 +25,39 @@ absl::Status ReadJson(const Path& file, const std::function<void(const Json&)>& 
   return BadInput(file.string(), ": cannot be understood: ", Printable(error.what()));
 }
 
+absl::StatusOr<std::set<std::string>> ShardsIn(const Path& file) {
+  std::set<std::string> names;
+  RETURN_IF_ERROR(ReadJson(file, [&](const Json& index) {
+    for (const Json& name : index.at("weight_map")) names.insert(name.get<std::string>());
+  }));
+  if (names.empty()) return absl::NotFoundError("its index names no file");
+  return names;
+}
+
+absl::StatusOr<std::vector<Path>> WeightsInFolder(const Path& folder) {
+  if (Exists(folder / kWeights)) return std::vector{folder / kWeights};
+  if (!Exists(folder / kIndex))
+    return BadInput(folder.string(), ": has no ", kWeights,
+                    "; for random weights, use model.config");
+  ASSIGN_OR_RETURN(const std::set<std::string> names, ShardsIn(folder / kIndex));
+  std::vector<Path> files;
+  for (const std::string& name : names) {
+    if (!StaysInside(name))
+      return BadInput((folder / kIndex).string(), ": names the file ", Quoted(name));
+    files.push_back(folder / name);
+  }
+  return files;
+}
+
+absl::Status Explained(const std::string& name, const absl::Status& status) {
+  if (status.ok() || absl::IsCancelled(status) || IsBadInput(status)) return status;
+  const bool refused = absl::IsNotFound(status) || absl::IsPermissionDenied(status);
+  return BadInput(
+      "cannot get ", name, " (", status.message(), "); ",
+      refused ? "check its name, that it has a model.safetensors, and HF_TOKEN if it is private"
+              : "check HF_ENDPOINT and HTTPS_PROXY, or give a file as model.weights");
+}
+
 absl::StatusOr<std::vector<Path>> FetchWeights(HubRepository& repository,
                                                const Progress& progress) {
   const bool is_sharded = Exists(repository.Cached(kIndex)) && !Exists(repository.Cached(kWeights));
@@ -32,11 +65,7 @@ absl::StatusOr<std::vector<Path>> FetchWeights(HubRepository& repository,
       is_sharded ? absl::NotFoundError("") : repository.Fetch(kWeights, progress);
   if (whole.ok()) return std::vector{repository.Cached(kWeights)};
   RETURN_IF_ERROR(absl::IsNotFound(whole) ? repository.Fetch(kIndex, progress) : whole);
-  std::set<std::string> names;
-  RETURN_IF_ERROR(ReadJson(repository.Cached(kIndex), [&](const Json& index) {
-    for (const Json& name : index.at("weight_map")) names.insert(name.get<std::string>());
-  }));
-  if (names.empty()) return absl::NotFoundError("its index names no file");
+  ASSIGN_OR_RETURN(const std::set<std::string> names, ShardsIn(repository.Cached(kIndex)));
   std::vector<Path> files;
   for (const std::string& name : names) {
     RETURN_IF_ERROR(repository.Fetch(name, progress));
@@ -134,15 +163,39 @@ absl::StatusOr<Pretrained> FetchPretrained(const std::string& name, const Prepro
   ASSIGN_OR_RETURN(HubRepository repository, HubRepository::Named(name));
   absl::StatusOr<std::vector<Path>> weights = FetchWeights(repository, progress);
   Pretrained found = {repository.source(), weights.value_or(std::vector<Path>()), usual};
-  absl::Status status =
-      weights.ok() ? FetchPreprocessing(repository, progress, found) : weights.status();
-  if (status.ok()) return found;
-  if (absl::IsCancelled(status) || IsBadInput(status)) return status;
-  const bool refused = absl::IsNotFound(status) || absl::IsPermissionDenied(status);
-  return BadInput(
-      "cannot get ", name, " (", status.message(), "); ",
-      refused ? "check its name, that it has a model.safetensors, and HF_TOKEN if it is private"
-              : "check HF_ENDPOINT and HTTPS_PROXY, or give a file as model.weights");
+  RETURN_IF_ERROR(Explained(
+      name, weights.ok() ? FetchPreprocessing(repository, progress, found) : weights.status()));
+  return found;
+}
+
+absl::StatusOr<ModelFolder> FetchModelFolder(const std::string& name,
+                                             std::span<const char* const> files, bool wants_weights,
+                                             const Progress& progress) {
+  absl::StatusOr<std::vector<Path>> weights = std::vector<Path>();
+  if (Path(name).is_absolute()) {
+    if (!IsFolder(name)) return BadInput(name, ": is not a folder");
+    if (wants_weights) weights = WeightsInFolder(name);
+    RETURN_IF_ERROR(AsBadInput(weights.status()));
+    return ModelFolder{name, name, *std::move(weights)};
+  }
+  absl::StatusOr<HubRepository> repository = HubRepository::Named(name);
+  if (!repository.ok())
+    return BadInput(Quoted(name),
+                    " is neither a folder nor a repository, such as distilbert/distilgpt2");
+  absl::Status absent;
+  for (const char* file : files) {
+    const absl::Status status = repository->Fetch(file, progress);
+    // Without the network, what the cache has must do.
+    if (absl::IsNotFound(status) || (absl::IsUnavailable(status) && IsOffline())) {
+      absent.Update(status);
+    } else {
+      RETURN_IF_ERROR(Explained(name, status));
+    }
+  }
+  if (!Exists(repository->Cached(""))) return Explained(name, absent);
+  if (wants_weights) weights = FetchWeights(*repository, progress);
+  RETURN_IF_ERROR(Explained(name, weights.status()));
+  return ModelFolder{repository->source(), repository->Cached(""), *std::move(weights)};
 }
 
 }  // namespace lockstep::data

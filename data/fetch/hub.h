@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string>
 #include <vector>
 
@@ -24,6 +25,20 @@ struct Pretrained {
 // preprocessing is as `usual`.
 absl::StatusOr<Pretrained> FetchPretrained(const std::string& name, const Preprocessing& usual,
                                            const Progress& progress);
+
+// A language model's repository in the cache, or a folder of the user's.
+struct ModelFolder {
+  // "OWNER/NAME@COMMIT", or the folder.
+  std::string source;
+  Path folder;
+  std::vector<Path> weights;
+};
+
+// Fetches those of `files` that it has, and then any weights that are wanted. `name` may be the
+// absolute path of a folder.
+absl::StatusOr<ModelFolder> FetchModelFolder(const std::string& name,
+                                             std::span<const char* const> files, bool wants_weights,
+                                             const Progress& progress);
 
 bool IsInHubCache(const std::string& name);
 

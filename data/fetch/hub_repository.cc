@@ -65,6 +65,8 @@ bool IsPlainPath(std::string_view path) {
 
 }  // namespace
 
+bool IsOffline() { return IsOn({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}); }
+
 HubRepository::HubRepository(std::string id, std::string revision)
     : id_(std::move(id)),
       revision_(std::move(revision)),
@@ -88,7 +90,7 @@ absl::Status HubRepository::Fetch(const std::string& file, const Progress& progr
   if (!IsPlainName(file)) return BadInput("it names the file ", Quoted(file));
   if (Exists(Cached(file))) return absl::OkStatus();
   if (Exists(AbsenceMark(file))) return absl::NotFoundError("it has no " + file);
-  if (IsOn({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}))
+  if (IsOffline())
     return absl::UnavailableError("it is not in the cache, and HF_HUB_OFFLINE is set");
   RETURN_IF_ERROR(CreateFolders(folder_ / "blobs"));
   ASSIGN_OR_RETURN(PendingFile pending, PendingFile::In(folder_ / "blobs"));

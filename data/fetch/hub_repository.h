@@ -6,6 +6,9 @@
 
 namespace lockstep::data {
 
+// Whether the user has said to use only the cache.
+bool IsOffline();
+
 // One revision of a model on the Hugging Face hub. It has the cache and the variables of the hub's
 // own clients.
 class HubRepository {

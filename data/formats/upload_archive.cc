@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "data/image/layout.h"
 #include "data/names.h"
+#include "data/text/token_set.h"
 
 namespace lockstep::data {
 namespace {
@@ -73,6 +74,10 @@ absl::Status UploadArchive::AddData(const Path& path, const Path& field) {
 absl::StatusOr<UploadArchive> UploadArchive::Gather(const v1::DataSpec& spec) {
   if (!spec.has_path()) return BadInput("data.path: is needed for an upload");
   UploadArchive archive;
+  if (spec.has_tokens()) {
+    RETURN_IF_ERROR(At("data.path", archive.Add(TokensFolder(spec.tokens()), "tokens")));
+    return archive;
+  }
   for (const auto& [field, path] :
        {std::pair<std::string, Path>{"path", spec.path()}, {"eval_path", spec.eval_path()}}) {
     if (path.empty()) continue;
@@ -155,6 +160,7 @@ absl::Status Unpacker::Finish() const {
 }
 
 v1::DataSpec InUpload(v1::DataSpec spec, const Path& folder) {
+  if (spec.has_tokens()) spec.set_tokens(std::filesystem::absolute(folder / "tokens"));
   spec.set_path(folder / "path" / Path(spec.path()).filename());
   if (spec.has_eval_path())
     spec.set_eval_path(folder / "eval_path" / Path(spec.eval_path()).filename());

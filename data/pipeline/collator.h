@@ -57,6 +57,8 @@ class Collator {
   virtual int64_t IndexAt(const ShardRequest& request, int64_t place) const;
   // For people.
   virtual std::string NameOf(int64_t index) const { return absl::StrCat("sample ", index); }
+  // In the samples at the places of a whole batch, if they are text.
+  virtual int64_t TokensAt(const ShardRequest& /*request*/) const { return 0; }
 
   // The corrupt samples that have been met, and a way to add those that other workers have.
   std::set<int64_t> skipped() const;

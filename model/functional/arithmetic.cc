@@ -3,7 +3,9 @@
 #include "model/functional/arrangement.h"
 #include "ops/defs/broadcast.h"
 #include "ops/defs/elementwise.h"
+#include "ops/defs/gate.h"
 #include "ops/defs/integer.h"
+#include "ops/defs/rotary.h"
 
 namespace lockstep::model {
 namespace {
@@ -149,6 +151,20 @@ Tensor Combine(ops::IntegerArithmetic kind, const Tensor& a, const Tensor& b) {
   const Shape shape = BroadcastShape(a.shape, b.shape);
   return CombineInOneOrder(ops::IntegerBinary{kind}, WithRank(a, shape.size()),
                            WithRank(b, shape.size()), shape);
+}
+
+Tensor Gated(Function function, const Tensor& gate, const Tensor& x) {
+  RequireNoExport(*x.network, "a gated unit");
+  return CombineInOneOrder(ops::Gate{function}, gate, x, x.shape);
+}
+
+Tensor Rotate(const Tensor& x, const Tensor& turns) {
+  Network& network = *x.network;
+  RequireNoExport(network, "a rotary embedding");
+  Require(x[2] % 2 == 0, "a rotary embedding needs heads of an even width, not ", x[2]);
+  const std::vector inputs = {network.Plain(x, x.shape),
+                              network.Plain(turns, {x[0], x[2]}, ops::DType::kF32)};
+  return network.Wrap(network.Apply(ops::Rotary{}, inputs)[0], x.shape);
 }
 
 Tensor Convert(const Tensor& x) {

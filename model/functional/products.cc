@@ -54,10 +54,38 @@ std::optional<Value> Packed(const std::array<Tensor, 3>& parts) {
                           {first[0], first[1], 3, first[2], first[3]});
 }
 
+Tensor PlainLinear(const Tensor& x, const Tensor& weight, const Optional& bias) {
+  Require(weight[1] == x[-1], "in_features is ", weight[1], ", but its input has ", x[-1]);
+  Require(!bias || bias->elements() == weight[0], "its bias does not fit its ", weight[0],
+          " outputs");
+  std::vector<TraceNode> steps = {{"Gemm", {x.step, weight.step}, {{"transB", int64_t{1}}}}};
+  if (bias) steps[0].inputs.emplace_back(bias->step);
+  if (x.rank() != 2) {
+    steps = {{"Transpose", {weight.step}}, {"MatMul", {x.step, TraceNode::kPrevious}}};
+    if (bias) steps.push_back({"Add", {TraceNode::kPrevious, bias->step}});
+  }
+  Network& network = *x.network;
+  network.NoteMatrix(weight);
+  return network.Noting(steps, [&] {
+    Arrangement arrangement(x, Arrangement::Axes::kSplit);
+    arrangement.Sink(x.rank() - 1, x.rank() - 1);
+    std::vector<Value> inputs = {network.Plain(arrangement.Of(x), {x.elements() / x[-1], x[-1]})};
+    const Tensor matching = arrangement.OfSunken(weight);
+    const std::optional<Value> packed = network.ForFp8(matching, weight.shape);
+    inputs.push_back(packed ? *packed : network.Plain(matching, weight.shape));
+    if (bias) inputs.push_back(network.Plain(*bias, {weight[0]}, ops::DType::kF32));
+    Shape shape = x.shape;
+    shape.back() = weight[0];
+    arrangement.ReplaceSunken();
+    return arrangement.Restore(network.Apply(ops::Linear{.fp8 = packed.has_value()}, inputs)[0],
+                               shape);
+  });
+}
+
 }  // namespace
 
 Tensor Attention(const AttentionInputs& inputs, double scale, double dropout) {
-  const auto& [q, k, v, bias] = inputs;
+  const auto& [q, k, v, bias, spans, window] = inputs;
   Require(q.rank() == 4 && k.rank() == 4 && v.rank() == 4 && q[0] == k[0] && q[3] == k[3] &&
               q[1] % k[1] == 0 && std::equal(k.shape.begin(), k.shape.end() - 1, v.shape.begin()),
           "queries, keys and values of ", ops::ToString(q.shape), ", ", ops::ToString(k.shape),
@@ -83,36 +111,20 @@ Tensor Attention(const AttentionInputs& inputs, double scale, double dropout) {
     for (const Tensor& part : parts) operands.push_back(network.Plain(part, part.shape));
   }
   if (bias) operands.push_back(network.Plain(*bias, bias->shape));
-  const ops::Attention op = {static_cast<float>(scale), {{}, dropout, network.NextRandomStream()}};
+  if (spans) operands.push_back(network.Plain(*spans, {q[2], 2}, ops::DType::kI32));
+  const ops::Attention op = {
+      static_cast<float>(scale), {{}, dropout, network.NextRandomStream()}, window};
   if (dropout > 0) operands.push_back(network.shard_info());
   return Transpose(network.Wrap(network.Apply(op, operands)[0], {q[0], q[2], q[1], v[3]}), 1, 2);
 }
 
 Tensor Linear(const Tensor& x, const Tensor& weight, const Optional& bias) {
-  Require(weight[1] == x[-1], "in_features is ", weight[1], ", but its input has ", x[-1]);
-  Require(!bias || bias->elements() == weight[0], "its bias does not fit its ", weight[0],
-          " outputs");
-  std::vector<TraceNode> steps = {{"Gemm", {x.step, weight.step}, {{"transB", int64_t{1}}}}};
-  if (bias) steps[0].inputs.emplace_back(bias->step);
-  if (x.rank() != 2) {
-    steps = {{"Transpose", {weight.step}}, {"MatMul", {x.step, TraceNode::kPrevious}}};
-    if (bias) steps.push_back({"Add", {TraceNode::kPrevious, bias->step}});
-  }
-  Network& network = *x.network;
-  return network.Noting(steps, [&] {
-    Arrangement arrangement(x, Arrangement::Axes::kSplit);
-    arrangement.Sink(x.rank() - 1, x.rank() - 1);
-    std::vector<Value> inputs = {network.Plain(arrangement.Of(x), {x.elements() / x[-1], x[-1]})};
-    const Tensor matching = arrangement.OfSunken(weight);
-    const std::optional<Value> packed = network.ForFp8(matching, weight.shape);
-    inputs.push_back(packed ? *packed : network.Plain(matching, weight.shape));
-    if (bias) inputs.push_back(network.Plain(*bias, {weight[0]}, ops::DType::kF32));
-    Shape shape = x.shape;
-    shape.back() = weight[0];
-    arrangement.ReplaceSunken();
-    return arrangement.Restore(network.Apply(ops::Linear{.fp8 = packed.has_value()}, inputs)[0],
-                               shape);
-  });
+  const auto adapter = x.network->AdapterFor(weight);
+  if (!adapter) return PlainLinear(x, weight, bias);
+  const v1::Lora& lora = *x.network->options().lora;
+  const Tensor low = PlainLinear(Dropout(x, lora.dropout()), adapter->first, {}) * ScaleOf(lora);
+  const Tensor change = PlainLinear(low, adapter->second, {});
+  return PlainLinear(x, weight, bias) + change;
 }
 
 Tensor MatMul(const Tensor& a, const Tensor& b) {

@@ -119,6 +119,17 @@ Tensor LayerNorm(const Tensor& x, int first, const Optional& scale, const Option
   });
 }
 
+Tensor RmsNorm(const Tensor& x, const Tensor& scale, double epsilon) {
+  Network& network = *x.network;
+  RequireNoExport(network, "RMSNorm");
+  const int64_t width = x[-1];
+  const std::vector inputs = {network.Plain(x, {x.elements() / width, width}),
+                              network.Plain(scale, {width}, DType::kF32),
+                              network.Apply(ops::Constant::Filled({width}, 0), {})[0]};
+  const ops::LayerNorm op = {static_cast<float>(epsilon), /*centred=*/false};
+  return network.Wrap(network.Apply(op, inputs)[0], x.shape);
+}
+
 Tensor GroupNorm(const Tensor& x, int64_t groups, const Tensor& scale, const Tensor& shift,
                  double epsilon) {
   Require(x.rank() > 1 && x[1] % groups == 0, "cannot cut its channels into ", groups, " groups");

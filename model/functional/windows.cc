@@ -174,6 +174,7 @@ Tensor Conv2d(const Tensor& x, const Tensor& weight, const Optional& bias, const
       return Conv2d(patches, Reshape(Permute(weight, {0, 2, 3, 1}), {weight[0], -1, 1, 1}), bias,
                     {}, 1);
     }
+    network.NoteMatrix(weight);
     std::vector<Value> inputs = {ChannelsLast(x), ChannelsLast(weight)};
     if (bias) inputs.push_back(network.Plain(*bias, {weight[0]}, ops::DType::kF32));
     return ChannelsFirst(network, network.Apply(ops::Conv2d{window, false, groups}, inputs)[0]);

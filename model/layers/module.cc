@@ -24,6 +24,12 @@ Module Module::AsHead() const {
   return module;
 }
 
+Module Module::AsNew() const {
+  Module module = *this;
+  module.style_.may_be_new = true;
+  return module;
+}
+
 bool Module::training() const { return network_->training(); }
 
 void Module::Enter() const { network_->Enter(name_); }
@@ -42,7 +48,7 @@ Tensor Module::Declare(std::string_view name, const Shape& shape, const Start& s
   const auto spread = static_cast<float>(std::sqrt(start.square / static_cast<double>(fan)));
   return network_->Declare(StateTensor{(*this / name).name_, shape, trained,
                                        static_cast<float>(start.centre), spread, start.normal,
-                                       style_.is_head});
+                                       style_.is_head, style_.may_be_new});
 }
 
 Tensor Module::Parameter(std::string_view name, const Shape& shape, const Start& start) const {

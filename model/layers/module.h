@@ -41,6 +41,8 @@ struct Style {
   double layer_norm_epsilon = 1e-5;
   // Then its tensors are replaced if the weights are for other classes.
   bool is_head = false;
+  // Then starting weights may lack its tensors.
+  bool may_be_new = false;
 };
 
 // A square convolution.
@@ -63,6 +65,7 @@ class Module {
   Module operator/(int64_t child) const { return *this / absl::StrCat(child); }
   Module With(const Style& style) const;
   Module AsHead() const;
+  Module AsNew() const;
   const Style& style() const { return style_; }
   bool training() const;
 

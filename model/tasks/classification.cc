@@ -30,9 +30,13 @@ Task::Results Classification::Build(Network& network) const {
     trace->output = logits.step;
     return {scores};
   }
+  return Finish(network, scores, labels);
+}
+
+Task::Results Classification::Finish(Network& network, Value logits, Value labels) const {
   network.Enter("loss");
   network.SetDtype(ops::DType::kF32);
-  const Value wide = network.Cast(scores, ops::DType::kF32);
+  const Value wide = network.Cast(logits, ops::DType::kF32);
   return network.training() ? AddLoss(network, wide, labels) : AddScores(network, wide, labels);
 }
 

@@ -28,6 +28,10 @@ class Classification : public Task {
   const std::vector<std::string>& metric_names() const override { return metric_names_; }
   Results Build(Network& network) const override;
 
+ protected:
+  // The loss of [samples, classes] in training, and otherwise their scores.
+  Results Finish(Network& network, Value logits, Value labels) const;
+
  private:
   Results AddLoss(Network& network, Value logits, Value labels) const;
   Results AddScores(Network& network, Value logits, Value labels) const;

@@ -7,6 +7,7 @@
 #include "model/layers/layers.h"
 #include "model/onnx/import.h"
 #include "model/tasks/classification.h"
+#include "model/tasks/text.h"
 #include "model/zoo/zoo.h"
 
 namespace lockstep::model {
@@ -25,6 +26,11 @@ absl::Status CheckOwnLoss(const v1::JobSpec& spec) {
 absl::StatusOr<Program> ProgramFor(const v1::JobSpec& spec, const Shape& image,
                                    int64_t data_classes, std::shared_ptr<const Imported> imported) {
   const v1::ModelSpec& given = spec.model();
+  if (job::IsOnText(spec)) {
+    ASSIGN_OR_RETURN(Program::Source text,
+                     TextTask(spec, given.has_classes() ? given.classes() : data_classes));
+    return Program::Create(spec, std::move(text));
+  }
   Program::Source source = {.field = "model.layers"};
   Classification::Options options = {
       .architecture = std::bind_front(AddLayers, given),

@@ -16,3 +16,29 @@ unit(
         "//model:layers/module",
     ],
 )
+
+unit(
+    name = "text/transformer",
+    srcs = [
+        "text/bert.cc",
+        "text/gpt2.cc",
+        "text/llama.cc",
+        "text/parts.cc",
+        "text/parts.h",
+    ],
+    copts = UNHURRIED,
+    deps = [
+        "//base:portable_math",
+        "//model:layers/module",
+    ],
+)
+
+unit(
+    name = "text/config",
+    copts = UNHURRIED,
+    deps = [
+        ":text/transformer",
+        "//job:complete",
+        "@deps//:json",
+    ],
+)

@@ -274,7 +274,8 @@ void CheckUpdateAgreesToTheBit(Examiner& exam) {
         UpdateRule{kRmsprop, 0.01, 0.9}, UpdateRule{.kind = kRmsprop, .centered = true},
         UpdateRule{kAdadelta},
         UpdateRule{.kind = kAdagrad, .lr_decay = 0.1, .initial_accumulator = 1},
-        UpdateRule{kLion, 0.01}, UpdateRule{kLamb, 0.01}}) {
+        UpdateRule{kLion, 0.01}, UpdateRule{kLamb, 0.01},
+        UpdateRule{.kind = kMuon, .momentum = 0.95, .clip_norm = 1}, UpdateRule{kMuonStep, 0.1}}) {
     for (const StateSegments& segments :
          {StateSegments{1, 0, 0}, StateSegments{0, 3, 1}, StateSegments{45, 11, 1},
           StateSegments{20011, 130, 64}}) {
@@ -414,7 +415,7 @@ void CheckPackedUpdate(Examiner& exam) {
 absl::Status Examiner::CheckAll() {
   for (const auto check : {CheckConvolution, CheckGroupedConvolution, CheckTallLinear, CheckLinear,
                            CheckTensorOperators, CheckBiasGradient, CheckBatchNorm, CheckMaxPool,
-                           CheckElementwise, CheckNanIsNeverHidden}) {
+                           CheckElementwise, CheckNanIsNeverHidden, CheckLanguageOperators}) {
     check(*this);
   }
   if (options_.dtype == DType::kBf16) CheckFp8Linear(*this);

@@ -79,7 +79,8 @@ class Examiner {
 // Back ends with the same fingerprint must give the same text.
 absl::StatusOr<std::string> DigestsOf(Backend& backend);
 
-// A part of CheckAll.
+// Parts of CheckAll.
 void CheckTensorOperators(Examiner& exam);
+void CheckLanguageOperators(Examiner& exam);
 
 }  // namespace lockstep::ops

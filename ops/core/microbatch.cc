@@ -23,7 +23,7 @@ TensorType MicrobatchLayout::TypeOf(size_t field) const {
   const Field& own = fields[field];
   TensorType type = {own.shape, own.dtype};
   if (own.length >= 0) type.shape.insert(type.shape.begin(), shape.lengths[own.length]);
-  type.shape.insert(type.shape.begin(), shape.samples);
+  if (!own.per_shard) type.shape.insert(type.shape.begin(), shape.samples);
   return type;
 }
 
@@ -35,7 +35,7 @@ int64_t MicrobatchLayout::ElementsOf(size_t field) const {
 int64_t MicrobatchLayout::OffsetOf(size_t field) const {
   int64_t offset = kAlignment;
   for (size_t i = 0; i < field; ++i)
-    offset += RoundUp(shape.samples * ElementsOf(i) * 4, kAlignment);
+    offset += RoundUp((fields[i].per_shard ? 1 : shape.samples) * ElementsOf(i) * 4, kAlignment);
   return offset;
 }
 

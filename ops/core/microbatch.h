@@ -21,6 +21,8 @@ struct Field {
   Shape shape;
   // If not -1, an axis of that varying length comes before `shape`.
   int length = -1;
+  // The shard has it once, and so it has no axis of samples.
+  bool per_shard = false;
 };
 
 using Schema = std::vector<Field>;
@@ -49,7 +51,7 @@ struct MicrobatchLayout {
   static Lengths LengthsIn(std::span<const std::byte> microbatch);
 
   TensorType TypeOf(size_t field) const;
-  // Of one sample.
+  // Of one sample, or of a field that is per shard.
   int64_t ElementsOf(size_t field) const;
   int64_t OffsetOf(size_t field) const;
   int64_t bytes() const { return OffsetOf(fields.size()); }

@@ -9,6 +9,7 @@
 #include "ops/cuda/kernels/convert.h"
 #include "ops/cuda/kernels/elementwise.h"
 #include "ops/cuda/kernels/indexing.h"
+#include "ops/cuda/kernels/linear_loss.h"
 #include "ops/cuda/kernels/loss.h"
 #include "ops/cuda/kernels/pool.h"
 #include "ops/cuda/kernels/reduce.h"
@@ -184,10 +185,12 @@ class Builder {
     return kernel;
   }
 
-  Built operator()(const LayerNorm& op) const { return Own(StartLayerNorm, rows(), op.epsilon); }
-  Built operator()(const LayerNormGrad& /*op*/) const {
+  Built operator()(const LayerNorm& op) const {
+    return Own(StartLayerNorm, rows(), op.epsilon, op.centred);
+  }
+  Built operator()(const LayerNormGrad& op) const {
     const Reduction columns(dtype(), 1, rows().count, rows().width);
-    return Needing(columns.workspace_bytes(), Own(StartLayerNormGrad, rows(), columns));
+    return Needing(columns.workspace_bytes(), Own(StartLayerNormGrad, rows(), columns, op.centred));
   }
   Built operator()(const Softmax& /*op*/) const { return Own(StartSoftmax, rows()); }
   Built operator()(const SoftmaxGrad& /*op*/) const { return Own(StartSoftmaxGrad, rows()); }
@@ -198,12 +201,24 @@ class Builder {
     return Own(StartMatMul, dtype(), sizes, op.left_transposed, op.right_transposed);
   }
   Built operator()(const Attention& op) const {
-    const Heads sizes = {dtype(), op.LayoutFor(in_)};
-    return Needing(sizes.scores_bytes(), Own(StartAttention, sizes));
+    return WithScores(1, StartAttention, op.LayoutFor(in_));
   }
   Built operator()(const AttentionGrad& op) const {
-    const Heads sizes = {dtype(), op.LayoutFor(in_)};
-    return Needing(2 * sizes.scores_bytes(), Own(StartAttentionGrad, sizes));
+    return WithScores(2, StartAttentionGrad, op.LayoutFor(in_));
+  }
+
+  Built operator()(const Rotary& op) const {
+    return Own(StartRotary, dtype(), elements(), Int(in_[0][1]), Int(in_[0][2]), op.backwards);
+  }
+  Built operator()(const Gate& op) const {
+    return Own(StartGate, dtype(), elements(), op.function);
+  }
+  Built operator()(const GateGrad& op) const {
+    return Own(StartGate, dtype(), elements(), op.function);
+  }
+  Built operator()(const LinearCrossEntropy& /*op*/) const {
+    const LinearLoss sizes = {dtype(), Int(in_[0][0]), Int(in_[0][1]), Int(in_[1][0])};
+    return Needing(sizes.workspace_bytes(), Own(StartLinearCrossEntropy, sizes));
   }
 
   Built operator()(const CrossEntropy& op) const {
@@ -249,6 +264,16 @@ class Builder {
   template <class Start, class... More>
   DeviceKernel ByChannel(Start start, More... more) const {
     return Needing(channel_blocks().workspace_bytes(), Own(start, channel_blocks(), more...));
+  }
+
+  template <class Start>
+  Built WithScores(int lots, Start start, const AttentionLayout& n) const {
+    const Heads sizes = {dtype(), n};
+    if (sizes.scores_bytes() / 4 > kMaxElements) {
+      return BadInput("its scores would be ", ToString(Shape{n.batch, n.heads, n.queries, n.keys}),
+                      ", which is too many for the CUDA back end; lower shard_size");
+    }
+    return Needing(lots * sizes.scores_bytes(), Own(start, sizes));
   }
 
   Rows rows() const { return {dtype(), Int(in_[0].rows()), Int(in_[0].shape.back())}; }

@@ -9,6 +9,7 @@
 #include "ops/defs/conv.h"
 #include "ops/defs/elementwise.h"
 #include "ops/defs/fused.h"
+#include "ops/defs/gate.h"
 #include "ops/defs/indexing.h"
 #include "ops/defs/integer.h"
 #include "ops/defs/layer_norm.h"
@@ -16,6 +17,7 @@
 #include "ops/defs/loss.h"
 #include "ops/defs/pool.h"
 #include "ops/defs/random.h"
+#include "ops/defs/rotary.h"
 #include "ops/defs/softmax.h"
 #include "ops/defs/strided_copy.h"
 #include "ops/optim/update.h"
@@ -37,11 +39,12 @@ template <class Visitor>
 auto Visit(const Op& op, const Visitor& visitor) {
   return VisitAmong<Add, Attention, AttentionGrad, BatchNorm, BatchNormEval, BatchNormGrad,
                     BiasGrad, Binary, Broadcast, Cast, Clip, Constant, Conv2d, Conv2dInputGrad,
-                    Conv2dWeightGrad, Convert, CrossEntropy, Dropout, Fused, Gather, IntegerBinary,
-                    LayerNorm, LayerNormGrad, Linear, LinearInputGrad, LinearWeightGrad, MatMul,
-                    MaxPool2d, MaxPool2dGrad, Reduce, Relu, ReluGrad, Scan, ScatterAdd, Score,
-                    Softmax, SoftmaxGrad, Sort, SparseMatMul, SquareBlocks, StridedCopy, TrustRatio,
-                    TrustSquares, Unary, UnaryGrad, Uniform, Unscale, Update>(op, visitor);
+                    Conv2dWeightGrad, Convert, CrossEntropy, Dropout, Fused, Gate, GateGrad, Gather,
+                    IntegerBinary, LayerNorm, LayerNormGrad, Linear, LinearCrossEntropy,
+                    LinearInputGrad, LinearWeightGrad, MatMul, MaxPool2d, MaxPool2dGrad, Reduce,
+                    Relu, ReluGrad, Rotary, Scan, ScatterAdd, Score, Softmax, SoftmaxGrad, Sort,
+                    SparseMatMul, SquareBlocks, StridedCopy, TrustRatio, TrustSquares, Unary,
+                    UnaryGrad, Uniform, Unscale, Update>(op, visitor);
 }
 
 }  // namespace lockstep::ops

@@ -45,7 +45,9 @@ AttentionLayout Attention::LayoutFor(TypesView inputs) const {
   };
   const int parts = packed ? 1 : 3;
   const int drops = dropout.probability > 0 ? 1 : 0;
-  const bool has_bias = std::ssize(inputs) > parts + drops;
+  const bool has_mask = std::ssize(inputs) > parts + drops;
+  const bool has_spans = has_mask && inputs[parts].dtype == DType::kI32;
+  const bool has_bias = has_mask && !has_spans;
   const Shape bias = has_bias ? inputs[parts].shape : Shape{1, 1, 1};
   return {.batch = inputs[0][0],
           .heads = heads,
@@ -60,8 +62,10 @@ AttentionLayout Attention::LayoutFor(TypesView inputs) const {
           .dk = part(1, true),
           .dv = part(2, true),
           .bias = has_bias ? parts : -1,
+          .spans = has_spans ? parts : -1,
           .shard_info = drops != 0 ? static_cast<int>(inputs.size()) - 1 : -1,
           .dbias = -1,
+          .window = window,
           .bias_samples = bias[0],
           .bias_heads = bias[1],
           .bias_rows = bias[2],
@@ -72,7 +76,8 @@ AttentionLayout Attention::LayoutFor(TypesView inputs) const {
 
 absl::StatusOr<Types> Attention::Infer(TypesView inputs) const {
   const AttentionLayout n = LayoutFor(inputs);
-  if (const Shape scores = {n.batch, n.heads, n.queries, n.keys}; Elements(scores) > INT32_MAX) {
+  if (const Shape scores = {n.batch, n.heads, n.queries, n.keys};
+      n.spans < 0 && Elements(scores) > INT32_MAX) {
     return BadInput("a shard's attention scores would be ", ToString(scores),
                     ", which is too many");
   }
@@ -110,7 +115,7 @@ AttentionLayout AttentionGrad::LayoutFor(TypesView inputs) const {
   AttentionLayout layout = forward.LayoutFor(inputs.subspan(1));
   if (wants_bias) layout.dbias = layout.bias;
   for (int* operand : {&layout.q.operand, &layout.k.operand, &layout.v.operand, &layout.bias,
-                       &layout.shard_info}) {
+                       &layout.spans, &layout.shard_info}) {
     if (*operand >= 0) ++*operand;
   }
   return layout;

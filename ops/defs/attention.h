@@ -22,18 +22,23 @@ struct MatMul {
   void Differentiate(GradientBuilder& builder) const;
 };
 
-// q, k, v, [bias], [shard info] -> y = dropout(softmax(scale * q k' + bias)) v
+// q, k, v, [bias or spans], [shard info] -> y = dropout(softmax(scale * q k' + bias)) v
 //
 // q, k and v are [batch, tokens, heads, width], and neighbouring heads of q may share one of k and
 // v. Or one input takes their place: [batch, tokens, 3, heads, width], as a linear layer leaves it.
 // y is [batch, tokens, heads * width]. The bias is [period, heads or 1, queries or 1, keys], and
 // repeats through the batch. A query whose bias is all -infinity gives zeros. The scores are never
 // kept: the gradient computes them again.
+//
+// The spans are int32 [queries, 2]: the first key that each query sees, and the end of those. They
+// can describe a causal mask, samples that lie end to end, and a cache that is partly full.
 struct Attention {
   static constexpr std::string_view kName = "attention";
   float scale = 1;
   // It has shard info if the probability is not 0.
   Dropout dropout = {{}, 0};
+  // If not 0, a query sees only the last so many keys of its span.
+  int64_t window = 0;
 
   AttentionLayout LayoutFor(TypesView inputs) const;
   absl::StatusOr<Types> Infer(TypesView inputs) const;

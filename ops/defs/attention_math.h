@@ -28,6 +28,15 @@ struct AttentionLayout {
             query % bias_rows) *
            keys;
   }
+  // Those that a query may attend to, which are never none. `all` is the operand `spans`, or null.
+  LOCKSTEP_HOST_DEVICE Range KeysOf(const int32_t* all, int64_t query) const {
+    if (all == nullptr) return {0, keys};
+    const int64_t given = all[2 * query + 1];
+    const int64_t end = given < 1 ? 1 : given < keys ? given : keys;
+    const int64_t earliest = window > 0 && end > window ? end - window : 0;
+    const int64_t begin = all[2 * query] > earliest ? all[2 * query] : earliest;
+    return {begin < end ? begin : end - 1, end};
+  }
   // Where a row's numbers start in its sample's RandomStream.
   LOCKSTEP_HOST_DEVICE int64_t RandomStart(int64_t head, int64_t query) const {
     return (head * queries + query) * RoundUp(keys, 4);
@@ -43,7 +52,8 @@ struct AttentionLayout {
   // The gradient's outputs.
   Part dq, dk, dv;
   // Operands that may be absent, and are then -1.
-  int bias, shard_info, dbias;
+  int bias, spans, shard_info, dbias;
+  int64_t window;
   int64_t bias_samples, bias_heads, bias_rows;
   // As for Dropout.
   uint32_t stream, threshold;

@@ -9,11 +9,11 @@ absl::StatusOr<Types> LayerNorm::Infer(TypesView inputs) {
   return Types{inputs[0], {{inputs[0].rows(), 2}}};
 }
 
-void LayerNorm::Differentiate(GradientBuilder& builder) {
+void LayerNorm::Differentiate(GradientBuilder& builder) const {
   const std::vector<Value>& inputs = builder.inputs();
   std::vector<Value> operands = {builder.output_gradient(), inputs[0], builder.outputs()[1]};
   if (inputs.size() > 1) operands.push_back(inputs[1]);
-  const std::vector<Value> gradients = builder.Emit(LayerNormGrad{}, operands);
+  const std::vector<Value> gradients = builder.Emit(LayerNormGrad{centred}, operands);
   for (size_t i = 0; i < gradients.size(); ++i) builder.SetGradient(i, gradients[i]);
 }
 

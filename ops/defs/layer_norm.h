@@ -13,15 +13,18 @@ namespace lockstep::ops {
 struct LayerNorm {
   static constexpr std::string_view kName = "layer_norm";
   float epsilon = 1e-5F;
+  // Otherwise the mean is taken to be 0, which is RMSNorm.
+  bool centred = true;
 
   static absl::StatusOr<Types> Infer(TypesView inputs);
-  static void Differentiate(GradientBuilder& builder);
+  void Differentiate(GradientBuilder& builder) const;
 };
 
 // dy, x, saved, [scale] -> dx, [dscale, dshift]
 struct LayerNormGrad {
   static constexpr std::string_view kName = "layer_norm_grad";
   static constexpr bool kInPlace = true;
+  bool centred = true;
 
   static absl::StatusOr<Types> Infer(TypesView inputs);
 };

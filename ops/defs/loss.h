@@ -16,6 +16,20 @@ struct CrossEntropy {
   static absl::StatusOr<Types> Infer(TypesView inputs);
 };
 
+// x, weight, labels, scale -> loss, [dx], [dweight]
+//
+// The sum over x's rows of the cross-entropy of weight x row, times the scale, and that sum's
+// gradients. A row whose label is no class is left out. The logits never exist all at once. x may
+// be bf16, and the weight is [classes, features] in fp32.
+struct LinearCrossEntropy {
+  static constexpr std::string_view kName = "linear_cross_entropy";
+  // How many of the two.
+  int gradients = 0;
+
+  absl::StatusOr<Types> Infer(TypesView inputs) const;
+  int64_t Flops(TypesView inputs, TypesView outputs) const;
+};
+
 // logits, labels -> [samples, 2], which is a SampleScore for each sample.
 struct Score {
   static constexpr std::string_view kName = "score";

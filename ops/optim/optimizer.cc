@@ -9,18 +9,15 @@
 #include "ops/defs/elementwise.h"
 
 namespace lockstep::ops {
-namespace {
 
 absl::StatusOr<std::unique_ptr<Kernel>> CompileWithoutWorkspace(Backend& backend, const Op& op,
-                                                                Types inputs) {
+                                                                Types inputs, Activity activity) {
   ASSIGN_OR_RETURN(const Signature signature, op.SignatureFor(std::move(inputs)));
   ASSIGN_OR_RETURN(std::unique_ptr<Kernel> kernel, backend.Compile(op, signature));
   ABSL_CHECK_EQ(kernel->workspace_bytes(), 0) << op.name();
-  kernel->Label(op, signature, Activity::kUpdate);
+  kernel->Label(op, signature, activity);
   return kernel;
 }
-
-}  // namespace
 
 absl::StatusOr<TreeAdder> TreeAdder::Create(Backend& backend, int64_t floats) {
   ASSIGN_OR_RETURN(auto add, CompileWithoutWorkspace(backend, Add{}, Types(2, {{floats}})));
@@ -64,6 +61,8 @@ void Accumulator::Append(Address contribution, Address sum, bool first, Branch& 
 absl::Status Optimizer::AddParts(Range floats, const ParameterRun& run) {
   const std::pair setting = {run.rate_factor, run.weight_decay};
   if (std::ranges::count(settings_, setting) == 0) settings_.push_back(setting);
+  UpdateRule rule = rule_;
+  if (rule.kind == OptimizerKind::kMuon && run.matrix.first == 0) rule.kind = OptimizerKind::kAdamW;
   for (const auto [section, dtype] : ContributionLayout(segments_).Sections(floats)) {
     Part& part = parts_.emplace_back(section.begin,
                                      std::ranges::find(settings_, setting) - settings_.begin());
@@ -73,13 +72,19 @@ absl::Status Optimizer::AddParts(Range floats, const ParameterRun& run) {
         inputs.push_back({{section.size()}, sum_type});
         ASSIGN_OR_RETURN(
             part.kernels.emplace_back(),
-            CompileWithoutWorkspace(*backend_, Update{rule_, Slice(segments_, section)}, inputs));
+            CompileWithoutWorkspace(*backend_, Update{rule, Slice(segments_, section)}, inputs));
       }
     }
     if (const int64_t size = Slice(segments_, section).parameters;
         rule_.kind == OptimizerKind::kLamb && size > 0) {
       RETURN_IF_ERROR(CompileTrust(size, part));
     }
+    if (rule.kind != OptimizerKind::kMuon) continue;
+    part.matrix = run.matrix;
+    ASSIGN_OR_RETURN(
+        part.muon_step,
+        CompileWithoutWorkspace(*backend_, Update{{OptimizerKind::kMuonStep}, {section.size()}},
+                                {{{kUpdateScalarWords}}, {{section.size()}}}));
   }
   return absl::OkStatus();
 }
@@ -107,6 +112,14 @@ Address Optimizer::AppendTrust(const Part& part, const Operands& update, Branch&
   return trust_->address();
 }
 
+void Optimizer::AppendMuon(const Part& part, Launch momentum, Branch& branch) const {
+  const Address matrix = orthogonaliser_->matrix();
+  const Address weights = std::exchange(momentum.operands.outputs[0], matrix);
+  branch.push_back(std::move(momentum));
+  orthogonaliser_->Append(part.matrix, branch);
+  branch.push_back({part.muon_step.get(), {{ScalarsOf(part.setting), matrix}, {weights}}});
+}
+
 absl::Status Optimizer::CompileNorm() {
   ASSIGN_OR_RETURN(square_,
                    CompileWithoutWorkspace(*backend_, SquareBlocks{}, {{{segments_.parameters}}}));
@@ -127,11 +140,22 @@ absl::StatusOr<Optimizer> Optimizer::Create(Backend& backend, const Update& upda
   ASSIGN_OR_RETURN(TreeAdder adder, TreeAdder::Create(backend, segments.size()));
   Optimizer optimizer(backend, update, std::move(adder));
   const ParameterRun only = {segments.parameters, 1, update.rule.weight_decay};
+  std::vector<Orthogonaliser::Size> matrices;
   int64_t begin = 0;
-  for (const ParameterRun& run : runs.empty() ? std::span(&only, 1) : runs) {
+  for (ParameterRun run : runs.empty() ? std::span(&only, 1) : runs) {
+    if (const auto [rows, columns] = run.matrix; rows > 0) {
+      matrices.push_back(run.matrix);
+      RETURN_IF_ERROR(optimizer.AddParts({begin, begin + rows * columns}, run));
+      begin = run.end;
+      run.matrix = {};
+    }
     // The last also takes the statistics and the metrics.
     const int64_t end = run.end == segments.parameters ? segments.size() : run.end;
+    if (begin == end) continue;
     RETURN_IF_ERROR(optimizer.AddParts({std::exchange(begin, end), end}, run));
+  }
+  if (!matrices.empty()) {
+    ASSIGN_OR_RETURN(optimizer.orthogonaliser_, Orthogonaliser::Create(backend, matrices));
   }
 
   static_assert(sizeof(UpdateScalars) <= kAlignment / 2);
@@ -231,7 +255,9 @@ void Optimizer::AppendUpdate(std::span<const Address> parts, Program& program,
     for (const FlatBuffer& row : rows_) operands.outputs.push_back(row.At(part.begin));
     if (part.trust_ratio) operands.inputs[0] = AppendTrust(part, operands, updates);
     const size_t kernel = (contributions ? 2 : 0) + parts.size() - 1;
-    updates.push_back({part.kernels[kernel].get(), std::move(operands)});
+    Launch update = {part.kernels[kernel].get(), std::move(operands)};
+    part.muon_step ? AppendMuon(part, std::move(update), updates)
+                   : updates.push_back(std::move(update));
   }
   if (!copy_) return;
   const FlatBuffer& state = rows_[0];

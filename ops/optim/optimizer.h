@@ -1,14 +1,20 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "ops/core/backend.h"
 #include "ops/optim/flat_buffer.h"
+#include "ops/optim/orthogonaliser.h"
 #include "ops/optim/sum_tree.h"
 
 namespace lockstep::ops {
+
+// For an operator that needs no workspace.
+absl::StatusOr<std::unique_ptr<Kernel>> CompileWithoutWorkspace(
+    Backend& backend, const Op& op, Types inputs, Activity activity = Activity::kUpdate);
 
 // Writes the stages that add partial sums in the tree's order.
 class TreeAdder {
@@ -52,6 +58,8 @@ struct ParameterRun {
   // Multiplies the step's learning rate.
   double rate_factor;
   double weight_decay;
+  // Unless it is 0 by 0, the run is one matrix that Muon orthogonalises.
+  Orthogonaliser::Size matrix = {};
 };
 
 // Owns the moments for a state, or for a slice of one, and writes the stages that end a step.
@@ -98,6 +106,9 @@ class Optimizer {
     // Only for LAMB, whose runs are its tensors.
     std::vector<std::unique_ptr<Kernel>> trust_squares;
     std::unique_ptr<Kernel> trust_ratio;
+    // Only for one of Muon's matrices.
+    Orthogonaliser::Size matrix;
+    std::unique_ptr<Kernel> muon_step;
   };
 
   Optimizer(Backend& backend, const Update& update, TreeAdder adder)
@@ -110,6 +121,7 @@ class Optimizer {
   absl::Status CompileTrust(int64_t parameters, Part& part) const;
   // Returns where the launches leave the part's own scalars.
   Address AppendTrust(const Part& part, const Operands& update, Branch& branch) const;
+  void AppendMuon(const Part& part, Launch momentum, Branch& branch) const;
   absl::Status CompileNorm();
   Address ScalarsOf(int64_t setting) const { return memory_->address() + setting * kAlignment; }
   Address OrderOf(int64_t setting) const { return ScalarsOf(setting) + kAlignment / 2; }
@@ -125,6 +137,7 @@ class Optimizer {
   Address squares_;
   // LAMB's scalars for the tensor in hand, and then its squares.
   std::unique_ptr<Buffer> trust_;
+  std::optional<Orthogonaliser> orthogonaliser_;
   // The different rate factors and decays. Each has scalars of its own.
   std::vector<std::pair<double, double>> settings_;
   std::vector<Part> parts_;

@@ -16,7 +16,11 @@ enum class OptimizerKind : uint8_t {
   kAdadelta,
   kAdagrad,
   kLion,
-  kLamb
+  kLamb,
+  // Its update only advances the momentum, and writes what is to be orthogonalised in place of the
+  // weight. The next one then takes the step, with the result as its gradient.
+  kMuon,
+  kMuonStep
 };
 
 // The types of the parameters that are packed, and of their moments.
@@ -56,6 +60,7 @@ struct UpdateRule {
   // How many numbers the optimizer keeps beside each weight.
   LOCKSTEP_HOST_DEVICE constexpr int moments() const {
     if (kind == OptimizerKind::kSgd) return momentum != 0 ? 1 : 0;
+    if (kind == OptimizerKind::kMuonStep) return 0;
     if (kind == OptimizerKind::kRmsprop) return momentum != 0 || centered ? 2 : 1;
     return kind == OptimizerKind::kAdagrad || kind == OptimizerKind::kLion ? 1 : 2;
   }
@@ -77,7 +82,7 @@ struct UpdateScalars {
   float gradient_scale = 1;
   // If not 0, the step changes nothing but the metrics.
   float skip = 0;
-  // Only for LAMB. Adam has it in its step size.
+  // For LAMB, Adam's correction, which Adam has in its step size. For Muon, what undoes that.
   float first_correction = 1;
 };
 
@@ -92,7 +97,9 @@ LOCKSTEP_HOST_DEVICE inline UpdateScalars ScalarsFor(const UpdateRule& rule, dou
             .decay = single(rule.weight_decay),
             .keep_first = single(rule.momentum)};
   }
-  const bool decoupled = rule.kind == OptimizerKind::kAdamW || rule.kind == OptimizerKind::kLion;
+  // Muon leaves all but the hidden matrices to AdamW.
+  const bool has_adamw = rule.kind == OptimizerKind::kAdamW || rule.kind >= OptimizerKind::kMuon;
+  const bool decoupled = has_adamw || rule.kind == OptimizerKind::kLion;
   const double first_bias = 1 - Power(rule.beta1, step + 1);
   UpdateScalars scalars = {
       .step_size = single(learning_rate),
@@ -103,8 +110,9 @@ LOCKSTEP_HOST_DEVICE inline UpdateScalars ScalarsFor(const UpdateRule& rule, dou
       .take_second = single(1 - rule.beta2),
       .second_correction = single(1 / sqrt(1 - Power(rule.beta2, step + 1))),
       .epsilon = single(rule.epsilon)};
-  if (rule.kind == OptimizerKind::kAdam || rule.kind == OptimizerKind::kAdamW) {
+  if (rule.kind == OptimizerKind::kAdam || has_adamw) {
     scalars.step_size = single(learning_rate / first_bias);
+    if (rule.kind >= OptimizerKind::kMuon) scalars.first_correction = single(first_bias);
   } else if (rule.kind == OptimizerKind::kAdagrad) {
     scalars.step_size = single(learning_rate / (1 + static_cast<double>(step) * rule.lr_decay));
   } else if (rule.kind == OptimizerKind::kLamb) {
@@ -125,7 +133,16 @@ LOCKSTEP_HOST_DEVICE inline T DirectionOf(const UpdateRule& rule, const UpdateSc
   const auto average_square = [&](T average, T value) {
     return Ops::Add(times(s.keep_second, average), Ops::Mul(times(s.take_second, value), value));
   };
+  if (rule.kind == Kind::kMuonStep) {
+    weight = times(s.decay, weight);
+    return times(s.first_correction, gradient);
+  }
   if (rule.needs_norm()) gradient = times(s.gradient_scale, gradient);
+  if (rule.kind == Kind::kMuon) {
+    const T fresh = times(static_cast<float>(1 - rule.momentum), gradient);
+    first = Ops::Add(times(static_cast<float>(rule.momentum), first), fresh);
+    return Ops::Add(times(static_cast<float>(rule.momentum), first), fresh);
+  }
   if (rule.kind == Kind::kAdamW || rule.kind == Kind::kLion) {
     weight = times(s.decay, weight);
   } else if (s.decay != 0 && rule.kind != Kind::kLamb) {
@@ -178,7 +195,9 @@ template <class Ops, class T>
 LOCKSTEP_HOST_DEVICE inline void UpdateWeight(const UpdateRule& rule, const UpdateScalars& s,
                                               T gradient, T& weight, T& first, T& second) {
   const T direction = DirectionOf<Ops>(rule, s, gradient, weight, first, second);
-  weight = Ops::Sub(weight, Ops::Mul(Ops::Splat(s.step_size), direction));
+  weight = rule.kind == OptimizerKind::kMuon
+               ? direction
+               : Ops::Sub(weight, Ops::Mul(Ops::Splat(s.step_size), direction));
 }
 
 // LAMB's scalars for one tensor, from the squared norms of its weights and of its direction. As in

@@ -66,9 +66,11 @@ struct Query {
 
   Row Weights() const {
     Row scores = Products(Own(n.q), n.k);
+    const Range seen = n.KeysOf(n.spans < 0 ? nullptr : at.input<int32_t>(n.spans), token);
     for (int64_t key = 0; key < n.keys; ++key) {
       scores[key] *= n.scale;
       if (n.bias >= 0) scores[key] += at.input(n.bias)[n.BiasStart(sample, head, token) + key];
+      if (key < seen.begin || key >= seen.end) scores[key] = -INFINITY;
     }
     return std::ranges::count(scores, -INFINITY) == n.keys ? Row(n.keys) : SoftmaxOf(scores);
   }

@@ -15,7 +15,7 @@ void Run(const LayerNorm& op, const Signature& types, const Operands& at) {
     const float* x = at.input(0) + row * width;
     double mean = 0;
     double variance = 0;
-    for (int64_t i = 0; i < width; ++i) mean += x[i] / count;
+    for (int64_t i = 0; op.centred && i < width; ++i) mean += x[i] / count;
     for (int64_t i = 0; i < width; ++i) variance += (x[i] - mean) * (x[i] - mean) / count;
     const double inverse_deviation = 1 / std::sqrt(variance + op.epsilon);
     for (int64_t i = 0; i < width; ++i) {
@@ -27,7 +27,7 @@ void Run(const LayerNorm& op, const Signature& types, const Operands& at) {
 }
 
 template <>
-void Run(const LayerNormGrad& /*op*/, const Signature& types, const Operands& at) {
+void Run(const LayerNormGrad& op, const Signature& types, const Operands& at) {
   const int64_t width = types.inputs[0].shape.back();
   const auto count = static_cast<double>(width);
   std::vector<double> dscale(width);
@@ -45,7 +45,7 @@ void Run(const LayerNormGrad& /*op*/, const Signature& types, const Operands& at
     double mean_dy = 0;
     double mean_product = 0;
     for (int64_t i = 0; i < width; ++i) {
-      mean_dy += scaled(i) / count;
+      if (op.centred) mean_dy += scaled(i) / count;
       mean_product += scaled(i) * normalised(i) / count;
       dscale[i] += dy[i] * normalised(i);
       dshift[i] += dy[i];

@@ -80,6 +80,39 @@ void Run(const CrossEntropy& op, const Signature& types, const Operands& at) {
 }
 
 template <>
+void Run(const LinearCrossEntropy& op, const Signature& types, const Operands& at) {
+  const int64_t classes = types.inputs[1][0];
+  const int64_t features = types.inputs[1][1];
+  const float* weight = at.input(1);
+  const double scale = *at.input(3);
+  double loss = 0;
+  std::vector<double> dx(types.inputs[0].elements());
+  std::vector<double> dweight(classes * features);
+  for (int64_t row = 0; row < types.inputs[0][0]; ++row) {
+    const int32_t label = at.input<int32_t>(2)[row];
+    if (label < 0 || label >= classes) continue;
+    const float* x = at.input(0) + row * features;
+    std::vector<double> logits(classes);
+    for (int64_t i = 0; i < classes * features; ++i)
+      logits[i / features] += double{weight[i]} * x[i % features];
+    const double largest = std::ranges::max(logits);
+    double sum = 0;
+    for (const double logit : logits) sum += std::exp(logit - largest);
+    loss += largest + std::log(sum) - logits[label];
+    for (int64_t c = 0; c < classes; ++c) {
+      const double slope = (std::exp(logits[c] - largest) / sum - (c == label ? 1 : 0)) * scale;
+      for (int64_t i = 0; i < features; ++i) {
+        dx[row * features + i] += slope * weight[c * features + i];
+        dweight[c * features + i] += slope * x[i];
+      }
+    }
+  }
+  *at.output(0) = Finish(loss * scale);
+  if (op.gradients > 0) Store(dx, at.output(1));
+  if (op.gradients > 1) Store(dweight, at.output(2));
+}
+
+template <>
 void Run(const Score& op, const Signature& types, const Operands& at) {
   for (int64_t sample = 0; sample < types.inputs[0][0]; ++sample) {
     const Row row(types, at, sample, op.label_smoothing);

@@ -9,6 +9,8 @@ from lockstep._command import BUNDLED
 def main() -> None:
     if not BUNDLED.exists():
         sys.exit("lockstep: this package is only the client; the Linux wheel has the program too")
+    # The program tokenises text with the libraries that came with this package.
+    os.environ.setdefault("LOCKSTEP_PYTHON", sys.executable)
     os.execv(BUNDLED, ["lockstep", *sys.argv[1:]])
 
 

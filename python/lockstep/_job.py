@@ -43,6 +43,7 @@ class Job:
     steps: int
     total_steps: int
     samples_per_second: float
+    tokens_per_second: float
     train_loss: float
     eval: Evaluation
     reproducible: bool
@@ -76,6 +77,7 @@ def job_from(it: Any) -> Job:
         steps=progress.steps,
         total_steps=progress.total_steps,
         samples_per_second=progress.samples_per_second,
+        tokens_per_second=progress.tokens_per_second,
         train_loss=progress.train_loss,
         eval=Evaluation(scores.samples, scores.loss, dict(scores.metrics)),
         reproducible=not it.provenance.guarantee_lost,

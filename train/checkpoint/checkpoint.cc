@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include <absl/strings/match.h>
 #include <absl/strings/numbers.h>
 #include <google/protobuf/json/json.h>
 #include <nlohmann/json.hpp>
@@ -21,8 +22,8 @@ namespace {
 
 // A later version must read every earlier one. Format 2 added fields to the manifest, 3
 // more of them and any ONNX model, 4 a fingerprint of all of the data, 5 named metrics and any
-// captured program, and 6 the hashes of the run's states.
-constexpr int kFormatVersion = 6;
+// captured program, 6 the hashes of the run's states, and 7 adapters without their base.
+constexpr int kFormatVersion = 7;
 constexpr char kVersionKey[] = "lockstep.checkpoint";
 constexpr char kManifestKey[] = "lockstep.manifest";
 constexpr char kChecksumKey[] = "lockstep.sha256";
@@ -33,7 +34,7 @@ std::string MomentName(const model::StateTensor& tensor, size_t index,
                        const ops::UpdateRule& rule) {
   using enum ops::OptimizerKind;
   std::array names = {"exp_avg", "exp_avg_sq"};
-  if (rule.kind == kSgd) names[0] = "momentum_buffer";
+  if (rule.kind == kSgd || (rule.kind == kMuon && tensor.rows > 0)) names[0] = "momentum_buffer";
   if (rule.kind == kRmsprop) names = {"square_avg", rule.centered ? "grad_avg" : "momentum_buffer"};
   if (rule.kind == kAdadelta) names = {"square_avg", "acc_delta"};
   if (rule.kind == kAdagrad) names[0] = "sum";
@@ -62,7 +63,7 @@ std::string Checksum(const model::Metadata& metadata, const model::StoredTensors
   if (const std::string& version = metadata.at(kVersionKey); version != "1" && version != "2") {
     hash.Add(version);
   }
-  for (const char* key : {kManifestKey, model::kOnnxKey, model::kProgramKey}) {
+  for (const char* key : {kManifestKey, model::kOnnxKey, model::kProgramKey, model::kBaseKey}) {
     if (metadata.contains(key)) hash.Add(metadata.at(key));
   }
   for (const auto& [name, tensor] : tensors) {
@@ -117,6 +118,23 @@ absl::StatusOr<Contents> Verify(std::string_view file) {
   return contents;
 }
 
+std::string StartField(const v1::JobSpec& spec) {
+  if (spec.model().has_pretrained()) return "model.pretrained: " + spec.model().pretrained();
+  if (spec.model().has_weights()) return "model.weights: " + spec.model().weights();
+  return job::ImportedField(spec) + ": " + job::ImportedFile(spec);
+}
+
+// Under the model's own names.
+absl::StatusOr<model::StoredTensors> StartTensors(const model::Program& model,
+                                                  std::string_view file) {
+  ASSIGN_OR_RETURN(model::StoredTensors stored, WeightsIn(file));
+  if (!model.own_name()) return stored;
+  model::StoredTensors renamed;
+  for (const auto& [name, tensor] : stored) renamed[model.own_name()(name)] = tensor;
+  renamed.erase("");
+  return renamed;
+}
+
 }  // namespace
 
 absl::StatusOr<std::string> Checkpoint::Encode(const model::Program& model) const {
@@ -133,7 +151,7 @@ absl::StatusOr<std::string> Checkpoint::Encode(const model::Program& model) cons
       manifest, &json, {.preserve_proto_field_names = true}));
   // It sorts the metrics, so that the same state gives the same file.
   json = nlohmann::json::parse(json).dump();
-  model::Metadata metadata = model::MetadataOf(model);
+  model::Metadata metadata = model::MetadataOf(model, manifest.start_weights_sha256());
   metadata[kVersionKey] = absl::StrCat(kFormatVersion);
   metadata[kManifestKey] = json;
   metadata[kChecksumKey] = Checksum(metadata, tensors);
@@ -199,25 +217,45 @@ absl::StatusOr<std::string> WeightsFileIn(std::string_view checkpoint) {
   ASSIGN_OR_RETURN(const model::StoredTensors weights, WeightsIn(checkpoint));
   ASSIGN_OR_RETURN(model::Metadata metadata, model::ParseSafetensorsMetadata(checkpoint));
   std::erase_if(metadata, [](const auto& entry) {
-    return entry.first != model::kOnnxKey && entry.first != model::kProgramKey;
+    return entry.first != model::kOnnxKey && entry.first != model::kProgramKey &&
+           entry.first != model::kBaseKey;
   });
   return model::SerializeSafetensors(weights, metadata);
 }
 
 absl::StatusOr<model::Weights> ImportWeights(const v1::JobSpec& spec, const model::Program& model,
                                              std::string_view file, std::string& note) {
-  const std::string where =
-      spec.model().has_pretrained() ? "model.pretrained: " + spec.model().pretrained()
-      : spec.model().has_weights()  ? "model.weights: " + spec.model().weights()
-                                    : job::ImportedField(spec) + ": " + job::ImportedFile(spec);
-  ASSIGN_OR_RETURN(model::StoredTensors stored, At(where, WeightsIn(file)));
+  const std::string where = StartField(spec);
+  ASSIGN_OR_RETURN(model::StoredTensors stored, At(where, StartTensors(model, file)));
   std::list<std::vector<float>> values;
   if (const auto classes = model::Weights::ReplaceHead(model, spec.seed(), stored, values)) {
     note =
         absl::StrCat("replaced the head, ", model.head(), ", which was for ", WithCommas(*classes),
                      " classes, by a new one for ", WithCommas(model.output_width()));
   }
+  std::vector<std::string> added = model::Weights::AddNew(model, spec.seed(), stored, values);
+  std::erase_if(added, [](const std::string& name) { return absl::StrContains(name, ".lora_"); });
+  if (!added.empty()) note = "the weights lack " + FirstFew(added) + ", which start at random";
   return At(where, model::Weights::Import(model, stored));
+}
+
+absl::Status ImportBase(const v1::JobSpec& spec, const model::Program& model, std::string_view file,
+                        const model::StateSink& sink) {
+  if (!model.has_base()) return absl::OkStatus();
+  if (file.empty()) return model::ReadBase(model, spec.seed(), nullptr, sink);
+  ASSIGN_OR_RETURN(const model::StoredTensors stored,
+                   At(StartField(spec), StartTensors(model, file)));
+  return At(StartField(spec), model::ReadBase(model, spec.seed(), &stored, sink));
+}
+
+std::string StartDigest(std::string_view file) {
+  return file.empty() ? "" : Sha256().Add(file).Finish();
+}
+
+absl::Status CheckSameBase(const v1::Manifest& manifest, std::string_view file) {
+  if (StartDigest(file) == manifest.start_weights_sha256()) return absl::OkStatus();
+  return BadInput(
+      "model: its weights are not those that the checkpoint's adapters were trained on");
 }
 
 std::string StoredFingerprint(const v1::Manifest& manifest) {

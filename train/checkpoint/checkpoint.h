@@ -43,9 +43,19 @@ absl::StatusOr<model::StoredTensors> WeightsIn(std::string_view file);
 // Those as a model.safetensors.
 absl::StatusOr<std::string> WeightsFileIn(std::string_view checkpoint);
 
-// Those as the job's starting weights. `note` says if their head had to be replaced.
+// Those as the job's starting weights. `note` says if their head had to be replaced, or added.
 absl::StatusOr<model::Weights> ImportWeights(const v1::JobSpec& spec, const model::Program& model,
                                              std::string_view file, std::string& note);
+
+// Hands on LoRA's base, from the job's starting weights. Without a file it is the seed's.
+absl::Status ImportBase(const v1::JobSpec& spec, const model::Program& model, std::string_view file,
+                        const model::StateSink& sink);
+
+// The name by which a run's files know its starting weights, or "" if it has none.
+std::string StartDigest(std::string_view file);
+
+// Fails unless a checkpoint's adapters were trained on these starting weights.
+absl::Status CheckSameBase(const v1::Manifest& manifest, std::string_view file);
 
 // Of the data that it was trained on, or "".
 std::string StoredFingerprint(const v1::Manifest& manifest);

@@ -139,7 +139,8 @@ absl::StatusOr<Lanes> Lanes::Create(const Setup& setup, ops::Backend& backend,
   Lanes lanes;
   lanes.setup_ = &setup;
   lanes.backend_ = &backend;
-  lanes.packed_ = std::make_unique<graph::PackedWeights>(backend);
+  lanes.packed_ = std::make_unique<graph::PackedWeights>(
+      backend, setup.program.state_layout().OffsetOf(setup.program.saved_floats()));
   const job::BatchSchedule& table = setup.batch_schedule;
   for (const auto& [mode, batch] : {std::pair{kTrain, table.Batch(0)},
                                     {kTrain, table.SmallestBatch()},

@@ -45,7 +45,7 @@ int64_t LoaderBytes(const v1::JobSpec& spec, const ops::MicrobatchLayout& microb
 }
 
 FileSizes FileSizesOf(const v1::JobSpec& spec, const model::Program& model) {
-  const int64_t weights = 4 * model.state_floats();
+  const int64_t weights = 4 * model.saved_floats();
   return {weights, weights + 4 * model.segments().parameters * job::UpdateRuleOf(spec).moments()};
 }
 

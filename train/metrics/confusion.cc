@@ -23,7 +23,7 @@ ConfusionCounter::ConfusionCounter(const Setup& setup)
 void ConfusionCounter::Add(int64_t index, std::span<const float> logits) {
   if (!wanted_ || setup_.eval_collator->HasSkipped(index)) return;
   const int64_t guess = std::ranges::max_element(logits) - logits.begin();
-  ++cells_[setup_.splits.eval->Label(index) * setup_.classes() + guess];
+  ++cells_[setup_.EvalLabel(index) * setup_.classes() + guess];
 }
 
 absl::StatusOr<std::optional<v1::Confusion>> ConfusionCounter::Total(

@@ -88,7 +88,8 @@ absl::StatusOr<v1::Evaluation> Evaluator::Run(const RankInfo& rank_info,
   evaluation.set_samples(table.EvalBatch(table.eval_batches() - 1).end);
   evaluation.set_loss(mean(0));
   for (size_t i = 0; i < setup_.metric_names().size(); ++i)
-    (*evaluation.mutable_metrics())[setup_.metric_names()[i]] = mean(1 + i);
+    (*evaluation.mutable_metrics())[setup_.metric_names()[i]] =
+        setup_.program.task().MetricFrom(mean(1 + i));
   return evaluation;
 }
 

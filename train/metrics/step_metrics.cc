@@ -10,8 +10,9 @@ StepMetrics StepMetrics::In(const model::Program& program, const v1::Progress& p
   StepMetrics metrics = {{single(progress.train_loss())}};
   float* next = &metrics.words[1];
   for (const std::string& name : program.task().metric_names())
-    *next++ =
-        progress.train_metrics().contains(name) ? single(progress.train_metrics().at(name)) : 0;
+    *next++ = progress.train_metrics().contains(name)
+                  ? single(program.task().MeanFor(progress.train_metrics().at(name)))
+                  : 0;
   const v1::LossScale& scale = progress.loss_scale();
   metrics.SetScaler(
       program, {single(scale.scale()), single(scale.clean_steps()), single(scale.skipped_steps())});
@@ -22,7 +23,7 @@ void StepMetrics::PutInto(const model::Program& program, v1::Progress& progress)
   progress.set_train_loss(loss());
   const float* next = &words[1];
   for (const std::string& name : program.task().metric_names())
-    (*progress.mutable_train_metrics())[name] = *next++;
+    (*progress.mutable_train_metrics())[name] = program.task().MetricFrom(*next++);
   const ops::LossScaler scaler = ScalerOf(program);
   if (scaler.scale == 0) return;
   v1::LossScale& scale = *progress.mutable_loss_scale();

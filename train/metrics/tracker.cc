@@ -37,6 +37,7 @@ void MetricsTracker::Restore(const v1::Progress& progress, int64_t evaluated_at)
   progress_.set_improved_at(progress.improved_at());
   progress_.set_improved_to(progress.improved_to());
   progress_.set_samples_per_second(progress.samples_per_second());
+  progress_.set_tokens_per_second(progress.tokens_per_second());
   if (progress.has_eval()) *progress_.mutable_eval() = progress.eval();
   evaluated_at_ = evaluated_at;
   restored_at_ = progress.steps();
@@ -188,7 +189,7 @@ void MetricsTracker::Time(int64_t steps) {
   // A generation's first step is part of start-up, and counts only while there is no other.
   if (flushes_++ < 2) {
     timed_ = {};
-    timed_samples_ = 0;
+    timed_samples_ = timed_tokens_ = 0;
   }
   const Instant now = Now();
   const auto taken = static_cast<double>(steps - progress_.steps());
@@ -198,6 +199,8 @@ void MetricsTracker::Time(int64_t steps) {
   const job::BatchSchedule& table = setup_.batch_schedule;
   timed_samples_ += table.SamplesBefore(steps) - table.SamplesBefore(progress_.steps());
   progress_.set_samples_per_second(static_cast<double>(timed_samples_) / Seconds(timed_));
+  timed_tokens_ += setup_.TokensIn({progress_.steps(), steps});
+  progress_.set_tokens_per_second(static_cast<double>(timed_tokens_) / Seconds(timed_));
 }
 
 void MetricsTracker::MoveTo(int64_t steps, const StepMetrics& metrics) {
@@ -219,9 +222,9 @@ void MetricsTracker::Enter(int64_t steps, const StepMetrics& metrics, double tim
     curve_.add_steps(steps);
     curve_.add_times(time);
     curve_.add_loss(metrics.loss());
-    const float* next = &metrics.words[1];
     for (const std::string& name : setup_.metric_names())
-      (*curve_.mutable_metrics())[name].add_values(*next++);
+      (*curve_.mutable_metrics())[name].add_values(
+          static_cast<float>(progress_.train_metrics().at(name)));
     curve_.add_learning_rate(static_cast<float>(progress_.learning_rate()));
   }
   if (!logs) return;

@@ -93,6 +93,7 @@ class MetricsTracker {
   Instant mark_;
   Duration timed_{};
   int64_t timed_samples_ = 0;
+  int64_t timed_tokens_ = 0;
   Duration data_wait_{};
 };
 

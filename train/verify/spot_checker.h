@@ -7,8 +7,8 @@
 #include "lockstep/v1/cluster.pb.h"
 #include "sync/exchange.h"
 #include "train/execute/step_executor.h"
-#include "train/verify/vote.h"
 #include "train/verify/state_hash.h"
+#include "train/verify/vote.h"
 
 namespace lockstep::train {
 

@@ -59,3 +59,10 @@ export function confusionPanel(confusion) {
     h("tbody", matrix.map((row, truth) => h("tr", h("th", { title: classes[truth] }, classes[truth]), row.map(cell(truth))))),
   );
 }
+
+export function samplePanel({ steps, prompt, text }) {
+  return [
+    h("div.quiet", `How the model continues a text of the evaluation set, after step ${count(steps)}`),
+    h("pre.mono.sample", h("span.quiet", prompt), h("b", text)),
+  ];
+}

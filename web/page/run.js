@@ -5,20 +5,21 @@ import { curveCharts } from "./curves.js";
 import { card, h, meter, redrawn, spacer, stateBadge, table, tile } from "./dom.js";
 import { count, date, duration, figure, time } from "./format.js";
 import { formatOf, namesIn, titleOf } from "./metrics.js";
-import { confusionPanel, profilePanel } from "./panels.js";
+import { confusionPanel, profilePanel, samplePanel } from "./panels.js";
 
 const MOST_LINES = 2000;
 
 function tilesOf(run) {
   const { progress, recoveries } = run.job;
   const rest = run.state === "RUNNING" && progress?.step_seconds ? (run.total_steps - run.steps) * progress.step_seconds : null;
+  const tokens = progress?.tokens_per_second;
   const shown = (name) => formatOf(name)(run.metrics[name]);
   const metric = (name) => [`Test ${titleOf(name)}`, shown(name), name === "top1" && "top5" in run.metrics ? `top-5 ${shown("top5")}` : ""];
   return [
     ["Steps", count(run.steps), run.total_steps ? `of ${count(run.total_steps)}, epoch ${progress.epoch} of ${progress.total_epochs}` : ""],
     ...namesIn([run.metrics]).map(metric),
     ["Test loss", figure(run.loss), `training ${figure(run.train_loss)}`],
-    ["Samples/s", count(run.speed), `on ${run.workers} worker${run.workers === 1 ? "" : "s"}`],
+    [tokens ? "Tokens/s" : "Samples/s", count(tokens || run.speed), `on ${run.workers} worker${run.workers === 1 ? "" : "s"}`],
     ["Time", duration(run.seconds), rest ? `${duration(rest)} left` : recoveries ? `recoveries: ${recoveries}` : ""],
   ];
 }
@@ -48,7 +49,7 @@ function noticesOf({ job, state }) {
   ].filter(([, text]) => text);
 }
 
-function eventLog(id) {
+function eventLog(id, onSample) {
   const element = h("div.scroll.log.mono", { id: "events" });
   let after = 0;
   async function fetchNew() {
@@ -57,6 +58,7 @@ function eventLog(id) {
       const fresh = events.filter((it) => it.sequence > after);
       after = Math.max(after, events.at(-1).sequence);
       element.append(...fresh.map((it) => h(`div.${it.kind}`, h("span", time(it.time)), it.worker && h("span", it.worker), h("span", it.text))));
+      fresh.filter((it) => it.sample).forEach((it) => onSample(it.sample));
       // Logged steps give way first, since the charts have them.
       const surplus = element.childElementCount - MOST_LINES;
       if (surplus > 0) [...element.querySelectorAll(".logged"), ...element.children].slice(0, surplus).forEach((it) => it.remove());
@@ -95,7 +97,10 @@ export function runView(id, refreshAll) {
   };
 
   const charts = curveCharts(false);
-  const log = eventLog(id);
+  const sample = h("div.scroll", { id: "sample" }, h("div.empty", "No sample has been generated."));
+  const log = eventLog(id, (latest) => sample.replaceChildren(...samplePanel(latest)));
+  const sampleCard = card("Sample", sample);
+  const confusionCard = card("Confusion", part("div.scroll", (_, details) => details.confusion, confusionPanel));
   const notices = part("div.tiles", noticesOf, (list) => {
     notices.hidden = list.length === 0;
     return list.map(([kind, text]) => h(`p.card.notice${kind}`, text));
@@ -118,7 +123,8 @@ export function runView(id, refreshAll) {
     charts.element,
     h("div.grid",
       card("Where the time goes", part("div.scroll", (run, details) => details.profile ?? run.running_profile, profilePanel)),
-      card("Confusion", part("div.scroll", (_, details) => details.confusion, confusionPanel))),
+      confusionCard,
+      sampleCard),
     card("Events and logs", log.element),
     h("div.grid",
       card("Job", part("pre.scroll.mono", (run) => run.yaml, (text) => text)),
@@ -136,6 +142,8 @@ export function runView(id, refreshAll) {
     if (version !== detailsFor) details = await get(`/${id}/details`);
     detailsFor = version;
     if (log.element.isConnected) document.title = `${run.name} · lockstep`;
+    confusionCard.hidden = run.settings.some(([key, value]) => key === "task" && value === "causal_lm");
+    sampleCard.hidden = !confusionCard.hidden;
     for (const draw of parts) draw(run, details);
     await Promise.all([charts.show([run]), log.fetchNew()]);
   }

@@ -129,7 +129,6 @@ void GatherBf16(const Geometry& g, int64_t group, Range pixels, Range columns, c
 void PackWindows(const Geometry& g, Range pixels, Range columns, const float* images, int64_t width,
                  float* panels) {
   constexpr int64_t kRows = 8;
-  // Not a power of two, so that the rows stay out of one another's cache sets.
   constexpr int64_t kStride = kLargestBlock.columns;
   alignas(64) float rows[kRows][kStride] = {};
   const Runs runs(g, columns);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include <absl/functional/function_ref.h>
 
 #include "ops/cpu/gemm/gemm.h"
@@ -101,5 +103,17 @@ class PairGemm {
 void GemmInPairs(const PairEngine& engine, const GemmSizes& n, Matrix a, Matrix b, GemmResult c,
                  float* scratch);
 int64_t GemmInPairsScratchFloats(const PairEngine& engine);
+
+// Gemm, or with an engine GemmInPairs.
+struct Multiplier {
+  void operator()(const GemmSizes& n, Matrix a, Matrix b, GemmResult c, float* scratch) const {
+    pairs ? GemmInPairs(*pairs, n, a, b, c, scratch) : Gemm(n, a, b, c, scratch);
+  }
+  int64_t scratch_floats() const {
+    return pairs ? GemmInPairsScratchFloats(*pairs) : GemmScratchFloats();
+  }
+
+  std::optional<PairEngine> pairs;
+};
 
 }  // namespace lockstep::ops::cpu

@@ -1,6 +1,7 @@
 #include "ops/cpu/nn/attention.h"
 
 #include <algorithm>
+#include <cmath>
 #include <optional>
 
 #include "ops/cpu/gemm/pair_gemm.h"
@@ -15,62 +16,110 @@ namespace {
 // The scores of this many queries stay in cache from one product to the next.
 constexpr int64_t kQueries = 96;
 
-// Gemm, or GemmInPairs.
-struct Multiplier {
-  void operator()(const GemmSizes& n, Matrix a, Matrix b, GemmResult c, float* scratch) const {
-    pairs ? GemmInPairs(*pairs, n, a, b, c, scratch) : Gemm(n, a, b, c, scratch);
-  }
-  int64_t scratch_floats() const {
-    return pairs ? GemmInPairsScratchFloats(*pairs) : GemmScratchFloats();
-  }
+// Some queries, and the keys that any of them attends to. No other score is computed.
+struct Band {
+  int64_t stride() const { return WholeLines(keys.size()); }
 
-  std::optional<PairEngine> pairs;
+  Range queries;
+  Range keys;
 };
 
 // A tile: one head of one sample.
 class Head {
  public:
   Head(const AttentionLayout& n, const Operands& at, int64_t tile)
-      : n_(n), at_(at), sample_(tile / n.heads), head_(tile % n.heads) {}
+      : n_(n),
+        at_(at),
+        spans_(n.spans < 0 ? nullptr : at.input<int32_t>(n.spans)),
+        sample_(tile / n.heads),
+        head_(tile % n.heads) {}
 
-  Matrix In(const AttentionLayout::Part& part) const {
-    return {at_.input(part.operand) + part.Start(sample_, head_), part.token_step};
+  Matrix In(const AttentionLayout::Part& part, Range tokens) const {
+    return {at_.input(part.operand) + part.Start(sample_, head_) + tokens.begin * part.token_step,
+            part.token_step};
   }
-  GemmResult Out(const AttentionLayout::Part& part, int64_t token, bool add = false) const {
-    return {at_.output(part.operand) + part.Start(sample_, head_) + token * part.token_step,
+  GemmResult Out(const AttentionLayout::Part& part, Range tokens, bool add = false) const {
+    return {at_.output(part.operand) + part.Start(sample_, head_) + tokens.begin * part.token_step,
             part.token_step, nullptr, add};
   }
 
-  // Rows are WholeLines of the keys apart.
-  void Weigh(const Multiplier& multiply, Range queries, float* weights, float* scratch) const {
-    const int64_t stride = WholeLines(n_.keys);
-    multiply({queries.size(), n_.keys, n_.q.width}, In(n_.q).From(queries.begin, 0),
-             In(n_.k).Transposed(), {weights, stride}, scratch);
-    for (int64_t query = queries.begin; query < queries.end; ++query, weights += stride) {
-      const float* bias =
-          n_.bias < 0 ? nullptr : at_.input(n_.bias) + n_.BiasStart(sample_, head_, query);
-      SoftmaxRow(weights, n_.scale, bias, weights, n_.keys);
+  template <class Visit>
+  void ForEachBand(const Visit& visit) const {
+    for (int64_t query = 0; query < n_.queries;) {
+      const Band band = BandFrom(query);
+      visit(band);
+      query = band.queries.end;
+    }
+  }
+
+  void Weigh(const Multiplier& multiply, const Band& band, float* weights, float* scratch) const {
+    const auto [queries, keys] = band;
+    multiply({queries.size(), keys.size(), n_.q.width}, In(n_.q, queries),
+             In(n_.k, keys).Transposed(), {weights, band.stride()}, scratch);
+    for (int64_t query = queries.begin; query < queries.end; ++query, weights += band.stride()) {
+      const Range own = Overlap(n_.KeysOf(spans_, query), keys);
+      float* seen = std::fill_n(weights, own.begin - keys.begin, 0);
+      SoftmaxRow(seen, n_.scale, BiasOf(query), seen, own.size());
+      std::fill_n(seen + own.size(), keys.end - own.end, 0);
     }
   }
 
   bool drops() const { return n_.shard_info >= 0; }
-  const uint32_t* Draw(int64_t query, float* scratch) const {
+  const uint32_t* Draw(int64_t query, Range keys, float* scratch) const {
     auto* bits = reinterpret_cast<uint32_t*>(scratch);
     const int64_t start = n_.RandomStart(head_, query);
-    DrawBits(*at_.input<ShardInfo>(n_.shard_info), n_.stream, sample_, {start, start + n_.keys},
-             bits);
-    return bits;
+    DrawBits(*at_.input<ShardInfo>(n_.shard_info), n_.stream, sample_,
+             {start + keys.begin / 4 * 4, start + keys.end}, bits);
+    return bits + keys.begin % 4;
   }
-  void Drop(const uint32_t* bits, float* row) const {
+  void Drop(const uint32_t* bits, float* row, int64_t count) const {
     const uint32_t threshold = n_.threshold;
     const float scale = n_.kept_scale;
-    for (int64_t key = 0, keys = n_.keys; key < keys; ++key)
+    for (int64_t key = 0; key < count; ++key)
       row[key] *= static_cast<float>(bits[key] >= threshold) * scale;
   }
 
+  // The first band writes the gradients of its own keys, and later ones add to any.
+  void ClearBeside(Range keys) const {
+    for (const AttentionLayout::Part& part : {n_.dk, n_.dv}) {
+      for (int64_t key = 0; key < n_.keys; ++key) {
+        if (key < keys.begin || key >= keys.end)
+          std::fill_n(Out(part, {key, key + 1}).data, part.width, 0);
+      }
+    }
+  }
+
  private:
+  const float* BiasOf(int64_t query) const {
+    return n_.bias < 0 ? nullptr : at_.input(n_.bias) + n_.BiasStart(sample_, head_, query);
+  }
+
+  Band BandFrom(int64_t first) const {
+    const int64_t last = std::min(first + kQueries, n_.queries);
+    if (n_.bias >= 0) return {{first, last}, {0, UnmaskedKeys({first, last})}};
+    Band band = {{first, first + 1}, n_.KeysOf(spans_, first)};
+    for (; band.queries.end < last; ++band.queries.end) {
+      const Range next = n_.KeysOf(spans_, band.queries.end);
+      if (next.begin >= band.keys.end) break;
+      band.keys = {std::min(band.keys.begin, next.begin), std::max(band.keys.end, next.end)};
+    }
+    return band;
+  }
+
+  // The bias hides all later keys from these queries.
+  int64_t UnmaskedKeys(Range queries) const {
+    int64_t end = 1;
+    for (int64_t query = queries.end - 1; query >= queries.begin; --query) {
+      int64_t key = n_.keys;
+      for (const float* bias = BiasOf(query); key > end && bias[key - 1] == -INFINITY;) --key;
+      end = key;
+    }
+    return std::min(WholeLines(end), n_.keys);
+  }
+
   const AttentionLayout& n_;
   const Operands& at_;
+  const int32_t* spans_;
   int64_t sample_;
   int64_t head_;
 };
@@ -81,58 +130,62 @@ int64_t AttentionScratch(const AttentionLayout& n, const Multiplier& multiply, i
 }
 
 TiledKernel AttentionForward(const AttentionLayout& n, const Multiplier& multiply) {
-  const auto run = [n, multiply, stride = WholeLines(n.keys)](const Operands& at,
-                                                              const Tiles& tiles) {
+  const auto run = [n, multiply](const Operands& at, const Tiles& tiles) {
     tiles.ForEach(n.batch * n.heads, [&](int64_t tile, float* weights) {
-      float* scratch = weights + kQueries * stride;
       const Head head(n, at, tile);
-      for (int64_t block = 0; block * kQueries < n.queries; ++block) {
-        const Range queries = Piece(n.queries, kQueries, block);
-        head.Weigh(multiply, queries, weights, scratch);
-        for (int64_t i = 0; head.drops() && i < queries.size(); ++i)
-          head.Drop(head.Draw(queries.begin + i, scratch), weights + i * stride);
-        multiply({queries.size(), n.v.width, n.keys}, {weights, stride}, head.In(n.v),
-                 head.Out(n.y, queries.begin), scratch);
-      }
+      head.ForEachBand([&](const Band& band) {
+        const auto [queries, keys] = band;
+        float* scratch = weights + queries.size() * band.stride();
+        head.Weigh(multiply, band, weights, scratch);
+        for (int64_t i = 0; head.drops() && i < queries.size(); ++i) {
+          head.Drop(head.Draw(queries.begin + i, keys, scratch), weights + i * band.stride(),
+                    keys.size());
+        }
+        multiply({queries.size(), n.v.width, keys.size()}, {weights, band.stride()},
+                 head.In(n.v, keys), head.Out(n.y, queries), scratch);
+      });
     });
   };
   return TiledKernel{.scratch_floats = AttentionScratch(n, multiply, 1), .run = run};
 }
 
 TiledKernel AttentionBackward(const AttentionLayout& n, const Multiplier& multiply) {
-  const auto run = [n, multiply, stride = WholeLines(n.keys)](const Operands& at,
-                                                              const Tiles& tiles) {
+  const auto run = [n, multiply](const Operands& at, const Tiles& tiles) {
     tiles.ForEach(n.batch * n.heads, [&](int64_t tile, float* weights) {
-      float* dscores = weights + kQueries * stride;
-      float* scratch = dscores + kQueries * stride;
       const Head head(n, at, tile);
-      for (int64_t block = 0; block * kQueries < n.queries; ++block) {
-        const Range queries = Piece(n.queries, kQueries, block);
+      head.ForEachBand([&](const Band& band) {
+        const auto [queries, keys] = band;
         const int64_t count = queries.size();
-        const Matrix dy = head.In(n.y).From(queries.begin, 0);
-        head.Weigh(multiply, queries, weights, scratch);
-        multiply({count, n.keys, n.v.width}, dy, head.In(n.v).Transposed(), {dscores, stride},
-                 scratch);
+        const int64_t stride = band.stride();
+        float* dscores = weights + count * stride;
+        float* scratch = dscores + count * stride;
+        const Matrix dy = head.In(n.y, queries);
+        head.Weigh(multiply, band, weights, scratch);
+        multiply({count, keys.size(), n.v.width}, dy, head.In(n.v, keys).Transposed(),
+                 {dscores, stride}, scratch);
         for (int64_t i = 0; i < count; ++i) {
           float* row = dscores + i * stride;
-          const uint32_t* bits = head.drops() ? head.Draw(queries.begin + i, scratch) : nullptr;
-          if (bits != nullptr) head.Drop(bits, row);
-          SoftmaxGradRow(row, weights + i * stride, row, n.keys);
-          if (bits != nullptr) head.Drop(bits, weights + i * stride);
+          const uint32_t* bits =
+              head.drops() ? head.Draw(queries.begin + i, keys, scratch) : nullptr;
+          if (bits != nullptr) head.Drop(bits, row, keys.size());
+          SoftmaxGradRow(row, weights + i * stride, row, keys.size());
+          if (bits != nullptr) head.Drop(bits, weights + i * stride, keys.size());
           if (n.dbias >= 0) {
-            std::copy_n(row, n.keys,
-                        at.output(n.dbias) + (tile * n.queries + queries.begin + i) * n.keys);
+            float* dbias = at.output(n.dbias) + (tile * n.queries + queries.begin + i) * n.keys;
+            std::fill(std::copy_n(row, keys.size(), dbias), dbias + n.keys, 0);
           }
           const float scale = n.scale;
-          for (float& value : std::span(row, n.keys)) value *= scale;
+          for (float& value : std::span(row, keys.size())) value *= scale;
         }
-        multiply({count, n.q.width, n.keys}, {dscores, stride}, head.In(n.k),
-                 head.Out(n.dq, queries.begin), scratch);
-        multiply({n.keys, n.q.width, count}, {dscores, 1, stride},
-                 head.In(n.q).From(queries.begin, 0), head.Out(n.dk, 0, block > 0), scratch);
-        multiply({n.keys, n.v.width, count}, {weights, 1, stride}, dy, head.Out(n.dv, 0, block > 0),
-                 scratch);
-      }
+        const bool adds = queries.begin > 0;
+        if (!adds) head.ClearBeside(keys);
+        multiply({count, n.q.width, keys.size()}, {dscores, stride}, head.In(n.k, keys),
+                 head.Out(n.dq, queries), scratch);
+        multiply({keys.size(), n.q.width, count}, {dscores, 1, stride}, head.In(n.q, queries),
+                 head.Out(n.dk, keys, adds), scratch);
+        multiply({keys.size(), n.v.width, count}, {weights, 1, stride}, dy,
+                 head.Out(n.dv, keys, adds), scratch);
+      });
     });
   };
   return TiledKernel{.scratch_floats = AttentionScratch(n, multiply, 2), .run = run};
@@ -175,6 +228,7 @@ TiledKernel AttentionInPairs(const Op& op, const Signature& types, const PairEng
   const auto* forward = op.As<Attention>();
   const AttentionLayout n = forward != nullptr ? forward->LayoutFor(types.inputs)
                                                : op.As<AttentionGrad>()->LayoutFor(types.inputs);
+  // Packing pairs does not pay for few keys.
   const Multiplier multiply = {engine.amx || n.keys >= 128 ? std::optional(engine) : std::nullopt};
   return forward != nullptr ? AttentionForward(n, multiply) : AttentionBackward(n, multiply);
 }

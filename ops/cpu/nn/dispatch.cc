@@ -6,6 +6,7 @@
 #include "ops/cpu/conv/conv.h"
 #include "ops/cpu/gemm/pair_linear.h"
 #include "ops/cpu/nn/attention.h"
+#include "ops/cpu/nn/linear_loss.h"
 #include "ops/cpu/runtime/slices.h"
 #include "ops/cpu/runtime/widened.h"
 #include "ops/defs/all.h"
@@ -45,7 +46,7 @@ Signature Flattened(Signature types, bool keeps_rows) {
 Built Product(const Op& op, const Signature& types, const PairEngine& engine) {
   if (std::optional<TiledKernel> kernel = ProductInPairs(op, types, engine)) return *kernel;
   if (std::optional<TiledKernel> kernel = ConvolutionInBf16(op, types, engine)) return *kernel;
-  if (IsAnyOf<LinearWeightGrad, Conv2dWeightGrad>(op)) return Widening(op, types);
+  if (op.Is<Conv2dWeightGrad>()) return Widening(op, types);
   // Each slice would widen the weight again, which only a depthwise one is small enough for.
   const bool by_sample = IsDepthwiseConvolution(op, types);
   ASSIGN_OR_RETURN(TiledKernel kernel,
@@ -65,11 +66,15 @@ Built InBf16(const Op& op, const Signature& types, const PairEngine& engine) {
   }
   if (IsAnyOf<Attention, AttentionGrad>(op))
     return ThroughFloats(AttentionInPairs(op, types, engine), op, types);
+  if (const auto* loss = op.As<LinearCrossEntropy>())
+    return ThroughFloats(LinearLossWith(*loss, types, {engine}), op, types);
   if ((first_two && IsAnyOf<Add, ReluGrad, BatchNormGrad, LayerNormGrad>(op)) ||
-      (only_first && IsAnyOf<Relu, BatchNorm, BatchNormEval, LayerNorm, BiasGrad, Dropout>(op))) {
+      (only_first &&
+       IsAnyOf<Relu, BatchNorm, BatchNormEval, LayerNorm, BiasGrad, Dropout, Rotary>(op))) {
     return Plain(op, types);
   }
-  if (IsAnyOf<Unary, UnaryGrad>(op)) return WideningInSlices(op, Flattened(types, false));
+  if (IsAnyOf<Unary, UnaryGrad, Gate, GateGrad>(op))
+    return WideningInSlices(op, Flattened(types, false), types.inputs.size());
   if (IsAnyOf<Softmax, SoftmaxGrad>(op)) return WideningInSlices(op, Flattened(types, true));
   if (IsAnyOf<Binary, MaxPool2d, MaxPool2dGrad>(op)) return WideningInSlices(op, types);
   return Widening(op, types);

@@ -20,20 +20,21 @@ HWY_INLINE float MeanOf(const RowSum& sum, int64_t count) {
 }
 
 template <class T>
-void NormaliseRow(const Operands& at, int64_t row, int64_t width, float epsilon) {
+void NormaliseRow(const Operands& at, int64_t row, int64_t width, const LayerNorm& op) {
   const T* x = at.input<T>(0) + row * width;
   const float* scale = at.input(1);
   const float* shift = at.input(2);
   T* y = at.output<T>(0) + row * width;
   RowSum sum;
-  ForEachTerms(width, [&](auto chunk, int part) HWY_ATTR { sum.Add(part, chunk.Load(x)); });
+  ForEachTerms(op.centred ? width : 0,
+               [&](auto chunk, int part) HWY_ATTR { sum.Add(part, chunk.Load(x)); });
   const float mean = MeanOf(sum, width);
   RowSum squares;
   ForEachTerms(width, [&](auto chunk, int part) HWY_ATTR {
     const Vector centred = chunk.Within(hn::Sub(chunk.Load(x), All(mean)));
     squares.AddProducts(part, centred, centred);
   });
-  const float inverse_deviation = 1 / std::sqrt(MeanOf(squares, width) + epsilon);
+  const float inverse_deviation = 1 / std::sqrt(MeanOf(squares, width) + op.epsilon);
   ForEachChunk(width, [&](auto chunk) HWY_ATTR {
     const Vector plain = hn::Mul(hn::Sub(chunk.Load(x), All(mean)), All(inverse_deviation));
     chunk.Store(scale ? hn::MulAdd(plain, chunk.Load(scale), chunk.Load(shift)) : plain, y);
@@ -44,7 +45,7 @@ void NormaliseRow(const Operands& at, int64_t row, int64_t width, float epsilon)
 
 // If there is a scale, adds the row's share of dscale and then of dshift to `sums`.
 template <class T>
-void DifferentiateRow(const Operands& at, int64_t row, int64_t width, float* sums) {
+void DifferentiateRow(const Operands& at, int64_t row, int64_t width, bool centred, float* sums) {
   const T* dy = at.input<T>(0) + row * width;
   const T* x = at.input<T>(1) + row * width;
   const float* scale = at.input(3);
@@ -65,7 +66,7 @@ void DifferentiateRow(const Operands& at, int64_t row, int64_t width, float* sum
     chunk.Store(hn::MulAdd(chunk.Load(dy), normalised(chunk), chunk.Load(sums)), sums);
     chunk.Store(hn::Add(chunk.Load(dy), chunk.Load(sums + width)), sums + width);
   });
-  const Vector plain = All(MeanOf(plains, width));
+  const Vector plain = All(centred ? MeanOf(plains, width) : 0);
   const Vector product = All(MeanOf(products, width));
   T* dx = at.output<T>(0) + row * width;
   ForEachChunk(width, [&](auto chunk) HWY_ATTR {
@@ -81,12 +82,12 @@ TiledKernel BuildForward(const LayerNorm& op, const Signature& types) {
   return {.run = [=, rows = types.inputs[0].rows(), width = types.inputs[0].shape.back()](
                      const Operands& at, const Tiles& tiles) {
     tiles.ForEachPiece(rows, CeilDiv(kStreamingTile, width), [&](Range piece) {
-      for (int64_t row = piece.begin; row < piece.end; ++row) normalise(at, row, width, op.epsilon);
+      for (int64_t row = piece.begin; row < piece.end; ++row) normalise(at, row, width, op);
     });
   }};
 }
 
-TiledKernel BuildBackward(const LayerNormGrad& /*op*/, const Signature& types) {
+TiledKernel BuildBackward(const LayerNormGrad& op, const Signature& types) {
   const int64_t rows = types.inputs[0].rows();
   const int64_t width = types.inputs[0].shape.back();
   const int64_t parts = std::min({rows, kEnoughTiles, CeilDiv(rows * width, kStreamingTile)});
@@ -99,7 +100,7 @@ TiledKernel BuildBackward(const LayerNormGrad& /*op*/, const Signature& types) {
       std::fill_n(sums + part * part_size, part_size, 0);
       const Range own = EvenPart(rows, parts, part);
       for (int64_t row = own.begin; row < own.end; ++row)
-        differentiate(at, row, width, sums + part * part_size);
+        differentiate(at, row, width, op.centred, sums + part * part_size);
     });
     if (part_size == 0) return;
     AddRows({sums + part_size, part_size, parts - 1, part_size}, sums, 0);

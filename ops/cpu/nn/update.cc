@@ -77,9 +77,10 @@ void UpdatePiece(const Update& op, UpdateScalars scalars, const Rows& rows, Rang
   static constexpr std::array kByKind = {UpdateWeights<kSgd, 1>,      UpdateWeights<kAdam, 2>,
                                          UpdateWeights<kAdamW, 2>,    UpdateWeights<kRmsprop, 2>,
                                          UpdateWeights<kAdadelta, 2>, UpdateWeights<kAdagrad, 1>,
-                                         UpdateWeights<kLion, 1>,     UpdateWeights<kLamb, 2>};
+                                         UpdateWeights<kLion, 1>,     UpdateWeights<kLamb, 2>,
+                                         UpdateWeights<kMuon, 1>,     UpdateWeights<kMuonStep, 0>};
   auto* update = kByKind[static_cast<size_t>(rule.kind)];
-  if (rule.moments() == 0) update = UpdateWeights<kSgd, 0>;
+  if (rule.kind == kSgd && rule.moments() == 0) update = UpdateWeights<kSgd, 0>;
   if (rule.kind == kRmsprop && rule.moments() == 1) update = UpdateWeights<kRmsprop, 1>;
   if (scalars.skip == 0) update(rule, scalars, rows, {piece.begin, parameters_end});
   for (int64_t i = parameters_end; i < piece.end; ++i) {

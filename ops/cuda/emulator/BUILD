@@ -9,6 +9,7 @@ KERNELS = [
     "batch_norm",
     "convert",
     "elementwise",
+    "linear_loss",
     "loss",
     "strided_index",
     "indexing",

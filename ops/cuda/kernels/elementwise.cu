@@ -57,6 +57,54 @@ struct UnaryRule {
   Function function;
 };
 
+// With a third input it gives the gradients.
+template <class T>
+struct GateRule {
+  template <int kWidth>
+  __device__ void Apply(const Pointers& at, int index) const {
+    const int first = at.input[2] != nullptr;
+    auto gate = Read<kWidth, T>(at.input[first], index);
+    auto x = Read<kWidth, T>(at.input[first + 1], index);
+    if (first == 0) {
+      for (int i = 0; i < kWidth; ++i) x[i] *= Activate(function, gate[i]);
+      return Write<T>(x, at.output[0], index);
+    }
+    auto dy = Read<kWidth, T>(at.input[0], index);
+    for (int i = 0; i < kWidth; ++i) {
+      x[i] = ActivationGradient(function, dy[i] * x[i], gate[i]);
+      dy[i] *= Activate(function, gate[i]);
+    }
+    Write<T>(x, at.output[0], index);
+    Write<T>(dy, at.output[1], index);
+  }
+
+  Function function;
+};
+
+// An index names a pair of elements, half a head apart.
+template <class T>
+struct RotaryRule {
+  template <int kWidth>
+  __device__ void Apply(const Pointers& at, int index) const {
+    for (int pair = index; pair < index + kWidth; ++pair) {
+      const auto [head, i] = Divide(pair, half);
+      const auto [token, unused] = Divide(head, heads);
+      const float* turn = at.input[1] + 2 * token * half.value + i;
+      const float cosine = turn[0];
+      const float sine = backwards ? -turn[half.value] : turn[half.value];
+      const int low = 2 * head * half.value + i;
+      const float a = Read<1, T>(at.input[0], low)[0];
+      const float b = Read<1, T>(at.input[0], low + half.value)[0];
+      Write<T>(Pack<1>{{a * cosine - b * sine}}, at.output[0], low);
+      Write<T>(Pack<1>{{b * cosine + a * sine}}, at.output[0], low + half.value);
+    }
+  }
+
+  Divisor heads;
+  Divisor half;
+  bool backwards;
+};
+
 template <class T>
 struct BiasRule {
   template <int kWidth>
@@ -148,6 +196,16 @@ cudaError_t StartReluGrad(DType dtype, int elements, LaunchContext& context) {
 
 cudaError_t StartUnary(DType dtype, int elements, Function function, LaunchContext& context) {
   return StartTyped<UnaryRule>(dtype, elements, elements, context, function);
+}
+
+cudaError_t StartGate(DType dtype, int elements, Function function, LaunchContext& context) {
+  return StartTyped<GateRule>(dtype, elements, elements, context, function);
+}
+
+cudaError_t StartRotary(DType dtype, int elements, int heads, int width, bool backwards,
+                        LaunchContext& context) {
+  return StartTyped<RotaryRule>(dtype, elements / 2, 0, context, Divisor(heads), Divisor(width / 2),
+                                backwards);
 }
 
 cudaError_t StartBiasAndRelu(DType dtype, int elements, int columns, bool relu,

@@ -11,6 +11,10 @@ cudaError_t StartReluGrad(DType dtype, int elements, LaunchContext& context);
 
 // With a second input, it gives the gradient.
 cudaError_t StartUnary(DType dtype, int elements, Function function, LaunchContext& context);
+// Also for GateGrad.
+cudaError_t StartGate(DType dtype, int elements, Function function, LaunchContext& context);
+cudaError_t StartRotary(DType dtype, int elements, int heads, int width, bool backwards,
+                        LaunchContext& context);
 
 // Finishes the first output in place: adds the third input to each row, if there is one.
 cudaError_t StartBiasAndRelu(DType dtype, int elements, int columns, bool relu,

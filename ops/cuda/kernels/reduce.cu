@@ -77,7 +77,7 @@ cudaError_t StartFold(Fold fold, LaunchContext& context) {
 struct Normalise : RowBody {
   __device__ void operator()(const Pointers& at) const {
     if (row() >= count) return;
-    const float mean = Sum([&](int i) { return At(at.input[0], i); }) / width;
+    const float mean = centres ? Sum([&](int i) { return At(at.input[0], i); }) / width : 0;
     const auto centred = [&](int i) { return At(at.input[0], i) - mean; };
     const float inverse_deviation =
         1 / sqrtf(Sum([&](int i) { return centred(i) * centred(i); }) / width + epsilon);
@@ -90,6 +90,7 @@ struct Normalise : RowBody {
   }
 
   float epsilon;
+  bool centres;
 };
 
 struct NormaliseBackward : RowBody {
@@ -101,12 +102,14 @@ struct NormaliseBackward : RowBody {
     const auto scaled = [&](int i) {
       return At(at.input[0], i) * (at.input[3] ? at.input[3][i] : 1);
     };
-    const float plain = Sum(scaled) / width;
+    const float plain = centres ? Sum(scaled) / width : 0;
     const float product = Sum([&](int i) { return scaled(i) * normalised(i); }) / width;
     ForEach([&](int i) {
       Set(at.output[0], i, inverse_deviation * (scaled(i) - plain - normalised(i) * product));
     });
   }
+
+  bool centres;
 };
 
 struct Weigh : RowBody {
@@ -146,11 +149,12 @@ cudaError_t StartReduce(const Reduction& reduction, float scale, bool largest,
   return StartFold({reduction, Terms::kProducts, 0, scale, largest}, context);
 }
 
-cudaError_t StartLayerNorm(const Rows& rows, float epsilon, LaunchContext& context) {
-  return StartRows(Normalise{{rows}, epsilon}, context);
+cudaError_t StartLayerNorm(const Rows& rows, float epsilon, bool centred, LaunchContext& context) {
+  return StartRows(Normalise{{rows}, epsilon, centred}, context);
 }
 
-cudaError_t StartLayerNormGrad(const Rows& rows, const Reduction& columns, LaunchContext& context) {
+cudaError_t StartLayerNormGrad(const Rows& rows, const Reduction& columns, bool centred,
+                               LaunchContext& context) {
   cudaError_t error = cudaSuccess;
   // These come first, since dx may overwrite dy.
   if (context.branches.at[0].input[3] != nullptr) {
@@ -158,7 +162,7 @@ cudaError_t StartLayerNormGrad(const Rows& rows, const Reduction& columns, Launc
     if (error == cudaSuccess)
       error = StartFold({columns, Terms::kFirstInput, 2, 1, false}, context);
   }
-  return error != cudaSuccess ? error : StartRows(NormaliseBackward{{rows}}, context);
+  return error != cudaSuccess ? error : StartRows(NormaliseBackward{{rows}, centred}, context);
 }
 
 cudaError_t StartSoftmax(const Rows& rows, LaunchContext& context) {

@@ -31,10 +31,11 @@ struct Rows {
   int width;
 };
 
-cudaError_t StartLayerNorm(const Rows& rows, float epsilon, LaunchContext& context);
+cudaError_t StartLayerNorm(const Rows& rows, float epsilon, bool centred, LaunchContext& context);
 
 // `columns` sums over the rows, if there is a scale.
-cudaError_t StartLayerNormGrad(const Rows& rows, const Reduction& columns, LaunchContext& context);
+cudaError_t StartLayerNormGrad(const Rows& rows, const Reduction& columns, bool centred,
+                               LaunchContext& context);
 
 cudaError_t StartSoftmax(const Rows& rows, LaunchContext& context);
 cudaError_t StartSoftmaxGrad(const Rows& rows, LaunchContext& context);

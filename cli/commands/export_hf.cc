@@ -1,0 +1,117 @@
+// `lockstep export --hf`: a folder that transformers or PEFT loads.
+
+#include <set>
+
+#include <absl/strings/match.h>
+#include <nlohmann/json.hpp>
+
+#include "base/text.h"
+#include "cli/commands/commands.h"
+#include "cli/commands/trained_model.h"
+#include "cli/output/json.h"
+#include "cli/output/terminal.h"
+#include "data/text/tokenizer.h"
+#include "job/recipe.h"
+#include "model/lora.h"
+#include "model/zoo/text/config.h"
+
+namespace lockstep::cli {
+namespace {
+
+bool IsAdapter(const std::string& tensor) { return absl::StrContains(tensor, ".lora_"); }
+
+absl::Status WriteTensors(const model::StoredTensors& tensors, const Path& file) {
+  return WriteFileAtomically(file, model::SerializeSafetensors(tensors, {{"format", "pt"}}));
+}
+
+absl::Status WriteWhole(const TrainedModel& trained, const model::Program& program,
+                        model::Weights weights, const Path& folder) {
+  const v1::ModelSpec& spec = trained.spec().model();
+  if (spec.has_lora()) model::MergeAdapters(spec.lora(), program.tensors(), weights.state);
+  std::list<std::vector<float>> values;
+  ASSIGN_OR_RETURN(model::StoredTensors tensors, weights.Export(program, values));
+  weights = {};
+  std::erase_if(tensors, [](const auto& entry) { return IsAdapter(entry.first); });
+  RETURN_IF_ERROR(WriteTensors(tensors, folder / "model.safetensors"));
+
+  std::vector<std::string> classes = trained.class_names();
+  classes.resize(std::min(std::ssize(classes), program.output_width()));
+  while (std::ssize(classes) < program.output_width())
+    classes.push_back(absl::StrCat(classes.size()));
+  ASSIGN_OR_RETURN(const std::string source,
+                   ReadFile(trained.language()->config, model::zoo::kMaxConfigBytes));
+  ASSIGN_OR_RETURN(const std::string config,
+                   model::zoo::ConfigAsTrained(source, spec.transformer(), classes));
+  return WriteFileAtomically(folder / "config.json", config);
+}
+
+absl::Status WriteAdapter(const v1::JobSpec& spec, const model::Program& program,
+                          model::Weights weights, const Path& folder) {
+  weights.state.resize(program.saved_floats());
+  std::list<std::vector<float>> values;
+  ASSIGN_OR_RETURN(const model::StoredTensors own, weights.Export(program, values));
+  model::StoredTensors tensors;
+  std::set<std::string> adapted;
+  std::set<std::string> trained_whole;
+  for (const auto& [name, tensor] : own) {
+    tensors["base_model.model." + name] = tensor;
+    if (IsAdapter(name)) {
+      adapted.insert(name.substr(0, name.find(".lora_")));
+    } else {
+      trained_whole.insert(name.starts_with("bert.pooler.") ? "pooler"
+                                                            : name.substr(0, name.find('.')));
+    }
+  }
+  RETURN_IF_ERROR(WriteTensors(tensors, folder / "adapter_model.safetensors"));
+
+  const v1::ModelSpec& model = spec.model();
+  nlohmann::json config = {{"peft_type", "LORA"},
+                           {"task_type", job::IsCausalLm(spec) ? "CAUSAL_LM" : "SEQ_CLS"},
+                           {"r", model.lora().r()},
+                           {"lora_alpha", model.lora().alpha()},
+                           {"lora_dropout", model.lora().dropout()},
+                           {"target_modules", adapted},
+                           {"fan_in_fan_out", model.transformer().model_type() == "gpt2"}};
+  if (!trained_whole.empty()) config["modules_to_save"] = trained_whole;
+  const std::string& source = spec.model().pretrained();
+  const size_t at = source.starts_with('/') ? std::string::npos : source.find('@');
+  if (!source.empty()) config["base_model_name_or_path"] = source.substr(0, at);
+  if (at != std::string::npos) config["revision"] = source.substr(at + 1);
+  // With those, transformers would take the folder for a whole model.
+  for (const char* name : {"config.json", "generation_config.json"}) RemoveFile(folder / name);
+  return WriteFileAtomically(folder / "adapter_config.json", config.dump(2) + "\n");
+}
+
+}  // namespace
+
+Result ExportForTransformers(const ModelOptions& options, const Path& folder, bool adapter) {
+  if (Exists(folder) && (!IsFolder(folder) || !Entries(folder).empty()))
+    return BadInput("--hf: will not write over ", folder.string());
+  ASSIGN_OR_RETURN(TrainedModel trained, TrainedModel::Load(options));
+  const LanguageFiles* files = trained.language();
+  if (files == nullptr) return BadInput("--hf: is for language models; use --onnx");
+  if (adapter && !trained.spec().model().has_lora())
+    return BadInput("--adapter: the job has no model.lora");
+  ASSIGN_OR_RETURN(const model::Program program, trained.AsTrained());
+  ASSIGN_OR_RETURN(model::Weights weights, trained.WeightsOf(program));
+
+  // It appears whole, or not at all.
+  const Path target = RealPath(folder.has_filename() ? folder : folder.parent_path());
+  RETURN_IF_ERROR(At("--hf", AsBadInput(CreateFolders(target.parent_path()))));
+  ASSIGN_OR_RETURN(const auto staging,
+                   At("--hf", TemporaryFolder::Create(target.parent_path() / ".lockstep-export-")));
+  const Path pending = staging.path() / "model";
+  RETURN_IF_ERROR(files->CopyTo(pending));
+  if (files->tokenizer.empty()) {
+    ASSIGN_OR_RETURN(auto bytes, data::Tokenizer::Start({}));
+    RETURN_IF_ERROR(bytes.Save(pending));
+  }
+  RETURN_IF_ERROR(
+      At("--hf", adapter ? WriteAdapter(trained.as_trained(), program, std::move(weights), pending)
+                         : WriteWhole(trained, program, std::move(weights), pending)));
+  RETURN_IF_ERROR(At("--hf", RenameDurably(pending, target)));
+  Print(options.json ? FieldJson("hf", folder.string()) : "wrote " + Printable(folder.string()));
+  return Exit::kDone;
+}
+
+}  // namespace lockstep::cli

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <array>
+#include <functional>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <nlohmann/json_fwd.hpp>
+
+#include "base/process.h"
+
+namespace lockstep::data {
+
+// Those that a tokenizer may have, in a model's repository or folder.
+inline constexpr std::array kTokenizerFiles = {"tokenizer.json",
+                                               "vocab.txt",
+                                               "tokenizer_config.json",
+                                               "special_tokens_map.json",
+                                               "chat_template.jinja",
+                                               "generation_config.json",
+                                               "config.json"};
+
+// The files of python/lockstep/_text.
+std::map<std::string_view, std::string_view> TokenizerSources();
+
+// Hugging Face's tokenizers and Jinja have no C interface, so they run in a Python process.
+class Tokenizer {
+ public:
+  // Without a folder, each byte is a token.
+  static absl::StatusOr<Tokenizer> Start(const Path& folder);
+
+  bool has_template() const { return has_template_; }
+
+  struct Prompt {
+    std::vector<int32_t> tokens;
+    // Those that end a generation.
+    std::vector<int32_t> stop_tokens;
+  };
+  // For a `chat` the text is a user's turn, and the assistant's is begun after it.
+  absl::StatusOr<Prompt> Encode(const std::string& text, bool chat);
+  // What `tokens` add to the text, after the tokens `before`.
+  absl::StatusOr<std::string> Decode(std::span<const int32_t> before,
+                                     std::span<const int32_t> tokens);
+  // Writes the files of a tokenizer that has none.
+  absl::Status Save(const Path& folder);
+
+  // `progress` hears of the share that is done.
+  absl::StatusOr<nlohmann::json> Ask(const nlohmann::json& request,
+                                     const std::function<void(double)>& progress = nullptr);
+
+ private:
+  Tokenizer(Path python, TemporaryFolder code)
+      : python_(std::move(python)), code_(std::move(code)) {}
+
+  absl::StatusOr<std::string> NextLine();
+
+  Path python_;
+  TemporaryFolder code_;
+  std::unique_ptr<ChildProcess> process_;
+  std::string received_;
+  // The end of its standard error.
+  std::string errors_;
+  bool has_template_ = false;
+};
+
+}  // namespace lockstep::data

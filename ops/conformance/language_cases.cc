@@ -1,0 +1,101 @@
+// The cases of the operators that language models bring.
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+
+#include "base/random.h"
+#include "ops/conformance/conformance.h"
+#include "ops/core/shard_info.h"
+#include "ops/defs/attention.h"
+#include "ops/defs/gate.h"
+#include "ops/defs/layer_norm.h"
+#include "ops/defs/loss.h"
+#include "ops/defs/rotary.h"
+
+namespace lockstep::ops {
+namespace {
+
+HostTensor Integers(const Shape& shape, const std::vector<int32_t>& values) {
+  HostTensor tensor = {{shape, DType::kI32}};
+  for (const int32_t value : values) tensor.values.push_back(std::bit_cast<float>(value));
+  return tensor;
+}
+
+void CheckAttentionWith(Examiner& exam, const Attention& op, int64_t keys, const HostTensor& mask) {
+  const int64_t queries = mask.type.shape.end()[-2];
+  HostTensors inputs = {exam.Random({1, queries, 2, 6}, 1), exam.Random({1, keys, 1, 6}, 2),
+                        exam.Random({1, keys, 1, 9}, 3), mask};
+  if (op.dropout.probability > 0)
+    inputs.push_back(Integers({kShardInfoWords}, {11, 0, 3, 5, 0, 0, 0, 0}));
+  const Shape result = exam.Check(op, inputs, 64)[0].type.shape;
+  inputs.insert(inputs.begin(), exam.Random(result, 4));
+  exam.Check(AttentionGrad{op}, inputs, 64);
+}
+
+void CheckMaskedAttention(Examiner& exam) {
+  constexpr int32_t kTokens = 133;
+  for (const bool causal : {false, true}) {
+    std::vector<int32_t> spans;
+    int32_t begin = 0;
+    for (const int32_t end : {1, 6, 113, kTokens}) {
+      for (int32_t token = begin; token < end; ++token)
+        spans.insert(spans.end(), {begin, causal ? token + 1 : end});
+      begin = end;
+    }
+    CheckAttentionWith(exam, {0.4F, {{}, causal ? 0 : 0.3, 9}}, kTokens,
+                       Integers({kTokens, 2}, spans));
+    if (causal)
+      CheckAttentionWith(exam, {0.4F, {{}, 0.3, 9}, 7}, kTokens, Integers({kTokens, 2}, spans));
+  }
+  // As with a cache; and spans that make no sense.
+  CheckAttentionWith(exam, {0.4F}, 40, Integers({5, 2}, {9, 30, 3, 31, -4, 99, 7, 2, 0, 0}));
+  HostTensor bias = exam.Random({1, 1, kTokens, kTokens}, 5);
+  for (int64_t query = 0; query < kTokens; ++query)
+    std::fill_n(bias.values.begin() + query * (kTokens + 1) + 1, kTokens - query - 1, -INFINITY);
+  CheckAttentionWith(exam, {0.4F}, kTokens, bias);
+}
+
+void CheckLayers(Examiner& exam) {
+  for (const Shape& shape : std::vector<Shape>{{1, 1, 2}, {5, 3, 38}, {70, 2, 64}}) {
+    const HostTensor x = exam.Random(shape, 1, -4, 5);
+    const HostTensor dy = exam.Random(shape, 2);
+    for (const bool backwards : {false, true})
+      exam.Check(Rotary{{}, backwards}, {x, RandomTensor({shape[0], shape[2]}, 3)}, 4);
+    for (const Function::Kind kind : {Function::Kind::kSilu, Function::Kind::kGeluTanh}) {
+      exam.Check(Gate{{kind}}, {x, dy}, 32);
+      exam.Check(GateGrad{{kind}}, {dy, x, exam.Random(shape, 4)}, 32);
+    }
+    const HostTensor scale = RandomTensor({shape[2]}, 5);
+    const HostTensor saved = exam.Check(LayerNorm{0.1F, false}, {x, scale, scale}, 64)[1];
+    exam.Check(LayerNormGrad{false}, {dy, x, saved, scale}, 64);
+  }
+}
+
+void CheckLinearLoss(Examiner& exam) {
+  const DType dtype = exam.Random({1}, 0).type.dtype;
+  if (dtype != DType::kF32 && dtype != DType::kBf16) return;
+  // The last number is how many of every four rows are learnt.
+  for (const auto& [rows, features, classes, learnt] : std::vector<std::array<int32_t, 4>>{
+           {1, 1, 2, 4}, {3, 5, 7, 0}, {11, 21, 1201, 2}, {701, 9, 13, 3}, {4, 391, 19, 4}}) {
+    RandomStream random(1, 0);
+    std::vector<int32_t> labels(rows);
+    for (int32_t row = 0; row < rows; ++row)
+      labels[row] = row % 4 < learnt ? static_cast<int32_t>(random.Below(classes)) : -1;
+    const HostTensors inputs = {exam.Random({rows, features}, 1),
+                                RandomTensor({classes, features}, 2, -0.3F, 0.3F),
+                                Integers({rows}, labels), RandomTensor({1}, 3, 0.1F, 1)};
+    // A device may round the weight and the logits' gradient to bf16 too.
+    for (const int gradients : {0, 1, 2})
+      exam.Check(LinearCrossEntropy{gradients}, inputs, exam.narrow() ? 0x1p17 : 128);
+  }
+}
+
+}  // namespace
+
+void CheckLanguageOperators(Examiner& exam) {
+  for (const auto check : {CheckMaskedAttention, CheckLayers, CheckLinearLoss}) check(exam);
+}
+
+}  // namespace lockstep::ops

@@ -1,0 +1,180 @@
+#include "ops/cpu/nn/linear_loss.h"
+
+#include <algorithm>
+#include <numeric>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "ops/cpu/nn/linear_loss.cc"
+#include <hwy/foreach_target.h>
+
+#include "ops/cpu/runtime/math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace lockstep::ops::cpu::HWY_NAMESPACE {
+namespace {
+
+// Returns the row's loss. If it `differentiates`, the logits become their gradient, times `scale`.
+float ScoreRow(float* logits, int64_t classes, int32_t label, float scale, bool differentiates) {
+  Vector largest = All(-INFINITY);
+  ForEachChunk(classes, [&](auto chunk) HWY_ATTR {
+    largest = hn::Max(largest, chunk.Load(logits, -INFINITY));
+  });
+  largest = hn::MaxOfLanes(Full(), largest);
+  const float own = logits[label] - hn::GetLane(largest);
+  RowSum sums;
+  ForEachTerms(classes, [&](auto chunk, int part) HWY_ATTR {
+    const Vector exponential = BoundedExp(hn::Sub(chunk.Load(logits, -INFINITY), largest));
+    sums.Add(part, exponential);
+    chunk.Store(exponential, logits);
+  });
+  const float sum = sums.Total();
+  if (differentiates) {
+    logits[label] -= sum;
+    const Vector share = All(scale / sum);
+    ForEachChunk(classes, [&](auto chunk) HWY_ATTR {
+      chunk.Store(hn::Mul(chunk.Load(logits), share), logits);
+    });
+  }
+  return hn::GetLane(Logarithm(All(sum))) - own;
+}
+
+}  // namespace
+}  // namespace lockstep::ops::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace lockstep::ops::cpu {
+
+HWY_EXPORT(ScoreRow);
+
+namespace {
+
+// Each chunk passes over the weight once for each product, and its logits are whole.
+constexpr int64_t kMostRows = 512;
+
+// Takes the rows that are learnt, a chunk at a time.
+class LinearLoss {
+ public:
+  LinearLoss(const LinearCrossEntropy& op, const Signature& types, const Multiplier& multiply)
+      : gradients_(op.gradients),
+        rows_(types.inputs[0][0]),
+        features_(types.inputs[1][1]),
+        classes_(types.inputs[1][0]),
+        stride_(Spaced(classes_)),
+        most_rows_(std::min(rows_, kMostRows)),
+        slabs_(std::min<int64_t>(kEnoughTiles / 4, CeilDiv(classes_, kLargestBlock.depth))),
+        multiply_(multiply) {}
+
+  int64_t workspace_floats() const {
+    return 2 * WholeLines(rows_) + (1 + slabs_) * chunk_floats() + most_rows_ * stride_;
+  }
+
+  void operator()(const Operands& at, const Tiles& tiles) const {
+    auto* learnt = at.workspace.As<int32_t>();
+    float* losses = at.workspace.As<float>() + WholeLines(rows_);
+    int64_t count = 0;
+    for (int32_t row = 0; row < rows_; ++row) {
+      if (const int32_t label = at.input<int32_t>(2)[row]; 0 <= label && label < classes_) {
+        learnt[count++] = row;
+      } else if (gradients_ > 0) {
+        std::fill_n(at.output(1) + row * features_, features_, 0);
+      }
+    }
+    if (count == 0 && gradients_ > 1) std::fill_n(at.output(2), classes_ * features_, 0);
+    float* x = losses + WholeLines(rows_);
+    float* logits = x + (1 + slabs_) * chunk_floats();
+    for (int64_t chunks = CeilDiv(count, most_rows_), i = 0; i < chunks; ++i) {
+      const Range own = EvenPart(count, chunks, i);
+      const Chunk chunk = {std::span(learnt + own.begin, own.size()), x, logits};
+      Score(chunk, losses + own.begin, at, tiles);
+      if (gradients_ > 0) Differentiate(chunk, /*adds=*/i > 0, at, tiles);
+    }
+    *at.output(0) = static_cast<float>(std::accumulate(losses, losses + count, 0.0) * *at.input(3));
+  }
+
+ private:
+  struct Chunk {
+    std::span<const int32_t> rows;
+    // Those rows, and after them each slab's share of their gradient.
+    float* x;
+    float* logits;
+  };
+
+  int64_t chunk_floats() const { return WholeLines(most_rows_ * features_); }
+
+  void Score(const Chunk& chunk, float* losses, const Operands& at, const Tiles& tiles) const {
+    const int64_t rows = std::ssize(chunk.rows);
+    for (int64_t i = 0; i < rows; ++i)
+      std::copy_n(at.input(0) + chunk.rows[i] * features_, features_, chunk.x + i * features_);
+    tiles.ForEach(CeilDiv(classes_, kLargestBlock.columns), [&](int64_t tile, float* scratch) {
+      const Range classes = Piece(classes_, kLargestBlock.columns, tile);
+      multiply_({rows, classes.size(), features_}, {chunk.x, features_},
+                {at.input(1) + classes.begin * features_, 1, features_},
+                {chunk.logits + classes.begin, stride_}, scratch);
+    });
+    tiles.ForEachPiece(rows, CeilDiv(kStreamingTile, classes_), [&](Range piece) {
+      for (int64_t i = piece.begin; i < piece.end; ++i) {
+        losses[i] = HWY_DYNAMIC_DISPATCH(ScoreRow)(chunk.logits + i * stride_, classes_,
+                                                   at.input<int32_t>(2)[chunk.rows[i]],
+                                                   *at.input(3), gradients_ > 0);
+      }
+    });
+  }
+
+  void Differentiate(const Chunk& chunk, bool adds, const Operands& at, const Tiles& tiles) const {
+    const int64_t rows = std::ssize(chunk.rows);
+    float* shares = chunk.x + chunk_floats();
+    const int64_t across = CeilDiv(features_, kLargestBlock.columns);
+    const int64_t width = EvenSize(features_, kLargestBlock.columns, 64);
+    tiles.ForEach(slabs_ * across, [&](int64_t tile, float* scratch) {
+      const Range classes = EvenPart(classes_, slabs_, tile / across);
+      const Range columns = Piece(features_, width, tile % across);
+      multiply_({rows, columns.size(), classes.size()}, {chunk.logits + classes.begin, stride_},
+                {at.input(1) + classes.begin * features_ + columns.begin, features_},
+                {shares + tile / across * chunk_floats() + columns.begin, features_}, scratch);
+    });
+    tiles.ForEachPiece(rows, CeilDiv(kStreamingTile, features_), [&](Range piece) {
+      for (int64_t i = piece.begin; i < piece.end; ++i) {
+        float* dx = at.output(1) + chunk.rows[i] * features_;
+        std::fill_n(dx, features_, 0);
+        AddRows({shares + i * features_, chunk_floats(), slabs_, features_}, dx, 0);
+      }
+    });
+    // Each tile packs the chunk again, so it takes many classes.
+    constexpr int64_t kClasses = 8 * kLargestBlock.rows;
+    tiles.ForEach(
+        gradients_ > 1 ? CeilDiv(classes_, kClasses) : 0, [&](int64_t tile, float* scratch) {
+          const Range classes = Piece(classes_, kClasses, tile);
+          multiply_({classes.size(), features_, rows}, {chunk.logits + classes.begin, 1, stride_},
+                    {chunk.x, features_},
+                    {at.output(2) + classes.begin * features_, features_, nullptr, adds}, scratch);
+        });
+  }
+
+  int gradients_;
+  int64_t rows_;
+  int64_t features_;
+  int64_t classes_;
+  // Of the logits.
+  int64_t stride_;
+  int64_t most_rows_;
+  // The input's gradient is the sum of those through this many slabs of classes.
+  int64_t slabs_;
+  Multiplier multiply_;
+};
+
+}  // namespace
+
+TiledKernel LinearLossWith(const LinearCrossEntropy& op, const Signature& types,
+                           const Multiplier& multiply) {
+  const LinearLoss loss(op, types, multiply);
+  return {loss.workspace_floats(), multiply.scratch_floats(), loss};
+}
+
+template <>
+Built Build(const LinearCrossEntropy& op, const Signature& types) {
+  return LinearLossWith(op, types, {});
+}
+
+}  // namespace lockstep::ops::cpu
+#endif

@@ -1,0 +1,5 @@
+filegroup(
+    name = "text",
+    srcs = glob(["lockstep/_text/*.py"]),
+    visibility = ["//data:__pkg__"],
+)

@@ -1,0 +1,237 @@
+"""Reads files of text and of records a piece at a time, as people and their programs save them."""
+
+import collections
+import contextlib
+import csv
+import gzip
+import io
+import itertools
+import json
+import zlib
+from collections.abc import Callable, Collection, Iterator
+from pathlib import Path
+from typing import Any
+
+from .errors import BadInput
+
+# Its keys are as `heading` leaves them. Those of a table without headings are "0", "1" and so on.
+Record = dict[str, Any]
+
+MAX_RECORD = 16 << 20
+_MAX_ARRAY = 256 << 20
+# So many rows show what a table's separator, headings and columns are.
+SAMPLE = 200
+_MOST_TITLES = 10
+
+
+def heading(text: object) -> str:
+    return str(text).strip().casefold()
+
+
+def is_number(value: object) -> bool:
+    with contextlib.suppress(ValueError):
+        return abs(float(str(value))) < float("inf")
+    return False
+
+
+def _rows(lines: Iterator[str], separator: str, quoted: bool) -> Iterator[tuple[int, list[str]]]:
+    """Those that are not empty, each with its first line."""
+    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    reader = csv.reader(lines, delimiter=separator, strict=True, quoting=quoting)  # type: ignore[arg-type]
+    line = 1
+    try:
+        for row in reader:
+            if any(cell.strip() for cell in row) and not (line == 1 and row[0].startswith("sep=")):
+                yield line, row
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise csv.Error(f"line {line}: its quotes do not match ({error})") from None
+
+
+def _stands_out(cell: str, others: list[str]) -> bool:
+    """Whether it must be the heading of a column of numbers or of a few labels."""
+    if not others or is_number(cell) or cell in others:
+        return False
+    counts = collections.Counter(others)
+    return all(map(is_number, others)) or (len(others) > 5 and min(counts.values()) > 1)
+
+
+class File:
+    """`advance` hears how many of its bytes have been read."""
+
+    def __init__(self, path: str, advance: Callable[[int], None]) -> None:
+        self.path = Path(path)
+        self._advance = advance
+        name = self.path.name.lower()
+        self._zipped = name.endswith(".gz")
+        self.kind = Path(name.removesuffix(".gz")).suffix[1:]
+
+    def fault(self, line: int, cause: object) -> BadInput:
+        unit = {"parquet": "row", "json": "record"}.get(self.kind, "line")
+        return BadInput(f"{self.path}: {unit} {line}: {cause}")
+
+    @contextlib.contextmanager
+    def _open(self) -> Iterator[tuple[io.TextIOWrapper, Callable[[], None]]]:
+        with open(self.path, "rb") as raw:
+            stream: Any = gzip.GzipFile(fileobj=raw) if self._zipped else raw
+            try:
+                encoding = json.detect_encoding(stream.peek(4)[:4])
+                with io.TextIOWrapper(stream, encoding, "surrogateescape") as text:
+                    yield text, lambda: self._advance(raw.tell())
+            except (EOFError, UnicodeError, gzip.BadGzipFile, zlib.error) as error:
+                raise BadInput(f"{self.path}: is damaged: {error}") from None
+
+    def _check(self, text: str, line: int) -> None:
+        try:
+            text.encode()
+        except UnicodeEncodeError as error:
+            line += text.count("\n", 0, error.start)
+            cause = "is not UTF-8; save the file in that encoding"
+            raise BadInput(f"{self.path}: line {line}: {cause}") from None
+
+    def blocks(self, size: int) -> Iterator[str]:
+        with self._open() as (text, report):
+            line = 1
+            while block := text.read(size):
+                self._check(block, line)
+                line += block.count("\n")
+                report()
+                yield block
+
+    def lines(self) -> Iterator[str]:
+        with self._open() as (text, report):
+            for number, line in enumerate(iter(lambda: text.readline(MAX_RECORD + 1), ""), 1):
+                if len(line) > MAX_RECORD:
+                    raise self.fault(number, "is over the limit of 16 MiB for a record")
+                self._check(line, number)
+                if number % 64 == 0:
+                    report()
+                yield line
+
+    def records(self, known: Collection[str]) -> Iterator[tuple[int, Record]]:
+        """Each with its line. A row that has one of the `known` names is a table's headings."""
+        if self.kind == "txt":
+            lines = enumerate(self.lines(), 1)
+            return ((number, {"text": it.rstrip("\n")}) for number, it in lines if it.strip())
+        if self.kind in ("csv", "tsv"):
+            return self._table(known)
+        values = self._parquet() if self.kind == "parquet" else self._json()
+        return ((line, self._record(line, value)) for line, value in values)
+
+    def _record(self, line: int, value: Any) -> Record:
+        if not isinstance(value, dict):
+            raise self.fault(line, 'must be an object, such as {"text": "..."}')
+        return {heading(key): it for key, it in value.items()}
+
+    def _parse(self, text: str, line: int) -> Any:
+        try:
+            return json.loads(text)
+        except json.JSONDecodeError as error:
+            line += text.rstrip().count("\n", 0, error.pos)
+            raise BadInput(f"{self.path}: line {line}: is not JSON: {error.msg}") from None
+        except (RecursionError, ValueError):
+            raise self.fault(line, "is nested too deeply, or has too long a number") from None
+
+    def _json(self) -> Iterator[tuple[int, Any]]:
+        start = next(self.blocks(4096), "").lstrip()
+        if not start.startswith("["):
+            self.kind = "jsonl"
+            lines = enumerate(self.lines(), 1)
+            return ((number, self._parse(it, number)) for number, it in lines if it.strip())
+        self.kind = "json"
+        whole = next(self.blocks(_MAX_ARRAY + 1))
+        if len(whole) > _MAX_ARRAY:
+            raise BadInput(f"{self.path}: is one array of over 256 MiB; save it as JSONL")
+        return enumerate(self._parse(whole, 1), 1)
+
+    def _parquet(self) -> Iterator[tuple[int, Any]]:
+        import pyarrow.parquet
+
+        try:
+            table = pyarrow.parquet.ParquetFile(self.path)
+            done = 0
+            for batch in table.iter_batches(256):
+                yield from enumerate(batch.to_pylist(), done + 1)
+                done += len(batch)
+                self._advance(self.path.stat().st_size * done // table.metadata.num_rows)
+        except (pyarrow.ArrowException, UnicodeError) as error:
+            raise BadInput(f"{self.path}: cannot be read as Parquet: {error}") from None
+
+    def _dialect(self) -> tuple[str, bool]:
+        """The separator that gives the most rows of one width, and whether cells are quoted."""
+
+        def evenness(dialect: tuple[str, bool]) -> float:
+            widths: collections.Counter[int] = collections.Counter()
+            try:
+                widths.update(
+                    len(it) for _, it in itertools.islice(_rows(self.lines(), *dialect), SAMPLE)
+                )
+            except csv.Error:
+                return 0
+            width, count = max(widths.items(), key=lambda it: it[::-1], default=(1, 0))
+            # A table of one column has none, and its texts have some of any separator.
+            return count / widths.total() if width > 1 else 0
+
+        usual = ("\t" if self.kind == "tsv" else ",", True)
+        # Many files with tabs leave quotes as they are.
+        best = max(
+            [("\t", True), ("\t", False), usual, (",", True), (";", True), ("|", True)],
+            key=evenness,
+        )
+        if evenness(best) <= 0.5:
+            return usual
+        if best == ("\t", True):
+            try:
+                collections.deque(_rows(self.lines(), *best), 0)
+            except csv.Error:
+                return "\t", False
+        return best
+
+    def _table(self, known: Collection[str]) -> Iterator[tuple[int, Record]]:
+        csv.field_size_limit(MAX_RECORD)
+        rows = _rows(self.lines(), *self._dialect())
+        try:
+            sample = list(itertools.islice(rows, SAMPLE))
+            names, first = _headings([row for _, row in sample], known)
+            for line, row in itertools.chain(sample[first:], rows):
+                if len(row) < len(names) or any(cell.strip() for cell in row[len(names) :]):
+                    raise self.fault(
+                        line, f"has {len(row)} cells, and the table {len(names)} columns"
+                    )
+                yield line, dict(zip(names, row, strict=False))
+        except csv.Error as error:
+            raise BadInput(f"{self.path}: {error}") from None
+
+
+def _headings(sample: list[list[str]], known: Collection[str]) -> tuple[list[str], int]:
+    """The columns' names, and how many rows come before the first record."""
+
+    def filled(row: list[str]) -> int:
+        return sum(bool(cell.strip()) for cell in row)
+
+    def named(row: list[str]) -> list[str]:
+        names = [heading(cell) for cell in row]
+        return [it if it and it not in names[:i] else f"column {i}" for i, it in enumerate(names)]
+
+    if not sample:
+        return [], 0
+    width = collections.Counter(map(len, reversed(sample))).most_common(1)[0][0]
+    # A title has one cell.
+    wide = (
+        i
+        for i, row in enumerate(sample[:_MOST_TITLES])
+        if filled(row) >= min(2, filled(sample[-1]))
+    )
+    first = next(wide, 0)
+    for index in range(first, first + 1 if width > 1 else min(_MOST_TITLES, len(sample))):
+        if any(heading(cell) in known for cell in sample[index]):
+            return named(sample[index]), index + 1
+    rest = [row for row in sample[first + 1 :] if len(row) == width]
+    top = sample[first]
+    if len(top) == width and any(
+        _stands_out(top[i], [row[i] for row in rest]) for i in range(width)
+    ):
+        return named(top), first + 1
+    # Here a lone cell of a whole row may as well be a record that lacks its label.
+    titles = next((i for i, row in enumerate(sample[:first]) if len(row) >= width), first)
+    return [str(index) for index in range(width)], titles

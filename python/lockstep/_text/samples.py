@@ -1,0 +1,178 @@
+"""Turns records into the texts that are to be tokenised, with what is to be learnt of each."""
+
+import collections
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from .errors import BadInput
+from .records import Record, heading, is_number
+
+if TYPE_CHECKING:
+    from .tokenizer import Message, Tokenizer
+
+_TEXTS = ("text", "sentence", "content")
+_LABELS = ("label", "labels", "target", "class", "category", "sentiment")
+HEADINGS = (*_TEXTS, *_LABELS, "prompt", "completion", "messages")
+_MAX_MESSAGES = 1024
+
+
+@dataclass
+class Sample:
+    text: str
+    # The characters that are learnt, if not all are.
+    learnt: list[range] | None = None
+    # The chat template has written any special tokens.
+    is_chat: bool = False
+    label: str = ""
+
+
+def _columns_of(record: Record) -> str:
+    return "its columns are " + ", ".join(json.dumps(it[:40]) for it in list(record)[:12])
+
+
+def _find(record: Record, key: str, wanted: str) -> str:
+    if heading(wanted) in record:
+        return heading(wanted)
+    if wanted.isdecimal() and int(wanted) < len(record):
+        return list(record)[int(wanted)]
+    raise BadInput(f"has no column {json.dumps(wanted)} for {key}; {_columns_of(record)}")
+
+
+def _first(record: Record, names: Iterable[str]) -> str:
+    return next((name for name in names if name in record), "")
+
+
+def _text(value: Any, column: str) -> str:
+    if value is None:
+        raise BadInput(f"has no {json.dumps(column)}")
+    if not isinstance(value, str | int | float):
+        raise BadInput(f"its {json.dumps(column)} must be text")
+    return str(value)
+
+
+def _messages(value: Any, column: str) -> list["Message"]:
+    # A table holds them as JSON.
+    if isinstance(value, str):
+        try:
+            value = json.loads(value)
+        except (ValueError, RecursionError):
+            value = None
+    if not isinstance(value, list) or not 0 < len(value) <= _MAX_MESSAGES:
+        raise BadInput(
+            f"its {json.dumps(column)} must be a list of 1 to {_MAX_MESSAGES:,} messages"
+        )
+    messages = []
+    for number, given in enumerate(value, 1):
+        # Parquet gives each message the fields of all.
+        fields = given.items() if isinstance(given, dict) else ()
+        message = {heading(key): it for key, it in fields if it is not None}
+        has_content = isinstance(message.get("content"), str) or "tool_calls" in message
+        if not isinstance(message.get("role"), str) or not has_content:
+            raise BadInput(f"message {number} needs a role and a content, both as text")
+        messages.append(message | {"role": heading(message["role"])})
+    return messages
+
+
+class ForLanguageModel:
+    """`text` and `target` are the job's. Each record has its own form."""
+
+    def __init__(self, tokenizer: "Tokenizer", text: str, target: str) -> None:
+        self._tokenizer, self._text, self._target = tokenizer, text, target
+
+    def __call__(self, record: Record) -> Sample:
+        given = {key: it for key, it in record.items() if it is not None and it != ""}
+        if self._target:
+            prompt = _find(record, "data.text", self._text or "prompt")
+            return self._pair(record, prompt, _find(record, "data.target", self._target))
+        column = _find(record, "data.text", self._text) if self._text else ""
+        if isinstance(record.get(column), list) or (not column and "messages" in given):
+            column = column or "messages"
+            return self._chat(record, _messages(record[column], column), 0)
+        if not column and ("prompt" in given or "completion" in given):
+            return self._pair(record, "prompt", "completion")
+        column = column or _first(record, _TEXTS) or ("0" if list(record) == ["0"] else "")
+        if not column:
+            raise BadInput(
+                f"needs text, messages, or prompt and completion, or else data.text; {_columns_of(record)}"
+            )
+        return Sample(_text(record[column], column))
+
+    def _pair(self, record: Record, prompt: str, completion: str) -> Sample:
+        if isinstance(record.get(prompt), list):
+            asked = _messages(record[prompt], prompt)
+            return self._chat(
+                record, asked + _messages(record.get(completion), completion), len(asked)
+            )
+        start = _text(record.get(prompt), prompt)
+        whole = start + _text(record.get(completion), completion)
+        return Sample(whole, [range(len(start), len(whole))])
+
+    def _chat(self, record: Record, messages: list["Message"], first: int) -> Sample:
+        return Sample(*self._tokenizer.chat(messages, first, record.get("tools") or None), True)
+
+
+class ForClassifier:
+    """It chooses its columns from a file's first records. Without `labelled` it needs no label."""
+
+    def __init__(self, first: list[Record], text: str, target: str, labelled: bool) -> None:
+        record = first[0]
+        if not labelled and len(record) == 1:
+            text = "0"
+        self._text = _find(record, "data.text", text) if text else _first(record, _TEXTS)
+        self._label = _first(record, _LABELS) if labelled else ""
+        if labelled and target:
+            self._label = _find(record, "data.target", target)
+        # Of two columns, that with the longer cells is the text.
+        others = [name for name in record if name not in (self._text, self._label)]
+        others.sort(key=lambda name: sum(len(str(it.get(name))) for it in first))
+        if len(record) == 2:
+            self._text = self._text or others.pop()
+            self._label = self._label or (others.pop() if labelled and others else "")
+        if not self._text or (labelled and not self._label):
+            key = "data.target" if self._text else "data.text"
+            raise BadInput(f"needs {key} to name a column; {_columns_of(record)}")
+
+    def __call__(self, record: Record) -> Sample:
+        sample = Sample(_text(record.get(self._text), self._text))
+        if self._label:
+            sample.label = _text(record.get(self._label), self._label).strip()
+            if not sample.label or sample.label == "nan":
+                raise BadInput(f"has no {json.dumps(self._label)}")
+            if is_number(sample.label) and float(sample.label).is_integer():
+                sample.label = str(int(float(sample.label)))
+        return sample
+
+
+def number_classes(labels: list[str], known: list[str], fixed: bool) -> tuple[list[str], list[int]]:
+    """The classes, and each label's number. They are the `known` ones if `fixed`, or if those fit."""
+    names = {name.casefold(): i for i, name in enumerate(known)} | {
+        it: i for i, it in enumerate(known)
+    }
+    numbers = [names.get(label, names.get(label.casefold(), -1)) for label in labels]
+    if known and min(numbers, default=0) >= 0:
+        return known, numbers
+    if all(label.isdecimal() and int(label) < 10_000 for label in labels):
+        numbers = [int(label) for label in labels]
+        count = max(numbers, default=0) + 1
+        if count == len(known) or (fixed and count < len(known)):
+            return known, numbers
+        if not fixed:
+            return [str(index) for index in range(count)], numbers
+    if fixed:
+        strange = next(it for it in labels if it not in names and it.casefold() not in names)
+        raise BadInput(f"the label {json.dumps(strange)} is none of the model's classes")
+    in_order = sorted(labels, key=float if all(map(is_number, labels)) else str)
+    places = {name: index for index, name in enumerate(in_order)}
+    return in_order, [places[label] for label in labels]
+
+
+def describe_classes(classes: list[str], counts: collections.Counter[int]) -> list[str]:
+    shown = [f"{name[:60]} ({counts[index]:,})" for index, name in enumerate(classes[:12])]
+    more = f", and {len(classes) - 12:,} more" if len(classes) > 12 else ""
+    notes = [f"{len(classes):,} classes: {', '.join(shown)}{more}"]
+    spellings = collections.Counter(name.casefold() for name in classes)
+    if alike := [name[:60] for name in classes if spellings[name.casefold()] > 1]:
+        notes.append(f"warning: the classes {', '.join(alike[:6])} differ only in letter case")
+    return notes

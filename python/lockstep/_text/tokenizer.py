@@ -1,0 +1,179 @@
+"""A model's tokenizer and chat template, from the files that transformers saves."""
+
+import base64
+import datetime
+import functools
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any, NoReturn
+
+import jinja2.sandbox
+import tokenizers
+
+from .errors import BadInput
+
+Message = dict[str, Any]
+
+_END = "<|endoftext|>"
+# Templates that print the date must give the same tokens every day.
+_TODAY = datetime.date(2024, 7, 26)
+
+
+def _refuse(cause: str) -> NoReturn:
+    raise jinja2.TemplateError(cause)
+
+
+def _to_json(value: Any, **options: Any) -> str:
+    return json.dumps(value, **{"ensure_ascii": False, **options})
+
+
+def _of_bytes() -> tokenizers.Tokenizer:
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(_byte_alphabet(), []))
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = tokenizers.decoders.ByteLevel()
+    return tokenizer
+
+
+def _byte_alphabet() -> dict[str, int]:
+    """A byte-level vocabulary spells a printable byte as itself, and the others from U+0100 on."""
+    letters = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
+    own = {letter: ord(letter) for letter in letters if ord(letter) < 256}
+    others = (byte for byte in range(256) if chr(byte) not in own)
+    return own | dict(zip(letters[len(own) :], others, strict=True))
+
+
+class Tokenizer:
+    def __init__(self, folder: str) -> None:
+        """Without a folder, each byte is a token."""
+        self._folder = Path(folder) if folder else None
+        self._config = self._read("special_tokens_map.json") | self._read("tokenizer_config.json")
+        self.inner = self._load()
+        self.inner.no_truncation()
+        self.inner.no_padding()
+        self.size: int = max(self.inner.get_vocab().values(), default=0) + 1
+        named = {key: it for key, it in self._config.items() if key.endswith("_token") and it}
+        self._special = {
+            k: it["content"] if isinstance(it, dict) else it for k, it in named.items()
+        }
+
+    def _text(self, name: str) -> str:
+        exists = self._folder is not None and (self._folder / name).exists()
+        return (self._folder / name).read_text("utf-8-sig") if self._folder and exists else ""
+
+    def _read(self, name: str) -> dict[str, Any]:
+        try:
+            return dict(json.loads(self._text(name) or "{}"))
+        except (ValueError, TypeError, RecursionError) as error:
+            raise BadInput(f"{self._folder}/{name}: is not a JSON object: {error}") from None
+
+    def _load(self) -> tokenizers.Tokenizer:
+        if self._folder is None:
+            return _of_bytes()
+        file = self._folder / "tokenizer.json"
+        try:
+            if file.exists():
+                return tokenizers.Tokenizer.from_file(str(file))
+            file = self._folder / "vocab.txt"
+            pieces = tokenizers.BertWordPieceTokenizer(
+                str(file),
+                lowercase=self._config.get("do_lower_case", True),
+                strip_accents=self._config.get("strip_accents"),
+                handle_chinese_chars=self._config.get("tokenize_chinese_chars", True),
+            )
+            return tokenizers.Tokenizer.from_str(pieces.to_str())
+        # The library raises nothing more particular.
+        except Exception as error:
+            raise BadInput(f"{file}: cannot be read: {error}") from None
+
+    def save(self, folder: Path) -> None:
+        """For a tokenizer that has no files of its own."""
+        self.inner.save(str(folder / "tokenizer.json"))
+        config = {"tokenizer_class": "PreTrainedTokenizerFast"}
+        (folder / "tokenizer_config.json").write_text(json.dumps(config))
+
+    @property
+    def _template_text(self) -> str:
+        given = self._text("chat_template.jinja") or self._config.get("chat_template") or ""
+        if isinstance(given, list):
+            given = {it["name"]: it["template"] for it in given}.get("default", "")
+        return str(given)
+
+    @property
+    def has_template(self) -> bool:
+        return bool(self._template_text)
+
+    @functools.cached_property
+    def _template(self) -> jinja2.Template:
+        if not self.has_template:
+            raise BadInput("needs a chat template, and the tokenizer has none")
+        environment = jinja2.sandbox.ImmutableSandboxedEnvironment(
+            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+        )
+        environment.filters["tojson"] = _to_json
+        environment.globals |= {"raise_exception": _refuse, "strftime_now": _TODAY.strftime}
+        # transformers' own tags for the assistant's text render nothing.
+        text = re.sub(r"(\{%[-+]?\s*)generation\b", r"\1if true", self._template_text)
+        return environment.from_string(re.sub(r"(\{%[-+]?\s*)endgeneration\b", r"\1endif", text))
+
+    def render(self, messages: list[Message], prompts: bool, tools: Any = None) -> str:
+        try:
+            return self._template.render(
+                messages=messages, add_generation_prompt=prompts, tools=tools, **self._special
+            )
+        except (jinja2.TemplateError, TypeError, ValueError, LookupError) as error:
+            raise BadInput(f"the chat template refuses it: {error}") from None
+
+    def chat(self, messages: list[Message], first: int, tools: Any) -> tuple[str, list[range]]:
+        """The conversation's text, and where in it the assistant's turns from `first` on are."""
+        whole = self.render(messages, False, tools)
+        spans = []
+        for turn in range(max(first, 1), len(messages)):
+            if messages[turn]["role"] != "assistant":
+                continue
+            before = self.render(messages[:turn], True, tools)
+            through = self.render(messages[: turn + 1], False, tools)
+            begin, end = len(os.path.commonprefix([before, whole])), len(through)
+            if not whole.startswith(through):
+                # Some templates render only the last turn's reasoning.
+                said = str(messages[turn].get("content") or "").split("</think>")[-1].strip()
+                ending = through[through.rfind(said) :]
+                if not said or said not in through or (found := whole.find(ending, begin)) < 0:
+                    raise BadInput(f"the chat template hides where message {turn + 1} ends")
+                end = found + len(ending)
+            spans.append(range(begin, end))
+        return whole, spans
+
+    def prompt(self, text: str, chat: bool) -> list[int]:
+        if chat:
+            text = self.render([{"role": "user", "content": text}], True)
+        return list(self.inner.encode(text, add_special_tokens=not chat).ids)
+
+    def continuation(self, before: list[int], tokens: list[int]) -> str:
+        """What `tokens` add to the text. A token's spelling can depend on those before it."""
+        start = self.inner.decode(before)
+        whole = self.inner.decode(before + tokens)
+        return str(whole[len(os.path.commonprefix([start, whole])) :])
+
+    def stop_tokens(self) -> list[int]:
+        for name in ("generation_config.json", "config.json"):
+            if (given := self._read(name).get("eos_token_id")) is not None:
+                return given if isinstance(given, list) else [given]
+        own = self.inner.token_to_id(self._special.get("eos_token", _END))
+        return [] if own is None else [own]
+
+    def pieces(self) -> list[str]:
+        """Each token's bytes, in base64."""
+        alphabet = _byte_alphabet()
+        is_byte_level = isinstance(self.inner.decoder, tokenizers.decoders.ByteLevel)
+
+        def spelt(token: str) -> bytes:
+            if is_byte_level and all(letter in alphabet for letter in token):
+                return bytes(alphabet[letter] for letter in token)
+            if byte := re.fullmatch(r"<0x([0-9A-F]{2})>", token):
+                return bytes.fromhex(byte[1])
+            return token.replace("\u2581", " ").encode()
+
+        tokens = (self.inner.id_to_token(index) or "" for index in range(self.size))
+        return [base64.b64encode(spelt(token)).decode() for token in tokens]
