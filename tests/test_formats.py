@@ -58,7 +58,7 @@ def test_the_second_database_format_opens(start_cluster):
     assert run_json("fetch", "1", "--out", "run")["checkpoints"] == [2, 3, 4]
 
 
-@pytest.mark.parametrize("release", ["0.2.0", "0.3.0", "0.4.0", "0.5.0", "0.6.0", "0.7.0"])
+@pytest.mark.parametrize("release", [f"0.{minor}.0" for minor in range(2, 9)])
 def test_a_checkpoint_of_each_format_opens(release):
     old = FORMATS / release
     summary = run_json("train", old / "job.yaml", "--resume", old / "step-2.safetensors")
@@ -108,6 +108,13 @@ def test_the_fifth_database_format_opens():
     before = json.loads((FORMATS / "0.6.0/fit/summary.json").read_text())
     assert run_json("status", "1", "--local")["eval"] == before["eval"]
     assert float(curves("1", "--local")[-1]["mae"]) == pytest.approx(before["train_mae"])
+
+
+def test_a_queued_job_opens_with_its_uploaded_tokens_and_its_base(start_cluster):
+    shutil.copytree(FORMATS / "0.8.0/state", "state")
+    restore(Path("state/jobs.sql"), "state")
+    start_cluster().add("worker")
+    assert result(run_json("watch", "1")) == result(run_json("train", FORMATS / "0.8.0/job.yaml"))
 
 
 def test_the_record_of_local_runs_opens():

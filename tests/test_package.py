@@ -64,6 +64,12 @@ def test_the_archive_and_the_wheels_work_on_their_own(cluster, real_data, monkey
     whole = installed("whole", wheel)
     command = [whole / "lockstep", "train", job, "--workers", "2", "--json"]
     assert result(json.loads(subprocess.check_output(command, timeout=120))) == expected
+    # The wheel's own Python tokenises.
+    Path("text.txt").write_text("to be or not to be\n" * 99)
+    text = [home / "examples/gpt_shakespeare.yaml", "--set=data.path=text.txt", "--set=device=cpu"]
+    command = [whole / "lockstep", "train", *text, "--json"]
+    variables = os.environ | {"PATH": "/usr/bin:/bin"}
+    assert json.loads(subprocess.check_output(command, env=variables, timeout=120))["steps"] == 3
 
     real_data("mnist")
     example = [home / "examples/mnist_mlp.yaml", "--set", "device=cpu", "--json"]

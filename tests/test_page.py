@@ -26,6 +26,7 @@ from tests.harness import (
     write_credentials,
     write_job,
 )
+from tests.language import save_model, sentences, write_text_job
 from tests.pictures import picture_job, write_classes
 
 MARKUP = '<img src=x onerror="document.title=1"><b>bold'
@@ -136,6 +137,16 @@ def test_local_runs_are_listed_sorted_shown_and_compared(page, ui):
     page.click("button.main")
     page.shows("#differences", "optimizer.lr")
     wait_until(lambda: page.points() == [40, 20, 20, 40])
+
+
+def test_a_language_model_shows_its_rate_and_its_sample_as_text(page, ui):
+    save_model("llama")
+    records = [{"prompt": f"{MARKUP} {it}", "completion": it} for it in sentences(22)]
+    run("train", write_text_job("llama", records, data={"holdout": 0.2, "max_length": 96}))
+    page.open(ui, "run/1")
+    page.shows("#sample", MARKUP)
+    page.shows(".tiles", "okens")
+    assert page.texts("#sample img") == []
 
 
 def test_a_local_run_is_paused_traced_and_cancelled(page, ui):
