@@ -22,7 +22,7 @@ class Hook(BuildHookInterface):  # type: ignore[misc]
         if program := os.environ.get("LOCKSTEP_WHEEL_PROGRAM"):
             for part in ("bin", "lib", "licenses"):
                 build_data["force_include"][f"{program}/{part}"] = f"lockstep/_program/{part}"
-            # The program tokenises text with these.
-            build_data["dependencies"] += ["jinja2>=3.1", "pyarrow>=14", "tokenizers>=0.21"]
+            # The program tokenises text with these. tokenizers 1 has another interface.
+            build_data["dependencies"] += ["jinja2>=3.1", "pyarrow>=14", "tokenizers>=0.21,<1"]
             platform = os.environ["LOCKSTEP_WHEEL_PLATFORM"]
             build_data.update(tag=f"py3-none-{platform}", pure_python=False)

@@ -164,7 +164,7 @@ def test_the_work_is_done_once_for_the_same_contents(monkeypatch):
     again = run_json("train", job, "--set=data.path=moved.jsonl")
     assert again["weights_sha256"] == json.loads(first.stdout)["weights_sha256"]
     write_records("records.jsonl", chats(6))
-    assert "pip install tokenizers jinja2 pyarrow" in refusal("train", job)
+    assert "pip install 'tokenizers<1' jinja2 pyarrow" in refusal("train", job)
 
     bare = Path("bare")
     bare.write_text(f'#!/bin/sh\nexec {sys.executable} -S "$@"\n')

@@ -32,7 +32,7 @@ Path FindPython() {
 
 absl::Status Lacking(const Path& python, std::string_view what) {
   return BadInput("text is tokenised in Python 3.10 or later, and ", python.string(), " ", what,
-                  "; run `python3 -m pip install tokenizers jinja2 pyarrow`, or set "
+                  "; run `python3 -m pip install 'tokenizers<1' jinja2 pyarrow`, or set "
                   "LOCKSTEP_PYTHON to a Python that has those");
 }
 

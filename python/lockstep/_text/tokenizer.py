@@ -14,6 +14,9 @@ import tokenizers
 
 from .errors import BadInput
 
+if not tokenizers.__version__.startswith("0."):
+    raise ImportError(f"tokenizers {tokenizers.__version__} has another interface")
+
 Message = dict[str, Any]
 
 _END = "<|endoftext|>"
