@@ -147,7 +147,8 @@ class Corpus:
             raise BadInput(f"{where}: has no text to learn from")
         if self.causal and split.idle == split.samples:
             raise BadInput(
-                f"{where}: no record has anything to learn within data.max_length, {self.max_length}"
+                f"{where}: no record has anything to learn "
+                f"within data.max_length, {self.max_length}"
             )
         note = f"{'training' if name == 'train' else 'evaluation'} text: {split.tokens:,} tokens"
         note += (
@@ -169,7 +170,8 @@ class Corpus:
     def _check(self, tokens: list[int], file: File) -> None:
         if tokens and (largest := max(tokens)) >= self.vocabulary:
             raise BadInput(
-                f"{file.path}: has the token {largest:,}, but the model's vocabulary has only {self.vocabulary:,}; is model.tokenizer its own?"
+                f"{file.path}: has the token {largest:,}, but the model's vocabulary "
+                f"has only {self.vocabulary:,}; is model.tokenizer its own?"
             )
 
     def _stream(self, file: File) -> Iterator[list[int]]:

@@ -148,9 +148,9 @@ class File:
         import pyarrow.parquet
 
         try:
-            table = pyarrow.parquet.ParquetFile(self.path)
+            table = pyarrow.parquet.ParquetFile(self.path)  # type: ignore[no-untyped-call]
             done = 0
-            for batch in table.iter_batches(256):
+            for batch in table.iter_batches(256):  # type: ignore[no-untyped-call]
                 yield from enumerate(batch.to_pylist(), done + 1)
                 done += len(batch)
                 self._advance(self.path.stat().st_size * done // table.metadata.num_rows)

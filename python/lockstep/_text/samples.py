@@ -95,7 +95,8 @@ class ForLanguageModel:
         column = column or _first(record, _TEXTS) or ("0" if list(record) == ["0"] else "")
         if not column:
             raise BadInput(
-                f"needs text, messages, or prompt and completion, or else data.text; {_columns_of(record)}"
+                "needs text, messages, or prompt and completion, or else data.text; "
+                + _columns_of(record)
             )
         return Sample(_text(record[column], column))
 
@@ -146,7 +147,7 @@ class ForClassifier:
 
 
 def number_classes(labels: list[str], known: list[str], fixed: bool) -> tuple[list[str], list[int]]:
-    """The classes, and each label's number. They are the `known` ones if `fixed`, or if those fit."""
+    """The classes, and each label's number. They are the `known` if `fixed`, or if those fit."""
     names = {name.casefold(): i for i, name in enumerate(known)} | {
         it: i for i, it in enumerate(known)
     }
