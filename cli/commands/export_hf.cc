@@ -106,9 +106,12 @@ Result ExportForTransformers(const ModelOptions& options, const Path& folder, bo
     ASSIGN_OR_RETURN(auto bytes, data::Tokenizer::Start({}));
     RETURN_IF_ERROR(bytes.Save(pending));
   }
-  RETURN_IF_ERROR(
-      At("--hf", adapter ? WriteAdapter(trained.as_trained(), program, std::move(weights), pending)
-                         : WriteWhole(trained, program, std::move(weights), pending)));
+  if (adapter) {
+    RETURN_IF_ERROR(
+        At("--hf", WriteAdapter(trained.as_trained(), program, std::move(weights), pending)));
+  } else {
+    RETURN_IF_ERROR(At("--hf", WriteWhole(trained, program, std::move(weights), pending)));
+  }
   RETURN_IF_ERROR(At("--hf", RenameDurably(pending, target)));
   Print(options.json ? FieldJson("hf", folder.string()) : "wrote " + Printable(folder.string()));
   return Exit::kDone;

@@ -20,8 +20,7 @@ using Json = nlohmann::json;
 // What says how the file is read: ".jsonl.gz". It is "" if nothing does.
 std::string FormatOf(const Path& file) {
   const std::string name = absl::AsciiStrToLower(file.filename().string());
-  for (const std::string format :
-       {".txt", ".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet"}) {
+  for (std::string format : {".txt", ".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet"}) {
     if (name.ends_with(format)) return format;
     if (name.ends_with(format + ".gz") && format != ".parquet") return format + ".gz";
   }

@@ -25,7 +25,7 @@ Path OwnEnvironment() {
 }
 
 Path FindPython() {
-  if (const std::string chosen = Environment("LOCKSTEP_PYTHON"); !chosen.empty()) return chosen;
+  if (std::string chosen = Environment("LOCKSTEP_PYTHON"); !chosen.empty()) return chosen;
   const Path own = OwnEnvironment() / "bin/python";
   return Exists(own) ? own : "python3";
 }

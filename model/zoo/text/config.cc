@@ -57,7 +57,7 @@ class Settings {
 
   template <class T>
   T Take(const char* key, T otherwise) {
-    return Take<T>(key).value_or(otherwise);
+    return Take<T>(key).value_or(std::move(otherwise));
   }
 
   int Size(const char* key) {

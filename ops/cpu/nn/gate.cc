@@ -14,7 +14,7 @@ constexpr int64_t kRun = 1024;
 
 // Calls body(where a run starts, its size).
 template <class Body>
-void ForEachRun(int64_t count, const Tiles& tiles, const Body& body) {
+void ForEachCachedRun(int64_t count, const Tiles& tiles, const Body& body) {
   tiles.ForEachPiece(count, kStreamingTile, [&](Range piece) {
     for (int64_t at = piece.begin; at < piece.end; at += kRun)
       body(at, std::min(kRun, piece.end - at));
@@ -31,7 +31,7 @@ template <>
 Built Build(const Gate& op, const Signature& types) {
   return TiledKernel{
       .run = [op, count = types.inputs[0].elements()](const Operands& at, const Tiles& tiles) {
-        ForEachRun(count, tiles, [&](int64_t i, int64_t size) {
+        ForEachCachedRun(count, tiles, [&](int64_t i, int64_t size) {
           float* y = at.output(0) + i;
           Apply(op.function, at.input(0) + i, y, size);
           Times(y, at.input(1) + i, y, size);
@@ -43,7 +43,7 @@ template <>
 Built Build(const GateGrad& op, const Signature& types) {
   return TiledKernel{
       .run = [op, count = types.inputs[0].elements()](const Operands& at, const Tiles& tiles) {
-        ForEachRun(count, tiles, [&](int64_t i, int64_t size) {
+        ForEachCachedRun(count, tiles, [&](int64_t i, int64_t size) {
           const float* dy = at.input(0) + i;
           const float* gate = at.input(1) + i;
           float* dgate = at.output(0) + i;

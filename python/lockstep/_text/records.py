@@ -148,9 +148,9 @@ class File:
         import pyarrow.parquet
 
         try:
-            table = pyarrow.parquet.ParquetFile(self.path)  # type: ignore[no-untyped-call]
+            table = pyarrow.parquet.ParquetFile(self.path)
             done = 0
-            for batch in table.iter_batches(256):  # type: ignore[no-untyped-call]
+            for batch in table.iter_batches(256):
                 yield from enumerate(batch.to_pylist(), done + 1)
                 done += len(batch)
                 self._advance(self.path.stat().st_size * done // table.metadata.num_rows)
