@@ -188,3 +188,16 @@ def test_held_out_records_are_never_trained_on_and_the_shard_size_follows_the_le
     assert run_json("evaluate", job, "--set=data.holdout_seed=1")["eval"] != split["eval"]
     # A sample has about ten tokens.
     assert yaml.safe_load(Path("run/job.yaml").read_text())["shard_size"] in (35, 52)
+
+
+def test_a_label_that_is_spelt_in_two_ways_never_becomes_two_classes():
+    save_model("bert")
+
+    def job(*labels):
+        return write_text_job("bert", [{"text": "a cat", "label": it} for it in labels])
+
+    plain = run_json("train", job("caf\u00e9", "no", "caf\u00e9", "no"))
+    mixed = run_json("train", job("caf\u00e9", "no", "cafe\u0301", "\uff4e\uff4f"))
+    assert mixed["weights_sha256"] == plain["weights_sha256"]
+    for other in ("No", "no."):
+        assert f'"no" and "{other}" differ only' in refusal("train", job("yes", "no", other))

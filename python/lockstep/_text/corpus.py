@@ -165,7 +165,7 @@ class Corpus:
         if len(classes) < 2:
             raise BadInput(f"{where}: has only one class")
         counts = {name: split.renumber(numbers) for name, split in splits.items()}
-        return classes, describe_classes(classes, counts["train"])
+        return classes, [describe_classes(classes, counts["train"])]
 
     def _check(self, tokens: list[int], file: File) -> None:
         if tokens and (largest := max(tokens)) >= self.vocabulary:

@@ -2,6 +2,7 @@
 
 import collections
 import json
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -138,7 +139,8 @@ class ForClassifier:
     def __call__(self, record: Record) -> Sample:
         sample = Sample(_text(record.get(self._text), self._text))
         if self._label:
-            sample.label = _text(record.get(self._label), self._label).strip()
+            label = _text(record.get(self._label), self._label)
+            sample.label = unicodedata.normalize("NFKC", label).strip()
             if not sample.label or sample.label == "nan":
                 raise BadInput(f"has no {json.dumps(self._label)}")
             if is_number(sample.label) and float(sample.label).is_integer():
@@ -164,16 +166,19 @@ def number_classes(labels: list[str], known: list[str], fixed: bool) -> tuple[li
     if fixed:
         strange = next(it for it in labels if it not in names and it.casefold() not in names)
         raise BadInput(f"the label {json.dumps(strange)} is none of the model's classes")
+    spellings: dict[str, str] = {}
+    for label in labels:
+        if (other := spellings.setdefault(label.casefold().rstrip("."), label)) != label:
+            raise BadInput(
+                f"the labels {json.dumps(other[:60])} and {json.dumps(label[:60])} differ only in "
+                "letter case or a full stop; spell one class one way, and two classes apart"
+            )
     in_order = sorted(labels, key=float if all(map(is_number, labels)) else str)
     places = {name: index for index, name in enumerate(in_order)}
     return in_order, [places[label] for label in labels]
 
 
-def describe_classes(classes: list[str], counts: collections.Counter[int]) -> list[str]:
+def describe_classes(classes: list[str], counts: collections.Counter[int]) -> str:
     shown = [f"{name[:60]} ({counts[index]:,})" for index, name in enumerate(classes[:12])]
     more = f", and {len(classes) - 12:,} more" if len(classes) > 12 else ""
-    notes = [f"{len(classes):,} classes: {', '.join(shown)}{more}"]
-    spellings = collections.Counter(name.casefold() for name in classes)
-    if alike := [name[:60] for name in classes if spellings[name.casefold()] > 1]:
-        notes.append(f"warning: the classes {', '.join(alike[:6])} differ only in letter case")
-    return notes
+    return f"{len(classes):,} classes: {', '.join(shown)}{more}"
