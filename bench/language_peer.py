@@ -18,14 +18,14 @@ from bench.language_jobs import Sample, samples_of
 Batch = dict[str, torch.Tensor]
 
 
-def padded(samples: list[Sample]) -> Batch:
+def padded(samples: list[Sample], pad_token: int = 0) -> Batch:
     ids, labels = zip(*samples, strict=True)
 
     def pad(rows: Any, value: int) -> torch.Tensor:
         return torch.tensor([[*row, *[value] * (max(map(len, ids)) - len(row))] for row in rows])
 
     return {
-        "input_ids": pad(ids, 0),
+        "input_ids": pad(ids, pad_token),
         "attention_mask": pad([[1] * len(row) for row in ids], 0),
         "labels": torch.tensor(labels) if isinstance(labels[0], int) else pad(labels, -100),
     }

@@ -11,6 +11,8 @@ import transformers
 import yaml
 from tokenizers import decoders, models, normalizers, pre_tokenizers, processors, trainers
 
+from bench.language_peer import padded
+
 WORDS = "the a cat dog sat ran on under mat rug café naïve 日本 42 , . ! good bad film".split()  # noqa: SIM905
 TEMPLATE = (
     "{% for m in messages %}{{ '<s>' + m['role'] + '\\n' + m['content'] + eos_token + '\\n' }}"
@@ -170,18 +172,5 @@ def encode(tokenizer, record, longest=48):
     return ids[:longest], labels[:longest]
 
 
-def padded(samples):
-    ids, labels = zip(*samples, strict=True)
-
-    def pad(rows, value):
-        return torch.tensor([[*row, *[value] * (max(map(len, ids)) - len(row))] for row in rows])
-
-    return {
-        "input_ids": pad(ids, 1),
-        "attention_mask": pad([[1] * len(row) for row in ids], 0),
-        "labels": torch.tensor(labels) if isinstance(labels[0], int) else pad(labels, -100),
-    }
-
-
 def batch_of(tokenizer, records):
-    return padded([encode(tokenizer, record) for record in records])
+    return padded([encode(tokenizer, record) for record in records], pad_token=1)
