@@ -9,14 +9,14 @@
 namespace lockstep::model::zoo {
 namespace {
 
-struct Family {
+struct TextFamily {
   // The module that holds all but the head.
   std::string body;
   std::string transformers_class;
 };
 
-const Family& FamilyOf(const v1::Transformer& config) {
-  static const std::map<std::string, Family> families = {
+const TextFamily& FamilyOf(const v1::Transformer& config) {
+  static const std::map<std::string, TextFamily> families = {
       {"gpt2", {"transformer", "GPT2LMHeadModel"}},
       {"llama", {"model", "LlamaForCausalLM"}},
       {"mistral", {"model", "MistralForCausalLM"}},
