@@ -40,22 +40,15 @@ unit(
 
 unit(
     name = "commands/commands",
-    srcs = [
-        "commands/backup.cc",
-        "commands/browse.cc",
-        "commands/client.cc",
-        "commands/export_hf.cc",
-        "commands/fit_checks.cc",
-        "commands/generate.cc",
-        "commands/inspect.cc",
-        "commands/manage.cc",
-        "commands/profile.cc",
-        "commands/replay.cc",
-        "commands/sweep.cc",
-        "commands/train.cc",
-        "commands/use_model.cc",
-        "commands/verify.cc",
-    ],
+    srcs = glob(
+        ["commands/*.cc"],
+        exclude = [
+            "commands/credentials.cc",
+            "commands/doctor.cc",
+            "commands/trained_model.cc",
+            "commands/trial_starter.cc",
+        ],
+    ),
     copts = UNHURRIED,
     deps = [
         ":commands/trained_model",
@@ -191,7 +184,7 @@ unit(
 unit(
     name = "run/submission",
     copts = UNHURRIED,
-    deps = [
+    deps = [":run/table_files", 
         ":run/checkpoint_folder",
         ":run/language_files",
         ":run/pretrained",
@@ -352,4 +345,10 @@ unit(
         "//model:tasks/text",
         "//model/zoo:text/config",
     ],
+)
+
+unit(
+    name = "run/table_files",
+    copts = UNHURRIED,
+    deps = [":output/terminal", "//data:source", "//job:job_file"],
 )

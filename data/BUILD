@@ -342,6 +342,13 @@ unit(
 
 unit(
     name = "image/transform",
+    srcs = glob(
+        [
+            "image/augment/*.cc",
+            "image/augment/*.h",
+        ],
+        allow_empty = True,
+    ),
     copts = ["-O3"],
     deps = [
         ":image/colour",

@@ -52,6 +52,9 @@ struct Box {
 // No image may have more, before or after any transform.
 inline constexpr int64_t kMaxImageValues = 1 << 26;
 
+// In a mask, a pixel that is neither learnt nor scored.
+inline constexpr float kIgnoredPixel = -1;
+
 // Labelled images in a fixed order. Thread-safe.
 class Dataset {
  public:
@@ -64,6 +67,15 @@ class Dataset {
   virtual int32_t Label(int64_t index) const = 0;
   // Pixels are in 0..1, with the same bits on every machine. DATA_LOSS means a corrupt picture.
   virtual absl::Status Read(int64_t index, Image& image) const = 0;
+  // If not 0, each sample has this many numbers to learn in place of a label: quantities, or a 1
+  // for each class that it is of.
+  virtual int64_t target_width() const { return 0; }
+  virtual void ReadTarget(int64_t /*index*/, std::span<float> /*target*/) const {}
+  // Or it has a mask, of its picture's sides and one channel: each pixel's class, or kIgnoredPixel.
+  virtual bool has_masks() const { return false; }
+  virtual absl::Status ReadMask(int64_t /*index*/, Image& /*mask*/) const {
+    return absl::UnimplementedError("has no masks");
+  }
   // Whether the sample is a picture file, and if so its bytes, of which a part can be decoded.
   virtual absl::StatusOr<bool> ReadEncoded(int64_t /*index*/, std::string& /*bytes*/) const {
     return false;

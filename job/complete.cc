@@ -177,7 +177,14 @@ void FillDefaultsThatFollowOtherFields(v1::JobSpec& spec) {
   if (!spec.has_shard_size()) spec.set_shard_size(EvenShardSize(spec.batch_size()));
   if (!spec.eval().has_batch_size()) spec.mutable_eval()->set_batch_size(spec.batch_size());
   if (!spec.workers().has_max()) spec.mutable_workers()->set_max(spec.workers().min());
-  FillStrides(*spec.mutable_model()->mutable_layers());
+  v1::ModelSpec& model = *spec.mutable_model();
+  FillStrides(*model.mutable_layers());
+  if (model.widths().empty() && !model.has_encoder()) {
+    static constexpr int32_t kMlp[] = {256, 256};
+    static constexpr int32_t kUNet[] = {16, 32, 64, 128};
+    if (model.arch() == "mlp") model.mutable_widths()->Assign(std::begin(kMlp), std::end(kMlp));
+    if (model.arch() == "unet") model.mutable_widths()->Assign(std::begin(kUNet), std::end(kUNet));
+  }
 }
 
 // Those of PyTorch and timm, where they are not the ones in the job's schema.
@@ -255,12 +262,14 @@ absl::Status CheckTextKeys(const v1::JobSpec& spec) {
          {"model.dropout", spec.model().has_dropout()},
          {"data.max_length", data.has_max_length()},
          {"data.text", data.has_text()},
-         {"data.target", data.has_target()},
+         {"data.target", !data.target().empty()},
          {"data.tokens", data.has_tokens()}},
         "needs a language model, from model.config, or from model.pretrained without arch");
   }
   if (spec.model().pretrained() == "true")
     return BadInput("model.pretrained: true needs model.arch; name a repository or a folder");
+  // Until its configuration has been read, a repository may hold a model of pictures.
+  if (!spec.model().has_transformer() && !spec.model().has_config()) return absl::OkStatus();
   if (!data.has_path())
     return BadInput(
         "data: a language model needs data.path, with its text; a model of pictures needs "

@@ -173,7 +173,7 @@ int64_t Setup::TokensIn(Range steps) const {
 
 data::Preprocessing UsualPreprocessing(const v1::JobSpec& spec) {
   if (!spec.model().has_arch()) return {};
-  const model::zoo::Entry& entry = model::zoo::Find(spec.model().arch());
+  const model::zoo::Entry entry = model::zoo::Find(spec.model());
   if (!entry.wants_unit_range) return {};
   return {
       .size = static_cast<int>(entry.side), .mean = {0.5, 0.5, 0.5}, .deviation = {0.5, 0.5, 0.5}};

@@ -212,7 +212,7 @@ absl::Status TrainedModel::FillClasses(v1::JobSpec& spec) const {
   if (!has_head || spec.model().has_classes() || weights_.empty()) return absl::OkStatus();
   ASSIGN_OR_RETURN(model::StoredTensors tensors, train::WeightsIn(weights_));
   const std::string name = language_ ? model::zoo::HeadOf(spec.model().transformer())
-                                     : model::zoo::Find(spec.model().arch()).head;
+                                     : model::zoo::Find(spec.model()).head;
   const ops::Shape& head = tensors[name + ".weight"].shape;
   if (!head.empty()) spec.mutable_model()->set_classes(static_cast<int32_t>(head[0]));
   return absl::OkStatus();

@@ -53,7 +53,7 @@ absl::StatusOr<Path> AsOneFile(const std::vector<Path>& shards) {
 absl::StatusOr<Path> Resolve(v1::JobSpec& spec, bool fills_transforms) {
   if (!spec.model().has_pretrained()) return spec.model().weights();
   std::string name = spec.model().pretrained();
-  if (name == "true") name = model::zoo::Find(spec.model().arch()).repository;
+  if (name == "true") name = model::zoo::Find(spec.model()).repository;
   if (name.empty()) {
     return BadInput("model.pretrained: no repository is known for ", spec.model().arch(),
                     "; name one, or convert torchvision's file with ",

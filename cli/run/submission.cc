@@ -19,6 +19,7 @@
 #include "train/checkpoint/checkpoint.h"
 #include "train/execute/needs.h"
 #include "train/setup.h"
+#include "cli/run/table_files.h"
 
 namespace lockstep::cli {
 namespace {
@@ -145,6 +146,8 @@ absl::StatusOr<JobInputs> PrepareJob(job::JobFile& file, DataPlace place, const 
     ASSIGN_OR_RETURN(inputs.language, file.Locate(PrepareText(file, earlier)));
     inputs.needs_upload = place == DataPlace::kOnWorkers;
   }
+  ASSIGN_OR_RETURN(const bool is_table, file.Locate(ParseTable(file)));
+  if (is_table) inputs.needs_upload = place == DataPlace::kOnWorkers;
   const bool has_transforms = KeepRecordedDefaults(file, earlier);
   if (!inputs.language || !earlier.resumed || file.spec().model().has_lora()) {
     ASSIGN_OR_RETURN(inputs.weights, ResolveWeights(file, /*fills_transforms=*/!has_transforms));

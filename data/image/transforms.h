@@ -12,6 +12,8 @@ namespace lockstep::data {
 // One thread's memory for preparing images, worth keeping between them.
 struct Scratch {
   Image image;
+  // Follows the image, if the data set has masks.
+  Image mask;
   Image spare;
   Picture picture;
   std::string file;

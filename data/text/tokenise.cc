@@ -85,7 +85,7 @@ absl::StatusOr<std::string> Tokenise(const v1::JobSpec& spec, const TokeniseOpti
                   {"max_length", spec.data().max_length()},
                   {"vocabulary", spec.model().transformer().vocab_size()},
                   {"text", spec.data().text()},
-                  {"target", spec.data().target()},
+                  {"target", spec.data().target().empty() ? "" : spec.data().target(0)},
                   {"labelled", options.labelled},
                   {"classes", options.classes},
                   {"fixed_classes", options.fixed_classes}};

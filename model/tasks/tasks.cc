@@ -46,10 +46,10 @@ absl::StatusOr<Program> ProgramFor(const v1::JobSpec& spec, const Shape& image,
     if (const Task* own = imported->task()) source.task = {imported, own};
     source.imported = std::move(imported);
   } else if (given.has_arch()) {
-    const zoo::Entry& entry = zoo::Find(given.arch());
+    const zoo::Entry entry = zoo::Find(given);
     source.field = "model.arch";
     source.head = entry.head;
-    options.architecture = [&entry, classes = given.has_classes() ? given.classes() : data_classes](
+    options.architecture = [entry, classes = given.has_classes() ? given.classes() : data_classes](
                                const Tensor& images) {
       return Within("model.arch",
                     [&] { return entry.build(Module(*images.network), images, classes); });

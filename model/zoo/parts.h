@@ -28,6 +28,8 @@ Family Swin();
 Family Vgg();
 Family VisionTransformer();
 
+Entry Mlp(const v1::ModelSpec& model);
+
 // He's start for convolutions, a small one for linear layers, and no bias at first.
 inline constexpr Style kConvolutional = {kHeByFanOut, kZeros, Start::Normal(0.01), kZeros};
 inline constexpr Style kTransformer = {Start::Normal(0.02), kZeros, Start::Normal(0.02), kZeros};

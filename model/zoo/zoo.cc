@@ -21,7 +21,9 @@ const std::vector<Entry>& All() {
   return all;
 }
 
-const Entry& Find(std::string_view name) {
+Entry Find(const v1::ModelSpec& model) {
+  const std::string& name = model.arch();
+  if (name == "mlp") return Mlp(model);
   const auto entry = std::ranges::find(All(), name, &Entry::name);
   ABSL_CHECK(entry != All().end()) << name;
   return *entry;

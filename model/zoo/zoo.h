@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "model/layers/module.h"
+#include "lockstep/v1/job_spec.pb.h"
 
 // torchvision's classifiers, with its tensor names and its initialisation.
 namespace lockstep::model::zoo {
@@ -25,7 +26,7 @@ struct Entry {
 
 const std::vector<Entry>& All();
 
-// The name must be one of model.arch's choices.
-const Entry& Find(std::string_view name);
+// Of a completed job that has model.arch.
+Entry Find(const v1::ModelSpec& model);
 
 }  // namespace lockstep::model::zoo
