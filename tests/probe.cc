@@ -144,7 +144,7 @@ absl::StatusOr<std::string> Rates(const Json& it) {
   return model::SerializeSafetensors({{"0", {"F64", {std::ssize(rates)}, model::ViewOf(rates)}}});
 }
 
-// The job's first samples in training, after their transforms.
+// The job's first samples in training, after their transforms, and then their masks.
 absl::StatusOr<std::string> Load(const Json& it) {
   ASSIGN_OR_RETURN(const auto file, job::JobFile::Parse(it.at("job").dump(), "probe.json", {}));
   ASSIGN_OR_RETURN(const data::Splits splits, data::Open(file.spec().data(), {}));
@@ -154,12 +154,16 @@ absl::StatusOr<std::string> Load(const Json& it) {
   model::StoredTensors results;
   std::list<std::vector<float>> values;
   data::Scratch scratch;
-  for (int64_t i = 0; i < it.at("count"); ++i) {
+  const auto keep = [&](int64_t index, const data::Image& image) {
+    results[absl::StrCat(index)] = {"F32",
+                                    {image.shape.height, image.shape.width, image.shape.channels},
+                                    model::ViewOf(values.emplace_back(image.pixels))};
+  };
+  const int64_t count = it.at("count");
+  for (int64_t i = 0; i < count; ++i) {
     RETURN_IF_ERROR(transforms.Load(*splits.train, i % splits.train->size(), {}, i, scratch));
-    const data::ImageShape& shape = scratch.image.shape;
-    results[absl::StrCat(i)] = {"F32",
-                                {shape.height, shape.width, shape.channels},
-                                model::ViewOf(values.emplace_back(scratch.image.pixels))};
+    keep(i, scratch.image);
+    if (splits.train->has_masks()) keep(count + i, scratch.mask);
   }
   return model::SerializeSafetensors(results);
 }

@@ -91,7 +91,7 @@ def scene_tensor():
     return v2.functional.pil_to_tensor(scene()) / 255
 
 
-BICUBIC = v2.InterpolationMode.BICUBIC
+BILINEAR, BICUBIC = v2.InterpolationMode.BILINEAR, v2.InterpolationMode.BICUBIC
 SAME_TRANSFORMS = [
     ({"resize": 32}, v2.Resize(32)),
     ({"resize": [130, 20]}, v2.Resize([130, 20])),
@@ -99,6 +99,16 @@ SAME_TRANSFORMS = [
     ({"center_crop": [32, 30]}, v2.CenterCrop([32, 30])),
     ({"center_crop": 90}, v2.CenterCrop(90)),
     ({"random_horizontal_flip": 1}, v2.RandomHorizontalFlip(1)),
+    ({"random_vertical_flip": 1}, v2.RandomVerticalFlip(1)),
+    (
+        {"random_rotation": {"degrees": [-200, -200], "interpolation": "bilinear", "fill": 0.3}},
+        v2.RandomRotation([-200, -200], BILINEAR, fill=0.3),
+    ),
+    (
+        {"random_rotation": {"degrees": [33, 33], "interpolation": "bilinear"}},
+        v2.RandomRotation([33, 33], BILINEAR),
+    ),
+    ({"random_rotation": [290, 290]}, v2.RandomRotation([290, 290])),
     ("grayscale", v2.Grayscale()),
     ({"grayscale": 3}, v2.Grayscale(3)),
     *(
@@ -118,6 +128,50 @@ SAME_TRANSFORMS = [
 def test_a_transform_is_torchvisions(load, before, ours, theirs):
     got = load(*before, ours)[0].clamp(0, 1)
     torch.testing.assert_close(got, theirs(scene_tensor()).clamp(0, 1), rtol=0, atol=2e-5)
+
+
+def outcomes(policy, image, bins):
+    """All that one of torchvision's operations can make of the image."""
+    for name, (magnitudes, signed) in policy._AUGMENTATION_SPACE.items():
+        magnitudes = magnitudes(policy.num_magnitude_bins, *image.shape[1:])
+        for size in [0] if magnitudes is None else magnitudes[bins].tolist():
+            for magnitude in {size, -size if signed else size}:
+                result = policy._apply_image_or_video_transform(
+                    image, name, magnitude, policy.interpolation, policy._fill
+                )
+                yield (name, magnitude), result
+
+
+@pytest.mark.parametrize(
+    ("before", "ours", "theirs", "bins"),
+    [
+        ([], {"rand_augment": {"num_ops": 1}}, v2.RandAugment(), [9]),
+        (
+            ["grayscale"],
+            {"rand_augment": {"num_ops": 1, "magnitude": 23, "interpolation": "bilinear"}},
+            v2.RandAugment(interpolation=BILINEAR),
+            [23],
+        ),
+        (
+            [],
+            {"trivial_augment": {"num_magnitude_bins": 4, "interpolation": "bilinear", "fill": 1}},
+            v2.TrivialAugmentWide(4, BILINEAR, fill=1),
+            [0, 1, 2, 3],
+        ),
+    ],
+    ids=["nearest", "grey", "trivial"],
+)
+def test_each_operation_of_a_policy_is_torchvisions(load, before, ours, theirs, bins):
+    before = [{"center_crop": [33, 41]}, *before]
+    names, wanted = zip(*outcomes(theirs, load(*before)[0], bins), strict=True)
+    wanted = torch.stack(wanted)
+    drawn = load(*before, ours, count=250 * len(bins)).unique(dim=0)
+    # The odd pixel lies halfway between two, where rounding decides.
+    same = (
+        torch.stack([((wanted - it).abs() > 2e-5).float().mean((1, 2, 3)) for it in drawn]) < 3e-3
+    )
+    assert [name for name, seen in zip(names, same.any(0), strict=True) if not seen] == []
+    assert same.any(1).all()
 
 
 def quadrant_means(images):
@@ -143,6 +197,10 @@ def quadrant_means(images):
             v2.ColorJitter(0.4, 0.5, 0.6, 0.1),
         ),
         ("random_erasing", v2.RandomErasing()),
+        ({"random_vertical_flip": 0.2}, v2.RandomVerticalFlip(0.2)),
+        ({"random_rotation": 50}, v2.RandomRotation(50)),
+        ({"rand_augment": {"num_ops": 3, "magnitude": 20}}, v2.RandAugment(3, 20)),
+        ("trivial_augment", v2.TrivialAugmentWide()),
     ],
     ids=str,
 )

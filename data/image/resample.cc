@@ -124,6 +124,20 @@ void Resample(const Picture& from, const Box& box, Filter filter, Image& to) {
   for (float& value : to.pixels) value = std::clamp(value, 0.F, 1.F);
 }
 
+void ResampleMask(const Image& from, const Box& box, Image& to) {
+  const auto source = [](Range range, int64_t index, int64_t count) {
+    return range.begin + (2 * index + 1) * range.size() / (2 * count);
+  };
+  thread_local std::vector<int64_t> columns;
+  columns.resize(to.shape.width);
+  for (int64_t i = 0; i < to.shape.width; ++i) columns[i] = source(box.columns, i, to.shape.width);
+  float* pixel = to.pixels.data();
+  for (int64_t i = 0; i < to.shape.height; ++i) {
+    const float* row = &from.pixels[source(box.rows, i, to.shape.height) * from.shape.width];
+    for (const int64_t column : columns) *pixel++ = row[column];
+  }
+}
+
 void ToImage(const Picture& from, Image& to) {
   to.Resize({from.box.rows.size(), from.box.columns.size(), 3});
   std::ranges::transform(from.rgb, to.pixels.begin(),

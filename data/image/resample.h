@@ -15,6 +15,9 @@ void Resample(const Image& from, const Box& box, Filter filter, Image& to);
 // The result is in 0..1.
 void Resample(const Picture& from, const Box& box, Filter filter, Image& to);
 
+// Each pixel takes the value under its centre, as in torchvision's NEAREST_EXACT.
+void ResampleMask(const Image& from, const Box& box, Image& to);
+
 // All of it, in 0..1.
 void ToImage(const Picture& from, Image& to);
 

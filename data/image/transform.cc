@@ -8,6 +8,8 @@
 
 #include "base/portable_math.h"
 #include "base/text.h"
+#include "data/image/augment/policies.h"
+#include "data/image/augment/warp.h"
 #include "data/image/colour.h"
 
 namespace lockstep::data {
@@ -36,8 +38,8 @@ absl::Status CheckOrdered(std::string_view field, const Numbers& range) {
 // A step that cannot fail.
 template <class Body>
 Transform Always(Body body) {
-  return {.apply = [body = std::move(body)](Image& image, Image& spare, RandomStream& random) {
-    body(image, spare, random);
+  return {.apply = [body = std::move(body)](const Sample& sample, RandomStream& random) {
+    body(sample, random);
     return absl::OkStatus();
   }};
 }
@@ -60,6 +62,12 @@ absl::Status Cut(const Box& box, float fill, Image& image, Image& spare) {
   }
   std::swap(image, spare);
   return absl::OkStatus();
+}
+
+absl::Status Cut(const Box& box, float fill, const Sample& sample) {
+  RETURN_IF_ERROR(Cut(box, fill, sample.image, sample.spare));
+  if (sample.mask == nullptr) return absl::OkStatus();
+  return Cut(box, kIgnoredPixel, *sample.mask, sample.spare);
 }
 
 // The sides are in torchvision's order: left, top, right, bottom.
@@ -101,7 +109,8 @@ Made Make(const v1::Normalize& spec, ImageShape& shape) {
     return run;
   };
   return Always([mean = repeated(spec.mean()), deviation = repeated(spec.std())](
-                    Image& image, Image&, RandomStream&) {
+                    const Sample& sample, RandomStream&) {
+    Image& image = sample.image;
     for (size_t start = 0; start < image.pixels.size(); start += mean.size()) {
       float* run = &image.pixels[start];
       const size_t length = std::min(mean.size(), image.pixels.size() - start);
@@ -114,8 +123,8 @@ Made Make(const v1::Pad& spec, ImageShape& shape) {
   if (spec.padding_size() == 3) return BadInput("pad takes 1, 2 or 4 numbers, but has 3");
   const Box box = Padded(spec.padding(), shape);
   if (shape.known()) shape = {box.rows.size(), box.columns.size(), shape.channels};
-  return Transform{.apply = [spec](Image& image, Image& spare, RandomStream&) {
-    return Cut(Padded(spec.padding(), image.shape), static_cast<float>(spec.fill()), image, spare);
+  return Transform{.apply = [spec](const Sample& sample, RandomStream&) {
+    return Cut(Padded(spec.padding(), sample.image.shape), static_cast<float>(spec.fill()), sample);
   }};
 }
 
@@ -135,14 +144,14 @@ Made Make(const v1::Resize& spec, ImageShape& shape) {
 
 Made Make(const v1::CenterCrop& spec, ImageShape& shape) {
   shape = WithSides(spec.size(), shape);
-  return Transform{.apply = [to = shape](Image& image, Image& spare, RandomStream&) {
+  return Transform{.apply = [to = shape](const Sample& sample, RandomStream&) {
     const auto middle = [](int64_t whole, int64_t part) {
       const int64_t begin =
           part > whole ? (whole - part) / 2 : Rounded(static_cast<double>(whole - part) / 2);
       return Range{begin, begin + part};
     };
-    return Cut({middle(image.shape.height, to.height), middle(image.shape.width, to.width)}, 0,
-               image, spare);
+    const ImageShape& from = sample.image.shape;
+    return Cut({middle(from.height, to.height), middle(from.width, to.width)}, 0, sample);
   }};
 }
 
@@ -188,28 +197,54 @@ Made Make(const v1::RandomCrop& spec, ImageShape& shape) {
   }
   shape = to;
   const auto fill = static_cast<float>(spec.fill());
-  return Transform{.apply = [=](Image& image, Image& spare, RandomStream& random) -> absl::Status {
-    ASSIGN_OR_RETURN(const Box room, room_in(image.shape));
+  return Transform{.apply = [=](const Sample& sample, RandomStream& random) -> absl::Status {
+    ASSIGN_OR_RETURN(const Box room, room_in(sample.image.shape));
     return Cut({Somewhere(room.rows, to.height, random), Somewhere(room.columns, to.width, random)},
-               fill, image, spare);
+               fill, sample);
   }};
 }
 
-Made Make(const v1::RandomHorizontalFlip& spec, ImageShape& /*shape*/) {
-  return Always([p = spec.p()](Image& image, Image&, RandomStream& random) {
-    if (random.Uniform() >= p) return;
-    const int64_t channels = image.shape.channels;
-    for (int64_t row = 0; row < image.shape.height; ++row) {
-      float* left = &image.pixels[row * image.shape.width * channels];
-      for (float* right = left + (image.shape.width - 1) * channels; left < right;
-           left += channels, right -= channels) {
-        if (channels == 3) {
-          std::swap_ranges(left, left + 3, right);
-        } else {
-          std::swap_ranges(left, left + channels, right);
-        }
+void FlipHorizontally(Image& image) {
+  const int64_t channels = image.shape.channels;
+  for (int64_t row = 0; row < image.shape.height; ++row) {
+    float* left = &image.pixels[row * image.shape.width * channels];
+    for (float* right = left + (image.shape.width - 1) * channels; left < right;
+         left += channels, right -= channels) {
+      if (channels == 3) {
+        std::swap_ranges(left, left + 3, right);
+      } else {
+        std::swap_ranges(left, left + channels, right);
       }
     }
+  }
+}
+
+void FlipVertically(Image& image) {
+  const int64_t stride = image.shape.width * image.shape.channels;
+  float* top = image.pixels.data();
+  for (float* bottom = top + (image.shape.height - 1) * stride; top < bottom;
+       top += stride, bottom -= stride) {
+    std::swap_ranges(top, top + stride, bottom);
+  }
+}
+
+Transform RandomFlip(double p, void (*flip)(Image&)) {
+  return Always([p, flip](const Sample& sample, RandomStream& random) {
+    if (random.Uniform() >= p) return;
+    flip(sample.image);
+    if (sample.mask != nullptr) flip(*sample.mask);
+  });
+}
+
+Made Make(const v1::RandomRotation& spec, ImageShape& /*shape*/) {
+  RETURN_IF_ERROR(CheckOrdered("degrees", spec.degrees()));
+  const double high = *spec.degrees().rbegin();
+  const double low = spec.degrees_size() == 2 ? spec.degrees(0) : -high;
+  if (low > high) return BadInput("degrees cannot be negative, unless it is a range");
+  const Sampling sampling = {spec.interpolation() == "bilinear", static_cast<float>(spec.fill())};
+  return Always([=](const Sample& sample, RandomStream& random) {
+    const double degrees = low + (high - low) * random.Uniform();
+    Warp(Affine::Rotation(degrees, sample.image.shape), sampling, sample);
   });
 }
 
@@ -221,9 +256,9 @@ absl::Status CheckGreyOrColour(int64_t channels) {
 Made Make(const v1::Grayscale& spec, ImageShape& shape) {
   RETURN_IF_ERROR(CheckGreyOrColour(std::exchange(shape.channels, spec.num_output_channels())));
   RETURN_IF_ERROR(CheckGreyOrColour(shape.channels));
-  return Always([channels = shape.channels](Image& image, Image& spare, RandomStream&) {
-    ToGrey(image, channels, spare);
-    std::swap(image, spare);
+  return Always([channels = shape.channels](const Sample& sample, RandomStream&) {
+    ToGrey(sample.image, channels, sample.spare);
+    std::swap(sample.image, sample.spare);
   });
 }
 
@@ -247,21 +282,38 @@ Made Make(const v1::ColorJitter& spec, ImageShape& shape) {
     if (low == neutral && high == neutral) continue;
     adjustments.push_back({adjust, static_cast<float>(low), static_cast<float>(high)});
   }
-  return Always([adjustments](Image& image, Image&, RandomStream& random) {
+  return Always([adjustments](const Sample& sample, RandomStream& random) {
     std::array<uint32_t, 4> order = {0, 1, 2, 3};
     for (auto left = static_cast<uint32_t>(adjustments.size()); left > 0; --left) {
       const Adjustment& next =
           adjustments[std::exchange(order[random.Below(left)], order[left - 1])];
-      next.adjust(random.Uniform(next.low, next.high), image);
+      next.adjust(random.Uniform(next.low, next.high), sample.image);
     }
   });
+}
+
+Made Make(const v1::RandAugment& spec, ImageShape& shape) {
+  RETURN_IF_ERROR(CheckGreyOrColour(shape.channels));
+  if (spec.magnitude() >= spec.num_magnitude_bins()) {
+    return BadInput("magnitude is ", spec.magnitude(), ", but must be below num_magnitude_bins, ",
+                    spec.num_magnitude_bins());
+  }
+  return Always(
+      [spec](const Sample& sample, RandomStream& random) { Augment(spec, sample, random); });
+}
+
+Made Make(const v1::TrivialAugment& spec, ImageShape& shape) {
+  RETURN_IF_ERROR(CheckGreyOrColour(shape.channels));
+  return Always(
+      [spec](const Sample& sample, RandomStream& random) { Augment(spec, sample, random); });
 }
 
 Made Make(const v1::RandomErasing& spec, ImageShape& /*shape*/) {
   RETURN_IF_ERROR(CheckOrdered("scale", spec.scale()));
   RETURN_IF_ERROR(CheckOrdered("ratio", spec.ratio()));
-  return Always([spec](Image& image, Image&, RandomStream& random) {
+  return Always([spec](const Sample& sample, RandomStream& random) {
     if (random.Uniform() >= spec.p()) return;
+    Image& image = sample.image;
     const ImageShape& shape = image.shape;
     for (int attempt = 0; attempt < kAttempts; ++attempt) {
       const auto [height, width] = DrawSides(spec.scale(), spec.ratio(), shape, random);
@@ -293,7 +345,12 @@ absl::StatusOr<Transform> MakeTransform(const v1::Transform& transform, ImageSha
   if (transform.has_random_resized_crop()) return Make(transform.random_resized_crop(), shape);
   if (transform.has_random_crop()) return Make(transform.random_crop(), shape);
   if (transform.has_random_horizontal_flip())
-    return Make(transform.random_horizontal_flip(), shape);
+    return RandomFlip(transform.random_horizontal_flip().p(), FlipHorizontally);
+  if (transform.has_random_vertical_flip())
+    return RandomFlip(transform.random_vertical_flip().p(), FlipVertically);
+  if (transform.has_random_rotation()) return Make(transform.random_rotation(), shape);
+  if (transform.has_rand_augment()) return Make(transform.rand_augment(), shape);
+  if (transform.has_trivial_augment()) return Make(transform.trivial_augment(), shape);
   if (transform.has_grayscale()) return Make(transform.grayscale(), shape);
   if (transform.has_color_jitter()) return Make(transform.color_jitter(), shape);
   return Make(transform.random_erasing(), shape);

@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "base/random.h"
+#include "data/image/augment/sample.h"
 #include "data/image/resample.h"
 #include "lockstep/v1/job_spec.pb.h"
 
@@ -19,8 +20,7 @@ struct Framing {
 struct Transform {
   // For those that resize, and so can be the first thing done to a picture's bytes.
   std::function<Framing(const ImageShape&, RandomStream&)> frame;
-  // `spare` is working memory.
-  std::function<absl::Status(Image& image, Image& spare, RandomStream&)> apply;
+  std::function<absl::Status(const Sample&, RandomStream&)> apply;
 };
 
 // Moves `shape`, whose sides need not be known, to what the step makes of it.

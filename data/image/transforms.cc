@@ -22,17 +22,29 @@ void AddNormalisation(const Preprocessing& usual, int64_t channels, v1::DataSpec
   normalize.mutable_std()->Assign(usual.deviation.begin(), usual.deviation.end());
 }
 
+absl::Status ReadMask(const Dataset& dataset, int64_t index, const ImageShape& image, Image& mask) {
+  RETURN_IF_ERROR(dataset.ReadMask(index, mask));
+  if (mask.shape == ImageShape{image.height, image.width, 1}) return absl::OkStatus();
+  return BadInput("is ", image.width, " pixels wide and ", image.height, " high, but its mask is ",
+                  mask.shape.width, " wide and ", mask.shape.height, " high");
+}
+
 }  // namespace
 
 absl::StatusOr<Transforms> Transforms::Create(const v1::DataSpec& spec, Split split,
                                               ImageShape input) {
   Transforms result;
   result.shape_ = input;
+  bool normalized = false;
   const auto append = [&](std::string_view field, const auto& list, auto wanted) -> absl::Status {
     for (int i = 0; i < list.size(); ++i) {
       if (list[i].has_identity() || !wanted(list[i])) continue;
-      ASSIGN_OR_RETURN(result.steps_.emplace_back(), At(absl::StrCat("data.", field, ".", i),
-                                                        MakeTransform(list[i], result.shape_)));
+      const std::string path = absl::StrCat("data.", field, ".", i);
+      if (normalized && (list[i].has_rand_augment() || list[i].has_trivial_augment()))
+        return BadInput(path, ": needs pixels from 0 to 1, so it must come before normalize");
+      normalized |= list[i].has_normalize();
+      ASSIGN_OR_RETURN(result.steps_.emplace_back(),
+                       At(path, MakeTransform(list[i], result.shape_)));
       RETURN_IF_ERROR(At("data", CheckWithinLimit(result.shape_)));
     }
     return absl::OkStatus();
@@ -68,11 +80,15 @@ absl::Status Transforms::Load(const Dataset& dataset, int64_t index, const ops::
   } else {
     RETURN_IF_ERROR(dataset.Read(index, image));
   }
+  Image* mask = dataset.has_masks() ? &scratch.mask : nullptr;
+  if (mask != nullptr) {
+    RETURN_IF_ERROR(ReadMask(dataset, index, image.shape, *mask));
+  }
   for (uint32_t i = 0; i < steps_.size(); ++i) {
     RandomStream random(shard.seed, StreamId(Purpose::kAugment, i), shard.step,
                         shard.position + static_cast<uint32_t>(within));
     if (steps_[i].apply) {
-      RETURN_IF_ERROR(steps_[i].apply(image, scratch.spare, random));
+      RETURN_IF_ERROR(steps_[i].apply({image, mask, scratch.spare}, random));
       continue;
     }
     const Framing framing = steps_[i].frame(image.shape, random);
@@ -85,6 +101,10 @@ absl::Status Transforms::Load(const Dataset& dataset, int64_t index, const ops::
       Resample(image, framing.box, framing.filter, scratch.spare);
     }
     std::swap(image, scratch.spare);
+    if (mask == nullptr) continue;
+    scratch.spare.Resize({framing.shape.height, framing.shape.width, 1});
+    ResampleMask(*mask, framing.box, scratch.spare);
+    std::swap(*mask, scratch.spare);
   }
   if (image.shape == shape_) return absl::OkStatus();
   return BadInput("is ", ToString(image.shape), " after its transforms, but the others are ",

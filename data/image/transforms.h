@@ -26,8 +26,8 @@ class Transforms {
 
   ImageShape output_shape() const { return shape_; }
 
-  // Leaves the transformed sample in the scratch's image. Its random numbers are those of the
-  // shard's sample number `within`.
+  // Leaves the transformed sample in the scratch's image and mask. Its random numbers are those of
+  // the shard's sample number `within`. The caller puts the sample's name before an error.
   absl::Status Load(const Dataset& dataset, int64_t index, const ops::ShardInfo& shard,
                     int64_t within, Scratch& scratch) const;
 
