@@ -20,7 +20,7 @@ absl::Status Run(const std::vector<std::string>& arguments) {
   }
   ASSIGN_OR_RETURN(const auto file,
                    job::JobFile::Load(arguments[1], {arguments.begin() + 2, arguments.end()}));
-  ASSIGN_OR_RETURN(data::Splits splits, data::Open(file.spec().data(), {}));
+  ASSIGN_OR_RETURN(data::Splits splits, data::Open(file.spec(), {}));
   ASSIGN_OR_RETURN(const auto setup, train::Setup::Create(file.spec(), std::move(splits)));
   const job::BatchSchedule& table = setup.batch_schedule;
   std::deque<Range> agenda = {{0, table.steps()}};

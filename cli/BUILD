@@ -184,11 +184,12 @@ unit(
 unit(
     name = "run/submission",
     copts = UNHURRIED,
-    deps = [":run/table_files", 
+    deps = [
         ":run/checkpoint_folder",
         ":run/language_files",
         ":run/pretrained",
         ":run/start_weights",
+        ":run/table_files",
         "//base:signals",
         "//data:fetch/download",
         "//data:formats/upload_archive",
@@ -350,5 +351,9 @@ unit(
 unit(
     name = "run/table_files",
     copts = UNHURRIED,
-    deps = [":output/terminal", "//data:source", "//job:job_file"],
+    deps = [
+        ":output/terminal",
+        "//data:source",
+        "//job:job_file",
+    ],
 )

@@ -58,7 +58,7 @@ unit(
     name = "image/contact_sheet",
     deps = [
         ":dataset",
-        "@deps//:png",
+        ":formats/png_writer",
     ],
 )
 
@@ -104,6 +104,7 @@ unit(
         ":file_hasher",
         ":formats/records",
         ":splits",
+        ":targets",
         ":text/token_set",
     ],
 )
@@ -222,7 +223,9 @@ unit(
     deps = [
         ":formats/npy_file",
         ":formats/unpacked",
+        ":holdout",
         ":splits",
+        ":targets",
         "//base:random",
         "//base:text",
         "//ops:core/tensor",
@@ -246,6 +249,7 @@ unit(
     name = "formats/upload_archive",
     deps = [
         ":image/layout",
+        ":table/table_set",
         ":text/token_set",
         "//proto:job_spec",
     ],
@@ -292,9 +296,11 @@ unit(
 unit(
     name = "image/picture_source",
     deps = [
+        ":holdout",
         ":image/layout",
         ":image/picture_set",
         ":splits",
+        ":targets",
         "//base:random",
         "//proto:job_spec",
     ],
@@ -327,7 +333,11 @@ unit(
         ":formats/idx",
         ":formats/numpy",
         ":image/generated",
+        ":image/mask_source",
         ":image/picture_source",
+        ":table/parse_table",
+        ":table/table_set",
+        ":targets",
         ":text/token_set",
     ],
 )
@@ -428,15 +438,25 @@ unit(
 )
 
 embedded_files(
-    name = "text/python",
+    name = "parse/text_sources",
     srcs = ["//python:text"],
-    function = "lockstep::data::TokenizerSources",
-    header = "data/text/tokenizer.h",
+    function = "lockstep::data::TextSources",
+    header = "data/parse/python.h",
+)
+
+embedded_files(
+    name = "parse/table_sources",
+    srcs = ["//python:table"],
+    function = "lockstep::data::TableSources",
+    header = "data/parse/python.h",
 )
 
 unit(
-    name = "text/tokenizer",
-    srcs = ["text/python.cc"],
+    name = "parse/python",
+    srcs = [
+        "parse/table_sources.cc",
+        "parse/text_sources.cc",
+    ],
     copts = UNHURRIED,
     linkopts = ["-ldl"],
     deps = [
@@ -461,8 +481,10 @@ unit(
 unit(
     name = "text/token_set",
     deps = [
+        ":parse/cache",
         ":splits",
         ":stable_file",
+        ":targets",
         "//base:random",
         "//base:text",
         "//proto:job_spec",
@@ -484,5 +506,93 @@ unit(
         ":text/token_set",
         "//job:recipe",
         "//job:schema",
+    ],
+)
+
+unit(
+    name = "holdout",
+    deps = [
+        ":splits",
+        "//base:random",
+        "//base:text",
+        "//proto:job_spec",
+    ],
+)
+
+unit(
+    name = "targets",
+    deps = [
+        ":dataset",
+        "//base:text",
+        "//base:unicode",
+        "//job:task",
+        "//proto:checkpoint",
+    ],
+)
+
+unit(
+    name = "text/tokenizer",
+    copts = UNHURRIED,
+    deps = [":parse/python"],
+)
+
+unit(
+    name = "parse/cache",
+    copts = UNHURRIED,
+    deps = [
+        ":dataset",
+        ":parse/python",
+        ":stable_file",
+    ],
+)
+
+unit(
+    name = "table/parse_table",
+    copts = UNHURRIED,
+    deps = [
+        ":parse/cache",
+        ":table/label_table",
+        ":table/table_set",
+        "//job:recipe",
+    ],
+)
+
+unit(
+    name = "table/encoding",
+    deps = [
+        ":targets",
+        "//proto:program",
+    ],
+)
+
+unit(
+    name = "table/table_set",
+    deps = [
+        ":holdout",
+        ":parse/cache",
+        ":table/encoding",
+    ],
+)
+
+unit(
+    name = "image/mask_colours",
+    deps = [":image/picture"],
+)
+
+unit(
+    name = "image/mask_source",
+    deps = [
+        ":file_tree",
+        ":holdout",
+        ":image/mask_colours",
+        ":image/picture_set",
+    ],
+)
+
+unit(
+    name = "formats/png_writer",
+    deps = [
+        ":dataset",
+        "@deps//:png",
     ],
 )

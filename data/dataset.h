@@ -67,11 +67,8 @@ class Dataset {
   virtual int32_t Label(int64_t index) const = 0;
   // Pixels are in 0..1, with the same bits on every machine. DATA_LOSS means a corrupt picture.
   virtual absl::Status Read(int64_t index, Image& image) const = 0;
-  // If not 0, each sample has this many numbers to learn in place of a label: quantities, or a 1
-  // for each class that it is of.
-  virtual int64_t target_width() const { return 0; }
-  virtual void ReadTarget(int64_t /*index*/, std::span<float> /*target*/) const {}
-  // Or it has a mask, of its picture's sides and one channel: each pixel's class, or kIgnoredPixel.
+  // In place of a label, a sample may have a mask, of its picture's sides and one channel: each
+  // pixel's class, or kIgnoredPixel.
   virtual bool has_masks() const { return false; }
   virtual absl::Status ReadMask(int64_t /*index*/, Image& /*mask*/) const {
     return absl::UnimplementedError("has no masks");
@@ -82,6 +79,8 @@ class Dataset {
   }
   // For people.
   virtual std::string NameOf(int64_t index) const { return absl::StrCat("sample ", index); }
+  // What it holds, if that can be said in words.
+  virtual std::string TextOf(int64_t /*index*/) const { return ""; }
   // Adds every byte that decides its samples and labels. Call it before any other thread reads.
   // From then on a sample is as it was hashed, or cannot be read.
   virtual absl::Status Hash(FileHasher& files, Sha256& hash) = 0;

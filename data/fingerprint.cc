@@ -6,6 +6,7 @@
 #include "base/sha256.h"
 #include "data/file_hasher.h"
 #include "data/formats/records.h"
+#include "data/targets.h"
 #include "data/text/token_set.h"
 
 namespace lockstep::data {
@@ -53,18 +54,20 @@ absl::StatusOr<std::string> HashOfEveryByte(const Splits& splits, FileHasher& fi
     hash.Add(absl::StrCat(dataset->size(), " of ", ToString(dataset->shape()), "\n"));
     RETURN_IF_ERROR(dataset->Hash(files, hash));
   }
+  if (splits.targets) splits.targets->Hash(hash);
   return hash.Finish();
 }
 
 template <class Set>
-absl::StatusOr<Fingerprint> OfSets(Set& train, Set& eval, std::string_view noun,
-                                   const Progress& progress) {
+absl::StatusOr<Fingerprint> OfSets(Set& train, Set& eval, const Targets* targets,
+                                   std::string_view noun, const Progress& progress) {
   FileHasher files(train.folder().string(), progress);
   Sha256 hash;
   absl::Status status = train.Hash(files, hash);
   if (status.ok()) status = eval.Hash(files, hash);
   files.Save(/*complete=*/status.ok());
   RETURN_IF_ERROR(status);
+  if (targets != nullptr) targets->Hash(hash);
   return Fingerprint{absl::StrCat(train.size(), "+", eval.size(), " ", noun, ", sha256 ",
                                   hash.Finish().substr(0, 32))};
 }
@@ -73,9 +76,10 @@ absl::StatusOr<Fingerprint> OfSets(Set& train, Set& eval, std::string_view noun,
 
 absl::StatusOr<Fingerprint> Fingerprint::Of(const Splits& splits, const Progress& progress) {
   if (splits.train_records)
-    return OfSets(*splits.train_records, *splits.eval_records, "records", progress);
+    return OfSets(*splits.train_records, *splits.eval_records, nullptr, "records", progress);
   if (splits.train_tokens)
-    return OfSets(*splits.train_tokens, *splits.eval_tokens, "texts", progress);
+    return OfSets(*splits.train_tokens, *splits.eval_tokens, splits.targets.get(), "texts",
+                  progress);
   FileHasher files(splits.train->label_source() + "\n" + splits.eval->label_source(), progress);
   const absl::StatusOr<std::string> hash = HashOfEveryByte(splits, files);
   files.Save(/*complete=*/hash.ok());

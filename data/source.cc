@@ -13,8 +13,11 @@
 #include "data/formats/shards.h"
 #include "data/formats/unpacked.h"
 #include "data/image/generated.h"
+#include "data/image/mask_source.h"
 #include "data/image/picture_source.h"
 #include "data/names.h"
+#include "data/table/table_set.h"
+#include "data/targets.h"
 #include "data/text/token_set.h"
 
 namespace lockstep::data {
@@ -68,39 +71,83 @@ absl::StatusOr<Splits> OpenRecords(const v1::DataSpec& spec, const OpenOptions& 
   return splits;
 }
 
-absl::StatusOr<Splits> OpenUnwrapped(const v1::DataSpec& spec, const OpenOptions& options) {
+absl::StatusOr<Splits> OpenUnwrapped(const v1::JobSpec& job, const OpenOptions& options) {
+  const v1::DataSpec& spec = job.data();
+  const job::Task task = job::TaskOf(job);
   if (Exists(Path(spec.path()) / kRecordsFile)) return OpenRecords(spec, options);
   const auto check = [&](const Path& path) { return CheckAllowed(path, options); };
-  ASSIGN_OR_RETURN(std::optional<Splits> splits, OpenArrays(spec.path(), options.pixels, check));
-  if (!splits) {
-    ASSIGN_OR_RETURN(splits, OpenNumpy(spec, check, options.progress));
+  std::optional<Splits> splits;
+  if (task == job::Task::kClassification) {
+    ASSIGN_OR_RETURN(splits, OpenArrays(spec.path(), options.pixels, check));
+  }
+  if (!splits && task != job::Task::kSegmentation) {
+    ASSIGN_OR_RETURN(splits, OpenNumpy(job, check, options.progress));
   }
   if (splits && spec.has_eval_path())
     return BadInput("has its own test set, so data.eval_path does not apply");
   if (!splits) {
-    ASSIGN_OR_RETURN(splits, OpenPictures(spec, options.class_names, options.progress));
+    ASSIGN_OR_RETURN(
+        splits, task == job::Task::kSegmentation
+                    ? OpenMasked(spec, options.class_names, options.progress)
+                    : OpenPictures(job, options.class_names, options.trained, options.progress));
   }
   for (const Path& folder : splits->real_folders) RETURN_IF_ERROR(check(folder));
   return *std::move(splits);
 }
 
-absl::StatusOr<Splits> OpenPath(const v1::DataSpec& given, OpenOptions options) {
+absl::StatusOr<Splits> OpenText(const v1::JobSpec& job, const OpenOptions& options) {
+  ASSIGN_OR_RETURN(Splits splits, OpenTokens(job.data()));
+  const job::Task task = job::TaskOf(job);
+  const v1::Tokens& manifest = splits.train_tokens->manifest();
+  if (!job::LearnsTargets(task)) return splits;
+  splits.targets = std::make_shared<Targets>();
+  if (manifest.classes().empty() && options.trained != nullptr) {
+    *splits.targets = Targets::Unknown(task, *options.trained);
+    return splits;
+  }
+  if (manifest.classes().empty()) return BadInput("has no targets");
+  const Targets::Labels labels = {{manifest.targets().begin(), manifest.targets().end()},
+                                  {manifest.classes().begin(), manifest.classes().end()},
+                                  manifest.train_labels()};
+  ASSIGN_OR_RETURN(*splits.targets,
+                   At(job.data().path(), Targets::Parse(task, labels, options.trained)));
+  return splits;
+}
+
+absl::StatusOr<Splits> OpenPath(const v1::JobSpec& job, OpenOptions options) {
+  const v1::DataSpec& given = job.data();
   if (given.has_tokens()) {
     RETURN_IF_ERROR(CheckAllowed(TokensFolder(given.tokens()), options));
-    return OpenTokens(given);
+    return OpenText(job, options);
   }
-  v1::DataSpec spec = given;
+  if (given.has_table()) {
+    RETURN_IF_ERROR(CheckAllowed(TableFolder(given.table()), options));
+    return OpenTable(job, options.trained);
+  }
+  v1::JobSpec unwrapped = job;
+  v1::DataSpec& spec = *unwrapped.mutable_data();
   ASSIGN_OR_RETURN(*spec.mutable_path(), Unwrap(given.path(), options));
   if (given.has_eval_path()) {
     ASSIGN_OR_RETURN(*spec.mutable_eval_path(), Unwrap(given.eval_path(), options));
   }
-  absl::StatusOr<Splits> splits = OpenUnwrapped(spec, options);
+  absl::StatusOr<Splits> splits = OpenUnwrapped(unwrapped, options);
   if (splits.ok()) return splits;
   // The user knows the archive, not its copy.
   return absl::Status(
       splits.status().code(),
       absl::StrReplaceAll(splits.status().message(),
                           {{spec.path(), given.path()}, {spec.eval_path(), given.eval_path()}}));
+}
+
+absl::Status SettleTargets(const v1::Inputs* trained, Splits& splits) {
+  if (!splits.targets) return absl::OkStatus();
+  splits.class_names =
+      splits.targets->are_numbers() ? std::vector<std::string>() : splits.targets->names;
+  std::vector<int32_t> rows(splits.train ? splits.train->size() : splits.train_tokens->size());
+  for (int64_t i = 0; i < std::ssize(rows) && splits.targets->are_numbers(); ++i) {
+    ASSIGN_OR_RETURN(rows[i], LabelOf(splits, Split::kTrain, i));
+  }
+  return splits.targets->FitScale(rows, trained);
 }
 
 absl::StatusOr<std::optional<Splits>> OpenLocalCopy(const CatalogEntry& entry, bool pixels) {
@@ -132,7 +179,26 @@ Splits Generate(const v1::DataSpec& spec) {
 }  // namespace
 
 absl::StatusOr<Splits> Open(const v1::DataSpec& spec, const OpenOptions& options) {
-  if (spec.has_path()) return At(SourceField(spec), OpenPath(spec, options));
+  v1::JobSpec job;
+  *job.mutable_data() = spec;
+  return Open(job, options);
+}
+
+absl::StatusOr<int32_t> LabelOf(const Splits& splits, Split split, int64_t index) {
+  const bool trains = split == Split::kTrain;
+  if (const auto& images = trains ? splits.train : splits.eval) return images->Label(index);
+  ASSIGN_OR_RETURN(const TokenSet::Entry entry,
+                   (trains ? splits.train_tokens : splits.eval_tokens)->EntryOf(index));
+  return entry.label;
+}
+
+absl::StatusOr<Splits> Open(const v1::JobSpec& job, const OpenOptions& options) {
+  const v1::DataSpec& spec = job.data();
+  if (spec.has_path()) {
+    ASSIGN_OR_RETURN(Splits splits, At(SourceField(spec), OpenPath(job, options)));
+    RETURN_IF_ERROR(At(SourceField(spec), SettleTargets(options.trained, splits)));
+    return splits;
+  }
   if (const CatalogEntry* entry = FindInCatalog(spec.dataset())) {
     return At(SourceField(spec), OpenNamed(*entry, options));
   }
@@ -161,7 +227,8 @@ absl::StatusOr<Splits> OpenNamed(const CatalogEntry& entry, const OpenOptions& o
 
 std::vector<Path> RootsFor(const v1::DataSpec& spec, const Splits& splits) {
   if (!spec.has_path()) return {};
-  if (spec.has_tokens()) return {splits.real_folders.begin(), splits.real_folders.end()};
+  if (spec.has_tokens() || spec.has_table())
+    return {splits.real_folders.begin(), splits.real_folders.end()};
   std::set<Path> folders = splits.real_folders;
   for (const std::string& path : {spec.path(), spec.eval_path()}) {
     if (!path.empty())

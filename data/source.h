@@ -8,7 +8,7 @@
 #include "data/fetch/catalog.h"
 #include "data/progress.h"
 #include "data/splits.h"
-#include "lockstep/v1/job_spec.pb.h"
+#include "lockstep/v1/checkpoint.pb.h"
 
 // From a job's `data` to its data sets. Errors start with the field at fault.
 
@@ -26,9 +26,16 @@ struct OpenOptions {
   std::optional<std::vector<std::string>> class_names;
   // Of unpacking archives.
   Progress progress = Unwatched;
+  // What a trained model was told of its columns and targets. May be null.
+  const v1::Inputs* trained = nullptr;
 };
 
+absl::StatusOr<Splits> Open(const v1::JobSpec& job, const OpenOptions& options);
+// For classification.
 absl::StatusOr<Splits> Open(const v1::DataSpec& spec, const OpenOptions& options);
+
+// Of an image or a text.
+absl::StatusOr<int32_t> LabelOf(const Splits& splits, Split split, int64_t index);
 
 struct DatasetInfo {
   ImageShape shape;

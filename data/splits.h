@@ -16,6 +16,8 @@ inline constexpr double kDefaultHoldout = 0.1;
 
 class RecordSet;
 class TokenSet;
+struct TableEncoding;
+struct Targets;
 
 enum class Split : uint8_t { kTrain, kEval };
 
@@ -39,6 +41,10 @@ struct Splits {
   // Or text.
   std::shared_ptr<TokenSet> train_tokens;
   std::shared_ptr<TokenSet> eval_tokens;
+  // For multi_label and regression. A sample's label is then a row of these.
+  std::shared_ptr<Targets> targets;
+  // If the images are the rows of a table.
+  std::shared_ptr<const TableEncoding> table;
 };
 
 }  // namespace lockstep::data

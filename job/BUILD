@@ -1,4 +1,5 @@
 load("//tools:layers.bzl", "later_folders")
+load("//tools:precompiled.bzl", "UNHURRIED")
 load("//tools:rules.bzl", "unit")
 
 package(default_visibility = later_folders())
@@ -18,6 +19,7 @@ unit(
         ":labels",
         ":metrics",
         ":recipe",
+        ":task_keys",
         ":yaml_reader",
         "//base:sha256",
     ],
@@ -154,6 +156,7 @@ unit(
     name = "metrics",
     deps = [
         ":recipe",
+        ":task",
         "//base:status",
         "//base:text",
         "//proto:job",
@@ -172,4 +175,27 @@ unit(
 unit(
     name = "message_bytes",
     deps = ["@deps//:protobuf"],
+)
+
+unit(
+    name = "task",
+    deps = ["//proto:job_spec"],
+)
+
+unit(
+    name = "task_keys",
+    copts = UNHURRIED,
+    deps = [
+        ":recipe",
+        ":task",
+        "//base:sha256",
+    ],
+)
+
+unit(
+    name = "averaging",
+    deps = [
+        "//ops:optim/optimizer",
+        "//proto:job_spec",
+    ],
 )

@@ -24,9 +24,11 @@ std::vector<std::string_view> NotInResult(const v1::JobSpec& a, const v1::JobSpe
       "max_seconds",    "data.threads", "profile",
       "priority",       "share_with",   "model.allow_folded_batch_norm",
       "workers.labels", "workers.gpu",  "spot_checks",
-      "data.tokens"};
+      "data.tokens",    "data.table",   "tags",
+      "webhook"};
   // Evaluations decide when such a job ends.
-  if (!a.has_early_stopping() && !b.has_early_stopping()) keys.emplace_back("eval");
+  if (!a.has_early_stopping() && !b.has_early_stopping())
+    keys.insert(keys.end(), {"eval", "metrics"});
   // Each worker compresses, or steps, on its own.
   const auto sums_exactly = [](const v1::JobSpec& spec) {
     return !IsAsynchronous(spec) && spec.sync().compression().kind() == "none";
@@ -138,7 +140,8 @@ absl::StatusOr<std::vector<std::string>> ChangesOnResume(const v1::JobSpec& befo
   std::vector<std::string> changes;
   for (const auto& [path, was, is] : DifferencesInResult(before, after)) {
     if (IsUnder(path, kFreeOnResume)) continue;
-    if (IsUnder(path, kFixedOnResume) || (path == "optimizer.momentum" && !same_moments)) {
+    if (IsUnder(path, kFixedOnResume) || path == "ema" ||
+        (path == "optimizer.momentum" && !same_moments)) {
       return BadInput(
           path, ": is ", is, ", but was ", was, " in the checkpoint",
           path.starts_with("model.") ? "" : "; to take only its weights, give it as model.weights");

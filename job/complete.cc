@@ -11,11 +11,11 @@
 #include <absl/strings/str_join.h>
 
 #include "base/math.h"
-#include "base/sha256.h"
 #include "base/text.h"
 #include "job/labels.h"
 #include "job/metrics.h"
 #include "job/recipe.h"
+#include "job/task_keys.h"
 #include "job/yaml_reader.h"
 
 namespace lockstep::job {
@@ -226,6 +226,8 @@ absl::Status CheckOptimizer(const v1::JobSpec& spec) {
     return BadInput("sync.servers: must be 1 for ", optimizer.kind(),
                     ", which needs each tensor in one place");
   }
+  if (PrecisionOf(spec).fp8 && spec.has_ema())
+    return BadInput("ema: needs the weights in fp32, and precision is ", spec.precision());
   if (PrecisionOf(spec).fp8 && UpdateRuleOf(spec).kind > ops::OptimizerKind::kAdamW)
     return BadInput("optimizer.kind: must be sgd, adam or adamw when precision is ",
                     spec.precision());
@@ -247,55 +249,12 @@ absl::Status CheckObjectives(const v1::JobSpec& spec) {
   return At("early_stopping.monitor", check(spec.early_stopping().monitor()));
 }
 
-// The keys that only a language model has, and those that it has no use for.
-absl::Status CheckTextKeys(const v1::JobSpec& spec) {
-  const v1::DataSpec& data = spec.data();
-  using Keys = std::initializer_list<std::pair<const char*, bool>>;
-  const auto refuse = [](Keys keys, std::string_view why) {
-    const auto* given = std::ranges::find_if(keys, [](const auto& key) { return key.second; });
-    return given == keys.end() ? absl::OkStatus() : BadInput(given->first, ": ", why);
-  };
-  if (!IsOnText(spec)) {
-    return refuse(
-        {{"task", IsCausalLm(spec)},
-         {"model.tokenizer", spec.model().has_tokenizer()},
-         {"model.dropout", spec.model().has_dropout()},
-         {"data.max_length", data.has_max_length()},
-         {"data.text", data.has_text()},
-         {"data.target", !data.target().empty()},
-         {"data.tokens", data.has_tokens()}},
-        "needs a language model, from model.config, or from model.pretrained without arch");
-  }
-  if (spec.model().pretrained() == "true")
-    return BadInput("model.pretrained: true needs model.arch; name a repository or a folder");
-  // Until its configuration has been read, a repository may hold a model of pictures.
-  if (!spec.model().has_transformer() && !spec.model().has_config()) return absl::OkStatus();
-  if (!data.has_path())
-    return BadInput(
-        "data: a language model needs data.path, with its text; a model of pictures needs "
-        "model.arch");
-  if (data.has_tokens() && !Sha256::IsDigest(data.tokens()))
-    return BadInput("data.tokens: is filled in at submission; leave it out");
-  return refuse({{"data.transforms", !data.transforms().empty()},
-                 {"data.train_transforms", !data.train_transforms().empty()},
-                 {"data.eval_transforms", !data.eval_transforms().empty()},
-                 {"data.mixup", data.mixup() > 0},
-                 {"data.cutmix", data.cutmix() > 0},
-                 {"data.balanced", data.balanced()},
-                 {"data.skip_corrupt", data.skip_corrupt()},
-                 {"data.feed", data.feed()},
-                 {"loss.class_weights", HasSoftTargets(spec)},
-                 {"loss.label_smoothing", IsCausalLm(spec) && spec.loss().label_smoothing() > 0},
-                 {"model.classes", IsCausalLm(spec) && spec.model().has_classes()}},
-                "does not apply to this job on text");
-}
-
 absl::Status CheckFieldsTogether(const v1::JobSpec& spec) {
   if (spec.model().layers().empty() && !spec.model().has_arch() && !ImportsItsModel(spec) &&
       !IsOnText(spec)) {
     return BadInput("model: needs one of layers, arch, onnx, program, pretrained, config");
   }
-  RETURN_IF_ERROR(CheckTextKeys(spec));
+  RETURN_IF_ERROR(CheckTaskKeys(spec));
   RETURN_IF_ERROR(CheckOptimizer(spec));
   RETURN_IF_ERROR(CheckObjectives(spec));
   if (spec.schedule().kind() == "captured" && !spec.model().has_program())
@@ -336,8 +295,7 @@ absl::Status Complete(v1::JobSpec& spec) {
   // It is kept without a use otherwise, so that --set can change the precision of a run's job.yaml.
   if (PrecisionOf(spec).scales_loss) spec.mutable_loss_scale();
   if (spec.has_optimizer()) FillOptimizerDefaults(*spec.mutable_optimizer());
-  if (IsCausalLm(spec) && spec.has_early_stopping() && !spec.early_stopping().has_monitor())
-    spec.mutable_early_stopping()->set_monitor("loss");
+  FillTaskDefaults(spec);
   RETURN_IF_ERROR(ApplyRules(spec));
   FillDefaultsThatFollowOtherFields(spec);
   absl::AsciiStrToLower(spec.mutable_device());

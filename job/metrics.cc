@@ -12,6 +12,7 @@
 
 #include "base/text.h"
 #include "job/recipe.h"
+#include "job/task.h"
 
 namespace lockstep::job {
 namespace {
@@ -46,9 +47,27 @@ absl::Status CheckMetricName(std::string_view name) {
                   " cannot name a metric; use up to 40 letters, digits and underscores");
 }
 
+std::vector<std::string> StepMetricsOf(const v1::JobSpec& spec) {
+  const Task task = TaskOf(spec);
+  if (task == Task::kClassification) return {"top1", "top5"};
+  if (task == Task::kRegression) return {"mae"};
+  if (task == Task::kCausalLm) return {"perplexity"};
+  return {};
+}
+
+std::vector<std::string> SetMetricsOf(const v1::JobSpec& spec) {
+  std::set<std::string> names(spec.metrics().begin(), spec.metrics().end());
+  const Task task = TaskOf(spec);
+  if (task == Task::kMultiLabel) names.insert({"f1", "map"});
+  if (task == Task::kRegression) names.insert({"rmse", "r2"});
+  if (task == Task::kSegmentation) names.insert({"miou", "dice"});
+  return {names.begin(), names.end()};
+}
+
 std::vector<std::string> MetricNamesOf(const v1::JobSpec& spec) {
-  if (IsCausalLm(spec)) return {"perplexity"};
-  return {"top1", "top5"};
+  std::vector<std::string> names = StepMetricsOf(spec);
+  std::ranges::move(SetMetricsOf(spec), std::back_inserter(names));
+  return names;
 }
 
 std::map<std::string, double> Sorted(const Metrics& metrics) {
@@ -58,7 +77,7 @@ std::map<std::string, double> Sorted(const Metrics& metrics) {
 std::map<std::string, double> SortedOrZeros(const v1::JobSpec& spec, const Metrics& metrics) {
   std::map<std::string, double> sorted = Sorted(metrics);
   if (!metrics.empty() || spec.model().has_program()) return sorted;
-  for (const std::string& name : MetricNamesOf(spec)) sorted[name] = 0;
+  for (const std::string& name : StepMetricsOf(spec)) sorted[name] = 0;
   return sorted;
 }
 

@@ -21,7 +21,11 @@ using Metrics = google::protobuf::Map<std::string, double>;
 // It must serve as a column's heading, a tag and a label.
 absl::Status CheckMetricName(std::string_view name);
 
-// Of a job whose model is not captured, beside the loss.
+// Beside the loss, for a job whose model is not captured. The first are sums over samples, which
+// each step has. The second only an evaluation has, since they need all of its samples at once. The
+// third are both.
+std::vector<std::string> StepMetricsOf(const v1::JobSpec& spec);
+std::vector<std::string> SetMetricsOf(const v1::JobSpec& spec);
 std::vector<std::string> MetricNamesOf(const v1::JobSpec& spec);
 
 // In the order of their names. A job that has none yet has zeros, if their names are known.

@@ -6,13 +6,15 @@
 
 namespace lockstep::job {
 
-ops::Schema ImageSchema(const ops::Shape& image, int64_t targets) {
+ops::Field TargetsField(const ops::Shape& shape) { return {"targets", ops::DType::kF32, shape}; }
+
+ops::Schema ImageSchema(const ops::Shape& image, const ops::Shape& targets) {
   ops::Schema schema = {{"labels", ops::DType::kI32}, {"images", ops::DType::kF32, image}};
-  if (targets > 0) schema.push_back({"targets", ops::DType::kF32, {targets}});
+  if (!targets.empty()) schema.push_back(TargetsField(targets));
   return schema;
 }
 
-ops::Schema TextSchema(bool causal) {
+ops::Schema TextSchema(bool causal, int64_t targets) {
   using enum ops::DType;
   const auto by_token = [](const char* name, ops::Shape shape = {}) {
     return ops::Field{name, kI32, std::move(shape), 0, true};
@@ -25,6 +27,7 @@ ops::Schema TextSchema(bool causal) {
   } else {
     schema.insert(schema.end(), {{"labels", kI32}, {"starts", kI32}});
   }
+  if (targets > 0) schema.push_back(TargetsField({targets}));
   return schema;
 }
 

@@ -15,9 +15,12 @@ inline constexpr size_t kLabelsField = 0;
 inline constexpr size_t kImagesField = 1;
 inline constexpr size_t kTargetsField = 2;
 
-// `image` is [height, width, channels]. Unless `targets` is 0, a sample also has that many weights,
-// one for each class.
-ops::Schema ImageSchema(const ops::Shape& image, int64_t targets = 0);
+// `image` is [height, width, channels]. Unless `targets` is empty, a sample also has a
+// TargetsField.
+ops::Schema ImageSchema(const ops::Shape& image, const ops::Shape& targets = {});
+
+// A weight for each class, numbers to learn, or a mask. It is the last field of its schema.
+ops::Field TargetsField(const ops::Shape& shape);
 
 // The places of the fields of text. A shard's samples lie end to end along the first length.
 struct TextFields {
@@ -36,7 +39,7 @@ struct TextFields {
   static constexpr size_t kCount = 5;
 };
 
-ops::Schema TextSchema(bool causal);
+ops::Schema TextSchema(bool causal, int64_t targets = 0);
 
 // Refuses fields beyond the limits.
 absl::StatusOr<ops::Schema> SchemaOf(

@@ -171,6 +171,8 @@ unit(
         ":layers/layers",
         ":program",
         ":tasks/classification",
+        ":tasks/regression",
+        ":tasks/segmentation",
         ":tasks/text",
         "//model/onnx:import",
         "//model/zoo",
@@ -196,6 +198,8 @@ unit(
     deps = [
         ":functional",
         ":task",
+        ":tasks/losses",
+        ":tasks/supervised",
         "//job:schema",
         "//ops:defs/loss",
     ],
@@ -216,7 +220,46 @@ unit(
     copts = UNHURRIED,
     deps = [
         ":program",
-        ":tasks/classification",
+        ":tasks/supervised",
         "//model/zoo:text/transformer",
+        "//ops:defs/loss",
+    ],
+)
+
+unit(
+    name = "tasks/supervised",
+    copts = UNHURRIED,
+    deps = [
+        ":functional",
+        ":task",
+        "//job:metrics",
+        "//job:schema",
+    ],
+)
+
+unit(
+    name = "tasks/losses",
+    copts = UNHURRIED,
+    deps = [
+        ":functional",
+        "//proto:job_spec",
+    ],
+)
+
+unit(
+    name = "tasks/regression",
+    copts = UNHURRIED,
+    deps = [
+        ":tasks/losses",
+        ":tasks/supervised",
+    ],
+)
+
+unit(
+    name = "tasks/segmentation",
+    copts = UNHURRIED,
+    deps = [
+        ":tasks/losses",
+        ":tasks/supervised",
     ],
 )

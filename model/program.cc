@@ -120,14 +120,15 @@ void Program::Survey(const v1::JobSpec& spec) {
                                       precision};
   fixed_ = network.fixed();
   schema_ = network.schema();
-  if (results.outputs) output_width_ = graph.type(*results.outputs)[1];
+  output_width_ = results.outputs ? graph.type(*results.outputs)[1] : results.head_width;
+  row_width_ = results.outputs ? output_width_ : results.row_width;
 }
 
 Program::EvalLayout Program::EvalLayoutFor(int64_t samples) const {
-  const int64_t rows = output_width_ > 0 ? samples : 1;
+  const int64_t rows = row_width_ > 0 ? samples : 1;
   const int64_t columns = 2 * (1 + std::ssize(task().metric_names()));
   const int64_t offset = RoundUp(rows * columns * 4, ops::kAlignment);
-  return {rows, columns, offset, offset + RoundUp(samples * output_width_ * 4, ops::kAlignment)};
+  return {rows, columns, offset, offset + RoundUp(samples * row_width_ * 4, ops::kAlignment)};
 }
 
 Network::Options Program::OptionsFor(Mode mode, const ops::ShardShape& shard) const {

@@ -65,8 +65,10 @@ class Program : public StateLayout {
   const std::vector<FixedTensor>& fixed_tensors() const { return fixed_; }
   // Of training. Evaluation may need fewer of the last fields.
   const ops::Schema& schema() const { return schema_; }
-  // Of each sample's outputs, such as a classifier's classes; or 0.
+  // Of the model's head, such as a classifier's classes; or 0.
   int64_t output_width() const { return output_width_; }
+  // Of each sample's outputs in evaluation.
+  int64_t row_width() const { return row_width_; }
   EvalLayout EvalLayoutFor(int64_t samples) const;
 
   // From a microbatch to that shard's contribution, or to its result in evaluation.
@@ -74,7 +76,7 @@ class Program : public StateLayout {
   absl::StatusOr<FirstPass> BuildFirstPass(Mode mode, const ops::ShardShape& shard) const;
   absl::StatusOr<Decoding> BuildDecoding(int32_t tokens, int64_t cache_tokens) const;
 
-  // What a classifier's evaluation does, from channels-first images to logits.
+  // What evaluation does, from channels-first images or a table's features to the model's outputs.
   absl::StatusOr<ExportTrace> TraceForExport(int64_t samples) const;
 
  private:
@@ -92,6 +94,7 @@ class Program : public StateLayout {
   std::vector<FixedTensor> fixed_;
   ops::Schema schema_;
   int64_t output_width_ = 0;
+  int64_t row_width_ = 0;
 };
 
 }  // namespace lockstep::model

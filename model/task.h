@@ -22,6 +22,10 @@ class Task {
     // [samples, width], such as logits. If a task has them, evaluation has a row for each sample,
     // and otherwise one.
     std::optional<Value> outputs;
+    // Where the outputs are not the head's own: how many numbers that gives, and how many a
+    // sample's outputs have in evaluation.
+    int64_t head_width = 0;
+    int64_t row_width = 0;
   };
 
   // What a shard adds to that which its whole batch must know before any of it can be finished.

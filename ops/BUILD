@@ -116,6 +116,8 @@ unit(
 
 unit(
     name = "optim/optimizer",
+    srcs = ["optim/moving_average.cc"],
+    hdrs = ["optim/moving_average.h"],
     deps = [
         ":defs/elementwise",
         ":optim/flat_buffer",

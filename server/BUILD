@@ -50,6 +50,7 @@ unit(
 unit(
     name = "slice",
     deps = [
+        "//job:averaging",
         "//ops:optim/norm",
         "//ops:optim/optimizer",
         "//proto:parameter_server",

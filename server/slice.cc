@@ -1,5 +1,6 @@
 #include "server/slice.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/text.h"
@@ -32,12 +33,13 @@ absl::StatusOr<Sums> Collect(std::span<const GradientPush* const> pushes) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Slice>> Slice::Create(ops::Backend& backend,
-                                                     const ops::Update& update,
-                                                     const v1::Load& start, bool remembers) {
+absl::StatusOr<std::unique_ptr<Slice>> Slice::Create(
+    ops::Backend& backend, const ops::Update& update, const v1::Load& start, bool remembers,
+    std::optional<ops::MovingAverage::Settings> averaging) {
   const int64_t bytes = update.segments.size() * 4;
   // At most: the state, its moments, and at least one worker's sum.
-  const int64_t needed = (2 + int64_t{remembers}) * bytes + ops::MomentBytes(update);
+  const int64_t needed =
+      (2 + int64_t{remembers} + int64_t{averaging.has_value()}) * bytes + ops::MomentBytes(update);
   if (needed > backend.available_bytes()) {
     return absl::ResourceExhaustedError(absl::StrCat(
         "a parameter server lacks the ", FormatBytes(needed), " for its slice; use more servers"));
@@ -62,11 +64,12 @@ absl::StatusOr<std::unique_ptr<Slice>> Slice::Create(ops::Backend& backend,
   slice->segments_ = update.segments;
   slice->layout_ = ops::StateLayout(update);
   slice->remembers_ = remembers;
+  slice->first_step_ = start.first_step();
   slice->complete_ = start.steps();
   slice->updates_ = start.updates();
   ASSIGN_OR_RETURN(slice->state_, backend.Allocate(slice->layout_.bytes()));
   ASSIGN_OR_RETURN(slice->optimizer_,
-                   ops::Optimizer::Create(backend, update, slice->state(), runs));
+                   ops::Optimizer::Create(backend, update, slice->state(), runs, averaging));
   ASSIGN_OR_RETURN(slice->adder_, ops::TreeAdder::Create(backend, update.segments.size()));
   return slice;
 }
@@ -130,7 +133,8 @@ absl::Status Slice::StepWithSum(const v1::Push& push, const ops::Verdict& verdic
   }
   ops::Program program;
   optimizer_->AppendUpdate(parts_, program);
-  RETURN_IF_ERROR(optimizer_->PrepareAfter(verdict, push.learning_rate(), updates_));
+  RETURN_IF_ERROR(optimizer_->PrepareAfter(verdict, push.learning_rate(), updates_,
+                                           std::max<int64_t>(0, version().count() - first_step_)));
   if (!verdict.skip) ++updates_;
   RETURN_IF_ERROR(Run(std::move(program)));
   beyond_.insert(push.step());

@@ -24,9 +24,9 @@ class Slice {
  public:
   // The back end's memory must be the host's. A slice that `remembers` keeps the state from before
   // its latest step, so that the step can be taken again for another slice that missed it.
-  static absl::StatusOr<std::unique_ptr<Slice>> Create(ops::Backend& backend,
-                                                       const ops::Update& update,
-                                                       const v1::Load& start, bool remembers);
+  static absl::StatusOr<std::unique_ptr<Slice>> Create(
+      ops::Backend& backend, const ops::Update& update, const v1::Load& start, bool remembers,
+      std::optional<ops::MovingAverage::Settings> averaging);
 
   const ops::StateSegments& segments() const { return segments_; }
   ops::FlatBuffer state() const { return {state_->address(), layout_}; }
@@ -65,6 +65,7 @@ class Slice {
   std::vector<ops::Address> parts_;
   std::optional<ops::TreeAdder> adder_;
 
+  int64_t first_step_ = 0;
   int64_t complete_ = 0;
   std::set<int64_t> beyond_;
   int64_t updates_ = 0;

@@ -4,6 +4,7 @@
 #include <optional>
 #include <utility>
 
+#include "job/averaging.h"
 #include "job/recipe.h"
 #include "rpc/chunks.h"
 #include "sync/compression.h"
@@ -88,7 +89,8 @@ class StreamHandler {
     RETURN_IF_ERROR(WithSlice([&](auto&) -> absl::Status {
       ops::Update update = {job::UpdateRuleOf(spec_), segments_};
       update.rule.replaces_statistics = job::IsAsynchronous(spec_);
-      ASSIGN_OR_RETURN(loaded, Slice::Create(backend(), update, load, remembers));
+      ASSIGN_OR_RETURN(loaded,
+                       Slice::Create(backend(), update, load, remembers, job::AveragingOf(spec_)));
       return absl::OkStatus();
     }));
     RETURN_IF_ERROR(Receive(loaded->state()));

@@ -302,6 +302,7 @@ class ParameterClient : public Exchange, public Dispatcher {
   absl::Status Load(int64_t steps) {
     v1::ExchangeRequest request;
     request.mutable_load()->set_steps(steps);
+    request.mutable_load()->set_first_step(replica_.first_step);
     ASSIGN_OR_RETURN(const ops::LossScaler scaler, Scaler());
     request.mutable_load()->set_updates(steps - replica_.first_step -
                                         static_cast<int64_t>(scaler.skipped_steps));

@@ -1,4 +1,5 @@
 load("//tools:layers.bzl", "later_folders")
+load("//tools:precompiled.bzl", "UNHURRIED")
 load("//tools:rules.bzl", "unit", "unit_test")
 
 package(default_visibility = later_folders())
@@ -36,6 +37,7 @@ unit(
         ":execute/lanes",
         ":execute/rank_info",
         ":execute/shard_source",
+        ":metrics/set_metrics",
         "//sync:exchange",
     ],
 )
@@ -73,9 +75,11 @@ unit(
         ":metrics/skips",
         ":metrics/step_meter",
         ":metrics/tracker",
+        ":predict/examples",
         ":rate_limiter",
         ":verify/hash_chain",
         ":verify/spot_checker",
+        "//job:averaging",
     ],
 )
 
@@ -238,6 +242,7 @@ unit(
         "//data:pipeline/loader",
         "//graph:fuse",
         "//graph:plan",
+        "//job:task",
         "//model:program",
         "//ops/reference:backend",
     ],
@@ -321,5 +326,38 @@ unit(
         ":generate/generator",
         ":setup",
         "//model/zoo:text/transformer",
+    ],
+)
+
+unit(
+    name = "metrics/ranking",
+    deps = [],
+)
+
+unit(
+    name = "metrics/set_metrics",
+    deps = [
+        ":execute/gather",
+        ":metrics/ranking",
+        "//base:portable_math",
+    ],
+)
+
+unit(
+    name = "predict/answer",
+    copts = UNHURRIED,
+    deps = [
+        ":setup",
+        "//base:portable_math",
+    ],
+)
+
+unit(
+    name = "predict/examples",
+    copts = UNHURRIED,
+    deps = [
+        ":predict/answer",
+        "//data:image/contact_sheet",
+        "//proto:job",
     ],
 )

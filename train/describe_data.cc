@@ -1,16 +1,25 @@
 #include "train/describe_data.h"
 
+#include <absl/strings/str_format.h>
+
 #include "base/text.h"
+#include "data/targets.h"
 #include "job/yaml_writer.h"
 
 namespace lockstep::train {
 namespace {
 
 std::string DescribeClasses(const data::Splits& splits) {
-  const int64_t classes = std::max(std::ssize(splits.class_names), splits.train->classes());
+  const int64_t classes =
+      std::max(std::ssize(splits.class_names), splits.targets ? 0 : splits.train->classes());
   std::vector<int64_t> counts(classes);
-  for (int64_t index = 0; index < splits.train->size(); ++index)
-    ++counts[splits.train->Label(index)];
+  for (int64_t index = 0; index < splits.train->size(); ++index) {
+    const int32_t label = splits.train->Label(index);
+    for (const int32_t own : splits.targets
+                                 ? std::span<const int32_t>(splits.targets->classes[label])
+                                 : std::span(&label, 1))
+      ++counts[own];
+  }
   std::vector<std::string> names;
   for (int64_t i = 0; i < classes; ++i) {
     if (counts[i] == 0) continue;
@@ -20,6 +29,26 @@ std::string DescribeClasses(const data::Splits& splits) {
   }
   return absl::StrCat(WithCommas(std::ssize(names)),
                       names.size() == 1 ? " class: " : " classes: ", FirstFew(names, 12));
+}
+
+// It is "" for text whose own notes say it.
+std::string DescribeLabels(const Setup& setup) {
+  const data::Splits& splits = setup.splits;
+  if (setup.task() == job::Task::kRegression) {
+    const data::Targets& targets = *splits.targets;
+    std::vector<std::string> parts;
+    for (int64_t i = 0; i < targets.width(); ++i) {
+      parts.push_back(absl::StrFormat("%s, with a mean of %.6g and a standard deviation of %.6g",
+                                      Quoted(targets.names[i]), targets.means[i],
+                                      targets.deviations[i]));
+    }
+    return "learning " + FirstFew(parts, 4);
+  }
+  if (splits.train && !splits.train->has_masks()) return DescribeClasses(splits);
+  if (setup.task() != job::Task::kSegmentation && !splits.targets) return "";
+  return absl::StrCat(splits.class_names.size(), " classes",
+                      splits.targets ? "" : ", by their colours in the masks", ": ",
+                      FirstFew(splits.class_names, 12));
 }
 
 }  // namespace
@@ -34,7 +63,8 @@ std::vector<std::string> DescribeData(const Setup& setup) {
       "found ", Count(setup.train_collator->size(), "sample"), " for training",
       has_no_holdout ? ", which are evaluated too"
                      : " and " + WithCommas(setup.eval_collator->size()) + " for evaluation")};
-  if (data.has_path() && splits.train) lines.push_back(DescribeClasses(splits));
+  if (std::string labels = data.has_path() ? DescribeLabels(setup) : ""; !labels.empty())
+    lines.push_back(std::move(labels));
   if (const auto& imported = setup.program.imported();
       imported && !imported->whole_batch_because().empty())
     lines.push_back("warning: one shard holds the whole batch, since " +

@@ -7,6 +7,7 @@
 #include <absl/strings/str_join.h>
 #include <absl/strings/strip.h>
 
+#include "job/averaging.h"
 #include "job/metrics.h"
 #include "job/recipe.h"
 #include "train/generate/sample.h"
@@ -45,10 +46,11 @@ TrainLoop::TrainLoop(const Setup& setup, Observer& observer, Lanes lanes, ops::O
       chain_(setup, lanes_),
       checker_(setup, lanes_, optimizer_, executor_),
       confusion_(setup),
+      examples_(setup),
       evaluator_(setup, lanes_,
-                 [this](int64_t index, float, auto logits) {
-                   confusion_.Add(index, logits);
-                   return absl::OkStatus();
+                 [this](int64_t index, float, auto outputs) {
+                   confusion_.Add(index, outputs);
+                   return examples_.Add(index, outputs);
                  }),
       steps_(setup.batch_schedule.first_step()) {}
 
@@ -60,7 +62,8 @@ absl::StatusOr<std::unique_ptr<TrainLoop>> TrainLoop::Create(const Setup& setup,
   ASSIGN_OR_RETURN(Lanes lanes, Lanes::Create(setup, backend));
   const ops::Update update = {job::UpdateRuleOf(setup.spec), setup.program.segments()};
   ASSIGN_OR_RETURN(auto optimizer, ops::Optimizer::Create(backend, update, lanes.state(),
-                                                          setup.program.parameter_runs()));
+                                                          setup.program.parameter_runs(),
+                                                          job::AveragingOf(setup.spec)));
   std::unique_ptr<TrainLoop> training(
       new TrainLoop(setup, observer, std::move(lanes), std::move(optimizer)));
   ASSIGN_OR_RETURN(training->tracker_, MetricsTracker::Create(setup, training->lanes_, observer));
@@ -167,7 +170,11 @@ absl::StatusOr<model::Weights> TrainLoop::DownloadWeights() const {
 }
 
 absl::StatusOr<std::string> TrainLoop::ExportWeights() const {
-  ASSIGN_OR_RETURN(const model::Weights weights, DownloadWeights());
+  ASSIGN_OR_RETURN(model::Weights weights, DownloadWeights());
+  if (optimizer_.average() != nullptr) {
+    const std::span trained = std::span(weights.state).first(setup_.program.segments().parameters);
+    RETURN_IF_ERROR(optimizer_.moments().back().Read(lanes_.backend(), 0, trained));
+  }
   return At(absl::StrCat("after step ", steps_),
             weights.Export(setup_.program, start_weights_sha256_));
 }
@@ -247,11 +254,11 @@ absl::Status TrainLoop::Proceed(const Generation& generation) {
     ASSIGN_OR_RETURN(const bool reassigned,
                      balancer.Sync(generation.exchange, executor_.shard_seconds(), meter_.Means()));
     ShowStepTimes(generation, balancer.times());
-    if (done) return Conclude();
+    if (done) return Conclude(generation);
     if (tracker_->OutOfPatience()) {
       observer_.Note(absl::StrCat("stopping early: no improvement since step ",
                                   tracker_->progress().improved_at()));
-      return Conclude();
+      return Conclude(generation);
     }
     if (reassigned) {
       RETURN_IF_ERROR(AssignRank(generation, balancer));
@@ -264,7 +271,10 @@ absl::Status TrainLoop::Proceed(const Generation& generation) {
   }
 }
 
-absl::Status TrainLoop::Conclude() {
+absl::Status TrainLoop::Conclude(const Generation& generation) {
+  if (optimizer_.average() != nullptr && generation.exchange != nullptr) {
+    RETURN_IF_ERROR(generation.exchange->FetchMoments(steps_));
+  }
   if (!chain_.enabled()) return absl::OkStatus();
   ASSIGN_OR_RETURN(const v1::StateHash tip, chain_.Tip(steps_));
   tracker_->SetStateHash(tip.link());
@@ -411,6 +421,24 @@ absl::Status TrainLoop::EvaluateIfDue(const Generation& generation) {
     return absl::OkStatus();
   }
   const Stopwatch span({Activity::kEvaluation, "evaluate"});
+  const ops::MovingAverage* average = optimizer_.average();
+  if (average == nullptr) return Evaluate(generation);
+  if (generation.exchange != nullptr) {
+    RETURN_IF_ERROR(generation.exchange->FetchMoments(steps_));
+  }
+  RETURN_IF_ERROR(average->Swap());
+  // Whatever becomes of it, training must find its own weights again.
+  absl::Status status = Evaluate(generation);
+  RETURN_IF_ERROR(average->Swap());
+  return status;
+}
+
+absl::Status TrainLoop::Evaluate(const Generation& generation) {
+  const job::BatchSchedule& table = setup_.batch_schedule;
+  const int64_t own_batches = generation.rank_info.EvalBatches(table).size();
+  const bool shows =
+      generation.rank_info.rank == 0 && job::IsTracked(setup_.spec) && own_batches > 0;
+  examples_.Start({0, shows ? table.EvalBatch(own_batches - 1).end : 0});
   confusion_.Clear();
   ASSIGN_OR_RETURN(const v1::Evaluation evaluation,
                    evaluator_.Run(generation.rank_info, generation.exchange, generation.stop));
@@ -420,10 +448,11 @@ absl::Status TrainLoop::EvaluateIfDue(const Generation& generation) {
     observer_.Note(DescribeSkippedImages(setup_, skipped));
   tracker_->CountSkipped(std::ssize(skipped));
   ASSIGN_OR_RETURN(auto confusion, confusion_.Total(generation.rank_info, generation.exchange));
-  if (confusion && std::isfinite(evaluation.loss())) {
-    confusion->set_steps(steps_);
-    observer_.OnConfusion(*confusion);
-  }
+  v1::JobDetails details;
+  if (confusion) (*details.mutable_confusion() = *std::move(confusion)).set_steps(steps_);
+  if (!examples_.predictions().samples().empty())
+    (*details.mutable_predictions() = std::move(examples_.predictions())).set_steps(steps_);
+  if (details.ByteSizeLong() > 0 && std::isfinite(evaluation.loss())) observer_.OnDetails(details);
   if (generation.rank_info.rank == 0 && std::isfinite(evaluation.loss())) {
     RETURN_IF_ERROR(ShowSample());
   }

@@ -17,6 +17,7 @@
 #include "train/metrics/evaluator.h"
 #include "train/metrics/step_meter.h"
 #include "train/metrics/tracker.h"
+#include "train/predict/examples.h"
 #include "train/rate_limiter.h"
 #include "train/verify/hash_chain.h"
 #include "train/verify/spot_checker.h"
@@ -73,7 +74,7 @@ class TrainLoop {
   // The exchange must not outlive this object.
   absl::Status Run(const Generation& generation);
 
-  // The bytes of model.safetensors.
+  // The bytes of model.safetensors, which has the moving average if the job keeps one.
   absl::StatusOr<std::string> ExportWeights() const;
   // Its moments are stale if servers hold them.
   absl::StatusOr<Checkpoint> Snapshot() const;
@@ -114,9 +115,10 @@ class TrainLoop {
   absl::Status TakeClaimedSteps(const Generation& generation, int64_t end);
   absl::Status TakeInterval(const Generation& generation, int64_t end, ShardBalancer& balancer);
   absl::Status EvaluateIfDue(const Generation& generation);
+  absl::Status Evaluate(const Generation& generation);
   absl::Status ShowSample();
   absl::Status CheckAndSaveIfDue(const Generation& generation);
-  absl::Status Conclude();
+  absl::Status Conclude(const Generation& generation);
   absl::Status KeepGoodState(const Generation& generation);
   absl::Status TraceIfDue(Profiler& profiler, bool last);
   void ShowStepTimes(const Generation& generation, std::vector<v1::StepTimes> times);
@@ -129,6 +131,7 @@ class TrainLoop {
   HashChain chain_;
   SpotChecker checker_;
   ConfusionCounter confusion_;
+  ExampleCollector examples_;
   Evaluator evaluator_;
   StepMeter meter_;
   std::unique_ptr<MetricsTracker> tracker_;

@@ -23,7 +23,8 @@ class Observer {
   // which a lost rank 0 may have taken with it.
   virtual void OnCurve(const v1::Curve& /*curve*/) {}
   virtual void OnWorkerStats(const v1::WorkerStats& /*worker_stats*/) {}
-  virtual void OnConfusion(const v1::Confusion& /*confusion*/) {}
+  // After an evaluation: any confusion matrix, and on rank 0 some predictions.
+  virtual void OnDetails(const v1::JobDetails& /*details*/) {}
   // On rank 0.
   virtual void OnTrace(const v1::Profile& /*profile*/, const std::string& /*json*/) {}
 

@@ -7,6 +7,8 @@
 #include "data/pipeline/image_collator.h"
 #include "data/pipeline/record_collator.h"
 #include "data/pipeline/token_collator.h"
+#include "data/table/encoding.h"
+#include "data/targets.h"
 #include "job/complete.h"
 #include "job/metrics.h"
 #include "job/recipe.h"
@@ -25,18 +27,37 @@ struct Pipeline {
 
 absl::StatusOr<Pipeline> Connect(const v1::JobSpec& spec, const data::ImageShape& train_shape,
                                  const data::ImageShape& eval_shape, int64_t classes,
-                                 std::shared_ptr<const model::Imported> imported) {
+                                 std::shared_ptr<const model::Imported> imported,
+                                 model::DataDetails details = {}) {
   using data::Split;
   ASSIGN_OR_RETURN(auto train, data::Transforms::Create(spec.data(), Split::kTrain, train_shape));
   ASSIGN_OR_RETURN(auto eval, data::Transforms::Create(spec.data(), Split::kEval, eval_shape));
   const data::ImageShape shape = train.output_shape();
-  if (eval.output_shape() != shape) {
+  const data::ImageShape in_eval = eval.output_shape();
+  // A network that scores each pixel can learn from crops, and be evaluated on whole pictures.
+  if (job::TaskOf(spec) == job::Task::kSegmentation && in_eval.channels == shape.channels) {
+    details.eval_image = {in_eval.height, in_eval.width, in_eval.channels};
+  } else if (in_eval != shape) {
     return BadInput("data: after their transforms, training images are ", ToString(shape),
-                    " but evaluation images are ", ToString(eval.output_shape()));
+                    " but evaluation images are ", ToString(in_eval));
   }
   ASSIGN_OR_RETURN(auto model, model::ProgramFor(spec, {shape.height, shape.width, shape.channels},
-                                                 classes, std::move(imported)));
+                                                 classes, std::move(imported), details));
   return Pipeline{std::move(train), std::move(eval), std::move(model)};
+}
+
+model::DataDetails ScaleOf(const data::Splits& splits) {
+  if (!splits.targets) return {};
+  return {.scale = {splits.targets->means, splits.targets->deviations}};
+}
+
+absl::Status CheckHead(const v1::JobSpec& spec, const model::Program& program, int64_t wanted) {
+  if (program.output_width() == wanted) return absl::OkStatus();
+  return BadInput(spec.model().has_classes()   ? "model.classes"
+                  : job::ImportsItsModel(spec) ? job::ImportedField(spec)
+                                               : "model",
+                  ": ends in ", Count(program.output_width(), "score"), ", but the data has ",
+                  wanted, wanted == 1 ? " class" : " classes");
 }
 
 struct Parts {
@@ -47,19 +68,25 @@ struct Parts {
 
 absl::StatusOr<Parts> ForImages(const v1::JobSpec& spec, const data::Splits& splits,
                                 std::shared_ptr<const model::Imported> imported) {
-  const int64_t classes =
-      std::max({std::ssize(splits.class_names), splits.train->classes(), splits.eval->classes()});
+  const bool has_labels = job::TaskOf(spec) == job::Task::kClassification;
+  const data::Targets* targets = splits.targets.get();
+  int64_t classes = targets != nullptr ? targets->width() : std::ssize(splits.class_names);
+  if (has_labels) classes = std::max({classes, splits.train->classes(), splits.eval->classes()});
   ASSIGN_OR_RETURN(Pipeline pipeline, Connect(spec, splits.train->shape(), splits.eval->shape(),
-                                              classes, std::move(imported)));
+                                              classes, std::move(imported), ScaleOf(splits)));
   const int64_t scores = pipeline.model.output_width();
+  RETURN_IF_ERROR(has_labels ? absl::OkStatus() : CheckHead(spec, pipeline.model, classes));
   for (const data::Dataset* dataset : {splits.train.get(), splits.eval.get()}) {
+    if (!has_labels) break;
     RETURN_IF_ERROR(At(data::SourceField(spec.data()),
                        data::CheckLabels(*dataset, scores > 0 ? scores : classes)));
   }
-  ASSIGN_OR_RETURN(auto train, data::ImageCollator::Create(spec, data::Split::kTrain, *splits.train,
-                                                           std::move(pipeline.train), scores));
-  ASSIGN_OR_RETURN(auto eval, data::ImageCollator::Create(spec, data::Split::kEval, *splits.eval,
-                                                          std::move(pipeline.eval), scores));
+  ASSIGN_OR_RETURN(auto train,
+                   data::ImageCollator::Create(spec, data::Split::kTrain, *splits.train,
+                                               std::move(pipeline.train), scores, targets));
+  ASSIGN_OR_RETURN(auto eval,
+                   data::ImageCollator::Create(spec, data::Split::kEval, *splits.eval,
+                                               std::move(pipeline.eval), scores, targets));
   return Parts{std::move(pipeline.model), std::move(train), std::move(eval)};
 }
 
@@ -77,17 +104,26 @@ absl::StatusOr<Parts> ForRecords(const v1::JobSpec& spec, const data::Splits& sp
 }
 
 absl::StatusOr<Parts> ForText(const v1::JobSpec& spec, const data::Splits& splits) {
-  const int64_t classes = std::ssize(splits.class_names);
+  const int64_t classes = splits.targets ? splits.targets->width() : std::ssize(splits.class_names);
   if (spec.model().has_classes() && spec.model().classes() < classes)
     return BadInput("model.classes: is ", spec.model().classes(), ", but the data has ", classes);
   if (splits.train_tokens->longest() > spec.data().max_length() ||
       splits.eval_tokens->longest() > spec.data().max_length())
     return BadInput("data.max_length: is below that of the tokenised data");
-  ASSIGN_OR_RETURN(model::Program program, model::ProgramFor(spec, {}, classes));
-  return Parts{
-      std::move(program),
-      std::make_unique<data::TokenCollator>(spec, data::Split::kTrain, splits.train_tokens),
-      std::make_unique<data::TokenCollator>(spec, data::Split::kEval, splits.eval_tokens)};
+  ASSIGN_OR_RETURN(model::Program program,
+                   model::ProgramFor(spec, {}, classes, nullptr, ScaleOf(splits)));
+  RETURN_IF_ERROR(splits.targets ? CheckHead(spec, program, classes) : absl::OkStatus());
+  return Parts{std::move(program),
+               std::make_unique<data::TokenCollator>(spec, data::Split::kTrain, splits.train_tokens,
+                                                     splits.targets),
+               std::make_unique<data::TokenCollator>(spec, data::Split::kEval, splits.eval_tokens,
+                                                     splits.targets)};
+}
+
+std::vector<std::string> EvalMetricsOf(const v1::JobSpec& spec, const model::Program& program) {
+  std::vector<std::string> names = program.task().metric_names();
+  std::ranges::move(job::SetMetricsOf(spec), std::back_inserter(names));
+  return names;
 }
 
 absl::Status CheckProgram(const v1::JobSpec& spec, const model::Program& program,
@@ -96,7 +132,7 @@ absl::Status CheckProgram(const v1::JobSpec& spec, const model::Program& program
                                     {"early_stopping.monitor", spec.early_stopping().monitor()}}) {
     if (text.empty()) continue;
     ASSIGN_OR_RETURN(const job::Objective objective, At(field, job::Objective::Parse(text)));
-    RETURN_IF_ERROR(At(field, objective.CheckAmong(program.task().metric_names())));
+    RETURN_IF_ERROR(At(field, objective.CheckAmong(EvalMetricsOf(spec, program))));
   }
   const int64_t last = schedule.steps() - 1;
   if (spec.schedule().kind() == "captured" &&
@@ -128,6 +164,8 @@ absl::StatusOr<Setup> Setup::Create(v1::JobSpec spec, data::Splits splits,
                std::move(parts.eval), std::move(parts.program), batch_schedule};
 }
 
+std::vector<std::string> Setup::EvalMetricNames() const { return EvalMetricsOf(spec, program); }
+
 double Setup::LearningRate(int64_t step) const {
   const double rate = job::LearningRate(spec, step, batch_schedule.steps_per_epoch());
   if (spec.schedule().kind() != "captured") return rate;
@@ -139,6 +177,21 @@ v1::Inputs Setup::DescribeInputs() const {
   inputs.set_format_version(1);
   inputs.mutable_classes()->Assign(splits.class_names.begin(), splits.class_names.end());
   inputs.set_chat(splits.train_tokens && splits.train_tokens->manifest().chat());
+  if (splits.table) {
+    inputs.mutable_features()->Assign(splits.table->features.begin(), splits.table->features.end());
+    inputs.set_table_width(splits.table->file_width);
+  }
+  if (task() == job::Task::kRegression) {
+    for (int64_t i = 0; i < splits.targets->width(); ++i) {
+      v1::Column& column = *inputs.add_targets();
+      column.set_name(splits.targets->names[i]);
+      column.set_kind("number");
+      column.set_mean(splits.targets->means[i]);
+      column.set_std(splits.targets->deviations[i]);
+    }
+  } else if (splits.table) {
+    for (const std::string& name : splits.table->targets) inputs.add_targets()->set_name(name);
+  }
   if (!splits.train) return inputs;
   const data::ImageShape shape = splits.train->shape();
   inputs.set_channels(static_cast<int32_t>(shape.channels));
@@ -156,9 +209,8 @@ std::string Setup::ClassName(int64_t index) const {
 }
 
 int64_t Setup::EvalLabel(int64_t index) const {
-  if (splits.eval) return splits.eval->Label(index);
   // It has been read once already.
-  return splits.eval_tokens->EntryOf(index).value_or(data::TokenSet::Entry()).label;
+  return data::LabelOf(splits, data::Split::kEval, index).value_or(0);
 }
 
 int64_t Setup::TokensIn(Range steps) const {
@@ -169,6 +221,11 @@ int64_t Setup::TokensIn(Range steps) const {
                                        static_cast<uint32_t>(batch_schedule.EpochOf(step))});
   }
   return count;
+}
+
+model::DataDetails DetailsOf(const v1::Inputs& inputs) {
+  data::Targets targets = data::Targets::Unknown(job::Task::kRegression, inputs);
+  return {.scale = {std::move(targets.means), std::move(targets.deviations)}};
 }
 
 data::Preprocessing UsualPreprocessing(const v1::JobSpec& spec) {

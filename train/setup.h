@@ -5,8 +5,10 @@
 #include "data/pipeline/collator.h"
 #include "data/source.h"
 #include "job/batch_schedule.h"
+#include "job/task.h"
 #include "lockstep/v1/checkpoint.pb.h"
 #include "model/program.h"
+#include "model/tasks/tasks.h"
 
 namespace lockstep::train {
 
@@ -18,10 +20,13 @@ struct Setup {
 
   // Of the step.
   double LearningRate(int64_t step) const;
+  job::Task task() const { return job::TaskOf(spec); }
+  // Of each step; and of an evaluation, which has those first.
   const std::vector<std::string>& metric_names() const { return program.task().metric_names(); }
+  std::vector<std::string> EvalMetricNames() const;
 
   v1::Inputs DescribeInputs() const;
-  // Of a classifier, and otherwise 0.
+  // Of a model that has classes or targets, and otherwise 0.
   int64_t classes() const { return program.output_width(); }
   // Or its number.
   std::string ClassName(int64_t index) const;
@@ -36,6 +41,9 @@ struct Setup {
   model::Program program;
   job::BatchSchedule batch_schedule;
 };
+
+// What the model must know of data that is described so.
+model::DataDetails DetailsOf(const v1::Inputs& inputs);
 
 // What the job's architecture wants of photographs.
 data::Preprocessing UsualPreprocessing(const v1::JobSpec& spec);

@@ -65,9 +65,9 @@ void Reporter::OnWorkerStats(const v1::WorkerStats& worker_stats) {
   Send(std::move(report));
 }
 
-void Reporter::OnConfusion(const v1::Confusion& confusion) {
+void Reporter::OnDetails(const v1::JobDetails& details) {
   v1::TaskReport report;
-  *report.mutable_details()->mutable_confusion() = confusion;
+  *report.mutable_details() = details;
   Send(std::move(report));
 }
 

@@ -29,7 +29,7 @@ class Reporter : public train::Observer {
   void OnCheckpoint(train::Checkpoint checkpoint) override;
   void OnCurve(const v1::Curve& curve) override;
   void OnWorkerStats(const v1::WorkerStats& worker_stats) override;
-  void OnConfusion(const v1::Confusion& confusion) override;
+  void OnDetails(const v1::JobDetails& details) override;
   void OnTrace(const v1::Profile& profile, const std::string& json) override;
 
   void Send(v1::TaskReport report);

@@ -44,9 +44,9 @@ absl::StatusOr<train::Setup> Prepare(const v1::TrainerOrders& orders, std::strin
   std::vector<Path> roots(orders.data_roots().begin(), orders.data_roots().end());
   const std::string& upload = orders.task().data_sha256();
   if (!upload.empty()) roots = {UploadFolder(upload)};
-  ASSIGN_OR_RETURN(data::Splits splits,
-                   data::Open(upload.empty() ? spec.data() : data::InUpload(spec.data(), roots[0]),
-                              {roots, download}));
+  v1::JobSpec here = spec;
+  if (!upload.empty()) *here.mutable_data() = data::InUpload(spec.data(), roots[0]);
+  ASSIGN_OR_RETURN(data::Splits splits, data::Open(here, {roots, download}));
   // A client may have sent the file as it is.
   if (spec.model().has_onnx() && model::onnx::IsOnnx(origin)) {
     ASSIGN_OR_RETURN(model::onnx::Converted converted,

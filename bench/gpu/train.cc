@@ -22,7 +22,7 @@ struct LatestProgress : train::Observer {
 
 absl::Status Run(const Path& job_file, const std::vector<std::string>& settings) {
   ASSIGN_OR_RETURN(const job::JobFile job, job::JobFile::Load(job_file, settings));
-  ASSIGN_OR_RETURN(data::Splits splits, data::Open(job.spec().data(), {}));
+  ASSIGN_OR_RETURN(data::Splits splits, data::Open(job.spec(), {}));
   ASSIGN_OR_RETURN(const train::Setup setup, train::Setup::Create(job.spec(), std::move(splits)));
   ASSIGN_OR_RETURN(const auto backend, ops::cuda::LoadBackend({}));
   LatestProgress observer;

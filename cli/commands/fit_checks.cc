@@ -19,8 +19,8 @@ namespace {
 absl::StatusOr<train::Setup> SetUp(const job::JobFile& file,
                                    std::shared_ptr<const model::Imported> imported) {
   ProgressDisplay display;
-  absl::StatusOr<data::Splits> splits = data::Open(
-      file.spec().data(), {.download = DownloadShowingProgress, .progress = ShownOn(display)});
+  absl::StatusOr<data::Splits> splits =
+      data::Open(file.spec(), {.download = DownloadShowingProgress, .progress = ShownOn(display)});
   if (absl::IsNotFound(splits.status())) return AsBadInput(splits.status());
   RETURN_IF_ERROR(splits.status());
   return train::Setup::Create(file.spec(), *std::move(splits), std::move(imported));

@@ -1,12 +1,10 @@
 #include "cli/commands/trained_model.h"
 
 #include <algorithm>
-#include <cmath>
 #include <utility>
 
 #include <google/protobuf/json/json.h>
 
-#include "base/portable_math.h"
 #include "base/process.h"
 #include "base/sha256.h"
 #include "base/signals.h"
@@ -14,9 +12,12 @@
 #include "cli/run/run_folder.h"
 #include "cli/run/start_weights.h"
 #include "cli/run/submission.h"
+#include "cli/run/table_files.h"
 #include "data/image/class_folders.h"
+#include "data/image/mask_source.h"
 #include "data/image/picture_set.h"
 #include "data/names.h"
+#include "data/targets.h"
 #include "job/complete.h"
 #include "job/recipe.h"
 #include "model/onnx/import.h"
@@ -55,7 +56,10 @@ void Conform(const v1::Inputs& inputs, v1::JobSpec& job) {
   const bool takes_any_size =
       data::Transforms::Create(data, data::Split::kEval, {0, 0, inputs.channels()}).ok();
   const auto own = std::exchange(*data.mutable_eval_transforms(), {});
-  if (inputs.height() > 0 && !(inputs.photographs() && takes_any_size)) {
+  // A network that scores each pixel takes a picture at its own size.
+  const bool keeps_size =
+      job::TaskOf(job) == job::Task::kSegmentation && !job::ImportsItsModel(job);
+  if (inputs.height() > 0 && !keeps_size && !(inputs.photographs() && takes_any_size)) {
     v1::Resize& resize = *data.add_eval_transforms()->mutable_resize();
     resize.add_size(inputs.height());
     resize.add_size(inputs.width());
@@ -94,7 +98,7 @@ absl::StatusOr<TrainedModel> TrainedModel::Load(const ModelOptions& options, boo
           BadInput("model: has neither weights nor pretrained, so it is untrained; give a run's "
                    "folder, or set model.weights"));
     }
-    model.FindStoredClasses(weights);
+    model.FindStoredInputs(weights);
   }
   ASSIGN_OR_RETURN(model.imported_,
                    model.file_.Locate(model::ImportedModel(model.spec(), model.weights_)));
@@ -125,7 +129,7 @@ absl::Status TrainedModel::ReadRunFolder(const ModelOptions& options) {
   if (Exists(folder / kInputsFile)) {
     ASSIGN_OR_RETURN(inputs_, ReadInputs(folder / kInputsFile));
     classes_.assign(inputs_->classes().begin(), inputs_->classes().end());
-  } else if (const auto own = data::Open(was.data(), {.pixels = false}); own.ok()) {
+  } else if (const auto own = data::Open(was, {.pixels = false}); own.ok()) {
     classes_ = own->class_names;
   }
   return absl::OkStatus();
@@ -142,31 +146,60 @@ absl::Status TrainedModel::ReadBase(job::JobFile as_trained) {
   return absl::OkStatus();
 }
 
+absl::Status TrainedModel::CheckHasOutputs(std::string_view what) const {
+  if (job::IsCausalLm(spec()))
+    return BadInput(what,
+                    ": is for classifiers; a language model has `generate` and `export --hf`");
+  if (!has_own_loss()) return absl::OkStatus();
+  return BadInput(
+      what,
+      ": is for classifiers, and this model has its own loss; load its weights into the module");
+}
+
 std::optional<bool> TrainedModel::trained_on_chats() const {
   return inputs_ ? std::optional(inputs_->chat()) : std::nullopt;
 }
 
-absl::Status TrainedModel::TokeniseOwnData() {
-  if (!language_) return absl::OkStatus();
+absl::Status TrainedModel::ParseOwnData() {
+  if (!language_) return file_.Locate(ParseTable(file_, {trained()})).status();
   ASSIGN_OR_RETURN(data::TokeniseOptions options, file_.Locate(language_->OptionsFor(spec())));
   options.fixed_classes = !classes_.empty();
   if (options.fixed_classes) options.classes = classes_;
   return file_.Locate(Tokenise(file_, std::move(options)));
 }
 
+absl::StatusOr<train::Setup> TrainedModel::ForTable(const Path& file) {
+  RETURN_IF_ERROR(FindInputs());
+  v1::DataSpec& data = *file_.mutable_spec().mutable_data();
+  data.set_path(file);
+  data.clear_eval_path();
+  data.set_holdout(0);
+  file_.mutable_spec().mutable_eval()->clear_max_batches();
+  if (const auto parsed = ParseTable(file_, {trained(), /*labelled=*/false}); !parsed.ok()) {
+    // The job's own data is not at fault.
+    const std::string_view message = parsed.status().message();
+    return absl::Status(parsed.status().code(),
+                        message.substr(message.starts_with("data") ? message.find(' ') + 1 : 0));
+  }
+  ASSIGN_OR_RETURN(data::Splits splits, data::Open(spec(), OptionsForData(/*pixels=*/true)));
+  std::ranges::for_each(splits.notes, PrintError);
+  return SetUp(spec(), std::move(splits));
+}
+
 absl::StatusOr<train::Setup> TrainedModel::ForTexts(const std::vector<Path>& files) {
+  RETURN_IF_ERROR(job::LearnsTargets(job::TaskOf(spec())) ? FindInputs() : absl::OkStatus());
   ASSIGN_OR_RETURN(const model::Program program, AsTrained());
   file_.mutable_spec().mutable_model()->set_classes(static_cast<int32_t>(program.output_width()));
   file_.mutable_spec().mutable_data()->set_holdout(0);
   file_.mutable_spec().mutable_eval()->clear_max_batches();
   RETURN_IF_ERROR(
       Tokenise(file_, {.tokenizer = language()->tokenizer, .train = files, .labelled = false}));
-  ASSIGN_OR_RETURN(data::Splits splits, data::Open(spec().data(), {}));
+  ASSIGN_OR_RETURN(data::Splits splits, data::Open(spec(), {.trained = trained()}));
   splits.class_names = class_names();
   return SetUp(spec(), std::move(splits));
 }
 
-void TrainedModel::FindStoredClasses(const Path& weights) {
+void TrainedModel::FindStoredInputs(const Path& weights) {
   const bool is_a_runs =
       weights.filename() == kWeightsFile || weights.filename() == kBestWeightsFile;
   absl::StatusOr<v1::Inputs> inputs = absl::NotFoundError("");
@@ -175,13 +208,21 @@ void TrainedModel::FindStoredClasses(const Path& weights) {
     inputs = manifest->inputs();
   if (inputs.ok()) {
     classes_.assign(inputs->classes().begin(), inputs->classes().end());
+    stored_ = *std::move(inputs);
   } else if (const auto program = model::onnx::ProgramIn(weights_); program.ok()) {
     classes_ = program->classes;
   }
 }
 
+const v1::Inputs* TrainedModel::trained() const {
+  return stored_ ? &*stored_ : inputs_ ? &*inputs_ : nullptr;
+}
+
 data::OpenOptions TrainedModel::OptionsForData(bool pixels) const {
-  return {.download = DownloadShowingProgress, .pixels = pixels, .class_names = classes_};
+  return {.download = DownloadShowingProgress,
+          .pixels = pixels,
+          .class_names = classes_,
+          .trained = trained()};
 }
 
 std::string TrainedModel::weights_sha256() const {
@@ -220,13 +261,19 @@ absl::Status TrainedModel::FillClasses(v1::JobSpec& spec) const {
 
 absl::Status TrainedModel::FindInputs() {
   if (inputs_) return absl::OkStatus();
-  absl::StatusOr<data::Splits> own = data::Open(spec().data(), OptionsForData(/*pixels=*/false));
+  RETURN_IF_ERROR(ParseOwnData());
+  absl::StatusOr<data::Splits> own = data::Open(spec(), OptionsForData(/*pixels=*/false));
   RETURN_IF_ERROR(file_.Locate(AsBadInput(own.status())));
   ASSIGN_OR_RETURN(const auto setup,
                    file_.Locate(train::Setup::Create(spec(), *std::move(own), imported_)));
   inputs_ = setup.DescribeInputs();
   data_classes_ = setup.classes();
   return absl::OkStatus();
+}
+
+absl::StatusOr<v1::Inputs> TrainedModel::Inputs() {
+  RETURN_IF_ERROR(FindInputs());
+  return inputs_.value_or(v1::Inputs());
 }
 
 absl::StatusOr<model::Program> TrainedModel::AsTrained() {
@@ -237,20 +284,21 @@ absl::StatusOr<model::Program> TrainedModel::AsTrained() {
     return file_.Locate(
         model::ProgramFor(job, {}, std::max<int64_t>(2, std::ssize(class_names()))));
   }
-  RETURN_IF_ERROR(FindInputs());
-  const v1::Inputs inputs = inputs_.value_or(v1::Inputs());
+  ASSIGN_OR_RETURN(const v1::Inputs inputs, Inputs());
   v1::JobSpec job = spec();
   if (inputs.photographs())
     data::FillTransforms(train::UsualPreprocessing(job), 3, *job.mutable_data());
   RETURN_IF_ERROR(FillClasses(job));
   RETURN_IF_ERROR(file_.Locate(job::Complete(job)));
-  ASSIGN_OR_RETURN(
-      const auto transforms,
-      file_.Locate(data::Transforms::Create(job.data(), data::Split::kTrain,
-                                            {inputs.height(), inputs.width(), inputs.channels()})));
+  // Such a model may have learnt from crops, and is used on whole pictures.
+  const bool segments = job::TaskOf(job) == job::Task::kSegmentation;
+  ASSIGN_OR_RETURN(const auto transforms,
+                   file_.Locate(data::Transforms::Create(
+                       job.data(), segments ? data::Split::kEval : data::Split::kTrain,
+                       {inputs.height(), inputs.width(), inputs.channels()})));
   const data::ImageShape shape = transforms.output_shape();
   return file_.Locate(model::ProgramFor(job, {shape.height, shape.width, shape.channels},
-                                        data_classes_, imported_));
+                                        data_classes_, imported_, train::DetailsOf(inputs)));
 }
 
 std::vector<std::string> TrainedModel::class_names() const {
@@ -281,10 +329,10 @@ absl::StatusOr<std::unique_ptr<ops::Backend>> TrainedModel::OpenDevice() const {
 }
 
 absl::StatusOr<train::Setup> TrainedModel::ForEvaluation() {
-  RETURN_IF_ERROR(TokeniseOwnData());
+  RETURN_IF_ERROR(ParseOwnData());
   v1::JobSpec job = spec();
   if (!on_own_data_) job.mutable_data()->set_holdout(0);
-  absl::StatusOr<data::Splits> splits = data::Open(job.data(), OptionsForData(/*pixels=*/true));
+  absl::StatusOr<data::Splits> splits = data::Open(job, OptionsForData(/*pixels=*/true));
   RETURN_IF_ERROR(file_.Locate(AsBadInput(splits.status())));
   if (inputs_ && splits->eval) {
     splits->photographs = inputs_->photographs();
@@ -292,7 +340,8 @@ absl::StatusOr<train::Setup> TrainedModel::ForEvaluation() {
     if (are_files && !on_own_data_) Conform(*inputs_, job);
   }
   for (const std::string& note : splits->notes) {
-    if (note.starts_with("left out")) PrintError(note);
+    if (note.starts_with("left out") || (splits->table && note.starts_with("warning")))
+      PrintError(note);
   }
   ASSIGN_OR_RETURN(train::Setup setup, SetUp(std::move(job), *std::move(splits)));
   // Sorted names are the model's classes only if they are all of them.
@@ -311,14 +360,17 @@ absl::StatusOr<train::Setup> TrainedModel::ForPictures(const std::vector<Path>& 
   if (listing.entries.empty())
     return BadInput(paths[0].string(), ": holds no ", data::kPictureFormats, " files");
   std::ranges::for_each(listings.notes, PrintError);
-  RETURN_IF_ERROR(FindInputs());
-  const v1::Inputs inputs = inputs_.value_or(v1::Inputs());
+  ASSIGN_OR_RETURN(const v1::Inputs inputs, Inputs());
   v1::JobSpec job = spec();
   job.mutable_eval()->clear_max_batches();
   job.mutable_data()->set_skip_corrupt(true);
   Conform(inputs, job);
   data::Splits splits = {.eval = data::NewPictureSet(std::move(listing)),
                          .class_names = class_names()};
+  const job::Task task = job::TaskOf(job);
+  if (task == job::Task::kSegmentation) splits.eval = data::WithBlankMasks(splits.eval);
+  if (job::LearnsTargets(task))
+    splits.targets = std::make_shared<data::Targets>(data::Targets::Unknown(task, inputs));
   return SetUp(std::move(job), std::move(splits));
 }
 
@@ -342,13 +394,6 @@ absl::StatusOr<TrainedModel::Outcome> TrainedModel::Run(
   ASSIGN_OR_RETURN(const v1::Evaluation evaluation,
                    train::Evaluator(setup, lanes, hear).Run({}, nullptr, {}));
   return Outcome{evaluation, backend->fingerprint()};
-}
-
-Guess Guess::From(std::span<const float> logits) {
-  const auto largest = std::ranges::max_element(logits);
-  double sum = 0;
-  for (const float logit : logits) sum += portable::Exp(double{logit} - *largest);
-  return {largest - logits.begin(), 1 / sum};
 }
 
 }  // namespace lockstep::cli

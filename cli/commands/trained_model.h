@@ -22,8 +22,12 @@ class TrainedModel {
   const v1::JobSpec& as_trained() const { return as_trained_; }
   std::string weights_sha256() const;
   bool has_own_loss() const { return imported_ && imported_->task() != nullptr; }
+  // Fails unless it gives each sample an answer. `what` is the command or flag that needs one.
+  absl::Status CheckHasOutputs(std::string_view what) const;
   // Null unless it is a language model.
   const LanguageFiles* language() const { return language_ ? &*language_ : nullptr; }
+  // What it was trained on. For a job file this may read its data.
+  absl::StatusOr<v1::Inputs> Inputs();
   // Nothing if it has not been trained on text here.
   std::optional<bool> trained_on_chats() const;
 
@@ -31,6 +35,8 @@ class TrainedModel {
   absl::StatusOr<train::Setup> ForEvaluation();
   // Pictures that cannot be decoded are skipped.
   absl::StatusOr<train::Setup> ForPictures(const std::vector<Path>& paths);
+  // Each row of a table, which needs no targets.
+  absl::StatusOr<train::Setup> ForTable(const Path& file);
   // Files of text or of records, which need no labels.
   absl::StatusOr<train::Setup> ForTexts(const std::vector<Path>& files);
 
@@ -56,9 +62,10 @@ class TrainedModel {
 
   absl::Status ReadRunFolder(const ModelOptions& options);
   absl::Status ReadBase(job::JobFile as_trained);
-  absl::Status TokeniseOwnData();
+  absl::Status ParseOwnData();
   // In a checkpoint, in the run's folder that the weights lie in, or in an ONNX file.
-  void FindStoredClasses(const Path& weights);
+  void FindStoredInputs(const Path& weights);
+  const v1::Inputs* trained() const;
   data::OpenOptions OptionsForData(bool pixels) const;
   absl::Status FindInputs();
   absl::Status FillClasses(v1::JobSpec& spec) const;
@@ -75,19 +82,13 @@ class TrainedModel {
   std::shared_ptr<const model::Imported> imported_;
   // A folder from before inputs.json has none, and neither has a job file.
   std::optional<v1::Inputs> inputs_;
+  // Those that a job file's weights came with.
+  std::optional<v1::Inputs> stored_;
   // Those that the weights were trained on. Without any, numbers are class numbers.
   std::vector<std::string> classes_;
   // Known only from a look at the data.
   int64_t data_classes_ = 1;
   bool on_own_data_ = true;
-};
-
-// The class with the highest logit, and its share of the softmax.
-struct Guess {
-  static Guess From(std::span<const float> logits);
-
-  int64_t index;
-  double probability;
 };
 
 }  // namespace lockstep::cli

@@ -7,6 +7,9 @@
 #include "rpc/host.h"
 
 namespace lockstep::cli {
+
+Result Predict(const ModelOptions& options, const PredictOptions& wanted, const Path& out);
+
 namespace {
 
 class LocalCommands {
@@ -83,13 +86,17 @@ class LocalCommands {
     exporter
         .add_flag("--adapter", adapter_, "Write LoRA's adapters for PEFT, and do not merge them")
         ->needs("--hf");
-    CLI::App& predict = ModelUser("predict", "Name the class of each picture or text",
-                                  [this] { return Predict(model_, predict_); });
-    predict.add_option("FILE", predict_.paths, "Pictures, files of text, or folders of them")
+    CLI::App& predict =
+        ModelUser("predict", "Say what the model makes of each picture, text or row",
+                  [this] { return Predict(model_, predict_, masks_); });
+    predict
+        .add_option("FILE", predict_.paths, "Pictures, files of text, folders of them, or tables")
         ->type_name("");
     predict.add_option("--text", predict_.texts, "A text to classify; may be repeated")
         ->allow_extra_args(false)
         ->type_name("TEXT");
+    predict.add_option("--out", masks_, "For segmentation: the folder for the masks")
+        ->type_name("FOLDER");
     predict.add_flag("--csv", predict_.csv, "Print CSV")->excludes("--json");
     AddGenerate();
     line_
@@ -200,6 +207,7 @@ class LocalCommands {
   std::string hf_out_;
   bool adapter_ = false;
   PredictOptions predict_;
+  std::string masks_;
   GenerateOptions generate_;
   ReplayOptions replay_;
   VerifyOptions verify_;

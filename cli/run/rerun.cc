@@ -10,6 +10,7 @@
 #include "cli/run/run_folder.h"
 #include "cli/run/start_weights.h"
 #include "cli/run/submission.h"
+#include "cli/run/table_files.h"
 #include "job/recipe.h"
 #include "job/yaml_writer.h"
 #include "model/tasks/tasks.h"
@@ -128,6 +129,7 @@ absl::StatusOr<std::unique_ptr<Rerun>> Rerun::Before(int64_t step, const Options
     ASSIGN_OR_RETURN(data::TokeniseOptions wanted, file.Locate(files.OptionsFor(file.spec())));
     RETURN_IF_ERROR(file.Locate(Tokenise(file, std::move(wanted))));
   }
+  RETURN_IF_ERROR(file.Locate(ParseTable(file)).status());
   std::string start;
   if (from_start || file.spec().model().has_lora()) {
     ASSIGN_OR_RETURN(const Path weights, ResolveWeights(file, /*fills_transforms=*/false));
@@ -146,7 +148,7 @@ absl::StatusOr<std::unique_ptr<Rerun>> Rerun::Before(int64_t step, const Options
   ASSIGN_OR_RETURN(const auto imported, file.Locate(model::ImportedModel(file.spec(), bytes)));
 
   absl::StatusOr<data::Splits> splits =
-      data::Open(file.spec().data(), {.download = DownloadShowingProgress});
+      data::Open(file.spec(), {.download = DownloadShowingProgress});
   RETURN_IF_ERROR(file.Locate(AsBadInput(splits.status())));
   ASSIGN_OR_RETURN(train::Setup setup,
                    file.Locate(train::Setup::Create(file.spec(), *std::move(splits), imported)));

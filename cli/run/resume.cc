@@ -51,7 +51,7 @@ absl::Status Check(const SavedState& saved, const v1::JobSpec& spec, const JobIn
 
 absl::StatusOr<data::Fingerprint> FingerprintOf(const v1::JobSpec& spec, const JobInputs& inputs) {
   if (inputs.fingerprint) return *inputs.fingerprint;
-  ASSIGN_OR_RETURN(const data::Splits splits, data::Open(spec.data(), {}));
+  ASSIGN_OR_RETURN(const data::Splits splits, data::Open(spec, {}));
   return data::Fingerprint::Of(splits);
 }
 

@@ -11,6 +11,7 @@
 #include "base/text.h"
 #include "cli/output/terminal.h"
 #include "cli/run/start_weights.h"
+#include "cli/run/table_files.h"
 #include "data/fetch/download.h"
 #include "data/formats/upload_archive.h"
 #include "job/complete.h"
@@ -19,7 +20,6 @@
 #include "train/checkpoint/checkpoint.h"
 #include "train/execute/needs.h"
 #include "train/setup.h"
-#include "cli/run/table_files.h"
 
 namespace lockstep::cli {
 namespace {
@@ -102,7 +102,7 @@ absl::StatusOr<JobInputs> Prepare(v1::JobSpec& spec, DataPlace place, const Earl
   data::OpenOptions options = {.pixels = place == DataPlace::kOnWorkers || resumes,
                                .progress = ShownOn(display)};
   if (place == DataPlace::kHere) options.download = DownloadShowingProgress;
-  absl::StatusOr<data::Splits> splits = data::Open(spec.data(), options);
+  absl::StatusOr<data::Splits> splits = data::Open(spec, options);
   if (splits.ok()) {
     inputs.data_roots = data::RootsFor(spec.data(), *splits);
     ASSIGN_OR_RETURN(train::Setup setup, train::Setup::Create(spec, *std::move(splits), imported));

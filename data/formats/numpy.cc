@@ -6,12 +6,13 @@
 
 #include <absl/strings/strip.h>
 
-#include "base/random.h"
 #include "base/sha256.h"
 #include "base/text.h"
 #include "data/formats/npy_file.h"
 #include "data/formats/unpacked.h"
+#include "data/holdout.h"
 #include "data/names.h"
+#include "data/targets.h"
 
 namespace lockstep::data {
 namespace {
@@ -72,15 +73,10 @@ class ArrayDataset : public Dataset {
   }
 
   // Keeps the rest.
-  std::shared_ptr<ArrayDataset> HoldOut(int64_t count, uint64_t seed) {
+  std::shared_ptr<ArrayDataset> HoldOut(const Holdout& holdout) {
     const std::vector<Entry> all = std::exchange(entries_, {});
     std::vector<Entry> held;
-    for (const Entry& entry : all) {
-      (Shuffled(entry.row, std::ssize(all), seed, StreamId(Purpose::kHoldOut, 0)) < count
-           ? held
-           : entries_)
-          .push_back(entry);
-    }
+    for (const Entry& entry : all) (holdout.Has(entry.row) ? held : entries_).push_back(entry);
     return std::make_shared<ArrayDataset>(samples_, label_file_, std::move(held));
   }
 
@@ -106,7 +102,31 @@ absl::StatusOr<int32_t> LabelIn(std::span<const float> row) {
   return BadInput("has the label ", row[0], ", which is no class number");
 }
 
-absl::StatusOr<std::shared_ptr<ArrayDataset>> OpenPair(const Path& x, const Path& y) {
+// Returns the new row's number.
+absl::StatusOr<int32_t> AddRow(std::span<const float> row, Targets& targets) {
+  if (std::ssize(row) > kMaxTargets) return BadInput("has over ", Count(kMaxTargets, "target"));
+  for (size_t i = targets.names.size();
+       i < row.size() && targets.numbers.empty() && targets.classes.empty(); ++i)
+    targets.names.push_back(row.size() == 1 ? "value" : absl::StrCat(i));
+  if (std::ssize(row) != targets.width())
+    return BadInput("has ", Count(std::ssize(row), "target"), ", and others ", targets.width());
+  if (targets.are_numbers()) {
+    if (!std::ranges::all_of(row, [](float value) { return std::isfinite(value); }))
+      return BadInput("holds NaN or infinity");
+    targets.numbers.insert(targets.numbers.end(), row.begin(), row.end());
+    return std::ssize(targets.numbers) / targets.width() - 1;
+  }
+  std::vector<int32_t>& classes = targets.classes.emplace_back();
+  for (int32_t i = 0; i < targets.width(); ++i) {
+    if (row[i] != 0 && row[i] != 1) return BadInput("has ", row[i], ", where a class needs 0 or 1");
+    if (row[i] == 1) classes.push_back(i);
+  }
+  return std::ssize(targets.classes) - 1;
+}
+
+// `targets` may be null.
+absl::StatusOr<std::shared_ptr<ArrayDataset>> OpenPair(const Path& x, const Path& y,
+                                                       Targets* targets) {
   ASSIGN_OR_RETURN(std::shared_ptr<NpyFile> samples, NpyFile::Open(x));
   ASSIGN_OR_RETURN(const std::shared_ptr<NpyFile> labels, NpyFile::Open(y));
   const ops::Shape& shape = samples->shape();
@@ -114,8 +134,8 @@ absl::StatusOr<std::shared_ptr<ArrayDataset>> OpenPair(const Path& x, const Path
     return BadInput(x.string(), ": is ", ops::ToString(shape), ", but needs 2, 3 or 4 axes");
   if (labels->shape()[0] != shape[0] ||
       labels->shape().back() != (labels->shape().size() == 1 ? shape[0] : labels->row_size())) {
-    return BadInput(y.string(), ": is ", ops::ToString(labels->shape()),
-                    ", but needs one class number for each of ", Count(shape[0], "sample"));
+    return BadInput(y.string(), ": is ", ops::ToString(labels->shape()), ", but needs one ",
+                    targets ? "row" : "class number", " for each of ", Count(shape[0], "sample"));
   }
   std::vector<ArrayDataset::Entry> entries(shape[0]);
   const int64_t width = labels->row_size();
@@ -125,8 +145,8 @@ absl::StatusOr<std::shared_ptr<ArrayDataset>> OpenPair(const Path& x, const Path
     if (row % rows_at_once == 0) {
       RETURN_IF_ERROR(labels->Read({row, std::min(shape[0], row + rows_at_once)}, numbers.data()));
     }
-    const absl::StatusOr<int32_t> label =
-        LabelIn(std::span(numbers).subspan(row % rows_at_once * width, width));
+    const std::span own = std::span(numbers).subspan(row % rows_at_once * width, width);
+    const absl::StatusOr<int32_t> label = targets != nullptr ? AddRow(own, *targets) : LabelIn(own);
     if (!label.ok()) return BadInput(y.string(), ": sample ", row, " ", label.status().message());
     entries[row] = {row, *label};
   }
@@ -200,9 +220,12 @@ absl::StatusOr<Arrays> FindArrays(const Path& folder, const Check& check, const 
 
 }  // namespace
 
-absl::StatusOr<std::optional<Splits>> OpenNumpy(const v1::DataSpec& spec, const Check& check,
+absl::StatusOr<std::optional<Splits>> OpenNumpy(const v1::JobSpec& job, const Check& check,
                                                 const Progress& progress) {
+  const v1::DataSpec& spec = job.data();
   Splits splits = {.on_disk = true};
+  if (job::LearnsTargets(job::TaskOf(job)))
+    splits.targets = std::make_shared<Targets>(job::TaskOf(job));
   ASSIGN_OR_RETURN(Arrays arrays, FindArrays(spec.path(), check, progress, splits));
   if (arrays.pairs[SplitName()].samples.empty()) {
     if (arrays.names.empty() || arrays.names.size() < Entries(spec.path()).size())
@@ -216,7 +239,7 @@ absl::StatusOr<std::optional<Splits>> OpenNumpy(const v1::DataSpec& spec, const 
       return BadInput(spec.path(), ": has ", samples,
                       ", but no labels for it, such as y_train.npy or y_val.npy");
     for (const Path& file : {pair.samples, pair.labels}) std::erase(arrays.names, file.filename());
-    return OpenPair(pair.samples, pair.labels);
+    return OpenPair(pair.samples, pair.labels, splits.targets.get());
   };
   ASSIGN_OR_RETURN(const std::shared_ptr<ArrayDataset> train, open(arrays.pairs[SplitName()]));
   splits.train = splits.eval = train;
@@ -226,17 +249,13 @@ absl::StatusOr<std::optional<Splits>> OpenNumpy(const v1::DataSpec& spec, const 
     return split.role != Role::kTrain && !pair.samples.empty() &&
            (split.role != Role::kTest || !pair.labels.empty());
   });
-  const double share = spec.has_holdout() ? spec.holdout() : kDefaultHoldout;
   if (eval != arrays.pairs.end()) {
     ASSIGN_OR_RETURN(splits.eval, open(eval->second));
     splits.notes.push_back("the samples for evaluation are from " +
                            eval->second.samples.filename().string());
-  } else if (share > 0 && train->size() > 1) {
-    const int64_t count = std::clamp<int64_t>(
-        std::llround(share * static_cast<double>(train->size())), 1, train->size() - 1);
-    splits.eval = train->HoldOut(count, spec.holdout_seed());
-    splits.notes.push_back(absl::StrCat("there is no validation set, so it holds out ",
-                                        Count(count, "sample"), "; data.holdout changes that"));
+  } else if (const Holdout holdout(spec, train->size()); holdout.count() > 0) {
+    splits.eval = train->HoldOut(holdout);
+    splits.notes.push_back(holdout.Describe("sample"));
   }
   if (!arrays.names.empty()) splits.notes.push_back("left out " + FirstFew(arrays.names));
   return splits;

@@ -15,7 +15,7 @@ namespace lockstep::data {
 // perhaps the same for evaluation. Nothing if it has no such samples. Samples are read when they
 // are needed. `check` sees each file first.
 absl::StatusOr<std::optional<Splits>> OpenNumpy(
-    const v1::DataSpec& spec, const std::function<absl::Status(const Path&)>& check,
+    const v1::JobSpec& job, const std::function<absl::Status(const Path&)>& check,
     const Progress& progress = Unwatched);
 
 }  // namespace lockstep::data

@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "data/image/layout.h"
 #include "data/names.h"
+#include "data/table/table_set.h"
 #include "data/text/token_set.h"
 
 namespace lockstep::data {
@@ -58,11 +59,12 @@ absl::Status UploadArchive::AddListed(const Listing& listing, const Path& from, 
   return absl::OkStatus();
 }
 
-absl::Status UploadArchive::AddData(const Path& path, const Path& field) {
+absl::Status UploadArchive::AddData(const Path& path, const Path& field,
+                                    const LabelColumns& columns) {
   RETURN_IF_ERROR(Add(path, field / path.filename()));
   const bool is_folder = IsFolder(path);
   if (!is_folder && IsArchiveName(path.native())) return absl::OkStatus();
-  const absl::StatusOr<Listings> listed = ListPictures(path);
+  const absl::StatusOr<Listings> listed = ListPictures(path, Unwatched, columns);
   // A folder may hold arrays.
   if (!listed.ok()) return is_folder ? absl::OkStatus() : listed.status();
   const Path from = is_folder ? path : path.parent_path();
@@ -78,10 +80,17 @@ absl::StatusOr<UploadArchive> UploadArchive::Gather(const v1::DataSpec& spec) {
     RETURN_IF_ERROR(At("data.path", archive.Add(TokensFolder(spec.tokens()), "tokens")));
     return archive;
   }
+  if (spec.has_table()) {
+    RETURN_IF_ERROR(At("data.path", archive.Add(TableFolder(spec.table()), "table")));
+    return archive;
+  }
+  // Whatever the labels mean, they have been checked, and here only the files matter.
+  const LabelColumns columns = {LabelColumns::Kind::kClasses,
+                                {spec.target().begin(), spec.target().end()}};
   for (const auto& [field, path] :
        {std::pair<std::string, Path>{"path", spec.path()}, {"eval_path", spec.eval_path()}}) {
     if (path.empty()) continue;
-    RETURN_IF_ERROR(At("data." + field, archive.AddData(path, field)));
+    RETURN_IF_ERROR(At("data." + field, archive.AddData(path, field, columns)));
   }
   return archive;
 }
@@ -161,6 +170,11 @@ absl::Status Unpacker::Finish() const {
 
 v1::DataSpec InUpload(v1::DataSpec spec, const Path& folder) {
   if (spec.has_tokens()) spec.set_tokens(std::filesystem::absolute(folder / "tokens"));
+  if (spec.has_table()) {
+    // Its paths then only name its rows.
+    spec.set_table(std::filesystem::absolute(folder / "table"));
+    return spec;
+  }
   spec.set_path(folder / "path" / Path(spec.path()).filename());
   if (spec.has_eval_path())
     spec.set_eval_path(folder / "eval_path" / Path(spec.eval_path()).filename());

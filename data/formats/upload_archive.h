@@ -32,7 +32,7 @@ class UploadArchive {
   };
 
   absl::Status Add(const Path& source, const Path& name, int depth = 0);
-  absl::Status AddData(const Path& path, const Path& field);
+  absl::Status AddData(const Path& path, const Path& field, const LabelColumns& columns);
   // The pictures of a CSV list, which must lie under `from`.
   absl::Status AddListed(const Listing& listing, const Path& from, const Path& to);
 

@@ -1,19 +1,17 @@
 #include "data/image/contact_sheet.h"
 
-#include <png.h>
-
 #include <algorithm>
 #include <array>
 #include <cmath>
 #include <limits>
 #include <vector>
 
+#include "data/formats/png_writer.h"
+
 namespace lockstep::data {
 namespace {
 
 constexpr int64_t kGap = 2;
-
-using Colour = std::array<uint8_t, 3>;
 
 class Palette {
  public:
@@ -63,17 +61,26 @@ absl::StatusOr<std::string> ContactSheet(std::span<const float> images, const Im
     }
   }
 
-  png_image image = {.version = PNG_IMAGE_VERSION,
-                     .width = static_cast<uint32_t>(width),
-                     .height = static_cast<uint32_t>(height),
-                     .format = PNG_FORMAT_RGB};
-  png_alloc_size_t size = PNG_IMAGE_PNG_SIZE_MAX(image);
-  std::string file(size, 0);
-  if (png_image_write_to_memory(&image, file.data(), &size, 0, sheet.data(), 0, nullptr) == 0) {
-    return absl::InternalError(absl::StrCat("cannot draw the batch: ", image.message));
+  return EncodePng({sheet[0].data(), 3 * sheet.size()}, {height, width, 3});
+}
+
+absl::StatusOr<std::string> Thumbnail(const ImageShape& shape,
+                                      const std::function<Colour(int64_t pixel)>& colour_at) {
+  constexpr int64_t kLongestSide = 128;
+  const int64_t step = CeilDiv(std::max(shape.height, shape.width), kLongestSide);
+  std::vector<Colour> small;
+  for (int64_t row = 0; row < shape.height; row += step) {
+    for (int64_t column = 0; column < shape.width; column += step)
+      small.push_back(colour_at(row * shape.width + column));
   }
-  file.resize(size);
-  return file;
+  return EncodePng({small[0].data(), 3 * small.size()},
+                   {CeilDiv(shape.height, step), CeilDiv(shape.width, step), 3});
+}
+
+absl::StatusOr<std::string> Thumbnail(std::span<const float> image, const ImageShape& shape) {
+  const Palette palette(image, shape.channels);
+  return Thumbnail(shape,
+                   [&](int64_t pixel) { return palette.Of(&image[pixel * shape.channels]); });
 }
 
 }  // namespace lockstep::data

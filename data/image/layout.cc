@@ -76,8 +76,8 @@ bool Contradicts(const Listing& table, const Path& folder) {
 class Decision {
  public:
   // In a folder that `is_split` itself, no folder is another.
-  Decision(Folder& folder, bool is_split, const Progress& progress)
-      : folder_(folder), is_split_(is_split), progress_(progress) {}
+  Decision(Folder& folder, bool is_split, const Progress& progress, const LabelColumns& columns)
+      : folder_(folder), is_split_(is_split), progress_(progress), columns_(columns) {}
 
   Outcome Make() {
     RETURN_IF_ERROR(Sort());
@@ -112,7 +112,7 @@ class Decision {
       if (NamesLabels(stem) && HasExtension(file.name, {".parquet", ".xlsx"}))
         return BadInput(path.string(), ": seems to have the labels; save it as CSV or JSON Lines");
       if (!IsTableName(file.name) || LooseName(stem).ends_with("submission")) continue;
-      if (Outcome listings = ListTable(path); !IsAbsent(listings))
+      if (Outcome listings = ListTable(path, columns_); !IsAbsent(listings))
         part(NamesLabels(stem) ? SplitName() : SplitWithin(stem))
             .tables.push_back({path, std::move(listings)});
     }
@@ -135,7 +135,7 @@ class Decision {
     if (part.folders.size() > 1) return Either(part.folders[0]->path, part.folders[1]->path);
     Outcome found = Nothing();
     if (!part.folders.empty())
-      found = Decision(*part.folders[0], /*is_split=*/true, progress_).Make();
+      found = Decision(*part.folders[0], /*is_split=*/true, progress_, columns_).Make();
     return IsAbsent(found) && !part.shards.empty() ? ListShards(part.shards, progress_)
                                                    : std::move(found);
   }
@@ -166,7 +166,7 @@ class Decision {
     if (has_data == 1 && unlabelled.empty() && splits_.empty() && rest_.tables.empty()) {
       Folder& only = **std::ranges::find_if(classes, &Folder::has_data);
       const bool wraps = !is_split_ || only.name() == folder_.name() || IsGenericName(only.name());
-      Outcome inner = wraps ? Decision(only, is_split_, progress_).Make() : Nothing();
+      Outcome inner = wraps ? Decision(only, is_split_, progress_, columns_).Make() : Nothing();
       if (!IsAbsent(inner) || (wraps && (is_split_ || IsGenericName(only.name())))) return inner;
     }
     classes.insert(classes.end(), unlabelled.begin(), unlabelled.end());
@@ -227,6 +227,7 @@ class Decision {
   Folder& folder_;
   const bool is_split_;
   const Progress& progress_;
+  const LabelColumns& columns_;
   std::map<SplitName, Part> splits_;
   Part rest_;
 };
@@ -240,14 +241,16 @@ void MarkUsed(const Listing& listing, Folder& folder) {
 
 }  // namespace
 
-absl::StatusOr<Listings> ListPictures(const Path& path, const Progress& progress) {
+absl::StatusOr<Listings> ListPictures(const Path& path, const Progress& progress,
+                                      const LabelColumns& columns) {
   if (!IsFolder(path)) {
     if (IsAnyPictureName(path.native()))
       return BadInput(path.string(), ": is one picture, not a data set");
-    return IsTarName(path.native()) ? ListShards({path}, progress) : ListTable(path);
+    return IsTarName(path.native()) ? ListShards({path}, progress) : ListTable(path, columns);
   }
   Folder folder = Folder::Scan(path);
-  ASSIGN_OR_RETURN(Listings listings, Decision(folder, /*is_split=*/false, progress).Make());
+  ASSIGN_OR_RETURN(Listings listings,
+                   Decision(folder, /*is_split=*/false, progress, columns).Make());
   MarkUsed(listings.train, folder);
   if (listings.eval) MarkUsed(*listings.eval, folder);
   std::ranges::move(folder.DescribeUnused(), std::back_inserter(listings.notes));

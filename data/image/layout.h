@@ -16,6 +16,7 @@
 namespace lockstep::data {
 
 // `path` may also be a table or a shard. NOT_FOUND if it holds no labelled pictures.
-absl::StatusOr<Listings> ListPictures(const Path& path, const Progress& progress = Unwatched);
+absl::StatusOr<Listings> ListPictures(const Path& path, const Progress& progress = Unwatched,
+                                      const LabelColumns& columns = {});
 
 }  // namespace lockstep::data

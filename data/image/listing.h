@@ -10,6 +10,16 @@
 
 namespace lockstep::data {
 
+// What a table of pictures is to say of each.
+struct LabelColumns {
+  enum class Kind : uint8_t { kOneClass, kClasses, kNumbers };
+
+  // Unless it is kOneClass, a label is the cells of its columns, as Targets takes them.
+  Kind kind = Kind::kOneClass;
+  // By heading, or by number from 0. Without any, they are found.
+  std::vector<std::string> wanted;
+};
+
 // Labelled picture files, found but not yet read.
 struct Listing {
   struct Entry {
@@ -44,6 +54,8 @@ struct Listing {
   bool may_be_numbered = true;
   // Of a table's column of labels.
   std::string label_heading;
+  // Of all the columns whose cells are in a label.
+  std::vector<std::string> target_headings;
   std::vector<Shard> shards;
   // Every folder that the files really are in, once links are followed.
   std::set<Path> real_folders;

@@ -6,17 +6,67 @@
 
 #include "base/random.h"
 #include "base/text.h"
+#include "data/holdout.h"
 #include "data/image/classes.h"
 #include "data/image/layout.h"
 #include "data/image/picture_set.h"
+#include "data/names.h"
+#include "data/targets.h"
 
 namespace lockstep::data {
 namespace {
 
-absl::StatusOr<Listings> List(const Path& path, const Progress& progress) {
-  absl::StatusOr<Listings> listed = ListPictures(path, progress);
-  if (absl::IsNotFound(listed.status())) return AsBadInput(listed.status());
-  return listed;
+absl::StatusOr<Listings> List(const v1::JobSpec& job, const Path& path, const Progress& progress) {
+  using enum LabelColumns::Kind;
+  const job::Task task = job::TaskOf(job);
+  const LabelColumns columns = {task == job::Task::kRegression   ? kNumbers
+                                : task == job::Task::kMultiLabel ? kClasses
+                                                                 : kOneClass,
+                                {job.data().target().begin(), job.data().target().end()}};
+  absl::StatusOr<Listings> listed = ListPictures(path, progress, columns);
+  if (!absl::IsNotFound(listed.status())) return listed;
+  return BadInput(listed.status().message(),
+                  IsTableName(path.native()) ? "; a table of features needs data.target" : "");
+}
+
+// Numbers the labels of both as rows of the result.
+absl::StatusOr<Targets> TargetsOf(job::Task task, Listings& listed, const v1::Inputs* trained) {
+  Targets::Labels labels = {listed.train.target_headings, {}, std::ssize(listed.train.labels)};
+  for (Listing* listing : {&listed.train, listed.eval ? &*listed.eval : nullptr}) {
+    if (listing == nullptr) continue;
+    const auto first = static_cast<int32_t>(labels.texts.size());
+    labels.texts.resize(first + listing->labels.size());
+    for (const auto& [text, number] : listing->labels) labels.texts[first + number] = text;
+    for (Listing::Entry& entry : listing->entries) entry.label += first;
+  }
+  return At(listed.train.source.string(), Targets::Parse(task, labels, trained));
+}
+
+absl::Status NumberClasses(const std::optional<std::vector<std::string>>& known, Listings& listed,
+                           Splits& splits) {
+  Listing& train = listed.train;
+  train.may_be_numbered |= known.has_value();
+  splits.class_names = known.value_or(std::vector<std::string>());
+  if (splits.class_names.empty()) {
+    ASSIGN_OR_RETURN(splits.class_names, ClassNamesOf(train));
+    if (splits.class_names.size() == 1) {
+      return BadInput(train.source.string(), ": holds only the class ",
+                      Quoted(splits.class_names[0]),
+                      "; give the folder that has a folder for each class");
+    }
+  }
+  if (std::string warning = WarnOfLookalikes(splits.class_names); !warning.empty())
+    splits.notes.push_back(std::move(warning));
+  RETURN_IF_ERROR(AssignClasses(splits.class_names, train));
+  return listed.eval ? AssignClasses(splits.class_names, *listed.eval) : absl::OkStatus();
+}
+
+Listing HoldOut(const Holdout& holdout, Listing& train) {
+  std::vector<Listing::Entry> all = std::exchange(train.entries, {});
+  Listing held = train;
+  for (int64_t i = 0; i < std::ssize(all); ++i)
+    (holdout.Has(i) ? held : train).entries.push_back(std::move(all[i]));
+  return held;
 }
 
 std::string DescribeLabels(const Listing& listing) {
@@ -29,7 +79,7 @@ std::string DescribeLabels(const Listing& listing) {
 }
 
 // Moves a share of each class to the result, but never its last picture.
-Listing HoldOut(double share, uint64_t seed, Listing& train) {
+Listing HoldOutByClass(double share, uint64_t seed, Listing& train) {
   std::map<int32_t, int64_t> sizes;
   for (const Listing::Entry& entry : train.entries) ++sizes[entry.label];
   std::vector<Listing::Entry> all = std::exchange(train.entries, {});
@@ -52,13 +102,14 @@ Listing HoldOut(double share, uint64_t seed, Listing& train) {
 
 }  // namespace
 
-absl::StatusOr<Splits> OpenPictures(const v1::DataSpec& spec,
+absl::StatusOr<Splits> OpenPictures(const v1::JobSpec& job,
                                     const std::optional<std::vector<std::string>>& known,
-                                    const Progress& progress) {
-  ASSIGN_OR_RETURN(Listings listed, List(spec.path(), progress));
+                                    const v1::Inputs* trained, const Progress& progress) {
+  const v1::DataSpec& spec = job.data();
+  ASSIGN_OR_RETURN(Listings listed, List(job, spec.path(), progress));
   auto& [train, eval, notes] = listed;
   if (spec.has_eval_path()) {
-    ASSIGN_OR_RETURN(Listings given, List(spec.eval_path(), progress));
+    ASSIGN_OR_RETURN(Listings given, List(job, spec.eval_path(), progress));
     if (eval && spec.eval_path() != spec.path()) {
       notes.push_back(absl::StrCat("left out ", Count(std::ssize(eval->entries), "picture"),
                                    " of the validation set, since data.eval_path takes its place"));
@@ -66,30 +117,22 @@ absl::StatusOr<Splits> OpenPictures(const v1::DataSpec& spec,
     eval = std::move(given.eval).value_or(std::move(given.train));
     std::ranges::move(given.notes, std::back_inserter(notes));
   }
-  train.may_be_numbered |= known.has_value();
-  Splits splits = {.class_names = known.value_or(std::vector<std::string>()),
-                   .on_disk = true,
-                   .notes = std::move(notes)};
-  if (splits.class_names.empty()) {
-    ASSIGN_OR_RETURN(splits.class_names, ClassNamesOf(train));
-    if (splits.class_names.size() == 1) {
-      return BadInput(train.source.string(), ": holds only the class ",
-                      Quoted(splits.class_names[0]),
-                      "; give the folder that has a folder for each class");
-    }
-  }
+  Splits splits = {.on_disk = true, .notes = std::move(notes)};
   splits.notes.insert(splits.notes.begin(), "the labels are from " + DescribeLabels(train));
-  if (std::string warning = WarnOfLookalikes(splits.class_names); !warning.empty())
-    splits.notes.push_back(std::move(warning));
-  RETURN_IF_ERROR(AssignClasses(splits.class_names, train));
+  if (const job::Task task = job::TaskOf(job); job::LearnsTargets(task)) {
+    splits.targets = std::make_shared<Targets>();
+    ASSIGN_OR_RETURN(*splits.targets, TargetsOf(task, listed, trained));
+  } else {
+    RETURN_IF_ERROR(NumberClasses(known, listed, splits));
+  }
   splits.real_folders = std::move(train.real_folders);
   if (eval) {
-    RETURN_IF_ERROR(AssignClasses(splits.class_names, *eval));
     splits.real_folders.merge(eval->real_folders);
     splits.notes.push_back("those for evaluation are from " + DescribeLabels(*eval));
   } else if (const double share = spec.has_holdout() ? spec.holdout() : kDefaultHoldout;
              share > 0) {
-    eval = HoldOut(share, spec.holdout_seed(), train);
+    eval = splits.targets ? HoldOut(Holdout(spec, std::ssize(train.entries)), train)
+                          : HoldOutByClass(share, spec.holdout_seed(), train);
     splits.notes.push_back(
         eval->entries.empty()
             ? "there are too few pictures to hold any out, so evaluation uses the training set"

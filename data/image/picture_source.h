@@ -4,13 +4,13 @@
 
 #include "data/progress.h"
 #include "data/splits.h"
-#include "lockstep/v1/job_spec.pb.h"
+#include "lockstep/v1/checkpoint.pb.h"
 
 namespace lockstep::data {
 
-// Opens `data.path`. `known` is as OpenOptions::class_names.
-absl::StatusOr<Splits> OpenPictures(const v1::DataSpec& spec,
+// Opens `data.path`. `known` and `trained` are as in OpenOptions.
+absl::StatusOr<Splits> OpenPictures(const v1::JobSpec& job,
                                     const std::optional<std::vector<std::string>>& known,
-                                    const Progress& progress);
+                                    const v1::Inputs* trained, const Progress& progress);
 
 }  // namespace lockstep::data

@@ -8,6 +8,7 @@
 #include "base/portable_math.h"
 #include "base/text.h"
 #include "data/source.h"
+#include "data/targets.h"
 #include "job/recipe.h"
 #include "job/schema.h"
 
@@ -41,13 +42,21 @@ ImageCollator::ImageCollator(const v1::JobSpec& spec, Split split, const Dataset
 absl::StatusOr<std::unique_ptr<Collator>> ImageCollator::Create(const v1::JobSpec& spec,
                                                                 Split split, const Dataset& dataset,
                                                                 Transforms transforms,
-                                                                int64_t classes) {
+                                                                int64_t classes,
+                                                                const Targets* targets) {
   const ImageShape shape = transforms.output_shape();
-  const bool has_targets = split == Split::kTrain && job::HasSoftTargets(spec);
-  std::unique_ptr<ImageCollator> collator(new ImageCollator(
-      spec, split, dataset, std::move(transforms),
-      job::ImageSchema({shape.height, shape.width, shape.channels}, has_targets ? classes : 0)));
+  const bool has_targets = split == Split::kTrain && job::HasSoftTargets(spec) &&
+                           job::TaskOf(spec) == job::Task::kClassification;
+  const ops::Shape row = dataset.has_masks()  ? ops::Shape{shape.height, shape.width}
+                         : targets != nullptr ? ops::Shape{targets->width()}
+                         : has_targets        ? ops::Shape{classes}
+                                              : ops::Shape();
+  std::unique_ptr<ImageCollator> collator(
+      new ImageCollator(spec, split, dataset, std::move(transforms),
+                        job::ImageSchema({shape.height, shape.width, shape.channels}, row)));
+  collator->targets_ = targets;
   if (split == Split::kEval) return collator;
+  collator->mixes_ = spec.data().mixup() + spec.data().cutmix() > 0;
   if (const bool draws = spec.data().balanced();
       (draws || spec.loss().balanced()) && dataset.size() > kMaxBalanced) {
     return BadInput(draws ? "data" : "loss", ".balanced: is limited to ",
@@ -144,7 +153,7 @@ void ImageCollator::WriteTargets(const ShardRequest& request, std::span<const in
                                  double own_share, float* targets) const {
   // For plain labels, PyTorch's mean is over the batch's weights instead of its samples.
   double factor = 1;
-  if (data_.mixup() + data_.cutmix() == 0) {
+  if (!mixes_) {
     double total = 0;
     const Range batch = request.batch_places();
     for (int64_t place = batch.begin; place < batch.end; ++place) {
@@ -164,6 +173,21 @@ void ImageCollator::WriteTargets(const ShardRequest& request, std::span<const in
   }
 }
 
+void ImageCollator::WriteRows(std::span<const int32_t> labels, double own_share,
+                              std::span<float> rows) const {
+  const size_t width = targets_->width();
+  const auto kept = static_cast<float>(own_share);
+  thread_local std::vector<float> partner;
+  partner.resize(width);
+  for (size_t i = 0; i < labels.size(); ++i) {
+    const std::span own = rows.subspan(i * width, width);
+    targets_->Read(labels[i], own);
+    if (!mixes_) continue;
+    targets_->Read(labels[(i + labels.size() - 1) % labels.size()], partner);
+    for (size_t c = 0; c < width; ++c) own[c] = kept * own[c] + (1 - kept) * partner[c];
+  }
+}
+
 absl::Status ImageCollator::Load(const ShardRequest& request, const ops::MicrobatchLayout& layout,
                                  const Target& target) const {
   const ops::Address start(target.memory.data());
@@ -175,13 +199,18 @@ absl::Status ImageCollator::Load(const ShardRequest& request, const ops::Microba
     const int32_t label = dataset_.Label(index);
     std::memcpy(labels + i, &label, sizeof label);
     images = std::ranges::copy(target.scratch.image.pixels, images).out;
+    if (!dataset_.has_masks()) continue;
+    const std::vector<float>& mask = target.scratch.mask.pixels;
+    std::ranges::copy(mask,
+                      (start + layout.OffsetOf(job::kTargetsField)).As<float>() + i * mask.size());
   }
   return absl::OkStatus();
 }
 
 absl::Status ImageCollator::Finish(const ShardRequest& request, const ops::MicrobatchLayout& layout,
                                    const Target& target) const {
-  if (class_weights_.empty() && !data_.feed()) return absl::OkStatus();
+  const bool has_rows = !class_weights_.empty() || targets_ != nullptr;
+  if (!has_rows && !data_.feed()) return absl::OkStatus();
   const auto field = [&](size_t index) {
     return target.memory.data() + layout.OffsetOf(index) / 4;
   };
@@ -190,12 +219,15 @@ absl::Status ImageCollator::Finish(const ShardRequest& request, const ops::Micro
   std::memcpy(labels.data(), field(job::kLabelsField), 4 * labels.size());
   if (std::ranges::min(labels) < 0 || std::ranges::max(labels) >= dataset_.classes())
     return BadInput("data.feed: sent a label outside 0 to ", dataset_.classes() - 1);
-  if (class_weights_.empty()) return absl::OkStatus();
+  if (!has_rows) return absl::OkStatus();
   const std::span images(field(job::kImagesField),
                          labels.size() * layout.ElementsOf(job::kImagesField));
-  const bool mixes = data_.mixup() + data_.cutmix() > 0;
-  const double own_share = mixes ? Mix(request, images, target.scratch.spare.pixels) : 1;
-  WriteTargets(request, labels, own_share, field(job::kTargetsField));
+  const double own_share = mixes_ ? Mix(request, images, target.scratch.spare.pixels) : 1;
+  if (targets_ != nullptr) {
+    WriteRows(labels, own_share, {field(job::kTargetsField), labels.size() * targets_->width()});
+  } else {
+    WriteTargets(request, labels, own_share, field(job::kTargetsField));
+  }
   return absl::OkStatus();
 }
 

@@ -11,10 +11,11 @@ namespace lockstep::data {
 // For labelled images: it transforms them, and may balance, mix and weigh them.
 class ImageCollator : public Collator {
  public:
-  // The data set must outlive it. `classes` are the model's.
+  // The data set and any `targets` must outlive it. `classes` are the model's.
   static absl::StatusOr<std::unique_ptr<Collator>> Create(const v1::JobSpec& spec, Split split,
                                                           const Dataset& dataset,
-                                                          Transforms transforms, int64_t classes);
+                                                          Transforms transforms, int64_t classes,
+                                                          const Targets* targets = nullptr);
 
   int64_t IndexAt(const ShardRequest& request, int64_t place) const override;
   std::string NameOf(int64_t index) const override { return dataset_.NameOf(index); }
@@ -39,11 +40,16 @@ class ImageCollator : public Collator {
   void WriteTargets(const ShardRequest& request, std::span<const int32_t> labels, double own_share,
                     float* targets) const;
 
+  // The same for multi_label and regression.
+  void WriteRows(std::span<const int32_t> labels, double own_share, std::span<float> rows) const;
+
   const v1::DataSpec data_;
   const v1::LossSpec loss_;
   const Dataset& dataset_;
   const Transforms transforms_;
-  // Empty unless the microbatch has targets.
+  const Targets* targets_ = nullptr;
+  bool mixes_ = false;
+  // Empty unless the microbatch has a weight for each class.
   std::vector<double> class_weights_;
   // Empty unless sampling is balanced. Classes without samples are left out.
   std::vector<std::vector<int32_t>> by_class_;

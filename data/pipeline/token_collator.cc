@@ -5,6 +5,7 @@
 #include <numeric>
 #include <utility>
 
+#include "data/targets.h"
 #include "data/text/packing.h"
 #include "job/recipe.h"
 #include "job/schema.h"
@@ -29,10 +30,13 @@ ops::Lengths Longest(const v1::JobSpec& spec, const TokenSet& tokens) {
 }  // namespace
 
 TokenCollator::TokenCollator(const v1::JobSpec& spec, Split split,
-                             std::shared_ptr<const TokenSet> tokens)
-    : Collator(spec.data(), split, tokens->size(), job::TextSchema(job::IsCausalLm(spec)),
+                             std::shared_ptr<const TokenSet> tokens,
+                             std::shared_ptr<const Targets> targets)
+    : Collator(spec.data(), split, tokens->size(),
+               job::TextSchema(job::IsCausalLm(spec), targets ? targets->width() : 0),
                Longest(spec, *tokens)),
       tokens_(std::move(tokens)),
+      targets_(std::move(targets)),
       causal_(job::IsCausalLm(spec)),
       keeps_order_(!causal_ && split == Split::kEval),
       shard_size_(spec.shard_size()),
@@ -129,6 +133,11 @@ absl::Status TokenCollator::Load(const ShardRequest& request, const ops::Microba
     if (causal_) continue;
     put(Fields::kLabels, sample, entry.label);
     put(Fields::kStarts, sample, span.begin);
+    if (!targets_) continue;
+    const int64_t width = targets_->width();
+    targets_->Read(entry.label,
+                   std::span(target.memory)
+                       .subspan(layout.OffsetOf(schema().size() - 1) / 4 + sample * width, width));
   }
   for (const Range padding = {row, batch->length}; row < padding.end;) add_row(0, 0, padding, -1);
   if (!causal_) return absl::OkStatus();

@@ -13,7 +13,8 @@ namespace lockstep::data {
 // has about as many tokens.
 class TokenCollator : public Collator {
  public:
-  TokenCollator(const v1::JobSpec& spec, Split split, std::shared_ptr<const TokenSet> tokens);
+  TokenCollator(const v1::JobSpec& spec, Split split, std::shared_ptr<const TokenSet> tokens,
+                std::shared_ptr<const Targets> targets);
 
   int64_t IndexAt(const ShardRequest& request, int64_t place) const override;
   std::string NameOf(int64_t index) const override { return tokens_->NameOf(index); }
@@ -43,6 +44,8 @@ class TokenCollator : public Collator {
   int64_t InputsOf(const TokenSet::Entry& entry) const;
 
   const std::shared_ptr<const TokenSet> tokens_;
+  // May be null.
+  const std::shared_ptr<const Targets> targets_;
   const bool causal_;
   // A classifier's results are reported by place.
   const bool keeps_order_;

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include <absl/strings/numbers.h>
+#include <absl/strings/str_join.h>
 #include <absl/strings/str_replace.h>
 
 #include "base/text.h"
@@ -20,6 +21,8 @@ const Names kFileHeadings = {"filename", "filepath",  "filepaths", "file", "path
 const Names kLabelHeadings = {"label",    "labels", "class",   "classname",
                               "category", "target", "classid", "y"};
 const Names kSplitHeadings = {"split", "set", "subset", "partition", "dataset"};
+
+using Kind = LabelColumns::Kind;
 
 struct Columns {
   size_t file = 0;
@@ -53,29 +56,55 @@ std::string WithSlashes(const std::string& name) {
   return absl::StrReplaceAll(name, {{"\\", "/"}});
 }
 
+// For a table that gives each of a picture's classes a row.
+void JoinLabelsOfEach(Listing& listing) {
+  std::vector<std::string> texts(listing.labels.size());
+  for (const auto& [text, number] : listing.labels) texts[number] = text;
+  std::map<std::string, std::string> joined;
+  for (const Listing::Entry& entry : listing.entries) {
+    std::string& all = joined[entry.name];
+    absl::StrAppend(&all, all.empty() ? "" : ";", texts[entry.label]);
+  }
+  listing.labels.clear();
+  for (Listing::Entry& entry : std::exchange(listing.entries, {})) {
+    const auto own = joined.extract(entry.name);
+    if (!own) continue;
+    entry.label = listing.NumberOf(own.mapped());
+    listing.entries.push_back(std::move(entry));
+  }
+}
+
 class TableReader {
  public:
-  explicit TableReader(const Path& file) : file_(file), finder_(file) {
+  TableReader(const Path& file, LabelColumns wanted)
+      : file_(file), wanted_(std::move(wanted)), finder_(file) {
     if (const std::optional<SplitName> split = SplitWithin(file.stem().native()))
       own_role_ = split->role;
   }
 
-  absl::StatusOr<Listings> Read() {
+  absl::StatusOr<Table> Open() {
     const auto is_heading = [](const std::string& cell) {
       return IsOneOf(cell, kFileHeadings) || IsOneOf(cell, kLabelHeadings) ||
              IsOneOf(cell, {"idcode", "imgid", "imagefile", "diagnosis", "species", "breed"});
     };
-    ASSIGN_OR_RETURN(const Table table,
-                     Table::Open(file_, std::bind_front(&TableReader::IsFile, this), is_heading));
+    return Table::Open(file_, std::bind_front(&TableReader::IsFile, this), is_heading);
+  }
+
+  absl::StatusOr<Listings> Read() {
+    ASSIGN_OR_RETURN(const Table table, Open());
     header_ = table.header();
     width_ = std::max(header_.size(), header_.empty() ? table.example().size() : 0);
     RETURN_IF_ERROR(At(file_.string(), ChooseColumns(table.example())));
     RETURN_IF_ERROR(table.ForEachRow(std::bind_front(&TableReader::AddRow, this)));
     if (by_role_.empty()) return absl::NotFoundError(file_.string() + ": has no labels");
-    for (const auto& [role, listing] : by_role_) RETURN_IF_ERROR(CheckOneLabelEach(listing));
+    for (auto& [role, listing] : by_role_) {
+      if (wanted_.kind == Kind::kClasses && columns_.labels.size() == 1) JoinLabelsOfEach(listing);
+      RETURN_IF_ERROR(CheckOneLabelEach(listing));
+    }
     const Listing& first = by_role_.begin()->second;
     // Class numbers beside their names, where the pictures happen to be numbered too.
-    if (!IsAnyPictureName(CellAt(table.example(), columns_.file)) &&
+    if (wanted_.kind == Kind::kOneClass &&
+        !IsAnyPictureName(CellAt(table.example(), columns_.file)) &&
         first.labels.size() == first.entries.size())
       return absl::NotFoundError(file_.string() + ": has another label in every row");
     Listings listings = Finish();
@@ -128,6 +157,7 @@ class TableReader {
   absl::Status ChooseColumns(const Cells& example) {
     columns_.file = ChooseFileColumn(example);
     ChooseSplitColumn();
+    if (!wanted_.wanted.empty()) return FindWanted();
     size_t named = ColumnCalled(header_, kLabelHeadings).value_or(columns_.file);
     // Beside `x` it is a coordinate, or a letter.
     if (IsOneOf(CellAt(header_, named), {"y"}) && width_ > 2 && ColumnCalled(header_, {"x"}))
@@ -141,22 +171,50 @@ class TableReader {
     }
     if (named != columns_.file) labels = {named};
     if (labels.empty()) return absl::NotFoundError("has no column of labels");
-    const bool one_hot = std::ranges::all_of(labels, [&](size_t column) {
-      return !CellAt(header_, column).empty() && AsFlag(CellAt(example, column));
-    });
+    const bool one_hot =
+        wanted_.kind != Kind::kNumbers && std::ranges::all_of(labels, [&](size_t column) {
+          return !CellAt(header_, column).empty() && AsFlag(CellAt(example, column));
+        });
     if (labels.size() == 1 || one_hot) return absl::OkStatus();
-    return BadInput("has several columns that could be the label; give it the heading `label`");
+    return BadInput(
+        "has several columns that could be the label; give it the heading `label`, or set "
+        "data.target");
+  }
+
+  absl::Status FindWanted() {
+    for (const std::string& name : wanted_.wanted) {
+      std::optional<size_t> column = ColumnCalled(header_, {LooseName(name)});
+      if (size_t number = 0; !column && absl::SimpleAtoi(name, &number) && number < width_)
+        column = number;
+      if (!column) {
+        return BadInput("has no column ", Quoted(name), " for data.target; its columns are ",
+                        Printable(FirstFew(header_)));
+      }
+      columns_.labels.push_back(*column);
+    }
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<std::string> CellsToLearn(const Cells& row) const {
+    Cells cells;
+    for (const size_t column : columns_.labels) {
+      const std::string cell = CellAt(row, column);
+      cells.push_back(cell.empty() || IsMissingValue(cell) ? "" : cell);
+    }
+    if (std::ranges::count(cells, "") == std::ssize(cells)) return "";
+    if (std::ranges::count(cells, "") > 0) return BadInput("lacks one of its targets");
+    return absl::StrJoin(cells, "\x1f");
   }
 
   // Empty if it has none.
   absl::StatusOr<std::string> LabelOf(const Cells& row) const {
-    if (columns_.labels.size() == 1) {
-      const size_t column = columns_.labels[0];
-      if (column + 1 == width_ && row.size() > width_)
-        return BadInput("has ", Quoted(row.back()), " after its label, ", Quoted(row[column]),
-                        "; a label with a separator in it needs quotation marks");
-      return IsMissingValue(CellAt(row, column)) ? "" : row[column];
+    if (const size_t last = columns_.labels.back();
+        last + 1 == width_ && row.size() > width_ &&
+        (columns_.labels.size() == 1 || wanted_.kind != Kind::kOneClass)) {
+      return BadInput("has ", Quoted(row.back()), " after its label, ", Quoted(row[last]),
+                      "; a label with a separator in it needs quotation marks");
     }
+    if (columns_.labels.size() == 1 || wanted_.kind != Kind::kOneClass) return CellsToLearn(row);
     std::string label;
     for (const size_t column : columns_.labels) {
       const std::optional<bool> flag = AsFlag(CellAt(row, column));
@@ -187,12 +245,15 @@ class TableReader {
   absl::Status AddRow(const Cells& row) {
     const std::string name = WithSlashes(CellAt(row, columns_.file));
     ASSIGN_OR_RETURN(const Role role, RoleOf(row));
-    ASSIGN_OR_RETURN(const std::string label, LabelOf(row));
+    ASSIGN_OR_RETURN(std::string label, LabelOf(row));
     // A competition's test set has none.
     if (label.empty() && role == Role::kTest) {
       ++unlabelled_;
       return absl::OkStatus();
     }
+    // An empty list of classes.
+    if (label.empty() && wanted_.kind == Kind::kClasses && columns_.labels.size() == 1)
+      label = "[]";
     if (by_role_.contains(role) && !label.empty() && IsPictureName(name) &&
         by_role_[role].AddFile(name, label).ok()) {
       return absl::OkStatus();
@@ -207,6 +268,10 @@ class TableReader {
       listing.root = found.root;
       listing.label_heading =
           columns_.labels.size() == 1 ? CellAt(header_, columns_.labels[0]) : "";
+      for (const size_t column : columns_.labels) {
+        const std::string heading = CellAt(header_, column);
+        listing.target_headings.push_back(heading.empty() ? absl::StrCat(column) : heading);
+      }
     }
     return listing.AddFile(
         found.root == listing.root
@@ -249,6 +314,7 @@ class TableReader {
   }
 
   const Path file_;
+  const LabelColumns wanted_;
   PictureFinder finder_;
   // Of the rows, if no column says.
   Role own_role_ = Role::kTrain;
@@ -261,6 +327,10 @@ class TableReader {
 
 }  // namespace
 
-absl::StatusOr<Listings> ListTable(const Path& file) { return TableReader(file).Read(); }
+absl::StatusOr<Listings> ListTable(const Path& file, const LabelColumns& wanted) {
+  return TableReader(file, wanted).Read();
+}
+
+bool NamesPictures(const Path& file) { return TableReader(file, {}).Open().ok(); }
 
 }  // namespace lockstep::data

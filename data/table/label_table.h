@@ -6,6 +6,9 @@ namespace lockstep::data {
 
 // A table of picture files, their labels and perhaps their splits. Errors name the line. A file
 // that is no such table, or has no labels, is NOT_FOUND.
-absl::StatusOr<Listings> ListTable(const Path& file);
+absl::StatusOr<Listings> ListTable(const Path& file, const LabelColumns& wanted = {});
+
+// Whether it starts as such a table does.
+bool NamesPictures(const Path& file);
 
 }  // namespace lockstep::data

@@ -9,6 +9,7 @@
 
 #include "base/random.h"
 #include "base/text.h"
+#include "data/parse/cache.h"
 
 namespace lockstep::data {
 namespace {
@@ -51,9 +52,7 @@ absl::Status TokenSet::Files::Open(const std::string& name) {
 absl::StatusOr<Splits> OpenTokens(const v1::DataSpec& spec) {
   const Path folder = TokensFolder(spec.tokens());
   ASSIGN_OR_RETURN(v1::Tokens read, ReadManifest(folder / "tokens.json"));
-  // The cache keeps what is in use.
-  std::error_code ignored;
-  std::filesystem::last_write_time(folder, std::filesystem::file_time_type::clock::now(), ignored);
+  MarkAsUsed(folder);
   const auto manifest = std::make_shared<const v1::Tokens>(std::move(read));
   const auto open =
       [&](const std::string& name,
@@ -63,7 +62,8 @@ absl::StatusOr<Splits> OpenTokens(const v1::DataSpec& spec) {
     return files;
   };
   Splits splits = {.on_disk = true, .real_folders = {RealPath(folder)}};
-  for (const std::string& name : manifest->classes()) splits.class_names.push_back(name);
+  if (manifest->targets().empty())
+    splits.class_names.assign(manifest->classes().begin(), manifest->classes().end());
   for (const std::string& note : manifest->notes() | std::views::take(16))
     splits.notes.push_back(note.substr(0, 2000));
   ASSIGN_OR_RETURN(const auto train, open("train", manifest->train()));

@@ -1,17 +1,11 @@
 #pragma once
 
 #include <array>
-#include <functional>
-#include <map>
-#include <memory>
 #include <span>
 #include <string>
-#include <string_view>
 #include <vector>
 
-#include <nlohmann/json_fwd.hpp>
-
-#include "base/process.h"
+#include "data/parse/python.h"
 
 namespace lockstep::data {
 
@@ -23,9 +17,6 @@ inline constexpr std::array kTokenizerFiles = {"tokenizer.json",
                                                "chat_template.jinja",
                                                "generation_config.json",
                                                "config.json"};
-
-// The files of python/lockstep/_text.
-std::map<std::string_view, std::string_view> TokenizerSources();
 
 // Hugging Face's tokenizers and Jinja have no C interface, so they run in a Python process.
 class Tokenizer {
@@ -48,23 +39,14 @@ class Tokenizer {
   // Writes the files of a tokenizer that has none.
   absl::Status Save(const Path& folder);
 
-  // `progress` hears of the share that is done.
-  absl::StatusOr<nlohmann::json> Ask(const nlohmann::json& request,
-                                     const std::function<void(double)>& progress = nullptr);
+  PythonProcess& python() { return python_; }
 
  private:
-  Tokenizer(Path python, TemporaryFolder code)
-      : python_(std::move(python)), code_(std::move(code)) {}
+  Tokenizer(PythonProcess python, bool has_template)
+      : python_(std::move(python)), has_template_(has_template) {}
 
-  absl::StatusOr<std::string> NextLine();
-
-  Path python_;
-  TemporaryFolder code_;
-  std::unique_ptr<ChildProcess> process_;
-  std::string received_;
-  // The end of its standard error.
-  std::string errors_;
-  bool has_template_ = false;
+  PythonProcess python_;
+  bool has_template_;
 };
 
 }  // namespace lockstep::data

@@ -1,43 +1,33 @@
 #pragma once
 
-#include <functional>
-#include <string>
-#include <vector>
-
-#include "model/task.h"
+#include "model/tasks/supervised.h"
 
 namespace lockstep::model {
 
-// One image in and one class out, with cross-entropy.
-class Classification : public Task {
+// One class for each sample.
+class Classification : public Supervised {
  public:
-  struct Options {
-    // From channels-first images to logits.
-    std::function<Tensor(const Tensor& images)> architecture;
-    // Of the job, for messages.
-    std::string field;
-    // [height, width, channels]
-    Shape image;
-    float label_smoothing = 0;
-    // In training, the data gives a weight for each class of each sample.
-    bool has_targets = false;
-  };
+  Classification(const v1::JobSpec& spec, Body body);
 
-  explicit Classification(Options options) : options_(std::move(options)) {}
-
-  const std::vector<std::string>& metric_names() const override { return metric_names_; }
-  Results Build(Network& network) const override;
-
- protected:
-  // The loss of [samples, classes] in training, and otherwise their scores.
-  Results Finish(Network& network, Value logits, Value labels) const;
+  // The cross-entropy kernel reads the batch's size at run time.
+  bool depends_on_batch() const override { return !is_softmax_; }
 
  private:
-  Results AddLoss(Network& network, Value logits, Value labels) const;
-  Results AddScores(Network& network, Value logits, Value labels) const;
+  Results Finish(const Tensor& outputs, Value labels) const override;
+  Results CrossEntropy(Network& network, Value logits, Value labels) const;
 
-  const Options options_;
-  const std::vector<std::string> metric_names_ = {"top1", "top5"};
+  const bool is_softmax_;
+  // In training, the data gives a weight for each class of each sample.
+  const bool has_targets_;
+};
+
+// Any number of classes for each sample.
+class MultiLabel : public Supervised {
+ public:
+  using Supervised::Supervised;
+
+ private:
+  Results Finish(const Tensor& outputs, Value labels) const override;
 };
 
 }  // namespace lockstep::model

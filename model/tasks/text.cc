@@ -7,7 +7,6 @@
 #include "base/text.h"
 #include "job/recipe.h"
 #include "job/schema.h"
-#include "model/tasks/classification.h"
 #include "model/zoo/text/transformer.h"
 #include "ops/defs/linear.h"
 #include "ops/defs/loss.h"
@@ -102,37 +101,23 @@ class CausalLm : public Task {
   const std::vector<std::string> metric_names_ = {"perplexity"};
 };
 
-class TextClassification : public Classification {
- public:
-  TextClassification(const v1::JobSpec& spec, v1::Transformer config, int64_t classes)
-      : Classification({.label_smoothing = static_cast<float>(spec.loss().label_smoothing())}),
-        config_(std::move(config)),
-        max_length_(spec.data().max_length()),
-        classes_(classes) {}
-
-  ops::ShardShape ExampleShard(int64_t samples) const override {
-    return FullShard(samples, max_length_);
-  }
-
-  Results Build(Network& network) const override {
+Body Encoder(const v1::Transformer& config, int64_t max_length, int64_t outputs) {
+  const auto forward = [config, outputs](Network& network) {
     const Inputs inputs(network, /*causal=*/false);
-    const Tensor logits = Within(kField, [&] {
-      return zoo::Bert(Module(network), config_, inputs.text(), inputs[Fields::kStarts], classes_);
+    const Tensor scores = Within(kField, [&] {
+      return zoo::Bert(Module(network), config, inputs.text(), inputs[Fields::kStarts], outputs);
     });
-    return Finish(network, network.Plain(logits, logits.shape), inputs.values[Fields::kLabels]);
-  }
-
- private:
-  const v1::Transformer config_;
-  const int64_t max_length_;
-  const int64_t classes_;
-};
+    return Body::Pass{scores, inputs.values[Fields::kLabels]};
+  };
+  return {forward, kField,
+          [max_length](int64_t samples) { return FullShard(samples, max_length); }};
+}
 
 }  // namespace
 
 absl::Status CheckTextTask(const v1::JobSpec& spec) {
   const v1::Transformer& config = spec.model().transformer();
-  if (zoo::IsDecoder(config) != job::IsCausalLm(spec)) {
+  if (zoo::IsDecoder(config) != job::IsCausalLm(spec) || spec.task() == "segmentation") {
     return BadInput("task: is ", spec.task(), ", but a model of the type ", config.model_type(),
                     " needs `task: ", zoo::IsDecoder(config) ? "causal_lm" : "classification", "`");
   }
@@ -143,7 +128,8 @@ absl::Status CheckTextTask(const v1::JobSpec& spec) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Program::Source> TextTask(const v1::JobSpec& spec, int64_t classes) {
+absl::StatusOr<Program::Source> TextTask(const v1::JobSpec& spec, int64_t classes,
+                                         const TaskMaker& task_for) {
   RETURN_IF_ERROR(CheckTextTask(spec));
   v1::Transformer config = spec.model().transformer();
   if (spec.model().has_dropout()) {
@@ -158,7 +144,7 @@ absl::StatusOr<Program::Source> TextTask(const v1::JobSpec& spec, int64_t classe
     source.task = std::make_shared<CausalLm>(config, spec.data().max_length());
   } else {
     source.head = zoo::HeadOf(config);
-    source.task = std::make_shared<TextClassification>(spec, config, classes);
+    source.task = task_for(Encoder(config, spec.data().max_length(), classes));
   }
   return source;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "model/program.h"
+#include "model/tasks/supervised.h"
 
 namespace lockstep::model {
 
@@ -9,6 +10,7 @@ absl::Status CheckTextTask(const v1::JobSpec& spec);
 
 // For a job on text: a causal language model, or a classifier with this many classes. Errors name
 // the field of the job that is at fault.
-absl::StatusOr<Program::Source> TextTask(const v1::JobSpec& spec, int64_t classes);
+absl::StatusOr<Program::Source> TextTask(const v1::JobSpec& spec, int64_t classes,
+                                         const TaskMaker& task_for);
 
 }  // namespace lockstep::model

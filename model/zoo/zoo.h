@@ -5,8 +5,8 @@
 #include <string_view>
 #include <vector>
 
-#include "model/layers/module.h"
 #include "lockstep/v1/job_spec.pb.h"
+#include "model/layers/module.h"
 
 // torchvision's classifiers, with its tensor names and its initialisation.
 namespace lockstep::model::zoo {

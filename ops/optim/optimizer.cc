@@ -135,7 +135,8 @@ absl::Status Optimizer::CompileNorm() {
 
 absl::StatusOr<Optimizer> Optimizer::Create(Backend& backend, const Update& update,
                                             const FlatBuffer& state,
-                                            std::span<const ParameterRun> runs) {
+                                            std::span<const ParameterRun> runs,
+                                            std::optional<MovingAverage::Settings> averaging) {
   const StateSegments& segments = update.segments;
   ASSIGN_OR_RETURN(TreeAdder adder, TreeAdder::Create(backend, segments.size()));
   Optimizer optimizer(backend, update, std::move(adder));
@@ -170,6 +171,11 @@ absl::StatusOr<Optimizer> Optimizer::Create(Backend& backend, const Update& upda
   for (int i = 0; i < update.rule.moments(); ++i) {
     optimizer.rows_.push_back({optimizer.memory_->address() + offsets[i], MomentLayout(update, i)});
   }
+  if (averaging) {
+    ASSIGN_OR_RETURN(optimizer.average_,
+                     MovingAverage::Create(backend, *averaging, state.start, segments.parameters));
+    optimizer.rows_.push_back({optimizer.average_->average(), {segments.parameters}});
+  }
 
   if (update.rule.kind == OptimizerKind::kLamb) {
     ASSIGN_OR_RETURN(optimizer.trust_, backend.Allocate(kAlignment + 2 * blocks * 4));
@@ -185,10 +191,13 @@ absl::StatusOr<Optimizer> Optimizer::Create(Backend& backend, const Update& upda
   return optimizer;
 }
 
-int64_t Optimizer::moment_bytes() const { return MomentBytes({rule_, segments_}); }
+int64_t Optimizer::moment_bytes() const {
+  return MomentBytes({rule_, segments_}) + (average_ ? 4 * segments_.parameters : 0);
+}
 
 absl::Status Optimizer::Prepare(double learning_rate, int64_t steps) const {
-  if (rule_.growth_interval == 0) return PrepareAfter({}, learning_rate, steps);
+  if (rule_.growth_interval == 0) return PrepareAfter({}, learning_rate, steps, steps);
+  RETURN_IF_ERROR(average_ ? average_->Prepare(steps) : absl::OkStatus());
   for (int64_t i = 0; i < std::ssize(settings_); ++i) {
     const std::array order = {
         StepOrder{learning_rate * settings_[i].first, settings_[i].second, steps}};
@@ -197,8 +206,9 @@ absl::Status Optimizer::Prepare(double learning_rate, int64_t steps) const {
   return absl::OkStatus();
 }
 
-absl::Status Optimizer::PrepareAfter(const Verdict& verdict, double learning_rate,
-                                     int64_t updates) const {
+absl::Status Optimizer::PrepareAfter(const Verdict& verdict, double learning_rate, int64_t updates,
+                                     int64_t steps) const {
+  RETURN_IF_ERROR(average_ ? average_->Prepare(steps) : absl::OkStatus());
   UpdateRule rule = rule_;
   for (int64_t i = 0; i < std::ssize(settings_); ++i) {
     rule.weight_decay = settings_[i].second;
@@ -252,13 +262,15 @@ void Optimizer::AppendUpdate(std::span<const Address> parts, Program& program,
   for (const Part& part : parts_) {
     Operands operands = {{ScalarsOf(part.setting)}};
     for (const Address half : parts) operands.inputs.push_back(half + sum.OffsetOf(part.begin));
-    for (const FlatBuffer& row : rows_) operands.outputs.push_back(row.At(part.begin));
+    for (const FlatBuffer& row : std::span(rows_).first(1 + rule_.moments()))
+      operands.outputs.push_back(row.At(part.begin));
     if (part.trust_ratio) operands.inputs[0] = AppendTrust(part, operands, updates);
     const size_t kernel = (contributions ? 2 : 0) + parts.size() - 1;
     Launch update = {part.kernels[kernel].get(), std::move(operands)};
     part.muon_step ? AppendMuon(part, std::move(update), updates)
                    : updates.push_back(std::move(update));
   }
+  if (average_) average_->AppendUpdate(updates);
   if (!copy_) return;
   const FlatBuffer& state = rows_[0];
   const int64_t first = state.layout.packed.begin;

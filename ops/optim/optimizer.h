@@ -7,6 +7,7 @@
 
 #include "ops/core/backend.h"
 #include "ops/optim/flat_buffer.h"
+#include "ops/optim/moving_average.h"
 #include "ops/optim/orthogonaliser.h"
 #include "ops/optim/sum_tree.h"
 
@@ -69,12 +70,15 @@ class Optimizer {
   // Runs, if there are any, cover the parameters, and end on multiples of kAlignment bytes.
   static absl::StatusOr<Optimizer> Create(Backend& backend, const Update& update,
                                           const FlatBuffer& state,
-                                          std::span<const ParameterRun> runs = {});
+                                          std::span<const ParameterRun> runs = {},
+                                          std::optional<MovingAverage::Settings> averaging = {});
 
-  // Each has a number for every parameter.
+  // Each has a number for every parameter. Any moving average of the weights is the last.
   std::span<const FlatBuffer> moments() const { return std::span(rows_).subspan(1); }
   int64_t moment_bytes() const;
   const UpdateRule& rule() const { return rule_; }
+  // May be null.
+  const MovingAverage* average() const { return average_.get(); }
 
   // Sets the numbers for the next run of those stages, which follows `steps` earlier ones.
   absl::Status Prepare(double learning_rate, int64_t steps) const;
@@ -89,7 +93,8 @@ class Optimizer {
   // PrepareAfter, whose `updates` leave out the steps that were skipped.
   Address AppendSquares(int64_t shards, std::vector<PartialSum> sums,
                         std::span<const Address> buffers, Program& program) const;
-  absl::Status PrepareAfter(const Verdict& verdict, double learning_rate, int64_t updates) const;
+  absl::Status PrepareAfter(const Verdict& verdict, double learning_rate, int64_t updates,
+                            int64_t steps) const;
   // The parts are fp32 unless they are `contributions`.
   void AppendUpdate(std::span<const Address> parts, Program& program,
                     bool contributions = false) const;
@@ -146,6 +151,7 @@ class Optimizer {
   std::unique_ptr<Kernel> judge_;
   // Null unless the state has a copy of its packed parameters.
   std::unique_ptr<Kernel> copy_;
+  std::unique_ptr<MovingAverage> average_;
 };
 
 }  // namespace lockstep::ops

@@ -22,17 +22,21 @@ namespace {
 
 // A later version must read every earlier one. Format 2 added fields to the manifest, 3
 // more of them and any ONNX model, 4 a fingerprint of all of the data, 5 named metrics and any
-// captured program, 6 the hashes of the run's states, and 7 adapters without their base.
-constexpr int kFormatVersion = 7;
+// captured program, 6 the hashes of the run's states, 7 adapters without their base, and 8 a moving
+// average and a table's columns.
+constexpr int kFormatVersion = 8;
 constexpr char kVersionKey[] = "lockstep.checkpoint";
 constexpr char kManifestKey[] = "lockstep.manifest";
 constexpr char kChecksumKey[] = "lockstep.sha256";
 constexpr std::string_view kMomentPrefix = "optimizer.";
+constexpr std::string_view kAverageSuffix = ".ema";
 
 // As in the state of PyTorch's optimizers.
 std::string MomentName(const model::StateTensor& tensor, size_t index,
                        const ops::UpdateRule& rule) {
   using enum ops::OptimizerKind;
+  if (std::cmp_equal(index, rule.moments()))
+    return absl::StrCat(kMomentPrefix, tensor.name, kAverageSuffix);
   std::array names = {"exp_avg", "exp_avg_sq"};
   if (rule.kind == kSgd || (rule.kind == kMuon && tensor.rows > 0)) names[0] = "momentum_buffer";
   if (rule.kind == kRmsprop) names = {"square_avg", rule.centered ? "grad_avg" : "momentum_buffer"};
@@ -163,7 +167,7 @@ absl::StatusOr<Checkpoint> Checkpoint::Decode(const model::Program& model, std::
   Checkpoint checkpoint = {std::move(contents.manifest)};
   ASSIGN_OR_RETURN(checkpoint.weights, model::Weights::Import(model, contents.weights));
   const ops::UpdateRule rule = job::UpdateRuleOf(checkpoint.manifest.spec());
-  const size_t moments = rule.moments();
+  const size_t moments = rule.moments() + int{checkpoint.manifest.spec().has_ema()};
   checkpoint.moments.assign(moments, std::vector<float>(model.segments().parameters));
   for (const model::StateTensor& tensor : model.tensors()) {
     for (size_t i = 0; tensor.trained && i < moments; ++i) {
@@ -210,6 +214,10 @@ absl::StatusOr<model::StoredTensors> WeightsIn(std::string_view file) {
   if (!metadata.contains(kVersionKey)) return model::ParseSafetensors(file);
   absl::StatusOr<Contents> contents = Verify(file);
   RETURN_IF_ERROR(AsBadInput(contents.status()));
+  for (auto& [name, tensor] : contents->weights) {
+    const auto average = contents->moments.find(absl::StrCat(kMomentPrefix, name, kAverageSuffix));
+    if (average != contents->moments.end()) tensor = average->second;
+  }
   return std::move(contents->weights);
 }
 

@@ -37,7 +37,8 @@ absl::StatusOr<v1::Manifest> VerifiedManifest(std::string_view file);
 // As its job lists it, but for the hash.
 v1::Checkpoint ListingOf(const v1::Manifest& manifest);
 
-// The model's tensors in a checkpoint, or all those of a plain safetensors file.
+// The model's tensors in a checkpoint, as their moving average if it has one; or all those of a
+// plain safetensors file.
 absl::StatusOr<model::StoredTensors> WeightsIn(std::string_view file);
 
 // Those as a model.safetensors.

@@ -35,7 +35,9 @@ absl::Status Lanes::AddPlan(const Key& key, const graph::Graph& graph, int64_t s
     room = std::max(room, RoundUp(bytes, ops::kAlignment));
   };
   grow(needed_.arena, plan.arena_bytes());
-  grow(needed_.microbatch, ops::MicrobatchLayout{setup_->program.schema(), shape}.bytes());
+  const bool trains = std::get<model::Mode>(key) == model::Mode::kTrain;
+  const ops::Schema& schema = (trains ? setup_->train_collator : setup_->eval_collator)->schema();
+  grow(needed_.microbatch, ops::MicrobatchLayout{schema, shape}.bytes());
   grow(needed_.batch,
        model::Program::FirstPass::RowsOffset(sums) + 4 * shape.batch_samples * row_width);
   for (ops::Value value = 0; value < graph.value_count(); ++value) {
@@ -74,8 +76,7 @@ absl::StatusOr<int64_t> Lanes::ChooseCount(model::Mode purpose) const {
   const int64_t state_bytes = setup.program.state_layout().bytes() + packed_bytes();
   const bool trains = purpose == model::Mode::kTrain;
   const int64_t sum_bytes = trains ? setup.program.segments().size() * 4 : 0;
-  const int64_t moment_bytes =
-      trains ? ops::MomentBytes({job::UpdateRuleOf(setup.spec), setup.program.segments()}) : 0;
+  const int64_t moment_bytes = trains ? OptimizerBytes(setup.spec, setup.program) : 0;
   const auto needed = [&](int64_t lanes) {
     // Beside each lane's sum, one may be waiting for its sibling on each level of the tree.
     const int64_t sums =
@@ -114,7 +115,8 @@ int Lanes::ChooseMostDataThreads() const {
   const bool on_host = backend_->reads_host_memory();
   const int cores = on_host ? backend_->parallel_branches() : AvailableCores();
   const int64_t room = (on_host ? backend_->available_bytes() : TotalMemory()) / 16;
-  const int64_t each = setup_->train_collator->LargestLayout(largest_shard_).bytes();
+  const int64_t each = std::max(setup_->train_collator->LargestLayout(largest_shard_).bytes(),
+                                setup_->eval_collator->LargestLayout(largest_shard_).bytes());
   return static_cast<int>(std::clamp<int64_t>(room / each, 1, cores));
 }
 

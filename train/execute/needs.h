@@ -24,4 +24,7 @@ FileSizes FileSizesOf(const v1::JobSpec& spec, const model::Program& model);
 // The rewrites that pay only on a CPU. A GPU spends much of a step on what a CPU computes again.
 void OptimiseForHost(const v1::JobSpec& spec, graph::Graph& graph);
 
+// Of the moments, and any moving average.
+int64_t OptimizerBytes(const v1::JobSpec& spec, const model::Program& model);
+
 }  // namespace lockstep::train

@@ -17,8 +17,8 @@ constexpr size_t kMostCells = 100'000;
 
 ConfusionCounter::ConfusionCounter(const Setup& setup)
     : setup_(setup),
-      wanted_(job::IsTracked(setup.spec) && 0 < setup.classes() &&
-              setup.classes() <= kMostClasses) {}
+      wanted_(job::IsTracked(setup.spec) && setup.task() == job::Task::kClassification &&
+              0 < setup.classes() && setup.classes() <= kMostClasses) {}
 
 void ConfusionCounter::Add(int64_t index, std::span<const float> logits) {
   if (!wanted_ || setup_.eval_collator->HasSkipped(index)) return;

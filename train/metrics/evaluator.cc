@@ -23,21 +23,23 @@ absl::StatusOr<ops::Recording*> Evaluator::RecordingFor(const BatchShape& batch,
   return recording.get();
 }
 
-absl::Status Evaluator::AddShard(Range places, const float* result, std::span<double> sums) const {
+absl::Status Evaluator::AddShard(Range places, const float* result, std::span<double> sums,
+                                 SetMetrics& whole) const {
   const model::Program::EvalLayout layout = setup_.program.EvalLayoutFor(places.size());
-  const int64_t width = setup_.program.output_width();
+  const int64_t width = setup_.program.row_width();
   for (int64_t row = 0; row < layout.rows; ++row) {
     const float* own = result + row * layout.columns;
     for (int64_t i = 0; i < layout.columns; ++i) sums[i] += own[i];
-    if (!listener_ || width == 0) continue;
-    RETURN_IF_ERROR(listener_(places.begin + row, own[0],
-                              std::span(result + layout.outputs_offset / 4 + row * width, width)));
+    if (width == 0) continue;
+    const std::span outputs(result + layout.outputs_offset / 4 + row * width, width);
+    whole.Add(places.begin + row, outputs);
+    RETURN_IF_ERROR(listener_ ? listener_(places.begin + row, own[0], outputs) : absl::OkStatus());
   }
   return absl::OkStatus();
 }
 
 absl::Status Evaluator::ScoreBatch(Range places, data::Loader& loader, const std::stop_token& stop,
-                                   std::vector<double>& totals) {
+                                   std::vector<double>& totals, SetMetrics& whole) {
   const int64_t shard_size = setup_.batch_schedule.shard_size();
   const int64_t shards = CeilDiv(places.size(), shard_size);
   ASSIGN_OR_RETURN(const BatchShape batch,
@@ -53,7 +55,7 @@ absl::Status Evaluator::ScoreBatch(Range places, data::Loader& loader, const std
     for (int64_t lane = 0; lane < wave.size(); ++lane) {
       const Range own = Piece(places.size(), shard_size, wave.begin + lane);
       RETURN_IF_ERROR(AddShard({places.begin + own.begin, places.begin + own.end},
-                               &results[lane * lane_bytes() / 4], sums));
+                               &results[lane * lane_bytes() / 4], sums, whole));
     }
   }
   sums[0] = static_cast<float>(sums[0]);
@@ -68,10 +70,11 @@ absl::StatusOr<v1::Evaluation> Evaluator::Run(const RankInfo& rank_info,
   data::Loader loader(*setup_.eval_collator, rank_info.EvalRequests(setup_),
                       lanes_.loader_options());
   std::vector<double> totals;
+  SetMetrics whole(setup_, rank_info, channel);
   const Range batches = rank_info.EvalBatches(table);
   for (int64_t batch = batches.begin; batch < batches.end; ++batch) {
     if (stop.stop_requested()) return absl::AbortedError("the generation is over");
-    RETURN_IF_ERROR(ScoreBatch(table.EvalBatch(batch), loader, stop, totals));
+    RETURN_IF_ERROR(ScoreBatch(table.EvalBatch(batch), loader, stop, totals, whole));
   }
   const int64_t columns = setup_.program.EvalLayoutFor(1).columns;
   if (channel != nullptr) {
@@ -90,6 +93,7 @@ absl::StatusOr<v1::Evaluation> Evaluator::Run(const RankInfo& rank_info,
   for (size_t i = 0; i < setup_.metric_names().size(); ++i)
     (*evaluation.mutable_metrics())[setup_.metric_names()[i]] =
         setup_.program.task().MetricFrom(mean(1 + i));
+  RETURN_IF_ERROR(whole.Finish(*evaluation.mutable_metrics()));
   return evaluation;
 }
 

@@ -12,6 +12,7 @@
 #include "train/execute/lanes.h"
 #include "train/execute/rank_info.h"
 #include "train/execute/shard_source.h"
+#include "train/metrics/set_metrics.h"
 
 namespace lockstep::train {
 
@@ -38,10 +39,11 @@ class Evaluator {
  private:
   // Appends the batch's sums of the loss and the metrics, and then their counts.
   absl::Status ScoreBatch(Range places, data::Loader& loader, const std::stop_token& stop,
-                          std::vector<double>& totals);
+                          std::vector<double>& totals, SetMetrics& whole);
   // For a wave of these shards.
   absl::StatusOr<ops::Recording*> RecordingFor(const BatchShape& batch, Range shards);
-  absl::Status AddShard(Range places, const float* result, std::span<double> sums) const;
+  absl::Status AddShard(Range places, const float* result, std::span<double> sums,
+                        SetMetrics& whole) const;
   int64_t lane_bytes() const { return setup_.program.EvalLayoutFor(lanes_.largest_shard()).bytes; }
 
   const Setup& setup_;

@@ -87,7 +87,8 @@ absl::Status MetricsTracker::AgreeOnEvaluation(const RankInfo& rank_info,
       static_cast<double>(evaluated_at_), static_cast<double>(own.samples()), own.loss(),
       static_cast<double>(progress_.improved_at()), progress_.improved_to()};
   const size_t first_metric = mine.size();
-  for (const std::string& name : setup_.metric_names())
+  const std::vector<std::string> names = setup_.EvalMetricNames();
+  for (const std::string& name : names)
     mine.push_back(own.metrics().contains(name) ? own.metrics().at(name) : 0);
   ASSIGN_OR_RETURN(const std::vector<double> all,
                    exchange.Gather(mine, rank_info.workers * std::ssize(mine)));
@@ -103,7 +104,7 @@ absl::Status MetricsTracker::AgreeOnEvaluation(const RankInfo& rank_info,
   progress_.set_improved_at(static_cast<int64_t>(latest[3]));
   progress_.set_improved_to(latest[4]);
   for (size_t i = first_metric; i < latest.size(); ++i)
-    (*evaluation.mutable_metrics())[setup_.metric_names()[i - first_metric]] = latest[i];
+    (*evaluation.mutable_metrics())[names[i - first_metric]] = latest[i];
   return evaluated_at_ == progress_.steps() ? AfterEvaluation(evaluation) : absl::OkStatus();
 }
 

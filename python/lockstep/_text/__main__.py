@@ -1,42 +1,31 @@
-"""Answers the program's requests. Each is a line of JSON, and so is each answer."""
+"""Answers the program's requests about text."""
 
-import json
-import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from .corpus import Corpus
-from .errors import BadInput
+from .serve import say, serve
 
 
-def _say(**answer: Any) -> None:
-    print(json.dumps(answer), flush=True)
-
-
-def _serve() -> None:
-    # Here, so that a missing library is reported like any other fault.
+def _answer(requests: Iterator[dict[str, Any]]) -> None:
+    folder = next(requests)["folder"]
     from .tokenizer import Tokenizer
 
-    tokenizer = Tokenizer(json.loads(sys.stdin.readline())["folder"])
-    _say(has_template=tokenizer.has_template)
-    for line in sys.stdin:
-        request = json.loads(line)
+    tokenizer = Tokenizer(folder)
+    say(has_template=tokenizer.has_template)
+    for request in requests:
         match request.pop("do"):
             case "tokenise":
-                Corpus(tokenizer, progress=lambda it: _say(progress=it), **request).write()
-                _say()
+                Corpus(tokenizer, progress=lambda it: say(progress=it), **request).write()
+                say()
             case "encode":
-                _say(tokens=tokenizer.prompt(**request), stop_tokens=tokenizer.stop_tokens())
+                say(tokens=tokenizer.prompt(**request), stop_tokens=tokenizer.stop_tokens())
             case "decode":
-                _say(text=tokenizer.continuation(**request))
+                say(text=tokenizer.continuation(**request))
             case "save":
                 tokenizer.save(Path(request["folder"]))
-                _say()
+                say()
 
 
-try:
-    _serve()
-except ModuleNotFoundError as error:
-    _say(missing=error.name)
-except (BadInput, OSError) as error:
-    _say(error=str(error))
+serve(_answer)

@@ -17,7 +17,7 @@ from .errors import BadInput
 from .records import SAMPLE, File, Record, heading
 from .samples import (
     HEADINGS,
-    ForClassifier,
+    ForEncoder,
     ForLanguageModel,
     Sample,
     describe_classes,
@@ -34,6 +34,7 @@ _ORIGIN = struct.Struct("<ii")
 _BATCH = 1 << 20
 _PIECE = 1 << 14
 _MAX_CLASSES = 100_000
+_MAX_ROWS = 1_000_000
 # No tokenizer joins a word to the space after it, and few join a line's end to the next letter.
 _CUTS = (re.compile(r"(?s).*\w(?= \w)"), re.compile(r"(?s).*\S\n(?=\w)"))
 
@@ -88,11 +89,11 @@ class Corpus:
     folder: str
     # By split.
     files: dict[str, list[str]]
-    causal: bool
+    task: str
     max_length: int
     vocabulary: int
     text: str
-    target: str
+    targets: list[str]
     labelled: bool
     classes: list[str]
     fixed_classes: bool
@@ -100,6 +101,16 @@ class Corpus:
     _labels: dict[str, int] = field(default_factory=dict)
     _has_chats: bool = False
     _reported_at: float = 0
+    _headings: list[str] = field(default_factory=list)
+
+    @property
+    def causal(self) -> bool:
+        return self.task == "causal_lm"
+
+    @property
+    def _has_rows(self) -> bool:
+        """Whether a label is the cells of its columns, which the program then reads."""
+        return self.task in ("multi_label", "regression")
 
     def write(self) -> None:
         folder = Path(self.folder)
@@ -112,15 +123,19 @@ class Corpus:
                 (self._add_windows if has_windows else self._add_records)(
                     file, number, splits[name]
                 )
+                if name == "train":
+                    manifest["train_labels"] = len(self._labels)
             for name, split in splits.items():
                 manifest[name] = {
                     key: getattr(split, key) for key in ("samples", "tokens", "longest")
                 }
                 manifest["notes"] += self._describe(name, split)
+            manifest["pieces"] = self.tokenizer.pieces()
             if self.causal:
                 manifest["chat"] = self._has_chats
-                manifest["pieces"] = self.tokenizer.pieces()
                 manifest["stop_tokens"] = self.tokenizer.stop_tokens()
+            elif self.labelled and self._has_rows:
+                manifest |= {"classes": list(self._labels), "targets": self._headings}
             elif self.labelled:
                 manifest["classes"], notes = self._number_classes(splits)
                 manifest["notes"] += notes
@@ -202,20 +217,21 @@ class Corpus:
         if windows == 0 and len(rest) > 1:
             split.add(rest, len(rest) - 1, 0, (number, 1))
 
+    def _converter(self, first: list[Record]) -> Callable[[Record], Sample]:
+        if self.causal:
+            return ForLanguageModel(self.tokenizer, self.text, "".join(self.targets))
+        encoder = ForEncoder(first, self.text, self.targets, self.labelled, self.task)
+        self._headings = self._headings or encoder.targets
+        return encoder
+
     def _samples(self, file: File) -> Iterator[tuple[int, Sample]]:
-        named = [heading(it) for it in (self.text, self.target) if it and not it.isdecimal()]
+        named = [heading(it) for it in (self.text, *self.targets) if it and not it.isdecimal()]
         records = file.records([*HEADINGS, *named])
         first = list(itertools.islice(records, SAMPLE))
         convert: Callable[[Record], Sample] | None = None
         for line, record in itertools.chain(first, records):
             try:
-                convert = convert or (
-                    ForLanguageModel(self.tokenizer, self.text, self.target)
-                    if self.causal
-                    else ForClassifier(
-                        [it for _, it in first], self.text, self.target, self.labelled
-                    )
-                )
+                convert = convert or self._converter([it for _, it in first])
                 sample = convert(record)
                 (sample.text + sample.label).encode()
             except BadInput as error:
@@ -256,10 +272,9 @@ class Corpus:
                 if not tokens:
                     raise file.fault(line, "has no text")
                 label = self._labels.setdefault(sample.label, len(self._labels))
-                if label >= _MAX_CLASSES:
-                    raise file.fault(
-                        line, f"makes over {_MAX_CLASSES:,} classes; is data.target right?"
-                    )
+                if label >= (most := _MAX_ROWS if self._has_rows else _MAX_CLASSES):
+                    kind = "different targets" if self._has_rows else "classes"
+                    raise file.fault(line, f"makes over {most:,} {kind}; is data.target right?")
                 split.add(_shortened(tokens, encoding, self.max_length), 1, label, (number, line))
 
 

@@ -41,7 +41,7 @@ def _rows(lines: Iterator[str], separator: str, quoted: bool) -> Iterator[tuple[
     line = 1
     try:
         for row in reader:
-            if any(cell.strip() for cell in row) and not (line == 1 and row[0].startswith("sep=")):
+            if "".join(row).strip() and not (line == 1 and row[0].startswith("sep=")):
                 yield line, row
             line = reader.line_num + 1
     except csv.Error as error:
@@ -114,8 +114,10 @@ class File:
             lines = enumerate(self.lines(), 1)
             return ((number, {"text": it.rstrip("\n")}) for number, it in lines if it.strip())
         if self.kind in ("csv", "tsv"):
-            return self._table(known)
-        values = self._parquet() if self.kind == "parquet" else self._json()
+            names, rows = self.table(known)
+            keys = [heading(name) for name in names]
+            return ((line, dict(zip(keys, row, strict=False))) for line, row in rows)
+        values = self._parquet() if self.kind == "parquet" else self.json_values()
         return ((line, self._record(line, value)) for line, value in values)
 
     def _record(self, line: int, value: Any) -> Record:
@@ -132,7 +134,7 @@ class File:
         except (RecursionError, ValueError):
             raise self.fault(line, "is nested too deeply, or has too long a number") from None
 
-    def _json(self) -> Iterator[tuple[int, Any]]:
+    def json_values(self) -> Iterator[tuple[int, Any]]:
         start = next(self.blocks(4096), "").lstrip()
         if not start.startswith("["):
             self.kind = "jsonl"
@@ -187,20 +189,32 @@ class File:
                 return "\t", False
         return best
 
-    def _table(self, known: Collection[str]) -> Iterator[tuple[int, Record]]:
+    def table(self, known: Collection[str]) -> tuple[list[str], Iterator[tuple[int, list[str]]]]:
+        """The columns' names, and each row with its line. A row may end in further empty cells."""
         csv.field_size_limit(MAX_RECORD)
-        rows = _rows(self.lines(), *self._dialect())
-        try:
-            sample = list(itertools.islice(rows, SAMPLE))
-            names, first = _headings([row for _, row in sample], known)
+        separator, quoted = self._dialect()
+
+        def all_rows() -> Iterator[tuple[int, list[str]]]:
+            try:
+                yield from _rows(self.lines(), separator, quoted)
+            except csv.Error as error:
+                raise BadInput(f"{self.path}: {error}") from None
+
+        rows = all_rows()
+        sample = list(itertools.islice(rows, SAMPLE))
+        names, first = _headings([row for _, row in sample], known)
+        # Files that were joined repeat their header.
+        header = sample[first - 1][1] if first and names[0] != "0" else None
+
+        def body() -> Iterator[tuple[int, list[str]]]:
+            width = len(names)
             for line, row in itertools.chain(sample[first:], rows):
-                if len(row) < len(names) or any(cell.strip() for cell in row[len(names) :]):
-                    raise self.fault(
-                        line, f"has {len(row)} cells, and the table {len(names)} columns"
-                    )
-                yield line, dict(zip(names, row, strict=False))
-        except csv.Error as error:
-            raise BadInput(f"{self.path}: {error}") from None
+                if len(row) != width and (len(row) < width or "".join(row[width:]).strip()):
+                    raise self.fault(line, f"has {len(row)} cells, and the table {width} columns")
+                if row != header:
+                    yield line, row
+
+        return names, body()
 
 
 def _headings(sample: list[list[str]], known: Collection[str]) -> tuple[list[str], int]:
@@ -211,7 +225,11 @@ def _headings(sample: list[list[str]], known: Collection[str]) -> tuple[list[str
 
     def named(row: list[str]) -> list[str]:
         names = [heading(cell) for cell in row]
-        return [it if it and it not in names[:i] else f"column {i}" for i, it in enumerate(names)]
+        firsts = {name: i for i, name in reversed(list(enumerate(names)))}
+        return [
+            row[i].strip() if it and firsts[it] == i else f"column {i}"
+            for i, it in enumerate(names)
+        ]
 
     if not sample:
         return [], 0
@@ -223,9 +241,13 @@ def _headings(sample: list[list[str]], known: Collection[str]) -> tuple[list[str
         if filled(row) >= min(2, filled(sample[-1]))
     )
     first = next(wide, 0)
-    for index in range(first, first + 1 if width > 1 else min(_MOST_TITLES, len(sample))):
-        if any(heading(cell) in known for cell in sample[index]):
-            return named(sample[index]), index + 1
+    for index in range(first, min(first + _MOST_TITLES, len(sample))):
+        row = sample[index]
+        # Further down, only lines of another shape may come before it.
+        if width > 1 and any(filled(it) >= min(filled(row), width) for it in sample[first:index]):
+            continue
+        if any(heading(cell) in known for cell in row):
+            return named(row), index + 1
     rest = [row for row in sample[first + 1 :] if len(row) == width]
     top = sample[first]
     if len(top) == width and any(

@@ -17,6 +17,8 @@ _TEXTS = ("text", "sentence", "content")
 _LABELS = ("label", "labels", "target", "class", "category", "sentiment")
 HEADINGS = (*_TEXTS, *_LABELS, "prompt", "completion", "messages")
 _MAX_MESSAGES = 1024
+# As in data/targets.h.
+CELL_SEPARATOR = "\x1f"
 
 
 @dataclass
@@ -115,37 +117,51 @@ class ForLanguageModel:
         return Sample(*self._tokenizer.chat(messages, first, record.get("tools") or None), True)
 
 
-class ForClassifier:
+class ForEncoder:
     """It chooses its columns from a file's first records. Without `labelled` it needs no label."""
 
-    def __init__(self, first: list[Record], text: str, target: str, labelled: bool) -> None:
+    def __init__(
+        self, first: list[Record], text: str, targets: list[str], labelled: bool, task: str
+    ) -> None:
         record = first[0]
         if not labelled and len(record) == 1:
             text = "0"
+        self._task = task
         self._text = _find(record, "data.text", text) if text else _first(record, _TEXTS)
-        self._label = _first(record, _LABELS) if labelled else ""
-        if labelled and target:
-            self._label = _find(record, "data.target", target)
+        self.targets = [_find(record, "data.target", it) for it in targets if labelled]
+        if labelled and not targets and (usual := _first(record, _LABELS)):
+            self.targets = [usual]
         # Of two columns, that with the longer cells is the text.
-        others = [name for name in record if name not in (self._text, self._label)]
+        others = [name for name in record if name not in (self._text, *self.targets)]
         others.sort(key=lambda name: sum(len(str(it.get(name))) for it in first))
-        if len(record) == 2:
-            self._text = self._text or others.pop()
-            self._label = self._label or (others.pop() if labelled and others else "")
-        if not self._text or (labelled and not self._label):
+        if len(record) == max(2, len(self.targets) + 1):
+            self._text = self._text or (others.pop() if others else "")
+            self.targets = self.targets or (others[-1:] if labelled else [])
+        if not self._text or (labelled and not self.targets):
             key = "data.target" if self._text else "data.text"
             raise BadInput(f"needs {key} to name a column; {_columns_of(record)}")
 
     def __call__(self, record: Record) -> Sample:
-        sample = Sample(_text(record.get(self._text), self._text))
-        if self._label:
-            label = _text(record.get(self._label), self._label)
-            sample.label = unicodedata.normalize("NFKC", label).strip()
-            if not sample.label or sample.label == "nan":
-                raise BadInput(f"has no {json.dumps(self._label)}")
-            if is_number(sample.label) and float(sample.label).is_integer():
-                sample.label = str(int(float(sample.label)))
-        return sample
+        cells = [self._cell(record.get(column), column) for column in self.targets]
+        return Sample(_text(record.get(self._text), self._text), label=CELL_SEPARATOR.join(cells))
+
+    def _cell(self, value: Any, column: str) -> str:
+        if self._task == "multi_label" and len(self.targets) == 1:
+            return (
+                list_text(value)
+                if isinstance(value, list)
+                else _text("" if value is None else value, column)
+            )
+        cell = unicodedata.normalize("NFKC", _text(value, column)).strip()
+        if not cell or cell == "nan":
+            raise BadInput(f"has no {json.dumps(column)}")
+        if self._task == "regression" and not is_number(cell.replace(",", ".")):
+            raise BadInput(f"its {json.dumps(column)} is {json.dumps(cell[:60])}, and no number")
+        return str(int(float(cell))) if is_number(cell) and float(cell).is_integer() else cell
+
+
+def list_text(items: list[Any]) -> str:
+    return json.dumps([str(it) for it in items], ensure_ascii=False)
 
 
 def number_classes(labels: list[str], known: list[str], fixed: bool) -> tuple[list[str], list[int]]:

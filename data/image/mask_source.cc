@@ -1,0 +1,243 @@
+#include "data/image/mask_source.h"
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/strip.h>
+
+#include "base/text.h"
+#include "data/file_tree.h"
+#include "data/holdout.h"
+#include "data/image/mask_colours.h"
+#include "data/image/picture_set.h"
+#include "data/names.h"
+
+namespace lockstep::data {
+namespace {
+
+const Names kPictureFolders = {"images", "image", "imgs", "img", "pictures", "jpegimages"};
+const Names kMaskFolders = {"masks", "mask", "labels", "label", "annotations", "segmentationclass"};
+
+absl::Status Decode(const Dataset& files, int64_t index, Picture& picture) {
+  thread_local std::string bytes;
+  RETURN_IF_ERROR(files.ReadEncoded(index, bytes).status());
+  return DecodePicture(bytes, picture);
+}
+
+class MaskedSet : public Dataset {
+ public:
+  // Without `masks`, every pixel is ignored.
+  MaskedSet(std::shared_ptr<Dataset> pictures, std::shared_ptr<Dataset> masks,
+            const std::vector<std::string>& classes)
+      : pictures_(std::move(pictures)), masks_(std::move(masks)), colours_(classes) {}
+
+  int64_t size() const override { return pictures_->size(); }
+  ImageShape shape() const override { return pictures_->shape(); }
+  int64_t classes() const override { return 1; }
+  int32_t Label(int64_t /*index*/) const override { return 0; }
+  std::string NameOf(int64_t index) const override { return pictures_->NameOf(index); }
+  std::string IdentityOf(int64_t index) const override { return pictures_->IdentityOf(index); }
+  std::string label_source() const override { return pictures_->label_source(); }
+  bool has_masks() const override { return true; }
+
+  absl::Status Read(int64_t index, Image& image) const override {
+    return pictures_->Read(index, image);
+  }
+  absl::StatusOr<bool> ReadEncoded(int64_t index, std::string& bytes) const override {
+    return pictures_->ReadEncoded(index, bytes);
+  }
+
+  absl::Status ReadMask(int64_t index, Image& mask) const override {
+    if (!masks_) {
+      std::string bytes;
+      RETURN_IF_ERROR(ReadEncoded(index, bytes).status());
+      ASSIGN_OR_RETURN(const ImageShape shape, ShapeOfPicture(bytes));
+      mask.Resize({shape.height, shape.width, 1});
+      std::ranges::fill(mask.pixels, kIgnoredPixel);
+      return absl::OkStatus();
+    }
+    thread_local Picture picture;
+    absl::Status status = Decode(*masks_, index, picture);
+    if (status.ok()) status = colours_.Read(picture, mask);
+    return status.ok() ? status : At("its mask " + masks_->NameOf(index), status);
+  }
+
+  absl::Status Hash(FileHasher& files, Sha256& hash) override {
+    RETURN_IF_ERROR(pictures_->Hash(files, hash));
+    return masks_ ? masks_->Hash(files, hash) : absl::OkStatus();
+  }
+
+ private:
+  const std::shared_ptr<Dataset> pictures_;
+  const std::shared_ptr<Dataset> masks_;
+  const MaskColours colours_;
+};
+
+// Their entries go together.
+struct Pairs {
+  void Take(Pairs& from, size_t index) {
+    pictures.entries.push_back(std::move(from.pictures.entries[index]));
+    masks.entries.push_back(std::move(from.masks.entries[index]));
+  }
+  Pairs TakeAll() {
+    Pairs all;
+    std::swap(all.pictures.entries, pictures.entries);
+    std::swap(all.masks.entries, masks.entries);
+    return all;
+  }
+  int64_t size() const { return std::ssize(pictures.entries); }
+
+  Listing pictures;
+  Listing masks;
+};
+
+// A file's place, apart from what says that it is a picture or a mask.
+struct Place {
+  static std::optional<Place> Of(const Path& name) {
+    Place place;
+    std::optional<bool> is_mask;
+    for (const Path& folder : name.parent_path()) {
+      // As in `train_masks`.
+      std::string rest = folder;
+      const std::optional<SplitName> split = SplitWithin(folder.native(), &rest);
+      if (split && !place.split) place.split = split;
+      if (!is_mask && (IsOneOf(rest, kMaskFolders) || IsOneOf(rest, kPictureFolders))) {
+        is_mask = IsOneOf(rest, kMaskFolders);
+        rest.clear();
+      }
+      if (!rest.empty()) place.key += absl::AsciiStrToLower(rest) + "/";
+    }
+    if (!is_mask) return std::nullopt;
+    place.is_mask = *is_mask;
+    const std::string stem = absl::AsciiStrToLower(name.stem().native());
+    std::string_view plain = stem;
+    for (const char* suffix : {"_mask", "-mask", "_label", "_gt", "_seg", "_segmentation"}) {
+      if (place.is_mask && absl::ConsumeSuffix(&plain, suffix)) break;
+    }
+    place.key += plain;
+    return place;
+  }
+
+  bool is_mask = false;
+  std::optional<SplitName> split;
+  std::string key;
+};
+
+// Each is a name under the root, or "".
+struct Files {
+  std::string picture;
+  std::string mask;
+};
+
+using Found = std::map<SplitName, std::map<std::string, Files>>;
+
+absl::StatusOr<Found> FindFiles(const Path& root) {
+  if (!IsFolder(root))
+    return BadInput(root.string(), ": is not a folder with images/ beside masks/");
+  Found found;
+  const auto visit = [&](Folder&, Folder::File&, const std::string& name) -> absl::Status {
+    const std::optional<Place> place = IsAnyPictureName(name) ? Place::Of(name) : std::nullopt;
+    if (!place) return absl::OkStatus();
+    if (!IsPictureName(name)) return At(root.string(), UnreadablePicture(name));
+    if (place->is_mask && HasExtension(name, {".jpg", ".jpeg"}))
+      return BadInput((root / name).string(), ": JPEG blurs a mask's classes; save it as PNG");
+    Files& files = found[place->split.value_or(SplitName())][place->key];
+    std::string& own = place->is_mask ? files.mask : files.picture;
+    if (!own.empty())
+      return BadInput(root.string(), ": has both ", Quoted(own), " and ", Quoted(name));
+    own = name;
+    return absl::OkStatus();
+  };
+  RETURN_IF_ERROR(Folder::Scan(root).Walk("", visit));
+  // A competition's test set has no masks.
+  std::erase_if(found, [](const auto& split) {
+    return split.first.role == Role::kTest &&
+           std::ranges::all_of(split.second, [](const auto& it) { return it.second.mask.empty(); });
+  });
+  if (found.empty()) return BadInput(root.string(), ": holds no images/ beside masks/");
+  return found;
+}
+
+absl::StatusOr<Pairs> Pair(const Path& root, const std::map<std::string, Files>& found) {
+  Pairs pairs = {{.root = root, .source = root}, {.root = root, .source = root}};
+  for (const auto& [key, files] : found) {
+    if (files.mask.empty())
+      return BadInput((root / files.picture).string(), ": has no mask of the same name");
+    if (files.picture.empty())
+      return BadInput((root / files.mask).string(), ": has no picture of the same name");
+    RETURN_IF_ERROR(pairs.pictures.AddFile(files.picture, ""));
+    RETURN_IF_ERROR(pairs.masks.AddFile(files.mask, ""));
+  }
+  return pairs;
+}
+
+absl::StatusOr<std::vector<std::string>> FindClasses(const std::vector<Pairs>& splits, bool skips,
+                                                     const Progress& progress) {
+  std::set<MaskColours::Colour> colours;
+  Picture picture;
+  for (const Pairs& pairs : splits) {
+    const std::shared_ptr<Dataset> masks = NewPictureSet(pairs.masks);
+    int64_t total = 0;
+    for (const Listing::Entry& entry : pairs.masks.entries) total += entry.bytes;
+    for (int64_t index = 0, done = 0; index < masks->size();
+         done += pairs.masks.entries[index++].bytes) {
+      if (!progress("reading masks", done, total)) return absl::CancelledError("stopped");
+      const absl::Status status = Decode(*masks, index, picture);
+      if (skips && absl::IsDataLoss(status)) continue;
+      RETURN_IF_ERROR(At(masks->NameOf(index), AsBadInput(status)));
+      MaskColours::Collect(picture, colours);
+    }
+  }
+  absl::StatusOr<std::vector<std::string>> classes = MaskColours::ClassesAmong(std::move(colours));
+  if (classes.ok()) return classes;
+  return BadInput(splits[0].masks.root.string(), ": its masks ", classes.status().message());
+}
+
+}  // namespace
+
+absl::StatusOr<Splits> OpenMasked(const v1::DataSpec& spec,
+                                  const std::optional<std::vector<std::string>>& known,
+                                  const Progress& progress) {
+  ASSIGN_OR_RETURN(const Found found, FindFiles(spec.path()));
+  // For training, and then any for evaluation.
+  std::vector<Pairs> sets;
+  ASSIGN_OR_RETURN(sets.emplace_back(), Pair(spec.path(), found.begin()->second));
+  if (spec.has_eval_path()) {
+    ASSIGN_OR_RETURN(const Found given, FindFiles(spec.eval_path()));
+    ASSIGN_OR_RETURN(sets.emplace_back(),
+                     Pair(spec.eval_path(), std::next(given.begin(), given.size() > 1)->second));
+  } else if (found.size() > 1) {
+    ASSIGN_OR_RETURN(sets.emplace_back(), Pair(spec.path(), std::next(found.begin())->second));
+  }
+  Splits splits = {.class_names = known.value_or(std::vector<std::string>()), .on_disk = true};
+  if (splits.class_names.empty()) {
+    ASSIGN_OR_RETURN(splits.class_names, FindClasses(sets, spec.skip_corrupt(), progress));
+  }
+  if (found.size() > (spec.has_eval_path() ? 1 : 2))
+    splits.notes.emplace_back("left out a further split, since there is a validation set");
+  for (Pairs& pairs : sets) {
+    splits.real_folders.merge(pairs.pictures.real_folders);
+    splits.real_folders.merge(pairs.masks.real_folders);
+  }
+  if (const Holdout holdout(spec, sets[0].size()); sets.size() == 1 && holdout.count() > 0) {
+    Pairs all = sets[0].TakeAll();
+    sets.push_back(sets[0]);
+    for (int64_t i = 0; i < all.size(); ++i) sets[holdout.Has(i) ? 1 : 0].Take(all, i);
+    splits.notes.push_back(holdout.Describe("picture"));
+  }
+  for (Pairs& pairs : sets) {
+    splits.eval =
+        std::make_shared<MaskedSet>(NewPictureSet(std::move(pairs.pictures)),
+                                    NewPictureSet(std::move(pairs.masks)), splits.class_names);
+    if (!splits.train) splits.train = splits.eval;
+  }
+  return splits;
+}
+
+std::shared_ptr<Dataset> WithBlankMasks(std::shared_ptr<Dataset> pictures) {
+  return std::make_shared<MaskedSet>(std::move(pictures), nullptr, std::vector<std::string>());
+}
+
+}  // namespace lockstep::data

@@ -1,0 +1,81 @@
+#include "data/table/parse_table.h"
+
+#include <nlohmann/json.hpp>
+
+#include "data/names.h"
+#include "data/parse/cache.h"
+#include "data/parse/python.h"
+#include "data/table/label_table.h"
+#include "data/table/table_set.h"
+#include "job/recipe.h"
+#include "job/task.h"
+
+namespace lockstep::data {
+namespace {
+
+using Json = nlohmann::json;
+
+Json Describe(const v1::Inputs& trained) {
+  Json model = {{"kinds", Json::array()},
+                {"targets", Json::array()},
+                {"classes", trained.classes()},
+                {"width", trained.table_width()}};
+  for (const v1::Column& column : trained.features())
+    model["kinds"].push_back(Json::array({column.name(), column.kind()}));
+  for (const v1::Column& column : trained.targets()) model["targets"].push_back(column.name());
+  return model;
+}
+
+absl::Status CheckFormat(const Path& file) {
+  if (!Exists(file)) return BadInput(file.string(), ": does not exist");
+  if (!FormatOf(file).empty() && !IsFolder(file)) return absl::OkStatus();
+  return BadInput(file.string(), ": is not a .csv, .tsv, .jsonl, .json or .parquet file");
+}
+
+}  // namespace
+
+bool IsOnTable(const v1::JobSpec& spec) {
+  const v1::DataSpec& data = spec.data();
+  const Path file = data.path();
+  if (!data.has_path() || job::IsOnText(spec) || spec.model().has_program() || !Exists(file))
+    return false;
+  if (data.ignore_size() + data.categorical_size() + data.numeric_size() > 0) return true;
+  const bool may_be = !data.target().empty() || spec.model().arch() == "mlp" ||
+                      job::LearnsTargets(job::TaskOf(spec));
+  if (!may_be || IsFolder(file) || job::TaskOf(spec) == job::Task::kSegmentation) return false;
+  if (HasExtension(file.native(), {".xlsx", ".xls", ".ods"})) return true;
+  return !FormatOf(file).empty() && !(IsTableName(file.native()) && NamesPictures(file));
+}
+
+absl::StatusOr<std::string> ParseTable(const v1::JobSpec& spec, const TableOptions& options) {
+  const v1::DataSpec& data = spec.data();
+  RETURN_IF_ERROR(At("data.path", CheckFormat(data.path())));
+  Json files = {{"train", data.path()}};
+  if (data.has_eval_path()) {
+    RETURN_IF_ERROR(At("data.eval_path", CheckFormat(data.eval_path())));
+    files["eval"] = data.eval_path();
+  }
+  const Json settings = {{"task", spec.task()},
+                         {"targets", data.target()},
+                         {"ignore", data.ignore()},
+                         {"categorical", data.categorical()},
+                         {"numeric", data.numeric()},
+                         {"decimal", data.decimal()},
+                         {"day_first", data.has_day_first() ? Json(data.day_first()) : Json()},
+                         {"labelled", options.labelled},
+                         {"model", options.trained ? Describe(*options.trained) : Json()}};
+  const auto inputs = [&](Sha256& hash) -> absl::Status {
+    hash.Add(settings.dump(-1, ' ', true, Json::error_handler_t::replace));
+    RETURN_IF_ERROR(HashContents(data.path(), hash));
+    return data.has_eval_path() ? HashContents(data.eval_path(), hash) : absl::OkStatus();
+  };
+  const auto write = [&](const Path& folder) -> absl::Status {
+    ASSIGN_OR_RETURN(PythonProcess python,
+                     PythonProcess::Start({"_table", "tables are read", "pyarrow"}));
+    const Json request = {{"settings", settings}, {"files", files}, {"folder", folder.string()}};
+    return python.Ask(request, options.progress).status();
+  };
+  return At("data", ParseOnce(TableFolder("any").parent_path(), data.path(), inputs, write));
+}
+
+}  // namespace lockstep::data

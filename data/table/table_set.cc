@@ -1,0 +1,264 @@
+#include "data/table/table_set.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <numeric>
+#include <ranges>
+#include <utility>
+
+#include <google/protobuf/json/json.h>
+
+#include "base/text.h"
+#include "data/holdout.h"
+#include "data/parse/cache.h"
+#include "data/table/encoding.h"
+#include "data/targets.h"
+
+namespace lockstep::data {
+namespace {
+
+using job::Task;
+
+constexpr int64_t kMaxCells = 500'000'000;
+
+absl::Status Damaged(const Path& folder) {
+  return BadInput(folder.string(), ": is damaged; delete it, and submit the job again");
+}
+
+// One split's file.
+class Columns {
+ public:
+  absl::Status Open(const Path& file, const v1::ParsedTable::Split& split, int64_t targets) {
+    ASSIGN_OR_RETURN(file_, OpenForReading(file));
+    rows_ = split.rows();
+    const int64_t count = 1 + split.features_size() + targets;
+    const bool fits =
+        rows_ > 0 && rows_ <= 2 * kMaxCells / count && file_.Stamp().bytes == 8 * rows_ * count;
+    return fits ? absl::OkStatus() : Damaged(file.parent_path());
+  }
+
+  absl::StatusOr<std::vector<double>> Read(int64_t column) const {
+    ASSIGN_OR_RETURN(const std::string bytes, file_.ReadAt(8 * rows_ * column, 8 * rows_));
+    std::vector<double> cells(rows_);
+    std::ranges::copy(bytes, reinterpret_cast<char*>(cells.data()));
+    return cells;
+  }
+
+ private:
+  Descriptor file_;
+  int64_t rows_ = 0;
+};
+
+// All of one file.
+struct Rows {
+  std::string source;
+  // As TableEncoding::Encode gives them, a row after another.
+  std::vector<float> cells;
+  std::vector<int32_t> lines;
+  std::vector<int32_t> labels;
+};
+
+class TableSet : public Dataset {
+ public:
+  TableSet(std::shared_ptr<const TableEncoding> encoding, std::shared_ptr<const Rows> rows,
+           std::vector<int32_t> own)
+      : encoding_(std::move(encoding)),
+        rows_(std::move(rows)),
+        own_(std::move(own)),
+        shape_{1, 1, encoding_->width()},
+        classes_(1 + std::ranges::max(rows_->labels)) {}
+
+  int64_t size() const override { return std::ssize(own_); }
+  ImageShape shape() const override { return shape_; }
+  int64_t classes() const override { return classes_; }
+  int32_t Label(int64_t index) const override { return rows_->labels[own_[index]]; }
+  std::string label_source() const override { return rows_->source; }
+  std::string NameOf(int64_t index) const override {
+    return absl::StrCat(rows_->source, ":", rows_->lines[own_[index]]);
+  }
+  std::string TextOf(int64_t index) const override { return encoding_->TextOf(CellsOf(index)); }
+
+  absl::Status Read(int64_t index, Image& image) const override {
+    image.Resize(shape_);
+    encoding_->Expand(CellsOf(index), image.pixels);
+    return absl::OkStatus();
+  }
+
+  absl::Status Hash(FileHasher& /*files*/, Sha256& hash) override {
+    for (int64_t index = 0; index < size(); ++index)
+      hash.Add(BytesOf(CellsOf(index))).Add(BytesOf(std::span(&rows_->labels[own_[index]], 1)));
+    return absl::OkStatus();
+  }
+
+ private:
+  std::span<const float> CellsOf(int64_t index) const {
+    const size_t width = encoding_->features.size();
+    return std::span(rows_->cells).subspan(own_[index] * width, width);
+  }
+
+  const std::shared_ptr<const TableEncoding> encoding_;
+  const std::shared_ptr<const Rows> rows_;
+  const std::vector<int32_t> own_;
+  const ImageShape shape_;
+  const int64_t classes_;
+};
+
+class Reader {
+ public:
+  Reader(const v1::JobSpec& spec, const v1::Inputs* trained)
+      : data_(spec.data()), task_(job::TaskOf(spec)), trained_(trained) {}
+
+  absl::StatusOr<Splits> Read() {
+    RETURN_IF_ERROR(ReadManifest());
+    RETURN_IF_ERROR(StartTargets());
+    const Holdout holdout(data_, manifest_.has_eval() ? 0 : manifest_.train().rows());
+    Columns columns;
+    RETURN_IF_ERROR(columns.Open(folder_ / "train.bin", manifest_.train(), target_columns()));
+    std::vector<int32_t> kept;
+    std::vector<int32_t> held;
+    for (int32_t row = 0; row < manifest_.train().rows(); ++row)
+      (holdout.Has(row) ? held : kept).push_back(row);
+    RETURN_IF_ERROR(FitEncoding(columns, kept));
+    ASSIGN_OR_RETURN(auto rows, ReadRows(columns, manifest_.train(), data_.path(), 0));
+    splits_.eval = splits_.train = std::make_shared<TableSet>(splits_.table, rows, std::move(kept));
+    if (manifest_.has_eval()) {
+      RETURN_IF_ERROR(columns.Open(folder_ / "eval.bin", manifest_.eval(), target_columns()));
+      ASSIGN_OR_RETURN(rows, ReadRows(columns, manifest_.eval(), data_.eval_path(),
+                                      manifest_.train().labels_size()));
+      held.resize(manifest_.eval().rows());
+      std::iota(held.begin(), held.end(), 0);
+    } else if (!held.empty()) {
+      splits_.notes.push_back(holdout.Describe("row"));
+    }
+    if (!held.empty())
+      splits_.eval = std::make_shared<TableSet>(splits_.table, rows, std::move(held));
+    return std::move(splits_);
+  }
+
+ private:
+  int64_t target_columns() const {
+    if (manifest_.unlabelled()) return 0;
+    return task_ == Task::kRegression ? manifest_.targets_size() : 1;
+  }
+
+  absl::Status ReadManifest() {
+    ASSIGN_OR_RETURN(const std::string text, ReadFile(folder_ / "table.json", 1 << 30));
+    if (!google::protobuf::json::JsonStringToMessage(text, &manifest_).ok() ||
+        manifest_.format_version() != 1 || manifest_.train().features().empty() ||
+        manifest_.classes_size() > kMaxClasses || (manifest_.unlabelled() && trained_ == nullptr))
+      return Damaged(folder_);
+    MarkAsUsed(folder_);
+    splits_.real_folders = {RealPath(folder_)};
+    splits_.class_names.assign(manifest_.classes().begin(), manifest_.classes().end());
+    for (const std::string& note : manifest_.notes() | std::views::take(16))
+      splits_.notes.push_back(note.substr(0, 2000));
+    return absl::OkStatus();
+  }
+
+  absl::Status StartTargets() {
+    if (!job::LearnsTargets(task_)) return absl::OkStatus();
+    Targets::Labels labels = {
+        {manifest_.targets().begin(), manifest_.targets().end()},
+        {manifest_.train().labels().begin(), manifest_.train().labels().end()},
+        manifest_.train().labels_size()};
+    std::ranges::copy(manifest_.eval().labels(), std::back_inserter(labels.texts));
+    splits_.targets = std::make_shared<Targets>();
+    ASSIGN_OR_RETURN(*splits_.targets,
+                     manifest_.unlabelled()
+                         ? Targets::Unknown(task_, *trained_)
+                         : At(data_.path(), Targets::Parse(task_, labels, trained_)));
+    return absl::OkStatus();
+  }
+
+  absl::Status FitEncoding(const Columns& columns, const std::vector<int32_t>& rows) {
+    auto encoding = std::make_shared<TableEncoding>();
+    splits_.table = encoding;
+    encoding->targets.assign(manifest_.targets().begin(), manifest_.targets().end());
+    encoding->file_width = manifest_.width();
+    if (trained_ != nullptr) {
+      encoding->features.assign(trained_->features().begin(), trained_->features().end());
+      return absl::OkStatus();
+    }
+    std::vector<double> own(rows.size());
+    for (int i = 0; i < manifest_.train().features_size(); ++i) {
+      ASSIGN_OR_RETURN(const std::vector<double> cells, columns.Read(1 + i));
+      std::ranges::transform(rows, own.begin(), [&](int32_t row) { return cells[row]; });
+      encoding->features.push_back(TableEncoding::Fit(manifest_.train().features(i), own));
+    }
+    std::ranges::move(encoding->Describe(), std::back_inserter(splits_.notes));
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<std::shared_ptr<const Rows>> ReadRows(const Columns& columns,
+                                                       const v1::ParsedTable::Split& split,
+                                                       const std::string& source,
+                                                       int32_t first_label) {
+    const std::vector<v1::Column>& features = splits_.table->features;
+    const int width = split.features_size();
+    if (width != std::ssize(features)) return Damaged(folder_);
+    auto rows = std::make_shared<Rows>(source, std::vector<float>(split.rows() * width));
+    ASSIGN_OR_RETURN(const std::vector<double> lines, columns.Read(0));
+    for (const double line : lines)
+      rows->lines.push_back(line >= 0 && line <= INT32_MAX ? static_cast<int32_t>(line) : 0);
+    for (int i = 0; i < width; ++i) {
+      ASSIGN_OR_RETURN(const std::vector<double> cells, columns.Read(1 + i));
+      const std::vector<float> encoded =
+          TableEncoding::Encode(features[i], split.features(i), cells);
+      for (size_t row = 0; row < encoded.size(); ++row) rows->cells[row * width + i] = encoded[row];
+      const int64_t strange =
+          features[i].kind() == "category" ? std::ranges::count(encoded, -1.F) : 0;
+      if (trained_ == nullptr || strange == 0) continue;
+      splits_.notes.push_back(absl::StrCat("warning: in ", Count(strange, "row"), " the column ",
+                                           Quoted(features[i].name()),
+                                           " has a category that the model has not learnt"));
+    }
+    rows->labels.resize(split.rows());
+    RETURN_IF_ERROR(manifest_.unlabelled() ? absl::OkStatus()
+                                           : ReadLabels(columns, split, first_label, rows->labels));
+    return rows;
+  }
+
+  absl::Status ReadLabels(const Columns& columns, const v1::ParsedTable::Split& split,
+                          int32_t first_label, std::vector<int32_t>& labels) const {
+    const int64_t first_column = 1 + split.features_size();
+    if (task_ != Task::kRegression) {
+      ASSIGN_OR_RETURN(const std::vector<double> cells, columns.Read(first_column));
+      const int count = task_ == Task::kMultiLabel ? split.labels_size() : manifest_.classes_size();
+      for (size_t row = 0; row < cells.size(); ++row) {
+        if (std::isnan(cells[row]) || cells[row] < 0 || cells[row] >= count)
+          return Damaged(folder_);
+        labels[row] = static_cast<int32_t>(cells[row]) + (splits_.targets ? first_label : 0);
+      }
+      return absl::OkStatus();
+    }
+    std::vector<double>& numbers = splits_.targets->numbers;
+    const int64_t width = splits_.targets->width();
+    const int64_t start = std::ssize(numbers);
+    std::iota(labels.begin(), labels.end(), start / width);
+    numbers.resize(start + split.rows() * width);
+    for (int64_t i = 0; i < target_columns(); ++i) {
+      ASSIGN_OR_RETURN(const std::vector<double> cells, columns.Read(first_column + i));
+      for (int64_t row = 0; row < split.rows(); ++row)
+        numbers[start + row * width + i] = cells[row];
+    }
+    return absl::OkStatus();
+  }
+
+  const v1::DataSpec& data_;
+  const Task task_;
+  const v1::Inputs* const trained_;
+  const Path folder_ = TableFolder(data_.table());
+  v1::ParsedTable manifest_;
+  Splits splits_;
+};
+
+}  // namespace
+
+Path TableFolder(const std::string& name) { return CacheFolder() / "tables" / name; }
+
+absl::StatusOr<Splits> OpenTable(const v1::JobSpec& spec, const v1::Inputs* trained) {
+  return Reader(spec, trained).Read();
+}
+
+}  // namespace lockstep::data

@@ -1,0 +1,1 @@
+"""Parses tables for the program, which has these sources built in."""

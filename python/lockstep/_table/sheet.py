@@ -1,0 +1,149 @@
+"""Reads a file into columns of text, so that every format is understood by the same rules."""
+
+import itertools
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from .._text.errors import BadInput
+from .._text.records import File, heading
+from .._text.samples import list_text
+
+MAX_COLUMNS = 10_000
+MAX_CELLS = 500_000_000
+_CELLS_AT_ONCE = 200_000
+
+# A piece of a file: its rows' lines, and the columns that it has, by name.
+_Piece = tuple[Any, dict[str, Any]]
+
+
+@dataclass
+class Sheet:
+    file: File
+    # Chunked arrays of strings without nulls, by their headings as the file spells them.
+    columns: dict[str, Any]
+    lines: Any
+
+    @property
+    def has_headings(self) -> bool:
+        return list(self.columns) != [str(index) for index in range(len(self.columns))]
+
+    def find(self, name: str) -> str | None:
+        return next((own for own in self.columns if heading(own) == heading(name)), None)
+
+    def fault(self, row: int, cause: str) -> BadInput:
+        return self.file.fault(self.lines[row].as_py(), cause)
+
+    def keep(self, rows: Any) -> None:
+        self.lines = self.lines.filter(rows)
+        for name, cells in self.columns.items():
+            self.columns[name] = cells.filter(rows)
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, list):
+        return list_text(value)
+    return "" if value is None else str(value)
+
+
+def _batches(rows: Iterator[tuple[int, Any]]) -> Iterator[tuple[Any, Any]]:
+    for first in rows:
+        batch = [first, *itertools.islice(rows, _CELLS_AT_ONCE // max(1, len(first[1])))]
+        lines, values = zip(*batch, strict=True)
+        yield pa.array(lines, pa.int64()), values
+
+
+def _csv(file: File, known: Collection[str]) -> Iterator[_Piece]:
+    names, rows = file.table(known)
+    for lines, batch in _batches(rows):
+        columns = zip(names, zip(*batch, strict=False), strict=False)
+        yield lines, {name: pa.array(cells, pa.string()) for name, cells in columns}
+
+
+def _objects(file: File) -> Iterator[tuple[int, dict[str, Any]]]:
+    for line, value in file.json_values():
+        if not isinstance(value, dict):
+            raise file.fault(line, 'must be an object, such as {"age": 28}')
+        yield line, value
+
+
+def _json(file: File) -> Iterator[_Piece]:
+    for lines, batch in _batches(_objects(file)):
+        names = dict.fromkeys(itertools.chain.from_iterable(batch))
+        _check_size(file, len(names), 0)
+        columns = {}
+        for name in names:
+            values = [record.get(name) for record in batch]
+            if dict in set(map(type, values)):
+                row = next(i for i, it in enumerate(values) if isinstance(it, dict))
+                cause = f"its {name!r} is an object, and a table has one value in each cell"
+                raise file.fault(lines[row].as_py(), cause)
+            columns[name] = pa.array(list(map(_cell, values)), pa.string())
+        yield lines, columns
+
+
+def _as_text(cells: Any) -> Any:
+    if pa.types.is_nested(cells.type):
+        return pa.array(list(map(_cell, cells.to_pylist())), pa.string())
+    if pa.types.is_timestamp(cells.type):
+        # Without its zone it reads as UTC, which needs no database of zones.
+        cells = cells.cast(pa.timestamp("us"), safe=False)
+    return pc.fill_null(cells.cast(pa.string()), "")
+
+
+def _parquet(file: File, advance: Callable[[int], None]) -> Iterator[_Piece]:
+    import pyarrow.parquet
+
+    try:
+        table = pyarrow.parquet.ParquetFile(file.path)
+        rows, done = table.metadata.num_rows, 0
+        _check_size(file, len(table.schema_arrow), rows)
+        for batch in table.iter_batches():
+            lines = pa.array(range(done + 1, done + len(batch) + 1), pa.int64())
+            done += len(batch)
+            advance(file.path.stat().st_size * done // rows)
+            yield lines, dict(zip(batch.schema.names, map(_as_text, batch.columns), strict=True))
+    except pa.ArrowException as error:
+        raise BadInput(f"{file.path}: cannot be read as Parquet: {error}") from None
+
+
+def _check_size(file: File, columns: int, rows: int) -> None:
+    if columns > MAX_COLUMNS or columns * rows > MAX_CELLS:
+        limits = f"{MAX_COLUMNS:,} columns and {MAX_CELLS:,} cells"
+        raise BadInput(f"{file.path}: is over the limits for a table, of {limits}")
+
+
+def read(path: str, known: Collection[str], advance: Callable[[int], None]) -> Sheet:
+    """A row with one of the `known` names has the headings. `advance` hears of the bytes read."""
+    file = File(path, advance)
+    if file.kind == "parquet":
+        pieces = _parquet(file, advance)
+    else:
+        pieces = _csv(file, known) if file.kind in ("csv", "tsv", "txt") else _json(file)
+    lines: list[Any] = []
+    chunks: dict[str, list[Any]] = {}
+    spellings: dict[str, str] = {}
+    rows = 0
+    try:
+        for numbers, columns in pieces:
+            lines.append(numbers)
+            given = {}
+            for name, cells in columns.items():
+                own = spellings.setdefault(heading(name), name.strip())
+                if own in given:
+                    raise BadInput(f"{file.path}: spells the column {own!r} in two ways")
+                given[own] = pc.utf8_trim_whitespace(cells)
+                chunks.setdefault(own, [pa.repeat("", rows)])
+            rows += len(numbers)
+            _check_size(file, len(chunks), rows)
+            for name, earlier in chunks.items():
+                earlier.append(given[name] if name in given else pa.repeat("", len(numbers)))
+    except UnicodeEncodeError:
+        raise BadInput(f"{file.path}: has half of a surrogate pair") from None
+    if rows == 0:
+        raise BadInput(f"{file.path}: has no rows")
+    columns = {name: pa.chunked_array(parts) for name, parts in chunks.items()}
+    return Sheet(file, columns, pa.chunked_array(lines))
