@@ -62,13 +62,15 @@ def test_it_has_the_same_bits_by_any_route_and_leaves_training_alone(precision):
     best = max(it["eval"]["top1"] for it in (alone, run_json("evaluate", "run", "--best")))
     assert run_json("evaluate", "run", "--best")["eval"]["top1"] == best
     run("verify", "run")
-    assert "ema: is not set, but was set" in refusal("train", job, "--resume=half", "--set=ema=null")
+    assert "ema: is not set, but was set" in refusal(
+        "train", job, "--resume=half", "--set=ema=null"
+    )
 
 
 def test_it_survives_the_loss_of_a_worker(cluster):
     first, _ = cluster.add("worker"), cluster.add("worker")
     job = write_job("job.yaml", ema=0.9)
-    name = run_json("submit", job, *FOR_EVER, *PAIR, "--detach")["id"]
+    name = run_json("submit", job, *FOR_EVER, *PAIR)["job"]
     gets_further(name, workers=2)
     first.signal_all(signal.SIGKILL)
     cluster.add("worker")

@@ -50,7 +50,7 @@ def save(frame, path="houses.csv", above="", **options):
 def test_the_same_table_gives_the_same_bits_in_each_form():
     frame = houses()
     clean = result(run_json("train", table_job(save(frame))))
-    frame.to_parquet("a.parquet")
+    frame.iloc[:, ::-1].to_parquet("a.parquet")
     frame.set_index(frame.index * 3 + 1).astype({"town": "category"}).to_parquet("b.parquet")
     frame.to_json("c.jsonl", orient="records", lines=True, date_format="iso")
     frame.to_json("d.json", orient="records", date_format="epoch", date_unit="ms")
@@ -63,12 +63,17 @@ def test_the_same_table_gives_the_same_bits_in_each_form():
     german = {"sep": ";", "decimal": ",", "date_format": "%d.%m.%Y", "encoding": "utf-8-sig"}
     for path in (
         *("a.parquet", "b.parquet", "c.jsonl", "d.json", "e.csv.gz"),
-        save(frame, "f.csv", "Houses;;;;;\r\nsold in;2020\r\n\r\n", lineterminator="\r\n", **german),
+        save(
+            frame, "f.csv", "Houses;;;;;\r\nsold in;2020\r\n\r\n", lineterminator="\r\n", **german
+        ),
         save(frame, "g.txt", sep="\t", na_rep="#N/A", date_format="%m/%d/%Y", encoding="utf-16"),
         save(pretty.rename(columns=str.upper), "h.csv", date_format="%d %b %Y", na_rep="NA"),
     ):
         assert result(run_json("train", table_job(path))) == clean, path
-    assert result(run_json("train", table_job(save(frame, header=False), {"target": 5}))) == clean
+    in_order = frame[sorted(frame, key=str.lower)]
+    assert (
+        result(run_json("train", table_job(save(in_order, header=False), {"target": 2}))) == clean
+    )
 
 
 def encoded(frame, inputs):
@@ -96,7 +101,7 @@ def test_a_run_remembers_what_the_training_rows_showed():
     summary = json.loads(done.stdout)
     assert result(run_json("train", job, "--workers=3")) == result(summary)
     inputs = json.loads(Path("run/inputs.json").read_text())
-    for column in (*inputs["features"][:2], *inputs["targets"]):
+    for column in (*inputs["features"][:3], *inputs["targets"]):
         cells = train[column["name"]]
         assert (column["mean"], column["std"]) == pytest.approx((cells.mean(), cells.std(ddof=0)))
 
@@ -128,7 +133,9 @@ def test_a_table_is_classified_on_a_cluster_and_a_cell_stays_text(cluster):
     cluster.add("worker")
     frame = houses().assign(kind=lambda it: np.where(it["garden"], "=Villa", "flat"))
     job = table_job(save(frame), {"target": "kind"}, task="classification", epochs=15)
-    assert run_json("submit", job, "--out=run", "--set=metrics=[auc]")["eval"]["auc"] == 1
+    run("submit", job, "--set=metrics=[auc]")
+    assert run_json("watch", "1")["eval"]["auc"] == 1
+    run("fetch", "1", "--out=run")
     assert [it["class"] for it in run_json("predict", "run", "houses.csv")] == list(frame["kind"])
     rows = csv.DictReader(io.StringIO(run("predict", "run", "houses.csv", "--csv").stdout))
     assert {it["class"] for it in rows} == {"'=Villa", "flat"}
@@ -173,9 +180,13 @@ def test_what_is_left_out_is_named():
 @pytest.mark.parametrize(
     ("cells", "message", "remedy"),
     [
-        (["1", "2", "many", "4"], 'line 4: the column "x" holds numbers, but has "many"', "categorical=x"),
+        (
+            ["1", "2", "many", "4"],
+            'line 4: the column "x" holds numbers, but has "many"',
+            "categorical=x",
+        ),
         (["1", "2", "1e99", "4"], 'has "1e99"', "ignore=x"),
-        (["1,500", "2,250", "3", "4"], "line 2: in the column \"x\", the comma of", "decimal=comma"),
+        (["1,500", "2,250", "3", "4"], 'line 2: in the column "x", the comma of', "decimal=comma"),
         (["1/2/2026", "3/4/2026"] * 2, "may have its day or its month first", "day_first=true"),
         (["2026-02-28", "2026-02-30"] * 2, 'line 3: the column "x" holds dates', "categorical=x"),
     ],

@@ -186,16 +186,28 @@ def test_a_pictures_classes_may_be_listed_in_any_usual_way():
     table = list(csv.DictReader(io.StringIO(run("predict", "run0", *files, "--csv").stdout)))
     for answer, row in zip(answers, table, strict=True):
         assert list(row) == ["file", *names]
-        assert [float(row[it]) for it in answer["classes"]] == pytest.approx(answer["probabilities"])
+        assert [float(row[it]) for it in answer["classes"]] == pytest.approx(
+            answer["probabilities"]
+        )
 
 
 def test_pictures_are_regressed_on_a_cluster_that_has_no_copy(cluster):
     cluster.add("worker")
-    path = list_pictures(["r", "note", "g", "b"], lambda it: [[COLOURS[it][0], "x", *COLOURS[it][1:]]])
-    job = picture_job(path, {"target": ["R", "g", 4]}, task="regression", **QUICK)
-    assert run_json("submit", job, "--upload", "--out=run")["eval"]["mae"] < 25
+    path = list_pictures(
+        ["r", "note", "g", "b"], lambda it: [[COLOURS[it][0], "x", *COLOURS[it][1:]]]
+    )
+    settings = {
+        "model": {"layers": [{"adaptive_avg_pool2d": 1}, "flatten", {"linear": 3}]},
+        "optimizer": {"kind": "adam", "lr": 0.3},
+        "schedule": "cosine",
+        "epochs": 40,
+    }
+    job = picture_job(path, {"target": ["R", "g", 4]}, task="regression", **settings)
+    run("submit", job, "--upload-data")
+    assert run_json("watch", "1")["eval"]["mae"] < 10
+    run("fetch", "1", "--out=run")
     (answer,) = run_json("predict", "run", "photos/red0.png")
-    assert answer["value"] == pytest.approx(COLOURS["red"], abs=40)
+    assert answer["value"] == pytest.approx(COLOURS["red"], abs=15)
 
 
 @pytest.mark.parametrize("task", ["regression", "multi_label"])

@@ -60,6 +60,7 @@ v1::Column TableEncoding::Fit(const v1::ParsedTable::Feature& feature,
   }
   std::ranges::sort(commonest);
   commonest.resize(std::min<size_t>(commonest.size(), kMaxCategories));
+  std::ranges::sort(commonest, {}, &std::pair<int64_t, std::string>::second);
   for (const auto& [count, name] : commonest) column.add_categories(name);
   return column;
 }

@@ -6,9 +6,19 @@
 #include "job/schema.h"
 #include "model/tasks/losses.h"
 #include "ops/defs/elementwise.h"
+#include "ops/defs/integer.h"
 #include "ops/defs/loss.h"
 
 namespace lockstep::model {
+
+namespace {
+
+// [samples, 1]
+Tensor AsFloats(Network& network, Value labels) {
+  return network.Wrap(network.Apply(ops::Convert{}, {labels})[0], {network.type(labels)[0], 1});
+}
+
+}  // namespace
 
 Classification::Classification(const v1::JobSpec& spec, Body body)
     : Supervised(spec, std::move(body)),
@@ -29,11 +39,10 @@ Task::Results Classification::Finish(const Tensor& outputs, Value labels) const 
   SampleLoss each = [&](const Tensor&) { return Slice(scores, 1, 0, 1); };
   if (!is_softmax_) {
     const int64_t classes = outputs[1];
-    const Tensor targets =
-        has_targets_ && network.training()
-            ? TargetsInput(network, {classes})
-            : Affine(OneHot(Convert(network.Wrap(labels, {outputs[0], 1})), classes), 1 - smoothing,
-                     smoothing / static_cast<double>(classes));
+    const Tensor targets = has_targets_ && network.training()
+                               ? TargetsInput(network, {classes})
+                               : Affine(OneHot(AsFloats(network, labels), classes), 1 - smoothing,
+                                        smoothing / static_cast<double>(classes));
     each = [this, targets](const Tensor& head) {
       return Reduce(Reduction::kMean, SigmoidLoss(loss(), head, targets), {1});
     };

@@ -1,5 +1,6 @@
 """Decides what each column holds, and turns its text into numbers."""
 
+import contextlib
 import json
 import re
 import unicodedata
@@ -30,13 +31,28 @@ def quoted(text: str) -> str:
 def without_gaps(cells: Any, is_label: bool = False) -> Any:
     """Gaps become nulls."""
     gaps = pa.array(_GAPS if is_label else _GAPS + _OTHER_GAPS)
-    return pc.if_else(pc.is_in(pc.ascii_lower(cells), gaps), None, cells)
+    is_gap = pc.is_in(pc.ascii_lower(cells), gaps)
+    return pc.if_else(is_gap, None, cells) if pc.any(is_gap).as_py() else cells
+
+
+def _values(cells: Any) -> Any:
+    """Gaps become nulls, and a column of true and false one of 1 and 0."""
+    cells = without_gaps(cells)
+    if [it.lower() for it in cells.drop_null()[:1].to_pylist()] not in (["true"], ["false"]):
+        return cells
+    flags = pc.index_in(pc.ascii_lower(cells), pa.array(["false", "true"]))
+    return flags.cast(pa.string()) if flags.null_count == cells.null_count else cells
 
 
 def plain(cell: str) -> str:
     """pandas writes 1.0 for 1 in a column that has a gap."""
     cell = unicodedata.normalize("NFKC", cell)
     return cell.partition(".")[0] if _PLAIN_NUMBER.fullmatch(cell) else cell
+
+
+def _folded(cell: str) -> str:
+    words = " ".join(plain(cell).casefold().replace("\0", " ").split())
+    return words.removesuffix(".") or "."
 
 
 def mapped(cells: Any, distinct: Any, numbers: list[Any]) -> Any:
@@ -50,13 +66,13 @@ class Columns:
         self._sheet, self._decimal, self._day_first = sheet, decimal, day_first
 
     def _cells(self, name: str) -> Any:
-        return without_gaps(self._sheet.columns[name])
+        return _values(self._sheet.columns[name])
 
     def _sample(self, name: str) -> Any:
         """Some of its cells, from all over the file."""
         cells = self._sheet.columns[name]
         step = max(1, len(cells) // 5000)
-        some = without_gaps(cells.take(pa.array(range(0, len(cells), step)))).drop_null()
+        some = _values(cells.take(pa.array(range(0, len(cells), step)))).drop_null()
         return some if len(some) >= 100 else self._cells(name).drop_null()[:5000]
 
     def kind_of(self, name: str) -> str:
@@ -129,6 +145,14 @@ class Columns:
 
     def times(self, name: str, advice: str = "") -> Any:
         cells = self._cells(name)
+        # Arrow reads ISO 8601 far sooner, if all of the column has a zone or none of it.
+        for zone in (None, "UTC"):
+            with contextlib.suppress(pa.ArrowInvalid):
+                times = pc.floor_temporal(
+                    cells.cast(pa.timestamp("us", zone)).cast(pa.timestamp("us")),
+                    unit="millisecond",
+                )
+                return times.cast(pa.timestamp("ms")).cast(pa.int64()).cast(pa.float64())
         distinct = pc.unique(cells).drop_null()
         texts = distinct.to_pylist()
         shown, doubtful = dates.order_in(texts)
@@ -144,10 +168,10 @@ class Columns:
         return values
 
     def categories(self, name: str) -> tuple[list[str], Any]:
-        """Their names, which ignore letter case, and each row's number among those."""
+        """Their names, which ignore letter case and a full stop, and each row's number among those."""
         cells = self._cells(name)
         distinct = pc.unique(cells).drop_null()
-        folded = [plain(it).casefold() for it in distinct.to_pylist()]
+        folded = [_folded(it) for it in distinct.to_pylist()]
         if max(map(len, folded), default=0) > 1000:
             raise BadInput(
                 f"{self._sheet.file.path}: the column {quoted(name)} has a category of over 1,000 "

@@ -5,9 +5,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-_PLAIN = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?$"
 _CURRENCY = "[$€£¥₹]"
-_SPACES = "[ \u00a0\u202f'\u2019]"
+_SPACES = "[ '\u2019]"
 
 
 def _pattern(mark: str, group: str) -> str:
@@ -16,12 +15,13 @@ def _pattern(mark: str, group: str) -> str:
 
 
 def _undecorated(cells: Any) -> Any:
+    cells = pc.utf8_normalize(cells, "NFKC")
     for pattern, replacement in (
         (rf"\s*{_CURRENCY}\s*", ""),
         ("^\u2212", "-"),
-        (r"^\((.*)\)$", r"-\1"),
+        (r"^\((.*)\)$|^(.*\d)-$", r"-\1\2"),
         # A division would round twice.
-        ("[ \u00a0\u202f]?%$", "e-2"),
+        (" ?%$", "e-2"),
     ):
         cells = pc.replace_substring_regex(cells, pattern, replacement)
     return cells
@@ -34,21 +34,29 @@ def _read(cells: Any, mark: str) -> Any:
     return pc.replace_substring(digits, ",", ".").cast(pa.float64())
 
 
+def _has_fraction(cells: Any) -> bool:
+    """1.5 does, while 1.234 may be over a thousand."""
+    dotted = cells.filter(pc.match_substring(cells, "."))
+    grouped = pc.match_substring_regex(dotted, r"^[+-]?[1-9]\d{0,2}\.\d{3}$")
+    return not pc.all(grouped, min_count=0).as_py()
+
+
 class Readings:
     """A column's numbers with a decimal point, and with a comma. What is none is null."""
 
     def __init__(self, cells: Any) -> None:
         self._given = len(cells) - cells.null_count
-        if pc.all(pc.match_substring_regex(cells, _PLAIN), min_count=0).as_py():
+        try:
             self.point = cells.cast(pa.float64())
-            # 1.234 may be over a thousand, and 1.5 may not.
-            dotted = cells.filter(pc.match_substring(cells, "."))
-            grouped = pc.match_substring_regex(dotted, r"^[+-]?[1-9]\d{0,2}\.\d{3}$")
-            may_group = pc.all(grouped, min_count=0).as_py()
-            self.comma = None if not may_group else _read(cells, ",") if len(dotted) else self.point
+        except pa.ArrowInvalid:
+            cells = _undecorated(cells)
+            self.point, self.comma = _read(cells, "."), _read(cells, ",")
             return
-        cells = _undecorated(cells)
-        self.point, self.comma = _read(cells, "."), _read(cells, ",")
+        if _has_fraction(cells[:1000]) or _has_fraction(cells):
+            self.comma = None
+        else:
+            is_whole = not pc.any(pc.match_substring(cells, ".")).as_py()
+            self.comma = self.point if is_whole else _read(cells, ",")
 
     def _count(self, numbers: Any) -> int:
         return 0 if numbers is None else len(numbers) - numbers.null_count

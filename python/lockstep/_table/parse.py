@@ -134,6 +134,8 @@ class Parser:
             self._notes.append(f"left out the column {_list(names)}, since {why}{advice}")
         if not kinds:
             raise BadInput("; ".join([f"{path}: has no column to learn from", *self._notes]))
+        # So that the order of the file's columns does not matter.
+        kinds.sort(key=lambda it: (len(it[0]) * it[0].isdecimal(), heading(it[0])))
         return Layout(kinds, targets, [], len(sheet.columns))
 
     def _own_names(self, sheet: Sheet, layout: Layout) -> dict[str, str]:

@@ -49,40 +49,65 @@ def _cell(value: Any) -> str:
     return "" if value is None else str(value)
 
 
-def _batches(rows: Iterator[tuple[int, Any]]) -> Iterator[tuple[Any, Any]]:
-    for first in rows:
-        batch = [first, *itertools.islice(rows, _CELLS_AT_ONCE // max(1, len(first[1])))]
-        lines, values = zip(*batch, strict=True)
-        yield pa.array(lines, pa.int64()), values
-
-
 def _csv(file: File, known: Collection[str]) -> Iterator[_Piece]:
     names, rows = file.table(known)
-    for lines, batch in _batches(rows):
+    while piece := list(itertools.islice(rows, 1 + _CELLS_AT_ONCE // max(1, len(names)))):
+        lines, batch = zip(*piece, strict=True)
         columns = zip(names, zip(*batch, strict=False), strict=False)
-        yield lines, {name: pa.array(cells, pa.string()) for name, cells in columns}
+        yield pa.array(lines, pa.int64()), {name: pa.array(it, pa.string()) for name, it in columns}
 
 
-def _objects(file: File) -> Iterator[tuple[int, dict[str, Any]]]:
-    for line, value in file.json_values():
+def _from_objects(file: File, lines: list[int], batch: list[Any]) -> dict[str, Any]:
+    for line, value in zip(lines, batch, strict=True):
         if not isinstance(value, dict):
             raise file.fault(line, 'must be an object, such as {"age": 28}')
-        yield line, value
+        if dict in map(type, value.values()):
+            raise file.fault(
+                line, "has an object within it, and a table has one value in each cell"
+            )
+    names = dict.fromkeys(itertools.chain.from_iterable(batch))
+    _check_size(file, len(names), 0)
+    return {name: pa.array([_cell(it.get(name)) for it in batch], pa.string()) for name in names}
+
+
+def _by_arrow(texts: list[str], first: Any) -> dict[str, Any] | None:
+    """It is several times quicker, but takes only lines whose types agree, and names no line."""
+    import pyarrow.json
+
+    if not isinstance(first, dict):
+        return None
+    # It would otherwise take some text for times.
+    schema = pa.schema((key, pa.string()) for key, it in first.items() if isinstance(it, str))
+    try:
+        table = pyarrow.json.read_json(
+            pa.BufferReader("".join(texts).encode()),
+            pyarrow.json.ReadOptions(use_threads=False, block_size=1 << 25),
+            pyarrow.json.ParseOptions(schema),
+        )
+    except pa.ArrowException:
+        return None
+    is_plain = not any(
+        pa.types.is_nested(it) or pa.types.is_temporal(it) for it in table.schema.types
+    )
+    if len(table) != len(texts) or not is_plain:
+        return None
+    names = dict.fromkeys([*first, *table.column_names])
+    return {name: _as_text(table[name].combine_chunks()) for name in names}
 
 
 def _json(file: File) -> Iterator[_Piece]:
-    for lines, batch in _batches(_objects(file)):
-        names = dict.fromkeys(itertools.chain.from_iterable(batch))
-        _check_size(file, len(names), 0)
-        columns = {}
-        for name in names:
-            values = [record.get(name) for record in batch]
-            if dict in set(map(type, values)):
-                row = next(i for i, it in enumerate(values) if isinstance(it, dict))
-                cause = f"its {name!r} is an object, and a table has one value in each cell"
-                raise file.fault(lines[row].as_py(), cause)
-            columns[name] = pa.array(list(map(_cell, values)), pa.string())
-        yield lines, columns
+    is_array = file.is_one_array()
+    rows = file.json_values() if is_array else file.filled_lines()
+    for first in rows:
+        line, value = first
+        start = value if is_array else file.parse(value, line)
+        count = _CELLS_AT_ONCE // (1 + len(start) if isinstance(start, dict) else 1)
+        lines, batch = map(list, zip(first, *itertools.islice(rows, count), strict=True))
+        columns = None if is_array else _by_arrow(batch, start)
+        if columns is None:
+            values = batch if is_array else list(map(file.parse, batch, lines))
+            columns = _from_objects(file, lines, values)
+        yield pa.array(lines, pa.int64()), columns
 
 
 def _as_text(cells: Any) -> Any:

@@ -103,7 +103,8 @@ class File:
             for number, line in enumerate(iter(lambda: text.readline(MAX_RECORD + 1), ""), 1):
                 if len(line) > MAX_RECORD:
                     raise self.fault(number, "is over the limit of 16 MiB for a record")
-                self._check(line, number)
+                if not line.isascii():
+                    self._check(line, number)
                 if number % 64 == 0:
                     report()
                 yield line
@@ -111,8 +112,7 @@ class File:
     def records(self, known: Collection[str]) -> Iterator[tuple[int, Record]]:
         """Each with its line. A row that has one of the `known` names is a table's headings."""
         if self.kind == "txt":
-            lines = enumerate(self.lines(), 1)
-            return ((number, {"text": it.rstrip("\n")}) for number, it in lines if it.strip())
+            return ((number, {"text": it.rstrip("\n")}) for number, it in self.filled_lines())
         if self.kind in ("csv", "tsv"):
             names, rows = self.table(known)
             keys = [heading(name) for name in names]
@@ -125,7 +125,7 @@ class File:
             raise self.fault(line, 'must be an object, such as {"text": "..."}')
         return {heading(key): it for key, it in value.items()}
 
-    def _parse(self, text: str, line: int) -> Any:
+    def parse(self, text: str, line: int) -> Any:
         try:
             return json.loads(text)
         except json.JSONDecodeError as error:
@@ -134,17 +134,21 @@ class File:
         except (RecursionError, ValueError):
             raise self.fault(line, "is nested too deeply, or has too long a number") from None
 
+    def filled_lines(self) -> Iterator[tuple[int, str]]:
+        return ((number, it) for number, it in enumerate(self.lines(), 1) if not it.isspace())
+
+    def is_one_array(self) -> bool:
+        """Otherwise a file of JSON has a value on each line, whatever its name says."""
+        self.kind = "json" if next(self.blocks(4096), "").lstrip().startswith("[") else "jsonl"
+        return self.kind == "json"
+
     def json_values(self) -> Iterator[tuple[int, Any]]:
-        start = next(self.blocks(4096), "").lstrip()
-        if not start.startswith("["):
-            self.kind = "jsonl"
-            lines = enumerate(self.lines(), 1)
-            return ((number, self._parse(it, number)) for number, it in lines if it.strip())
-        self.kind = "json"
+        if not self.is_one_array():
+            return ((number, self.parse(it, number)) for number, it in self.filled_lines())
         whole = next(self.blocks(_MAX_ARRAY + 1))
         if len(whole) > _MAX_ARRAY:
             raise BadInput(f"{self.path}: is one array of over 256 MiB; save it as JSONL")
-        return enumerate(self._parse(whole, 1), 1)
+        return enumerate(self.parse(whole, 1), 1)
 
     def _parquet(self) -> Iterator[tuple[int, Any]]:
         import pyarrow.parquet
