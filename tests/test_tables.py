@@ -12,6 +12,7 @@ from sklearn import metrics
 
 from tests.arrays import runtime_output
 from tests.harness import ROOT, refusal, result, run, run_json, write_job
+from tests.pictures import write_classes
 
 
 def houses(count=60):
@@ -146,10 +147,12 @@ def test_classes_may_be_columns_or_a_list():
     flags = pd.DataFrame({"big": frame["Area"] > 2000, "green": frame["garden"]})
     lists = [[name for name in flags if row[name]] for _, row in flags.iterrows()]
     frame.assign(tags=lists).to_parquet("lists.parquet")
+    # Pictures that happen to be named like some of its cells.
+    write_classes(".", names=["red"])[0][0].rename("red/0.png")
     results = [
         result(run_json("train", table_job(path, {"target": target}, task="multi_label")))
         for path, target in (
-            (save(frame.join(flags)), ["big", "green"]),
+            (save(frame.join(flags.astype(int))), ["big", "green"]),
             ("lists.parquet", "tags"),
             (save(frame.assign(tags=list(map(" ".join, lists))), "words.csv"), "tags"),
         )

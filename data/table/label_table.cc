@@ -90,6 +90,24 @@ class TableReader {
     return Table::Open(file_, std::bind_front(&TableReader::IsFile, this), is_heading);
   }
 
+  // A number in a table of features may happen to be the stem of a picture nearby, but not
+  // another's in most of the first rows.
+  bool NamesPictures() {
+    const absl::StatusOr<Table> table = Open();
+    if (!table.ok()) return false;
+    header_ = table->header();
+    const size_t column = ChooseFileColumn(table->example());
+    if (IsAnyPictureName(CellAt(table->example(), column))) return true;
+    std::set<std::string> names;
+    int rows = 0;
+    const auto look_at = [&](const Cells& row) {
+      if (IsFile(CellAt(row, column))) names.insert(row[column]);
+      return ++rows < 40 ? absl::OkStatus() : absl::CancelledError("");
+    };
+    table->ForEachRow(look_at).IgnoreError();
+    return 2 * std::ssize(names) > rows;
+  }
+
   absl::StatusOr<Listings> Read() {
     ASSIGN_OR_RETURN(const Table table, Open());
     header_ = table.header();
@@ -331,6 +349,6 @@ absl::StatusOr<Listings> ListTable(const Path& file, const LabelColumns& wanted)
   return TableReader(file, wanted).Read();
 }
 
-bool NamesPictures(const Path& file) { return TableReader(file, {}).Open().ok(); }
+bool NamesPictures(const Path& file) { return TableReader(file, {}).NamesPictures(); }
 
 }  // namespace lockstep::data
