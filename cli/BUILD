@@ -46,14 +46,14 @@ unit(
             "commands/credentials.cc",
             "commands/doctor.cc",
             "commands/trained_model.cc",
-            "commands/trial_starter.cc",
         ],
     ),
     copts = UNHURRIED,
     deps = [
         ":commands/trained_model",
-        ":commands/trial_starter",
+        ":connect",
         ":local/guest_rank",
+        ":local/local_trials",
         ":local/supervisor",
         ":output/describe",
         ":output/describe_profile",
@@ -117,6 +117,8 @@ unit(
     deps = [
         ":commands/doctor",
         ":output/report",
+        "//history:annotations",
+        "//history:sweep_driver",
         "//job:events",
         "//job:message_json",
         "//job:retention",
@@ -133,6 +135,7 @@ unit(
     deps = [
         ":commands/credentials",
         ":local/launcher",
+        "//coordinator:webhooks",
         "//rpc:coordinator_client",
     ],
 )
@@ -143,6 +146,7 @@ unit(
     deps = [
         "//ops:core/tensor",
         "//proto:job",
+        "//proto:sweep",
     ],
 )
 
@@ -270,12 +274,11 @@ unit(
 )
 
 unit(
-    name = "commands/trial_starter",
+    name = "local/local_trials",
     copts = UNHURRIED,
     deps = [
-        ":connect",
-        ":run/submission",
         "//base:process",
+        "//history:local_runs",
     ],
 )
 

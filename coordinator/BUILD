@@ -1,4 +1,5 @@
 load("//tools:layers.bzl", "later_folders")
+load("//tools:precompiled.bzl", "UNHURRIED")
 load("//tools:rules.bzl", "unit")
 
 package(default_visibility = later_folders())
@@ -24,6 +25,7 @@ unit(
         ":garbage_collector",
         ":roster",
         ":timeouts",
+        "//history:annotations",
         "//job:message_bytes",
     ],
 )
@@ -82,7 +84,9 @@ unit(
         ":node_service",
         ":readers",
         ":streams",
+        ":sweeps",
         ":throttle",
+        ":webhooks",
         "//job:yaml_writer",
     ],
 )
@@ -108,7 +112,11 @@ unit(
     name = "admission",
     deps = [
         ":artifact_store",
+        "//history:annotations",
+        "//job:changes",
         "//job:job_file",
+        "//job:sweep",
+        "//job:yaml_writer",
         "//model/onnx:import",
         "//proto:coordinator",
         "//rpc:access",
@@ -137,6 +145,7 @@ unit(
         ":artifact_store",
         "//base:log",
         "//history:job_store",
+        "//history:sweep_store",
     ],
 )
 
@@ -198,5 +207,28 @@ unit(
         ":feed_relay",
         ":handler",
         "//proto:feed_grpc",
+    ],
+)
+
+unit(
+    name = "sweeps",
+    deps = [
+        ":cluster",
+        "//history:sweep_driver",
+    ],
+)
+
+unit(
+    name = "webhooks",
+    copts = UNHURRIED,
+    deps = [
+        "//base:clock",
+        "//base:log",
+        "//base:version",
+        "//history:annotations",
+        "//job:metrics",
+        "//rpc:ca_bundle",
+        "@deps//:curl",
+        "@deps//:json",
     ],
 )

@@ -3,9 +3,13 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "history/annotations.h"
+#include "job/changes.h"
 #include "job/complete.h"
 #include "job/job_file.h"
 #include "job/recipe.h"
+#include "job/sweep.h"
+#include "job/yaml_writer.h"
 #include "model/onnx/import.h"
 #include "train/execute/needs.h"
 #include "train/setup.h"
@@ -13,10 +17,28 @@
 namespace lockstep::coordinator {
 namespace {
 
-absl::Status CheckSize(const google::protobuf::Message& request) {
+absl::Status CheckSize(const google::protobuf::Message& request, std::string_view what = "job") {
   constexpr size_t kMaxBytes = 256 << 10;
   if (request.ByteSizeLong() <= kMaxBytes) return absl::OkStatus();
-  return BadInput("the job is over the limit of ", FormatBytes(kMaxBytes));
+  return BadInput("the ", what, " is over the limit of ", FormatBytes(kMaxBytes));
+}
+
+bool IsUnderAny(std::string_view path, std::initializer_list<std::string_view> roots) {
+  return std::ranges::any_of(roots, [&](std::string_view root) {
+    return path == root || path.starts_with(absl::StrCat(root, "."));
+  });
+}
+
+// Whether what a client uploaded for the job was chosen, or made, by this key.
+bool DecidesUploads(const std::string& path, const v1::JobRecord& record) {
+  const bool has_data = !record.data_sha256().empty();
+  if (IsUnderAny(path, {"model.weights", "model.pretrained", "model.onnx", "model.program",
+                        "model.config", "model.tokenizer", "model.transformer"}))
+    return true;
+  if (path == "model.arch") return !record.start_weights_sha256().empty();
+  return has_data && IsUnderAny(path, {"task", "data"}) &&
+         !IsUnderAny(path, {"data.transforms", "data.train_transforms", "data.eval_transforms",
+                            "data.drop_last", "data.shuffle"});
 }
 
 }  // namespace
@@ -27,6 +49,7 @@ absl::StatusOr<v1::JobRecord> Admit(const v1::SubmitJobRequest& request, const r
   v1::JobRecord record;
   v1::JobSpec& spec = *record.mutable_job()->mutable_spec() = request.spec();
   RETURN_IF_ERROR(job::Complete(spec));
+  RETURN_IF_ERROR(history::TakeTagsOfSpec(*record.mutable_job()));
   RETURN_IF_ERROR(CheckPriority(spec.priority(), caller));
   if (job::IsOnText(spec) && (!spec.model().has_transformer() || !spec.data().has_tokens())) {
     return BadInput(
@@ -89,11 +112,49 @@ absl::Status CheckPriority(int priority, const rpc::Caller& caller) {
       "priority: above 0 it takes workers from others, and needs an admin");
 }
 
+absl::Status CheckOwner(const std::string& what, const std::string& owner,
+                        const rpc::Caller& caller) {
+  if (caller.is_admin || owner == caller.name) return absl::OkStatus();
+  return absl::PermissionDeniedError(absl::StrCat(what, " is not ", caller.name, "'s",
+                                                  owner.empty() ? "" : ", but " + owner + "'s"));
+}
+
 absl::Status CheckOwner(const v1::Job& job, const rpc::Caller& caller) {
-  if (caller.is_admin || job.owner() == caller.name) return absl::OkStatus();
-  return absl::PermissionDeniedError(
-      absl::StrCat("job ", job.id(), " is not ", caller.name, "'s",
-                   job.owner().empty() ? "" : ", but " + job.owner() + "'s"));
+  return CheckOwner("job " + job.id(), job.owner(), caller);
+}
+
+absl::StatusOr<v1::SubmitJobRequest> Resubmission(const v1::ResubmitJobRequest& request,
+                                                  const v1::JobRecord& earlier) {
+  RETURN_IF_ERROR(CheckSize(request));
+  const v1::JobSpec& before = earlier.job().spec();
+  if (before.data().feed())
+    return BadInput("data.feed: this job's samples are drawn by lockstep.fit; repeat that call");
+  ASSIGN_OR_RETURN(const auto file,
+                   job::JobFile::Parse(job::ToYaml(before), "job " + request.id(),
+                                       {request.settings().begin(), request.settings().end()},
+                                       job::Paths::kElsewhere));
+  for (const job::Difference& change : job::DifferencesInResult(before, file.spec())) {
+    if (!DecidesUploads(change.path, earlier)) continue;
+    return BadInput(change.path,
+                    ": changing it needs files from your machine; use `lockstep submit --from ",
+                    request.id(), "`");
+  }
+  v1::SubmitJobRequest again;
+  *again.mutable_spec() = file.spec();
+  again.set_request_id(request.request_id());
+  again.set_start_weights_sha256(earlier.start_weights_sha256());
+  again.set_data_sha256(earlier.data_sha256());
+  again.set_worker_bytes(earlier.worker_bytes());
+  return again;
+}
+
+absl::StatusOr<v1::SweepSpec> ReadSweepFile(const v1::ReadSweepFileRequest& request) {
+  RETURN_IF_ERROR(CheckSize(request, "sweep"));
+  const Path path = request.path().empty() ? "/sweep.yaml" : request.path();
+  if (!path.is_absolute()) return BadInput("path: must be absolute");
+  ASSIGN_OR_RETURN(job::Sweep sweep,
+                   job::Sweep::Parse(request.contents(), path, job::Paths::kElsewhere));
+  return std::move(sweep.spec);
 }
 
 absl::StatusOr<v1::JobSpec> ReadJobFile(const v1::ReadJobFileRequest& request) {

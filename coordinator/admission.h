@@ -16,8 +16,16 @@ absl::StatusOr<v1::JobRecord> Admit(const v1::SubmitJobRequest& request, const r
 absl::Status CheckUploadedModel(const v1::JobRecord& record, const ArtifactStore& artifacts);
 
 absl::Status CheckPriority(int priority, const rpc::Caller& caller);
+// `what` is such as "sweep 3".
+absl::Status CheckOwner(const std::string& what, const std::string& owner,
+                        const rpc::Caller& caller);
 absl::Status CheckOwner(const v1::Job& job, const rpc::Caller& caller);
 
+// The earlier job with the request's changes, unless they would need other uploads.
+absl::StatusOr<v1::SubmitJobRequest> Resubmission(const v1::ResubmitJobRequest& request,
+                                                  const v1::JobRecord& earlier);
+
+absl::StatusOr<v1::SweepSpec> ReadSweepFile(const v1::ReadSweepFileRequest& request);
 absl::StatusOr<v1::JobSpec> ReadJobFile(const v1::ReadJobFileRequest& request);
 
 }  // namespace lockstep::coordinator

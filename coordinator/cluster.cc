@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "base/version.h"
+#include "history/annotations.h"
 #include "job/message_bytes.h"
 #include "job/recipe.h"
 #include "job/state.h"
@@ -55,6 +56,8 @@ absl::StatusOr<std::unique_ptr<Cluster>> Cluster::Open(history::JobStore store,
                                                        Options options) {
   ASSIGN_OR_RETURN(const std::vector<v1::JobRecord> records, store.Unfinished());
   ASSIGN_OR_RETURN(const std::vector<v1::NodeMark> marks, store.Marks());
+  ASSIGN_OR_RETURN(const std::vector<v1::JobRecord> owing, store.OwingWebhookCalls());
+  for (const v1::JobRecord& record : owing) options.call_webhook(record.job());
   std::unique_ptr<Cluster> cluster(
       new Cluster(std::move(store), artifacts, metrics, std::move(options)));
   for (const v1::NodeMark& mark : marks) cluster->roster_.SetMark(mark);
@@ -81,19 +84,23 @@ absl::Status Cluster::Commit(const Transition& transition) {
       known != unfinished_.end() ? known->second : v1::JobRecord::default_instance();
   const v1::JobState state = next.job().state();
   const bool moved = state != before.job().state();
+  const bool calls_webhook = moved && job::HasEnded(state) && !next.job().spec().webhook().empty();
   // Progress alone is not worth a write: the workers would tell a restarted coordinator again.
   if (moved || transition.worth_storing()) {
-    const absl::Status stored = store_.Save(id, next, transition.news());
+    history::News news = transition.news();
+    if (calls_webhook) news.owes_webhook_call = true;
+    const absl::Status stored = store_.Save(id, next, news);
     unstored_.Note("cannot store a job", stored);
     RETURN_IF_ERROR(stored);
   }
+  if (calls_webhook) options_.call_webhook(next.job());
   if (transition.interrupted()) interruptions_.Increment();
   if (moved && state == v1::JOB_STATE_FAILED) failures_.Increment();
   if (moved && state == v1::JOB_STATE_RUNNING && before.job().state_since() > 0) {
     queue_wait_.Observe(std::max(0., next.job().state_since() - before.job().state_since()));
   }
   if (moved) {
-    Log("job ", id, ": ", job::StateName(state), next.job().has_failure() ? ": " : "",
+    Log("job ", id, ": ", history::ShownState(next.job()), next.job().has_failure() ? ": " : "",
         next.job().failure().message());
   }
   const std::vector<std::string> reassigned = roster_.Reassign(id, before, next, options_.now());
@@ -255,6 +262,32 @@ absl::StatusOr<v1::Job> Cluster::Cancel(const std::string& id, bool now) {
   return Change(id, [=](Transition& transition) { transition.Cancel(now); });
 }
 
+absl::StatusOr<v1::Job> Cluster::Prune(const std::string& id, int epoch) {
+  const std::scoped_lock lock(mutex_);
+  return Change(id, [=](Transition& transition) { transition.Prune(epoch); });
+}
+
+absl::StatusOr<v1::Job> Cluster::Annotate(const v1::AnnotateJobRequest& request) {
+  const int64_t id = NumberOf(request.id());
+  const std::scoped_lock lock(mutex_);
+  ASSIGN_OR_RETURN(v1::JobRecord record, Find(request.id()));
+  RETURN_IF_ERROR(history::Annotate(request, *record.mutable_job()));
+  RETURN_IF_ERROR(store_.Save(id, record, {}));
+  if (const auto live = unfinished_.find(id); live != unfinished_.end())
+    history::CopyAnnotations(record.job(), *live->second.mutable_job());
+  jobs_changed_.notify_all();
+  return record.job();
+}
+
+absl::Status Cluster::SettleWebhook(const std::string& id, const std::string& note) {
+  const std::scoped_lock lock(mutex_);
+  ASSIGN_OR_RETURN(v1::JobRecord record, Find(id));
+  Transition transition(std::move(record));
+  transition.Note(note);
+  return store_.Save(NumberOf(id), transition.record(),
+                     {.events = transition.news().events, .owes_webhook_call = false});
+}
+
 absl::StatusOr<v1::Job> Cluster::SetPriority(const std::string& id, int priority) {
   const std::scoped_lock lock(mutex_);
   schedule_again_ = true;
@@ -314,6 +347,11 @@ v1::ListNodesResponse Cluster::Nodes() {
   v1::ListNodesResponse list = roster_.List();
   list.set_requires_tls(options_.requires_tls);
   return list;
+}
+
+int Cluster::CountWorkers() {
+  const std::scoped_lock lock(mutex_);
+  return roster_.CountWorkers();
 }
 
 absl::StatusOr<v1::WatchJobResponse> Cluster::Await(const v1::WatchJobRequest& request,

@@ -32,6 +32,8 @@ class Cluster {
     double retention_seconds = 0;
     // As in a Task.
     bool requires_tls = false;
+    // Told, under the lock, of each job that has ended and whose webhook is still to be called.
+    std::function<void(const v1::Job&)> call_webhook = [](const v1::Job& /*job*/) {};
   };
 
   // Takes up the jobs that the store has as unfinished.
@@ -42,9 +44,15 @@ class Cluster {
 
   // Takes what Admit gave.
   absl::StatusOr<v1::Job> Submit(v1::JobRecord record);
+  absl::Status CheckUploaded(const v1::JobRecord& record) const;
   absl::StatusOr<v1::Job> Get(const std::string& id);
   absl::StatusOr<v1::ListJobsResponse> List(const v1::ListJobsRequest& request);
   absl::StatusOr<v1::Job> Cancel(const std::string& id, bool now);
+  // Cancels a trial that fell behind at this epoch.
+  absl::StatusOr<v1::Job> Prune(const std::string& id, int epoch);
+  absl::StatusOr<v1::Job> Annotate(const v1::AnnotateJobRequest& request);
+  // Its webhook is not to be called again. The note goes into its history.
+  absl::Status SettleWebhook(const std::string& id, const std::string& note);
   absl::StatusOr<v1::Job> Pause(const std::string& id);
   absl::StatusOr<v1::Job> Resume(const std::string& id);
   absl::StatusOr<v1::Job> Profile(const std::string& id, int64_t steps);
@@ -52,6 +60,7 @@ class Cluster {
   absl::Status Delete(const std::string& id, bool only_artifacts);
   absl::StatusOr<v1::MarkNodesResponse> Mark(const v1::MarkNodesRequest& request);
   v1::ListNodesResponse Nodes();
+  int CountWorkers();
   // Keeps the checkpoints that jobs have now for long enough to back them up.
   void HoldArtifacts();
   ClusterMetrics TakeClusterMetrics();
@@ -97,7 +106,6 @@ class Cluster {
   absl::Status Commit(const Transition& transition);
   absl::StatusOr<v1::Job> Change(const std::string& id,
                                  const std::function<void(Transition&)>& change);
-  absl::Status CheckUploaded(const v1::JobRecord& record) const;
   absl::Status Hear(const v1::HeartbeatRequest& request);
   // Answers its held heartbeat, if there is one: `anyway`, or only with news.
   void Answer(const std::string& node_id, bool anyway);

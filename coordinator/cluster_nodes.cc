@@ -78,6 +78,7 @@ absl::Status Cluster::Hear(const v1::HeartbeatRequest& request) {
   if (departed_.contains(node.id())) return absl::UnavailableError("the node has just left");
   if (roster_.Find(node.id()) == nullptr) Log(Describe(node), " joined");
   schedule_again_ |= roster_.Heard(node, request.leaving(), options_.now());
+  roster_.SetUsage(node.id(), request.usage());
   RETURN_IF_ERROR(Vacate(node.id()));
   StartWhatFits();
   return absl::OkStatus();

@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "history/sweep_store.h"
 
 namespace lockstep::coordinator {
 
@@ -64,6 +65,8 @@ void GarbageCollector::Tidy(double now) {
          store_.EndedBefore(at_least - retention_seconds_).value_or(std::vector<v1::JobRecord>())) {
       undeleted_.Note("cannot delete an old job", Delete(record, /*only_artifacts=*/false));
     }
+    // The next call tries again.
+    history::SweepStore(store_).DeleteEndedBefore(at_least - retention_seconds_).IgnoreError();
   }
   if (std::abs(now - listed_at_) > kHour) {
     listed_at_ = now;

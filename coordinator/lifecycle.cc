@@ -460,6 +460,13 @@ void Transition::Cancel(bool now) {
   now ? Leave(v1::JOB_STATE_CANCELLED) : SaveThen(v1::JOB_STATE_CANCELLED);
 }
 
+void Transition::Prune(int epoch) {
+  if (job().trial().pruned()) return;
+  job().mutable_trial()->set_pruned(true);
+  Note(absl::StrCat("pruned by sweep ", job().trial().sweep(), " after epoch ", epoch));
+  Cancel(/*now=*/false);
+}
+
 void Transition::Fail(v1::Failure failure) {
   *job().mutable_failure() = std::move(failure);
   Leave(v1::JOB_STATE_FAILED);

@@ -47,6 +47,8 @@ class Transition {
   void Resume();
   // Saves the job first, unless it is to end `now`.
   void Cancel(bool now);
+  // Cancels a trial that fell behind at this epoch.
+  void Prune(int epoch);
   void Note(const std::string& text);
   // As in a TraceOrder. Workers learn of it with a generation, so this opens one.
   void OrderTrace(int64_t start_step, int64_t steps);

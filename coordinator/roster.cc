@@ -214,11 +214,18 @@ v1::NodeStatus Roster::StatusOf(const std::string& id) const {
   const Member& member = members_.at(id);
   v1::NodeStatus status;
   *status.mutable_node() = member.node;
+  *status.mutable_usage() = member.usage;
   for (const auto& [job, part] : member.parts) status.add_jobs(absl::StrCat(job));
   const bool aside =
       member.rests_until == Instant::max() || (member.rests_until && WhyVacate(member).empty());
   status.set_unavailable(aside ? "set aside" : WhyVacate(member));
   return status;
+}
+
+int Roster::CountWorkers() const {
+  return static_cast<int>(std::ranges::count_if(members_, [](const auto& entry) {
+    return entry.second.node.role() == v1::NODE_ROLE_WORKER;
+  }));
 }
 
 v1::ListNodesResponse Roster::List() const {

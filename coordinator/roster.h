@@ -21,6 +21,9 @@ class Roster {
  public:
   // Returns whether that changes the supply.
   bool Heard(const v1::Node& node, bool leaving, Instant now);
+  void SetUsage(const std::string& id, const v1::NodeUsage& usage) {
+    members_.at(id).usage = usage;
+  }
   // Takes every node as heard from: for when the silence was our own.
   void Forgive(Instant now);
   std::vector<std::string> SilentSince(Instant time) const;
@@ -47,6 +50,7 @@ class Roster {
 
   // It points into this.
   Supply supply() const;
+  int CountWorkers() const;
   size_t size() const { return members_.size(); }
   // Null if there is no such node.
   const v1::Node* Find(const std::string& id) const;
@@ -63,6 +67,7 @@ class Roster {
     // With its marks' labels.
     v1::Node node;
     Instant heard;
+    v1::NodeUsage usage;
     // The ticket and the generation, by job.
     std::map<int64_t, std::string> parts;
     std::vector<std::string> own_labels;

@@ -5,6 +5,9 @@
 #include <algorithm>
 #include <ranges>
 
+#include <absl/cleanup/cleanup.h>
+#include <absl/strings/str_split.h>
+
 #include "base/log.h"
 #include "base/process.h"
 #include "base/signals.h"
@@ -39,7 +42,15 @@ absl::StatusOr<T> BlameStateFlag(absl::StatusOr<T> result) {
   return At("--state", AsBadInput(result.status()));
 }
 
+absl::StatusOr<WebhookUrls> WebhooksOf(const Options& options) {
+  std::vector<std::string> given =
+      absl::StrSplit(Environment(kWebhooksVariable), absl::ByAsciiWhitespace(), absl::SkipEmpty());
+  given.insert(given.end(), options.webhooks.begin(), options.webhooks.end());
+  return At(absl::StrCat("--webhook or ", kWebhooksVariable), ParseWebhooks(given));
+}
+
 absl::Status Serve(const Options& options) {
+  ASSIGN_OR_RETURN(const WebhookUrls webhooks, WebhooksOf(options));
   ASSIGN_OR_RETURN(const Descriptor claim, BlameStateFlag(Claim(options.state)));
   PendingFile::SweepFolder(options.state);
   // From here on `lockstep backup` must not write over it.
@@ -52,17 +63,26 @@ absl::Status Serve(const Options& options) {
   ASSIGN_OR_RETURN(history::JobStore store, open_store());
   ASSIGN_OR_RETURN(history::JobStore archive, open_store());
   ASSIGN_OR_RETURN(history::JobStore for_readers, open_store());
+  ASSIGN_OR_RETURN(history::JobStore for_sweeps, open_store());
   ASSIGN_OR_RETURN(const auto artifacts,
                    BlameStateFlag(OpenArtifactFolder(options.state / "artifacts")));
   telemetry::Metrics metrics("coordinator");
+  WebhookCaller webhook_caller(webhooks);
   ASSIGN_OR_RETURN(
       const auto cluster,
-      Cluster::Open(
-          std::move(store), *artifacts, metrics,
-          {.heartbeat_timeout = FromSeconds(options.heartbeat_timeout_seconds),
-           .first_id = options.first_id,
-           .retention_seconds = options.retention_days * 86400,
-           .requires_tls = rpc::OwnCredentials() != nullptr && !options.trusted_network}));
+      Cluster::Open(std::move(store), *artifacts, metrics,
+                    {.heartbeat_timeout = FromSeconds(options.heartbeat_timeout_seconds),
+                     .first_id = options.first_id,
+                     .retention_seconds = options.retention_days * 86400,
+                     .requires_tls = rpc::OwnCredentials() != nullptr && !options.trusted_network,
+                     .call_webhook = [&](const v1::Job& job) { webhook_caller.Add(job); }}));
+  ASSIGN_OR_RETURN(const auto sweeps, Sweeps::Open(std::move(for_sweeps), *cluster));
+  webhook_caller.Start([&](const std::string& job, const std::string& note) {
+    // The job may have been deleted. If it cannot be stored, the next coordinator calls again.
+    cluster->SettleWebhook(job, note).IgnoreError();
+  });
+  // A temporary coordinator has no successor to make its calls.
+  const absl::Cleanup stop_calling = [&] { webhook_caller.Stop(/*last_try=*/options.temporary); };
   metrics.AddSampler(
       [&](telemetry::Samples& samples) { cluster->TakeClusterMetrics().Report(samples); });
 
@@ -70,8 +90,8 @@ absl::Status Serve(const Options& options) {
                    Streams(FromSeconds(12 * options.heartbeat_timeout_seconds)),
                    ArtifactReaders(std::move(for_readers))};
   FeedRelay feeds;
-  auto services = NewServices(*cluster, *artifacts, guards, std::move(archive),
-                              /*estimates_memory=*/!options.temporary);
+  auto services = NewServices(*cluster, *sweeps, *artifacts, guards, std::move(archive),
+                              {.estimates_memory = !options.temporary, .webhooks = webhooks});
   services.push_back(NewFeedService(*cluster, feeds));
   std::vector<grpc::Service*> pointers;
   pointers.reserve(services.size());
@@ -88,6 +108,7 @@ absl::Status Serve(const Options& options) {
   ASSIGN_OR_RETURN(const auto host, rpc::Host::Start(ports, pointers, metrics));
   while (!WaitForStop(std::chrono::milliseconds(100))) {
     cluster->Tick();
+    sweeps->Tick(Now());
     guards.streams.CancelStalled();
     for (const std::string& job :
          feeds.TakeStarved(Now(), FromSeconds(6 * options.heartbeat_timeout_seconds))) {

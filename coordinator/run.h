@@ -1,5 +1,8 @@
 #pragma once
 
+#include <string>
+#include <vector>
+
 #include "base/file.h"
 #include "rpc/host.h"
 
@@ -19,6 +22,8 @@ struct Options {
   double retention_days = 0;
   // Lets gradients cross the network unencrypted, even with credentials.
   bool trusted_network = false;
+  // Each is NAME=URL.
+  std::vector<std::string> webhooks;
   // So that a private cluster's job has the id under which it is recorded.
   int64_t first_id = 1;
 };

@@ -35,25 +35,81 @@ std::string NameOf(const rpc::Caller& caller, const Context& context) {
 
 class JobService final : public v1::JobService::Service {
  public:
-  JobService(Cluster& cluster, const ArtifactStore& artifacts, Guards& guards,
-             history::JobStore archive, bool estimates_memory)
+  JobService(Cluster& cluster, Sweeps& sweeps, const ArtifactStore& artifacts, Guards& guards,
+             history::JobStore archive, SubmissionRules rules)
       : cluster_(cluster),
+        sweeps_(sweeps),
         artifacts_(artifacts),
         guards_(guards),
-        estimates_memory_(estimates_memory),
+        rules_(std::move(rules)),
         archive_(std::move(archive)) {}
 
   grpc::Status SubmitJob(Context* context, const v1::SubmitJobRequest* request,
                          v1::SubmitJobResponse* response) override {
+    return Metered(context, kUse, [&](const rpc::Caller& caller) {
+      return Put(Submit(*request, caller), response->mutable_job());
+    });
+  }
+
+  grpc::Status ResubmitJob(Context* context, const v1::ResubmitJobRequest* request,
+                           v1::ResubmitJobResponse* response) override {
     return Metered(context, kUse, [&](const rpc::Caller& caller) -> absl::Status {
-      ASSIGN_OR_RETURN(v1::JobRecord record, Admit(*request, caller, estimates_memory_));
-      for (const std::string& sha256 : history::ArtifactsOf(record)) {
-        ASSIGN_OR_RETURN(const bool allowed, guards_.readers.MayRead(sha256, caller));
-        if (!allowed && artifacts_.Contains(sha256))
-          return absl::FailedPreconditionError(sha256 + ": upload the file first");
-      }
-      RETURN_IF_ERROR(CheckUploadedModel(record, artifacts_));
-      return Put(cluster_.Submit(std::move(record)), response->mutable_job());
+      ASSIGN_OR_RETURN(const v1::JobRecord earlier,
+                       InArchive([&] { return archive_.Find(request->id()); }));
+      RETURN_IF_ERROR(CheckReader(earlier.job(), caller));
+      ASSIGN_OR_RETURN(const v1::SubmitJobRequest again, Resubmission(*request, earlier));
+      return Put(Submit(again, caller), response->mutable_job());
+    });
+  }
+
+  grpc::Status AnnotateJob(Context* context, const v1::AnnotateJobRequest* request,
+                           v1::AnnotateJobResponse* response) override {
+    return AsOwner(context, request->id(), [&](const auto&) {
+      return Put(cluster_.Annotate(*request), response->mutable_job());
+    });
+  }
+
+  grpc::Status ReadSweepFile(Context* context, const v1::ReadSweepFileRequest* request,
+                             v1::ReadSweepFileResponse* response) override {
+    return Metered(context, kUse, [&](const auto&) {
+      return Put(coordinator::ReadSweepFile(*request), response->mutable_spec());
+    });
+  }
+
+  grpc::Status CreateSweep(Context* context, const v1::CreateSweepRequest* request,
+                           v1::CreateSweepResponse* response) override {
+    return Metered(context, kUse, [&](const rpc::Caller& caller) {
+      return Put(sweeps_.Create(request->spec(), caller.name), response->mutable_sweep());
+    });
+  }
+
+  grpc::Status FailTrial(Context* context, const v1::FailTrialRequest* request,
+                         v1::FailTrialResponse* /*response*/) override {
+    return Metered(context, kUse, [&](const rpc::Caller& caller) -> absl::Status {
+      RETURN_IF_ERROR(CheckSweepOwner(request->id(), caller));
+      return sweeps_.Fail(request->id(), request->trial(), request->error());
+    });
+  }
+
+  grpc::Status GetSweep(Context* context, const v1::GetSweepRequest* request,
+                        v1::GetSweepResponse* response) override {
+    return Metered(context, kView, [&](const auto&) {
+      return Put(InArchive([&] { return history::SweepStore(archive_).Get(*request); }), response);
+    });
+  }
+
+  grpc::Status ListSweeps(Context* context, const v1::ListSweepsRequest* request,
+                          v1::ListSweepsResponse* response) override {
+    return Metered(context, kView, [&](const auto&) {
+      return Put(InArchive([&] { return history::SweepStore(archive_).List(*request); }), response);
+    });
+  }
+
+  grpc::Status CancelSweep(Context* context, const v1::CancelSweepRequest* request,
+                           v1::CancelSweepResponse* response) override {
+    return Metered(context, kUse, [&](const rpc::Caller& caller) -> absl::Status {
+      RETURN_IF_ERROR(CheckSweepOwner(request->id(), caller));
+      return Put(sweeps_.Cancel(request->id()), response->mutable_sweep());
     });
   }
 
@@ -140,10 +196,16 @@ class JobService final : public v1::JobService::Service {
 
   grpc::Status GetJobDetails(Context* context, const v1::GetJobDetailsRequest* request,
                              v1::GetJobDetailsResponse* response) override {
-    return Consult(context, request->id(), [&](const v1::Job& job, const auto&) {
-      response->set_job_yaml(job::ToYaml(job.spec()));
-      return Put(archive_.Details(history::NumberOf(job.id())), response->mutable_details());
-    });
+    return Consult(context, request->id(),
+                   [&](const v1::Job& job, const rpc::Caller& caller) -> absl::Status {
+                     response->set_job_yaml(job::ToYaml(job.spec()));
+                     ASSIGN_OR_RETURN(*response->mutable_details(),
+                                      archive_.Details(history::NumberOf(job.id())));
+                     // They show samples of the data.
+                     if (!CheckReader(job, caller).ok())
+                       response->mutable_details()->clear_predictions();
+                     return absl::OkStatus();
+                   });
   }
 
   grpc::Status ListEvents(Context* context, const v1::ListEventsRequest* request,
@@ -174,6 +236,33 @@ class JobService final : public v1::JobService::Service {
   }
 
  private:
+  template <class Read>
+  std::invoke_result_t<Read> InArchive(const Read& read) {
+    const std::scoped_lock lock(archive_mutex_);
+    return read();
+  }
+
+  absl::Status CheckSweepOwner(const std::string& id, const rpc::Caller& caller) {
+    ASSIGN_OR_RETURN(const v1::Sweep sweep,
+                     InArchive([&] { return history::SweepStore(archive_).Find(id); }));
+    return CheckOwner("sweep " + id, sweep.owner(), caller);
+  }
+
+  absl::StatusOr<v1::Job> Submit(const v1::SubmitJobRequest& request, const rpc::Caller& caller) {
+    ASSIGN_OR_RETURN(v1::JobRecord record, Admit(request, caller, rules_.estimates_memory));
+    RETURN_IF_ERROR(CheckWebhook(record.job().spec(), rules_.webhooks));
+    for (const std::string& sha256 : history::ArtifactsOf(record)) {
+      ASSIGN_OR_RETURN(const bool allowed, guards_.readers.MayRead(sha256, caller));
+      if (!allowed && artifacts_.Contains(sha256))
+        return absl::FailedPreconditionError(sha256 + ": upload the file first");
+    }
+    RETURN_IF_ERROR(CheckUploadedModel(record, artifacts_));
+    if (request.sweep().empty()) return cluster_.Submit(std::move(record));
+    RETURN_IF_ERROR(CheckSweepOwner(request.sweep(), caller));
+    RETURN_IF_ERROR(sweeps_.Submit(request.sweep(), request.trial(), record));
+    return record.job();
+  }
+
   grpc::Status Metered(const Context* context, rpc::Right right,
                        const std::function<absl::Status(const rpc::Caller&)>& body) {
     return Handle(context, right, [&](const rpc::Caller& caller) -> absl::Status {
@@ -219,9 +308,10 @@ class JobService final : public v1::JobService::Service {
   }
 
   Cluster& cluster_;
+  Sweeps& sweeps_;
   const ArtifactStore& artifacts_;
   Guards& guards_;
-  const bool estimates_memory_;
+  const SubmissionRules rules_;
   std::mutex archive_mutex_;
   history::JobStore archive_;
 };
@@ -325,12 +415,13 @@ class AdminService final : public v1::AdminService::Service {
 
 }  // namespace
 
-std::vector<std::shared_ptr<grpc::Service>> NewServices(Cluster& cluster, ArtifactStore& artifacts,
-                                                        Guards& guards, history::JobStore archive,
-                                                        bool estimates_memory) {
+std::vector<std::shared_ptr<grpc::Service>> NewServices(Cluster& cluster, Sweeps& sweeps,
+                                                        ArtifactStore& artifacts, Guards& guards,
+                                                        history::JobStore archive,
+                                                        SubmissionRules rules) {
   return {std::make_shared<AdminService>(cluster, artifacts, archive.path()),
-          std::make_shared<JobService>(cluster, artifacts, guards, std::move(archive),
-                                       estimates_memory),
+          std::make_shared<JobService>(cluster, sweeps, artifacts, guards, std::move(archive),
+                                       std::move(rules)),
           std::make_shared<ArtifactService>(artifacts, guards), NewNodeService(cluster)};
 }
 

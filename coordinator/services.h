@@ -7,7 +7,9 @@
 #include "coordinator/cluster.h"
 #include "coordinator/readers.h"
 #include "coordinator/streams.h"
+#include "coordinator/sweeps.h"
 #include "coordinator/throttle.h"
+#include "coordinator/webhooks.h"
 
 namespace grpc {
 class Service;
@@ -23,11 +25,18 @@ struct Guards {
   ArtifactReaders readers;
 };
 
-// The gRPC services of coordinator.proto. The cluster, the artifacts and the guards must outlive
-// them. `archive` is a second way into the cluster's store, so that long reads hold nothing else
-// up.
-std::vector<std::shared_ptr<grpc::Service>> NewServices(Cluster& cluster, ArtifactStore& artifacts,
-                                                        Guards& guards, history::JobStore archive,
-                                                        bool estimates_memory);
+struct SubmissionRules {
+  // As for Admit.
+  bool estimates_memory;
+  WebhookUrls webhooks;
+};
+
+// The gRPC services of coordinator.proto. The cluster, the sweeps, the artifacts and the guards
+// must outlive them. `archive` is a second way into the cluster's store, so that long reads hold
+// nothing else up.
+std::vector<std::shared_ptr<grpc::Service>> NewServices(Cluster& cluster, Sweeps& sweeps,
+                                                        ArtifactStore& artifacts, Guards& guards,
+                                                        history::JobStore archive,
+                                                        SubmissionRules rules);
 
 }  // namespace lockstep::coordinator

@@ -47,14 +47,18 @@ unit(
 unit(
     name = "local_runs",
     deps = [
+        ":annotations",
+        ":background_command",
         ":job_store",
         ":runs",
+        ":sweep_driver",
     ],
 )
 
 unit(
     name = "query",
     deps = [
+        ":annotations",
         "//base:clock",
         "//job:changes",
         "//job:metrics",
@@ -78,5 +82,38 @@ unit(
     deps = [
         ":database",
         "//proto:cluster",
+    ],
+)
+
+unit(
+    name = "annotations",
+    deps = [
+        "//base:status",
+        "//base:text",
+        "//job:state",
+        "//proto:coordinator",
+    ],
+)
+
+unit(
+    name = "sweep_store",
+    deps = [":job_store"],
+)
+
+unit(
+    name = "sweep_driver",
+    deps = [
+        ":sweep_store",
+        "//base:clock",
+        "//job:sweep",
+    ],
+)
+
+unit(
+    name = "background_command",
+    deps = [
+        "//base:clock",
+        "//base:file",
+        "//base:text",
     ],
 )

@@ -48,6 +48,28 @@ class ClusterRuns : public Runs {
     return client_.Profile(id, steps).status();
   }
 
+  absl::StatusOr<v1::Job> Annotate(const v1::AnnotateJobRequest& request) override {
+    return client_.Annotate(request);
+  }
+
+  absl::StatusOr<v1::Job> Resubmit(const v1::ResubmitJobRequest& request) override {
+    return client_.Resubmit(request);
+  }
+
+  absl::StatusOr<v1::GetSweepResponse> GetSweep(const v1::GetSweepRequest& request) override {
+    return client_.GetSweep(request);
+  }
+
+  absl::StatusOr<v1::ListSweepsResponse> ListSweeps(const v1::ListSweepsRequest& request) override {
+    return client_.ListSweeps(request);
+  }
+
+  absl::Status CancelSweep(const std::string& id) override {
+    v1::CancelSweepRequest request;
+    request.set_id(id);
+    return client_.CancelSweep(request).status();
+  }
+
   std::vector<RunFile> Files(const v1::Job& job) override {
     std::vector<RunFile> files = {{"model.safetensors", job.weights_sha256()},
                                   {"trace.json", job.trace_sha256()}};

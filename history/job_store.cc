@@ -17,7 +17,7 @@ namespace lockstep::history {
 namespace {
 
 // `PRAGMA user_version` is the format's version. A later one must migrate from each earlier one.
-constexpr int64_t kFormatVersion = 5;
+constexpr int64_t kFormatVersion = 6;
 
 constexpr auto kSchema = std::to_array<std::string_view>({
     "CREATE TABLE jobs (id INTEGER PRIMARY KEY AUTOINCREMENT, state INTEGER NOT NULL,"
@@ -52,6 +52,17 @@ constexpr auto kAddedInFormat4 = std::to_array<std::string_view>({
     " WITHOUT ROWID",
 });
 
+// A trial's `record` is its job, for as long as that waits for its turn.
+constexpr auto kAddedInFormat6 = std::to_array<std::string_view>({
+    "CREATE TABLE sweeps (id INTEGER PRIMARY KEY AUTOINCREMENT, finished_at INTEGER NOT NULL,"
+    " sweep BLOB NOT NULL)",
+    "CREATE TABLE trials (sweep INTEGER NOT NULL, number INTEGER NOT NULL, trial BLOB NOT NULL,"
+    " record BLOB, PRIMARY KEY (sweep, number))",
+    "CREATE TABLE sweep_uses (sha256 BLOB NOT NULL, sweep INTEGER NOT NULL,"
+    " PRIMARY KEY (sha256, sweep)) WITHOUT ROWID",
+    "CREATE TABLE webhook_calls (job INTEGER PRIMARY KEY)",
+});
+
 absl::Status SaveRecord(const Database& database, int64_t id, const v1::JobRecord& record) {
   RETURN_IF_ERROR(database.Run("DELETE FROM uses WHERE job = ?", {id}));
   for (const std::string& sha256 : ArtifactsOf(record)) {
@@ -69,9 +80,10 @@ absl::Status RunAll(const Database& database, std::span<const std::string_view> 
 }
 
 absl::Status SaveDetails(const Database& database, int64_t id, const v1::JobDetails& details) {
-  std::array<v1::JobDetails, 2> parts;
+  std::array<v1::JobDetails, 3> parts;
   if (details.has_profile()) *parts[0].mutable_profile() = details.profile();
   if (details.has_confusion()) *parts[1].mutable_confusion() = details.confusion();
+  if (details.has_predictions()) *parts[2].mutable_predictions() = details.predictions();
   for (int64_t i = 0; i < std::ssize(parts); ++i) {
     if (const std::string bytes = parts[i].SerializeAsString(); !bytes.empty()) {
       RETURN_IF_ERROR(
@@ -106,10 +118,13 @@ absl::Status Migrate(const Database& database) {
   RETURN_IF_ERROR(version < 2 ? RunAll(database, kAddedInFormat2) : absl::OkStatus());
   RETURN_IF_ERROR(version < 3 ? RunAll(database, kAddedInFormat3) : absl::OkStatus());
   RETURN_IF_ERROR(version < 4 ? RunAll(database, kAddedInFormat4) : absl::OkStatus());
+  RETURN_IF_ERROR(RunAll(database, kAddedInFormat6));
+  RETURN_IF_ERROR(database.Run(absl::StrCat("PRAGMA user_version = ", kFormatVersion)));
+  if (version == 5) return absl::OkStatus();
   RETURN_IF_ERROR(NameStoredMetrics(database));
   for (int64_t id = 0;;) {
     ASSIGN_OR_RETURN(id, database.Integer("SELECT min(id) FROM jobs WHERE id > ?", {id}));
-    if (id == 0) return database.Run(absl::StrCat("PRAGMA user_version = ", kFormatVersion));
+    if (id == 0) return absl::OkStatus();
     ASSIGN_OR_RETURN(auto found,
                      database.Select<v1::JobRecord>("SELECT record FROM jobs WHERE id = ?", {id}));
     RETURN_IF_ERROR(version == 1 ? MigrateFromFormat1(database, id, found[0]) : absl::OkStatus());
@@ -147,25 +162,49 @@ absl::StatusOr<JobStore> JobStore::Open(const Path& file, bool durable) {
   return JobStore(std::move(database));
 }
 
+absl::Status JobStore::Write(int64_t id, const v1::JobRecord& record, const News& news) {
+  RETURN_IF_ERROR(AddEvaluations(database_, id, news.events));
+  RETURN_IF_ERROR(AddCurve(database_, id, news.curve));
+  if (news.kept_steps) {
+    RETURN_IF_ERROR(CutCurves(database_, id, *news.kept_steps));
+  }
+  RETURN_IF_ERROR(SaveDetails(database_, id, news.details));
+  for (const v1::JobEvent& event : news.events) {
+    RETURN_IF_ERROR(database_.Run("INSERT INTO events VALUES (?, ?, ?)",
+                                  {id, event.sequence(), event.SerializeAsString()}));
+  }
+  if (news.owes_webhook_call) {
+    RETURN_IF_ERROR(database_.Run(*news.owes_webhook_call
+                                      ? "INSERT OR IGNORE INTO webhook_calls VALUES (?)"
+                                      : "DELETE FROM webhook_calls WHERE job = ?",
+                                  {id}));
+  }
+  return SaveRecord(database_, id, record);
+}
+
 absl::Status JobStore::Save(int64_t id, const v1::JobRecord& record, const News& news) {
+  return database_.Transaction([&] { return Write(id, record, news); });
+}
+
+absl::Status JobStore::Update(const std::string& id,
+                              const std::function<absl::Status(v1::Job&)>& change,
+                              const News& news) {
   return database_.Transaction([&]() -> absl::Status {
-    RETURN_IF_ERROR(AddEvaluations(database_, id, news.events));
-    RETURN_IF_ERROR(AddCurve(database_, id, news.curve));
-    if (news.kept_steps) {
-      RETURN_IF_ERROR(CutCurves(database_, id, *news.kept_steps));
-    }
-    RETURN_IF_ERROR(SaveDetails(database_, id, news.details));
-    for (const v1::JobEvent& event : news.events) {
-      RETURN_IF_ERROR(database_.Run("INSERT INTO events VALUES (?, ?, ?)",
-                                    {id, event.sequence(), event.SerializeAsString()}));
-    }
-    return SaveRecord(database_, id, record);
+    ASSIGN_OR_RETURN(v1::JobRecord record, Find(id));
+    RETURN_IF_ERROR(change(*record.mutable_job()));
+    return Write(NumberOf(id), record, news);
   });
+}
+
+absl::StatusOr<std::vector<v1::JobRecord>> JobStore::OwingWebhookCalls() const {
+  return database_.Select<v1::JobRecord>(
+      "SELECT record FROM webhook_calls JOIN jobs ON id = job ORDER BY id", {});
 }
 
 absl::Status JobStore::Delete(int64_t id) {
   return database_.Transaction([&]() -> absl::Status {
-    for (const char* table : {"events", "curves", "evaluations", "details", "uses"}) {
+    for (const char* table :
+         {"events", "curves", "evaluations", "details", "uses", "webhook_calls"}) {
       RETURN_IF_ERROR(database_.Run(absl::StrCat("DELETE FROM ", table, " WHERE job = ?"), {id}));
     }
     return database_.Run("DELETE FROM jobs WHERE id = ?", {id});
@@ -180,9 +219,11 @@ absl::StatusOr<std::vector<v1::JobRecord>> JobStore::EndedBefore(double time) co
 }
 
 absl::StatusOr<bool> JobStore::Uses(const std::string& sha256) const {
-  ASSIGN_OR_RETURN(const int64_t job,
-                   database_.Integer("SELECT job FROM uses WHERE sha256 = ? LIMIT 1", {sha256}));
-  return job != 0;
+  ASSIGN_OR_RETURN(const int64_t user,
+                   database_.Integer("SELECT job FROM uses WHERE sha256 = ?1 UNION ALL "
+                                     "SELECT sweep FROM sweep_uses WHERE sha256 = ?1 LIMIT 1",
+                                     {sha256}));
+  return user != 0;
 }
 
 absl::StatusOr<std::vector<v1::JobRecord>> JobStore::JobsUsing(const std::string& sha256,
@@ -212,11 +253,11 @@ absl::Status JobStore::ForgetUploaders(const std::string& sha256) {
 
 absl::StatusOr<std::vector<std::string>> JobStore::Artifacts() const {
   std::vector<std::string> all;
-  RETURN_IF_ERROR(
-      database_.Run("SELECT DISTINCT sha256 FROM uses", {}, [&](const Database::Row& row) {
-        all.emplace_back(row.Bytes(0));
-        return absl::OkStatus();
-      }));
+  RETURN_IF_ERROR(database_.Run("SELECT sha256 FROM uses UNION SELECT sha256 FROM sweep_uses", {},
+                                [&](const Database::Row& row) {
+                                  all.emplace_back(row.Bytes(0));
+                                  return absl::OkStatus();
+                                }));
   return all;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <set>
 #include <string>
@@ -23,6 +24,8 @@ struct News {
   v1::JobDetails details;
   // The curves and evaluations beyond this step are dropped, those above included.
   std::optional<int64_t> kept_steps;
+  // Whether its webhook is still to be called, if that changes.
+  std::optional<bool> owes_webhook_call;
 };
 
 // Those that a job has a use for.
@@ -35,13 +38,17 @@ class JobStore {
 
   // Writes the record and adds the news, together.
   absl::Status Save(int64_t id, const v1::JobRecord& record, const News& news);
+  // The same for a change to the stored job, which no other process can come between.
+  absl::Status Update(const std::string& id, const std::function<absl::Status(v1::Job&)>& change,
+                      const News& news = {});
+  absl::StatusOr<std::vector<v1::JobRecord>> OwingWebhookCalls() const;
 
   // The job and all of its history.
   absl::Status Delete(int64_t id);
   // The oldest few of the jobs that ended before then, in seconds since 1970.
   absl::StatusOr<std::vector<v1::JobRecord>> EndedBefore(double time) const;
 
-  // Whether any job has a use for the artifact, and all for which one does.
+  // Whether any job or sweep has a use for the artifact, and all for which one does.
   absl::StatusOr<bool> Uses(const std::string& sha256) const;
   // The next few that do, in order of their ids.
   absl::StatusOr<std::vector<v1::JobRecord>> JobsUsing(const std::string& sha256,
@@ -60,6 +67,8 @@ class JobStore {
   absl::Status CopyTo(const Path& file) const;
 
   const Path& path() const { return database_.path(); }
+  // For a SweepStore.
+  const Database& database() const { return database_; }
 
   absl::StatusOr<int64_t> NextId() const;
   // 0 if there is none.
@@ -75,6 +84,8 @@ class JobStore {
 
  private:
   explicit JobStore(Database database) : database_(std::move(database)) {}
+
+  absl::Status Write(int64_t id, const v1::JobRecord& record, const News& news);
 
   Database database_;
 };

@@ -10,6 +10,8 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "history/annotations.h"
+#include "history/background_command.h"
 #include "job/state.h"
 
 namespace lockstep::history {
@@ -18,6 +20,12 @@ namespace {
 Path DatabaseFile() { return LocalRunsFolder() / "jobs.db"; }
 Path LockOf(int64_t id) { return LocalRunsFolder() / "running" / absl::StrCat(id); }
 Path RequestOf(int64_t id) { return LockOf(id).concat(".asked"); }
+Path LockOfSweep(const std::string& id) {
+  return LocalRunsFolder() / "running" / absl::StrCat("sweep-", NumberOf(id));
+}
+Path CancellationOf(const std::string& sweep) { return LockOfSweep(sweep).concat(".cancelled"); }
+
+constexpr char kKilled[] = "its process ended without a result";
 
 // While it is held, nobody else creates the database or takes an id.
 absl::StatusOr<Descriptor> LockAll() {
@@ -26,15 +34,26 @@ absl::StatusOr<Descriptor> LockAll() {
   return LockFile(LocalRunsFolder() / "lock", 20);
 }
 
-bool IsAlive(int64_t id) {
-  const Descriptor lock(open(LockOf(id).c_str(), O_RDONLY | O_CLOEXEC));
+bool IsHeld(const Path& file) {
+  const Descriptor lock(open(file.c_str(), O_RDONLY | O_CLOEXEC));
   return lock.get() >= 0 && flock(lock.get(), LOCK_SH | LOCK_NB) != 0;
 }
+
+bool IsAlive(int64_t id) { return IsHeld(LockOf(id)); }
 
 // A later run may have taken the folder over.
 bool OwnsItsFolder(const v1::Job& job) {
   const std::string summary = ReadFile(Path(job.folder()) / "summary.json", 1 << 20).value_or("");
   return summary.find(absl::StrCat(R"("job": ")", job.id(), "\"")) != std::string::npos;
+}
+
+// For a sweep whose process has gone.
+void EndKilled(v1::Sweep& sweep) {
+  if (job::HasEnded(sweep.state())) return;
+  sweep.set_state(v1::JOB_STATE_FAILED);
+  sweep.set_ended_trials(sweep.trials());
+  sweep.clear_stopping();
+  sweep.mutable_failure()->set_message(kKilled);
 }
 
 class LocalRuns : public Runs {
@@ -93,6 +112,66 @@ class LocalRuns : public Runs {
                                absl::StrCat(static_cast<int>(action), " ", steps));
   }
 
+  absl::StatusOr<v1::Job> Annotate(const v1::AnnotateJobRequest& request) override {
+    {
+      const std::scoped_lock lock(mutex_);
+      RETURN_IF_ERROR(store_.Update(request.id(),
+                                    [&](v1::Job& job) { return history::Annotate(request, job); }));
+    }
+    return Get(request.id());
+  }
+
+  // As a `lockstep train` of its own, into a new folder beside the earlier run's.
+  absl::StatusOr<v1::Job> Resubmit(const v1::ResubmitJobRequest& request) override {
+    ASSIGN_OR_RETURN(const v1::Job earlier, Get(request.id()));
+    const Path beside = earlier.folder();
+    const Path folder = UnusedPath(beside.parent_path(), beside.filename().string() + "-", "");
+    std::vector<std::string> arguments = {"train", "--from=" + earlier.id(),
+                                          "--out=" + folder.string()};
+    for (const std::string& setting : request.settings()) arguments.push_back("--set=" + setting);
+    const double started = UnixSeconds();
+    ASSIGN_OR_RETURN(const auto command, BackgroundCommand::Start(std::move(arguments)));
+    for (const Instant deadline = Now() + std::chrono::seconds(25); Now() < deadline;) {
+      const bool ended = command.EndsWithin(std::chrono::milliseconds(50));
+      ASSIGN_OR_RETURN(const std::optional<v1::Job> job, FindRunIn(*this, folder, started));
+      // It has a version once its coordinator has accepted it.
+      if (job && !job->version().empty()) return *job;
+      if (ended) return BadInput(command.LastError());
+    }
+    return absl::UnavailableError("it is still being prepared, and will appear among the runs");
+  }
+
+  absl::StatusOr<v1::GetSweepResponse> GetSweep(const v1::GetSweepRequest& request) override {
+    // First, since it may end at any moment.
+    const bool alive = IsHeld(LockOfSweep(request.id()));
+    const std::scoped_lock lock(mutex_);
+    ASSIGN_OR_RETURN(v1::GetSweepResponse response, SweepStore(store_).Get(request));
+    if (alive) return response;
+    EndKilled(*response.mutable_sweep());
+    for (v1::SweepTrial& trial : *response.mutable_trials()) {
+      if (!HasEnded(trial)) trial.set_state(v1::TRIAL_STATE_CANCELLED);
+    }
+    return response;
+  }
+
+  absl::StatusOr<v1::ListSweepsResponse> ListSweeps(const v1::ListSweepsRequest& request) override {
+    const std::scoped_lock lock(mutex_);
+    ASSIGN_OR_RETURN(v1::ListSweepsResponse response, SweepStore(store_).List(request));
+    for (v1::Sweep& sweep : *response.mutable_sweeps()) {
+      if (job::HasEnded(sweep.state()) || IsHeld(LockOfSweep(sweep.id()))) continue;
+      // It may have ended just now.
+      ASSIGN_OR_RETURN(sweep, SweepStore(store_).Find(sweep.id()));
+      EndKilled(sweep);
+    }
+    return response;
+  }
+
+  absl::Status CancelSweep(const std::string& id) override {
+    const std::scoped_lock lock(mutex_);
+    RETURN_IF_ERROR(SweepStore(store_).Find(id).status());
+    return IsHeld(LockOfSweep(id)) ? WriteFileAtomically(CancellationOf(id), "") : absl::OkStatus();
+  }
+
   std::vector<RunFile> Files(const v1::Job& job) override {
     std::vector<RunFile> files;
     if (!OwnsItsFolder(job)) return files;
@@ -119,7 +198,7 @@ class LocalRuns : public Runs {
       ASSIGN_OR_RETURN(record, store_.Find(std::string(record.job().id())));
       if (active()) {
         record.mutable_job()->set_state(v1::JOB_STATE_FAILED);
-        record.mutable_job()->mutable_failure()->set_message("its process ended without a result");
+        record.mutable_job()->mutable_failure()->set_message(kKilled);
       }
     }
     return std::move(*record.mutable_job());
@@ -140,6 +219,15 @@ absl::StatusOr<std::unique_ptr<Runs>> OpenLocalRuns() {
   return std::make_unique<LocalRuns>(std::move(store));
 }
 
+absl::StatusOr<std::optional<v1::Job>> FindRunIn(Runs& runs, const Path& folder, double since) {
+  const std::string recorded = Printable(RealPath(folder).string());
+  ASSIGN_OR_RETURN(const std::vector<v1::Job> latest, runs.List(1000));
+  const auto found = std::ranges::find_if(latest, [&](const v1::Job& job) {
+    return job.folder() == recorded && job.submitted_at() >= since;
+  });
+  return found == latest.end() ? std::nullopt : std::optional(*found);
+}
+
 absl::StatusOr<std::unique_ptr<LocalRun>> LocalRun::Begin(const v1::JobSpec& spec,
                                                           const Path& folder) {
   ASSIGN_OR_RETURN(const Descriptor all, LockAll());
@@ -149,12 +237,16 @@ absl::StatusOr<std::unique_ptr<LocalRun>> LocalRun::Begin(const v1::JobSpec& spe
   RemoveFile(RequestOf(id));
   std::unique_ptr<LocalRun> run(
       new LocalRun(std::move(store), id, std::move(lock), RealPath(folder)));
-  v1::Job job;
+  v1::JobRecord record;
+  v1::Job& job = *record.mutable_job();
   job.set_id(absl::StrCat(id));
   *job.mutable_spec() = spec;
   job.set_state(v1::JOB_STATE_QUEUED);
   job.set_submitted_at(UnixSeconds());
-  RETURN_IF_ERROR(run->Save(std::move(job), {}));
+  job.set_folder(Printable(run->folder_.string()));
+  // The run's coordinator refuses bad ones.
+  TakeTagsOfSpec(job).IgnoreError();
+  RETURN_IF_ERROR(run->store_.Save(id, record, {}));
   return run;
 }
 
@@ -164,10 +256,18 @@ LocalRun::~LocalRun() {
 }
 
 absl::Status LocalRun::Save(v1::Job job, const News& news) {
-  v1::JobRecord record;
   job.set_folder(Printable(folder_.string()));
-  *record.mutable_job() = std::move(job);
-  return store_.Save(id_, record, news);
+  const auto replace = [&](v1::Job& stored) {
+    CopyAnnotations(stored, job);
+    stored = std::move(job);
+    return absl::OkStatus();
+  };
+  return store_.Update(absl::StrCat(id_), replace, news);
+}
+
+void LocalRun::AddAnnotations(v1::Job& job) const {
+  if (const auto stored = store_.Find(absl::StrCat(id_)); stored.ok())
+    CopyAnnotations(stored->job(), job);
 }
 
 std::optional<std::pair<Runs::Action, int64_t>> LocalRun::TakeRequest() const {
@@ -180,6 +280,54 @@ std::optional<std::pair<Runs::Action, int64_t>> LocalRun::TakeRequest() const {
   int64_t steps = 0;
   if (!(words >> action >> steps)) return std::nullopt;
   return std::pair(static_cast<Runs::Action>(action), steps);
+}
+
+absl::StatusOr<std::unique_ptr<LocalSweep>> LocalSweep::Begin(
+    const job::Sweep& plan, const Path& folder, const std::vector<std::string>& settings) {
+  ASSIGN_OR_RETURN(const Descriptor all, LockAll());
+  ASSIGN_OR_RETURN(JobStore store, JobStore::Open(DatabaseFile(), /*durable=*/false));
+  std::unique_ptr<LocalSweep> entry(new LocalSweep(std::move(store)));
+  const SweepStore sweeps(entry->store_);
+  ASSIGN_OR_RETURN(const int64_t id, sweeps.NextId());
+  v1::Sweep sweep;
+  sweep.set_id(absl::StrCat(id));
+  sweep.set_state(v1::JOB_STATE_RUNNING);
+  sweep.set_folder(RealPath(folder).string());
+  sweep.mutable_settings()->Assign(settings.begin(), settings.end());
+  ASSIGN_OR_RETURN(entry->lock_, LockFile(LockOfSweep(sweep.id()), 1));
+  RemoveFile(CancellationOf(sweep.id()));
+  ASSIGN_OR_RETURN(SweepDriver driver, SweepDriver::Create(sweeps, std::move(sweep), plan));
+  entry->driver_ = std::make_unique<SweepDriver>(std::move(driver));
+  return entry;
+}
+
+absl::Status LocalSweep::HandOver() const {
+  return BackgroundCommand::Start({"sweep", "--local", "--take-over=" + driver_->sweep().id()},
+                                  &lock_)
+      .status();
+}
+
+absl::StatusOr<std::unique_ptr<LocalSweep>> LocalSweep::TakeOver(const std::string& id) {
+  ASSIGN_OR_RETURN(JobStore store, JobStore::Open(DatabaseFile(), /*durable=*/false));
+  std::unique_ptr<LocalSweep> entry(new LocalSweep(std::move(store)));
+  ASSIGN_OR_RETURN(SweepDriver driver, SweepDriver::Open(SweepStore(entry->store_), id));
+  entry->driver_ = std::make_unique<SweepDriver>(std::move(driver));
+  return entry;
+}
+
+LocalSweep::~LocalSweep() {
+  if (!driver_ || !job::HasEnded(driver_->sweep().state())) return;
+  RemoveFile(CancellationOf(driver_->sweep().id()));
+  RemoveFile(LockOfSweep(driver_->sweep().id()));
+}
+
+bool LocalSweep::IsCancelled() const { return Exists(CancellationOf(driver_->sweep().id())); }
+
+absl::Status LocalSweep::Mark(const std::string& job, const v1::Trial& trial) {
+  return store_.Update(job, [&](v1::Job& stored) {
+    *stored.mutable_trial() = trial;
+    return absl::OkStatus();
+  });
 }
 
 }  // namespace lockstep::history

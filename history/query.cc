@@ -16,6 +16,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "history/annotations.h"
 #include "job/fields.h"
 #include "job/metrics.h"
 #include "job/state.h"
@@ -23,8 +24,9 @@
 namespace lockstep::history {
 namespace {
 
-constexpr auto kResults = std::to_array<std::string_view>(
-    {"id", "state", "steps", "top1", "top5", "loss", "train_loss", "speed", "seconds", "workers"});
+constexpr auto kResults =
+    std::to_array<std::string_view>({"id", "state", "steps", "top1", "top5", "loss", "train_loss",
+                                     "speed", "seconds", "workers", "sweep", "tag", "notes"});
 
 // In the spelling that Settings gives.
 absl::StatusOr<std::string> KeyOf(std::string_view given, const std::vector<v1::Job>& jobs) {
@@ -32,6 +34,7 @@ absl::StatusOr<std::string> KeyOf(std::string_view given, const std::vector<v1::
     return job.progress().eval().metrics().contains(given);
   };
   if (std::ranges::any_of(jobs, has_it)) return std::string(given);
+  if (LooseName(given) == "tags") return "tag";
   for (const std::string_view name : kResults) {
     if (LooseName(name) == LooseName(given)) return std::string(name);
   }
@@ -83,6 +86,13 @@ bool Meets(const std::optional<std::string>& value, std::string_view relation,
          (relation[0] == '>' && order > 0);
 }
 
+// `tag!=old` asks that none is "old", and any other relation that one meets it.
+bool TagsMeet(const v1::Job& job, std::string_view relation, const std::string& bound) {
+  const auto meets = [&](const std::string& tag) { return Meets(tag, relation, bound); };
+  return relation == "!=" ? std::ranges::all_of(job.tags(), meets)
+                          : std::ranges::any_of(job.tags(), meets);
+}
+
 }  // namespace
 
 double SecondsOf(const v1::Job& job) {
@@ -95,7 +105,7 @@ double SecondsOf(const v1::Job& job) {
 
 std::vector<job::Setting> ResultsOf(const v1::Job& job) {
   const v1::Progress& progress = job.progress();
-  std::vector<job::Setting> results = {{"id", job.id()}, {"state", job::StateName(job.state())}};
+  std::vector<job::Setting> results = {{"id", job.id()}, {"state", ShownState(job)}};
   const auto add = [&](bool known, const char* name, auto value) {
     if (known) results.emplace_back(name, absl::StrCat(value));
   };
@@ -107,6 +117,9 @@ std::vector<job::Setting> ResultsOf(const v1::Job& job) {
   add(progress.steps() > 0, "speed", progress.samples_per_second());
   add(job.started_at() > 0, "seconds", SecondsOf(job));
   add(true, "workers", job.workers());
+  add(job.has_trial(), "sweep", job.trial().sweep());
+  add(!job.notes().empty(), "notes", job.notes());
+  for (const std::string& tag : job.tags()) add(true, "tag", tag);
   return results;
 }
 
@@ -121,8 +134,10 @@ absl::Status Filter(const std::vector<std::string>& conditions, std::vector<v1::
     ASSIGN_OR_RETURN(const std::string key,
                      KeyOf(absl::StripAsciiWhitespace(condition.substr(0, at)), jobs));
     const std::string bound(absl::StripAsciiWhitespace(condition.substr(at + relation.size())));
-    std::erase_if(jobs,
-                  [&](const v1::Job& job) { return !Meets(ValueOf(job, key), relation, bound); });
+    std::erase_if(jobs, [&](const v1::Job& job) {
+      return key == "tag" ? !TagsMeet(job, relation, bound)
+                          : !Meets(ValueOf(job, key), relation, bound);
+    });
   }
   return absl::OkStatus();
 }

@@ -73,6 +73,32 @@ class CsvRows {
 
 }  // namespace
 
+absl::StatusOr<v1::GetSweepResponse> ReadSweep(Runs& runs, const std::string& id, int after_trial) {
+  v1::GetSweepRequest request;
+  request.set_id(id);
+  request.set_after_trial(after_trial);
+  ASSIGN_OR_RETURN(v1::GetSweepResponse all, runs.GetSweep(request));
+  while (!all.trials().empty() && all.trials().rbegin()->number() < all.sweep().trials()) {
+    request.set_after_trial(all.trials().rbegin()->number());
+    ASSIGN_OR_RETURN(const v1::GetSweepResponse page, runs.GetSweep(request));
+    if (page.trials().empty()) break;
+    all.mutable_trials()->MergeFrom(page.trials());
+  }
+  return all;
+}
+
+absl::StatusOr<std::vector<v1::Sweep>> ReadSweeps(Runs& runs, int limit) {
+  std::vector<v1::Sweep> all;
+  for (v1::ListSweepsRequest request; std::ssize(all) < limit;
+       request.set_before_id(all.back().id())) {
+    ASSIGN_OR_RETURN(const v1::ListSweepsResponse page, runs.ListSweeps(request));
+    if (page.sweeps().empty()) return all;
+    all.insert(all.end(), page.sweeps().begin(), page.sweeps().end());
+  }
+  all.resize(limit);
+  return all;
+}
+
 absl::Status CurveReader::ReadNew(
     Runs& runs, const std::function<absl::Status(const v1::GetCurvesResponse&)>& take) {
   while (true) {
@@ -102,10 +128,11 @@ absl::Status WriteCurvesCsv(Runs& runs, const std::vector<std::string>& ids,
   // The first columns are the same for all jobs, so that scripts can count on their places.
   std::set<std::string> others;
   for (const v1::Job& job : jobs) {
-    for (const auto& [name, value] : job.progress().train_metrics()) {
-      if (name != "top1" && name != "top5") others.insert(name);
-    }
+    for (const auto& [name, value] : job.progress().train_metrics()) others.insert(name);
+    for (const auto& [name, value] : job.progress().eval().metrics()) others.insert(name);
   }
+  others.erase("top1");
+  others.erase("top5");
   std::string heading =
       "job,project,name,step,time,loss,top1,learning_rate,eval_loss,eval_top1,eval_top5";
   for (const std::string& name : others)

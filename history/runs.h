@@ -44,10 +44,24 @@ class Runs {
   // Returns at once. `steps` are those to trace.
   virtual absl::Status Ask(const std::string& id, Action action, int64_t steps) = 0;
 
+  // As the RPCs do.
+  virtual absl::StatusOr<v1::Job> Annotate(const v1::AnnotateJobRequest& request) = 0;
+  virtual absl::StatusOr<v1::Job> Resubmit(const v1::ResubmitJobRequest& request) = 0;
+  virtual absl::StatusOr<v1::GetSweepResponse> GetSweep(const v1::GetSweepRequest& request) = 0;
+  virtual absl::StatusOr<v1::ListSweepsResponse> ListSweeps(
+      const v1::ListSweepsRequest& request) = 0;
+  virtual absl::Status CancelSweep(const std::string& id) = 0;
+
   virtual std::vector<RunFile> Files(const v1::Job& job) = 0;
   // One of those.
   virtual absl::Status Read(const v1::Job& job, const RunFile& file, const Sink& sink) = 0;
 };
+
+// With all of its trials beyond that number.
+absl::StatusOr<v1::GetSweepResponse> ReadSweep(Runs& runs, const std::string& id,
+                                               int after_trial = 0);
+// Newest first.
+absl::StatusOr<std::vector<v1::Sweep>> ReadSweeps(Runs& runs, int limit);
 
 // Moves through a job's curves, a page at a time.
 class CurveReader {

@@ -19,6 +19,9 @@ namespace lockstep::job {
 namespace {
 
 constexpr int64_t kMaxTrials = 10'000;
+constexpr int64_t kMaxFileBytes = 1 << 20;
+// Over all trials.
+constexpr int64_t kMaxSettingsBytes = 64 << 20;
 
 using Parameter = v1::SweepParameter;
 
@@ -29,6 +32,7 @@ const v1::SweepRange& RangeOf(const Parameter& parameter) {
 
 absl::Status Check(const Parameter& parameter, bool grid) {
   if (parameter.has_values()) return absl::OkStatus();
+  if (parameter.kind_case() == Parameter::KIND_NOT_SET) return BadInput("needs values or a range");
   if (grid) return BadInput("is a range, which needs `method: random`");
   const double low = RangeOf(parameter).ends(0);
   const double high = RangeOf(parameter).ends(1);
@@ -60,7 +64,9 @@ absl::Status Expand(Sweep& sweep) {
   v1::SweepSpec& spec = sweep.spec;
   RETURN_IF_ERROR(ApplyRules(spec));
   const bool grid = spec.method() == "grid";
-  RETURN_IF_ERROR(At("metric", Objective::Parse(spec.metric()).status()));
+  if (spec.has_metric()) {
+    RETURN_IF_ERROR(At("metric", Objective::Parse(spec.metric()).status()));
+  }
   if (grid && spec.has_trials()) return BadInput("trials: applies only to `method: random`");
   int64_t count = grid ? 1 : spec.has_trials() ? spec.trials() : 10;
   for (int i = 0; i < spec.parameters_size(); ++i) {
@@ -70,6 +76,7 @@ absl::Status Expand(Sweep& sweep) {
     if (grid) count *= parameter.values().values_size();
     if (count > kMaxTrials) return BadInput("parameters: make over ", Count(kMaxTrials, "trial"));
   }
+  int64_t bytes = 0;
   for (uint32_t trial = 0; trial < count; ++trial) {
     std::vector<std::string>& settings = sweep.trials.emplace_back();
     // The last parameter changes fastest.
@@ -81,6 +88,9 @@ absl::Status Expand(Sweep& sweep) {
       settings.push_back(parameter.key() + "=" +
                          (grid ? values[static_cast<int>(trial / period % values.size())]
                                : Draw(parameter, random)));
+      bytes += std::ssize(settings.back());
+      if (bytes > kMaxSettingsBytes)
+        return BadInput("parameters: make over ", FormatBytes(kMaxSettingsBytes), " of settings");
     }
   }
   return absl::OkStatus();
@@ -89,13 +99,26 @@ absl::Status Expand(Sweep& sweep) {
 }  // namespace
 
 absl::StatusOr<Sweep> Sweep::Load(const Path& path) {
-  const absl::StatusOr<std::string> bytes = ReadFile(path, 1 << 20);
+  const absl::StatusOr<std::string> bytes = ReadFile(path, kMaxFileBytes);
   RETURN_IF_ERROR(AsBadInput(bytes.status()));
-  ASSIGN_OR_RETURN(const std::string text, At(path.string(), DecodeText(*bytes)));
+  return Parse(*bytes, path, Paths::kHere);
+}
+
+absl::StatusOr<Sweep> Sweep::Of(v1::SweepSpec spec) {
+  if (spec.ByteSizeLong() > kMaxFileBytes)
+    return BadInput("the sweep is over the limit of ", FormatBytes(kMaxFileBytes));
+  Sweep sweep = {std::move(spec)};
+  if (!sweep.spec.has_name()) sweep.spec.set_name("sweep");
+  RETURN_IF_ERROR(Expand(sweep));
+  return sweep;
+}
+
+absl::StatusOr<Sweep> Sweep::Parse(std::string_view bytes, const Path& path, Paths paths) {
+  ASSIGN_OR_RETURN(const std::string text, At(path.string(), DecodeText(bytes)));
   Sweep sweep;
   Origins origins;
   RETURN_IF_ERROR(
-      ReadMessage({text, path.string(), true, path.parent_path()}, sweep.spec, origins));
+      ReadMessage({text, path.string(), true, path.parent_path(), paths}, sweep.spec, origins));
   if (!sweep.spec.has_name()) sweep.spec.set_name(Printable(path.stem().string().substr(0, 100)));
   const absl::Status status = Expand(sweep);
   if (!status.ok()) return BadInput(WithOrigin(status.message(), origins, path.string()));
@@ -106,10 +129,16 @@ double ScoreOf(const v1::SweepSpec& spec, const v1::Evaluation& evaluation) {
   return Objective::Parse(spec.metric()).value_or(Objective{"loss"}).ScoreOf(evaluation);
 }
 
-bool Halving::Passes(int trial, int64_t epoch, double score) {
-  if (!rule_.enabled() || epoch < rule_.min_epochs()) return true;
+int64_t Halving::RungAt(int64_t epoch) const {
+  if (!rule_.enabled() || epoch < rule_.min_epochs()) return 0;
   int64_t rung = rule_.min_epochs();
   while (rung * rule_.reduction() <= epoch) rung *= rule_.reduction();
+  return rung;
+}
+
+bool Halving::Passes(int trial, int64_t epoch, double score) {
+  const int64_t rung = RungAt(epoch);
+  if (rung == 0) return true;
   std::map<int, double>& scores = rungs_[rung];
   if (!scores.try_emplace(trial, score).second) return true;
   const auto better =

@@ -2,9 +2,11 @@
 
 #include <map>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/file.h"
+#include "job/yaml_reader.h"
 #include "lockstep/v1/job.pb.h"
 #include "lockstep/v1/sweep.pb.h"
 
@@ -12,6 +14,8 @@ namespace lockstep::job {
 
 struct Sweep {
   static absl::StatusOr<Sweep> Load(const Path& path);
+  static absl::StatusOr<Sweep> Parse(std::string_view bytes, const Path& path, Paths paths);
+  static absl::StatusOr<Sweep> Of(v1::SweepSpec spec);
 
   v1::SweepSpec spec;
   // Each is a list of "key.path=value".
@@ -28,6 +32,8 @@ class Halving {
  public:
   explicit Halving(const v1::Asha& rule) : rule_(rule) {}
 
+  // The epoch of the highest rung up to this one, or 0.
+  int64_t RungAt(int64_t epoch) const;
   // For each evaluation of a trial, in order. Returns whether it may go on.
   bool Passes(int trial, int64_t epoch, double score);
 

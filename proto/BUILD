@@ -24,7 +24,7 @@ messages(name = "credentials")
 
 messages(
     name = "sweep",
-    deps = [":rule"],
+    deps = [":job"],
 )
 
 messages(
@@ -39,7 +39,10 @@ messages(
 
 messages(
     name = "coordinator",
-    deps = [":cluster"],
+    deps = [
+        ":cluster",
+        ":sweep",
+    ],
 )
 
 stubs(name = "coordinator_grpc")

@@ -54,6 +54,7 @@ unit(
     deps = [
         ":coordinator_client",
         ":host",
+        ":usage_meter",
         "//base:signals",
     ],
 )
@@ -83,5 +84,19 @@ unit(
         ":address",
         "//base:process",
         "//base:sha256",
+    ],
+)
+
+unit(
+    name = "ca_bundle",
+    deps = ["//base:file"],
+)
+
+unit(
+    name = "usage_meter",
+    deps = [
+        "//base:clock",
+        "//proto:coordinator",
+        "//telemetry:machine",
     ],
 )

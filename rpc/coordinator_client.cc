@@ -205,6 +205,50 @@ absl::Status CoordinatorClient::Delete(const std::string& id, bool only_artifact
       .status();
 }
 
+absl::StatusOr<v1::Job> CoordinatorClient::Resubmit(const v1::ResubmitJobRequest& request) const {
+  ASSIGN_OR_RETURN(
+      const auto response,
+      connection_->Call(*connection_->jobs, &v1::JobService::Stub::ResubmitJob, request));
+  return response.job();
+}
+
+absl::StatusOr<v1::Job> CoordinatorClient::Annotate(const v1::AnnotateJobRequest& request) const {
+  ASSIGN_OR_RETURN(
+      const auto response,
+      connection_->Call(*connection_->jobs, &v1::JobService::Stub::AnnotateJob, request));
+  return response.job();
+}
+
+absl::StatusOr<v1::Sweep> CoordinatorClient::CreateSweep(
+    const v1::CreateSweepRequest& request) const {
+  ASSIGN_OR_RETURN(
+      const auto response,
+      connection_->Call(*connection_->jobs, &v1::JobService::Stub::CreateSweep, request));
+  return response.sweep();
+}
+
+absl::StatusOr<v1::Sweep> CoordinatorClient::CancelSweep(
+    const v1::CancelSweepRequest& request) const {
+  ASSIGN_OR_RETURN(
+      const auto response,
+      connection_->Call(*connection_->jobs, &v1::JobService::Stub::CancelSweep, request));
+  return response.sweep();
+}
+
+absl::StatusOr<v1::GetSweepResponse> CoordinatorClient::GetSweep(
+    const v1::GetSweepRequest& request) const {
+  return connection_->Call(*connection_->jobs, &v1::JobService::Stub::GetSweep, request);
+}
+
+absl::StatusOr<v1::ListSweepsResponse> CoordinatorClient::ListSweeps(
+    const v1::ListSweepsRequest& request) const {
+  return connection_->Call(*connection_->jobs, &v1::JobService::Stub::ListSweeps, request);
+}
+
+absl::Status CoordinatorClient::FailTrial(const v1::FailTrialRequest& request) const {
+  return connection_->Call(*connection_->jobs, &v1::JobService::Stub::FailTrial, request).status();
+}
+
 absl::StatusOr<v1::MarkNodesResponse> CoordinatorClient::MarkNodes(
     const v1::MarkNodesRequest& request) const {
   return connection_->Call(*connection_->admin, &v1::AdminService::Stub::MarkNodes, request);

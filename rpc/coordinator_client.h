@@ -34,6 +34,13 @@ class CoordinatorClient {
   absl::StatusOr<v1::Job> Profile(const std::string& id, int64_t steps) const;
   absl::StatusOr<v1::Job> SetPriority(const std::string& id, int priority) const;
   absl::Status Delete(const std::string& id, bool only_artifacts) const;
+  absl::StatusOr<v1::Job> Resubmit(const v1::ResubmitJobRequest& request) const;
+  absl::StatusOr<v1::Job> Annotate(const v1::AnnotateJobRequest& request) const;
+  absl::StatusOr<v1::Sweep> CreateSweep(const v1::CreateSweepRequest& request) const;
+  absl::StatusOr<v1::Sweep> CancelSweep(const v1::CancelSweepRequest& request) const;
+  absl::StatusOr<v1::GetSweepResponse> GetSweep(const v1::GetSweepRequest& request) const;
+  absl::StatusOr<v1::ListSweepsResponse> ListSweeps(const v1::ListSweepsRequest& request) const;
+  absl::Status FailTrial(const v1::FailTrialRequest& request) const;
   absl::StatusOr<v1::MarkNodesResponse> MarkNodes(const v1::MarkNodesRequest& request) const;
   // Returns the artifact.
   absl::StatusOr<std::string> BackUp() const;

@@ -9,6 +9,7 @@
 #include "base/sha256.h"
 #include "base/text.h"
 #include "base/version.h"
+#include "rpc/usage_meter.h"
 
 namespace lockstep::rpc {
 
@@ -76,7 +77,9 @@ void NodeLink::Beat() {
   const CoordinatorClient beater =
       client().WithStop([&] { return closing_ || request.leaving() != StopRequested(); });
   bool warned = false;
+  UsageMeter meter;
   while (!closing_) {
+    *request.mutable_usage() = meter.Read(node_, trainer_);
     request.set_leaving(StopRequested());
     const absl::StatusOr<v1::HeartbeatResponse> response = beater.Heartbeat(request);
     const absl::Status& status = response.status();

@@ -34,6 +34,9 @@ class NodeLink {
   // or save their state. This becomes true when they have, or cannot, or 30 seconds have passed.
   bool MayStop();
 
+  // The process whose use of the machine counts as this node's too, or 0.
+  void SetTrainer(pid_t trainer) { trainer_ = trainer; }
+
   const v1::Node& node() const { return node_; }
   const CoordinatorClient& client() const { return *client_; }
 
@@ -50,6 +53,7 @@ class NodeLink {
   std::atomic<bool> closing_ = false;
   std::atomic<bool> gone_ = false;
   std::atomic<bool> connected_ = false;
+  std::atomic<pid_t> trainer_ = 0;
   std::optional<Instant> leaving_since_;
 
   std::mutex mutex_;

@@ -28,6 +28,7 @@ unit(
     linkopts = ["-ldl"],
     deps = [
         ":metrics",
+        "//base:file",
         "//base:text",
     ],
 )

@@ -16,6 +16,7 @@ void Answer(const HttpHandler& handler, const httplib::Request& from, httplib::R
   request.query.insert(from.params.begin(), from.params.end());
   for (const auto& [name, value] : from.headers)
     request.headers[absl::AsciiStrToLower(name)] = value;
+  request.body = from.body;
   HttpResponse response = handler(request);
   to.status = response.status;
   for (const auto& [name, value] : response.headers) to.set_header(name, value);
@@ -55,7 +56,7 @@ class Server : public HttpServer {
     server_->set_keep_alive_max_count(1);
     server_->set_read_timeout(5);
     server_->set_write_timeout(30);
-    server_->set_payload_max_length(1024);
+    server_->set_payload_max_length(128 << 10);
     const auto answer = std::bind_front(Answer, std::move(handler));
     server_->Get(".*", answer).Post(".*", httplib::Server::Handler(answer));
   }

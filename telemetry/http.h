@@ -24,6 +24,7 @@ struct HttpRequest {
   std::string path;
   std::map<std::string, std::string> query;
   std::map<std::string, std::string> headers;
+  std::string body;
 };
 
 using ChunkSink = std::function<absl::Status(std::string_view)>;
@@ -46,7 +47,8 @@ struct HttpIdentity {
   std::string key;
 };
 
-// Serves until it is destroyed. Requests have no bodies, and a client that stalls is dropped.
+// Serves until it is destroyed. A request's body is at most 128 KiB, and a client that stalls is
+// dropped.
 class HttpServer {
  public:
   // Port 0 picks a free one.

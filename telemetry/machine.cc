@@ -8,8 +8,11 @@
 #include <iterator>
 #include <sstream>
 
+#include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_split.h>
 
+#include "base/file.h"
 #include "base/text.h"
 
 namespace lockstep::telemetry {
@@ -38,20 +41,36 @@ class Nvml {
   bool ready_;
 };
 
+const Nvml& TheNvml() {
+  static const Nvml nvml;
+  return nvml;
+}
+
+GpuUse UseOf(const Nvml& nvml, Nvml::Device gpu) {
+  GpuUse use;
+  // Percentages for the processors and for the memory's bus.
+  if (std::array<unsigned, 2> busy{}; nvml.Call("nvmlDeviceGetUtilizationRates", gpu, &busy))
+    use.utilization = busy[0] / 100.;
+  // Total, free and used.
+  if (std::array<int64_t, 3> bytes{}; nvml.Call("nvmlDeviceGetMemoryInfo", gpu, &bytes)) {
+    use.total_bytes = bytes[0];
+    use.used_bytes = bytes[2];
+  }
+  return use;
+}
+
 void SampleGpu(const Nvml& nvml, Nvml::Device gpu, unsigned index, Samples& samples) {
   std::array<char, 97> name{};
   nvml.Call("nvmlDeviceGetName", gpu, name.data(), unsigned{name.size() - 1});
   const Labels labels = {{"gpu", absl::StrCat(index)}, {"model", Printable(name.data())}};
-  // Percentages for the processors and for the memory's bus.
-  if (std::array<unsigned, 2> busy{}; nvml.Call("nvmlDeviceGetUtilizationRates", gpu, &busy)) {
-    samples.Add("gpu_utilization_ratio", "The share of the time that a kernel ran.", busy[0] / 100.,
+  const auto [utilization, used, total] = UseOf(nvml, gpu);
+  if (utilization) {
+    samples.Add("gpu_utilization_ratio", "The share of the time that a kernel ran.", *utilization,
                 labels);
   }
-  // Total, free and used.
-  if (std::array<uint64_t, 3> bytes{}; nvml.Call("nvmlDeviceGetMemoryInfo", gpu, &bytes)) {
-    samples.Add("gpu_memory_bytes", "The GPU's memory.", static_cast<double>(bytes[0]), labels);
-    samples.Add("gpu_memory_used_bytes", "By all processes.", static_cast<double>(bytes[2]),
-                labels);
+  if (used && total) {
+    samples.Add("gpu_memory_bytes", "The GPU's memory.", static_cast<double>(*total), labels);
+    samples.Add("gpu_memory_used_bytes", "By all processes.", static_cast<double>(*used), labels);
   }
   if (unsigned milliwatts = 0; nvml.Call("nvmlDeviceGetPowerUsage", gpu, &milliwatts)) {
     samples.Add("gpu_power_watts", "What the board draws.", milliwatts / 1e3, labels);
@@ -81,21 +100,43 @@ void SampleHost(Samples& samples) {
   }
 }
 
-void SampleProcess(pid_t pid, const std::string& prefix, const Labels& labels, Samples& samples) {
+std::optional<ProcessUse> UseOfProcess(pid_t pid) {
   std::string line;
   std::getline(std::ifstream(absl::StrCat("/proc/", pid, "/stat")), line);
   // From the fourth field of proc_pid_stat(5) on.
   std::istringstream rest(line.substr(std::min(line.size(), line.rfind(')') + 4)));
   const std::vector<double> fields(std::istream_iterator<double>(rest), {});
-  if (fields.size() < 21) return;
-  samples.Add(prefix + "_cpu_seconds_total", "In user and system mode.",
-              SecondsOfTicks(fields[10] + fields[11]), labels);
+  if (fields.size() < 21) return std::nullopt;
+  return ProcessUse{SecondsOfTicks(fields[10] + fields[11]),
+                    static_cast<int64_t>(fields[20]) * sysconf(_SC_PAGESIZE)};
+}
+
+void SampleProcess(pid_t pid, const std::string& prefix, const Labels& labels, Samples& samples) {
+  const std::optional<ProcessUse> use = UseOfProcess(pid);
+  if (!use) return;
+  samples.Add(prefix + "_cpu_seconds_total", "In user and system mode.", use->cpu_seconds, labels);
   samples.Add(prefix + "_resident_memory_bytes", "In RAM.",
-              fields[20] * static_cast<double>(sysconf(_SC_PAGESIZE)), labels);
+              static_cast<double>(use->resident_bytes), labels);
+}
+
+GpuUse UseOfGpu(int cuda_index) {
+  const Nvml& nvml = TheNvml();
+  // NVML sees every GPU, and CUDA only those that this variable lists, by number or by UUID.
+  const std::vector<std::string> visible = absl::StrSplit(Environment("CUDA_VISIBLE_DEVICES"), ',');
+  const std::string name = cuda_index < std::ssize(visible) && !visible[cuda_index].empty()
+                               ? visible[cuda_index]
+                               : absl::StrCat(cuda_index);
+  Nvml::Device gpu = nullptr;
+  unsigned index = 0;
+  const bool found =
+      nvml.ready() &&
+      (absl::SimpleAtoi(name, &index) ? nvml.Call("nvmlDeviceGetHandleByIndex_v2", index, &gpu)
+                                      : nvml.Call("nvmlDeviceGetHandleByUUID", name.c_str(), &gpu));
+  return found ? UseOf(nvml, gpu) : GpuUse();
 }
 
 void SampleGpus(Samples& samples) {
-  static const Nvml nvml;
+  const Nvml& nvml = TheNvml();
   unsigned count = 0;
   if (!nvml.ready() || !nvml.Call("nvmlDeviceGetCount_v2", &count)) return;
   for (unsigned index = 0; index < count; ++index) {

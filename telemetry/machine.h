@@ -2,9 +2,32 @@
 
 #include <sys/types.h>
 
+#include <cstdint>
+#include <optional>
+
 #include "telemetry/metrics.h"
 
 namespace lockstep::telemetry {
+
+struct ProcessUse {
+  // In user and system mode.
+  double cpu_seconds = 0;
+  int64_t resident_bytes = 0;
+};
+
+// Nothing if it has gone.
+std::optional<ProcessUse> UseOfProcess(pid_t pid);
+
+// By all processes.
+struct GpuUse {
+  // The share of the time that a kernel ran.
+  std::optional<double> utilization;
+  std::optional<int64_t> used_bytes;
+  std::optional<int64_t> total_bytes;
+};
+
+// Of the GPU that CUDA gives this number. Nothing is known on a machine without NVML.
+GpuUse UseOfGpu(int cuda_index);
 
 // The whole machine's processors and memory.
 void SampleHost(Samples& samples);

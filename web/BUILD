@@ -20,9 +20,11 @@ unit(
     name = "api",
     copts = ["-O1"],
     deps = [
+        ":settings_table",
         "//base:version",
         "//history:query",
         "//history:runs",
+        "//history:sweep_driver",
         "//job:events",
         "//job:message_json",
         "//job:yaml_writer",
@@ -40,5 +42,13 @@ unit(
         ":assets",
         "//base:process",
         "//rpc:access",
+    ],
+)
+
+unit(
+    name = "settings_table",
+    deps = [
+        "//job:changes",
+        "//proto:job",
     ],
 )

@@ -5,17 +5,22 @@
 
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_split.h>
+#include <google/protobuf/json/json.h>
 #include <nlohmann/json.hpp>
 
 #include "base/clock.h"
+#include "base/text.h"
 #include "base/version.h"
+#include "history/annotations.h"
 #include "history/query.h"
+#include "history/sweep_driver.h"
 #include "job/events.h"
 #include "job/message_json.h"
 #include "job/metrics.h"
 #include "job/state.h"
 #include "job/yaml_writer.h"
 #include "telemetry/diagnosis.h"
+#include "web/settings_table.h"
 
 namespace lockstep::web {
 namespace {
@@ -28,6 +33,8 @@ using Answer = absl::StatusOr<HttpResponse>;
 
 constexpr char kJson[] = "application/json";
 constexpr int64_t kMostRuns = 5000;
+constexpr int kMostSweeps = 500;
+constexpr size_t kNotesBytesInList = 300;
 
 HttpResponse Respond(const Json& value) {
   return {kJson, value.dump(-1, ' ', false, Json::error_handler_t::replace)};
@@ -35,6 +42,23 @@ HttpResponse Respond(const Json& value) {
 
 Json JsonOf(const google::protobuf::Message& message) {
   return Json::parse(job::MessageJson(message));
+}
+
+Json JsonOf(const std::vector<SettingsTable::Entry>& settings) {
+  Json pairs = Json::array();
+  for (const auto& [key, value] : settings)
+    pairs.push_back(Json::array({key, value ? Json(*value) : Json()}));
+  return pairs;
+}
+
+// The body of a POST is the RPC's request.
+template <class Message>
+absl::StatusOr<Message> RequestIn(const HttpRequest& request, const std::string& id) {
+  Message message;
+  if (!google::protobuf::json::JsonStringToMessage(request.body, &message).ok())
+    return BadInput("the request is not valid JSON of ", Message::descriptor()->name());
+  message.set_id(id);
+  return message;
 }
 
 int64_t NumberIn(const HttpRequest& request, const std::string& name) {
@@ -48,7 +72,10 @@ Json Row(const v1::Job& job) {
   return {{"id", job.id()},
           {"project", job.spec().project()},
           {"name", job.spec().name()},
-          {"state", job::StateName(job.state())},
+          {"state", history::ShownState(job)},
+          {"tags", std::vector(job.tags().begin(), job.tags().end())},
+          {"notes", job.notes()},
+          {"sweep", job.trial().sweep()},
           {"waiting_for", job.waiting_for()},
           {"steps", progress.steps()},
           {"total_steps", progress.total_steps()},
@@ -64,12 +91,18 @@ Json Row(const v1::Job& job) {
 Answer Overview(Runs& runs) {
   ASSIGN_OR_RETURN(const std::vector<v1::Job> jobs, runs.List(kMostRuns));
   ASSIGN_OR_RETURN(const v1::ListNodesResponse nodes, runs.Nodes());
+  const SettingsTable settings = SettingsTable::Of(jobs);
   Json rows = Json::array();
-  for (const v1::Job& job : jobs) rows.push_back(Row(job));
+  for (size_t i = 0; i < jobs.size(); ++i) {
+    Json& row = rows.emplace_back(Row(jobs[i]));
+    row["notes"] = Printable(jobs[i].notes().substr(0, kNotesBytesInList));
+    row["settings"] = JsonOf(settings.own[i]);
+  }
   return Respond({{"cluster", runs.is_cluster()},
                   {"version", kVersion},
                   {"nodes", JsonOf(nodes)["nodes"]},
                   {"complete", std::ssize(jobs) < kMostRuns},
+                  {"usual_settings", JsonOf(settings.usual)},
                   {"runs", std::move(rows)}});
 }
 
@@ -96,8 +129,10 @@ Answer Run(Runs& runs, v1::Job job) {
 
 Answer Details(Runs& runs, const std::string& id) {
   ASSIGN_OR_RETURN(const v1::JobDetails details, runs.Details(id));
-  return Respond({{"profile", details.has_profile() ? Analysis(details.profile()) : Json()},
-                  {"confusion", details.has_confusion() ? JsonOf(details.confusion()) : Json()}});
+  return Respond(
+      {{"profile", details.has_profile() ? Analysis(details.profile()) : Json()},
+       {"confusion", details.has_confusion() ? JsonOf(details.confusion()) : Json()},
+       {"predictions", details.has_predictions() ? JsonOf(details.predictions()) : Json()}});
 }
 
 Answer Curves(Runs& runs, const std::string& id, const HttpRequest& request) {
@@ -159,7 +194,17 @@ Answer Download(Runs& runs, const v1::Job& job, const std::string& name) {
   return response;
 }
 
-Answer Act(Runs& runs, const std::string& id, const std::string& name) {
+Answer Act(Runs& runs, const std::string& id, const std::string& name, const HttpRequest& request) {
+  if (name == "annotate") {
+    ASSIGN_OR_RETURN(const auto change, RequestIn<v1::AnnotateJobRequest>(request, id));
+    ASSIGN_OR_RETURN(const v1::Job job, runs.Annotate(change));
+    return Respond(Row(job));
+  }
+  if (name == "resubmit") {
+    ASSIGN_OR_RETURN(const auto change, RequestIn<v1::ResubmitJobRequest>(request, id));
+    ASSIGN_OR_RETURN(const v1::Job job, runs.Resubmit(change));
+    return Respond(Row(job));
+  }
   using enum Runs::Action;
   const std::map<std::string, Runs::Action> actions = {
       {"pause", kPause}, {"resume", kResume}, {"cancel", kCancel}, {"profile", kProfile}};
@@ -168,13 +213,72 @@ Answer Act(Runs& runs, const std::string& id, const std::string& name) {
   return Respond(Json::object());
 }
 
+Json Row(const v1::SweepTrial& trial) {
+  const v1::Evaluation& eval = trial.evaluation().eval();
+  std::map<std::string, double> metrics = job::Sorted(eval.metrics());
+  if (trial.has_evaluation()) metrics["loss"] = eval.loss();
+  return {{"number", trial.number()},
+          {"job", trial.job()},
+          {"state", history::StateName(trial)},
+          {"settings", std::vector(trial.settings().begin(), trial.settings().end())},
+          {"epoch", trial.evaluation().epoch()},
+          {"metrics", metrics},
+          {"error", trial.error()}};
+}
+
+Json Row(const v1::Sweep& sweep) {
+  const auto objective =
+      job::Objective::Parse(sweep.spec().metric()).value_or(job::Objective{"loss"});
+  return {{"id", sweep.id()},
+          {"name", sweep.spec().name()},
+          {"owner", sweep.owner()},
+          {"state", job::StateName(sweep.state())},
+          {"stopping", sweep.stopping()},
+          {"error", sweep.failure().message()},
+          {"method", sweep.spec().method()},
+          {"metric", objective.metric},
+          {"maximise", objective.maximise},
+          {"count", sweep.trials()},
+          {"ended", sweep.ended_trials()},
+          {"pruned", sweep.pruned_trials()},
+          {"submitted", sweep.submitted_at()},
+          {"best", sweep.has_best() ? Row(sweep.best()) : Json()}};
+}
+
+Answer Sweeps(Runs& runs) {
+  ASSIGN_OR_RETURN(const std::vector<v1::Sweep> sweeps, history::ReadSweeps(runs, kMostSweeps));
+  Json rows = Json::array();
+  for (const v1::Sweep& sweep : sweeps) rows.push_back(Row(sweep));
+  return Respond(rows);
+}
+
+Answer Sweep(Runs& runs, const std::string& id) {
+  ASSIGN_OR_RETURN(const v1::GetSweepResponse found, history::ReadSweep(runs, id));
+  Json all = Row(found.sweep());
+  for (const v1::SweepParameter& parameter : found.sweep().spec().parameters())
+    all["parameters"].push_back({{"key", parameter.key()}, {"log", parameter.has_log_uniform()}});
+  std::vector<v1::SweepTrial> trials(found.trials().begin(), found.trials().end());
+  history::RankTrials(found.sweep().spec(), trials);
+  for (const v1::SweepTrial& trial : trials) all["trials"].push_back(Row(trial));
+  return Respond(all);
+}
+
+Answer RouteSweeps(Runs& runs, const std::string& method, const std::string& id,
+                   const std::string& part) {
+  if (method == "GET" && part.empty()) return id.empty() ? Sweeps(runs) : Sweep(runs, id);
+  if (method != "POST" || part != "cancel") return absl::NotFoundError("there is no such page");
+  RETURN_IF_ERROR(runs.CancelSweep(id));
+  return Respond(Json::object());
+}
+
 Answer Route(Runs& runs, const HttpRequest& request) {
-  // "", "api", "runs", and then perhaps an id, a part of that run, and a file's name.
+  // "", "api", "runs" or "sweeps", and then perhaps an id, a part of that, and a file's name.
   std::vector<std::string> words = absl::StrSplit(request.path, absl::MaxSplits('/', 5));
   words.resize(6);
   const auto& [id, part] = std::tie(words[3], words[4]);
+  if (words[2] == "sweeps") return RouteSweeps(runs, request.method, id, part);
   if (words[2] != "runs") return absl::NotFoundError("there is no such page");
-  if (request.method == "POST") return Act(runs, id, part);
+  if (request.method == "POST") return Act(runs, id, part, request);
   if (id.empty()) return Overview(runs);
   if (part == "details") return Details(runs, id);
   if (part == "curves") return Curves(runs, id, request);
@@ -190,7 +294,8 @@ HttpResponse Failure(const absl::Status& status) {
   using enum absl::StatusCode;
   const std::map<absl::StatusCode, int> codes = {
       {kInvalidArgument, 400}, {kUnauthenticated, 401},    {kPermissionDenied, 403},
-      {kNotFound, 404},        {kFailedPrecondition, 409}, {kUnavailable, 503}};
+      {kNotFound, 404},        {kFailedPrecondition, 409}, {kResourceExhausted, 429},
+      {kUnavailable, 503}};
   HttpResponse response = Respond({{"error", status.message()}});
   response.status = codes.contains(status.code()) ? codes.at(status.code()) : 500;
   return response;

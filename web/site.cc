@@ -59,11 +59,11 @@ telemetry::HttpHandler NewSite(RunsFor runs_for) {
         };
       }
     }
-    response.headers.insert(
-        {{"Content-Security-Policy", "default-src 'self'; frame-ancestors 'none'"},
-         {"X-Content-Type-Options", "nosniff"},
-         {"Referrer-Policy", "no-referrer"},
-         {"Cache-Control", "no-store"}});
+    response.headers.insert({{"Content-Security-Policy",
+                              "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'"},
+                             {"X-Content-Type-Options", "nosniff"},
+                             {"Referrer-Policy", "no-referrer"},
+                             {"Cache-Control", "no-store"}});
     return response;
   };
 }

@@ -104,6 +104,7 @@ absl::Status Serve(rpc::NodeLink& link, v1::TrainerOrders orders, JobMetrics& jo
       job_metrics.Show(run->task(), run->progress(), run->trainer_id());
       job_metrics.Add(run->task(), run->TakeWorkerStats());
     }
+    link.SetTrainer(run ? run->trainer_id() : 0);
     link.wake_up().Wait(std::chrono::milliseconds(100), run ? run->channel() : nullptr);
   }
   return absl::OkStatus();

@@ -14,6 +14,7 @@
 #include "cli/output/describe.h"
 #include "cli/output/json.h"
 #include "cli/output/terminal.h"
+#include "history/annotations.h"
 #include "history/local_runs.h"
 #include "history/query.h"
 #include "job/events.h"
@@ -82,6 +83,36 @@ Result ListJobs(const ClientOptions& options, const JobQuery& query) {
   if (more)
     PrintError(absl::StrCat("there are ", newest_first ? "older" : "more",
                             " jobs; raise --limit to see them"));
+  return Exit::kDone;
+}
+
+Result ListSweeps(const ClientOptions& options, int limit) {
+  ASSIGN_OR_RETURN(const auto runs, OpenRunsForPeople(options));
+  ASSIGN_OR_RETURN(const std::vector<v1::Sweep> sweeps, history::ReadSweeps(*runs, limit));
+  Print(options.json ? SweepsJson(sweeps) : SweepsTable(sweeps));
+  return Exit::kDone;
+}
+
+Result Annotate(const ClientOptions& options, const std::vector<std::string>& ids,
+                const AnnotateOptions& wanted) {
+  if (wanted.add_tags.empty() && wanted.remove_tags.empty() && !wanted.notes)
+    return BadInput("give --tag, --untag or --notes");
+  v1::AnnotateJobRequest request;
+  request.mutable_add_tags()->Assign(wanted.add_tags.begin(), wanted.add_tags.end());
+  for (const std::string& tag : wanted.remove_tags) request.add_remove_tags(Printable(tag));
+  if (wanted.notes) request.set_notes(*wanted.notes);
+  // Text that is not UTF-8 could not even be sent.
+  v1::Job blank;
+  RETURN_IF_ERROR(history::Annotate(request, blank));
+  // A cluster's job and a local run may have the same id.
+  ASSIGN_OR_RETURN(const auto runs, OpenRuns(options, /*may_fall_back=*/false));
+  // A slip in one number changes nothing.
+  ASSIGN_OR_RETURN(std::vector<v1::Job> jobs, GetAll(*runs, ids));
+  for (v1::Job& job : jobs) {
+    request.set_id(job.id());
+    ASSIGN_OR_RETURN(job, runs->Annotate(request));
+  }
+  Print(options.json ? JobsJson(jobs) : JobsTable(jobs));
   return Exit::kDone;
 }
 

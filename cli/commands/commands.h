@@ -137,12 +137,29 @@ struct ProfileOptions {
 Result Profile(const ClientOptions& options, const ProfileOptions& wanted);
 
 struct SweepOptions {
+  // One of these four is given. The last three are ids.
   std::string file;
+  std::string watch;
+  std::string cancel;
+  std::string take_over;
+
   std::vector<std::string> settings;
   std::string out;
+  bool upload_data = false;
+  bool detach = false;
 };
 
 Result Sweep(const ClientOptions& client, const SweepOptions& options);
+Result ListSweeps(const ClientOptions& options, int limit);
+
+struct AnnotateOptions {
+  std::vector<std::string> add_tags;
+  std::vector<std::string> remove_tags;
+  std::optional<std::string> notes;
+};
+
+Result Annotate(const ClientOptions& options, const std::vector<std::string>& ids,
+                const AnnotateOptions& wanted);
 
 // Finds or downloads a named data set, and prints its folder.
 Result ProvideDataset(const std::string& name, bool json);

@@ -14,6 +14,7 @@ class ClusterCommands {
     AddClients();
     AddBrowsers();
     AddInvestigators();
+    AddSweeps();
     AddManagers();
   }
 
@@ -87,7 +88,7 @@ class ClusterCommands {
                     "Such as 'optimizer.lr<0.01', 'top1>0.9' or 'name=res*'")
         ->type_name("CONDITION")
         ->allow_extra_args(false);
-    for (const std::string key : {"project", "name", "state"}) {
+    for (const std::string key : {"project", "name", "state", "sweep"}) {
       jobs.add_option_function<std::string>(
               "--" + key,
               [this, key](const auto& value) {
@@ -96,6 +97,14 @@ class ClusterCommands {
               "Short for --where " + key + "=...")
           ->type_name("PATTERN");
     }
+    jobs.add_option_function<std::vector<std::string>>(
+            "--tag",
+            [this](const auto& tags) {
+              for (const std::string& tag : tags) query_.conditions.push_back("tag=" + tag);
+            },
+            "Only those with this tag")
+        ->type_name("PATTERN")
+        ->allow_extra_args(false);
     jobs.add_option("--sort", query_.sort,
                     "By loss, a metric, speed, seconds, or any key of the job")
         ->type_name("KEY");
@@ -118,6 +127,15 @@ class ClusterCommands {
     add_ids(Browser("compare", "Show jobs' differing settings beside their results",
                     [this] { return Compare(client_, ids_); }),
             ids_);
+    CLI::App& annotate = add_ids(Browser("annotate", "Change jobs' tags or notes",
+                                         [this] { return Annotate(client_, ids_, annotate_); }),
+                                 ids_);
+    AddList(annotate, "--tag", annotate_.add_tags, "TAG", "Add a tag");
+    AddList(annotate, "--untag", annotate_.remove_tags, "TAG", "Remove a tag");
+    annotate
+        .add_option_function<std::string>(
+            "--notes", [this](const auto& text) { annotate_.notes = text; }, "Replace the notes")
+        ->type_name("TEXT");
     add_ids(Browser("curves", "Print every step and evaluation as CSV",
                     [this] { return ExportCurves(client_, ids_); }),
             ids_);
@@ -135,14 +153,33 @@ class ClusterCommands {
     profile.add_option("--out", profile_.out, "Where a job's trace goes")
         ->type_name("FILE")
         ->capture_default_str();
+  }
 
-    CLI::App& sweep = Browser("sweep", "Search for good settings, stopping poor trials early",
+  void AddSweeps() {
+    CLI::App& sweep = Browser("sweep", "Search for good settings, pruning poor trials",
                               [this] { return Sweep(client_, sweep_); });
-    sweep.add_option("SWEEP.yaml", sweep_.file, "The sweep file")->required()->type_name("");
+    CLI::Option* file =
+        sweep.add_option("SWEEP.yaml", sweep_.file, "The sweep file")->type_name("");
     AddSettings(sweep, sweep_.settings);
     sweep
         .add_option("--out", sweep_.out, "For local trials' folders (default: a new one in ./runs)")
         ->type_name("DIR");
+    sweep.add_flag("--upload-data", sweep_.upload_data,
+                   "Send data.path along, unless the cluster has it");
+    sweep.add_flag("--detach", sweep_.detach, "Return once it has started");
+    CLI::Option* watch = sweep
+                             .add_option("--watch", sweep_.watch,
+                                         "Follow a sweep that has started, and exit as it does")
+                             ->type_name("ID")
+                             ->excludes(file);
+    sweep.add_option("--cancel", sweep_.cancel, "End a sweep and its trials")
+        ->type_name("ID")
+        ->excludes(file, watch);
+    sweep.add_option("--take-over", sweep_.take_over)->group("");
+    AddCount(Browser("sweeps", "List sweeps, newest first",
+                     [this] { return ListSweeps(client_, query_.limit); }),
+             "--limit", query_.limit, 1'000'000, "At most this many")
+        ->capture_default_str();
   }
 
   void AddManagers() {
@@ -191,6 +228,7 @@ class ClusterCommands {
   JobQuery query_;
   ProfileOptions profile_ = {.steps = history::Runs::kUsualTraceSteps};
   SweepOptions sweep_;
+  AnnotateOptions annotate_;
   std::string id_;
   std::vector<std::string> ids_;
   std::vector<std::string> labels_;

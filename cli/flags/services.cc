@@ -93,6 +93,8 @@ class ServiceCommands {
     AddCount(coordinator, "--max-rate", coordinator_.calls_a_second, 1'000'000,
              "Calls a second for each account or host")
         ->capture_default_str();
+    AddList(coordinator, "--webhook", coordinator_.webhooks, "NAME=URL",
+            "Let jobs with `webhook: NAME` have their end posted there");
     AddTrustedNetwork(coordinator, coordinator_.trusted_network);
     coordinator.add_flag("--temporary", coordinator_.temporary)->group("");
     coordinator.add_option("--first-id", coordinator_.first_id)->group("");

@@ -1,5 +1,7 @@
 #include "cli/local/local_cluster.h"
 
+#include <sys/socket.h>
+
 #include <cstdlib>
 #include <ranges>
 #include <utility>
@@ -11,6 +13,7 @@
 #include "cli/commands/credentials.h"
 #include "cli/output/json.h"
 #include "cli/output/terminal.h"
+#include "coordinator/webhooks.h"
 #include "rpc/access.h"
 #include "rpc/channel.h"
 
@@ -164,6 +167,12 @@ LocalCluster::~LocalCluster() {
   while (rank_ && has_coordinator() && client_ && Now() < deadline + 5s &&
          !client_->ListNodes().value_or(v1::ListNodesResponse()).nodes().empty()) {
     std::this_thread::sleep_for(50ms);
+  }
+  // The end of its input stops the coordinator, once it has called the job's webhook.
+  if (has_coordinator() && !members_.empty() &&
+      !Environment(coordinator::kWebhooksVariable).empty()) {
+    shutdown(members_[0].process->channel().get(), SHUT_WR);
+    members_[0].process->Wait(15s);
   }
 }
 

@@ -97,7 +97,10 @@ absl::Status Recorder::CopyToEntry(const v1::Job& job) {
       RETURN_IF_ERROR(entry_->Save(meanwhile, news));
       copied_events_ = news.events.back().sequence();
     } while (job::FillsUpdate(news.events));
-    return absl::OkStatus();
+    if (!job::HasEnded(job.state())) return absl::OkStatus();
+    // The last predictions may have come after the last event.
+    ASSIGN_OR_RETURN(const v1::JobDetails details, source_->Details(job.id()));
+    return entry_->Save(meanwhile, {.details = details});
   };
   absl::Status status = copy_history();
   status.Update(entry_->Save(job, {}));

@@ -121,6 +121,7 @@ class Supervisor {
   // Only what is in the folder outlasts the cluster.
   v1::Job AsInFolder() {
     v1::Job job = job_;
+    if (entry_ != nullptr) entry_->AddAnnotations(job);
     job.clear_checkpoints();
     if (dry_run_) job.clear_weights_sha256();
     if (folder_) *job.mutable_checkpoints() = folder_->checkpoints().kept();

@@ -3,16 +3,20 @@
 #include <algorithm>
 #include <cmath>
 #include <set>
+#include <utility>
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_join.h>
+#include <absl/strings/str_split.h>
 #include <absl/time/time.h>
 
 #include "base/text.h"
 #include "cli/output/json.h"
 #include "cli/output/terminal.h"
+#include "history/annotations.h"
 #include "history/query.h"
+#include "history/sweep_driver.h"
 #include "job/events.h"
 #include "job/metrics.h"
 #include "job/retention.h"
@@ -64,10 +68,23 @@ std::string TestLossOf(const v1::Job& job) {
                                              : "-";
 }
 
-std::string OutcomeOf(const TrialResult& trial) {
-  const bool stopped = trial.stopped_at_epoch > 0 && trial.job.state() == v1::JOB_STATE_CANCELLED;
-  return stopped ? absl::StrCat("stopped after epoch ", trial.stopped_at_epoch)
-                 : job::StateName(trial.job.state());
+std::string OutcomeOf(const v1::SweepTrial& trial) {
+  if (trial.state() != v1::TRIAL_STATE_PRUNED) return history::StateName(trial);
+  return absl::StrCat("PRUNED after epoch ", trial.pruned_at_epoch());
+}
+
+std::string MetricOfSweep(const v1::Sweep& sweep) {
+  return job::Objective::Parse(sweep.spec().metric()).value_or(job::Objective{"loss"}).metric;
+}
+
+std::string ValueOf(const std::string& metric, const v1::SweepTrial& trial) {
+  const std::optional<double> value = job::Objective{metric}.ValueIn(trial.evaluation().eval());
+  return value && trial.has_evaluation() ? job::FormatMetric(metric, *value) : "-";
+}
+
+std::string DateOf(double seconds) {
+  return absl::FormatTime("%Y-%m-%d %H:%M", absl::UnixEpoch() + absl::Seconds(seconds),
+                          absl::LocalTimeZone());
 }
 
 double AccuracyOf(const ClassReport::Class& one) {
@@ -120,7 +137,14 @@ std::string DescribeJob(const v1::Job& job, const std::string& folder) {
   const v1::Progress& progress = job.progress();
   std::vector<std::vector<std::string>> rows = {
       {"Job " + job.id(), absl::StrCat(job.spec().project(), "/", job.spec().name())},
-      {"State", job::StateName(job.state())}};
+      {"State", history::ShownState(job)}};
+  if (job.has_trial())
+    rows.push_back(
+        {"Trial", absl::StrCat(job.trial().number(), " of sweep ", job.trial().sweep())});
+  if (!job.tags().empty()) rows.push_back({"Tags", absl::StrJoin(job.tags(), ", ")});
+  for (const char* heading = "Notes";
+       const std::string_view line : absl::StrSplit(job.notes(), '\n', absl::SkipEmpty()))
+    rows.push_back({std::exchange(heading, ""), std::string(line)});
   if (!job.owner().empty()) rows.push_back({"Owner", job.owner()});
   if (job.spec().priority() != 0) rows.push_back({"Priority", absl::StrCat(job.spec().priority())});
   if (!job.waiting_for().empty()) rows.push_back({"Waiting for", job.waiting_for()});
@@ -217,12 +241,14 @@ std::string JobsTable(const std::vector<v1::Job>& jobs) {
   std::vector<std::vector<std::string>> rows = {{"ID", "STATE", "PROJECT", "NAME", "STEPS",
                                                  absl::AsciiStrToUpper(job::TitleOf(metric)),
                                                  "WORKERS", "SUBMITTED"}};
+  const bool has_tags =
+      std::ranges::any_of(jobs, [](const v1::Job& job) { return !job.tags().empty(); });
+  if (has_tags) rows[0].emplace_back("TAGS");
   for (const v1::Job& job : jobs) {
-    const absl::Time submitted = absl::UnixEpoch() + absl::Seconds(job.submitted_at());
-    rows.push_back({job.id(), job::StateName(job.state()), job.spec().project(), job.spec().name(),
+    rows.push_back({job.id(), history::ShownState(job), job.spec().project(), job.spec().name(),
                     job::StepsOf(job.progress()), MainMetricOf(metric, job),
-                    absl::StrCat(job.workers()),
-                    absl::FormatTime("%Y-%m-%d %H:%M", submitted, absl::LocalTimeZone())});
+                    absl::StrCat(job.workers()), DateOf(job.submitted_at())});
+    if (has_tags) rows.back().push_back(absl::StrJoin(job.tags(), ","));
   }
   return Table(rows);
 }
@@ -245,7 +271,7 @@ std::string ComparisonTable(const std::vector<v1::Job>& jobs, const Rows& settin
   add_if_differing("(lockstep)", [](const v1::Job& job) { return job.version(); });
   for (auto& row : rows) std::ranges::replace(row, "", "-");
   rows.emplace_back();
-  add("state", [](const v1::Job& job) { return job::StateName(job.state()); });
+  add("state", history::ShownState);
   add("steps", [](const v1::Job& job) { return job::StepsOf(job.progress()); });
   std::set<std::string> metrics;
   for (const v1::Job& job : jobs) {
@@ -264,25 +290,42 @@ std::string ComparisonTable(const std::vector<v1::Job>& jobs, const Rows& settin
   return Table(rows);
 }
 
-std::string DescribeTrial(const TrialResult& trial) {
-  return absl::StrCat("trial ", trial.number, " (", absl::StrJoin(trial.settings, " "),
-                      "): ", OutcomeOf(trial), ", ",
-                      trial.job.has_failure() ? trial.job.failure().message()
-                                              : job::TitleOf(MainMetric(trial.job)) + " " +
-                                                    MetricOf(MainMetric(trial.job), trial.job));
+std::string DescribeTrial(const v1::Sweep& sweep, const v1::SweepTrial& trial) {
+  const std::string metric = MetricOfSweep(sweep);
+  return absl::StrCat(
+      "trial ", trial.number(), " (", absl::StrJoin(trial.settings(), " "), "): ", OutcomeOf(trial),
+      ", ",
+      trial.error().empty() ? job::TitleOf(metric) + " " + ValueOf(metric, trial) : trial.error());
 }
 
-std::string TrialsTable(const std::vector<TrialResult>& trials) {
-  const std::string metric = MainMetric(trials[0].job);
+std::string TrialsTable(const v1::Sweep& sweep, const std::vector<TrialResult>& trials) {
+  const std::string own = MetricOfSweep(sweep);
+  const std::string metric = own == "loss" && !trials.empty() ? MainMetric(trials[0].job) : own;
   Rows rows = {{"TRIAL", "JOB", "OUTCOME", absl::AsciiStrToUpper(job::TitleOf(metric)), "TEST LOSS",
                 "SETTINGS"}};
-  for (const TrialResult& trial : trials) {
-    rows.push_back({absl::StrCat(trial.number), trial.job.id(), OutcomeOf(trial),
-                    MainMetricOf(metric, trial.job), TestLossOf(trial.job),
-                    absl::StrJoin(trial.settings, " ")});
+  for (const auto& [trial, job] : trials) {
+    rows.push_back({absl::StrCat(trial.number()), trial.job(), OutcomeOf(trial),
+                    ValueOf(metric, trial), ValueOf("loss", trial),
+                    absl::StrJoin(trial.settings(), " ")});
   }
-  const std::string& folder = trials[0].job.folder();
+  const std::string folder = trials.empty() ? "" : trials[0].job.folder();
   return Table(rows) + (folder.empty() ? "" : "\n\nThe best is in " + Printable(folder));
+}
+
+std::string SweepsTable(const std::vector<v1::Sweep>& sweeps) {
+  Rows rows = {{"SWEEP", "STATE", "NAME", "TRIALS", "PRUNED", "BEST", "SUBMITTED"}};
+  for (const v1::Sweep& sweep : sweeps) {
+    const std::string metric = MetricOfSweep(sweep);
+    rows.push_back({sweep.id(), job::StateName(sweep.state()), sweep.spec().name(),
+                    absl::StrCat(sweep.ended_trials(), "/", sweep.trials()),
+                    absl::StrCat(sweep.pruned_trials()),
+                    sweep.has_best()
+                        ? absl::StrCat(job::TitleOf(metric), " ", ValueOf(metric, sweep.best()),
+                                       " (job ", sweep.best().job(), ")")
+                        : "-",
+                    DateOf(sweep.submitted_at())});
+  }
+  return Table(rows);
 }
 
 std::string NodesTable(const std::vector<v1::NodeStatus>& nodes) {

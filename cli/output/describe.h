@@ -19,8 +19,9 @@ std::string ModelsTable(const std::vector<ZooListing>& models);
 std::string JobsTable(const std::vector<v1::Job>& jobs);
 std::string ComparisonTable(const std::vector<v1::Job>& jobs,
                             const std::vector<std::vector<std::string>>& settings);
-std::string DescribeTrial(const TrialResult& trial);
-std::string TrialsTable(const std::vector<TrialResult>& trials);
+std::string DescribeTrial(const v1::Sweep& sweep, const v1::SweepTrial& trial);
+std::string TrialsTable(const v1::Sweep& sweep, const std::vector<TrialResult>& trials);
+std::string SweepsTable(const std::vector<v1::Sweep>& sweeps);
 std::string NodesTable(const std::vector<v1::NodeStatus>& nodes);
 std::string FindingsTables(const std::vector<Finding>& machine,
                            const std::vector<PairFinding>& pairs);

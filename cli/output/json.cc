@@ -3,6 +3,8 @@
 #include <absl/strings/ascii.h>
 #include <nlohmann/json.hpp>
 
+#include "history/annotations.h"
+#include "history/sweep_driver.h"
 #include "job/events.h"
 #include "job/message_json.h"
 #include "job/metrics.h"
@@ -95,11 +97,30 @@ Json Summary(const v1::Job& job) {
                   {"resumed_from_step", provenance.resumed_from_step()},
                   {"changes", ListOf(provenance.changes())},
                   {"tokens_per_second", progress.tokens_per_second()},
+                  {"tags", ListOf(job.tags())},
+                  {"notes", job.notes()},
+                  {"sweep", job.trial().sweep()},
+                  {"pruned", history::WasPruned(job)},
                   {"error", job.failure().message()},
                   {"format_version", kSummaryFormat}};
   for (const auto& [name, value] : job::SortedOrZeros(job.spec(), progress.train_metrics()))
     summary["train_" + name] = value;
   return summary;
+}
+
+Json Summary(const v1::Sweep& sweep) {
+  return {{"sweep", sweep.id()},
+          {"name", sweep.spec().name()},
+          {"owner", sweep.owner()},
+          {"state", job::StateName(sweep.state())},
+          {"metric", sweep.spec().metric()},
+          {"trials", sweep.trials()},
+          {"ended_trials", sweep.ended_trials()},
+          {"pruned_trials", sweep.pruned_trials()},
+          {"best_job", sweep.best().job()},
+          {"best_settings", ListOf(sweep.best().settings())},
+          {"folder", sweep.folder()},
+          {"error", sweep.failure().message()}};
 }
 
 }  // namespace
@@ -194,6 +215,7 @@ std::string NodesJson(const std::vector<v1::NodeStatus>& nodes) {
                     {"memory_bytes", node.has_gpu() ? node.gpu().bytes() : node.memory_bytes()},
                     {"labels", ListOf(node.labels())},
                     {"unavailable", status.unavailable()},
+                    {"usage", JsonOf(status.usage())},
                     {"jobs", ListOf(status.jobs())}});
   }
   return Text(list, 2);
@@ -283,15 +305,29 @@ std::string ReplayJson(const ReplayReport& report) {
   return Text(all, 2);
 }
 
-std::string TrialsJson(const std::vector<TrialResult>& trials) {
+std::string TrialsJson(const v1::Sweep& sweep, const std::vector<TrialResult>& trials) {
   Json list = Json::array();
-  for (const auto& [number, settings, job, stopped_at_epoch] : trials) {
-    list.push_back({{"trial", number},
-                    {"settings", settings},
-                    {"stopped_at_epoch", stopped_at_epoch},
+  for (const auto& [trial, job] : trials) {
+    list.push_back({{"trial", trial.number()},
+                    {"settings", ListOf(trial.settings())},
+                    {"stopped_at_epoch", trial.pruned_at_epoch()},
                     {"folder", job.folder()}});
     list.back().update(Summary(job));
+    // The sweep knows these also of a trial that has no job.
+    const bool pruned = trial.state() == v1::TRIAL_STATE_PRUNED;
+    list.back().update({{"state", pruned ? "CANCELLED" : history::StateName(trial)},
+                        {"pruned", pruned},
+                        {"sweep", sweep.id()},
+                        {"error", trial.error()}});
   }
+  return Text(list, 2);
+}
+
+std::string SweepJson(const v1::Sweep& sweep) { return Text(Summary(sweep), 2); }
+
+std::string SweepsJson(const std::vector<v1::Sweep>& sweeps) {
+  Json list = Json::array();
+  for (const v1::Sweep& sweep : sweeps) list.push_back(Summary(sweep));
   return Text(list, 2);
 }
 

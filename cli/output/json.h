@@ -33,7 +33,9 @@ std::string EventsJson(const std::vector<v1::JobEvent>& events);
 std::string ProfileJson(const v1::Profile& profile, const std::string& trace);
 std::string VerifyJson(const VerifyReport& report);
 std::string ReplayJson(const ReplayReport& report);
-std::string TrialsJson(const std::vector<TrialResult>& trials);
+std::string TrialsJson(const v1::Sweep& sweep, const std::vector<TrialResult>& trials);
+std::string SweepJson(const v1::Sweep& sweep);
+std::string SweepsJson(const std::vector<v1::Sweep>& sweeps);
 // Each of the settings is a key, and then each job's value or "".
 std::string ComparisonJson(const std::vector<v1::Job>& jobs,
                            const std::vector<std::vector<std::string>>& settings);

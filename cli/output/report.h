@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "lockstep/v1/job.pb.h"
+#include "lockstep/v1/sweep.pb.h"
 #include "ops/core/tensor.h"
 
 // What commands find out, apart from how it is printed.
@@ -93,11 +94,9 @@ struct ReplayReport {
 };
 
 struct TrialResult {
-  int number;
-  std::vector<std::string> settings;
+  v1::SweepTrial trial;
+  // Empty if it has none.
   v1::Job job;
-  // The rung that it did not pass, or 0.
-  int stopped_at_epoch = 0;
 };
 
 struct ZooListing {
