@@ -1,5 +1,6 @@
 workspace(name = "lockstep")
 
+load("//third_party:charts.bzl", "chart_library")
 load("//third_party:cuda.bzl", "local_cuda")
 load("//third_party:deps.bzl", "conda_deps")
 
@@ -17,5 +18,7 @@ load("//third_party:deps.bzl", "conda_deps")
 ]
 
 conda_deps(name = "deps")
+
+chart_library(name = "charts")
 
 local_cuda(name = "cuda")

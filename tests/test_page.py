@@ -1,21 +1,29 @@
 """The web page, in headless Chromium."""
 
 import json
+import re
+import sqlite3
 import subprocess
 import urllib.error
 from pathlib import Path
 
+import pandas
 import pytest
 import torch
+from PIL import Image
 from selenium import webdriver
 from selenium.common.exceptions import WebDriverException
+from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.common.by import By
+from selenium.webdriver.support.select import Select
 from torch import nn
 
 import lockstep
+from lockstep import _api
 from tests.harness import (
     FOR_EVER,
     LOCKSTEP,
+    curves,
     fetch,
     gets_further,
     program,
@@ -56,9 +64,29 @@ class Page:
 
         wait_until(clicked)
 
+    def find(self, selector, index=0):
+        return wait_until(lambda: self.driver.find_elements(By.CSS_SELECTOR, selector))[index]
+
+    def type(self, selector, text, index=0):
+        field = self.find(selector, index)
+        field.clear()
+        field.send_keys(text)
+
+    def drag(self, element, start, way):
+        """`start` is from the element's middle."""
+        self.driver.execute_script("arguments[0].scrollIntoView({block: 'center'})", element)
+        moves = ActionChains(self.driver, duration=0).move_to_element_with_offset(element, *start)
+        moves.click_and_hold().move_by_offset(*way).release().perform()
+
+    def lines(self):
+        """What Plotly has drawn: for each chart, its named lines."""
+        return self.driver.execute_script(
+            "return [...document.querySelectorAll('.plot')].map(plot => (plot.data ?? [])"
+            ".filter(it => it.name).map(({x, y}) => ({x, y})))"
+        )
+
     def points(self):
-        script = "return [...document.querySelectorAll('canvas')].map(it => +it.dataset.points)"
-        return [count or 0 for count in self.driver.execute_script(script)] or [0]
+        return [sum(len(line["x"]) for line in chart) for chart in self.lines()] or [0]
 
     def background(self):
         return self.driver.find_element(By.TAG_NAME, "body").value_of_css_property(
@@ -126,7 +154,9 @@ def test_local_runs_are_listed_sorted_shown_and_compared(page, ui):
     page.shows("main", "conv2d_weight_grad")
     page.shows("#events", "test loss")
     assert page.texts(".confusion tbody tr") == ["<i>red2", "blue2", "green2"]
-    assert page.texts("main img, main i:not(:empty)") == []
+    assert page.texts("main img:not([src^='data:image/png']), main i:not(:empty)") == []
+    page.shows("#predictions b", "<i>red")
+    assert page.find("#predictions img").get_property("naturalWidth") > 0
     page.click("a[download='model.safetensors']")
     wait_until(Path("model.safetensors").exists)
     assert Path("model.safetensors").read_bytes() == Path("run/model.safetensors").read_bytes()
@@ -137,6 +167,113 @@ def test_local_runs_are_listed_sorted_shown_and_compared(page, ui):
     page.click("button.main")
     page.shows("#differences", "optimizer.lr")
     wait_until(lambda: page.points() == [40, 20, 20, 40])
+    Select(page.find("#add-chart")).select_by_visible_text("Training top-1 accuracy")
+    wait_until(lambda: page.points() == [40, 20, 20, 40, 40])
+    ActionChains(page.driver).move_to_element(page.find(".plot")).perform()
+    page.shows(".hoverlayer", MARKUP[:20])
+
+
+def test_curves_are_smoothed_zoomed_and_drawn_against_time(page, ui):
+    run("train", write_job("job.yaml", epochs=8))
+    rows = curves(1, "--local")
+    losses = pandas.Series([float(row["loss"]) for row in rows])
+    page.open(ui, "run/1")
+    wait_until(lambda: page.points()[0] == 48)
+
+    def loss():
+        return page.lines()[0][0]
+
+    assert loss()["y"] == pytest.approx(list(losses.ewm(alpha=0.4).mean()))
+    page.find("#smoothing").send_keys(Keys.HOME)
+    wait_until(lambda: loss()["y"] == pytest.approx(list(losses)))
+    page.drag(page.find(".plot"), (-100, 0), (200, 0))
+    wait_until(lambda: 1 < loss()["x"][0] < loss()["x"][-1] < 40)
+    page.click("#by-time")
+    wait_until(lambda: len(loss()["x"]) == 40)
+    seconds = [float(row["time"]) - float(rows[0]["time"]) for row in rows]
+    assert [it - loss()["x"][0] for it in loss()["x"]] == pytest.approx(seconds, abs=2e-3)
+
+
+def test_a_run_is_tagged_noted_and_run_again_with_changes(page, ui):
+    run("train", write_job("job.yaml", tags=["old"]))
+    page.open(ui, "run/1")
+    page.type("#tags input", MARKUP + "\n")
+    page.shows("#tags .tag", MARKUP)
+    page.click("#tags .tag button")
+    page.type("#notes textarea", f"{MARKUP}\nmore")
+    page.click("#notes button")
+    noted = {"tags": [MARKUP], "notes": f"{MARKUP}\nmore"}
+    wait_until(lambda: run_json("status", 1, "--local").items() >= noted.items())
+
+    page.click("#run-again")
+    page.type("#again input", "-1\n", 7)
+    page.shows("#again .notice", "optimizer.lr: must be at least 0")
+    page.type("#again input", MARKUP, 1)
+    page.type("#again input", "1e-5\n", 7)
+    page.shows("h1", MARKUP)
+    page.shows(".state", "Succeeded")
+    changed = {"name": ["job", MARKUP], "optimizer.lr": ["0.003", "1e-05"]}
+    assert run_json("compare", 1, 2, "--local")["settings"] == changed
+
+    page.click("#to-runs")
+    page.shows("#runs .note", MARKUP)
+    assert page.texts("#runs th")[7:10] == ["Test loss", "optimizer.lr", "Samples/s"]
+    page.click("th button", 7)
+    assert page.texts("#runs .setting") == ["1e-05", "0.003"]
+    Select(page.find("#columns")).select_by_value("all")
+    assert page.texts("#runs th")[8] == "optimizer.lr" and "batch_size" in page.texts("#runs th")
+    page.click("#runs .tag", 1)
+    assert page.texts("#runs a") == ["job"]
+    assert page.texts("main img, #runs b") == []
+
+
+def test_predictions_are_masks_or_text(page, ui):
+    run("train", write_job("job.yaml"))
+    Image.new("RGB", (5, 5)).save("mask.png")
+    png = Path("mask.png").read_bytes()
+    samples = [dict.fromkeys(("picture", "predicted_mask", "true_mask"), png)]
+    samples.append({key: MARKUP + key for key in ("name", "text", "predicted", "truth")})
+    details = _api.message("JobDetails", predictions={"samples": samples}).SerializeToString()
+    with sqlite3.connect("home-state/lockstep/local-runs/jobs.db") as database:
+        database.execute("INSERT OR REPLACE INTO details VALUES (1, 2, ?)", [details])
+    database.close()
+    page.open(ui, "run/1")
+    for text in samples[1].values():
+        page.shows(".prediction", text)
+    assert page.texts(".prediction figure") == ["Picture", "Predicted", "Truth"]
+    wait_until(lambda: page.find(".prediction img", 2).get_property("naturalWidth") == 5)
+    assert len(page.texts("main img")) == 3
+
+
+def test_a_sweep_has_a_view_and_a_cluster_shows_its_use(page, cluster):
+    write_job("job.yaml", epochs=1000000)
+    parameters = {"optimizer.lr": [0.01, 0], "project": [MARKUP]}
+    sweep = {"job": "job.yaml", "parameters": parameters, "metric": "loss", "parallel": 1}
+    Path("search.yaml").write_text(json.dumps(sweep | {"asha": {"min_epochs": 2}}))
+    cluster.add("worker")
+    run("sweep", "search.yaml", "--detach")
+    wait_until(lambda: run_json("jobs", "--where=steps>20"))
+    page.open(f"http://{cluster.coordinator.http}/?token={cluster.coordinator.token}", "cluster")
+    wait_until(
+        lambda: any(re.match(r"(?!0\.0)[\d.]+ of 1 core", it) for it in page.texts(".gauge"))
+    )
+    page.shows(".gauge", "MiB of")
+    run("cancel", 1)
+
+    page.click("#to-sweeps")
+    page.click("#sweeps a")
+    page.shows("#trials .state", "Pruned")
+    page.shows("#trials td", "<b>bold")
+    wait_until(lambda: len(page.texts(".parallel path")) == 2)
+    assert [it[:4] for it in page.texts(".axis .title")] == ["opti", "proj", "loss"]
+    assert page.texts("main img") == []
+    page.drag(page.find(".grip"), (0, 50), (0, 98))
+    wait_until(lambda: page.texts("#trials a") == ["Trial 2"])
+    page.click("#trials a")
+    page.shows("main > .bar .state", "Pruned")
+    page.click("#run-again")
+    page.type("#again input", "1\n", 3)
+    assert wait_until(lambda: run_json("jobs", "--where=epochs=1"))[0]["sweep"] == ""
 
 
 def test_a_language_model_shows_its_rate_and_its_sample_as_text(page, ui):
@@ -214,7 +351,9 @@ def test_other_sites_and_paths_get_nothing(cluster):
             fetch(runs + path, headers=headers, **options)
         return caught.value.code
 
-    assert code("/1/cancel", data=b"") == 403
+    for action in ("cancel", "annotate", "resubmit"):
+        assert code(f"/1/{action}", data=b"{}") == 403
+    assert code("/1/annotate", data=b"[", headers=token | {"X-Lockstep": "1"}) == 400
     assert code("", headers={"Host": "elsewhere.example"}) == 401
     assert code("/1/cancel") == code("/1/files/../jobs.db") == code("/2") == 404
     assert run_json("status", 1)["state"] == "QUEUED"

@@ -144,6 +144,44 @@ def test_weights_data_and_logs_go_only_to_a_jobs_readers(start_cluster):
     assert json.loads(by("bob", "watch", "2", "--json").stdout)["weights_sha256"] == weights
 
 
+def test_only_owners_change_tags_and_sweeps_and_only_readers_repeat_a_job(start_cluster):
+    write_credentials("--user=alice", "--user=bob", "--user=carol")
+    start_cluster(*AS_NODE).add("worker", *AS_NODE)
+    write_classes("data")
+    job = picture_job("data", {"holdout": 0.25}, share_with=["carol"])
+    Path("search.yaml").write_text(f"job: {job}\nparameters: {{seed: [1]}}")
+    run("sweep", "search.yaml", "--upload-data", "--credentials=secrets/alice.json")
+
+    def call(account, name, **fields):
+        link = _api.Connection(os.environ["LOCKSTEP_COORDINATOR"], f"secrets/{account}.json", None)
+        with link.channel:
+            return link.call(f"JobService.{name}", **fields)
+
+    spec = call("bob", "ReadJobFile", contents=Path(write_job("own.yaml")).read_bytes()).spec
+    for account, name, fields in [
+        ("carol", "AnnotateJob", {"id": "1", "add_tags": ["mine"]}),
+        ("bob", "ResubmitJob", {"id": "1"}),
+        ("bob", "CancelSweep", {"id": "1"}),
+        ("bob", "FailTrial", {"id": "1", "trial": 1}),
+        ("bob", "SubmitJob", {"spec": spec, "sweep": "1", "trial": 1}),
+        ("carol", "ResubmitJob", {"id": "1", "settings": ["priority=5"]}),
+    ]:
+        with pytest.raises(lockstep.Error) as caught:
+            call(account, name, **fields)
+        assert caught.value.code == "PERMISSION_DENIED", name
+    assert call("alice", "AnnotateJob", id="1", add_tags=["mine"]).job.tags == ["mine"]
+    assert call("carol", "GetJobDetails", id="1").details.predictions.samples
+    details = call("bob", "GetJobDetails", id="1").details
+    assert details.HasField("confusion") and not details.HasField("predictions")
+
+    # The worker has no --data-root, so the upload must come along.
+    with pytest.raises(lockstep.Error, match=r"data\.path: changing it needs files"):
+        call("carol", "ResubmitJob", id="1", settings=["data.path=/other"])
+    again = call("carol", "ResubmitJob", id="1").job
+    assert (again.owner, again.HasField("trial")) == ("carol", False)
+    assert run_json("watch", again.id)["weights_sha256"] == run_json("status", 1)["weights_sha256"]
+
+
 def test_the_authority_for_browsers_vouches_for_no_other_site():
     def vouches_for(name):
         script = (

@@ -16,8 +16,10 @@ from tests.harness import (
     FOR_EVER,
     LOCKSTEP,
     PAIR,
+    ROOT,
     assert_undisturbed_so_far,
     gets_further,
+    lacks,
     random_split,
     refusal,
     result,
@@ -296,3 +298,23 @@ def test_every_command_has_an_example_with_its_own_flags():
         usage, _, examples = run(command, "--help").stdout.partition("EXAMPLES:")
         assert f"lockstep {command}" in examples
         assert all(word in usage for word in examples.split() if word.startswith("--")), command
+
+
+def test_a_gpus_use_is_that_of_the_one_that_cuda_sees(cluster):
+    emulator = ROOT / "bazel-bin/ops/cuda/emulator/libemulator.so"
+    if not emulator.exists():
+        lacks("the emulator, which is built with the CUDA toolkit", shutil.which("nvcc"))
+    variables = (
+        "env",
+        f"LOCKSTEP_CUDA_LIBRARY={emulator}",
+        "LOCKSTEP_EMULATOR_GPUS=90",
+        f"LD_LIBRARY_PATH={ROOT}/bazel-bin/tests",
+    )
+    # The stand-in for NVML has only GPU 0.
+    for visible in "01":
+        cluster.add(
+            "worker", f"--label=gpu{visible}", via=(*variables, f"CUDA_VISIBLE_DEVICES={visible}")
+        )
+    usage = {node["labels"][0]: node["usage"] for node in run_json("workers")}
+    assert (usage["gpu0"]["gpu_utilization"], usage["gpu0"]["gpu_memory_bytes"]) == (0.75, 3000)
+    assert "gpu_utilization" not in usage["gpu1"] and usage["gpu1"]["memory_bytes"] > 1e6

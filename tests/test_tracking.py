@@ -1,4 +1,4 @@
-"""The record of runs: lists, comparisons, curves, TensorBoard and sweeps."""
+"""The record of runs: lists, comparisons, curves, TensorBoard, tags and notes."""
 
 import json
 import signal
@@ -12,16 +12,13 @@ from tensorboard.plugins.hparams import metadata
 from tests.harness import (
     FOR_EVER,
     LOCKSTEP,
-    ROOT,
     curves,
     gets_further,
-    random_split,
     refusal,
     result,
     run,
     run_json,
     wait_until,
-    write_idx,
     write_job,
 )
 
@@ -146,55 +143,44 @@ def test_a_killed_run_is_not_shown_as_running_and_no_record_stops_a_run(monkeypa
     assert "cannot record the run" in run("train", "job.yaml").stderr
 
 
-SWEEP = """
-job: job.yaml
-parameters:
-  optimizer.lr: [0.01, 0, 1e-7]
-  optimizer.kind: [adam]
-metric: loss
-parallel: 1
-asha: {min_epochs: 2}
-"""
+def test_tags_and_notes_are_changed_while_a_local_run_goes_on():
+    with start("train", write_job("job.yaml", tags=["a", "b"]), *FOR_EVER, "--out=run") as train:
+        try:
+            wait_until(lambda: run_json("jobs", "--local", "--tag=a", "--where=steps>0"))
+            run("annotate", 1, "--local", "--untag=a", "--tag=größer", "--notes=one\ntwo")
+        finally:
+            train.terminate()
+    for summary in (
+        run_json("status", 1, "--local"),
+        json.loads(Path("run/summary.json").read_text()),
+    ):
+        assert (summary["tags"], summary["notes"]) == (["b", "größer"], "one\ntwo")
 
 
-@pytest.mark.parametrize("where", ["cluster", "local"])
-def test_a_sweep_stops_poor_trials_and_ranks_the_rest(start_cluster, where):
-    flags = ["--local"] if where == "local" else []
-    if not flags:
-        start_cluster().add("worker")
-    write_job(
-        "job.yaml",
-        epochs=40,
-        steps_per_epoch=20,
-        data={"synthetic": {"shape": [3, 20, 20], "samples": 1060}},
-    )
-    Path("search.yaml").write_text(SWEEP)
-    best, *others = run_json("sweep", "search.yaml", *flags)
-    assert (best["name"], best["state"]) == ("search-1", "SUCCEEDED")
-    assert best["settings"] == ["optimizer.lr=0.01", "optimizer.kind=adam"]
-    assert [(it["state"], it["stopped_at_epoch"]) for it in others] == [("CANCELLED", 2)] * 2
-    assert len(run_json("jobs", "--name=search-*", *flags)) == 3
+def test_tags_and_notes_have_limits_and_outlast_a_restart(cluster):
+    run("submit", write_job("job.yaml", tags=["base", "old"]))
+    run("submit", "job.yaml", "--set=tags=[base]")
+    run("cancel", 2)
+    run("annotate", 1, 2, "--tag==1+1", "--notes=Ask Vera.")
+    for flags, cause in [
+        (["--tag=a,b"], "no comma"),
+        (["--tag=" + "x" * 65], "1 to 64 bytes"),
+        (["--tag=\x1b[2J"], "printable"),
+        ([f"--tag={i}" for i in range(31)], "at most 32"),
+        (["--notes=" + "x" * 16385], "16"),
+        (["--notes=\udcff"], "UTF-8"),
+        (["3", "--tag=lost"], "no job"),
+    ]:
+        assert cause in refusal("annotate", 1, *flags)
+    assert "tags: expected" in refusal("submit", "job.yaml", "--set=tags=['a,b']")
+    cluster.coordinator.stop(signal.SIGKILL)
+    cluster.start_coordinator(cluster.coordinator.address)
 
+    def found(*flags):
+        return [it["job"] for it in run_json("jobs", *flags)]
 
-def test_a_sweep_is_checked_before_any_trial_starts():
-    write_job("job.yaml")
-    Path("search.yaml").write_text(SWEEP.replace("1e-7", "-1"))
-    assert "search.yaml: trial 3: --set: optimizer.lr: must be at least 0" in refusal(
-        "sweep", "search.yaml", "--local"
-    )
-    assert run_json("jobs", "--local") == []
-
-
-def test_a_trial_that_is_refused_fails_alone():
-    write_job("job.yaml", data={"path": write_idx("data", random_split(60))})
-    Path("search.yaml").write_text("job: job.yaml\nparameters: {data.path: [data, lost, ./data]}")
-    trials = run_json("sweep", "search.yaml", "--local")
-    assert [it["state"] for it in trials] == ["SUCCEEDED", "SUCCEEDED", "FAILED"]
-    assert "lost" in trials[2]["error"]
-
-
-def test_the_example_sweep_runs():
-    small = ("--set=data.synthetic={shape: [1, 8, 8], samples: 64}",)
-    trials = run_json("sweep", ROOT / "examples/sweep.yaml", "--local", *small)
-    assert len({tuple(trial["settings"]) for trial in trials}) == 12
-    assert Path(trials[0]["folder"], "model.safetensors").exists()
+    assert run_json("status", 1)["tags"] == ["base", "old", "=1+1"]
+    assert found("--tag=base") == found("--where=notes=*vera*") == ["2", "1"]
+    assert found("--tag=base", "--tag=o*") == ["1"]
+    assert found("--where=tag!=old") == ["2"]
+    assert "Ask Vera." in run("status", 2).stdout

@@ -69,14 +69,16 @@ find_nvcc() {
 }
 
 bazel() {
-  local tools deps
+  local tools deps charts
   tools=$(environment bazel)
   deps=$(environment deps)
+  charts=$(environment charts)
   # Bazel's helpers find their libraries only from an output root inside the environment.
   cat >".bazelrc.machine.$$" <<EOF
 startup --output_user_root="$tools/share/bazel"
 build --disk_cache="$cache/actions"
 build --repo_env=LOCKSTEP_DEPS="$deps"
+build --repo_env=LOCKSTEP_CHARTS="$charts"
 build --repo_env=LOCKSTEP_NVCC="$(find_nvcc)"
 build --repo_env=CC="$deps/bin/gcc"
 build --repo_env=PATH="$deps/$(uname -m)-conda-linux-gnu/bin:/usr/bin:/bin"

@@ -9,7 +9,7 @@ copy_libraries() {
     xargs install -t "$folder"
 }
 
-# Those of the packages that the folder's libraries come from.
+# Those of the packages that the folder's libraries come from, and of the page's chart library.
 copy_licences() {
   local deps=$1 root=$2 record source
   while read -r record; do
@@ -17,7 +17,10 @@ copy_licences() {
     mkdir -p "$root/licenses/$(basename "$record" .json)"
     grep '"license":' "$record" >"$root/licenses/$(basename "$record" .json)/NAME"
     [[ ! -d $source/info/licenses ]] || cp -r "$source"/info/licenses/. "$root/licenses/$(basename "$record" .json)"
-  done < <(find "$root/lib" -type f -printf 'lib/%P"\n' | grep -lF -f /dev/stdin "$deps"/conda-meta/*.json)
+  done < <(
+    find "$root/lib" -type f -printf 'lib/%P"\n' | grep -lF -f /dev/stdin "$deps"/conda-meta/*.json
+    ls "$(environment charts)"/conda-meta/plotly-*.json
+  )
 }
 
 assemble() {

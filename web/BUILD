@@ -6,7 +6,7 @@ package(default_visibility = later_folders())
 
 embedded_files(
     name = "page",
-    srcs = glob(["page/*"]),
+    srcs = glob(["page/*"]) + ["@charts//:plotly.min.js"],
     function = "lockstep::web::Assets",
     header = "web/assets.h",
 )

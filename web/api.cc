@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
+#include <span>
 
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_split.h>
@@ -88,6 +90,20 @@ Json Row(const v1::Job& job) {
           {"seconds", known(job.started_at() > 0, history::SecondsOf(job))}};
 }
 
+// By metric: whether higher is better, where its name says.
+Json Directions(std::span<const v1::Job> jobs) {
+  std::set<std::string> names;
+  for (const v1::Job& job : jobs) {
+    for (const auto& [name, value] : job.progress().eval().metrics()) names.insert(name);
+  }
+  Json directions = Json::object();
+  for (const std::string& name : names) {
+    if (const auto objective = job::Objective::Parse(name); objective.ok())
+      directions[name] = objective->maximise;
+  }
+  return directions;
+}
+
 Answer Overview(Runs& runs) {
   ASSIGN_OR_RETURN(const std::vector<v1::Job> jobs, runs.List(kMostRuns));
   ASSIGN_OR_RETURN(const v1::ListNodesResponse nodes, runs.Nodes());
@@ -102,6 +118,7 @@ Answer Overview(Runs& runs) {
                   {"version", kVersion},
                   {"nodes", JsonOf(nodes)["nodes"]},
                   {"complete", std::ssize(jobs) < kMostRuns},
+                  {"rising", Directions(jobs)},
                   {"usual_settings", JsonOf(settings.usual)},
                   {"runs", std::move(rows)}});
 }
@@ -118,6 +135,7 @@ Json Analysis(const v1::Profile& profile) {
 Answer Run(Runs& runs, v1::Job job) {
   Json all = Row(job);
   all["settings"] = job::Settings(job.spec());
+  all["rising"] = Directions({&job, 1});
   all["yaml"] = job::ToYaml(job.spec());
   all["running_profile"] = Analysis(telemetry::RunningProfile(job.progress()));
   all["files"] = Json::array();

@@ -15,6 +15,13 @@ namespace {
 using telemetry::HttpRequest;
 using telemetry::HttpResponse;
 
+// Samples' pictures come as data. The hash is of no text: the chart library adds an empty style
+// element, and then its rules one by one.
+constexpr char kContentPolicy[] =
+    "default-src 'self'; img-src 'self' data:; "
+    "style-src 'self' 'sha256-47DEQpj8HBSa+/TImW+5JCeuQeRkm5NMpJWZG3hSuFU='; "
+    "form-action 'none'; frame-ancestors 'none'";
+
 absl::Status CheckAllowed(const HttpRequest& request) {
   const rpc::Right right = request.method == "POST" ? rpc::Right::kUse : rpc::Right::kView;
   const absl::Status admitted = rpc::Admit(request.Header("authorization"), right).status();
@@ -35,7 +42,11 @@ HttpResponse Asset(const std::string& path) {
                                                     {".svg", "image/svg+xml"}};
   for (const auto& [name, text] : Assets()) {
     if (name != (path == "/" ? "index.html" : absl::StripPrefix(path, "/"))) continue;
-    return {types.at(Path(name).extension()) + "; charset=utf-8", std::string(text)};
+    HttpResponse response = {types.at(Path(name).extension()) + "; charset=utf-8",
+                             std::string(text)};
+    // It is large, and any release of it serves.
+    if (name == "plotly.min.js") response.headers["Cache-Control"] = "max-age=86400";
+    return response;
   }
   return {.body = "there is no such page\n", .status = 404};
 }
@@ -59,8 +70,7 @@ telemetry::HttpHandler NewSite(RunsFor runs_for) {
         };
       }
     }
-    response.headers.insert({{"Content-Security-Policy",
-                              "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'"},
+    response.headers.insert({{"Content-Security-Policy", kContentPolicy},
                              {"X-Content-Type-Options", "nosniff"},
                              {"Referrer-Policy", "no-referrer"},
                              {"Cache-Control", "no-store"}});

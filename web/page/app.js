@@ -7,6 +7,7 @@ import { compareView } from "./compare.js";
 import { card, fill, h } from "./dom.js";
 import { runView } from "./run.js";
 import { runsView } from "./runs.js";
+import { sweepsView, sweepView } from "./sweeps.js";
 
 const main = document.querySelector("main");
 const byId = (id) => document.getElementById(id);
@@ -59,9 +60,10 @@ function route() {
   const ids = argument.match(/\d+/g) ?? [];
   if (page === "run" && ids.length > 0) view = runView(ids[0], refresh);
   else if (page === "compare" && ids.length > 0) view = compareView(ids);
+  else if (page === "sweeps") view = ids.length > 0 ? sweepView(ids[0], refresh) : sweepsView();
   else view = page === "cluster" ? clusterView() : runsView();
-  byId("to-runs").ariaCurrent = page === "cluster" ? null : "page";
-  byId("to-cluster").ariaCurrent = page === "cluster" ? "page" : null;
+  const tab = ["cluster", "sweeps"].includes(page) ? page : "runs";
+  for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.id === `to-${tab}` ? "page" : null;
   document.title = "lockstep";
   fill(main, view.element);
   scrollTo(0, 0);

@@ -1,156 +1,112 @@
-// A line chart on a canvas. A series is {name, colour, x, y}, and perhaps `low` and `high` for a
-// band, `raw` for a faint line behind it, and `dots`.
+// A line chart, drawn by plotly.js. A series is {name, colour, x, y}, and perhaps `low` and `high`
+// for a band, `raw` for a faint line behind it, and `dots`.
 
 import { dot, fill, h, spacer } from "./dom.js";
-import { count } from "./format.js";
 
-const MARGIN = { left: 54, right: 14, top: 8, bottom: 22 };
+const GRID = "rgba(128, 138, 160, 0.18)";
+const CONFIG = { displayModeBar: false, doubleClick: false, showTips: false, showAxisDragHandles: false };
 
-function ticks(low, high, about, least = 0) {
-  const rough = Math.max((high - low) / about, least);
-  const power = 10 ** Math.floor(Math.log10(rough));
-  const step = power * [1, 2, 5, 10].find((it) => it * power >= rough * 0.999);
-  const first = Math.ceil(low / step);
-  return Array.from({ length: Math.floor(high / step) - first + 1 }, (_, i) => +((first + i) * step).toPrecision(12));
+// It is large, so only a view with charts waits for it.
+let library;
+function loadLibrary() {
+  library ??= new Promise((onload, reject) => {
+    const onerror = () => {
+      library = null;
+      reject(Object.assign(new Error("lockstep does not answer"), { status: 0 }));
+    };
+    document.head.append(h("script", { src: "plotly.min.js", onload, onerror }));
+  });
+  return library;
 }
 
-// Between two powers of ten.
-function logTicks(low, high) {
-  if (high - low < 0.7) return ticks(10 ** low, 10 ** high, 5);
-  if (high - low > 3) return ticks(low, high, 5, 1).map((power) => 10 ** power);
-  const multiples = high - low > 2 ? [1, 3] : [1, 2, 5];
-  const values = ticks(low - 1, high, Infinity, 1).flatMap((power) => multiples.map((it) => it * 10 ** power));
-  return values.filter((it) => low <= Math.log10(it) && Math.log10(it) <= high);
-}
+// Plotly reads tags and entities in a name.
+const asText = (name) => name.replace(/[&<>]/g, (it) => `&#${it.charCodeAt(0)};`);
 
-function extent(values) {
-  const finite = values.filter(Number.isFinite);
-  return [finite.reduce((a, b) => Math.min(a, b), Infinity), finite.reduce((a, b) => Math.max(a, b), -Infinity)];
+function tracesOf({ name, colour, x, y, low, high, raw, dots }, format) {
+  const behind = (values, more) => ({ x, y: values, mode: "lines", hoverinfo: "skip", ...more });
+  const line = {
+    x,
+    y,
+    name: asText(name),
+    text: y.map((value, i) => format(value) + (raw ? ` (${format(raw[i])} unsmoothed)` : "")),
+    hovertemplate: "%{text}",
+    mode: dots || x.length === 1 ? "lines+markers" : "lines",
+    line: { color: colour, width: 2 },
+    marker: { size: 6 },
+  };
+  return [
+    ...(low ? [behind(low, { line: { width: 0 } }), behind(high, { line: { width: 0 }, fill: "tonexty", fillcolor: `${colour}20` })] : []),
+    ...(raw ? [behind(raw, { line: { color: `${colour}40`, width: 1 } })] : []),
+    line,
+  ];
 }
-
-const nearest = (xs, x) => xs.reduce((best, it, i) => (Math.abs(it - x) < Math.abs(xs[best] - x) ? i : best), 0);
 
 export class Chart {
-  // `onZoom` gets a range of steps, or null for all of them. With `log` true or false, the reader
-  // can choose the scale.
-  constructor(title, format, onZoom, { log, ceiling = Infinity } = {}) {
-    Object.assign(this, { format, onZoom, ceiling, series: [], log });
-    this.canvas = h("canvas", { role: "img", ariaLabel: title });
-    this.tip = h("div.tip", { hidden: true });
+  // `onZoom` gets a range of x, or null for all of it. With `log` true or false, the reader can
+  // choose the scale.
+  constructor(title, format, onZoom, { log, isShare = false } = {}) {
+    Object.assign(this, { format, onZoom, isShare, log, series: [] });
+    this.plot = h("div.plot", { role: "img", ariaLabel: title });
     this.key = h("div.key");
-    const toggle = h("button.plain", { ariaPressed: log, title: "Logarithmic scale" }, "log");
-    toggle.onclick = () => {
-      toggle.ariaPressed = this.log = !this.log;
+    this.toggle = h("button.plain", { title: "Logarithmic scale" }, "log");
+    this.toggle.onclick = () => {
+      this.log = !this.log;
       this.draw();
     };
-    const bar = h("div.bar", h("h2", title), spacer(), log != null && toggle);
-    this.element = h("section.card", bar, h("div.plot", this.canvas, this.tip), this.key);
-    this.listen();
-  }
+    this.element = h("section.card", h("div.bar", h("h2", title), spacer(), log != null && this.toggle), this.plot, this.key);
 
-  show(series) {
-    this.series = series.filter((it) => it.x.length > 0);
-    fill(this.key, this.series.map((it) => h("span", dot(it.colour), it.name)));
-    this.canvas.dataset.points = this.series.reduce((sum, it) => sum + it.x.length, 0);
-    this.draw();
-  }
-
-  listen() {
-    const { canvas } = this;
-    const move = (pointer) => {
-      this.pointer = pointer;
-      this.draw();
+    // Fresh data must not end a drag.
+    this.plot.addEventListener("pointerdown", () => {
+      this.held = true;
+      addEventListener("pointerup", () => (this.held = false), { once: true });
+    });
+    const repaint = () => {
+      if (this.plot.isConnected) return this.draw();
+      removeEventListener("theme", repaint);
+      if (this.listening) Plotly.purge(this.plot);
     };
-    canvas.onpointermove = (event) => move(event.offsetX);
-    canvas.onpointerleave = () => move((this.anchor = null));
-    canvas.onpointerdown = (event) => (this.anchor = event.offsetX);
-    canvas.onpointerup = ({ offsetX }) => {
-      const ends = [this.anchor ?? offsetX, offsetX].sort((a, b) => a - b);
-      this.anchor = null;
-      if (ends[1] - ends[0] > 8 && this.stepAt) this.onZoom(ends.map((it) => Math.round(this.stepAt(it))));
-    };
-    canvas.ondblclick = () => this.onZoom(null);
-    new ResizeObserver(() => this.draw()).observe(canvas);
-    const repaint = () => (canvas.isConnected ? this.draw() : removeEventListener("theme", repaint));
+    new ResizeObserver(repaint).observe(this.plot);
     addEventListener("theme", repaint);
   }
 
+  // `axis` has the `range` of x, or null, and Plotly's words for how x is written.
+  async show(series, axis) {
+    await loadLibrary();
+    const state = JSON.stringify([series, axis]);
+    if (state === this.state || this.held) return;
+    Object.assign(this, { state, axis, series: series.filter((it) => it.x.length > 0) });
+    fill(this.key, this.series.map((it) => h("span", dot(it.colour), it.name)));
+    this.draw();
+  }
+
   draw() {
-    const { canvas, series } = this;
-    const [width, height] = [canvas.clientWidth, canvas.clientHeight];
-    [canvas.width, canvas.height] = [width * devicePixelRatio, height * devicePixelRatio];
-    const pen = canvas.getContext("2d");
-    pen.scale(devicePixelRatio, devicePixelRatio);
-    const style = getComputedStyle(canvas);
-    Object.assign(pen, { font: `11px ${style.fontFamily}`, fillStyle: style.color, strokeStyle: style.color, textAlign: "center" });
-    this.tip.hidden = true;
-
-    const scaled = this.log ? Math.log10 : (value) => value;
-    let [bottom, top] = extent(series.flatMap((it) => [...it.y, ...(it.raw ?? [])].map(scaled)));
-    if (bottom > top) return pen.fillText(series.length > 0 ? "All zero" : "Nothing yet", width / 2, height / 2);
-    const slack = (top - bottom || Math.abs(top) || 1) * 0.05;
-    [bottom, top] = [this.log ? bottom - slack : Math.max(bottom - slack, 0), Math.min(top + slack, this.ceiling)];
-    let [first, last] = extent(series.flatMap((it) => [it.x[0], it.x.at(-1)]));
-    if (first === last) [first, last] = [first - 1, last + 1];
-
-    const inner = { width: width - MARGIN.left - MARGIN.right, height: height - MARGIN.top - MARGIN.bottom };
-    const x = (step) => MARGIN.left + ((step - first) / (last - first)) * inner.width;
-    const y = (value) => MARGIN.top + ((top - Math.max(scaled(value), bottom)) / (top - bottom)) * inner.height;
-    this.stepAt = (pixel) => first + ((pixel - MARGIN.left) / inner.width) * (last - first);
-
-    for (const step of ticks(first, last, width / 110, 1)) pen.fillText(count(step), x(step), height - 5);
-    pen.textAlign = "right";
-    for (const value of this.log ? logTicks(bottom, top) : ticks(bottom, top, 5)) {
-      pen.globalAlpha = 1;
-      pen.fillText(this.format(value).replace(/\.?0+%/, "%"), MARGIN.left - 8, y(value) + 4);
-      pen.globalAlpha = 0.16;
-      pen.fillRect(MARGIN.left, Math.round(y(value)), inner.width, 1);
-    }
-    if (this.pointer != null) this.drawPointer(pen, x, inner.height);
-    pen.beginPath();
-    pen.rect(0, MARGIN.top - 4, width, inner.height + 8);
-    pen.clip();
-    for (const one of series) drawSeries(pen, one, x, y);
-  }
-
-  drawPointer(pen, x, height) {
-    const { pointer, anchor, series, tip } = this;
-    const target = this.stepAt(pointer);
-    const steps = series.map((it) => it.x[nearest(it.x, target)]);
-    const step = steps[nearest(steps, target)];
-    pen.globalAlpha = anchor == null ? 0.5 : 0.15;
-    pen.fillRect(anchor ?? x(step), MARGIN.top, anchor == null ? 1 : pointer - anchor, height);
-    const lines = series.map((it) => h("div", dot(it.colour), `${it.name}: `, h("b", this.format(it.y[nearest(it.x, step)]))));
-    fill(tip, h("div.quiet", `Step ${count(step)}`), lines).hidden = false;
-    const leftwards = pointer > this.canvas.clientWidth / 2;
-    tip.style.left = leftwards ? "" : `${pointer + 14}px`;
-    tip.style.right = leftwards ? `${this.canvas.clientWidth - pointer + 14}px` : "";
-  }
-}
-
-function drawSeries(pen, series, x, y) {
-  const trace = (values) => series.x.map((step, i) => [x(step), y(values[i])]);
-  const path = (points, alpha) => {
-    pen.globalAlpha = alpha;
-    pen.beginPath();
-    for (const point of points) pen.lineTo(...point);
-  };
-  Object.assign(pen, { fillStyle: series.colour, strokeStyle: series.colour, lineJoin: "round", lineWidth: 1 });
-  if (series.low) {
-    path([...trace(series.low), ...trace(series.high).reverse()], 0.13);
-    pen.fill();
-  }
-  if (series.raw) {
-    path(trace(series.raw), 0.25);
-    pen.stroke();
-  }
-  pen.lineWidth = 2;
-  path(trace(series.y), 1);
-  pen.stroke();
-  if (series.x.length > (series.dots ? 60 : 1)) return;
-  for (const point of trace(series.y)) {
-    pen.beginPath();
-    pen.arc(...point, 3.2, 0, 2 * Math.PI);
-    pen.fill();
+    const { plot, series, axis } = this;
+    if (!axis || plot.clientWidth === 0) return;
+    const values = series.flatMap((it) => it.y);
+    this.toggle.disabled = values.some((it) => it < 0) || !values.some((it) => it > 0);
+    const log = Boolean(this.log) && !this.toggle.disabled;
+    this.toggle.ariaPressed = log;
+    const { color, fontFamily } = getComputedStyle(plot);
+    const card = getComputedStyle(this.element);
+    const shared = { visible: series.length > 0, zeroline: false, gridcolor: GRID, automargin: true };
+    const layout = {
+      width: plot.clientWidth,
+      height: plot.clientHeight,
+      margin: { l: 52, r: 12, t: 8, b: 24 },
+      font: { family: fontFamily, size: 11, color },
+      paper_bgcolor: "transparent",
+      plot_bgcolor: "transparent",
+      showlegend: false,
+      hovermode: "x unified",
+      hoverlabel: { bgcolor: card.backgroundColor, bordercolor: GRID, font: { color: card.color }, namelength: 40 },
+      xaxis: { ...shared, ...structuredClone(axis), autorange: !axis.range, showgrid: false, nticks: 7, spikethickness: 1, spikedash: "solid", spikecolor: color },
+      yaxis: { ...shared, type: log ? "log" : "linear", fixedrange: true, nticks: 6, minorloglabels: "complete", tickformat: this.isShare ? ".3~%" : ".4~g" },
+      annotations: series.length > 0 ? [] : [{ text: "Nothing yet", showarrow: false, xref: "paper", yref: "paper" }],
+    };
+    Plotly.react(plot, series.flatMap((it) => tracesOf(it, this.format)), layout, CONFIG);
+    if (this.listening) return;
+    this.listening = true;
+    plot.on("plotly_doubleclick", () => this.onZoom(null));
+    plot.on("plotly_relayout", (change) => "xaxis.range[0]" in change && this.onZoom([change["xaxis.range[0]"], change["xaxis.range[1]"]]));
   }
 }

@@ -1,23 +1,35 @@
 // The nodes and the queue.
 
-import { card, h, redrawn, runLink, table, tile } from "./dom.js";
-import { count, date } from "./format.js";
+import { card, h, meter, redrawn, runLink, table, tile } from "./dom.js";
+import { bytes, count, date } from "./format.js";
 
 const MOST_QUEUED = 200;
+
+const gauge = (used, total, text) => h("div.gauge", text, total > 0 && meter(used / total));
+
+function usageCells(node, usage = { cores: 0, memory_bytes: 0 }) {
+  const { cores, memory_bytes: memory, gpu_utilization: busy, gpu_memory_bytes: gpuMemory } = usage;
+  const outOf = (used, total) => gauge(used, total, total > 0 ? `${bytes(used)} of ${bytes(total)}` : bytes(used));
+  return [
+    gauge(cores, node.threads, node.threads > 0 ? `${cores.toFixed(1)} of ${node.threads} core${node.threads === 1 ? "" : "s"}` : `${cores.toFixed(1)} cores`),
+    outOf(memory, node.memory_bytes),
+    !node.gpu ? "–" : busy == null ? node.gpu.model : gauge(busy, 1, `${Math.round(100 * busy)}% of ${node.gpu.model}`),
+    node.gpu && gpuMemory != null ? outOf(gpuMemory, node.gpu.bytes) : "–",
+  ];
+}
 
 export function clusterView() {
   const [tiles, nodes, queue] = [h("div.tiles"), h("div"), h("div")];
   const drawTiles = redrawn(tiles, (list) => list.map((it) => tile(...it)));
   const drawNodes = redrawn(nodes, (list) => {
     if (list.length === 0) return h("div.empty", "No nodes yet. Start one with ", h("span.mono", "lockstep worker"));
-    const rows = list.map(({ node, runs }) => [
-      node.name,
+    const rows = list.map(({ node, runs, usage, unavailable }) => [
+      [node.name, h("div.quiet.mono", node.address)],
       node.role === "NODE_ROLE_WORKER" ? "Worker" : "Parameter server",
-      runs.length > 0 ? runs.map((run) => h("div", runLink(run))) : h("span.quiet", "Idle"),
-      h("span.mono", node.address),
-      node.threads,
+      runs.length > 0 ? runs.map((run) => h("div", runLink(run))) : h("span.quiet", unavailable || "Idle"),
+      ...usageCells(node, usage),
     ]);
-    return table(["Name", "Role", "Running", "Address", ">Threads"], rows);
+    return table(["Name", "Role", "Running", "Processor", "Memory", "GPU", "GPU memory"], rows);
   });
   const drawQueue = redrawn(queue, (runs) => {
     if (runs.length === 0) return h("div.empty", "No job is waiting.");
@@ -27,7 +39,7 @@ export function clusterView() {
 
   function refresh(all) {
     const named = (id) => ({ id, name: all.runs.find((run) => run.id === id)?.name ?? id });
-    const list = all.nodes.map(({ node, jobs }) => ({ node, runs: jobs.map(named) }));
+    const list = all.nodes.map(({ jobs, ...rest }) => ({ ...rest, runs: jobs.map(named) }));
     list.sort((a, b) => b.node.role.localeCompare(a.node.role) || a.node.name.localeCompare(b.node.name));
     const workers = list.filter(({ node }) => node.role === "NODE_ROLE_WORKER");
     const queued = all.runs.filter((run) => run.state === "QUEUED").reverse();

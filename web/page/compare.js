@@ -4,24 +4,27 @@ import { get } from "./api.js";
 import { COLOURS, curveCharts } from "./curves.js";
 import { card, dot, h, redrawn, runLink, stateBadge, table } from "./dom.js";
 import { count, duration, figure } from "./format.js";
-import { formatOf, headingOf, isAccuracy, namesIn, valueIn } from "./metrics.js";
+import { directionOf, formatOf, headingOf, namesIn, valueIn } from "./metrics.js";
 import { MOST_COMPARED } from "./runs.js";
 
 function rows(runs) {
   const settings = runs.map((run) => new Map(run.settings));
   const keys = new Set(settings.flatMap((it) => [...it.keys()]));
   keys.delete("name");
+  keys.delete("tags");
   const differing = [...keys]
     .map((key) => [key, ...settings.map((it) => it.get(key) ?? "–")])
     .filter(([, ...values]) => new Set(values).size > 1)
     .map((row) => row.map((it) => h("span.mono", it)));
   const metric = (name) => {
     const value = (run) => valueIn(run.metrics, name);
-    const best = isAccuracy(name) ? Math.max(...runs.map(value)) : NaN;
+    const way = directionOf(Object.assign({}, ...runs.map((run) => run.rising)), name);
+    const best = way ? way * Math.max(...runs.filter((run) => value(run) != null).map((run) => way * value(run))) : NaN;
     return [headingOf(name), (run) => h(value(run) === best ? "b" : "span", formatOf(name)(value(run)))];
   };
   const results = [
     ["State", (run) => stateBadge(run.state)],
+    ...(runs.some((run) => run.tags.length > 0) ? [["Tags", (run) => run.tags.map((tag) => h("span.tag", tag))]] : []),
     ...namesIn(runs.map((run) => run.metrics)).map(metric),
     ["Test loss", (run) => figure(run.loss)],
     ["Samples/s", (run) => count(run.speed)],

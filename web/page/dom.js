@@ -11,6 +11,13 @@ export function h(selector, ...children) {
   return fill(Object.assign(element, others), children);
 }
 
+// The same for SVG, with attributes in place of properties.
+export function svg(tag, attributes, ...children) {
+  const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
+  return fill(element, children);
+}
+
 export function fill(element, ...children) {
   element.replaceChildren(...children.flat(Infinity).filter((it) => it || it === 0));
   return element;
@@ -27,12 +34,23 @@ export function redrawn(element, draw) {
   };
 }
 
+// A place for the error of the latest action. `attempt` takes a promise, and says whether it held.
+export function refusals() {
+  const element = h("p.card.notice.bad", { hidden: true, role: "alert" });
+  async function attempt(call) {
+    const error = await call.then(() => null, (it) => it);
+    Object.assign(element, { hidden: !error, textContent: error?.message });
+    return !error;
+  }
+  return { element, attempt };
+}
+
 export const spacer = () => h("span.spacer");
 export const card = (title, ...children) => h("section.card", h("div.bar", h("h2", title)), children);
 export const tile = (label, value, note) =>
   h("div.card", h("span.quiet", label), h("b", value), note && h("span.quiet", note));
 export const stateBadge = (state) => h(`span.state.${state}`, state[0] + state.slice(1).toLowerCase());
-export const meter = (share) => h("span.meter", h("i", { style: { width: `${100 * share}%` } }));
+export const meter = (share) => h("span.meter", h("i", { style: { width: `${100 * Math.min(share, 1)}%` } }));
 export const dot = (colour) => h("i.dot", { style: { background: colour } });
 export const runLink = (run) => h("a", { href: `#/run/${run.id}` }, run.name);
 

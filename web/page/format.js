@@ -26,3 +26,12 @@ const dates = new Intl.DateTimeFormat([], { dateStyle: "medium", timeStyle: "sho
 const times = new Intl.DateTimeFormat([], { timeStyle: "medium", hourCycle: "h23" });
 export const date = (seconds) => dates.format(1e3 * seconds);
 export const time = (seconds) => times.format(1e3 * seconds);
+
+const collator = new Intl.Collator([], { numeric: true });
+export const isNumber = (text) => text !== "" && text !== null && Number.isFinite(+text);
+
+// Numbers by value, even if they are written as text, and before other text.
+export function compare(a, b) {
+  if (isNumber(a) && isNumber(b)) return a - b;
+  return isNumber(b) - isNumber(a) || collator.compare(a, b);
+}

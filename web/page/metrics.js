@@ -11,6 +11,9 @@ export const formatOf = (name) => (isAccuracy(name) ? percent : figure);
 // A metric may be named as an inherited property is.
 export const valueIn = (metrics, name) => (Object.hasOwn(metrics ?? {}, name) ? metrics[name] : null);
 
+// 1 if higher is better, -1 if lower is, and 0 if its name does not say. `rising` comes with the runs.
+export const directionOf = (rising, name) => (valueIn(rising, name) == null ? 0 : rising[name] ? 1 : -1);
+
 // The names in these maps, the commonest first. Top-5 is only ever shown beside top-1.
 export function namesIn(maps) {
   const counts = new Map();

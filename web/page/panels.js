@@ -34,7 +34,6 @@ export function profilePanel(profile) {
 }
 
 export function confusionPanel(confusion) {
-  if (!confusion) return h("div.empty", "No evaluation has been counted.");
   const { classes, truths, guesses, counts } = confusion;
   const totals = classes.map(() => 0);
   truths.forEach((truth, i) => (totals[truth] += counts[i]));
@@ -65,4 +64,18 @@ export function samplePanel({ steps, prompt, text }) {
     h("div.quiet", `How the model continues a text of the evaluation set, after step ${count(steps)}`),
     h("pre.mono.sample", h("span.quiet", prompt), h("b", text)),
   ];
+}
+
+export function predictionsPanel({ steps, samples }) {
+  const picture = (png, alt) => png && h("figure", h("img", { src: `data:image/png;base64,${png}`, alt }), alt && h("figcaption.quiet", alt));
+  const one = ({ name, text, predicted, truth, ...it }) => {
+    const masked = Boolean(it.predicted_mask);
+    return h(masked ? "div.prediction.wide" : text ? "div.prediction.worded" : "div.prediction",
+      h("div.pictures", picture(it.picture, masked ? "Picture" : ""), picture(it.predicted_mask, "Predicted"), picture(it.true_mask, "Truth")),
+      text && h("div.text", text),
+      predicted && h("div", h("b", predicted), predicted === truth && h("span.right", { title: "Right" }, " ✓")),
+      truth && predicted !== truth && h("div", h("span.quiet", "Truth: "), truth),
+      h("div.quiet.name", { title: name }, name));
+  };
+  return [h("p.quiet", `On samples of the evaluation set, after step ${count(steps)}`), h("div.predictions", samples.map(one))];
 }

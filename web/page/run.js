@@ -2,10 +2,11 @@
 
 import { act, fileAddress, get, onDownload } from "./api.js";
 import { curveCharts } from "./curves.js";
-import { card, h, meter, redrawn, spacer, stateBadge, table, tile } from "./dom.js";
+import { card, h, meter, redrawn, refusals, spacer, stateBadge, table, tile } from "./dom.js";
+import { askToRunAgain, notesEditor, tagEditor } from "./edit.js";
 import { count, date, duration, figure, time } from "./format.js";
 import { formatOf, namesIn, titleOf } from "./metrics.js";
-import { confusionPanel, profilePanel, samplePanel } from "./panels.js";
+import { confusionPanel, predictionsPanel, profilePanel, samplePanel } from "./panels.js";
 
 const MOST_LINES = 2000;
 
@@ -28,6 +29,7 @@ function factsOf({ job }) {
   const lost = job.provenance?.guarantee_lost;
   return [
     ["Submitted", date(job.submitted_at)],
+    ["Owner", job.owner],
     ["Reproducible", lost ? `no: ${lost}` : "yes"],
     ["Weights", job.weights_sha256],
     ["Machines", job.machines.join(", ")],
@@ -69,11 +71,14 @@ function eventLog(id, onSample) {
 }
 
 export function runView(id, refreshAll) {
-  const refusal = h("p.card.notice.bad", { hidden: true });
-  const showOutcome = async (call) => {
-    const error = await call.then(() => null, (it) => it);
-    Object.assign(refusal, { hidden: !error, textContent: error?.message });
-  };
+  let run;
+  const { element: refusal, attempt: showOutcome } = refusals();
+  async function annotate(change) {
+    const held = await showOutcome(act(id, "annotate", change));
+    refreshAll();
+    return held;
+  }
+  const [tags, notes] = [tagEditor(annotate), notesEditor(annotate)];
   const button = (selector, title, action, question) => {
     const onclick = async () => {
       if (question && !confirm(question)) return;
@@ -100,27 +105,33 @@ export function runView(id, refreshAll) {
   const sample = h("div.scroll", { id: "sample" }, h("div.empty", "No sample has been generated."));
   const log = eventLog(id, (latest) => sample.replaceChildren(...samplePanel(latest)));
   const sampleCard = card("Sample", sample);
-  const confusionCard = card("Confusion", part("div.scroll", (_, details) => details.confusion, confusionPanel));
+  const confusionCard = card("Confusion", part("div.scroll", (_, details) => details.confusion, (it) => it && confusionPanel(it)));
+  const predictions = part("div", (_, details) => details.predictions, (it) => it && predictionsPanel(it));
+  const predictionsCard = Object.assign(card("Predictions", predictions), { id: "predictions", hidden: true });
   const notices = part("div.tiles", noticesOf, (list) => {
     notices.hidden = list.length === 0;
     return list.map(([kind, text]) => h(`p.card.notice${kind}`, text));
   });
   const element = [
-    part("div.bar", ({ name, project, state, job }) => [name, project, state, job.tracing], ([name, project, state, tracing]) => [
+    part("div.bar", ({ name, project, state, job }) => [name, project, state, job.tracing, job.trial], ([name, project, state, tracing, trial]) => [
       h("h1", h("span.quiet", project, " / "), name),
       h("span.quiet", `#${id}`),
       stateBadge(state),
+      trial && h("a", { href: `#/sweeps/${trial.sweep}` }, `Trial ${trial.number} of sweep ${trial.sweep}`),
       spacer(),
+      h("button", { id: "run-again", onclick: () => askToRunAgain(run) }, "Run again…"),
       state === "RUNNING" && (tracing ? h("span.quiet", "Waiting for a trace") : button("button", "Profile", "profile")),
       ["RUNNING", "QUEUED"].includes(state) && button("button", "Pause", "pause"),
       state === "PAUSED" && button("button.main", "Resume", "resume"),
       ["RUNNING", "QUEUED", "PAUSED"].includes(state) && button("button.danger", "Cancel", "cancel", `Cancel ${name}?`),
     ]),
+    h("div.annotations", tags.element, notes.element),
     part("div", (run) => run.steps / (run.total_steps || 1), meter),
     refusal,
     notices,
     part("div.tiles", tilesOf, (list) => list.map((it) => tile(...it))),
     charts.element,
+    predictionsCard,
     h("div.grid",
       card("Where the time goes", part("div.scroll", (run, details) => details.profile ?? run.running_profile, profilePanel)),
       confusionCard,
@@ -137,13 +148,17 @@ export function runView(id, refreshAll) {
   let details;
   let detailsFor;
   async function refresh() {
-    const run = await get(`/${id}`);
-    const version = [run.state, run.loss, run.job.trace_sha256].join();
+    run = await get(`/${id}`);
+    // The details of an evaluation may follow its loss by a moment.
+    const version = [run.state, run.loss, run.job.trace_sha256, run.state === "RUNNING" && Math.floor(Date.now() / 10_000)].join();
     if (version !== detailsFor) details = await get(`/${id}/details`);
     detailsFor = version;
     if (log.element.isConnected) document.title = `${run.name} · lockstep`;
-    confusionCard.hidden = run.settings.some(([key, value]) => key === "task" && value === "causal_lm");
-    sampleCard.hidden = !confusionCard.hidden;
+    confusionCard.hidden = !details.confusion;
+    predictionsCard.hidden = !details.predictions?.samples.length;
+    sampleCard.hidden = !run.settings.some(([key, value]) => key === "task" && value === "causal_lm");
+    tags.show(run.tags);
+    notes.show(run.notes);
     for (const draw of parts) draw(run, details);
     await Promise.all([charts.show([run]), log.fetchNew()]);
   }

@@ -1,0 +1,24 @@
+// The settings of the runs in the table. The overview gives each key's usual value once, and each
+// run has only its exceptions.
+
+// Gives the keys in which the runs differ, the most telling first, and those in which they agree.
+export function settingsOf(runs, usualPairs) {
+  const usual = new Map(usualPairs);
+  const exceptions = new Map(runs.map((run) => [run, new Map(run.settings)]));
+  const valueOf = (run, key) => (exceptions.get(run).has(key) ? exceptions.get(run) : usual).get(key);
+
+  // By key, and then by value: how many runs have it.
+  const tallies = new Map(usualPairs.map(([key, value]) => [key, new Map([[value, runs.length]])]));
+  for (const [key, value] of runs.flatMap((run) => run.settings)) {
+    const tally = tallies.get(key);
+    tally.set(usual.get(key), tally.get(usual.get(key)) - 1).set(value, (tally.get(value) ?? 0) + 1);
+  }
+  const keys = [...tallies].map(([key, tally]) => {
+    const counts = [...tally.values()].filter((it) => it > 0);
+    // A key that every run has says more than one of a layer that only some have.
+    return { key, values: counts.length, unset: tally.get(null) ?? 0, commonest: Math.max(...counts) };
+  });
+  const differing = keys.filter((it) => it.values > 1).sort((a, b) => a.unset - b.unset || a.commonest - b.commonest);
+  const same = keys.filter((it) => it.values === 1 && it.unset === 0);
+  return { differing: differing.map((it) => it.key), same: same.map((it) => it.key), valueOf };
+}
