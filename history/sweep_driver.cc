@@ -155,6 +155,11 @@ absl::Status SweepDriver::Advance(TrialRunner& runner, int parallel) {
     v1::SweepTrial& trial = trials_[next_];
     if (trial.state() != v1::TRIAL_STATE_PENDING) continue;
     const absl::Status started = runner.Start(sweep_, trial);
+    if (absl::IsFailedPrecondition(started)) {
+      trial.set_error(Printable(started.message()));
+      Move(trial, v1::TRIAL_STATE_FAILED);
+      continue;
+    }
     status.Update(started);
     if (!started.ok()) break;
     Move(trial, v1::TRIAL_STATE_RUNNING);

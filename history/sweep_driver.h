@@ -14,7 +14,8 @@ class TrialRunner {
  public:
   virtual ~TrialRunner() = default;
 
-  // Starting a trial again, after a restart, must not make a second job.
+  // Starting a trial again, after a restart, must not make a second job. FAILED_PRECONDITION fails
+  // the trial.
   virtual absl::Status Start(const v1::Sweep& sweep, const v1::SweepTrial& trial) = 0;
   // The job of a trial that has started. It has no id until it is on record.
   virtual absl::StatusOr<v1::Job> Look(const v1::Sweep& sweep, const v1::SweepTrial& trial) = 0;

@@ -32,7 +32,6 @@ const v1::SweepRange& RangeOf(const Parameter& parameter) {
 
 absl::Status Check(const Parameter& parameter, bool grid) {
   if (parameter.has_values()) return absl::OkStatus();
-  if (parameter.kind_case() == Parameter::KIND_NOT_SET) return BadInput("needs values or a range");
   if (grid) return BadInput("is a range, which needs `method: random`");
   const double low = RangeOf(parameter).ends(0);
   const double high = RangeOf(parameter).ends(1);

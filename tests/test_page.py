@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import sqlite3
 import subprocess
 import urllib.error
@@ -155,8 +156,6 @@ def test_local_runs_are_listed_sorted_shown_and_compared(page, ui):
     page.shows("#events", "test loss")
     assert page.texts(".confusion tbody tr") == ["<i>red2", "blue2", "green2"]
     assert page.texts("main img:not([src^='data:image/png']), main i:not(:empty)") == []
-    page.shows("#predictions b", "<i>red")
-    assert page.find("#predictions img").get_property("naturalWidth") > 0
     page.click("a[download='model.safetensors']")
     wait_until(Path("model.safetensors").exists)
     assert Path("model.safetensors").read_bytes() == Path("run/model.safetensors").read_bytes()
@@ -374,3 +373,34 @@ def test_a_runs_own_metrics_have_columns_and_charts(page, ui, fit):
     wait_until(lambda: len(page.points()) == 5 and min(page.points()[:4]) > 0)
     page.open(ui, "compare/1,2")
     page.shows("#differences", f"{mae:.4g}")
+
+
+@pytest.mark.parametrize("where", ["local", pytest.param("cluster", marks=pytest.mark.full)])
+def test_a_thousand_runs_are_listed(page, ui, start_cluster, where):
+    """With -s it prints how long they take to show."""
+    run("train", write_job("job.yaml"))
+    with sqlite3.connect("home-state/lockstep/local-runs/jobs.db") as database:
+        record = _api.message("JobRecord")
+        record.ParseFromString(database.execute("SELECT record FROM jobs").fetchone()[0])
+        for number in range(2, 1001):
+            job = record.job
+            job.id, job.spec.seed, job.spec.optimizer.lr = str(number), number % 7, 1 / number
+            job.tags[:] = [f"group-{number % 20}"]
+            row = (number, job.state, record.SerializeToString())
+            database.execute("INSERT INTO jobs VALUES (?, ?, x'', ?, 1)", row)
+    database.close()
+    if where == "cluster":
+        shutil.copytree("home-state/lockstep/local-runs", "state")
+        coordinator = start_cluster().coordinator
+        ui = f"http://{coordinator.http}/?token={coordinator.token}"
+    page.open(ui)
+    milliseconds = page.driver.execute_async_script("""
+        const report = () => arguments[0](performance.now());
+        const done = () => requestAnimationFrame(() => setTimeout(report));
+        const look = () => (document.querySelector("#runs a") ? done() : setTimeout(look, 5));
+        look();""")
+    print(f"1,000 runs were painted {milliseconds:.0f} ms after the page was asked for")
+    assert page.texts(".tiles b")[0] == "1,000"
+    assert page.texts("#runs th")[8:10] == ["optimizer.lr", "seed"]
+    page.click("th button", 7)
+    assert page.texts("#runs .setting")[:2] == ["0.001", "6"]

@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+import sqlite3
 import subprocess
 import urllib.error
 from pathlib import Path
@@ -170,6 +171,10 @@ def test_only_owners_change_tags_and_sweeps_and_only_readers_repeat_a_job(start_
             call(account, name, **fields)
         assert caught.value.code == "PERMISSION_DENIED", name
     assert call("alice", "AnnotateJob", id="1", add_tags=["mine"]).job.tags == ["mine"]
+    shown = _api.message("JobDetails", predictions={"samples": [{"text": "private"}]})
+    with sqlite3.connect("state/jobs.db") as database:
+        database.execute("REPLACE INTO details VALUES (1, 2, ?)", [shown.SerializeToString()])
+    database.close()
     assert call("carol", "GetJobDetails", id="1").details.predictions.samples
     details = call("bob", "GetJobDetails", id="1").details
     assert details.HasField("confusion") and not details.HasField("predictions")
