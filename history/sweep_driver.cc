@@ -184,8 +184,11 @@ absl::Status SweepDriver::Follow(TrialRunner& runner, v1::SweepTrial& trial) {
   if (job::HasEnded(job.state())) {
     if (!was_behind || job.state() != v1::JOB_STATE_CANCELLED) trial.clear_pruned_at_epoch();
     // It may have gone on for a while after it fell behind.
-    if (job.progress().has_eval() && job.state() == v1::JOB_STATE_SUCCEEDED)
+    if (job.progress().has_eval() && job.state() == v1::JOB_STATE_SUCCEEDED) {
+      trial.mutable_evaluation()->set_steps(job.progress().steps());
+      trial.mutable_evaluation()->set_epoch(job.progress().epoch());
       *trial.mutable_evaluation()->mutable_eval() = job.progress().eval();
+    }
     trial.set_error(Printable(job.failure().message().substr(0, kMaxErrorBytes)));
     Move(trial, EndOf(job, trial));
     return absl::OkStatus();

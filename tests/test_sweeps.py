@@ -22,6 +22,7 @@ from tests.harness import (
     write_idx,
     write_job,
 )
+from tests.test_formats import FORMATS, restore
 
 SEEDS = "job: job.yaml\nparameters: {seed: [1, 2, 3]}\nparallel: 1\n"
 SWEEP = """
@@ -172,3 +173,14 @@ def test_a_sweep_is_made_from_the_rpcs_alone(cluster):
                 call(
                     "CreateSweep", spec={"job": "a", "method": "random", "parameters": [parameter]}
                 )
+
+
+def test_the_sixth_database_format_opens_with_its_sweep_and_tags(start_cluster):
+    Path("state").mkdir()
+    restore(FORMATS / "0.9.0/sweep-jobs.sql", "state")
+    start_cluster().add("worker")
+    trials = run_json("sweep", "--watch=1")
+    assert sorted((it["state"], it["tags"], it["notes"]) for it in trials) == [
+        ("SUCCEEDED", ["a"], ""),
+        ("SUCCEEDED", ["a", "b"], "Kept."),
+    ]

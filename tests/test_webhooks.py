@@ -29,6 +29,9 @@ def receiver():
             self.send_header("Location", "/elsewhere")
             self.end_headers()
 
+        def log_message(self, *_):
+            """It would print the URL, which the tests look for in what lockstep prints."""
+
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.answers, server.calls = [], []
         server.url = f"http://127.0.0.1:{server.server_port}/{SECRET}"

@@ -86,6 +86,12 @@ export class Chart {
     this.toggle.disabled = values.some((it) => it < 0) || !values.some((it) => it > 0);
     const log = Boolean(this.log) && !this.toggle.disabled;
     this.toggle.ariaPressed = log;
+    // Plotly would show a constant, such as a learning rate, within 1 of itself.
+    const flat = !log && values[0] > 0 && values.every((it) => it === values[0]) && { range: [0, 1.2 * values[0]] };
+    // Its own ticks for a decade or two lie too close.
+    const positive = values.filter((it) => it > 0).sort((a, b) => a - b);
+    const ratio = positive.at(-1) / positive[0];
+    const ticks = log && ratio > 5 && ratio < 300 && { dtick: "D2" };
     const { color, fontFamily } = getComputedStyle(plot);
     const card = getComputedStyle(this.element);
     const shared = { visible: series.length > 0, zeroline: false, gridcolor: GRID, automargin: true };
@@ -100,7 +106,7 @@ export class Chart {
       hovermode: "x unified",
       hoverlabel: { bgcolor: card.backgroundColor, bordercolor: GRID, font: { color: card.color }, namelength: 40 },
       xaxis: { ...shared, ...structuredClone(axis), autorange: !axis.range, showgrid: false, nticks: 7, spikethickness: 1, spikedash: "solid", spikecolor: color },
-      yaxis: { ...shared, type: log ? "log" : "linear", fixedrange: true, nticks: 6, minorloglabels: "complete", tickformat: this.isShare ? ".3~%" : ".4~g" },
+      yaxis: { ...shared, ...flat, ...ticks, ticklabelstandoff: 6, type: log ? "log" : "linear", fixedrange: true, nticks: 6, minorloglabels: "complete", tickformat: this.isShare ? ".3~%" : ".4~g" },
       annotations: series.length > 0 ? [] : [{ text: "Nothing yet", showarrow: false, xref: "paper", yref: "paper" }],
     };
     Plotly.react(plot, series.flatMap((it) => tracesOf(it, this.format)), layout, CONFIG);

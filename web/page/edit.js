@@ -6,7 +6,7 @@ import { h, redrawn, refusals, spacer } from "./dom.js";
 // `annotate` takes an AnnotateJobRequest, and says whether it held.
 export function tagEditor(annotate) {
   const list = h("span.tags");
-  const remove = (tag) => h("button.plain", { ariaLabel: `Remove ${tag}`, onclick: () => annotate({ remove_tags: [tag] }) }, "×");
+  const remove = (tag) => h("button.plain", { type: "button", ariaLabel: `Remove ${tag}`, onclick: () => annotate({ remove_tags: [tag] }) }, "×");
   const input = h("input", { type: "text", placeholder: "Add a tag", ariaLabel: "Add a tag", size: 10 });
   const onsubmit = async (event) => {
     event.preventDefault();

@@ -71,7 +71,7 @@ export function parallelCoordinates(onSelect) {
     showBrush();
     return svg("g", { class: "axis", transform: `translate(${x})` },
       svg("line", { y1: yOf(0), y2: yOf(1) }),
-      svg("text", { class: "title", y: 16 }, cut(title, 22), svg("title", {}, title)),
+      svg("text", { class: "title", y: 16 }, title.length > 22 ? `…${title.slice(-21)}` : title, svg("title", {}, title)),
       ticks.map(([place, label]) => svg("text", { x: -9, y: yOf(place) + 4 }, cut(label, 11), svg("title", {}, label))),
       brush,
       grip);

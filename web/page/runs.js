@@ -97,7 +97,7 @@ export function runsView() {
     const sorts = choice.column === id;
     const onclick = () => change({ column: id, way: sorts ? -choice.way : best });
     const ariaSort = sorts ? (choice.way > 0 ? "ascending" : "descending") : null;
-    return h(format ? "th.number" : "th", { ariaSort }, h("button.plain", { onclick }, title));
+    return h(format ? "th.number" : "th", { ariaSort }, h("button.plain", { onclick, title }, title.length > 18 ? `…${title.slice(-17)}` : title));
   };
   const row = (run) => {
     const onchange = ({ target }) => {

@@ -18,7 +18,7 @@ export function settingsOf(runs, usualPairs) {
     // A key that every run has says more than one of a layer that only some have.
     return { key, values: counts.length, unset: tally.get(null) ?? 0, commonest: Math.max(...counts) };
   });
-  const differing = keys.filter((it) => it.values > 1).sort((a, b) => a.unset - b.unset || a.commonest - b.commonest);
+  const differing = keys.filter((it) => it.values > 1).sort((a, b) => a.unset - b.unset || a.commonest - b.commonest || a.key.length - b.key.length);
   const same = keys.filter((it) => it.values === 1 && it.unset === 0);
   return { differing: differing.map((it) => it.key), same: same.map((it) => it.key), valueOf };
 }
