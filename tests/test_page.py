@@ -211,14 +211,14 @@ def test_a_run_is_tagged_noted_and_run_again_with_changes(page, ui):
     page.type("#again input", "1e-5\n", 7)
     page.shows("h1", MARKUP)
     page.shows(".state", "Succeeded")
-    changed = {"name": ["job", MARKUP], "optimizer.lr": ["0.003", "1e-05"]}
+    changed = {"name": ["job", MARKUP], "optimizer.lr": ["0.003", "1.0e-05"]}
     assert run_json("compare", 1, 2, "--local")["settings"] == changed
 
     page.click("#to-runs")
     page.shows("#runs .note", MARKUP)
     assert page.texts("#runs th")[7:10] == ["Test loss", "optimizer.lr", "Samples/s"]
     page.click("th button", 7)
-    assert page.texts("#runs .setting") == ["1e-05", "0.003"]
+    assert page.texts("#runs .setting") == ["1.0e-05", "0.003"]
     Select(page.find("#columns")).select_by_value("all")
     assert page.texts("#runs th")[8] == "optimizer.lr" and "batch_size" in page.texts("#runs th")
     page.click("#runs .tag", 1)
