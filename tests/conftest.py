@@ -10,6 +10,7 @@ from tests.harness import LOCKSTEP, Cluster, background, closed_port, lacks, wri
 
 DATA_DIR = os.environ.get("LOCKSTEP_DATA_DIR")
 OUTSIDE = dict(os.environ)
+SETTINGS = "LOCKSTEP_", "HF_", "HUGGING", "SLURM_", "MLFLOW_", "CLEARML_", "TRAINS_"
 
 if "PYTEST_XDIST_WORKER" in os.environ:
     # PyTorch's threads spin while they wait for each other, on cores that another test needs.
@@ -32,9 +33,7 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "tmp").mkdir()
     for name in list(os.environ):
-        if name.startswith(("LOCKSTEP_", "HF_", "HUGGING", "SLURM_")) or name.lower().endswith(
-            "_proxy"
-        ):
+        if name.startswith(SETTINGS) or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
     monkeypatch.setenv("TMPDIR", str(tmp_path / "tmp"))
     monkeypatch.setenv("LOCKSTEP_CACHE_DIR", str(tmp_path / "cache"))

@@ -53,7 +53,7 @@ def test_a_module_comes_back_with_the_accuracy_that_was_reported(capsys):
     fitted = lockstep.fit(module, data="pictures", out="run", **LEARN)
     assert_scores_as_reported(module, fitted, images, labels)
     assert module[1].num_batches_tracked == fitted.summary["steps"] == 30
-    assert f"\r[{'#' * 24}]" in capsys.readouterr().err
+    assert "| 30/30 " in capsys.readouterr().err
     assert Path("run/model.safetensors").exists()
 
 

@@ -90,6 +90,10 @@ def test_the_loss_of_an_evaluation_is_a_mean_over_all_its_tokens():
     fitted = lockstep.fit(case.module, case.samples, case.samples, eval={"batch_size": 3}, **QUICK)
     wanted = case.module.eval()(**padded(case.samples)).loss.item()
     assert fitted.eval.loss == pytest.approx(wanted, rel=1e-5)
+    unlabelled = [{k: it for k, it in one.items() if k != "labels"} for one in case.samples]
+    logits, wanted = fitted.predict(unlabelled, batch_size=3)["logits"], padded(case.samples)
+    is_token = wanted["attention_mask"].bool()
+    torch.testing.assert_close(logits[is_token], case.module(**wanted).logits[is_token])
 
 
 def test_a_token_outside_the_vocabulary_is_named():

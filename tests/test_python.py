@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import yaml
 
 import lockstep
 from tests.harness import (
@@ -25,7 +26,9 @@ from tests.harness import (
     write_credentials,
     write_job,
 )
+from tests.language import labelled, save_model, write_text_job
 from tests.pictures import picture_job, write_classes
+from tests.test_pretrained import COMMIT, hub, pretrained_job  # noqa: F401
 
 
 def test_it_submits_watches_and_fetches_through_a_restart(start_cluster):
@@ -116,3 +119,67 @@ def test_pause_and_cancel_return_once_the_job_is_saved(cluster):
         gets_further("1", state="RUNNING")
         job = client.cancel("1")
     assert (job.state, job.steps) == ("CANCELLED", run_json("status", "1")["checkpoints"][-1])
+
+
+@pytest.mark.usefixtures("fit", "hub")
+def test_it_gets_pretrained_weights_uploads_data_and_estimates_memory(cluster):
+    cluster.add("worker", "--memory=20MB")
+    with lockstep.Client() as client:
+        job = client.submit(pretrained_job(), upload_data=True)
+        assert run_json("status", job.id)["pretrained"].endswith(COMMIT)
+        assert "the job needs" in wait_until(lambda: client.status(job.id).waiting_for)
+        # Its paths are relative to the current folder.
+        small = yaml.safe_load(Path(picture_job("data", batch_size=4)).read_text())
+        done = client.wait(client.submit(small, upload_data=True, request_id="a").id, timeout=120)
+        assert done.weights_sha256 == run_json("train", "job.yaml")["weights_sha256"]
+        assert client.submit(small, upload_data=True, request_id="a").id == done.id
+        assert any("started on 1 worker" in it["text"] for it in client.logs(done.id))
+        assert [it["role"] for it in client.workers()] == ["worker"]
+
+
+@pytest.mark.usefixtures("fit")
+def test_it_trains_on_text_and_predicts(cluster):
+    cluster.add("worker")
+    save_model("distilbert")
+    with lockstep.Client() as client:
+        job = client.submit(write_text_job("distilbert", labelled(11)))
+        done = client.attach(job.id, progress=False)
+    texts = ["the cat: sat", '--a "dog"\nran']
+    assert done.predict(texts=texts) == run_json(
+        "predict", done.out, *(f"--text={it}" for it in texts)
+    )
+
+
+@pytest.mark.usefixtures("fit")
+def test_refusals_have_their_codes_through_the_program(start_cluster):
+    write_credentials("--user", "alice", "--viewer", "vera")
+    start_cluster("--credentials", "secrets/cluster.json")
+    for name, changes, code in [
+        ("alice", {"epoch": 1}, "INVALID_ARGUMENT"),
+        ("alice", {"priority": 1}, "PERMISSION_DENIED"),
+        ("vera", {}, "PERMISSION_DENIED"),
+    ]:
+        client = lockstep.Client(credentials=f"secrets/{name}.json")
+        with client, pytest.raises(lockstep.Error) as caught:
+            client.submit(AWKWARD_JOB | changes)
+        assert caught.value.code == code, caught.value
+
+
+def test_without_the_program_it_says_what_needs_it(cluster):
+    cluster.add("worker")
+    text = {"task": "causal_lm", "model": {"pretrained": "a/b"}, "data": {"path": "a.txt"}}
+    pretrained = AWKWARD_JOB | {"model": {"arch": "resnet18", "pretrained": True}}
+    with lockstep.Client() as client:
+        client.wait(client.submit(AWKWARD_JOB).id, timeout=120)
+        assert [it["step"] for it in client.history("1")] == [5, 10]
+        for call, what in [
+            (lambda: client.submit(text), "text"),
+            (lambda: client.submit(pretrained), "model.pretrained"),
+            (lambda: client.submit(AWKWARD_JOB, upload_data=True), "upload_data"),
+            (lambda: client.attach("1"), "attach"),
+            (lambda: client.fit(None, "mnist"), "fit"),
+            (lambda: lockstep.train(AWKWARD_JOB), "train"),
+        ]:
+            with pytest.raises(lockstep.Error, match=f"{what}.* needs the program") as caught:
+                call()
+            assert caught.value.code == "UNIMPLEMENTED"

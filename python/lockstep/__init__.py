@@ -1,8 +1,10 @@
-"""Trains PyTorch modules with lockstep, and talks to its clusters."""
+"""Trains PyTorch modules and job files with lockstep, and talks to its clusters."""
 
 from lockstep._api import Error
 from lockstep._client import Client
 from lockstep._fit import Fit, fit
 from lockstep._job import Evaluation, Job, Update
+from lockstep._run import Run
+from lockstep._train import train
 
-__all__ = ["Client", "Error", "Evaluation", "Fit", "Job", "Update", "fit"]
+__all__ = ["Client", "Error", "Evaluation", "Fit", "Job", "Run", "Update", "fit", "train"]

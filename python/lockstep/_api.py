@@ -19,6 +19,9 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 from lockstep._local_token import find_local_token
 
+# The codes after which a call is worth making again.
+TRANSIENT = ("UNAVAILABLE", "DEADLINE_EXCEEDED", "CANCELLED")
+
 
 class Error(Exception):
     """`code` is the name of a gRPC status, such as INVALID_ARGUMENT."""
@@ -105,6 +108,9 @@ class Connection:
             token = token or os.environ.get("LOCKSTEP_TOKEN")
             self.channel = grpc.insecure_channel(address, options)
         self._token = (token or "").strip()
+
+    def close(self) -> None:
+        self.channel.close()
 
     def token(self) -> str:
         # The coordinator may start after this is made.

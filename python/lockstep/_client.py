@@ -1,27 +1,64 @@
 """The calls that users make."""
 
+from __future__ import annotations
+
 import dataclasses
+import functools
 import hashlib
-import json
 import os
-import struct
+import tempfile
 import time
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, overload
 
 from lockstep._api import Connection, Error, message
-from lockstep._command import as_json, find_program, run
+from lockstep._command import (
+    PathLike,
+    as_json,
+    find_program,
+    job_arguments,
+    lacks_program,
+    require_program,
+    run,
+    set_flags,
+)
+from lockstep._curves import Curves, Row
+from lockstep._fit import Fit, fit, trained
+from lockstep._follow import Callback, Observers, updates
 from lockstep._job import Job, Update, job_from
+from lockstep._run import Run, read_manifest, read_summary
+from lockstep._trackers.launch import Tracker, send
+from lockstep._train import follow_on_cluster, run_folder
+
+if TYPE_CHECKING:
+    from torch import nn
 
 _CHUNK_BYTES = 512 << 10
 _LONGEST_TRANSFER = 6 * 3600
-# With a coordinator that has gone.
-_PATIENCE = 60
 _LONGEST_SAVE = 900
+_TABLES = (".csv", ".tsv", ".jsonl", ".parquet")
 
-PathLike = str | os.PathLike[str]
+
+def _check_needs_no_program(spec: Any, weights: PathLike | None) -> None:
+    model = spec.model
+    if model.config or model.HasField("transformer") or (model.pretrained and not model.arch):
+        raise lacks_program("a job on text, which is tokenised at submission,")
+    if model.pretrained and not weights:
+        raise lacks_program("model.pretrained, unless its file is given as `weights`,")
+    if Path(spec.data.path).suffix.lower() in _TABLES and spec.data.target:
+        raise lacks_program("a table, which is read at submission,")
+
+
+def _folder_of_fit(job: Any) -> Path | None:
+    """The folder that a detached `fit` has left for the job, if it is on this machine."""
+    for folder in Path(job.spec.model.program).parents[2:3]:
+        with suppress(Error, OSError):
+            if read_summary(folder)["job"] == job.id:
+                return folder
+    return None
 
 
 class Client:
@@ -33,12 +70,14 @@ class Client:
         token: str | None = None,
     ) -> None:
         address = address or os.environ.get("LOCKSTEP_COORDINATOR") or "127.0.0.1:7117"
-        self._link = Connection(address, os.fspath(credentials) if credentials else None, token)
+        file = os.fspath(credentials) if credentials else None
+        self._connect = functools.partial(Connection, address, file, token)
+        self._link = self._connect()
 
     def close(self) -> None:
-        self._link.channel.close()
+        self._link.close()
 
-    def __enter__(self) -> "Client":
+    def __enter__(self) -> Client:
         return self
 
     def __exit__(self, *cause: object) -> None:
@@ -50,34 +89,80 @@ class Client:
         *,
         settings: Mapping[str, Any] | None = None,
         weights: PathLike | None = None,
+        upload_data: bool = False,
+        resume: PathLike | None = None,
         request_id: str | None = None,
     ) -> Job:
         """Queues a job file, or a job as a mapping. `settings` change its keys as --set does.
 
         `weights` is the file to start from, in place of model.weights or for model.pretrained.
+        `upload_data` sends data.path along. `resume` is a run's folder or a checkpoint.
         Submitting again with the same `request_id` gives the first job.
         """
-        file = Path("job.json" if isinstance(job, Mapping) else job).absolute()
-        spec = self._link.call(
-            "JobService.ReadJobFile",
-            contents=as_json(dict(job)).encode() if isinstance(job, Mapping) else file.read_bytes(),
-            path="/" + file.as_posix().lstrip("/"),
-            settings=[f"{key}={as_json(value)}" for key, value in (settings or {}).items()],
-        ).spec
-        for key in ("path", "eval_path"):
-            if spec.data.HasField(key) and not getattr(spec.data, key).startswith("/"):
-                setattr(spec.data, key, Path(getattr(spec.data, key)).absolute().as_posix())
-        if weights and not spec.model.weights and not spec.model.pretrained:
-            spec.model.weights = Path(weights).absolute().as_posix()
-        named = spec.model.weights or spec.model.onnx or spec.model.program
-        start = weights or named.removeprefix("/" if os.name == "nt" else "")
-        submitted = self._link.call(
-            "JobService.SubmitJob",
-            spec=spec,
-            request_id=request_id or uuid.uuid4().hex,
-            start_weights_sha256=self._upload(Path(start)) if start else "",
-        )
-        return job_from(submitted.job)
+        flags = ["--upload-data"] * upload_data + [f"--resume={resume}"] * (resume is not None)
+        if not find_program() and flags:
+            raise lacks_program("upload_data" if upload_data else "resume")
+        spec = self._read(job, settings) if weights or not find_program() else None
+        # The program takes pretrained weights only from their repository.
+        if not find_program() or (spec and spec.model.pretrained and not flags):
+            return self._submit_without_program(spec, weights, request_id)
+        if weights:
+            flags += set_flags({"model.weights": weights})
+        if request_id:
+            flags.append(f"--request-id={request_id}")
+        with tempfile.TemporaryDirectory() as scratch:
+            arguments = job_arguments(job, Path(scratch)) + set_flags(settings)
+            return self.status(self._as_user("submit", *arguments, *flags)["job"])
+
+    def fit(self, module: nn.Module, data: Any, *arguments: Any, **options: Any) -> Fit:
+        """`lockstep.fit` on this cluster. With `detach=True` it returns once the job is queued."""
+        return fit(module, data, *arguments, coordinator=self, **options)
+
+    @overload
+    def attach(self, job_id: str, module: None = None, **options: Any) -> Run: ...
+
+    @overload
+    def attach(self, job_id: str, module: nn.Module, **options: Any) -> Fit: ...
+
+    def attach(self, job_id: str, module: nn.Module | None = None, **options: Any) -> Run:
+        """Follows any job to its end, writes its folder, and loads its weights into `module`.
+
+        The options are `out`, `callbacks`, `progress` and `track`, as for `fit`.
+        An interrupt leaves the job running.
+        """
+        require_program("`attach`")
+        folder = self._attach(str(job_id), **options)
+        if module is None:
+            return Run(folder)
+        from lockstep._module import TrainedModule
+
+        return trained(folder, TrainedModule(module, None), self._connect)
+
+    def curves(self, job_id: str) -> list[Row]:
+        """A dict for every step so far, with the columns of `lockstep curves` that have a value."""
+        return Curves().read_new(self._link, str(job_id)).rows()
+
+    def history(self, job_id: str) -> list[Row]:
+        """Likewise for each evaluation."""
+        return Curves().read_new(self._link, str(job_id)).evaluations()
+
+    def logs(self, job_id: str) -> list[dict[str, Any]]:
+        """As `lockstep logs --json` gives them."""
+        self.status(job_id)
+        return list(self._command("logs", str(job_id)))
+
+    def workers(self) -> list[dict[str, Any]]:
+        """As `lockstep workers --json` gives them."""
+        return list(self._command("workers"))
+
+    def track(
+        self, job_id: str, tracker: Tracker, *, project: str | None = None, follow: bool = False
+    ) -> str:
+        """Sends the job to "mlflow" or "clearml", and returns its id there.
+
+        With `follow` it keeps sending until the job ends.
+        """
+        return send(tracker, self.status(job_id).id, self._link.variables(), project, follow)
 
     def status(self, job_id: str) -> Job:
         return self._about("GetJob", job_id)
@@ -93,27 +178,10 @@ class Client:
 
     def watch(self, job_id: str) -> Iterator[Update]:
         """At least once a second, until the job has ended. Each note comes once."""
-        request = message("WatchJobRequest", id=str(job_id))
-        lost_at = None
-        while True:
-            stream = self._link.start("JobService.WatchJob", request, timeout=600)
-            try:
-                with self._link.explained():
-                    for update in stream:
-                        lost_at = None
-                        for event in update.events:
-                            request.after_sequence = event.sequence
-                        notes = tuple(event.note for event in update.events if event.note)
-                        yield Update(job_from(update.job), notes)
-                return
-            except Error as error:
-                lost_at = lost_at or time.monotonic()
-                passing = error.code in ("UNAVAILABLE", "DEADLINE_EXCEEDED", "CANCELLED")
-                if not passing or time.monotonic() - lost_at > _PATIENCE:
-                    raise
-                time.sleep(0.2)
-            finally:
-                stream.cancel()
+        with closing(updates(self._link, str(job_id))) as stream:
+            for update in stream:
+                notes = tuple(event.note for event in update.events if event.note)
+                yield Update(job_from(update.job), notes)
 
     def wait(self, job_id: str, timeout: float | None = None) -> Job:
         """The job as it ended, however that was."""
@@ -159,6 +227,61 @@ class Client:
     def delete(self, job_id: str, *, only_artifacts: bool = False) -> None:
         self._link.call("JobService.DeleteJob", id=str(job_id), only_artifacts=only_artifacts)
 
+    def _command(self, name: str, *arguments: PathLike) -> Any:
+        return run(name, *arguments, variables=self._link.variables())
+
+    def _as_user(self, name: str, *arguments: PathLike) -> Any:
+        require_program(f"`{name}`")
+        # Unlike the program's exit code, this call says why the coordinator cannot be used.
+        self._link.call("ArtifactService.FindArtifact", sha256="0" * 64)
+        return self._command(name, *arguments)
+
+    def _attach(
+        self,
+        job_id: str,
+        out: PathLike | None = None,
+        callbacks: Sequence[Callback] = (),
+        progress: bool = True,
+        track: Tracker | None = None,
+    ) -> Path:
+        observers = Observers(callbacks, progress, track)
+        job = self._link.call("JobService.GetJob", id=job_id).job
+        if job.spec.data.feed and not job_from(job).ended:
+            cause = f"the samples of job {job_id} are drawn by lockstep.fit; repeat that call"
+            raise Error("FAILED_PRECONDITION", cause)
+        with run_folder(out or _folder_of_fit(job), job.spec.name) as folder:
+            follow_on_cluster(self._connect, job_id, folder, observers, None)
+        return folder
+
+    def _read(self, job: PathLike | Mapping[str, Any], settings: Mapping[str, Any] | None) -> Any:
+        file = Path("job.json" if isinstance(job, Mapping) else job).absolute()
+        return self._link.call(
+            "JobService.ReadJobFile",
+            contents=as_json(dict(job)).encode() if isinstance(job, Mapping) else file.read_bytes(),
+            path="/" + file.as_posix().lstrip("/"),
+            settings=[it.removeprefix("--set=") for it in set_flags(settings)],
+        ).spec
+
+    def _submit_without_program(
+        self, spec: Any, weights: PathLike | None, request_id: str | None
+    ) -> Job:
+        if not find_program():
+            _check_needs_no_program(spec, weights)
+        for key in ("path", "eval_path"):
+            if spec.data.HasField(key) and not getattr(spec.data, key).startswith("/"):
+                setattr(spec.data, key, Path(getattr(spec.data, key)).absolute().as_posix())
+        if weights and not spec.model.weights and not spec.model.pretrained:
+            spec.model.weights = Path(weights).absolute().as_posix()
+        named = spec.model.weights or spec.model.onnx or spec.model.program
+        start = weights or named.removeprefix("/" if os.name == "nt" else "")
+        submitted = self._link.call(
+            "JobService.SubmitJob",
+            spec=spec,
+            request_id=request_id or uuid.uuid4().hex,
+            start_weights_sha256=self._upload(Path(start)) if start else "",
+        )
+        return job_from(submitted.job)
+
     def _about(self, name: str, job_id: str, **fields: Any) -> Job:
         return job_from(self._link.call(f"JobService.{name}", id=str(job_id), **fields).job)
 
@@ -184,9 +307,7 @@ class Client:
             file = folder / f"checkpoints/step-{checkpoint.steps:08}.safetensors"
             file.parent.mkdir(exist_ok=True)
             self._download(checkpoint.sha256, file)
-            with file.open("rb") as source:
-                header = json.loads(source.read(*struct.unpack("<Q", source.read(8))))
-            if inputs := json.loads(header["__metadata__"]["lockstep.manifest"]).get("inputs"):
+            if inputs := read_manifest(file).get("inputs"):
                 (folder / "inputs.json").write_text(as_json(inputs), "utf-8")
 
     def _upload(self, file: Path) -> str:

@@ -7,18 +7,24 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable, Mapping
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from lockstep._api import Error
 
+PathLike = str | os.PathLike[str]
+
 BUNDLED = Path(__file__).parent / "_program/bin/lockstep"
-# A line of progress counts epochs, and perhaps then steps.
-_PROGRESS = re.compile(r"epoch (?:\S+  (?=\d))?([\d,]+)/([\d,]+)")
-_BAR_WIDTH = 24
 # For a run to save its state, once it is interrupted.
 _PATIENCE = 120
+# The program's exit code does not tell these refusals of a coordinator from other failures.
+_CODES = {
+    "RESOURCE_EXHAUSTED": "the queue is full|the file is over the limit|--max-rate",
+    "PERMISSION_DENIED": "needs an admin",
+}
 
 
 def as_json(value: Any) -> str:
@@ -35,25 +41,16 @@ def write_job(file: Path, job: Mapping[str, Any]) -> Path:
     return file
 
 
-def _show(lines: Iterable[str], progress: bool) -> str:
-    """Draws the progress as one bar, which a notebook can show too. Returns the last other line."""
-    last, drawn = "", 0
-    for line in map(str.rstrip, lines):
-        if found := _PROGRESS.match(line):
-            done, total = (int(number.replace(",", "")) for number in found.groups())
-            filled = _BAR_WIDTH * done // max(total, 1)
-            text = f"[{'#' * filled:{_BAR_WIDTH}}] {line}"
-            if progress:
-                print(f"\r{text:{drawn}}", end="", file=sys.stderr, flush=True)
-                drawn = len(text)
-            continue
-        last = line
-        if progress or "warning: " in line:
-            print(f"\r{line:{drawn}}" if drawn else line, file=sys.stderr, flush=True)
-            drawn = 0
-    if drawn:
-        print(file=sys.stderr)
-    return last
+def set_flags(settings: Mapping[str, Any] | None) -> list[str]:
+    return [f"--set={key}={as_json(value)}" for key, value in (settings or {}).items()]
+
+
+def job_arguments(job: PathLike | Mapping[str, Any], scratch: Path) -> list[str]:
+    """A mapping becomes settings, whose paths are relative to the current folder."""
+    if isinstance(job, Mapping):
+        return [str(write_job(scratch / "job.json", {})), *set_flags(job)]
+    with open(job, "rb"):
+        return [str(Path(job).absolute())]
 
 
 def find_program() -> str | None:
@@ -67,44 +64,120 @@ def find_program() -> str | None:
         return None if b"lockstep.__main__" in file.read(4096) else found
 
 
-def run(
-    *arguments: str | Path,
-    progress: bool = False,
-    variables: Mapping[str, str] | None = None,
-    as_text: bool = False,
-) -> Any:
-    """Returns what the command prints with --json, or `as_text` without.
+def lacks_program(what: str) -> Error:
+    return Error(
+        "UNIMPLEMENTED",
+        f"{what} needs the program `lockstep`, and this package is only the client; "
+        "install the Linux wheel, or put the program on PATH",
+    )
 
-    Its input ends only when this process does.
+
+def require_program(what: str) -> str:
+    if program := find_program():
+        return program
+    raise lacks_program(what)
+
+
+def show_all(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)
+
+
+def show_warnings(line: str) -> None:
+    if "warning: " in line:
+        show_all(line)
+
+
+class Process:
+    """A child that prints one JSON value. Leaving the `with` stops it.
+
+    Its input ends only when this process does. A thread gives `show` each line of its messages.
     """
-    program = find_program()
-    if program is None:
-        raise Error("UNIMPLEMENTED", "this needs the program `lockstep`, which the Linux wheel has")
-    with (
-        tempfile.TemporaryFile() as output,
-        subprocess.Popen(
-            [program, *arguments, *["--json"] * (not as_text)],
+
+    def __init__(
+        self,
+        command: Sequence[PathLike],
+        environment: Mapping[str, str],
+        show: Callable[[str], None] = show_warnings,
+        own_session: bool = False,
+    ) -> None:
+        self._output = tempfile.TemporaryFile()  # noqa: SIM115
+        self._child = subprocess.Popen(
+            command,
             stdin=subprocess.PIPE,
-            stdout=output,
+            stdout=self._output,
             stderr=subprocess.PIPE,
             encoding="utf-8",
-            env={**os.environ, **(variables or {})},
-        ) as process,
-    ):
-        try:
-            last_words = _show(process.stderr or (), progress)
-        except BaseException:
-            # A terminal sends it Ctrl-C too, and a second one would stop it from saving.
-            process.terminate()
+            errors="replace",
+            env=environment,
+            start_new_session=own_session,
+        )
+        self._last_words = ""
+        self._reader = threading.Thread(target=self._read, args=(show,), daemon=True)
+        self._reader.start()
+
+    def _read(self, show: Callable[[str], None]) -> None:
+        assert self._child.stderr is not None
+        with self._child.stderr as lines:
+            for line in filter(None, map(str.rstrip, lines)):
+                self._last_words = line
+                # The child must not block because our own output has gone.
+                with suppress(OSError, ValueError):
+                    show(line)
+
+    def ends_within(self, seconds: float) -> bool:
+        with suppress(subprocess.TimeoutExpired):
+            self._child.wait(seconds)
+        return self._child.poll() is not None
+
+    def result(self, states: Sequence[str] = ()) -> Any:
+        """Waits for the end. A summary whose state is among `states` is no failure."""
+        code = self._child.wait()
+        self._reader.join(10)
+        self._output.seek(0)
+        result = json.loads(self._output.read() or "null")
+        fields = result if isinstance(result, dict) else {}
+        if code == 0 or (code == 1 and fields.get("state") in states):
+            return result
+        cause = fields.get("error") or self._last_words
+        known = (name for name, words in _CODES.items() if re.search(words, cause))
+        raise Error(next(known, "INVALID_ARGUMENT" if code == 2 else "ABORTED"), cause)
+
+    def __enter__(self) -> "Process":
+        return self
+
+    def __exit__(self, *cause: object) -> None:
+        assert self._child.stdin is not None
+        with self._output, self._child.stdin:
             try:
-                process.communicate(timeout=_PATIENCE)
+                # A terminal sends it Ctrl-C too, and a second one would stop it from saving.
+                self._child.terminate()
+                self.ends_within(_PATIENCE)
             finally:
-                process.kill()
-            raise
-        code = process.wait()
-        output.seek(0)
-        result = output.read().decode() if as_text else json.loads(output.read() or "null")
-    if code != 0:
-        cause = result.get("error") if isinstance(result, dict) else ""
-        raise Error("INVALID_ARGUMENT" if code == 2 else "ABORTED", cause or last_words)
-    return result
+                self._child.kill()
+                self._child.wait()
+        self._reader.join(10)
+
+
+def start(
+    command: str,
+    *arguments: PathLike,
+    variables: Mapping[str, str] | None = None,
+    show: Callable[[str], None] = show_warnings,
+) -> Process:
+    program = require_program(f"`{command}`")
+    # The wheel's program tokenises text with the libraries that came with it.
+    python = {"LOCKSTEP_PYTHON": sys.executable} if program == str(BUNDLED) else {}
+    environment = {**python, **os.environ, **(variables or {})}
+    return Process([program, command, "--json", *arguments], environment, show)
+
+
+def run(
+    command: str,
+    *arguments: PathLike,
+    variables: Mapping[str, str] | None = None,
+    show: Callable[[str], None] = show_warnings,
+    states: Sequence[str] = (),
+) -> Any:
+    """Returns what the command prints with --json."""
+    with start(command, *arguments, variables=variables, show=show) as process:
+        return process.result(states)

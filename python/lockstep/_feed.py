@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lockstep._api import Connection, Error
+from lockstep._api import TRANSIENT, Connection, Error
 from lockstep._capture.capture import Captured
 from lockstep._capture.sizes import LENGTHS
 from lockstep._data.inputs import Inputs
@@ -58,7 +58,7 @@ class Feeder:
                 asked = link.call("FeedService.ServeSamples", job=job, **answer)
             except Error as error:
                 # Whoever follows the job says if the coordinator has gone for good.
-                if error.code not in ("UNAVAILABLE", "DEADLINE_EXCEEDED", "CANCELLED"):
+                if error.code not in TRANSIENT:
                     raise
                 done.wait(0.2)
                 continue

@@ -2,108 +2,97 @@
 
 from __future__ import annotations
 
-import csv
 import functools
 import hashlib
-import itertools
-import json
 import os
-import re
-import sys
 import tempfile
-import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lockstep._api import Connection, Error
-from lockstep._client import PathLike
-from lockstep._command import run, write_job
+from lockstep._command import PathLike, require_program, run, write_job
+from lockstep._follow import Callback, Observers
 from lockstep._inputs import kept_in_run
-from lockstep._job import Evaluation
+from lockstep._run import Run, as_paths
+from lockstep._trackers.launch import Tracker
+from lockstep._train import (
+    fetch_as_it_stands,
+    follow_on_cluster,
+    local_flags,
+    run_folder,
+    train_here,
+)
 
 if TYPE_CHECKING:
     from torch import nn
 
-    from lockstep._feed import Feeder
+    from lockstep._client import Client
+    from lockstep._module import TrainedModule
     from lockstep._prepare import Prepared
 
 
-@dataclass(frozen=True)
-class Fit:
-    eval: Evaluation
-    """Of the weights that the module now has."""
-    summary: dict[str, Any]
-    """As in a run's summary.json."""
-    out: Path
-    """The run's folder."""
-    _read_history: Callable[[], list[dict[str, float]]] = field(repr=False, compare=False)
+class Fit(Run):
+    """A run, and the module that has its weights."""
 
-    @functools.cached_property
-    def history(self) -> list[dict[str, float]]:
-        """For each evaluation, the columns of `lockstep curves` that have a value."""
-        return self._read_history()
+    def __init__(
+        self, out: Path, module: TrainedModule, connect: Callable[[], Connection] | None
+    ) -> None:
+        super().__init__(out)
+        self._module: TrainedModule | None = module
+        self._connect = connect
 
-    @property
-    def classes(self) -> list[str]:
-        """Empty if they are only numbers."""
-        file = self.out / "inputs.json"
-        return list(json.loads(file.read_bytes()).get("classes", [])) if file.exists() else []
+    def __getstate__(self) -> dict[str, Any]:
+        # The rest holds functions and credentials.
+        return {"out": self.out, "summary": self.summary, "_module": None, "_connect": None}
 
+    def attach(
+        self,
+        *,
+        callbacks: Sequence[Callback] = (),
+        progress: bool = True,
+        track: Tracker | None = None,
+    ) -> Fit:
+        """Follows a detached run to its end, and loads its weights into the module.
 
-@contextmanager
-def _run_folder(out: PathLike | None, name: str) -> Iterator[Path]:
-    """`out`, or a new folder under ./runs, which goes again if nothing is put in it."""
-    if out:
-        Path(out).mkdir(parents=True, exist_ok=True)
-        yield Path(out).absolute()
-        return
-    stem = re.sub(r"\W", "-", name[:60], flags=re.ASCII) + time.strftime("-%Y%m%d-%H%M%S")
-    for copy in itertools.count(1):
-        folder = Path("runs", stem if copy == 1 else f"{stem}-{copy}").absolute()
-        with suppress(FileExistsError):
-            folder.parent.mkdir(exist_ok=True)
-            folder.mkdir()
-            break
-        if not folder.parent.is_dir():
-            raise Error("INVALID_ARGUMENT", f"out: is needed, since {folder.parent} is a file")
-    try:
-        yield folder
-    except BaseException:
-        if (folder / "checkpoints").is_dir():
-            print(
-                f"lockstep: the run's checkpoints are kept, in out={str(folder)!r}", file=sys.stderr
-            )
-        with suppress(OSError):
-            (folder / "fit-inputs").rmdir()
-        with suppress(OSError):
-            folder.rmdir()
-        raise
+        An interrupt leaves the job running.
+        """
+        if self._connect is None or self._module is None:
+            raise Error("FAILED_PRECONDITION", "attach: is for a run that this process detached")
+        observers = Observers(callbacks, progress, track)
+        follow_on_cluster(self._connect, self.id, self.out, observers, None)
+        ended = trained(self.out, self._module, self._connect)
+        self.__dict__ = ended.__dict__
+        return self
 
+    def predict(
+        self,
+        data: Any = None,
+        *,
+        texts: Sequence[str] | None = None,
+        out: PathLike | None = None,
+        batch_size: int = 64,
+    ) -> Any:
+        """Gives the module's outputs for samples in memory, which need no labels.
 
-def _local_feed(file: Path) -> tuple[Connection, str] | None:
-    if not file.exists():
-        return None
-    address, authorization, job = file.read_text("utf-8").split("\n")
-    return Connection(address, "", authorization.removeprefix("Bearer "), private=True), job
+        They are prepared as the training samples were. For files it is `Run.predict`.
+        """
+        if data is None or texts is not None or as_paths(data) or self._module is None:
+            return super().predict(data, texts=texts, out=out)
+        if not self._module.is_loaded:
+            raise Error("FAILED_PRECONDITION", f"job {self.id} is detached; call attach() first")
+        return self._module.predict(data, batch_size)
 
 
-def _train_here(
-    job: Path, out: Path, flags: list[str], feeder: Feeder | None, progress: bool
-) -> Any:
-    arguments: list[str | Path] = ["train", job, "--out", out, "--attached", *flags]
-    if feeder is None:
-        return run(*arguments, progress=progress)
-    with feeder.serving(functools.partial(_local_feed, job.with_name("feed"))):
-        return run(*arguments, "--feed-file", job.with_name("feed"), progress=progress)
+def trained(out: Path, module: TrainedModule, connect: Callable[[], Connection] | None) -> Fit:
+    """Loads the run's weights into the module."""
+    result = Fit(out, module, connect)
+    module.load(result.weights)
+    return result
 
 
-def _train_on_cluster(
-    job: Path, out: Path, cluster: Callable[[], Connection], prepared: Prepared, progress: bool
-) -> Any:
-    link = cluster()
+def _submit(job: Path, out: Path, link: Connection, prepared: Prepared) -> str:
     command = functools.partial(run, variables=link.variables())
     # A job that is fed pauses without this process, and the same call finds it again.
     receipt = out / "fit-inputs" / "job"
@@ -114,60 +103,36 @@ def _train_on_cluster(
         command("resume", job_id)
     elif state not in ("QUEUED", "RUNNING"):
         job_id = command("submit", job, *["--upload-data"] * prepared.has_own_data)["job"]
-    link.channel.close()
     if prepared.feeder:
         receipt.write_text(key + job_id, "utf-8")
-    try:
-        with (
-            prepared.feeder.serving(lambda: (cluster(), job_id))
-            if prepared.feeder
-            else nullcontext()
-        ):
-            command("watch", job_id, *["--attached"] * (not prepared.feeder), progress=progress)
-    except (KeyboardInterrupt, Error) as cause:
-        # Without weights a fetch fails, but brings the checkpoints.
-        with suppress(Error):
-            if isinstance(cause, KeyboardInterrupt):
-                command("pause" if prepared.feeder else "cancel", job_id)
-        with suppress(Error):
-            command("fetch", job_id, "--out", out)
-        raise
-    return command("fetch", job_id, "--out", out)
+    return job_id
 
 
-def _result(summary: dict[str, Any], folder: Path) -> tuple[Path, Evaluation]:
-    """The weights that the module is to have, and their evaluation."""
-    from safetensors import safe_open
-
-    if not (summary["stopped_early"] and (folder / "best.safetensors").exists()):
-        metrics = dict(summary["eval"])
-        return folder / "model.safetensors", Evaluation(
-            metrics.pop("samples"), metrics.pop("loss"), metrics
+def _detach(job: Path, out: Path, link: Connection, prepared: Prepared) -> dict[str, Any]:
+    """Returns the job's summary so far."""
+    if prepared.feeder:
+        raise Error(
+            "INVALID_ARGUMENT",
+            "detach: a data set with random transforms, or a collate_fn, needs this process "
+            "to draw its samples",
         )
-    with safe_open(
-        folder / f"checkpoints/step-{summary['best_checkpoint']:08}.safetensors", "pt"
-    ) as file:
-        scores = json.loads(file.metadata()["lockstep.manifest"])["progress"]["eval"]
-    metrics = {name: float(value) for name, value in scores.get("metrics", {}).items()}
-    return folder / "best.safetensors", Evaluation(
-        int(scores["samples"]), scores.get("loss", 0.0), metrics
-    )
+    job_id = _submit(job, out, link, prepared)
+    try:
+        return fetch_as_it_stands(link, job_id, out)
+    except Error:
+        # The folder is refused, and nobody has the job's number.
+        with suppress(Error):
+            link.call("JobService.CancelJob", id=job_id, now=True)
+        raise
 
 
-def _history(job_id: str, variables: Mapping[str, str] | None) -> list[dict[str, float]]:
-    text = run(
-        "curves", job_id, *["--local"] * (variables is None), variables=variables, as_text=True
-    )
-    rows = (row for row in csv.DictReader(text.splitlines()) if row["eval_loss"])
-    labels = ("job", "project", "name")
-    return [
-        {
-            key: (int if key == "step" else float)(it)
-            for key, it in row.items()
-            if it and key not in labels
-        }
-        for row in rows
-    ]
+def _cluster(
+    coordinator: str | Client | None, credentials: PathLike | None
+) -> Callable[[], Connection] | None:
+    if isinstance(coordinator, str):
+        path = os.fspath(credentials) if credentials else None
+        return functools.partial(Connection, coordinator, path, None)
+    return coordinator and coordinator._connect
 
 
 def fit(
@@ -182,10 +147,13 @@ def fit(
     input_shape: tuple[int, ...] | None = None,
     scale_bytes: bool | None = None,
     threads: int | None = None,
-    coordinator: str | None = None,
+    coordinator: str | Client | None = None,
     credentials: PathLike | None = None,
+    detach: bool = False,
     out: PathLike | None = None,
+    callbacks: Sequence[Callback] = (),
     progress: bool = True,
+    track: Tracker | None = None,
     **job: Any,
 ) -> Fit:
     """Trains a module, and loads its weights and BatchNorm statistics back into it.
@@ -194,21 +162,28 @@ def fit(
     For tuples a batch's loss is `loss(module(x), y, ...)`, by default cross-entropy. For dicts
     it is `loss(module(**batch), batch)`, by default the output's own. Each of `metrics` takes the
     same arguments. `optimizer` and `schedule` are a job's sections, or PyTorch's objects.
-    It trains on this machine unless there is a `coordinator`. `out` is the run's folder.
+    It trains on this machine unless there is a `coordinator`. With `detach` it returns once the
+    job is queued there, and `attach` gives the result. `out` is the run's folder.
+    Each of `callbacks` gets each evaluation's row of the history, and stops the run by returning
+    True. `track` sends the run to "mlflow" or "clearml" as it goes.
     Other arguments are the keys of a job file, such as `epochs`, `batch_size` and `workers`.
     """
-    from safetensors.torch import load_file
-
+    require_program("`fit`")
+    from lockstep._module import TrainedModule
     from lockstep._prepare import PROGRAM_FILE, Request, prepare
 
     if "model" in job:
         raise Error("INVALID_ARGUMENT", "model: is the module; freeze with requires_grad_(False)")
     if schedule_every not in ("epoch", "step"):
         raise Error("INVALID_ARGUMENT", 'schedule_every: must be "epoch" or "step"')
+    observers, connect = Observers(callbacks, progress, track), _cluster(coordinator, credentials)
+    if detach and connect is None:
+        raise Error("INVALID_ARGUMENT", "detach: needs a coordinator")
+    if detach and (callbacks or track):
+        raise Error("INVALID_ARGUMENT", "detach: give callbacks and track to attach() instead")
     job = {"name": type(module).__name__, **job}
-    flags = [] if threads is None else [f"--threads={threads}"]
-    if coordinator is None and isinstance(job.get("workers"), int):
-        flags.append(f"--workers={job.pop('workers')}")
+    is_count = connect is None and isinstance(job.get("workers"), int)
+    flags = local_flags(job.pop("workers") if is_count else None, threads)
     shape = tuple(input_shape) if input_shape else None
     request = Request(
         module,
@@ -223,11 +198,8 @@ def fit(
         coordinator is not None,
         job,
     )
-    cluster = functools.partial(
-        Connection, coordinator or "", os.fspath(credentials) if credentials else None, None
-    )
     with (
-        _run_folder(out, str(job["name"])) as folder,
+        run_folder(out, str(job["name"])) as folder,
         # On the run's file system, so that the inputs need not be copied there.
         tempfile.TemporaryDirectory(prefix=".lockstep-", dir=folder) as temporary,
     ):
@@ -239,11 +211,18 @@ def fit(
             if prepared.has_own_data:
                 job["data"] = {**job["data"], "path": inputs / "data"}
             file = write_job(work / "job.json", job)
-            if coordinator is None:
-                summary = _train_here(file, folder, flags, prepared.feeder, progress)
-            else:
-                summary = _train_on_cluster(file, folder, cluster, prepared, progress)
-        weights, scores = _result(summary, folder)
-        prepared.captured.load_into_module(load_file(weights))
-    variables = None if coordinator is None else cluster().variables()
-    return Fit(scores, summary, folder, functools.partial(_history, summary["job"], variables))
+            own = TrainedModule(module, prepared)
+            if connect is None:
+                train_here([file, *flags], folder, observers, prepared.feeder)
+                return trained(folder, own, None)
+            with closing(connect()) as link:
+                if detach:
+                    summary = _detach(file, folder, link, prepared)
+                    detached = Fit(folder, own, connect)
+                    # An earlier run of the same job keeps the folder's until this one has ended.
+                    detached.summary = summary
+                    return detached
+                job_id = _submit(file, folder, link, prepared)
+            on_leaving = "pause" if prepared.feeder else "cancel"
+            follow_on_cluster(connect, job_id, folder, observers, on_leaving, prepared.feeder)
+            return trained(folder, own, connect)

@@ -55,6 +55,8 @@ class Prepared:
     captured: Captured
     feeder: Feeder | None
     has_own_data: bool
+    inputs: Inputs
+    collate_fn: Callable[[list[Any]], Any] | None
 
 
 def _completed(job: Mapping[str, Any], work: Path) -> Any:
@@ -344,7 +346,12 @@ class _Preparation:
             )
         feeder = Feeder(inputs, captured, lengths) if inputs.draw else None
         return Prepared(
-            {**self._job, "data": inputs.section}, captured, feeder, (self._draft / "data").exists()
+            {**self._job, "data": inputs.section},
+            captured,
+            feeder,
+            (self._draft / "data").exists(),
+            inputs,
+            self._request.collate_fn,
         )
 
 

@@ -52,7 +52,7 @@ class Objective(nn.Module):
         with self.context():
             batch = self._arrange(fields)
             if isinstance(batch, dict):
-                arguments: tuple[Any, ...] = (self.module(**self._accepted(batch)), batch)
+                arguments: tuple[Any, ...] = (self.module(**self.accepted(batch)), batch)
             else:
                 arguments = (self.module(batch[0]), *batch[1:])
                 if self.criterion is None:
@@ -64,7 +64,7 @@ class Objective(nn.Module):
                 results[name] = _scalar(metric(*arguments), f"metrics: {name}").mean()
             return results
 
-    def _accepted(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
+    def accepted(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
         """The others are for the loss alone."""
         parameters = inspect.signature(self.module.forward).parameters
         takes_any = any(it.kind == it.VAR_KEYWORD for it in parameters.values())

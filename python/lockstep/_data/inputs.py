@@ -49,6 +49,12 @@ class Inputs:
     """If the job is fed: from an epoch and the job's indices to samples with those fields."""
     probes: list[Table] = field(default_factory=list)
     """More samples, which show what a feed may bring."""
+    as_given: tuple[list[Field], Callable[[Sequence[Tensor]], Batch]] | None = None
+    """The fields of samples in memory and their `arrange`, where the job has them as pictures."""
+
+    def given(self) -> tuple[list[Field], Callable[[Sequence[Tensor]], Batch]] | None:
+        """How samples in memory become a batch. None if the data is on disk."""
+        return (self.fields, self.arrange) if self.are_records else self.as_given
 
 
 def section_on_disk(data: Any, eval_data: Any) -> dict[str, Any] | None:
@@ -263,13 +269,22 @@ def as_pictures(
         {"path": folder}, shape or x.shape, folder.parent.parent, False, as_bytes
     )
     form, draw = ImageForm(pictures.fields[1].shape, x.shape), inputs.draw
+    scale = np.float32(255 if divides and x.dtype == torch.uint8 else 1)
 
     def draw_images(epoch: int, indices: Sequence[int]) -> list[Sample]:
         assert draw is not None
-        scale = np.float32(255 if divides and x.dtype == torch.uint8 else 1)
         return [
             {"labels": it[y.name].reshape(()), "images": form.image_of(it[x.name] / scale)}
             for it in draw(epoch, indices)
         ]
 
-    return replace(pictures, section=inputs.section, draw=draw_images if draw else None)
+    def arrange(tensors: Sequence[Tensor]) -> Batch:
+        images = np.stack([form.image_of(it / scale) for it in tensors[0].numpy()])
+        return pictures.arrange([tensors[1], torch.from_numpy(images).float()])
+
+    return replace(
+        pictures,
+        section=inputs.section,
+        draw=draw_images if draw else None,
+        as_given=(inputs.fields, arrange),
+    )

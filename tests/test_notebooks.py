@@ -1,0 +1,154 @@
+"""What a notebook does with a run: progress, callbacks, history, plots and predictions."""
+
+import copy
+import pickle
+import sys
+from pathlib import Path
+
+import nbclient
+import nbformat
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from torch import nn
+
+import lockstep
+from tests.harness import AWKWARD_JOB, ROOT, curves, result, run_json
+from tests.pictures import picture_job, write_classes
+
+pytestmark = pytest.mark.usefixtures("fit")
+
+ENDLESS = {"epochs": 1_000_000, "batch_size": 8, "progress": False}
+
+
+def regression(count=40):
+    x = torch.randn(count, 5)
+    return x, x[:, :2] * 3 + 1
+
+
+def test_the_manuals_notebook_runs(monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), ":")
+    notebook = nbformat.read(ROOT / "docs/notebook.ipynb", 4)
+    check = "assert run.eval.mae < 0.2 and abs(predicted - wanted).mean() < 0.3"
+    notebook.cells.append(nbformat.v4.new_code_cell(check))
+    nbclient.NotebookClient(notebook, timeout=300, startup_timeout=300).execute()
+
+    outputs = [it for cell in notebook.cells for it in cell.get("outputs", [])]
+    kinds = [kind for it in outputs for kind in it.get("data", {})]
+    assert kinds.count("image/png") == 2 and "text/html" in kinds
+    assert kinds.count("application/vnd.jupyter.widget-view+json") == 2
+    widgets = notebook.metadata.widgets["application/vnd.jupyter.widget-state+json"]["state"]
+    bars = [it["state"] for it in widgets.values() if it["model_name"] == "FloatProgressModel"]
+    assert [(it["bar_style"], it["value"] / it["max"]) for it in bars] == [("success", 1)] * 2
+    assert not [it.text for it in outputs if "warning" in it.get("text", "").lower()]
+
+
+def test_callbacks_see_the_history_which_is_what_curves_prints(capsys):
+    seen = []
+    # Only a boolean stops it.
+    done = lockstep.train(AWKWARD_JOB | {"epochs": 4}, callbacks=[seen.append, len], out="run")
+    assert seen == done.history and [it["step"] for it in seen] == [5, 10, 15, 20]
+    assert "| 20/20 " in capsys.readouterr().err
+    theirs = pd.DataFrame(curves("1", "--local")).drop(columns=["job", "project", "name", "time"])
+    theirs = theirs.replace("", "nan").astype(np.float32)
+    pd.testing.assert_frame_equal(pd.DataFrame(done.curves)[theirs.columns].astype("f"), theirs)
+
+    loss, top1 = done.plot("loss", "top1").axes
+    assert list(loss.lines[0].get_ydata()) == list(theirs["loss"])
+    assert list(top1.lines[1].get_ydata()) == list(theirs["eval_top1"].dropna())
+    with pytest.raises(lockstep.Error, match=r"no curve 'mae'; it has .*top1"):
+        done.plot("mae")
+
+    Path("run").rename("moved")
+    (file,) = Path("moved/tensorboard").iterdir()
+    assert lockstep.Run("moved").history == seen
+    # As while it is being written.
+    file.write_bytes(file.read_bytes()[:-7])
+    assert lockstep.Run("moved").history == seen[:-1]
+
+
+@pytest.mark.parametrize("place", ["here", "cluster"])
+def test_a_callback_stops_the_run_with_its_best_weights(place, start_cluster):
+    where = {}
+    if place == "cluster":
+        cluster = start_cluster()
+        cluster.add("worker")
+        where = {"coordinator": cluster.coordinator.address}
+    module, (x, y), seen = nn.Linear(5, 2), regression(), []
+    callbacks = [seen.append, lambda row: np.int64(row["step"]) >= 15]
+    done = lockstep.fit(
+        module, (x, y), (x, y), nn.MSELoss(), callbacks=callbacks, **ENDLESS, **where
+    )
+    assert seen == done.history[:3] and done.summary["state"] == "CANCELLED"
+    assert done.eval.loss == pytest.approx(min(it["eval_loss"] for it in done.history))
+    assert done.eval.loss == pytest.approx((done.predict(x) - y).square().mean().item(), 1e-3, 1e-9)
+    assert done.summary["checkpoints"][-1] == done.summary["steps"]
+    assert pickle.loads(pickle.dumps(done)).history == done.history
+
+
+def test_a_callbacks_error_is_raised_once_the_run_is_saved():
+    with pytest.raises(KeyError, match="eval_mae"):
+        lockstep.train(
+            AWKWARD_JOB | {"epochs": 10**6}, out="run", callbacks=[lambda row: row["eval_mae"]]
+        )
+    summary = lockstep.Run("run").summary
+    assert (summary["state"], summary["checkpoints"][-1]) == ("CANCELLED", summary["steps"])
+    with pytest.raises(lockstep.Error, match="callbacks: must be a list"):
+        lockstep.train(AWKWARD_JOB, callbacks=print)
+
+
+def test_predictions_are_of_samples_prepared_as_in_training():
+    module = nn.Sequential(nn.Conv2d(3, 4, 3), nn.Dropout(), nn.Flatten(), nn.Linear(96, 3))
+    images = np.random.default_rng(0).integers(256, size=(20, 6, 8, 3), dtype=np.uint8)
+    data = images, np.arange(20) % 3
+    done = lockstep.fit(module, data, data, input_shape=(3, 6, 8), epochs=2, progress=False)
+    logits = done.predict(images, batch_size=7)
+    loss = nn.functional.cross_entropy(logits, torch.tensor(data[1]))
+    assert loss.item() == pytest.approx(done.eval.loss, rel=1e-5) and module.training
+    for same in (data, list(images), list(zip(*data, strict=True))):
+        assert torch.equal(done.predict(same, batch_size=7), logits)
+    for wrong, words in ((images / 255, "has floats"), (images[:, 1:], "does not fit")):
+        with pytest.raises(lockstep.Error, match=words):
+            done.predict(wrong)
+
+
+def test_files_are_predicted_by_the_program():
+    written = write_classes("data")
+    done = lockstep.train(picture_job("data", epochs=15), progress=False)
+    assert done.predict("data") == run_json("predict", done.out, Path("data").absolute())
+    assert [it["class"] for it in done.predict([written[0][0], written[-1][0]])] == ["blue", "red"]
+
+
+def test_a_fit_detaches_and_any_process_attaches(cluster):
+    start, data = nn.Linear(5, 2), regression()
+    here, there, later = (copy.deepcopy(start) for _ in range(3))
+    job = {"loss": nn.MSELoss(), "epochs": 3, "batch_size": 8, "progress": False}
+    with lockstep.Client() as client:
+        detached = client.fit(there, data, detach=True, **job)
+        assert (detached.id, detached.summary["state"], detached.history) == ("1", "QUEUED", [])
+        with pytest.raises(lockstep.Error, match="call attach"):
+            detached.predict(data[0])
+        cluster.add("worker")
+        seen = []
+        assert detached.attach(callbacks=[seen.append]) is detached
+        assert seen == detached.history == client.history("1") != []
+        assert detached.curves == client.curves("1")
+
+        again = client.attach("1", later)
+        assert again.out == detached.out
+        assert torch.equal(again.predict(data[0]), detached.predict(data[0]))
+        with pytest.raises(lockstep.Error, match=r"its \w+ is \(3"):
+            client.attach("1", nn.Linear(5, 3))
+
+        def interrupt(row):
+            raise KeyboardInterrupt
+
+        endless = client.submit(AWKWARD_JOB | {"epochs": 10**6})
+        with pytest.raises(KeyboardInterrupt):
+            client.attach(endless.id, callbacks=[interrupt])
+        assert client.status(endless.id).state == "RUNNING"
+        client.cancel(endless.id, now=True)
+    assert result(lockstep.fit(here, data, **job).summary) == result(detached.summary)
+    assert torch.equal(here.weight, there.weight) and not torch.equal(here.weight, start.weight)
