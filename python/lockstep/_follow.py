@@ -104,7 +104,8 @@ class Follower(ExitStack):
                     return
                 self._hear(row_of_event(it) for it in update.events if it.HasField("evaluated"))
                 at = update.job.progress
-                self._draw(at.steps, at.total_steps, at.train_loss, (at.epoch, at.total_epochs))
+                label = f"epoch {at.epoch}/{at.total_epochs}"
+                self._draw(label, at.steps, at.total_steps, at.train_loss)
                 if self.wants_stop and not is_cancelled:
                     # It may have just ended.
                     with suppress(Error):
@@ -116,12 +117,15 @@ class Follower(ExitStack):
         self._seen_step = max(self._seen_step, summary["resumed_from_step"])
         if self._observers.callbacks or self._observers.progress:
             self._hear(history())
-        self._draw(summary["steps"], summary["total_steps"], summary["train_loss"], None)
+        steps, bar = summary["steps"], self._bar
+        if bar is not None and steps < bar.total:
+            # A notebook paints an unfinished bar red, as for a failure.
+            began = bar.start_t
+            bar.reset(steps)
+            bar.start_t = began
+        label = "stopped" if steps < summary["total_steps"] else "done"
+        self._draw(label, steps, steps, summary["train_loss"])
         if self._bar is not None:
-            if summary["steps"] < summary["total_steps"]:
-                # A notebook paints an unfinished bar red, as for a failure.
-                self._bar.total = summary["steps"]
-                self._bar.set_description("stopped", refresh=False)
             self._bar.close()
 
     def _hear(self, rows: Iterable[Row]) -> None:
@@ -134,7 +138,7 @@ class Follower(ExitStack):
                 answers = [callback(dict(row)) for callback in self._observers.callbacks]
                 self.wants_stop = any(map(_is_true, answers))
 
-    def _draw(self, steps: int, total: int, loss: float, epochs: tuple[int, int] | None) -> None:
+    def _draw(self, label: str, steps: int, total: int, loss: float) -> None:
         if not self._observers.progress or steps == 0:
             return
         if self._bar is None:
@@ -143,8 +147,6 @@ class Follower(ExitStack):
             self._bar = self.enter_context(
                 tqdm(total=total, initial=steps, unit="step", dynamic_ncols=True, miniters=0)
             )
-        ended = "" if steps < total else "done"
-        label = ended or (f"epoch {epochs[0]}/{epochs[1]}" if epochs else "")
         self._bar.set_description(label, refresh=False)
         self._bar.set_postfix({"loss": loss, **self._scores}, refresh=False)
         self._bar.update(steps - self._bar.n)
