@@ -9,7 +9,6 @@ import zipfile
 from pathlib import Path
 from urllib.parse import urlencode
 
-import numpy as np
 import pytest
 
 import lockstep
@@ -18,8 +17,8 @@ from tests.harness import (
     closed_port,
     curves,
     fetch,
+    gets_further,
     run,
-    run_json,
     wait_until,
     write_job,
 )
@@ -92,7 +91,7 @@ class Mlflow:
 
     def points(self, run_id, tag):
         found = self.get("metrics/get-history", run_id=run_id, metric_key=tag, max_results=25000)
-        return sorted((it["step"], np.float32(it["value"])) for it in found.get("metrics", []))
+        return sorted((it["step"], it["value"]) for it in found.get("metrics", []))
 
     def file(self, run_id, name):
         (found,) = Path("mlartifacts").glob(f"*/{run_id}/artifacts/{name}")
@@ -100,7 +99,10 @@ class Mlflow:
 
 
 def recorded(rows, column):
-    return [(int(it["step"]), np.float32(it[column])) for it in rows if it[column]]
+    """To float32's precision."""
+    points = [(int(it["step"]), float(it[column])) for it in rows if it[column]]
+    assert points
+    return [(step, pytest.approx(value, rel=2e-7)) for step, value in points]
 
 
 def track(*arguments, code=0):
@@ -114,33 +116,39 @@ def test_mlflow_gets_a_live_job_and_then_the_rest_with_no_point_twice(start, clu
     server = Mlflow(start)
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://{server.address}")
     cluster.add("worker")
-    run("submit", write_job("job.yaml", project="it's <ours>", name="first", epochs=100))
+    project = "it's <ours>"
+    run("submit", write_job("job.yaml", project=project, name="first"), "--set=epochs=1000000")
     with lockstep.Client() as client:
-        for update in client.watch("1"):
-            if update.job.steps > 10:
-                break
-        assert 0 < client.pause("1").steps < 500
+        gets_further("1")
+        paused = client.pause("1").steps
         sent = client.track("1", "mlflow")
-        (live,) = server.runs("it's <ours>")
+        (live,) = server.runs(project)
         assert (live["info"]["run_id"], live["info"]["status"]) == (sent, "RUNNING")
-        assert server.points(sent, "train/loss") == recorded(curves("1"), "loss") != []
+        assert server.points(sent, "train/loss") == recorded(curves("1"), "loss")
+
+        def pause_until_it_is_sent(row):
+            if row["step"] <= paused:
+                return False
+            steps = client.pause("1").steps
+            return bool(wait_until(lambda: len(server.points(sent, "train/loss")) == steps, 300))
 
         client.resume("1")
-        done = client.attach("1", out="run", track="mlflow", progress=False)
-    # The job's folder is the same run.
+        done = client.attach("1", out="run", track="mlflow", callbacks=[pause_until_it_is_sent])
+    # The job's folder is the same run, and another run of the same job is not.
     assert track("mlflow", "run").stdout == sent + "\n"
+    other = lockstep.train("job.yaml", track="mlflow", progress=False)
 
-    (ended,) = server.runs("it's <ours>")
-    assert (ended["info"]["run_name"], ended["info"]["status"]) == ("first", "FINISHED")
-    rows = curves("1")
-    assert len(rows) == 500
+    second, first = server.runs(project)
+    assert (first["info"]["run_name"], first["info"]["status"]) == ("first", "KILLED")
     for tag, column in COLUMNS.items():
-        assert server.points(sent, tag) == recorded(rows, column)
-    found = {it["key"]: it["value"] for it in ended["data"]["params"] + ended["data"]["tags"]}
+        assert server.points(sent, tag) == recorded(curves("1"), column)
+    assert server.file(sent, "best.safetensors") == done.weights.read_bytes()
+    found = {it["key"]: it["value"] for it in second["data"]["params"] + second["data"]["tags"]}
     assert (found["optimizer.lr"], found["optimizer.kind"]) == ("0.003", "adamw")
     assert json.loads(found["data.synthetic.shape"]) == [3, 10, 10]
-    assert found["lockstep.weights_sha256"] == run_json("status", "1")["weights_sha256"]
-    assert server.file(sent, "model.safetensors") == done.weights.read_bytes()
+    assert found["lockstep.weights_sha256"] == other.summary["weights_sha256"]
+    assert second["info"]["status"] == "FINISHED"
+    assert server.file(second["info"]["run_id"], "model.safetensors") == other.weights.read_bytes()
 
 
 def clearml_session():
@@ -150,7 +158,7 @@ def clearml_session():
     for line in archive.read("metrics.jsonl").splitlines():
         for it in json.loads(line):
             if it["type"] == "training_stats_scalar":
-                point = it["iter"], np.float32(it["value"])
+                point = it["iter"], it["value"]
                 scalars.setdefault(f"{it['variant']}/{it['metric']}", []).append(point)
     return json.loads(archive.read("task.json")), scalars, archive
 
@@ -162,7 +170,7 @@ def test_clearml_gets_a_local_run_as_it_trains_and_once_more_after_a_resume(monk
     job = write_job("job.yaml", project="vision", name="first")
     lockstep.train(job, out="run", track="clearml", progress=False)
     first = curves("1", "--local")
-    assert clearml_session()[1]["train/loss"] == recorded(first, "loss") != []
+    assert clearml_session()[1]["train/loss"] == recorded(first, "loss")
 
     run("train", job, "--resume=run", "--set=epochs=4")
     sent = lockstep.Run("run").track("clearml")
@@ -177,7 +185,7 @@ def test_clearml_gets_a_local_run_as_it_trains_and_once_more_after_a_resume(monk
     assert task["hyperparams"]["lockstep"]["state"]["value"] == "SUCCEEDED"
     (weights,) = (it for it in archive.namelist() if it.endswith("/model.safetensors"))
     assert archive.read(weights) == Path("run/model.safetensors").read_bytes()
-    assert not task["script"] or not any(task["script"].values())
+    assert "script" not in task
 
 
 def test_a_tracker_needs_its_server_named_and_cannot_fail_a_run(monkeypatch, capsys):

@@ -21,7 +21,11 @@ for _name in ("PROC_MASTER_ID", "TASK_ID", "SET_ITERATION_OFFSET"):
 
 from clearml import Task  # noqa: E402
 from clearml.backend_api.session.defs import ENV_HOST  # noqa: E402
-from clearml.config import config_obj  # noqa: E402
+from clearml.config import config, config_obj  # noqa: E402
+
+# Its default, a forked reporter, sleeps after every hundred points.
+config_obj.set_overrides({"sdk": {"development": {"report_use_subprocess": False}}})
+config.clear_config_impl()
 
 
 class _NoBindings(dict[str, bool]):
@@ -77,7 +81,7 @@ class ClearmlRun:
         logger = self._task.get_logger()
         for step, _, value in points:
             logger.report_scalar(title, series or title, value, step)
-        self._task.flush()
+        self._task.flush(wait_for_uploads=True)
 
     def has_files(self, stamp: str) -> bool:
         return bool(self._task.get_parameter("lockstep/files") == stamp)
