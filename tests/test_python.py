@@ -177,9 +177,35 @@ def test_without_the_program_it_says_what_needs_it(cluster):
             (lambda: client.submit(pretrained), "model.pretrained"),
             (lambda: client.submit(AWKWARD_JOB, upload_data=True), "upload_data"),
             (lambda: client.attach("1"), "attach"),
+            (lambda: client.sweep("sweep.yaml"), "sweep"),
             (lambda: client.fit(None, "mnist"), "fit"),
             (lambda: lockstep.train(AWKWARD_JOB), "train"),
         ]:
             with pytest.raises(lockstep.Error, match=f"{what}.* needs the program") as caught:
                 call()
             assert caught.value.code == "UNIMPLEMENTED"
+
+
+@pytest.mark.usefixtures("fit")
+def test_a_sweep_outlives_its_client_and_its_jobs_can_be_annotated_and_repeated(cluster):
+    plan = {"job": AWKWARD_JOB, "parameters": {"optimizer.lr": [1e-6, 0.01], "seed": [3]}}
+    with lockstep.Client() as client:
+        first = client.sweep(plan | {"metric": "loss"}, settings={"epochs": 3})
+        second = client.sweep(plan | {"job": write_job("job.yaml")})
+        with pytest.raises(lockstep.Error, match="is still"):
+            client.wait_sweep(first.id, timeout=0)
+        assert client.cancel_sweep(second.id).state == "CANCELLED"
+    cluster.add("worker")
+    with lockstep.Client() as client:
+        done = client.wait_sweep(first.id, timeout=120)
+        assert (done.state, done.best_settings) == ("SUCCEEDED", {"optimizer.lr": 0.01, "seed": 3})
+        assert [it.id for it in client.sweeps()] == [second.id, first.id]
+        worse, better = client.trials(first.id)
+        assert (better["job"], better["state"], better["epoch"]) == (done.best_job, "SUCCEEDED", 3)
+        assert worse["eval_loss"] > better["eval_loss"] == client.status(done.best_job).eval.loss
+
+        client.annotate(done.best_job, tags=["a", "b"], notes="<good>")
+        job = client.annotate(done.best_job, untag="a", tags="best")
+        assert (set(job.tags), job.notes, job.sweep) == ({"b", "best"}, "<good>", first.id)
+        again = client.resubmit(worse["job"], {"optimizer.lr": 0.01})
+        assert client.wait(again.id, timeout=120).weights_sha256 == job.weights_sha256

@@ -167,7 +167,7 @@ def test_clearml_gets_a_local_run_as_it_trains_and_once_more_after_a_resume(monk
     monkeypatch.setenv("CLEARML_OFFLINE_MODE", "1")
     # As if the caller had a task of its own.
     monkeypatch.setenv("CLEARML_PROC_MASTER_ID", "1:theirs")
-    job = write_job("job.yaml", project="vision", name="first")
+    job = write_job("job.yaml", project="vision", name="first", tags=["new"])
     lockstep.train(job, out="run", track="clearml", progress=False)
     first = curves("1", "--local")
     assert clearml_session()[1]["train/loss"] == recorded(first, "loss")
@@ -185,7 +185,7 @@ def test_clearml_gets_a_local_run_as_it_trains_and_once_more_after_a_resume(monk
     assert task["hyperparams"]["lockstep"]["state"]["value"] == "SUCCEEDED"
     (weights,) = (it for it in archive.namelist() if it.endswith("/model.safetensors"))
     assert archive.read(weights) == Path("run/model.safetensors").read_bytes()
-    assert "script" not in task
+    assert "new" in task["tags"] and "script" not in task
 
 
 def test_a_tracker_needs_its_server_named_and_cannot_fail_a_run(monkeypatch, capsys):

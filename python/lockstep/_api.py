@@ -8,11 +8,12 @@ import functools
 import json
 import os
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import resources
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import grpc
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
@@ -21,6 +22,10 @@ from lockstep._local_token import find_local_token
 
 # The codes after which a call is worth making again.
 TRANSIENT = ("UNAVAILABLE", "DEADLINE_EXCEEDED", "CANCELLED")
+# With a coordinator that has gone.
+PATIENCE = 60
+
+T = TypeVar("T")
 
 
 class Error(Exception):
@@ -32,6 +37,18 @@ class Error(Exception):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Error, (self.code, str(self))
+
+
+def through_restart(call: Callable[[], T]) -> T:
+    """For a call that changes nothing."""
+    deadline = time.monotonic() + PATIENCE
+    while True:
+        try:
+            return call()
+        except Error as error:
+            if error.code not in TRANSIENT or time.monotonic() > deadline:
+                raise
+            time.sleep(0.2)
 
 
 # Two pools would have two classes for each message.

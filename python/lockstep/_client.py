@@ -14,22 +14,25 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
 
-from lockstep._api import Connection, Error, message
+from lockstep._api import Connection, Error, message, through_restart
 from lockstep._command import (
     PathLike,
     as_json,
+    as_settings,
     find_program,
     job_arguments,
     lacks_program,
     require_program,
     run,
     set_flags,
+    write_job,
 )
 from lockstep._curves import Curves, Row
 from lockstep._fit import Fit, fit, trained
 from lockstep._follow import Callback, Observers, updates
 from lockstep._job import Job, Update, job_from
 from lockstep._run import Run, read_manifest, read_summary
+from lockstep._sweep import Sweep, row_of_trial, sweep_from
 from lockstep._trackers.launch import Tracker, send
 from lockstep._train import follow_on_cluster, run_folder
 
@@ -227,6 +230,82 @@ class Client:
     def delete(self, job_id: str, *, only_artifacts: bool = False) -> None:
         self._link.call("JobService.DeleteJob", id=str(job_id), only_artifacts=only_artifacts)
 
+    def annotate(
+        self,
+        job_id: str,
+        *,
+        tags: Sequence[str] = (),
+        untag: Sequence[str] = (),
+        notes: str | None = None,
+    ) -> Job:
+        """Adds and removes tags, and replaces the notes."""
+        add, remove = ([it] if isinstance(it, str) else it for it in (tags, untag))
+        return self._about("AnnotateJob", job_id, add_tags=add, remove_tags=remove, notes=notes)
+
+    def resubmit(self, job_id: str, settings: Mapping[str, Any] | None = None) -> Job:
+        """Queues the job again with changes, and with the files that were uploaded for it."""
+        changes = as_settings(settings)
+        return self._about("ResubmitJob", job_id, settings=changes, request_id=uuid.uuid4().hex)
+
+    def sweep(
+        self,
+        sweep: PathLike | Mapping[str, Any],
+        *,
+        settings: Mapping[str, Any] | None = None,
+        upload_data: bool = False,
+    ) -> Sweep:
+        """Starts a sweep file, or a sweep as a mapping, whose `job` may be a mapping too.
+
+        It returns once the coordinator has all the trials. `settings` change the job of each.
+        """
+        flags = ["--detach", *set_flags(settings), *["--upload-data"] * upload_data]
+        with tempfile.TemporaryDirectory() as scratch:
+            if isinstance(sweep, Mapping):
+                given = dict(sweep)
+                if isinstance(job := given.get("job"), Mapping):
+                    # Each trial is named after the sweep.
+                    job = {key: it for key, it in job.items() if key != "name"}
+                if job is not None:
+                    given["job"], *keys = job_arguments(job, Path(scratch))
+                    flags = keys + flags
+                sweep = write_job(Path(scratch, "sweep.json"), given)
+            started = self._as_user("sweep", Path(sweep).absolute(), *flags)
+        return self.sweep_status(started["sweep"])
+
+    def sweep_status(self, sweep_id: str) -> Sweep:
+        found = self._link.call("JobService.GetSweep", id=str(sweep_id), after_trial=2**31 - 1)
+        return sweep_from(found.sweep)
+
+    def sweeps(self) -> Iterator[Sweep]:
+        """Newest first."""
+        before = ""
+        while page := self._link.call("JobService.ListSweeps", before_id=before).sweeps:
+            yield from map(sweep_from, page)
+            before = page[-1].id
+
+    def trials(self, sweep_id: str) -> list[dict[str, Any]]:
+        """A dict for each trial, in order: its job, state, settings and latest evaluation."""
+        rows: list[dict[str, Any]] = []
+        read = functools.partial(self._link.call, "JobService.GetSweep", id=str(sweep_id))
+        while page := read(after_trial=len(rows)).trials:
+            rows += map(row_of_trial, page)
+        return rows
+
+    def wait_sweep(self, sweep_id: str, timeout: float | None = None) -> Sweep:
+        """The sweep as it ended, however that was. It waits through a coordinator's restart."""
+        start, sweep = time.monotonic(), self.sweep_status(sweep_id)
+        while not sweep.ended:
+            if timeout is not None and time.monotonic() - start > timeout:
+                raise Error("DEADLINE_EXCEEDED", f"sweep {sweep_id} is still {sweep.state}")
+            time.sleep(0.2)
+            sweep = through_restart(lambda: self.sweep_status(sweep_id))
+        return sweep
+
+    def cancel_sweep(self, sweep_id: str) -> Sweep:
+        """Returns when its running trials have saved their state."""
+        self._link.call("JobService.CancelSweep", id=str(sweep_id))
+        return self.wait_sweep(sweep_id, _LONGEST_SAVE)
+
     def _command(self, name: str, *arguments: PathLike) -> Any:
         return run(name, *arguments, variables=self._link.variables())
 
@@ -259,7 +338,7 @@ class Client:
             "JobService.ReadJobFile",
             contents=as_json(dict(job)).encode() if isinstance(job, Mapping) else file.read_bytes(),
             path="/" + file.as_posix().lstrip("/"),
-            settings=[it.removeprefix("--set=") for it in set_flags(settings)],
+            settings=as_settings(settings),
         ).spec
 
     def _submit_without_program(

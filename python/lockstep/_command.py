@@ -41,8 +41,12 @@ def write_job(file: Path, job: Mapping[str, Any]) -> Path:
     return file
 
 
+def as_settings(settings: Mapping[str, Any] | None) -> list[str]:
+    return [f"{key}={as_json(value)}" for key, value in (settings or {}).items()]
+
+
 def set_flags(settings: Mapping[str, Any] | None) -> list[str]:
-    return [f"--set={key}={as_json(value)}" for key, value in (settings or {}).items()]
+    return [f"--set={it}" for it in as_settings(settings)]
 
 
 def job_arguments(job: PathLike | Mapping[str, Any], scratch: Path) -> list[str]:

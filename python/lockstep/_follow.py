@@ -8,15 +8,13 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from lockstep._api import TRANSIENT, Connection, Error, message
+from lockstep._api import PATIENCE, TRANSIENT, Connection, Error, message
 from lockstep._command import Process, show_warnings
 from lockstep._curves import Row, row_of_event
 from lockstep._trackers.launch import Tracker, check_tracker, following
 
 Callback = Callable[[Row], Any]
 
-# With a coordinator that has gone.
-PATIENCE = 60
 # The bar takes the place of the program's lines of progress.
 _PROGRESS = re.compile(r"epoch \d+/\d+  |starting$")
 

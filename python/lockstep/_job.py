@@ -51,6 +51,9 @@ class Job:
     workers: int
     recoveries: int
     error: str
+    tags: tuple[str, ...]
+    notes: str
+    sweep: str
 
     @property
     def ended(self) -> bool:
@@ -85,4 +88,7 @@ def job_from(it: Any) -> Job:
         workers=it.workers,
         recoveries=it.recoveries,
         error=it.failure.message,
+        tags=tuple(it.tags),
+        notes=it.notes,
+        sweep=it.trial.sweep,
     )

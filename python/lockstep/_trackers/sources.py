@@ -4,18 +4,16 @@ import dataclasses
 import os
 import sys
 import tempfile
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from lockstep._api import TRANSIENT, Error
+from lockstep._api import through_restart
 from lockstep._client import Client
 from lockstep._command import as_json, find_program
 from lockstep._curves import Curves
 from lockstep._event_files import read_event_files, run_key
-from lockstep._follow import PATIENCE
 from lockstep._job import job_from
 from lockstep._run import read_summary
 from lockstep._train import fetch_as_it_stands
@@ -101,15 +99,7 @@ class ClusterSource:
         self._curves, self._job_yaml = Curves(), ""
 
     def snapshot(self) -> Snapshot:
-        # A coordinator that has answered once may restart.
-        deadline = time.monotonic() + (PATIENCE if self._job_yaml else 0)
-        while True:
-            try:
-                return self._snapshot()
-            except Error as error:
-                if error.code not in TRANSIENT or time.monotonic() >= deadline:
-                    raise
-                time.sleep(0.5)
+        return through_restart(self._snapshot)
 
     def _snapshot(self) -> Snapshot:
         it = self._link.call("JobService.GetJob", id=self._id).job
