@@ -132,7 +132,7 @@ def _cluster(
     if isinstance(coordinator, str):
         path = os.fspath(credentials) if credentials else None
         return functools.partial(Connection, coordinator, path, None)
-    return coordinator and coordinator._connect
+    return None if coordinator is None else coordinator._connect
 
 
 def fit(

@@ -5,8 +5,9 @@ random generators and hooks signals, and both have a current run that may be the
 """
 
 import os
+import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Literal, get_args
 
@@ -30,14 +31,21 @@ def check_tracker(tracker: str) -> None:
 
 
 def _show(line: str) -> None:
-    if line.startswith("sending to ") or "warning: " in line or "session stored in" in line:
+    if line.startswith("sending to ") or "warning: " in line or "Offline session stored" in line:
         show_all(line)
 
 
-def _start(tracker: Tracker, target: str, variables: Mapping[str, str], *flags: str) -> Process:
-    command = sys.executable, "-m", "lockstep.track", "--json", *flags, "--", tracker, target
+def _show_failure_too(line: str) -> None:
+    """The training may have hours to go."""
+    _show(re.sub("^lockstep: (?!warning)", "lockstep: warning: cannot send the run: ", line))
+
+
+def _start(
+    arguments: Sequence[str], variables: Mapping[str, str], show: Callable[[str], None]
+) -> Process:
+    command = sys.executable, "-m", "lockstep.track", "--json", *arguments
     # Ctrl-C is for the training, whose end is still to be sent.
-    return Process(command, {**os.environ, **variables}, _show, own_session=True)
+    return Process(command, {**os.environ, **variables}, show, own_session=True)
 
 
 def send(
@@ -50,14 +58,14 @@ def send(
     """`target` is a folder's absolute path, or a job's number on the cluster in `variables`."""
     check_tracker(tracker)
     flags = [f"--project={project}"] * bool(project) + ["--follow"] * follow
-    with _start(tracker, target, variables, *flags) as process:
+    with _start([tracker, target, *flags], variables, _show) as process:
         return str(process.result()["id"])
 
 
 @contextmanager
 def following(tracker: Tracker, target: str, variables: Mapping[str, str]) -> Iterator[None]:
     """Sends a run while it trains. A tracker's failure is only a warning."""
-    with _start(tracker, target, variables, "--follow") as process:
+    with _start([tracker, target, "--follow"], variables, _show_failure_too) as process:
         try:
             yield
         except BaseException:

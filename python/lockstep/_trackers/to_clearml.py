@@ -34,7 +34,7 @@ class _NoBindings(dict[str, bool]):
     That would upload the current folder's changes, and ask ClearML's site for a newer version.
     """
 
-    def get(self, *_: object) -> bool:  # type: ignore[override]
+    def get(self, *_: object) -> bool:
         return False
 
 

@@ -32,7 +32,7 @@ class MlflowRun:
             own = client.create_run(place, started, tags, run.summary["name"])
         self.id: str = own.info.run_id
         self.place = f"MLflow's run {self.id}, in the experiment {name}"
-        self._sent_files = own.data.tags.get("lockstep.files")
+        self._sent_files: str | None = own.data.tags.get("lockstep.files")
         self.last_steps = {
             tag: max(it.step for it in client.get_metric_history(self.id, tag))
             for tag in own.data.metrics
