@@ -17,6 +17,7 @@ Callback = Callable[[Row], Any]
 
 # The bar takes the place of the program's lines of progress.
 _PROGRESS = re.compile(r"epoch \d+/\d+  |starting$")
+_BAR = "{l_bar}{bar}| {n_fmt}/{total_fmt} [{elapsed}<{remaining}{postfix}]"
 
 
 def updates(
@@ -84,7 +85,8 @@ class Follower(ExitStack):
         elif not _PROGRESS.match(line):
             from tqdm.auto import tqdm
 
-            tqdm.write(line, file=sys.stderr)
+            # An interrupt can leave the lock held by the main thread.
+            tqdm.write(line, file=sys.stderr, nolock=True)
 
     def track(self, target: str, variables: dict[str, str]) -> None:
         """Sends the run to the tracker, if there is one, until this is closed."""
@@ -131,7 +133,8 @@ class Follower(ExitStack):
             if row["step"] <= self._seen_step:
                 continue
             self._seen_step = int(row["step"])
-            self._scores = {name: it for name, it in row.items() if name.startswith("eval_")}
+            # The loss and one metric, so that a terminal has room for the bar.
+            self._scores = dict([it for it in row.items() if it[0].startswith("eval_")][:2])
             if not self.wants_stop:
                 answers = [callback(dict(row)) for callback in self._observers.callbacks]
                 self.wants_stop = any(map(_is_true, answers))
@@ -143,7 +146,7 @@ class Follower(ExitStack):
             from tqdm.auto import tqdm
 
             self._bar = self.enter_context(
-                tqdm(total=total, initial=steps, unit="step", dynamic_ncols=True, miniters=0)
+                tqdm(total=total, initial=steps, bar_format=_BAR, dynamic_ncols=True, miniters=0)
             )
         self._bar.set_description(label, refresh=False)
         self._bar.set_postfix({"loss": loss, **self._scores}, refresh=False)
