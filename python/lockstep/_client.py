@@ -51,7 +51,9 @@ def _check_needs_no_program(spec: Any, weights: PathLike | None) -> None:
         raise lacks_program("a job on text, which is tokenised at submission,")
     if model.pretrained and not weights:
         raise lacks_program("model.pretrained, unless its file is given as `weights`,")
-    if Path(spec.data.path).suffix.lower() in _TABLES and spec.data.target:
+    # A CSV file with none of these is a manifest of pictures.
+    has_columns = spec.data.target or model.arch == "mlp" or spec.task == "regression"
+    if has_columns and Path(spec.data.path).suffix.lower() in _TABLES:
         raise lacks_program("a table, which is read at submission,")
 
 

@@ -135,14 +135,17 @@ class Run:
                 file.write_text("".join(as_json({"text": it}) + "\n" for it in texts), "utf-8")
                 found = self._use("predict", file, *flags)
                 return [it | {"file": texts[int(it["file"].split(":")[-1]) - 1]} for it in found]
-            paths = as_paths(data)
-            if paths is None and hasattr(data, "to_csv"):
-                paths = [Path(scratch, "rows.csv")]
-                data.to_csv(paths[0], index=False)
-            if paths is None:
+            if paths := as_paths(data):
+                return self._use("predict", *paths, *flags)
+            if not hasattr(data, "to_csv"):
                 cause = f"data: must be paths or a DataFrame, but is {type(data).__name__}"
                 raise Error("INVALID_ARGUMENT", cause)
-            return self._use("predict", *paths, *flags)
+            data.to_csv(file := Path(scratch, "DataFrame.csv"), index=False)
+            found = self._use("predict", file, *flags)
+        if len(found) != len(data):
+            cause = f"data: {len(data) - len(found)} of its {len(data)} rows are empty; drop them"
+            raise Error("INVALID_ARGUMENT", cause)
+        return [{key: value for key, value in it.items() if key != "file"} for it in found]
 
     def track(self, tracker: Tracker, *, project: str | None = None, follow: bool = False) -> str:
         """Sends the run to "mlflow" or "clearml", and returns its id there.
