@@ -65,8 +65,8 @@ def test_callbacks_see_the_history_which_is_what_curves_prints(capsys):
     (file,) = Path("moved/tensorboard").iterdir()
     assert lockstep.Run("moved").history == seen
     # As while it is being written.
-    file.write_bytes(file.read_bytes()[:-7])
-    assert lockstep.Run("moved").history == seen[:-1]
+    file.write_bytes(file.read_bytes() + file.read_bytes()[:20])
+    assert lockstep.Run("moved").history == seen
 
 
 @pytest.mark.parametrize("place", ["here", "cluster"])
