@@ -150,9 +150,14 @@ std::optional<int64_t> Weights::ReplaceHead(const Program& model, uint64_t seed,
 
 std::vector<std::string> Weights::AddNew(const Program& model, uint64_t seed, StoredTensors& stored,
                                          std::list<std::vector<float>>& values) {
+  // Weights without any head get a new one.
+  const bool is_backbone =
+      !model.head().empty() && std::ranges::none_of(model.tensors(), [&](const StateTensor& it) {
+        return it.in_head && stored.contains(it.name);
+      });
   std::vector<std::string> names;
   for (const StateTensor& tensor : model.tensors()) {
-    if (tensor.may_be_new && !stored.contains(tensor.name))
+    if ((tensor.may_be_new || (is_backbone && tensor.in_head)) && !stored.contains(tensor.name))
       stored[names.emplace_back(tensor.name)] = model::Initial(model, tensor, seed, values);
   }
   return names;

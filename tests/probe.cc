@@ -147,7 +147,7 @@ absl::StatusOr<std::string> Rates(const Json& it) {
 // The job's first samples in training, after their transforms, and then their masks.
 absl::StatusOr<std::string> Load(const Json& it) {
   ASSIGN_OR_RETURN(const auto file, job::JobFile::Parse(it.at("job").dump(), "probe.json", {}));
-  ASSIGN_OR_RETURN(const data::Splits splits, data::Open(file.spec().data(), {}));
+  ASSIGN_OR_RETURN(const data::Splits splits, data::Open(file.spec(), {}));
   ASSIGN_OR_RETURN(
       const auto transforms,
       data::Transforms::Create(file.spec().data(), data::Split::kTrain, splits.train->shape()));

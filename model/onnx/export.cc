@@ -49,6 +49,12 @@ void Describe(::onnx::ValueInfoProto& value, const std::string& name, const Shap
   type.mutable_shape()->mutable_dim(0)->set_dim_param("batch");
 }
 
+// Then it learns masks.
+bool ScoresEachPixel(const Program& model) {
+  const ops::Schema& schema = model.schema();
+  return schema.size() > job::kTargetsField && schema[job::kTargetsField].shape.size() == 2;
+}
+
 // It has the same steps for two samples and for three. Sizes that differ are made to follow the
 // batch.
 class Writer {
@@ -79,7 +85,9 @@ class Writer {
           names_[index] = Add(index);
       }
     }
-    Describe(*graph_.add_output(), names_[two_.output], {1, model_.output_width()});
+    Shape output = {1, model_.output_width()};
+    if (ScoresEachPixel(model_)) output.insert(output.end(), {input_[2], input_[3]});
+    Describe(*graph_.add_output(), names_[two_.output], output);
     return used_;
   }
 
@@ -142,8 +150,8 @@ class Writer {
                          ViewOf(take("values", std::vector<float>())));
     if (step.op == "Input") {
       const Shape& sample = model_.schema()[job::kImagesField].shape;
-      Describe(*graph_.add_input(), Fresh(take("name", std::string("images"))),
-               take("shape", Shape{1, sample[2], sample[0], sample[1]}));
+      input_ = take("shape", Shape{1, sample[2], sample[0], sample[1]});
+      Describe(*graph_.add_input(), Fresh(take("name", std::string("images"))), input_);
       return graph_.input(0).name();
     }
     std::vector<std::string> inputs;
@@ -168,6 +176,7 @@ class Writer {
   ExportTrace two_;
   ExportTrace three_;
   GraphProto& graph_;
+  Shape input_;
   std::vector<std::string> names_;
   std::set<std::string> taken_;
   std::map<std::string, int> repeats_;

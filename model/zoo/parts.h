@@ -29,6 +29,7 @@ Family Vgg();
 Family VisionTransformer();
 
 Entry Mlp(const v1::ModelSpec& model);
+Entry UNet(const v1::ModelSpec& model);
 
 // He's start for convolutions, a small one for linear layers, and no bias at first.
 inline constexpr Style kConvolutional = {kHeByFanOut, kZeros, Start::Normal(0.01), kZeros};

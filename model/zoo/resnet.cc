@@ -32,23 +32,33 @@ Tensor Block(const Design& design, const Module& block, const Tensor& x, int64_t
   return Relu(y + around);
 }
 
-Tensor Build(const Design& design, const Module& top, const Tensor& images, int64_t classes) {
+std::vector<Tensor> Features(const Design& design, const Module& top, const Tensor& images) {
   const Module root = top.With({kHeByFanOut});
-  Tensor x = Relu((root / "bn1").BatchNorm((root / "conv1").Conv2d(images, {64, 7, 2})));
-  x = (root / "maxpool").MaxPool2d(x, 3, 2, 1);
+  std::vector features = {
+      Relu((root / "bn1").BatchNorm((root / "conv1").Conv2d(images, {64, 7, 2})))};
+  Tensor x = (root / "maxpool").MaxPool2d(features[0], 3, 2, 1);
   for (int stage = 0; stage < 4; ++stage) {
     for (int i = 0; i < design.blocks[stage]; ++i) {
       x = Block(design, root / absl::StrCat("layer", stage + 1) / i, x, 64 << stage,
                 stage > 0 && i == 0 ? 2 : 1);
     }
+    features.push_back(x);
   }
+  return features;
+}
+
+Tensor Build(const Design& design, const Module& root, const Tensor& images, int64_t classes) {
+  const Tensor x = Features(design, root, images).back();
   (root / "avgpool").Enter();
   return (root / "fc").AsHead().Linear(Flatten(GlobalAverage(x)), classes);
 }
 
 Entry Named(const std::string& name, std::string_view recipe, const Design& design) {
-  return {name, "fc", std::bind_front(Build, design),
-          absl::StrCat("timm/", name, ".", recipe, "_in1k")};
+  return {.name = name,
+          .head = "fc",
+          .build = std::bind_front(Build, design),
+          .repository = absl::StrCat("timm/", name, ".", recipe, "_in1k"),
+          .features = std::bind_front(Features, design)};
 }
 
 }  // namespace

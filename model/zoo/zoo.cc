@@ -21,12 +21,16 @@ const std::vector<Entry>& All() {
   return all;
 }
 
-Entry Find(const v1::ModelSpec& model) {
-  const std::string& name = model.arch();
-  if (name == "mlp") return Mlp(model);
+const Entry& Classifier(std::string_view name) {
   const auto entry = std::ranges::find(All(), name, &Entry::name);
   ABSL_CHECK(entry != All().end()) << name;
   return *entry;
+}
+
+Entry Find(const v1::ModelSpec& model) {
+  if (model.arch() == "mlp") return Mlp(model);
+  if (model.arch() == "unet") return UNet(model);
+  return Classifier(model.arch());
 }
 
 }  // namespace lockstep::model::zoo

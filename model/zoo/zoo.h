@@ -8,7 +8,7 @@
 #include "lockstep/v1/job_spec.pb.h"
 #include "model/layers/module.h"
 
-// torchvision's classifiers, with its tensor names and its initialisation.
+// torchvision's classifiers, with its tensor names and its initialisation; an MLP; and a U-Net.
 namespace lockstep::model::zoo {
 
 struct Entry {
@@ -22,9 +22,16 @@ struct Entry {
   int64_t side = 224;
   // Its published weights want pixels from -1 to 1, not ImageNet's normalisation.
   bool wants_unit_range = false;
+  // If it can be a U-Net's encoder: its features at a half of the images' size, a quarter and so
+  // on.
+  std::function<std::vector<Tensor>(const Module& root, const Tensor& images)> features;
 };
 
+// The classifiers.
 const std::vector<Entry>& All();
+
+// The name must be one of theirs.
+const Entry& Classifier(std::string_view name);
 
 // Of a completed job that has model.arch.
 Entry Find(const v1::ModelSpec& model);
