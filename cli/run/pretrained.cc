@@ -2,6 +2,7 @@
 
 #include <array>
 #include <list>
+#include <optional>
 
 #include "base/sha256.h"
 #include "base/signals.h"
@@ -12,6 +13,7 @@
 #include "job/recipe.h"
 #include "model/safetensors.h"
 #include "model/weights.h"
+#include "model/zoo/hub/tensors.h"
 #include "model/zoo/zoo.h"
 #include "train/setup.h"
 
@@ -24,11 +26,43 @@ int64_t ChannelsOf(const v1::DataSpec& spec) {
   return idx.ok() && *idx ? 1 : 3;
 }
 
-// A job starts from one file, so shards are joined in the cache.
-absl::StatusOr<Path> AsOneFile(const std::vector<Path>& shards) {
-  if (shards.size() == 1) return shards[0];
-  // A folder's files can change.
+void FillPreprocessing(const data::Pretrained& found, v1::JobSpec& spec) {
+  v1::DataSpec& data = *spec.mutable_data();
+  // A classifier's crop would leave a mask's edges unscored, so only the normalisation is added.
+  if (spec.task() == "segmentation" && data.transforms().empty())
+    data.add_transforms()->mutable_identity();
+  const bool had_its_own = !data.eval_transforms().empty();
+  data::FillForWeights(found.preprocessing, ChannelsOf(data), data);
+  if (!found.squashes || had_its_own || data.eval_transforms().empty()) return;
+  v1::Resize& resize = *data.mutable_eval_transforms(0)->mutable_resize();
+  resize.add_size(resize.size(0));
+}
+
+// Part of a converted file's name. Raise it when the same tensors would give another file.
+constexpr int kConversionVersion = 1;
+
+// What makes a repository's tensors the model's.
+struct Conversion {
+  std::optional<model::zoo::HubModel> hub;
+  bool is_encoder = false;
+
+  absl::StatusOr<model::StoredTensors> Apply(model::StoredTensors tensors,
+                                             std::list<std::string>& bytes) const {
+    if (hub) {
+      ASSIGN_OR_RETURN(tensors, model::zoo::FromHub(*hub, std::move(tensors), bytes));
+    }
+    return is_encoder ? model::zoo::AsEncoder(std::move(tensors)) : tensors;
+  }
+};
+
+// A job starts from one file, so shards are joined, and tensors converted, in the cache.
+absl::StatusOr<Path> AsOneFile(const std::vector<Path>& shards, const Conversion& conversion = {}) {
+  const auto& [hub, is_encoder] = conversion;
+  if (shards.size() == 1 && !hub && !is_encoder) return shards[0];
   Sha256 name;
+  if (hub) name.Add(absl::StrCat(kConversionVersion, " ", hub->arch, " ", hub->library, "\n"));
+  if (is_encoder) name.Add("encoder\n");
+  // A folder's files can change.
   for (const Path& file : shards) {
     const absl::StatusOr<Descriptor> opened = OpenForReading(file);
     RETURN_IF_ERROR(AsBadInput(opened.status()));
@@ -45,15 +79,69 @@ absl::StatusOr<Path> AsOneFile(const std::vector<Path>& shards) {
                      At(file.string(), model::ParseSafetensors(files.back())));
     tensors.merge(part);
   }
+  ASSIGN_OR_RETURN(const model::StoredTensors converted,
+                   At(shards[0].string(), conversion.Apply(tensors, files)));
+  const auto name_of = &model::StoredTensors::value_type::first;
+  if (shards.size() == 1 && std::ranges::equal(tensors, converted, {}, name_of, name_of))
+    return shards[0];
   RETURN_IF_ERROR(CreatePrivateFolder(joined.parent_path()));
-  RETURN_IF_ERROR(WriteFileAtomically(joined, model::SerializeSafetensors(tensors)));
+  RETURN_IF_ERROR(WriteFileAtomically(joined, model::SerializeSafetensors(converted)));
   return joined;
+}
+
+// Nothing if there is no such file, or it is not of a model of pictures.
+absl::StatusOr<std::optional<model::zoo::HubModel>> HubModelIn(const Path& config) {
+  const std::string json = ReadFile(config, model::zoo::kMaxHubConfigBytes).value_or("");
+  if (!model::zoo::IsOfPictures(json)) return std::nullopt;
+  return At(config.string(), model::zoo::ReadHubConfig(json));
+}
+
+absl::StatusOr<Conversion> ConversionFor(const v1::ModelSpec& model, const Path& config,
+                                         ProgressDisplay& display) {
+  Conversion conversion = {.is_encoder = model.has_encoder()};
+  const auto hub = HubModelIn(config);
+  // The job says what the model is, so its tensors may fit all the same.
+  if (!hub.ok()) display.Line(absl::StrCat("warning: ", hub.status().message()));
+  conversion.hub = hub.value_or(std::nullopt);
+  const std::string& wanted = model.has_encoder() ? model.encoder() : model.arch();
+  if (!conversion.hub || conversion.hub->arch == wanted) return conversion;
+  if (wanted == "unet")
+    return BadInput("holds a ", conversion.hub->arch, ", but the unet has no model.encoder");
+  return BadInput("holds a ", conversion.hub->arch, ", but model.",
+                  model.has_encoder() ? "encoder" : "arch", " is ", wanted);
+}
+
+absl::Status FillArchitecture(v1::JobSpec& spec) {
+  v1::ModelSpec& model = *spec.mutable_model();
+  if (!model.has_pretrained() || model.has_arch() || model.has_transformer())
+    return absl::OkStatus();
+  ProgressDisplay display;
+  ASSIGN_OR_RETURN(
+      const data::ModelFolder found,
+      At("model.pretrained", data::FetchModelFolder(model.pretrained(), std::array{"config.json"},
+                                                    false, ShownOn(display))));
+  ASSIGN_OR_RETURN(const auto hub,
+                   At("model.pretrained", HubModelIn(found.folder / "config.json")));
+  if (!hub) return absl::OkStatus();
+  if (spec.task() != "segmentation") {
+    model.set_arch(hub->arch);
+  } else if (model::zoo::Classifier(hub->arch).features) {
+    model.set_arch("unet");
+    model.set_encoder(hub->arch);
+  } else {
+    return BadInput("model.pretrained: holds a ", hub->arch,
+                    ", but segmentation needs a ResNet, as the encoder of a unet");
+  }
+  display.Line(absl::StrCat(model.pretrained(), " holds a ", hub->arch));
+  return job::Complete(spec);
 }
 
 absl::StatusOr<Path> Resolve(v1::JobSpec& spec, bool fills_transforms) {
   if (!spec.model().has_pretrained()) return spec.model().weights();
   std::string name = spec.model().pretrained();
   if (name == "true") name = model::zoo::Find(spec.model()).repository;
+  if (name.empty() && spec.model().arch() == "unet")
+    return BadInput("model.pretrained: true needs model.encoder, such as resnet18, in a unet");
   if (name.empty()) {
     return BadInput("model.pretrained: no repository is known for ", spec.model().arch(),
                     "; name one, or convert torchvision's file with ",
@@ -80,10 +168,12 @@ absl::StatusOr<Path> Resolve(v1::JobSpec& spec, bool fills_transforms) {
     if (!found.doubt.empty())
       display.Line("warning: " + found.doubt +
                    ", so the architecture's usual preprocessing takes its place");
-    data::FillForWeights(found.preprocessing, ChannelsOf(spec.data()), *spec.mutable_data());
+    FillPreprocessing(found, spec);
     RETURN_IF_ERROR(job::Complete(spec));
   }
-  return At("model.pretrained", AsOneFile(found.weights));
+  ASSIGN_OR_RETURN(const Conversion conversion,
+                   At("model.pretrained", ConversionFor(spec.model(), found.config, display)));
+  return At("model.pretrained", AsOneFile(found.weights, conversion));
 }
 
 }  // namespace
@@ -96,6 +186,10 @@ data::Progress ShownOn(ProgressDisplay& display) {
     }
     return !StopRequested();
   };
+}
+
+absl::Status ResolveArchitecture(job::JobFile& file) {
+  return file.Locate(FillArchitecture(file.mutable_spec()));
 }
 
 absl::StatusOr<Path> ResolveWeights(job::JobFile& file, bool fills_transforms) {

@@ -9,6 +9,10 @@ namespace lockstep::cli {
 // It stops the work once the process is asked to stop.
 data::Progress ShownOn(ProgressDisplay& display);
 
+// If model.pretrained stands alone and holds a model of pictures, fills in model.arch. Until then
+// job::IsOnText takes the job for one on text.
+absl::Status ResolveArchitecture(job::JobFile& file);
+
 // Fetches model.pretrained if there is one, and writes its exact source and perhaps its
 // preprocessing into the job. Returns the file that the job starts from, or nothing.
 absl::StatusOr<Path> ResolveWeights(job::JobFile& file, bool fills_transforms = true);

@@ -63,15 +63,15 @@ absl::Status CheckWeights(const v1::JobSpec& spec, const JobInputs& inputs,
   return check(bytes);
 }
 
+// The repository may have moved on since the run began.
+void KeepRevision(v1::ModelSpec& model, const Earlier& earlier) {
+  if (!earlier.resumed || !model.has_pretrained()) return;
+  const std::string& exact = earlier.resumed->manifest.spec().model().pretrained();
+  if (exact.starts_with(model.pretrained() + "@")) model.set_pretrained(exact);
+}
+
 absl::StatusOr<LanguageFiles> PrepareText(job::JobFile& file, const Earlier& earlier) {
-  v1::ModelSpec& model = *file.mutable_spec().mutable_model();
-  Path run;
-  if (earlier.resumed) {
-    run = earlier.resumed->file.parent_path().parent_path();
-    // The repository may have moved on since.
-    const std::string& exact = earlier.resumed->manifest.spec().model().pretrained();
-    if (exact.starts_with(model.pretrained() + "@")) model.set_pretrained(exact);
-  }
+  const Path run = earlier.resumed ? earlier.resumed->file.parent_path().parent_path() : Path();
   ASSIGN_OR_RETURN(LanguageFiles files, LanguageFiles::Of(file.mutable_spec(), run));
   ASSIGN_OR_RETURN(data::TokeniseOptions options, files.OptionsFor(file.spec()));
   RETURN_IF_ERROR(Tokenise(file, std::move(options)));
@@ -141,6 +141,8 @@ absl::Status DownloadShowingProgress(const data::CatalogEntry& entry) {
 }
 
 absl::StatusOr<JobInputs> PrepareJob(job::JobFile& file, DataPlace place, const Earlier& earlier) {
+  KeepRevision(*file.mutable_spec().mutable_model(), earlier);
+  RETURN_IF_ERROR(ResolveArchitecture(file));
   JobInputs inputs;
   if (job::IsOnText(file.spec())) {
     ASSIGN_OR_RETURN(inputs.language, file.Locate(PrepareText(file, earlier)));

@@ -14,6 +14,8 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr char kWeights[] = "model.safetensors";
+constexpr char kConfig[] = "config.json";
+constexpr char kProcessorConfig[] = "preprocessor_config.json";
 constexpr char kIndex[] = "model.safetensors.index.json";
 
 // Hands the file's contents to `use`, which may throw.
@@ -38,7 +40,7 @@ absl::StatusOr<std::vector<Path>> WeightsInFolder(const Path& folder) {
   if (Exists(folder / kWeights)) return std::vector{folder / kWeights};
   if (!Exists(folder / kIndex))
     return BadInput(folder.string(), ": has no ", kWeights,
-                    "; for random weights, use model.config");
+                    "; for random weights, use model.config or model.arch");
   ASSIGN_OR_RETURN(const std::set<std::string> names, ShardsIn(folder / kIndex));
   std::vector<Path> files;
   for (const std::string& name : names) {
@@ -82,12 +84,14 @@ bool Take(const Json& from, const char* key, T& value) {
 }
 
 // Older ones have the keys at the top. Returns whether it gives the normalisation.
-bool ReadTimmConfig(const Json& config, Preprocessing& wanted) {
+bool ReadTimmConfig(const Json& config, Pretrained& found) {
+  Preprocessing& wanted = found.preprocessing;
   const Json& given = config.contains("pretrained_cfg") ? config["pretrained_cfg"] : config;
   if (std::vector<int> shape; Take(given, "input_size", shape)) wanted.size = shape.at(1);
   Take(given, "crop_pct", wanted.crop_share);
   if (std::string name; Take(given, "interpolation", name))
     wanted.interpolation = name == "bicubic" ? "bicubic" : "bilinear";
+  if (std::string mode; Take(given, "crop_mode", mode)) found.squashes = mode == "squash";
   Take(given, "std", wanted.deviation);
   return Take(given, "mean", wanted.mean);
 }
@@ -100,15 +104,37 @@ int SideIn(const Json& config, const char* key) {
                             : 0;
 }
 
-// That of transformers.
-bool ReadProcessorConfig(const Json& config, Preprocessing& wanted) {
+// What transformers' processor for the model does unless its own file says otherwise.
+void ReadTransformersConfig(const Json& config, Pretrained& found) {
+  Preprocessing& wanted = found.preprocessing;
+  std::string family;
+  if (!Take(config, "model_type", family)) return;
+  if (const int side = SideIn(config, "image_size"); side > 0) wanted.size = side;
+  found.squashes = family == "vit" || family == "swin";
+  if (found.squashes) wanted.crop_share = 1;
+  if (family == "vit") wanted.mean = wanted.deviation = {0.5, 0.5, 0.5};
+}
+
+void ReadProcessorConfig(const Json& config, Pretrained& found) {
+  Preprocessing& wanted = found.preprocessing;
   const int resized = SideIn(config, "size");
   const int cropped = config.value("do_center_crop", true) ? SideIn(config, "crop_size") : 0;
   if (resized > 0) {
     wanted.size = cropped > 0 ? cropped : resized;
     wanted.crop_share = static_cast<double>(wanted.size) / resized;
   }
+  const Json size = config.value("size", Json());
+  if (size.is_object()) found.squashes = size.contains("height");
+  const bool is_convnext =
+      config.value("image_processor_type", config.value("feature_extractor_type", ""))
+          .starts_with("ConvNext");
+  if (is_convnext) wanted.crop_share = Preprocessing().crop_share;
   Take(config, "crop_pct", wanted.crop_share);
+  // That processor crops only for small models.
+  if (is_convnext && resized >= 384) {
+    found.squashes = true;
+    wanted.crop_share = 1;
+  }
   // Pillow's number for it.
   if (int filter = 0; Take(config, "resample", filter))
     wanted.interpolation = filter == 3 ? "bicubic" : "bilinear";
@@ -123,28 +149,38 @@ bool ReadProcessorConfig(const Json& config, Preprocessing& wanted) {
         config.value("do_rescale", true) ? 255 * config.value("rescale_factor", 1. / 255) : 255;
     for (double& value : *values) value /= std::abs(factor - 1) < 1e-6 ? 1 : factor;
   }
-  return true;
 }
 
-absl::Status FetchPreprocessing(HubRepository& repository, const Progress& progress,
-                                Pretrained& found) {
-  bool known = false;
-  for (const auto& [file, read] : {std::pair{"config.json", &ReadTimmConfig},
-                                   {"preprocessor_config.json", &ReadProcessorConfig}}) {
-    const absl::Status status = known ? absl::NotFoundError("") : repository.Fetch(file, progress);
-    if (absl::IsNotFound(status)) continue;
+// Gives a file of the model's, or NOT_FOUND.
+using Finder = std::function<absl::StatusOr<Path>(const std::string& file)>;
+
+absl::Status ReadPreprocessing(const Finder& find, Pretrained& found) {
+  const auto read = [&](const std::string& name, const std::function<void(const Json&)>& use) {
+    const absl::StatusOr<Path> file = find(name);
+    if (file.ok() && name == kConfig) found.config = *file;
+    if (file.ok()) return ReadJson(*file, use);
     // timm caches nothing but the weights.
-    if (absl::IsUnavailable(status)) {
-      if (found.doubt.empty())
-        found.doubt = absl::StrCat("cannot get its ", file, " (", status.message(), ")");
-      continue;
-    }
-    RETURN_IF_ERROR(status);
-    RETURN_IF_ERROR(ReadJson(repository.Cached(file), [&](const Json& config) {
-      known = read(config, found.preprocessing);
+    if (absl::IsUnavailable(file.status()) && found.doubt.empty())
+      found.doubt = absl::StrCat("cannot get its ", name, " (", file.status().message(), ")");
+    return absl::IsUnavailable(file.status()) || absl::IsNotFound(file.status()) ? absl::OkStatus()
+                                                                                 : file.status();
+  };
+  bool known = false;
+  RETURN_IF_ERROR(read(kConfig, [&](const Json& config) {
+    known = ReadTimmConfig(config, found);
+    if (!known) ReadTransformersConfig(config, found);
+  }));
+  if (!known) {
+    RETURN_IF_ERROR(read(kProcessorConfig, [&](const Json& config) {
+      ReadProcessorConfig(config, found);
+      known = true;
     }));
   }
-  if (known) found.doubt.clear();
+  if (known) {
+    found.doubt.clear();
+  } else if (found.doubt.empty()) {
+    found.doubt = absl::StrCat(found.source, " has no ", kProcessorConfig);
+  }
   found.preprocessing.crop_share = std::clamp(found.preprocessing.crop_share, 0.1, 10.0);
   found.preprocessing.size = std::clamp(found.preprocessing.size, 1, 16384);
   return absl::OkStatus();
@@ -160,11 +196,25 @@ bool IsInHubCache(const std::string& name) {
 
 absl::StatusOr<Pretrained> FetchPretrained(const std::string& name, const Preprocessing& usual,
                                            const Progress& progress) {
+  if (Path(name).is_absolute() && IsFolder(name)) {
+    ASSIGN_OR_RETURN(std::vector<Path> weights, WeightsInFolder(name));
+    Pretrained found = {name, std::move(weights), usual};
+    const auto find = [&](const std::string& file) -> absl::StatusOr<Path> {
+      if (!Exists(Path(name) / file)) return absl::NotFoundError(file);
+      return Path(name) / file;
+    };
+    RETURN_IF_ERROR(ReadPreprocessing(find, found));
+    return found;
+  }
   ASSIGN_OR_RETURN(HubRepository repository, HubRepository::Named(name));
   absl::StatusOr<std::vector<Path>> weights = FetchWeights(repository, progress);
   Pretrained found = {repository.source(), weights.value_or(std::vector<Path>()), usual};
-  RETURN_IF_ERROR(Explained(
-      name, weights.ok() ? FetchPreprocessing(repository, progress, found) : weights.status()));
+  const auto find = [&](const std::string& file) -> absl::StatusOr<Path> {
+    RETURN_IF_ERROR(repository.Fetch(file, progress));
+    return repository.Cached(file);
+  };
+  RETURN_IF_ERROR(
+      Explained(name, weights.ok() ? ReadPreprocessing(find, found) : weights.status()));
   return found;
 }
 

@@ -10,23 +10,27 @@
 
 namespace lockstep::data {
 
-// A model on the Hugging Face hub, in this machine's cache.
+// A model of pictures: a repository in this machine's cache, or a folder of the user's.
 struct Pretrained {
-  // "OWNER/NAME@COMMIT".
+  // "OWNER/NAME@COMMIT", or the folder.
   std::string source;
   // Several if they are sharded.
   std::vector<Path> weights;
   Preprocessing preprocessing;
   // Why the repository's own preprocessing is not known, or "".
   std::string doubt;
+  // Its config.json, if it has one.
+  Path config;
+  // Then evaluation resizes to a square, whatever a picture's shape.
+  bool squashes = false;
 };
 
-// `name` is "OWNER/NAME", perhaps with "@REVISION". Whatever its configuration leaves out of the
-// preprocessing is as `usual`.
+// `name` is "OWNER/NAME", perhaps with "@REVISION", or the absolute path of a folder. Whatever its
+// configuration leaves out of the preprocessing is as `usual`.
 absl::StatusOr<Pretrained> FetchPretrained(const std::string& name, const Preprocessing& usual,
                                            const Progress& progress);
 
-// A language model's repository in the cache, or a folder of the user's.
+// A repository in the cache, or a folder of the user's.
 struct ModelFolder {
   // "OWNER/NAME@COMMIT", or the folder.
   std::string source;

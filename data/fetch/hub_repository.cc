@@ -82,8 +82,9 @@ absl::StatusOr<HubRepository> HubRepository::Named(const std::string& name) {
   if (std::ranges::count(parts.first, '/') == 1 && IsPlainPath(parts.first) &&
       IsPlainPath(revision))
     return HubRepository(parts.first, revision);
-  return BadInput("expected true or a repository such as timm/resnet18.a1_in1k, but found ",
-                  Quoted(name), "; a file of your own goes in model.weights");
+  return BadInput(
+      "expected true or a repository such as timm/resnet18.a1_in1k, or a folder, but found ",
+      Quoted(name), "; a file of your own goes in model.weights");
 }
 
 absl::Status HubRepository::Fetch(const std::string& file, const Progress& progress) {

@@ -7,13 +7,19 @@ package(default_visibility = later_folders())
 unit(
     name = "zoo",
     srcs = glob(
-        ["*.cc"],
+        [
+            "*.cc",
+            "hub/*.cc",
+        ],
         exclude = ["zoo.cc"],
     ) + ["parts.h"],
+    hdrs = glob(["hub/*.h"]),
     copts = UNHURRIED,
     deps = [
+        ":settings",
         "//base:portable_math",
         "//model:layers/module",
+        "//model:safetensors",
     ],
 )
 
@@ -37,8 +43,17 @@ unit(
     name = "text/config",
     copts = UNHURRIED,
     deps = [
+        ":settings",
         ":text/transformer",
         "//job:complete",
+    ],
+)
+
+unit(
+    name = "settings",
+    deps = [
+        "//base:text",
+        "//model:layers/module",
         "@deps//:json",
     ],
 )

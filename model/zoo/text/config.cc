@@ -2,92 +2,22 @@
 
 #include <algorithm>
 #include <optional>
-#include <set>
-
-#include <absl/strings/str_split.h>
-#include <nlohmann/json.hpp>
 
 #include "base/text.h"
 #include "job/complete.h"
+#include "model/zoo/settings.h"
 #include "model/zoo/text/transformer.h"
 
 namespace lockstep::model::zoo {
 namespace {
 
-using Json = nlohmann::ordered_json;
-
-// These say nothing of what training computes: they are of files, generation and other heads.
+// These say nothing of what training computes: they are of generation and other heads.
 constexpr std::string_view kBeside =
-    "architectures transformers_version transformers.js_config dtype torch_dtype use_cache "
-    "name_or_path return_dict output_attentions output_hidden_states output_past torchscript "
-    "use_bfloat16 gradient_checkpointing chunk_size_feed_forward tokenizer_class prefix "
-    "finetuning_task task_specific_params bos_token_id eos_token_id eos_token_ids sep_token_id "
-    "pad_token_id decoder_start_token_id label2id num_labels n_ctx is_llama_config pretraining_tp "
-    "max_window_layers no_rope_layer_interval reorder_and_upcast_attn summary_type "
-    "summary_use_proj "
+    "use_cache output_past n_ctx is_llama_config pretraining_tp max_window_layers "
+    "no_rope_layer_interval reorder_and_upcast_attn summary_type summary_use_proj "
     "summary_activation summary_proj_to_labels summary_first_dropout qa_dropout tie_weights_ "
-    "tie_word_embeddings directionality pooler_fc_size pooler_num_attention_heads "
-    "pooler_num_fc_layers pooler_size_per_head pooler_type max_length min_length do_sample "
-    "early_stopping num_beams temperature top_k top_p repetition_penalty length_penalty "
-    "no_repeat_ngram_size num_return_sequences unsloth_fixed unsloth_version";
-
-// One object of the file. Each key is taken out as it is read, so that what is left can be refused.
-// Faults throw a ShapeError.
-class Settings {
- public:
-  Settings(Json json, std::string prefix) : json_(std::move(json)), prefix_(std::move(prefix)) {
-    Require(json_.is_object(), prefix_, "must be an object");
-  }
-
-  bool Gives(const char* key) const { return json_.contains(key); }
-
-  template <class T>
-  std::optional<T> Take(const char* key) try {
-    const Json value = json_.value(key, Json());
-    json_.erase(key);
-    if (value.is_null()) return std::nullopt;
-    if constexpr (std::is_same_v<T, int>) {
-      Require(value.is_number_integer() && std::abs(value.get<double>()) < 0x1p31, prefix_, key,
-              ": must be a whole number");
-    }
-    return value.get<T>();
-  } catch (const Json::exception&) {
-    throw ShapeError(prefix_, key, ": has the wrong type");
-  }
-
-  template <class T>
-  T Take(const char* key, T otherwise) {
-    return Take<T>(key).value_or(std::move(otherwise));
-  }
-
-  int Size(const char* key) {
-    const int size = Take(key, 0);
-    Require(size > 0, prefix_, key, ": is required, and must be above 0");
-    return size;
-  }
-
-  // For a setting of which only this value is implemented.
-  void Expect(const char* key, const Json& only) {
-    const Json value = Take(key, only);
-    Require(value == only, prefix_, key, ": ", Printable(value.dump().substr(0, 60)),
-            " is not supported; only ", only.dump(), " is");
-  }
-
-  void RefuseTheRest(std::string_view harmless = "") const {
-    const std::set<std::string> known = absl::StrSplit(harmless, ' ');
-    std::vector<std::string> unknown;
-    for (const auto& [key, value] : json_.items()) {
-      if (!known.contains(key) && !key.starts_with('_') && !value.is_null())
-        unknown.push_back(prefix_ + Printable(key.substr(0, 60)));
-    }
-    Require(unknown.empty(), FirstFew(unknown), unknown.size() == 1 ? ": is" : ": are",
-            " not supported");
-  }
-
- private:
-  Json json_;
-  std::string prefix_;
-};
+    "directionality pooler_fc_size pooler_num_attention_heads pooler_num_fc_layers "
+    "pooler_size_per_head pooler_type unsloth_fixed unsloth_version";
 
 void ReadActivation(Settings& from, const char* key, const char* usual, v1::Transformer& to) {
   std::string name = from.Take<std::string>(key, usual);
@@ -246,19 +176,10 @@ std::vector<std::string> ReadClasses(Settings& from) {
   return classes.empty() || classes[0] == "LABEL_0" ? std::vector<std::string>() : classes;
 }
 
-absl::StatusOr<Json> Parse(std::string_view text) try {
-  return Json::parse(text, [](int depth, Json::parse_event_t, Json&) {
-    Require(depth < 16, "is nested over 16 deep");
-    return true;
-  });
-} catch (const std::exception& error) {
-  return BadInput("is not JSON that can be read: ", Printable(error.what()));
-}
-
 }  // namespace
 
 absl::StatusOr<Config> ReadConfig(std::string_view json) try {
-  ASSIGN_OR_RETURN(Json parsed, Parse(json));
+  ASSIGN_OR_RETURN(Json parsed, ParseConfig(json));
   Settings from(std::move(parsed), "");
   Config config = {.classes = ReadClasses(from)};
   v1::Transformer& to = config.transformer;
@@ -279,7 +200,7 @@ absl::StatusOr<Config> ReadConfig(std::string_view json) try {
     from.Expect(key, false);
   from.Expect("pruned_heads", Json::object());
   from.Expect("problem_type", "single_label_classification");
-  from.RefuseTheRest(kBeside);
+  from.RefuseTheRest(absl::StrCat(kInAnyConfig, " ", kBeside));
   Require(to.has_rope_theta() || to.hidden_size() % to.num_attention_heads() == 0,
           "its heads must divide its ", to.hidden_size(), " features");
   RETURN_IF_ERROR(job::ApplyRules(to));
@@ -292,7 +213,7 @@ absl::StatusOr<std::string> ConfigAsTrained(std::string_view json,
                                             const v1::Transformer& transformer,
                                             const std::vector<std::string>& classes) {
   RETURN_IF_ERROR(ReadConfig(json).status());
-  ASSIGN_OR_RETURN(Json config, Parse(json));
+  ASSIGN_OR_RETURN(Json config, ParseConfig(json));
   config["architectures"] = {ClassOf(transformer)};
   for (const char* key : {"dtype", "torch_dtype"}) config[key] = "float32";
   if (!classes.empty()) {

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "base/status.h"
+
+// The config.json of a model of pictures, as timm or transformers saves it.
+namespace lockstep::model::zoo {
+
+inline constexpr int64_t kMaxHubConfigBytes = 16 << 20;
+
+enum class Library : uint8_t { kTimm, kTransformers };
+
+struct HubModel {
+  // The classifier of the zoo that computes the same.
+  std::string arch;
+  Library library;
+};
+
+// Whether it is of a model of pictures, which the zoo need not have.
+bool IsOfPictures(std::string_view json);
+
+// It refuses, by name, every setting that would make the model another than the zoo's.
+absl::StatusOr<HubModel> ReadHubConfig(std::string_view json);
+
+}  // namespace lockstep::model::zoo
