@@ -2,6 +2,6 @@
 
 namespace lockstep {
 
-inline constexpr char kVersion[] = "0.8.0";
+inline constexpr char kVersion[] = "0.9.0";
 
 }  // namespace lockstep

@@ -132,6 +132,7 @@ unit(
         ":progress",
         "//base:file",
         "//base:text",
+        "//rpc:ca_bundle",
         "@deps//:curl",
     ],
 )

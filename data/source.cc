@@ -178,12 +178,6 @@ Splits Generate(const v1::DataSpec& spec) {
 
 }  // namespace
 
-absl::StatusOr<Splits> Open(const v1::DataSpec& spec, const OpenOptions& options) {
-  v1::JobSpec job;
-  *job.mutable_data() = spec;
-  return Open(job, options);
-}
-
 absl::StatusOr<int32_t> LabelOf(const Splits& splits, Split split, int64_t index) {
   const bool trains = split == Split::kTrain;
   if (const auto& images = trains ? splits.train : splits.eval) return images->Label(index);

@@ -31,8 +31,6 @@ struct OpenOptions {
 };
 
 absl::StatusOr<Splits> Open(const v1::JobSpec& job, const OpenOptions& options);
-// For classification.
-absl::StatusOr<Splits> Open(const v1::DataSpec& spec, const OpenOptions& options);
 
 // Of an image or a text.
 absl::StatusOr<int32_t> LabelOf(const Splits& splits, Split split, int64_t index);

@@ -109,7 +109,8 @@ absl::Status EventFile::Add(
     AddScalars(EventAt(curve.times(i), curve.steps(i)), scalars, records);
   }
   for (const v1::EvaluationPoint& point : evaluations) {
-    std::map<std::string, double> scalars = {{"eval/loss", point.eval().loss()}};
+    std::map<std::string, double> scalars = {{"epoch", point.epoch()},
+                                             {"eval/loss", point.eval().loss()}};
     for (const auto& [name, value] : point.eval().metrics()) scalars["eval/" + name] = value;
     AddScalars(EventAt(point.time(), point.steps()), scalars, records);
   }

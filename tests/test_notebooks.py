@@ -50,6 +50,7 @@ def test_callbacks_see_the_history_which_is_what_curves_prints(capsys):
     # Only a boolean stops it.
     done = lockstep.train(AWKWARD_JOB | {"epochs": 4}, callbacks=[seen.append, len], out="run")
     assert seen == done.history and [it["step"] for it in seen] == [5, 10, 15, 20]
+    assert [it["epoch"] for it in seen] == [1, 2, 3, 4]
     assert "| 20/20 " in capsys.readouterr().err
     theirs = pd.DataFrame(curves("1", "--local")).drop(columns=["job", "project", "name", "time"])
     theirs = theirs.replace("", "nan").astype(np.float32)

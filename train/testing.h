@@ -34,7 +34,7 @@ inline std::vector<std::string> AwkwardJob(const std::vector<std::string>& more 
 
 inline Setup SetupFor(const std::vector<std::string>& settings) {
   const v1::JobSpec spec = job::SmallJob(settings);
-  return Must(Setup::Create(spec, Must(data::Open(spec.data(), {}))));
+  return Must(Setup::Create(spec, Must(data::Open(spec, {}))));
 }
 
 struct TrainResult {

@@ -39,6 +39,8 @@ v1::TaskReport& Enqueue(const v1::TaskReport& report, std::deque<v1::TaskReport>
   if (!report.checkpoints().empty()) last.clear_checkpoint_error();
   if (report.details().has_confusion() && last.has_details())
     last.mutable_details()->clear_confusion();
+  if (report.details().has_predictions() && last.has_details())
+    last.mutable_details()->clear_predictions();
   // Merging would replace each metric's series, where it appends to the curve's other lists.
   auto series = last.curve().metrics();
   last.MergeFrom(report);

@@ -42,6 +42,8 @@ struct PredictOptions {
   std::vector<std::string> paths;
   std::vector<std::string> texts;
   bool csv = false;
+  // The folder for masks.
+  std::string out;
 };
 
 Result Predict(const ModelOptions& options, const PredictOptions& wanted);

@@ -28,6 +28,7 @@ Result Inspect(const ModelOptions& options) {
   } else {
     const ops::Shape& image = model.schema()[job::kImagesField].shape;
     listing.input = {image[2], image[0], image[1]};
+    if (loaded.spec().data().has_table()) listing.input.resize(1);
   }
   for (const model::StateTensor& tensor : model.tensors())
     listing.tensors.push_back({tensor.name, tensor.shape, RoleOf(tensor)});

@@ -229,10 +229,9 @@ class MaskWriter {
   std::map<std::string, std::string> masks_;
 };
 
-absl::StatusOr<bool> AddAll(TrainedModel& model, const PredictOptions& wanted, const Path& out,
-                            Listing& listing) {
+absl::StatusOr<bool> AddAll(TrainedModel& model, const PredictOptions& wanted, Listing& listing) {
   const bool segments = job::TaskOf(model.spec()) == kSegmentation;
-  if (segments == out.empty())
+  if (segments == wanted.out.empty())
     return BadInput("--out: ",
                     segments ? "must name a folder for the masks" : "is only for segmentation");
   if (model.language() != nullptr) return AddTexts(model, wanted, listing);
@@ -241,7 +240,7 @@ absl::StatusOr<bool> AddAll(TrainedModel& model, const PredictOptions& wanted, c
   if (!wanted.texts.empty())
     return BadInput("--text: this model ", takes_rows ? "takes a table" : "classifies pictures");
   const std::vector<Path> paths(wanted.paths.begin(), wanted.paths.end());
-  if (segments) return MaskWriter(model, out).AddMasks(paths, listing);
+  if (segments) return MaskWriter(model, wanted.out).AddMasks(paths, listing);
   if (!takes_rows) {
     ASSIGN_OR_RETURN(const train::Setup setup, model.ForPictures(paths));
     return AddAnswers(model, setup, listing);
@@ -255,13 +254,13 @@ absl::StatusOr<bool> AddAll(TrainedModel& model, const PredictOptions& wanted, c
 
 }  // namespace
 
-Result Predict(const ModelOptions& options, const PredictOptions& wanted, const Path& out) {
+Result Predict(const ModelOptions& options, const PredictOptions& wanted) {
   if (wanted.paths.empty() && wanted.texts.empty())
     return BadInput("predict: needs a FILE, or --text");
   ASSIGN_OR_RETURN(TrainedModel model, TrainedModel::Load(options));
   RETURN_IF_ERROR(model.CheckHasOutputs("predict"));
   Listing listing(options.json, wanted.csv);
-  ASSIGN_OR_RETURN(const bool is_whole, AddAll(model, wanted, out, listing));
+  ASSIGN_OR_RETURN(const bool is_whole, AddAll(model, wanted, listing));
   Print(listing.Text());
   return is_whole ? Exit::kDone : Exit::kBadInput;
 }

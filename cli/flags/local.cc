@@ -8,8 +8,6 @@
 
 namespace lockstep::cli {
 
-Result Predict(const ModelOptions& options, const PredictOptions& wanted, const Path& out);
-
 namespace {
 
 class LocalCommands {
@@ -88,14 +86,14 @@ class LocalCommands {
         ->needs("--hf");
     CLI::App& predict =
         ModelUser("predict", "Say what the model makes of each picture, text or row",
-                  [this] { return Predict(model_, predict_, masks_); });
+                  [this] { return Predict(model_, predict_); });
     predict
         .add_option("FILE", predict_.paths, "Pictures, files of text, folders of them, or tables")
         ->type_name("");
     predict.add_option("--text", predict_.texts, "A text to classify; may be repeated")
         ->allow_extra_args(false)
         ->type_name("TEXT");
-    predict.add_option("--out", masks_, "For segmentation: the folder for the masks")
+    predict.add_option("--out", predict_.out, "For segmentation: the folder for the masks")
         ->type_name("FOLDER");
     predict.add_flag("--csv", predict_.csv, "Print CSV")->excludes("--json");
     AddGenerate();
@@ -207,7 +205,6 @@ class LocalCommands {
   std::string hf_out_;
   bool adapter_ = false;
   PredictOptions predict_;
-  std::string masks_;
   GenerateOptions generate_;
   ReplayOptions replay_;
   VerifyOptions verify_;

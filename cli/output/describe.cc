@@ -203,13 +203,6 @@ std::string DescribeEvaluation(const v1::Evaluation& evaluation, const ClassRepo
   return text + "\n\n" + Table(rows);
 }
 
-std::string PredictionsTable(const std::vector<Prediction>& predictions) {
-  Rows rows;
-  for (const auto& [file, name, probability] : predictions)
-    rows.push_back({file, name, Percent(probability)});
-  return Table(rows);
-}
-
 std::string DescribeModel(const ModelListing& model) {
   Rows rows = {{"TENSOR", "SHAPE", "ROLE"}};
   for (const auto& [name, shape, role] : model.tensors)

@@ -13,7 +13,6 @@
 namespace lockstep::cli {
 
 std::string DescribeEvaluation(const v1::Evaluation& evaluation, const ClassReport& report);
-std::string PredictionsTable(const std::vector<Prediction>& predictions);
 std::string DescribeModel(const ModelListing& model);
 std::string ModelsTable(const std::vector<ZooListing>& models);
 std::string JobsTable(const std::vector<v1::Job>& jobs);

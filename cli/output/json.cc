@@ -164,14 +164,6 @@ std::string GenerationJson(const std::string& text, const std::vector<int32_t>& 
               -1);
 }
 
-std::string PredictionsJson(const std::vector<Prediction>& predictions) {
-  Json list = Json::array();
-  for (const auto& [file, name, probability] : predictions) {
-    list.push_back({{"file", file}, {"class", name}, {"probability", probability}});
-  }
-  return Text(list, 2);
-}
-
 std::string ModelJson(const ModelListing& model) {
   Json tensors = Json::array();
   for (const auto& [name, shape, role] : model.tensors)

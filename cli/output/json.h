@@ -20,7 +20,6 @@ std::string EvaluationJson(const v1::Job& job, const ClassReport& report);
 std::string TextsJsonLines(const std::vector<std::string>& texts);
 std::string GenerationJson(const std::string& text, const std::vector<int32_t>& tokens,
                            bool stopped);
-std::string PredictionsJson(const std::vector<Prediction>& predictions);
 std::string ModelJson(const ModelListing& model);
 std::string ModelsJson(const std::vector<ZooListing>& models);
 std::string JobsJson(const std::vector<v1::Job>& jobs);

@@ -9,6 +9,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "rpc/ca_bundle.h"
 
 namespace lockstep::data {
 namespace {
@@ -64,19 +65,6 @@ int OnProgress(Transfer* transfer, curl_off_t total, curl_off_t bytes, curl_off_
                curl_off_t /*sent*/) {
   const int64_t start = StartOf(*transfer);
   return transfer->progress(transfer->name, start + bytes, total > 0 ? start + total : 0) ? 0 : 1;
-}
-
-// libcurl's own default lies in the build environment, which an installed program does not have.
-std::string Authorities() {
-  for (const char* variable : {"REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE"}) {
-    if (std::string bundle = Environment(variable); !bundle.empty()) return bundle;
-  }
-  for (const char* bundle :
-       {"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt",
-        "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"}) {
-    if (Exists(bundle)) return bundle;
-  }
-  return "";
 }
 
 // An absent server or an unknown host is not worth waiting for.
@@ -139,7 +127,7 @@ absl::StatusOr<HttpHeaders> HttpGet(const HttpRequest& request, const PendingFil
   curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, OnProgress);
   curl_easy_setopt(curl, CURLOPT_XFERINFODATA, &transfer);
   curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
-  if (const std::string bundle = Authorities(); !bundle.empty()) {
+  if (const std::string bundle = rpc::SystemCaBundle(); !bundle.empty()) {
     curl_easy_setopt(curl, CURLOPT_CAINFO, bundle.c_str());
     curl_easy_setopt(curl, CURLOPT_CAPATH, nullptr);
   }

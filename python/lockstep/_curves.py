@@ -37,12 +37,13 @@ class Series:
             yield self.steps[i], self.times[i], _shortest(self.values[i])
 
 
-def _eval_values(scores: Any) -> dict[str, float]:
-    return {f"eval/{name}": it for name, it in {"loss": scores.loss, **scores.metrics}.items()}
+def _eval_values(at: Any) -> dict[str, float]:
+    scores = {"loss": at.eval.loss, **at.eval.metrics}
+    return {"epoch": at.epoch, **{f"eval/{name}": it for name, it in scores.items()}}
 
 
 class Curves:
-    """The tags are `train/NAME` and `eval/NAME`."""
+    """The tags are `train/NAME`, `eval/NAME` and `epoch`."""
 
     def __init__(self) -> None:
         self.series = defaultdict[str, Series](Series)
@@ -78,7 +79,7 @@ class Curves:
                 for step, time, value in zip(curve.steps, curve.times, values, strict=False):
                     self.add(step, time, {f"train/{name}": value})
             for point in page.evaluations:
-                self.add(point.steps, point.time, _eval_values(point.eval))
+                self.add(point.steps, point.time, _eval_values(point))
 
     def rows(self) -> list[Row]:
         """One for each step, with the columns of `lockstep curves` that have a value."""
@@ -98,6 +99,8 @@ class Curves:
                 i = bisect.bisect_left(series.steps, step)
                 if i < len(series.steps) and series.steps[i] == step:
                     row |= {"time": series.times[i], name: _shortest(series.values[i])}
+            if "epoch" in row:
+                row["epoch"] = int(row["epoch"])
             rows.append(row)
         return rows
 
@@ -107,5 +110,5 @@ def row_of_event(event: Any) -> Row:
     at, curves = event.evaluated, Curves()
     trained = {"loss": at.train_loss, "learning_rate": at.learning_rate, **at.train_metrics}
     curves.add(at.steps, event.time, {f"train/{name}": it for name, it in trained.items()})
-    curves.add(at.steps, event.time, _eval_values(at.eval))
+    curves.add(at.steps, event.time, _eval_values(at))
     return curves.evaluations()[0]
