@@ -169,6 +169,8 @@ absl::StatusOr<v1::JobSpec> ReadJobFile(const v1::ReadJobFileRequest& request) {
   if (v1::JobSpec& spec = file.mutable_spec();
       spec.model().has_pretrained() && !job::IsOnText(spec)) {
     // The coordinator does not ask the hub, so the architecture says what the weights want.
+    if (spec.task() == "segmentation" && spec.data().transforms().empty())
+      spec.mutable_data()->add_transforms()->mutable_identity();
     data::FillForWeights(
         train::UsualPreprocessing(spec),
         data::InfoOf(spec.data()).value_or(data::DatasetInfo{{0, 0, 3}}).shape.channels,

@@ -58,7 +58,7 @@ def test_the_second_database_format_opens(start_cluster):
     assert run_json("fetch", "1", "--out", "run")["checkpoints"] == [2, 3, 4]
 
 
-@pytest.mark.parametrize("release", [f"0.{minor}.0" for minor in range(2, 9)])
+@pytest.mark.parametrize("release", [f"0.{minor}.0" for minor in range(2, 10)])
 def test_a_checkpoint_of_each_format_opens(release):
     old = FORMATS / release
     summary = run_json("train", old / "job.yaml", "--resume", old / "step-2.safetensors")
@@ -115,6 +115,20 @@ def test_a_queued_job_opens_with_its_uploaded_tokens_and_its_base(start_cluster)
     restore(Path("state/jobs.sql"), "state")
     start_cluster().add("worker")
     assert result(run_json("watch", "1")) == result(run_json("train", FORMATS / "0.8.0/job.yaml"))
+
+
+def test_a_queued_job_opens_with_its_uploaded_table(start_cluster):
+    shutil.copytree(FORMATS / "0.9.0/state", "state")
+    restore(Path("state/jobs.sql"), "state")
+    start_cluster().add("worker")
+    assert result(run_json("watch", "1")) == result(run_json("train", FORMATS / "0.9.0/job.yaml"))
+
+
+def test_a_run_on_a_table_opens_with_its_columns():
+    old = FORMATS / "0.9.0"
+    answers = run_json("predict", old / "run", old / "rows.csv")
+    before = json.loads((old / "predictions.json").read_text())
+    assert [it["value"] for it in answers] == pytest.approx([it["value"] for it in before])
 
 
 def test_the_record_of_local_runs_opens():

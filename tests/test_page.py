@@ -36,6 +36,7 @@ from tests.harness import (
     write_job,
 )
 from tests.language import save_model, sentences, write_text_job
+from tests.masks import mask_job, write_pairs
 from tests.pictures import picture_job, write_classes
 
 MARKUP = '<img src=x onerror="document.title=1"><b>bold'
@@ -242,6 +243,20 @@ def test_predictions_are_masks_or_text(page, ui):
     assert page.texts(".prediction figure") == ["Picture", "Predicted", "Truth"]
     wait_until(lambda: page.find(".prediction img", 2).get_property("naturalWidth") == 5)
     assert len(page.texts("main img")) == 3
+
+
+def test_an_evaluation_shows_its_rows_and_its_masks(page, ui):
+    rows = pandas.DataFrame({"town": [MARKUP, "Åby"] * 5, "price": [5, 7] * 5})
+    rows.to_csv("rows.csv", index=False)
+    data = {"path": "rows.csv", "target": "price", "holdout": 0}
+    run("train", write_job("job.yaml", task="regression", model="mlp", data=data))
+    page.open(ui, "run/1")
+    page.shows(".prediction", f"town: {MARKUP}")
+    page.shows("main", "r2")
+    run("train", mask_job(write_pairs()))
+    page.open(ui, "run/2")
+    wait_until(lambda: len(page.texts(".prediction img")) == 3 * 7)
+    wait_until(lambda: page.find(".prediction img", 2).get_property("naturalWidth") == 14)
 
 
 def test_a_sweep_has_a_view_and_a_cluster_shows_its_use(page, cluster):

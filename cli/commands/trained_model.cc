@@ -79,6 +79,7 @@ absl::StatusOr<TrainedModel> TrainedModel::Load(const ModelOptions& options, boo
   ASSIGN_OR_RETURN(auto file,
                    job::JobFile::Load(is_run ? target / kJobFile : target, options.job.settings));
   TrainedModel model(std::move(file), options.threads.value_or(AvailableCores()));
+  RETURN_IF_ERROR(ResolveArchitecture(model.file_));
   if (job::IsOnText(model.spec())) {
     ASSIGN_OR_RETURN(model.language_, model.file_.Locate(LanguageFiles::Of(
                                           model.file_.mutable_spec(), is_run ? target : Path())));

@@ -82,18 +82,18 @@ class TableReader {
       own_role_ = split->role;
   }
 
-  absl::StatusOr<Table> Open() {
+  absl::StatusOr<Table> Open(bool only_start) {
     const auto is_heading = [](const std::string& cell) {
       return IsOneOf(cell, kFileHeadings) || IsOneOf(cell, kLabelHeadings) ||
              IsOneOf(cell, {"idcode", "imgid", "imagefile", "diagnosis", "species", "breed"});
     };
-    return Table::Open(file_, std::bind_front(&TableReader::IsFile, this), is_heading);
+    return Table::Open(file_, std::bind_front(&TableReader::IsFile, this), is_heading, only_start);
   }
 
   // A number in a table of features may happen to be the stem of a picture nearby, but not
   // another's in most of the first rows.
   bool NamesPictures() {
-    const absl::StatusOr<Table> table = Open();
+    const absl::StatusOr<Table> table = Open(/*only_start=*/true);
     if (!table.ok()) return false;
     header_ = table->header();
     const size_t column = ChooseFileColumn(table->example());
@@ -109,7 +109,7 @@ class TableReader {
   }
 
   absl::StatusOr<Listings> Read() {
-    ASSIGN_OR_RETURN(const Table table, Open());
+    ASSIGN_OR_RETURN(const Table table, Open(/*only_start=*/false));
     header_ = table.header();
     width_ = std::max(header_.size(), header_.empty() ? table.example().size() : 0);
     RETURN_IF_ERROR(At(file_.string(), ChooseColumns(table.example())));

@@ -73,14 +73,21 @@ std::string CellOf(const Json& value) {
   return value.is_null() ? "" : value.dump();
 }
 
+absl::StatusOr<std::string> ReadStart(const Path& file) {
+  ASSIGN_OR_RETURN(const Descriptor opened, OpenForReading(file));
+  return opened.ReadAt(0, 1 << 20);
+}
+
 int64_t Filled(const Cells& cells) { return std::ssize(cells) - std::ranges::count(cells, ""); }
 
 }  // namespace
 
-absl::StatusOr<Table> Table::Open(const Path& file, const Test& is_key, const Test& is_heading) {
+absl::StatusOr<Table> Table::Open(const Path& file, const Test& is_key, const Test& is_heading,
+                                  bool only_start) {
   Table table;
   table.file_ = file;
-  const absl::StatusOr<std::string> bytes = ReadFile(file, (int64_t{1} << 30) - 1024);
+  const absl::StatusOr<std::string> bytes =
+      only_start ? ReadStart(file) : ReadFile(file, (int64_t{1} << 30) - 1024);
   RETURN_IF_ERROR(AsBadInput(bytes.status()));
   ASSIGN_OR_RETURN(table.text_, At(file.string(), DecodeText(*bytes)));
   if (HasExtension(file.native(), {".jsonl", ".ndjson"})) {

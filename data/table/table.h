@@ -17,7 +17,9 @@ class Table {
 
   // The rows start at the first one with a cell that `is_key`, or right after a header that has a
   // cell that `is_heading`. NOT_FOUND if there is no row with a key and another cell.
-  static absl::StatusOr<Table> Open(const Path& file, const Test& is_key, const Test& is_heading);
+  // With `only_start` it reads one MiB, so its last row may be cut short.
+  static absl::StatusOr<Table> Open(const Path& file, const Test& is_key, const Test& is_heading,
+                                    bool only_start = false);
 
   // May be empty.
   const Cells& header() const { return header_; }

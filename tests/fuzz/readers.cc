@@ -78,8 +78,8 @@ absl::Status Cifar(Bytes bytes) {
 absl::Status Numpy(Bytes bytes) {
   const auto [labels, samples] = LabelsAndSamples(bytes);
   Written("y_train.npy", labels);
-  v1::DataSpec spec;
-  spec.set_path(Written("x_train.npy", samples).parent_path());
+  v1::JobSpec spec;
+  spec.mutable_data()->set_path(Written("x_train.npy", samples).parent_path());
   return ReadEnds(data::OpenNumpy(spec, [](const Path&) { return absl::OkStatus(); }));
 }
 
