@@ -74,7 +74,7 @@ absl::StatusOr<std::vector<Words>> ClassesIn(const Targets::Labels& labels, Word
   const bool is_one_flag = headings.size() == 1 && std::ranges::all_of(texts, [](const auto& it) {
                              return FlagIn(it).has_value();
                            });
-  if (headings.size() < 2 && !(is_one_flag && (names.empty() || names.size() == 1))) {
+  if (headings.size() < 2 && (!is_one_flag || names.size() > 1)) {
     // A space separates only where nothing else does, and no known class has one.
     const auto has_any = [](const Words& all, std::string_view of) {
       return std::ranges::any_of(

@@ -106,7 +106,7 @@ double SecondsOf(const v1::Job& job) {
 std::vector<job::Setting> ResultsOf(const v1::Job& job) {
   const v1::Progress& progress = job.progress();
   std::vector<job::Setting> results = {{"id", job.id()}, {"state", ShownState(job)}};
-  const auto add = [&](bool known, const char* name, auto value) {
+  const auto add = [&](bool known, const char* name, const auto& value) {
     if (known) results.emplace_back(name, absl::StrCat(value));
   };
   add(true, "steps", progress.steps());

@@ -19,6 +19,7 @@ from tests.harness import (
     wait_until,
     write_job,
 )
+from tests.masks import mask_job, write_pairs
 
 EMULATOR = ROOT / "bazel-bin/ops/cuda/emulator/libemulator.so"
 LAYERS = [
@@ -40,6 +41,14 @@ def gpus(isolated, monkeypatch):
 
 def gpu_job(**changes):
     return write_job("job.yaml", **{"model": {"layers": LAYERS}, "device": "cuda"} | changes)
+
+
+def test_segmentation_and_a_moving_average_follow_the_cpu():
+    job = mask_job(write_pairs(), ema=0.5, epochs=3)
+    on_cpu = run_json("train", job)
+    on_gpu = run_json("train", job, "--set=device=cuda")
+    assert on_gpu["device"] != on_cpu["device"]
+    assert on_gpu["eval"] == pytest.approx(on_cpu["eval"], rel=1e-4)
 
 
 def test_every_way_of_syncing_gives_one_gpus_bits(monkeypatch):

@@ -42,7 +42,10 @@ WHO_MAY = {
     | dict.fromkeys(["GetCurves", "ListNodes"], EVERYONE)
     | {"ListEvents": OWNERS | {"cluster"}}
     | dict.fromkeys(["CancelJob", "PauseJob", "ResumeJob", "ProfileJob"], OWNERS)
-    | dict.fromkeys(["SetJobPriority", "DeleteJob"], OWNERS),
+    | dict.fromkeys(["SetJobPriority", "DeleteJob", "AnnotateJob", "ResubmitJob"], OWNERS)
+    # There is no sweep, so these show the roles alone.
+    | dict.fromkeys(["ReadSweepFile", "CreateSweep", "FailTrial", "CancelSweep"], USERS)
+    | dict.fromkeys(["GetSweep", "ListSweeps"], EVERYONE),
     "AdminService": {"MarkNodes": {"admin"}, "BackUp": {"admin"}},
     "ArtifactService": {
         "UploadArtifact": USERS | {"cluster"},

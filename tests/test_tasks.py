@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+import transformers
 from safetensors.torch import load_file, save_file
 from sklearn import metrics
 from torch import nn
@@ -222,6 +223,9 @@ def test_text_has_the_same_tasks(task):
     table = csv.reader(io.StringIO(run("predict", "run", "records.jsonl", "--csv").stdout))
     names = next(table)[1:]
     answers = np.array([row[1:] for row in table], float)
+    run("export", "run", "--hf=exported")
+    theirs = transformers.pipeline("text-classification", "exported", top_k=None)(texts[0])[0]
+    assert sorted(it["score"] for it in theirs) == pytest.approx(sorted(answers[0]), rel=1e-4)
     if task == "regression":
         assert ours["r2"] == pytest.approx(metrics.r2_score(cells, answers), abs=1e-5)
         return

@@ -37,6 +37,7 @@ std::string DescribeLabels(const Setup& setup) {
   if (setup.task() == job::Task::kRegression) {
     const data::Targets& targets = *splits.targets;
     std::vector<std::string> parts;
+    parts.reserve(targets.names.size());
     for (int64_t i = 0; i < targets.width(); ++i) {
       parts.push_back(absl::StrFormat("%s, with a mean of %.6g and a standard deviation of %.6g",
                                       Quoted(targets.names[i]), targets.means[i],

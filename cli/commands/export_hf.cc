@@ -12,6 +12,7 @@
 #include "cli/output/terminal.h"
 #include "data/text/tokenizer.h"
 #include "job/recipe.h"
+#include "job/task.h"
 #include "model/lora.h"
 #include "model/zoo/text/config.h"
 
@@ -22,6 +23,26 @@ bool IsAdapter(const std::string& tensor) { return absl::StrContains(tensor, ".l
 
 absl::Status WriteTensors(const model::StoredTensors& tensors, const Path& file) {
   return WriteFileAtomically(file, model::SerializeSafetensors(tensors, {{"format", "pt"}}));
+}
+
+// transformers knows nothing of a standardised target, so the head takes its scale in.
+absl::Status ScaleHead(const model::Program& program, const v1::Inputs& inputs,
+                       model::Weights& weights) {
+  for (const model::StateTensor& tensor : program.tensors()) {
+    const bool is_bias = tensor.name == program.head() + ".bias";
+    if (!is_bias && tensor.name != program.head() + ".weight") continue;
+    if (tensor.shape[0] != inputs.targets_size())
+      return BadInput("--hf: the model's head does not fit its targets");
+    std::vector<float> values = model::ToTorch(tensor, weights.state);
+    const size_t row = values.size() / inputs.targets_size();
+    for (size_t i = 0; i < values.size(); ++i) {
+      const v1::Column& target = inputs.targets(static_cast<int>(i / row));
+      values[i] = static_cast<float>(values[i] * target.std() + (is_bias ? target.mean() : 0));
+    }
+    RETURN_IF_ERROR(
+        model::FromTorch(tensor, {"F32", tensor.shape, model::ViewOf(values)}, weights.state));
+  }
+  return absl::OkStatus();
 }
 
 absl::Status WriteWhole(const TrainedModel& trained, const model::Program& program,
@@ -41,7 +62,7 @@ absl::Status WriteWhole(const TrainedModel& trained, const model::Program& progr
   ASSIGN_OR_RETURN(const std::string source,
                    ReadFile(trained.language()->config, model::zoo::kMaxConfigBytes));
   ASSIGN_OR_RETURN(const std::string config,
-                   model::zoo::ConfigAsTrained(source, spec.transformer(), classes));
+                   model::zoo::ConfigAsTrained(source, trained.spec(), classes));
   return WriteFileAtomically(folder / "config.json", config);
 }
 
@@ -94,6 +115,10 @@ Result ExportForTransformers(const ModelOptions& options, const Path& folder, bo
     return BadInput("--adapter: the job has no model.lora");
   ASSIGN_OR_RETURN(const model::Program program, trained.AsTrained());
   ASSIGN_OR_RETURN(model::Weights weights, trained.WeightsOf(program));
+  if (job::TaskOf(trained.spec()) == job::Task::kRegression) {
+    ASSIGN_OR_RETURN(const v1::Inputs inputs, trained.Inputs());
+    RETURN_IF_ERROR(ScaleHead(program, inputs, weights));
+  }
 
   // It appears whole, or not at all.
   const Path target = RealPath(folder.has_filename() ? folder : folder.parent_path());

@@ -18,7 +18,7 @@ using Member = ArchiveReader::Member;
 bool IsLabel(const Member& member) { return HasExtension(member.name, {".cls"}); }
 
 // The members that share a key.
-struct Sample {
+struct ShardSample {
   std::string key;
   std::vector<Member> pictures;
   std::optional<std::string> label;
@@ -56,7 +56,7 @@ class ShardReader {
 
  private:
   absl::Status ReadSamples(ArchiveReader& reader, const Descriptor& file) {
-    Sample sample;
+    ShardSample sample;
     while (true) {
       ASSIGN_OR_RETURN(const std::optional<Member> member, reader.Next());
       if (!member) return Enter(sample);
@@ -82,7 +82,7 @@ class ShardReader {
     }
   }
 
-  absl::Status Enter(const Sample& sample) {
+  absl::Status Enter(const ShardSample& sample) {
     if (sample.pictures.empty() && !sample.label) return absl::OkStatus();
     if (sample.pictures.empty())
       return BadInput(Quoted(sample.key + ".cls"), " has no ", kPictureFormats, " file next to it");

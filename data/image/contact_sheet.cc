@@ -26,8 +26,8 @@ class Palette {
     }
   }
 
-  Colour Of(const float* pixel) const {
-    Colour colour{};
+  Rgb Of(const float* pixel) const {
+    Rgb colour{};
     for (int64_t i = 0; i < 3; ++i) {
       const int64_t c = channels_ >= 3 ? i : 0;
       if (!std::isfinite(pixel[c])) return {255, 0, 255};
@@ -50,7 +50,7 @@ absl::StatusOr<std::string> ContactSheet(std::span<const float> images, const Im
   const auto columns = static_cast<int64_t>(std::ceil(std::sqrt(count)));
   const int64_t width = kGap + columns * (shape.width + kGap);
   const int64_t height = kGap + CeilDiv(count, columns) * (shape.height + kGap);
-  std::vector<Colour> sheet(width * height, {128, 128, 128});
+  std::vector<Rgb> sheet(width * height, {128, 128, 128});
   const Palette palette(images, shape.channels);
   const float* pixel = images.data();
   for (int64_t i = 0; i < count; ++i) {
@@ -65,10 +65,10 @@ absl::StatusOr<std::string> ContactSheet(std::span<const float> images, const Im
 }
 
 absl::StatusOr<std::string> Thumbnail(const ImageShape& shape,
-                                      const std::function<Colour(int64_t pixel)>& colour_at) {
+                                      const std::function<Rgb(int64_t pixel)>& colour_at) {
   constexpr int64_t kLongestSide = 128;
   const int64_t step = CeilDiv(std::max(shape.height, shape.width), kLongestSide);
-  std::vector<Colour> small;
+  std::vector<Rgb> small;
   for (int64_t row = 0; row < shape.height; row += step) {
     for (int64_t column = 0; column < shape.width; column += step)
       small.push_back(colour_at(row * shape.width + column));

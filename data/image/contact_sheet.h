@@ -13,11 +13,11 @@ namespace lockstep::data {
 // all of them, which undoes `normalize`. What is not finite is magenta.
 absl::StatusOr<std::string> ContactSheet(std::span<const float> images, const ImageShape& shape);
 
-using Colour = std::array<uint8_t, 3>;
+using Rgb = std::array<uint8_t, 3>;
 
 // A PNG file of at most 128 pixels a side: of one such image, or of any pixels.
 absl::StatusOr<std::string> Thumbnail(std::span<const float> image, const ImageShape& shape);
 absl::StatusOr<std::string> Thumbnail(const ImageShape& shape,
-                                      const std::function<Colour(int64_t pixel)>& colour_at);
+                                      const std::function<Rgb(int64_t pixel)>& colour_at);
 
 }  // namespace lockstep::data

@@ -8,8 +8,11 @@
 #include "data/text/tokenizer.h"
 
 namespace lockstep::data {
+namespace {
 
 using Json = nlohmann::json;
+
+}  // namespace
 
 absl::StatusOr<std::vector<Path>> ListTextFiles(const Path& path) {
   if (!Exists(path)) return BadInput(path.string(), ": does not exist");

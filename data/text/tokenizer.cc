@@ -3,8 +3,11 @@
 #include <nlohmann/json.hpp>
 
 namespace lockstep::data {
+namespace {
 
 using Json = nlohmann::json;
+
+}  // namespace
 
 absl::StatusOr<Tokenizer> Tokenizer::Start(const Path& folder) {
   ASSIGN_OR_RETURN(PythonProcess python, PythonProcess::Start({"_text", "text is tokenised",

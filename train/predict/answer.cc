@@ -17,6 +17,7 @@ constexpr size_t kMostShown = 20;
 
 std::string Numbers(const data::Targets& targets, std::span<const double> values) {
   std::vector<std::string> parts;
+  parts.reserve(values.size());
   for (size_t i = 0; i < values.size(); ++i) {
     parts.push_back(
         absl::StrFormat("%s%.6g", values.size() > 1 ? targets.names[i] + ": " : "", values[i]));

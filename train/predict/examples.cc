@@ -17,7 +17,7 @@ constexpr size_t kLongestText = 600;
 
 std::string Short(std::string_view text) { return Printable(text.substr(0, kLongestText)); }
 
-data::Colour ColourOf(float number) {
+data::Rgb ColourOf(float number) {
   if (number < 0) return {128, 128, 128};
   if (number == 0) return {0, 0, 0};
   // Neighbouring classes lie far apart in each channel.

@@ -209,12 +209,14 @@ absl::StatusOr<Config> ReadConfig(std::string_view json) try {
   return BadInput(error.what());
 }
 
-absl::StatusOr<std::string> ConfigAsTrained(std::string_view json,
-                                            const v1::Transformer& transformer,
+absl::StatusOr<std::string> ConfigAsTrained(std::string_view json, const v1::JobSpec& job,
                                             const std::vector<std::string>& classes) {
   RETURN_IF_ERROR(ReadConfig(json).status());
   ASSIGN_OR_RETURN(Json config, ParseConfig(json));
-  config["architectures"] = {ClassOf(transformer)};
+  config["architectures"] = {ClassOf(job.model().transformer())};
+  config.erase("problem_type");
+  if (job.task() == "regression") config["problem_type"] = "regression";
+  if (job.task() == "multi_label") config["problem_type"] = "multi_label_classification";
   for (const char* key : {"dtype", "torch_dtype"}) config[key] = "float32";
   if (!classes.empty()) {
     for (const char* key : {"id2label", "label2id", "num_labels", "_num_labels"}) config.erase(key);

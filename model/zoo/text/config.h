@@ -22,8 +22,7 @@ struct Config {
 absl::StatusOr<Config> ReadConfig(std::string_view json);
 
 // The same file for the weights that a job has trained. `classes` is empty for a decoder.
-absl::StatusOr<std::string> ConfigAsTrained(std::string_view json,
-                                            const v1::Transformer& transformer,
+absl::StatusOr<std::string> ConfigAsTrained(std::string_view json, const v1::JobSpec& job,
                                             const std::vector<std::string>& classes);
 
 }  // namespace lockstep::model::zoo

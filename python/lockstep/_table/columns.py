@@ -168,7 +168,7 @@ class Columns:
         return values
 
     def categories(self, name: str) -> tuple[list[str], Any]:
-        """Their names, which ignore letter case and a full stop, and each row's number among those."""
+        """Their names, without letter case or a full stop, and each row's number among those."""
         cells = self._cells(name)
         distinct = pc.unique(cells).drop_null()
         folded = [_folded(it) for it in distinct.to_pylist()]

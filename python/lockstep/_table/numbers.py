@@ -45,7 +45,7 @@ class Readings:
     """A column's numbers with a decimal point, and with a comma. What is none is null."""
 
     def __init__(self, cells: Any) -> None:
-        self._given = len(cells) - cells.null_count
+        self._given: int = len(cells) - cells.null_count
         try:
             self.point = cells.cast(pa.float64())
         except pa.ArrowInvalid:

@@ -105,8 +105,8 @@ class Parser:
         targets = [self._find(sheet, "target", it) for it in settings.targets]
         targets = targets or [it for it in map(sheet.find, _USUAL_TARGETS) if it][:1]
         if not targets:
-            names = _list(list(sheet.columns))
-            raise BadInput(f"{path}: needs data.target to name the column to learn, of {names}")
+            choices = _list(list(sheet.columns))
+            raise BadInput(f"{path}: needs data.target to name the column to learn, of {choices}")
         roles: dict[str, str] = {}
         for key, given in (
             ("target", targets),
