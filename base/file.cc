@@ -158,6 +158,17 @@ absl::Status PendingFile::Append(std::string_view bytes) const {
   return At(path_.parent_path().string(), file_.WriteAll(bytes));
 }
 
+absl::Status PendingFile::WriteAt(int64_t offset, std::string_view bytes) const {
+  if (lseek(file_.get(), offset, SEEK_SET) < 0) return ErrnoStatus(path_.parent_path().string());
+  return Append(bytes);
+}
+
+absl::Status PendingFile::CommitUnsynced(const Path& path) {
+  if (rename(path_.c_str(), path.c_str()) != 0) return ErrnoStatus("cannot write " + path.string());
+  path_.clear();
+  return absl::OkStatus();
+}
+
 absl::Status PendingFile::Commit(const Path& path) {
   if (fsync(file_.get()) != 0) return ErrnoStatus(absl::StrCat("cannot write ", path.string()));
   RETURN_IF_ERROR(RenameDurably(path_, path));
@@ -181,6 +192,11 @@ absl::StatusOr<Descriptor> LockFile(const Path& path, double timeout_seconds) {
 }
 
 absl::Status WriteFileAtomically(const Path& path, std::string_view bytes) {
+  return StreamFileAtomically(path, [&](const ByteSink& sink) { return sink(bytes); });
+}
+
+absl::Status StreamFileAtomically(const Path& path,
+                                  const std::function<absl::Status(const ByteSink&)>& write) {
   // A link stays, and a device such as /dev/null is not renamed over.
   std::error_code ignored;
   if (std::filesystem::is_other(path, ignored)) {
@@ -188,7 +204,7 @@ absl::Status WriteFileAtomically(const Path& path, std::string_view bytes) {
   }
   const Path real = RealPath(path);
   ASSIGN_OR_RETURN(PendingFile file, PendingFile::In(real.parent_path()));
-  RETURN_IF_ERROR(file.Append(bytes));
+  RETURN_IF_ERROR(write([&](std::string_view bytes) { return file.Append(bytes); }));
   return file.Commit(real);
 }
 

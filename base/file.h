@@ -91,8 +91,11 @@ class PendingFile {
   const Path& path() const { return path_; }
 
   absl::Status Append(std::string_view bytes) const;
+  absl::Status WriteAt(int64_t offset, std::string_view bytes) const;
   // `path` must be on the same file system as the folder.
   absl::Status Commit(const Path& path);
+  // The same without waiting for the disk, for a file that need not outlast a loss of power.
+  absl::Status CommitUnsynced(const Path& path);
 
  private:
   PendingFile(Descriptor file, Path path) : file_(std::move(file)), path_(std::move(path)) {}
@@ -105,7 +108,13 @@ class PendingFile {
 // UNAVAILABLE if another holds it for all of `patience_seconds`.
 absl::StatusOr<Descriptor> LockFile(const Path& path, double timeout_seconds = 0);
 
+// Takes the next bytes of something large.
+using ByteSink = std::function<absl::Status(std::string_view bytes)>;
+
 absl::Status WriteFileAtomically(const Path& path, std::string_view bytes);
+// The same for all that `write` gives to its argument.
+absl::Status StreamFileAtomically(const Path& path,
+                                  const std::function<absl::Status(const ByteSink&)>& write);
 
 // Writes a file that only its owner can read, unless another process has been quicker.
 absl::Status CreateSecretOnce(const Path& path, std::string_view bytes);

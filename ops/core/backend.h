@@ -138,6 +138,8 @@ class Backend {
   virtual bool reads_host_memory() const { return false; }
   // Whether its bf16 convolutions and linear layers also take a weight in fp32, for a WeightPacker.
   virtual bool packs_weights() const { return false; }
+  // Whether its linear layers, its fused loss and its gathers take their matrix in any narrow type.
+  virtual bool widens_weights() const { return false; }
   // How much can still be allocated, roughly.
   virtual int64_t available_bytes() const = 0;
 

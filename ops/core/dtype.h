@@ -18,6 +18,10 @@ enum class DType : uint8_t {
   // In blocks: kScaledBlock values, and then the float that they are to be multiplied by.
   kScaledF16,
   kScaledE4M3,
+  // These two are for frozen weights. Only the host makes them, and only a cast need read them.
+  kScaledI8,
+  // Two to a byte, the first in the low half. Each is the index of an Nf4Level.
+  kScaledNf4,
 };
 
 // Tensors, buckets and slices all start on such a block.
@@ -31,9 +35,18 @@ LOCKSTEP_HOST_DEVICE constexpr bool IsScaled(DType dtype) { return dtype >= DTyp
 LOCKSTEP_HOST_DEVICE constexpr bool IsNarrow(DType dtype) { return dtype >= DType::kBf16; }
 
 LOCKSTEP_HOST_DEVICE constexpr int64_t StorageBytes(DType dtype, int64_t count) {
-  const int width = !IsNarrow(dtype) ? 4 : dtype == DType::kScaledE4M3 ? 1 : 2;
-  return IsScaled(dtype) ? CeilDiv(count, kScaledBlock) * (kScaledBlock * width + 4)
-                         : count * width;
+  if (!IsScaled(dtype)) return count * (IsNarrow(dtype) ? 2 : 4);
+  const int bits = dtype == DType::kScaledF16 ? 16 : dtype == DType::kScaledNf4 ? 4 : 8;
+  return CeilDiv(count, kScaledBlock) * (kScaledBlock * bits / 8 + 4);
+}
+
+// The 4-bit NormalFloat of QLoRA (Dettmers et al., 2023): quantiles of a normal distribution.
+LOCKSTEP_HOST_DEVICE constexpr float Nf4Level(int index) {
+  constexpr float kLevels[] = {-1,           -0.6961928F,  -0.52507305F, -0.3949175F,
+                               -0.28444138F, -0.18477343F, -0.09105004F, 0,
+                               0.0795803F,   0.1609302F,   0.2461123F,   0.33791524F,
+                               0.44070983F,  0.562617F,    0.72295684F,  1};
+  return kLevels[index];
 }
 
 // Elements in some memory.

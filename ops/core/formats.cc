@@ -5,6 +5,7 @@
 #include <bit>
 #include <cstring>
 #include <functional>
+#include <cmath>
 
 #if defined(__x86_64__) && !defined(__clang__)
 #define LOCKSTEP_VECTORISED __attribute__((target_clones("avx2", "default"), flatten))
@@ -110,6 +111,73 @@ void EncodeBlocks(std::span<const float> from, float largest, Block<F>* block) {
   }
 }
 
+struct I8Block {
+  int8_t codes[kScaledBlock];
+  float factor;
+};
+
+struct Nf4Block {
+  uint8_t codes[kScaledBlock / 2];
+  float factor;
+};
+
+using Values = std::array<float, kScaledBlock>;
+
+void Quantise(const Values& values, I8Block& block) {
+  block.factor = Float(Largest(values)) / 127;
+  for (int i = 0; i < kScaledBlock; ++i) {
+    const float code = block.factor > 0 ? std::nearbyint(values[i] / block.factor) : 0;
+    block.codes[i] = static_cast<int8_t>(std::clamp(code, -127.F, 127.F));
+  }
+}
+
+void Quantise(const Values& values, Nf4Block& block) {
+  block.factor = Float(Largest(values));
+  std::array<int32_t, kScaledBlock> codes{};
+  for (int level = 1; level < 16; ++level) {
+    const float boundary = (Nf4Level(level - 1) + Nf4Level(level)) / 2 * block.factor;
+    for (int i = 0; i < kScaledBlock; ++i) codes[i] += int32_t{values[i] > boundary};
+  }
+  for (size_t i = 0; i < kScaledBlock / 2; ++i)
+    block.codes[i] = static_cast<uint8_t>(codes[2 * i] | codes[2 * i + 1] << 4);
+}
+
+void Dequantise(const I8Block& block, float* __restrict values) {
+  for (int i = 0; i < kScaledBlock; ++i)
+    values[i] = static_cast<float>(block.codes[i]) * block.factor;
+}
+
+void Dequantise(const Nf4Block& block, float* __restrict values) {
+  static constexpr auto kPairs = [] {
+    std::array<std::array<float, 2>, 256> pairs{};
+    for (int code = 0; code < 256; ++code) pairs[code] = {Nf4Level(code % 16), Nf4Level(code / 16)};
+    return pairs;
+  }();
+  for (size_t i = 0; i < kScaledBlock / 2; ++i)
+    std::memcpy(values + 2 * i, &kPairs[block.codes[i]], 2 * sizeof(float));
+  for (int i = 0; i < kScaledBlock; ++i) values[i] *= block.factor;
+}
+
+template <class Quantised>
+void QuantiseBlocks(std::span<const float> from, Quantised* block) {
+  for (size_t begin = 0; begin < from.size(); begin += kScaledBlock, ++block) {
+    Values part{};
+    std::copy_n(&from[begin], std::min(part.size(), from.size() - begin), part.begin());
+    // A scale that is not a normal number would depend on whether the thread flushes those.
+    if (Largest(part) < Magnitude(0x1p-100F)) part = {};
+    Quantise(part, *block);
+  }
+}
+
+template <class Quantised>
+void DequantiseBlocks(const Quantised* block, std::span<float> to) {
+  for (; to.size() >= kScaledBlock; to = to.subspan(kScaledBlock)) Dequantise(*block++, to.data());
+  if (to.empty()) return;
+  Values last;
+  Dequantise(*block, last.data());
+  std::copy_n(last.begin(), to.size(), to.begin());
+}
+
 template <class F>
 void Round(float scale, std::span<float> values) {
   const float inverse = 1 / scale;
@@ -128,9 +196,25 @@ LOCKSTEP_VECTORISED void Widen(Numbers from, std::span<float> to) {
       return DecodeBlocks(from.As<Block<F16>>(), to);
     case DType::kScaledE4M3:
       return DecodeBlocks(from.As<Block<E4M3>>(), to);
+    case DType::kScaledI8:
+      return DequantiseBlocks(from.As<I8Block>(), to);
+    case DType::kScaledNf4:
+      return DequantiseBlocks(from.As<Nf4Block>(), to);
     default:
       if (!to.empty()) std::memmove(to.data(), from.data, to.size_bytes());
   }
+}
+
+void WidenFrom(Numbers from, int64_t index, std::span<float> to) {
+  if (const int64_t skipped = IsScaled(from.dtype) ? index % kScaledBlock : 0; skipped > 0) {
+    Values first;
+    Widen(from.From(index - skipped), first);
+    const int64_t count = std::min(kScaledBlock - skipped, std::ssize(to));
+    std::copy_n(first.begin() + skipped, count, to.begin());
+    index += count;
+    to = to.subspan(count);
+  }
+  Widen(from.From(index), to);
 }
 
 LOCKSTEP_VECTORISED void Narrow(std::span<const float> from, Numbers to) {
@@ -143,6 +227,10 @@ LOCKSTEP_VECTORISED void Narrow(std::span<const float> from, Numbers to) {
       return EncodeBlocks(from, kLargestF16, to.As<Block<F16>>());
     case DType::kScaledE4M3:
       return EncodeBlocks(from, kLargestE4M3, to.As<Block<E4M3>>());
+    case DType::kScaledI8:
+      return QuantiseBlocks(from, to.As<I8Block>());
+    case DType::kScaledNf4:
+      return QuantiseBlocks(from, to.As<Nf4Block>());
     default:
       if (!from.empty()) std::memmove(to.As<void>(), from.data(), from.size_bytes());
   }

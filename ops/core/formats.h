@@ -10,6 +10,8 @@
 namespace lockstep::ops {
 
 void Widen(Numbers from, std::span<float> to);
+// The same from any element on.
+void WidenFrom(Numbers from, int64_t index, std::span<float> to);
 // A scaled type's last block is filled up with zeros.
 void Narrow(std::span<const float> from, Numbers to);
 

@@ -48,6 +48,22 @@ __device__ Four ReadScaled(const ScaledBlock<T>* blocks, int index, int count) {
   return values;
 }
 
+// For the two types of frozen weights.
+__device__ inline Four ReadQuantised(Numbers from, int index, int count) {
+  Four values = {};
+  if (index >= count) return values;
+  const int within = index % kScaledBlock;
+  const auto* codes = from.From(index - within).As<const uint8_t>();
+  const float factor =
+      *reinterpret_cast<const float*>(codes + StorageBytes(from.dtype, kScaledBlock) - 4);
+  for (int i = within; i < within + 4; ++i) {
+    values[i - within] = factor * (from.dtype == DType::kScaledI8
+                                       ? static_cast<float>(static_cast<int8_t>(codes[i]))
+                                       : Nf4Level(codes[i / 2] >> (i % 2 * 4) & 15));
+  }
+  return values;
+}
+
 // The largest over `lanes` neighbouring threads. The whole warp must call it.
 __device__ inline int LargestOfLanes(int value, int lanes) {
   for (int gap = lanes / 2; gap > 0; gap /= 2) value = max(value, __shfl_xor_sync(~0U, value, gap));
@@ -97,6 +113,9 @@ __device__ inline Four ReadFour(Numbers from, int index, int count) {
       return ReadScaled(from.As<ScaledBlock<__half>>(), index, count);
     case DType::kScaledE4M3:
       return ReadScaled(from.As<ScaledBlock<__nv_fp8_e4m3>>(), index, count);
+    case DType::kScaledI8:
+    case DType::kScaledNf4:
+      return ReadQuantised(from, index, count);
     default:
       return ReadPlain<float>(from.data, index, count);
   }
