@@ -91,3 +91,17 @@ unit(
     name = "unicode",
     deps = ["@deps//:icu"],
 )
+
+unit(
+    name = "file_bytes",
+    deps = [
+        ":file",
+        ":math",
+        ":sha256",
+    ],
+)
+
+unit(
+    name = "file_parts",
+    deps = [":file"],
+)

@@ -33,6 +33,7 @@ unit(
     deps = [
         ":output/terminal",
         "//job:retention",
+        "//rpc:checkpoint_download",
         "//rpc:coordinator_client",
         "//train:checkpoint/checkpoint",
     ],
@@ -201,6 +202,7 @@ unit(
         "//rpc:chunks",
         "//rpc:coordinator_client",
         "//train:checkpoint/checkpoint",
+        "//train:checkpoint/job_weights",
         "//train:execute/needs",
         "//train:setup",
     ],
@@ -232,6 +234,7 @@ unit(
         ":commands/arguments",
         ":run/run_folder",
         ":run/submission",
+        "//train:checkpoint/job_weights",
         "//train:metrics/evaluator",
         "//worker:device",
     ],

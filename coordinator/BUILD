@@ -38,10 +38,12 @@ unit(
 unit(
     name = "lifecycle",
     deps = [
+        ":pending_checkpoints",
         ":policy",
         ":traits",
         "//history:job_store",
         "//job:retention",
+        "//job:sharing",
     ],
 )
 
@@ -230,5 +232,13 @@ unit(
         "//rpc:ca_bundle",
         "@deps//:curl",
         "@deps//:json",
+    ],
+)
+
+unit(
+    name = "pending_checkpoints",
+    deps = [
+        "//job:checkpoint_parts",
+        "//proto:cluster",
     ],
 )

@@ -58,8 +58,10 @@ absl::StatusOr<v1::JobRecord> Admit(const v1::SubmitJobRequest& request, const r
   }
   ASSIGN_OR_RETURN(const std::optional<model::Program> model, train::CheckWithoutData(spec));
   if (estimates_memory) {
-    ASSIGN_OR_RETURN(const int64_t bytes,
-                     model ? train::WorkerBytes(spec, *model) : request.worker_bytes());
+    // A client that has seen the data and the weights knows best. Workers check again.
+    ASSIGN_OR_RETURN(const int64_t bytes, model&& request.worker_bytes() <= 0
+                                              ? train::WorkerBytes(spec, *model)
+                                              : request.worker_bytes());
     record.set_worker_bytes(std::max<int64_t>(0, bytes));
     if (model) record.set_server_bytes(train::ServerBytes(spec, *model));
   }

@@ -84,7 +84,7 @@ std::string Demand::Explain(const v1::Node& slot) const {
     case Lack::kMemory:
       return absl::StrCat("the job needs ", FormatBytes(record_->worker_bytes()), " on each, and ",
                           slot.name(), " has ", FormatBytes(MemoryOf(slot)),
-                          "; a smaller shard_size needs less");
+                          "; `lockstep train --dry-run --memory` says what would fit");
     case Lack::kRefused:
       return record_->refusals().at(slot.id());
     default:

@@ -9,10 +9,13 @@
 #include "base/clock.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "coordinator/pending_checkpoints.h"
 #include "coordinator/traits.h"
 #include "history/curve.h"
+#include "job/checkpoint_parts.h"
 #include "job/recipe.h"
 #include "job/retention.h"
+#include "job/sharing.h"
 #include "job/state.h"
 
 namespace lockstep::coordinator {
@@ -130,10 +133,17 @@ void Transition::Report(const v1::TaskReport& report) {
   } else if (v1::Member* member = WithTicket(*record_.mutable_members(), report.ticket())) {
     TakeNews(report, *member);
     HearMember(report, v1::Node(member->node()));
+    if (record_.has_held_outcome() &&
+        !PendingCheckpoints(record_, discarded_).AwaitsPartOf(record_.generation()))
+      Conclude(v1::TaskReport(record_.held_outcome()));
   } else {
-    for (const v1::Checkpoint& stale : report.checkpoints()) discarded_.push_back(stale.sha256());
+    for (const v1::Checkpoint& stale : report.checkpoints()) Discard(stale);
     if (!report.trace_sha256().empty()) discarded_.push_back(report.trace_sha256());
   }
+}
+
+void Transition::Discard(const v1::Checkpoint& checkpoint) {
+  std::ranges::move(job::FilesOf(checkpoint), std::back_inserter(discarded_));
 }
 
 void Transition::TakeMetrics(const v1::TaskReport& report) {
@@ -166,13 +176,16 @@ void Transition::TakeNews(const v1::TaskReport& report, v1::Member& sender) {
     Add(std::move(event));
   }
   TakeMetrics(report);
-  for (v1::Checkpoint checkpoint : report.checkpoints()) {
-    checkpoint.set_saved_at(UnixSeconds());
+  for (const v1::Checkpoint& reported : report.checkpoints()) {
     worth_storing_ = true;
+    std::optional<v1::Checkpoint> checkpoint =
+        PendingCheckpoints(record_, discarded_).Add(reported, report);
+    if (!checkpoint) continue;
+    checkpoint->set_saved_at(UnixSeconds());
     job().clear_checkpoint_error();
     for (const v1::Checkpoint& old :
-         job::Retain(job().spec().checkpoint(), checkpoint, *job().mutable_checkpoints())) {
-      discarded_.push_back(old.sha256());
+         job::Retain(job().spec().checkpoint(), *checkpoint, *job().mutable_checkpoints())) {
+      Discard(old);
     }
   }
   if (report.checkpoint_error().empty()) return;
@@ -207,9 +220,7 @@ void Transition::HearMember(const v1::TaskReport& report, const v1::Node& node) 
   const std::string cause = Blaming(node, report.failure().message());
   switch (report.outcome()) {
     case v1::OUTCOME_SUCCEEDED:
-      if (report.has_progress()) *job().mutable_progress() = report.progress();
-      job().set_weights_sha256(report.weights_sha256());
-      return Leave(v1::JOB_STATE_SUCCEEDED);
+      return Conclude(report);
     case v1::OUTCOME_FAILED:
       if (report.progress().steps() > job().progress().steps()) {
         *job().mutable_progress() = report.progress();
@@ -221,16 +232,34 @@ void Transition::HearMember(const v1::TaskReport& report, const v1::Node& node) 
     case v1::OUTCOME_STALLED:
       if (!current) return;
       Note("interrupted: " + cause);
-      if (Survives(kCrash, cause)) Regroup();
-      return;
+      if (!Survives(kCrash, cause)) return;
+      return job::SlicesOptimizer(job().spec()) ? Requeue() : Regroup();
     case v1::OUTCOME_SAVED:
-      if (current) Leave(record_.after_saving());
+      if (current) Conclude(report);
       return;
     case v1::OUTCOME_DISAGREED:
       return Judge(report.disagreement());
     default:
       return;
   }
+}
+
+void Transition::Conclude(const v1::TaskReport& report) {
+  if (PendingCheckpoints(record_, discarded_).AwaitsPartOf(report.generation())) {
+    // A later generation saves again, and then ends again.
+    if (report.generation() != record_.generation()) return;
+    v1::TaskReport& held = *record_.mutable_held_outcome();
+    held.set_generation(report.generation());
+    held.set_outcome(report.outcome());
+    held.set_weights_sha256(report.weights_sha256());
+    if (report.has_progress()) *held.mutable_progress() = report.progress();
+    worth_storing_ = true;
+    return;
+  }
+  if (report.outcome() == v1::OUTCOME_SAVED) return Leave(record_.after_saving());
+  if (report.has_progress()) *job().mutable_progress() = report.progress();
+  job().set_weights_sha256(report.weights_sha256());
+  Leave(v1::JOB_STATE_SUCCEEDED);
 }
 
 void Transition::Judge(const v1::Disagreement& disagreement) {
@@ -322,6 +351,10 @@ void Transition::Settle(bool all) {
   }
   if (starting && std::ssize(admitted) < fewest) return Leave(v1::JOB_STATE_QUEUED);
   if (admitted.empty()) return;
+  if (!starting && job::SlicesOptimizer(job().spec())) {
+    Note(absl::StrCat("saving, to share the optimizer with worker ", admitted[0].node().name()));
+    return SaveThen(v1::JOB_STATE_QUEUED);
+  }
 
   *record_.mutable_traits() = wanted;
   if (wanted.contains("data")) job().set_data_fingerprint(wanted.at("data"));
@@ -356,8 +389,11 @@ void Transition::Announce(const v1::Member& first) {
 
 void Transition::Regroup() {
   record_.set_generation(NextSerial());
+  record_.clear_held_outcome();
   job().set_workers(record_.members_size());
 }
+
+void Transition::Requeue() { Leave(std::max(v1::JOB_STATE_QUEUED, record_.after_saving())); }
 
 bool Transition::Survives(int weight, const std::string& cause) {
   const int64_t reached = job().progress().steps();
@@ -375,9 +411,10 @@ void Transition::GoOnWithout(const std::string& node_id, const std::string& caus
   interrupted_ = true;
   job().set_recoveries(job().recoveries() + 1);
   Note("interrupted: " + cause);
-  const bool state_lost = !Remove(*record_.mutable_members(), node_id) || record_.members().empty();
+  const bool state_lost = !Remove(*record_.mutable_members(), node_id) ||
+                          record_.members().empty() || job::SlicesOptimizer(job().spec());
   if (!Survives(std::max(weight, state_lost ? kReplay : 0), cause)) return;
-  if (state_lost) return Leave(std::max(v1::JOB_STATE_QUEUED, record_.after_saving()));
+  if (state_lost) return Requeue();
   Regroup();
   if (record_.members_size() < job::FewestWorkers(job().spec())) SaveThen(v1::JOB_STATE_QUEUED);
 }
@@ -402,7 +439,8 @@ void Transition::Withdraw(const std::string& node_id, const std::string& cause) 
   }
   if (record_.after_saving() != v1::JOB_STATE_UNSPECIFIED) return;
   Note(cause);
-  const bool others_suffice = record_.members_size() > job::FewestWorkers(job().spec());
+  const bool others_suffice = record_.members_size() > job::FewestWorkers(job().spec()) &&
+                              !job::SlicesOptimizer(job().spec());
   if (others_suffice && Remove(*record_.mutable_members(), node_id)) return Regroup();
   SaveThen(v1::JOB_STATE_QUEUED);
 }
@@ -495,6 +533,8 @@ void Transition::Leave(v1::JobState next) {
   record_.clear_servers();
   record_.clear_generation();
   record_.clear_after_saving();
+  record_.clear_held_outcome();
+  PendingCheckpoints(record_, discarded_).Clear();
 }
 
 }  // namespace lockstep::coordinator

@@ -19,7 +19,8 @@ namespace lockstep::coordinator {
 //                  +---------------------+
 //
 // A running job's workers are candidates until their trainers are ready, and then members. Every
-// change of members opens a generation. Cancel ends a job in any state, once it is saved.
+// change of members opens a generation, or under sync.zero goes through the queue. Cancel ends a
+// job in any state, once it is saved.
 class Transition {
  public:
   explicit Transition(v1::JobRecord record) : record_(std::move(record)) {}
@@ -73,6 +74,9 @@ class Transition {
   void TakeMetrics(const v1::TaskReport& report);
   void HearCandidate(const v1::TaskReport& report, v1::Member& candidate);
   void HearMember(const v1::TaskReport& report, const v1::Node& node);
+  // Ends a generation that has succeeded or saved, once all of its last checkpoint has arrived.
+  void Conclude(const v1::TaskReport& report);
+  void Discard(const v1::Checkpoint& checkpoint);
   // Admits or refuses the candidates that are ready. A job's start waits for `all` of them.
   void Settle(bool all = true);
   void Refuse(const v1::Node& node, const std::string& why);
@@ -84,6 +88,8 @@ class Transition {
   void Judge(const v1::Disagreement& disagreement);
   void RollBack();
   void Regroup();
+  // Without the state, which its workers have lost.
+  void Requeue();
   void SaveThen(v1::JobState next);
   void Fail(v1::Failure failure);
   void Leave(v1::JobState next);

@@ -254,6 +254,7 @@ v1::Task TaskFor(const std::string& node_id, const v1::JobRecord& record) {
     for (const v1::Node& server : record.servers()) task.add_node_names(server.name());
   }
   task.set_workers(record.members_size());
+  task.set_placement(record.server_ticket());
   task.set_only_save(record.after_saving() != v1::JOB_STATE_UNSPECIFIED);
   for (const v1::Node& server : record.servers()) task.add_server_addresses(server.address());
   if (!record.members().empty()) task.set_rendezvous_address(record.members(0).node().address());

@@ -37,6 +37,7 @@ unit(
     deps = [
         ":arena",
         ":graph",
+        ":hand_over",
         ":packed_weights",
     ],
 )
@@ -52,5 +53,33 @@ unit(
 
 unit(
     name = "packed_weights",
-    deps = ["//ops:core/backend"],
+    deps = [
+        ":graph",
+        "//ops:core/backend",
+    ],
+)
+
+unit(
+    name = "hand_over",
+    deps = [":graph"],
+)
+
+unit(
+    name = "narrow_base",
+    deps = [
+        ":graph",
+        "//ops:defs/elementwise",
+        "//ops:defs/indexing",
+        "//ops:defs/linear",
+        "//ops:defs/loss",
+    ],
+)
+
+unit(
+    name = "recompute",
+    deps = [
+        ":graph",
+        "//ops:defs/batch_norm",
+        "//ops:defs/conv",
+    ],
 )

@@ -17,6 +17,8 @@ enum class Space : uint8_t {
   kArena,
   // The model's flat state. Read only.
   kState,
+  // LoRA's base, whose tensors each lie where they may. The offset is a tensor's number. Read only.
+  kBase,
   // The shard's input. Read only.
   kMicrobatch,
   // What all the shards of a batch have found together, in a pass before this one. Read only.
@@ -24,6 +26,8 @@ enum class Space : uint8_t {
   // What the shard gives back: its contribution to the step, or in evaluation its scores.
   kResult,
 };
+
+inline bool IsWeight(Space space) { return space == Space::kState || space == Space::kBase; }
 
 struct Place {
   Space space = Space::kArena;

@@ -2,8 +2,8 @@
 
 namespace lockstep::graph {
 
-absl::StatusOr<ops::Address> PackedWeights::Add(int64_t offset, const ops::WeightPacker& packer) {
-  const std::pair key(offset, packer.layout);
+absl::StatusOr<ops::Address> PackedWeights::Add(Place place, const ops::WeightPacker& packer) {
+  const std::tuple key(place.space, place.offset, packer.layout);
   if (!weights_.contains(key)) {
     ASSIGN_OR_RETURN(auto memory, backend_.Allocate(packer.bytes));
     weights_.emplace(key, Packed{packer.kernel, std::move(memory)});
@@ -13,7 +13,7 @@ absl::StatusOr<ops::Address> PackedWeights::Add(int64_t offset, const ops::Weigh
   return weights_.at(key).memory->address();
 }
 
-absl::Status PackedWeights::Refresh(ops::Address state) {
+absl::Status PackedWeights::Refresh(ops::Address state, std::span<const ops::Address> base) {
   if (weights_.empty()) return absl::OkStatus();
   if (!recording_) {
     // One branch, since a weight has tiles for all threads, and the sizes are very uneven.
@@ -21,9 +21,11 @@ absl::Status PackedWeights::Refresh(ops::Address state) {
     ops::Branch constant;
     for (auto& [key, packed] : weights_) {
       if (packed.is_final) continue;
-      packed.is_final = key.first >= constant_from_;
+      const auto& [space, offset, layout] = key;
+      packed.is_final = space == Space::kBase;
+      const ops::Address weight = packed.is_final ? base[offset] : state + offset;
       (packed.is_final ? constant : changing)
-          .push_back({packed.kernel.get(), {{state + key.first}, {packed.memory->address()}}});
+          .push_back({packed.kernel.get(), {{weight}, {packed.memory->address()}}});
     }
     ASSIGN_OR_RETURN(const auto once, backend_.Record({{std::move(constant)}}));
     RETURN_IF_ERROR(once->Replay());

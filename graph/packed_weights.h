@@ -2,9 +2,11 @@
 
 #include <map>
 #include <memory>
+#include <span>
 #include <string>
-#include <utility>
+#include <tuple>
 
+#include "graph/graph.h"
 #include "ops/core/backend.h"
 
 namespace lockstep::graph {
@@ -13,14 +15,12 @@ namespace lockstep::graph {
 // weight is rounded and packed once a step, however many shards there are.
 class PackedWeights {
  public:
-  // The state's bytes from `constant_from` on never change once they have been packed.
-  explicit PackedWeights(ops::Backend& backend, int64_t constant_from = INT64_MAX)
-      : backend_(backend), constant_from_(constant_from) {}
+  explicit PackedWeights(ops::Backend& backend) : backend_(backend) {}
 
-  // Where Refresh will leave the weight that is this many bytes into the state.
-  absl::StatusOr<ops::Address> Add(int64_t offset, const ops::WeightPacker& packer);
-  // Packs them all. The state must always be the same one.
-  absl::Status Refresh(ops::Address state);
+  // Where Refresh will leave a weight of the state or of the base.
+  absl::StatusOr<ops::Address> Add(Place place, const ops::WeightPacker& packer);
+  // Packs them all, but those of the base only once. The addresses must always be the same.
+  absl::Status Refresh(ops::Address state, std::span<const ops::Address> base);
 
   int64_t bytes() const { return bytes_; }
 
@@ -32,9 +32,8 @@ class PackedWeights {
   };
 
   ops::Backend& backend_;
-  const int64_t constant_from_;
-  // By offset and layout.
-  std::map<std::pair<int64_t, std::string>, Packed> weights_;
+  // By place and layout.
+  std::map<std::tuple<Space, int64_t, std::string>, Packed> weights_;
   int64_t bytes_ = 0;
   std::unique_ptr<ops::Recording> recording_;
 };

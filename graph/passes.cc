@@ -1,7 +1,6 @@
 #include "graph/passes.h"
 
 #include <algorithm>
-#include <functional>
 #include <map>
 #include <ranges>
 #include <utility>
@@ -52,56 +51,7 @@ bool Is(const Node* node) {
   return node != nullptr && node->op.Is<T>();
 }
 
-bool IsCheap(const Graph& graph, const Node& node) {
-  const bool first =
-      Is<ops::Conv2d>(&node) && graph.place(node.inputs[0]).space == Space::kMicrobatch;
-  return first || Is<ops::BatchNorm>(&node);
-}
-
 }  // namespace
-
-void RecomputeForBackward(Graph& graph) {
-  constexpr int64_t kLargeGraphBytes = 256 << 20;
-  // Below this, as with depthwise convolutions, passes over memory are most of a step.
-  constexpr int64_t kFlopsPerByte = 20;
-  int64_t total = 0;
-  int64_t flops = 0;
-  for (const Node& node : graph.nodes()) {
-    if (node.scope.backward) continue;
-    total += graph.type(node.outputs[0]).bytes();
-    flops += node.op.Flops(graph.signature(node));
-  }
-  if (total < kLargeGraphBytes || flops < kFlopsPerByte * total) return;
-
-  std::vector<Node> nodes;
-  std::map<Value, Node> droppable;
-  std::map<Value, Value> copies;
-  // Makes the node read copies of the values that are dropped, computing those first if need be.
-  const std::function<void(Node&)> redirect = [&](Node& node) {
-    for (Value& input : node.inputs) {
-      if (auto entry = droppable.extract(input)) {
-        Node& again = entry.mapped();
-        redirect(again);
-        for (Value& output : again.outputs) output = graph.NewValue(graph.type(output));
-        again.scope.backward = true;
-        copies[input] = again.outputs[0];
-        nodes.push_back(std::move(again));
-      }
-      if (copies.contains(input)) input = copies[input];
-    }
-  };
-  for (Node& node : graph.nodes()) {
-    const int64_t bytes = graph.type(node.outputs[0]).bytes();
-    if (node.scope.backward) {
-      redirect(node);
-    } else if (IsCheap(graph, node) && total / 256 < bytes && bytes < total / 4) {
-      // A larger one would be the peak by itself.
-      droppable.emplace(node.outputs[0], node);
-    }
-    nodes.push_back(std::move(node));
-  }
-  graph.nodes() = std::move(nodes);
-}
 
 std::vector<bool> RemoveDeadNodes(Graph& graph, std::span<const Value> roots) {
   std::vector<bool> needed(graph.value_count());
@@ -187,7 +137,7 @@ void BypassWeightCasts(Graph& graph) {
   for (Node& node : graph.nodes()) {
     if (Is<ops::Cast>(&node) && node.inputs.size() == 1) {
       const Value from = node.inputs[0];
-      if (graph.place(from).space == Space::kState && graph.type(from).dtype == kF32)
+      if (IsWeight(graph.place(from).space) && graph.type(from).dtype == kF32)
         weights[node.outputs[0]] = from;
       Node* feeder = wiring.SoleFeeder(node);
       if ((Is<ops::LinearWeightGrad>(feeder) || Is<ops::Conv2dWeightGrad>(feeder)) &&

@@ -30,9 +30,4 @@ void BypassWeightCasts(Graph& graph);
 // Tells backward convolutions when max-pooling has left most of their incoming gradient zero.
 void MarkSparseGradients(Graph& graph);
 
-// In a large graph whose time goes on products, computes cheap but bulky values again for the
-// backward pass instead of keeping them: BatchNorm's outputs, and the first convolution's. It
-// changes no bit.
-void RecomputeForBackward(Graph& graph);
-
 }  // namespace lockstep::graph

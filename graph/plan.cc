@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "graph/arena.h"
+#include "graph/hand_over.h"
 
 namespace lockstep::graph {
 namespace {
@@ -93,8 +94,10 @@ absl::StatusOr<Plan> Plan::Compile(const Graph& graph, ops::Backend& backend,
   Plan plan;
   Buffers buffers(graph);
   std::vector<std::pair<const Node*, Value>> nodes_and_workspaces;
+  std::vector<std::pair<int64_t, Value>> handed;
   for (int index = 0; index < std::ssize(graph.nodes()); ++index) {
     const Node& node = graph.nodes()[index];
+    if (node.op.Is<HandOver>()) handed.emplace_back(std::ssize(plan.steps_), node.inputs[0]);
     if (graph.IsView(node)) continue;
     const ops::Signature signature = graph.signature(node);
     ASSIGN_OR_RETURN(auto kernel, At(node.op.name(), backend.Compile(node.op, signature)));
@@ -106,6 +109,8 @@ absl::StatusOr<Plan> Plan::Compile(const Graph& graph, ops::Backend& backend,
   }
 
   plan.arena_bytes_ = buffers.Pack();
+  for (const auto [launches, value] : handed)
+    plan.handed_.push_back({launches, buffers.PlaceOf(value)});
   for (size_t i = 0; i < plan.steps_.size(); ++i) {
     const auto [node, workspace] = nodes_and_workspaces[i];
     Step& step = plan.steps_[i];
@@ -113,9 +118,9 @@ absl::StatusOr<Plan> Plan::Compile(const Graph& graph, ops::Backend& backend,
     for (const Value output : node->outputs) step.outputs.push_back(buffers.PlaceOf(output));
     step.workspace = buffers.PlaceOf(workspace);
     if (const ops::WeightPacker* packer = step.kernel->weight_packer()) {
-      if (packed == nullptr || step.inputs[1].space != Space::kState)
+      if (packed == nullptr || !IsWeight(step.inputs[1].space))
         return absl::InternalError(absl::StrCat(node->op.name(), " has operands of two types"));
-      ASSIGN_OR_RETURN(step.packed_weight, packed->Add(step.inputs[1].offset, *packer));
+      ASSIGN_OR_RETURN(step.packed_weight, packed->Add(step.inputs[1], *packer));
     }
   }
   return plan;
@@ -131,27 +136,30 @@ int64_t Plan::LaunchesUntil(int64_t result_offset) const {
   return steps_.rend() - std::find_if(steps_.rbegin(), steps_.rend(), touches);
 }
 
+ops::Address Memories::At(Place place) const {
+  switch (place.space) {
+    case Space::kState:
+      return state + place.offset;
+    case Space::kBase:
+      return base[place.offset];
+    case Space::kMicrobatch:
+      return microbatch + place.offset;
+    case Space::kResult:
+      return result + place.offset;
+    case Space::kBatch:
+      return batch + place.offset;
+    case Space::kArena:
+      break;
+  }
+  return arena + place.offset;
+}
+
 ops::Branch Plan::Bind(const Memories& memories) const {
-  const auto resolve = [&](Place place) {
-    switch (place.space) {
-      case Space::kState:
-        return memories.state + place.offset;
-      case Space::kMicrobatch:
-        return memories.microbatch + place.offset;
-      case Space::kResult:
-        return memories.result + place.offset;
-      case Space::kBatch:
-        return memories.batch + place.offset;
-      case Space::kArena:
-        break;
-    }
-    return memories.arena + place.offset;
-  };
   ops::Branch branch;
   for (const Step& step : steps_) {
-    ops::Operands operands = {.workspace = resolve(step.workspace)};
-    for (const Place place : step.inputs) operands.inputs.push_back(resolve(place));
-    for (const Place place : step.outputs) operands.outputs.push_back(resolve(place));
+    ops::Operands operands = {.workspace = memories.At(step.workspace)};
+    for (const Place place : step.inputs) operands.inputs.push_back(memories.At(place));
+    for (const Place place : step.outputs) operands.outputs.push_back(memories.At(place));
     if (step.packed_weight) operands.inputs[1] = *step.packed_weight;
     branch.push_back({step.kernel.get(), std::move(operands)});
   }

@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "graph/graph.h"
@@ -17,12 +18,21 @@ struct Memories {
   ops::Address microbatch;
   ops::Address result;
   ops::Address batch;
+  std::span<const ops::Address> base;
+
+  ops::Address At(Place place) const;
 };
 
 // A graph with its kernels compiled and every value placed. Many branches can run one plan at once,
 // each with memories of its own.
 class Plan {
  public:
+  // Where a result lies that is handed over, once this many of a branch's launches have run.
+  struct HandedResult {
+    int64_t launches;
+    Place place;
+  };
+
   // `packed` is needed after BypassWeightCasts, and must outlive the plan.
   static absl::StatusOr<Plan> Compile(const Graph& graph, ops::Backend& backend,
                                       PackedWeights* packed = nullptr);
@@ -31,6 +41,9 @@ class Plan {
 
   // How many of a branch's launches have to run before the result is final from this byte on.
   int64_t LaunchesUntil(int64_t result_offset) const;
+
+  // In the order that HandOverResults was given.
+  const std::vector<HandedResult>& handed_results() const { return handed_; }
 
   // The plan must outlive the branch.
   ops::Branch Bind(const Memories& memories) const;
@@ -46,6 +59,7 @@ class Plan {
   };
 
   std::vector<Step> steps_;
+  std::vector<HandedResult> handed_;
   int64_t arena_bytes_ = 0;
 };
 

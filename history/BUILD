@@ -7,6 +7,7 @@ unit(
     name = "cluster_runs",
     deps = [
         ":runs",
+        "//rpc:checkpoint_download",
         "//rpc:coordinator_client",
     ],
 )
@@ -39,6 +40,7 @@ unit(
     deps = [
         ":curve_tables",
         ":named_metrics",
+        "//job:checkpoint_parts",
         "//job:complete",
         "//job:state",
     ],

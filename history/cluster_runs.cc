@@ -5,6 +5,8 @@
 
 #include <absl/strings/str_format.h>
 
+#include "rpc/checkpoint_download.h"
+
 namespace lockstep::history {
 namespace {
 
@@ -81,8 +83,15 @@ class ClusterRuns : public Runs {
     return files;
   }
 
-  absl::Status Read(const v1::Job& /*job*/, const RunFile& file, const Sink& sink) override {
-    return client_.Read(file.sha256, sink);
+  absl::Status Read(const v1::Job& job, const RunFile& file, const Sink& sink) override {
+    const auto checkpoint =
+        std::ranges::find(job.checkpoints(), file.sha256, &v1::Checkpoint::sha256);
+    if (checkpoint == job.checkpoints().end() || checkpoint->parts().empty())
+      return client_.Read(file.sha256, sink);
+    // Its parts are interleaved, so they can be put in order only on a disk.
+    ASSIGN_OR_RETURN(const TemporaryFolder folder, TemporaryFolder::Create());
+    RETURN_IF_ERROR(rpc::DownloadCheckpoint(client_, *checkpoint, folder.path() / "joined"));
+    return ReadInChunks(folder.path() / "joined", sink);
   }
 
  private:

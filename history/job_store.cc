@@ -1,5 +1,6 @@
 #include "history/job_store.h"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <span>
@@ -10,6 +11,7 @@
 #include "base/text.h"
 #include "history/curve_tables.h"
 #include "history/named_metrics.h"
+#include "job/checkpoint_parts.h"
 #include "job/complete.h"
 #include "job/state.h"
 
@@ -17,7 +19,7 @@ namespace lockstep::history {
 namespace {
 
 // `PRAGMA user_version` is the format's version. A later one must migrate from each earlier one.
-constexpr int64_t kFormatVersion = 6;
+constexpr int64_t kFormatVersion = 7;
 
 constexpr auto kSchema = std::to_array<std::string_view>({
     "CREATE TABLE jobs (id INTEGER PRIMARY KEY AUTOINCREMENT, state INTEGER NOT NULL,"
@@ -118,9 +120,10 @@ absl::Status Migrate(const Database& database) {
   RETURN_IF_ERROR(version < 2 ? RunAll(database, kAddedInFormat2) : absl::OkStatus());
   RETURN_IF_ERROR(version < 3 ? RunAll(database, kAddedInFormat3) : absl::OkStatus());
   RETURN_IF_ERROR(version < 4 ? RunAll(database, kAddedInFormat4) : absl::OkStatus());
-  RETURN_IF_ERROR(RunAll(database, kAddedInFormat6));
+  RETURN_IF_ERROR(version < 6 ? RunAll(database, kAddedInFormat6) : absl::OkStatus());
   RETURN_IF_ERROR(database.Run(absl::StrCat("PRAGMA user_version = ", kFormatVersion)));
-  if (version == 5) return absl::OkStatus();
+  // Format 7 added only checkpoints in parts, which an earlier release would take for unused.
+  if (version >= 5) return absl::OkStatus();
   RETURN_IF_ERROR(NameStoredMetrics(database));
   for (int64_t id = 0;;) {
     ASSIGN_OR_RETURN(id, database.Integer("SELECT min(id) FROM jobs WHERE id > ?", {id}));
@@ -139,8 +142,12 @@ std::set<std::string> ArtifactsOf(const v1::JobRecord& record) {
   std::set<std::string> all = {record.start_weights_sha256(), record.resume_sha256(),
                                record.data_sha256(), record.job().weights_sha256(),
                                record.job().trace_sha256()};
-  for (const v1::Checkpoint& checkpoint : record.job().checkpoints())
-    all.insert(checkpoint.sha256());
+  const auto add = [&](const v1::Checkpoint& checkpoint) {
+    for (const std::string& file : job::FilesOf(checkpoint)) all.insert(file);
+  };
+  std::ranges::for_each(record.job().checkpoints(), add);
+  std::ranges::for_each(record.pending_checkpoints(), add, &v1::PendingCheckpoint::checkpoint);
+  all.insert(record.held_outcome().weights_sha256());
   all.erase("");
   return all;
 }

@@ -19,6 +19,7 @@ unit(
         ":labels",
         ":metrics",
         ":recipe",
+        ":sharing",
         ":task_keys",
         ":yaml_reader",
         "//base:sha256",
@@ -198,4 +199,14 @@ unit(
         "//ops:optim/optimizer",
         "//proto:job_spec",
     ],
+)
+
+unit(
+    name = "sharing",
+    deps = [":recipe"],
+)
+
+unit(
+    name = "checkpoint_parts",
+    deps = ["//proto:job"],
 )

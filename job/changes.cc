@@ -25,7 +25,9 @@ std::vector<std::string_view> NotInResult(const v1::JobSpec& a, const v1::JobSpe
       "priority",       "share_with",   "model.allow_folded_batch_norm",
       "workers.labels", "workers.gpu",  "spot_checks",
       "data.tokens",    "data.table",   "tags",
-      "webhook"};
+      "webhook",        "sync.zero"};
+  // A job that records no order has the tree.
+  if (a.sync().order() != "chain" && b.sync().order() != "chain") keys.emplace_back("sync.order");
   // Evaluations decide when such a job ends.
   if (!a.has_early_stopping() && !b.has_early_stopping())
     keys.insert(keys.end(), {"eval", "metrics"});

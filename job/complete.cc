@@ -15,6 +15,7 @@
 #include "job/labels.h"
 #include "job/metrics.h"
 #include "job/recipe.h"
+#include "job/sharing.h"
 #include "job/task_keys.h"
 #include "job/yaml_reader.h"
 
@@ -124,6 +125,24 @@ void FillSyncDefaults(v1::SyncSpec& sync) {
     const bool plain = sync.mode() == "sync" && sync.compression().kind() == "none";
     sync.set_kind(plain ? "allreduce" : "parameter_server");
   }
+}
+
+absl::Status CheckSharing(const v1::JobSpec& spec) {
+  if (SlicesOptimizer(spec) && spec.sync().kind() != "allreduce")
+    return BadInput(
+        "sync.zero: needs sync.kind to be allreduce; servers share the optimizer already");
+  if (SlicesOptimizer(spec) && PrecisionOf(spec).fp8)
+    return BadInput("sync.zero: needs the state in fp32, and precision is ", spec.precision());
+  if (spec.sync().order() == "chain" && !SumsExactly(spec))
+    return BadInput("sync.order: cannot be chain, since ", WhyNotReproducible(spec));
+  if (SlicesOptimizer(spec) && spec.data().feed()) {
+    return BadInput(
+        "sync.zero: needs stored data, since its workers cannot leave a step whose "
+        "samples never come; give fit arrays or a path");
+  }
+  if (spec.model().has_frozen_precision() && !spec.model().has_lora())
+    return BadInput("model.frozen_precision: goes only with model.lora");
+  return absl::OkStatus();
 }
 
 absl::Status CheckSync(const v1::SyncSpec& sync) {
@@ -284,6 +303,7 @@ absl::Status CheckFieldsTogether(const v1::JobSpec& spec) {
     return BadInput("device: cpu:amx multiplies only in bf16, and precision is ", spec.precision());
   }
   RETURN_IF_ERROR(CheckSync(spec.sync()));
+  RETURN_IF_ERROR(CheckSharing(spec));
   return At("device", ParseDevice(spec.device()).status());
 }
 

@@ -27,6 +27,7 @@ unit(
         "//graph:differentiate",
         "//graph:passes",
         "//job:recipe",
+        "//job:sharing",
         "//ops:core/microbatch",
         "//ops:defs/loss",
         "//ops:optim/optimizer",
@@ -60,7 +61,9 @@ unit(
 
 unit(
     name = "safetensors",
+    copts = ["-ftree-vectorize"],
     deps = [
+        "//base:file_bytes",
         "//base:status",
         "//base:text",
         "//ops:core/tensor",
@@ -70,19 +73,22 @@ unit(
 
 unit(
     name = "state_tensor",
-    deps = [":layout"],
+    deps = [
+        ":layout",
+        "//ops:kernel_math",
+    ],
 )
 
 unit(
     name = "weights",
     test_deps = [
         ":tasks/tasks",
+        ":testing",
         "//job:testing",
     ],
     deps = [
         ":program",
-        ":safetensors",
-        "//base:portable_math",
+        ":tensor_stream",
     ],
 )
 
@@ -131,8 +137,9 @@ unit_test(
     name = "recompute_test",
     deps = [
         ":tasks/tasks",
-        ":weights",
+        ":testing",
         "//graph:plan",
+        "//graph:recompute",
         "//job:testing",
         "//ops/cpu:backend",
     ],
@@ -209,6 +216,7 @@ unit(
     name = "lora",
     deps = [
         ":state_tensor",
+        ":tensor_stream",
         "//base:status",
         "//base:text",
         "//proto:job_spec",
@@ -262,4 +270,20 @@ unit(
         ":tasks/losses",
         ":tasks/supervised",
     ],
+)
+
+unit(
+    name = "tensor_stream",
+    deps = [
+        ":safetensors",
+        ":state_tensor",
+        "//base:portable_math",
+        "//ops:core/formats",
+    ],
+)
+
+unit(
+    name = "testing",
+    testonly = True,
+    deps = [":weights"],
 )

@@ -39,6 +39,19 @@ bool Layout::IsPermutationOf(int64_t count) const {
          std::ranges::all_of(factors_, [](const Factor& factor) { return factor.stride > 0; });
 }
 
+int64_t Layout::Period() const {
+  if (factors_.empty()) return 1;
+  int64_t inner = 1;
+  for (const Factor& factor : factors_ | std::views::drop(1)) inner *= factor.size;
+  return factors_[0].stride == inner ? inner : inner * factors_[0].size;
+}
+
+Layout Layout::Prefix(int64_t count) const {
+  Factors factors = factors_;
+  if (!factors.empty() && factors[0].stride == Period()) factors[0].size = count / Period();
+  return {offset_, factors};
+}
+
 ops::Loops Layout::Gathering() const {
   ops::Loops loops;
   int64_t inner = 1;

@@ -35,6 +35,11 @@ class Layout {
   // Whether it visits all of a buffer of `count`, and always forwards.
   bool IsPermutationOf(int64_t count) const;
 
+  // For a permutation: the fewest elements of which each run, from 0 on, stays in its own place;
+  // and the walk over the first `count` elements, which must be whole runs.
+  int64_t Period() const;
+  Layout Prefix(int64_t count) const;
+
   // The first strides are of the buffer, and the second of a copy in row-major order.
   ops::Loops Gathering() const;
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 #include <vector>
 
 #include <absl/strings/strip.h>
@@ -46,26 +47,35 @@ absl::Status CheckTargets(const v1::Lora& lora, std::span<const std::string> wei
 }
 
 // A linear layer is the first reader of all three, so each is stored as [outputs, inputs].
-void MergeAdapters(const v1::Lora& lora, std::span<const StateTensor> tensors,
-                   std::span<float> state) {
-  const auto scale = static_cast<float>(ScaleOf(lora));
-  for (const StateTensor& weight : tensors) {
+TensorReader WithAdaptersMerged(const v1::Lora& lora, std::span<const StateTensor> tensors,
+                                TensorReader reader) {
+  return [=, reader = std::move(reader)](const StateTensor& weight, int64_t begin,
+                                         std::span<float> to) -> absl::Status {
+    RETURN_IF_ERROR(reader(weight, begin, to));
     const auto down = std::ranges::find(tensors, DownName(weight.name), &StateTensor::name);
-    if (down == tensors.end()) continue;
+    if (down == tensors.end()) return absl::OkStatus();
     const auto up = std::ranges::find(tensors, UpName(weight.name), &StateTensor::name);
+    std::vector<float> downs(down->room);
+    std::vector<float> ups(up->room);
+    RETURN_IF_ERROR(reader(*down, 0, downs));
+    RETURN_IF_ERROR(reader(*up, 0, ups));
+    const auto scale = static_cast<float>(ScaleOf(lora));
     const int64_t inputs = down->shape[1];
+    const Range piece = {begin, begin + std::ssize(to)};
     std::vector<float> change;
-    for (int64_t row = 0; row < up->shape[0]; ++row) {
+    for (int64_t row = begin / inputs; row < std::min(up->shape[0], CeilDiv(piece.end, inputs));
+         ++row) {
       change.assign(inputs, 0);
       for (int64_t k = 0; k < lora.r(); ++k) {
-        const float factor = state[up->offset + row * lora.r() + k];
-        for (int64_t i = 0; i < inputs; ++i)
-          change[i] += factor * state[down->offset + k * inputs + i];
+        const float factor = ups[row * lora.r() + k];
+        for (int64_t i = 0; i < inputs; ++i) change[i] += factor * downs[k * inputs + i];
       }
-      for (int64_t i = 0; i < inputs; ++i)
-        state[weight.offset + row * inputs + i] += scale * change[i];
+      const Range own = Overlap(piece, {row * inputs, (row + 1) * inputs});
+      for (int64_t i = own.begin; i < own.end; ++i)
+        to[i - begin] += scale * change[i - row * inputs];
     }
-  }
+    return absl::OkStatus();
+  };
 }
 
 }  // namespace lockstep::model

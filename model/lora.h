@@ -6,7 +6,7 @@
 
 #include "base/status.h"
 #include "lockstep/v1/job_spec.pb.h"
-#include "model/state_tensor.h"
+#include "model/tensor_stream.h"
 
 // Low-rank adapters (Hu et al., 2021), with PEFT's names for their tensors.
 namespace lockstep::model {
@@ -27,8 +27,8 @@ bool IsTarget(const v1::Lora& lora, const std::string& weight);
 // Fails for a target that names none of these weights, which are those of the linear layers.
 absl::Status CheckTargets(const v1::Lora& lora, std::span<const std::string> weights);
 
-// Adds each adapter to its weight, in a state that has its base.
-void MergeAdapters(const v1::Lora& lora, std::span<const StateTensor> tensors,
-                   std::span<float> state);
+// Reads as `reader` does, but with its adapter added to each weight. The tensors must outlive it.
+TensorReader WithAdaptersMerged(const v1::Lora& lora, std::span<const StateTensor> tensors,
+                                TensorReader reader);
 
 }  // namespace lockstep::model

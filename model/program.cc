@@ -7,6 +7,7 @@
 #include "graph/differentiate.h"
 #include "graph/passes.h"
 #include "job/recipe.h"
+#include "job/sharing.h"
 #include "ops/defs/batch_norm.h"
 #include "ops/defs/elementwise.h"
 #include "ops/defs/strided_copy.h"
@@ -109,6 +110,7 @@ void Program::Survey(const v1::JobSpec& spec) {
   for (const Network::Declared& entry : network.declared()) {
     StateTensor& tensor = tensors.emplace_back(entry.tensor);
     if (tensor.name == network.last_matrix()) tensor.rows = 0;
+    tensor.first_read = entry.value.value_or(0);
     // As in PyTorch, what has no part in the loss is left alone, even by weight decay.
     const bool is_read =
         entry.value && (needed[*entry.value] || std::ranges::count(roots, *entry.value) > 0);
@@ -116,8 +118,11 @@ void Program::Survey(const v1::JobSpec& spec) {
     tensor.frozen = true;
     tensor.trained = tensor.packed = false;
   }
+  int64_t trained = 0;
+  for (const StateTensor& tensor : tensors)
+    trained += tensor.trained ? ops::Elements(tensor.shape) : 0;
   static_cast<StateLayout&>(*this) = {std::move(tensors), 1 + std::ssize(task().metric_names()),
-                                      precision};
+                                      precision, job::AddsInAChain(spec, trained)};
   fixed_ = network.fixed();
   schema_ = network.schema();
   output_width_ = results.outputs ? graph.type(*results.outputs)[1] : results.head_width;
@@ -140,6 +145,11 @@ void Program::PlaceState(const Network& network, Graph& graph) const {
   for (const Network::Declared& entry : network.declared()) {
     if (!entry.value) continue;
     Require(entry.is_settled, source_.field, ": only evaluation uses ", entry.tensor.name);
+    if (entry.tensor.in_base) {
+      const auto own = std::ranges::find(tensors(), entry.tensor.offset, &StateTensor::offset);
+      graph.SetPlace(*entry.value, {Space::kBase, own - tensors().begin()});
+      continue;
+    }
     const int64_t index = entry.tensor.offset;
     const bool reads_copy = entry.tensor.packed && state.has_copy;
     graph.SetPlace(*entry.value,

@@ -1,21 +1,22 @@
+#include "graph/recompute.h"
+
 #include <array>
 
-#include "graph/passes.h"
 #include "graph/plan.h"
 #include "job/schema.h"
 #include "job/testing.h"
 #include "model/tasks/tasks.h"
-#include "model/weights.h"
+#include "model/testing.h"
 #include "ops/cpu/backend.h"
 
 namespace lockstep::model {
 namespace {
 
-TEST(RecomputeForBackward, SavesMemoryAndChangesNoBit) {
+TEST(Recompute, SavesMemoryAndChangesNoBit) {
   constexpr int64_t kSamples = 14;
   const Program model = Must(ProgramFor(job::SmallJob({"model=resnet18"}), {224, 224, 3}, 4));
   const auto backend = ops::cpu::NewBackend(2);
-  std::vector<float> state = Weights::Initial(model, 0).state;
+  std::vector<float> state = InitialState(model, 0);
   const ops::MicrobatchLayout layout = {model.schema(), {kSamples}};
   std::vector<float> microbatch(layout.bytes() / 4);
   RandomStream random(0, 0);
@@ -37,11 +38,15 @@ TEST(RecomputeForBackward, SavesMemoryAndChangesNoBit) {
   };
   Graph graph = Must(model.BuildGraph(Mode::kTrain, {kSamples}));
   const auto [bytes_kept, kept] = run(graph);
-  RecomputeForBackward(graph);
+  RecomputeCheapValues(graph);
   const auto [bytes, recomputed] = run(graph);
   EXPECT_LT(bytes, bytes_kept * 3 / 4);
   EXPECT_NE(kept[0], 0);
   EXPECT_TRUE(recomputed == kept);
+  RecomputeSegments(graph, 1);
+  const auto [fewest_bytes, in_segments] = run(graph);
+  EXPECT_LT(fewest_bytes, bytes);
+  EXPECT_TRUE(in_segments == kept);
 }
 
 }  // namespace

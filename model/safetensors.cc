@@ -6,6 +6,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/file_bytes.h"
 #include "base/math.h"
 #include "base/text.h"
 
@@ -50,14 +51,12 @@ absl::StatusOr<StoredTensor> ParseEntry(Json& entry, std::string_view data) {
 }
 
 template <class Stored, class Convert>
-std::vector<float> Converted(std::string_view bytes, Convert convert) {
-  std::vector<float> values(bytes.size() / sizeof(Stored));
-  for (size_t i = 0; i < values.size(); ++i) {
+void ConvertAll(std::string_view bytes, std::span<float> to, Convert convert) {
+  for (size_t i = 0; i < to.size(); ++i) {
     Stored stored;
     std::memcpy(&stored, bytes.data() + i * sizeof stored, sizeof stored);
-    values[i] = static_cast<float>(convert(stored));
+    to[i] = static_cast<float>(convert(stored));
   }
-  return values;
 }
 
 // Leaves `file` at the tensors' bytes.
@@ -101,42 +100,76 @@ absl::StatusOr<StoredTensors> ParseSafetensors(std::string_view file) {
   return tensors;
 }
 
-std::string SerializeSafetensors(const StoredTensors& tensors, const Metadata& metadata) {
+TensorSources SourcesOf(const StoredTensors& tensors) {
+  TensorSources sources;
+  for (const auto& [name, tensor] : tensors)
+    sources[name] = {tensor.dtype, tensor.shape, std::bind_front(StreamBytes, tensor.bytes)};
+  return sources;
+}
+
+int64_t BytesOf(const TensorSource& tensor) {
+  return ops::Elements(tensor.shape) * ElementBytes(tensor.dtype);
+}
+
+SafetensorsLayout::SafetensorsLayout(const TensorSources& tensors, const Metadata& metadata) {
+  for (const auto& [name, tensor] : tensors) order.push_back(name);
   // Wide types go first, which keeps every tensor aligned.
-  std::vector<const StoredTensors::value_type*> order;
-  for (const auto& entry : tensors) order.push_back(&entry);
   std::ranges::stable_sort(order, std::greater(),
-                           [](const auto* entry) { return ElementBytes(entry->second.dtype); });
-
-  Json header = Json::object();
-  if (!metadata.empty()) header[kMetadataKey] = metadata;
-  size_t offset = 0;
-  for (const auto* entry : order) {
-    const auto& [name, tensor] = *entry;
-    header[name] = {{"dtype", tensor.dtype},
-                    {"shape", tensor.shape},
-                    {"data_offsets", {offset, offset + tensor.bytes.size()}}};
-    offset += tensor.bytes.size();
+                           [&](const auto& name) { return ElementBytes(tensors.at(name).dtype); });
+  Json entries = Json::object();
+  if (!metadata.empty()) entries[kMetadataKey] = metadata;
+  int64_t offset = 0;
+  for (const std::string& name : order) {
+    const TensorSource& tensor = tensors.at(name);
+    entries[name] = {{"dtype", tensor.dtype},
+                     {"shape", tensor.shape},
+                     {"data_offsets", {offset, offset + BytesOf(tensor)}}};
+    offset += BytesOf(tensor);
   }
-  std::string text = header.dump();
+  std::string text = entries.dump();
   text.resize(RoundUp(std::ssize(text), 8), ' ');
+  header = absl::StrCat(ViewOf(std::vector<uint64_t>{text.size()}), text);
+}
 
-  std::string file(ViewOf(std::vector<uint64_t>{text.size()}));
-  file.reserve(8 + text.size() + offset);
-  file += text;
-  for (const auto* entry : order) file += entry->second.bytes;
+absl::Status WriteSafetensors(const TensorSources& tensors, const Metadata& metadata,
+                              const ByteSink& sink) {
+  const SafetensorsLayout layout(tensors, metadata);
+  RETURN_IF_ERROR(sink(layout.header));
+  for (const std::string& name : layout.order) RETURN_IF_ERROR(tensors.at(name).write(sink));
+  return absl::OkStatus();
+}
+
+std::string SerializeSafetensors(const StoredTensors& tensors, const Metadata& metadata) {
+  std::string file;
+  WriteSafetensors(SourcesOf(tensors), metadata, [&](std::string_view bytes) {
+    file += bytes;
+    return absl::OkStatus();
+  }).IgnoreError();
   return file;
 }
 
-absl::StatusOr<std::vector<float>> ToFloats(const StoredTensor& tensor) {
-  if (tensor.dtype == "F32") return Converted<float>(tensor.bytes, std::identity());
-  if (tensor.dtype == "F64") return Converted<double>(tensor.bytes, std::identity());
-  if (tensor.dtype == "F16") return Converted<_Float16>(tensor.bytes, std::identity());
-  if (tensor.dtype == "BF16") {
-    return Converted<uint16_t>(tensor.bytes,
-                               [](uint32_t bits) { return std::bit_cast<float>(bits << 16); });
+absl::Status ReadFloats(const StoredTensor& tensor, int64_t first, std::span<float> to) {
+  const int64_t width = ElementBytes(tensor.dtype);
+  const std::string_view bytes = tensor.bytes.substr(first * width, to.size() * width);
+  if (tensor.dtype == "F32") {
+    ConvertAll<float>(bytes, to, std::identity());
+  } else if (tensor.dtype == "F64") {
+    ConvertAll<double>(bytes, to, std::identity());
+  } else if (tensor.dtype == "F16") {
+    ConvertAll<_Float16>(bytes, to, std::identity());
+  } else if (tensor.dtype == "BF16") {
+    ConvertAll<uint16_t>(bytes, to, [](uint32_t bits) { return std::bit_cast<float>(bits << 16); });
+  } else {
+    return BadInput("holds ", Quoted(tensor.dtype), " numbers, not floating-point ones");
   }
-  return BadInput("holds ", Quoted(tensor.dtype), " numbers, not floating-point ones");
+  ReleasePages(bytes);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<float>> ToFloats(const StoredTensor& tensor) {
+  std::vector<float> values(ops::Elements(tensor.shape));
+  RETURN_IF_ERROR(ReadFloats(tensor, 0, values));
+  return values;
 }
 
 }  // namespace lockstep::model

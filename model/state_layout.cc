@@ -9,16 +9,17 @@
 namespace lockstep::model {
 
 StateLayout::StateLayout(std::vector<StateTensor> tensors, int64_t metrics,
-                         const ops::Precision& precision)
-    : tensors_(std::move(tensors)), metrics_(metrics), precision_(precision) {
-  constexpr int64_t kAligned = ops::kAlignment / 4;
+                         const ops::Precision& precision, bool chains)
+    : tensors_(std::move(tensors)), metrics_(metrics), chains_(chains), precision_(precision) {
+  // No worker may have all of a chain's sum, so no block of its norm lies in two tensors.
+  const int64_t alignment = chains ? ops::kNormBlock : ops::kAlignment / 4;
   int64_t offset = 0;
   const auto place = [&](bool (*belongs)(const StateTensor&)) {
     const int64_t start = offset;
     for (StateTensor& tensor : tensors_) {
       if (!belongs(tensor)) continue;
       tensor.offset = offset;
-      offset += RoundUp(ops::Elements(tensor.shape), kAligned);
+      offset += tensor.room = RoundUp(ops::Elements(tensor.shape), alignment);
     }
     return offset - start;
   };
@@ -40,6 +41,7 @@ absl::Status StateLayout::FormRuns(const v1::OptimizerSpec& optimizer) {
     RETURN_IF_ERROR(At(absl::StrCat("optimizer.groups.", i, ".match"),
                        CheckPatterns(optimizer.groups(i).match(), tensors_)));
   }
+  updates_whole_tensors_ = optimizer.kind() == "lamb" || optimizer.kind() == "muon";
   std::vector<StateTensor> in_order = tensors_;
   std::ranges::sort(in_order, {}, &StateTensor::offset);
   for (const StateTensor& tensor : in_order) {
@@ -67,7 +69,7 @@ absl::Status StateLayout::FormRuns(const v1::OptimizerSpec& optimizer) {
 }
 
 ops::FlatLayout StateLayout::state_layout() const {
-  return {state_floats_, segments_.packed_range(), precision_.packing.weights,
+  return {saved_floats_, segments_.packed_range(), precision_.packing.weights,
           precision_.fp8_copy && segments_.packed > 0};
 }
 
@@ -95,6 +97,39 @@ std::vector<Range> StateLayout::Buckets() const {
     end = tensor.offset;
   }
   return buckets;
+}
+
+std::vector<std::vector<Range>> StateLayout::ResultGroups() const {
+  constexpr int64_t kSmallestGroup = 4 << 20;
+  std::vector<const StateTensor*> order;
+  for (const StateTensor& tensor : tensors_) {
+    if (!tensor.frozen) order.push_back(&tensor);
+  }
+  std::ranges::stable_sort(order, std::greater(), &StateTensor::first_read);
+  std::vector<std::vector<Range>> groups = {{{metrics_offset(), scaler_offset()}}};
+  int64_t floats = 0;
+  for (const StateTensor* tensor : order) {
+    const int64_t size = ops::Elements(tensor->shape);
+    if (floats >= kSmallestGroup) {
+      groups.emplace_back();
+      floats = 0;
+    }
+    groups.back().push_back({tensor->offset, tensor->offset + size});
+    floats += size;
+  }
+  return groups;
+}
+
+ops::Partition StateLayout::PartitionAmong(int64_t workers) const {
+  std::vector<Range> blocks;
+  for (const StateTensor& tensor : tensors_) {
+    if (!tensor.trained) continue;
+    for (const Range piece :
+         updates_whole_tensors_ ? std::vector<Range>{{0, tensor.room}} : tensor.Pieces())
+      blocks.push_back({tensor.offset + piece.begin, tensor.offset + piece.end});
+  }
+  std::ranges::sort(blocks, {}, &Range::begin);
+  return {blocks, static_cast<int>(workers)};
 }
 
 }  // namespace lockstep::model

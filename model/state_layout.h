@@ -12,9 +12,9 @@
 namespace lockstep::model {
 
 // Where a program's state lies: in one flat buffer of floats, as groups of trained weights, packed
-// ones, running statistics, the latest step's metrics, frozen tensors, and LoRA's base. A shard's
-// contribution has the same layout without the last two, so sums, slices and transfers need to know
-// nothing about tensors.
+// ones, running statistics, the latest step's metrics, and frozen tensors. A shard's contribution
+// has the same layout without the last, so sums, slices and transfers need to know nothing about
+// tensors. LoRA's base has the offsets that follow, but on a device it lies apart.
 class StateLayout {
  public:
   // The metrics and any LossScaler after them fit in this many floats.
@@ -22,7 +22,8 @@ class StateLayout {
 
   StateLayout() = default;
   // `metrics` counts the loss too.
-  StateLayout(std::vector<StateTensor> tensors, int64_t metrics, const ops::Precision& precision);
+  StateLayout(std::vector<StateTensor> tensors, int64_t metrics, const ops::Precision& precision,
+              bool chains);
 
   // Errors name the field of the job that is at fault.
   absl::Status FormRuns(const v1::OptimizerSpec& optimizer);
@@ -46,9 +47,18 @@ class StateLayout {
   // is worth a message of its own.
   std::vector<Range> Buckets() const;
 
+  // Whether shards add up one after another, in place of the sum tree.
+  bool chains() const { return chains_; }
+  // What a shard of a chain hands over, in groups that are each worth a halt.
+  std::vector<std::vector<Range>> ResultGroups() const;
+  // Deals the parameters out. No owner has a part of what the optimizer needs whole.
+  ops::Partition PartitionAmong(int64_t workers) const;
+
  private:
   std::vector<StateTensor> tensors_;
   int64_t metrics_ = 0;
+  bool chains_ = false;
+  bool updates_whole_tensors_ = false;
   ops::Precision precision_;
   ops::StateSegments segments_;
   int64_t saved_floats_ = 0;

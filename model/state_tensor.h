@@ -34,8 +34,15 @@ struct StateTensor {
   bool packed = false;
   // It is stored as its first reader wants it: this walk over the elements in PyTorch's order.
   Layout order;
-  // In floats. Set by the model.
+  // Of two tensors, the forward pass first reads the one with the lower number.
+  int first_read = 0;
+  // In floats, and set by the model. The room includes the padding that follows it.
   int64_t offset = 0;
+  int64_t room = 0;
+
+  // Runs of about a megabyte that cover its room, counted from its start. Each has the same
+  // elements in the stored order as in PyTorch's.
+  std::vector<Range> Pieces() const;
 };
 
 // Part of PyTorch's state dict, but settled by the architecture. It is written out, and never read.

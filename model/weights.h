@@ -1,70 +1,72 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
-#include <list>
 #include <map>
 #include <optional>
-#include <span>
+#include <set>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "model/program.h"
-#include "model/safetensors.h"
+#include "model/tensor_stream.h"
 
+// A model's tensors, on their way from and to files with PyTorch's names.
 namespace lockstep::model {
 
-inline constexpr int64_t kMaxWeightsFileBytes = int64_t{64} << 30;
+// Each BatchNorm's num_batches_tracked, by name. It is reported, but affects nothing.
+using BatchCounts = std::map<std::string, int64_t>;
 
-// A model's flat state on the host, and its passage to and from PyTorch's names and layouts. It
-// ends before LoRA's base, unless its owner has appended that.
-struct Weights {
-  std::vector<float> state;
-  // Each BatchNorm's num_batches_tracked, by name. It is reported, but affects nothing.
-  std::map<std::string, int64_t> batches_tracked;
+// What a model's state starts as: the tensors of a file, and for the rest those of the seed.
+class StartingWeights {
+ public:
+  // The model, and the file that `stored` points into, must outlive it.
+  StartingWeights(const Program& model, uint64_t seed, std::optional<StoredTensors> stored = {})
+      : model_(model), seed_(seed), stored_(std::move(stored)) {}
 
-  // PyTorch's default initialisation, as a pure function of the seed.
-  static Weights Initial(const Program& model, uint64_t seed);
+  // If the file has the model's head for another number of classes, leaves the head to the seed,
+  // and returns that number.
+  std::optional<int64_t> ReplaceHead();
+  // Leaves to the seed those tensors that may be new, where the file lacks them. Returns their
+  // names.
+  std::vector<std::string> AddNew();
 
-  // From the bytes of a safetensors file, or its tensors, which must be exactly the model's.
-  static absl::StatusOr<Weights> Import(const Program& model, std::string_view file);
-  static absl::StatusOr<Weights> Import(const Program& model, const StoredTensors& stored);
+  // Null for a tensor of the seed.
+  const StoredTensor* Find(const StateTensor& tensor) const;
+  absl::Status Load(const StateTensor& tensor, const TensorWriter& writer) const;
+  // All but LoRA's base. The file must have exactly the model's tensors, but for that.
+  absl::StatusOr<BatchCounts> LoadAll(const TensorWriter& writer) const;
+  // All of LoRA's base.
+  absl::Status LoadBase(const TensorWriter& writer) const;
 
-  // If `stored` has the model's head for another number of classes, puts the initial head in its
-  // place, and returns that number. The tensors then point into `values` too.
-  static std::optional<int64_t> ReplaceHead(const Program& model, uint64_t seed,
-                                            StoredTensors& stored,
-                                            std::list<std::vector<float>>& values);
+ private:
+  bool IsOfSeed(const StateTensor& tensor) const { return !stored_ || new_.contains(tensor.name); }
+  absl::Status CheckNames(const BatchCounts& counts) const;
 
-  // Adds the initial values of the tensors that may be new, where `stored` lacks them. Returns
-  // their names.
-  static std::vector<std::string> AddNew(const Program& model, uint64_t seed, StoredTensors& stored,
-                                         std::list<std::vector<float>>& values);
-
-  // The bytes of a safetensors file. Fails, naming the tensor, if a value is not finite.
-  absl::StatusOr<std::string> Export(const Program& model,
-                                     const std::string& base_sha256 = "") const;
-  // The same as tensors. They point into this and into `values`.
-  absl::StatusOr<StoredTensors> Export(const Program& model,
-                                       std::list<std::vector<float>>& values) const;
+  const Program& model_;
+  uint64_t seed_;
+  std::optional<StoredTensors> stored_;
+  std::set<std::string> new_;
 };
 
-// Takes a part of the state, and where that starts.
-using StateSink = std::function<absl::Status(int64_t offset, std::span<const float> values)>;
+// A tensor of a file of the model's weights.
+struct ExportedTensor {
+  TensorSource source;
+  // Null unless it is of the state.
+  const StateTensor* tensor = nullptr;
+};
 
-// Hands on LoRA's base a tensor at a time: from `stored`, or if that is null from the seed.
-absl::Status ReadBase(const Program& model, uint64_t seed, const StoredTensors* stored,
-                      const StateSink& sink);
+// All but LoRA's base. Writing one fails, naming it, if a value is not finite.
+std::map<std::string, ExportedTensor> ExportedTensors(const Program& model,
+                                                      const BatchCounts& counts,
+                                                      const TensorReader& reader);
+TensorSources SourcesOf(const std::map<std::string, ExportedTensor>& tensors);
 
 // The key of the metadata under which a file of adapters has the SHA-256 of its base's file.
 inline constexpr char kBaseKey[] = "lockstep.base";
 
 // What every file of the model's weights carries with them.
 Metadata MetadataOf(const Program& model, const std::string& base_sha256);
-
-// One tensor's part of a row that is laid out like the state, in PyTorch's order; and back.
-std::vector<float> ToTorch(const StateTensor& tensor, std::span<const float> row);
-absl::Status FromTorch(const StateTensor& tensor, const StoredTensor& stored, std::span<float> row);
 
 }  // namespace lockstep::model

@@ -6,6 +6,7 @@
 #include "job/testing.h"
 #include "model/safetensors.h"
 #include "model/tasks/tasks.h"
+#include "model/testing.h"
 
 namespace lockstep::model {
 namespace {
@@ -20,7 +21,7 @@ Program Mixed() {
 }
 
 TEST(Weights, StartUniformWithinOneOverTheRootOfTheFanIn) {
-  const std::string file = Must(Weights::Initial(Mixed(), 1).Export(Mixed()));
+  const std::string file = Must(FileOf(Mixed(), InitialState(Mixed(), 1)));
   const StoredTensors stored = Must(ParseSafetensors(file));
   for (const auto& [name, fan_in] :
        {std::pair{"0.weight", 18}, {"0.bias", 18}, {"3.weight", 800}}) {
@@ -32,31 +33,44 @@ TEST(Weights, StartUniformWithinOneOverTheRootOfTheFanIn) {
   }
   EXPECT_THAT(Must(ToFloats(stored.at("2.weight"))), testing::Each(1));
   EXPECT_THAT(Must(ToFloats(stored.at("2.running_mean"))), testing::Each(0));
-  EXPECT_NE(Weights::Initial(Mixed(), 1).state, Weights::Initial(Mixed(), 2).state);
+  EXPECT_NE(InitialState(Mixed(), 1), InitialState(Mixed(), 2));
 }
 
 TEST(Weights, SurviveExportAndImport) {
-  Weights weights = Weights::Initial(Mixed(), 1);
-  weights.batches_tracked.at("2.num_batches_tracked") = 7;
-  const Weights back = Must(Weights::Import(Mixed(), Must(weights.Export(Mixed()))));
-  EXPECT_EQ(back.state, weights.state);
-  EXPECT_EQ(back.batches_tracked, weights.batches_tracked);
+  const Program model = Mixed();
+  const BatchCounts counts = {{"2.num_batches_tracked", 7}};
+  const std::string file = Must(FileOf(model, InitialState(model, 1), counts));
+  std::vector<float> back(model.saved_floats());
+  EXPECT_EQ(Must(StartingWeights(model, 0, Must(ParseSafetensors(file))).LoadAll(WriterOf(back))),
+            counts);
+  EXPECT_EQ(back, InitialState(model, 1));
+}
+
+TEST(Weights, ArePermutedAPieceAtATimeAsTheyWouldBeWhole) {
+  const Program model = WithLayers("[flatten, linear: 9001, linear: 4]");
+  const StateTensor& weight = model.tensors()[0];
+  ASSERT_GT(weight.Pieces().size(), 2);
+  ASSERT_EQ(weight.order.Period(), 72);
+  const std::vector<float> state = InitialState(model, 1);
+  std::vector<float> whole(ops::Elements(weight.shape));
+  weight.order.ForEach([&](int64_t stored, int64_t index) { whole[index] = state[stored]; });
+  EXPECT_TRUE(Must(ToTorch(weight, ReaderOf(state))) == whole);
+  EXPECT_TRUE(Must(StateIn(model, Must(FileOf(model, state)))) == state);
 }
 
 TEST(Weights, NameWhatDoesNotFit) {
   const Program model = WithLayers("[flatten, linear: 4]");
-  const std::string file = Must(Weights::Initial(model, 1).Export(model));
-  EXPECT_THAT(Weights::Import(WithLayers("[flatten, linear: 5]"), file),
+  const std::string file = Must(FileOf(model, InitialState(model, 1)));
+  EXPECT_THAT(StateIn(WithLayers("[flatten, linear: 5]"), file),
               FailsWith("tensor \"1.weight\": is [4, 72], but the model's is [5, 72]"));
-  EXPECT_THAT(
-      Weights::Import(WithLayers("[relu, flatten, linear: {out_features: 4, bias: no}]"), file),
-      FailsWith("it lacks \"2.weight\"; the model has no \"1.bias\", \"1.weight\""));
+  EXPECT_THAT(StateIn(WithLayers("[relu, flatten, linear: {out_features: 4, bias: no}]"), file),
+              FailsWith("it lacks \"2.weight\"; the model has no \"1.bias\", \"1.weight\""));
 }
 
 TEST(Weights, AreNotExportedWithNan) {
-  Weights weights = Weights::Initial(Mixed(), 1);
-  weights.state[0] = NAN;
-  EXPECT_THAT(weights.Export(Mixed()), FailsWith("0.weight holds NaN"));
+  std::vector<float> state = InitialState(Mixed(), 1);
+  state[0] = NAN;
+  EXPECT_THAT(FileOf(Mixed(), state), FailsWith("0.weight holds NaN"));
 }
 
 }  // namespace

@@ -122,6 +122,7 @@ unit(
         ":defs/elementwise",
         ":optim/flat_buffer",
         ":optim/orthogonaliser",
+        ":optim/partition",
         ":optim/sum_tree",
     ],
 )
@@ -268,5 +269,18 @@ unit(
         ":defs/broadcast",
         ":defs/linear",
         ":optim/update",
+    ],
+)
+
+unit(
+    name = "optim/partition",
+    deps = ["//base:math"],
+)
+
+unit(
+    name = "optim/flat_norm",
+    deps = [
+        ":optim/flat_buffer",
+        ":optim/norm",
     ],
 )

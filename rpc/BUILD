@@ -100,3 +100,11 @@ unit(
         "//telemetry:machine",
     ],
 )
+
+unit(
+    name = "checkpoint_download",
+    deps = [
+        ":coordinator_client",
+        "//base:file_parts",
+    ],
+)

@@ -5,6 +5,8 @@
 
 #include "base/clock.h"
 #include "job/recipe.h"
+#include "ops/core/formats.h"
+#include "ops/core/host_backend.h"
 #include "ops/cpu/backend.h"
 #include "sync/exchange.h"
 
@@ -98,6 +100,30 @@ absl::StatusOr<GradientPush*> Session::Buffers(int rank) {
   const std::scoped_lock lock(retained_->mutex);
   if (members_[rank].delivered) return BadInput("a push came before the last one was applied");
   return &members_[rank].pushed;
+}
+
+absl::Status Session::AddToChain(int rank, const v1::Push& push, const v1::Piece& piece,
+                                 size_t number, std::span<const float> values) {
+  std::unique_lock lock(retained_->mutex);
+  auto& sums = members_[0].pushed.sums;
+  if (sums.empty()) {
+    ASSIGN_OR_RETURN(auto sum,
+                     retained_->backend->Allocate(4 * retained_->slice->segments().size()));
+    sums.push_back(std::move(sum));
+  }
+  float* const sum = sums[0]->address().As<float>() + piece.begin();
+  turns_.resize(std::max(turns_.size(), number + 1));
+  RETURN_IF_ERROR(Await(lock, rank, [&] { return turns_[number] == piece.sum(); }));
+  // No other stream touches these floats until the turn passes.
+  lock.unlock();
+  {
+    const ops::FlushDenormals flush;
+    ops::AddNumbers({values.data()}, {piece.sum() == 0 ? nullptr : sum}, {sum}, std::ssize(values));
+  }
+  lock.lock();
+  turns_[number] = (piece.sum() + 1) % push.shards();
+  changed_.notify_all();
+  return absl::OkStatus();
 }
 
 absl::StatusOr<std::vector<std::byte>> Session::Deliver(int rank, const v1::Push& push) {

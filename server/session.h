@@ -67,6 +67,10 @@ class Session {
 
   // The rank's buffers, to fill between one step and Deliver. It fails if a step still needs them.
   absl::StatusOr<GradientPush*> Buffers(int rank);
+  // Adds one piece of a shard to the step's sum, once the shard before has added the same piece.
+  // That sum is rank 0's. `number` counts the shard's pieces.
+  absl::Status AddToChain(int rank, const v1::Push& push, const v1::Piece& piece, size_t number,
+                          std::span<const float> values);
   // If it needs the norm, the step waits for Scale, and a synchronous job's Deliver returns the
   // squares.
   absl::StatusOr<std::vector<std::byte>> Deliver(int rank, const v1::Push& push);
@@ -103,6 +107,8 @@ class Session {
   std::condition_variable changed_;
   std::vector<Member> members_;
   int delivered_ = 0;
+  // For each piece of a chain, the shard that is to add it next.
+  std::vector<int64_t> turns_;
   // The step whose sum and squares the slice holds, in this generation.
   int64_t added_step_ = -1;
   bool has_stepped_ = false;

@@ -111,11 +111,13 @@ class StreamHandler {
       RETURN_IF_ERROR(WithSlice([&](const auto& slice) { return CheckFits(slice.get()); }));
     }
     ASSIGN_OR_RETURN(GradientPush * pushed, session_.Buffers(rank_));
-    pushed->shards = push.shards();
-    pushed->shard_range = {push.first_shard(), push.end_shard()};
+    // A chain's sum is one leaf, and rank 0 has it.
+    pushed->shards = push.chained() ? 1 : push.shards();
+    pushed->shard_range =
+        push.chained() ? Range{std::min(rank_, 1), 1} : Range{push.first_shard(), push.end_shard()};
     tracer_.SetRoom(std::clamp<int64_t>(push.trace_room(), 0, kMaxSpans));
     step_ = push.step();
-    RETURN_IF_ERROR(ReceiveSums(*pushed));
+    RETURN_IF_ERROR(push.chained() ? ReceiveChain(push, *pushed) : ReceiveSums(*pushed));
     ASSIGN_OR_RETURN(const std::vector<std::byte> squares, session_.Deliver(rank_, push));
     if (!session_.needs_norm()) return absl::OkStatus();
     RETURN_IF_ERROR(Send(std::ssize(squares), rpc::FromMemory(squares)));
@@ -124,6 +126,28 @@ class StreamHandler {
     const auto& next = scale.loss_scaler();
     if (next.size() != ops::kLossScalerWords) return BadInput("expected a Scale");
     return session_.Scale(rank_, push, {scale.factor(), scale.skip(), {next[0], next[1], next[2]}});
+  }
+
+  absl::Status ReceiveChain(const v1::Push& push, const GradientPush& pushed) {
+    const Stopwatch transfer(TransferSpan("receive push"), nullptr, tracer_);
+    std::vector<float> values;
+    int64_t shard = -1;
+    for (size_t number = 0;; ++number) {
+      RETURN_IF_ERROR(Read(incoming_));
+      const v1::Piece& piece = incoming_.piece();
+      if (incoming_.has_piece() && piece.end() == 0) break;
+      if (!Within(piece.sum(), 0, push.shards() - 1) || !Within(piece.end(), 1, segments_.size()) ||
+          !Within(piece.end() - piece.begin(), 1, std::min(piece.end(), rpc::kChunkBytes / 4))) {
+        return BadInput("expected a Piece that lies within the push");
+      }
+      if (std::exchange(shard, piece.sum()) != piece.sum()) number = 0;
+      values.resize(piece.end() - piece.begin());
+      RETURN_IF_ERROR(Decode(piece.encoding(), incoming_.chunk(), values));
+      session_.metrics().received_bytes.Increment(static_cast<double>(incoming_.chunk().size()));
+      RETURN_IF_ERROR(session_.AddToChain(rank_, push, piece, number, values));
+    }
+    return rank_ == 0 && pushed.sums.empty() ? BadInput("a chain lacks its first shard")
+                                             : absl::OkStatus();
   }
 
   absl::Status ReceiveSums(GradientPush& pushed) {

@@ -8,7 +8,9 @@ unit(
     test_deps = ["//ops/reference:backend"],
     deps = [
         ":bucket_sum",
+        ":chain_sum",
         ":shared_sum",
+        ":state_transfer",
         "//ops:optim/norm",
     ],
 )
@@ -165,5 +167,29 @@ unit(
         ":exchange",
         ":shared_memory",
         "//telemetry:trace_part",
+    ],
+)
+
+unit(
+    name = "block_transfer",
+    deps = [
+        ":exchange",
+        ":staging",
+    ],
+)
+
+unit(
+    name = "chain_sum",
+    deps = [
+        ":block_transfer",
+        "//ops:optim/flat_norm",
+    ],
+)
+
+unit(
+    name = "state_transfer",
+    deps = [
+        ":exchange",
+        ":staging",
     ],
 )

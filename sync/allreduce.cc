@@ -1,7 +1,6 @@
 #include "sync/allreduce.h"
 
 #include <algorithm>
-#include <cmath>
 #include <condition_variable>
 #include <cstring>
 #include <mutex>
@@ -10,9 +9,11 @@
 #include <thread>
 #include <utility>
 
-#include "ops/optim/norm.h"
+#include "ops/optim/flat_norm.h"
 #include "sync/bucket_sum.h"
+#include "sync/chain_sum.h"
 #include "sync/shared_sum.h"
+#include "sync/state_transfer.h"
 
 namespace lockstep::sync {
 namespace {
@@ -26,20 +27,42 @@ class Allreduce : public Exchange {
         pump_([this](const std::stop_token& stop) { Pump(stop); }) {}
 
   absl::StatusOr<ResumePoint> Join(const Replica& replica, int64_t steps) override {
+    // Workers with slices keep their exchange, and end every generation level.
+    if (transfer_ && replica.optimizer->slice() != nullptr) return ResumePoint{steps, steps};
     replica_ = replica;
+    const bool torn = replica.torn != nullptr && *replica.torn;
     ASSIGN_OR_RETURN(const std::vector<double> all,
-                     Gather({{static_cast<double>(steps)}}, group_->size()));
+                     Gather({{torn ? -1 : static_cast<double>(steps)}}, group_->size()));
     const auto furthest = std::ranges::max_element(all);
+    if (*furthest < static_cast<double>(steps)) return TornState();
+    const bool level = std::ranges::min(all) == *furthest;
+    if (!level && replica.optimizer->slice() != nullptr)
+      return absl::AbortedError("the workers have started from different checkpoints");
     RETURN_IF_ERROR(ConnectDevices());
-    if (!group_->uses_network() && !devices_) {
+    if (!group_->uses_network() && !devices_ && !replica.chain) {
       ASSIGN_OR_RETURN(shared_,
                        SharedSum::Join(*this, group_->rank(), group_->size(), replica, stop_));
     }
-    // Last, since after a failure the caller keeps its old count of steps.
-    RETURN_IF_ERROR(TakeStateFrom(static_cast<int>(furthest - all.begin())));
     const std::scoped_lock lock(mutex_);
-    sum_.emplace(devices_ ? *devices_ : *group_, replica,
-                 order_ == SumOrder::kAny && !group_->encrypted());
+    BlockTransfer& transfer = transfer_.emplace(devices_ ? *devices_ : *group_, *replica.backend);
+    if (replica.chain) {
+      ASSIGN_OR_RETURN(chain_,
+                       ChainSum::Create(replica_, *replica.chain, group_->rank(), transfer));
+    } else {
+      sum_.emplace(devices_ ? *devices_ : *group_, replica,
+                   order_ == SumOrder::kAny && !group_->encrypted());
+    }
+    // Last, since after a failure the caller keeps its old count of steps.
+    if (!level) {
+      const int root = static_cast<int>(furthest - all.begin());
+      const HandOverRole role = root == group_->rank()            ? HandOverRole::kGive
+                                : all[group_->rank()] < *furthest ? HandOverRole::kTake
+                                                                  : HandOverRole::kWatch;
+      RETURN_IF_ERROR(status_);
+      RETURN_IF_ERROR(HandStateOver(replica, role, [&](std::span<float> piece) {
+        return Wait(group_->StartBroadcast(piece, root));
+      }));
+    }
     steps = static_cast<int64_t>(*furthest);
     return ResumePoint{steps, steps};
   }
@@ -51,7 +74,7 @@ class Allreduce : public Exchange {
   absl::Status Begin(const Contribution& contribution) override {
     const std::scoped_lock lock(mutex_);
     contribution_ = contribution;
-    RETURN_IF_ERROR(shared_ ? absl::OkStatus() : BeginBuckets());
+    RETURN_IF_ERROR(shared_ || chain_ ? absl::OkStatus() : BeginBuckets());
     if (!update_) {
       RETURN_IF_ERROR(RecordUpdate());
     }
@@ -69,9 +92,16 @@ class Allreduce : public Exchange {
     return Advance();
   }
 
+  absl::Status AddToChain(std::span<const GradientPart> parts, Range shards) override {
+    const std::scoped_lock lock(mutex_);
+    if (status_.ok()) status_ = chain_->Add(parts, shards);
+    return status_;
+  }
+
   absl::Status Finish() override {
     const std::scoped_lock lock(mutex_);
-    RETURN_IF_ERROR(shared_ ? shared_->Add(contribution_) : AwaitSum());
+    if (chain_ && status_.ok()) status_ = chain_->Finish();
+    RETURN_IF_ERROR(chain_ ? status_ : shared_ ? shared_->Add(contribution_) : AwaitSum());
     if (devices_) {
       // A peer that aborted has sent garbage, which looks whole here. But it never gets this far.
       RETURN_IF_ERROR(GatherCounted({{1.}}, std::vector<double>(group_->size(), 1)).status());
@@ -81,7 +111,11 @@ class Allreduce : public Exchange {
           std::as_bytes(std::span(sum_->total(), replica_.segments.size())),
           device_total_->address()));
     }
-    return update_->ReplayOrTrace();
+    RETURN_IF_ERROR(update_->ReplayOrTrace());
+    if (weights_.empty()) return absl::OkStatus();
+    if (status_.ok()) status_ = transfer_->AllGather(weights_);
+    RETURN_IF_ERROR(status_);
+    return average_ ? average_->ReplayOrTrace() : absl::OkStatus();
   }
 
   absl::StatusOr<std::vector<double>> Gather(std::span<const double> values,
@@ -97,12 +131,8 @@ class Allreduce : public Exchange {
   absl::Status FetchMoments(int64_t /*steps*/) override { return absl::OkStatus(); }
 
   absl::StatusOr<double> GradientNorm() override {
-    const std::span<const float> gradient(total(), replica_.segments.parameters);
-    if (!devices_) return std::sqrt(ops::SquaredNorm(gradient));
-    std::vector<float> copy(gradient.size());
-    RETURN_IF_ERROR(
-        replica_.backend->Download(ops::Address(sum_->total()), ops::WritableBytesOf(copy)));
-    return std::sqrt(ops::SquaredNorm(copy));
+    if (chain_) return chain_->Norm();
+    return ops::NormOf(*replica_.backend, {ops::FlatBuffer{total()}}, replica_.segments.parameters);
   }
 
   absl::StatusOr<std::vector<v1::TracePart>> TakeServerTraces() override {
@@ -111,9 +141,11 @@ class Allreduce : public Exchange {
 
   Traffic TakeTraffic() override {
     const std::scoped_lock lock(mutex_);
-    if (shared_) return shared_->TakeTraffic();
-    Traffic traffic = sum_->TakeTraffic();
-    traffic.waited = std::exchange(waited_, {});
+    Traffic traffic = shared_ ? shared_->TakeTraffic() : sum_ ? sum_->TakeTraffic() : Traffic();
+    const Traffic blocks = transfer_ ? transfer_->TakeTraffic() : Traffic();
+    traffic.sent_bytes += blocks.sent_bytes;
+    traffic.received_bytes += blocks.received_bytes;
+    traffic.waited += blocks.waited + std::exchange(waited_, {});
     return traffic;
   }
 
@@ -125,7 +157,12 @@ class Allreduce : public Exchange {
   }
 
  private:
-  float* total() const { return shared_ ? shared_->total().As<float>() : sum_->total(); }
+  // On the device.
+  ops::Address total() const {
+    if (chain_) return chain_->total();
+    if (device_total_) return device_total_->address();
+    return shared_ ? shared_->total() : ops::Address(sum_->total());
+  }
 
   absl::Status BeginBuckets() {
     if (!devices_) {
@@ -198,29 +235,6 @@ class Allreduce : public Exchange {
     return all;
   }
 
-  // Nothing changes here until all of it has arrived.
-  absl::Status TakeStateFrom(int root) {
-    std::vector<std::pair<ops::FlatBuffer, Range>> rows = {
-        {replica_.state, {0, replica_.segments.size()}}};
-    for (const ops::FlatBuffer& moment : replica_.optimizer->moments()) {
-      const int64_t begin = rows.back().second.end;
-      rows.push_back({moment, {begin, begin + replica_.segments.parameters}});
-    }
-    const Range whole = {0, rows.back().second.end};
-    Inbox copy;
-    RETURN_IF_ERROR(copy.Reserve(whole.end));
-    for (const auto& [row, range] : rows) {
-      RETURN_IF_ERROR(row.Read(*replica_.backend, 0, copy.part(range)));
-    }
-    const std::scoped_lock lock(mutex_);
-    RETURN_IF_ERROR(status_);
-    RETURN_IF_ERROR(Wait(group_->StartBroadcast(copy.part(whole), root)));
-    for (const auto& [row, range] : rows) {
-      RETURN_IF_ERROR(row.Write(*replica_.backend, 0, copy.part(range)));
-    }
-    return absl::OkStatus();
-  }
-
   // Either every worker gets such a group, or none does.
   absl::Status ConnectDevices() {
     // NCCL has no encryption.
@@ -253,14 +267,29 @@ class Allreduce : public Exchange {
   }
 
   absl::Status RecordUpdate() {
-    ops::Address total(this->total());
-    if (!devices_ && !replica_.backend->reads_host_memory()) {
-      ASSIGN_OR_RETURN(device_total_, replica_.backend->Allocate(replica_.segments.size() * 4));
-      total = device_total_->address();
+    ops::Backend& backend = *replica_.backend;
+    const ops::Optimizer& optimizer = *replica_.optimizer;
+    if (!chain_ && !devices_ && !backend.reads_host_memory()) {
+      ASSIGN_OR_RETURN(device_total_, backend.Allocate(replica_.segments.size() * 4));
     }
-    ops::Program program;
-    replica_.optimizer->Append(1, {{{0, 1}, 0}}, {&total, 1}, program);
-    ASSIGN_OR_RETURN(update_, replica_.backend->Record(std::move(program)));
+    const ops::Address sum = total();
+    const ops::OptimizerSlice* slice = optimizer.slice();
+    ops::Program update;
+    if (slice != nullptr && slice->has_sliced_sum) {
+      optimizer.AppendAfterSquares(sum, update);
+    } else {
+      optimizer.Append(1, {{{0, 1}, 0}}, {&sum, 1}, update);
+    }
+    ASSIGN_OR_RETURN(update_, backend.Record(std::move(update)));
+    if (slice == nullptr) return absl::OkStatus();
+    for (const auto& [floats, owner, local] : slice->partition.blocks()) {
+      const ops::Address weights = replica_.state.At(floats.begin);
+      weights_.push_back({owner, weights, weights, floats.size()});
+    }
+    ops::Program average;
+    optimizer.AppendAverage(average);
+    if (average.empty()) return absl::OkStatus();
+    ASSIGN_OR_RETURN(average_, backend.Record(std::move(average)));
     return absl::OkStatus();
   }
 
@@ -275,12 +304,17 @@ class Allreduce : public Exchange {
   Inbox gathered_;
   std::unique_ptr<ops::Buffer> device_total_;
   std::unique_ptr<ops::Recording> update_;
+  // With a sliced optimizer: the weights that each worker updates, and what follows their arrival.
+  std::vector<BlockTransfer::Run> weights_;
+  std::unique_ptr<ops::Recording> average_;
 
   std::mutex mutex_;
   std::condition_variable offered_;
   std::unique_ptr<ops::Collectives> group_;
   std::optional<BucketSum> sum_;
-  // After the sum, since freeing device memory waits for what this has queued.
+  std::optional<BlockTransfer> transfer_;
+  std::unique_ptr<ChainSum> chain_;
+  // After the sums, since freeing device memory waits for what this has queued.
   std::unique_ptr<ops::Collectives> devices_;
   // Why GPUs go through the host.
   std::string fallback_reason_;

@@ -17,7 +17,8 @@ enum class SumOrder : uint8_t {
 };
 
 // An exchange among the workers alone. Each runs the whole optimizer on the whole sum, once all of
-// it has arrived, so an interrupted step leaves the replica as it was.
+// it has arrived, so an interrupted step leaves the replica as it was. With a sliced optimizer each
+// runs its own slice and gathers the others' weights, and an interrupted step spoils the replica.
 //
 // Workers on the processors of one machine read each other's sums in memory that they share.
 //

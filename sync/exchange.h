@@ -23,6 +23,16 @@ struct Replica {
   std::span<const ops::ParameterRun> runs;
   // The optimizer has had no step below this one.
   int64_t first_step;
+  // If its shards add up in a chain: which worker adds which block.
+  std::optional<ops::Partition> chain;
+  // It is true while only part of another's state has arrived. May be null for a small state.
+  bool* torn = nullptr;
+};
+
+// One tensor of a shard's contribution, for a chain. A worker without a shard has no values.
+struct GradientPart {
+  Range floats;
+  ops::Address values;
 };
 
 // Where a generation finds its job.
@@ -85,6 +95,9 @@ class Exchange : public ControlChannel {
   virtual absl::Status Begin(const Contribution& contribution) = 0;
   virtual absl::Status Offer(Range floats) = 0;
   virtual absl::Status Finish() = 0;
+  // In a chain this takes the place of Offer, and the contribution has no sums. The step goes in
+  // rounds, in each of which worker i has the round's shard i. It returns once the parts are free.
+  virtual absl::Status AddToChain(std::span<const GradientPart> parts, Range shards) = 0;
 
   // Brings the replica's moments up to date, if they are kept elsewhere. One worker alone may call
   // it, while the others wait in a Gather.

@@ -65,6 +65,21 @@ struct Server {
     }
   }
 
+  absl::Status PushToChain(ops::Backend& backend, const GradientPart& part, int64_t shard) {
+    const Range met = Overlap(part.floats, slice);
+    v1::ExchangeRequest request;
+    request.mutable_piece()->set_sum(static_cast<int32_t>(shard));
+    sent_bytes += 4 * met.size();
+    const auto fill = [&](int64_t offset, std::span<std::byte> chunk) {
+      const int64_t begin = met.begin + offset / 4;
+      request.mutable_piece()->set_begin(begin - slice.begin);
+      request.mutable_piece()->set_end(begin - slice.begin + std::ssize(chunk) / 4);
+      return backend.Download(part.values + 4 * (begin - part.floats.begin), chunk);
+    };
+    return rpc::SendChunks(4 * met.size(), request, fill,
+                           std::bind_front(&ParameterLink::Write, &*link));
+  }
+
   absl::StatusOr<v1::Answer> Ask(const v1::Query& query) {
     v1::ExchangeRequest request;
     *request.mutable_query() = query;
@@ -141,6 +156,7 @@ class ParameterClient : public Exchange, public Dispatcher {
     push.set_shards(contribution.leaves);
     push.set_first_shard(contribution.own_shards.begin);
     push.set_end_shard(contribution.own_shards.end);
+    push.set_chained(replica_.chain.has_value());
     push.set_trace_room(Tracer::OfProcess().room());
     const Stopwatch wait({Activity::kCommunication, "announce push"}, &traffic_.waited);
     return WriteToAll(request);
@@ -170,8 +186,23 @@ class ParameterClient : public Exchange, public Dispatcher {
     return absl::OkStatus();
   }
 
+  absl::Status AddToChain(std::span<const GradientPart> parts, Range shards) override {
+    if (task_.rank() >= shards.size()) return absl::OkStatus();
+    const Stopwatch wait({Activity::kCommunication, "push"}, &traffic_.waited);
+    for (const GradientPart& part : parts) {
+      for (Server& server : servers_)
+        RETURN_IF_ERROR(server.PushToChain(*replica_.backend, part, shards.begin + task_.rank()));
+    }
+    return absl::OkStatus();
+  }
+
   absl::Status Finish() override {
     const Stopwatch wait({Activity::kCommunication, "wait for the servers"}, &traffic_.waited);
+    if (replica_.chain) {
+      v1::ExchangeRequest last;
+      last.mutable_piece();
+      RETURN_IF_ERROR(WriteToAll(last));
+    }
     if (replica_.optimizer->rule().needs_norm()) {
       RETURN_IF_ERROR(Judge());
     }

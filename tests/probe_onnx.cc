@@ -42,7 +42,9 @@ absl::StatusOr<std::string> RunOnnx(ops::Backend& backend, const std::string& pa
   for (model::Network::Declared entry : network.declared()) {
     if (!entry.value) continue;
     entry.tensor.offset = place(*entry.value, ops::Elements(entry.tensor.shape));
-    RETURN_IF_ERROR(model::FromTorch(entry.tensor, stored.at(entry.tensor.name), state));
+    entry.tensor.room = ops::Elements(entry.tensor.shape);
+    RETURN_IF_ERROR(ImportTensor(entry.tensor, stored.at(entry.tensor.name),
+                                 model::NonFinite::kAllow, model::WriterOf(state)));
     declared[entry.tensor.name] = entry;
   }
   std::vector<model::StateTensor> orders = {{.order = model::Layout(ops::Elements(output.shape))}};
@@ -61,6 +63,7 @@ absl::StatusOr<std::string> RunOnnx(ops::Backend& backend, const std::string& pa
   for (size_t i = 0; i < results.size(); ++i) {
     const int64_t count = ops::Elements(orders[i].shape = results[i].first);
     const ops::StridedCopy copy = {{count}, {{.loops = {{count, 1, 1}}}}};
+    orders[i].room = count;
     orders[i].offset = place(network.Apply(copy, {results[i].second})[0], count);
   }
   graph::RemoveDeadNodes(graph);
@@ -73,8 +76,8 @@ absl::StatusOr<std::string> RunOnnx(ops::Backend& backend, const std::string& pa
   std::list<std::vector<float>> values;
   for (const model::StateTensor& tensor : orders) {
     const std::string name = absl::StrCat(values.size());
-    tensors[name] = {"F32", tensor.shape,
-                     model::ViewOf(values.emplace_back(model::ToTorch(tensor, state)))};
+    ASSIGN_OR_RETURN(values.emplace_back(), model::ToTorch(tensor, model::ReaderOf(state)));
+    tensors[name] = {"F32", tensor.shape, model::ViewOf(values.back())};
   }
   return model::SerializeSafetensors(tensors);
 }

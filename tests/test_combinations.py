@@ -65,6 +65,8 @@ AXES = {
         "allreduce": {},
         "server": {"sync": "parameter_server"},
         "servers": {"sync": {"kind": "parameter_server", "servers": 2}},
+        "chain": {"sync": {"order": "chain"}},
+        "zero": {"sync": {"zero": 1}},
         "async": {"sync": {"mode": "async"}},
         "stale": {"sync": {"staleness": 2}},
         "top_k": {"sync": {"compression": "top_k"}},
@@ -167,5 +169,6 @@ def test_a_job_of_any_features_is_refused_or_ends_well(cluster, choices):
     assert math.isfinite(summary["eval"]["loss"])
     assert summary["reproducible"] == GIVE_THE_GUARANTEE_UP.isdisjoint(choices.values())
     if summary["reproducible"]:
-        alone = run_json("train", "job.yaml", "--workers", 1, "--set", "sync={}")
+        order = "{order: chain}" if choices["sync"] == "chain" else "{}"
+        alone = run_json("train", "job.yaml", "--workers", 1, "--set", f"sync={order}")
         assert result(summary) == result(alone)

@@ -5,6 +5,7 @@ FAULTS=100 ./dev pytest tests/test_faults.py -s is the long form: that many for 
 
 import collections
 import contextlib
+import json
 import os
 import random
 import signal
@@ -112,8 +113,23 @@ class Gremlin:
                 self.strike()
 
 
-@pytest.mark.parametrize("servers", [0, 2], ids=["allreduce", "parameter_server"])
-def test_every_run_ends_with_the_undisturbed_bits(start_cluster, servers):
+@pytest.mark.parametrize(
+    "sync",
+    [
+        pytest.param({}, id="allreduce"),
+        pytest.param({"kind": "parameter_server", "servers": 2}, id="parameter_server"),
+        pytest.param({"zero": 1, "order": "chain"}, id="zero"),
+        pytest.param({"zero": 1}, id="zero_tree", marks=pytest.mark.full),
+        pytest.param({"order": "chain"}, id="chain", marks=pytest.mark.full),
+        pytest.param(
+            {"order": "chain", "kind": "parameter_server", "servers": 2},
+            id="chain_servers",
+            marks=pytest.mark.full,
+        ),
+    ],
+)
+def test_every_run_ends_with_the_undisturbed_bits(start_cluster, sync):
+    servers = sync.get("servers", 0)
     job = write_job(
         "job.yaml",
         optimizer={"kind": "adam", "lr": 0.003, "clip_norm": 0.5},
@@ -122,9 +138,10 @@ def test_every_run_ends_with_the_undisturbed_bits(start_cluster, servers):
         eval={"batch_size": 13, "every_epochs": 7},
         checkpoint={"every_steps": 113},
         workers={"min": 2, "max": 7},
+        sync={"order": sync.get("order", "tree")},
     )
     expected = run_json("train", job, "--workers", 1)
-    method = ("--set", f"sync={{kind: parameter_server, servers: {servers}}}") if servers else ()
+    method = ("--set", f"sync={json.dumps(sync)}")
     gremlin = Gremlin(start_cluster("--heartbeat-timeout", HEARTBEAT_TIMEOUT, "--quiet"), servers)
     gremlin.restock()
     recoveries = 0

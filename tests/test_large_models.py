@@ -1,11 +1,15 @@
-"""No message is ever as large as a model."""
+"""No message is ever as large as a model, and no process holds its state twice."""
 
+import contextlib
 import os
+import re
+import time
 from pathlib import Path
 
 import pytest
 
-from tests.harness import result, run_json, write_job
+from bench.processes import peak_bytes
+from tests.harness import result, run, run_json, status_when, write_job
 
 
 def wide_job(inputs, outputs, **changes):
@@ -20,6 +24,82 @@ def test_a_tensor_over_4_mib(servers):
     job = wide_job(2000, 2000)
     together = run_json("train", job, "--workers", 2, *servers)
     assert result(together) == result(run_json("train", job))
+
+
+def test_a_chain_gives_the_same_bits_by_any_way_of_syncing():
+    job = write_job("job.yaml", sync={"order": "chain"}, optimizer={"kind": "adam", "clip_norm": 1})
+    alone = result(run_json("train", job, "--out=run"))
+    assert alone != result(run_json("train", job, "--set=sync.order=tree"))
+    for flags in (("--workers=3",), ("--workers=3", "--servers=2"), ("--servers=1",)):
+        assert result(run_json("train", job, *flags)) == alone
+    run("verify", "run")
+
+
+def peak_of_a_job(worker, job, *flags):
+    number = run_json("submit", job, *flags)["job"]
+    peak = 0
+    while (summary := run_json("status", number))["state"] in ("QUEUED", "RUNNING"):
+        for _ in range(10):
+            with contextlib.suppress(OSError, ValueError):
+                peak = max(peak, peak_bytes(worker.process.pid))
+            time.sleep(0.01)
+    assert summary["state"] == "SUCCEEDED", summary["error"]
+    return peak, summary
+
+
+CONV = [{"conv2d": {"out_channels": 16, "kernel_size": 1}}, "batch_norm", "gelu"]
+HUNGRY_JOBS = {
+    "weights": {
+        "model": {"layers": ["flatten", {"linear": 4000}, {"linear": 4000}, {"linear": 10}]},
+        "batch_size": 16,
+    },
+    "activations": {
+        "model": {"layers": [*CONV * 16, {"max_pool2d": 64}, "flatten", {"linear": 10}]},
+        "data": {"synthetic": {"shape": [3, 64, 64], "classes": 10, "samples": 128}},
+        "batch_size": 64,
+        "shard_size": 64,
+    },
+}
+
+
+@pytest.mark.plain_build
+@pytest.mark.parametrize("kind", HUNGRY_JOBS)
+def test_a_worker_keeps_to_its_memory_and_the_plan_is_within_15_percent(cluster, kind):
+    job = write_job("job.yaml", **HUNGRY_JOBS[kind], max_steps=3, checkpoint={"every_steps": 2})
+    small = cluster.add("worker", "--memory=100MiB")
+    run("submit", job)
+    waiting = status_when("1", lambda summary: "needs" in summary["waiting_for"])["waiting_for"]
+    least = int(float(re.search(r"needs ([\d.]+) MiB", waiting)[1]) + 1) << 20
+    run("cancel", "1")
+    small.stop()
+
+    results = set()
+    for offered in (least, 4 << 30):
+        worker = cluster.add("worker", f"--memory={offered}")
+        peak, summary = peak_of_a_job(worker, job)
+        worker.stop()
+        assert peak <= summary["planned_memory_bytes"] <= min(1.15 * peak, offered)
+        results.add(summary["weights_sha256"])
+    assert len(results) == 1
+
+
+def test_a_job_that_cannot_fit_is_told_what_would():
+    job = write_job("job.yaml", **HUNGRY_JOBS["weights"], shard_size=2, sync={"order": "chain"})
+    refused = run("train", job, "--dry-run", "--memory=350MiB", code=1).stderr
+    assert "but the worker offers 350 MiB" in refused
+    workers = re.search(r"sync.zero: 1 with workers.min: (\d+) should fit", refused)[1]
+    flags = ("--set=sync.zero=1", f"--workers={workers}")
+    assert "Planned memory" in run("train", job, "--dry-run", "--memory=350MiB", *flags).stdout
+
+
+@pytest.mark.full
+def test_from_90_million_weights_a_job_records_a_chain_and_saves_in_parts():
+    job = wide_job(9_500, 9_500, optimizer={"kind": "sgd", "momentum": 0.9}, shard_size=1)
+    alone = run_json("train", job)
+    half = run_json("train", job, "--workers=3", "--set=epochs=1", "--out=run")
+    assert "order: chain" in Path("run/job.yaml").read_text()
+    assert half["checkpoints"] == [1]
+    assert result(run_json("train", job, "--resume=run", "--workers=2")) == result(alone)
 
 
 @pytest.mark.skipif("LARGE" not in os.environ, reason="takes 3 minutes and 16 GiB; set LARGE=1")

@@ -21,6 +21,7 @@ unit(
 unit(
     name = "checkpoint/checkpoint",
     deps = [
+        ":checkpoint/format",
         "//base:sha256",
         "//data:source",
         "//job:changes",
@@ -49,7 +50,7 @@ unit(
         "//ops/reference:backend",
     ],
     deps = [
-        ":execute/needs",
+        ":execute/memory_plan",
         ":setup",
         "//base:process",
         "//data:pipeline/loader",
@@ -59,14 +60,18 @@ unit(
 
 unit(
     name = "loop",
+    srcs = ["loop_state.cc"],
     test_deps = [
         ":testing",
         "//ops/cpu:backend",
         "//ops/reference:backend",
     ],
     deps = [
+        ":checkpoint/job_weights",
+        ":checkpoint/writer",
         ":diagnose/inspector",
         ":diagnose/profiler",
+        ":execute/needs",
         ":execute/shard_balancer",
         ":execute/step_executor",
         ":generate/sample",
@@ -80,6 +85,7 @@ unit(
         ":verify/hash_chain",
         ":verify/spot_checker",
         "//job:averaging",
+        "//sync:state_transfer",
     ],
 )
 
@@ -134,11 +140,12 @@ unit(
 unit(
     name = "execute/step_executor",
     deps = [
+        ":execute/chain_runner",
         ":execute/lanes",
         ":execute/rank_info",
         ":execute/shard_source",
         "//job:schedule",
-        "//ops:optim/norm",
+        "//ops:optim/flat_norm",
         "//sync:exchange",
     ],
 )
@@ -148,8 +155,10 @@ unit(
     testonly = True,
     deps = [
         ":loop",
+        "//job:checkpoint_parts",
         "//job:message_bytes",
         "//job:testing",
+        "//model:testing",
         "//ops:core/host_backend",
     ],
 )
@@ -239,11 +248,10 @@ unit_test(
 unit(
     name = "execute/needs",
     deps = [
-        "//data:pipeline/loader",
-        "//graph:fuse",
+        ":execute/memory_plan",
+        ":setup",
         "//graph:plan",
-        "//job:task",
-        "//model:program",
+        "//ops/cpu:backend",
         "//ops/reference:backend",
     ],
 )
@@ -302,6 +310,7 @@ unit(
     copts = ["-O3"],
     deps = [
         "//model:program",
+        "//model:weights",
         "@deps//:xxhash",
     ],
 )
@@ -313,7 +322,9 @@ unit(
 unit(
     name = "generate/generator",
     deps = [
+        ":execute/model_state",
         "//base:portable_math",
+        "//graph:narrow_base",
         "//graph:plan",
         "//job:schema",
         "//model:program",
@@ -359,5 +370,68 @@ unit(
         ":predict/answer",
         "//data:image/contact_sheet",
         "//proto:job",
+    ],
+)
+
+unit(
+    name = "execute/model_state",
+    deps = [
+        "//base:file_bytes",
+        "//model:weights",
+    ],
+)
+
+unit(
+    name = "execute/lowering",
+    deps = [
+        ":execute/model_state",
+        "//graph:fuse",
+        "//graph:hand_over",
+        "//graph:narrow_base",
+        "//graph:passes",
+        "//graph:recompute",
+    ],
+)
+
+unit(
+    name = "execute/memory_plan",
+    deps = [
+        ":execute/lowering",
+        "//data:pipeline/loader",
+        "//job:sharing",
+        "//sync:block_transfer",
+    ],
+)
+
+unit(
+    name = "execute/chain_runner",
+    deps = [
+        ":execute/shard_source",
+        "//sync:exchange",
+    ],
+)
+
+unit(
+    name = "checkpoint/format",
+    deps = [
+        "//base:sha256",
+        "//model:weights",
+    ],
+)
+
+unit(
+    name = "checkpoint/job_weights",
+    deps = [
+        ":checkpoint/checkpoint",
+        ":execute/model_state",
+    ],
+)
+
+unit(
+    name = "checkpoint/writer",
+    deps = [
+        ":checkpoint/checkpoint",
+        ":execute/gather",
+        "//base:file_parts",
     ],
 )

@@ -263,6 +263,141 @@ TEST(SpotChecks, SettleBetweenTwoWorkersOnlyIfOneContradictsItself) {
   ExpectBlame(WithAFaultyWorker(2, [] { return true; }), false, {100, 101});
 }
 
+// Its largest layer has several blocks and is a group of its own, and its first linear layer is
+// stored permuted.
+std::vector<std::string> DeepJob(std::vector<std::string> more) {
+  more.insert(more.begin(), {"model.layers.8.linear=4200", "model.layers.10=linear: 1000",
+                             "max_steps=3", "optimizer={kind: adamw, clip_norm: 0.5}"});
+  return AwkwardJob(more);
+}
+
+TEST(Chain, GivesEveryWorkerALoneWorkersBitsAndIsCloseToTheTree) {
+  const std::vector<std::string> job = DeepJob({"sync.order=chain"});
+  ASSERT_GT(SetupFor(job).program.ResultGroups().size(), 1);
+  const TrainResult alone = TrainWith(*ops::cpu::NewBackend(2), job);
+  for (const TrainResult& worker : CrewOf(3, job).Run(ByUcc())) ExpectSameResult(worker, alone);
+
+  const std::vector<std::string> small = WideJob({"sync.order=chain"});
+  const TrainResult small_alone = TrainWith(*ops::cpu::NewBackend(1), small);
+  for (const int workers : {2, 4, 9}) {
+    for (const TrainResult& worker : CrewOf(workers, small).Run(ByTls(sync::SumOrder::kFixed)))
+      ExpectSameResult(worker, small_alone);
+  }
+  const TrainResult tree = TrainWith(*ops::cpu::NewBackend(1), AwkwardJob());
+  const TrainResult chain = TrainWith(*ops::cpu::NewBackend(1), AwkwardJob({"sync.order=chain"}));
+  EXPECT_FALSE(Must(chain.weights) == Must(tree.weights));
+  EXPECT_NEAR(chain.progress.eval().loss(), tree.progress.eval().loss(), 1e-4);
+}
+
+TEST(Chain, GoesOnFromWhereverAWorkerIsCutOff) {
+  const std::vector<std::string> job = AwkwardJob({"sync.order=chain", "epochs=12"});
+  const TrainResult alone = TrainWith(*ops::cpu::NewBackend(1), job);
+  TestCrew crew = CrewOf(3, job);
+  for (int calls = 10; calls < 32; ++calls) {
+    EXPECT_THAT(crew.Run(ByUcc(), calls % 3, calls)[calls % 3].weights, FailsWith("cut off"));
+    if (calls % 2 == 1) continue;
+    crew.Remove(calls % 3);
+    crew.Add(ops::cpu::NewBackend(1));
+  }
+  for (const TrainResult& worker : crew.Run(ByUcc())) ExpectSameResult(worker, alone);
+}
+
+TEST(Zero, GivesTheBitsOfAWholeOptimizerAndCheckpointsThatAnyWorkersResume) {
+  int workers = 0;
+  for (const std::string order : {"sync.order=tree", "sync.order=chain"}) {
+    for (const std::string setting :
+         {"optimizer={kind: adamw, clip_norm: 0.5}", "optimizer=lamb", "optimizer=muon",
+          "ema={decay: 0.5}", "precision=fp16",
+          "optimizer={lr: 0.1, no_decay: ['*.bias'], weight_decay: 0.1}"}) {
+      SCOPED_TRACE(order + " " + setting);
+      std::vector<std::string> job = AwkwardJob({order, setting, "checkpoint.every_steps=4"});
+      const TrainResult alone = TrainWith(*ops::cpu::NewBackend(1), job);
+      job.emplace_back("sync.zero=1");
+      workers = 2 + (workers + 1) % 3;
+      const std::vector<TrainResult> sliced =
+          CrewOf(workers, job).Run(ByTls(sync::SumOrder::kFixed));
+      for (const TrainResult& worker : sliced) ExpectSameResult(worker, alone);
+
+      const Origin origin = {Origin::Kind::kOwnCheckpoint, JoinedCheckpoint(sliced, 4)};
+      ExpectSameResult(TrainWith(*ops::cpu::NewBackend(1), job, origin), alone);
+      TestCrew others(job);
+      for (int rank = 0; rank <= workers; ++rank) others.Add(ops::cpu::NewBackend(1), origin);
+      ExpectSameResult(others.Run(ByTls(sync::SumOrder::kFixed))[0], alone);
+    }
+  }
+}
+
+TEST(Zero, SharesOutLargeTensorsEvenly) {
+  std::vector<std::string> job = DeepJob({"sync.order=chain", "max_steps=2"});
+  const TrainResult alone = TrainWith(*ops::cpu::NewBackend(2), job);
+  job.emplace_back("sync.zero=1");
+  const std::vector<TrainResult> sliced = CrewOnOneMachine(3, job).Run(ByUcc());
+  const std::string& whole = alone.checkpoints.at(2);
+  for (const TrainResult& worker : sliced) {
+    ExpectSameResult(worker, alone);
+    EXPECT_NEAR(worker.checkpoints.at(2).size(), whole.size() / 3., whole.size() * 0.05);
+    // The weights, and a third of the sum and of two moments.
+    EXPECT_NEAR(worker.progress.state_bytes(), alone.progress.state_bytes() / 2.,
+                alone.progress.state_bytes() * 0.05);
+  }
+  const std::string joined = JoinedCheckpoint(sliced, 2);
+  const Checkpoint theirs = Must(Checkpoint::Open(whole));
+  for (const auto& [name, tensor] : Must(Checkpoint::Open(joined)).moments)
+    EXPECT_TRUE(tensor.bytes == theirs.moments.at(name).bytes) << name;
+}
+
+// Is lost once it has had some pieces of a state.
+TestCrew::Connect CuttingHandOver(int pieces, int& seen) {
+  class Counting final : public FailingGroup {
+   public:
+    Counting(Group inner, int pieces, int& seen)
+        : FailingGroup(std::move(inner), -1), pieces_(pieces), seen_(seen) {}
+    absl::Status StartBroadcast(std::span<float> values, int root) override {
+      return seen_++ == pieces_ ? absl::AbortedError("cut off")
+                                : FailingGroup::StartBroadcast(values, root);
+    }
+
+   private:
+    const int pieces_;
+    int& seen_;
+  };
+  return [pieces, &seen, room = std::make_shared<Room>()](
+             int rank, int workers,
+             const std::stop_token& stop) -> absl::StatusOr<std::unique_ptr<sync::Exchange>> {
+    const sync::RendezvousInfo me = {"", "", rank, workers, std::chrono::seconds(60), stop};
+    ASSIGN_OR_RETURN(auto group, sync::NewTlsGroup(std::make_unique<LocalRendezvous>(room, me), me,
+                                                   "127.0.0.1", ""));
+    if (rank == workers - 1) group = std::make_unique<Counting>(std::move(group), pieces, seen);
+    return sync::NewAllreduce(std::move(group), sync::SumOrder::kFixed, stop);
+  };
+}
+
+TEST(HandOver, SkipsLevelWorkersAndNeverTrainsOnAHalfOfOne) {
+  std::signal(SIGPIPE, SIG_IGN);
+  const std::vector<std::string> job = DeepJob({"max_steps=2", "checkpoint.every_steps=1"});
+  const TrainResult alone = TrainWith(*ops::cpu::NewBackend(2), job);
+  const Origin ahead = {Origin::Kind::kOwnCheckpoint, alone.checkpoints.at(1)};
+  int seen = 0;
+  TestCrew level(job);
+  for (int rank = 0; rank < 2; ++rank) level.Add(ops::cpu::NewBackend(1), ahead);
+  ExpectSameResult(level.Run(CuttingHandOver(-1, seen))[1], alone);
+  EXPECT_EQ(seen, 0);
+
+  for (const bool giver_stays : {true, false}) {
+    TestCrew crew(job);
+    crew.Add(ops::cpu::NewBackend(1), ahead);
+    crew.Add(ops::cpu::NewBackend(1));
+    EXPECT_THAT(crew.Run(CuttingHandOver(2, seen = 0))[1].weights, FailsWith("cut off"));
+    if (giver_stays) {
+      ExpectSameResult(crew.Run(CuttingHandOver(-1, seen))[1], alone);
+    } else {
+      crew.Remove(0);
+      EXPECT_THAT(crew.Run(CuttingHandOver(-1, seen))[0].weights,
+                  FailsWith("handing its state over is gone"));
+    }
+  }
+}
+
 TEST(Allreduce, GivesTheSameBitsOverTls) {
   const std::vector<std::string> job = WideJob({"shard_size=2"});
   const TrainResult alone = TrainWith(*ops::cpu::NewBackend(1), job);
@@ -383,6 +518,21 @@ TEST_P(ByNccl, GoesOnFromWhereverAWorkerIsCutOff) {
   for (const TrainResult& worker : crew.Run(ByUcc())) {
     ExpectSameResult(worker, alone);
     EXPECT_EQ(worker.progress.transport(), "nccl");
+  }
+}
+
+TEST_P(ByNccl, AddsAChainAndSlicesTheOptimizer) {
+  for (const std::string order : {"sync.order=tree", "sync.order=chain"}) {
+    std::vector<std::string> job =
+        AwkwardJob({order, "max_steps=2", "optimizer={kind: adamw, clip_norm: 0.5}"});
+    const TrainResult alone = TrainWith(*Gpu(0), job);
+    for (const char* zero : {"sync.zero=0", "sync.zero=1"}) {
+      job.emplace_back(zero);
+      for (const TrainResult& worker : Crew(job).Run(ByUcc())) {
+        ExpectSameResult(worker, alone);
+        EXPECT_EQ(worker.progress.transport(), "nccl");
+      }
+    }
   }
 }
 

@@ -5,31 +5,15 @@
 #include <utility>
 
 #include <absl/strings/str_join.h>
-#include <absl/strings/strip.h>
 
-#include "job/averaging.h"
 #include "job/metrics.h"
 #include "job/recipe.h"
+#include "sync/state_transfer.h"
 #include "train/generate/sample.h"
 #include "train/metrics/skips.h"
 
 namespace lockstep::train {
 namespace {
-
-StepMetrics MetricsOf(const model::Program& model, const std::vector<float>& state) {
-  StepMetrics metrics;
-  std::copy_n(&state[model.metrics_offset()], metrics.words.size(), metrics.words.begin());
-  return metrics;
-}
-
-void CountBatches(const model::Program& model, int64_t steps,
-                  std::map<std::string, int64_t>& counts) {
-  for (const model::StateTensor& tensor : model.tensors()) {
-    std::string_view module = tensor.name;
-    if (tensor.frozen || !absl::ConsumeSuffix(&module, ".running_mean")) continue;
-    counts[absl::StrCat(module, ".num_batches_tracked")] += steps;
-  }
-}
 
 SpotChecker::Peers PeersOf(const Generation& generation) {
   return {generation.rank_info.workers, generation.ticket, generation.exchange, generation.stop};
@@ -54,104 +38,9 @@ TrainLoop::TrainLoop(const Setup& setup, Observer& observer, Lanes lanes, ops::O
                  }),
       steps_(setup.batch_schedule.first_step()) {}
 
-absl::StatusOr<std::unique_ptr<TrainLoop>> TrainLoop::Create(const Setup& setup,
-                                                             ops::Backend& backend,
-                                                             Observer& observer,
-                                                             const Origin& origin,
-                                                             const std::string& build) {
-  ASSIGN_OR_RETURN(Lanes lanes, Lanes::Create(setup, backend));
-  const ops::Update update = {job::UpdateRuleOf(setup.spec), setup.program.segments()};
-  ASSIGN_OR_RETURN(auto optimizer, ops::Optimizer::Create(backend, update, lanes.state(),
-                                                          setup.program.parameter_runs(),
-                                                          job::AveragingOf(setup.spec)));
-  std::unique_ptr<TrainLoop> training(
-      new TrainLoop(setup, observer, std::move(lanes), std::move(optimizer)));
-  ASSIGN_OR_RETURN(training->tracker_, MetricsTracker::Create(setup, training->lanes_, observer));
-  ASSIGN_OR_RETURN(training->data_,
-                   At(data::SourceField(setup.spec.data()), data::Fingerprint::Of(setup.splits)));
-  training->traits_ = {
-      {"data", training->data_.text}, {"device", backend.fingerprint()}, {"build", build}};
-
-  const bool fresh = origin.kind == Origin::Kind::kSeed || origin.kind == Origin::Kind::kWeights;
-  RETURN_IF_ERROR(fresh ? training->Start(origin) : training->Restore(origin));
-  RETURN_IF_ERROR(ImportBase(setup.spec, setup.program, fresh ? origin.file : origin.base,
-                             [&](int64_t offset, std::span<const float> values) {
-                               return training->lanes_.state().Write(backend, offset, values);
-                             }));
-  RETURN_IF_ERROR(training->chain_.Reach(training->steps_));
-  return training;
-}
-
-absl::Status TrainLoop::Start(const Origin& origin) {
-  model::Weights weights;
-  if (origin.kind == Origin::Kind::kSeed) {
-    weights = model::Weights::Initial(setup_.program, setup_.spec.seed());
-  } else {
-    std::string note;
-    ASSIGN_OR_RETURN(weights, ImportWeights(setup_.spec, setup_.program, origin.file, note));
-    if (!note.empty()) observer_.Note(note);
-    start_weights_sha256_ = StartDigest(origin.file);
-  }
-  provenance_.set_guarantee_lost(job::WhyNotReproducible(setup_.spec));
-  provenance_.set_defaults_version(1);
-  batches_tracked_ = weights.batches_tracked;
-  PutMetrics({}, weights.state);
-  return lanes_.state().Write(lanes_.backend(), 0, weights.state);
-}
-
-void TrainLoop::PutMetrics(StepMetrics metrics, std::vector<float>& state) const {
-  const model::Program& program = setup_.program;
-  ops::LossScaler scaler = metrics.ScalerOf(program);
-  if (scaler.scale == 0) scaler.scale = static_cast<float>(setup_.spec.loss_scale().init_scale());
-  metrics.SetScaler(program, program.precision().scales_loss ? scaler : ops::LossScaler());
-  std::ranges::copy(metrics.words, &state[program.metrics_offset()]);
-}
-
-int64_t TrainLoop::UpdatesOf(const std::vector<float>& state) const {
-  const float skipped = MetricsOf(setup_.program, state).ScalerOf(setup_.program).skipped_steps;
-  return steps_ - setup_.batch_schedule.first_step() - static_cast<int64_t>(skipped);
-}
-
-absl::Status TrainLoop::Restore(const Origin& origin) {
-  // First, since it explains a mismatch better than the tensors would.
-  ASSIGN_OR_RETURN(const v1::Manifest manifest, At("the checkpoint", PeekManifest(origin.file)));
-  ASSIGN_OR_RETURN(provenance_, ProvenanceAfter(manifest, setup_.spec, traits_));
-  RETURN_IF_ERROR(CheckSameData(manifest, setup_.spec, data_));
-  steps_ = manifest.progress().steps();
-  RETURN_IF_ERROR(CheckReaches(setup_.spec, setup_.batch_schedule, steps_));
-  ASSIGN_OR_RETURN(Checkpoint checkpoint,
-                   At("the checkpoint", Checkpoint::Decode(setup_.program, origin.file)));
-  if (origin.kind == Origin::Kind::kSubmittedCheckpoint) provenance_.set_resumed_from_step(steps_);
-  start_weights_sha256_ = manifest.start_weights_sha256();
-  RETURN_IF_ERROR(setup_.program.has_base() ? CheckSameBase(manifest, origin.base)
-                                            : absl::OkStatus());
-  batches_tracked_ = checkpoint.weights.batches_tracked;
-  PutMetrics(StepMetrics::In(setup_.program, manifest.progress()), checkpoint.weights.state);
-  CountBatches(setup_.program, -UpdatesOf(checkpoint.weights.state), batches_tracked_);
-  // The job's result is always its own evaluation, whose settings may have changed.
-  tracker_->Restore(manifest.progress(),
-                    steps_ == setup_.batch_schedule.steps() ? -1 : manifest.evaluated_at());
-
-  for (const int64_t number : manifest.skipped_images()) AddSkippedImage(setup_, number);
-  return Upload(checkpoint);
-}
-
-absl::Status TrainLoop::Upload(const Checkpoint& checkpoint) {
-  chain_.Restore(checkpoint.manifest);
-  for (size_t i = 0; i < checkpoint.moments.size(); ++i) {
-    RETURN_IF_ERROR(optimizer_.moments()[i].Write(lanes_.backend(), 0, checkpoint.moments[i]));
-  }
-  return lanes_.state().Write(lanes_.backend(), 0, checkpoint.weights.state);
-}
-
-absl::Status TrainLoop::Rewind(const Checkpoint& checkpoint) {
-  steps_ = checkpoint.manifest.progress().steps();
-  alone_ = false;
-  return Upload(checkpoint);
-}
-
 absl::StatusOr<StepMetrics> TrainLoop::StepAlone() {
   if (!std::exchange(alone_, true)) {
+    RETURN_IF_ERROR(TakeSlice({}));
     RETURN_IF_ERROR(executor_.AssignRank(RankInfo(), nullptr));
     executor_.Expect({steps_, setup_.batch_schedule.steps()});
   }
@@ -162,47 +51,8 @@ absl::StatusOr<StepMetrics> TrainLoop::StepAlone() {
   return metrics;
 }
 
-absl::StatusOr<model::Weights> TrainLoop::DownloadWeights() const {
-  model::Weights weights = {std::vector<float>(setup_.program.saved_floats()), batches_tracked_};
-  RETURN_IF_ERROR(lanes_.state().Read(lanes_.backend(), 0, weights.state));
-  CountBatches(setup_.program, UpdatesOf(weights.state), weights.batches_tracked);
-  return weights;
-}
-
-absl::StatusOr<std::string> TrainLoop::ExportWeights() const {
-  ASSIGN_OR_RETURN(model::Weights weights, DownloadWeights());
-  if (optimizer_.average() != nullptr) {
-    const std::span trained = std::span(weights.state).first(setup_.program.segments().parameters);
-    RETURN_IF_ERROR(optimizer_.moments().back().Read(lanes_.backend(), 0, trained));
-  }
-  return At(absl::StrCat("after step ", steps_),
-            weights.Export(setup_.program, start_weights_sha256_));
-}
-
-absl::StatusOr<Checkpoint> TrainLoop::Snapshot() const {
-  Checkpoint checkpoint;
-  ASSIGN_OR_RETURN(checkpoint.weights, DownloadWeights());
-  for (const ops::FlatBuffer& moment : optimizer_.moments()) {
-    auto& values = checkpoint.moments.emplace_back(setup_.program.segments().parameters);
-    RETURN_IF_ERROR(moment.Read(lanes_.backend(), 0, values));
-  }
-  v1::Manifest& manifest = checkpoint.manifest;
-  *manifest.mutable_spec() = setup_.spec;
-  *manifest.mutable_progress() = tracker_->progress();
-  manifest.mutable_progress()->set_steps(steps_);
-  MetricsOf(setup_.program, checkpoint.weights.state)
-      .PutInto(setup_.program, *manifest.mutable_progress());
-  manifest.mutable_progress()->clear_step_times();
-  manifest.mutable_progress()->clear_gradient_norm();
-  manifest.set_evaluated_at(tracker_->evaluated_at());
-  manifest.mutable_traits()->insert(traits_.begin(), traits_.end());
-  *manifest.mutable_provenance() = provenance_;
-  manifest.set_start_weights_sha256(start_weights_sha256_);
-  manifest.set_written_at(UnixSeconds());
-  *manifest.mutable_inputs() = setup_.DescribeInputs();
-  for (const int64_t number : SkippedImages(setup_)) manifest.add_skipped_images(number);
-  RETURN_IF_ERROR(chain_.Save(steps_, manifest));
-  return checkpoint;
+absl::Status TrainLoop::CheckCanGoOn() const {
+  return torn_ ? sync::TornState() : tracker_->CheckEvaluationsKnown(steps_);
 }
 
 absl::Status TrainLoop::Run(const Generation& generation) {
@@ -215,13 +65,19 @@ absl::Status TrainLoop::Run(const Generation& generation) {
 }
 
 absl::Status TrainLoop::Join(const Generation& generation, sync::ResumePoint& resume_point) {
-  RETURN_IF_ERROR(checker_.CompareBeforeJoining(PeersOf(generation), steps_));
-  const sync::Replica replica = {&lanes_.backend(),
-                                 lanes_.state(),
-                                 setup_.program.segments(),
-                                 &optimizer_,
-                                 setup_.program.parameter_runs(),
-                                 setup_.batch_schedule.first_step()};
+  RETURN_IF_ERROR(
+      checker_.CompareBeforeJoining(PeersOf(generation), torn_ ? SpotChecker::kTorn : steps_));
+  const model::Program& program = setup_.program;
+  const sync::Replica replica = {
+      &lanes_.backend(),
+      lanes_.state(),
+      program.segments(),
+      &optimizer_,
+      program.parameter_runs(),
+      setup_.batch_schedule.first_step(),
+      program.chains() ? std::optional(program.PartitionAmong(generation.rank_info.workers))
+                       : std::nullopt,
+      &torn_};
   ASSIGN_OR_RETURN(resume_point, generation.exchange->Join(replica, steps_));
   steps_ = resume_point.steps;
   RETURN_IF_ERROR(chain_.Share(steps_, generation.rank_info, *generation.exchange));
@@ -232,8 +88,15 @@ absl::Status TrainLoop::Join(const Generation& generation, sync::ResumePoint& re
 absl::Status TrainLoop::Proceed(const Generation& generation) {
   const job::BatchSchedule& table = setup_.batch_schedule;
   sync::ResumePoint resume_point = {steps_, steps_};
+  RETURN_IF_ERROR(TakeSlice(generation.rank_info));
   if (generation.exchange != nullptr) {
     RETURN_IF_ERROR(Join(generation, resume_point));
+  }
+  if (torn_) return sync::TornState();
+  // A worker that has left may have taken its part of the last checkpoint with it.
+  if (std::exchange(saved_in_parts_, false)) {
+    saved_at_ = -1;
+    best_score_.reset();
   }
   RETURN_IF_ERROR(tracker_->Open(steps_, generation.rank_info, generation.exchange));
   ShardBalancer balancer(setup_, generation.rank_info);
@@ -249,7 +112,6 @@ absl::Status TrainLoop::Proceed(const Generation& generation) {
     RETURN_IF_ERROR(EvaluateIfDue(generation));
     RETURN_IF_ERROR(CheckAndSaveIfDue(generation));
     const bool done = generation.only_save || steps_ == table.steps();
-    RETURN_IF_ERROR(done ? absl::OkStatus() : KeepGoodState(generation));
     RETURN_IF_ERROR(TraceIfDue(profiler, done || tracker_->OutOfPatience()));
     ASSIGN_OR_RETURN(const bool reassigned,
                      balancer.Sync(generation.exchange, executor_.shard_seconds(), meter_.Means()));
@@ -260,6 +122,7 @@ absl::Status TrainLoop::Proceed(const Generation& generation) {
                                   tracker_->progress().improved_at()));
       return Conclude(generation);
     }
+    RETURN_IF_ERROR(StopIfDrained(generation));
     if (reassigned) {
       RETURN_IF_ERROR(AssignRank(generation, balancer));
       observer_.Note("by their speeds, the workers now carry " +
@@ -313,21 +176,22 @@ void TrainLoop::ShowStepTimes(const Generation& generation, std::vector<v1::Step
   tracker_->SetStepTimes(times);
 }
 
+int64_t TrainLoop::WeightBytes() const {
+  return lanes_.state().layout.bytes() +
+         BaseBytes(setup_.program, lanes_.model_state().base_types());
+}
+
 absl::Status TrainLoop::TraceIfDue(Profiler& profiler, bool last) {
   ASSIGN_OR_RETURN(std::optional<Profiler::Trace> trace, profiler.AtSyncPoint(steps_, last));
   if (!trace) return absl::OkStatus();
-  const int64_t floats_on_host =
-      setup_.program.saved_floats() +
-      std::ssize(optimizer_.moments()) * setup_.program.segments().parameters;
   const std::string lanes = " in " + Count(lanes_.count(), "lane");
   for (const auto& [name, bytes] : std::initializer_list<std::pair<std::string, int64_t>>{
-           {"weights and statistics", lanes_.state().layout.bytes() + lanes_.packed_bytes()},
+           {"weights and statistics", WeightBytes() + lanes_.packed_bytes()},
            {"optimizer moments", optimizer_.moment_bytes()},
            {"gradient sums", executor_.sum_bytes()},
            {"activations" + lanes, lanes_.count() * lanes_.arena_bytes()},
            {"inputs" + lanes, lanes_.count() * lanes_.microbatch_bytes()},
-           {"prefetched inputs, on the host", executor_.prefetch_bytes()},
-           {"the last good state, on the host", floats_on_host * 4}}) {
+           {"prefetched inputs, on the host", executor_.prefetch_bytes()}}) {
     v1::MemoryUse& use = *trace->profile.add_memory();
     use.set_name(name);
     use.set_bytes(bytes);
@@ -336,23 +200,13 @@ absl::Status TrainLoop::TraceIfDue(Profiler& profiler, bool last) {
   return absl::OkStatus();
 }
 
-absl::Status TrainLoop::KeepGoodState(const Generation& generation) {
-  if (generation.rank_info.rank != 0) return absl::OkStatus();
-  return keeping_.RunIfDue([&]() -> absl::Status {
-    const Stopwatch span({Activity::kCheckpoint, "keep a good state"});
-    if (generation.exchange != nullptr) {
-      RETURN_IF_ERROR(generation.exchange->FetchMoments(steps_));
-    }
-    // It is checked where it lies, so that there are never two copies.
-    ASSIGN_OR_RETURN(bool finite, lanes_.state().IsFinite(lanes_.backend()));
-    for (const ops::FlatBuffer& moment : optimizer_.moments()) {
-      ASSIGN_OR_RETURN(finite, finite ? moment.IsFinite(lanes_.backend()) : false);
-    }
-    if (!finite) return absl::OkStatus();
-    last_good_.reset();
-    ASSIGN_OR_RETURN(last_good_, Snapshot());
-    return absl::OkStatus();
-  });
+absl::Status TrainLoop::StopIfDrained(const Generation& generation) {
+  if (!generation.drain.stop_possible()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const std::vector<double> wishes,
+                   generation.exchange->Gather({{generation.drain.stop_requested() ? 1. : 0.}},
+                                               generation.rank_info.workers));
+  return std::ranges::max(wishes) == 0 ? absl::OkStatus()
+                                       : absl::AbortedError("the generation is over");
 }
 
 absl::Status TrainLoop::AssignRank(const Generation& generation, const ShardBalancer& balancer) {
@@ -360,9 +214,17 @@ absl::Status TrainLoop::AssignRank(const Generation& generation, const ShardBala
       generation.exchange != nullptr && generation.exchange->dispatcher() != nullptr;
   RETURN_IF_ERROR(executor_.AssignRank(takes_whole_steps ? RankInfo() : balancer.rank_info(),
                                        generation.exchange));
-  tracker_->SetStateBytes(lanes_.state().layout.bytes() + executor_.sum_bytes() +
-                          optimizer_.moment_bytes());
-  tracker_->ShowAssignment(takes_whole_steps ? std::vector<Range>() : balancer.shard_ranges());
+  tracker_->SetStateBytes(WeightBytes() + executor_.sum_bytes() + optimizer_.moment_bytes());
+  const int64_t workers = generation.rank_info.workers;
+  tracker_->SetPlannedBytes(lanes_.PlannedBytes(
+      {workers, generation.exchange != nullptr && generation.exchange->PlaceOfSum(0).has_value()}));
+  std::vector<Range> shards = takes_whole_steps ? std::vector<Range>() : balancer.shard_ranges();
+  if (setup_.program.chains()) {
+    const int64_t total = shards.back().end;
+    for (int64_t rank = 0; rank < workers; ++rank)
+      shards[rank] = {0, RankInfo{rank, workers, {}, true}.OwnShards(total).count};
+  }
+  tracker_->ShowAssignment(shards);
   if (!takes_whole_steps) executor_.Expect({steps_, setup_.batch_schedule.steps()});
   return absl::OkStatus();
 }
@@ -461,7 +323,7 @@ absl::Status TrainLoop::Evaluate(const Generation& generation) {
 
 absl::Status TrainLoop::ShowSample() {
   ASSIGN_OR_RETURN(const std::optional<v1::Sample> sample,
-                   GenerateSample(setup_, lanes_.backend(), lanes_.state().start));
+                   GenerateSample(setup_, lanes_.backend(), lanes_.model_state()));
   if (!sample) return absl::OkStatus();
   v1::JobEvent event;
   (*event.mutable_sample() = *sample).set_steps(steps_);
@@ -471,28 +333,40 @@ absl::Status TrainLoop::ShowSample() {
 
 absl::Status TrainLoop::CheckAndSaveIfDue(const Generation& generation) {
   const bool overdue = Seconds(Now() - last_save_) >= setup_.spec.checkpoint().every_seconds();
-  const bool due = generation.only_save ||
-                   (saved_at_ != steps_ && (overdue || tracker_->OutOfPatience() ||
-                                            setup_.batch_schedule.CheckpointsAt(steps_)));
+  bool due = generation.only_save ||
+             (saved_at_ != steps_ && (overdue || tracker_->OutOfPatience() ||
+                                      setup_.batch_schedule.CheckpointsAt(steps_)));
   const v1::Evaluation& evaluation = tracker_->progress().eval();
   const job::Objective objective = job::BestBy(setup_.spec, evaluation);
   const double score = objective.ScoreOf(evaluation);
   const bool beats_earlier =
       generation.best.best_by() != objective.metric || score > generation.best.score();
-  const bool best = tracker_->evaluated_at() == steps_ && beats_earlier && score > best_score_;
-  const bool saves = generation.rank_info.rank == 0 && (due || best);
+  bool best = tracker_->evaluated_at() == steps_ && beats_earlier && score > best_score_;
+  const bool in_parts = SavesInParts(generation);
+  if (in_parts) {
+    // Rank 0's clock decides for all.
+    ASSIGN_OR_RETURN(const std::vector<double> all,
+                     generation.exchange->Gather({{due ? 1. : 0., best ? 1. : 0.}},
+                                                 2 * generation.rank_info.workers));
+    due = all[0] == 1;
+    best = all[1] == 1;
+  }
+  const bool saves = (in_parts || generation.rank_info.rank == 0) && (due || best);
   // A feed that has gone is one reason to save.
   const bool loads = !generation.only_save || !setup_.spec.data().feed();
   RETURN_IF_ERROR(checker_.CheckIfDue(PeersOf(generation), steps_, saves, loads));
   if (!saves) return absl::OkStatus();
 
-  const Stopwatch span({Activity::kCheckpoint, "copy the state"});
+  const Stopwatch span({Activity::kCheckpoint, "write checkpoint"});
   if (generation.exchange != nullptr) {
     RETURN_IF_ERROR(generation.exchange->FetchMoments(steps_));
   }
-  ASSIGN_OR_RETURN(Checkpoint checkpoint, Snapshot());
-  checkpoint.manifest.set_only_as_best(!due);
-  observer_.OnCheckpoint(std::move(checkpoint));
+  if (in_parts) {
+    RETURN_IF_ERROR(SavePart(generation, !due));
+  } else {
+    Save(!due);
+  }
+  saved_in_parts_ = in_parts;
   if (due) saved_at_ = steps_;
   if (best) best_score_ = score;
   last_save_ = Now();

@@ -4,11 +4,10 @@
 #include <optional>
 #include <stop_token>
 #include <string>
-#include <string_view>
-#include <utility>
 #include <vector>
 
-#include "train/checkpoint/checkpoint.h"
+#include "train/checkpoint/job_weights.h"
+#include "train/checkpoint/writer.h"
 #include "train/diagnose/inspector.h"
 #include "train/diagnose/profiler.h"
 #include "train/execute/shard_balancer.h"
@@ -34,9 +33,9 @@ struct Origin {
     kOwnCheckpoint,
   };
   Kind kind = Kind::kSeed;
-  std::string_view file;
+  FileBytes file;
   // The job's starting weights, which a checkpoint of adapters needs beside it.
-  std::string_view base = {};
+  FileBytes base;
 };
 
 // One worker's part in one generation of a job.
@@ -53,17 +52,18 @@ struct Generation {
   // As in a Task.
   std::vector<std::string> node_names;
   int64_t ticket = 0;
+  // For workers that must never leave a step half done: ends the generation once all are level.
+  std::stop_token drain;
 };
 
 // The one training loop, and all that a worker keeps from one generation to the next.
 class TrainLoop {
  public:
-  // `build` names the code, which is one of the traits. The first three arguments must outlive it.
-  static absl::StatusOr<std::unique_ptr<TrainLoop>> Create(const Setup& setup,
-                                                           ops::Backend& backend,
-                                                           Observer& observer,
-                                                           const Origin& origin = {},
-                                                           const std::string& build = "");
+  // `build` names the code, which is one of the traits. `memory_bytes` is what the worker offers.
+  // The first three arguments must outlive it.
+  static absl::StatusOr<std::unique_ptr<TrainLoop>> Create(
+      const Setup& setup, ops::Backend& backend, Observer& observer, const Origin& origin = {},
+      const std::string& build = "", std::optional<int64_t> memory_bytes = {});
 
   const Traits& traits() const { return traits_; }
   const data::Fingerprint& data() const { return data_; }
@@ -74,10 +74,14 @@ class TrainLoop {
   // The exchange must not outlive this object.
   absl::Status Run(const Generation& generation);
 
-  // The bytes of model.safetensors, which has the moving average if the job keeps one.
-  absl::StatusOr<std::string> ExportWeights() const;
+  // Those of model.safetensors, which has the moving average if the job keeps one.
+  absl::StatusOr<model::TensorSources> FinalTensors() const;
+  absl::Status WriteWeights(const ByteSink& sink) const;
   // Its moments are stale if servers hold them.
-  absl::StatusOr<Checkpoint> Snapshot() const;
+  absl::Status WriteCheckpoint(const Path& file);
+  model::TensorReader state_reader() const { return lanes_.model_state().reader(); }
+  std::vector<model::TensorReader> moment_readers() const { return MomentReaders(optimizer_); }
+  double recomputed_share() const { return lanes_.recomputed_share(); }
 
   int64_t steps() const { return steps_; }
   // The steps at which a loss was first not finite, or 0; and that as an error. It is final.
@@ -87,26 +91,38 @@ class TrainLoop {
   const std::optional<v1::Disagreement>& disagreement() const { return checker_.disagreement(); }
   const HashChain& hash_chain() const { return chain_; }
   // If not OK, the job cannot go on from this worker alone, and Run fails so unless others help.
-  absl::Status CheckEvaluationsKnown() const { return tracker_->CheckEvaluationsKnown(steps_); }
-  // Rank 0 keeps a recent one in memory.
-  std::optional<Checkpoint> TakeLastGoodState() { return std::exchange(last_good_, {}); }
+  absl::Status CheckCanGoOn() const;
 
-  // For looking into steps outside of any generation. They tell the observer nothing.
-  absl::Status Rewind(const Checkpoint& checkpoint);
+  // For looking into steps outside of any generation. Only Save tells the observer anything, and
+  // what it saves is where Rewind then goes: to the latest whole checkpoint here, or else the
+  // origin.
+  bool can_rewind() const { return optimizer_.slice() == nullptr; }
+  int64_t rewinds_to() const { return origin_steps_; }
+  absl::Status Rewind();
+  void Save(bool only_as_best = false);
+  // Saves a point to rewind to, and no more.
+  absl::Status Mark();
   absl::StatusOr<StepMetrics> StepAlone();
   absl::StatusOr<Inspection> InspectNextStep() { return Inspect(setup_, lanes_, steps_); }
 
  private:
   TrainLoop(const Setup& setup, Observer& observer, Lanes lanes, ops::Optimizer optimizer);
 
-  absl::Status Start(const Origin& origin);
-  absl::Status Restore(const Origin& origin);
-  absl::StatusOr<model::Weights> DownloadWeights() const;
-
-  absl::Status Upload(const Checkpoint& checkpoint);
-  void PutMetrics(StepMetrics metrics, std::vector<float>& state) const;
-  // Of the optimizer, in the run that gave this state.
-  int64_t UpdatesOf(const std::vector<float>& state) const;
+  // These are in loop_state.cc.
+  static absl::StatusOr<ops::Optimizer> NewOptimizer(const Setup& setup, const Lanes& lanes,
+                                                     std::optional<ops::OptimizerSlice> slice);
+  absl::Status Start(const JobWeights& weights);
+  absl::Status Restore();
+  absl::Status LoadWeights(const Checkpoint& checkpoint);
+  absl::Status LoadMoments(const Checkpoint* checkpoint) const;
+  absl::Status TakeSlice(const RankInfo& rank_info);
+  absl::Status PutMetrics(StepMetrics metrics) const;
+  // Adds to each count `factor` times the updates that the optimizer has made.
+  absl::StatusOr<model::BatchCounts> CountBatches(model::BatchCounts counts, int64_t factor) const;
+  absl::StatusOr<CheckpointContents> Contents(bool with_hashes) const;
+  absl::StatusOr<v1::Checkpoint> WriteWhole(bool only_as_best);
+  bool SavesInParts(const Generation& generation) const;
+  absl::Status SavePart(const Generation& generation, bool only_as_best);
 
   absl::Status Join(const Generation& generation, sync::ResumePoint& resume_point);
   absl::Status Proceed(const Generation& generation);
@@ -119,14 +135,15 @@ class TrainLoop {
   absl::Status ShowSample();
   absl::Status CheckAndSaveIfDue(const Generation& generation);
   absl::Status Conclude(const Generation& generation);
-  absl::Status KeepGoodState(const Generation& generation);
+  static absl::Status StopIfDrained(const Generation& generation);
+  int64_t WeightBytes() const;
   absl::Status TraceIfDue(Profiler& profiler, bool last);
   void ShowStepTimes(const Generation& generation, std::vector<v1::StepTimes> times);
 
   const Setup& setup_;
   Observer& observer_;
   Lanes lanes_;
-  const ops::Optimizer optimizer_;
+  ops::Optimizer optimizer_;
   StepExecutor executor_;
   HashChain chain_;
   SpotChecker checker_;
@@ -141,15 +158,20 @@ class TrainLoop {
   v1::Provenance provenance_;
   std::string start_weights_sha256_;
   // As they were at the job's first step.
-  std::map<std::string, int64_t> batches_tracked_;
+  model::BatchCounts batches_tracked_;
 
   int64_t steps_;
   int64_t saved_at_ = -1;
+  bool saved_in_parts_ = false;
   Instant last_save_ = Now();
   std::optional<double> best_score_;
 
-  std::optional<Checkpoint> last_good_;
-  RateLimiter keeping_;
+  Origin origin_;
+  int64_t origin_steps_ = 0;
+  // Under sync.zero the moments wait in the origin until the worker knows its slice.
+  std::optional<Checkpoint> unsliced_;
+  bool has_moments_ = true;
+  bool torn_ = false;
   RateLimiter measuring_;
   // Whether the executor is set up for StepAlone.
   bool alone_ = false;

@@ -7,6 +7,7 @@
 #include "model/safetensors.h"
 #include "ops/cpu/backend.h"
 #include "ops/reference/backend.h"
+#include "train/execute/needs.h"
 #include "train/execute/step_executor.h"
 #include "train/testing.h"
 
@@ -174,7 +175,7 @@ TEST(PackedWeights, AreSharedByAllShardsAndChangeNoBit) {
   const std::vector<std::string> job = AwkwardJob({"precision=bf16"});
   const auto backend = ops::cpu::NewBackend(2);
   const train::Setup setup = SetupFor(job);
-  const Lanes lanes = Must(Lanes::Create(setup, *backend));
+  const Lanes lanes = Must(Lanes::Create(setup, *backend, {}));
   EXPECT_GT(lanes.packed_bytes(), 0);
   // Its casts are of the images, and of the logits on their way to the loss and back.
   const graph::Graph graph = Must(lanes.GraphOf(model::Mode::kTrain, {26}, 0));
@@ -187,10 +188,40 @@ TEST(PackedWeights, AreSharedByAllShardsAndChangeNoBit) {
   ExpectSameResult(TrainWith(casting, still), TrainWith(*backend, still));
 }
 
+TEST(Memory, IsMadeToSufficeByRecomputingWhichChangesNoBit) {
+  std::string layers = "model.layers=[";
+  for (int i = 0; i < 24; ++i)
+    layers +=
+        "residual: {layers: [conv2d: {out_channels: 8, kernel_size: 1}, batch_norm, relu, dropout: "
+        "0.1]}, ";
+  for (const char* order : {"sync.order=tree", "sync.order=chain"}) {
+    const std::vector<std::string> job = {
+        layers + "max_pool2d: 32, flatten, linear: 4]", order,
+        "data.synthetic={shape: [8, 32, 32], classes: 4, samples: 32}", "batch_size=32",
+        "shard_size=16"};
+    const auto backend = ops::cpu::NewBackend(1);
+    const TrainResult roomy = TrainWith(*backend, job);
+    const train::Setup setup = SetupFor(job);
+    const int64_t least = Must(WorkerBytes(setup, {}));
+    EXPECT_LT(least, roomy.progress.planned_bytes() - (16 << 20));
+    double share = 0;
+    for (const int64_t bytes : {roomy.progress.planned_bytes() - (1 << 20), least}) {
+      TestWorker worker(*backend, job, {}, bytes);
+      const TrainResult run = worker.Run();
+      ExpectSameResult(run, roomy);
+      EXPECT_LE(run.progress.planned_bytes(), bytes);
+      EXPECT_GT(worker.training().recomputed_share(), share);
+      share = worker.training().recomputed_share();
+    }
+    EXPECT_THAT(TestWorker(*backend, job, {}, least - (3 << 20)).Run().weights,
+                FailsWith("a shard_size of "));
+  }
+}
+
 TEST(StepExecutor, AllocatesNothingInAStep) {
   const train::Setup setup = SetupFor(AwkwardJob());
   const auto backend = ops::cpu::NewBackend(1);
-  Lanes lanes = Must(Lanes::Create(setup, *backend));
+  Lanes lanes = Must(Lanes::Create(setup, *backend, {}));
   const auto optimizer =
       Must(ops::Optimizer::Create(*backend, {{}, setup.program.segments()}, lanes.state()));
   StepExecutor executor(setup, lanes, optimizer);

@@ -16,8 +16,10 @@ class Observer {
   // At the start of a generation, after its first step, and then about ten times a second.
   virtual void OnProgress(const v1::Progress& progress) = 0;
   virtual void OnEvent(const v1::JobEvent& event) = 0;
-  // On rank 0. All workers wait until it returns.
-  virtual void OnCheckpoint(Checkpoint checkpoint) = 0;
+  // Where checkpoints are written. Each is then listed as in a TaskReport, and its file is the
+  // observer's. Only rank 0 writes one, unless it has parts.
+  virtual Path checkpoint_folder() const = 0;
+  virtual void OnCheckpoint(const absl::StatusOr<v1::Checkpoint>& listing) = 0;
 
   // These two come about once a second. A new generation first repeats the latest of the curve,
   // which a lost rank 0 may have taken with it.
@@ -38,7 +40,8 @@ class Observer {
 class SilentObserver : public Observer {
   void OnProgress(const v1::Progress& /*progress*/) override {}
   void OnEvent(const v1::JobEvent& /*event*/) override {}
-  void OnCheckpoint(Checkpoint /*checkpoint*/) override {}
+  Path checkpoint_folder() const override { return {}; }
+  void OnCheckpoint(const absl::StatusOr<v1::Checkpoint>& /*listing*/) override {}
 };
 
 }  // namespace lockstep::train

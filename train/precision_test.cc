@@ -45,7 +45,9 @@ TEST(LossScaling, AnOverflowChangesNothingButTheScale) {
       AwkwardJob({"precision=fp16", "loss_scale=1e12", "optimizer={kind: adamw}"});
   const TrainResult run = Train(job);
   const model::Program model = SetupFor(job).program;
-  EXPECT_TRUE(Must(run.weights) == Must(model::Weights::Initial(model, 0).Export(model)));
+  EXPECT_TRUE(Must(run.weights) ==
+              Must(model::FileOf(model, model::InitialState(model, 0),
+                                 {{"1.num_batches_tracked", 0}, {"9.num_batches_tracked", 0}})));
   EXPECT_EQ(run.progress.loss_scale().skipped_steps(), 6);
   EXPECT_EQ(run.progress.loss_scale().scale(), 1e12F / 64);
 }
@@ -58,8 +60,8 @@ TEST(LossScaling, TheOptimizerDoesNotCountSkippedSteps) {
   ASSERT_GT(skipped, 2);
   job.push_back(absl::StrCat("max_steps=", skipped + 1));
   const model::Program model = SetupFor(job).program;
-  const model::Weights after = Must(model::Weights::Import(model, Must(Train(job).weights)));
-  EXPECT_NEAR(std::abs(after.state[0] - model::Weights::Initial(model, 0).state[0]), 0.01, 1e-5);
+  const std::vector<float> after = Must(model::StateIn(model, Must(Train(job).weights)));
+  EXPECT_NEAR(std::abs(after[0] - model::InitialState(model, 0)[0]), 0.01, 1e-5);
 }
 
 TEST(LossScaling, CleanStepsDoubleTheScale) {

@@ -160,11 +160,31 @@ absl::StatusOr<Setup> Setup::Create(v1::JobSpec spec, data::Splits splits,
   ASSIGN_OR_RETURN(const job::BatchSchedule batch_schedule,
                    job::BatchSchedule::Create(spec, parts.train->size(), parts.eval->size()));
   RETURN_IF_ERROR(CheckProgram(spec, parts.program, batch_schedule));
+  // It changes the result, so it is recorded.
+  if (parts.program.chains()) spec.mutable_sync()->set_order("chain");
   return Setup{std::move(spec),       std::move(splits),        std::move(parts.train),
                std::move(parts.eval), std::move(parts.program), batch_schedule};
 }
 
 std::vector<std::string> Setup::EvalMetricNames() const { return EvalMetricsOf(spec, program); }
+
+ops::ShardShape Setup::ShapeOf(const BatchShape& batch, int64_t shard) const {
+  const int64_t samples = Piece(batch.samples, batch_schedule.shard_size(), shard).size();
+  return {samples, program.task().depends_on_batch() ? batch.samples : samples, batch.lengths};
+}
+
+int64_t Setup::DataBytes() const {
+  int64_t bytes = splits.targets ? 8 * std::ssize(splits.targets->numbers) : 0;
+  for (const data::Dataset* dataset : {splits.train.get(), splits.eval.get()}) {
+    if (dataset == nullptr || spec.data().has_synthetic()) continue;
+    // Of a picture's file only its name, its stamp and its hash are held.
+    constexpr int64_t kListed = 256;
+    const int64_t held = splits.on_disk ? (dataset->IdentityOf(0).empty() ? 0 : kListed)
+                                        : dataset->shape().floats() * (splits.table ? 4 : 1);
+    bytes += dataset->size() * (held + 8);
+  }
+  return bytes;
+}
 
 double Setup::LearningRate(int64_t step) const {
   const double rate = job::LearningRate(spec, step, batch_schedule.steps_per_epoch());

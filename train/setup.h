@@ -12,12 +12,23 @@
 
 namespace lockstep::train {
 
+// A batch's samples, and what they are padded to.
+struct BatchShape {
+  auto operator<=>(const BatchShape&) const = default;
+
+  int64_t samples;
+  ops::Lengths lengths{};
+};
+
 // A completed job, checked against its data. Errors start with the field at fault.
 struct Setup {
   // Photographs get the usual transforms if the job has none.
   static absl::StatusOr<Setup> Create(v1::JobSpec spec, data::Splits splits,
                                       std::shared_ptr<const model::Imported> imported = nullptr);
 
+  ops::ShardShape ShapeOf(const BatchShape& batch, int64_t shard) const;
+  // What the data set holds in memory.
+  int64_t DataBytes() const;
   // Of the step.
   double LearningRate(int64_t step) const;
   job::Task task() const { return job::TaskOf(spec); }

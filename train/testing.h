@@ -7,8 +7,11 @@
 #include <thread>
 #include <vector>
 
+#include "base/file_parts.h"
+#include "job/checkpoint_parts.h"
 #include "job/message_bytes.h"
 #include "job/testing.h"
+#include "model/testing.h"
 #include "ops/core/host_backend.h"
 #include "train/loop.h"
 
@@ -43,6 +46,8 @@ struct TrainResult {
   std::vector<v1::JobEvent> events;
   // Their files, by steps.
   std::map<int64_t, std::string> checkpoints;
+  // Of those in parts, which are then this worker's.
+  std::map<int64_t, std::string> checkpoint_ids;
   std::string trace;
   std::optional<v1::Disagreement> disagreement;
 };
@@ -51,17 +56,21 @@ struct TrainResult {
 class TestWorker : public Observer {
  public:
   TestWorker(ops::Backend& backend, const std::vector<std::string>& settings,
-             const Origin& origin = {})
-      : setup_(SetupFor(settings)), training_(TrainLoop::Create(setup_, backend, *this, origin)) {}
+             const Origin& origin = {}, std::optional<int64_t> memory_bytes = {})
+      : setup_(SetupFor(settings)),
+        training_(TrainLoop::Create(setup_, backend, *this, origin, "", memory_bytes)) {}
 
   // Of all its generations so far.
   TrainResult Run(const Generation& generation = {}) {
-    const absl::Status status = training_.ok() ? (*training_)->Run(generation) : training_.status();
-    result_.weights = status.ok() ? (*training_)->ExportWeights() : status;
+    absl::Status status = training_.ok() ? (*training_)->Run(generation) : training_.status();
+    std::string weights;
+    if (status.ok()) status = (*training_)->WriteWeights(model::AppendingTo(weights));
+    result_.weights = status.ok() ? absl::StatusOr<std::string>(weights) : status;
     if (training_.ok()) result_.disagreement = (*training_)->disagreement();
     return result_;
   }
 
+  const TrainLoop& training() const { return **training_; }
   const v1::Provenance& provenance() const { return (*training_)->provenance(); }
 
   void OnProgress(const v1::Progress& latest) override { result_.progress = latest; }
@@ -69,13 +78,18 @@ class TestWorker : public Observer {
   void OnTrace(const v1::Profile& /*profile*/, const std::string& json) override {
     result_.trace = json;
   }
-  void OnCheckpoint(Checkpoint checkpoint) override {
-    result_.checkpoints[checkpoint.manifest.progress().steps()] =
-        checkpoint.Encode(setup_.program).value_or("");
+  Path checkpoint_folder() const override { return folder_.path(); }
+  void OnCheckpoint(const absl::StatusOr<v1::Checkpoint>& listing) override {
+    if (!listing.ok()) return;
+    const Path file = folder_.path() / job::FilesOf(*listing).at(0);
+    result_.checkpoints[listing->steps()] = Must(ReadFile(file, 1 << 30));
+    result_.checkpoint_ids[listing->steps()] = listing->sha256();
+    RemoveFile(file);
   }
 
  private:
   const Setup setup_;
+  const TemporaryFolder folder_ = Must(TemporaryFolder::Create());
   TrainResult result_;
   const absl::StatusOr<std::unique_ptr<TrainLoop>> training_;
 };
@@ -91,13 +105,24 @@ inline void ExpectSameResult(const TrainResult& got, const TrainResult& want) {
   EXPECT_EQ(job::CanonicalBytes(got.progress.eval()), job::CanonicalBytes(want.progress.eval()));
 }
 
+inline std::string JoinedCheckpoint(const std::vector<TrainResult>& workers, int64_t steps) {
+  const TemporaryFolder folder = Must(TemporaryFolder::Create());
+  PartJoiner joiner(Must(PendingFile::In(folder.path())), workers[0].checkpoint_ids.at(steps));
+  for (const TrainResult& worker : workers) {
+    Must(joiner.Add(worker.checkpoints.at(steps)));
+    Must(joiner.EndPart());
+  }
+  Must(joiner.Commit(folder.path() / "joined"));
+  return Must(ReadFile(folder.path() / "joined", 1 << 30));
+}
+
 // The distance between two runs' weights, as a share of how far the second has moved them.
 inline double UpdateError(const TrainResult& got, const TrainResult& want,
                           const std::vector<std::string>& settings) {
   const model::Program model = SetupFor(settings).program;
-  const std::vector<float> start = model::Weights::Initial(model, 0).state;
-  const std::vector<float> ours = Must(model::Weights::Import(model, Must(got.weights))).state;
-  const std::vector<float> theirs = Must(model::Weights::Import(model, Must(want.weights))).state;
+  const std::vector<float> start = model::InitialState(model, 0);
+  const std::vector<float> ours = Must(model::StateIn(model, Must(got.weights)));
+  const std::vector<float> theirs = Must(model::StateIn(model, Must(want.weights)));
   double error = 0;
   double update = 0;
   for (int64_t i = 0; i < model.segments().parameters; ++i) {
@@ -140,6 +165,9 @@ class FailingExchange : public sync::Exchange {
     return Lost() ? Loss() : inner_->Begin(contribution);
   }
   absl::Status Offer(Range floats) override { return Lost() ? Loss() : inner_->Offer(floats); }
+  absl::Status AddToChain(std::span<const sync::GradientPart> parts, Range shards) override {
+    return Lost() ? Loss() : inner_->AddToChain(parts, shards);
+  }
   absl::Status Finish() override { return Lost() ? Loss() : inner_->Finish(); }
   absl::StatusOr<std::vector<double>> Gather(std::span<const double> values,
                                              int64_t total) override {
@@ -172,9 +200,9 @@ class TestCrew {
   explicit TestCrew(std::vector<std::string> settings) : settings_(std::move(settings)) {}
 
   int size() const { return static_cast<int>(members_.size()); }
-  void Add(std::unique_ptr<ops::Backend> backend) {
+  void Add(std::unique_ptr<ops::Backend> backend, const Origin& origin = {}) {
     Member& member = members_.emplace_back(std::move(backend));
-    member.worker = std::make_unique<TestWorker>(*member.backend, settings_);
+    member.worker = std::make_unique<TestWorker>(*member.backend, settings_, origin);
   }
   void Remove(int rank) { members_.erase(std::next(members_.begin(), rank)); }
 

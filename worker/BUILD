@@ -29,7 +29,9 @@ unit(
         ":outbox",
         ":uploads",
         "//base:signals",
+        "//job:checkpoint_parts",
         "//job:retention",
+        "//rpc:checkpoint_download",
     ],
 )
 

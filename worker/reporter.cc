@@ -4,7 +4,6 @@
 
 #include "base/clock.h"
 #include "base/sha256.h"
-#include "base/tracer.h"
 #include "worker/frames.h"
 #include "worker/outbox.h"
 
@@ -83,42 +82,17 @@ void Reporter::OnTrace(const v1::Profile& profile, const std::string& json) {
   Send(std::move(report));
 }
 
-bool Reporter::AwaitStore() {
-  if (!storing_.valid() ||
-      storing_.wait_for(std::chrono::minutes(10)) == std::future_status::ready) {
-    return true;
-  }
+void Reporter::OnCheckpoint(const absl::StatusOr<v1::Checkpoint>& listing) {
   v1::TaskReport report;
-  report.set_checkpoint_error("the worker's disk has not taken a checkpoint in 10 minutes");
-  Send(std::move(report));
-  return false;
-}
-
-void Reporter::OnCheckpoint(train::Checkpoint checkpoint) {
-  if (!AwaitStore()) return;
-  storing_ = std::async(std::launch::async, &Reporter::Store, this, std::move(checkpoint));
-}
-
-void Reporter::Store(const train::Checkpoint& checkpoint) {
-  const Stopwatch span(
-      {.activity = Activity::kCheckpoint, .name = "write checkpoint", .track = "disk"});
-  v1::Checkpoint listing = train::ListingOf(checkpoint.manifest);
-  listing.set_sha256(UnguessableId());
-  const absl::StatusOr<std::string> bytes = checkpoint.Encode(*model_);
-  const absl::Status status =
-      bytes.ok() ? WriteFileAtomically(folder_ / listing.sha256(), *bytes) : bytes.status();
-  v1::TaskReport report;
-  if (status.ok()) {
-    *report.add_checkpoints() = listing;
+  if (listing.ok()) {
+    *report.add_checkpoints() = *listing;
   } else {
-    report.set_checkpoint_error(Printable(
-        absl::StrCat("cannot save step ", listing.steps(), " on the worker: ", status.message())));
+    report.set_checkpoint_error(Printable(listing.status().message()));
   }
   Send(std::move(report));
 }
 
 void Reporter::SendOutcome(v1::Outcome outcome, const absl::Status& cause) {
-  AwaitStore();
   v1::TaskReport report;
   report.set_outcome(outcome);
   if (!cause.ok()) {
@@ -129,7 +103,6 @@ void Reporter::SendOutcome(v1::Outcome outcome, const absl::Status& cause) {
 }
 
 void Reporter::SendDisagreement(const v1::Disagreement& disagreement) {
-  AwaitStore();
   v1::TaskReport report;
   report.set_outcome(v1::OUTCOME_DISAGREED);
   *report.mutable_disagreement() = disagreement;

@@ -11,6 +11,7 @@
 #include "data/formats/upload_archive.h"
 #include "job/recipe.h"
 #include "job/retention.h"
+#include "job/sharing.h"
 #include "model/onnx/import.h"
 #include "model/tasks/tasks.h"
 #include "ops/cpu/runtime/instruction_set.h"
@@ -34,7 +35,7 @@ namespace {
 // Each UCC group leaves a little behind, so after this many a fresh process takes over.
 constexpr int kMaxGroups = 16;
 
-absl::StatusOr<train::Setup> Prepare(const v1::TrainerOrders& orders, std::string& origin,
+absl::StatusOr<train::Setup> Prepare(const v1::TrainerOrders& orders, FileBytes& origin,
                                      Reporter& reporter) {
   const v1::JobSpec& spec = orders.task().spec();
   const auto download = [&](const data::CatalogEntry& entry) {
@@ -54,7 +55,9 @@ absl::StatusOr<train::Setup> Prepare(const v1::TrainerOrders& orders, std::strin
     RETURN_IF_ERROR(
         At("model.onnx", converted.CheckTrainable(spec.model().allow_folded_batch_norm())));
     for (const std::string& warning : converted.warnings) reporter.Note(warning);
-    origin = std::move(converted.weights);
+    const Path file = Path(orders.folder()) / "converted.safetensors";
+    RETURN_IF_ERROR(WriteFileAtomically(file, converted.weights));
+    ASSIGN_OR_RETURN(origin, FileBytes::Map(file));
   }
   ASSIGN_OR_RETURN(auto imported, model::ImportedModel(spec, origin));
   return train::Setup::Create(spec, std::move(splits), std::move(imported));
@@ -62,6 +65,12 @@ absl::StatusOr<train::Setup> Prepare(const v1::TrainerOrders& orders, std::strin
 
 // From a trainer that has retired, and whose place in the job this one has.
 bool TakesOver(const v1::TrainerOrders& orders) { return orders.task().generation() != 0; }
+
+// Such workers cannot drop a step, since each has updated another part of it. So they keep one
+// exchange, and leave a generation only together. If one is lost, the coordinator ends them all.
+bool SharesOptimizer(const v1::Task& task) {
+  return job::SlicesOptimizer(task.spec()) && task.workers() > 1;
+}
 
 class Trainer {
  public:
@@ -73,24 +82,24 @@ class Trainer {
     ASSIGN_OR_RETURN(backend_, OpenDevice(orders_.task().spec().device(), orders_.threads(),
                                           orders_.slot(), note));
     if (!note.empty()) reporter_.Note(note);
-    std::string file;
+    FileBytes file;
     ASSIGN_OR_RETURN(train::Origin::Kind kind, ReadOrigin(file));
-    ASSIGN_OR_RETURN(std::string base, ReadBase());
+    ASSIGN_OR_RETURN(FileBytes base, ReadBase());
     if (kind == train::Origin::Kind::kSeed && !base.empty()) {
       kind = train::Origin::Kind::kWeights;
-      file.swap(base);
+      std::swap(file, base);
     }
     ASSIGN_OR_RETURN(train::Setup setup, Prepare(orders_, file, reporter_));
     setup_ = std::make_unique<train::Setup>(std::move(setup));
     if (setup_->spec.data().feed())
       setup_->train_collator->SetFeed(NewFeedClient(orders_.coordinator(), orders_.task().job()));
-    reporter_.SetModel(setup_->program);
     if (!TakesOver(orders_)) {
       RETURN_IF_ERROR(CheckRoom());
       for (const std::string& line : train::DescribeData(*setup_)) reporter_.Note(line);
     }
-    ASSIGN_OR_RETURN(training_, train::TrainLoop::Create(*setup_, *backend_, reporter_,
-                                                         {kind, file, base}, BuildId()));
+    ASSIGN_OR_RETURN(training_,
+                     train::TrainLoop::Create(*setup_, *backend_, reporter_, {kind, file, base},
+                                              BuildId(), OfferedBytes()));
     if (TakesOver(orders_)) return CheckSameTraitsAs(file);
     Introduce();
     return absl::OkStatus();
@@ -100,7 +109,7 @@ class Trainer {
   absl::Status Serve(TaskFeed& feed) {
     for (auto turn = feed.After(0); turn; turn = feed.After(turn->task.generation())) {
       const v1::Task& task = turn->task;
-      exchange_.reset();
+      if (!SharesOptimizer(task)) exchange_.reset();
       reporter_.Enter(task);
       // The coordinator has been told, and is about to end this stay.
       if (training_->disagreement()) continue;
@@ -119,11 +128,11 @@ class Trainer {
         // only if it has taken the same steps.
         const std::chrono::seconds grace(was_sound && !job::IsAsynchronous(task.spec()) ? 600 : 10);
         if (task.rank() != 0 && feed.IsSupersededWithin(task.generation(), grace)) continue;
-        status = train::PostMortem(status, *setup_, *training_, reporter_);
+        status = train::PostMortem(status, *setup_, *training_, reporter_, turn->stop);
       }
       // What earlier groups left behind may be the cause, so another process should try.
       if (absl::IsUnavailable(status) && network_.ucc_groups() > 1) return status;
-      if (!status.ok() && status == training_->CheckEvaluationsKnown()) return StepDown(status);
+      if (!status.ok() && status == training_->CheckCanGoOn()) return StepDown(status);
       if (status.ok()) {
         if (task.rank() != 0) continue;
         reporter_.SendOutcome(task.only_save() ? v1::OUTCOME_SAVED : v1::OUTCOME_SUCCEEDED);
@@ -138,26 +147,31 @@ class Trainer {
   }
 
  private:
-  absl::StatusOr<train::Origin::Kind> ReadOrigin(std::string& bytes) const {
+  absl::StatusOr<train::Origin::Kind> ReadOrigin(FileBytes& bytes) const {
     using enum train::Origin::Kind;
     for (const auto& [name, kind] :
          {std::pair<Path, train::Origin::Kind>{kOwnCheckpointFile, kOwnCheckpoint},
           {kSubmittedCheckpointFile, kSubmittedCheckpoint},
           {kStartWeightsFile, kWeights}}) {
       if (!Exists(folder_ / name)) continue;
-      ASSIGN_OR_RETURN(bytes, ReadFile(folder_ / name, model::kMaxWeightsFileBytes));
+      ASSIGN_OR_RETURN(bytes, FileBytes::Map(folder_ / name));
       return kind;
     }
     return kSeed;
   }
 
   // Under LoRA the starting weights lie in the machine's cache.
-  absl::StatusOr<std::string> ReadBase() const {
+  absl::StatusOr<FileBytes> ReadBase() const {
     const std::string& sha256 = orders_.task().start_weights_sha256();
-    if (!orders_.task().spec().model().has_lora() || sha256.empty()) return "";
-    ASSIGN_OR_RETURN(std::string bytes, ReadFile(BaseFile(sha256), model::kMaxWeightsFileBytes));
+    if (!orders_.task().spec().model().has_lora() || sha256.empty()) return FileBytes();
+    ASSIGN_OR_RETURN(FileBytes bytes, FileBytes::Map(BaseFile(sha256)));
     if (train::StartDigest(bytes) == sha256) return bytes;
     return absl::DataLossError(BaseFile(sha256).parent_path().string() + ": is damaged; delete it");
+  }
+
+  std::optional<int64_t> OfferedBytes() const {
+    const int64_t bytes = orders_.slot().memory_bytes();
+    return bytes > 0 && backend_->reads_host_memory() ? std::optional(bytes) : std::nullopt;
   }
 
   // Any worker may be the one to write the weights.
@@ -185,6 +199,8 @@ class Trainer {
                                 Count(setup_->train_collator->size(), "sample"), ", ",
                                 Count(table.steps() - table.first_step(), "step"), " on ",
                                 backend_->fingerprint()));
+    if (training_->recomputed_share() > 0)
+      reporter_.Note("to fit its memory, this worker computes some activations twice");
     const v1::JobSpec& spec = setup_->spec;
     if (spec.precision() == "bf16" && spec.device() != "cpu:amx" && backend_->reads_host_memory() &&
         ops::cpu::HasAmx()) {
@@ -202,12 +218,14 @@ class Trainer {
     if (!task.server_addresses().empty()) {
       exchange_ = sync::NewParameterClient(task, timeout, stop);
     } else if (task.workers() > 1) {
-      const sync::RendezvousInfo me = {task.rendezvous_address(),
-                                       absl::StrCat(task.job(), "/", task.generation()),
-                                       task.rank(),
-                                       task.workers(),
-                                       timeout,
-                                       stop};
+      const sync::RendezvousInfo me = {
+          task.rendezvous_address(),
+          absl::StrCat(task.job(), "/",
+                       SharesOptimizer(task) ? task.placement() : task.generation()),
+          task.rank(),
+          task.workers(),
+          timeout,
+          stop};
       ASSIGN_OR_RETURN(auto group, network_.Join(me));
       if (group->encrypted() && !std::exchange(said_encrypted_, true))
         reporter_.Note("gradients cross the network over TLS");
@@ -218,8 +236,21 @@ class Trainer {
     return absl::OkStatus();
   }
 
-  absl::Status Run(const v1::Task& task, const std::stop_token& stop) {
-    RETURN_IF_ERROR(Connect(task, stop));
+  // On an exchange that outlasts generations, a worker may have heard of a later one than another.
+  absl::Status AgreeOnGeneration(const v1::Task& task) {
+    const auto own = static_cast<double>(task.generation());
+    while (true) {
+      ASSIGN_OR_RETURN(const std::vector<double> all, exchange_->Gather({{own}}, task.workers()));
+      if (std::ranges::max(all) > own) return absl::AbortedError("the generation is over");
+      if (std::ranges::min(all) == own) return absl::OkStatus();
+    }
+  }
+
+  absl::Status Run(const v1::Task& task, const std::stop_token& superseded) {
+    const bool shares = SharesOptimizer(task);
+    const std::stop_token stop = shares ? std::stop_token() : superseded;
+    RETURN_IF_ERROR(exchange_ ? absl::OkStatus() : Connect(task, stop));
+    RETURN_IF_ERROR(shares ? AgreeOnGeneration(task) : absl::OkStatus());
     const v1::Checkpoint* best = job::Best(task.checkpoints());
     RETURN_IF_ERROR(
         training_->Run({.rank_info = {task.rank(), task.workers()},
@@ -229,10 +260,11 @@ class Trainer {
                         .best = best != nullptr ? *best : v1::Checkpoint(),
                         .trace = task.has_trace() ? std::optional(task.trace()) : std::nullopt,
                         .node_names = {task.node_names().begin(), task.node_names().end()},
-                        .ticket = task.ticket()}));
+                        .ticket = task.ticket(),
+                        .drain = shares ? superseded : std::stop_token()}));
     if (task.only_save() || task.rank() != 0) return absl::OkStatus();
-    ASSIGN_OR_RETURN(const std::string weights, training_->ExportWeights());
-    return WriteFileAtomically(folder_ / kFinalWeightsFile, weights);
+    return StreamFileAtomically(folder_ / kFinalWeightsFile,
+                                std::bind_front(&train::TrainLoop::WriteWeights, training_.get()));
   }
 
   // The job goes on without this worker's state, if need be from a checkpoint.
@@ -242,12 +274,10 @@ class Trainer {
   }
 
   absl::Status Retire() {
-    if (const absl::Status known = training_->CheckEvaluationsKnown(); !known.ok()) {
+    if (const absl::Status known = training_->CheckCanGoOn(); !known.ok()) {
       return StepDown(known);
     }
-    ASSIGN_OR_RETURN(const train::Checkpoint checkpoint, training_->Snapshot());
-    ASSIGN_OR_RETURN(const std::string bytes, checkpoint.Encode(setup_->program));
-    RETURN_IF_ERROR(WriteFileAtomically(folder_ / kOwnCheckpointFile, bytes));
+    RETURN_IF_ERROR(training_->WriteCheckpoint(folder_ / kOwnCheckpointFile));
     reporter_.SendOutcome(v1::OUTCOME_RETIRED);
     return absl::OkStatus();
   }
@@ -291,9 +321,7 @@ absl::Status RunTrainer() {
   if (!ready.ok()) {
     reporter.SendOutcome(TakesOver(orders) ? v1::OUTCOME_INTERRUPTED : v1::OUTCOME_FAILED, ready);
   }
-  absl::Status status = ready.ok() ? trainer.Serve(feed) : absl::OkStatus();
-  reporter.AwaitStore();
-  return status;
+  return ready.ok() ? trainer.Serve(feed) : absl::OkStatus();
 }
 
 }  // namespace lockstep::worker

@@ -5,7 +5,9 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "job/checkpoint_parts.h"
 #include "job/retention.h"
+#include "rpc/checkpoint_download.h"
 #include "worker/frames.h"
 #include "worker/outbox.h"
 #include "worker/uploads.h"
@@ -54,7 +56,7 @@ void Uploader::Post(v1::TaskReport report) {
   job::Checkpoints& waiting = *Enqueue(report, unsent_).mutable_checkpoints();
   for (const v1::Checkpoint& checkpoint : added) {
     for (const v1::Checkpoint& old : job::Retain(task_.spec().checkpoint(), checkpoint, waiting)) {
-      RemoveFile(folder_ / old.sha256());
+      for (const std::string& name : job::FilesOf(old)) RemoveFile(folder_ / name);
     }
   }
   posted_.notify_one();
@@ -92,7 +94,9 @@ absl::Status Uploader::Fetch() {
     }));
   }
   for (const v1::Checkpoint& checkpoint : task_.checkpoints()) {
-    absl::Status status = download(checkpoint.sha256(), kOwnCheckpointFile);
+    absl::Status status = Persist([&] {
+      return rpc::DownloadCheckpoint(coordinator_, checkpoint, folder_ / kOwnCheckpointFile);
+    });
     if (!absl::IsDataLoss(status) && !absl::IsNotFound(status)) return status;
     if (task_.rank() != 0) continue;
     v1::TaskReport report;
@@ -118,13 +122,17 @@ absl::Status Uploader::Upload(const Path& file, std::string& sha256) const {
 void Uploader::UploadFiles(v1::TaskReport& report) const {
   std::string error;
   for (v1::Checkpoint& checkpoint : std::exchange(*report.mutable_checkpoints(), {})) {
-    const Path file = folder_ / checkpoint.sha256();
-    const absl::Status status = Upload(file, *checkpoint.mutable_sha256());
+    auto& parts = *checkpoint.mutable_parts();
+    const auto own = std::ranges::find_if_not(parts, &std::string::empty);
+    std::string& name = own != parts.end() ? *own : *checkpoint.mutable_sha256();
+    const Path file = folder_ / std::exchange(name, "");
+    const absl::Status status = Upload(file, name);
     RemoveFile(file);
     error = status.ok() ? ""
                         : absl::StrCat("cannot save step ", checkpoint.steps(),
                                        " on the coordinator: ", status.message());
-    if (status.ok()) *report.add_checkpoints() = std::move(checkpoint);
+    // The other parts must not wait for one that has failed.
+    if (status.ok() || !parts.empty()) *report.add_checkpoints() = std::move(checkpoint);
   }
   if (report.checkpoint_error().empty()) report.set_checkpoint_error(Printable(error));
 

@@ -19,6 +19,8 @@ struct TrainOptions {
   std::optional<int> workers;
   std::optional<int> servers;
   std::optional<int> threads;
+  // For each worker. 0 stands for its share of the machine's.
+  int64_t memory_bytes = 0;
   std::string out;
   std::string http;
   // Receives what the process that feeds the job needs to reach it.
@@ -36,7 +38,8 @@ Result ExportModel(const ModelOptions& options, const Path& file);
 Result Inspect(const ModelOptions& options);
 Result ListModels(bool json);
 // As transformers saves a model, or as PEFT saves an `adapter`.
-Result ExportForTransformers(const ModelOptions& options, const Path& folder, bool adapter);
+Result ExportForTransformers(const ModelOptions& options, const Path& folder, bool adapter,
+                             int64_t max_shard_bytes);
 
 struct PredictOptions {
   std::vector<std::string> paths;

@@ -3,6 +3,7 @@
 #include <set>
 
 #include <absl/strings/match.h>
+#include <absl/strings/str_format.h>
 #include <nlohmann/json.hpp>
 
 #include "base/text.h"
@@ -15,45 +16,74 @@
 #include "job/task.h"
 #include "model/lora.h"
 #include "model/zoo/text/config.h"
+#include "ops/cpu/backend.h"
 
 namespace lockstep::cli {
 namespace {
 
 bool IsAdapter(const std::string& tensor) { return absl::StrContains(tensor, ".lora_"); }
 
-absl::Status WriteTensors(const model::StoredTensors& tensors, const Path& file) {
-  return WriteFileAtomically(file, model::SerializeSafetensors(tensors, {{"format", "pt"}}));
+absl::Status WriteTensors(const model::TensorSources& tensors, const Path& file) {
+  return StreamFileAtomically(
+      file, std::bind_front(model::WriteSafetensors, tensors, model::Metadata{{"format", "pt"}}));
+}
+
+// In several files with an index, as transformers saves a model above its max_shard_size.
+absl::Status WriteShards(const model::TensorSources& tensors, int64_t most_bytes,
+                         const Path& folder) {
+  std::vector<model::TensorSources> shards(1);
+  int64_t in_last = 0;
+  int64_t total = 0;
+  for (const auto& [name, tensor] : tensors) {
+    if (in_last > 0 && in_last + BytesOf(tensor) > most_bytes) {
+      shards.emplace_back();
+      in_last = 0;
+    }
+    shards.back()[name] = tensor;
+    in_last += BytesOf(tensor);
+    total += BytesOf(tensor);
+  }
+  if (shards.size() == 1) return WriteTensors(tensors, folder / "model.safetensors");
+  nlohmann::json index = {{"metadata", {{"total_size", total}}}};
+  for (size_t i = 0; i < shards.size(); ++i) {
+    const std::string file =
+        absl::StrFormat("model-%05d-of-%05d.safetensors", i + 1, shards.size());
+    RETURN_IF_ERROR(WriteTensors(shards[i], folder / file));
+    for (const auto& [name, tensor] : shards[i]) index["weight_map"][name] = file;
+  }
+  return WriteFileAtomically(folder / "model.safetensors.index.json", index.dump(2) + "\n");
 }
 
 // transformers knows nothing of a standardised target, so the head takes its scale in.
 absl::Status ScaleHead(const model::Program& program, const v1::Inputs& inputs,
-                       model::Weights& weights) {
+                       const train::ModelState& state) {
   for (const model::StateTensor& tensor : program.tensors()) {
     const bool is_bias = tensor.name == program.head() + ".bias";
     if (!is_bias && tensor.name != program.head() + ".weight") continue;
     if (tensor.shape[0] != inputs.targets_size())
       return BadInput("--hf: the model's head does not fit its targets");
-    std::vector<float> values = model::ToTorch(tensor, weights.state);
+    ASSIGN_OR_RETURN(std::vector<float> values, model::ToTorch(tensor, state.reader()));
     const size_t row = values.size() / inputs.targets_size();
     for (size_t i = 0; i < values.size(); ++i) {
       const v1::Column& target = inputs.targets(static_cast<int>(i / row));
       values[i] = static_cast<float>(values[i] * target.std() + (is_bias ? target.mean() : 0));
     }
-    RETURN_IF_ERROR(
-        model::FromTorch(tensor, {"F32", tensor.shape, model::ViewOf(values)}, weights.state));
+    RETURN_IF_ERROR(ImportTensor(tensor, {"F32", tensor.shape, model::ViewOf(values)},
+                                 model::NonFinite::kAllow, state.writer()));
   }
   return absl::OkStatus();
 }
 
 absl::Status WriteWhole(const TrainedModel& trained, const model::Program& program,
-                        model::Weights weights, const Path& folder) {
+                        model::TensorReader reader, int64_t max_shard_bytes, const Path& folder) {
   const v1::ModelSpec& spec = trained.spec().model();
-  if (spec.has_lora()) model::MergeAdapters(spec.lora(), program.tensors(), weights.state);
-  std::list<std::vector<float>> values;
-  ASSIGN_OR_RETURN(model::StoredTensors tensors, weights.Export(program, values));
-  weights = {};
+  if (spec.has_lora()) reader = model::WithAdaptersMerged(spec.lora(), program.tensors(), reader);
+  model::TensorSources tensors = SourcesOf(ExportedTensors(program, {}, reader));
+  for (const model::StateTensor& tensor : program.tensors()) {
+    if (tensor.in_base) tensors[tensor.name] = SourceOf(tensor, model::NonFinite::kRefuse, reader);
+  }
   std::erase_if(tensors, [](const auto& entry) { return IsAdapter(entry.first); });
-  RETURN_IF_ERROR(WriteTensors(tensors, folder / "model.safetensors"));
+  RETURN_IF_ERROR(WriteShards(tensors, max_shard_bytes, folder));
 
   std::vector<std::string> classes = trained.class_names();
   classes.resize(std::min(std::ssize(classes), program.output_width()));
@@ -67,11 +97,9 @@ absl::Status WriteWhole(const TrainedModel& trained, const model::Program& progr
 }
 
 absl::Status WriteAdapter(const v1::JobSpec& spec, const model::Program& program,
-                          model::Weights weights, const Path& folder) {
-  weights.state.resize(program.saved_floats());
-  std::list<std::vector<float>> values;
-  ASSIGN_OR_RETURN(const model::StoredTensors own, weights.Export(program, values));
-  model::StoredTensors tensors;
+                          const model::TensorReader& reader, const Path& folder) {
+  const model::TensorSources own = SourcesOf(ExportedTensors(program, {}, reader));
+  model::TensorSources tensors;
   std::set<std::string> adapted;
   std::set<std::string> trained_whole;
   for (const auto& [name, tensor] : own) {
@@ -105,7 +133,8 @@ absl::Status WriteAdapter(const v1::JobSpec& spec, const model::Program& program
 
 }  // namespace
 
-Result ExportForTransformers(const ModelOptions& options, const Path& folder, bool adapter) {
+Result ExportForTransformers(const ModelOptions& options, const Path& folder, bool adapter,
+                             int64_t max_shard_bytes) {
   if (Exists(folder) && (!IsFolder(folder) || !Entries(folder).empty()))
     return BadInput("--hf: will not write over ", folder.string());
   ASSIGN_OR_RETURN(TrainedModel trained, TrainedModel::Load(options));
@@ -114,10 +143,11 @@ Result ExportForTransformers(const ModelOptions& options, const Path& folder, bo
   if (adapter && !trained.spec().model().has_lora())
     return BadInput("--adapter: the job has no model.lora");
   ASSIGN_OR_RETURN(const model::Program program, trained.AsTrained());
-  ASSIGN_OR_RETURN(model::Weights weights, trained.WeightsOf(program));
+  const auto host = ops::cpu::NewBackend(1);
+  ASSIGN_OR_RETURN(const auto state, trained.StateOn(program, *host));
   if (job::TaskOf(trained.spec()) == job::Task::kRegression) {
     ASSIGN_OR_RETURN(const v1::Inputs inputs, trained.Inputs());
-    RETURN_IF_ERROR(ScaleHead(program, inputs, weights));
+    RETURN_IF_ERROR(ScaleHead(program, inputs, *state));
   }
 
   // It appears whole, or not at all.
@@ -133,9 +163,10 @@ Result ExportForTransformers(const ModelOptions& options, const Path& folder, bo
   }
   if (adapter) {
     RETURN_IF_ERROR(
-        At("--hf", WriteAdapter(trained.as_trained(), program, std::move(weights), pending)));
+        At("--hf", WriteAdapter(trained.as_trained(), program, state->reader(), pending)));
   } else {
-    RETURN_IF_ERROR(At("--hf", WriteWhole(trained, program, std::move(weights), pending)));
+    RETURN_IF_ERROR(
+        At("--hf", WriteWhole(trained, program, state->reader(), max_shard_bytes, pending)));
   }
   RETURN_IF_ERROR(At("--hf", RenameDurably(pending, target)));
   Print(options.json ? FieldJson("hf", folder.string()) : "wrote " + Printable(folder.string()));

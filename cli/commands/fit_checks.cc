@@ -67,7 +67,7 @@ Result WriteCompleted(const JobArguments& job, const Path& file) {
 
 Result WriteFirstGradients(const JobArguments& job, const Path& file) {
   ASSIGN_OR_RETURN(const auto job_file, job::JobFile::Load(job.file, {}));
-  ASSIGN_OR_RETURN(const std::string weights, ReadStartWeights(job_file.spec(), ""));
+  ASSIGN_OR_RETURN(const FileBytes weights, ReadStartWeights(job_file.spec(), ""));
   ASSIGN_OR_RETURN(const auto imported, model::ImportedModel(job_file.spec(), weights));
   ASSIGN_OR_RETURN(const train::Setup setup, SetUp(job_file, imported));
   const auto backend = ops::cpu::NewBackend(AvailableCores());
@@ -76,15 +76,18 @@ Result WriteFirstGradients(const JobArguments& job, const Path& file) {
                    train::TrainLoop::Create(setup, *backend, observer,
                                             {train::Origin::Kind::kWeights, weights}));
   RETURN_IF_ERROR(training->StepAlone().status());
-  ASSIGN_OR_RETURN(const train::Checkpoint checkpoint, training->Snapshot());
-  training.reset();
-  if (checkpoint.moments.size() != 1) return BadInput("optimizer: must be sgd with momentum");
+  const std::vector<model::TensorReader> moments = training->moment_readers();
+  if (moments.size() != 1) return BadInput("optimizer: must be sgd with momentum");
   // Bare floats, a tensor at a time, since a large model's check would wait for a copy or a sync.
   std::ofstream out(file, std::ios::binary);
   nlohmann::json names = nlohmann::json::array();
   for (const model::StateTensor& tensor : setup.program.tensors()) {
     if (!tensor.trained) continue;
-    out << model::ViewOf(model::ToTorch(tensor, checkpoint.moments[0]));
+    RETURN_IF_ERROR(
+        SourceOf(tensor, model::NonFinite::kAllow, moments[0]).write([&](std::string_view bytes) {
+          out << bytes;
+          return absl::OkStatus();
+        }));
     names.push_back(tensor.name);
   }
   if (!out.flush()) return ErrnoStatus("cannot write " + file.string());

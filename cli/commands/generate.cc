@@ -35,16 +35,6 @@ class Stream {
   size_t shown_ = 0;
 };
 
-absl::StatusOr<std::unique_ptr<ops::Buffer>> UploadState(const TrainedModel& trained,
-                                                         const model::Program& program,
-                                                         ops::Backend& backend) {
-  ASSIGN_OR_RETURN(const model::Weights weights, trained.WeightsOf(program));
-  ASSIGN_OR_RETURN(auto state, backend.Allocate(program.state_layout().bytes()));
-  RETURN_IF_ERROR(
-      (ops::FlatBuffer{state->address(), program.state_layout()}.Write(backend, 0, weights.state)));
-  return state;
-}
-
 absl::Status CheckPrompt(std::span<const int32_t> tokens, const v1::Transformer& config) {
   if (tokens.empty()) return BadInput("--prompt: has no tokens to continue");
   if (std::ranges::max(tokens) >= config.vocab_size())
@@ -71,8 +61,8 @@ Result Generate(const ModelOptions& options, const GenerateOptions& wanted) {
 
   ASSIGN_OR_RETURN(const model::Program program, trained.AsTrained());
   ASSIGN_OR_RETURN(const auto backend, trained.OpenDevice());
-  ASSIGN_OR_RETURN(const auto state, UploadState(trained, program, *backend));
-  train::Generator generator(program, *backend, state->address(), std::ssize(prompt.tokens) + most);
+  ASSIGN_OR_RETURN(const auto state, trained.StateOn(program, *backend));
+  train::Generator generator(program, *backend, *state, std::ssize(prompt.tokens) + most);
   RandomStream random(wanted.seed, 0);
   const auto before = std::span(prompt.tokens).last(std::min<size_t>(prompt.tokens.size(), 16));
   std::vector<int32_t> tokens;

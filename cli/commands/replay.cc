@@ -29,16 +29,40 @@ void AddOutputs(const train::Inspection& found, ReplayReport& report) {
   }
 }
 
-void AddTensors(const model::Program& model, std::vector<float> before,
-                const std::vector<float>& after, ReplayReport& report) {
-  std::ranges::transform(after, before, before.begin(), std::minus());
+// Takes the step, with the state before it on a disk.
+absl::Status AddUpdate(const model::Program& model, train::TrainLoop& training,
+                       ReplayReport& report) {
+  ASSIGN_OR_RETURN(const TemporaryFolder folder, TemporaryFolder::Create());
+  ASSIGN_OR_RETURN(const PendingFile file, PendingFile::In(folder.path()));
+  const auto stream = [&](const model::StateTensor& tensor, const ByteSink& sink) {
+    return tensor.in_base
+               ? absl::OkStatus()
+               : SourceOf(tensor, model::NonFinite::kAllow, training.state_reader()).write(sink);
+  };
+  for (const model::StateTensor& tensor : model.tensors())
+    RETURN_IF_ERROR(stream(tensor, std::bind_front(&PendingFile::Append, &file)));
+  ASSIGN_OR_RETURN(const train::StepMetrics metrics, training.StepAlone());
+  report.loss = metrics.loss();
+
+  ASSIGN_OR_RETURN(const FileBytes saved, FileBytes::Map(file.path()));
+  model::StoredTensor before = {"F32", {}, saved};
   for (const model::StateTensor& tensor : model.tensors()) {
-    if (tensor.in_base) continue;
-    const auto norm = [&](std::span<const float> row) {
-      return std::sqrt(ops::SquaredNorm(row.subspan(tensor.offset, ops::Elements(tensor.shape))));
-    };
-    report.tensors.push_back({tensor.name, norm(after), norm(before)});
+    double squares = 0;
+    double update_squares = 0;
+    RETURN_IF_ERROR(stream(tensor, [&](std::string_view bytes) -> absl::Status {
+      const std::span after(reinterpret_cast<const float*>(bytes.data()), bytes.size() / 4);
+      std::vector<float> update(after.size());
+      RETURN_IF_ERROR(model::ReadFloats(before, 0, update));
+      before.bytes.remove_prefix(bytes.size());
+      std::ranges::transform(after, update, update.begin(), std::minus());
+      squares += ops::SquaredNorm(after);
+      update_squares += ops::SquaredNorm(update);
+      return absl::OkStatus();
+    }));
+    if (!tensor.in_base)
+      report.tensors.push_back({tensor.name, std::sqrt(squares), std::sqrt(update_squares)});
   }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<ReplayReport> LookInto(const train::Setup& setup, train::TrainLoop& training,
@@ -63,14 +87,13 @@ absl::StatusOr<ReplayReport> LookInto(const train::Setup& setup, train::TrainLoo
     RETURN_IF_ERROR(At("--out", WriteFileAtomically(picture, png)));
   }
 
-  ASSIGN_OR_RETURN(train::Checkpoint before, training.Snapshot());
-  ASSIGN_OR_RETURN(const train::StepMetrics metrics, training.StepAlone());
-  ASSIGN_OR_RETURN(const train::Checkpoint after, training.Snapshot());
-  report.loss = metrics.loss();
-  AddTensors(setup.program, std::move(before.weights.state), after.weights.state, report);
-  if (const absl::StatusOr<std::string> weights = training.ExportWeights(); weights.ok()) {
-    report.weights_sha256 = Sha256().Add(*weights).Finish();
-  }
+  RETURN_IF_ERROR(AddUpdate(setup.program, training, report));
+  Sha256 hash;
+  const auto add = [&](std::string_view bytes) {
+    hash.Add(bytes);
+    return absl::OkStatus();
+  };
+  if (training.WriteWeights(add).ok()) report.weights_sha256 = hash.Finish();
   return report;
 }
 

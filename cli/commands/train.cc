@@ -14,6 +14,7 @@
 #include "cli/run/run_folder.h"
 #include "cli/run/submission.h"
 #include "job/recipe.h"
+#include "job/sharing.h"
 #include "job/yaml_writer.h"
 #include "ops/cuda/loader.h"
 #include "rpc/access.h"
@@ -57,6 +58,11 @@ absl::StatusOr<std::vector<std::string>> GpusFor(const v1::JobSpec& spec) {
                                          Count(std::ssize(survey->gpus), "GPU")));
 }
 
+int64_t ShareOfMemory(int workers) {
+  // Much of what the plan counts for a small job is libraries, which the workers share.
+  return std::min(TotalMemory(), std::max<int64_t>(TotalMemory() / workers, 512 << 20));
+}
+
 absl::StatusOr<LocalCluster::Options> ClusterFor(const v1::JobSpec& spec, const JobInputs& inputs,
                                                  const TrainOptions& options,
                                                  const std::optional<Rank>& rank) {
@@ -71,6 +77,8 @@ absl::StatusOr<LocalCluster::Options> ClusterFor(const v1::JobSpec& spec, const 
       .servers = uses_servers ? spec.sync().servers() : 0,
       .threads =
           options.threads.value_or(rank ? rank->cores : std::max(1, AvailableCores() / workers)),
+      .memory_bytes =
+          options.memory_bytes > 0 ? options.memory_bytes : ShareOfMemory(rank ? 1 : workers),
       .rank = rank,
       .trusted_network = options.trusted_network};
   if (!options.http.empty()) {
@@ -153,6 +161,9 @@ Result TrainAs(const std::optional<Rank>& rank, TrainOptions options) {
   JobArguments arguments = options.job;
   arguments.settings = Settings(options);
   ASSIGN_OR_RETURN(auto file, LoadJob(arguments, {.local = true}));
+  // A loss restarts such a job anyway, and fewer workers may not have room for their slices.
+  if (options.workers && !rank && job::SlicesOptimizer(file.spec()))
+    file.mutable_spec().mutable_workers()->set_min(*options.workers);
   if (file.spec().data().feed() && options.feed_file.empty())
     return file.Locate(BadInput(
         "data.feed: this job's samples are drawn by lockstep.fit; repeat that call to resume it"));

@@ -6,7 +6,6 @@
 #include <google/protobuf/json/json.h>
 
 #include "base/process.h"
-#include "base/sha256.h"
 #include "base/signals.h"
 #include "cli/output/terminal.h"
 #include "cli/run/run_folder.h"
@@ -30,8 +29,8 @@
 namespace lockstep::cli {
 namespace {
 
-absl::StatusOr<std::string> ReadWeights(const Path& file) {
-  absl::StatusOr<std::string> bytes = ReadFile(file, model::kMaxWeightsFileBytes);
+absl::StatusOr<FileBytes> ReadWeights(const Path& file) {
+  absl::StatusOr<FileBytes> bytes = FileBytes::Map(file);
   RETURN_IF_ERROR(AsBadInput(bytes.status()));
   RETURN_IF_ERROR(At(file.string(), train::WeightsIn(*bytes).status()));
   return bytes;
@@ -138,7 +137,7 @@ absl::Status TrainedModel::ReadRunFolder(const ModelOptions& options) {
 
 absl::Status TrainedModel::ReadBase(job::JobFile as_trained) {
   ASSIGN_OR_RETURN(const Path start, ResolveWeights(as_trained, /*fills_transforms=*/false));
-  ASSIGN_OR_RETURN(std::string base, as_trained.Locate(ReadStartWeights(as_trained.spec(), start)));
+  ASSIGN_OR_RETURN(FileBytes base, as_trained.Locate(ReadStartWeights(as_trained.spec(), start)));
   ASSIGN_OR_RETURN(model::Metadata metadata, model::ParseSafetensorsMetadata(weights_));
   if (metadata[model::kBaseKey] != train::StartDigest(base))
     return as_trained.Locate(
@@ -226,9 +225,7 @@ data::OpenOptions TrainedModel::OptionsForData(bool pixels) const {
           .trained = trained()};
 }
 
-std::string TrainedModel::weights_sha256() const {
-  return weights_.empty() ? "" : Sha256().Add(weights_).Finish();
-}
+std::string TrainedModel::weights_sha256() const { return train::StartDigest(weights_); }
 
 absl::StatusOr<train::Setup> TrainedModel::SetUp(v1::JobSpec spec, data::Splits splits) const {
   // Nothing is trained, so nothing about training may stand in the way.
@@ -308,20 +305,25 @@ std::vector<std::string> TrainedModel::class_names() const {
                  : std::vector<std::string>();
 }
 
-absl::StatusOr<model::Weights> TrainedModel::WeightsOf(const model::Program& model) const {
-  std::string note;
-  ASSIGN_OR_RETURN(model::Weights weights,
-                   weights_.empty()
-                       ? model::Weights::Initial(model, spec().seed())
-                       : file_.Locate(train::ImportWeights(spec(), model, weights_, note)));
-  if (!note.empty()) PrintError("warning: " + note);
-  weights.state.resize(model.state_floats());
-  RETURN_IF_ERROR(file_.Locate(train::ImportBase(
-      spec(), model, base_ ? *base_ : weights_, [&](int64_t offset, std::span<const float> values) {
-        std::ranges::copy(values, weights.state.begin() + offset);
-        return absl::OkStatus();
-      })));
-  return weights;
+absl::StatusOr<train::JobWeights> TrainedModel::BaseOf(const model::Program& model) const {
+  return file_.Locate(train::JobWeights::Open(
+      spec(), model, model.has_base() ? base_.value_or(weights_) : FileBytes()));
+}
+
+absl::Status TrainedModel::LoadInto(const model::Program& model, const train::JobWeights& base,
+                                    train::ModelState& state) const {
+  ASSIGN_OR_RETURN(const auto own, file_.Locate(train::JobWeights::Open(spec(), model, weights_)));
+  RETURN_IF_ERROR(file_.Locate(own.LoadInto(state).status()));
+  if (!own.note().empty()) PrintError("warning: " + own.note());
+  return file_.Locate(base.LoadBaseInto(state));
+}
+
+absl::StatusOr<std::unique_ptr<train::ModelState>> TrainedModel::StateOn(
+    const model::Program& model, ops::Backend& backend) const {
+  ASSIGN_OR_RETURN(const train::JobWeights base, BaseOf(model));
+  ASSIGN_OR_RETURN(auto state, train::ModelState::Create(model, backend, base.base_types()));
+  RETURN_IF_ERROR(LoadInto(model, base, *state));
+  return state;
 }
 
 absl::StatusOr<std::unique_ptr<ops::Backend>> TrainedModel::OpenDevice() const {
@@ -378,11 +380,10 @@ absl::StatusOr<train::Setup> TrainedModel::ForPictures(const std::vector<Path>& 
 absl::StatusOr<TrainedModel::Outcome> TrainedModel::Run(
     const train::Setup& setup, const train::Evaluator::Listener& listener) const {
   ASSIGN_OR_RETURN(const auto backend, OpenDevice());
-  ASSIGN_OR_RETURN(auto lanes, train::Lanes::Create(setup, *backend, model::Mode::kEvaluate));
-  {
-    ASSIGN_OR_RETURN(const model::Weights weights, WeightsOf(setup.program));
-    RETURN_IF_ERROR(lanes.state().Write(*backend, 0, weights.state));
-  }
+  ASSIGN_OR_RETURN(const train::JobWeights base, BaseOf(setup.program));
+  ASSIGN_OR_RETURN(auto lanes, train::Lanes::Create(setup, *backend,
+                                                    {base.base_types(), model::Mode::kEvaluate}));
+  RETURN_IF_ERROR(LoadInto(setup.program, base, lanes.model_state()));
 
   ProgressDisplay display;
   const auto total = static_cast<double>(setup.eval_collator->size());

@@ -7,7 +7,7 @@
 #include "cli/commands/arguments.h"
 #include "cli/run/language_files.h"
 #include "job/job_file.h"
-#include "model/weights.h"
+#include "train/checkpoint/job_weights.h"
 #include "train/metrics/evaluator.h"
 
 namespace lockstep::cli {
@@ -44,8 +44,9 @@ class TrainedModel {
   absl::StatusOr<model::Program> AsTrained();
   // Empty if the classes are only numbers, or are not known yet.
   std::vector<std::string> class_names() const;
-  // With LoRA's base.
-  absl::StatusOr<model::Weights> WeightsOf(const model::Program& model) const;
+  // Its weights on that device. Both arguments must outlive them.
+  absl::StatusOr<std::unique_ptr<train::ModelState>> StateOn(const model::Program& model,
+                                                             ops::Backend& backend) const;
   absl::StatusOr<std::unique_ptr<ops::Backend>> OpenDevice() const;
 
   struct Outcome {
@@ -68,6 +69,9 @@ class TrainedModel {
   const v1::Inputs* trained() const;
   data::OpenOptions OptionsForData(bool pixels) const;
   absl::Status FindInputs();
+  absl::StatusOr<train::JobWeights> BaseOf(const model::Program& model) const;
+  absl::Status LoadInto(const model::Program& model, const train::JobWeights& base,
+                        train::ModelState& state) const;
   absl::Status FillClasses(v1::JobSpec& spec) const;
   absl::StatusOr<train::Setup> SetUp(v1::JobSpec spec, data::Splits splits) const;
 
@@ -75,9 +79,9 @@ class TrainedModel {
   v1::JobSpec as_trained_;
   int threads_;
   // Empty for a job that has none.
-  std::string weights_;
+  FileBytes weights_;
   // What a run's adapters go with.
-  std::optional<std::string> base_;
+  std::optional<FileBytes> base_;
   std::optional<LanguageFiles> language_;
   std::shared_ptr<const model::Imported> imported_;
   // A folder from before inputs.json has none, and neither has a job file.

@@ -14,6 +14,7 @@
 #include "job/job_file.h"
 #include "job/recipe.h"
 #include "model/onnx/export.h"
+#include "ops/cpu/backend.h"
 #include "train/metrics/skips.h"
 #include "train/predict/answer.h"
 
@@ -103,7 +104,8 @@ Result ExportModel(const ModelOptions& options, const Path& file) {
   if (RealPath(file) == trained.spec().model().onnx())
     return BadInput("--onnx: ", file.string(), " is the model that the job starts from");
   ASSIGN_OR_RETURN(const model::Program model, trained.AsTrained());
-  ASSIGN_OR_RETURN(const model::Weights weights, trained.WeightsOf(model));
+  const auto host = ops::cpu::NewBackend(1);
+  ASSIGN_OR_RETURN(const auto state, trained.StateOn(model, *host));
   std::map<std::string, std::string> metadata;
   if (std::ssize(trained.class_names()) == model.output_width())
     metadata["classes"] = absl::StrJoin(trained.class_names(), "\n");
@@ -113,7 +115,8 @@ Result ExportModel(const ModelOptions& options, const Path& file) {
         inputs, &metadata["inputs"],
         {.always_print_fields_with_no_presence = true, .preserve_proto_field_names = true}));
   }
-  RETURN_IF_ERROR(At("--onnx", AsBadInput(model::onnx::Export(model, weights, metadata, file))));
+  RETURN_IF_ERROR(
+      At("--onnx", AsBadInput(model::onnx::Export(model, state->reader(), metadata, file))));
   Print(options.json ? FieldJson("onnx", file.string()) : "wrote " + Printable(file.string()));
   return Exit::kDone;
 }

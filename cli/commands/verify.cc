@@ -63,6 +63,19 @@ absl::Status CheckJobFile(const Path& folder, const v1::Manifest& latest) {
   return absl::OkStatus();
 }
 
+absl::StatusOr<bool> Gives(const std::function<absl::Status(const ByteSink&)>& write,
+                           std::string_view expected) {
+  bool same = true;
+  RETURN_IF_ERROR(write([&](std::string_view bytes) {
+    const std::string_view theirs = expected.substr(0, bytes.size());
+    same &= theirs == bytes;
+    ReleasePages(theirs);
+    expected.remove_prefix(theirs.size());
+    return absl::OkStatus();
+  }));
+  return same && expected.empty();
+}
+
 // Takes a run's steps again, and compares each state whose hash it has.
 class Verifier {
  public:
@@ -93,8 +106,9 @@ class Verifier {
                          static_cast<double>(end_ - report_.from_step),
                      "");
       if (IsResumedAt(steps)) {
-        ASSIGN_OR_RETURN(const train::Checkpoint state, rerun_->training().Snapshot());
-        ASSIGN_OR_RETURN(const std::string bytes, state.Encode(rerun_->setup().program));
+        ASSIGN_OR_RETURN(const TemporaryFolder folder, TemporaryFolder::Create());
+        RETURN_IF_ERROR(rerun_->training().WriteCheckpoint(folder.path() / "state"));
+        ASSIGN_OR_RETURN(const FileBytes bytes, FileBytes::Map(folder.path() / "state"));
         RETURN_IF_ERROR(Open(steps, bytes));
       }
       RETURN_IF_ERROR(rerun_->training().StepAlone().status());
@@ -104,7 +118,7 @@ class Verifier {
   }
 
  private:
-  absl::Status Open(int64_t steps, const std::string& state = "") {
+  absl::Status Open(int64_t steps, const FileBytes& state = {}) {
     rerun_.reset();
     ASSIGN_OR_RETURN(
         rerun_, Rerun::Before(steps + 1,
@@ -145,16 +159,21 @@ class Verifier {
   absl::Status CompareWeightsFile() {
     const Path file = Path(options_.job.file) / kWeightsFile;
     if (!Exists(file)) return absl::OkStatus();
-    ASSIGN_OR_RETURN(const std::string theirs, ReadFile(file, model::kMaxWeightsFileBytes));
-    ASSIGN_OR_RETURN(const std::string ours, rerun_->training().ExportWeights());
-    if (ours == theirs) return absl::OkStatus();
+    ASSIGN_OR_RETURN(const FileBytes theirs, FileBytes::Map(file));
+    const train::TrainLoop& training = rerun_->training();
+    ASSIGN_OR_RETURN(bool same,
+                     Gives(std::bind_front(&train::TrainLoop::WriteWeights, &training), theirs));
+    if (same) return absl::OkStatus();
     report_.differs_at = end_;
     report_.file = kWeightsFile;
-    ASSIGN_OR_RETURN(const model::StoredTensors wanted, model::ParseSafetensors(ours));
+    ASSIGN_OR_RETURN(const model::TensorSources wanted, training.FinalTensors());
     model::StoredTensors found = model::ParseSafetensors(theirs).value_or(model::StoredTensors());
-    const auto differing = std::ranges::find_if(
-        wanted, [&](const auto& it) { return found[it.first].bytes != it.second.bytes; });
-    if (differing != wanted.end()) report_.tensor = differing->first;
+    for (const auto& [name, tensor] : wanted) {
+      ASSIGN_OR_RETURN(same, Gives(tensor.write, found[name].bytes));
+      if (same) continue;
+      report_.tensor = name;
+      break;
+    }
     return absl::OkStatus();
   }
 

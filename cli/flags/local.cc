@@ -28,6 +28,8 @@ class LocalCommands {
     AddCount(train, "--servers", train_.servers, 256, "Use this many parameter servers");
     AddCount(train, "--threads", train_.threads, 1024,
              "For each worker (default: its share of the cores)");
+    AddSize(train, "--memory", train_.memory_bytes,
+            "For each worker (default: its share of the machine's)");
     train.add_option("--out", train_.out, "The run's folder (default: a new one in ./runs)")
         ->type_name("DIR");
     train.add_option("--http", train_.http, "Where Prometheus can discover the private cluster")
@@ -74,8 +76,9 @@ class LocalCommands {
         ModelUser("export", "Write a model as ONNX, or for transformers", [this]() -> Result {
           if (model_out_.empty() == hf_out_.empty())
             return BadInput("export: needs one of --onnx and --hf");
-          return hf_out_.empty() ? ExportModel(model_, model_out_)
-                                 : ExportForTransformers(model_, hf_out_, adapter_);
+          return hf_out_.empty()
+                     ? ExportModel(model_, model_out_)
+                     : ExportForTransformers(model_, hf_out_, adapter_, max_shard_bytes_);
         });
     exporter.add_option("--onnx", model_out_, "The file to write, for a model of pictures")
         ->type_name("FILE");
@@ -83,6 +86,9 @@ class LocalCommands {
         ->type_name("FOLDER");
     exporter
         .add_flag("--adapter", adapter_, "Write LoRA's adapters for PEFT, and do not merge them")
+        ->needs("--hf");
+    AddSize(exporter, "--max-shard-size", max_shard_bytes_,
+            "Of each file of weights (default: 5GB)")
         ->needs("--hf");
     CLI::App& predict =
         ModelUser("predict", "Say what the model makes of each picture, text or row",
@@ -204,6 +210,7 @@ class LocalCommands {
   std::string model_out_;
   std::string hf_out_;
   bool adapter_ = false;
+  int64_t max_shard_bytes_ = 5'000'000'000;
   PredictOptions predict_;
   GenerateOptions generate_;
   ReplayOptions replay_;

@@ -52,4 +52,11 @@ inline void AddTrustedNetwork(CLI::App& command, bool& trusted) {
                    "Let NCCL and UCC carry gradients between machines, unencrypted");
 }
 
+inline CLI::Option* AddSize(CLI::App& command, const std::string& name, int64_t& bytes,
+                            const std::string& help) {
+  return command.add_option(name, bytes, help)
+      ->type_name("SIZE")
+      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""));
+}
+
 }  // namespace lockstep::cli

@@ -29,9 +29,7 @@ class ServiceCommands {
  private:
   static void AddMemory(CLI::App& command, int64_t& bytes) {
     bytes = TotalMemory();
-    command.add_option("--memory", bytes, "For jobs, such as 16GiB (default: all)")
-        ->type_name("SIZE")
-        ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""));
+    AddSize(command, "--memory", bytes, "For jobs, such as 16GiB (default: all)");
   }
 
   CLI::App& Service(const std::string& name, const std::string& help, rpc::HostOptions& host,

@@ -143,6 +143,7 @@ absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(const Options&
     RETURN_IF_ERROR(cluster->Add("server", arguments));
   }
   arguments.push_back(absl::StrCat("--threads=", options.threads));
+  arguments.push_back(absl::StrCat("--memory=", options.memory_bytes));
   for (const std::string& root : options.data_roots) arguments.push_back("--data-root=" + root);
   const Range places = options.rank ? Range{options.rank->on_machine, options.rank->on_machine + 1}
                                     : Range{0, options.workers};

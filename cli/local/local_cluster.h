@@ -22,6 +22,8 @@ class LocalCluster {
     int workers;
     int servers;
     int threads;
+    // For each worker.
+    int64_t memory_bytes;
     std::vector<std::string> data_roots;
     // Values for --gpus, which the workers take in turn.
     std::vector<std::string> gpus;

@@ -163,6 +163,9 @@ std::string DescribeJob(const v1::Job& job, const std::string& folder) {
       history::SecondsOf(job) > 5 && !found.bottleneck.empty() && found.bottleneck != "compute") {
     rows.push_back({"Advice", found.advice});
   }
+  if (progress.planned_bytes() > 0)
+    rows.push_back(
+        {"Planned memory", FormatBytes(progress.planned_bytes()) + " at a worker's peak"});
   if (progress.state_bytes() > 0) {
     rows.push_back({"Training state", absl::StrCat(FormatBytes(progress.state_bytes()), " in ",
                                                    job.spec().precision())});

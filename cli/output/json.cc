@@ -73,6 +73,7 @@ Json Summary(const v1::Job& job) {
                   {"loss_scale", progress.loss_scale().scale()},
                   {"skipped_steps", progress.loss_scale().skipped_steps()},
                   {"training_state_bytes", progress.state_bytes()},
+                  {"planned_memory_bytes", progress.planned_bytes()},
                   {"skipped_images", progress.skipped_images()},
                   {"stopped_early", progress.stopped_early()},
                   {"eval", scores},

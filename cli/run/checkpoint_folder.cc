@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 #include <ranges>
 #include <utility>
 
@@ -12,19 +11,15 @@
 
 #include "base/text.h"
 #include "cli/output/terminal.h"
+#include "rpc/checkpoint_download.h"
 #include "train/checkpoint/checkpoint.h"
 
 namespace lockstep::cli {
 namespace {
 
 absl::StatusOr<v1::Manifest> Peek(const Path& path) {
-  ASSIGN_OR_RETURN(const Descriptor file, OpenForReading(path));
-  ASSIGN_OR_RETURN(const std::string start, file.Read(8));
-  uint64_t size = 0;
-  std::memcpy(&size, start.data(), start.size());
-  ASSIGN_OR_RETURN(const std::string header,
-                   file.Read(std::min<uint64_t>(size, model::kMaxSafetensorsHeaderBytes)));
-  return train::PeekManifest(start + header);
+  ASSIGN_OR_RETURN(const FileBytes bytes, FileBytes::Map(path));
+  return train::PeekManifest(bytes);
 }
 
 bool HaveSameInputs(const v1::Manifest& one, const v1::Manifest& other) {
@@ -40,7 +35,7 @@ bool HaveSameInputs(const v1::Manifest& one, const v1::Manifest& other) {
 }  // namespace
 
 absl::StatusOr<SavedState> SavedState::Read(const Path& file) {
-  ASSIGN_OR_RETURN(const std::string bytes, ReadFile(file, model::kMaxWeightsFileBytes));
+  ASSIGN_OR_RETURN(const FileBytes bytes, FileBytes::Map(file));
   ASSIGN_OR_RETURN(v1::Manifest manifest, At(file.string(), train::VerifiedManifest(bytes)));
   return SavedState{file, std::move(manifest)};
 }
@@ -104,7 +99,7 @@ absl::Status CheckpointFolder::Add(const v1::Job& job, const v1::Checkpoint& che
   // The run's folder is ours alone.
   PendingFile::SweepFolder(path_);
   const Path arrival = path_ / ".arriving";
-  RETURN_IF_ERROR(client.Download(checkpoint.sha256(), arrival));
+  RETURN_IF_ERROR(rpc::DownloadCheckpoint(client, checkpoint, arrival));
   ASSIGN_OR_RETURN(const v1::Manifest manifest, Peek(arrival));
   if (!HaveSameInputs(std::exchange(latest_, manifest).value_or(manifest), manifest)) {
     RETURN_IF_ERROR(SetAsideAfter(-1, "they are of other data or starting weights"));

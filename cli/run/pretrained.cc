@@ -4,6 +4,7 @@
 #include <list>
 #include <optional>
 
+#include "base/file_bytes.h"
 #include "base/sha256.h"
 #include "base/signals.h"
 #include "base/text.h"
@@ -12,7 +13,6 @@
 #include "job/complete.h"
 #include "job/recipe.h"
 #include "model/safetensors.h"
-#include "model/weights.h"
 #include "model/zoo/hub/tensors.h"
 #include "model/zoo/zoo.h"
 #include "train/setup.h"
@@ -71,21 +71,24 @@ absl::StatusOr<Path> AsOneFile(const std::vector<Path>& shards, const Conversion
   }
   Path joined = CacheFolder() / "pretrained" / (name.Finish() + ".safetensors");
   if (Exists(joined)) return joined;
-  std::list<std::string> files;
+  std::vector<FileBytes> files;
+  std::list<std::string> rearranged;
   model::StoredTensors tensors;
   for (const Path& file : shards) {
-    ASSIGN_OR_RETURN(files.emplace_back(), ReadFile(file, model::kMaxWeightsFileBytes));
+    ASSIGN_OR_RETURN(files.emplace_back(), FileBytes::Map(file));
     ASSIGN_OR_RETURN(model::StoredTensors part,
                      At(file.string(), model::ParseSafetensors(files.back())));
     tensors.merge(part);
   }
   ASSIGN_OR_RETURN(const model::StoredTensors converted,
-                   At(shards[0].string(), conversion.Apply(tensors, files)));
+                   At(shards[0].string(), conversion.Apply(tensors, rearranged)));
   const auto name_of = &model::StoredTensors::value_type::first;
   if (shards.size() == 1 && std::ranges::equal(tensors, converted, {}, name_of, name_of))
     return shards[0];
   RETURN_IF_ERROR(CreatePrivateFolder(joined.parent_path()));
-  RETURN_IF_ERROR(WriteFileAtomically(joined, model::SerializeSafetensors(converted)));
+  RETURN_IF_ERROR(StreamFileAtomically(
+      joined,
+      std::bind_front(model::WriteSafetensors, model::SourcesOf(converted), model::Metadata())));
   return joined;
 }
 

@@ -116,7 +116,7 @@ int64_t StepsAtChange(const std::string& change, const v1::JobSpec& spec) {
 }
 
 absl::StatusOr<std::unique_ptr<Rerun>> Rerun::Before(int64_t step, const Options& options,
-                                                     const std::string& state) {
+                                                     const FileBytes& state) {
   if (!RunFolder::IsOne(options.folder))
     return BadInput(options.folder.string(), " is not a run's folder");
   ASSIGN_OR_RETURN(const Source source, FindSource(options.folder, step, !state.empty()));
@@ -130,18 +130,18 @@ absl::StatusOr<std::unique_ptr<Rerun>> Rerun::Before(int64_t step, const Options
     RETURN_IF_ERROR(file.Locate(Tokenise(file, std::move(wanted))));
   }
   RETURN_IF_ERROR(file.Locate(ParseTable(file)).status());
-  std::string start;
+  FileBytes start;
   if (from_start || file.spec().model().has_lora()) {
     ASSIGN_OR_RETURN(const Path weights, ResolveWeights(file, /*fills_transforms=*/false));
     ASSIGN_OR_RETURN(start, file.Locate(ReadStartWeights(file.spec(), weights)));
   }
-  std::string bytes = state;
+  FileBytes bytes = state;
   if (from_start) {
-    bytes.swap(start);
+    std::swap(bytes, start);
     origin.kind = job::StartsFromAFile(file.spec()) ? train::Origin::Kind::kWeights
                                                     : train::Origin::Kind::kSeed;
   } else if (state.empty()) {
-    ASSIGN_OR_RETURN(bytes, ReadFile(source.checkpoint, model::kMaxWeightsFileBytes));
+    ASSIGN_OR_RETURN(bytes, FileBytes::Map(source.checkpoint));
   }
   origin.file = bytes;
   origin.base = start;

@@ -21,7 +21,7 @@ class Rerun {
   // At the last checkpoint before this step, which counts from 1, or else at the job's start. It
   // has the settings that the step had. `state`, if given, is a checkpoint of the step before.
   static absl::StatusOr<std::unique_ptr<Rerun>> Before(int64_t step, const Options& options,
-                                                       const std::string& state = "");
+                                                       const FileBytes& state = {});
 
   const train::Setup& setup() const { return *setup_; }
   train::TrainLoop& training() const { return *training_; }

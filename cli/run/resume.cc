@@ -22,7 +22,7 @@ absl::StatusOr<SavedState> Find(const Path& given) {
 absl::Status CheckSameModel(const SavedState& saved, const v1::JobSpec& spec,
                             const JobInputs& inputs) {
   if (inputs.converted.empty()) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const std::string checkpoint, ReadFile(saved.file, model::kMaxWeightsFileBytes));
+  ASSIGN_OR_RETURN(const FileBytes checkpoint, FileBytes::Map(saved.file));
   ASSIGN_OR_RETURN(const auto own, model::ImportedModel(spec, checkpoint));
   ASSIGN_OR_RETURN(const auto named, model::ImportedModel(spec, inputs.converted));
   if (named->encoded() == own->encoded()) return absl::OkStatus();
@@ -34,7 +34,7 @@ absl::Status CheckSameModel(const SavedState& saved, const v1::JobSpec& spec,
 absl::Status CheckSameBase(const v1::Manifest& manifest, const v1::JobSpec& spec,
                            const JobInputs& inputs) {
   if (!spec.model().has_lora()) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const std::string base, ReadStartWeights(spec, inputs.weights));
+  ASSIGN_OR_RETURN(const FileBytes base, ReadStartWeights(spec, inputs.weights));
   return train::CheckSameBase(manifest, base);
 }
 
@@ -65,7 +65,7 @@ absl::StatusOr<bool> HasSameInputs(const v1::Manifest& manifest, const v1::JobSp
     return false;
   if (given) return manifest.start_weights_sha256() == given->manifest.start_weights_sha256();
   if (!job::StartsFromAFile(spec)) return true;
-  ASSIGN_OR_RETURN(const std::string weights, ReadStartWeights(spec, inputs.weights));
+  ASSIGN_OR_RETURN(const FileBytes weights, ReadStartWeights(spec, inputs.weights));
   return train::StartDigest(weights) == manifest.start_weights_sha256();
 }
 

@@ -181,14 +181,15 @@ absl::Status RunFolder::WriteBest(const v1::Job& job) const {
   if (checkpoints_.kept().empty()) return absl::OkStatus();
   const Path file =
       checkpoints_.FileOf((best != nullptr ? *best : *checkpoints_.kept().rbegin()).steps());
-  ASSIGN_OR_RETURN(const std::string bytes, ReadFile(file, model::kMaxWeightsFileBytes));
+  ASSIGN_OR_RETURN(const FileBytes bytes, FileBytes::Map(file));
   ASSIGN_OR_RETURN(const v1::Manifest manifest, At(file.string(), train::PeekManifest(bytes)));
   if (manifest.has_inputs()) {
     RETURN_IF_ERROR(WriteInputs(manifest.inputs(), job));
   }
   if (best == nullptr) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const std::string weights, At(file.string(), train::WeightsFileIn(bytes)));
-  return WriteFileAtomically(path_ / kBestWeightsFile, weights);
+  const absl::Status status = StreamFileAtomically(
+      path_ / kBestWeightsFile, std::bind_front(train::WriteWeightsIn, bytes.view()));
+  return IsBadInput(status) ? At(file.string(), status) : status;
 }
 
 absl::Status RunFolder::Write(const v1::Job& job, const rpc::CoordinatorClient& client) const {

@@ -5,8 +5,6 @@
 #include <optional>
 #include <utility>
 
-#include <absl/strings/str_split.h>
-
 #include "base/sha256.h"
 #include "base/text.h"
 #include "cli/output/terminal.h"
@@ -16,8 +14,10 @@
 #include "data/formats/upload_archive.h"
 #include "job/complete.h"
 #include "job/recipe.h"
+#include "job/sharing.h"
 #include "rpc/chunks.h"
 #include "train/checkpoint/checkpoint.h"
+#include "train/checkpoint/job_weights.h"
 #include "train/execute/needs.h"
 #include "train/setup.h"
 
@@ -35,6 +35,13 @@ bool KeepRecordedDefaults(job::JobFile& file, const Earlier& earlier) {
       (earlier.resumed || (had_first_defaults && recorded.shard_size() == job::kUsualShardSize))) {
     spec.set_shard_size(recorded.shard_size());
   }
+  // A run that records no order has had the tree, however large its model.
+  if (!spec.sync().has_order() && job::SumsExactly(spec)) {
+    const bool has_had_chain = recorded.sync().order() == "chain";
+    if (has_had_chain ? earlier.resumed.has_value()
+                      : manifest.progress().state_bytes() >= job::kChainFrom * 4)
+      spec.mutable_sync()->set_order(has_had_chain ? "chain" : "tree");
+  }
   const bool has_own_preprocessing =
       recorded.model().has_pretrained() ||
       train::UsualPreprocessing(recorded).mean != data::Preprocessing().mean;
@@ -50,17 +57,27 @@ bool KeepRecordedDefaults(job::JobFile& file, const Earlier& earlier) {
   return true;
 }
 
+absl::StatusOr<train::JobWeights> OpenWeights(const v1::JobSpec& spec, const JobInputs& inputs,
+                                              const model::Program& model) {
+  ASSIGN_OR_RETURN(FileBytes file, inputs.converted.empty() ? ReadStartWeights(spec, inputs.weights)
+                                                            : inputs.converted);
+  return train::JobWeights::Open(spec, model, std::move(file));
+}
+
 absl::Status CheckWeights(const v1::JobSpec& spec, const JobInputs& inputs,
                           const std::optional<model::Program>& model) {
-  const auto check = [&](std::string_view file) -> absl::Status {
-    std::string note;
-    RETURN_IF_ERROR(train::ImportWeights(spec, *model, file, note).status());
-    return train::ImportBase(spec, *model, file, [](int64_t, auto) { return absl::OkStatus(); });
-  };
-  if (!inputs.converted.empty()) return model ? check(inputs.converted) : absl::OkStatus();
+  if (!model && !inputs.converted.empty()) return absl::OkStatus();
   if (!model) return At("model.weights", AsBadInput(OpenForReading(inputs.weights).status()));
-  ASSIGN_OR_RETURN(const std::string bytes, ReadStartWeights(spec, inputs.weights));
-  return check(bytes);
+  ASSIGN_OR_RETURN(const train::JobWeights weights, OpenWeights(spec, inputs, *model));
+  return weights.Check();
+}
+
+absl::StatusOr<int64_t> LeastMemory(const train::Setup& setup, const JobInputs& inputs) {
+  ASSIGN_OR_RETURN(const train::JobWeights weights,
+                   setup.program.has_base()
+                       ? OpenWeights(setup.spec, inputs, setup.program)
+                       : train::JobWeights::Open(setup.spec, setup.program, {}));
+  return train::WorkerBytes(setup, weights.base_types());
 }
 
 // The repository may have moved on since the run began.
@@ -84,8 +101,7 @@ absl::StatusOr<JobInputs> Prepare(v1::JobSpec& spec, DataPlace place, const Earl
   std::shared_ptr<const model::Imported> imported;
   if (job::ImportsItsModel(spec) && resumes && !Exists(job::ImportedFile(spec))) {
     // A checkpoint has its model with it.
-    ASSIGN_OR_RETURN(const std::string checkpoint,
-                     ReadFile(earlier.resumed->file, model::kMaxWeightsFileBytes));
+    ASSIGN_OR_RETURN(const FileBytes checkpoint, FileBytes::Map(earlier.resumed->file));
     ASSIGN_OR_RETURN(imported, model::ImportedModel(spec, checkpoint));
   } else if (job::ImportsItsModel(spec)) {
     const bool starts = !resumes && !earlier.in_folder;
@@ -107,7 +123,7 @@ absl::StatusOr<JobInputs> Prepare(v1::JobSpec& spec, DataPlace place, const Earl
     inputs.data_roots = data::RootsFor(spec.data(), *splits);
     ASSIGN_OR_RETURN(train::Setup setup, train::Setup::Create(spec, *std::move(splits), imported));
     if (place == DataPlace::kOnWorkers) {
-      ASSIGN_OR_RETURN(inputs.worker_bytes, train::WorkerBytes(setup.spec, setup.program));
+      ASSIGN_OR_RETURN(inputs.worker_bytes, LeastMemory(setup, inputs));
     }
     // Here the user can watch it, and the trainers then find the hashes in the cache.
     if (resumes || (place == DataPlace::kHere && setup.splits.on_disk)) {
@@ -200,13 +216,7 @@ absl::StatusOr<v1::Job> SubmitJob(const rpc::CoordinatorClient& client, const jo
   }
   const bool needs_weights = checkpoint.empty() || file.spec().model().has_lora();
   if (needs_weights && !inputs.converted.empty()) {
-    const auto send = [&](const rpc::CoordinatorClient::Sink& sink) -> absl::Status {
-      for (const std::string_view chunk :
-           absl::StrSplit(inputs.converted, absl::ByLength(rpc::kChunkBytes))) {
-        RETURN_IF_ERROR(sink(chunk));
-      }
-      return absl::OkStatus();
-    };
+    const auto send = std::bind_front(StreamBytes, inputs.converted.view());
     ASSIGN_OR_RETURN(*request.mutable_start_weights_sha256(), client.UploadFrom(send));
   } else if (needs_weights && !inputs.weights.empty()) {
     ASSIGN_OR_RETURN(*request.mutable_start_weights_sha256(), client.Upload(inputs.weights));

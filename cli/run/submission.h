@@ -30,8 +30,8 @@ enum class DataPlace : uint8_t {
 struct JobInputs {
   // May be empty.
   Path weights;
-  // For model.onnx, the bytes that take its place.
-  std::string converted;
+  // For a model that is imported, the bytes that take their place.
+  FileBytes converted;
   std::vector<Path> data_roots;
   std::optional<LanguageFiles> language;
   // Tokenised text lies only in this machine's cache.

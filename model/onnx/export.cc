@@ -206,7 +206,7 @@ absl::Status MoveDataOut(GraphProto& graph, const Path& file) {
 
 }  // namespace
 
-absl::Status Export(const Program& model, const Weights& weights,
+absl::Status Export(const Program& model, const TensorReader& weights,
                     std::map<std::string, std::string> metadata, const Path& file) {
   ASSIGN_OR_RETURN(ExportTrace two, model.TraceForExport(2));
   ASSIGN_OR_RETURN(ExportTrace three, model.TraceForExport(3));
@@ -224,7 +224,8 @@ absl::Status Export(const Program& model, const Weights& weights,
     if (!used.contains(tensor.name)) continue;
     TensorProto& initializer = *graph.add_initializer();
     initializer.set_name(tensor.name);
-    Fill(initializer, tensor.shape, TensorProto::FLOAT, ViewOf(ToTorch(tensor, weights.state)));
+    ASSIGN_OR_RETURN(const std::vector<float> values, ToTorch(tensor, weights));
+    Fill(initializer, tensor.shape, TensorProto::FLOAT, ViewOf(values));
   }
   metadata[kStateKey] = absl::StrJoin(used, "\n");
   for (const auto& [key, value] : metadata) {

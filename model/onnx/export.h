@@ -12,7 +12,7 @@ namespace lockstep::model::onnx {
 
 // Writes the model as it is evaluated, for any batch size. Weights of over 1.5 GiB go to a second
 // file, whose name adds ".data".
-absl::Status Export(const Program& model, const Weights& weights,
+absl::Status Export(const Program& model, const TensorReader& weights,
                     std::map<std::string, std::string> metadata, const Path& file);
 
 }  // namespace lockstep::model::onnx

@@ -363,6 +363,10 @@ void CheckCasts(Examiner& exam) {
       exam.Check(Cast{kF32}, {narrow}, 0);
       exam.Check(Add{}, {x, narrow}, 0);
     }
+    // One multiplication each, by code that all CPUs share.
+    for (const DType dtype : {kScaledI8, kScaledNf4}) {
+      if (!exam.only_digests()) exam.Check(Cast{kF32}, {As(dtype, x)}, 0);
+    }
   }
 }
 

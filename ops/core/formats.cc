@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cmath>
 #include <cstring>
 #include <functional>
-#include <cmath>
 
 #if defined(__x86_64__) && !defined(__clang__)
 #define LOCKSTEP_VECTORISED __attribute__((target_clones("avx2", "default"), flatten))

@@ -41,6 +41,7 @@ class CpuBackend : public HostBackend {
   }
 
   bool packs_weights() const override { return true; }
+  bool widens_weights() const override { return true; }
   int parallel_branches() const override { return pool_.threads(); }
 
   absl::StatusOr<std::unique_ptr<Kernel>> Compile(const Op& op,

@@ -58,34 +58,76 @@ void Accumulator::Append(Address contribution, Address sum, bool first, Branch& 
   }
 }
 
+std::vector<Partition::Block> Optimizer::Owned(Range floats) const {
+  if (!slice_) return {{floats, 0, floats.begin}};
+  std::vector<Partition::Block> blocks = slice_->partition.Cut(floats);
+  std::erase_if(blocks, [&](const auto& block) { return block.owner != slice_->owner; });
+  // Every worker updates its own statistics and metrics.
+  if (const Range rest = Overlap(floats, {segments_.parameters, segments_.size()}); rest.size() > 0)
+    blocks.push_back({rest, slice_->owner, slice_->partition.SliceFloats(slice_->owner)});
+  return blocks;
+}
+
+std::vector<Partition::Block> Optimizer::Held(size_t row, Range floats) const {
+  if (std::cmp_less(row, rule_.moments())) return Owned(floats);
+  return {{floats, 0, floats.begin}};
+}
+
+int64_t Optimizer::InSum(int64_t index) const {
+  if (!slice_ || !slice_->has_sliced_sum) return index;
+  if (index < segments_.parameters) return Owned({index, index + 1})[0].local;
+  return slice_->partition.SliceFloats(slice_->owner) + index - segments_.parameters;
+}
+
+absl::Status Optimizer::ReadMoment(size_t row, int64_t begin, std::span<float> to) const {
+  for (const auto& [floats, owner, local] : Held(row, {begin, begin + std::ssize(to)})) {
+    RETURN_IF_ERROR(
+        moments()[row].Read(*backend_, local, to.subspan(floats.begin - begin, floats.size())));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Optimizer::WriteMoment(size_t row, int64_t begin, std::span<const float> from) const {
+  for (const auto& [floats, owner, local] : Held(row, {begin, begin + std::ssize(from)})) {
+    RETURN_IF_ERROR(
+        moments()[row].Write(*backend_, local, from.subspan(floats.begin - begin, floats.size())));
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Optimizer::AddParts(Range floats, const ParameterRun& run) {
+  for (const Partition::Block& block : Owned(floats)) {
+    for (const auto [section, dtype] : ContributionLayout(segments_).Sections(block.floats))
+      RETURN_IF_ERROR(AddPart(section, block.local + section.begin - block.floats.begin, run));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Optimizer::AddPart(Range floats, int64_t local, const ParameterRun& run) {
   const std::pair setting = {run.rate_factor, run.weight_decay};
   if (std::ranges::count(settings_, setting) == 0) settings_.push_back(setting);
   UpdateRule rule = rule_;
   if (rule.kind == OptimizerKind::kMuon && run.matrix.first == 0) rule.kind = OptimizerKind::kAdamW;
-  for (const auto [section, dtype] : ContributionLayout(segments_).Sections(floats)) {
-    Part& part = parts_.emplace_back(section.begin,
-                                     std::ranges::find(settings_, setting) - settings_.begin());
-    for (const DType sum_type : {DType::kF32, dtype}) {
-      Types inputs = {{{kUpdateScalarWords}}};
-      for (int halves = 1; halves <= 2; ++halves) {
-        inputs.push_back({{section.size()}, sum_type});
-        ASSIGN_OR_RETURN(
-            part.kernels.emplace_back(),
-            CompileWithoutWorkspace(*backend_, Update{rule, Slice(segments_, section)}, inputs));
-      }
+  Part& part = parts_.emplace_back(floats.begin, local,
+                                   std::ranges::find(settings_, setting) - settings_.begin());
+  const StateSegments segments = Slice(segments_, floats);
+  for (const DType sum_type :
+       {DType::kF32, ContributionLayout(segments_).Sections(floats)[0].dtype}) {
+    Types inputs = {{{kUpdateScalarWords}}};
+    for (int halves = 1; halves <= 2; ++halves) {
+      inputs.push_back({{floats.size()}, sum_type});
+      ASSIGN_OR_RETURN(part.kernels.emplace_back(),
+                       CompileWithoutWorkspace(*backend_, Update{rule, segments}, inputs));
     }
-    if (const int64_t size = Slice(segments_, section).parameters;
-        rule_.kind == OptimizerKind::kLamb && size > 0) {
-      RETURN_IF_ERROR(CompileTrust(size, part));
-    }
-    if (rule.kind != OptimizerKind::kMuon) continue;
-    part.matrix = run.matrix;
-    ASSIGN_OR_RETURN(
-        part.muon_step,
-        CompileWithoutWorkspace(*backend_, Update{{OptimizerKind::kMuonStep}, {section.size()}},
-                                {{{kUpdateScalarWords}}, {{section.size()}}}));
   }
+  if (rule_.kind == OptimizerKind::kLamb && segments.parameters > 0)
+    return CompileTrust(segments.parameters, part);
+  if (rule.kind != OptimizerKind::kMuon) return absl::OkStatus();
+  part.matrix = run.matrix;
+  ASSIGN_OR_RETURN(
+      part.muon_step,
+      CompileWithoutWorkspace(*backend_, Update{{OptimizerKind::kMuonStep}, {floats.size()}},
+                              {{{kUpdateScalarWords}}, {{floats.size()}}}));
   return absl::OkStatus();
 }
 
@@ -121,8 +163,17 @@ void Optimizer::AppendMuon(const Part& part, Launch momentum, Branch& branch) co
 }
 
 absl::Status Optimizer::CompileNorm() {
-  ASSIGN_OR_RETURN(square_,
-                   CompileWithoutWorkspace(*backend_, SquareBlocks{}, {{{segments_.parameters}}}));
+  // A sliced sum always gives its squares, since no worker could report the norm otherwise.
+  const bool sliced = slice_ && slice_->has_sliced_sum;
+  if (segments_.parameters == 0 || (!sliced && !rule_.needs_norm())) return absl::OkStatus();
+  const Range all = {0, segments_.parameters};
+  for (const Partition::Block& block :
+       sliced ? Owned(all) : std::vector<Partition::Block>{{all, 0, 0}}) {
+    ASSIGN_OR_RETURN(auto kernel,
+                     CompileWithoutWorkspace(*backend_, SquareBlocks{}, {{{block.floats.size()}}}));
+    square_.emplace_back(block, std::move(kernel));
+  }
+  if (!rule_.needs_norm()) return absl::OkStatus();
   const TensorType squares = {{CeilDiv(segments_.parameters, kNormBlock)}};
   ASSIGN_OR_RETURN(
       judge_,
@@ -136,16 +187,21 @@ absl::Status Optimizer::CompileNorm() {
 absl::StatusOr<Optimizer> Optimizer::Create(Backend& backend, const Update& update,
                                             const FlatBuffer& state,
                                             std::span<const ParameterRun> runs,
-                                            std::optional<MovingAverage::Settings> averaging) {
+                                            std::optional<MovingAverage::Settings> averaging,
+                                            std::optional<OptimizerSlice> slice) {
   const StateSegments& segments = update.segments;
   ASSIGN_OR_RETURN(TreeAdder adder, TreeAdder::Create(backend, segments.size()));
   Optimizer optimizer(backend, update, std::move(adder));
+  optimizer.slice_ = std::move(slice);
+  Update own = update;
+  if (optimizer.slice_)
+    own.segments = {optimizer.slice_->partition.SliceFloats(optimizer.slice_->owner)};
   const ParameterRun only = {segments.parameters, 1, update.rule.weight_decay};
   std::vector<Orthogonaliser::Size> matrices;
   int64_t begin = 0;
   for (ParameterRun run : runs.empty() ? std::span(&only, 1) : runs) {
     if (const auto [rows, columns] = run.matrix; rows > 0) {
-      matrices.push_back(run.matrix);
+      if (!optimizer.Owned({begin, run.end}).empty()) matrices.push_back(run.matrix);
       RETURN_IF_ERROR(optimizer.AddParts({begin, begin + rows * columns}, run));
       begin = run.end;
       run.matrix = {};
@@ -162,14 +218,14 @@ absl::StatusOr<Optimizer> Optimizer::Create(Backend& backend, const Update& upda
   static_assert(sizeof(UpdateScalars) <= kAlignment / 2);
   std::vector offsets = {std::ssize(optimizer.settings_) * kAlignment};
   for (int i = 0; i < update.rule.moments(); ++i) {
-    offsets.push_back(offsets.back() + RoundUp(MomentLayout(update, i).bytes(), kAlignment));
+    offsets.push_back(offsets.back() + RoundUp(MomentLayout(own, i).bytes(), kAlignment));
   }
   const int64_t blocks = CeilDiv(segments.parameters, kNormBlock);
   ASSIGN_OR_RETURN(optimizer.memory_, backend.Allocate(offsets.back() + blocks * 4));
   optimizer.squares_ = optimizer.memory_->address() + offsets.back();
   optimizer.rows_ = {state};
   for (int i = 0; i < update.rule.moments(); ++i) {
-    optimizer.rows_.push_back({optimizer.memory_->address() + offsets[i], MomentLayout(update, i)});
+    optimizer.rows_.push_back({optimizer.memory_->address() + offsets[i], MomentLayout(own, i)});
   }
   if (averaging) {
     ASSIGN_OR_RETURN(optimizer.average_,
@@ -180,9 +236,7 @@ absl::StatusOr<Optimizer> Optimizer::Create(Backend& backend, const Update& upda
   if (update.rule.kind == OptimizerKind::kLamb) {
     ASSIGN_OR_RETURN(optimizer.trust_, backend.Allocate(kAlignment + 2 * blocks * 4));
   }
-  if (update.rule.needs_norm() && blocks > 0) {
-    RETURN_IF_ERROR(optimizer.CompileNorm());
-  }
+  RETURN_IF_ERROR(optimizer.CompileNorm());
   if (state.layout.has_copy) {
     ASSIGN_OR_RETURN(optimizer.copy_,
                      CompileWithoutWorkspace(backend, Cast{DType::kScaledE4M3},
@@ -192,7 +246,9 @@ absl::StatusOr<Optimizer> Optimizer::Create(Backend& backend, const Update& upda
 }
 
 int64_t Optimizer::moment_bytes() const {
-  return MomentBytes({rule_, segments_}) + (average_ ? 4 * segments_.parameters : 0);
+  int64_t bytes = 0;
+  for (const FlatBuffer& row : moments()) bytes += row.layout.bytes();
+  return bytes;
 }
 
 absl::Status Optimizer::Prepare(double learning_rate, int64_t steps) const {
@@ -222,27 +278,34 @@ absl::Status Optimizer::PrepareAfter(const Verdict& verdict, double learning_rat
 
 std::vector<Address> Optimizer::Append(int64_t shards, std::vector<PartialSum> sums,
                                        std::span<const Address> buffers, Program& program) const {
-  std::vector<Address> parts;
   if (judge_) {
-    parts.push_back(AppendSquares(shards, std::move(sums), buffers, program));
-    Branch& judges = program.emplace_back(1)[0];
-    for (int64_t i = 0; i < std::ssize(settings_); ++i) {
-      Operands operands = {{squares_}, {ScalarsOf(i)}};
-      if (rule_.growth_interval != 0) {
-        // The next scaler goes into the sum, whose metrics then replace the state's.
-        const int64_t scaler = segments_.size() - kLossScalerWords;
-        operands.inputs.insert(operands.inputs.end(), {rows_[0].At(scaler), OrderOf(i)});
-        operands.outputs.push_back(parts[0] + scaler * 4);
-      }
-      judges.push_back({judge_.get(), std::move(operands)});
-    }
-  } else {
-    adder_.Append(shards, sums, buffers, 2, program);
-    ABSL_CHECK(sums.size() <= 2 && sums[0].shards.begin == 0 && sums.back().shards.end == shards);
-    for (const PartialSum& sum : sums) parts.push_back(buffers[sum.buffer]);
+    const Address whole = AppendSquares(shards, std::move(sums), buffers, program);
+    AppendAfterSquares(whole, program);
+    return {whole};
   }
+  adder_.Append(shards, sums, buffers, 2, program);
+  ABSL_CHECK(sums.size() <= 2 && sums[0].shards.begin == 0 && sums.back().shards.end == shards);
+  std::vector<Address> parts;
+  parts.reserve(sums.size());
+  for (const PartialSum& sum : sums) parts.push_back(buffers[sum.buffer]);
   AppendUpdate(parts, program);
   return parts;
+}
+
+void Optimizer::AppendAfterSquares(Address sum, Program& program) const {
+  Branch judges;
+  for (int64_t i = 0; judge_ && i < std::ssize(settings_); ++i) {
+    Operands operands = {{squares_}, {ScalarsOf(i)}};
+    if (rule_.growth_interval != 0) {
+      // The next scaler goes into the sum, whose metrics then replace the state's.
+      const int64_t scaler = segments_.size() - kLossScalerWords;
+      operands.inputs.insert(operands.inputs.end(), {rows_[0].At(scaler), OrderOf(i)});
+      operands.outputs.push_back(sum + InSum(scaler) * 4);
+    }
+    judges.push_back({judge_.get(), std::move(operands)});
+  }
+  if (!judges.empty()) program.push_back({std::move(judges)});
+  AppendUpdate({&sum, 1}, program);
 }
 
 Address Optimizer::AppendSquares(int64_t shards, std::vector<PartialSum> sums,
@@ -250,7 +313,13 @@ Address Optimizer::AppendSquares(int64_t shards, std::vector<PartialSum> sums,
   adder_.Append(shards, sums, buffers, 1, program);
   ABSL_CHECK(sums[0].shards == (Range{0, shards}));
   const Address whole = buffers[sums[0].buffer];
-  if (square_) program.push_back({Branch{{square_.get(), {{whole}, {squares_}}}}});
+  Branch squares;
+  for (const auto& [block, kernel] : square_) {
+    squares.push_back(
+        {kernel.get(),
+         {{whole + 4 * block.local}, {squares_ + 4 * (block.floats.begin / kNormBlock)}}});
+  }
+  if (!squares.empty()) program.push_back({std::move(squares)});
   return whole;
 }
 
@@ -261,21 +330,27 @@ void Optimizer::AppendUpdate(std::span<const Address> parts, Program& program,
   Branch& updates = program.emplace_back(1)[0];
   for (const Part& part : parts_) {
     Operands operands = {{ScalarsOf(part.setting)}};
-    for (const Address half : parts) operands.inputs.push_back(half + sum.OffsetOf(part.begin));
-    for (const FlatBuffer& row : std::span(rows_).first(1 + rule_.moments()))
-      operands.outputs.push_back(row.At(part.begin));
+    for (const Address half : parts)
+      operands.inputs.push_back(half + sum.OffsetOf(InSum(part.begin)));
+    operands.outputs.push_back(rows_[0].At(part.begin));
+    for (const FlatBuffer& row : moments().first(rule_.moments()))
+      operands.outputs.push_back(row.At(part.local));
     if (part.trust_ratio) operands.inputs[0] = AppendTrust(part, operands, updates);
     const size_t kernel = (contributions ? 2 : 0) + parts.size() - 1;
     Launch update = {part.kernels[kernel].get(), std::move(operands)};
     part.muon_step ? AppendMuon(part, std::move(update), updates)
                    : updates.push_back(std::move(update));
   }
-  if (average_) average_->AppendUpdate(updates);
+  if (average_ && !slice_) average_->AppendUpdate(updates);
   if (!copy_) return;
   const FlatBuffer& state = rows_[0];
   const int64_t first = state.layout.packed.begin;
   updates.push_back(
       {copy_.get(), {{state.At(first)}, {state.start + state.layout.CopyOffsetOf(first)}}});
+}
+
+void Optimizer::AppendAverage(Program& program) const {
+  if (average_) average_->AppendUpdate(program.emplace_back(1)[0]);
 }
 
 }  // namespace lockstep::ops

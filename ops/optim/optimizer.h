@@ -9,6 +9,7 @@
 #include "ops/optim/flat_buffer.h"
 #include "ops/optim/moving_average.h"
 #include "ops/optim/orthogonaliser.h"
+#include "ops/optim/partition.h"
 #include "ops/optim/sum_tree.h"
 
 namespace lockstep::ops {
@@ -63,6 +64,15 @@ struct ParameterRun {
   Orthogonaliser::Size matrix = {};
 };
 
+// The blocks of which one worker keeps the moments, and updates the weights.
+struct OptimizerSlice {
+  Partition partition;
+  int owner;
+  // Its sum has only those blocks, side by side, and then all that follows the parameters. They
+  // must start on multiples of kNormBlock.
+  bool has_sliced_sum;
+};
+
 // Owns the moments for a state, or for a slice of one, and writes the stages that end a step.
 // Trainers and parameter servers both use it, which is why they agree to the bit.
 class Optimizer {
@@ -71,11 +81,18 @@ class Optimizer {
   static absl::StatusOr<Optimizer> Create(Backend& backend, const Update& update,
                                           const FlatBuffer& state,
                                           std::span<const ParameterRun> runs = {},
-                                          std::optional<MovingAverage::Settings> averaging = {});
+                                          std::optional<MovingAverage::Settings> averaging = {},
+                                          std::optional<OptimizerSlice> slice = {});
 
-  // Each has a number for every parameter. Any moving average of the weights is the last.
+  // Each has a number for every parameter, or for those of the slice. Any moving average of the
+  // weights is the last, and is always whole.
   std::span<const FlatBuffer> moments() const { return std::span(rows_).subspan(1); }
   int64_t moment_bytes() const;
+  // By the place of the parameters in the state. Both skip those of other slices.
+  absl::Status ReadMoment(size_t row, int64_t begin, std::span<float> to) const;
+  absl::Status WriteMoment(size_t row, int64_t begin, std::span<const float> from) const;
+  // May be null.
+  const OptimizerSlice* slice() const { return slice_ ? &*slice_ : nullptr; }
   const UpdateRule& rule() const { return rule_; }
   // May be null.
   const MovingAverage* average() const { return average_.get(); }
@@ -88,9 +105,9 @@ class Optimizer {
   std::vector<Address> Append(int64_t shards, std::vector<PartialSum> sums,
                               std::span<const Address> buffers, Program& program) const;
 
-  // A slice takes a step that needs the norm in two halves, since that is of all slices. The
-  // first finishes the sum, returns where it is, and leaves its squares(). The second follows
-  // PrepareAfter, whose `updates` leave out the steps that were skipped.
+  // A part of a sum takes a step that needs the norm in two halves, since that is of all parts. The
+  // first finishes the sum, returns where it is, and leaves its squares(). On a server the second
+  // follows PrepareAfter, whose `updates` leave out the steps that were skipped.
   Address AppendSquares(int64_t shards, std::vector<PartialSum> sums,
                         std::span<const Address> buffers, Program& program) const;
   absl::Status PrepareAfter(const Verdict& verdict, double learning_rate, int64_t updates,
@@ -98,12 +115,18 @@ class Optimizer {
   // The parts are fp32 unless they are `contributions`.
   void AppendUpdate(std::span<const Address> parts, Program& program,
                     bool contributions = false) const;
+  // On a worker it is this, once squares() has those of the other slices too.
+  void AppendAfterSquares(Address sum, Program& program) const;
   Address squares() const { return squares_; }
+  // With a slice, this is left until the other slices' weights have arrived.
+  void AppendAverage(Program& program) const;
 
  private:
   // One launch of the update.
   struct Part {
     int64_t begin;
+    // The same in the moments.
+    int64_t local;
     // Which of settings_.
     int64_t setting;
     // For a sum that comes in one part, and in two; then the same for contributions.
@@ -122,7 +145,13 @@ class Optimizer {
         segments_(update.segments),
         adder_(std::move(adder)) {}
 
+  // Those of `floats` that this optimizer updates.
+  std::vector<Partition::Block> Owned(Range floats) const;
+  // The same, in a row of moments.
+  std::vector<Partition::Block> Held(size_t row, Range floats) const;
+  int64_t InSum(int64_t index) const;
   absl::Status AddParts(Range floats, const ParameterRun& run);
+  absl::Status AddPart(Range floats, int64_t local, const ParameterRun& run);
   absl::Status CompileTrust(int64_t parameters, Part& part) const;
   // Returns where the launches leave the part's own scalars.
   Address AppendTrust(const Part& part, const Operands& update, Branch& branch) const;
@@ -134,6 +163,7 @@ class Optimizer {
   Backend* backend_;
   UpdateRule rule_;
   StateSegments segments_;
+  std::optional<OptimizerSlice> slice_;
   TreeAdder adder_;
   // The scalars, each kind of moment, and the squares.
   std::unique_ptr<Buffer> memory_;
@@ -146,8 +176,9 @@ class Optimizer {
   // The different rate factors and decays. Each has scalars of its own.
   std::vector<std::pair<double, double>> settings_;
   std::vector<Part> parts_;
+  // For each run of the sum that needs its squares.
+  std::vector<std::pair<Partition::Block, std::unique_ptr<Kernel>>> square_;
   // Null unless the rule needs the norm, and there are parameters.
-  std::unique_ptr<Kernel> square_;
   std::unique_ptr<Kernel> judge_;
   // Null unless the state has a copy of its packed parameters.
   std::unique_ptr<Kernel> copy_;

@@ -31,6 +31,7 @@ from lockstep._curves import Curves, Row
 from lockstep._fit import Fit, fit, trained
 from lockstep._follow import Callback, Observers, updates
 from lockstep._job import Job, Update, job_from
+from lockstep._parts import write_part
 from lockstep._run import Run, read_manifest, read_summary
 from lockstep._sweep import Sweep, row_of_trial, sweep_from
 from lockstep._trackers.launch import Tracker, send
@@ -387,7 +388,7 @@ class Client:
         for checkpoint in self._link.call("JobService.GetJob", id=job.id).job.checkpoints:
             file = folder / f"checkpoints/step-{checkpoint.steps:08}.safetensors"
             file.parent.mkdir(exist_ok=True)
-            self._download(checkpoint.sha256, file)
+            self._download(checkpoint.sha256, file, checkpoint.parts)
             if inputs := read_manifest(file).get("inputs"):
                 (folder / "inputs.json").write_text(as_json(inputs), "utf-8")
 
@@ -404,20 +405,27 @@ class Client:
             self._link.start("ArtifactService.UploadArtifact", requests(), _LONGEST_TRANSFER)
         return digest.hexdigest()
 
-    def _download(self, sha256: str, file: Path) -> None:
+    def _read(self, sha256: str) -> Iterator[bytes]:
         request = message("DownloadArtifactRequest", sha256=sha256)
         stream = self._link.start("ArtifactService.DownloadArtifact", request, _LONGEST_TRANSFER)
-        partial = file.with_name(f".partial-{uuid.uuid4().hex}")
         digest = hashlib.sha256()
+        with self._link.explained():
+            for response in stream:
+                digest.update(response.chunk)
+                yield response.chunk
+        if digest.hexdigest() != sha256:
+            raise Error("DATA_LOSS", f"the coordinator's copy of {sha256} is damaged")
+
+    def _download(self, sha256: str, file: Path, parts: Sequence[str] = ()) -> None:
+        partial = file.with_name(f".partial-{uuid.uuid4().hex}")
         try:
-            with partial.open("wb") as target, self._link.explained():
-                for response in stream:
-                    digest.update(response.chunk)
-                    target.write(response.chunk)
+            with partial.open("wb") as target:
+                for part in parts:
+                    write_part(self._read(part), sha256, target)
+                if not parts:
+                    target.writelines(self._read(sha256))
                 target.flush()
                 os.fsync(target.fileno())
-            if digest.hexdigest() != sha256:
-                raise Error("DATA_LOSS", f"the coordinator's copy of {sha256} is damaged")
             partial.replace(file)
         finally:
             partial.unlink(missing_ok=True)

@@ -112,13 +112,20 @@ absl::StatusOr<model::Program> Planned(const v1::JobSpec& spec,
   return *std::move(model);
 }
 
+absl::Status Ignore(const model::StateTensor& /*tensor*/, int64_t /*begin*/,
+                    std::span<const float> /*values*/) {
+  return absl::OkStatus();
+}
+
 absl::Status Checkpoint(Bytes bytes) {
   ASSIGN_OR_RETURN(const v1::Manifest manifest, train::PeekManifest(bytes));
   RETURN_IF_ERROR(train::ProvenanceAfter(manifest, manifest.spec(), {}).status());
   ASSIGN_OR_RETURN(const model::Program model,
                    Planned(manifest.spec(), model::onnx::ModelIn(bytes).value_or(nullptr)));
-  RETURN_IF_ERROR(train::WeightsFileIn(bytes).status());
-  return train::Checkpoint::Decode(model, bytes).status();
+  RETURN_IF_ERROR(train::WriteWeightsIn(bytes, [](std::string_view) { return absl::OkStatus(); }));
+  ASSIGN_OR_RETURN(const train::Checkpoint checkpoint, train::Checkpoint::Open(bytes));
+  RETURN_IF_ERROR(model::StartingWeights(model, 0, checkpoint.weights).LoadAll(Ignore).status());
+  return checkpoint.LoadMoment(model, 0, Ignore);
 }
 
 absl::StatusOr<job::JobFile> ParseJob(Bytes bytes) {
@@ -143,7 +150,8 @@ absl::Status Onnx(Bytes bytes) {
   ASSIGN_OR_RETURN(const auto converted, model::onnx::Convert(bytes, std::nullopt));
   ASSIGN_OR_RETURN(auto imported, model::onnx::ModelIn(converted.weights));
   ASSIGN_OR_RETURN(const model::Program model, Planned(file.spec(), std::move(imported)));
-  return model::Weights::Import(model, converted.weights).status();
+  ASSIGN_OR_RETURN(model::StoredTensors stored, model::ParseSafetensors(converted.weights));
+  return model::StartingWeights(model, 0, std::move(stored)).LoadAll(Ignore).status();
 }
 
 }  // namespace

@@ -3,8 +3,8 @@
 #include <map>
 #include <string>
 #include <string_view>
-#include <vector>
 
+#include "base/file_bytes.h"
 #include "data/fingerprint.h"
 #include "lockstep/v1/checkpoint.pb.h"
 #include "model/weights.h"
@@ -18,15 +18,16 @@ namespace lockstep::train {
 // What must be the same on every worker for the guarantee to hold, by name.
 using Traits = std::map<std::string, std::string>;
 
+// One that has been found whole. Its tensors point into its file.
 struct Checkpoint {
-  static absl::StatusOr<Checkpoint> Decode(const model::Program& model, std::string_view file);
-  absl::StatusOr<std::string> Encode(const model::Program& model) const;
-  bool IsFinite() const;
+  static absl::StatusOr<Checkpoint> Open(std::string_view file);
+  // One of the optimizer's rows.
+  absl::Status LoadMoment(const model::Program& model, size_t row,
+                          const model::TensorWriter& writer) const;
 
   v1::Manifest manifest;
-  model::Weights weights;
-  // Each is laid out like the state's parameters.
-  std::vector<std::vector<float>> moments;
+  model::StoredTensors weights;
+  model::StoredTensors moments;
 };
 
 // This needs only the file's header, and so cannot check the tensors.
@@ -42,21 +43,13 @@ v1::Checkpoint ListingOf(const v1::Manifest& manifest);
 absl::StatusOr<model::StoredTensors> WeightsIn(std::string_view file);
 
 // Those as a model.safetensors.
-absl::StatusOr<std::string> WeightsFileIn(std::string_view checkpoint);
-
-// Those as the job's starting weights. `note` says if their head had to be replaced, or added.
-absl::StatusOr<model::Weights> ImportWeights(const v1::JobSpec& spec, const model::Program& model,
-                                             std::string_view file, std::string& note);
-
-// Hands on LoRA's base, from the job's starting weights. Without a file it is the seed's.
-absl::Status ImportBase(const v1::JobSpec& spec, const model::Program& model, std::string_view file,
-                        const model::StateSink& sink);
+absl::Status WriteWeightsIn(std::string_view checkpoint, const ByteSink& sink);
 
 // The name by which a run's files know its starting weights, or "" if it has none.
-std::string StartDigest(std::string_view file);
+std::string StartDigest(const FileBytes& file);
 
 // Fails unless a checkpoint's adapters were trained on these starting weights.
-absl::Status CheckSameBase(const v1::Manifest& manifest, std::string_view file);
+absl::Status CheckSameBase(const v1::Manifest& manifest, const FileBytes& file);
 
 // Of the data that it was trained on, or "".
 std::string StoredFingerprint(const v1::Manifest& manifest);

@@ -139,8 +139,9 @@ std::string Describe(const Inspection::Output& output) {
 }
 
 absl::StatusOr<Inspection> Inspect(const Setup& setup, Lanes& lanes, int64_t step) {
-  ASSIGN_OR_RETURN(const auto result,
-                   lanes.backend().Allocate(setup.program.segments().size() * 4));
+  ASSIGN_OR_RETURN(
+      const auto result,
+      lanes.backend().Allocate(setup.program.chains() ? 0 : setup.program.segments().size() * 4));
   Inspector inspector(setup, lanes, result->address());
   std::deque<Range> to_load = {{step, step + 1}};
   std::deque<Range> to_name = to_load;

@@ -10,7 +10,8 @@
 namespace lockstep::train {
 namespace {
 
-constexpr std::chrono::minutes kTimeout(2);
+// The other workers wait ten minutes for it.
+constexpr std::chrono::minutes kTimeout(8);
 
 std::string Sample(const std::vector<std::string>& names, size_t most) {
   const std::string few =
@@ -18,13 +19,30 @@ std::string Sample(const std::vector<std::string>& names, size_t most) {
   return names.size() <= most ? few : absl::StrCat(few, " and ", names.size() - most, " more");
 }
 
-std::string FirstSpoilt(const model::Program& model, std::span<const float> state) {
+absl::StatusOr<bool> HoldsOnlyFinite(const model::StateTensor& tensor,
+                                     const model::TensorReader& reader) {
+  const absl::Status status =
+      SourceOf(tensor, model::NonFinite::kRefuse, reader).write([](std::string_view) {
+        return absl::OkStatus();
+      });
+  RETURN_IF_ERROR(absl::IsOutOfRange(status) ? absl::OkStatus() : status);
+  return status.ok();
+}
+
+// Or "" if all is finite.
+absl::StatusOr<std::string> FirstSpoilt(const model::Program& model, const TrainLoop& training) {
   for (const model::StateTensor& tensor : model.tensors()) {
-    Statistics values;
-    values.Add(state.subspan(tensor.offset, ops::Elements(tensor.shape)));
-    if (values.not_finite > 0) return tensor.name;
+    ASSIGN_OR_RETURN(const bool finite,
+                     tensor.frozen ? true : HoldsOnlyFinite(tensor, training.state_reader()));
+    if (!finite) return tensor.name;
   }
-  return "the optimizer's moments";
+  for (const model::TensorReader& moment : training.moment_readers()) {
+    for (const model::StateTensor& tensor : model.tensors()) {
+      ASSIGN_OR_RETURN(const bool finite, tensor.trained ? HoldsOnlyFinite(tensor, moment) : true);
+      if (!finite) return "the optimizer's moments";
+    }
+  }
+  return "";
 }
 
 // For the step that follows the training's state, which left `spoilt` not finite.
@@ -42,43 +60,82 @@ absl::StatusOr<std::string> Blame(TrainLoop& training, Observer& observer,
                       found.fault->shard, " (", Sample(names, 3), ")");
 }
 
-// Moves `good` on to the last good state, and says what came after it.
-absl::StatusOr<std::string> Search(const model::Program& model, TrainLoop& training,
-                                   Observer& observer, Checkpoint& good) {
-  const int64_t end = training.diverged_at();
-  RETURN_IF_ERROR(training.Rewind(good));
-  for (const Instant deadline = Now() + kTimeout; training.steps() < end;) {
-    if (Now() > deadline)
-      return absl::StrCat("`lockstep replay --step ", end, "` will find the cause");
-    ASSIGN_OR_RETURN(const StepMetrics metrics, training.StepAlone());
-    ASSIGN_OR_RETURN(Checkpoint next, training.Snapshot());
-    if (!std::isfinite(metrics.loss()) || !next.IsFinite()) {
-      RETURN_IF_ERROR(training.Rewind(good));
-      return Blame(training, observer, FirstSpoilt(model, next.weights.state));
+// Takes the steps since the last checkpoint again, in search of the first that is not finite.
+class Search {
+ public:
+  Search(const Setup& setup, TrainLoop& training, Observer& observer, std::stop_token stop)
+      : setup_(setup), training_(training), observer_(observer), stop_(std::move(stop)) {}
+
+  // Saves the last good state, and says what came after it.
+  absl::StatusOr<std::string> Run() {
+    const int64_t end = training_.diverged_at();
+    const int64_t saved = training_.rewinds_to();
+    // The fault is seldom much earlier than its symptom, and a check costs about a step.
+    RETURN_IF_ERROR(training_.Rewind());
+    RETURN_IF_ERROR(GoTo(end - kLastSteps));
+    ASSIGN_OR_RETURN(std::string spoilt, FirstSpoilt(setup_.program, training_));
+    if (training_.steps() > saved) {
+      RETURN_IF_ERROR(spoilt.empty() ? training_.Mark() : training_.Rewind());
     }
-    good = std::move(next);
+    bool found = false;
+    while (!found && training_.steps() < end) {
+      ASSIGN_OR_RETURN(const StepMetrics metrics, Step());
+      ASSIGN_OR_RETURN(spoilt, FirstSpoilt(setup_.program, training_));
+      found = !spoilt.empty() || !std::isfinite(metrics.loss());
+    }
+    if (found) {
+      const int64_t good = training_.steps() - 1;
+      RETURN_IF_ERROR(training_.Rewind());
+      RETURN_IF_ERROR(GoTo(good));
+    }
+    if (training_.steps() > setup_.batch_schedule.first_step()) {
+      observer_.Note(absl::StrCat("saving the last good state, of step ", training_.steps()));
+      training_.Save();
+    }
+    return found ? Blame(training_, observer_, spoilt.empty() ? "the loss" : spoilt) : "";
   }
-  return "";
-}
+
+ private:
+  static constexpr int64_t kLastSteps = 4;
+
+  absl::StatusOr<StepMetrics> Step() {
+    if (stop_.stop_requested() || Now() > start_ + kTimeout) return absl::DeadlineExceededError("");
+    return training_.StepAlone();
+  }
+
+  // Gives up as soon as the time is sure not to suffice.
+  absl::Status GoTo(int64_t steps) {
+    const int64_t from = training_.steps();
+    for (const Instant begun = Now(); training_.steps() < steps;) {
+      RETURN_IF_ERROR(Step().status());
+      const Duration taken = Now() - begun;
+      if (taken > std::chrono::seconds(5) &&
+          taken / (training_.steps() - from) * (steps - from) > kTimeout)
+        return absl::DeadlineExceededError("");
+    }
+    return absl::OkStatus();
+  }
+
+  const Setup& setup_;
+  TrainLoop& training_;
+  Observer& observer_;
+  const std::stop_token stop_;
+  const Instant start_ = Now();
+};
 
 }  // namespace
 
 absl::Status PostMortem(const absl::Status& cause, const Setup& setup, TrainLoop& training,
-                        Observer& observer) {
-  std::string message(cause.message());
-  if (std::optional<Checkpoint> good = training.TakeLastGoodState()) {
-    // Otherwise the steps would not come out as they did.
-    if (!job::IsAsynchronous(setup.spec) && setup.spec.sync().compression().kind() == "none") {
-      const std::string finding = Search(setup.program, training, observer, *good).value_or("");
-      if (!finding.empty()) absl::StrAppend(&message, "; ", finding);
-    }
-    if (const int64_t steps = good->manifest.progress().steps();
-        steps > setup.batch_schedule.first_step()) {
-      observer.Note(absl::StrCat("saving the last good state, of step ", steps));
-      observer.OnCheckpoint(*std::move(good));
-    }
-  }
-  return {cause.code(), message};
+                        Observer& observer, const std::stop_token& stop) {
+  // Its steps would not come out as they did.
+  if (job::IsAsynchronous(setup.spec) || setup.spec.sync().compression().kind() != "none")
+    return cause;
+  const std::string later =
+      absl::StrCat("`lockstep replay --step ", training.diverged_at(), "` will find the cause");
+  const std::string finding =
+      training.can_rewind() ? Search(setup, training, observer, stop).Run().value_or(later) : later;
+  return finding.empty() ? cause
+                         : absl::Status(cause.code(), absl::StrCat(cause.message(), "; ", finding));
 }
 
 }  // namespace lockstep::train

@@ -1,30 +1,17 @@
 #include "train/execute/lanes.h"
 
 #include <algorithm>
-#include <bit>
 #include <utility>
 
 #include "base/process.h"
 #include "base/text.h"
 #include "graph/fuse.h"
-#include "graph/passes.h"
-#include "job/recipe.h"
-#include "train/execute/needs.h"
 
 namespace lockstep::train {
 
-ops::ShardShape Lanes::ShapeOf(const BatchShape& batch, int64_t shard) const {
-  const int64_t samples = Piece(batch.samples, setup_->batch_schedule.shard_size(), shard).size();
-  return {samples, setup_->program.task().depends_on_batch() ? batch.samples : samples,
-          batch.lengths};
-}
-
 absl::StatusOr<graph::Graph> Lanes::GraphOf(model::Mode mode, const BatchShape& batch,
                                             int64_t shard) const {
-  ASSIGN_OR_RETURN(graph::Graph graph, setup_->program.BuildGraph(mode, ShapeOf(batch, shard)));
-  if (backend_->packs_weights()) graph::BypassWeightCasts(graph);
-  if (backend_->reads_host_memory()) OptimiseForHost(setup_->spec, graph);
-  return graph;
+  return lowering_.ShardGraph(setup_->spec, setup_->program, mode, setup_->ShapeOf(batch, shard));
 }
 
 absl::Status Lanes::AddPlan(const Key& key, const graph::Graph& graph, int64_t sums,
@@ -53,11 +40,11 @@ absl::Status Lanes::CompilePlans(model::Mode mode, const BatchShape& batch) {
   const model::Program& program = setup_->program;
   for (const int64_t shard :
        {int64_t{0}, CeilDiv(batch.samples, setup_->batch_schedule.shard_size()) - 1}) {
-    const ops::ShardShape shape = ShapeOf(batch, shard);
+    const ops::ShardShape shape = setup_->ShapeOf(batch, shard);
     if (plans_.contains({mode, shape, false})) continue;
     if (program.task().HasFirstPass(mode)) {
       ASSIGN_OR_RETURN(model::Program::FirstPass pass, program.BuildFirstPass(mode, shape));
-      if (backend_->packs_weights()) graph::BypassWeightCasts(pass.graph);
+      lowering_.FitWeights(pass.graph);
       if (backend_->reads_host_memory()) graph::FuseChains(pass.graph);
       RETURN_IF_ERROR(AddPlan({mode, shape, true}, pass.graph, pass.sums, pass.row_width));
     }
@@ -67,48 +54,81 @@ absl::Status Lanes::CompilePlans(model::Mode mode, const BatchShape& batch) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<int64_t> Lanes::ChooseCount(model::Mode purpose) const {
+absl::Status Lanes::CompileLargestPlans() {
+  using enum model::Mode;
+  plans_.clear();
+  needed_ = {};
+  const job::BatchSchedule& table = setup_->batch_schedule;
+  for (const auto& [mode, batch] : {std::pair{kTrain, table.Batch(0)},
+                                    {kTrain, table.SmallestBatch()},
+                                    {kEvaluate, table.EvalBatch(0)},
+                                    {kEvaluate, table.EvalBatch(table.eval_batches() - 1)}}) {
+    if (mode == kTrain && purpose_ != kTrain) continue;
+    RETURN_IF_ERROR(CompilePlans(mode, {batch.size(), setup_->train_collator->longest()}));
+  }
+  return absl::OkStatus();
+}
+
+MemoryPlan::Sizes Lanes::sizes() const {
+  return {needed_.lane(), needed_.batch + packed_bytes(),
+          LoaderBytes(setup_->spec, setup_->train_collator->LargestLayout(largest_shard_)) +
+              setup_->DataBytes()};
+}
+
+int64_t Lanes::PlannedBytes(MemoryPlan::Company company) const {
+  return MemoryPlan(setup_->spec, setup_->program, lowering_, purpose_)
+      .Peak(sizes(), count_, company);
+}
+
+absl::Status Lanes::FitInto(std::optional<int64_t> offered) {
   const Setup& setup = *setup_;
-  const ops::Backend& backend = *backend_;
-  const job::BatchSchedule& table = setup.batch_schedule;
-  // Any worker may be left with every shard.
-  const int64_t shard_range = CeilDiv(table.Batch(0).size(), table.shard_size());
-  const int64_t state_bytes = setup.program.state_layout().bytes() + packed_bytes();
-  const bool trains = purpose == model::Mode::kTrain;
-  const int64_t sum_bytes = trains ? setup.program.segments().size() * 4 : 0;
-  const int64_t moment_bytes = trains ? OptimizerBytes(setup.spec, setup.program) : 0;
-  const auto needed = [&](int64_t lanes) {
-    // Beside each lane's sum, one may be waiting for its sibling on each level of the tree.
-    const int64_t sums =
-        std::min<int64_t>(shard_range, lanes + std::bit_width<uint64_t>(shard_range));
-    return lanes * needed_.lane() + state_bytes + moment_bytes + sums * sum_bytes;
-  };
+  const int64_t free = backend_->available_bytes();
+  RETURN_IF_ERROR(CompileLargestPlans());
   const int64_t loaders =
       LoaderBytes(setup.spec, setup.train_collator->LargestLayout(largest_shard_));
-  const int64_t on_host = backend.reads_host_memory() ? backend.available_bytes() : TotalMemory();
+  const int64_t on_host = backend_->reads_host_memory() ? free : TotalMemory();
   if (const int threads = setup.spec.data().threads(); threads > 1 && loaders > on_host / 2) {
     return BadInput("data.threads: ", threads, " would take ", FormatBytes(loaders),
                     " for their shards, which is over half of the ", FormatBytes(on_host),
                     " of memory here");
   }
-  const int64_t available = backend.available_bytes() -
-                            (backend.reads_host_memory() ? std::min(loaders, on_host / 2) : 0);
-  const int64_t useful =
-      std::max(shard_range, CeilDiv(table.EvalBatch(0).size(), table.shard_size()));
-  int64_t count = std::min<int64_t>(backend.parallel_branches(), useful);
-  while (count > 1 && needed(count) > available / 4 * 3) --count;
-  if (needed(1) > available) {
-    const int64_t spare = available - (needed(1) - needed_.lane());
-    const int64_t fits = spare / CeilDiv(needed_.lane(), largest_shard_);
-    return absl::ResourceExhaustedError(
-        absl::StrCat("the job needs ", FormatBytes(needed(1)), " of memory, but the device has ",
-                     FormatBytes(available), " free",
-                     fits < 1 ? ""
-                              : absl::StrCat("; a shard_size of ", std::bit_floor<uint64_t>(fits),
-                                             " should fit, though it changes the result")));
+
+  const MemoryPlan plan(setup.spec, setup.program, lowering_, purpose_);
+  // Others may want some of what is free now.
+  const auto fits = [&](int64_t lanes, int percent) {
+    return plan.Peak(sizes(), lanes) <= std::min(free / 100 * percent, offered.value_or(free));
+  };
+  const int64_t keeping = needed_.lane();
+  while (purpose_ == model::Mode::kTrain && lowering_.recomputed_share < 1 && !fits(1, 95)) {
+    const bool may_do =
+        plan.Peak({0, sizes().shared, sizes().inputs}, 1) < std::min(free, offered.value_or(free));
+    lowering_.recomputed_share = may_do ? lowering_.recomputed_share + 0.25 : 1;
+    RETURN_IF_ERROR(CompileLargestPlans());
+  }
+  if (needed_.lane() >= keeping && std::exchange(lowering_.recomputed_share, 0) > 0) {
+    RETURN_IF_ERROR(CompileLargestPlans());
+  }
+  // The scheduler has not seen every shape of shard, and may be a little below this plan.
+  const bool is_bound_by_offer = offered.value_or(free) < free;
+  const int64_t limit = std::min(free, offered.value_or(free));
+  if (const int64_t least = plan.Peak(sizes(), 1); least > std::min(free, limit + limit / 50)) {
+    return absl::ResourceExhaustedError(absl::StrCat(
+        "the job needs ", FormatBytes(least), " of memory, but the ",
+        is_bound_by_offer ? "worker offers " : "device has ", FormatBytes(limit),
+        is_bound_by_offer ? "" : " free", plan.Advice(sizes(), largest_shard_, limit)));
   }
 
-  return count;
+  // The threads share each of a large model's products, where a second lane would take gigabytes.
+  constexpr int64_t kOneLaneFrom = 500'000'000;
+  const job::BatchSchedule& table = setup.batch_schedule;
+  // Any worker may be left with every shard.
+  const int64_t useful =
+      CeilDiv(std::max(table.Batch(0).size(), table.EvalBatch(0).size()), table.shard_size());
+  count_ = setup.program.chains() || setup.program.state_floats() >= kOneLaneFrom
+               ? 1
+               : std::min<int64_t>(backend_->parallel_branches(), useful);
+  while (count_ > 1 && !fits(count_, 75)) --count_;
+  return absl::OkStatus();
 }
 
 int Lanes::ChooseMostDataThreads() const {
@@ -135,25 +155,17 @@ absl::Status Lanes::AllocateLanes() {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Lanes> Lanes::Create(const Setup& setup, ops::Backend& backend,
-                                    model::Mode purpose) {
-  using enum model::Mode;
+absl::StatusOr<Lanes> Lanes::Create(const Setup& setup, ops::Backend& backend, Options options) {
   Lanes lanes;
   lanes.setup_ = &setup;
   lanes.backend_ = &backend;
-  lanes.packed_ = std::make_unique<graph::PackedWeights>(
-      backend, setup.program.state_layout().OffsetOf(setup.program.saved_floats()));
-  const job::BatchSchedule& table = setup.batch_schedule;
-  for (const auto& [mode, batch] : {std::pair{kTrain, table.Batch(0)},
-                                    {kTrain, table.SmallestBatch()},
-                                    {kEvaluate, table.EvalBatch(0)},
-                                    {kEvaluate, table.EvalBatch(table.eval_batches() - 1)}}) {
-    if (mode == kTrain && purpose != kTrain) continue;
-    RETURN_IF_ERROR(lanes.CompilePlans(mode, {batch.size(), setup.train_collator->longest()}));
-  }
-  ASSIGN_OR_RETURN(lanes.count_, lanes.ChooseCount(purpose));
+  lanes.purpose_ = options.purpose;
+  lanes.lowering_ = Lowering::For(backend, options.base_types);
+  lanes.packed_ = std::make_unique<graph::PackedWeights>(backend);
+  RETURN_IF_ERROR(lanes.FitInto(options.memory_bytes));
   lanes.most_data_threads_ = lanes.ChooseMostDataThreads();
-  ASSIGN_OR_RETURN(lanes.state_, backend.Allocate(setup.program.state_layout().bytes()));
+  ASSIGN_OR_RETURN(lanes.state_,
+                   ModelState::Create(setup.program, backend, std::move(options.base_types)));
   RETURN_IF_ERROR(lanes.AllocateLanes());
   return lanes;
 }
@@ -175,15 +187,16 @@ absl::Status Lanes::Prepare(model::Mode mode, const BatchShape& batch) {
 
 const Lanes::Compiled& Lanes::PlanOf(model::Mode mode, const BatchShape& batch, int64_t shard,
                                      bool first_pass) const {
-  return plans_.at({mode, ShapeOf(batch, shard), first_pass});
+  return plans_.at({mode, setup_->ShapeOf(batch, shard), first_pass});
 }
 
-ops::Branch Lanes::Bind(const Compiled& compiled, int64_t lane, ops::Address result) const {
-  return compiled.plan.Bind({.arena = Microbatch(lane) + room_.microbatch,
-                             .state = state_->address(),
-                             .microbatch = Microbatch(lane),
-                             .result = result,
-                             .batch = memory_->address()});
+graph::Memories Lanes::MemoriesOf(int64_t lane, ops::Address result) const {
+  return {.arena = Microbatch(lane) + room_.microbatch,
+          .state = state().start,
+          .microbatch = Microbatch(lane),
+          .result = result,
+          .batch = memory_->address(),
+          .base = state_->base()};
 }
 
 absl::Status Lanes::UploadBatch(std::span<const std::byte> found) const {

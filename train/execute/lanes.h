@@ -2,22 +2,16 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <tuple>
 
 #include "data/pipeline/loader.h"
 #include "graph/plan.h"
+#include "train/execute/memory_plan.h"
 #include "train/setup.h"
 
 namespace lockstep::train {
-
-// A batch's samples, and what they are padded to.
-struct BatchShape {
-  auto operator<=>(const BatchShape&) const = default;
-
-  int64_t samples;
-  ops::Lengths lengths{};
-};
 
 // A worker's program on its device: the state, a plan for each shape of shard that the job has met,
 // and room to run a few shards at once. Each of those runs in a lane, which has a microbatch and an
@@ -31,16 +25,26 @@ class Lanes {
     int64_t row_width = 0;
   };
 
-  // Takes as many lanes as the device likes and its memory allows. That changes no result. For
-  // evaluation alone they are much smaller. The setup must outlive it.
-  static absl::StatusOr<Lanes> Create(const Setup& setup, ops::Backend& backend,
-                                      model::Mode purpose = model::Mode::kTrain);
+  struct Options {
+    BaseTypes base_types;
+    // For evaluation alone the lanes are much smaller.
+    model::Mode purpose = model::Mode::kTrain;
+    // What the worker offers, if that is less than the device has free.
+    std::optional<int64_t> memory_bytes;
+  };
+
+  // Takes as many lanes as the device likes and its memory allows, and recomputes as much as one
+  // lane needs to fit. Neither changes a result. The setup must outlive it.
+  static absl::StatusOr<Lanes> Create(const Setup& setup, ops::Backend& backend, Options options);
 
   ops::Backend& backend() const { return *backend_; }
   int64_t count() const { return count_; }
   int64_t largest_shard() const { return largest_shard_; }
   data::Loader::Options loader_options() const;
-  ops::FlatBuffer state() const { return {state_->address(), setup_->program.state_layout()}; }
+  ModelState& model_state() const { return *state_; }
+  ops::FlatBuffer state() const { return state_->flat(); }
+  double recomputed_share() const { return lowering_.recomputed_share; }
+  int64_t PlannedBytes(MemoryPlan::Company company) const;
 
   // Makes sure that there are plans, and room, for the shards of such a batch.
   absl::Status Prepare(model::Mode mode, const BatchShape& batch);
@@ -48,7 +52,7 @@ class Lanes {
   int64_t version() const { return version_; }
 
   // Must come between a change of the state, or a Prepare, and the next run of a plan.
-  absl::Status PackWeights() { return packed_->Refresh(state_->address()); }
+  absl::Status PackWeights() { return packed_->Refresh(state().start, state_->base()); }
 
   // What a plan is made from.
   absl::StatusOr<graph::Graph> GraphOf(model::Mode mode, const BatchShape& batch,
@@ -57,7 +61,10 @@ class Lanes {
   const Compiled& PlanOf(model::Mode mode, const BatchShape& batch, int64_t shard,
                          bool first_pass = false) const;
   // The work of one shard in one lane.
-  ops::Branch Bind(const Compiled& compiled, int64_t lane, ops::Address result) const;
+  ops::Branch Bind(const Compiled& compiled, int64_t lane, ops::Address result) const {
+    return compiled.plan.Bind(MemoriesOf(lane, result));
+  }
+  graph::Memories MemoriesOf(int64_t lane, ops::Address result = {}) const;
 
   absl::Status Upload(std::span<const std::byte> microbatch, int64_t lane) const {
     return backend_->Upload(microbatch, Microbatch(lane));
@@ -85,10 +92,11 @@ class Lanes {
 
   Lanes() = default;
 
-  ops::ShardShape ShapeOf(const BatchShape& batch, int64_t shard) const;
+  absl::Status CompileLargestPlans();
   absl::Status CompilePlans(model::Mode mode, const BatchShape& batch);
   absl::Status AddPlan(const Key& key, const graph::Graph& graph, int64_t sums, int64_t row_width);
-  absl::StatusOr<int64_t> ChooseCount(model::Mode purpose) const;
+  MemoryPlan::Sizes sizes() const;
+  absl::Status FitInto(std::optional<int64_t> offered);
   int ChooseMostDataThreads() const;
   absl::Status AllocateLanes();
   ops::Address Microbatch(int64_t lane) const {
@@ -97,6 +105,8 @@ class Lanes {
 
   const Setup* setup_ = nullptr;
   ops::Backend* backend_ = nullptr;
+  model::Mode purpose_ = model::Mode::kTrain;
+  Lowering lowering_;
   std::unique_ptr<graph::PackedWeights> packed_;
   std::map<Key, Compiled> plans_;
   int64_t largest_shard_ = 0;
@@ -106,7 +116,7 @@ class Lanes {
   // What the plans need, and what has been allocated.
   Room needed_;
   Room room_;
-  std::unique_ptr<ops::Buffer> state_;
+  std::unique_ptr<ModelState> state_;
   std::unique_ptr<ops::Buffer> memory_;
 };
 

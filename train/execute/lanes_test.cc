@@ -22,9 +22,9 @@ class SmallDevice final : public ForwardingBackend {
 double LeastBytesForEachWeight(const std::string& precision, const std::string& optimizer) {
   const Setup setup = SetupFor({"model.layers=[flatten, linear: 4096, linear: 4]",
                                 "precision=" + precision, "optimizer={" + optimizer + "}"});
-  const int least = *std::ranges::partition_point(std::views::iota(0, 1 << 26), [&](int bytes) {
+  const int least = *std::ranges::partition_point(std::views::iota(0, 1 << 28), [&](int bytes) {
     SmallDevice device(bytes);
-    return absl::IsResourceExhausted(Lanes::Create(setup, device).status());
+    return absl::IsResourceExhausted(Lanes::Create(setup, device, {}).status());
   });
   return least / static_cast<double>(setup.program.parameter_count());
 }

@@ -1,62 +1,59 @@
 #include "train/execute/needs.h"
 
 #include <algorithm>
+#include <utility>
 
-#include "data/pipeline/loader.h"
-#include "graph/fuse.h"
-#include "graph/passes.h"
 #include "graph/plan.h"
 #include "job/recipe.h"
-#include "job/task.h"
+#include "ops/cpu/backend.h"
 #include "ops/reference/backend.h"
+#include "train/execute/memory_plan.h"
 
 namespace lockstep::train {
 namespace {
 
-int64_t StateBytes(const v1::JobSpec& spec, const model::Program& model, int64_t gradients) {
-  return model.state_layout().bytes() + OptimizerBytes(spec, model) +
-         gradients * ops::ContributionLayout(model.segments()).bytes();
+// `shape_of` gives a mode's largest shard.
+absl::StatusOr<int64_t> LeastBytes(const v1::JobSpec& spec, const model::Program& model,
+                                   BaseTypes base_types, int64_t data_bytes,
+                                   const std::function<ops::ShardShape(int64_t batch)>& shape_of) {
+  // A GPU's kernels cannot be compiled here, so their workspaces are left out.
+  const bool on_gpu = spec.device().starts_with("cuda");
+  const auto backend = on_gpu ? ops::reference::NewBackend() : ops::cpu::NewBackend(1);
+  Lowering lowering =
+      on_gpu ? Lowering{std::move(base_types)} : Lowering::For(*backend, std::move(base_types));
+  graph::PackedWeights packed(*backend);
+  const auto arena = [&](model::Mode mode, int64_t batch, double share) -> absl::StatusOr<int64_t> {
+    lowering.recomputed_share = share;
+    ASSIGN_OR_RETURN(const graph::Graph graph,
+                     lowering.ShardGraph(spec, model, mode, shape_of(batch)));
+    ASSIGN_OR_RETURN(const graph::Plan plan, graph::Plan::Compile(graph, *backend, &packed));
+    return plan.arena_bytes();
+  };
+  ASSIGN_OR_RETURN(const int64_t keeping, arena(model::Mode::kTrain, spec.batch_size(), 0));
+  ASSIGN_OR_RETURN(const int64_t recomputing, arena(model::Mode::kTrain, spec.batch_size(), 1));
+  ASSIGN_OR_RETURN(const int64_t evaluating,
+                   arena(model::Mode::kEvaluate, spec.eval().batch_size(), 0));
+  const ops::MicrobatchLayout microbatch = {model.schema(), shape_of(spec.batch_size())};
+  return MemoryPlan(spec, model, lowering)
+      .Peak({std::max(std::min(keeping, recomputing), evaluating) + microbatch.bytes(),
+             packed.bytes(), LoaderBytes(spec, microbatch) + data_bytes},
+            1);
 }
 
 }  // namespace
 
-int64_t OptimizerBytes(const v1::JobSpec& spec, const model::Program& model) {
-  return ops::MomentBytes({job::UpdateRuleOf(spec), model.segments()}) +
-         (spec.has_ema() ? 4 * model.segments().parameters : 0);
-}
-
-void OptimiseForHost(const v1::JobSpec& spec, graph::Graph& graph) {
-  graph::RecomputeForBackward(graph);
-  // The other front ends are written with large operators, and leave it little to find.
-  if (spec.model().has_program()) graph::FuseChains(graph);
-}
-
 absl::StatusOr<int64_t> WorkerBytes(const v1::JobSpec& spec, const model::Program& model) {
-  const ops::ShardShape shard =
-      model.task().ExampleShard(std::min(spec.shard_size(), spec.batch_size()));
-  int64_t arena = 0;
-  for (const model::Mode mode : {model::Mode::kTrain, model::Mode::kEvaluate}) {
-    // Only there can evaluation have larger inputs.
-    if (mode == model::Mode::kEvaluate && job::TaskOf(spec) != job::Task::kSegmentation) break;
-    const int64_t batch =
-        mode == model::Mode::kTrain ? spec.batch_size() : spec.eval().batch_size();
-    ASSIGN_OR_RETURN(graph::Graph graph,
-                     model.BuildGraph(mode, model.task().ExampleShard(
-                                                std::min<int64_t>(spec.shard_size(), batch))));
-    if (!spec.device().starts_with("cuda")) OptimiseForHost(spec, graph);
-    ASSIGN_OR_RETURN(const graph::Plan plan,
-                     graph::Plan::Compile(graph, *ops::reference::NewBackend()));
-    arena = std::max(arena, plan.arena_bytes());
-  }
-  const ops::MicrobatchLayout microbatch = {model.schema(), shard};
-  return arena + microbatch.bytes() + LoaderBytes(spec, microbatch) +
-         StateBytes(spec, model, std::min<int64_t>(2, job::ShardsInBatch(spec)));
+  return LeastBytes(spec, model, BaseTypesOf(spec, model, {model, 0}), 0, [&](int64_t batch) {
+    return model.task().ExampleShard(std::min<int64_t>(spec.shard_size(), batch));
+  });
 }
 
-int64_t LoaderBytes(const v1::JobSpec& spec, const ops::MicrobatchLayout& microbatch) {
-  // Training's loader waits while evaluation has another.
-  return 2 * data::Loader::BytesFor(microbatch,
-                                    {microbatch.shape.samples, std::max(1, spec.data().threads())});
+absl::StatusOr<int64_t> WorkerBytes(const Setup& setup, BaseTypes base_types) {
+  return LeastBytes(setup.spec, setup.program, std::move(base_types), setup.DataBytes(),
+                    [&](int64_t batch) {
+                      batch = std::min(batch, setup.train_collator->size());
+                      return setup.ShapeOf({batch, setup.train_collator->longest()}, 0);
+                    });
 }
 
 FileSizes FileSizesOf(const v1::JobSpec& spec, const model::Program& model) {
@@ -66,7 +63,10 @@ FileSizes FileSizesOf(const v1::JobSpec& spec, const model::Program& model) {
 }
 
 int64_t ServerBytes(const v1::JobSpec& spec, const model::Program& model) {
-  return StateBytes(spec, model, job::FewestWorkers(spec)) / spec.sync().servers();
+  return (model.state_layout().bytes() + OptimizerBytes(spec, model) +
+          (model.chains() ? 1 : job::FewestWorkers(spec)) *
+              ops::ContributionLayout(model.segments()).bytes()) /
+         spec.sync().servers();
 }
 
 }  // namespace lockstep::train

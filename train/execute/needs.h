@@ -2,16 +2,17 @@
 
 #include <cstdint>
 
-#include "model/program.h"
+#include "train/execute/model_state.h"
+#include "train/setup.h"
 
-// The least memory that a job takes, without knowing the device. Kernels' workspaces come on top.
+// What a job takes, for those who place it.
 namespace lockstep::train {
 
+// The least memory in which a worker runs it: in one lane, and recomputing if that helps. The first
+// does without the data, and takes LoRA's base for fp32 unless the job says otherwise.
 absl::StatusOr<int64_t> WorkerBytes(const v1::JobSpec& spec, const model::Program& model);
+absl::StatusOr<int64_t> WorkerBytes(const Setup& setup, BaseTypes base_types);
 int64_t ServerBytes(const v1::JobSpec& spec, const model::Program& model);
-
-// The part of a worker's that data.threads take, on the host.
-int64_t LoaderBytes(const v1::JobSpec& spec, const ops::MicrobatchLayout& microbatch);
 
 // In bytes, without their headers.
 struct FileSizes {
@@ -20,11 +21,5 @@ struct FileSizes {
 };
 
 FileSizes FileSizesOf(const v1::JobSpec& spec, const model::Program& model);
-
-// The rewrites that pay only on a CPU. A GPU spends much of a step on what a CPU computes again.
-void OptimiseForHost(const v1::JobSpec& spec, graph::Graph& graph);
-
-// Of the moments, and any moving average.
-int64_t OptimizerBytes(const v1::JobSpec& spec, const model::Program& model);
 
 }  // namespace lockstep::train

@@ -1,5 +1,8 @@
 #include "train/execute/rank_info.h"
 
+#include <algorithm>
+#include <utility>
+
 #include "ops/optim/sum_tree.h"
 
 namespace lockstep::train {
@@ -26,14 +29,15 @@ data::ShardRequest TrainRequest(const Setup& setup, int64_t step, int64_t shard)
 // Goes through the shards shard_range(batch) of each batch that next() gives.
 template <class Next, class ShardsOf, class Request>
 data::Loader::Requests Walk(Next next, ShardsOf shard_range, Request request) {
-  return [=, batch = int64_t{0}, left = Range{}]() mutable -> std::optional<data::ShardRequest> {
-    while (left.size() == 0) {
+  return [=, batch = int64_t{0}, left = ShardSet{}]() mutable -> std::optional<data::ShardRequest> {
+    while (left.count == 0) {
       const std::optional<int64_t> following = next();
       if (!following) return std::nullopt;
       batch = *following;
       left = shard_range(batch);
     }
-    return request(batch, left.begin++);
+    --left.count;
+    return request(batch, std::exchange(left.first, left[1]));
   };
 }
 
@@ -50,6 +54,12 @@ std::vector<Range> RankInfo::ShardRanges(int64_t shards) const {
                                : ops::AssignShards(shards, shard_seconds);
 }
 
+ShardSet RankInfo::OwnShards(int64_t shards) const {
+  if (takes_turns) return {rank, CeilDiv(std::max<int64_t>(shards - rank, 0), workers), workers};
+  const Range own = ShardRanges(shards)[rank];
+  return {own.begin, own.size()};
+}
+
 Range RankInfo::EvalBatches(const job::BatchSchedule& batch_schedule) const {
   return EvenPart(batch_schedule.eval_batches(), workers, rank);
 }
@@ -58,7 +68,7 @@ data::Loader::Requests RankInfo::TrainRequests(const Setup& setup,
                                                std::deque<Range>& agenda) const {
   const job::BatchSchedule& table = setup.batch_schedule;
   const auto shards_at = [&](int64_t step) {
-    return ShardRanges(CeilDiv(table.Batch(step).size(), table.shard_size()))[rank];
+    return OwnShards(CeilDiv(table.Batch(step).size(), table.shard_size()));
   };
   // Only an epoch's last batch can be short.
   const int64_t last = table.steps_per_epoch() - 1;
@@ -82,7 +92,7 @@ data::Loader::Requests RankInfo::EvalRequests(const Setup& setup) const {
         return left.size() > 0 ? std::optional(left.begin++) : std::nullopt;
       },
       [&table](int64_t batch) {
-        return Range{0, CeilDiv(table.EvalBatch(batch).size(), table.shard_size())};
+        return ShardSet{0, CeilDiv(table.EvalBatch(batch).size(), table.shard_size())};
       },
       [&table, seed = setup.spec.seed()](int64_t batch, int64_t shard) {
         const Range whole = table.EvalBatch(batch);

@@ -10,6 +10,7 @@ namespace lockstep::train {
 
 ShardBalancer::ShardBalancer(const Setup& setup, RankInfo rank_info)
     : asynchronous_(job::IsAsynchronous(setup.spec)),
+      chains_(setup.program.chains()),
       shards_(CeilDiv(setup.batch_schedule.Batch(0).size(), setup.batch_schedule.shard_size())),
       // Between intervals even asynchronous workers wait for the slowest.
       interval_seconds_(
@@ -44,7 +45,7 @@ absl::StatusOr<bool> ShardBalancer::Sync(sync::ControlChannel* channel, double o
     times.set_compute(theirs[4]);
     times.set_communication(theirs[5]);
   }
-  if (asynchronous_ || std::ranges::count(seconds, 0) > 0) return false;
+  if (asynchronous_ || chains_ || std::ranges::count(seconds, 0) > 0) return false;
   // Timings wobble, and a new assignment throws prefetched shards away.
   if (ops::TimeOf(ops::AssignShards(shards_, seconds), seconds) >
       0.85 * ops::TimeOf(shard_ranges(), seconds)) {

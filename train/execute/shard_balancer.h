@@ -26,6 +26,8 @@ class ShardBalancer {
 
  private:
   const bool asynchronous_;
+  // Its workers take turns, whatever their speeds.
+  const bool chains_;
   const int64_t shards_;
   const double interval_seconds_;
   RankInfo rank_info_;

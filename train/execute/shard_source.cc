@@ -10,12 +10,13 @@ namespace lockstep::train {
 
 using FirstPass = model::Program::FirstPass;
 
-absl::StatusOr<BatchShape> ShardSource::Begin(int64_t samples, Range shards, data::Loader& loader,
-                                              const Peers& peers, const std::stop_token& stop) {
+absl::StatusOr<BatchShape> ShardSource::Begin(int64_t samples, ShardSet shards,
+                                              data::Loader& loader, const Peers& peers,
+                                              const std::stop_token& stop) {
   loader_ = &loader;
   stop_ = stop;
   BatchShape batch = {samples, setup_.train_collator->longest()};
-  if (shards.size() > 0 && batch.lengths != ops::Lengths()) {
+  if (shards.count > 0 && batch.lengths != ops::Lengths()) {
     ASSIGN_OR_RETURN(const std::span<const std::byte> first, loader.Peek(stop));
     batch.lengths = ops::MicrobatchLayout::LengthsIn(first);
   }
@@ -23,20 +24,22 @@ absl::StatusOr<BatchShape> ShardSource::Begin(int64_t samples, Range shards, dat
   RETURN_IF_ERROR(lanes_.PackWeights());
   if (!setup_.program.task().HasFirstPass(mode_)) return batch;
 
-  kept_.resize(shards.size());
+  kept_.resize(shards.count);
   next_kept_ = 0;
   std::vector<double> found;
-  for (int64_t first = shards.begin; first < shards.end; first += lanes_.count()) {
-    const Range wave = {first, std::min(shards.end, first + lanes_.count())};
+  for (int64_t done = 0; done < shards.count; done += lanes_.count()) {
+    // Workers that take turns have one lane.
+    const Range wave = {shards[done], shards[done] + std::min(shards.count - done, lanes_.count())};
     for (int64_t shard = wave.begin; shard < wave.end; ++shard) {
       ASSIGN_OR_RETURN(const std::span<const std::byte> microbatch, loader.Next(stop));
-      kept_[shard - shards.begin].assign(microbatch.begin(), microbatch.end());
+      kept_[done + shard - wave.begin].assign(microbatch.begin(), microbatch.end());
       RETURN_IF_ERROR(lanes_.Upload(microbatch, shard - wave.begin));
     }
     RETURN_IF_ERROR(RunWave(batch, wave, found));
   }
   ASSIGN_OR_RETURN(const auto all, GatherLists(found, peers.rank_info, peers.channel));
-  RETURN_IF_ERROR(shards.size() > 0 ? Join(batch, all) : absl::OkStatus());
+  RETURN_IF_ERROR(shards.count > 0 ? Join(batch, all, peers.rank_info.takes_turns)
+                                   : absl::OkStatus());
   return batch;
 }
 
@@ -80,21 +83,27 @@ absl::Status ShardSource::RunWave(const BatchShape& batch, Range shards,
 }
 
 absl::Status ShardSource::Join(const BatchShape& batch,
-                               const std::vector<std::vector<double>>& found) {
+                               const std::vector<std::vector<double>>& found, bool in_turns) {
   const int64_t shard_size = setup_.batch_schedule.shard_size();
   const Lanes::Compiled& plan = lanes_.PlanOf(mode_, batch, 0, /*first_pass=*/true);
   const int64_t shards = CeilDiv(batch.samples, shard_size);
-  auto all = found | std::views::join;
-  if (std::ranges::distance(all) != shards * plan.sums + batch.samples * plan.row_width)
-    return BadInput("model.program: its shards do not fit together");
+  const auto misfit = [] { return BadInput("model.program: its shards do not fit together"); };
+  if (std::ranges::distance(found | std::views::join) !=
+      shards * plan.sums + batch.samples * plan.row_width)
+    return misfit();
   // Doubles keep counts exact.
   std::vector<double> sums(plan.sums);
   std::vector<float> joined(FirstPass::RowsOffset(plan.sums) / 4);
-  auto next = all.begin();
-  for (int64_t shard = 0; shard < shards; ++shard) {
-    for (double& sum : sums) sum += *next++;
-    for (int64_t i = Piece(batch.samples, shard_size, shard).size() * plan.row_width; i > 0; --i)
-      joined.push_back(static_cast<float>(*next++));
+  std::vector<std::span<const double>> left(found.begin(), found.end());
+  for (int64_t shard = 0, worker = 0; shard < shards; ++shard) {
+    if (in_turns) worker = shard % std::ssize(left);
+    while (!in_turns && left[worker].empty() && worker + 1 < std::ssize(left)) ++worker;
+    const int64_t size =
+        plan.sums + Piece(batch.samples, shard_size, shard).size() * plan.row_width;
+    if (std::ssize(left[worker]) < size) return misfit();
+    const std::span own = std::exchange(left[worker], left[worker].subspan(size)).first(size);
+    for (size_t i = 0; i < sums.size(); ++i) sums[i] += own[i];
+    for (const double value : own.subspan(sums.size())) joined.push_back(static_cast<float>(value));
   }
   std::ranges::transform(sums, joined.begin(), [](double sum) { return static_cast<float>(sum); });
   return lanes_.UploadBatch(ops::BytesOf(joined));

@@ -29,7 +29,7 @@ class ShardSource {
       : setup_(setup), lanes_(lanes), mode_(mode) {}
 
   // For these shards of a batch, which are the loader's next. It prepares the lanes for them.
-  absl::StatusOr<BatchShape> Begin(int64_t samples, Range shards, data::Loader& loader,
+  absl::StatusOr<BatchShape> Begin(int64_t samples, ShardSet shards, data::Loader& loader,
                                    const Peers& peers, const std::stop_token& stop);
   // The next microbatch, valid until the call after.
   absl::StatusOr<std::span<const std::byte>> Next();
@@ -39,7 +39,8 @@ class ShardSource {
  private:
   // Appends each shard's sums and rows.
   absl::Status RunWave(const BatchShape& batch, Range shards, std::vector<double>& found);
-  absl::Status Join(const BatchShape& batch, const std::vector<std::vector<double>>& found);
+  absl::Status Join(const BatchShape& batch, const std::vector<std::vector<double>>& found,
+                    bool in_turns);
 
   const Setup& setup_;
   Lanes& lanes_;

@@ -1,23 +1,22 @@
 #include "train/execute/step_executor.h"
 
 #include <algorithm>
-#include <array>
-#include <cmath>
 #include <utility>
 
 #include "base/file.h"
 #include "job/recipe.h"
-#include "ops/optim/norm.h"
+#include "ops/optim/flat_norm.h"
 
 namespace lockstep::train {
 
 absl::Status StepExecutor::AssignRank(const RankInfo& rank_info, sync::Exchange* exchange) {
   exchange_ = exchange;
   peers_ = {rank_info, exchange};
+  peers_.rank_info.takes_turns = setup_.program.chains();
   overlaps_ = Environment("LOCKSTEP_OVERLAP") != "0";
   loader_.reset();
   agenda_.clear();
-  loader_.emplace(*setup_.train_collator, rank_info.TrainRequests(setup_, agenda_),
+  loader_.emplace(*setup_.train_collator, peers_.rank_info.TrainRequests(setup_, agenda_),
                   lanes_.loader_options());
   // A device may still be running the old recordings.
   RETURN_IF_ERROR(lanes_.backend().Finish());
@@ -26,13 +25,13 @@ absl::Status StepExecutor::AssignRank(const RankInfo& rank_info, sync::Exchange*
   if (exchange != nullptr && exchange->PlaceOfSum(0)) buffers_.clear();
   const job::BatchSchedule& table = setup_.batch_schedule;
   for (const int64_t samples : {table.Batch(0).size(), table.SmallestBatch().size()}) {
-    own_shards_[samples] =
-        rank_info.ShardRanges(CeilDiv(samples, table.shard_size()))[rank_info.rank];
+    own_shards_[samples] = peers_.rank_info.OwnShards(CeilDiv(samples, table.shard_size()));
+    if (chain_) continue;
     const BatchShape batch = {samples, setup_.train_collator->longest()};
     RETURN_IF_ERROR(lanes_.Prepare(model::Mode::kTrain, batch));
     ASSIGN_OR_RETURN(latest_, ScheduleFor(batch));
   }
-  return absl::OkStatus();
+  return chain_ ? chain_->SetPeers(rank_info, exchange) : absl::OkStatus();
 }
 
 absl::StatusOr<const StepExecutor::StepSchedule*> StepExecutor::ScheduleFor(
@@ -63,9 +62,26 @@ absl::StatusOr<int> StepExecutor::FreeBuffer(const std::vector<ops::PartialSum>&
   return buffer;
 }
 
-absl::StatusOr<ops::Address> StepExecutor::SpareSum() {
+absl::Status StepExecutor::LookAtShard(
+    const Lanes::Compiled& plan,
+    absl::FunctionRef<absl::Status(const ops::FlatBuffer&, Range)> look) {
+  if (chain_) {
+    return chain_->ForEachGroup(plan, [&](ChainRunner::Parts parts) -> absl::Status {
+      for (const auto [floats, values] : parts) RETURN_IF_ERROR(look({values}, {0, floats.size()}));
+      return absl::OkStatus();
+    });
+  }
   ASSIGN_OR_RETURN(const int buffer, FreeBuffer({}));
-  return addresses_[buffer];
+  ASSIGN_OR_RETURN(const auto recording,
+                   lanes_.backend().Record({{lanes_.Bind(plan, 0, addresses_[buffer])}}));
+  RETURN_IF_ERROR(recording->Replay());
+  const ops::FlatBuffer result = {addresses_[buffer],
+                                  ops::ContributionLayout(setup_.program.segments())};
+  for (const model::StateTensor& tensor : setup_.program.tensors()) {
+    if (tensor.frozen) continue;
+    RETURN_IF_ERROR(look(result, {tensor.offset, tensor.offset + ops::Elements(tensor.shape)}));
+  }
+  return absl::OkStatus();
 }
 
 absl::Status StepExecutor::AppendAdditions(Range floats, int64_t leaves,
@@ -170,8 +186,6 @@ absl::StatusOr<StepExecutor::StepSchedule> StepExecutor::Record(const BatchShape
   StepSchedule schedule = {.shard_ranges = rank_info.ShardRanges(shards)};
   const Range shard_range = schedule.shard_ranges[rank_info.rank];
   schedule.shards = shard_range.size();
-  schedule.samples =
-      Overlap({shard_range.begin * shard_size, shard_range.end * shard_size}, {0, samples}).size();
   // Without the guarantee, a shard range is a tree of its own, and then one leaf of the step's.
   Range tree = {0, shards};
   if (!job::WhyNotReproducible(setup_.spec).empty()) {
@@ -220,11 +234,21 @@ absl::Status StepExecutor::Step(int64_t step, const std::stop_token& stop) {
   if (!loader_) return absl::InternalError("the worker has no rank yet");
   Tracer::OfProcess().SetStep(step);
   const int64_t samples = table.Batch(step).size();
-  ASSIGN_OR_RETURN(const BatchShape batch,
-                   source_.Begin(samples, own_shards_.at(samples), *loader_, peers_, stop));
+  const ShardSet own = own_shards_.at(samples);
+  samples_ = own.count == 0 ? 0
+                            : (own.count - 1) * table.shard_size() +
+                                  Piece(samples, table.shard_size(), own[own.count - 1]).size();
+  ASSIGN_OR_RETURN(const BatchShape batch, source_.Begin(samples, own, *loader_, peers_, stop));
+  const double learning_rate = setup_.LearningRate(step);
+  if (chain_) {
+    RETURN_IF_ERROR(
+        exchange_ == nullptr
+            ? optimizer_.Prepare(learning_rate, step - table.first_step())
+            : exchange_->Begin({step, learning_rate, CeilDiv(samples, table.shard_size())}));
+    return chain_->Step(batch, source_, stop);
+  }
   ASSIGN_OR_RETURN(latest_, ScheduleFor(batch));
   const StepSchedule& schedule = *latest_;
-  const double learning_rate = setup_.LearningRate(step);
   RETURN_IF_ERROR(
       exchange_ == nullptr
           ? optimizer_.Prepare(learning_rate, step - table.first_step())
@@ -255,25 +279,18 @@ absl::Status StepExecutor::Step(int64_t step, const std::stop_token& stop) {
 
 int64_t StepExecutor::sum_bytes() const {
   const ops::StateSegments& segments = setup_.program.segments();
+  if (const ops::OptimizerSlice* slice = optimizer_.slice(); chain_)
+    return 4 * (slice != nullptr ? slice->partition.SliceFloats(slice->owner) : segments.size());
   return std::max(std::ssize(buffers_), std::ssize(addresses_)) * segments.size() * 4 +
          std::ssize(contributions_) * ops::ContributionLayout(segments).bytes();
 }
 
 absl::StatusOr<double> StepExecutor::GradientNorm() const {
   if (exchange_ != nullptr) return exchange_->GradientNorm();
-  constexpr int64_t kFloatsAtOnce = 1 << 16;
-  const int64_t parameters = setup_.program.segments().parameters;
-  const std::vector<ops::FlatBuffer>& parts = latest_->gradient;
-  std::array<std::vector<float>, 2> copies;
-  double squares = 0;
-  for (int64_t begin = 0; begin < parameters; begin += kFloatsAtOnce) {
-    for (size_t i = 0; i < parts.size(); ++i) {
-      copies[i].resize(std::min(kFloatsAtOnce, parameters - begin));
-      RETURN_IF_ERROR(parts[i].Read(lanes_.backend(), begin, copies[i]));
-    }
-    squares += ops::SquaredNorm(copies[0], copies[1]);
-  }
-  return std::sqrt(squares);
+  return ops::NormOf(
+      lanes_.backend(),
+      chain_ ? std::vector{ops::FlatBuffer{chain_->sum()->address()}} : latest_->gradient,
+      setup_.program.segments().parameters);
 }
 
 void StepExecutor::Time(int64_t shards, Duration duration) {

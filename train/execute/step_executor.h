@@ -10,6 +10,7 @@
 #include "base/clock.h"
 #include "ops/optim/optimizer.h"
 #include "sync/exchange.h"
+#include "train/execute/chain_runner.h"
 #include "train/execute/lanes.h"
 #include "train/execute/rank_info.h"
 #include "train/execute/shard_source.h"
@@ -18,7 +19,7 @@ namespace lockstep::train {
 
 // Takes a job's steps. A worker's shards go through the lanes in waves, and after each wave the
 // subtrees that are complete are added, so memory does not grow with the batch. The last wave halts
-// at each bucket of the gradient, to hand it to the exchange.
+// at each bucket of the gradient, to hand it to the exchange. A chain is left to a ChainRunner.
 //
 // It must outlive every exchange that it has used, whose threads may still be reading its sums.
 class StepExecutor {
@@ -27,7 +28,9 @@ class StepExecutor {
       : setup_(setup),
         lanes_(lanes),
         optimizer_(optimizer),
-        source_(setup, lanes, model::Mode::kTrain) {}
+        source_(setup, lanes, model::Mode::kTrain) {
+    if (setup.program.chains()) chain_ = std::make_unique<ChainRunner>(setup, lanes, optimizer);
+  }
 
   // Without an exchange, this worker sends nothing. It forgets which steps were expected.
   absl::Status AssignRank(const RankInfo& rank_info, sync::Exchange* exchange);
@@ -39,11 +42,13 @@ class StepExecutor {
   absl::Status Step(int64_t step, const std::stop_token& stop = {});
 
   // Of the step that it has just taken. The samples are this worker's.
-  int64_t samples() const { return latest_->samples; }
+  int64_t samples() const { return samples_; }
   absl::StatusOr<double> GradientNorm() const;
 
-  // Room for one shard's contribution, between two steps.
-  absl::StatusOr<ops::Address> SpareSum();
+  // Between two steps, runs the shard that is in the first lane, and shows each of its results.
+  absl::Status LookAtShard(
+      const Lanes::Compiled& plan,
+      absl::FunctionRef<absl::Status(const ops::FlatBuffer&, Range floats)> look);
 
   // Of all that holds gradients.
   int64_t sum_bytes() const;
@@ -65,7 +70,6 @@ class StepExecutor {
   // This worker's part in a step with one shape of batch.
   struct StepSchedule {
     int64_t shards = 0;
-    int64_t samples = 0;
     std::vector<Wave> waves;
     std::vector<ops::Address> sums;
     // Without an exchange, the parts of the step's whole sum.
@@ -98,6 +102,7 @@ class StepExecutor {
   const ops::Optimizer& optimizer_;
   ShardSource source_;
   ShardSource::Peers peers_;
+  std::unique_ptr<ChainRunner> chain_;
   std::map<int64_t, ops::TreeAdder> adders_;
   std::vector<std::unique_ptr<ops::Buffer>> buffers_;
   std::vector<ops::Address> addresses_;
@@ -112,7 +117,8 @@ class StepExecutor {
   int64_t version_ = 0;
   const StepSchedule* latest_ = nullptr;
   // By the samples in a batch.
-  std::map<int64_t, Range> own_shards_;
+  std::map<int64_t, ShardSet> own_shards_;
+  int64_t samples_ = 0;
   std::deque<Range> agenda_;
   std::optional<data::Loader> loader_;
 

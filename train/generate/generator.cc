@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/portable_math.h"
+#include "graph/narrow_base.h"
 #include "job/schema.h"
 
 namespace lockstep::train {
@@ -15,8 +16,8 @@ constexpr int64_t kPiece = 256;
 
 absl::StatusOr<const Generator::Compiled*> Generator::PlanFor(int32_t tokens) {
   if (plans_.contains(tokens)) return &plans_.at(tokens);
-  ASSIGN_OR_RETURN(const model::Program::Decoding decoding,
-                   program_.BuildDecoding(tokens, capacity_));
+  ASSIGN_OR_RETURN(model::Program::Decoding decoding, program_.BuildDecoding(tokens, capacity_));
+  graph::ReadNarrowBase(decoding.graph, state_.base_types(), backend_.widens_weights());
   ASSIGN_OR_RETURN(graph::Plan plan, graph::Plan::Compile(decoding.graph, backend_));
   const ops::MicrobatchLayout layout = {program_.schema(), {.lengths = {tokens}}};
   ASSIGN_OR_RETURN(auto arena, backend_.Allocate(plan.arena_bytes()));
@@ -48,10 +49,11 @@ absl::Status Generator::Run(std::span<const int32_t> tokens) {
   ASSIGN_OR_RETURN(
       const auto recording,
       backend_.Record({{compiled->plan.Bind({.arena = compiled->arena->address(),
-                                             .state = state_,
+                                             .state = state_.flat().start,
                                              .microbatch = compiled->microbatch->address(),
                                              .result = rows,
-                                             .batch = cache_->address()})}}));
+                                             .batch = cache_->address(),
+                                             .base = state_.base()})}}));
   RETURN_IF_ERROR(recording->Replay());
   length_ += count;
   return backend_.Download(rows + cache_bytes_, ops::WritableBytesOf(logits_));

@@ -7,7 +7,7 @@
 
 #include "base/random.h"
 #include "graph/plan.h"
-#include "model/program.h"
+#include "train/execute/model_state.h"
 
 namespace lockstep::train {
 
@@ -16,7 +16,7 @@ namespace lockstep::train {
 class Generator {
  public:
   // For up to `capacity` tokens. The program, the back end and the state must outlive it.
-  Generator(const model::Program& program, ops::Backend& backend, ops::Address state,
+  Generator(const model::Program& program, ops::Backend& backend, const ModelState& state,
             int64_t capacity)
       : program_(program), backend_(backend), state_(state), capacity_(capacity) {}
 
@@ -35,7 +35,7 @@ class Generator {
 
   const model::Program& program_;
   ops::Backend& backend_;
-  const ops::Address state_;
+  const ModelState& state_;
   const int64_t capacity_;
   // By the number of tokens.
   std::map<int32_t, Compiled> plans_;

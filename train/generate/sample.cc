@@ -51,7 +51,7 @@ std::string TextOf(const v1::Tokens& manifest, std::span<const int32_t> tokens) 
 }  // namespace
 
 absl::StatusOr<std::optional<v1::Sample>> GenerateSample(const Setup& setup, ops::Backend& backend,
-                                                         ops::Address state) {
+                                                         const ModelState& state) {
   const v1::JobSpec& spec = setup.spec;
   const int64_t wanted =
       spec.eval().has_sample_tokens() ? spec.eval().sample_tokens() : kUsualTokens;

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "lockstep/v1/job.pb.h"
+#include "train/execute/model_state.h"
 #include "train/setup.h"
 
 namespace lockstep::train {
@@ -10,6 +11,6 @@ namespace lockstep::train {
 // How the model, greedily, continues the first evaluation sample that has something to learn.
 // Nothing unless the job is of a causal model, and wants that.
 absl::StatusOr<std::optional<v1::Sample>> GenerateSample(const Setup& setup, ops::Backend& backend,
-                                                         ops::Address state);
+                                                         const ModelState& state);
 
 }  // namespace lockstep::train

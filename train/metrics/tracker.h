@@ -46,6 +46,7 @@ class MetricsTracker {
   void SetGradientNorm(double norm) { progress_.set_gradient_norm(norm); }
   void SetStateHash(const std::string& link) { progress_.set_state_hash(link); }
   void SetStateBytes(int64_t bytes) { progress_.set_state_bytes(bytes); }
+  void SetPlannedBytes(int64_t bytes) { progress_.set_planned_bytes(bytes); }
   void SetStepTimes(const std::vector<v1::StepTimes>& times);
   // Tells the observer nothing.
   void MoveTo(int64_t steps, const StepMetrics& metrics);

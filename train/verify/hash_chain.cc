@@ -4,7 +4,6 @@
 
 #include "base/sha256.h"
 #include "job/recipe.h"
-#include "train/verify/state_hash.h"
 
 namespace lockstep::train {
 namespace {
@@ -24,13 +23,20 @@ HashChain::HashChain(const Setup& setup, const Lanes& lanes)
 
 absl::StatusOr<v1::StateHash> HashChain::After(const std::string& link, int64_t steps) const {
   const Stopwatch span({Activity::kCheckpoint, "hash the state"});
-  ASSIGN_OR_RETURN(const std::vector<TensorHash> tensors,
-                   HashTensors(lanes_.backend(), setup_.program, lanes_.state(), Tensors::kAll));
+  const auto hash_of = [&](Tensors which) {
+    return HashTensors(lanes_.backend(), setup_.program, lanes_.model_state().reader(), which);
+  };
+  if (base_.empty()) {
+    ASSIGN_OR_RETURN(base_, hash_of(Tensors::kBase));
+  }
+  ASSIGN_OR_RETURN(const std::vector<TensorHash> saved, hash_of(Tensors::kSaved));
   v1::StateHash hash;
   hash.set_steps(steps);
   Sha256 chained;
   chained.Add(absl::StrCat(link, " ", steps, " "));
-  for (const TensorHash& tensor : tensors) {
+  std::array next = {saved.cbegin(), base_.cbegin()};
+  for (const model::StateTensor& declared : setup_.program.tensors()) {
+    const TensorHash& tensor = *next[declared.in_base ? 1 : 0]++;
     const std::string_view bytes(reinterpret_cast<const char*>(tensor.data()), sizeof tensor);
     chained.Add(bytes);
     hash.mutable_tensors()->append(bytes.substr(0, kBytesOfTensor));

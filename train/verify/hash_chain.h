@@ -7,6 +7,7 @@
 #include "sync/control_channel.h"
 #include "train/execute/lanes.h"
 #include "train/execute/rank_info.h"
+#include "train/verify/state_hash.h"
 
 namespace lockstep::train {
 
@@ -42,6 +43,8 @@ class HashChain {
   const Lanes& lanes_;
   const bool enabled_;
   std::vector<v1::StateHash> hashes_;
+  // LoRA's base is hashed only once.
+  mutable std::vector<TensorHash> base_;
 };
 
 // The first of the program's tensors in which two states differ.

@@ -40,10 +40,13 @@ bool SpotChecker::AppliesTo(const Peers& peers) const {
 }
 
 absl::StatusOr<double> SpotChecker::HashState(const Peers& peers, Tensors which) const {
-  ASSIGN_OR_RETURN(std::vector<TensorHash> hashes,
-                   HashTensors(lanes_.backend(), setup_.program, lanes_.state(), which));
-  for (const ops::FlatBuffer& moment : optimizer_.moments()) {
-    if (which == Tensors::kFrozen || peers.exchange->has_servers()) break;
+  ASSIGN_OR_RETURN(
+      std::vector<TensorHash> hashes,
+      HashTensors(lanes_.backend(), setup_.program, lanes_.model_state().reader(), which));
+  // A slice of the moments has no twin.
+  if (which == Tensors::kFrozen || peers.exchange->has_servers() || optimizer_.slice() != nullptr)
+    return Digest(hashes);
+  for (const model::TensorReader& moment : MomentReaders(optimizer_)) {
     ASSIGN_OR_RETURN(const std::vector<TensorHash> more,
                      HashTensors(lanes_.backend(), setup_.program, moment, Tensors::kTrained));
     hashes.insert(hashes.end(), more.begin(), more.end());
@@ -72,16 +75,17 @@ absl::StatusOr<double> SpotChecker::HashGradient(int64_t steps, const std::stop_
   // Ones stand in for what a first pass would find, which takes all the shards.
   RETURN_IF_ERROR(
       lanes_.UploadBatch(ops::BytesOf(std::vector<float>(lanes_.batch_bytes() / 4, 1))));
-  ASSIGN_OR_RETURN(const ops::Address result, executor_.SpareSum());
   ops::Backend& backend = lanes_.backend();
-  ASSIGN_OR_RETURN(
-      const auto recording,
-      backend.Record({{lanes_.Bind(lanes_.PlanOf(model::Mode::kTrain, batch, 0), 0, result)}}));
-  RETURN_IF_ERROR(recording->Replay());
-  ASSIGN_OR_RETURN(const std::vector<TensorHash> hashes,
-                   HashTensors(backend, setup_.program,
-                               {result, ops::ContributionLayout(setup_.program.segments())},
-                               Tensors::kChanging));
+  std::vector<TensorHash> hashes;
+  const auto hash = [&](const ops::FlatBuffer& result, Range floats) -> absl::Status {
+    if (stop.stop_requested()) return absl::AbortedError("the generation is over");
+    ASSIGN_OR_RETURN(hashes.emplace_back(),
+                     HashFloats(backend, floats.size(), [&](int64_t begin, std::span<float> to) {
+                       return result.Read(backend, floats.begin + begin, to);
+                     }));
+    return absl::OkStatus();
+  };
+  RETURN_IF_ERROR(executor_.LookAtShard(lanes_.PlanOf(model::Mode::kTrain, batch, 0), hash));
   return Digest(hashes);
 }
 
@@ -118,6 +122,7 @@ absl::Status SpotChecker::CompareBeforeJoining(const Peers& peers, int64_t steps
   }
   if (const std::optional<Vote> vote = CountVotes(everyone.hashes))
     return Disagree("the state", levels.rbegin()->first, *vote, everyone.tickets);
+  levels.erase(kTorn);
   for (const auto& [their_steps, level] : levels) {
     if (const std::optional<Vote> vote = CountVotes(level.hashes))
       return Disagree("the state", their_steps, *vote, level.tickets);

@@ -26,6 +26,9 @@ class SpotChecker {
     std::stop_token stop;
   };
 
+  // In place of the steps of a worker whose state is partly another's.
+  static constexpr int64_t kTorn = -1;
+
   SpotChecker(const Setup& setup, Lanes& lanes, const ops::Optimizer& optimizer,
               StepExecutor& executor);
 

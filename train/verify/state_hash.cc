@@ -23,32 +23,43 @@ void MakeCanonical(std::span<float> values) {
 
 bool IsAmong(Tensors which, const model::StateTensor& tensor) {
   if (which == Tensors::kTrained) return tensor.trained;
+  if (which == Tensors::kBase || which == Tensors::kSaved)
+    return (which == Tensors::kBase) == tensor.in_base;
   return which == Tensors::kAll || (which == Tensors::kFrozen) == tensor.frozen;
 }
 
 }  // namespace
 
-absl::StatusOr<std::vector<TensorHash>> HashTensors(ops::Backend& backend,
-                                                    const model::Program& program,
-                                                    const ops::FlatBuffer& row, Tensors which) {
+absl::StatusOr<TensorHash> HashFloats(const ops::Backend& backend, int64_t count,
+                                      FloatReader read) {
   // A piece stays in the cache, but each takes a round trip to a GPU.
   const int64_t piece = backend.reads_host_memory() ? 1 << 13 : 1 << 20;
-  std::vector<float> copy(piece);
+  std::vector<float> copy(std::min(piece, count));
+  XXH3_state_t state;
+  XXH3_INITSTATE(&state);
+  XXH3_128bits_reset(&state);
+  for (int64_t done = 0; done < count; done += piece) {
+    const std::span values(copy.data(), std::min(piece, count - done));
+    RETURN_IF_ERROR(read(done, values));
+    MakeCanonical(values);
+    XXH3_128bits_update(&state, values.data(), values.size_bytes());
+  }
+  const XXH128_hash_t hash = XXH3_128bits_digest(&state);
+  return TensorHash{hash.low64, hash.high64};
+}
+
+absl::StatusOr<std::vector<TensorHash>> HashTensors(const ops::Backend& backend,
+                                                    const model::Program& program,
+                                                    const model::TensorReader& reader,
+                                                    Tensors which) {
   std::vector<TensorHash> hashes;
   hashes.reserve(program.tensors().size());
   for (const model::StateTensor& tensor : program.tensors()) {
     if (!IsAmong(which, tensor)) continue;
-    XXH3_state_t state;
-    XXH3_INITSTATE(&state);
-    XXH3_128bits_reset(&state);
-    for (int64_t done = 0, size = ops::Elements(tensor.shape); done < size; done += piece) {
-      const std::span values(copy.data(), std::min(piece, size - done));
-      RETURN_IF_ERROR(row.Read(backend, tensor.offset + done, values));
-      MakeCanonical(values);
-      XXH3_128bits_update(&state, values.data(), values.size_bytes());
-    }
-    const XXH128_hash_t hash = XXH3_128bits_digest(&state);
-    hashes.push_back({hash.low64, hash.high64});
+    ASSIGN_OR_RETURN(hashes.emplace_back(), HashFloats(backend, ops::Elements(tensor.shape),
+                                                       [&](int64_t begin, std::span<float> to) {
+                                                         return reader(tensor, begin, to);
+                                                       }));
   }
   return hashes;
 }

@@ -4,8 +4,9 @@
 #include <cstdint>
 #include <vector>
 
-#include "model/program.h"
-#include "ops/optim/flat_buffer.h"
+#include <absl/functional/function_ref.h>
+
+#include "model/weights.h"
 
 namespace lockstep::train {
 
@@ -20,13 +21,22 @@ enum class Tensors : uint8_t {
   kTrained,
   // Those that no step changes.
   kFrozen,
+  // LoRA's base, and all the others.
+  kBase,
+  kSaved,
 };
 
-// Of these tensors of a row that is laid out like the program's state, in the program's order. It
-// is blind to what x86 and Arm may make differently: which NaN it is, and whether the smallest
+// Gives the floats from some index on.
+using FloatReader = absl::FunctionRef<absl::Status(int64_t begin, std::span<float>)>;
+
+// It is blind to what x86 and Arm may make differently: which NaN it is, and whether the smallest
 // normal number was flushed to zero.
-absl::StatusOr<std::vector<TensorHash>> HashTensors(ops::Backend& backend,
+absl::StatusOr<TensorHash> HashFloats(const ops::Backend& backend, int64_t count, FloatReader read);
+
+// In the program's order.
+absl::StatusOr<std::vector<TensorHash>> HashTensors(const ops::Backend& backend,
                                                     const model::Program& program,
-                                                    const ops::FlatBuffer& row, Tensors which);
+                                                    const model::TensorReader& reader,
+                                                    Tensors which);
 
 }  // namespace lockstep::train

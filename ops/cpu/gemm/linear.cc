@@ -1,9 +1,11 @@
 #include "ops/cpu/gemm/linear.h"
 
 #include <algorithm>
+#include <array>
 
 #include "ops/cpu/gemm/gemm.h"
 #include "ops/cpu/gemm/multiply.h"
+#include "ops/cpu/gemm/narrow_matrix.h"
 #include "ops/cpu/runtime/kernel.h"
 #include "ops/cpu/runtime/sums.h"
 
@@ -27,21 +29,41 @@ constexpr int64_t kWeightRows = 24;
 
 bool IsTall(const Sizes& n) { return n.samples > 128; }
 
-// Calls factors(operands) for A and B.
+// Packs the weight, or its transpose, as PackerOf does.
+struct WeightPanels {
+  void operator()(Range depth, Range columns, float* panels) const {
+    // Whole panels, and whole blocks of a scaled type.
+    constexpr int64_t kStrip = 64;
+    std::array<float, kStrip * kLargestBlock.depth> room;
+    const int64_t size = IsNarrow(weight.numbers.dtype) ? kStrip : columns.size();
+    for (int64_t first = columns.begin; first < columns.end; first += size) {
+      const Range strip = {first, std::min(first + size, columns.end)};
+      float* to = panels + (first - columns.begin) * depth.size();
+      transposed
+          ? PackPanelsTransposed(weight.Read(strip, depth, room.data()), GemmPanelWidth(), to)
+          : PackPanels(weight.Read(depth, strip, room.data()), GemmPanelWidth(), to);
+    }
+  }
+
+  NarrowMatrix weight;
+  bool transposed;
+};
+
+// Calls factors(operands) for A and B's packer.
 template <class Factors>
 TiledKernel Tall(const GemmSizes& n, TiledGemm::Right right, bool relu, Factors factors) {
   const TiledGemm gemm(n, right);
   return {gemm.workspace_floats(), GemmScratchFloats(),
           [=](const Operands& at, const Tiles& tiles) {
             const auto [a, b] = factors(at.input(0), at.input(1));
-            gemm.Run(RowsOf{a}, PackerOf{b}, {at.output(0), n.columns, at.input(2), false, relu},
+            gemm.Run(RowsOf{a}, b, {at.output(0), n.columns, at.input(2), false, relu},
                      at.workspace.As<float>(), tiles);
           }};
 }
 
 TiledKernel TallWeightGrad(const Sizes& n) {
   const auto factors = [n](const float* dy, const float* x) {
-    return std::pair(Matrix{dy, 1, n.outputs}, Matrix{x, n.inputs});
+    return std::pair(Matrix{dy, 1, n.outputs}, PackerOf{{x, n.inputs}});
   };
   return WithBiasGrad(Tall({n.outputs, n.inputs, n.samples}, kActivations, false, factors),
                       n.samples, n.outputs);
@@ -54,10 +76,12 @@ template <>
 Built Build(const Linear& op, const Signature& types) {
   const Sizes n = {types.inputs[0].rows(), types.inputs[0].shape.back(),
                    types.outputs[0].shape.back()};
+  const DType stored = types.inputs[1].dtype;
   if (IsTall(n)) {
     return Tall({n.samples, n.outputs, n.inputs}, kWeights, op.relu,
-                [n](const float* x, const float* weight) {
-                  return std::pair(Matrix{x, n.inputs}, Matrix{weight, 1, n.inputs});
+                [=](const float* x, const void* weight) {
+                  return std::pair(Matrix{x, n.inputs},
+                                   WeightPanels{{{weight, stored}, n.inputs}, true});
                 });
   }
   const int64_t width = PanelWidth(n.samples);
@@ -67,17 +91,20 @@ Built Build(const Linear& op, const Signature& types) {
   const int64_t blocks = CeilDiv(n.outputs, kWeightRows);
   const int64_t partial_size = n.outputs * padded;
 
-  const auto run = [=, starts = EvenRowStarts(kWeightRows, n.inputs)](const Operands& at,
-                                                                      const Tiles& tiles) {
+  const auto run = [=](const Operands& at, const Tiles& tiles) {
     auto* panels = at.workspace.As<float>();
     float* partials = panels + n.inputs * padded;
     tiles.ForEachPiece(n.inputs, slab_size, [&](Range slab) {
       PackPanelsTransposed({at.input(0) + slab.begin, n.inputs, n.samples, slab.size()}, width,
                            panels + slab.begin * padded);
     });
-    const auto multiply = [&](int64_t slab_index, Range rows) {
+    const auto multiply = [&](int64_t slab_index, Range rows, float* room) {
       const Range slab = Piece(n.inputs, slab_size, slab_index);
-      Multiply({.a = at.input(1) + rows.begin * n.inputs + slab.begin,
+      const Block weight = NarrowMatrix{{at.input(1), stored}, n.inputs}.Read(rows, slab, room);
+      std::array<int32_t, kWeightRows> starts;
+      for (int32_t row = 0; row < kWeightRows; ++row)
+        starts[row] = static_cast<int32_t>(row * weight.stride);
+      Multiply({.a = weight.data,
                 .row_starts = std::span(starts).first(rows.size()),
                 .walk = {slab.size()},
                 .panels = panels + slab.begin * padded,
@@ -99,24 +126,28 @@ Built Build(const Linear& op, const Signature& types) {
       if (op.relu) RectifyInPlace(sums, size);
       Transpose({sums, padded, rows.size(), n.samples}, at.output(0) + rows.begin, n.outputs);
     };
-    tiles.ForEach(slabs * blocks, [&](int64_t tile, float*) {
+    tiles.ForEach(slabs * blocks, [&](int64_t tile, float* room) {
       const Range rows = Piece(n.outputs, kWeightRows, tile % blocks);
-      multiply(tile / blocks, rows);
+      multiply(tile / blocks, rows, room);
       if (slabs == 1) finish(rows);
     });
     if (slabs > 1) tiles.ForEachPiece(n.outputs, kWeightRows, finish);
   };
-  return TiledKernel{.workspace_floats = n.inputs * padded + slabs * partial_size, .run = run};
+  return TiledKernel{.workspace_floats = n.inputs * padded + slabs * partial_size,
+                     .scratch_floats = kWeightRows * slab_size,
+                     .run = run};
 }
 
 template <>
 Built Build(const LinearInputGrad& /*op*/, const Signature& types) {
   const Sizes n = {types.inputs[0].rows(), types.outputs[0].shape.back(),
                    types.inputs[0].shape.back()};
+  const DType stored = types.inputs[1].dtype;
   if (IsTall(n)) {
     return Tall({n.samples, n.inputs, n.outputs}, kWeights, false,
-                [n](const float* dy, const float* weight) {
-                  return std::pair(Matrix{dy, n.outputs}, Matrix{weight, n.inputs});
+                [=](const float* dy, const void* weight) {
+                  return std::pair(Matrix{dy, n.outputs},
+                                   WeightPanels{{{weight, stored}, n.inputs}, false});
                 });
   }
   const int64_t width = PanelWidth(n.inputs);
@@ -130,7 +161,8 @@ Built Build(const LinearInputGrad& /*op*/, const Signature& types) {
       const Range columns = Piece(n.inputs, tile_columns, tile);
       for (int64_t row = 0; row < n.outputs; row += kDepth) {
         const int64_t depth = std::min(kDepth, n.outputs - row);
-        PackPanels({at.input(1) + row * n.inputs + columns.begin, n.inputs, depth, columns.size()},
+        PackPanels(NarrowMatrix{{at.input(1), stored}, n.inputs}.Read(
+                       {row, row + depth}, columns, panels + kDepth * tile_columns),
                    width, panels);
         Multiply({.a = at.input(0) + row,
                   .row_starts = starts,
@@ -144,7 +176,7 @@ Built Build(const LinearInputGrad& /*op*/, const Signature& types) {
       }
     });
   };
-  return TiledKernel{.scratch_floats = kDepth * tile_columns, .run = run};
+  return TiledKernel{.scratch_floats = 2 * kDepth * tile_columns, .run = run};
 }
 
 template <>

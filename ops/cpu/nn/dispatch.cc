@@ -80,9 +80,29 @@ Built InBf16(const Op& op, const Signature& types, const PairEngine& engine) {
   return Widening(op, types);
 }
 
+// For the operators that widen a narrow matrix a block at a time, so that it is never whole in
+// fp32.
+std::optional<Built> WithNarrowMatrix(const Op& op, const Signature& types,
+                                      const PairEngine& engine) {
+  const auto* loss = op.As<LinearCrossEntropy>();
+  const bool is_linear = IsAnyOf<Linear, LinearInputGrad>(op) &&
+                         types.inputs[0].dtype == DType::kF32 && !op.FactorFormat(types, 1);
+  const size_t matrix = op.Is<Gather>() ? 0 : 1;
+  if ((loss == nullptr && !is_linear && !op.Is<Gather>()) || !IsNarrow(types.inputs[matrix].dtype))
+    return std::nullopt;
+  Signature own = Widened(types);
+  Signature others = types;
+  std::swap(own.inputs[matrix], others.inputs[matrix]);
+  ASSIGN_OR_RETURN(TiledKernel kernel, loss != nullptr && IsBf16(types.inputs[0])
+                                           ? LinearLossWith(*loss, own, {engine})
+                                           : Plain(op, own));
+  return ThroughFloats(std::move(kernel), op, others);
+}
+
 }  // namespace
 
 Built BuildAny(const Op& op, const Signature& types, const PairEngine& engine) {
+  if (std::optional<Built> kernel = WithNarrowMatrix(op, types, engine)) return *kernel;
   const Add* add = op.As<Add>();
   const bool mixes = add != nullptr && !add->relu && !std::ranges::all_of(types.inputs, IsBf16);
   if (mixes || IsAnyOf<Cast, Update>(op)) return Plain(op, types);

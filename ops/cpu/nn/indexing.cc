@@ -5,6 +5,7 @@
 #include <numeric>
 #include <span>
 
+#include "ops/core/formats.h"
 #include "ops/cpu/runtime/kernel.h"
 
 namespace lockstep::ops::cpu {
@@ -72,18 +73,22 @@ TiledKernel SortOf(const TensorType& x, bool descending) {
 
 template <>
 Built Build(const Gather& /*op*/, const Signature& types) {
-  return TiledKernel{.run = [n = Gather::SizesFor(types)](const Operands& at, const Tiles& tiles) {
+  return TiledKernel{.run = [n = Gather::SizesFor(types), stored = types.inputs[0].dtype](
+                                const Operands& at, const Tiles& tiles) {
     const int64_t run = n.inner / n.index_inner;
     tiles.ForEachPiece(n.outer * n.count, CeilDiv(kStreamingTile, n.inner), [&](Range rows) {
       for (int64_t row = rows.begin; row < rows.end; ++row) {
         const int32_t* indices = at.input<int32_t>(1) + n.IndexOf(row / n.count, row % n.count, 0);
-        const float* table = at.input(0) + row / n.count * n.size * n.inner;
+        const int64_t table = row / n.count * n.size * n.inner;
         for (int64_t column = 0; column < n.index_inner; ++column) {
           float* y = at.output(0) + row * n.inner + column;
-          if (n.Holds(indices[column])) {
-            std::copy_n(table + indices[column] * n.inner + column, run, y);
-          } else {
+          const int64_t first = table + indices[column] * n.inner + column;
+          if (!n.Holds(indices[column])) {
             std::fill_n(y, run, NAN);
+          } else if (IsNarrow(stored)) {
+            WidenFrom({at.input(0), stored}, first, std::span(y, run));
+          } else {
+            std::copy_n(at.input(0) + first, run, y);
           }
         }
       }

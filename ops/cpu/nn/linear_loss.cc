@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "ops/cpu/gemm/narrow_matrix.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "ops/cpu/nn/linear_loss.cc"
 #include <hwy/foreach_target.h>
@@ -63,7 +65,14 @@ class LinearLoss {
         stride_(Spaced(classes_)),
         most_rows_(std::min(rows_, kMostRows)),
         slabs_(std::min<int64_t>(kEnoughTiles / 4, CeilDiv(classes_, kLargestBlock.depth))),
+        stored_(types.inputs[1].dtype),
         multiply_(multiply) {}
+
+  // The multiplier's, and then room for a block of a narrow weight.
+  int64_t scratch_floats() const {
+    const int64_t block = kLargestBlock.columns * std::max(features_, CeilDiv(classes_, slabs_));
+    return WholeLines(multiply_.scratch_floats()) + (IsNarrow(stored_) ? block : 0);
+  }
 
   int64_t workspace_floats() const {
     return 2 * WholeLines(rows_) + (1 + slabs_) * chunk_floats() + most_rows_ * stride_;
@@ -102,6 +111,12 @@ class LinearLoss {
 
   int64_t chunk_floats() const { return WholeLines(most_rows_ * features_); }
 
+  Matrix WeightBlock(const Operands& at, Range classes, Range features, float* scratch) const {
+    const Block block = NarrowMatrix{{at.input(1), stored_}, features_}.Read(
+        classes, features, scratch + WholeLines(multiply_.scratch_floats()));
+    return {block.data, block.stride};
+  }
+
   void Score(const Chunk& chunk, float* losses, const Operands& at, const Tiles& tiles) const {
     const int64_t rows = std::ssize(chunk.rows);
     for (int64_t i = 0; i < rows; ++i)
@@ -109,7 +124,7 @@ class LinearLoss {
     tiles.ForEach(CeilDiv(classes_, kLargestBlock.columns), [&](int64_t tile, float* scratch) {
       const Range classes = Piece(classes_, kLargestBlock.columns, tile);
       multiply_({rows, classes.size(), features_}, {chunk.x, features_},
-                {at.input(1) + classes.begin * features_, 1, features_},
+                WeightBlock(at, classes, {0, features_}, scratch).Transposed(),
                 {chunk.logits + classes.begin, stride_}, scratch);
     });
     tiles.ForEachPiece(rows, CeilDiv(kStreamingTile, classes_), [&](Range piece) {
@@ -130,7 +145,7 @@ class LinearLoss {
       const Range classes = EvenPart(classes_, slabs_, tile / across);
       const Range columns = Piece(features_, width, tile % across);
       multiply_({rows, columns.size(), classes.size()}, {chunk.logits + classes.begin, stride_},
-                {at.input(1) + classes.begin * features_ + columns.begin, features_},
+                WeightBlock(at, classes, columns, scratch),
                 {shares + tile / across * chunk_floats() + columns.begin, features_}, scratch);
     });
     tiles.ForEachPiece(rows, CeilDiv(kStreamingTile, features_), [&](Range piece) {
@@ -160,6 +175,7 @@ class LinearLoss {
   int64_t most_rows_;
   // The input's gradient is the sum of those through this many slabs of classes.
   int64_t slabs_;
+  DType stored_;
   Multiplier multiply_;
 };
 
@@ -168,7 +184,7 @@ class LinearLoss {
 TiledKernel LinearLossWith(const LinearCrossEntropy& op, const Signature& types,
                            const Multiplier& multiply) {
   const LinearLoss loss(op, types, multiply);
-  return {loss.workspace_floats(), multiply.scratch_floats(), loss};
+  return {loss.workspace_floats(), loss.scratch_floats(), loss};
 }
 
 template <>

@@ -5,7 +5,7 @@
 
 namespace lockstep::ops::cpu {
 
-// For operands in fp32, which the multiplier may round.
+// For a weight of any type, and other operands in fp32. The multiplier may round them.
 TiledKernel LinearLossWith(const LinearCrossEntropy& op, const Signature& types,
                            const Multiplier& multiply);
 

@@ -57,9 +57,9 @@ __device__ inline Four ReadQuantised(Numbers from, int index, int count) {
   const float factor =
       *reinterpret_cast<const float*>(codes + StorageBytes(from.dtype, kScaledBlock) - 4);
   for (int i = within; i < within + 4; ++i) {
-    values[i - within] = factor * (from.dtype == DType::kScaledI8
-                                       ? static_cast<float>(static_cast<int8_t>(codes[i]))
-                                       : Nf4Level(codes[i / 2] >> (i % 2 * 4) & 15));
+    values[i - within] =
+        factor * (from.dtype == DType::kScaledI8 ? static_cast<float>(static_cast<int8_t>(codes[i]))
+                                                 : Nf4Level(codes[i / 2] >> (i % 2 * 4) & 15));
   }
   return values;
 }

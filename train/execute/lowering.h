@@ -1,0 +1,28 @@
+#pragma once
+
+#include "graph/graph.h"
+#include "train/execute/model_state.h"
+
+namespace lockstep::train {
+
+// The rewrites that fit a program's graphs to a device and its memory. None changes a bit.
+struct Lowering {
+  static Lowering For(const ops::Backend& backend, BaseTypes base_types) {
+    return {std::move(base_types), backend.reads_host_memory(), backend.packs_weights(),
+            backend.widens_weights()};
+  }
+
+  // All that a graph without a loss needs.
+  void FitWeights(graph::Graph& graph) const;
+  absl::StatusOr<graph::Graph> ShardGraph(const v1::JobSpec& spec, const model::Program& program,
+                                          model::Mode mode, const ops::ShardShape& shard) const;
+
+  BaseTypes base_types;
+  bool on_host = false;
+  bool packs_weights = false;
+  bool widens_weights = false;
+  // As graph::RecomputeSegments takes it.
+  double recomputed_share = 0;
+};
+
+}  // namespace lockstep::train

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "train/execute/lowering.h"
+
+namespace lockstep::train {
+
+// A worker's peak memory on its device. On a CPU that covers its two processes.
+class MemoryPlan {
+ public:
+  // What only compiled plans and the data can say.
+  struct Sizes {
+    // A microbatch and an arena.
+    int64_t lane = 0;
+    // Packed weights, and what a first pass finds.
+    int64_t shared = 0;
+    // On the host: shards on their way in, and what the data set holds.
+    int64_t inputs = 0;
+  };
+
+  struct Company {
+    int64_t workers = 1;
+    // Their sums then need no second copy.
+    bool shares_memory = false;
+  };
+
+  // The first two must outlive it.
+  MemoryPlan(const v1::JobSpec& spec, const model::Program& program, const Lowering& lowering,
+             model::Mode purpose = model::Mode::kTrain);
+
+  int64_t Peak(const Sizes& sizes, int64_t lanes, Company company) const;
+  // In the worst company that the job allows.
+  int64_t Peak(const Sizes& sizes, int64_t lanes) const;
+  // What would bring one lane, of `samples`, within `bytes`. It starts with "; ", or is empty.
+  std::string Advice(const Sizes& sizes, int64_t samples, int64_t bytes) const;
+
+ private:
+  int64_t SumBytes(int64_t lanes, Company company) const;
+
+  const v1::JobSpec* spec_;
+  const model::Program* program_;
+  bool on_host_;
+  bool trains_;
+  // The weights, and on the host the processes.
+  int64_t fixed_bytes_;
+  // What model.frozen_precision could save.
+  int64_t quantising_saves_;
+};
+
+// Of the moments, and any moving average.
+int64_t OptimizerBytes(const v1::JobSpec& spec, const model::Program& model);
+
+// What data.threads take, on the host.
+int64_t LoaderBytes(const v1::JobSpec& spec, const ops::MicrobatchLayout& microbatch);
+
+}  // namespace lockstep::train
