@@ -191,9 +191,9 @@ unit(
     deps = [
         ":run/checkpoint_folder",
         ":run/language_files",
+        ":run/parse_data",
         ":run/pretrained",
         ":run/start_weights",
-        ":run/table_files",
         "//base:signals",
         "//data:fetch/download",
         "//data:formats/upload_archive",
@@ -352,11 +352,19 @@ unit(
 )
 
 unit(
-    name = "run/table_files",
+    name = "run/parse_data",
     copts = UNHURRIED,
     deps = [
         ":output/terminal",
+        ":run/stored_inputs",
+        "//data:image/parse_pictures",
         "//data:source",
         "//job:job_file",
     ],
+)
+
+unit(
+    name = "run/stored_inputs",
+    copts = UNHURRIED,
+    deps = [":run/run_folder"],
 )

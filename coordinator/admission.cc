@@ -23,22 +23,19 @@ absl::Status CheckSize(const google::protobuf::Message& request, std::string_vie
   return BadInput("the ", what, " is over the limit of ", FormatBytes(kMaxBytes));
 }
 
-bool IsUnderAny(std::string_view path, std::initializer_list<std::string_view> roots) {
-  return std::ranges::any_of(roots, [&](std::string_view root) {
-    return path == root || path.starts_with(absl::StrCat(root, "."));
-  });
-}
-
 // Whether what a client uploaded for the job was chosen, or made, by this key.
 bool DecidesUploads(const std::string& path, const v1::JobRecord& record) {
-  const bool has_data = !record.data_sha256().empty();
-  if (IsUnderAny(path, {"model.weights", "model.pretrained", "model.onnx", "model.program",
-                        "model.config", "model.tokenizer", "model.transformer"}))
-    return true;
+  constexpr std::string_view kOfModel[] = {
+      "model.weights", "model.pretrained", "model.onnx",       "model.program",
+      "model.config",  "model.tokenizer",  "model.transformer"};
+  constexpr std::string_view kOfData[] = {"task", "data"};
+  constexpr std::string_view kOfLoading[] = {"data.transforms", "data.train_transforms",
+                                             "data.eval_transforms", "data.drop_last",
+                                             "data.shuffle"};
+  if (job::IsUnder(path, kOfModel)) return true;
   if (path == "model.arch") return !record.start_weights_sha256().empty();
-  return has_data && IsUnderAny(path, {"task", "data"}) &&
-         !IsUnderAny(path, {"data.transforms", "data.train_transforms", "data.eval_transforms",
-                            "data.drop_last", "data.shuffle"});
+  return !record.data_sha256().empty() && job::IsUnder(path, kOfData) &&
+         !job::IsUnder(path, kOfLoading);
 }
 
 }  // namespace
@@ -169,12 +166,9 @@ absl::StatusOr<v1::JobSpec> ReadJobFile(const v1::ReadJobFileRequest& request) {
   if (v1::JobSpec& spec = file.mutable_spec();
       spec.model().has_pretrained() && !job::IsOnText(spec)) {
     // The coordinator does not ask the hub, so the architecture says what the weights want.
-    if (spec.task() == "segmentation" && spec.data().transforms().empty())
-      spec.mutable_data()->add_transforms()->mutable_identity();
     data::FillForWeights(
         train::UsualPreprocessing(spec),
-        data::InfoOf(spec.data()).value_or(data::DatasetInfo{{0, 0, 3}}).shape.channels,
-        *spec.mutable_data());
+        data::InfoOf(spec.data()).value_or(data::DatasetInfo{{0, 0, 3}}).shape.channels, spec);
     RETURN_IF_ERROR(job::Complete(spec));
   }
   RETURN_IF_ERROR(file.Locate(train::CheckWithoutData(file.spec()).status()));

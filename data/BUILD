@@ -250,8 +250,7 @@ unit(
     name = "formats/upload_archive",
     deps = [
         ":image/layout",
-        ":table/table_set",
-        ":text/token_set",
+        ":parsed",
         "//proto:job_spec",
     ],
 )
@@ -299,6 +298,7 @@ unit(
     deps = [
         ":holdout",
         ":image/layout",
+        ":image/packed",
         ":image/picture_set",
         ":splits",
         ":targets",
@@ -336,10 +336,11 @@ unit(
         ":image/generated",
         ":image/mask_source",
         ":image/picture_source",
+        ":parsed",
         ":table/parse_table",
-        ":table/table_set",
         ":targets",
         ":text/token_set",
+        "//job:task_keys",
     ],
 )
 
@@ -524,6 +525,7 @@ unit(
     name = "targets",
     deps = [
         ":dataset",
+        ":names",
         "//base:text",
         "//base:unicode",
         "//job:task",
@@ -595,5 +597,41 @@ unit(
     deps = [
         ":dataset",
         "@deps//:png",
+    ],
+)
+
+unit(
+    name = "formats/parquet_files",
+    deps = [":names"],
+)
+
+unit(
+    name = "image/packed",
+    deps = [
+        ":formats/parquet_files",
+        ":image/listing",
+        ":parse/cache",
+        ":splits",
+        "//proto:job_spec",
+        "@deps//:json",
+    ],
+)
+
+unit(
+    name = "image/parse_pictures",
+    copts = UNHURRIED,
+    deps = [
+        ":image/packed",
+        ":table/parse_table",
+    ],
+)
+
+unit(
+    name = "parsed",
+    copts = UNHURRIED,
+    deps = [
+        ":image/picture_source",
+        ":table/table_set",
+        ":text/token_set",
     ],
 )

@@ -6,6 +6,7 @@
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
+#include <absl/strings/numbers.h>
 #include <absl/strings/str_join.h>
 
 #include "base/text.h"
@@ -75,6 +76,14 @@ bool IsTarName(std::string_view name) {
 
 bool IsArchiveName(std::string_view name) {
   return IsTarName(name) || HasExtension(name, {".zip", ".npz"});
+}
+
+std::optional<bool> AsFlag(std::string_view cell) {
+  if (double number = 0; absl::SimpleAtod(cell, &number))
+    return number == 0 || number == 1 ? std::optional(number == 1) : std::nullopt;
+  bool flag = false;
+  if (!absl::SimpleAtob(absl::StripAsciiWhitespace(cell), &flag)) return std::nullopt;
+  return flag;
 }
 
 std::optional<SplitName> SplitNamed(std::string_view name) {

@@ -34,6 +34,9 @@ bool IsTarName(std::string_view name);
 // That, or a zip or npz file.
 bool IsArchiveName(std::string_view name);
 
+// Of a cell that says 0 or 1, true or false, or yes or no.
+std::optional<bool> AsFlag(std::string_view cell);
+
 enum class Role : uint8_t { kTrain, kValidation, kTest };
 
 // One spelling of a split. Where several could evaluate, the lowest is the one to use.

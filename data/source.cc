@@ -16,9 +16,10 @@
 #include "data/image/mask_source.h"
 #include "data/image/picture_source.h"
 #include "data/names.h"
-#include "data/table/table_set.h"
+#include "data/parsed.h"
 #include "data/targets.h"
 #include "data/text/token_set.h"
+#include "job/task_keys.h"
 
 namespace lockstep::data {
 namespace {
@@ -95,34 +96,11 @@ absl::StatusOr<Splits> OpenUnwrapped(const v1::JobSpec& job, const OpenOptions& 
   return *std::move(splits);
 }
 
-absl::StatusOr<Splits> OpenText(const v1::JobSpec& job, const OpenOptions& options) {
-  ASSIGN_OR_RETURN(Splits splits, OpenTokens(job.data()));
-  const job::Task task = job::TaskOf(job);
-  const v1::Tokens& manifest = splits.train_tokens->manifest();
-  if (!job::LearnsTargets(task)) return splits;
-  splits.targets = std::make_shared<Targets>();
-  if (manifest.classes().empty() && options.trained != nullptr) {
-    *splits.targets = Targets::Unknown(task, *options.trained);
-    return splits;
-  }
-  if (manifest.classes().empty()) return BadInput("has no targets");
-  const Targets::Labels labels = {{manifest.targets().begin(), manifest.targets().end()},
-                                  {manifest.classes().begin(), manifest.classes().end()},
-                                  manifest.train_labels()};
-  ASSIGN_OR_RETURN(*splits.targets,
-                   At(job.data().path(), Targets::Parse(task, labels, options.trained)));
-  return splits;
-}
-
 absl::StatusOr<Splits> OpenPath(const v1::JobSpec& job, OpenOptions options) {
   const v1::DataSpec& given = job.data();
-  if (given.has_tokens()) {
-    RETURN_IF_ERROR(CheckAllowed(TokensFolder(given.tokens()), options));
-    return OpenText(job, options);
-  }
-  if (given.has_table()) {
-    RETURN_IF_ERROR(CheckAllowed(TableFolder(given.table()), options));
-    return OpenTable(job, options.trained);
+  if (const ParsedKind* parsed = ParsedKind::Of(given)) {
+    RETURN_IF_ERROR(CheckAllowed(parsed->FolderOf(given), options));
+    return parsed->open(job, options.class_names, options.trained);
   }
   v1::JobSpec unwrapped = job;
   v1::DataSpec& spec = *unwrapped.mutable_data();
@@ -139,12 +117,22 @@ absl::StatusOr<Splits> OpenPath(const v1::JobSpec& job, OpenOptions options) {
                           {{spec.path(), given.path()}, {spec.eval_path(), given.eval_path()}}));
 }
 
+job::Columns ColumnsOf(const v1::DataSpec& spec, const Splits& splits) {
+  if (splits.table) return job::Columns::kFeatures;
+  if (spec.has_pictures()) return job::Columns::kPictures;
+  return splits.train_tokens || splits.has_label_columns ? job::Columns::kLabels
+                                                         : job::Columns::kNone;
+}
+
 absl::Status SettleTargets(const v1::Inputs* trained, Splits& splits) {
   if (!splits.targets) return absl::OkStatus();
-  splits.class_names =
-      splits.targets->are_numbers() ? std::vector<std::string>() : splits.targets->names;
+  if (!splits.targets->are_numbers()) {
+    splits.class_names = splits.targets->names;
+    return absl::OkStatus();
+  }
+  splits.class_names.clear();
   std::vector<int32_t> rows(splits.train ? splits.train->size() : splits.train_tokens->size());
-  for (int64_t i = 0; i < std::ssize(rows) && splits.targets->are_numbers(); ++i) {
+  for (int64_t i = 0; i < std::ssize(rows); ++i) {
     ASSIGN_OR_RETURN(rows[i], LabelOf(splits, Split::kTrain, i));
   }
   return splits.targets->FitScale(rows, trained);
@@ -190,6 +178,10 @@ absl::StatusOr<Splits> Open(const v1::JobSpec& job, const OpenOptions& options) 
   const v1::DataSpec& spec = job.data();
   if (spec.has_path()) {
     ASSIGN_OR_RETURN(Splits splits, At(SourceField(spec), OpenPath(job, options)));
+    // A trained model's job keeps the keys of its own data, whatever it is evaluated on.
+    if (!options.class_names && options.trained == nullptr) {
+      RETURN_IF_ERROR(job::CheckColumnKeys(spec, ColumnsOf(spec, splits)));
+    }
     RETURN_IF_ERROR(At(SourceField(spec), SettleTargets(options.trained, splits)));
     return splits;
   }
@@ -221,7 +213,7 @@ absl::StatusOr<Splits> OpenNamed(const CatalogEntry& entry, const OpenOptions& o
 
 std::vector<Path> RootsFor(const v1::DataSpec& spec, const Splits& splits) {
   if (!spec.has_path()) return {};
-  if (spec.has_tokens() || spec.has_table())
+  if (ParsedKind::Of(spec) != nullptr)
     return {splits.real_folders.begin(), splits.real_folders.end()};
   std::set<Path> folders = splits.real_folders;
   for (const std::string& path : {spec.path(), spec.eval_path()}) {

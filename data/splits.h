@@ -45,6 +45,8 @@ struct Splits {
   std::shared_ptr<Targets> targets;
   // If the images are the rows of a table.
   std::shared_ptr<const TableEncoding> table;
+  // Pictures whose labels are from columns, which data.target can choose.
+  bool has_label_columns = false;
 };
 
 }  // namespace lockstep::data

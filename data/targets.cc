@@ -13,6 +13,7 @@
 #include "base/text.h"
 #include "base/unicode.h"
 #include "data/dataset.h"
+#include "data/names.h"
 
 namespace lockstep::data {
 namespace {
@@ -28,14 +29,6 @@ absl::StatusOr<double> NumberIn(std::string cell) {
   double number = 0;
   if (absl::SimpleAtod(cell, &number) && std::abs(number) <= 1e30) return number;
   return BadInput("the target ", Quoted(cell), " is not a plain number, such as 1234.5");
-}
-
-std::optional<bool> FlagIn(const std::string& cell) {
-  if (double number = 0; absl::SimpleAtod(cell, &number))
-    return number == 0 || number == 1 ? std::optional(number == 1) : std::nullopt;
-  bool flag = false;
-  return absl::SimpleAtob(absl::StripAsciiWhitespace(cell), &flag) ? std::optional(flag)
-                                                                   : std::nullopt;
 }
 
 // As JSON, Python and NumPy print a list; or with one of the `separators` between its items.
@@ -69,10 +62,11 @@ bool ComesBefore(const std::string& a, const std::string& b) {
 
 // Each row's classes, by name. Columns of flags also settle the order of the classes.
 absl::StatusOr<std::vector<Words>> ClassesIn(const Targets::Labels& labels, Words& names) {
-  const auto& [headings, texts, of_training] = labels;
+  const Words& headings = labels.headings;
+  const Words& texts = labels.texts;
   std::vector<Words> rows;
   const bool is_one_flag = headings.size() == 1 && std::ranges::all_of(texts, [](const auto& it) {
-                             return FlagIn(it).has_value();
+                             return AsFlag(it).has_value();
                            });
   if (headings.size() < 2 && (!is_one_flag || names.size() > 1)) {
     // A space separates only where nothing else does, and no known class has one.
@@ -92,7 +86,7 @@ absl::StatusOr<std::vector<Words>> ClassesIn(const Targets::Labels& labels, Word
     cells.resize(headings.size());
     Words& row = rows.emplace_back();
     for (size_t i = 0; i < cells.size(); ++i) {
-      const std::optional<bool> flag = FlagIn(cells[i]);
+      const std::optional<bool> flag = AsFlag(cells[i]);
       if (!flag)
         return BadInput(Quoted(headings[i]), " has ", Quoted(cells[i]), ", and not 0 or 1");
       if (*flag) row.push_back(headings[i]);
@@ -149,6 +143,8 @@ absl::StatusOr<Targets> Targets::Parse(job::Task task, const Labels& labels,
       }
     }
   } else {
+    for (const std::string& name : labels.classes)
+      targets.names.push_back(Nfkc(absl::StripAsciiWhitespace(name)));
     if (trained != nullptr)
       targets.names.assign(trained->classes().begin(), trained->classes().end());
     RETURN_IF_ERROR(AddClasses(labels, targets));

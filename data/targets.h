@@ -25,6 +25,8 @@ struct Targets {
     std::vector<std::string> texts;
     // The first so many are the training set's, and name the classes.
     int64_t of_training = 0;
+    // Unless the data names them itself.
+    std::vector<std::string> classes;
   };
 
   // A class is a column of 0 and 1, or an item in one column of lists. `trained` may be null.

@@ -25,7 +25,7 @@ std::vector<std::string_view> NotInResult(const v1::JobSpec& a, const v1::JobSpe
       "priority",       "share_with",   "model.allow_folded_batch_norm",
       "workers.labels", "workers.gpu",  "spot_checks",
       "data.tokens",    "data.table",   "tags",
-      "webhook"};
+      "webhook",        "data.pictures"};
   // Evaluations decide when such a job ends.
   if (!a.has_early_stopping() && !b.has_early_stopping())
     keys.insert(keys.end(), {"eval", "metrics"});
@@ -46,12 +46,6 @@ constexpr auto kFreeOnResume = std::to_array<std::string_view>(
 constexpr auto kFixedOnResume = std::to_array<std::string_view>(
     {"task", "model", "optimizer.kind", "optimizer.centered", "batch_size", "steps_per_epoch",
      "data.drop_last", "data.synthetic", "start_epoch"});
-
-bool IsUnder(std::string_view path, std::span<const std::string_view> roots) {
-  return std::ranges::any_of(roots, [&](std::string_view root) {
-    return path.starts_with(root) && (path.size() == root.size() || path[root.size()] == '.');
-  });
-}
 
 std::string ValueText(const Message& message, const Field& field) {
   if (!Has(message, field)) return kNotSet;
@@ -119,6 +113,12 @@ void Flatten(const Message& message, const std::string& path, std::vector<Settin
 }
 
 }  // namespace
+
+bool IsUnder(std::string_view path, std::span<const std::string_view> roots) {
+  return std::ranges::any_of(roots, [&](std::string_view root) {
+    return path.starts_with(root) && (path.size() == root.size() || path[root.size()] == '.');
+  });
+}
 
 std::vector<Setting> Settings(const v1::JobSpec& spec) {
   std::vector<Setting> settings;

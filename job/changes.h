@@ -1,6 +1,8 @@
 #pragma once
 
+#include <span>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -10,6 +12,9 @@
 // How one completed job differs from another.
 
 namespace lockstep::job {
+
+// Whether a key's path is one of these, or lies within one.
+bool IsUnder(std::string_view path, std::span<const std::string_view> roots);
 
 // A key's path, and its value as a job file would have it.
 using Setting = std::pair<std::string, std::string>;

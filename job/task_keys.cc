@@ -103,9 +103,11 @@ absl::Status CheckText(const v1::JobSpec& spec) {
     return BadInput("data.tokens: is filled in at submission; leave it out");
   constexpr char kWhy[] = "does not apply to this job on text";
   RETURN_IF_ERROR(RefusePictureKeys(data, kWhy));
+  RETURN_IF_ERROR(CheckColumnKeys(data, Columns::kLabels));
   return Refuse({{"data.mixup", data.mixup() > 0},
                  {"data.balanced", data.balanced()},
                  {"data.table", data.has_table()},
+                 {"data.pictures", data.has_pictures()},
                  {"loss.class_weights", HasSoftTargets(spec)},
                  {"model.classes", IsCausalLm(spec) && spec.model().has_classes()}},
                 kWhy);
@@ -121,6 +123,20 @@ void FillTaskDefaults(v1::JobSpec& spec) {
     spec.mutable_early_stopping()->set_monitor("loss");
 }
 
+absl::Status CheckColumnKeys(const v1::DataSpec& data, Columns columns) {
+  RETURN_IF_ERROR(Refuse({{"data.target", !data.target().empty() && columns == Columns::kNone}},
+                         "names a column, and this data has none; leave it out"));
+  RETURN_IF_ERROR(Refuse({{"data.image", data.has_image() && columns != Columns::kPictures}},
+                         "goes only with Parquet files of pictures"));
+  if (columns == Columns::kFeatures) return absl::OkStatus();
+  return Refuse({{"data.ignore", !data.ignore().empty()},
+                 {"data.categorical", !data.categorical().empty()},
+                 {"data.numeric", !data.numeric().empty()},
+                 {"data.decimal", data.has_decimal()},
+                 {"data.day_first", data.has_day_first()}},
+                "goes only with a table of features");
+}
+
 absl::Status CheckTaskKeys(const v1::JobSpec& spec) {
   RETURN_IF_ERROR(CheckText(spec));
   RETURN_IF_ERROR(CheckTask(spec));
@@ -131,6 +147,12 @@ absl::Status CheckTaskKeys(const v1::JobSpec& spec) {
                          "goes only with mlp and unet"));
   RETURN_IF_ERROR(Refuse({{"model.encoder", model.has_encoder() && model.arch() != "unet"}},
                          "goes only with unet"));
+  // What a path holds is known once it is opened.
+  if (!spec.data().has_path()) {
+    RETURN_IF_ERROR(CheckColumnKeys(spec.data(), Columns::kNone));
+  }
+  if (spec.data().has_pictures() && !Sha256::IsDigest(spec.data().pictures()))
+    return BadInput("data.pictures: is filled in at submission; leave it out");
   if (!spec.data().has_table()) return absl::OkStatus();
   if (!Sha256::IsDigest(spec.data().table()))
     return BadInput("data.table: is filled in at submission; leave it out");

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+
 #include "base/status.h"
 #include "lockstep/v1/job_spec.pb.h"
 
@@ -11,5 +13,11 @@ void FillTaskDefaults(v1::JobSpec& spec);
 
 // Names the first key that does not apply.
 absl::Status CheckTaskKeys(const v1::JobSpec& spec);
+
+// What the job's data has columns of. Each has labels, but the first.
+enum class Columns : uint8_t { kNone, kLabels, kPictures, kFeatures };
+
+// Names the first key that is for other columns.
+absl::Status CheckColumnKeys(const v1::DataSpec& data, Columns columns);
 
 }  // namespace lockstep::job

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -140,6 +141,75 @@ def test_a_table_is_classified_on_a_cluster_and_a_cell_stays_text(cluster):
     assert [it["class"] for it in run_json("predict", "run", "houses.csv")] == list(frame["kind"])
     rows = csv.DictReader(io.StringIO(run("predict", "run", "houses.csv", "--csv").stdout))
     assert {it["class"] for it in rows} == {"'=Villa", "flat"}
+
+
+def test_fine_tuning_keeps_the_encoding_of_the_earlier_run(cluster):
+    frame = houses()
+    run("train", table_job(save(frame), epochs=5), "--out=first")
+    # As many towns, but each would be numbered as another was.
+    later = frame.replace("Åby", "Aachen").assign(Area=frame["Area"] * 2, floors=frame.index % 3)
+    later["price"] *= 3
+    model = {"arch": "mlp", "widths": [16], "weights": "first/model.safetensors"}
+    job = table_job(save(later, "later.csv"), model=model, epochs=2)
+    done = run("train", job, "--out=tuned", "--json")
+    wanted = result(json.loads(done.stdout))
+    assert Path("tuned/inputs.json").read_text() == Path("first/inputs.json").read_text().replace(
+        '"table_width": 6', '"table_width": 7'
+    )
+    assert 'the column "town" has a category that the model has not learnt' in done.stderr
+    assert 'left out the column "floors", since model.weights was trained without' in done.stderr
+    run("verify", "tuned")
+    checkpoint = max(Path("first/checkpoints").glob("step-*"))
+    assert result(run_json("train", job, f"--set=model.weights={checkpoint}")) == wanted
+    cluster.add("worker")
+    run("submit", job)
+    assert result(run_json("watch", "1")) == wanted
+
+    assert 'the column "town", as a category, but data.ignore' in refusal(
+        "train", job, "--set=data.ignore=town"
+    )
+    renamed = save(later.rename(columns={"rooms": "beds"}), "renamed.csv")
+    assert 'was trained on the column "rooms"' in refusal(
+        "train", job, f"--set=data.path={renamed}"
+    )
+    shutil.copy("first/model.safetensors", "bare.safetensors")
+    bare = run(
+        "train",
+        job,
+        "--dry-run",
+        "--set=model.weights=bare.safetensors",
+        "--set=data.path=houses.csv",
+    )
+    assert "the columns are encoded anew" in bare.stderr
+
+    run("train", job, "--set=epochs=1", "--out=half")
+    shutil.rmtree("first")
+    assert result(run_json("train", job, "--resume=half", "--out=half")) == wanted
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "target=y",
+        "image=x",
+        "ignore=x",
+        "categorical=x",
+        "numeric=x",
+        "decimal=comma",
+        "day_first=true",
+    ],
+)
+def test_the_keys_of_columns_are_refused_for_data_that_has_none(setting):
+    Path("arrays").mkdir()
+    np.save("arrays/x_train.npy", np.zeros((8, 4), np.float32))
+    np.save("arrays/y_train.npy", np.arange(8) % 2)
+    write_classes("photos", 2)
+    synthetic = {"synthetic": {"shape": [1, 2, 2], "classes": 2}}
+    for data in ("generated_digits", synthetic, {"path": "arrays"}, {"path": "photos"}):
+        line = refusal(
+            "train", write_job("job.yaml", model="mlp", data=data), f"--set=data.{setting}"
+        )
+        assert f"data.{setting.split('=')[0]}: " in line
 
 
 def test_classes_may_be_columns_or_a_list():

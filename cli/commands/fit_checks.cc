@@ -6,6 +6,7 @@
 #include "base/process.h"
 #include "cli/commands/commands.h"
 #include "cli/output/terminal.h"
+#include "cli/run/parse_data.h"
 #include "cli/run/start_weights.h"
 #include "cli/run/submission.h"
 #include "job/message_json.h"
@@ -16,8 +17,9 @@
 namespace lockstep::cli {
 namespace {
 
-absl::StatusOr<train::Setup> SetUp(const job::JobFile& file,
+absl::StatusOr<train::Setup> SetUp(job::JobFile file,
                                    std::shared_ptr<const model::Imported> imported) {
+  RETURN_IF_ERROR(ParsePictures(file).status());
   ProgressDisplay display;
   absl::StatusOr<data::Splits> splits =
       data::Open(file.spec(), {.download = DownloadShowingProgress, .progress = ShownOn(display)});

@@ -3,16 +3,15 @@
 #include <algorithm>
 #include <utility>
 
-#include <google/protobuf/json/json.h>
-
 #include "base/process.h"
 #include "base/sha256.h"
 #include "base/signals.h"
 #include "cli/output/terminal.h"
+#include "cli/run/parse_data.h"
 #include "cli/run/run_folder.h"
 #include "cli/run/start_weights.h"
+#include "cli/run/stored_inputs.h"
 #include "cli/run/submission.h"
-#include "cli/run/table_files.h"
 #include "data/image/class_folders.h"
 #include "data/image/mask_source.h"
 #include "data/image/picture_set.h"
@@ -35,16 +34,6 @@ absl::StatusOr<std::string> ReadWeights(const Path& file) {
   RETURN_IF_ERROR(AsBadInput(bytes.status()));
   RETURN_IF_ERROR(At(file.string(), train::WeightsIn(*bytes).status()));
   return bytes;
-}
-
-absl::StatusOr<v1::Inputs> ReadInputs(const Path& file) {
-  ASSIGN_OR_RETURN(const std::string text, ReadFile(file, 64 << 20));
-  v1::Inputs inputs;
-  if (!google::protobuf::json::JsonStringToMessage(text, &inputs).ok() ||
-      inputs.format_version() != 1) {
-    return BadInput(file.string(), ": is damaged, or from a later version of lockstep");
-  }
-  return inputs;
 }
 
 // Makes any picture into what the model's own data was like.
@@ -162,7 +151,7 @@ std::optional<bool> TrainedModel::trained_on_chats() const {
 }
 
 absl::Status TrainedModel::ParseOwnData() {
-  if (!language_) return file_.Locate(ParseTable(file_, {trained()})).status();
+  if (!language_) return file_.Locate(ParseData(file_, {trained()})).status();
   ASSIGN_OR_RETURN(data::TokeniseOptions options, file_.Locate(language_->OptionsFor(spec())));
   options.fixed_classes = !classes_.empty();
   if (options.fixed_classes) options.classes = classes_;
@@ -176,7 +165,7 @@ absl::StatusOr<train::Setup> TrainedModel::ForTable(const Path& file) {
   data.clear_eval_path();
   data.set_holdout(0);
   file_.mutable_spec().mutable_eval()->clear_max_batches();
-  if (const auto parsed = ParseTable(file_, {trained(), /*labelled=*/false}); !parsed.ok()) {
+  if (const auto parsed = ParseData(file_, {trained(), /*labelled=*/false}); !parsed.ok()) {
     // The job's own data is not at fault.
     const std::string_view message = parsed.status().message();
     return absl::Status(parsed.status().code(),

@@ -28,11 +28,8 @@ int64_t ChannelsOf(const v1::DataSpec& spec) {
 
 void FillPreprocessing(const data::Pretrained& found, v1::JobSpec& spec) {
   v1::DataSpec& data = *spec.mutable_data();
-  // A classifier's crop would leave a mask's edges unscored, so only the normalisation is added.
-  if (spec.task() == "segmentation" && data.transforms().empty())
-    data.add_transforms()->mutable_identity();
   const bool had_its_own = !data.eval_transforms().empty();
-  data::FillForWeights(found.preprocessing, ChannelsOf(data), data);
+  data::FillForWeights(found.preprocessing, ChannelsOf(data), spec);
   if (!found.squashes || had_its_own || data.eval_transforms().empty()) return;
   v1::Resize& resize = *data.mutable_eval_transforms(0)->mutable_resize();
   resize.add_size(resize.size(0));

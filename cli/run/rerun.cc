@@ -7,10 +7,10 @@
 
 #include "base/process.h"
 #include "cli/output/terminal.h"
+#include "cli/run/parse_data.h"
 #include "cli/run/run_folder.h"
 #include "cli/run/start_weights.h"
 #include "cli/run/submission.h"
-#include "cli/run/table_files.h"
 #include "job/recipe.h"
 #include "job/yaml_writer.h"
 #include "model/tasks/tasks.h"
@@ -129,7 +129,8 @@ absl::StatusOr<std::unique_ptr<Rerun>> Rerun::Before(int64_t step, const Options
     ASSIGN_OR_RETURN(data::TokeniseOptions wanted, file.Locate(files.OptionsFor(file.spec())));
     RETURN_IF_ERROR(file.Locate(Tokenise(file, std::move(wanted))));
   }
-  RETURN_IF_ERROR(file.Locate(ParseTable(file)).status());
+  const v1::Manifest* witness = source.witness ? &*source.witness : nullptr;
+  RETURN_IF_ERROR(file.Locate(ParseData(file, {.resumed = witness})).status());
   std::string start;
   if (from_start || file.spec().model().has_lora()) {
     ASSIGN_OR_RETURN(const Path weights, ResolveWeights(file, /*fills_transforms=*/false));

@@ -10,8 +10,8 @@
 #include "base/sha256.h"
 #include "base/text.h"
 #include "cli/output/terminal.h"
+#include "cli/run/parse_data.h"
 #include "cli/run/start_weights.h"
-#include "cli/run/table_files.h"
 #include "data/fetch/download.h"
 #include "data/formats/upload_archive.h"
 #include "job/complete.h"
@@ -148,8 +148,9 @@ absl::StatusOr<JobInputs> PrepareJob(job::JobFile& file, DataPlace place, const 
     ASSIGN_OR_RETURN(inputs.language, file.Locate(PrepareText(file, earlier)));
     inputs.needs_upload = place == DataPlace::kOnWorkers;
   }
-  ASSIGN_OR_RETURN(const bool is_table, file.Locate(ParseTable(file)));
-  if (is_table) inputs.needs_upload = place == DataPlace::kOnWorkers;
+  const v1::Manifest* resumed = earlier.resumed ? &earlier.resumed->manifest : nullptr;
+  ASSIGN_OR_RETURN(const bool is_parsed, file.Locate(ParseData(file, {.resumed = resumed})));
+  if (is_parsed) inputs.needs_upload = place == DataPlace::kOnWorkers;
   const bool has_transforms = KeepRecordedDefaults(file, earlier);
   if (!inputs.language || !earlier.resumed || file.spec().model().has_lora()) {
     ASSIGN_OR_RETURN(inputs.weights, ResolveWeights(file, /*fills_transforms=*/!has_transforms));

@@ -9,8 +9,7 @@
 #include "base/text.h"
 #include "data/image/layout.h"
 #include "data/names.h"
-#include "data/table/table_set.h"
-#include "data/text/token_set.h"
+#include "data/parsed.h"
 
 namespace lockstep::data {
 namespace {
@@ -76,12 +75,8 @@ absl::Status UploadArchive::AddData(const Path& path, const Path& field,
 absl::StatusOr<UploadArchive> UploadArchive::Gather(const v1::DataSpec& spec) {
   if (!spec.has_path()) return BadInput("data.path: is needed for an upload");
   UploadArchive archive;
-  if (spec.has_tokens()) {
-    RETURN_IF_ERROR(At("data.path", archive.Add(TokensFolder(spec.tokens()), "tokens")));
-    return archive;
-  }
-  if (spec.has_table()) {
-    RETURN_IF_ERROR(At("data.path", archive.Add(TableFolder(spec.table()), "table")));
+  if (const ParsedKind* parsed = ParsedKind::Of(spec)) {
+    RETURN_IF_ERROR(At("data.path", archive.Add(parsed->FolderOf(spec), parsed->key)));
     return archive;
   }
   // Whatever the labels mean, they have been checked, and here only the files matter.
@@ -169,10 +164,8 @@ absl::Status Unpacker::Finish() const {
 }
 
 v1::DataSpec InUpload(v1::DataSpec spec, const Path& folder) {
-  if (spec.has_tokens()) spec.set_tokens(std::filesystem::absolute(folder / "tokens"));
-  if (spec.has_table()) {
-    // Its paths then only name its rows.
-    spec.set_table(std::filesystem::absolute(folder / "table"));
+  if (const ParsedKind* parsed = ParsedKind::Of(spec)) {
+    parsed->SetFolder(folder / parsed->key, spec);
     return spec;
   }
   spec.set_path(folder / "path" / Path(spec.path()).filename());

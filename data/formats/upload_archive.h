@@ -11,8 +11,8 @@
 
 // A job's own data as one run of bytes, which depends on the files' names and contents alone. It is
 // the line "lockstep parcel 1", and then for each file its size, a space, its name, a zero byte and
-// its contents. data.path lies in the folder `path`, and data.eval_path in `eval_path`. Of text, it
-// has only the folder `tokens`.
+// its contents. data.path lies in the folder `path`, and data.eval_path in `eval_path`. Of data
+// that was parsed at submission, it has only the folder `tokens`, `table` or `pictures`.
 namespace lockstep::data {
 
 class UploadArchive {

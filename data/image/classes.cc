@@ -71,7 +71,7 @@ absl::Status CheckAreClasses(const std::vector<std::string>& labels, const Listi
       return BadInput("has labels such as ", Quoted(label),
                       ", which are not whole numbers, as for regression", kOneClassEach);
   }
-  if (labels.size() < 20 || labels.size() < listing.entries.size() || !listing.shards.empty() ||
+  if (labels.size() < 20 || labels.size() < listing.entries.size() ||
       IsOneOf(listing.label_heading, {"label", "class", ""})) {
     return absl::OkStatus();
   }
@@ -94,6 +94,7 @@ absl::Status SeveralLabels(std::string_view picture, std::string_view one, std::
 }
 
 absl::StatusOr<std::vector<std::string>> ClassNamesOf(const Listing& train) {
+  if (!train.classes.empty()) return train.classes;
   const std::vector<std::string> labels = LabelsInUse(train);
   if (labels.size() > kMaxClasses)
     return BadInput(train.source.string(), ": has over ", Count(kMaxClasses, "label"));

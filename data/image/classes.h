@@ -16,8 +16,8 @@ bool IsMissingValue(std::string_view cell);
 // The refusal of a picture that has both.
 absl::Status SeveralLabels(std::string_view picture, std::string_view one, std::string_view other);
 
-// Sorted; or none, if the labels are class numbers. Labels that are measurements, lists, captions
-// or masks are refused.
+// The listing's own, or else sorted; or none, if the labels are class numbers. Labels that are
+// measurements, lists, captions or masks are refused.
 absl::StatusOr<std::vector<std::string>> ClassNamesOf(const Listing& train);
 
 // Turns each entry's label into its class.

@@ -37,7 +37,7 @@ struct Listing {
 
   struct Shard {
     Path path;
-    // The same, unless that is compressed.
+    // The same, unless that is compressed, or is Parquet.
     Path plain;
   };
 
@@ -50,6 +50,8 @@ struct Listing {
   Path source;
   std::vector<Entry> entries;
   std::map<std::string, int32_t> labels;
+  // In their order, if the data names them.
+  std::vector<std::string> classes;
   // Whole numbers among the labels are classes themselves, not names to be sorted.
   bool may_be_numbered = true;
   // Of a table's column of labels.

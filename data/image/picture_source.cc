@@ -6,9 +6,11 @@
 
 #include "base/random.h"
 #include "base/text.h"
+#include "data/formats/parquet_files.h"
 #include "data/holdout.h"
 #include "data/image/classes.h"
 #include "data/image/layout.h"
+#include "data/image/packed.h"
 #include "data/image/picture_set.h"
 #include "data/names.h"
 #include "data/targets.h"
@@ -24,14 +26,37 @@ absl::StatusOr<Listings> List(const v1::JobSpec& job, const Path& path, const Pr
                                                                  : kOneClass,
                                 {job.data().target().begin(), job.data().target().end()}};
   absl::StatusOr<Listings> listed = ListPictures(path, progress, columns);
+  if (listed.ok()) return listed;
+  if (const ParquetFiles found = ParquetFiles::Find(path);
+      !found.empty() && !found.has_other_data()) {
+    return BadInput(path.string(), ": is Parquet, which `lockstep train` and `lockstep submit` ",
+                    "read on their own machine, and only if data.path is Parquet there");
+  }
   if (!absl::IsNotFound(listed.status())) return listed;
   return BadInput(listed.status().message(),
                   IsTableName(path.native()) ? "; a table of features needs data.target" : "");
 }
 
+// With the pictures of data.eval_path in the place of the validation set.
+absl::StatusOr<Listings> ListBoth(const v1::JobSpec& job, const Progress& progress) {
+  const v1::DataSpec& spec = job.data();
+  ASSIGN_OR_RETURN(Listings listed, List(job, spec.path(), progress));
+  if (!spec.has_eval_path()) return listed;
+  ASSIGN_OR_RETURN(Listings given, List(job, spec.eval_path(), progress));
+  if (listed.eval && spec.eval_path() != spec.path()) {
+    listed.notes.push_back(
+        absl::StrCat("left out ", Count(std::ssize(listed.eval->entries), "picture"),
+                     " of the validation set, since data.eval_path takes its place"));
+  }
+  listed.eval = std::move(given.eval).value_or(std::move(given.train));
+  std::ranges::move(given.notes, std::back_inserter(listed.notes));
+  return listed;
+}
+
 // Numbers the labels of both as rows of the result.
 absl::StatusOr<Targets> TargetsOf(job::Task task, Listings& listed, const v1::Inputs* trained) {
-  Targets::Labels labels = {listed.train.target_headings, {}, std::ssize(listed.train.labels)};
+  Targets::Labels labels = {
+      listed.train.target_headings, {}, std::ssize(listed.train.labels), listed.train.classes};
   for (Listing* listing : {&listed.train, listed.eval ? &*listed.eval : nullptr}) {
     if (listing == nullptr) continue;
     const auto first = static_cast<int32_t>(labels.texts.size());
@@ -70,12 +95,15 @@ Listing HoldOut(const Holdout& holdout, Listing& train) {
 }
 
 std::string DescribeLabels(const Listing& listing) {
-  if (!listing.shards.empty())
-    return "the .cls files of " + Count(std::ssize(listing.shards), "shard");
-  if (IsFolder(listing.source)) return "the names of the folders in " + listing.source.string();
+  const int64_t shards = std::ssize(listing.shards);
+  if (shards > 0 && listing.target_headings.empty())
+    return "the .cls files of " + Count(shards, "shard");
+  if (shards == 0 && IsFolder(listing.source))
+    return "the names of the folders in " + listing.source.string();
   return absl::StrCat(
       listing.label_heading.empty() ? "" : "the column " + Quoted(listing.label_heading) + " of ",
-      listing.source.string());
+      (shards > 0 ? listing.shards[0].path : listing.source).string(),
+      shards > 1 ? " and " + Count(shards - 1, "other file") : "");
 }
 
 // Moves a share of each class to the result, but never its last picture.
@@ -106,18 +134,12 @@ absl::StatusOr<Splits> OpenPictures(const v1::JobSpec& job,
                                     const std::optional<std::vector<std::string>>& known,
                                     const v1::Inputs* trained, const Progress& progress) {
   const v1::DataSpec& spec = job.data();
-  ASSIGN_OR_RETURN(Listings listed, List(job, spec.path(), progress));
+  ASSIGN_OR_RETURN(Listings listed,
+                   spec.has_pictures() ? ListPacked(spec) : ListBoth(job, progress));
   auto& [train, eval, notes] = listed;
-  if (spec.has_eval_path()) {
-    ASSIGN_OR_RETURN(Listings given, List(job, spec.eval_path(), progress));
-    if (eval && spec.eval_path() != spec.path()) {
-      notes.push_back(absl::StrCat("left out ", Count(std::ssize(eval->entries), "picture"),
-                                   " of the validation set, since data.eval_path takes its place"));
-    }
-    eval = std::move(given.eval).value_or(std::move(given.train));
-    std::ranges::move(given.notes, std::back_inserter(notes));
-  }
   Splits splits = {.on_disk = true, .notes = std::move(notes)};
+  splits.has_label_columns =
+      !train.target_headings.empty() || (eval && !eval->target_headings.empty());
   splits.notes.insert(splits.notes.begin(), "the labels are from " + DescribeLabels(train));
   if (const job::Task task = job::TaskOf(job); job::LearnsTargets(task)) {
     splits.targets = std::make_shared<Targets>();

@@ -8,7 +8,7 @@
 
 namespace lockstep::data {
 
-// Opens `data.path`. `known` and `trained` are as in OpenOptions.
+// Opens `data.pictures`, or else `data.path`. `known` and `trained` are as in OpenOptions.
 absl::StatusOr<Splits> OpenPictures(const v1::JobSpec& job,
                                     const std::optional<std::vector<std::string>>& known,
                                     const v1::Inputs* trained, const Progress& progress);

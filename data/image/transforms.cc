@@ -128,7 +128,11 @@ void FillTransforms(const Preprocessing& usual, int64_t channels, v1::DataSpec& 
   AddNormalisation(usual, channels, spec);
 }
 
-void FillForWeights(const Preprocessing& wanted, int64_t channels, v1::DataSpec& spec) {
+void FillForWeights(const Preprocessing& wanted, int64_t channels, v1::JobSpec& job) {
+  v1::DataSpec& spec = *job.mutable_data();
+  // A classifier's crop would leave a mask's edges unscored, so only the normalisation is added.
+  if (job.task() == "segmentation" && spec.transforms().empty())
+    spec.add_transforms()->mutable_identity();
   FillTransforms(wanted, channels, spec);
   AddNormalisation(wanted, channels, spec);
 }

@@ -52,6 +52,6 @@ void FillTransforms(const Preprocessing& usual, int64_t channels, v1::DataSpec& 
 
 // The same for pretrained weights, whose normalisation also ends a `transforms` that is given,
 // unless the job has one.
-void FillForWeights(const Preprocessing& wanted, int64_t channels, v1::DataSpec& spec);
+void FillForWeights(const Preprocessing& wanted, int64_t channels, v1::JobSpec& job);
 
 }  // namespace lockstep::data

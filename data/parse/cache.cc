@@ -75,6 +75,10 @@ absl::StatusOr<std::string> ParseOnce(const Path& cache, const Path& source,
   return key;
 }
 
+absl::Status DamagedCache(const Path& folder) {
+  return BadInput(folder.string(), ": is damaged; delete it, and submit the job again");
+}
+
 void MarkAsUsed(const Path& folder) {
   std::error_code ignored;
   std::filesystem::last_write_time(folder, std::filesystem::file_time_type::clock::now(), ignored);

@@ -6,7 +6,8 @@
 #include "base/file.h"
 #include "base/sha256.h"
 
-// Text and tables are parsed once, into a cache that is keyed by content.
+// Text, tables and Parquet files of pictures are parsed once, into a cache that is keyed by
+// content.
 namespace lockstep::data {
 
 // What says how the file is read: ".jsonl.gz". It is "" if nothing does.
@@ -20,6 +21,8 @@ absl::Status HashContents(const Path& file, Sha256& hash);
 absl::StatusOr<std::string> ParseOnce(const Path& cache, const Path& source,
                                       const std::function<absl::Status(Sha256&)>& inputs,
                                       const std::function<absl::Status(const Path&)>& write);
+
+absl::Status DamagedCache(const Path& folder);
 
 // What has not been used for 30 days is removed.
 void MarkAsUsed(const Path& folder);

@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "data/image/classes.h"
 #include "data/image/picture_finder.h"
+#include "data/names.h"
 #include "data/table/table.h"
 
 namespace lockstep::data {
@@ -43,13 +44,6 @@ std::optional<size_t> ColumnCalled(const Cells& header, Names names) {
     if (found != header.end()) return found - header.begin();
   }
   return std::nullopt;
-}
-
-std::optional<bool> AsFlag(const std::string& cell) {
-  if (double number = 0; absl::SimpleAtod(cell, &number))
-    return number == 0 || number == 1 ? std::optional(number == 1) : std::nullopt;
-  bool flag = false;
-  return absl::SimpleAtob(cell, &flag) ? std::optional(flag) : std::nullopt;
 }
 
 std::string WithSlashes(const std::string& name) {

@@ -1,5 +1,6 @@
 #include "data/table/parse_table.h"
 
+#include <google/protobuf/json/json.h>
 #include <nlohmann/json.hpp>
 
 #include "data/names.h"
@@ -15,13 +16,18 @@ namespace {
 
 using Json = nlohmann::json;
 
+Json KindsOf(const v1::Inputs& inputs) {
+  Json kinds = Json::array();
+  for (const v1::Column& column : inputs.features())
+    kinds.push_back(Json::array({column.name(), column.kind()}));
+  return kinds;
+}
+
 Json Describe(const v1::Inputs& trained) {
-  Json model = {{"kinds", Json::array()},
+  Json model = {{"kinds", KindsOf(trained)},
                 {"targets", Json::array()},
                 {"classes", trained.classes()},
                 {"width", trained.table_width()}};
-  for (const v1::Column& column : trained.features())
-    model["kinds"].push_back(Json::array({column.name(), column.kind()}));
   for (const v1::Column& column : trained.targets()) model["targets"].push_back(column.name());
   return model;
 }
@@ -34,12 +40,16 @@ absl::Status CheckFormat(const Path& file) {
 
 }  // namespace
 
+bool NamesFeatures(const v1::DataSpec& data) {
+  return data.ignore_size() + data.categorical_size() + data.numeric_size() > 0;
+}
+
 bool IsOnTable(const v1::JobSpec& spec) {
   const v1::DataSpec& data = spec.data();
   const Path file = data.path();
   if (!data.has_path() || job::IsOnText(spec) || spec.model().has_program() || !Exists(file))
     return false;
-  if (data.ignore_size() + data.categorical_size() + data.numeric_size() > 0) return true;
+  if (NamesFeatures(data)) return true;
   const bool may_be = !data.target().empty() || spec.model().arch() == "mlp" ||
                       job::LearnsTargets(job::TaskOf(spec));
   if (!may_be || IsFolder(file) || job::TaskOf(spec) == job::Task::kSegmentation) return false;
@@ -63,16 +73,24 @@ absl::StatusOr<std::string> ParseTable(const v1::JobSpec& spec, const TableOptio
                          {"decimal", data.decimal()},
                          {"day_first", data.has_day_first() ? Json(data.day_first()) : Json()},
                          {"labelled", options.labelled},
+                         {"start", options.start ? KindsOf(*options.start) : Json::array()},
                          {"model", options.trained ? Describe(*options.trained) : Json()}};
+  std::string start;
+  if (options.start != nullptr) {
+    RETURN_IF_ERROR(google::protobuf::json::MessageToJsonString(*options.start, &start));
+  }
   const auto inputs = [&](Sha256& hash) -> absl::Status {
-    hash.Add(settings.dump(-1, ' ', true, Json::error_handler_t::replace));
+    hash.Add(settings.dump(-1, ' ', true, Json::error_handler_t::replace)).Add(start);
     RETURN_IF_ERROR(HashContents(data.path(), hash));
     return data.has_eval_path() ? HashContents(data.eval_path(), hash) : absl::OkStatus();
   };
   const auto write = [&](const Path& folder) -> absl::Status {
     ASSIGN_OR_RETURN(PythonProcess python,
                      PythonProcess::Start({"_table", "tables are read", "pyarrow"}));
-    const Json request = {{"settings", settings}, {"files", files}, {"folder", folder.string()}};
+    RETURN_IF_ERROR(start.empty() ? absl::OkStatus()
+                                  : WriteFileAtomically(folder / kStartFile, start));
+    const Json request = {
+        {"do", "table"}, {"settings", settings}, {"files", files}, {"folder", folder.string()}};
     return python.Ask(request, options.progress).status();
   };
   return At("data", ParseOnce(TableFolder("any").parent_path(), data.path(), inputs, write));

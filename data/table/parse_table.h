@@ -8,12 +8,17 @@
 
 namespace lockstep::data {
 
+// Whether the job says what some columns of a table are.
+bool NamesFeatures(const v1::DataSpec& data);
+
 // Whether data.path is a table of features on this machine, and not a list of pictures.
 bool IsOnTable(const v1::JobSpec& spec);
 
 struct TableOptions {
   // The columns must then be that model's. May be null.
   const v1::Inputs* trained = nullptr;
+  // Of the weights that the job starts from, whose features it then keeps. May be null.
+  const v1::Inputs* start = nullptr;
   // Otherwise its rows are only to be predicted.
   bool labelled = true;
   // It hears of the share that is done.

@@ -4,9 +4,11 @@
 #include <cmath>
 #include <cstring>
 #include <numeric>
+#include <optional>
 #include <ranges>
 #include <utility>
 
+#include <absl/strings/match.h>
 #include <google/protobuf/json/json.h>
 
 #include "base/text.h"
@@ -22,10 +24,6 @@ using job::Task;
 
 constexpr int64_t kMaxCells = 500'000'000;
 
-absl::Status Damaged(const Path& folder) {
-  return BadInput(folder.string(), ": is damaged; delete it, and submit the job again");
-}
-
 // One split's file.
 class Columns {
  public:
@@ -35,7 +33,7 @@ class Columns {
     const int64_t count = 1 + split.features_size() + targets;
     const bool fits =
         rows_ > 0 && rows_ <= 2 * kMaxCells / count && file_.Stamp().bytes == 8 * rows_ * count;
-    return fits ? absl::OkStatus() : Damaged(file.parent_path());
+    return fits ? absl::OkStatus() : DamagedCache(file.parent_path());
   }
 
   absl::StatusOr<std::vector<double>> Read(int64_t column) const {
@@ -111,6 +109,7 @@ class Reader {
 
   absl::StatusOr<Splits> Read() {
     RETURN_IF_ERROR(ReadManifest());
+    RETURN_IF_ERROR(ReadStart());
     RETURN_IF_ERROR(StartTargets());
     const Holdout holdout(data_, manifest_.has_eval() ? 0 : manifest_.train().rows());
     Columns columns;
@@ -147,12 +146,22 @@ class Reader {
     if (!google::protobuf::json::JsonStringToMessage(text, &manifest_).ok() ||
         manifest_.format_version() != 1 || manifest_.train().features().empty() ||
         manifest_.classes_size() > kMaxClasses || (manifest_.unlabelled() && trained_ == nullptr))
-      return Damaged(folder_);
+      return DamagedCache(folder_);
     MarkAsUsed(folder_);
     splits_.real_folders = {RealPath(folder_)};
     splits_.class_names.assign(manifest_.classes().begin(), manifest_.classes().end());
     for (const std::string& note : manifest_.notes() | std::views::take(16))
       splits_.notes.push_back(note.substr(0, 2000));
+    return absl::OkStatus();
+  }
+
+  absl::Status ReadStart() {
+    if (trained_ != nullptr || !Exists(folder_ / kStartFile)) return absl::OkStatus();
+    ASSIGN_OR_RETURN(const std::string text, ReadFile(folder_ / kStartFile, 1 << 30));
+    if (!google::protobuf::json::JsonStringToMessage(text, &start_).ok())
+      return DamagedCache(folder_);
+    encoded_as_ = &start_;
+    splits_.notes.emplace_back("the columns are encoded as they were for the starting weights");
     return absl::OkStatus();
   }
 
@@ -168,7 +177,14 @@ class Reader {
                      manifest_.unlabelled()
                          ? Targets::Unknown(task_, *trained_)
                          : At(data_.path(), Targets::Parse(task_, labels, trained_)));
-    return absl::OkStatus();
+    // The starting weights give the same quantities on their own scale.
+    const auto is_same = [](const v1::Column& column, const std::string& name) {
+      return column.std() > 0 && absl::EqualsIgnoreCase(column.name(), name);
+    };
+    if (start_.targets().empty() ||
+        !std::ranges::equal(start_.targets(), manifest_.targets(), is_same))
+      return absl::OkStatus();
+    return splits_.targets->FitScale({}, &start_);
   }
 
   absl::Status FitEncoding(const Columns& columns, const std::vector<int32_t>& rows) {
@@ -176,8 +192,8 @@ class Reader {
     splits_.table = encoding;
     encoding->targets.assign(manifest_.targets().begin(), manifest_.targets().end());
     encoding->file_width = manifest_.width();
-    if (trained_ != nullptr) {
-      encoding->features.assign(trained_->features().begin(), trained_->features().end());
+    if (encoded_as_ != nullptr) {
+      encoding->features.assign(encoded_as_->features().begin(), encoded_as_->features().end());
       return absl::OkStatus();
     }
     std::vector<double> own(rows.size());
@@ -196,7 +212,7 @@ class Reader {
                                                        int32_t first_label) {
     const std::vector<v1::Column>& features = splits_.table->features;
     const int width = split.features_size();
-    if (width != std::ssize(features)) return Damaged(folder_);
+    if (width != std::ssize(features)) return DamagedCache(folder_);
     auto rows = std::make_shared<Rows>(source, std::vector<float>(split.rows() * width));
     ASSIGN_OR_RETURN(const std::vector<double> lines, columns.Read(0));
     for (const double line : lines)
@@ -208,7 +224,7 @@ class Reader {
       for (size_t row = 0; row < encoded.size(); ++row) rows->cells[row * width + i] = encoded[row];
       const int64_t strange =
           features[i].kind() == "category" ? std::ranges::count(encoded, -1.F) : 0;
-      if (trained_ == nullptr || strange == 0) continue;
+      if (encoded_as_ == nullptr || strange == 0) continue;
       splits_.notes.push_back(absl::StrCat("warning: in ", Count(strange, "row"), " the column ",
                                            Quoted(features[i].name()),
                                            " has a category that the model has not learnt"));
@@ -227,7 +243,7 @@ class Reader {
       const int count = task_ == Task::kMultiLabel ? split.labels_size() : manifest_.classes_size();
       for (size_t row = 0; row < cells.size(); ++row) {
         if (std::isnan(cells[row]) || cells[row] < 0 || cells[row] >= count)
-          return Damaged(folder_);
+          return DamagedCache(folder_);
         labels[row] = static_cast<int32_t>(cells[row]) + (splits_.targets ? first_label : 0);
       }
       return absl::OkStatus();
@@ -248,6 +264,9 @@ class Reader {
   const v1::DataSpec& data_;
   const Task task_;
   const v1::Inputs* const trained_;
+  v1::Inputs start_;
+  // One of those two, or null if the encoding is to be fitted.
+  const v1::Inputs* encoded_as_ = trained_;
   const Path folder_ = TableFolder(data_.table());
   v1::ParsedTable manifest_;
   Splits splits_;

@@ -5,12 +5,18 @@
 #include <functional>
 #include <map>
 
+#include <absl/strings/str_split.h>
+
 #include "data/formats/cifar.h"
 #include "data/formats/idx.h"
 #include "data/formats/numpy.h"
 #include "data/formats/shards.h"
+#include "data/image/packed.h"
 #include "data/image/picture_set.h"
+#include "data/source.h"
 #include "data/table/label_table.h"
+#include "data/table/table_set.h"
+#include "data/targets.h"
 #include "job/job_file.h"
 #include "job/sweep.h"
 #include "job/yaml_writer.h"
@@ -96,6 +102,39 @@ absl::Status Csv(Bytes bytes) {
   return data::ListTable(Written("list.csv", bytes)).status();
 }
 
+// The input is a task's letter, and then the files of a parsed folder with two newlines between.
+absl::Status Parsed(Bytes bytes, v1::JobSpec job, const std::vector<const char*>& names) {
+  if (bytes.empty()) return absl::NotFoundError("no task");
+  job.set_task(bytes[0] == 'r' ? "regression" : bytes[0] == 'm' ? "multi_label" : "classification");
+  job.mutable_data()->set_path("data");
+  const std::vector<Bytes> files = absl::StrSplit(bytes.substr(1), "\n\n");
+  for (const Path& file : Entries(Scratch())) RemoveFile(file);
+  for (size_t i = 0; i < std::min(files.size(), names.size()); ++i) Written(names[i], files[i]);
+  ASSIGN_OR_RETURN(const data::Splits splits, data::Open(job, {}));
+  for (const auto& dataset : {splits.train, splits.eval}) {
+    dataset->TextOf(0);
+    if (splits.targets) {
+      std::vector<float> row(splits.targets->width());
+      splits.targets->Read(dataset->Label(0), row);
+    }
+    RETURN_IF_ERROR(ReadEnds(*dataset));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ParsedTable(Bytes bytes) {
+  v1::JobSpec job;
+  job.mutable_data()->set_table(Scratch());
+  return Parsed(bytes, job, {"table.json", "train.bin", "eval.bin", data::kStartFile});
+}
+
+absl::Status PackedPictures(Bytes bytes) {
+  v1::JobSpec job;
+  job.mutable_data()->set_pictures(Scratch());
+  return Parsed(bytes, job,
+                {data::kPackedManifest, "train.index", "train.bin", "eval.index", "eval.bin"});
+}
+
 absl::Status Safetensors(Bytes bytes) {
   RETURN_IF_ERROR(model::ParseSafetensorsMetadata(bytes).status());
   ASSIGN_OR_RETURN(const model::StoredTensors tensors, model::ParseSafetensors(bytes));
@@ -157,8 +196,10 @@ absl::Status Read(const std::string& reader, Bytes bytes) {
       {"job", Job},
       {"numpy", Numpy},
       {"onnx", Onnx},
+      {"pictures", PackedPictures},
       {"safetensors", Safetensors},
       {"sweep", Sweep},
+      {"table", ParsedTable},
       {"tar", Tar}};
   return readers.at(reader)(bytes);
 }

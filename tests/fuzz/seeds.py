@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import json
 import os
 import re
 import sys
@@ -17,7 +18,7 @@ from torch import nn
 
 from bench.idx import idx_bytes
 from tests.harness import ROOT
-from tests.pictures import write_classes, write_shard
+from tests.pictures import picture, write_classes, write_shard
 
 
 def pair(labels, samples):
@@ -33,6 +34,30 @@ def shards():
     for kind in (tarfile.GNU_FORMAT, tarfile.PAX_FORMAT, tarfile.USTAR_FORMAT):
         write_shard("shard.tar", write_classes("data", 1, ["red"], size=(2, 2)), format=kind)
         yield Path("shard.tar").read_bytes()
+
+
+def parsed(task, manifest, *files):
+    return task + b"\n\n".join([json.dumps({"format_version": 1} | manifest).encode(), *files])
+
+
+def parsed_tables():
+    features = [{"name": "x", "kind": "number"}, {"kind": "category", "categories": ["a", "b"]}]
+    split = {"rows": 3, "features": features}
+    cells = np.array([[1, 2, 3], [0.5, np.nan, 2], [0, 1, np.nan], [0, 1, 0]], "<f8").tobytes()
+    start = {"features": [it | {"std": 2} for it in features], "targets": [{"name": "y", "std": 1}]}
+    yield parsed(b"c", {"train": split, "targets": ["y"], "classes": ["p", "q"]}, cells)
+    yield parsed(b"m", {"train": split | {"labels": ["p;q", "q"]}, "targets": ["y"]}, cells)
+    both = {"train": split, "eval": split, "targets": ["y"]}
+    yield parsed(b"r", both, cells, cells, json.dumps(start).encode())
+
+
+def packed_pictures():
+    picture(size=(2, 2)).save(file := io.BytesIO(), "png")
+    png = file.getvalue()
+    manifest = {"train": ["a"], "eval": [""], "targets": ["y"], "notes": [], "own_eval_path": False}
+    for task, classes in ((b"c", ["1", "0"]), (b"m", []), (b"r", [])):
+        index = b"".join(b"0 %d %d %d\0" % (row + 1, len(png), row) for row in range(2))
+        yield parsed(task, manifest | {"classes": classes}, *[index, 2 * png] * 2)
 
 
 class Function(nn.Module):
@@ -91,8 +116,10 @@ def seeds():
         "job": jobs(),
         "numpy": [pair(npy(labels), npy(it)) for it in (images, images[:, None] / 2)],
         "onnx": onnx_models(),
+        "pictures": packed_pictures(),
         "safetensors": [safetensors.torch.save(tensors, {"a": "b"})],
         "sweep": [(ROOT / "examples/sweep.yaml").read_bytes(), b"{job: a, parameters: {b: [1]}}"],
+        "table": parsed_tables(),
         "tar": shards(),
     }
 

@@ -1,4 +1,4 @@
-"""Answers the program's request for a table."""
+"""Answers the program's request for a table, or for the pictures in Parquet files."""
 
 import gc
 from collections.abc import Iterator
@@ -10,12 +10,18 @@ from .._text.serve import say, serve
 
 def _answer(requests: Iterator[dict[str, Any]]) -> None:
     request = next(requests)
-    from .parse import Parser, Settings
+    from . import parse, pictures
 
-    # Rows make no cycles, and looking for some would double the time.
-    gc.disable()
-    parser = Parser(Settings(**request["settings"]), lambda it: say(progress=it))
-    parser.write(request["files"], Path(request["folder"]))
+    def report(share: float) -> None:
+        say(progress=share)
+
+    settings, files, folder = request["settings"], request["files"], Path(request["folder"])
+    if request["do"] == "pictures":
+        pictures.Extractor(pictures.Settings(**settings), files, report).write(folder)
+    else:
+        # Rows make no cycles, and looking for some would double the time.
+        gc.disable()
+        parse.Parser(parse.Settings(**settings), report).write(files, folder)
     say()
 
 

@@ -28,6 +28,11 @@ def quoted(text: str) -> str:
     return json.dumps(text[:60], ensure_ascii=False)
 
 
+def listed(names: list[str]) -> str:
+    more = f", and {len(names) - 12:,} more" if len(names) > 12 else ""
+    return ", ".join(map(quoted, names[:12])) + more
+
+
 def without_gaps(cells: Any, is_label: bool = False) -> Any:
     """Gaps become nulls."""
     gaps = pa.array(_GAPS if is_label else _GAPS + _OTHER_GAPS)

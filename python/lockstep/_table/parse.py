@@ -15,11 +15,12 @@ import pyarrow.compute as pc
 from .._text.errors import BadInput
 from .._text.records import heading, is_number
 from .._text.samples import CELL_SEPARATOR, number_classes
-from .columns import Columns, mapped, plain, quoted, without_gaps
+from .columns import Columns, listed, mapped, plain, quoted, without_gaps
 from .sheet import Sheet, read
 
 _USUAL_TARGETS = ("target", "label", "labels", "class", "y")
 _MAX_CLASSES = 10_000
+_KEYS_OF_KINDS = {"category": "categorical", "number": "numeric"}
 
 
 @dataclass
@@ -34,6 +35,8 @@ class Settings:
     labelled: bool
     # The fields of a trained model's Layout.
     model: dict[str, Any] | None
+    # The features of the weights that the job starts from, with their kinds, if those are known.
+    start: list[tuple[str, str]]
 
 
 @dataclass
@@ -45,11 +48,6 @@ class Layout:
     targets: list[str]
     classes: list[str]
     width: int
-
-
-def _list(names: list[str]) -> str:
-    more = f", and {len(names) - 12:,} more" if len(names) > 12 else ""
-    return ", ".join(map(quoted, names[:12])) + more
 
 
 def _write(values: Any, file: BinaryIO) -> None:
@@ -97,7 +95,7 @@ class Parser:
             return found
         if name.isdecimal() and int(name) < len(names):
             return names[int(name)]
-        cause = f"has no column {quoted(name)} for data.{key}; its columns are {_list(names)}"
+        cause = f"has no column {quoted(name)} for data.{key}; its columns are {listed(names)}"
         raise BadInput(f"{sheet.file.path}: {cause}")
 
     def _choose(self, sheet: Sheet, columns: Columns) -> Layout:
@@ -105,7 +103,7 @@ class Parser:
         targets = [self._find(sheet, "target", it) for it in settings.targets]
         targets = targets or [it for it in map(sheet.find, _USUAL_TARGETS) if it][:1]
         if not targets:
-            choices = _list(list(sheet.columns))
+            choices = listed(list(sheet.columns))
             raise BadInput(f"{path}: needs data.target to name the column to learn, of {choices}")
         roles: dict[str, str] = {}
         for key, given in (
@@ -119,6 +117,8 @@ class Parser:
                     cause = f"is listed under data.{roles[name]}, and again under data.{key}"
                     raise BadInput(f"{path}: the column {quoted(name)} {cause}")
                 roles[name] = key
+        if settings.start:
+            return Layout(self._inherit(sheet, roles), targets, [], len(sheet.columns))
         kinds = []
         left_out: dict[str, list[str]] = {}
         for name in sheet.columns:
@@ -131,12 +131,29 @@ class Parser:
                 kinds.append((name, kind))
         for why, names in left_out.items():
             advice = "; data.numeric or data.categorical keeps it" * (why != "it is empty")
-            self._notes.append(f"left out the column {_list(names)}, since {why}{advice}")
+            self._notes.append(f"left out the column {listed(names)}, since {why}{advice}")
         if not kinds:
             raise BadInput("; ".join([f"{path}: has no column to learn from", *self._notes]))
         # So that the order of the file's columns does not matter.
         kinds.sort(key=lambda it: (len(it[0]) * it[0].isdecimal(), heading(it[0])))
         return Layout(kinds, targets, [], len(sheet.columns))
+
+    def _inherit(self, sheet: Sheet, roles: dict[str, str]) -> list[tuple[str, str]]:
+        """The starting weights take the columns that they were trained on, in their order."""
+        others = {heading(name): name for name in sheet.columns}
+        for name, kind in self._settings.start:
+            own = others.pop(heading(name), None)
+            why = f"model.weights was trained on the column {quoted(name)}, as a {kind}"
+            if own is None:
+                has = listed(list(sheet.columns))
+                raise BadInput(f"{sheet.file.path}: {why}, but the columns are {has}")
+            if own in roles and roles[own] != _KEYS_OF_KINDS.get(kind):
+                raise BadInput(f"{sheet.file.path}: {why}, but data.{roles[own]} lists it")
+        if new := [it for it in others.values() if roles.get(it) not in ("target", "ignore")]:
+            self._notes.append(
+                f"left out the column {listed(new)}, since model.weights was trained without it"
+            )
+        return self._settings.start
 
     def _own_names(self, sheet: Sheet, layout: Layout) -> dict[str, str]:
         """The sheet's name for each column that it must have."""
@@ -154,8 +171,8 @@ class Parser:
         by_heading = {heading(name): name for name in sheet.columns}
         if lacking := [name for name in wanted if heading(name) not in by_heading]:
             raise BadInput(
-                f"{sheet.file.path}: lacks the column {_list(lacking)}; "
-                f"its columns are {_list(list(sheet.columns))}"
+                f"{sheet.file.path}: lacks the column {listed(lacking)}; "
+                f"its columns are {listed(list(sheet.columns))}"
             )
         return {name: by_heading[heading(name)] for name in wanted}
 
@@ -169,7 +186,7 @@ class Parser:
             return
         count = len(whole) - pc.sum(whole).as_py()
         if count == len(whole):
-            raise BadInput(f"{sheet.file.path}: no row has a value for {_list(targets)}")
+            raise BadInput(f"{sheet.file.path}: no row has a value for {listed(targets)}")
         where = sheet.fault(first, "is the first")
         self._notes.append(
             f"left out {count:,} of {len(whole):,} rows, for want of a target; {where}"
@@ -185,6 +202,7 @@ class Parser:
             self._drop_unlabelled(sheet, targets)
         _write(sheet.lines, file)
         split: dict[str, Any] = {"rows": len(sheet.lines), "features": []}
+        is_settled = self._settings.model or self._settings.start
         advice = "; mend that, or list it under data.categorical or data.ignore"
         for index, (name, kind) in enumerate(layout.kinds):
             self._report(0.7 + 0.3 * index / len(layout.kinds))
@@ -193,7 +211,7 @@ class Parser:
                 feature["categories"], values = columns.categories(own[name])
             else:
                 convert = columns.times if kind == "date" else columns.numbers
-                values = convert(own[name], "" if self._settings.model else advice)
+                values = convert(own[name], "" if is_settled else advice)
             _write(values, file)
             split["features"].append(feature)
         if self._settings.task == "regression":

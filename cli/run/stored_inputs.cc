@@ -1,0 +1,33 @@
+#include "cli/run/stored_inputs.h"
+
+#include <utility>
+
+#include <google/protobuf/json/json.h>
+
+#include "cli/run/checkpoint_folder.h"
+#include "cli/run/run_folder.h"
+
+namespace lockstep::cli {
+
+absl::StatusOr<v1::Inputs> ReadInputs(const Path& file) {
+  ASSIGN_OR_RETURN(const std::string text, ReadFile(file, 64 << 20));
+  v1::Inputs inputs;
+  if (!google::protobuf::json::JsonStringToMessage(text, &inputs).ok() ||
+      inputs.format_version() != 1) {
+    return BadInput(file.string(), ": is damaged, or from a later version of lockstep");
+  }
+  return inputs;
+}
+
+absl::StatusOr<std::optional<v1::Inputs>> InputsOfWeights(const Path& weights) {
+  const Path beside = weights.parent_path() / kInputsFile;
+  const bool is_a_runs =
+      weights.filename() == kWeightsFile || weights.filename() == kBestWeightsFile;
+  if (is_a_runs && Exists(beside)) return ReadInputs(beside);
+  // Whatever is wrong with the file is reported when its tensors are read.
+  const absl::StatusOr<SavedState> saved = SavedState::Read(weights);
+  if (!saved.ok()) return std::nullopt;
+  return saved->manifest.inputs();
+}
+
+}  // namespace lockstep::cli

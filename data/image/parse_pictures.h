@@ -1,0 +1,17 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "base/status.h"
+#include "lockstep/v1/job_spec.pb.h"
+
+namespace lockstep::data {
+
+// If data.path is Parquet files of pictures on this machine, copies the pictures into the cache,
+// and returns their name for data.pictures. `progress` hears of the share that is done.
+absl::StatusOr<std::optional<std::string>> ParsePictures(
+    const v1::JobSpec& spec, const std::function<void(double)>& progress);
+
+}  // namespace lockstep::data
