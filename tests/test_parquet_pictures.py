@@ -99,12 +99,15 @@ def test_classes_keep_the_order_of_the_file_and_a_column_can_be_chosen(photos):
         train,
         "img",
         fine_label=(ClassLabel(names=["red", "blue", "green"]), names),
-        coarse_label=(ClassLabel(names=["it", "it", "other"]), [int(it == "red") for it in names]),
+        coarse_label=(
+            ClassLabel(names=["cold", "warm", "other"]),
+            [int(it == "red") for it in names],
+        ),
     )
     job = picture_job("set.parquet", epochs=6)
     assert 'name the column to learn, of "fine_label", "coarse_label"' in refusal("train", job)
     run("train", job, "--set=data.target=coarse_label", "--out=coarse")
-    assert classes_of("coarse") == ["it (0)", "it (1)", "other"]
+    assert classes_of("coarse") == ["cold", "warm", "other"]
     run("train", job, "--set=data.target=fine_label", "--out=fine")
     assert classes_of("fine") == ["red", "blue", "green"]
     # Other data is matched to them by name.
@@ -203,6 +206,10 @@ def test_files_that_do_not_fit_are_refused(photos):
     assert "holds lists, which only" in refused(table(image=[png], label=[[0, 1, 0]]))
     assert "has a list of 0 and 1" in refused("x.parquet", task="multi_label")
     assert "as captions" in refused(table(image=[png] * 30, text=[f"n{i}" for i in range(30)]))
+    described = {"info": {"features": {"y": {"_type": "ClassLabel", "names": ["a", "b"]}}}}
+    beyond = pa.table({"image": [png], "y": [2]}, metadata={"huggingface": json.dumps(described)})
+    pq.write_table(beyond, "x.parquet")
+    assert 'row 1: the column "y" has the class 2, but names only 2' in refused("x.parquet")
     cells = [{"bytes": png, "path": "a.png"}, {"bytes": None, "path": "b.png"}]
     assert 'row 2: the column "image" has only the name' in refused(table(image=cells, y=[0, 1]))
     assert "no row has both" in refused("repo/data/test-00000-of-00001.parquet")
@@ -210,6 +217,7 @@ def test_files_that_do_not_fit_are_refused(photos):
     assert "only if data.path is Parquet" in refused("photos", {"eval_path": "repo/data"})
     assert "segmentation does not read" in refused("repo", task="segmentation", model="unet")
     assert "data.decimal: goes only with a table" in refused("repo", {"decimal": "comma"})
+    assert "data.ignore: goes only with a table" in refused("repo", {"ignore": "label"})
 
     shard = Path("repo/data/train-00001-of-00002.parquet")
     shard.write_bytes(shard.read_bytes()[:-100])

@@ -74,7 +74,7 @@ absl::StatusOr<std::optional<std::string>> ParsePictures(
     const v1::JobSpec& spec, const std::function<void(double)>& progress) {
   const v1::DataSpec& data = spec.data();
   // Such a table may have a column of pictures, which is to be ignored.
-  const bool is_table = NamesFeatures(data) && !data.has_image();
+  const bool is_table = NamesFeatures(data) && !data.has_image() && IsOnTable(spec);
   if (!data.has_path() || job::IsOnText(spec) || is_table) return std::nullopt;
   const ParquetFiles found = ParquetFiles::Find(data.path());
   if (found.empty()) return std::nullopt;

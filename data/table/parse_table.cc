@@ -49,7 +49,7 @@ bool IsOnTable(const v1::JobSpec& spec) {
   const Path file = data.path();
   if (!data.has_path() || job::IsOnText(spec) || spec.model().has_program() || !Exists(file))
     return false;
-  if (NamesFeatures(data)) return true;
+  if (NamesFeatures(data)) return !IsFolder(file);
   const bool may_be = !data.target().empty() || spec.model().arch() == "mlp" ||
                       job::LearnsTargets(job::TaskOf(spec));
   if (!may_be || IsFolder(file) || job::TaskOf(spec) == job::Task::kSegmentation) return false;

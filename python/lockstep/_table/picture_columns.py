@@ -1,6 +1,5 @@
 """What the columns of a Parquet file of pictures mean, as Hugging Face's `datasets` writes them."""
 
-import collections
 import contextlib
 import json
 import math
@@ -37,16 +36,14 @@ def _holds_bytes(kind: Any) -> bool:
 
 
 def _class_names(feature: Any) -> list[str]:
-    """Those of a ClassLabel, or of a list of them. Two classes of one name stay apart."""
+    """Those of a ClassLabel, or of a list of them."""
     if isinstance(feature, list) and len(feature) == 1:
         feature = feature[0]
     if isinstance(feature, dict) and "feature" in feature:
         feature = feature["feature"]
     if not isinstance(feature, dict) or not isinstance(feature.get("names"), list):
         return []
-    names = list(map(str, feature["names"]))
-    counts = collections.Counter(names)
-    return [name if counts[name] == 1 else f"{name} ({i})" for i, name in enumerate(names)]
+    return list(map(str, feature["names"]))
 
 
 class PictureFile:
@@ -160,6 +157,8 @@ class Labels:
         self._are_flags = task == "multi_label" and len(targets) > 1
         self._classifies = task == "classification"
         for name in filter(file.types.__contains__, targets):
+            if len(set(self._names[name])) < len(self._names[name]):
+                raise file.fault(f"the column {quoted(name)} gives two classes one name")
             kind = file.types[name]
             is_list = pa.types.is_nested(kind) and hasattr(kind, "value_type")
             if is_list and not self._takes_lists:
