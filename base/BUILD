@@ -91,3 +91,8 @@ unit(
     name = "unicode",
     deps = ["@deps//:icu"],
 )
+
+unit(
+    name = "s3_url",
+    deps = [":status"],
+)

@@ -59,6 +59,7 @@ unit(
         ":output/describe_profile",
         ":run/rerun",
         ":run/resume",
+        ":s3/remote_run",
         "//data:image/contact_sheet",
         "//job:sweep",
         "//model/onnx:export",
@@ -320,7 +321,9 @@ unit(
     name = "run/pretrained",
     copts = UNHURRIED,
     deps = [
+        ":output/file_progress",
         ":output/terminal",
+        ":s3/inputs",
         "//base:signals",
         "//data:fetch/hub",
         "//job:job_file",
@@ -356,7 +359,59 @@ unit(
     copts = UNHURRIED,
     deps = [
         ":output/terminal",
+        ":s3/inputs",
         "//data:source",
         "//job:job_file",
+    ],
+)
+
+unit(
+    name = "output/file_progress",
+    copts = UNHURRIED,
+    deps = [
+        ":output/terminal",
+        "//base:signals",
+        "//data:progress",
+    ],
+)
+
+unit(
+    name = "s3/inputs",
+    copts = UNHURRIED,
+    deps = [
+        ":output/file_progress",
+        "//data:parse/cache",
+        "//data:s3_source",
+        "//proto:job_spec",
+    ],
+)
+
+unit(
+    name = "s3/lease",
+    copts = UNHURRIED,
+    deps = [
+        ":output/terminal",
+        "//base:signals",
+        "//rpc:s3/client",
+        "@deps//:json",
+    ],
+)
+
+unit(
+    name = "s3/folder_sync",
+    copts = UNHURRIED,
+    deps = [
+        ":s3/inputs",
+        "//rpc:s3/client",
+        "@deps//:json",
+    ],
+)
+
+unit(
+    name = "s3/remote_run",
+    copts = UNHURRIED,
+    deps = [
+        ":s3/folder_sync",
+        ":s3/lease",
     ],
 )

@@ -6,6 +6,7 @@
 #include "cli/flags/command_line.h"
 #include "cli/output/json.h"
 #include "cli/output/terminal.h"
+#include "data/fetch/s3_mirror.h"
 #include "ops/cpu/runtime/instruction_set.h"
 #include "rpc/channel.h"
 #include "rpc/chunks.h"
@@ -32,8 +33,9 @@ Exit Main(int argc, char** argv) {
     return Exit::kFailed;
   }
   if (result.ok()) return *result;
-  PrintError(result.status().message());
-  if (command_line.json()) Print(FieldJson("error", result.status().message()));
+  const std::string message = data::WithS3Names(result.status().message());
+  PrintError(message);
+  if (command_line.json()) Print(FieldJson("error", message));
   return IsBadInput(result.status()) ? Exit::kBadInput : Exit::kFailed;
 }
 

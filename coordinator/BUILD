@@ -70,6 +70,7 @@ unit(
     deps = [
         ":feed_service",
         ":services",
+        ":transfer_service",
         "//base:signals",
         "//history:cluster_runs",
         "//rpc:host",
@@ -230,5 +231,35 @@ unit(
         "//rpc:ca_bundle",
         "@deps//:curl",
         "@deps//:json",
+    ],
+)
+
+unit(
+    name = "artifact_prefix",
+    copts = UNHURRIED,
+    deps = [
+        "//rpc:s3/client",
+        "@deps//:json",
+    ],
+)
+
+unit(
+    name = "s3_artifact_store",
+    copts = UNHURRIED,
+    deps = [
+        ":artifact_prefix",
+        ":artifact_store",
+        "//base:log",
+        "//base:signals",
+    ],
+)
+
+unit(
+    name = "transfer_service",
+    copts = UNHURRIED,
+    deps = [
+        ":handler",
+        ":s3_artifact_store",
+        "//proto:transfer_grpc",
     ],
 )

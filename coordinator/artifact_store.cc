@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <utility>
 
@@ -11,7 +12,8 @@
 namespace lockstep::coordinator {
 namespace {
 
-constexpr int64_t kMaxArtifactBytes = int64_t{64} << 30;
+// So that the last sync, for which a client waits, is short whatever the file's size.
+constexpr int64_t kMostUnsyncedBytes = 256 << 20;
 
 class FileWriter : public ArtifactStore::Writer {
  public:
@@ -24,7 +26,11 @@ class FileWriter : public ArtifactStore::Writer {
                                           FormatBytes(kMaxArtifactBytes));
     }
     hash_.Add(bytes);
-    return file_.Append(bytes);
+    RETURN_IF_ERROR(file_.Append(bytes));
+    if (size_ - synced_ < kMostUnsyncedBytes) return absl::OkStatus();
+    synced_ = size_;
+    ASSIGN_OR_RETURN(const Descriptor written, OpenForReading(file_.path()));
+    return fdatasync(written.get()) == 0 ? absl::OkStatus() : ErrnoStatus(file_.path().string());
   }
 
   absl::Status Commit(const std::string& sha256) override {
@@ -36,6 +42,7 @@ class FileWriter : public ArtifactStore::Writer {
   PendingFile file_;
   Sha256 hash_;
   int64_t size_ = 0;
+  int64_t synced_ = 0;
 };
 
 class FolderStore : public ArtifactStore {

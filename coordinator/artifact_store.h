@@ -10,7 +10,10 @@
 
 namespace lockstep::coordinator {
 
-// Files that never change, each named by its SHA-256. Thread-safe.
+inline constexpr int64_t kMaxArtifactBytes = int64_t{1} << 40;
+
+// Files that never change, each named by its SHA-256. Only Read may wait for a network, since the
+// rest is called under the cluster's lock. Thread-safe.
 class ArtifactStore {
  public:
   class Writer {
@@ -32,7 +35,8 @@ class ArtifactStore {
   virtual std::vector<std::string> List() const = 0;
   // Those who are reading it can finish.
   virtual void Remove(const std::string& sha256) = 0;
-  // Passes the file to `on_chunk` piece by piece, until that fails.
+  // Passes the file to `on_chunk` piece by piece, until that fails. While it waits, it passes an
+  // empty piece every second.
   virtual absl::Status Read(const std::string& sha256,
                             const std::function<absl::Status(std::string)>& on_chunk) const = 0;
 };

@@ -11,8 +11,10 @@
 #include "base/log.h"
 #include "base/process.h"
 #include "base/signals.h"
+#include "coordinator/artifact_prefix.h"
 #include "coordinator/feed_service.h"
 #include "coordinator/services.h"
+#include "coordinator/transfer_service.h"
 #include "history/cluster_runs.h"
 #include "rpc/access.h"
 #include "web/site.h"
@@ -27,7 +29,8 @@ absl::StatusOr<Descriptor> Claim(const Path& folder) {
   const std::vector<Path> entries = Entries(folder);
   const auto is_ours = [](const Path& entry) {
     const std::string name = entry.filename();
-    return name.starts_with("jobs.db") || name == "artifacts" || name == "lock" || name == "backup";
+    return name.starts_with("jobs.db") || name == "artifacts" || name == kPrefixNote ||
+           name == "lock" || name == "backup";
   };
   for (const Path& entry : entries | std::views::filter(is_ours)) MakePrivate(entry);
   if (std::ranges::all_of(entries, is_ours)) MakePrivate(folder);
@@ -49,6 +52,17 @@ absl::StatusOr<WebhookUrls> WebhooksOf(const Options& options) {
   return At(absl::StrCat("--webhook or ", kWebhooksVariable), ParseWebhooks(given));
 }
 
+absl::StatusOr<std::unique_ptr<ArtifactStore>> OpenArtifacts(const Options& options) {
+  if (options.artifacts.empty()) {
+    RETURN_IF_ERROR(At("--artifacts", CheckHasNoArtifactPrefix(options.state)));
+    return BlameStateFlag(OpenArtifactFolder(options.state / "artifacts"));
+  }
+  ASSIGN_OR_RETURN(const S3Url prefix, At("--artifacts", S3Url::Parse(options.artifacts)));
+  auto store = At("--artifacts", S3ArtifactStore::Open(prefix, options.state));
+  if (absl::IsPermissionDenied(store.status())) return AsBadInput(store.status());
+  return store;
+}
+
 absl::Status Serve(const Options& options) {
   ASSIGN_OR_RETURN(const WebhookUrls webhooks, WebhooksOf(options));
   ASSIGN_OR_RETURN(const Descriptor claim, BlameStateFlag(Claim(options.state)));
@@ -64,8 +78,7 @@ absl::Status Serve(const Options& options) {
   ASSIGN_OR_RETURN(history::JobStore archive, open_store());
   ASSIGN_OR_RETURN(history::JobStore for_readers, open_store());
   ASSIGN_OR_RETURN(history::JobStore for_sweeps, open_store());
-  ASSIGN_OR_RETURN(const auto artifacts,
-                   BlameStateFlag(OpenArtifactFolder(options.state / "artifacts")));
+  ASSIGN_OR_RETURN(const auto artifacts, OpenArtifacts(options));
   telemetry::Metrics metrics("coordinator");
   WebhookCaller webhook_caller(webhooks);
   ASSIGN_OR_RETURN(
@@ -93,6 +106,7 @@ absl::Status Serve(const Options& options) {
   auto services = NewServices(*cluster, *sweeps, *artifacts, guards, std::move(archive),
                               {.estimates_memory = !options.temporary, .webhooks = webhooks});
   services.push_back(NewFeedService(*cluster, feeds));
+  services.push_back(NewTransferService(dynamic_cast<S3ArtifactStore*>(artifacts.get())));
   std::vector<grpc::Service*> pointers;
   pointers.reserve(services.size());
   for (const auto& service : services) pointers.push_back(service.get());

@@ -12,6 +12,8 @@ struct Options {
   rpc::HostOptions host;
   // Holds the database and the artifacts.
   Path state;
+  // s3://BUCKET/PREFIX, if the artifacts are to be there instead.
+  std::string artifacts;
   // The state is a private cluster's, and goes when the coordinator stops. That is when standard
   // input ends, and at no signal, so that jobs can still be saved when all processes get one.
   bool temporary = false;

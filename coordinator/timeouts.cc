@@ -8,7 +8,9 @@ namespace lockstep::coordinator {
 
 std::optional<Wait> WaitOf(const v1::JobRecord& record) {
   if (record.after_saving() != v1::JOB_STATE_UNSPECIFIED) {
-    return Wait{std::chrono::minutes(15), &Transition::GiveUpSaving};
+    // A checkpoint is smaller than a worker's memory, and may go at as little as 10 MB/s.
+    const int64_t minutes = std::min(record.worker_bytes() / 600'000'000, int64_t{48} * 60);
+    return Wait{std::chrono::minutes(15 + minutes), &Transition::GiveUpSaving};
   }
   const auto& candidates = record.candidates();
   if (!record.members().empty() || candidates.empty()) return std::nullopt;

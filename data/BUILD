@@ -336,6 +336,7 @@ unit(
         ":image/generated",
         ":image/mask_source",
         ":image/picture_source",
+        ":s3_source",
         ":table/parse_table",
         ":table/table_set",
         ":targets",
@@ -595,5 +596,34 @@ unit(
     deps = [
         ":dataset",
         "@deps//:png",
+    ],
+)
+
+unit(
+    name = "fetch/s3_cache",
+    copts = UNHURRIED,
+    deps = [
+        "//base:file",
+        "//base:text",
+    ],
+)
+
+unit(
+    name = "fetch/s3_mirror",
+    copts = UNHURRIED,
+    deps = [
+        ":fetch/s3_cache",
+        ":progress",
+        "//rpc:s3/client",
+    ],
+)
+
+unit(
+    name = "s3_source",
+    copts = UNHURRIED,
+    deps = [
+        ":fetch/s3_mirror",
+        ":names",
+        ":table/label_table",
     ],
 )

@@ -6,6 +6,7 @@
 #include <absl/strings/str_replace.h>
 
 #include "base/math.h"
+#include "data/fetch/s3_mirror.h"
 #include "data/formats/cifar.h"
 #include "data/formats/idx.h"
 #include "data/formats/numpy.h"
@@ -16,6 +17,7 @@
 #include "data/image/mask_source.h"
 #include "data/image/picture_source.h"
 #include "data/names.h"
+#include "data/s3_source.h"
 #include "data/table/table_set.h"
 #include "data/targets.h"
 #include "data/text/token_set.h"
@@ -40,14 +42,20 @@ absl::StatusOr<std::optional<Splits>> OpenArrays(
 }
 
 absl::Status CheckAllowed(const Path& path, const OpenOptions& options) {
-  const auto holds = [&](const Path& root) { return IsInside(path, root); };
+  const auto holds = [&](const Path& root) {
+    return !S3Url::IsOne(root.native()) && IsInside(path, root);
+  };
   if (!options.roots || std::ranges::any_of(*options.roots, holds)) return absl::OkStatus();
   return BadInput(path.string(), ": is outside the folders that this worker may read; start the ",
                   "worker with --data-root");
 }
 
 // Gives an archive's folder in place of the archive, and lets the job read that.
-absl::StatusOr<Path> Unwrap(const Path& path, OpenOptions& options) {
+absl::StatusOr<Path> Unwrap(Path path, OpenOptions& options) {
+  if (S3Url::IsOne(path.native())) {
+    ASSIGN_OR_RETURN(path, FetchS3Data(path, {options.roots ? &*options.roots : nullptr,
+                                              options.download != nullptr, options.progress}));
+  }
   RETURN_IF_ERROR(CheckAllowed(path, options));
   if (!Exists(path)) return absl::NotFoundError(path.string() + ": does not exist");
   if (IsFolder(path) || !IsArchiveName(path.native()) || IsShard(path)) return path;
@@ -189,7 +197,10 @@ absl::StatusOr<int32_t> LabelOf(const Splits& splits, Split split, int64_t index
 absl::StatusOr<Splits> Open(const v1::JobSpec& job, const OpenOptions& options) {
   const v1::DataSpec& spec = job.data();
   if (spec.has_path()) {
-    ASSIGN_OR_RETURN(Splits splits, At(SourceField(spec), OpenPath(job, options)));
+    absl::StatusOr<Splits> opened = At(SourceField(spec), OpenPath(job, options));
+    RETURN_IF_ERROR(WithS3Names(opened.status()));
+    Splits splits = *std::move(opened);
+    for (std::string& note : splits.notes) note = WithS3Names(note);
     RETURN_IF_ERROR(At(SourceField(spec), SettleTargets(options.trained, splits)));
     return splits;
   }
@@ -224,9 +235,13 @@ std::vector<Path> RootsFor(const v1::DataSpec& spec, const Splits& splits) {
   if (spec.has_tokens() || spec.has_table())
     return {splits.real_folders.begin(), splits.real_folders.end()};
   std::set<Path> folders = splits.real_folders;
+  std::vector<Path> prefixes;
   for (const std::string& path : {spec.path(), spec.eval_path()}) {
-    if (!path.empty())
+    if (S3Url::IsOne(path)) {
+      prefixes.push_back(S3RootFor(path));
+    } else if (!path.empty()) {
       folders.insert(IsFolder(path) ? RealPath(path) : RealPath(path).parent_path());
+    }
   }
   while (true) {
     std::vector<Path> roots;
@@ -234,7 +249,10 @@ std::vector<Path> RootsFor(const v1::DataSpec& spec, const Splits& splits) {
     for (const Path& folder : std::exchange(folders, {})) {
       if (roots.empty() || !IsInside(folder, roots.back())) roots.push_back(folder);
     }
-    if (roots.size() <= 32) return roots;
+    if (roots.size() <= 32) {
+      roots.insert(roots.end(), prefixes.begin(), prefixes.end());
+      return roots;
+    }
     for (const Path& root : roots) folders.insert(root.parent_path());
   }
 }

@@ -110,6 +110,7 @@ unit(
     deps = [
         ":fields",
         "//base:file",
+        "//base:s3_url",
         "@deps//:yaml",
     ],
 )

@@ -11,6 +11,7 @@
 #include <absl/strings/str_join.h>
 
 #include "base/math.h"
+#include "base/s3_url.h"
 #include "base/text.h"
 #include "job/labels.h"
 #include "job/metrics.h"
@@ -35,6 +36,26 @@ absl::Status CheckNumber(const std::string& text, const v1::FieldRule& rule) {
   if (rule.has_max() && value > rule.max()) return outside("at most", rule.max());
   if (rule.has_above() && value <= rule.above()) return outside("above", rule.above());
   if (rule.has_below() && value >= rule.below()) return outside("below", rule.below());
+  return absl::OkStatus();
+}
+
+absl::Status CheckUrls(const v1::JobSpec& spec) {
+  const v1::ModelSpec& model = spec.model();
+  for (const auto& [field, text] : {std::pair{"data.path", spec.data().path()},
+                                    {"data.eval_path", spec.data().eval_path()},
+                                    {"model.weights", model.weights()},
+                                    {"model.config", model.config()}}) {
+    if (S3Url::IsOne(text)) {
+      RETURN_IF_ERROR(At(field, S3Url::Parse(text).status()));
+    }
+  }
+  for (const auto& [field, text] : {std::pair{"model.onnx", model.onnx()},
+                                    {"model.program", model.program()},
+                                    {"model.pretrained", model.pretrained()},
+                                    {"model.tokenizer", model.tokenizer()}}) {
+    if (S3Url::IsOne(text))
+      return BadInput(field, ": cannot be in S3; of a model, only weights and config can");
+  }
   return absl::OkStatus();
 }
 
@@ -259,6 +280,7 @@ absl::Status CheckFieldsTogether(const v1::JobSpec& spec) {
   RETURN_IF_ERROR(CheckObjectives(spec));
   if (spec.schedule().kind() == "captured" && !spec.model().has_program())
     return BadInput("schedule.kind: captured goes only with model.program");
+  RETURN_IF_ERROR(CheckUrls(spec));
   if (spec.data().has_eval_path() && !spec.data().has_path()) {
     return BadInput("data.eval_path: goes only with data.path");
   }

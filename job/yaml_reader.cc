@@ -11,10 +11,12 @@
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
+#include <absl/strings/strip.h>
 #include <yaml-cpp/depthguard.h>
 #include <yaml-cpp/eventhandler.h>
 #include <yaml-cpp/yaml.h>
 
+#include "base/s3_url.h"
 #include "base/text.h"
 
 namespace lockstep::job {
@@ -324,6 +326,8 @@ class Reader {
 
   std::string Resolve(const std::string& path) const {
     if (path.empty()) return path;
+    // Complete says what is wrong with it.
+    if (S3Url::IsOne(path)) return std::string(absl::StripSuffix(path, "/"));
     if (source_.paths == Paths::kElsewhere) {
       const Path whole = (source_.folder / path).lexically_normal();
       return whole.has_filename() ? whole : whole.parent_path();

@@ -80,3 +80,7 @@ messages(name = "program")
 messages(name = "feed")
 
 stubs(name = "feed_grpc")
+
+messages(name = "transfer")
+
+stubs(name = "transfer_grpc")

@@ -1,4 +1,5 @@
 load("//tools:layers.bzl", "later_folders")
+load("//tools:precompiled.bzl", "UNHURRIED")
 load("//tools:rules.bzl", "unit")
 
 package(default_visibility = later_folders())
@@ -30,6 +31,10 @@ unit(
     deps = [
         ":address",
         ":channel",
+        ":direct_transfers",
+        ":long_call",
+        ":shared_folder",
+        "//base:s3_url",
         "//proto:coordinator_grpc",
     ],
 )
@@ -98,5 +103,104 @@ unit(
         "//base:clock",
         "//proto:coordinator",
         "//telemetry:machine",
+    ],
+)
+
+unit(
+    name = "s3/xml",
+    copts = UNHURRIED,
+    deps = [
+        "//base:status",
+        "@deps//:xml",
+    ],
+)
+
+unit(
+    name = "s3/transport",
+    copts = UNHURRIED,
+    deps = [
+        ":ca_bundle",
+        ":s3/xml",
+        "//base:clock",
+        "//base:file",
+        "//base:text",
+        "@deps//:curl",
+    ],
+)
+
+unit(
+    name = "s3/config",
+    copts = UNHURRIED,
+    deps = [
+        "//base:file",
+        "//base:text",
+    ],
+)
+
+unit(
+    name = "s3/signature",
+    copts = UNHURRIED,
+    deps = [
+        ":s3/config",
+        ":s3/transport",
+        "//base:sha256",
+        "@deps//:crypto",
+    ],
+)
+
+unit(
+    name = "s3/credentials",
+    copts = UNHURRIED,
+    deps = [
+        ":s3/signature",
+        "@deps//:json",
+    ],
+)
+
+unit(
+    name = "s3/parts",
+    copts = UNHURRIED,
+    deps = [
+        ":s3/transport",
+        "//base:math",
+        "//base:sha256",
+    ],
+)
+
+unit(
+    name = "s3/client",
+    copts = UNHURRIED,
+    deps = [
+        ":s3/credentials",
+        ":s3/parts",
+        "//base:s3_url",
+    ],
+)
+
+unit(
+    name = "long_call",
+    deps = [
+        ":channel",
+        "//base:clock",
+    ],
+)
+
+unit(
+    name = "shared_folder",
+    copts = UNHURRIED,
+    deps = [
+        "//base:file",
+        "//base:sha256",
+    ],
+)
+
+unit(
+    name = "direct_transfers",
+    copts = UNHURRIED,
+    deps = [
+        ":long_call",
+        ":s3/parts",
+        "//base:log",
+        "//proto:transfer_grpc",
     ],
 )

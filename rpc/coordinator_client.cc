@@ -1,58 +1,25 @@
 #include "rpc/coordinator_client.h"
 
-#include <atomic>
-#include <condition_variable>
-#include <mutex>
-#include <thread>
 #include <utility>
 
 #include <absl/strings/match.h>
 
 #include "base/clock.h"
+#include "base/s3_url.h"
 #include "base/sha256.h"
 #include "lockstep/v1/coordinator.grpc.pb.h"
 #include "rpc/address.h"
 #include "rpc/channel.h"
+#include "rpc/direct_transfers.h"
+#include "rpc/long_call.h"
+#include "rpc/shared_folder.h"
 
 namespace lockstep::rpc {
 namespace {
 
-using std::chrono_literals::operator""ms;
 using std::chrono_literals::operator""s;
 
 constexpr auto kCallTimeout = 10s;
-
-// A call that lasts as long as it makes progress. It is cancelled if it stalls, or on request.
-class LongCall {
- public:
-  LongCall(Duration timeout, const std::function<bool()>& stop, const std::string& authorization)
-      : timeout_(timeout), watchdog_([this, &stop](const std::stop_token& done) {
-          std::mutex mutex;
-          std::unique_lock lock(mutex);
-          std::condition_variable_any sleeper;
-          while (!sleeper.wait_for(lock, done, 50ms, [&] { return done.stop_requested(); })) {
-            stopped_ = stop();
-            if (stopped_ || Now() > deadline_.load()) return context.TryCancel();
-          }
-        }) {
-    AttachToken(context, authorization);
-  }
-
-  void MadeProgress() { deadline_ = Now() + timeout_; }
-
-  absl::Status Outcome(const grpc::Status& status) const {
-    if (status.error_code() != grpc::CANCELLED) return FromGrpc(status);
-    return stopped_ ? absl::CancelledError("stopped") : absl::DeadlineExceededError("stalled");
-  }
-
-  grpc::ClientContext context;
-
- private:
-  const Duration timeout_;
-  std::atomic<Instant> deadline_ = Now() + timeout_;
-  std::atomic<bool> stopped_ = false;
-  std::jthread watchdog_;
-};
 
 // Passes each message of a stream to `handle`, until that fails.
 template <class Response, class Handle>
@@ -74,6 +41,8 @@ struct CoordinatorClient::Connection {
         !absl::IsUnimplemented(status)) {
       return status;
     }
+    // The coordinator has answered, about its store.
+    if (S3Url::IsOne(status.message())) return At("the coordinator's store", status);
     std::string_view cause =
         OwnCredentials() != nullptr
             ? "the connection failed; does it have the same cluster's credentials?"
@@ -110,12 +79,31 @@ struct CoordinatorClient::Connection {
     return response.job();
   }
 
+  // Leaves out the first `skipped` bytes.
+  absl::Status ReadRelayed(const std::string& sha256, int64_t skipped, const ByteSink& sink) const {
+    v1::DownloadArtifactRequest request;
+    request.set_sha256(sha256);
+    LongCall call(30s, stop, authorization);
+    const auto take = [&](const v1::DownloadArtifactResponse& response) {
+      std::string_view chunk = response.chunk();
+      const int64_t known = std::min(skipped, std::ssize(chunk));
+      chunk.remove_prefix(known);
+      skipped -= known;
+      return chunk.empty() ? absl::OkStatus() : sink(chunk);
+    };
+    absl::Status taken;
+    const absl::Status outcome =
+        ReadAll(call, *artifacts->DownloadArtifact(&call.context, request), take, taken);
+    return taken.ok() ? Explain(outcome) : taken;
+  }
+
   std::string address;
   std::function<bool()> stop;
   std::shared_ptr<v1::JobService::Stub> jobs;
   std::shared_ptr<v1::ArtifactService::Stub> artifacts;
   std::shared_ptr<v1::NodeService::Stub> nodes;
   std::shared_ptr<v1::AdminService::Stub> admin;
+  std::shared_ptr<DirectTransfers> direct;
   std::string authorization = OwnAuthorization();
 };
 
@@ -126,7 +114,7 @@ absl::StatusOr<CoordinatorClient> CoordinatorClient::Create(const std::string& a
   return CoordinatorClient(std::make_shared<Connection>(
       parsed.ToString(), std::move(stop), v1::JobService::NewStub(channel),
       v1::ArtifactService::NewStub(channel), v1::NodeService::NewStub(channel),
-      v1::AdminService::NewStub(channel)));
+      v1::AdminService::NewStub(channel), std::make_shared<DirectTransfers>(channel)));
 }
 
 CoordinatorClient CoordinatorClient::WithStop(std::function<bool()> stop) const {
@@ -302,12 +290,16 @@ absl::Status CoordinatorClient::Watch(
 }
 
 absl::StatusOr<std::string> CoordinatorClient::Upload(const Path& file) const {
+  std::optional<std::string> sha256 = LinkAsArtifact(file, connection_->stop);
+  if (!sha256)
+    sha256 = connection_->direct->Upload(file, {connection_->authorization, connection_->stop});
+  if (sha256) return *std::move(sha256);
   return UploadFrom([&](const Sink& sink) { return ReadInChunks(file, sink); });
 }
 
 absl::StatusOr<std::string> CoordinatorClient::UploadFrom(
     const std::function<absl::Status(const Sink&)>& source) const {
-  // The coordinator answers only once the file is on its disk.
+  // The coordinator answers only once the file is on its disk, which it syncs as it goes.
   LongCall call(120s, connection_->stop, connection_->authorization);
   v1::UploadArtifactResponse response;
   const auto writer = connection_->artifacts->UploadArtifact(&call.context, &response);
@@ -342,6 +334,7 @@ absl::StatusOr<bool> CoordinatorClient::HasArtifact(const std::string& sha256) c
 }
 
 absl::Status CoordinatorClient::Download(const std::string& sha256, const Path& file) const {
+  if (LinkToArtifact(sha256, file, connection_->stop)) return absl::OkStatus();
   ASSIGN_OR_RETURN(PendingFile pending, PendingFile::In(RealPath(file).parent_path()));
   RETURN_IF_ERROR(Read(sha256, [&](std::string_view chunk) { return pending.Append(chunk); }));
   return pending.Commit(file);
@@ -350,19 +343,20 @@ absl::Status CoordinatorClient::Download(const std::string& sha256, const Path& 
 absl::Status CoordinatorClient::Read(
     const std::string& sha256,
     const std::function<absl::Status(std::string_view)>& on_chunk) const {
-  v1::DownloadArtifactRequest request;
-  request.set_sha256(sha256);
-  LongCall call(30s, connection_->stop, connection_->authorization);
   Sha256 hash;
-  const auto store = [&](const v1::DownloadArtifactResponse& response) {
-    hash.Add(response.chunk());
-    return on_chunk(response.chunk());
-  };
+  int64_t bytes = 0;
   absl::Status stored;
-  const absl::Status outcome = ReadAll(
-      call, *connection_->artifacts->DownloadArtifact(&call.context, request), store, stored);
+  const auto store = [&](std::string_view chunk) {
+    hash.Add(chunk);
+    bytes += std::ssize(chunk);
+    return stored = on_chunk(chunk);
+  };
+  const std::function<bool()>& stop = connection_->stop;
+  const bool whole = HasSharedFolder() ? ReadSharedArtifact(sha256, stop, store)
+                                       : connection_->direct->Read(
+                                             sha256, {connection_->authorization, stop}, store);
   RETURN_IF_ERROR(stored);
-  RETURN_IF_ERROR(connection_->Explain(outcome));
+  RETURN_IF_ERROR(whole ? absl::OkStatus() : connection_->ReadRelayed(sha256, bytes, store));
   if (hash.Finish() != sha256) {
     return absl::DataLossError(absl::StrCat("the coordinator's copy of ", sha256, " is damaged"));
   }

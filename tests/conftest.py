@@ -10,7 +10,7 @@ from tests.harness import LOCKSTEP, Cluster, background, closed_port, lacks, wri
 
 DATA_DIR = os.environ.get("LOCKSTEP_DATA_DIR")
 OUTSIDE = dict(os.environ)
-SETTINGS = "LOCKSTEP_", "HF_", "HUGGING", "SLURM_", "MLFLOW_", "CLEARML_", "TRAINS_"
+SETTINGS = "LOCKSTEP_", "AWS_", "HF_", "HUGGING", "SLURM_", "MLFLOW_", "CLEARML_", "TRAINS_"
 
 if "PYTEST_XDIST_WORKER" in os.environ:
     # PyTorch's threads spin while they wait for each other, on cores that another test needs.
@@ -39,7 +39,10 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("LOCKSTEP_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "home-state"))
     monkeypatch.setenv("HF_HOME", str(tmp_path / "huggingface"))
+    for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"):
+        monkeypatch.setenv(name, str(tmp_path / name.lower()))
     with closed_port() as nowhere:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://{nowhere}")
         monkeypatch.setenv("HF_ENDPOINT", f"http://{nowhere}")
         monkeypatch.setenv("LOCKSTEP_COORDINATOR", nowhere)
         monkeypatch.setenv("LOCKSTEP_DATA_MIRROR", f"http://{nowhere}")

@@ -15,6 +15,7 @@ import pytest
 from lockstep import _api
 from tests.harness import (
     FOR_EVER,
+    LOCKSTEP,
     ROOT,
     assert_undisturbed_so_far,
     gets_further,
@@ -192,6 +193,36 @@ def test_a_finished_run_is_whole_after_a_loss_of_power():
     # An old checkpoint may come back.
     assert contents().items() >= before.items()
     assert Path("runs/a/b/model.safetensors") in before
+
+
+def test_a_private_cluster_links_its_own_files_and_leaves_the_users_alone(start):
+    def links(folder):
+        with contextlib.suppress(FileNotFoundError):
+            return [it.stat().st_nlink for it in Path(folder).glob("step-*.safetensors")]
+        return []
+
+    job = write_job("job.yaml", checkpoint={"every_steps": 10**6})
+    umask = "sh", "-c", 'umask 027 && exec "$@"', "sh"
+    run("train", job, "--out=run", via=umask)
+    files = [it for it in Path("run").rglob("*") if it.is_file()]
+    assert {(it.stat().st_mode & 0o777, it.stat().st_nlink) for it in files} == {(0o640, 1)}
+
+    def while_training(*flags, condition):
+        process = start(LOCKSTEP, "train", job, *FOR_EVER, *flags)
+        wait_until(condition)
+        process.terminate()
+        process.wait(timeout=60)
+
+    # The run's folder, the coordinator and the worker have the one file.
+    while_training("--resume=run", condition=lambda: 3 in links("run/checkpoints"))
+    own = shutil.copy(max(Path("run/checkpoints").glob("step-*.safetensors")), "own.safetensors")
+    Path(own).chmod(0o400)
+    before = Path(own).stat().st_ctime_ns
+    often = "--set=checkpoint.every_steps=100"
+    while_training(
+        "--resume", own, often, "--out=new", condition=lambda: 2 in links("new/checkpoints")
+    )
+    assert Path(own).stat().st_ctime_ns == before
 
 
 def test_a_client_that_stops_reading_or_writing_is_cut_off(start_cluster):

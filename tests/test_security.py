@@ -52,6 +52,8 @@ WHO_MAY = {
         "DownloadArtifact": EVERYONE,
         "FindArtifact": USERS,
     },
+    "TransferService": {"SignDownload": EVERYONE, "RouteUpload": USERS | {"cluster"}}
+    | {name: {"cluster"} for name in ["BeginUpload", "SignPart", "FinishUpload"]},
     "FeedService": {"DrawSamples": {"cluster"}, "ServeSamples": OWNERS},
     "NodeService": {name: {"cluster"} for name in ["Heartbeat", "Attend", "ReportTask", "Leave"]},
     "WorkerService": {"Meet": {"cluster"}, "Probe": USERS},

@@ -90,6 +90,7 @@ unit(
         ":job_metrics",
         ":service",
         ":task_run",
+        "//base:s3_url",
         "//job:labels",
         "//rpc:node_link",
     ],

@@ -10,6 +10,7 @@
 #include <absl/strings/str_split.h>
 
 #include "base/log.h"
+#include "base/s3_url.h"
 #include "base/text.h"
 #include "job/labels.h"
 #include "rpc/access.h"
@@ -48,7 +49,8 @@ absl::Status CheckInterface(const Options& options) {
 // What is the same for every slot and task.
 v1::TrainerOrders StandingOrders(const Options& options, const rpc::Host& host) {
   v1::TrainerOrders orders;
-  for (const std::string& root : options.data_roots) orders.add_data_roots(RealPath(root));
+  for (const std::string& root : options.data_roots)
+    orders.add_data_roots(S3Url::IsOne(root) ? root : RealPath(root).string());
   if (const Path shared = Environment("LOCKSTEP_DATA_DIR"); !shared.empty()) {
     orders.add_data_roots(RealPath(shared));
   }

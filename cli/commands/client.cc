@@ -14,6 +14,7 @@
 #include "cli/run/resume.h"
 #include "cli/run/run_folder.h"
 #include "cli/run/submission.h"
+#include "cli/s3/remote_run.h"
 #include "job/recipe.h"
 #include "job/state.h"
 
@@ -110,10 +111,12 @@ Result Fetch(const ClientOptions& options, const std::string& id, const std::str
              bool follow) {
   ASSIGN_OR_RETURN(const auto client, Connect(options));
   ASSIGN_OR_RETURN(v1::Job job, Known(client.GetJob(id)));
-  ASSIGN_OR_RETURN(RunFolder folder, RunFolder::Claim(out, job.spec()));
+  std::string local = out;
+  ASSIGN_OR_RETURN(const std::unique_ptr<RemoteRun> remote, RemoteRun::Open(local));
+  ASSIGN_OR_RETURN(RunFolder folder, RunFolder::Claim(local, job.spec()));
   if (v1::JobSpec spec = job.spec(); job::IsOnText(spec)) {
     // The cluster never had them.
-    const absl::StatusOr<LanguageFiles> files = LanguageFiles::Of(spec, out);
+    const absl::StatusOr<LanguageFiles> files = LanguageFiles::Of(spec, local);
     if (files.ok()) folder.Keep(*files);
     if (!files.ok())
       PrintError(
@@ -131,6 +134,7 @@ Result Fetch(const ClientOptions& options, const std::string& id, const std::str
   recorder.Update(job);
   RETURN_IF_ERROR(folder.checkpoints().Follow(job, client));
   RETURN_IF_ERROR(folder.WriteBest(job));
+  RETURN_IF_ERROR(remote ? remote->Finish() : absl::OkStatus());
   Show(job, options.json, out);
   if (!job.weights_sha256().empty()) return Exit::kDone;
   if (job.state() == v1::JOB_STATE_SUCCEEDED) {

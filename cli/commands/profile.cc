@@ -8,6 +8,7 @@
 #include "cli/output/json.h"
 #include "cli/output/terminal.h"
 #include "cli/run/run_folder.h"
+#include "cli/s3/inputs.h"
 #include "history/job_store.h"
 #include "telemetry/diagnosis.h"
 
@@ -71,8 +72,8 @@ absl::Status AwaitTrace(history::Runs& runs, int64_t steps, v1::Job& job) {
 }  // namespace
 
 Result Profile(const ClientOptions& options, const ProfileOptions& wanted) {
-  if (Exists(wanted.target) || history::NumberOf(wanted.target) == 0)
-    return ProfileFolder(wanted.target, options.json);
+  ASSIGN_OR_RETURN(const std::string folder, LocalRunFolder(wanted.target, RunPart::kResults));
+  if (Exists(folder) || history::NumberOf(folder) == 0) return ProfileFolder(folder, options.json);
   ASSIGN_OR_RETURN(const auto runs, OpenRuns(options));
   ASSIGN_OR_RETURN(v1::Job job, Known(runs->Get(wanted.target)));
   if (job.state() == v1::JOB_STATE_RUNNING) {

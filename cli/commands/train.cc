@@ -13,11 +13,14 @@
 #include "cli/run/resume.h"
 #include "cli/run/run_folder.h"
 #include "cli/run/submission.h"
+#include "cli/s3/remote_run.h"
+#include "data/fetch/s3_mirror.h"
 #include "job/recipe.h"
 #include "job/yaml_writer.h"
 #include "ops/cuda/loader.h"
 #include "rpc/access.h"
 #include "rpc/address.h"
+#include "rpc/shared_folder.h"
 #include "worker/device.h"
 
 namespace lockstep::cli {
@@ -99,14 +102,22 @@ absl::StatusOr<Earlier> FindEarlier(const TrainOptions& options, bool is_guest) 
   return earlier;
 }
 
-// The worker, the coordinator and the folder each have the weights, and the last two a checkpoint.
-// The folder has the best weights too.
-int64_t BytesToStage(const JobInputs& inputs, int workers, const std::optional<SavedState>& start) {
+// Nothing if it is not in a run's folder, and so may be a file of the user's own.
+std::optional<Path> CheckpointsOfRun(const std::optional<SavedState>& start) {
+  const Path folder = start ? RealPath(start->file).parent_path() : Path();
+  const bool is_a_runs =
+      folder.filename() == "checkpoints" && RunFolder::IsOne(folder.parent_path());
+  return is_a_runs ? std::optional(folder) : std::nullopt;
+}
+
+// The workers, the coordinator and the folder share their files by hard links: the last and the
+// best weights, a checkpoint and its successor, and a copy of any file of the user's to start from.
+int64_t BytesToStage(const JobInputs& inputs, const std::optional<SavedState>& start) {
   const auto [weights, checkpoint] = inputs.file_sizes;
-  const int64_t origin = start                                                ? checkpoint
+  const int64_t origin = start ? (CheckpointsOfRun(start) ? 0 : checkpoint)
                          : inputs.weights.empty() && inputs.converted.empty() ? 0
                                                                               : weights;
-  return 4 * weights + 2 * checkpoint + (workers + 1) * origin;
+  return 2 * weights + 2 * checkpoint + origin;
 }
 
 absl::StatusOr<Arrangement> Arrange(const job::JobFile& file, const JobInputs& inputs,
@@ -156,19 +167,26 @@ Result TrainAs(const std::optional<Rank>& rank, TrainOptions options) {
   if (file.spec().data().feed() && options.feed_file.empty())
     return file.Locate(BadInput(
         "data.feed: this job's samples are drawn by lockstep.fit; repeat that call to resume it"));
-  ASSIGN_OR_RETURN(const Earlier earlier, FindEarlier(options, rank && rank->number > 0));
+  const bool is_guest = rank && rank->number > 0;
+  std::unique_ptr<RemoteRun> remote;
+  if (!is_guest && (S3Url::IsOne(options.out) || S3Url::IsOne(options.job.resume))) {
+    // Before its threads start.
+    RETURN_IF_ERROR(LocalCluster::Secure(rank.has_value()));
+    ASSIGN_OR_RETURN(remote, RemoteRun::Open(options.out, options.job.resume));
+  }
+  ASSIGN_OR_RETURN(const Earlier earlier, FindEarlier(options, is_guest));
   ASSIGN_OR_RETURN(const JobInputs inputs, PrepareJob(file, DataPlace::kHere, earlier));
   ASSIGN_OR_RETURN(LocalCluster::Options wanted, ClusterFor(file.spec(), inputs, options, rank));
   ASSIGN_OR_RETURN(wanted.gpus, file.Locate(GpusFor(file.spec())));
-  if (rank && rank->number > 0) {
+  if (is_guest) {
     if (options.dry_run) file.CutToOneStep();
     return BeGuestRank(wanted, file.spec());
   }
   ASSIGN_OR_RETURN(Arrangement arranged, Arrange(file, inputs, earlier.resumed, options));
   ASSIGN_OR_RETURN(TemporaryFolder staging,
-                   arranged.folder ? arranged.folder->NewStaging(BytesToStage(
-                                         inputs, rank ? 1 : wanted.workers, arranged.start))
-                                   : TemporaryFolder::Create());
+                   arranged.folder
+                       ? arranged.folder->NewStaging(BytesToStage(inputs, arranged.start))
+                       : TemporaryFolder::Create());
   if (options.dry_run) file.CutToOneStep();
   const std::string out = arranged.folder ? arranged.folder->path() : "";
 
@@ -176,6 +194,7 @@ Result TrainAs(const std::optional<Rank>& rank, TrainOptions options) {
       options.dry_run ? nullptr : Enter(file.spec(), out);
   if (entry) wanted.job_id = entry->id();
   ASSIGN_OR_RETURN(const auto cluster, LocalCluster::Start(wanted, std::move(staging)));
+  if (const auto folder = CheckpointsOfRun(arranged.start)) rpc::AllowLinksFrom(*folder);
   ASSIGN_OR_RETURN(v1::Job job, SubmitJob(cluster->client(), file, inputs,
                                           arranged.start ? arranged.start->file : ""));
   if (!options.feed_file.empty()) {
@@ -186,9 +205,10 @@ Result TrainAs(const std::optional<Rank>& rank, TrainOptions options) {
   }
   ASSIGN_OR_RETURN(job, Supervise(*cluster, file, std::move(job), arranged.folder, entry.get(),
                                   options.dry_run));
-  const Exit exit = Conclude(job, options.json, out);
+  RETURN_IF_ERROR(remote ? remote->Finish() : absl::OkStatus());
+  const Exit exit = Conclude(job, options.json, data::WithS3Names(out));
   if (exit != Exit::kDone && !job.has_failure() && !job.checkpoints().empty()) {
-    PrintError("to resume, run the job again with --resume " + out);
+    PrintError("to resume, run the job again with --resume " + data::WithS3Names(out));
   }
   return exit;
 }

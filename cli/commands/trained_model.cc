@@ -13,6 +13,7 @@
 #include "cli/run/start_weights.h"
 #include "cli/run/submission.h"
 #include "cli/run/table_files.h"
+#include "cli/s3/inputs.h"
 #include "data/image/class_folders.h"
 #include "data/image/mask_source.h"
 #include "data/image/picture_set.h"
@@ -115,7 +116,8 @@ absl::Status TrainedModel::ReadRunFolder(const ModelOptions& options) {
   if (!on_own_data_ && same_eval_path) file_.mutable_spec().mutable_data()->clear_eval_path();
   Path weights = folder / (options.best ? kBestWeightsFile : kWeightsFile);
   if (spec().model().has_weights() && spec().model().weights() != was.model().weights()) {
-    weights = spec().model().weights();
+    ASSIGN_OR_RETURN(weights,
+                     file_.Locate(At("model.weights", LocalFile(spec().model().weights()))));
   } else if (!Exists(weights)) {
     return BadInput(folder.string(), " has no ", weights.filename().string(),
                     "; a checkpoint can be given with --set model.weights=FILE");

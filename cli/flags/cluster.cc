@@ -63,7 +63,9 @@ class ClusterCommands {
     }).add_flag("--now", now_, "Give up the steps since its last checkpoint");
     CLI::App& fetch = AboutJob("fetch", "Download a job's results",
                                [this] { return Fetch(client_, id_, out_, follow_); });
-    fetch.add_option("--out", out_, "The run's folder")->type_name("DIR")->required();
+    fetch.add_option("--out", out_, "The run's folder, or s3://BUCKET/PREFIX")
+        ->type_name("DIR")
+        ->required();
     fetch.add_flag("-f,--follow", follow_,
                    "Keep its TensorBoard files up to date until the job ends");
     Client("workers", "List workers and parameter servers",

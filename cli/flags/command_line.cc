@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/s3_url.h"
 #include "base/signals.h"
 #include "base/text.h"
 #include "base/version.h"
@@ -14,6 +15,25 @@ namespace {
 bool UsesNetwork(const CLI::App& command) {
   return command.get_group().empty() || command.get_option_no_throw("--credentials") != nullptr ||
          command.get_option_no_throw("--http") != nullptr;
+}
+
+bool TakesUrl(const std::string& command, const std::string& option) {
+  if (option == "--out") return command == "train" || command == "fetch";
+  if (option == "DIR") return command != "backup" && command != "credentials";
+  return option == "--resume" || option == "--data-root" || option == "DIR|ID";
+}
+
+// As a path, it would be a folder named `s3:`.
+absl::Status CheckNoStrayUrl(const CLI::App& command) {
+  for (const CLI::Option* option : command.get_options()) {
+    const std::string type = option->get_type_name();
+    const bool is_path = type.empty() || type == "DIR" || type == "FILE" || type == "FOLDER";
+    if (is_path && !TakesUrl(command.get_name(), option->get_name()) &&
+        std::ranges::any_of(option->results(), S3Url::IsOne)) {
+      return BadInput(option->get_name(), ": must be on this machine, not in S3");
+    }
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -59,6 +79,7 @@ Result CommandLine::Run(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     return BadInput(error.what(), "; see --help");
   }
+  RETURN_IF_ERROR(CheckNoStrayUrl(*app_.get_subcommands()[0]));
   // Through the variable, the processes that this one starts have them too.
   if (!credentials_file_.empty()) setenv(rpc::kCredentialsVariable, credentials_file_.c_str(), 1);
   RETURN_IF_ERROR(UsesNetwork(*app_.get_subcommands()[0]) ? rpc::LoadAccess() : absl::OkStatus());

@@ -1,14 +1,24 @@
 // The commands that need no cluster.
 
+#include "base/s3_url.h"
 #include "cli/flags/command_line.h"
 #include "cli/flags/options.h"
 #include "cli/output/terminal.h"
+#include "cli/s3/inputs.h"
 #include "job/reference.h"
 #include "rpc/host.h"
 
 namespace lockstep::cli {
 
 namespace {
+
+// For a command whose `folder` may be in S3.
+std::function<Result()> OnRun(std::string& folder, RunPart part, std::function<Result()> action) {
+  return [&folder, part, action = std::move(action)]() -> Result {
+    ASSIGN_OR_RETURN(folder, LocalRunFolder(folder, part));
+    return action();
+  };
+}
 
 class LocalCommands {
  public:
@@ -28,7 +38,9 @@ class LocalCommands {
     AddCount(train, "--servers", train_.servers, 256, "Use this many parameter servers");
     AddCount(train, "--threads", train_.threads, 1024,
              "For each worker (default: its share of the cores)");
-    train.add_option("--out", train_.out, "The run's folder (default: a new one in ./runs)")
+    train
+        .add_option("--out", train_.out,
+                    "The run's folder, or s3://BUCKET/PREFIX (default: a new one in ./runs)")
         ->type_name("DIR");
     train.add_option("--http", train_.http, "Where Prometheus can discover the private cluster")
         ->type_name("HOST:PORT");
@@ -51,7 +63,8 @@ class LocalCommands {
 
   CLI::App& ModelUser(const std::string& name, const std::string& help,
                       std::function<Result()> action) {
-    CLI::App& command = line_.Command("On this machine", name, help, std::move(action));
+    CLI::App& command = line_.Command("On this machine", name, help,
+                                      OnRun(model_.job.file, RunPart::kResults, std::move(action)));
     command.add_option("DIR", model_.job.file, "A run's folder, or a job file with weights")
         ->required()
         ->type_name("");
@@ -136,9 +149,14 @@ class LocalCommands {
     ui.add_flag("--insecure", page_.insecure, "Allow addresses other than loopback, without TLS");
     ui.add_flag("--json", "Print the address as JSON, once it is served");
 
-    CLI::App& replay =
-        line_.Command("On this machine", "replay", "Take one step of a run again, and look into it",
-                      [this] { return Replay(replay_); });
+    CLI::App& replay = line_.Command(
+        "On this machine", "replay", "Take one step of a run again, and look into it", [this] {
+          // Not into the cache.
+          if (S3Url::IsOne(replay_.job.file) && replay_.out.empty())
+            replay_.out = absl::StrCat("step-", replay_.step, ".png");
+          return OnRun(replay_.job.file, RunPart::kResultsAndCheckpoints,
+                       [this] { return Replay(replay_); })();
+        });
     replay.add_option("DIR", replay_.job.file, "A run's folder")->required()->type_name("");
     replay.add_option("--step", replay_.step, "Counted from 1")->required()->type_name("N");
     AddSettings(replay, replay_.job.settings);
@@ -149,7 +167,8 @@ class LocalCommands {
 
     CLI::App& verify = line_.Command("On this machine", "verify",
                                      "Take a run's steps again, and compare them with its hashes",
-                                     [this] { return Verify(verify_); });
+                                     OnRun(verify_.job.file, RunPart::kResultsAndCheckpoints,
+                                           [this] { return Verify(verify_); }));
     verify.add_option("DIR", verify_.job.file, "A run's folder")->required()->type_name("");
     verify
         .add_option("--from-step", verify_.from_step,

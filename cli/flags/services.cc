@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/process.h"
+#include "base/s3_url.h"
 #include "cli/flags/command_line.h"
 #include "cli/flags/options.h"
 #include "cli/output/json.h"
@@ -18,6 +19,12 @@ namespace lockstep::cli {
 namespace {
 
 Result Done(const absl::Status& status) { return status.ok() ? Result(Exit::kDone) : status; }
+
+// Returns what is wrong with it.
+std::string CheckDataRoot(const std::string& root) {
+  return S3Url::IsOne(root) ? std::string(S3Url::Parse(root).status().message())
+                            : CLI::ExistingDirectory(root);
+}
 
 class ServiceCommands {
  public:
@@ -80,6 +87,10 @@ class ServiceCommands {
         ->type_name("DIR")
         ->capture_default_str();
     coordinator
+        .add_option("--artifacts", coordinator_.artifacts,
+                    "Keep checkpoints, weights and uploads there")
+        ->type_name("s3://BUCKET/PREFIX");
+    coordinator
         .add_option("--heartbeat-timeout", coordinator_.heartbeat_timeout_seconds,
                     "Drop a node that is silent this long")
         ->type_name("SECONDS")
@@ -104,9 +115,11 @@ class ServiceCommands {
     AddNode(worker, worker_);
     AddList(worker, "--label", worker_.labels, "NAME[=VALUE]", "For jobs' workers.labels");
     AddCount(worker, "--threads", worker_.threads, 1024, "For training")->capture_default_str();
-    worker.add_option("--data-root", worker_.data_roots, "A folder under which jobs may read")
+    worker
+        .add_option("--data-root", worker_.data_roots,
+                    "A folder, or s3://BUCKET/PREFIX, under which jobs may read")
         ->type_name("DIR")
-        ->check(CLI::Validator(CLI::ExistingDirectory).description(""))
+        ->check(CheckDataRoot)
         ->allow_extra_args(false);
     worker
         .add_option("--interface", worker_.interface, "For allreduce (default: that of --listen)")

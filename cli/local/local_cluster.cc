@@ -16,6 +16,7 @@
 #include "coordinator/webhooks.h"
 #include "rpc/access.h"
 #include "rpc/channel.h"
+#include "rpc/shared_folder.h"
 
 namespace lockstep::cli {
 namespace {
@@ -24,19 +25,6 @@ using std::chrono_literals::operator""ms;
 using std::chrono_literals::operator""s;
 
 constexpr auto kStartTimeout = 120s;
-
-absl::Status Secure(bool has_ranks) {
-  setenv(rpc::kTokenVariable, UnguessableId().c_str(), /*replace=*/1);
-  // A user's own are for another cluster.
-  const v1::Credentials* given = rpc::OwnCredentials();
-  if (!has_ranks) {
-    unsetenv(rpc::kCredentialsVariable);
-  } else if (given == nullptr || given->key().empty()) {
-    ASSIGN_OR_RETURN(const Path file, CredentialsForRanks());
-    setenv(rpc::kCredentialsVariable, file.c_str(), /*replace=*/1);
-  }
-  return rpc::LoadAccess();
-}
 
 bool AreOnOneMachine(const Rank& rank) {
   return rank.rendezvous.host == "localhost" || rank.rendezvous.IsLoopback();
@@ -69,14 +57,31 @@ std::vector<int> CoresOfWorker(const LocalCluster::Options& options, int64_t pla
 
 }  // namespace
 
+absl::Status LocalCluster::Secure(bool has_ranks) {
+  static std::optional<bool> done_for;
+  if (std::exchange(done_for, has_ranks) == has_ranks) return absl::OkStatus();
+  setenv(rpc::kTokenVariable, UnguessableId().c_str(), /*replace=*/1);
+  // A user's own are for another cluster.
+  const v1::Credentials* given = rpc::OwnCredentials();
+  if (!has_ranks) {
+    unsetenv(rpc::kCredentialsVariable);
+  } else if (given == nullptr || given->key().empty()) {
+    ASSIGN_OR_RETURN(const Path file, CredentialsForRanks());
+    setenv(rpc::kCredentialsVariable, file.c_str(), /*replace=*/1);
+  }
+  return rpc::LoadAccess();
+}
+
 absl::Status LocalCluster::Launch(Member& member) const {
   std::vector<std::string> arguments = {"lockstep", member.role, "--quiet", "--json"};
   arguments.insert(arguments.end(), member.flags.begin(), member.flags.end());
-  ASSIGN_OR_RETURN(member.process,
-                   ChildProcess::Start({.arguments = std::move(arguments),
-                                        .environment = {"TMPDIR=" + folder_.path().string()},
-                                        .signal_when_orphaned = SIGTERM,
-                                        .cores = member.cores}));
+  std::vector<std::string> variables = {"TMPDIR=" + folder_.path().string()};
+  if (has_coordinator())
+    variables.push_back(absl::StrCat(rpc::kSharedFolderVariable, "=", folder_.path().string()));
+  ASSIGN_OR_RETURN(member.process, ChildProcess::Start({.arguments = std::move(arguments),
+                                                        .environment = std::move(variables),
+                                                        .signal_when_orphaned = SIGTERM,
+                                                        .cores = member.cores}));
   return absl::OkStatus();
 }
 
@@ -135,6 +140,7 @@ absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(const Options&
   std::unique_ptr<LocalCluster> cluster(new LocalCluster(std::move(staging), options.rank));
   std::string address = options.rank ? options.rank->rendezvous.ToString() : "";
   if (cluster->has_coordinator()) {
+    rpc::UseSharedFolder(cluster->folder_.path());
     ASSIGN_OR_RETURN(address, cluster->StartCoordinator(options));
   }
   std::vector<std::string> arguments = {"--coordinator=" + address};

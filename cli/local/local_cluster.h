@@ -32,8 +32,10 @@ class LocalCluster {
     bool trusted_network = false;
   };
 
-  // Returns once every node has joined. Call it before any other thread exists, since it sets the
-  // token in the environment. All of its files go in `staging`.
+  // Sets the token in the environment, so call it, or Start, before any other thread exists.
+  static absl::Status Secure(bool has_ranks);
+
+  // Returns once every node has joined. All of its files go in `staging`.
   static absl::StatusOr<std::unique_ptr<LocalCluster>> Start(const Options& options,
                                                              TemporaryFolder staging);
   LocalCluster(const LocalCluster&) = delete;

@@ -5,6 +5,7 @@
 
 #include "cli/output/terminal.h"
 #include "cli/run/pretrained.h"
+#include "cli/s3/inputs.h"
 #include "data/fetch/hub.h"
 #include "data/text/token_set.h"
 #include "data/text/tokenizer.h"
@@ -71,8 +72,9 @@ absl::StatusOr<LanguageFiles> LanguageFiles::Of(v1::JobSpec& spec, const Path& r
   } else if (!model.has_config()) {
     return BadInput("model.config: is needed beside model.weights; a run's folder has it in ",
                     kLanguageFolder, "/");
-  } else if (IsFolder(files.config)) {
-    files.config /= kConfigFile;
+  } else {
+    ASSIGN_OR_RETURN(files.config, At(field, LocalFileOrFolder(model.config())));
+    if (IsFolder(files.config)) files.config /= kConfigFile;
   }
   const absl::StatusOr<std::string> json = ReadFile(files.config, model::zoo::kMaxConfigBytes);
   RETURN_IF_ERROR(At(field, AsBadInput(json.status())));
@@ -113,10 +115,13 @@ absl::Status LanguageFiles::CopyTo(const Path& folder) const {
 
 absl::StatusOr<data::TokeniseOptions> LanguageFiles::OptionsFor(const v1::JobSpec& spec) const {
   data::TokeniseOptions options = {.tokenizer = tokenizer, .classes = classes};
-  ASSIGN_OR_RETURN(options.train, At("data.path", data::ListTextFiles(spec.data().path())));
+  const auto list = [](const std::string& path) -> absl::StatusOr<std::vector<Path>> {
+    ASSIGN_OR_RETURN(const Path local, LocalFileOrFolder(path));
+    return data::ListTextFiles(local);
+  };
+  ASSIGN_OR_RETURN(options.train, At("data.path", list(spec.data().path())));
   if (!spec.data().has_eval_path()) return options;
-  ASSIGN_OR_RETURN(options.eval,
-                   At("data.eval_path", data::ListTextFiles(spec.data().eval_path())));
+  ASSIGN_OR_RETURN(options.eval, At("data.eval_path", list(spec.data().eval_path())));
   return options;
 }
 

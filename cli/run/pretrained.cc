@@ -5,9 +5,10 @@
 #include <optional>
 
 #include "base/sha256.h"
-#include "base/signals.h"
 #include "base/text.h"
+#include "cli/s3/inputs.h"
 #include "data/fetch/hub.h"
+#include "data/fetch/s3_mirror.h"
 #include "data/formats/idx.h"
 #include "job/complete.h"
 #include "job/recipe.h"
@@ -22,7 +23,9 @@ namespace {
 
 int64_t ChannelsOf(const v1::DataSpec& spec) {
   if (const std::optional<data::DatasetInfo> info = data::InfoOf(spec)) return info->shape.channels;
-  const absl::StatusOr<std::optional<data::IdxFiles>> idx = data::FindIdxFiles(spec.path());
+  const absl::StatusOr<S3Url> url = S3Url::Parse(spec.path());
+  const absl::StatusOr<std::optional<data::IdxFiles>> idx =
+      data::FindIdxFiles(url.ok() ? data::HeldMirror(*url).value_or("") : Path(spec.path()));
   return idx.ok() && *idx ? 1 : 3;
 }
 
@@ -137,7 +140,7 @@ absl::Status FillArchitecture(v1::JobSpec& spec) {
 }
 
 absl::StatusOr<Path> Resolve(v1::JobSpec& spec, bool fills_transforms) {
-  if (!spec.model().has_pretrained()) return spec.model().weights();
+  if (!spec.model().has_pretrained()) return At("model.weights", LocalFile(spec.model().weights()));
   std::string name = spec.model().pretrained();
   if (name == "true") name = model::zoo::Find(spec.model()).repository;
   if (name.empty() && spec.model().arch() == "unet")
@@ -177,16 +180,6 @@ absl::StatusOr<Path> Resolve(v1::JobSpec& spec, bool fills_transforms) {
 }
 
 }  // namespace
-
-data::Progress ShownOn(ProgressDisplay& display) {
-  return [&display](std::string_view file, int64_t bytes, int64_t total) {
-    if (total > 0) {
-      display.Status(file, static_cast<double>(bytes) / static_cast<double>(total),
-                     absl::StrCat(FormatBytes(bytes), " of ", FormatBytes(total)));
-    }
-    return !StopRequested();
-  };
-}
 
 absl::Status ResolveArchitecture(job::JobFile& file) {
   return file.Locate(FillArchitecture(file.mutable_spec()));

@@ -1,13 +1,11 @@
 #pragma once
 
+#include "cli/output/file_progress.h"
 #include "cli/output/terminal.h"
 #include "data/progress.h"
 #include "job/job_file.h"
 
 namespace lockstep::cli {
-
-// It stops the work once the process is asked to stop.
-data::Progress ShownOn(ProgressDisplay& display);
 
 // If model.pretrained stands alone and holds a model of pictures, fills in model.arch. Until then
 // job::IsOnText takes the job for one on text.

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "cli/run/start_weights.h"
+#include "cli/s3/inputs.h"
 #include "job/recipe.h"
 #include "train/checkpoint/checkpoint.h"
 #include "train/setup.h"
@@ -77,7 +78,9 @@ int64_t StepsOf(const std::optional<SavedState>& saved) {
 
 absl::StatusOr<std::optional<SavedState>> FindResumePoint(const Path& given) {
   if (given.empty()) return std::nullopt;
-  absl::StatusOr<SavedState> saved = Find(given);
+  ASSIGN_OR_RETURN(const Path local,
+                   At("--resume", LocalRunFolder(given, RunPart::kResultsAndCheckpoints)));
+  absl::StatusOr<SavedState> saved = Find(local);
   RETURN_IF_ERROR(At("--resume", AsBadInput(saved.status())));
   return *std::move(saved);
 }

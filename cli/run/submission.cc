@@ -12,6 +12,7 @@
 #include "cli/output/terminal.h"
 #include "cli/run/start_weights.h"
 #include "cli/run/table_files.h"
+#include "cli/s3/inputs.h"
 #include "data/fetch/download.h"
 #include "data/formats/upload_archive.h"
 #include "job/complete.h"
@@ -151,6 +152,10 @@ absl::StatusOr<JobInputs> PrepareJob(job::JobFile& file, DataPlace place, const 
   ASSIGN_OR_RETURN(const bool is_table, file.Locate(ParseTable(file)));
   if (is_table) inputs.needs_upload = place == DataPlace::kOnWorkers;
   const bool has_transforms = KeepRecordedDefaults(file, earlier);
+  // The weights' preprocessing depends on the data's channels.
+  if (place == DataPlace::kHere && file.spec().model().has_pretrained() && !inputs.language) {
+    RETURN_IF_ERROR(file.Locate(WithLocalData(file.spec().data())).status());
+  }
   if (!inputs.language || !earlier.resumed || file.spec().model().has_lora()) {
     ASSIGN_OR_RETURN(inputs.weights, ResolveWeights(file, /*fills_transforms=*/!has_transforms));
   }
@@ -163,8 +168,12 @@ absl::StatusOr<JobInputs> PrepareJob(job::JobFile& file, DataPlace place, const 
 
 absl::StatusOr<std::string> UploadData(const rpc::CoordinatorClient& client,
                                        const job::JobFile& file) {
+  const v1::DataSpec& given = file.spec().data();
+  ASSIGN_OR_RETURN(const v1::DataSpec here, given.has_tokens() || given.has_table()
+                                                ? given
+                                                : file.Locate(WithLocalData(given)));
   ASSIGN_OR_RETURN(const data::UploadArchive archive,
-                   file.Locate(data::UploadArchive::Gather(file.spec().data())));
+                   file.Locate(data::UploadArchive::Gather(here)));
   ProgressDisplay display;
   const auto pass = [&](std::string_view doing, const rpc::CoordinatorClient::Sink& sink) {
     return archive.Write(rpc::kChunkBytes, [&, bytes = int64_t{0}](std::string_view piece) mutable {

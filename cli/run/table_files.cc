@@ -1,6 +1,8 @@
 #include "cli/run/table_files.h"
 
+#include "base/s3_url.h"
 #include "cli/output/terminal.h"
+#include "cli/s3/inputs.h"
 #include "job/complete.h"
 
 namespace lockstep::cli {
@@ -9,8 +11,10 @@ absl::StatusOr<bool> ParseTable(job::JobFile& file, data::TableOptions options) 
   v1::JobSpec& spec = file.mutable_spec();
   v1::DataSpec& data = *spec.mutable_data();
   const bool was_one = data.has_table();
-  if (options.trained != nullptr ? options.trained->features().empty() : !data::IsOnTable(spec)) {
-    if (was_one && !Exists(data.path()))
+  v1::JobSpec here = spec;
+  ASSIGN_OR_RETURN(*here.mutable_data(), WithLocalTables(data));
+  if (options.trained != nullptr ? options.trained->features().empty() : !data::IsOnTable(here)) {
+    if (was_one && !Exists(here.data().path()) && !S3Url::IsOne(data.path()))
       return BadInput("data.path: ", data.path(), ": does not exist");
     data.clear_table();
     return false;
@@ -19,7 +23,7 @@ absl::StatusOr<bool> ParseTable(job::JobFile& file, data::TableOptions options) 
   options.progress = [&](double done) {
     display.Status("reading the table", done, absl::StrCat(static_cast<int>(100 * done), "%"));
   };
-  ASSIGN_OR_RETURN(const std::string name, data::ParseTable(spec, options));
+  ASSIGN_OR_RETURN(const std::string name, data::ParseTable(here, options));
   data.set_table(name);
   RETURN_IF_ERROR(job::Complete(spec));
   return true;

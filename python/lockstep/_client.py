@@ -20,8 +20,10 @@ from lockstep._command import (
     as_json,
     as_settings,
     find_program,
+    is_in_s3,
     job_arguments,
     lacks_program,
+    local_path,
     require_program,
     run,
     set_flags,
@@ -40,7 +42,7 @@ if TYPE_CHECKING:
     from torch import nn
 
 _CHUNK_BYTES = 512 << 10
-_LONGEST_TRANSFER = 6 * 3600
+_LONGEST_TRANSFER = 48 * 3600
 _LONGEST_SAVE = 900
 _TABLES = (".csv", ".tsv", ".jsonl", ".parquet")
 
@@ -51,6 +53,8 @@ def _check_needs_no_program(spec: Any, weights: PathLike | None) -> None:
         raise lacks_program("a job on text, which is tokenised at submission,")
     if model.pretrained and not weights:
         raise lacks_program("model.pretrained, unless its file is given as `weights`,")
+    if is_in_s3(model.weights) and not weights:
+        raise lacks_program("model.weights in S3, unless its file is given as `weights`,")
     # A CSV file with none of these is a manifest of pictures.
     has_columns = spec.data.target or model.arch == "mlp" or spec.task == "regression"
     if has_columns and Path(spec.data.path).suffix.lower() in _TABLES:
@@ -203,7 +207,7 @@ class Client:
         job = self.status(job_id)
         if not job.weights_sha256:
             raise Error("FAILED_PRECONDITION", f"job {job.id} is {job.state}, and has no weights")
-        folder = Path(folder)
+        folder = local_path(folder, "folder")
         weights, summary = folder / "model.safetensors", folder / "summary.json"
         ours = summary.is_file() and job.weights_sha256.encode() in summary.read_bytes()
         if not ours and any(file.exists() for file in (weights, summary, folder / "job.yaml")):
@@ -349,7 +353,7 @@ class Client:
         if not find_program():
             _check_needs_no_program(spec, weights)
         for key in ("path", "eval_path"):
-            if spec.data.HasField(key) and not getattr(spec.data, key).startswith("/"):
+            if spec.data.HasField(key) and not getattr(spec.data, key).startswith(("/", "s3://")):
                 setattr(spec.data, key, Path(getattr(spec.data, key)).absolute().as_posix())
         if weights and not spec.model.weights and not spec.model.pretrained:
             spec.model.weights = Path(weights).absolute().as_posix()
@@ -359,7 +363,7 @@ class Client:
             "JobService.SubmitJob",
             spec=spec,
             request_id=request_id or uuid.uuid4().hex,
-            start_weights_sha256=self._upload(Path(start)) if start else "",
+            start_weights_sha256=self._upload(local_path(start, "weights")) if start else "",
         )
         return job_from(submitted.job)
 

@@ -49,11 +49,26 @@ def set_flags(settings: Mapping[str, Any] | None) -> list[str]:
     return [f"--set={it}" for it in as_settings(settings)]
 
 
+def is_in_s3(path: object) -> bool:
+    return isinstance(path, str) and path.startswith("s3://")
+
+
+def local_path(path: PathLike, name: str) -> Path:
+    """Refuses an s3:// URL, also one that Path has already mangled."""
+    if Path(path).parts[:1] == ("s3:",):
+        raise Error(
+            "INVALID_ARGUMENT",
+            f"{name}: must be on this machine; from Python, only a job's data and weights can be "
+            "in S3, each given as a string. The `lockstep` command takes a run in S3 too.",
+        )
+    return Path(path)
+
+
 def job_arguments(job: PathLike | Mapping[str, Any], scratch: Path) -> list[str]:
     """A mapping becomes settings, whose paths are relative to the current folder."""
     if isinstance(job, Mapping):
         return [str(write_job(scratch / "job.json", {})), *set_flags(job)]
-    with open(job, "rb"):
+    with local_path(job, "job").open("rb"):
         return [str(Path(job).absolute())]
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lockstep._api import Error
-from lockstep._command import PathLike, as_json, run
+from lockstep._command import PathLike, as_json, local_path, run
 from lockstep._curves import Curves, Row
 from lockstep._event_files import read_event_files
 from lockstep._job import Evaluation
@@ -42,14 +42,14 @@ def read_manifest(checkpoint: Path) -> Any:
 def as_paths(data: Any) -> list[Path] | None:
     given = data if isinstance(data, list | tuple) else [data]
     are_paths = given and all(isinstance(it, str | os.PathLike) for it in given)
-    return [Path(it).expanduser().absolute() for it in given] if are_paths else None
+    return [local_path(it, "data").expanduser().absolute() for it in given] if are_paths else None
 
 
 class Run:
     """The run in a folder that `fit`, `train` or `fetch` has written."""
 
     def __init__(self, out: PathLike) -> None:
-        self.out = Path(out).absolute()
+        self.out = local_path(out, "out").absolute()
         """The run's folder."""
         self.summary = read_summary(self.out)
         """As in its summary.json."""
@@ -127,7 +127,7 @@ class Run:
         """
         if (data is None) == (texts is None):
             raise Error("INVALID_ARGUMENT", "predict: needs either data or texts")
-        flags = [] if out is None else ["--out", str(Path(out).absolute())]
+        flags = [] if out is None else ["--out", str(local_path(out, "out").absolute())]
         with tempfile.TemporaryDirectory() as scratch:
             if texts is not None:
                 texts = [texts] if isinstance(texts, str) else list(texts)

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
 from lockstep._api import Connection, Error
-from lockstep._command import PathLike, job_arguments, run, set_flags, start
+from lockstep._command import PathLike, job_arguments, local_path, run, set_flags, start
 from lockstep._event_files import read_event_files
 from lockstep._follow import Callback, Follower, Observers
 from lockstep._job import State
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 def run_folder(out: PathLike | None, name: str) -> Iterator[Path]:
     """`out`, or a new folder under ./runs, which goes again if nothing is put in it."""
     if out:
-        Path(out).mkdir(parents=True, exist_ok=True)
+        local_path(out, "out").mkdir(parents=True, exist_ok=True)
         yield Path(out).absolute()
         return
     stem = re.sub(r"\W", "-", name[:60], flags=re.ASCII) + time.strftime("-%Y%m%d-%H%M%S")

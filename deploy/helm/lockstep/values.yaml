@@ -40,6 +40,18 @@ servers:
 # A claim that workers mount read-only at /data, and that jobs may read.
 dataClaim: null
 
+s3:
+  # s3://BUCKET/PREFIX, for the coordinator's checkpoints, weights and uploads.
+  artifacts: null
+  # Prefixes that jobs may read. Workers get the credentials below only if there are any.
+  dataRoots: []
+  # A Secret whose keys become variables, such as AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.
+  secret: null
+  # Or a ServiceAccount to which the cloud attaches a role.
+  serviceAccount: null
+  # Such as AWS_REGION, AWS_ENDPOINT_URL or LOCKSTEP_S3_CACHE_GIB.
+  env: {}
+
 # Lets only the cluster's own pods reach a worker's other ports, on which gradients travel.
 networkPolicy: true
 

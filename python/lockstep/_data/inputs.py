@@ -18,7 +18,7 @@ from torch import Tensor
 from lockstep._api import Error
 from lockstep._capture.capture import Field
 from lockstep._capture.objective import Batch
-from lockstep._command import run, write_job
+from lockstep._command import is_in_s3, local_path, run, write_job
 from lockstep._data.records import fields_of
 from lockstep._data.source import Array, Sample, Source
 from lockstep._data.table import Table, read_table
@@ -73,7 +73,8 @@ def section_on_disk(data: Any, eval_data: Any) -> dict[str, Any] | None:
     if eval_data is not None:
         section["eval_path"] = eval_data
     for key in {"path", "eval_path"} & section.keys():
-        section[key] = Path(section[key]).expanduser().absolute()
+        if not is_in_s3(section[key]):
+            section[key] = local_path(section[key], "data").expanduser().absolute()
     return section
 
 

@@ -28,12 +28,18 @@ app.kubernetes.io/component: {{ .name | quote }}
 {{- define "lockstep.pod" -}}
 {{- $values := .root.Values -}}
 {{- $data := and (eq .role "worker") $values.dataClaim -}}
+{{- $artifacts := and (eq .role "coordinator") $values.s3.artifacts -}}
+{{- $roots := ternary $values.s3.dataRoots list (eq .role "worker") -}}
+{{- $signs := or $artifacts $roots -}}
 metadata:
   labels:
     {{- include "lockstep.selector" . | nindent 4 }}
     lockstep/role: {{ .role }}
 spec:
   automountServiceAccountToken: false
+  {{- if and $signs $values.s3.serviceAccount }}
+  serviceAccountName: {{ quote $values.s3.serviceAccount }}
+  {{- end }}
   # They would be variables named LOCKSTEP_.
   enableServiceLinks: false
   # A node takes up to 30 seconds to hand its jobs over.
@@ -62,6 +68,12 @@ spec:
         {{- if $data }}
         - --data-root=/data
         {{- end }}
+        {{- if $artifacts }}
+        - {{ printf "--artifacts=%s" $artifacts | quote }}
+        {{- end }}
+        {{- range $roots }}
+        - {{ printf "--data-root=%s" . | quote }}
+        {{- end }}
         {{- range concat .flags (.own.flags | default list) }}
         - {{ quote . }}
         {{- end }}
@@ -69,6 +81,12 @@ spec:
         - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
         - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
         - {name: HOME, value: /tmp}
+        {{- range $name, $value := $values.s3.env }}
+        - {name: {{ quote $name }}, value: {{ quote $value }}}
+        {{- end }}
+      {{- if and $signs $values.s3.secret }}
+      envFrom: [{secretRef: {name: {{ quote $values.s3.secret }}}}]
+      {{- end }}
       ports:
         - {name: grpc, containerPort: 7117}
         - {name: https, containerPort: 7118}

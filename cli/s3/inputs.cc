@@ -1,0 +1,84 @@
+#include "cli/s3/inputs.h"
+
+#include <absl/strings/match.h>
+
+#include "cli/output/file_progress.h"
+#include "cli/output/terminal.h"
+#include "data/fetch/s3_mirror.h"
+#include "data/names.h"
+#include "data/parse/cache.h"
+#include "data/s3_source.h"
+
+namespace lockstep::cli {
+namespace {
+
+bool IsLanguageFile(std::string_view name) { return name.starts_with("tokenizer/"); }
+
+template <class Fetch>
+absl::StatusOr<v1::DataSpec> WithCopies(v1::DataSpec data, const Fetch& fetch) {
+  if (S3Url::IsOne(data.path())) {
+    ASSIGN_OR_RETURN(*data.mutable_path(), At("data.path", fetch(data.path())));
+  }
+  if (S3Url::IsOne(data.eval_path())) {
+    ASSIGN_OR_RETURN(*data.mutable_eval_path(), At("data.eval_path", fetch(data.eval_path())));
+  }
+  return data;
+}
+
+// With the files that are named after it, which are its parts.
+absl::StatusOr<Path> MirrorCheckpoint(const S3Url& url, const data::Progress& progress) {
+  const std::string stem = "checkpoints/" + Path(url.Name()).stem().string();
+  const auto wanted = [&](std::string_view name) {
+    return name.starts_with(stem) || IsLanguageFile(name);
+  };
+  ASSIGN_OR_RETURN(const Path run,
+                   data::Mirror(url.Parent().Parent(), {.progress = progress, .wanted = wanted}));
+  return run / "checkpoints" / url.Name();
+}
+
+}  // namespace
+
+absl::StatusOr<Path> LocalFile(const std::string& path) {
+  ProgressDisplay display;
+  return data::LocalPath(path, {.progress = ShownOn(display), .must_be_object = true});
+}
+
+absl::StatusOr<Path> LocalFileOrFolder(const std::string& path) {
+  ProgressDisplay display;
+  return data::LocalPath(path, {.progress = ShownOn(display)});
+}
+
+absl::StatusOr<v1::DataSpec> WithLocalData(v1::DataSpec data) {
+  ProgressDisplay display;
+  return WithCopies(std::move(data), [&](const std::string& url) {
+    return data::FetchS3Data(url, {.progress = ShownOn(display)});
+  });
+}
+
+absl::StatusOr<v1::DataSpec> WithLocalTables(v1::DataSpec data) {
+  const bool may_be = !data::FormatOf(data.path()).empty() ||
+                      data::HasExtension(data.path(), {".xlsx", ".xls", ".ods"});
+  return may_be ? WithCopies(std::move(data), LocalFileOrFolder) : data;
+}
+
+absl::StatusOr<std::string> LocalRunFolder(const std::string& path, RunPart part) {
+  if (!S3Url::IsOne(path)) return path;
+  ASSIGN_OR_RETURN(const S3Url url, S3Url::Parse(path));
+  ProgressDisplay display;
+  if (!url.Parent().key.empty() && url.Parent().Name() == "checkpoints" &&
+      url.key.ends_with(".safetensors")) {
+    return MirrorCheckpoint(url, ShownOn(display));
+  }
+  const auto wanted = [&](std::string_view name) {
+    if (!name.starts_with("checkpoints/")) return IsRunFile(name);
+    return part == RunPart::kResultsAndCheckpoints && !name.starts_with("checkpoints/set-aside-");
+  };
+  return data::Mirror(url, {.progress = ShownOn(display), .wanted = wanted});
+}
+
+bool IsRunFile(std::string_view name) {
+  if (absl::StrContains(name, '/')) return name.starts_with("checkpoints/") || IsLanguageFile(name);
+  return name == "job.yaml" || name.ends_with(".json") || name.ends_with(".safetensors");
+}
+
+}  // namespace lockstep::cli
