@@ -128,6 +128,7 @@ def test_pictures_and_weights_in_a_store_train_as_they_do_on_disk(bucket):
     assert bucket.proxy.count("GET", ".png") == 1011
 
 
+@pytest.mark.full
 def test_manifests_archives_and_tables_in_a_store_train_as_they_do_on_disk(bucket):
     rows = [f"{file.relative_to('set')},{name}\n" for file, name in write_classes("set/all")]
     Path("set/labels.csv").write_text("file,label\n" + "".join(rows))
@@ -143,6 +144,7 @@ def test_manifests_archives_and_tables_in_a_store_train_as_they_do_on_disk(bucke
         assert result(run_json("train", write(bucket / path))) == result(wanted), path
 
 
+@pytest.mark.full
 def test_a_language_model_is_trained_from_a_store_into_it_and_used_from_there(bucket):
     save_model("llama")
     job = write_text_job("llama", chats(11))
@@ -219,7 +221,8 @@ def test_credentials_come_from_files_a_token_or_an_agent_and_metadata_only_if_as
         f"[team]\naws_access_key_id = {ACCESS_KEY}\r\naws_secret_access_key={SECRET_KEY}\n"
     )
     Path("config").write_text(
-        f"# Ours\n[profile team]\nregion = {REGION}\nservices = own\n[profile other]\nsso_session = x\n"
+        f"# Ours\n[profile team]\nregion = {REGION}\nservices = own\n"
+        "[profile other]\nsso_session = x\n"
         f"[services own]\ns3 =\n  endpoint_url = http://{minio.address}\n"
     )
     files = {"SHARED_CREDENTIALS_FILE": "keys", "CONFIG_FILE": "config"}
@@ -313,6 +316,7 @@ def test_a_run_in_a_store_is_a_runs_folder(bucket):
     assert not run_json("train", job, "--set=seed=5", "--out", url)["resumed_from_step"]
 
 
+@pytest.mark.full
 def test_a_killed_run_resumes_on_another_machine_and_a_live_one_is_left_alone(
     bucket, start, impatient
 ):
@@ -367,6 +371,45 @@ def test_a_run_that_ends_while_the_store_is_away_loses_nothing(bucket, monkeypat
     assert digest(bucket.get("run/model.safetensors", "got")) == result(run_json("train", job))[0]
 
 
+def test_a_checkpoint_is_named_after_its_parts_arrive_and_before_the_last_one_goes(
+    bucket, start, impatient
+):
+    job = write_job("job.yaml", checkpoint={"every_steps": 10**9})
+    flags = *FOR_EVER, "--threads=1", "--out", bucket / "run"
+    process = start(LOCKSTEP, "train", job, *flags, stderr=subprocess.PIPE)
+    wait_until(lambda: bucket.proxy.count("PUT", "/job.yaml"))
+    (folder,) = Path("cache/s3").glob("run-*/run")
+
+    def replace_checkpoints(step):
+        Path("next").mkdir()
+        for name in (f"step-{step}.safetensors", f"step-{step}.z.safetensors"):
+            Path("next", name).write_text(name)
+        process.send_signal(signal.SIGSTOP)
+        shutil.rmtree(folder / "checkpoints", ignore_errors=True)
+        Path("next").rename(folder / "checkpoints")
+        process.send_signal(signal.SIGCONT)
+
+    replace_checkpoints(1)
+    wait_until(lambda: bucket.proxy.count("PUT", "/step-1.safetensors"))
+    replace_checkpoints(2)
+    wait_until(lambda: bucket.proxy.count("DELETE", "/step-") == 2)
+    order = [f"{how} {Path(path).stem}" for how, path in bucket.proxy.passed if "/step-" in path]
+    assert list(dict.fromkeys(order)) == [
+        *("PUT step-1.z", "PUT step-1", "PUT step-2.z", "PUT step-2"),
+        *("DELETE step-1", "DELETE step-1.z"),
+    ]
+
+    def is_taken_over():
+        Path("lease").write_text(json.dumps({"holder": "another", "nonce": uuid.uuid4().hex}))
+        bucket.put("lease", "run/.lease")
+        return process.poll() is not None
+
+    wait_until(is_taken_over)
+    assert process.returncode == 1
+    assert "another run has taken" in process.stderr.read()
+    assert bucket.proxy.count("PUT", "/step-0") == 0
+
+
 def relayed(cluster):
     """How many files have gone through the coordinator."""
     counts = cluster.coordinator.metrics().items()
@@ -419,6 +462,7 @@ def test_workers_without_keys_move_artifacts_directly_and_users_through_the_coor
     assert_nowhere([ACCESS_KEY, SECRET_KEY], "state", "copy", "fetched")
 
 
+@pytest.mark.full
 def test_a_worker_that_cannot_reach_the_store_goes_through_the_coordinator(bucket, start_cluster):
     cluster = start_cluster("--artifacts", bucket / "kept")
     job = write_job("job.yaml", model=MIDDLING, checkpoint={"every_steps": 20})
@@ -534,6 +578,7 @@ def test_a_worker_reads_a_store_only_under_its_roots(bucket, cluster):
     assert result(run_json("watch", "3")) == wanted
 
 
+@pytest.mark.full
 def test_python_takes_data_in_a_store_and_refuses_a_run_there(bucket, fit):
     url = bucket.put(write_idx("set", random_split(40)))
     module = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(100, 10))

@@ -94,7 +94,10 @@ absl::Status Lease::Renew(const std::stop_token& stop) {
   const rpc::s3::Client client = client_.With(policy);
   if (!lost_) {
     const absl::StatusOr<rpc::s3::Response> found = client.Get(url_);
-    if (found.ok() && LeaseTerms(found->body).holder == holder_) return Write(client);
+    if (found.ok() && LeaseTerms(found->body).holder == holder_) {
+      read_back_ = true;
+      return Write(client);
+    }
     if (!found.ok() && !absl::IsNotFound(found.status())) return found.status();
     lost_ = true;
   }
@@ -103,7 +106,8 @@ absl::Status Lease::Renew(const std::stop_token& stop) {
 }
 
 absl::Status Lease::Check() {
-  return !lost_ && Now() - renewed_at_.load() < 2 * turn_ ? absl::OkStatus() : Renew({});
+  const bool is_fresh = read_back_ && Now() - renewed_at_.load() < 2 * turn_;
+  return is_fresh && !lost_ ? absl::OkStatus() : Renew({});
 }
 
 void Lease::Release() {

@@ -43,6 +43,8 @@ class Lease {
   bool was_own_ = false;
   bool was_left_ = false;
   std::atomic<bool> lost_ = false;
+  // Two runs that start together both write it, and the later one wins.
+  std::atomic<bool> read_back_ = false;
   std::atomic<Instant> renewed_at_;
   std::jthread renewer_;
 };

@@ -3,6 +3,8 @@
 #include <optional>
 #include <utility>
 
+#include <absl/strings/match.h>
+
 #include "base/sha256.h"
 #include "cli/output/file_progress.h"
 #include "cli/output/terminal.h"
@@ -79,8 +81,10 @@ absl::Status RemoteRun::Begin() {
   ProgressDisplay display;
   RETURN_IF_ERROR(sync_.Pull(client, lease_->was_own(), ShownOn(display)));
   // An earlier run was cut off after its very first object.
-  if (lease_->was_left() && Entries(folder_) == std::vector{folder_ / "summary.json"}) {
-    RemoveFile(folder_ / "summary.json");
+  if (const Path summary = folder_ / "summary.json";
+      lease_->was_left() && Entries(folder_) == std::vector{summary} &&
+      absl::StrContains(ReadFile(summary, 1 << 20).value_or(""), "\"weights_sha256\"")) {
+    RemoveFile(summary);
     RETURN_IF_ERROR(client.Delete(url_.Child("summary.json")));
     RETURN_IF_ERROR(sync_.NoteLateWrites(client));
   }
