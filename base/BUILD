@@ -105,3 +105,8 @@ unit(
     name = "file_parts",
     deps = [":file"],
 )
+
+unit(
+    name = "s3_url",
+    deps = [":status"],
+)

@@ -60,6 +60,7 @@ unit(
         ":output/describe_profile",
         ":run/rerun",
         ":run/resume",
+        ":s3/remote_run",
         "//data:image/contact_sheet",
         "//job:sweep",
         "//model/onnx:export",
@@ -323,7 +324,9 @@ unit(
     name = "run/pretrained",
     copts = UNHURRIED,
     deps = [
+        ":output/file_progress",
         ":output/terminal",
+        ":s3/inputs",
         "//base:signals",
         "//data:fetch/hub",
         "//job:job_file",
@@ -360,6 +363,7 @@ unit(
     deps = [
         ":output/terminal",
         ":run/stored_inputs",
+        ":s3/inputs",
         "//data:image/parse_pictures",
         "//data:source",
         "//job:job_file",
@@ -370,4 +374,56 @@ unit(
     name = "run/stored_inputs",
     copts = UNHURRIED,
     deps = [":run/run_folder"],
+)
+
+unit(
+    name = "output/file_progress",
+    copts = UNHURRIED,
+    deps = [
+        ":output/terminal",
+        "//base:signals",
+        "//data:progress",
+    ],
+)
+
+unit(
+    name = "s3/inputs",
+    copts = UNHURRIED,
+    deps = [
+        ":output/file_progress",
+        "//data:parse/cache",
+        "//data:s3_source",
+        "//proto:job_spec",
+        "//rpc:s3/client",
+    ],
+)
+
+unit(
+    name = "s3/lease",
+    copts = UNHURRIED,
+    deps = [
+        ":output/terminal",
+        "//base:signals",
+        "//rpc:s3/client",
+        "@deps//:json",
+    ],
+)
+
+unit(
+    name = "s3/folder_sync",
+    copts = UNHURRIED,
+    deps = [
+        ":s3/inputs",
+        "//rpc:s3/client",
+        "@deps//:json",
+    ],
+)
+
+unit(
+    name = "s3/remote_run",
+    copts = UNHURRIED,
+    deps = [
+        ":s3/folder_sync",
+        ":s3/lease",
+    ],
 )

@@ -337,6 +337,7 @@ unit(
         ":image/mask_source",
         ":image/picture_source",
         ":parsed",
+        ":s3_source",
         ":table/parse_table",
         ":targets",
         ":text/token_set",
@@ -627,11 +628,40 @@ unit(
 )
 
 unit(
+    name = "fetch/s3_cache",
+    copts = UNHURRIED,
+    deps = [
+        "//base:file",
+        "//base:text",
+    ],
+)
+
+unit(
     name = "parsed",
     copts = UNHURRIED,
     deps = [
         ":image/picture_source",
         ":table/table_set",
         ":text/token_set",
+    ],
+)
+
+unit(
+    name = "fetch/s3_mirror",
+    copts = UNHURRIED,
+    deps = [
+        ":fetch/s3_cache",
+        ":progress",
+        "//rpc:s3/client",
+    ],
+)
+
+unit(
+    name = "s3_source",
+    copts = UNHURRIED,
+    deps = [
+        ":fetch/s3_mirror",
+        ":names",
+        ":table/label_table",
     ],
 )

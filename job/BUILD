@@ -111,6 +111,7 @@ unit(
     deps = [
         ":fields",
         "//base:file",
+        "//base:s3_url",
         "@deps//:yaml",
     ],
 )

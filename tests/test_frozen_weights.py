@@ -39,7 +39,7 @@ def rounded(weight, precision):
     ],
 )
 def test_16_bits_give_the_bits_of_a_widened_base_in_less_memory(family, dtype, settings):
-    save_model(family, dtype=dtype, intermediate_size=136)
+    save_model(family, dtype=dtype, **{"n_inner" if family == "gpt2" else "intermediate_size": 136})
     job = write_text_job(family, chats(22), model=LORA, **settings)
     narrow = run_json("train", job, "--out=run")
     wide = run_json("train", job, "--set=model.frozen_precision=fp32", "--out=wide")

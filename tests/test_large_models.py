@@ -86,7 +86,7 @@ def test_a_worker_keeps_to_its_memory_and_the_plan_is_within_15_percent(cluster,
 def test_a_job_that_cannot_fit_is_told_what_would():
     job = write_job("job.yaml", **HUNGRY_JOBS["weights"], shard_size=2, sync={"order": "chain"})
     refused = run("train", job, "--dry-run", "--memory=350MiB", code=1).stderr
-    assert "but the worker offers 350 MiB" in refused
+    assert "but the worker offers 350.0 MiB" in refused
     workers = re.search(r"sync.zero: 1 with workers.min: (\d+) should fit", refused)[1]
     flags = ("--set=sync.zero=1", f"--workers={workers}")
     assert "Planned memory" in run("train", job, "--dry-run", "--memory=350MiB", *flags).stdout

@@ -15,7 +15,7 @@ namespace {
 
 // Measured: a worker and its trainer on a tiny job, with the pages of their libraries. UCC adds the
 // second, and each thread its stack and its kernels' scratch memory.
-constexpr int64_t kProcessBytes = 72 << 20;
+constexpr int64_t kProcessBytes = 88 << 20;
 constexpr int64_t kGroupBytes = 16 << 20;
 
 // The most buffers that a worker with these shards fills at once, as StepExecutor takes them.
