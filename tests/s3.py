@@ -209,11 +209,11 @@ class Bucket:
     def put(self, path, key=None):
         """A file or a folder. Returns its URL."""
         key = key or Path(path).name
-        self.rclone("copyto", "--transfers=16", path, f"s3:{self.name}/{key}")
+        self.rclone("copyto", "--ignore-times", "--transfers=16", path, f"s3:{self.name}/{key}")
         return self / key
 
     def get(self, key, path):
-        self.rclone("copyto", f"s3:{self.name}/{key}", path)
+        self.rclone("copyto", "--ignore-times", f"s3:{self.name}/{key}", path)
         return Path(path)
 
     def names(self, prefix=""):

@@ -371,33 +371,19 @@ def test_a_run_that_ends_while_the_store_is_away_loses_nothing(bucket, monkeypat
     assert digest(bucket.get("run/model.safetensors", "got")) == result(run_json("train", job))[0]
 
 
-def test_a_checkpoint_is_named_after_its_parts_arrive_and_before_the_last_one_goes(
+def test_a_run_deletes_no_checkpoint_before_the_next_is_stored_and_stops_if_taken_over(
     bucket, start, impatient
 ):
-    job = write_job("job.yaml", checkpoint={"every_steps": 10**9})
+    job = write_job("job.yaml", checkpoint={"every_steps": 50, "keep": 1})
     flags = *FOR_EVER, "--threads=1", "--out", bucket / "run"
     process = start(LOCKSTEP, "train", job, *flags, stderr=subprocess.PIPE)
-    wait_until(lambda: bucket.proxy.count("PUT", "/job.yaml"))
-    (folder,) = Path("cache/s3").glob("run-*/run")
-
-    def replace_checkpoints(step):
-        Path("next").mkdir()
-        for name in (f"step-{step}.safetensors", f"step-{step}.z.safetensors"):
-            Path("next", name).write_text(name)
-        process.send_signal(signal.SIGSTOP)
-        shutil.rmtree(folder / "checkpoints", ignore_errors=True)
-        Path("next").rename(folder / "checkpoints")
-        process.send_signal(signal.SIGCONT)
-
-    replace_checkpoints(1)
-    wait_until(lambda: bucket.proxy.count("PUT", "/step-1.safetensors"))
-    replace_checkpoints(2)
-    wait_until(lambda: bucket.proxy.count("DELETE", "/step-") == 2)
-    order = [f"{how} {Path(path).stem}" for how, path in bucket.proxy.passed if "/step-" in path]
-    assert list(dict.fromkeys(order)) == [
-        *("PUT step-1.z", "PUT step-1", "PUT step-2.z", "PUT step-2"),
-        *("DELETE step-1", "DELETE step-1.z"),
-    ]
+    bucket.proxy.fault = now_and_then("error", "lost")
+    wait_until(lambda: bucket.proxy.count("DELETE", "/step-") > 3)
+    stored = set()
+    for method, path in list(bucket.proxy.passed):
+        if "/step-" in path:
+            stored = stored | {path} if method == "PUT" else stored - {path}
+            assert stored
 
     def is_taken_over():
         Path("lease").write_text(json.dumps({"holder": "another", "nonce": uuid.uuid4().hex}))
@@ -407,7 +393,6 @@ def test_a_checkpoint_is_named_after_its_parts_arrive_and_before_the_last_one_go
     wait_until(is_taken_over)
     assert process.returncode == 1
     assert "another run has taken" in process.stderr.read()
-    assert bucket.proxy.count("PUT", "/step-0") == 0
 
 
 def relayed(cluster):

@@ -227,7 +227,7 @@ def test_a_backup_is_whole_though_a_job_is_deleted_meanwhile(cluster):
     class Relay(grpc.GenericRpcHandler):
         def service(self, call):
             def answer(request, context):
-                if doomed.encode() in request:
+                if doomed.encode() in request and call.method.endswith("DownloadArtifact"):
                     run("delete", "1")
                 try:
                     yield from channel.unary_stream(call.method)(

@@ -19,14 +19,6 @@ std::string SyncStamp(const struct stat& about) {
   return absl::StrCat(about.st_ino, " ", about.st_size, " ", StampOf(about).modified_nanoseconds);
 }
 
-// checkpoints/step-N.safetensors, which says that a checkpoint is there. Any other file may be a
-// part of one.
-bool CommitsCheckpoint(const Path& name) {
-  const std::string stem = name.stem();
-  return name.extension() == ".safetensors" && stem.starts_with("step-") &&
-         stem.find_first_not_of("0123456789", 5) == std::string::npos;
-}
-
 void AddFiles(const Path& folder, const std::string& prefix,
               std::map<std::string, std::string>& stamps) {
   for (const Path& path : Entries(folder)) {
@@ -180,10 +172,8 @@ int FolderSync::TurnOf(const Change& change) const {
   // These two make the prefix a run's, so at first they lead. Later they wait for what they name.
   const int description = change.name == "job.yaml" ? 1 : change.name == "summary.json" ? 2 : 0;
   const bool is_stored = synced_.contains(change.name) && !synced_.at(change.name).etag.empty();
-  if (description > 0) return is_stored ? 4 + description : -description;
-  const bool commits = CommitsCheckpoint(change.name);
-  if (change.file.get() >= 0) return commits ? 1 : 0;
-  return commits ? 2 : 3;
+  if (description > 0) return is_stored ? 1 + description : -description;
+  return change.file.get() >= 0 ? 0 : 1;
 }
 
 absl::Status FolderSync::Push(const rpc::s3::Client& client, bool with_curves,

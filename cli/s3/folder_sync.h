@@ -25,7 +25,7 @@ class FolderSync {
   absl::Status Pull(const rpc::s3::Client& client, bool is_untouched,
                     const data::Progress& progress);
 
-  // Sends the folder as it was at one moment, in an order that leaves no checkpoint half there.
+  // Sends the folder as it was at one moment, and deletes only once the new files are there.
   // It calls `check` before each change. Curves, which grow all the time, go only `with_curves`.
   absl::Status Push(const rpc::s3::Client& client, bool with_curves,
                     const std::function<absl::Status()>& check);

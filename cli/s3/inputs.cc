@@ -25,15 +25,13 @@ absl::StatusOr<v1::DataSpec> WithCopies(v1::DataSpec data, const Fetch& fetch) {
   return data;
 }
 
-// With the files that are named after it, which are its parts.
+// With the tokenizer of its run.
 absl::StatusOr<Path> MirrorCheckpoint(const S3Url& url, const data::Progress& progress) {
-  const std::string stem = "checkpoints/" + Path(url.Name()).stem().string();
-  const auto wanted = [&](std::string_view name) {
-    return name.starts_with(stem) || IsLanguageFile(name);
-  };
+  const std::string own = "checkpoints/" + url.Name();
+  const auto wanted = [&](std::string_view name) { return name == own || IsLanguageFile(name); };
   ASSIGN_OR_RETURN(const Path run,
                    data::Mirror(url.Parent().Parent(), {.progress = progress, .wanted = wanted}));
-  return run / "checkpoints" / url.Name();
+  return run / own;
 }
 
 }  // namespace
