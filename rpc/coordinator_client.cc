@@ -26,8 +26,10 @@ template <class Response, class Handle>
 absl::Status ReadAll(LongCall& call, grpc::ClientReader<Response>& reader, const Handle& handle,
                      absl::Status& handled) {
   for (Response response; handled.ok() && reader.Read(&response);) {
-    call.MadeProgress();
+    // A handler may take long, as when it downloads a checkpoint, and has its own deadlines.
+    call.Suspend();
     handled = handle(response);
+    call.MadeProgress();
   }
   if (!handled.ok()) call.context.TryCancel();
   return call.Outcome(reader.Finish());

@@ -30,6 +30,8 @@ class LongCall {
   }
 
   void MadeProgress() { deadline_ = Now() + timeout_; }
+  // Until the next progress, the time is the caller's.
+  void Suspend() { deadline_ = Instant::max(); }
 
   absl::Status Outcome(const grpc::Status& status) const {
     if (status.error_code() != grpc::CANCELLED) return FromGrpc(status);

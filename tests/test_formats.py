@@ -58,7 +58,7 @@ def test_the_second_database_format_opens(start_cluster):
     assert run_json("fetch", "1", "--out", "run")["checkpoints"] == [2, 3, 4]
 
 
-@pytest.mark.parametrize("release", [f"0.{minor}.0" for minor in range(2, 10)])
+@pytest.mark.parametrize("release", [f"0.{minor}.0" for minor in range(2, 11)])
 def test_a_checkpoint_of_each_format_opens(release):
     old = FORMATS / release
     summary = run_json("train", old / "job.yaml", "--resume", old / "step-2.safetensors")
@@ -122,6 +122,19 @@ def test_a_queued_job_opens_with_its_uploaded_table(start_cluster):
     restore(Path("state/jobs.sql"), "state")
     start_cluster().add("worker")
     assert result(run_json("watch", "1")) == result(run_json("train", FORMATS / "0.9.0/job.yaml"))
+
+
+def test_a_checkpoint_in_parts_and_uploaded_parquet_pictures_open(start_cluster):
+    old = FORMATS / "0.10.0"
+    shutil.copytree(old / "state", "state")
+    restore(Path("state/jobs.sql"), "state")
+    start_cluster().add("worker")
+    before = run_json("fetch", "1", "--out=run")
+    resumed = run_json(
+        "train", "run/job.yaml", "--resume=run/checkpoints/step-00000002.safetensors"
+    )
+    assert (result(resumed), resumed["resumed_from_step"]) == (result(before), 2)
+    assert result(run_json("watch", "2")) == result(run_json("train", old / "pictures.yaml"))
 
 
 def test_a_run_on_a_table_opens_with_its_columns():

@@ -45,6 +45,7 @@ from tests.harness import (
 from tests.language import chats, save_model, write_text_job
 from tests.pictures import picture_job, write_classes
 from tests.s3 import ACCESS_KEY, REGION, SECRET_KEY, Bucket, IdentityProvider, Minio, Proxy, Server
+from tests.test_parquet_pictures import publish
 from tests.test_tables import houses, save, table_job
 
 # Its weights go to the store directly, and its checkpoints in two parts.
@@ -126,6 +127,17 @@ def test_pictures_and_weights_in_a_store_train_as_they_do_on_disk(bucket):
     assert_nowhere([os.environ["LOCKSTEP_CACHE_DIR"], ACCESS_KEY, SECRET_KEY], "run")
     assert run_json("evaluate", "run")["eval"] == wanted["eval"]
     assert bucket.proxy.count("GET", ".png") == 1011
+
+
+def test_parquet_pictures_and_a_table_runs_encoding_come_from_a_store(bucket):
+    publish("repo/data/train-00000-of-00001.parquet", write_classes("photos"))
+    wanted = run_json("train", picture_job("repo"))
+    assert result(run_json("train", picture_job(bucket.put("repo")))) == result(wanted)
+
+    run("train", table_job(save(houses()), epochs=1), "--out", bucket / "first")
+    model = {"arch": "mlp", "widths": [16], "weights": bucket / "first/model.safetensors"}
+    later = save(houses().replace("Åby", "Aachen"), "later.csv")
+    assert "has not learnt" in run("train", table_job(later, model=model, epochs=1)).stderr
 
 
 @pytest.mark.full
@@ -469,12 +481,13 @@ def test_a_worker_that_cannot_reach_the_store_goes_through_the_coordinator(bucke
     wait_until(lambda: len(bucket.names("kept")) == 1)
 
 
+@pytest.mark.parametrize("zero", [1, pytest.param(0, marks=pytest.mark.full)])
 def test_a_job_has_the_undisturbed_bits_through_a_store_that_fails_stalls_and_restarts(
-    bucket, minio, start_cluster, impatient
+    bucket, minio, start_cluster, impatient, zero
 ):
     cluster = start_cluster("--artifacts", bucket / "kept", "--heartbeat-timeout", 3)
     workers = [cluster.add("worker") for _ in range(2)]
-    job = write_job("job.yaml", model=MIDDLING, checkpoint={"every_steps": 50})
+    job = write_job("job.yaml", model=MIDDLING, checkpoint={"every_steps": 50}, sync={"zero": zero})
     run("submit", job, *FOR_EVER, *PAIR)
 
     def saves_again():

@@ -12,10 +12,8 @@
 namespace lockstep::bench {
 namespace {
 
-struct LatestProgress : train::Observer {
+struct LatestProgress : train::SilentObserver {
   void OnProgress(const v1::Progress& progress) override { latest = progress; }
-  void OnEvent(const v1::JobEvent& /*event*/) override {}
-  void OnCheckpoint(train::Checkpoint /*checkpoint*/) override {}
 
   v1::Progress latest;
 };

@@ -33,7 +33,7 @@ absl::StatusOr<std::vector<v1::NodeStatus>> SortedNodes(const ClientOptions& opt
 
 absl::Status AwaitSaved(const rpc::CoordinatorClient& client, v1::Job& job,
                         bool heeds_stop = true) {
-  for (const Instant deadline = Now() + kLongestSave; job.state() == v1::JOB_STATE_RUNNING;) {
+  for (const Instant deadline = Now() + LongestSave(job); job.state() == v1::JOB_STATE_RUNNING;) {
     if ((heeds_stop && StopRequested()) || Now() > deadline)
       return absl::CancelledError(
           absl::StrCat("stopped waiting; job ", job.id(), " is still saving"));

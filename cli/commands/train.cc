@@ -120,12 +120,14 @@ std::optional<Path> CheckpointsOfRun(const std::optional<SavedState>& start) {
 
 // The workers, the coordinator and the folder share their files by hard links: the last and the
 // best weights, a checkpoint and its successor, and a copy of any file of the user's to start from.
-int64_t BytesToStage(const JobInputs& inputs, const std::optional<SavedState>& start) {
+int64_t BytesToStage(const JobInputs& inputs, const std::optional<SavedState>& start,
+                     int64_t workers) {
   const auto [weights, checkpoint] = inputs.file_sizes;
   const int64_t origin = start ? (CheckpointsOfRun(start) ? 0 : checkpoint)
                          : inputs.weights.empty() && inputs.converted.empty() ? 0
                                                                               : weights;
-  return 2 * weights + 2 * checkpoint + origin;
+  // Several workers may write parts, which the folder joins into a copy of its own.
+  return 2 * weights + (workers > 1 ? 4 : 2) * checkpoint + origin;
 }
 
 absl::StatusOr<Arrangement> Arrange(const job::JobFile& file, const JobInputs& inputs,
@@ -194,10 +196,10 @@ Result TrainAs(const std::optional<Rank>& rank, TrainOptions options) {
     return BeGuestRank(wanted, file.spec());
   }
   ASSIGN_OR_RETURN(Arrangement arranged, Arrange(file, inputs, earlier.resumed, options));
-  ASSIGN_OR_RETURN(TemporaryFolder staging,
-                   arranged.folder
-                       ? arranged.folder->NewStaging(BytesToStage(inputs, arranged.start))
-                       : TemporaryFolder::Create());
+  ASSIGN_OR_RETURN(TemporaryFolder staging, arranged.folder
+                                                ? arranged.folder->NewStaging(BytesToStage(
+                                                      inputs, arranged.start, wanted.workers))
+                                                : TemporaryFolder::Create());
   if (options.dry_run) file.CutToOneStep();
   const std::string out = arranged.folder ? arranged.folder->path() : "";
 

@@ -93,7 +93,7 @@ class Supervisor {
     if (Now() - last_write_ > std::chrono::seconds(5))
       unwritten_.Note("cannot write the summary", WriteFolder());
     if (stopping_since_) {
-      if (Now() - *stopping_since_ < kLongestSave) return absl::OkStatus();
+      if (Now() - *stopping_since_ < LongestSave(job_)) return absl::OkStatus();
       return absl::DeadlineExceededError("the checkpoint took too long");
     }
     // From the web page, or from `profile`. The job may have moved on since it was asked.

@@ -10,6 +10,10 @@ namespace lockstep::cli {
 
 // How long a command waits for a job to write its checkpoint and pause.
 inline constexpr std::chrono::minutes kLongestSave(10);
+// With more for a large one, whose state may go at as little as 10 MB/s.
+inline std::chrono::minutes LongestSave(const v1::Job& job) {
+  return kLongestSave + std::chrono::minutes(job.progress().planned_bytes() / 600'000'000);
+}
 
 // Shows a job's events and a progress bar, keeping `job` up to date.
 class Follower {

@@ -8,7 +8,7 @@
 
 namespace lockstep::rpc::s3 {
 
-// An element of an answer, without attributes or namespaces.
+// An element of an answer, without its attributes.
 struct Xml {
   // Gives the root.
   static absl::StatusOr<Xml> Parse(std::string_view document);
