@@ -113,7 +113,8 @@ class Run:
     """`lockstep train`, and the most that the peak sizes of its live processes have added up to."""
 
     def __init__(self, process: subprocess.Popen[str], out: Path, log: Path) -> None:
-        self.process, self.out, self.log, self.peak = process, out, log, 0
+        self.process, self.out, self.log = process, out, log
+        self.peak = self.peak_of_a_worker = 0
 
     def until(self, condition: Callable[[], object]) -> None:
         deadline = time.monotonic() + 3600
@@ -124,7 +125,10 @@ class Run:
             # A process may end while it is looked at.
             with contextlib.suppress(OSError, ValueError):
                 self.peak = max(self.peak, peak_bytes(self.process.pid))
-            time.sleep(0.05)
+                self.peak_of_a_worker = max(
+                    self.peak_of_a_worker, *map(peak_bytes, self.workers()), 0
+                )
+            time.sleep(0.25)
 
     def summary(self) -> Any:
         self.until(lambda: self.process.returncode == 0)
@@ -152,7 +156,7 @@ def train(job: Path, out: Path, *flags: str) -> Iterator[Run]:
 
 
 def bytes_a_parameter(folder: Path) -> None:
-    rows = [["100M, AdamW", "Peak, MiB", "Planned for a worker", "Bytes a parameter", "Target"]]
+    rows = [["100M, AdamW", "Peak, MiB", "A worker's", "Its plan", "Bytes a parameter", "Target"]]
     hashes = set()
     for shards, workers, zero, target in (
         (2, 1, 0, 24),
@@ -174,6 +178,7 @@ def bytes_a_parameter(folder: Path) -> None:
             [
                 f"{shards} shards, {workers} workers, zero: {zero}",
                 f"{run.peak >> 20}",
+                f"{run.peak_of_a_worker >> 20}",
                 f"{summary['planned_memory_bytes'] >> 20}",
                 f"{each:.1f}",
                 verdict(str(target), each <= target) if target else "",

@@ -58,6 +58,7 @@ class FailingGroup : public ops::Collectives {
   int size() const override { return inner_->size(); }
   std::string transport() const override { return inner_->transport(); }
   bool uses_network() const override { return inner_->uses_network(); }
+  bool encrypted() const override { return inner_->encrypted(); }
   absl::Status StartAllToAll(const float* from, std::span<const Range> sent, float* to,
                              std::span<const Range> received) override {
     return Lost() ? Loss() : inner_->StartAllToAll(from, sent, to, received);

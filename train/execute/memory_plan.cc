@@ -15,8 +15,8 @@ namespace {
 
 // Measured: a worker and its trainer on a tiny job, with the pages of their libraries. UCC adds the
 // second, and each thread its stack and its kernels' scratch memory.
-constexpr int64_t kProcessBytes = 88 << 20;
-constexpr int64_t kGroupBytes = 16 << 20;
+constexpr int64_t kProcessBytes = 100 << 20;
+constexpr int64_t kGroupBytes = 40 << 20;
 
 // The most buffers that a worker with these shards fills at once, as StepExecutor takes them.
 int64_t SumBuffers(int64_t shards, Range own, int64_t lanes) {
@@ -98,6 +98,12 @@ int64_t MemoryPlan::SumBytes(int64_t lanes, Company company) const {
 }
 
 int64_t MemoryPlan::Peak(const Sizes& sizes, int64_t lanes, Company company) const {
+  const int64_t bytes = Counted(sizes, lanes, company);
+  // Page tables, and the kernels' scratch memory for wide layers.
+  return on_host_ ? bytes + bytes / 128 : bytes;
+}
+
+int64_t MemoryPlan::Counted(const Sizes& sizes, int64_t lanes, Company company) const {
   int64_t bytes = fixed_bytes_ + sizes.shared + lanes * sizes.lane + (on_host_ ? sizes.inputs : 0);
   if (!trains_) return bytes;
   bytes +=

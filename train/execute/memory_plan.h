@@ -37,6 +37,7 @@ class MemoryPlan {
   std::string Advice(const Sizes& sizes, int64_t samples, int64_t bytes) const;
 
  private:
+  int64_t Counted(const Sizes& sizes, int64_t lanes, Company company) const;
   int64_t SumBytes(int64_t lanes, Company company) const;
 
   const v1::JobSpec* spec_;
