@@ -237,6 +237,11 @@ def interruptions(folder: Path) -> None:
     print_table("Interruptions", rows)
 
 
+def gibibytes(run: Run, summary: Any) -> list[str]:
+    sizes = run.peak, run.peak_of_a_worker, summary["planned_memory_bytes"]
+    return [f"{size / GIB:.2f}" for size in sizes]
+
+
 def one_billion(folder: Path) -> None:
     keys = {"batch_size": 2, "shard_size": 1, "max_steps": 4}
     job = write_job(folder, ONE_BILLION, 256, checkpoint={"every_steps": 2, "keep": 1}, **keys)
@@ -248,15 +253,14 @@ def one_billion(folder: Path) -> None:
     with train(job, folder / "run") as second:
         summary = second.summary()
     assert (summary["resumed_from_step"], summary["steps"]) == (2, 4)
-    rows = [["1.24B, AdamW, 2 shards of 256 tokens", "GiB", "Target"]]
+    rows = [["1.24B, AdamW, 2 shards of 256 tokens", "GiB", "The worker's", "Its plan", "Target"]]
     for name, run in (("Until it is killed", first), ("Resumed, to the end", second)):
-        rows.append([name, f"{run.peak / GIB:.2f}", verdict("22", run.peak <= 22 * GIB)])
-    rows.append(["Planned", f"{summary['planned_memory_bytes'] / GIB:.2f}", ""])
+        rows.append([name, *gibibytes(run, summary), verdict("22", run.peak <= 22 * GIB)])
     print_table("Memory of all processes", rows)
 
 
 def three_billion(folder: Path) -> None:
-    rows = [["3.2B, LoRA, 2 shards of 256 tokens", "GiB", "Planned", "Tokens/s", "Target"]]
+    rows = [["3.2B, LoRA, 2 shards of 256 tokens", "GiB", "The worker's", "Its plan", "Target"]]
     for precision in ("bf16", "nf4"):
         model_keys = {"lora": {"r": 8, "targets": ["q_proj", "v_proj"]}}
         keys = {"batch_size": 2, "shard_size": 1, "max_steps": 2, "model_keys": model_keys}
@@ -264,15 +268,8 @@ def three_billion(folder: Path) -> None:
         setting = [] if precision == "bf16" else [f"--set=model.frozen_precision={precision}"]
         with train(job, folder / precision, *setting) as run:
             summary = run.summary()
-        rows.append(
-            [
-                f"The base in {precision}",
-                f"{run.peak / GIB:.2f}",
-                f"{summary['planned_memory_bytes'] / GIB:.2f}",
-                f"{summary['tokens_per_second']:.1f}",
-                verdict("9", run.peak <= 9 * GIB),
-            ]
-        )
+        target = verdict("9", run.peak <= 9 * GIB)
+        rows.append([f"The base in {precision}", *gibibytes(run, summary), target])
     print_table("Memory of all processes", rows)
 
 

@@ -81,7 +81,7 @@ def test_a_checkpoint_is_safetensors_with_pytorchs_names():
         assert torch.equal(tensor, weights[name])
     assert tensors["optimizer.3.weight.exp_avg_sq"].shape == (32, 16, 3, 3)
     metadata = safe_open(saved("run", 10), "pt").metadata()
-    assert metadata["lockstep.checkpoint"] == "8"
+    assert metadata["lockstep.checkpoint"] == "9"
     assert json.loads(metadata["lockstep.manifest"])["progress"]["steps"] == "10"
 
 
@@ -150,8 +150,10 @@ def test_a_damaged_checkpoint_falls_back_with_a_warning(job):
 def test_a_checkpoint_from_a_later_version_is_not_called_damaged(job):
     run("train", job, "--out", "run")
     content = saved("run", 15).read_bytes()
-    saved("run", 15).write_bytes(content.replace(b'checkpoint":"8"', b'checkpoint":"9"'))
-    assert "has format 9, from a later version" in refusal("train", job, "--out", "run")
+    longer = (int.from_bytes(content[:8], "little") + 1).to_bytes(8, "little")
+    later = content[8:].replace(b'checkpoint":"9"', b'checkpoint":"10"')
+    saved("run", 15).write_bytes(longer + later)
+    assert "has format 10, from a later version" in refusal("train", job, "--out", "run")
 
 
 def test_the_coordinators_damaged_copy_falls_back_too(cluster):

@@ -409,7 +409,7 @@ class Client:
             self._link.start("ArtifactService.UploadArtifact", requests(), _LONGEST_TRANSFER)
         return digest.hexdigest()
 
-    def _read(self, sha256: str) -> Iterator[bytes]:
+    def _chunks_of(self, sha256: str) -> Iterator[bytes]:
         request = message("DownloadArtifactRequest", sha256=sha256)
         stream = self._link.start("ArtifactService.DownloadArtifact", request, _LONGEST_TRANSFER)
         digest = hashlib.sha256()
@@ -425,9 +425,9 @@ class Client:
         try:
             with partial.open("wb") as target:
                 for part in parts:
-                    write_part(self._read(part), sha256, target)
+                    write_part(self._chunks_of(part), sha256, target)
                 if not parts:
-                    target.writelines(self._read(sha256))
+                    target.writelines(self._chunks_of(sha256))
                 target.flush()
                 os.fsync(target.fileno())
             partial.replace(file)
