@@ -181,6 +181,7 @@ unit(
     copts = UNHURRIED,
     deps = [
         ":output/terminal",
+        "//coordinator:artifact_store",
         "//model:tasks/tasks",
         "//model/onnx:import",
         "//train:checkpoint/checkpoint",

@@ -102,7 +102,7 @@ def test_arrays():
 @pytest.mark.parametrize(
     ("key", "size", "start", "words"),
     [
-        ("weights", 65 << 30, b"", "larger than the limit"),
+        ("weights", 1025 << 30, b"", "larger than the limit"),
         ("weights", 17 << 20, struct.pack("<Q", (16 << 20) + 1) + b"{", "header over the limit"),
         ("onnx", 2 << 30, b"", "larger than the limit"),
     ],

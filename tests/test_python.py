@@ -123,7 +123,7 @@ def test_pause_and_cancel_return_once_the_job_is_saved(cluster):
 
 @pytest.mark.usefixtures("fit", "hub")
 def test_it_gets_pretrained_weights_uploads_data_and_estimates_memory(cluster):
-    cluster.add("worker", "--memory=20MB")
+    cluster.add("worker", "--memory=150MB")
     with lockstep.Client() as client:
         job = client.submit(pretrained_job(), upload_data=True)
         assert run_json("status", job.id)["pretrained"].endswith(COMMIT)

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "cli/output/terminal.h"
+#include "coordinator/artifact_store.h"
 #include "job/recipe.h"
 #include "model/onnx/import.h"
 #include "train/checkpoint/checkpoint.h"
@@ -10,9 +11,12 @@
 namespace lockstep::cli {
 namespace {
 
-absl::StatusOr<FileBytes> Mapped(std::string_view field, const Path& file) {
+absl::StatusOr<FileBytes> Mapped(std::string_view field, const Path& file,
+                                 int64_t limit = coordinator::kMaxArtifactBytes) {
   absl::StatusOr<FileBytes> bytes = FileBytes::Map(file);
   RETURN_IF_ERROR(At(field, AsBadInput(bytes.status())));
+  if (std::ssize(bytes->view()) > limit)
+    return BadInput(field, ": ", file.string(), ": is larger than the limit of ", limit, " bytes");
   return bytes;
 }
 
@@ -25,10 +29,7 @@ absl::StatusOr<FileBytes> Spooled(const std::function<absl::Status(const ByteSin
 }
 
 absl::StatusOr<FileBytes> Convert(const Path& file, bool allow_folded) {
-  ASSIGN_OR_RETURN(const FileBytes bytes, Mapped("model.onnx", file));
-  if (std::ssize(bytes.view()) > model::onnx::kMaxFileBytes)
-    return BadInput("model.onnx: ", file.string(), ": is larger than the limit of ",
-                    model::onnx::kMaxFileBytes, " bytes");
+  ASSIGN_OR_RETURN(const FileBytes bytes, Mapped("model.onnx", file, model::onnx::kMaxFileBytes));
   ASSIGN_OR_RETURN(
       model::onnx::Converted converted,
       At("model.onnx: " + file.string(), model::onnx::Convert(bytes, file.parent_path())));
