@@ -147,7 +147,7 @@ absl::Status S3ArtifactStore::Read(const std::string& sha256,
     return taken = on_chunk(std::string(chunk));
   };
   // It leaves the buffer only once the store has it.
-  const absl::Status buffered = buffer_->Read(sha256, pass);
+  absl::Status buffered = buffer_->Read(sha256, pass);
   if (!absl::IsNotFound(buffered) || !taken.ok()) return buffered;
   const auto reader_has_gone = [&] {
     return !taken.ok() || (Now() - passed_at > std::chrono::seconds(1) && !pass("").ok());

@@ -310,7 +310,7 @@ TEST(Zero, GivesTheBitsOfAWholeOptimizerAndCheckpointsThatAnyWorkersResume) {
          {"optimizer={kind: adamw, clip_norm: 0.5}", "optimizer=lamb", "optimizer=muon",
           "ema={decay: 0.5}", "precision=fp16",
           "optimizer={lr: 0.1, no_decay: ['*.bias'], weight_decay: 0.1}"}) {
-      SCOPED_TRACE(order + " " + setting);
+      SCOPED_TRACE(absl::StrCat(order, " ", setting));
       std::vector<std::string> job = AwkwardJob({order, setting, "checkpoint.every_steps=4"});
       const TrainResult alone = TrainWith(*ops::cpu::NewBackend(1), job);
       job.emplace_back("sync.zero=1");

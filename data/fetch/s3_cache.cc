@@ -92,8 +92,9 @@ absl::Status MakeRoomFor(int64_t bytes) {
 
 absl::StatusOr<int64_t> S3CacheLimit() {
   double gib = 100;
-  if (const std::string given = Environment("LOCKSTEP_S3_CACHE_GIB");
-      !given.empty() && !(absl::SimpleAtod(given, &gib) && gib > 0 && gib <= 1e9)) {
+  const std::string given = Environment("LOCKSTEP_S3_CACHE_GIB");
+  const bool is_valid = given.empty() || (absl::SimpleAtod(given, &gib) && gib > 0 && gib <= 1e9);
+  if (!is_valid) {
     return BadInput("LOCKSTEP_S3_CACHE_GIB: expected a number above 0, but found ", Quoted(given));
   }
   return static_cast<int64_t>(gib * 0x1p30);

@@ -243,7 +243,7 @@ class Pursuit {
       may_pass_ = true;
       return absl::UnavailableError(attempt.Cause(code));
     }
-    const absl::Status status = Judge(*request, response);
+    absl::Status status = Judge(*request, response);
     if (status.ok()) return std::move(response);
     may_pass_ = absl::IsUnavailable(status) ||
                 (call_.recover && recoveries_++ < 2 && call_.recover(response));
@@ -282,8 +282,10 @@ std::string Response::Header(const std::string& name) const {
 
 absl::StatusOr<RetryPolicy> RetryPolicy::Usual() {
   double seconds = 30;
-  if (const std::string given = Environment("LOCKSTEP_S3_TIMEOUT");
-      !given.empty() && !(absl::SimpleAtod(given, &seconds) && seconds >= 1 && seconds <= 3600)) {
+  const std::string given = Environment("LOCKSTEP_S3_TIMEOUT");
+  const bool is_valid =
+      given.empty() || (absl::SimpleAtod(given, &seconds) && seconds >= 1 && seconds <= 3600);
+  if (!is_valid) {
     return BadInput("LOCKSTEP_S3_TIMEOUT: expected seconds from 1 to 3600, but found ",
                     Quoted(given));
   }
