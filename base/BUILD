@@ -38,6 +38,7 @@ unit(
 
 unit(
     name = "random",
+    hdrs = ["philox.h"],
     deps = [":math"],
 )
 
@@ -110,3 +111,8 @@ unit(
     name = "s3_url",
     deps = [":status"],
 )
+
+exports_files([
+    "math.h",
+    "philox.h",
+])

@@ -199,8 +199,10 @@ unit(
         ":run/start_weights",
         "//base:signals",
         "//data:fetch/download",
+        "//data:formats/records",
         "//data:formats/upload_archive",
         "//job:job_file",
+        "//job:shard_size",
         "//rpc:chunks",
         "//rpc:coordinator_client",
         "//train:checkpoint/checkpoint",
@@ -353,6 +355,7 @@ unit(
     deps = [
         ":run/pretrained",
         "//data:text/tokenise",
+        "//job:shard_size",
         "//model:tasks/text",
         "//model/zoo:text/config",
     ],

@@ -238,6 +238,7 @@ unit(
     name = "pipeline/image_collator",
     copts = ["-O3"],
     deps = [
+        ":image/levels",
         ":image/transforms",
         ":pipeline/collator",
         ":source",
@@ -416,6 +417,7 @@ unit(
         ":image/transforms",
         ":pipeline/feed",
         "//ops:core/microbatch",
+        "//ops:core/uploader",
     ],
 )
 
@@ -664,4 +666,10 @@ unit(
         ":names",
         ":table/label_table",
     ],
+)
+
+unit(
+    name = "image/levels",
+    copts = ["-O3"],
+    deps = [":dataset"],
 )

@@ -25,6 +25,7 @@ unit(
     name = "passes",
     deps = [
         ":graph",
+        "//ops:defs/attention",
         "//ops:defs/batch_norm",
         "//ops:defs/broadcast",
         "//ops:defs/conv",
@@ -46,6 +47,7 @@ unit(
     name = "fuse",
     deps = [
         ":graph",
+        ":open_chain",
         "//ops:defs/broadcast",
         "//ops:defs/fused",
     ],
@@ -81,5 +83,33 @@ unit(
         ":graph",
         "//ops:defs/batch_norm",
         "//ops:defs/conv",
+    ],
+)
+
+unit(
+    name = "open_chain",
+    deps = [
+        ":graph",
+        "//ops:defs/fused",
+    ],
+)
+
+unit(
+    name = "fuse_kernels",
+    test_deps = [
+        ":differentiate",
+        ":passes",
+        "//ops:conformance/suite",
+        "//ops:defs/all",
+        "//ops/cuda:testing",
+    ],
+    deps = [
+        ":graph",
+        ":open_chain",
+        "//ops:core/loops",
+        "//ops:defs/broadcast",
+        "//ops:defs/elementwise",
+        "//ops:defs/linear",
+        "//ops:defs/row_form",
     ],
 )

@@ -1,11 +1,11 @@
 #include "graph/fuse.h"
 
 #include <algorithm>
-#include <map>
 #include <numeric>
 #include <optional>
 #include <utility>
 
+#include "graph/open_chain.h"
 #include "ops/defs/broadcast.h"
 #include "ops/defs/elementwise.h"
 #include "ops/defs/fused.h"
@@ -59,36 +59,25 @@ std::optional<ops::Fused::Link> AsLink(const Graph& graph, const Node& node) {
 
 class Fuser {
  public:
-  explicit Fuser(Graph& graph) : graph_(graph), readers_(graph.value_count()) {
-    for (const Node& node : graph.nodes()) {
-      for (const Value input : node.inputs) ++readers_[input];
-    }
-  }
+  explicit Fuser(const Graph& graph) : graph_(graph), chain_(graph) {}
 
   void Add(Node node) {
-    const bool follows =
-        std::ranges::any_of(node.inputs, [&](Value value) { return results_.contains(value); });
-    if (graph_.IsView(node) && follows) {
-      results_[node.outputs[0]] = results_.at(node.inputs[0]);
-      members_.push_back(std::move(node));
-      return;
-    }
+    const bool follows = chain_.Feeds(node);
+    if (graph_.IsView(node) && follows) return chain_.AddView(std::move(node));
     std::optional<ops::Fused::Link> link = AsLink(graph_, node);
     const bool is_small = graph_.IsView(node) || LargestOperand(node) < kSmallestTensor;
     // What is small and needs nothing of the chain can go before it.
-    if (is_small && !follows) return done_.push_back(std::move(node));
+    if (is_small && !follows) return chain_.PutBefore(std::move(node));
     if (!link || !Fits(node, *link)) Close();
-    if (!link || !Fits(node, *link)) return done_.push_back(std::move(node));
+    if (!link || !Fits(node, *link)) return chain_.PutBefore(std::move(node));
     rows_ = std::gcd(rows_, link->types.outputs[0][0]);
     largest_ = std::max(largest_, LargestOperand(node));
-    results_[node.outputs[0]] = links_.size();
-    links_.push_back(*std::move(link));
-    members_.push_back(std::move(node));
+    chain_.AddLink(std::move(node), *std::move(link));
   }
 
   std::vector<Node> Finish() {
     Close();
-    return std::move(done_);
+    return chain_.Finish();
   }
 
  private:
@@ -103,69 +92,19 @@ class Fuser {
     const int64_t rows = std::gcd(rows_, link.types.outputs[0][0]);
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       // Every block would need all of it.
-      if (link.types.inputs[i][0] == 1 && results_.contains(node.inputs[i])) return false;
+      if (link.types.inputs[i][0] == 1 && chain_.Holds(node.inputs[i])) return false;
     }
-    return rows > 1 && links_.size() < kMostLinks &&
+    return rows > 1 && chain_.links().size() < kMostLinks &&
            std::max(largest_, LargestOperand(node)) / rows <= kLongestRow;
   }
 
   void Close() {
-    if (links_.size() > 1) {
-      EmitChain();
-    } else {
-      done_.insert(done_.end(), members_.begin(), members_.end());
-    }
-    members_.clear();
-    links_.clear();
-    results_.clear();
+    chain_.Close(rows_, /*fuses=*/chain_.links().size() > 1);
     rows_ = largest_ = 0;
   }
 
-  void EmitChain() {
-    std::vector<Value> inputs;
-    std::map<Value, int> inner_readers;
-    for (const Node& node : members_) {
-      for (const Value input : node.inputs) {
-        ++inner_readers[input];
-        if (!results_.contains(input) && std::ranges::count(inputs, input) == 0)
-          inputs.push_back(input);
-      }
-    }
-    std::vector<bool> kept(links_.size());
-    for (const auto& [value, link] : results_) {
-      if (readers_[value] > inner_readers[value] || graph_.place(value).space != Space::kArena)
-        kept[link] = true;
-    }
-    auto chain = std::make_shared<ops::Fused::Chain>(rows_, links_);
-    std::vector<Value> outputs;
-    std::vector<Node> views;
-    for (const Node& node : members_) {
-      const size_t index = results_.at(node.outputs[0]);
-      if (graph_.IsView(node)) {
-        if (kept[index]) views.push_back(node);
-        continue;
-      }
-      for (const Value input : node.inputs) {
-        chain->links[index].inputs.push_back(
-            results_.contains(input) ? inputs.size() + results_.at(input)
-                                     : std::ranges::find(inputs, input) - inputs.begin());
-      }
-      if (!kept[index]) continue;
-      chain->outputs.push_back(index);
-      chain->output_types.push_back(graph_.type(outputs.emplace_back(node.outputs[0])));
-    }
-    done_.push_back({ops::Fused{chain}, inputs, outputs, members_[0].scope});
-    done_.insert(done_.end(), views.begin(), views.end());
-  }
-
-  Graph& graph_;
-  std::vector<int> readers_;
-  std::vector<Node> done_;
-
-  // Of the open chain. Its members are its links' nodes, and views of their results.
-  std::vector<Node> members_;
-  std::vector<ops::Fused::Link> links_;
-  std::map<Value, size_t> results_;
+  const Graph& graph_;
+  OpenChain chain_;
   int64_t rows_ = 0;
   int64_t largest_ = 0;
 };

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <map>
 #include <ranges>
+#include <tuple>
 #include <utility>
 
+#include "ops/defs/attention.h"
 #include "ops/defs/batch_norm.h"
 #include "ops/defs/broadcast.h"
 #include "ops/defs/conv.h"
@@ -125,12 +127,13 @@ void FuseRelu(Graph& graph) {
   std::erase_if(graph.nodes(), [](const Node& node) { return node.outputs.empty(); });
 }
 
-void BypassWeightCasts(Graph& graph) {
+void BypassWeightCasts(Graph& graph, bool fp16) {
   using enum ops::DType;
   const Wiring wiring(graph);
-  const auto is_plain_bf16 = [&](const Node& product) {
+  const auto is_plain = [&](const Node& product) {
     const ops::Signature types = graph.signature(product);
-    return types.inputs[0].dtype == kBf16 && !product.op.FactorFormat(types, 0);
+    const ops::DType dtype = types.inputs[0].dtype;
+    return (dtype == kBf16 || (fp16 && dtype == kF16)) && !product.op.FactorFormat(types, 0);
   };
   // By the values that are their casts.
   std::map<Value, Value> weights;
@@ -141,7 +144,7 @@ void BypassWeightCasts(Graph& graph) {
         weights[node.outputs[0]] = from;
       Node* feeder = wiring.SoleFeeder(node);
       if ((Is<ops::LinearWeightGrad>(feeder) || Is<ops::Conv2dWeightGrad>(feeder)) &&
-          is_plain_bf16(*feeder) && graph.type(node.outputs[0]).dtype == kF32) {
+          is_plain(*feeder) && graph.type(node.outputs[0]).dtype == kF32) {
         feeder->outputs[0] = node.outputs[0];
         node.outputs.clear();
       }
@@ -149,12 +152,60 @@ void BypassWeightCasts(Graph& graph) {
       weights[node.outputs[0]] = weights[node.inputs[0]];
     } else if ((Is<ops::Linear>(&node) || Is<ops::LinearInputGrad>(&node) ||
                 Is<ops::Conv2d>(&node) || Is<ops::Conv2dInputGrad>(&node)) &&
-               is_plain_bf16(node) && weights.contains(node.inputs[1])) {
+               is_plain(node) && weights.contains(node.inputs[1])) {
       node.inputs[1] =
           graph.Input({graph.type(node.inputs[1]).shape}, graph.place(weights[node.inputs[1]]));
     }
   }
   RemoveDeadNodes(graph);
+}
+
+void FuseResiduals(Graph& graph) {
+  const Wiring wiring(graph);
+  for (Node& node : graph.nodes()) {
+    const auto* add = node.op.As<ops::Add>();
+    if (add == nullptr || !add->relu) continue;
+    for (int turn = 0; turn < 2; ++turn) {
+      // Where both terms are normalised, either will do.
+      std::swap(node.inputs[0], node.inputs[1]);
+      Node* norm = wiring.SoleFeeder(node);
+      if (!Is<ops::BatchNorm>(norm) || norm->op.As<ops::BatchNorm>()->activation != ops::Function{})
+        continue;
+      const auto reads_norm = [&](const Node& other) {
+        return std::ranges::find_first_of(other.inputs, norm->outputs) != other.inputs.end();
+      };
+      if (std::any_of(norm, &node, reads_norm)) continue;
+      norm->op.Edit<ops::BatchNorm>([](auto& it) { it.activation = {ops::Function::Kind::kRelu}; });
+      norm->inputs.push_back(node.inputs[1]);
+      norm->outputs[0] = node.outputs[0];
+      // It takes the sum's place, by when the residual exists.
+      node = *norm;
+      norm->outputs.clear();
+      break;
+    }
+  }
+  std::erase_if(graph.nodes(), [](const Node& node) { return node.outputs.empty(); });
+}
+
+void SaveAttention(Graph& graph) {
+  // By their inputs and random numbers.
+  std::map<std::tuple<std::vector<Value>, uint32_t>, Node*> forward;
+  for (Node& node : graph.nodes()) {
+    if (const auto* op = node.op.As<ops::Attention>())
+      forward[{node.inputs, op->dropout.stream}] = &node;
+    const auto* gradient = node.op.As<ops::AttentionGrad>();
+    if (gradient == nullptr || !ops::IsNarrow(graph.type(node.inputs[0]).dtype)) continue;
+    const auto found = forward.find(
+        {{node.inputs.begin() + 1, node.inputs.end()}, gradient->forward.dropout.stream});
+    // Nothing may need the forward pass's result.
+    if (found == forward.end()) continue;
+    Node& attention = *found->second;
+    attention.op.Edit<ops::Attention>([](auto& it) { it.saves = true; });
+    attention.outputs.push_back(
+        graph.NewValue(attention.op.SignatureFor(graph.signature(attention).inputs)->outputs[1]));
+    node.op.Edit<ops::AttentionGrad>([](auto& it) { it.forward.saves = true; });
+    node.inputs.insert(node.inputs.end(), attention.outputs.begin(), attention.outputs.end());
+  }
 }
 
 void MarkSparseGradients(Graph& graph) {

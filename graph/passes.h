@@ -23,9 +23,16 @@ void SinkReluBelowPooling(Graph& graph);
 // Lets the producer of a ReLU's input apply it, where nothing else needs that input.
 void FuseRelu(Graph& graph);
 
-// For a back end that packs weights: bf16 products read their weights from the state, and leave
-// those weights' gradients in fp32, with no cast between.
-void BypassWeightCasts(Graph& graph);
+// For a back end that packs weights: bf16 products, and with `fp16` those too, read their weights
+// from the state, and leave those weights' gradients in fp32, with no cast between.
+void BypassWeightCasts(Graph& graph, bool fp16);
+
+// For a GPU: lets a BatchNorm apply the sum and the ReLU that end a residual block.
+void FuseResiduals(Graph& graph);
+
+// For a GPU: the gradient of 16-bit attention reads what the forward pass has found, and need not
+// repeat it.
+void SaveAttention(Graph& graph);
 
 // Tells backward convolutions when max-pooling has left most of their incoming gradient zero.
 void MarkSparseGradients(Graph& graph);

@@ -100,7 +100,11 @@ absl::StatusOr<Plan> Plan::Compile(const Graph& graph, ops::Backend& backend,
     if (node.op.Is<HandOver>()) handed.emplace_back(std::ssize(plan.steps_), node.inputs[0]);
     if (graph.IsView(node)) continue;
     const ops::Signature signature = graph.signature(node);
-    ASSIGN_OR_RETURN(auto kernel, At(node.op.name(), backend.Compile(node.op, signature)));
+    const bool has_weight = packed != nullptr && node.inputs.size() > 1 &&
+                            IsWeight(buffers.PlaceOf(node.inputs[1]).space);
+    ASSIGN_OR_RETURN(auto kernel,
+                     At(node.op.name(), has_weight ? backend.CompileForWeight(node.op, signature)
+                                                   : backend.Compile(node.op, signature)));
     kernel->Label(node.op, signature,
                   node.scope.backward ? Activity::kBackward : Activity::kForward, node.scope.layer);
     nodes_and_workspaces.emplace_back(&node,
@@ -124,6 +128,13 @@ absl::StatusOr<Plan> Plan::Compile(const Graph& graph, ops::Backend& backend,
     }
   }
   return plan;
+}
+
+std::set<std::string_view> Plan::Engines() const {
+  std::set<std::string_view> engines;
+  for (const Step& step : steps_) engines.insert(step.kernel->engines());
+  engines.erase("");
+  return engines;
 }
 
 int64_t Plan::LaunchesUntil(int64_t result_offset) const {

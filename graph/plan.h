@@ -2,7 +2,9 @@
 
 #include <memory>
 #include <optional>
+#include <set>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "graph/graph.h"
@@ -38,6 +40,8 @@ class Plan {
                                       PackedWeights* packed = nullptr);
 
   int64_t arena_bytes() const { return arena_bytes_; }
+  // Of all its kernels.
+  std::set<std::string_view> Engines() const;
 
   // How many of a branch's launches have to run before the result is final from this byte on.
   int64_t LaunchesUntil(int64_t result_offset) const;

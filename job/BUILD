@@ -19,6 +19,7 @@ unit(
         ":labels",
         ":metrics",
         ":recipe",
+        ":shard_size",
         ":sharing",
         ":task_keys",
         ":yaml_reader",
@@ -210,4 +211,13 @@ unit(
 unit(
     name = "checkpoint_parts",
     deps = ["//proto:job"],
+)
+
+unit(
+    name = "shard_size",
+    test_deps = [":testing"],
+    deps = [
+        ":recipe",
+        "//base:math",
+    ],
 )

@@ -10,12 +10,12 @@
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_join.h>
 
-#include "base/math.h"
 #include "base/s3_url.h"
 #include "base/text.h"
 #include "job/labels.h"
 #include "job/metrics.h"
 #include "job/recipe.h"
+#include "job/shard_size.h"
 #include "job/sharing.h"
 #include "job/task_keys.h"
 #include "job/yaml_reader.h"
@@ -195,15 +195,6 @@ void FillStrides(google::protobuf::RepeatedPtrField<v1::Layer>& layers) {
   }
 }
 
-// BatchNorm learns poorly from a shard of a few samples, so the last is nearly as full as the rest.
-int32_t EvenShardSize(int64_t batch) {
-  if (batch <= kUsualShardSize) return kUsualShardSize;
-  for (int64_t shards = CeilDiv(batch, kUsualShardSize);; ++shards) {
-    const int64_t size = CeilDiv(batch, shards);
-    if (batch % size == 0 || 4 * (batch % size) >= 3 * size) return static_cast<int32_t>(size);
-  }
-}
-
 void FillDefaultsThatFollowOtherFields(v1::JobSpec& spec) {
   FillSyncDefaults(*spec.mutable_sync());
   if (const absl::StatusOr<bool> wanted = ParseBool(spec.model().pretrained()); wanted.ok()) {
@@ -214,7 +205,7 @@ void FillDefaultsThatFollowOtherFields(v1::JobSpec& spec) {
     optimizer.set_weight_decay(optimizer.kind() == "adamw" || optimizer.kind() == "lamb" ? 0.01
                                                                                          : 0);
   }
-  if (!spec.has_shard_size()) spec.set_shard_size(EvenShardSize(spec.batch_size()));
+  if (!spec.has_shard_size()) spec.set_shard_size(DefaultShardSize(spec));
   if (!spec.eval().has_batch_size()) spec.mutable_eval()->set_batch_size(spec.batch_size());
   if (!spec.workers().has_max()) spec.mutable_workers()->set_max(spec.workers().min());
   v1::ModelSpec& model = *spec.mutable_model();

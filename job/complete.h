@@ -5,9 +5,6 @@
 
 namespace lockstep::job {
 
-// The largest by default.
-inline constexpr int kUsualShardSize = 32;
-
 // Fills in every default, and checks all that can be checked without the data. The rest of lockstep
 // takes only completed jobs. Completing one again changes nothing.
 absl::Status Complete(v1::JobSpec& spec);

@@ -115,6 +115,10 @@ struct AttentionInputs {
   // In place of the bias, as ops::Attention has them.
   Optional spans = {};
   int64_t window = 0;
+  // As ops::Sequences has them, if the spans keep that promise.
+  int64_t sequences = 0;
+  int64_t longest = 0;
+  bool causal = false;
 };
 Tensor Attention(const AttentionInputs& inputs, double scale, double dropout);
 

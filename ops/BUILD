@@ -284,3 +284,29 @@ unit(
         ":optim/norm",
     ],
 )
+
+exports_files([
+    "core/function.h",
+    "core/shard_info.h",
+])
+
+unit(
+    name = "defs/row_form",
+    deps = [
+        ":core/op",
+        ":defs/broadcast",
+        ":defs/elementwise",
+        ":defs/gate",
+        ":defs/layer_norm",
+        ":defs/linear",
+        ":defs/softmax",
+    ],
+)
+
+unit(
+    name = "core/uploader",
+    deps = [
+        ":core/backend",
+        "//base:math",
+    ],
+)

@@ -25,7 +25,7 @@ const v1::NodeUsage& UsageMeter::Read(const v1::Node& node, pid_t trainer) {
       usage_.set_cores(usage_.cores() + (use->cpu_seconds - before.at(pid)) / seconds);
   }
   const telemetry::GpuUse gpu =
-      node.has_gpu() ? telemetry::UseOfGpu(node.gpu().index()) : telemetry::GpuUse();
+      node.has_gpu() ? telemetry::UseOfGpu(node.gpu().uuid()) : telemetry::GpuUse();
   if (gpu.utilization) usage_.set_gpu_utilization(*gpu.utilization);
   if (gpu.used_bytes) usage_.set_gpu_memory_bytes(*gpu.used_bytes);
   return usage_;

@@ -193,3 +193,9 @@ unit(
         ":staging",
     ],
 )
+
+unit(
+    name = "testing",
+    testonly = True,
+    deps = [":rendezvous"],
+)

@@ -8,11 +8,8 @@
 #include <iterator>
 #include <sstream>
 
-#include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
-#include <absl/strings/str_split.h>
 
-#include "base/file.h"
 #include "base/text.h"
 
 namespace lockstep::telemetry {
@@ -59,10 +56,17 @@ GpuUse UseOf(const Nvml& nvml, Nvml::Device gpu) {
   return use;
 }
 
-void SampleGpu(const Nvml& nvml, Nvml::Device gpu, unsigned index, Samples& samples) {
-  std::array<char, 97> name{};
-  nvml.Call("nvmlDeviceGetName", gpu, name.data(), unsigned{name.size() - 1});
-  const Labels labels = {{"gpu", absl::StrCat(index)}, {"model", Printable(name.data())}};
+std::string TextOf(const Nvml& nvml, const char* function, Nvml::Device gpu) {
+  std::array<char, 97> text{};
+  nvml.Call(function, gpu, text.data(), unsigned{text.size() - 1});
+  return Printable(text.data());
+}
+
+void SampleGpu(const Nvml& nvml, Nvml::Device gpu, const std::map<std::string, int>& cuda_indices,
+               Samples& samples) {
+  const std::string uuid = TextOf(nvml, "nvmlDeviceGetUUID", gpu);
+  Labels labels = {{"model", TextOf(nvml, "nvmlDeviceGetName", gpu)}, {"uuid", uuid}};
+  if (cuda_indices.contains(uuid)) labels["gpu"] = absl::StrCat(cuda_indices.at(uuid));
   const auto [utilization, used, total] = UseOf(nvml, gpu);
   if (utilization) {
     samples.Add("gpu_utilization_ratio", "The share of the time that a kernel ran.", *utilization,
@@ -119,29 +123,20 @@ void SampleProcess(pid_t pid, const std::string& prefix, const Labels& labels, S
               static_cast<double>(use->resident_bytes), labels);
 }
 
-GpuUse UseOfGpu(int cuda_index) {
+GpuUse UseOfGpu(const std::string& uuid) {
   const Nvml& nvml = TheNvml();
-  // NVML sees every GPU, and CUDA only those that this variable lists, by number or by UUID.
-  const std::vector<std::string> visible = absl::StrSplit(Environment("CUDA_VISIBLE_DEVICES"), ',');
-  const std::string name = cuda_index < std::ssize(visible) && !visible[cuda_index].empty()
-                               ? visible[cuda_index]
-                               : absl::StrCat(cuda_index);
   Nvml::Device gpu = nullptr;
-  unsigned index = 0;
-  const bool found =
-      nvml.ready() &&
-      (absl::SimpleAtoi(name, &index) ? nvml.Call("nvmlDeviceGetHandleByIndex_v2", index, &gpu)
-                                      : nvml.Call("nvmlDeviceGetHandleByUUID", name.c_str(), &gpu));
+  const bool found = nvml.ready() && nvml.Call("nvmlDeviceGetHandleByUUID", uuid.c_str(), &gpu);
   return found ? UseOf(nvml, gpu) : GpuUse();
 }
 
-void SampleGpus(Samples& samples) {
+void SampleGpus(const std::map<std::string, int>& cuda_indices, Samples& samples) {
   const Nvml& nvml = TheNvml();
   unsigned count = 0;
   if (!nvml.ready() || !nvml.Call("nvmlDeviceGetCount_v2", &count)) return;
   for (unsigned index = 0; index < count; ++index) {
     if (Nvml::Device gpu = nullptr; nvml.Call("nvmlDeviceGetHandleByIndex_v2", index, &gpu)) {
-      SampleGpu(nvml, gpu, index, samples);
+      SampleGpu(nvml, gpu, cuda_indices, samples);
     }
   }
 }

@@ -3,7 +3,9 @@
 #include <sys/types.h>
 
 #include <cstdint>
+#include <map>
 #include <optional>
+#include <string>
 
 #include "telemetry/metrics.h"
 
@@ -26,8 +28,8 @@ struct GpuUse {
   std::optional<int64_t> total_bytes;
 };
 
-// Of the GPU that CUDA gives this number. Nothing is known on a machine without NVML.
-GpuUse UseOfGpu(int cuda_index);
+// Nothing is known on a machine without NVML.
+GpuUse UseOfGpu(const std::string& uuid);
 
 // The whole machine's processors and memory.
 void SampleHost(Samples& samples);
@@ -35,7 +37,8 @@ void SampleHost(Samples& samples);
 // One process's, as series whose names start with `prefix`. Nothing if it has gone.
 void SampleProcess(pid_t pid, const std::string& prefix, const Labels& labels, Samples& samples);
 
-// Each GPU's use, memory and power. Nothing on a machine without NVML.
-void SampleGpus(Samples& samples);
+// Each GPU's use, memory and power. Nothing on a machine without NVML. NVML numbers GPUs in another
+// order than CUDA, so the label `gpu` comes from `cuda_indices`, by UUID, and the others have none.
+void SampleGpus(const std::map<std::string, int>& cuda_indices, Samples& samples);
 
 }  // namespace lockstep::telemetry

@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -6,7 +7,7 @@ import pytest
 import torch
 
 from bench.machines import Network
-from tests.harness import LOCKSTEP, Cluster, background, closed_port, lacks, write_job
+from tests.harness import LOCKSTEP, ROOT, Cluster, background, closed_port, lacks, write_job
 
 DATA_DIR = os.environ.get("LOCKSTEP_DATA_DIR")
 OUTSIDE = dict(os.environ)
@@ -55,6 +56,17 @@ def fit(isolated, monkeypatch):
     """Lets lockstep.fit find the program, and seeds PyTorch."""
     monkeypatch.setenv("PATH", str(LOCKSTEP.parent), os.pathsep)
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def emulator(isolated, monkeypatch):
+    """Call it with the emulated GPUs' capabilities, such as "90,90"."""
+    library = ROOT / "bazel-bin/ops/cuda/emulator/libemulator.so"
+    if not library.exists():
+        lacks("the emulator, which is built with the CUDA toolkit", shutil.which("nvcc"))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setenv("LOCKSTEP_CUDA_LIBRARY", str(library))
+    return lambda gpus: monkeypatch.setenv("LOCKSTEP_EMULATOR_GPUS", gpus)
 
 
 @pytest.fixture

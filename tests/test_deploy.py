@@ -256,3 +256,23 @@ def test_one_setting_gives_every_pool_its_image(image, for_gpus):
     command = [program("helm"), "template", DEPLOY / "helm/lockstep", f"--set=image={image}"]
     chart = subprocess.check_output(command, text=True, timeout=60)
     assert set(re.findall(r'image: "(.*)"', chart)) == {image, for_gpus}
+
+
+@pytest.mark.parametrize(
+    ("settings", "limits"),
+    [
+        ("replicas=1", (1, "8", "32Gi")),
+        ("gpus=8", (8, "64", "256Gi")),
+        ("gpus=4 perGpu.cpus=1.5 resources.limits.memory=100Gi", (4, "6", "100Gi")),
+        (r"resources.limits.nvidia\.com/gpu=2", (2, "8", "32Gi")),
+    ],
+)
+def test_a_pods_cores_and_memory_grow_with_its_gpus(settings, limits):
+    flags = [f"--set=workers.gpu.{it}" for it in settings.split()]
+    command = [program("helm"), "template", "team", CHART, *flags]
+    objects = yaml.safe_load_all(subprocess.check_output(command, timeout=60))
+    (pool,) = [it for it in objects if it and it["metadata"]["name"] == "team-workers-gpu"]
+    pod = pool["spec"]["template"]["spec"]
+    names = ("nvidia.com/gpu", "cpu", "memory")
+    assert pod["containers"][0]["resources"] == {"limits": dict(zip(names, limits, strict=True))}
+    assert {"name": "shm", "emptyDir": {"medium": "Memory"}} in pod["volumes"]

@@ -1,27 +1,29 @@
 """Workers with GPUs, which are the emulator's: slots, checks, NCCL and its failures."""
 
 import os
-import shutil
 import signal
 
 import pytest
+import torch
+from safetensors.torch import load_file
 
 from tests.harness import (
     FOR_EVER,
-    ROOT,
     assert_undisturbed_so_far,
     descendants,
     gets_further,
-    lacks,
     refusal,
     result,
     run_json,
     wait_until,
     write_job,
 )
+from tests.language import FAMILIES, chats, save_model, write_text_job
 from tests.masks import mask_job, write_pairs
+from tests.modules import MODELS
+from tests.test_language_models import records_for
+from tests.torch_steps import assert_fit_takes_pytorchs_step
 
-EMULATOR = ROOT / "bazel-bin/ops/cuda/emulator/libemulator.so"
 LAYERS = [
     {"conv2d": {"out_channels": 4, "kernel_size": 3}},
     "batch_norm",
@@ -31,12 +33,8 @@ LAYERS = [
 
 
 @pytest.fixture(autouse=True)
-def gpus(isolated, monkeypatch):
-    if not EMULATOR.exists():
-        lacks("the emulator, which is built with the CUDA toolkit", shutil.which("nvcc"))
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    monkeypatch.setenv("LOCKSTEP_CUDA_LIBRARY", str(EMULATOR))
-    monkeypatch.setenv("LOCKSTEP_EMULATOR_GPUS", "90,90")
+def gpus(emulator):
+    emulator("90,90")
 
 
 def gpu_job(**changes):
@@ -49,6 +47,68 @@ def test_segmentation_and_a_moving_average_follow_the_cpu():
     on_gpu = run_json("train", job, "--set=device=cuda")
     assert on_gpu["device"] != on_cpu["device"]
     assert on_gpu["eval"] == pytest.approx(on_cpu["eval"], rel=1e-4)
+
+
+def in_ci(cases, *names):
+    """Each compiles its generated kernels twice, so the others are left to the full tier."""
+    return [
+        pytest.param(it, marks=[] if getattr(it, "__name__", it) in names else pytest.mark.full)
+        for it in cases
+    ]
+
+
+@pytest.mark.usefixtures("fit")
+@pytest.mark.parametrize("make", in_ci(MODELS, "llama", "clip", "vae"))
+def test_a_captured_model_takes_pytorchs_step(make):
+    case = make()
+    fitted = assert_fit_takes_pytorchs_step(
+        case.module, case.samples, case.loss, case.tolerance, device="cuda"
+    )
+    assert fitted.summary["device"].startswith("Emulator")
+
+
+def assert_follows_the_cpu(job, tolerance):
+    """Returns the summary of the run on the GPU."""
+    run_json("train", job, "--out=cpu")
+    summary = run_json("train", job, "--out=gpu", "--set=device=cuda")
+    run_json("train", job, "--out=still", "--set=optimizer.lr=1e-30")
+    start, due, got = (
+        torch.cat([it.flatten() for it in load_file(f"{run}/model.safetensors").values()])
+        for run in ("still", "cpu", "gpu")
+    )
+    assert 0 < (got - due).norm() < tolerance * (due - start).norm()
+    return summary
+
+
+@pytest.mark.parametrize("family", in_ci(FAMILIES, "gpt2"))
+def test_a_language_model_follows_the_cpu(family):
+    save_model(family)
+    assert_follows_the_cpu(write_text_job(family, records_for(family)), 1e-3)
+
+
+@pytest.mark.parametrize("family", in_ci(FAMILIES, "roberta"))
+def test_a_language_model_in_bf16_has_cudnns_attention(family, monkeypatch):
+    monkeypatch.setenv("LOCKSTEP_EMULATOR_GPUS", "80")
+    save_model(family, hidden_size=32)
+    assert_follows_the_cpu(write_text_job(family, records_for(family), precision="bf16"), 0.15)
+
+
+def test_lora_on_a_narrow_base_gives_the_same_bits_on_two_gpus_and_generates():
+    save_model("qwen3", dtype=torch.bfloat16)
+    job = write_text_job("qwen3", chats(11), model={"lora": 2}, precision="bf16", epochs=2)
+    alone = assert_follows_the_cpu(job, 0.15)
+    assert ", engines " in alone["device"]
+    assert result(run_json("train", job, "--set=device=cuda", "--workers=2")) == result(alone)
+    on_cpu, on_gpu = (
+        run_json("generate", "gpu", "--prompt=the cat", "--max-tokens=4", f"--set=device={device}")
+        for device in ("cpu", "cuda")
+    )
+    assert on_gpu["tokens"] == on_cpu["tokens"]
+
+
+def test_a_variable_that_changes_the_libraries_arithmetic_is_in_the_fingerprint(monkeypatch):
+    monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "0")
+    assert "NVIDIA_TF32_OVERRIDE=0" in run_json("train", gpu_job(max_steps=1))["device"]
 
 
 def test_every_way_of_syncing_gives_one_gpus_bits(monkeypatch):
@@ -67,6 +127,8 @@ def test_every_way_of_syncing_gives_one_gpus_bits(monkeypatch):
     without = run_json("train", job, "--workers", 2)
     assert without["transport"].startswith("ucc (shared memory), since NCCL failed")
     assert result(without) == result(alone)
+    monkeypatch.setenv("LOCKSTEP_EMULATOR_NCCL", "absent")
+    assert "since NCCL is not installed" in run_json("train", job, "--workers", 2)["transport"]
 
 
 def test_a_worker_offers_the_visible_gpus_that_pass_its_check(cluster, monkeypatch):

@@ -371,16 +371,22 @@ def test_a_run_has_the_undisturbed_bits_through_a_store_that_keeps_failing(bucke
 
 
 def test_a_run_that_ends_while_the_store_is_away_loses_nothing(bucket, monkeypatch):
+    job = write_job("job.yaml", epochs=2)
+    # A run's very first summary waits for nothing, and a short run's may already be its last.
+    run("train", job, "--set=epochs=1", "--out", bucket / "run")
     monkeypatch.setenv("LOCKSTEP_S3_TIMEOUT", "1")
-    job = write_job("job.yaml")
-    bucket.proxy.fault = lambda _, path: "error" if ".safetensors" in path else None
-    failed = run("train", job, "--out", bucket / "run", "--json", code=1)
+    due = result(run_json("train", job))[0]
+    bucket.proxy.fault = lambda method, path: (
+        "error" if method == "PUT" and ".safetensors" in path else None
+    )
+    failed = run("train", job, "--resume", bucket / "run", "--json", code=1)
     assert "the same command will send it" in json.loads(failed.stdout)["error"]
-    assert not json.loads(bucket.get("run/summary.json", "got").read_text())["weights_sha256"]
+    assert json.loads(bucket.get("run/summary.json", "got").read_text())["weights_sha256"] != due
     bucket.proxy.release()
-    again = run_json("train", job, "--out", bucket / "run")
+    monkeypatch.delenv("LOCKSTEP_S3_TIMEOUT")
+    again = run_json("train", job, "--resume", bucket / "run")
     assert again["resumed_from_step"] == again["steps"]
-    assert digest(bucket.get("run/model.safetensors", "got")) == result(run_json("train", job))[0]
+    assert digest(bucket.get("run/model.safetensors", "got")) == due
 
 
 def test_a_run_deletes_no_checkpoint_before_the_next_is_stored_and_stops_if_taken_over(

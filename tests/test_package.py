@@ -33,6 +33,49 @@ def installed(folder, *requirements):
     return Path(folder, "bin").absolute()
 
 
+def gpu_finding(command, library):
+    """What `train` says of a GPU, and the libraries that it has loaded. The driver is not asked."""
+    variables = {"LOCKSTEP_CUDA_LIBRARY": str(library), "CUDA_VISIBLE_DEVICES": ""}
+    variables = os.environ | variables | {"LD_DEBUG": "libs"}
+    ended = subprocess.run(
+        [*command, "--set=device=cuda"], env=variables, capture_output=True, text=True, timeout=120
+    )
+    loaded = map(Path, re.findall(r"calling init: (.*)", ended.stderr))
+    return re.sub(r"(?m)^\s*\d+:\t.*\n", "", ended.stderr), {it.name: it.parent for it in loaded}
+
+
+def check_it_finds_nvidias_wheels(venv, job):
+    """Their stand-ins have the real wheels' layout, and links to the toolkit's libraries."""
+    (site,) = venv.parent.glob("lib/python3.*/site-packages")
+    library = site / "lockstep/_program/lib/liblockstep_cuda.so"
+    if not library.exists():
+        return
+    built = ROOT / "bazel-bin/ops/cuda/liblockstep_cuda.so"
+    linked = subprocess.check_output(["ldd", built], text=True, timeout=60)
+    toolkit = {name: Path(file) for name, file in re.findall(r"(\S+) => (/\S+)", linked)}
+    expected = {}
+    for name, wheel, folder in (
+        ("libcudnn.so.9", "nvidia_cudnn_cu13", "cudnn"),
+        ("libcublasLt.so.13", "nvidia_cublas", "cu13"),
+        ("libnvrtc.so.13", "nvidia_cuda_nvrtc", "cu13"),
+        ("libnccl.so.2", "nvidia_nccl_cu13", "nccl"),
+    ):
+        (site / f"{wheel}-1.dist-info").mkdir()
+        (site / f"{wheel}-1.dist-info/METADATA").write_text(f"Name: {wheel}\nVersion: 1\n")
+        if name in toolkit:
+            expected[name] = site / "nvidia" / folder / "lib"
+            expected[name].mkdir(parents=True, exist_ok=True)
+            (expected[name] / name).symlink_to(toolkit[name])
+    command = [venv / "lockstep", "train", job]
+    said, loaded = gpu_finding(command, library)
+    assert len(expected) >= 3 and expected.items() <= loaded.items(), said
+
+    lacking = library.with_name("lacking.so")
+    lacking.write_bytes(library.read_bytes().replace(b"libcudnn.so.9", b"libcudnn.so.0"))
+    said, _ = gpu_finding(command, lacking)
+    assert "needs cuDNN 9.13 or later" in said and "the extra `cuda`" in said
+
+
 # One test, since pytest's processes would each make the packages again.
 @pytest.mark.plain_build
 def test_the_archive_and_the_wheels_work_on_their_own(cluster, real_data, monkeypatch):
@@ -64,6 +107,7 @@ def test_the_archive_and_the_wheels_work_on_their_own(cluster, real_data, monkey
     whole = installed("whole", wheel)
     command = [whole / "lockstep", "train", job, "--workers", "2", "--json"]
     assert result(json.loads(subprocess.check_output(command, timeout=120))) == expected
+    check_it_finds_nvidias_wheels(whole, job)
     # The wheel's own Python tokenises.
     Path("text.txt").write_text("to be or not to be\n" * 99)
     text = [home / "examples/gpt_shakespeare.yaml", "--set=data.path=text.txt", "--set=device=cpu"]

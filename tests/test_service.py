@@ -307,14 +307,18 @@ def test_a_gpus_use_is_that_of_the_one_that_cuda_sees(cluster):
     variables = (
         "env",
         f"LOCKSTEP_CUDA_LIBRARY={emulator}",
-        "LOCKSTEP_EMULATOR_GPUS=90",
+        "LOCKSTEP_EMULATOR_GPUS=90,90,90",
         f"LD_LIBRARY_PATH={ROOT}/bazel-bin/tests",
     )
-    # The stand-in for NVML has only GPU 0.
-    for visible in "01":
-        cluster.add(
-            "worker", f"--label=gpu{visible}", via=(*variables, f"CUDA_VISIBLE_DEVICES={visible}")
-        )
-    usage = {node["labels"][0]: node["usage"] for node in run_json("workers")}
+    # The stand-in for NVML has the emulator's GPUs 1 and 0, in that order, and lacks its GPU 2.
+    worker = cluster.add("worker", "--gpus=0,1", via=(*variables, "CUDA_VISIBLE_DEVICES=0,2,1"))
+    slots = wait_until(lambda: len(found := run_json("workers")) == 2 and found)
+    usage = {slot["name"][-4:]: slot["usage"] for slot in slots}
     assert (usage["gpu0"]["gpu_utilization"], usage["gpu0"]["gpu_memory_bytes"]) == (0.75, 3000)
+    series = {key[1:]: it for key, it in worker.metrics().items() if "gpu_utilization" in key[0]}
+    zeros = "000000-0000-0000-0000-000000000000"
+    assert series == {
+        ("0", "Stand-in", f"GPU-00{zeros}"): 0.75,
+        ("Stand-in", f"GPU-01{zeros}"): 0.25,
+    }
     assert "gpu_utilization" not in usage["gpu1"] and usage["gpu1"]["memory_bytes"] > 1e6

@@ -35,7 +35,8 @@ create_environment() {
     installer=$cache/bin/micromamba
     [[ -x $installer ]] || download_micromamba "$installer"
   fi
-  MAMBA_ROOT_PREFIX=${MAMBA_ROOT_PREFIX:-$cache/mamba} \
+  # Of a wheel, only its own files are wanted.
+  PIP_NO_DEPS=1 MAMBA_ROOT_PREFIX=${MAMBA_ROOT_PREFIX:-$cache/mamba} \
     "$installer" env create --quiet --yes --prefix "$prefix" --file "$file"
 }
 
@@ -69,17 +70,20 @@ find_nvcc() {
 }
 
 bazel() {
-  local tools deps charts
+  local tools deps charts nvcc frontend=
   tools=$(environment bazel)
   deps=$(environment deps)
   charts=$(environment charts)
+  nvcc=$(find_nvcc)
+  [[ -z $nvcc${CUDA_HOME:-} ]] || frontend=$(environment cudnn-frontend)
   # Bazel's helpers find their libraries only from an output root inside the environment.
   cat >".bazelrc.machine.$$" <<EOF
 startup --output_user_root="$tools/share/bazel"
 build --disk_cache="$cache/actions"
 build --repo_env=LOCKSTEP_DEPS="$deps"
 build --repo_env=LOCKSTEP_CHARTS="$charts"
-build --repo_env=LOCKSTEP_NVCC="$(find_nvcc)"
+build --repo_env=LOCKSTEP_NVCC="$nvcc"
+build --repo_env=LOCKSTEP_CUDNN_FRONTEND="$frontend"
 build --repo_env=CC="$deps/bin/gcc"
 build --repo_env=PATH="$deps/$(uname -m)-conda-linux-gnu/bin:/usr/bin:/bin"
 EOF

@@ -17,6 +17,7 @@ def backend_library(name, deps, **attrs):
         linkopts = [
             "-Wl,--version-script=$(location //ops/cuda:exports.lds)",
             "-Wl,--no-undefined",
+            "-Wl,--gc-sections",
             "-ldl",
         ],
         linkshared = True,
@@ -30,7 +31,9 @@ _FLAGS = [
     "-O3",
     "-gencode=arch=compute_75,code=sm_75",
     "-gencode=arch=compute_80,code=sm_80",
-    "-gencode=arch=compute_90,code=[sm_90,compute_90]",
+    "-gencode=arch=compute_89,code=sm_89",
+    "-gencode=arch=compute_90,code=[sm_90,sm_100,sm_120,compute_90]",
+    "--compress-mode=size",
     # The guarantee, and the same arithmetic as on the CPU.
     "--fmad=false",
     "--ftz=true",

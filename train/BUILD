@@ -179,6 +179,7 @@ unit_test(
         "//ops/cpu:backend",
         "//ops/cuda:testing",
         "//sync:allreduce",
+        "//sync:testing",
         "//sync:tls_group",
         "//sync:ucc",
     ],
@@ -250,6 +251,7 @@ unit(
     deps = [
         ":execute/memory_plan",
         ":setup",
+        "//data:pipeline/loader",
         "//graph:plan",
         "//ops/cpu:backend",
         "//ops/reference:backend",
@@ -386,6 +388,7 @@ unit(
     deps = [
         ":execute/model_state",
         "//graph:fuse",
+        "//graph:fuse_kernels",
         "//graph:hand_over",
         "//graph:narrow_base",
         "//graph:passes",
@@ -433,5 +436,31 @@ unit(
         ":checkpoint/checkpoint",
         ":execute/gather",
         "//base:file_parts",
+    ],
+)
+
+unit_test(
+    name = "cuda_plans_test",
+    deps = [
+        ":execute/lowering",
+        "//job:testing",
+        "//model:tasks/tasks",
+        "//ops/cuda:backend",
+        "//ops/cuda/kernels",
+        "//ops/cuda/libraries",
+        "//ops/reference:backend",
+        "@cuda//:driver_stub",
+    ],
+)
+
+unit_test(
+    name = "upload_test",
+    deps = [
+        ":testing",
+        "//data:formats/png_writer",
+        "//ops/cuda:testing",
+        "//sync:allreduce",
+        "//sync:testing",
+        "//sync:ucc",
     ],
 )

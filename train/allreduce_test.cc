@@ -1,6 +1,5 @@
 #include "sync/allreduce.h"
 
-#include <condition_variable>
 #include <csignal>
 #include <mutex>
 #include <ranges>
@@ -8,44 +7,13 @@
 
 #include "ops/cpu/backend.h"
 #include "ops/cuda/testing.h"
+#include "sync/testing.h"
 #include "sync/tls_group.h"
 #include "sync/ucc.h"
 #include "train/testing.h"
 
 namespace lockstep::train {
 namespace {
-
-// For ranks that are threads.
-struct Room {
-  std::mutex mutex;
-  std::condition_variable_any changed;
-  std::map<int, std::map<int, std::string>> notes_by_round;
-};
-
-class LocalRendezvous : public sync::Rendezvous {
- public:
-  LocalRendezvous(std::shared_ptr<Room> room, sync::RendezvousInfo me)
-      : room_(std::move(room)), me_(std::move(me)) {}
-
-  absl::StatusOr<std::vector<std::string>> Swap(const std::string& note) override {
-    std::unique_lock lock(room_->mutex);
-    std::map<int, std::string>& notes = room_->notes_by_round[round_++];
-    notes[me_.rank] = note;
-    room_->changed.notify_all();
-    if (!room_->changed.wait(lock, me_.stop, [&] { return std::ssize(notes) == me_.size; })) {
-      return absl::AbortedError("stopped");
-    }
-    const auto values = std::views::values(notes);
-    return std::vector(values.begin(), values.end());
-  }
-
-  absl::Status CheckReachable() override { return absl::OkStatus(); }
-
- private:
-  std::shared_ptr<Room> room_;
-  sync::RendezvousInfo me_;
-  int round_ = 0;
-};
 
 using Group = std::unique_ptr<ops::Collectives>;
 
@@ -83,12 +51,12 @@ class FailingGroup : public ops::Collectives {
 TestCrew::Connect ByUcc(sync::SumOrder order = sync::SumOrder::kFixed, int operations = -1) {
   static std::once_flag once;
   std::call_once(once, [] { sync::ConfigureUcc("lo", ""); });
-  return [order, operations, room = std::make_shared<Room>()](
+  return [order, operations, room = std::make_shared<sync::RendezvousRoom>()](
              int rank, int workers,
              const std::stop_token& stop) -> absl::StatusOr<std::unique_ptr<sync::Exchange>> {
     const sync::RendezvousInfo me = {"", "", rank, workers, std::chrono::seconds(60), stop};
     ASSIGN_OR_RETURN(auto group,
-                     sync::NewUccGroup(std::make_unique<LocalRendezvous>(room, me), me));
+                     sync::NewUccGroup(std::make_unique<sync::LocalRendezvous>(room, me), me));
     if (rank == workers - 1) group = std::make_unique<FailingGroup>(std::move(group), operations);
     return sync::NewAllreduce(std::move(group), order, stop);
   };
@@ -96,12 +64,13 @@ TestCrew::Connect ByUcc(sync::SumOrder order = sync::SumOrder::kFixed, int opera
 
 TestCrew::Connect ByTls(sync::SumOrder order) {
   std::signal(SIGPIPE, SIG_IGN);
-  return [order, room = std::make_shared<Room>()](
+  return [order, room = std::make_shared<sync::RendezvousRoom>()](
              int rank, int workers,
              const std::stop_token& stop) -> absl::StatusOr<std::unique_ptr<sync::Exchange>> {
     const sync::RendezvousInfo me = {"", "", rank, workers, std::chrono::seconds(60), stop};
-    ASSIGN_OR_RETURN(auto group, sync::NewTlsGroup(std::make_unique<LocalRendezvous>(room, me), me,
-                                                   "127.0.0.1", ""));
+    ASSIGN_OR_RETURN(
+        auto group,
+        sync::NewTlsGroup(std::make_unique<sync::LocalRendezvous>(room, me), me, "127.0.0.1", ""));
     return sync::NewAllreduce(std::move(group), order, stop);
   };
 }
@@ -362,12 +331,13 @@ TestCrew::Connect CuttingHandOver(int pieces, int& seen) {
     const int pieces_;
     int& seen_;
   };
-  return [pieces, &seen, room = std::make_shared<Room>()](
+  return [pieces, &seen, room = std::make_shared<sync::RendezvousRoom>()](
              int rank, int workers,
              const std::stop_token& stop) -> absl::StatusOr<std::unique_ptr<sync::Exchange>> {
     const sync::RendezvousInfo me = {"", "", rank, workers, std::chrono::seconds(60), stop};
-    ASSIGN_OR_RETURN(auto group, sync::NewTlsGroup(std::make_unique<LocalRendezvous>(room, me), me,
-                                                   "127.0.0.1", ""));
+    ASSIGN_OR_RETURN(
+        auto group,
+        sync::NewTlsGroup(std::make_unique<sync::LocalRendezvous>(room, me), me, "127.0.0.1", ""));
     if (rank == workers - 1) group = std::make_unique<Counting>(std::move(group), pieces, seen);
     return sync::NewAllreduce(std::move(group), sync::SumOrder::kFixed, stop);
   };

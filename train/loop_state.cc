@@ -57,7 +57,7 @@ absl::StatusOr<std::unique_ptr<TrainLoop>> TrainLoop::Create(
   ASSIGN_OR_RETURN(training->data_,
                    At(data::SourceField(setup.spec.data()), data::Fingerprint::Of(setup.splits)));
   training->traits_ = {
-      {"data", training->data_.text}, {"device", backend.fingerprint()}, {"build", build}};
+      {"data", training->data_.text}, {"device", training->lanes_.fingerprint()}, {"build", build}};
 
   RETURN_IF_ERROR(IsFresh(origin) ? training->Start(start) : training->Restore());
   RETURN_IF_ERROR(start.LoadBaseInto(training->lanes_.model_state()));
@@ -71,7 +71,7 @@ absl::Status TrainLoop::Start(const JobWeights& weights) {
   if (!weights.note().empty()) observer_.Note(weights.note());
   start_weights_sha256_ = StartDigest(origin_.file);
   provenance_.set_guarantee_lost(job::WhyNotReproducible(setup_.spec));
-  provenance_.set_defaults_version(1);
+  provenance_.set_defaults_version(2);
   return PutMetrics({});
 }
 

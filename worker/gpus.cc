@@ -58,6 +58,7 @@ absl::Status Check(std::optional<int> index, v1::GpuCheckResult& result) {
     gpu.set_index(result.gpus_size() - 1);
     gpu.set_model(Printable(found.name));
     gpu.set_bytes(found.bytes);
+    gpu.set_uuid(found.uuid);
   }
   return absl::OkStatus();
 }

@@ -3,7 +3,9 @@
 #include <malloc.h>
 
 #include <deque>
+#include <functional>
 #include <future>
+#include <map>
 #include <memory>
 
 #include <absl/strings/numbers.h>
@@ -123,8 +125,12 @@ absl::Status Run(const Options& options) {
   ASSIGN_OR_RETURN(const std::vector<v1::Node> slots, Slots(options));
   telemetry::Metrics metrics("worker");
   std::deque<JobMetrics> job_metrics;
-  for (const v1::Node& slot : slots) job_metrics.emplace_back(metrics, slot);
-  metrics.AddSampler(telemetry::SampleGpus);
+  std::map<std::string, int> cuda_indices;
+  for (const v1::Node& slot : slots) {
+    job_metrics.emplace_back(metrics, slot);
+    if (slot.has_gpu()) cuda_indices[slot.gpu().uuid()] = slot.gpu().index();
+  }
+  metrics.AddSampler(std::bind_front(telemetry::SampleGpus, std::move(cuda_indices)));
   const std::unique_ptr<Service> service = Service::Create();
   ASSIGN_OR_RETURN(const auto host,
                    rpc::Host::Start(options.host, {service->grpc()}, metrics, options.coordinator));

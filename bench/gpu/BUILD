@@ -1,10 +1,21 @@
+load("//tools:precompiled.bzl", "PRECOMPILED_COPTS", "UNHURRIED")
+
 cc_binary(
-    name = "train",
-    srcs = ["train.cc"],
-    data = ["//ops/cuda:library"],
+    name = "driver",
+    srcs = glob([
+        "*.cc",
+        "*.h",
+    ]),
+    copts = PRECOMPILED_COPTS + UNHURRIED,
     deps = [
+        "//base:process",
+        "//data:text/tokenise",
         "//job:job_file",
+        "//job:shard_size",
+        "//model/zoo:text/config",
+        "//ops:core/collectives",
         "//ops/cuda:loader",
         "//train:loop",
+        "@deps//:json",
     ],
 )

@@ -1,7 +1,6 @@
 #include "cli/run/language_files.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "cli/output/terminal.h"
 #include "cli/run/pretrained.h"
@@ -10,6 +9,7 @@
 #include "data/text/token_set.h"
 #include "data/text/tokenizer.h"
 #include "job/complete.h"
+#include "job/shard_size.h"
 #include "model/tasks/text.h"
 #include "model/zoo/text/config.h"
 #include "model/zoo/text/transformer.h"
@@ -43,17 +43,6 @@ absl::StatusOr<Path> FindTokenizer(v1::ModelSpec& model, const Path& config) {
   if (!model.has_tokenizer() && !model.has_pretrained() && !model.has_weights()) return Path();
   return BadInput("model.tokenizer: ", folder.string(),
                   " has no tokenizer.json; name a repository or a folder that has one");
-}
-
-// Products are efficient from about 512 tokens on, unless a large model's would not fit in memory.
-int32_t ShardSizeFor(const v1::JobSpec& spec, const data::TokenSet& tokens) {
-  const v1::Transformer& model = spec.model().transformer();
-  const double token_bytes =
-      4. * model.num_hidden_layers() * (6. * model.hidden_size() + 2. * model.intermediate_size());
-  const double efficient = std::ceil(512 / std::max(1., tokens.mean_length()));
-  const double fitting = std::floor(0x1p31 / token_bytes / tokens.longest());
-  const auto most = static_cast<int64_t>(std::max(1., std::min(efficient, fitting)));
-  return static_cast<int32_t>(CeilDiv(spec.batch_size(), CeilDiv(spec.batch_size(), most)));
 }
 
 }  // namespace
@@ -135,7 +124,8 @@ absl::Status Tokenise(job::JobFile& file, data::TokeniseOptions options) {
   spec.mutable_data()->set_tokens(name);
   if (file.Gives("shard_size")) return absl::OkStatus();
   ASSIGN_OR_RETURN(const data::Splits splits, At("data", data::OpenTokens(spec.data())));
-  spec.set_shard_size(ShardSizeFor(spec, *splits.train_tokens));
+  const data::TokenSet& tokens = *splits.train_tokens;
+  spec.set_shard_size(job::TextShardSize(spec, tokens.mean_length(), tokens.longest()));
   return job::Complete(spec);
 }
 

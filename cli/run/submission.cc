@@ -2,6 +2,7 @@
 
 #include <malloc.h>
 
+#include <algorithm>
 #include <optional>
 #include <utility>
 
@@ -12,9 +13,11 @@
 #include "cli/run/start_weights.h"
 #include "cli/s3/inputs.h"
 #include "data/fetch/download.h"
+#include "data/formats/records.h"
 #include "data/formats/upload_archive.h"
 #include "job/complete.h"
 #include "job/recipe.h"
+#include "job/shard_size.h"
 #include "job/sharing.h"
 #include "rpc/chunks.h"
 #include "train/checkpoint/checkpoint.h"
@@ -25,6 +28,26 @@
 namespace lockstep::cli {
 namespace {
 
+// Only its records tell how large a captured module's samples are.
+absl::Status FitShardsToRecords(job::JobFile& file) {
+  v1::JobSpec& spec = file.mutable_spec();
+  if (file.Gives("shard_size") || !job::AsksForGpu(spec) || !spec.data().has_path() ||
+      !Exists(Path(spec.data().path()) / data::kRecordsFile)) {
+    return absl::OkStatus();
+  }
+  ASSIGN_OR_RETURN(const data::Splits splits, data::Open(spec, {}));
+  const data::RecordSet& records = *splits.train_records;
+  const ops::MicrobatchLayout layout = {records.schema(), {.lengths = records.longest()}};
+  int64_t integers = 0;
+  int64_t floats = 0;
+  for (size_t field = 0; field < layout.fields.size(); ++field) {
+    int64_t& most = layout.fields[field].dtype == ops::DType::kI32 ? integers : floats;
+    most = std::max(most, layout.ElementsOf(field));
+  }
+  spec.set_shard_size(job::RecordShardSize(spec, integers, floats));
+  return job::Complete(spec);
+}
+
 // Returns whether the transforms are settled. What a run was given by default, it keeps.
 bool KeepRecordedDefaults(job::JobFile& file, const Earlier& earlier) {
   if (!earlier.resumed && !earlier.in_folder) return false;
@@ -32,8 +55,12 @@ bool KeepRecordedDefaults(job::JobFile& file, const Earlier& earlier) {
   const v1::JobSpec& recorded = manifest.spec();
   v1::JobSpec& spec = file.mutable_spec();
   const bool had_first_defaults = manifest.provenance().defaults_version() == 0;
+  const bool had_earlier_default =
+      (had_first_defaults && recorded.shard_size() == job::kUsualShardSize) ||
+      (manifest.provenance().defaults_version() < 2 && job::AsksForGpu(recorded) &&
+       job::AsksForGpu(spec));
   if (!file.Gives("shard_size") && spec.batch_size() == recorded.batch_size() &&
-      (earlier.resumed || (had_first_defaults && recorded.shard_size() == job::kUsualShardSize))) {
+      (earlier.resumed || had_earlier_default)) {
     spec.set_shard_size(recorded.shard_size());
   }
   // A run that records no order has had the tree, however large its model.
@@ -168,6 +195,7 @@ absl::StatusOr<JobInputs> PrepareJob(job::JobFile& file, DataPlace place, const 
   const v1::Manifest* resumed = earlier.resumed ? &earlier.resumed->manifest : nullptr;
   ASSIGN_OR_RETURN(const bool is_parsed, file.Locate(ParseData(file, {.resumed = resumed})));
   if (is_parsed) inputs.needs_upload = place == DataPlace::kOnWorkers;
+  RETURN_IF_ERROR(file.Locate(FitShardsToRecords(file)));
   const bool has_transforms = KeepRecordedDefaults(file, earlier);
   // The weights' preprocessing depends on the data's channels.
   if (place == DataPlace::kHere && file.spec().model().has_pretrained() && !inputs.language) {

@@ -43,6 +43,7 @@ absl::StatusOr<Transforms> Transforms::Create(const v1::DataSpec& spec, Split sp
       if (normalized && (list[i].has_rand_augment() || list[i].has_trivial_augment()))
         return BadInput(path, ": needs pixels from 0 to 1, so it must come before normalize");
       normalized |= list[i].has_normalize();
+      result.ends_with_normalize_ = list[i].has_normalize();
       ASSIGN_OR_RETURN(result.steps_.emplace_back(),
                        At(path, MakeTransform(list[i], result.shape_)));
       RETURN_IF_ERROR(At("data", CheckWithinLimit(result.shape_)));
@@ -70,6 +71,21 @@ absl::StatusOr<Transforms> Transforms::Create(const v1::DataSpec& spec, Split sp
 
 absl::Status Transforms::Load(const Dataset& dataset, int64_t index, const ops::ShardInfo& shard,
                               int64_t within, Scratch& scratch) const {
+  RETURN_IF_ERROR(LoadUnnormalized(dataset, index, shard, within, scratch));
+  return Normalize(scratch.image);
+}
+
+absl::Status Transforms::Normalize(Image& image) const {
+  if (!ends_with_normalize_) return absl::OkStatus();
+  // It uses neither of these.
+  Image spare;
+  RandomStream random(0, 0, 0, 0);
+  return steps_.back().apply({image, nullptr, spare}, random);
+}
+
+absl::Status Transforms::LoadUnnormalized(const Dataset& dataset, int64_t index,
+                                          const ops::ShardInfo& shard, int64_t within,
+                                          Scratch& scratch) const {
   Image& image = scratch.image;
   bool encoded = false;
   if (!steps_.empty() && steps_[0].frame) {
@@ -84,7 +100,7 @@ absl::Status Transforms::Load(const Dataset& dataset, int64_t index, const ops::
   if (mask != nullptr) {
     RETURN_IF_ERROR(ReadMask(dataset, index, image.shape, *mask));
   }
-  for (uint32_t i = 0; i < steps_.size(); ++i) {
+  for (uint32_t i = 0; i < steps_.size() - size_t{ends_with_normalize_}; ++i) {
     RandomStream random(shard.seed, StreamId(Purpose::kAugment, i), shard.step,
                         shard.position + static_cast<uint32_t>(within));
     if (steps_[i].apply) {

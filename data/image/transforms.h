@@ -30,9 +30,15 @@ class Transforms {
   // the shard's sample number `within`. The caller puts the sample's name before an error.
   absl::Status Load(const Dataset& dataset, int64_t index, const ops::ShardInfo& shard,
                     int64_t within, Scratch& scratch) const;
+  // The same in two parts. The second is a `normalize` that ends the transforms, if there is one,
+  // and works on an image of any size.
+  absl::Status LoadUnnormalized(const Dataset& dataset, int64_t index, const ops::ShardInfo& shard,
+                                int64_t within, Scratch& scratch) const;
+  absl::Status Normalize(Image& image) const;
 
  private:
   std::vector<Transform> steps_;
+  bool ends_with_normalize_ = false;
   ImageShape shape_;
 };
 

@@ -42,12 +42,26 @@ absl::StatusOr<std::string> Collator::Draw(const ShardRequest& request,
   return feed_->Draw(std::move(draw), stop);
 }
 
-absl::StatusOr<int64_t> Collator::Fill(const ShardRequest& request, const Target& target) const {
+absl::StatusOr<ops::ByteCoding> Collator::LoadCoded(const ShardRequest& request,
+                                                    const ops::MicrobatchLayout& layout,
+                                                    const Target& target) const {
+  RETURN_IF_ERROR(Load(request, layout, target));
+  return ops::ByteCoding();
+}
+
+absl::StatusOr<int64_t> Collator::Fill(const ShardRequest& request, const Output& output) const {
+  ASSIGN_OR_RETURN(const ops::HostMicrobatch microbatch, FillPinned(request, {}, output));
+  return std::ssize(microbatch.bytes);
+}
+
+absl::StatusOr<ops::HostMicrobatch> Collator::FillPinned(const ShardRequest& request,
+                                                         std::span<float> pinned,
+                                                         const Output& output) const {
   ops::MicrobatchLayout layout = {schema_, {request.places.size()}};
   ops::Lengths& lengths = layout.shape.lengths;
   std::string drawn;
   if (needs_feed_) {
-    ASSIGN_OR_RETURN(drawn, Draw(request, target.stop));
+    ASSIGN_OR_RETURN(drawn, Draw(request, output.stop));
     std::memcpy(lengths.data(), drawn.data(), std::min(drawn.size(), sizeof lengths));
     // In double, since the lengths may be anything.
     double due = sizeof lengths;
@@ -59,8 +73,10 @@ absl::StatusOr<int64_t> Collator::Fill(const ShardRequest& request, const Target
   } else {
     lengths = LengthsOf(request);
   }
-  std::vector<float>& memory = target.memory;
-  memory.resize(std::max<size_t>(memory.size(), layout.bytes() / 4));
+  const size_t floats = layout.bytes() / 4;
+  const bool is_pinned = floats <= pinned.size();
+  if (!is_pinned) output.memory.resize(std::max(output.memory.size(), floats));
+  const std::span<float> memory = (is_pinned ? pinned : std::span(output.memory)).first(floats);
   std::memcpy(static_cast<void*>(&memory[ops::MicrobatchLayout::kInfoOffset / 4]), &request.info,
               sizeof request.info);
   std::memcpy(&memory[ops::MicrobatchLayout::kLengthsOffset / 4], lengths.data(), sizeof lengths);
@@ -69,9 +85,21 @@ absl::StatusOr<int64_t> Collator::Fill(const ShardRequest& request, const Target
     std::memcpy(memory.data() + layout.OffsetOf(i) / 4,
                 drawn.data() + std::exchange(next, next + bytes), bytes);
   }
-  RETURN_IF_ERROR(needs_feed_ ? absl::OkStatus() : Load(request, layout, target));
+  const Target target = {memory, output.scratch};
+  ops::ByteCoding coding;
+  if (!needs_feed_ && is_pinned) {
+    ASSIGN_OR_RETURN(coding, LoadCoded(request, layout, target));
+  } else if (!needs_feed_) {
+    RETURN_IF_ERROR(Load(request, layout, target));
+  }
   RETURN_IF_ERROR(Finish(request, layout, target));
-  return layout.bytes();
+  if (coding.elements > 0) {
+    // Closes the gap, so that one copy takes all of it.
+    std::ranges::copy(memory.subspan((coding.offset + coding.plain_bytes()) / 4),
+                      memory.begin() + (coding.offset + coding.coded_bytes()) / 4);
+  }
+  return ops::HostMicrobatch{std::as_bytes(memory).first(layout.bytes() - coding.saved_bytes()),
+                             coding};
 }
 
 std::set<int64_t> Collator::skipped() const {

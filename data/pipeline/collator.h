@@ -11,6 +11,7 @@
 #include "data/image/transforms.h"
 #include "data/pipeline/feed.h"
 #include "ops/core/microbatch.h"
+#include "ops/core/uploader.h"
 
 namespace lockstep::data {
 
@@ -32,7 +33,7 @@ struct ShardRequest {
 class Collator {
  public:
   // Where a microbatch is written. Its memory grows if need be.
-  struct Target {
+  struct Output {
     std::vector<float>& memory;
     Scratch& scratch;
     std::stop_token stop;
@@ -49,7 +50,12 @@ class Collator {
   }
 
   // Returns the microbatch's size in bytes.
-  absl::StatusOr<int64_t> Fill(const ShardRequest& request, const Target& target) const;
+  absl::StatusOr<int64_t> Fill(const ShardRequest& request, const Output& output) const;
+  // The same in `pinned`, and with its images as bytes if that loses nothing. Only a microbatch
+  // that is larger than that goes to the output's memory, and is then never coded.
+  absl::StatusOr<ops::HostMicrobatch> FillPinned(const ShardRequest& request,
+                                                 std::span<float> pinned,
+                                                 const Output& output) const;
   // Before any call of Fill. The samples then come from there.
   void SetFeed(std::shared_ptr<Feed> feed) { feed_ = std::move(feed); }
 
@@ -66,6 +72,12 @@ class Collator {
   void AddSkipped(int64_t index) const;
 
  protected:
+  // An Output with room for the microbatch.
+  struct Target {
+    std::span<float> memory;
+    Scratch& scratch;
+  };
+
   Collator(const v1::DataSpec& spec, Split split, int64_t size, ops::Schema schema,
            ops::Lengths longest = {});
 
@@ -77,6 +89,10 @@ class Collator {
   virtual size_t stored_fields() const { return schema_.size(); }
   virtual absl::Status Load(const ShardRequest& request, const ops::MicrobatchLayout& layout,
                             const Target& target) const = 0;
+  // As Load, but it may code one field, which then leaves a gap before the next.
+  virtual absl::StatusOr<ops::ByteCoding> LoadCoded(const ShardRequest& request,
+                                                    const ops::MicrobatchLayout& layout,
+                                                    const Target& target) const;
   virtual absl::Status Finish(const ShardRequest& /*request*/,
                               const ops::MicrobatchLayout& /*layout*/,
                               const Target& /*target*/) const {

@@ -7,6 +7,7 @@
 
 #include "base/portable_math.h"
 #include "base/text.h"
+#include "data/image/levels.h"
 #include "data/source.h"
 #include "data/targets.h"
 #include "job/recipe.h"
@@ -104,7 +105,8 @@ absl::StatusOr<int64_t> ImageCollator::LoadImage(int64_t index, const ShardReque
                                                  int64_t within, Scratch& scratch) const {
   constexpr int kMostInARow = 1000;
   for (int tries = 1;; ++tries, index = (index + 1) % dataset_.size()) {
-    const absl::Status status = transforms_.Load(dataset_, index, request.info, within, scratch);
+    const absl::Status status =
+        transforms_.LoadUnnormalized(dataset_, index, request.info, within, scratch);
     if (status.ok()) return index;
     const bool corrupt = absl::IsDataLoss(status);
     if (corrupt && data_.skip_corrupt() &&
@@ -188,23 +190,56 @@ void ImageCollator::WriteRows(std::span<const int32_t> labels, double own_share,
   }
 }
 
+absl::Status ImageCollator::LoadSample(const ShardRequest& request, int64_t within,
+                                       const ops::MicrobatchLayout& layout,
+                                       const Target& target) const {
+  ASSIGN_OR_RETURN(const int64_t index, LoadImage(IndexAt(request, request.places.begin + within),
+                                                  request, within, target.scratch));
+  const int32_t label = dataset_.Label(index);
+  std::memcpy(&target.memory[layout.OffsetOf(job::kLabelsField) / 4 + within], &label,
+              sizeof label);
+  if (!dataset_.has_masks()) return absl::OkStatus();
+  const std::vector<float>& mask = target.scratch.mask.pixels;
+  std::ranges::copy(mask,
+                    &target.memory[layout.OffsetOf(job::kTargetsField) / 4 + within * mask.size()]);
+  return absl::OkStatus();
+}
+
 absl::Status ImageCollator::Load(const ShardRequest& request, const ops::MicrobatchLayout& layout,
                                  const Target& target) const {
-  const ops::Address start(target.memory.data());
-  auto* labels = (start + layout.OffsetOf(job::kLabelsField)).As<int32_t>();
-  auto* images = (start + layout.OffsetOf(job::kImagesField)).As<float>();
+  float* images = &target.memory[layout.OffsetOf(job::kImagesField) / 4];
   for (int64_t i = 0; i < request.places.size(); ++i) {
-    ASSIGN_OR_RETURN(const int64_t index, LoadImage(IndexAt(request, request.places.begin + i),
-                                                    request, i, target.scratch));
-    const int32_t label = dataset_.Label(index);
-    std::memcpy(labels + i, &label, sizeof label);
+    RETURN_IF_ERROR(LoadSample(request, i, layout, target));
+    RETURN_IF_ERROR(transforms_.Normalize(target.scratch.image));
     images = std::ranges::copy(target.scratch.image.pixels, images).out;
-    if (!dataset_.has_masks()) continue;
-    const std::vector<float>& mask = target.scratch.mask.pixels;
-    std::ranges::copy(mask,
-                      (start + layout.OffsetOf(job::kTargetsField)).As<float>() + i * mask.size());
   }
   return absl::OkStatus();
+}
+
+// Checking each value costs about as much as normalising it, and is right for any transform.
+absl::StatusOr<ops::ByteCoding> ImageCollator::LoadCoded(const ShardRequest& request,
+                                                         const ops::MicrobatchLayout& layout,
+                                                         const Target& target) const {
+  const ImageShape shape = transforms_.output_shape();
+  const ops::ByteCoding coding = {layout.OffsetOf(job::kImagesField),
+                                  request.places.size() * shape.floats(), shape.channels};
+  if (mixes_ || !has_levels_ || coding.saved_bytes() <= 0)
+    return Collator::LoadCoded(request, layout, target);
+  float* tables = &target.memory[coding.offset / 4];
+  auto* levels = reinterpret_cast<uint8_t*>(tables) + coding.table_bytes();
+  for (int64_t i = 0; i < request.places.size(); ++i) {
+    RETURN_IF_ERROR(LoadSample(request, i, layout, target));
+    if (ToLevels(target.scratch.image.pixels, levels + i * shape.floats())) continue;
+    has_levels_ = false;
+    return Collator::LoadCoded(request, layout, target);
+  }
+  Image values = AllLevels(shape.channels);
+  RETURN_IF_ERROR(transforms_.Normalize(values));
+  for (int64_t channel = 0; channel < shape.channels; ++channel) {
+    for (int64_t level = 0; level < 256; ++level)
+      *tables++ = values.pixels[level * shape.channels + channel];
+  }
+  return coding;
 }
 
 absl::Status ImageCollator::Finish(const ShardRequest& request, const ops::MicrobatchLayout& layout,

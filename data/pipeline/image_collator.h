@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <span>
 #include <vector>
@@ -24,6 +25,9 @@ class ImageCollator : public Collator {
   size_t stored_fields() const override { return 2; }
   absl::Status Load(const ShardRequest& request, const ops::MicrobatchLayout& layout,
                     const Target& target) const override;
+  absl::StatusOr<ops::ByteCoding> LoadCoded(const ShardRequest& request,
+                                            const ops::MicrobatchLayout& layout,
+                                            const Target& target) const override;
   absl::Status Finish(const ShardRequest& request, const ops::MicrobatchLayout& layout,
                       const Target& target) const override;
 
@@ -32,6 +36,10 @@ class ImageCollator : public Collator {
                 ops::Schema schema);
 
   absl::Status WeighClasses(int64_t classes);
+  // Writes the label and any mask of the shard's sample number `within`. Its image stays in the
+  // scratch, and is not yet normalised.
+  absl::Status LoadSample(const ShardRequest& request, int64_t within,
+                          const ops::MicrobatchLayout& layout, const Target& target) const;
   // Returns the index that took its place, if it is corrupt.
   absl::StatusOr<int64_t> LoadImage(int64_t index, const ShardRequest& request, int64_t within,
                                     Scratch& scratch) const;
@@ -49,6 +57,8 @@ class ImageCollator : public Collator {
   const Transforms transforms_;
   const Targets* targets_ = nullptr;
   bool mixes_ = false;
+  // Until an image shows otherwise, all are taken to have only the values of decoded bytes.
+  mutable std::atomic<bool> has_levels_ = true;
   // Empty unless the microbatch has a weight for each class.
   std::vector<double> class_weights_;
   // Empty unless sampling is balanced. Classes without samples are left out.

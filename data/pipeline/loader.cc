@@ -11,10 +11,13 @@
 namespace lockstep::data {
 namespace {
 
+// Small microbatches get a longer ring, so that producers wake less often.
+int64_t CheapSlots(int64_t microbatch_bytes) {
+  return std::min<int64_t>(64, (4 << 20) / microbatch_bytes);
+}
+
 int64_t SlotsFor(int64_t microbatch_bytes, const Loader::Options& options) {
-  // Small microbatches get a longer ring, so that producers wake less often.
-  const int64_t cheap = std::min<int64_t>(64, (4 << 20) / microbatch_bytes);
-  return std::max(options.burst + options.threads + 1, cheap);
+  return std::max(options.burst + options.threads + 1, CheapSlots(microbatch_bytes));
 }
 
 }  // namespace
@@ -25,26 +28,53 @@ int64_t Loader::BytesFor(const ops::MicrobatchLayout& microbatch, const Options&
          microbatch.bytes() / microbatch.shape.samples * 2 * options.threads;
 }
 
-Loader::Loader(const Collator& collator, Requests requests, const Options& options)
+int64_t Loader::StagedSlots(int64_t microbatch_bytes, int64_t burst) {
+  return std::max(2 * burst, CheapSlots(microbatch_bytes));
+}
+
+absl::StatusOr<std::unique_ptr<Loader>> Loader::Create(const Collator& collator, Requests requests,
+                                                       const Options& options,
+                                                       ops::Uploader* uploader) {
+  std::unique_ptr<ops::StagingRing> ring;
+  if (uploader != nullptr) {
+    const int64_t bytes = collator.LargestLayout(options.largest_shard).bytes();
+    ASSIGN_OR_RETURN(ring, uploader->NewRing(StagedSlots(bytes, options.burst), bytes));
+  }
+  std::unique_ptr<Loader> loader(
+      new Loader(collator, std::move(requests), options, std::move(ring)));
+  RETURN_IF_ERROR(loader->status_);
+  return loader;
+}
+
+Loader::Loader(const Collator& collator, Requests requests, const Options& options,
+               std::unique_ptr<ops::StagingRing> ring)
     : collator_(collator),
       options_(options),
       microbatch_bytes_(collator.LargestLayout(options.largest_shard).bytes()),
+      ring_(std::move(ring)),
+      staged_slots_(StagedSlots(microbatch_bytes_, options.burst)),
       requests_(std::move(requests)) {
   Options largest = options;
   largest.threads = std::max(options.threads, options.most_threads);
-  slots_.resize(SlotsFor(microbatch_bytes_, largest));
+  // Each thread may hold one that has no room on the device yet.
+  slots_.resize(staged() ? staged_slots_ + largest.threads : SlotsFor(microbatch_bytes_, largest));
   spare_.reserve(slots_.size());
   const std::scoped_lock lock(mutex_);
-  for (int i = 0; i < options.threads; ++i) AddThread();
+  for (int i = 0; i < options.threads && status_.ok(); ++i) AddThread();
 }
 
 void Loader::AddThread() {
   Options now = options_;
   now.threads = static_cast<int>(threads_.size()) + 1;
-  for (; bytes_ < SlotsFor(microbatch_bytes_, now) * microbatch_bytes_; bytes_ += microbatch_bytes_)
-    spare_.emplace_back(microbatch_bytes_ / 4);
-  threads_.emplace_back(
-      [this, thread = now.threads - 1](const std::stop_token& stop) { Produce(thread, stop); });
+  const absl::StatusOr<Sender*> sender = staged() ? ring_->AddSender() : nullptr;
+  status_ = sender.status();
+  if (!status_.ok()) return;
+  const int64_t buffers = staged() ? now.threads : SlotsFor(microbatch_bytes_, now);
+  for (; bytes_ < buffers * microbatch_bytes_; bytes_ += microbatch_bytes_) {
+    if (!staged()) spare_.emplace_back(microbatch_bytes_ / 4);
+  }
+  threads_.emplace_back([this, thread = now.threads - 1, sender = *sender](
+                            const std::stop_token& stop) { Produce(thread, sender, stop); });
 }
 
 void Loader::FollowNeed(Duration wait) {
@@ -59,7 +89,7 @@ void Loader::FollowNeed(Duration wait) {
     const double share = Seconds(lately_waited_) / Seconds(elapsed);
     const auto more = static_cast<int64_t>(std::ceil(share * static_cast<double>(threads_.size())));
     const int64_t wanted = std::min<int64_t>(options_.most_threads, std::ssize(threads_) + more);
-    while (share > 0.03 && std::ssize(threads_) < wanted) AddThread();
+    while (share > 0.03 && std::ssize(threads_) < wanted && status_.ok()) AddThread();
   }
   judged_at_ = now;
   judged_after_ = taken_;
@@ -80,20 +110,52 @@ void Loader::Extend(absl::FunctionRef<void()> change) {
 }
 
 absl::StatusOr<std::span<const std::byte>> Loader::Next(const std::stop_token& stop) {
-  ASSIGN_OR_RETURN(const std::span<const std::byte> microbatch, Peek(stop));
+  ABSL_CHECK(!staged());
+  ASSIGN_OR_RETURN(const Slot* slot, Peek(stop));
   ++taken_;
-  return microbatch;
+  return slot->microbatch.bytes;
 }
 
-absl::StatusOr<std::span<const std::byte>> Loader::Peek(const std::stop_token& stop) {
+absl::Status Loader::Deliver(int64_t count, ops::Address to, int64_t stride,
+                             const std::stop_token& stop) {
+  ABSL_CHECK(staged() && count <= options_.burst);
+  if (count == 0) return absl::OkStatus();
+  RETURN_IF_ERROR(KeepPace(count));
+  deliveries_.clear();
+  for (int64_t i = 0; i < count; ++i, ++taken_) {
+    ASSIGN_OR_RETURN(const Slot* slot, Peek(stop));
+    deliveries_.push_back({slot->microbatch, to + i * stride});
+  }
+  RETURN_IF_ERROR(ring_->Deliver(released_, deliveries_));
+  const std::scoped_lock lock(mutex_);
+  while (released_ < taken_) slots_[released_++ % slots_.size()] = {};
+  room_.notify_all();
+  return absl::OkStatus();
+}
+
+absl::StatusOr<ops::Lengths> Loader::PeekLengths(const std::stop_token& stop) {
+  RETURN_IF_ERROR(staged() ? KeepPace(1) : absl::OkStatus());
+  ASSIGN_OR_RETURN(const Slot* slot, Peek(stop));
+  return slot->lengths;
+}
+
+// Otherwise a wait for the device would count as one for data, and would add threads.
+absl::Status Loader::KeepPace(int64_t count) {
+  const int64_t due = taken_ + count - 1 - staged_slots_ / 2;
+  return due >= 0 ? ring_->AwaitDelivery(due) : absl::OkStatus();
+}
+
+absl::StatusOr<const Loader::Slot*> Loader::Peek(const std::stop_token& stop) {
   constexpr std::chrono::minutes kTimeout(10);
   std::unique_lock lock(mutex_);
-  if (released_ < taken_) {
-    Slot& used = slots_[released_++ % slots_.size()];
-    used.ready = false;
-    spare_.push_back(std::move(used.memory));
+  if (!staged()) {
+    if (released_ < taken_) {
+      Slot& used = slots_[released_++ % slots_.size()];
+      used.ready = false;
+      spare_.push_back(std::move(used.memory));
+    }
+    if (claimed_ - released_ <= std::ssize(spare_)) room_.notify_all();
   }
-  if (claimed_ - released_ <= std::ssize(spare_)) room_.notify_all();
   const Duration waited_before = waited_;
   const Slot& slot = slots_[taken_ % slots_.size()];
   if (!slot.ready) {
@@ -104,24 +166,29 @@ absl::StatusOr<std::span<const std::byte>> Loader::Peek(const std::stop_token& s
     }
   }
   FollowNeed(waited_ - waited_before);
+  RETURN_IF_ERROR(status_);
   RETURN_IF_ERROR(slot.status);
-  return std::as_bytes(std::span(slot.memory)).first(slot.bytes);
+  return &slot;
 }
 
-void Loader::Produce(int thread, const std::stop_token& stop) {
+void Loader::Produce(int thread, Sender* sender, const std::stop_token& stop) {
   const ops::FlushDenormals flush;
+  const std::span<float> pinned = staged() ? sender->pinned() : std::span<float>();
   Scratch scratch;
   std::unique_lock lock(mutex_);
   while (true) {
     std::optional<ShardRequest> request;
     room_.wait(lock, [&] {
-      if (!stopping_ && !spare_.empty()) request = requests_();
+      if (!stopping_ && (staged() || !spare_.empty())) request = requests_();
       return stopping_ || request;
     });
     if (!request) return;
-    Slot& slot = slots_[claimed_++ % slots_.size()];
-    slot.memory = std::move(spare_.back());
-    spare_.pop_back();
+    const int64_t number = claimed_++;
+    Slot& slot = slots_[number % slots_.size()];
+    if (!staged()) {
+      slot.memory = std::move(spare_.back());
+      spare_.pop_back();
+    }
     lock.unlock();
     {
       const Stopwatch load({.activity = Activity::kLoad,
@@ -130,13 +197,24 @@ void Loader::Produce(int thread, const std::stop_token& stop) {
                             .lane = thread,
                             .step = request->info.step,
                             .amount = request->places.size()});
-      const absl::StatusOr<int64_t> bytes = collator_.Fill(*request, {slot.memory, scratch, stop});
-      slot.status = bytes.status();
-      slot.bytes = bytes.value_or(0);
+      const absl::StatusOr<ops::HostMicrobatch> filled =
+          collator_.FillPinned(*request, pinned, {slot.memory, scratch, stop});
+      slot.status = filled.status();
+      slot.microbatch = filled.value_or(ops::HostMicrobatch());
+      if (filled.ok()) slot.lengths = ops::MicrobatchLayout::LengthsIn(filled->bytes);
     }
     lock.lock();
+    if (staged()) {
+      room_.wait(lock, [&] { return stopping_ || number < released_ + staged_slots_; });
+      if (stopping_) return;
+      lock.unlock();
+      if (slot.status.ok()) slot.status = sender->Send(number, slot.microbatch.bytes, stop);
+      lock.lock();
+    }
     slot.ready = true;
     filled_.notify_one();
+    // After a failure the device may still be reading the pinned memory.
+    if (staged() && !slot.status.ok()) return;
   }
 }
 

@@ -3,6 +3,7 @@
 #include <condition_variable>
 #include <cstddef>
 #include <functional>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <span>
@@ -20,6 +21,9 @@ namespace lockstep::data {
 // Prepares microbatches on threads of its own, a bounded number ahead of their use, and hands them
 // over in the order of the requests. It has no state worth saving: a microbatch depends on its
 // request alone.
+//
+// A staged loader's threads also send each microbatch to a device, from pinned memory of their own.
+// So they go on doing that while the consumer waits for anything else.
 class Loader {
  public:
   // Gives the next request, or nothing if there is none for now. Calls do not overlap.
@@ -37,38 +41,67 @@ class Loader {
   // The memory that one takes, where decoded pictures are no larger than the samples.
   static int64_t BytesFor(const ops::MicrobatchLayout& microbatch, const Options& options);
 
-  Loader(const Collator& collator, Requests requests, const Options& options);
+  // How many microbatches of this size a staged one keeps on its device.
+  static int64_t StagedSlots(int64_t microbatch_bytes, int64_t burst);
+
+  // It is staged if there is an uploader, whose back end must then outlive it.
+  static absl::StatusOr<std::unique_ptr<Loader>> Create(const Collator& collator, Requests requests,
+                                                        const Options& options,
+                                                        ops::Uploader* uploader);
+  // One that is not staged.
+  Loader(const Collator& collator, Requests requests, const Options& options)
+      : Loader(collator, std::move(requests), options, nullptr) {}
   Loader(const Loader&) = delete;
   ~Loader();
 
   // Runs `change`, which gives the requests more to give, between two calls of them.
   void Extend(absl::FunctionRef<void()> change);
 
-  // The next microbatch, valid until the call after. There must be a request left.
+  bool staged() const { return ring_ != nullptr; }
+  // If not staged: the next microbatch, valid until the call after. There must be a request left.
   absl::StatusOr<std::span<const std::byte>> Next(const std::stop_token& stop = {});
-  // The same, but it stays the next.
-  absl::StatusOr<std::span<const std::byte>> Peek(const std::stop_token& stop = {});
-  // The memory of its microbatches.
+  // If staged: has the device put the next `count`, at most a burst, `stride` bytes apart. After a
+  // failure the loader is of no more use.
+  absl::Status Deliver(int64_t count, ops::Address to, int64_t stride,
+                       const std::stop_token& stop = {});
+  // Of the next microbatch, which stays the next.
+  absl::StatusOr<ops::Lengths> PeekLengths(const std::stop_token& stop = {});
+  // The memory of its microbatches, on the host.
   int64_t bytes() const { return bytes_; }
   int threads() const { return static_cast<int>(threads_.size()); }
-  // How long Next has waited since the last call of this.
+  // How long the consumer has waited for data since the last call of this.
   Duration TakeWait() { return std::exchange(waited_, {}); }
 
  private:
   struct Slot {
     std::vector<float> memory;
-    int64_t bytes = 0;
+    // Once they have been sent, only the size of its bytes holds.
+    ops::HostMicrobatch microbatch;
+    ops::Lengths lengths{};
     absl::Status status;
     bool ready = false;
   };
 
+  using Sender = ops::StagingRing::Sender;
+
+  Loader(const Collator& collator, Requests requests, const Options& options,
+         std::unique_ptr<ops::StagingRing> ring);
+
   void AddThread();
   void FollowNeed(Duration wait);
-  void Produce(int thread, const std::stop_token& stop);
+  // Waits for the next microbatch, which stays the next.
+  absl::StatusOr<const Slot*> Peek(const std::stop_token& stop);
+  // Waits while the device is so far behind that the next `count` may have had no slot for long.
+  absl::Status KeepPace(int64_t count);
+  // The sender is null unless it is staged.
+  void Produce(int thread, Sender* sender, const std::stop_token& stop);
 
   const Collator& collator_;
   const Options options_;
   const int64_t microbatch_bytes_;
+  const std::unique_ptr<ops::StagingRing> ring_;
+  const int64_t staged_slots_;
+  std::vector<ops::StagingRing::Delivery> deliveries_;
   int64_t bytes_ = 0;
   Duration waited_{};
   // Since the need for another thread was last judged.
@@ -88,6 +121,8 @@ class Loader {
   int64_t taken_ = 0;
   int64_t released_ = 0;
   bool stopping_ = false;
+  // Of adding threads.
+  absl::Status status_;
 
   std::vector<std::jthread> threads_;
 };

@@ -85,7 +85,7 @@ Tensor PlainLinear(const Tensor& x, const Tensor& weight, const Optional& bias) 
 }  // namespace
 
 Tensor Attention(const AttentionInputs& inputs, double scale, double dropout) {
-  const auto& [q, k, v, bias, spans, window] = inputs;
+  const auto& [q, k, v, bias, spans, window, sequences, longest, causal] = inputs;
   Require(q.rank() == 4 && k.rank() == 4 && v.rank() == 4 && q[0] == k[0] && q[3] == k[3] &&
               q[1] % k[1] == 0 && std::equal(k.shape.begin(), k.shape.end() - 1, v.shape.begin()),
           "queries, keys and values of ", ops::ToString(q.shape), ", ", ops::ToString(k.shape),
@@ -112,8 +112,10 @@ Tensor Attention(const AttentionInputs& inputs, double scale, double dropout) {
   }
   if (bias) operands.push_back(network.Plain(*bias, bias->shape));
   if (spans) operands.push_back(network.Plain(*spans, {q[2], 2}, ops::DType::kI32));
-  const ops::Attention op = {
-      static_cast<float>(scale), {{}, dropout, network.NextRandomStream()}, window};
+  const ops::Attention op = {static_cast<float>(scale),
+                             {{}, dropout, network.NextRandomStream()},
+                             window,
+                             {sequences, longest, causal}};
   if (dropout > 0) operands.push_back(network.shard_info());
   return Transpose(network.Wrap(network.Apply(op, operands)[0], {q[0], q[2], q[1], v[3]}), 1, 2);
 }

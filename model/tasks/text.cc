@@ -30,8 +30,11 @@ struct Inputs {
   Tensor operator[](size_t field) const {
     return network.Wrap(values[field], network.type(values[field]).shape);
   }
-  zoo::Text text() const {
-    return {(*this)[Fields::kTokens], (*this)[Fields::kPositions], (*this)[Fields::kSpans]};
+  zoo::Text text(int64_t max_length) const {
+    const bool is_cached = network.options().cache_tokens > 0;
+    return {(*this)[Fields::kTokens],
+            (*this)[Fields::kPositions],
+            {(*this)[Fields::kSpans], is_cached ? 0 : max_length}};
   }
 
   Network& network;
@@ -93,7 +96,8 @@ class CausalLm : public Task {
  private:
   zoo::Decoded Decode(const Inputs& inputs) const {
     const auto family = config_.model_type() == "gpt2" ? zoo::Gpt2 : zoo::Llama;
-    return Within(kField, [&] { return family(Module(inputs.network), config_, inputs.text()); });
+    return Within(
+        kField, [&] { return family(Module(inputs.network), config_, inputs.text(max_length_)); });
   }
 
   const v1::Transformer config_;
@@ -102,10 +106,11 @@ class CausalLm : public Task {
 };
 
 Body Encoder(const v1::Transformer& config, int64_t max_length, int64_t outputs) {
-  const auto forward = [config, outputs](Network& network) {
+  const auto forward = [config, max_length, outputs](Network& network) {
     const Inputs inputs(network, /*causal=*/false);
     const Tensor scores = Within(kField, [&] {
-      return zoo::Bert(Module(network), config, inputs.text(), inputs[Fields::kStarts], outputs);
+      return zoo::Bert(Module(network), config, inputs.text(max_length), inputs[Fields::kStarts],
+                       outputs);
     });
     return Body::Pass{scores, inputs.values[Fields::kLabels]};
   };

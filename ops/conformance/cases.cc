@@ -423,7 +423,7 @@ absl::Status Examiner::CheckAll() {
     check(*this);
   }
   if (options_.dtype == DType::kBf16) CheckFp8Linear(*this);
-  if (options_.dtype != DType::kF32) return status_;
+  if (options_.dtype != DType::kF32) return status();
   // Other back ends are not held to this.
   if (only_digests()) CheckMomentsDecayAlike(*this);
   for (const auto check :
@@ -432,7 +432,7 @@ absl::Status Examiner::CheckAll() {
         CheckTrustAgreesToTheBit, CheckLossScaling}) {
     check(*this);
   }
-  return status_;
+  return status();
 }
 
 }  // namespace lockstep::ops

@@ -6,12 +6,16 @@
 #include <cstring>
 #include <limits>
 
+#include <absl/strings/str_join.h>
+
 #include "base/random.h"
 #include "ops/core/formats.h"
 #include "ops/reference/backend.h"
 
 namespace lockstep::ops {
 namespace {
+
+constexpr size_t kFaultsShown = 10;
 
 // A NaN that no arithmetic produces, as one float and as two halves.
 constexpr auto kPoison = std::bit_cast<float>(0x7FC57FA5);
@@ -186,7 +190,7 @@ HostTensors Examiner::Check(const Op& op, const HostTensors& inputs, double roun
     absl::StrAppend(&name, " ", ToString(input.type.shape));
   }
   const Call call = {op, op.SignatureFor(types).value(), inputs, initial};
-  if (!status_.ok() || (options_.brief && !std::has_single_bit(++offered_[op.name()]))) {
+  if (options_.brief && !std::has_single_bit(++offered_[op.name()])) {
     HostTensors zeros;
     for (const TensorType& type : call.types.outputs) {
       zeros.push_back({type, std::vector<float>(type.elements())});
@@ -200,8 +204,24 @@ HostTensors Examiner::Check(const Op& op, const HostTensors& inputs, double roun
     return got;
   }
   HostTensors want = Run(*reference::NewBackend(), call, {.branches = 1}).value();
-  status_ = At(name, Compare(backend_, options_.twin, call, want, roundings));
+  if (const absl::Status fault = Compare(backend_, options_.twin, call, want, roundings);
+      !fault.ok()) {
+    ++faults_[op.name()];
+    if (first_faults_.size() < kFaultsShown) first_faults_.push_back(At(name, fault));
+  }
   return want;
+}
+
+absl::Status Examiner::status() const {
+  if (first_faults_.empty()) return absl::OkStatus();
+  if (first_faults_.size() == 1) return first_faults_[0];
+  std::string text;
+  for (const absl::Status& fault : first_faults_) absl::StrAppend(&text, fault.message(), "; ");
+  int64_t total = 0;
+  for (const auto& [op, count] : faults_) total += count;
+  absl::StrAppend(&text, "in all, ", total, " of ", cases_, " cases failed (",
+                  absl::StrJoin(faults_, ", ", absl::PairFormatter(": ")), ")");
+  return {first_faults_[0].code(), text};
 }
 
 absl::StatusOr<std::string> DigestsOf(Backend& backend) {

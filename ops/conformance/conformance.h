@@ -44,7 +44,7 @@ class Examiner {
 
   Examiner(Backend& backend, Options options) : backend_(backend), options_(options) {}
 
-  // Every operator that takes the type. The error names the first fault.
+  // Every operator that takes the type. Returns status().
   absl::Status CheckAll();
 
   // Checks each output against the reference's, to within `roundings` float roundings of that
@@ -55,7 +55,8 @@ class Examiner {
   HostTensors Check(const Op& op, const HostTensors& inputs, double roundings,
                     const HostTensors& initial = {});
 
-  const absl::Status& status() const { return status_; }
+  // A fault stops nothing. The error gives the first ten in order, and then counts each operator's.
+  absl::Status status() const;
   int64_t cases() const { return cases_; }
   // By operator: a checksum of all its outputs, in which every NaN counts as the same.
   const std::map<std::string_view, absl::crc32c_t>& digests() const { return digests_; }
@@ -69,7 +70,8 @@ class Examiner {
  private:
   Backend& backend_;
   const Options options_;
-  absl::Status status_;
+  std::vector<absl::Status> first_faults_;
+  std::map<std::string_view, int64_t> faults_;
   int64_t cases_ = 0;
   std::map<std::string_view, uint64_t> offered_;
   std::map<std::string_view, absl::crc32c_t> digests_;

@@ -4,6 +4,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -43,6 +44,7 @@ class Buffer {
 };
 
 class Kernel;
+class Uploader;
 
 // Rounds a product's fp32 weight, and lays it out as the product reads it.
 struct WeightPacker {
@@ -61,6 +63,8 @@ class Kernel {
   virtual int64_t workspace_bytes() const = 0;
   // If there is one, launches take its output as their input 1.
   virtual const WeightPacker* weight_packer() const { return nullptr; }
+  // What a library has chosen for it, which its bits depend on. Empty if it calls none.
+  virtual std::string_view engines() const { return {}; }
 
   // For traces. Whoever compiles the kernel says what it is for.
   void Label(const Op& op, const Signature& signature, Activity activity, std::string layer = "") {
@@ -121,8 +125,8 @@ class Recording {
 // A device, seen as one queue: uploads, copies and replays take effect in the order of the calls,
 // but may return sooner. Download and Finish wait for the queue, and report its failures.
 //
-// A kernel's result depends on its operands and on fingerprint(), and on nothing else: not on the
-// number of threads or branches, the addresses, or timing.
+// A kernel's result depends on its operands, its engines() and fingerprint(), and on nothing else:
+// not on the number of threads or branches, the addresses, or timing.
 //
 // One thread at a time may use a back end. It must outlive all that it hands out, and a recording's
 // kernels and memory must outlive the recording.
@@ -136,7 +140,8 @@ class Backend {
   virtual int parallel_branches() const = 0;
   // Whether kernels can read the host's ordinary memory, which then needs no upload.
   virtual bool reads_host_memory() const { return false; }
-  // Whether its bf16 convolutions and linear layers also take a weight in fp32, for a WeightPacker.
+  // Whether its 16-bit convolutions and linear layers also take a weight in fp32. On the host that
+  // is so of bf16 alone.
   virtual bool packs_weights() const { return false; }
   // Whether its linear layers, its fused loss and its gathers take their matrix in any narrow type.
   virtual bool widens_weights() const { return false; }
@@ -146,6 +151,11 @@ class Backend {
   virtual absl::StatusOr<std::unique_ptr<Buffer>> Allocate(int64_t bytes) = 0;
   virtual absl::StatusOr<std::unique_ptr<Kernel>> Compile(const Op& op,
                                                           const Signature& signature) = 0;
+  // Where input 1 is a weight, which changes only between steps and so is worth a WeightPacker.
+  virtual absl::StatusOr<std::unique_ptr<Kernel>> CompileForWeight(const Op& op,
+                                                                   const Signature& signature) {
+    return Compile(op, signature);
+  }
   virtual absl::StatusOr<std::unique_ptr<Recording>> Record(Program program) = 0;
 
   // `from` may be reused as soon as this returns.
@@ -153,6 +163,8 @@ class Backend {
   virtual absl::Status Copy(Address from, Address to, int64_t bytes) = 0;
   virtual absl::Status Download(Address from, std::span<std::byte> to) = 0;
   virtual absl::Status Finish() = 0;
+  // A faster way in for microbatches, if the device has one.
+  virtual Uploader* uploader() { return nullptr; }
 
   // Devices that exchange data among themselves each have another number here, under 2^52. It is 0
   // for the rest, which need neither of the next two calls.

@@ -1,7 +1,7 @@
 load("//tools:gpu_rules.bzl", "NEEDS_CUDA", "backend_library", "if_cuda")
 load("//tools:layers.bzl", "later_folders")
 load("//tools:precompiled.bzl", "PRECOMPILED", "PRECOMPILED_COPTS")
-load("//tools:rules.bzl", "unit", "unit_test")
+load("//tools:rules.bzl", "embedded_files", "unit", "unit_test")
 
 package(default_visibility = later_folders())
 
@@ -27,7 +27,31 @@ filegroup(
     srcs = if_cuda([":liblockstep_cuda.so"]),
 )
 
-# The back end. It reaches NVIDIA's libraries by their C functions alone, so tests can link a
+unit(
+    name = "runtime",
+    target_compatible_with = NEEDS_CUDA,
+    visibility = [":__subpackages__"],
+    deps = [
+        "//base:status",
+        "//base:text",
+        "@cuda//:headers",
+    ],
+)
+
+embedded_files(
+    name = "kernel_headers",
+    srcs = glob(["fusion/*.cuh"]) + [
+        "//base:math.h",
+        "//base:philox.h",
+        "//ops:core/function.h",
+        "//ops:core/shard_info.h",
+        "//ops/cuda/kernels:pointers.h",
+    ],
+    function = "lockstep::ops::cuda::KernelHeaders",
+    header = "ops/cuda/fusion/headers.h",
+)
+
+# The back end. It reaches NVIDIA's libraries through libraries/ alone, so tests can link an
 # emulator for those.
 cc_library(
     name = "backend",
@@ -35,24 +59,31 @@ cc_library(
         [
             "*.cc",
             "*.h",
+            "fusion/*.cc",
+            "fusion/*.h",
         ],
         exclude = [
-            "*_test.cc",
+            "**/*_test.cc",
+            "runtime.*",
             "entry.h",
             "loader.*",
             "testing.h",
         ],
-    ),
+    ) + ["kernel_headers.cc"],
     copts = PRECOMPILED_COPTS,
     linkstatic = True,
     target_compatible_with = NEEDS_CUDA,
-    visibility = [":__subpackages__"],
     deps = PRECOMPILED + [
         ":entry",
+        ":runtime",
+        "//base:file",
         "//base:text",
         "//ops:core/collectives",
+        "//ops:core/uploader",
         "//ops:defs/all",
+        "//ops:defs/row_form",
         "//ops/cuda/kernels:headers",
+        "//ops/cuda/libraries:seam",
     ],
     alwayslink = True,
 )
@@ -63,7 +94,7 @@ backend_library(
     name = "liblockstep_cuda.so",
     deps = [
         "//ops/cuda/kernels",
-        "@cuda//:libraries",
+        "//ops/cuda/libraries",
     ],
 )
 
@@ -93,7 +124,16 @@ filegroup(
         [
             "*.cc",
             "*.h",
+            "fusion/*",
         ],
-        exclude = ["*test*"],
-    ),
+        exclude = ["**/*test*"],
+    ) + ["//ops/cuda/libraries:sources"],
+)
+
+unit_test(
+    name = "attention_test",
+    deps = [
+        ":testing",
+        "//ops:conformance/suite",
+    ],
 )

@@ -1,19 +1,28 @@
 #include <algorithm>
 #include <utility>
 
+#include <absl/strings/escaping.h>
+
+#include "base/file.h"
 #include "base/text.h"
-#include "ops/cuda/cublas_lt.h"
-#include "ops/cuda/cudnn.h"
 #include "ops/cuda/entry.h"
+#include "ops/cuda/fusion/generator.h"
 #include "ops/cuda/kernel.h"
 #include "ops/cuda/nccl_group.h"
 #include "ops/cuda/queue.h"
 #include "ops/cuda/recorder.h"
+#include "ops/cuda/uploader.h"
 
 namespace lockstep::ops::cuda {
 namespace {
 
 int CapabilityOf(const cudaDeviceProp& gpu) { return 10 * gpu.major + gpu.minor; }
+
+std::string UuidOf(const cudaDeviceProp& gpu) {
+  std::string text = absl::BytesToHexString({gpu.uuid.bytes, sizeof gpu.uuid.bytes});
+  for (const size_t dash : {20, 16, 12, 8}) text.insert(dash, "-");
+  return "GPU-" + text;
+}
 
 class DeviceBuffer : public Buffer {
  public:
@@ -53,7 +62,7 @@ class GraphRecording : public Recording {
 class CudaBackend : public Backend {
  public:
   CudaBackend(const Options& options, const cudaDeviceProp& gpu, std::unique_ptr<Queue> queue)
-      : options_(options), gpu_(gpu), queue_(std::move(queue)), recorder_(gpu.major >= 9) {}
+      : options_(options), gpu_(gpu), queue_(std::move(queue)), recorder_(CapabilityOf(gpu)) {}
   CudaBackend(const CudaBackend&) = delete;
 
   ~CudaBackend() override {
@@ -62,12 +71,21 @@ class CudaBackend : public Backend {
 
   // The libraries' heuristics look at the number of multiprocessors, which MIG changes.
   std::string fingerprint() const override {
-    const char* products = options_.products == Products::kLibraries ? ", libraries only" : "";
+    std::string settings = options_.products == Products::kLibraries ? ", libraries only" : "";
+    // They change the libraries' arithmetic or their choices.
+    for (const char* name : {"NVIDIA_TF32_OVERRIDE", "CUBLAS_EMULATE_SINGLE_PRECISION",
+                             "CUBLAS_EMULATION_STRATEGY", "CUBLASLT_HEURISTICS_LUT_FILE",
+                             "CUDNN_ERRATA_JSON_FILE", "CUDNN_FRONTEND_ATTN_DP_WORKSPACE_LIMIT"}) {
+      if (const std::string value = Environment(name); !value.empty())
+        absl::StrAppend(&settings, ", ", name, "=", Printable(value));
+    }
     return absl::StrCat(gpu_.name, " (", gpu_.multiProcessorCount, " SMs, ", CudnnVersion(), ", ",
-                        CublasLtVersion(), products, ")");
+                        CublasLtVersion(), ", ", NvrtcVersion(), settings, ")");
   }
 
   int parallel_branches() const override { return options_.parallel_branches; }
+  bool packs_weights() const override { return true; }
+  bool widens_weights() const override { return true; }
 
   int64_t available_bytes() const override {
     size_t free = 0;
@@ -85,11 +103,12 @@ class CudaBackend : public Backend {
 
   absl::StatusOr<std::unique_ptr<Kernel>> Compile(const Op& op,
                                                   const Signature& signature) override {
-    RETURN_IF_ERROR(queue_->Enter());
-    ASSIGN_OR_RETURN(
-        DeviceKernel kernel,
-        Build(op, signature, {CapabilityOf(gpu_), options_.products, planners_, *this}));
-    return std::make_unique<DeviceKernel>(std::move(kernel));
+    return CompileAs(op, signature, /*has_weight=*/false);
+  }
+
+  absl::StatusOr<std::unique_ptr<Kernel>> CompileForWeight(const Op& op,
+                                                           const Signature& signature) override {
+    return CompileAs(op, signature, /*has_weight=*/true);
   }
 
   absl::StatusOr<std::unique_ptr<Recording>> Record(Program program) override {
@@ -112,6 +131,7 @@ class CudaBackend : public Backend {
   }
 
   absl::Status Finish() override { return queue_->Finish(); }
+  Uploader* uploader() override { return &uploader_; }
 
   int64_t identity() const override {
     const size_t hash = std::hash<std::string_view>()({gpu_.uuid.bytes, sizeof gpu_.uuid.bytes});
@@ -125,11 +145,22 @@ class CudaBackend : public Backend {
   }
 
  private:
+  absl::StatusOr<std::unique_ptr<Kernel>> CompileAs(const Op& op, const Signature& signature,
+                                                    bool has_weight) {
+    RETURN_IF_ERROR(queue_->Enter());
+    ASSIGN_OR_RETURN(DeviceKernel kernel, Build(op, signature,
+                                                {CapabilityOf(gpu_), options_.products, planners_,
+                                                 generator_, *this, has_weight}));
+    return std::make_unique<DeviceKernel>(std::move(kernel));
+  }
+
   const Options options_;
   const cudaDeviceProp gpu_;
   std::unique_ptr<Queue> queue_;
+  CudaUploader uploader_{*queue_};
   GraphRecorder recorder_;
   Libraries planners_;
+  Generator generator_;
 };
 
 absl::StatusOr<std::vector<cudaDeviceProp>> LookAtGpus() {
@@ -148,13 +179,15 @@ absl::StatusOr<Survey> TakeSurvey() {
   ASSIGN_OR_RETURN(const std::vector<cudaDeviceProp> gpus, LookAtGpus());
   Survey survey;
   for (const cudaDeviceProp& gpu : gpus) {
-    survey.gpus.push_back({gpu.name, static_cast<int64_t>(gpu.totalGlobalMem), CapabilityOf(gpu)});
+    survey.gpus.push_back(
+        {gpu.name, static_cast<int64_t>(gpu.totalGlobalMem), CapabilityOf(gpu), UuidOf(gpu)});
   }
   int driver = 0;
   RETURN_IF_ERROR(Check(cudaDriverGetVersion(&driver), "asking the driver"));
   survey.libraries = absl::StrCat("CUDA ", CUDART_VERSION / 1000, ".", CUDART_VERSION % 1000 / 10,
                                   " on a driver for ", driver / 1000, ".", driver % 1000 / 10, ", ",
-                                  CudnnVersion(), ", ", CublasLtVersion(), ", ", NcclVersion());
+                                  CudnnVersion(), ", ", CublasLtVersion(), ", ", NvrtcVersion(),
+                                  ", ", NcclVersion());
   return survey;
 }
 

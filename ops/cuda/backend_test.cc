@@ -4,9 +4,14 @@
 #include <thread>
 
 #include "ops/conformance/suite.h"
+#include "ops/core/shard_info.h"
 #include "ops/cuda/testing.h"
+#include "ops/defs/batch_norm.h"
 #include "ops/defs/conv.h"
 #include "ops/defs/elementwise.h"
+#include "ops/defs/indexing.h"
+#include "ops/defs/linear.h"
+#include "ops/defs/loss.h"
 #include "ops/optim/update.h"
 
 namespace lockstep::ops::cuda {
@@ -54,6 +59,48 @@ TEST_P(OnGpu, LargeProducts) {
   EXPECT_OK(exam.status());
 }
 
+// What the suite has only in sizes and types that reach the plainer kernels.
+TEST_P(OnGpu, WideRowsAndFusedResiduals) {
+  for (const DType dtype : {DType::kF32, DType::kBf16}) {
+    Examiner exam = ExaminerFor(dtype);
+    const Shape shape = {5, 23, 21, 136};
+    const auto shard = std::bit_cast<std::array<float, kShardInfoWords>>(
+        ShardInfo{.batch_samples = 5, .accompanied_samples = 5});
+    HostTensors inputs = {exam.Random(shape, 1, 3, 5),
+                          RandomTensor({136}, 2),
+                          RandomTensor({136}, 3),
+                          RandomTensor({136}, 4),
+                          RandomTensor({136}, 5, 1, 2),
+                          {{{kShardInfoWords}, DType::kI32}, {shard.begin(), shard.end()}}};
+    const BatchNorm norm = {.activation = {Function::Kind::kSilu}};
+    const HostTensor saved = exam.Check(norm, inputs, 256)[1];
+    exam.Check(BatchNormGrad{norm.activation},
+               {exam.Random(shape, 6), inputs[0], inputs[1], saved, inputs[2]}, 256);
+    inputs.push_back(exam.Random(shape, 7));
+    exam.Check(BatchNorm{.activation = {Function::Kind::kRelu}}, inputs, 256);
+    EXPECT_OK(exam.status());
+  }
+}
+
+// Weights as the state and LoRA's base have them, and their gradients in fp32.
+TEST_P(OnGpu, WeightsOfAnotherType) {
+  using enum DType;
+  Examiner exam = ExaminerFor(kBf16);
+  const HostTensor labels = {{{21}, kI32}, std::vector(21, std::bit_cast<float>(37))};
+  for (const auto& [activations, stored] :
+       {std::pair{kBf16, kF32}, {kF32, kBf16}, {kF32, kScaledNf4}, {kF32, kScaledI8}}) {
+    const HostTensor x = As(activations, RandomTensor({21, 24}, 1));
+    const HostTensor weight = As(stored, RandomTensor({43, 24}, 2));
+    const double roundings = activations == kF32 ? 64 : 0x1p16;
+    exam.Check(LinearInputGrad{}, {exam.Check(Linear{}, {x, weight}, roundings)[0], weight},
+               roundings);
+    exam.Check(LinearCrossEntropy{1}, {x, weight, labels, RandomTensor({1}, 3)}, 2 * roundings);
+    exam.Check(Gather{},
+               {As(stored, RandomTensor({1, 43, 7}, 4)), {{{1, 21, 1}, kI32}, labels.values}}, 0);
+  }
+  EXPECT_OK(exam.status());
+}
+
 // Processors may disagree on whether a result that rounds up to the least normal number is flushed.
 // A moment that decays passes through there.
 TEST_P(OnGpu, UpdateAgreesAtTheEdgeOfTheDenormals) {
@@ -94,7 +141,7 @@ TEST_P(OnGpu, SaysWhatItCannotHold) {
 
 // Every operation, with as many ranks as there are GPUs, up to three. The last rank then stays
 // away, which must not hang the others.
-class Nccl : public testing::TestWithParam<bool> {
+class OverNccl : public testing::TestWithParam<bool> {
  protected:
   static void TakePart(Backend& backend, const Membership& me, std::stop_source stop) {
     const auto buffer = Must(backend.Allocate(2 * me.size * 4));
@@ -128,12 +175,12 @@ class Nccl : public testing::TestWithParam<bool> {
   }
 };
 
-INSTANTIATE_TEST_SUITE_P(Cuda, Nccl, testing::Bool(),
+INSTANTIATE_TEST_SUITE_P(Cuda, OverNccl, testing::Bool(),
                          [](const testing::TestParamInfo<bool>& emulator) {
                            return emulator.param ? "Emulator" : "Gpu";
                          });
 
-TEST_P(Nccl, ExchangesAndIsAbortedAndStartsAgain) {
+TEST_P(OverNccl, ExchangesAndIsAbortedAndStartsAgain) {
   std::vector<std::unique_ptr<Backend>> gpus;
   for (int index = 0; index < 3; ++index) {
     BackendOrError gpu = LoadForTest(GetParam(), {index});

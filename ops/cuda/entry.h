@@ -32,6 +32,8 @@ struct Gpu {
   int64_t bytes;
   // 90 for sm_90.
   int capability;
+  // As NVML writes it.
+  std::string uuid;
 };
 
 struct Survey {

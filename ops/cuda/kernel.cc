@@ -1,30 +1,27 @@
 #include "ops/cuda/kernel.h"
 
-#include <optional>
 #include <ranges>
 #include <utility>
 
-#include "ops/cuda/kernels/attention.h"
+#include "ops/cuda/attention.h"
+#include "ops/cuda/fusion/generator.h"
 #include "ops/cuda/kernels/batch_norm.h"
 #include "ops/cuda/kernels/convert.h"
 #include "ops/cuda/kernels/elementwise.h"
 #include "ops/cuda/kernels/indexing.h"
-#include "ops/cuda/kernels/linear_loss.h"
 #include "ops/cuda/kernels/loss.h"
 #include "ops/cuda/kernels/pool.h"
 #include "ops/cuda/kernels/reduce.h"
 #include "ops/cuda/kernels/strided_index.h"
 #include "ops/cuda/kernels/update.h"
+#include "ops/cuda/linear_loss.h"
+#include "ops/cuda/matmul.h"
 #include "ops/cuda/products.h"
+#include "ops/cuda/steps.h"
 #include "ops/defs/all.h"
 
 namespace lockstep::ops::cuda {
 namespace {
-
-// Kernels count with int, and may step a little past the end of a tensor before they check.
-constexpr int64_t kMaxElements = (int64_t{1} << 31) - (1 << 26);
-
-int Int(int64_t size) { return static_cast<int>(size); }
 
 StridedIndex IndexOf(const Move& move) {
   static_assert(StridedIndex::kCapacity == kMaxLoops);
@@ -36,18 +33,11 @@ StridedIndex IndexOf(const Move& move) {
   return strided;
 }
 
-DeviceKernel Needing(int64_t workspace, DeviceKernel kernel) {
-  kernel.workspace = workspace;
-  return kernel;
-}
-
 // Visits an Op.
 class Builder {
  public:
-  using Built = absl::StatusOr<DeviceKernel>;
-
   Builder(const Signature& types, const Target& target)
-      : in_(types.inputs), out_(types.outputs), target_(target) {}
+      : types_(types), in_(types.inputs), out_(types.outputs), target_(target) {}
 
   Built operator()(const Add& op) const {
     if (dtype() == in_[1].dtype && !IsScaled(dtype()))
@@ -72,9 +62,7 @@ class Builder {
     return kernel;
   }
 
-  Built operator()(const Fused& /*op*/) const {
-    return absl::InternalError("chains are fused only for the host");
-  }
+  Built operator()(const Fused& op) const { return target_.generator.Build(op, types_, target_); }
 
   Built operator()(const Convert& /*op*/) const { return Own(StartConvert, dtype(), elements()); }
   Built operator()(const IntegerBinary& op) const {
@@ -82,11 +70,13 @@ class Builder {
                IndexOf({.loops = BroadcastLoops(out_[0].shape, in_[0].shape, in_[1].shape)}));
   }
   Built operator()(const Gather& /*op*/) const {
-    return Own(StartGather, Gather::SizesFor({in_, out_}));
+    return Own(StartGather, dtype(), Gather::SizesFor(types_));
   }
   Built operator()(const ScatterAdd& /*op*/) const {
-    return Then(Own(StartFill, DType::kF32, elements(), nullptr, 0.0F),
-                Own(StartScatterAdd, ScatterAdd::SizesFor({in_, out_})));
+    Steps steps(target_);
+    steps.Add(Own(StartFill, DType::kF32, elements(), nullptr, 0.0F));
+    steps.Add(Own(StartScatterAdd, ScatterAdd::SizesFor(types_)));
+    return steps.Finish();
   }
   Built operator()(const Scan& op) const { return Own(StartScan, lines(), op.backwards); }
   Built operator()(const Sort& op) const { return Own(StartSort, lines(), op.descending); }
@@ -157,14 +147,11 @@ class Builder {
   }
 
   Built operator()(const StridedCopy& op) const {
-    std::optional<DeviceKernel> kernel;
-    if (op.leaves_gaps()) kernel = Own(StartFill, dtype(), elements(), nullptr, op.fill);
-    for (const Move& move : op.moves) {
-      const DeviceKernel copy =
-          Own(StartCopy, dtype(), static_cast<int>(move.input), IndexOf(move));
-      kernel = kernel ? Then(*std::move(kernel), copy) : copy;
-    }
-    return *kernel;
+    Steps steps(target_);
+    if (op.leaves_gaps()) steps.Add(Own(StartFill, dtype(), elements(), nullptr, op.fill));
+    for (const Move& move : op.moves)
+      steps.Add(Own(StartCopy, dtype(), Int(move.input), IndexOf(move)));
+    return steps.Finish();
   }
   Built operator()(const SparseMatMul& op) const {
     static_assert(sizeof(SparseMatrix::Term) == sizeof(DeviceSparseMatrix::Term));
@@ -195,16 +182,12 @@ class Builder {
   Built operator()(const Softmax& /*op*/) const { return Own(StartSoftmax, rows()); }
   Built operator()(const SoftmaxGrad& /*op*/) const { return Own(StartSoftmaxGrad, rows()); }
 
-  Built operator()(const MatMul& op) const {
-    const BatchedSizes sizes = {Int(out_[0][0]), Int(out_[0][1]), Int(out_[0][2]),
-                                Int(op.DepthOf(in_[0]))};
-    return Own(StartMatMul, dtype(), sizes, op.left_transposed, op.right_transposed);
-  }
+  Built operator()(const MatMul& op) const { return BuildMatMul(op, types_, target_); }
   Built operator()(const Attention& op) const {
-    return WithScores(1, StartAttention, op.LayoutFor(in_));
+    return BuildAttention({op, op.LayoutFor(in_), false}, types_, target_);
   }
   Built operator()(const AttentionGrad& op) const {
-    return WithScores(2, StartAttentionGrad, op.LayoutFor(in_));
+    return BuildAttention({op.forward, op.LayoutFor(in_), true}, types_, target_);
   }
 
   Built operator()(const Rotary& op) const {
@@ -217,12 +200,11 @@ class Builder {
     return Own(StartGate, dtype(), elements(), op.function);
   }
   Built operator()(const LinearCrossEntropy& /*op*/) const {
-    const LinearLoss sizes = {dtype(), Int(in_[0][0]), Int(in_[0][1]), Int(in_[1][0])};
-    return Needing(sizes.workspace_bytes(), Own(StartLinearCrossEntropy, sizes));
+    return BuildLinearCrossEntropy(types_, target_);
   }
 
   Built operator()(const CrossEntropy& op) const {
-    return Own(StartCrossEntropy, logits(op.label_smoothing));
+    return Needing(logits(0).workspace_bytes(), Own(StartCrossEntropy, logits(op.label_smoothing)));
   }
 
   Built operator()(const Score& op) const { return Own(StartScore, logits(op.label_smoothing)); }
@@ -266,16 +248,6 @@ class Builder {
     return Needing(channel_blocks().workspace_bytes(), Own(start, channel_blocks(), more...));
   }
 
-  template <class Start>
-  Built WithScores(int lots, Start start, const AttentionLayout& n) const {
-    const Heads sizes = {dtype(), n};
-    if (sizes.scores_bytes() / 4 > kMaxElements) {
-      return BadInput("its scores would be ", ToString(Shape{n.batch, n.heads, n.queries, n.keys}),
-                      ", which is too many for the CUDA back end; lower shard_size");
-    }
-    return Needing(lots * sizes.scores_bytes(), Own(start, sizes));
-  }
-
   Rows rows() const { return {dtype(), Int(in_[0].rows()), Int(in_[0].shape.back())}; }
 
   Lines lines() const { return {dtype(), Int(in_[0][0]), Int(in_[0][1]), Int(in_[0][2])}; }
@@ -292,9 +264,10 @@ class Builder {
 
   Built Multiply(GemmProblem product, bool fp8 = false) const {
     product.dtype = dtype();
-    return (fp8 ? BuildFp8Product : BuildProduct)(product, {in_, out_}, target_);
+    return (fp8 ? BuildFp8Product : BuildProduct)(product, types_, target_);
   }
 
+  const Signature& types_;
   const Types& in_;
   const Types& out_;
   const Target& target_;
@@ -302,19 +275,7 @@ class Builder {
 
 }  // namespace
 
-DeviceKernel Then(DeviceKernel first, const DeviceKernel& second) {
-  first.workspace = std::max(first.workspace, second.workspace);
-  first.calls_library |= second.calls_library;
-  first.honours_mask = false;
-  first.start = [before = first.start, after = second.start](LaunchContext& context,
-                                                             Libraries& libraries) {
-    const absl::Status status = before(context, libraries);
-    return status.ok() ? after(context, libraries) : status;
-  };
-  return first;
-}
-
-absl::StatusOr<DeviceKernel> Build(const Op& op, const Signature& types, const Target& target) {
+Built Build(const Op& op, const Signature& types, const Target& target) {
   for (const Types* operands : {&types.inputs, &types.outputs}) {
     for (const TensorType& type : *operands) {
       if (type.elements() <= kMaxElements) continue;

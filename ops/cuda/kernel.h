@@ -1,34 +1,30 @@
 #pragma once
 
 #include <functional>
+#include <optional>
+#include <string>
 
 #include "ops/core/backend.h"
 #include "ops/cuda/entry.h"
 #include "ops/cuda/kernels/launch_context.h"
-#include "ops/cuda/kernels/product.h"
+#include "ops/cuda/libraries/libraries.h"
 #include "ops/cuda/runtime.h"
 
 namespace lockstep::ops::cuda {
-
-class Cudnn;
-class CublasLt;
-
-// Handles of the libraries, which no two streams may share. Each opens at its first use, since that
-// is slow and small models need neither.
-struct Libraries {
-  std::shared_ptr<Cudnn> cudnn;
-  std::shared_ptr<CublasLt> cublas_lt;
-};
 
 // Device memory that a kernel reads at every launch.
 using Tables = std::vector<std::shared_ptr<Buffer>>;
 
 struct DeviceKernel : Kernel {
   int64_t workspace_bytes() const override { return workspace; }
+  const WeightPacker* weight_packer() const override { return packer ? &*packer : nullptr; }
+  std::string_view engines() const override { return chosen_engines; }
 
   // Puts the work in the context's stream, which is being captured.
   std::function<absl::Status(LaunchContext&, Libraries&)> start;
   Tables tables;
+  std::optional<WeightPacker> packer;
+  std::string chosen_engines;
   int64_t workspace = 0;
   // Of the first output.
   int64_t elements = 0;
@@ -48,7 +44,19 @@ DeviceKernel Own(Start start, Arguments... arguments) {
   return kernel;
 }
 
-DeviceKernel Then(DeviceKernel first, const DeviceKernel& second);
+inline DeviceKernel Needing(int64_t workspace, DeviceKernel kernel) {
+  kernel.workspace = workspace;
+  return kernel;
+}
+
+using Built = absl::StatusOr<DeviceKernel>;
+
+// Kernels count with int, and may step a little past the end of a tensor before they check.
+inline constexpr int64_t kMaxElements = (int64_t{1} << 31) - (1 << 26);
+
+inline int Int(int64_t size) { return static_cast<int>(size); }
+
+class Generator;
 
 // What kernels are built for.
 struct Target {
@@ -56,10 +64,13 @@ struct Target {
   int capability;
   Products products;
   Libraries& libraries;
+  Generator& generator;
   // For the tables that an operator brings with it.
   Backend& memory;
+  // As for Backend::CompileForWeight.
+  bool has_weight = false;
 };
 
-absl::StatusOr<DeviceKernel> Build(const Op& op, const Signature& types, const Target& target);
+Built Build(const Op& op, const Signature& types, const Target& target);
 
 }  // namespace lockstep::ops::cuda

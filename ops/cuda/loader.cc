@@ -4,7 +4,11 @@
 
 #include <cstdlib>
 #include <filesystem>
+#include <string_view>
+#include <utility>
 #include <vector>
+
+#include <absl/strings/match.h>
 
 #include "base/file.h"
 #include "ops/core/function.h"
@@ -67,6 +71,20 @@ absl::StatusOr<Path> FindLibrary() {
   return Unavailable(kLibrary, " was not built; ./dev build makes it where it finds nvcc");
 }
 
+// `error` is the dynamic loader's, which names the library that is missing or too old.
+absl::Status CannotLoad(std::string_view error) {
+  for (const auto& [file, what] : {std::pair{"libcudnn", "cuDNN 9.13 or later"},
+                                   {"libcublas", "cuBLASLt"},
+                                   {"libnvrtc", "NVRTC"},
+                                   {"libnccl", "NCCL"}}) {
+    if (!absl::StrContains(error, file)) continue;
+    return Unavailable("a GPU needs ", what, " for CUDA 13 (", error,
+                       "); install lockstep's Linux wheel with the extra `cuda`, or name the "
+                       "library's folder in LD_LIBRARY_PATH");
+  }
+  return Unavailable("cannot load ", kLibrary, ": ", error);
+}
+
 template <class Function>
 absl::StatusOr<Function*> Entry(Path path, const char* name) {
   if (path.empty()) path = Environment(kLibraryVariable);
@@ -75,7 +93,7 @@ absl::StatusOr<Function*> Entry(Path path, const char* name) {
     ASSIGN_OR_RETURN(path, FindLibrary());
   }
   void* library = dlopen(path.c_str(), RTLD_NOW);
-  if (library == nullptr) return Unavailable("cannot load ", kLibrary, ": ", dlerror());
+  if (library == nullptr) return CannotLoad(dlerror());
   auto* function = Symbol<Function>(library, name);
   if (function == nullptr) return Unavailable(path.string(), " is from another build");
   return function;

@@ -1,6 +1,5 @@
 #include "ops/cuda/nccl_group.h"
 
-#include <nccl.h>
 #include <unistd.h>
 
 #include <cstdio>
@@ -12,14 +11,15 @@
 #include <vector>
 
 #include "ops/cuda/kernels/convert.h"
+#include "ops/cuda/libraries/nccl.h"
 
 namespace lockstep::ops::cuda {
 namespace {
 
-absl::Status Check(ncclResult_t result) {
+absl::Status CheckNccl(ncclResult_t result) {
   if (result == ncclSuccess || result == ncclInProgress) return absl::OkStatus();
-  return absl::AbortedError(
-      absl::StrCat("NCCL failed: ", ncclGetErrorString(result), "; NCCL_DEBUG=WARN says more"));
+  return absl::AbortedError(absl::StrCat("NCCL failed: ", LoadNccl()->get_error_string(result),
+                                         "; NCCL_DEBUG=WARN says more"));
 }
 
 // Nothing here is captured in a graph, since a communicator cannot be aborted while one refers to
@@ -45,7 +45,7 @@ class NcclGroup : public Collectives {
     // Many ranks on many machines take a while to find their topology.
     timeout_ = std::max<Duration>(me_.timeout, std::chrono::minutes(2));
     RETURN_IF_ERROR(
-        Note(Check(ncclCommInitRankConfig(&communicator_, size(), id, rank(), &config))));
+        Note(CheckNccl(LoadNccl()->init_rank(&communicator_, size(), id, rank(), &config))));
     RETURN_IF_ERROR(AwaitCalls());
     RETURN_IF_ERROR(Try());
     timeout_ = kLongestWait;
@@ -61,27 +61,27 @@ class NcclGroup : public Collectives {
   absl::Status StartAllToAll(const float* from, std::span<const Range> sent, float* to,
                              std::span<const Range> received) override {
     return Start([&]() -> absl::Status {
-      RETURN_IF_ERROR(Check(ncclGroupStart()));
+      RETURN_IF_ERROR(CheckNccl(LoadNccl()->group_start()));
       absl::Status status;
       for (int peer = 0; peer < size() && status.ok(); ++peer) {
         status = Swap(peer, from, sent[peer], to, received[peer]);
       }
-      status.Update(Check(ncclGroupEnd()));
+      status.Update(CheckNccl(LoadNccl()->group_end()));
       return status;
     });
   }
 
   absl::Status StartBroadcast(std::span<float> values, int root) override {
     return Start([&] {
-      return Check(ncclBroadcast(values.data(), values.data(), values.size(), ncclFloat, root,
-                                 communicator_, stream_.get()));
+      return CheckNccl(LoadNccl()->broadcast(values.data(), values.data(), values.size(), ncclFloat,
+                                             root, communicator_, stream_.get()));
     });
   }
 
   absl::Status StartSum(std::span<float> values) override {
     return Start([&] {
-      return Check(ncclAllReduce(values.data(), values.data(), values.size(), ncclFloat, ncclSum,
-                                 communicator_, stream_.get()));
+      return CheckNccl(LoadNccl()->all_reduce(values.data(), values.data(), values.size(),
+                                              ncclFloat, ncclSum, communicator_, stream_.get()));
     });
   }
 
@@ -95,7 +95,7 @@ class NcclGroup : public Collectives {
                                   {to.From(begin).As<float>()}};
         const Conversion conversion = {static_cast<int>(std::min(kAtOnce, count - begin)), a.dtype,
                                        to.dtype, b.data != nullptr, b.dtype};
-        RETURN_IF_ERROR(cuda::Check(StartConversion(conversion, context), "adding"));
+        RETURN_IF_ERROR(Check(StartConversion(conversion, context), "adding"));
       }
       return absl::OkStatus();
     });
@@ -109,7 +109,7 @@ class NcclGroup : public Collectives {
     RETURN_IF_ERROR(Note(CallsAreDone().status()));
     if (state == cudaSuccess) return true;
     RETURN_IF_ERROR(Note(state == cudaErrorNotReady ? CheckWorthWaiting()
-                                                    : cuda::Check(state, "exchanging gradients")));
+                                                    : Check(state, "exchanging gradients")));
     return false;
   }
 
@@ -138,12 +138,12 @@ class NcclGroup : public Collectives {
 
   absl::Status Swap(int peer, const float* from, Range sent, float* to, Range received) {
     if (sent.size() > 0) {
-      RETURN_IF_ERROR(Check(
-          ncclSend(from + sent.begin, sent.size(), ncclFloat, peer, communicator_, stream_.get())));
+      RETURN_IF_ERROR(CheckNccl(LoadNccl()->send(from + sent.begin, sent.size(), ncclFloat, peer,
+                                                 communicator_, stream_.get())));
     }
     if (received.size() == 0) return absl::OkStatus();
-    return Check(ncclRecv(to + received.begin, received.size(), ncclFloat, peer, communicator_,
-                          stream_.get()));
+    return CheckNccl(LoadNccl()->receive(to + received.begin, received.size(), ncclFloat, peer,
+                                         communicator_, stream_.get()));
   }
 
   template <class Calls>
@@ -156,8 +156,8 @@ class NcclGroup : public Collectives {
 
   absl::StatusOr<bool> CallsAreDone() const {
     ncclResult_t state = ncclSuccess;
-    RETURN_IF_ERROR(Check(ncclCommGetAsyncError(communicator_, &state)));
-    RETURN_IF_ERROR(Check(state));
+    RETURN_IF_ERROR(CheckNccl(LoadNccl()->get_async_error(communicator_, &state)));
+    RETURN_IF_ERROR(CheckNccl(state));
     return state == ncclSuccess;
   }
 
@@ -199,7 +199,7 @@ class NcclGroup : public Collectives {
       _exit(1);
     });
     queue_.Enter().IgnoreError();
-    ncclCommAbort(std::exchange(communicator_, nullptr));
+    LoadNccl()->abort(std::exchange(communicator_, nullptr));
     // What was queued behind the aborted operations still writes to its buffers.
     cudaStreamSynchronize(stream_.get());
     aborted.set_value();
@@ -219,20 +219,23 @@ class NcclGroup : public Collectives {
 }  // namespace
 
 absl::StatusOr<std::string> NewNcclUniqueId() {
+  RETURN_IF_ERROR(LoadNccl().status());
   ncclUniqueId id = {};
-  RETURN_IF_ERROR(Check(ncclGetUniqueId(&id)));
+  RETURN_IF_ERROR(CheckNccl(LoadNccl()->get_unique_id(&id)));
   return std::string(id.internal, sizeof id.internal);
 }
 
 absl::StatusOr<std::unique_ptr<Collectives>> NewNcclGroup(Queue& queue, const Membership& member) {
+  RETURN_IF_ERROR(LoadNccl().status());
   auto group = std::make_unique<NcclGroup>(queue, member);
   RETURN_IF_ERROR(group->Connect());
   return group;
 }
 
 std::string NcclVersion() {
+  if (!LoadNccl().ok()) return "no NCCL";
   int version = 0;
-  ncclGetVersion(&version);
+  LoadNccl()->get_version(&version);
   return absl::StrCat("NCCL ", version / 10000, ".", version / 100 % 100, ".", version % 100);
 }
 

@@ -14,7 +14,7 @@ absl::StatusOr<std::string> NewNcclUniqueId();
 // those that are waiting for a peer. The queue must outlive it.
 absl::StatusOr<std::unique_ptr<Collectives>> NewNcclGroup(Queue& queue, const Membership& member);
 
-// "NCCL 2.28.9".
+// "NCCL 2.28.9", or "no NCCL".
 std::string NcclVersion();
 
 }  // namespace lockstep::ops::cuda

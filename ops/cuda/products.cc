@@ -1,19 +1,17 @@
 #include "ops/cuda/products.h"
 
-#include <algorithm>
 #include <array>
 #include <utility>
 
-#include "ops/cuda/cublas_lt.h"
-#include "ops/cuda/cudnn.h"
-#include "ops/cuda/kernels/convert.h"
+#include "ops/cuda/kernels/depthwise.h"
 #include "ops/cuda/kernels/elementwise.h"
+#include "ops/cuda/kernels/fp8.h"
+#include "ops/cuda/matmul.h"
+#include "ops/cuda/steps.h"
 #include "ops/cuda/tiling.h"
 
 namespace lockstep::ops::cuda {
 namespace {
-
-using Built = absl::StatusOr<DeviceKernel>;
 
 DeviceKernel OwnProduct(const GemmProblem& product) {
   const Tiling tiling = ChooseTiling(product);
@@ -23,101 +21,146 @@ DeviceKernel OwnProduct(const GemmProblem& product) {
   return kernel;
 }
 
-// Runs `kernel` on what rewire(pointers) makes of each branch's.
-template <class Rewire>
-DeviceKernel Rewired(DeviceKernel kernel, Rewire rewire) {
-  kernel.start = [rewire, start = kernel.start](LaunchContext& context, Libraries& libraries) {
-    const Branches given = context.branches;
-    for (int i = 0; i < context.count; ++i) context.branches.at[i] = rewire(given.at[i]);
-    absl::Status status = start(context, libraries);
-    context.branches = given;
-    return status;
-  };
-  return kernel;
+// The libraries' own ReLU may turn a NaN into 0, so ours follows them and brings the bias along.
+bool HasBiasInEpilogue(const GemmProblem& product) {
+  return product.pass == Pass::kForward && product.bias && !product.relu;
 }
 
-// Runs `kernel` with its factors, its result and its workspace at these bytes of the workspace.
-DeviceKernel InWorkspace(DeviceKernel kernel, std::array<int64_t, 4> offsets) {
-  kernel.workspace += offsets[3];
-  return Rewired(std::move(kernel), [offsets](const Pointers& at) {
-    const auto place = [&](int i) { return at.workspace + offsets[i] / 4; };
-    return Pointers{{place(0), place(1), at.input[2]}, {place(2)}, place(3)};
-  });
+Slot EpilogueBias(Steps& steps, const GemmProblem& product) {
+  return HasBiasInEpilogue(product)
+             ? steps.Converted({{product.columns()}}, Slot::Input(2), product.dtype)
+             : Slot();
 }
 
-Built ByLibrary(GemmProblem product, bool is_linear, Libraries& libraries) {
-  // The libraries' own ReLU may turn a NaN into 0, so ours follows them and brings the bias along.
-  const bool in_epilogue = is_linear && product.pass == Pass::kForward && product.bias &&
-                           !product.relu && !IsNarrow(product.dtype);
-  ASSIGN_OR_RETURN(DeviceKernel bare, is_linear ? BuildWithCublasLt(product, in_epilogue, libraries)
-                                                : BuildWithCudnn(product, libraries));
-  if (product.has_bias_column()) {
-    product.geometry.input_channels = 0;
-    return Then(std::move(bare), OwnProduct(product));
-  }
-  if (in_epilogue || (!product.bias && !product.relu)) return bare;
-  return Then(std::move(bare),
-              Own(StartBiasAndRelu, product.dtype, product.rows() * product.columns(),
-                  product.columns(), product.relu));
+void AddBiasAndRelu(Steps& steps, const GemmProblem& product) {
+  if (product.pass != Pass::kForward || (!product.bias && !product.relu)) return;
+  steps.Add(Own(StartBiasAndRelu, product.dtype, product.rows() * product.columns(),
+                product.columns(), product.relu));
 }
 
-// For a 16-bit product that this GPU, or its libraries, cannot compute as it is.
-Built ThroughFloats(GemmProblem product, const Signature& types, const Target& target) {
-  const DType narrow = std::exchange(product.dtype, DType::kF32);
-  ASSIGN_OR_RETURN(DeviceKernel wide, BuildProduct(product, types, target));
-  const std::array counts = {static_cast<int>(types.inputs[0].elements()),
-                             static_cast<int>(types.inputs[1].elements()),
-                             static_cast<int>(types.outputs[0].elements())};
-  std::array<int64_t, 4> offsets = {};
-  for (int i = 0; i < 3; ++i)
-    offsets[i + 1] = offsets[i] + RoundUp(counts[i] * int64_t{4}, kAlignment);
-  const auto widen = [&](int i) {
-    return Rewired(Own(StartConversion, Conversion{counts[i], narrow, DType::kF32}),
-                   [=](const Pointers& at) {
-                     return Pointers{{at.input[i]}, {at.workspace + offsets[i] / 4}};
-                   });
-  };
-  const DeviceKernel finish = Rewired(
-      Own(StartConversion, Conversion{counts[2], DType::kF32, narrow}), [=](const Pointers& at) {
-        return Pointers{{at.workspace + offsets[2] / 4}, {at.output[0]}};
-      });
-  return Then(Then(Then(widen(0), widen(1)), InWorkspace(std::move(wide), offsets)), finish);
+void AddLinear(Steps& steps, const GemmProblem& product, const Signature& types, Slot second) {
+  const Matrices left = {Slot::Input(0), product.dtype, types.inputs[0][1]};
+  const Matrices right = {second, product.dtype, types.inputs[1][1]};
+  AddByCublasLt(steps,
+                {product.rows(),
+                 product.columns(),
+                 product.depth(),
+                 product.pass == Pass::kWeightGrad ? left.Transposed() : left,
+                 product.pass == Pass::kForward ? right.Transposed() : right,
+                 {Slot::Output(0), types.outputs[0].dtype, product.columns()}},
+                EpilogueBias(steps, product));
+  if (!HasBiasInEpilogue(product)) AddBiasAndRelu(steps, product);
+}
+
+void AddConvolution(Steps& steps, const GemmProblem& product, const TensorType& result,
+                    Slot second) {
+  using enum ConvolutionProblem::Tensor;
+  // cuDNN's compiled engines have one type for all three.
+  const bool widens = IsNarrow(product.dtype) && !IsNarrow(result.dtype);
+  const Slot made = widens ? steps.Reserve(2 * result.elements()) : Slot::Output(0);
+  const Slot first = Slot::Input(0);
+  const auto [tensor, slots] =
+      product.pass == Pass::kForward     ? std::pair(kY, std::vector{first, second, made})
+      : product.pass == Pass::kInputGrad ? std::pair(kX, std::vector{made, second, first})
+                                         : std::pair(kWeight, std::vector{second, made, first});
+  steps.Call(PlanCall(ConvolutionProblem{product.geometry, product.dtype, tensor},
+                      steps.target().libraries),
+             slots);
+  if (widens) steps.Convert({result.shape, product.dtype}, made, result.dtype, Slot::Output(0));
+  AddBiasAndRelu(steps, product);
+}
+
+bool IsOwn(const GemmProblem& product, const Target& target) {
+  return !IsNarrow(product.dtype) && product.geometry.groups == 1 &&
+         (product.pass != Pass::kInputGrad || product.geometry.window.stride.area() == 1) &&
+         target.products == Products::kByShape && !LibraryIsFaster(product);
 }
 
 }  // namespace
 
 Built BuildProduct(const GemmProblem& product, const Signature& types, const Target& target) {
-  const bool is_linear = types.inputs[0].rank() == 2;
-  if (IsNarrow(product.dtype)) {
-    if (product.dtype == DType::kF16 || target.capability >= 80) {
-      Built native = ByLibrary(product, is_linear, target.libraries);
-      if (!absl::IsUnimplemented(native.status())) return native;
-    }
-    return ThroughFloats(product, types, target);
+  if (!Multiplies(target, product.dtype)) {
+    GemmProblem wide = product;
+    wide.dtype = DType::kF32;
+    return ThroughFloats(types, target, std::bind_front(BuildProduct, wide));
   }
-  const bool can_be_own =
-      product.geometry.groups == 1 &&
-      (product.pass != Pass::kInputGrad || product.geometry.window.stride.area() == 1);
-  const bool wants_library = target.products == Products::kLibraries || LibraryIsFaster(product);
-  if (can_be_own && !wants_library) return OwnProduct(product);
-  Built built = ByLibrary(product, is_linear, target.libraries);
-  const bool falls_back = can_be_own && target.products != Products::kLibraries;
-  if (falls_back && absl::IsUnimplemented(built.status())) return OwnProduct(product);
-  return built;
+  if (IsOwn(product, target) && !IsNarrow(types.inputs[1].dtype)) return OwnProduct(product);
+  Steps steps(target);
+  const Slot second = steps.WeightAs(types.inputs[1], product.dtype);
+  if (IsOwn(product, target)) {
+    steps.Add(OwnProduct(product), {Slot::Input(0), second, Slot::Input(2)}, {Slot::Output(0)});
+  } else if (types.inputs[0].rank() == 2) {
+    AddLinear(steps, product, types, second);
+  } else if (Depthwise::Takes(product.geometry)) {
+    const Depthwise depthwise = {product, types.outputs[0].dtype};
+    steps.Add(Needing(depthwise.workspace_bytes(), Own(StartDepthwise, depthwise)),
+              {Slot::Input(0), second, Slot::Input(2)}, {Slot::Output(0)});
+  } else {
+    AddConvolution(steps, product, types.outputs[0], second);
+  }
+  if (product.has_bias_column()) {
+    GemmProblem of_bias = product;
+    of_bias.geometry.input_channels = 0;
+    steps.Add(OwnProduct(of_bias), {Slot::Input(0), Slot::Input(1)},
+              {Slot::Output(0), Slot::Output(1)});
+  }
+  return steps.Finish();
 }
 
 Built BuildFp8Product(const GemmProblem& product, const Signature& types, const Target& target) {
-  Fp8Product fp8 = {product, types.inputs[0].dtype, types.inputs[1].dtype, types.outputs[0].dtype,
-                    target.capability >= 89};
-  Built middle = BuildWithCublasLt(fp8, target.libraries);
-  if (absl::IsUnimplemented(middle.status()) && std::exchange(fp8.native, false)) {
-    middle = BuildWithCublasLt(fp8, target.libraries);
+  const bool native = target.capability >= 89;
+  const bool is_forward = product.pass == Pass::kForward;
+  const int depth = Int(product.depth());
+  const Fp8Factor left = {types.inputs[0].dtype,
+                          Int(product.rows()),
+                          depth,
+                          product.pass == Pass::kWeightGrad,
+                          !is_forward,
+                          native};
+  const Fp8Factor right = {
+      types.inputs[1].dtype, Int(product.columns()), depth, !is_forward, false, native};
+  Steps steps(target);
+  const Slot left_copy = steps.Reserve(left.copy_bytes());
+  steps.Add(Own(StartQuantise, left), {Slot::Input(0)}, {left_copy});
+  const Slot right_copy = steps.Prepared(
+      Own(StartQuantise, right), right.copy_bytes(),
+      absl::StrCat("fp8 ", right.lines, " by ", depth, right.transposed ? " transposed" : ""));
+
+  // Then cuBLASLt undoes the scales and adds the bias itself, and writes the result as it is
+  // wanted.
+  const DType result = types.outputs[0].dtype;
+  const bool direct = native && result == DType::kBf16 && right.lines == right.padded_lines();
+  const auto matrix = [&](const Fp8Factor& factor, int64_t lines, bool transposed) {
+    const cudaDataType_t type = !native              ? CUDA_R_16F
+                                : factor.is_gradient ? CUDA_R_8F_E5M2
+                                                     : CUDA_R_8F_E4M3;
+    return MatmulProblem::Matrix{.type = type,
+                                 .rows = factor.padded_depth(),
+                                 .columns = lines,
+                                 .column_step = factor.padded_depth(),
+                                 .transposed = transposed};
+  };
+  const MatmulProblem problem = {.a = matrix(right, right.padded_lines(), true),
+                                 .b = matrix(left, left.lines, false),
+                                 .d = {direct ? CUDA_R_16BF : CUDA_R_32F, right.padded_lines(),
+                                       left.lines, right.padded_lines()},
+                                 .has_bias = direct && HasBiasInEpilogue(product),
+                                 .has_scales = direct};
+  const Slot sums =
+      direct ? Slot::Output(0) : steps.Reserve(int64_t{4} * left.lines * right.padded_lines());
+  const std::array undo = {left_copy + Fp8Factor::kUndoOffset, right_copy + Fp8Factor::kUndoOffset};
+  const Slot bias = direct ? EpilogueBias(steps, product) : Slot();
+  steps.Call(PlanCall(problem, target.libraries),
+             {right_copy + Fp8Factor::kValuesOffset, left_copy + Fp8Factor::kValuesOffset, sums,
+              bias, undo[1], undo[0]});
+  if (!direct) {
+    steps.Add(Own(StartFp8Result,
+                  Fp8Result{result, left.lines, right.lines, right.padded_lines(), product.relu}),
+              {sums, undo[0], undo[1], Slot::Input(2)}, {Slot::Output(0)});
+  } else if (!bias) {
+    AddBiasAndRelu(steps, product);
   }
-  RETURN_IF_ERROR(middle.status());
-  const std::array offsets = {fp8.left_offset(), fp8.right_offset(), fp8.result_offset(),
-                              fp8.bytes()};
-  return Then(Then(Own(StartFp8Factors, fp8), InWorkspace(*std::move(middle), offsets)),
-              Own(StartFp8Result, fp8));
+  return steps.Finish();
 }
 
 }  // namespace lockstep::ops::cuda

@@ -13,9 +13,11 @@ bool Overlap(const char* a, int64_t a_bytes, const char* b, int64_t b_bytes) {
   return std::less()(a, b + b_bytes) && std::less()(b, a + a_bytes);
 }
 
-bool Conflict(const Moves::Move& a, const Moves::Move& b) {
-  return Overlap(a.to, a.bytes, b.to, b.bytes) || Overlap(a.to, a.bytes, b.from, b.bytes) ||
-         Overlap(a.from, a.bytes, b.to, b.bytes);
+bool Conflict(const DeviceCopy& a, const DeviceCopy& b) {
+  const auto read = [](const DeviceCopy& copy) { return copy.tail_from + copy.tail_bytes; };
+  const auto written = [](const DeviceCopy& copy) { return copy.tail_to + copy.tail_bytes; };
+  return Overlap(a.to, written(a), b.to, written(b)) ||
+         Overlap(a.to, written(a), b.from, read(b)) || Overlap(a.from, read(a), b.to, written(b));
 }
 
 }  // namespace
@@ -44,24 +46,27 @@ absl::Status Queue::Zero(Address start, int64_t bytes) {
 absl::Status Queue::Upload(std::span<const std::byte> from, Address to) {
   for (int64_t done = 0; done < std::ssize(from); done += kSlotBytes) {
     const int64_t bytes = std::min(kSlotBytes, std::ssize(from) - done);
-    const auto move = [&] {
-      return Moves::Move{staged_.get() + slot_start() + filled_, to.As<char>() + done, bytes};
+    const auto copy = [&] {
+      return DeviceCopy{staged_.get() + slot_start() + filled_, to.As<char>() + done, bytes};
     };
-    RETURN_IF_ERROR(filled_ + bytes > kSlotBytes ? Flush() : MakeRoomFor(move()));
+    RETURN_IF_ERROR(filled_ + bytes > kSlotBytes ? Flush() : MakeRoomFor(copy()));
     if (filled_ == 0) {
       RETURN_IF_ERROR(Await(emptied_[slot_]));
     }
     std::memcpy(pinned_.get() + slot_start() + filled_, from.data() + done, bytes);
-    moves_.list[moves_.count++] = move();
+    copies_.list[copies_.count++] = copy();
     filled_ += RoundUp(bytes, kAlignment);
   }
   return absl::OkStatus();
 }
 
 absl::Status Queue::Copy(Address from, Address to, int64_t bytes) {
-  const Moves::Move move = {from.As<char>(), to.As<char>(), bytes};
-  RETURN_IF_ERROR(MakeRoomFor(move));
-  moves_.list[moves_.count++] = move;
+  return Copy({from.As<char>(), to.As<char>(), bytes});
+}
+
+absl::Status Queue::Copy(const DeviceCopy& copy) {
+  RETURN_IF_ERROR(MakeRoomFor(copy));
+  copies_.list[copies_.count++] = copy;
   return absl::OkStatus();
 }
 
@@ -86,9 +91,13 @@ absl::Status Queue::Download(Address from, std::span<std::byte> to) {
 }
 
 absl::Status Queue::Finish() {
-  RETURN_IF_ERROR(Flush());
-  RETURN_IF_ERROR(Check(cudaEventRecord(marker_.get(), compute_.get()), "marking a stream"));
+  RETURN_IF_ERROR(Mark(marker_));
   return Await(marker_);
+}
+
+absl::Status Queue::Mark(const Event& event) {
+  RETURN_IF_ERROR(Flush());
+  return Check(cudaEventRecord(event.get(), compute_.get()), "marking a stream");
 }
 
 absl::Status Queue::Lead(const Event& through, const Stream& follower) {
@@ -96,16 +105,16 @@ absl::Status Queue::Lead(const Event& through, const Stream& follower) {
   return Follow(compute_, through, follower);
 }
 
-absl::Status Queue::MakeRoomFor(const Moves::Move& move) {
-  const auto conflicts = [&](const Moves::Move& waiting) { return Conflict(move, waiting); };
-  const bool fits = moves_.count < Moves::kCapacity &&
-                    std::none_of(moves_.list, moves_.list + moves_.count, conflicts);
+absl::Status Queue::MakeRoomFor(const DeviceCopy& copy) {
+  const auto conflicts = [&](const DeviceCopy& waiting) { return Conflict(copy, waiting); };
+  const bool fits = copies_.count < DeviceCopies::kCapacity &&
+                    std::none_of(copies_.list, copies_.list + copies_.count, conflicts);
   return fits ? absl::OkStatus() : Flush();
 }
 
 absl::Status Queue::Flush() {
   RETURN_IF_ERROR(Enter());
-  if (moves_.count == 0) return absl::OkStatus();
+  if (copies_.count == 0) return absl::OkStatus();
   if (filled_ > 0) {
     RETURN_IF_ERROR(
         Check(cudaMemcpyAsync(staged_.get() + slot_start(), pinned_.get() + slot_start(), filled_,
@@ -113,8 +122,8 @@ absl::Status Queue::Flush() {
               "uploading"));
     RETURN_IF_ERROR(Follow(transfer_, marker_, compute_));
   }
-  RETURN_IF_ERROR(Check(StartMoves(moves_, compute_.get()), "copying"));
-  moves_.count = 0;
+  RETURN_IF_ERROR(Check(StartCopies(copies_, compute_.get()), "copying"));
+  copies_.count = 0;
   if (filled_ == 0) return absl::OkStatus();
   const Event& emptied = emptied_[slot_];
   slot_ = (slot_ + 1) % kSlots;
@@ -124,7 +133,6 @@ absl::Status Queue::Flush() {
 
 // CUDA's own waits have no deadline, so this polls: busily while a small step might end.
 absl::Status Queue::Await(const Event& event) {
-  constexpr std::chrono::minutes kTimeout(10);
   constexpr std::chrono::milliseconds kBusy(2);
   const Instant start = Now();
   while (!stuck_) {
@@ -134,6 +142,10 @@ absl::Status Queue::Await(const Event& event) {
     if (waited > kBusy) std::this_thread::sleep_for(std::chrono::microseconds(100));
     stuck_ = waited > kTimeout;
   }
+  return TimedOut();
+}
+
+absl::Status Queue::TimedOut() {
   return absl::DeadlineExceededError("the GPU did not finish its work within 10 minutes");
 }
 

@@ -6,8 +6,6 @@
 namespace lockstep::ops::cuda {
 namespace {
 
-constexpr size_t kStreams = 8;
-
 const DeviceKernel& KernelOf(const Launch& launch) {
   return *static_cast<const DeviceKernel*>(launch.kernel);
 }
@@ -86,7 +84,9 @@ absl::Status GraphRecorder::Trace(const Program& program, Queue& queue, Tracer& 
 }
 
 absl::Status GraphRecorder::OpenStreams() {
-  while (streams_.size() < kStreams) {
+  // On these, cuBLASLt's products can be wrong when they run at once, before CUDA 13.2.
+  const size_t streams = capability_ / 10 == 10 || capability_ / 10 == 11 ? 1 : 8;
+  while (streams_.size() < streams) {
     CaptureStream track;
     ASSIGN_OR_RETURN(track.stream, NewStream());
     ASSIGN_OR_RETURN(track.event, NewEvent());
@@ -115,7 +115,7 @@ absl::Status GraphRecorder::Capture(const Stage& stage) {
 absl::Status GraphRecorder::Capture(const BatchedLaunch& batched, CaptureStream& track) {
   LaunchContext context = {.stream = track.stream.get(),
                            .count = static_cast<int>(batched.size()),
-                           .can_overlap = can_overlap_,
+                           .can_overlap = capability_ >= 90,
                            .after_own_kernel = track.after_own_kernel};
   for (size_t i = 0; i < batched[0]->size(); ++i) {
     const bool absorbs =

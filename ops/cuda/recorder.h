@@ -19,7 +19,8 @@ using Graph = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
 // side.
 class GraphRecorder {
  public:
-  explicit GraphRecorder(bool can_overlap) : can_overlap_(can_overlap) {}
+  // 90 for sm_90.
+  explicit GraphRecorder(int capability) : capability_(capability) {}
 
   absl::StatusOr<Graph> Record(const Program& program);
   // Launches the same kernels one by one, after all that is in the queue, and waits for them.
@@ -41,7 +42,7 @@ class GraphRecorder {
   absl::Status Capture(const Stage& stage);
   absl::Status Capture(const BatchedLaunch& batched, CaptureStream& track);
 
-  bool can_overlap_;
+  int capability_;
   std::vector<CaptureStream> streams_;
   Timeline timeline_;
   bool tracing_ = false;

@@ -7,8 +7,9 @@
 
 namespace lockstep::ops::cuda {
 
-// The emulator's GPUs are three of sm_90 and then one of sm_75.
+// The emulator's GPUs are three of sm_90, one of sm_75 and one of sm_80.
 inline constexpr int kOldEmulator = 3;
+inline constexpr int kAmpereEmulator = 4;
 
 inline absl::StatusOr<std::unique_ptr<Backend>> LoadForTest(bool emulator, const Options& options) {
   if (!emulator) return LoadBackend(options);

@@ -1,5 +1,7 @@
 #include "ops/defs/attention.h"
 
+#include <algorithm>
+
 #include "ops/core/gradient.h"
 #include "ops/core/op.h"
 #include "ops/defs/broadcast.h"
@@ -81,7 +83,10 @@ absl::StatusOr<Types> Attention::Infer(TypesView inputs) const {
     return BadInput("a shard's attention scores would be ", ToString(scores),
                     ", which is too many");
   }
-  return Types{{{n.batch, n.queries, n.heads * n.v.width}, inputs[0].dtype}};
+  Types outputs = {{{n.batch, n.queries, n.heads * n.v.width}, inputs[0].dtype}};
+  const int64_t padded = sequences.AreDense(n.queries) ? sequences.count * sequences.longest : 0;
+  if (saves) outputs.push_back({{n.batch * n.heads * std::max(n.queries, padded)}});
+  return outputs;
 }
 
 int64_t Attention::Flops(TypesView inputs, TypesView outputs) const {
@@ -112,7 +117,8 @@ void Attention::Differentiate(GradientBuilder& builder) const {
 }
 
 AttentionLayout AttentionGrad::LayoutFor(TypesView inputs) const {
-  AttentionLayout layout = forward.LayoutFor(inputs.subspan(1));
+  AttentionLayout layout =
+      forward.LayoutFor(inputs.subspan(1, inputs.size() - (forward.saves ? 3 : 1)));
   if (wants_bias) layout.dbias = layout.bias;
   for (int* operand : {&layout.q.operand, &layout.k.operand, &layout.v.operand, &layout.bias,
                        &layout.spans, &layout.shard_info}) {

@@ -22,6 +22,20 @@ struct MatMul {
   void Differentiate(GradientBuilder& builder) const;
 };
 
+// A promise about the spans: they describe up to `count` sequences that lie end to end from the
+// first token on. What follows is padding, whose results may be any finite numbers.
+struct Sequences {
+  // Whether scores for each at its longest would take little more room than those of all tokens.
+  bool AreDense(int64_t tokens) const {
+    return count > 0 && longest * longest <= 4 * tokens * tokens / count;
+  }
+
+  int64_t count = 0;
+  int64_t longest = 0;
+  // Otherwise a token sees all of its sequence.
+  bool causal = false;
+};
+
 // q, k, v, [bias or spans], [shard info] -> y = dropout(softmax(scale * q k' + bias)) v
 //
 // q, k and v are [batch, tokens, heads, width], and neighbouring heads of q may share one of k and
@@ -39,6 +53,9 @@ struct Attention {
   Dropout dropout = {{}, 0};
   // If not 0, a query sees only the last so many keys of its span.
   int64_t window = 0;
+  Sequences sequences;
+  // For GPUs: a second output has a float for each query, in the back end's own layout.
+  bool saves = false;
 
   AttentionLayout LayoutFor(TypesView inputs) const;
   absl::StatusOr<Types> Infer(TypesView inputs) const;
@@ -46,7 +63,7 @@ struct Attention {
   void Differentiate(GradientBuilder& builder) const;
 };
 
-// dy, the inputs of attention -> dq, dk, dv, [dbias]
+// dy, the inputs of attention, [its two outputs, if it saves] -> dq, dk, dv, [dbias]
 //
 // The first three are one output if they were one input. dk and dv have as many heads as q, and
 // dbias is [batch, heads, queries, keys].

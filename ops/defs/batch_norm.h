@@ -7,12 +7,15 @@
 
 namespace lockstep::ops {
 
-// x, scale, shift, running mean, running variance, shard info
+// x, scale, shift, running mean, running variance, shard info, [residual]
 //   -> y, saved, mean change, variance change
 //
 // Normalises by the shard's own statistics. `saved` is [2, channels]: the mean and the inverse
 // standard deviation. The changes are this shard's share of the step's move of the running
 // statistics, so they travel through the same sum as gradients. See batch_norm_math.h.
+//
+// The residual is added before the activation. Only graphs for a GPU have it, once they are
+// complete.
 struct BatchNorm {
   static constexpr std::string_view kName = "batch_norm";
   float epsilon = 1e-5F;

@@ -8,22 +8,23 @@
 namespace lockstep::ops {
 
 // inputs -> outputs: a chain of operators that runs a block of rows at a time, so that what lies
-// between them stays in cache. Only back ends that run on the host have it.
+// between them stays in a CPU's cache or a GPU's registers. It is still rounded to its type.
 struct Fused {
   static constexpr std::string_view kName = "fused";
 
-  // The first axis of each operand is a multiple of `rows`, or else is 1 and serves every row.
+  // For a CPU, the first axis of each operand is a multiple of `rows`, or else is 1 and serves
+  // every row. For a GPU the operands keep their shapes, and each link has a RowForm.
   struct Link {
     Op op;
     Signature types;
-    // The chain's inputs are numbered first, and then each link's result.
+    // The chain's inputs are numbered first, and then each link's results.
     std::vector<size_t> inputs;
   };
 
   struct Chain {
     int64_t rows;
     std::vector<Link> links;
-    // Which links' results are kept, and under what types.
+    // Which of those results are kept, and under what types.
     std::vector<size_t> outputs;
     Types output_types;
   };

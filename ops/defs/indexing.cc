@@ -24,7 +24,8 @@ IndexSizes Gather::SizesFor(const Signature& types) {
 
 absl::StatusOr<Types> Gather::Infer(TypesView inputs) {
   RETURN_IF_ERROR(CheckIndices(inputs[0], inputs[1]));
-  return Types{{{inputs[0][0], inputs[1][1], inputs[0][2]}, inputs[0].dtype}};
+  const DType dtype = IsNarrow(inputs[0].dtype) ? DType::kF32 : inputs[0].dtype;
+  return Types{{{inputs[0][0], inputs[1][1], inputs[0][2]}, dtype}};
 }
 
 void Gather::Differentiate(GradientBuilder& builder) {

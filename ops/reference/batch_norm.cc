@@ -32,10 +32,12 @@ struct Channel {
 
 void Normalise(const Channel& channel, double mean, double variance, float epsilon,
                Function activation, const Operands& at) {
+  const float* residual = at.input(6);
   const double scale = at.input(1)[channel.index] / std::sqrt(variance + epsilon);
   const double shift = at.input(2)[channel.index];
   channel.ForEach([&](int64_t i) {
-    at.output(0)[i] = Finish(ValueOf(activation, (at.input(0)[i] - mean) * scale + shift));
+    at.output(0)[i] = Finish(ValueOf(activation, (at.input(0)[i] - mean) * scale + shift +
+                                                     (residual != nullptr ? residual[i] : -0.0)));
   });
 }
 

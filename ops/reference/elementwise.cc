@@ -67,10 +67,19 @@ void Run(const Fused& op, const Signature& /*types*/, const Operands& at) {
   std::vector<Address> values = at.inputs;
   std::vector<std::vector<float>> results;
   for (const Fused::Link& link : op.chain->links) {
-    Operands own = {{}, {Address(results.emplace_back(link.types.outputs[0].elements()).data())}};
+    Operands own;
+    for (const TensorType& type : link.types.outputs)
+      own.outputs.emplace_back(results.emplace_back(type.elements()).data());
     for (const size_t input : link.inputs) own.inputs.push_back(values[input]);
     RunAny(link.op, link.types, own);
-    values.push_back(own.outputs[0]);
+    for (size_t i = 0; i < own.outputs.size(); ++i) {
+      const TensorType& type = link.types.outputs[i];
+      const std::span result(own.output(i), type.elements());
+      std::vector<float> rounded(result.size());
+      Narrow(result, {rounded.data(), type.dtype});
+      Widen({rounded.data(), type.dtype}, result);
+      values.push_back(own.outputs[i]);
+    }
   }
   for (size_t i = 0; i < at.outputs.size(); ++i)
     std::ranges::copy(results[op.chain->outputs[i]], at.output(i));

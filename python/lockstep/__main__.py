@@ -4,6 +4,7 @@ import os
 import sys
 
 from lockstep._command import BUNDLED
+from lockstep._nvidia import with_nvidia_wheels
 
 
 def main() -> None:
@@ -11,7 +12,7 @@ def main() -> None:
         sys.exit("lockstep: this package is only the client; the Linux wheel has the program too")
     # The program tokenises text with the libraries that came with this package.
     os.environ.setdefault("LOCKSTEP_PYTHON", sys.executable)
-    os.execv(BUNDLED, ["lockstep", *sys.argv[1:]])
+    os.execve(BUNDLED, ["lockstep", *sys.argv[1:]], with_nvidia_wheels(os.environ))
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from lockstep._api import Error
+from lockstep._nvidia import with_nvidia_wheels
 
 PathLike = str | os.PathLike[str]
 
@@ -186,7 +187,7 @@ def start(
     program = require_program(f"`{command}`")
     # The wheel's program tokenises text with the libraries that came with it.
     python = {"LOCKSTEP_PYTHON": sys.executable} if program == str(BUNDLED) else {}
-    environment = {**python, **os.environ, **(variables or {})}
+    environment = with_nvidia_wheels({**python, **os.environ, **(variables or {})})
     return Process([program, command, "--json", *arguments], environment, show)
 
 

@@ -1,11 +1,14 @@
 #include "train/execute/lanes.h"
 
 #include <algorithm>
+#include <set>
 #include <utility>
+
+#include <absl/crc/crc32c.h>
+#include <absl/strings/str_join.h>
 
 #include "base/process.h"
 #include "base/text.h"
-#include "graph/fuse.h"
 
 namespace lockstep::train {
 
@@ -44,8 +47,7 @@ absl::Status Lanes::CompilePlans(model::Mode mode, const BatchShape& batch) {
     if (plans_.contains({mode, shape, false})) continue;
     if (program.task().HasFirstPass(mode)) {
       ASSIGN_OR_RETURN(model::Program::FirstPass pass, program.BuildFirstPass(mode, shape));
-      lowering_.FitWeights(pass.graph);
-      if (backend_->reads_host_memory()) graph::FuseChains(pass.graph);
+      lowering_.FitFirstPass(pass.graph);
       RETURN_IF_ERROR(AddPlan({mode, shape, true}, pass.graph, pass.sums, pass.row_width));
     }
     ASSIGN_OR_RETURN(const graph::Graph graph, GraphOf(mode, batch, shard));
@@ -69,15 +71,40 @@ absl::Status Lanes::CompileLargestPlans() {
   return absl::OkStatus();
 }
 
-MemoryPlan::Sizes Lanes::sizes() const {
-  return {needed_.lane(), needed_.batch + packed_bytes(),
+int64_t Lanes::MostShards() const {
+  const job::BatchSchedule& table = setup_->batch_schedule;
+  return CeilDiv(std::max(table.Batch(0).size(), table.EvalBatch(0).size()), table.shard_size());
+}
+
+int64_t Lanes::KeptShards() const {
+  const model::Task& task = setup_->program.task();
+  const bool twice = task.HasFirstPass(purpose_) || task.HasFirstPass(model::Mode::kEvaluate);
+  return twice && backend_->uploader() != nullptr ? MostShards() : 0;
+}
+
+int64_t Lanes::StagingBytes(int64_t lanes) const {
+  if (backend_->uploader() == nullptr) return 0;
+  const auto ring = [&](const data::Collator& collator) {
+    const int64_t bytes = collator.LargestLayout(largest_shard_).bytes();
+    return data::Loader::StagedSlots(bytes, lanes) * bytes;
+  };
+  // Training's loader waits while evaluation has another.
+  return (purpose_ == model::Mode::kTrain ? ring(*setup_->train_collator) : 0) +
+         ring(*setup_->eval_collator) + KeptShards() * needed_.microbatch;
+}
+
+MemoryPlan::Sizes Lanes::sizes(int64_t lanes) const {
+  // Smaller shards would not shrink what is kept of a batch.
+  const int64_t kept = KeptShards() * needed_.microbatch;
+  return {needed_.lane(), needed_.batch + packed_bytes() + kept,
           LoaderBytes(setup_->spec, setup_->train_collator->LargestLayout(largest_shard_)) +
-              setup_->DataBytes()};
+              setup_->DataBytes(),
+          StagingBytes(lanes) - kept};
 }
 
 int64_t Lanes::PlannedBytes(MemoryPlan::Company company) const {
   return MemoryPlan(setup_->spec, setup_->program, lowering_, purpose_)
-      .Peak(sizes(), count_, company);
+      .Peak(sizes(count_), count_, company);
 }
 
 absl::Status Lanes::FitInto(std::optional<int64_t> offered) {
@@ -96,12 +123,12 @@ absl::Status Lanes::FitInto(std::optional<int64_t> offered) {
   const MemoryPlan plan(setup.spec, setup.program, lowering_, purpose_);
   // Others may want some of what is free now.
   const auto fits = [&](int64_t lanes, int percent) {
-    return plan.Peak(sizes(), lanes) <= std::min(free / 100 * percent, offered.value_or(free));
+    return plan.Peak(sizes(lanes), lanes) <= std::min(free / 100 * percent, offered.value_or(free));
   };
   const int64_t keeping = needed_.lane();
   while (purpose_ == model::Mode::kTrain && lowering_.recomputed_share < 1 && !fits(1, 95)) {
-    const bool may_do =
-        plan.Peak({0, sizes().shared, sizes().inputs}, 1) < std::min(free, offered.value_or(free));
+    const bool may_do = plan.Peak({0, sizes().shared, sizes().inputs, sizes().staging}, 1) <
+                        std::min(free, offered.value_or(free));
     lowering_.recomputed_share = may_do ? lowering_.recomputed_share + 0.25 : 1;
     RETURN_IF_ERROR(CompileLargestPlans());
   }
@@ -120,15 +147,21 @@ absl::Status Lanes::FitInto(std::optional<int64_t> offered) {
 
   // The threads share each of a large model's products, where a second lane would take gigabytes.
   constexpr int64_t kOneLaneFrom = 500'000'000;
-  const job::BatchSchedule& table = setup.batch_schedule;
-  // Any worker may be left with every shard.
-  const int64_t useful =
-      CeilDiv(std::max(table.Batch(0).size(), table.EvalBatch(0).size()), table.shard_size());
   count_ = setup.program.chains() || setup.program.state_floats() >= kOneLaneFrom
                ? 1
-               : std::min<int64_t>(backend_->parallel_branches(), useful);
+               : std::min<int64_t>(backend_->parallel_branches(), MostShards());
   while (count_ > 1 && !fits(count_, 75)) --count_;
   return absl::OkStatus();
+}
+
+std::string Lanes::FindFingerprint() const {
+  if (purpose_ != model::Mode::kTrain) return backend_->fingerprint();
+  const BatchShape batch = {setup_->batch_schedule.Batch(0).size(),
+                            setup_->train_collator->longest()};
+  const std::set<std::string_view> engines = PlanOf(purpose_, batch, 0).plan.Engines();
+  if (engines.empty()) return backend_->fingerprint();
+  return absl::StrCat(backend_->fingerprint(), ", engines ",
+                      absl::ComputeCrc32c(absl::StrJoin(engines, "\n")));
 }
 
 int Lanes::ChooseMostDataThreads() const {
@@ -151,7 +184,8 @@ data::Loader::Options Lanes::loader_options() const {
 absl::Status Lanes::AllocateLanes() {
   memory_.reset();
   room_ = needed_;
-  ASSIGN_OR_RETURN(memory_, backend_->Allocate(room_.batch + count_ * room_.lane()));
+  ASSIGN_OR_RETURN(memory_, backend_->Allocate(room_.batch + count_ * room_.lane() +
+                                               KeptShards() * room_.microbatch));
   return absl::OkStatus();
 }
 
@@ -163,6 +197,7 @@ absl::StatusOr<Lanes> Lanes::Create(const Setup& setup, ops::Backend& backend, O
   lanes.lowering_ = Lowering::For(backend, options.base_types);
   lanes.packed_ = std::make_unique<graph::PackedWeights>(backend);
   RETURN_IF_ERROR(lanes.FitInto(options.memory_bytes));
+  lanes.fingerprint_ = lanes.FindFingerprint();
   lanes.most_data_threads_ = lanes.ChooseMostDataThreads();
   ASSIGN_OR_RETURN(lanes.state_,
                    ModelState::Create(setup.program, backend, std::move(options.base_types)));

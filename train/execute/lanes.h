@@ -5,6 +5,7 @@
 #include <optional>
 #include <span>
 #include <tuple>
+#include <utility>
 
 #include "data/pipeline/loader.h"
 #include "graph/plan.h"
@@ -38,9 +39,17 @@ class Lanes {
   static absl::StatusOr<Lanes> Create(const Setup& setup, ops::Backend& backend, Options options);
 
   ops::Backend& backend() const { return *backend_; }
+  // The back end's, with a hash of what its libraries have chosen for the job's longest shards.
+  const std::string& fingerprint() const { return fingerprint_; }
   int64_t count() const { return count_; }
   int64_t largest_shard() const { return largest_shard_; }
   data::Loader::Options loader_options() const;
+  // It is staged if the device has an uploader.
+  absl::StatusOr<std::unique_ptr<data::Loader>> NewLoader(const data::Collator& collator,
+                                                          data::Loader::Requests requests) const {
+    return data::Loader::Create(collator, std::move(requests), loader_options(),
+                                backend_->uploader());
+  }
   ModelState& model_state() const { return *state_; }
   ops::FlatBuffer state() const { return state_->flat(); }
   double recomputed_share() const { return lowering_.recomputed_share; }
@@ -69,11 +78,24 @@ class Lanes {
   absl::Status Upload(std::span<const std::byte> microbatch, int64_t lane) const {
     return backend_->Upload(microbatch, Microbatch(lane));
   }
+  // Brings a staged loader's next microbatches into the first `lanes`.
+  absl::Status Deliver(data::Loader& loader, int64_t lanes, const std::stop_token& stop) const {
+    return loader.Deliver(lanes, Microbatch(0), room_.lane(), stop);
+  }
+  // The host has no copy of those, so between two passes the device keeps a batch's.
+  absl::Status Keep(int64_t lane, int64_t place) const {
+    return backend_->Copy(Microbatch(lane), Kept(place), room_.microbatch);
+  }
+  absl::Status Restore(int64_t place, int64_t lane) const {
+    return backend_->Copy(Kept(place), Microbatch(lane), room_.microbatch);
+  }
   // What the first pass has found, for all lanes to read.
   absl::Status UploadBatch(std::span<const std::byte> found) const;
 
   int64_t batch_bytes() const { return room_.batch; }
   int64_t packed_bytes() const { return packed_->bytes(); }
+  // On the device, beside the lanes: what the loaders stage, and what is kept between two passes.
+  int64_t StagingBytes(int64_t lanes) const;
   // Of one lane.
   int64_t microbatch_bytes() const { return room_.microbatch; }
   int64_t arena_bytes() const { return room_.arena; }
@@ -95,18 +117,24 @@ class Lanes {
   absl::Status CompileLargestPlans();
   absl::Status CompilePlans(model::Mode mode, const BatchShape& batch);
   absl::Status AddPlan(const Key& key, const graph::Graph& graph, int64_t sums, int64_t row_width);
-  MemoryPlan::Sizes sizes() const;
+  MemoryPlan::Sizes sizes(int64_t lanes = 1) const;
+  // Any worker may be left with every shard of a batch.
+  int64_t MostShards() const;
+  int64_t KeptShards() const;
   absl::Status FitInto(std::optional<int64_t> offered);
+  std::string FindFingerprint() const;
   int ChooseMostDataThreads() const;
   absl::Status AllocateLanes();
   ops::Address Microbatch(int64_t lane) const {
     return memory_->address() + room_.batch + lane * room_.lane();
   }
+  ops::Address Kept(int64_t place) const { return Microbatch(count_) + place * room_.microbatch; }
 
   const Setup* setup_ = nullptr;
   ops::Backend* backend_ = nullptr;
   model::Mode purpose_ = model::Mode::kTrain;
   Lowering lowering_;
+  std::string fingerprint_;
   std::unique_ptr<graph::PackedWeights> packed_;
   std::map<Key, Compiled> plans_;
   int64_t largest_shard_ = 0;

@@ -5,15 +5,20 @@
 
 namespace lockstep::train {
 
-// The rewrites that fit a program's graphs to a device and its memory. None changes a bit.
+// The rewrites that fit a program's graphs to a device and its memory. Only the kind of device
+// decides those that change a bit.
 struct Lowering {
   static Lowering For(const ops::Backend& backend, BaseTypes base_types) {
     return {std::move(base_types), backend.reads_host_memory(), backend.packs_weights(),
             backend.widens_weights()};
   }
 
-  // All that a graph without a loss needs.
-  void FitWeights(graph::Graph& graph) const;
+  static Lowering ForGpu(BaseTypes base_types) {
+    return {std::move(base_types), false, true, true};
+  }
+
+  // All that a first pass needs.
+  void FitFirstPass(graph::Graph& graph) const;
   absl::StatusOr<graph::Graph> ShardGraph(const v1::JobSpec& spec, const model::Program& program,
                                           model::Mode mode, const ops::ShardShape& shard) const;
 

@@ -104,7 +104,8 @@ int64_t MemoryPlan::Peak(const Sizes& sizes, int64_t lanes, Company company) con
 }
 
 int64_t MemoryPlan::Counted(const Sizes& sizes, int64_t lanes, Company company) const {
-  int64_t bytes = fixed_bytes_ + sizes.shared + lanes * sizes.lane + (on_host_ ? sizes.inputs : 0);
+  int64_t bytes = fixed_bytes_ + sizes.shared + sizes.staging + lanes * sizes.lane +
+                  (on_host_ ? sizes.inputs : 0);
   if (!trains_) return bytes;
   bytes +=
       OptimizerBytes(*spec_, *program_) + OrthogonaliserBytes(*program_) + SumBytes(lanes, company);
@@ -131,7 +132,8 @@ int64_t MemoryPlan::Peak(const Sizes& sizes, int64_t lanes) const {
 std::string MemoryPlan::Advice(const Sizes& sizes, int64_t samples, int64_t bytes) const {
   const int64_t excess = Peak(sizes, 1) - bytes;
   std::vector<std::string> ways;
-  if (const int64_t fits = (sizes.lane - excess) / CeilDiv(sizes.lane, samples); fits > 0) {
+  const int64_t shrinking = sizes.lane + sizes.staging;
+  if (const int64_t fits = (shrinking - excess) / CeilDiv(shrinking, samples); fits > 0) {
     ways.push_back(absl::StrCat("a shard_size of ", std::bit_floor<uint64_t>(fits),
                                 " should fit, though it changes the result"));
   }

@@ -18,6 +18,8 @@ class MemoryPlan {
     int64_t shared = 0;
     // On the host: shards on their way in, and what the data set holds.
     int64_t inputs = 0;
+    // On a GPU: the microbatches that wait for the lanes.
+    int64_t staging = 0;
   };
 
   struct Company {

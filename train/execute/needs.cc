@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "data/pipeline/loader.h"
 #include "graph/plan.h"
 #include "job/recipe.h"
 #include "ops/cpu/backend.h"
@@ -19,8 +20,8 @@ absl::StatusOr<int64_t> LeastBytes(const v1::JobSpec& spec, const model::Program
   // A GPU's kernels cannot be compiled here, so their workspaces are left out.
   const bool on_gpu = spec.device().starts_with("cuda");
   const auto backend = on_gpu ? ops::reference::NewBackend() : ops::cpu::NewBackend(1);
-  Lowering lowering =
-      on_gpu ? Lowering{std::move(base_types)} : Lowering::For(*backend, std::move(base_types));
+  Lowering lowering = on_gpu ? Lowering::ForGpu(std::move(base_types))
+                             : Lowering::For(*backend, std::move(base_types));
   graph::PackedWeights packed(*backend);
   const auto arena = [&](model::Mode mode, int64_t batch, double share) -> absl::StatusOr<int64_t> {
     lowering.recomputed_share = share;
@@ -34,9 +35,20 @@ absl::StatusOr<int64_t> LeastBytes(const v1::JobSpec& spec, const model::Program
   ASSIGN_OR_RETURN(const int64_t evaluating,
                    arena(model::Mode::kEvaluate, spec.eval().batch_size(), 0));
   const ops::MicrobatchLayout microbatch = {model.schema(), shape_of(spec.batch_size())};
+  // A GPU keeps a 16-bit copy of each fp32 weight.
+  int64_t copies = 0;
+  for (size_t i = 0;
+       on_gpu && ops::IsNarrow(model.precision().activations) && i < model.tensors().size(); ++i) {
+    const model::StateTensor& tensor = model.tensors()[i];
+    if (!tensor.in_base || !ops::IsNarrow(lowering.base_types[i]))
+      copies += 2 * ops::Elements(tensor.shape);
+  }
+  // For training and for evaluation.
+  const int64_t staging =
+      on_gpu ? 2 * data::Loader::StagedSlots(microbatch.bytes(), 1) * microbatch.bytes() : 0;
   return MemoryPlan(spec, model, lowering)
       .Peak({std::max(std::min(keeping, recomputing), evaluating) + microbatch.bytes(),
-             packed.bytes(), LoaderBytes(spec, microbatch) + data_bytes},
+             packed.bytes() + copies, LoaderBytes(spec, microbatch) + data_bytes, staging},
             1);
 }
 

@@ -17,30 +17,40 @@ absl::StatusOr<BatchShape> ShardSource::Begin(int64_t samples, ShardSet shards,
   stop_ = stop;
   BatchShape batch = {samples, setup_.train_collator->longest()};
   if (shards.count > 0 && batch.lengths != ops::Lengths()) {
-    ASSIGN_OR_RETURN(const std::span<const std::byte> first, loader.Peek(stop));
-    batch.lengths = ops::MicrobatchLayout::LengthsIn(first);
+    ASSIGN_OR_RETURN(batch.lengths, loader.PeekLengths(stop));
   }
   RETURN_IF_ERROR(lanes_.Prepare(mode_, batch));
   RETURN_IF_ERROR(lanes_.PackWeights());
   if (!setup_.program.task().HasFirstPass(mode_)) return batch;
 
-  kept_.resize(shards.count);
-  next_kept_ = 0;
+  kept_.resize(loader.staged() ? 0 : shards.count);
+  again_ = {0, shards.count};
   std::vector<double> found;
   for (int64_t done = 0; done < shards.count; done += lanes_.count()) {
     // Workers that take turns have one lane.
     const Range wave = {shards[done], shards[done] + std::min(shards.count - done, lanes_.count())};
-    for (int64_t shard = wave.begin; shard < wave.end; ++shard) {
-      ASSIGN_OR_RETURN(const std::span<const std::byte> microbatch, loader.Next(stop));
-      kept_[done + shard - wave.begin].assign(microbatch.begin(), microbatch.end());
-      RETURN_IF_ERROR(lanes_.Upload(microbatch, shard - wave.begin));
-    }
+    RETURN_IF_ERROR(FillAndKeep({done, done + wave.size()}));
     RETURN_IF_ERROR(RunWave(batch, wave, found));
   }
   ASSIGN_OR_RETURN(const auto all, GatherLists(found, peers.rank_info, peers.channel));
   RETURN_IF_ERROR(shards.count > 0 ? Join(batch, all, peers.rank_info.takes_turns)
                                    : absl::OkStatus());
   return batch;
+}
+
+absl::Status ShardSource::FillAndKeep(Range places) {
+  if (loader_->staged()) {
+    RETURN_IF_ERROR(lanes_.Deliver(*loader_, places.size(), stop_));
+    for (int64_t lane = 0; lane < places.size(); ++lane)
+      RETURN_IF_ERROR(lanes_.Keep(lane, places.begin + lane));
+    return absl::OkStatus();
+  }
+  for (int64_t lane = 0; lane < places.size(); ++lane) {
+    ASSIGN_OR_RETURN(const std::span<const std::byte> microbatch, loader_->Next(stop_));
+    kept_[places.begin + lane].assign(microbatch.begin(), microbatch.end());
+    RETURN_IF_ERROR(lanes_.Upload(microbatch, lane));
+  }
+  return absl::OkStatus();
 }
 
 absl::Status ShardSource::RunWave(const BatchShape& batch, Range shards,
@@ -110,11 +120,17 @@ absl::Status ShardSource::Join(const BatchShape& batch,
 }
 
 absl::StatusOr<std::span<const std::byte>> ShardSource::Next() {
-  if (next_kept_ < kept_.size()) return ops::BytesOf(kept_[next_kept_++]);
+  if (again_.size() > 0) return ops::BytesOf(kept_[again_.begin++]);
   return loader_->Next(stop_);
 }
 
 absl::Status ShardSource::Fill(int64_t lanes) {
+  if (loader_->staged()) {
+    if (again_.size() == 0) return lanes_.Deliver(*loader_, lanes, stop_);
+    for (int64_t lane = 0; lane < lanes; ++lane)
+      RETURN_IF_ERROR(lanes_.Restore(again_.begin++, lane));
+    return absl::OkStatus();
+  }
   for (int64_t lane = 0; lane < lanes; ++lane) {
     ASSIGN_OR_RETURN(const std::span<const std::byte> microbatch, Next());
     RETURN_IF_ERROR(lanes_.Upload(microbatch, lane));

@@ -16,8 +16,8 @@ absl::Status StepExecutor::AssignRank(const RankInfo& rank_info, sync::Exchange*
   overlaps_ = Environment("LOCKSTEP_OVERLAP") != "0";
   loader_.reset();
   agenda_.clear();
-  loader_.emplace(*setup_.train_collator, peers_.rank_info.TrainRequests(setup_, agenda_),
-                  lanes_.loader_options());
+  ASSIGN_OR_RETURN(loader_, lanes_.NewLoader(*setup_.train_collator,
+                                             peers_.rank_info.TrainRequests(setup_, agenda_)));
   // A device may still be running the old recordings.
   RETURN_IF_ERROR(lanes_.backend().Finish());
   schedules_.clear();

@@ -120,7 +120,7 @@ class StepExecutor {
   std::map<int64_t, ShardSet> own_shards_;
   int64_t samples_ = 0;
   std::deque<Range> agenda_;
-  std::optional<data::Loader> loader_;
+  std::unique_ptr<data::Loader> loader_;
 
   Duration window_{};
   int64_t window_shards_ = 0;

@@ -67,14 +67,14 @@ absl::StatusOr<v1::Evaluation> Evaluator::Run(const RankInfo& rank_info,
                                               sync::ControlChannel* channel,
                                               const std::stop_token& stop) {
   const job::BatchSchedule& table = setup_.batch_schedule;
-  data::Loader loader(*setup_.eval_collator, rank_info.EvalRequests(setup_),
-                      lanes_.loader_options());
+  ASSIGN_OR_RETURN(const auto loader,
+                   lanes_.NewLoader(*setup_.eval_collator, rank_info.EvalRequests(setup_)));
   std::vector<double> totals;
   SetMetrics whole(setup_, rank_info, channel);
   const Range batches = rank_info.EvalBatches(table);
   for (int64_t batch = batches.begin; batch < batches.end; ++batch) {
     if (stop.stop_requested()) return absl::AbortedError("the generation is over");
-    RETURN_IF_ERROR(ScoreBatch(table.EvalBatch(batch), loader, stop, totals, whole));
+    RETURN_IF_ERROR(ScoreBatch(table.EvalBatch(batch), *loader, stop, totals, whole));
   }
   const int64_t columns = setup_.program.EvalLayoutFor(1).columns;
   if (channel != nullptr) {

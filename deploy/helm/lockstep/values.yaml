@@ -28,8 +28,10 @@ workers:
     replicas: 0
     # Takes REPOSITORY:TAG-cuda in place of the image above, or REPOSITORY:cuda in place of the latest.
     imageVariant: cuda
-    resources:
-      limits: {cpu: "8", memory: 32Gi, nvidia.com/gpu: 1}
+    # In each pod. Give a pod all of a node's GPUs, since NCCL uses NVLink only within a pod.
+    gpus: 1
+    # A pod's limits are these times its GPUs, unless the pool's `resources` say otherwise.
+    perGpu: {cpus: 8, memoryGi: 32}
     tolerations: [{key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}]
 
 servers:

@@ -43,7 +43,7 @@ Tensor Embed(const Module& module, const v1::Transformer& config, const Text& te
 
 // For some of the rows of `all`, each of which attends to its span of them.
 Tensor Layer(const Module& layer, const v1::Transformer& config, const Tensor& rows,
-             const Tensor& all, const Tensor& spans) {
+             const Tensor& all, const Spans& spans) {
   const Names& names = IsDistilled(config) ? kDistilled : kBert;
   const Tensor attended = [&] {
     const Autocast autocast(*all.network);
@@ -83,9 +83,9 @@ Tensor Bert(const Module& root, const v1::Transformer& config, const Text& text,
   // The head reads only each sample's first token, so the last layer computes no other.
   Network& network = *x.network;
   network.SetDtype(ops::DType::kI32);
-  const Tensor spans = Rows(text.spans, starts);
+  const Tensor spans = Rows(text.spans.rows, starts);
   network.SetDtype(ops::DType::kF32);
-  x = Layer(layers / last, config, Rows(x, starts), x, spans);
+  x = Layer(layers / last, config, Rows(x, starts), x, {spans});
 
   const Autocast autocast(network);
   if (is_roberta) x = Dropout(x, config.classifier_dropout());

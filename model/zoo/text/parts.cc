@@ -1,5 +1,6 @@
 #include "model/zoo/text/parts.h"
 
+#include <algorithm>
 #include <cmath>
 
 namespace lockstep::model::zoo {
@@ -47,7 +48,7 @@ Tensor HeadWeight(const Module& root, const v1::Transformer& config, const Tenso
 }
 
 Tensor Attend(const v1::Transformer& config, const Tensor& queries, const Tensor& keys,
-              const Tensor& values, const Tensor& spans, int64_t window) {
+              const Tensor& values, const Spans& spans, int64_t window) {
   Network& network = *queries.network;
   const auto by_head = [&](Tensor x, bool cached) {
     if (cached && network.options().cache_tokens > 0) {
@@ -56,10 +57,17 @@ Tensor Attend(const v1::Transformer& config, const Tensor& queries, const Tensor
     }
     return Transpose(Reshape(x, {1, x[0], x[1], x[2]}), 1, 2);
   };
-  const Tensor mixed = Attention(
-      {by_head(queries, false), by_head(keys, true), by_head(values, true), {}, spans, window},
-      1 / std::sqrt(static_cast<double>(queries[2])),
-      network.training() ? config.attention_dropout() : 0);
+  const Tensor mixed = Attention({by_head(queries, false),
+                                  by_head(keys, true),
+                                  by_head(values, true),
+                                  {},
+                                  spans.rows,
+                                  window,
+                                  spans.longest > 0 ? network.options().shard.samples : 0,
+                                  std::min(spans.longest, queries[0]),
+                                  IsDecoder(config)},
+                                 1 / std::sqrt(static_cast<double>(queries[2])),
+                                 network.training() ? config.attention_dropout() : 0);
   return Reshape(Transpose(mixed, 1, 2), {queries[0], -1});
 }
 

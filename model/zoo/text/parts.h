@@ -41,6 +41,6 @@ Tensor HeadWeight(const Module& root, const v1::Transformer& config, const Tenso
 // From [tokens, heads, width] each to [tokens, features]. Where the network has a cache, the keys
 // and values pass through it.
 Tensor Attend(const v1::Transformer& config, const Tensor& queries, const Tensor& keys,
-              const Tensor& values, const Tensor& spans, int64_t window = 0);
+              const Tensor& values, const Spans& spans, int64_t window = 0);
 
 }  // namespace lockstep::model::zoo

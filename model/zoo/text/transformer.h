@@ -9,11 +9,18 @@
 // which a shard's samples lie end to end.
 namespace lockstep::model::zoo {
 
+// Which tokens each query sees.
+struct Spans {
+  Tensor rows;
+  // If not 0, the queries are all of the shard's tokens, and no sample has more than this.
+  int64_t longest = 0;
+};
+
 // Each has a row for each token, in int32, as job::TextFields describes.
 struct Text {
   Tensor tokens;
   Tensor positions;
-  Tensor spans;
+  Spans spans;
 };
 
 struct Decoded {

@@ -1,3 +1,4 @@
+load("@deps//:prefix.bzl", "DEPS")
 load("//tools:gpu_rules.bzl", "NEEDS_CUDA", "backend_library", "if_cuda")
 load("//tools:precompiled.bzl", "PRECOMPILED", "PRECOMPILED_COPTS")
 
@@ -6,9 +7,14 @@ package(default_testonly = True)
 
 KERNELS = [
     "attention",
+    "attention_inputs",
+    "depthwise",
+    "fp8",
+    "multiply",
     "batch_norm",
     "convert",
     "elementwise",
+    "expand",
     "linear_loss",
     "loss",
     "strided_index",
@@ -61,20 +67,26 @@ cc_library(
 cc_library(
     name = "libraries",
     srcs = [
+        "call.h",
         "cublas_lt.cc",
         "cudnn.cc",
+        "cudnn_attention.cc",
         "machine.cc",
         "machine.h",
+        "module.cc",
         "nccl.cc",
         "runtime.cc",
     ],
     copts = PRECOMPILED_COPTS + ["-O1"],
     linkstatic = True,
+    local_defines = ["HOST_COMPILER='\"%s/bin/g++\"'" % DEPS],
     target_compatible_with = NEEDS_CUDA,
     deps = PRECOMPILED + [
         ":threads",
         "//base:file",
-        "//ops/reference:backend",
+        "//base:process",
+        "//ops/cpu:backend",
+        "//ops/cuda/libraries:seam",
     ],
     alwayslink = True,
 )

@@ -7,6 +7,7 @@
 #include <cstring>
 #include <map>
 #include <random>
+#include <ranges>
 #include <set>
 
 #include <absl/strings/str_split.h>
@@ -81,7 +82,7 @@ std::vector<Gpu> ReadGpus() {
   const std::string given = Environment("LOCKSTEP_EMULATOR_GPUS");
   std::vector<Gpu> all;
   for (const std::string_view text :
-       absl::StrSplit(given.empty() ? "90,90,90,75" : given.c_str(), ',')) {
+       absl::StrSplit(given.empty() ? "90,90,90,75,80" : given.c_str(), ',')) {
     all.push_back(
         {static_cast<int>(all.size()), std::stoi(std::string(text)), text.ends_with("faulty")});
   }

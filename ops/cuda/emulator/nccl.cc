@@ -1,11 +1,14 @@
 // NCCL without blocking. Messages are files in a temporary folder, so ranks may be threads or
 // processes, and one that dies is waited for until the communicator is aborted.
 
-#include <nccl.h>
+#include "ops/cuda/libraries/nccl.h"
 
 #include <cstring>
 #include <fstream>
 #include <list>
+#include <map>
+#include <set>
+#include <utility>
 
 #include "base/file.h"
 #include "ops/cuda/emulator/machine.h"
@@ -218,3 +221,20 @@ ncclResult_t ncclAllReduce(const void* from, void* to, size_t count, ncclDataTyp
 }
 
 // NOLINTEND(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)
+
+const absl::StatusOr<ops::cuda::Nccl>& ops::cuda::LoadNccl() {
+  static const absl::StatusOr<Nccl> present = Nccl{ncclGetVersion,
+                                                   ncclGetErrorString,
+                                                   ncclGetUniqueId,
+                                                   ncclCommInitRankConfig,
+                                                   ncclCommGetAsyncError,
+                                                   ncclCommAbort,
+                                                   ncclGroupStart,
+                                                   ncclGroupEnd,
+                                                   ncclSend,
+                                                   ncclRecv,
+                                                   ncclBroadcast,
+                                                   ncclAllReduce};
+  static const absl::StatusOr<Nccl> absent = absl::UnavailableError("NCCL is not installed");
+  return Environment("LOCKSTEP_EMULATOR_NCCL") == "absent" ? absent : present;
+}

@@ -4,8 +4,10 @@
 #include <cstdio>
 #include <cstring>
 #include <map>
+#include <ranges>
 #include <set>
 #include <thread>
+#include <utility>
 
 #include "base/clock.h"
 #include "ops/cuda/emulator/machine.h"

@@ -29,6 +29,7 @@ cc_library(
     name = "kernels",
     srcs = [source.removesuffix(".cu") for source in SOURCES],
     linkstatic = True,
+    visibility = ["//visibility:public"],
     deps = [":headers"],
 )
 
@@ -47,3 +48,5 @@ filegroup(
     ]),
     visibility = ["//worker:__pkg__"],
 )
+
+exports_files(["pointers.h"])

@@ -1,30 +1,17 @@
 #pragma once
 
-#include "ops/core/dtype.h"
 #include "ops/cuda/kernels/launch_context.h"
+#include "ops/cuda/kernels/slot.h"
 #include "ops/defs/attention_math.h"
 
+// What lies between the products of fp32 attention, whose scores pass through memory.
 namespace lockstep::ops::cuda {
 
-struct BatchedSizes {
-  int batch;
-  int rows;
-  int columns;
-  int depth;
-};
-
-cudaError_t StartMatMul(DType dtype, const BatchedSizes& n, bool left_transposed,
-                        bool right_transposed, LaunchContext& context);
-
-// The scores pass through the workspace, in fp32. The gradient needs room for two lots.
-struct Heads {
-  int64_t scores_bytes() const { return 4 * n.batch * n.heads * n.queries * n.keys; }
-
-  DType dtype;
-  AttentionLayout n;
-};
-
-cudaError_t StartAttention(const Heads& heads, LaunchContext& context);
-cudaError_t StartAttentionGrad(const Heads& heads, LaunchContext& context);
+// Turns the scores into weights, and `drops` some of them.
+cudaError_t StartWeigh(const AttentionLayout& n, Slot scores, bool drops, LaunchContext& context);
+// Turns the weights' gradients into the scores'. It also drops the weights, which the gradient of
+// the values then needs.
+cudaError_t StartWeighBackward(const AttentionLayout& n, Slot weights, Slot gradients,
+                               LaunchContext& context);
 
 }  // namespace lockstep::ops::cuda

@@ -12,15 +12,14 @@ namespace {
 // A thread has this many loads in flight, or half as many wide ones.
 constexpr int kBurst = 8;
 
-// In double, the mean square keeps a small variance under a large mean.
-struct alignas(16) Sums {
+struct alignas(8) Sums {
   __device__ void operator+=(const Sums& other) {
     plain += other.plain;
     product += other.product;
   }
 
-  double plain;
-  double product;
+  float plain;
+  float product;
 };
 
 // A thread's share: kLanes neighbouring channels of some rows, in tensors of T.
@@ -44,31 +43,42 @@ class Share {
   // True of one thread for each channel.
   __device__ bool reports() const { return row_ == 0 && blockIdx.y == 0; }
 
-  // Calls use(lane, element of the first input, of the second) for each element, and if kWrites
+  // The first row's elements. Sums of the differences from them keep a small variance under a large
+  // mean.
+  __device__ Values Pivot(const Pointers& at) const {
+    return idle() ? Values{} : Read<kWidth, T>(at.input[0], channel());
+  }
+  __device__ static float Rounded(float value) { return static_cast<float>(T(value)); }
+
+  // Calls use(lane, element of the first input, of `second`) for each element, and if kWrites
   // makes what it returns the first output's. Reads come in bursts, ahead of their uses.
   template <int kInputs, bool kWrites, class Use>
-  __device__ void ForEach(const Pointers& at, Use use) const {
+  __device__ void ForEach(const Pointers& at, Use use, const float* second = nullptr) const {
     if (idle()) return;
     constexpr int kRows = kWidth == 1 ? kBurst : kBurst / 2;
     const int step = blocks_.parts * blocks_.pass_rows;
     for (int row = blockIdx.y * blocks_.pass_rows + row_; row < blocks_.rows; row += kRows * step) {
-      Values values[kRows][kInputs] = {};
+      Pack<kWidth, T> values[kRows][kInputs];
 #pragma unroll
       for (int i = 0; i < kRows; ++i) {
         if (row + i * step >= blocks_.rows) continue;
         for (int k = 0; k < kInputs; ++k) {
-          values[i][k] = Read<kWidth, T>(at.input[k], Index(row + i * step));
+          values[i][k] = Load<kWidth>(reinterpret_cast<const T*>(k == 0 ? at.input[0] : second) +
+                                      Index(row + i * step));
         }
       }
 #pragma unroll
       for (int i = 0; i < kRows; ++i) {
         if (row + i * step >= blocks_.rows) continue;
-        Values& own = values[i][0];
+        Values own;
+#pragma unroll
         for (int lane = 0; lane < kWidth; ++lane) {
+          own[lane] = static_cast<float>(values[i][0][lane]);
+          const auto other = static_cast<float>(values[i][kInputs - 1][lane]);
           if constexpr (kWrites) {
-            own[lane] = use(lane, own[lane], values[i][kInputs - 1][lane]);
+            own[lane] = use(lane, own[lane], other);
           } else {
-            use(lane, own[lane], values[i][kInputs - 1][lane]);
+            use(lane, own[lane], other);
           }
         }
         if constexpr (kWrites) Write<T>(own, at.output[0], Index(row + i * step));
@@ -129,8 +139,20 @@ __device__ void Normalise(const S& share, const Pointers& at, typename S::Values
     scale[lane] *= at.input[1][share.channel() + lane];
     shift[lane] = at.input[2][share.channel() + lane];
   }
-  share.template ForEach<1, true>(at, [&](int lane, float x, float) {
-    return Activate(activation, fmaf(x - mean[lane], scale[lane], shift[lane]));
+  const auto normalised = [&](int lane, float x) {
+    return fmaf(x - mean[lane], scale[lane], shift[lane]);
+  };
+  if (const float* residual = at.input[6]) {
+    return share.template ForEach<2, true>(
+        at,
+        [&](int lane, float x, float term) {
+          return Rectify(S::Rounded(normalised(lane, x)) + term);
+        },
+        residual);
+  }
+  Specialised(activation, [&](auto f) {
+    share.template ForEach<1, true>(
+        at, [&](int lane, float x, float) { return f.Value(normalised(lane, x)); });
   });
 }
 
@@ -139,10 +161,15 @@ struct SumValues : ChannelBlocks {
   __device__ void operator()(const Pointers& at) const {
     const S share(*this);
     typename S::Totals sums = {};
-    share.template ForEach<1, false>(at,
-                                     [&](int lane, double x, float) { sums[lane] += {x, x * x}; });
+    const typename S::Values pivot = pivots ? share.Pivot(at) : typename S::Values{};
+    share.template ForEach<1, false>(at, [&](int lane, float x, float) {
+      x -= pivot[lane];
+      sums[lane] = {sums[lane].plain + x, fmaf(x, x, sums[lane].product)};
+    });
     share.SavePart(sums, at);
   }
+
+  bool pivots;
 };
 
 template <class S>
@@ -164,26 +191,27 @@ struct Train : ChannelBlocks {
     typename S::Totals sums = {};
     share.AddParts(at, sums);
     if (share.idle()) return;
-    typename S::Values means;
+    typename S::Values means = share.Pivot(at);
     typename S::Values inverse_deviations;
 #pragma unroll
     for (int lane = 0; lane < S::kWidth; ++lane) {
-      const double mean = sums[lane].plain / rows;
-      const double spread = sums[lane].product / rows - mean * mean;
-      const double variance = spread < 0 ? 0 : spread;
-      means[lane] = mean;
-      // As it is saved, since the gradient must find the same side of an activation's kink.
-      inverse_deviations[lane] = 1 / sqrt(variance + rule.epsilon);
-      if (share.reports()) Report(at, share.channel() + lane, mean, variance);
+      const float offset = sums[lane].plain / rows;
+      const float variance = Rectify(fmaf(-offset, offset, sums[lane].product / rows));
+      means[lane] += offset;
+      inverse_deviations[lane] = 1 / sqrtf(variance + rule.epsilon);
+      if (share.reports())
+        Report(at, share.channel() + lane, means[lane], variance, inverse_deviations[lane]);
     }
     Normalise(share, at, means, inverse_deviations, activation);
   }
 
-  __device__ void Report(const Pointers& at, int c, double mean, double variance) const {
+  __device__ void Report(const Pointers& at, int c, float mean, float variance,
+                         float inverse_deviation) const {
     const ChannelStatistics statistics = rule(mean, variance, at.input[3][c], at.input[4][c],
                                               *reinterpret_cast<const ShardInfo*>(at.input[5]));
-    at.output[1][c] = statistics.mean;
-    at.output[1][channels + c] = statistics.inverse_deviation;
+    // As they are used, since the gradient must find the same side of an activation's kink.
+    at.output[1][c] = mean;
+    at.output[1][channels + c] = inverse_deviation;
     at.output[2][c] = statistics.mean_change;
     at.output[3][c] = statistics.variance_change;
   }
@@ -210,9 +238,8 @@ struct Evaluate : ChannelBlocks {
 // Takes dy back through the activation.
 template <class S>
 struct Gate {
-  __device__ Gate(const S& share, const Pointers& at, int channels, Function activation)
-      : activation(activation),
-        mean(Load<S::kWidth>(at.input[3] + share.channel())),
+  __device__ Gate(const S& share, const Pointers& at, int channels)
+      : mean(Load<S::kWidth>(at.input[3] + share.channel())),
         shift(Load<S::kWidth>(at.input[4] + share.channel())) {
     for (int lane = 0; lane < S::kWidth; ++lane) {
       scale[lane] =
@@ -220,11 +247,11 @@ struct Gate {
     }
   }
 
-  __device__ float operator()(int lane, float dy, float x) const {
-    return ActivationGradient(activation, dy, fmaf(x - mean[lane], scale[lane], shift[lane]));
+  template <class Activation>
+  __device__ float operator()(Activation f, int lane, float dy, float x) const {
+    return f.Gradient(dy, fmaf(x - mean[lane], scale[lane], shift[lane]));
   }
 
-  Function activation;
   typename S::Values mean;
   typename S::Values shift;
   typename S::Values scale;
@@ -236,10 +263,15 @@ struct SumGradients : ChannelBlocks {
     const S share(*this);
     typename S::Totals sums = {};
     if (!share.idle()) {
-      const Gate<S> gate(share, at, channels, activation);
-      share.template ForEach<2, false>(at, [&](int lane, float dy, float x) {
-        const double passed = gate(lane, dy, x);
-        sums[lane] += {passed, passed * (x - gate.mean[lane])};
+      const Gate<S> gate(share, at, channels);
+      Specialised(activation, [&](auto f) {
+        share.template ForEach<2, false>(
+            at,
+            [&](int lane, float dy, float x) {
+              const float passed = gate(f, lane, dy, x);
+              sums[lane] += {passed, passed * (x - gate.mean[lane])};
+            },
+            at.input[1]);
       });
     }
     share.SavePart(sums, at);
@@ -255,7 +287,7 @@ struct Backward : ChannelBlocks {
     typename S::Totals sums = {};
     share.AddParts(at, sums);
     if (share.idle()) return;
-    const Gate<S> gate(share, at, channels, activation);
+    const Gate<S> gate(share, at, channels);
     typename S::Values mean_dy;
     typename S::Values slope;
 #pragma unroll
@@ -268,9 +300,14 @@ struct Backward : ChannelBlocks {
       at.output[1][c] = sums[lane].product * inverse_deviation;
       at.output[2][c] = sums[lane].plain;
     }
-    share.template ForEach<2, true>(at, [&](int lane, float dy, float x) {
-      return gate.scale[lane] *
-             fmaf(-(x - gate.mean[lane]), slope[lane], gate(lane, dy, x) - mean_dy[lane]);
+    Specialised(activation, [&](auto f) {
+      share.template ForEach<2, true>(
+          at,
+          [&](int lane, float dy, float x) {
+            return gate.scale[lane] *
+                   fmaf(-(x - gate.mean[lane]), slope[lane], gate(f, lane, dy, x) - mean_dy[lane]);
+          },
+          at.input[1]);
     });
   }
 
@@ -283,12 +320,17 @@ cudaError_t StartShared(const ChannelBlocks& blocks, int parts, LaunchContext& c
                         Fields... fields) {
   return WithElement(blocks.dtype, [&](auto element) {
     using T = decltype(element);
-    if constexpr (sizeof(T) == 2) {
-      if (blocks.width == 4)
-        return Start(Body<Share<T, 4>>{blocks, fields...}, context, blocks.groups, parts);
-    }
+    if (blocks.width > 1)
+      return Start(Body<Share<T, 16 / sizeof(T)>>{blocks, fields...}, context, blocks.groups,
+                   parts);
     return Start(Body<Share<T, 1>>{blocks, fields...}, context, blocks.groups, parts);
   });
+}
+
+// Sixteen bytes at a time, but a small fp32 tensor needs the threads more.
+int WidthFor(DType dtype, int rows, int channels) {
+  if (IsNarrow(dtype)) return channels % 8 == 0 ? 8 : 1;
+  return channels % 4 == 0 && rows * channels >= 1 << 18 ? 4 : 1;
 }
 
 }  // namespace
@@ -297,7 +339,7 @@ ChannelBlocks::ChannelBlocks(DType dtype, int rows, int channels)
     : dtype(dtype),
       rows(rows),
       channels(channels),
-      width(IsNarrow(dtype) && channels % 4 == 0 ? 4 : 1),
+      width(WidthFor(dtype, rows, channels)),
       group_columns(std::min(channels / width, kWarp)),
       groups(CeilDiv(channels / width, group_columns)),
       pass_rows(kThreads / group_columns),
@@ -306,7 +348,7 @@ ChannelBlocks::ChannelBlocks(DType dtype, int rows, int channels)
 
 cudaError_t StartBatchNorm(const ChannelBlocks& blocks, const StatisticsRule& rule,
                            Function activation, LaunchContext& context) {
-  const cudaError_t error = StartShared<SumValues>(blocks, blocks.parts, context);
+  const cudaError_t error = StartShared<SumValues>(blocks, blocks.parts, context, true);
   return error != cudaSuccess ? error
                               : StartShared<Train>(blocks, blocks.parts, context, rule, activation);
 }
@@ -324,7 +366,7 @@ cudaError_t StartBatchNormGrad(const ChannelBlocks& blocks, Function activation,
 }
 
 cudaError_t StartBiasGrad(const ChannelBlocks& blocks, LaunchContext& context) {
-  const cudaError_t error = StartShared<SumValues>(blocks, blocks.parts, context);
+  const cudaError_t error = StartShared<SumValues>(blocks, blocks.parts, context, false);
   return error != cudaSuccess ? error : StartShared<Total>(blocks, 1, context);
 }
 

@@ -13,7 +13,7 @@ struct ChannelBlocks {
   ChannelBlocks(DType dtype, int rows, int channels);
 
   // For two sums of each channel of each part.
-  int64_t workspace_bytes() const { return int64_t{parts} * channels * 2 * sizeof(double); }
+  int64_t workspace_bytes() const { return int64_t{parts} * channels * 2 * sizeof(float); }
 
   DType dtype;
   int rows;
@@ -27,6 +27,7 @@ struct ChannelBlocks {
   int parts;
 };
 
+// With a residual, the activation is a ReLU.
 cudaError_t StartBatchNorm(const ChannelBlocks& blocks, const StatisticsRule& rule,
                            Function activation, LaunchContext& context);
 cudaError_t StartBatchNormEval(const ChannelBlocks& blocks, float epsilon, bool relu,

@@ -15,7 +15,7 @@ inline constexpr int kBlock = 256;
 
 // Neighbouring elements that move in one instruction.
 template <int kWidth, class T = float>
-struct alignas(kWidth * sizeof(T)) Pack {
+struct alignas(kWidth * sizeof(T) < 16 ? kWidth * sizeof(T) : 16) Pack {
   __device__ T& operator[](int i) { return values[i]; }
   __device__ const T& operator[](int i) const { return values[i]; }
 
@@ -58,13 +58,39 @@ __device__ __attribute__((noinline)) inline float AnySlope(Function f, float x) 
 }
 
 __device__ inline float Activate(Function f, float x) {
+  if (f.kind == Function::Kind::kSilu) return x * Logistic(x);
   const bool relu = f.kind == Function::Kind::kRelu;
   return relu || f.kind == Function::Kind::kIdentity ? Rectify(x, relu) : AnyValue(f, x);
 }
 
 __device__ inline float ActivationGradient(Function f, float dy, float x) {
   if (f.kind == Function::Kind::kIdentity) return dy;
+  if (f.kind == Function::Kind::kSilu) return dy * SlopeOf({Function::Kind::kSilu}, x);
   return dy * (f.kind == Function::Kind::kRelu ? static_cast<float>(x > 0) : AnySlope(f, x));
+}
+
+struct PlainActivation {
+  __device__ float Value(float x) const { return Rectify(x, relu); }
+  __device__ float Gradient(float dy, float x) const {
+    return dy * static_cast<float>(!relu || x > 0);
+  }
+
+  bool relu;
+};
+
+struct AnyActivation {
+  __device__ float Value(float x) const { return Activate(function, x); }
+  __device__ float Gradient(float dy, float x) const { return ActivationGradient(function, dy, x); }
+
+  Function function;
+};
+
+// Calls body(f) in one of two copies. That for no activation or a ReLU has no branch in its loops.
+template <class Body>
+__device__ void Specialised(Function f, Body body) {
+  const bool relu = f.kind == Function::Kind::kRelu;
+  if (!relu && f.kind != Function::Kind::kIdentity) return body(AnyActivation{f});
+  body(PlainActivation{relu});
 }
 
 // Elements of a tensor of T, as floats.
@@ -100,6 +126,21 @@ __device__ Pack<kWidth> Masked(Pack<kWidth> values, const float* mask, int index
 
 __device__ inline int ThreadInGrid() { return blockIdx.x * blockDim.x + threadIdx.x; }
 
+// Joins the values of all of a block's threads, and gives each the result.
+template <int kThreads, class Join>
+__device__ float OverBlock(float value, Join join) {
+  __shared__ float of_warps[kThreads / kWarp];
+  for (int gap = kWarp / 2; gap > 0; gap /= 2)
+    value = join(value, __shfl_xor_sync(~0U, value, gap));
+  // The last call's readers must be done.
+  __syncthreads();
+  if (threadIdx.x % kWarp == 0) of_warps[threadIdx.x / kWarp] = value;
+  __syncthreads();
+  value = of_warps[0];
+  for (int warp = 1; warp < kThreads / kWarp; ++warp) value = join(value, of_warps[warp]);
+  return value;
+}
+
 #ifdef __CUDACC__
 // What Start set aside. Where the kernels are compiled for the host, the emulator supplies this.
 __device__ inline float* DynamicShared() {
@@ -130,16 +171,8 @@ cudaError_t Start(const Body& body, LaunchContext& context, int64_t blocks_x, in
         cudaFuncSetAttribute(Run<Body>, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes);
     if (error != cudaSuccess) return error;
   }
-  cudaLaunchAttribute overlap = {.id = cudaLaunchAttributeProgrammaticStreamSerialization};
-  overlap.val.programmaticStreamSerializationAllowed = 1;
-  const cudaLaunchConfig_t config = {
-      .gridDim = dim3(blocks_x, blocks_y, context.count),
-      .blockDim = dim3(Body::kThreads),
-      .dynamicSmemBytes = static_cast<size_t>(shared_bytes),
-      .stream = context.stream,
-      .attrs = &overlap,
-      .numAttrs = context.can_overlap && context.after_own_kernel ? 1U : 0U};
-  context.after_own_kernel = true;
+  const cudaLaunchConfig_t config =
+      context.Configure(blocks_x, blocks_y, Body::kThreads, shared_bytes);
   return cudaLaunchKernelEx(&config, Run<Body>, body, context.branches);
 }
 

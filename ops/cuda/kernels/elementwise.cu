@@ -1,5 +1,3 @@
-#include <algorithm>
-
 #include "base/random.h"
 #include "ops/core/shard_info.h"
 #include "ops/cuda/kernels/elementwise.h"
@@ -168,18 +166,6 @@ cudaError_t StartTyped(DType dtype, int elements, int packed, LaunchContext& con
   });
 }
 
-__global__ void MakeMoves(const __grid_constant__ Moves moves) {
-  const auto [from, to, bytes] = moves.list[blockIdx.y];
-  const bool aligned =
-      (reinterpret_cast<uintptr_t>(from) | reinterpret_cast<uintptr_t>(to)) % 16 == 0;
-  const int64_t packs = aligned ? bytes / 16 : 0;
-  const int threads = gridDim.x * blockDim.x;
-  for (int64_t i = ThreadInGrid(); i < packs; i += threads) {
-    reinterpret_cast<int4*>(to)[i] = reinterpret_cast<const int4*>(from)[i];
-  }
-  for (int64_t i = 16 * packs + ThreadInGrid(); i < bytes; i += threads) to[i] = from[i];
-}
-
 }  // namespace
 
 cudaError_t StartAdd(DType dtype, int elements, bool relu, LaunchContext& context) {
@@ -225,15 +211,6 @@ cudaError_t StartUniform(uint32_t stream, bool shared, int samples, int sample_s
                          LaunchContext& context) {
   return StartMap(UniformRule{stream, shared, Divisor(sample_size)}, samples * sample_size, 0,
                   context);
-}
-
-cudaError_t StartMoves(const Moves& moves, cudaStream_t stream) {
-  int64_t largest = 1;
-  for (int i = 0; i < moves.count; ++i) largest = std::max(largest, moves.list[i].bytes);
-  const int64_t blocks = std::min<int64_t>(CeilDiv(largest, 16 * kBlock), 1024);
-  const cudaLaunchConfig_t config = {
-      .gridDim = dim3(blocks, moves.count), .blockDim = dim3(kBlock), .stream = stream};
-  return cudaLaunchKernelEx(&config, MakeMoves, moves);
 }
 
 }  // namespace lockstep::ops::cuda

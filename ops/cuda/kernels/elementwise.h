@@ -33,20 +33,4 @@ cudaError_t StartDropout(DType dtype, const DropoutRule& rule, int samples, int 
 cudaError_t StartUniform(uint32_t stream, bool shared, int samples, int sample_size,
                          LaunchContext& context);
 
-// Copies within a device that do not depend on each other, made by one launch.
-struct Moves {
-  static constexpr int kCapacity = 16;
-
-  struct Move {
-    const char* from;
-    char* to;
-    int64_t bytes;
-  };
-
-  Move list[kCapacity];
-  int count = 0;
-};
-
-cudaError_t StartMoves(const Moves& moves, cudaStream_t stream);
-
 }  // namespace lockstep::ops::cuda

@@ -1,5 +1,5 @@
-#include "ops/cuda/kernels/device.cuh"
 #include "ops/cuda/kernels/indexing.h"
+#include "ops/cuda/kernels/numbers.cuh"
 
 namespace lockstep::ops::cuda {
 namespace {
@@ -31,10 +31,14 @@ struct GatherElement {
     const int64_t line = item / n.inner / n.count;
     const int64_t column = item % n.inner;
     const int32_t index = Integers(at.input[1])[n.IndexOf(line, item / n.inner % n.count, column)];
-    at.output[0][item] =
-        n.Holds(index) ? at.input[0][(line * n.size + index) * n.inner + column] : NAN;
+    const int64_t place = (line * n.size + index) * n.inner + column;
+    at.output[0][item] = !n.Holds(index) ? NAN
+                         : IsNarrow(table)
+                             ? ReadAny({at.input[0], table}, place, n.outer * n.size * n.inner)
+                             : at.input[0][place];
   }
 
+  DType table;
   IndexSizes n;
 };
 
@@ -44,16 +48,19 @@ struct ScatterColumn {
   __device__ void operator()(const Pointers& at, int item) const {
     const int64_t column = item % n.inner;
     const int64_t line = item / n.inner / parts;
-    for (int64_t place = 0; place < n.count; ++place) {
+    const int own = item / n.inner % parts;
+#pragma unroll 8
+    for (int place = 0; place < n.count; ++place) {
       const int32_t index = Integers(at.input[1])[n.IndexOf(line, place, column)];
       const int32_t row = n.Holds(index) ? index : 0;
-      if (row % parts != item / n.inner % parts) continue;
+      if ((row & (parts - 1)) != own) continue;
       at.output[0][(line * n.size + row) * n.inner + column] +=
           n.Holds(index) ? at.input[0][(line * n.count + place) * n.inner + column] : NAN;
     }
   }
 
   IndexSizes n;
+  // A power of two.
   int parts;
 };
 
@@ -106,8 +113,8 @@ struct ConvertElement {
 
 }  // namespace
 
-cudaError_t StartGather(const IndexSizes& n, LaunchContext& context) {
-  return StartEach(GatherElement{n}, n.outer * n.count * n.inner, context);
+cudaError_t StartGather(DType table, const IndexSizes& n, LaunchContext& context) {
+  return StartEach(GatherElement{table, n}, n.outer * n.count * n.inner, context);
 }
 
 cudaError_t StartScatterAdd(const IndexSizes& n, LaunchContext& context) {

@@ -5,7 +5,8 @@
 
 namespace lockstep::ops::cuda {
 
-cudaError_t StartGather(const IndexSizes& n, LaunchContext& context);
+// A narrow table is widened.
+cudaError_t StartGather(DType table, const IndexSizes& n, LaunchContext& context);
 // Adds to an output that has been zeroed.
 cudaError_t StartScatterAdd(const IndexSizes& n, LaunchContext& context);
 

@@ -5,35 +5,36 @@
 #include <cstdint>
 
 #include "ops/core/dtype.h"
+#include "ops/cuda/kernels/pointers.h"
 
 namespace lockstep::ops::cuda {
-
-// One launch can run a kernel for this many branches.
-inline constexpr int kMaxBranches = 8;
-
-// One branch's Operands, in a form that kernels can take. Absent ones are null.
-struct Pointers {
-  const float* input[6];
-  float* output[4];
-  float* workspace;
-  // If set, the first output is zeroed wherever this is not positive: a fused ReluGrad.
-  const float* mask;
-};
-
-struct Branches {
-  Pointers at[kMaxBranches];
-};
 
 // Where a kernel is launched. The grid's z axis counts branches, so a block does the same work
 // however many there are.
 struct LaunchContext {
+  // Of the next kernel. It refers to this context.
+  cudaLaunchConfig_t Configure(int64_t blocks_x, int64_t blocks_y, int threads,
+                               int shared_bytes = 0) {
+    overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    overlap.val.programmaticStreamSerializationAllowed = 1;
+    const bool overlaps = can_overlap && after_own_kernel;
+    after_own_kernel = true;
+    return {.gridDim = dim3(blocks_x, blocks_y, count),
+            .blockDim = dim3(threads),
+            .dynamicSmemBytes = static_cast<size_t>(shared_bytes),
+            .stream = stream,
+            .attrs = &overlap,
+            .numAttrs = overlaps ? 1U : 0U};
+  }
+
   cudaStream_t stream = nullptr;
   int count = 0;
   Branches branches = {};
   // Whether the device can set a kernel up while the one before it still runs.
   bool can_overlap = false;
-  // That is asked of it only between kernels of this folder.
+  // That is asked of it only between our own kernels.
   bool after_own_kernel = false;
+  cudaLaunchAttribute overlap = {};
 };
 
 // Divides numbers below 2^31 with a multiplication and a shift.

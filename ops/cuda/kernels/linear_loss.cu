@@ -1,73 +1,81 @@
+#include <cfloat>
+
 #include "ops/cuda/kernels/linear_loss.h"
-#include "ops/cuda/kernels/multiply.cuh"
-#include "ops/cuda/kernels/row.cuh"
+#include "ops/cuda/kernels/numbers.cuh"
 
 namespace lockstep::ops::cuda {
 namespace {
 
-// Replaces each row of logits by its gradient, and notes its loss.
-struct ScoreRows : RowBody {
-  __device__ void operator()(const Pointers& at) const {
-    if (row() >= count) return;
-    float* logits = at.workspace + row() * width;
-    const int label = reinterpret_cast<const int32_t*>(at.input[2])[first + row()];
-    const bool learnt = label >= 0 && label < width;
-    float largest = -INFINITY;
-    ForEach([&](int i) { largest = fmaxf(largest, logits[i]); });
-    for (int gap = kWarp / 2; gap > 0; gap /= 2)
-      largest = fmaxf(largest, __shfl_xor_sync(~0U, largest, gap));
-    const float sum = Sum([&](int i) { return expf(logits[i] - largest); });
-    const float own = Sum([&](int i) { return i == label ? logits[i] - largest : 0; });
-    if (threadIdx.x % kWarp == 0)
-      at.workspace[losses + first + row()] = learnt ? logf(sum) - own : 0;
-    const float scale = *at.input[3];
-    ForEach([&](int i) {
-      logits[i] = learnt ? (expf(logits[i] - largest) / sum - (i == label ? 1 : 0)) * scale : 0;
-    });
-  }
+// A block takes a row, and reads it twice.
+template <int kBlockThreads>
+struct ScoreRows : LogitRows {
+  static constexpr int kThreads = kBlockThreads;
 
-  int first;
-  int64_t losses;
+  __device__ void operator()(const Pointers& at) const {
+    const float* logits = at.input[0] + blockIdx.x * row_step;
+    const int label = reinterpret_cast<const int32_t*>(at.input[1])[blockIdx.x];
+    const bool learnt = label >= 0 && label < classes;
+    const float own = learnt ? logits[label] : 0;
+    const auto four_from = [&](int first) {
+      Four values = Load<4>(logits + first);
+      for (int i = 0; i < 4; ++i) values[i] = first + i < classes ? values[i] : -INFINITY;
+      return values;
+    };
+    // Each thread's sum is relative to the largest that it has met.
+    float largest = -FLT_MAX;
+    float sum = 0;
+#pragma unroll 2
+    for (int first = 4 * threadIdx.x; learnt && first < classes; first += 4 * kThreads) {
+      const Four values = four_from(first);
+      const float before = largest;
+      for (int i = 0; i < 4; ++i) largest = fmaxf(largest, values[i]);
+      sum *= expf(before - largest);
+      for (int i = 0; i < 4; ++i) sum += expf(values[i] - largest);
+    }
+    const float top = OverBlock<kThreads>(largest, [](float a, float b) { return fmaxf(a, b); });
+    sum = OverBlock<kThreads>(sum * expf(largest - top), [](float a, float b) { return a + b; });
+    if (threadIdx.x == 0) at.output[0][blockIdx.x] = learnt ? logf(sum) - (own - top) : 0;
+    if (at.output[1] == nullptr) return;
+    const float scale = *at.input[2];
+    const float share = 1 / sum;
+#pragma unroll 2
+    for (int first = 4 * threadIdx.x; first < classes; first += 4 * kThreads) {
+      Four values = learnt ? four_from(first) : Four{};
+      for (int i = 0; learnt && i < 4; ++i)
+        values[i] = (expf(values[i] - top) * share - (first + i == label ? 1 : 0)) * scale;
+      const int index = blockIdx.x * row_step + first;
+      if (dtype == DType::kBf16) {
+        Write<__nv_bfloat16>(values, at.output[1], index);
+      } else {
+        Write<float>(values, at.output[1], index);
+      }
+    }
+  }
 };
 
-// Its one row is the losses.
-struct AddLosses : RowBody {
+struct AddLosses {
+  static constexpr int kThreads = kBlock;
+
   __device__ void operator()(const Pointers& at) const {
-    if (row() >= count) return;
-    const float sum = Sum([&](int i) { return at.workspace[losses + i]; });
-    if (threadIdx.x == 0) *at.output[0] = sum * *at.input[3];
+    float sum = 0;
+    for (int row = threadIdx.x; row < rows; row += kThreads) sum += at.input[0][row];
+    sum = OverBlock<kThreads>(sum, [](float a, float b) { return a + b; });
+    if (threadIdx.x == 0) *at.output[0] = sum * *at.input[1];
   }
 
-  int64_t losses;
+  int rows;
 };
 
 }  // namespace
 
-cudaError_t StartLinearCrossEntropy(const LinearLoss& n, LaunchContext& context) {
-  const auto rows_of = [&](Matrices::Where where, int operand, DType dtype, int64_t first) {
-    return Matrices{where, operand, dtype, first * n.features, 0, 0, n.features, 1};
-  };
-  const Matrices weight = rows_of(Matrices::kInput, 1, DType::kF32, 0);
-  const Matrices logits = {Matrices::kWorkspace, 0, DType::kF32, 0, 0, 0, n.classes, 1};
-  const Pointers& at = context.branches.at[0];
-  for (int first = 0; first < n.rows; first += n.rows_at_once()) {
-    const int rows = std::min(n.rows_at_once(), n.rows - first);
-    const Matrices x = rows_of(Matrices::kInput, 0, n.dtype, first);
-    const ScoreRows score = {{{DType::kF32, rows, n.classes}}, first, n.logits()};
-    cudaError_t error = StartMultiply({1, rows, n.classes, n.features}, 1, x, weight.Transposed(),
-                                      logits, 1, context);
-    if (error == cudaSuccess) error = Start(score, context, score.blocks());
-    if (error == cudaSuccess && at.output[1] != nullptr) {
-      error = StartMultiply({1, rows, n.features, n.classes}, 1, logits, weight,
-                            rows_of(Matrices::kOutput, 1, n.dtype, first), 1, context);
-    }
-    if (error == cudaSuccess && at.output[2] != nullptr) {
-      error = StartMultiply({1, n.classes, n.features, rows}, 1, logits.Transposed(), x,
-                            rows_of(Matrices::kOutput, 2, DType::kF32, 0), 1, context, first > 0);
-    }
-    if (error != cudaSuccess) return error;
-  }
-  return Start(AddLosses{{{DType::kF32, 1, n.rows}}, n.logits()}, context, 1);
+cudaError_t StartScoreRows(const LogitRows& sizes, LaunchContext& context) {
+  // With large blocks few rows are open at once, so the second reading finds them in the cache.
+  return sizes.classes > 1024 ? Start(ScoreRows<1024>{sizes}, context, sizes.rows)
+                              : Start(ScoreRows<2 * kWarp>{sizes}, context, sizes.rows);
+}
+
+cudaError_t StartAddLosses(int rows, LaunchContext& context) {
+  return Start(AddLosses{rows}, context, 1);
 }
 
 }  // namespace lockstep::ops::cuda

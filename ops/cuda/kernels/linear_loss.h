@@ -1,24 +1,22 @@
 #pragma once
 
-#include <algorithm>
-
-#include "ops/core/dtype.h"
 #include "ops/cuda/kernels/launch_context.h"
 
 namespace lockstep::ops::cuda {
 
-// The workspace has the logits of some rows, and then every row's loss.
-struct LinearLoss {
-  int rows_at_once() const { return std::min(rows, std::max(1, (1 << 26) / classes)); }
-  int64_t logits() const { return int64_t{rows_at_once()} * classes; }
-  int64_t workspace_bytes() const { return 4 * (logits() + rows); }
-
-  DType dtype;
+struct LogitRows {
   int rows;
-  int features;
   int classes;
+  // A multiple of four.
+  int row_step;
+  // Of the gradients.
+  DType dtype;
 };
 
-cudaError_t StartLinearCrossEntropy(const LinearLoss& n, LaunchContext& context);
+// fp32 logits, labels, scale -> each row's loss, [the scaled gradients]. Those may overwrite the
+// logits if they are fp32.
+cudaError_t StartScoreRows(const LogitRows& sizes, LaunchContext& context);
+// losses, scale -> their scaled sum
+cudaError_t StartAddLosses(int rows, LaunchContext& context);
 
 }  // namespace lockstep::ops::cuda

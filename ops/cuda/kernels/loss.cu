@@ -77,7 +77,14 @@ class Row {
   float log_sum_;
 };
 
-// One block takes the whole shard, so the samples' losses add up without a second kernel.
+// The whole warp must call it.
+__device__ void WriteMeans(StepAccuracy sums, const Pointers& at) {
+  const float batch = reinterpret_cast<const ShardInfo*>(at.input[2])->batch_samples;
+  sums = {WarpSum(sums.loss) / batch, WarpSum(sums.top1) / batch, WarpSum(sums.top5) / batch};
+  if (Lane() == 0) *reinterpret_cast<StepAccuracy*>(at.output[0]) = sums;
+}
+
+// Several blocks leave their sums in the workspace.
 struct CrossEntropyBody : Logits {
   static constexpr int kThreads = kWarp * kWarp;
 
@@ -86,7 +93,7 @@ struct CrossEntropyBody : Logits {
     const float batch = reinterpret_cast<const ShardInfo*>(at.input[2])->batch_samples;
     const int warp = threadIdx.x / kWarp;
     StepAccuracy sums = {};
-    for (int sample = warp; sample < samples; sample += kWarp) {
+    for (int sample = ThreadInGrid() / kWarp; sample < samples; sample += gridDim.x * kWarp) {
       const Row row(*this, at, sample);
       const float rank = row.Rank();
       sums = {sums.loss + row.Loss(), sums.top1 + (rank < 1), sums.top5 + (rank < 5)};
@@ -98,9 +105,25 @@ struct CrossEntropyBody : Logits {
     __syncthreads();
     if (warp != 0) return;
     sums = of_warps[Lane()];
-    sums = {WarpSum(sums.loss) / batch, WarpSum(sums.top1) / batch, WarpSum(sums.top5) / batch};
-    if (Lane() == 0) *reinterpret_cast<StepAccuracy*>(at.output[0]) = sums;
+    if (gridDim.x == 1) return WriteMeans(sums, at);
+    sums = {WarpSum(sums.loss), WarpSum(sums.top1), WarpSum(sums.top5)};
+    if (Lane() == 0) reinterpret_cast<StepAccuracy*>(at.workspace)[blockIdx.x] = sums;
   }
+};
+
+struct AddBlocks {
+  static constexpr int kThreads = kWarp;
+
+  __device__ void operator()(const Pointers& at) const {
+    StepAccuracy sums = {};
+    for (int block = Lane(); block < blocks; block += kWarp) {
+      const StepAccuracy part = reinterpret_cast<const StepAccuracy*>(at.workspace)[block];
+      sums = {sums.loss + part.loss, sums.top1 + part.top1, sums.top5 + part.top5};
+    }
+    WriteMeans(sums, at);
+  }
+
+  int blocks;
 };
 
 struct ScoreBody : Logits {
@@ -118,7 +141,10 @@ struct ScoreBody : Logits {
 }  // namespace
 
 cudaError_t StartCrossEntropy(const Logits& logits, LaunchContext& context) {
-  return Start(CrossEntropyBody{logits}, context, 1);
+  const cudaError_t error = Start(CrossEntropyBody{logits}, context, logits.blocks());
+  return error != cudaSuccess || logits.blocks() == 1
+             ? error
+             : Start(AddBlocks{logits.blocks()}, context, 1);
 }
 
 cudaError_t StartScore(const Logits& logits, LaunchContext& context) {

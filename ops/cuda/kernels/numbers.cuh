@@ -121,6 +121,13 @@ __device__ inline Four ReadFour(Numbers from, int index, int count) {
   }
 }
 
+// One element of any type. Out of line, since it is for the odd cases.
+__device__ __attribute__((noinline)) inline float ReadAny(Numbers from, int index, int count) {
+  const Four four = ReadFour(from, index / 4 * 4, count);
+  return index % 4 < 2 ? (index % 2 == 0 ? four[0] : four[1])
+                       : (index % 2 == 0 ? four[2] : four[3]);
+}
+
 // For a type with scales the whole warp must call it, each thread with the four that follow its
 // neighbour's.
 __device__ inline void WriteFour(Four values, Numbers to, int index, int count) {

@@ -1,34 +1,9 @@
+#include "ops/cuda/kernels/axis.cuh"
 #include "ops/cuda/kernels/device.cuh"
 #include "ops/cuda/kernels/pool.h"
 
 namespace lockstep::ops::cuda {
 namespace {
-
-// The sizes along the height or the width.
-struct Axis {
-  Axis(const Geometry& g, int64_t Extent::* side)
-      : input(g.input.*side),
-        output(g.output.*side),
-        stride(g.window.stride.*side),
-        kernel(g.window.kernel.*side),
-        padding(g.window.padding.*side) {}
-
-  __device__ int WindowStart(int window) const { return window * stride.value - padding; }
-
-  // The windows that cover a place in the input.
-  __device__ int FirstWindow(int place) const {
-    return Divide(max(0, place + padding - kernel + stride.value), stride).quotient;
-  }
-  __device__ int LastWindow(int place) const {
-    return min(Divide(place + padding, stride).quotient, output.value - 1);
-  }
-
-  Divisor input;
-  Divisor output;
-  Divisor stride;
-  int kernel;
-  int padding;
-};
 
 struct Pooling {
   static constexpr int kThreads = kBlock;

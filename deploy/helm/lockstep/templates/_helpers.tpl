@@ -24,6 +24,22 @@ app.kubernetes.io/component: {{ .name | quote }}
 {{- end -}}
 {{- end }}
 
+{{/* A workload's resources as JSON. Takes its values. */}}
+{{- define "lockstep.resources" -}}
+{{- $resources := deepCopy (.resources | default dict) -}}
+{{- if .gpus -}}
+{{- if not (regexMatch "^[1-9][0-9]*$" (toString .gpus)) -}}
+{{- fail (printf "a pool's gpus must be a whole number, but is %v" .gpus) -}}
+{{- end -}}
+{{- $each := .perGpu | default dict -}}
+{{- $limits := dict "nvidia.com/gpu" (int .gpus) -}}
+{{- with $each.cpus }}{{ $_ := set $limits "cpu" (toString (mulf . (get $limits "nvidia.com/gpu"))) }}{{ end -}}
+{{- with $each.memoryGi }}{{ $_ := set $limits "memory" (printf "%vGi" (mulf . (get $limits "nvidia.com/gpu"))) }}{{ end -}}
+{{- $resources = mergeOverwrite (dict "limits" $limits) $resources -}}
+{{- end -}}
+{{ toJson $resources }}
+{{- end }}
+
 {{/* A pod template. Takes root, name, role, its values as `own`, and flags. */}}
 {{- define "lockstep.pod" -}}
 {{- $values := .root.Values -}}
@@ -102,7 +118,7 @@ spec:
         httpGet: {path: /healthz, port: https, scheme: HTTPS}
         timeoutSeconds: 10
         failureThreshold: 6
-      resources: {{ toJson .own.resources }}
+      resources: {{ include "lockstep.resources" .own }}
       securityContext:
         allowPrivilegeEscalation: false
         readOnlyRootFilesystem: true
@@ -125,6 +141,7 @@ spec:
         # 0440
         defaultMode: 288
     - {name: tmp, emptyDir: {}}
+    # For NCCL and for the workers' sums. A container's own has only 64 MiB; this one counts as its memory.
     - {name: shm, emptyDir: {medium: Memory}}
     {{- if $data }}
     - {name: data, persistentVolumeClaim: {claimName: {{ quote $data }}, readOnly: true}}
