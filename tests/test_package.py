@@ -24,12 +24,12 @@ def without_environments(*command):
     return json.loads(subprocess.check_output(hidden, env=variables, timeout=300))
 
 
-def installed(folder, *requirements):
+def installed(folder, *requirements, **variables):
     """A fresh virtual environment. pip may need this machine's way to its packages."""
-    outside = {name: value for name, value in OUTSIDE.items() if name != "PYTHONPATH"}
+    outside = {name: value for name, value in OUTSIDE.items() if name != "PYTHONPATH"} | variables
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True, timeout=60)
     pip = [sys.executable, "-m", "pip", "--python", f"{folder}/bin/python", "install", "--quiet"]
-    subprocess.run([*pip, *requirements], check=True, env=outside, timeout=600)
+    subprocess.run([*pip, *requirements], check=True, env=outside, timeout=1800)
     return Path(folder, "bin").absolute()
 
 
@@ -120,11 +120,34 @@ def test_the_archive_and_the_wheels_work_on_their_own(cluster, real_data, monkey
     assert without_environments(home / "bin/lockstep", "train", *example)["eval"]["top1"] > 0.92
 
 
-def test_the_client_installs_from_a_git_url(cluster, monkeypatch):
-    if not (ROOT / ".git").exists():
-        pytest.skip("needs a git checkout")
+@pytest.fixture
+def git_url(monkeypatch):
+    """Of a repository that has this checkout's files as they are now."""
     monkeypatch.delenv("PYTHONPATH")
-    client = installed("client", f"git+file://{ROOT}#subdirectory=python")
+    repository = Path("lockstep.git").absolute()
+    git = ["git", f"--git-dir={repository}", f"--work-tree={ROOT}"]
+    git += ["-c", "user.name=test", "-c", "user.email=test@localhost", "-c", "commit.gpgsign=false"]
+    for command in (["init"], ["add", "--all"], ["commit", "--no-verify", "--message=All"]):
+        subprocess.run([*git, *command], check=True, capture_output=True, cwd=ROOT, timeout=120)
+    return f"git+file://{repository}#subdirectory=python"
+
+
+@pytest.mark.plain_build
+def test_pip_builds_the_program_from_a_git_url(git_url):
+    job = write_job("job.yaml")
+    servers = set(ENVIRONMENTS.glob("bazel-*/share/bazel/*/server"))
+    venv = installed("whole", git_url)
+    assert set(ENVIRONMENTS.glob("bazel-*/share/bazel/*/server")) == servers
+    command = [venv / "lockstep", "train", job, "--workers=2", "--json"]
+    variables = os.environ | {"PATH": "/usr/bin:/bin"}
+    trained = json.loads(subprocess.check_output(command, env=variables, timeout=120))
+    assert result(trained) == result(run_json("train", job))
+    subprocess.run([venv / "python", "-c", "import pyarrow, tokenizers"], check=True, timeout=60)
+
+
+def test_pip_installs_the_client_alone_on_request(git_url, cluster):
+    client = installed("client", git_url, LOCKSTEP_CLIENT_ONLY="1")
     write_job("job.yaml")
     script = "import lockstep; print(lockstep.Client().submit('job.yaml').state)"
     assert subprocess.check_output([client / "python", "-c", script], timeout=120) == b"QUEUED\n"
+    assert not list(Path("client").glob("lib/*/site-packages/lockstep/_program"))

@@ -1,5 +1,6 @@
 # shellcheck shell=bash
-# ./dev package [FOLDER]: an archive that needs only a C library, and two wheels.
+# ./dev install FOLDER and ./dev package [FOLDER]: a program that needs only a C library, as a
+# folder, or as an archive and two wheels.
 
 # Copies the environment's libraries that these files load into a folder.
 copy_libraries() {
@@ -46,11 +47,15 @@ assemble() {
   cp -rL --parents README.md CHANGELOG.md python/README.md docs examples deploy proto "$root"
 }
 
-# "manylinux_2_28_x86_64", by the newest C library that any of its files needs.
-platform_of() {
-  local glibc
-  glibc=$(grep -rahoE 'GLIBC_2\.[0-9]+' "$1"/{bin,lib} | cut -d. -f2 | sort -n | tail -n 1)
-  echo "manylinux_2_${glibc}_$(uname -m)"
+install_program() {
+  [[ $# == 1 ]] || die "usage: ./dev install FOLDER"
+  local root
+  # shellcheck disable=SC2154
+  root=$(env --chdir="$start_folder" realpath -m "$1")
+  [[ -z $(ls -A "$root" 2>/dev/null) ]] || die "$root is not empty; the program needs a folder of its own"
+  build
+  assemble "$root"
+  echo "$root/bin/lockstep"
 }
 
 package() {
@@ -67,8 +72,8 @@ package() {
   local archiver=$! wheel=("$(environment packaging)/bin/python" -m hatchling build --target wheel --directory "$out")
   (
     cd python || exit
-    "${wheel[@]}"
-    LOCKSTEP_WHEEL_PROGRAM=$work/$name LOCKSTEP_WHEEL_PLATFORM=$(platform_of "$work/$name") "${wheel[@]}"
+    LOCKSTEP_CLIENT_ONLY=1 "${wheel[@]}"
+    LOCKSTEP_CLIENT_ONLY=0 LOCKSTEP_WHEEL_PROGRAM=$work/$name "${wheel[@]}"
   )
   wait "$archiver"
   echo "$out/$name.tar.gz"
