@@ -33,12 +33,14 @@ fuzz() {
   # shellcheck disable=SC2154
   local seconds=${1:-60} readers=("${@:2}") folder=$cache/fuzz library reader failed=0
   library=$(find "$(environment fuzzer)" -name "libclang_rt.fuzzer-$(uname -m).a" -o -name libclang_rt.fuzzer.a | head -n 1)
+  # Some seeds are made by the program.
+  build_program && build_client
+  python -m tests.fuzz.seeds "$folder" "${readers[@]}"
   bazel build --config=fuzz --define=libfuzzer="$library" //tests/fuzz:fuzzer
-  python -m tests.fuzz.seeds "$folder"
   ((${#readers[@]})) || mapfile -t readers < <(find "$folder" -mindepth 1 -maxdepth 1 -type d -printf '%f\n' | sort)
   for reader in "${readers[@]}"; do
     local fuzzer=(env "FUZZ_READER=$reader" ASAN_OPTIONS=allocator_may_return_null=1 bazel-bin/tests/fuzz/fuzzer
-      -timeout=30 -rss_limit_mb=4096 -malloc_limit_mb=8200 -artifact_prefix="$folder/$reader-")
+      -timeout=30 -len_control=0 -rss_limit_mb=4096 -malloc_limit_mb=8200 -artifact_prefix="$folder/$reader-")
     if FUZZ_SEEDS_ONLY=1 "${fuzzer[@]}" "$folder/$reader"/seed-* &>"$folder/$reader.log" &&
       "${fuzzer[@]}" -max_total_time="$seconds" "$folder/$reader" &>"$folder/$reader.log"; then
       say "$reader: $(tail -n 1 "$folder/$reader.log")"

@@ -1,23 +1,27 @@
-load("//tools:precompiled.bzl", "PRECOMPILED_COPTS", "UNHURRIED")
+load("//tools:precompiled.bzl", "PRECOMPILED", "PRECOMPILED_COPTS", "UNHURRIED")
+load("//tools:rules.bzl", "separate_library")
 
-cc_library(
+separate_library(
     name = "readers",
     testonly = True,
-    srcs = [
-        "coverage.cc",
-        "readers.cc",
-    ],
+    srcs = glob([
+        "*.cc",
+        "*.h",
+    ]),
     copts = PRECOMPILED_COPTS + UNHURRIED,
-    linkstatic = True,
-    deps = [
+    deps = PRECOMPILED + [
+        "//base:file_parts",
+        "//data:formats/upload_archive",
         "//data:source",
         "//job:job_file",
         "//job:sweep",
         "//job:yaml_writer",
         "//model/onnx:import",
-        "//train:checkpoint/checkpoint",
+        "//model/zoo:text/config",
+        "//ops/cpu:backend",
+        "//rpc:s3/xml",
         "//train:execute/needs",
-        "//train:setup",
+        "//train:loop",
     ],
     alwayslink = True,
 )
@@ -31,5 +35,8 @@ cc_binary(
         "$(libfuzzer)",
     ],
     tags = ["manual"],
-    deps = [":readers"],
+    deps = [
+        ":readers",
+        "//train:library",
+    ],
 )

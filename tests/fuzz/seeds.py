@@ -1,10 +1,12 @@
-"""Writes sound inputs for readers.cc to start from: python -m tests.fuzz.seeds DIR"""
+"""Writes sound inputs for readers.cc to start from: python -m tests.fuzz.seeds DIR [READER...]"""
 
+import base64
 import gzip
 import io
 import json
 import os
 import re
+import struct
 import sys
 import tarfile
 import tempfile
@@ -16,8 +18,10 @@ import safetensors.torch
 import torch
 from torch import nn
 
+import lockstep
 from bench.idx import idx_bytes
-from tests.harness import ROOT
+from tests import language, modules
+from tests.harness import LOCKSTEP, ROOT
 from tests.pictures import picture, write_classes, write_shard
 
 
@@ -87,6 +91,51 @@ def onnx_models():
         yield file.getvalue()
 
 
+def programs():
+    """As `fit` captures them. Between them they have most operators."""
+    os.environ["PATH"] += f"{os.pathsep}{LOCKSTEP.parent}"
+    os.environ["XDG_STATE_HOME"] = str(Path("state").absolute())
+
+    def captured(name, *arguments, **job):
+        lockstep.fit(*arguments, **job, out=name, max_steps=1, progress=False, device="cpu")
+        with safetensors.safe_open(f"{name}/model.safetensors", "pt") as file:
+            return base64.b64decode(file.metadata()["lockstep.program"].removeprefix("1:"))
+
+    for make in modules.MODELS:
+        case = make()
+        yield captured(make.__name__, case.module, case.samples, loss=case.loss, batch_size=3)
+    layers = nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.MaxPool2d(2), nn.Dropout(), nn.Flatten()
+    data = {"synthetic": {"shape": [3, 8, 8], "classes": 2}}
+    yield captured("classifier", nn.Sequential(*layers, nn.Linear(36, 2)), data, batch_size=3)
+
+
+def records():
+    (folder,) = ROOT.glob("tests/formats/0.6.0/fit/fit-inputs/*/data")
+    names = [f"{split}-{it}.bin" for split in ("train", "eval") for it in ("0", "1", "ends-0")]
+    yield b"\n\n".join(
+        (folder / it).read_bytes().removesuffix(b"\n") for it in ["records.json", *names]
+    )
+
+
+def token_sets():
+    tokens = np.arange(12, dtype="<u4") % 8
+    split = {"train": {"samples": 4, "tokens": 12, "longest": 3}}
+    for task, more in (
+        (b"g", {"pieces": ["YQ=="] * 8, "stop_tokens": [1]}),
+        (b"c", {"classes": ["p", "q"]}),
+        (b"r", {"classes": ["1.5", "2"], "targets": ["y"], "train_labels": 2}),
+    ):
+        labels = [0, 1] * 2 if "classes" in more else [0] * 4
+        index = b"".join(struct.pack("<qiii", 3 * i, 3, 2, it) for i, it in enumerate(labels))
+        yield parsed(task, split | more, tokens.tobytes(), index, bytes(32))
+
+
+def language_configs():
+    for family in language.FAMILIES:
+        language.save_model(family, family)
+        yield Path(family, "config.json").read_bytes()
+
+
 def jobs():
     yield (ROOT / "examples/mnist_lenet_bn.yaml").read_bytes()
     yield (ROOT / "examples/mnist_convnet.yaml").read_text().encode("utf-16")
@@ -109,6 +158,7 @@ def seeds():
     return {
         "checkpoint": [it.read_bytes() for it in ROOT.glob("tests/formats/*/step-*")],
         "cifar": [pair(b"a\nb\n", bytes(size)) for size in (3073, 3074)],
+        "config": language_configs(),
         "csv": [table.encode("utf-16"), table.replace(",", ";").encode("cp1252"), b"a.png 1"],
         "idx": [
             pair(it(idx_bytes(labels)), it(idx_bytes(images))) for it in (bytes, gzip.compress)
@@ -116,11 +166,21 @@ def seeds():
         "job": jobs(),
         "numpy": [pair(npy(labels), npy(it)) for it in (images, images[:, None] / 2)],
         "onnx": onnx_models(),
+        "parts": [
+            b"\n\n".join(
+                b"lockstep part 1 id\n" + struct.pack("<qq", at, 2) + b"ab" for at in (2, 0)
+            )
+        ],
         "pictures": packed_pictures(),
+        "program": programs(),
+        "records": records(),
+        "s3": [b"<?xml version='1.0'?><List a='b'><Contents><Key>&lt;a</Key></Contents></List>"],
         "safetensors": [safetensors.torch.save(tensors, {"a": "b"})],
         "sweep": [(ROOT / "examples/sweep.yaml").read_bytes(), b"{job: a, parameters: {b: [1]}}"],
         "table": parsed_tables(),
         "tar": shards(),
+        "tokens": token_sets(),
+        "upload": [b"lockstep parcel 1\n2 path/a/b.png\0xy0 eval_path/c\0"],
     }
 
 
@@ -130,6 +190,8 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
         for reader, files in seeds().items():
+            if sys.argv[2:] and reader not in sys.argv[2:]:
+                continue
             (out / reader).mkdir(parents=True, exist_ok=True)
             for index, contents in enumerate(files):
                 (out / reader / f"seed-{index}").write_bytes(contents)
