@@ -1,5 +1,5 @@
 load("//tools:layers.bzl", "later_folders")
-load("//tools:rules.bzl", "unit")
+load("//tools:rules.bzl", "folder_library", "unit")
 
 package(default_visibility = later_folders())
 
@@ -116,3 +116,5 @@ exports_files([
     "math.h",
     "philox.h",
 ])
+
+folder_library()

@@ -1,4 +1,6 @@
-cc_binary(
+load("//tools:rules.bzl", "program")
+
+program(
     name = "operators",
     srcs = ["operators.cc"],
     deps = [
@@ -7,14 +9,14 @@ cc_binary(
     ],
 )
 
-cc_binary(
+program(
     name = "peak",
     srcs = ["peak.cc"],
     copts = ["-O3"],
     deps = ["//ops/cpu:gemm"],
 )
 
-cc_binary(
+program(
     name = "pipeline",
     srcs = ["pipeline.cc"],
     deps = [

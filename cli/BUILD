@@ -1,14 +1,13 @@
 load("//tools:layers.bzl", "later_folders")
-load("//tools:precompiled.bzl", "PRECOMPILED_COPTS", "UNHURRIED")
-load("//tools:rules.bzl", "unit")
+load("//tools:precompiled.bzl", "UNHURRIED")
+load("//tools:rules.bzl", "folder_library", "program", "unit")
 
 package(default_visibility = later_folders())
 
-cc_binary(
+program(
     name = "lockstep",
     srcs = ["main.cc"] + glob(["flags/*"]),
-    copts = PRECOMPILED_COPTS + UNHURRIED,
-    local_defines = ["CLI11_COMPILE"],
+    copts = UNHURRIED + ["-DCLI11_COMPILE"],
     deps = [
         ":commands/commands",
         ":output/help",
@@ -431,3 +430,5 @@ unit(
         ":s3/lease",
     ],
 )
+
+folder_library()

@@ -1,6 +1,6 @@
 load("//tools:layers.bzl", "later_folders")
 load("//tools:precompiled.bzl", "UNHURRIED")
-load("//tools:rules.bzl", "unit")
+load("//tools:rules.bzl", "folder_library", "unit")
 
 package(default_visibility = later_folders())
 
@@ -273,3 +273,5 @@ unit(
         "//proto:transfer_grpc",
     ],
 )
+
+folder_library()

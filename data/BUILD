@@ -1,6 +1,6 @@
 load("//tools:layers.bzl", "later_folders")
 load("//tools:precompiled.bzl", "UNHURRIED")
-load("//tools:rules.bzl", "embedded_files", "unit")
+load("//tools:rules.bzl", "embedded_files", "folder_library", "unit")
 
 package(default_visibility = later_folders())
 
@@ -315,6 +315,8 @@ unit(
 unit(
     name = "image/resample",
     copts = ["-O3"],
+    # .bazelrc names it.
+    unity = False,
     deps = [":image/picture"],
 )
 
@@ -673,3 +675,5 @@ unit(
     copts = ["-O3"],
     deps = [":dataset"],
 )
+
+folder_library()

@@ -1,5 +1,5 @@
 load("//tools:layers.bzl", "later_folders")
-load("//tools:rules.bzl", "unit")
+load("//tools:rules.bzl", "folder_library", "unit")
 
 package(default_visibility = later_folders())
 
@@ -113,3 +113,5 @@ unit(
         "//ops:defs/row_form",
     ],
 )
+
+folder_library()

@@ -79,7 +79,7 @@ absl::Status CheckTask(const v1::JobSpec& spec) {
                 "does not apply to " + spec.task());
 }
 
-absl::Status CheckText(const v1::JobSpec& spec) {
+absl::Status CheckTextKeys(const v1::JobSpec& spec) {
   const v1::DataSpec& data = spec.data();
   if (!IsOnText(spec)) {
     return Refuse(
@@ -138,7 +138,7 @@ absl::Status CheckColumnKeys(const v1::DataSpec& data, Columns columns) {
 }
 
 absl::Status CheckTaskKeys(const v1::JobSpec& spec) {
-  RETURN_IF_ERROR(CheckText(spec));
+  RETURN_IF_ERROR(CheckTextKeys(spec));
   RETURN_IF_ERROR(CheckTask(spec));
   RETURN_IF_ERROR(CheckLoss(spec));
   const v1::ModelSpec& model = spec.model();

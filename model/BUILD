@@ -1,6 +1,6 @@
 load("//tools:layers.bzl", "later_folders")
 load("//tools:precompiled.bzl", "UNHURRIED")
-load("//tools:rules.bzl", "unit", "unit_test")
+load("//tools:rules.bzl", "folder_library", "unit", "unit_test")
 
 package(default_visibility = later_folders())
 
@@ -287,3 +287,8 @@ unit(
     testonly = True,
     deps = [":weights"],
 )
+
+folder_library(subpackages = [
+    "onnx",
+    "zoo",
+])

@@ -14,7 +14,7 @@
 namespace lockstep::model {
 namespace {
 
-bool Names(const std::string& target, const std::string& weight) {
+bool TargetMatches(const std::string& target, const std::string& weight) {
   const std::string layer = LayerOf(weight);
   return target == "all-linear" || fnmatch(target.c_str(), layer.c_str(), 0) == 0 ||
          fnmatch(("*." + target).c_str(), layer.c_str(), 0) == 0;
@@ -27,14 +27,15 @@ std::string LayerOf(const std::string& weight) {
 }
 
 bool IsTarget(const v1::Lora& lora, const std::string& weight) {
-  return lora.targets().empty() ||
-         std::ranges::any_of(lora.targets(), [&](const auto& it) { return Names(it, weight); });
+  return lora.targets().empty() || std::ranges::any_of(lora.targets(), [&](const auto& it) {
+           return TargetMatches(it, weight);
+         });
 }
 
 absl::Status CheckTargets(const v1::Lora& lora, std::span<const std::string> weights) {
   if (weights.empty()) return BadInput("the model has no linear layer to adapt");
   for (const std::string& target : lora.targets()) {
-    if (std::ranges::any_of(weights, std::bind_front(Names, target))) continue;
+    if (std::ranges::any_of(weights, std::bind_front(TargetMatches, target))) continue;
     std::set<std::string> endings;
     for (const std::string& weight : weights) {
       const std::string layer = LayerOf(weight);

@@ -13,7 +13,7 @@
 namespace lockstep::model {
 namespace {
 
-bool Names(std::string_view pattern, const StateTensor& tensor) {
+bool PatternMatches(std::string_view pattern, const StateTensor& tensor) {
   const std::string glob(absl::StripPrefix(pattern, "!"));
   if (glob == "1d") return tensor.shape.size() == 1;
   return fnmatch(glob.c_str(), tensor.name.c_str(), 0) == 0 ||
@@ -25,14 +25,14 @@ bool Names(std::string_view pattern, const StateTensor& tensor) {
 bool Matches(const Patterns& patterns, const StateTensor& tensor) {
   bool matches = !patterns.empty() && patterns[0].starts_with('!');
   for (const std::string& pattern : patterns) {
-    if (Names(pattern, tensor)) matches = !pattern.starts_with('!');
+    if (PatternMatches(pattern, tensor)) matches = !pattern.starts_with('!');
   }
   return matches;
 }
 
 absl::Status CheckPatterns(const Patterns& patterns, std::span<const StateTensor> tensors) {
   for (const std::string& pattern : patterns) {
-    if (std::ranges::any_of(tensors, std::bind_front(Names, pattern))) continue;
+    if (std::ranges::any_of(tensors, std::bind_front(PatternMatches, pattern))) continue;
     std::vector<std::string> modules;
     for (const StateTensor& tensor : tensors) {
       const std::string module = tensor.name.substr(0, tensor.name.find('.'));

@@ -1,6 +1,6 @@
 load("//tools:layers.bzl", "later_folders")
 load("//tools:precompiled.bzl", "UNHURRIED")
-load("//tools:rules.bzl", "unit")
+load("//tools:rules.bzl", "folder_library", "unit")
 
 package(default_visibility = later_folders())
 
@@ -41,6 +41,8 @@ unit(
 unit(
     name = "core/formats",
     copts = ["-O3"],
+    # .bazelrc names it.
+    unity = False,
     deps = [":kernel_math"],
 )
 
@@ -310,3 +312,9 @@ unit(
         "//base:math",
     ],
 )
+
+folder_library(subpackages = [
+    "cpu",
+    "cuda",
+    "reference",
+])

@@ -1,4 +1,5 @@
 load("//tools:layers.bzl", "later_folders")
+load("//tools:rules.bzl", "folder_library")
 load(":rules.bzl", "descriptor_set", "messages", "stubs")
 
 package(default_visibility = later_folders())
@@ -84,3 +85,5 @@ stubs(name = "feed_grpc")
 messages(name = "transfer")
 
 stubs(name = "transfer_grpc")
+
+folder_library()

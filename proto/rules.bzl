@@ -2,6 +2,7 @@
 
 load("@deps//:prefix.bzl", "DEPS")
 load("//tools:precompiled.bzl", "PRECOMPILED", "PRECOMPILED_COPTS")
+load("//tools:unity.bzl", "sources")
 
 def _generate(name, path, kind, flags, deps):
     files = ["%s.%s.%s" % (path, kind, extension) for extension in ["cc", "h"]]
@@ -12,13 +13,14 @@ def _generate(name, path, kind, flags, deps):
         cmd = "'%s/bin/protoc' -Iproto %s proto/%s.proto" % (DEPS, flags, path),
         visibility = ["//visibility:private"],
     )
-    native.cc_library(
+    sources(
         name = name,
         srcs = files[:1],
         hdrs = files[1:],
         copts = PRECOMPILED_COPTS + ["-O1", "-w"],
-        includes = ["."],
-        linkstatic = True,
+        generated_includes = ["proto"],
+        # The code of messages has private names that every file repeats.
+        unity = kind != "pb",
         deps = deps + PRECOMPILED,
     )
 

@@ -1,5 +1,5 @@
 load("//tools:layers.bzl", "later_folders")
-load("//tools:rules.bzl", "unit")
+load("//tools:rules.bzl", "folder_library", "unit")
 
 package(default_visibility = later_folders())
 
@@ -56,3 +56,5 @@ unit(
         "//proto:parameter_server",
     ],
 )
+
+folder_library()

@@ -1,5 +1,5 @@
 load("//tools:layers.bzl", "later_folders")
-load("//tools:rules.bzl", "unit")
+load("//tools:rules.bzl", "folder_library", "unit")
 
 package(default_visibility = later_folders())
 
@@ -199,3 +199,5 @@ unit(
     testonly = True,
     deps = [":rendezvous"],
 )
+
+folder_library()

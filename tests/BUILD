@@ -1,4 +1,5 @@
-load("//tools:precompiled.bzl", "PRECOMPILED_COPTS", "UNHURRIED")
+load("//tools:precompiled.bzl", "UNHURRIED")
+load("//tools:rules.bzl", "program")
 
 cc_binary(
     name = "libnvidia-ml.so.1",
@@ -18,7 +19,7 @@ cc_binary(
     linkshared = True,
 )
 
-cc_binary(
+program(
     name = "probe",
     testonly = True,
     srcs = [
@@ -26,7 +27,7 @@ cc_binary(
         "probe_onnx.cc",
         "probe_onnx.h",
     ],
-    copts = PRECOMPILED_COPTS + UNHURRIED,
+    copts = UNHURRIED,
     deps = [
         "//data:image/transforms",
         "//data:source",

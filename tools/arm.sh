@@ -14,7 +14,7 @@ test_arm() {
     -fno-strict-aliasing -Wall -Werror -Wno-psabi -DHWY_COMPILE_ONLY_STATIC -ffunction-sections
     -DABSL_DEFINE_UNQUALIFIED_STATUS_MACROS -I"$PWD" -isystem "$objects"
     -isystem "$libraries/include" -idirafter tests/arm)
-  sources=$(bazel cquery --output=files 'filter("[.]cc$", kind("source file", deps(//ops/cpu:examine)))')
+  sources=$(bazel cquery --output=files 'filter("[.]cc$", kind("source file", deps(//ops/cpu:examine_main)))')
   # shellcheck disable=SC2016
   grep -v ^external <<<"$sources" |
     xargs -P "$(nproc)" -I {} bash -c '"${@:2}" -c "$1" -o "$0/${1//\//_}.o"' "$objects" {} "${compiler[@]}"

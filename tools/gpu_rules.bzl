@@ -22,7 +22,7 @@ def backend_library(name, deps, **attrs):
         ],
         linkshared = True,
         target_compatible_with = NEEDS_CUDA,
-        deps = ["//ops/cuda:backend"] + deps,
+        deps = ["//ops/cuda:backend"] + deps + ["//ops:library"],
         **attrs
     )
 

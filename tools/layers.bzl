@@ -13,13 +13,21 @@ _ROWS = [
     ["bench", "tests"],
 ]
 
-def later_folders():
-    """The visibility of the calling package: its own folder and every later row.
+def _folder():
+    return native.package_name().split("/")[0]
 
-    Returns:
-      A list of visibility labels.
-    """
-    folder = native.package_name().split("/")[0]
-    row = [index for index, names in enumerate(_ROWS) if folder in names][0]
-    allowed = [folder] + [name for names in _ROWS[row + 1:] for name in names]
+def _row():
+    return [index for index, names in enumerate(_ROWS) if _folder() in names][0]
+
+def later_folders():
+    """The visibility of the calling package: its own folder and every later row."""
+    allowed = [_folder()] + [name for names in _ROWS[_row() + 1:] for name in names]
     return ["//%s:__subpackages__" % name for name in allowed]
+
+def earlier_libraries():
+    """Those of the row before the calling package's, which bring the rest."""
+    return ["//%s:library" % name for name in _ROWS[_row() - 1]] if _row() else []
+
+def own_library():
+    """All the code that the calling package may use. The last row has none of its own."""
+    return "//%s:library" % ("cli" if _folder() in _ROWS[-1] else _folder())

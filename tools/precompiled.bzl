@@ -18,11 +18,17 @@ def _precompiled_header(ctx):
     toolchain = ctx.attr._toolchain[cc_common.CcToolchainInfo]
     features = cc_common.configure_features(ctx = ctx, cc_toolchain = toolchain)
     header = ctx.actions.declare_file(ctx.label.name + ".h")
-    ctx.actions.expand_template(template = ctx.file.src, output = header, substitutions = {})
+    ctx.actions.run_shell(
+        inputs = ctx.files.srcs,
+        outputs = [header],
+        arguments = [file.path for file in [header] + ctx.files.srcs],
+        command = 'cat "${@:2}" >"$1"',
+    )
     files = [header]
 
     # GCC takes whichever file of NAME.h.gch/ fits its options, or else the header itself.
-    for variant, extra in _VARIANTS.items():
+    for variant in ctx.attr.variants:
+        extra = _VARIANTS[variant]
         output = ctx.actions.declare_file("%s.gch/%s" % (header.basename, variant))
         flags = cc_common.get_memory_inefficient_command_line(
             feature_configuration = features,
@@ -49,7 +55,8 @@ def _precompiled_header(ctx):
 precompiled_header = rule(
     implementation = _precompiled_header,
     attrs = {
-        "src": attr.label(allow_single_file = [".h"], mandatory = True),
+        "srcs": attr.label_list(allow_files = [".h"]),
+        "variants": attr.string_list(default = _VARIANTS.keys()),
         "_toolchain": attr.label(default = "@bazel_tools//tools/cpp:current_cc_toolchain"),
     },
     fragments = ["cpp"],

@@ -45,8 +45,10 @@ def compiled_sources(actions_file: Path) -> Iterator[tuple[Path, list[str]]]:
         source = Path(dict(pairs)["-c"])
         flags = [flag + value for flag, value in pairs if flag in ("-iquote", "-isystem")]
         flags += [flag for flag, _ in pairs if re.match("-D(?!_|NDEBUG)", flag)]
-        if source.parts[0] != "bazel-out":
-            yield source, flags
+        members = [source]
+        if source.name.endswith(".unity.cc"):
+            members = list(map(Path, re.findall('"(.*)"', source.read_text())))
+        yield from ((it, flags) for it in members if it.parts[0] != "bazel-out")
 
 
 def package_of(source: Path) -> Path:

@@ -1,6 +1,6 @@
 load("//tools:layers.bzl", "later_folders")
 load("//tools:precompiled.bzl", "UNHURRIED")
-load("//tools:rules.bzl", "unit", "unit_test")
+load("//tools:rules.bzl", "folder_library", "unit", "unit_test")
 
 package(default_visibility = later_folders())
 
@@ -464,3 +464,5 @@ unit_test(
         "//sync:ucc",
     ],
 )
+
+folder_library()

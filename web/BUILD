@@ -1,6 +1,6 @@
 load("//tools:layers.bzl", "later_folders")
 load("//tools:precompiled.bzl", "UNHURRIED")
-load("//tools:rules.bzl", "embedded_files", "unit")
+load("//tools:rules.bzl", "embedded_files", "folder_library", "unit")
 
 package(default_visibility = later_folders())
 
@@ -52,3 +52,5 @@ unit(
         "//proto:job",
     ],
 )
+
+folder_library()

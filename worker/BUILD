@@ -1,5 +1,5 @@
 load("//tools:layers.bzl", "later_folders")
-load("//tools:rules.bzl", "unit")
+load("//tools:rules.bzl", "folder_library", "unit")
 load("//tools:source_hash.bzl", "source_hash")
 
 package(default_visibility = later_folders())
@@ -187,3 +187,5 @@ unit(
         "//rpc:channel",
     ],
 )
+
+folder_library()

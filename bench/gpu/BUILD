@@ -1,12 +1,13 @@
-load("//tools:precompiled.bzl", "PRECOMPILED_COPTS", "UNHURRIED")
+load("//tools:precompiled.bzl", "UNHURRIED")
+load("//tools:rules.bzl", "program")
 
-cc_binary(
+program(
     name = "driver",
     srcs = glob([
         "*.cc",
         "*.h",
     ]),
-    copts = PRECOMPILED_COPTS + UNHURRIED,
+    copts = UNHURRIED,
     deps = [
         "//base:process",
         "//data:text/tokenise",

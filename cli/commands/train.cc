@@ -160,7 +160,7 @@ absl::StatusOr<Arrangement> Arrange(const job::JobFile& file, const JobInputs& i
 }
 
 // A run is worth more than its record.
-std::unique_ptr<history::LocalRun> Enter(const v1::JobSpec& spec, const Path& folder) {
+std::unique_ptr<history::LocalRun> RecordRun(const v1::JobSpec& spec, const Path& folder) {
   absl::StatusOr<std::unique_ptr<history::LocalRun>> entry = history::LocalRun::Begin(spec, folder);
   if (entry.ok()) return *std::move(entry);
   PrintError(absl::StrCat("warning: cannot record the run: ", entry.status().message()));
@@ -204,7 +204,7 @@ Result TrainAs(const std::optional<Rank>& rank, TrainOptions options) {
   const std::string out = arranged.folder ? arranged.folder->path() : "";
 
   const std::unique_ptr<history::LocalRun> entry =
-      options.dry_run ? nullptr : Enter(file.spec(), out);
+      options.dry_run ? nullptr : RecordRun(file.spec(), out);
   if (entry) wanted.job_id = entry->id();
   ASSIGN_OR_RETURN(const auto cluster, LocalCluster::Start(wanted, std::move(staging)));
   if (const auto folder = CheckpointsOfRun(arranged.start)) rpc::AllowLinksFrom(*folder);

@@ -21,8 +21,8 @@
 namespace lockstep::cli {
 namespace {
 
-void Enter(const train::Setup& setup, int64_t index, double loss, const train::Answer& answer,
-           ClassReport& report) {
+void AddToReport(const train::Setup& setup, int64_t index, double loss, const train::Answer& answer,
+                 ClassReport& report) {
   const int64_t guess = answer.chosen[0];
   constexpr size_t kMistakesKept = 10;
   const int64_t label = setup.EvalLabel(index);
@@ -60,7 +60,7 @@ Result Evaluate(const ModelOptions& options, const Path& logits_file) {
   ASSIGN_OR_RETURN(const auto outcome,
                    model.Run(setup, [&](int64_t index, float loss, auto logits) {
                      if (classifies)
-                       Enter(setup, index, loss, train::Answer::From(setup, logits), report);
+                       AddToReport(setup, index, loss, train::Answer::From(setup, logits), report);
                      if (logits_file.empty()) return absl::OkStatus();
                      all_logits.insert(all_logits.end(), logits.begin(), logits.end());
                      labels.push_back(setup.EvalLabel(index));

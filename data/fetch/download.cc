@@ -15,14 +15,14 @@
 namespace lockstep::data {
 namespace {
 
-constexpr int64_t kMaxFileBytes = 256 << 20;
+constexpr int64_t kMaxDatasetFileBytes = 256 << 20;
 constexpr char kArchiveSuffix[] = ".tar.gz";
 
 absl::StatusOr<std::string> HashOfContents(const Path& path) {
   ASSIGN_OR_RETURN(GzipReader reader, GzipReader::Open(path));
   Sha256 hash;
   std::vector<uint8_t> buffer(1 << 20);
-  for (int64_t total = 0; total <= kMaxFileBytes;) {
+  for (int64_t total = 0; total <= kMaxDatasetFileBytes;) {
     ASSIGN_OR_RETURN(const int64_t count, reader.Read(buffer));
     if (count == 0) break;
     hash.Add({reinterpret_cast<const char*>(buffer.data()), static_cast<size_t>(count)});
@@ -35,7 +35,7 @@ absl::Status Fetch(const std::string& url, const CatalogEntry::File& wanted, con
                    const Progress& progress) {
   ASSIGN_OR_RETURN(PendingFile file, PendingFile::In(folder));
   const absl::Status got = HttpGet({.url = url,
-                                    .max_bytes = kMaxFileBytes,
+                                    .max_bytes = kMaxDatasetFileBytes,
                                     .on_retry = [](const std::string& why) { Warn(why); }},
                                    file, progress)
                                .status();
@@ -44,7 +44,7 @@ absl::Status Fetch(const std::string& url, const CatalogEntry::File& wanted, con
   RETURN_IF_ERROR(got);
   const bool archive = wanted.name.ends_with(kArchiveSuffix);
   const std::string sha256 =
-      archive ? Sha256().Add(ReadFile(file.path(), kMaxFileBytes).value_or("")).Finish()
+      archive ? Sha256().Add(ReadFile(file.path(), kMaxDatasetFileBytes).value_or("")).Finish()
               : HashOfContents(file.path()).value_or("");
   if (sha256 != wanted.sha256) return absl::UnavailableError("the file has the wrong checksum");
   return archive ? Unpack(file.path(), folder / kUnpackedFolder)

@@ -10,7 +10,7 @@ namespace {
 
 using Pix = std::unique_ptr<PIX, decltype([](PIX* pix) { pixDestroy(&pix); })>;
 
-absl::StatusOr<PictureHeader> ReadHeader(std::string_view file) {
+absl::StatusOr<PictureHeader> ReadBmpHeader(std::string_view file) {
   const auto number = [&](size_t at) -> int64_t {
     return static_cast<int32_t>(NumberAt(file, at, 4, /*big_endian=*/false));
   };
@@ -20,7 +20,7 @@ absl::StatusOr<PictureHeader> ReadHeader(std::string_view file) {
   return PictureHeader{std::abs(number(22)), std::abs(number(18))};
 }
 
-absl::Status Decode(std::string_view file, const PictureHeader& header, Picture& picture) {
+absl::Status DecodeBmp(std::string_view file, const PictureHeader& header, Picture& picture) {
   [[maybe_unused]] static const int silenced = setMsgSeverity(L_SEVERITY_NONE);
   const Pix stored(pixReadMemBmp(reinterpret_cast<const uint8_t*>(file.data()), file.size()));
   const Pix rgb(stored ? pixConvertTo32(stored.get()) : nullptr);
@@ -36,6 +36,6 @@ absl::Status Decode(std::string_view file, const PictureHeader& header, Picture&
 
 }  // namespace
 
-const Codec kBmp = {ReadHeader, Decode};
+const Codec kBmp = {ReadBmpHeader, DecodeBmp};
 
 }  // namespace lockstep::data

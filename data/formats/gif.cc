@@ -12,7 +12,7 @@ namespace {
 using Gif =
     std::unique_ptr<GifFileType, decltype([](GifFileType* it) { DGifCloseFile(it, nullptr); })>;
 
-absl::StatusOr<PictureHeader> ReadHeader(std::string_view file) {
+absl::StatusOr<PictureHeader> ReadGifHeader(std::string_view file) {
   return PictureHeader{NumberAt(file, 8, 2, /*big_endian=*/false),
                        NumberAt(file, 6, 2, /*big_endian=*/false)};
 }
@@ -55,7 +55,7 @@ bool ReadFrame(GifFileType* gif, std::vector<GifPixelType>& screen) {
   return true;
 }
 
-absl::Status Decode(std::string_view file, const PictureHeader& header, Picture& picture) {
+absl::Status DecodeGif(std::string_view file, const PictureHeader& header, Picture& picture) {
   const Gif gif(DGifOpen(&file, Read, nullptr));
   std::vector<GifPixelType> screen(header.height * header.width);
   const bool whole = gif && FindFirstFrame(gif.get()) && ReadFrame(gif.get(), screen);
@@ -74,6 +74,6 @@ absl::Status Decode(std::string_view file, const PictureHeader& header, Picture&
 
 }  // namespace
 
-const Codec kGif = {ReadHeader, Decode};
+const Codec kGif = {ReadGifHeader, DecodeGif};
 
 }  // namespace lockstep::data

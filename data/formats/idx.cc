@@ -19,7 +19,7 @@
 namespace lockstep::data {
 namespace {
 
-constexpr int64_t kMaxBytes = int64_t{8} << 30;
+constexpr int64_t kMaxIdxBytes = int64_t{8} << 30;
 
 constexpr std::array<std::string_view, 4> kNames = {
     "train-images-idx3-ubyte", "train-labels-idx1-ubyte", "t10k-images-idx3-ubyte",
@@ -68,7 +68,7 @@ struct IdxArray {
   std::unique_ptr<uint8_t[]> bytes;
 };
 
-absl::StatusOr<ops::Shape> ReadHeader(GzipReader& file, int rank) {
+absl::StatusOr<ops::Shape> ReadIdxHeader(GzipReader& file, int rank) {
   const std::string name = file.path().string();
   std::vector<uint8_t> header(4 + 4 * rank);
   ASSIGN_OR_RETURN(const int64_t count, file.Read(header));
@@ -82,9 +82,9 @@ absl::StatusOr<ops::Shape> ReadHeader(GzipReader& file, int rank) {
   ops::Shape shape(rank);
   for (int i = 0; i < 4 * rank; ++i) shape[i / 4] = shape[i / 4] << 8 | header[4 + i];
   if (ops::Elements(shape) == 0) return BadInput(name, ": holds no samples");
-  if (ops::Elements(shape) > kMaxBytes) {
+  if (ops::Elements(shape) > kMaxIdxBytes) {
     return BadInput(name, ": its header promises ", ops::ToString(shape),
-                    ", which is over the limit of ", FormatBytes(kMaxBytes));
+                    ", which is over the limit of ", FormatBytes(kMaxIdxBytes));
   }
   return shape;
 }
@@ -92,7 +92,7 @@ absl::StatusOr<ops::Shape> ReadHeader(GzipReader& file, int rank) {
 absl::StatusOr<IdxArray> ReadArray(const Path& path, int rank, bool contents) {
   ASSIGN_OR_RETURN(GzipReader file, GzipReader::Open(path));
   IdxArray array;
-  ASSIGN_OR_RETURN(array.shape, ReadHeader(file, rank));
+  ASSIGN_OR_RETURN(array.shape, ReadIdxHeader(file, rank));
   if (!contents) return array;
   // Left uninitialised, so a header that lies costs no memory. Asking for one byte more reaches the
   // gzip checksum, and shows trailing data.

@@ -12,7 +12,7 @@ namespace lockstep::data {
 namespace {
 
 // Walks the markers, since libjpeg would also accept a file that ends early.
-absl::StatusOr<PictureHeader> ReadHeader(std::string_view file) {
+absl::StatusOr<PictureHeader> ReadJpegHeader(std::string_view file) {
   PictureHeader header = {};
   for (size_t at = file.find('\xFF', 2); at < file.size(); at = file.find('\xFF', at)) {
     const int64_t marker = NumberAt(file, ++at, 1);
@@ -34,12 +34,12 @@ absl::StatusOr<PictureHeader> ReadHeader(std::string_view file) {
   return absl::DataLossError("is a JPEG file that is cut short");
 }
 
-struct Decoder {
-  Decoder() {
+struct JpegDecoder {
+  JpegDecoder() {
     info.err = jpeg_std_error(&errors);
     info.client_data = this;
     errors.error_exit = [](j_common_ptr common) {
-      Decoder& self = *static_cast<Decoder*>(common->client_data);
+      JpegDecoder& self = *static_cast<JpegDecoder*>(common->client_data);
       common->err->format_message(common, self.message.data());
       std::longjmp(self.escape, 1);  // NOLINT: libjpeg has no other way out.
     };
@@ -47,12 +47,12 @@ struct Decoder {
     errors.output_message = [](j_common_ptr) {};
     // A small file with endless scans would take hours.
     monitor.progress_monitor = [](j_common_ptr common) {
-      Decoder& self = *static_cast<Decoder*>(common->client_data);
+      JpegDecoder& self = *static_cast<JpegDecoder*>(common->client_data);
       if (self.info.input_scan_number > 500) self.Fail("it has over 500 scans");
     };
   }
-  Decoder(const Decoder&) = delete;
-  ~Decoder() { jpeg_destroy_decompress(&info); }
+  JpegDecoder(const JpegDecoder&) = delete;
+  ~JpegDecoder() { jpeg_destroy_decompress(&info); }
 
   [[noreturn]] void Fail(std::string_view why) {
     why.copy(message.data(), message.size() - 1);
@@ -108,14 +108,14 @@ struct Decoder {
   std::vector<uint8_t> ink_row;
 };
 
-absl::Status Decode(std::string_view file, const PictureHeader& header, Picture& picture) {
-  Decoder decoder;
+absl::Status DecodeJpeg(std::string_view file, const PictureHeader& header, Picture& picture) {
+  JpegDecoder decoder;
   if (decoder.TryToRun(file, header, picture)) return absl::OkStatus();
   return absl::DataLossError(absl::StrCat("is a corrupt JPEG file (", decoder.message.data(), ")"));
 }
 
 }  // namespace
 
-const Codec kJpeg = {ReadHeader, Decode};
+const Codec kJpeg = {ReadJpegHeader, DecodeJpeg};
 
 }  // namespace lockstep::data

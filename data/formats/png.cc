@@ -8,7 +8,7 @@
 namespace lockstep::data {
 namespace {
 
-absl::StatusOr<PictureHeader> ReadHeader(std::string_view file) {
+absl::StatusOr<PictureHeader> ReadPngHeader(std::string_view file) {
   if (file.find("IHDR") != 12) return absl::DataLossError("is a PNG file without a header");
   PictureHeader header = {NumberAt(file, 20, 4), NumberAt(file, 16, 4)};
   for (size_t at = 8; at + 12 <= file.size(); at += 12 + NumberAt(file, at, 4)) {
@@ -17,18 +17,18 @@ absl::StatusOr<PictureHeader> ReadHeader(std::string_view file) {
   return header;
 }
 
-struct Decoder {
-  explicit Decoder(std::string_view file) : rest(file) {}
-  Decoder(const Decoder&) = delete;
-  ~Decoder() { png_destroy_read_struct(&png, &info, nullptr); }
+struct PngDecoder {
+  explicit PngDecoder(std::string_view file) : rest(file) {}
+  PngDecoder(const PngDecoder&) = delete;
+  ~PngDecoder() { png_destroy_read_struct(&png, &info, nullptr); }
 
   static void Fail(png_structp png, const char* text) {
-    static_cast<Decoder*>(png_get_error_ptr(png))->message = text;
+    static_cast<PngDecoder*>(png_get_error_ptr(png))->message = text;
     png_longjmp(png, 1);
   }
 
   static void Read(png_structp png, png_bytep to, size_t count) {
-    std::string_view& rest = static_cast<Decoder*>(png_get_io_ptr(png))->rest;
+    std::string_view& rest = static_cast<PngDecoder*>(png_get_io_ptr(png))->rest;
     if (rest.copy(reinterpret_cast<char*>(to), count) < count) png_error(png, "it is cut short");
     rest.remove_prefix(count);
   }
@@ -67,15 +67,15 @@ struct Decoder {
   png_infop info = png_create_info_struct(png);
 };
 
-absl::Status Decode(std::string_view file, const PictureHeader& header, Picture& picture) {
+absl::Status DecodePng(std::string_view file, const PictureHeader& header, Picture& picture) {
   picture.Resize({{0, header.height}, {0, header.width}});
-  Decoder decoder(file);
+  PngDecoder decoder(file);
   if (decoder.TryToRun(picture)) return absl::OkStatus();
   return absl::DataLossError(absl::StrCat("is a corrupt PNG file (", decoder.message, ")"));
 }
 
 }  // namespace
 
-const Codec kPng = {ReadHeader, Decode};
+const Codec kPng = {ReadPngHeader, DecodePng};
 
 }  // namespace lockstep::data

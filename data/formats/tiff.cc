@@ -73,7 +73,7 @@ class Reader {
   std::unique_ptr<TIFF, decltype(&TIFFClose)> tiff_{nullptr, TIFFClose};
 };
 
-absl::StatusOr<PictureHeader> ReadHeader(std::string_view file) {
+absl::StatusOr<PictureHeader> ReadTiffHeader(std::string_view file) {
   const Reader reader(file);
   if (reader.get() == nullptr) return reader.Error();
   // EXIF is laid out as a TIFF file is, but not as a BigTIFF file.
@@ -82,7 +82,7 @@ absl::StatusOr<PictureHeader> ReadHeader(std::string_view file) {
                        TIFFIsBigTIFF(reader.get()) != 0 ? "" : file};
 }
 
-absl::Status Decode(std::string_view file, const PictureHeader& header, Picture& picture) {
+absl::Status DecodeTiff(std::string_view file, const PictureHeader& header, Picture& picture) {
   const Reader reader(file);
   TIFF* tiff = reader.get();
   if (tiff == nullptr) return reader.Error();
@@ -114,6 +114,6 @@ absl::Status Decode(std::string_view file, const PictureHeader& header, Picture&
 
 }  // namespace
 
-const Codec kTiff = {ReadHeader, Decode};
+const Codec kTiff = {ReadTiffHeader, DecodeTiff};
 
 }  // namespace lockstep::data

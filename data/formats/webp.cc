@@ -9,7 +9,7 @@ const uint8_t* Bytes(std::string_view file) {
   return reinterpret_cast<const uint8_t*>(file.data());
 }
 
-absl::StatusOr<PictureHeader> ReadHeader(std::string_view file) {
+absl::StatusOr<PictureHeader> ReadWebpHeader(std::string_view file) {
   WebPBitstreamFeatures features;
   if (WebPGetFeatures(Bytes(file), file.size(), &features) != VP8_STATUS_OK) {
     return absl::DataLossError("is a WebP file with a corrupt header");
@@ -24,7 +24,7 @@ absl::StatusOr<PictureHeader> ReadHeader(std::string_view file) {
   return header;
 }
 
-absl::Status Decode(std::string_view file, const PictureHeader& header, Picture& picture) {
+absl::Status DecodeWebp(std::string_view file, const PictureHeader& header, Picture& picture) {
   picture.Resize({{0, header.height}, {0, header.width}});
   const bool decoded =
       WebPDecodeRGBInto(Bytes(file), file.size(), picture.rgb.data(), picture.rgb.size(),
@@ -34,6 +34,6 @@ absl::Status Decode(std::string_view file, const PictureHeader& header, Picture&
 
 }  // namespace
 
-const Codec kWebp = {ReadHeader, Decode};
+const Codec kWebp = {ReadWebpHeader, DecodeWebp};
 
 }  // namespace lockstep::data

@@ -13,7 +13,7 @@
 namespace lockstep::data {
 namespace {
 
-using Json = nlohmann::ordered_json;
+using OrderedJson = nlohmann::ordered_json;
 
 constexpr size_t kMaxRowBytes = 1 << 20;
 
@@ -56,18 +56,20 @@ absl::StatusOr<Cells> TakeCells(std::string_view& text, char separator) {
 }
 
 // Null for a blank line.
-absl::StatusOr<Json> TakeObject(std::string_view& text) {
+absl::StatusOr<OrderedJson> TakeObject(std::string_view& text) {
   const std::string_view line = text.substr(0, text.find('\n'));
   text.remove_prefix(std::min(line.size() + 1, text.size()));
   if (line.size() > kMaxRowBytes) return BadInput("the row is over ", FormatBytes(kMaxRowBytes));
-  if (absl::StripAsciiWhitespace(line).empty()) return Json();
-  const auto shallow = [](int depth, Json::parse_event_t, Json&) { return depth <= 4; };
-  Json object = Json::parse(line, shallow, /*allow_exceptions=*/false);
+  if (absl::StripAsciiWhitespace(line).empty()) return OrderedJson();
+  const auto shallow = [](int depth, OrderedJson::parse_event_t, OrderedJson&) {
+    return depth <= 4;
+  };
+  OrderedJson object = OrderedJson::parse(line, shallow, /*allow_exceptions=*/false);
   if (!object.is_object()) return BadInput("is not one JSON object");
   return object;
 }
 
-std::string CellOf(const Json& value) {
+std::string CellOf(const OrderedJson& value) {
   if (value.is_string()) return Trimmed(value.get_ref<const std::string&>());
   if (value.is_array() && value.size() <= 1) return value.empty() ? "" : CellOf(value[0]);
   return value.is_null() ? "" : value.dump();
@@ -92,7 +94,7 @@ absl::StatusOr<Table> Table::Open(const Path& file, const Test& is_key, const Te
   ASSIGN_OR_RETURN(table.text_, At(file.string(), DecodeText(*bytes)));
   if (HasExtension(file.native(), {".jsonl", ".ndjson"})) {
     std::string_view first = absl::StripLeadingAsciiWhitespace(table.text_);
-    ASSIGN_OR_RETURN(const Json object, At(file.string(), TakeObject(first)));
+    ASSIGN_OR_RETURN(const OrderedJson object, At(file.string(), TakeObject(first)));
     for (const auto& [key, value] : object.items()) {
       table.header_.push_back(key);
       table.example_.push_back(CellOf(value));
@@ -133,7 +135,7 @@ absl::StatusOr<Cells> Table::TakeRow(std::string_view& text) const {
   if (separator_ != 0) {
     ASSIGN_OR_RETURN(cells, TakeCells(text, separator_));
   } else {
-    ASSIGN_OR_RETURN(const Json object, TakeObject(text));
+    ASSIGN_OR_RETURN(const OrderedJson object, TakeObject(text));
     for (const std::string& key : header_)
       cells.push_back(object.contains(key) ? CellOf(object[key]) : "");
     if (!object.empty() && Filled(cells) == 0) return BadInput("has none of the first row's keys");

@@ -1,6 +1,6 @@
 load("//tools:layers.bzl", "later_folders")
 load("//tools:precompiled.bzl", "UNHURRIED")
-load("//tools:rules.bzl", "unit")
+load("//tools:rules.bzl", "package_objects", "unit")
 
 package(default_visibility = later_folders())
 
@@ -57,3 +57,5 @@ unit(
         "//model:weights",
     ],
 )
+
+package_objects()

@@ -128,7 +128,7 @@ int64_t UnfoldedSize(const ModelProto& model,
   return size;
 }
 
-Converted Split(ModelProto& model, const std::optional<Path>& folder) {
+Converted SplitOffWeights(ModelProto& model, const std::optional<Path>& folder) {
   Require(model.functions_size() <= 10'000, "has too many functions");
   UnfoldedSize(model, model.graph().node(), 0, 0);
   if (model.functions_size() > 0) ::onnx::inliner::InlineLocalFunctions(model);
@@ -205,7 +205,7 @@ absl::StatusOr<Converted> Convert(std::string_view file, const std::optional<Pat
   ModelProto model;
   if (std::ssize(file) > kMaxFileBytes || !model.ParseFromString(file) || !model.has_graph())
     return BadInput("is not an ONNX file, or is cut short");
-  return Split(model, folder);
+  return SplitOffWeights(model, folder);
 } catch (const std::exception& error) {
   return BadInput(Printable(error.what()));
 }

@@ -12,7 +12,8 @@ namespace {
 
 // `listed` is where the numbers are if there is no raw data.
 template <class T, class Stored, class Listed, class Convert = std::identity>
-std::vector<T> Decode(const TensorProto& tensor, const Listed& listed, Convert convert = {}) {
+std::vector<T> DecodeElements(const TensorProto& tensor, const Listed& listed,
+                              Convert convert = {}) {
   const Shape shape(tensor.dims().begin(), tensor.dims().end());
   const std::string& raw = tensor.raw_data();
   const size_t count = tensor.has_raw_data() ? raw.size() / sizeof(Stored) : listed.size();
@@ -47,26 +48,26 @@ std::vector<T> ElementsOf(const TensorProto& tensor) {
   const auto& small = tensor.int32_data();
   switch (tensor.data_type()) {
     case TensorProto::FLOAT:
-      return Decode<T, float>(tensor, tensor.float_data());
+      return DecodeElements<T, float>(tensor, tensor.float_data());
     case TensorProto::DOUBLE:
-      return Decode<T, double>(tensor, tensor.double_data());
+      return DecodeElements<T, double>(tensor, tensor.double_data());
     case TensorProto::FLOAT16:
-      return Decode<T, uint16_t>(tensor, small,
-                                 [](uint16_t bits) { return std::bit_cast<_Float16>(bits); });
+      return DecodeElements<T, uint16_t>(
+          tensor, small, [](uint16_t bits) { return std::bit_cast<_Float16>(bits); });
     case TensorProto::BFLOAT16:
-      return Decode<T, uint16_t>(tensor, small,
-                                 [](uint32_t bits) { return std::bit_cast<float>(bits << 16); });
+      return DecodeElements<T, uint16_t>(
+          tensor, small, [](uint32_t bits) { return std::bit_cast<float>(bits << 16); });
     case TensorProto::INT64:
-      return Decode<T, int64_t>(tensor, tensor.int64_data());
+      return DecodeElements<T, int64_t>(tensor, tensor.int64_data());
     case TensorProto::INT32:
-      return Decode<T, int32_t>(tensor, small);
+      return DecodeElements<T, int32_t>(tensor, small);
     case TensorProto::INT16:
-      return Decode<T, int16_t>(tensor, small);
+      return DecodeElements<T, int16_t>(tensor, small);
     case TensorProto::INT8:
-      return Decode<T, int8_t>(tensor, small);
+      return DecodeElements<T, int8_t>(tensor, small);
     case TensorProto::UINT8:
     case TensorProto::BOOL:
-      return Decode<T, uint8_t>(tensor, small);
+      return DecodeElements<T, uint8_t>(tensor, small);
     default:
       throw ShapeError("the tensor ", Quoted(tensor.name()), " has the type ", tensor.data_type(),
                        ", which is not supported");

@@ -3,6 +3,7 @@
 #include "model/zoo/parts.h"
 
 namespace lockstep::model::zoo {
+namespace alexnet {
 namespace {
 
 Tensor Build(const Module& root, const Tensor& images, int64_t classes) {
@@ -21,7 +22,8 @@ Tensor Build(const Module& root, const Tensor& images, int64_t classes) {
 }
 
 }  // namespace
+}  // namespace alexnet
 
-Family AlexNet() { return {{"alexnet", "classifier.6", Build}}; }
+Family AlexNet() { return {{"alexnet", "classifier.6", alexnet::Build}}; }
 
 }  // namespace lockstep::model::zoo

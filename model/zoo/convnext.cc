@@ -3,6 +3,7 @@
 #include "model/zoo/parts.h"
 
 namespace lockstep::model::zoo {
+namespace convnext {
 namespace {
 
 struct Design {
@@ -49,8 +50,10 @@ Entry Named(const std::string& size, const Design& design) {
 }
 
 }  // namespace
+}  // namespace convnext
 
 Family ConvNext() {
+  using convnext::Named;
   return {Named("tiny", {96, 9, 0.1}), Named("small", {96, 27, 0.4}), Named("base", {128, 27, 0.5}),
           Named("large", {192, 27, 0.5})};
 }

@@ -3,6 +3,7 @@
 #include "model/zoo/parts.h"
 
 namespace lockstep::model::zoo {
+namespace densenet {
 namespace {
 
 struct Design {
@@ -41,8 +42,10 @@ Entry Named(const std::string& name, const Design& design) {
 }
 
 }  // namespace
+}  // namespace densenet
 
 Family DenseNet() {
+  using densenet::Named;
   return {Named("densenet121", {32, {6, 12, 24, 16}}), Named("densenet161", {48, {6, 12, 36, 24}}),
           Named("densenet169", {32, {6, 12, 32, 32}}), Named("densenet201", {32, {6, 12, 48, 32}})};
 }

@@ -5,6 +5,7 @@
 #include "model/zoo/parts.h"
 
 namespace lockstep::model::zoo {
+namespace efficientnet {
 namespace {
 
 struct Stage {
@@ -83,8 +84,12 @@ Entry Scaled(int number, double width, double depth, int64_t side, double dropou
 }
 
 }  // namespace
+}  // namespace efficientnet
 
 Family EfficientNet() {
+  using efficientnet::Named;
+  using efficientnet::Scaled;
+  using efficientnet::Stage;
   const std::vector<Stage> small = {{1, 3, 1, 24, 2, true}, {4, 3, 2, 48, 4, true},
                                     {4, 3, 2, 64, 4, true}, {4, 3, 2, 128, 6},
                                     {6, 3, 1, 160, 9},      {6, 3, 2, 256, 15}};

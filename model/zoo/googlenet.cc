@@ -3,6 +3,7 @@
 #include "model/zoo/parts.h"
 
 namespace lockstep::model::zoo {
+namespace googlenet {
 namespace {
 
 constexpr Window k3x3 = {{3, 3}, {1, 1}, {1, 1}};
@@ -63,7 +64,10 @@ Tensor Build(const Module& top, const Tensor& images, int64_t classes) {
 }
 
 }  // namespace
+}  // namespace googlenet
 
-Family GoogLeNet() { return {{"googlenet", "fc", Build, "", 224, /*wants_unit_range=*/true}}; }
+Family GoogLeNet() {
+  return {{"googlenet", "fc", googlenet::Build, "", 224, /*wants_unit_range=*/true}};
+}
 
 }  // namespace lockstep::model::zoo

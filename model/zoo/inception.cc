@@ -3,6 +3,7 @@
 #include "model/zoo/parts.h"
 
 namespace lockstep::model::zoo {
+namespace inception {
 namespace {
 
 constexpr Window Same(int64_t height, int64_t width) {
@@ -112,7 +113,10 @@ Tensor Build(const Module& top, const Tensor& images, int64_t classes) {
 }
 
 }  // namespace
+}  // namespace inception
 
-Family Inception() { return {{"inception_v3", "fc", Build, "", 299, /*wants_unit_range=*/true}}; }
+Family Inception() {
+  return {{"inception_v3", "fc", inception::Build, "", 299, /*wants_unit_range=*/true}};
+}
 
 }  // namespace lockstep::model::zoo

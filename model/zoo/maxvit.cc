@@ -5,6 +5,7 @@
 #include "model/zoo/parts.h"
 
 namespace lockstep::model::zoo {
+namespace maxvit {
 namespace {
 
 constexpr int64_t kSide = 7;
@@ -84,7 +85,8 @@ Tensor Build(const Module& top, const Tensor& images, int64_t classes) {
 }
 
 }  // namespace
+}  // namespace maxvit
 
-Family MaxVit() { return {{"maxvit_t", "classifier.5", Build}}; }
+Family MaxVit() { return {{"maxvit_t", "classifier.5", maxvit::Build}}; }
 
 }  // namespace lockstep::model::zoo

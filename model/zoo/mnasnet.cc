@@ -3,6 +3,7 @@
 #include "model/zoo/parts.h"
 
 namespace lockstep::model::zoo {
+namespace mnasnet {
 namespace {
 
 struct Stack {
@@ -48,8 +49,10 @@ Entry Named(const std::string& name, double width) {
 }
 
 }  // namespace
+}  // namespace mnasnet
 
 Family MnasNet() {
+  using mnasnet::Named;
   return {Named("mnasnet0_5", 0.5), Named("mnasnet0_75", 0.75), Named("mnasnet1_0", 1),
           Named("mnasnet1_3", 1.3)};
 }

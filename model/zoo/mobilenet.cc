@@ -3,6 +3,7 @@
 #include "model/zoo/parts.h"
 
 namespace lockstep::model::zoo {
+namespace mobilenet {
 namespace {
 
 struct Stage {
@@ -72,9 +73,10 @@ Tensor BuildV3(const std::vector<Bottleneck>& rows, int64_t hidden, const Module
 }
 
 }  // namespace
+}  // namespace mobilenet
 
 Family MobileNet() {
-  const std::vector<Bottleneck> large = {
+  const std::vector<mobilenet::Bottleneck> large = {
       {3, 16, 16, false, kRelu, 1},       {3, 64, 24, false, kRelu, 2},
       {3, 72, 24, false, kRelu, 1},       {5, 72, 40, true, kRelu, 2},
       {5, 120, 40, true, kRelu, 1},       {5, 120, 40, true, kRelu, 1},
@@ -84,7 +86,7 @@ Family MobileNet() {
       {5, 672, 160, true, kHardSwish, 2}, {5, 960, 160, true, kHardSwish, 1},
       {5, 960, 160, true, kHardSwish, 1},
   };
-  const std::vector<Bottleneck> small = {
+  const std::vector<mobilenet::Bottleneck> small = {
       {3, 16, 16, true, kRelu, 2},       {3, 72, 24, false, kRelu, 2},
       {3, 88, 24, false, kRelu, 1},      {5, 96, 40, true, kHardSwish, 2},
       {5, 240, 40, true, kHardSwish, 1}, {5, 240, 40, true, kHardSwish, 1},
@@ -92,9 +94,9 @@ Family MobileNet() {
       {5, 288, 96, true, kHardSwish, 2}, {5, 576, 96, true, kHardSwish, 1},
       {5, 576, 96, true, kHardSwish, 1},
   };
-  return {{"mobilenet_v2", "classifier.1", BuildV2},
-          {"mobilenet_v3_large", "classifier.3", std::bind_front(BuildV3, large, 1280)},
-          {"mobilenet_v3_small", "classifier.3", std::bind_front(BuildV3, small, 1024)}};
+  return {{"mobilenet_v2", "classifier.1", mobilenet::BuildV2},
+          {"mobilenet_v3_large", "classifier.3", std::bind_front(mobilenet::BuildV3, large, 1280)},
+          {"mobilenet_v3_small", "classifier.3", std::bind_front(mobilenet::BuildV3, small, 1024)}};
 }
 
 }  // namespace lockstep::model::zoo

@@ -3,6 +3,7 @@
 #include "model/zoo/parts.h"
 
 namespace lockstep::model::zoo {
+namespace regnet {
 namespace {
 
 // Each stage's, as the paper's rule gives them.
@@ -39,8 +40,10 @@ Entry Named(const std::string& size, const Design& design) {
 }
 
 }  // namespace
+}  // namespace regnet
 
 Family RegNet() {
+  using regnet::Named;
   return {
       Named("x_400mf", {{1, 2, 7, 12}, {32, 64, 160, 400}, 16}),
       Named("x_800mf", {{1, 3, 7, 5}, {64, 128, 288, 672}, 16}),

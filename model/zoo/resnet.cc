@@ -4,6 +4,7 @@
 #include "model/zoo/parts.h"
 
 namespace lockstep::model::zoo {
+namespace resnet {
 namespace {
 
 struct Design {
@@ -62,8 +63,10 @@ Entry Named(const std::string& name, std::string_view recipe, const Design& desi
 }
 
 }  // namespace
+}  // namespace resnet
 
 Family ResNet() {
+  using resnet::Named;
   return {
       Named("resnet18", "a1", {{2, 2, 2, 2}, false}),
       Named("resnet34", "a1", {{3, 4, 6, 3}, false}),

@@ -3,6 +3,7 @@
 #include "model/zoo/parts.h"
 
 namespace lockstep::model::zoo {
+namespace shufflenet {
 namespace {
 
 // Of the three stages, and of the last convolution.
@@ -42,8 +43,10 @@ Entry Named(const std::string& size, const Widths& widths) {
 }
 
 }  // namespace
+}  // namespace shufflenet
 
 Family ShuffleNet() {
+  using shufflenet::Named;
   return {Named("x0_5", {48, 96, 192, 1024}), Named("x1_0", {116, 232, 464, 1024}),
           Named("x1_5", {176, 352, 704, 1024}), Named("x2_0", {244, 488, 976, 2048})};
 }

@@ -5,6 +5,7 @@
 #include "model/zoo/parts.h"
 
 namespace lockstep::model::zoo {
+namespace squeezenet {
 namespace {
 
 struct Design {
@@ -35,12 +36,14 @@ Tensor Build(const Design& design, const Module& root, const Tensor& images, int
 }
 
 }  // namespace
+}  // namespace squeezenet
 
 Family SqueezeNet() {
-  return {{"squeezenet1_0", "classifier.1",
-           std::bind_front(Build, Design{{96, 7, 2, 1, 0, true}, {0, 3, 7}})},
-          {"squeezenet1_1", "classifier.1",
-           std::bind_front(Build, Design{{64, 3, 2, 1, 0, true}, {0, 2, 4}})}};
+  return {
+      {"squeezenet1_0", "classifier.1",
+       std::bind_front(squeezenet::Build, squeezenet::Design{{96, 7, 2, 1, 0, true}, {0, 3, 7}})},
+      {"squeezenet1_1", "classifier.1",
+       std::bind_front(squeezenet::Build, squeezenet::Design{{64, 3, 2, 1, 0, true}, {0, 2, 4}})}};
 }
 
 }  // namespace lockstep::model::zoo

@@ -7,6 +7,7 @@
 #include "model/zoo/parts.h"
 
 namespace lockstep::model::zoo {
+namespace swin {
 namespace {
 
 constexpr int64_t kHeadWidth = 32;
@@ -155,14 +156,15 @@ Tensor Build(const Design& design, const Module& top, const Tensor& images, int6
 }
 
 }  // namespace
+}  // namespace swin
 
 Family Swin() {
   Family family;
   for (const bool v2 : {false, true}) {
-    for (const auto& [size, design] : std::vector<std::pair<std::string, Design>>{
+    for (const auto& [size, design] : std::vector<std::pair<std::string, swin::Design>>{
              {"t", {96, 6, 0.2, v2}}, {"s", {96, 18, 0.3, v2}}, {"b", {128, 18, 0.5, v2}}}) {
-      family.push_back({(v2 ? "swin_v2_" : "swin_") + size, "head", std::bind_front(Build, design),
-                        "", v2 ? 256 : 224});
+      family.push_back({(v2 ? "swin_v2_" : "swin_") + size, "head",
+                        std::bind_front(swin::Build, design), "", v2 ? 256 : 224});
     }
   }
   return family;

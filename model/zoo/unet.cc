@@ -4,6 +4,7 @@
 #include "model/zoo/parts.h"
 
 namespace lockstep::model::zoo {
+namespace unet {
 namespace {
 
 constexpr char kHead[] = "segmentation_head.0";
@@ -60,10 +61,11 @@ Tensor BuildOnEncoder(const v1::ModelSpec& model, const Module& root, const Tens
 }
 
 }  // namespace
+}  // namespace unet
 
 Entry UNet(const v1::ModelSpec& model) {
-  if (!model.has_encoder()) return {"unet", kHead, std::bind_front(Build, model)};
-  return {"unet", kHead, std::bind_front(BuildOnEncoder, model),
+  if (!model.has_encoder()) return {"unet", unet::kHead, std::bind_front(unet::Build, model)};
+  return {"unet", unet::kHead, std::bind_front(unet::BuildOnEncoder, model),
           Classifier(model.encoder()).repository};
 }
 

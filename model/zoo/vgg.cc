@@ -3,6 +3,7 @@
 #include "model/zoo/parts.h"
 
 namespace lockstep::model::zoo {
+namespace vgg {
 namespace {
 
 // The convolutions between one pooling and the next.
@@ -26,16 +27,17 @@ Tensor Build(Depths depths, bool normalised, const Module& top, Tensor x, int64_
 }
 
 }  // namespace
+}  // namespace vgg
 
 Family Vgg() {
   Family family;
   for (const auto& [name, depths] :
-       std::vector<std::pair<std::string, Depths>>{{"vgg11", {1, 1, 2, 2, 2}},
-                                                   {"vgg13", {2, 2, 2, 2, 2}},
-                                                   {"vgg16", {2, 2, 3, 3, 3}},
-                                                   {"vgg19", {2, 2, 4, 4, 4}}}) {
-    family.push_back({name, "classifier.6", std::bind_front(Build, depths, false)});
-    family.push_back({name + "_bn", "classifier.6", std::bind_front(Build, depths, true)});
+       std::vector<std::pair<std::string, vgg::Depths>>{{"vgg11", {1, 1, 2, 2, 2}},
+                                                        {"vgg13", {2, 2, 2, 2, 2}},
+                                                        {"vgg16", {2, 2, 3, 3, 3}},
+                                                        {"vgg19", {2, 2, 4, 4, 4}}}) {
+    family.push_back({name, "classifier.6", std::bind_front(vgg::Build, depths, false)});
+    family.push_back({name + "_bn", "classifier.6", std::bind_front(vgg::Build, depths, true)});
   }
   return family;
 }

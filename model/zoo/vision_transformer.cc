@@ -3,6 +3,7 @@
 #include "model/zoo/parts.h"
 
 namespace lockstep::model::zoo {
+namespace vision_transformer {
 namespace {
 
 struct Design {
@@ -49,8 +50,10 @@ Entry Named(const std::string& size, const Design& design) {
 }
 
 }  // namespace
+}  // namespace vision_transformer
 
 Family VisionTransformer() {
+  using vision_transformer::Named;
   return {Named("b_16", {16, 12, 12, 768}), Named("b_32", {32, 12, 12, 768}),
           Named("l_16", {16, 24, 16, 1024}), Named("l_32", {32, 24, 16, 1024}),
           Named("h_14", {14, 32, 16, 1280})};

@@ -1,5 +1,5 @@
 load("//tools:layers.bzl", "later_folders")
-load("//tools:rules.bzl", "unit", "unit_test")
+load("//tools:rules.bzl", "package_objects", "program", "unit", "unit_test")
 load(":targets.bzl", "HIGHWAY_DEFINES", "KERNEL_COPTS")
 
 package(default_visibility = later_folders())
@@ -14,6 +14,7 @@ unit(
     ],
 )
 
+# Highway includes a source again for each instruction set, so kernels cannot share a text.
 unit(
     name = "runtime",
     srcs = [
@@ -30,6 +31,7 @@ unit(
         ],
     ),
     copts = KERNEL_COPTS,
+    unity = False,
     visibility = ["//visibility:private"],
     deps = [
         ":runtime/instruction_set",
@@ -46,6 +48,7 @@ unit(
     srcs = glob(["gemm/*.cc"]),
     hdrs = glob(["gemm/*.h"]),
     copts = KERNEL_COPTS,
+    unity = False,
     visibility = ["//bench:__pkg__"],
     deps = [
         ":runtime",
@@ -59,6 +62,7 @@ unit(
     srcs = glob(["conv/*.cc"]),
     hdrs = glob(["conv/*.h"]),
     copts = KERNEL_COPTS,
+    unity = False,
     visibility = ["//visibility:private"],
     deps = [
         ":gemm",
@@ -71,6 +75,7 @@ unit(
     srcs = glob(["nn/*.cc"]),
     hdrs = glob(["nn/*.h"]),
     copts = KERNEL_COPTS,
+    unity = False,
     visibility = ["//visibility:private"],
     deps = [
         ":conv",
@@ -110,7 +115,7 @@ unit_test(
     ],
 )
 
-cc_binary(
+program(
     name = "examine",
     testonly = True,
     srcs = ["examine.cc"],
@@ -119,3 +124,5 @@ cc_binary(
         "//ops:conformance/conformance",
     ],
 )
+
+package_objects()

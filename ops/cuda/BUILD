@@ -1,7 +1,7 @@
 load("//tools:gpu_rules.bzl", "NEEDS_CUDA", "backend_library", "if_cuda")
 load("//tools:layers.bzl", "later_folders")
 load("//tools:precompiled.bzl", "PRECOMPILED", "PRECOMPILED_COPTS")
-load("//tools:rules.bzl", "embedded_files", "unit", "unit_test")
+load("//tools:rules.bzl", "embedded_files", "package_objects", "separate_library", "unit", "unit_test")
 
 package(default_visibility = later_folders())
 
@@ -27,11 +27,14 @@ filegroup(
     srcs = if_cuda([":liblockstep_cuda.so"]),
 )
 
-unit(
+separate_library(
     name = "runtime",
+    srcs = ["runtime.cc"],
+    hdrs = ["runtime.h"],
+    copts = PRECOMPILED_COPTS,
     target_compatible_with = NEEDS_CUDA,
     visibility = [":__subpackages__"],
-    deps = [
+    deps = PRECOMPILED + [
         "//base:status",
         "//base:text",
         "@cuda//:headers",
@@ -53,7 +56,7 @@ embedded_files(
 
 # The back end. It reaches NVIDIA's libraries through libraries/ alone, so tests can link an
 # emulator for those.
-cc_library(
+separate_library(
     name = "backend",
     srcs = glob(
         [
@@ -71,7 +74,6 @@ cc_library(
         ],
     ) + ["kernel_headers.cc"],
     copts = PRECOMPILED_COPTS,
-    linkstatic = True,
     target_compatible_with = NEEDS_CUDA,
     deps = PRECOMPILED + [
         ":entry",
@@ -137,3 +139,5 @@ unit_test(
         "//ops:conformance/suite",
     ],
 )
+
+package_objects()

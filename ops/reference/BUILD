@@ -1,5 +1,5 @@
 load("//tools:layers.bzl", "later_folders")
-load("//tools:rules.bzl", "unit")
+load("//tools:rules.bzl", "package_objects", "unit")
 
 package(default_visibility = later_folders())
 
@@ -25,3 +25,5 @@ unit(
         "//ops:optim/norm",
     ],
 )
+
+package_objects()

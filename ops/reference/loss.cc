@@ -11,9 +11,9 @@ namespace lockstep::ops::reference {
 namespace {
 
 // One sample's logits, and the distribution that they should give.
-class Row {
+class SampleLogits {
  public:
-  Row(const Signature& types, const Operands& at, int64_t sample, float smoothing)
+  SampleLogits(const Signature& types, const Operands& at, int64_t sample, float smoothing)
       : classes_(types.inputs[0][1]),
         logits_(at.input(0) + sample * classes_),
         label_(at.input<int32_t>(1)[sample]),
@@ -68,7 +68,7 @@ void Run(const CrossEntropy& op, const Signature& types, const Operands& at) {
   double top1 = 0;
   double top5 = 0;
   for (int64_t sample = 0; sample < types.inputs[0][0]; ++sample) {
-    const Row row(types, at, sample, op.label_smoothing);
+    const SampleLogits row(types, at, sample, op.label_smoothing);
     loss += row.Loss();
     if (row.Rank() < 1) ++top1;
     if (row.Rank() < 5) ++top5;
@@ -115,7 +115,7 @@ void Run(const LinearCrossEntropy& op, const Signature& types, const Operands& a
 template <>
 void Run(const Score& op, const Signature& types, const Operands& at) {
   for (int64_t sample = 0; sample < types.inputs[0][0]; ++sample) {
-    const Row row(types, at, sample, op.label_smoothing);
+    const SampleLogits row(types, at, sample, op.label_smoothing);
     at.output<SampleScore>(0)[sample] = {Finish(row.Loss()), static_cast<float>(row.Rank())};
   }
 }

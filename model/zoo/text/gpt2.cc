@@ -20,8 +20,8 @@ Tensor Project(const Module& module, const v1::Transformer& config, const Tensor
                  config.hidden_dropout());
 }
 
-Tensor AttentionOf(const Module& module, const v1::Transformer& config, const Tensor& x,
-                   const Text& text) {
+Tensor Gpt2Attention(const Module& module, const v1::Transformer& config, const Tensor& x,
+                     const Text& text) {
   const Autocast autocast(*x.network);
   const Tensor all = Conv1D(module / "c_attn", x, 3 * x[1], module.style().linear);
   const auto part = [&](int64_t index) {
@@ -31,7 +31,7 @@ Tensor AttentionOf(const Module& module, const v1::Transformer& config, const Te
   return Project(module, config, Attend(config, part(0), part(1), part(2), text.spans));
 }
 
-Tensor Mlp(const Module& module, const v1::Transformer& config, const Tensor& x) {
+Tensor Gpt2Mlp(const Module& module, const v1::Transformer& config, const Tensor& x) {
   const Autocast autocast(*x.network);
   const Tensor wide = Conv1D(module / "c_fc", x, config.intermediate_size(), module.style().linear);
   return Project(module, config, Apply(ActivationOf(config), wide));
@@ -49,8 +49,8 @@ Decoded Gpt2(const Module& root, const v1::Transformer& config, const Text& text
   x = Dropout(x, config.embedding_dropout());
   for (int i = 0; i < config.num_hidden_layers(); ++i) {
     const Module block = body / "h" / i;
-    x = x + AttentionOf(block / "attn", config, (block / "ln_1").LayerNorm(x), text);
-    x = x + Mlp(block / "mlp", config, (block / "ln_2").LayerNorm(x));
+    x = x + Gpt2Attention(block / "attn", config, (block / "ln_1").LayerNorm(x), text);
+    x = x + Gpt2Mlp(block / "mlp", config, (block / "ln_2").LayerNorm(x));
   }
   return {(body / "ln_f").LayerNorm(x), HeadWeight(model, config, table)};
 }

@@ -40,8 +40,8 @@ Tensor Norm(const Module& module, const Tensor& x) {
                  module.style().layer_norm_epsilon);
 }
 
-Tensor AttentionOf(const Module& module, const v1::Transformer& config, int layer,
-                   const Tensor& input, const Text& text, const Tensor& turns) {
+Tensor LlamaAttention(const Module& module, const v1::Transformer& config, int layer,
+                      const Tensor& input, const Text& text, const Tensor& turns) {
   const Autocast autocast(*input.network);
   const Tensor x = autocast(input);
   const auto project = [&](const std::string& letter, int64_t heads) {
@@ -62,7 +62,7 @@ Tensor AttentionOf(const Module& module, const v1::Transformer& config, int laye
   return (module / "o_proj").Linear(mixed, x[1], config.attention_bias());
 }
 
-Tensor Mlp(const Module& module, const v1::Transformer& config, const Tensor& input) {
+Tensor LlamaMlp(const Module& module, const v1::Transformer& config, const Tensor& input) {
   const Autocast autocast(*input.network);
   const Tensor x = autocast(input);
   const Tensor gate =
@@ -83,9 +83,9 @@ Decoded Llama(const Module& root, const v1::Transformer& config, const Text& tex
   const Tensor turns = Turns(config, text.positions);
   for (int i = 0; i < config.num_hidden_layers(); ++i) {
     const Module block = body / "layers" / i;
-    x = x + AttentionOf(block / "self_attn", config, i, Norm(block / "input_layernorm", x), text,
-                        turns);
-    x = x + Mlp(block / "mlp", config, Norm(block / "post_attention_layernorm", x));
+    x = x + LlamaAttention(block / "self_attn", config, i, Norm(block / "input_layernorm", x), text,
+                           turns);
+    x = x + LlamaMlp(block / "mlp", config, Norm(block / "post_attention_layernorm", x));
   }
   return {Norm(body / "norm", x), HeadWeight(model, config, table)};
 }

@@ -1,6 +1,7 @@
 load("@deps//:prefix.bzl", "DEPS")
 load("//tools:gpu_rules.bzl", "NEEDS_CUDA", "backend_library", "if_cuda")
 load("//tools:precompiled.bzl", "PRECOMPILED", "PRECOMPILED_COPTS")
+load("//tools:rules.bzl", "separate_library")
 
 # The CUDA back end with plain loops in place of NVIDIA's libraries and of a GPU. It never ships.
 package(default_testonly = True)
@@ -64,7 +65,7 @@ cc_library(
     deps = ["@cuda//:headers"],
 )
 
-cc_library(
+separate_library(
     name = "libraries",
     srcs = [
         "call.h",
@@ -77,9 +78,10 @@ cc_library(
         "nccl.cc",
         "runtime.cc",
     ],
-    copts = PRECOMPILED_COPTS + ["-O1"],
-    linkstatic = True,
-    local_defines = ["HOST_COMPILER='\"%s/bin/g++\"'" % DEPS],
+    copts = PRECOMPILED_COPTS + [
+        "-O1",
+        "-DHOST_COMPILER=\"%s/bin/g++\"" % DEPS,
+    ],
     target_compatible_with = NEEDS_CUDA,
     deps = PRECOMPILED + [
         ":threads",

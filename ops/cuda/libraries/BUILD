@@ -1,5 +1,6 @@
 load("//tools:gpu_rules.bzl", "NEEDS_CUDA")
 load("//tools:precompiled.bzl", "PRECOMPILED", "PRECOMPILED_COPTS")
+load("//tools:rules.bzl", "separate_library")
 
 package(default_visibility = ["//ops/cuda:__subpackages__"])
 
@@ -36,7 +37,7 @@ cc_library(
     alwayslink = True,
 )
 
-cc_library(
+separate_library(
     name = "libraries",
     srcs = [
         "cublas_lt.cc",
@@ -44,7 +45,6 @@ cc_library(
         "nccl.cc",
     ],
     copts = PRECOMPILED_COPTS,
-    linkstatic = True,
     visibility = ["//visibility:public"],
     deps = PRECOMPILED + [
         ":cudnn",
