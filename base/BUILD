@@ -116,3 +116,11 @@ exports_files([
     "math.h",
     "philox.h",
 ])
+
+unit(
+    name = "json_limits",
+    deps = [
+        ":status",
+        ":text",
+    ],
+)

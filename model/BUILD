@@ -64,6 +64,7 @@ unit(
     copts = ["-ftree-vectorize"],
     deps = [
         "//base:file_bytes",
+        "//base:json_limits",
         "//base:status",
         "//base:text",
         "//ops:core/tensor",

@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/file_bytes.h"
+#include "base/json_limits.h"
 #include "base/math.h"
 #include "base/text.h"
 
@@ -18,6 +19,7 @@ static_assert(std::endian::native == std::endian::little, "The formats are littl
 using Json = nlohmann::json;
 
 constexpr char kMetadataKey[] = "__metadata__";
+constexpr size_t kMaxStoredRank = 64;
 
 // 0 for a type that is not known here.
 int64_t ElementBytes(std::string_view dtype) {
@@ -38,6 +40,7 @@ absl::StatusOr<StoredTensor> ParseEntry(Json& entry, std::string_view data) {
       !IsListOfSizes(entry["data_offsets"]) || entry["data_offsets"].size() != 2) {
     return BadInput("needs a dtype, a shape and two data_offsets");
   }
+  if (entry["shape"].size() > kMaxStoredRank) return BadInput("has over ", kMaxStoredRank, " axes");
   StoredTensor tensor = {entry["dtype"].get<std::string>(), entry["shape"].get<ops::Shape>(), {}};
   const Range range = {entry["data_offsets"][0], entry["data_offsets"][1]};
   if (range.end > std::ssize(data)) return BadInput("lies past the end; the file is truncated");
@@ -72,8 +75,10 @@ absl::StatusOr<Json> TakeHeader(std::string_view& file) {
   }
   if (header_bytes > file.size() - 8) return BadInput("is truncated within its header");
 
-  const auto shallow = [](int depth, Json::parse_event_t, Json&) { return depth <= 3; };
-  Json header = Json::parse(file.substr(8, header_bytes), shallow, /*allow_exceptions=*/false);
+  const std::string_view text = file.substr(8, header_bytes);
+  if (const absl::Status limits = CheckJsonLimits(text); !limits.ok())
+    return BadInput("has a header that ", limits.message());
+  Json header = Json::parse(text, nullptr, /*allow_exceptions=*/false);
   if (!header.is_object()) return BadInput("has a header that is not valid JSON");
   file.remove_prefix(8 + header_bytes);
   return header;
@@ -93,9 +98,13 @@ absl::StatusOr<Metadata> ParseSafetensorsMetadata(std::string_view file) {
 absl::StatusOr<StoredTensors> ParseSafetensors(std::string_view file) {
   ASSIGN_OR_RETURN(Json header, TakeHeader(file));
   StoredTensors tensors;
+  size_t total_bytes = 0;
   for (const auto& [name, entry] : header.items()) {
     if (name == kMetadataKey) continue;
     ASSIGN_OR_RETURN(tensors[name], At("tensor " + Quoted(name), ParseEntry(entry, file)));
+    // Otherwise a small file could stand for any amount of data.
+    total_bytes += tensors[name].bytes.size();
+    if (total_bytes > file.size()) return BadInput("has tensors that overlap");
   }
   return tensors;
 }

@@ -66,11 +66,13 @@ absl::Status StartingWeights::CheckNames(const BatchCounts& counts) const {
     if (!tensor.in_base && !IsOfSeed(tensor) && Find(tensor) == nullptr)
       missing.push_back(Quoted(tensor.name));
   }
+  std::set<std::string_view> known;
+  for (const StateTensor& tensor : model_.tensors()) known.insert(tensor.name);
+  for (const FixedTensor& tensor : model_.fixed_tensors()) known.insert(tensor.name);
   std::vector<std::string> extra;
   for (const auto& [name, tensor] : *stored_) {
-    if (std::ranges::count(model_.tensors(), name, &StateTensor::name) == 0 &&
-        std::ranges::count(model_.fixed_tensors(), name, &FixedTensor::name) == 0 &&
-        !counts.contains(name) && !(model_.has_base() && name.ends_with(".num_batches_tracked")) &&
+    if (!known.contains(name) && !counts.contains(name) &&
+        !(model_.has_base() && name.ends_with(".num_batches_tracked")) &&
         !(model_.imported() && model_.imported()->aliases().contains(name))) {
       extra.push_back(Quoted(name));
     }

@@ -52,6 +52,7 @@ unit(
 unit(
     name = "settings",
     deps = [
+        "//base:json_limits",
         "//base:text",
         "//model:layers/module",
         "@deps//:json",

@@ -8,6 +8,7 @@
 #include <absl/strings/str_split.h>
 #include <nlohmann/json.hpp>
 
+#include "base/json_limits.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "model/tensor.h"
@@ -15,7 +16,8 @@
 // Reading a config.json.
 namespace lockstep::model::zoo {
 
-using Json = nlohmann::ordered_json;
+// Not ordered_json, which takes quadratic time in an object's keys.
+using Json = nlohmann::json;
 
 // What transformers may write for any model, and which says nothing of what training computes.
 inline constexpr std::string_view kInAnyConfig =
@@ -27,11 +29,10 @@ inline constexpr std::string_view kInAnyConfig =
     "do_sample early_stopping num_beams temperature top_k top_p repetition_penalty "
     "length_penalty no_repeat_ngram_size num_return_sequences";
 
-inline absl::StatusOr<Json> ParseConfig(std::string_view text) try {
-  return Json::parse(text, [](int depth, Json::parse_event_t, Json&) {
-    Require(depth < 16, "is nested over 16 deep");
-    return true;
-  });
+template <class Tree = Json>
+absl::StatusOr<Tree> ParseConfig(std::string_view text) try {
+  RETURN_IF_ERROR(At("is not JSON that can be read", CheckJsonLimits(text)));
+  return Tree::parse(text);
 } catch (const std::exception& error) {
   return BadInput("is not JSON that can be read: ", Printable(error.what()));
 }

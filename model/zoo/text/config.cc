@@ -212,7 +212,8 @@ absl::StatusOr<Config> ReadConfig(std::string_view json) try {
 absl::StatusOr<std::string> ConfigAsTrained(std::string_view json, const v1::JobSpec& job,
                                             const std::vector<std::string>& classes) {
   RETURN_IF_ERROR(ReadConfig(json).status());
-  ASSIGN_OR_RETURN(Json config, ParseConfig(json));
+  // The keys keep their order.
+  ASSIGN_OR_RETURN(auto config, ParseConfig<nlohmann::ordered_json>(json));
   config["architectures"] = {ClassOf(job.model().transformer())};
   config.erase("problem_type");
   if (job.task() == "regression") config["problem_type"] = "regression";
