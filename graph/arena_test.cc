@@ -34,5 +34,23 @@ TEST(PackArena, BuffersThatLiveTogetherNeverOverlap) {
   }
 }
 
+TEST(PackArena, PacksAHugeGraphQuicklyAndWithoutOverlap) {
+  constexpr int kBuffers = 200'000;
+  constexpr int kLongestLife = 6;
+  std::vector<Lifetime> buffers(kBuffers);
+  for (int i = 0; i < kBuffers; ++i)
+    buffers[i] = {1 + int64_t{i} * 7919 % 5000, i, i + i % (kLongestLife + 1)};
+  const ArenaLayout layout = PackArena(buffers);
+  EXPECT_LT(layout.bytes, 100'000);
+  for (int i = 0; i < kBuffers; ++i) {
+    const int64_t end = layout.offsets[i] + buffers[i].bytes;
+    ASSERT_LE(end, layout.bytes);
+    for (int j = i + 1; j <= buffers[i].last && j < kBuffers; ++j) {
+      ASSERT_TRUE(end <= layout.offsets[j] ||
+                  layout.offsets[j] + buffers[j].bytes <= layout.offsets[i]);
+    }
+  }
+}
+
 }  // namespace
 }  // namespace lockstep::graph

@@ -102,10 +102,11 @@ void FoldBroadcasts(Graph& graph) {
 }
 
 void SinkReluBelowPooling(Graph& graph) {
-  for (size_t i = 1; i < graph.nodes().size(); ++i) {
-    Node& second = graph.nodes()[i];
+  // The swap leaves each later node's input with the same producer and number of readers.
+  const Wiring wiring(graph);
+  for (Node& second : graph.nodes()) {
     if (!Is<ops::MaxPool2d>(&second)) continue;
-    Node* first = Wiring(graph).SoleFeeder(second);
+    Node* first = wiring.SoleFeeder(second);
     if (!Is<ops::Relu>(first)) continue;
     const Value result = second.outputs[0];
     const Value pooled = graph.NewValue(graph.type(result));
@@ -209,14 +210,16 @@ void SaveAttention(Graph& graph) {
 }
 
 void MarkSparseGradients(Graph& graph) {
-  const Wiring wiring(graph);
+  std::vector<bool> is_sparse(graph.value_count());
   for (Node& node : graph.nodes()) {
-    const Node* feeder = wiring.Feeder(node);
-    while (Is<ops::ReluGrad>(feeder) || Is<ops::Dropout>(feeder)) feeder = wiring.Feeder(*feeder);
-    // Each window has one non-zero, and there is a window for every stride.
-    const bool sparse = Is<ops::MaxPool2dGrad>(feeder) &&
-                        feeder->op.As<ops::MaxPool2dGrad>()->window.stride.area() >= 4;
-    const auto mark = [&](auto& op) { op.sparse = sparse; };
+    const bool reads_sparse = !node.inputs.empty() && is_sparse[node.inputs[0]];
+    if (const auto* pool = node.op.As<ops::MaxPool2dGrad>()) {
+      // Each window has one non-zero, and there is a window for every stride.
+      is_sparse[node.outputs[0]] = pool->window.stride.area() >= 4;
+    } else if (node.op.Is<ops::ReluGrad>() || node.op.Is<ops::Dropout>()) {
+      is_sparse[node.outputs[0]] = reads_sparse;
+    }
+    const auto mark = [&](auto& op) { op.sparse = reads_sparse; };
     node.op.Edit<ops::Conv2dInputGrad>(mark);
     node.op.Edit<ops::Conv2dWeightGrad>(mark);
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <compare>
 #include <cstdint>
 #include <optional>
 #include <vector>
@@ -13,7 +14,7 @@ namespace lockstep::model {
 class Layout {
  public:
   struct Factor {
-    bool operator==(const Factor&) const = default;
+    auto operator<=>(const Factor&) const = default;
 
     int64_t size;
     int64_t stride;
@@ -25,7 +26,7 @@ class Layout {
   // `count` elements, one after another.
   explicit Layout(int64_t count) : Layout(0, {{count, 1}}) {}
 
-  bool operator==(const Layout&) const = default;
+  auto operator<=>(const Layout&) const = default;
 
   int64_t offset() const { return offset_; }
 

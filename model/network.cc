@@ -156,12 +156,12 @@ Value Network::Plain(const Tensor& x, const Shape& shape, ops::DType dtype) {
     for (ops::Loop& loop : back) std::swap(loop.first, loop.second);
     value = Apply(ops::StridedCopy{whole, {{.loops = back}}}, {value})[0];
   }
-  for (auto [copy, end] = copies_.equal_range(value); copy != end; ++copy) {
-    if (copy->second.first == x.layout) return Reshaped(copy->second.second, shape);
-  }
+  const std::pair view(value, x.layout);
+  if (const auto copy = copies_.find(view); copy != copies_.end())
+    return Reshaped(copy->second, shape);
   const ops::StridedCopy gather = {shape.empty() ? Shape{x.elements()} : shape,
                                    {{.from = x.layout.offset(), .loops = x.layout.Gathering()}}};
-  return copies_.emplace(value, std::pair(x.layout, Apply(gather, {value})[0]))->second.second;
+  return copies_[view] = Apply(gather, {value})[0];
 }
 
 Value Network::Reshaped(Value x, const Shape& shape) {

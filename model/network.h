@@ -140,8 +140,8 @@ class Network {
   std::map<std::string_view, const StateTensor*> settled_;
   std::vector<FixedTensor> fixed_;
   std::vector<Auxiliary> auxiliaries_;
-  // The copies that have been made of each value.
-  std::multimap<Value, std::pair<Layout, Value>> copies_;
+  // The contiguous copy of each view of a value, so that its readers share one.
+  std::map<std::pair<Value, Layout>, Value> copies_;
   std::vector<std::string> adaptable_;
   std::string last_matrix_;
   int64_t cache_bytes_ = 0;
