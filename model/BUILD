@@ -29,6 +29,7 @@ unit(
         "//job:recipe",
         "//job:sharing",
         "//ops:core/microbatch",
+        "//ops:defs/broadcast",
         "//ops:defs/loss",
         "//ops:optim/optimizer",
     ],
@@ -148,7 +149,15 @@ unit_test(
 
 unit(
     name = "captured/captured",
+    srcs = [
+        "captured/validate.cc",
+        "captured/validate.h",
+    ],
     copts = UNHURRIED,
+    test_deps = [
+        ":program",
+        "//job:testing",
+    ],
     deps = [
         ":captured/interpreter",
         ":imported",

@@ -22,6 +22,8 @@ std::optional<std::vector<Layout::Factors>> Layout::ByAxis(const ops::Shape& sha
   for (int64_t missing : shape) {
     Factors& own = axes.emplace_back();
     while (missing > 1) {
+      // Only a shape whose count of elements has saturated outlasts the loops.
+      if (left.empty()) return std::nullopt;
       Factor& next = left.back();
       const int64_t size = std::min(missing, next.size);
       if (std::max(missing, next.size) % size != 0) return std::nullopt;

@@ -112,6 +112,15 @@ Tensor Network::Constant(const Shape& shape, std::vector<float> values) {
       [&] { return Wrap(Apply(ops::Constant{shape, shared}, {})[0], shape); });
 }
 
+void Network::ReserveConstants(int64_t elements) {
+  constexpr int64_t kMaxConstantElements = 1 << 27;
+  if (elements > kMaxConstantElements - constant_elements_) {
+    throw ShapeError("the model's constants and index tables would have over ",
+                     Count(kMaxConstantElements, "element"));
+  }
+  constant_elements_ += elements;
+}
+
 void Network::AddAuxiliary(const Tensor& logits, float weight) {
   auxiliaries_.push_back({Cast(Plain(logits, logits.shape), ops::DType::kF32), weight});
 }

@@ -97,6 +97,9 @@ class Network {
   // The down and up projections for a linear layer's weight, if the job adapts it.
   std::optional<std::pair<Tensor, Tensor>> AdapterFor(const Tensor& weight);
   Tensor Constant(const Shape& shape, std::vector<float> values);
+  // Call this before building a constant or an index table whose size the model chooses. They are
+  // built wherever a job is checked, so their total is limited.
+  void ReserveConstants(int64_t elements);
   void AddAuxiliary(const Tensor& logits, float weight);
   uint32_t NextRandomStream();
   void SeekRandomStream(uint32_t index) { random_streams_ = index; }
@@ -144,6 +147,7 @@ class Network {
   std::map<std::pair<Value, Layout>, Value> copies_;
   std::vector<std::string> adaptable_;
   std::string last_matrix_;
+  int64_t constant_elements_ = 0;
   int64_t cache_bytes_ = 0;
   int64_t cache_row_bytes_ = 0;
   uint32_t random_streams_ = 0;

@@ -9,6 +9,7 @@
 #include "job/recipe.h"
 #include "job/sharing.h"
 #include "ops/defs/batch_norm.h"
+#include "ops/defs/broadcast.h"
 #include "ops/defs/elementwise.h"
 #include "ops/defs/strided_copy.h"
 
@@ -53,7 +54,13 @@ class ResultPlacer {
   std::set<Value> taken_;
 };
 
-// Of a graph that is complete.
+// A broadcast, since a constant would take that much memory as soon as the graph is built.
+Value AddZeros(Graph& graph, int64_t count) {
+  const Value zero = graph.Apply(ops::Constant::Filled({1}, 0), {}).value()[0];
+  return count == 1 ? zero : graph.Apply(ops::Broadcast{{count}}, {zero}).value()[0];
+}
+
+// The graph must be complete.
 void Simplify(Graph& graph) {
   graph::FoldBroadcasts(graph);
   graph::RemoveDeadNodes(graph);
@@ -178,7 +185,7 @@ void Program::AddBackward(const Network& network, Task::Results results, Graph& 
     std::optional<Value> share = entry.change;
     if (entry.value && gradients.contains(*entry.value)) share = gradients.at(*entry.value);
     // It reaches the loss only through a comparison.
-    if (!share) share = graph.Apply(ops::Constant::Filled(tensor.shape, 0), {}).value()[0];
+    if (!share) share = AddZeros(graph, ops::Elements(tensor.shape));
     placer.Put(*share, tensor.packed ? ops::DType::kScaledE4M3 : ops::DType::kF32,
                result.OffsetOf(tensor.offset));
   }

@@ -3,16 +3,15 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
-#include <set>
 #include <utility>
 
 #include <absl/strings/escaping.h>
 #include <absl/strings/strip.h>
 
 #include "base/text.h"
-#include "job/metrics.h"
 #include "job/schema.h"
 #include "model/captured/interpreter.h"
+#include "model/captured/validate.h"
 #include "model/functional.h"
 #include "model/safetensors.h"
 #include "model/task.h"
@@ -177,6 +176,7 @@ class Captured : public Imported, public Task {
   void DeclareFixed(Network& network, int index) const {
     const v1::CapturedConstant& constant = program_.constants(index);
     for (const std::string& name : constant.names()) {
+      network.ReserveConstants(std::ssize(*constants_[index]));
       FixedTensor fixed = {name, {constant.shape().begin(), constant.shape().end()}};
       if (constant.type() == v1::ELEMENT_TYPE_FLOAT32) {
         fixed.floats = *constants_[index];
@@ -196,17 +196,6 @@ class Captured : public Imported, public Task {
   std::vector<Words> constants_;
 };
 
-absl::Status CheckMetrics(const v1::CapturedProgram& program) {
-  if (program.metrics_size() > job::kMaxMetrics)
-    return BadInput("has over ", Count(job::kMaxMetrics, "metric"));
-  std::set<std::string> seen = {"loss"};
-  for (const std::string& name : program.metrics()) {
-    RETURN_IF_ERROR(job::CheckMetricName(name));
-    if (!seen.insert(name).second) return BadInput("has two metrics named ", Quoted(name));
-  }
-  return absl::OkStatus();
-}
-
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<const Imported>> ModelIn(std::string_view weights) try {
@@ -219,7 +208,7 @@ absl::StatusOr<std::shared_ptr<const Imported>> ModelIn(std::string_view weights
       !program.ParseFromString(bytes) || program.graphs().empty()) {
     return BadInput("is damaged, or from a later version of lockstep");
   }
-  RETURN_IF_ERROR(CheckMetrics(program));
+  RETURN_IF_ERROR(Validate(program));
   ASSIGN_OR_RETURN(ops::Schema inputs, job::SchemaOf(program.inputs()));
   return std::make_shared<Captured>(std::move(program), std::move(inputs),
                                     std::move(metadata[kProgramKey]));

@@ -116,6 +116,7 @@ Operators SourceOperators() {
           const Words& words = Item(a.sources.constants, a.n(0));
           const v1::CapturedConstant& constant =
               a.sources.program.constants(static_cast<int>(a.n(0)));
+          a.network().ReserveConstants(std::ssize(*words));
           const Shape shape(constant.shape().begin(), constant.shape().end());
           return a.FromWords(
               shape.empty() ? Shape{1} : shape, words,
@@ -133,7 +134,9 @@ Operators SourceOperators() {
       {"arange",
        {kAny,
         [](const Arguments& a) {
-          std::vector<int32_t> values(a.n(0, 1, 1 << 26));
+          const int64_t count = a.n(0, 1, 1 << 26);
+          a.network().ReserveConstants(count);
+          std::vector<int32_t> values(count);
           std::iota(values.begin(), values.end(), 0);
           return a.FromIntegers(values);
         }}},

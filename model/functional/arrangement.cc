@@ -97,6 +97,8 @@ void RequireNoExport(const Network& network, std::string_view what) {
 }
 
 Tensor SparseMatMul(const Tensor& x, int axis, ops::SparseMatrix matrix) {
+  // For the transposed matrix, which the gradient needs.
+  x.network->ReserveConstants(matrix.sources + std::ssize(matrix.terms));
   const Arrangement arrangement(x, Arrangement::Axes::kWhole);
   const Tensor arranged = arrangement.Of(x);
   const int64_t outer = ops::Elements(

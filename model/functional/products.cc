@@ -95,6 +95,11 @@ Tensor Attention(const AttentionInputs& inputs, double scale, double dropout) {
                     BroadcastShape(bias->shape, scores) == scores),
           "its mask does not fit scores of ", ops::ToString(scores));
   Network& network = *q.network;
+  // The gradient repeats shared keys and values for each head.
+  const Shape unshared = {q[0], q[1], k[2], std::max(k[3], v[3])};
+  Require(!network.training() || ops::Elements(unshared) <= INT32_MAX,
+          "the gradient of its keys or values would be ", ops::ToString(unshared),
+          ", which is too large");
   if (network.options().export_trace != nullptr) {
     const auto repeated = [&](const Tensor& x) {
       return Reshape(Expand(Reshape(x, {x[0], x[1], 1, x[2], x[3]}), {1, 1, q[1] / x[1], 1, 1}),

@@ -72,6 +72,8 @@ Tensor BatchNorm(const Tensor& x, const BatchNormTensors& tensors, double epsilo
   const auto& [scale, shift, mean, variance] = tensors;
   Network& network = *x.network;
   const bool live = network.training() && IsLiveStatistic(mean) && IsLiveStatistic(variance);
+  // Unless it is live, it or its gradient needs constants for each channel.
+  if (network.training() && !live) network.ReserveConstants(3 * x[1]);
   const auto small = static_cast<float>(epsilon);
   if (network.training() && !live && (MayBeTrained(scale) || MayBeTrained(shift))) {
     const auto filled = [&](float value) {
@@ -102,6 +104,7 @@ Tensor LayerNorm(const Tensor& x, int first, const Optional& scale, const Option
                     {{"axis", int64_t{first}}, {"epsilon", static_cast<float>(epsilon)}}};
   for (const Optional* given : {&scale, &shift}) {
     if (!affine) break;
+    if (!*given) network.ReserveConstants(width);
     numbers.push_back(*given
                           ? Reshape(Expand(**given, own), own)
                           : Constant(x, own, std::vector<float>(width, given == &scale ? 1 : 0)));

@@ -19,6 +19,13 @@ Extent ExtentOf(const Tensor& images) {
   return {images[2], images[3]};
 }
 
+// Kernels index within a padded image with 32 bits.
+void CheckPaddedImage(int64_t channels, Extent padded) {
+  const Shape shape = {channels, padded.height, padded.width};
+  Require(ops::Elements(shape) <= std::numeric_limits<int32_t>::max(), "a padded image would be ",
+          ops::ToString(shape), ", which is too large");
+}
+
 Value ChannelsLast(const Tensor& x) {
   return x.network->Plain(Permute(x, {0, 2, 3, 1}), {x[0], x[2], x[3], x[1]});
 }
@@ -60,8 +67,9 @@ struct Sweep {
   // The padding that the last window needs, which may be negative.
   int64_t needed_after() const { return (output - 1) * stride + reach - before - input; }
 
-  ops::SparseMatrix Averages(bool counts_padding) const {
+  ops::SparseMatrix Averages(Network& network, bool counts_padding) const {
     Require(output * kernel < 1 << 26, "its windows are too large");
+    network.ReserveConstants(output * kernel);
     ops::SparseMatrix matrix = {input};
     for (int64_t window = 0; window < output; ++window) {
       std::vector<int64_t> inside;
@@ -100,6 +108,7 @@ Tensor MapPixels(const Tensor& x, ops::SparseMatrix down, ops::SparseMatrix acro
       std::min<int64_t>(16 * x[2] * x[3], 1 << 22)) {
     return SparseMatMul(SparseMatMul(x, 2, std::move(down)), 3, std::move(across));
   }
+  x.network->ReserveConstants(shape[2] * shape[3]);
   ops::SparseMatrix both = {x[2] * x[3]};
   for (int64_t pixel = 0; pixel < shape[2] * shape[3]; ++pixel) {
     for (const auto [row, row_weight] : RowOf(down, pixel / shape[3])) {
@@ -124,6 +133,7 @@ ops::SparseMatrix AdaptiveAverages(int64_t input, int64_t output) {
 
 // [targets, sources]
 Tensor AsMatrix(const Tensor& beside, const ops::SparseMatrix& matrix) {
+  beside.network->ReserveConstants(matrix.targets() * matrix.sources);
   std::vector<float> values(matrix.targets() * matrix.sources);
   for (int64_t row = 0; row < matrix.targets(); ++row) {
     for (const auto [source, weight] : RowOf(matrix, row))
@@ -152,9 +162,7 @@ Tensor Conv2d(const Tensor& x, const Tensor& weight, const Optional& bias, const
               int64_t groups) {
   const Extent image = ExtentOf(x);
   const Extent padded = window.Padded(image);
-  Require(ops::Elements({x[1], padded.height, padded.width}) <= std::numeric_limits<int32_t>::max(),
-          "a padded image would be ", ops::ToString({x[1], padded.height, padded.width}),
-          ", which is too large");
+  CheckPaddedImage(x[1], padded);
   Require(!bias || bias->elements() == weight[0], "its bias does not fit its ", weight[0],
           " outputs");
   TraceNode step = StepOf("Conv", x, window, window.padding);
@@ -188,6 +196,7 @@ Tensor ConvTranspose2d(const Tensor& x, const Tensor& weight, const Window& wind
   Require(weight[0] == x[1] && x[1] % groups == 0 && padded.height >= window.reach().height &&
               padded.width >= window.reach().width && window.Output(size) == image,
           "its weight or its output's size does not fit its input");
+  CheckPaddedImage(weight[1] * groups, padded);
   TraceNode step = StepOf("ConvTranspose", x, window, window.padding);
   step.attributes["group"] = groups;
   step.attributes["output_padding"] =
@@ -211,6 +220,8 @@ Tensor MaxPool2d(const Tensor& x, const Pooling& pooling) {
   const Sweep down(pooling, ExtentOf(x), &Extent::height);
   const Sweep across(pooling, ExtentOf(x), &Extent::width);
   if (window.reach() != window.kernel) return DilatedMaxPool(DilatedMaxPool(x, down, 2), across, 3);
+  // The argmax is an int32 within the window.
+  Require(window.kernel.area() <= std::numeric_limits<int32_t>::max(), "its windows are too large");
   const Extent end = {std::max(down.after, down.needed_after()),
                       std::max(across.after, across.needed_after())};
   return x.network->Noting({StepOf("MaxPool", x, window, end)}, [&] {
@@ -230,8 +241,8 @@ Tensor AvgPool2d(const Tensor& x, const Pooling& pooling) {
   step.attributes["ceil_mode"] = int64_t{pooling.ceil_mode};
   step.attributes["count_include_pad"] = int64_t{pooling.counts_padding};
   return x.network->Noting({step}, [&] {
-    return MapPixels(x, down.Averages(pooling.counts_padding),
-                     across.Averages(pooling.counts_padding));
+    return MapPixels(x, down.Averages(*x.network, pooling.counts_padding),
+                     across.Averages(*x.network, pooling.counts_padding));
   });
 }
 
@@ -242,6 +253,7 @@ Tensor AdaptiveAvgPool2d(const Tensor& x, Extent size) {
     const Extent kernel = {image.height / size.height, image.width / size.width};
     return AvgPool2d(x, {{kernel, kernel}});
   }
+  x.network->ReserveConstants(image.height + image.width + size.height + size.width);
   const ops::SparseMatrix down = AdaptiveAverages(image.height, size.height);
   const ops::SparseMatrix across = AdaptiveAverages(image.width, size.width);
   if (x.network->options().export_trace == nullptr) return MapPixels(x, down, across);

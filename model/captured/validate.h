@@ -1,0 +1,11 @@
+#pragma once
+
+#include "base/status.h"
+#include "lockstep/v1/program.pb.h"
+
+namespace lockstep::model::captured {
+
+// Checks a program's names, and the limits that do not depend on a shard's shape.
+absl::Status Validate(const v1::CapturedProgram& program);
+
+}  // namespace lockstep::model::captured
