@@ -99,9 +99,8 @@ unit(
     test_deps = [
         ":differentiate",
         ":passes",
-        "//ops:conformance/suite",
         "//ops:defs/all",
-        "//ops/cuda:testing",
+        "//ops/cuda:test_subject",
     ],
     deps = [
         ":graph",

@@ -6,9 +6,8 @@
 
 #include "graph/differentiate.h"
 #include "graph/passes.h"
-#include "ops/conformance/suite.h"
 #include "ops/core/shard_info.h"
-#include "ops/cuda/testing.h"
+#include "ops/cuda/test_subject.h"
 #include "ops/defs/all.h"
 #include "ops/reference/backend.h"
 
@@ -91,12 +90,10 @@ class Subgraph {
 
 class FusedKernels : public ops::Conformance {};
 
-ops::Subject On(const std::string& name, bool emulator) {
-  return {name, [=](int branches) { return ops::cuda::LoadForTest(emulator, {0, branches}); }};
-}
-
 INSTANTIATE_TEST_SUITE_P(Cuda, FusedKernels,
-                         testing::Values(On("Gpu", false), On("Emulator", true)), ops::SubjectName);
+                         testing::Values(ops::cuda::CudaSubject("Gpu", false),
+                                         ops::cuda::CudaSubject("Emulator", true)),
+                         ops::SubjectName);
 
 // From one lane to many warps for a row, and more rows than one sweep of the blocks takes.
 TEST_P(FusedKernels, AResidualStreamIsOneKernelEachWay) {

@@ -146,18 +146,20 @@ absl::StatusOr<HostTensors> Run(Backend& backend, const Call& call, Launching ho
 }
 
 absl::Status Compare(Backend& backend, Backend* twin, const Call& call, const HostTensors& want,
-                     double roundings) {
-  ASSIGN_OR_RETURN(const HostTensors got, Run(backend, call));
+                     double roundings, bool repeats) {
+  const int branches = repeats ? 2 : 1;
+  ASSIGN_OR_RETURN(const HostTensors got, Run(backend, call, {.branches = branches}));
   const bool tf32 = call.op.FactorFormat(call.types, 0) == Format::kTf32;
   for (size_t i = 0; i < want.size(); ++i) {
     RETURN_IF_ERROR(At(absl::StrCat("output ", i),
                        CheckClose(got[i], want[i], roundings, SlackOf(want[i].type.dtype, tf32))));
   }
-  if (twin != nullptr) {
+  if (twin != nullptr && repeats) {
     RETURN_IF_ERROR(CheckSameBits(Run(*twin, call), got, "on more threads"));
   }
   if (!call.op.RunsInPlace(call.types)) return absl::OkStatus();
-  return CheckSameBits(Run(backend, call, {.in_place = true}), got, "in place");
+  return CheckSameBits(Run(backend, call, {.branches = branches, .in_place = true}), got,
+                       "in place");
 }
 
 void Digest(HostTensor tensor, absl::crc32c_t& digest) {
@@ -190,7 +192,8 @@ HostTensors Examiner::Check(const Op& op, const HostTensors& inputs, double roun
     absl::StrAppend(&name, " ", ToString(input.type.shape));
   }
   const Call call = {op, op.SignatureFor(types).value(), inputs, initial};
-  if (options_.brief && !std::has_single_bit(++offered_[op.name()])) {
+  const bool is_sampled = std::has_single_bit(++offered_[op.name()]);
+  if ((options_.brief && !is_sampled) || (options_.only_products && !op.IsProduct())) {
     HostTensors zeros;
     for (const TensorType& type : call.types.outputs) {
       zeros.push_back({type, std::vector<float>(type.elements())});
@@ -204,7 +207,8 @@ HostTensors Examiner::Check(const Op& op, const HostTensors& inputs, double roun
     return got;
   }
   HostTensors want = Run(*reference::NewBackend(), call, {.branches = 1}).value();
-  if (const absl::Status fault = Compare(backend_, options_.twin, call, want, roundings);
+  if (const absl::Status fault = Compare(backend_, options_.twin, call, want, roundings,
+                                         is_sampled || !options_.brief_repeats);
       !fault.ok()) {
     ++faults_[op.name()];
     if (first_faults_.size() < kFaultsShown) first_faults_.push_back(At(name, fault));

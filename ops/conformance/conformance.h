@@ -11,8 +11,8 @@
 #include "base/status.h"
 #include "ops/core/backend.h"
 
-// Holds a back end's kernels beside the reference's. The tests, `lockstep doctor` and a worker that
-// is about to offer a GPU all use it.
+// Compares a back end's kernels with the reference's. The tests, `lockstep doctor` and a worker
+// that is about to offer a GPU all use it.
 namespace lockstep::ops {
 
 // A tensor on the host, as floats whatever its type. int32 elements are stored as their bits.
@@ -40,6 +40,10 @@ class Examiner {
     Backend* twin = nullptr;
     // Leaves the reference out, and only notes what the back end gives, in digests().
     bool digests = false;
+    // Only the cases that `brief` would choose run again on a second branch and on the twin.
+    bool brief_repeats = false;
+    // Only convolutions, linear layers, matrix products and attention.
+    bool only_products = false;
   };
 
   Examiner(Backend& backend, Options options) : backend_(backend), options_(options) {}

@@ -11,12 +11,27 @@ void Conformance::SetUp() {
   three_threads_ = Must(GetParam().create(3));
 }
 
+absl::Status Conformance::CheckAllIn(DType dtype) {
+  const bool emulated = GetParam().is_emulated;
+  // TF32 runs the kernels of fp32, and changes only how products round. Fp16 runs those of bf16,
+  // but an old GPU multiplies only fp16 natively, so its products keep all their cases.
+  const bool repeats_another_type =
+      dtype == DType::kTf32 || (dtype == DType::kF16 && !GetParam().only_products);
+  return Examiner(*one_thread_, {.dtype = dtype,
+                                 .brief = emulated && repeats_another_type,
+                                 .twin = three_threads_.get(),
+                                 .brief_repeats = emulated,
+                                 .only_products = GetParam().only_products ||
+                                                  (emulated && dtype == DType::kTf32)})
+      .CheckAll();
+}
+
 namespace {
 
-TEST_P(Conformance, Fp32) { EXPECT_OK(ExaminerFor(DType::kF32).CheckAll()); }
-TEST_P(Conformance, Tf32) { EXPECT_OK(ExaminerFor(DType::kTf32).CheckAll()); }
-TEST_P(Conformance, Bf16AndFp8) { EXPECT_OK(ExaminerFor(DType::kBf16).CheckAll()); }
-TEST_P(Conformance, Fp16) { EXPECT_OK(ExaminerFor(DType::kF16).CheckAll()); }
+TEST_P(Conformance, Fp32) { EXPECT_OK(CheckAllIn(DType::kF32)); }
+TEST_P(Conformance, Tf32) { EXPECT_OK(CheckAllIn(DType::kTf32)); }
+TEST_P(Conformance, Bf16AndFp8) { EXPECT_OK(CheckAllIn(DType::kBf16)); }
+TEST_P(Conformance, Fp16) { EXPECT_OK(CheckAllIn(DType::kF16)); }
 
 TEST_P(Conformance, QueueKeepsItsOrder) {
   const std::unique_ptr<Buffer> buffer = Must(backend().Allocate(3 * kAlignment));

@@ -17,6 +17,10 @@ struct Subject {
   std::string name;
   // Results must not depend on `threads`. An UNAVAILABLE error skips the tests, as their reason.
   std::function<absl::StatusOr<std::unique_ptr<Backend>>(int threads)> create;
+  // It is so slow that the suite leaves out runs that reach no further code.
+  bool is_emulated = false;
+  // Another subject has the same kernels for all other operators.
+  bool only_products = false;
 };
 
 inline std::string SubjectName(const testing::TestParamInfo<Subject>& info) {
@@ -31,6 +35,7 @@ class Conformance : public testing::TestWithParam<Subject> {
 
   Backend& backend() { return *one_thread_; }
   Examiner ExaminerFor(DType dtype) { return {*one_thread_, {dtype, false, three_threads_.get()}}; }
+  absl::Status CheckAllIn(DType dtype);
 
  private:
   std::unique_ptr<Backend> one_thread_;

@@ -41,6 +41,8 @@ class Op {
 
   absl::StatusOr<Signature> SignatureFor(Types inputs) const;
   int64_t Flops(const Signature& signature) const { return held_->Flops(signature); }
+  // Whether it multiplies matrices, as convolutions and attention do too.
+  bool IsProduct() const { return held_->traits().is_product; }
   bool RunsInPlace(const Signature& signature) const;
   // Whether its output is its input's very bytes, so that it needs no kernel.
   bool IsView(const Signature& signature) const { return held_->IsView(signature); }

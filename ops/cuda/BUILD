@@ -67,6 +67,7 @@ cc_library(
             "runtime.*",
             "entry.h",
             "loader.*",
+            "test_subject.h",
             "testing.h",
         ],
     ) + ["kernel_headers.cc"],
@@ -108,11 +109,19 @@ unit(
     deps = [":loader"],
 )
 
-unit_test(
-    name = "backend_test",
+unit(
+    name = "test_subject",
+    testonly = True,
     deps = [
         ":testing",
         "//ops:conformance/suite",
+    ],
+)
+
+unit_test(
+    name = "backend_test",
+    deps = [
+        ":test_subject",
         "//ops:core/collectives",
     ],
 )
@@ -133,7 +142,6 @@ filegroup(
 unit_test(
     name = "attention_test",
     deps = [
-        ":testing",
-        "//ops:conformance/suite",
+        ":test_subject",
     ],
 )

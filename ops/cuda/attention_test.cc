@@ -7,9 +7,8 @@
 #include <cmath>
 #include <numeric>
 
-#include "ops/conformance/suite.h"
 #include "ops/core/shard_info.h"
-#include "ops/cuda/testing.h"
+#include "ops/cuda/test_subject.h"
 
 // Only its fixture is wanted here.
 GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(Conformance);
@@ -70,13 +69,9 @@ class FusedAttentionTest : public Conformance {
   }
 };
 
-Subject On(const std::string& name, bool emulator, int device = 0) {
-  return {name, [=](int branches) { return LoadForTest(emulator, {device, branches}); }};
-}
-
 INSTANTIATE_TEST_SUITE_P(Cuda, FusedAttentionTest,
-                         testing::Values(On("Gpu", false), On("Emulator", true),
-                                         On("AmpereEmulator", true, kAmpereEmulator)),
+                         testing::Values(CudaSubject("Gpu", false), CudaSubject("Emulator", true),
+                                         CudaSubject("AmpereEmulator", true, kAmpereEmulator)),
                          SubjectName);
 
 TEST_P(FusedAttentionTest, WholeSamples) {

@@ -3,9 +3,8 @@
 #include <limits>
 #include <thread>
 
-#include "ops/conformance/suite.h"
 #include "ops/core/shard_info.h"
-#include "ops/cuda/testing.h"
+#include "ops/cuda/test_subject.h"
 #include "ops/defs/batch_norm.h"
 #include "ops/defs/conv.h"
 #include "ops/defs/elementwise.h"
@@ -17,24 +16,19 @@
 namespace lockstep::ops::cuda {
 namespace {
 
-Subject With(const std::string& name, bool emulator, Products products, int device = 0) {
-  return {name, [=](int branches) { return LoadForTest(emulator, {device, branches, products}); }};
-}
-
-INSTANTIATE_TEST_SUITE_P(Cuda, Conformance,
-                         testing::Values(With("Gpu", false, Products::kByShape),
-                                         With("GpuLibraries", false, Products::kLibraries),
-                                         With("Emulator", true, Products::kByShape),
-                                         With("OldEmulatorLibraries", true, Products::kLibraries,
-                                              kOldEmulator)),
-                         SubjectName);
+INSTANTIATE_TEST_SUITE_P(
+    Cuda, Conformance,
+    testing::Values(CudaSubject("Gpu", false),
+                    CudaSubject("GpuLibraries", false, 0, Products::kLibraries),
+                    CudaSubject("Emulator", true),
+                    CudaSubject("OldEmulatorLibraries", true, kOldEmulator, Products::kLibraries)),
+    SubjectName);
 
 // What only this back end can get wrong.
 class OnGpu : public Conformance {};
 
 INSTANTIATE_TEST_SUITE_P(Cuda, OnGpu,
-                         testing::Values(With("Gpu", false, Products::kByShape),
-                                         With("Emulator", true, Products::kByShape)),
+                         testing::Values(CudaSubject("Gpu", false), CudaSubject("Emulator", true)),
                          SubjectName);
 
 // The suite's products are too small for the larger tiles, and for many splits.
@@ -44,7 +38,7 @@ TEST_P(OnGpu, LargeProducts) {
     int64_t channels;
     Window window;
   };
-  Examiner exam(backend(), {});
+  Examiner exam(backend(), {.brief_repeats = GetParam().is_emulated});
   for (const auto& [input, channels, window] :
        {Case{{33, 25, 26, 28}, 60, {{3, 3}}}, Case{{31, 30, 29, 1}, 21, {{5, 5}}},
         Case{{30, 15, 14, 20}, 20, {{5, 5}}}, Case{{35, 1, 1, 9001}, 130, {}}}) {

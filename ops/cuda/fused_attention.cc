@@ -93,11 +93,9 @@ class FusedAttention {
   }
 
  private:
-  static bool IsOfKeys(int tensor) {
-    return tensor == Problem::kK || tensor == Problem::kV || tensor == Problem::kDk ||
-           tensor == Problem::kDv;
+  int TokensOf(int tensor) const {
+    return Int(Problem::HasRowPerKey(tensor) ? n_.keys : n_.queries);
   }
-  int TokensOf(int tensor) const { return Int(IsOfKeys(tensor) ? n_.keys : n_.queries); }
   int WidthOf(int tensor) const {
     const bool of_scores = tensor == Problem::kQ || tensor == Problem::kK ||
                            tensor == Problem::kDq || tensor == Problem::kDk;

@@ -85,10 +85,9 @@ class Head {
 
   std::vector<Line> Zeros(int tensor) const {
     const auto& sizes = it_.views[tensor].sizes;
-    const bool of_keys = tensor == Problem::kK || tensor == Problem::kV || tensor == Problem::kDk ||
-                         tensor == Problem::kDv;
-    const int64_t tokens =
-        it_.has_lengths ? Entry(of_keys ? Problem::kKeyLengths : Problem::kQueryLengths) : sizes[2];
+    const int lengths =
+        Problem::HasRowPerKey(tensor) ? Problem::kKeyLengths : Problem::kQueryLengths;
+    const int64_t tokens = it_.has_lengths ? Entry(lengths) : sizes[2];
     ABSL_CHECK(tokens <= sizes[2]) << "a sequence is longer than its tensor";
     return {static_cast<size_t>(tokens), Line(sizes[3])};
   }

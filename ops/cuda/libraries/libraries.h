@@ -109,6 +109,11 @@ struct AttentionProblem {
     kTensors = kStarts + kStatistics
   };
 
+  // Whether the tensor has a row for each key. The others have one for each query.
+  static constexpr bool HasRowPerKey(int tensor) {
+    return tensor == kK || tensor == kV || tensor == kDk || tensor == kDv;
+  }
+
   // In elements, by batch, head, token and then what is left.
   struct View {
     std::array<int64_t, 4> sizes;
