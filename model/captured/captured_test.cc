@@ -85,6 +85,13 @@ TEST_F(CapturedLimits, PoolingWindowsThatLieInThePaddingCount) {
   EXPECT_THAT(Build(pooled), FailsWith(kTooManyConstants));
 }
 
+TEST_F(CapturedLimits, AConvolutionsStrideCounts) {
+  constexpr int64_t kFar = 1 << 24;
+  EXPECT_THAT(Build(Add("conv2d", {Expanded({1, 2, 1, 1}), Expanded({2, 1, 1, 1})},
+                        {kFar, kFar, 0, 0, 1, 1, 2})),
+              FailsWith(kTooManyConstants));
+}
+
 // The first three sizes are the factors of the number at which ops::Elements saturates.
 TEST_F(CapturedLimits, ABroadcastMayBeTooLargeToCount) {
   EXPECT_THAT(Build(Add("mul", {Expanded({6361, 69431, 1, 1}), Expanded({1, 1, 20394401, 2})})),

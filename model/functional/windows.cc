@@ -26,6 +26,12 @@ void CheckPaddedImage(int64_t channels, Extent padded) {
           ops::ToString(shape), ", which is too large");
 }
 
+// Compiling a convolution lists the taps of a window, and the phases of its stride.
+void ReserveWindowTables(const Tensor& weight, const Window& window) {
+  weight.network->ReserveConstants(4 * (weight.elements() / weight[0]) +
+                                   6 * ops::Elements({window.stride.height, window.stride.width}));
+}
+
 Value ChannelsLast(const Tensor& x) {
   return x.network->Plain(Permute(x, {0, 2, 3, 1}), {x[0], x[2], x[3], x[1]});
 }
@@ -182,6 +188,7 @@ Tensor Conv2d(const Tensor& x, const Tensor& weight, const Optional& bias, const
       return Conv2d(patches, Reshape(Permute(weight, {0, 2, 3, 1}), {weight[0], -1, 1, 1}), bias,
                     {}, 1);
     }
+    ReserveWindowTables(weight, window);
     network.NoteMatrix(weight);
     std::vector<Value> inputs = {ChannelsLast(x), ChannelsLast(weight)};
     if (bias) inputs.push_back(network.Plain(*bias, {weight[0]}, ops::DType::kF32));
@@ -197,6 +204,7 @@ Tensor ConvTranspose2d(const Tensor& x, const Tensor& weight, const Window& wind
               padded.width >= window.reach().width && window.Output(size) == image,
           "its weight or its output's size does not fit its input");
   CheckPaddedImage(weight[1] * groups, padded);
+  ReserveWindowTables(weight, window);
   TraceNode step = StepOf("ConvTranspose", x, window, window.padding);
   step.attributes["group"] = groups;
   step.attributes["output_padding"] =
