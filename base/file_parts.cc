@@ -8,7 +8,7 @@ namespace lockstep {
 namespace {
 
 constexpr int64_t kLargestJoinedFile = int64_t{1} << 44;
-constexpr size_t kMostRuns = 1 << 24;
+constexpr size_t kMaxRuns = 1 << 24;
 
 using Run = std::array<int64_t, 2>;
 
@@ -30,7 +30,7 @@ absl::Status PartJoiner::TakePrefix() {
   Run run{};
   std::memcpy(run.data(), prefix.data(), sizeof run);
   if (std::ranges::min(run) < 0 || std::ranges::max(run) > kLargestJoinedFile ||
-      runs_.size() == kMostRuns)
+      runs_.size() == kMaxRuns)
     return MalformedPart();
   offset_ = run[0];
   left_ = run[1];

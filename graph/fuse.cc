@@ -16,7 +16,7 @@ namespace {
 // A longer row would not stay in cache, and a smaller tensor stays there anyway.
 constexpr int64_t kLongestRow = 1 << 16;
 constexpr int64_t kSmallestTensor = 1 << 15;
-constexpr size_t kMostLinks = 32;
+constexpr size_t kMaxLinks = 32;
 
 // The node with as many leading axes merged as its rows allow, or nothing if it cannot be a link.
 std::optional<ops::Fused::Link> AsLink(const Graph& graph, const Node& node) {
@@ -94,7 +94,7 @@ class Fuser {
       // Every block would need all of it.
       if (link.types.inputs[i][0] == 1 && chain_.Holds(node.inputs[i])) return false;
     }
-    return rows > 1 && chain_.links().size() < kMostLinks &&
+    return rows > 1 && chain_.links().size() < kMaxLinks &&
            std::max(largest_, LargestOperand(node)) / rows <= kLongestRow;
   }
 

@@ -64,9 +64,9 @@ class KernelFuser {
       if (input.elements() != form.elements && !IsByRow(input, graph_.type(node.outputs[0])))
         return false;
     }
-    return chain_.links().size() < RowForm::kMostLinks &&
-           chain_.InputsWith(node) <= RowForm::kMostInputs &&
-           chain_.OutputsWith(node) <= RowForm::kMostOutputs;
+    return chain_.links().size() < RowForm::kMaxLinks &&
+           chain_.InputsWith(node) <= RowForm::kMaxInputs &&
+           chain_.OutputsWith(node) <= RowForm::kMaxOutputs;
   }
 
   // Code that is made for one operator's types and width still beats the general kernel.

@@ -7,7 +7,7 @@
 
 namespace lockstep::graph {
 
-// Marks where a plan halts, so that its input can be read. It has no kernel.
+// A sync point of a plan, at which its input can be read. It has no kernel.
 struct HandOver {
   static constexpr std::string_view kName = "hand_over";
 

@@ -18,9 +18,9 @@ namespace lockstep::graph {
 namespace {
 
 // Who writes and who reads each value.
-class Wiring {
+class UseDefs {
  public:
-  explicit Wiring(Graph& graph)
+  explicit UseDefs(Graph& graph)
       : graph_(graph), producers_(graph.value_count()), readers_(graph.value_count()) {
     for (Node& node : graph.nodes()) {
       producers_[node.outputs[0]] = &node;
@@ -29,17 +29,17 @@ class Wiring {
   }
 
   // The node whose first output is `node`'s first input, or null.
-  Node* Feeder(const Node& node) const {
+  Node* Producer(const Node& node) const {
     const auto input = node.inputs.empty() ? producers_.size() : node.inputs[0];
     return input < producers_.size() ? producers_[input] : nullptr;
   }
 
   // The same, but only if nothing else can see that value.
-  Node* SoleFeeder(const Node& node) const {
-    Node* feeder = Feeder(node);
+  Node* SingleUseProducer(const Node& node) const {
+    Node* producer = Producer(node);
     const Value input = node.inputs[0];
-    const bool sole = feeder != nullptr && readers_[input] == 1;
-    return sole && graph_.place(input).space == Space::kArena ? feeder : nullptr;
+    const bool sole = producer != nullptr && readers_[input] == 1;
+    return sole && graph_.place(input).space == Space::kArena ? producer : nullptr;
   }
 
  private:
@@ -72,16 +72,17 @@ std::vector<bool> RemoveDeadNodes(Graph& graph, std::span<const Value> roots) {
 }
 
 void FuseActivations(Graph& graph) {
-  const Wiring wiring(graph);
+  const UseDefs uses(graph);
   for (Node& node : graph.nodes()) {
     const auto* unary = node.op.As<ops::Unary>();
-    Node* feeder = unary != nullptr || Is<ops::Relu>(&node) ? wiring.SoleFeeder(node) : nullptr;
-    if (!Is<ops::BatchNorm>(feeder)) continue;
-    if (feeder->op.As<ops::BatchNorm>()->activation != ops::Function{}) continue;
-    feeder->op.Edit<ops::BatchNorm>([&](auto& norm) {
+    Node* producer =
+        unary != nullptr || Is<ops::Relu>(&node) ? uses.SingleUseProducer(node) : nullptr;
+    if (!Is<ops::BatchNorm>(producer)) continue;
+    if (producer->op.As<ops::BatchNorm>()->activation != ops::Function{}) continue;
+    producer->op.Edit<ops::BatchNorm>([&](auto& norm) {
       norm.activation = unary ? unary->function : ops::Function{ops::Function::Kind::kRelu};
     });
-    feeder->outputs[0] = node.outputs[0];
+    producer->outputs[0] = node.outputs[0];
     node.outputs.clear();
   }
   std::erase_if(graph.nodes(), [](const Node& node) { return node.outputs.empty(); });
@@ -103,10 +104,10 @@ void FoldBroadcasts(Graph& graph) {
 
 void SinkReluBelowPooling(Graph& graph) {
   // The swap leaves each later node's input with the same producer and number of readers.
-  const Wiring wiring(graph);
+  const UseDefs uses(graph);
   for (Node& second : graph.nodes()) {
     if (!Is<ops::MaxPool2d>(&second)) continue;
-    Node* first = wiring.SoleFeeder(second);
+    Node* first = uses.SingleUseProducer(second);
     if (!Is<ops::Relu>(first)) continue;
     const Value result = second.outputs[0];
     const Value pooled = graph.NewValue(graph.type(result));
@@ -117,12 +118,12 @@ void SinkReluBelowPooling(Graph& graph) {
 }
 
 void FuseRelu(Graph& graph) {
-  const Wiring wiring(graph);
+  const UseDefs uses(graph);
   for (Node& node : graph.nodes()) {
     if (!Is<ops::Relu>(&node)) continue;
-    Node* feeder = wiring.SoleFeeder(node);
-    if (feeder == nullptr || !feeder->op.AbsorbRelu()) continue;
-    feeder->outputs[0] = node.outputs[0];
+    Node* producer = uses.SingleUseProducer(node);
+    if (producer == nullptr || !producer->op.AbsorbRelu()) continue;
+    producer->outputs[0] = node.outputs[0];
     node.outputs.clear();
   }
   std::erase_if(graph.nodes(), [](const Node& node) { return node.outputs.empty(); });
@@ -130,7 +131,7 @@ void FuseRelu(Graph& graph) {
 
 void BypassWeightCasts(Graph& graph, bool fp16) {
   using enum ops::DType;
-  const Wiring wiring(graph);
+  const UseDefs uses(graph);
   const auto is_plain = [&](const Node& product) {
     const ops::Signature types = graph.signature(product);
     const ops::DType dtype = types.inputs[0].dtype;
@@ -143,10 +144,10 @@ void BypassWeightCasts(Graph& graph, bool fp16) {
       const Value from = node.inputs[0];
       if (IsWeight(graph.place(from).space) && graph.type(from).dtype == kF32)
         weights[node.outputs[0]] = from;
-      Node* feeder = wiring.SoleFeeder(node);
-      if ((Is<ops::LinearWeightGrad>(feeder) || Is<ops::Conv2dWeightGrad>(feeder)) &&
-          is_plain(*feeder) && graph.type(node.outputs[0]).dtype == kF32) {
-        feeder->outputs[0] = node.outputs[0];
+      Node* producer = uses.SingleUseProducer(node);
+      if ((Is<ops::LinearWeightGrad>(producer) || Is<ops::Conv2dWeightGrad>(producer)) &&
+          is_plain(*producer) && graph.type(node.outputs[0]).dtype == kF32) {
+        producer->outputs[0] = node.outputs[0];
         node.outputs.clear();
       }
     } else if (Is<ops::Reshape>(&node) && weights.contains(node.inputs[0])) {
@@ -162,14 +163,14 @@ void BypassWeightCasts(Graph& graph, bool fp16) {
 }
 
 void FuseResiduals(Graph& graph) {
-  const Wiring wiring(graph);
+  const UseDefs uses(graph);
   for (Node& node : graph.nodes()) {
     const auto* add = node.op.As<ops::Add>();
     if (add == nullptr || !add->relu) continue;
     for (int turn = 0; turn < 2; ++turn) {
       // Where both terms are normalised, either will do.
       std::swap(node.inputs[0], node.inputs[1]);
-      Node* norm = wiring.SoleFeeder(node);
+      Node* norm = uses.SingleUseProducer(node);
       if (!Is<ops::BatchNorm>(norm) || norm->op.As<ops::BatchNorm>()->activation != ops::Function{})
         continue;
       const auto reads_norm = [&](const Node& other) {

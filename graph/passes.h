@@ -13,7 +13,7 @@ std::vector<bool> RemoveDeadNodes(Graph& graph, std::span<const Value> roots = {
 // Before differentiating: lets a BatchNorm apply the activation that follows it.
 void FuseActivations(Graph& graph);
 
-// Lets a sum broadcast a term itself, in place of reading it spread out.
+// Lets a sum broadcast a term itself, so that the broadcast is never stored.
 void FoldBroadcasts(Graph& graph);
 
 // Before differentiating: ReLU then max-pooling becomes max-pooling then ReLU, which gives the same

@@ -63,7 +63,7 @@ bool Network::IsWhole(const Tensor& x) const {
   return x.is_declared && x.layout.IsPermutationOf(ops::Elements(declared_[x.source].tensor.shape));
 }
 
-void Network::NoteMatrix(const Tensor& weight) {
+void Network::MarkAsMatrix(const Tensor& weight) {
   if (!IsWhole(weight)) return;
   Declared& entry = DeclarationOf(weight);
   last_matrix_ = entry.tensor.name;
@@ -98,14 +98,14 @@ Tensor Network::Declare(StateTensor tensor) {
   tensor.order = plain;
   declared_.push_back(settled == settled_.end() ? Declared{tensor}
                                                 : Declared{*settled->second, true});
-  return by_name_[tensor.name] = Noting({{"Declared", {}, {{"name", tensor.name}}}}, [&] {
+  return by_name_[tensor.name] = Traced({{"Declared", {}, {{"name", tensor.name}}}}, [&] {
            return Tensor{this, tensor.shape, plain, static_cast<int>(declared_.size()) - 1, true};
          });
 }
 
 Tensor Network::Constant(const Shape& shape, std::vector<float> values) {
   const auto shared = std::make_shared<std::vector<float>>(std::move(values));
-  return Noting(
+  return Traced(
       {{"Constant",
         {},
         {{"shape", shape}, {"values", options_.export_trace ? *shared : std::vector<float>()}}}},
@@ -191,10 +191,10 @@ std::vector<Value> Network::Apply(ops::Op op, std::vector<Value> inputs) {
   return *std::move(outputs);
 }
 
-Tensor Network::Noting(std::vector<TraceNode> steps, absl::FunctionRef<Tensor()> body) {
-  ++noting_depth_;
+Tensor Network::Traced(std::vector<TraceNode> steps, absl::FunctionRef<Tensor()> body) {
+  ++trace_depth_;
   Tensor result = body();
-  if (--noting_depth_ > 0 || options_.export_trace == nullptr) return result;
+  if (--trace_depth_ > 0 || options_.export_trace == nullptr) return result;
   std::vector<TraceNode>& all = options_.export_trace->steps;
   for (TraceNode& step : steps) {
     result.step = static_cast<int>(all.size());

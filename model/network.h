@@ -35,7 +35,7 @@ class Network {
     ops::ShardShape shard;
     Patterns frozen;
     ops::Precision precision;
-    // What an earlier pass settled about the tensors, which this one keeps to.
+    // The tensors as an earlier pass laid them out. This pass must store them the same way.
     std::span<const StateTensor> settled;
     // May be null.
     ExportTrace* export_trace = nullptr;
@@ -78,7 +78,7 @@ class Network {
 
   // The next field of the microbatch.
   Value Input(ops::Field field);
-  // Of what the batch's first pass has found, from this byte on.
+  // An input that reads the results of the batch's first pass, from byte `offset` on.
   Value BatchInput(const Shape& shape, int64_t offset);
 
   // Stores these rows in the cache, and gives all of the cache's. The graph's results start at the
@@ -92,8 +92,8 @@ class Network {
   Tensor Declare(StateTensor tensor);
   void Declare(FixedTensor tensor) { fixed_.push_back(std::move(tensor)); }
   Declared& DeclarationOf(const Tensor& x) { return declared_[x.source]; }
-  // Says that a layer is about to read this as [outputs, the rest]. The last such is the head's.
-  void NoteMatrix(const Tensor& weight);
+  // Marks a weight that a layer reads as [outputs, inputs], for Muon. The last one is the head's.
+  void MarkAsMatrix(const Tensor& weight);
   // The down and up projections for a linear layer's weight, if the job adapts it.
   std::optional<std::pair<Tensor, Tensor>> AdapterFor(const Tensor& weight);
   Tensor Constant(const Shape& shape, std::vector<float> values);
@@ -116,7 +116,7 @@ class Network {
   std::vector<Value> Apply(ops::Op op, std::vector<Value> inputs);
 
   // Runs `body`, and enters `steps` in the export trace in place of whatever it calls.
-  Tensor Noting(std::vector<TraceNode> steps, absl::FunctionRef<Tensor()> body);
+  Tensor Traced(std::vector<TraceNode> steps, absl::FunctionRef<Tensor()> body);
 
   const ops::Schema& schema() const { return schema_; }
   const std::vector<Declared>& declared() const { return declared_; }
@@ -151,7 +151,7 @@ class Network {
   int64_t cache_bytes_ = 0;
   int64_t cache_row_bytes_ = 0;
   uint32_t random_streams_ = 0;
-  int noting_depth_ = 0;
+  int trace_depth_ = 0;
 };
 
 }  // namespace lockstep::model

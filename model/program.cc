@@ -78,7 +78,7 @@ absl::StatusOr<Program> Program::Create(const v1::JobSpec& spec, Source source) 
   const std::string why = program.imported() ? program.imported()->whole_batch_because() : "";
   if (!why.empty() && spec.shard_size() < std::max(spec.batch_size(), spec.eval().batch_size()))
     return BadInput("shard_size: must hold the whole batch, in evaluation too, since ", why);
-  program.Survey(spec);
+  program.DiscoverState(spec);
   RETURN_IF_ERROR(At("model.freeze", CheckPatterns(program.frozen_, program.tensors())));
   if (program.parameter_count() == 0) {
     return BadInput(
@@ -91,7 +91,7 @@ absl::StatusOr<Program> Program::Create(const v1::JobSpec& spec, Source source) 
   return BadInput(error.what());
 }
 
-void Program::Survey(const v1::JobSpec& spec) {
+void Program::DiscoverState(const v1::JobSpec& spec) {
   const ops::Precision precision = job::PrecisionOf(spec);
   const int64_t largest_shard =
       std::min(spec.shard_size(), std::max(spec.batch_size(), spec.eval().batch_size()));

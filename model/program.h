@@ -84,7 +84,7 @@ class Program : public StateLayout {
 
   Network::Options OptionsFor(Mode mode, const ops::ShardShape& shard) const;
   // Learns what the state is, from one forward pass.
-  void Survey(const v1::JobSpec& spec);
+  void DiscoverState(const v1::JobSpec& spec);
   void PlaceState(const Network& network, Graph& graph) const;
   void AddBackward(const Network& network, Task::Results results, Graph& graph) const;
 

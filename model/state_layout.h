@@ -49,9 +49,9 @@ class StateLayout {
 
   // Whether shards add up one after another, in place of the sum tree.
   bool chains() const { return chains_; }
-  // What a shard of a chain hands over, in groups that are each worth a halt.
+  // What a shard of a chain hands over, in groups that are each worth a sync point.
   std::vector<std::vector<Range>> ResultGroups() const;
-  // Deals the parameters out. No owner has a part of what the optimizer needs whole.
+  // Assigns the parameters to workers. A tensor that the optimizer needs whole has one owner.
   ops::Partition PartitionAmong(int64_t workers) const;
 
  private:

@@ -33,11 +33,11 @@ std::vector<std::string> StartingWeights::AddNew() {
   // Weights without any head get a new one.
   const bool is_backbone =
       !model_.head().empty() && std::ranges::none_of(model_.tensors(), [&](const StateTensor& it) {
-        return it.in_head && (IsOfSeed(it) || Find(it) != nullptr);
+        return it.in_head && (IsRandomlyInitialised(it) || Find(it) != nullptr);
       });
   std::vector<std::string> names;
   for (const StateTensor& tensor : model_.tensors()) {
-    if ((tensor.may_be_new || (is_backbone && tensor.in_head)) && !IsOfSeed(tensor) &&
+    if ((tensor.may_be_new || (is_backbone && tensor.in_head)) && !IsRandomlyInitialised(tensor) &&
         Find(tensor) == nullptr)
       new_.insert(names.emplace_back(tensor.name));
   }
@@ -45,13 +45,13 @@ std::vector<std::string> StartingWeights::AddNew() {
 }
 
 const StoredTensor* StartingWeights::Find(const StateTensor& tensor) const {
-  if (!stored_ || IsOfSeed(tensor)) return nullptr;
+  if (!stored_ || IsRandomlyInitialised(tensor)) return nullptr;
   const auto found = stored_->find(tensor.name);
   return found == stored_->end() ? nullptr : &found->second;
 }
 
 absl::Status StartingWeights::Load(const StateTensor& tensor, const TensorWriter& writer) const {
-  if (IsOfSeed(tensor))
+  if (IsRandomlyInitialised(tensor))
     return InitialiseTensor(tensor, static_cast<uint32_t>(&tensor - model_.tensors().data()), seed_,
                             writer);
   const StoredTensor* stored = Find(tensor);
@@ -63,7 +63,7 @@ absl::Status StartingWeights::CheckNames(const BatchCounts& counts) const {
   if (!stored_) return absl::OkStatus();
   std::vector<std::string> missing;
   for (const StateTensor& tensor : model_.tensors()) {
-    if (!tensor.in_base && !IsOfSeed(tensor) && Find(tensor) == nullptr)
+    if (!tensor.in_base && !IsRandomlyInitialised(tensor) && Find(tensor) == nullptr)
       missing.push_back(Quoted(tensor.name));
   }
   std::set<std::string_view> known;

@@ -41,7 +41,9 @@ class StartingWeights {
   absl::Status LoadBase(const TensorWriter& writer) const;
 
  private:
-  bool IsOfSeed(const StateTensor& tensor) const { return !stored_ || new_.contains(tensor.name); }
+  bool IsRandomlyInitialised(const StateTensor& tensor) const {
+    return !stored_ || new_.contains(tensor.name);
+  }
   absl::Status CheckNames(const BatchCounts& counts) const;
 
   const Program& model_;

@@ -13,7 +13,7 @@ namespace lockstep::model::captured {
 // A constant's elements, as floats or as the bits of int32.
 using Words = std::shared_ptr<const std::vector<float>>;
 
-// What a graph's nodes read, beside each other.
+// What a graph's nodes can read, other than earlier nodes.
 struct Sources {
   Network& network;
   const v1::CapturedProgram& program;
@@ -27,7 +27,7 @@ struct Sources {
 std::vector<Tensor> Interpret(const Sources& sources, const v1::CapturedGraph& graph,
                               const std::vector<int>& wanted);
 
-// The same, if every size is positive and there are not too many elements.
+// Returns the shape. Throws unless it has up to 16 axes, all positive, and under 2^31 elements.
 Shape CheckedShape(Shape shape);
 
 }  // namespace lockstep::model::captured

@@ -131,14 +131,14 @@ Tensor Constant(const Tensor& beside, const Shape& shape, std::vector<float> val
 
 Tensor Apply(Function function, const Tensor& x) {
   if (function == kIdentity || function == Function{Function::Kind::kAffine, 1}) return x;
-  return x.network->Noting(StepsOf(function, x.step), [&] {
+  return x.network->Traced(StepsOf(function, x.step), [&] {
     return Mapped(function == kRelu ? ops::Op(ops::Relu{}) : ops::Unary{{}, function}, x);
   });
 }
 
 Tensor Combine(Arithmetic kind, const Tensor& a, const Tensor& b) {
   const Shape shape = BroadcastShape(a.shape, b.shape);
-  return a.network->Noting(StepsOf(kind, a.step, b.step), [&] {
+  return a.network->Traced(StepsOf(kind, a.step, b.step), [&] {
     const bool adds =
         kind == Arithmetic::kAdd && std::min(a.elements(), b.elements()) == ops::Elements(shape);
     return CombineInOneOrder(adds ? ops::Op(ops::Add{}) : ops::Binary{kind},
@@ -173,7 +173,7 @@ Tensor Convert(const Tensor& x) {
 }
 
 Tensor Detach(const Tensor& x) {
-  return x.network->Noting({{"Identity", {x.step}}},
+  return x.network->Traced({{"Identity", {x.step}}},
                            [&] { return Mapped(ops::StopGradient{}, x); });
 }
 
@@ -185,7 +185,7 @@ Tensor Reduce(Reduction kind, const Tensor& x, const Axes& axes) {
   const char* name = kind == Reduction::kSum    ? "ReduceSum"
                      : kind == Reduction::kMean ? "ReduceMean"
                                                 : "ReduceMax";
-  return x.network->Noting({{name, {x.step, named}}}, [&] {
+  return x.network->Traced({{name, {x.step, named}}}, [&] {
     const Arrangement arrangement(x, Arrangement::Axes::kSplit);
     const Shape arranged = arrangement.Of(x.shape);
     Value value = x.network->Plain(arrangement.Of(x), arranged);

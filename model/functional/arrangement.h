@@ -9,8 +9,8 @@
 namespace lockstep::model {
 
 // The order in which a tensor's elements lie, as a permutation of the parts of its axes. An
-// operator that does not mind the order works in this one, so that images stay channels-last for
-// nothing.
+// operator that does not mind the order works in this one, so that images stay channels-last
+// without a copy.
 class Arrangement {
  public:
   enum class Axes : uint8_t { kSplit, kWhole };
@@ -27,7 +27,7 @@ class Arrangement {
   Shape Of(const Shape& shape) const;
   Tensor Restore(Value value, const Shape& shape) const;
 
-  // For [rows, an element for each of the sunken axes'].
+  // Reorders the columns of a matrix to match the order in which the sunken axes' elements lie.
   Tensor OfSunken(const Tensor& rows) const;
 
   // Where a whole axis has gone.

@@ -65,8 +65,8 @@ Tensor PlainLinear(const Tensor& x, const Tensor& weight, const Optional& bias) 
     if (bias) steps.push_back({"Add", {TraceNode::kPrevious, bias->step}});
   }
   Network& network = *x.network;
-  network.NoteMatrix(weight);
-  return network.Noting(steps, [&] {
+  network.MarkAsMatrix(weight);
+  return network.Traced(steps, [&] {
     Arrangement arrangement(x, Arrangement::Axes::kSplit);
     arrangement.Sink(x.rank() - 1, x.rank() - 1);
     std::vector<Value> inputs = {network.Plain(arrangement.Of(x), {x.elements() / x[-1], x[-1]})};
@@ -142,7 +142,7 @@ Tensor MatMul(const Tensor& a, const Tensor& b) {
   const Shape batch = BroadcastShape(BatchOf(a), BatchOf(b));
   Shape shape = batch;
   shape.insert(shape.end(), {a[-2], b[-1]});
-  return a.network->Noting({{"MatMul", {a.step, b.step}}}, [&] {
+  return a.network->Traced({{"MatMul", {a.step, b.step}}}, [&] {
     if (b.elements() == b[-2] * b[-1])
       return Reshape(Linear(a, Transpose(Reshape(b, {b[-2], b[-1]})), {}), shape);
     ops::MatMul op;

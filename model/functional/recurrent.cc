@@ -13,7 +13,7 @@ void SplitSteps(const Tensor& x, std::vector<Tensor>& steps) {
     const Range own = EvenPart(x[0], 2, half);
     const Tensor part = Slice(x, 0, own.begin, own.size());
     SplitSteps(
-        x.network->Noting({{"Identity", {part.step}}},
+        x.network->Traced({{"Identity", {part.step}}},
                           [&] { return x.network->Wrap(x.network->Plain(part), part.shape); }),
         steps);
   }

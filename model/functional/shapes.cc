@@ -63,7 +63,7 @@ Tensor Join(std::vector<Tensor> parts, int axis, bool disjoint) {
     shape[axis] += part[axis];
     step.inputs.emplace_back(part.step);
   }
-  return parts[0].network->Noting({step}, [&] { return Assemble(shape, tiles, 0, disjoint); });
+  return parts[0].network->Traced({step}, [&] { return Assemble(shape, tiles, 0, disjoint); });
 }
 
 }  // namespace
@@ -102,7 +102,7 @@ Tensor Reshape(const Tensor& x, const Shape& shape) {
   Tensor y = x;
   y.shape = Resolved(shape, x.shape);
   if (y.shape == x.shape) return x;
-  return x.network->Noting({{"Reshape", {x.step, y.shape}}}, [&] { return y; });
+  return x.network->Traced({{"Reshape", {x.step, y.shape}}}, [&] { return y; });
 }
 
 Tensor Flatten(const Tensor& x, int start) {
@@ -119,7 +119,7 @@ Tensor Permute(const Tensor& x, const Axes& axes) {
   if (!std::ranges::is_permutation(order, plain))
     throw ShapeError(ops::ToString(order), " is no order of ", x.rank(), " axes");
   if (order == plain) return x;
-  return x.network->Noting({{"Transpose", {x.step}, {{"perm", order}}}}, [&] {
+  return x.network->Traced({{"Transpose", {x.step}, {{"perm", order}}}}, [&] {
     Tensor y = x.layout.ByAxis(x.shape) ? x : x.network->Wrap(x.network->Plain(x), x.shape);
     const auto loops = y.layout.ByAxis(x.shape).value_or(std::vector<Layout::Factors>());
     Layout::Factors factors;
@@ -146,7 +146,7 @@ Tensor Slice(const Tensor& x, int axis, int64_t start, int64_t count, int64_t st
           "cannot take ", count, " from ", start, " on, of an axis of ", x[axis]);
   if (count == x[axis] && (step == 1 || count == 1)) return x;
   const int64_t end = step > 0 ? last + 1 : last - 1 - x[axis];
-  return x.network->Noting(
+  return x.network->Traced(
       {{"Slice", {x.step, Integers{start}, Integers{end}, Integers{axis}, Integers{step}}}}, [&] {
         auto loops = x.layout.ByAxis(x.shape);
         Tensor y = loops && (*loops)[axis].size() == 1 ? x : Strided(x);
@@ -165,11 +165,11 @@ Tensor Slice(const Tensor& x, int axis, int64_t start, int64_t count, int64_t st
 
 Tensor Concat(const std::vector<Tensor>& parts, int axis) {
   axis = AxisOf(axis, parts[0].rank());
-  constexpr auto kMost = static_cast<int64_t>(ops::StridedCopy::kMaxInputs);
-  if (std::ssize(parts) <= kMost) return Join(parts, axis, /*disjoint=*/false);
+  constexpr auto kFanIn = static_cast<int64_t>(ops::StridedCopy::kMaxInputs);
+  if (std::ssize(parts) <= kFanIn) return Join(parts, axis, /*disjoint=*/false);
   std::vector<Tensor> groups;
-  for (int64_t group = 0; group < kMost; ++group) {
-    const Range own = EvenPart(std::ssize(parts), kMost, group);
+  for (int64_t group = 0; group < kFanIn; ++group) {
+    const Range own = EvenPart(std::ssize(parts), kFanIn, group);
     groups.push_back(Concat({parts.begin() + own.begin, parts.begin() + own.end}, axis));
   }
   return Concat(groups, axis);
@@ -183,7 +183,7 @@ Tensor Pad(const Tensor& x, const Shape& before, const Shape& after, float value
   pads.insert(pads.end(), after.begin(), after.end());
   // ONNX Runtime merges plain zeros into a MaxPool that follows, which then ignores them.
   const float exported = value == 0 ? -0.0F : value;
-  return x.network->Noting({{"Pad", {x.step, pads, exported}}}, [&] {
+  return x.network->Traced({{"Pad", {x.step, pads, exported}}}, [&] {
     return Assemble(shape, {{x, before}}, value, /*disjoint=*/true);
   });
 }
@@ -205,14 +205,14 @@ Tensor Take(const Tensor& x, int axis, const std::vector<int64_t>& indices) {
     matrix.EndRow();
   }
   if (indices.size() == 1) return Slice(x, axis, indices[0], 1);
-  return x.network->Noting({{"Gather", {x.step, indices}, {{"axis", int64_t{axis}}}}},
+  return x.network->Traced({{"Gather", {x.step, indices}, {{"axis", int64_t{axis}}}}},
                            [&] { return SparseMatMul(x, axis, std::move(matrix)); });
 }
 
 Tensor Expand(const Tensor& x, const Shape& shape) {
   const Shape whole = BroadcastShape(x.shape, shape);
   if (whole == x.shape) return x;
-  return x.network->Noting({{"Expand", {x.step, whole}}}, [&] {
+  return x.network->Traced({{"Expand", {x.step, whole}}}, [&] {
     Shape own = x.shape;
     own.insert(own.begin(), whole.size() - own.size(), 1);
     if (own == whole) return Reshape(x, own);

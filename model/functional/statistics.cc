@@ -86,7 +86,7 @@ Tensor BatchNorm(const Tensor& x, const BatchNormTensors& tensors, double epsilo
   const TraceNode step = {"BatchNormalization",
                           {x.step, scale.step, shift.step, mean.step, variance.step},
                           {{"epsilon", small}, {"momentum", static_cast<float>(1 - momentum)}}};
-  return network.Noting({step}, [&] {
+  return network.Traced({step}, [&] {
     return FusedBatchNorm(x, tensors, live, small, static_cast<float>(momentum));
   });
 }
@@ -110,7 +110,7 @@ Tensor LayerNorm(const Tensor& x, int first, const Optional& scale, const Option
                           : Constant(x, own, std::vector<float>(width, given == &scale ? 1 : 0)));
     step.inputs.emplace_back(numbers.back().step);
   }
-  return network.Noting({step}, [&] {
+  return network.Traced({step}, [&] {
     Arrangement arrangement(x, Arrangement::Axes::kSplit);
     arrangement.Sink(first, x.rank() - 1);
     std::vector<Value> inputs = {network.Plain(arrangement.Of(x), {x.elements() / width, width})};
@@ -156,7 +156,7 @@ Tensor GroupNorm(const Tensor& x, int64_t groups, const Tensor& scale, const Ten
 
 Tensor Softmax(const Tensor& x, int axis) {
   axis = AxisOf(axis, x.rank());
-  return x.network->Noting({{"Softmax", {x.step}, {{"axis", int64_t{axis}}}}}, [&] {
+  return x.network->Traced({{"Softmax", {x.step}, {{"axis", int64_t{axis}}}}}, [&] {
     Arrangement arrangement(x, Arrangement::Axes::kSplit);
     arrangement.Sink(axis, axis);
     const Value rows = x.network->Plain(arrangement.Of(x), {x.elements() / x[axis], x[axis]});
@@ -168,7 +168,7 @@ Tensor Dropout(const Tensor& x, double probability) {
   Network& network = *x.network;
   const ops::Dropout op = {{}, probability, network.NextRandomStream()};
   if (probability == 0) return x;
-  return network.Noting({{"Dropout", {x.step, static_cast<float>(probability)}}}, [&] {
+  return network.Traced({{"Dropout", {x.step, static_cast<float>(probability)}}}, [&] {
     if (!network.training()) return x;
     const Arrangement arrangement(x, Arrangement::Axes::kSplit);
     Value value = network.Plain(arrangement.Of(x));

@@ -52,8 +52,8 @@ TraceNode StepOf(std::string op, const Tensor& x, const Window& window, Extent e
 }
 
 // A pooling along the height or the width.
-struct Sweep {
-  Sweep(const Pooling& pooling, Extent image, Side side)
+struct PoolingAxis {
+  PoolingAxis(const Pooling& pooling, Extent image, Side side)
       : input(image.*side),
         kernel(pooling.window.kernel.*side),
         stride(pooling.window.stride.*side),
@@ -148,16 +148,16 @@ Tensor AsMatrix(const Tensor& beside, const ops::SparseMatrix& matrix) {
   return Constant(beside, {matrix.targets(), matrix.sources}, std::move(values));
 }
 
-Tensor DilatedMaxPool(const Tensor& x, const Sweep& sweep, int axis) {
+Tensor DilatedMaxPool(const Tensor& x, const PoolingAxis& along, int axis) {
   Shape before(4);
   Shape after(4);
-  before[axis] = sweep.before;
-  after[axis] = std::max<int64_t>(0, sweep.needed_after());
+  before[axis] = along.before;
+  after[axis] = std::max<int64_t>(0, along.needed_after());
   const Tensor padded = Pad(x, before, after, -INFINITY);
-  Tensor largest = Slice(padded, axis, 0, sweep.output, sweep.stride);
-  for (int64_t tap = 1; tap < sweep.kernel; ++tap) {
+  Tensor largest = Slice(padded, axis, 0, along.output, along.stride);
+  for (int64_t tap = 1; tap < along.kernel; ++tap) {
     largest = Combine(Arithmetic::kMaximum, largest,
-                      Slice(padded, axis, tap * sweep.dilation, sweep.output, sweep.stride));
+                      Slice(padded, axis, tap * along.dilation, along.output, along.stride));
   }
   return largest;
 }
@@ -176,7 +176,7 @@ Tensor Conv2d(const Tensor& x, const Tensor& weight, const Optional& bias, const
   step.inputs.emplace_back(weight.step);
   if (bias) step.inputs.emplace_back(bias->step);
   Network& network = *x.network;
-  return network.Noting({step}, [&] {
+  return network.Traced({step}, [&] {
     const auto [height, width] = window.kernel;
     // Windows that tile the image are gathered first, which leaves a plain matrix product.
     if (groups == 1 && height * width > 1 && window.stride == window.kernel &&
@@ -189,7 +189,7 @@ Tensor Conv2d(const Tensor& x, const Tensor& weight, const Optional& bias, const
                     {}, 1);
     }
     ReserveWindowTables(weight, window);
-    network.NoteMatrix(weight);
+    network.MarkAsMatrix(weight);
     std::vector<Value> inputs = {ChannelsLast(x), ChannelsLast(weight)};
     if (bias) inputs.push_back(network.Plain(*bias, {weight[0]}, ops::DType::kF32));
     return ChannelsFirst(network, network.Apply(ops::Conv2d{window, false, groups}, inputs)[0]);
@@ -211,7 +211,7 @@ Tensor ConvTranspose2d(const Tensor& x, const Tensor& weight, const Window& wind
       Integers{(padded.height - window.reach().height) % window.stride.height,
                (padded.width - window.reach().width) % window.stride.width};
   step.inputs.emplace_back(weight.step);
-  return x.network->Noting({step}, [&] {
+  return x.network->Traced({step}, [&] {
     const ops::Conv2dInputGrad op = {window, size, false, groups};
     return ChannelsFirst(*x.network,
                          x.network->Apply(op, {ChannelsLast(x), ChannelsLast(weight)})[0]);
@@ -225,14 +225,14 @@ Tensor Mix(const Tensor& x, int axis, ops::SparseMatrix matrix) {
 
 Tensor MaxPool2d(const Tensor& x, const Pooling& pooling) {
   const Window& window = pooling.window;
-  const Sweep down(pooling, ExtentOf(x), &Extent::height);
-  const Sweep across(pooling, ExtentOf(x), &Extent::width);
+  const PoolingAxis down(pooling, ExtentOf(x), &Extent::height);
+  const PoolingAxis across(pooling, ExtentOf(x), &Extent::width);
   if (window.reach() != window.kernel) return DilatedMaxPool(DilatedMaxPool(x, down, 2), across, 3);
   // The argmax is an int32 within the window.
   Require(window.kernel.area() <= std::numeric_limits<int32_t>::max(), "its windows are too large");
   const Extent end = {std::max(down.after, down.needed_after()),
                       std::max(across.after, across.needed_after())};
-  return x.network->Noting({StepOf("MaxPool", x, window, end)}, [&] {
+  return x.network->Traced({StepOf("MaxPool", x, window, end)}, [&] {
     const ops::MaxPool2d op = {
         window, false, {end.height - down.before, end.width - across.before}};
     return ChannelsFirst(*x.network, x.network->Apply(op, {ChannelsLast(x)})[0]);
@@ -240,15 +240,15 @@ Tensor MaxPool2d(const Tensor& x, const Pooling& pooling) {
 }
 
 Tensor AvgPool2d(const Tensor& x, const Pooling& pooling) {
-  const Sweep down(pooling, ExtentOf(x), &Extent::height);
-  const Sweep across(pooling, ExtentOf(x), &Extent::width);
+  const PoolingAxis down(pooling, ExtentOf(x), &Extent::height);
+  const PoolingAxis across(pooling, ExtentOf(x), &Extent::width);
   if (pooling.window.kernel == ExtentOf(x) &&
       down.before + down.after + across.before + across.after == 0)
     return GlobalAverage(x);
   TraceNode step = StepOf("AveragePool", x, pooling.window, {down.after, across.after});
   step.attributes["ceil_mode"] = int64_t{pooling.ceil_mode};
   step.attributes["count_include_pad"] = int64_t{pooling.counts_padding};
-  return x.network->Noting({step}, [&] {
+  return x.network->Traced({step}, [&] {
     return MapPixels(x, down.Averages(*x.network, pooling.counts_padding),
                      across.Averages(*x.network, pooling.counts_padding));
   });

@@ -179,7 +179,7 @@ Tensor Classify(const OnnxModel& program, const Tensor& images) {
       program.input_shape.empty() || program.input_shape[0] == 0 ? 2 : program.input_shape[0];
   Interpreter run(program, network, shape[0]);
   const TraceNode input = {"Input", {}, {{"name", program.input}, {"shape", given.shape}}};
-  run.Bind(program.input, run.Batched(network.Noting({input}, [&] { return given; }), shape));
+  run.Bind(program.input, run.Batched(network.Traced({input}, [&] { return given; }), shape));
   run.Run(program.graph);
   DeclareKept(program, network);
 
@@ -190,7 +190,7 @@ Tensor Classify(const OnnxModel& program, const Tensor& images) {
           "must end in one score for each class, but gives ", ops::ToString(own),
           scores.batch ? " for a sample" : " whatever its input");
   Tensor logits = Reshape(scores.tensor, {images[0], -1});
-  return network.Noting({{softmax.empty() ? "Identity" : softmax,
+  return network.Traced({{softmax.empty() ? "Identity" : softmax,
                           {logits.step},
                           {{"output", program.graph.outputs[0]}}}},
                         [&] { return logits; });

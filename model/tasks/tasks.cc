@@ -43,7 +43,7 @@ Body OnImages(Architecture architecture, const Segmentation::Images& images, boo
           {},
           {{"name", are_rows ? "features" : "images"},
            {"shape", are_rows ? Shape{1, shape[3]} : Shape{1, shape[3], shape[1], shape[2]}}}};
-      return network.Noting({input}, [&] {
+      return network.Traced({input}, [&] {
         const Tensor cast = network.Wrap(network.Cast(pixels, network.dtype()), shape);
         return are_rows ? Flatten(cast) : Permute(cast, {0, 3, 1, 2});
       });

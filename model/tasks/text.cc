@@ -66,7 +66,7 @@ class CausalLm : public Task {
     network.Enter("lm_head");
     const bool in_bf16 = network.options().precision.activations == DType::kBf16;
     const Value x = network.Plain(hidden, hidden.shape, in_bf16 ? DType::kBf16 : DType::kF32);
-    network.NoteMatrix(head);
+    network.MarkAsMatrix(head);
     const Value weight = network.Plain(head, head.shape);
     const int gradients = !network.training()                          ? 0
                           : network.DeclarationOf(head).tensor.trained ? 2

@@ -79,7 +79,7 @@ class Settings {
             " is not supported; only ", only.dump(), " is");
   }
 
-  void RefuseTheRest(std::string_view harmless = "") const {
+  void RefuseUnknownKeys(std::string_view harmless = "") const {
     const std::set<std::string> known = absl::StrSplit(harmless, ' ');
     std::vector<std::string> unknown;
     for (const auto& [key, value] : json_.items()) {

@@ -16,7 +16,7 @@ namespace lockstep::ops {
 // Heartbeats find a dead peer long before. This only bounds the wait for one that lives but hangs.
 inline constexpr std::chrono::hours kLongestWait(6);
 
-// A rank deals with fewer than this many others at a time. As many GPUs often share a machine.
+// A rank exchanges with fewer than this many others at a time. A machine often has 8 GPUs.
 inline constexpr int kFanIn = 8;
 
 // The operations of one fixed group. Every rank starts the same ones in the same order, each once

@@ -34,7 +34,7 @@ class NcclGroup : public Collectives {
   absl::Status Connect() {
     ncclUniqueId id = {};
     if (me_.unique_id.size() != sizeof id)
-      return absl::InternalError("that is no ticket of NCCL's");
+      return absl::InternalError("the NCCL unique id is malformed");
     std::memcpy(&id, me_.unique_id.data(), sizeof id);
     RETURN_IF_ERROR(queue_.Enter());
     ASSIGN_OR_RETURN(stream_, NewStream(/*urgent=*/true));

@@ -23,7 +23,7 @@ struct CrossEntropy {
 // be bf16, and the weight is [classes, features] in fp32.
 struct LinearCrossEntropy {
   static constexpr std::string_view kName = "linear_cross_entropy";
-  // How many of the two.
+  // 0 for the loss alone, 1 for dx too, and 2 for dweight as well.
   int gradients = 0;
 
   absl::StatusOr<Types> Infer(TypesView inputs) const;

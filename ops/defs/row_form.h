@@ -10,11 +10,11 @@ namespace lockstep::ops {
 // registers. An element-wise operator may also work on one number for each row.
 struct RowForm {
   // Of one kernel.
-  static constexpr size_t kMostLinks = 32;
-  static constexpr size_t kMostInputs = 8;
-  static constexpr size_t kMostOutputs = 6;
+  static constexpr size_t kMaxLinks = 32;
+  static constexpr size_t kMaxInputs = 8;
+  static constexpr size_t kMaxOutputs = 6;
 
-  // How many it walks.
+  // How many elements the operator visits.
   int64_t elements = 0;
   // Of its rows, or 0 if it is element-wise.
   int64_t width = 0;

@@ -7,7 +7,7 @@
 
 namespace lockstep::ops {
 
-// Deals the blocks of a flat state to workers, so that each has about as much of any stretch of it.
+// Assigns the blocks of a flat state to workers, so that each owns an even share of any range.
 // A worker's blocks together are its slice.
 class Partition {
  public:

@@ -237,7 +237,7 @@ struct StateSegments {
   int64_t parameters = 0;
   // Running statistics. The sum is added to them.
   int64_t statistics = 0;
-  // Figures about the step, such as its loss. The sum replaces them.
+  // Metrics of the step, such as its loss. The sum replaces them.
   int64_t metrics = 0;
   // How many of the last parameters are stored as the rule's Packing says.
   int64_t packed = 0;

@@ -67,7 +67,7 @@ std::string ReadTimm(Settings& from) {
   arguments.Expect("global_pool", pooling);
   arguments.Expect("in_chans", 3);
   if (arch.starts_with("swin")) arguments.Expect("img_size", 224);
-  arguments.RefuseTheRest("num_classes img_size drop_rate drop_path_rate");
+  arguments.RefuseUnknownKeys("num_classes img_size drop_rate drop_path_rate");
   return arch;
 }
 
@@ -177,7 +177,7 @@ std::string ReadSwin(Settings& from) {
 
 // Of other heads, of the first weights, derived from other keys, or unread. Stochastic depth is the
 // zoo's own.
-constexpr std::string_view kBeside =
+constexpr std::string_view kIgnoredImageKeys =
     "id2label problem_type image_size initializer_range encoder_stride pooler_act "
     "pooler_output_size out_features out_indices stage_names hidden_size num_layers path_norm "
     "patch_norm drop_path_rate";
@@ -192,7 +192,7 @@ std::string ReadTransformers(Settings& from) {
   std::string arch = readers.at(family)(from);
   from.Expect("num_channels", 3);
   from.Expect("pruned_heads", Json::object());
-  from.RefuseTheRest(absl::StrCat(kInAnyConfig, " ", kBeside));
+  from.RefuseUnknownKeys(absl::StrCat(kInAnyConfig, " ", kIgnoredImageKeys));
   return arch;
 }
 

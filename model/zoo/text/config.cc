@@ -12,7 +12,7 @@ namespace lockstep::model::zoo {
 namespace {
 
 // These say nothing of what training computes: they are of generation and other heads.
-constexpr std::string_view kBeside =
+constexpr std::string_view kIgnoredTextKeys =
     "use_cache output_past n_ctx is_llama_config pretraining_tp max_window_layers "
     "no_rope_layer_interval reorder_and_upcast_attn summary_type summary_use_proj "
     "summary_activation summary_proj_to_labels summary_first_dropout qa_dropout tie_weights_ "
@@ -82,7 +82,7 @@ void ReadRope(Settings& from, v1::Transformer& to) {
       Require(scaling.high_freq_factor() > scaling.low_freq_factor(), key,
               ".high_freq_factor: must be above low_freq_factor");
     }
-    rope.RefuseTheRest();
+    rope.RefuseUnknownKeys();
   }
   if (to.model_type() != "smollm3") return;
   const int interval = std::max(1, from.Take("no_rope_layer_interval", 4));
@@ -200,7 +200,7 @@ absl::StatusOr<Config> ReadConfig(std::string_view json) try {
     from.Expect(key, false);
   from.Expect("pruned_heads", Json::object());
   from.Expect("problem_type", "single_label_classification");
-  from.RefuseTheRest(absl::StrCat(kInAnyConfig, " ", kBeside));
+  from.RefuseUnknownKeys(absl::StrCat(kInAnyConfig, " ", kIgnoredTextKeys));
   Require(to.has_rope_theta() || to.hidden_size() % to.num_attention_heads() == 0,
           "its heads must divide its ", to.hidden_size(), " features");
   RETURN_IF_ERROR(job::ApplyRules(to));

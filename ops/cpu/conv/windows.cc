@@ -17,7 +17,7 @@ HWY_BEFORE_NAMESPACE();
 namespace lockstep::ops::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr int64_t kMostColumns = 512;
+constexpr int64_t kMaxColumns = 512;
 
 // A window's columns, as runs of floats that are adjacent in the image.
 class Runs {
@@ -87,7 +87,7 @@ class Runs {
   };
 
   const Geometry& g_;
-  std::array<Run, kMostColumns> runs_;
+  std::array<Run, kMaxColumns> runs_;
   size_t count_ = 0;
 };
 

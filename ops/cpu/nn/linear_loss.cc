@@ -52,7 +52,7 @@ HWY_EXPORT(ScoreRow);
 namespace {
 
 // Each chunk passes over the weight once for each product, and its logits are whole.
-constexpr int64_t kMostRows = 512;
+constexpr int64_t kMaxRows = 512;
 
 // Takes the rows that are learnt, a chunk at a time.
 class LinearLoss {
@@ -63,7 +63,7 @@ class LinearLoss {
         features_(types.inputs[1][1]),
         classes_(types.inputs[1][0]),
         stride_(Spaced(classes_)),
-        most_rows_(std::min(rows_, kMostRows)),
+        most_rows_(std::min(rows_, kMaxRows)),
         slabs_(std::min<int64_t>(kEnoughTiles / 4, CeilDiv(classes_, kLargestBlock.depth))),
         stored_(types.inputs[1].dtype),
         multiply_(multiply) {}

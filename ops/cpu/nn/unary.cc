@@ -37,7 +37,7 @@ HWY_INLINE Vector ExpMinusOne(Vector x) {
 }
 
 // The normal density's exp(-x * x / 2).
-HWY_INLINE Vector Bell(Vector x) { return BoundedExp(hn::Mul(hn::Mul(x, x), All(-0.5))); }
+HWY_INLINE Vector Gaussian(Vector x) { return BoundedExp(hn::Mul(hn::Mul(x, x), All(-0.5))); }
 
 // The normal distribution, to 1e-7, by formula 26.2.17 of Abramowitz and Stegun.
 HWY_INLINE Vector Normal(Vector x, Vector bell) {
@@ -53,7 +53,7 @@ HWY_INLINE Vector ErrorFunction(Vector x) {
   return NearZero(x,
                   hn::Mul(All(2 * std::numbers::inv_sqrtpi),
                           Polynomial(hn::Mul(x, x), 1, -1. / 3, 1. / 10, -1. / 42)),
-                  hn::MulSub(Normal(wider, Bell(wider)), All(2), All(1)));
+                  hn::MulSub(Normal(wider, Gaussian(wider)), All(2), All(1)));
 }
 
 HWY_INLINE Vector GeluGate(Vector x) {
@@ -94,7 +94,7 @@ HWY_INLINE Vector Value(Vector x, float a, float b) {
     case kExp:
       return Exponential(x);
     case kGelu:
-      return hn::Mul(x, Normal(x, Bell(x)));
+      return hn::Mul(x, Normal(x, Gaussian(x)));
     case kGeluTanh:
       return hn::Mul(x, GeluGate(x));
     case kHardSigmoid:
@@ -152,7 +152,7 @@ HWY_INLINE Vector Slope(Vector x, float a, float b) {
     case kExp:
       return Exponential(x);
     case kGelu:
-      return hn::MulAdd(hn::Mul(x, All(kNormalPeak)), Bell(x), Normal(x, Bell(x)));
+      return hn::MulAdd(hn::Mul(x, All(kNormalPeak)), Gaussian(x), Normal(x, Gaussian(x)));
     case kGeluTanh: {
       const Vector inner =
           Polynomial(hn::Mul(x, x), 4 * kNormalPeak, 12 * kNormalPeak * kGeluCubic);

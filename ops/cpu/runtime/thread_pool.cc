@@ -34,7 +34,7 @@ class Backoff {
 };
 
 // More would cost a kernel more to open than they save.
-constexpr int kMostTileStripes = 16;
+constexpr int kMaxTileStripes = 16;
 
 }  // namespace
 
@@ -59,7 +59,7 @@ bool ThreadPool::Loop::Drain(int thread, int threads) {
 ThreadPool::ThreadPool(int threads) : tile_loops_(threads) {
   branch_loop_.stripes = std::vector<Stripe>(threads);
   for (Loop& loop : tile_loops_)
-    loop.stripes = std::vector<Stripe>(std::min(threads, kMostTileStripes));
+    loop.stripes = std::vector<Stripe>(std::min(threads, kMaxTileStripes));
   const std::vector<int> cores = AllowedCores();
   for (int thread = 1; thread < threads; ++thread) {
     workers_.emplace_back([this, thread, core = std::ssize(cores) == threads ? cores[thread] : -1] {

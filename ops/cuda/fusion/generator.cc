@@ -13,9 +13,9 @@
 
 namespace lockstep::ops::cuda {
 
-static_assert(RowForm::kMostInputs <= std::size(Pointers().input) &&
-              RowForm::kMostOutputs <= std::size(Pointers().output) &&
-              RowForm::kMostLinks <= std::size(RowArguments().streams));
+static_assert(RowForm::kMaxInputs <= std::size(Pointers().input) &&
+              RowForm::kMaxOutputs <= std::size(Pointers().output) &&
+              RowForm::kMaxLinks <= std::size(RowArguments().streams));
 
 absl::StatusOr<GeneratedKernel> Generator::Compile(const std::string& text, const Target& target) {
   if (const auto known = by_text_.find(text); known != by_text_.end()) return known->second;

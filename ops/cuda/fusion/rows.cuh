@@ -102,7 +102,7 @@ class RowWalk {
   }
   // or are all the same,
   template <class T, class Index>
-  Tile Spread(const void* tensor, Index index) const {
+  Tile LoadBroadcast(const void* tensor, Index index) const {
     return Gather<T>(tensor, [&](unsigned place) { return index(place / kPack * kPack); });
   }
   // or lie anywhere.

@@ -135,7 +135,7 @@ class Writer {
     const bool whole_packs = loops.back().size % source_.tiling.pack == 0;
     const char* how = FormOf(*link_).elements != elements_ ? "LoadRow"
                       : !whole_packs                       ? "Gather"
-                      : loops.back().first == 0            ? "Spread"
+                      : loops.back().first == 0            ? "LoadBroadcast"
                                                            : "Load";
     const std::string load =
         Substitute("k.$0<$1>($2, $3)", how, NameOf(link_->types.inputs[input].dtype),

@@ -33,7 +33,7 @@ struct Slide : Images {
   static constexpr int kTurns = 4;
 
   __device__ void operator()(const Pointers& at) const {
-    __shared__ Four weights[Depthwise::kMostTaps][kColumns];
+    __shared__ Four weights[Depthwise::kMaxTaps][kColumns];
     const int taps = down.kernel * across.kernel;
     const int first = blockIdx.x % groups * kChannels;
     for (int i = threadIdx.x; i < taps * min(kChannels, channels - first); i += kThreads)

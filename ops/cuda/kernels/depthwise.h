@@ -9,11 +9,11 @@ namespace lockstep::ops::cuda {
 struct Depthwise : GemmProblem {
   // A block takes so many channels, and a thread four of them.
   static constexpr int kChannels = 32;
-  static constexpr int kMostTaps = 49;
+  static constexpr int kMaxTaps = 49;
 
   static bool Takes(const Geometry& g) {
     return g.groups == g.input_channels && g.groups == g.output_channels && g.groups % 4 == 0 &&
-           g.window.kernel.area() <= kMostTaps && g.window.kernel.width <= 7;
+           g.window.kernel.area() <= kMaxTaps && g.window.kernel.width <= 7;
   }
 
   // The weight's gradient is summed over so many parts of the pixels.

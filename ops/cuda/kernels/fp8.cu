@@ -105,7 +105,7 @@ struct FinishResult : Fp8Result {
 
 cudaError_t StartQuantise(const Fp8Factor& factor, LaunchContext& context) {
   const int parts =
-      std::min<int64_t>(Fp8Factor::kMostParts,
+      std::min<int64_t>(Fp8Factor::kMaxParts,
                         CeilDiv(int64_t{factor.lines} * factor.depth, 16 * FindLargest::kThreads));
   const cudaError_t error = Start(FindLargest{factor}, context, parts);
   const int64_t across = CeilDiv(factor.depth, Quantise::kSide);

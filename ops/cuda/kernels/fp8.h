@@ -9,10 +9,10 @@ namespace lockstep::ops::cuda {
 // A factor of an FP8 product. Tensor cores want its terms side by side and each size a multiple of
 // 16, so they read a copy.
 struct Fp8Factor {
-  static constexpr int kMostParts = 256;
+  static constexpr int kMaxParts = 256;
   // In the copy, after the largest magnitude of each part: the float that undoes the scale, and the
   // values.
-  static constexpr int kUndoOffset = 4 * kMostParts;
+  static constexpr int kUndoOffset = 4 * kMaxParts;
   static constexpr int kValuesOffset = kUndoOffset + 256;
 
   LOCKSTEP_HOST_DEVICE int padded_lines() const { return static_cast<int>(RoundUp(lines, 16)); }
