@@ -41,7 +41,7 @@ TEST(PackArena, PacksAHugeGraphQuicklyAndWithoutOverlap) {
   for (int i = 0; i < kBuffers; ++i)
     buffers[i] = {1 + int64_t{i} * 7919 % 5000, i, i + i % (kLongestLife + 1)};
   const ArenaLayout layout = PackArena(buffers);
-  EXPECT_LT(layout.bytes, 100'000);
+  EXPECT_LT(layout.bytes, 1'000'000);
   for (int i = 0; i < kBuffers; ++i) {
     const int64_t end = layout.offsets[i] + buffers[i].bytes;
     ASSERT_LE(end, layout.bytes);

@@ -85,7 +85,10 @@ TEST_F(CapturedLimits, PoolingWindowsThatLieInThePaddingCount) {
   EXPECT_THAT(Build(pooled), FailsWith(kTooManyConstants));
 }
 
-TEST_F(CapturedLimits, AConvolutionsStrideCounts) {
+TEST_F(CapturedLimits, AConvolutionsWindowsAndStrideCount) {
+  EXPECT_THAT(Build(Add("conv2d", {Expanded({1, 1, 1 << 15, 1 << 15}), Expanded({1, 1, 3, 3})},
+                        {1, 1, 0, 0, 1, 1, 1})),
+              FailsWith(kTooManyConstants));
   constexpr int64_t kFar = 1 << 24;
   EXPECT_THAT(Build(Add("conv2d", {Expanded({1, 2, 1, 1}), Expanded({2, 1, 1, 1})},
                         {kFar, kFar, 0, 0, 1, 1, 2})),

@@ -26,9 +26,9 @@ void CheckPaddedImage(int64_t channels, Extent padded) {
           ops::ToString(shape), ", which is too large");
 }
 
-// Compiling a convolution lists the taps of a window, and the phases of its stride.
-void ReserveWindowTables(const Tensor& weight, const Window& window) {
-  weight.network->ReserveConstants(4 * (weight.elements() / weight[0]) +
+// Compiling a convolution lists its windows, their taps, and the phases of its stride.
+void ReserveWindowTables(const Tensor& weight, const Window& window, Extent windows) {
+  weight.network->ReserveConstants(windows.area() + 4 * (weight.elements() / weight[0]) +
                                    6 * ops::Elements({window.stride.height, window.stride.width}));
 }
 
@@ -188,11 +188,12 @@ Tensor Conv2d(const Tensor& x, const Tensor& weight, const Optional& bias, const
       return Conv2d(patches, Reshape(Permute(weight, {0, 2, 3, 1}), {weight[0], -1, 1, 1}), bias,
                     {}, 1);
     }
-    ReserveWindowTables(weight, window);
     network.MarkAsMatrix(weight);
     std::vector<Value> inputs = {ChannelsLast(x), ChannelsLast(weight)};
     if (bias) inputs.push_back(network.Plain(*bias, {weight[0]}, ops::DType::kF32));
-    return ChannelsFirst(network, network.Apply(ops::Conv2d{window, false, groups}, inputs)[0]);
+    const Value y = network.Apply(ops::Conv2d{window, false, groups}, inputs)[0];
+    ReserveWindowTables(weight, window, ops::ImageExtent(network.type(y)));
+    return ChannelsFirst(network, y);
   });
 }
 
@@ -204,7 +205,7 @@ Tensor ConvTranspose2d(const Tensor& x, const Tensor& weight, const Window& wind
               padded.width >= window.reach().width && window.Output(size) == image,
           "its weight or its output's size does not fit its input");
   CheckPaddedImage(weight[1] * groups, padded);
-  ReserveWindowTables(weight, window);
+  ReserveWindowTables(weight, window, image);
   TraceNode step = StepOf("ConvTranspose", x, window, window.padding);
   step.attributes["group"] = groups;
   step.attributes["output_padding"] =
