@@ -117,4 +117,12 @@ exports_files([
     "philox.h",
 ])
 
+unit(
+    name = "json_limits",
+    deps = [
+        ":status",
+        ":text",
+    ],
+)
+
 folder_library()

@@ -29,6 +29,7 @@ unit(
         "//job:recipe",
         "//job:sharing",
         "//ops:core/microbatch",
+        "//ops:defs/broadcast",
         "//ops:defs/loss",
         "//ops:optim/optimizer",
     ],
@@ -64,6 +65,7 @@ unit(
     copts = ["-ftree-vectorize"],
     deps = [
         "//base:file_bytes",
+        "//base:json_limits",
         "//base:status",
         "//base:text",
         "//ops:core/tensor",
@@ -147,7 +149,15 @@ unit_test(
 
 unit(
     name = "captured/captured",
+    srcs = [
+        "captured/validate.cc",
+        "captured/validate.h",
+    ],
     copts = UNHURRIED,
+    test_deps = [
+        ":program",
+        "//job:testing",
+    ],
     deps = [
         ":captured/interpreter",
         ":imported",

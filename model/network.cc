@@ -63,7 +63,7 @@ bool Network::IsWhole(const Tensor& x) const {
   return x.is_declared && x.layout.IsPermutationOf(ops::Elements(declared_[x.source].tensor.shape));
 }
 
-void Network::NoteMatrix(const Tensor& weight) {
+void Network::MarkAsMatrix(const Tensor& weight) {
   if (!IsWhole(weight)) return;
   Declared& entry = DeclarationOf(weight);
   last_matrix_ = entry.tensor.name;
@@ -98,18 +98,27 @@ Tensor Network::Declare(StateTensor tensor) {
   tensor.order = plain;
   declared_.push_back(settled == settled_.end() ? Declared{tensor}
                                                 : Declared{*settled->second, true});
-  return by_name_[tensor.name] = Noting({{"Declared", {}, {{"name", tensor.name}}}}, [&] {
+  return by_name_[tensor.name] = Traced({{"Declared", {}, {{"name", tensor.name}}}}, [&] {
            return Tensor{this, tensor.shape, plain, static_cast<int>(declared_.size()) - 1, true};
          });
 }
 
 Tensor Network::Constant(const Shape& shape, std::vector<float> values) {
   const auto shared = std::make_shared<std::vector<float>>(std::move(values));
-  return Noting(
+  return Traced(
       {{"Constant",
         {},
         {{"shape", shape}, {"values", options_.export_trace ? *shared : std::vector<float>()}}}},
       [&] { return Wrap(Apply(ops::Constant{shape, shared}, {})[0], shape); });
+}
+
+void Network::ReserveConstants(int64_t elements) {
+  constexpr int64_t kMaxConstantElements = 1 << 27;
+  if (elements > kMaxConstantElements - constant_elements_) {
+    throw ShapeError("the model's constants and index tables would have over ",
+                     Count(kMaxConstantElements, "element"));
+  }
+  constant_elements_ += elements;
 }
 
 void Network::AddAuxiliary(const Tensor& logits, float weight) {
@@ -156,12 +165,12 @@ Value Network::Plain(const Tensor& x, const Shape& shape, ops::DType dtype) {
     for (ops::Loop& loop : back) std::swap(loop.first, loop.second);
     value = Apply(ops::StridedCopy{whole, {{.loops = back}}}, {value})[0];
   }
-  for (auto [copy, end] = copies_.equal_range(value); copy != end; ++copy) {
-    if (copy->second.first == x.layout) return Reshaped(copy->second.second, shape);
-  }
+  const std::pair view(value, x.layout);
+  if (const auto copy = copies_.find(view); copy != copies_.end())
+    return Reshaped(copy->second, shape);
   const ops::StridedCopy gather = {shape.empty() ? Shape{x.elements()} : shape,
                                    {{.from = x.layout.offset(), .loops = x.layout.Gathering()}}};
-  return copies_.emplace(value, std::pair(x.layout, Apply(gather, {value})[0]))->second.second;
+  return copies_[view] = Apply(gather, {value})[0];
 }
 
 Value Network::Reshaped(Value x, const Shape& shape) {
@@ -182,10 +191,10 @@ std::vector<Value> Network::Apply(ops::Op op, std::vector<Value> inputs) {
   return *std::move(outputs);
 }
 
-Tensor Network::Noting(std::vector<TraceNode> steps, absl::FunctionRef<Tensor()> body) {
-  ++noting_depth_;
+Tensor Network::Traced(std::vector<TraceNode> steps, absl::FunctionRef<Tensor()> body) {
+  ++trace_depth_;
   Tensor result = body();
-  if (--noting_depth_ > 0 || options_.export_trace == nullptr) return result;
+  if (--trace_depth_ > 0 || options_.export_trace == nullptr) return result;
   std::vector<TraceNode>& all = options_.export_trace->steps;
   for (TraceNode& step : steps) {
     result.step = static_cast<int>(all.size());

@@ -9,6 +9,7 @@
 #include "job/recipe.h"
 #include "job/sharing.h"
 #include "ops/defs/batch_norm.h"
+#include "ops/defs/broadcast.h"
 #include "ops/defs/elementwise.h"
 #include "ops/defs/strided_copy.h"
 
@@ -53,7 +54,13 @@ class ResultPlacer {
   std::set<Value> taken_;
 };
 
-// Of a graph that is complete.
+// A broadcast, since a constant would take that much memory as soon as the graph is built.
+Value AddZeros(Graph& graph, int64_t count) {
+  const Value zero = graph.Apply(ops::Constant::Filled({1}, 0), {}).value()[0];
+  return count == 1 ? zero : graph.Apply(ops::Broadcast{{count}}, {zero}).value()[0];
+}
+
+// The graph must be complete.
 void Simplify(Graph& graph) {
   graph::FoldBroadcasts(graph);
   graph::RemoveDeadNodes(graph);
@@ -71,7 +78,7 @@ absl::StatusOr<Program> Program::Create(const v1::JobSpec& spec, Source source) 
   const std::string why = program.imported() ? program.imported()->whole_batch_because() : "";
   if (!why.empty() && spec.shard_size() < std::max(spec.batch_size(), spec.eval().batch_size()))
     return BadInput("shard_size: must hold the whole batch, in evaluation too, since ", why);
-  program.Survey(spec);
+  program.DiscoverState(spec);
   RETURN_IF_ERROR(At("model.freeze", CheckPatterns(program.frozen_, program.tensors())));
   if (program.parameter_count() == 0) {
     return BadInput(
@@ -84,7 +91,7 @@ absl::StatusOr<Program> Program::Create(const v1::JobSpec& spec, Source source) 
   return BadInput(error.what());
 }
 
-void Program::Survey(const v1::JobSpec& spec) {
+void Program::DiscoverState(const v1::JobSpec& spec) {
   const ops::Precision precision = job::PrecisionOf(spec);
   const int64_t largest_shard =
       std::min(spec.shard_size(), std::max(spec.batch_size(), spec.eval().batch_size()));
@@ -178,7 +185,7 @@ void Program::AddBackward(const Network& network, Task::Results results, Graph& 
     std::optional<Value> share = entry.change;
     if (entry.value && gradients.contains(*entry.value)) share = gradients.at(*entry.value);
     // It reaches the loss only through a comparison.
-    if (!share) share = graph.Apply(ops::Constant::Filled(tensor.shape, 0), {}).value()[0];
+    if (!share) share = AddZeros(graph, ops::Elements(tensor.shape));
     placer.Put(*share, tensor.packed ? ops::DType::kScaledE4M3 : ops::DType::kF32,
                result.OffsetOf(tensor.offset));
   }

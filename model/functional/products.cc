@@ -65,8 +65,8 @@ Tensor PlainLinear(const Tensor& x, const Tensor& weight, const Optional& bias) 
     if (bias) steps.push_back({"Add", {TraceNode::kPrevious, bias->step}});
   }
   Network& network = *x.network;
-  network.NoteMatrix(weight);
-  return network.Noting(steps, [&] {
+  network.MarkAsMatrix(weight);
+  return network.Traced(steps, [&] {
     Arrangement arrangement(x, Arrangement::Axes::kSplit);
     arrangement.Sink(x.rank() - 1, x.rank() - 1);
     std::vector<Value> inputs = {network.Plain(arrangement.Of(x), {x.elements() / x[-1], x[-1]})};
@@ -95,6 +95,11 @@ Tensor Attention(const AttentionInputs& inputs, double scale, double dropout) {
                     BroadcastShape(bias->shape, scores) == scores),
           "its mask does not fit scores of ", ops::ToString(scores));
   Network& network = *q.network;
+  // The gradient repeats shared keys and values for each head.
+  const Shape unshared = {q[0], q[1], k[2], std::max(k[3], v[3])};
+  Require(!network.training() || ops::Elements(unshared) <= INT32_MAX,
+          "the gradient of its keys or values would be ", ops::ToString(unshared),
+          ", which is too large");
   if (network.options().export_trace != nullptr) {
     const auto repeated = [&](const Tensor& x) {
       return Reshape(Expand(Reshape(x, {x[0], x[1], 1, x[2], x[3]}), {1, 1, q[1] / x[1], 1, 1}),
@@ -137,7 +142,7 @@ Tensor MatMul(const Tensor& a, const Tensor& b) {
   const Shape batch = BroadcastShape(BatchOf(a), BatchOf(b));
   Shape shape = batch;
   shape.insert(shape.end(), {a[-2], b[-1]});
-  return a.network->Noting({{"MatMul", {a.step, b.step}}}, [&] {
+  return a.network->Traced({{"MatMul", {a.step, b.step}}}, [&] {
     if (b.elements() == b[-2] * b[-1])
       return Reshape(Linear(a, Transpose(Reshape(b, {b[-2], b[-1]})), {}), shape);
     ops::MatMul op;

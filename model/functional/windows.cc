@@ -19,6 +19,19 @@ Extent ExtentOf(const Tensor& images) {
   return {images[2], images[3]};
 }
 
+// Kernels index within a padded image with 32 bits.
+void CheckPaddedImage(int64_t channels, Extent padded) {
+  const Shape shape = {channels, padded.height, padded.width};
+  Require(ops::Elements(shape) <= std::numeric_limits<int32_t>::max(), "a padded image would be ",
+          ops::ToString(shape), ", which is too large");
+}
+
+// Compiling a convolution lists its windows, their taps, and the phases of its stride.
+void ReserveWindowTables(const Tensor& weight, const Window& window, Extent windows) {
+  weight.network->ReserveConstants(windows.area() + 4 * (weight.elements() / weight[0]) +
+                                   6 * ops::Elements({window.stride.height, window.stride.width}));
+}
+
 Value ChannelsLast(const Tensor& x) {
   return x.network->Plain(Permute(x, {0, 2, 3, 1}), {x[0], x[2], x[3], x[1]});
 }
@@ -39,8 +52,8 @@ TraceNode StepOf(std::string op, const Tensor& x, const Window& window, Extent e
 }
 
 // A pooling along the height or the width.
-struct Sweep {
-  Sweep(const Pooling& pooling, Extent image, Side side)
+struct PoolingAxis {
+  PoolingAxis(const Pooling& pooling, Extent image, Side side)
       : input(image.*side),
         kernel(pooling.window.kernel.*side),
         stride(pooling.window.stride.*side),
@@ -60,8 +73,9 @@ struct Sweep {
   // The padding that the last window needs, which may be negative.
   int64_t needed_after() const { return (output - 1) * stride + reach - before - input; }
 
-  ops::SparseMatrix Averages(bool counts_padding) const {
+  ops::SparseMatrix Averages(Network& network, bool counts_padding) const {
     Require(output * kernel < 1 << 26, "its windows are too large");
+    network.ReserveConstants(output * kernel);
     ops::SparseMatrix matrix = {input};
     for (int64_t window = 0; window < output; ++window) {
       std::vector<int64_t> inside;
@@ -100,6 +114,7 @@ Tensor MapPixels(const Tensor& x, ops::SparseMatrix down, ops::SparseMatrix acro
       std::min<int64_t>(16 * x[2] * x[3], 1 << 22)) {
     return SparseMatMul(SparseMatMul(x, 2, std::move(down)), 3, std::move(across));
   }
+  x.network->ReserveConstants(shape[2] * shape[3]);
   ops::SparseMatrix both = {x[2] * x[3]};
   for (int64_t pixel = 0; pixel < shape[2] * shape[3]; ++pixel) {
     for (const auto [row, row_weight] : RowOf(down, pixel / shape[3])) {
@@ -124,6 +139,7 @@ ops::SparseMatrix AdaptiveAverages(int64_t input, int64_t output) {
 
 // [targets, sources]
 Tensor AsMatrix(const Tensor& beside, const ops::SparseMatrix& matrix) {
+  beside.network->ReserveConstants(matrix.targets() * matrix.sources);
   std::vector<float> values(matrix.targets() * matrix.sources);
   for (int64_t row = 0; row < matrix.targets(); ++row) {
     for (const auto [source, weight] : RowOf(matrix, row))
@@ -132,16 +148,16 @@ Tensor AsMatrix(const Tensor& beside, const ops::SparseMatrix& matrix) {
   return Constant(beside, {matrix.targets(), matrix.sources}, std::move(values));
 }
 
-Tensor DilatedMaxPool(const Tensor& x, const Sweep& sweep, int axis) {
+Tensor DilatedMaxPool(const Tensor& x, const PoolingAxis& along, int axis) {
   Shape before(4);
   Shape after(4);
-  before[axis] = sweep.before;
-  after[axis] = std::max<int64_t>(0, sweep.needed_after());
+  before[axis] = along.before;
+  after[axis] = std::max<int64_t>(0, along.needed_after());
   const Tensor padded = Pad(x, before, after, -INFINITY);
-  Tensor largest = Slice(padded, axis, 0, sweep.output, sweep.stride);
-  for (int64_t tap = 1; tap < sweep.kernel; ++tap) {
+  Tensor largest = Slice(padded, axis, 0, along.output, along.stride);
+  for (int64_t tap = 1; tap < along.kernel; ++tap) {
     largest = Combine(Arithmetic::kMaximum, largest,
-                      Slice(padded, axis, tap * sweep.dilation, sweep.output, sweep.stride));
+                      Slice(padded, axis, tap * along.dilation, along.output, along.stride));
   }
   return largest;
 }
@@ -152,9 +168,7 @@ Tensor Conv2d(const Tensor& x, const Tensor& weight, const Optional& bias, const
               int64_t groups) {
   const Extent image = ExtentOf(x);
   const Extent padded = window.Padded(image);
-  Require(ops::Elements({x[1], padded.height, padded.width}) <= std::numeric_limits<int32_t>::max(),
-          "a padded image would be ", ops::ToString({x[1], padded.height, padded.width}),
-          ", which is too large");
+  CheckPaddedImage(x[1], padded);
   Require(!bias || bias->elements() == weight[0], "its bias does not fit its ", weight[0],
           " outputs");
   TraceNode step = StepOf("Conv", x, window, window.padding);
@@ -162,7 +176,7 @@ Tensor Conv2d(const Tensor& x, const Tensor& weight, const Optional& bias, const
   step.inputs.emplace_back(weight.step);
   if (bias) step.inputs.emplace_back(bias->step);
   Network& network = *x.network;
-  return network.Noting({step}, [&] {
+  return network.Traced({step}, [&] {
     const auto [height, width] = window.kernel;
     // Windows that tile the image are gathered first, which leaves a plain matrix product.
     if (groups == 1 && height * width > 1 && window.stride == window.kernel &&
@@ -174,10 +188,12 @@ Tensor Conv2d(const Tensor& x, const Tensor& weight, const Optional& bias, const
       return Conv2d(patches, Reshape(Permute(weight, {0, 2, 3, 1}), {weight[0], -1, 1, 1}), bias,
                     {}, 1);
     }
-    network.NoteMatrix(weight);
+    network.MarkAsMatrix(weight);
     std::vector<Value> inputs = {ChannelsLast(x), ChannelsLast(weight)};
     if (bias) inputs.push_back(network.Plain(*bias, {weight[0]}, ops::DType::kF32));
-    return ChannelsFirst(network, network.Apply(ops::Conv2d{window, false, groups}, inputs)[0]);
+    const Value y = network.Apply(ops::Conv2d{window, false, groups}, inputs)[0];
+    ReserveWindowTables(weight, window, ops::ImageExtent(network.type(y)));
+    return ChannelsFirst(network, y);
   });
 }
 
@@ -188,13 +204,15 @@ Tensor ConvTranspose2d(const Tensor& x, const Tensor& weight, const Window& wind
   Require(weight[0] == x[1] && x[1] % groups == 0 && padded.height >= window.reach().height &&
               padded.width >= window.reach().width && window.Output(size) == image,
           "its weight or its output's size does not fit its input");
+  CheckPaddedImage(weight[1] * groups, padded);
+  ReserveWindowTables(weight, window, image);
   TraceNode step = StepOf("ConvTranspose", x, window, window.padding);
   step.attributes["group"] = groups;
   step.attributes["output_padding"] =
       Integers{(padded.height - window.reach().height) % window.stride.height,
                (padded.width - window.reach().width) % window.stride.width};
   step.inputs.emplace_back(weight.step);
-  return x.network->Noting({step}, [&] {
+  return x.network->Traced({step}, [&] {
     const ops::Conv2dInputGrad op = {window, size, false, groups};
     return ChannelsFirst(*x.network,
                          x.network->Apply(op, {ChannelsLast(x), ChannelsLast(weight)})[0]);
@@ -208,12 +226,14 @@ Tensor Mix(const Tensor& x, int axis, ops::SparseMatrix matrix) {
 
 Tensor MaxPool2d(const Tensor& x, const Pooling& pooling) {
   const Window& window = pooling.window;
-  const Sweep down(pooling, ExtentOf(x), &Extent::height);
-  const Sweep across(pooling, ExtentOf(x), &Extent::width);
+  const PoolingAxis down(pooling, ExtentOf(x), &Extent::height);
+  const PoolingAxis across(pooling, ExtentOf(x), &Extent::width);
   if (window.reach() != window.kernel) return DilatedMaxPool(DilatedMaxPool(x, down, 2), across, 3);
+  // The argmax is an int32 within the window.
+  Require(window.kernel.area() <= std::numeric_limits<int32_t>::max(), "its windows are too large");
   const Extent end = {std::max(down.after, down.needed_after()),
                       std::max(across.after, across.needed_after())};
-  return x.network->Noting({StepOf("MaxPool", x, window, end)}, [&] {
+  return x.network->Traced({StepOf("MaxPool", x, window, end)}, [&] {
     const ops::MaxPool2d op = {
         window, false, {end.height - down.before, end.width - across.before}};
     return ChannelsFirst(*x.network, x.network->Apply(op, {ChannelsLast(x)})[0]);
@@ -221,17 +241,17 @@ Tensor MaxPool2d(const Tensor& x, const Pooling& pooling) {
 }
 
 Tensor AvgPool2d(const Tensor& x, const Pooling& pooling) {
-  const Sweep down(pooling, ExtentOf(x), &Extent::height);
-  const Sweep across(pooling, ExtentOf(x), &Extent::width);
+  const PoolingAxis down(pooling, ExtentOf(x), &Extent::height);
+  const PoolingAxis across(pooling, ExtentOf(x), &Extent::width);
   if (pooling.window.kernel == ExtentOf(x) &&
       down.before + down.after + across.before + across.after == 0)
     return GlobalAverage(x);
   TraceNode step = StepOf("AveragePool", x, pooling.window, {down.after, across.after});
   step.attributes["ceil_mode"] = int64_t{pooling.ceil_mode};
   step.attributes["count_include_pad"] = int64_t{pooling.counts_padding};
-  return x.network->Noting({step}, [&] {
-    return MapPixels(x, down.Averages(pooling.counts_padding),
-                     across.Averages(pooling.counts_padding));
+  return x.network->Traced({step}, [&] {
+    return MapPixels(x, down.Averages(*x.network, pooling.counts_padding),
+                     across.Averages(*x.network, pooling.counts_padding));
   });
 }
 
@@ -242,6 +262,7 @@ Tensor AdaptiveAvgPool2d(const Tensor& x, Extent size) {
     const Extent kernel = {image.height / size.height, image.width / size.width};
     return AvgPool2d(x, {{kernel, kernel}});
   }
+  x.network->ReserveConstants(image.height + image.width + size.height + size.width);
   const ops::SparseMatrix down = AdaptiveAverages(image.height, size.height);
   const ops::SparseMatrix across = AdaptiveAverages(image.width, size.width);
   if (x.network->options().export_trace == nullptr) return MapPixels(x, down, across);

@@ -70,6 +70,7 @@ separate_library(
             "runtime.*",
             "entry.h",
             "loader.*",
+            "test_subject.h",
             "testing.h",
         ],
     ) + ["kernel_headers.cc"],
@@ -110,11 +111,19 @@ unit(
     deps = [":loader"],
 )
 
-unit_test(
-    name = "backend_test",
+unit(
+    name = "test_subject",
+    testonly = True,
     deps = [
         ":testing",
         "//ops:conformance/suite",
+    ],
+)
+
+unit_test(
+    name = "backend_test",
+    deps = [
+        ":test_subject",
         "//ops:core/collectives",
     ],
 )
@@ -135,8 +144,7 @@ filegroup(
 unit_test(
     name = "attention_test",
     deps = [
-        ":testing",
-        "//ops:conformance/suite",
+        ":test_subject",
     ],
 )
 
