@@ -258,6 +258,11 @@ data::Preprocessing UsualPreprocessing(const v1::JobSpec& spec) {
 
 absl::Status CheckReaches(const v1::JobSpec& spec, const job::BatchSchedule& batch_schedule,
                           int64_t steps) {
+  if (steps < batch_schedule.first_step()) {
+    return BadInput("start_epoch: starts the job after ",
+                    Count(batch_schedule.first_step(), "step"), ", but the checkpoint has had ",
+                    WithCommas(steps));
+  }
   if (steps <= batch_schedule.steps()) return absl::OkStatus();
   const bool cut_short = batch_schedule.steps() < spec.epochs() * batch_schedule.steps_per_epoch();
   return BadInput(cut_short ? "max_steps" : "epochs", ": ends the job after ",

@@ -59,7 +59,7 @@ model::DataDetails DetailsOf(const v1::Inputs& inputs);
 // What the job's architecture wants of photographs.
 data::Preprocessing UsualPreprocessing(const v1::JobSpec& spec);
 
-// Fails if the job ends before a checkpoint with this many steps.
+// Fails if the job starts after, or ends before, a checkpoint with this many steps.
 absl::Status CheckReaches(const v1::JobSpec& spec, const job::BatchSchedule& batch_schedule,
                           int64_t steps);
 

@@ -20,6 +20,11 @@ namespace {
 
 // Up to format 4, a manifest had fields for a classifier's accuracies.
 std::string WithNamedMetrics(const std::string& manifest) try {
+  // Protobuf refuses JSON that is nested so deeply that `dump` would overflow the stack.
+  if (v1::Manifest known; !google::protobuf::json::JsonStringToMessage(
+                               manifest, &known, {.ignore_unknown_fields = true})
+                               .ok())
+    return manifest;
   nlohmann::json all = nlohmann::json::parse(manifest);
   const auto move = [](nlohmann::json& from, const std::string& prefix) {
     for (const char* name : {"top1", "top5"}) {
