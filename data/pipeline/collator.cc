@@ -68,7 +68,11 @@ absl::StatusOr<ops::HostMicrobatch> Collator::FillPinned(const ShardRequest& req
     for (size_t i = 0; i < stored_fields(); ++i)
       due +=
           4 * static_cast<double>(layout.shape.samples) * static_cast<double>(layout.ElementsOf(i));
-    if (std::ranges::min(lengths) < 0 || due != static_cast<double>(drawn.size()))
+    const auto is_valid = [](int32_t length, int32_t longest) {
+      return longest > 0 ? length > 0 : length == 0;
+    };
+    if (!std::ranges::equal(lengths, longest_, is_valid) ||
+        due != static_cast<double>(drawn.size()))
       return BadInput("data.feed: sent samples that do not fit the job's fields");
   } else {
     lengths = LengthsOf(request);

@@ -168,6 +168,10 @@ absl::StatusOr<const Loader::Slot*> Loader::Peek(const std::stop_token& stop) {
   FollowNeed(waited_ - waited_before);
   RETURN_IF_ERROR(status_);
   RETURN_IF_ERROR(slot.status);
+  // The consumer has made room for a batch's shards by the lengths of the first.
+  if (std::exchange(batch_, slot.batch) != slot.batch) batch_lengths_ = slot.lengths;
+  if (slot.lengths != batch_lengths_)
+    return BadInput("data.feed: padded the shards of one batch to different lengths");
   return &slot;
 }
 
@@ -199,6 +203,7 @@ void Loader::Produce(int thread, Sender* sender, const std::stop_token& stop) {
                             .amount = request->places.size()});
       const absl::StatusOr<ops::HostMicrobatch> filled =
           collator_.FillPinned(*request, pinned, {slot.memory, scratch, stop});
+      slot.batch = {request->info.step, request->info.batch_position};
       slot.status = filled.status();
       slot.microbatch = filled.value_or(ops::HostMicrobatch());
       if (filled.ok()) slot.lengths = ops::MicrobatchLayout::LengthsIn(filled->bytes);

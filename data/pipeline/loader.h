@@ -73,7 +73,11 @@ class Loader {
   Duration TakeWait() { return std::exchange(waited_, {}); }
 
  private:
+  // A batch's step, and its position in an evaluation.
+  using BatchId = std::pair<uint32_t, uint32_t>;
+
   struct Slot {
+    BatchId batch;
     std::vector<float> memory;
     // Once they have been sent, only the size of its bytes holds.
     ops::HostMicrobatch microbatch;
@@ -104,6 +108,9 @@ class Loader {
   std::vector<ops::StagingRing::Delivery> deliveries_;
   int64_t bytes_ = 0;
   Duration waited_{};
+  // Of the latest microbatch that the consumer has seen.
+  std::optional<BatchId> batch_;
+  ops::Lengths batch_lengths_{};
   // Since the need for another thread was last judged.
   Instant judged_at_;
   Duration lately_waited_{};
