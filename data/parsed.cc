@@ -4,6 +4,7 @@
 
 #include "data/image/packed.h"
 #include "data/image/picture_source.h"
+#include "data/parse/cache.h"
 #include "data/table/table_set.h"
 #include "data/targets.h"
 #include "data/text/token_set.h"
@@ -18,7 +19,11 @@ absl::StatusOr<Splits> OpenText(const v1::JobSpec& job, const KnownClasses& /*cl
   ASSIGN_OR_RETURN(Splits splits, OpenTokens(job.data()));
   const job::Task task = job::TaskOf(job);
   const v1::Tokens& manifest = splits.train_tokens->manifest();
-  if (!job::LearnsTargets(task)) return splits;
+  if (!job::LearnsTargets(task)) {
+    // Its labels would be rows of targets, which no check holds against the model's classes.
+    if (!manifest.targets().empty()) return DamagedCache(splits.train_tokens->folder());
+    return splits;
+  }
   splits.targets = std::make_shared<Targets>();
   if (manifest.classes().empty() && trained != nullptr) {
     *splits.targets = Targets::Unknown(task, *trained);

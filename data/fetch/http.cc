@@ -78,6 +78,8 @@ bool MayPass(CURLcode code, const Transfer& transfer) {
 CURLcode PerformWithRetries(const HttpRequest& request, Transfer& transfer, const char* detail) {
   for (int failures = 0;; ++failures) {
     const CURLcode code = curl_easy_perform(transfer.curl);
+    // libcurl limits each attempt, and not their sum.
+    if (transfer.stored > request.max_bytes) return CURLE_FILESIZE_EXCEEDED;
     if (code == CURLE_OK || code == CURLE_ABORTED_BY_CALLBACK || !transfer.written.ok())
       return code;
     if (transfer.stored > transfer.resumed_at + (1 << 20)) failures = 0;

@@ -16,6 +16,8 @@ namespace {
 
 constexpr int64_t kMaxRecords = 1'000'000'000;
 constexpr int32_t kMaxLength = 1 << 24;
+// In one field of a sample that is padded to the longest length.
+constexpr int64_t kMaxPaddedElements = 1 << 30;
 
 absl::Status CheckManifest(const v1::Records& manifest) {
   if (manifest.train_samples() < 1 || manifest.eval_samples() < 0 ||
@@ -31,7 +33,14 @@ absl::Status CheckManifest(const v1::Records& manifest) {
     if (field.has_length() && field.length() >= manifest.lengths_size())
       return BadInput("fields: ", Quoted(field.name()), " has a length that is not listed");
   }
-  return At("fields", job::SchemaOf(manifest.fields()).status());
+  ASSIGN_OR_RETURN(const ops::Schema schema, At("fields", job::SchemaOf(manifest.fields())));
+  for (const ops::Field& field : schema) {
+    const int64_t rows = field.length < 0 ? 1 : manifest.lengths(field.length).longest();
+    if (rows * ops::Elements(field.shape) > kMaxPaddedElements)
+      return BadInput("fields: ", Quoted(field.name), " is over the limit of ",
+                      Count(kMaxPaddedElements, "element"), " in a sample");
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace

@@ -54,6 +54,9 @@ absl::Status TokenCollator::Arrange(const ShardRequest& request, Batch& batch) c
   for (int64_t place = batch.places.begin; place < batch.places.end; ++place) {
     ASSIGN_OR_RETURN(entries.emplace_back(),
                      tokens_->EntryOf(indices.emplace_back(Collator::IndexAt(request, place))));
+    // A classifier reads its result at a sample's first token.
+    if (!causal_ && entries.back().size == 0)
+      return BadInput(NameOf(indices.back()), ": has no tokens");
     lengths.push_back(InputsOf(entries.back()));
     batch.learnt += entries.back().learnt;
   }

@@ -45,7 +45,7 @@ absl::Status TokenSet::Files::Open(const std::string& name) {
   RETURN_IF_ERROR(origins.Open(folder / (name + "-origins.bin")));
   if (split.samples() < 1 || split.samples() > kMaxSamples || split.longest() < 1 ||
       index.bytes() != split.samples() * kEntryBytes || tokens.bytes() / 4 != split.tokens())
-    return BadInput(folder.string(), ": is damaged; delete it, and submit the job again");
+    return DamagedCache(folder);
   return absl::OkStatus();
 }
 
