@@ -12,9 +12,12 @@ namespace {
 constexpr size_t kMaxDepth = 32;
 
 // `above` has the folders on the way here, so that a link back to one of them is not followed.
-void Fill(Folder& folder, std::vector<Path>& above) {
+void Fill(Folder& folder, std::vector<Path>& above, FolderVisits& visits) {
   const Path real = RealPath(folder.path);
   if (std::ranges::count(above, real) > 0) return;
+  folder.status = visits.Add(real);
+  folder.has_data = !folder.status.ok();
+  if (!folder.status.ok()) return;
   std::error_code error;
   std::vector<std::string> inner;
   for (std::filesystem::directory_iterator entry(folder.path, error), end; !error && entry != end;
@@ -39,7 +42,7 @@ void Fill(Folder& folder, std::vector<Path>& above) {
   std::ranges::sort(inner);
   above.push_back(real);
   for (const std::string& name : inner) {
-    Fill(folder.folders.emplace_back(folder.path / name), above);
+    Fill(folder.folders.emplace_back(folder.path / name), above, visits);
     folder.has_data |= folder.folders.back().has_data;
   }
   above.pop_back();
@@ -69,10 +72,17 @@ void CountUnused(const Folder& folder, const char* why, UnusedFiles& unused) {
 
 }  // namespace
 
+absl::Status FolderVisits::Add(const Path& real_path) {
+  constexpr int kMaxVisits = 100;
+  if (++counts_[real_path.native()] <= kMaxVisits) return absl::OkStatus();
+  return BadInput(real_path.string(), ": is reached through links in over ", kMaxVisits, " ways");
+}
+
 Folder Folder::Scan(const Path& path) {
   Folder folder = {path};
   std::vector<Path> above;
-  Fill(folder, above);
+  FolderVisits visits;
+  Fill(folder, above, visits);
   return folder;
 }
 

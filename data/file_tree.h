@@ -1,12 +1,23 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <string>
 #include <vector>
 
 #include "base/file.h"
 
 namespace lockstep::data {
+
+// Bounds a walk that follows links: 30 folders with two links each have a billion paths.
+class FolderVisits {
+ public:
+  // Fails once the folder has been entered too often.
+  absl::Status Add(const Path& real_path);
+
+ private:
+  std::map<std::string, int> counts_;
+};
 
 // All that is under a folder and is not hidden, sorted, with a record of what has been used. Links
 // are followed.

@@ -28,6 +28,7 @@ absl::Status UploadArchive::Add(const Path& source, const Path& name, int depth)
   if (files_.contains(name)) return absl::OkStatus();
   if (IsFolder(source)) {
     RETURN_IF_ERROR(CheckReadable(source));
+    RETURN_IF_ERROR(visits_.Add(RealPath(source)));
     for (const Path& entry : Entries(source)) {
       if (IsHidden(entry) || !Exists(entry)) continue;
       RETURN_IF_ERROR(Add(entry, name / entry.filename(), depth + 1));

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "base/file.h"
+#include "data/file_tree.h"
 #include "data/image/listing.h"
 #include "lockstep/v1/job_spec.pb.h"
 
@@ -39,6 +40,7 @@ class UploadArchive {
   // By name. A list may name a file twice, or one that its folder has brought.
   std::map<std::string, File> files_;
   int64_t bytes_ = 0;
+  FolderVisits visits_;
 };
 
 // Takes a archive piece by piece. No name can lead out of the folder.
