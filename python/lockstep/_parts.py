@@ -14,6 +14,7 @@ _RUN = struct.Struct("<qq")
 def write_part(chunks: Iterable[bytes], checkpoint: str, target: BinaryIO) -> None:
     """Puts each of a part's runs in its place in the file."""
     preamble = f"lockstep part 1 {checkpoint}\n".encode()
+    damaged = Error("DATA_LOSS", f"the parts of checkpoint {checkpoint} do not fit together")
     pending = bytearray()
     left = 0
     for chunk in chunks:
@@ -27,8 +28,10 @@ def write_part(chunks: Iterable[bytes], checkpoint: str, target: BinaryIO) -> No
                 left -= taken
             else:
                 offset, left = _RUN.unpack_from(pending)
+                if min(offset, left) < 0:
+                    raise damaged
                 target.seek(offset)
                 taken = _RUN.size
             del pending[:taken]
     if preamble or pending or left:
-        raise Error("DATA_LOSS", f"the parts of checkpoint {checkpoint} do not fit together")
+        raise damaged

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import json
 import os
-import struct
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -35,8 +34,12 @@ def read_summary(folder: Path) -> dict[str, Any]:
 
 def read_manifest(checkpoint: Path) -> Any:
     with checkpoint.open("rb") as file:
-        header = json.loads(file.read(*struct.unpack("<Q", file.read(8))))
-    return json.loads(header["__metadata__"]["lockstep.manifest"])
+        size = int.from_bytes(file.read(8), "little")
+        header = file.read(size) if size <= checkpoint.stat().st_size else b""
+    try:
+        return json.loads(json.loads(header)["__metadata__"]["lockstep.manifest"])
+    except (ValueError, LookupError, TypeError, RecursionError):
+        raise Error("DATA_LOSS", f"{checkpoint}: has a manifest that cannot be read") from None
 
 
 def as_paths(data: Any) -> list[Path] | None:

@@ -119,7 +119,9 @@ def of_pictures(
     as_bytes: bool = False,
 ) -> Inputs:
     """`shape` is the module's, if that is known."""
-    if may_be_elsewhere and shape and "path" in section and not section["path"].exists():
+    # An s3:// URL is a string, and can be read from here.
+    path = section.get("path")
+    if may_be_elsewhere and shape and isinstance(path, Path) and not path.exists():
         warn("the data is not here, so the module is checked on noise")
         image = (*shape[1:], shape[0]) if len(shape) == 3 else (*(1, *shape)[-2:], 1)
         drawn = {

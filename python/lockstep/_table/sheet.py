@@ -125,18 +125,21 @@ def _parquet(file: File, advance: Callable[[int], None]) -> Iterator[_Piece]:
     try:
         table = pyarrow.parquet.ParquetFile(file.path)
         rows, done = table.metadata.num_rows, 0
-        _check_size(file, len(table.schema_arrow), rows)
+        names = table.schema_arrow.names
+        if len(set(names)) < len(names):
+            raise BadInput(f"{file.path}: has two columns of one name")
+        _check_size(file, len(names), rows)
         for batch in table.iter_batches():
             lines = pa.array(range(done + 1, done + len(batch) + 1), pa.int64())
             done += len(batch)
-            advance(file.path.stat().st_size * done // rows)
+            advance(file.path.stat().st_size * done // max(1, rows))
             yield lines, dict(zip(batch.schema.names, map(_as_text, batch.columns), strict=True))
-    except pa.ArrowException as error:
+    except (pa.ArrowException, UnicodeDecodeError) as error:
         raise BadInput(f"{file.path}: cannot be read as Parquet: {error}") from None
 
 
 def _check_size(file: File, columns: int, rows: int) -> None:
-    if columns > MAX_COLUMNS or columns * rows > MAX_CELLS:
+    if columns > MAX_COLUMNS or max(1, columns) * rows > MAX_CELLS:
         limits = f"{MAX_COLUMNS:,} columns and {MAX_CELLS:,} cells"
         raise BadInput(f"{file.path}: is over the limits for a table, of {limits}")
 

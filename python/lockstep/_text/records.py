@@ -159,7 +159,7 @@ class File:
             for batch in table.iter_batches(256):
                 yield from enumerate(batch.to_pylist(), done + 1)
                 done += len(batch)
-                self._advance(self.path.stat().st_size * done // table.metadata.num_rows)
+                self._advance(self.path.stat().st_size * done // max(1, table.metadata.num_rows))
         except (pyarrow.ArrowException, UnicodeError) as error:
             raise BadInput(f"{self.path}: cannot be read as Parquet: {error}") from None
 

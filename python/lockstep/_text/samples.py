@@ -157,7 +157,10 @@ class ForEncoder:
             raise BadInput(f"has no {json.dumps(column)}")
         if self._task == "regression" and not is_number(cell.replace(",", ".")):
             raise BadInput(f"its {json.dumps(column)} is {json.dumps(cell[:60])}, and no number")
-        return str(int(float(cell))) if is_number(cell) and float(cell).is_integer() else cell
+        if not is_number(cell) or not float(cell).is_integer():
+            return cell
+        # A float would merge labels of over 15 digits.
+        return str(int(cell) if cell.isdecimal() and len(cell) < 100 else int(float(cell)))
 
 
 def list_text(items: list[Any]) -> str:
