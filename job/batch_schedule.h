@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 
@@ -43,6 +44,10 @@ class BatchSchedule {
   Range EvalBatch(int64_t index) const { return Piece(eval_samples_, eval_batch_size_, index); }
 
   int64_t shard_size() const { return shard_size_; }
+  // In any batch, of training or of evaluation.
+  int64_t most_shards() const {
+    return CeilDiv(std::max(Batch(0).size(), EvalBatch(0).size()), shard_size_);
+  }
 
  private:
   BatchSchedule() = default;

@@ -190,8 +190,8 @@ absl::Status TrainLoop::TraceIfDue(Profiler& profiler, bool last) {
            {"optimizer moments", optimizer_.moment_bytes()},
            {"gradient sums", executor_.sum_bytes()},
            {"activations" + lanes, lanes_.count() * lanes_.arena_bytes()},
-           {"inputs" + lanes,
-            lanes_.count() * lanes_.microbatch_bytes() + lanes_.StagingBytes(lanes_.count())},
+           {"inputs" + lanes, lanes_.count() * lanes_.microbatch_bytes() +
+                                  lanes_.StagingBytes(lanes_.count()) + lanes_.kept_bytes()},
            {"prefetched inputs, on the host", executor_.prefetch_bytes()}}) {
     v1::MemoryUse& use = *trace->profile.add_memory();
     use.set_name(name);

@@ -20,15 +20,16 @@ class Inspector {
   Inspector(const Setup& setup, const Lanes& lanes, ops::Address result)
       : setup_(setup), lanes_(lanes), backend_(lanes.backend()), result_(result) {}
 
-  absl::Status AddShard(const BatchShape& batch, const data::ShardRequest& request,
-                        std::span<const std::byte> microbatch) {
+  // The shard must be in the first lane.
+  absl::Status AddShard(const BatchShape& batch, const data::ShardRequest& request) {
     std::vector<std::string>& names = found.sample_names.emplace_back();
     for (int64_t place = request.places.begin; place < request.places.end; ++place) {
       names.push_back(
           setup_.train_collator->NameOf(setup_.train_collator->IndexAt(request, place)));
     }
-    if (setup_.splits.train) AddImages(request.places.size(), microbatch);
-    RETURN_IF_ERROR(lanes_.Upload(microbatch, 0));
+    if (setup_.splits.train) {
+      RETURN_IF_ERROR(AddImages(request.places.size()));
+    }
 
     const int64_t shard = std::ssize(found.sample_names) - 1;
     ASSIGN_OR_RETURN(const graph::Graph graph, lanes_.GraphOf(model::Mode::kTrain, batch, shard));
@@ -46,17 +47,19 @@ class Inspector {
   Inspection found;
 
  private:
-  void AddImages(int64_t samples, std::span<const std::byte> microbatch) {
+  absl::Status AddImages(int64_t samples) {
     const ops::MicrobatchLayout layout = setup_.train_collator->LargestLayout(samples);
     const ops::TensorType type = layout.TypeOf(job::kImagesField);
-    const std::span images(
-        reinterpret_cast<const float*>(&microbatch[layout.OffsetOf(job::kImagesField)]),
-        type.elements());
+    std::vector<float> images(type.elements());
+    RETURN_IF_ERROR(
+        backend_.Download(lanes_.MemoriesOf(0).microbatch + layout.OffsetOf(job::kImagesField),
+                          ops::WritableBytesOf(images)));
     const int64_t room =
         kMostImages * layout.ElementsOf(job::kImagesField) - std::ssize(found.images);
     found.images.insert(found.images.end(), images.begin(),
                         images.begin() + std::min(room, std::ssize(images)));
     Enter(0, {.name = "input", .shape = type.shape}, images);
+    return absl::OkStatus();
   }
 
   absl::Status Run(const graph::Node& node, const ops::Signature& types, const ops::Launch& launch,
@@ -154,8 +157,8 @@ absl::StatusOr<Inspection> Inspect(const Setup& setup, Lanes& lanes, int64_t ste
                    source.Begin(samples, {0, CeilDiv(samples, setup.batch_schedule.shard_size())},
                                 loader, {}, {}));
   while (const std::optional<data::ShardRequest> request = next()) {
-    ASSIGN_OR_RETURN(const std::span<const std::byte> microbatch, source.Next());
-    RETURN_IF_ERROR(inspector.AddShard(batch, *request, microbatch));
+    RETURN_IF_ERROR(source.Fill(1));
+    RETURN_IF_ERROR(inspector.AddShard(batch, *request));
   }
   return std::move(inspector.found);
 }

@@ -71,35 +71,23 @@ absl::Status Lanes::CompileLargestPlans() {
   return absl::OkStatus();
 }
 
-int64_t Lanes::MostShards() const {
-  const job::BatchSchedule& table = setup_->batch_schedule;
-  return CeilDiv(std::max(table.Batch(0).size(), table.EvalBatch(0).size()), table.shard_size());
-}
-
-int64_t Lanes::KeptShards() const {
-  const model::Task& task = setup_->program.task();
-  const bool twice = task.HasFirstPass(purpose_) || task.HasFirstPass(model::Mode::kEvaluate);
-  return twice && backend_->uploader() != nullptr ? MostShards() : 0;
-}
-
 int64_t Lanes::StagingBytes(int64_t lanes) const {
   if (backend_->uploader() == nullptr) return 0;
   const auto ring = [&](const data::Collator& collator) {
-    const int64_t bytes = collator.LargestLayout(largest_shard_).bytes();
-    return data::Loader::StagedSlots(bytes, lanes) * bytes;
+    return StagingRingBytes(collator.LargestLayout(largest_shard_), lanes);
   };
   // Training's loader waits while evaluation has another.
   return (purpose_ == model::Mode::kTrain ? ring(*setup_->train_collator) : 0) +
-         ring(*setup_->eval_collator) + KeptShards() * needed_.microbatch;
+         ring(*setup_->eval_collator);
 }
 
 MemoryPlan::Sizes Lanes::sizes(int64_t lanes) const {
-  // Smaller shards would not shrink what is kept of a batch.
-  const int64_t kept = KeptShards() * needed_.microbatch;
-  return {needed_.lane(), needed_.batch + packed_bytes() + kept,
-          LoaderBytes(setup_->spec, setup_->train_collator->LargestLayout(largest_shard_)) +
-              setup_->DataBytes(),
-          StagingBytes(lanes) - kept};
+  return {
+      .lane = needed_.lane(),
+      .shared = needed_.batch + packed_bytes() + kept_bytes(),
+      .inputs = LoaderBytes(setup_->spec, setup_->train_collator->LargestLayout(largest_shard_)) +
+                setup_->DataBytes(),
+      .staging = StagingBytes(lanes)};
 }
 
 int64_t Lanes::PlannedBytes(MemoryPlan::Company company) const {
@@ -147,9 +135,10 @@ absl::Status Lanes::FitInto(std::optional<int64_t> offered) {
 
   // The threads share each of a large model's products, where a second lane would take gigabytes.
   constexpr int64_t kOneLaneFrom = 500'000'000;
-  count_ = setup.program.chains() || setup.program.state_floats() >= kOneLaneFrom
-               ? 1
-               : std::min<int64_t>(backend_->parallel_branches(), MostShards());
+  count_ =
+      setup.program.chains() || setup.program.state_floats() >= kOneLaneFrom
+          ? 1
+          : std::min<int64_t>(backend_->parallel_branches(), setup.batch_schedule.most_shards());
   while (count_ > 1 && !fits(count_, 75)) --count_;
   return absl::OkStatus();
 }
@@ -184,8 +173,7 @@ data::Loader::Options Lanes::loader_options() const {
 absl::Status Lanes::AllocateLanes() {
   memory_.reset();
   room_ = needed_;
-  ASSIGN_OR_RETURN(memory_, backend_->Allocate(room_.batch + count_ * room_.lane() +
-                                               KeptShards() * room_.microbatch));
+  ASSIGN_OR_RETURN(memory_, backend_->Allocate(room_.batch + count_ * room_.lane() + kept_bytes()));
   return absl::OkStatus();
 }
 

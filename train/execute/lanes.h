@@ -82,7 +82,7 @@ class Lanes {
   absl::Status Deliver(data::Loader& loader, int64_t lanes, const std::stop_token& stop) const {
     return loader.Deliver(lanes, Microbatch(0), room_.lane(), stop);
   }
-  // The host has no copy of those, so between two passes the device keeps a batch's.
+  // Between two passes, a batch's microbatches are kept beside the lanes.
   absl::Status Keep(int64_t lane, int64_t place) const {
     return backend_->Copy(Microbatch(lane), Kept(place), room_.microbatch);
   }
@@ -96,6 +96,7 @@ class Lanes {
   int64_t packed_bytes() const { return packed_->bytes(); }
   // On the device, beside the lanes: what the loaders stage, and what is kept between two passes.
   int64_t StagingBytes(int64_t lanes) const;
+  int64_t kept_bytes() const { return kept_shards() * needed_.microbatch; }
   // Of one lane.
   int64_t microbatch_bytes() const { return room_.microbatch; }
   int64_t arena_bytes() const { return room_.arena; }
@@ -118,9 +119,9 @@ class Lanes {
   absl::Status CompilePlans(model::Mode mode, const BatchShape& batch);
   absl::Status AddPlan(const Key& key, const graph::Graph& graph, int64_t sums, int64_t row_width);
   MemoryPlan::Sizes sizes(int64_t lanes = 1) const;
-  // Any worker may be left with every shard of a batch.
-  int64_t MostShards() const;
-  int64_t KeptShards() const;
+  int64_t kept_shards() const {
+    return KeptShards(setup_->program, purpose_, setup_->batch_schedule.most_shards());
+  }
   absl::Status FitInto(std::optional<int64_t> offered);
   std::string FindFingerprint() const;
   int ChooseMostDataThreads() const;

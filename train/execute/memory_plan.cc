@@ -56,6 +56,15 @@ int64_t LoaderBytes(const v1::JobSpec& spec, const ops::MicrobatchLayout& microb
                                     {microbatch.shape.samples, std::max(1, spec.data().threads())});
 }
 
+int64_t StagingRingBytes(const ops::MicrobatchLayout& microbatch, int64_t lanes) {
+  return data::Loader::StagedSlots(microbatch.bytes(), lanes) * microbatch.bytes();
+}
+
+int64_t KeptShards(const model::Program& program, model::Mode purpose, int64_t most_shards) {
+  const model::Task& task = program.task();
+  return task.HasFirstPass(purpose) || task.HasFirstPass(model::Mode::kEvaluate) ? most_shards : 0;
+}
+
 MemoryPlan::MemoryPlan(const v1::JobSpec& spec, const model::Program& program,
                        const Lowering& lowering, model::Mode purpose)
     : spec_(&spec),

@@ -14,7 +14,7 @@ class MemoryPlan {
   struct Sizes {
     // A microbatch and an arena.
     int64_t lane = 0;
-    // Packed weights, and what a first pass finds.
+    // Packed weights, what a first pass finds, and the microbatches kept for the second.
     int64_t shared = 0;
     // On the host: shards on their way in, and what the data set holds.
     int64_t inputs = 0;
@@ -57,5 +57,9 @@ int64_t OptimizerBytes(const v1::JobSpec& spec, const model::Program& model);
 
 // What data.threads take, on the host.
 int64_t LoaderBytes(const v1::JobSpec& spec, const ops::MicrobatchLayout& microbatch);
+// What one staged loader takes on a GPU.
+int64_t StagingRingBytes(const ops::MicrobatchLayout& microbatch, int64_t lanes);
+// How many microbatches are kept between two passes. Any worker may be left with all of a batch.
+int64_t KeptShards(const model::Program& program, model::Mode purpose, int64_t most_shards);
 
 }  // namespace lockstep::train

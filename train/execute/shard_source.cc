@@ -23,13 +23,14 @@ absl::StatusOr<BatchShape> ShardSource::Begin(int64_t samples, ShardSet shards,
   RETURN_IF_ERROR(lanes_.PackWeights());
   if (!setup_.program.task().HasFirstPass(mode_)) return batch;
 
-  kept_.resize(loader.staged() ? 0 : shards.count);
-  again_ = {0, shards.count};
+  second_pass_ = {0, shards.count};
   std::vector<double> found;
   for (int64_t done = 0; done < shards.count; done += lanes_.count()) {
     // Workers that take turns have one lane.
     const Range wave = {shards[done], shards[done] + std::min(shards.count - done, lanes_.count())};
-    RETURN_IF_ERROR(FillAndKeep({done, done + wave.size()}));
+    RETURN_IF_ERROR(Load(wave.size()));
+    for (int64_t lane = 0; lane < wave.size(); ++lane)
+      RETURN_IF_ERROR(lanes_.Keep(lane, done + lane));
     RETURN_IF_ERROR(RunWave(batch, wave, found));
   }
   ASSIGN_OR_RETURN(const auto all, GatherLists(found, peers.rank_info, peers.channel));
@@ -38,16 +39,10 @@ absl::StatusOr<BatchShape> ShardSource::Begin(int64_t samples, ShardSet shards,
   return batch;
 }
 
-absl::Status ShardSource::FillAndKeep(Range places) {
-  if (loader_->staged()) {
-    RETURN_IF_ERROR(lanes_.Deliver(*loader_, places.size(), stop_));
-    for (int64_t lane = 0; lane < places.size(); ++lane)
-      RETURN_IF_ERROR(lanes_.Keep(lane, places.begin + lane));
-    return absl::OkStatus();
-  }
-  for (int64_t lane = 0; lane < places.size(); ++lane) {
+absl::Status ShardSource::Load(int64_t lanes) {
+  if (loader_->staged()) return lanes_.Deliver(*loader_, lanes, stop_);
+  for (int64_t lane = 0; lane < lanes; ++lane) {
     ASSIGN_OR_RETURN(const std::span<const std::byte> microbatch, loader_->Next(stop_));
-    kept_[places.begin + lane].assign(microbatch.begin(), microbatch.end());
     RETURN_IF_ERROR(lanes_.Upload(microbatch, lane));
   }
   return absl::OkStatus();
@@ -119,22 +114,10 @@ absl::Status ShardSource::Join(const BatchShape& batch,
   return lanes_.UploadBatch(ops::BytesOf(joined));
 }
 
-absl::StatusOr<std::span<const std::byte>> ShardSource::Next() {
-  if (again_.size() > 0) return ops::BytesOf(kept_[again_.begin++]);
-  return loader_->Next(stop_);
-}
-
 absl::Status ShardSource::Fill(int64_t lanes) {
-  if (loader_->staged()) {
-    if (again_.size() == 0) return lanes_.Deliver(*loader_, lanes, stop_);
-    for (int64_t lane = 0; lane < lanes; ++lane)
-      RETURN_IF_ERROR(lanes_.Restore(again_.begin++, lane));
-    return absl::OkStatus();
-  }
-  for (int64_t lane = 0; lane < lanes; ++lane) {
-    ASSIGN_OR_RETURN(const std::span<const std::byte> microbatch, Next());
-    RETURN_IF_ERROR(lanes_.Upload(microbatch, lane));
-  }
+  if (second_pass_.size() == 0) return Load(lanes);
+  for (int64_t lane = 0; lane < lanes; ++lane)
+    RETURN_IF_ERROR(lanes_.Restore(second_pass_.begin++, lane));
   return absl::OkStatus();
 }
 

@@ -31,14 +31,12 @@ class ShardSource {
   // For these shards of a batch, which are the loader's next. It prepares the lanes for them.
   absl::StatusOr<BatchShape> Begin(int64_t samples, ShardSet shards, data::Loader& loader,
                                    const Peers& peers, const std::stop_token& stop);
-  // The next microbatch, valid until the call after. The loader must not be staged.
-  absl::StatusOr<std::span<const std::byte>> Next();
-  // Uploads the next ones into the first `lanes`.
+  // Brings the next shards into the first `lanes`.
   absl::Status Fill(int64_t lanes);
 
  private:
-  // For the first pass: fills the first lanes, and keeps their microbatches at these places.
-  absl::Status FillAndKeep(Range places);
+  // The same, but always from the loader.
+  absl::Status Load(int64_t lanes);
   // Appends each shard's sums and rows.
   absl::Status RunWave(const BatchShape& batch, Range shards, std::vector<double>& found);
   absl::Status Join(const BatchShape& batch, const std::vector<std::vector<double>>& found,
@@ -50,10 +48,8 @@ class ShardSource {
 
   data::Loader* loader_ = nullptr;
   std::stop_token stop_;
-  // Between the two passes. The lanes keep a staged loader's instead.
-  std::vector<std::vector<std::byte>> kept_;
-  // Those that have yet to come a second time.
-  Range again_;
+  // The places of the kept microbatches that the second pass has yet to take.
+  Range second_pass_;
 
   int64_t version_ = -1;
   int64_t lane_bytes_ = 0;
