@@ -20,6 +20,10 @@ class ControlChannel {
                                                      int64_t total) = 0;
 };
 
+// Every worker's bytes, in rank order.
+absl::StatusOr<std::vector<std::string>> GatherBytes(ControlChannel& channel, int64_t workers,
+                                                     std::string_view bytes);
+
 // The bytes of the one worker that gives any, for all `workers`.
 absl::StatusOr<std::string> Broadcast(ControlChannel& channel, int64_t workers,
                                       std::string_view bytes);

@@ -4,8 +4,6 @@
 #include <limits>
 #include <utility>
 
-#include <absl/log/absl_check.h>
-
 #include "telemetry/analysis.h"
 #include "telemetry/chrome_trace.h"
 #include "telemetry/trace_part.h"
@@ -19,15 +17,6 @@ constexpr int64_t kNever = std::numeric_limits<int64_t>::max();
 constexpr int64_t kMaxSpans = 300'000;
 // In which a new generation's loader and caches fill.
 constexpr int64_t kWarmUpSteps = 3;
-
-// An exchange carries doubles. The first is the number of bytes in the rest.
-std::vector<double> Pack(const v1::TracePart& part) {
-  const auto bytes = static_cast<int64_t>(part.ByteSizeLong());
-  std::vector<double> packed(1 + CeilDiv(bytes, 8));
-  packed[0] = static_cast<double>(bytes);
-  ABSL_CHECK(part.SerializeToArray(packed.data() + 1, static_cast<int>(bytes)));
-  return packed;
-}
 
 }  // namespace
 
@@ -100,13 +89,16 @@ absl::StatusOr<std::vector<int64_t>> Profiler::ClockOffsets() const {
 absl::StatusOr<std::vector<v1::TracePart>> Profiler::Collect() const {
   Tracer::OfProcess().SetRoom(0);
   ASSIGN_OR_RETURN(const std::vector<int64_t> offsets, ClockOffsets());
-  ASSIGN_OR_RETURN(const auto packed, GatherLists(Pack(telemetry::TakePart(Tracer::OfProcess())),
-                                                  rank_info_, exchange_));
+  std::vector<std::string> serialized = {
+      telemetry::TakePart(Tracer::OfProcess()).SerializeAsString()};
+  if (rank_info_.workers > 1) {
+    ASSIGN_OR_RETURN(serialized, sync::GatherBytes(*exchange_, rank_info_.workers, serialized[0]));
+  }
   std::vector<v1::TracePart> parts;
   if (rank_info_.rank != 0) return parts;
-  for (const std::vector<double>& one : packed) {
+  for (const std::string& bytes : serialized) {
     v1::TracePart& part = parts.emplace_back();
-    if (!part.ParseFromArray(one.data() + 1, static_cast<int>(one[0]))) {
+    if (!part.ParseFromString(bytes)) {
       return absl::InternalError("a worker's trace is damaged");
     }
     part.set_clock_offset(offsets[parts.size() - 1]);
