@@ -1,5 +1,7 @@
 #include "data/text/tokenizer.h"
 
+#include <utility>
+
 #include <nlohmann/json.hpp>
 
 namespace lockstep::data {
@@ -31,6 +33,14 @@ absl::StatusOr<std::string> Tokenizer::Decode(std::span<const int32_t> before,
 
 absl::Status Tokenizer::Save(const Path& folder) {
   return python_.Ask({{"do", "save"}, {"folder", folder.string()}}).status();
+}
+
+absl::StatusOr<std::string> StreamingDecoder::Add(int32_t token) {
+  pending_.push_back(token);
+  ASSIGN_OR_RETURN(std::string text, tokenizer_.Decode(context_, pending_));
+  if (text.empty() || text.ends_with("\uFFFD")) return "";
+  context_ = std::exchange(pending_, {});
+  return text;
 }
 
 }  // namespace lockstep::data

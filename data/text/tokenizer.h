@@ -49,4 +49,21 @@ class Tokenizer {
   bool has_template_;
 };
 
+// Turns tokens into text as they come. Each is decoded with a few before it, and not with all.
+class StreamingDecoder {
+ public:
+  // The tokenizer must outlive it.
+  StreamingDecoder(Tokenizer& tokenizer, std::span<const int32_t> before)
+      : tokenizer_(tokenizer), context_(before.begin(), before.end()) {}
+
+  // The text that has become final. It is empty while a character is incomplete.
+  absl::StatusOr<std::string> Add(int32_t token);
+
+ private:
+  Tokenizer& tokenizer_;
+  // The tokens of the latest text that was returned, and those since.
+  std::vector<int32_t> context_;
+  std::vector<int32_t> pending_;
+};
+
 }  // namespace lockstep::data
