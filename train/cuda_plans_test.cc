@@ -1,10 +1,13 @@
 // Asks the real cuDNN for a deterministic plan for each convolution and attention of whole models,
-// and has the real NVRTC compile their generated kernels, for GPUs that are only described.
+// and has the real NVRTC compile a sample of their generated kernels, for GPUs that are only
+// described.
 
 #include <dlfcn.h>
 
 #include <map>
+#include <set>
 
+#include <absl/base/no_destructor.h>
 #include <absl/strings/substitute.h>
 
 #include "job/testing.h"
@@ -68,7 +71,28 @@ class PlansFor : public testing::TestWithParam<DescribedGpu> {
     return counts;
   }
 
+  // NVRTC is slow, and a model's chains differ mostly in their sizes. So it gets one chain of each
+  // form for the H100, and one chain for each other GPU.
+  static bool IsSampled(const ops::Fused& fused) {
+    static absl::NoDestructor<std::set<std::string>> seen;
+    std::string form = GetParam().name;
+    for (const ops::Fused::Link& link : fused.chain->links) {
+      if (GetParam().capability == 90)
+        absl::StrAppend(&form, " ", link.op.name(), static_cast<int>(link.types.outputs[0].dtype));
+    }
+    return seen->insert(form).second;
+  }
+
+  // They remember their plans, and models have problems in common.
+  static ops::cuda::Libraries& SharedLibraries() {
+    static absl::NoDestructor<std::map<int, ops::cuda::Libraries>> by_capability;
+    ops::cuda::Libraries& libraries = (*by_capability)[GetParam().capability];
+    libraries.described_gpu = GetParam().Json();
+    return libraries;
+  }
+
   bool HasPlan(const ops::Op& op, const ops::Signature& types) {
+    if (op.Is<ops::Fused>() && !IsSampled(*op.As<ops::Fused>())) return true;
     const ops::cuda::Built kernel = ops::cuda::Build(
         op, types,
         {GetParam().capability, ops::cuda::Products::kByShape, libraries_, generator_, *memory_});
@@ -99,7 +123,7 @@ class PlansFor : public testing::TestWithParam<DescribedGpu> {
   static bool HasDropout() { return GetParam().capability != 100; }
 
  private:
-  ops::cuda::Libraries libraries_ = {.described_gpu = GetParam().Json()};
+  ops::cuda::Libraries& libraries_ = SharedLibraries();
   ops::cuda::Generator generator_;
   std::unique_ptr<ops::Backend> memory_ = ops::reference::NewBackend();
 };
