@@ -7,6 +7,7 @@
 #include "model/safetensors.h"
 #include "ops/cpu/backend.h"
 #include "ops/reference/backend.h"
+#include "train/checkpoint/format.h"
 #include "train/execute/needs.h"
 #include "train/execute/step_executor.h"
 #include "train/testing.h"
@@ -217,6 +218,15 @@ TEST(Memory, IsMadeToSufficeByRecomputingWhichChangesNoBit) {
     EXPECT_THAT(TestWorker(*backend, job, {}, least - (3 << 20)).Run().weights,
                 FailsWith("a shard_size of "));
   }
+}
+
+TEST(Checkpoint, RefusesAnOldManifestThatIsNestedTooDeeply) {
+  const std::string manifest = absl::StrCat(R"({"progress": {}, "x": )", std::string(500'000, '['),
+                                            std::string(500'000, ']'), "}");
+  std::string file;
+  Must(model::WriteSafetensors({}, {{kVersionKey, "4"}, {kManifestKey, manifest}},
+                               model::AppendingTo(file)));
+  EXPECT_THAT(PeekManifest(file).status(), FailsWith("has a manifest that cannot be read"));
 }
 
 TEST(StepExecutor, AllocatesNothingInAStep) {

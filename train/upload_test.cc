@@ -275,6 +275,23 @@ TEST_P(Uploads, KeepTheirOrderRoundTheRingWhateverTheirSizes) {
   ExpectTheHostsFields(*Gpu(), VaryingCollator(), 300);
 }
 
+class RaggedCollator : public VaryingCollator {
+  ops::Lengths LengthsOf(const data::ShardRequest& request) const override {
+    return {static_cast<int32_t>(1 + request.places.begin)};
+  }
+};
+
+TEST(Loader, RefusesShardsOfOneBatchWithDifferentLengths) {
+  const RaggedCollator collator;
+  const auto requests = [next = int64_t{0}]() mutable {
+    return next < 2 ? std::optional(data::ShardRequest{{.batch_samples = 14}, Piece(14, 7, next++)})
+                    : std::nullopt;
+  };
+  data::Loader loader(collator, requests, {7});
+  EXPECT_OK(loader.Next().status());
+  EXPECT_THAT(loader.Next().status(), FailsWith("different lengths"));
+}
+
 TEST_P(Uploads, ChangeNoBitOfAJobAndAreInItsPlan) {
   for (const auto& job : {Job({kInColour, kCropAndFlip}), Job({kInColour, kResize}),
                           Job({"sync.order=chain", "loss.label_smoothing=0.1"})}) {

@@ -40,6 +40,22 @@ TEST(UploadArchive, CountsAListedPictureOnce) {
   }
 }
 
+TEST(UploadArchive, RefusesLinksThatFanOut) {
+  const TemporaryFolder source = NewFolder();
+  Must(CreateFolders(source.path() / "0"));
+  for (int level = 1; level <= 30; ++level) {
+    const Path folder = source.path() / absl::StrCat(level);
+    Must(CreateFolders(folder));
+    for (const char* name : {"a", "b"})
+      std::filesystem::create_directory_symlink(source.path() / absl::StrCat(level - 1),
+                                                folder / name);
+  }
+  v1::DataSpec spec;
+  spec.set_path(source.path() / "30");
+  EXPECT_THAT(UploadArchive::Gather(spec), FailsWith("is reached through links in over 100 ways"));
+  EXPECT_THAT(Folder::Scan(spec.path()).Walk("", nullptr), FailsWith("in over 100 ways"));
+}
+
 TEST(Unpacker, RefusesNamesThatLeadOutAndArchivesThatAreCutShort) {
   const TemporaryFolder target = NewFolder();
   for (const std::string& header :
