@@ -20,8 +20,8 @@ absl::StatusOr<Path> MirrorIfAllowed(const S3Url& url, const S3Access& access) {
   }
   if (!access.may_download && !HeldMirror(url))
     return absl::NotFoundError(url.ToString() + ": has not been downloaded");
-  ASSIGN_OR_RETURN(
-      Path copy, Mirror(url, {.progress = access.progress, .is_patient = access.roots != nullptr}));
+  ASSIGN_OR_RETURN(Path copy, Mirror(url, {.progress = access.progress,
+                                           .waits_for_server = access.roots != nullptr}));
   if (access.roots != nullptr) access.roots->push_back(copy);
   return copy;
 }

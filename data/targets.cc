@@ -194,9 +194,9 @@ absl::Status Targets::FitScale(std::span<const int32_t> rows, const v1::Inputs* 
   std::vector<double> column(rows.size());
   for (int64_t i = 0; i < width(); ++i) {
     std::ranges::transform(rows, column.begin(), [&](int32_t row) { return Number(row, i); });
-    const Spread spread = Spread::Of(column);
-    means.push_back(spread.mean);
-    deviations.push_back(spread.deviation);
+    const MeanAndStd moments = MeanAndStd::Of(column);
+    means.push_back(moments.mean);
+    deviations.push_back(moments.deviation);
   }
   return absl::OkStatus();
 }
@@ -207,7 +207,7 @@ void Targets::Hash(Sha256& hash) const {
     hash.Add(absl::StrCat(row.size(), "\n")).Add(BytesOf(std::span(row)));
 }
 
-Spread Spread::Of(std::span<const double> values) {
+MeanAndStd MeanAndStd::Of(std::span<const double> values) {
   double count = 0;
   double sum = 0;
   for (const double value : values) {

@@ -59,8 +59,8 @@ struct Targets {
 };
 
 // Of the values that are not NaN. The deviation is 1 if they are all the same.
-struct Spread {
-  static Spread Of(std::span<const double> values);
+struct MeanAndStd {
+  static MeanAndStd Of(std::span<const double> values);
 
   double mean = 0;
   double deviation = 1;

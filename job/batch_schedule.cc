@@ -9,45 +9,46 @@ namespace lockstep::job {
 
 absl::StatusOr<BatchSchedule> BatchSchedule::Create(const v1::JobSpec& spec, int64_t train_samples,
                                                     int64_t eval_samples) {
-  BatchSchedule table;
-  table.train_samples_ = train_samples;
-  table.batch_size_ = spec.batch_size();
-  table.shard_size_ = spec.shard_size();
+  BatchSchedule schedule;
+  schedule.train_samples_ = train_samples;
+  schedule.batch_size_ = spec.batch_size();
+  schedule.shard_size_ = spec.shard_size();
 
-  table.steps_per_epoch_ = spec.data().drop_last() ? train_samples / spec.batch_size()
-                                                   : CeilDiv(train_samples, spec.batch_size());
-  if (table.steps_per_epoch_ == 0) {
+  schedule.steps_per_epoch_ = spec.data().drop_last() ? train_samples / spec.batch_size()
+                                                      : CeilDiv(train_samples, spec.batch_size());
+  if (schedule.steps_per_epoch_ == 0) {
     return BadInput("data.drop_last: leaves no batch, since batch_size is ", spec.batch_size(),
                     " and the data has ", Count(train_samples, "sample"));
   }
   if (spec.has_steps_per_epoch()) {
-    table.steps_per_epoch_ = std::min(table.steps_per_epoch_, spec.steps_per_epoch());
+    schedule.steps_per_epoch_ = std::min(schedule.steps_per_epoch_, spec.steps_per_epoch());
   }
-  table.steps_ = table.steps_per_epoch_ * spec.epochs();
-  table.first_step_ = table.steps_per_epoch_ * spec.start_epoch();
-  if (spec.has_max_steps() && spec.max_steps() < table.steps_ - table.first_step_) {
-    table.steps_ = table.first_step_ + spec.max_steps();
+  schedule.steps_ = schedule.steps_per_epoch_ * spec.epochs();
+  schedule.first_step_ = schedule.steps_per_epoch_ * spec.start_epoch();
+  if (spec.has_max_steps() && spec.max_steps() < schedule.steps_ - schedule.first_step_) {
+    schedule.steps_ = schedule.first_step_ + spec.max_steps();
   }
   // The step is one word of the random generator's counter.
   constexpr int64_t kMaxSteps = std::numeric_limits<uint32_t>::max();
-  if (table.steps_ > kMaxSteps) {
-    return BadInput("epochs: makes ", Count(table.steps_, "step"), "; the limit is ",
+  if (schedule.steps_ > kMaxSteps) {
+    return BadInput("epochs: makes ", Count(schedule.steps_, "step"), "; the limit is ",
                     WithCommas(kMaxSteps));
   }
 
   const auto period = [&](int64_t steps) {
-    return steps > 0 ? std::min(steps, table.steps_ + 1) : table.steps_ + 1;
+    return steps > 0 ? std::min(steps, schedule.steps_ + 1) : schedule.steps_ + 1;
   };
-  table.eval_period_ = period(spec.eval().every_epochs() * table.steps_per_epoch_);
-  table.checkpoint_periods_ = {period(spec.checkpoint().every_epochs() * table.steps_per_epoch_),
-                               period(spec.checkpoint().every_steps())};
+  schedule.eval_period_ = period(spec.eval().every_epochs() * schedule.steps_per_epoch_);
+  schedule.checkpoint_periods_ = {
+      period(spec.checkpoint().every_epochs() * schedule.steps_per_epoch_),
+      period(spec.checkpoint().every_steps())};
 
-  table.eval_batch_size_ = spec.eval().batch_size();
-  table.eval_samples_ = eval_samples;
-  if (spec.eval().has_max_batches() && spec.eval().max_batches() < table.eval_batches()) {
-    table.eval_samples_ = spec.eval().max_batches() * table.eval_batch_size_;
+  schedule.eval_batch_size_ = spec.eval().batch_size();
+  schedule.eval_samples_ = eval_samples;
+  if (spec.eval().has_max_batches() && spec.eval().max_batches() < schedule.eval_batches()) {
+    schedule.eval_samples_ = spec.eval().max_batches() * schedule.eval_batch_size_;
   }
-  return table;
+  return schedule;
 }
 
 Range BatchSchedule::Batch(int64_t step) const {

@@ -7,7 +7,7 @@
 
 namespace lockstep::job {
 
-// Its parts, as far as it has them, or else its one file.
+// The names of a checkpoint's parts that are known, or else of its one file.
 inline std::vector<std::string> FilesOf(const v1::Checkpoint& checkpoint) {
   if (checkpoint.parts().empty()) return {checkpoint.sha256()};
   std::vector<std::string> files(checkpoint.parts().begin(), checkpoint.parts().end());

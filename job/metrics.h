@@ -13,7 +13,7 @@
 // Metrics by name, and which of their values is better.
 namespace lockstep::job {
 
-// Beside the loss.
+// Not counting the loss.
 inline constexpr int kMaxMetrics = 32;
 
 using Metrics = google::protobuf::Map<std::string, double>;
@@ -21,9 +21,9 @@ using Metrics = google::protobuf::Map<std::string, double>;
 // It must serve as a column's heading, a tag and a label.
 absl::Status CheckMetricName(std::string_view name);
 
-// Beside the loss, for a job whose model is not captured. The first are sums over samples, which
-// each step has. The second only an evaluation has, since they need all of its samples at once. The
-// third are both.
+// The metrics other than the loss, for a job whose model is not captured. Step metrics are sums
+// over samples. Set metrics need all samples at once, so only an evaluation has them.
+// MetricNamesOf gives both.
 std::vector<std::string> StepMetricsOf(const v1::JobSpec& spec);
 std::vector<std::string> SetMetricsOf(const v1::JobSpec& spec);
 std::vector<std::string> MetricNamesOf(const v1::JobSpec& spec);

@@ -14,7 +14,7 @@ void FillTaskDefaults(v1::JobSpec& spec);
 // Names the first key that does not apply.
 absl::Status CheckTaskKeys(const v1::JobSpec& spec);
 
-// What the job's data has columns of. Each has labels, but the first.
+// What the job's data has columns of. All but kNone include a column of labels.
 enum class Columns : uint8_t { kNone, kLabels, kPictures, kFeatures };
 
 // Names the first key that is for other columns.

@@ -55,11 +55,11 @@ class Allreduce : public Exchange {
     // Last, since after a failure the caller keeps its old count of steps.
     if (!level) {
       const int root = static_cast<int>(furthest - all.begin());
-      const HandOverRole role = root == group_->rank()            ? HandOverRole::kGive
-                                : all[group_->rank()] < *furthest ? HandOverRole::kTake
-                                                                  : HandOverRole::kWatch;
+      const BroadcastRole role = root == group_->rank()            ? BroadcastRole::kSend
+                                 : all[group_->rank()] < *furthest ? BroadcastRole::kReceive
+                                                                   : BroadcastRole::kIgnore;
       RETURN_IF_ERROR(status_);
-      RETURN_IF_ERROR(HandStateOver(replica, role, [&](std::span<float> piece) {
+      RETURN_IF_ERROR(BroadcastState(replica, role, [&](std::span<float> piece) {
         return Wait(group_->StartBroadcast(piece, root));
       }));
     }
@@ -222,7 +222,7 @@ class Allreduce : public Exchange {
                       std::as_writable_bytes(gathered_.part(parts[group_->rank()])).begin());
     std::vector<int> ranks(parts.size());
     std::iota(ranks.begin(), ranks.end(), 0);
-    for (const Round& round : PlanSpread(ranks, parts, group_->rank())) {
+    for (const Round& round : PlanAllGather(ranks, parts, group_->rank())) {
       std::vector<Range> sent(ranks.size());
       std::vector<Range> received(ranks.size());
       for (const Transfer& send : round.sends) sent[send.peer] = send.floats;

@@ -21,23 +21,23 @@ BlockTransfer::BlockTransfer(ops::Collectives& group, ops::Backend& backend)
       inbox_(group.on_device() ? &backend : nullptr),
       outbox_(group.on_device() ? &backend : nullptr),
       left_(group.size()),
-      loads_(group.size()),
+      chunks_(group.size()),
       sizes_(group.size()),
       sent_(group.size()),
       received_(group.size()) {}
 
 template <class Move>
-absl::Status BlockTransfer::InLoads(std::span<const Run> runs, const Move& move) {
+absl::Status BlockTransfer::InChunks(std::span<const Run> runs, const Move& move) {
   RETURN_IF_ERROR(inbox_.Reserve(group_.size() * room_));
   RETURN_IF_ERROR(outbox_.Reserve(group_.size() * room_));
   for (const Run& run : std::views::reverse(runs)) left_[run.owner].push_back(run);
   while (!std::ranges::all_of(left_, &std::vector<Run>::empty)) {
     for (int owner = 0; owner < group_.size(); ++owner) {
-      loads_[owner].clear();
+      chunks_[owner].clear();
       for (sizes_[owner] = 0; sizes_[owner] < room_ && !left_[owner].empty();) {
         Run& run = left_[owner].back();
         const int64_t taken = std::min(run.floats, room_ - sizes_[owner]);
-        loads_[owner].push_back({owner, run.from, run.to, taken});
+        chunks_[owner].push_back({owner, run.from, run.to, taken});
         // A GPU's kernels want each run aligned.
         sizes_[owner] += RoundUp(taken, ops::kAlignment / 4);
         if (taken == run.floats) {
@@ -63,14 +63,14 @@ absl::Status BlockTransfer::Store(float* from, ops::Address to, int64_t floats) 
 }
 
 absl::Status BlockTransfer::Pack(int owner, float* to) {
-  for (const Run& run : loads_[owner]) {
+  for (const Run& run : chunks_[owner]) {
     RETURN_IF_ERROR(Fetch(run.from, to, run.floats));
     to += RoundUp(run.floats, ops::kAlignment / 4);
   }
   return absl::OkStatus();
 }
 
-absl::Status BlockTransfer::Swap() {
+absl::Status BlockTransfer::AllToAll() {
   sent_[group_.rank()] = received_[group_.rank()] = {};
   for (const Range floats : sent_) traffic_.sent_bytes += 4 * floats.size();
   for (const Range floats : received_) traffic_.received_bytes += 4 * floats.size();
@@ -81,7 +81,7 @@ absl::Status BlockTransfer::Swap() {
 absl::Status BlockTransfer::AddArrivals(int senders, bool starts) {
   const bool in_place = group_.on_device() || backend_.reads_host_memory();
   float* terms = inbox_.data();
-  for (const Run& run : loads_[group_.rank()]) {
+  for (const Run& run : chunks_[group_.rank()]) {
     float* sum = in_place ? run.to.As<float>() : outbox_.data();
     RETURN_IF_ERROR(in_place || starts ? absl::OkStatus() : Fetch(run.to, sum, run.floats));
     for (int sender = 0; sender < senders; ++sender) {
@@ -96,17 +96,17 @@ absl::Status BlockTransfer::AddArrivals(int senders, bool starts) {
   return group_.Wait();
 }
 
-absl::Status BlockTransfer::AddUp(std::span<const Run> runs, int senders, bool starts) {
+absl::Status BlockTransfer::ReduceScatter(std::span<const Run> runs, int senders, bool starts) {
   const Stopwatch wait({Activity::kCommunication, "reduce-scatter"}, &traffic_.waited);
   const int rank = group_.rank();
-  return InLoads(runs, [&]() -> absl::Status {
+  return InChunks(runs, [&]() -> absl::Status {
     for (int peer = 0; peer < group_.size(); ++peer) {
       sent_[peer] = rank < senders ? Slot(peer, peer) : Range();
       received_[peer] = peer < senders ? Slot(peer, rank) : Range();
       if (rank >= senders) continue;
       RETURN_IF_ERROR(Pack(peer, (peer == rank ? inbox_ : outbox_).data() + peer * room_));
     }
-    RETURN_IF_ERROR(Swap());
+    RETURN_IF_ERROR(AllToAll());
     return AddArrivals(senders, starts);
   });
 }
@@ -114,17 +114,17 @@ absl::Status BlockTransfer::AddUp(std::span<const Run> runs, int senders, bool s
 absl::Status BlockTransfer::AllGather(std::span<const Run> runs) {
   const Stopwatch wait({Activity::kCommunication, "allgather"}, &traffic_.waited);
   const int rank = group_.rank();
-  return InLoads(runs, [&]() -> absl::Status {
+  return InChunks(runs, [&]() -> absl::Status {
     for (int peer = 0; peer < group_.size(); ++peer) {
       sent_[peer] = Slot(0, rank);
       received_[peer] = Slot(peer, peer);
     }
     RETURN_IF_ERROR(Pack(rank, outbox_.data()));
-    RETURN_IF_ERROR(Swap());
+    RETURN_IF_ERROR(AllToAll());
     for (int peer = 0; peer < group_.size(); ++peer) {
       if (peer == rank) continue;
       float* arrived = inbox_.data() + peer * room_;
-      for (const Run& run : loads_[peer]) {
+      for (const Run& run : chunks_[peer]) {
         RETURN_IF_ERROR(Store(arrived, run.to, run.floats));
         arrived += RoundUp(run.floats, ops::kAlignment / 4);
       }

@@ -28,7 +28,7 @@ class BlockTransfer {
 
   // Each owner adds the `from` of the first `senders` workers to its `to`, in rank order. The sum
   // `starts` with the first of those, or else goes on.
-  absl::Status AddUp(std::span<const Run> runs, int senders, bool starts);
+  absl::Status ReduceScatter(std::span<const Run> runs, int senders, bool starts);
   // Each owner's `from` becomes every other worker's `to`.
   absl::Status AllGather(std::span<const Run> runs);
 
@@ -37,11 +37,11 @@ class BlockTransfer {
  private:
   // Cuts the runs into loads_, again and again, and calls `move` for each set of them.
   template <class Move>
-  absl::Status InLoads(std::span<const Run> runs, const Move& move);
+  absl::Status InChunks(std::span<const Run> runs, const Move& move);
   absl::Status Pack(int owner, float* to);
   absl::Status Fetch(ops::Address from, float* to, int64_t floats);
   absl::Status Store(float* from, ops::Address to, int64_t floats);
-  absl::Status Swap();
+  absl::Status AllToAll();
   absl::Status AddArrivals(int senders, bool starts);
   Range Slot(int worker, int owner) const {
     return {worker * room_, worker * room_ + sizes_[owner]};
@@ -55,7 +55,7 @@ class BlockTransfer {
   ReceiveBuffer outbox_;
   // For each owner: what is left of its runs, last first; the part of them in hand; and its floats.
   std::vector<std::vector<Run>> left_;
-  std::vector<std::vector<Run>> loads_;
+  std::vector<std::vector<Run>> chunks_;
   std::vector<int64_t> sizes_;
   std::vector<Range> sent_;
   std::vector<Range> received_;

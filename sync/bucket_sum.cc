@@ -104,9 +104,9 @@ ops::Numbers BucketSum::At(Store store, int64_t index) const {
 }
 
 absl::Status BucketSum::Start(const Round& round, bool packed) {
-  float* const spread = packed ? outbox_.data() : total();
-  const float* from = spread;
-  if (!round.spreads && !packed && !round.sends.empty()) {
+  float* const gathered = packed ? outbox_.data() : total();
+  const float* from = gathered;
+  if (!round.is_allgather && !packed && !round.sends.empty()) {
     const Store store = round.sends[0].store;
     from = At(store, store.first).As<float>();
   }
@@ -116,7 +116,7 @@ absl::Status BucketSum::Start(const Round& round, bool packed) {
   int64_t received = 0;
   for (const auto& [peer, floats, store] : round.sends) {
     if (floats.size() == 0) continue;
-    if (packed && !round.spreads) {
+    if (packed && !round.is_allgather) {
       RETURN_IF_ERROR(group_.Add(At(store, floats.begin), {}, InOutbox(floats), floats.size()));
     }
     sent_[peer] =
@@ -127,12 +127,13 @@ absl::Status BucketSum::Start(const Round& round, bool packed) {
     if (floats.size() == 0) continue;
     const Range wire = OnWire(floats);
     const int64_t start =
-        round.spreads ? wire.begin : At(store, floats.begin).As<float>() - inbox_.data();
+        round.is_allgather ? wire.begin : At(store, floats.begin).As<float>() - inbox_.data();
     received_[peer] = {start, start + wire.size()};
     received += wire.size();
   }
-  Account(round.spreads ? "allgather" : "all-to-all", sent, received);
-  return group_.StartAllToAll(from, sent_, round.spreads ? spread : inbox_.data(), received_);
+  Account(round.is_allgather ? "allgather" : "all-to-all", sent, received);
+  return group_.StartAllToAll(from, sent_, round.is_allgather ? gathered : inbox_.data(),
+                              received_);
 }
 
 void BucketSum::Account(std::string_view name, int64_t sent, int64_t received) {

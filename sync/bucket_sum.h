@@ -25,9 +25,9 @@ class BucketSum {
   float* total() const { return total_.data(); }
   void Add(Range bucket) { buckets_.push_back(bucket); }
   absl::Status Advance();
-  // With the buckets so far.
+  // Whether all buckets that were added have been summed.
   bool done() const { return next_ == buckets_.size() && !in_flight_; }
-  // Only its bytes.
+  // It counts bytes, and no waiting time.
   Traffic TakeTraffic() { return std::exchange(traffic_, {}); }
 
  private:

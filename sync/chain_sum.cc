@@ -47,7 +47,7 @@ absl::Status ChainSum::Add(std::span<const GradientPart> parts, Range shards) {
                        total() + 4 * (is_sliced() ? local : part.begin), part.size()});
     }
   }
-  return transfer_.AddUp(runs_, static_cast<int>(shards.size()), shards.begin == 0);
+  return transfer_.ReduceScatter(runs_, static_cast<int>(shards.size()), shards.begin == 0);
 }
 
 absl::Status ChainSum::Finish() {

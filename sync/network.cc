@@ -19,7 +19,7 @@ absl::StatusOr<std::unique_ptr<ops::Collectives>> Network::Join(
   std::unique_ptr<Rendezvous> rendezvous = NewRendezvous(rendezvous_info);
   if (requires_tls_) {
     const std::string here = NamespaceId("net");
-    ASSIGN_OR_RETURN(const std::vector<std::string> places, rendezvous->Swap(here));
+    ASSIGN_OR_RETURN(const std::vector<std::string> places, rendezvous->AllGather(here));
     if (std::ranges::count(places, here) < rendezvous_info.size)
       return NewTlsGroup(std::move(rendezvous), rendezvous_info, choice_.host(), choice_.ports());
   }

@@ -17,7 +17,7 @@ class Network {
   // Over TLS if that is required and the ranks are not all on one machine, and otherwise over UCC.
   absl::StatusOr<std::unique_ptr<ops::Collectives>> Join(const RendezvousInfo& rendezvous_info);
 
-  // Each leaves a little behind.
+  // How many it has made. Each leaks a few descriptors and megabytes.
   int ucc_groups() const { return ucc_groups_; }
 
  private:

@@ -204,7 +204,7 @@ class ParameterClient : public Exchange, public Dispatcher {
       RETURN_IF_ERROR(WriteToAll(last));
     }
     if (replica_.optimizer->rule().needs_norm()) {
-      RETURN_IF_ERROR(Judge());
+      RETURN_IF_ERROR(SendGradientScale());
     }
     if (!asynchronous_) return Pull(step_ + 1, false).status();
     for (const Server& server : servers_) server.link->Flush();
@@ -422,7 +422,7 @@ class ParameterClient : public Exchange, public Dispatcher {
   }
 
   // No server has the whole norm, so the workers tell them all what becomes of the step.
-  absl::Status Judge() {
+  absl::Status SendGradientScale() {
     const int64_t parameters = replica_.segments.parameters;
     std::vector<float> squares(CeilDiv(parameters, ops::kNormBlock));
     if (asynchronous_) {

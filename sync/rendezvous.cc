@@ -15,7 +15,7 @@ class WorkerRendezvous : public Rendezvous {
   explicit WorkerRendezvous(RendezvousInfo rendezvous_info)
       : at_(std::move(rendezvous_info)), channel_(rpc::NewChannel(at_.address)) {}
 
-  absl::StatusOr<std::vector<std::string>> Swap(const std::string& note) override {
+  absl::StatusOr<std::vector<std::string>> AllGather(const std::string& note) override {
     v1::MeetRequest request;
     request.set_rendezvous(absl::StrCat(at_.name, "/", rounds_++));
     request.set_rank(at_.rank);

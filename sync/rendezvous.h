@@ -15,18 +15,18 @@ class Rendezvous {
  public:
   virtual ~Rendezvous() = default;
   // Waits for every rank's next note, and returns them in rank order.
-  virtual absl::StatusOr<std::vector<std::string>> Swap(const std::string& note) = 0;
-  // Fails if this rank is cut off from the place.
+  virtual absl::StatusOr<std::vector<std::string>> AllGather(const std::string& note) = 0;
+  // Fails if this rank is cut off from the host.
   virtual absl::Status CheckReachable() = 0;
 };
 
 struct RendezvousInfo {
-  // Of a worker.
+  // Of the worker that hosts the rendezvous.
   std::string address;
   std::string name;
   int rank;
   int size;
-  // With a place that does not answer.
+  // How long to wait for a host that does not answer.
   Duration timeout;
   std::stop_token stop;
 };

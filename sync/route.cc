@@ -138,7 +138,7 @@ class SumPlanner {
     for (int rank = 0; rank < ranks_; ++rank) {
       if (!holders.contains(rank)) ranks.push_back(rank);
     }
-    std::vector<Round> rounds = PlanSpread(ranks, parts, rank_);
+    std::vector<Round> rounds = PlanAllGather(ranks, parts, rank_);
     rounds[0].merges = std::move(merges_);
     std::ranges::move(rounds, std::back_inserter(route_.rounds));
   }
@@ -172,7 +172,8 @@ Route PlanSum(int64_t leaves, std::span<const Range> shard_ranges, int rank, Ran
 
 // The ranks are cut into blocks, and those into blocks again. From the smallest up, a rank that has
 // all of its block's parts gets each neighbouring block's from one rank there.
-std::vector<Round> PlanSpread(std::span<const int> ranks, std::span<const Range> parts, int rank) {
+std::vector<Round> PlanAllGather(std::span<const int> ranks, std::span<const Range> parts,
+                                 int rank) {
   const int64_t position = std::ranges::find(ranks, rank) - ranks.begin();
   const auto floats = [&](Range block) {
     return Range{parts[block.begin].begin, parts[block.end - 1].end};
@@ -188,7 +189,7 @@ std::vector<Round> PlanSpread(std::span<const int> ranks, std::span<const Range>
       blocks[i] = {whole.begin + part.begin, whole.begin + part.end};
       if (blocks[i].begin <= position) own = blocks[i];
     }
-    Round round = {.spreads = true};
+    Round round = {.is_allgather = true};
     const int64_t offset = position - own.begin;
     for (const Range other : blocks) {
       if (other == own) continue;

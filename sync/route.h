@@ -51,14 +51,14 @@ struct Merge {
 struct Round {
   std::vector<Merge> merges;
   // Whether it passes on parts of the total.
-  bool spreads = false;
+  bool is_allgather = false;
   std::vector<Transfer> sends;
   std::vector<Transfer> receives;
 };
 
 struct Route {
   std::vector<Round> rounds;
-  // No fewer floats need more.
+  // It also suffices for the route of any smaller range of floats.
   int64_t inbox_floats = 0;
 };
 
@@ -67,6 +67,7 @@ Route PlanSum(int64_t leaves, std::span<const Range> shard_ranges, int rank, Ran
               int64_t grain);
 
 // Gives every rank all the parts, of which ranks[i] has parts[i]. They lie one after another.
-std::vector<Round> PlanSpread(std::span<const int> ranks, std::span<const Range> parts, int rank);
+std::vector<Round> PlanAllGather(std::span<const int> ranks, std::span<const Range> parts,
+                                 int rank);
 
 }  // namespace lockstep::sync

@@ -19,7 +19,7 @@ constexpr int kMostSubtrees = 64;
 
 // Only its owner writes it.
 struct SharedSum::Header {
-  std::atomic<uint64_t> meetings;
+  std::atomic<uint64_t> barriers;
   // Of the step in hand.
   alignas(128) int64_t sums;
   std::array<int64_t, kMostSubtrees> numbers;
@@ -76,12 +76,12 @@ absl::StatusOr<std::unique_ptr<SharedSum>> SharedSum::Join(ControlChannel& chann
   return sum;
 }
 
-absl::Status SharedSum::Meet() {
+absl::Status SharedSum::Barrier() {
   const Stopwatch wait({Activity::kCommunication, "wait for the sum"}, &traffic_.waited);
-  HeaderOf(rank_).meetings.store(++meetings_, std::memory_order_release);
+  HeaderOf(rank_).barriers.store(++barriers_, std::memory_order_release);
   const Instant start = Now();
   for (int rank = 0; rank < std::ssize(memories_); ++rank) {
-    while (HeaderOf(rank).meetings.load(std::memory_order_acquire) < meetings_) {
+    while (HeaderOf(rank).barriers.load(std::memory_order_acquire) < barriers_) {
       if (stop_.stop_requested()) return absl::AbortedError("the generation is over");
       const Duration waited = Now() - start;
       if (waited > ops::kLongestWait)
@@ -136,7 +136,7 @@ absl::Status SharedSum::Add(const Contribution& contribution) {
                                 .amount = given,
                                 .sends = arrow_from(rank_),
                                 .receives = arrow_from(rank_ + size - 1)});
-  RETURN_IF_ERROR(Meet());
+  RETURN_IF_ERROR(Barrier());
 
   key_.clear();
   int64_t others = -own.sums;
@@ -155,7 +155,7 @@ absl::Status SharedSum::Add(const Contribution& contribution) {
   }
   traffic_.sent_bytes += given;
   traffic_.received_bytes += 4 * (others * slice_.size() + floats_ - slice_.size());
-  return Meet();
+  return Barrier();
 }
 
 }  // namespace lockstep::sync

@@ -38,7 +38,7 @@ class SharedSum {
     return memories_[rank]->address() + kHeaderBytes + (1 + number) * sum_bytes_;
   }
   // Returns once all workers have called it as often.
-  absl::Status Meet();
+  absl::Status Barrier();
   absl::StatusOr<std::unique_ptr<ops::Recording>> Record(const Contribution& contribution);
 
   const int rank_;
@@ -49,7 +49,7 @@ class SharedSum {
   // By rank. Each has a header, a total of which only rank 0's is used, and that worker's sums.
   std::vector<std::unique_ptr<SharedMemory>> memories_;
   Range slice_;
-  uint64_t meetings_ = 0;
+  uint64_t barriers_ = 0;
 
   std::unique_ptr<ops::Kernel> add_;
   std::unique_ptr<ops::Kernel> copy_;

@@ -8,8 +8,8 @@
 
 namespace lockstep::sync {
 
-absl::Status HandStateOver(const Replica& replica, HandOverRole role,
-                           absl::FunctionRef<absl::Status(std::span<float>)> broadcast) {
+absl::Status BroadcastState(const Replica& replica, BroadcastRole role,
+                            absl::FunctionRef<absl::Status(std::span<float>)> broadcast) {
   std::vector<std::pair<ops::FlatBuffer, Range>> rows = {
       {replica.state, {0, replica.segments.size()}}};
   for (const ops::FlatBuffer& moment : replica.optimizer->moments()) {
@@ -18,23 +18,23 @@ absl::Status HandStateOver(const Replica& replica, HandOverRole role,
   }
   const int64_t total = rows.back().second.end;
   Inbox buffer;
-  RETURN_IF_ERROR(buffer.Reserve(std::min(total, kHandOverFloats)));
-  for (int64_t index = 0; index * kHandOverFloats < total; ++index) {
-    const Range piece = Piece(total, kHandOverFloats, index);
+  RETURN_IF_ERROR(buffer.Reserve(std::min(total, kBroadcastFloats)));
+  for (int64_t index = 0; index * kBroadcastFloats < total; ++index) {
+    const Range piece = Piece(total, kBroadcastFloats, index);
     const auto copy = [&]() -> absl::Status {
       for (const auto& [row, range] : rows) {
         const Range common = Overlap(range, piece);
         if (common.size() == 0) continue;
         const std::span part = buffer.part({common.begin - piece.begin, common.end - piece.begin});
-        RETURN_IF_ERROR(role == HandOverRole::kGive
+        RETURN_IF_ERROR(role == BroadcastRole::kSend
                             ? row.Read(*replica.backend, common.begin - range.begin, part)
                             : row.Write(*replica.backend, common.begin - range.begin, part));
       }
       return absl::OkStatus();
     };
-    RETURN_IF_ERROR(role == HandOverRole::kGive ? copy() : absl::OkStatus());
+    RETURN_IF_ERROR(role == BroadcastRole::kSend ? copy() : absl::OkStatus());
     RETURN_IF_ERROR(broadcast(buffer.part({0, piece.size()})));
-    if (role != HandOverRole::kTake) continue;
+    if (role != BroadcastRole::kReceive) continue;
     RETURN_IF_ERROR(copy());
     if (replica.torn != nullptr) *replica.torn = piece.end < total;
   }

@@ -6,15 +6,15 @@
 
 namespace lockstep::sync {
 
-// What a hand-over holds beside the replica.
-inline constexpr int64_t kHandOverFloats = 2 << 20;
+// The size of the buffer that a state passes through.
+inline constexpr int64_t kBroadcastFloats = 2 << 20;
 
-enum class HandOverRole : uint8_t { kGive, kTake, kWatch };
+enum class BroadcastRole : uint8_t { kSend, kReceive, kIgnore };
 
 // Moves one replica's state and moments into those that take it, a piece at a time. One that needs
 // several pieces leaves a taker torn until the last has arrived.
-absl::Status HandStateOver(const Replica& replica, HandOverRole role,
-                           absl::FunctionRef<absl::Status(std::span<float>)> broadcast);
+absl::Status BroadcastState(const Replica& replica, BroadcastRole role,
+                            absl::FunctionRef<absl::Status(std::span<float>)> broadcast);
 
 // Why a torn replica cannot go on.
 absl::Status TornState();

@@ -26,7 +26,7 @@ class LocalRendezvous : public Rendezvous {
   LocalRendezvous(std::shared_ptr<RendezvousRoom> room, RendezvousInfo me)
       : room_(std::move(room)), me_(std::move(me)) {}
 
-  absl::StatusOr<std::vector<std::string>> Swap(const std::string& note) override {
+  absl::StatusOr<std::vector<std::string>> AllGather(const std::string& note) override {
     std::unique_lock lock(room_->mutex);
     std::map<int, std::string>& notes = room_->notes_by_round[round_++];
     notes[me_.rank] = note;

@@ -34,7 +34,7 @@ class TlsGroup final : public ops::Collectives {
   absl::Status Connect() {
     const std::string key = rank() == 0 ? UnguessableId() + UnguessableId() : "";
     ASSIGN_OR_RETURN(const std::vector<std::string> notes,
-                     rendezvous_->Swap(endpoint_.address().ToString() + " " + key));
+                     rendezvous_->AllGather(endpoint_.address().ToString() + " " + key));
     for (const std::string& note : notes) {
       const std::pair<std::string, std::string> parts = absl::StrSplit(note, ' ');
       if (addresses_.empty()) endpoint_.SetKey(parts.second);
@@ -113,7 +113,7 @@ class TlsGroup final : public ops::Collectives {
       if (caller->first > rank() && caller->first < size())
         links_[caller->first] = std::move(caller->second);
     }
-    ASSIGN_OR_RETURN(const bool ready, link ? link->Shake() : false);
+    ASSIGN_OR_RETURN(const bool ready, link ? link->Handshake() : false);
     if (!ready) return absl::OkStatus();
     RETURN_IF_ERROR(link->Send(transfer.out));
     return link->Receive(transfer.in);

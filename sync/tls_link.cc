@@ -99,7 +99,7 @@ absl::Status TlsLink::Explain(int result) const {
                                                 : "the connection has closed");
 }
 
-absl::StatusOr<bool> TlsLink::Shake() {
+absl::StatusOr<bool> TlsLink::Handshake() {
   if (SSL_is_init_finished(ssl_) == 1) return true;
   ERR_clear_error();
   const int result = SSL_do_handshake(ssl_);
@@ -167,14 +167,14 @@ std::optional<std::pair<int, std::unique_ptr<TlsLink>>> TlsEndpoint::Accept(size
     callers_.emplace_back(new TlsLink(std::move(socket), context_.get(), key_, -1));
   if (callers_.size() > most_waiting) callers_.pop_front();
   for (auto caller = callers_.begin(); caller != callers_.end();) {
-    const absl::StatusOr<bool> shaken = (*caller)->Shake();
-    if (shaken.ok() && !*shaken) {
+    const absl::StatusOr<bool> handshake = (*caller)->Handshake();
+    if (handshake.ok() && !*handshake) {
       ++caller;
       continue;
     }
     std::unique_ptr<TlsLink> link = std::move(*caller);
     caller = callers_.erase(caller);
-    if (const int rank = link->caller_; shaken.ok()) return std::pair(rank, std::move(link));
+    if (const int rank = link->caller_; handshake.ok()) return std::pair(rank, std::move(link));
   }
   return std::nullopt;
 }

@@ -24,7 +24,7 @@ class TlsLink {
   ~TlsLink();
 
   // Whether both sides have shown the key.
-  absl::StatusOr<bool> Shake();
+  absl::StatusOr<bool> Handshake();
   // These move what they can, and take that off the front of `bytes`.
   absl::Status Send(std::span<const std::byte>& bytes);
   absl::Status Receive(std::span<std::byte>& bytes);

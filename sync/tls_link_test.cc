@@ -25,8 +25,8 @@ TEST(TlsLink, TakesOnlyACallerThatHasTheKey) {
   absl::Status refusal;
   for (const Instant end = Now() + std::chrono::minutes(1);
        (accepted.empty() || refusal.ok()) && Now() < end; std::this_thread::yield()) {
-    if (refusal.ok()) refusal = stranger->Shake().status();
-    if (accepted.empty()) Must(member->Shake());
+    if (refusal.ok()) refusal = stranger->Handshake().status();
+    if (accepted.empty()) Must(member->Handshake());
     if (const auto caller = listener.Accept(/*most_waiting=*/8)) accepted.push_back(caller->first);
   }
   EXPECT_THAT(accepted, testing::ElementsAre(3));

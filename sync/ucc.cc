@@ -147,7 +147,7 @@ class UccGroup : public ops::Collectives {
 
   absl::StatusOr<const char*> ChooseTransports() {
     const std::string place = NamespaceId("net") + NamespaceId("ipc") + NamespaceId("pid");
-    ASSIGN_OR_RETURN(const std::vector<std::string> places, rendezvous_->Swap(place));
+    ASSIGN_OR_RETURN(const std::vector<std::string> places, rendezvous_->AllGather(place));
     const int64_t here = std::ranges::count(places, place);
     uses_network_ = here < size() || user_chose_transports;
     if (user_chose_transports) {
@@ -184,10 +184,11 @@ class UccGroup : public ops::Collectives {
   }
 
   // A rendezvous that fails looks to UCC like one that goes on, so that it takes nothing apart.
-  static ucc_status_t Meet(void* note, void* all, size_t bytes, void* self, void** request) {
+  static ucc_status_t OobAllGather(void* note, void* all, size_t bytes, void* self,
+                                   void** request) {
     UccGroup& group = *static_cast<UccGroup*>(*request = self);
-    const auto notes = group.rendezvous_->Swap({static_cast<char*>(note), bytes});
-    group.met_.Update(notes.status());
+    const auto notes = group.rendezvous_->AllGather({static_cast<char*>(note), bytes});
+    group.oob_status_.Update(notes.status());
     for (size_t i = 0; notes.ok() && i < notes->size(); ++i) {
       (*notes)[i].copy(static_cast<char*>(all) + i * bytes, bytes);
     }
@@ -197,22 +198,22 @@ class UccGroup : public ops::Collectives {
 
   absl::Status CreateTeam() {
     const auto test = [](void* self) {
-      return static_cast<UccGroup*>(self)->met_.ok() ? UCC_OK : UCC_INPROGRESS;
+      return static_cast<UccGroup*>(self)->oob_status_.ok() ? UCC_OK : UCC_INPROGRESS;
     };
     const ucc_team_params_t parameters = {
         .mask = UCC_TEAM_PARAM_FIELD_EP | UCC_TEAM_PARAM_FIELD_EP_RANGE | UCC_TEAM_PARAM_FIELD_OOB |
                 UCC_TEAM_PARAM_FIELD_ID,
         .ep = static_cast<uint64_t>(rank()),
         .ep_range = UCC_COLLECTIVE_EP_RANGE_CONTIG,
-        .oob = {Meet, test, [](void*) { return UCC_OK; }, this, static_cast<uint32_t>(size()),
-                static_cast<uint32_t>(rank())},
+        .oob = {OobAllGather, test, [](void*) { return UCC_OK; }, this,
+                static_cast<uint32_t>(size()), static_cast<uint32_t>(rank())},
         .ep_map = {.type = UCC_EP_MAP_FULL},
         .id = 1};
     wait_.Begin();
     RETURN_IF_ERROR(Check(ucc_.start_team(&context_, 1, &parameters, &team_)));
     while (true) {
       const ucc_status_t status = ucc_.test_team(team_);
-      RETURN_IF_ERROR(met_);
+      RETURN_IF_ERROR(oob_status_);
       if (status <= UCC_OK) return Check(status);
       RETURN_IF_ERROR(Check(ucc_.progress(context_)));
       RETURN_IF_ERROR(CheckWorthWaiting());
@@ -228,7 +229,7 @@ class UccGroup : public ops::Collectives {
 
   ucc_context_h context_ = nullptr;
   ucc_team_h team_ = nullptr;
-  absl::Status met_;
+  absl::Status oob_status_;
   bool connected_ = false;
 
   ucc_coll_req_h request_ = nullptr;

@@ -15,7 +15,7 @@ void ConfigureUcc(const std::string& interface, const std::string& ports);
 absl::StatusOr<std::string> UccVersion();
 
 // Collectives over shared memory between ranks on one machine, and over the network between others.
-// Returns once all ranks have reached each other. The invitation must be the rendezvous's.
+// Returns once all ranks have reached each other. `rendezvous_info` must be that of `rendezvous`.
 //
 // Taking a group apart can crash once a peer has died, so no group ever is. Each leaves a few
 // descriptors and megabytes behind, and a process should make only so many.

@@ -57,7 +57,7 @@ absl::Status TrainLoop::CheckCanGoOn() const {
 
 absl::Status TrainLoop::Run(const Generation& generation) {
   alone_ = false;
-  absl::Status status = Proceed(generation);
+  absl::Status status = RunGeneration(generation);
   if (disagreement()) return status;
   // A loss that is not finite matters more than whatever came after it.
   RETURN_IF_ERROR(tracker_->EndInterval());
@@ -85,8 +85,8 @@ absl::Status TrainLoop::Join(const Generation& generation, sync::ResumePoint& re
   return chain_.Reach(steps_);
 }
 
-absl::Status TrainLoop::Proceed(const Generation& generation) {
-  const job::BatchSchedule& table = setup_.batch_schedule;
+absl::Status TrainLoop::RunGeneration(const Generation& generation) {
+  const job::BatchSchedule& batch_schedule = setup_.batch_schedule;
   sync::ResumePoint resume_point = {steps_, steps_};
   RETURN_IF_ERROR(TakeSlice(generation.rank_info));
   if (generation.exchange != nullptr) {
@@ -106,21 +106,21 @@ absl::Status TrainLoop::Proceed(const Generation& generation) {
     RETURN_IF_ERROR(TakeSteps(generation, resume_point.reached));
   }
 
-  Profiler profiler(generation.trace, {steps_, table.steps()}, generation.rank_info,
+  Profiler profiler(generation.trace, {steps_, batch_schedule.steps()}, generation.rank_info,
                     generation.exchange, generation.node_names);
   while (true) {
     RETURN_IF_ERROR(EvaluateIfDue(generation));
     RETURN_IF_ERROR(CheckAndSaveIfDue(generation));
-    const bool done = generation.only_save || steps_ == table.steps();
+    const bool done = generation.only_save || steps_ == batch_schedule.steps();
     RETURN_IF_ERROR(TraceIfDue(profiler, done || tracker_->OutOfPatience()));
     ASSIGN_OR_RETURN(const bool reassigned,
                      balancer.Sync(generation.exchange, executor_.shard_seconds(), meter_.Means()));
     ShowStepTimes(generation, balancer.times());
-    if (done) return Conclude(generation);
+    if (done) return Finish(generation);
     if (tracker_->OutOfPatience()) {
       observer_.Note(absl::StrCat("stopping early: no improvement since step ",
                                   tracker_->progress().improved_at()));
-      return Conclude(generation);
+      return Finish(generation);
     }
     RETURN_IF_ERROR(StopIfDrained(generation));
     if (reassigned) {
@@ -128,13 +128,14 @@ absl::Status TrainLoop::Proceed(const Generation& generation) {
       observer_.Note("by their speeds, the workers now carry " +
                      absl::StrJoin(tracker_->progress().shards_by_worker(), " + ") + " shards");
     }
-    const int64_t end = std::min({steps_ + balancer.interval(), table.NextSyncPoint(steps_),
-                                  profiler.NextSyncPoint(steps_)});
+    const int64_t end =
+        std::min({steps_ + balancer.interval(), batch_schedule.NextSyncPoint(steps_),
+                  profiler.NextSyncPoint(steps_)});
     RETURN_IF_ERROR(TakeInterval(generation, end, balancer));
   }
 }
 
-absl::Status TrainLoop::Conclude(const Generation& generation) {
+absl::Status TrainLoop::Finish(const Generation& generation) {
   if (optimizer_.average() != nullptr && generation.exchange != nullptr) {
     RETURN_IF_ERROR(generation.exchange->FetchMoments(steps_));
   }
@@ -203,11 +204,11 @@ absl::Status TrainLoop::TraceIfDue(Profiler& profiler, bool last) {
 
 absl::Status TrainLoop::StopIfDrained(const Generation& generation) {
   if (!generation.drain.stop_possible()) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const std::vector<double> wishes,
+  ASSIGN_OR_RETURN(const std::vector<double> requests,
                    generation.exchange->Gather({{generation.drain.stop_requested() ? 1. : 0.}},
                                                generation.rank_info.workers));
-  return std::ranges::max(wishes) == 0 ? absl::OkStatus()
-                                       : absl::AbortedError("the generation is over");
+  return std::ranges::max(requests) == 0 ? absl::OkStatus()
+                                         : absl::AbortedError("the generation is over");
 }
 
 absl::Status TrainLoop::AssignRank(const Generation& generation, const ShardBalancer& balancer) {
@@ -297,11 +298,11 @@ absl::Status TrainLoop::EvaluateIfDue(const Generation& generation) {
 }
 
 absl::Status TrainLoop::Evaluate(const Generation& generation) {
-  const job::BatchSchedule& table = setup_.batch_schedule;
-  const int64_t own_batches = generation.rank_info.EvalBatches(table).size();
+  const job::BatchSchedule& batch_schedule = setup_.batch_schedule;
+  const int64_t own_batches = generation.rank_info.EvalBatches(batch_schedule).size();
   const bool shows =
       generation.rank_info.rank == 0 && job::IsTracked(setup_.spec) && own_batches > 0;
-  examples_.Start({0, shows ? table.EvalBatch(own_batches - 1).end : 0});
+  examples_.Start({0, shows ? batch_schedule.EvalBatch(own_batches - 1).end : 0});
   confusion_.Clear();
   ASSIGN_OR_RETURN(const v1::Evaluation evaluation,
                    evaluator_.Run(generation.rank_info, generation.exchange, generation.stop));

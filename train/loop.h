@@ -46,7 +46,7 @@ struct Generation {
   std::stop_token stop;
   // Writes a checkpoint instead of training on.
   bool only_save = false;
-  // Of the checkpoints that the job has. It has no score if none of them does.
+  // The job's best checkpoint so far. It has no score if no checkpoint has one.
   v1::Checkpoint best;
   std::optional<v1::TraceOrder> trace;
   // As in a Task.
@@ -69,9 +69,9 @@ class TrainLoop {
   const data::Fingerprint& data() const { return data_; }
   const v1::Provenance& provenance() const { return provenance_; }
 
-  // Until the job is done, or saved if that is all that is asked. After ABORTED, which a stop or a
-  // lost peer causes, another generation can go on from the last step that any worker finished.
-  // The exchange must not outlive this object.
+  // Trains until the job is done, or saved if that is all that is asked. After ABORTED, which a
+  // stop or a lost peer causes, another generation can go on from the last step that any worker
+  // finished. The exchange must not outlive this object.
   absl::Status Run(const Generation& generation);
 
   // Those of model.safetensors, which has the moving average if the job keeps one.
@@ -125,7 +125,7 @@ class TrainLoop {
   absl::Status SavePart(const Generation& generation, bool only_as_best);
 
   absl::Status Join(const Generation& generation, sync::ResumePoint& resume_point);
-  absl::Status Proceed(const Generation& generation);
+  absl::Status RunGeneration(const Generation& generation);
   absl::Status AssignRank(const Generation& generation, const ShardBalancer& balancer);
   absl::Status TakeSteps(const Generation& generation, int64_t end);
   absl::Status TakeClaimedSteps(const Generation& generation, int64_t end);
@@ -134,7 +134,7 @@ class TrainLoop {
   absl::Status Evaluate(const Generation& generation);
   absl::Status ShowSample();
   absl::Status CheckAndSaveIfDue(const Generation& generation);
-  absl::Status Conclude(const Generation& generation);
+  absl::Status Finish(const Generation& generation);
   static absl::Status StopIfDrained(const Generation& generation);
   int64_t WeightBytes() const;
   absl::Status TraceIfDue(Profiler& profiler, bool last);

@@ -49,21 +49,21 @@ absl::StatusOr<std::unique_ptr<TrainLoop>> TrainLoop::Create(
       ops::Optimizer optimizer,
       NewOptimizer(setup, lanes,
                    slices ? std::optional(ops::OptimizerSlice{{{}, 1}, 0, false}) : std::nullopt));
-  std::unique_ptr<TrainLoop> training(
+  std::unique_ptr<TrainLoop> loop(
       new TrainLoop(setup, observer, std::move(lanes), std::move(optimizer)));
-  training->has_moments_ = !slices;
-  training->origin_ = origin;
-  ASSIGN_OR_RETURN(training->tracker_, MetricsTracker::Create(setup, training->lanes_, observer));
-  ASSIGN_OR_RETURN(training->data_,
+  loop->has_moments_ = !slices;
+  loop->origin_ = origin;
+  ASSIGN_OR_RETURN(loop->tracker_, MetricsTracker::Create(setup, loop->lanes_, observer));
+  ASSIGN_OR_RETURN(loop->data_,
                    At(data::SourceField(setup.spec.data()), data::Fingerprint::Of(setup.splits)));
-  training->traits_ = {
-      {"data", training->data_.text}, {"device", training->lanes_.fingerprint()}, {"build", build}};
+  loop->traits_ = {
+      {"data", loop->data_.text}, {"device", loop->lanes_.fingerprint()}, {"build", build}};
 
-  RETURN_IF_ERROR(IsFresh(origin) ? training->Start(start) : training->Restore());
-  RETURN_IF_ERROR(start.LoadBaseInto(training->lanes_.model_state()));
-  RETURN_IF_ERROR(training->chain_.Reach(training->steps_));
-  training->origin_steps_ = training->steps_;
-  return training;
+  RETURN_IF_ERROR(IsFresh(origin) ? loop->Start(start) : loop->Restore());
+  RETURN_IF_ERROR(start.LoadBaseInto(loop->lanes_.model_state()));
+  RETURN_IF_ERROR(loop->chain_.Reach(loop->steps_));
+  loop->origin_steps_ = loop->steps_;
+  return loop;
 }
 
 absl::Status TrainLoop::Start(const JobWeights& weights) {

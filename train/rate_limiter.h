@@ -5,7 +5,7 @@
 
 namespace lockstep::train {
 
-// Lets a chore take a five-hundredth of the time at most.
+// Runs optional work so seldom that it takes at most 0.2% of the time.
 class RateLimiter {
  public:
   template <class Body>

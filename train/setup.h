@@ -29,17 +29,16 @@ struct Setup {
   ops::ShardShape ShapeOf(const BatchShape& batch, int64_t shard) const;
   // What the data set holds in memory.
   int64_t DataBytes() const;
-  // Of the step.
   double LearningRate(int64_t step) const;
   job::Task task() const { return job::TaskOf(spec); }
-  // Of each step; and of an evaluation, which has those first.
+  // The metrics of a training step. An evaluation has those, and then its own.
   const std::vector<std::string>& metric_names() const { return program.task().metric_names(); }
   std::vector<std::string> EvalMetricNames() const;
 
   v1::Inputs DescribeInputs() const;
   // Of a model that has classes or targets, and otherwise 0.
   int64_t classes() const { return program.output_width(); }
-  // Or its number.
+  // The class's number, if it has no name.
   std::string ClassName(int64_t index) const;
   int64_t EvalLabel(int64_t index) const;
   // In those steps' samples, if they are text.

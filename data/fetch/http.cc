@@ -27,19 +27,19 @@ struct Transfer {
   // Bytes in the file, and those that were there when this attempt began.
   int64_t stored = 0;
   int64_t resumed_at = 0;
-  // Of this attempt.
+  // Bytes received in this attempt.
   int64_t received = 0;
 };
 
-int64_t AnswerOf(CURL* curl) {
-  int64_t answer = 0;
-  curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &answer);
-  return answer;
+int64_t ResponseCode(CURL* curl) {
+  int64_t response = 0;
+  curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &response);
+  return response;
 }
 
 // A server that ignores the range sends all again.
 int64_t StartOf(const Transfer& transfer) {
-  return AnswerOf(transfer.curl) == 206 ? transfer.resumed_at : 0;
+  return ResponseCode(transfer.curl) == 206 ? transfer.resumed_at : 0;
 }
 
 size_t OnData(char* bytes, size_t /*one*/, size_t count, Transfer* transfer) {
@@ -68,10 +68,10 @@ int OnProgress(Transfer* transfer, curl_off_t total, curl_off_t bytes, curl_off_
 }
 
 // An absent server or an unknown host is not worth waiting for.
-bool MayPass(CURLcode code, const Transfer& transfer) {
-  const int64_t answer = AnswerOf(transfer.curl);
+bool IsRetryable(CURLcode code, const Transfer& transfer) {
+  const int64_t response = ResponseCode(transfer.curl);
   if (code == CURLE_HTTP_RETURNED_ERROR)
-    return answer == 429 || answer == 500 || (answer >= 502 && answer <= 504);
+    return response == 429 || response == 500 || (response >= 502 && response <= 504);
   return transfer.stored > 0 && code != CURLE_FILESIZE_EXCEEDED;
 }
 
@@ -85,7 +85,7 @@ CURLcode PerformWithRetries(const HttpRequest& request, Transfer& transfer, cons
     if (transfer.stored > transfer.resumed_at + (1 << 20)) failures = 0;
     curl_off_t asked = 0;
     curl_easy_getinfo(transfer.curl, CURLINFO_RETRY_AFTER, &asked);
-    if (!MayPass(code, transfer) || failures == kMaxRetries || asked > kLongestPauseSeconds)
+    if (!IsRetryable(code, transfer) || failures == kMaxRetries || asked > kLongestPauseSeconds)
       return code;
     const double pause = asked > 0 ? static_cast<double>(asked) : 0.25 * (1 << failures);
     if (request.on_retry)
@@ -142,9 +142,9 @@ absl::StatusOr<HttpHeaders> HttpGet(const HttpRequest& request, const PendingFil
   if (code == CURLE_ABORTED_BY_CALLBACK) return absl::CancelledError("the download was stopped");
   if (code == CURLE_OK) return transfer.headers;
   const char* cause = detail[0] != '\0' ? detail.c_str() : curl_easy_strerror(code);
-  const int64_t answer = AnswerOf(curl);
-  if (answer == 401 || answer == 403) return absl::PermissionDeniedError(cause);
-  return answer == 404 ? absl::NotFoundError(cause) : absl::UnavailableError(cause);
+  const int64_t response = ResponseCode(curl);
+  if (response == 401 || response == 403) return absl::PermissionDeniedError(cause);
+  return response == 404 ? absl::NotFoundError(cause) : absl::UnavailableError(cause);
 }
 
 }  // namespace lockstep::data

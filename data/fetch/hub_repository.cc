@@ -114,7 +114,7 @@ absl::Status HubRepository::Fetch(const std::string& file, const Progress& progr
     return absl::UnavailableError("the file has the wrong checksum");
   const Path blob = Path("blobs") / (IsPlainName(etag) ? etag : sha256);
   RETURN_IF_ERROR(pending.Commit(folder_ / blob));
-  return Enter(file, blob, (*headers)["x-repo-commit"]);
+  return LinkIntoSnapshot(file, blob, (*headers)["x-repo-commit"]);
 }
 
 HttpRequest HubRepository::RequestFor(const std::string& file) const {
@@ -135,8 +135,8 @@ HttpRequest HubRepository::RequestFor(const std::string& file) const {
   return request;
 }
 
-absl::Status HubRepository::Enter(const std::string& file, const Path& blob,
-                                  const std::string& commit) {
+absl::Status HubRepository::LinkIntoSnapshot(const std::string& file, const Path& blob,
+                                             const std::string& commit) {
   if (commit_ == revision_ && IsPlainName(commit)) commit_ = commit;
   RETURN_IF_ERROR(CreateFolders(Cached("")));
   std::error_code error;

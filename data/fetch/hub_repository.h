@@ -29,7 +29,8 @@ class HubRepository {
 
   Path AbsenceMark(const std::string& file) const { return folder_ / ".no_exist" / commit_ / file; }
   HttpRequest RequestFor(const std::string& file) const;
-  absl::Status Enter(const std::string& file, const Path& blob, const std::string& commit);
+  absl::Status LinkIntoSnapshot(const std::string& file, const Path& blob,
+                                const std::string& commit);
 
   std::string id_;
   std::string revision_;

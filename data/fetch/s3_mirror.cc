@@ -192,8 +192,8 @@ absl::StatusOr<Path> Mirror(const S3Url& url, const MirrorOptions& options) {
   ASSIGN_OR_RETURN(const s3::Client usual, s3::Client::Create());
   s3::RetryPolicy policy = usual.policy();
   policy.stop = [&] { return !options.progress(url.Name(), 0, 0); };
-  policy.waits_for_server = options.is_patient;
-  if (options.is_patient) policy.budget *= 15;
+  policy.waits_for_server = options.waits_for_server;
+  if (options.waits_for_server) policy.budget *= 15;
   for (int attempt = 1;; ++attempt) {
     absl::StatusOr<Path> copy = MirrorOnce(usual.With(policy), url, options);
     const absl::Status& status = copy.status();

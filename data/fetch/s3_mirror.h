@@ -16,7 +16,7 @@ namespace lockstep::data {
 struct MirrorOptions {
   Progress progress = Unwatched;
   // For a worker, whose job should outlast a store that is away for a while.
-  bool is_patient = false;
+  bool waits_for_server = false;
   bool must_be_object = false;
   // Which of a prefix's objects to take, by their names under it. By default, all but the hidden.
   std::function<bool(std::string_view)> wanted;

@@ -59,7 +59,7 @@ class ShardReader {
     ShardSample sample;
     while (true) {
       ASSIGN_OR_RETURN(const std::optional<Member> member, reader.Next());
-      if (!member) return Enter(sample);
+      if (!member) return AddSample(sample);
       const std::string& name = member->name;
       if (IsHidden(name) || (!IsLabel(*member) && !IsAnyPictureName(name))) continue;
       if (!member->is_plain) return BadInput(Quoted(name), " is a link or a special file");
@@ -67,7 +67,7 @@ class ShardReader {
         return BadInput("is cut short in ", Quoted(name));
       if (std::string key = name.substr(0, name.find('.', name.rfind('/') + 1));
           key != sample.key) {
-        RETURN_IF_ERROR(Enter(std::exchange(sample, {std::move(key)})));
+        RETURN_IF_ERROR(AddSample(std::exchange(sample, {std::move(key)})));
       }
       if (!IsLabel(*member)) {
         sample.pictures.push_back(*member);
@@ -82,7 +82,7 @@ class ShardReader {
     }
   }
 
-  absl::Status Enter(const ShardSample& sample) {
+  absl::Status AddSample(const ShardSample& sample) {
     if (sample.pictures.empty() && !sample.label) return absl::OkStatus();
     if (sample.pictures.empty())
       return BadInput(Quoted(sample.key + ".cls"), " has no ", kPictureFormats, " file next to it");

@@ -43,7 +43,7 @@ class UploadArchive {
   FolderVisits visits_;
 };
 
-// Takes a archive piece by piece. No name can lead out of the folder.
+// Takes an archive piece by piece. No name can lead out of the folder.
 class Unpacker {
  public:
   explicit Unpacker(Path folder) : folder_(std::move(folder)) {}

@@ -73,10 +73,11 @@ bool Contradicts(const Listing& table, const Path& folder) {
   });
 }
 
-class Decision {
+class LayoutDetector {
  public:
   // In a folder that `is_split` itself, no folder is another.
-  Decision(Folder& folder, bool is_split, const Progress& progress, const LabelColumns& columns)
+  LayoutDetector(Folder& folder, bool is_split, const Progress& progress,
+                 const LabelColumns& columns)
       : folder_(folder), is_split_(is_split), progress_(progress), columns_(columns) {}
 
   Outcome Make() {
@@ -135,7 +136,7 @@ class Decision {
     if (part.folders.size() > 1) return Either(part.folders[0]->path, part.folders[1]->path);
     Outcome found = Nothing();
     if (!part.folders.empty())
-      found = Decision(*part.folders[0], /*is_split=*/true, progress_, columns_).Make();
+      found = LayoutDetector(*part.folders[0], /*is_split=*/true, progress_, columns_).Make();
     return IsAbsent(found) && !part.shards.empty() ? ListShards(part.shards, progress_)
                                                    : std::move(found);
   }
@@ -166,7 +167,8 @@ class Decision {
     if (has_data == 1 && unlabelled.empty() && splits_.empty() && rest_.tables.empty()) {
       Folder& only = **std::ranges::find_if(classes, &Folder::has_data);
       const bool wraps = !is_split_ || only.name() == folder_.name() || IsGenericName(only.name());
-      Outcome inner = wraps ? Decision(only, is_split_, progress_, columns_).Make() : Nothing();
+      Outcome inner =
+          wraps ? LayoutDetector(only, is_split_, progress_, columns_).Make() : Nothing();
       if (!IsAbsent(inner) || (wraps && (is_split_ || IsGenericName(only.name())))) return inner;
     }
     classes.insert(classes.end(), unlabelled.begin(), unlabelled.end());
@@ -250,7 +252,7 @@ absl::StatusOr<Listings> ListPictures(const Path& path, const Progress& progress
   }
   Folder folder = Folder::Scan(path);
   ASSIGN_OR_RETURN(Listings listings,
-                   Decision(folder, /*is_split=*/false, progress, columns).Make());
+                   LayoutDetector(folder, /*is_split=*/false, progress, columns).Make());
   MarkUsed(listings.train, folder);
   if (listings.eval) MarkUsed(*listings.eval, folder);
   std::ranges::move(folder.DescribeUnused(), std::back_inserter(listings.notes));

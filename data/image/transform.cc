@@ -17,7 +17,7 @@ namespace {
 
 using Sizes = google::protobuf::RepeatedField<int32_t>;
 using Numbers = google::protobuf::RepeatedField<double>;
-using Made = absl::StatusOr<Transform>;
+using TransformOr = absl::StatusOr<Transform>;
 
 ImageShape WithSides(const Sizes& size, const ImageShape& shape) {
   return {size[0], size[size.size() - 1], shape.channels};
@@ -35,7 +35,7 @@ absl::Status CheckOrdered(std::string_view field, const Numbers& range) {
   return BadInput(field, " must have its smaller number first");
 }
 
-// A step that cannot fail.
+// A transform that cannot fail.
 template <class Body>
 Transform Always(Body body) {
   return {.apply = [body = std::move(body)](const Sample& sample, RandomStream& random) {
@@ -94,7 +94,7 @@ std::pair<int64_t, int64_t> DrawSides(const Numbers& scale, const Numbers& ratio
 
 constexpr int kAttempts = 10;
 
-Made Make(const v1::Normalize& spec, ImageShape& shape) {
+TransformOr Make(const v1::Normalize& spec, ImageShape& shape) {
   for (const int given : {spec.mean_size(), spec.std_size()}) {
     if (given == 1 || given == shape.channels) continue;
     return BadInput("normalize has ", given, " numbers, but the images have ",
@@ -119,7 +119,7 @@ Made Make(const v1::Normalize& spec, ImageShape& shape) {
   });
 }
 
-Made Make(const v1::Pad& spec, ImageShape& shape) {
+TransformOr Make(const v1::Pad& spec, ImageShape& shape) {
   if (spec.padding_size() == 3) return BadInput("pad takes 1, 2 or 4 numbers, but has 3");
   const Box box = Padded(spec.padding(), shape);
   if (shape.known()) shape = {box.rows.size(), box.columns.size(), shape.channels};
@@ -128,7 +128,7 @@ Made Make(const v1::Pad& spec, ImageShape& shape) {
   }};
 }
 
-Made Make(const v1::Resize& spec, ImageShape& shape) {
+TransformOr Make(const v1::Resize& spec, ImageShape& shape) {
   const auto resized = [size = spec.size()](const ImageShape& from) -> ImageShape {
     if (size.size() == 2) return WithSides(size, from);
     if (!from.known()) return from;
@@ -142,7 +142,7 @@ Made Make(const v1::Resize& spec, ImageShape& shape) {
   }};
 }
 
-Made Make(const v1::CenterCrop& spec, ImageShape& shape) {
+TransformOr Make(const v1::CenterCrop& spec, ImageShape& shape) {
   shape = WithSides(spec.size(), shape);
   return Transform{.apply = [to = shape](const Sample& sample, RandomStream&) {
     const auto middle = [](int64_t whole, int64_t part) {
@@ -169,7 +169,7 @@ Box RandomBox(const v1::RandomResizedCrop& spec, const ImageShape& from, RandomS
           middle(from.width, static_cast<double>(from.height) * spec.ratio(1))};
 }
 
-Made Make(const v1::RandomResizedCrop& spec, ImageShape& shape) {
+TransformOr Make(const v1::RandomResizedCrop& spec, ImageShape& shape) {
   RETURN_IF_ERROR(CheckOrdered("scale", spec.scale()));
   RETURN_IF_ERROR(CheckOrdered("ratio", spec.ratio()));
   shape = WithSides(spec.size(), shape);
@@ -178,7 +178,7 @@ Made Make(const v1::RandomResizedCrop& spec, ImageShape& shape) {
   }};
 }
 
-Made Make(const v1::RandomCrop& spec, ImageShape& shape) {
+TransformOr Make(const v1::RandomCrop& spec, ImageShape& shape) {
   if (spec.padding_size() == 3) return BadInput("padding takes 1, 2 or 4 numbers, but has 3");
   const ImageShape to = WithSides(spec.size(), shape);
   const auto room_in = [spec, to](const ImageShape& from) -> absl::StatusOr<Box> {
@@ -236,7 +236,7 @@ Transform RandomFlip(double p, void (*flip)(Image&)) {
   });
 }
 
-Made Make(const v1::RandomRotation& spec, ImageShape& /*shape*/) {
+TransformOr Make(const v1::RandomRotation& spec, ImageShape& /*shape*/) {
   RETURN_IF_ERROR(CheckOrdered("degrees", spec.degrees()));
   const double high = *spec.degrees().rbegin();
   const double low = spec.degrees_size() == 2 ? spec.degrees(0) : -high;
@@ -253,7 +253,7 @@ absl::Status CheckGreyOrColour(int64_t channels) {
   return BadInput("needs 1 or 3 channels, not ", channels);
 }
 
-Made Make(const v1::Grayscale& spec, ImageShape& shape) {
+TransformOr Make(const v1::Grayscale& spec, ImageShape& shape) {
   RETURN_IF_ERROR(CheckGreyOrColour(std::exchange(shape.channels, spec.num_output_channels())));
   RETURN_IF_ERROR(CheckGreyOrColour(shape.channels));
   return Always([channels = shape.channels](const Sample& sample, RandomStream&) {
@@ -262,7 +262,7 @@ Made Make(const v1::Grayscale& spec, ImageShape& shape) {
   });
 }
 
-Made Make(const v1::ColorJitter& spec, ImageShape& shape) {
+TransformOr Make(const v1::ColorJitter& spec, ImageShape& shape) {
   RETURN_IF_ERROR(CheckGreyOrColour(shape.channels));
   struct Adjustment {
     void (*adjust)(float, Image&);
@@ -292,7 +292,7 @@ Made Make(const v1::ColorJitter& spec, ImageShape& shape) {
   });
 }
 
-Made Make(const v1::RandAugment& spec, ImageShape& shape) {
+TransformOr Make(const v1::RandAugment& spec, ImageShape& shape) {
   RETURN_IF_ERROR(CheckGreyOrColour(shape.channels));
   if (spec.magnitude() >= spec.num_magnitude_bins()) {
     return BadInput("magnitude is ", spec.magnitude(), ", but must be below num_magnitude_bins, ",
@@ -302,13 +302,13 @@ Made Make(const v1::RandAugment& spec, ImageShape& shape) {
       [spec](const Sample& sample, RandomStream& random) { Augment(spec, sample, random); });
 }
 
-Made Make(const v1::TrivialAugment& spec, ImageShape& shape) {
+TransformOr Make(const v1::TrivialAugment& spec, ImageShape& shape) {
   RETURN_IF_ERROR(CheckGreyOrColour(shape.channels));
   return Always(
       [spec](const Sample& sample, RandomStream& random) { Augment(spec, sample, random); });
 }
 
-Made Make(const v1::RandomErasing& spec, ImageShape& /*shape*/) {
+TransformOr Make(const v1::RandomErasing& spec, ImageShape& /*shape*/) {
   RETURN_IF_ERROR(CheckOrdered("scale", spec.scale()));
   RETURN_IF_ERROR(CheckOrdered("ratio", spec.ratio()));
   return Always([spec](const Sample& sample, RandomStream& random) {

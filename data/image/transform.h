@@ -23,7 +23,7 @@ struct Transform {
   std::function<absl::Status(const Sample&, RandomStream&)> apply;
 };
 
-// Moves `shape`, whose sides need not be known, to what the step makes of it.
+// Moves `shape`, whose sides need not be known, to what the transform makes of it.
 absl::StatusOr<Transform> MakeTransform(const v1::Transform& transform, ImageShape& shape);
 
 absl::Status CheckWithinLimit(const ImageShape& shape);

@@ -44,7 +44,7 @@ absl::StatusOr<Transforms> Transforms::Create(const v1::DataSpec& spec, Split sp
         return BadInput(path, ": needs pixels from 0 to 1, so it must come before normalize");
       normalized |= list[i].has_normalize();
       result.ends_with_normalize_ = list[i].has_normalize();
-      ASSIGN_OR_RETURN(result.steps_.emplace_back(),
+      ASSIGN_OR_RETURN(result.transforms_.emplace_back(),
                        At(path, MakeTransform(list[i], result.shape_)));
       RETURN_IF_ERROR(At("data", CheckWithinLimit(result.shape_)));
     }
@@ -80,7 +80,7 @@ absl::Status Transforms::Normalize(Image& image) const {
   // It uses neither of these.
   Image spare;
   RandomStream random(0, 0, 0, 0);
-  return steps_.back().apply({image, nullptr, spare}, random);
+  return transforms_.back().apply({image, nullptr, spare}, random);
 }
 
 absl::Status Transforms::LoadUnnormalized(const Dataset& dataset, int64_t index,
@@ -88,7 +88,7 @@ absl::Status Transforms::LoadUnnormalized(const Dataset& dataset, int64_t index,
                                           Scratch& scratch) const {
   Image& image = scratch.image;
   bool encoded = false;
-  if (!steps_.empty() && steps_[0].frame) {
+  if (!transforms_.empty() && transforms_[0].frame) {
     ASSIGN_OR_RETURN(encoded, dataset.ReadEncoded(index, scratch.file));
   }
   if (encoded) {
@@ -100,14 +100,14 @@ absl::Status Transforms::LoadUnnormalized(const Dataset& dataset, int64_t index,
   if (mask != nullptr) {
     RETURN_IF_ERROR(ReadMask(dataset, index, image.shape, *mask));
   }
-  for (uint32_t i = 0; i < steps_.size() - size_t{ends_with_normalize_}; ++i) {
+  for (uint32_t i = 0; i < transforms_.size() - size_t{ends_with_normalize_}; ++i) {
     RandomStream random(shard.seed, StreamId(Purpose::kAugment, i), shard.step,
                         shard.position + static_cast<uint32_t>(within));
-    if (steps_[i].apply) {
-      RETURN_IF_ERROR(steps_[i].apply({image, mask, scratch.spare}, random));
+    if (transforms_[i].apply) {
+      RETURN_IF_ERROR(transforms_[i].apply({image, mask, scratch.spare}, random));
       continue;
     }
-    const Framing framing = steps_[i].frame(image.shape, random);
+    const Framing framing = transforms_[i].frame(image.shape, random);
     RETURN_IF_ERROR(CheckWithinLimit(framing.shape));
     scratch.spare.Resize(framing.shape);
     if (std::exchange(encoded, false)) {

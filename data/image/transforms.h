@@ -37,7 +37,7 @@ class Transforms {
   absl::Status Normalize(Image& image) const;
 
  private:
-  std::vector<Transform> steps_;
+  std::vector<Transform> transforms_;
   bool ends_with_normalize_ = false;
   ImageShape shape_;
 };

@@ -9,7 +9,7 @@
 
 namespace lockstep::data {
 
-// For text. A shard's samples lie end to end, and a batch's are dealt to its shards so that each
+// For text. A shard's samples lie end to end, and a batch's are assigned to its shards so that each
 // has about as many tokens.
 class TokenCollator : public Collator {
  public:

@@ -46,9 +46,9 @@ v1::Column TableEncoding::Fit(const v1::ParsedTable::Feature& feature,
   column.set_name(feature.name());
   column.set_kind(feature.kind());
   if (!IsCategory(column)) {
-    const Spread spread = Spread::Of(cells);
-    column.set_mean(spread.mean);
-    column.set_std(spread.deviation);
+    const MeanAndStd moments = MeanAndStd::Of(cells);
+    column.set_mean(moments.mean);
+    column.set_std(moments.deviation);
     column.set_has_gaps(std::ranges::any_of(cells, [](double it) { return std::isnan(it); }));
     return column;
   }

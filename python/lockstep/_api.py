@@ -22,8 +22,8 @@ from lockstep._local_token import find_local_token
 
 # The codes after which a call is worth making again.
 TRANSIENT = ("UNAVAILABLE", "DEADLINE_EXCEEDED", "CANCELLED")
-# With a coordinator that has gone.
-PATIENCE = 60
+# How many seconds a call waits for a coordinator that has gone.
+RECONNECT_TIMEOUT = 60
 
 T = TypeVar("T")
 
@@ -41,7 +41,7 @@ class Error(Exception):
 
 def through_restart(call: Callable[[], T]) -> T:
     """For a call that changes nothing."""
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + RECONNECT_TIMEOUT
     while True:
         try:
             return call()

@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from lockstep._api import PATIENCE, TRANSIENT, Connection, Error, message
+from lockstep._api import RECONNECT_TIMEOUT, TRANSIENT, Connection, Error, message
 from lockstep._command import Process, show_warnings
 from lockstep._curves import Row, row_of_event
 from lockstep._trackers.launch import Tracker, check_tracker, following
@@ -40,7 +40,7 @@ def updates(
             return
         except Error as error:
             lost_at = lost_at or time.monotonic()
-            if error.code not in TRANSIENT or time.monotonic() - lost_at > PATIENCE:
+            if error.code not in TRANSIENT or time.monotonic() - lost_at > RECONNECT_TIMEOUT:
                 raise
             time.sleep(0.05)
         finally:

@@ -47,8 +47,8 @@ def _load(source: Path) -> Any:
         names = ["argparse.Namespace"]
         if zipfile.is_zipfile(source):
             names = torch.serialization.get_unsafe_globals_in_checkpoint(source)
-        emulators: list[Any] = [(type("Ignored", (_Ignored,), {}), name) for name in names]
-        with source.open("rb") as file, torch.serialization.safe_globals(emulators):
+        stubs: list[Any] = [(type("Ignored", (_Ignored,), {}), name) for name in names]
+        with source.open("rb") as file, torch.serialization.safe_globals(stubs):
             return torch.load(file, map_location="cpu", weights_only=True)
     except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, ValueError, TypeError):
         cause = "is damaged, or holds more than tensors; save only the module's state_dict()"

@@ -18,7 +18,7 @@ namespace lockstep::train {
 // What must be the same on every worker for the guarantee to hold, by name.
 using Traits = std::map<std::string, std::string>;
 
-// One that has been found whole. Its tensors point into its file.
+// A checkpoint whose checksum has been verified. Its tensors point into its file.
 struct Checkpoint {
   static absl::StatusOr<Checkpoint> Open(std::string_view file);
   // One of the optimizer's rows.
@@ -42,7 +42,7 @@ v1::Checkpoint ListingOf(const v1::Manifest& manifest);
 // plain safetensors file.
 absl::StatusOr<model::StoredTensors> WeightsIn(std::string_view file);
 
-// Those as a model.safetensors.
+// Writes those weights as a model.safetensors.
 absl::Status WriteWeightsIn(std::string_view checkpoint, const ByteSink& sink);
 
 // The name by which a run's files know its starting weights, or "" if it has none.
@@ -51,14 +51,14 @@ std::string StartDigest(const FileBytes& file);
 // Fails unless a checkpoint's adapters were trained on these starting weights.
 absl::Status CheckSameBase(const v1::Manifest& manifest, const FileBytes& file);
 
-// Of the data that it was trained on, or "".
+// The fingerprint of the data that it was trained on, or "".
 std::string StoredFingerprint(const v1::Manifest& manifest);
 
 // Fails, naming the difference, unless the checkpoint was trained on this data.
 absl::Status CheckSameData(const v1::Manifest& manifest, const v1::JobSpec& spec,
                            const data::Fingerprint& data);
 
-// What a run of `spec` owes to the checkpoint that it continues. Fails, naming the field, if it
+// The provenance of a run of `spec` that resumes the checkpoint. Fails, naming the field, if it
 // cannot continue it. Traits that are not known here may be left out. The data is not compared.
 absl::StatusOr<v1::Provenance> ProvenanceAfter(const v1::Manifest& manifest,
                                                const v1::JobSpec& spec, const Traits& traits);

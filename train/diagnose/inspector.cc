@@ -58,7 +58,7 @@ class Inspector {
         kMostImages * layout.ElementsOf(job::kImagesField) - std::ssize(found.images);
     found.images.insert(found.images.end(), images.begin(),
                         images.begin() + std::min(room, std::ssize(images)));
-    Enter(0, {.name = "input", .shape = type.shape}, images);
+    AddOutput(0, {.name = "input", .shape = type.shape}, images);
     return absl::OkStatus();
   }
 
@@ -79,15 +79,15 @@ class Inspector {
       const bool shown = i == size_t{node.op.Is<ops::CrossEntropy>()};
       if (!shown) Check(index, values_);
       if (!shown) continue;
-      Enter(index,
-            {node.scope.layer, std::string(node.op.name()), node.scope.backward,
-             types.outputs[i].shape},
-            values_);
+      AddOutput(index,
+                {node.scope.layer, std::string(node.op.name()), node.scope.backward,
+                 types.outputs[i].shape},
+                values_);
     }
     return absl::OkStatus();
   }
 
-  void Enter(size_t index, Inspection::Output output, std::span<const float> values) {
+  void AddOutput(size_t index, Inspection::Output output, std::span<const float> values) {
     if (index == found.outputs.size()) found.outputs.push_back(std::move(output));
     found.outputs[index].values.Add(values);
     Check(index, values);

@@ -11,7 +11,7 @@
 namespace lockstep::train {
 
 // Takes a trace in one generation. All its workers turn their tracers on and off at the same
-// halts, and then send their spans to rank 0 over the exchange.
+// sync points, and then send their spans to rank 0 over the exchange.
 class Profiler {
  public:
   struct Trace {
@@ -25,9 +25,9 @@ class Profiler {
   Profiler(const Profiler&) = delete;
   ~Profiler();
 
-  // The next number after `steps` at which it needs a halt.
+  // The next number after `steps` at which it needs a sync point.
   int64_t NextSyncPoint(int64_t steps) const;
-  // Every worker calls it at every halt. Rank 0 gets the trace at one of them.
+  // Every worker calls it at every sync point. Rank 0 gets the trace at one of them.
   absl::StatusOr<std::optional<Trace>> AtSyncPoint(int64_t steps, bool last);
 
  private:

@@ -73,11 +73,11 @@ absl::StatusOr<const std::vector<ChainRunner::Group>*> ChainRunner::GroupsOf(
 }
 
 absl::Status ChainRunner::ForEachGroup(const Lanes::Compiled& plan,
-                                       absl::FunctionRef<absl::Status(Parts)> look) {
+                                       absl::FunctionRef<absl::Status(Parts)> visit) {
   ASSIGN_OR_RETURN(const std::vector<Group>* groups, GroupsOf(plan));
   for (const Group& group : *groups) {
     RETURN_IF_ERROR(group.compute ? group.compute->Replay() : absl::OkStatus());
-    RETURN_IF_ERROR(look(group.parts));
+    RETURN_IF_ERROR(visit(group.parts));
   }
   return absl::OkStatus();
 }

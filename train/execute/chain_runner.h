@@ -14,7 +14,7 @@
 namespace lockstep::train {
 
 // Takes the steps of a job whose shards add up in a chain: ((first + second) + third) and so on. A
-// shard halts after each group of its gradients, which are added in place and then forgotten.
+// shard pauses after each group of its gradients, which are added in place and then forgotten.
 class ChainRunner {
  public:
   using Parts = std::span<const sync::GradientPart>;
@@ -27,7 +27,7 @@ class ChainRunner {
   absl::Status Step(const BatchShape& batch, ShardSource& source, const std::stop_token& stop);
   // Runs the shard that is in the lane, for a look at its results.
   absl::Status ForEachGroup(const Lanes::Compiled& plan,
-                            absl::FunctionRef<absl::Status(Parts)> look);
+                            absl::FunctionRef<absl::Status(Parts)> visit);
 
   // Null unless this worker keeps it.
   const ops::Buffer* sum() const { return sum_.get(); }
@@ -57,7 +57,7 @@ class ChainRunner {
   std::map<int64_t, std::array<std::unique_ptr<ops::Kernel>, 2>> kernels_;
   std::unique_ptr<ops::Recording> update_;
   std::map<const Lanes::Compiled*, std::vector<Group>> groups_;
-  // Of the lanes, when those were recorded.
+  // Lanes::version() when the groups were recorded.
   int64_t version_ = 0;
 };
 

@@ -60,11 +60,12 @@ absl::Status Lanes::CompileLargestPlans() {
   using enum model::Mode;
   plans_.clear();
   needed_ = {};
-  const job::BatchSchedule& table = setup_->batch_schedule;
-  for (const auto& [mode, batch] : {std::pair{kTrain, table.Batch(0)},
-                                    {kTrain, table.SmallestBatch()},
-                                    {kEvaluate, table.EvalBatch(0)},
-                                    {kEvaluate, table.EvalBatch(table.eval_batches() - 1)}}) {
+  const job::BatchSchedule& batch_schedule = setup_->batch_schedule;
+  for (const auto& [mode, batch] :
+       {std::pair{kTrain, batch_schedule.Batch(0)},
+        {kTrain, batch_schedule.SmallestBatch()},
+        {kEvaluate, batch_schedule.EvalBatch(0)},
+        {kEvaluate, batch_schedule.EvalBatch(batch_schedule.eval_batches() - 1)}}) {
     if (mode == kTrain && purpose_ != kTrain) continue;
     RETURN_IF_ERROR(CompilePlans(mode, {batch.size(), setup_->train_collator->longest()}));
   }
@@ -90,9 +91,9 @@ MemoryPlan::Sizes Lanes::sizes(int64_t lanes) const {
       .staging = StagingBytes(lanes)};
 }
 
-int64_t Lanes::PlannedBytes(MemoryPlan::Company company) const {
+int64_t Lanes::PlannedBytes(MemoryPlan::WorkerGroup group) const {
   return MemoryPlan(setup_->spec, setup_->program, lowering_, purpose_)
-      .Peak(sizes(count_), count_, company);
+      .Peak(sizes(count_), count_, group);
 }
 
 absl::Status Lanes::FitInto(std::optional<int64_t> offered) {

@@ -53,7 +53,7 @@ class Lanes {
   ModelState& model_state() const { return *state_; }
   ops::FlatBuffer state() const { return state_->flat(); }
   double recomputed_share() const { return lowering_.recomputed_share; }
-  int64_t PlannedBytes(MemoryPlan::Company company) const;
+  int64_t PlannedBytes(MemoryPlan::WorkerGroup group) const;
 
   // Makes sure that there are plans, and room, for the shards of such a batch.
   absl::Status Prepare(model::Mode mode, const BatchShape& batch);

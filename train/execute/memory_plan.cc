@@ -84,48 +84,47 @@ MemoryPlan::MemoryPlan(const v1::JobSpec& spec, const model::Program& program,
   if (on_host_) fixed_bytes_ += kProcessBytes + 8 * largest_piece;
 }
 
-int64_t MemoryPlan::SumBytes(int64_t lanes, Company company) const {
+int64_t MemoryPlan::SumBytes(int64_t lanes, WorkerGroup group) const {
   const ops::StateSegments& segments = program_->segments();
   const int64_t whole = 4 * segments.size();
   // With servers, a worker needs a sum only to search for a NaN.
   if (program_->chains()) return spec_->sync().kind() == "allreduce" ? whole : 0;
   const int64_t shards = job::ShardsInBatch(*spec_);
-  const bool sums_here = company.workers > 1 && spec_->sync().kind() == "allreduce";
+  const bool sums_here = group.workers > 1 && spec_->sync().kind() == "allreduce";
   // The total, and what arrives for it.
-  const int64_t exchanged = !sums_here ? 0 : company.shares_memory ? whole : 2 * whole;
+  const int64_t exchanged = !sums_here ? 0 : group.shares_memory ? whole : 2 * whole;
   if (segments.packed > 0) {
     const bool direct =
-        company.workers == 1 && shards <= 2 && !job::UpdateRuleOf(*spec_).needs_norm();
+        group.workers == 1 && shards <= 2 && !job::UpdateRuleOf(*spec_).needs_norm();
     return exchanged + (direct ? shards : lanes) * ops::ContributionLayout(segments).bytes() +
            (direct ? 0 : whole);
   }
   int64_t buffers = 0;
-  for (const Range own :
-       ops::AssignShards(shards, job::IsAsynchronous(*spec_) ? 1 : company.workers))
+  for (const Range own : ops::AssignShards(shards, job::IsAsynchronous(*spec_) ? 1 : group.workers))
     buffers = std::max(buffers, SumBuffers(shards, own, lanes));
   return buffers * whole + exchanged;
 }
 
-int64_t MemoryPlan::Peak(const Sizes& sizes, int64_t lanes, Company company) const {
-  const int64_t bytes = Counted(sizes, lanes, company);
+int64_t MemoryPlan::Peak(const Sizes& sizes, int64_t lanes, WorkerGroup group) const {
+  const int64_t bytes = Counted(sizes, lanes, group);
   // Page tables, and the kernels' scratch memory for wide layers.
   return on_host_ ? bytes + bytes / 128 : bytes;
 }
 
-int64_t MemoryPlan::Counted(const Sizes& sizes, int64_t lanes, Company company) const {
+int64_t MemoryPlan::Counted(const Sizes& sizes, int64_t lanes, WorkerGroup group) const {
   int64_t bytes = fixed_bytes_ + sizes.shared + sizes.staging + lanes * sizes.lane +
                   (on_host_ ? sizes.inputs : 0);
   if (!trains_) return bytes;
   bytes +=
-      OptimizerBytes(*spec_, *program_) + OrthogonaliserBytes(*program_) + SumBytes(lanes, company);
-  if (company.workers == 1) return bytes;
+      OptimizerBytes(*spec_, *program_) + OrthogonaliserBytes(*program_) + SumBytes(lanes, group);
+  if (group.workers == 1) return bytes;
   const bool sliced = job::SlicesOptimizer(*spec_);
-  if (sliced || program_->chains()) bytes += sync::BlockTransfer::BytesFor(company.workers);
+  if (sliced || program_->chains()) bytes += sync::BlockTransfer::BytesFor(group.workers);
   if (on_host_) bytes += kGroupBytes;
   if (!sliced) return bytes;
-  const ops::Partition partition = program_->PartitionAmong(company.workers);
+  const ops::Partition partition = program_->PartitionAmong(group.workers);
   int64_t slice = 0;
-  for (int owner = 0; owner < company.workers; ++owner)
+  for (int owner = 0; owner < group.workers; ++owner)
     slice = std::max(slice, partition.SliceFloats(owner));
   const int rows = job::UpdateRuleOf(*spec_).moments() + int{program_->chains()};
   return bytes - 4 * (program_->segments().parameters - slice) * rows;

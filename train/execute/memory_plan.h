@@ -22,9 +22,9 @@ class MemoryPlan {
     int64_t staging = 0;
   };
 
-  struct Company {
+  struct WorkerGroup {
     int64_t workers = 1;
-    // Their sums then need no second copy.
+    // Workers that share memory need no second copy of their sums.
     bool shares_memory = false;
   };
 
@@ -32,15 +32,15 @@ class MemoryPlan {
   MemoryPlan(const v1::JobSpec& spec, const model::Program& program, const Lowering& lowering,
              model::Mode purpose = model::Mode::kTrain);
 
-  int64_t Peak(const Sizes& sizes, int64_t lanes, Company company) const;
-  // In the worst company that the job allows.
+  int64_t Peak(const Sizes& sizes, int64_t lanes, WorkerGroup group) const;
+  // For the number of workers, among those that the job allows, that needs most.
   int64_t Peak(const Sizes& sizes, int64_t lanes) const;
   // What would bring one lane, of `samples`, within `bytes`. It starts with "; ", or is empty.
   std::string Advice(const Sizes& sizes, int64_t samples, int64_t bytes) const;
 
  private:
-  int64_t Counted(const Sizes& sizes, int64_t lanes, Company company) const;
-  int64_t SumBytes(int64_t lanes, Company company) const;
+  int64_t Counted(const Sizes& sizes, int64_t lanes, WorkerGroup group) const;
+  int64_t SumBytes(int64_t lanes, WorkerGroup group) const;
 
   const v1::JobSpec* spec_;
   const model::Program* program_;

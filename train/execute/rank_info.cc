@@ -65,18 +65,18 @@ Range RankInfo::EvalBatches(const job::BatchSchedule& batch_schedule) const {
 }
 
 data::Loader::Requests RankInfo::TrainRequests(const Setup& setup,
-                                               std::deque<Range>& agenda) const {
-  const job::BatchSchedule& table = setup.batch_schedule;
+                                               std::deque<Range>& step_queue) const {
+  const job::BatchSchedule& batch_schedule = setup.batch_schedule;
   const auto shards_at = [&](int64_t step) {
-    return OwnShards(CeilDiv(table.Batch(step).size(), table.shard_size()));
+    return OwnShards(CeilDiv(batch_schedule.Batch(step).size(), batch_schedule.shard_size()));
   };
   // Only an epoch's last batch can be short.
-  const int64_t last = table.steps_per_epoch() - 1;
+  const int64_t last = batch_schedule.steps_per_epoch() - 1;
   return Walk(
-      [&agenda]() -> std::optional<int64_t> {
-        if (agenda.empty()) return std::nullopt;
-        const int64_t step = agenda.front().begin++;
-        if (agenda.front().size() == 0) agenda.pop_front();
+      [&step_queue]() -> std::optional<int64_t> {
+        if (step_queue.empty()) return std::nullopt;
+        const int64_t step = step_queue.front().begin++;
+        if (step_queue.front().size() == 0) step_queue.pop_front();
         return step;
       },
       [last, usual = shards_at(0), final = shards_at(last)](int64_t step) {
@@ -86,17 +86,18 @@ data::Loader::Requests RankInfo::TrainRequests(const Setup& setup,
 }
 
 data::Loader::Requests RankInfo::EvalRequests(const Setup& setup) const {
-  const job::BatchSchedule& table = setup.batch_schedule;
+  const job::BatchSchedule& batch_schedule = setup.batch_schedule;
   return Walk(
-      [left = EvalBatches(table)]() mutable {
+      [left = EvalBatches(batch_schedule)]() mutable {
         return left.size() > 0 ? std::optional(left.begin++) : std::nullopt;
       },
-      [&table](int64_t batch) {
-        return ShardSet{0, CeilDiv(table.EvalBatch(batch).size(), table.shard_size())};
+      [&batch_schedule](int64_t batch) {
+        return ShardSet{
+            0, CeilDiv(batch_schedule.EvalBatch(batch).size(), batch_schedule.shard_size())};
       },
-      [&table, seed = setup.spec.seed()](int64_t batch, int64_t shard) {
-        const Range whole = table.EvalBatch(batch);
-        const Range places = ShardOf(whole, table.shard_size(), shard);
+      [&batch_schedule, seed = setup.spec.seed()](int64_t batch, int64_t shard) {
+        const Range whole = batch_schedule.EvalBatch(batch);
+        const Range places = ShardOf(whole, batch_schedule.shard_size(), shard);
         return data::ShardRequest{{.seed = seed,
                                    .position = static_cast<uint32_t>(places.begin),
                                    .batch_samples = static_cast<uint32_t>(whole.size()),

@@ -38,9 +38,9 @@ struct RankInfo {
   // Its evaluation batches.
   Range EvalBatches(const job::BatchSchedule& batch_schedule) const;
 
-  // Its shards of the steps that it takes off `agenda`, and of every evaluation batch, in order.
-  // The arguments must outlive these.
-  data::Loader::Requests TrainRequests(const Setup& setup, std::deque<Range>& agenda) const;
+  // Its shards of the steps that it takes off `step_queue`, and of every evaluation batch, in
+  // order. The arguments must outlive these.
+  data::Loader::Requests TrainRequests(const Setup& setup, std::deque<Range>& step_queue) const;
   data::Loader::Requests EvalRequests(const Setup& setup) const;
 };
 

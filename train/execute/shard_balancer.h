@@ -7,7 +7,7 @@
 namespace lockstep::train {
 
 // Clocks differ, so what depends on time is settled between intervals of steps, where a
-// generation's workers confer: how long the next interval is, and who carries how many shards.
+// generation's workers synchronise: the next interval's length, and the shard assignment.
 class ShardBalancer {
  public:
   ShardBalancer(const Setup& setup, RankInfo rank_info);
@@ -18,10 +18,10 @@ class ShardBalancer {
   std::vector<Range> shard_ranges() const { return rank_info_.ShardRanges(shards_); }
 
   void AfterInterval(int64_t steps, Duration duration);
-  // Returns once every worker has called it, with whether the rank has changed.
+  // Returns once every worker has called it, with whether the assignment has changed.
   absl::StatusOr<bool> Sync(sync::ControlChannel* channel, double own_shard_seconds,
                             const v1::StepTimes& own_times);
-  // What each then said, in rank order.
+  // The workers' times at the latest Sync, in rank order.
   const std::vector<v1::StepTimes>& times() const { return times_; }
 
  private:

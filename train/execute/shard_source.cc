@@ -92,10 +92,10 @@ absl::Status ShardSource::Join(const BatchShape& batch,
   const int64_t shard_size = setup_.batch_schedule.shard_size();
   const Lanes::Compiled& plan = lanes_.PlanOf(mode_, batch, 0, /*first_pass=*/true);
   const int64_t shards = CeilDiv(batch.samples, shard_size);
-  const auto misfit = [] { return BadInput("model.program: its shards do not fit together"); };
+  const auto mismatch = [] { return BadInput("model.program: its shards do not fit together"); };
   if (std::ranges::distance(found | std::views::join) !=
       shards * plan.sums + batch.samples * plan.row_width)
-    return misfit();
+    return mismatch();
   // Doubles keep counts exact.
   std::vector<double> sums(plan.sums);
   std::vector<float> joined(FirstPass::RowsOffset(plan.sums) / 4);
@@ -105,7 +105,7 @@ absl::Status ShardSource::Join(const BatchShape& batch,
     while (!in_turns && left[worker].empty() && worker + 1 < std::ssize(left)) ++worker;
     const int64_t size =
         plan.sums + Piece(batch.samples, shard_size, shard).size() * plan.row_width;
-    if (std::ssize(left[worker]) < size) return misfit();
+    if (std::ssize(left[worker]) < size) return mismatch();
     const std::span own = std::exchange(left[worker], left[worker].subspan(size)).first(size);
     for (size_t i = 0; i < sums.size(); ++i) sums[i] += own[i];
     for (const double value : own.subspan(sums.size())) joined.push_back(static_cast<float>(value));

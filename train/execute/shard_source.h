@@ -19,7 +19,7 @@ namespace lockstep::train {
 // order, and the shards come a second time.
 class ShardSource {
  public:
-  // Who has the batch's other shards. Without an channel, nobody does.
+  // Who has the batch's other shards. Without a channel, nobody does.
   struct Peers {
     RankInfo rank_info;
     sync::ControlChannel* channel = nullptr;

@@ -15,17 +15,19 @@ absl::Status StepExecutor::AssignRank(const RankInfo& rank_info, sync::Exchange*
   peers_.rank_info.takes_turns = setup_.program.chains();
   overlaps_ = Environment("LOCKSTEP_OVERLAP") != "0";
   loader_.reset();
-  agenda_.clear();
+  step_queue_.clear();
   ASSIGN_OR_RETURN(loader_, lanes_.NewLoader(*setup_.train_collator,
-                                             peers_.rank_info.TrainRequests(setup_, agenda_)));
+                                             peers_.rank_info.TrainRequests(setup_, step_queue_)));
   // A device may still be running the old recordings.
   RETURN_IF_ERROR(lanes_.backend().Finish());
   schedules_.clear();
   addresses_.clear();
   if (exchange != nullptr && exchange->PlaceOfSum(0)) buffers_.clear();
-  const job::BatchSchedule& table = setup_.batch_schedule;
-  for (const int64_t samples : {table.Batch(0).size(), table.SmallestBatch().size()}) {
-    own_shards_[samples] = peers_.rank_info.OwnShards(CeilDiv(samples, table.shard_size()));
+  const job::BatchSchedule& batch_schedule = setup_.batch_schedule;
+  for (const int64_t samples :
+       {batch_schedule.Batch(0).size(), batch_schedule.SmallestBatch().size()}) {
+    own_shards_[samples] =
+        peers_.rank_info.OwnShards(CeilDiv(samples, batch_schedule.shard_size()));
     if (chain_) continue;
     const BatchShape batch = {samples, setup_.train_collator->longest()};
     RETURN_IF_ERROR(lanes_.Prepare(model::Mode::kTrain, batch));
@@ -46,7 +48,7 @@ absl::StatusOr<const StepExecutor::StepSchedule*> StepExecutor::ScheduleFor(
 }
 
 void StepExecutor::Expect(Range steps) {
-  if (loader_ && steps.size() > 0) loader_->Extend([&] { agenda_.push_back(steps); });
+  if (loader_ && steps.size() > 0) loader_->Extend([&] { step_queue_.push_back(steps); });
 }
 
 absl::StatusOr<int> StepExecutor::FreeBuffer(const std::vector<ops::PartialSum>& sums) {
@@ -62,12 +64,13 @@ absl::StatusOr<int> StepExecutor::FreeBuffer(const std::vector<ops::PartialSum>&
   return buffer;
 }
 
-absl::Status StepExecutor::LookAtShard(
+absl::Status StepExecutor::VisitShardResults(
     const Lanes::Compiled& plan,
-    absl::FunctionRef<absl::Status(const ops::FlatBuffer&, Range)> look) {
+    absl::FunctionRef<absl::Status(const ops::FlatBuffer&, Range)> visit) {
   if (chain_) {
     return chain_->ForEachGroup(plan, [&](ChainRunner::Parts parts) -> absl::Status {
-      for (const auto [floats, values] : parts) RETURN_IF_ERROR(look({values}, {0, floats.size()}));
+      for (const auto [floats, values] : parts)
+        RETURN_IF_ERROR(visit({values}, {0, floats.size()}));
       return absl::OkStatus();
     });
   }
@@ -79,7 +82,7 @@ absl::Status StepExecutor::LookAtShard(
                                   ops::ContributionLayout(setup_.program.segments())};
   for (const model::StateTensor& tensor : setup_.program.tensors()) {
     if (tensor.frozen) continue;
-    RETURN_IF_ERROR(look(result, {tensor.offset, tensor.offset + ops::Elements(tensor.shape)}));
+    RETURN_IF_ERROR(visit(result, {tensor.offset, tensor.offset + ops::Elements(tensor.shape)}));
   }
   return absl::OkStatus();
 }
@@ -230,28 +233,29 @@ absl::StatusOr<StepExecutor::StepSchedule> StepExecutor::Record(const BatchShape
 }
 
 absl::Status StepExecutor::Step(int64_t step, const std::stop_token& stop) {
-  const job::BatchSchedule& table = setup_.batch_schedule;
+  const job::BatchSchedule& batch_schedule = setup_.batch_schedule;
   if (!loader_) return absl::InternalError("the worker has no rank yet");
   Tracer::OfProcess().SetStep(step);
-  const int64_t samples = table.Batch(step).size();
+  const int64_t samples = batch_schedule.Batch(step).size();
   const ShardSet own = own_shards_.at(samples);
-  samples_ = own.count == 0 ? 0
-                            : (own.count - 1) * table.shard_size() +
-                                  Piece(samples, table.shard_size(), own[own.count - 1]).size();
+  samples_ = own.count == 0
+                 ? 0
+                 : (own.count - 1) * batch_schedule.shard_size() +
+                       Piece(samples, batch_schedule.shard_size(), own[own.count - 1]).size();
   ASSIGN_OR_RETURN(const BatchShape batch, source_.Begin(samples, own, *loader_, peers_, stop));
   const double learning_rate = setup_.LearningRate(step);
   if (chain_) {
-    RETURN_IF_ERROR(
-        exchange_ == nullptr
-            ? optimizer_.Prepare(learning_rate, step - table.first_step())
-            : exchange_->Begin({step, learning_rate, CeilDiv(samples, table.shard_size())}));
+    RETURN_IF_ERROR(exchange_ == nullptr
+                        ? optimizer_.Prepare(learning_rate, step - batch_schedule.first_step())
+                        : exchange_->Begin({step, learning_rate,
+                                            CeilDiv(samples, batch_schedule.shard_size())}));
     return chain_->Step(batch, source_, stop);
   }
   ASSIGN_OR_RETURN(latest_, ScheduleFor(batch));
   const StepSchedule& schedule = *latest_;
   RETURN_IF_ERROR(
       exchange_ == nullptr
-          ? optimizer_.Prepare(learning_rate, step - table.first_step())
+          ? optimizer_.Prepare(learning_rate, step - batch_schedule.first_step())
           : exchange_->Begin({step, learning_rate, schedule.shard_ranges.back().end,
                               schedule.shard_ranges, schedule.own_shards, schedule.sums}));
   const auto offer = [&](const Wave& wave) {
@@ -273,7 +277,7 @@ absl::Status StepExecutor::Step(int64_t step, const std::stop_token& stop) {
     for (const Wave& wave : schedule.waves) RETURN_IF_ERROR(offer(wave));
   }
   if (exchange_ == nullptr) return absl::OkStatus();
-  if (exchange_->waits_for_device()) Time(schedule.shards, Now() - start);
+  if (exchange_->waits_for_device()) UpdateShardTime(schedule.shards, Now() - start);
   return exchange_->Finish();
 }
 
@@ -293,7 +297,7 @@ absl::StatusOr<double> StepExecutor::GradientNorm() const {
       setup_.program.segments().parameters);
 }
 
-void StepExecutor::Time(int64_t shards, Duration duration) {
+void StepExecutor::UpdateShardTime(int64_t shards, Duration duration) {
   window_ += duration;
   window_shards_ += shards;
   if (window_ < std::chrono::milliseconds(200) || window_shards_ == 0) return;

@@ -18,8 +18,9 @@
 namespace lockstep::train {
 
 // Takes a job's steps. A worker's shards go through the lanes in waves, and after each wave the
-// subtrees that are complete are added, so memory does not grow with the batch. The last wave halts
-// at each bucket of the gradient, to hand it to the exchange. A chain is left to a ChainRunner.
+// subtrees that are complete are added, so memory does not grow with the batch. The last wave
+// pauses at each bucket of the gradient, to hand it to the exchange. A chain is left to a
+// ChainRunner.
 //
 // It must outlive every exchange that it has used, whose threads may still be reading its sums.
 class StepExecutor {
@@ -46,11 +47,11 @@ class StepExecutor {
   absl::StatusOr<double> GradientNorm() const;
 
   // Between two steps, runs the shard that is in the first lane, and shows each of its results.
-  absl::Status LookAtShard(
+  absl::Status VisitShardResults(
       const Lanes::Compiled& plan,
-      absl::FunctionRef<absl::Status(const ops::FlatBuffer&, Range floats)> look);
+      absl::FunctionRef<absl::Status(const ops::FlatBuffer&, Range floats)> visit);
 
-  // Of all that holds gradients.
+  // The size of all buffers that hold gradients.
   int64_t sum_bytes() const;
   int64_t prefetch_bytes() const { return loader_ ? loader_->bytes() : 0; }
   // How long steps have waited for data since the last call.
@@ -95,7 +96,7 @@ class StepExecutor {
                                ops::Program& program);
   // One that none of `sums` is in, allocating it if there is none.
   absl::StatusOr<int> FreeBuffer(const std::vector<ops::PartialSum>& sums);
-  void Time(int64_t shards, Duration duration);
+  void UpdateShardTime(int64_t shards, Duration duration);
 
   const Setup& setup_;
   Lanes& lanes_;
@@ -110,16 +111,16 @@ class StepExecutor {
   std::vector<std::unique_ptr<ops::Buffer>> contributions_;
   std::optional<ops::Accumulator> accumulator_;
   sync::Exchange* exchange_ = nullptr;
-  // Off only to measure what it gains.
+  // Whether buckets leave during the backward pass. LOCKSTEP_OVERLAP=0 is for benchmarks.
   bool overlaps_ = true;
   std::map<BatchShape, StepSchedule> schedules_;
-  // Of the lanes, when those were recorded.
+  // Lanes::version() when the schedules were recorded.
   int64_t version_ = 0;
   const StepSchedule* latest_ = nullptr;
   // By the samples in a batch.
   std::map<int64_t, ShardSet> own_shards_;
   int64_t samples_ = 0;
-  std::deque<Range> agenda_;
+  std::deque<Range> step_queue_;
   std::unique_ptr<data::Loader> loader_;
 
   Duration window_{};

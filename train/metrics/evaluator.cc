@@ -66,19 +66,19 @@ absl::Status Evaluator::ScoreBatch(Range places, data::Loader& loader, const std
 absl::StatusOr<v1::Evaluation> Evaluator::Run(const RankInfo& rank_info,
                                               sync::ControlChannel* channel,
                                               const std::stop_token& stop) {
-  const job::BatchSchedule& table = setup_.batch_schedule;
+  const job::BatchSchedule& batch_schedule = setup_.batch_schedule;
   ASSIGN_OR_RETURN(const auto loader,
                    lanes_.NewLoader(*setup_.eval_collator, rank_info.EvalRequests(setup_)));
   std::vector<double> totals;
   SetMetrics whole(setup_, rank_info, channel);
-  const Range batches = rank_info.EvalBatches(table);
+  const Range batches = rank_info.EvalBatches(batch_schedule);
   for (int64_t batch = batches.begin; batch < batches.end; ++batch) {
     if (stop.stop_requested()) return absl::AbortedError("the generation is over");
-    RETURN_IF_ERROR(ScoreBatch(table.EvalBatch(batch), *loader, stop, totals, whole));
+    RETURN_IF_ERROR(ScoreBatch(batch_schedule.EvalBatch(batch), *loader, stop, totals, whole));
   }
   const int64_t columns = setup_.program.EvalLayoutFor(1).columns;
   if (channel != nullptr) {
-    ASSIGN_OR_RETURN(totals, channel->Gather(totals, table.eval_batches() * columns));
+    ASSIGN_OR_RETURN(totals, channel->Gather(totals, batch_schedule.eval_batches() * columns));
   }
 
   std::vector<double> sums(columns);
@@ -88,7 +88,7 @@ absl::StatusOr<v1::Evaluation> Evaluator::Run(const RankInfo& rank_info,
     return count == 0 ? 0 : sums[metric] / count;
   };
   v1::Evaluation evaluation;
-  evaluation.set_samples(table.EvalBatch(table.eval_batches() - 1).end);
+  evaluation.set_samples(batch_schedule.EvalBatch(batch_schedule.eval_batches() - 1).end);
   evaluation.set_loss(mean(0));
   for (size_t i = 0; i < setup_.metric_names().size(); ++i)
     (*evaluation.mutable_metrics())[setup_.metric_names()[i]] =

@@ -51,7 +51,7 @@ class Evaluator {
   const Listener listener_;
   ShardSource source_;
   std::unique_ptr<ops::Buffer> results_;
-  // Of the lanes, when the recordings were made.
+  // Lanes::version() when the recordings were made.
   int64_t version_ = 0;
   // By the batch, the wave's width, and whether it has the last shard.
   std::map<std::tuple<BatchShape, int64_t, bool>, std::unique_ptr<ops::Recording>> recordings_;

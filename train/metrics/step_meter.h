@@ -27,7 +27,7 @@ class StepMeter {
   Instant mark_;
   v1::WorkerStats worker_stats_;
   bool warm_ = false;
-  // These fade with time.
+  // Exponentially decaying sums.
   double steps_ = 0;
   double samples_ = 0;
   double data_wait_ = 0;

@@ -25,7 +25,7 @@ absl::StatusOr<std::unique_ptr<MetricsTracker>> MetricsTracker::Create(const Set
                                                                        const Lanes& lanes,
                                                                        Observer& observer) {
   std::unique_ptr<MetricsTracker> tracker(new MetricsTracker(setup, lanes, observer));
-  ASSIGN_OR_RETURN(tracker->metrics_, lanes.backend().Allocate(kBunch * kMetricsBytes));
+  ASSIGN_OR_RETURN(tracker->metrics_, lanes.backend().Allocate(kFlushSteps * kMetricsBytes));
   return tracker;
 }
 
@@ -54,7 +54,7 @@ absl::Status MetricsTracker::Open(int64_t steps, const RankInfo& rank_info,
   ASSIGN_OR_RETURN(const StepMetrics metrics, LatestMetrics());
   for (const v1::Curve& curve : recent_curves_) observer_.OnCurve(curve);
   // The others may have finished a step that this worker was cut off from.
-  if (steps == progress_.steps() + 1) Enter(steps, metrics, UnixSeconds());
+  if (steps == progress_.steps() + 1) RecordStep(steps, metrics, UnixSeconds());
   RETURN_IF_ERROR(EndInterval());
   MoveTo(steps, metrics);
   progress_.clear_step_times();
@@ -69,10 +69,11 @@ absl::Status MetricsTracker::Open(int64_t steps, const RankInfo& rank_info,
 }
 
 absl::Status MetricsTracker::CheckEvaluationsKnown(int64_t steps) const {
-  const job::BatchSchedule& table = setup_.batch_schedule;
-  const int64_t latest = (steps - 1) / table.eval_period() * table.eval_period();
-  if (!setup_.spec.early_stopping().has_patience() || !table.EvaluatesOnScheduleAt(latest) ||
-      latest <= evaluated_at_ || latest < restored_at_) {
+  const job::BatchSchedule& batch_schedule = setup_.batch_schedule;
+  const int64_t latest = (steps - 1) / batch_schedule.eval_period() * batch_schedule.eval_period();
+  if (!setup_.spec.early_stopping().has_patience() ||
+      !batch_schedule.EvaluatesOnScheduleAt(latest) || latest <= evaluated_at_ ||
+      latest < restored_at_) {
     return absl::OkStatus();
   }
   return absl::DataLossError(absl::StrCat("early_stopping needs the evaluation of step ", latest,
@@ -116,29 +117,29 @@ void MetricsTracker::ShowAssignment(const std::vector<Range>& shard_ranges) {
 
 absl::Status MetricsTracker::AfterSteps(int64_t steps, Duration data_wait) {
   data_wait_ += data_wait;
-  if (steps <= (waiting_ > 0 ? waiting_steps_[waiting_ - 1] : progress_.steps())) {
+  if (steps <= (pending_ > 0 ? pending_steps_[pending_ - 1] : progress_.steps())) {
     return absl::OkStatus();
   }
   RETURN_IF_ERROR(lanes_.backend().Copy(
-      metrics_address(), metrics_->address() + waiting_ * kMetricsBytes, kMetricsBytes));
-  waiting_steps_[waiting_++] = steps;
+      metrics_address(), metrics_->address() + pending_ * kMetricsBytes, kMetricsBytes));
+  pending_steps_[pending_++] = steps;
   const bool due =
-      flushes_ == 0 || waiting_ == kBunch || Now() - mark_ >= std::chrono::milliseconds(100);
+      flushes_ == 0 || pending_ == kFlushSteps || Now() - mark_ >= std::chrono::milliseconds(100);
   return due ? Flush() : absl::OkStatus();
 }
 
 absl::Status MetricsTracker::Flush() {
-  if (!divergence_.ok()) waiting_ = 0;
-  if (waiting_ == 0) return absl::OkStatus();
-  std::array<StepMetrics, kBunch> bunch{};
-  const std::span metrics = std::span(bunch).first(std::exchange(waiting_, 0));
+  if (!divergence_.ok()) pending_ = 0;
+  if (pending_ == 0) return absl::OkStatus();
+  std::array<StepMetrics, kFlushSteps> buffered{};
+  const std::span metrics = std::span(buffered).first(std::exchange(pending_, 0));
   RETURN_IF_ERROR(lanes_.backend().Download(metrics_->address(), std::as_writable_bytes(metrics)));
-  Time(waiting_steps_[metrics.size() - 1]);
+  UpdateThroughput(pending_steps_[metrics.size() - 1]);
   const double now = UnixSeconds();
-  const int64_t last = waiting_steps_[metrics.size() - 1];
+  const int64_t last = pending_steps_[metrics.size() - 1];
   for (size_t i = 0; i < metrics.size(); ++i) {
-    const double ago = static_cast<double>(last - waiting_steps_[i]) * progress_.step_seconds();
-    Enter(waiting_steps_[i], metrics[i], now - ago);
+    const double ago = static_cast<double>(last - pending_steps_[i]) * progress_.step_seconds();
+    RecordStep(pending_steps_[i], metrics[i], now - ago);
   }
   observer_.OnProgress(progress_);
   return absl::OkStatus();
@@ -146,11 +147,11 @@ absl::Status MetricsTracker::Flush() {
 
 absl::Status MetricsTracker::EndInterval() {
   RETURN_IF_ERROR(Flush());
-  HandCurveOver();
+  PublishCurve();
   return divergence_;
 }
 
-void MetricsTracker::HandCurveOver() {
+void MetricsTracker::PublishCurve() {
   constexpr size_t kKept = 32;
   if (curve_.steps().empty()) return;
   observer_.OnCurve(recent_curves_.emplace_back(std::exchange(curve_, {})));
@@ -186,7 +187,7 @@ absl::Status MetricsTracker::AfterEvaluation(const v1::Evaluation& evaluation) {
   return absl::OkStatus();
 }
 
-void MetricsTracker::Time(int64_t steps) {
+void MetricsTracker::UpdateThroughput(int64_t steps) {
   // A generation's first step is part of start-up, and counts only while there is no other.
   if (flushes_++ < 2) {
     timed_ = {};
@@ -197,8 +198,9 @@ void MetricsTracker::Time(int64_t steps) {
   progress_.set_step_seconds(Seconds(now - mark_) / taken);
   progress_.set_data_wait_seconds(Seconds(std::exchange(data_wait_, {})) / taken);
   timed_ += now - std::exchange(mark_, now);
-  const job::BatchSchedule& table = setup_.batch_schedule;
-  timed_samples_ += table.SamplesBefore(steps) - table.SamplesBefore(progress_.steps());
+  const job::BatchSchedule& batch_schedule = setup_.batch_schedule;
+  timed_samples_ +=
+      batch_schedule.SamplesBefore(steps) - batch_schedule.SamplesBefore(progress_.steps());
   progress_.set_samples_per_second(static_cast<double>(timed_samples_) / Seconds(timed_));
   timed_tokens_ += setup_.TokensIn({progress_.steps(), steps});
   progress_.set_tokens_per_second(static_cast<double>(timed_tokens_) / Seconds(timed_));
@@ -213,7 +215,7 @@ void MetricsTracker::MoveTo(int64_t steps, const StepMetrics& metrics) {
   progress_.set_learning_rate(setup_.LearningRate(steps - 1));
 }
 
-void MetricsTracker::Enter(int64_t steps, const StepMetrics& metrics, double time) {
+void MetricsTracker::RecordStep(int64_t steps, const StepMetrics& metrics, double time) {
   if (!divergence_.ok()) return;
   if (!std::isfinite(metrics.loss())) return Diverge("the loss", metrics.loss(), "at", steps);
   const int64_t period = setup_.spec.log().every_steps();

@@ -16,7 +16,7 @@
 namespace lockstep::train {
 
 // Keeps a job's metrics, and tells the observer. Each step's are set aside on the device and
-// fetched in bunches, so that the host need not wait for every step.
+// fetched many at a time, so that the host need not wait for every step.
 class MetricsTracker {
  public:
   static absl::StatusOr<std::unique_ptr<MetricsTracker>> Create(const Setup& setup,
@@ -33,7 +33,7 @@ class MetricsTracker {
   absl::Status Open(int64_t steps, const RankInfo& rank_info, sync::Exchange* exchange);
   void ShowAssignment(const std::vector<Range>& shard_ranges);
 
-  // The lanes' state has now had this many.
+  // The lanes' state has now had this many steps.
   absl::Status AfterSteps(int64_t steps, Duration data_wait);
   absl::Status Flush();
   // Flushes, and hands the curve over. Only this reports a loss that is not finite, so that all
@@ -59,17 +59,17 @@ class MetricsTracker {
   absl::Status CheckEvaluationsKnown(int64_t steps) const;
 
  private:
-  static constexpr int64_t kBunch = 256;
+  static constexpr int64_t kFlushSteps = 256;
 
   MetricsTracker(const Setup& setup, const Lanes& lanes, Observer& observer);
 
   ops::Address metrics_address() const {
     return lanes_.state().At(setup_.program.metrics_offset());
   }
-  void Time(int64_t steps);
+  void UpdateThroughput(int64_t steps);
   void Diverge(std::string_view what, double value, std::string_view when, int64_t steps);
-  void HandCurveOver();
-  void Enter(int64_t steps, const StepMetrics& metrics, double time);
+  void PublishCurve();
+  void RecordStep(int64_t steps, const StepMetrics& metrics, double time);
   absl::Status AgreeOnEvaluation(const RankInfo& rank_info, sync::Exchange& exchange);
 
   const Setup& setup_;
@@ -86,8 +86,8 @@ class MetricsTracker {
   std::deque<v1::Curve> recent_curves_;
 
   std::unique_ptr<ops::Buffer> metrics_;
-  std::array<int64_t, kBunch> waiting_steps_{};
-  int64_t waiting_ = 0;
+  std::array<int64_t, kFlushSteps> pending_steps_{};
+  int64_t pending_ = 0;
 
   // These start again with each generation.
   int64_t flushes_ = 0;

@@ -13,16 +13,16 @@
 namespace lockstep::train {
 namespace {
 
-// So much training comes between two checks that nothing else calls for, for each second of one.
-constexpr int kRest = 250;
+// Seconds of training between two optional checks, for each second that a check takes.
+constexpr int kTrainingPerCheck = 250;
 
 double Digest(std::span<const TensorHash> hashes) {
   const std::string_view bytes(reinterpret_cast<const char*>(hashes.data()), hashes.size_bytes());
   return static_cast<double>(std::stoll(Sha256().Add(bytes).Finish().substr(0, 13), nullptr, 16));
 }
 
-absl::StatusOr<std::vector<double>> Ask(const SpotChecker::Peers& peers,
-                                        const absl::StatusOr<double>& answer) {
+absl::StatusOr<std::vector<double>> GatherAnswers(const SpotChecker::Peers& peers,
+                                                  const absl::StatusOr<double>& answer) {
   RETURN_IF_ERROR(answer.status());
   return peers.exchange->Gather({{*answer}}, peers.workers);
 }
@@ -57,9 +57,9 @@ absl::StatusOr<double> SpotChecker::HashState(const Peers& peers, Tensors which)
 absl::StatusOr<double> SpotChecker::HashGradient(int64_t steps, const std::stop_token& stop) {
   // The first shard of the next step, or of the last.
   const int64_t step = std::min(steps, setup_.batch_schedule.steps() - 1);
-  std::deque<Range> agenda = {{step, step + 1}};
+  std::deque<Range> step_queue = {{step, step + 1}};
   const data::ShardRequest request =
-      RankInfo().TrainRequests(setup_, agenda)().value_or(data::ShardRequest());
+      RankInfo().TrainRequests(setup_, step_queue)().value_or(data::ShardRequest());
   const data::Collator& collator = *setup_.train_collator;
   std::vector<float> memory(collator.LargestLayout(lanes_.largest_shard()).bytes() / 4);
   data::Scratch scratch;
@@ -85,7 +85,7 @@ absl::StatusOr<double> SpotChecker::HashGradient(int64_t steps, const std::stop_
                      }));
     return absl::OkStatus();
   };
-  RETURN_IF_ERROR(executor_.LookAtShard(lanes_.PlanOf(model::Mode::kTrain, batch, 0), hash));
+  RETURN_IF_ERROR(executor_.VisitShardResults(lanes_.PlanOf(model::Mode::kTrain, batch, 0), hash));
   return Digest(hashes);
 }
 
@@ -132,16 +132,16 @@ absl::Status SpotChecker::CompareBeforeJoining(const Peers& peers, int64_t steps
 
 absl::Status SpotChecker::Check(const Peers& peers, int64_t steps, bool loads) {
   const Stopwatch span({Activity::kCheckpoint, "spot check"});
-  ASSIGN_OR_RETURN(const auto tickets, Ask(peers, static_cast<double>(peers.ticket)));
-  ASSIGN_OR_RETURN(const auto states, Ask(peers, HashState(peers, Tensors::kAll)));
+  ASSIGN_OR_RETURN(const auto tickets, GatherAnswers(peers, static_cast<double>(peers.ticket)));
+  ASSIGN_OR_RETURN(const auto states, GatherAnswers(peers, HashState(peers, Tensors::kAll)));
   if (const std::optional<Vote> vote = CountVotes(states))
     return Disagree("the state", steps, *vote, tickets);
   if (!loads) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const auto gradients, Ask(peers, HashGradient(steps, peers.stop)));
+  ASSIGN_OR_RETURN(const auto gradients, GatherAnswers(peers, HashGradient(steps, peers.stop)));
   std::optional<Vote> vote = CountVotes(gradients);
   if (!vote) return absl::OkStatus();
   if (!vote->settled) {
-    ASSIGN_OR_RETURN(const auto again, Ask(peers, HashGradient(steps, peers.stop)));
+    ASSIGN_OR_RETURN(const auto again, GatherAnswers(peers, HashGradient(steps, peers.stop)));
     vote = CountSecondVotes(gradients, again);
   }
   return Disagree("a shard's gradient", steps, *vote, tickets);
@@ -150,12 +150,14 @@ absl::Status SpotChecker::Check(const Peers& peers, int64_t steps, bool loads) {
 absl::Status SpotChecker::CheckIfDue(const Peers& peers, int64_t steps, bool relying, bool loads) {
   if (!AppliesTo(peers)) return absl::OkStatus();
   const bool needed = !checked_at_ || (relying && *checked_at_ != steps);
-  ASSIGN_OR_RETURN(const auto wishes, Ask(peers, needed ? 2. : Now() >= due_ ? 1. : 0.));
-  if (std::ranges::max(wishes) < 2 && std::ranges::min(wishes) < 1) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const auto urgencies, GatherAnswers(peers, needed          ? 2.
+                                                              : Now() >= due_ ? 1.
+                                                                              : 0.));
+  if (std::ranges::max(urgencies) < 2 && std::ranges::min(urgencies) < 1) return absl::OkStatus();
   const Instant start = Now();
   RETURN_IF_ERROR(Check(peers, steps, loads));
   checked_at_ = steps;
-  due_ = Now() + kRest * (Now() - start);
+  due_ = Now() + kTrainingPerCheck * (Now() - start);
   return absl::OkStatus();
 }
 

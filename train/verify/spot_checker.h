@@ -20,7 +20,7 @@ class SpotChecker {
  public:
   struct Peers {
     int64_t workers;
-    // This worker's.
+    // Identifies this worker to the coordinator.
     int64_t ticket;
     sync::Exchange* exchange;
     std::stop_token stop;
@@ -45,7 +45,7 @@ class SpotChecker {
  private:
   bool AppliesTo(const Peers& peers) const;
   absl::Status Check(const Peers& peers, int64_t steps, bool loads);
-  // These fit a double.
+  // The hashes are cut to 52 bits, which a double carries exactly.
   absl::StatusOr<double> HashState(const Peers& peers, Tensors which) const;
   absl::StatusOr<double> HashGradient(int64_t steps, const std::stop_token& stop);
   absl::Status Disagree(std::string_view what, int64_t steps, const Vote& vote,

@@ -113,9 +113,9 @@ class _Lowerer:
         except UnsupportedError as error:
             self.result.causes.append(f"{ORIGIN.get().line}: {error}")
             self.result.needs_fixed_sizes |= isinstance(error, NeedsFixedSizesError)
-            self._values[node] = map_aggregate(example, self._stand_in)
+            self._values[node] = map_aggregate(example, self._dummy_value)
 
-    def _stand_in(self, example: Any) -> Any:
+    def _dummy_value(self, example: Any) -> Any:
         """It lets the walk go on to the other causes."""
         if not isinstance(example, Tensor):
             return 1
