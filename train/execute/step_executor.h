@@ -19,8 +19,7 @@ namespace lockstep::train {
 
 // Takes a job's steps. A worker's shards go through the lanes in waves, and after each wave the
 // subtrees that are complete are added, so memory does not grow with the batch. The last wave
-// pauses at each bucket of the gradient, to hand it to the exchange. A chain is left to a
-// ChainRunner.
+// pauses at each bucket of the gradient, to hand it to the exchange. A ChainRunner does chains.
 //
 // It must outlive every exchange that it has used, whose threads may still be reading its sums.
 class StepExecutor {
