@@ -143,6 +143,7 @@ unit(
     deps = [
         ":fetch/hub_repository",
         ":image/transforms",
+        ":parse/json_limits",
         "@deps//:json",
     ],
 )
@@ -376,6 +377,7 @@ unit(
     name = "table/table",
     deps = [
         ":names",
+        ":parse/json_limits",
         "//base:unicode",
         "@deps//:json",
     ],
@@ -540,6 +542,15 @@ unit(
     name = "text/tokenizer",
     copts = UNHURRIED,
     deps = [":parse/python"],
+)
+
+unit(
+    name = "parse/json_limits",
+    deps = [
+        "//base:status",
+        "//base:text",
+        "@deps//:json",
+    ],
 )
 
 unit(

@@ -7,6 +7,7 @@
 
 #include "base/text.h"
 #include "data/fetch/hub_repository.h"
+#include "data/parse/json_limits.h"
 
 namespace lockstep::data {
 namespace {
@@ -21,7 +22,8 @@ constexpr char kIndex[] = "model.safetensors.index.json";
 // Hands the file's contents to `use`, which may throw.
 absl::Status ReadJson(const Path& file, const std::function<void(const Json&)>& use) try {
   ASSIGN_OR_RETURN(const std::string text, ReadFile(file, 16 << 20));
-  use(Json::parse(text, [](int depth, Json::parse_event_t, Json&) { return depth <= 4; }));
+  RETURN_IF_ERROR(At(file.string(), CheckJsonLimits(text, /*max_keys=*/1'000'000)));
+  use(Json::parse(text));
   return absl::OkStatus();
 } catch (const std::exception& error) {
   return BadInput(file.string(), ": cannot be understood: ", Printable(error.what()));

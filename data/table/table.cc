@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "base/unicode.h"
 #include "data/names.h"
+#include "data/parse/json_limits.h"
 
 namespace lockstep::data {
 namespace {
@@ -61,8 +62,8 @@ absl::StatusOr<Json> TakeObject(std::string_view& text) {
   text.remove_prefix(std::min(line.size() + 1, text.size()));
   if (line.size() > kMaxRowBytes) return BadInput("the row is over ", FormatBytes(kMaxRowBytes));
   if (absl::StripAsciiWhitespace(line).empty()) return Json();
-  const auto shallow = [](int depth, Json::parse_event_t, Json&) { return depth <= 4; };
-  Json object = Json::parse(line, shallow, /*allow_exceptions=*/false);
+  RETURN_IF_ERROR(CheckJsonLimits(line, /*max_keys=*/10'000));
+  Json object = Json::parse(line, nullptr, /*allow_exceptions=*/false);
   if (!object.is_object()) return BadInput("is not one JSON object");
   return object;
 }
