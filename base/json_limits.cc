@@ -4,9 +4,10 @@
 
 namespace lockstep {
 
-absl::Status CheckJsonLimits(std::string_view text) {
+absl::Status CheckJsonLimits(std::string_view text, int64_t max_keys) {
   int64_t depth = 0;
   int64_t values = 0;
+  int64_t keys = 0;
   bool in_string = false;
   for (size_t i = 0; i < text.size(); ++i) {
     const char c = text[i];
@@ -14,6 +15,8 @@ absl::Status CheckJsonLimits(std::string_view text) {
       in_string = !in_string;
     } else if (in_string) {
       if (c == '\\') ++i;
+    } else if (c == ':') {
+      if (++keys > max_keys) return BadInput("has over ", Count(max_keys, "key"));
     } else if (c == ']' || c == '}') {
       --depth;
     } else if (c == '[' || c == '{' || c == ',') {

@@ -143,6 +143,7 @@ unit(
     deps = [
         ":fetch/hub_repository",
         ":image/transforms",
+        "//base:json_limits",
         "@deps//:json",
     ],
 )
@@ -378,6 +379,7 @@ unit(
     name = "table/table",
     deps = [
         ":names",
+        "//base:json_limits",
         "//base:unicode",
         "@deps//:json",
     ],

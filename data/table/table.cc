@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "base/unicode.h"
 #include "data/names.h"
+#include "base/json_limits.h"
 
 namespace lockstep::data {
 namespace {
@@ -61,10 +62,8 @@ absl::StatusOr<OrderedJson> TakeObject(std::string_view& text) {
   text.remove_prefix(std::min(line.size() + 1, text.size()));
   if (line.size() > kMaxRowBytes) return BadInput("the row is over ", FormatBytes(kMaxRowBytes));
   if (absl::StripAsciiWhitespace(line).empty()) return OrderedJson();
-  const auto shallow = [](int depth, OrderedJson::parse_event_t, OrderedJson&) {
-    return depth <= 4;
-  };
-  OrderedJson object = OrderedJson::parse(line, shallow, /*allow_exceptions=*/false);
+  RETURN_IF_ERROR(CheckJsonLimits(line, /*max_keys=*/10'000));
+  OrderedJson object = OrderedJson::parse(line, nullptr, /*allow_exceptions=*/false);
   if (!object.is_object()) return BadInput("is not one JSON object");
   return object;
 }

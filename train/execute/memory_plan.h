@@ -14,7 +14,7 @@ class MemoryPlan {
   struct Sizes {
     // A microbatch and an arena.
     int64_t lane = 0;
-    // Packed weights, and what a first pass finds.
+    // Packed weights, what a first pass finds, and the microbatches kept for the second.
     int64_t shared = 0;
     // On the host: shards on their way in, and what the data set holds.
     int64_t inputs = 0;
@@ -22,9 +22,9 @@ class MemoryPlan {
     int64_t staging = 0;
   };
 
-  struct Company {
+  struct WorkerGroup {
     int64_t workers = 1;
-    // Their sums then need no second copy.
+    // Workers that share memory need no second copy of their sums.
     bool shares_memory = false;
   };
 
@@ -32,15 +32,15 @@ class MemoryPlan {
   MemoryPlan(const v1::JobSpec& spec, const model::Program& program, const Lowering& lowering,
              model::Mode purpose = model::Mode::kTrain);
 
-  int64_t Peak(const Sizes& sizes, int64_t lanes, Company company) const;
-  // In the worst company that the job allows.
+  int64_t Peak(const Sizes& sizes, int64_t lanes, WorkerGroup group) const;
+  // For the number of workers, among those that the job allows, that needs most.
   int64_t Peak(const Sizes& sizes, int64_t lanes) const;
   // What would bring one lane, of `samples`, within `bytes`. It starts with "; ", or is empty.
   std::string Advice(const Sizes& sizes, int64_t samples, int64_t bytes) const;
 
  private:
-  int64_t Counted(const Sizes& sizes, int64_t lanes, Company company) const;
-  int64_t SumBytes(int64_t lanes, Company company) const;
+  int64_t Counted(const Sizes& sizes, int64_t lanes, WorkerGroup group) const;
+  int64_t SumBytes(int64_t lanes, WorkerGroup group) const;
 
   const v1::JobSpec* spec_;
   const model::Program* program_;
@@ -57,5 +57,9 @@ int64_t OptimizerBytes(const v1::JobSpec& spec, const model::Program& model);
 
 // What data.threads take, on the host.
 int64_t LoaderBytes(const v1::JobSpec& spec, const ops::MicrobatchLayout& microbatch);
+// What one staged loader takes on a GPU.
+int64_t StagingRingBytes(const ops::MicrobatchLayout& microbatch, int64_t lanes);
+// How many microbatches are kept between two passes. Any worker may be left with all of a batch.
+int64_t KeptShards(const model::Program& program, model::Mode purpose, int64_t most_shards);
 
 }  // namespace lockstep::train

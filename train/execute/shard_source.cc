@@ -23,13 +23,14 @@ absl::StatusOr<BatchShape> ShardSource::Begin(int64_t samples, ShardSet shards,
   RETURN_IF_ERROR(lanes_.PackWeights());
   if (!setup_.program.task().HasFirstPass(mode_)) return batch;
 
-  kept_.resize(loader.staged() ? 0 : shards.count);
-  again_ = {0, shards.count};
+  second_pass_ = {0, shards.count};
   std::vector<double> found;
   for (int64_t done = 0; done < shards.count; done += lanes_.count()) {
     // Workers that take turns have one lane.
     const Range wave = {shards[done], shards[done] + std::min(shards.count - done, lanes_.count())};
-    RETURN_IF_ERROR(FillAndKeep({done, done + wave.size()}));
+    RETURN_IF_ERROR(Load(wave.size()));
+    for (int64_t lane = 0; lane < wave.size(); ++lane)
+      RETURN_IF_ERROR(lanes_.Keep(lane, done + lane));
     RETURN_IF_ERROR(RunWave(batch, wave, found));
   }
   ASSIGN_OR_RETURN(const auto all, GatherLists(found, peers.rank_info, peers.channel));
@@ -38,16 +39,10 @@ absl::StatusOr<BatchShape> ShardSource::Begin(int64_t samples, ShardSet shards,
   return batch;
 }
 
-absl::Status ShardSource::FillAndKeep(Range places) {
-  if (loader_->staged()) {
-    RETURN_IF_ERROR(lanes_.Deliver(*loader_, places.size(), stop_));
-    for (int64_t lane = 0; lane < places.size(); ++lane)
-      RETURN_IF_ERROR(lanes_.Keep(lane, places.begin + lane));
-    return absl::OkStatus();
-  }
-  for (int64_t lane = 0; lane < places.size(); ++lane) {
+absl::Status ShardSource::Load(int64_t lanes) {
+  if (loader_->staged()) return lanes_.Deliver(*loader_, lanes, stop_);
+  for (int64_t lane = 0; lane < lanes; ++lane) {
     ASSIGN_OR_RETURN(const std::span<const std::byte> microbatch, loader_->Next(stop_));
-    kept_[places.begin + lane].assign(microbatch.begin(), microbatch.end());
     RETURN_IF_ERROR(lanes_.Upload(microbatch, lane));
   }
   return absl::OkStatus();
@@ -97,10 +92,10 @@ absl::Status ShardSource::Join(const BatchShape& batch,
   const int64_t shard_size = setup_.batch_schedule.shard_size();
   const Lanes::Compiled& plan = lanes_.PlanOf(mode_, batch, 0, /*first_pass=*/true);
   const int64_t shards = CeilDiv(batch.samples, shard_size);
-  const auto misfit = [] { return BadInput("model.program: its shards do not fit together"); };
+  const auto mismatch = [] { return BadInput("model.program: its shards do not fit together"); };
   if (std::ranges::distance(found | std::views::join) !=
       shards * plan.sums + batch.samples * plan.row_width)
-    return misfit();
+    return mismatch();
   // Doubles keep counts exact.
   std::vector<double> sums(plan.sums);
   std::vector<float> joined(FirstPass::RowsOffset(plan.sums) / 4);
@@ -110,7 +105,7 @@ absl::Status ShardSource::Join(const BatchShape& batch,
     while (!in_turns && left[worker].empty() && worker + 1 < std::ssize(left)) ++worker;
     const int64_t size =
         plan.sums + Piece(batch.samples, shard_size, shard).size() * plan.row_width;
-    if (std::ssize(left[worker]) < size) return misfit();
+    if (std::ssize(left[worker]) < size) return mismatch();
     const std::span own = std::exchange(left[worker], left[worker].subspan(size)).first(size);
     for (size_t i = 0; i < sums.size(); ++i) sums[i] += own[i];
     for (const double value : own.subspan(sums.size())) joined.push_back(static_cast<float>(value));
@@ -119,22 +114,10 @@ absl::Status ShardSource::Join(const BatchShape& batch,
   return lanes_.UploadBatch(ops::BytesOf(joined));
 }
 
-absl::StatusOr<std::span<const std::byte>> ShardSource::Next() {
-  if (again_.size() > 0) return ops::BytesOf(kept_[again_.begin++]);
-  return loader_->Next(stop_);
-}
-
 absl::Status ShardSource::Fill(int64_t lanes) {
-  if (loader_->staged()) {
-    if (again_.size() == 0) return lanes_.Deliver(*loader_, lanes, stop_);
-    for (int64_t lane = 0; lane < lanes; ++lane)
-      RETURN_IF_ERROR(lanes_.Restore(again_.begin++, lane));
-    return absl::OkStatus();
-  }
-  for (int64_t lane = 0; lane < lanes; ++lane) {
-    ASSIGN_OR_RETURN(const std::span<const std::byte> microbatch, Next());
-    RETURN_IF_ERROR(lanes_.Upload(microbatch, lane));
-  }
+  if (second_pass_.size() == 0) return Load(lanes);
+  for (int64_t lane = 0; lane < lanes; ++lane)
+    RETURN_IF_ERROR(lanes_.Restore(second_pass_.begin++, lane));
   return absl::OkStatus();
 }
 
