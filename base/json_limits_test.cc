@@ -8,15 +8,20 @@ namespace lockstep {
 namespace {
 
 TEST(JsonLimits, BoundDepthAndSize) {
-  EXPECT_OK(CheckJsonLimits(std::string(16, '[') + std::string(15, ']') + ",[]]"));
-  EXPECT_THAT(CheckJsonLimits(std::string(17, '[')), FailsWith("nested over 16 deep"));
+  EXPECT_OK(CheckJsonLimits(std::string(64, '[') + std::string(63, ']') + ",[]]"));
+  EXPECT_THAT(CheckJsonLimits(std::string(65, '[')), FailsWith("nested over 64 deep"));
   std::string list = "[";
   for (int64_t i = 0; i < kMaxJsonValues; ++i) list += "0,";
   EXPECT_THAT(CheckJsonLimits(list + "0]"), FailsWith("over 2,000,000 values"));
 }
 
+TEST(JsonLimits, BoundKeysOnRequest) {
+  EXPECT_OK(CheckJsonLimits(R"({"a": ":", "b": [1, 2, 3]})", 2));
+  EXPECT_THAT(CheckJsonLimits(R"({"a": {"b": 1, "c": 2}})", 2), FailsWith("over 2 keys"));
+}
+
 TEST(JsonLimits, IgnoreBracketsInStrings) {
-  const std::string deep(20, '[');
+  const std::string deep(70, '[');
   EXPECT_OK(CheckJsonLimits("[\"\\\"" + deep + "\"]"));
   EXPECT_THAT(CheckJsonLimits("[\"\\\\\"," + deep), FailsWith("nested over"));
 }

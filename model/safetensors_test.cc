@@ -34,7 +34,7 @@ TEST(Safetensors, RefusesHeadersThatLie) {
            {R"({"dtype":"F32","shape":[4294967296,4294967296],"data_offsets":[0,0]})", "not match"},
            {R"({"dtype":"F32","shape":[-2],"data_offsets":[0,8]})", "needs a dtype, a shape"},
            {R"({"dtype":"F32","shape":[3],"data_offsets":[0,12]})", "truncated"},
-           {std::string(100000, '[') + std::string(100000, ']'), "nested over 16 deep"},
+           {std::string(100000, '[') + std::string(100000, ']'), "nested over 64 deep"},
            {R"({"dtype":"F32","shape":[2],"data_offsets":[0,8]},)"
             R"("v":{"dtype":"F32","shape":[2],"data_offsets":[0,8]})",
             "overlap"},

@@ -5,9 +5,9 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/json_limits.h"
 #include "base/text.h"
 #include "data/fetch/hub_repository.h"
-#include "base/json_limits.h"
 
 namespace lockstep::data {
 namespace {

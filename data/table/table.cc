@@ -6,10 +6,10 @@
 #include <absl/strings/ascii.h>
 #include <nlohmann/json.hpp>
 
+#include "base/json_limits.h"
 #include "base/text.h"
 #include "base/unicode.h"
 #include "data/names.h"
-#include "base/json_limits.h"
 
 namespace lockstep::data {
 namespace {

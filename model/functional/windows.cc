@@ -26,8 +26,8 @@ void CheckPaddedImage(int64_t channels, Extent padded) {
           ops::ToString(shape), ", which is too large");
 }
 
-// Compiling a convolution lists its windows, their taps, and the phases of its stride. Windows count
-// for less, so that a U-Net can still score an image of 8,000 pixels a side.
+// Compiling a convolution lists its windows, their taps, and the phases of its stride. Windows
+// count for less, so that a U-Net can still score an image of 8,000 pixels a side.
 void ReserveWindowTables(const Tensor& weight, const Window& window, Extent windows) {
   weight.network->ReserveConstants(windows.area() / 4 + 4 * (weight.elements() / weight[0]) +
                                    6 * ops::Elements({window.stride.height, window.stride.width}));
