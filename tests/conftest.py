@@ -1,6 +1,7 @@
 import os
 import shutil
 import subprocess
+import uuid
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ import torch
 
 from bench.machines import Network
 from tests.harness import LOCKSTEP, ROOT, Cluster, background, closed_port, lacks, write_job
+from tests.s3 import ACCESS_KEY, REGION, SECRET_KEY, Bucket, IdentityProvider, Minio, Proxy
 
 DATA_DIR = os.environ.get("LOCKSTEP_DATA_DIR")
 OUTSIDE = dict(os.environ)
@@ -135,3 +137,23 @@ def network(isolated):
         pytest.skip(f"needs user and network namespaces, and iproute2: {error}")
     yield made
     made.close()
+
+
+@pytest.fixture(scope="session")
+def minio(tmp_path_factory):
+    with IdentityProvider() as provider:
+        server = Minio(tmp_path_factory.mktemp("minio"), provider)
+        yield server
+        server.kill()
+    shutil.rmtree(server.folder)
+
+
+@pytest.fixture
+def bucket(isolated, minio, monkeypatch):
+    with Proxy(minio) as proxy:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.url)
+        monkeypatch.setenv("AWS_ACCESS_KEY_ID", ACCESS_KEY)
+        monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", SECRET_KEY)
+        monkeypatch.setenv("AWS_REGION", REGION)
+        yield Bucket(uuid.uuid4().hex, minio, proxy)
+        proxy.release()

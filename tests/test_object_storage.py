@@ -44,7 +44,7 @@ from tests.harness import (
 )
 from tests.language import chats, save_model, write_text_job
 from tests.pictures import picture_job, write_classes
-from tests.s3 import ACCESS_KEY, REGION, SECRET_KEY, Bucket, IdentityProvider, Minio, Proxy, Server
+from tests.s3 import ACCESS_KEY, REGION, SECRET_KEY, Proxy, Server
 from tests.test_parquet_pictures import publish
 from tests.test_tables import houses, save, table_job
 
@@ -52,26 +52,6 @@ from tests.test_tables import houses, save, table_job
 WIDE = {"layers": ["flatten", {"linear": 5000}, "relu", {"linear": 10}]}
 MIDDLING = {"layers": ["flatten", {"linear": 400}, "relu", {"linear": 10}]}
 KEYLESS = ("env", "-u", "AWS_ACCESS_KEY_ID", "-u", "AWS_SECRET_ACCESS_KEY")
-
-
-@pytest.fixture(scope="module")
-def minio(tmp_path_factory):
-    with IdentityProvider() as provider:
-        server = Minio(tmp_path_factory.mktemp("minio"), provider)
-        yield server
-        server.kill()
-    shutil.rmtree(server.folder)
-
-
-@pytest.fixture
-def bucket(isolated, minio, monkeypatch):
-    with Proxy(minio) as proxy:
-        monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.url)
-        monkeypatch.setenv("AWS_ACCESS_KEY_ID", ACCESS_KEY)
-        monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", SECRET_KEY)
-        monkeypatch.setenv("AWS_REGION", REGION)
-        yield Bucket(uuid.uuid4().hex, minio, proxy)
-        proxy.release()
 
 
 @pytest.fixture

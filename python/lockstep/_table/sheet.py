@@ -134,7 +134,7 @@ def _parquet(file: File, advance: Callable[[int], None]) -> Iterator[_Piece]:
             done += len(batch)
             advance(file.path.stat().st_size * done // max(1, rows))
             yield lines, dict(zip(batch.schema.names, map(_as_text, batch.columns), strict=True))
-    except (pa.ArrowException, UnicodeDecodeError) as error:
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         raise BadInput(f"{file.path}: cannot be read as Parquet: {error}") from None
 
 

@@ -160,7 +160,7 @@ class File:
                 yield from enumerate(batch.to_pylist(), done + 1)
                 done += len(batch)
                 self._advance(self.path.stat().st_size * done // max(1, table.metadata.num_rows))
-        except (pyarrow.ArrowException, UnicodeError) as error:
+        except (pyarrow.ArrowException, OSError, OverflowError, ValueError) as error:
             raise BadInput(f"{self.path}: cannot be read as Parquet: {error}") from None
 
     def _dialect(self) -> tuple[str, bool]:
