@@ -12,6 +12,8 @@
 namespace lockstep::cli {
 namespace {
 
+constexpr char kSyncedSummary[] = "summary.json";
+
 bool IsOfCurves(std::string_view name) { return name.starts_with("tensorboard/"); }
 
 // Without the time of its last change, which every new link to it alters.
@@ -154,7 +156,7 @@ absl::StatusOr<std::vector<FolderSync::Change>> FolderSync::FindChanges(bool wit
     changes.push_back({name, std::move(file), SyncStamp(about), about.st_size});
   }
   // Somebody has cleared the cache, which must not clear the store too.
-  if (!synced_.empty() && (!stamps.contains("summary.json") || !Exists(record_)) &&
+  if (!synced_.empty() && (!stamps.contains(kSyncedSummary) || !Exists(record_)) &&
       std::ranges::any_of(synced_,
                           [&](const auto& entry) { return !stamps.contains(entry.first); }))
     return absl::DataLossError(folder_.parent_path().string() + " has lost files");
@@ -164,16 +166,34 @@ absl::StatusOr<std::vector<FolderSync::Change>> FolderSync::FindChanges(bool wit
   const auto name_of = [](const auto& entry) { return entry.first; };
   if (!changes.empty() && !std::ranges::equal(stamps, Scan(), {}, name_of, name_of))
     return absl::NotFoundError("the folder's files came or went while it was read");
-  std::ranges::stable_sort(changes, {}, [&](const Change& change) { return TurnOf(change); });
+  std::ranges::stable_sort(changes, {}, [&](const Change& change) { return OrderOf(change); });
   return changes;
 }
 
-int FolderSync::TurnOf(const Change& change) const {
-  // These two make the prefix a run's, so at first they lead. Later they wait for what they name.
-  const int description = change.name == "job.yaml" ? 1 : change.name == "summary.json" ? 2 : 0;
-  const bool is_stored = synced_.contains(change.name) && !synced_.at(change.name).etag.empty();
-  if (description > 0) return is_stored ? 1 + description : -description;
+bool FolderSync::IsStored(const std::string& name) const {
+  return synced_.contains(name) && !synced_.at(name).etag.empty();
+}
+
+int FolderSync::OrderOf(const Change& change) const {
+  if (change.name == kSyncedSummary) return 3;
+  // With a summary it marks the prefix as a run's, so its first version leads.
+  if (change.name == "job.yaml") return IsStored(change.name) ? 2 : -1;
   return change.file.get() >= 0 ? 0 : 1;
+}
+
+absl::Status FolderSync::SendProvisionalSummary(const rpc::s3::Client& client,
+                                                const Change& summary) {
+  ASSIGN_OR_RETURN(const std::string text, summary.file.ReadAt(0, summary.bytes));
+  auto fields = nlohmann::ordered_json::parse(text, nullptr, /*allow_exceptions=*/false);
+  if (!fields.is_object()) return absl::OkStatus();
+  fields["state"] = "RUNNING";
+  fields["weights_sha256"] = "";
+  fields["checkpoints"] = nlohmann::ordered_json::array();
+  fields["best_checkpoint"] = 0;
+  // The empty stamp says that the real one is still to be sent.
+  Synced& entry = synced_[summary.name] = {};
+  ASSIGN_OR_RETURN(entry.etag, client.Put(prefix_.Child(summary.name), fields.dump(2) + "\n"));
+  return Save();
 }
 
 absl::Status FolderSync::Push(const rpc::s3::Client& client, bool with_curves,
@@ -182,6 +202,11 @@ absl::Status FolderSync::Push(const rpc::s3::Client& client, bool with_curves,
   for (int attempt = 1; absl::IsNotFound(changes.status()) && attempt < 100; ++attempt)
     changes = FindChanges(with_curves);
   RETURN_IF_ERROR(changes.status());
+  if (!changes->empty() && changes->back().name == kSyncedSummary &&
+      changes->back().file.get() >= 0 && !IsStored(kSyncedSummary)) {
+    RETURN_IF_ERROR(check());
+    RETURN_IF_ERROR(SendProvisionalSummary(client, changes->back()));
+  }
   for (Change& change : *changes) {
     RETURN_IF_ERROR(check());
     const S3Url url = prefix_.Child(change.name);

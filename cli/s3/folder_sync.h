@@ -58,7 +58,12 @@ class FolderSync {
   absl::Status Fetch(const rpc::s3::Client& client, const rpc::s3::Object& object,
                      const data::Progress& progress);
   absl::StatusOr<std::vector<Change>> FindChanges(bool with_curves) const;
-  int TurnOf(const Change& change) const;
+  bool IsStored(const std::string& name) const;
+  // New files, then deletions, and last the summary that names them.
+  int OrderOf(const Change& change) const;
+  // A prefix needs a summary to count as a run's, even if the upload is cut off. This one claims no
+  // results.
+  absl::Status SendProvisionalSummary(const rpc::s3::Client& client, const Change& summary);
   absl::Status Save() const;
 
   const S3Url prefix_;
