@@ -10,6 +10,12 @@
 namespace lockstep::history {
 namespace {
 
+// Null if the file is a single artifact.
+const v1::Checkpoint* CheckpointInParts(const v1::Job& job, const RunFile& file) {
+  const auto found = std::ranges::find(job.checkpoints(), file.sha256, &v1::Checkpoint::sha256);
+  return found == job.checkpoints().end() || found->parts().empty() ? nullptr : &*found;
+}
+
 class ClusterRuns : public Runs {
  public:
   explicit ClusterRuns(rpc::CoordinatorClient client) : client_(std::move(client)) {}
@@ -83,11 +89,21 @@ class ClusterRuns : public Runs {
     return files;
   }
 
+  absl::Status CheckReadable(const v1::Job& job, const RunFile& file) override {
+    std::vector<std::string> artifacts = {file.sha256};
+    if (const v1::Checkpoint* checkpoint = CheckpointInParts(job, file))
+      artifacts.assign(checkpoint->parts().begin(), checkpoint->parts().end());
+    const auto stop = [](std::string_view /*first*/) { return absl::CancelledError(); };
+    for (const std::string& sha256 : artifacts) {
+      const absl::Status status = client_.Read(sha256, stop);
+      RETURN_IF_ERROR(absl::IsCancelled(status) ? absl::OkStatus() : status);
+    }
+    return absl::OkStatus();
+  }
+
   absl::Status Read(const v1::Job& job, const RunFile& file, const Sink& sink) override {
-    const auto checkpoint =
-        std::ranges::find(job.checkpoints(), file.sha256, &v1::Checkpoint::sha256);
-    if (checkpoint == job.checkpoints().end() || checkpoint->parts().empty())
-      return client_.Read(file.sha256, sink);
+    const v1::Checkpoint* checkpoint = CheckpointInParts(job, file);
+    if (checkpoint == nullptr) return client_.Read(file.sha256, sink);
     // Its parts are interleaved, so they can be put in order only on a disk.
     ASSIGN_OR_RETURN(const TemporaryFolder folder, TemporaryFolder::Create());
     RETURN_IF_ERROR(rpc::DownloadCheckpoint(client_, *checkpoint, folder.path() / "joined"));

@@ -185,6 +185,10 @@ class LocalRuns : public Runs {
     return files;
   }
 
+  absl::Status CheckReadable(const v1::Job& job, const RunFile& file) override {
+    return OpenForReading(Path(job.folder()) / file.name).status();
+  }
+
   absl::Status Read(const v1::Job& job, const RunFile& file, const Sink& sink) override {
     return ReadInChunks(Path(job.folder()) / file.name, sink);
   }

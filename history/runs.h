@@ -53,7 +53,9 @@ class Runs {
   virtual absl::Status CancelSweep(const std::string& id) = 0;
 
   virtual std::vector<RunFile> Files(const v1::Job& job) = 0;
-  // One of those.
+  // Fails as Read would for a file that is missing or forbidden, but without reading it through.
+  virtual absl::Status CheckReadable(const v1::Job& job, const RunFile& file) = 0;
+  // Streams one of the job's Files.
   virtual absl::Status Read(const v1::Job& job, const RunFile& file, const Sink& sink) = 0;
 };
 

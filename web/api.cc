@@ -200,9 +200,7 @@ Answer Download(Runs& runs, const v1::Job& job, const std::string& name) {
   } else if (const auto file = std::ranges::find(files, name, &history::RunFile::name);
              file != files.end()) {
     // Once a stream has begun, it can no longer say why it fails.
-    const auto stop = [](std::string_view /*first*/) { return absl::CancelledError(); };
-    if (absl::Status tried = runs.Read(job, *file, stop); !tried.ok() && !absl::IsCancelled(tried))
-      return tried;
+    RETURN_IF_ERROR(runs.CheckReadable(job, *file));
     response.stream = [&runs, job, file = *file](const auto& sink) {
       return runs.Read(job, file, sink);
     };
