@@ -1,6 +1,8 @@
 #include "coordinator/admission.h"
 
 #include <algorithm>
+#include <chrono>
+#include <mutex>
 
 #include "base/text.h"
 #include "history/annotations.h"
@@ -89,6 +91,10 @@ absl::StatusOr<v1::JobRecord> Admit(const v1::SubmitJobRequest& request, const r
 absl::Status CheckUploadedModel(const v1::JobRecord& record, const ArtifactStore& artifacts) {
   if (!record.job().spec().model().has_onnx()) return absl::OkStatus();
   constexpr size_t kLargestChecked = 256 << 20;
+  // One at a time, since each holds several copies of the file in memory.
+  static std::timed_mutex checking;
+  const std::unique_lock lock(checking, std::chrono::seconds(2));
+  if (!lock) return absl::OkStatus();
   std::string file;
   const absl::Status read =
       artifacts.Read(record.start_weights_sha256(), [&](const std::string& chunk) {

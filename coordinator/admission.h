@@ -11,8 +11,8 @@ namespace lockstep::coordinator {
 absl::StatusOr<v1::JobRecord> Admit(const v1::SubmitJobRequest& request, const rpc::Caller& caller,
                                     bool estimates_memory);
 
-// Refuses an ONNX file that lockstep cannot take. One that a client has converted, or that is
-// large, is left to the workers.
+// Refuses an ONNX file that lockstep cannot take. The workers check it instead if a client has
+// converted it, if it is large, or if other checks keep the coordinator busy.
 absl::Status CheckUploadedModel(const v1::JobRecord& record, const ArtifactStore& artifacts);
 
 absl::Status CheckPriority(int priority, const rpc::Caller& caller);

@@ -218,23 +218,30 @@ absl::StatusOr<v1::Job> Cluster::Get(const std::string& id) {
 
 absl::StatusOr<v1::ListJobsResponse> Cluster::List(const v1::ListJobsRequest& request) {
   constexpr size_t kPageBytes = 2 << 20;
+  // A few large jobs fill a page, and the rest must not be parsed under the lock for nothing.
+  constexpr int kRecordsPerRead = 32;
   const int64_t first = request.page_token().empty() ? std::numeric_limits<int64_t>::max()
                                                      : NumberOf(request.page_token());
   if (first == 0) return BadInput("page_token: is not one that ListJobs returned");
   const int size = request.page_size() > 0 ? std::min(request.page_size(), 1000) : 100;
 
   const std::scoped_lock lock(mutex_);
-  ASSIGN_OR_RETURN(const std::vector<v1::JobRecord> stored, store_.UpTo(first, size + 1));
   v1::ListJobsResponse page;
   size_t bytes = 0;
-  for (const v1::JobRecord& record : stored) {
-    if (page.jobs_size() == size || bytes > kPageBytes) {
-      page.set_next_page_token(record.job().id());
-      break;
+  for (int64_t next = first; next > 0;) {
+    ASSIGN_OR_RETURN(const std::vector<v1::JobRecord> stored,
+                     store_.UpTo(next, std::min(kRecordsPerRead, size + 1)));
+    if (stored.empty()) break;
+    for (const v1::JobRecord& record : stored) {
+      if (page.jobs_size() == size || bytes > kPageBytes) {
+        page.set_next_page_token(record.job().id());
+        return page;
+      }
+      const auto live = unfinished_.find(NumberOf(record.job().id()));
+      *page.add_jobs() = (live != unfinished_.end() ? live->second : record).job();
+      bytes += record.ByteSizeLong();
     }
-    const auto live = unfinished_.find(NumberOf(record.job().id()));
-    *page.add_jobs() = (live != unfinished_.end() ? live->second : record).job();
-    bytes += record.ByteSizeLong();
+    next = NumberOf(stored.back().job().id()) - 1;
   }
   return page;
 }
@@ -357,17 +364,18 @@ int Cluster::CountWorkers() {
 absl::StatusOr<v1::WatchJobResponse> Cluster::Await(const v1::WatchJobRequest& request,
                                                     const v1::Job& seen, Duration timeout) {
   const int64_t id = NumberOf(request.id());
+  // Below 0 a job without events would always seem to have new ones.
+  const int64_t after = std::max<int64_t>(0, request.after_sequence());
   const std::string seen_bytes = job::CanonicalBytes(seen);
   std::unique_lock lock(mutex_);
   jobs_changed_.wait_for(lock, timeout, [&] {
     const auto entry = unfinished_.find(id);
-    return closed_ || entry == unfinished_.end() ||
-           entry->second.events() > request.after_sequence() ||
+    return closed_ || entry == unfinished_.end() || entry->second.events() > after ||
            job::CanonicalBytes(entry->second.job()) != seen_bytes;
   });
   if (closed_) return absl::UnavailableError("the coordinator is stopping");
   ASSIGN_OR_RETURN(const v1::JobRecord record, Find(request.id()));
-  ASSIGN_OR_RETURN(const auto events, store_.Events(id, request.after_sequence()));
+  ASSIGN_OR_RETURN(const auto events, store_.Events(id, after));
   v1::WatchJobResponse response;
   *response.mutable_job() = record.job();
   response.mutable_events()->Assign(events.begin(), events.end());

@@ -15,6 +15,8 @@ namespace {
 
 constexpr size_t kMaxTags = 32;
 constexpr size_t kMaxTagBytes = 64;
+// A coordinator goes through them under its lock.
+constexpr int kMaxTagsInRequest = 1000;
 constexpr int64_t kMaxNotesBytes = 16 << 10;
 
 absl::Status CheckTag(const std::string& tag) {
@@ -38,6 +40,8 @@ absl::Status CheckNotes(const std::string& notes) {
 }  // namespace
 
 absl::Status Annotate(const v1::AnnotateJobRequest& request, v1::Job& job) {
+  if (request.add_tags_size() + request.remove_tags_size() > kMaxTagsInRequest)
+    return BadInput("tags: one request can add or remove at most ", kMaxTagsInRequest);
   std::vector<std::string> tags(job.tags().begin(), job.tags().end());
   for (const std::string& tag : request.remove_tags()) std::erase(tags, tag);
   for (const std::string& tag : request.add_tags()) {

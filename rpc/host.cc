@@ -3,9 +3,11 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <thread>
 
+#include <absl/cleanup/cleanup.h>
 #include <absl/strings/str_replace.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/security/server_credentials.h>
@@ -45,10 +47,17 @@ class Health final : public grpc::health::v1::Health::Service {
 
   grpc::Status Watch(grpc::ServerContext* context, const Request* request,
                      grpc::ServerWriter<Response>* writer) override {
+    // Each holds a thread, and anybody may call.
+    constexpr int kMaxWatches = 64;
+    const absl::Cleanup leave = [this] { --watches_; };
+    if (++watches_ > kMaxWatches)
+      return {grpc::RESOURCE_EXHAUSTED, "too many health watches are open"};
     writer->Write(StatusOf(*request));
     while (!context->IsCancelled()) std::this_thread::sleep_for(std::chrono::milliseconds(100));
     return grpc::Status::CANCELLED;
   }
+
+  std::atomic<int> watches_ = 0;
 };
 
 // Counts and times one call.
