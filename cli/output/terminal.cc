@@ -88,8 +88,9 @@ void ProgressDisplay::Status(std::string_view label, double fraction, std::strin
 }
 
 std::string Table(const std::vector<std::vector<std::string>>& rows) {
-  std::vector<int64_t> widths(rows[0].size());
+  std::vector<int64_t> widths;
   for (const auto& row : rows) {
+    widths.resize(std::max(widths.size(), row.size()));
     for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], Width(row[i]));
   }
   std::string table;
