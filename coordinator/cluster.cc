@@ -38,9 +38,10 @@ Cluster::Cluster(history::JobStore store, ArtifactStore& artifacts, telemetry::M
                  Options options)
     : options_(std::move(options)),
       artifacts_(artifacts),
-      queue_wait_(metrics.NewTimer("coordinator_queue_wait_seconds", "From queued to running.")),
-      losses_(
-          metrics.NewCounter("coordinator_lost_nodes_total", "Nodes that went without leaving.")),
+      queue_wait_(metrics.NewTimer("coordinator_queue_wait_seconds",
+                                   "Time that jobs spend in the queue before they run.")),
+      losses_(metrics.NewCounter("coordinator_lost_nodes_total",
+                                 "Nodes that were lost without shutting down cleanly.")),
       submissions_(metrics.NewCounter("coordinator_submissions_total", "Jobs accepted.")),
       interruptions_(metrics.NewCounter("coordinator_interruptions_total",
                                         "Times that a running job lost one of its processes.")),

@@ -89,7 +89,8 @@ class CallMeter : public grpc::experimental::Interceptor {
 class CallMeters : public grpc::experimental::ServerInterceptorFactoryInterface {
  public:
   explicit CallMeters(telemetry::Metrics& metrics)
-      : seconds_(metrics.NewHistograms("rpc_seconds", "Calls served, streams and long polls too.")),
+      : seconds_(metrics.NewHistograms(
+            "rpc_seconds", "The duration of served calls, including streams and long polls.")),
         errors_(metrics.NewCounters("rpc_errors_total", "Calls served that did not end with OK.")) {
   }
 

@@ -13,9 +13,12 @@
 namespace lockstep::server {
 
 SessionMetrics::SessionMetrics(telemetry::Metrics& metrics)
-    : received_bytes(metrics.NewCounter("server_received_bytes_total", "Values from workers.")),
-      sent_bytes(metrics.NewCounter("server_sent_bytes_total", "Values to workers.")),
-      update_seconds(metrics.NewTimer("server_update_seconds", "Adding and applying one step.")) {}
+    : received_bytes(metrics.NewCounter("server_received_bytes_total",
+                                        "Bytes of tensors received from workers.")),
+      sent_bytes(
+          metrics.NewCounter("server_sent_bytes_total", "Bytes of tensors sent to workers.")),
+      update_seconds(metrics.NewTimer("server_update_seconds",
+                                      "Time to sum and apply one step's gradients.")) {}
 
 RetainedState::RetainedState(int threads) : backend(ops::cpu::NewBackend(threads)) {}
 

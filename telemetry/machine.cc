@@ -74,10 +74,11 @@ void SampleGpu(const Nvml& nvml, Nvml::Device gpu, const std::map<std::string, i
   }
   if (used && total) {
     samples.Add("gpu_memory_bytes", "The GPU's memory.", static_cast<double>(*total), labels);
-    samples.Add("gpu_memory_used_bytes", "By all processes.", static_cast<double>(*used), labels);
+    samples.Add("gpu_memory_used_bytes", "GPU memory in use by all processes.",
+                static_cast<double>(*used), labels);
   }
   if (unsigned milliwatts = 0; nvml.Call("nvmlDeviceGetPowerUsage", gpu, &milliwatts)) {
-    samples.Add("gpu_power_watts", "What the board draws.", milliwatts / 1e3, labels);
+    samples.Add("gpu_power_watts", "The GPU's power draw.", milliwatts / 1e3, labels);
   }
 }
 
@@ -89,8 +90,8 @@ void SampleHost(Samples& samples) {
   times >> word;
   for (const char* mode : {"user", "nice", "system", "idle", "iowait", "irq", "softirq", "steal"}) {
     if (double ticks = 0; times >> ticks) {
-      samples.Add("host_cpu_seconds_total", "Of all the machine's cores.", SecondsOfTicks(ticks),
-                  {{"mode", mode}});
+      samples.Add("host_cpu_seconds_total", "CPU time of all the machine's cores, by mode.",
+                  SecondsOfTicks(ticks), {{"mode", mode}});
     }
   }
   for (std::ifstream memory("/proc/meminfo"); memory >> word;) {
@@ -98,7 +99,7 @@ void SampleHost(Samples& samples) {
     if (word == "MemTotal:" && memory >> kibibytes) {
       samples.Add("host_memory_bytes", "The machine's memory.", 1024 * kibibytes);
     } else if (word == "MemAvailable:" && memory >> kibibytes) {
-      samples.Add("host_memory_available_bytes", "What can be had without swapping.",
+      samples.Add("host_memory_available_bytes", "Memory that is available without swapping.",
                   1024 * kibibytes);
     }
   }
@@ -118,8 +119,9 @@ std::optional<ProcessUse> UseOfProcess(pid_t pid) {
 void SampleProcess(pid_t pid, const std::string& prefix, const Labels& labels, Samples& samples) {
   const std::optional<ProcessUse> use = UseOfProcess(pid);
   if (!use) return;
-  samples.Add(prefix + "_cpu_seconds_total", "In user and system mode.", use->cpu_seconds, labels);
-  samples.Add(prefix + "_resident_memory_bytes", "In RAM.",
+  samples.Add(prefix + "_cpu_seconds_total", "The process's CPU time, in user and system mode.",
+              use->cpu_seconds, labels);
+  samples.Add(prefix + "_resident_memory_bytes", "The process's resident memory.",
               static_cast<double>(use->resident_bytes), labels);
 }
 

@@ -8,10 +8,11 @@ namespace lockstep::worker {
 
 JobMetrics::JobMetrics(telemetry::Metrics& metrics, const v1::Node& slot)
     : gpu_(slot.has_gpu() ? absl::StrCat(slot.gpu().index()) : ""),
-      steps_(metrics.NewHistograms("train_step_seconds", "This worker's steps.")),
-      phases_(metrics.NewHistograms("train_phase_seconds", "The parts of each of those.")),
+      steps_(metrics.NewHistograms("train_step_seconds", "The duration of this worker's steps.")),
+      phases_(
+          metrics.NewHistograms("train_phase_seconds", "The duration of each phase of a step.")),
       staleness_(metrics.NewHistograms("train_staleness_steps",
-                                       "How many earlier steps a step's weights lacked.")) {
+                                       "How many updates out of date a step's weights were.")) {
   metrics.AddSampler(std::bind_front(&JobMetrics::Sample, this));
 }
 
@@ -75,7 +76,7 @@ void JobMetrics::Sample(telemetry::Samples& samples) {
   const auto add = [&](std::string_view name, std::string_view help, auto value) {
     samples.Add(name, help, static_cast<double>(value), labels);
   };
-  add("train_rank", "This worker's place in the job.", rank_);
+  add("train_rank", "This worker's rank in the job.", rank_);
   add("train_steps", "Steps taken.", progress_.steps());
   add("train_loss", "The latest step's loss.", progress_.train_loss());
   for (const auto& [name, value] : progress_.train_metrics()) {
@@ -83,23 +84,28 @@ void JobMetrics::Sample(telemetry::Samples& samples) {
                 With({{"job_id", job_}, {"metric", name}}));
     if (name == "top1") add("train_accuracy_ratio", "The latest step's top-1 accuracy.", value);
   }
-  add("train_learning_rate", "The latest step's.", progress_.learning_rate());
+  add("train_learning_rate", "The latest step's learning rate.", progress_.learning_rate());
   add("train_samples_per_second", "The whole job's throughput.", progress_.samples_per_second());
   if (progress_.tokens_per_second() > 0)
-    add("train_tokens_per_second", "The same, for a job on text.", progress_.tokens_per_second());
-  add("train_samples_total", "Those that this worker has carried.", totals_.samples());
-  add("train_sent_bytes_total", "Gradients, to workers or servers.", totals_.sent_bytes());
-  add("train_received_bytes_total", "Gradients or weights.", totals_.received_bytes());
+    add("train_tokens_per_second", "The whole job's throughput in tokens.",
+        progress_.tokens_per_second());
+  add("train_samples_total", "Samples that this worker has processed.", totals_.samples());
+  add("train_sent_bytes_total", "Bytes of gradients sent to workers or servers.",
+      totals_.sent_bytes());
+  add("train_received_bytes_total", "Bytes of gradients or weights received.",
+      totals_.received_bytes());
   if (progress_.gradient_norm() > 0) {
-    add("train_gradient_norm", "Of a recent step, before clipping.", progress_.gradient_norm());
+    add("train_gradient_norm", "The gradient norm of a recent step, before clipping.",
+        progress_.gradient_norm());
   }
   if (progress_.has_loss_scale()) {
     add("train_loss_scale", "What the loss is multiplied by, in fp16.",
         progress_.loss_scale().scale());
-    add("train_skipped_steps_total", "For an overflow, in fp16.",
+    add("train_skipped_steps_total", "Steps skipped because of an fp16 overflow.",
         progress_.loss_scale().skipped_steps());
   }
-  add("train_state_bytes", "Weights, gradients and moments.", progress_.state_bytes());
+  add("train_state_bytes", "Memory for weights, gradients and optimizer state.",
+      progress_.state_bytes());
   if (trainer_ != 0) telemetry::SampleProcess(trainer_, "trainer", labels, samples);
 }
 

@@ -18,7 +18,8 @@ absl::StatusOr<std::vector<std::string>> RendezvousHost::Meet(
   }
   if (request.note().size() > 1 << 20) return BadInput("the note is over 1 MiB");
   std::unique_lock lock(mutex_);
-  if (open_.size() >= kMaxRanks) return absl::ResourceExhaustedError("too many meetings");
+  if (open_.size() >= kMaxRanks)
+    return absl::ResourceExhaustedError("too many rendezvous are open");
   Rendezvous& rendezvous = open_.try_emplace(request.rendezvous(), request.size()).first->second;
   ++rendezvous.callers;
   const absl::Cleanup leave = [&] {
@@ -26,7 +27,7 @@ absl::StatusOr<std::vector<std::string>> RendezvousHost::Meet(
   };
   if (rendezvous.size != request.size() ||
       !rendezvous.notes.emplace(request.rank(), request.note()).second) {
-    return BadInput("rank ", request.rank(), " is taken, or the meeting has another size");
+    return BadInput("rank ", request.rank(), " is taken, or the rendezvous has another world size");
   }
   const auto complete = [&] { return std::ssize(rendezvous.notes) == rendezvous.size; };
   if (complete()) arrived_.notify_all();

@@ -54,7 +54,8 @@ CLI::App& CommandLine::Command(const std::string& heading, const std::string& na
 void CommandLine::AddCredentials(CLI::App& command) {
   command
       .add_option("--credentials", credentials_file_,
-                  "For TLS and the token (or LOCKSTEP_CREDENTIALS)")
+                  "A file from `lockstep credentials`, for TLS and authentication (or set "
+                  "LOCKSTEP_CREDENTIALS)")
       ->type_name("FILE");
 }
 

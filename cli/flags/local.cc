@@ -31,29 +31,37 @@ class LocalCommands {
 
  private:
   void AddTrain() {
-    CLI::App& train = line_.Command("On this machine", "train", "Train a job on a private cluster",
-                                    [this] { return Train(train_); });
+    CLI::App& train =
+        line_.Command("On this machine", "train",
+                      "Train a job on this machine, with its own coordinator and workers",
+                      [this] { return Train(train_); });
     AddJob(train, train_.job);
-    AddCount(train, "--workers", train_.workers, 256, "Worker processes (default: the job's)");
-    AddCount(train, "--servers", train_.servers, 256, "Use this many parameter servers");
+    AddCount(train, "--workers", train_.workers, 256,
+             "The number of worker processes (default: the job's workers.max)");
+    AddCount(train, "--servers", train_.servers, 256,
+             "Use this many parameter servers instead of allreduce");
     AddCount(train, "--threads", train_.threads, 1024,
-             "For each worker (default: its share of the cores)");
+             "Threads for each worker (default: an equal share of the cores)");
     AddSize(train, "--memory", train_.memory_bytes,
-            "For each worker (default: its share of the machine's)");
+            "Memory for each worker, such as 16GiB (default: an equal share of the machine's)");
     train
-        .add_option("--out", train_.out,
-                    "The run's folder, or s3://BUCKET/PREFIX (default: a new one in ./runs)")
+        .add_option(
+            "--out", train_.out,
+            "The folder for the results, or s3://BUCKET/PREFIX (default: a new one in ./runs)")
         ->type_name("DIR");
-    train.add_option("--http", train_.http, "Where Prometheus can discover the private cluster")
+    train
+        .add_option("--http", train_.http,
+                    "The address for the run's metrics and Prometheus service discovery")
         ->type_name("HOST:PORT");
     train
         .add_option("--rank", train_.ranks.rank,
-                    "Of this process, if several run the job (or RANK)")
+                    "This process's rank, if several processes run the job (or set RANK)")
         ->type_name("N");
-    AddCount(train, "--world-size", train_.ranks.world_size, 4096, "How many do (or WORLD_SIZE)");
+    AddCount(train, "--world-size", train_.ranks.world_size, 4096,
+             "The number of processes that run the job (or set WORLD_SIZE)");
     train
         .add_option("--dist-url", train_.ranks.dist_url,
-                    "Where rank 0 listens (or MASTER_ADDR and MASTER_PORT)")
+                    "The address that rank 0 listens on (or set MASTER_ADDR and MASTER_PORT)")
         ->type_name("HOST:PORT");
     train.add_flag("--dry-run", train_.dry_run,
                    "Check the job, and run one step and one evaluation batch");
@@ -67,57 +75,62 @@ class LocalCommands {
                       std::function<Result()> action) {
     CLI::App& command = line_.Command("On this machine", name, help,
                                       OnRun(model_.job.file, RunPart::kResults, std::move(action)));
-    command.add_option("DIR", model_.job.file, "A run's folder, or a job file with weights")
+    command.add_option("DIR", model_.job.file, "A run's folder, or a job file that names weights")
         ->required()
         ->type_name("");
     AddSettings(command, model_.job.settings);
-    AddCount(command, "--threads", model_.threads, 1024, "Default: all cores");
-    command.add_flag("--best", model_.best, "Use the run's best weights, not its last");
+    AddCount(command, "--threads", model_.threads, 1024,
+             "The number of threads (default: one for each core)");
+    command.add_flag("--best", model_.best, "Use the run's best weights instead of its final ones");
     command.add_flag("--json", model_.json, "Print JSON");
     return command;
   }
 
   void AddModelUsers() {
-    ModelUser("evaluate", "Score a model, on its own test set or on --set data.path=DIR",
+    ModelUser("evaluate",
+              "Evaluate a model on its validation set, or on other data with --set data.path=DIR",
               [this] { return Evaluate(model_, model_out_); })
         .add_option("--logits", model_out_,
                     "Also write each sample's logits and label, as safetensors")
         ->type_name("FILE");
-    ModelUser("inspect", "List a model's tensors, and which of them are trained",
+    ModelUser("inspect", "List a model's tensors, and show which are trainable",
               [this] { return Inspect(model_); });
-    CLI::App& exporter =
-        ModelUser("export", "Write a model as ONNX, or for transformers", [this]() -> Result {
+    CLI::App& exporter = ModelUser(
+        "export", "Export a model to ONNX or to the Hugging Face format", [this]() -> Result {
           if (model_out_.empty() == hf_out_.empty())
             return BadInput("export: needs one of --onnx and --hf");
           return hf_out_.empty()
                      ? ExportModel(model_, model_out_)
                      : ExportForTransformers(model_, hf_out_, adapter_, max_shard_bytes_);
         });
-    exporter.add_option("--onnx", model_out_, "The file to write, for a model of pictures")
+    exporter
+        .add_option("--onnx", model_out_, "The ONNX file to write, for a model of images or tables")
         ->type_name("FILE");
-    exporter.add_option("--hf", hf_out_, "The folder to write, for a language model")
+    exporter.add_option("--hf", hf_out_, "The Hugging Face folder to write, for a language model")
         ->type_name("FOLDER");
     exporter
-        .add_flag("--adapter", adapter_, "Write LoRA's adapters for PEFT, and do not merge them")
+        .add_flag("--adapter", adapter_,
+                  "Export the LoRA adapters for PEFT instead of merging them into the weights")
         ->needs("--hf");
     AddSize(exporter, "--max-shard-size", max_shard_bytes_,
-            "Of each file of weights (default: 5GB)")
+            "The maximum size of each weights file (default: 5GB)")
         ->needs("--hf");
     CLI::App& predict =
-        ModelUser("predict", "Say what the model makes of each picture, text or row",
+        ModelUser("predict", "Print a model's prediction for each image, text or table row",
                   [this] { return Predict(model_, predict_); });
-    predict
-        .add_option("FILE", predict_.paths, "Pictures, files of text, folders of them, or tables")
+    predict.add_option("FILE", predict_.paths, "Images, text files, folders of either, or tables")
         ->type_name("");
     predict.add_option("--text", predict_.texts, "A text to classify; may be repeated")
         ->allow_extra_args(false)
         ->type_name("TEXT");
-    predict.add_option("--out", predict_.out, "For segmentation: the folder for the masks")
+    predict
+        .add_option("--out", predict_.out,
+                    "The folder to write the predicted masks to, for segmentation")
         ->type_name("FOLDER");
     predict.add_flag("--csv", predict_.csv, "Print CSV")->excludes("--json");
     AddGenerate();
     line_
-        .Command("On this machine", "models", "List the choices of model.arch",
+        .Command("On this machine", "models", "List the built-in architectures for model.arch",
                  [this] { return ListModels(line_.json()); })
         .add_flag("--json", "Print JSON");
   }
@@ -125,38 +138,46 @@ class LocalCommands {
   void AddGenerate() {
     CLI::App& generate = ModelUser("generate", "Continue a prompt with a language model",
                                    [this] { return Generate(model_, generate_); });
-    generate.add_option("--prompt", generate_.prompt, "The text to continue, or the user's turn")
+    generate
+        .add_option("--prompt", generate_.prompt,
+                    "The text to continue, or the user's message in a chat")
         ->required()
         ->type_name("TEXT");
-    generate.add_option("--max-tokens", generate_.max_tokens, "The most to generate")
+    generate
+        .add_option("--max-tokens", generate_.max_tokens,
+                    "The maximum number of tokens to generate")
         ->check(CLI::Range(1, 1 << 17).description(""))
         ->type_name("N")
         ->capture_default_str();
     generate
-        .add_option("--temperature", generate_.temperature, "Above 0 it samples, and is not greedy")
+        .add_option("--temperature", generate_.temperature,
+                    "The sampling temperature (default: 0, which is greedy decoding)")
         ->check(CLI::Range(0., 100.).description(""))
         ->type_name("T");
-    generate.add_option("--seed", generate_.seed, "For sampling")->type_name("N");
+    generate.add_option("--seed", generate_.seed, "The random seed for sampling")->type_name("N");
     generate.add_flag_callback(
         "--chat", [this] { generate_.chat = true; },
-        "Use the chat template (default: if the run did)");
-    generate.add_flag_callback(
-                "--raw", [this] { generate_.chat = false; }, "Do not use it")
+        "Apply the chat template to the prompt (default: if the run was trained on chats)");
+    generate
+        .add_flag_callback(
+            "--raw", [this] { generate_.chat = false; }, "Do not apply the chat template")
         ->excludes("--chat");
   }
 
   void AddViewers() {
     CLI::App& ui =
-        line_.Command("On this machine", "ui", "Serve a web page of this machine's runs",
+        line_.Command("On this machine", "ui", "Serve a web UI for this machine's runs",
                       [this] { return ServePage(page_.http, page_.insecure, line_.json()); });
-    ui.add_option("--http", page_.http, "Port 0 picks a free one")
+    ui.add_option("--http", page_.http, "The address to listen on; port 0 picks a free port")
         ->type_name("HOST:PORT")
         ->capture_default_str();
-    ui.add_flag("--insecure", page_.insecure, "Allow addresses other than loopback, without TLS");
-    ui.add_flag("--json", "Print the address as JSON, once it is served");
+    ui.add_flag("--insecure", page_.insecure,
+                "Allow listening on addresses other than loopback without TLS");
+    ui.add_flag("--json", "Print the address as JSON once the server is ready");
 
     CLI::App& replay = line_.Command(
-        "On this machine", "replay", "Take one step of a run again, and look into it", [this] {
+        "On this machine", "replay",
+        "Re-run one training step, and show statistics of its activations and updates", [this] {
           // Not into the cache.
           if (S3Url::IsOne(replay_.job.file) && replay_.out.empty())
             replay_.out = absl::StrCat("step-", replay_.step, ".png");
@@ -164,46 +185,54 @@ class LocalCommands {
                        [this] { return Replay(replay_); })();
         });
     replay.add_option("DIR", replay_.job.file, "A run's folder")->required()->type_name("");
-    replay.add_option("--step", replay_.step, "Counted from 1")->required()->type_name("N");
+    replay.add_option("--step", replay_.step, "The step to replay, counting from 1")
+        ->required()
+        ->type_name("N");
     AddSettings(replay, replay_.job.settings);
-    AddCount(replay, "--threads", replay_.threads, 1024, "Default: all cores");
-    replay.add_option("--out", replay_.out, "The picture of the batch (default: DIR/step-N.png)")
+    AddCount(replay, "--threads", replay_.threads, 1024,
+             "The number of threads (default: one for each core)");
+    replay
+        .add_option("--out", replay_.out,
+                    "The file for an image of the step's batch (default: DIR/step-N.png)")
         ->type_name("FILE");
     replay.add_flag("--json", replay_.json, "Print JSON");
 
-    CLI::App& verify = line_.Command("On this machine", "verify",
-                                     "Take a run's steps again, and compare them with its hashes",
-                                     OnRun(verify_.job.file, RunPart::kResultsAndCheckpoints,
-                                           [this] { return Verify(verify_); }));
+    CLI::App& verify =
+        line_.Command("On this machine", "verify",
+                      "Re-run a run's steps, and check that they reproduce its recorded hashes",
+                      OnRun(verify_.job.file, RunPart::kResultsAndCheckpoints,
+                            [this] { return Verify(verify_); }));
     verify.add_option("DIR", verify_.job.file, "A run's folder")->required()->type_name("");
     verify
         .add_option("--from-step", verify_.from_step,
-                    "Start at the last checkpoint up to this step")
+                    "Start from the last checkpoint at or before this step")
         ->type_name("N");
     verify
-        .add_option("--steps", verify_.steps, "End at the first hash so many steps after that step")
+        .add_option("--steps", verify_.steps,
+                    "Verify this many steps from --from-step, rounded up to the next recorded hash")
         ->check(CLI::Range(int64_t{1}, int64_t{1} << 32).description(""))
         ->type_name("N");
     AddSettings(verify, verify_.job.settings);
-    AddCount(verify, "--threads", verify_.threads, 1024, "Default: all cores");
+    AddCount(verify, "--threads", verify_.threads, 1024,
+             "The number of threads (default: one for each core)");
     verify.add_flag("--json", verify_.json, "Print JSON");
   }
 
   void AddHelpers() {
-    CLI::App& dataset = line_.Command("On this machine", "dataset",
-                                      "Find or download a named data set, and print its folder",
-                                      [this] { return ProvideDataset(dataset_, line_.json()); });
+    CLI::App& dataset =
+        line_.Command("On this machine", "dataset",
+                      "Print the folder of a built-in data set, downloading it if necessary",
+                      [this] { return ProvideDataset(dataset_, line_.json()); });
     dataset.add_option("NAME", dataset_, "mnist, fashion_mnist, cifar10 or cifar100")
         ->required()
         ->type_name("");
     dataset.add_flag("--json", "Print JSON");
-    line_.Command("On this machine", "keys", "List the keys of a job file", [] {
+    line_.Command("On this machine", "keys", "Print the reference of all job file keys", [] {
       Print(job::KeyReference());
       return Exit::kDone;
     });
     line_
-        .Command("On this machine", "completion",
-                 "Print a script that completes commands in a shell",
+        .Command("On this machine", "completion", "Print a shell completion script",
                  [this] {
                    Print(CompletionScript(shell_, line_.Words()));
                    return Exit::kDone;

@@ -12,16 +12,22 @@
 namespace lockstep::cli {
 
 inline void AddSettings(CLI::App& command, std::vector<std::string>& settings) {
-  command.add_option("--set", settings, "Change a key of the job, as in optimizer.lr=0.1")
+  command
+      .add_option("--set", settings,
+                  "Override a key of the job file, as in optimizer.lr=0.1; may be repeated")
       ->type_name("KEY=VALUE")
       ->allow_extra_args(false);
 }
 
 inline void AddJob(CLI::App& command, JobArguments& job) {
   command.add_option("JOB.yaml", job.file, "The job file")->type_name("");
-  command.add_option("--from", job.from, "Take an earlier job in place of a file")->type_name("ID");
+  command
+      .add_option("--from", job.from, "Use the settings of an earlier job instead of a job file")
+      ->type_name("ID");
   AddSettings(command, job.settings);
-  command.add_option("--resume", job.resume, "Resume from a run's folder, or from one checkpoint")
+  command
+      .add_option("--resume", job.resume,
+                  "Resume from the latest checkpoint in a run's folder, or from a checkpoint file")
       ->type_name("DIR|FILE");
 }
 
@@ -48,8 +54,9 @@ inline CLI::Option* AddList(CLI::App& command, const std::string& flag,
 }
 
 inline void AddTrustedNetwork(CLI::App& command, bool& trusted) {
-  command.add_flag("--trusted-network", trusted,
-                   "Let NCCL and UCC carry gradients between machines, unencrypted");
+  command.add_flag(
+      "--trusted-network", trusted,
+      "Allow gradients to cross between machines unencrypted, so that NCCL and UCC can be used");
 }
 
 inline CLI::Option* AddSize(CLI::App& command, const std::string& name, int64_t& bytes,

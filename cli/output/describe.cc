@@ -100,7 +100,7 @@ Rows ClassRows(const ClassReport& report) {
   for (int64_t i = 0; i < count; ++i) {
     if (report.classes[i].samples > 0) shown.push_back(i);
   }
-  Rows rows = {{"CLASS", "SAMPLES", "ACCURACY", columns > 0 ? "TAKEN FOR:" : ""}};
+  Rows rows = {{"CLASS", "SAMPLES", "ACCURACY", columns > 0 ? "PREDICTED:" : ""}};
   if (std::ssize(shown) > kMostShown) {
     std::ranges::stable_sort(shown, {}, [&](int64_t i) { return AccuracyOf(report.classes[i]); });
     shown.resize(kMostShown);
@@ -199,7 +199,7 @@ std::string DescribeEvaluation(const v1::Evaluation& evaluation, const ClassRepo
   if (report.classes.empty()) return Table({EvaluationRow(evaluation)});
   std::string text = Table({EvaluationRow(evaluation)}) + "\n\n" + Table(ClassRows(report));
   if (report.mistakes.empty()) return text;
-  Rows rows = {{"WORST MISTAKES", "CLASS", "TAKEN FOR", "PROBABILITY"}};
+  Rows rows = {{"WORST MISTAKES", "CLASS", "PREDICTED", "PROBABILITY"}};
   for (const auto& [prediction, truth, loss] : report.mistakes) {
     rows.push_back({prediction.file, truth, prediction.name, Percent(prediction.probability)});
   }

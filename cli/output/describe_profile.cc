@@ -110,8 +110,8 @@ std::string DescribeVerification(const VerifyReport& report) {
 }
 
 std::string DescribeReplay(const ReplayReport& report) {
-  Rows outputs = {{"LAYER", "OPERATOR", "SHAPE", "MEAN", "DEVIATION", "LOWEST", "HIGHEST", "ZEROS",
-                   "NOT FINITE"}};
+  Rows outputs = {
+      {"LAYER", "OPERATOR", "SHAPE", "MEAN", "STD", "LOWEST", "HIGHEST", "ZEROS", "NOT FINITE"}};
   for (const auto& output : report.outputs) {
     outputs.push_back({output.layer, output.name, ops::ToString(output.shape), Figure(output.mean),
                        Figure(output.deviation), Figure(output.lowest), Figure(output.highest),
