@@ -13,7 +13,7 @@ namespace lockstep::coordinator {
 namespace {
 
 // So that the last sync, for which a client waits, is short whatever the file's size.
-constexpr int64_t kMostUnsyncedBytes = 256 << 20;
+constexpr int64_t kMaxUnsyncedBytes = 256 << 20;
 
 class FileWriter : public ArtifactStore::Writer {
  public:
@@ -27,7 +27,7 @@ class FileWriter : public ArtifactStore::Writer {
     }
     hash_.Add(bytes);
     RETURN_IF_ERROR(file_.Append(bytes));
-    if (size_ - synced_ < kMostUnsyncedBytes) return absl::OkStatus();
+    if (size_ - synced_ < kMaxUnsyncedBytes) return absl::OkStatus();
     synced_ = size_;
     ASSIGN_OR_RETURN(const Descriptor written, OpenForReading(file_.path()));
     return fdatasync(written.get()) == 0 ? absl::OkStatus() : ErrnoStatus(file_.path().string());

@@ -17,16 +17,16 @@ namespace lockstep::coordinator {
 namespace {
 
 constexpr int64_t kMaxUnfinishedJobs = 20'000;
-constexpr std::chrono::seconds kMourning(1);
+constexpr std::chrono::seconds kDepartedGracePeriod(1);
 // So that a scrape sees how a job ended.
-constexpr std::chrono::minutes kLingering(2);
-constexpr size_t kMostLingering = 100;
-constexpr double kLeastJumpSeconds = 5;
+constexpr std::chrono::minutes kEndedJobMetricsLifetime(2);
+constexpr size_t kMaxEndedJobsInMetrics = 100;
+constexpr double kMinClockJumpSeconds = 5;
 
 // With more jobs and nodes than this, a round of scheduling is too slow to follow every change.
 constexpr size_t kLargeCluster = 500;
-// For storing its verdicts. The rest wait for the next round, so that calls need not.
-constexpr std::chrono::milliseconds kLongestRound(20);
+// The time that a round may spend storing decisions under the lock. The rest wait for the next.
+constexpr std::chrono::milliseconds kSchedulingBudget(20);
 // Rounds hold calls up, so they get at most a fifth of the time.
 constexpr int kPeriodPerRound = 5;
 
@@ -108,18 +108,18 @@ absl::Status Cluster::Commit(const Transition& transition) {
   schedule_again_ |= moved || !reassigned.empty();
   if (job::HasEnded(state)) {
     just_ended_.emplace_back(options_.now(), next.job());
-    if (just_ended_.size() > kMostLingering) just_ended_.pop_front();
+    if (just_ended_.size() > kMaxEndedJobsInMetrics) just_ended_.pop_front();
     unfinished_.erase(id);
   } else {
     unfinished_[id] = next;
   }
-  for (const std::string& node_id : reassigned) Answer(node_id, /*anyway=*/false);
+  for (const std::string& node_id : reassigned) AnswerHeartbeat(node_id, /*force=*/false);
   for (const std::string& sha256 : transition.discarded()) collector_.Discard(sha256);
   jobs_changed_.notify_all();
   return absl::OkStatus();
 }
 
-absl::Status Cluster::Follow(const Decision& decision, v1::JobRecord& record) {
+absl::Status Cluster::ApplyDecision(const Decision& decision, v1::JobRecord& record) {
   const bool queued = record.job().state() == v1::JOB_STATE_QUEUED;
   Transition transition(record);
   if (decision.preempt) transition.Preempt(decision.why);
@@ -145,7 +145,7 @@ void Cluster::RunScheduler() {
   jobs.reserve(unfinished_.size());
   for (auto& [id, record] : unfinished_) jobs.push_back(&record);
   const std::vector<Decision> decisions = Schedule(jobs, roster_.supply());
-  const Instant deadline = options_.now() + kLongestRound;
+  const Instant deadline = options_.now() + kSchedulingBudget;
   bool stopped = false;
   for (size_t i = 0; i < jobs.size(); ++i) {
     const Decision& decision = decisions[i];
@@ -153,7 +153,7 @@ void Cluster::RunScheduler() {
       v1::Job& job = *jobs[i]->mutable_job();
       if (job.state() == v1::JOB_STATE_QUEUED) job.set_waiting_for(decision.why);
     } else {
-      stopped = stopped || options_.now() > deadline || !Follow(decision, *jobs[i]).ok();
+      stopped = stopped || options_.now() > deadline || !ApplyDecision(decision, *jobs[i]).ok();
       schedule_again_ = true;
     }
   }
@@ -287,7 +287,7 @@ absl::StatusOr<v1::Job> Cluster::Annotate(const v1::AnnotateJobRequest& request)
   return record.job();
 }
 
-absl::Status Cluster::SettleWebhook(const std::string& id, const std::string& note) {
+absl::Status Cluster::FinishWebhookCall(const std::string& id, const std::string& note) {
   const std::scoped_lock lock(mutex_);
   ASSIGN_OR_RETURN(v1::JobRecord record, Find(id));
   Transition transition(std::move(record));
@@ -339,8 +339,9 @@ ClusterMetrics Cluster::TakeClusterMetrics() {
   const std::scoped_lock lock(mutex_);
   ClusterMetrics cluster_metrics = {.now = options_.unix_seconds(), .nodes = roster_.List()};
   for (const auto& [id, record] : unfinished_) cluster_metrics.Count(record.job());
-  std::erase_if(just_ended_,
-                [&](const auto& entry) { return options_.now() - entry.first > kLingering; });
+  std::erase_if(just_ended_, [&](const auto& entry) {
+    return options_.now() - entry.first > kEndedJobMetricsLifetime;
+  });
   for (const auto& [time, job] : just_ended_) cluster_metrics.Count(job);
   return cluster_metrics;
 }
@@ -383,11 +384,11 @@ absl::StatusOr<v1::WatchJobResponse> Cluster::Await(const v1::WatchJobRequest& r
   return response;
 }
 
-double Cluster::FollowDate() {
+double Cluster::TrackClockJumps() {
   const double date = options_.unix_seconds();
   const double offset = date - Seconds(options_.now().time_since_epoch());
   const double jump = offset - std::exchange(date_offset_, offset);
-  if (std::abs(jump) < kLeastJumpSeconds) return date;
+  if (std::abs(jump) < kMinClockJumpSeconds) return date;
   Warn("the date has jumped by ", std::llround(jump),
        " seconds; time limits and ages allow for it");
   collector_.AllowForJump(jump, date);
@@ -432,35 +433,37 @@ void Cluster::Tick() {
   const std::scoped_lock lock(mutex_);
   const Instant now = options_.now();
   if (now - std::exchange(last_tick_, now) > options_.heartbeat_timeout / 2) {
-    roster_.Forgive(now);
+    roster_.ResetHeartbeats(now);
     last_own_pause_ = now;
   }
-  std::erase_if(departed_, [&](const auto& entry) { return now - entry.second >= kMourning; });
-  const double date = FollowDate();
+  std::erase_if(departed_,
+                [&](const auto& entry) { return now - entry.second >= kDepartedGracePeriod; });
+  const double date = TrackClockJumps();
   PauseWhatIsOutOfTime(date);
   EndLongWaits(now);
   for (const std::string& id : roster_.SilentSince(now - options_.heartbeat_timeout)) {
     // If that cannot be stored, the node stays, and the next tick tries again.
     if (Drop(id, "stopped sending heartbeats").ok()) losses_.Increment();
   }
-  schedule_again_ |= roster_.EndRests(now);
+  schedule_again_ |= roster_.ExpireQuarantines(now);
   if (now >= next_round_) {
     RunScheduler();
     next_round_ = now + kPeriodPerRound * (options_.now() - now);
   }
   StartWhatFits();
-  for (auto next = held_beats_.begin(); next != held_beats_.end();) {
+  for (auto next = pending_heartbeats_.begin(); next != pending_heartbeats_.end();) {
     const auto& [id, held] = *next++;
-    if (held.due <= now) Answer(std::string(id), /*anyway=*/true);
+    if (held.due <= now) AnswerHeartbeat(std::string(id), /*force=*/true);
   }
-  collector_.Tidy(date);
+  collector_.Collect(date);
 }
 
 void Cluster::Close() {
   const std::scoped_lock lock(mutex_);
   closed_ = true;
   jobs_changed_.notify_all();
-  while (!held_beats_.empty()) Answer(std::string(held_beats_.begin()->first), /*anyway=*/true);
+  while (!pending_heartbeats_.empty())
+    AnswerHeartbeat(std::string(pending_heartbeats_.begin()->first), /*force=*/true);
 }
 
 }  // namespace lockstep::coordinator

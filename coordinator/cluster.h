@@ -52,7 +52,7 @@ class Cluster {
   absl::StatusOr<v1::Job> Prune(const std::string& id, int epoch);
   absl::StatusOr<v1::Job> Annotate(const v1::AnnotateJobRequest& request);
   // Its webhook is not to be called again. The note goes into its history.
-  absl::Status SettleWebhook(const std::string& id, const std::string& note);
+  absl::Status FinishWebhookCall(const std::string& id, const std::string& note);
   absl::StatusOr<v1::Job> Pause(const std::string& id);
   absl::StatusOr<v1::Job> Resume(const std::string& id);
   absl::StatusOr<v1::Job> Profile(const std::string& id, int64_t steps);
@@ -87,7 +87,7 @@ class Cluster {
   void Close();
 
  private:
-  struct HeldBeat {
+  struct PendingHeartbeat {
     std::string revision;
     Instant due;
     Reply reply;
@@ -106,23 +106,23 @@ class Cluster {
   absl::Status Commit(const Transition& transition);
   absl::StatusOr<v1::Job> Change(const std::string& id,
                                  const std::function<void(Transition&)>& change);
-  absl::Status Hear(const v1::HeartbeatRequest& request);
-  // Answers its held heartbeat, if there is one: `anyway`, or only with news.
-  void Answer(const std::string& node_id, bool anyway);
+  absl::Status RegisterHeartbeat(const v1::HeartbeatRequest& request);
+  // Answers its held heartbeat, if there is one: `force`, or only with news.
+  void AnswerHeartbeat(const std::string& node_id, bool force);
   absl::Status Vacate(const std::string& node_id);
   absl::Status SetAside(const std::string& node_id);
   absl::Status SetDrained(const std::string& node_id, bool drained);
   // Ends its own drain, and its being set aside.
-  absl::Status TakeBack(const std::string& node_id);
-  void JudgeSlots(const v1::JobRecord& record, const v1::TaskReport& report);
+  absl::Status Undrain(const std::string& node_id);
+  void UpdateSlotHealth(const v1::JobRecord& record, const v1::TaskReport& report);
   absl::Status Drop(const std::string& node_id, std::string_view why);
   void StartWhatFits();
   void RunScheduler();
-  absl::Status Follow(const Decision& decision, v1::JobRecord& record);
+  absl::Status ApplyDecision(const Decision& decision, v1::JobRecord& record);
   void PauseWhatIsOutOfTime(double date);
   void EndLongWaits(Instant now);
   // Seconds since 1970. If somebody has set the clock, what is timed by it is moved along.
-  double FollowDate();
+  double TrackClockJumps();
 
   const Options options_;
   ArtifactStore& artifacts_;
@@ -137,7 +137,7 @@ class Cluster {
   history::JobStore store_;
   GarbageCollector collector_;
   Roster roster_;
-  std::map<std::string, HeldBeat> held_beats_;
+  std::map<std::string, PendingHeartbeat> pending_heartbeats_;
   // Their progress may be newer than the store's.
   std::map<int64_t, v1::JobRecord> unfinished_;
   std::deque<std::pair<Instant, v1::Job>> just_ended_;

@@ -26,14 +26,14 @@ absl::Status Cluster::SetAside(const std::string& node_id) {
   const v1::Node* node = roster_.Find(node_id);
   if (node == nullptr) return absl::OkStatus();
   Warn(Describe(*node), " computes wrongly, and is set aside until `lockstep drain --undo`");
-  roster_.RestForGood(node_id);
+  roster_.QuarantineIndefinitely(node_id);
   // A drain moves its other jobs away, and outlasts this coordinator.
   RETURN_IF_ERROR(SetDrained(node_id, true));
   return Vacate(node_id);
 }
 
-absl::Status Cluster::TakeBack(const std::string& node_id) {
-  roster_.Absolve(node_id);
+absl::Status Cluster::Undrain(const std::string& node_id) {
+  roster_.ClearQuarantine(node_id);
   return SetDrained(node_id, false);
 }
 
@@ -41,7 +41,7 @@ absl::Status Cluster::SetDrained(const std::string& node_id, bool drained) {
   v1::MarkNodesRequest request;
   request.set_target(roster_.Find(node_id)->name());
   request.set_drained(drained);
-  ASSIGN_OR_RETURN(const v1::NodeMark own, roster_.Revise(request));
+  ASSIGN_OR_RETURN(const v1::NodeMark own, roster_.UpdatedMark(request));
   RETURN_IF_ERROR(store_.SaveMark(own));
   roster_.SetMark(own);
   return absl::OkStatus();
@@ -49,13 +49,13 @@ absl::Status Cluster::SetDrained(const std::string& node_id, bool drained) {
 
 absl::StatusOr<v1::MarkNodesResponse> Cluster::Mark(const v1::MarkNodesRequest& request) {
   const std::scoped_lock lock(mutex_);
-  ASSIGN_OR_RETURN(const v1::NodeMark mark, roster_.Revise(request));
+  ASSIGN_OR_RETURN(const v1::NodeMark mark, roster_.UpdatedMark(request));
   RETURN_IF_ERROR(store_.SaveMark(mark));
   schedule_again_ = true;
   const std::vector<std::string> ids = roster_.SetMark(mark);
   for (const std::string& id : ids) {
     if (request.has_drained() && !request.drained()) {
-      RETURN_IF_ERROR(TakeBack(id));
+      RETURN_IF_ERROR(Undrain(id));
     }
     RETURN_IF_ERROR(Vacate(id));
   }
@@ -65,7 +65,7 @@ absl::StatusOr<v1::MarkNodesResponse> Cluster::Mark(const v1::MarkNodesRequest& 
   return response;
 }
 
-absl::Status Cluster::Hear(const v1::HeartbeatRequest& request) {
+absl::Status Cluster::RegisterHeartbeat(const v1::HeartbeatRequest& request) {
   const v1::Node& node = request.node();
   if (node.id().empty() ||
       (node.role() != v1::NODE_ROLE_WORKER && node.role() != v1::NODE_ROLE_SERVER)) {
@@ -77,7 +77,7 @@ absl::Status Cluster::Hear(const v1::HeartbeatRequest& request) {
   }
   if (departed_.contains(node.id())) return absl::UnavailableError("the node has just left");
   if (roster_.Find(node.id()) == nullptr) Log(Describe(node), " joined");
-  schedule_again_ |= roster_.Heard(node, request.leaving(), options_.now());
+  schedule_again_ |= roster_.RecordHeartbeat(node, request.leaving(), options_.now());
   roster_.SetUsage(node.id(), request.usage());
   RETURN_IF_ERROR(Vacate(node.id()));
   StartWhatFits();
@@ -87,37 +87,37 @@ absl::Status Cluster::Hear(const v1::HeartbeatRequest& request) {
 void Cluster::Heartbeat(const v1::HeartbeatRequest& request, Reply reply) {
   const std::string& id = request.node().id();
   const std::scoped_lock lock(mutex_);
-  Answer(id, /*anyway=*/true);
-  if (absl::Status heard = Hear(request); !heard.ok()) return reply(std::move(heard));
+  AnswerHeartbeat(id, /*force=*/true);
+  if (absl::Status heard = RegisterHeartbeat(request); !heard.ok()) return reply(std::move(heard));
   const Duration wait =
       std::min<Duration>(std::chrono::milliseconds(900), options_.heartbeat_timeout / 5);
-  held_beats_[id] = {request.revision(), options_.now() + wait, std::move(reply)};
-  Answer(id, /*anyway=*/closed_);
+  pending_heartbeats_[id] = {request.revision(), options_.now() + wait, std::move(reply)};
+  AnswerHeartbeat(id, /*force=*/closed_);
 }
 
-void Cluster::Answer(const std::string& node_id, bool anyway) {
-  const auto held = held_beats_.find(node_id);
-  if (held == held_beats_.end()) return;
+void Cluster::AnswerHeartbeat(const std::string& node_id, bool force) {
+  const auto held = pending_heartbeats_.find(node_id);
+  if (held == pending_heartbeats_.end()) return;
   v1::HeartbeatResponse response;
   response.set_revision(roster_.RevisionOf(node_id));
   const bool news = response.revision() != held->second.revision;
-  if (!news && !anyway) return;
+  if (!news && !force) return;
   for (const int64_t job : news ? roster_.JobsOf(node_id) : std::vector<int64_t>()) {
     v1::Task& task = *response.add_tasks() = TaskFor(node_id, unfinished_.at(job));
     task.set_heartbeat_timeout_seconds(Seconds(options_.heartbeat_timeout));
     task.set_requires_tls(options_.requires_tls);
   }
-  const Reply reply = std::move(held_beats_.extract(held).mapped().reply);
+  const Reply reply = std::move(pending_heartbeats_.extract(held).mapped().reply);
   closed_ ? reply(absl::UnavailableError("the coordinator is stopping"))
           : reply(std::move(response));
 }
 
-void Cluster::JudgeSlots(const v1::JobRecord& record, const v1::TaskReport& report) {
+void Cluster::UpdateSlotHealth(const v1::JobRecord& record, const v1::TaskReport& report) {
   for (const auto* members : {&record.members(), &record.candidates()}) {
     const auto sender = std::ranges::find(*members, report.ticket(), &v1::Member::ticket);
     if (sender == members->end()) continue;
     if (report.outcome() == v1::OUTCOME_SUCCEEDED) {
-      for (const v1::Member& member : *members) roster_.Absolve(member.node().id());
+      for (const v1::Member& member : *members) roster_.ClearQuarantine(member.node().id());
     } else if (report.outcome() == v1::OUTCOME_INTERRUPTED &&
                roster_.NoteCrash(sender->node().id(), NumberOf(report.job()), options_.now())) {
       Warn(Describe(sender->node()), " keeps failing, and is set aside for ten minutes");
@@ -128,7 +128,7 @@ void Cluster::JudgeSlots(const v1::JobRecord& record, const v1::TaskReport& repo
 absl::Status Cluster::Report(const v1::TaskReport& report) {
   const std::scoped_lock lock(mutex_);
   ASSIGN_OR_RETURN(v1::JobRecord record, Find(report.job()));
-  JudgeSlots(record, report);
+  UpdateSlotHealth(record, report);
   Transition transition(std::move(record));
   const bool ended = job::HasEnded(transition.record().job().state());
   transition.Report(report);

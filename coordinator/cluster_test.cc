@@ -474,9 +474,9 @@ TEST_F(ClusterTest, RemovesAnArtifactOnlyOnceNoJobHasHadAUseForItForADay) {
   Must(Must(artifacts_->NewWriter())->Commit(orphan));
   auto store = Must(history::JobStore::Open(database()));
   GarbageCollector collector(store, *artifacts_, 0);
-  collector.Tidy(UnixSeconds() + 23 * 3600);
+  collector.Collect(UnixSeconds() + 23 * 3600);
   EXPECT_TRUE(artifacts_->Contains(orphan));
-  collector.Tidy(UnixSeconds() + 25 * 3600);
+  collector.Collect(UnixSeconds() + 25 * 3600);
   EXPECT_THAT(artifacts_->List(), testing::ElementsAre(used));
 }
 
@@ -502,11 +502,11 @@ TEST_F(ClusterTest, DeletesNothingEarlyWhenTheDateJumps) {
   GarbageCollector collector(store, *artifacts_, 7 * kDay);
   const double next_year = UnixSeconds() + 365 * kDay;
   collector.AllowForJump(365 * kDay, next_year);
-  collector.Tidy(next_year);
+  collector.Collect(next_year);
   EXPECT_THAT(artifacts_->List(), testing::SizeIs(1));
-  collector.Tidy(next_year + 6 * kDay);
+  collector.Collect(next_year + 6 * kDay);
   EXPECT_OK(store.Find("1").status());
-  collector.Tidy(next_year + 8 * kDay);
+  collector.Collect(next_year + 8 * kDay);
   EXPECT_THAT(store.Find("1"), FailsWith("1"));
 }
 

@@ -36,22 +36,23 @@ std::string_view Demand::KindOf(const v1::Node& slot) const {
   return UsesGpuOf(slot) ? std::string_view(slot.gpu().model()) : "cpu";
 }
 
-Demand::Lack Demand::Objection(const v1::Node& slot) const {
+Demand::Mismatch Demand::MismatchWith(const v1::Node& slot) const {
   const v1::WorkersSpec& wanted = spec().workers();
-  if (needs_gpu_ && !slot.has_gpu()) return Lack::kGpu;
+  if (needs_gpu_ && !slot.has_gpu()) return Mismatch::kGpu;
   if ((device_.index && *device_.index != slot.gpu().index()) ||
       (!kind_.empty() && kind_ != KindOf(slot)) ||
       (wanted.has_gpu() && !absl::StrContainsIgnoreCase(slot.gpu().model(), wanted.gpu()))) {
-    return Lack::kOther;
+    return Mismatch::kOther;
   }
   for (const std::string& label : wanted.labels()) {
     const auto meets = [&](const std::string& own) { return job::Satisfies(own, label); };
-    if (std::ranges::none_of(slot.labels(), meets)) return Lack::kOther;
+    if (std::ranges::none_of(slot.labels(), meets)) return Mismatch::kOther;
   }
   if (const int64_t bytes = MemoryOf(slot); bytes > 0 && bytes < record_->worker_bytes())
-    return Lack::kMemory;
-  return !record_->refusals().empty() && record_->refusals().contains(slot.id()) ? Lack::kRefused
-                                                                                 : Lack::kNone;
+    return Mismatch::kMemory;
+  return !record_->refusals().empty() && record_->refusals().contains(slot.id())
+             ? Mismatch::kRefused
+             : Mismatch::kNone;
 }
 
 std::string Demand::Key() const {
@@ -78,14 +79,14 @@ std::string Demand::Describe(std::string_view noun) const {
 }
 
 std::string Demand::Explain(const v1::Node& slot) const {
-  switch (Objection(slot)) {
-    case Lack::kGpu:
+  switch (MismatchWith(slot)) {
+    case Mismatch::kGpu:
       return absl::StrCat("on ", slot.name(), " ", slot.why_no_gpu());
-    case Lack::kMemory:
+    case Mismatch::kMemory:
       return absl::StrCat("the job needs ", FormatBytes(record_->worker_bytes()), " on each, and ",
                           slot.name(), " has ", FormatBytes(MemoryOf(slot)),
                           "; `lockstep train --dry-run --memory` says what would fit");
-    case Lack::kRefused:
+    case Mismatch::kRefused:
       return record_->refusals().at(slot.id());
     default:
       return "";

@@ -21,7 +21,7 @@ class Demand {
   int64_t fewest() const { return fewest_; }
   int64_t most() const { return most_; }
 
-  bool Accepts(const v1::Node& slot) const { return Objection(slot) == Lack::kNone; }
+  bool Accepts(const v1::Node& slot) const { return MismatchWith(slot) == Mismatch::kNone; }
   // All of a job's workers are of one kind. It is "" if that need not be so.
   std::string_view KindOf(const v1::Node& slot) const;
   // Jobs with the same key accept the same slots, and need as many.
@@ -32,11 +32,11 @@ class Demand {
   std::string Explain(const v1::Node& slot) const;
 
  private:
-  enum class Lack : uint8_t { kNone, kGpu, kOther, kMemory, kRefused };
+  enum class Mismatch : uint8_t { kNone, kGpu, kOther, kMemory, kRefused };
 
   bool UsesGpuOf(const v1::Node& slot) const;
   int64_t MemoryOf(const v1::Node& slot) const;
-  Lack Objection(const v1::Node& slot) const;
+  Mismatch MismatchWith(const v1::Node& slot) const;
 
   const v1::JobRecord* record_;
   job::DeviceChoice device_;

@@ -7,13 +7,13 @@ namespace lockstep::coordinator {
 
 absl::StatusOr<std::optional<v1::Drawn>> FeedRelay::Draw(const std::string& job,
                                                          const v1::Draw& draw, Instant deadline) {
-  constexpr size_t kMostOpen = 1024;
+  constexpr size_t kMaxOpenRequests = 1024;
   const std::string key = draw.SerializeAsString();
   std::unique_lock lock(mutex_);
   // Each look finds the request anew, since it may have been dropped during the wait.
   do {
     std::map<std::string, Request>& requests = jobs_[job].requests;
-    if (requests.size() >= kMostOpen && !requests.contains(key))
+    if (requests.size() >= kMaxOpenRequests && !requests.contains(key))
       return absl::ResourceExhaustedError("the job has too many open requests for samples");
     Request& request = requests[key];
     if (request.answer) return std::move(requests.extract(key).mapped().answer);

@@ -53,13 +53,13 @@ absl::Status GarbageCollector::Delete(v1::JobRecord record, bool only_artifacts)
 }
 
 void GarbageCollector::AllowForJump(double seconds, double now) {
-  doubt_seconds_ += std::abs(seconds);
-  doubt_until_ = now + std::max(retention_seconds_, kUnusedSeconds);
+  clock_error_seconds_ += std::abs(seconds);
+  clock_error_until_ = now + std::max(retention_seconds_, kUnusedSeconds);
 }
 
-void GarbageCollector::Tidy(double now) {
-  if (now > doubt_until_) doubt_seconds_ = 0;
-  const double at_least = now - doubt_seconds_;
+void GarbageCollector::Collect(double now) {
+  if (now > clock_error_until_) clock_error_seconds_ = 0;
+  const double at_least = now - clock_error_seconds_;
   if (retention_seconds_ > 0) {
     for (const v1::JobRecord& record :
          store_.EndedBefore(at_least - retention_seconds_).value_or(std::vector<v1::JobRecord>())) {

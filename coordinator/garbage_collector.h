@@ -18,12 +18,12 @@ class GarbageCollector {
 
   // For what a running job has replaced.
   void Discard(const std::string& sha256);
-  // For some hours Discard leaves what is stored now to Tidy, so that a backup can copy it.
+  // For some hours Discard leaves what is stored now to Collect, so that a backup can copy it.
   void Hold();
   // The job must have ended.
   absl::Status Delete(v1::JobRecord record, bool only_artifacts);
   // Does a little of what is due. `now` is in seconds since 1970.
-  void Tidy(double now);
+  void Collect(double now);
   // The date has been moved by that many seconds, to `now`, so ages may be wrong by as much.
   void AllowForJump(double seconds, double now);
 
@@ -37,8 +37,8 @@ class GarbageCollector {
   double held_at_ = 0;
   double listed_at_ = 0;
   // Taken off every age, until all that was stored before the last jump is old by any reckoning.
-  double doubt_seconds_ = 0;
-  double doubt_until_ = 0;
+  double clock_error_seconds_ = 0;
+  double clock_error_until_ = 0;
   std::vector<std::string> unchecked_;
   RetryWarning undeleted_;
 };

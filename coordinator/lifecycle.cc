@@ -47,7 +47,7 @@ bool IsGettingReady(const v1::Member& candidate) {
   return candidate.traits().empty() && !candidate.has_failure();
 }
 
-std::string Blaming(const v1::Node& node, const std::string& cause) {
+std::string WithWorkerName(const v1::Node& node, const std::string& cause) {
   return Printable(absl::StrCat(cause, " (worker ", node.name(), ")"));
 }
 
@@ -57,7 +57,7 @@ void AddMachine(const v1::Node& node, v1::Job& job) {
     job.add_machines(host);
 }
 
-// Where it would go on from, if it lost all its workers.
+// Where it would resume from, if it lost all its workers.
 int64_t SavedSteps(const v1::Job& job) {
   return job.checkpoints().empty() ? job.provenance().resumed_from_step()
                                    : job.checkpoints().rbegin()->steps();
@@ -66,7 +66,7 @@ int64_t SavedSteps(const v1::Job& job) {
 // Workers can differ in their files, so a fault in the data says whose they are.
 v1::Failure Attributed(v1::Failure failure, const v1::Node& node) {
   const std::string& text = failure.message();
-  failure.set_message(text.starts_with("data.") ? Blaming(node, text) : Printable(text));
+  failure.set_message(text.starts_with("data.") ? WithWorkerName(node, text) : Printable(text));
   return failure;
 }
 
@@ -98,7 +98,7 @@ void Transition::OrderTrace(int64_t start_step, int64_t steps) {
   order.set_start_step(start_step);
   order.set_steps(steps);
   job().set_tracing(true);
-  if (!record_.members().empty()) Regroup();
+  if (!record_.members().empty()) NewGeneration();
 }
 
 void Transition::Start(const Decision& decision, double now) {
@@ -128,14 +128,14 @@ void Transition::Grow(const Nodes& workers) {
 
 void Transition::Report(const v1::TaskReport& report) {
   if (v1::Member* candidate = WithTicket(*record_.mutable_candidates(), report.ticket())) {
-    TakeNews(report, *candidate);
-    HearCandidate(report, *candidate);
+    RecordReport(report, *candidate);
+    HandleCandidateReport(report, *candidate);
   } else if (v1::Member* member = WithTicket(*record_.mutable_members(), report.ticket())) {
-    TakeNews(report, *member);
-    HearMember(report, v1::Node(member->node()));
+    RecordReport(report, *member);
+    HandleMemberReport(report, v1::Node(member->node()));
     if (record_.has_held_outcome() &&
         !PendingCheckpoints(record_, discarded_).AwaitsPartOf(record_.generation()))
-      Conclude(v1::TaskReport(record_.held_outcome()));
+      FinishGeneration(v1::TaskReport(record_.held_outcome()));
   } else {
     for (const v1::Checkpoint& stale : report.checkpoints()) Discard(stale);
     if (!report.trace_sha256().empty()) discarded_.push_back(report.trace_sha256());
@@ -164,7 +164,7 @@ void Transition::TakeMetrics(const v1::TaskReport& report) {
                     profile.cut_short() ? ", which is all that fits" : ""));
 }
 
-void Transition::TakeNews(const v1::TaskReport& report, v1::Member& sender) {
+void Transition::RecordReport(const v1::TaskReport& report, v1::Member& sender) {
   // Every worker has the same metrics, so one speaks for all.
   if (report.has_progress() && report.rank() == 0 && report.generation() == record_.generation()) {
     *job().mutable_progress() = report.progress();
@@ -194,11 +194,11 @@ void Transition::TakeNews(const v1::TaskReport& report, v1::Member& sender) {
   worth_storing_ = true;
 }
 
-void Transition::HearCandidate(const v1::TaskReport& report, v1::Member& candidate) {
+void Transition::HandleCandidateReport(const v1::TaskReport& report, v1::Member& candidate) {
   const v1::Node node = candidate.node();
   auto& false_starts = *record_.mutable_false_starts();
   if (report.outcome() == v1::OUTCOME_INTERRUPTED) {
-    const std::string cause = Blaming(node, report.failure().message());
+    const std::string cause = WithWorkerName(node, report.failure().message());
     if (++false_starts[node.id()] < kMaxFalseStarts) return Lose(node.id(), cause);
     candidate.mutable_failure()->set_message(absl::StrCat(
         "interrupted ", kMaxFalseStarts, " times before it was ready; the last time, ", cause));
@@ -212,15 +212,15 @@ void Transition::HearCandidate(const v1::TaskReport& report, v1::Member& candida
   }
   false_starts.erase(node.id());
   worth_storing_ = true;
-  Settle();
+  AdmitCandidates();
 }
 
-void Transition::HearMember(const v1::TaskReport& report, const v1::Node& node) {
+void Transition::HandleMemberReport(const v1::TaskReport& report, const v1::Node& node) {
   const bool current = report.generation() == record_.generation();
-  const std::string cause = Blaming(node, report.failure().message());
+  const std::string cause = WithWorkerName(node, report.failure().message());
   switch (report.outcome()) {
     case v1::OUTCOME_SUCCEEDED:
-      return Conclude(report);
+      return FinishGeneration(report);
     case v1::OUTCOME_FAILED:
       if (report.progress().steps() > job().progress().steps()) {
         *job().mutable_progress() = report.progress();
@@ -228,23 +228,23 @@ void Transition::HearMember(const v1::TaskReport& report, const v1::Node& node) 
       return Fail(Attributed(report.failure(), node));
     case v1::OUTCOME_INTERRUPTED:
       // One fault may crash all the trainers of a generation, and counts once.
-      return GoOnWithout(node.id(), cause, current ? kCrash : 0);
+      return ContinueWithout(node.id(), cause, current ? kCrash : 0);
     case v1::OUTCOME_STALLED:
       if (!current) return;
       Note("interrupted: " + cause);
-      if (!Survives(kCrash, cause)) return;
-      return job::SlicesOptimizer(job().spec()) ? Requeue() : Regroup();
+      if (!ChargeRetryBudget(kCrash, cause)) return;
+      return job::SlicesOptimizer(job().spec()) ? Requeue() : NewGeneration();
     case v1::OUTCOME_SAVED:
-      if (current) Conclude(report);
+      if (current) FinishGeneration(report);
       return;
     case v1::OUTCOME_DISAGREED:
-      return Judge(report.disagreement());
+      return HandleDisagreement(report.disagreement());
     default:
       return;
   }
 }
 
-void Transition::Conclude(const v1::TaskReport& report) {
+void Transition::FinishGeneration(const v1::TaskReport& report) {
   if (PendingCheckpoints(record_, discarded_).AwaitsPartOf(report.generation())) {
     // A later generation saves again, and then ends again.
     if (report.generation() != record_.generation()) return;
@@ -262,7 +262,7 @@ void Transition::Conclude(const v1::TaskReport& report) {
   Leave(v1::JOB_STATE_SUCCEEDED);
 }
 
-void Transition::Judge(const v1::Disagreement& disagreement) {
+void Transition::HandleDisagreement(const v1::Disagreement& disagreement) {
   std::vector<std::string> names;
   for (const int64_t ticket : disagreement.tickets()) {
     const v1::Member* member = WithTicket(*record_.mutable_members(), ticket);
@@ -280,7 +280,7 @@ void Transition::Judge(const v1::Disagreement& disagreement) {
   interrupted_ = true;
   job().set_recoveries(job().recoveries() + 1);
   Note(absl::StrCat("warning: ", cause, faulty_.empty() ? "" : "; set aside"));
-  const bool survives = Survives(kCrash, cause);
+  const bool survives = ChargeRetryBudget(kCrash, cause);
   RollBack();
   if (!survives) return;
   Leave(std::max(disagreement.settled() ? v1::JOB_STATE_QUEUED : v1::JOB_STATE_PAUSED,
@@ -314,21 +314,21 @@ void Transition::Refuse(const v1::Node& node, const std::string& why) {
   Remove(*record_.mutable_candidates(), node.id());
 }
 
-void Transition::StartWithoutTheSlow() {
+void Transition::StartWithoutStragglers() {
   Note("not waiting any longer for workers that are still getting ready");
-  Settle(/*all=*/false);
+  AdmitCandidates(/*all=*/false);
 }
 
-void Transition::GiveUpOnTheSlow() {
+void Transition::RefuseStragglers() {
   for (v1::Member& candidate : *record_.mutable_candidates()) {
     if (!IsGettingReady(candidate)) continue;
     candidate.mutable_failure()->set_message(
-        Blaming(candidate.node(), "getting ready has taken hours; can it read the data?"));
+        WithWorkerName(candidate.node(), "getting ready has taken hours; can it read the data?"));
   }
-  Settle();
+  AdmitCandidates();
 }
 
-void Transition::Settle(bool all) {
+void Transition::AdmitCandidates(bool all) {
   const Members candidates = record_.candidates();
   const bool starting = record_.members().empty();
   if (starting && all && std::ranges::any_of(candidates, IsGettingReady)) return;
@@ -339,7 +339,7 @@ void Transition::Settle(bool all) {
       candidates.size() - std::ranges::count_if(candidates, &v1::Member::has_failure) < fewest) {
     return Fail(failed->failure());
   }
-  const Traits wanted = record_.traits().empty() ? CommonestTraits(candidates) : record_.traits();
+  const Traits wanted = record_.traits().empty() ? MostCommonTraits(candidates) : record_.traits();
   std::vector<v1::Member> admitted;
   for (const v1::Member& candidate : candidates) {
     if (IsGettingReady(candidate)) continue;
@@ -366,7 +366,7 @@ void Transition::Settle(bool all) {
     member.clear_provenance();
     if (!starting) Note(absl::StrCat("worker ", member.node().name(), " joined"));
   }
-  Regroup();
+  NewGeneration();
   if (starting) Announce(admitted[0]);
 }
 
@@ -387,7 +387,7 @@ void Transition::Announce(const v1::Member& first) {
       job().servers() == 0 ? "" : " and " + Count(job().servers(), "parameter server")));
 }
 
-void Transition::Regroup() {
+void Transition::NewGeneration() {
   record_.set_generation(NextSerial());
   record_.clear_held_outcome();
   job().set_workers(record_.members_size());
@@ -395,7 +395,7 @@ void Transition::Regroup() {
 
 void Transition::Requeue() { Leave(std::max(v1::JOB_STATE_QUEUED, record_.after_saving())); }
 
-bool Transition::Survives(int weight, const std::string& cause) {
+bool Transition::ChargeRetryBudget(int weight, const std::string& cause) {
   const int64_t reached = job().progress().steps();
   record_.set_retries(weight + (reached > record_.furthest_step() ? 0 : record_.retries()));
   record_.set_furthest_step(std::max(reached, record_.furthest_step()));
@@ -407,27 +407,27 @@ bool Transition::Survives(int weight, const std::string& cause) {
   return false;
 }
 
-void Transition::GoOnWithout(const std::string& node_id, const std::string& cause, int weight) {
+void Transition::ContinueWithout(const std::string& node_id, const std::string& cause, int weight) {
   interrupted_ = true;
   job().set_recoveries(job().recoveries() + 1);
   Note("interrupted: " + cause);
   const bool state_lost = !Remove(*record_.mutable_members(), node_id) ||
                           record_.members().empty() || job::SlicesOptimizer(job().spec());
-  if (!Survives(std::max(weight, state_lost ? kReplay : 0), cause)) return;
+  if (!ChargeRetryBudget(std::max(weight, state_lost ? kReplay : 0), cause)) return;
   if (state_lost) return Requeue();
-  Regroup();
+  NewGeneration();
   if (record_.members_size() < job::FewestWorkers(job().spec())) SaveThen(v1::JOB_STATE_QUEUED);
 }
 
 void Transition::Lose(const std::string& node_id, const std::string& cause) {
   if (Remove(*record_.mutable_candidates(), node_id)) {
     Note(cause);
-    Settle();
+    AdmitCandidates();
   } else if (record_.members().empty()) {
     Note(cause);
     Leave(v1::JOB_STATE_QUEUED);
   } else {
-    GoOnWithout(node_id, cause, 0);
+    ContinueWithout(node_id, cause, 0);
   }
 }
 
@@ -441,13 +441,13 @@ void Transition::Withdraw(const std::string& node_id, const std::string& cause) 
   Note(cause);
   const bool others_suffice = record_.members_size() > job::FewestWorkers(job().spec()) &&
                               !job::SlicesOptimizer(job().spec());
-  if (others_suffice && Remove(*record_.mutable_members(), node_id)) return Regroup();
+  if (others_suffice && Remove(*record_.mutable_members(), node_id)) return NewGeneration();
   SaveThen(v1::JOB_STATE_QUEUED);
 }
 
 void Transition::SaveThen(v1::JobState next) {
   if (record_.members().empty()) return Leave(next);
-  if (record_.after_saving() == v1::JOB_STATE_UNSPECIFIED) Regroup();
+  if (record_.after_saving() == v1::JOB_STATE_UNSPECIFIED) NewGeneration();
   record_.clear_candidates();
   record_.set_after_saving(std::max(next, record_.after_saving()));
   worth_storing_ = true;

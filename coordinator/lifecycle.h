@@ -34,9 +34,9 @@ class Transition {
   void Withdraw(const std::string& node_id, const std::string& cause);
 
   // Starts with the candidates that are ready. The others may join later.
-  void StartWithoutTheSlow();
+  void StartWithoutStragglers();
   // Refuses the candidates that are not ready.
-  void GiveUpOnTheSlow();
+  void RefuseStragglers();
   // Goes where the job would have gone once saved.
   void GiveUpSaving();
 
@@ -70,24 +70,24 @@ class Transition {
   int64_t NextSerial();
   void Add(v1::JobEvent event);
 
-  void TakeNews(const v1::TaskReport& report, v1::Member& sender);
+  void RecordReport(const v1::TaskReport& report, v1::Member& sender);
   void TakeMetrics(const v1::TaskReport& report);
-  void HearCandidate(const v1::TaskReport& report, v1::Member& candidate);
-  void HearMember(const v1::TaskReport& report, const v1::Node& node);
+  void HandleCandidateReport(const v1::TaskReport& report, v1::Member& candidate);
+  void HandleMemberReport(const v1::TaskReport& report, const v1::Node& node);
   // Ends a generation that has succeeded or saved, once all of its last checkpoint has arrived.
-  void Conclude(const v1::TaskReport& report);
+  void FinishGeneration(const v1::TaskReport& report);
   void Discard(const v1::Checkpoint& checkpoint);
   // Admits or refuses the candidates that are ready. A job's start waits for `all` of them.
-  void Settle(bool all = true);
+  void AdmitCandidates(bool all = true);
   void Refuse(const v1::Node& node, const std::string& why);
   void Announce(const v1::Member& first);
 
-  // Counts bad luck. Returns false if the job has had too much, and so has failed.
-  bool Survives(int weight, const std::string& cause);
-  void GoOnWithout(const std::string& node_id, const std::string& cause, int weight);
-  void Judge(const v1::Disagreement& disagreement);
+  // Returns false if the budget is used up, in which case the job has failed.
+  bool ChargeRetryBudget(int weight, const std::string& cause);
+  void ContinueWithout(const std::string& node_id, const std::string& cause, int weight);
+  void HandleDisagreement(const v1::Disagreement& disagreement);
   void RollBack();
-  void Regroup();
+  void NewGeneration();
   // Without the state, which its workers have lost.
   void Requeue();
   void SaveThen(v1::JobState next);

@@ -90,9 +90,9 @@ class Scheduler {
   struct Alike {
     std::vector<Slots> pools;
     // The same, cut down to the workers that can reach each other.
-    std::vector<Slots> rendezvous;
+    std::vector<Slots> reachable_pools;
     // By priority and project.
-    std::map<std::pair<int, std::string_view>, std::string> hindrances;
+    std::map<std::pair<int, std::string_view>, std::string> blockers;
   };
 
   Slot* SlotOf(const v1::Node& node) const {
@@ -137,11 +137,11 @@ class Scheduler {
     const auto [entry, is_new] = alike_.try_emplace(job.Key());
     Alike& alike = entry->second;
     if (is_new) alike.pools = PoolsFor(job);
-    const std::pair resume_point(job.priority(), job.project());
-    if (const auto known = alike.hindrances.find(resume_point); known != alike.hindrances.end()) {
+    const std::pair queue_key(job.priority(), job.project());
+    if (const auto known = alike.blockers.find(queue_key); known != alike.blockers.end()) {
       job.decision.why = known->second;
-    } else if (std::optional<std::string> hindrance = Place(job, alike)) {
-      job.decision.why = alike.hindrances[resume_point] = *std::move(hindrance);
+    } else if (std::optional<std::string> blocker = Place(job, alike)) {
+      job.decision.why = alike.blockers[queue_key] = *std::move(blocker);
     }
   }
 
@@ -189,10 +189,10 @@ class Scheduler {
     }
     // Workers that cannot meet are no use to it even when they are idle.
     if (!wants_servers && job.fewest() > 1 && ChooseServers(job).empty()) {
-      if (alike.rendezvous.empty()) {
-        for (const Slots& pool : pools) alike.rendezvous.push_back(ThoseThatCanMeet(pool));
+      if (alike.reachable_pools.empty()) {
+        for (const Slots& pool : pools) alike.reachable_pools.push_back(ThoseThatCanMeet(pool));
       }
-      pools = alike.rendezvous;
+      pools = alike.reachable_pools;
       if (std::erase_if(pools, too_small); pools.empty())
         return absl::StrCat("more ", kWorkersThatMeet);
     }

@@ -58,7 +58,7 @@ std::vector<Part> PartsOf(const v1::JobRecord& record) {
 
 }  // namespace
 
-bool Roster::Heard(const v1::Node& node, bool leaving, Instant now) {
+bool Roster::RecordHeartbeat(const v1::Node& node, bool leaving, Instant now) {
   Member& member = members_[node.id()];
   member.heard = now;
   const bool is_new = !std::exchange(member.introduced, true);
@@ -82,7 +82,7 @@ void Roster::ApplyMarks(Member& member) const {
   }
 }
 
-absl::StatusOr<v1::NodeMark> Roster::Revise(const v1::MarkNodesRequest& request) const {
+absl::StatusOr<v1::NodeMark> Roster::UpdatedMark(const v1::MarkNodesRequest& request) const {
   const std::string& target = request.target();
   const auto applies = [&](const auto& entry) { return IsTarget(target, entry.second.node); };
   if (!marks_.contains(target) && std::ranges::none_of(members_, applies)) {
@@ -124,22 +124,22 @@ bool Roster::NoteCrash(const std::string& id, int64_t job, Instant now) {
   if (entry == members_.end()) return false;
   entry->second.crashed_in.insert(job);
   if (entry->second.crashed_in.size() < 3) return false;
-  entry->second.rests_until = now + std::chrono::minutes(10);
+  entry->second.quarantined_until = now + std::chrono::minutes(10);
   return true;
 }
 
-void Roster::Absolve(const std::string& id) {
+void Roster::ClearQuarantine(const std::string& id) {
   if (const auto entry = members_.find(id); entry != members_.end()) {
     entry->second.crashed_in.clear();
-    entry->second.rests_until.reset();
+    entry->second.quarantined_until.reset();
   }
 }
 
-bool Roster::EndRests(Instant now) {
+bool Roster::ExpireQuarantines(Instant now) {
   bool ended = false;
   for (auto& [id, member] : members_) {
-    if (!member.rests_until || now < *member.rests_until) continue;
-    member.rests_until.reset();
+    if (!member.quarantined_until || now < *member.quarantined_until) continue;
+    member.quarantined_until.reset();
     ended = true;
   }
   return ended;
@@ -149,7 +149,7 @@ std::string_view Roster::WhyVacate(const Member& member) {
   return member.leaving ? "stopping" : member.drained ? "drained" : "";
 }
 
-void Roster::Forgive(Instant now) {
+void Roster::ResetHeartbeats(Instant now) {
   for (auto& [id, member] : members_) member.heard = now;
 }
 
@@ -183,7 +183,7 @@ std::vector<std::string> Roster::Reassign(int64_t job, const v1::JobRecord& befo
 Supply Roster::supply() const {
   Supply supply;
   for (const auto& [id, member] : members_) {
-    if (member.rests_until || !WhyVacate(member).empty()) continue;
+    if (member.quarantined_until || !WhyVacate(member).empty()) continue;
     (member.node.role() == v1::NODE_ROLE_WORKER ? supply.workers : supply.servers)
         .push_back(&member.node);
   }
@@ -216,8 +216,8 @@ v1::NodeStatus Roster::StatusOf(const std::string& id) const {
   *status.mutable_node() = member.node;
   *status.mutable_usage() = member.usage;
   for (const auto& [job, part] : member.parts) status.add_jobs(absl::StrCat(job));
-  const bool aside =
-      member.rests_until == Instant::max() || (member.rests_until && WhyVacate(member).empty());
+  const bool aside = member.quarantined_until == Instant::max() ||
+                     (member.quarantined_until && WhyVacate(member).empty());
   status.set_unavailable(aside ? "set aside" : WhyVacate(member));
   return status;
 }
@@ -259,10 +259,10 @@ v1::Task TaskFor(const std::string& node_id, const v1::JobRecord& record) {
   for (const v1::Node& server : record.servers()) task.add_server_addresses(server.address());
   if (!record.members().empty()) task.set_rendezvous_address(record.members(0).node().address());
 
-  constexpr int kMostOffered = 8;
+  constexpr int kMaxCheckpointsOffered = 8;
   const v1::Checkpoint* best = job::Best(record.job().checkpoints());
   for (const v1::Checkpoint& checkpoint : std::views::reverse(record.job().checkpoints())) {
-    if (task.checkpoints_size() < kMostOffered || &checkpoint == best) {
+    if (task.checkpoints_size() < kMaxCheckpointsOffered || &checkpoint == best) {
       *task.add_checkpoints() = checkpoint;
     }
   }

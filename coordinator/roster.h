@@ -20,12 +20,12 @@ namespace lockstep::coordinator {
 class Roster {
  public:
   // Returns whether that changes the supply.
-  bool Heard(const v1::Node& node, bool leaving, Instant now);
+  bool RecordHeartbeat(const v1::Node& node, bool leaving, Instant now);
   void SetUsage(const std::string& id, const v1::NodeUsage& usage) {
     members_.at(id).usage = usage;
   }
   // Takes every node as heard from: for when the silence was our own.
-  void Forgive(Instant now);
+  void ResetHeartbeats(Instant now);
   std::vector<std::string> SilentSince(Instant time) const;
   void Remove(const std::string& id) { members_.erase(id); }
 
@@ -35,18 +35,20 @@ class Roster {
                                     const v1::JobRecord& after, Instant now);
 
   // What the mark would be after the request.
-  absl::StatusOr<v1::NodeMark> Revise(const v1::MarkNodesRequest& request) const;
+  absl::StatusOr<v1::NodeMark> UpdatedMark(const v1::MarkNodesRequest& request) const;
   // Returns the nodes that it applies to.
   std::vector<std::string> SetMark(const v1::NodeMark& mark);
 
-  // A slot whose trainers die in three jobs, with none finished between, rests for ten minutes.
-  // Returns whether it now does.
+  // Quarantines a slot for ten minutes once its trainers have died in three jobs, with no success
+  // between. Returns whether it did.
   bool NoteCrash(const std::string& id, int64_t job, Instant now);
-  void RestForGood(const std::string& id) { members_.at(id).rests_until = Instant::max(); }
-  // Forgets those, and ends any rest.
-  void Absolve(const std::string& id);
-  // Returns whether any rest has ended.
-  bool EndRests(Instant now);
+  void QuarantineIndefinitely(const std::string& id) {
+    members_.at(id).quarantined_until = Instant::max();
+  }
+  // Also forgets its crashes.
+  void ClearQuarantine(const std::string& id);
+  // Returns whether any quarantine has ended.
+  bool ExpireQuarantines(Instant now);
 
   // It points into this.
   Supply supply() const;
@@ -76,7 +78,7 @@ class Roster {
     bool leaving = false;
     bool drained = false;
     std::set<int64_t> crashed_in;
-    std::optional<Instant> rests_until;
+    std::optional<Instant> quarantined_until;
   };
 
   static std::string_view WhyVacate(const Member& member);

@@ -75,8 +75,8 @@ absl::Status Serve(const Options& options) {
         history::JobStore::Open(options.state / "jobs.db", /*durable=*/!options.temporary));
   };
   ASSIGN_OR_RETURN(history::JobStore store, open_store());
-  ASSIGN_OR_RETURN(history::JobStore archive, open_store());
-  ASSIGN_OR_RETURN(history::JobStore for_readers, open_store());
+  ASSIGN_OR_RETURN(history::JobStore for_reads, open_store());
+  ASSIGN_OR_RETURN(history::JobStore for_access, open_store());
   ASSIGN_OR_RETURN(history::JobStore for_sweeps, open_store());
   ASSIGN_OR_RETURN(const auto artifacts, OpenArtifacts(options));
   telemetry::Metrics metrics("coordinator");
@@ -92,7 +92,7 @@ absl::Status Serve(const Options& options) {
   ASSIGN_OR_RETURN(const auto sweeps, Sweeps::Open(std::move(for_sweeps), *cluster));
   webhook_caller.Start([&](const std::string& job, const std::string& note) {
     // The job may have been deleted. If it cannot be stored, the next coordinator calls again.
-    cluster->SettleWebhook(job, note).IgnoreError();
+    cluster->FinishWebhookCall(job, note).IgnoreError();
   });
   // A temporary coordinator has no successor to make its calls.
   const absl::Cleanup stop_calling = [&] { webhook_caller.Stop(/*last_try=*/options.temporary); };
@@ -101,9 +101,9 @@ absl::Status Serve(const Options& options) {
 
   Guards guards = {Throttle(options.calls_a_second),
                    Streams(FromSeconds(12 * options.heartbeat_timeout_seconds)),
-                   ArtifactReaders(std::move(for_readers))};
+                   ArtifactReaders(std::move(for_access))};
   FeedRelay feeds;
-  auto services = NewServices(*cluster, *sweeps, *artifacts, guards, std::move(archive),
+  auto services = NewServices(*cluster, *sweeps, *artifacts, guards, std::move(for_reads),
                               {.estimates_memory = !options.temporary, .webhooks = webhooks});
   services.push_back(NewFeedService(*cluster, feeds));
   services.push_back(NewTransferService(dynamic_cast<S3ArtifactStore*>(artifacts.get())));

@@ -19,7 +19,7 @@ namespace s3 = rpc::s3;
 constexpr std::chrono::minutes kSignatureLife(20);
 constexpr std::chrono::hours kIdleUploadLife(1);
 
-// Whatever is wrong with the store, an operator can mend it, so a worker should keep trying.
+// Whatever is wrong with the store, an operator can fix it, so a worker should keep trying.
 absl::Status AsOutage(const absl::Status& status) {
   return status.ok() ? status : absl::UnavailableError(status.message());
 }

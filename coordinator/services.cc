@@ -36,26 +36,26 @@ std::string NameOf(const rpc::Caller& caller, const Context& context) {
 class JobService final : public v1::JobService::Service {
  public:
   JobService(Cluster& cluster, Sweeps& sweeps, const ArtifactStore& artifacts, Guards& guards,
-             history::JobStore archive, SubmissionRules rules)
+             history::JobStore read_store, SubmissionRules rules)
       : cluster_(cluster),
         sweeps_(sweeps),
         artifacts_(artifacts),
         guards_(guards),
         rules_(std::move(rules)),
-        archive_(std::move(archive)) {}
+        read_store_(std::move(read_store)) {}
 
   grpc::Status SubmitJob(Context* context, const v1::SubmitJobRequest* request,
                          v1::SubmitJobResponse* response) override {
-    return Metered(context, kUse, [&](const rpc::Caller& caller) {
+    return Throttled(context, kUse, [&](const rpc::Caller& caller) {
       return Put(Submit(*request, caller), response->mutable_job());
     });
   }
 
   grpc::Status ResubmitJob(Context* context, const v1::ResubmitJobRequest* request,
                            v1::ResubmitJobResponse* response) override {
-    return Metered(context, kUse, [&](const rpc::Caller& caller) -> absl::Status {
+    return Throttled(context, kUse, [&](const rpc::Caller& caller) -> absl::Status {
       ASSIGN_OR_RETURN(const v1::JobRecord earlier,
-                       InArchive([&] { return archive_.Find(request->id()); }));
+                       WithReadStore([&] { return read_store_.Find(request->id()); }));
       RETURN_IF_ERROR(CheckReader(earlier.job(), caller));
       ASSIGN_OR_RETURN(const v1::SubmitJobRequest again, Resubmission(*request, earlier));
       return Put(Submit(again, caller), response->mutable_job());
@@ -71,21 +71,21 @@ class JobService final : public v1::JobService::Service {
 
   grpc::Status ReadSweepFile(Context* context, const v1::ReadSweepFileRequest* request,
                              v1::ReadSweepFileResponse* response) override {
-    return Metered(context, kUse, [&](const auto&) {
+    return Throttled(context, kUse, [&](const auto&) {
       return Put(coordinator::ReadSweepFile(*request), response->mutable_spec());
     });
   }
 
   grpc::Status CreateSweep(Context* context, const v1::CreateSweepRequest* request,
                            v1::CreateSweepResponse* response) override {
-    return Metered(context, kUse, [&](const rpc::Caller& caller) {
+    return Throttled(context, kUse, [&](const rpc::Caller& caller) {
       return Put(sweeps_.Create(request->spec(), caller.name), response->mutable_sweep());
     });
   }
 
   grpc::Status FailTrial(Context* context, const v1::FailTrialRequest* request,
                          v1::FailTrialResponse* /*response*/) override {
-    return Metered(context, kUse, [&](const rpc::Caller& caller) -> absl::Status {
+    return Throttled(context, kUse, [&](const rpc::Caller& caller) -> absl::Status {
       RETURN_IF_ERROR(CheckSweepOwner(request->id(), caller));
       return sweeps_.Fail(request->id(), request->trial(), request->error());
     });
@@ -93,21 +93,23 @@ class JobService final : public v1::JobService::Service {
 
   grpc::Status GetSweep(Context* context, const v1::GetSweepRequest* request,
                         v1::GetSweepResponse* response) override {
-    return Metered(context, kView, [&](const auto&) {
-      return Put(InArchive([&] { return history::SweepStore(archive_).Get(*request); }), response);
+    return Throttled(context, kView, [&](const auto&) {
+      return Put(WithReadStore([&] { return history::SweepStore(read_store_).Get(*request); }),
+                 response);
     });
   }
 
   grpc::Status ListSweeps(Context* context, const v1::ListSweepsRequest* request,
                           v1::ListSweepsResponse* response) override {
-    return Metered(context, kView, [&](const auto&) {
-      return Put(InArchive([&] { return history::SweepStore(archive_).List(*request); }), response);
+    return Throttled(context, kView, [&](const auto&) {
+      return Put(WithReadStore([&] { return history::SweepStore(read_store_).List(*request); }),
+                 response);
     });
   }
 
   grpc::Status CancelSweep(Context* context, const v1::CancelSweepRequest* request,
                            v1::CancelSweepResponse* response) override {
-    return Metered(context, kUse, [&](const rpc::Caller& caller) -> absl::Status {
+    return Throttled(context, kUse, [&](const rpc::Caller& caller) -> absl::Status {
       RETURN_IF_ERROR(CheckSweepOwner(request->id(), caller));
       return Put(sweeps_.Cancel(request->id()), response->mutable_sweep());
     });
@@ -115,7 +117,7 @@ class JobService final : public v1::JobService::Service {
 
   grpc::Status ReadJobFile(Context* context, const v1::ReadJobFileRequest* request,
                            v1::ReadJobFileResponse* response) override {
-    return Metered(context, kUse, [&](const auto&) {
+    return Throttled(context, kUse, [&](const auto&) {
       return Put(coordinator::ReadJobFile(*request), response->mutable_spec());
     });
   }
@@ -137,20 +139,20 @@ class JobService final : public v1::JobService::Service {
 
   grpc::Status GetJob(Context* context, const v1::GetJobRequest* request,
                       v1::GetJobResponse* response) override {
-    return Metered(context, kView, [&](const auto&) {
+    return Throttled(context, kView, [&](const auto&) {
       return Put(cluster_.Get(request->id()), response->mutable_job());
     });
   }
 
   grpc::Status ListJobs(Context* context, const v1::ListJobsRequest* request,
                         v1::ListJobsResponse* response) override {
-    return Metered(context, kView,
-                   [&](const auto&) { return Put(cluster_.List(*request), response); });
+    return Throttled(context, kView,
+                     [&](const auto&) { return Put(cluster_.List(*request), response); });
   }
 
   grpc::Status WatchJob(Context* context, const v1::WatchJobRequest* request,
                         grpc::ServerWriter<v1::WatchJobResponse>* writer) override {
-    return Metered(context, kView, [&](const rpc::Caller& caller) {
+    return Throttled(context, kView, [&](const rpc::Caller& caller) {
       return Guarded(guards_.streams, context,
                      [&](const auto& moved) { return Follow(*request, caller, *writer, moved); });
     });
@@ -196,25 +198,25 @@ class JobService final : public v1::JobService::Service {
 
   grpc::Status GetJobDetails(Context* context, const v1::GetJobDetailsRequest* request,
                              v1::GetJobDetailsResponse* response) override {
-    return Consult(context, request->id(),
-                   [&](const v1::Job& job, const rpc::Caller& caller) -> absl::Status {
-                     response->set_job_yaml(job::ToYaml(job.spec()));
-                     ASSIGN_OR_RETURN(*response->mutable_details(),
-                                      archive_.Details(history::NumberOf(job.id())));
-                     // They show samples of the data.
-                     if (!CheckReader(job, caller).ok())
-                       response->mutable_details()->clear_predictions();
-                     return absl::OkStatus();
-                   });
+    return WithStoredJob(context, request->id(),
+                         [&](const v1::Job& job, const rpc::Caller& caller) -> absl::Status {
+                           response->set_job_yaml(job::ToYaml(job.spec()));
+                           ASSIGN_OR_RETURN(*response->mutable_details(),
+                                            read_store_.Details(history::NumberOf(job.id())));
+                           // They show samples of the data.
+                           if (!CheckReader(job, caller).ok())
+                             response->mutable_details()->clear_predictions();
+                           return absl::OkStatus();
+                         });
   }
 
   grpc::Status ListEvents(Context* context, const v1::ListEventsRequest* request,
                           v1::ListEventsResponse* response) override {
-    return Consult(
+    return WithStoredJob(
         context, request->id(), [&](const v1::Job& job, const rpc::Caller& caller) -> absl::Status {
           RETURN_IF_ERROR(CheckReader(job, caller));
-          ASSIGN_OR_RETURN(const auto events,
-                           archive_.Events(history::NumberOf(job.id()), request->after_sequence()));
+          ASSIGN_OR_RETURN(const auto events, read_store_.Events(history::NumberOf(job.id()),
+                                                                 request->after_sequence()));
           response->mutable_events()->Assign(events.begin(), events.end());
           return absl::OkStatus();
         });
@@ -222,14 +224,14 @@ class JobService final : public v1::JobService::Service {
 
   grpc::Status GetCurves(Context* context, const v1::GetCurvesRequest* request,
                          v1::GetCurvesResponse* response) override {
-    return Consult(context, request->id(), [&](const auto&, const auto&) {
-      return Put(archive_.Curves(*request), response);
+    return WithStoredJob(context, request->id(), [&](const auto&, const auto&) {
+      return Put(read_store_.Curves(*request), response);
     });
   }
 
   grpc::Status ListNodes(Context* context, const v1::ListNodesRequest* /*request*/,
                          v1::ListNodesResponse* response) override {
-    return Metered(context, kView, [&](const auto&) {
+    return Throttled(context, kView, [&](const auto&) {
       *response = cluster_.Nodes();
       return absl::OkStatus();
     });
@@ -237,14 +239,14 @@ class JobService final : public v1::JobService::Service {
 
  private:
   template <class Read>
-  std::invoke_result_t<Read> InArchive(const Read& read) {
-    const std::scoped_lock lock(archive_mutex_);
+  std::invoke_result_t<Read> WithReadStore(const Read& read) {
+    const std::scoped_lock lock(read_store_mutex_);
     return read();
   }
 
   absl::Status CheckSweepOwner(const std::string& id, const rpc::Caller& caller) {
     ASSIGN_OR_RETURN(const v1::Sweep sweep,
-                     InArchive([&] { return history::SweepStore(archive_).Find(id); }));
+                     WithReadStore([&] { return history::SweepStore(read_store_).Find(id); }));
     return CheckOwner("sweep " + id, sweep.owner(), caller);
   }
 
@@ -263,8 +265,8 @@ class JobService final : public v1::JobService::Service {
     return record.job();
   }
 
-  grpc::Status Metered(const Context* context, rpc::Right right,
-                       const std::function<absl::Status(const rpc::Caller&)>& body) {
+  grpc::Status Throttled(const Context* context, rpc::Right right,
+                         const std::function<absl::Status(const rpc::Caller&)>& body) {
     return Handle(context, right, [&](const rpc::Caller& caller) -> absl::Status {
       RETURN_IF_ERROR(guards_.throttle.Admit(NameOf(caller, *context), Now()));
       return body(caller);
@@ -288,19 +290,19 @@ class JobService final : public v1::JobService::Service {
     return absl::OkStatus();
   }
 
-  grpc::Status Consult(
+  grpc::Status WithStoredJob(
       const Context* context, const std::string& id,
       const std::function<absl::Status(const v1::Job&, const rpc::Caller&)>& body) {
-    return Metered(context, kView, [&](const rpc::Caller& caller) -> absl::Status {
-      const std::scoped_lock lock(archive_mutex_);
-      ASSIGN_OR_RETURN(const v1::JobRecord record, archive_.Find(id));
+    return Throttled(context, kView, [&](const rpc::Caller& caller) -> absl::Status {
+      const std::scoped_lock lock(read_store_mutex_);
+      ASSIGN_OR_RETURN(const v1::JobRecord record, read_store_.Find(id));
       return body(record.job(), caller);
     });
   }
 
   template <class Body>
   grpc::Status AsOwner(const Context* context, const std::string& id, const Body& body) {
-    return Metered(context, kUse, [&](const rpc::Caller& caller) -> absl::Status {
+    return Throttled(context, kUse, [&](const rpc::Caller& caller) -> absl::Status {
       ASSIGN_OR_RETURN(const v1::Job job, cluster_.Get(id));
       RETURN_IF_ERROR(CheckOwner(job, caller));
       return body(caller);
@@ -312,8 +314,8 @@ class JobService final : public v1::JobService::Service {
   const ArtifactStore& artifacts_;
   Guards& guards_;
   const SubmissionRules rules_;
-  std::mutex archive_mutex_;
-  history::JobStore archive_;
+  std::mutex read_store_mutex_;
+  history::JobStore read_store_;
 };
 
 class ArtifactService final : public v1::ArtifactService::Service {
@@ -417,10 +419,10 @@ class AdminService final : public v1::AdminService::Service {
 
 std::vector<std::shared_ptr<grpc::Service>> NewServices(Cluster& cluster, Sweeps& sweeps,
                                                         ArtifactStore& artifacts, Guards& guards,
-                                                        history::JobStore archive,
+                                                        history::JobStore read_store,
                                                         SubmissionRules rules) {
-  return {std::make_shared<AdminService>(cluster, artifacts, archive.path()),
-          std::make_shared<JobService>(cluster, sweeps, artifacts, guards, std::move(archive),
+  return {std::make_shared<AdminService>(cluster, artifacts, read_store.path()),
+          std::make_shared<JobService>(cluster, sweeps, artifacts, guards, std::move(read_store),
                                        std::move(rules)),
           std::make_shared<ArtifactService>(artifacts, guards), NewNodeService(cluster)};
 }

@@ -32,11 +32,11 @@ struct SubmissionRules {
 };
 
 // The gRPC services of coordinator.proto. The cluster, the sweeps, the artifacts and the guards
-// must outlive them. `archive` is a second way into the cluster's store, so that long reads hold
+// must outlive them. `read_store` is a second way into the cluster's store, so that long reads hold
 // nothing else up.
 std::vector<std::shared_ptr<grpc::Service>> NewServices(Cluster& cluster, Sweeps& sweeps,
                                                         ArtifactStore& artifacts, Guards& guards,
-                                                        history::JobStore archive,
+                                                        history::JobStore read_store,
                                                         SubmissionRules rules);
 
 }  // namespace lockstep::coordinator

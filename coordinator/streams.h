@@ -13,7 +13,7 @@ namespace lockstep::coordinator {
 // a client that stays connected but neither reads nor writes. Thread-safe.
 class Streams {
  public:
-  static constexpr size_t kMost = 10'000;
+  static constexpr size_t kMaxOpen = 10'000;
 
   explicit Streams(Duration timeout) : timeout_(timeout) {}
 

@@ -88,26 +88,26 @@ absl::StatusOr<v1::Sweep> Sweeps::Create(const v1::SweepSpec& spec, const std::s
   return unfinished_.emplace(id, Entry{std::move(driver)}).first->second.driver.sweep();
 }
 
-absl::StatusOr<SweepDriver*> Sweeps::Hear(const std::string& id) {
+absl::StatusOr<SweepDriver*> Sweeps::FindUnfinished(const std::string& id) {
   const auto entry = unfinished_.find(history::NumberOf(id));
   if (entry == unfinished_.end() || job::HasEnded(entry->second.driver.sweep().state())) {
     RETURN_IF_ERROR(SweepStore(store_).Find(id).status());
     return absl::FailedPreconditionError("sweep " + id + " has ended");
   }
-  entry->second.heard = Now();
+  entry->second.last_submission = Now();
   return &entry->second.driver;
 }
 
 absl::Status Sweeps::Submit(const std::string& id, int trial, v1::JobRecord record) {
   RETURN_IF_ERROR(cluster_.CheckUploaded(record));
   const std::scoped_lock lock(mutex_);
-  ASSIGN_OR_RETURN(SweepDriver* const driver, Hear(id));
+  ASSIGN_OR_RETURN(SweepDriver* const driver, FindUnfinished(id));
   return driver->Submit(trial, std::move(record));
 }
 
 absl::Status Sweeps::Fail(const std::string& id, int trial, const std::string& error) {
   const std::scoped_lock lock(mutex_);
-  ASSIGN_OR_RETURN(SweepDriver* const driver, Hear(id));
+  ASSIGN_OR_RETURN(SweepDriver* const driver, FindUnfinished(id));
   return driver->Fail(trial, error);
 }
 
@@ -125,17 +125,17 @@ void Sweeps::Tick(Instant now) {
   const int workers = std::max(1, cluster_.CountWorkers());
   ClusterTrials runner(cluster_, store_);
   for (auto next = unfinished_.begin(); next != unfinished_.end();) {
-    auto& [driver, heard, trouble] = next->second;
+    auto& [driver, last_submission, warning] = next->second;
     const v1::Sweep& sweep = driver.sweep();
     absl::Status status;
-    if (sweep.state() == v1::JOB_STATE_QUEUED && now - heard > kSubmissionTimeout) {
+    if (sweep.state() == v1::JOB_STATE_QUEUED && now - last_submission > kSubmissionTimeout) {
       v1::Failure failure;
       failure.set_message("its trials were not all submitted");
       status = driver.Stop(failure);
     }
     status.Update(
         driver.Advance(runner, sweep.spec().has_parallel() ? sweep.spec().parallel() : workers));
-    trouble.Note("sweep " + sweep.id(), status);
+    warning.Note("sweep " + sweep.id(), status);
     const bool ended = job::HasEnded(sweep.state());
     if (ended) Log("sweep ", sweep.id(), ": ", job::StateName(sweep.state()));
     next = ended ? unfinished_.erase(next) : std::next(next);

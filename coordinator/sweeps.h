@@ -31,14 +31,14 @@ class Sweeps {
   struct Entry {
     history::SweepDriver driver;
     // When it was last given a trial.
-    Instant heard = Now();
-    RetryWarning trouble;
+    Instant last_submission = Now();
+    RetryWarning warning;
   };
 
   Sweeps(history::JobStore store, Cluster& cluster) : cluster_(cluster), store_(std::move(store)) {}
 
   // Needs the lock.
-  absl::StatusOr<history::SweepDriver*> Hear(const std::string& id);
+  absl::StatusOr<history::SweepDriver*> FindUnfinished(const std::string& id);
 
   Cluster& cluster_;
   std::mutex mutex_;

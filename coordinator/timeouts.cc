@@ -16,10 +16,10 @@ std::optional<Wait> WaitOf(const v1::JobRecord& record) {
   if (!record.members().empty() || candidates.empty()) return std::nullopt;
   const auto ready = [](const v1::Member& candidate) { return !candidate.traits().empty(); };
   if (std::ranges::count_if(candidates, ready) >= job::FewestWorkers(record.job().spec())) {
-    return Wait{std::chrono::minutes(1), &Transition::StartWithoutTheSlow};
+    return Wait{std::chrono::minutes(1), &Transition::StartWithoutStragglers};
   }
   // Long enough to download the largest upload at 25 Mbit/s.
-  return Wait{std::chrono::hours(6), &Transition::GiveUpOnTheSlow, candidates.rbegin()->ticket()};
+  return Wait{std::chrono::hours(6), &Transition::RefuseStragglers, candidates.rbegin()->ticket()};
 }
 
 }  // namespace lockstep::coordinator

@@ -15,7 +15,7 @@ std::map<std::string, std::string> Sorted(const Traits& traits) {
 
 }  // namespace
 
-Traits CommonestTraits(const google::protobuf::RepeatedPtrField<v1::Member>& candidates) {
+Traits MostCommonTraits(const google::protobuf::RepeatedPtrField<v1::Member>& candidates) {
   std::map<std::map<std::string, std::string>, int> counts;
   for (const v1::Member& candidate : candidates) ++counts[Sorted(candidate.traits())];
   Traits commonest;

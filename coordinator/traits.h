@@ -10,7 +10,7 @@ namespace lockstep::coordinator {
 using Traits = google::protobuf::Map<std::string, std::string>;
 
 // Those of the largest group of ready candidates that agree. Of equal groups, the first.
-Traits CommonestTraits(const google::protobuf::RepeatedPtrField<v1::Member>& candidates);
+Traits MostCommonTraits(const google::protobuf::RepeatedPtrField<v1::Member>& candidates);
 
 // Why a worker with the traits `own` cannot join workers that have the traits `theirs`; or "".
 std::string WhyNotMix(const v1::JobSpec& spec, const Traits& theirs, const Traits& own);

@@ -7,7 +7,7 @@ namespace lockstep::coordinator {
 namespace {
 
 // Below this, three requests to the store cost more than a copy through the coordinator.
-constexpr int64_t kLeastDirectBytes = 1 << 20;
+constexpr int64_t kMinDirectBytes = 1 << 20;
 
 void SetSigned(const rpc::s3::Request& request, v1::SignedRequest& out) {
   out.set_method(request.method);
@@ -32,7 +32,7 @@ class TransferService final : public v1::TransferService::Service {
   grpc::Status RouteUpload(grpc::ServerContext* context, const v1::RouteUploadRequest* request,
                            v1::RouteUploadResponse* response) override {
     return Handle(context, rpc::Right::kUpload, [&](const rpc::Caller& caller) {
-      response->set_direct(GoesDirectly(caller) && request->bytes() >= kLeastDirectBytes &&
+      response->set_direct(GoesDirectly(caller) && request->bytes() >= kMinDirectBytes &&
                            request->bytes() <= kMaxArtifactBytes);
       return absl::OkStatus();
     });

@@ -101,8 +101,8 @@ absl::Status Post(const std::string& url, const std::string& body,
   int64_t answer = 0;
   curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &answer);
   if (answer / 100 == 2) return absl::OkStatus();
-  const bool may_pass = answer >= 500 || answer == 408 || answer == 429;
-  return {may_pass ? absl::StatusCode::kUnavailable : absl::StatusCode::kAborted,
+  const bool is_transient = answer >= 500 || answer == 408 || answer == 429;
+  return {is_transient ? absl::StatusCode::kUnavailable : absl::StatusCode::kAborted,
           absl::StrCat("it answered ", answer)};
 }
 

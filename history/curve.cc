@@ -31,7 +31,7 @@ void Append(const v1::Curve& from, int64_t after, int64_t last, v1::Curve& to) {
   }
 }
 
-void Thinner::Add(const v1::Curve& curve) {
+void Downsampler::Add(const v1::Curve& curve) {
   const bool thinned = !curve.lowest_loss().empty();
   for (int i = 0; i < curve.steps_size(); ++i) {
     const float lowest = thinned ? curve.lowest_loss(i) : curve.loss(i);

@@ -42,7 +42,7 @@ absl::StatusOr<v1::Curve> ReadThinned(const Database& database, int64_t job, int
   int64_t width = 1;
   while ((last - 1) / width - after / width >= points) width *= 2;
   const bool coarse = width >= kBlockSteps;
-  Thinner thinner(width);
+  Downsampler downsampler(width);
   v1::Curve block;
   v1::Curve within;
   RETURN_IF_ERROR(database.Run(
@@ -52,10 +52,10 @@ absl::StatusOr<v1::Curve> ReadThinned(const Database& database, int64_t job, int
         if (!block.ParseFromString(row.Bytes(0))) return database.Damaged();
         within.Clear();
         if (!coarse) Append(block, after, last, within);
-        thinner.Add(coarse ? block : within);
+        downsampler.Add(coarse ? block : within);
         return absl::OkStatus();
       }));
-  return thinner.curve();
+  return downsampler.curve();
 }
 
 absl::StatusOr<std::vector<v1::EvaluationPoint>> ReadEvaluations(const Database& database,
@@ -88,7 +88,7 @@ absl::Status AddCurve(const Database& database, int64_t job, const v1::Curve& cu
                          "SELECT curve FROM curves WHERE job = ? AND block = ?", {job, index}));
     stored.resize(1);
     Append(curve, last - kBlockSteps, last, stored[0]);
-    Thinner summary(kBlockSteps);
+    Downsampler summary(kBlockSteps);
     summary.Add(stored[0]);
     RETURN_IF_ERROR(database.Run(
         "INSERT OR REPLACE INTO curves VALUES (?, ?, ?, ?)",

@@ -68,7 +68,7 @@ class LocalRuns : public Runs {
     ASSIGN_OR_RETURN(auto records, store_.UpTo(std::numeric_limits<int64_t>::max(), limit));
     std::vector<v1::Job> jobs;
     for (v1::JobRecord& record : records) {
-      ASSIGN_OR_RETURN(jobs.emplace_back(), AsItStands(std::move(record)));
+      ASSIGN_OR_RETURN(jobs.emplace_back(), WithCurrentState(std::move(record)));
     }
     return jobs;
   }
@@ -76,7 +76,7 @@ class LocalRuns : public Runs {
   absl::StatusOr<v1::Job> Get(const std::string& id) override {
     const std::scoped_lock lock(mutex_);
     ASSIGN_OR_RETURN(v1::JobRecord record, store_.Find(id));
-    return AsItStands(std::move(record));
+    return WithCurrentState(std::move(record));
   }
 
   absl::StatusOr<v1::JobDetails> Details(const std::string& id) override {
@@ -195,7 +195,7 @@ class LocalRuns : public Runs {
 
  private:
   // A run that was killed could not say so.
-  absl::StatusOr<v1::Job> AsItStands(v1::JobRecord record) const {
+  absl::StatusOr<v1::Job> WithCurrentState(v1::JobRecord record) const {
     const auto active = [&] { return record.job().state() < v1::JOB_STATE_PAUSED; };
     if (active() && !IsAlive(NumberOf(record.job().id()))) {
       // It may have ended just now.

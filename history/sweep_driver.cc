@@ -17,7 +17,7 @@ namespace {
 
 constexpr size_t kMaxErrorBytes = 1000;
 
-auto MeritOf(const v1::SweepSpec& spec, const v1::SweepTrial& trial) {
+auto RankingKeyOf(const v1::SweepSpec& spec, const v1::SweepTrial& trial) {
   return std::tuple(trial.state() == v1::TRIAL_STATE_SUCCEEDED, trial.has_evaluation(),
                     job::ScoreOf(spec, trial.evaluation().eval()), -trial.number());
 }
@@ -57,7 +57,7 @@ std::string StateName(const v1::SweepTrial& trial) {
 
 void RankTrials(const v1::SweepSpec& spec, std::vector<v1::SweepTrial>& trials) {
   std::ranges::sort(trials, std::greater(),
-                    [&](const v1::SweepTrial& trial) { return MeritOf(spec, trial); });
+                    [&](const v1::SweepTrial& trial) { return RankingKeyOf(spec, trial); });
 }
 
 SweepDriver::SweepDriver(SweepStore store, v1::Sweep sweep, std::vector<v1::SweepTrial> trials)
@@ -179,7 +179,7 @@ absl::Status SweepDriver::Follow(TrialRunner& runner, v1::SweepTrial& trial) {
   const bool can_be_pruned = !job::HasEnded(job.state()) && !sweep_.stopping();
   const bool was_behind = trial.pruned_at_epoch() > 0;
   if (!job.id().empty() && job.state() != v1::JOB_STATE_QUEUED) {
-    RETURN_IF_ERROR(Judge(runner, job, trial));
+    RETURN_IF_ERROR(CheckForPruning(runner, job, trial));
   }
   if (job::HasEnded(job.state())) {
     if (!was_behind || job.state() != v1::JOB_STATE_CANCELLED) trial.clear_pruned_at_epoch();
@@ -204,7 +204,8 @@ absl::Status SweepDriver::Follow(TrialRunner& runner, v1::SweepTrial& trial) {
   return absl::OkStatus();
 }
 
-absl::Status SweepDriver::Judge(TrialRunner& runner, const v1::Job& job, v1::SweepTrial& trial) {
+absl::Status SweepDriver::CheckForPruning(TrialRunner& runner, const v1::Job& job,
+                                          v1::SweepTrial& trial) {
   if (trial.pruned_at_epoch() > 0) return absl::OkStatus();
   v1::GetCurvesRequest request;
   request.set_id(job.id());
@@ -248,7 +249,7 @@ absl::Status SweepDriver::Store() {
   for (const int number : unstored_) {
     const v1::SweepTrial& trial = trials.emplace_back(trials_[number - 1]);
     if (trial.state() == v1::TRIAL_STATE_SUCCEEDED &&
-        MeritOf(next.spec(), trial) > MeritOf(next.spec(), next.best()))
+        RankingKeyOf(next.spec(), trial) > RankingKeyOf(next.spec(), next.best()))
       *next.mutable_best() = trial;
   }
   if (having(v1::TRIAL_STATE_UNSPECIFIED) == 0) next.set_state(v1::JOB_STATE_RUNNING);

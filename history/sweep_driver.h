@@ -63,7 +63,7 @@ class SweepDriver {
 
   absl::StatusOr<v1::SweepTrial*> Unsubmitted(int trial);
   absl::Status Follow(TrialRunner& runner, v1::SweepTrial& trial);
-  absl::Status Judge(TrialRunner& runner, const v1::Job& job, v1::SweepTrial& trial);
+  absl::Status CheckForPruning(TrialRunner& runner, const v1::Job& job, v1::SweepTrial& trial);
   void Move(v1::SweepTrial& trial, v1::TrialState state);
   // Sums the trials up, and writes what has changed. After an error, the next call tries again.
   absl::Status Store();

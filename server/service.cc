@@ -43,12 +43,12 @@ class GrpcService : public Service, public v1::ParameterService::Service {
     std::map<std::string, std::shared_ptr<Session>> earlier = std::exchange(sessions_, {});
     for (const v1::Task& task : tasks) {
       std::shared_ptr<Session>& session = sessions_[task.job()] = earlier[task.job()];
-      const bool same_stay = session && session->task().ticket() == task.ticket();
-      if (same_stay && session->task().generation() == task.generation()) continue;
+      const bool same_ticket = session && session->task().ticket() == task.ticket();
+      if (same_ticket && session->task().generation() == task.generation()) continue;
       if (task.generation() > 0)
         Log("job ", task.job(), ": serving ", Count(task.workers(), "worker"));
       session = std::make_shared<Session>(
-          task, same_stay ? session->retained() : std::make_shared<RetainedState>(threads_),
+          task, same_ticket ? session->retained() : std::make_shared<RetainedState>(threads_),
           metrics_);
     }
     for (const auto& [job, session] : earlier) {
@@ -65,7 +65,7 @@ class GrpcService : public Service, public v1::ParameterService::Service {
       v1::ExchangeRequest first;
       if (!stream.Read(first) || !first.has_join()) return BadInput("expected a Join");
       ASSIGN_OR_RETURN(const std::shared_ptr<Session> session, Await(first.join(), stream));
-      return Converse(*session, first.join(), stream);
+      return HandleStream(*session, first.join(), stream);
     };
     return rpc::ToGrpc(serve());
   }

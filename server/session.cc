@@ -89,11 +89,11 @@ absl::Status Session::Timed(int64_t step, const std::function<absl::Status()>& u
   return ended_;
 }
 
-std::vector<const GradientPush*> Session::TakeDeliveries() {
-  delivered_ = 0;
+std::vector<const GradientPush*> Session::TakePushes() {
+  complete_pushes_ = 0;
   std::vector<const GradientPush*> pushes;
   for (Member& member : members_) {
-    member.delivered = false;
+    member.push_complete = false;
     pushes.push_back(&member.pushed);
   }
   return pushes;
@@ -101,7 +101,7 @@ std::vector<const GradientPush*> Session::TakeDeliveries() {
 
 absl::StatusOr<GradientPush*> Session::Buffers(int rank) {
   const std::scoped_lock lock(retained_->mutex);
-  if (members_[rank].delivered) return BadInput("a push came before the last one was applied");
+  if (members_[rank].push_complete) return BadInput("a push came before the last one was applied");
   return &members_[rank].pushed;
 }
 
@@ -129,12 +129,12 @@ absl::Status Session::AddToChain(int rank, const v1::Push& push, const v1::Piece
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::vector<std::byte>> Session::Deliver(int rank, const v1::Push& push) {
+absl::StatusOr<std::vector<std::byte>> Session::CompletePush(int rank, const v1::Push& push) {
   std::unique_lock lock(retained_->mutex);
   RETURN_IF_ERROR(ended_);
   if (!retained_->slice) return BadInput("a push came before the slice was loaded");
   Slice& slice = *retained_->slice;
-  const bool fresh = !slice.HasHad(push.step());
+  const bool fresh = !slice.HasApplied(push.step());
   if (asynchronous_) {
     if (fresh && !needs_norm_) {
       RETURN_IF_ERROR(
@@ -146,14 +146,14 @@ absl::StatusOr<std::vector<std::byte>> Session::Deliver(int rank, const v1::Push
   if (push.step() != slice.complete() - int64_t{!fresh}) {
     return BadInput("a push for step ", push.step(), " came at step ", slice.complete());
   }
-  members_[rank].delivered = fresh;
-  if (fresh && ++delivered_ == task_.workers()) {
+  members_[rank].push_complete = fresh;
+  if (fresh && ++complete_pushes_ == task_.workers()) {
     if (needs_norm_) {
-      ended_.Update(slice.AddUp(TakeDeliveries()));
+      ended_.Update(slice.AddUp(TakePushes()));
       added_step_ = push.step();
       changed_.notify_all();
     } else {
-      RETURN_IF_ERROR(Timed(push.step(), [&] { return slice.Step(push, TakeDeliveries()); }));
+      RETURN_IF_ERROR(Timed(push.step(), [&] { return slice.Step(push, TakePushes()); }));
     }
   }
   if (!needs_norm_) return std::vector<std::byte>();
@@ -166,7 +166,7 @@ absl::Status Session::Scale(int rank, const v1::Push& push, const ops::Verdict& 
   RETURN_IF_ERROR(ended_);
   Slice& slice = *retained_->slice;
   // The workers of a synchronous step all send the same verdict, and the first one counts.
-  if (slice.HasHad(push.step())) return absl::OkStatus();
+  if (slice.HasApplied(push.step())) return absl::OkStatus();
   return Timed(push.step(), [&] {
     return asynchronous_ ? slice.Step(push, {{&members_[rank].pushed}}, verdict)
                          : slice.StepWithSum(push, verdict);

@@ -65,15 +65,16 @@ class Session {
   absl::Status When(int rank, const std::function<bool(const Slice*)>& ready,
                     const std::function<absl::Status(std::shared_ptr<Slice>&)>& body);
 
-  // The rank's buffers, to fill between one step and Deliver. It fails if a step still needs them.
+  // The rank's buffers, to fill between one step and CompletePush. It fails if a step still needs
+  // them.
   absl::StatusOr<GradientPush*> Buffers(int rank);
   // Adds one piece of a shard to the step's sum, once the shard before has added the same piece.
   // That sum is rank 0's. `number` counts the shard's pieces.
   absl::Status AddToChain(int rank, const v1::Push& push, const v1::Piece& piece, size_t number,
                           std::span<const float> values);
-  // If it needs the norm, the step waits for Scale, and a synchronous job's Deliver returns the
-  // squares.
-  absl::StatusOr<std::vector<std::byte>> Deliver(int rank, const v1::Push& push);
+  // If it needs the norm, the step waits for Scale, and a synchronous job's CompletePush returns
+  // the squares.
+  absl::StatusOr<std::vector<std::byte>> CompletePush(int rank, const v1::Push& push);
   absl::Status Scale(int rank, const v1::Push& push, const ops::Verdict& verdict);
 
   // Of the slice's latest gradient, or 0 if that was not this session's.
@@ -87,7 +88,7 @@ class Session {
     Stream* stream = nullptr;
     bool joined = false;
     GradientPush pushed;
-    bool delivered = false;
+    bool push_complete = false;
     std::vector<double> gathered;
   };
 
@@ -95,7 +96,7 @@ class Session {
   absl::Status Await(std::unique_lock<std::mutex>& lock, int rank,
                      const std::function<bool()>& ready);
   absl::Status Timed(int64_t step, const std::function<absl::Status()>& update);
-  std::vector<const GradientPush*> TakeDeliveries();
+  std::vector<const GradientPush*> TakePushes();
 
   const v1::Task task_;
   const bool asynchronous_;
@@ -103,10 +104,10 @@ class Session {
   const std::shared_ptr<RetainedState> retained_;
   const SessionMetrics metrics_;
 
-  // Guarded by the shelf's mutex.
+  // Guarded by the retained state's mutex.
   std::condition_variable changed_;
   std::vector<Member> members_;
-  int delivered_ = 0;
+  int complete_pushes_ = 0;
   // For each piece of a chain, the shard that is to add it next.
   std::vector<int64_t> turns_;
   // The step whose sum and squares the slice holds, in this generation.

@@ -34,12 +34,12 @@ absl::StatusOr<Sums> Collect(std::span<const GradientPush* const> pushes) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Slice>> Slice::Create(
-    ops::Backend& backend, const ops::Update& update, const v1::Load& start, bool remembers,
+    ops::Backend& backend, const ops::Update& update, const v1::Load& start, bool keeps_previous,
     std::optional<ops::MovingAverage::Settings> averaging) {
   const int64_t bytes = update.segments.size() * 4;
   // At most: the state, its moments, and at least one worker's sum.
-  const int64_t needed =
-      (2 + int64_t{remembers} + int64_t{averaging.has_value()}) * bytes + ops::MomentBytes(update);
+  const int64_t needed = (2 + int64_t{keeps_previous} + int64_t{averaging.has_value()}) * bytes +
+                         ops::MomentBytes(update);
   if (needed > backend.available_bytes()) {
     return absl::ResourceExhaustedError(absl::StrCat(
         "a parameter server lacks the ", FormatBytes(needed), " for its slice; use more servers"));
@@ -63,7 +63,7 @@ absl::StatusOr<std::unique_ptr<Slice>> Slice::Create(
   slice->backend_ = &backend;
   slice->segments_ = update.segments;
   slice->layout_ = ops::StateLayout(update);
-  slice->remembers_ = remembers;
+  slice->keeps_previous_ = keeps_previous;
   slice->first_step_ = start.first_step();
   slice->complete_ = start.steps();
   slice->updates_ = start.updates();
@@ -125,7 +125,7 @@ absl::Status Slice::Step(const v1::Push& push, std::span<const GradientPush* con
 
 absl::Status Slice::StepWithSum(const v1::Push& push, const ops::Verdict& verdict) {
   const auto* bytes = state_->address().As<const std::byte>();
-  if (remembers_) previous_.assign(bytes, bytes + layout_.bytes());
+  if (keeps_previous_) previous_.assign(bytes, bytes + layout_.bytes());
   if (optimizer_->rule().growth_interval != 0 && segments_.metrics >= ops::kLossScalerWords) {
     // The sum's metrics replace the state's.
     *(parts_[0] + (segments_.size() - ops::kLossScalerWords) * 4).As<ops::LossScaler>() =

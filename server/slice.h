@@ -22,10 +22,10 @@ struct GradientPush {
 // thread-safe.
 class Slice {
  public:
-  // The back end's memory must be the host's. A slice that `remembers` keeps the state from before
-  // its latest step, so that the step can be taken again for another slice that missed it.
+  // The back end's memory must be the host's. A slice that `keeps_previous` keeps the state from
+  // before its latest step, so that the step can be taken again for another slice that missed it.
   static absl::StatusOr<std::unique_ptr<Slice>> Create(
-      ops::Backend& backend, const ops::Update& update, const v1::Load& start, bool remembers,
+      ops::Backend& backend, const ops::Update& update, const v1::Load& start, bool keeps_previous,
       std::optional<ops::MovingAverage::Settings> averaging);
 
   const ops::StateSegments& segments() const { return segments_; }
@@ -35,7 +35,7 @@ class Slice {
 
   v1::SliceVersion version() const;
   int64_t complete() const { return complete_; }
-  bool HasHad(int64_t step) const { return step < complete_ || beyond_.contains(step); }
+  bool HasApplied(int64_t step) const { return step < complete_ || beyond_.contains(step); }
 
   // Takes a step whose sums are all there. They must cover each shard once, and are overwritten.
   absl::Status Step(const v1::Push& push, std::span<const GradientPush* const> pushes,
@@ -46,7 +46,7 @@ class Slice {
   std::span<const std::byte> squares() const;
   absl::Status StepWithSum(const v1::Push& push, const ops::Verdict& verdict);
 
-  // Of the latest step's gradient, while its deliveries are as it left them.
+  // Of the latest step's gradient, while its pushes are as it left them.
   double SquaredNorm() const;
 
  private:
@@ -59,7 +59,7 @@ class Slice {
   ops::FlatLayout layout_;
   std::unique_ptr<ops::Buffer> state_;
   std::optional<ops::Optimizer> optimizer_;
-  bool remembers_ = false;
+  bool keeps_previous_ = false;
   std::vector<std::byte> previous_;
   // The step's sum, in one part or two.
   std::vector<ops::Address> parts_;

@@ -43,7 +43,7 @@ class StreamHandler {
     if (!Within(first, 0, end) || (first < end && (first | end) % ops::kScaledBlock != 0)) {
       return BadInput("the packed weights are not whole blocks of the slice");
     }
-    RETURN_IF_ERROR(SayWhatIsHeld());
+    RETURN_IF_ERROR(SendVersion());
     for (v1::ExchangeRequest request;;) {
       RETURN_IF_ERROR(Read(request));
       RETURN_IF_ERROR(Answer(request));
@@ -72,7 +72,7 @@ class StreamHandler {
     return BadInput("the server has no slice of that size");
   }
 
-  absl::Status SayWhatIsHeld() {
+  absl::Status SendVersion() {
     v1::ExchangeResponse response;
     RETURN_IF_ERROR(WithSlice([&](const auto& slice) {
       if (slice) *response.mutable_version() = slice->version();
@@ -84,13 +84,13 @@ class StreamHandler {
   absl::Status Load(const v1::Load& load) {
     if (rank_ != 0 || pushed_) return BadInput("a Load came out of turn");
     std::shared_ptr<Slice> loaded;
-    const bool remembers =
+    const bool keeps_previous =
         session_.task().server_addresses_size() > 1 && !job::IsAsynchronous(spec_);
     RETURN_IF_ERROR(WithSlice([&](auto&) -> absl::Status {
       ops::Update update = {job::UpdateRuleOf(spec_), segments_};
       update.rule.replaces_statistics = job::IsAsynchronous(spec_);
-      ASSIGN_OR_RETURN(loaded,
-                       Slice::Create(backend(), update, load, remembers, job::AveragingOf(spec_)));
+      ASSIGN_OR_RETURN(
+          loaded, Slice::Create(backend(), update, load, keeps_previous, job::AveragingOf(spec_)));
       return absl::OkStatus();
     }));
     RETURN_IF_ERROR(Receive(loaded->state()));
@@ -99,7 +99,7 @@ class StreamHandler {
       slice = std::move(loaded);
       return absl::OkStatus();
     }));
-    return SayWhatIsHeld();
+    return SendVersion();
   }
 
   absl::Status Push(const v1::Push& push) {
@@ -118,7 +118,7 @@ class StreamHandler {
     tracer_.SetRoom(std::clamp<int64_t>(push.trace_room(), 0, kMaxSpans));
     step_ = push.step();
     RETURN_IF_ERROR(push.chained() ? ReceiveChain(push, *pushed) : ReceiveSums(*pushed));
-    ASSIGN_OR_RETURN(const std::vector<std::byte> squares, session_.Deliver(rank_, push));
+    ASSIGN_OR_RETURN(const std::vector<std::byte> squares, session_.CompletePush(rank_, push));
     if (!session_.needs_norm()) return absl::OkStatus();
     RETURN_IF_ERROR(Send(std::ssize(squares), rpc::FromMemory(squares)));
     RETURN_IF_ERROR(Read(incoming_));
@@ -300,7 +300,7 @@ class StreamHandler {
 
 }  // namespace
 
-absl::Status Converse(Session& session, const v1::Join& join, Stream& stream) {
+absl::Status HandleStream(Session& session, const v1::Join& join, Stream& stream) {
   RETURN_IF_ERROR(session.Admit(join.rank(), stream));
   return session.Dismiss(join.rank(), StreamHandler(session, join, stream).Run());
 }

@@ -11,9 +11,9 @@ namespace {
 using Times = v1::StepTimes;
 
 Times MeanOf(const v1::Profile& profile) {
-  const auto mean = [&](double (Times::*figure)() const) {
+  const auto mean = [&](double (Times::*field)() const) {
     double sum = 0;
-    for (const Times& times : profile.workers()) sum += (times.*figure)();
+    for (const Times& times : profile.workers()) sum += (times.*field)();
     return sum / profile.workers_size();
   };
   // A server's update is a part of what its workers wait for.
@@ -31,17 +31,17 @@ Times MeanOf(const v1::Profile& profile) {
 
 // The update is left out where it is known, since it takes as long for few samples as for many.
 void FindSlowest(const v1::Profile& profile, Diagnosis& diagnosis) {
-  std::vector<std::pair<double, const Times*>> paces;
+  std::vector<std::pair<double, const Times*>> sample_times;
   for (const Times& times : profile.workers()) {
     if (times.samples() > 0) {
-      paces.emplace_back((times.compute() - times.update()) / times.samples(), &times);
+      sample_times.emplace_back((times.compute() - times.update()) / times.samples(), &times);
     }
   }
-  if (paces.empty()) return;
-  std::ranges::sort(paces);
-  const auto& [slowest_pace, slowest] = paces.back();
+  if (sample_times.empty()) return;
+  std::ranges::sort(sample_times);
+  const auto& [slowest_pace, slowest] = sample_times.back();
   diagnosis.slowest_worker = slowest->worker();
-  const auto& [usual_pace, usual] = paces[(paces.size() - 1) / 2];
+  const auto& [usual_pace, usual] = sample_times[(sample_times.size() - 1) / 2];
   if (usual_pace > 0) diagnosis.slowdown = slowest_pace / usual_pace;
 }
 

@@ -34,8 +34,8 @@ using Json = nlohmann::json;
 using Answer = absl::StatusOr<HttpResponse>;
 
 constexpr char kJson[] = "application/json";
-constexpr int64_t kMostRuns = 5000;
-constexpr int kMostSweeps = 500;
+constexpr int64_t kMaxRuns = 5000;
+constexpr int kMaxSweeps = 500;
 constexpr size_t kNotesBytesInList = 300;
 
 HttpResponse Respond(const Json& value) {
@@ -105,7 +105,7 @@ Json Directions(std::span<const v1::Job> jobs) {
 }
 
 Answer Overview(Runs& runs) {
-  ASSIGN_OR_RETURN(const std::vector<v1::Job> jobs, runs.List(kMostRuns));
+  ASSIGN_OR_RETURN(const std::vector<v1::Job> jobs, runs.List(kMaxRuns));
   ASSIGN_OR_RETURN(const v1::ListNodesResponse nodes, runs.Nodes());
   const SettingsTable settings = SettingsTable::Of(jobs);
   Json rows = Json::array();
@@ -117,7 +117,7 @@ Answer Overview(Runs& runs) {
   return Respond({{"cluster", runs.is_cluster()},
                   {"version", kVersion},
                   {"nodes", JsonOf(nodes)["nodes"]},
-                  {"complete", std::ssize(jobs) < kMostRuns},
+                  {"complete", std::ssize(jobs) < kMaxRuns},
                   {"rising", Directions(jobs)},
                   {"usual_settings", JsonOf(settings.usual)},
                   {"runs", std::move(rows)}});
@@ -262,7 +262,7 @@ Json Row(const v1::Sweep& sweep) {
 }
 
 Answer Sweeps(Runs& runs) {
-  ASSIGN_OR_RETURN(const std::vector<v1::Sweep> sweeps, history::ReadSweeps(runs, kMostSweeps));
+  ASSIGN_OR_RETURN(const std::vector<v1::Sweep> sweeps, history::ReadSweeps(runs, kMaxSweeps));
   Json rows = Json::array();
   for (const v1::Sweep& sweep : sweeps) rows.push_back(Row(sweep));
   return Respond(rows);

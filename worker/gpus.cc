@@ -65,7 +65,7 @@ absl::Status Check(std::optional<int> index, v1::GpuCheckResult& result) {
 
 }  // namespace
 
-absl::StatusOr<std::vector<v1::Gpu>> SoundGpus(const std::string& flag) {
+absl::StatusOr<std::vector<v1::Gpu>> HealthyGpus(const std::string& flag) {
   const absl::StatusOr<std::vector<v1::Gpu>> named = NamedGpus(flag);
   if (flag != "all" && flag != "none") {
     RETURN_IF_ERROR(At("--gpus", AsBadInput(named.status())));
@@ -74,19 +74,19 @@ absl::StatusOr<std::vector<v1::Gpu>> SoundGpus(const std::string& flag) {
   std::vector<std::future<absl::StatusOr<std::vector<v1::Gpu>>>> checks;
   for (const v1::Gpu& gpu : *named)
     checks.push_back(std::async(std::launch::async, AskChild, gpu.index()));
-  std::vector<v1::Gpu> sound;
+  std::vector<v1::Gpu> healthy;
   std::string fault;
   for (size_t i = 0; i < checks.size(); ++i) {
     const absl::Status status = checks[i].get().status();
     if (status.ok()) {
-      sound.push_back((*named)[i]);
+      healthy.push_back((*named)[i]);
     } else {
       fault = absl::StrCat("GPU ", (*named)[i].index(), " failed its check: ", status.message());
       Warn(fault);
     }
   }
-  if (sound.empty()) return absl::UnavailableError(fault);
-  return sound;
+  if (healthy.empty()) return absl::UnavailableError(fault);
+  return healthy;
 }
 
 absl::Status RunGpuCheck(std::optional<int> index) {

@@ -12,7 +12,7 @@ namespace lockstep::worker {
 // The GPUs that a worker may offer, of those that its --gpus flag names. UNAVAILABLE says why there
 // are none. Child processes look at them, so that a broken one cannot take the worker with it, and
 // one that computes anything wrong is left out with a warning.
-absl::StatusOr<std::vector<v1::Gpu>> SoundGpus(const std::string& flag);
+absl::StatusOr<std::vector<v1::Gpu>> HealthyGpus(const std::string& flag);
 
 // The body of such a process. It lists the GPUs, or checks one of them.
 absl::Status RunGpuCheck(std::optional<int> index);

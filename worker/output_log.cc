@@ -10,18 +10,18 @@ namespace lockstep::worker {
 namespace {
 
 constexpr size_t kLongestLine = 1000;
-constexpr int64_t kMostLines = 5000;
-constexpr size_t kLastWords = 100;
+constexpr int64_t kMaxLogLines = 5000;
+constexpr size_t kTailLines = 100;
 
 }  // namespace
 
 void OutputLog::EndLine(std::vector<std::string>& lines) {
   if (line_.empty()) return;
   std::string line = Printable(std::exchange(line_, {}));
-  if (++count_ <= kMostLines) return lines.push_back(std::move(line));
-  last_words_.push_back(std::move(line));
-  if (last_words_.size() <= kLastWords) return;
-  last_words_.pop_front();
+  if (++count_ <= kMaxLogLines) return lines.push_back(std::move(line));
+  tail_.push_back(std::move(line));
+  if (tail_.size() <= kTailLines) return;
+  tail_.pop_front();
   ++dropped_;
 }
 
@@ -39,7 +39,7 @@ std::vector<std::string> OutputLog::Finish() {
   EndLine(lines);
   if (dropped_ > 0)
     lines.push_back(absl::StrCat("(", Count(std::exchange(dropped_, 0), "line"), " left out)"));
-  for (std::string& line : std::exchange(last_words_, {})) lines.push_back(std::move(line));
+  for (std::string& line : std::exchange(tail_, {})) lines.push_back(std::move(line));
   return lines;
 }
 

@@ -8,7 +8,7 @@
 namespace lockstep::worker {
 
 // Cuts a trainer's standard error into printable lines. One that never stops talking is passed on
-// only so far, but its last words are kept.
+// only so far, but its last lines are kept.
 class OutputLog {
  public:
   std::vector<std::string> Add(std::string_view bytes);
@@ -21,7 +21,7 @@ class OutputLog {
   std::string line_;
   int64_t count_ = 0;
   int64_t dropped_ = 0;
-  std::deque<std::string> last_words_;
+  std::deque<std::string> tail_;
 };
 
 }  // namespace lockstep::worker

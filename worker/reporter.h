@@ -11,8 +11,9 @@
 
 namespace lockstep::worker {
 
-// A trainer's voice. It writes reports from a thread of its own, so that a slow worker never holds
-// up a step, and several a second, so that the worker can tell a slow step from a frozen process.
+// Sends a trainer's reports to its worker. It has a thread of its own, so that a slow worker never
+// holds up a step, and writes several a second, so that the worker can tell a slow step from a
+// frozen process.
 class Reporter : public train::Observer {
  public:
   Reporter(const Descriptor& channel, Path folder);

@@ -49,7 +49,7 @@ absl::Status CheckInterface(const Options& options) {
 }
 
 // What is the same for every slot and task.
-v1::TrainerOrders StandingOrders(const Options& options, const rpc::Host& host) {
+v1::TrainerOrders CommonOrders(const Options& options, const rpc::Host& host) {
   v1::TrainerOrders orders;
   for (const std::string& root : options.data_roots)
     orders.add_data_roots(S3Url::IsOne(root) ? root : RealPath(root).string());
@@ -71,7 +71,7 @@ absl::StatusOr<std::vector<v1::Node>> Slots(const Options& options) {
     RETURN_IF_ERROR(At("--label", job::CheckLabel(label)));
   if (options.labels.size() > job::kMaxLabels)
     return BadInput("--label: the limit is ", job::kMaxLabels);
-  const absl::StatusOr<std::vector<v1::Gpu>> gpus = SoundGpus(options.gpus);
+  const absl::StatusOr<std::vector<v1::Gpu>> gpus = HealthyGpus(options.gpus);
   if (IsBadInput(gpus.status())) return gpus.status();
   std::vector<v1::Node> slots(gpus.ok() ? gpus->size() : 1);
   for (size_t i = 0; i < slots.size(); ++i) {
@@ -138,7 +138,7 @@ absl::Status Run(const Options& options) {
   for (const v1::Node& slot : slots) {
     ASSIGN_OR_RETURN(links.emplace_back(), rpc::NodeLink::Start(options.coordinator, slot, *host));
   }
-  const v1::TrainerOrders orders = StandingOrders(options, *host);
+  const v1::TrainerOrders orders = CommonOrders(options, *host);
   service->AllowProbes(links[0]->client(), host->address(), orders.network());
 
   std::vector<std::future<absl::Status>> served;

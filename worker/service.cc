@@ -30,7 +30,7 @@ class GrpcService : public Service, public v1::WorkerService::Service {
     const auto serve = [&]() -> absl::Status {
       RETURN_IF_ERROR(rpc::Admit(*context, rpc::Right::kBeANode).status());
       ASSIGN_OR_RETURN(const std::vector<std::string> notes,
-                       place_.Meet(*request, [&] { return context->IsCancelled(); }));
+                       rendezvous_.Meet(*request, [&] { return context->IsCancelled(); }));
       v1::MeetResponse response;
       for (const std::string& note : notes) {
         response.set_note(note);
@@ -71,7 +71,7 @@ class GrpcService : public Service, public v1::WorkerService::Service {
     return orders;
   }
 
-  RendezvousHost place_;
+  RendezvousHost rendezvous_;
   std::timed_mutex probing_;
   std::optional<rpc::CoordinatorClient> coordinator_;
   std::string address_;

@@ -13,7 +13,7 @@
 
 namespace lockstep::worker {
 
-// A trainer's ear. It reads the worker's tasks on a thread of its own, so that a new generation
+// Reads a trainer's tasks from its worker on a thread of its own, so that a new generation
 // ends the waits of the one before.
 class TaskFeed {
  public:

@@ -48,7 +48,7 @@ absl::Status TaskRun::Launch() {
   return trainer_->channel().WriteAll(Frame(orders_));
 }
 
-void TaskRun::Say(const std::string& text) {
+void TaskRun::LogToJob(const std::string& text) {
   Log("job ", task().job(), ": ", text);
   v1::TaskReport report;
   report.set_generation(generation_);
@@ -56,7 +56,7 @@ void TaskRun::Say(const std::string& text) {
   uploader_.Post(std::move(report));
 }
 
-void TaskRun::PassOutputOn(bool last) {
+void TaskRun::ForwardOutput(bool last) {
   if (!trainer_) return;
   std::vector<std::string> lines = output_.Add(trainer_->ReadErrors());
   if (last) std::ranges::move(output_.Finish(), std::back_inserter(lines));
@@ -71,7 +71,7 @@ void TaskRun::PassOutputOn(bool last) {
 }
 
 void TaskRun::Listen() {
-  PassOutputOn(/*last=*/false);
+  ForwardOutput(/*last=*/false);
   const Duration limit = FromSeconds(std::max(2., task().heartbeat_timeout_seconds()));
   // If this process was paused, so may the trainer have been.
   if (Now() - std::exchange(last_listened_, Now()) > limit / 2) last_heard_ = Now();
@@ -79,7 +79,7 @@ void TaskRun::Listen() {
   for (; bytes.ok() && !bytes->empty(); bytes = trainer_->Read(0s)) {
     last_heard_ = Now();
     received_ += *bytes;
-    for (v1::TaskReport report; TakeFrame(received_, report);) Absorb(report);
+    for (v1::TaskReport report; TakeFrame(received_, report);) HandleReport(report);
   }
   if (ended_ || std::exchange(retired_, false)) {
     trainer_.reset();
@@ -90,23 +90,23 @@ void TaskRun::Listen() {
   }
 }
 
-void TaskRun::Absorb(v1::TaskReport report) {
+void TaskRun::HandleReport(v1::TaskReport report) {
   generation_ = report.generation();
   if (report.has_progress()) progress_ = report.progress();
   if (report.has_worker_stats()) Add(report.worker_stats(), worker_stats_);
   report.clear_worker_stats();
   const v1::Outcome outcome = report.outcome();
-  // The coordinator hears nothing more of a stay that has ended.
+  // The coordinator ignores whatever follows the outcome.
   if (outcome == v1::OUTCOME_FAILED || outcome == v1::OUTCOME_SUCCEEDED)
-    PassOutputOn(/*last=*/true);
+    ForwardOutput(/*last=*/true);
   if (outcome == v1::OUTCOME_RETIRED) {
-    Say("replacing the trainer, to free what earlier generations left");
+    LogToJob("replacing the trainer, to free what earlier generations left");
     retired_ = true;
     report.clear_outcome();
   } else if (outcome == v1::OUTCOME_SUCCEEDED) {
-    Say("finished");
+    LogToJob("finished");
   } else if (report.has_failure()) {
-    Say(report.failure().message());
+    LogToJob(report.failure().message());
   }
   ended_ |= outcome == v1::OUTCOME_FAILED || outcome == v1::OUTCOME_INTERRUPTED;
   if (report.rank() != 0) report.clear_progress();
@@ -119,8 +119,8 @@ void TaskRun::Absorb(v1::TaskReport report) {
 }
 
 void TaskRun::End(v1::Outcome outcome, std::string_view cause) {
-  PassOutputOn(/*last=*/true);
-  Say(std::string(cause));
+  ForwardOutput(/*last=*/true);
+  LogToJob(std::string(cause));
   v1::TaskReport report;
   report.set_generation(generation_);
   report.set_outcome(outcome);

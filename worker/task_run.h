@@ -11,11 +11,11 @@
 
 namespace lockstep::worker {
 
-// This worker's stay in one job, through all of its generations: the trainer process, its folder
+// This worker's part in one job, through all of its generations: the trainer process, its folder
 // and its uploader. Destroying this kills the trainer and removes its files.
 class TaskRun {
  public:
-  // `orders` lacks only its folder. The bell rings when Advance has something to do.
+  // `orders` lacks only its folder. `wake_up` rings when Advance has something to do.
   TaskRun(v1::TrainerOrders orders, const rpc::CoordinatorClient& coordinator,
           const WakeUp& wake_up);
 
@@ -27,16 +27,16 @@ class TaskRun {
   // Readable when Advance has something to do. May be null.
   const Descriptor* channel() const { return trainer_ ? &trainer_->channel() : nullptr; }
 
-  // Does what is due, without waiting. `task` is the latest, and has this stay's ticket.
+  // Does what is due, without waiting. `task` is the latest, and has the same ticket.
   void Advance(const v1::Task& task);
 
  private:
   absl::Status Launch();
   void Listen();
   // Into the worker's log and the job's.
-  void Say(const std::string& text);
-  void PassOutputOn(bool last);
-  void Absorb(v1::TaskReport report);
+  void LogToJob(const std::string& text);
+  void ForwardOutput(bool last);
+  void HandleReport(v1::TaskReport report);
   void End(v1::Outcome outcome, std::string_view cause);
 
   v1::TrainerOrders orders_;

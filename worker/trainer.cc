@@ -111,14 +111,14 @@ class Trainer {
       const v1::Task& task = turn->task;
       if (!SharesOptimizer(task)) exchange_.reset();
       reporter_.Enter(task);
-      // The coordinator has been told, and is about to end this stay.
+      // The coordinator has been told, and is about to end this task.
       if (training_->disagreement()) continue;
       if (task.workers() > 1 && task.server_addresses().empty() &&
           network_.ucc_groups() == kMaxGroups) {
         return Retire();
       }
-      const bool was_sound = training_->diverged_at() == 0;
-      absl::Status status = was_sound ? Run(task, turn->stop) : training_->divergence();
+      const bool was_finite = training_->diverged_at() == 0;
+      absl::Status status = was_finite ? Run(task, turn->stop) : training_->divergence();
       if (const auto& found = training_->disagreement()) {
         reporter_.SendDisagreement(*found);
         continue;
@@ -126,7 +126,8 @@ class Trainer {
       if (training_->diverged_at() > 0) {
         // Rank 0's search would end with the first report of a failure. It is sure to be searching
         // only if it has taken the same steps.
-        const std::chrono::seconds grace(was_sound && !job::IsAsynchronous(task.spec()) ? 600 : 10);
+        const std::chrono::seconds grace(was_finite && !job::IsAsynchronous(task.spec()) ? 600
+                                                                                         : 10);
         if (task.rank() != 0 && feed.IsSupersededWithin(task.generation(), grace)) continue;
         status = train::PostMortem(status, *setup_, *training_, reporter_, turn->stop);
       }
@@ -298,7 +299,7 @@ class Trainer {
 
 absl::Status RunTrainer() {
   ASSIGN_OR_RETURN(const Descriptor channel, TakeOverChannel());
-  // So that a crash has last words.
+  // So that a crash prints a stack trace.
   absl::InitializeSymbolizer("/proc/self/exe");
   absl::InstallFailureSignalHandler({});
   IgnoreStopSignals();

@@ -62,39 +62,39 @@ void Uploader::Post(v1::TaskReport report) {
   posted_.notify_one();
 }
 
-bool Uploader::Rest(Duration pause) const {
+bool Uploader::Sleep(Duration pause) const {
   if (!closing_) on_close_.Wait(pause);
   return !closing_;
 }
 
-absl::Status Uploader::Persist(const std::function<absl::Status()>& attempt) const {
+absl::Status Uploader::Retry(const std::function<absl::Status()>& attempt) const {
   for (RetryWarning warning;;) {
     absl::Status status = attempt();
     if (absl::IsUnavailable(status)) warning.Note("job " + task_.job(), status);
-    const bool may_pass = absl::IsUnavailable(status) || absl::IsCancelled(status);
-    if (!may_pass || !Rest(kShortPause)) return status;
+    const bool is_transient = absl::IsUnavailable(status) || absl::IsCancelled(status);
+    if (!is_transient || !Sleep(kShortPause)) return status;
   }
 }
 
 absl::Status Uploader::Fetch() {
   const auto download = [&](const std::string& sha256, const char* name) {
-    return Persist([&] { return coordinator_.Download(sha256, folder_ / name); });
+    return Retry([&] { return coordinator_.Download(sha256, folder_ / name); });
   };
   if (!task_.data_sha256().empty()) {
-    RETURN_IF_ERROR(Persist([&]() -> absl::Status {
+    RETURN_IF_ERROR(Retry([&]() -> absl::Status {
       ASSIGN_OR_RETURN(held_upload_, HoldUpload(task_.data_sha256(), coordinator_));
       return absl::OkStatus();
     }));
   }
   const bool has_base = task_.spec().model().has_lora() && !task_.start_weights_sha256().empty();
   if (has_base) {
-    RETURN_IF_ERROR(Persist([&]() -> absl::Status {
+    RETURN_IF_ERROR(Retry([&]() -> absl::Status {
       ASSIGN_OR_RETURN(held_base_, HoldBase(task_.start_weights_sha256(), coordinator_));
       return absl::OkStatus();
     }));
   }
   for (const v1::Checkpoint& checkpoint : task_.checkpoints()) {
-    absl::Status status = Persist([&] {
+    absl::Status status = Retry([&] {
       return rpc::DownloadCheckpoint(coordinator_, checkpoint, folder_ / kOwnCheckpointFile);
     });
     if (!absl::IsDataLoss(status) && !absl::IsNotFound(status)) return status;
@@ -113,7 +113,7 @@ absl::Status Uploader::Fetch() {
 }
 
 absl::Status Uploader::Upload(const Path& file, std::string& sha256) const {
-  return Persist([&]() -> absl::Status {
+  return Retry([&]() -> absl::Status {
     ASSIGN_OR_RETURN(sha256, coordinator_.Upload(file));
     return absl::OkStatus();
   });
@@ -156,7 +156,7 @@ void Uploader::UploadWeights(v1::TaskReport& report) {
   const Instant deadline = Now() + std::chrono::hours(1);
   // Each attempt sends the whole file, and for a moment takes what room the disk has left.
   for (Duration pause = std::chrono::milliseconds(500);
-       absl::IsResourceExhausted(status) && Now() < deadline && Rest(pause);
+       absl::IsResourceExhausted(status) && Now() < deadline && Sleep(pause);
        pause = std::min<Duration>(2 * pause, std::chrono::seconds(30))) {
     status = upload();
   }
@@ -185,7 +185,7 @@ void Uploader::SendAhead(v1::TaskReport& report, const std::string& note) {
 void Uploader::Send(const v1::TaskReport& report) const {
   const auto send = [&](const v1::TaskReport& part) {
     // A coordinator that cannot store the report now may be able to later.
-    return Persist([&] {
+    return Retry([&] {
       const absl::Status status = coordinator_.Report(part);
       return absl::IsInternal(status) ? absl::UnavailableError(status.message()) : status;
     });
@@ -195,11 +195,11 @@ void Uploader::Send(const v1::TaskReport& report) const {
     if (status.ok() || closing_) continue;
     Warn("job ", task_.job(), ": the coordinator refuses a report: ", status.message());
     // The job must still learn of its checkpoints and its end.
-    v1::TaskReport essence = part;
-    essence.clear_events();
-    essence.clear_curve();
-    essence.clear_details();
-    send(essence).IgnoreError();
+    v1::TaskReport essentials = part;
+    essentials.clear_events();
+    essentials.clear_curve();
+    essentials.clear_details();
+    send(essentials).IgnoreError();
   }
 }
 

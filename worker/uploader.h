@@ -17,7 +17,7 @@ namespace lockstep::worker {
 // own. What the coordinator cannot take now waits, files on disk, until it is back. Thread-safe.
 class Uploader {
  public:
-  // It first fetches what the trainer starts from, and then rings the bell. Without a folder it
+  // It first fetches what the trainer starts from, and then rings `wake_up`. Without a folder it
   // only carries reports.
   Uploader(v1::Task task, Path folder, const rpc::CoordinatorClient& coordinator,
            const WakeUp& wake_up);
@@ -31,10 +31,10 @@ class Uploader {
 
  private:
   // Returns false, and early, if the uploader is closing.
-  bool Rest(Duration pause) const;
+  bool Sleep(Duration pause) const;
   void Work(const std::stop_token& stop);
   // These keep trying until they have an answer, or this is being destroyed.
-  absl::Status Persist(const std::function<absl::Status()>& attempt) const;
+  absl::Status Retry(const std::function<absl::Status()>& attempt) const;
   absl::Status Fetch();
   absl::Status Upload(const Path& file, std::string& sha256) const;
   void UploadFiles(v1::TaskReport& report) const;

@@ -65,8 +65,8 @@ absl::Status AddUpdate(const model::Program& model, train::TrainLoop& training,
   return absl::OkStatus();
 }
 
-absl::StatusOr<ReplayReport> LookInto(const train::Setup& setup, train::TrainLoop& training,
-                                      int64_t step, const Path& picture) {
+absl::StatusOr<ReplayReport> ReplayStep(const train::Setup& setup, train::TrainLoop& training,
+                                        int64_t step, const Path& picture) {
   ReplayReport report = {.step = step, .from_step = training.steps(), .picture = picture};
   for (ProgressDisplay display; training.steps() < step - 1;) {
     if (StopRequested()) return absl::CancelledError("stopped");
@@ -113,7 +113,7 @@ Result Replay(const ReplayOptions& options) {
   const Path picture = options.out.empty() ? folder / absl::StrCat("step-", options.step, ".png")
                                            : Path(options.out);
   ASSIGN_OR_RETURN(ReplayReport report,
-                   LookInto(rerun->setup(), rerun->training(), options.step, picture));
+                   ReplayStep(rerun->setup(), rerun->training(), options.step, picture));
   report.exact = rerun->inexact_because().empty();
   Print(options.json ? ReplayJson(report) : DescribeReplay(report));
   return Exit::kDone;

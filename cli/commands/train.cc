@@ -93,7 +93,7 @@ absl::StatusOr<LocalCluster::Options> ClusterFor(const v1::JobSpec& spec, const 
 }
 
 // Where a run's results go, and what it starts from.
-struct Arrangement {
+struct RunPlan {
   std::optional<RunFolder> folder;
   std::optional<SavedState> start;
 };
@@ -130,15 +130,15 @@ int64_t BytesToStage(const JobInputs& inputs, const std::optional<SavedState>& s
   return 2 * weights + (workers > 1 ? 4 : 2) * checkpoint + origin;
 }
 
-absl::StatusOr<Arrangement> Arrange(const job::JobFile& file, const JobInputs& inputs,
-                                    std::optional<SavedState> given, const TrainOptions& options) {
+absl::StatusOr<RunPlan> PlanRun(const job::JobFile& file, const JobInputs& inputs,
+                                std::optional<SavedState> given, const TrainOptions& options) {
   const v1::JobSpec& spec = file.spec();
   Path out = options.out;
   if (given) {
     RETURN_IF_ERROR(CheckContinues(*given, file, inputs));
     if (out.empty() && RunFolder::IsOne(options.job.resume)) out = options.job.resume;
   }
-  if (options.dry_run && out.empty()) return Arrangement();
+  if (options.dry_run && out.empty()) return RunPlan();
   const bool in_place =
       given && !out.empty() && RealPath(given->file.parent_path()) == RealPath(out / "checkpoints");
   if (out.empty()) {
@@ -149,14 +149,14 @@ absl::StatusOr<Arrangement> Arrange(const job::JobFile& file, const JobInputs& i
                               : FolderUnderRuns(spec.name(), SlurmRunName() + "-" + digest));
   }
   ASSIGN_OR_RETURN(RunFolder folder, RunFolder::Claim(out, spec, in_place));
-  if (options.dry_run) return folder.HasResults() ? Arrangement() : Arrangement{std::move(folder)};
+  if (options.dry_run) return folder.HasResults() ? RunPlan() : RunPlan{std::move(folder)};
   ASSIGN_OR_RETURN(given,
                    ChooseStart(spec, inputs, std::move(given), in_place, folder.checkpoints()));
   if (in_place) {
     RETURN_IF_ERROR(folder.MakeWayFor(spec));
   }
   folder.Keep(inputs.language);
-  return Arrangement{std::move(folder), std::move(given)};
+  return RunPlan{std::move(folder), std::move(given)};
 }
 
 // A run is worth more than its record.
@@ -195,29 +195,28 @@ Result TrainAs(const std::optional<Rank>& rank, TrainOptions options) {
     if (options.dry_run) file.CutToOneStep();
     return BeGuestRank(wanted, file.spec());
   }
-  ASSIGN_OR_RETURN(Arrangement arranged, Arrange(file, inputs, earlier.resumed, options));
-  ASSIGN_OR_RETURN(TemporaryFolder staging, arranged.folder
-                                                ? arranged.folder->NewStaging(BytesToStage(
-                                                      inputs, arranged.start, wanted.workers))
-                                                : TemporaryFolder::Create());
+  ASSIGN_OR_RETURN(RunPlan plan, PlanRun(file, inputs, earlier.resumed, options));
+  ASSIGN_OR_RETURN(TemporaryFolder staging, plan.folder ? plan.folder->NewStaging(BytesToStage(
+                                                              inputs, plan.start, wanted.workers))
+                                                        : TemporaryFolder::Create());
   if (options.dry_run) file.CutToOneStep();
-  const std::string out = arranged.folder ? arranged.folder->path() : "";
+  const std::string out = plan.folder ? plan.folder->path() : "";
 
   const std::unique_ptr<history::LocalRun> entry =
       options.dry_run ? nullptr : Enter(file.spec(), out);
   if (entry) wanted.job_id = entry->id();
   ASSIGN_OR_RETURN(const auto cluster, LocalCluster::Start(wanted, std::move(staging)));
-  if (const auto folder = CheckpointsOfRun(arranged.start)) rpc::AllowLinksFrom(*folder);
-  ASSIGN_OR_RETURN(v1::Job job, SubmitJob(cluster->client(), file, inputs,
-                                          arranged.start ? arranged.start->file : ""));
+  if (const auto folder = CheckpointsOfRun(plan.start)) rpc::AllowLinksFrom(*folder);
+  ASSIGN_OR_RETURN(v1::Job job,
+                   SubmitJob(cluster->client(), file, inputs, plan.start ? plan.start->file : ""));
   if (!options.feed_file.empty()) {
     // Its folder is private.
     RETURN_IF_ERROR(WriteFileAtomically(
         options.feed_file,
         absl::StrJoin({cluster->client().address(), rpc::OwnAuthorization(), job.id()}, "\n")));
   }
-  ASSIGN_OR_RETURN(job, Supervise(*cluster, file, std::move(job), arranged.folder, entry.get(),
-                                  options.dry_run));
+  ASSIGN_OR_RETURN(
+      job, Supervise(*cluster, file, std::move(job), plan.folder, entry.get(), options.dry_run));
   RETURN_IF_ERROR(remote ? remote->Finish() : absl::OkStatus());
   const Exit exit = Conclude(job, options.json, data::WithS3Names(out));
   if (exit != Exit::kDone && !job.has_failure() && !job.checkpoints().empty()) {

@@ -56,7 +56,7 @@ class Supervisor {
 
   absl::StatusOr<v1::Job> Run(const job::JobFile& file) {
     RETURN_IF_ERROR(WriteFolder());
-    Follower follower(job_, [this] { return Tend(); });
+    Follower follower(job_, [this] { return Poll(); });
     absl::Status status = follower.Run(cluster_.client());
     if (StopRequested() && !job::HasEnded(job_.state())) {
       PrintError("saving a checkpoint; press Ctrl-C again to stop without one");
@@ -86,7 +86,7 @@ class Supervisor {
   }
 
  private:
-  absl::Status Tend() {
+  absl::Status Poll() {
     if (Now() >= next_copy_) CopyCheckpoints();
     if (recorder_) recorder_->UpdateIfDue(AsInFolder());
     // A disk that is full now may have room again by the end.

@@ -93,17 +93,17 @@ double AccuracyOf(const ClassReport::Class& one) {
 
 // With few classes, each row goes on with its part of the confusion matrix.
 Rows ClassRows(const ClassReport& report) {
-  constexpr int64_t kMostShown = 20;
+  constexpr int64_t kMaxRowsShown = 20;
   const int64_t count = std::ssize(report.classes);
-  const int64_t columns = count <= kMostShown ? count : 0;
+  const int64_t columns = count <= kMaxRowsShown ? count : 0;
   std::vector<int64_t> shown;
   for (int64_t i = 0; i < count; ++i) {
     if (report.classes[i].samples > 0) shown.push_back(i);
   }
   Rows rows = {{"CLASS", "SAMPLES", "ACCURACY", columns > 0 ? "PREDICTED:" : ""}};
-  if (std::ssize(shown) > kMostShown) {
+  if (std::ssize(shown) > kMaxRowsShown) {
     std::ranges::stable_sort(shown, {}, [&](int64_t i) { return AccuracyOf(report.classes[i]); });
-    shown.resize(kMostShown);
+    shown.resize(kMaxRowsShown);
     rows[0][0] = "WORST CLASSES";
   }
   for (int64_t i = 0; i < columns; ++i) rows[0].push_back(report.classes[i].name);

@@ -19,7 +19,7 @@ using Rows = std::vector<std::vector<std::string>>;
 std::string Share(double part, double whole) {
   return absl::StrFormat("%.0f%%", 100 * part / whole);
 }
-std::string Figure(double value) { return absl::StrFormat("%.3g", value); }
+std::string ThreeDigits(double value) { return absl::StrFormat("%.3g", value); }
 
 Rows PhaseRows(const v1::StepTimes& mean, bool traced) {
   const double step = telemetry::StepSeconds(mean);
@@ -49,16 +49,16 @@ Rows WorkerRows(const v1::Profile& profile, const telemetry::Diagnosis& diagnosi
 }
 
 Rows OperatorRows(const v1::Profile& profile) {
-  constexpr int kMostShown = 25;
+  constexpr int kMaxRowsShown = 25;
   double total = 0;
   for (const v1::OperatorTime& one : profile.operators()) total += one.seconds();
   Rows rows = {{"OPERATOR", "LAYER", "PHASE", "A STEP", "SHARE", "GFLOP/S"}};
-  for (const v1::OperatorTime& one : profile.operators() | std::views::take(kMostShown)) {
+  for (const v1::OperatorTime& one : profile.operators() | std::views::take(kMaxRowsShown)) {
     rows.push_back({one.name(), one.layer(), one.phase(), FormatSeconds(one.seconds()),
                     Share(one.seconds(), total),
                     absl::StrFormat("%.1f", one.flops() / one.seconds() / 1e9)});
   }
-  if (const int more = profile.operators_size() - kMostShown; more > 0) {
+  if (const int more = profile.operators_size() - kMaxRowsShown; more > 0) {
     rows.push_back({absl::StrCat("and ", more, " more")});
   }
   return rows;
@@ -113,14 +113,14 @@ std::string DescribeReplay(const ReplayReport& report) {
   Rows outputs = {
       {"LAYER", "OPERATOR", "SHAPE", "MEAN", "STD", "LOWEST", "HIGHEST", "ZEROS", "NOT FINITE"}};
   for (const auto& output : report.outputs) {
-    outputs.push_back({output.layer, output.name, ops::ToString(output.shape), Figure(output.mean),
-                       Figure(output.deviation), Figure(output.lowest), Figure(output.highest),
-                       Share(output.zeros, 1),
-                       output.not_finite > 0 ? WithCommas(output.not_finite) : "-"});
+    outputs.push_back(
+        {output.layer, output.name, ops::ToString(output.shape), ThreeDigits(output.mean),
+         ThreeDigits(output.deviation), ThreeDigits(output.lowest), ThreeDigits(output.highest),
+         Share(output.zeros, 1), output.not_finite > 0 ? WithCommas(output.not_finite) : "-"});
   }
   Rows tensors = {{"TENSOR", "NORM", "NORM OF ITS CHANGE"}};
   for (const auto& [name, norm, change] : report.tensors)
-    tensors.push_back({name, Figure(norm), Figure(change)});
+    tensors.push_back({name, ThreeDigits(norm), ThreeDigits(change)});
   Rows summary = {{"Step", absl::StrCat(WithCommas(report.step), ", replayed from step ",
                                         WithCommas(report.from_step))},
                   {"Loss", absl::StrFormat("%.9g", report.loss)}};

@@ -52,7 +52,7 @@ absl::Status Follower::Run(const rpc::CoordinatorClient& client, bool any_pause)
              !job::FillsUpdate(update.events());
     if (paused) return absl::CancelledError("paused");
     ShowStatusLine(job_, display);
-    return can_go_on_();
+    return on_poll_();
   };
   while (true) {
     v1::WatchJobRequest request;
@@ -63,7 +63,7 @@ absl::Status Follower::Run(const rpc::CoordinatorClient& client, bool any_pause)
     if (!absl::IsUnavailable(status)) return status;
     if (failures++ == 0) first_failure = Now();
     if (Now() - first_failure > std::chrono::minutes(1)) return status;
-    RETURN_IF_ERROR(can_go_on_());
+    RETURN_IF_ERROR(on_poll_());
     display.Status(status.message(), -1, "trying again");
     if (WaitForStop(std::chrono::milliseconds(200))) return absl::CancelledError("stopped");
   }

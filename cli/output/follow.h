@@ -18,9 +18,9 @@ inline std::chrono::minutes LongestSave(const v1::Job& job) {
 // Shows a job's events and a progress bar, keeping `job` up to date.
 class Follower {
  public:
-  // `can_go_on` is asked after each update, and at least once a second.
-  Follower(v1::Job& job, std::function<absl::Status()> can_go_on)
-      : job_(job), can_go_on_(std::move(can_go_on)) {}
+  // `on_poll` is called after each update, and at least once a second. Its error ends Run.
+  Follower(v1::Job& job, std::function<absl::Status()> on_poll)
+      : job_(job), on_poll_(std::move(on_poll)) {}
 
   // Until the job has ended, or has paused for its max_seconds or, if `any_pause`, for any reason.
   // A lost coordinator gets a minute to come back. Another call goes on where this one left off.
@@ -28,7 +28,7 @@ class Follower {
 
  private:
   v1::Job& job_;
-  std::function<absl::Status()> can_go_on_;
+  std::function<absl::Status()> on_poll_;
   int64_t shown_events_ = 0;
 };
 

@@ -129,7 +129,7 @@ Json Summary(const v1::Sweep& sweep) {
 std::string SummaryJson(const v1::Job& job) { return Text(Summary(job), 2); }
 
 std::string EvaluationJson(const v1::Job& job, const ClassReport& report) {
-  constexpr size_t kMostInMatrix = 1000;
+  constexpr size_t kMaxClassesInMatrix = 1000;
   Json all = Summary(job);
   all["classes"] = all["mistakes"] = Json::array();
   for (const auto& [name, samples, correct] : report.classes) {
@@ -144,7 +144,7 @@ std::string EvaluationJson(const v1::Job& job, const ClassReport& report) {
                                {"probability", prediction.probability},
                                {"loss", loss}});
   }
-  const size_t side = report.classes.size() <= kMostInMatrix ? report.classes.size() : 0;
+  const size_t side = report.classes.size() <= kMaxClassesInMatrix ? report.classes.size() : 0;
   std::vector matrix(side, std::vector<int64_t>(side));
   for (const auto& [cell, count] : report.confusion) {
     if (side > 0) matrix[cell.first][cell.second] = count;

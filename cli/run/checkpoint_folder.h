@@ -31,7 +31,7 @@ class CheckpointFolder {
   // Of the last of those, which has not been checked for damage.
   const std::optional<v1::Manifest>& latest() const { return latest_; }
 
-  // Passes over those that are damaged, with a warning.
+  // Skips damaged ones, with a warning.
   absl::StatusOr<std::optional<SavedState>> Newest() const;
   // Moves all with more steps than this into a new folder inside, where nothing looks for them.
   absl::Status SetAsideAfter(int64_t steps, std::string_view why);

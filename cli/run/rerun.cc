@@ -26,10 +26,11 @@ struct Source {
   Path checkpoint;
   int64_t steps = 0;
   // Of a checkpoint near the step, if the run has any.
-  std::optional<v1::Manifest> witness;
-  // A later checkpoint shows that the step had the witness's settings. Otherwise it had job.yaml's.
+  std::optional<v1::Manifest> reference;
+  // A later checkpoint shows that the step had the reference's settings. Otherwise it had
+  // job.yaml's.
   bool is_settled = false;
-  // These undo what was changed between the step and the witness.
+  // These undo what was changed between the step and the reference.
   std::vector<std::string> undoing;
 };
 
@@ -54,10 +55,11 @@ absl::Status Settle(const v1::Manifest& later, int64_t step, Source& source) {
   };
   if (first != changes.end()) {
     if (steps_at(*first) < step) return unknown(*first);
-    if (source.witness && first - changes.begin() == source.witness->provenance().changes_size())
+    if (source.reference &&
+        first - changes.begin() == source.reference->provenance().changes_size())
       return absl::OkStatus();
   }
-  source.witness = later;
+  source.reference = later;
   for (auto change = changes.end(); change != first;) {
     if (steps_at(*--change) == 0) continue;
     const std::optional<std::string> setting = Undoing(*change);
@@ -79,7 +81,7 @@ absl::StatusOr<Source> FindSource(const Path& folder, int64_t step, bool has_sta
       RETURN_IF_ERROR(Settle(saved->manifest, step, source));
       break;
     }
-    source.witness = saved->manifest;
+    source.reference = saved->manifest;
     source.checkpoint = saved->file;
     source.steps = kept.steps();
   }
@@ -91,7 +93,7 @@ absl::StatusOr<job::JobFile> JobOf(const Rerun::Options& options, const Source& 
   if (!source.is_settled) return job::JobFile::Load(file, options.settings);
   // A later resume may have changed the folder's job, and its data may have moved.
   ASSIGN_OR_RETURN(const auto latest, job::JobFile::Load(file, {}));
-  v1::JobSpec spec = source.witness->spec();
+  v1::JobSpec spec = source.reference->spec();
   if (latest.spec().data().has_path()) spec.mutable_data()->set_path(latest.spec().data().path());
   std::vector<std::string> settings = source.undoing;
   settings.insert(settings.end(), options.settings.begin(), options.settings.end());
@@ -100,7 +102,8 @@ absl::StatusOr<job::JobFile> JobOf(const Rerun::Options& options, const Source& 
 
 // A run that found no GPU must not find one now.
 std::string DeviceOf(const v1::JobSpec& spec, const Source& source) {
-  const bool was_on_cpu = source.witness && source.witness->progress().device().starts_with("cpu ");
+  const bool was_on_cpu =
+      source.reference && source.reference->progress().device().starts_with("cpu ");
   return spec.device() == "auto" && was_on_cpu ? "cpu" : spec.device();
 }
 
@@ -129,8 +132,8 @@ absl::StatusOr<std::unique_ptr<Rerun>> Rerun::Before(int64_t step, const Options
     ASSIGN_OR_RETURN(data::TokeniseOptions wanted, file.Locate(files.OptionsFor(file.spec())));
     RETURN_IF_ERROR(file.Locate(Tokenise(file, std::move(wanted))));
   }
-  const v1::Manifest* witness = source.witness ? &*source.witness : nullptr;
-  RETURN_IF_ERROR(file.Locate(ParseData(file, {.resumed = witness})).status());
+  const v1::Manifest* reference = source.reference ? &*source.reference : nullptr;
+  RETURN_IF_ERROR(file.Locate(ParseData(file, {.resumed = reference})).status());
   FileBytes start;
   if (from_start || file.spec().model().has_lora()) {
     ASSIGN_OR_RETURN(const Path weights, ResolveWeights(file, /*fills_transforms=*/false));
@@ -164,12 +167,12 @@ absl::StatusOr<std::unique_ptr<Rerun>> Rerun::Before(int64_t step, const Options
                                          worker::BuildId())));
   const train::TrainLoop* training = rerun->training_.get();
   v1::Provenance provenance = training->provenance();
-  if (source.witness) {
+  if (source.reference) {
     RETURN_IF_ERROR(
-        file.Locate(train::CheckSameData(*source.witness, file.spec(), training->data())));
-    ASSIGN_OR_RETURN(provenance, file.Locate(train::ProvenanceAfter(*source.witness, file.spec(),
+        file.Locate(train::CheckSameData(*source.reference, file.spec(), training->data())));
+    ASSIGN_OR_RETURN(provenance, file.Locate(train::ProvenanceAfter(*source.reference, file.spec(),
                                                                     training->traits())));
-    if (from_start && source.witness->start_weights_sha256() != train::StartDigest(bytes)) {
+    if (from_start && source.reference->start_weights_sha256() != train::StartDigest(bytes)) {
       provenance.set_guarantee_lost("the starting weights have changed");
     }
   }

@@ -6,7 +6,7 @@
 #include "cli/run/submission.h"
 #include "job/job_file.h"
 
-// Which checkpoint a job goes on from.
+// Which checkpoint a job resumes from.
 
 namespace lockstep::cli {
 

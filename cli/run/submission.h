@@ -44,7 +44,7 @@ struct JobInputs {
   train::FileSizes file_sizes;
 };
 
-// What a job may go on from.
+// What a job may resume from.
 struct Earlier {
   // Of --resume. The job then needs no starting weights, except as LoRA's base.
   std::optional<SavedState> resumed;

@@ -30,7 +30,7 @@ class FolderSync {
   absl::Status Push(const rpc::s3::Client& client, bool with_curves,
                     const std::function<absl::Status()>& check);
 
-  // A request that was given up may have arrived after a later one. The next Push mends that.
+  // A request that was given up may have arrived after a later one. The next Push repairs that.
   absl::Status NoteLateWrites(const rpc::s3::Client& client);
 
  private:

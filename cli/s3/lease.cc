@@ -14,7 +14,7 @@ namespace lockstep::cli {
 namespace {
 
 struct LeaseTerms {
-  // What cannot be read is a stranger's, with the usual turn.
+  // An unreadable lease counts as another holder's, with the default period.
   explicit LeaseTerms(const std::string& text) {
     nlohmann::json terms = nlohmann::json::parse(text, nullptr, /*allow_exceptions=*/false);
     if (!terms.is_object()) return;
@@ -34,7 +34,7 @@ Lease::Lease(const rpc::s3::Client& client, S3Url prefix, std::string holder)
       prefix_(std::move(prefix)),
       url_(prefix_.Child(".lease")),
       holder_(std::move(holder)),
-      turn_(std::clamp(client.policy().timeout / 6, FromSeconds(1), FromSeconds(5))) {}
+      period_(std::clamp(client.policy().timeout / 6, FromSeconds(1), FromSeconds(5))) {}
 
 absl::StatusOr<std::unique_ptr<Lease>> Lease::Take(const rpc::s3::Client& client,
                                                    const S3Url& prefix, std::string holder) {
@@ -45,7 +45,7 @@ absl::StatusOr<std::unique_ptr<Lease>> Lease::Take(const rpc::s3::Client& client
     std::mutex mutex;
     std::unique_lock lock(mutex);
     std::condition_variable_any sleeper;
-    while (!sleeper.wait_for(lock, stop, self->turn_, [&] { return stop.stop_requested(); })) {
+    while (!sleeper.wait_for(lock, stop, self->period_, [&] { return stop.stop_requested(); })) {
       // Whoever writes to the prefix checks, and reports the failure.
       self->Renew(stop).IgnoreError();
     }
@@ -79,7 +79,7 @@ absl::Status Lease::AwaitEarlierHolder(const rpc::s3::Client& client) {
 absl::Status Lease::Write(const rpc::s3::Client& client) {
   const nlohmann::json terms = {{"format_version", 1},
                                 {"holder", holder_},
-                                {"seconds", Seconds(turn_)},
+                                {"seconds", Seconds(period_)},
                                 {"nonce", UnguessableId()}};
   const Instant start = Now();
   RETURN_IF_ERROR(client.Put(url_, terms.dump() + "\n").status());
@@ -89,7 +89,7 @@ absl::Status Lease::Write(const rpc::s3::Client& client) {
 
 absl::Status Lease::Renew(const std::stop_token& stop) {
   rpc::s3::RetryPolicy policy = client_.policy();
-  policy.budget = turn_;
+  policy.budget = period_;
   policy.stop = [&] { return stop.stop_requested(); };
   const rpc::s3::Client client = client_.With(policy);
   if (!lost_) {
@@ -106,15 +106,15 @@ absl::Status Lease::Renew(const std::stop_token& stop) {
 }
 
 absl::Status Lease::Check() {
-  const bool is_fresh = read_back_ && Now() - renewed_at_.load() < 2 * turn_;
+  const bool is_fresh = read_back_ && Now() - renewed_at_.load() < 2 * period_;
   return is_fresh && !lost_ ? absl::OkStatus() : Renew({});
 }
 
 void Lease::Release() {
   renewer_ = {};
-  if (lost_ || Now() - renewed_at_.load() > 3 * turn_) return;
+  if (lost_ || Now() - renewed_at_.load() > 3 * period_) return;
   rpc::s3::RetryPolicy policy = client_.policy();
-  policy.budget = policy.timeout = turn_;
+  policy.budget = policy.timeout = period_;
   policy.stop = [] { return false; };
   client_.With(policy).Delete(url_).IgnoreError();
 }

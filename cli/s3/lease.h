@@ -10,7 +10,7 @@
 namespace lockstep::cli {
 
 // What a lock is to a run's folder, for a prefix: an object that its holder writes anew every few
-// seconds. One that has stayed the same for three such turns is taken over. Thread-safe.
+// seconds. One that has stayed the same for three such periods is taken over. Thread-safe.
 class Lease {
  public:
   // Only one process at a time may use a `holder`, so it need not wait for its own earlier lease.
@@ -39,7 +39,7 @@ class Lease {
   const S3Url prefix_;
   const S3Url url_;
   const std::string holder_;
-  const Duration turn_;
+  const Duration period_;
   bool was_own_ = false;
   bool was_left_ = false;
   std::atomic<bool> lost_ = false;

@@ -124,9 +124,9 @@ absl::Status RemoteRun::KeepSending(const std::stop_token& stop) {
     }
     if (status.ok() && is_last) return status;
     if (!status.ok() && is_last) {
-      const bool may_pass = absl::IsUnavailable(status) || absl::IsAborted(status);
+      const bool is_transient = absl::IsUnavailable(status) || absl::IsAborted(status);
       if (!failing_since) failing_since = start;
-      if (!may_pass || Now() - *failing_since >= client.policy().budget) return status;
+      if (!is_transient || Now() - *failing_since >= client.policy().budget) return status;
     }
     if (!status.ok() && !has_warned && !stop.stop_requested())
       PrintError(absl::StrCat("warning: cannot write ", status.message(), "; trying again"));

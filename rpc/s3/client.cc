@@ -199,12 +199,12 @@ absl::StatusOr<std::string> Client::CompleteUpload(const S3Url& url, const std::
   }
   body += "</CompleteMultipartUpload>";
   // Some stores are silent while they join the parts.
-  RetryPolicy patient = policy_;
-  patient.timeout *= 1 + std::ssize(etags) / 100;
+  RetryPolicy longer = policy_;
+  longer.timeout *= 1 + std::ssize(etags) / 100;
   ASSIGN_OR_RETURN(
       const Response response,
-      With(patient).Send(url, {"POST", {{"uploadId", upload}}, Sha256().Add(body).Finish()},
-                         {.body = body}, "content-type: application/xml"));
+      With(longer).Send(url, {"POST", {{"uploadId", upload}}, Sha256().Add(body).Finish()},
+                        {.body = body}, "content-type: application/xml"));
   ASSIGN_OR_RETURN(const Xml answer, Xml::Parse(response.body));
   return Unquoted(answer["ETag"].text);
 }

@@ -178,7 +178,7 @@ absl::StatusCode CodeOf(const Response& response) {
 }
 
 // Fills in the code. A slow operation may fail after its status of 200.
-absl::Status Judge(const Request& request, Response& response) {
+absl::Status StatusOfResponse(const Request& request, Response& response) {
   const bool succeeded = response.status / 100 == 2;
   if (succeeded && request.method != "POST") return absl::OkStatus();
   const absl::StatusOr<Xml> root = Xml::Parse(response.body);
@@ -200,16 +200,16 @@ bool IsFaultOfSetUp(CURLcode code) {
 }
 
 // A call, through all of its attempts.
-class Pursuit {
+class RetryLoop {
  public:
-  Pursuit(const Call& call, const RetryPolicy& policy) : call_(call), policy_(policy) {}
+  RetryLoop(const Call& call, const RetryPolicy& policy) : call_(call), policy_(policy) {}
 
   absl::StatusOr<Response> Run() {
     Instant deadline = Now() + policy_.budget;
     for (int failures = 1;; ++failures) {
       const int64_t before = delivered_;
       absl::StatusOr<Response> response = Try();
-      if (response.ok() || !may_pass_) return response;
+      if (response.ok() || !is_transient_) return response;
       if (delivered_ > before) {
         failures = 1;
         deadline = Now() + policy_.budget;
@@ -223,7 +223,7 @@ class Pursuit {
  private:
   absl::StatusOr<Response> Try() {
     absl::StatusOr<Request> request = call_.prepare();
-    may_pass_ = absl::IsUnavailable(request.status());
+    is_transient_ = absl::IsUnavailable(request.status());
     RETURN_IF_ERROR(request.status());
     if (delivered_ > 0) {
       request->headers.push_back(absl::StrCat("range: bytes=", delivered_, "-"));
@@ -240,13 +240,13 @@ class Pursuit {
     if (IsFaultOfSetUp(code)) return BadInput(attempt.Cause(code));
     // A refusal may come before all is sent, and then breaks the connection.
     if (code != CURLE_OK && response.status < 300) {
-      may_pass_ = true;
+      is_transient_ = true;
       return absl::UnavailableError(attempt.Cause(code));
     }
-    absl::Status status = Judge(*request, response);
+    absl::Status status = StatusOfResponse(*request, response);
     if (status.ok()) return std::move(response);
-    may_pass_ = absl::IsUnavailable(status) ||
-                (call_.recover && recoveries_++ < 2 && call_.recover(response));
+    is_transient_ = absl::IsUnavailable(status) ||
+                    (call_.recover && recoveries_++ < 2 && call_.recover(response));
     return status;
   }
 
@@ -270,7 +270,7 @@ class Pursuit {
   std::string etag_;
   int recoveries_ = 0;
   // Of the last failure.
-  bool may_pass_ = false;
+  bool is_transient_ = false;
 };
 
 }  // namespace
@@ -296,7 +296,7 @@ absl::StatusOr<RetryPolicy> RetryPolicy::Usual() {
 }
 
 absl::StatusOr<Response> Perform(const Call& call, const RetryPolicy& policy) {
-  return Pursuit(call, policy).Run();
+  return RetryLoop(call, policy).Run();
 }
 
 std::string UriEncode(std::string_view text, std::string_view kept) {

@@ -31,7 +31,7 @@ struct Response {
   std::string code;
 };
 
-// How long a request is pursued.
+// How long a request is retried.
 struct RetryPolicy {
   // With $LOCKSTEP_S3_TIMEOUT, and a budget of four times that.
   static absl::StatusOr<RetryPolicy> Usual();
