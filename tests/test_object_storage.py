@@ -350,9 +350,30 @@ def test_a_run_has_the_undisturbed_bits_through_a_store_that_keeps_failing(bucke
     assert sorted(os.listdir(stored / "checkpoints")) == sorted(os.listdir("local/checkpoints"))
 
 
+def test_a_summary_in_the_store_claims_no_weights_that_are_not_there(bucket, monkeypatch):
+    job = write_job("job.yaml", epochs=1)
+    monkeypatch.setenv("LOCKSTEP_S3_TIMEOUT", "1")
+
+    def refuse(*endings):
+        bucket.proxy.fault = lambda method, path: (
+            "error" if method == "PUT" and any(it in path for it in endings) else None
+        )
+
+    # So the run has ended before its first upload.
+    refuse("summary.json", ".safetensors")
+    run("train", job, "--out", bucket / "run", code=1)
+    refuse(".safetensors")
+    run("train", job, "--out", bucket / "run", code=1)
+    early = json.loads(bucket.get("run/summary.json", "early").read_text())
+    assert (early["state"], early["weights_sha256"], early["checkpoints"]) == ("RUNNING", "", [])
+    refuse()
+    due = run_json("train", job, "--out", bucket / "run")["weights_sha256"]
+    assert json.loads(bucket.get("run/summary.json", "last").read_text())["weights_sha256"] == due
+    assert digest(bucket.get("run/model.safetensors", "weights")) == due
+
+
 def test_a_run_that_ends_while_the_store_is_away_loses_nothing(bucket, monkeypatch):
     job = write_job("job.yaml", epochs=2)
-    # A run's very first summary waits for nothing, and a short run's may already be its last.
     run("train", job, "--set=epochs=1", "--out", bucket / "run")
     monkeypatch.setenv("LOCKSTEP_S3_TIMEOUT", "1")
     due = result(run_json("train", job))[0]

@@ -68,6 +68,7 @@ Result Generate(const ModelOptions& options, const GenerateOptions& wanted) {
   std::vector<int32_t> tokens;
   std::string text;
   Stream stream;
+  data::StreamingDecoder decoder(tokenizer, before);
   while (std::ssize(tokens) < most) {
     if (StopRequested()) return absl::CancelledError("stopped");
     ASSIGN_OR_RETURN(const std::vector<float> logits,
@@ -76,9 +77,11 @@ Result Generate(const ModelOptions& options, const GenerateOptions& wanted) {
     const int32_t next = train::ChooseToken(logits, wanted.temperature, random);
     if (std::ranges::count(prompt.stop_tokens, next) > 0) break;
     tokens.push_back(next);
-    ASSIGN_OR_RETURN(text, tokenizer.Decode(before, tokens));
-    if (!options.json) stream.Show(text, /*is_final=*/false);
+    if (options.json) continue;
+    ASSIGN_OR_RETURN(const std::string added, decoder.Add(next));
+    stream.Show(text += added, /*is_final=*/false);
   }
+  ASSIGN_OR_RETURN(text, tokenizer.Decode(before, tokens));
   if (!options.json) stream.Show(text, /*is_final=*/true);
   Print(options.json ? GenerationJson(text, tokens, std::ssize(tokens) < most) : "");
   return Exit::kDone;
