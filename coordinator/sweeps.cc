@@ -13,6 +13,8 @@ using history::SweepDriver;
 using history::SweepStore;
 
 constexpr size_t kMaxUnfinishedSweeps = 256;
+// Their trials' settings are held in memory.
+constexpr int64_t kMaxUnfinishedBytes = 256 << 20;
 constexpr std::chrono::hours kSubmissionTimeout(1);
 
 class ClusterTrials : public history::TrialRunner {
@@ -77,6 +79,12 @@ absl::StatusOr<v1::Sweep> Sweeps::Create(const v1::SweepSpec& spec, const std::s
   if (unfinished_.size() >= kMaxUnfinishedSweeps) {
     return absl::ResourceExhaustedError(Count(kMaxUnfinishedSweeps, "sweep") +
                                         " have not ended, which is the limit");
+  }
+  int64_t bytes = plan.settings_bytes;
+  for (const auto& [id, entry] : unfinished_) bytes += entry.driver.settings_bytes();
+  if (bytes > kMaxUnfinishedBytes) {
+    return absl::ResourceExhaustedError("the sweeps that have not ended would have over " +
+                                        FormatBytes(kMaxUnfinishedBytes) + " of settings");
   }
   const SweepStore stored(store_);
   ASSIGN_OR_RETURN(const int64_t id, stored.NextId());

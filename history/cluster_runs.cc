@@ -60,6 +60,10 @@ class ClusterRuns : public Runs {
     return client_.Annotate(request);
   }
 
+  absl::Status Delete(const std::string& id, bool only_artifacts) override {
+    return client_.Delete(id, only_artifacts);
+  }
+
   absl::StatusOr<v1::Job> Resubmit(const v1::ResubmitJobRequest& request) override {
     return client_.Resubmit(request);
   }

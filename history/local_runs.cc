@@ -121,6 +121,18 @@ class LocalRuns : public Runs {
     return Get(request.id());
   }
 
+  absl::Status Delete(const std::string& id, bool only_artifacts) override {
+    if (only_artifacts)
+      return BadInput("--artifacts: a local run's files are in its folder; delete that instead");
+    ASSIGN_OR_RETURN(const v1::Job job, Get(id));
+    if (IsAlive(NumberOf(id)))
+      return absl::FailedPreconditionError("job " + id + " is running; stop it first");
+    if (job.has_trial() && IsHeld(LockOfSweep(job.trial().sweep())))
+      return absl::FailedPreconditionError("job " + id + " is a trial of a sweep that is running");
+    const std::scoped_lock lock(mutex_);
+    return store_.Delete(NumberOf(id));
+  }
+
   // As a `lockstep train` of its own, into a new folder beside the earlier run's.
   absl::StatusOr<v1::Job> Resubmit(const v1::ResubmitJobRequest& request) override {
     ASSIGN_OR_RETURN(const v1::Job earlier, Get(request.id()));

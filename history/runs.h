@@ -46,6 +46,8 @@ class Runs {
 
   // As the RPCs do.
   virtual absl::StatusOr<v1::Job> Annotate(const v1::AnnotateJobRequest& request) = 0;
+  // A local run keeps its folder.
+  virtual absl::Status Delete(const std::string& id, bool only_artifacts) = 0;
   virtual absl::StatusOr<v1::Job> Resubmit(const v1::ResubmitJobRequest& request) = 0;
   virtual absl::StatusOr<v1::GetSweepResponse> GetSweep(const v1::GetSweepRequest& request) = 0;
   virtual absl::StatusOr<v1::ListSweepsResponse> ListSweeps(

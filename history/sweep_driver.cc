@@ -66,6 +66,9 @@ SweepDriver::SweepDriver(SweepStore store, v1::Sweep sweep, std::vector<v1::Swee
       trials_(std::move(trials)),
       halving_(sweep_.spec().asha()) {
   for (const v1::SweepTrial& trial : trials_) {
+    for (const std::string& setting : trial.settings()) settings_bytes_ += std::ssize(setting);
+  }
+  for (const v1::SweepTrial& trial : trials_) {
     if (trial.state() == v1::TRIAL_STATE_RUNNING) running_.insert(trial.number());
     for (const auto& [rung, score] : trial.rung_scores())
       halving_.Passes(trial.number(), rung, score);

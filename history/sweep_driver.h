@@ -48,6 +48,8 @@ class SweepDriver {
   static absl::StatusOr<SweepDriver> Open(SweepStore store, const std::string& id);
 
   const v1::Sweep& sweep() const { return sweep_; }
+  // Of all its trials.
+  int64_t settings_bytes() const { return settings_bytes_; }
 
   // For a sweep that is QUEUED. They do nothing to a trial that has been submitted.
   absl::Status Submit(int trial, v1::JobRecord record);
@@ -72,6 +74,7 @@ class SweepDriver {
   v1::Sweep sweep_;
   std::vector<v1::SweepTrial> trials_;
   job::Halving halving_;
+  int64_t settings_bytes_ = 0;
   // These hold trials' numbers.
   std::set<int> running_;
   std::set<int> stopped_;

@@ -75,7 +75,6 @@ absl::Status Expand(Sweep& sweep) {
     if (grid) count *= parameter.values().values_size();
     if (count > kMaxTrials) return BadInput("parameters: make over ", Count(kMaxTrials, "trial"));
   }
-  int64_t bytes = 0;
   for (uint32_t trial = 0; trial < count; ++trial) {
     std::vector<std::string>& settings = sweep.trials.emplace_back();
     // The last parameter changes fastest.
@@ -87,8 +86,8 @@ absl::Status Expand(Sweep& sweep) {
       settings.push_back(parameter.key() + "=" +
                          (grid ? values[static_cast<int>(trial / period % values.size())]
                                : Draw(parameter, random)));
-      bytes += std::ssize(settings.back());
-      if (bytes > kMaxSettingsBytes)
+      sweep.settings_bytes += std::ssize(settings.back());
+      if (sweep.settings_bytes > kMaxSettingsBytes)
         return BadInput("parameters: make over ", FormatBytes(kMaxSettingsBytes), " of settings");
     }
   }

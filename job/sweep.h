@@ -20,6 +20,7 @@ struct Sweep {
   v1::SweepSpec spec;
   // Each is a list of "key.path=value".
   std::vector<std::vector<std::string>> trials;
+  int64_t settings_bytes = 0;
 };
 
 // Higher is better.

@@ -4,13 +4,17 @@ load("@deps//:prefix.bzl", "DEPS")
 load("//tools:precompiled.bzl", "PRECOMPILED", "PRECOMPILED_COPTS")
 load("//tools:unity.bzl", "sources")
 
+# Private names of every generated file, which would clash in a unity build.
+_REPEATED_NAMES = "schemas|file_message_globals|_static_init2_"
+
 def _generate(name, path, kind, flags, deps):
     files = ["%s.%s.%s" % (path, kind, extension) for extension in ["cc", "h"]]
     native.genrule(
         name = name + "_sources",
         srcs = native.glob(["**/*.proto"]),
         outs = files,
-        cmd = "'%s/bin/protoc' -Iproto %s proto/%s.proto" % (DEPS, flags, path),
+        cmd = "'%s/bin/protoc' -Iproto %s proto/%s.proto && " % (DEPS, flags, path) +
+              "sed -Ei 's/\\b(%s)\\b/&of_%s/' $(location %s)" % (_REPEATED_NAMES, name, files[0]),
         visibility = ["//visibility:private"],
     )
     sources(
@@ -19,8 +23,6 @@ def _generate(name, path, kind, flags, deps):
         hdrs = files[1:],
         copts = PRECOMPILED_COPTS + ["-O1", "-w"],
         generated_includes = ["proto"],
-        # The code of messages has private names that every file repeats.
-        unity = kind != "pb",
         deps = deps + PRECOMPILED,
     )
 

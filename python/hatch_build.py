@@ -58,7 +58,8 @@ class Files(BuildHookInterface):  # type: ignore[misc]
         api = Path(self._scratch.name, "api.binpb")
         folders = (CHECKOUT / "proto", resources.files("grpc_tools") / "_proto")
         flags = [*(f"-I{folder}" for folder in folders), "--include_imports", f"-o{api}"]
-        if protoc.main(["protoc", *flags, "lockstep/v1/coordinator.proto"]) != 0:
+        files = sorted(map(str, CHECKOUT.glob("proto/lockstep/v1/*.proto")))
+        if protoc.main(["protoc", *flags, *files]) != 0:
             raise RuntimeError("cannot compile ../proto; build from a whole checkout")
         build_data["force_include"][str(api)] = "lockstep/api.binpb"
         # An editable package is imported from its folder, and finds the program on PATH.

@@ -59,6 +59,21 @@ def test_a_sweep():
     assert "10,000 trials" in refused("sweep", "sweep.yaml", "--local")
 
 
+def test_the_settings_of_all_unfinished_sweeps(cluster):
+    # Each sweep has 60 MiB.
+    parameters = [
+        {"key": "seed", "values": {"values": list(map(str, range(1000)))}},
+        {"key": "name", "values": {"values": ["n" * (60 << 10)]}},
+    ]
+    spec = {"job": "job.yaml", "parameters": parameters}
+    with lockstep.Client() as client:
+        for _ in range(4):
+            client._link.call("JobService.CreateSweep", spec=spec)
+        with pytest.raises(lockstep.Error, match="over 256") as caught:
+            client._link.call("JobService.CreateSweep", spec=spec)
+    assert caught.value.code == "RESOURCE_EXHAUSTED"
+
+
 def test_a_pictures_pixels_and_bytes():
     run("train", picture_job(write_classes("data")[0][0].parent.parent), "--out", "run")
     picture().save(file := io.BytesIO(), "png")

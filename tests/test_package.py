@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+import sysconfig
 import tarfile
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import pytest
 
 from tests.conftest import OUTSIDE
 from tests.harness import ROOT, result, run_json, write_job
+from tests.manual import blocks, page
 
 pytestmark = pytest.mark.usefixtures("network")
 ENVIRONMENTS = Path(sys.prefix).parent
@@ -76,6 +78,17 @@ def check_it_finds_nvidias_wheels(venv, job):
     assert "needs cuDNN 9.13 or later" in said and "the extra `cuda`" in said
 
 
+def check_it_fits_a_module(venv):
+    """The manual's first example. PyTorch is borrowed from the tests' own Python."""
+    (site,) = venv.parent.glob("lib/python3.*/site-packages")
+    (site / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    script = blocks(page("fit"), "python")[0]
+    script += "assert '/site-packages/' in lockstep.__file__ and run.eval.loss < 0.1"
+    variables = os.environ | {"PATH": "/usr/bin:/bin"}
+    subprocess.run([venv / "python", "-c", script], check=True, env=variables, timeout=300)
+    (site / "borrowed.pth").unlink()
+
+
 # One test, since pytest's processes would each make the packages again.
 @pytest.mark.plain_build
 def test_the_archive_and_the_wheels_work_on_their_own(cluster, real_data, monkeypatch):
@@ -88,10 +101,10 @@ def test_the_archive_and_the_wheels_work_on_their_own(cluster, real_data, monkey
     with tarfile.open(next(Path("dist").glob("*.tar.gz"))) as archive:
         archive.extractall("some where", filter="data")
     (home,) = Path("some where").iterdir()
-    for page in set(home.rglob("*.md")) - set(home.glob("licenses/**/*.md")):
-        prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.S)
+    for file in set(home.rglob("*.md")) - set(home.glob("licenses/**/*.md")):
+        prose = re.sub(r"```.*?```", "", file.read_text(), flags=re.S)
         for link in re.findall(r"\]\((?!http)([^)#]+)", prose):
-            assert (page.parent / link).exists(), (page, link)
+            assert (file.parent / link).exists(), (file, link)
     (wheel,) = Path("dist").glob("lockstep_trainer-*-manylinux_2_2[0-8]_*.whl")
     summary = without_environments(home / "bin/lockstep", "train", job, "--workers", 2, "--json")
     assert (result(summary), summary["transport"]) == (expected, "shared memory")
@@ -108,6 +121,7 @@ def test_the_archive_and_the_wheels_work_on_their_own(cluster, real_data, monkey
     command = [whole / "lockstep", "train", job, "--workers", "2", "--json"]
     assert result(json.loads(subprocess.check_output(command, timeout=120))) == expected
     check_it_finds_nvidias_wheels(whole, job)
+    check_it_fits_a_module(whole)
     # The wheel's own Python tokenises.
     Path("text.txt").write_text("to be or not to be\n" * 99)
     text = [home / "examples/gpt_shakespeare.yaml", "--set=data.path=text.txt", "--set=device=cpu"]

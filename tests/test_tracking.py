@@ -143,6 +143,18 @@ def test_a_killed_run_is_not_shown_as_running_and_no_record_stops_a_run(monkeypa
     assert "cannot record the run" in run("train", "job.yaml").stderr
 
 
+def test_a_local_run_is_deleted_from_the_record_and_keeps_its_folder():
+    job = write_job("job.yaml", epochs=1)
+    for folder in ("first", "second"):
+        run("train", job, "--out", folder)
+    assert "delete that instead" in refusal("delete", 2, "--local", "--artifacts")
+    assert "3" in refusal("delete", 2, 3, "--local")
+    run("delete", 2, "--local")
+    assert Path("second/model.safetensors").exists()
+    run("train", job, "--out=third")
+    assert [it["job"] for it in run_json("jobs", "--local")] == ["3", "1"]
+
+
 def test_tags_and_notes_are_changed_while_a_local_run_goes_on():
     with start("train", write_job("job.yaml", tags=["a", "b"]), *FOR_EVER, "--out=run") as train:
         try:

@@ -21,12 +21,14 @@ Result SetPriority(const ClientOptions& options, const std::string& id, int prio
 
 Result Delete(const ClientOptions& options, const std::vector<std::string>& ids,
               bool only_artifacts) {
-  ASSIGN_OR_RETURN(const auto client, Connect(options));
+  // A cluster's job and a local run may have the same id.
+  ASSIGN_OR_RETURN(const auto runs, OpenRuns(options, /*may_fall_back=*/false));
   // A slip in one number deletes nothing.
   std::vector<std::string> distinct;
   for (const std::string& id : ids) {
-    ASSIGN_OR_RETURN(const v1::Job job, Known(client.GetJob(id)));
-    if (!job::HasEnded(job.state())) {
+    ASSIGN_OR_RETURN(const v1::Job job, Known(runs->Get(id)));
+    // A local run that is paused has no process to cancel.
+    if (runs->is_cluster() ? !job::HasEnded(job.state()) : job.state() == v1::JOB_STATE_RUNNING) {
       return absl::FailedPreconditionError(
           absl::StrCat("job ", id, " is ", job::StateName(job.state()), "; cancel it first"));
     }
@@ -34,7 +36,7 @@ Result Delete(const ClientOptions& options, const std::vector<std::string>& ids,
   }
   std::vector<std::vector<std::string>> rows = {{"JOB", "DELETED"}};
   for (const std::string& id : distinct) {
-    const absl::Status status = client.Delete(id, only_artifacts);
+    const absl::Status status = runs->Delete(id, only_artifacts);
     if (!status.ok() && id != distinct[0]) PrintError("deleted the jobs before " + id);
     RETURN_IF_ERROR(status);
     rows.push_back({id, only_artifacts ? "artifacts" : "all"});

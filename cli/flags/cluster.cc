@@ -50,8 +50,9 @@ class ClusterCommands {
         .add_option("N", priority_, "The new priority, from -1000 to 1000; higher runs first")
         ->required()
         ->type_name("");
-    CLI::App& remove = Client("delete", "Delete jobs that have ended",
-                              [this] { return Delete(client_, ids_, only_artifacts_); });
+    CLI::App& remove =
+        Browser("delete", "Delete jobs that have ended; a local run keeps its folder",
+                [this] { return Delete(client_, ids_, only_artifacts_); });
     remove.add_option("ID", ids_, "The job's ID")->required()->type_name("");
     remove.add_flag(
         "--artifacts", only_artifacts_,

@@ -2,7 +2,7 @@
 
 # Leaves the baseline, AVX2, AVX-512 and NEON. The kernels keep vectors in arrays, which needs their
 # length at compile time.
-HIGHWAY_DEFINES = ["HWY_DISABLED_TARGETS='(%s)'" % "|".join(["HWY_" + name for name in [
+HIGHWAY_DEFINES = ["HWY_DISABLED_TARGETS=(%s)" % "|".join(["HWY_" + name for name in [
     "SSSE3",
     "SSE4",
     "AVX3_DL",

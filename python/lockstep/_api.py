@@ -29,7 +29,7 @@ T = TypeVar("T")
 
 
 class Error(Exception):
-    """`code` is the name of a gRPC status, such as INVALID_ARGUMENT."""
+    """A refusal or a failure. `code` is the name of a gRPC status, such as INVALID_ARGUMENT."""
 
     def __init__(self, code: str, message: str) -> None:
         super().__init__(message)

@@ -72,6 +72,13 @@ def _folder_of_fit(job: Any) -> Path | None:
 
 
 class Client:
+    """A connection to a coordinator.
+
+    `address` is by default $LOCKSTEP_COORDINATOR, or else 127.0.0.1:7117. `credentials` is a file
+    of `lockstep credentials`, by default $LOCKSTEP_CREDENTIALS. A coordinator without accounts
+    takes a `token`, by default $LOCKSTEP_TOKEN or that of one that this user runs on this machine.
+    """
+
     def __init__(
         self,
         address: str | None = None,
@@ -85,6 +92,7 @@ class Client:
         self._link = self._connect()
 
     def close(self) -> None:
+        """Closes the connection. A `with` block does so at its end."""
         self._link.close()
 
     def __enter__(self) -> Client:
@@ -153,16 +161,16 @@ class Client:
         return Curves().read_new(self._link, str(job_id)).rows()
 
     def history(self, job_id: str) -> list[Row]:
-        """Likewise for each evaluation."""
+        """Returns a dict for each evaluation so far, with the columns of `lockstep curves`."""
         return Curves().read_new(self._link, str(job_id)).evaluations()
 
     def logs(self, job_id: str) -> list[dict[str, Any]]:
-        """As `lockstep logs --json` gives them."""
+        """Returns the lines of the job's log, as `lockstep logs --json` prints them."""
         self.status(job_id)
         return list(self._command("logs", str(job_id)))
 
     def workers(self) -> list[dict[str, Any]]:
-        """As `lockstep workers --json` gives them."""
+        """Returns the workers and servers, as `lockstep workers --json` prints them."""
         return list(self._command("workers"))
 
     def track(
@@ -175,10 +183,11 @@ class Client:
         return send(tracker, self.status(job_id).id, self._link.variables(), project, follow)
 
     def status(self, job_id: str) -> Job:
+        """Returns the job's present state, progress and results."""
         return self._about("GetJob", job_id)
 
     def jobs(self) -> Iterator[Job]:
-        """Newest first."""
+        """Yields the cluster's jobs, newest first."""
         token = ""
         while True:
             page = self._link.call("JobService.ListJobs", page_token=token)
@@ -187,14 +196,14 @@ class Client:
                 return
 
     def watch(self, job_id: str) -> Iterator[Update]:
-        """At least once a second, until the job has ended. Each note comes once."""
+        """Yields an update at least once a second, until the job ends. Each note comes once."""
         with closing(updates(self._link, str(job_id))) as stream:
             for update in stream:
                 notes = tuple(event.note for event in update.events if event.note)
                 yield Update(job_from(update.job), notes)
 
     def wait(self, job_id: str, timeout: float | None = None) -> Job:
-        """The job as it ended, however that was."""
+        """Waits for the job to end and returns it, whether it succeeded or not."""
         start = time.monotonic()
         for update in self.watch(job_id):
             if update.job.ended:
@@ -225,6 +234,7 @@ class Client:
         return self._await_saved(self._about("PauseJob", job_id))
 
     def resume(self, job_id: str) -> Job:
+        """Puts a paused job back in the queue."""
         return self._about("ResumeJob", job_id)
 
     def cancel(self, job_id: str, *, now: bool = False) -> Job:
@@ -232,9 +242,11 @@ class Client:
         return self._await_saved(self._about("CancelJob", job_id, now=now))
 
     def set_priority(self, job_id: str, priority: int) -> Job:
+        """Changes the job's priority. A higher one runs first."""
         return self._about("SetJobPriority", job_id, priority=priority)
 
     def delete(self, job_id: str, *, only_artifacts: bool = False) -> None:
+        """Deletes a job that has ended. With `only_artifacts` its history stays."""
         self._link.call("JobService.DeleteJob", id=str(job_id), only_artifacts=only_artifacts)
 
     def annotate(
@@ -280,11 +292,12 @@ class Client:
         return self.sweep_status(started["sweep"])
 
     def sweep_status(self, sweep_id: str) -> Sweep:
+        """Returns the sweep's present state and its best trial so far."""
         found = self._link.call("JobService.GetSweep", id=str(sweep_id), after_trial=2**31 - 1)
         return sweep_from(found.sweep)
 
     def sweeps(self) -> Iterator[Sweep]:
-        """Newest first."""
+        """Yields the cluster's sweeps, newest first."""
         before = ""
         while page := self._link.call("JobService.ListSweeps", before_id=before).sweeps:
             yield from map(sweep_from, page)

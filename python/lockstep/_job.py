@@ -57,11 +57,14 @@ class Job:
 
     @property
     def ended(self) -> bool:
+        """Whether the job has succeeded, failed or been cancelled."""
         return self.state in ("SUCCEEDED", "FAILED", "CANCELLED")
 
 
 @dataclass(frozen=True)
 class Update:
+    """What `Client.watch` yields."""
+
     job: Job
     notes: tuple[str, ...]
     """The new lines of its history."""

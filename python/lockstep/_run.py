@@ -87,7 +87,7 @@ class Run:
 
     @functools.cached_property
     def eval(self) -> Evaluation:
-        """Of `weights`."""
+        """The evaluation of the weights that `weights` names."""
         if not self._uses_best:
             metrics = dict(self.summary["eval"])
             return Evaluation(metrics.pop("samples"), metrics.pop("loss"), metrics)
@@ -98,7 +98,7 @@ class Run:
 
     @property
     def classes(self) -> list[str]:
-        """Empty if they are only numbers."""
+        """The classes' names. The list is empty if they are only numbers."""
         file = self.out / "inputs.json"
         return list(json.loads(file.read_bytes()).get("classes", [])) if file.exists() else []
 
@@ -113,7 +113,7 @@ class Run:
 
     @property
     def curves(self) -> list[Row]:
-        """Likewise for every step."""
+        """For each step, the columns of `lockstep curves` that have a value."""
         return self._curves.rows()
 
     def plot(self, *metrics: str) -> Figure:

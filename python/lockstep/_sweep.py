@@ -29,6 +29,7 @@ class Sweep:
 
     @property
     def ended(self) -> bool:
+        """Whether the sweep has succeeded, failed or been cancelled."""
         return self.state in ("SUCCEEDED", "FAILED", "CANCELLED")
 
 
