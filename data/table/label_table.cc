@@ -25,7 +25,7 @@ const Names kSplitHeadings = {"split", "set", "subset", "partition", "dataset"};
 
 using Kind = LabelColumns::Kind;
 
-struct LabelColumns {
+struct ColumnPlaces {
   size_t file = 0;
   // Several are one-hot.
   std::vector<size_t> labels;
@@ -332,7 +332,7 @@ class TableReader {
   Role own_role_ = Role::kTrain;
   Cells header_;
   size_t width_ = 0;
-  LabelColumns columns_;
+  ColumnPlaces columns_;
   std::map<Role, Listing> by_role_;
   int64_t unlabelled_ = 0;
 };

@@ -5,6 +5,8 @@ package(default_visibility = later_folders())
 
 unit(
     name = "backend",
+    # It instantiates what the kernels specialise.
+    unity = False,
     deps = [
         ":kernels",
         "//ops:core/host_backend",
