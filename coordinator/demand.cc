@@ -18,7 +18,7 @@ Demand::Demand(const v1::JobRecord& record)
       needs_gpu_(device_.kind == kCuda || spec().workers().has_gpu()),
       mixes_(!job::WhyNotReproducible(spec()).empty()),
       fewest_(job::FewestWorkers(spec())),
-      most_(job::MostWorkers(spec())) {
+      most_(job::MaxWorkers(spec())) {
   if (!record.traits().empty() || record.job().state() == v1::JOB_STATE_RUNNING)
     kind_ = record.device_kind();
 }

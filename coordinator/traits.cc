@@ -35,7 +35,9 @@ std::string WhyNotMix(const v1::JobSpec& spec, const Traits& theirs, const Trait
   for (const auto& [name, value] : Sorted(theirs)) {
     if (mine[name] == value || (!reproducible && name != "data")) continue;
     return absl::StrCat("its ", name, " is ", mine[name], ", but the job's is ", value,
-                        name == "data" ? "" : "; `reproducible: false` would allow that");
+                        name == "data"    ? ""
+                        : name == "build" ? "; after an upgrade, pause the job and resume it"
+                                          : "; `reproducible: false` would allow that");
   }
   return "";
 }

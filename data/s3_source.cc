@@ -15,8 +15,8 @@ absl::StatusOr<Path> MirrorIfAllowed(const S3Url& url, const S3Access& access) {
     return prefix.ok() && prefix->Holds(url);
   };
   if (access.roots != nullptr && std::ranges::none_of(*access.roots, holds)) {
-    return BadInput(url.ToString(), ": is outside the prefixes that this worker may read; start ",
-                    "the worker with --data-root");
+    return BadInput(url.ToString(), ": is outside the prefixes that this worker may read; submit ",
+                    "with --upload-data, or start the worker with --data-root");
   }
   if (!access.may_download && !HeldMirror(url))
     return absl::NotFoundError(url.ToString() + ": has not been downloaded");

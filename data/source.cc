@@ -47,8 +47,8 @@ absl::Status CheckAllowed(const Path& path, const OpenOptions& options) {
     return !S3Url::IsOne(root.native()) && IsInside(path, root);
   };
   if (!options.roots || std::ranges::any_of(*options.roots, holds)) return absl::OkStatus();
-  return BadInput(path.string(), ": is outside the folders that this worker may read; start the ",
-                  "worker with --data-root");
+  return BadInput(path.string(), ": is outside the folders that this worker may read; submit with ",
+                  "--upload-data, or start the worker with --data-root");
 }
 
 // Gives an archive's folder in place of the archive, and lets the job read that.

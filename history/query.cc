@@ -8,6 +8,7 @@
 #include <compare>
 #include <map>
 #include <optional>
+#include <ranges>
 #include <utility>
 
 #include <absl/strings/ascii.h>
@@ -43,6 +44,12 @@ absl::StatusOr<std::string> KeyOf(std::string_view given, const std::vector<v1::
   for (const std::string_view word : absl::StrSplit(given, '.')) {
     const job::Field* field = type != nullptr ? job::FindField(*type, word) : nullptr;
     if (int index = 0; field == nullptr && (key.empty() || !absl::SimpleAtoi(word, &index))) {
+      for (const v1::Job& job : jobs | std::views::take(1)) {
+        for (const auto& [path, value] : job::Settings(job.spec())) {
+          if (path.ends_with(absl::StrCat(".", given)))
+            return BadInput(Quoted(given), " is not a whole key; did you mean ", Quoted(path), "?");
+        }
+      }
       return BadInput(Quoted(given), " is neither a key of a job file nor a result; for those, ",
                       Suggest(given, std::vector<std::string>(kResults.begin(), kResults.end())));
     }
@@ -84,6 +91,16 @@ bool Meets(const std::optional<std::string>& value, std::string_view relation,
   if (relation == "!=") return !equal;
   return (relation.ends_with('=') && equal) || (relation[0] == '<' && order < 0) ||
          (relation[0] == '>' && order > 0);
+}
+
+// A misspelt state would match no job, and look like an answer.
+absl::Status CheckState(const std::string& pattern) {
+  std::vector<std::string> states = {"PRUNED"};
+  for (int state = 1; state <= v1::JobState_MAX; ++state)
+    states.push_back(job::StateName(static_cast<v1::JobState>(state)));
+  if (std::ranges::any_of(states, [&](const std::string& it) { return Meets(it, "=", pattern); }))
+    return absl::OkStatus();
+  return BadInput(Quoted(pattern), " is not a state; ", Suggest(pattern, states));
 }
 
 // `tag!=old` asks that none is "old", and any other relation that one meets it.
@@ -134,6 +151,7 @@ absl::Status Filter(const std::vector<std::string>& conditions, std::vector<v1::
     ASSIGN_OR_RETURN(const std::string key,
                      KeyOf(absl::StripAsciiWhitespace(condition.substr(0, at)), jobs));
     const std::string bound(absl::StripAsciiWhitespace(condition.substr(at + relation.size())));
+    RETURN_IF_ERROR(key == "state" ? CheckState(bound) : absl::OkStatus());
     std::erase_if(jobs, [&](const v1::Job& job) {
       return key == "tag" ? !TagsMeet(job, relation, bound)
                           : !Meets(ValueOf(job, key), relation, bound);

@@ -17,10 +17,10 @@ int64_t ShardsInBatch(const v1::JobSpec& spec) {
 bool IsAsynchronous(const v1::JobSpec& spec) { return spec.sync().mode() != "sync"; }
 
 int64_t FewestWorkers(const v1::JobSpec& spec) {
-  return std::min<int64_t>(spec.workers().min(), MostWorkers(spec));
+  return std::min<int64_t>(spec.workers().min(), MaxWorkers(spec));
 }
 
-int64_t MostWorkers(const v1::JobSpec& spec) {
+int64_t MaxWorkers(const v1::JobSpec& spec) {
   const int64_t most = spec.workers().max();
   return IsAsynchronous(spec) ? most : std::min(most, ShardsInBatch(spec));
 }

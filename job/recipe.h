@@ -24,7 +24,7 @@ bool IsAsynchronous(const v1::JobSpec& spec);
 
 // workers.min and workers.max, but no more than the job has work for.
 int64_t FewestWorkers(const v1::JobSpec& spec);
-int64_t MostWorkers(const v1::JobSpec& spec);
+int64_t MaxWorkers(const v1::JobSpec& spec);
 
 // The setting that gives the guarantee up, or "".
 std::string WhyNotReproducible(const v1::JobSpec& spec);

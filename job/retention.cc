@@ -19,7 +19,7 @@ const v1::Checkpoint* Best(const Checkpoints& checkpoints) {
 
 std::vector<v1::Checkpoint> Retain(const v1::CheckpointSpec& spec, v1::Checkpoint added,
                                    Checkpoints& kept) {
-  constexpr int kMostKept = 10'000;
+  constexpr int kMaxKept = 10'000;
   std::vector<v1::Checkpoint> dropped;
   const auto place = std::ranges::lower_bound(kept, added.steps(), {}, &v1::Checkpoint::steps);
   if (place != kept.end() && place->steps() == added.steps()) {
@@ -33,7 +33,7 @@ std::vector<v1::Checkpoint> Retain(const v1::CheckpointSpec& spec, v1::Checkpoin
   }
 
   const v1::Checkpoint* best = Best(kept);
-  int room = spec.keep() < 0 ? kMostKept : spec.keep();
+  int room = spec.keep() < 0 ? kMaxKept : spec.keep();
   for (int i = kept.size() - 1; i >= 0; --i) {
     if ((!kept[i].only_as_best() && room-- > 0) || &kept[i] == best) continue;
     dropped.push_back(kept[i]);

@@ -151,8 +151,9 @@ absl::StatusOr<Caller> Admit(std::string_view authorization, Right right) {
        {is_admin, "an admin"},
        {is_node, "a node"}})[static_cast<int>(right)];
   if (allowed) return Caller{account->name(), is_admin, is_node};
-  return absl::PermissionDeniedError(absl::StrCat("that is for ", wanted, ", and the role of ",
-                                                  account->name(), " is ", account->role()));
+  return absl::PermissionDeniedError(absl::StrCat(
+      "that is for ", wanted, ", and the role of ", account->name(), " is ", account->role(),
+      is_node ? "; use a person's credentials, such as admin.json" : ""));
 }
 
 void LetNodesAdminister() { TheAccess().nodes_administer = true; }

@@ -13,7 +13,7 @@ namespace lockstep::sync {
 namespace {
 
 // A worker ends a step with at most two sums for each level of the tree.
-constexpr int kMostSubtrees = 64;
+constexpr int kMaxSubtrees = 64;
 
 }  // namespace
 
@@ -22,7 +22,7 @@ struct SharedSum::Header {
   std::atomic<uint64_t> barriers;
   // Of the step in hand.
   alignas(128) int64_t sums;
-  std::array<int64_t, kMostSubtrees> numbers;
+  std::array<int64_t, kMaxSubtrees> numbers;
 };
 
 SharedSum::SharedSum(int rank, const Replica& replica, std::stop_token stop)
@@ -39,7 +39,7 @@ absl::StatusOr<std::unique_ptr<SharedSum>> SharedSum::Join(ControlChannel& chann
   // FP8 travels packed, and fp16's update writes the next loss scale into the total.
   const bool suits = replica.backend->reads_host_memory() && replica.segments.packed == 0 &&
                      replica.optimizer->rule().growth_interval == 0;
-  const int64_t places = 1 + replica.backend->parallel_branches() + kMostSubtrees;
+  const int64_t places = 1 + replica.backend->parallel_branches() + kMaxSubtrees;
   absl::StatusOr<std::unique_ptr<SharedMemory>> own =
       suits ? SharedMemory::Create(kHeaderBytes + places * sum->sum_bytes_)
             : absl::UnimplementedError("");

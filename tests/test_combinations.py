@@ -110,7 +110,6 @@ def write_job(choices):
         "shard_size": 5,
         "eval": {"every_epochs": 25},
         "checkpoint": {"every_steps": 70},
-        "workers": {"min": 1, "max": int(choices["workers"])},
         "device": "cpu",
     }
     if choices["task"] != "own_loss":
@@ -146,14 +145,14 @@ def test_a_job_of_any_features_is_refused_or_ends_well(start_cluster, request, n
     data, storage = write_job(choices), choices["storage"]
     job = ["job.yaml", f"--set=epochs={epochs_for(choices['model'])}"]
     bucket = request.getfixturevalue("bucket") if storage.startswith("s3") else None
-    flags, worker_flags = [], []
+    flags, worker_flags = ["--workers", choices["workers"]], []
     if "path" in data and storage == "s3_data":
         worker_flags = ["--data-root", bucket.put("data")]
-        flags = [f"--set=data.path={bucket / data['path']}"]
+        flags += [f"--set=data.path={bucket / data['path']}"]
     elif "path" in data and storage == "shared":
         worker_flags = ["--data-root", "."]
     elif "path" in data:
-        flags = ["--upload-data"]
+        flags += ["--upload-data"]
     artifacts = ["--artifacts", bucket / "kept"] if bucket else []
     cluster = start_cluster("--heartbeat-timeout", HEARTBEAT_TIMEOUT, "--quiet", *artifacts)
 

@@ -149,6 +149,8 @@ def test_a_local_run_is_deleted_from_the_record_and_keeps_its_folder():
         run("train", job, "--out", folder)
     assert "delete that instead" in refusal("delete", 2, "--local", "--artifacts")
     assert "3" in refusal("delete", 2, 3, "--local")
+    assert "RUNNING" in refusal("jobs", "--local", "--state=runing")
+    assert "optimizer.lr" in refusal("jobs", "--local", "--where=lr<1")
     run("delete", 2, "--local")
     assert Path("second/model.safetensors").exists()
     run("train", job, "--out=third")

@@ -52,7 +52,8 @@ Exit ShowSaved(const v1::Job& job, bool json) {
 }  // namespace
 
 Result Submit(const ClientOptions& options, const SubmitOptions& wanted) {
-  const JobArguments& job = wanted.job;
+  JobArguments job = wanted.job;
+  if (wanted.workers) job.settings.push_back(absl::StrCat("workers.max=", *wanted.workers));
   ASSIGN_OR_RETURN(const auto client, Connect(options));
   ASSIGN_OR_RETURN(auto file, LoadJob(job, options));
   ASSIGN_OR_RETURN(const std::optional<SavedState> start, FindResumePoint(job.resume));

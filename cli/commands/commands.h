@@ -96,6 +96,7 @@ Result Verify(const VerifyOptions& options);
 
 struct SubmitOptions {
   JobArguments job;
+  std::optional<int> workers;
   bool upload_data = false;
   std::string request_id;
 };

@@ -171,9 +171,16 @@ absl::Status Change(const CredentialsOptions& options, Keyring& keyring) {
 
 Result ManageCredentials(const CredentialsOptions& options) {
   const auto secrecy = ForOwnerOnly();
+  const Path file = Path(options.folder) / "cluster.json";
+  const absl::StatusOr<std::string> before = ReadFile(file, 16 << 20);
   Keyring keyring(options.folder);
   RETURN_IF_ERROR(AsBadInput(Change(options, keyring)));
   RETURN_IF_ERROR(keyring.Save());
+  if (before.ok() && before != ReadFile(file, 16 << 20)) {
+    const bool has_new_certificate = options.renew || !options.hosts.empty();
+    PrintError(absl::StrCat("copy the new ", file.string(), " to every node",
+                            has_new_certificate ? ", and restart them" : ""));
+  }
   Print(options.json ? RowsJson(keyring.Rows()) : Table(keyring.Rows()));
   return Exit::kDone;
 }

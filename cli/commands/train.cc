@@ -70,7 +70,7 @@ absl::StatusOr<LocalCluster::Options> ClusterFor(const v1::JobSpec& spec, const 
                                                  const TrainOptions& options,
                                                  const std::optional<Rank>& rank) {
   constexpr int kMaxProcesses = 256;
-  const int workers = static_cast<int>(job::MostWorkers(spec));
+  const int workers = static_cast<int>(job::MaxWorkers(spec));
   if (workers > kMaxProcesses && !rank) {
     return BadInput("workers.max: train starts at most ", kMaxProcesses, " workers on one machine");
   }

@@ -39,6 +39,8 @@ class ClusterCommands {
     CLI::App& submit = Client("submit", "Submit a job to the cluster's queue",
                               [this] { return Submit(client_, submit_); });
     AddJob(submit, submit_.job);
+    AddCount(submit, "--workers", submit_.workers, 4096,
+             "Use up to this many workers; short for --set workers.max=N");
     submit.add_flag("--upload-data", submit_.upload_data,
                     "Upload the data at data.path, unless the cluster already has a copy");
     submit

@@ -41,6 +41,8 @@ absl::Status CheckNoStrayUrl(const CLI::App& command) {
 CommandLine::CommandLine() {
   app_.set_version_flag("--version", absl::StrCat("lockstep ", kVersion));
   app_.require_subcommand(1);
+  // Examples must stay on one line to be pasted.
+  app_.get_formatter()->enable_footer_formatting(false);
   app_.footer("Start with: lockstep train examples/mnist_mlp.yaml");
 }
 

@@ -10,7 +10,7 @@ namespace lockstep::data {
 namespace {
 
 // With more, they are classes.
-constexpr size_t kMostFolders = 32;
+constexpr size_t kMaxFolders = 32;
 
 std::vector<Path> FoldersIn(const Path& folder) {
   std::vector<Path> folders;
@@ -19,7 +19,7 @@ std::vector<Path> FoldersIn(const Path& folder) {
        entry.increment(error)) {
     if (std::error_code ignored; entry->is_directory(ignored) && !IsHidden(entry->path()))
       folders.push_back(entry->path());
-    if (folders.size() > kMostFolders) return {};
+    if (folders.size() > kMaxFolders) return {};
   }
   std::ranges::sort(folders);
   return folders;

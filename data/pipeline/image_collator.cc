@@ -103,14 +103,13 @@ int64_t ImageCollator::IndexAt(const ShardRequest& request, int64_t place) const
 
 absl::StatusOr<int64_t> ImageCollator::LoadImage(int64_t index, const ShardRequest& request,
                                                  int64_t within, Scratch& scratch) const {
-  constexpr int kMostInARow = 1000;
+  constexpr int kMaxInARow = 1000;
   for (int tries = 1;; ++tries, index = (index + 1) % dataset_.size()) {
     const absl::Status status =
         transforms_.LoadUnnormalized(dataset_, index, request.info, within, scratch);
     if (status.ok()) return index;
     const bool corrupt = absl::IsDataLoss(status);
-    if (corrupt && data_.skip_corrupt() &&
-        tries < std::min<int64_t>(kMostInARow, dataset_.size())) {
+    if (corrupt && data_.skip_corrupt() && tries < std::min<int64_t>(kMaxInARow, dataset_.size())) {
       AddSkipped(index);
       continue;
     }

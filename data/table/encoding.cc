@@ -126,10 +126,9 @@ std::string TableEncoding::TextOf(std::span<const float> cells) const {
 }
 
 std::vector<std::string> TableEncoding::Describe() const {
-  constexpr size_t kMostLines = 24;
+  constexpr size_t kMaxLines = 24;
   std::vector<std::string> lines;
-  for (const v1::Column& column :
-       std::span(features).first(std::min(features.size(), kMostLines))) {
+  for (const v1::Column& column : std::span(features).first(std::min(features.size(), kMaxLines))) {
     std::string& line = lines.emplace_back(absl::StrCat("column ", Quoted(column.name()), ": "));
     if (IsCategory(column)) {
       std::vector<std::string> names;
@@ -144,7 +143,7 @@ std::vector<std::string> TableEncoding::Describe() const {
       absl::StrAppendFormat(&line, " and a standard deviation of %.6g", column.std());
     if (column.has_gaps()) line += "; gaps get the mean, and are marked";
   }
-  if (features.size() > kMostLines) {
+  if (features.size() > kMaxLines) {
     lines.push_back(absl::StrCat("inputs.json describes the other ",
                                  Count(std::ssize(features) - std::ssize(lines), "column")));
   }

@@ -109,13 +109,13 @@ absl::StatusOr<Table> Table::Open(const Path& file, const Test& is_key, const Te
 }
 
 bool Table::FindRows(char separator, const Test& is_key, const Test& is_heading) {
-  constexpr int kMostRowsBefore = 100;
+  constexpr int kMaxRowsBefore = 100;
   separator_ = separator;
   header_.clear();
   skipped_rows_ = 0;
   bool header_is_known = false;
   std::string_view rest = text_;
-  for (int row = 0; row < kMostRowsBefore && !rest.empty(); ++row) {
+  for (int row = 0; row < kMaxRowsBefore && !rest.empty(); ++row) {
     if (!header_is_known) body_ = text_.size() - rest.size();
     example_ = TakeRow(rest).value_or(Cells());
     if (std::ranges::any_of(example_, is_key))

@@ -16,7 +16,7 @@ namespace {
 
 constexpr int64_t kEntryBytes = 20;
 constexpr int64_t kMaxSamples = 2'000'000'000;
-constexpr int64_t kMostHeldOutByDefault = 1000;
+constexpr int64_t kMaxHeldOutByDefault = 1000;
 
 absl::StatusOr<v1::Tokens> ReadManifest(const Path& file) {
   ASSIGN_OR_RETURN(const std::string text, ReadFile(file, 256 << 20));
@@ -30,7 +30,7 @@ absl::StatusOr<v1::Tokens> ReadManifest(const Path& file) {
 int64_t HeldOut(const v1::DataSpec& spec, int64_t samples) {
   const double share = spec.has_holdout() ? spec.holdout() : kDefaultHoldout;
   if (share == 0) return 0;
-  const int64_t most = spec.has_holdout() ? samples : kMostHeldOutByDefault;
+  const int64_t most = spec.has_holdout() ? samples : kMaxHeldOutByDefault;
   return std::min({std::max<int64_t>(1, std::llround(share * static_cast<double>(samples))), most,
                    samples - 1});
 }

@@ -13,7 +13,7 @@
 namespace lockstep::train {
 namespace {
 
-constexpr int64_t kMostImages = 256;
+constexpr int64_t kMaxImages = 256;
 
 class Inspector {
  public:
@@ -55,7 +55,7 @@ class Inspector {
         backend_.Download(lanes_.MemoriesOf(0).microbatch + layout.OffsetOf(job::kImagesField),
                           ops::WritableBytesOf(images)));
     const int64_t room =
-        kMostImages * layout.ElementsOf(job::kImagesField) - std::ssize(found.images);
+        kMaxImages * layout.ElementsOf(job::kImagesField) - std::ssize(found.images);
     found.images.insert(found.images.end(), images.begin(),
                         images.begin() + std::min(room, std::ssize(images)));
     AddOutput(0, {.name = "input", .shape = type.shape}, images);

@@ -196,8 +196,8 @@ absl::StatusOr<Lanes> Lanes::Create(const Setup& setup, ops::Backend& backend, O
 
 absl::Status Lanes::Prepare(model::Mode mode, const BatchShape& batch) {
   // Lengths that are not rounded can have any number of shapes.
-  constexpr size_t kMostPlans = 512;
-  if (plans_.size() > kMostPlans) {
+  constexpr size_t kMaxPlans = 512;
+  if (plans_.size() > kMaxPlans) {
     RETURN_IF_ERROR(backend_->Finish());
     plans_.clear();
     ++version_;

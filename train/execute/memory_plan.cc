@@ -134,7 +134,7 @@ int64_t MemoryPlan::Peak(const Sizes& sizes, int64_t lanes) const {
   // Further workers only share the shards, and the slices, more thinly.
   const int64_t fewest = job::FewestWorkers(*spec_);
   return std::max(Peak(sizes, lanes, {fewest}),
-                  Peak(sizes, lanes, {std::min(fewest + 1, job::MostWorkers(*spec_))}));
+                  Peak(sizes, lanes, {std::min(fewest + 1, job::MaxWorkers(*spec_))}));
 }
 
 std::string MemoryPlan::Advice(const Sizes& sizes, int64_t samples, int64_t bytes) const {

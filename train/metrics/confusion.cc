@@ -10,15 +10,15 @@
 namespace lockstep::train {
 namespace {
 
-constexpr int64_t kMostClasses = 1000;
-constexpr size_t kMostCells = 100'000;
+constexpr int64_t kMaxClasses = 1000;
+constexpr size_t kMaxCells = 100'000;
 
 }  // namespace
 
 ConfusionCounter::ConfusionCounter(const Setup& setup)
     : setup_(setup),
       wanted_(job::IsTracked(setup.spec) && setup.task() == job::Task::kClassification &&
-              0 < setup.classes() && setup.classes() <= kMostClasses) {}
+              0 < setup.classes() && setup.classes() <= kMaxClasses) {}
 
 void ConfusionCounter::Add(int64_t index, std::span<const float> logits) {
   if (!wanted_ || setup_.eval_collator->HasSkipped(index)) return;
@@ -42,7 +42,7 @@ absl::StatusOr<std::optional<v1::Confusion>> ConfusionCounter::Total(
   }
   std::vector<std::pair<int64_t, int64_t>> cells(sums.begin(), sums.end());
   std::ranges::stable_sort(cells, std::greater(), &std::pair<int64_t, int64_t>::second);
-  cells.resize(std::min(cells.size(), kMostCells));
+  cells.resize(std::min(cells.size(), kMaxCells));
 
   v1::Confusion confusion;
   const int64_t classes = setup_.classes();

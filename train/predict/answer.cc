@@ -13,7 +13,7 @@ namespace {
 
 using enum job::Task;
 
-constexpr size_t kMostShown = 20;
+constexpr size_t kMaxShown = 20;
 
 std::string Numbers(const data::Targets& targets, std::span<const double> values) {
   std::vector<std::string> parts;
@@ -22,7 +22,7 @@ std::string Numbers(const data::Targets& targets, std::span<const double> values
     parts.push_back(
         absl::StrFormat("%s%.6g", values.size() > 1 ? targets.names[i] + ": " : "", values[i]));
   }
-  return FirstFew(parts, kMostShown);
+  return FirstFew(parts, kMaxShown);
 }
 
 }  // namespace
@@ -57,7 +57,7 @@ std::string Answer::ToString(const Setup& setup) const {
   parts.reserve(chosen.size());
   for (const int64_t index : chosen)
     parts.push_back(absl::StrFormat("%s (%.0f%%)", setup.ClassName(index), 100 * values[index]));
-  return parts.empty() ? "no class" : FirstFew(parts, kMostShown);
+  return parts.empty() ? "no class" : FirstFew(parts, kMaxShown);
 }
 
 std::string TruthOf(const Setup& setup, int64_t index) {
@@ -69,7 +69,7 @@ std::string TruthOf(const Setup& setup, int64_t index) {
                    std::span(targets.numbers).subspan(label * targets.width(), targets.width()));
   std::vector<std::string> names;
   for (const int32_t own : targets.classes[label]) names.push_back(targets.names[own]);
-  return names.empty() ? "no class" : FirstFew(names, kMostShown);
+  return names.empty() ? "no class" : FirstFew(names, kMaxShown);
 }
 
 }  // namespace lockstep::train
