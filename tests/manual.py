@@ -3,8 +3,10 @@
 import contextlib
 import os
 import re
+import shlex
 import signal
 import subprocess
+import tempfile
 from pathlib import Path
 
 from tests.harness import ROOT, wait_until
@@ -33,36 +35,52 @@ class Reader:
     def __init__(self, start, via=()):
         self.start, self.via = start, via
         for name in ("examples", "bazel-bin"):
-            Path(name).symlink_to(ROOT / name)
+            if not Path(name).is_symlink():
+                Path(name).symlink_to(ROOT / name)
         self.variables = os.environ | {"PATH": f"{ROOT}/bazel-bin/cli:{os.environ['PATH']}"}
         if via:
             # The default port is safe to use in a network of our own.
             del self.variables["LOCKSTEP_COORDINATOR"]
         self.services = []
+        self.stderr = ""
 
     def type(self, block):
-        """Returns what the commands print. Each service gets a terminal of its own."""
+        """Returns the commands' standard output. Each service gets a terminal of its own."""
         printed = ""
         for line in filter(None, block.replace("\\\n", "").splitlines()):
-            if re.match("lockstep (coordinator|worker) ", line):
+            if line.startswith("export "):
+                self.variables |= dict(it.split("=", 1) for it in shlex.split(line)[1:])
+            elif re.match(r"(\w+=\S+ )*lockstep (coordinator|worker) ", line):
                 self._serve(line)
-                continue
-            done = subprocess.run(
-                [*self.via, "bash", "-c", line],
-                env=self.variables,
-                capture_output=True,
-                text=True,
-                timeout=600,
-            )
-            assert done.returncode == 0, f"{line}\n{done.stderr}"
-            printed += done.stdout
+            else:
+                printed += self.run(line)
         return printed
 
+    def run(self, line, stdin=None):
+        done = subprocess.run(
+            [*self.via, "bash", "-c", line],
+            env=self.variables,
+            input=stdin,
+            capture_output=True,
+            text=True,
+            timeout=600,
+        )
+        assert done.returncode == 0, f"{line}\n{done.stderr}"
+        self.stderr += done.stderr
+        return done.stdout
+
     def _serve(self, line):
-        log = Path(f"terminal-{len(self.services)}")
-        command = (*self.via, "bash", "-c", f"exec {line} 2>{log}")
-        self.services.append(self.start(*command, env=self.variables))
-        wait_until(lambda: log.exists() and "listening on" in log.read_text())
+        descriptor, log = tempfile.mkstemp(prefix="terminal-", dir=".")
+        command = (*self.via, "bash", "-c", f"exec env {line}")
+        self.services.append(self.start(*command, env=self.variables, stderr=descriptor))
+        os.close(descriptor)
+
+        def is_ready():
+            printed = Path(log).read_text()
+            assert self.services[-1].poll() is None, printed
+            return ("joined" if "lockstep worker" in line else "listening on") in printed
+
+        wait_until(is_ready)
 
     def close_terminals(self):
         for service in reversed(self.services):
