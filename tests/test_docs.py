@@ -9,10 +9,12 @@ import grpc
 import pytest
 import yaml
 
+import lockstep
 from lockstep import _api
 from tests.harness import (
     FOR_EVER,
     ROOT,
+    closed_port,
     gets_further,
     random_split,
     run,
@@ -21,8 +23,8 @@ from tests.harness import (
     write_job,
 )
 from tests.manual import PAGES, Reader, blocks, first_column, page
-from tests.pictures import picture, write_classes
 from tests.probe import probe_tensors
+from tools import reference
 
 MODELS = page("models")
 
@@ -72,6 +74,77 @@ def test_every_link_leads_to_a_file_and_a_heading():
     assert all((PAGES[0], it) in linked for it in PAGES[1:])
 
 
+def test_the_generated_pages_are_up_to_date():
+    stale = [file.name for file, text in reference.pages().items() if file.read_text() != text]
+    assert not stale, "run ./dev docs"
+
+
+def test_the_table_of_keys_is_replaced_and_nothing_else():
+    table = run("keys").stdout.strip()
+    outdated = table.replace("| `epochs` |", "| `eras` |")
+    before, after = "| Key | Meaning |\n|---|---|\n\n", "\n\n| Another | table |\n"
+    assert outdated != table
+    assert reference.with_table_of_keys(before + outdated + after) == before + table + after
+
+
+def test_the_references_have_every_public_name():
+    headings = set(re.findall(r"^#+ (?:class )?(.*)", page("python-api") + page("grpc-api"), re.M))
+    for name in lockstep.__all__:
+        members = [it for it in vars(getattr(lockstep, name)) if not it.startswith("_")]
+        assert {name, *(f"{name}.{it}" for it in members)} <= headings
+    source = (ROOT / "proto/lockstep/v1/coordinator.proto").read_text()
+    assert set(re.findall(r"rpc (\w+)", source.partition("service NodeService")[0])) <= headings
+
+
+def quoted_errors():
+    return [line for block in blocks(page("errors"), "text") for line in block.splitlines()]
+
+
+def test_each_quoted_error_is_in_the_source():
+    folders = "base", "cli", "coordinator", "data", "history", "job", "model", "ops", "rpc"
+    files = [it for name in (*folders, "train", "worker") for it in (ROOT / name).rglob("*.cc")]
+    files += (ROOT / "python/lockstep").rglob("*.py")
+    code = "".join(it.read_text() for it in files if not it.stem.endswith("_test"))
+    # Joins the literals that a message is split into.
+    code = re.sub(r'",?\s+f?"', "", code)
+    # A message is put together from its caller's prefix, its cause and its remedy.
+    parts = [it for error in quoted_errors() for it in re.split(r"<[a-z ]+>|[:;] ", error)]
+    assert len(parts) > 100
+    assert [it for it in parts if it.strip(" ,'()") not in code] == []
+
+
+def test_the_usual_mistakes_print_the_quoted_errors(cluster, monkeypatch):
+    patterns = [re.sub(r"<[a-z\\ ]+>", ".+", re.escape(it)) for it in quoted_errors()]
+    job = write_job("job.yaml")
+    run("train", job, "--out", "run")
+    run("credentials", "secrets", "--user", "alice")
+    Path("secrets/admin.json").chmod(0o644)
+    Path("empty").mkdir()
+    with closed_port() as nowhere:
+        mistakes = [
+            ("train", job, "--set", "epocs=3"),
+            ("train", job, "--memory", "1MiB"),
+            ("train", job, "--set", "optimizer={kind: sgd, lr: 1e30}"),
+            ("train", job, "--set", "model.layers=[flatten, linear: 5]"),
+            ("train", job, "--set", "model.layers=[linear: 10]"),
+            ("train", job, "--out", "run", "--set", "seed=5"),
+            ("train", job, "--resume", "run", "--set", "batch_size=8"),
+            ("train", job, "--resume", "empty"),
+            ("jobs", "--coordinator", nowhere),
+            ("jobs", "--credentials", "secrets/alice.json"),
+            ("jobs", "--credentials", "secrets/alice.token"),
+            ("jobs", "--credentials", "secrets/admin.json"),
+            ("coordinator", "--listen", ":0", "--http", ":0", "--state", "state"),
+            ("coordinator", "--listen", cluster.coordinator.address, "--state", "other"),
+            ("worker", "--listen", "0.0.0.0:0"),
+            ("worker", "--credentials", "secrets/alice.json"),
+        ]
+        printed = [run(*it, code=(1, 2), timeout=60).stderr for it in mistakes]
+    monkeypatch.setenv("LOCKSTEP_TOKEN", "wrong")
+    for error in [*printed, run("jobs", code=(1, 2)).stderr]:
+        assert any(re.search(it, error) for it in patterns), error
+
+
 @cache
 def flags_by_command():
     script = run("completion", "fish").stdout.splitlines()
@@ -80,12 +153,11 @@ def flags_by_command():
     return {name: set(re.findall(r"--[a-z-]+", usage)) for name, usage in usages.items()}
 
 
-def test_the_manual_has_every_command_and_flag_and_no_others():
+def test_the_manual_lists_every_command_and_gives_each_only_its_own_flags():
     flags = flags_by_command()
     listed = first_column(page("command-line"), "Command")
     assert {code.split()[0] for code in listed} == set(flags)
     manual = "".join(it.read_text() for it in PAGES).replace("\\\n", "")
-    assert set.union(*flags.values()) <= set(re.findall(r"--[a-z-]+", manual))
     for command, rest in re.findall(r"(?:`|^|cli/)lockstep ([a-z]+)([^`\n#]*)", manual, re.M):
         assert set(re.findall(r"--[a-z-]+", rest)) <= flags.get(command, set()), command + rest
 
@@ -101,7 +173,7 @@ def test_the_table_of_series_has_those_of_a_running_cluster(cluster):
     gets_further("1")
     documented = set()
     for row in page("monitoring").split("| From | Series |\n")[1].split("\n\n")[0].splitlines()[1:]:
-        prefix = "".join(re.findall(r"after `(\w+)`", row.split("|")[1]))
+        prefix = "".join(re.findall(r"the prefix `(\w+)`", row.split("|")[1]))
         documented |= {prefix + it for it in re.findall(r"`(\w+)[^`]*`", row.split("|")[2])}
     names = {key[0].removeprefix("lockstep_") for node in nodes for key in node.metrics()}
     served = {re.sub("_(bucket|count|sum)$", "", name) for name in names}
@@ -132,18 +204,26 @@ def test_the_commands_for_one_machine_run_as_written(start, small_mnist):
     reader.type(blocks(page("README"), "sh")[1])
     reader.type(blocks(page("models"), "sh")[0])
     assert Path("trained.onnx").exists()
-    hashes = re.findall(r"\b[0-9a-f]{12,}", reader.type(blocks(page("guarantee"), "sh")[0]))
+
+
+@pytest.mark.parametrize("name", ["guarantee", "sync"])
+def test_the_commands_that_should_give_one_hash_do(start, small_mnist, name):
+    hashes = re.findall(r"\b[0-9a-f]{12,}", Reader(start).type(blocks(page(name), "sh")[0]))
     assert len(hashes) == 2 and hashes[0] == hashes[1]
-    Path("run").rename("earlier")
-    assert reader.type(blocks(page("verify"), "sh")[0]).count("give the recorded states") == 2
-    assert "The best is in" in reader.type(blocks(page("tracking"), "sh")[-1].strip() + " --local")
 
 
-def test_the_commands_for_pictures_run_as_written(start, real_hub):
+def test_the_commands_that_look_into_a_run_run_as_written(start, small_mnist):
     reader = Reader(start)
-    write_classes("photos", 2, size=(80, 70), extension="jpg")
-    picture("red", 99, (80, 70)).save("new.jpg")
-    assert "new.jpg" in reader.type(blocks(page("README"), "sh")[2])
+    assert "optimizer.lr" in reader.type(blocks(page("tracking"), "sh")[0])
+    assert "The best is in" in reader.type(blocks(page("tracking"), "sh")[-1].strip() + " --local")
+    assert reader.type(blocks(page("verify"), "sh")[0]).count("give the recorded states") == 2
+    Path("run").rename("verified")
+    reader.type(blocks(page("checkpoints"), "sh")[0])
+    assert "resuming from step" in reader.stderr
+    Path("run").rename("resumed")
+    for block in blocks(page("debugging"), "sh"):
+        reader.type(block)
+    assert Path("run/step-3.png").exists()
 
 
 def test_the_commands_for_a_cluster_run_as_written(network, start, small_mnist):
@@ -151,7 +231,8 @@ def test_the_commands_for_a_cluster_run_as_written(network, start, small_mnist):
     for block in blocks(page("cluster"), "sh"):
         reader.type(block)
     assert Path("run/model.safetensors").exists()
-    assert "SUCCEEDED" in reader.type(blocks(page("api"), "sh")[0].split("\n\n")[0])
+    assert "SUCCEEDED" in reader.type(blocks(page("api"), "sh")[0])
+    assert 'slots{state="idle"} 2' in reader.type(blocks(page("monitoring"), "sh")[0])
     reader.close_terminals()
 
 
@@ -160,6 +241,7 @@ def test_the_commands_for_a_secured_cluster_run_as_written(network, start):
     Path("hosts").write_text("127.0.0.1 localhost head\n")
     subprocess.run([*via, "mount", "--bind", "hosts", "/etc/hosts"], check=True, timeout=30)
     reader = Reader(start, via)
-    reader.type(blocks(page("security"), "sh")[0])
-    assert reader.type(blocks(page("api"), "sh")[0].split("\n\n")[1]).strip() == "{}"
+    for block in blocks(page("security"), "sh"):
+        reader.type(block)
+    assert reader.type(blocks(page("api"), "sh")[1]).strip() == "{}"
     reader.close_terminals()
