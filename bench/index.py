@@ -1,4 +1,4 @@
-"""Measures how long a folder of very many pictures takes to open, and in how much memory."""
+"""Measures how long a folder of very many images takes to open, and in how much memory."""
 
 import argparse
 import io
@@ -60,7 +60,7 @@ def main() -> None:
             rows.append([f"{files:,}"])
             for seconds, peak in (start(folder), start(folder)):
                 rows[-1] += [f"{seconds:.1f} s", f"{peak >> 20:,} MiB"]
-    print_table(f"Pictures in {CLASSES:,} class folders, whose names the system has cached.", rows)
+    print_table(f"Images in {CLASSES:,} class folders, whose names the system has cached.", rows)
 
 
 if __name__ == "__main__":

@@ -65,7 +65,7 @@ void CountUnused(const Folder& folder, const char* why, UnusedFiles& unused) {
   for (const Folder::File& file : folder.files) {
     if (file.used) continue;
     const bool is_picture = IsAnyPictureName(file.name);
-    count(is_picture ? "picture" : "other file", is_picture ? why : "", folder.path / file.name);
+    count(is_picture ? "image" : "other file", is_picture ? why : "", folder.path / file.name);
   }
   for (const Folder& inner : folder.folders) CountUnused(inner, why, unused);
 }

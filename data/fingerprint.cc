@@ -44,7 +44,7 @@ absl::StatusOr<std::string> SampledFingerprint(const Splits& splits) {
     }
   }
   return absl::StrCat(splits.train->size(), "+", splits.eval->size(), " samples of ",
-                      image.shape.known() ? ToString(image.shape) : "picture files", ", checksum ",
+                      image.shape.known() ? ToString(image.shape) : "image files", ", checksum ",
                       checksum);
 }
 

@@ -61,7 +61,7 @@ bool IsAnyPictureName(std::string_view name) {
 
 absl::Status UnreadablePicture(std::string_view name) {
   const std::string format = absl::AsciiStrToUpper(name.substr(name.rfind('.') + 1));
-  return BadInput(name, ": is a picture in a format that lockstep does not read (", format,
+  return BadInput(name, ": is an image in a format that lockstep does not read (", format,
                   "); convert it to ", kPictureFormats);
 }
 

@@ -113,6 +113,7 @@ unit(
         ":fields",
         "//base:file",
         "//base:s3_url",
+        "//proto:job_spec",
         "@deps//:yaml",
     ],
 )

@@ -67,6 +67,8 @@ absl::Status CheckText(const std::string& text, const v1::FieldRule& rule) {
   if (Printable(text) != text) return BadInput("must be one line of text, without control codes");
   const std::vector<std::string> choices(rule.choices().begin(), rule.choices().end());
   if (choices.empty() || std::ranges::find(choices, text) != choices.end()) return absl::OkStatus();
+  if (absl::StrContains(text, '/') && std::ranges::count(choices, "resnet18") > 0)
+    return BadInput(Quoted(text), " is not in the zoo; give a repository as model.pretrained");
   return BadInput(Quoted(text), " is not supported; ", Suggest(text, choices));
 }
 

@@ -86,8 +86,9 @@ std::string TitleOf(std::string_view metric) {
 }
 
 std::string FormatMetric(std::string_view metric, double value) {
-  return IsAccuracy(metric) ? absl::StrFormat("%.2f%%", 100 * value)
-                            : absl::StrFormat("%.4g", value);
+  if (IsAccuracy(metric)) return absl::StrFormat("%.2f%%", 100 * value);
+  const bool is_large = 9999 < std::abs(value) && std::abs(value) < 1e9;
+  return is_large ? absl::StrFormat("%.0f", value) : absl::StrFormat("%.4g", value);
 }
 
 absl::StatusOr<Objective> Objective::Parse(std::string_view text) {

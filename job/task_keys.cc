@@ -97,7 +97,7 @@ absl::Status CheckTextKeys(const v1::JobSpec& spec) {
   if (!spec.model().has_transformer() && !spec.model().has_config()) return absl::OkStatus();
   if (!data.has_path())
     return BadInput(
-        "data: a language model needs data.path, with its text; a model of pictures needs "
+        "data: a language model needs data.path, with its text; a model of images needs "
         "model.arch");
   if (data.has_tokens() && !Sha256::IsDigest(data.tokens()))
     return BadInput("data.tokens: is filled in at submission; leave it out");
@@ -127,7 +127,7 @@ absl::Status CheckColumnKeys(const v1::DataSpec& data, Columns columns) {
   RETURN_IF_ERROR(Refuse({{"data.target", !data.target().empty() && columns == Columns::kNone}},
                          "names a column, and this data has none; leave it out"));
   RETURN_IF_ERROR(Refuse({{"data.image", data.has_image() && columns != Columns::kPictures}},
-                         "goes only with Parquet files of pictures"));
+                         "goes only with Parquet files of images"));
   if (columns == Columns::kFeatures) return absl::OkStatus();
   return Refuse({{"data.ignore", !data.ignore().empty()},
                  {"data.categorical", !data.categorical().empty()},

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
@@ -18,9 +19,24 @@
 
 #include "base/s3_url.h"
 #include "base/text.h"
+#include "lockstep/v1/job_spec.pb.h"
 
 namespace lockstep::job {
 namespace {
+
+// The paths of a job's keys, at its top or in one of its sections, that have this name.
+std::vector<std::string> JobKeysNamed(std::string_view name) {
+  const MessageType& job = *v1::JobSpec::descriptor();
+  if (const Field* field = FindField(job, name))
+    return {absl::StrCat("the job's own ", field->name())};
+  std::vector<std::string> paths;
+  for (int i = 0; i < job.field_count(); ++i) {
+    const MessageType* section = job.field(i)->message_type();
+    if (const Field* field = section != nullptr ? FindField(*section, name) : nullptr)
+      paths.push_back(Child(job.field(i)->name(), field->name()));
+  }
+  return paths;
+}
 
 // Counted as aliases are followed, so a small file cannot unfold into a huge job.
 constexpr int kMaxValues = 100'000;
@@ -186,6 +202,14 @@ class Reader {
   absl::StatusOr<const Field*> Find(const MessageType& type, const std::string& key,
                                     const YAML::Mark& mark, std::string_view path) const {
     if (const Field* field = FindField(type, key)) return field;
+    const bool is_job_key = type.file() == v1::JobSpec::descriptor()->file();
+    if (const std::vector<std::string> others = JobKeysNamed(key);
+        is_job_key && !others.empty() && !absl::StrContains(path, "layers") &&
+        !absl::StrContains(path, "transforms")) {
+      return Error(mark, path,
+                   absl::StrCat("unknown key ", Quoted(key), "; did you mean ",
+                                absl::StrJoin(others, " or "), "?"));
+    }
     std::vector<std::string> names;
     names.reserve(type.field_count());
     for (int i = 0; i < type.field_count(); ++i) names.emplace_back(type.field(i)->name());

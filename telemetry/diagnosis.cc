@@ -74,7 +74,7 @@ Diagnosis Diagnose(const v1::Profile& profile) {
   if (starved.data_wait() > 0.2 * step) {
     return conclude("input", absl::StrFormat("The job is input-bound: %s waits for data for %.0f%% "
                                              "of a step. Give it more cores or data.threads, or "
-                                             "use smaller pictures or a faster disk.",
+                                             "use smaller images or a faster disk.",
                                              starved.worker(),
                                              100 * starved.data_wait() / StepSeconds(starved)));
   }

@@ -1,4 +1,4 @@
-"""A few pictures with masks, and a model of two convolutions for them."""
+"""A few images with masks, and a model of two convolutions for them."""
 
 from pathlib import Path
 

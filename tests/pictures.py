@@ -1,4 +1,4 @@
-"""Makes small sets of pictures, whose classes a model can tell apart by colour."""
+"""Makes small sets of images, whose classes a model can tell apart by colour."""
 
 import io
 import tarfile

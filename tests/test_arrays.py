@@ -46,7 +46,7 @@ def test_channels_may_be_first_or_last_and_some_samples_are_held_out():
             "y_train.npy: is [39], but needs one class number for each of 40",
         ),
         ({"y_train": np.eye(10)[LABELS] + np.eye(10)[0]}, "y_train.npy"),
-        ({"y_train": LABELS - 0.5}, "which is no class number"),
+        ({"y_train": LABELS - 0.5}, "which is not a class index"),
         ({"y_train": LABELS.astype(str)}, "not little-endian integers or floats"),
         ({"x_train": np.asfortranarray(IMAGES)}, "Fortran"),
         ({"x_train": IMAGES[:0]}, "holds no samples"),

@@ -58,7 +58,7 @@ def test_a_wrong_job_is_refused_with_its_line(command, old, new, message):
         (["train", "job.yaml", "--wrokers", "2"], "--wrokers"),
         (["train", "job.yaml", "--set", "optimizer.lrr=1"], 'did you mean "lr"?'),
         (["train", "job.yaml", "--set", "data.path=absent"], "absent: does not exist"),
-        (["train", "job.yaml", "--set", "data.path=."], "holds no folders of pictures"),
+        (["train", "job.yaml", "--set", "data.path=."], "holds no folders of images"),
         (["train", "job.yaml", "--set", "model.weights=job.yaml"], "is not a safetensors file"),
         (["trian"], 'did you mean "train"?'),
         (["status", "1", "--coordinator", "localhost"], "--coordinator: expected an address"),

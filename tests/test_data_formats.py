@@ -1,4 +1,4 @@
-"""The ways in which pictures and their labels are laid out."""
+"""The ways in which images and their labels are laid out."""
 
 import io
 import shutil
@@ -49,7 +49,7 @@ def test_every_layout_of_the_same_pictures_trains_alike(splits):
 
     Path("data/train/.cache").mkdir()
     for stray in (".DS_Store", "red/._000.png", "red/Thumbs.db", "notes.txt"):
-        Path("data/train", stray).write_text("not a picture")
+        Path("data/train", stray).write_text("not an image")
     Path("data/train/red/001.png").rename("data/train/red/001.PNG")
     Path("data/train/red/002.png").rename("data/train/red/002.jpg")
     Path("data/val").rename("data/Validation")
@@ -60,7 +60,7 @@ def test_every_layout_of_the_same_pictures_trains_alike(splits):
     ("head", "row", "encoding"),
     [
         ("Label;File\r\n", '"{1}";"{0}"\r\n', "utf-8-sig"),
-        ("My pictures\n\nPATH\tCLASS\tNOTE\n", "{0}\t{1}\tseen\n\n", "utf-16"),
+        ("My images\n\nPATH\tCLASS\tNOTE\n", "{0}\t{1}\tseen\n\n", "utf-16"),
         ("", "{0} {1}\n", "utf-8"),
         (",image,kind\n", "7, {0}, {1},,\r", "cp1252"),
     ],

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import timm
 import torch
@@ -72,6 +73,45 @@ def test_what_export_would_lose_is_refused(make, words):
     with pytest.raises(lockstep.Error, match=words):
         lockstep.fit(make(), (torch.randn(24, 6), LABELS), epochs=1)
     assert not list(Path("runs").iterdir())
+
+
+X, CLASSES = torch.arange(160.0).view(20, 8).sin(), torch.arange(20) % 2
+
+
+@pytest.mark.parametrize(
+    ("arguments", "options", "words"),
+    [
+        ([(X, CLASSES + 1)], {}, "^the module gives 2 scores, but the data has the label 2"),
+        ([(X, X[:, 0])], {}, "^loss: is cross-entropy by default"),
+        ([X, CLASSES], {}, "^data: takes the inputs and the targets as one tuple"),
+        ([(X, CLASSES)], {"criterion": nn.CrossEntropyLoss()}, "^criterion: is called loss"),
+        ([(X, CLASSES)], {"optimizer": torch.optim.Adam}, "^optimizer: must be an instance"),
+        ([(X, CLASSES)], {"metrics": ["accuracy"]}, "^metrics: must be a dict"),
+        ([(X, CLASSES)], {"learning_rate": 0.1}, "^unknown key .* did you mean optimizer.lr"),
+        ([(X, CLASSES)], {"seed": object()}, "cannot hold a value of the type object"),
+        (
+            [(X, CLASSES)],
+            {"optimizer": torch.optim.SGD(nn.Linear(8, 2).parameters())},
+            "^optimizer: has none of the module's parameters",
+        ),
+    ],
+)
+def test_a_common_mistake_is_named(arguments, options, words):
+    with pytest.raises(lockstep.Error, match=words):
+        lockstep.fit(nn.Linear(8, 2), *arguments, **options)
+
+
+def test_pandas_rows_are_paired_by_position_and_a_used_folder_is_refused():
+    def train(data, out):
+        torch.manual_seed(0)
+        options = {"collate_fn": torch.utils.data.default_collate, "device": torch.device("cpu")}
+        return lockstep.fit(nn.Linear(8, 2), data, out=out, **options).summary["weights_sha256"]
+
+    index = list(range(20))[::-1]
+    frames = pd.DataFrame(X.numpy(), index=index), pd.Series(CLASSES.numpy(), index=index)
+    assert train(frames, "first") == train((X, CLASSES), "second")
+    with pytest.raises(lockstep.Error, match=r"^out: .* of another module"):
+        lockstep.fit(nn.Linear(8, 3), (X, CLASSES), out="first")
 
 
 def test_all_causes_are_given_at_once_with_their_lines():

@@ -33,7 +33,7 @@ def hub_job(name="saved", **changes):
 
 
 def assert_is_the_peer(arch, logits_of, inputs, name="saved"):
-    """The job that is recorded prepares the pictures as `inputs`, and has the peer's logits."""
+    """The job that is recorded prepares the images as `inputs`, and has the peer's logits."""
     run("train", hub_job(name), "--dry-run", "--out=run")
     job = yaml.safe_load(Path("run/job.yaml").read_text())
     assert job["model"]["arch"] == arch
@@ -50,7 +50,7 @@ def assert_is_the_peer(arch, logits_of, inputs, name="saved"):
 
 
 def save_timm(name, pictures, classes=3):
-    """Returns the model, and the pictures as timm prepares them for it."""
+    """Returns the model, and the images as timm prepares them for it."""
     model = timm.create_model(name, num_classes=classes)
     prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
     inputs = torch.stack([prepare(it) for it in pictures])

@@ -12,6 +12,7 @@ import pytest
 import transformers
 from safetensors.numpy import load_file
 
+import lockstep
 from tests.harness import (
     FOR_EVER,
     ROOT,
@@ -123,6 +124,7 @@ def test_the_example_from_random_weights_learns_and_exports():
         "the ca", max_new_tokens=20, do_sample=False, clean_up_tokenization_spaces=False
     )
     assert theirs[0]["generated_text"] == "the ca" + text
+    assert lockstep.Run("run").generate("the ca", max_tokens=20) == text
 
 
 @pytest.mark.full

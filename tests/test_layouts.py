@@ -30,7 +30,7 @@ def encoded(number, kind="PNG"):
 
 
 def write(files):
-    """A number stands for a picture of that class."""
+    """A number stands for an image of that class."""
     for name, content in files.items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         content = encoded(content) if isinstance(content, int) else content
@@ -84,7 +84,7 @@ def found(path):
     return {
         "classes": {name: int(count) for name, count in classes},
         "evaluated": int(counts[2] or 0),
-        "left_out": sum(map(int, re.findall(r"left out (\d+) (?:further )?picture", done.stderr))),
+        "left_out": sum(map(int, re.findall(r"left out (\d+) (?:further )?image", done.stderr))),
     }
 
 
@@ -144,7 +144,7 @@ READ = {
         0,
         12,
     ),
-    "masks beside pictures": (
+    "masks beside images": (
         pictures("d/{name}/{i}.png") | dict.fromkeys(pictures("d/{name}/{i}_mask.png"), 0),
         EACH,
         0,
@@ -289,14 +289,14 @@ REFUSED = {
         | {"d/p0/metadata.csv": table("file,label", "{i}.png,{name}", ROWS[::2])},
         "gives several labels",
     ),
-    "another format": (CLASSES | {"d/owl/0.heic": b"?"}, "owl/0.heic: is a picture in a format"),
-    "no extensions": (CLASSES | {"d/owl/0": 0}, "owl/0: is a picture, but"),
+    "another format": (CLASSES | {"d/owl/0.heic": b"?"}, "owl/0.heic: is an image in a format"),
+    "no extensions": (CLASSES | {"d/owl/0": 0}, "owl/0: is an image, but"),
     "another format in a shard": ({"d/a.tar": shard(samples("cls", "ppm"))}, "does not read (PPM)"),
-    "two pictures in a shard": (
+    "two images in a shard": (
         {"d/a.tar": shard(samples("cls", "jpg", "png"))},
         "either could be",
     ),
-    "no picture in a shard": (
+    "no image in a shard": (
         {"d/a.tar": shard(samples("cls", "png")[:-1])},
         '"s11.cls" has no JPEG',
     ),

@@ -1,4 +1,4 @@
-"""Parquet files of pictures, as Hugging Face's `datasets` writes them."""
+"""Parquet files of images, as Hugging Face's `datasets` writes them."""
 
 import json
 import shutil
@@ -37,7 +37,7 @@ def secret(written):
 
 @pytest.fixture
 def photos():
-    """The same pictures as folders, and as a repository."""
+    """The same images as folders, and as a repository."""
     train, val = write_classes("photos/train"), write_classes("photos/val", 2, first=8)
     publish("repo/data/train-00000-of-00002.parquet", train[:11])
     publish("repo/data/train-00001-of-00002.parquet", train[11:])
@@ -83,10 +83,10 @@ def test_what_has_no_label_is_left_out(photos):
     done = run("train", picture_job("set"), "--json")
     assert result(json.loads(done.stdout)) == trained("photos/train")
     for note in (
-        "left out 2 of 26 rows, for want of a label or a picture; the first is row 25 of train-",
+        "left out 2 of 26 rows, which lack a label or an image; the first is row 25 of train-",
         "left out the split of test-00000-of-00001.parquet, since it has no labels",
         "has only 1 of its 3 files",
-        "pictures are held out",
+        "images are held out",
     ):
         assert note in done.stderr
 
@@ -198,9 +198,9 @@ def test_files_that_do_not_fit_are_refused(photos):
     def refused(path, data=None, **changes):
         return refusal("train", picture_job(path, data, **changes))
 
-    assert 'has no pictures in its columns, "a", "b"' in refused(table(a=[1], b=[b"text"]))
-    assert 'column of pictures, of "a", "b"' in refused(table(a=[png], b=[png], label=[1]))
-    assert '"label" holds int64, and not picture' in refused("x.parquet", {"image": "label"})
+    assert 'has no images in its columns, "a", "b"' in refused(table(a=[1], b=[b"text"]))
+    assert 'column of images, of "a", "b"' in refused(table(a=[png], b=[png], label=[1]))
+    assert '"label" holds int64, and not image' in refused("x.parquet", {"image": "label"})
     assert 'has no column "c" for data.image' in refused("x.parquet", {"image": "c"})
     assert "has no column of labels" in refused(table(image=[png]))
     assert "holds lists, which only" in refused(table(image=[png], label=[[0, 1, 0]]))

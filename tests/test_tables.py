@@ -244,7 +244,7 @@ def test_what_is_left_out_is_named():
         '"HouseId", since it looks like an identifier',
         '"owner", since it looks like an identifier, or free text',
         '"blank", since it is empty',
-        "left out 1 of 61 rows, for want of a target",
+        "left out 1 of 61 rows, which have no target",
     ):
         assert note in done.stderr
     assert result(run_json("train", "job.yaml", "--set=data.numeric=HouseId")) != clean

@@ -153,7 +153,7 @@ def test_mixup_mixes_targets_as_it_mixes_samples():
 
 
 def list_pictures(headings, cells_of):
-    """Each picture is of one colour."""
+    """Each image is of one colour."""
     Path("photos").mkdir(exist_ok=True)
     with open("photos/list.csv", "w", newline="") as file:
         table = csv.writer(file)

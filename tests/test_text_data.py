@@ -133,6 +133,8 @@ GOOD = '{"text": "the cat"}\n'
         ("gpt2", "a.jsonl", GOOD + '{"text": "\\ud800"}', "line 2: has half of a surrogate"),
         ("gpt2", "a.jsonl", GOOD + "[" * 100_000, "line 2: is nested too deeply"),
         ("gpt2", "a.jsonl", '{"prompt": "a", "completion": ""}', "no record has anything to learn"),
+        ("gpt2", "a.jsonl", '{"messages": [{"role": "bot", "content": "a"}]}', 'role "assistant"'),
+        ("gpt2", "a.jsonl", '{"instruction": "a", "output": "b"}', "is in Alpaca's format"),
         ("gpt2", "a.txt", b"the cat\ncaf\xe9\n", "a.txt: line 2: is not UTF-8"),
         ("gpt2", "a.txt", "", "a.txt: has no text"),
         ("gpt2", "a.parquet", "PAR1", "cannot be read as Parquet"),
@@ -157,7 +159,7 @@ def test_the_work_is_done_once_for_the_same_contents(monkeypatch):
     long = " ".join(["cat dog"] * 40)
     job = write_text_job("llama", [*chats(5), {"text": long}, {"prompt": long, "completion": " a"}])
     first = run("train", job, "--json")
-    assert "2 were cut to 48 and 1 have nothing left to learn" in first.stderr
+    assert "2 were cut to 48 and 1 have no token to train on" in first.stderr
 
     monkeypatch.setenv("LOCKSTEP_PYTHON", "/nowhere/python")
     Path("records.jsonl").rename("moved.jsonl")

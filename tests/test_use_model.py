@@ -113,7 +113,7 @@ def test_an_unfinished_run_does_not_rename_the_earlier_weights_classes(summary):
 
 
 def job_with_foreign_weights(path, classes):
-    """Its model gives each picture the class that is its shade of red."""
+    """Its model gives each image the class that is its shade of red."""
     numbers = torch.arange(classes, dtype=torch.float64)
     weight = torch.zeros(classes, 3, dtype=torch.float64)
     weight[:, 0] = 255 * numbers
@@ -161,4 +161,4 @@ def test_predict_drops_no_picture(summary):
     write_classes("new", 1, ["red"], extension="tiff")
     assert [it["class"] for it in run_json("predict", "run", "new")] == ["red"]
     picture().save("new/other.ppm")
-    assert "new/other.ppm: is a picture in a format" in refusal("predict", "run", "new")
+    assert "new/other.ppm: is an image in a format" in refusal("predict", "run", "new")

@@ -17,6 +17,7 @@ def _sources(ctx):
         linking_context = cc_common.create_linking_context(linker_inputs = depset([link_flags])),
     )
     return [
+        DefaultInfo(runfiles = ctx.runfiles().merge_all([dep[DefaultInfo].default_runfiles for dep in ctx.attr.deps])),
         cc_common.merge_cc_infos(cc_infos = [own] + [dep[CcInfo] for dep in ctx.attr.deps]),
         _SourcesInfo(files = ctx.files.srcs, copts = ctx.attr.copts, unity = ctx.attr.unity),
     ]

@@ -238,7 +238,7 @@ absl::StatusOr<bool> AddAll(TrainedModel& model, const PredictOptions& wanted, L
   ASSIGN_OR_RETURN(const v1::Inputs inputs, model.Inputs());
   const bool takes_rows = !inputs.features().empty();
   if (!wanted.texts.empty())
-    return BadInput("--text: this model ", takes_rows ? "takes a table" : "classifies pictures");
+    return BadInput("--text: this model ", takes_rows ? "takes a table" : "classifies images");
   const std::vector<Path> paths(wanted.paths.begin(), wanted.paths.end());
   if (segments) return MaskWriter(model, wanted.out).AddMasks(paths, listing);
   if (!takes_rows) {

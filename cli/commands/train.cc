@@ -219,6 +219,8 @@ Result TrainAs(const std::optional<Rank>& rank, TrainOptions options) {
       job, Supervise(*cluster, file, std::move(job), plan.folder, entry.get(), options.dry_run));
   RETURN_IF_ERROR(remote ? remote->Finish() : absl::OkStatus());
   const Exit exit = Conclude(job, options.json, data::WithS3Names(out));
+  if (options.dry_run && exit == Exit::kDone && !options.json)
+    PrintError("that was a dry run of one step; without --dry-run the whole job runs");
   if (exit != Exit::kDone && !job.has_failure() && !job.checkpoints().empty()) {
     PrintError("to resume, run the job again with --resume " + data::WithS3Names(out));
   }

@@ -64,6 +64,9 @@ absl::StatusOr<TrainedModel> TrainedModel::Load(const ModelOptions& options, boo
   const bool is_run = IsFolder(target);
   if (is_run && !RunFolder::IsOne(target))
     return BadInput(target.string(), " is not a run's folder");
+  if (target.extension() == ".safetensors")
+    return BadInput(target.string(),
+                    ": is a file of weights; give the run's folder, or a job file");
   if (!is_run && options.best) return BadInput("--best: needs a run's folder");
   ASSIGN_OR_RETURN(auto file,
                    job::JobFile::Load(is_run ? target / kJobFile : target, options.job.settings));

@@ -100,7 +100,7 @@ Result ExportModel(const ModelOptions& options, const Path& file) {
   ASSIGN_OR_RETURN(TrainedModel trained, TrainedModel::Load(options));
   RETURN_IF_ERROR(trained.CheckHasOutputs("--onnx"));
   if (trained.language() != nullptr)
-    return BadInput("--onnx: is for models of pictures and tables; use --hf");
+    return BadInput("--onnx: is for models of images and tables; use --hf");
   if (RealPath(file) == trained.spec().model().onnx())
     return BadInput("--onnx: ", file.string(), " is the model that the job starts from");
   ASSIGN_OR_RETURN(const model::Program model, trained.AsTrained());

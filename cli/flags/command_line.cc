@@ -79,6 +79,11 @@ Result CommandLine::Run(int argc, char** argv) {
   } catch (const CLI::Success& request) {
     app_.exit(request);
     return Exit::kDone;
+  } catch (const CLI::ExtrasError& error) {
+    const bool takes_job = words[0] == "train" || words[0] == "submit";
+    return BadInput(error.what(),
+                    takes_job ? "; to change the job, give --set KEY=VALUE once for each key" : "",
+                    "; see --help");
   } catch (const CLI::ParseError& error) {
     return BadInput(error.what(), "; see --help");
   }

@@ -179,7 +179,7 @@ std::string DescribeJob(const v1::Job& job, const std::string& folder) {
     rows.push_back(EvaluationRow(eval));
   }
   if (progress.skipped_images() > 0)
-    rows.push_back({"Skipped", Count(progress.skipped_images(), "corrupt picture")});
+    rows.push_back({"Skipped", Count(progress.skipped_images(), "corrupt image")});
   if (job.spec().model().has_pretrained())
     rows.push_back({"Pretrained", job.spec().model().pretrained()});
   if (!job.checkpoints().empty()) rows.push_back({"Checkpoints", DescribeCheckpoints(job)});

@@ -77,7 +77,7 @@ absl::StatusOr<bool> ParsePictures(job::JobFile& file) {
   }
   ProgressDisplay display;
   ASSIGN_OR_RETURN(const std::optional<std::string> name,
-                   data::ParsePictures(here, ShareShownOn(display, "reading the pictures")));
+                   data::ParsePictures(here, ShareShownOn(display, "reading the images")));
   if (name) file.mutable_spec().mutable_data()->set_pictures(*name);
   return name.has_value();
 }

@@ -99,7 +99,7 @@ absl::StatusOr<int32_t> LabelIn(std::span<const float> row) {
   }
   if (row[0] == std::floor(row[0]) && row[0] >= 0 && row[0] < kMaxClasses)
     return static_cast<int32_t>(row[0]);
-  return BadInput("has the label ", row[0], ", which is no class number");
+  return BadInput("has the label ", row[0], ", which is not a class index");
 }
 
 // Returns the new row's number.

@@ -47,7 +47,7 @@ class ShardReader {
   Listings Finish() {
     Listings listings = {std::move(listing_)};
     if (extras_ > 0) {
-      listings.notes.push_back(absl::StrCat("left out ", Count(extras_, "further picture"),
+      listings.notes.push_back(absl::StrCat("left out ", Count(extras_, "further image"),
                                             " of the samples in the shards, such as ",
                                             Quoted(first_extra_)));
     }
@@ -93,7 +93,7 @@ class ShardReader {
     if (std::ranges::count_if(sample.pictures, is_own) != 1) {
       return BadInput("has both ", Quoted(sample.pictures[0].name), " and ",
                       Quoted(sample.pictures[1].name),
-                      ", and either could be the picture to learn from");
+                      ", and either could be the image to learn from");
     }
     const Member& picture = *std::ranges::find_if(sample.pictures, is_own);
     if (!IsPictureName(picture.name)) return UnreadablePicture(picture.name);

@@ -14,7 +14,7 @@ absl::StatusOr<PictureHeader> ReadWebpHeader(std::string_view file) {
   if (WebPGetFeatures(Bytes(file), file.size(), &features) != VP8_STATUS_OK) {
     return absl::DataLossError("is a WebP file with a corrupt header");
   }
-  if (features.has_animation != 0) return absl::DataLossError("is an animation, not a picture");
+  if (features.has_animation != 0) return absl::DataLossError("is an animation, not an image");
   PictureHeader header = {features.height, features.width};
   for (size_t at = 12; at + 8 <= file.size();) {
     const int64_t size = NumberAt(file, at + 4, 4, /*big_endian=*/false);

@@ -10,7 +10,7 @@
 namespace lockstep::data {
 namespace {
 
-constexpr char kAreMasks[] = "they are masks of other pictures";
+constexpr char kAreMasks[] = "they are masks of other images";
 
 bool IsMaskFolder(const Folder& folder) {
   return folder.has_data &&
@@ -47,7 +47,7 @@ absl::Status CheckHidesNoClass(Folder& folder) {
     const Path path = in.path / file.name;
     if (++looked_at > 8 || !ShapeOfPicture(ReadFile(path, 16 << 20).value_or("")).ok())
       return absl::OkStatus();
-    return BadInput(path.string(), ": is a picture, but is not named as a ", kPictureFormats,
+    return BadInput(path.string(), ": is an image, but is not named as a ", kPictureFormats,
                     " file");
   });
 }
@@ -57,7 +57,7 @@ absl::Status CheckHasNoOwnLabels(const Path& table) {
   if (!own.ok() || own->train.labels.size() < 2 ||
       own->train.labels.size() == own->train.entries.size())
     return absl::OkStatus();
-  return BadInput(table.string(), ": gives several labels to the pictures of what seems a class's ",
+  return BadInput(table.string(), ": gives several labels to the images of what seems a class's ",
                   "folder; put one table for all of them in the folder above, or remove it");
 }
 
@@ -87,7 +87,8 @@ absl::StatusOr<Listings> ListClassFolders(const Folder& parent, std::span<Folder
   if (images != classes.end() && masks != classes.end()) {
     return BadInput(parent.path.string(), ": holds ", (*images)->name(), "/ beside ",
                     (*masks)->name(),
-                    "/, as for segmentation, but a classifier learns one class for each picture");
+                    "/, as for segmentation, but a classifier learns one class for each image; set "
+                    "`task: segmentation`");
   }
   Listing listing;
   listing.root = listing.source = parent.path;

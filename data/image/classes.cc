@@ -16,7 +16,7 @@
 namespace lockstep::data {
 namespace {
 
-constexpr char kOneClassEach[] = ", but a classifier learns one class for each picture";
+constexpr char kOneClassEach[] = ", but a classifier learns one class for each image";
 
 std::string KeyOf(const std::string& label) { return Nfkc(DecodeName(label)); }
 
@@ -60,7 +60,7 @@ absl::Status CheckAreClasses(const std::vector<std::string>& labels, const Listi
   for (const std::string& label : labels) {
     if (IsMissingValue(label)) return BadInput("has ", Quoted(label), " in place of a label");
     if (IsAnyPictureName(label))
-      return BadInput("has pictures such as ", Quoted(label), " for labels, as for segmentation",
+      return BadInput("has images such as ", Quoted(label), " for labels, as for segmentation",
                       kOneClassEach);
     if (IsList(label, listing)) {
       return BadInput("has lists of labels such as ", Quoted(label), kOneClassEach,
@@ -76,7 +76,7 @@ absl::Status CheckAreClasses(const std::vector<std::string>& labels, const Listi
     return absl::OkStatus();
   }
   return BadInput("has another value under ", Quoted(listing.label_heading),
-                  " for every picture, as captions and identifiers have; if those are classes, "
+                  " for every image, as captions and identifiers have; if those are classes, "
                   "give them the heading `label`");
 }
 
@@ -114,7 +114,7 @@ absl::StatusOr<std::vector<std::string>> ClassNamesOf(const Listing& train) {
 }
 
 absl::Status AssignClasses(const std::vector<std::string>& names, Listing& listing) {
-  if (listing.entries.empty()) return BadInput(listing.source.string(), ": holds no pictures");
+  if (listing.entries.empty()) return BadInput(listing.source.string(), ": holds no images");
   std::map<std::string, int32_t> known;
   for (int32_t i = 0; i < std::ssize(names); ++i) known.emplace(names[i], i);
   for (int32_t i = 0; i < std::ssize(names); ++i) known.emplace(KeyOf(names[i]), i);

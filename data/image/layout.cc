@@ -162,7 +162,7 @@ class LayoutDetector {
     if (!unlabelled.empty() && (has_other_split || has_data == 0)) {
       return absl::NotFoundError(
           absl::StrCat(unlabelled[0]->path.string(),
-                       ": holds pictures, but no class folders and no table of their labels"));
+                       ": holds images, but no class folders and no table of their labels"));
     }
     if (has_data == 1 && unlabelled.empty() && splits_.empty() && rest_.tables.empty()) {
       Folder& only = **std::ranges::find_if(classes, &Folder::has_data);
@@ -190,7 +190,7 @@ class LayoutDetector {
       if (table.listings->eval) return std::move(table.listings);
       if (!Contradicts(table.listings->train, folder_.path)) continue;
       return BadInput(table.path.string(),
-                      ": labels the pictures otherwise than the folders that they are in; ",
+                      ": labels the images otherwise than the folders that they are in; ",
                       "give it as data.path, or move it away");
     }
     return folders;
@@ -220,10 +220,9 @@ class LayoutDetector {
   }
 
   absl::Status Nothing() const {
-    return absl::NotFoundError(
-        absl::StrCat(folder_.path.string(),
-                     ": holds no folders of pictures by class, no table of their labels, ",
-                     "no tar shards, and no CIFAR, IDX or NumPy files"));
+    return absl::NotFoundError(absl::StrCat(
+        folder_.path.string(), ": holds no folders of images by class, no table of their labels, ",
+        "no tar shards, and no CIFAR, IDX or NumPy files"));
   }
 
   Folder& folder_;
@@ -247,7 +246,7 @@ absl::StatusOr<Listings> ListPictures(const Path& path, const Progress& progress
                                       const LabelColumns& columns) {
   if (!IsFolder(path)) {
     if (IsAnyPictureName(path.native()))
-      return BadInput(path.string(), ": is one picture, not a data set");
+      return BadInput(path.string(), ": is one image, not a data set");
     return IsTarName(path.native()) ? ListShards({path}, progress) : ListTable(path, columns);
   }
   Folder folder = Folder::Scan(path);

@@ -166,7 +166,7 @@ absl::StatusOr<Pairs> Pair(const Path& root, const std::map<std::string, Files>&
     if (files.mask.empty())
       return BadInput((root / files.picture).string(), ": has no mask of the same name");
     if (files.picture.empty())
-      return BadInput((root / files.mask).string(), ": has no picture of the same name");
+      return BadInput((root / files.mask).string(), ": has no image of the same name");
     RETURN_IF_ERROR(pairs.pictures.AddFile(files.picture, ""));
     RETURN_IF_ERROR(pairs.masks.AddFile(files.mask, ""));
   }
@@ -225,7 +225,7 @@ absl::StatusOr<Splits> OpenMasked(const v1::DataSpec& spec,
     Pairs all = sets[0].TakeAll();
     sets.push_back(sets[0]);
     for (int64_t i = 0; i < all.size(); ++i) sets[holdout.Has(i) ? 1 : 0].Take(all, i);
-    splits.notes.push_back(holdout.Describe("picture"));
+    splits.notes.push_back(holdout.Describe("image"));
   }
   for (Pairs& pairs : sets) {
     splits.eval =

@@ -90,7 +90,7 @@ absl::StatusOr<std::optional<std::string>> ParsePictures(
       columns.ok()) {
     if (found.has_other_data() || IsOnTable(spec)) return std::nullopt;
     return BadInput("data.path: ", ParquetPath(data.path(), splits.train[0]).string(),
-                    ": has no pictures in its columns, ", Printable(*columns),
+                    ": has no images in its columns, ", Printable(*columns),
                     "; a table of features is one file, and needs data.target");
   }
   return name;

@@ -45,7 +45,7 @@ absl::StatusOr<Listings> ListBoth(const v1::JobSpec& job, const Progress& progre
   ASSIGN_OR_RETURN(Listings given, List(job, spec.eval_path(), progress));
   if (listed.eval && spec.eval_path() != spec.path()) {
     listed.notes.push_back(
-        absl::StrCat("left out ", Count(std::ssize(listed.eval->entries), "picture"),
+        absl::StrCat("left out ", Count(std::ssize(listed.eval->entries), "image"),
                      " of the validation set, since data.eval_path takes its place"));
   }
   listed.eval = std::move(given.eval).value_or(std::move(given.train));
@@ -157,9 +157,9 @@ absl::StatusOr<Splits> OpenPictures(const v1::JobSpec& job,
                           : HoldOutByClass(share, spec.holdout_seed(), train);
     splits.notes.push_back(
         eval->entries.empty()
-            ? "there are too few pictures to hold any out, so evaluation uses the training set"
+            ? "there are too few images to hold any out, so evaluation uses the training set"
             : absl::StrCat("there is no validation set, so ",
-                           Count(std::ssize(eval->entries), "picture"),
+                           Count(std::ssize(eval->entries), "image"),
                            " are held out; data.holdout changes that"));
   }
   splits.eval = splits.train = NewPictureSet(std::move(train));

@@ -61,7 +61,7 @@ absl::StatusOr<Transforms> Transforms::Create(const v1::DataSpec& spec, Split sp
     RETURN_IF_ERROR(append("train_transforms", spec.train_transforms(), erases));
   }
   if (!result.shape_.known()) {
-    return BadInput("data: the pictures differ in size, and still do after the transforms for ",
+    return BadInput("data: the images differ in size, and still do after the transforms for ",
                     training ? "training" : "evaluation",
                     "; add center_crop, or resize to [HEIGHT, WIDTH]");
   }

@@ -73,7 +73,7 @@ TEST(Transforms, MustBringPicturesToOneSize) {
     return Transforms::Create(job::SmallJob({"data.transforms=" + list}).data(), Split::kEval,
                               {0, 0, 3});
   };
-  EXPECT_THAT(with("[resize: 8, pad: 1]"), FailsWith("the pictures differ in size"));
+  EXPECT_THAT(with("[resize: 8, pad: 1]"), FailsWith("the images differ in size"));
   EXPECT_EQ(Must(with("[resize: [8, 9], pad: 1, grayscale]")).output_shape(),
             (ImageShape{10, 11, 1}));
 }

@@ -320,7 +320,7 @@ class TableReader {
                                               " of the test set in ", file_.filename().string(),
                                               why));
     };
-    note(unlabelled_, ", for want of labels");
+    note(unlabelled_, ", for lack of labels");
     note(std::ssize(by_role_[Role::kTest].entries), ", since there is a validation set");
     return listings;
   }

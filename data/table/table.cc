@@ -105,7 +105,7 @@ absl::StatusOr<Table> Table::Open(const Path& file, const Test& is_key, const Te
     }
   }
   return absl::NotFoundError(file.string() +
-                             ": does not start with rows of a picture's file name and its label");
+                             ": does not start with rows of an image's file name and its label");
 }
 
 bool Table::FindRows(char separator, const Test& is_key, const Test& is_heading) {

@@ -91,8 +91,7 @@ absl::StatusOr<Program> ProgramFor(const v1::JobSpec& spec, const Shape& image,
     source.imported = std::move(imported);
   } else if (given.has_arch()) {
     if (spec.data().has_table() && given.arch() != "mlp")
-      return BadInput("model.arch: ", given.arch(),
-                      " takes pictures; a table needs mlp, or layers");
+      return BadInput("model.arch: ", given.arch(), " takes images; a table needs mlp, or layers");
     const zoo::Entry entry = zoo::Find(given);
     source.field = "model.arch";
     source.head = entry.head;

@@ -108,6 +108,7 @@ unit(
         ":library",
         "//ops/cuda/emulator",
     ],
+    defines = if_cuda(["LOCKSTEP_HAS_EMULATOR"]),
     deps = [":loader"],
 )
 

@@ -15,8 +15,13 @@ inline absl::StatusOr<std::unique_ptr<Backend>> LoadForTest(bool emulator, const
   if (!emulator) return LoadBackend(options);
   const Path library =
       Path(Environment("TEST_SRCDIR")) / "lockstep/ops/cuda/emulator/libemulator.so";
+#ifdef LOCKSTEP_HAS_EMULATOR
+  // UNAVAILABLE would skip the test.
+  if (!Exists(library)) return absl::NotFoundError("the emulator is not among the test's files");
+#else
   if (!Exists(library))
     return absl::UnavailableError("the emulator is built only with the CUDA toolkit");
+#endif
   return LoadBackend(options, library);
 }
 

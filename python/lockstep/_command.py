@@ -20,7 +20,7 @@ PathLike = str | os.PathLike[str]
 
 BUNDLED = Path(__file__).parent / "_program/bin/lockstep"
 # For a run to save its state, once it is interrupted.
-_PATIENCE = 120
+_SAVE_TIMEOUT = 120
 # The program's exit code does not tell these refusals of a coordinator from other failures.
 _CODES = {
     "RESOURCE_EXHAUSTED": "the queue is full|the file is over the limit|--max-rate",
@@ -32,7 +32,14 @@ def as_json(value: Any) -> str:
     """JSON is YAML too. It takes paths, and NumPy's and PyTorch's numbers."""
 
     def plain(it: Any) -> Any:
-        return it.tolist() if hasattr(it, "tolist") else os.fspath(it)
+        if hasattr(it, "tolist"):
+            return it.tolist()
+        if isinstance(it, os.PathLike):
+            return os.fspath(it)
+        raise Error(
+            "INVALID_ARGUMENT",
+            f"a job's settings cannot hold a value of the type {type(it).__name__}",
+        )
 
     return json.dumps(value, default=plain, ensure_ascii=False)
 
@@ -171,7 +178,7 @@ class Process:
             try:
                 # A terminal sends it Ctrl-C too, and a second one would stop it from saving.
                 self._child.terminate()
-                self.ends_within(_PATIENCE)
+                self.ends_within(_SAVE_TIMEOUT)
             finally:
                 self._child.kill()
                 self._child.wait()

@@ -81,7 +81,13 @@ class Eager:
             if self.gives_probabilities
             else outputs["logits"]
         )
-        return {"loss": nn.functional.cross_entropy(logits, tensors[0] % logits.shape[1])}
+        if (label := int(tensors[0].max())) >= logits.shape[1]:
+            raise Error(
+                "INVALID_ARGUMENT",
+                f"the module gives {logits.shape[1]} scores, but the data has the label {label}; "
+                "labels count from 0",
+            )
+        return {"loss": nn.functional.cross_entropy(logits, tensors[0])}
 
     def runs_on(self, batch: Sequence[Array]) -> bool:
         try:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import hashlib
 import os
+import re
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lockstep._api import Connection, Error
+from lockstep._arguments import check_arguments
 from lockstep._command import PathLike, require_program, run, write_job
 from lockstep._follow import Callback, Observers
 from lockstep._inputs import kept_in_run
@@ -126,6 +128,22 @@ def _detach(job: Path, out: Path, link: Connection, prepared: Prepared) -> dict[
         raise
 
 
+def _train_here(
+    arguments: Sequence[PathLike], out: Path, observers: Observers, prepared: Prepared
+) -> None:
+    try:
+        train_here(arguments, out, observers, prepared.feeder)
+    except Error as error:
+        # The command's own words name its flags, and files that the user has never seen.
+        if not re.match(r"--out: .* a different job \((model.program|data.path) was", str(error)):
+            raise
+        raise Error(
+            error.code,
+            f"out: {out} holds a different job, of another module, other starting weights or other data; "
+            "choose another folder",
+        ) from error
+
+
 def _cluster(
     coordinator: str | Client | None, credentials: PathLike | None
 ) -> Callable[[], Connection] | None:
@@ -172,8 +190,10 @@ def fit(
     from lockstep._module import TrainedModule
     from lockstep._prepare import PROGRAM_FILE, Request, prepare
 
-    if "model" in job:
-        raise Error("INVALID_ARGUMENT", "model: is the module; freeze with requires_grad_(False)")
+    check_arguments(data, eval_data, loss, metrics, job)
+    if "device" in job:
+        # It may be a torch.device.
+        job["device"] = str(job["device"])
     if schedule_every not in ("epoch", "step"):
         raise Error("INVALID_ARGUMENT", 'schedule_every: must be "epoch" or "step"')
     observers, connect = Observers(callbacks, progress, track), _cluster(coordinator, credentials)
@@ -213,7 +233,7 @@ def fit(
             file = write_job(work / "job.json", job)
             own = TrainedModule(module, prepared)
             if connect is None:
-                train_here([file, *flags], folder, observers, prepared.feeder)
+                _train_here([file, *flags], folder, observers, prepared)
                 return trained(folder, own, None)
             with closing(connect()) as link:
                 if detach:

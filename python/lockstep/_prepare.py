@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -62,7 +63,13 @@ class Prepared:
 def _completed(job: Mapping[str, Any], work: Path) -> Any:
     """With the defaults, and the spellings, of the program itself."""
     given = {"data": "mnist", **job, "model": {"program": "none"}}
-    run("complete", write_job(work / "given.json", given), work / "completed.json")
+    file = write_job(work / "given.json", given)
+    try:
+        run("complete", file, work / "completed.json")
+    except Error as error:
+        raise Error(
+            error.code, re.sub(rf"^{re.escape(str(file))}(:\d+)?: ", "", str(error))
+        ) from None
     return json.loads((work / "completed.json").read_bytes())
 
 
@@ -187,6 +194,14 @@ class _Preparation:
             and 1 <= len(x.shape) <= 3
             and (x.dtype.is_floating_point or bool(as_bytes) or not runs)
         )
+        if self._loss is None and is_tuple and has_labels and others[0].dtype.is_floating_point:
+            labels = whole.columns[others[0].name].values
+            if (labels != np.floor(labels)).any():
+                raise Error(
+                    "INVALID_ARGUMENT",
+                    "loss: is cross-entropy by default, but the targets are not class indices; "
+                    "for regression, give loss=nn.MSELoss()",
+                )
         if is_plain and is_tuple and has_labels and is_image and not request.collate_fn:
             # The job holds some of each class out, unless it is fed.
             tables: list[Table] = (
@@ -219,7 +234,13 @@ class _Preparation:
             if self._optimizer
             else [{"params": objective.parameters()}]
         )
-        return {id(it) for group in groups for it in group["params"] if it.requires_grad}
+        given = [it for group in groups for it in group["params"]]
+        if self._optimizer and set(map(id, given)).isdisjoint(map(id, objective.parameters())):
+            raise Error(
+                "INVALID_ARGUMENT",
+                "optimizer: has none of the module's parameters; was it made for another module?",
+            )
+        return {id(it) for it in given if it.requires_grad}
 
     def _sizes(self, inputs: Inputs, eager: Eager) -> tuple[Sizes, list[Length]]:
         wanted = self._spec["batch_size"], self._spec["eval"]["batch_size"]

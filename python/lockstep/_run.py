@@ -150,6 +150,24 @@ class Run:
             raise Error("INVALID_ARGUMENT", cause)
         return [{key: value for key, value in it.items() if key != "file"} for it in found]
 
+    def generate(
+        self,
+        prompt: str,
+        *,
+        max_tokens: int | None = None,
+        temperature: float | None = None,
+        seed: int | None = None,
+    ) -> str:
+        """Returns what a language model writes after the prompt, as `lockstep generate` does."""
+        given = {
+            "prompt": prompt,
+            "max-tokens": max_tokens,
+            "temperature": temperature,
+            "seed": seed,
+        }
+        flags = [f"--{name}={it}" for name, it in given.items() if it is not None]
+        return str(self._use("generate", *flags)["text"])
+
     def track(self, tracker: Tracker, *, project: str | None = None, follow: bool = False) -> str:
         """Sends the run to "mlflow" or "clearml", and returns its id there.
 

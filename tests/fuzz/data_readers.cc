@@ -87,7 +87,7 @@ absl::Status Tar(Bytes bytes) {
   ASSIGN_OR_RETURN(data::Listings listings,
                    data::ListShards({Written("shard.tar", bytes)}, data::Unwatched));
   data::Listing& listing = listings.train;
-  if (listing.entries.empty()) return absl::NotFoundError("no pictures");
+  if (listing.entries.empty()) return absl::NotFoundError("no images");
   return ReadEnds(*data::NewPictureSet(std::move(listing)));
 }
 

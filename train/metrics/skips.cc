@@ -43,7 +43,7 @@ absl::StatusOr<std::vector<int64_t>> ShareSkippedImages(const Setup& setup,
 std::string DescribeSkippedImages(const Setup& setup, const std::vector<int64_t>& numbers) {
   constexpr size_t kNamed = 5;
   std::string text =
-      absl::StrCat("warning: skipped ", Count(std::ssize(numbers), "corrupt picture"), ":");
+      absl::StrCat("warning: skipped ", Count(std::ssize(numbers), "corrupt image"), ":");
   for (const int64_t number : numbers | std::views::take(kNamed)) {
     const int64_t beyond = number - setup.train_collator->size();
     absl::StrAppend(

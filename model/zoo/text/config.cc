@@ -185,7 +185,7 @@ absl::StatusOr<Config> ReadConfig(std::string_view json) try {
   v1::Transformer& to = config.transformer;
   const std::string family = from.Take<std::string>("model_type", "");
   Require(!family.empty(),
-          "has no model_type, so it is no language model's; a model of pictures needs model.arch");
+          "has no model_type, so it is no language model's; a model of images needs model.arch");
   to.set_model_type(family);
   // The job's rules have the list of families, and come to that field first.
   if (absl::Status known = job::ApplyRules(to); known.message().starts_with("model_type"))

@@ -38,7 +38,7 @@ class Inputs:
     arrange: Callable[[Sequence[Tensor]], Batch]
     """Makes a batch of the fields, as the module and the loss take it."""
     tables: list[Table]
-    """For training, and then any for evaluation. Of pictures, it is only some of them."""
+    """For training, and then any for evaluation. Of images, it is only some of them."""
     counts: tuple[int, int]
     """Of the samples for training and for evaluation."""
     section: dict[str, Any] = field(default_factory=dict)
@@ -50,7 +50,7 @@ class Inputs:
     probes: list[Table] = field(default_factory=list)
     """More samples, which show what a feed may bring."""
     as_given: tuple[list[Field], Callable[[Sequence[Tensor]], Batch]] | None = None
-    """The fields of samples in memory and their `arrange`, where the job has them as pictures."""
+    """The fields of samples in memory and their `arrange`, where the job has them as images."""
 
     def given(self) -> tuple[list[Field], Callable[[Sequence[Tensor]], Batch]] | None:
         """How samples in memory become a batch. None if the data is on disk."""
@@ -158,7 +158,7 @@ class Reading:
 
 
 def _held_out(size: int, seed: int) -> tuple[Array, Array]:
-    """A tenth, as for pictures."""
+    """A tenth, as for images."""
     order = np.random.RandomState(seed % 2**32).permutation(size)
     return np.sort(order[size // 10 :]), np.sort(order[: size // 10])
 

@@ -81,6 +81,17 @@ def _are_columns(data: Any) -> bool:
     return all(hasattr(it, "__len__") and not isinstance(it, tuple | Mapping) for it in data)
 
 
+def _by_position(columns: Any) -> Any:
+    """pandas would look an index up among its labels, which after a shuffle are other rows'."""
+
+    def plain(column: Any) -> Any:
+        return column.to_numpy() if hasattr(column, "iloc") else column
+
+    if isinstance(columns, Mapping):
+        return {name: plain(it) for name, it in columns.items()}
+    return tuple(map(plain, columns))
+
+
 class Source:
     """Sample i of epoch e is drawn with the global generators seeded by the job's seed, e and i."""
 
@@ -94,7 +105,8 @@ class Source:
             )
         if type(data) is torch.utils.data.TensorDataset:
             data = data.tensors
-        self._data, self._has_columns = data, _are_columns(data)
+        self._has_columns = _are_columns(data)
+        self._data = data = _by_position(data) if self._has_columns else data
         sizes = (
             {len(it) for it in (data.values() if isinstance(data, Mapping) else data)}
             if self._has_columns

@@ -1,4 +1,4 @@
-"""Answers the program's request for a table, or for the pictures in Parquet files."""
+"""Answers the program's request for a table, or for the images in Parquet files."""
 
 import gc
 from collections.abc import Iterator

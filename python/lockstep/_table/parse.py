@@ -189,7 +189,7 @@ class Parser:
             raise BadInput(f"{sheet.file.path}: no row has a value for {listed(targets)}")
         where = sheet.fault(first, "is the first")
         self._notes.append(
-            f"left out {count:,} of {len(whole):,} rows, for want of a target; {where}"
+            f"left out {count:,} of {len(whole):,} rows, which have no target; {where}"
         )
         sheet.keep(whole)
 

@@ -1,4 +1,4 @@
-"""What the columns of a Parquet file of pictures mean, as Hugging Face's `datasets` writes them."""
+"""What the columns of a Parquet file of images mean, as Hugging Face's `datasets` writes them."""
 
 import contextlib
 import json
@@ -118,7 +118,7 @@ class PictureFile:
     def check_holds_bytes(self, column: str) -> None:
         if column in self.types and not _holds_bytes(self.types[column]):
             kind = str(self.types[column])[:100]
-            raise self.fault(f"the column {quoted(column)} holds {kind}, and not picture files")
+            raise self.fault(f"the column {quoted(column)} holds {kind}, and not image files")
 
     def choose_pictures(self, wanted: str) -> str | None:
         if wanted:
@@ -126,7 +126,7 @@ class PictureFile:
         found = list(filter(self._has_pictures, self.types))
         usual = [it for it in found if heading(it) in _USUAL_PICTURES]
         if len(found) > 1 and len(usual) != 1:
-            raise self.fault(f"needs data.image to name the column of pictures, of {listed(found)}")
+            raise self.fault(f"needs data.image to name the column of images, of {listed(found)}")
         return next(iter(usual + found), None)
 
     def choose_targets(self, wanted: list[str]) -> list[str]:

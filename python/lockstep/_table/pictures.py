@@ -1,4 +1,4 @@
-"""Copies pictures out of Parquet files, into the format that data/image/packed.h describes."""
+"""Copies images out of Parquet files, into the format that data/image/packed.h describes."""
 
 import json
 import time
@@ -44,7 +44,7 @@ class Extractor:
         if self._settings.task == "segmentation":
             raise first.fault("segmentation does not read Parquet; it needs images/ beside masks/")
         if self._settings.own_eval_path and "eval" not in self._files:
-            raise first.fault("holds pictures, so data.eval_path must be Parquet too")
+            raise first.fault("holds images, so data.eval_path must be Parquet too")
         self._image, self._targets = image, first.choose_targets(self._settings.targets)
         manifest = {
             "format_version": 1,
@@ -88,7 +88,7 @@ class Extractor:
         if cell["bytes"] is None and cell.get("path"):
             raise file.fault(
                 f"row {row}: the column {quoted(self._image)} has only the name of a file, and "
-                "not its bytes; embed the pictures, as `push_to_hub` of `datasets` does"
+                "not its bytes; embed the images, as `push_to_hub` of `datasets` does"
             )
         return cell["bytes"] or None
 
@@ -118,11 +118,11 @@ class Extractor:
                     pictures.write(picture)
                     index.write(f"{number} {row} {len(picture)} {label}\0".encode(errors="replace"))
         if not kept:
-            cause = f"no row has both a picture and a value for {listed(self._targets)}"
+            cause = f"no row has both an image and a value for {listed(self._targets)}"
             raise BadInput(f"{self._files[split][0]}: {cause}")
         if left_out:
             self._notes.append(
-                f"left out {left_out:,} of {kept + left_out:,} rows, for want of a label or a "
-                f"picture; the first is {first_left_out}"
+                f"left out {left_out:,} of {kept + left_out:,} rows, which lack a label or a "
+                f"image; the first is {first_left_out}"
             )
         return names

@@ -160,6 +160,10 @@ class Corpus:
         where = self.files[name][0]
         if split.samples == 0:
             raise BadInput(f"{where}: has no text to learn from")
+        if self._has_chats and split.idle == split.samples and not split.cut:
+            raise BadInput(
+                f'{where}: no message has the role "assistant", so nothing would be learnt'
+            )
         if self.causal and split.idle == split.samples:
             raise BadInput(
                 f"{where}: no record has anything to learn "
@@ -169,7 +173,7 @@ class Corpus:
         note += (
             f" in {split.samples:,} samples, of which {split.cut:,} were cut to {self.max_length:,}"
         )
-        return [note + f" and {split.idle:,} have nothing left to learn" * self.causal]
+        return [note + f" and {split.idle:,} have no token to train on" * self.causal]
 
     def _number_classes(self, splits: dict[str, _Split]) -> tuple[list[str], list[str]]:
         where = self.files["train"][0]

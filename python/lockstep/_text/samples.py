@@ -96,6 +96,12 @@ class ForLanguageModel:
         if not column and ("prompt" in given or "completion" in given):
             return self._pair(record, "prompt", "completion")
         column = column or _first(record, _TEXTS) or ("0" if list(record) == ["0"] else "")
+        if not column and {"instruction", "output"} <= record.keys():
+            raise BadInput(
+                "is in Alpaca's format; join each instruction and input as a prompt, with the output "
+                "as its completion, or set data.text=instruction and data.target=output to do "
+                "without the inputs"
+            )
         if not column:
             raise BadInput(
                 "needs text, messages, or prompt and completion, or else data.text; "
@@ -156,7 +162,9 @@ class ForEncoder:
         if not cell or cell == "nan":
             raise BadInput(f"has no {json.dumps(column)}")
         if self._task == "regression" and not is_number(cell.replace(",", ".")):
-            raise BadInput(f"its {json.dumps(column)} is {json.dumps(cell[:60])}, and no number")
+            raise BadInput(
+                f"its {json.dumps(column)} is {json.dumps(cell[:60])}, which is not a number"
+            )
         if not is_number(cell) or not float(cell).is_integer():
             return cell
         # A float would merge labels of over 15 digits.
