@@ -1,4 +1,5 @@
-# Teaches SmolLM2 to answer as the assistant does in your conversations. Each line of the data is
+# Fine-tunes SmolLM2 with LoRA to answer like the assistant in your conversations.
+# Each line of the data is one conversation:
 #   {"messages": [{"role": "user", "content": "..."}, {"role": "assistant", "content": "..."}]}
 #
 #   lockstep train examples/chat_lora.yaml --set data.path=chats.jsonl --out tuned

@@ -1,3 +1,6 @@
+# Trains a ResNet-18 from scratch on CIFAR-10, which is downloaded when first needed.
+#
+#   lockstep train examples/cifar10_resnet.yaml
 project: examples
 name: cifar10-resnet
 model: {arch: resnet18}

@@ -1,11 +1,13 @@
-# Fine-tunes a pretrained network on your own pictures, with a folder for each class:
-#   lockstep train examples/finetune.yaml --set data.path=DIR
+# Fine-tunes a pretrained ResNet-18 on your own images. DIR has one folder for each class.
+#
+#   lockstep train examples/finetune.yaml --set data.path=DIR --out tuned
+#   lockstep predict tuned new.jpg
 project: examples
 name: finetune
 model:
   arch: resnet18
   pretrained: true
-  # A few pictures cannot improve the early layers. With thousands, take this line out.
+  # A small data set cannot improve the early layers. With thousands of images, remove this line.
   freeze: [conv1, bn1, layer1, layer2]
 data:
   path: pictures

@@ -1,4 +1,4 @@
-# Trains a small GPT from random weights, a byte at a time, on any file of text.
+# Trains a small byte-level GPT from scratch on any text file.
 #
 #   lockstep train examples/gpt_shakespeare.yaml --set data.path=shakespeare.txt --out bard
 #   lockstep generate bard --prompt "ROMEO:" --temperature 0.8

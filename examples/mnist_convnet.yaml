@@ -1,3 +1,6 @@
+# Trains a small convolutional network with dropout on MNIST, which is downloaded when first needed.
+#
+#   lockstep train examples/mnist_convnet.yaml
 project: examples
 name: mnist-convnet
 model:

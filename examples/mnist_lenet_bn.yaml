@@ -1,3 +1,6 @@
+# Trains a LeNet with BatchNorm on MNIST, which is downloaded when first needed.
+#
+#   lockstep train examples/mnist_lenet_bn.yaml
 project: examples
 name: mnist-lenet-bn
 model:

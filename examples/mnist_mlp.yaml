@@ -1,3 +1,6 @@
+# Trains a multilayer perceptron on MNIST, which is downloaded when first needed.
+#
+#   lockstep train examples/mnist_mlp.yaml
 project: examples
 name: mnist-mlp
 model:

@@ -1,5 +1,5 @@
-# Fine-tunes a ResNet on pictures that each have any number of classes. The table has a row such as
-# `beach/1.jpg,sea;sand;sky` for each.
+# Fine-tunes a ResNet-18 to tag each image with any number of classes. The CSV manifest has one
+# row for each image, such as `beach/1.jpg,sea;sand;sky`.
 #
 #   lockstep train examples/multi_label.yaml --set data.path=photos/labels.csv --out tagger
 #   lockstep predict tagger new-photos

@@ -1,4 +1,6 @@
-# The classic ImageNet recipe on generated data, to try a machine's speed.
+# The classic ImageNet recipe on synthetic data, to measure a machine's speed.
+#
+#   lockstep train examples/resnet18_synthetic.yaml --set max_steps=20
 project: examples
 name: resnet18-synthetic
 model: {arch: resnet18}

@@ -1,4 +1,5 @@
-# The classic ImageNet recipe. DIR has train/ and val/, each with a folder for each class:
+# The classic ImageNet recipe. DIR contains train/ and val/, each with one folder for each class.
+#
 #   lockstep submit examples/resnet50_imagenet.yaml --set data.path=DIR
 project: examples
 name: resnet50-imagenet

@@ -1,8 +1,9 @@
-# Trains a small U-Net to give each pixel a class. DIR has images/ beside masks/, whose files have
-# the same names:
+# Trains a small U-Net for semantic segmentation. DIR contains images/ and masks/, and each mask
+# has the same name as its image. The settings suit about a dozen micrographs of 512x512 pixels,
+# such as the cell membranes of ISBI 2012.
+#
 #   lockstep train examples/segmentation.yaml --set data.path=DIR --out run
 #   lockstep predict run new.png --out predicted
-# It is sized for a dozen micrographs of 512x512 pixels, such as ISBI 2012's membranes.
 project: examples
 name: segmentation
 task: segmentation
@@ -13,7 +14,7 @@ data:
   path: pictures
   holdout: 0.25
   drop_last: true
-  # It learns from crops, and is evaluated on whole pictures.
+  # Training uses random crops, and evaluation uses whole images.
   train_transforms:
     - random_crop: 128
     - random_horizontal_flip

@@ -1,4 +1,6 @@
-# lockstep sweep examples/sweep.yaml
+# A random hyperparameter search over mnist_mlp.yaml. ASHA stops the weakest trials early.
+#
+#   lockstep sweep examples/sweep.yaml
 job: mnist_mlp.yaml
 name: mlp-search
 method: random

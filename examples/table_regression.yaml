@@ -1,4 +1,5 @@
-# Predicts one column of a table from the others. It is tuned on the UCI concrete table.
+# Predicts one numeric column of a table from the others. The settings suit the UCI concrete
+# strength data set. For another table, also set data.target.
 #
 #   lockstep train examples/table_regression.yaml --set data.path=concrete.csv --out concrete
 #   lockstep predict concrete new-mixes.csv
