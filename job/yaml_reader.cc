@@ -135,7 +135,11 @@ class Reader {
   } catch (const YAML::DeepRecursion& error) {
     return Error(error.mark, "", "is nested too deeply");
   } catch (const YAML::Exception& error) {
-    return Error(error.mark, "", absl::StrCat("is not valid YAML: ", Printable(error.msg)));
+    return Error(
+        error.mark, "",
+        absl::StrCat(
+            "is not valid YAML: ", Printable(error.msg),
+            absl::StrContains(source_.text, "\n\t") ? "; indent with spaces, not tabs" : ""));
   }
 
   absl::Status ReadMessage(const YAML::Node& node, const std::string& path, Message& message) {

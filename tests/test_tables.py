@@ -49,6 +49,15 @@ def save(frame, path="houses.csv", above="", **options):
     return path
 
 
+def test_ids_that_match_some_images_nearby_do_not_make_a_manifest():
+    frame = houses(8)
+    job = table_job(save(pd.concat([pd.Series(range(8), name="id"), frame], axis=1)))
+    alone = result(run_json("train", job))
+    for file, _ in write_classes(".", 8, ["red"]):
+        file.rename(file.with_stem(str(int(file.stem))))
+    assert result(run_json("train", job)) == alone
+
+
 def test_the_same_table_gives_the_same_bits_in_each_form():
     frame = houses()
     clean = result(run_json("train", table_job(save(frame))))

@@ -86,12 +86,13 @@ class TableReader {
 
   // A number in a table of features may happen to be the stem of a picture nearby, but not
   // another's in most of the first rows.
-  bool NamesPictures() {
+  bool NamesPictures(bool needs_extensions) {
     const absl::StatusOr<Table> table = Open(/*only_start=*/true);
     if (!table.ok()) return false;
     header_ = table->header();
     const size_t column = ChooseFileColumn(table->example());
     if (IsAnyPictureName(CellAt(table->example(), column))) return true;
+    if (needs_extensions) return false;
     std::set<std::string> names;
     int rows = 0;
     const auto look_at = [&](const Cells& row) {
@@ -343,6 +344,8 @@ absl::StatusOr<Listings> ListTable(const Path& file, const LabelColumns& wanted)
   return TableReader(file, wanted).Read();
 }
 
-bool NamesPictures(const Path& file) { return TableReader(file, {}).NamesPictures(); }
+bool NamesPictures(const Path& file, bool needs_extensions) {
+  return TableReader(file, {}).NamesPictures(needs_extensions);
+}
 
 }  // namespace lockstep::data

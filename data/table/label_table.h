@@ -8,7 +8,8 @@ namespace lockstep::data {
 // that is no such table, or has no labels, is NOT_FOUND.
 absl::StatusOr<Listings> ListTable(const Path& file, const LabelColumns& wanted = {});
 
-// Whether it starts as such a table does.
-bool NamesPictures(const Path& file);
+// Whether it starts as such a table does. Without `needs_extensions`, names such as "17" count if
+// there are images of those names nearby.
+bool NamesPictures(const Path& file, bool needs_extensions = false);
 
 }  // namespace lockstep::data

@@ -54,7 +54,9 @@ bool IsOnTable(const v1::JobSpec& spec) {
                       job::LearnsTargets(job::TaskOf(spec));
   if (!may_be || IsFolder(file) || job::TaskOf(spec) == job::Task::kSegmentation) return false;
   if (HasExtension(file.native(), {".xlsx", ".xls", ".ods"})) return true;
-  return !FormatOf(file).empty() && !(IsTableName(file.native()) && NamesPictures(file));
+  // An MLP's column of ids may happen to match the numbered images of some other data set.
+  const bool is_mlp = spec.model().arch() == "mlp";
+  return !FormatOf(file).empty() && !(IsTableName(file.native()) && NamesPictures(file, is_mlp));
 }
 
 absl::StatusOr<std::string> ParseTable(const v1::JobSpec& spec, const TableOptions& options) {

@@ -214,7 +214,8 @@ class File:
             width = len(names)
             for line, row in itertools.chain(sample[first:], rows):
                 if len(row) != width and (len(row) < width or "".join(row[width:]).strip()):
-                    raise self.fault(line, f"has {len(row)} cells, and the table {width} columns")
+                    cells = f"{len(row)} cell{'s' * (len(row) != 1)}"
+                    raise self.fault(line, f"has {cells}, but the table has {width} columns")
                 if row != header:
                     yield line, row
 

@@ -1,6 +1,8 @@
 """Turns records into the texts that are to be tokenised, with what is to be learnt of each."""
 
 import collections
+import difflib
+import functools
 import json
 import unicodedata
 from collections.abc import Iterable
@@ -55,6 +57,15 @@ def _text(value: Any, column: str) -> str:
     return str(value)
 
 
+@functools.lru_cache(64)
+def _seems_assistant(role: str) -> bool:
+    """Whether it is another name for that role, or a misspelling of it."""
+    if role == "assistant":
+        return False
+    is_near = difflib.SequenceMatcher(None, role[:40], "assistant").ratio() >= 0.8
+    return is_near or role in ("ai", "bot", "gpt", "model")
+
+
 def _messages(value: Any, column: str) -> list["Message"]:
     # A table holds them as JSON.
     if isinstance(value, str):
@@ -74,7 +85,13 @@ def _messages(value: Any, column: str) -> list["Message"]:
         has_content = isinstance(message.get("content"), str) or "tool_calls" in message
         if not isinstance(message.get("role"), str) or not has_content:
             raise BadInput(f"message {number} needs a role and a content, both as text")
-        messages.append(message | {"role": heading(message["role"])})
+        role = unicodedata.normalize("NFKC", heading(message["role"]))
+        if _seems_assistant(role):
+            raise BadInput(
+                f"message {number} has the role {json.dumps(role[:40])}, "
+                'but only the role "assistant" is learnt'
+            )
+        messages.append(message | {"role": role})
     return messages
 
 
@@ -98,9 +115,9 @@ class ForLanguageModel:
         column = column or _first(record, _TEXTS) or ("0" if list(record) == ["0"] else "")
         if not column and {"instruction", "output"} <= record.keys():
             raise BadInput(
-                "is in Alpaca's format; join each instruction and input as a prompt, with the output "
-                "as its completion, or set data.text=instruction and data.target=output to do "
-                "without the inputs"
+                "is in Alpaca's format; join each instruction and input as a prompt, with the "
+                "output as its completion, or set data.text=instruction and data.target=output "
+                "to do without the inputs"
             )
         if not column:
             raise BadInput(
