@@ -8,6 +8,17 @@ program(
     name = "lockstep",
     srcs = ["main.cc"] + glob(["flags/*"]),
     copts = UNHURRIED + ["-DCLI11_COMPILE"],
+    # The loader searches 140 libraries in order for each symbol. These have the most, so a process
+    # starts sooner if they come first.
+    linkopts = [
+        "-lgrpc",
+        "-lprotobuf",
+        "-lstdc++",
+        "-lgrpc++",
+        "-lcrypto",
+        "-licuuc",
+        "-lonnx",
+    ],
     deps = [
         ":commands/commands",
         ":output/help",

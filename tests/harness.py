@@ -150,10 +150,13 @@ def program(name):
 
 def wait_until(condition, timeout=60):
     deadline = time.monotonic() + timeout
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.02)
-    return value
+    while True:
+        asked = time.monotonic()
+        if value := condition():
+            return value
+        assert asked < deadline, "timed out"
+        # A condition that starts a process would otherwise take a core from what it waits for.
+        time.sleep(min(max(0.02, 1.5 * (time.monotonic() - asked)), 0.2))
 
 
 @contextlib.contextmanager

@@ -110,7 +110,7 @@ def test_pandas_rows_are_paired_by_position_and_a_used_folder_is_refused():
     index = list(range(20))[::-1]
     frames = pd.DataFrame(X.numpy(), index=index), pd.Series(CLASSES.numpy(), index=index)
     assert train(frames, "first") == train((X, CLASSES), "second")
-    with pytest.raises(lockstep.Error, match=r"^out: .* of another module"):
+    with pytest.raises(lockstep.Error, match=r"^out: .* had another module"):
         lockstep.fit(nn.Linear(8, 3), (X, CLASSES), out="first")
 
 

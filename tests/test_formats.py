@@ -137,6 +137,34 @@ def test_a_checkpoint_in_parts_and_uploaded_parquet_pictures_open(start_cluster)
     assert result(run_json("watch", "2")) == result(run_json("train", old / "pictures.yaml"))
 
 
+def test_a_coordinators_artifacts_in_s3_open(bucket, start_cluster):
+    old = FORMATS / "0.11.0"
+    shutil.copytree(old / "state", "state")
+    restore(Path("state/jobs.sql"), "state")
+    start_cluster("--artifacts", bucket.put(old / "store/kept"))
+    assert result(run_json("fetch", "1", "--out=run")) == result(
+        run_json("train", old / "job.yaml")
+    )
+
+
+def test_a_run_in_s3_opens_with_its_lease_and_the_record_of_its_copy(bucket):
+    old = FORMATS / "0.11.0"
+    url = bucket.put(old / "store/run")
+    before = json.loads((old / "store/run/summary.json").read_text())
+    assert run_json("evaluate", url)["eval"] == pytest.approx(before["eval"])
+    resumed = run_json("train", old / "job.yaml", "--resume", url, "--set=epochs=3")
+    assert (resumed["resumed_from_step"], resumed["steps"]) == (2, 3)
+
+    (record,) = Path("cache/s3").glob("run-*/synced.json")
+    shutil.copy(old / "synced.json", record)
+    assert result(run_json("train", old / "job.yaml", "--resume", url)) == result(
+        run_json("train", old / "job.yaml")
+    )
+    assert (
+        json.loads(record.read_text())["id"] == json.loads((old / "synced.json").read_text())["id"]
+    )
+
+
 def test_a_run_on_a_table_opens_with_its_columns():
     old = FORMATS / "0.9.0"
     answers = run_json("predict", old / "run", old / "rows.csv")

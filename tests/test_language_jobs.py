@@ -111,7 +111,9 @@ def test_lora_adapts_a_model_of_pictures():
     assert 0 < np.abs(logits("run") - logits("start")).max() < 1
 
 
-def test_the_example_from_random_weights_learns_and_exports():
+def test_the_example_from_random_weights_learns_and_exports(
+    fit,
+):
     Path("text.txt").write_text("\n".join(sentences(1500)))
     example = ROOT / "examples/gpt_shakespeare.yaml"
     settings = ("data.path=text.txt", "epochs=1", "batch_size=8", "device=cpu")

@@ -60,10 +60,10 @@ def test_a_sweep():
 
 
 def test_the_settings_of_all_unfinished_sweeps(cluster):
-    # Each sweep has 60 MiB.
+    # Each sweep has 57 MiB.
     parameters = [
-        {"key": "seed", "values": {"values": list(map(str, range(1000)))}},
-        {"key": "name", "values": {"values": ["n" * (60 << 10)]}},
+        {"key": "seed", "values": {"values": list(map(str, range(10_000)))}},
+        *({"key": it, "values": {"values": ["n" * 3000]}} for it in ("name", "project")),
     ]
     spec = {"job": "job.yaml", "parameters": parameters}
     with lockstep.Client() as client:

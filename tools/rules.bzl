@@ -80,10 +80,10 @@ def separate_library(name, srcs, deps, hdrs = [], copts = [], **attrs):
         **attrs
     )
 
-def program(name, srcs, deps, copts = [], **attrs):
+def program(name, srcs, deps, copts = [], linkopts = [], **attrs):
     """A program, linked with the libraries of the folders that it may use."""
     separate_library(name + "_main", srcs, deps + PRECOMPILED, copts = PRECOMPILED_COPTS + copts, **attrs)
-    native.cc_binary(name = name, deps = [name + "_main", own_library()], **attrs)
+    native.cc_binary(name = name, deps = [name + "_main", own_library()], linkopts = linkopts, **attrs)
 
 def embedded_files(name, srcs, header, function):
     """NAME.cc, which defines a function that gives each file's contents by its base name.

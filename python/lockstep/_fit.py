@@ -139,8 +139,8 @@ def _train_here(
             raise
         raise Error(
             error.code,
-            f"out: {out} holds a different job, of another module, other starting weights or "
-            "other data; choose another folder",
+            f"out: {out} holds the weights of a different job, which had another module, "
+            "other starting weights or other data; choose another folder",
         ) from error
 
 

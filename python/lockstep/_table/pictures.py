@@ -122,7 +122,7 @@ class Extractor:
             raise BadInput(f"{self._files[split][0]}: {cause}")
         if left_out:
             self._notes.append(
-                f"left out {left_out:,} of {kept + left_out:,} rows, which lack a label or a "
+                f"left out {left_out:,} of {kept + left_out:,} rows, which lack a label or an "
                 f"image; the first is {first_left_out}"
             )
         return names
