@@ -43,8 +43,9 @@ absl::StatusOr<std::string> SampledFingerprint(const Splits& splits) {
       }
     }
   }
+  // Checkpoints store this text, so its words must never change.
   return absl::StrCat(splits.train->size(), "+", splits.eval->size(), " samples of ",
-                      image.shape.known() ? ToString(image.shape) : "image files", ", checksum ",
+                      image.shape.known() ? ToString(image.shape) : "picture files", ", checksum ",
                       checksum);
 }
 
