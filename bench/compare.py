@@ -29,6 +29,8 @@ def targets(*ratios: float) -> dict[str, float]:
 
 
 OTHER_FAMILIES = dict.fromkeys(("mobilenet_v3_small", "efficientnet_b0"), 1.2)
+# Without the instructions PyTorch's bf16 is many times slower than its fp32, so that is the peer.
+EMULATED_BF16 = Layout("emulated bf16, against fp32", ("--set=precision=bf16",), {})
 # By the precision and the number of workers, which is also the peer's number of ranks.
 LAYOUTS = {
     ("bf16", 1): [
@@ -50,6 +52,8 @@ def compare(
     threads = max(1, options.threads // workers)
     peer = workload.peer(threads, workers)
     layouts = LAYOUTS[precision, workers]
+    if (precision, workers) == ("fp32", 1) and not Processor.here().has_bf16:
+        layouts = [*layouts, EMULATED_BF16]
     flags = [(f"--workers={workers}", f"--threads={threads}", *it.flags) for it in layouts]
     turns = [workload.turn(options.seconds, *own) for own in flags]
     rounds = options.rounds or (5 if name in MNIST_MODELS else 3)

@@ -138,6 +138,14 @@ def background():
                 pipe.close()
 
 
+def in_ci(cases, *names):
+    """Parameters of which all but the named are left to `--full`, since each takes seconds."""
+    return [
+        pytest.param(it, marks=[] if getattr(it, "__name__", it) in names else pytest.mark.full)
+        for it in cases
+    ]
+
+
 def lacks(what, is_expected):
     """Skips the test, unless this is .ci/run and the machine should have had it."""
     (pytest.fail if is_expected and IS_CI else pytest.skip)(f"needs {what}")

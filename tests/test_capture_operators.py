@@ -8,6 +8,7 @@ import yaml
 from torch import nn
 from torch.nn import functional as f
 
+from tests.harness import in_ci
 from tests.torch_steps import assert_fit_takes_pytorchs_step
 
 pytestmark = pytest.mark.usefixtures("fit")
@@ -105,7 +106,7 @@ def test_each_operator_has_pytorchs_gradient():
     check(STEPS)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", in_ci(range(3), 0, 1))
 def test_random_graphs_have_pytorchs_gradients(seed):
     draw = random.Random(seed)
 

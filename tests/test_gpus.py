@@ -12,6 +12,7 @@ from tests.harness import (
     assert_undisturbed_so_far,
     descendants,
     gets_further,
+    in_ci,
     refusal,
     result,
     run_json,
@@ -49,16 +50,8 @@ def test_segmentation_and_a_moving_average_follow_the_cpu():
     assert on_gpu["eval"] == pytest.approx(on_cpu["eval"], rel=1e-4)
 
 
-def in_ci(cases, *names):
-    """Each compiles its generated kernels twice, so the others are left to the full tier."""
-    return [
-        pytest.param(it, marks=[] if getattr(it, "__name__", it) in names else pytest.mark.full)
-        for it in cases
-    ]
-
-
 @pytest.mark.usefixtures("fit")
-@pytest.mark.parametrize("make", in_ci(MODELS, "llama", "clip", "vae"))
+@pytest.mark.parametrize("make", in_ci(MODELS, "llama", "vae"))
 def test_a_captured_model_takes_pytorchs_step(make):
     case = make()
     fitted = assert_fit_takes_pytorchs_step(

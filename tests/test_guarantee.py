@@ -8,7 +8,7 @@ import torch
 import yaml
 from safetensors.torch import load_file, save_file
 
-from tests.harness import result, run, run_json, write_idx, write_job
+from tests.harness import in_ci, result, run, run_json, write_idx, write_job
 
 
 def test_workers_servers_and_threads_change_nothing():
@@ -27,7 +27,7 @@ def test_workers_servers_and_threads_change_nothing():
         assert result(summary) == result(expected), (workers, servers)
 
 
-@pytest.mark.parametrize("workers", [1, 2, 3, 5])
+@pytest.mark.parametrize("workers", in_ci([1, 2, 3, 5], 1, 3))
 def test_shards_add_up_in_the_fixed_tree(workers):
     """Agreeing with each other is not enough: this pins the order itself.
 

@@ -15,6 +15,7 @@ from tests.harness import (
     ROOT,
     assert_undisturbed_so_far,
     gets_further,
+    in_ci,
     program,
     result,
     run,
@@ -35,7 +36,7 @@ def cluster(network, start_cluster, monkeypatch):
     return start_cluster(*flags, listen=f"{HUB_ADDRESS}:0", via=network.hub)
 
 
-@pytest.mark.parametrize("servers", [0, 2], ids=["allreduce", "parameter_server"])
+@pytest.mark.parametrize("servers", in_ci([0, 2], 0), ids=["allreduce", "parameter_server"])
 def test_the_bits_survive_partitions_that_heal(network, cluster, servers):
     hub = network.hub
     nodes = []

@@ -75,6 +75,8 @@ bazel() {
   deps=$(environment deps)
   charts=$(environment charts)
   nvcc=$(find_nvcc)
+  [[ ${LOCKSTEP_CUDA_ARCHS:-} =~ ^([0-9]+(,[0-9]+)*)?$ ]] ||
+    die "LOCKSTEP_CUDA_ARCHS: must list compute capabilities without their dots, such as 80,90"
   [[ -z $nvcc${CUDA_HOME:-} ]] || frontend=$(environment cudnn-frontend)
   # Bazel's helpers find their libraries only from an output root inside the environment.
   cat >".bazelrc.machine.$$" <<EOF
@@ -84,6 +86,7 @@ build --repo_env=LOCKSTEP_DEPS="$deps"
 build --repo_env=LOCKSTEP_CHARTS="$charts"
 build --repo_env=LOCKSTEP_NVCC="$nvcc"
 build --repo_env=LOCKSTEP_CUDNN_FRONTEND="$frontend"
+build --define=cuda_archs=${LOCKSTEP_CUDA_ARCHS:-}
 build --repo_env=CC="$deps/bin/gcc"
 build --repo_env=PATH="$deps/$(uname -m)-conda-linux-gnu/bin:/usr/bin:/bin"
 EOF

@@ -29,10 +29,6 @@ def backend_library(name, deps, **attrs):
 _FLAGS = [
     "-std=c++20",
     "-O3",
-    "-gencode=arch=compute_75,code=sm_75",
-    "-gencode=arch=compute_80,code=sm_80",
-    "-gencode=arch=compute_89,code=sm_89",
-    "-gencode=arch=compute_90,code=[sm_90,sm_100,sm_120,compute_90]",
     "--compress-mode=size",
     # The guarantee, and the same arithmetic as on the CPU.
     "--fmad=false",
@@ -43,12 +39,24 @@ _FLAGS = [
     "-Xcompiler=-fPIC,-Wall,-Wextra,-Werror,-Wno-missing-field-initializers",
 ]
 
+_EVERY_ARCHITECTURE = [
+    "-gencode=arch=compute_75,code=sm_75",
+    "-gencode=arch=compute_80,code=sm_80",
+    "-gencode=arch=compute_89,code=sm_89",
+    "-gencode=arch=compute_90,code=[sm_90,sm_100,sm_120,compute_90]",
+]
+
+def _architectures(ctx):
+    """Those of $LOCKSTEP_CUDA_ARCHS, such as "75,90", or else all."""
+    chosen = [it for it in ctx.var.get("cuda_archs", "").split(",") if it]
+    return ["-gencode=arch=compute_%s,code=sm_%s" % (it, it) for it in chosen] or _EVERY_ARCHITECTURE
+
 def _cuda_object(ctx):
     output = ctx.actions.declare_file(ctx.label.name + ".pic.o")
     headers = [dep[CcInfo].compilation_context.headers for dep in ctx.attr.deps]
     ctx.actions.run(
         executable = NVCC,
-        arguments = _FLAGS + ["-ccbin", DEPS + "/bin/g++", "-I.", "-c", ctx.file.src.path, "-o", output.path],
+        arguments = _FLAGS + _architectures(ctx) + ["-ccbin", DEPS + "/bin/g++", "-I.", "-c", ctx.file.src.path, "-o", output.path],
         inputs = depset([ctx.file.src] + ctx.files.hdrs, transitive = headers),
         outputs = [output],
         # The version is here so that a new compiler at the same path is a new action. nvcc names
