@@ -71,9 +71,22 @@ GIVE_THE_GUARANTEE_UP = {"fp8_o1", "fp8_o2", "fp8_o3", "async", "stale", "top_k"
 ANY_MODEL = {name: it for models in MODELS.values() for name, it in models.items()}
 
 
+def cannot_go_together(choices):
+    """Only such a job may be refused. Otherwise a lockstep that refused everything would pass."""
+    kind, _ = FORMATS[choices["task"]][choices["format"]]
+    sync, optimizer, is_sliced = choices["sync"], choices["optimizer"], choices["zero"] == "zero1"
+    suits_fp8 = optimizer in ("sgd", "nesterov", "adamw") and not is_sliced and "chain" not in sync
+    return (
+        choices["model"] not in MODELS[kind]
+        or (choices["precision"].startswith("fp8") and not suits_fp8)
+        or (sync in NEED_SERVERS and is_sliced)
+        or (sync == "servers" and optimizer in ("lamb", "muon"))
+    )
+
+
 def draw(count):
-    """Every choice comes up equally often. Three jobs in four keep the guarantee, and avoid what is
-    known not to go together. The fourth may have anything, and half of those any model."""
+    """Each axis deals its choices in turn. One job in four may give up the guarantee, and half of
+    those may have any model, and choices that cannot go together."""
     chance, decks = random.Random(SEED), {}
 
     def deal(options):
@@ -82,20 +95,21 @@ def draw(count):
         return decks[options].pop()
 
     for number in range(count):
-        is_wild = number % 4 == 3
+        may_differ, is_wild = number % 4 == 3, number % 8 == 7
         task = deal(FORMATS)
         layout = deal(FORMATS[task])
         kind, _ = FORMATS[task][layout]
         choices = {"task": task, "format": layout}
-        choices["model"] = deal(ANY_MODEL if number % 8 == 7 else MODELS[kind])
+        choices["model"] = deal(ANY_MODEL if is_wild else MODELS[kind])
         choices["augmentation"] = deal(
             AUGMENTATIONS if kind == "labelled images" else
             ("plain", "crop", "resize") if kind in ("images", "masks") else ["plain"]
         )  # fmt: skip
-        for axis, options in AXES.items():
-            choices[axis] = deal(it for it in options if is_wild or it not in GIVE_THE_GUARANTEE_UP)
-        if choices["sync"] in NEED_SERVERS and not is_wild:
-            choices["zero"] = "zero0"
+        while "workers" not in choices or (not is_wild and cannot_go_together(choices)):
+            for axis, options in AXES.items():
+                choices[axis] = deal(
+                    it for it in options if may_differ or it not in GIVE_THE_GUARANTEE_UP
+                )
         yield pytest.param(number, choices, id="-".join([str(number), *choices.values()]))
 
 
@@ -122,19 +136,17 @@ def write_job(choices):
     return job["data"]
 
 
-def may_be_refused(choices):
-    """Otherwise a lockstep that refused everything would pass."""
-    kind, _ = FORMATS[choices["task"]][choices["format"]]
-    return (
-        choices["model"] not in MODELS[kind]
-        or choices["precision"].startswith("fp8")
-        or (choices["sync"] in NEED_SERVERS and choices["zero"] == "zero1")
-    )
-
-
 def epochs_for(model):
     """About a second of steps."""
-    slow = {"zoo": 6, "unet": 40, "tagger": 60, "attention": 150, "perceptron": 600, "mlp": 900}
+    slow = {
+        "zoo": 20,
+        "unet": 40,
+        "captured_unet": 40,
+        "captured_tagger": 60,
+        "attention": 150,
+        "perceptron": 600,
+        "mlp": 900,
+    }
     return slow.get(model, 100 if model in MODELS["text"] | MODELS["sentences"] else 300)
 
 
@@ -159,7 +171,7 @@ def test_a_job_of_any_features_is_refused_or_ends_well(start_cluster, request, n
     submitted = run("submit", *job, *flags, "--json", code=(0, 2))
     if submitted.returncode != 0:
         reason = json.loads(submitted.stdout)["error"]
-        assert may_be_refused(choices) and reason.startswith(("job.yaml:", "--set")), reason
+        assert cannot_go_together(choices) and reason.startswith(("job.yaml:", "--set")), reason
         print("refused:", reason)
         return
     injector = FaultInjector(

@@ -55,7 +55,7 @@ def manifest(task):
     columns = {"file": files} | columns_of(task)
     with open("data/list.csv", "w", newline="") as file:
         csv.writer(file, delimiter=";").writerows([columns, *zip(*columns.values(), strict=True)])
-    return {"path": "data/list.csv"}
+    return {"path": "data/list.csv", "target": list(columns)[1:]}
 
 
 def shards(_):
@@ -228,7 +228,7 @@ MODELS = {
         "qwen3_lora_nf4": hub("qwen3", lora=2, frozen_precision="nf4"),
     },
     "records": {
-        it.__name__: captured(it)
+        f"captured_{it.__name__}": captured(it)
         for it in (modules.tagger, modules.dlrm, modules.vae, modules.unet)
     },
 }
