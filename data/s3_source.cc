@@ -22,7 +22,8 @@ absl::StatusOr<Path> MirrorIfAllowed(const S3Url& url, const S3Access& access) {
     return absl::NotFoundError(url.ToString() + ": has not been downloaded");
   ASSIGN_OR_RETURN(Path copy, Mirror(url, {.progress = access.progress,
                                            .waits_for_server = access.roots != nullptr}));
-  if (access.roots != nullptr) access.roots->push_back(copy);
+  // A lone object has a folder to itself, which the readers of shards ask for.
+  if (access.roots != nullptr) access.roots->push_back(IsFolder(copy) ? copy : copy.parent_path());
   return copy;
 }
 

@@ -7,7 +7,8 @@ import random
 import signal
 import time
 
-from tests.harness import descendants, run, run_json, status_when
+import lockstep
+from tests.harness import Service, descendants, run, wait_until
 
 HEARTBEAT_TIMEOUT = 2
 MAX_WORKERS = 7
@@ -41,7 +42,8 @@ class FaultInjector:
     def add(self, role):
         level = self.instruction_sets[len(self.cluster.services) % len(self.instruction_sets)]
         flags = self.worker_flags if role == "worker" else ()
-        self.cluster.add(role, "--quiet", *flags, via=("env", f"LOCKSTEP_CPU={level}"))
+        via = "env", f"LOCKSTEP_CPU={level}"
+        self.cluster.services.append(Service(role, "--threads=1", "--quiet", *flags, via=via))
 
     def replace_nodes(self):
         for role, count in self.wanted.items():
@@ -116,22 +118,30 @@ class FaultInjector:
         faults[name]()
         self.replace_nodes()
 
+    def status(self):
+        # A command for each look would take more of the machine than the job does.
+        with lockstep.Client() as client:
+            job = client.status(self.job)
+        assert job.state != "FAILED", job.error
+        return job
+
     def disturb(self, job, total):
         """Until the job ends, or there have been `total` faults in all. Only a job that has taken
         a step, and has not ended, is struck."""
         self.job = job
         furthest = 0
 
-        def is_further(summary):
-            return summary["steps"] > furthest or summary["state"] == "SUCCEEDED"
+        def is_further():
+            now = self.status()
+            return now.steps > furthest or now.state == "SUCCEEDED"
 
         while self.counts.total() < total:
             # A job that never gets further is rightly given up on.
-            status_when(job, is_further)
+            wait_until(is_further, timeout=120)
             for _ in range(min(self.random.randint(1, 3), total - self.counts.total())):
                 time.sleep(self.random.random() ** 2 / 2)
-                summary = run_json("status", job)
-                if summary["state"] == "SUCCEEDED":
+                now = self.status()
+                if now.state == "SUCCEEDED":
                     return
-                furthest = max(furthest, summary["steps"])
+                furthest = max(furthest, now.steps)
                 self.strike()

@@ -43,7 +43,7 @@ from tests.harness import (
     write_job,
 )
 from tests.language import chats, save_model, write_text_job
-from tests.pictures import picture_job, write_classes
+from tests.pictures import picture_job, write_classes, write_shard
 from tests.s3 import ACCESS_KEY, REGION, SECRET_KEY, Proxy, Server
 from tests.test_parquet_pictures import publish
 from tests.test_tables import houses, save, table_job
@@ -419,6 +419,14 @@ def relayed(cluster):
     counts = cluster.coordinator.metrics().items()
     calls = [(key[1], it) for key, it in counts if key[0] == "lockstep_rpc_seconds_count"]
     return sum(it for name, it in calls if name.endswith(("UploadArtifact", "DownloadArtifact")))
+
+
+def test_a_worker_reads_a_shard_that_is_one_object(bucket, cluster):
+    write_shard("shard.tar", write_classes("photos"))
+    cluster.add("worker", "--data-root", bucket / "data")
+    job = picture_job("shard.tar")
+    run("submit", job, f"--set=data.path={bucket.put('shard.tar', 'data/shard.tar')}")
+    assert result(run_json("watch", "1")) == result(run_json("train", job))
 
 
 def assert_only_whole_artifacts(bucket):
