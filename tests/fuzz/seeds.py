@@ -132,8 +132,8 @@ def token_sets():
 
 def language_configs():
     for family in language.FAMILIES:
-        language.save_model(family, family)
-        yield Path(family, "config.json").read_bytes()
+        language.save_model(family, f"hub-{family}")
+        yield Path(f"hub-{family}", "config.json").read_bytes()
 
 
 def jobs():
