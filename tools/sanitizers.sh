@@ -40,7 +40,7 @@ fuzz() {
   ((${#readers[@]})) || mapfile -t readers < <(find "$folder" -mindepth 1 -maxdepth 1 -type d -printf '%f\n' | sort)
   for reader in "${readers[@]}"; do
     local fuzzer=(env "FUZZ_READER=$reader" ASAN_OPTIONS=allocator_may_return_null=1 bazel-bin/tests/fuzz/fuzzer
-      -timeout=30 -len_control=0 -rss_limit_mb=4096 -malloc_limit_mb=8200 -artifact_prefix="$folder/$reader-")
+      -timeout=30 -len_control=0 -entropic_scale_per_exec_time=1 -rss_limit_mb=4096 -malloc_limit_mb=8200 -artifact_prefix="$folder/$reader-")
     if FUZZ_SEEDS_ONLY=1 "${fuzzer[@]}" "$folder/$reader"/seed-* &>"$folder/$reader.log" &&
       "${fuzzer[@]}" -max_total_time="$seconds" "$folder/$reader" &>"$folder/$reader.log"; then
       say "$reader: $(tail -n 1 "$folder/$reader.log")"

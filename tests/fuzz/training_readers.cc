@@ -23,6 +23,7 @@ absl::Status Train(v1::JobSpec spec, std::shared_ptr<const model::Imported> impo
   spec.set_shard_size(imported && !imported->whole_batch_because().empty() ? kSamples : 2);
   spec.set_max_steps(1);
   RETURN_IF_ERROR(job::Complete(spec));
+  if (spec.model().has_transformer()) spec.mutable_data()->set_tokens(Scratch());
   ASSIGN_OR_RETURN(data::Splits splits, data::Open(spec, {}));
   ASSIGN_OR_RETURN(const train::Setup setup,
                    train::Setup::Create(spec, std::move(splits), std::move(imported)));
@@ -131,7 +132,6 @@ absl::Status Tokens(Bytes bytes) {
               R"(", "vocab_size": 8, "hidden_size": 4, "intermediate_size": 4, "num_hidden_layers": 1, "num_attention_heads": 2, "max_position_embeddings": 8})"))
           ->transformer;
   spec.mutable_data()->set_path("/text");
-  spec.mutable_data()->set_tokens(Scratch());
   spec.mutable_data()->set_max_length(8);
   return Train(std::move(spec), nullptr);
 }
