@@ -48,7 +48,8 @@ def compiled_sources(actions_file: Path) -> Iterator[tuple[Path, list[str]]]:
         members = [source]
         if source.name.endswith(".unity.cc"):
             members = list(map(Path, re.findall('"(.*)"', source.read_text())))
-        yield from ((it, flags) for it in members if it.parts[0] != "bazel-out")
+        # A generated member of a unity source is named without its folder of outputs.
+        yield from ((it, flags) for it in members if it.exists() and it.parts[0] != "bazel-out")
 
 
 def package_of(source: Path) -> Path:
