@@ -34,7 +34,7 @@ choose_demo_data() {
 
 demo() {
   local lockstep=bazel-bin/cli/lockstep dataset data
-  say "building; the first time takes a few minutes"
+  say "building; the first time takes about ten minutes on 2 cores"
   build_program
   dataset=$(choose_demo_data "$lockstep")
   case $dataset in

@@ -17,6 +17,13 @@ constexpr int64_t kSamples = 3;
 // A worker that offers this much is given nothing larger.
 constexpr int64_t kMemory = 160 << 20;
 
+// The loop ends with a checkpoint.
+class DiscardingObserver : public train::SilentObserver {
+  Path checkpoint_folder() const override { return folder_.path(); }
+
+  const TemporaryFolder folder_ = *TemporaryFolder::Create();
+};
+
 // A step of two shards, and an evaluation.
 absl::Status Train(v1::JobSpec spec, std::shared_ptr<const model::Imported> imported) {
   spec.set_batch_size(kSamples);
@@ -30,7 +37,7 @@ absl::Status Train(v1::JobSpec spec, std::shared_ptr<const model::Imported> impo
   ASSIGN_OR_RETURN(const int64_t bytes, train::WorkerBytes(setup, {}));
   if (bytes > kMemory) return absl::ResourceExhaustedError("it does not fit");
   static const std::unique_ptr<ops::Backend> backend = ops::cpu::NewBackend(1);
-  train::SilentObserver observer;
+  DiscardingObserver observer;
   ASSIGN_OR_RETURN(const auto loop, train::TrainLoop::Create(setup, *backend, observer));
   // Weights of zero may well give a loss that is not finite.
   const absl::Status status = loop->Run({});
