@@ -86,6 +86,7 @@ X, CLASSES = torch.arange(160.0).view(20, 8).sin(), torch.arange(20) % 2
         ([X, CLASSES], {}, "^data: takes the inputs and the targets as one tuple"),
         ([(X, CLASSES)], {"criterion": nn.CrossEntropyLoss()}, "^criterion: is called loss"),
         ([(X, CLASSES)], {"optimizer": torch.optim.Adam}, "^optimizer: must be an instance"),
+        ([(X, CLASSES)], {"device": None}, "^device: has no value"),
         ([(X, CLASSES)], {"metrics": ["accuracy"]}, "^metrics: must be a dict"),
         ([(X, CLASSES)], {"learning_rate": 0.1}, "^unknown key .* did you mean optimizer.lr"),
         ([(X, CLASSES)], {"seed": object()}, "cannot hold a value of the type object"),

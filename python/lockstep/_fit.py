@@ -191,7 +191,7 @@ def fit(
     from lockstep._prepare import PROGRAM_FILE, Request, prepare
 
     check_arguments(data, eval_data, loss, metrics, job)
-    if "device" in job:
+    if job.get("device") is not None:
         # It may be a torch.device.
         job["device"] = str(job["device"])
     if schedule_every not in ("epoch", "step"):
