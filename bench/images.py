@@ -64,8 +64,8 @@ def write_emulators(folder: Path) -> None:
         coarse = Image.fromarray(random.integers(200, size=(30, 40, 3), dtype=np.uint8))
         pixels = np.asarray(coarse.resize((500, 375))) + random.integers(30, size=(375, 500, 1))
         (folder / str(index % 2)).mkdir(exist_ok=True)
-        picture = Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
-        picture.save(folder / str(index % 2) / f"{index}.jpg", quality=93)
+        image = Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
+        image.save(folder / str(index % 2) / f"{index}.jpg", quality=93)
 
 
 def pipeline_row(threads: int, rounds: int) -> list[str]:

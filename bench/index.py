@@ -17,15 +17,15 @@ CLASSES = 1000
 JOB = f"{{model: {{layers: [flatten, linear: {CLASSES}]}}, data: {{path: data}}, log: 1}}"
 
 
-def add_pictures(folder: Path, numbers: range) -> None:
+def add_images(folder: Path, numbers: range) -> None:
     """Links, which cost as much to open as files do."""
-    Image.new("RGB", (8, 8)).save(picture := io.BytesIO(), "jpeg")
+    Image.new("RGB", (8, 8)).save(image := io.BytesIO(), "jpeg")
     for number in numbers:
         name = f"n{number % CLASSES:08}"
         first = folder / name / f"{name}_{number % CLASSES}.JPEG"
         if number < CLASSES:
             first.parent.mkdir(parents=True)
-            first.write_bytes(picture.getvalue())
+            first.write_bytes(image.getvalue())
         else:
             first.with_stem(f"{name}_{number}").hardlink_to(first)
 
@@ -54,7 +54,7 @@ def main() -> None:
         os.environ["LOCKSTEP_CACHE_DIR"] = str(folder / "cache")
         (folder / "job.yaml").write_text(JOB)
         for files in (most // 100, most // 10, most):
-            add_pictures(folder / "data", range(made, made := files))
+            add_images(folder / "data", range(made, made := files))
             # The hash of a file that has only just changed is not kept.
             time.sleep(3)
             rows.append([f"{files:,}"])

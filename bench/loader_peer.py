@@ -31,10 +31,10 @@ VARIANTS: dict[str, tuple[Callable[[str], Any], Any]] = {
 
 def images_per_second(variant: str, folder: str, workers: int, seconds: float) -> float:
     load, transform = VARIANTS[variant]
-    pictures = datasets.ImageFolder(folder, transform, loader=load)
+    images = datasets.ImageFolder(folder, transform, loader=load)
     # One endless epoch, so that the workers never wait at an epoch's end.
-    sampler = RandomSampler(pictures, replacement=True, num_samples=1 << 30)
-    batches = iter(DataLoader(pictures, BATCH, sampler=sampler, num_workers=workers))
+    sampler = RandomSampler(images, replacement=True, num_samples=1 << 30)
+    batches = iter(DataLoader(images, BATCH, sampler=sampler, num_workers=workers))
     for _ in range(4 * workers):
         next(batches)
     start, count = time.perf_counter(), 0

@@ -378,7 +378,7 @@ unit(
         ":output/terminal",
         ":run/stored_inputs",
         ":s3/inputs",
-        "//data:image/parse_pictures",
+        "//data:image/parse_images",
         "//data:source",
         "//job:job_file",
     ],

@@ -34,7 +34,7 @@ unit(
     name = "image/class_folders",
     deps = [
         ":file_tree",
-        ":image/picture",
+        ":image/image",
         ":table/label_table",
     ],
 )
@@ -174,7 +174,7 @@ unit(
     name = "table/label_table",
     deps = [
         ":image/classes",
-        ":image/picture_finder",
+        ":image/image_finder",
         ":table/table",
     ],
 )
@@ -258,7 +258,7 @@ unit(
 )
 
 unit(
-    name = "image/picture",
+    name = "image/image",
     srcs = [
         "formats/bmp.cc",
         "formats/codecs.h",
@@ -282,12 +282,12 @@ unit(
 )
 
 unit(
-    name = "image/picture_finder",
+    name = "image/image_finder",
     deps = [":names"],
 )
 
 unit(
-    name = "image/picture_set",
+    name = "image/image_set",
     deps = [
         ":file_hasher",
         ":image/listing",
@@ -296,12 +296,12 @@ unit(
 )
 
 unit(
-    name = "image/picture_source",
+    name = "image/image_source",
     deps = [
         ":holdout",
+        ":image/image_set",
         ":image/layout",
         ":image/packed",
-        ":image/picture_set",
         ":splits",
         ":targets",
         "//base:random",
@@ -318,7 +318,7 @@ unit(
     copts = ["-O3"],
     # .bazelrc names it.
     unity = False,
-    deps = [":image/picture"],
+    deps = [":image/image"],
 )
 
 unit(
@@ -338,8 +338,8 @@ unit(
         ":formats/idx",
         ":formats/numpy",
         ":image/generated",
+        ":image/image_source",
         ":image/mask_source",
-        ":image/picture_source",
         ":parsed",
         ":s3_source",
         ":table/parse_table",
@@ -586,7 +586,7 @@ unit(
 
 unit(
     name = "image/mask_colours",
-    deps = [":image/picture"],
+    deps = [":image/image"],
 )
 
 unit(
@@ -594,8 +594,8 @@ unit(
     deps = [
         ":file_tree",
         ":holdout",
+        ":image/image_set",
         ":image/mask_colours",
-        ":image/picture_set",
     ],
 )
 
@@ -625,7 +625,7 @@ unit(
 )
 
 unit(
-    name = "image/parse_pictures",
+    name = "image/parse_images",
     copts = UNHURRIED,
     deps = [
         ":image/packed",
@@ -646,7 +646,7 @@ unit(
     name = "parsed",
     copts = UNHURRIED,
     deps = [
-        ":image/picture_source",
+        ":image/image_source",
         ":table/table_set",
         ":text/token_set",
     ],

@@ -65,15 +65,15 @@ class Dataset {
   // Every label is below this.
   virtual int64_t classes() const = 0;
   virtual int32_t Label(int64_t index) const = 0;
-  // Pixels are in 0..1, with the same bits on every machine. DATA_LOSS means a corrupt picture.
+  // Pixels are in 0..1, with the same bits on every machine. DATA_LOSS means a corrupt image.
   virtual absl::Status Read(int64_t index, Image& image) const = 0;
-  // In place of a label, a sample may have a mask, of its picture's sides and one channel: each
+  // In place of a label, a sample may have a mask, of its image's sides and one channel: each
   // pixel's class, or kIgnoredPixel.
   virtual bool has_masks() const { return false; }
   virtual absl::Status ReadMask(int64_t /*index*/, Image& /*mask*/) const {
     return absl::UnimplementedError("has no masks");
   }
-  // Whether the sample is a picture file, and if so its bytes, of which a part can be decoded.
+  // Whether the sample is an image file, and if so its bytes, of which a part can be decoded.
   virtual absl::StatusOr<bool> ReadEncoded(int64_t /*index*/, std::string& /*bytes*/) const {
     return false;
   }
@@ -84,7 +84,7 @@ class Dataset {
   // Adds every byte that decides its samples and labels. Call it before any other thread reads.
   // From then on a sample is as it was hashed, or cannot be read.
   virtual absl::Status Hash(FileHasher& files, Sha256& hash) = 0;
-  // A picture file's name and size, and otherwise "".
+  // An image file's name and size, and otherwise "".
   virtual std::string IdentityOf(int64_t /*index*/) const { return ""; }
   // Where the labels come from, for messages.
   virtual std::string label_source() const = 0;

@@ -28,7 +28,7 @@ void Fill(Folder& folder, std::vector<Path>& above, FolderVisits& visits) {
       inner.push_back(std::move(name));
       continue;
     }
-    folder.has_data = folder.has_data || IsAnyPictureName(name) || IsTarName(name);
+    folder.has_data = folder.has_data || IsAnyImageName(name) || IsTarName(name);
     folder.files.push_back({std::move(name)});
   }
   if (error) folder.status = BadInput(folder.path.string(), ": ", error.message());
@@ -64,8 +64,8 @@ void CountUnused(const Folder& folder, const char* why, UnusedFiles& unused) {
   if (!folder.status.ok()) count("folder", "they cannot be read", folder.path);
   for (const Folder::File& file : folder.files) {
     if (file.used) continue;
-    const bool is_picture = IsAnyPictureName(file.name);
-    count(is_picture ? "image" : "other file", is_picture ? why : "", folder.path / file.name);
+    const bool is_image = IsAnyImageName(file.name);
+    count(is_image ? "image" : "other file", is_image ? why : "", folder.path / file.name);
   }
   for (const Folder& inner : folder.folders) CountUnused(inner, why, unused);
 }

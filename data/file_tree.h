@@ -46,9 +46,9 @@ struct Folder {
   absl::Status status;
   std::vector<File> files;
   std::vector<Folder> folders;
-  // Whether there is a picture of any format, or a tar file, at any depth.
+  // Whether there is an image of any format, or a tar file, at any depth.
   bool has_data = false;
-  // Why pictures at any depth are not used. It follows "since".
+  // Why images at any depth are not used. It follows "since".
   const char* why_unused = nullptr;
 };
 

@@ -33,7 +33,7 @@ absl::StatusOr<std::string> SampledFingerprint(const Splits& splits) {
     }
     for (int64_t index = 0; index < size; index += CeilDiv(size, kImagesSampled)) {
       const absl::StatusOr<bool> encoded = dataset->ReadEncoded(index, file);
-      // A picture that cannot be read is reported, or skipped, when its turn comes.
+      // An image that cannot be read is reported, or skipped, when its turn comes.
       if (!encoded.ok()) continue;
       if (*encoded) {
         add(file.data(), file.size());

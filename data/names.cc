@@ -45,13 +45,13 @@ bool IsHidden(const Path& path) {
   return name.starts_with('.') || name == "__MACOSX" || name == "@eaDir" || name == "lost+found";
 }
 
-bool IsPictureName(std::string_view name) {
+bool IsImageName(std::string_view name) {
   return HasExtension(
       name, {".jpg", ".jpeg", ".png", ".jpe", ".jfif", ".webp", ".tif", ".tiff", ".bmp", ".gif"});
 }
 
-bool IsAnyPictureName(std::string_view name) {
-  return IsPictureName(name) ||
+bool IsAnyImageName(std::string_view name) {
+  return IsImageName(name) ||
          HasExtension(name, {".ppm",    ".pgm",  ".pbm", ".pnm", ".pam",  ".pfm", ".heic",  ".heif",
                              ".avif",   ".jxl",  ".jp2", ".j2k", ".jpx",  ".dcm", ".dicom", ".nii",
                              ".nii.gz", ".fits", ".svg", ".psd", ".tga",  ".pcx", ".exr",   ".hdr",
@@ -59,10 +59,10 @@ bool IsAnyPictureName(std::string_view name) {
                              ".cr3",    ".nef",  ".arw", ".orf", ".raf",  ".rw2", ".svs"});
 }
 
-absl::Status UnreadablePicture(std::string_view name) {
+absl::Status UnreadableImage(std::string_view name) {
   const std::string format = absl::AsciiStrToUpper(name.substr(name.rfind('.') + 1));
   return BadInput(name, ": is an image in a format that lockstep does not read (", format,
-                  "); convert it to ", kPictureFormats);
+                  "); convert it to ", kImageFormats);
 }
 
 bool IsTableName(std::string_view name) {

@@ -21,12 +21,12 @@ bool HasExtension(std::string_view name, Names extensions);
 // Such as `.DS_Store`, `._a.jpg` and `__MACOSX`.
 bool IsHidden(const Path& path);
 
-// Of a format that lockstep reads, or of any picture format.
-bool IsPictureName(std::string_view name);
-bool IsAnyPictureName(std::string_view name);
-inline constexpr char kPictureFormats[] = "JPEG, PNG, WebP, TIFF, BMP or GIF";
+// Of a format that lockstep reads, or of any image format.
+bool IsImageName(std::string_view name);
+bool IsAnyImageName(std::string_view name);
+inline constexpr char kImageFormats[] = "JPEG, PNG, WebP, TIFF, BMP or GIF";
 // Names the file's format, and those that are read.
-absl::Status UnreadablePicture(std::string_view name);
+absl::Status UnreadableImage(std::string_view name);
 
 bool IsTableName(std::string_view name);
 // A tar file, compressed or not.

@@ -2,8 +2,8 @@
 
 #include <array>
 
+#include "data/image/image_source.h"
 #include "data/image/packed.h"
-#include "data/image/picture_source.h"
 #include "data/parse/cache.h"
 #include "data/table/table_set.h"
 #include "data/targets.h"
@@ -43,9 +43,9 @@ constexpr auto kParsedKinds = std::to_array<ParsedKind>({
      [](const v1::JobSpec& job, const KnownClasses& /*class_names*/, const v1::Inputs* trained) {
        return OpenTable(job, trained);
      }},
-    {"pictures", PicturesFolder,
+    {"pictures", ImagesFolder,
      [](const v1::JobSpec& job, const KnownClasses& class_names, const v1::Inputs* trained) {
-       return OpenPictures(job, class_names, trained, Unwatched);
+       return OpenImages(job, class_names, trained, Unwatched);
      }},
 });
 

@@ -32,7 +32,7 @@ absl::StatusOr<Path> MirrorIfAllowed(const S3Url& url, const S3Access& access) {
 absl::StatusOr<Path> FetchS3Data(const std::string& path, const S3Access& access) {
   ASSIGN_OR_RETURN(const S3Url url, S3Url::Parse(path));
   ASSIGN_OR_RETURN(Path copy, MirrorIfAllowed(url, access));
-  if (IsFolder(copy) || !IsTableName(path) || !NamesPictures(copy)) return copy;
+  if (IsFolder(copy) || !IsTableName(path) || !NamesImages(copy)) return copy;
   ASSIGN_OR_RETURN(const Path folder, MirrorIfAllowed(url.Parent(), access));
   return folder / url.Name();
 }

@@ -17,7 +17,7 @@ struct S3Access {
   Progress progress = Unwatched;
 };
 
-// The copy in the cache. A CSV manifest of pictures brings all that lies beside it.
+// The copy in the cache. A CSV manifest of images brings all that lies beside it.
 absl::StatusOr<Path> FetchS3Data(const std::string& path, const S3Access& access);
 
 // The root that lets a worker do that.

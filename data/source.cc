@@ -14,8 +14,8 @@
 #include "data/formats/shards.h"
 #include "data/formats/unpacked.h"
 #include "data/image/generated.h"
+#include "data/image/image_source.h"
 #include "data/image/mask_source.h"
-#include "data/image/picture_source.h"
 #include "data/names.h"
 #include "data/parsed.h"
 #include "data/s3_source.h"
@@ -95,10 +95,10 @@ absl::StatusOr<Splits> OpenUnwrapped(const v1::JobSpec& job, const OpenOptions& 
   if (splits && spec.has_eval_path())
     return BadInput("has its own test set, so data.eval_path does not apply");
   if (!splits) {
-    ASSIGN_OR_RETURN(
-        splits, task == job::Task::kSegmentation
-                    ? OpenMasked(spec, options.class_names, options.progress)
-                    : OpenPictures(job, options.class_names, options.trained, options.progress));
+    ASSIGN_OR_RETURN(splits,
+                     task == job::Task::kSegmentation
+                         ? OpenMasked(spec, options.class_names, options.progress)
+                         : OpenImages(job, options.class_names, options.trained, options.progress));
   }
   for (const Path& folder : splits->real_folders) RETURN_IF_ERROR(check(folder));
   return *std::move(splits);
@@ -127,7 +127,7 @@ absl::StatusOr<Splits> OpenPath(const v1::JobSpec& job, OpenOptions options) {
 
 job::Columns ColumnsOf(const v1::DataSpec& spec, const Splits& splits) {
   if (splits.table) return job::Columns::kFeatures;
-  if (spec.has_pictures()) return job::Columns::kPictures;
+  if (spec.has_pictures()) return job::Columns::kImages;
   return splits.train_tokens || splits.has_label_columns ? job::Columns::kLabels
                                                          : job::Columns::kNone;
 }

@@ -21,7 +21,7 @@ struct OpenOptions {
   std::function<absl::Status(const CatalogEntry&)> download;
   // False reads only what describes the data, which is much quicker.
   bool pixels = true;
-  // Those of a trained model, by which pictures' classes are then numbered. If it has none, folders
+  // Those of a trained model, by which images' classes are then numbered. If it has none, folders
   // that are named by numbers are those classes.
   std::optional<std::vector<std::string>> class_names;
   // Of unpacking archives.

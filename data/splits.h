@@ -27,7 +27,7 @@ struct Splits {
   std::shared_ptr<Dataset> eval;
   // Empty if the classes are only numbers.
   std::vector<std::string> class_names;
-  // Picture files that are not all of one small size.
+  // Image files that are not all of one small size.
   bool photographs = false;
   // Samples are read from their files when they are needed.
   bool on_disk = false;
@@ -45,7 +45,7 @@ struct Splits {
   std::shared_ptr<Targets> targets;
   // If the images are the rows of a table.
   std::shared_ptr<const TableEncoding> table;
-  // Pictures whose labels are from columns, which data.target can choose.
+  // Images whose labels are from columns, which data.target can choose.
   bool has_label_columns = false;
 };
 

@@ -23,12 +23,12 @@ int32_t EvenShardSize(int64_t batch, int64_t most) {
   }
 }
 
-int64_t PicturesOnGpu(int64_t pixels) {
+int64_t ImagesOnGpu(int64_t pixels) {
   return std::clamp<int64_t>(kGpuShardSize * kUsualPixels / std::max<int64_t>(1, pixels),
                              kUsualShardSize, kGpuShardSize);
 }
 
-// Of a training picture, as far as the job says.
+// Of a training image, as far as the job says.
 int64_t StatedPixels(const v1::DataSpec& data) {
   int64_t pixels = kUsualPixels;
   const auto take = [&](const auto& size) {
@@ -65,9 +65,8 @@ bool AsksForGpu(const v1::JobSpec& spec) {
 }
 
 int32_t DefaultShardSize(const v1::JobSpec& spec) {
-  return EvenShardSize(spec.batch_size(), AsksForGpu(spec)
-                                              ? PicturesOnGpu(StatedPixels(spec.data()))
-                                              : kUsualShardSize);
+  return EvenShardSize(spec.batch_size(),
+                       AsksForGpu(spec) ? ImagesOnGpu(StatedPixels(spec.data())) : kUsualShardSize);
 }
 
 int32_t TextShardSize(const v1::JobSpec& spec, double mean_tokens, int64_t most_tokens) {
@@ -85,10 +84,10 @@ int32_t TextShardSize(const v1::JobSpec& spec, double mean_tokens, int64_t most_
 }
 
 int32_t RecordShardSize(const v1::JobSpec& spec, int64_t integers, int64_t floats) {
-  // Beside pictures, many integers are a mask and not tokens.
+  // Beside images, many integers are a mask and not tokens.
   const int64_t tokens = floats > integers ? 1 : std::max<int64_t>(1, integers);
   return EvenShardSize(spec.batch_size(),
-                       std::min(PicturesOnGpu(floats / 3), CeilDiv(TokensInShard(spec), tokens)));
+                       std::min(ImagesOnGpu(floats / 3), CeilDiv(TokensInShard(spec), tokens)));
 }
 
 }  // namespace lockstep::job

@@ -14,7 +14,7 @@ inline constexpr int kUsualShardSize = 32;
 // Its device is `cuda` or `cuda:N`. What `auto` finds depends on the machine.
 bool AsksForGpu(const v1::JobSpec& spec);
 
-// For pictures of the size that the job states, and for whatever else has no rule below.
+// For images of the size that the job states, and for whatever else has no rule below.
 int32_t DefaultShardSize(const v1::JobSpec& spec);
 
 // For a job on text, once it is tokenised.

@@ -23,7 +23,7 @@ TEST(ShardSize, CutsEvenlyWhateverTheWorkers) {
   EXPECT_EQ(OnGpu({"workers=16"}), 128);
 }
 
-TEST(ShardSize, ShrinksForLargePictures) {
+TEST(ShardSize, ShrinksForLargeImages) {
   EXPECT_EQ(OnGpu({"data.synthetic.shape=[3,224,224]"}), 128);
   EXPECT_EQ(OnGpu({"data.synthetic.shape=[3,224,448]"}), 64);
   EXPECT_EQ(OnGpu({"data.transforms=[resize: 1024]"}), 32);

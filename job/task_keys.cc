@@ -23,7 +23,7 @@ absl::Status Refuse(Keys keys, std::string_view why) {
   return given == keys.end() ? absl::OkStatus() : BadInput(given->first, ": ", why);
 }
 
-absl::Status RefusePictureKeys(const v1::DataSpec& data, std::string_view why) {
+absl::Status RefuseImageKeys(const v1::DataSpec& data, std::string_view why) {
   return Refuse({{"data.transforms", !data.transforms().empty()},
                  {"data.train_transforms", !data.train_transforms().empty()},
                  {"data.eval_transforms", !data.eval_transforms().empty()},
@@ -93,7 +93,7 @@ absl::Status CheckTextKeys(const v1::JobSpec& spec) {
   }
   if (spec.model().pretrained() == "true")
     return BadInput("model.pretrained: true needs model.arch; name a repository or a folder");
-  // Until its configuration has been read, a repository may hold a model of pictures.
+  // Until its configuration has been read, a repository may hold a model of images.
   if (!spec.model().has_transformer() && !spec.model().has_config()) return absl::OkStatus();
   if (!data.has_path())
     return BadInput(
@@ -102,7 +102,7 @@ absl::Status CheckTextKeys(const v1::JobSpec& spec) {
   if (data.has_tokens() && !Sha256::IsDigest(data.tokens()))
     return BadInput("data.tokens: is filled in at submission; leave it out");
   constexpr char kWhy[] = "does not apply to this job on text";
-  RETURN_IF_ERROR(RefusePictureKeys(data, kWhy));
+  RETURN_IF_ERROR(RefuseImageKeys(data, kWhy));
   RETURN_IF_ERROR(CheckColumnKeys(data, Columns::kLabels));
   return Refuse({{"data.mixup", data.mixup() > 0},
                  {"data.balanced", data.balanced()},
@@ -126,7 +126,7 @@ void FillTaskDefaults(v1::JobSpec& spec) {
 absl::Status CheckColumnKeys(const v1::DataSpec& data, Columns columns) {
   RETURN_IF_ERROR(Refuse({{"data.target", !data.target().empty() && columns == Columns::kNone}},
                          "names a column, and this data has none; leave it out"));
-  RETURN_IF_ERROR(Refuse({{"data.image", data.has_image() && columns != Columns::kPictures}},
+  RETURN_IF_ERROR(Refuse({{"data.image", data.has_image() && columns != Columns::kImages}},
                          "goes only with Parquet files of images"));
   if (columns == Columns::kFeatures) return absl::OkStatus();
   return Refuse({{"data.ignore", !data.ignore().empty()},
@@ -156,7 +156,7 @@ absl::Status CheckTaskKeys(const v1::JobSpec& spec) {
   if (!spec.data().has_table()) return absl::OkStatus();
   if (!Sha256::IsDigest(spec.data().table()))
     return BadInput("data.table: is filled in at submission; leave it out");
-  return RefusePictureKeys(spec.data(), "does not apply to a table");
+  return RefuseImageKeys(spec.data(), "does not apply to a table");
 }
 
 }  // namespace lockstep::job

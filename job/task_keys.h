@@ -15,7 +15,7 @@ void FillTaskDefaults(v1::JobSpec& spec);
 absl::Status CheckTaskKeys(const v1::JobSpec& spec);
 
 // What the job's data has columns of. All but kNone include a column of labels.
-enum class Columns : uint8_t { kNone, kLabels, kPictures, kFeatures };
+enum class Columns : uint8_t { kNone, kLabels, kImages, kFeatures };
 
 // Names the first key that is for other columns.
 absl::Status CheckColumnKeys(const v1::DataSpec& data, Columns columns);

@@ -11,18 +11,18 @@ from torch import nn
 from tests.harness import write_job
 
 RANDOM = np.random.default_rng(0)
-PICTURES = RANDOM.integers(256, size=(7, 10, 14, 3), dtype=np.uint8)
-MASKS = PICTURES.argmax(3).astype(np.uint8)
+IMAGES = RANDOM.integers(256, size=(7, 10, 14, 3), dtype=np.uint8)
+MASKS = IMAGES.argmax(3).astype(np.uint8)
 # So that the shards have unlike numbers of pixels to learn.
 MASKS[:2, :7] = MASKS[5, :, :3] = 255
-INPUTS = torch.from_numpy(PICTURES).permute(0, 3, 1, 2).double() / 255
+INPUTS = torch.from_numpy(IMAGES).permute(0, 3, 1, 2).double() / 255
 PALETTE = np.zeros((256, 3), np.uint8)
 PALETTE[[1, 2, 255]] = (0, 128, 0), (128, 0, 0), (224, 224, 192)
 
 
-def write_pairs(root="pairs", picture="images/{}.png", mask="masks/{}.png", masks=MASKS):
-    for index, arrays in enumerate(zip(PICTURES, masks, strict=True)):
-        for name, array in zip((picture, mask), arrays, strict=True):
+def write_pairs(root="pairs", image="images/{}.png", mask="masks/{}.png", masks=MASKS):
+    for index, arrays in enumerate(zip(IMAGES, masks, strict=True)):
+        for name, array in zip((image, mask), arrays, strict=True):
             file = Path(root, name.format(index))
             file.parent.mkdir(parents=True, exist_ok=True)
             Image.fromarray(array).save(file)

@@ -172,11 +172,11 @@ absl::StatusOr<std::string> Load(const Json& it) {
 absl::StatusOr<std::string> Decode(const Json& it, const model::StoredTensors& given) {
   const std::vector<int64_t> sides = it.at("box");
   const data::Box box = {{sides.at(0), sides.at(1)}, {sides.at(2), sides.at(3)}};
-  data::Picture picture;
-  RETURN_IF_ERROR(data::DecodePicture(given.at("0").bytes, picture, box));
+  data::RgbImage decoded;
+  RETURN_IF_ERROR(data::DecodeImage(given.at("0").bytes, decoded, box));
   std::vector<uint8_t> pixels;
   for (int64_t row = box.rows.begin; row < box.rows.end; ++row) {
-    std::copy_n(&picture.rgb[picture.OffsetOf(row, box.columns.begin)], 3 * box.columns.size(),
+    std::copy_n(&decoded.rgb[decoded.OffsetOf(row, box.columns.begin)], 3 * box.columns.size(),
                 std::back_inserter(pixels));
   }
   return model::SerializeSafetensors(

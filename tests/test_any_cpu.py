@@ -36,7 +36,7 @@ RECIPE = {
     "eval": {"every_epochs": 50, "max_batches": 1},
     "device": "cpu",
 }
-PICTURES = {
+IMAGES = {
     "synthetic": {"shape": [3, 12, 12], "classes": 10, "samples": 40},
     "train_transforms": [
         {"random_resized_crop": {"size": [12], "interpolation": "bicubic"}},
@@ -61,7 +61,7 @@ def cnn(precision):
     wide = [{"conv2d": {"out_channels": 32, "kernel_size": 3, "padding": 1, "stride": 2}}, "relu"]
     layers = AWKWARD_JOB["model"]["layers"]
     model = {"layers": [*layers[:3], *wide, *layers[3:]]}
-    job = write_job("job.yaml", **RECIPE, model=model, data=PICTURES, precision=precision)
+    job = write_job("job.yaml", **RECIPE, model=model, data=IMAGES, precision=precision)
     return run_json("train", job, "--out", "run")
 
 
@@ -73,14 +73,14 @@ class VisionTransformer(nn.Module):
         self.block = nn.TransformerEncoderLayer(24, 2, 40, 0.1, "gelu", batch_first=True)
         self.head = nn.Linear(24, 10)
 
-    def forward(self, pictures):
-        tokens = self.patches(pictures).flatten(2).transpose(1, 2) + self.positions
+    def forward(self, images):
+        tokens = self.patches(images).flatten(2).transpose(1, 2) + self.positions
         return self.head(self.block(tokens).mean(1))
 
 
 def vit(precision):
     module = with_exact_weights(VisionTransformer())
-    return lockstep.fit(module, PICTURES, out="run", precision=precision, **RECIPE).summary
+    return lockstep.fit(module, IMAGES, out="run", precision=precision, **RECIPE).summary
 
 
 def llama(precision):

@@ -27,7 +27,7 @@ from tests.harness import (
     wait_until,
     write_job,
 )
-from tests.pictures import picture_job, write_classes, write_shard
+from tests.images import image_job, write_classes, write_shard
 
 
 class Disk:
@@ -256,7 +256,7 @@ def test_a_client_that_stops_reading_or_writing_is_cut_off(start_cluster):
     assert [it.name for it in Path("state/artifacts").iterdir()] == ["a" * 64]
 
 
-@pytest.mark.parametrize("change", ["picture", "deletion", "shard", "array"])
+@pytest.mark.parametrize("change", ["image", "deletion", "shard", "array"])
 def test_data_that_changes_in_mid_run_fails_the_job_and_its_checkpoint_stays(cluster, change):
     written = write_classes("data")
     file, path = written[5][0], "data"
@@ -266,7 +266,7 @@ def test_data_that_changes_in_mid_run_fails_the_job_and_its_checkpoint_stays(clu
         np.save(file := Path("data/x_train.npy"), random_split(40)[0])
         np.save("data/y_train.npy", np.arange(40) % 3)
     cluster.add("worker", "--data-root", ".")
-    run("submit", picture_job(path, {"holdout": 0}, checkpoint={"every_steps": 50}), *FOR_EVER)
+    run("submit", image_job(path, {"holdout": 0}, checkpoint={"every_steps": 50}), *FOR_EVER)
     status_when("1", lambda summary: summary["checkpoints"])
     if change == "deletion":
         file.unlink()

@@ -12,13 +12,13 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from lockstep._table import parse, pictures
+from lockstep._table import images, parse
 from lockstep._text.corpus import Corpus
 from lockstep._text.errors import BadInput
 from lockstep._text.tokenizer import Tokenizer
+from tests.images import write_classes
 from tests.language import chats, labelled, tokenizer_of, write_records
-from tests.pictures import write_classes
-from tests.test_parquet_pictures import publish
+from tests.test_parquet_images import publish
 from tests.test_tables import houses
 
 DAMAGES = int(os.environ.get("DAMAGES", "100"))
@@ -67,9 +67,9 @@ def text(task):
     ).write()
 
 
-def parquet_pictures(file, out):
-    settings = pictures.Settings("classification", "", [], {"train": [file]}, False, [])
-    pictures.Extractor(settings, {"train": [file]}, lambda _: None).write(out)
+def parquet_images(file, out):
+    settings = images.Settings("classification", "", [], {"train": [file]}, False, [])
+    images.Extractor(settings, {"train": [file]}, lambda _: None).write(out)
 
 
 def write_sample(file):
@@ -77,7 +77,7 @@ def write_sample(file):
     kind, extension = file.split(".")
     if kind == "pictures":
         publish(file, write_classes("photos", 1, size=(2, 2)))
-        return parquet_pictures
+        return parquet_images
     if kind == "chats":
         write_records(file, chats(3))
         return text("causal_lm")

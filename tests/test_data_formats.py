@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from tests.harness import ROOT, refusal, result, run, run_json
-from tests.pictures import COLOURS, SMALL_MODEL, picture, picture_job, write_classes, write_shard
+from tests.images import COLOURS, SMALL_MODEL, image, image_job, write_classes, write_shard
 
 
 @pytest.fixture
@@ -19,10 +19,10 @@ def splits():
 
 
 def trained(path, *flags, **data):
-    return result(run_json("train", picture_job(path, data), *flags))
+    return result(run_json("train", image_job(path, data), *flags))
 
 
-def test_every_layout_of_the_same_pictures_trains_alike(splits):
+def test_every_layout_of_the_same_images_trains_alike(splits):
     expected = trained("data")
     assert expected[2]["samples"] == 9
     assert trained("data/train", eval_path="data/val") == expected
@@ -85,7 +85,7 @@ def test_a_list_reads_alike_however_it_was_saved(head, row, encoding):
 def test_a_bad_row_is_named_by_its_line(row, words):
     write_classes("data", 1)
     Path("list.csv").write_text(f"file,label\ndata/blue/000.png,blue\n\n{row}\n")
-    line = refusal("train", picture_job("list.csv"))
+    line = refusal("train", image_job("list.csv"))
     assert "list.csv:4" in line
     assert words in line
 
@@ -93,14 +93,12 @@ def test_a_bad_row_is_named_by_its_line(row, words):
 def test_two_spellings_of_a_label_are_pointed_out():
     rows = [f"{file},{name}" for file, name in write_classes("data", 3, ["green", "red"])]
     Path("list.csv").write_text("\n".join(rows).replace(",red", ",Red", 1))
-    assert (
-        '"Red" and "red" are taken as two classes' in run("train", picture_job("list.csv")).stderr
-    )
+    assert '"Red" and "red" are taken as two classes' in run("train", image_job("list.csv")).stderr
 
 
 def test_a_holdout_follows_its_own_seed_and_has_every_class():
     write_classes("data", 10)
-    job = picture_job("data", {"holdout": 0.3})
+    job = image_job("data", {"holdout": 0.3})
 
     run("train", job, "--set=max_steps=1", "--out=run")
 
@@ -116,42 +114,42 @@ def test_a_holdout_follows_its_own_seed_and_has_every_class():
 
 def test_classes_follow_the_training_set(splits):
     shutil.rmtree("data/val/blue")
-    summary = run_json("train", picture_job("data", epochs=15))
+    summary = run_json("train", image_job("data", epochs=15))
     assert (summary["eval"]["samples"], summary["eval"]["top1"]) == (6, 1)
     Path("data/val/red").rename("data/val/rad")
     assert "which the training set does not" in refusal("train", "job.yaml")
 
 
-def test_a_label_outside_the_models_range_names_its_picture(splits):
+def test_a_label_outside_the_models_range_names_its_image(splits):
     model = {"layers": [*SMALL_MODEL["layers"][:-1], {"linear": 2}]}
-    line = refusal("train", picture_job("data", model=model))
+    line = refusal("train", image_job("data", model=model))
     assert "red/000.png has the label 2, outside the model's range of 0 to 1" in line
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF"])
-def test_a_corrupt_picture_is_named_or_skipped(splits, kind):
+def test_a_corrupt_image_is_named_or_skipped(splits, kind):
     whole = io.BytesIO()
-    picture().save(whole, kind)
+    image().save(whole, kind)
     broken = Path("data/train/green/003.png")
     broken.write_bytes(whole.getvalue()[:-40])
-    assert "green/003.png" in run("train", picture_job("data"), code=2).stderr
+    assert "green/003.png" in run("train", image_job("data"), code=2).stderr
 
-    summary = run_json("train", picture_job("data", {"skip_corrupt": True}), "--workers", 2)
+    summary = run_json("train", image_job("data", {"skip_corrupt": True}), "--workers", 2)
     assert summary["skipped_images"] == 1
     shutil.copy("data/train/green/004.png", broken)
     assert result(summary) == trained("data")
 
 
-def test_a_picture_beyond_the_limit_is_refused_from_its_header(splits):
+def test_an_image_beyond_the_limit_is_refused_from_its_header(splits):
     Image.new("1", (12000, 12000)).save("data/train/red/000.png")
-    done = run("train", picture_job("data", {"transforms": [{"resize": [12, 12]}]}), code=2)
+    done = run("train", image_job("data", {"transforms": [{"resize": [12, 12]}]}), code=2)
     assert "red/000.png" in done.stderr
     assert "limit" in done.stderr
 
 
 def test_photographs_get_the_usual_transforms():
     write_classes("data", 2, size=(300, 200), extension="jpg")
-    run("train", picture_job("data", epochs=1), "--out", "run")
+    run("train", image_job("data", epochs=1), "--out", "run")
     recorded = Path("run/job.yaml").read_text()
     for words in ("random_resized_crop", "random_horizontal_flip", "256", "center_crop", "0.485"):
         assert words in recorded
@@ -161,7 +159,7 @@ def test_photographs_get_the_usual_transforms():
     ("names", "coarse"),
     [(("data_batch_1.bin", "test_batch.bin"), b""), (("train.bin", "test.bin"), b"\7")],
 )
-def test_cifar_files_train_like_the_same_pictures(names, coarse):
+def test_cifar_files_train_like_the_same_images(names, coarse):
     Path("cifar").mkdir()
     for name, split, first in zip(names, ("train", "val"), (0, 100), strict=True):
         records = [
@@ -173,10 +171,10 @@ def test_cifar_files_train_like_the_same_pictures(names, coarse):
         Path("cifar", name).write_bytes(b"".join(records))
     assert trained("cifar") == trained("data")
     Path("cifar", names[0]).write_bytes(records[0][:-1])
-    assert f"{names[0]}: is not whole records" in refusal("train", picture_job("cifar"))
+    assert f"{names[0]}: is not whole records" in refusal("train", image_job("cifar"))
 
 
-def test_the_cifar_example_learns_real_pictures(real_data):
+def test_the_cifar_example_learns_real_images(real_data):
     real_data("cifar10")
     job = ROOT / "examples/cifar10_resnet.yaml"
     run("train", job, "--set=epochs=1", "--set=optimizer.lr=0.02", "--set=device=cpu", "--out=run")
@@ -187,9 +185,9 @@ def test_the_cifar_example_learns_real_pictures(real_data):
 
 def test_what_is_no_data_set_is_refused_with_what_would_be():
     Path("empty").mkdir()
-    assert "no table of their labels, no tar shards" in refusal("train", picture_job("empty"))
+    assert "no table of their labels, no tar shards" in refusal("train", image_job("empty"))
     written = write_classes("one", names=["red"])
-    assert "holds only the class" in refusal("train", picture_job("one"))
+    assert "holds only the class" in refusal("train", image_job("one"))
     write_shard("cut.tar", written)
     Path("cut.tar").write_bytes(Path("cut.tar").read_bytes()[:7000])
-    assert "cut.tar: is cut short" in refusal("train", picture_job("cut.tar"))
+    assert "cut.tar: is cut short" in refusal("train", image_job("cut.tar"))

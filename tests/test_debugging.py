@@ -23,7 +23,7 @@ from tests.harness import (
     run_json,
     write_job,
 )
-from tests.pictures import SMALL_MODEL, as_batch, picture_job, write_classes
+from tests.images import SMALL_MODEL, as_batch, image_job, write_classes
 from tests.torch_steps import torch_step
 
 
@@ -120,12 +120,12 @@ def test_a_step_is_replayed_to_the_bit():
 
 
 @pytest.mark.parametrize("flags", [(), ("--workers=2",), ("--workers=2", "--servers=2")])
-def test_statistics_the_picture_and_the_gradients_norm_are_pytorchs(flags):
+def test_statistics_the_image_and_the_gradients_norm_are_pytorchs(flags):
     images, labels = as_batch(write_classes("data", 4))
     torch.manual_seed(0)
     model = build_model({"model": SMALL_MODEL}, (3, 12, 12))
     save_file(model.state_dict(), "start.safetensors")
-    job = picture_job("data", {"holdout": 0, "shuffle": False}, epochs=1)
+    job = image_job("data", {"holdout": 0, "shuffle": False}, epochs=1)
     summary = run_json("train", job, *flags, "--set=model.weights=start.safetensors", "--out=run")
     replayed = run_json("replay", "run", "--step=1")
 

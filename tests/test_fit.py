@@ -15,7 +15,7 @@ from torch import nn
 import lockstep
 from lockstep.convert import convert
 from tests.harness import result, run_json
-from tests.pictures import as_batch, write_classes
+from tests.images import as_batch, write_classes
 from tests.torch_steps import assert_same_update, torch_step, use_our_dropout
 
 ONE_STEP = {"epochs": 1, "seed": 0, "optimizer": {"kind": "sgd", "lr": 0.1, "weight_decay": 0.1}}
@@ -47,10 +47,10 @@ LEARN = {"epochs": 15, "batch_size": 12, "optimizer": {"kind": "adam", "lr": 0.0
 
 
 def test_a_module_comes_back_with_the_accuracy_that_was_reported(capsys):
-    write_classes("pictures/train")
-    images, labels = as_batch(write_classes("pictures/val", first=50))
+    write_classes("images/train")
+    images, labels = as_batch(write_classes("images/val", first=50))
     module = convnet().eval()
-    fitted = lockstep.fit(module, data="pictures", out="run", **LEARN)
+    fitted = lockstep.fit(module, data="images", out="run", **LEARN)
     assert_scores_as_reported(module, fitted, images, labels)
     assert module[1].num_batches_tracked == fitted.summary["steps"] == 30
     assert "| 30/30 " in capsys.readouterr().err
@@ -59,7 +59,7 @@ def test_a_module_comes_back_with_the_accuracy_that_was_reported(capsys):
 
 def test_a_dataset_trains_on_a_cluster(cluster):
     cluster.add("worker")
-    images, labels = as_batch(write_classes("pictures"))
+    images, labels = as_batch(write_classes("images"))
     module, dataset = convnet(), torch.utils.data.TensorDataset(images, labels)
     address = cluster.coordinator.address
     fitted = lockstep.fit(module, dataset, eval_data=(images, labels), coordinator=address, **LEARN)
@@ -67,7 +67,7 @@ def test_a_dataset_trains_on_a_cluster(cluster):
 
 
 def test_a_run_of_arrays_can_be_used_and_repeated_in_its_folder():
-    data, module = as_batch(write_classes("pictures")), convnet()
+    data, module = as_batch(write_classes("images")), convnet()
     twin = copy.deepcopy(module)
     fitted = lockstep.fit(module, data, out="run", **LEARN)
     assert run_json("evaluate", "run")["eval"] == fitted.summary["eval"]
@@ -79,7 +79,7 @@ def test_a_refused_call_leaves_the_earlier_run_as_it_was(other):
     def contents():
         return {path: path.is_file() and path.read_bytes() for path in Path("run").rglob("*")}
 
-    (images, labels), module = as_batch(write_classes("pictures")), convnet()
+    (images, labels), module = as_batch(write_classes("images")), convnet()
     lockstep.fit(copy.deepcopy(module), (images, labels), out="run", epochs=1)
     before = contents()
     with pytest.raises(lockstep.Error, match="holds the weights of a different job"):
@@ -93,8 +93,8 @@ def test_a_refused_call_leaves_the_earlier_run_as_it_was(other):
 
 
 def test_data_and_eval_data_must_be_of_one_kind():
-    arrays = as_batch(write_classes("pictures"))
-    for data, eval_data in (("pictures", arrays), (arrays, "pictures")):
+    arrays = as_batch(write_classes("images"))
+    for data, eval_data in (("images", arrays), (arrays, "images")):
         with pytest.raises(lockstep.Error, match="eval_data: must be"):
             lockstep.fit(convnet(), data, eval_data=eval_data)
 

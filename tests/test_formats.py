@@ -124,7 +124,7 @@ def test_a_queued_job_opens_with_its_uploaded_table(start_cluster):
     assert result(run_json("watch", "1")) == result(run_json("train", FORMATS / "0.9.0/job.yaml"))
 
 
-def test_a_checkpoint_in_parts_and_uploaded_parquet_pictures_open(start_cluster):
+def test_a_checkpoint_in_parts_and_uploaded_parquet_images_open(start_cluster):
     old = FORMATS / "0.10.0"
     shutil.copytree(old / "state", "state")
     restore(Path("state/jobs.sql"), "state")
@@ -213,7 +213,7 @@ def test_credentials_open(start_cluster, monkeypatch, release):
     assert [it["role"] for it in accounts if it["account"] == "prometheus"] == ["metrics"]
 
 
-def test_a_run_on_pictures_resumes_with_its_defaults_unless_they_now_read_differently():
+def test_a_run_on_images_resumes_with_its_defaults_unless_they_now_read_differently():
     shutil.unpack_archive(FORMATS / "0.4.0/pictures.tar.gz", filter="data")
     Path("run/job.yaml").write_text(
         Path("run/job.yaml").read_text().replace("/srv", str(Path.cwd()))

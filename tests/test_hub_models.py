@@ -14,7 +14,7 @@ from safetensors.torch import load_file, save_file
 
 from tests.arrays import assert_same_logits, our_logits
 from tests.harness import refusal, run, run_json
-from tests.pictures import SMALL_MODEL, picture_job, write_classes
+from tests.images import SMALL_MODEL, image_job, write_classes
 from tests.probe import run_probe
 from tests.test_zoo import make_lively
 
@@ -22,14 +22,14 @@ full = pytest.mark.full
 
 
 @pytest.fixture
-def pictures():
+def images():
     torch.manual_seed(0)
     return [Image.open(file) for file, _ in write_classes("data", 1, size=(50, 40))]
 
 
 def hub_job(name="saved", **changes):
     settings = {"model": {"pretrained": name}, "batch_size": 3, "shard_size": 3, "epochs": 1}
-    return picture_job("data", {"holdout": 0}, **settings | changes)
+    return image_job("data", {"holdout": 0}, **settings | changes)
 
 
 def assert_is_the_peer(arch, logits_of, inputs, name="saved"):
@@ -49,11 +49,11 @@ def assert_is_the_peer(arch, logits_of, inputs, name="saved"):
         shutil.rmtree(large, ignore_errors=True)
 
 
-def save_timm(name, pictures, classes=3):
+def save_timm(name, images, classes=3):
     """Returns the model, and the images as timm prepares them for it."""
     model = timm.create_model(name, num_classes=classes)
     prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
-    inputs = torch.stack([prepare(it) for it in pictures])
+    inputs = torch.stack([prepare(it) for it in images])
     make_lively(model, inputs)
     Path("saved").mkdir()
     timm.models._hub.save_for_hf(model, "saved", safe_serialization=True)
@@ -75,8 +75,8 @@ def save_timm(name, pictures, classes=3):
         pytest.param("vit_base_patch32_224", "vit_b_32", marks=full),
     ],
 )
-def test_a_model_of_timms(pictures, name, arch):
-    assert_is_the_peer(arch, *save_timm(name, pictures))
+def test_a_model_of_timms(images, name, arch):
+    assert_is_the_peer(arch, *save_timm(name, images))
 
 
 RESNET18 = {"layer_type": "basic", "depths": [2] * 4, "hidden_sizes": [64, 128, 256, 512]}
@@ -94,11 +94,11 @@ RESNET18 = {"layer_type": "basic", "depths": [2] * 4, "hidden_sizes": [64, 128, 
     ],
     ids=["resnet", "swin", "convnext", "vit"],
 )
-def test_a_model_of_transformers(pictures, family, settings, processor, options, arch):
+def test_a_model_of_transformers(images, family, settings, processor, options, arch):
     config = transformers.AutoConfig.for_model(family, num_labels=3, **settings)
     model = transformers.AutoModelForImageClassification.from_config(config)
     processor = getattr(transformers, f"{processor}ImageProcessor")(**options)
-    inputs = processor(pictures, return_tensors="pt").pixel_values
+    inputs = processor(images, return_tensors="pt").pixel_values
     make_lively(model, inputs)
     model.eval().save_pretrained("saved")
     processor.save_pretrained("saved")
@@ -111,16 +111,16 @@ def test_a_model_of_transformers(pictures, family, settings, processor, options,
     [("microsoft/resnet-50", "resnet50"), ("google/vit-base-patch16-224", "vit_b_16")],
 )
 def test_a_published_model(real_hub, name, arch):
-    pictures = [Image.open(file) for file, _ in write_classes("data", 1, size=(50, 40))]
+    images = [Image.open(file) for file, _ in write_classes("data", 1, size=(50, 40))]
     for number, folder in enumerate(sorted(Path("data").iterdir())):
         folder.rename(f"data/{number}")
     model = transformers.AutoModelForImageClassification.from_pretrained(name)
-    inputs = transformers.AutoImageProcessor.from_pretrained(name)(pictures, return_tensors="pt")
+    inputs = transformers.AutoImageProcessor.from_pretrained(name)(images, return_tensors="pt")
     assert_is_the_peer(arch, lambda images: model(images).logits, inputs.pixel_values, name)
 
 
-def test_a_backbone_gets_a_head_and_its_run_can_be_repeated(pictures):
-    model, _ = save_timm("mobilenetv2_100", pictures, classes=0)
+def test_a_backbone_gets_a_head_and_its_run_can_be_repeated(images):
+    model, _ = save_timm("mobilenetv2_100", images, classes=0)
     small = "--set=data.transforms=[resize: [32, 32]]"
     done = run("train", hub_job(optimizer={"lr": 0}), small, "--out=run", "--json")
     assert "classifier.1.weight" in done.stderr
@@ -154,7 +154,7 @@ VIT = {"model_type": "vit", "num_channels": 3}
     ],
     ids=lambda it: it if isinstance(it, str) else "",
 )
-def test_what_the_zoo_does_not_compute_is_refused_by_name(pictures, config, message):
+def test_what_the_zoo_does_not_compute_is_refused_by_name(images, config, message):
     Path("saved").mkdir()
     Path("saved/config.json").write_text(json.dumps(config))
     line = refusal("train", hub_job())
@@ -162,7 +162,7 @@ def test_what_the_zoo_does_not_compute_is_refused_by_name(pictures, config, mess
     assert message in line
 
 
-def test_projections_that_cannot_be_joined_are_refused(pictures):
+def test_projections_that_cannot_be_joined_are_refused(images):
     Path("saved").mkdir()
     Path("saved/config.json").write_text(json.dumps(VIT))
     tensors = {"blocks.0.attn.query.bias": torch.ones(2), "blocks.0.attn.key.bias": torch.ones(3)}

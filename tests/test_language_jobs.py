@@ -92,7 +92,7 @@ def test_lora_survives_a_kill_on_workers_that_have_no_files_and_keep_its_base(cl
     assert run_json("generate", "fetched", "--prompt=cat", "--max-tokens=3")["tokens"]
 
 
-def test_lora_adapts_a_model_of_pictures():
+def test_lora_adapts_a_model_of_images():
     run("train", write_job("start.yaml"), "--out=start")
     job = write_job("job.yaml")
     flags = ("--set=model.weights=start/model.safetensors", "--set=model.lora={r: 2}")

@@ -37,7 +37,7 @@ def write(files):
         Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
 
 
-def pictures(pattern):
+def images(pattern):
     return {pattern.format(i=i, name=NAMES[i % 3], part=i % 2): i for i in ROWS}
 
 
@@ -91,16 +91,16 @@ def found(path):
 JSON_ROW = '{{"file_name": "{i}.png", "label": "{name}"}}'
 READ = {
     "hugging face": (
-        pictures("d/train/{i}.png")
-        | pictures("d/test/{i}.png")
+        images("d/train/{i}.png")
+        | images("d/test/{i}.png")
         | {f"d/{split}/metadata.jsonl": table("", JSON_ROW) for split in ("train", "test")},
         EACH,
         12,
         0,
     ),
     "hugging face, one table": (
-        pictures("d/data/train/{i}.png")
-        | pictures("d/data/test/{i}.png")
+        images("d/data/train/{i}.png")
+        | images("d/data/test/{i}.png")
         | {
             "d/metadata.csv": table(
                 "file_name,label", "data/train/{i}.png,{name}\ndata/test/{i}.png,{name}"
@@ -111,16 +111,16 @@ READ = {
         0,
     ),
     "parts": (
-        pictures("d/part{part}/{i}.png")
+        images("d/part{part}/{i}.png")
         | {"d/metadata.csv": table("file_name,label", "part{part}/{i}.png,{name}")},
         EACH,
         0,
         0,
     ),
-    "loose test set": (pictures("d/{name}/{i}.png") | pictures("d/test/{i}.png"), EACH, 0, 12),
+    "loose test set": (images("d/{name}/{i}.png") | images("d/test/{i}.png"), EACH, 0, 12),
     "kaggle, ids": (
-        pictures("d/train_images/a{i}.png")
-        | pictures("d/test_images/a{i}.png")
+        images("d/train_images/a{i}.png")
+        | images("d/test_images/a{i}.png")
         | {
             "d/train.csv": table("id_code,diagnosis", "a{i},{name}"),
             "d/test.csv": table("id_code,width", "a{i},4"),
@@ -131,35 +131,35 @@ READ = {
         12,
     ),
     "kaggle, doubled folders": (
-        pictures("d/x/seg_train/seg_train/{name}/{i}.png")
-        | pictures("d/x/seg_test/seg_test/{name}/{i}.png")
-        | pictures("d/x/seg_pred/seg_pred/{i}.png"),
+        images("d/x/seg_train/seg_train/{name}/{i}.png")
+        | images("d/x/seg_test/seg_test/{name}/{i}.png")
+        | images("d/x/seg_pred/seg_pred/{i}.png"),
         EACH,
         12,
         12,
     ),
     "kaggle, masks in classes": (
-        pictures("d/{name}/images/{i}.png") | dict.fromkeys(pictures("d/{name}/masks/{i}.png"), 0),
+        images("d/{name}/images/{i}.png") | dict.fromkeys(images("d/{name}/masks/{i}.png"), 0),
         EACH,
         0,
         12,
     ),
     "masks beside images": (
-        pictures("d/{name}/{i}.png") | dict.fromkeys(pictures("d/{name}/{i}_mask.png"), 0),
+        images("d/{name}/{i}.png") | dict.fromkeys(images("d/{name}/{i}_mask.png"), 0),
         EACH,
         0,
         12,
     ),
     "fastai": (
-        pictures("d/train/{i}.png")
+        images("d/train/{i}.png")
         | {"d/labels.csv": table("name,label,is_valid", "{i},{name},{late}")},
         {name: 3 for name in NAMES},
         3,
         0,
     ),
     "roboflow": (
-        pictures("d/train/{i}.png")
-        | pictures("d/valid/{i}.png")
+        images("d/train/{i}.png")
+        | images("d/valid/{i}.png")
         | {
             f"d/{split}/_classes.csv": table("filename, cat, dog, fox", "{i}.png,{hot}")
             for split in ("train", "valid")
@@ -169,7 +169,7 @@ READ = {
         0,
     ),
     "splits in classes": (
-        pictures("d/{name}/train/{i}.png") | pictures("d/{name}/val/{i}.png"),
+        images("d/{name}/train/{i}.png") | images("d/{name}/val/{i}.png"),
         EACH,
         12,
         0,
@@ -230,8 +230,8 @@ def test_a_layout_is_read_as_it_was_meant(layout):
     assert found("d") == {"classes": classes, "evaluated": evaluated, "left_out": left_out}
 
 
-FLAT = pictures("d/{i}.png")
-CLASSES = pictures("d/{name}/{i}.png")
+FLAT = images("d/{i}.png")
+CLASSES = images("d/{name}/{i}.png")
 REFUSED = {
     "NaN": (
         FLAT | {"d/a.csv": table("file,label", "{i}.png,{name}").replace("4.png,dog", "4.png,NaN")},
@@ -270,14 +270,14 @@ REFUSED = {
         FLAT | {"d/a.csv": table("image,mask", "{i}.png,{part}.png")},
         "as for segmentation",
     ),
-    "pairs": (pictures("d/images/{i}.png") | pictures("d/masks/{i}.png"), "images/ beside masks/"),
+    "pairs": (images("d/images/{i}.png") | images("d/masks/{i}.png"), "images/ beside masks/"),
     "no labels": (
-        pictures("d/train/{i}.png") | pictures("d/test/{i}.png"),
+        images("d/train/{i}.png") | images("d/test/{i}.png"),
         "no table of their labels",
     ),
-    "a loose validation set": (CLASSES | pictures("d/val/{i}.png"), "if it is a class"),
+    "a loose validation set": (CLASSES | images("d/val/{i}.png"), "if it is a class"),
     "train among classes": (
-        pictures("d/train/{part}/{i}.png") | pictures("d/car/{part}/{i}.png"),
+        images("d/train/{part}/{i}.png") | images("d/car/{part}/{i}.png"),
         "the training set or a class",
     ),
     "a table that disagrees": (
@@ -285,7 +285,7 @@ REFUSED = {
         "otherwise than the folders",
     ),
     "tables in parts": (
-        pictures("d/p{part}/{i}.png")
+        images("d/p{part}/{i}.png")
         | {"d/p0/metadata.csv": table("file,label", "{i}.png,{name}", ROWS[::2])},
         "gives several labels",
     ),
@@ -351,7 +351,7 @@ def draw_layout(draw, root):
     return {"classes": sizes[0], "evaluated": evaluated, "left_out": strays + unused}
 
 
-def test_each_picture_of_a_drawn_layout_is_trained_evaluated_or_reported():
+def test_each_image_of_a_drawn_layout_is_trained_evaluated_or_reported():
     first = int(os.environ.get("SEED", "0"))
     for seed in range(first, first + int(os.environ.get("LAYOUTS", "30"))):
         expected = draw_layout(random.Random(seed), f"d{seed}")
@@ -363,7 +363,7 @@ def test_each_picture_of_a_drawn_layout_is_trained_evaluated_or_reported():
 
 @pytest.mark.parametrize("kind", ["zip", "tar", "gztar"])
 def test_an_archive_trains_as_its_folder_does_and_follows_a_change(kind):
-    write(pictures("set/caf\u00e9/train/{name}/{i}.png"))
+    write(images("set/caf\u00e9/train/{name}/{i}.png"))
     for _ in range(2):
         archive = shutil.make_archive("packed", kind, "set")
         assert result(run_json("train", job_on(archive))) == result(

@@ -12,7 +12,7 @@ import pytest
 
 import lockstep
 from tests.harness import AWKWARD_JOB, run, write_idx, write_job
-from tests.pictures import picture, picture_job, write_classes
+from tests.images import image, image_job, write_classes
 
 # A sanitizer maps terabytes for itself.
 CAP = () if "ASAN_OPTIONS" in os.environ else ("prlimit", f"--data={512 << 20}", "--cpu=20")
@@ -74,9 +74,9 @@ def test_the_settings_of_all_unfinished_sweeps(cluster):
     assert caught.value.code == "RESOURCE_EXHAUSTED"
 
 
-def test_a_pictures_pixels_and_bytes():
-    run("train", picture_job(write_classes("data")[0][0].parent.parent), "--out", "run")
-    picture().save(file := io.BytesIO(), "png")
+def test_an_images_pixels_and_bytes():
+    run("train", image_job(write_classes("data")[0][0].parent.parent), "--out", "run")
+    image().save(file := io.BytesIO(), "png")
     png = bytearray(file.getvalue())
     png[16:24] = struct.pack(">II", 60_000, 60_000)
     png[29:33] = struct.pack(">I", zlib.crc32(png[12:29]))
@@ -97,21 +97,21 @@ def test_a_pictures_pixels_and_bytes():
     ids=["size", "row", "quotes", "open quote"],
 )
 def test_a_list(size, start, words):
-    picture().save("a.png")
+    image().save("a.png")
     sparse("list.csv", size or len(start), start)
-    assert words in refused("train", picture_job("list.csv"))
+    assert words in refused("train", image_job("list.csv"))
 
 
 def test_arrays():
     write_idx("idx", (np.zeros((2, 4, 4)), [0, 1]))
     header = struct.pack(">4I", 0x803, 1 << 20, 1 << 10, 1 << 10)
     Path("idx/train-images-idx3-ubyte.gz").write_bytes(gzip.compress(header))
-    assert "over the limit of 8" in refused("train", picture_job("idx"))
+    assert "over the limit of 8" in refused("train", image_job("idx"))
 
     Path("numpy").mkdir()
     np.save("numpy/y_train.npy", [0])
     np.lib.format.open_memmap("numpy/x_train.npy", "w+", np.uint8, (100_000_001, 1))
-    assert "the limits are 100,000,000 samples" in refused("train", picture_job("numpy"))
+    assert "the limits are 100,000,000 samples" in refused("train", image_job("numpy"))
 
 
 @pytest.mark.parametrize(
@@ -132,7 +132,7 @@ def test_an_upload(cluster):
     write_classes("data")
     for number in range(3):
         sparse(f"data/red/film{number}.png", 21 << 30)
-    assert "60" in refused("submit", picture_job("data"), "--upload-data")
+    assert "60" in refused("submit", image_job("data"), "--upload-data")
     assert not list(Path("state/artifacts").iterdir())
 
 

@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from tests.arrays import assert_same_logits, exported_output
 from tests.harness import refusal, result, run, run_json
-from tests.masks import INPUTS, MASKS, PALETTE, PICTURES, mask_job, twin, write_pairs
+from tests.masks import IMAGES, INPUTS, MASKS, PALETTE, mask_job, twin, write_pairs
 from tests.torch_steps import assert_same_update
 
 
@@ -40,7 +40,7 @@ def test_the_loss_is_that_of_the_whole_batch(loss):
     assert_same_update(start, load_file("run/model.safetensors"), module.state_dict(), 1e-3)
 
 
-def test_it_learns_from_crops_and_is_scored_and_used_on_whole_pictures():
+def test_it_learns_from_crops_and_is_scored_and_used_on_whole_images():
     crops = {"train_transforms": [{"random_crop": 6}]}
     job = mask_job(write_pairs(masks=PALETTE[MASKS]), crops, epochs=4, eval={"batch_size": 2})
     alone = run_json("train", job, "--out=run")
@@ -54,7 +54,7 @@ def test_it_learns_from_crops_and_is_scored_and_used_on_whole_pictures():
     assert alone["eval"]["miou"] == pytest.approx(metrics.jaccard_score(*pixels, average="macro"))
     assert alone["eval"]["dice"] == pytest.approx(metrics.f1_score(*pixels, average="macro"))
 
-    Image.fromarray(PICTURES[0, :5]).save("strip.bmp")
+    Image.fromarray(IMAGES[0, :5]).save("strip.bmp")
     answers = run_json("predict", "run", "pairs/images", "strip.bmp", "--out=found")
     found = {Path(it["file"]).stem: np.array(Image.open(it["mask"])) for it in answers}
     assert (np.stack([found[str(index)] for index in range(7)]) == PALETTE[guesses]).all()
@@ -63,7 +63,7 @@ def test_it_learns_from_crops_and_is_scored_and_used_on_whole_pictures():
     assert "--out" in refusal("predict", "run", "strip.bmp")
 
 
-def test_a_mask_comes_back_at_its_pictures_size():
+def test_a_mask_comes_back_at_its_images_size():
     run("train", mask_job(write_pairs(), {"transforms": [{"resize": [5, 7]}]}), "--out=run")
     (answer,) = run_json("predict", "run", "pairs/images/0.png", "--out=found")
     mask = np.array(Image.open(answer["mask"]))
@@ -98,8 +98,8 @@ def test_a_validation_folder_is_evaluated_on():
         ({"mask": "masks/x{}.png"}, "0.png: has no mask of the same name"),
         ({"mask": "masks/{}.jpg"}, "JPEG blurs"),
         ({"mask": "other/{}.png"}, "has no mask"),
-        ({"masks": PICTURES}, "resized with smoothing"),
-        ({"masks": PICTURES[..., 0]}, "resized with smoothing"),
+        ({"masks": IMAGES}, "resized with smoothing"),
+        ({"masks": IMAGES[..., 0]}, "resized with smoothing"),
         ({"masks": (MASKS % 255).astype(np.uint16)}, "only one class"),
         ({"masks": MASKS % 2}, "ends in 3 scores, but the data has 2 classes"),
     ],

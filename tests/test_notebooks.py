@@ -15,7 +15,7 @@ from torch import nn
 
 import lockstep
 from tests.harness import AWKWARD_JOB, ROOT, curves, result, run_json
-from tests.pictures import picture_job, write_classes
+from tests.images import image_job, write_classes
 
 pytestmark = pytest.mark.usefixtures("fit")
 
@@ -117,7 +117,7 @@ def test_predictions_are_of_samples_prepared_as_in_training():
 
 def test_files_are_predicted_by_the_program():
     written = write_classes("data")
-    done = lockstep.train(picture_job("data", epochs=15), progress=False)
+    done = lockstep.train(image_job("data", epochs=15), progress=False)
     assert done.predict("data") == run_json("predict", done.out, Path("data").absolute())
     assert [it["class"] for it in done.predict([written[0][0], written[-1][0]])] == ["blue", "red"]
 

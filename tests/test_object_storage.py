@@ -42,10 +42,10 @@ from tests.harness import (
     write_idx,
     write_job,
 )
+from tests.images import image_job, write_classes, write_shard
 from tests.language import chats, save_model, write_text_job
-from tests.pictures import picture_job, write_classes, write_shard
 from tests.s3 import ACCESS_KEY, REGION, SECRET_KEY, Proxy, Server
-from tests.test_parquet_pictures import publish
+from tests.test_parquet_images import publish
 from tests.test_tables import houses, save, table_job
 
 # Its weights go to the store directly, and its checkpoints in two parts.
@@ -79,15 +79,15 @@ def now_and_then(*faults):
     return lambda *_: None if next(turns) % 3 else draw.choice(faults)
 
 
-def test_pictures_and_weights_in_a_store_train_as_they_do_on_disk(bucket):
+def test_images_and_weights_in_a_store_train_as_they_do_on_disk(bucket):
     # More than a page of the listing, with names that need encoding.
     written = write_classes("train", 335)
     for (file, _), name in zip(written, ["a b+c", "ä&<ö>", "100%25", "q?=#'"], strict=False):
         file.rename(file.with_stem(name))
     write_classes("val", 2, first=400)
-    start = run_json("train", picture_job("val", {"holdout": 0}, batch_size=6), "--out=start")
+    start = run_json("train", image_job("val", {"holdout": 0}, batch_size=6), "--out=start")
     local = {"path": "train", "eval_path": "val"}
-    job = picture_job("train", local, epochs=1, batch_size=100, shard_size=50)
+    job = image_job("train", local, epochs=1, batch_size=100, shard_size=50)
     wanted = run_json("train", job, "--set=model.weights=start/model.safetensors")
 
     urls = {
@@ -109,10 +109,10 @@ def test_pictures_and_weights_in_a_store_train_as_they_do_on_disk(bucket):
     assert bucket.proxy.count("GET", ".png") == 1011
 
 
-def test_parquet_pictures_and_a_table_runs_encoding_come_from_a_store(bucket):
+def test_parquet_images_and_a_table_runs_encoding_come_from_a_store(bucket):
     publish("repo/data/train-00000-of-00001.parquet", write_classes("photos"))
-    wanted = run_json("train", picture_job("repo"))
-    assert result(run_json("train", picture_job(bucket.put("repo")))) == result(wanted)
+    wanted = run_json("train", image_job("repo"))
+    assert result(run_json("train", image_job(bucket.put("repo")))) == result(wanted)
 
     run("train", table_job(save(houses()), epochs=1), "--out", bucket / "first")
     model = {"arch": "mlp", "widths": [16], "weights": bucket / "first/model.safetensors"}
@@ -128,8 +128,8 @@ def test_manifests_archives_and_tables_in_a_store_train_as_they_do_on_disk(bucke
     save(houses(), "set/houses.csv")
     bucket.put("set")
     for path, write in [
-        ("set/labels.csv", picture_job),
-        ("set/packed.zip", picture_job),
+        ("set/labels.csv", image_job),
+        ("set/packed.zip", image_job),
         ("set/houses.csv", table_job),
     ]:
         wanted = run_json("train", write(path))
@@ -274,8 +274,8 @@ def test_a_store_with_tls_is_trusted_only_by_its_ca(bucket, minio):
 
 
 def test_a_run_in_a_store_is_a_runs_folder(bucket):
-    (picture, _), *_ = write_classes("photos")
-    job = picture_job("photos", checkpoint={"every_steps": 1})
+    (image, _), *_ = write_classes("photos")
+    job = image_job("photos", checkpoint={"every_steps": 1})
     wanted = run_json("train", job, "--out=local")
     url = bucket / "runs/a"
     assert url in run("train", job, "--out", url).stdout
@@ -288,7 +288,7 @@ def test_a_run_in_a_store_is_a_runs_folder(bucket):
 
     via = elsewhere()
     assert run_json("evaluate", url, via=via)["eval"] == wanted["eval"]
-    assert run("predict", url, picture, via=via).stdout == run("predict", "local", picture).stdout
+    assert run("predict", url, image, via=via).stdout == run("predict", "local", image).stdout
     run("export", url, "--onnx=model.onnx", via=via)
     assert bucket.proxy.count("GET", "/checkpoints/") == 0
     run("verify", url, via=via)
@@ -424,7 +424,7 @@ def relayed(cluster):
 def test_a_worker_reads_a_shard_that_is_one_object(bucket, cluster):
     write_shard("shard.tar", write_classes("photos"))
     cluster.add("worker", "--data-root", bucket / "data")
-    job = picture_job("shard.tar")
+    job = image_job("shard.tar")
     run("submit", job, f"--set=data.path={bucket.put('shard.tar', 'data/shard.tar')}")
     assert result(run_json("watch", "1")) == result(run_json("train", job))
 

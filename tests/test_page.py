@@ -35,9 +35,9 @@ from tests.harness import (
     write_credentials,
     write_job,
 )
+from tests.images import image_job, write_classes
 from tests.language import save_model, sentences, write_text_job
 from tests.masks import mask_job, write_pairs
-from tests.pictures import picture_job, write_classes
 
 MARKUP = '<img src=x onerror="document.title=1"><b>bold'
 
@@ -138,7 +138,7 @@ def ui():
 def test_local_runs_are_listed_sorted_shown_and_compared(page, ui):
     write_classes("data")
     Path("data/red").rename("data/<i>red")
-    job = picture_job("data", {"holdout": 0.25}, epochs=10)
+    job = image_job("data", {"holdout": 0.25}, epochs=10)
     run("train", job, f"--set=name='{MARKUP}'", "--set=profile=true", "--out=run")
     run("train", job, "--set=name=idle", "--set=optimizer.lr=0")
     page.open(ui)
@@ -240,7 +240,7 @@ def test_predictions_are_masks_or_text(page, ui):
     page.open(ui, "run/1")
     for text in samples[1].values():
         page.shows(".prediction", text)
-    assert page.texts(".prediction figure") == ["Picture", "Predicted", "Truth"]
+    assert page.texts(".prediction figure") == ["Image", "Predicted", "Truth"]
     wait_until(lambda: page.find(".prediction img", 2).get_property("naturalWidth") == 5)
     assert len(page.texts("main img")) == 3
 

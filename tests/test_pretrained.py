@@ -15,7 +15,7 @@ import torchvision
 import yaml
 
 from tests.harness import ROOT, closed_port, refusal, run, run_json
-from tests.pictures import picture_job, write_classes
+from tests.images import image_job, write_classes
 
 COMMIT = "c0ffee" * 6 + "abcd"
 REPOSITORY = "timm/resnet18.a1_in1k"
@@ -85,7 +85,7 @@ def hub(monkeypatch):
 
 
 def pretrained_job(name=True):
-    return picture_job(
+    return image_job(
         "data", model={"arch": "resnet18", "pretrained": name, "freeze": "!fc"}, epochs=1
     )
 
@@ -162,7 +162,7 @@ def test_the_weights_normalisation_follows_any_transforms_but_another(hub, files
 
 def test_googlenet_gets_pixels_from_minus_one_to_one():
     write_classes("data", 2, size=(80, 70))
-    picture_job("data", model={"arch": "googlenet"}, batch_size=2, eval={"batch_size": 1})
+    image_job("data", model={"arch": "googlenet"}, batch_size=2, eval={"batch_size": 1})
     assert recorded_data()["transforms"] == [{"normalize": {"mean": [0.5] * 3, "std": [0.5] * 3}}]
 
 

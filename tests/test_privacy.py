@@ -23,7 +23,7 @@ from tests.harness import (
     write_credentials,
     write_job,
 )
-from tests.pictures import picture_job, write_classes
+from tests.images import image_job, write_classes
 
 STRANGER = ("env", "XDG_STATE_HOME=/nonexistent")
 AS_NODE = ("--credentials", "secrets/cluster.json")
@@ -105,7 +105,7 @@ def test_state_uploads_and_backups_are_for_their_owner_alone(start_cluster):
     Path("state/jobs.db").touch()
     start_cluster().add("worker")
     write_classes("data")
-    run("submit", picture_job("data"), "--upload-data")
+    run("submit", image_job("data"), "--upload-data")
     run("watch", "1")
     run("backup", "backup")
     assert readable_by_others("state") == readable_by_others("backup") == []
@@ -120,7 +120,7 @@ def test_weights_data_and_logs_go_only_to_a_jobs_readers(start_cluster):
         return run(*arguments, f"--credentials=secrets/{name}.json", **options)
 
     write_classes("data")
-    by("alice", "submit", picture_job("data", share_with=["vera"]), "--upload-data")
+    by("alice", "submit", image_job("data", share_with=["vera"]), "--upload-data")
     weights = json.loads(by("alice", "watch", "1", "--json").stdout)["weights_sha256"]
     for name in ("alice", "vera", "admin"):
         by(name, "fetch", "1", f"--out={name}")
@@ -149,7 +149,7 @@ def test_only_owners_change_tags_and_sweeps_and_only_readers_repeat_a_job(start_
     write_credentials("--user=alice", "--user=bob", "--user=carol")
     start_cluster(*AS_NODE).add("worker", *AS_NODE)
     write_classes("data")
-    job = picture_job("data", {"holdout": 0.25}, share_with=["carol"])
+    job = image_job("data", {"holdout": 0.25}, share_with=["carol"])
     Path("search.yaml").write_text(f"job: {job}\nparameters: {{seed: [1]}}")
     run("sweep", "search.yaml", "--upload-data", "--credentials=secrets/alice.json")
 

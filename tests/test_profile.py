@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from tests.harness import FOR_EVER, gets_further, refusal, result, run, run_json, write_job
-from tests.pictures import picture_job, write_classes
+from tests.images import image_job, write_classes
 
 
 def read_trace(path):
@@ -116,7 +116,7 @@ def test_a_running_job_is_traced_on_one_clock(cluster, sync):
 
 def test_an_input_bound_job_is_named_with_or_without_a_trace():
     write_classes("data", 4, size=(900, 900))
-    job = picture_job(
+    job = image_job(
         "data",
         {"transforms": [{"resize": [12, 12]}], "holdout": 0},
         epochs=6,

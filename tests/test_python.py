@@ -26,8 +26,8 @@ from tests.harness import (
     write_credentials,
     write_job,
 )
+from tests.images import image_job, write_classes
 from tests.language import labelled, save_model, write_text_job
-from tests.pictures import picture_job, write_classes
 from tests.test_pretrained import COMMIT, hub, pretrained_job  # noqa: F401
 
 
@@ -85,7 +85,7 @@ def test_a_fetched_folder_knows_its_classes(cluster, monkeypatch, has_program):
     write_classes("data")
     cluster.add("worker", "--data-root=data")
     with lockstep.Client() as client:
-        client.fetch(client.wait(client.submit(picture_job("data", epochs=15)).id).id, "ours")
+        client.fetch(client.wait(client.submit(image_job("data", epochs=15)).id).id, "ours")
     run("fetch", "1", "--out=theirs")
     shutil.rmtree("data")
     write_classes("new", 2, ["green", "red"])
@@ -129,7 +129,7 @@ def test_it_gets_pretrained_weights_uploads_data_and_estimates_memory(cluster):
         assert run_json("status", job.id)["pretrained"].endswith(COMMIT)
         assert "the job needs" in wait_until(lambda: client.status(job.id).waiting_for)
         # Its paths are relative to the current folder.
-        small = yaml.safe_load(Path(picture_job("data", batch_size=4)).read_text())
+        small = yaml.safe_load(Path(image_job("data", batch_size=4)).read_text())
         done = client.wait(client.submit(small, upload_data=True, request_id="a").id, timeout=120)
         assert done.weights_sha256 == run_json("train", "job.yaml")["weights_sha256"]
         assert client.submit(small, upload_data=True, request_id="a").id == done.id

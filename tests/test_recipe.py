@@ -10,7 +10,7 @@ from torch.optim import lr_scheduler
 
 from bench.torch_model import build_model
 from tests.harness import AWKWARD_JOB, ROOT, result, run, run_json
-from tests.pictures import SMALL_MODEL, as_batch, picture_job, write_classes
+from tests.images import SMALL_MODEL, as_batch, image_job, write_classes
 from tests.probe import run_probe
 from tests.torch_steps import assert_same_update, torch_step
 
@@ -65,7 +65,7 @@ def test_class_weights_are_pytorchs(loss, weights):
     model = build_model({"model": SMALL_MODEL}, (3, 12, 12))
     save_file(model.state_dict(), "start.safetensors")
     start = copy.deepcopy(model.double().state_dict())
-    job = picture_job(
+    job = image_job(
         "data", {"holdout": 0, "shuffle": False}, loss=loss, optimizer={"lr": 0.1}, epochs=1
     )
     summary = run_json("train", job, "--set=model.weights=start.safetensors", "--out=run")
@@ -97,7 +97,7 @@ def test_the_guarantee_holds_through_the_whole_recipe():
         "balanced": True,
         "skip_corrupt": True,
     }
-    job = picture_job(
+    job = image_job(
         "data",
         data,
         model={"arch": "resnet18", "freeze": ["layer2", "layer4"]},
@@ -123,7 +123,7 @@ def test_the_guarantee_holds_through_the_whole_recipe():
 @pytest.mark.parametrize("flags", [(), ("--workers=2", "--servers=1")])
 def test_early_stopping_ends_the_job_and_the_best_weights_are_kept(flags):
     write_classes("data")
-    job = picture_job("data", {"holdout": 0.3}, epochs=50, early_stopping=3)
+    job = image_job("data", {"holdout": 0.3}, epochs=50, early_stopping=3)
     summary = run_json("train", job, "--out=run", *flags)
     assert summary["stopped_early"]
     assert summary["state"] == "SUCCEEDED"
@@ -135,7 +135,7 @@ def test_early_stopping_ends_the_job_and_the_best_weights_are_kept(flags):
 
 def test_progress_shows_time_and_accuracy():
     write_classes("data")
-    lines = run("train", picture_job("data", log={"every_steps": 1})).stderr.splitlines()
+    lines = run("train", image_job("data", log={"every_steps": 1})).stderr.splitlines()
     line = next(line for line in lines if "step 2/" in line)
     for words in ("loss", "top1", "top5 100%", "ms (data"):
         assert words in line

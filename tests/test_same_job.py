@@ -24,7 +24,7 @@ from tests.harness import (
     write_idx,
     write_job,
 )
-from tests.pictures import picture_job, write_classes, write_shard
+from tests.images import image_job, write_classes, write_shard
 
 LINEAR = {"layers": ["flatten", {"linear": 10}]}
 
@@ -46,12 +46,10 @@ def write_arrays(folder, count=640):
     return Path(folder, "x_train.npy")
 
 
-@pytest.mark.parametrize("kind", ["arrays", "idx", "pictures", "shard"])
+@pytest.mark.parametrize("kind", ["arrays", "idx", "images", "shard"])
 def test_one_changed_byte_is_other_data(kind):
     images, labels = random_split(640)
-    written = (
-        write_classes("pictures", 100, extension="bmp") if kind in ("pictures", "shard") else []
-    )
+    written = write_classes("images", 100, extension="bmp") if kind in ("images", "shard") else []
 
     def save():
         if kind == "idx":
@@ -171,12 +169,12 @@ def test_an_unset_shard_size_cuts_the_batch_evenly_and_a_resume_keeps_its_own():
 def test_an_empty_list_of_transforms_is_empty():
     for side, name in enumerate(["left", "right"]):
         Path("data", name).mkdir(parents=True)
-        picture = Image.new("RGB", (72, 72))
-        picture.paste("white", (36 * side, 0, 36 * side + 36, 72))
+        image = Image.new("RGB", (72, 72))
+        image.paste("white", (36 * side, 0, 36 * side + 36, 72))
         for i in range(6):
-            picture.save(f"data/{name}/{i}.png")
+            image.save(f"data/{name}/{i}.png")
     data = {"train_transforms": [], "eval_transforms": []}
-    job = picture_job("data", data, model={"layers": ["flatten", {"linear": 2}]})
+    job = image_job("data", data, model={"layers": ["flatten", {"linear": 2}]})
     done = run("train", job, "--out=run")
     assert "transforms: normalize: {mean: [0.485" in done.stderr
     assert recorded()["data"].items() >= data.items()

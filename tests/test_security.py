@@ -302,15 +302,15 @@ def test_no_path_of_a_job_leaves_the_data_roots(start_cluster):
     cluster = start_cluster()
     write_idx("secret", random_split(20))
     write_idx("root-beside", random_split(20))
-    for folder in ("root/own/a", "root/own/b", "pictures/a", "pictures/b"):
+    for folder in ("root/own/a", "root/own/b", "images/a", "images/b"):
         Path(folder).mkdir(parents=True)
         Image.new("RGB", (10, 10)).save(f"{folder}/1.png")
-    for name, folder in {"up": "../pictures", "absolute": Path("pictures").absolute()}.items():
+    for name, folder in {"up": "../images", "absolute": Path("images").absolute()}.items():
         Path(f"root/{name}.csv").write_text(f"path,label\n{folder}/a/1.png,a\nown/b/1.png,b\n")
     Path("root/link").symlink_to("../secret")
     cluster.add("worker", "--data-root", "root")
     outside = [{"path": path} for path in ("root/../secret", "root/link", "root-beside")]
     outside += [{"path": f"root/{name}.csv"} for name in ("up", "absolute")]
-    for data in [*outside, {"path": "root/own", "eval_path": "pictures"}]:
+    for data in [*outside, {"path": "root/own", "eval_path": "images"}]:
         job = run_json("submit", write_job("job.yaml", data=data))["job"]
         assert "--data-root" in run_json("watch", job, code=2)["error"], data

@@ -152,11 +152,11 @@ def test_an_old_upload_goes_unless_a_job_reads_it(start_cluster):
 
 def test_an_upload_has_what_a_folders_list_names(cluster):
     cluster.add("worker")
-    Path("set/.pictures").mkdir(parents=True)
+    Path("set/.images").mkdir(parents=True)
     Path("set/dangling").symlink_to("nowhere")
-    for name in ("set/.pictures/a.png", "set/.pictures/b.png", "c.png"):
+    for name in ("set/.images/a.png", "set/.images/b.png", "c.png"):
         Image.new("RGB", (10, 10)).save(name)
-    rows = "path,label\n.pictures/a.png,a\n.pictures/b.png,b\n"
+    rows = "path,label\n.images/a.png,a\n.images/b.png,b\n"
     Path("set/train.csv").write_text(rows)
     job = write_job("job.yaml", data={"path": "set"})
     run("submit", job, "--upload-data")

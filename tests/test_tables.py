@@ -13,7 +13,7 @@ from sklearn import metrics
 
 from tests.arrays import runtime_output
 from tests.harness import ROOT, refusal, result, run, run_json, write_job
-from tests.pictures import write_classes
+from tests.images import write_classes
 
 
 def houses(count=60):
@@ -226,7 +226,7 @@ def test_classes_may_be_columns_or_a_list():
     flags = pd.DataFrame({"big": frame["Area"] > 2000, "green": frame["garden"]})
     lists = [[name for name in flags if row[name]] for _, row in flags.iterrows()]
     frame.assign(tags=lists).to_parquet("lists.parquet")
-    # Pictures that happen to be named like some of its cells.
+    # Images that happen to be named like some of its cells.
     write_classes(".", names=["red"])[0][0].rename("red/0.png")
     results = [
         result(run_json("train", table_job(path, {"target": target}, task="multi_label")))

@@ -18,8 +18,8 @@ from torchvision.ops import sigmoid_focal_loss
 
 from tests.arrays import array_job, exported_output, our_logits
 from tests.harness import refusal, result, run, run_json
+from tests.images import COLOURS, image, image_job
 from tests.language import save_model, sentences, write_text_job
-from tests.pictures import COLOURS, picture, picture_job
 from tests.torch_steps import assert_same_update
 
 SAMPLES = 22
@@ -152,7 +152,7 @@ def test_mixup_mixes_targets_as_it_mixes_samples():
     assert run_json("train", job, "--set=data.mixup=5")["train_loss"] < 1e-10
 
 
-def list_pictures(headings, cells_of):
+def list_images(headings, cells_of):
     """Each image is of one colour."""
     Path("photos").mkdir(exist_ok=True)
     with open("photos/list.csv", "w", newline="") as file:
@@ -160,7 +160,7 @@ def list_pictures(headings, cells_of):
         table.writerow(["file", *headings])
         for name in COLOURS:
             for seed in range(8):
-                picture(name, seed).save(f"photos/{name}{seed}.png")
+                image(name, seed).save(f"photos/{name}{seed}.png")
                 table.writerows([f"{name}{seed}.png", *it] for it in cells_of(name))
     return "photos/list.csv"
 
@@ -169,7 +169,7 @@ TAGS = {"blue": ["cold", "dark sky"], "green": [], "red": ["warm", "dark sky"]}
 QUICK = {"epochs": 15, "optimizer": {"kind": "adam", "lr": 0.02}}
 
 
-def test_a_pictures_classes_may_be_listed_in_any_usual_way():
+def test_an_images_classes_may_be_listed_in_any_usual_way():
     names = ["cold", "dark sky", "warm"]
     results = []
     for headings, cells_of in (
@@ -178,7 +178,7 @@ def test_a_pictures_classes_may_be_listed_in_any_usual_way():
         (["labels"], lambda it: [[tag] for tag in TAGS[it] or [""]]),
         (names, lambda it: [[int(tag in TAGS[it]) for tag in names]]),
     ):
-        job = picture_job(list_pictures(headings, cells_of), task="multi_label", **QUICK)
+        job = image_job(list_images(headings, cells_of), task="multi_label", **QUICK)
         results.append(result(run_json("train", job, f"--out=run{len(results)}")))
     assert results == results[:1] * 4
     files = [f"photos/{name}0.png" for name in COLOURS]
@@ -192,9 +192,9 @@ def test_a_pictures_classes_may_be_listed_in_any_usual_way():
         )
 
 
-def test_pictures_are_regressed_on_a_cluster_that_has_no_copy(cluster):
+def test_images_are_regressed_on_a_cluster_that_has_no_copy(cluster):
     cluster.add("worker")
-    path = list_pictures(
+    path = list_images(
         ["r", "note", "g", "b"], lambda it: [[COLOURS[it][0], "x", *COLOURS[it][1:]]]
     )
     settings = {
@@ -203,7 +203,7 @@ def test_pictures_are_regressed_on_a_cluster_that_has_no_copy(cluster):
         "schedule": "cosine",
         "epochs": 40,
     }
-    job = picture_job(path, {"target": ["R", "g", 4]}, task="regression", **settings)
+    job = image_job(path, {"target": ["R", "g", 4]}, task="regression", **settings)
     run("submit", job, "--upload-data")
     assert run_json("watch", "1")["eval"]["mae"] < 10
     run("fetch", "1", "--out=run")

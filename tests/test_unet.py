@@ -189,7 +189,7 @@ def test_a_mask_is_transformed_as_torchvision_does_it(ours, theirs):
     ],
     ids=str,
 )
-def test_a_mask_stays_on_its_picture(transform, least):
+def test_a_mask_stays_on_its_image(transform, least):
     write_masked(1, 17, 23)
     _, (unmoved,) = load("identity")
     images, masks = load(transform, count=100)

@@ -12,7 +12,7 @@ from PIL import Image
 from safetensors.torch import save_file
 
 from tests.harness import random_split, refusal, run, run_json, write_idx, write_job
-from tests.pictures import picture, picture_job, write_classes
+from tests.images import image, image_job, write_classes
 
 
 @pytest.fixture
@@ -20,7 +20,7 @@ def summary():
     """Leaves a trained model in `run`."""
     write_classes("data")
     data = {"holdout": 0.25, "transforms": [{"normalize": {"mean": 0.5, "std": 0.25}}]}
-    return run_json("train", picture_job("data", data, epochs=15), "--out", "run")
+    return run_json("train", image_job("data", data, epochs=15), "--out", "run")
 
 
 def test_evaluate_repeats_the_runs_own_figures(summary):
@@ -33,7 +33,7 @@ def test_evaluate_repeats_the_runs_own_figures(summary):
 def test_evaluate_on_new_data_finds_the_mistakes(summary):
     shutil.rmtree("data")
     write_classes("new", 3, ["green", "red"], first=50, size=(30, 20), extension="jpg")
-    picture("blue").save("new/red/wrong.png")
+    image("blue").save("new/red/wrong.png")
     report = run_json("evaluate", "run", "--set", "data.path=new")
     assert report["confusion"] == [[0, 0, 0], [0, 3, 0], [1, 0, 3]]
     assert [one["accuracy"] for one in report["classes"]] == [None, 1, 0.75]
@@ -47,8 +47,8 @@ def test_predict_needs_only_the_runs_folder(summary):
     shutil.rmtree("data")
     Path("run").rename("moved")
     Path("new").mkdir()
-    picture("green", size=(200, 90)).save("new/a é.JPG")
-    picture("red").save('=1+1,"b".webp')
+    image("green", size=(200, 90)).save("new/a é.JPG")
+    image("red").save('=1+1,"b".webp')
     files = ("new", '=1+1,"b".webp')
     guesses = run_json("predict", "moved", *files)
     assert [(it["file"], it["class"]) for it in guesses] == [
@@ -64,7 +64,7 @@ def test_predict_needs_only_the_runs_folder(summary):
     assert run("predict", "moved", "new").stdout.split()[:3] == ["new/a", "é.JPG", "green"]
 
 
-def test_predict_goes_on_past_a_corrupt_picture_and_says_so(summary):
+def test_predict_goes_on_past_a_corrupt_image_and_says_so(summary):
     Path("data/red/000.png").write_text("corrupt")
     done = run("predict", "run", "data/red", code=2)
     assert len(done.stdout.splitlines()) == 7
@@ -73,7 +73,7 @@ def test_predict_goes_on_past_a_corrupt_picture_and_says_so(summary):
     assert "not a run's folder" in refusal("predict", "data", "data/red/001.png")
 
 
-def test_a_model_of_grey_arrays_takes_a_picture():
+def test_a_model_of_grey_arrays_takes_an_image():
     images, labels = random_split(40)
     job = write_job("job.yaml", data={"path": write_idx("data", (images, labels))}, epochs=40)
     assert run_json("train", job, "--out", "run")["eval"]["top1"] == 1
@@ -81,7 +81,7 @@ def test_a_model_of_grey_arrays_takes_a_picture():
     assert run_json("predict", "run", "digit.png")[0]["class"] == str(labels[3])
 
 
-def test_evaluate_fits_other_evaluation_pictures_to_the_model(summary):
+def test_evaluate_fits_other_evaluation_images_to_the_model(summary):
     write_classes("new", 2, first=50, size=(30, 20))
     report = run_json("evaluate", "run", "--set", "data.eval_path=new")
     assert (report["eval"]["samples"], report["eval"]["top1"]) == (6, 1)
@@ -152,13 +152,13 @@ def test_a_runs_weights_bring_their_classes_wherever_they_are_named(summary):
 
 def test_a_model_without_weights_is_refused():
     write_classes("data")
-    job = picture_job("data")
+    job = image_job("data")
     for command in (["evaluate", job], ["predict", job, "data"], ["export", job, "--onnx=a.onnx"]):
         assert "has neither weights nor pretrained" in refusal(*command)
 
 
-def test_predict_drops_no_picture(summary):
+def test_predict_drops_no_image(summary):
     write_classes("new", 1, ["red"], extension="tiff")
     assert [it["class"] for it in run_json("predict", "run", "new")] == ["red"]
-    picture().save("new/other.ppm")
+    image().save("new/other.ppm")
     assert "new/other.ppm: is an image in a format" in refusal("predict", "run", "new")

@@ -11,13 +11,13 @@ from safetensors.torch import load_file, save_file
 
 from tests.arrays import array_job, assert_same_logits, exported_output, our_logits
 from tests.harness import refusal, run, run_json, write_job
-from tests.pictures import as_batch, picture_job, write_classes
+from tests.images import as_batch, image_job, write_classes
 from tests.torch_steps import assert_same_update, torch_step, use_our_dropout
 
 
 def zoo_job(arch, changes=None, **model):
     data = {"shuffle": False, "holdout": 0}
-    return picture_job("pictures", data, model={"arch": arch, **model}, epochs=1, **changes or {})
+    return image_job("images", data, model={"arch": arch, **model}, epochs=1, **changes or {})
 
 
 def starting_model(arch, classes=3):
@@ -154,7 +154,7 @@ def make_lively(model, images):
 
 
 def test_frozen_layers_stay_and_groups_have_their_own_settings():
-    images, labels = as_batch(write_classes("pictures", 4, size=(60, 64)))
+    images, labels = as_batch(write_classes("images", 4, size=(60, 64)))
     model = starting_model("resnet18")
     start = copy.deepcopy(model.state_dict())
     groups = [{"match": "fc", "lr": 0.3}]
@@ -183,7 +183,7 @@ def test_frozen_layers_stay_and_groups_have_their_own_settings():
 
 
 def test_another_head_is_replaced_and_other_mismatches_are_listed():
-    write_classes("pictures", 2, size=(32, 32))
+    write_classes("images", 2, size=(32, 32))
     start = starting_model("resnet18", classes=1000).float().state_dict()
     job = zoo_job("resnet18", {"optimizer": {"lr": 0}}, weights="start.safetensors")
     assert "1,000" in run("train", job, "--out", "run").stderr

@@ -17,8 +17,8 @@ from torch import nn
 import lockstep
 from tests import language, modules
 from tests.harness import write_idx
-from tests.pictures import COLOURS, picture, write_classes, write_shard
-from tests.test_parquet_pictures import publish
+from tests.images import COLOURS, image, write_classes, write_shard
+from tests.test_parquet_images import publish
 from tests.test_tables import houses
 
 SAMPLES, SIDE = 45, 12
@@ -39,7 +39,7 @@ def columns_of(task):
 
 
 def pixels():
-    return np.stack([picture(name, seed) for name in COLOURS for seed in range(15)])
+    return np.stack([image(name, seed) for name in COLOURS for seed in range(15)])
 
 
 # Each of these takes the task, and returns the job's `data`.

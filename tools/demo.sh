@@ -39,7 +39,7 @@ demo() {
   dataset=$(choose_demo_data "$lockstep")
   case $dataset in
     mnist) data="MNIST" ;;
-    fashion_mnist) data="Fashion-MNIST (pictures of clothes), NOT MNIST, which could not be had" ;;
+    fashion_mnist) data="Fashion-MNIST (images of clothes), NOT MNIST, which could not be had" ;;
     generated_digits) data="generated digits, NOT MNIST, which could not be had" ;;
   esac
   say "training on $data, with a coordinator, a parameter server and two workers"

@@ -100,8 +100,8 @@ class PlansFor : public testing::TestWithParam<DescribedGpu> {
     return kernel.ok() && (!kernel->engines().empty() || op.Is<ops::Fused>());
   }
 
-  std::map<std::string_view, int> PlanPictures(const std::string& arch,
-                                               const std::string& precision = "bf16") {
+  std::map<std::string_view, int> PlanImages(const std::string& arch,
+                                             const std::string& precision = "bf16") {
     return Plan("{model: {arch: " + arch +
                     "}, batch_size: 128, shard_size: 128, data: {synthetic: {shape: [3, 224, 224], "
                     "classes: 1000}}}",
@@ -143,7 +143,7 @@ INSTANTIATE_TEST_SUITE_P(Cuda, TextPlansFor, testing::Values(kH100, kA100, kB200
 
 TEST_P(PlansFor, ResNet50) {
   for (const char* precision : {"bf16", "tf32"}) {
-    auto counts = PlanPictures("resnet50", precision);
+    auto counts = PlanImages("resnet50", precision);
     EXPECT_EQ(counts["conv2d"], 53);
     EXPECT_EQ(counts["conv2d_input_grad"], 52);
     EXPECT_EQ(counts["conv2d_weight_grad"], 53);
@@ -151,12 +151,12 @@ TEST_P(PlansFor, ResNet50) {
     EXPECT_FALSE(counts.contains("relu"));
     EXPECT_GE(counts["fused"], 15);
   }
-  EXPECT_GT(PlanPictures("resnet50", "fp32")["conv2d"], 40);
+  EXPECT_GT(PlanImages("resnet50", "fp32")["conv2d"], 40);
 }
 
 // The sixteen depthwise convolutions are our own.
 TEST_P(PlansFor, EfficientNetB0) {
-  EXPECT_EQ(PlanPictures("efficientnet_b0")["conv2d_weight_grad"], 81 - 16);
+  EXPECT_EQ(PlanImages("efficientnet_b0")["conv2d_weight_grad"], 81 - 16);
 }
 
 TEST_P(PlansFor, SmallConvolutionsInEveryNarrowType) {
@@ -169,7 +169,7 @@ TEST_P(PlansFor, SmallConvolutionsInEveryNarrowType) {
 }
 
 TEST_P(PlansFor, VitB16) {
-  auto counts = PlanPictures("vit_b_16");
+  auto counts = PlanImages("vit_b_16");
   EXPECT_EQ(counts["attention"], 12);
   EXPECT_EQ(counts["attention_grad"], 12);
   EXPECT_FALSE(counts.contains("layer_norm") || counts.contains("layer_norm_grad") ||

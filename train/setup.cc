@@ -34,7 +34,7 @@ absl::StatusOr<Pipeline> Connect(const v1::JobSpec& spec, const data::ImageShape
   ASSIGN_OR_RETURN(auto eval, data::Transforms::Create(spec.data(), Split::kEval, eval_shape));
   const data::ImageShape shape = train.output_shape();
   const data::ImageShape in_eval = eval.output_shape();
-  // A network that scores each pixel can learn from crops, and be evaluated on whole pictures.
+  // A network that scores each pixel can learn from crops, and be evaluated on whole images.
   if (job::TaskOf(spec) == job::Task::kSegmentation && in_eval.channels == shape.channels) {
     details.eval_image = {in_eval.height, in_eval.width, in_eval.channels};
   } else if (in_eval != shape) {
@@ -177,7 +177,7 @@ int64_t Setup::DataBytes() const {
   int64_t bytes = splits.targets ? 8 * std::ssize(splits.targets->numbers) : 0;
   for (const data::Dataset* dataset : {splits.train.get(), splits.eval.get()}) {
     if (dataset == nullptr || spec.data().has_synthetic()) continue;
-    // Of a picture's file only its name, its stamp and its hash are held.
+    // Of an image's file only its name, its stamp and its hash are held.
     constexpr int64_t kListed = 256;
     const int64_t held = splits.on_disk ? (dataset->IdentityOf(0).empty() ? 0 : kListed)
                                         : dataset->shape().floats() * (splits.table ? 4 : 1);

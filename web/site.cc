@@ -15,7 +15,7 @@ namespace {
 using telemetry::HttpRequest;
 using telemetry::HttpResponse;
 
-// Samples' pictures come as data. The hash is of no text: the chart library adds an empty style
+// Samples' images come as data. The hash is of no text: the chart library adds an empty style
 // element, and then its rules one by one.
 constexpr char kContentPolicy[] =
     "default-src 'self'; img-src 'self' data:; "

@@ -174,7 +174,7 @@ def stages_of(bundle: Bundle) -> list[Stage]:
         Stage("nccl", "two processes, aborts and fresh communicators", 240, on(_nccl)),
         Stage("timings", "lockstep's steps, and where their time goes", 280, on(_timings)),
         Stage("compile", "fills the cache of torch.compile", 280, on(_compile), many),
-        Stage("peers-pictures", "PyTorch's steps", 280, on(_peers, workloads.PICTURES)),
+        Stage("peers-images", "PyTorch's steps", 280, on(_peers, workloads.IMAGES)),
         Stage("peers-text", "transformers' and PEFT's steps", 280, on(_peers, workloads.TEXT)),
         Stage("peers-mnist", "PyTorch's steps", 280, on(_peers, workloads.MNIST)),
         Stage("ratios", "the ratios beside their targets", 30, on(_ratios)),

@@ -13,9 +13,9 @@ import yaml
 Job = dict[str, Any]
 
 MNIST = ("mnist_mlp", "mnist_lenet_bn", "mnist_convnet")
-PICTURES = ("resnet50", "efficientnet_b0", "vit_b_16")
+IMAGES = ("resnet50", "efficientnet_b0", "vit_b_16")
 TEXT = ("gpt2", "llama_lora")
-LARGE = (*PICTURES, *TEXT)
+LARGE = (*IMAGES, *TEXT)
 ALL = (*LARGE, *MNIST)
 # Large linear layers, by their precision. They are compared with each other.
 WIDE = {"wide_bf16": "bf16", "wide_fp8": "fp8_o1"}
@@ -89,7 +89,7 @@ def _mnist(name: str, folder: Path, tiny: bool) -> Job:
     return job | ({"batch_size": 2} if tiny else {})
 
 
-def _pictures(name: str, tiny: bool) -> Job:
+def _images(name: str, tiny: bool) -> Job:
     synthetic = {"shape": [3, 224, 224], "classes": 1000, "samples": 1 << 20}
     if tiny:
         synthetic = {"shape": [3, 8, 8], "classes": 10, "samples": 64}
@@ -151,8 +151,8 @@ def job_file(name: str, work: Path, tiny: bool) -> Path:
     file = folder / "job.json"
     if not file.exists():
         folder.mkdir(parents=True, exist_ok=True)
-        if name in PICTURES:
-            job = _pictures(name, tiny)
+        if name in IMAGES:
+            job = _images(name, tiny)
         elif name in WIDE:
             job = _wide(name, tiny)
         else:

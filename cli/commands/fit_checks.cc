@@ -19,7 +19,7 @@ namespace {
 
 absl::StatusOr<train::Setup> SetUp(job::JobFile file,
                                    std::shared_ptr<const model::Imported> imported) {
-  RETURN_IF_ERROR(ParsePictures(file).status());
+  RETURN_IF_ERROR(ParseImages(file).status());
   ProgressDisplay display;
   absl::StatusOr<data::Splits> splits =
       data::Open(file.spec(), {.download = DownloadShowingProgress, .progress = ShownOn(display)});

@@ -14,8 +14,8 @@
 #include "cli/output/terminal.h"
 #include "data/formats/png_writer.h"
 #include "data/image/class_folders.h"
+#include "data/image/image_set.h"
 #include "data/image/mask_colours.h"
-#include "data/image/picture_set.h"
 #include "data/targets.h"
 #include "data/text/token_set.h"
 #include "job/schema.h"
@@ -147,7 +147,7 @@ absl::StatusOr<bool> AddTexts(TrainedModel& model, const PredictOptions& wanted,
   });
 }
 
-// Writes a mask for each picture, in the colours of the training set's.
+// Writes a mask for each image, in the colours of the training set's.
 class MaskWriter {
  public:
   MaskWriter(TrainedModel& model, Path out) : model_(model), out_(std::move(out)) {}
@@ -157,7 +157,7 @@ class MaskWriter {
     RETURN_IF_ERROR(At("--out", CreateFolders(out_)));
     bool is_whole = true;
     for (const auto& [sides, files] : by_sides_) {
-      ASSIGN_OR_RETURN(const train::Setup setup, model_.ForPictures(files));
+      ASSIGN_OR_RETURN(const train::Setup setup, model_.ForImages(files));
       ASSIGN_OR_RETURN(const bool read, Run(model_, setup, [&](int64_t index, float, auto outputs) {
                          const std::string name = setup.eval_collator->NameOf(index);
                          listing.AddMask(name, masks_.at(name));
@@ -171,19 +171,19 @@ class MaskWriter {
  private:
   using Sides = std::pair<int64_t, int64_t>;
 
-  // A graph is for one size, so the pictures go through in groups.
+  // A graph is for one size, so the images go through in groups.
   absl::Status Plan(const std::vector<Path>& paths) {
     ASSIGN_OR_RETURN(data::Listings listings, data::ListUnlabelled(paths));
     // It says what is wrong.
-    if (listings.train.entries.empty()) return model_.ForPictures(paths).status();
+    if (listings.train.entries.empty()) return model_.ForImages(paths).status();
     std::ranges::for_each(listings.notes, PrintError);
-    const std::shared_ptr<data::Dataset> pictures = data::NewPictureSet(std::move(listings.train));
+    const std::shared_ptr<data::Dataset> images = data::NewImageSet(std::move(listings.train));
     std::set<Path> taken;
     std::string bytes;
-    for (int64_t index = 0; index < pictures->size(); ++index) {
-      const std::string name = pictures->NameOf(index);
-      RETURN_IF_ERROR(At(name, AsBadInput(pictures->ReadEncoded(index, bytes).status())));
-      const absl::StatusOr<data::ImageShape> shape = data::ShapeOfPicture(bytes);
+    for (int64_t index = 0; index < images->size(); ++index) {
+      const std::string name = images->NameOf(index);
+      RETURN_IF_ERROR(At(name, AsBadInput(images->ReadEncoded(index, bytes).status())));
+      const absl::StatusOr<data::ImageShape> shape = data::ShapeOfImage(bytes);
       RETURN_IF_ERROR(At(name, AsBadInput(shape.status())));
       const Path mask = out_ / Path(name).filename().replace_extension(".png");
       if (Exists(mask) || !taken.insert(mask).second)
@@ -194,7 +194,7 @@ class MaskWriter {
     return absl::OkStatus();
   }
 
-  // At the picture's own size, unless the transforms leave only a part of it.
+  // At the image's own size, unless the transforms leave only a part of it.
   static absl::Status Write(const train::Setup& setup, Sides sides, std::span<const float> guesses,
                             const Path& file) {
     const ops::Shape& seen = setup.eval_collator->schema()[job::kImagesField].shape;
@@ -225,7 +225,7 @@ class MaskWriter {
   TrainedModel& model_;
   const Path out_;
   std::map<Sides, std::vector<Path>> by_sides_;
-  // By the picture.
+  // By the image.
   std::map<std::string, std::string> masks_;
 };
 
@@ -242,7 +242,7 @@ absl::StatusOr<bool> AddAll(TrainedModel& model, const PredictOptions& wanted, L
   const std::vector<Path> paths(wanted.paths.begin(), wanted.paths.end());
   if (segments) return MaskWriter(model, wanted.out).AddMasks(paths, listing);
   if (!takes_rows) {
-    ASSIGN_OR_RETURN(const train::Setup setup, model.ForPictures(paths));
+    ASSIGN_OR_RETURN(const train::Setup setup, model.ForImages(paths));
     return AddAnswers(model, setup, listing);
   }
   for (const Path& path : paths) {

@@ -66,8 +66,8 @@ absl::Status AddUpdate(const model::Program& model, train::TrainLoop& training,
 }
 
 absl::StatusOr<ReplayReport> ReplayStep(const train::Setup& setup, train::TrainLoop& training,
-                                        int64_t step, const Path& picture) {
-  ReplayReport report = {.step = step, .from_step = training.steps(), .picture = picture};
+                                        int64_t step, const Path& image) {
+  ReplayReport report = {.step = step, .from_step = training.steps(), .image = image};
   for (ProgressDisplay display; training.steps() < step - 1;) {
     if (StopRequested()) return absl::CancelledError("stopped");
     display.Status("replaying",
@@ -79,12 +79,12 @@ absl::StatusOr<ReplayReport> ReplayStep(const train::Setup& setup, train::TrainL
   ASSIGN_OR_RETURN(const train::Inspection found, training.InspectNextStep());
   AddOutputs(found, report);
   if (found.images.empty()) {
-    report.picture.clear();
+    report.image.clear();
   } else {
     const ops::Shape& shape = setup.program.schema()[job::kImagesField].shape;
     ASSIGN_OR_RETURN(const std::string png,
                      data::ContactSheet(found.images, {shape[0], shape[1], shape[2]}));
-    RETURN_IF_ERROR(At("--out", WriteFileAtomically(picture, png)));
+    RETURN_IF_ERROR(At("--out", WriteFileAtomically(image, png)));
   }
 
   RETURN_IF_ERROR(AddUpdate(setup.program, training, report));
@@ -110,10 +110,10 @@ Result Replay(const ReplayOptions& options) {
   }
   if (!rerun->inexact_because().empty())
     PrintError("warning: the step may not be as it was, since " + rerun->inexact_because());
-  const Path picture = options.out.empty() ? folder / absl::StrCat("step-", options.step, ".png")
-                                           : Path(options.out);
+  const Path image = options.out.empty() ? folder / absl::StrCat("step-", options.step, ".png")
+                                         : Path(options.out);
   ASSIGN_OR_RETURN(ReplayReport report,
-                   ReplayStep(rerun->setup(), rerun->training(), options.step, picture));
+                   ReplayStep(rerun->setup(), rerun->training(), options.step, image));
   report.exact = rerun->inexact_because().empty();
   Print(options.json ? ReplayJson(report) : DescribeReplay(report));
   return Exit::kDone;

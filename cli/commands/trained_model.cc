@@ -13,8 +13,8 @@
 #include "cli/run/submission.h"
 #include "cli/s3/inputs.h"
 #include "data/image/class_folders.h"
+#include "data/image/image_set.h"
 #include "data/image/mask_source.h"
-#include "data/image/picture_set.h"
 #include "data/names.h"
 #include "data/targets.h"
 #include "job/complete.h"
@@ -36,7 +36,7 @@ absl::StatusOr<FileBytes> ReadWeights(const Path& file) {
   return bytes;
 }
 
-// Makes any picture into what the model's own data was like.
+// Makes any image into what the model's own data was like.
 void Conform(const v1::Inputs& inputs, v1::JobSpec& job) {
   v1::DataSpec& data = *job.mutable_data();
   if (inputs.photographs()) data::FillTransforms(train::UsualPreprocessing(job), 3, data);
@@ -45,7 +45,7 @@ void Conform(const v1::Inputs& inputs, v1::JobSpec& job) {
   const bool takes_any_size =
       data::Transforms::Create(data, data::Split::kEval, {0, 0, inputs.channels()}).ok();
   const auto own = std::exchange(*data.mutable_eval_transforms(), {});
-  // A network that scores each pixel takes a picture at its own size.
+  // A network that scores each pixel takes an image at its own size.
   const bool keeps_size =
       job::TaskOf(job) == job::Task::kSegmentation && !job::ImportsItsModel(job);
   if (inputs.height() > 0 && !keeps_size && !(inputs.photographs() && takes_any_size)) {
@@ -282,7 +282,7 @@ absl::StatusOr<model::Program> TrainedModel::AsTrained() {
     data::FillTransforms(train::UsualPreprocessing(job), 3, *job.mutable_data());
   RETURN_IF_ERROR(FillClasses(job));
   RETURN_IF_ERROR(file_.Locate(job::Complete(job)));
-  // Such a model may have learnt from crops, and is used on whole pictures.
+  // Such a model may have learnt from crops, and is used on whole images.
   const bool segments = job::TaskOf(job) == job::Task::kSegmentation;
   ASSIGN_OR_RETURN(const auto transforms,
                    file_.Locate(data::Transforms::Create(
@@ -351,18 +351,18 @@ absl::StatusOr<train::Setup> TrainedModel::ForEvaluation() {
       " classes, and the weights do not name theirs; name the folders or labels by class number"));
 }
 
-absl::StatusOr<train::Setup> TrainedModel::ForPictures(const std::vector<Path>& paths) {
+absl::StatusOr<train::Setup> TrainedModel::ForImages(const std::vector<Path>& paths) {
   ASSIGN_OR_RETURN(data::Listings listings, data::ListUnlabelled(paths));
   data::Listing& listing = listings.train;
   if (listing.entries.empty())
-    return BadInput(paths[0].string(), ": holds no ", data::kPictureFormats, " files");
+    return BadInput(paths[0].string(), ": holds no ", data::kImageFormats, " files");
   std::ranges::for_each(listings.notes, PrintError);
   ASSIGN_OR_RETURN(const v1::Inputs inputs, Inputs());
   v1::JobSpec job = spec();
   job.mutable_eval()->clear_max_batches();
   job.mutable_data()->set_skip_corrupt(true);
   Conform(inputs, job);
-  data::Splits splits = {.eval = data::NewPictureSet(std::move(listing)),
+  data::Splits splits = {.eval = data::NewImageSet(std::move(listing)),
                          .class_names = class_names()};
   const job::Task task = job::TaskOf(job);
   if (task == job::Task::kSegmentation) splits.eval = data::WithBlankMasks(splits.eval);

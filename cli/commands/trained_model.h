@@ -33,8 +33,8 @@ class TrainedModel {
 
   // The job's evaluation set; or, if its data is not what it was trained on, all of that.
   absl::StatusOr<train::Setup> ForEvaluation();
-  // Pictures that cannot be decoded are skipped.
-  absl::StatusOr<train::Setup> ForPictures(const std::vector<Path>& paths);
+  // Images that cannot be decoded are skipped.
+  absl::StatusOr<train::Setup> ForImages(const std::vector<Path>& paths);
   // Each row of a table, which needs no targets.
   absl::StatusOr<train::Setup> ForTable(const Path& file);
   // Files of text or of records, which need no labels.

@@ -124,7 +124,7 @@ std::string DescribeReplay(const ReplayReport& report) {
   Rows summary = {{"Step", absl::StrCat(WithCommas(report.step), ", replayed from step ",
                                         WithCommas(report.from_step))},
                   {"Loss", absl::StrFormat("%.9g", report.loss)}};
-  if (!report.picture.empty()) summary.push_back({"Batch", report.picture});
+  if (!report.image.empty()) summary.push_back({"Batch", report.image});
   if (!report.first_not_finite.empty())
     summary.push_back({"First not finite", report.first_not_finite});
   return absl::StrJoin({Table(outputs), Table(tensors), Table(summary)}, "\n\n");

@@ -278,7 +278,7 @@ std::string ReplayJson(const ReplayReport& report) {
               {"loss", report.loss},
               {"weights_sha256", report.weights_sha256},
               {"first_not_finite", report.first_not_finite},
-              {"picture", report.picture},
+              {"picture", report.image},
               {"samples", report.samples}};
   for (const ReplayReport::Output& it : report.outputs) {
     all["outputs"].push_back({{"layer", it.layer},

@@ -81,7 +81,7 @@ struct ReplayReport {
 
   int64_t step;
   int64_t from_step;
-  std::string picture;
+  std::string image;
   bool exact = false;
   double loss = 0;
   // After the step. Empty if they are not finite.

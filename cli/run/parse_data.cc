@@ -7,7 +7,7 @@
 #include "cli/run/run_folder.h"
 #include "cli/run/stored_inputs.h"
 #include "cli/s3/inputs.h"
-#include "data/image/parse_pictures.h"
+#include "data/image/parse_images.h"
 #include "data/table/parse_table.h"
 #include "job/complete.h"
 #include "job/recipe.h"
@@ -70,14 +70,14 @@ bool AsksForTable(const v1::JobSpec& spec) {
 
 }  // namespace
 
-absl::StatusOr<bool> ParsePictures(job::JobFile& file) {
+absl::StatusOr<bool> ParseImages(job::JobFile& file) {
   v1::JobSpec here = file.spec();
   if (!job::IsOnText(here)) {
     ASSIGN_OR_RETURN(*here.mutable_data(), WithLocalParquet(here.data()));
   }
   ProgressDisplay display;
   ASSIGN_OR_RETURN(const std::optional<std::string> name,
-                   data::ParsePictures(here, ShareShownOn(display, "reading the images")));
+                   data::ParseImages(here, ShareShownOn(display, "reading the images")));
   if (name) file.mutable_spec().mutable_data()->set_pictures(*name);
   return name.has_value();
 }
@@ -93,8 +93,8 @@ absl::StatusOr<bool> ParseData(job::JobFile& file, const ParseOptions& options) 
   data.clear_table();
   data.clear_pictures();
   if (!takes_rows) {
-    ASSIGN_OR_RETURN(const bool has_pictures, ParsePictures(file));
-    if (has_pictures) return true;
+    ASSIGN_OR_RETURN(const bool has_images, ParseImages(file));
+    if (has_images) return true;
     if (options.trained != nullptr) return false;
   }
   v1::JobSpec here = file.spec();

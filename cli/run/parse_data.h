@@ -3,7 +3,7 @@
 #include "job/job_file.h"
 #include "lockstep/v1/checkpoint.pb.h"
 
-// Parses tables, and Parquet files of pictures, with a progress bar.
+// Parses tables, and Parquet files of images, with a progress bar.
 namespace lockstep::cli {
 
 struct ParseOptions {
@@ -18,7 +18,7 @@ struct ParseOptions {
 // If the job's data is either, fills in data.table or data.pictures, and returns true.
 absl::StatusOr<bool> ParseData(job::JobFile& file, const ParseOptions& options = {});
 
-// The same for pictures alone.
-absl::StatusOr<bool> ParsePictures(job::JobFile& file);
+// The same for images alone.
+absl::StatusOr<bool> ParseImages(job::JobFile& file);
 
 }  // namespace lockstep::cli

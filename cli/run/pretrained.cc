@@ -92,10 +92,10 @@ absl::StatusOr<Path> AsOneFile(const std::vector<Path>& shards, const Conversion
   return joined;
 }
 
-// Nothing if there is no such file, or it is not of a model of pictures.
+// Nothing if there is no such file, or it is not of a model of images.
 absl::StatusOr<std::optional<model::zoo::HubModel>> HubModelIn(const Path& config) {
   const std::string json = ReadFile(config, model::zoo::kMaxHubConfigBytes).value_or("");
-  if (!model::zoo::IsOfPictures(json)) return std::nullopt;
+  if (!model::zoo::IsOfImages(json)) return std::nullopt;
   return At(config.string(), model::zoo::ReadHubConfig(json));
 }
 

@@ -7,7 +7,7 @@
 
 namespace lockstep::cli {
 
-// If model.pretrained stands alone and holds a model of pictures, fills in model.arch. Until then
+// If model.pretrained stands alone and holds a model of images, fills in model.arch. Until then
 // job::IsOnText takes the job for one on text.
 absl::Status ResolveArchitecture(job::JobFile& file);
 

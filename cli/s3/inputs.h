@@ -14,7 +14,7 @@ absl::StatusOr<Path> LocalFileOrFolder(const std::string& path);
 
 // With local copies in place of its paths. Errors start with the field.
 absl::StatusOr<v1::DataSpec> WithLocalData(v1::DataSpec data);
-// The same, but only if it may be a table, and without the pictures that it may list instead.
+// The same, but only if it may be a table, and without the images that it may list instead.
 absl::StatusOr<v1::DataSpec> WithLocalTables(v1::DataSpec data);
 // The same, but only if it seems to be Parquet files, which are parsed before a job is submitted.
 absl::StatusOr<v1::DataSpec> WithLocalParquet(v1::DataSpec data);

@@ -10,7 +10,7 @@
 
 namespace lockstep::data {
 
-// A model of pictures: a repository in this machine's cache, or a folder of the user's.
+// A model of images: a repository in this machine's cache, or a folder of the user's.
 struct Pretrained {
   // "OWNER/NAME@COMMIT", or the folder.
   std::string source;
@@ -21,7 +21,7 @@ struct Pretrained {
   std::string doubt;
   // Its config.json, if it has one.
   Path config;
-  // Then evaluation resizes to a square, whatever a picture's shape.
+  // Then evaluation resizes to a square, whatever an image's shape.
   bool squashes = false;
 };
 

@@ -2,13 +2,13 @@
 
 #include <string_view>
 
-#include "data/image/picture.h"
+#include "data/image/rgb_image.h"
 
 // The formats, with pixels as they are stored.
 
 namespace lockstep::data {
 
-struct PictureHeader {
+struct ImageHeader {
   int64_t height;
   int64_t width;
   // May be empty.
@@ -16,9 +16,9 @@ struct PictureHeader {
 };
 
 struct Codec {
-  absl::StatusOr<PictureHeader> (*read_header)(std::string_view file);
-  // `picture` comes with the box that is wanted, and may leave with a larger one.
-  absl::Status (*decode)(std::string_view file, const PictureHeader& header, Picture& picture);
+  absl::StatusOr<ImageHeader> (*read_header)(std::string_view file);
+  // `image` comes with the box that is wanted, and may leave with a larger one.
+  absl::Status (*decode)(std::string_view file, const ImageHeader& header, RgbImage& image);
 };
 
 extern const Codec kJpeg;

@@ -12,9 +12,9 @@ namespace {
 using Gif =
     std::unique_ptr<GifFileType, decltype([](GifFileType* it) { DGifCloseFile(it, nullptr); })>;
 
-absl::StatusOr<PictureHeader> ReadGifHeader(std::string_view file) {
-  return PictureHeader{NumberAt(file, 8, 2, /*big_endian=*/false),
-                       NumberAt(file, 6, 2, /*big_endian=*/false)};
+absl::StatusOr<ImageHeader> ReadGifHeader(std::string_view file) {
+  return ImageHeader{NumberAt(file, 8, 2, /*big_endian=*/false),
+                     NumberAt(file, 6, 2, /*big_endian=*/false)};
 }
 
 int Read(GifFileType* gif, GifByteType* to, int count) {
@@ -55,7 +55,7 @@ bool ReadFrame(GifFileType* gif, std::vector<GifPixelType>& screen) {
   return true;
 }
 
-absl::Status DecodeGif(std::string_view file, const PictureHeader& header, Picture& picture) {
+absl::Status DecodeGif(std::string_view file, const ImageHeader& header, RgbImage& image) {
   const Gif gif(DGifOpen(&file, Read, nullptr));
   std::vector<GifPixelType> screen(header.height * header.width);
   const bool whole = gif && FindFirstFrame(gif.get()) && ReadFrame(gif.get(), screen);
@@ -63,8 +63,8 @@ absl::Status DecodeGif(std::string_view file, const PictureHeader& header, Pictu
                                   : gif->Image.ColorMap != nullptr ? gif->Image.ColorMap
                                                                    : gif->SColorMap;
   if (palette == nullptr) return absl::DataLossError("is a corrupt GIF file");
-  picture.Resize({{0, header.height}, {0, header.width}});
-  for (auto to = picture.rgb.begin(); const GifPixelType index : screen) {
+  image.Resize({{0, header.height}, {0, header.width}});
+  for (auto to = image.rgb.begin(); const GifPixelType index : screen) {
     const GifColorType colour =
         index < palette->ColorCount ? palette->Colors[index] : GifColorType{};
     for (const GifByteType value : {colour.Red, colour.Green, colour.Blue}) *to++ = value;

@@ -12,8 +12,8 @@ namespace lockstep::data {
 namespace {
 
 // Walks the markers, since libjpeg would also accept a file that ends early.
-absl::StatusOr<PictureHeader> ReadJpegHeader(std::string_view file) {
-  PictureHeader header = {};
+absl::StatusOr<ImageHeader> ReadJpegHeader(std::string_view file) {
+  ImageHeader header = {};
   for (size_t at = file.find('\xFF', 2); at < file.size(); at = file.find('\xFF', at)) {
     const int64_t marker = NumberAt(file, ++at, 1);
     if (marker == 0xFF || marker <= 1 || (marker >= 0xD0 && marker <= 0xD9)) continue;
@@ -60,7 +60,7 @@ struct JpegDecoder {
   }
 
   // Nothing in here may need a destructor.
-  void Run(std::string_view file, const PictureHeader& header, Picture& picture) {
+  void Run(std::string_view file, const ImageHeader& header, RgbImage& image) {
     jpeg_create_decompress(&info);
     info.progress = &monitor;
     jpeg_mem_src(&info, reinterpret_cast<const uint8_t*>(file.data()), file.size());
@@ -73,17 +73,17 @@ struct JpegDecoder {
     jpeg_start_decompress(&info);
 
     // The margin keeps chroma smoothing at the edge of the crop away from what is wanted.
-    const Box wanted = picture.box;
+    const Box wanted = image.box;
     const Range columns =
         Overlap({wanted.columns.begin - 4, wanted.columns.end + 4}, {0, info.output_width});
     auto left = static_cast<JDIMENSION>(columns.begin);
     auto width = static_cast<JDIMENSION>(columns.size());
     jpeg_crop_scanline(&info, &left, &width);
-    picture.Resize({wanted.rows, {left, int64_t{left} + width}});
+    image.Resize({wanted.rows, {left, int64_t{left} + width}});
     ink_row.resize(inks ? size_t{4} * width : 0);
     if (wanted.rows.begin > 0) jpeg_skip_scanlines(&info, wanted.rows.begin);
     for (int64_t row = wanted.rows.begin; row < wanted.rows.end; ++row) {
-      uint8_t* rgb = &picture.rgb[picture.OffsetOf(row, left)];
+      uint8_t* rgb = &image.rgb[image.OffsetOf(row, left)];
       uint8_t* target = inks ? ink_row.data() : rgb;
       jpeg_read_scanlines(&info, &target, 1);
       // Inks are stored inverted.
@@ -94,9 +94,9 @@ struct JpegDecoder {
     }
   }
 
-  bool TryToRun(std::string_view file, const PictureHeader& header, Picture& picture) {
+  bool TryToRun(std::string_view file, const ImageHeader& header, RgbImage& image) {
     if (setjmp(escape) != 0) return false;  // NOLINT: as above.
-    Run(file, header, picture);
+    Run(file, header, image);
     return true;
   }
 
@@ -108,9 +108,9 @@ struct JpegDecoder {
   std::vector<uint8_t> ink_row;
 };
 
-absl::Status DecodeJpeg(std::string_view file, const PictureHeader& header, Picture& picture) {
+absl::Status DecodeJpeg(std::string_view file, const ImageHeader& header, RgbImage& image) {
   JpegDecoder decoder;
-  if (decoder.TryToRun(file, header, picture)) return absl::OkStatus();
+  if (decoder.TryToRun(file, header, image)) return absl::OkStatus();
   return absl::DataLossError(absl::StrCat("is a corrupt JPEG file (", decoder.message.data(), ")"));
 }
 

@@ -194,12 +194,12 @@ absl::StatusOr<Arrays> FindArrays(const Path& folder, const Check& check, const 
   const auto is_x_train = [](const Path& file) {
     return IsOneOf(file.filename().native(), {"xtrain.npy"});
   };
-  const auto has_pictures = [](const Path& entry) {
-    return !IsHidden(entry) && (IsAnyPictureName(entry.native()) || IsFolder(entry));
+  const auto has_images = [](const Path& entry) {
+    return !IsHidden(entry) && (IsAnyImageName(entry.native()) || IsFolder(entry));
   };
   Arrays arrays;
-  // Beside pictures, arrays are more likely something that was computed from them.
-  if (std::ranges::none_of(entries, is_x_train) && std::ranges::any_of(entries, has_pictures))
+  // Beside images, arrays are more likely something that was computed from them.
+  if (std::ranges::none_of(entries, is_x_train) && std::ranges::any_of(entries, has_images))
     return arrays;
   for (const Path& file : entries) {
     if (IsHidden(file) || !HasExtension(file.native(), {".npy", ".npz"})) continue;

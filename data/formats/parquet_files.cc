@@ -25,7 +25,7 @@ bool IsParquetFile(const Path& file) {
 }
 
 bool IsOtherData(const std::string& name) {
-  return IsAnyPictureName(name) || IsArchiveName(name) || IsTableName(name) ||
+  return IsAnyImageName(name) || IsArchiveName(name) || IsTableName(name) ||
          HasExtension(name, {".npy", ".bin"}) || absl::StrContains(name, "ubyte");
 }
 
@@ -83,7 +83,7 @@ void ParquetFiles::Search(const Path& within, int depth) {
     const Path name = within / entry->path().filename();
     if (IsHidden(name)) continue;
     // A class's folder is not listed to its end.
-    if (depth > 0 && IsAnyPictureName(name.native())) return note_other(within);
+    if (depth > 0 && IsAnyImageName(name.native())) return note_other(within);
     if (std::error_code ignored; entry->is_directory(ignored)) {
       folders.push_back(name);
     } else {

@@ -15,7 +15,7 @@ class ParquetFiles {
   static ParquetFiles Find(const Path& path);
 
   bool empty() const { return names_.empty(); }
-  // Whether the folder also has pictures, arrays or tables, which may be the data after all.
+  // Whether the folder also has images, arrays or tables, which may be the data after all.
   bool has_other_data() const { return !other_data_.empty(); }
 
   // Names under the path, in order. "" stands for the path itself.

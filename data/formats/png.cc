@@ -8,9 +8,9 @@
 namespace lockstep::data {
 namespace {
 
-absl::StatusOr<PictureHeader> ReadPngHeader(std::string_view file) {
+absl::StatusOr<ImageHeader> ReadPngHeader(std::string_view file) {
   if (file.find("IHDR") != 12) return absl::DataLossError("is a PNG file without a header");
-  PictureHeader header = {NumberAt(file, 20, 4), NumberAt(file, 16, 4)};
+  ImageHeader header = {NumberAt(file, 20, 4), NumberAt(file, 16, 4)};
   for (size_t at = 8; at + 12 <= file.size(); at += 12 + NumberAt(file, at, 4)) {
     if (file.substr(at + 4, 4) == "eXIf") header.exif = file.substr(at + 8, NumberAt(file, at, 4));
   }
@@ -34,7 +34,7 @@ struct PngDecoder {
   }
 
   // Nothing in here may need a destructor.
-  void Run(Picture& picture) {
+  void Run(RgbImage& image) {
     png_set_read_fn(png, this, Read);
     png_read_info(png, info);
     png_set_expand(png);
@@ -43,20 +43,20 @@ struct PngDecoder {
     png_set_gray_to_rgb(png);
     const int passes = png_set_interlace_handling(png);
     png_read_update_info(png, info);
-    if (png_get_rowbytes(png, info) != static_cast<size_t>(picture.row_bytes())) {
+    if (png_get_rowbytes(png, info) != static_cast<size_t>(image.row_bytes())) {
       png_error(png, "its rows have an odd size");
     }
     for (int pass = 0; pass < passes; ++pass) {
-      for (int64_t row = 0; row < picture.box.rows.end; ++row) {
-        png_read_row(png, &picture.rgb[picture.OffsetOf(row, 0)], nullptr);
+      for (int64_t row = 0; row < image.box.rows.end; ++row) {
+        png_read_row(png, &image.rgb[image.OffsetOf(row, 0)], nullptr);
       }
     }
   }
 
-  bool TryToRun(Picture& picture) {
+  bool TryToRun(RgbImage& image) {
     if (info == nullptr) return false;
     if (setjmp(png_jmpbuf(png)) != 0) return false;  // NOLINT: libpng has no other way out.
-    Run(picture);
+    Run(image);
     return true;
   }
 
@@ -67,10 +67,10 @@ struct PngDecoder {
   png_infop info = png_create_info_struct(png);
 };
 
-absl::Status DecodePng(std::string_view file, const PictureHeader& header, Picture& picture) {
-  picture.Resize({{0, header.height}, {0, header.width}});
+absl::Status DecodePng(std::string_view file, const ImageHeader& header, RgbImage& image) {
+  image.Resize({{0, header.height}, {0, header.width}});
   PngDecoder decoder(file);
-  if (decoder.TryToRun(picture)) return absl::OkStatus();
+  if (decoder.TryToRun(image)) return absl::OkStatus();
   return absl::DataLossError(absl::StrCat("is a corrupt PNG file (", decoder.message, ")"));
 }
 

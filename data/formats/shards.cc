@@ -20,7 +20,7 @@ bool IsLabel(const Member& member) { return HasExtension(member.name, {".cls"});
 // The members that share a key.
 struct ShardSample {
   std::string key;
-  std::vector<Member> pictures;
+  std::vector<Member> images;
   std::optional<std::string> label;
 };
 
@@ -61,7 +61,7 @@ class ShardReader {
       ASSIGN_OR_RETURN(const std::optional<Member> member, reader.Next());
       if (!member) return AddSample(sample);
       const std::string& name = member->name;
-      if (IsHidden(name) || (!IsLabel(*member) && !IsAnyPictureName(name))) continue;
+      if (IsHidden(name) || (!IsLabel(*member) && !IsAnyImageName(name))) continue;
       if (!member->is_plain) return BadInput(Quoted(name), " is a link or a special file");
       if (member->offset + member->bytes > stamp_.bytes)
         return BadInput("is cut short in ", Quoted(name));
@@ -70,7 +70,7 @@ class ShardReader {
         RETURN_IF_ERROR(AddSample(std::exchange(sample, {std::move(key)})));
       }
       if (!IsLabel(*member)) {
-        sample.pictures.push_back(*member);
+        sample.images.push_back(*member);
         continue;
       }
       if (sample.label)
@@ -83,29 +83,29 @@ class ShardReader {
   }
 
   absl::Status AddSample(const ShardSample& sample) {
-    if (sample.pictures.empty() && !sample.label) return absl::OkStatus();
-    if (sample.pictures.empty())
-      return BadInput(Quoted(sample.key + ".cls"), " has no ", kPictureFormats, " file next to it");
+    if (sample.images.empty() && !sample.label) return absl::OkStatus();
+    if (sample.images.empty())
+      return BadInput(Quoted(sample.key + ".cls"), " has no ", kImageFormats, " file next to it");
     // Of `7.png` and `7.mask.png`, the first is the sample's own.
     const auto is_own = [&](const Member& member) {
-      return sample.pictures.size() == 1 || member.name.rfind('.') == sample.key.size();
+      return sample.images.size() == 1 || member.name.rfind('.') == sample.key.size();
     };
-    if (std::ranges::count_if(sample.pictures, is_own) != 1) {
-      return BadInput("has both ", Quoted(sample.pictures[0].name), " and ",
-                      Quoted(sample.pictures[1].name),
+    if (std::ranges::count_if(sample.images, is_own) != 1) {
+      return BadInput("has both ", Quoted(sample.images[0].name), " and ",
+                      Quoted(sample.images[1].name),
                       ", and either could be the image to learn from");
     }
-    const Member& picture = *std::ranges::find_if(sample.pictures, is_own);
-    if (!IsPictureName(picture.name)) return UnreadablePicture(picture.name);
+    const Member& image = *std::ranges::find_if(sample.images, is_own);
+    if (!IsImageName(image.name)) return UnreadableImage(image.name);
     const std::string label = sample.label.value_or("");
     if (label.empty())
-      return BadInput(Quoted(picture.name), " has no ", Quoted(sample.key + ".cls"), " next to it");
-    for (const Member& other : sample.pictures) {
-      if (&other != &picture && extras_++ == 0) first_extra_ = other.name;
+      return BadInput(Quoted(image.name), " has no ", Quoted(sample.key + ".cls"), " next to it");
+    for (const Member& other : sample.images) {
+      if (&other != &image && extras_++ == 0) first_extra_ = other.name;
     }
-    listing_.entries.push_back({picture.name, listing_.NumberOf(label),
-                                static_cast<int32_t>(listing_.shards.size()), picture.offset,
-                                picture.bytes, stamp_});
+    listing_.entries.push_back({image.name, listing_.NumberOf(label),
+                                static_cast<int32_t>(listing_.shards.size()), image.offset,
+                                image.bytes, stamp_});
     return absl::OkStatus();
   }
 

@@ -5,7 +5,7 @@
 #include "data/image/listing.h"
 #include "data/progress.h"
 
-// WebDataset shards: tar files in which a picture `KEY.jpg` has its label in a neighbouring
+// WebDataset shards: tar files in which an image `KEY.jpg` has its label in a neighbouring
 // `KEY.cls`.
 
 namespace lockstep::data {

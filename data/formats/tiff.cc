@@ -20,7 +20,7 @@ class Reader {
     TIFFOpenOptionsSetErrorHandlerExtR(options.get(), Fail, this);
     TIFFOpenOptionsSetWarningHandlerExtR(
         options.get(), [](TIFF*, void*, const char*, const char*, va_list) { return 1; }, nullptr);
-    TIFFOpenOptionsSetMaxSingleMemAlloc(options.get(), 8 * kMaxPicturePixels);
+    TIFFOpenOptionsSetMaxSingleMemAlloc(options.get(), 8 * kMaxImagePixels);
     tiff_.reset(TIFFClientOpenExt(
         "", "r", this, Read, [](thandle_t, void*, tmsize_t) { return tmsize_t{0}; }, Seek,
         [](thandle_t) { return 0; }, [](thandle_t self) -> toff_t { return Of(self).file_.size(); },
@@ -73,16 +73,16 @@ class Reader {
   std::unique_ptr<TIFF, decltype(&TIFFClose)> tiff_{nullptr, TIFFClose};
 };
 
-absl::StatusOr<PictureHeader> ReadTiffHeader(std::string_view file) {
+absl::StatusOr<ImageHeader> ReadTiffHeader(std::string_view file) {
   const Reader reader(file);
   if (reader.get() == nullptr) return reader.Error();
   // EXIF is laid out as a TIFF file is, but not as a BigTIFF file.
-  return PictureHeader{reader.Field<uint32_t>(TIFFTAG_IMAGELENGTH),
-                       reader.Field<uint32_t>(TIFFTAG_IMAGEWIDTH),
-                       TIFFIsBigTIFF(reader.get()) != 0 ? "" : file};
+  return ImageHeader{reader.Field<uint32_t>(TIFFTAG_IMAGELENGTH),
+                     reader.Field<uint32_t>(TIFFTAG_IMAGEWIDTH),
+                     TIFFIsBigTIFF(reader.get()) != 0 ? "" : file};
 }
 
-absl::Status DecodeTiff(std::string_view file, const PictureHeader& header, Picture& picture) {
+absl::Status DecodeTiff(std::string_view file, const ImageHeader& header, RgbImage& image) {
   const Reader reader(file);
   TIFF* tiff = reader.get();
   if (tiff == nullptr) return reader.Error();
@@ -105,8 +105,8 @@ absl::Status DecodeTiff(std::string_view file, const PictureHeader& header, Pict
                                 /*stop=*/1) == 0) {
     return reader.Error();
   }
-  picture.Resize({{0, header.height}, {0, header.width}});
-  for (auto to = picture.rgb.begin(); const uint32_t pixel : pixels) {
+  image.Resize({{0, header.height}, {0, header.width}});
+  for (auto to = image.rgb.begin(); const uint32_t pixel : pixels) {
     for (const uint32_t value : {TIFFGetR(pixel), TIFFGetG(pixel), TIFFGetB(pixel)}) *to++ = value;
   }
   return absl::OkStatus();

@@ -64,7 +64,7 @@ absl::Status UploadArchive::AddData(const Path& path, const Path& field,
   RETURN_IF_ERROR(Add(path, field / path.filename()));
   const bool is_folder = IsFolder(path);
   if (!is_folder && IsArchiveName(path.native())) return absl::OkStatus();
-  const absl::StatusOr<Listings> listed = ListPictures(path, Unwatched, columns);
+  const absl::StatusOr<Listings> listed = ListImages(path, Unwatched, columns);
   // A folder may hold arrays.
   if (!listed.ok()) return is_folder ? absl::OkStatus() : listed.status();
   const Path from = is_folder ? path : path.parent_path();

@@ -13,12 +13,12 @@
 // A job's own data as one run of bytes, which depends on the files' names and contents alone. It is
 // the line "lockstep parcel 1", and then for each file its size, a space, its name, a zero byte and
 // its contents. data.path lies in the folder `path`, and data.eval_path in `eval_path`. Of data
-// that was parsed at submission, it has only the folder `tokens`, `table` or `pictures`.
+// that was parsed at submission, it has only the folder `tokens`, `table` or `images`.
 namespace lockstep::data {
 
 class UploadArchive {
  public:
-  // A folder brings all within it that is not hidden, and a CSV list the pictures that it names.
+  // A folder brings all within it that is not hidden, and a CSV list the images that it names.
   static absl::StatusOr<UploadArchive> Gather(const v1::DataSpec& spec);
 
   int64_t bytes() const { return bytes_; }
@@ -34,7 +34,7 @@ class UploadArchive {
 
   absl::Status Add(const Path& source, const Path& name, int depth = 0);
   absl::Status AddData(const Path& path, const Path& field, const LabelColumns& columns);
-  // The pictures of a CSV list, which must lie under `from`.
+  // The images of a CSV list, which must lie under `from`.
   absl::Status AddListed(const Listing& listing, const Path& from, const Path& to);
 
   // By name. A list may name a file twice, or one that its folder has brought.

@@ -27,7 +27,7 @@ TEST(UploadArchive, ComesBackWholeInPiecesOfAnySize) {
   }
 }
 
-TEST(UploadArchive, CountsAListedPictureOnce) {
+TEST(UploadArchive, CountsAListedImageOnce) {
   const TemporaryFolder source = NewFolder();
   const std::string list = "file,label\na.png,cat\nb.png,dog\na.png,cat\n";
   Must(WriteFileAtomically(source.path() / "train.csv", list));

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "data/image/picture.h"
+#include "data/image/rgb_image.h"
 #include "data/names.h"
 #include "data/table/label_table.h"
 
@@ -26,7 +26,7 @@ bool IsMask(const Folder& folder, const std::string& name) {
     const std::string stem = name.substr(0, at) + ".";
     for (auto other = std::ranges::lower_bound(folder.files, stem, {}, &Folder::File::name);
          other != folder.files.end() && other->name.starts_with(stem); ++other) {
-      if (other->name.rfind('.') == at && IsPictureName(other->name)) return true;
+      if (other->name.rfind('.') == at && IsImageName(other->name)) return true;
     }
   }
   return false;
@@ -40,15 +40,14 @@ void SetMasksAside(Folder& folder, bool inside = false) {
     SetMasksAside(inner, inside || (has_images && IsMaskFolder(inner)));
 }
 
-// Of a folder that turned out to have no pictures by their names.
+// Of a folder that turned out to have no images by their names.
 absl::Status CheckHidesNoClass(Folder& folder) {
   int looked_at = 0;
   return folder.Walk("", [&](const Folder& in, const Folder::File& file, const std::string&) {
     const Path path = in.path / file.name;
-    if (++looked_at > 8 || !ShapeOfPicture(ReadFile(path, 16 << 20).value_or("")).ok())
+    if (++looked_at > 8 || !ShapeOfImage(ReadFile(path, 16 << 20).value_or("")).ok())
       return absl::OkStatus();
-    return BadInput(path.string(), ": is an image, but is not named as a ", kPictureFormats,
-                    " file");
+    return BadInput(path.string(), ": is an image, but is not named as a ", kImageFormats, " file");
   });
 }
 
@@ -68,8 +67,8 @@ absl::Status AddClass(Folder& of_class, Listing& listing) {
   RETURN_IF_ERROR(
       of_class.Walk(label + "/", [&](Folder& in, Folder::File& file, const std::string& name) {
         if (IsTableName(name)) return CheckHasNoOwnLabels(in.path / file.name);
-        if (in.why_unused != nullptr || !IsAnyPictureName(name)) return absl::OkStatus();
-        if (!IsPictureName(name)) return UnreadablePicture((in.path / file.name).string());
+        if (in.why_unused != nullptr || !IsAnyImageName(name)) return absl::OkStatus();
+        if (!IsImageName(name)) return UnreadableImage((in.path / file.name).string());
         return IsMask(in, file.name) ? absl::OkStatus() : listing.AddFile(name, label);
       }));
   return listing.entries.size() > before ? absl::OkStatus() : CheckHidesNoClass(of_class);
@@ -102,8 +101,8 @@ absl::StatusOr<Listings> ListClassFolders(const Folder& parent, std::span<Folder
 absl::StatusOr<Listings> ListUnlabelled(const std::vector<Path>& paths) {
   Listings listings;
   const auto add = [&](const std::string& name) {
-    const bool unreadable = IsAnyPictureName(name) && !IsPictureName(name);
-    return unreadable ? UnreadablePicture(name) : listings.train.AddFile(name, "");
+    const bool unreadable = IsAnyImageName(name) && !IsImageName(name);
+    return unreadable ? UnreadableImage(name) : listings.train.AddFile(name, "");
   };
   for (const Path& path : paths) {
     if (!IsFolder(path)) {
@@ -113,7 +112,7 @@ absl::StatusOr<Listings> ListUnlabelled(const std::vector<Path>& paths) {
     Folder folder = Folder::Scan(path);
     RETURN_IF_ERROR(
         folder.Walk(path / "", [&](Folder&, Folder::File& file, const std::string& name) {
-          file.used = IsAnyPictureName(name);
+          file.used = IsAnyImageName(name);
           return file.used ? add(name) : absl::OkStatus();
         }));
     std::ranges::move(folder.DescribeUnused(), std::back_inserter(listings.notes));

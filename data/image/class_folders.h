@@ -8,14 +8,14 @@
 
 namespace lockstep::data {
 
-// Whether a folder's name says only that it holds pictures, and so is no class.
+// Whether a folder's name says only that it holds images, and so is no class.
 bool IsGenericName(std::string_view name);
 
-// Each of `classes`, which are in `parent`, has the pictures of one class at any depth. NOT_FOUND
+// Each of `classes`, which are in `parent`, has the images of one class at any depth. NOT_FOUND
 // if none has any.
 absl::StatusOr<Listings> ListClassFolders(const Folder& parent, std::span<Folder* const> classes);
 
-// All pictures at or under these paths, in one class.
+// All images at or under these paths, in one class.
 absl::StatusOr<Listings> ListUnlabelled(const std::vector<Path>& paths);
 
 }  // namespace lockstep::data

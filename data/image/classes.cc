@@ -59,7 +59,7 @@ absl::Status CheckAreClasses(const std::vector<std::string>& labels, const Listi
       std::ranges::all_of(labels, [](auto& it) { return AsNumber(it).has_value(); });
   for (const std::string& label : labels) {
     if (IsMissingValue(label)) return BadInput("has ", Quoted(label), " in place of a label");
-    if (IsAnyPictureName(label))
+    if (IsAnyImageName(label))
       return BadInput("has images such as ", Quoted(label), " for labels, as for segmentation",
                       kOneClassEach);
     if (IsList(label, listing)) {
@@ -88,8 +88,8 @@ bool IsMissingValue(std::string_view cell) {
   return std::ranges::count(marks, cell) > 0;
 }
 
-absl::Status SeveralLabels(std::string_view picture, std::string_view one, std::string_view other) {
-  return BadInput(Quoted(picture), " has several labels, ", Quoted(one), " and ", Quoted(other),
+absl::Status SeveralLabels(std::string_view image, std::string_view one, std::string_view other) {
+  return BadInput(Quoted(image), " has several labels, ", Quoted(one), " and ", Quoted(other),
                   kOneClassEach);
 }
 

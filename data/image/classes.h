@@ -13,8 +13,8 @@ namespace lockstep::data {
 // Empty, or what pandas, R, SQL or a spreadsheet writes in place of a value.
 bool IsMissingValue(std::string_view cell);
 
-// The refusal of a picture that has both.
-absl::Status SeveralLabels(std::string_view picture, std::string_view one, std::string_view other);
+// The refusal of an image that has both.
+absl::Status SeveralLabels(std::string_view image, std::string_view one, std::string_view other);
 
 // The listing's own, or else sorted; or none, if the labels are class numbers. Labels that are
 // measurements, lists, captions or masks are refused.

@@ -62,7 +62,7 @@ std::optional<SplitName> SplitOf(const Folder& folder, const Folder& parent) {
   return split && any_sibling(is_twin) ? split : std::nullopt;
 }
 
-// Whether a table gives several labels to the pictures of one of the folder's folders.
+// Whether a table gives several labels to the images of one of the folder's folders.
 bool Contradicts(const Listing& table, const Path& folder) {
   std::map<Path, int32_t> labels;
   return std::ranges::any_of(table.entries, [&](const Listing::Entry& entry) {
@@ -106,7 +106,7 @@ class LayoutDetector {
       return split ? splits_[*split] : rest_;
     };
     for (const Folder::File& file : folder_.files) {
-      if (IsPictureName(file.name)) continue;
+      if (IsImageName(file.name)) continue;
       const Path path = folder_.path / file.name;
       const std::string stem = path.stem();
       if (IsShard(path)) part(SplitWithin(stem)).shards.push_back(path);
@@ -141,7 +141,7 @@ class LayoutDetector {
                                                    : std::move(found);
   }
 
-  // `train/` may be a class among others, with its pictures in folders of their own.
+  // `train/` may be a class among others, with its images in folders of their own.
   absl::Status CheckIsNoClass(const Listings& found, const Part& train) const {
     const auto other = std::ranges::find_if(rest_.folders, &Folder::has_data);
     if (!train.tables.empty() || train.folders.empty() || !splits_.empty() || found.eval ||
@@ -153,7 +153,7 @@ class LayoutDetector {
         "/, and could be the training set or a class; give it as data.path, or rename it");
   }
 
-  // `unlabelled` are named for training, but have only loose pictures.
+  // `unlabelled` are named for training, but have only loose images.
   Outcome ReadFolders(const std::vector<Folder*>& unlabelled) {
     std::vector<Folder*> classes = rest_.folders;
     const auto has_data = std::ranges::count_if(classes, &Folder::has_data);
@@ -242,10 +242,10 @@ void MarkUsed(const Listing& listing, Folder& folder) {
 
 }  // namespace
 
-absl::StatusOr<Listings> ListPictures(const Path& path, const Progress& progress,
-                                      const LabelColumns& columns) {
+absl::StatusOr<Listings> ListImages(const Path& path, const Progress& progress,
+                                    const LabelColumns& columns) {
   if (!IsFolder(path)) {
-    if (IsAnyPictureName(path.native()))
+    if (IsAnyImageName(path.native()))
       return BadInput(path.string(), ": is one image, not a data set");
     return IsTarName(path.native()) ? ListShards({path}, progress) : ListTable(path, columns);
   }

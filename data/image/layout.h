@@ -3,7 +3,7 @@
 #include "data/image/listing.h"
 #include "data/progress.h"
 
-// Decides what a folder of pictures means.
+// Decides what a folder of images means.
 //
 // 1. Each table, folder and shard in it belongs to the split that its name says, or to none.
 // 2. A split is read from its table; or else from its folder, by these same rules; or else from its
@@ -15,8 +15,8 @@
 
 namespace lockstep::data {
 
-// `path` may also be a table or a shard. NOT_FOUND if it holds no labelled pictures.
-absl::StatusOr<Listings> ListPictures(const Path& path, const Progress& progress = Unwatched,
-                                      const LabelColumns& columns = {});
+// `path` may also be a table or a shard. NOT_FOUND if it holds no labelled images.
+absl::StatusOr<Listings> ListImages(const Path& path, const Progress& progress = Unwatched,
+                                    const LabelColumns& columns = {});
 
 }  // namespace lockstep::data

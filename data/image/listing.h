@@ -10,7 +10,7 @@
 
 namespace lockstep::data {
 
-// What a table of pictures is to say of each.
+// What a table of images is to say of each.
 struct LabelColumns {
   enum class Kind : uint8_t { kOneClass, kClasses, kNumbers };
 
@@ -20,7 +20,7 @@ struct LabelColumns {
   std::vector<std::string> wanted;
 };
 
-// Labelled picture files, found but not yet read.
+// Labelled image files, found but not yet read.
 struct Listing {
   struct Entry {
     // Under the root, or in its shard.
@@ -72,7 +72,7 @@ struct Listings {
   std::vector<std::string> notes;
 };
 
-// If every picture lies in a folder that is named as a split, and some are for training and some
+// If every image lies in a folder that is named as a split, and some are for training and some
 // not, those are its splits. Otherwise all are for training.
 Listings SplitByFolders(Listing all);
 

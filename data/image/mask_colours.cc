@@ -17,8 +17,8 @@ constexpr Colour kWhite = 255 * kGrey;
 // What Pascal VOC's palette shows for 255.
 constexpr Colour kVoid = 0xe0e0c0;
 
-Colour ColourAt(const Picture& picture, size_t pixel) {
-  const uint8_t* rgb = &picture.rgb[3 * pixel];
+Colour ColourAt(const RgbImage& image, size_t pixel) {
+  const uint8_t* rgb = &image.rgb[3 * pixel];
   return rgb[0] << 16 | rgb[1] << 8 | rgb[2];
 }
 
@@ -30,7 +30,7 @@ std::string NameOf(Colour colour) {
 
 }  // namespace
 
-void MaskColours::Collect(const Picture& mask, std::set<Colour>& colours) {
+void MaskColours::Collect(const RgbImage& mask, std::set<Colour>& colours) {
   Colour last = ~Colour{0};
   for (size_t pixel = 0; pixel < mask.rgb.size() / 3 && colours.size() <= kMaxClasses; ++pixel) {
     const Colour colour = ColourAt(mask, pixel);
@@ -70,11 +70,11 @@ MaskColours::MaskColours(std::span<const std::string> classes)
 
 bool MaskColours::are_grey() const { return std::ranges::all_of(colours_, IsGrey); }
 
-absl::Status MaskColours::Read(const Picture& picture, Image& mask) const {
-  mask.Resize({picture.box.rows.size(), picture.box.columns.size(), 1});
+absl::Status MaskColours::Read(const RgbImage& image, Image& mask) const {
+  mask.Resize({image.box.rows.size(), image.box.columns.size(), 1});
   auto found = numbers_.begin();
   for (size_t pixel = 0; pixel < mask.pixels.size(); ++pixel) {
-    const Colour colour = ColourAt(picture, pixel);
+    const Colour colour = ColourAt(image, pixel);
     if (found->first != colour) found = numbers_.find(colour);
     if (found == numbers_.end())
       return BadInput("has the colour ", NameOf(colour), ", which is none of the model's classes");

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "data/image/picture.h"
+#include "data/image/rgb_image.h"
 
 namespace lockstep::data {
 
@@ -21,7 +21,7 @@ class MaskColours {
   static constexpr size_t kMaxClasses = 256;
 
   // It stops once there are too many.
-  static void Collect(const Picture& mask, std::set<Colour>& colours);
+  static void Collect(const RgbImage& mask, std::set<Colour>& colours);
   // Names for all but the colours that mark pixels to ignore.
   static absl::StatusOr<std::vector<std::string>> ClassesAmong(std::set<Colour> colours);
 
@@ -30,7 +30,7 @@ class MaskColours {
 
   Colour Of(int64_t number) const { return colours_[number]; }
   bool are_grey() const;
-  absl::Status Read(const Picture& picture, Image& mask) const;
+  absl::Status Read(const RgbImage& image, Image& mask) const;
 
  private:
   std::vector<Colour> colours_;

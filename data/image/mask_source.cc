@@ -10,67 +10,67 @@
 #include "base/text.h"
 #include "data/file_tree.h"
 #include "data/holdout.h"
+#include "data/image/image_set.h"
 #include "data/image/mask_colours.h"
-#include "data/image/picture_set.h"
 #include "data/names.h"
 
 namespace lockstep::data {
 namespace {
 
-const Names kPictureFolders = {"images", "image", "imgs", "img", "pictures", "jpegimages"};
+const Names kImageFolders = {"images", "image", "imgs", "img", "pictures", "jpegimages"};
 const Names kMaskFolders = {"masks", "mask", "labels", "label", "annotations", "segmentationclass"};
 
-absl::Status Decode(const Dataset& files, int64_t index, Picture& picture) {
+absl::Status Decode(const Dataset& files, int64_t index, RgbImage& decoded) {
   thread_local std::string bytes;
   RETURN_IF_ERROR(files.ReadEncoded(index, bytes).status());
-  return DecodePicture(bytes, picture);
+  return DecodeImage(bytes, decoded);
 }
 
 class MaskedSet : public Dataset {
  public:
   // Without `masks`, every pixel is ignored.
-  MaskedSet(std::shared_ptr<Dataset> pictures, std::shared_ptr<Dataset> masks,
+  MaskedSet(std::shared_ptr<Dataset> images, std::shared_ptr<Dataset> masks,
             const std::vector<std::string>& classes)
-      : pictures_(std::move(pictures)), masks_(std::move(masks)), colours_(classes) {}
+      : images_(std::move(images)), masks_(std::move(masks)), colours_(classes) {}
 
-  int64_t size() const override { return pictures_->size(); }
-  ImageShape shape() const override { return pictures_->shape(); }
+  int64_t size() const override { return images_->size(); }
+  ImageShape shape() const override { return images_->shape(); }
   int64_t classes() const override { return 1; }
   int32_t Label(int64_t /*index*/) const override { return 0; }
-  std::string NameOf(int64_t index) const override { return pictures_->NameOf(index); }
-  std::string IdentityOf(int64_t index) const override { return pictures_->IdentityOf(index); }
-  std::string label_source() const override { return pictures_->label_source(); }
+  std::string NameOf(int64_t index) const override { return images_->NameOf(index); }
+  std::string IdentityOf(int64_t index) const override { return images_->IdentityOf(index); }
+  std::string label_source() const override { return images_->label_source(); }
   bool has_masks() const override { return true; }
 
   absl::Status Read(int64_t index, Image& image) const override {
-    return pictures_->Read(index, image);
+    return images_->Read(index, image);
   }
   absl::StatusOr<bool> ReadEncoded(int64_t index, std::string& bytes) const override {
-    return pictures_->ReadEncoded(index, bytes);
+    return images_->ReadEncoded(index, bytes);
   }
 
   absl::Status ReadMask(int64_t index, Image& mask) const override {
     if (!masks_) {
       std::string bytes;
       RETURN_IF_ERROR(ReadEncoded(index, bytes).status());
-      ASSIGN_OR_RETURN(const ImageShape shape, ShapeOfPicture(bytes));
+      ASSIGN_OR_RETURN(const ImageShape shape, ShapeOfImage(bytes));
       mask.Resize({shape.height, shape.width, 1});
       std::ranges::fill(mask.pixels, kIgnoredPixel);
       return absl::OkStatus();
     }
-    thread_local Picture picture;
-    absl::Status status = Decode(*masks_, index, picture);
-    if (status.ok()) status = colours_.Read(picture, mask);
+    thread_local RgbImage decoded;
+    absl::Status status = Decode(*masks_, index, decoded);
+    if (status.ok()) status = colours_.Read(decoded, mask);
     return status.ok() ? status : At("its mask " + masks_->NameOf(index), status);
   }
 
   absl::Status Hash(FileHasher& files, Sha256& hash) override {
-    RETURN_IF_ERROR(pictures_->Hash(files, hash));
+    RETURN_IF_ERROR(images_->Hash(files, hash));
     return masks_ ? masks_->Hash(files, hash) : absl::OkStatus();
   }
 
  private:
-  const std::shared_ptr<Dataset> pictures_;
+  const std::shared_ptr<Dataset> images_;
   const std::shared_ptr<Dataset> masks_;
   const MaskColours colours_;
 };
@@ -78,22 +78,22 @@ class MaskedSet : public Dataset {
 // Their entries go together.
 struct Pairs {
   void Take(Pairs& from, size_t index) {
-    pictures.entries.push_back(std::move(from.pictures.entries[index]));
+    images.entries.push_back(std::move(from.images.entries[index]));
     masks.entries.push_back(std::move(from.masks.entries[index]));
   }
   Pairs TakeAll() {
     Pairs all;
-    std::swap(all.pictures.entries, pictures.entries);
+    std::swap(all.images.entries, images.entries);
     std::swap(all.masks.entries, masks.entries);
     return all;
   }
-  int64_t size() const { return std::ssize(pictures.entries); }
+  int64_t size() const { return std::ssize(images.entries); }
 
-  Listing pictures;
+  Listing images;
   Listing masks;
 };
 
-// A file's place, apart from what says that it is a picture or a mask.
+// A file's place, apart from what says that it is an image or a mask.
 struct Place {
   static std::optional<Place> Of(const Path& name) {
     Place place;
@@ -103,7 +103,7 @@ struct Place {
       std::string rest = folder;
       const std::optional<SplitName> split = SplitWithin(folder.native(), &rest);
       if (split && !place.split) place.split = split;
-      if (!is_mask && (IsOneOf(rest, kMaskFolders) || IsOneOf(rest, kPictureFolders))) {
+      if (!is_mask && (IsOneOf(rest, kMaskFolders) || IsOneOf(rest, kImageFolders))) {
         is_mask = IsOneOf(rest, kMaskFolders);
         rest.clear();
       }
@@ -127,7 +127,7 @@ struct Place {
 
 // Each is a name under the root, or "".
 struct Files {
-  std::string picture;
+  std::string decoded;
   std::string mask;
 };
 
@@ -138,13 +138,13 @@ absl::StatusOr<Found> FindFiles(const Path& root) {
     return BadInput(root.string(), ": is not a folder with images/ beside masks/");
   Found found;
   const auto visit = [&](Folder&, Folder::File&, const std::string& name) -> absl::Status {
-    const std::optional<Place> place = IsAnyPictureName(name) ? Place::Of(name) : std::nullopt;
+    const std::optional<Place> place = IsAnyImageName(name) ? Place::Of(name) : std::nullopt;
     if (!place) return absl::OkStatus();
-    if (!IsPictureName(name)) return At(root.string(), UnreadablePicture(name));
+    if (!IsImageName(name)) return At(root.string(), UnreadableImage(name));
     if (place->is_mask && HasExtension(name, {".jpg", ".jpeg"}))
       return BadInput((root / name).string(), ": JPEG blurs a mask's classes; save it as PNG");
     Files& files = found[place->split.value_or(SplitName())][place->key];
-    std::string& own = place->is_mask ? files.mask : files.picture;
+    std::string& own = place->is_mask ? files.mask : files.decoded;
     if (!own.empty())
       return BadInput(root.string(), ": has both ", Quoted(own), " and ", Quoted(name));
     own = name;
@@ -164,10 +164,10 @@ absl::StatusOr<Pairs> Pair(const Path& root, const std::map<std::string, Files>&
   Pairs pairs = {{.root = root, .source = root}, {.root = root, .source = root}};
   for (const auto& [key, files] : found) {
     if (files.mask.empty())
-      return BadInput((root / files.picture).string(), ": has no mask of the same name");
-    if (files.picture.empty())
+      return BadInput((root / files.decoded).string(), ": has no mask of the same name");
+    if (files.decoded.empty())
       return BadInput((root / files.mask).string(), ": has no image of the same name");
-    RETURN_IF_ERROR(pairs.pictures.AddFile(files.picture, ""));
+    RETURN_IF_ERROR(pairs.images.AddFile(files.decoded, ""));
     RETURN_IF_ERROR(pairs.masks.AddFile(files.mask, ""));
   }
   return pairs;
@@ -176,18 +176,18 @@ absl::StatusOr<Pairs> Pair(const Path& root, const std::map<std::string, Files>&
 absl::StatusOr<std::vector<std::string>> FindClasses(const std::vector<Pairs>& splits, bool skips,
                                                      const Progress& progress) {
   std::set<MaskColours::Colour> colours;
-  Picture picture;
+  RgbImage decoded;
   for (const Pairs& pairs : splits) {
-    const std::shared_ptr<Dataset> masks = NewPictureSet(pairs.masks);
+    const std::shared_ptr<Dataset> masks = NewImageSet(pairs.masks);
     int64_t total = 0;
     for (const Listing::Entry& entry : pairs.masks.entries) total += entry.bytes;
     for (int64_t index = 0, done = 0; index < masks->size();
          done += pairs.masks.entries[index++].bytes) {
       if (!progress("reading masks", done, total)) return absl::CancelledError("stopped");
-      const absl::Status status = Decode(*masks, index, picture);
+      const absl::Status status = Decode(*masks, index, decoded);
       if (skips && absl::IsDataLoss(status)) continue;
       RETURN_IF_ERROR(At(masks->NameOf(index), AsBadInput(status)));
-      MaskColours::Collect(picture, colours);
+      MaskColours::Collect(decoded, colours);
     }
   }
   absl::StatusOr<std::vector<std::string>> classes = MaskColours::ClassesAmong(std::move(colours));
@@ -218,7 +218,7 @@ absl::StatusOr<Splits> OpenMasked(const v1::DataSpec& spec,
   if (found.size() > (spec.has_eval_path() ? 1 : 2))
     splits.notes.emplace_back("left out a further split, since there is a validation set");
   for (Pairs& pairs : sets) {
-    splits.real_folders.merge(pairs.pictures.real_folders);
+    splits.real_folders.merge(pairs.images.real_folders);
     splits.real_folders.merge(pairs.masks.real_folders);
   }
   if (const Holdout holdout(spec, sets[0].size()); sets.size() == 1 && holdout.count() > 0) {
@@ -229,15 +229,15 @@ absl::StatusOr<Splits> OpenMasked(const v1::DataSpec& spec,
   }
   for (Pairs& pairs : sets) {
     splits.eval =
-        std::make_shared<MaskedSet>(NewPictureSet(std::move(pairs.pictures)),
-                                    NewPictureSet(std::move(pairs.masks)), splits.class_names);
+        std::make_shared<MaskedSet>(NewImageSet(std::move(pairs.images)),
+                                    NewImageSet(std::move(pairs.masks)), splits.class_names);
     if (!splits.train) splits.train = splits.eval;
   }
   return splits;
 }
 
-std::shared_ptr<Dataset> WithBlankMasks(std::shared_ptr<Dataset> pictures) {
-  return std::make_shared<MaskedSet>(std::move(pictures), nullptr, std::vector<std::string>());
+std::shared_ptr<Dataset> WithBlankMasks(std::shared_ptr<Dataset> images) {
+  return std::make_shared<MaskedSet>(std::move(images), nullptr, std::vector<std::string>());
 }
 
 }  // namespace lockstep::data

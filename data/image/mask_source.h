@@ -14,7 +14,7 @@ absl::StatusOr<Splits> OpenMasked(const v1::DataSpec& spec,
                                   const std::optional<std::vector<std::string>>& known,
                                   const Progress& progress);
 
-// Pictures that are only to be predicted, each with a mask in which all is ignored.
-std::shared_ptr<Dataset> WithBlankMasks(std::shared_ptr<Dataset> pictures);
+// Images that are only to be predicted, each with a mask in which all is ignored.
+std::shared_ptr<Dataset> WithBlankMasks(std::shared_ptr<Dataset> images);
 
 }  // namespace lockstep::data

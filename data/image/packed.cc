@@ -48,7 +48,7 @@ struct PackedManifest {
 
 absl::StatusOr<Listing> ListPackedSplit(const Path& folder, const std::string& split,
                                         const PackedManifest& manifest, const Path& source) {
-  const Path pictures = folder / (split + ".bin");
+  const Path images = folder / (split + ".bin");
   Listing listing = {.root = folder,
                      .source = source,
                      .classes = manifest.classes,
@@ -56,8 +56,8 @@ absl::StatusOr<Listing> ListPackedSplit(const Path& folder, const std::string& s
                      .target_headings = manifest.targets,
                      .real_folders = {RealPath(folder)}};
   for (const std::string& name : split == "train" ? manifest.train : manifest.eval)
-    listing.shards.push_back({ParquetPath(source, name), pictures});
-  ASSIGN_OR_RETURN(const Descriptor file, OpenForReading(pictures));
+    listing.shards.push_back({ParquetPath(source, name), images});
+  ASSIGN_OR_RETURN(const Descriptor file, OpenForReading(images));
   const FileStamp stamp = file.Stamp();
   ASSIGN_OR_RETURN(const std::string index, ReadFile(folder / (split + ".index"), kMaxIndexBytes));
   int64_t offset = 0;
@@ -79,10 +79,10 @@ absl::StatusOr<Listing> ListPackedSplit(const Path& folder, const std::string& s
 
 }  // namespace
 
-Path PicturesFolder(const std::string& name) { return CacheFolder() / "pictures" / name; }
+Path ImagesFolder(const std::string& name) { return CacheFolder() / "pictures" / name; }
 
 absl::StatusOr<Listings> ListPacked(const v1::DataSpec& spec) {
-  const Path folder = PicturesFolder(spec.pictures());
+  const Path folder = ImagesFolder(spec.pictures());
   ASSIGN_OR_RETURN(const PackedManifest manifest, PackedManifest::Read(folder));
   MarkAsUsed(folder);
   Listings listings;

@@ -117,7 +117,7 @@ void Resample(const Image& from, const Box& box, Filter filter, Image& to) {
               stride, box, filter, 1, to);
 }
 
-void Resample(const Picture& from, const Box& box, Filter filter, Image& to) {
+void Resample(const RgbImage& from, const Box& box, Filter filter, Image& to) {
   ResampleBox(&from.rgb[from.OffsetOf(box.rows.begin, box.columns.begin)], from.row_bytes(), box,
               filter, 1.0 / 255, to);
   if (filter == Filter::kBilinear) return;
@@ -138,7 +138,7 @@ void ResampleMask(const Image& from, const Box& box, Image& to) {
   }
 }
 
-void ToImage(const Picture& from, Image& to) {
+void ToImage(const RgbImage& from, Image& to) {
   to.Resize({from.box.rows.size(), from.box.columns.size(), 3});
   std::ranges::transform(from.rgb, to.pixels.begin(),
                          [](uint8_t byte) { return static_cast<float>(byte) / 255; });

@@ -18,7 +18,7 @@ struct Framing {
 
 // One transform. It has one of the two functions.
 struct Transform {
-  // For those that resize, and so can be the first thing done to a picture's bytes.
+  // For those that resize, and so can be the first thing done to an image's bytes.
   std::function<Framing(const ImageShape&, RandomStream&)> frame;
   std::function<absl::Status(const Sample&, RandomStream&)> apply;
 };

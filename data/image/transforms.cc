@@ -92,7 +92,7 @@ absl::Status Transforms::LoadUnnormalized(const Dataset& dataset, int64_t index,
     ASSIGN_OR_RETURN(encoded, dataset.ReadEncoded(index, scratch.file));
   }
   if (encoded) {
-    ASSIGN_OR_RETURN(image.shape, ShapeOfPicture(scratch.file));
+    ASSIGN_OR_RETURN(image.shape, ShapeOfImage(scratch.file));
   } else {
     RETURN_IF_ERROR(dataset.Read(index, image));
   }
@@ -111,8 +111,8 @@ absl::Status Transforms::LoadUnnormalized(const Dataset& dataset, int64_t index,
     RETURN_IF_ERROR(CheckWithinLimit(framing.shape));
     scratch.spare.Resize(framing.shape);
     if (std::exchange(encoded, false)) {
-      RETURN_IF_ERROR(DecodePicture(scratch.file, scratch.picture, framing.box));
-      Resample(scratch.picture, framing.box, framing.filter, scratch.spare);
+      RETURN_IF_ERROR(DecodeImage(scratch.file, scratch.decoded, framing.box));
+      Resample(scratch.decoded, framing.box, framing.filter, scratch.spare);
     } else {
       Resample(image, framing.box, framing.filter, scratch.spare);
     }

@@ -15,7 +15,7 @@ struct Scratch {
   // Follows the image, if the data set has masks.
   Image mask;
   Image spare;
-  Picture picture;
+  RgbImage decoded;
   std::string file;
 };
 

@@ -68,7 +68,7 @@ TEST(Transforms, EraseAfterNormalizing) {
   EXPECT_EQ(std::set(erased.pixels.begin(), erased.pixels.end()), (std::set{0.F, 2.F}));
 }
 
-TEST(Transforms, MustBringPicturesToOneSize) {
+TEST(Transforms, MustBringImagesToOneSize) {
   const auto with = [](const std::string& list) {
     return Transforms::Create(job::SmallJob({"data.transforms=" + list}).data(), Split::kEval,
                               {0, 0, 3});
@@ -95,7 +95,7 @@ Scratch Loaded(const OneImage& dataset, const std::string& list, int64_t within 
   return scratch;
 }
 
-TEST(Transforms, MoveAMaskWithItsPicture) {
+TEST(Transforms, MoveAMaskWithItsImage) {
   for (int64_t within = 0; within < 20; ++within) {
     const Scratch got =
         Loaded(Numbered(9, 12),

@@ -6,7 +6,7 @@
 #include "base/file.h"
 #include "base/sha256.h"
 
-// Text, tables and Parquet files of pictures are parsed once, into a cache that is keyed by
+// Text, tables and Parquet files of images are parsed once, into a cache that is keyed by
 // content.
 namespace lockstep::data {
 

@@ -38,7 +38,7 @@ class Loader {
     int most_threads = 0;
   };
 
-  // The memory that one takes, where decoded pictures are no larger than the samples.
+  // The memory that one takes, where decoded images are no larger than the samples.
   static int64_t BytesFor(const ops::MicrobatchLayout& microbatch, const Options& options);
 
   // How many microbatches of this size a staged one keeps on its device.

@@ -9,7 +9,7 @@
 
 #include "base/text.h"
 #include "data/image/classes.h"
-#include "data/image/picture_finder.h"
+#include "data/image/image_finder.h"
 #include "data/names.h"
 #include "data/table/table.h"
 
@@ -50,7 +50,7 @@ std::string WithSlashes(const std::string& name) {
   return absl::StrReplaceAll(name, {{"\\", "/"}});
 }
 
-// For a table that gives each of a picture's classes a row.
+// For a table that gives each of an image's classes a row.
 void JoinLabelsOfEach(Listing& listing) {
   std::vector<std::string> texts(listing.labels.size());
   for (const auto& [text, number] : listing.labels) texts[number] = text;
@@ -84,14 +84,14 @@ class TableReader {
     return Table::Open(file_, std::bind_front(&TableReader::IsFile, this), is_heading, only_start);
   }
 
-  // A number in a table of features may happen to be the stem of a picture nearby, but not
+  // A number in a table of features may happen to be the stem of an image nearby, but not
   // another's in most of the first rows.
-  bool NamesPictures(bool needs_extensions) {
+  bool NamesImages(bool needs_extensions) {
     const absl::StatusOr<Table> table = Open(/*only_start=*/true);
     if (!table.ok()) return false;
     header_ = table->header();
     const size_t column = ChooseFileColumn(table->example());
-    if (IsAnyPictureName(CellAt(table->example(), column))) return true;
+    if (IsAnyImageName(CellAt(table->example(), column))) return true;
     if (needs_extensions) return false;
     std::set<std::string> names;
     int rows = 0;
@@ -115,9 +115,9 @@ class TableReader {
       RETURN_IF_ERROR(CheckOneLabelEach(listing));
     }
     const Listing& first = by_role_.begin()->second;
-    // Class numbers beside their names, where the pictures happen to be numbered too.
+    // Class numbers beside their names, where the images happen to be numbered too.
     if (wanted_.kind == Kind::kOneClass &&
-        !IsAnyPictureName(CellAt(table.example(), columns_.file)) &&
+        !IsAnyImageName(CellAt(table.example(), columns_.file)) &&
         first.labels.size() == first.entries.size())
       return absl::NotFoundError(file_.string() + ": has another label in every row");
     Listings listings = Finish();
@@ -139,9 +139,9 @@ class TableReader {
   size_t ChooseFileColumn(const Cells& example) {
     for (const std::string_view name : kFileHeadings) {
       const std::optional<size_t> column = ColumnCalled(header_, {name});
-      if (column && IsAnyPictureName(CellAt(example, *column))) return *column;
+      if (column && IsAnyImageName(CellAt(example, *column))) return *column;
     }
-    const auto named = std::ranges::find_if(example, IsAnyPictureName);
+    const auto named = std::ranges::find_if(example, IsAnyImageName);
     if (named != example.end()) return named - example.begin();
     for (const std::string_view name : kFileHeadings) {
       const std::optional<size_t> column = ColumnCalled(header_, {name});
@@ -267,13 +267,13 @@ class TableReader {
     // An empty list of classes.
     if (label.empty() && wanted_.kind == Kind::kClasses && columns_.labels.size() == 1)
       label = "[]";
-    if (by_role_.contains(role) && !label.empty() && IsPictureName(name) &&
+    if (by_role_.contains(role) && !label.empty() && IsImageName(name) &&
         by_role_[role].AddFile(name, label).ok()) {
       return absl::OkStatus();
     }
-    ASSIGN_OR_RETURN(const PictureFinder::Found found, finder_.Find(name, label, role));
+    ASSIGN_OR_RETURN(const ImageFinder::Found found, finder_.Find(name, label, role));
     if (label.empty()) return BadInput(Quoted(name), " has no label");
-    if (!IsPictureName(found.name)) return UnreadablePicture(found.name);
+    if (!IsImageName(found.name)) return UnreadableImage(found.name);
     const auto [entry, is_new] = by_role_.try_emplace(role);
     Listing& listing = entry->second;
     if (is_new) {
@@ -328,7 +328,7 @@ class TableReader {
 
   const Path file_;
   const LabelColumns wanted_;
-  PictureFinder finder_;
+  ImageFinder finder_;
   // Of the rows, if no column says.
   Role own_role_ = Role::kTrain;
   Cells header_;
@@ -344,8 +344,8 @@ absl::StatusOr<Listings> ListTable(const Path& file, const LabelColumns& wanted)
   return TableReader(file, wanted).Read();
 }
 
-bool NamesPictures(const Path& file, bool needs_extensions) {
-  return TableReader(file, {}).NamesPictures(needs_extensions);
+bool NamesImages(const Path& file, bool needs_extensions) {
+  return TableReader(file, {}).NamesImages(needs_extensions);
 }
 
 }  // namespace lockstep::data

@@ -56,7 +56,7 @@ bool IsOnTable(const v1::JobSpec& spec) {
   if (HasExtension(file.native(), {".xlsx", ".xls", ".ods"})) return true;
   // An MLP's column of ids may happen to match the numbered images of some other data set.
   const bool is_mlp = spec.model().arch() == "mlp";
-  return !FormatOf(file).empty() && !(IsTableName(file.native()) && NamesPictures(file, is_mlp));
+  return !FormatOf(file).empty() && !(IsTableName(file.native()) && NamesImages(file, is_mlp));
 }
 
 absl::StatusOr<std::string> ParseTable(const v1::JobSpec& spec, const TableOptions& options) {

@@ -11,7 +11,7 @@ namespace lockstep::data {
 // Whether the job says what some columns of a table are.
 bool NamesFeatures(const v1::DataSpec& data);
 
-// Whether data.path is a table of features on this machine, and not a list of pictures.
+// Whether data.path is a table of features on this machine, and not a list of images.
 bool IsOnTable(const v1::JobSpec& spec);
 
 struct TableOptions {

@@ -7,7 +7,7 @@
 namespace lockstep::model {
 
 // A class for each pixel. The loss is the cross-entropy of all the batch's pixels that are not
-// ignored, plus each picture's Dice loss. In evaluation a sample's outputs are the class that it
+// ignored, plus each image's Dice loss. In evaluation a sample's outputs are the class that it
 // gives each pixel, and then its mask.
 class Segmentation : public Supervised {
  public:

@@ -56,7 +56,7 @@ def _check_needs_no_program(spec: Any, weights: PathLike | None) -> None:
         raise lacks_program("model.pretrained, unless its file is given as `weights`,")
     if is_in_s3(model.weights) and not weights:
         raise lacks_program("model.weights in S3, unless its file is given as `weights`,")
-    # A CSV file with none of these is a manifest of pictures.
+    # A CSV file with none of these is a manifest of images.
     has_columns = spec.data.target or model.arch == "mlp" or spec.task == "regression"
     if has_columns and Path(spec.data.path).suffix.lower() in _TABLES:
         raise lacks_program("a table, which is read at submission,")

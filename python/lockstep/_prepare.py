@@ -155,7 +155,7 @@ class _Preparation:
             if request.scale_bytes is False or request.collate_fn:
                 name = "collate_fn: is" if request.collate_fn else "scale_bytes: can be False"
                 raise Error("INVALID_ARGUMENT", f"{name} only for arrays or a Dataset")
-            return data_inputs.of_pictures(
+            return data_inputs.of_images(
                 section, request.input_shape, self._work, request.is_remote
             ), is_plain
         reading = Reading(
@@ -209,7 +209,7 @@ class _Preparation:
             )
             if inputs.draw and len(tables) == 1:
                 tables = tables * 2
-            return data_inputs.as_pictures(
+            return data_inputs.as_images(
                 inputs,
                 tables,
                 self._draft / "data",

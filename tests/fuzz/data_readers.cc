@@ -3,8 +3,8 @@
 #include "data/formats/numpy.h"
 #include "data/formats/shards.h"
 #include "data/formats/upload_archive.h"
+#include "data/image/image_set.h"
 #include "data/image/packed.h"
-#include "data/image/picture_set.h"
 #include "data/source.h"
 #include "data/table/label_table.h"
 #include "data/table/table_set.h"
@@ -88,7 +88,7 @@ absl::Status Tar(Bytes bytes) {
                    data::ListShards({Written("shard.tar", bytes)}, data::Unwatched));
   data::Listing& listing = listings.train;
   if (listing.entries.empty()) return absl::NotFoundError("no images");
-  return ReadEnds(*data::NewPictureSet(std::move(listing)));
+  return ReadEnds(*data::NewImageSet(std::move(listing)));
 }
 
 absl::Status Csv(Bytes bytes) {
@@ -102,7 +102,7 @@ absl::Status ParsedTable(Bytes bytes) {
   return Parsed(bytes, job, {"table.json", "train.bin", "eval.bin", data::kStartFile});
 }
 
-absl::Status PackedPictures(Bytes bytes) {
+absl::Status PackedImages(Bytes bytes) {
   v1::JobSpec job;
   job.mutable_data()->set_pictures(Scratch());
   return Parsed(bytes, job,

@@ -30,7 +30,7 @@ absl::Status Read(Bytes bytes) {
       {"numpy", Numpy},
       {"onnx", Onnx},
       {"parts", CheckpointParts},
-      {"pictures", PackedPictures},
+      {"pictures", PackedImages},
       {"program", Program},
       {"records", Records},
       {"s3", S3Answer},

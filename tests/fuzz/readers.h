@@ -22,7 +22,7 @@ absl::Status Cifar(Bytes bytes);
 absl::Status Csv(Bytes bytes);
 absl::Status Idx(Bytes bytes);
 absl::Status Numpy(Bytes bytes);
-absl::Status PackedPictures(Bytes bytes);
+absl::Status PackedImages(Bytes bytes);
 absl::Status ParsedTable(Bytes bytes);
 absl::Status Tar(Bytes bytes);
 absl::Status Upload(Bytes bytes);

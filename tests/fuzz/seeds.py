@@ -22,7 +22,7 @@ import lockstep
 from bench.idx import idx_bytes
 from tests import language, modules
 from tests.harness import LOCKSTEP, ROOT
-from tests.pictures import picture, write_classes, write_shard
+from tests.images import image, write_classes, write_shard
 
 
 def pair(labels, samples):
@@ -55,8 +55,8 @@ def parsed_tables():
     yield parsed(b"r", both, cells, cells, json.dumps(start).encode())
 
 
-def packed_pictures():
-    picture(size=(2, 2)).save(file := io.BytesIO(), "png")
+def packed_images():
+    image(size=(2, 2)).save(file := io.BytesIO(), "png")
     png = file.getvalue()
     manifest = {"train": ["a"], "eval": [""], "targets": ["y"], "notes": [], "own_eval_path": False}
     for task, classes in ((b"c", ["1", "0"]), (b"m", []), (b"r", [])):
@@ -171,7 +171,7 @@ def seeds():
                 b"lockstep part 1 id\n" + struct.pack("<qq", at, 2) + b"ab" for at in (2, 0)
             )
         ],
-        "pictures": packed_pictures(),
+        "pictures": packed_images(),
         "program": programs(),
         "records": records(),
         "s3": [b"<?xml version='1.0'?><List a='b'><Contents><Key>&lt;a</Key></Contents></List>"],

@@ -8,7 +8,7 @@
 namespace lockstep::train {
 namespace {
 
-// A job that evaluates on its training set has each picture once.
+// A job that evaluates on its training set has each image once.
 int64_t FirstOfEvaluation(const Setup& setup) {
   return setup.splits.eval == setup.splits.train ? 0 : setup.train_collator->size();
 }

@@ -7,7 +7,7 @@
 #include "train/execute/rank_info.h"
 #include "train/observer.h"
 
-// The corrupt pictures that a job has skipped: training's by index, and evaluation's after those.
+// The corrupt images that a job has skipped: training's by index, and evaluation's after those.
 
 namespace lockstep::train {
 

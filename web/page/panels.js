@@ -67,11 +67,11 @@ export function samplePanel({ steps, prompt, text }) {
 }
 
 export function predictionsPanel({ steps, samples }) {
-  const picture = (png, alt) => png && h("figure", h("img", { src: `data:image/png;base64,${png}`, alt }), alt && h("figcaption.quiet", alt));
+  const image = (png, alt) => png && h("figure", h("img", { src: `data:image/png;base64,${png}`, alt }), alt && h("figcaption.quiet", alt));
   const one = ({ name, text, predicted, truth, ...it }) => {
     const masked = Boolean(it.predicted_mask);
     return h(masked ? "div.prediction.wide" : text ? "div.prediction.worded" : "div.prediction",
-      h("div.pictures", picture(it.picture, masked ? "Picture" : ""), picture(it.predicted_mask, "Predicted"), picture(it.true_mask, "Truth")),
+      h("div.images", image(it.picture, masked ? "Image" : ""), image(it.predicted_mask, "Predicted"), image(it.true_mask, "Truth")),
       text && h("div.text", text),
       predicted && h("div", h("b", predicted), predicted === truth && h("span.right", { title: "Right" }, " ✓")),
       truth && predicted !== truth && h("div", h("span.quiet", "Truth: "), truth),

@@ -198,7 +198,7 @@ std::string ReadTransformers(Settings& from) {
 
 }  // namespace
 
-bool IsOfPictures(std::string_view json) {
+bool IsOfImages(std::string_view json) {
   const Json config = ParseConfig(json).value_or(Json());
   const auto has = [&](const char* key) { return config.contains(key); };
   return !has("vocab_size") &&

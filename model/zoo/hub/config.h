@@ -5,7 +5,7 @@
 
 #include "base/status.h"
 
-// The config.json of a model of pictures, as timm or transformers saves it.
+// The config.json of a model of images, as timm or transformers saves it.
 namespace lockstep::model::zoo {
 
 inline constexpr int64_t kMaxHubConfigBytes = 16 << 20;
@@ -18,8 +18,8 @@ struct HubModel {
   Library library;
 };
 
-// Whether it is of a model of pictures, which the zoo need not have.
-bool IsOfPictures(std::string_view json);
+// Whether it is of a model of images, which the zoo need not have.
+bool IsOfImages(std::string_view json);
 
 // It refuses, by name, every setting that would make the model another than the zoo's.
 absl::StatusOr<HubModel> ReadHubConfig(std::string_view json);

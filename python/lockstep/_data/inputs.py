@@ -23,7 +23,7 @@ from lockstep._data.records import fields_of
 from lockstep._data.source import Array, Sample, Source
 from lockstep._data.table import Table, read_table
 
-# It takes any pictures.
+# It takes any images.
 _ANY_MODEL = {"layers": ["adaptive_avg_pool2d", "flatten", {"linear": 1}, {"linear": 1_000_000}]}
 _SOURCES = {"path", "dataset", "synthetic"}
 
@@ -111,7 +111,7 @@ class ImageForm:
         return sample if self.is_image else sample.reshape(self.planes).transpose(1, 2, 0)
 
 
-def of_pictures(
+def of_images(
     section: dict[str, Any],
     shape: tuple[int, ...] | None,
     work: Path,
@@ -242,7 +242,7 @@ def with_floats(inputs: Inputs, names: set[str], divisor: int) -> Inputs:
     return replace(inputs, arrange=arrange)
 
 
-def as_pictures(
+def as_images(
     inputs: Inputs,
     tables: Sequence[Table],
     folder: Path,
@@ -268,10 +268,8 @@ def as_pictures(
             for piece in column.pieces(table.indices):
                 stored[done : (done := done + len(piece))] = piece
             stored.flush()
-    pictures = of_pictures(
-        {"path": folder}, shape or x.shape, folder.parent.parent, False, as_bytes
-    )
-    form, draw = ImageForm(pictures.fields[1].shape, x.shape), inputs.draw
+    images = of_images({"path": folder}, shape or x.shape, folder.parent.parent, False, as_bytes)
+    form, draw = ImageForm(images.fields[1].shape, x.shape), inputs.draw
     scale = np.float32(255 if divides and x.dtype == torch.uint8 else 1)
 
     def draw_images(epoch: int, indices: Sequence[int]) -> list[Sample]:
@@ -282,11 +280,11 @@ def as_pictures(
         ]
 
     def arrange(tensors: Sequence[Tensor]) -> Batch:
-        images = np.stack([form.image_of(it / scale) for it in tensors[0].numpy()])
-        return pictures.arrange([tensors[1], torch.from_numpy(images).float()])
+        pixels = np.stack([form.image_of(it / scale) for it in tensors[0].numpy()])
+        return images.arrange([tensors[1], torch.from_numpy(pixels).float()])
 
     return replace(
-        pictures,
+        images,
         section=inputs.section,
         draw=draw_images if draw else None,
         as_given=(inputs.fields, arrange),

@@ -10,14 +10,14 @@ from .._text.serve import say, serve
 
 def _answer(requests: Iterator[dict[str, Any]]) -> None:
     request = next(requests)
-    from . import parse, pictures
+    from . import images, parse
 
     def report(share: float) -> None:
         say(progress=share)
 
     settings, files, folder = request["settings"], request["files"], Path(request["folder"])
     if request["do"] == "pictures":
-        pictures.Extractor(pictures.Settings(**settings), files, report).write(folder)
+        images.Extractor(images.Settings(**settings), files, report).write(folder)
     else:
         # Rows make no cycles, and looking for some would double the time.
         gc.disable()

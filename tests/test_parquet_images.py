@@ -13,7 +13,7 @@ from torch import nn
 
 import lockstep
 from tests.harness import refusal, result, run, run_json
-from tests.pictures import COLOURS, picture_job, write_classes
+from tests.images import COLOURS, image_job, write_classes
 
 NAMES = list(COLOURS)
 
@@ -49,17 +49,17 @@ def photos():
 
 
 def trained(path, data=None, **changes):
-    return result(run_json("train", picture_job(path, data, **changes)))
+    return result(run_json("train", image_job(path, data, **changes)))
 
 
 def classes_of(folder):
     return json.loads(Path(folder, "inputs.json").read_text())["classes"]
 
 
-def test_they_train_as_the_same_pictures_in_folders_do(photos):
+def test_they_train_as_the_same_images_in_folders_do(photos):
     train, val = photos
     wanted = trained("photos")
-    done = run("train", picture_job("repo"), "--json")
+    done = run("train", image_job("repo"), "--json")
     assert result(json.loads(done.stdout)) == wanted
     assert "3 classes: blue (8), green (8), red (8)" in done.stderr
     assert "train-00000-of-00002.parquet and 1 other file" in done.stderr
@@ -80,7 +80,7 @@ def test_what_has_no_label_is_left_out(photos):
         "set/train-00000-of-00003.parquet", train + val[:2], label=(ClassLabel(names=NAMES), labels)
     )
     publish("set/test-00000-of-00001.parquet", val, **secret(val))
-    done = run("train", picture_job("set"), "--json")
+    done = run("train", image_job("set"), "--json")
     assert result(json.loads(done.stdout)) == trained("photos/train")
     for note in (
         "left out 2 of 26 rows, which lack a label or an image; the first is row 25 of train-",
@@ -104,7 +104,7 @@ def test_classes_keep_the_order_of_the_file_and_a_column_can_be_chosen(photos):
             [int(it == "red") for it in names],
         ),
     )
-    job = picture_job("set.parquet", epochs=6)
+    job = image_job("set.parquet", epochs=6)
     assert 'name the column to learn, of "fine_label", "coarse_label"' in refusal("train", job)
     run("train", job, "--set=data.target=coarse_label", "--out=coarse")
     assert classes_of("coarse") == ["cold", "warm", "other"]
@@ -140,7 +140,7 @@ def test_numbers_and_several_classes_train_as_from_a_table_of_labels(photos):
 
 
 def test_a_run_is_resumed_verified_and_evaluated_without_the_cache(photos):
-    whole = run_json("train", picture_job("repo"))
+    whole = run_json("train", image_job("repo"))
     run("train", "job.yaml", "--set=epochs=1", "--out=run")
     shutil.rmtree("cache")
     assert result(run_json("train", "job.yaml", "--resume=run", "--out=run")) == result(whole)
@@ -154,9 +154,9 @@ def test_a_run_is_resumed_verified_and_evaluated_without_the_cache(photos):
 
 def test_workers_need_neither_the_files_nor_python(photos, cluster):
     wanted = trained("photos")
-    run("submit", picture_job("repo"))
+    run("submit", image_job("repo"))
     shutil.rmtree("repo")
-    shutil.rmtree("cache/pictures")
+    shutil.rmtree("cache/images")
     cluster.add("worker", via=["env", "LOCKSTEP_PYTHON=/nonexistent"])
     assert result(run_json("watch", "1")) == wanted
 
@@ -173,17 +173,17 @@ def test_fit_takes_them(photos, fit):
     assert classes_of("run-repo") == NAMES
 
 
-def test_pictures_beside_a_parquet_file_need_no_python(photos, monkeypatch):
+def test_images_beside_a_parquet_file_need_no_python(photos, monkeypatch):
     pq.write_table(pa.table({"embedding": [1.0]}), "photos/train.parquet")
     monkeypatch.setenv("LOCKSTEP_PYTHON", "/nonexistent")
-    run("train", picture_job("photos"), "--dry-run")
-    assert "pip install pyarrow" in refusal("train", picture_job("repo"))
+    run("train", image_job("photos"), "--dry-run")
+    assert "pip install pyarrow" in refusal("train", image_job("repo"))
 
 
-def test_a_corrupt_picture_is_named_by_its_file_and_row(photos):
+def test_a_corrupt_image_is_named_by_its_file_and_row(photos):
     train, _ = photos
     train[2][0].write_bytes(b"\x89PNG and no more")
-    job = picture_job(publish("set.parquet", train), {"holdout": 0})
+    job = image_job(publish("set.parquet", train), {"holdout": 0})
     assert "set.parquet:3" in run("train", job, code=[1, 2]).stderr
 
 
@@ -196,7 +196,7 @@ def test_files_that_do_not_fit_are_refused(photos):
         return "x.parquet"
 
     def refused(path, data=None, **changes):
-        return refusal("train", picture_job(path, data, **changes))
+        return refusal("train", image_job(path, data, **changes))
 
     assert 'has no images in its columns, "a", "b"' in refused(table(a=[1], b=[b"text"]))
     assert 'column of images, of "a", "b"' in refused(table(a=[png], b=[png], label=[1]))
@@ -226,11 +226,11 @@ def test_files_that_do_not_fit_are_refused(photos):
     assert f"{shard}: is a pointer of Git LFS" in refused("repo")
     publish("repo/small/train-00000-of-00001.parquet", val)
     assert "has Parquet files in data, small; give the folder" in refused("repo")
-    assert not list(Path("cache/pictures").glob("partial-*"))
+    assert not list(Path("cache/images").glob("partial-*"))
 
 
 def test_a_damaged_copy_is_reported(photos):
-    run("train", picture_job("repo"), "--dry-run")
-    (copy,) = Path("cache/pictures").glob("*/train.bin")
+    run("train", image_job("repo"), "--dry-run")
+    (copy,) = Path("cache/images").glob("*/train.bin")
     copy.write_bytes(copy.read_bytes()[:-1])
     assert "is damaged; delete it" in refusal("train", "job.yaml")

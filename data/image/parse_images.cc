@@ -1,4 +1,4 @@
-#include "data/image/parse_pictures.h"
+#include "data/image/parse_images.h"
 
 #include <algorithm>
 #include <map>
@@ -32,7 +32,7 @@ absl::StatusOr<ParquetFiles::Splits> ParquetSplitsOf(const v1::DataSpec& data,
   return splits;
 }
 
-// Returns the folder's name. If the files have no pictures, it has only their columns' names.
+// Returns the folder's name. If the files have no images, it has only their columns' names.
 absl::StatusOr<std::string> ExtractOnce(const v1::JobSpec& spec, const ParquetFiles::Splits& splits,
                                         const std::function<void(double)>& progress) {
   const v1::DataSpec& data = spec.data();
@@ -65,15 +65,15 @@ absl::StatusOr<std::string> ExtractOnce(const v1::JobSpec& spec, const ParquetFi
         {"do", "pictures"}, {"settings", settings}, {"files", files}, {"folder", folder.string()}};
     return python.Ask(request, progress).status();
   };
-  return At("data", ParseOnce(PicturesFolder("any").parent_path(), data.path(), inputs, write));
+  return At("data", ParseOnce(ImagesFolder("any").parent_path(), data.path(), inputs, write));
 }
 
 }  // namespace
 
-absl::StatusOr<std::optional<std::string>> ParsePictures(
+absl::StatusOr<std::optional<std::string>> ParseImages(
     const v1::JobSpec& spec, const std::function<void(double)>& progress) {
   const v1::DataSpec& data = spec.data();
-  // Such a table may have a column of pictures, which is to be ignored.
+  // Such a table may have a column of images, which is to be ignored.
   const bool is_table = NamesFeatures(data) && !data.has_image() && IsOnTable(spec);
   if (!data.has_path() || job::IsOnText(spec) || is_table) return std::nullopt;
   const ParquetFiles found = ParquetFiles::Find(data.path());
@@ -85,7 +85,7 @@ absl::StatusOr<std::optional<std::string>> ParsePictures(
     return BadInput("data.eval_path: ", data.eval_path(), ": does not exist");
   ASSIGN_OR_RETURN(std::string name, ExtractOnce(spec, splits, progress));
 
-  const Path folder = PicturesFolder(name);
+  const Path folder = ImagesFolder(name);
   if (const absl::StatusOr<std::string> columns = ReadFile(folder / "no-pictures.txt", 1 << 20);
       columns.ok()) {
     if (found.has_other_data() || IsOnTable(spec)) return std::nullopt;

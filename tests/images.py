@@ -22,7 +22,7 @@ SMALL_MODEL = {
 }
 
 
-def picture(name="red", seed=0, size=(12, 12)):
+def image(name="red", seed=0, size=(12, 12)):
     noise = np.random.default_rng([seed, *COLOURS[name]]).integers(-40, 41, (*size[::-1], 3))
     return Image.fromarray((noise + COLOURS[name]).astype(np.uint8))
 
@@ -34,7 +34,7 @@ def write_classes(folder, count=8, names=COLOURS, first=0, size=(12, 12), extens
         Path(folder, name).mkdir(parents=True, exist_ok=True)
         for seed in range(first, first + count):
             written.append((Path(folder, name, f"{seed:03}.{extension}"), name))
-            picture(name, seed, size).save(written[-1][0])
+            image(name, seed, size).save(written[-1][0])
     return written
 
 
@@ -49,7 +49,7 @@ def write_shard(path, written, **options):
                 archive.addfile(member, io.BytesIO(data))
 
 
-def picture_job(path, data=None, **changes):
+def image_job(path, data=None, **changes):
     settings = {"model": SMALL_MODEL, "batch_size": 12, "shard_size": 4, "epochs": 2}
     return write_job(
         "job.yaml", **settings | {"data": {"path": str(path)} | (data or {})} | changes

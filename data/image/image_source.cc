@@ -1,4 +1,4 @@
-#include "data/image/picture_source.h"
+#include "data/image/image_source.h"
 
 #include <algorithm>
 #include <cmath>
@@ -9,9 +9,9 @@
 #include "data/formats/parquet_files.h"
 #include "data/holdout.h"
 #include "data/image/classes.h"
+#include "data/image/image_set.h"
 #include "data/image/layout.h"
 #include "data/image/packed.h"
-#include "data/image/picture_set.h"
 #include "data/names.h"
 #include "data/targets.h"
 
@@ -25,7 +25,7 @@ absl::StatusOr<Listings> List(const v1::JobSpec& job, const Path& path, const Pr
                                 : task == job::Task::kMultiLabel ? kClasses
                                                                  : kOneClass,
                                 {job.data().target().begin(), job.data().target().end()}};
-  absl::StatusOr<Listings> listed = ListPictures(path, progress, columns);
+  absl::StatusOr<Listings> listed = ListImages(path, progress, columns);
   if (listed.ok()) return listed;
   if (const ParquetFiles found = ParquetFiles::Find(path);
       !found.empty() && !found.has_other_data()) {
@@ -37,7 +37,7 @@ absl::StatusOr<Listings> List(const v1::JobSpec& job, const Path& path, const Pr
                   IsTableName(path.native()) ? "; a table of features needs data.target" : "");
 }
 
-// With the pictures of data.eval_path in the place of the validation set.
+// With the images of data.eval_path in the place of the validation set.
 absl::StatusOr<Listings> ListBoth(const v1::JobSpec& job, const Progress& progress) {
   const v1::DataSpec& spec = job.data();
   ASSIGN_OR_RETURN(Listings listed, List(job, spec.path(), progress));
@@ -106,7 +106,7 @@ std::string DescribeLabels(const Listing& listing) {
       shards > 1 ? " and " + Count(shards - 1, "other file") : "");
 }
 
-// Moves a share of each class to the result, but never its last picture.
+// Moves a share of each class to the result, but never its last image.
 Listing HoldOutByClass(double share, uint64_t seed, Listing& train) {
   std::map<int32_t, int64_t> sizes;
   for (const Listing::Entry& entry : train.entries) ++sizes[entry.label];
@@ -130,9 +130,9 @@ Listing HoldOutByClass(double share, uint64_t seed, Listing& train) {
 
 }  // namespace
 
-absl::StatusOr<Splits> OpenPictures(const v1::JobSpec& job,
-                                    const std::optional<std::vector<std::string>>& known,
-                                    const v1::Inputs* trained, const Progress& progress) {
+absl::StatusOr<Splits> OpenImages(const v1::JobSpec& job,
+                                  const std::optional<std::vector<std::string>>& known,
+                                  const v1::Inputs* trained, const Progress& progress) {
   const v1::DataSpec& spec = job.data();
   ASSIGN_OR_RETURN(Listings listed,
                    spec.has_pictures() ? ListPacked(spec) : ListBoth(job, progress));
@@ -162,8 +162,8 @@ absl::StatusOr<Splits> OpenPictures(const v1::JobSpec& job,
                            Count(std::ssize(eval->entries), "image"),
                            " are held out; data.holdout changes that"));
   }
-  splits.eval = splits.train = NewPictureSet(std::move(train));
-  if (eval && !eval->entries.empty()) splits.eval = NewPictureSet(*std::move(eval));
+  splits.eval = splits.train = NewImageSet(std::move(train));
+  if (eval && !eval->entries.empty()) splits.eval = NewImageSet(*std::move(eval));
   const ImageShape shape = splits.train->shape();
   splits.photographs = !shape.known() || std::min(shape.height, shape.width) > 64;
   return splits;

@@ -1,4 +1,4 @@
-#include "data/image/picture_set.h"
+#include "data/image/image_set.h"
 
 #include <algorithm>
 #include <utility>
@@ -13,9 +13,9 @@ namespace {
 
 constexpr int64_t kMaxFileBytes = 512 << 20;
 
-class PictureSet : public Dataset {
+class ImageSet : public Dataset {
  public:
-  explicit PictureSet(Listing listing)
+  explicit ImageSet(Listing listing)
       : listing_(std::move(listing)),
         classes_(1 + std::ranges::max(listing_.entries, {}, &Listing::Entry::label).label) {
     shape_ = CommonShape();
@@ -72,14 +72,14 @@ class PictureSet : public Dataset {
   absl::Status Read(int64_t index, Image& image) const override {
     std::string bytes;
     RETURN_IF_ERROR(ReadEncoded(index, bytes).status());
-    ASSIGN_OR_RETURN(const ImageShape shape, ShapeOfPicture(bytes));
+    ASSIGN_OR_RETURN(const ImageShape shape, ShapeOfImage(bytes));
     if (shape.floats() > kMaxImageValues) {
       return BadInput("is ", ToString(shape),
                       ", which is too large unless the first transform resizes it");
     }
-    Picture picture;
-    RETURN_IF_ERROR(DecodePicture(bytes, picture));
-    ToImage(picture, image);
+    RgbImage decoded;
+    RETURN_IF_ERROR(DecodeImage(bytes, decoded));
+    ToImage(decoded, image);
     return absl::OkStatus();
   }
 
@@ -94,7 +94,7 @@ class PictureSet : public Dataset {
     std::string bytes;
     for (int64_t index = 0; index < size(); index += CeilDiv(size(), 32)) {
       if (!ReadEncoded(index, bytes).ok()) continue;
-      const absl::StatusOr<ImageShape> shape = ShapeOfPicture(bytes);
+      const absl::StatusOr<ImageShape> shape = ShapeOfImage(bytes);
       if (!shape.ok()) continue;
       if (common && *common != *shape) return kVarious;
       common = *shape;
@@ -111,8 +111,8 @@ class PictureSet : public Dataset {
 
 }  // namespace
 
-std::shared_ptr<Dataset> NewPictureSet(Listing listing) {
-  return std::make_shared<PictureSet>(std::move(listing));
+std::shared_ptr<Dataset> NewImageSet(Listing listing) {
+  return std::make_shared<ImageSet>(std::move(listing));
 }
 
 }  // namespace lockstep::data

@@ -9,8 +9,8 @@
 namespace lockstep::data {
 
 // Opens `data.pictures`, or else `data.path`. `known` and `trained` are as in OpenOptions.
-absl::StatusOr<Splits> OpenPictures(const v1::JobSpec& job,
-                                    const std::optional<std::vector<std::string>>& known,
-                                    const v1::Inputs* trained, const Progress& progress);
+absl::StatusOr<Splits> OpenImages(const v1::JobSpec& job,
+                                  const std::optional<std::vector<std::string>>& known,
+                                  const v1::Inputs* trained, const Progress& progress);
 
 }  // namespace lockstep::data

@@ -9,9 +9,9 @@
 
 namespace lockstep::data {
 
-// If data.path is Parquet files of pictures on this machine, copies the pictures into the cache,
+// If data.path is Parquet files of images on this machine, copies the images into the cache,
 // and returns their name for data.pictures. `progress` hears of the share that is done.
-absl::StatusOr<std::optional<std::string>> ParsePictures(
-    const v1::JobSpec& spec, const std::function<void(double)>& progress);
+absl::StatusOr<std::optional<std::string>> ParseImages(const v1::JobSpec& spec,
+                                                       const std::function<void(double)>& progress);
 
 }  // namespace lockstep::data

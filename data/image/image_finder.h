@@ -8,9 +8,9 @@
 
 namespace lockstep::data {
 
-// Finds the pictures that a table names. A name may lack its extension, and is relative to the
+// Finds the images that a table names. A name may lack its extension, and is relative to the
 // table's folder or to one of the folders in that.
-class PictureFinder {
+class ImageFinder {
  public:
   struct Found {
     Path root;
@@ -18,9 +18,9 @@ class PictureFinder {
     std::string name;
   };
 
-  explicit PictureFinder(const Path& table);
+  explicit ImageFinder(const Path& table);
 
-  // Whether the name has a picture's extension, or leads to a picture without one.
+  // Whether the name has an image's extension, or leads to an image without one.
   bool Names(const std::string& name);
 
   // The row's label and split say which folder is meant, where several have the name.
@@ -33,7 +33,7 @@ class PictureFinder {
   // Those that need no reason, best first.
   std::vector<Path> usual_;
   std::vector<Path> others_;
-  // Each folder's pictures, by their names without extensions.
+  // Each folder's images, by their names without extensions.
   std::map<Path, std::multimap<std::string, std::string>> extensions_;
 };
 

@@ -15,7 +15,7 @@ from .._text.samples import CELL_SEPARATOR
 from .columns import listed, quoted
 
 # Each has its likeliest first.
-_USUAL_PICTURES = ("image", "img")
+_USUAL_IMAGES = ("image", "img")
 _USUAL_TARGETS = ("label", "labels", "class", "target", "category", "y")
 # Of JPEG, PNG, GIF and TIFF. Those of WebP and BMP are too short to go by alone.
 _SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8", b"II*\0", b"MM\0*")
@@ -23,7 +23,7 @@ _BYTES_AT_ONCE = 1 << 24
 _ROWS_AT_ONCE = 256
 
 
-def _is_picture(cell: Any) -> bool:
+def _is_image(cell: Any) -> bool:
     data = (cell["bytes"] if isinstance(cell, dict) else cell) or b""
     is_bmp = data.startswith(b"BM") and int.from_bytes(data[2:6], "little") == len(data)
     return data.startswith(_SIGNATURES) or data[8:12] == b"WEBP" or is_bmp
@@ -46,14 +46,14 @@ def _class_names(feature: Any) -> list[str]:
     return list(map(str, feature["names"]))
 
 
-class PictureFile:
+class ImageFile:
     def __init__(self, path: str) -> None:
         self.path = path
         with open(path, "rb") as file:
             if file.read(32).startswith(b"version https://git-lfs"):
                 raise self.fault("is a pointer of Git LFS, and not the file; run `git lfs pull`")
         with self._reading():
-            # Without a buffer, a row group's pictures would be read all at once.
+            # Without a buffer, a row group's images would be read all at once.
             self._file = pyarrow.parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False)
             schema = self._file.schema_arrow
             self.types: dict[str, Any] = dict(zip(schema.names, schema.types, strict=True))
@@ -106,25 +106,25 @@ class PictureFile:
             f"has no column {quoted(name)} for data.{key}; its columns are {listed(names)}"
         )
 
-    def _has_pictures(self, column: str) -> bool:
+    def _has_images(self, column: str) -> bool:
         if not _holds_bytes(self.types[column]):
             return False
         feature = self._features.get(column)
         if isinstance(feature, dict) and feature.get("_type") == "Image":
             return True
         start = zip(range(_ROWS_AT_ONCE), self.rows([column]), strict=False)
-        return any(_is_picture(cell) for _, (cell,) in start)
+        return any(_is_image(cell) for _, (cell,) in start)
 
     def check_holds_bytes(self, column: str) -> None:
         if column in self.types and not _holds_bytes(self.types[column]):
             kind = str(self.types[column])[:100]
             raise self.fault(f"the column {quoted(column)} holds {kind}, and not image files")
 
-    def choose_pictures(self, wanted: str) -> str | None:
+    def choose_images(self, wanted: str) -> str | None:
         if wanted:
             return self._named("image", wanted)
-        found = list(filter(self._has_pictures, self.types))
-        usual = [it for it in found if heading(it) in _USUAL_PICTURES]
+        found = list(filter(self._has_images, self.types))
+        usual = [it for it in found if heading(it) in _USUAL_IMAGES]
         if len(found) > 1 and len(usual) != 1:
             raise self.fault(f"needs data.image to name the column of images, of {listed(found)}")
         return next(iter(usual + found), None)
@@ -150,7 +150,7 @@ def _as_item(name: str) -> str:
 class Labels:
     """Writes the target cells of one file's rows as a table of labels would have them."""
 
-    def __init__(self, file: PictureFile, targets: list[str], task: str) -> None:
+    def __init__(self, file: ImageFile, targets: list[str], task: str) -> None:
         self._file, self._targets = file, targets
         self._names = {it: file.class_names(it) for it in targets}
         self._takes_lists = task == "multi_label" and len(targets) == 1

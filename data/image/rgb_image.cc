@@ -1,4 +1,4 @@
-#include "data/image/picture.h"
+#include "data/image/rgb_image.h"
 
 #include <algorithm>
 #include <utility>
@@ -28,7 +28,7 @@ int64_t OrientationIn(std::string_view exif) {
 
 struct Stored {
   const Codec* codec;
-  PictureHeader header;
+  ImageHeader header;
   int64_t orientation;
 
   bool transposed() const { return orientation >= 5; }
@@ -36,7 +36,7 @@ struct Stored {
     return {transposed() ? header.width : header.height,
             transposed() ? header.height : header.width, 3};
   }
-  // Whether the stored rows, and the stored columns, run against the upright picture's.
+  // Whether the stored rows, and the stored columns, run against the upright image's.
   bool rows_reversed() const {
     return orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7;
   }
@@ -61,42 +61,42 @@ absl::StatusOr<Stored> Recognise(std::string_view file) {
   if (file.starts_with("GIF8")) codec = &kGif;
   if (codec == nullptr) {
     return absl::DataLossError(file.empty() ? "is empty"
-                                            : absl::StrCat("is not a ", kPictureFormats, " file"));
+                                            : absl::StrCat("is not a ", kImageFormats, " file"));
   }
-  ASSIGN_OR_RETURN(const PictureHeader header, codec->read_header(file));
+  ASSIGN_OR_RETURN(const ImageHeader header, codec->read_header(file));
   if (header.height == 0 || header.width == 0) return absl::DataLossError("has no pixels");
-  if (header.height > kMaxPicturePixels / header.width) {
+  if (header.height > kMaxImagePixels / header.width) {
     return absl::DataLossError(absl::StrCat("is ", header.width, "x", header.height,
                                             ", which is over the limit of ",
-                                            Count(kMaxPicturePixels, "pixel")));
+                                            Count(kMaxImagePixels, "pixel")));
   }
   return Stored{codec, header, OrientationIn(header.exif)};
 }
 
 }  // namespace
 
-absl::StatusOr<ImageShape> ShapeOfPicture(std::string_view file) {
+absl::StatusOr<ImageShape> ShapeOfImage(std::string_view file) {
   ASSIGN_OR_RETURN(const Stored stored, Recognise(file));
   return stored.upright();
 }
 
-absl::Status DecodePicture(std::string_view file, Picture& picture, std::optional<Box> wanted) {
+absl::Status DecodeImage(std::string_view file, RgbImage& image, std::optional<Box> wanted) {
   ASSIGN_OR_RETURN(const Stored stored, Recognise(file));
   const Box box = wanted.value_or(Box{{0, stored.upright().height}, {0, stored.upright().width}});
-  picture.box = stored.StoredBox(box);
-  RETURN_IF_ERROR(stored.codec->decode(file, stored.header, picture));
+  image.box = stored.StoredBox(box);
+  RETURN_IF_ERROR(stored.codec->decode(file, stored.header, image));
   if (stored.orientation == 1) return absl::OkStatus();
 
-  Picture upright;
+  RgbImage upright;
   upright.Resize(box);
   uint8_t* to = upright.rgb.data();
   for (int64_t row = box.rows.begin; row < box.rows.end; ++row) {
     for (int64_t column = box.columns.begin; column < box.columns.end; ++column) {
       const Box from = stored.StoredBox({{row, row + 1}, {column, column + 1}});
-      to = std::copy_n(&picture.rgb[picture.OffsetOf(from.rows.begin, from.columns.begin)], 3, to);
+      to = std::copy_n(&image.rgb[image.OffsetOf(from.rows.begin, from.columns.begin)], 3, to);
     }
   }
-  picture = std::move(upright);
+  image = std::move(upright);
   return absl::OkStatus();
 }
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from .._text.errors import BadInput
 from .columns import listed, quoted
-from .picture_columns import Labels, PictureFile
+from .image_columns import ImageFile, Labels
 
 
 @dataclass
@@ -37,8 +37,8 @@ class Extractor:
         self._reported_at = time.monotonic()
 
     def write(self, folder: Path) -> None:
-        first = PictureFile(self._files["train"][0])
-        if (image := first.choose_pictures(self._settings.image)) is None:
+        first = ImageFile(self._files["train"][0])
+        if (image := first.choose_images(self._settings.image)) is None:
             (folder / "no-pictures.txt").write_text(listed(list(first.types)))
             return
         if self._settings.task == "segmentation":
@@ -61,7 +61,7 @@ class Extractor:
                 self._notes.append(f"left out the split of {name}, since it has no labels")
         (folder / "pictures.json").write_text(json.dumps(manifest | {"notes": self._notes}))
 
-    def _labels(self, file: PictureFile) -> Labels:
+    def _labels(self, file: ImageFile) -> Labels:
         return Labels(file, self._targets, self._settings.task)
 
     def _advance(self, size: float) -> None:
@@ -72,7 +72,7 @@ class Extractor:
 
     def _has_labels(self, path: str) -> bool:
         """A test set whose labels are kept secret has -1, or nothing, in their place."""
-        file = PictureFile(path)
+        file = ImageFile(path)
         if not file.types.keys() >= set(self._targets):
             return False
         labels = self._labels(file)
@@ -82,7 +82,7 @@ class Extractor:
                 return True
         return False
 
-    def _picture(self, file: PictureFile, row: int, cell: Any) -> bytes | None:
+    def _bytes_of(self, file: ImageFile, row: int, cell: Any) -> bytes | None:
         if not isinstance(cell, dict):
             return cell or None
         if cell["bytes"] is None and cell.get("path"):
@@ -96,18 +96,18 @@ class Extractor:
         names = self._settings.names[split]
         kept, left_out, first_left_out = 0, 0, ""
         with (
-            open(folder / f"{split}.bin", "wb") as pictures,
+            open(folder / f"{split}.bin", "wb") as images,
             open(folder / f"{split}.index", "wb") as index,
         ):
             for number, path in enumerate(self._files[split]):
-                file = PictureFile(path)
+                file = ImageFile(path)
                 file.check_holds_bytes(self._image)
                 labels = self._labels(file)
                 row_bytes = Path(path).stat().st_size / max(1, file.row_count())
                 for row, cells in enumerate(file.rows([self._image, *self._targets]), 1):
                     self._advance(row_bytes)
-                    picture, label = self._picture(file, row, cells[0]), labels.of(row, cells[1:])
-                    if picture is None or label is None:
+                    image, label = self._bytes_of(file, row, cells[0]), labels.of(row, cells[1:])
+                    if image is None or label is None:
                         left_out += 1
                         where = names[number] or (
                             "data.path" if split == "train" else "data.eval_path"
@@ -115,8 +115,8 @@ class Extractor:
                         first_left_out = first_left_out or f"row {row} of {where}"
                         continue
                     kept += 1
-                    pictures.write(picture)
-                    index.write(f"{number} {row} {len(picture)} {label}\0".encode(errors="replace"))
+                    images.write(image)
+                    index.write(f"{number} {row} {len(image)} {label}\0".encode(errors="replace"))
         if not kept:
             cause = f"no row has both an image and a value for {listed(self._targets)}"
             raise BadInput(f"{self._files[split][0]}: {cause}")

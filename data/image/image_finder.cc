@@ -1,4 +1,4 @@
-#include "data/image/picture_finder.h"
+#include "data/image/image_finder.h"
 
 #include <algorithm>
 
@@ -32,7 +32,7 @@ std::optional<Role> RoleOf(const Path& folder) {
 
 }  // namespace
 
-PictureFinder::PictureFinder(const Path& table) {
+ImageFinder::ImageFinder(const Path& table) {
   const Path beside = table.parent_path();
   usual_ = {beside, beside / "images", beside / table.stem()};
   others_ = FoldersIn(beside);
@@ -45,13 +45,13 @@ PictureFinder::PictureFinder(const Path& table) {
   }
 }
 
-std::vector<std::string> PictureFinder::In(const Path& root, const std::string& name) {
+std::vector<std::string> ImageFinder::In(const Path& root, const std::string& name) {
   const Path path = root / name;
-  if (IsAnyPictureName(name)) return Exists(path) ? std::vector{name} : std::vector<std::string>();
+  if (IsAnyImageName(name)) return Exists(path) ? std::vector{name} : std::vector<std::string>();
   if (!extensions_.contains(path.parent_path()) && !IsFolder(path.parent_path())) return {};
   const auto [index, is_new] = extensions_.try_emplace(path.parent_path());
   for (const Path& file : is_new ? Entries(path.parent_path()) : std::vector<Path>()) {
-    if (IsAnyPictureName(file.native())) index->second.emplace(file.stem(), file.extension());
+    if (IsAnyImageName(file.native())) index->second.emplace(file.stem(), file.extension());
   }
   std::vector<std::string> names;
   for (auto [it, end] = index->second.equal_range(path.filename()); it != end; ++it)
@@ -59,14 +59,14 @@ std::vector<std::string> PictureFinder::In(const Path& root, const std::string& 
   return names;
 }
 
-bool PictureFinder::Names(const std::string& name) {
+bool ImageFinder::Names(const std::string& name) {
   const auto has = [&](const Path& root) { return !In(root, name).empty(); };
-  return IsAnyPictureName(name) ||
+  return IsAnyImageName(name) ||
          (!name.empty() && (std::ranges::any_of(usual_, has) || std::ranges::any_of(others_, has)));
 }
 
-absl::StatusOr<PictureFinder::Found> PictureFinder::Find(const std::string& name,
-                                                         const std::string& label, Role role) {
+absl::StatusOr<ImageFinder::Found> ImageFinder::Find(const std::string& name,
+                                                     const std::string& label, Role role) {
   std::vector<Found> found;
   const auto look_in = [&](const Path& root, const std::string& within) {
     for (std::string& whole : In(root, within)) found.push_back({root, std::move(whole)});
@@ -93,8 +93,8 @@ absl::StatusOr<PictureFinder::Found> PictureFinder::Find(const std::string& name
     return BadInput(Quoted(name), " could be ", (found[0].root / found[0].name).string(), " or ",
                     (found[1].root / found[1].name).string());
   }
-  if (!IsAnyPictureName(name))
-    return BadInput(Quoted(name), " is not the name of a ", kPictureFormats, " file");
+  if (!IsAnyImageName(name))
+    return BadInput(Quoted(name), " is not the name of a ", kImageFormats, " file");
   return BadInput((usual_[0] / name).string(), ": does not exist",
                   std::ranges::all_of(name, absl::ascii_isascii)
                       ? ""

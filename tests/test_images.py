@@ -10,7 +10,7 @@ import torch
 from PIL import Image, ImageOps
 from torchvision.transforms import v2
 
-from tests.pictures import SMALL_MODEL
+from tests.images import SMALL_MODEL
 from tests.probe import run_probe
 
 
