@@ -34,7 +34,7 @@ unit(
     name = "image/class_folders",
     deps = [
         ":file_tree",
-        ":image/image",
+        ":image/rgb_image",
         ":table/label_table",
     ],
 )
@@ -258,7 +258,7 @@ unit(
 )
 
 unit(
-    name = "image/image",
+    name = "image/rgb_image",
     srcs = [
         "formats/bmp.cc",
         "formats/codecs.h",
@@ -318,7 +318,7 @@ unit(
     copts = ["-O3"],
     # .bazelrc names it.
     unity = False,
-    deps = [":image/image"],
+    deps = [":image/rgb_image"],
 )
 
 unit(
@@ -586,7 +586,7 @@ unit(
 
 unit(
     name = "image/mask_colours",
-    deps = [":image/image"],
+    deps = [":image/rgb_image"],
 )
 
 unit(
