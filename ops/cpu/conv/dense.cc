@@ -124,7 +124,7 @@ TiledKernel DenseWeightGrad(const Geometry& g) {
                              g.window.stride.height * image.row_stride()},
                     .panels = panel,
                     .panel_width = width,
-                    .columns = width,
+                    .columns = RoundUp(columns.size(), 4),
                     .c = partial + rows.begin * width,
                     .c_stride = width,
                     .add_to_c = sample > samples.begin || row > 0});

@@ -18,8 +18,12 @@ namespace {
 
 constexpr bool kManyRegisters = HWY_REGISTERS >= 32;
 
-// Stores `rows` rows of `columns` sums.
-template <int kRows, int kVectors, bool kPlain>
+// Only AVX2 blends beside its multiply-adds, at no cost to them.
+constexpr bool kBlendsAreFree = HWY_TARGET == HWY_AVX2;
+
+// Stores `rows` rows of `columns` sums. kPlain promises all the rows, all the columns that the
+// block computes, and no ReLU.
+template <int kRows, int kVectors, bool kHalved, bool kPlain>
 HWY_INLINE void Finish(Vector (&sums)[kRows][kVectors], const GemmProblem& p, int64_t rows,
                        int64_t columns, float* c) {
   const Full d;
@@ -34,7 +38,11 @@ HWY_INLINE void Finish(Vector (&sums)[kRows][kVectors], const GemmProblem& p, in
       float* const out = c + v * kLanes;
       const int64_t left = columns - v * kLanes;
       Vector sum = sums[r][v];
-      if (kPlain || left >= kLanes) {
+      if (kPlain && kHalved && v + 1 == kVectors) {
+        const hn::Half<Full> half;
+        const auto lower = hn::LowerHalf(half, sum);
+        hn::StoreU(add ? hn::Add(lower, hn::LoadU(half, out)) : lower, half, out);
+      } else if (kPlain || left >= kLanes) {
         if (add) sum = hn::Add(sum, hn::LoadU(d, out));
         hn::StoreU(relu ? Rectify(sum) : sum, d, out);
       } else if (left > 0) {
@@ -46,11 +54,13 @@ HWY_INLINE void Finish(Vector (&sums)[kRows][kVectors], const GemmProblem& p, in
 }
 
 // The block of C that stays in registers: kRows rows of one panel. The last `kRows - rows` rows
-// repeat the one before, and are not stored.
-template <int kRows, int kVectors>
+// repeat the one before, and are not stored. With kHalved the columns end within the lower half of
+// the last vector, and each two rows share one.
+template <int kRows, int kVectors, bool kHalved>
 HWY_NOINLINE void MultiplyBlock(const GemmProblem& p, int64_t first_row, int64_t rows) {
   const Full d;
   constexpr int64_t kWidth = kVectors * kLanes;
+  constexpr int kWhole = kVectors - kHalved;
   const float* a[kRows];
   for (int r = 0; r < kRows; ++r)
     a[r] = p.a + p.row_starts[first_row + std::min<int64_t>(r, rows - 1)];
@@ -67,6 +77,7 @@ HWY_NOINLINE void MultiplyBlock(const GemmProblem& p, int64_t first_row, int64_t
       if (p.column_bias != nullptr && columns > v * kLanes) {
         bias = hn::LoadN(d, p.column_bias + column + v * kLanes, columns - v * kLanes);
       }
+      if (v == kWhole) bias = hn::ConcatLowerLower(d, bias, bias);
 #pragma GCC unroll 8
       for (int r = 0; r < kRows; ++r) sums[r][v] = bias;
     }
@@ -77,37 +88,52 @@ HWY_NOINLINE void MultiplyBlock(const GemmProblem& p, int64_t first_row, int64_t
       do {
         Vector right[kVectors];
 #pragma GCC unroll 4
-        for (int v = 0; v < kVectors; ++v) right[v] = hn::LoadU(d, b + v * kLanes);
+        for (int v = 0; v < kWhole; ++v) right[v] = hn::LoadU(d, b + v * kLanes);
+        if constexpr (kHalved) right[kWhole] = hn::LoadDup128(d, b + kWhole * kLanes);
+        Vector left[2];
 #pragma GCC unroll 8
         for (int r = 0; r < kRows; ++r) {
-          const Vector left = hn::Set(d, a[r][at]);
+          left[r % 2] = hn::Set(d, a[r][at]);
 #pragma GCC unroll 4
-          for (int v = 0; v < kVectors; ++v) Accumulate(sums[r][v], left, right[v]);
+          for (int v = 0; v < kWhole; ++v) Accumulate(sums[r][v], left[r % 2], right[v]);
+          if constexpr (kHalved) {
+            if (r % 2 == 0) continue;
+            Accumulate(sums[r - 1][kWhole], hn::ConcatUpperLower(d, left[1], left[0]),
+                       right[kWhole]);
+          }
         }
         at += walk.step;
       } while ((b += kWidth) != run_end);
     }
 
-    if (rows == kRows && columns >= kWidth && !p.relu) {
-      Finish<kRows, kVectors, true>(sums, p, rows, columns, c);
+    if constexpr (kHalved) {
+#pragma GCC unroll 4
+      for (int r = 0; r < kRows; r += 2)
+        sums[r + 1][kWhole] = hn::ConcatUpperUpper(d, sums[r][kWhole], sums[r][kWhole]);
+    }
+    if (rows == kRows && columns >= kWidth - kHalved * kLanes / 2 && !p.relu) {
+      Finish<kRows, kVectors, kHalved, true>(sums, p, rows, columns, c);
     } else {
-      Finish<kRows, kVectors, false>(sums, p, rows, columns, c);
+      Finish<kRows, kVectors, kHalved, false>(sums, p, rows, columns, c);
     }
   }
 }
 
-template <int kVectors>
+template <int kVectors, bool kHalved = false>
 HWY_NOINLINE void MultiplyRows(const GemmProblem& p) {
+  if constexpr (kBlendsAreFree && kVectors > 1 && !kHalved) {
+    if (p.columns <= kVectors * kLanes - kLanes / 2) return MultiplyRows<kVectors, true>(p);
+  }
   constexpr int kTall = kManyRegisters || kVectors == 1 ? 8 : 12 / kVectors;
   const auto rows = std::ssize(p.row_starts);
   for (int64_t row = 0; row < rows;) {
     const int64_t left = rows - row;
     // Eight rows go better as four and four than as six and two.
     if (kTall > 4 && (left <= 4 || (kTall == 6 && left <= 8 && left > 6))) {
-      MultiplyBlock<4, kVectors>(p, row, std::min<int64_t>(left, 4));
+      MultiplyBlock<4, kVectors, kHalved>(p, row, std::min<int64_t>(left, 4));
       row += 4;
     } else {
-      MultiplyBlock<kTall, kVectors>(p, row, std::min<int64_t>(left, kTall));
+      MultiplyBlock<kTall, kVectors, kHalved>(p, row, std::min<int64_t>(left, kTall));
       row += kTall;
     }
   }
