@@ -44,7 +44,10 @@ unit(
 
 unit(
     name = "sha256",
-    deps = ["@deps//:crypto"],
+    deps = [
+        ":file",
+        "@deps//:crypto",
+    ],
 )
 
 unit(

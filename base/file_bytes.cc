@@ -65,10 +65,7 @@ absl::StatusOr<FileBytes> FileBytes::Map(const Path& path) {
 const std::string& FileBytes::sha256() const {
   std::call_once(held_->hashed, [&] {
     Sha256 hash;
-    StreamBytes(view_, [&](std::string_view piece) {
-      hash.Add(piece);
-      return absl::OkStatus();
-    }).IgnoreError();
+    StreamBytes(view_, hash.Sink()).IgnoreError();
     held_->sha256 = hash.Finish();
   });
   return held_->sha256;

@@ -29,6 +29,13 @@ Sha256& Sha256::Add(std::string_view bytes) {
   return *this;
 }
 
+ByteSink Sha256::Sink() {
+  return [this](std::string_view bytes) {
+    Add(bytes);
+    return absl::OkStatus();
+  };
+}
+
 std::string Sha256::Finish() { return Hex(FinishBytes()); }
 
 std::array<uint8_t, 32> Sha256::FinishBytes() {

@@ -6,6 +6,8 @@
 #include <string>
 #include <string_view>
 
+#include "base/file.h"
+
 struct evp_md_ctx_st;
 
 namespace lockstep {
@@ -15,6 +17,8 @@ class Sha256 {
   Sha256();
 
   Sha256& Add(std::string_view bytes);
+  // Adds all that it is given, and never fails. This hash must outlive it.
+  ByteSink Sink();
   // 64 lower-case hexadecimal digits. Nothing may be added afterwards.
   std::string Finish();
   // The same, as bytes.

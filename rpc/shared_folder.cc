@@ -54,11 +54,7 @@ bool ReadUnlessStopped(const Path& file, const std::function<bool()>& stop, cons
 
 std::optional<std::string> HashOfOpen(const Descriptor& file, const std::function<bool()>& stop) {
   Sha256 hash;
-  const auto add = [&](std::string_view chunk) {
-    hash.Add(chunk);
-    return absl::OkStatus();
-  };
-  if (!ReadUnlessStopped(PathOfOpen(file), stop, add)) return std::nullopt;
+  if (!ReadUnlessStopped(PathOfOpen(file), stop, hash.Sink())) return std::nullopt;
   return hash.Finish();
 }
 

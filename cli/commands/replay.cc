@@ -89,11 +89,7 @@ absl::StatusOr<ReplayReport> ReplayStep(const train::Setup& setup, train::TrainL
 
   RETURN_IF_ERROR(AddUpdate(setup.program, training, report));
   Sha256 hash;
-  const auto add = [&](std::string_view bytes) {
-    hash.Add(bytes);
-    return absl::OkStatus();
-  };
-  if (training.WriteWeights(add).ok()) report.weights_sha256 = hash.Finish();
+  if (training.WriteWeights(hash.Sink()).ok()) report.weights_sha256 = hash.Finish();
   return report;
 }
 

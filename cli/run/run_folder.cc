@@ -46,11 +46,7 @@ bool SummaryMentions(const Path& folder, std::string_view text) {
 // Its summary may lag behind it, if a run was killed.
 bool HasWeights(const Path& folder, const std::string& sha256) {
   Sha256 hash;
-  const auto add = [&](std::string_view chunk) {
-    hash.Add(chunk);
-    return absl::OkStatus();
-  };
-  return !sha256.empty() && ReadInChunks(folder / kWeightsFile, add).ok() &&
+  return !sha256.empty() && ReadInChunks(folder / kWeightsFile, hash.Sink()).ok() &&
          hash.Finish() == sha256;
 }
 

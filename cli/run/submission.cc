@@ -228,10 +228,7 @@ absl::StatusOr<std::string> UploadData(const rpc::CoordinatorClient& client,
     });
   };
   Sha256 hash;
-  RETURN_IF_ERROR(pass("reading", [&](std::string_view piece) {
-    hash.Add(piece);
-    return absl::OkStatus();
-  }));
+  RETURN_IF_ERROR(pass("reading", hash.Sink()));
   std::string sha256 = hash.Finish();
   ASSIGN_OR_RETURN(const bool cached, client.HasArtifact(sha256));
   display.Line(cached ? "the cluster has this data already"

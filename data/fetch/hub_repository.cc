@@ -102,10 +102,7 @@ absl::Status HubRepository::Fetch(const std::string& file, const Progress& progr
     WriteFileAtomically(AbsenceMark(file), "").IgnoreError();
   RETURN_IF_ERROR(headers.status());
   Sha256 hash;
-  RETURN_IF_ERROR(ReadInChunks(pending.path(), [&](std::string_view chunk) {
-    hash.Add(chunk);
-    return absl::OkStatus();
-  }));
+  RETURN_IF_ERROR(ReadInChunks(pending.path(), hash.Sink()));
   const std::string sha256 = hash.Finish();
   const std::string etag =
       absl::StrReplaceAll((*headers)[headers->contains("x-linked-etag") ? "x-linked-etag" : "etag"],

@@ -31,10 +31,7 @@ std::string Checksum(const model::Metadata& metadata, const model::TensorSources
   }
   for (const auto& [name, tensor] : tensors) {
     hash.Add(absl::StrCat("\n", name, " ", tensor.dtype, " ", ops::ToString(tensor.shape), "\n"));
-    contents(name, [&](std::string_view bytes) {
-      hash.Add(bytes);
-      return absl::OkStatus();
-    });
+    contents(name, hash.Sink());
   }
   return hash.Finish();
 }
