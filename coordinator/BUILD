@@ -70,8 +70,11 @@ unit(
 unit(
     name = "run",
     deps = [
+        ":admin_service",
+        ":artifact_service",
         ":feed_service",
-        ":services",
+        ":job_service",
+        ":node_service",
         ":transfer_service",
         "//base:signals",
         "//history:cluster_runs",
@@ -81,16 +84,44 @@ unit(
 )
 
 unit(
-    name = "services",
+    name = "admin_service",
+    deps = [
+        ":cluster",
+        ":handler",
+        "//base:sha256",
+        "//proto:coordinator_grpc",
+    ],
+)
+
+unit(
+    name = "artifact_service",
+    deps = [
+        ":artifact_store",
+        ":guards",
+        ":handler",
+        "//proto:coordinator_grpc",
+    ],
+)
+
+unit(
+    name = "job_service",
     deps = [
         ":admission",
-        ":node_service",
-        ":readers",
-        ":streams",
+        ":guards",
+        ":handler",
         ":sweeps",
-        ":throttle",
         ":webhooks",
         "//job:yaml_writer",
+        "//proto:coordinator_grpc",
+    ],
+)
+
+unit(
+    name = "guards",
+    deps = [
+        ":readers",
+        ":streams",
+        ":throttle",
     ],
 )
 
@@ -139,7 +170,10 @@ unit(
 
 unit(
     name = "handler",
-    deps = ["//rpc:channel"],
+    deps = [
+        ":streams",
+        "//rpc:channel",
+    ],
 )
 
 unit(

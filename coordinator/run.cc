@@ -11,9 +11,12 @@
 #include "base/log.h"
 #include "base/process.h"
 #include "base/signals.h"
+#include "coordinator/admin_service.h"
 #include "coordinator/artifact_prefix.h"
+#include "coordinator/artifact_service.h"
 #include "coordinator/feed_service.h"
-#include "coordinator/services.h"
+#include "coordinator/job_service.h"
+#include "coordinator/node_service.h"
 #include "coordinator/transfer_service.h"
 #include "history/cluster_runs.h"
 #include "rpc/access.h"
@@ -69,10 +72,10 @@ absl::Status Serve(const Options& options) {
   PendingFile::SweepFolder(options.state);
   // From here on `lockstep backup` must not write over it.
   RemoveFile(options.state / "backup");
+  const Path database = options.state / "jobs.db";
   const auto open_store = [&] {
     // A temporary state would not be looked for after a loss of power.
-    return BlameStateFlag(
-        history::JobStore::Open(options.state / "jobs.db", /*durable=*/!options.temporary));
+    return BlameStateFlag(history::JobStore::Open(database, /*durable=*/!options.temporary));
   };
   ASSIGN_OR_RETURN(history::JobStore store, open_store());
   ASSIGN_OR_RETURN(history::JobStore for_reads, open_store());
@@ -103,10 +106,14 @@ absl::Status Serve(const Options& options) {
                    Streams(FromSeconds(12 * options.heartbeat_timeout_seconds)),
                    ArtifactReaders(std::move(for_access))};
   FeedRelay feeds;
-  auto services = NewServices(*cluster, *sweeps, *artifacts, guards, std::move(for_reads),
-                              {.estimates_memory = !options.temporary, .webhooks = webhooks});
-  services.push_back(NewFeedService(*cluster, feeds));
-  services.push_back(NewTransferService(dynamic_cast<S3ArtifactStore*>(artifacts.get())));
+  const std::vector<std::shared_ptr<grpc::Service>> services = {
+      NewAdminService(*cluster, *artifacts, database),
+      NewJobService(*cluster, *sweeps, *artifacts, guards, std::move(for_reads),
+                    {.estimates_memory = !options.temporary, .webhooks = webhooks}),
+      NewArtifactService(*artifacts, guards),
+      NewNodeService(*cluster),
+      NewFeedService(*cluster, feeds),
+      NewTransferService(dynamic_cast<S3ArtifactStore*>(artifacts.get()))};
   std::vector<grpc::Service*> pointers;
   pointers.reserve(services.size());
   for (const auto& service : services) pointers.push_back(service.get());

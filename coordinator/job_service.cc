@@ -1,39 +1,30 @@
-#include "coordinator/services.h"
+#include "coordinator/job_service.h"
 
 #include <limits>
 #include <utility>
 
-#include "base/sha256.h"
 #include "coordinator/admission.h"
 #include "coordinator/handler.h"
-#include "coordinator/node_service.h"
 #include "job/state.h"
 #include "job/yaml_writer.h"
 #include "lockstep/v1/coordinator.grpc.pb.h"
-#include "rpc/channel.h"
 
 namespace lockstep::coordinator {
 namespace {
 
-using Context = grpc::ServerContext;
-using enum rpc::Right;
-
 constexpr std::chrono::seconds kLongestWait(1);
 
-// For a streaming call, whose body is given Streams::Moved.
-template <class Body>
-absl::Status Guarded(Streams& streams, Context* context, const Body& body) {
-  return streams.Serve([context] { context->TryCancel(); }, body);
-}
-
 // Without accounts, callers are told apart by their hosts.
-std::string NameOf(const rpc::Caller& caller, const Context& context) {
+std::string NameOf(const rpc::Caller& caller, const grpc::ServerContext& context) {
   if (!caller.name.empty()) return caller.name;
   const std::string peer = context.peer();
   return peer.substr(0, peer.rfind(':'));
 }
 
 class JobService final : public v1::JobService::Service {
+  using Context = grpc::ServerContext;
+  using enum rpc::Right;
+
  public:
   JobService(Cluster& cluster, Sweeps& sweeps, const ArtifactStore& artifacts, Guards& guards,
              history::JobStore read_store, SubmissionRules rules)
@@ -318,113 +309,13 @@ class JobService final : public v1::JobService::Service {
   history::JobStore read_store_;
 };
 
-class ArtifactService final : public v1::ArtifactService::Service {
- public:
-  ArtifactService(ArtifactStore& artifacts, Guards& guards)
-      : artifacts_(artifacts), streams_(guards.streams), readers_(guards.readers) {}
-
-  grpc::Status UploadArtifact(Context* context,
-                              grpc::ServerReader<v1::UploadArtifactRequest>* reader,
-                              v1::UploadArtifactResponse* /*response*/) override {
-    const auto store = [&](const rpc::Caller& caller, const Streams::Moved& moved) -> absl::Status {
-      ASSIGN_OR_RETURN(const auto file, artifacts_.NewWriter());
-      v1::UploadArtifactRequest request;
-      while (request.sha256().empty() && reader->Read(&request)) {
-        RETURN_IF_ERROR(file->Append(request.chunk()));
-        moved();
-      }
-      RETURN_IF_ERROR(file->Commit(request.sha256()));
-      return readers_.NoteUpload(request.sha256(), caller);
-    };
-    return Handle(context, kUpload, [&](const rpc::Caller& caller) {
-      return Guarded(streams_, context, std::bind_front(store, caller));
-    });
-  }
-
-  grpc::Status FindArtifact(Context* context, const v1::FindArtifactRequest* request,
-                            v1::FindArtifactResponse* response) override {
-    return Handle(context, kUse, [&](const rpc::Caller& caller) -> absl::Status {
-      ASSIGN_OR_RETURN(const bool allowed, readers_.MayRead(request->sha256(), caller));
-      response->set_found(allowed && artifacts_.Touch(request->sha256()));
-      return absl::OkStatus();
-    });
-  }
-
-  grpc::Status DownloadArtifact(Context* context, const v1::DownloadArtifactRequest* request,
-                                grpc::ServerWriter<v1::DownloadArtifactResponse>* writer) override {
-    const auto send = [&](const Streams::Moved& moved) {
-      return artifacts_.Read(request->sha256(), [&](std::string chunk) {
-        moved();
-        v1::DownloadArtifactResponse response;
-        response.set_chunk(std::move(chunk));
-        return writer->Write(response) ? absl::OkStatus() : HungUp();
-      });
-    };
-    return Handle(context, kView, [&](const rpc::Caller& caller) -> absl::Status {
-      ASSIGN_OR_RETURN(const bool allowed, readers_.MayRead(request->sha256(), caller));
-      if (allowed || !artifacts_.Contains(request->sha256()))
-        return Guarded(streams_, context, send);
-      return absl::PermissionDeniedError(
-          absl::StrCat("the file is of a job that is not ", caller.name,
-                       "'s, and whose share_with does not name that account"));
-    });
-  }
-
- private:
-  ArtifactStore& artifacts_;
-  Streams& streams_;
-  ArtifactReaders& readers_;
-};
-
-class AdminService final : public v1::AdminService::Service {
- public:
-  AdminService(Cluster& cluster, ArtifactStore& artifacts, Path database)
-      : cluster_(cluster), artifacts_(artifacts), database_(std::move(database)) {}
-
-  grpc::Status MarkNodes(Context* context, const v1::MarkNodesRequest* request,
-                         v1::MarkNodesResponse* response) override {
-    return Handle(context, kAdminister,
-                  [&](const auto&) { return Put(cluster_.Mark(*request), response); });
-  }
-
-  grpc::Status BackUp(Context* context, const v1::BackUpRequest* /*request*/,
-                      v1::BackUpResponse* response) override {
-    return Handle(context, kAdminister,
-                  [&](const auto&) { return Put(StoreCopy(), response->mutable_sha256()); });
-  }
-
- private:
-  absl::StatusOr<std::string> StoreCopy() {
-    ASSIGN_OR_RETURN(const history::JobStore store, history::JobStore::Open(database_));
-    ASSIGN_OR_RETURN(const PendingFile copy, PendingFile::In(database_.parent_path()));
-    cluster_.HoldArtifacts();
-    RETURN_IF_ERROR(store.CopyTo(copy.path()));
-    ASSIGN_OR_RETURN(const auto writer, artifacts_.NewWriter());
-    Sha256 hash;
-    RETURN_IF_ERROR(ReadInChunks(copy.path(), [&](std::string_view chunk) {
-      hash.Add(chunk);
-      return writer->Append(chunk);
-    }));
-    std::string sha256 = hash.Finish();
-    RETURN_IF_ERROR(writer->Commit(sha256));
-    return sha256;
-  }
-
-  Cluster& cluster_;
-  ArtifactStore& artifacts_;
-  const Path database_;
-};
-
 }  // namespace
 
-std::vector<std::shared_ptr<grpc::Service>> NewServices(Cluster& cluster, Sweeps& sweeps,
-                                                        ArtifactStore& artifacts, Guards& guards,
-                                                        history::JobStore read_store,
-                                                        SubmissionRules rules) {
-  return {std::make_shared<AdminService>(cluster, artifacts, read_store.path()),
-          std::make_shared<JobService>(cluster, sweeps, artifacts, guards, std::move(read_store),
-                                       std::move(rules)),
-          std::make_shared<ArtifactService>(artifacts, guards), NewNodeService(cluster)};
+std::shared_ptr<grpc::Service> NewJobService(Cluster& cluster, Sweeps& sweeps,
+                                             const ArtifactStore& artifacts, Guards& guards,
+                                             history::JobStore read_store, SubmissionRules rules) {
+  return std::make_shared<JobService>(cluster, sweeps, artifacts, guards, std::move(read_store),
+                                      std::move(rules));
 }
 
 }  // namespace lockstep::coordinator
