@@ -115,8 +115,19 @@ absl::Status Cluster::Commit(const Transition& transition) {
   }
   for (const std::string& node_id : reassigned) AnswerHeartbeat(node_id, /*force=*/false);
   for (const std::string& sha256 : transition.discarded()) collector_.Discard(sha256);
-  jobs_changed_.notify_all();
+  WakeWatchers(id);
   return absl::OkStatus();
+}
+
+void Cluster::WakeWatchers(int64_t id) {
+  for (auto [next, end] = watchers_.equal_range(id); next != end; ++next)
+    next->second->notify_one();
+}
+
+void Cluster::SetWaitingFor(v1::Job& job, const std::string& what) {
+  if (job.waiting_for() == what) return;
+  job.set_waiting_for(what);
+  WakeWatchers(NumberOf(job.id()));
 }
 
 absl::Status Cluster::ApplyDecision(const Decision& decision, v1::JobRecord& record) {
@@ -133,8 +144,8 @@ absl::Status Cluster::ApplyDecision(const Decision& decision, v1::JobRecord& rec
   }
   absl::Status stored = Commit(transition);
   if (!stored.ok() && queued) {
-    record.mutable_job()->set_waiting_for(
-        Printable(absl::StrCat("room on disk: ", stored.message())));
+    SetWaitingFor(*record.mutable_job(),
+                  Printable(absl::StrCat("room on disk: ", stored.message())));
   }
   return stored;
 }
@@ -151,13 +162,12 @@ void Cluster::RunScheduler() {
     const Decision& decision = decisions[i];
     if (decision.workers.empty() && decision.released.empty() && !decision.preempt) {
       v1::Job& job = *jobs[i]->mutable_job();
-      if (job.state() == v1::JOB_STATE_QUEUED) job.set_waiting_for(decision.why);
+      if (job.state() == v1::JOB_STATE_QUEUED) SetWaitingFor(job, decision.why);
     } else {
       stopped = stopped || options_.now() > deadline || !ApplyDecision(decision, *jobs[i]).ok();
       schedule_again_ = true;
     }
   }
-  jobs_changed_.notify_all();
 }
 
 void Cluster::StartWhatFits() {
@@ -283,7 +293,7 @@ absl::StatusOr<v1::Job> Cluster::Annotate(const v1::AnnotateJobRequest& request)
   RETURN_IF_ERROR(store_.Save(id, record, {}));
   if (const auto live = unfinished_.find(id); live != unfinished_.end())
     history::CopyAnnotations(record.job(), *live->second.mutable_job());
-  jobs_changed_.notify_all();
+  WakeWatchers(id);
   return record.job();
 }
 
@@ -369,12 +379,15 @@ absl::StatusOr<v1::WatchJobResponse> Cluster::Await(const v1::WatchJobRequest& r
   // Below 0 a job without events would always seem to have new ones.
   const int64_t after = std::max<int64_t>(0, request.after_sequence());
   const std::string seen_bytes = job::CanonicalBytes(seen);
+  std::condition_variable changed;
   std::unique_lock lock(mutex_);
-  jobs_changed_.wait_for(lock, timeout, [&] {
+  const auto watcher = watchers_.emplace(id, &changed);
+  changed.wait_for(lock, timeout, [&] {
     const auto entry = unfinished_.find(id);
     return closed_ || entry == unfinished_.end() || entry->second.events() > after ||
            job::CanonicalBytes(entry->second.job()) != seen_bytes;
   });
+  watchers_.erase(watcher);
   if (closed_) return absl::UnavailableError("the coordinator is stopping");
   ASSIGN_OR_RETURN(const v1::JobRecord record, Find(request.id()));
   ASSIGN_OR_RETURN(const auto events, store_.Events(id, after));
@@ -461,7 +474,7 @@ void Cluster::Tick() {
 void Cluster::Close() {
   const std::scoped_lock lock(mutex_);
   closed_ = true;
-  jobs_changed_.notify_all();
+  for (const auto& [id, changed] : watchers_) changed->notify_one();
   while (!pending_heartbeats_.empty())
     AnswerHeartbeat(std::string(pending_heartbeats_.begin()->first), /*force=*/true);
 }

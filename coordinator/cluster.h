@@ -106,6 +106,8 @@ class Cluster {
   absl::Status Commit(const Transition& transition);
   absl::StatusOr<v1::Job> Change(const std::string& id,
                                  const std::function<void(Transition&)>& change);
+  void WakeWatchers(int64_t id);
+  void SetWaitingFor(v1::Job& job, const std::string& what);
   absl::Status RegisterHeartbeat(const v1::HeartbeatRequest& request);
   // Answers its held heartbeat, if there is one: `force`, or only with news.
   void AnswerHeartbeat(const std::string& node_id, bool force);
@@ -133,7 +135,8 @@ class Cluster {
   telemetry::Counter& failures_;
 
   std::mutex mutex_;
-  std::condition_variable jobs_changed_;
+  // The calls of Await that are waiting, by job.
+  std::multimap<int64_t, std::condition_variable*> watchers_;
   history::JobStore store_;
   GarbageCollector collector_;
   Roster roster_;

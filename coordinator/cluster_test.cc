@@ -1,5 +1,8 @@
 #include "coordinator/cluster.h"
 
+#include <future>
+#include <limits>
+
 #include <google/protobuf/text_format.h>
 
 #include "base/log.h"
@@ -508,6 +511,27 @@ TEST_F(ClusterTest, DeletesNothingEarlyWhenTheDateJumps) {
   EXPECT_OK(store.Find("1").status());
   collector.Collect(next_year + 8 * kDay);
   EXPECT_THAT(store.Find("1"), FailsWith("1"));
+}
+
+TEST_F(ClusterTest, WakesAWatcherForEachKindOfChangeToItsJob) {
+  v1::WatchJobRequest request;
+  request.set_id(Submit({"workers.min=2"}));
+  request.set_after_sequence(std::numeric_limits<int64_t>::max());
+  const auto watch = [&](const std::function<void()>& change) {
+    auto update = std::async(std::launch::async,
+                             [&, seen = First()] { return cluster_->Await(request, seen, 20s); });
+    EXPECT_EQ(update.wait_for(std::chrono::milliseconds(20)), std::future_status::timeout);
+    change();
+    EXPECT_EQ(update.wait_for(10s), std::future_status::ready);
+    return update.get();
+  };
+  v1::AnnotateJobRequest notes;
+  notes.set_id("1");
+  notes.set_notes("new");
+  EXPECT_EQ(Must(watch([&] { Must(cluster_->Annotate(notes)); })).job().notes(), "new");
+  EXPECT_THAT(Must(watch([&] { Beat("a"); })).job().waiting_for(), HasSubstr("has 1"));
+  EXPECT_EQ(Must(watch([&] { Beat("b"); })).job().state(), v1::JOB_STATE_RUNNING);
+  EXPECT_THAT(watch([&] { cluster_->Close(); }), FailsWith("is stopping"));
 }
 
 }  // namespace
