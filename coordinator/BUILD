@@ -18,6 +18,8 @@ unit(
     srcs = ["cluster_nodes.cc"],
     test_deps = [
         ":admission",
+        ":sweeps",
+        ":webhooks",
         "//job:testing",
     ],
     deps = [

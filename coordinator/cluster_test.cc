@@ -9,6 +9,8 @@
 #include "base/sha256.h"
 #include "base/version.h"
 #include "coordinator/admission.h"
+#include "coordinator/sweeps.h"
+#include "coordinator/webhooks.h"
 #include "job/testing.h"
 
 namespace lockstep::coordinator {
@@ -532,6 +534,86 @@ TEST_F(ClusterTest, WakesAWatcherForEachKindOfChangeToItsJob) {
   EXPECT_THAT(Must(watch([&] { Beat("a"); })).job().waiting_for(), HasSubstr("has 1"));
   EXPECT_EQ(Must(watch([&] { Beat("b"); })).job().state(), v1::JOB_STATE_RUNNING);
   EXPECT_THAT(watch([&] { cluster_->Close(); }), FailsWith("is stopping"));
+}
+
+using CoordinatorLimits = ClusterTest;
+
+TEST_F(CoordinatorLimits, UnfinishedJobs) {
+  // They are paused and stored directly, which is quicker than submitting them.
+  auto store = Must(history::JobStore::Open(database(), /*durable=*/false));
+  v1::JobRecord record;
+  record.mutable_job()->set_state(v1::JOB_STATE_PAUSED);
+  for (int id = 1; id < 20'000; ++id) {
+    record.mutable_job()->set_id(absl::StrCat(id));
+    Must(store.Save(id, record, {}));
+  }
+  Restart();
+  EXPECT_EQ(Submit({}, "last"), "20000");
+  const absl::Status refused = cluster_->Submit({}).status();
+  EXPECT_TRUE(absl::IsResourceExhausted(refused));
+  EXPECT_THAT(refused, FailsWith("the queue is full, with 20,000 jobs"));
+  // A retry is not another job.
+  EXPECT_EQ(Submit({}, "last"), "20000");
+  Must(cluster_->Cancel("20000", /*now=*/true));
+  EXPECT_EQ(Submit(), "20001");
+}
+
+TEST_F(CoordinatorLimits, UnfinishedSweeps) {
+  const auto sweeps =
+      Must(Sweeps::Open(Must(history::JobStore::Open(database(), /*durable=*/false)), *cluster_));
+  v1::SweepSpec spec;
+  spec.set_job("/job.yaml");
+  v1::SweepParameter& seed = *spec.add_parameters();
+  seed.set_key("seed");
+  seed.mutable_values()->add_values("1");
+  for (int i = 0; i < 256; ++i) Must(sweeps->Create(spec, ""));
+  const absl::Status refused = sweeps->Create(spec, "").status();
+  EXPECT_TRUE(absl::IsResourceExhausted(refused));
+  EXPECT_THAT(refused, FailsWith("256 sweeps have not ended"));
+  Must(sweeps->Cancel("1"));
+  sweeps->Tick(Now());
+  EXPECT_OK(sweeps->Create(spec, "").status());
+}
+
+TEST_F(CoordinatorLimits, TheSizeOfASubmission) {
+  v1::SubmitJobRequest request;
+  *request.mutable_spec() = job::SmallJob();
+  request.set_request_id(std::string(250 << 10, 'x'));
+  EXPECT_OK(Admit(request, {}, false).status());
+  request.set_request_id(std::string(256 << 10, 'x'));
+  EXPECT_THAT(Admit(request, {}, false), FailsWith("the job is over the limit of 256"));
+}
+
+TEST_F(CoordinatorLimits, TagsInOneCall) {
+  v1::AnnotateJobRequest request;
+  request.set_id(Submit());
+  for (int i = 0; i < 1000; ++i) request.add_remove_tags("old");
+  EXPECT_OK(cluster_->Annotate(request).status());
+  request.add_add_tags("new");
+  EXPECT_THAT(cluster_->Annotate(request), FailsWith("add or remove at most 1000"));
+}
+
+TEST_F(CoordinatorLimits, TagsAndNotesOfAJob) {
+  v1::AnnotateJobRequest request;
+  request.set_id(Submit());
+  for (int i = 10; i < 42; ++i) request.add_add_tags(absl::StrCat(i, std::string(62, 'x')));
+  request.set_notes(std::string(16 << 10, 'x'));
+  EXPECT_OK(cluster_->Annotate(request).status());
+  request.mutable_notes()->push_back('x');
+  EXPECT_THAT(cluster_->Annotate(request), FailsWith("notes: are over the limit of 16"));
+  request.set_add_tags(0, "another");
+  EXPECT_THAT(cluster_->Annotate(request), FailsWith("a job can have at most 32"));
+  request.set_add_tags(0, std::string(65, 'x'));
+  EXPECT_THAT(cluster_->Annotate(request), FailsWith("expected 1 to 64 bytes"));
+}
+
+TEST_F(CoordinatorLimits, Webhooks) {
+  std::vector<std::string> given(32);
+  for (size_t i = 0; i < given.size(); ++i)
+    given[i] = absl::StrCat("hook", i, "=http://hook.invalid");
+  EXPECT_OK(ParseWebhooks(given).status());
+  given.emplace_back("another=http://hook.invalid");
+  EXPECT_THAT(ParseWebhooks(given), FailsWith("the limit is 32"));
 }
 
 }  // namespace

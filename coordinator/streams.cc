@@ -11,9 +11,10 @@ namespace lockstep::coordinator {
 absl::Status Streams::Serve(const std::function<void()>& cancel,
                             const std::function<absl::Status(const Moved&)>& body) {
   std::unique_lock lock(mutex_);
-  if (open_.size() == kMaxOpen) {
-    return absl::ResourceExhaustedError(absl::StrCat(
-        "the coordinator is at its limit of ", WithCommas(kMaxOpen), " watches and transfers"));
+  if (open_.size() == max_open_) {
+    return absl::ResourceExhaustedError(absl::StrCat("the coordinator is at its limit of ",
+                                                     WithCommas(static_cast<int64_t>(max_open_)),
+                                                     " watches and transfers"));
   }
   const auto stream = open_.insert(open_.end(), {cancel, Now()});
   lock.unlock();

@@ -15,7 +15,8 @@ class Streams {
  public:
   static constexpr size_t kMaxOpen = 10'000;
 
-  explicit Streams(Duration timeout) : timeout_(timeout) {}
+  explicit Streams(Duration timeout, size_t max_open = kMaxOpen)
+      : timeout_(timeout), max_open_(max_open) {}
 
   // Runs `body`, which calls its argument after each message. `cancel` is called if it stalls.
   using Moved = std::function<void()>;
@@ -32,6 +33,7 @@ class Streams {
   };
 
   const Duration timeout_;
+  const size_t max_open_;
   std::mutex mutex_;
   std::list<Stream> open_;
 };

@@ -41,5 +41,16 @@ TEST(Streams, CancelsEachStalledCallOnceAndNoOther) {
   EXPECT_EQ(CancellationsAmongStreams(std::chrono::hours(1), 0), 0);
 }
 
+TEST(Streams, RefusesACallOverTheLimitUntilAnotherEnds) {
+  Streams streams(std::chrono::hours(1), /*max_open=*/2);
+  const std::function<absl::Status(int)> open = [&](int count) {
+    if (count == 0) return absl::OkStatus();
+    return streams.Serve([] {}, [&](const Streams::Moved& /*moved*/) { return open(count - 1); });
+  };
+  EXPECT_TRUE(absl::IsResourceExhausted(open(3)));
+  EXPECT_THAT(open(3), FailsWith("its limit of 2 watches and transfers"));
+  EXPECT_OK(open(2));
+}
+
 }  // namespace
 }  // namespace lockstep::coordinator
