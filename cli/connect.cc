@@ -2,8 +2,6 @@
 
 #include <utility>
 
-#include <absl/strings/match.h>
-
 #include "base/signals.h"
 #include "cli/output/terminal.h"
 #include "history/cluster_runs.h"
@@ -28,7 +26,7 @@ absl::StatusOr<std::unique_ptr<history::Runs>> OpenRuns(const ClientOptions& opt
     PrintError("no coordinator is running, so using this machine's own runs");
     return history::OpenLocalRuns();
   }
-  if (absl::StrContains(reached.message(), "nothing listens") && history::HasLocalRuns()) {
+  if (rpc::IsConnectionRefused(reached) && history::HasLocalRuns()) {
     return absl::UnavailableError(
         absl::StrCat(reached.message(), "; for the runs of `train`, add --local"));
   }

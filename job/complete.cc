@@ -60,6 +60,17 @@ absl::Status CheckUrls(const v1::JobSpec& spec) {
   return absl::OkStatus();
 }
 
+// The rules would refuse a repository's name too, but would suggest a member of the zoo.
+absl::Status CheckZooNames(const v1::ModelSpec& model) {
+  for (const auto& [field, name] :
+       {std::pair{"model.arch", model.arch()}, {"model.encoder", model.encoder()}}) {
+    if (!absl::StrContains(name, '/')) continue;
+    return BadInput(field, ": ", Quoted(name),
+                    " is not in the zoo; give a repository as model.pretrained");
+  }
+  return absl::OkStatus();
+}
+
 absl::Status CheckText(const std::string& text, const v1::FieldRule& rule) {
   const size_t longest = rule.path() || rule.maybe_folder() || rule.verbatim() ? 4096 : 200;
   if (text.empty()) return BadInput("must not be empty");
@@ -67,8 +78,6 @@ absl::Status CheckText(const std::string& text, const v1::FieldRule& rule) {
   if (Printable(text) != text) return BadInput("must be one line of text, without control codes");
   const std::vector<std::string> choices(rule.choices().begin(), rule.choices().end());
   if (choices.empty() || std::ranges::find(choices, text) != choices.end()) return absl::OkStatus();
-  if (absl::StrContains(text, '/') && std::ranges::count(choices, "resnet18") > 0)
-    return BadInput(Quoted(text), " is not in the zoo; give a repository as model.pretrained");
   return BadInput(Quoted(text), " is not supported; ", Suggest(text, choices));
 }
 
@@ -331,6 +340,7 @@ absl::Status Complete(v1::JobSpec& spec) {
   if (PrecisionOf(spec).scales_loss) spec.mutable_loss_scale();
   if (spec.has_optimizer()) FillOptimizerDefaults(*spec.mutable_optimizer());
   FillTaskDefaults(spec);
+  RETURN_IF_ERROR(CheckZooNames(spec.model()));
   RETURN_IF_ERROR(ApplyRules(spec));
   FillDefaultsThatFollowOtherFields(spec);
   absl::AsciiStrToLower(spec.mutable_device());

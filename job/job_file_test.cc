@@ -121,6 +121,14 @@ TEST(JobFile, NamesTheLineTheFieldAndTheCause) {
   EXPECT_THAT(Parse(""), FailsWith("a.yaml: model: is required"));
 }
 
+TEST(JobFile, SaysWhereARepositoryGoes) {
+  EXPECT_THAT(Parse(kJob, {"model.arch=timm/resnet18"}),
+              FailsWith("model.arch: \"timm/resnet18\" is not in the zoo; give a repository"));
+  EXPECT_THAT(Parse(kJob, {"model.arch=unet", "model.encoder=a/b"}),
+              FailsWith("model.encoder: \"a/b\" is not in the zoo"));
+  EXPECT_THAT(Parse(kJob, {"precision=a/b"}), FailsWith("is not supported"));
+}
+
 TEST(JobFile, RefusesACommaOutsideAllBrackets) {
   EXPECT_THAT(Parse(","), FailsWith("a.yaml:1: is not valid YAML: a comma"));
   EXPECT_THAT(Parse("{model: resnet18,\n epochs: 2},"), FailsWith("a.yaml:2: is not valid YAML"));

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include <absl/strings/cord.h>
 #include <absl/strings/match.h>
 
 #include "base/clock.h"
@@ -20,6 +21,7 @@ namespace {
 using std::chrono_literals::operator""s;
 
 constexpr auto kCallTimeout = 10s;
+constexpr std::string_view kRefusedPayload = "lockstep/connection-refused";
 
 // Passes each message of a stream to `handle`, until that fails.
 template <class Response, class Handle>
@@ -37,6 +39,10 @@ absl::Status ReadAll(LongCall& call, grpc::ClientReader<Response>& reader, const
 
 }  // namespace
 
+bool IsConnectionRefused(const absl::Status& status) {
+  return status.GetPayload(kRefusedPayload).has_value();
+}
+
 struct CoordinatorClient::Connection {
   absl::Status Explain(const absl::Status& status) const {
     if (!absl::IsUnavailable(status) && !absl::IsDeadlineExceeded(status) &&
@@ -51,10 +57,14 @@ struct CoordinatorClient::Connection {
             : "the connection failed; if it has TLS, set LOCKSTEP_CREDENTIALS";
     if (absl::IsDeadlineExceeded(status)) cause = "it does not answer";
     if (absl::IsUnimplemented(status)) cause = "something else listens there, or an older lockstep";
-    if (absl::StrContains(status.message(), "refused")) cause = "nothing listens there";
+    // gRPC gives these two causes only as text.
+    const bool refused = absl::StrContains(status.message(), "refused");
+    if (refused) cause = "nothing listens there";
     if (absl::StrContains(status.message(), "resolving")) cause = "the host is unknown";
-    return absl::UnavailableError(
+    absl::Status explained = absl::UnavailableError(
         absl::StrCat("cannot reach the coordinator at ", address, ": ", cause));
+    if (refused) explained.SetPayload(kRefusedPayload, absl::Cord());
+    return explained;
   }
 
   template <class Stub, class Request, class Response>

@@ -11,6 +11,9 @@
 
 namespace lockstep::rpc {
 
+// Whether a call of CoordinatorClient failed because no process has the coordinator's port open.
+bool IsConnectionRefused(const absl::Status& status);
+
 // The coordinator's RPCs, with deadlines. UNAVAILABLE means that it could not be reached, and the
 // message says so in a user's words. Thread-safe.
 class CoordinatorClient {
