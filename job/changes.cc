@@ -18,24 +18,34 @@ constexpr char kNotSet[] = "not set";
 
 // Every other key is taken to change the result, and so is any that is added.
 std::vector<std::string_view> NotInResult(const v1::JobSpec& a, const v1::JobSpec& b) {
-  std::vector<std::string_view> keys = {
-      "project",        "name",         "sync.kind",
-      "sync.servers",   "log",          "checkpoint",
-      "max_seconds",    "data.threads", "profile",
-      "priority",       "share_with",   "model.allow_folded_batch_norm",
-      "workers.labels", "workers.gpu",  "spot_checks",
-      "data.tokens",    "data.table",   "tags",
-      "webhook",        "sync.zero",    "data.pictures"};
+  std::vector<std::string_view> keys = {"project",
+                                        "name",
+                                        "sync.servers",
+                                        "log",
+                                        "checkpoint",
+                                        "max_seconds",
+                                        "data.threads",
+                                        "profile",
+                                        "priority",
+                                        "share_with",
+                                        "model.allow_folded_batch_norm",
+                                        "workers.labels",
+                                        "workers.gpu",
+                                        "spot_checks",
+                                        "data.tokens",
+                                        "data.table",
+                                        "tags",
+                                        "webhook",
+                                        "sync.zero",
+                                        "data.pictures"};
   // A job that records no order has the tree.
   if (a.sync().order() != "chain" && b.sync().order() != "chain") keys.emplace_back("sync.order");
   // Evaluations decide when such a job ends.
   if (!a.has_early_stopping() && !b.has_early_stopping())
     keys.insert(keys.end(), {"eval", "metrics"});
-  // Each worker compresses, or steps, on its own.
-  const auto sums_exactly = [](const v1::JobSpec& spec) {
-    return !IsAsynchronous(spec) && spec.sync().compression().kind() == "none";
-  };
-  if (sums_exactly(a) || sums_exactly(b)) keys.emplace_back("workers");
+  // Without the guarantee, each worker rounds, compresses, adds or steps on its own.
+  if (WhyNotReproducible(a).empty() || WhyNotReproducible(b).empty())
+    keys.insert(keys.end(), {"workers", "sync.kind"});
   return keys;
 }
 

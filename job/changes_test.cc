@@ -19,6 +19,16 @@ TEST(ChangesOnResume, RecordsWhatAltersTheResultAndNothingElse) {
                                    "epochs: from 1 to 9 at step 40"));
 }
 
+TEST(ChangesOnResume, RecordsWhoAddsTheGradientsOfAJobWithoutTheGuarantee) {
+  for (const std::string loose : {"precision=fp8_o2", "reproducible=false"}) {
+    EXPECT_THAT(
+        Must(ChangesOnResume(SmallJob({loose}),
+                             SmallJob({loose, "workers.max=2", "sync=parameter_server"}), 40)),
+        testing::UnorderedElementsAre("workers.max: from 1 to 2 at step 40",
+                                      "sync.kind: from allreduce to parameter_server at step 40"));
+  }
+}
+
 TEST(ChangesOnResume, NamesAChangeThatTheCheckpointCannotFollow) {
   EXPECT_THAT(With({"model.layers.1.linear=5"}),
               FailsWith("model.layers.1.linear.out_features: is 5, but was 4 in the checkpoint"));
