@@ -16,38 +16,48 @@ bool OpenChain::Feeds(const Node& node) const {
 }
 
 void OpenChain::AddView(Node node) {
-  results_[node.outputs[0]] = results_.at(node.inputs[0]);
-  members_.push_back(std::move(node));
+  Hold(node.outputs[0], ResultOf(node.inputs[0]));
+  AddMember(std::move(node));
 }
 
 void OpenChain::AddLink(Node node, ops::Fused::Link link) {
-  for (const Value output : node.outputs) results_[output] = result_count_++;
+  for (const Value output : node.outputs) {
+    outside_reads_.push_back(0);
+    Hold(output, outside_reads_.size() - 1);
+  }
   links_.push_back(std::move(link));
+  AddMember(std::move(node));
+}
+
+void OpenChain::Hold(Value value, size_t result) {
+  results_[value] = result;
+  outside_reads_[result] += readers_[value] + (graph_.place(value).space != Space::kArena ? 1 : 0);
+}
+
+void OpenChain::AddMember(Node node) {
+  inputs_ = Inputs(node.inputs);
+  for (const Value input : node.inputs) {
+    if (Holds(input)) --outside_reads_[ResultOf(input)];
+  }
   members_.push_back(std::move(node));
 }
 
 std::vector<Value> OpenChain::Inputs(const std::vector<Value>& further) const {
-  std::vector<Value> inputs;
-  const auto note = [&](const std::vector<Value>& values) {
-    for (const Value input : values) {
-      if (!Holds(input) && std::ranges::count(inputs, input) == 0) inputs.push_back(input);
-    }
-  };
-  for (const Node& node : members_) note(node.inputs);
-  note(further);
+  std::vector<Value> inputs = inputs_;
+  for (const Value input : further) {
+    if (!Holds(input) && std::ranges::count(inputs, input) == 0) inputs.push_back(input);
+  }
   return inputs;
 }
 
 std::set<size_t> OpenChain::Kept(const std::vector<Value>& further) const {
-  std::map<Value, int> inner_readers;
-  for (const Value input : further) ++inner_readers[input];
-  for (const Node& node : members_) {
-    for (const Value input : node.inputs) ++inner_readers[input];
+  std::vector<int> reads = outside_reads_;
+  for (const Value input : further) {
+    if (Holds(input)) --reads[ResultOf(input)];
   }
   std::set<size_t> kept;
-  for (const auto& [value, result] : results_) {
-    if (readers_[value] > inner_readers[value] || graph_.place(value).space != Space::kArena)
-      kept.insert(result);
+  for (size_t result = 0; result < reads.size(); ++result) {
+    if (reads[result] > 0) kept.insert(result);
   }
   return kept;
 }
@@ -67,7 +77,8 @@ void OpenChain::Close(int64_t rows, bool fuses) {
   members_.clear();
   links_.clear();
   results_.clear();
-  result_count_ = 0;
+  inputs_.clear();
+  outside_reads_.clear();
 }
 
 void OpenChain::Emit(int64_t rows) {

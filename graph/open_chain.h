@@ -35,6 +35,8 @@ class OpenChain {
   std::vector<Node> Finish() { return std::move(done_); }
 
  private:
+  void Hold(Value value, size_t result);
+  void AddMember(Node node);
   // Both count a further link's inputs in.
   std::vector<Value> Inputs(const std::vector<Value>& further) const;
   // The results that something outside reads.
@@ -49,7 +51,11 @@ class OpenChain {
   std::vector<Node> members_;
   std::vector<ops::Fused::Link> links_;
   std::map<Value, size_t> results_;
-  size_t result_count_ = 0;
+  // These two are kept up to date, since a chain has few links but any number of views.
+  std::vector<Value> inputs_;
+  // For each result, the reads of it and of its views by other nodes. A place outside the arena
+  // counts as one.
+  std::vector<int> outside_reads_;
 };
 
 }  // namespace lockstep::graph

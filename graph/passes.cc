@@ -53,6 +53,26 @@ bool Is(const Node* node) {
   return node != nullptr && node->op.Is<T>();
 }
 
+// `node` is a sum with a ReLU. `was_read` has the values that the nodes before it read.
+void FuseResidual(Node& node, const UseDefs& uses, const std::vector<bool>& was_read) {
+  for (int turn = 0; turn < 2; ++turn) {
+    // Where both terms are normalised, either will do.
+    std::swap(node.inputs[0], node.inputs[1]);
+    Node* norm = uses.SingleUseProducer(node);
+    if (!Is<ops::BatchNorm>(norm) || norm->op.As<ops::BatchNorm>()->activation != ops::Function{})
+      continue;
+    if (std::ranges::any_of(norm->outputs, [&](Value output) { return was_read[output]; }))
+      continue;
+    norm->op.Edit<ops::BatchNorm>([](auto& it) { it.activation = {ops::Function::Kind::kRelu}; });
+    norm->inputs.push_back(node.inputs[1]);
+    norm->outputs[0] = node.outputs[0];
+    // It takes the sum's place, by when the residual exists.
+    node = *norm;
+    norm->outputs.clear();
+    return;
+  }
+}
+
 }  // namespace
 
 std::vector<bool> RemoveDeadNodes(Graph& graph, std::span<const Value> roots) {
@@ -164,27 +184,11 @@ void BypassWeightCasts(Graph& graph, bool fp16) {
 
 void FuseResiduals(Graph& graph) {
   const UseDefs uses(graph);
+  std::vector<bool> was_read(graph.value_count());
   for (Node& node : graph.nodes()) {
-    const auto* add = node.op.As<ops::Add>();
-    if (add == nullptr || !add->relu) continue;
-    for (int turn = 0; turn < 2; ++turn) {
-      // Where both terms are normalised, either will do.
-      std::swap(node.inputs[0], node.inputs[1]);
-      Node* norm = uses.SingleUseProducer(node);
-      if (!Is<ops::BatchNorm>(norm) || norm->op.As<ops::BatchNorm>()->activation != ops::Function{})
-        continue;
-      const auto reads_norm = [&](const Node& other) {
-        return std::ranges::find_first_of(other.inputs, norm->outputs) != other.inputs.end();
-      };
-      if (std::any_of(norm, &node, reads_norm)) continue;
-      norm->op.Edit<ops::BatchNorm>([](auto& it) { it.activation = {ops::Function::Kind::kRelu}; });
-      norm->inputs.push_back(node.inputs[1]);
-      norm->outputs[0] = node.outputs[0];
-      // It takes the sum's place, by when the residual exists.
-      node = *norm;
-      norm->outputs.clear();
-      break;
-    }
+    if (const auto* add = node.op.As<ops::Add>(); add != nullptr && add->relu)
+      FuseResidual(node, uses, was_read);
+    for (const Value input : node.inputs) was_read[input] = true;
   }
   std::erase_if(graph.nodes(), [](const Node& node) { return node.outputs.empty(); });
 }
