@@ -163,6 +163,7 @@ unit(
         ":imported",
         ":safetensors",
         ":task",
+        "//job:message_bytes",
         "//job:metrics",
         "//job:schema",
     ],

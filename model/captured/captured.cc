@@ -203,11 +203,12 @@ absl::StatusOr<std::shared_ptr<const Imported>> ModelIn(std::string_view weights
   if (!metadata.contains(kProgramKey)) return BadInput("holds weights, but no captured program");
   std::string_view encoded = metadata[kProgramKey];
   std::string bytes;
+  const bool decoded =
+      absl::ConsumePrefix(&encoded, kFormat) && absl::Base64Unescape(encoded, &bytes);
+  RETURN_IF_ERROR(CheckBeforeParsing(bytes));
   v1::CapturedProgram program;
-  if (!absl::ConsumePrefix(&encoded, kFormat) || !absl::Base64Unescape(encoded, &bytes) ||
-      !program.ParseFromString(bytes) || program.graphs().empty()) {
+  if (!decoded || !program.ParseFromString(bytes) || program.graphs().empty())
     return BadInput("is damaged, or from a later version of lockstep");
-  }
   RETURN_IF_ERROR(Validate(program));
   ASSIGN_OR_RETURN(ops::Schema inputs, job::SchemaOf(program.inputs()));
   return std::make_shared<Captured>(std::move(program), std::move(inputs),

@@ -45,12 +45,14 @@ class CapturedLimits : public testing::Test {
 
   int Expanded(const Shape& shape) { return Add("expand", {weight_}, shape); }
 
+  static absl::StatusOr<std::shared_ptr<const Imported>> Read(const std::string& bytes) {
+    return ModelIn(SerializeSafetensors({}, {{kProgramKey, "1:" + absl::Base64Escape(bytes)}}));
+  }
+
   absl::Status Build(int loss) {
     graph_.set_result(loss);
     graph_.set_objective(loss);
-    const std::string file = SerializeSafetensors(
-        {}, {{kProgramKey, "1:" + absl::Base64Escape(program_.SerializeAsString())}});
-    ASSIGN_OR_RETURN(const auto imported, ModelIn(file));
+    ASSIGN_OR_RETURN(const auto imported, Read(program_.SerializeAsString()));
     const std::shared_ptr<const Task> task(imported, imported->task());
     ASSIGN_OR_RETURN(const Program program,
                      Program::Create(job::SmallJob(), {task, "model.program", imported}));
@@ -140,6 +142,25 @@ TEST_F(CapturedLimits, NodesAndTheirInputsAreCounted) {
               FailsWith("over 100,000 inputs"));
   for (int i = 0; i < 500'000; ++i) graph_.add_nodes();
   EXPECT_THAT(Build(weight_), FailsWith("over 500,000 nodes"));
+}
+
+TEST_F(CapturedLimits, EntriesAreCountedBeforeTheyAreParsed) {
+  const auto repeated = [](char tag, size_t count) {
+    std::string bytes(2 * count, '\0');
+    for (size_t i = 0; i < bytes.size(); i += 2) bytes[i] = tag;
+    return bytes;
+  };
+  // An empty graph, an empty metric, and a field that programs do not have.
+  for (const char tag : {'\x3a', '\x2a', '\x7a'})
+    EXPECT_THAT(Read(repeated(tag, 1'000'001)), FailsWith("over 1,000,000 nodes, sizes and"));
+  // One graph, of 2,000,000 bytes of empty nodes.
+  EXPECT_THAT(Read("\x3a\x80\x89\x7a" + repeated('\x32', 1'000'000)), FailsWith("over 1,000,000"));
+  // As many as may be are parsed, and then meet the next limit.
+  EXPECT_THAT(Read(repeated('\x3a', 1) + repeated('\x2a', 999'999)), FailsWith("over 32 metrics"));
+  const std::string sound = program_.SerializeAsString();
+  EXPECT_THAT(Read(sound.substr(0, sound.size() - 1)), FailsWith("is damaged"));
+  // A group that never ends.
+  EXPECT_THAT(Read("\x7b" + repeated('\x7a', 1'000'001)), FailsWith("over 1,000,000"));
 }
 
 }  // namespace

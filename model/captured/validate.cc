@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "base/text.h"
+#include "job/message_bytes.h"
 #include "job/metrics.h"
 #include "model/captured/interpreter.h"
 
@@ -90,6 +91,13 @@ absl::Status CheckGraph(const v1::CapturedGraph& graph) {
 }
 
 }  // namespace
+
+absl::Status CheckBeforeParsing(std::string_view bytes) {
+  constexpr int64_t kMaxEntries = 1'000'000;
+  if (job::CountEntries(bytes, *v1::CapturedProgram::descriptor()) <= kMaxEntries)
+    return absl::OkStatus();
+  return BadInput("has over ", WithCommas(kMaxEntries), " nodes, sizes and other entries");
+}
 
 absl::Status Validate(const v1::CapturedProgram& program) try {
   RETURN_IF_ERROR(CheckMetrics(program));
