@@ -616,5 +616,22 @@ TEST_F(CoordinatorLimits, Webhooks) {
   EXPECT_THAT(ParseWebhooks(given), FailsWith("the limit is 32"));
 }
 
+TEST_F(CoordinatorLimits, AnOnnxFileOfVeryManyEntriesIsLeftToTheWorkers) {
+  // A file of so many empty operator sets, and no graph.
+  const auto check = [&](size_t entries) {
+    std::string file(2 * entries, '\0');
+    for (size_t i = 0; i < file.size(); i += 2) file[i] = '\x42';
+    v1::JobRecord record;
+    record.mutable_job()->mutable_spec()->mutable_model()->set_onnx("/model.onnx");
+    record.set_start_weights_sha256(Sha256().Add(file).Finish());
+    const auto writer = Must(artifacts_->NewWriter());
+    Must(writer->Append(file));
+    Must(writer->Commit(record.start_weights_sha256()));
+    return CheckUploadedModel(record, *artifacts_);
+  };
+  EXPECT_THAT(check(10), FailsWith("is not an ONNX file"));
+  EXPECT_OK(check(1'000'001));
+}
+
 }  // namespace
 }  // namespace lockstep::coordinator

@@ -42,6 +42,7 @@ unit(
     copts = UNHURRIED,
     deps = [
         ":messages",
+        "//job:message_bytes",
         "//model:imported",
         "//model:safetensors",
     ],

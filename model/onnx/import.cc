@@ -11,6 +11,7 @@
 
 #include "base/status.h"
 #include "base/text.h"
+#include "job/message_bytes.h"
 #include "model/onnx/interpreter.h"
 #include "model/onnx/messages.h"
 #include "model/safetensors.h"
@@ -192,6 +193,10 @@ absl::StatusOr<OnnxModel> Decode(std::string_view encoded) try {
 }
 
 }  // namespace
+
+int64_t EntriesIn(std::string_view file) {
+  return job::CountEntries(file, *ModelProto::descriptor());
+}
 
 bool IsOnnx(std::string_view file) {
   return file.size() < 9 || file[8] != '{' || file.substr(4, 4) != std::string_view("\0\0\0\0", 4);
