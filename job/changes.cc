@@ -18,26 +18,12 @@ constexpr char kNotSet[] = "not set";
 
 // Every other key is taken to change the result, and so is any that is added.
 std::vector<std::string_view> NotInResult(const v1::JobSpec& a, const v1::JobSpec& b) {
-  std::vector<std::string_view> keys = {"project",
-                                        "name",
-                                        "sync.servers",
-                                        "log",
-                                        "checkpoint",
-                                        "max_seconds",
-                                        "data.threads",
-                                        "profile",
-                                        "priority",
-                                        "share_with",
-                                        "model.allow_folded_batch_norm",
-                                        "workers.labels",
-                                        "workers.gpu",
-                                        "spot_checks",
-                                        "data.tokens",
-                                        "data.table",
-                                        "tags",
-                                        "webhook",
-                                        "sync.zero",
-                                        "data.pictures"};
+  std::vector<std::string_view> keys = {
+      "project",     "name",           "tags",          "webhook",
+      "share_with",  "priority",       "max_seconds",   "log",
+      "checkpoint",  "profile",        "spot_checks",   "sync.servers",
+      "sync.zero",   "workers.labels", "workers.gpu",   "data.threads",
+      "data.tokens", "data.table",     "data.pictures", "model.allow_folded_batch_norm"};
   // A job that records no order has the tree.
   if (a.sync().order() != "chain" && b.sync().order() != "chain") keys.emplace_back("sync.order");
   // Evaluations decide when such a job ends.
