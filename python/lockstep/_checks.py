@@ -1,12 +1,13 @@
 """Holds what lockstep computes for a module against what PyTorch does, on real samples."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from lockstep._api import Error
 from lockstep._capture.capture import Captured
@@ -30,6 +31,16 @@ _KINKS = {
 _KINKS |= {"hardsigmoid", "hardswish", "floor", "recurrent"}
 _PRODUCTS = {"linear", "conv2d", "conv_transpose2d", "matmul"}
 _MANY_WEIGHTS = 10_000_000
+# The temporaries of so many elements stay in the cache, which makes a norm ten times quicker.
+_CHUNK = 1 << 16
+
+
+def _norm(tensor: Tensor, subtracted: Tensor | None = None) -> float:
+    """In float64, so it is finite whenever all the elements of a float32 tensor are."""
+    chunks: Iterable[Tensor] = tensor.flatten().split(_CHUNK)
+    if subtracted is not None:
+        chunks = map(torch.sub, chunks, subtracted.flatten().split(_CHUNK))
+    return math.hypot(*(float(it.norm(dtype=torch.float64)) for it in chunks))
 
 
 def _tolerance(captured: Captured) -> float:
@@ -48,11 +59,7 @@ def _worst(
     def norm(name: str, other: Gradients | None = None) -> float:
         if other is wanted:
             return 0
-        return float(
-            (wanted[name] if other is None else wanted[name] - other[name]).norm(
-                dtype=torch.float64
-            )
-        )
+        return _norm(wanted[name], None if other is None else other[name])
 
     norms = {name: norm(name) for name in wanted}
     whole = math.hypot(*norms.values())
@@ -170,7 +177,7 @@ class Checker:
     def _compare(self, job: Path, batch: list[Any]) -> tuple[str, float] | None:
         file = job.with_suffix(".gradients")
         loss, single = self._eager.gradients(batch)
-        if not math.isfinite(loss) or not all(it.isfinite().all() for it in single.values()):
+        if not all(map(math.isfinite, [loss, *map(_norm, single.values())])):
             raise Error(
                 "INVALID_ARGUMENT",
                 "in PyTorch too, the loss or its gradient is not finite on the first samples",
