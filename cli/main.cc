@@ -35,8 +35,9 @@ Exit Main(int argc, char** argv) {
   if (result.ok()) return *result;
   const std::string message = data::WithS3Names(result.status().message());
   PrintError(message);
-  if (command_line.json()) Print(FieldJson("error", message));
-  return IsBadInput(result.status()) ? Exit::kBadInput : Exit::kFailed;
+  if (command_line.json()) Print(ErrorJson(message, result.status().code()));
+  const bool is_refused = IsBadInput(result.status()) || absl::IsAlreadyExists(result.status());
+  return is_refused ? Exit::kBadInput : Exit::kFailed;
 }
 
 }  // namespace

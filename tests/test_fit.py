@@ -82,13 +82,14 @@ def test_a_refused_call_leaves_the_earlier_run_as_it_was(other):
     (images, labels), module = as_batch(write_classes("images")), convnet()
     lockstep.fit(copy.deepcopy(module), (images, labels), out="run", epochs=1)
     before = contents()
-    with pytest.raises(lockstep.Error, match="holds the weights of a different job"):
+    with pytest.raises(lockstep.Error, match=r"^out: .* weights of a different job") as caught:
         lockstep.fit(
             convnet() if other == "module" else module,
             (images, labels.flip(0) if other == "arrays" else labels),
             out="run",
             epochs=2 if other == "job" else 1,
         )
+    assert caught.value.code == "ALREADY_EXISTS"
     assert contents() == before
 
 

@@ -349,6 +349,10 @@ std::string OnlyField(const std::string& object, const std::string& name) {
   return all.is_object() ? Text(Json{{name, all.value(name, Json())}}, 2) : object;
 }
 
+std::string ErrorJson(std::string_view message, absl::StatusCode code) {
+  return Text({{"error", message}, {"code", absl::StatusCodeToString(code)}}, -1);
+}
+
 std::string FieldJson(const std::string& name, std::string_view text) {
   return Text({{name, text}}, -1);
 }

@@ -4,6 +4,8 @@
 #include <string_view>
 #include <vector>
 
+#include <absl/status/status.h>
+
 #include "cli/commands/doctor.h"
 #include "cli/output/report.h"
 #include "lockstep/v1/coordinator.pb.h"
@@ -44,7 +46,8 @@ std::string RowsJson(const std::vector<std::vector<std::string>>& rows);
 // An object with that field alone. Text that is no object stays as it is.
 std::string OnlyField(const std::string& object, const std::string& name);
 
-// These two take one line.
+// These three take one line.
+std::string ErrorJson(std::string_view message, absl::StatusCode code);
 std::string FieldJson(const std::string& name, std::string_view text);
 std::string AddressesJson(const std::string& grpc, const std::string& http,
                           const std::string& page);

@@ -72,7 +72,7 @@ std::string HowDifferent(const Path& folder, const v1::JobSpec& spec) {
 }
 
 absl::Status CheckFree(const Path& path, const v1::JobSpec& spec, bool resumes) {
-  RETURN_IF_ERROR(PendingFile::In(path).status());
+  RETURN_IF_ERROR(AsBadInput(PendingFile::In(path).status()));
   for (const char* name : {kJobFile, kSummaryFile, kWeightsFile, kBestWeightsFile, kInputsFile,
                            kTraceFile, kProfileFile, kLanguageFolder}) {
     if (name == std::string_view(kLanguageFolder) && !job::IsOnText(spec)) continue;
@@ -82,8 +82,9 @@ absl::Status CheckFree(const Path& path, const v1::JobSpec& spec, bool resumes) 
   }
   const std::string difference = resumes || !HasResults(path) ? "" : HowDifferent(path, spec);
   if (difference.empty()) return absl::OkStatus();
-  return BadInput(path.string(), " holds the weights of a different job (", difference,
-                  "); choose another folder, or continue from them with --resume");
+  return absl::AlreadyExistsError(
+      absl::StrCat(path.string(), " holds the weights of a different job (", difference,
+                   "); choose another folder, or continue from them with --resume"));
 }
 
 }  // namespace
@@ -104,7 +105,7 @@ absl::StatusOr<RunFolder> RunFolder::Claim(const Path& path, const v1::JobSpec& 
   if (absl::IsUnavailable(lock.status()))
     return BadInput("--out: another run is writing to ", path.string());
   RETURN_IF_ERROR(At("--out", AsBadInput(lock.status())));
-  RETURN_IF_ERROR(At("--out", AsBadInput(CheckFree(path, spec, resumes))));
+  RETURN_IF_ERROR(At("--out", CheckFree(path, spec, resumes)));
   // What a loss of power has left.
   const Path stem = StagingStem(path);
   for (const Path& entry : Entries(stem.parent_path())) {

@@ -25,7 +25,7 @@ absl::StatusOr<Path> NewFolderUnderRuns(const std::string& stem);
 class RunFolder {
  public:
   // Creates the folder if need be, and makes sure that this job's results can go in it. Only a
-  // job that `resumes` the folder's own run may differ from that.
+  // job that `resumes` the folder's own run may differ from that; another gets ALREADY_EXISTS.
   static absl::StatusOr<RunFolder> Claim(const Path& path, const v1::JobSpec& spec,
                                          bool resumes = false);
 

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -21,11 +20,8 @@ PathLike = str | os.PathLike[str]
 BUNDLED = Path(__file__).parent / "_program/bin/lockstep"
 # For a run to save its state, once it is interrupted.
 _SAVE_TIMEOUT = 120
-# The program's exit code does not tell these refusals of a coordinator from other failures.
-_CODES = {
-    "RESOURCE_EXHAUSTED": "the queue is full|the file is over the limit|--max-rate",
-    "PERMISSION_DENIED": "needs an admin",
-}
+# Refusals that a caller can act on. Other failures are told apart only by the exit code.
+_REFUSALS = ("ALREADY_EXISTS", "PERMISSION_DENIED", "RESOURCE_EXHAUSTED")
 
 
 def as_json(value: Any) -> str:
@@ -166,8 +162,9 @@ class Process:
         if code == 0 or (code == 1 and fields.get("state") in states):
             return result
         cause = fields.get("error") or self._last_words
-        known = (name for name, words in _CODES.items() if re.search(words, cause))
-        raise Error(next(known, "INVALID_ARGUMENT" if code == 2 else "ABORTED"), cause)
+        if fields.get("code") in _REFUSALS:
+            raise Error(fields["code"], cause)
+        raise Error("INVALID_ARGUMENT" if code == 2 else "ABORTED", cause)
 
     def __enter__(self) -> "Process":
         return self

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import hashlib
 import os
-import re
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
@@ -135,12 +134,12 @@ def _train_here(
         train_here(arguments, out, observers, prepared.feeder)
     except Error as error:
         # The command's own words name its flags, and files that the user has never seen.
-        if not re.match(r"--out: .* a different job \((model.program|data.path) was", str(error)):
+        if error.code != "ALREADY_EXISTS":
             raise
         raise Error(
             error.code,
             f"out: {out} holds the weights of a different job, which had another module, "
-            "other starting weights or other data; choose another folder",
+            "other starting weights, other data or other settings; choose another folder",
         ) from error
 
 
