@@ -10,9 +10,12 @@ import shutil
 from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from lockstep._table import images, parse
+from lockstep._text import parquet, records
 from lockstep._text.corpus import Corpus
 from lockstep._text.errors import BadInput
 from lockstep._text.tokenizer import Tokenizer
@@ -112,3 +115,38 @@ def test_a_damaged_file_is_read_or_refused(file):
             refusals += 1
         shutil.rmtree(out)
     assert refusals > 0
+
+
+LONG = ["a" * 20_000] * 100
+
+
+@pytest.mark.parametrize(
+    ("cells", "options"),
+    [
+        (["a" * 2_000_000], {"use_dictionary": False}),
+        (LONG, {}),
+        (LONG, {"row_group_size": 25}),
+        (LONG, {"use_dictionary": False, "column_encoding": "DELTA_BYTE_ARRAY"}),
+        ([[{"role": "user", "content": it} for it in LONG]], {}),
+        ([[0] * 200_000], {}),
+    ],
+    ids=["page", "dictionary", "row groups", "prefixes", "messages", "list"],
+)
+def test_a_parquet_bomb_is_refused(cells, options, monkeypatch):
+    pq.write_table(pa.table({"text": cells}), "a.parquet", compression="zstd", **options)
+    monkeypatch.setattr(parquet, "_MAX_UNPACKED", 3 << 20)
+    assert parquet.open_parquet("a.parquet").metadata.num_rows == len(cells)
+    monkeypatch.setattr(parquet, "_MAX_UNPACKED", 1 << 20)
+    for read in (
+        table("regression", "price"),
+        parquet_images,
+        lambda file, _: list(records.File(file, lambda _: None).records([])),
+    ):
+        with pytest.raises(BadInput, match="over the limit for a Parquet file"):
+            read("a.parquet", Path())
+
+
+def test_a_row_of_parquet_has_the_limit_of_a_record():
+    pq.write_table(pa.table({"text": ["a", "b" * (17 << 20)]}), "a.parquet")
+    with pytest.raises(BadInput, match="row 2: is over the limit of 16 MiB"):
+        list(records.File("a.parquet", lambda _: None).records([]))

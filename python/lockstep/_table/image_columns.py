@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet
 
 from .._text.errors import BadInput
+from .._text.parquet import open_parquet
 from .._text.records import heading
 from .._text.samples import CELL_SEPARATOR
 from .columns import listed, quoted
@@ -53,8 +53,7 @@ class ImageFile:
             if file.read(32).startswith(b"version https://git-lfs"):
                 raise self.fault("is a pointer of Git LFS, and not the file; run `git lfs pull`")
         with self._reading():
-            # Without a buffer, a row group's images would be read all at once.
-            self._file = pyarrow.parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False)
+            self._file = open_parquet(path)
             schema = self._file.schema_arrow
             self.types: dict[str, Any] = dict(zip(schema.names, schema.types, strict=True))
         if len(self.types) < len(schema):

@@ -120,10 +120,10 @@ def _as_text(cells: Any) -> Any:
 
 
 def _parquet(file: File, advance: Callable[[int], None]) -> Iterator[_Piece]:
-    import pyarrow.parquet
+    from .._text.parquet import open_parquet
 
     try:
-        table = pyarrow.parquet.ParquetFile(file.path)
+        table = open_parquet(file.path)
         rows, done = table.metadata.num_rows, 0
         names = table.schema_arrow.names
         if len(set(names)) < len(names):

@@ -18,6 +18,7 @@ from .errors import BadInput
 Record = dict[str, Any]
 
 MAX_RECORD = 16 << 20
+_TOO_LONG = "is over the limit of 16 MiB for a record"
 _MAX_ARRAY = 256 << 20
 # So many rows show what a table's separator, headings and columns are.
 SAMPLE = 200
@@ -102,7 +103,7 @@ class File:
         with self._open() as (text, report):
             for number, line in enumerate(iter(lambda: text.readline(MAX_RECORD + 1), ""), 1):
                 if len(line) > MAX_RECORD:
-                    raise self.fault(number, "is over the limit of 16 MiB for a record")
+                    raise self.fault(number, _TOO_LONG)
                 if not line.isascii():
                     self._check(line, number)
                 if number % 64 == 0:
@@ -151,17 +152,30 @@ class File:
         return enumerate(self.parse(whole, 1), 1)
 
     def _parquet(self) -> Iterator[tuple[int, Any]]:
-        import pyarrow.parquet
+        import pyarrow
+
+        from .parquet import open_parquet
 
         try:
-            table = pyarrow.parquet.ParquetFile(self.path)
+            table = open_parquet(self.path)
             done = 0
             for batch in table.iter_batches(256):
+                if batch.nbytes > MAX_RECORD:
+                    self._check_rows(batch, done + 1)
                 yield from enumerate(batch.to_pylist(), done + 1)
                 done += len(batch)
                 self._advance(self.path.stat().st_size * done // max(1, table.metadata.num_rows))
         except (pyarrow.ArrowException, OSError, OverflowError, ValueError) as error:
             raise BadInput(f"{self.path}: cannot be read as Parquet: {error}") from None
+
+    def _check_rows(self, batch: Any, first: int) -> None:
+        # A slice of a categorical column would count its whole dictionary.
+        columns = [
+            it.dictionary_decode() if hasattr(it, "dictionary") else it for it in batch.columns
+        ]
+        for row in range(len(batch)):
+            if sum(it.slice(row, 1).nbytes for it in columns) > MAX_RECORD:
+                raise self.fault(first + row, _TOO_LONG)
 
     def _dialect(self) -> tuple[str, bool]:
         """The separator that gives the most rows of one width, and whether cells are quoted."""
