@@ -95,6 +95,7 @@ class CountingGpu : public ops::Backend, public ops::Uploader {
 
   std::string fingerprint() const override { return inner_->fingerprint(); }
   int parallel_branches() const override { return inner_->parallel_branches(); }
+  bool is_gpu() const override { return inner_->is_gpu(); }
   bool packs_weights() const override { return inner_->packs_weights(); }
   int64_t available_bytes() const override { return inner_->available_bytes(); }
   absl::StatusOr<std::unique_ptr<ops::Buffer>> Allocate(int64_t bytes) override {

@@ -140,6 +140,8 @@ class Backend {
   virtual int parallel_branches() const = 0;
   // Whether kernels can read the host's ordinary memory, which then needs no upload.
   virtual bool reads_host_memory() const { return false; }
+  // Whether it has the operators that graphs are rewritten to use on a GPU, such as fused kernels.
+  virtual bool is_gpu() const { return false; }
   // Whether its 16-bit convolutions and linear layers also take a weight in fp32. On the host that
   // is so of bf16 alone.
   virtual bool packs_weights() const { return false; }

@@ -84,6 +84,7 @@ class CudaBackend : public Backend {
   }
 
   int parallel_branches() const override { return options_.parallel_branches; }
+  bool is_gpu() const override { return true; }
   bool packs_weights() const override { return true; }
   bool widens_weights() const override { return true; }
 

@@ -12,7 +12,7 @@ namespace {
 
 void FitWeights(const Lowering& device, graph::Graph& graph) {
   graph::ReadNarrowBase(graph, device.base_types, device.widens_weights);
-  if (device.packs_weights) graph::BypassWeightCasts(graph, /*fp16=*/!device.on_host);
+  if (device.packs_weights) graph::BypassWeightCasts(graph, /*fp16=*/device.on_gpu);
 }
 
 }  // namespace
@@ -21,7 +21,7 @@ void Lowering::FitFirstPass(graph::Graph& graph) const {
   FitWeights(*this, graph);
   if (on_host) {
     graph::FuseChains(graph);
-  } else if (packs_weights) {
+  } else if (on_gpu) {
     graph::FuseKernels(graph);
   }
 }
@@ -35,8 +35,7 @@ absl::StatusOr<graph::Graph> Lowering::ShardGraph(const v1::JobSpec& spec,
     graph::RecomputeCheapValues(graph);
     // The other front ends are written with large operators, and leave it little to find.
     if (spec.model().has_program()) graph::FuseChains(graph);
-  } else if (packs_weights) {
-    // Any other back end off the host has only the plain operators.
+  } else if (on_gpu) {
     graph::FuseResiduals(graph);
     graph::SaveAttention(graph);
     graph::FuseKernels(graph);

@@ -9,12 +9,18 @@ namespace lockstep::train {
 // decides those that change a bit.
 struct Lowering {
   static Lowering For(const ops::Backend& backend, BaseTypes base_types) {
-    return {std::move(base_types), backend.reads_host_memory(), backend.packs_weights(),
-            backend.widens_weights()};
+    return {.base_types = std::move(base_types),
+            .on_host = backend.reads_host_memory(),
+            .on_gpu = backend.is_gpu(),
+            .packs_weights = backend.packs_weights(),
+            .widens_weights = backend.widens_weights()};
   }
 
   static Lowering ForGpu(BaseTypes base_types) {
-    return {std::move(base_types), false, true, true};
+    return {.base_types = std::move(base_types),
+            .on_gpu = true,
+            .packs_weights = true,
+            .widens_weights = true};
   }
 
   // All that a first pass needs.
@@ -23,7 +29,9 @@ struct Lowering {
                                           model::Mode mode, const ops::ShardShape& shard) const;
 
   BaseTypes base_types;
+  // A back end that is neither has only the plain operators.
   bool on_host = false;
+  bool on_gpu = false;
   bool packs_weights = false;
   bool widens_weights = false;
   // As graph::RecomputeSegments takes it.
