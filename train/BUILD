@@ -60,32 +60,71 @@ unit(
 
 unit(
     name = "loop",
-    srcs = ["loop_state.cc"],
     test_deps = [
         ":testing",
         "//ops/cpu:backend",
         "//ops/reference:backend",
     ],
     deps = [
-        ":checkpoint/job_weights",
-        ":checkpoint/writer",
+        ":checkpoint/checkpointer",
         ":diagnose/inspector",
         ":diagnose/profiler",
-        ":execute/needs",
         ":execute/shard_balancer",
         ":execute/step_executor",
+        ":generation",
+        ":metrics/step_meter",
+        ":metrics/validator",
+        ":rate_limiter",
+        ":state",
+        ":verify/spot_checker",
+        "//sync:state_transfer",
+    ],
+)
+
+unit(
+    name = "generation",
+    deps = [
+        ":execute/rank_info",
+        "//proto:cluster",
+        "//sync:exchange",
+    ],
+)
+
+unit(
+    name = "state",
+    deps = [
+        ":checkpoint/job_weights",
+        ":checkpoint/writer",
+        ":metrics/skips",
+        ":metrics/tracker",
+        ":verify/hash_chain",
+        "//job:averaging",
+        "//job:sharing",
+        "//sync:state_transfer",
+    ],
+)
+
+unit(
+    name = "checkpoint/checkpointer",
+    deps = [
+        ":execute/needs",
+        ":generation",
+        ":state",
+        "//base:sha256",
+        "//job:metrics",
+    ],
+)
+
+unit(
+    name = "metrics/validator",
+    deps = [
         ":generate/sample",
+        ":generation",
         ":metrics/confusion",
         ":metrics/evaluator",
         ":metrics/skips",
-        ":metrics/step_meter",
-        ":metrics/tracker",
         ":predict/examples",
-        ":rate_limiter",
-        ":verify/hash_chain",
-        ":verify/spot_checker",
-        "//job:averaging",
-        "//sync:state_transfer",
+        ":state",
     ],
 )
 

@@ -6,11 +6,8 @@
 
 #include <absl/strings/str_join.h>
 
-#include "job/metrics.h"
 #include "job/recipe.h"
 #include "sync/state_transfer.h"
-#include "train/generate/sample.h"
-#include "train/metrics/skips.h"
 
 namespace lockstep::train {
 namespace {
@@ -21,38 +18,42 @@ SpotChecker::Peers PeersOf(const Generation& generation) {
 
 }  // namespace
 
-TrainLoop::TrainLoop(const Setup& setup, Observer& observer, Lanes lanes, ops::Optimizer optimizer)
+TrainLoop::TrainLoop(const Setup& setup, Observer& observer, std::unique_ptr<TrainState> state)
     : setup_(setup),
       observer_(observer),
-      lanes_(std::move(lanes)),
-      optimizer_(std::move(optimizer)),
-      executor_(setup, lanes_, optimizer_),
-      chain_(setup, lanes_),
-      checker_(setup, lanes_, optimizer_, executor_),
-      confusion_(setup),
-      examples_(setup),
-      evaluator_(setup, lanes_,
-                 [this](int64_t index, float, auto outputs) {
-                   confusion_.Add(index, outputs);
-                   return examples_.Add(index, outputs);
-                 }),
-      steps_(setup.batch_schedule.first_step()) {}
+      state_(std::move(state)),
+      lanes_(state_->lanes()),
+      tracker_(state_->tracker()),
+      executor_(setup, lanes_, state_->optimizer()),
+      checker_(setup, lanes_, state_->optimizer(), executor_),
+      validator_(setup, *state_, observer),
+      checkpointer_(setup, *state_, observer) {}
+
+absl::StatusOr<std::unique_ptr<TrainLoop>> TrainLoop::Create(
+    const Setup& setup, ops::Backend& backend, Observer& observer, const Origin& origin,
+    const std::string& build, std::optional<int64_t> memory_bytes) {
+  ASSIGN_OR_RETURN(auto state,
+                   TrainState::Create(setup, backend, observer, origin, build, memory_bytes));
+  return std::unique_ptr<TrainLoop>(new TrainLoop(setup, observer, std::move(state)));
+}
 
 absl::StatusOr<StepMetrics> TrainLoop::StepAlone() {
   if (!std::exchange(alone_, true)) {
-    RETURN_IF_ERROR(TakeSlice({}));
+    RETURN_IF_ERROR(state_->TakeSlice({}));
     RETURN_IF_ERROR(executor_.AssignRank(RankInfo(), nullptr));
-    executor_.Expect({steps_, setup_.batch_schedule.steps()});
+    executor_.Expect({steps(), setup_.batch_schedule.steps()});
   }
-  RETURN_IF_ERROR(executor_.Step(steps_));
-  ASSIGN_OR_RETURN(const StepMetrics metrics, tracker_->LatestMetrics());
-  tracker_->MoveTo(++steps_, metrics);
-  RETURN_IF_ERROR(chain_.Reach(steps_));
+  RETURN_IF_ERROR(executor_.Step(steps()));
+  ASSIGN_OR_RETURN(const StepMetrics metrics, tracker_.LatestMetrics());
+  state_->set_steps(steps() + 1);
+  tracker_.MoveTo(steps(), metrics);
+  RETURN_IF_ERROR(state_->hash_chain().Reach(steps()));
   return metrics;
 }
 
-absl::Status TrainLoop::CheckCanGoOn() const {
-  return torn_ ? sync::TornState() : tracker_->CheckEvaluationsKnown(steps_);
+absl::Status TrainLoop::Rewind() {
+  alone_ = false;
+  return state_->Rewind();
 }
 
 absl::Status TrainLoop::Run(const Generation& generation) {
@@ -60,111 +61,96 @@ absl::Status TrainLoop::Run(const Generation& generation) {
   absl::Status status = RunGeneration(generation);
   if (disagreement()) return status;
   // A loss that is not finite matters more than whatever came after it.
-  RETURN_IF_ERROR(tracker_->EndInterval());
+  RETURN_IF_ERROR(tracker_.EndInterval());
   return status;
-}
-
-absl::Status TrainLoop::Join(const Generation& generation, sync::ResumePoint& resume_point) {
-  RETURN_IF_ERROR(
-      checker_.CompareBeforeJoining(PeersOf(generation), torn_ ? SpotChecker::kTorn : steps_));
-  const model::Program& program = setup_.program;
-  const sync::Replica replica = {
-      &lanes_.backend(),
-      lanes_.state(),
-      program.segments(),
-      &optimizer_,
-      program.parameter_runs(),
-      setup_.batch_schedule.first_step(),
-      program.chains() ? std::optional(program.PartitionAmong(generation.rank_info.workers))
-                       : std::nullopt,
-      &torn_};
-  ASSIGN_OR_RETURN(resume_point, generation.exchange->Join(replica, steps_));
-  steps_ = resume_point.steps;
-  RETURN_IF_ERROR(chain_.Share(steps_, generation.rank_info, *generation.exchange));
-  // Servers may have taken a step of which no worker has seen the result.
-  return chain_.Reach(steps_);
 }
 
 absl::Status TrainLoop::RunGeneration(const Generation& generation) {
   const job::BatchSchedule& batch_schedule = setup_.batch_schedule;
-  sync::ResumePoint resume_point = {steps_, steps_};
-  RETURN_IF_ERROR(TakeSlice(generation.rank_info));
+  sync::ResumePoint resume_point = {steps(), steps()};
+  RETURN_IF_ERROR(state_->TakeSlice(generation.rank_info));
   if (generation.exchange != nullptr) {
-    RETURN_IF_ERROR(Join(generation, resume_point));
+    RETURN_IF_ERROR(checker_.CompareBeforeJoining(PeersOf(generation),
+                                                  state_->torn() ? SpotChecker::kTorn : steps()));
+    ASSIGN_OR_RETURN(resume_point, state_->Join(generation.rank_info, *generation.exchange));
   }
-  if (torn_) return sync::TornState();
-  // A worker that has left may have taken its part of the last checkpoint with it.
-  if (std::exchange(saved_in_parts_, false)) {
-    saved_at_ = -1;
-    best_score_.reset();
-  }
-  RETURN_IF_ERROR(tracker_->Open(steps_, generation.rank_info, generation.exchange));
+  if (state_->torn()) return sync::TornState();
+  checkpointer_.BeginGeneration();
+  RETURN_IF_ERROR(tracker_.Open(steps(), generation.rank_info, generation.exchange));
   ShardBalancer balancer(setup_, generation.rank_info);
   meter_ = {};
   RETURN_IF_ERROR(AssignRank(generation, balancer));
-  if (steps_ < resume_point.reached) {
+  if (steps() < resume_point.reached) {
     RETURN_IF_ERROR(TakeSteps(generation, resume_point.reached));
   }
 
-  Profiler profiler(generation.trace, {steps_, batch_schedule.steps()}, generation.rank_info,
+  Profiler profiler(generation.trace, {steps(), batch_schedule.steps()}, generation.rank_info,
                     generation.exchange, generation.node_names);
   while (true) {
-    RETURN_IF_ERROR(EvaluateIfDue(generation));
+    RETURN_IF_ERROR(validator_.EvaluateIfDue(generation));
     RETURN_IF_ERROR(CheckAndSaveIfDue(generation));
-    const bool done = generation.only_save || steps_ == batch_schedule.steps();
-    RETURN_IF_ERROR(TraceIfDue(profiler, done || tracker_->OutOfPatience()));
+    const bool done = generation.only_save || steps() == batch_schedule.steps();
+    RETURN_IF_ERROR(TraceIfDue(profiler, done || tracker_.OutOfPatience()));
     ASSIGN_OR_RETURN(const bool reassigned,
                      balancer.Sync(generation.exchange, executor_.shard_seconds(), meter_.Means()));
     ShowStepTimes(generation, balancer.times());
     if (done) return Finish(generation);
-    if (tracker_->OutOfPatience()) {
+    if (tracker_.OutOfPatience()) {
       observer_.Note(absl::StrCat("stopping early: no improvement since step ",
-                                  tracker_->progress().improved_at()));
+                                  tracker_.progress().improved_at()));
       return Finish(generation);
     }
     RETURN_IF_ERROR(StopIfDrained(generation));
     if (reassigned) {
       RETURN_IF_ERROR(AssignRank(generation, balancer));
       observer_.Note("by their speeds, the workers now carry " +
-                     absl::StrJoin(tracker_->progress().shards_by_worker(), " + ") + " shards");
+                     absl::StrJoin(tracker_.progress().shards_by_worker(), " + ") + " shards");
     }
     const int64_t end =
-        std::min({steps_ + balancer.interval(), batch_schedule.NextSyncPoint(steps_),
-                  profiler.NextSyncPoint(steps_)});
+        std::min({steps() + balancer.interval(), batch_schedule.NextSyncPoint(steps()),
+                  profiler.NextSyncPoint(steps())});
     RETURN_IF_ERROR(TakeInterval(generation, end, balancer));
   }
 }
 
+absl::Status TrainLoop::CheckAndSaveIfDue(const Generation& generation) {
+  ASSIGN_OR_RETURN(const auto decision, checkpointer_.Decide(generation));
+  // A feed that has gone is one reason to save.
+  const bool loads = !generation.only_save || !setup_.spec.data().feed();
+  RETURN_IF_ERROR(checker_.CheckIfDue(PeersOf(generation), steps(), decision.has_value(), loads));
+  return decision ? checkpointer_.Save(generation, *decision) : absl::OkStatus();
+}
+
 absl::Status TrainLoop::Finish(const Generation& generation) {
-  if (optimizer_.average() != nullptr && generation.exchange != nullptr) {
-    RETURN_IF_ERROR(generation.exchange->FetchMoments(steps_));
+  if (state_->optimizer().average() != nullptr && generation.exchange != nullptr) {
+    RETURN_IF_ERROR(generation.exchange->FetchMoments(steps()));
   }
-  if (!chain_.enabled()) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const v1::StateHash tip, chain_.Tip(steps_));
-  tracker_->SetStateHash(tip.link());
-  observer_.OnProgress(tracker_->progress());
+  if (!state_->hash_chain().enabled()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const v1::StateHash tip, state_->hash_chain().Tip(steps()));
+  tracker_.SetStateHash(tip.link());
+  observer_.OnProgress(tracker_.progress());
   return absl::OkStatus();
 }
 
 absl::Status TrainLoop::TakeInterval(const Generation& generation, int64_t end,
                                      ShardBalancer& balancer) {
-  const int64_t count = end - steps_;
+  const int64_t count = end - steps();
   const Instant start = Now();
   if (absl::Status status = TakeSteps(generation, end); !status.ok()) {
     // A worker whose memory has failed is likelier than most to make the loss NaN.
-    if (status == divergence())
-      checker_.CheckIfDue(PeersOf(generation), steps_, true, true).IgnoreError();
+    if (status == tracker_.divergence())
+      checker_.CheckIfDue(PeersOf(generation), steps(), true, true).IgnoreError();
     return status;
   }
   balancer.AfterInterval(count, Now() - start);
   if (generation.rank_info.rank != 0 || !job::IsTracked(setup_.spec)) return absl::OkStatus();
   return measuring_.RunIfDue([&]() -> absl::Status {
     ASSIGN_OR_RETURN(double norm, executor_.GradientNorm());
-    if (const v1::LossScale& loss = tracker_->progress().loss_scale(); loss.scale() > 0) {
+    if (const v1::LossScale& loss = tracker_.progress().loss_scale(); loss.scale() > 0) {
       // The step had another scale if that has just changed.
       norm = loss.clean_steps() > 0 ? norm / loss.scale() : NAN;
     }
-    if (std::isfinite(norm)) tracker_->SetGradientNorm(norm);
+    if (std::isfinite(norm)) tracker_.SetGradientNorm(norm);
     return absl::OkStatus();
   });
 }
@@ -174,7 +160,7 @@ void TrainLoop::ShowStepTimes(const Generation& generation, std::vector<v1::Step
   for (size_t rank = 0; rank < times.size(); ++rank) {
     times[rank].set_worker(generation.rank_info.NameOf(rank, generation.node_names));
   }
-  tracker_->SetStepTimes(times);
+  tracker_.SetStepTimes(times);
 }
 
 int64_t TrainLoop::WeightBytes() const {
@@ -183,12 +169,12 @@ int64_t TrainLoop::WeightBytes() const {
 }
 
 absl::Status TrainLoop::TraceIfDue(Profiler& profiler, bool last) {
-  ASSIGN_OR_RETURN(std::optional<Profiler::Trace> trace, profiler.AtSyncPoint(steps_, last));
+  ASSIGN_OR_RETURN(std::optional<Profiler::Trace> trace, profiler.AtSyncPoint(steps(), last));
   if (!trace) return absl::OkStatus();
   const std::string lanes = " in " + Count(lanes_.count(), "lane");
   for (const auto& [name, bytes] : std::initializer_list<std::pair<std::string, int64_t>>{
            {"weights and statistics", WeightBytes() + lanes_.packed_bytes()},
-           {"optimizer moments", optimizer_.moment_bytes()},
+           {"optimizer moments", state_->optimizer().moment_bytes()},
            {"gradient sums", executor_.sum_bytes()},
            {"activations" + lanes, lanes_.count() * lanes_.arena_bytes()},
            {"inputs" + lanes, lanes_.count() * lanes_.microbatch_bytes() +
@@ -216,9 +202,10 @@ absl::Status TrainLoop::AssignRank(const Generation& generation, const ShardBala
       generation.exchange != nullptr && generation.exchange->dispatcher() != nullptr;
   RETURN_IF_ERROR(executor_.AssignRank(takes_whole_steps ? RankInfo() : balancer.rank_info(),
                                        generation.exchange));
-  tracker_->SetStateBytes(WeightBytes() + executor_.sum_bytes() + optimizer_.moment_bytes());
+  tracker_.SetStateBytes(WeightBytes() + executor_.sum_bytes() +
+                         state_->optimizer().moment_bytes());
   const int64_t workers = generation.rank_info.workers;
-  tracker_->SetPlannedBytes(lanes_.PlannedBytes(
+  tracker_.SetPlannedBytes(lanes_.PlannedBytes(
       {workers, generation.exchange != nullptr && generation.exchange->PlaceOfSum(0).has_value()}));
   std::vector<Range> shards = takes_whole_steps ? std::vector<Range>() : balancer.shard_ranges();
   if (setup_.program.chains()) {
@@ -226,8 +213,8 @@ absl::Status TrainLoop::AssignRank(const Generation& generation, const ShardBala
     for (int64_t rank = 0; rank < workers; ++rank)
       shards[rank] = {0, RankInfo{rank, workers, {}, true}.OwnShards(total).count};
   }
-  tracker_->ShowAssignment(shards);
-  if (!takes_whole_steps) executor_.Expect({steps_, setup_.batch_schedule.steps()});
+  tracker_.ShowAssignment(shards);
+  if (!takes_whole_steps) executor_.Expect({steps(), setup_.batch_schedule.steps()});
   return absl::OkStatus();
 }
 
@@ -236,23 +223,24 @@ absl::Status TrainLoop::TakeSteps(const Generation& generation, int64_t end) {
   if (generation.exchange != nullptr && generation.exchange->dispatcher() != nullptr) {
     RETURN_IF_ERROR(TakeClaimedSteps(generation, end));
   }
-  while (steps_ < end) {
-    RETURN_IF_ERROR(executor_.Step(steps_, generation.stop));
+  while (steps() < end) {
+    RETURN_IF_ERROR(executor_.Step(steps(), generation.stop));
     const Duration data_wait = executor_.TakeDataWait();
-    RETURN_IF_ERROR(tracker_->AfterSteps(++steps_, data_wait));
-    RETURN_IF_ERROR(chain_.Reach(steps_));
-    meter_.Lap(steps_ - 1, executor_.samples(), data_wait);
+    state_->set_steps(steps() + 1);
+    RETURN_IF_ERROR(tracker_.AfterSteps(steps(), data_wait));
+    RETURN_IF_ERROR(state_->hash_chain().Reach(steps()));
+    meter_.Lap(steps() - 1, executor_.samples(), data_wait);
   }
-  tracker_->SetStateHash(chain_.link());
+  tracker_.SetStateHash(state_->hash_chain().link());
   const v1::WorkerStats worker_stats = meter_.TakeWorkerStats();
   if (job::IsTracked(setup_.spec)) observer_.OnWorkerStats(worker_stats);
-  return tracker_->EndInterval();
+  return tracker_.EndInterval();
 }
 
 absl::Status TrainLoop::TakeClaimedSteps(const Generation& generation, int64_t end) {
   sync::Dispatcher& dispatcher = *generation.exchange->dispatcher();
   const auto claim = [&] {
-    absl::StatusOr<int64_t> step = dispatcher.Claim({steps_, end});
+    absl::StatusOr<int64_t> step = dispatcher.Claim({steps(), end});
     if (step.ok() && *step < end) executor_.Expect({*step, *step + 1});
     return step;
   };
@@ -260,7 +248,7 @@ absl::Status TrainLoop::TakeClaimedSteps(const Generation& generation, int64_t e
   Duration data_wait{};
   const auto refresh = [&](int64_t at_least) -> absl::Status {
     ASSIGN_OR_RETURN(taken, dispatcher.Refresh(at_least));
-    return tracker_->AfterSteps(taken, data_wait);
+    return tracker_.AfterSteps(taken, data_wait);
   };
   const v1::SyncSpec& sync = setup_.spec.sync();
   ASSIGN_OR_RETURN(int64_t step, claim());
@@ -275,103 +263,7 @@ absl::Status TrainLoop::TakeClaimedSteps(const Generation& generation, int64_t e
     step = next;
   }
   RETURN_IF_ERROR(refresh(end));
-  steps_ = end;
-  return absl::OkStatus();
-}
-
-absl::Status TrainLoop::EvaluateIfDue(const Generation& generation) {
-  if (generation.only_save || !setup_.batch_schedule.EvaluatesAt(steps_) ||
-      tracker_->evaluated_at() == steps_) {
-    return absl::OkStatus();
-  }
-  const Stopwatch span({Activity::kEvaluation, "evaluate"});
-  const ops::MovingAverage* average = optimizer_.average();
-  if (average == nullptr) return Evaluate(generation);
-  if (generation.exchange != nullptr) {
-    RETURN_IF_ERROR(generation.exchange->FetchMoments(steps_));
-  }
-  RETURN_IF_ERROR(average->Swap());
-  // Whatever becomes of it, training must find its own weights again.
-  absl::Status status = Evaluate(generation);
-  RETURN_IF_ERROR(average->Swap());
-  return status;
-}
-
-absl::Status TrainLoop::Evaluate(const Generation& generation) {
-  const job::BatchSchedule& batch_schedule = setup_.batch_schedule;
-  const int64_t own_batches = generation.rank_info.EvalBatches(batch_schedule).size();
-  const bool shows =
-      generation.rank_info.rank == 0 && job::IsTracked(setup_.spec) && own_batches > 0;
-  examples_.Start({0, shows ? batch_schedule.EvalBatch(own_batches - 1).end : 0});
-  confusion_.Clear();
-  ASSIGN_OR_RETURN(const v1::Evaluation evaluation,
-                   evaluator_.Run(generation.rank_info, generation.exchange, generation.stop));
-  ASSIGN_OR_RETURN(const auto skipped,
-                   ShareSkippedImages(setup_, generation.rank_info, generation.exchange));
-  if (std::ssize(skipped) > tracker_->progress().skipped_images())
-    observer_.Note(DescribeSkippedImages(setup_, skipped));
-  tracker_->CountSkipped(std::ssize(skipped));
-  ASSIGN_OR_RETURN(auto confusion, confusion_.Total(generation.rank_info, generation.exchange));
-  v1::JobDetails details;
-  if (confusion) (*details.mutable_confusion() = *std::move(confusion)).set_steps(steps_);
-  if (!examples_.predictions().samples().empty())
-    (*details.mutable_predictions() = std::move(examples_.predictions())).set_steps(steps_);
-  if (details.ByteSizeLong() > 0 && std::isfinite(evaluation.loss())) observer_.OnDetails(details);
-  if (generation.rank_info.rank == 0 && std::isfinite(evaluation.loss())) {
-    RETURN_IF_ERROR(ShowSample());
-  }
-  return tracker_->AfterEvaluation(evaluation);
-}
-
-absl::Status TrainLoop::ShowSample() {
-  ASSIGN_OR_RETURN(const std::optional<v1::Sample> sample,
-                   GenerateSample(setup_, lanes_.backend(), lanes_.model_state()));
-  if (!sample) return absl::OkStatus();
-  v1::JobEvent event;
-  (*event.mutable_sample() = *sample).set_steps(steps_);
-  observer_.OnEvent(event);
-  return absl::OkStatus();
-}
-
-absl::Status TrainLoop::CheckAndSaveIfDue(const Generation& generation) {
-  const bool overdue = Seconds(Now() - last_save_) >= setup_.spec.checkpoint().every_seconds();
-  bool due = generation.only_save ||
-             (saved_at_ != steps_ && (overdue || tracker_->OutOfPatience() ||
-                                      setup_.batch_schedule.CheckpointsAt(steps_)));
-  const v1::Evaluation& evaluation = tracker_->progress().eval();
-  const job::Objective objective = job::BestBy(setup_.spec, evaluation);
-  const double score = objective.ScoreOf(evaluation);
-  const bool beats_earlier =
-      generation.best.best_by() != objective.metric || score > generation.best.score();
-  bool best = tracker_->evaluated_at() == steps_ && beats_earlier && score > best_score_;
-  const bool in_parts = SavesInParts(generation);
-  if (in_parts) {
-    // Rank 0's clock decides for all.
-    ASSIGN_OR_RETURN(const std::vector<double> all,
-                     generation.exchange->Gather({{due ? 1. : 0., best ? 1. : 0.}},
-                                                 2 * generation.rank_info.workers));
-    due = all[0] == 1;
-    best = all[1] == 1;
-  }
-  const bool saves = (in_parts || generation.rank_info.rank == 0) && (due || best);
-  // A feed that has gone is one reason to save.
-  const bool loads = !generation.only_save || !setup_.spec.data().feed();
-  RETURN_IF_ERROR(checker_.CheckIfDue(PeersOf(generation), steps_, saves, loads));
-  if (!saves) return absl::OkStatus();
-
-  const Stopwatch span({Activity::kCheckpoint, "write checkpoint"});
-  if (generation.exchange != nullptr) {
-    RETURN_IF_ERROR(generation.exchange->FetchMoments(steps_));
-  }
-  if (in_parts) {
-    RETURN_IF_ERROR(SavePart(generation, !due));
-  } else {
-    Save(!due);
-  }
-  saved_in_parts_ = in_parts;
-  if (due) saved_at_ = steps_;
-  if (best) best_score_ = score;
-  last_save_ = Now();
+  state_->set_steps(end);
   return absl::OkStatus();
 }
 

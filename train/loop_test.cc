@@ -212,8 +212,8 @@ TEST(Memory, IsMadeToSufficeByRecomputingWhichChangesNoBit) {
       ExpectSameResult(run, roomy);
       // The scheduler's figure leaves out the odd shapes of shard.
       EXPECT_LE(run.progress.planned_bytes(), bytes + (64 << 10));
-      EXPECT_GT(worker.training().recomputed_share(), share);
-      share = worker.training().recomputed_share();
+      EXPECT_GT(worker.training().state().lanes().recomputed_share(), share);
+      share = worker.training().state().lanes().recomputed_share();
     }
     EXPECT_THAT(TestWorker(*backend, job, {}, least - (3 << 20)).Run().weights,
                 FailsWith("a shard_size of "));

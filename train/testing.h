@@ -64,14 +64,14 @@ class TestWorker : public Observer {
   TrainResult Run(const Generation& generation = {}) {
     absl::Status status = training_.ok() ? (*training_)->Run(generation) : training_.status();
     std::string weights;
-    if (status.ok()) status = (*training_)->WriteWeights(model::AppendingTo(weights));
+    if (status.ok()) status = (*training_)->state().WriteWeights(model::AppendingTo(weights));
     result_.weights = status.ok() ? absl::StatusOr<std::string>(weights) : status;
     if (training_.ok()) result_.disagreement = (*training_)->disagreement();
     return result_;
   }
 
   const TrainLoop& training() const { return **training_; }
-  const v1::Provenance& provenance() const { return (*training_)->provenance(); }
+  const v1::Provenance& provenance() const { return (*training_)->state().provenance(); }
 
   void OnProgress(const v1::Progress& latest) override { result_.progress = latest; }
   void OnEvent(const v1::JobEvent& event) override { result_.events.push_back(event); }

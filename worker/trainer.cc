@@ -133,7 +133,7 @@ class Trainer {
       }
       // What earlier groups left behind may be the cause, so another process should try.
       if (absl::IsUnavailable(status) && network_.ucc_groups() > 1) return status;
-      if (!status.ok() && status == training_->CheckCanGoOn()) return StepDown(status);
+      if (!status.ok() && status == training_->state().CheckCanGoOn()) return StepDown(status);
       if (status.ok()) {
         if (task.rank() != 0) continue;
         reporter_.SendOutcome(task.only_save() ? v1::OUTCOME_SAVED : v1::OUTCOME_SUCCEEDED);
@@ -188,7 +188,7 @@ class Trainer {
   absl::Status CheckSameTraitsAs(std::string_view checkpoint) const {
     ASSIGN_OR_RETURN(const v1::Manifest manifest, train::PeekManifest(checkpoint));
     for (const auto& [name, was] : manifest.traits()) {
-      if (training_->traits().at(name) == was) continue;
+      if (training_->state().traits().at(name) == was) continue;
       return absl::FailedPreconditionError(absl::StrCat("its ", name, " is no longer ", was));
     }
     return absl::OkStatus();
@@ -200,7 +200,7 @@ class Trainer {
                                 Count(setup_->train_collator->size(), "sample"), ", ",
                                 Count(table.steps() - table.first_step(), "step"), " on ",
                                 backend_->fingerprint()));
-    if (training_->recomputed_share() > 0)
+    if (training_->state().lanes().recomputed_share() > 0)
       reporter_.Note("to fit its memory, this worker computes some activations twice");
     const v1::JobSpec& spec = setup_->spec;
     if (spec.precision() == "bf16" && spec.device() != "cpu:amx" && backend_->reads_host_memory() &&
@@ -208,8 +208,9 @@ class Trainer {
       reporter_.Note("`device: cpu:amx` would use this processor's matrix units, with other bits");
     }
     v1::TaskReport report;
-    report.mutable_traits()->insert(training_->traits().begin(), training_->traits().end());
-    *report.mutable_provenance() = training_->provenance();
+    report.mutable_traits()->insert(training_->state().traits().begin(),
+                                    training_->state().traits().end());
+    *report.mutable_provenance() = training_->state().provenance();
     reporter_.Send(std::move(report));
   }
 
@@ -264,8 +265,9 @@ class Trainer {
                         .ticket = task.ticket(),
                         .drain = shares ? superseded : std::stop_token()}));
     if (task.only_save() || task.rank() != 0) return absl::OkStatus();
-    return StreamFileAtomically(folder_ / kFinalWeightsFile,
-                                std::bind_front(&train::TrainLoop::WriteWeights, training_.get()));
+    return StreamFileAtomically(
+        folder_ / kFinalWeightsFile,
+        std::bind_front(&train::TrainState::WriteWeights, &training_->state()));
   }
 
   // The job goes on without this worker's state, if need be from a checkpoint.
@@ -275,10 +277,10 @@ class Trainer {
   }
 
   absl::Status Retire() {
-    if (const absl::Status known = training_->CheckCanGoOn(); !known.ok()) {
+    if (const absl::Status known = training_->state().CheckCanGoOn(); !known.ok()) {
       return StepDown(known);
     }
-    RETURN_IF_ERROR(training_->WriteCheckpoint(folder_ / kOwnCheckpointFile));
+    RETURN_IF_ERROR(training_->state().WriteCheckpoint(folder_ / kOwnCheckpointFile));
     reporter_.SendOutcome(v1::OUTCOME_RETIRED);
     return absl::OkStatus();
   }

@@ -112,7 +112,7 @@ absl::Status HashSteps(const Path& file, int branches) {
   }));
   // It may have taken a few more.
   v1::Manifest manifest;
-  RETURN_IF_ERROR(session.loop().hash_chain().Save(session.loop().steps(), manifest));
+  RETURN_IF_ERROR(session.loop().state().hash_chain().Save(session.loop().steps(), manifest));
   std::vector<std::string> links;
   for (const v1::StateHash& hash : manifest.state_hashes()) {
     if (hash.steps() <= kSteps) links.push_back(hash.link());

@@ -78,7 +78,7 @@ Result WriteFirstGradients(const JobArguments& job, const Path& file) {
                    train::TrainLoop::Create(setup, *backend, observer,
                                             {train::Origin::Kind::kWeights, weights}));
   RETURN_IF_ERROR(training->StepAlone().status());
-  const std::vector<model::TensorReader> moments = training->moment_readers();
+  const std::vector<model::TensorReader> moments = training->state().moment_readers();
   if (moments.size() != 1) return BadInput("optimizer: must be sgd with momentum");
   // Bare floats, a tensor at a time, since a large model's check would wait for a copy or a sync.
   std::ofstream out(file, std::ios::binary);

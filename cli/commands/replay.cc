@@ -37,7 +37,8 @@ absl::Status AddUpdate(const model::Program& model, train::TrainLoop& training,
   const auto stream = [&](const model::StateTensor& tensor, const ByteSink& sink) {
     return tensor.in_base
                ? absl::OkStatus()
-               : SourceOf(tensor, model::NonFinite::kAllow, training.state_reader()).write(sink);
+               : SourceOf(tensor, model::NonFinite::kAllow, training.state().state_reader())
+                     .write(sink);
   };
   for (const model::StateTensor& tensor : model.tensors())
     RETURN_IF_ERROR(stream(tensor, std::bind_front(&PendingFile::Append, &file)));
@@ -93,7 +94,7 @@ absl::StatusOr<ReplayReport> ReplayStep(const train::Setup& setup, train::TrainL
     hash.Add(bytes);
     return absl::OkStatus();
   };
-  if (training.WriteWeights(add).ok()) report.weights_sha256 = hash.Finish();
+  if (training.state().WriteWeights(add).ok()) report.weights_sha256 = hash.Finish();
   return report;
 }
 

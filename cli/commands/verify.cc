@@ -107,7 +107,7 @@ class Verifier {
                      "");
       if (IsResumedAt(steps)) {
         ASSIGN_OR_RETURN(const TemporaryFolder folder, TemporaryFolder::Create());
-        RETURN_IF_ERROR(rerun_->training().WriteCheckpoint(folder.path() / "state"));
+        RETURN_IF_ERROR(rerun_->training().state().WriteCheckpoint(folder.path() / "state"));
         ASSIGN_OR_RETURN(const FileBytes bytes, FileBytes::Map(folder.path() / "state"));
         RETURN_IF_ERROR(Open(steps, bytes));
       }
@@ -125,7 +125,7 @@ class Verifier {
                               {options_.job.file, options_.job.settings, options_.threads}, state));
     opened_at_ = rerun_->training().steps();
     report_.inexact_because = rerun_->inexact_because();
-    report_.device = rerun_->training().traits().at("device");
+    report_.device = rerun_->training().state().traits().at("device");
     return absl::OkStatus();
   }
 
@@ -144,7 +144,8 @@ class Verifier {
     const auto recorded = evidence_.hashes.find(steps);
     if (recorded == evidence_.hashes.end()) return absl::OkStatus();
     const auto& [hash, before] = recorded->second;
-    ASSIGN_OR_RETURN(const v1::StateHash own, rerun_->training().hash_chain().After(before, steps));
+    ASSIGN_OR_RETURN(const v1::StateHash own,
+                     rerun_->training().state().hash_chain().After(before, steps));
     if (own.link() != hash.link()) {
       report_.differs_at = steps;
       report_.tensor = train::FirstDifference(rerun_->setup().program, own, hash).value_or("");
@@ -161,12 +162,13 @@ class Verifier {
     if (!Exists(file)) return absl::OkStatus();
     ASSIGN_OR_RETURN(const FileBytes theirs, FileBytes::Map(file));
     const train::TrainLoop& training = rerun_->training();
-    ASSIGN_OR_RETURN(bool same,
-                     Gives(std::bind_front(&train::TrainLoop::WriteWeights, &training), theirs));
+    ASSIGN_OR_RETURN(
+        bool same,
+        Gives(std::bind_front(&train::TrainState::WriteWeights, &training.state()), theirs));
     if (same) return absl::OkStatus();
     report_.differs_at = end_;
     report_.file = kWeightsFile;
-    ASSIGN_OR_RETURN(const model::TensorSources wanted, training.FinalTensors());
+    ASSIGN_OR_RETURN(const model::TensorSources wanted, training.state().FinalTensors());
     model::StoredTensors found = model::ParseSafetensors(theirs).value_or(model::StoredTensors());
     for (const auto& [name, tensor] : wanted) {
       ASSIGN_OR_RETURN(same, Gives(tensor.write, found[name].bytes));

@@ -166,12 +166,12 @@ absl::StatusOr<std::unique_ptr<Rerun>> Rerun::Before(int64_t step, const Options
                                          *rerun->setup_, *rerun->backend_, rerun->silence_, origin,
                                          worker::BuildId())));
   const train::TrainLoop* training = rerun->training_.get();
-  v1::Provenance provenance = training->provenance();
+  v1::Provenance provenance = training->state().provenance();
   if (source.reference) {
-    RETURN_IF_ERROR(
-        file.Locate(train::CheckSameData(*source.reference, file.spec(), training->data())));
+    RETURN_IF_ERROR(file.Locate(
+        train::CheckSameData(*source.reference, file.spec(), training->state().data())));
     ASSIGN_OR_RETURN(provenance, file.Locate(train::ProvenanceAfter(*source.reference, file.spec(),
-                                                                    training->traits())));
+                                                                    training->state().traits())));
     if (from_start && source.reference->start_weights_sha256() != train::StartDigest(bytes)) {
       provenance.set_guarantee_lost("the starting weights have changed");
     }

@@ -33,10 +33,10 @@ absl::StatusOr<bool> HoldsOnlyFinite(const model::StateTensor& tensor,
 absl::StatusOr<std::string> FirstNonFinite(const model::Program& model, const TrainLoop& loop) {
   for (const model::StateTensor& tensor : model.tensors()) {
     ASSIGN_OR_RETURN(const bool finite,
-                     tensor.frozen ? true : HoldsOnlyFinite(tensor, loop.state_reader()));
+                     tensor.frozen ? true : HoldsOnlyFinite(tensor, loop.state().state_reader()));
     if (!finite) return tensor.name;
   }
-  for (const model::TensorReader& moment : loop.moment_readers()) {
+  for (const model::TensorReader& moment : loop.state().moment_readers()) {
     for (const model::StateTensor& tensor : model.tensors()) {
       ASSIGN_OR_RETURN(const bool finite, tensor.trained ? HoldsOnlyFinite(tensor, moment) : true);
       if (!finite) return "the optimizer's moments";
@@ -70,13 +70,13 @@ class DivergenceSearch {
   // Saves the last good state, and says what came after it.
   absl::StatusOr<std::string> Run() {
     const int64_t end = loop_.diverged_at();
-    const int64_t saved = loop_.rewinds_to();
+    const int64_t saved = loop_.state().rewinds_to();
     // The fault is seldom much earlier than its symptom, and a check costs about a step.
     RETURN_IF_ERROR(loop_.Rewind());
     RETURN_IF_ERROR(GoTo(end - kLastSteps));
     ASSIGN_OR_RETURN(std::string non_finite, FirstNonFinite(setup_.program, loop_));
     if (loop_.steps() > saved) {
-      RETURN_IF_ERROR(non_finite.empty() ? loop_.Mark() : loop_.Rewind());
+      RETURN_IF_ERROR(non_finite.empty() ? loop_.checkpointer().Mark() : loop_.Rewind());
     }
     bool found = false;
     while (!found && loop_.steps() < end) {
@@ -91,7 +91,7 @@ class DivergenceSearch {
     }
     if (loop_.steps() > setup_.batch_schedule.first_step()) {
       observer_.Note(absl::StrCat("saving the last good state, of step ", loop_.steps()));
-      loop_.Save();
+      loop_.checkpointer().SaveWhole();
     }
     return found ? DescribeFault(loop_, observer_, non_finite.empty() ? "the loss" : non_finite)
                  : "";
@@ -135,8 +135,9 @@ absl::Status PostMortem(const absl::Status& cause, const Setup& setup, TrainLoop
   const std::string later =
       absl::StrCat("`lockstep replay --step ", loop.diverged_at(), "` will find the cause");
   const std::string finding =
-      loop.can_rewind() ? DivergenceSearch(setup, loop, observer, stop).Run().value_or(later)
-                        : later;
+      loop.state().can_rewind()
+          ? DivergenceSearch(setup, loop, observer, stop).Run().value_or(later)
+          : later;
   return finding.empty() ? cause
                          : absl::Status(cause.code(), absl::StrCat(cause.message(), "; ", finding));
 }

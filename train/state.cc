@@ -1,40 +1,38 @@
-// How a TrainLoop's state comes from files, and goes to them.
+#include "train/state.h"
 
 #include <utility>
 
 #include <absl/strings/strip.h>
 
-#include "base/sha256.h"
 #include "job/averaging.h"
 #include "job/sharing.h"
-#include "train/execute/needs.h"
-#include "train/loop.h"
+#include "sync/state_transfer.h"
 #include "train/metrics/skips.h"
 
 namespace lockstep::train {
 namespace {
 
-// Below this, one worker writes a checkpoint sooner than several can agree on theirs.
-constexpr int64_t kPartsFromBytes = 256 << 20;
-
 bool IsFresh(const Origin& origin) {
   return origin.kind == Origin::Kind::kSeed || origin.kind == Origin::Kind::kWeights;
 }
 
-absl::Status CannotSave(int64_t steps, const absl::Status& cause) {
-  return At(absl::StrCat("cannot save step ", steps, " on the worker"), cause);
-}
-
-}  // namespace
-
-absl::StatusOr<ops::Optimizer> TrainLoop::NewOptimizer(const Setup& setup, const Lanes& lanes,
-                                                       std::optional<ops::OptimizerSlice> slice) {
+absl::StatusOr<ops::Optimizer> NewOptimizer(const Setup& setup, const Lanes& lanes,
+                                            std::optional<ops::OptimizerSlice> slice) {
   return ops::Optimizer::Create(
       lanes.backend(), {job::UpdateRuleOf(setup.spec), setup.program.segments()}, lanes.state(),
       setup.program.parameter_runs(), job::AveragingOf(setup.spec), std::move(slice));
 }
 
-absl::StatusOr<std::unique_ptr<TrainLoop>> TrainLoop::Create(
+}  // namespace
+
+TrainState::TrainState(const Setup& setup, Lanes lanes, ops::Optimizer optimizer)
+    : setup_(setup),
+      lanes_(std::move(lanes)),
+      optimizer_(std::move(optimizer)),
+      chain_(setup, lanes_),
+      steps_(setup.batch_schedule.first_step()) {}
+
+absl::StatusOr<std::unique_ptr<TrainState>> TrainState::Create(
     const Setup& setup, ops::Backend& backend, Observer& observer, const Origin& origin,
     const std::string& build, std::optional<int64_t> memory_bytes) {
   ASSIGN_OR_RETURN(
@@ -49,33 +47,32 @@ absl::StatusOr<std::unique_ptr<TrainLoop>> TrainLoop::Create(
       ops::Optimizer optimizer,
       NewOptimizer(setup, lanes,
                    slices ? std::optional(ops::OptimizerSlice{{{}, 1}, 0, false}) : std::nullopt));
-  std::unique_ptr<TrainLoop> loop(
-      new TrainLoop(setup, observer, std::move(lanes), std::move(optimizer)));
-  loop->has_moments_ = !slices;
-  loop->origin_ = origin;
-  ASSIGN_OR_RETURN(loop->tracker_, MetricsTracker::Create(setup, loop->lanes_, observer));
-  ASSIGN_OR_RETURN(loop->data_,
+  std::unique_ptr<TrainState> state(new TrainState(setup, std::move(lanes), std::move(optimizer)));
+  state->has_moments_ = !slices;
+  state->origin_ = origin;
+  ASSIGN_OR_RETURN(state->tracker_, MetricsTracker::Create(setup, state->lanes_, observer));
+  ASSIGN_OR_RETURN(state->data_,
                    At(data::SourceField(setup.spec.data()), data::Fingerprint::Of(setup.splits)));
-  loop->traits_ = {
-      {"data", loop->data_.text}, {"device", loop->lanes_.fingerprint()}, {"build", build}};
+  state->traits_ = {
+      {"data", state->data_.text}, {"device", state->lanes_.fingerprint()}, {"build", build}};
 
-  RETURN_IF_ERROR(IsFresh(origin) ? loop->Start(start) : loop->Restore());
-  RETURN_IF_ERROR(start.LoadBaseInto(loop->lanes_.model_state()));
-  RETURN_IF_ERROR(loop->chain_.Reach(loop->steps_));
-  loop->origin_steps_ = loop->steps_;
-  return loop;
+  RETURN_IF_ERROR(IsFresh(origin) ? state->Start(start, observer) : state->Restore());
+  RETURN_IF_ERROR(start.LoadBaseInto(state->lanes_.model_state()));
+  RETURN_IF_ERROR(state->chain_.Reach(state->steps_));
+  state->origin_steps_ = state->steps_;
+  return state;
 }
 
-absl::Status TrainLoop::Start(const JobWeights& weights) {
+absl::Status TrainState::Start(const JobWeights& weights, Observer& observer) {
   ASSIGN_OR_RETURN(batches_tracked_, weights.LoadInto(lanes_.model_state()));
-  if (!weights.note().empty()) observer_.Note(weights.note());
+  if (!weights.note().empty()) observer.Note(weights.note());
   start_weights_sha256_ = StartDigest(origin_.file);
   provenance_.set_guarantee_lost(job::WhyNotReproducible(setup_.spec));
   provenance_.set_defaults_version(2);
   return PutMetrics({});
 }
 
-absl::Status TrainLoop::Restore() {
+absl::Status TrainState::Restore() {
   // First, since it explains a mismatch better than the tensors would.
   ASSIGN_OR_RETURN(const v1::Manifest manifest, At("the checkpoint", PeekManifest(origin_.file)));
   ASSIGN_OR_RETURN(provenance_, ProvenanceAfter(manifest, setup_.spec, traits_));
@@ -96,7 +93,7 @@ absl::Status TrainLoop::Restore() {
   return absl::OkStatus();
 }
 
-absl::Status TrainLoop::LoadWeights(const Checkpoint& checkpoint) {
+absl::Status TrainState::LoadWeights(const Checkpoint& checkpoint) {
   steps_ = checkpoint.manifest.progress().steps();
   chain_.Restore(checkpoint.manifest);
   const model::StartingWeights weights(setup_.program, 0, checkpoint.weights);
@@ -107,7 +104,7 @@ absl::Status TrainLoop::LoadWeights(const Checkpoint& checkpoint) {
 }
 
 // Without a checkpoint they are zeros.
-absl::Status TrainLoop::LoadMoments(const Checkpoint* checkpoint) const {
+absl::Status TrainState::LoadMoments(const Checkpoint* checkpoint) const {
   for (size_t row = 0; row < optimizer_.moments().size(); ++row) {
     const auto write = [&](const model::StateTensor& tensor, int64_t begin,
                            std::span<const float> values) {
@@ -125,7 +122,7 @@ absl::Status TrainLoop::LoadMoments(const Checkpoint* checkpoint) const {
   return absl::OkStatus();
 }
 
-absl::Status TrainLoop::TakeSlice(const RankInfo& rank_info) {
+absl::Status TrainState::TakeSlice(const RankInfo& rank_info) {
   if (has_moments_) return absl::OkStatus();
   std::optional<ops::OptimizerSlice> slice;
   if (rank_info.workers > 1)
@@ -138,8 +135,39 @@ absl::Status TrainLoop::TakeSlice(const RankInfo& rank_info) {
   return absl::OkStatus();
 }
 
-absl::Status TrainLoop::Rewind() {
-  alone_ = false;
+absl::StatusOr<sync::ResumePoint> TrainState::Join(const RankInfo& rank_info,
+                                                   sync::Exchange& exchange) {
+  const model::Program& program = setup_.program;
+  const sync::Replica replica = {
+      &lanes_.backend(),
+      lanes_.state(),
+      program.segments(),
+      &optimizer_,
+      program.parameter_runs(),
+      setup_.batch_schedule.first_step(),
+      program.chains() ? std::optional(program.PartitionAmong(rank_info.workers)) : std::nullopt,
+      &torn_};
+  ASSIGN_OR_RETURN(const sync::ResumePoint resume_point, exchange.Join(replica, steps_));
+  steps_ = resume_point.steps;
+  RETURN_IF_ERROR(chain_.Share(steps_, rank_info, exchange));
+  // Servers may have taken a step of which no worker has seen the result.
+  RETURN_IF_ERROR(chain_.Reach(steps_));
+  return resume_point;
+}
+
+absl::Status TrainState::CheckCanGoOn() const {
+  return torn_ ? sync::TornState() : tracker_->CheckEvaluationsKnown(steps_);
+}
+
+absl::Status TrainState::SetRewindPoint(const Path& checkpoint) {
+  // The mapping outlasts the file's name, and takes no memory.
+  ASSIGN_OR_RETURN(origin_.file, FileBytes::Map(checkpoint));
+  origin_.kind = Origin::Kind::kOwnCheckpoint;
+  origin_steps_ = steps_;
+  return absl::OkStatus();
+}
+
+absl::Status TrainState::Rewind() {
   if (!IsFresh(origin_)) {
     ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(origin_.file));
     RETURN_IF_ERROR(LoadWeights(checkpoint));
@@ -155,7 +183,7 @@ absl::Status TrainLoop::Rewind() {
   return LoadMoments(nullptr);
 }
 
-absl::Status TrainLoop::PutMetrics(StepMetrics metrics) const {
+absl::Status TrainState::PutMetrics(StepMetrics metrics) const {
   const model::Program& program = setup_.program;
   ops::LossScaler scaler = metrics.ScalerOf(program);
   if (scaler.scale == 0) scaler.scale = static_cast<float>(setup_.spec.loss_scale().init_scale());
@@ -163,8 +191,8 @@ absl::Status TrainLoop::PutMetrics(StepMetrics metrics) const {
   return lanes_.state().Write(lanes_.backend(), program.metrics_offset(), metrics.words);
 }
 
-absl::StatusOr<model::BatchCounts> TrainLoop::CountBatches(model::BatchCounts counts,
-                                                           int64_t factor) const {
+absl::StatusOr<model::BatchCounts> TrainState::CountBatches(model::BatchCounts counts,
+                                                            int64_t factor) const {
   ASSIGN_OR_RETURN(const StepMetrics metrics, tracker_->LatestMetrics());
   const int64_t updates = steps_ - setup_.batch_schedule.first_step() -
                           static_cast<int64_t>(metrics.ScalerOf(setup_.program).skipped_steps);
@@ -176,7 +204,7 @@ absl::StatusOr<model::BatchCounts> TrainLoop::CountBatches(model::BatchCounts co
   return counts;
 }
 
-absl::StatusOr<model::TensorSources> TrainLoop::FinalTensors() const {
+absl::StatusOr<model::TensorSources> TrainState::FinalTensors() const {
   ASSIGN_OR_RETURN(const model::BatchCounts counts, CountBatches(batches_tracked_, 1));
   const auto read = [this, state = state_reader()](const model::StateTensor& tensor, int64_t begin,
                                                    std::span<float> to) {
@@ -186,14 +214,14 @@ absl::StatusOr<model::TensorSources> TrainLoop::FinalTensors() const {
   return SourcesOf(ExportedTensors(setup_.program, counts, read));
 }
 
-absl::Status TrainLoop::WriteWeights(const ByteSink& sink) const {
+absl::Status TrainState::WriteWeights(const ByteSink& sink) const {
   ASSIGN_OR_RETURN(const model::TensorSources tensors, FinalTensors());
   const absl::Status status = model::WriteSafetensors(
       tensors, model::MetadataOf(setup_.program, start_weights_sha256_), sink);
   return absl::IsOutOfRange(status) ? At(absl::StrCat("after step ", steps_), status) : status;
 }
 
-absl::StatusOr<CheckpointContents> TrainLoop::Contents(bool with_hashes) const {
+absl::StatusOr<CheckpointContents> TrainState::Contents(bool with_hashes) const {
   CheckpointContents contents = {.weights = state_reader(), .moments = moment_readers()};
   ASSIGN_OR_RETURN(contents.counts, CountBatches(batches_tracked_, 1));
   ASSIGN_OR_RETURN(const StepMetrics metrics, tracker_->LatestMetrics());
@@ -216,52 +244,10 @@ absl::StatusOr<CheckpointContents> TrainLoop::Contents(bool with_hashes) const {
   return contents;
 }
 
-absl::Status TrainLoop::WriteCheckpoint(const Path& file) {
+absl::Status TrainState::WriteCheckpoint(const Path& file) {
   RETURN_IF_ERROR(TakeSlice({}));
   ASSIGN_OR_RETURN(const CheckpointContents contents, Contents(/*with_hashes=*/true));
   return train::WriteCheckpoint(setup_.program, contents, file);
-}
-
-absl::StatusOr<v1::Checkpoint> TrainLoop::WriteWhole(bool only_as_best) {
-  ASSIGN_OR_RETURN(CheckpointContents contents, Contents(/*with_hashes=*/true));
-  contents.manifest.set_only_as_best(only_as_best);
-  v1::Checkpoint listing = ListingOf(contents.manifest);
-  listing.set_sha256(UnguessableId());
-  const Path file = observer_.checkpoint_folder() / listing.sha256();
-  RETURN_IF_ERROR(train::WriteCheckpoint(setup_.program, contents, file));
-  // The mapping outlasts the file's name, and takes no memory.
-  ASSIGN_OR_RETURN(origin_.file, FileBytes::Map(file));
-  origin_.kind = Origin::Kind::kOwnCheckpoint;
-  origin_steps_ = steps_;
-  return listing;
-}
-
-void TrainLoop::Save(bool only_as_best) {
-  const absl::StatusOr<v1::Checkpoint> listing = WriteWhole(only_as_best);
-  observer_.OnCheckpoint(listing.ok() ? listing : CannotSave(steps_, listing.status()));
-}
-
-absl::Status TrainLoop::Mark() {
-  ASSIGN_OR_RETURN(const v1::Checkpoint listing, WriteWhole(false));
-  RemoveFile(observer_.checkpoint_folder() / listing.sha256());
-  return absl::OkStatus();
-}
-
-bool TrainLoop::SavesInParts(const Generation& generation) const {
-  return generation.exchange != nullptr && !generation.exchange->has_servers() &&
-         (optimizer_.slice() != nullptr ||
-          FileSizesOf(setup_.spec, setup_.program).checkpoint >= kPartsFromBytes);
-}
-
-absl::Status TrainLoop::SavePart(const Generation& generation, bool only_as_best) {
-  ASSIGN_OR_RETURN(CheckpointContents contents, Contents(generation.rank_info.rank == 0));
-  contents.manifest.set_only_as_best(only_as_best);
-  ASSIGN_OR_RETURN(const WrittenPart part,
-                   WriteCheckpointPart(setup_.program, contents, generation.rank_info,
-                                       *generation.exchange, observer_.checkpoint_folder()));
-  if (part.listing) observer_.OnCheckpoint(*part.listing);
-  if (!part.status.ok()) observer_.OnCheckpoint(CannotSave(steps_, part.status));
-  return absl::OkStatus();
 }
 
 }  // namespace lockstep::train
