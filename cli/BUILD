@@ -56,16 +56,16 @@ unit(
         exclude = [
             "commands/credentials.cc",
             "commands/doctor.cc",
-            "commands/trained_model.cc",
         ],
     ),
     copts = UNHURRIED,
     deps = [
-        ":commands/trained_model",
         ":connect",
         ":local/guest_rank",
         ":local/local_trials",
         ":local/supervisor",
+        ":model/inference",
+        ":model/inference_setup",
         ":output/describe",
         ":output/describe_profile",
         ":run/rerun",
@@ -242,12 +242,37 @@ unit(
 )
 
 unit(
-    name = "commands/trained_model",
+    name = "model/model_files",
     copts = UNHURRIED,
     deps = [
         ":commands/arguments",
         ":run/run_folder",
         ":run/submission",
+    ],
+)
+
+unit(
+    name = "model/trained_model",
+    copts = UNHURRIED,
+    deps = [
+        ":model/model_files",
+        "//train:setup",
+    ],
+)
+
+unit(
+    name = "model/inference_setup",
+    copts = UNHURRIED,
+    deps = [
+        ":model/trained_model",
+    ],
+)
+
+unit(
+    name = "model/inference",
+    copts = UNHURRIED,
+    deps = [
+        ":model/trained_model",
         "//train:checkpoint/job_weights",
         "//train:metrics/evaluator",
         "//worker:device",

@@ -111,6 +111,11 @@ def test_weights_are_fetched_once_and_bring_their_preprocessing(hub, monkeypatch
     assert [it["name"] for it in run_json("models") if it["cached"]] == ["resnet18"]
 
 
+def test_inspect_shows_the_head_that_training_would_make(hub):
+    shapes = {it["name"]: it["shape"] for it in run_json("inspect", pretrained_job())["tensors"]}
+    assert shapes["fc.weight"] == [len(list(Path("data").iterdir())), 512]
+
+
 def test_the_workers_of_a_cluster_get_them_from_the_coordinator(hub, cluster):
     cluster.add("worker", "--data-root=data", via=("env", "HF_HUB_OFFLINE=1", "HF_HOME=none"))
     job = run_json("submit", pretrained_job(REPOSITORY))["job"]

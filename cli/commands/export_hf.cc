@@ -8,7 +8,7 @@
 
 #include "base/text.h"
 #include "cli/commands/commands.h"
-#include "cli/commands/trained_model.h"
+#include "cli/model/inference.h"
 #include "cli/output/json.h"
 #include "cli/output/terminal.h"
 #include "data/text/tokenizer.h"
@@ -144,7 +144,7 @@ Result ExportForTransformers(const ModelOptions& options, const Path& folder, bo
     return BadInput("--adapter: the job has no model.lora");
   ASSIGN_OR_RETURN(const model::Program program, trained.AsTrained());
   const auto host = ops::cpu::NewBackend(1);
-  ASSIGN_OR_RETURN(const auto state, trained.StateOn(program, *host));
+  ASSIGN_OR_RETURN(const auto state, LoadState(trained, program, *host));
   if (job::TaskOf(trained.spec()) == job::Task::kRegression) {
     ASSIGN_OR_RETURN(const v1::Inputs inputs, trained.Inputs());
     RETURN_IF_ERROR(ScaleHead(program, inputs, *state));
@@ -163,7 +163,7 @@ Result ExportForTransformers(const ModelOptions& options, const Path& folder, bo
   }
   if (adapter) {
     RETURN_IF_ERROR(
-        At("--hf", WriteAdapter(trained.as_trained(), program, state->reader(), pending)));
+        At("--hf", WriteAdapter(trained.files().as_trained, program, state->reader(), pending)));
   } else {
     RETURN_IF_ERROR(
         At("--hf", WriteWhole(trained, program, state->reader(), max_shard_bytes, pending)));

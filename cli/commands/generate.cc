@@ -5,7 +5,7 @@
 #include "base/signals.h"
 #include "base/text.h"
 #include "cli/commands/commands.h"
-#include "cli/commands/trained_model.h"
+#include "cli/model/inference.h"
 #include "cli/output/json.h"
 #include "cli/output/terminal.h"
 #include "data/text/tokenizer.h"
@@ -60,8 +60,8 @@ Result Generate(const ModelOptions& options, const GenerateOptions& wanted) {
                                          model::zoo::ContextOf(config) - std::ssize(prompt.tokens));
 
   ASSIGN_OR_RETURN(const model::Program program, trained.AsTrained());
-  ASSIGN_OR_RETURN(const auto backend, trained.OpenDevice());
-  ASSIGN_OR_RETURN(const auto state, trained.StateOn(program, *backend));
+  ASSIGN_OR_RETURN(const auto backend, OpenDevice(trained));
+  ASSIGN_OR_RETURN(const auto state, LoadState(trained, program, *backend));
   train::Generator generator(program, *backend, *state, std::ssize(prompt.tokens) + most);
   RandomStream random(wanted.seed, 0);
   const auto before = std::span(prompt.tokens).last(std::min<size_t>(prompt.tokens.size(), 16));

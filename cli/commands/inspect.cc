@@ -1,7 +1,7 @@
 // `lockstep inspect` and `lockstep models`: what a model is made of.
 
 #include "cli/commands/commands.h"
-#include "cli/commands/trained_model.h"
+#include "cli/model/trained_model.h"
 #include "cli/output/describe.h"
 #include "cli/output/json.h"
 #include "cli/output/terminal.h"
@@ -20,7 +20,7 @@ std::string RoleOf(const model::StateTensor& tensor) {
 }  // namespace
 
 Result Inspect(const ModelOptions& options) {
-  ASSIGN_OR_RETURN(TrainedModel loaded, TrainedModel::Load(options, /*needs_weights=*/false));
+  ASSIGN_OR_RETURN(TrainedModel loaded, TrainedModel::Load(options, JobFileAs::kToBeTrained));
   ASSIGN_OR_RETURN(const model::Program model, loaded.AsTrained());
   ModelListing listing = {{}, model.output_width(), model.parameter_count()};
   if (loaded.has_own_loss() || loaded.language() != nullptr) {

@@ -9,7 +9,8 @@
 
 #include "base/text.h"
 #include "cli/commands/commands.h"
-#include "cli/commands/trained_model.h"
+#include "cli/model/inference.h"
+#include "cli/model/inference_setup.h"
 #include "cli/output/json.h"
 #include "cli/output/terminal.h"
 #include "data/formats/png_writer.h"
@@ -107,7 +108,7 @@ using Namer = std::function<std::string(int64_t index)>;
 // Returns whether every sample could be read.
 absl::StatusOr<bool> Run(const TrainedModel& model, const train::Setup& setup,
                          const train::Evaluator::Listener& listener) {
-  if (const auto outcome = model.Run(setup, listener); !outcome.ok()) {
+  if (const auto outcome = RunInference(model, setup, listener); !outcome.ok()) {
     // The job's own data is not at fault.
     const std::string field = data::SourceField(setup.spec.data()) + ": ";
     return absl::Status(outcome.status().code(),
@@ -140,7 +141,7 @@ absl::StatusOr<bool> AddTexts(TrainedModel& model, const PredictOptions& wanted,
     RETURN_IF_ERROR(WriteFileAtomically(files.emplace_back(folder.path() / "texts.jsonl"),
                                         TextsJsonLines(wanted.texts)));
   }
-  ASSIGN_OR_RETURN(const train::Setup setup, model.ForTexts(files));
+  ASSIGN_OR_RETURN(const train::Setup setup, SetUpForTexts(model, files));
   return AddAnswers(model, setup, listing, [&](int64_t index) {
     const auto [file, line] = setup.splits.eval_tokens->OriginOf(index);
     return file < given ? absl::StrCat(files[file].string(), ":", line) : wanted.texts.at(line - 1);
@@ -157,7 +158,7 @@ class MaskWriter {
     RETURN_IF_ERROR(At("--out", CreateFolders(out_)));
     bool is_whole = true;
     for (const auto& [sides, files] : by_sides_) {
-      ASSIGN_OR_RETURN(const train::Setup setup, model_.ForImages(files));
+      ASSIGN_OR_RETURN(const train::Setup setup, SetUpForImages(model_, files));
       ASSIGN_OR_RETURN(const bool read, Run(model_, setup, [&](int64_t index, float, auto outputs) {
                          const std::string name = setup.eval_collator->NameOf(index);
                          listing.AddMask(name, masks_.at(name));
@@ -175,7 +176,7 @@ class MaskWriter {
   absl::Status Plan(const std::vector<Path>& paths) {
     ASSIGN_OR_RETURN(data::Listings listings, data::ListUnlabelled(paths));
     // It says what is wrong.
-    if (listings.train.entries.empty()) return model_.ForImages(paths).status();
+    if (listings.train.entries.empty()) return SetUpForImages(model_, paths).status();
     std::ranges::for_each(listings.notes, PrintError);
     const std::shared_ptr<data::Dataset> images = data::NewImageSet(std::move(listings.train));
     std::set<Path> taken;
@@ -242,11 +243,11 @@ absl::StatusOr<bool> AddAll(TrainedModel& model, const PredictOptions& wanted, L
   const std::vector<Path> paths(wanted.paths.begin(), wanted.paths.end());
   if (segments) return MaskWriter(model, wanted.out).AddMasks(paths, listing);
   if (!takes_rows) {
-    ASSIGN_OR_RETURN(const train::Setup setup, model.ForImages(paths));
+    ASSIGN_OR_RETURN(const train::Setup setup, SetUpForImages(model, paths));
     return AddAnswers(model, setup, listing);
   }
   for (const Path& path : paths) {
-    ASSIGN_OR_RETURN(const train::Setup setup, model.ForTable(path));
+    ASSIGN_OR_RETURN(const train::Setup setup, SetUpForTable(model, path));
     RETURN_IF_ERROR(AddAnswers(model, setup, listing).status());
   }
   return true;

@@ -5,7 +5,8 @@
 
 #include "base/text.h"
 #include "cli/commands/commands.h"
-#include "cli/commands/trained_model.h"
+#include "cli/model/inference.h"
+#include "cli/model/inference_setup.h"
 #include "cli/output/describe.h"
 #include "cli/output/json.h"
 #include "cli/output/terminal.h"
@@ -50,7 +51,7 @@ Result Evaluate(const ModelOptions& options, const Path& logits_file) {
   const bool classifies = job::TaskOf(model.spec()) == job::Task::kClassification;
   if (!classifies && !logits_file.empty())
     return BadInput("--logits: is for classification; `predict` gives this model's outputs");
-  ASSIGN_OR_RETURN(const train::Setup setup, model.ForEvaluation());
+  ASSIGN_OR_RETURN(const train::Setup setup, SetUpForEvaluation(model));
   ClassReport report;
   for (int64_t i = 0; classifies && i < setup.classes(); ++i)
     report.classes.push_back({setup.ClassName(i)});
@@ -58,7 +59,7 @@ Result Evaluate(const ModelOptions& options, const Path& logits_file) {
   std::vector<int64_t> labels;
   const Instant start = Now();
   ASSIGN_OR_RETURN(const auto outcome,
-                   model.Run(setup, [&](int64_t index, float loss, auto logits) {
+                   RunInference(model, setup, [&](int64_t index, float loss, auto logits) {
                      if (classifies)
                        AddToReport(setup, index, loss, train::Answer::From(setup, logits), report);
                      if (logits_file.empty()) return absl::OkStatus();
@@ -105,7 +106,7 @@ Result ExportModel(const ModelOptions& options, const Path& file) {
     return BadInput("--onnx: ", file.string(), " is the model that the job starts from");
   ASSIGN_OR_RETURN(const model::Program model, trained.AsTrained());
   const auto host = ops::cpu::NewBackend(1);
-  ASSIGN_OR_RETURN(const auto state, trained.StateOn(model, *host));
+  ASSIGN_OR_RETURN(const auto state, LoadState(trained, model, *host));
   std::map<std::string, std::string> metadata;
   if (std::ssize(trained.class_names()) == model.output_width())
     metadata["classes"] = absl::StrJoin(trained.class_names(), "\n");

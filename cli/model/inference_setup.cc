@@ -1,0 +1,148 @@
+#include "cli/model/inference_setup.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "cli/output/terminal.h"
+#include "cli/run/parse_data.h"
+#include "data/image/class_folders.h"
+#include "data/image/image_set.h"
+#include "data/image/mask_source.h"
+#include "data/names.h"
+#include "data/targets.h"
+#include "job/complete.h"
+#include "job/recipe.h"
+
+namespace lockstep::cli {
+namespace {
+
+// Makes any image into what the model's own data was like.
+void Conform(const v1::Inputs& inputs, v1::JobSpec& job) {
+  v1::DataSpec& data = *job.mutable_data();
+  if (inputs.photographs()) data::FillTransforms(train::UsualPreprocessing(job), 3, data);
+  // SetUp reports what is wrong.
+  if (!job::Complete(job).ok()) return;
+  const bool takes_any_size =
+      data::Transforms::Create(data, data::Split::kEval, {0, 0, inputs.channels()}).ok();
+  const auto own = std::exchange(*data.mutable_eval_transforms(), {});
+  // A network that scores each pixel takes an image at its own size.
+  const bool keeps_size =
+      job::TaskOf(job) == job::Task::kSegmentation && !job::ImportsItsModel(job);
+  if (inputs.height() > 0 && !keeps_size && !(inputs.photographs() && takes_any_size)) {
+    v1::Resize& resize = *data.add_eval_transforms()->mutable_resize();
+    resize.add_size(inputs.height());
+    resize.add_size(inputs.width());
+  }
+  if (inputs.channels() == 1) data.add_eval_transforms()->mutable_grayscale();
+  data.mutable_eval_transforms()->MergeFrom(own);
+}
+
+absl::StatusOr<train::Setup> SetUp(const TrainedModel& trained, v1::JobSpec spec,
+                                   data::Splits splits) {
+  // Nothing is trained, so nothing about training may stand in the way.
+  v1::DataSpec& data = *spec.mutable_data();
+  if (std::exchange(splits.photographs, false))
+    data::FillTransforms(train::UsualPreprocessing(spec), 3, data);
+  splits.train = splits.eval;
+  splits.train_records = splits.eval_records;
+  splits.train_tokens = splits.eval_tokens;
+  data.clear_feed();
+  spec.mutable_schedule()->Clear();
+  *data.mutable_train_transforms() = data.eval_transforms();
+  data.set_threads(std::max(data.threads(), std::min(trained.threads(), 256)));
+  data.clear_drop_last();
+  spec.mutable_loss()->clear_class_weights();
+  RETURN_IF_ERROR(trained.FillClasses(spec));
+  RETURN_IF_ERROR(trained.files().job.Locate(job::Complete(spec)));
+  return trained.files().job.Locate(
+      train::Setup::Create(std::move(spec), std::move(splits), trained.files().imported));
+}
+
+}  // namespace
+
+absl::StatusOr<train::Setup> SetUpForEvaluation(TrainedModel& trained) {
+  RETURN_IF_ERROR(trained.ParseOwnData());
+  v1::JobSpec job = trained.spec();
+  if (!trained.files().on_own_data) job.mutable_data()->set_holdout(0);
+  absl::StatusOr<data::Splits> splits = data::Open(job, trained.OptionsForData(/*pixels=*/true));
+  RETURN_IF_ERROR(trained.job_file().Locate(AsBadInput(splits.status())));
+  const ModelFiles& files = trained.files();
+  if (files.inputs && splits->eval) {
+    splits->photographs = files.inputs->photographs();
+    const bool are_files = !splits->eval->IdentityOf(0).empty();
+    if (are_files && !files.on_own_data) Conform(*files.inputs, job);
+  }
+  for (const std::string& note : splits->notes) {
+    if (note.starts_with("left out") || (splits->table && note.starts_with("warning")))
+      PrintError(note);
+  }
+  ASSIGN_OR_RETURN(train::Setup setup, SetUp(trained, std::move(job), *std::move(splits)));
+  // Sorted names are the model's classes only if they are all of them.
+  const int64_t named = std::ssize(setup.splits.class_names);
+  if (files.language || !files.classes.empty() || named == 0 || named == setup.classes() ||
+      setup.splits.eval->IdentityOf(0).empty())
+    return setup;
+  return trained.job_file().Locate(BadInput(
+      "data.path: has ", named, " of the model's ", setup.classes(),
+      " classes, and the weights do not name theirs; name the folders or labels by class number"));
+}
+
+absl::StatusOr<train::Setup> SetUpForImages(TrainedModel& trained, const std::vector<Path>& paths) {
+  ASSIGN_OR_RETURN(data::Listings listings, data::ListUnlabelled(paths));
+  data::Listing& listing = listings.train;
+  if (listing.entries.empty())
+    return BadInput(paths[0].string(), ": holds no ", data::kImageFormats, " files");
+  std::ranges::for_each(listings.notes, PrintError);
+  ASSIGN_OR_RETURN(const v1::Inputs inputs, trained.Inputs());
+  v1::JobSpec job = trained.spec();
+  job.mutable_eval()->clear_max_batches();
+  job.mutable_data()->set_skip_corrupt(true);
+  Conform(inputs, job);
+  data::Splits splits = {.eval = data::NewImageSet(std::move(listing)),
+                         .class_names = trained.class_names()};
+  const job::Task task = job::TaskOf(job);
+  if (task == job::Task::kSegmentation) splits.eval = data::WithBlankMasks(splits.eval);
+  if (job::LearnsTargets(task))
+    splits.targets = std::make_shared<data::Targets>(data::Targets::Unknown(task, inputs));
+  return SetUp(trained, std::move(job), std::move(splits));
+}
+
+absl::StatusOr<train::Setup> SetUpForTable(TrainedModel& trained, const Path& file) {
+  RETURN_IF_ERROR(trained.Inputs().status());
+  v1::DataSpec& data = *trained.job_file().mutable_spec().mutable_data();
+  data.set_path(file);
+  data.clear_eval_path();
+  data.set_holdout(0);
+  trained.job_file().mutable_spec().mutable_eval()->clear_max_batches();
+  if (const auto parsed =
+          ParseData(trained.job_file(), {trained.known_inputs(), /*labelled=*/false});
+      !parsed.ok()) {
+    // The job's own data is not at fault.
+    const std::string_view message = parsed.status().message();
+    return absl::Status(parsed.status().code(),
+                        message.substr(message.starts_with("data") ? message.find(' ') + 1 : 0));
+  }
+  ASSIGN_OR_RETURN(data::Splits splits,
+                   data::Open(trained.spec(), trained.OptionsForData(/*pixels=*/true)));
+  std::ranges::for_each(splits.notes, PrintError);
+  return SetUp(trained, trained.spec(), std::move(splits));
+}
+
+absl::StatusOr<train::Setup> SetUpForTexts(TrainedModel& trained, const std::vector<Path>& files) {
+  RETURN_IF_ERROR(job::LearnsTargets(job::TaskOf(trained.spec())) ? trained.Inputs().status()
+                                                                  : absl::OkStatus());
+  ASSIGN_OR_RETURN(const model::Program program, trained.AsTrained());
+  v1::JobSpec& spec = trained.job_file().mutable_spec();
+  spec.mutable_model()->set_classes(static_cast<int32_t>(program.output_width()));
+  spec.mutable_data()->set_holdout(0);
+  spec.mutable_eval()->clear_max_batches();
+  RETURN_IF_ERROR(
+      Tokenise(trained.job_file(),
+               {.tokenizer = trained.language()->tokenizer, .train = files, .labelled = false}));
+  ASSIGN_OR_RETURN(data::Splits splits,
+                   data::Open(trained.spec(), {.trained = trained.known_inputs()}));
+  splits.class_names = trained.class_names();
+  return SetUp(trained, trained.spec(), std::move(splits));
+}
+
+}  // namespace lockstep::cli
