@@ -38,6 +38,12 @@ def test_channels_may_be_first_or_last_and_some_samples_are_held_out():
     assert first["eval"]["samples"] == 4
 
 
+def test_a_target_column_is_refused_for_arrays_and_named_data():
+    arrays = job_on("data", x_train=IMAGES.astype(np.uint8), y_train=LABELS)
+    for job in (arrays, write_job("named.yaml", data={"dataset": "mnist"})):
+        assert "data.target: names a column" in refusal("train", job, "--set=data.target=y")
+
+
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
