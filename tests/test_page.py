@@ -154,7 +154,7 @@ def test_local_runs_are_listed_sorted_shown_and_compared(page, ui):
     page.shows("h1", MARKUP)
     wait_until(lambda: page.points()[:3] == [30, 30, 20])
     page.shows("main", "conv2d_weight_grad")
-    page.shows("#events", "test loss")
+    page.shows("#events", "validation loss")
     assert page.texts(".confusion tbody tr") == ["<i>red2", "blue2", "green2"]
     assert page.texts("main img:not([src^='data:image/png']), main i:not(:empty)") == []
     page.click("a[download='model.safetensors']")
@@ -217,7 +217,7 @@ def test_a_run_is_tagged_noted_and_run_again_with_changes(page, ui):
 
     page.click("#to-runs")
     page.shows("#runs .note", MARKUP)
-    assert page.texts("#runs th")[7:10] == ["Test loss", "optimizer.lr", "Samples/s"]
+    assert page.texts("#runs th")[7:10] == ["Validation loss", "optimizer.lr", "Samples/s"]
     page.click("th button", 7)
     assert page.texts("#runs .setting") == ["1.0e-05", "0.003"]
     Select(page.find("#columns")).select_by_value("all")
@@ -384,7 +384,7 @@ def test_a_runs_own_metrics_have_columns_and_charts(page, ui, fit):
     page.shows("#runs td", f"{mae:.4g}")
     assert {"mae", "constructor", "Top-1"} <= set(page.texts("#runs th"))
     page.open(ui, "run/1")
-    page.shows(".tiles", "Test mae")
+    page.shows(".tiles", "Validation mae")
     wait_until(lambda: len(page.points()) == 5 and min(page.points()[:4]) > 0)
     page.open(ui, "compare/1,2")
     page.shows("#differences", f"{mae:.4g}")

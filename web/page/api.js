@@ -9,17 +9,18 @@ if (given) {
 }
 
 // A failed call's error has a `status`, which is 0 if no whole answer came.
-function unanswered(cause) {
-  if (cause instanceof SyntaxError) throw cause;
-  throw Object.assign(new Error("lockstep does not answer", { cause }), { status: 0 });
+export const networkError = (cause) => Object.assign(new Error("lockstep does not answer", { cause }), { status: 0 });
+
+function rethrow(cause) {
+  throw cause instanceof SyntaxError ? cause : networkError(cause);
 }
 
 async function call(path, { method = "GET", send, timeout = 30_000, as = "json" } = {}) {
   const token = sessionStorage.getItem("token");
   const headers = { "X-Lockstep": "1", ...(token && { Authorization: `Bearer ${token}` }) };
   const signal = AbortSignal.timeout(timeout);
-  const response = await fetch(`api/${path}`, { method, headers, signal, body: send && JSON.stringify(send) }).catch(unanswered);
-  const body = await response[response.ok ? as : "json"]().catch(unanswered);
+  const response = await fetch(`api/${path}`, { method, headers, signal, body: send && JSON.stringify(send) }).catch(rethrow);
+  const body = await response[response.ok ? as : "json"]().catch(rethrow);
   if (response.ok) return body;
   throw Object.assign(new Error(body.error), { status: response.status });
 }
@@ -28,7 +29,7 @@ export const get = (path = "") => call(`runs${path}`);
 export const act = (id, action, send) => call(`runs/${id}/${action}`, { method: "POST", send });
 export const getSweeps = (path = "") => call(`sweeps${path}`);
 export const cancelSweep = (id) => call(`sweeps/${id}/cancel`, { method: "POST" });
-export const fileAddress = (id, name) => `api/runs/${id}/files/${name}`;
+export const fileUrl = (id, name) => `api/runs/${id}/files/${name}`;
 
 // A plain link cannot carry the token, so the page fetches the file itself.
 export async function onDownload(event, id, name) {

@@ -20,7 +20,9 @@ function report(error) {
 }
 
 function askForToken() {
-  const input = h("input", { type: "password", ariaLabel: "Token", required: true });
+  // Coming back to the tab must not clear what has been typed.
+  if (byId("token")) return;
+  const input = h("input", { id: "token", type: "password", ariaLabel: "Token", required: true });
   const onsubmit = (event) => {
     event.preventDefault();
     setToken(input.value.trim());

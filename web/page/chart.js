@@ -1,6 +1,7 @@
 // A line chart, drawn by plotly.js. A series is {name, colour, x, y}, and perhaps `low` and `high`
 // for a band, `raw` for a faint line behind it, and `dots`.
 
+import { networkError } from "./api.js";
 import { dot, fill, h, spacer } from "./dom.js";
 
 const GRID = "rgba(128, 138, 160, 0.18)";
@@ -12,7 +13,7 @@ function loadLibrary() {
   library ??= new Promise((onload, reject) => {
     const onerror = () => {
       library = null;
-      reject(Object.assign(new Error("lockstep does not answer"), { status: 0 }));
+      reject(networkError());
     };
     document.head.append(h("script", { src: "plotly.min.js", onload, onerror }));
   });
@@ -44,21 +45,26 @@ function tracesOf({ name, colour, x, y, low, high, raw, dots }, format) {
 export class Chart {
   // `onZoom` gets a range of x, or null for all of it. With `log` true or false, the reader can
   // choose the scale.
-  constructor(title, format, onZoom, { log, isShare = false } = {}) {
-    Object.assign(this, { format, onZoom, isShare, log, series: [] });
+  constructor(title, format, onZoom, { log, isPercent = false } = {}) {
+    Object.assign(this, { format, onZoom, isPercent, log, series: [] });
     this.plot = h("div.plot", { role: "img", ariaLabel: title });
-    this.key = h("div.key");
+    this.legend = h("div.key");
     this.toggle = h("button.plain", { title: "Logarithmic scale" }, "log");
     this.toggle.onclick = () => {
       this.log = !this.log;
       this.draw();
     };
-    this.element = h("section.card", h("div.bar", h("h2", title), spacer(), log != null && this.toggle), this.plot, this.key);
+    this.element = h("section.card", h("div.bar", h("h2", title), spacer(), log != null && this.toggle), this.plot, this.legend);
 
-    // Fresh data must not end a drag.
+    // Fresh data must not end a drag. A touch that becomes a scroll ends without a pointerup.
     this.plot.addEventListener("pointerdown", () => {
-      this.held = true;
-      addEventListener("pointerup", () => (this.held = false), { once: true });
+      this.dragging = true;
+      const listeners = new AbortController();
+      const release = () => {
+        this.dragging = false;
+        listeners.abort();
+      };
+      for (const type of ["pointerup", "pointercancel"]) addEventListener(type, release, { signal: listeners.signal });
     });
     const repaint = () => {
       if (this.plot.isConnected) return this.draw();
@@ -73,9 +79,9 @@ export class Chart {
   async show(series, axis) {
     await loadLibrary();
     const state = JSON.stringify([series, axis]);
-    if (state === this.state || this.held) return;
+    if (state === this.state || this.dragging) return;
     Object.assign(this, { state, axis, series: series.filter((it) => it.x.length > 0) });
-    fill(this.key, this.series.map((it) => h("span", dot(it.colour), it.name)));
+    fill(this.legend, this.series.map((it) => h("span", dot(it.colour), it.name)));
     this.draw();
   }
 
@@ -106,7 +112,7 @@ export class Chart {
       hovermode: "x unified",
       hoverlabel: { bgcolor: card.backgroundColor, bordercolor: GRID, font: { color: card.color }, namelength: 40 },
       xaxis: { ...shared, ...structuredClone(axis), autorange: !axis.range, showgrid: false, nticks: 7, spikethickness: 1, spikedash: "solid", spikecolor: color },
-      yaxis: { ...shared, ...flat, ...ticks, ticklabelstandoff: 6, type: log ? "log" : "linear", fixedrange: true, nticks: 6, minorloglabels: "complete", tickformat: this.isShare ? ".3~%" : ".4~g" },
+      yaxis: { ...shared, ...flat, ...ticks, ticklabelstandoff: 6, type: log ? "log" : "linear", fixedrange: true, nticks: 6, minorloglabels: "complete", tickformat: this.isPercent ? ".3~%" : ".4~g" },
       annotations: series.length > 0 ? [] : [{ text: "Nothing yet", showarrow: false, xref: "paper", yref: "paper" }],
     };
     Plotly.react(plot, series.flatMap((it) => tracesOf(it, this.format)), layout, CONFIG);

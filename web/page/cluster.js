@@ -1,9 +1,9 @@
 // The nodes and the queue.
 
-import { card, h, meter, redrawn, runLink, table, tile } from "./dom.js";
-import { bytes, count, date } from "./format.js";
+import { card, h, meter, redrawn, runLink, table, tileRow } from "./dom.js";
+import { bytes, count, date, plural } from "./format.js";
 
-const MOST_QUEUED = 200;
+const MAX_QUEUED = 200;
 
 const gauge = (used, total, text) => h("div.gauge", text, total > 0 && meter(used / total));
 
@@ -11,7 +11,7 @@ function usageCells(node, usage = { cores: 0, memory_bytes: 0 }) {
   const { cores, memory_bytes: memory, gpu_utilization: busy, gpu_memory_bytes: gpuMemory } = usage;
   const outOf = (used, total) => gauge(used, total, total > 0 ? `${bytes(used)} of ${bytes(total)}` : bytes(used));
   return [
-    gauge(cores, node.threads, node.threads > 0 ? `${cores.toFixed(1)} of ${node.threads} core${node.threads === 1 ? "" : "s"}` : `${cores.toFixed(1)} cores`),
+    gauge(cores, node.threads, node.threads > 0 ? `${cores.toFixed(1)} of ${plural(node.threads, "core")}` : `${cores.toFixed(1)} cores`),
     outOf(memory, node.memory_bytes),
     !node.gpu ? "–" : busy == null ? node.gpu.model : gauge(busy, 1, `${Math.round(100 * busy)}% of ${node.gpu.model}`),
     node.gpu && gpuMemory != null ? outOf(gpuMemory, node.gpu.bytes) : "–",
@@ -19,8 +19,7 @@ function usageCells(node, usage = { cores: 0, memory_bytes: 0 }) {
 }
 
 export function clusterView() {
-  const [tiles, nodes, queue] = [h("div.tiles"), h("div"), h("div")];
-  const drawTiles = redrawn(tiles, (list) => list.map((it) => tile(...it)));
+  const [tiles, nodes, queue] = [tileRow(), h("div"), h("div")];
   const drawNodes = redrawn(nodes, (list) => {
     if (list.length === 0) return h("div.empty", "No nodes yet. Start one with ", h("span.mono", "lockstep worker"));
     const rows = list.map(({ node, runs, usage, unavailable }) => [
@@ -29,7 +28,7 @@ export function clusterView() {
       runs.length > 0 ? runs.map((run) => h("div", runLink(run))) : h("span.quiet", unavailable || "Idle"),
       ...usageCells(node, usage),
     ]);
-    return table(["Name", "Role", "Running", "Processor", "Memory", "GPU", "GPU memory"], rows);
+    return table(["Name", "Role", "Running", "CPU", "Memory", "GPU", "GPU memory"], rows);
   });
   const drawQueue = redrawn(queue, (runs) => {
     if (runs.length === 0) return h("div.empty", "No job is waiting.");
@@ -44,15 +43,15 @@ export function clusterView() {
     const workers = list.filter(({ node }) => node.role === "NODE_ROLE_WORKER");
     const queued = all.runs.filter((run) => run.state === "QUEUED").reverse();
     const speed = all.runs.reduce((sum, run) => sum + (run.state === "RUNNING" ? run.speed : 0), 0);
-    drawTiles([
+    tiles.show([
       ["Busy workers", `${workers.filter(({ runs }) => runs.length > 0).length} of ${workers.length}`],
       ["Parameter servers", count(list.length - workers.length)],
       ["Queued jobs", count(queued.length)],
       ["Samples/s", count(speed)],
     ]);
     drawNodes(list);
-    drawQueue(queued.slice(0, MOST_QUEUED));
+    drawQueue(queued.slice(0, MAX_QUEUED));
   }
 
-  return { element: [h("h1", "Cluster"), tiles, card("Nodes", nodes), card("Queue", queue)], wantsOverview: true, refresh };
+  return { element: [h("h1", "Cluster"), tiles.element, card("Nodes", nodes), card("Queue", queue)], wantsOverview: true, refresh };
 }

@@ -3,9 +3,9 @@
 import { get } from "./api.js";
 import { COLOURS, curveCharts } from "./curves.js";
 import { card, dot, h, redrawn, runLink, stateBadge, table } from "./dom.js";
-import { count, duration, figure } from "./format.js";
+import { count, decimal, duration, plural } from "./format.js";
 import { directionOf, formatOf, headingOf, namesIn, valueIn } from "./metrics.js";
-import { MOST_COMPARED } from "./runs.js";
+import { MAX_COMPARED } from "./runs.js";
 
 function rows(runs) {
   const settings = runs.map((run) => new Map(run.settings));
@@ -18,15 +18,15 @@ function rows(runs) {
     .map((row) => row.map((it) => h("span.mono", it)));
   const metric = (name) => {
     const value = (run) => valueIn(run.metrics, name);
-    const way = directionOf(Object.assign({}, ...runs.map((run) => run.rising)), name);
-    const best = way ? way * Math.max(...runs.filter((run) => value(run) != null).map((run) => way * value(run))) : NaN;
+    const direction = directionOf(Object.assign({}, ...runs.map((run) => run.rising)), name);
+    const best = direction ? direction * Math.max(...runs.filter((run) => value(run) != null).map((run) => direction * value(run))) : NaN;
     return [headingOf(name), (run) => h(value(run) === best ? "b" : "span", formatOf(name)(value(run)))];
   };
   const results = [
     ["State", (run) => stateBadge(run.state)],
     ...(runs.some((run) => run.tags.length > 0) ? [["Tags", (run) => run.tags.map((tag) => h("span.tag", tag))]] : []),
     ...namesIn(runs.map((run) => run.metrics)).map(metric),
-    ["Test loss", (run) => figure(run.loss)],
+    ["Validation loss", (run) => decimal(run.loss)],
     ["Samples/s", (run) => count(run.speed)],
     ["Time", (run) => duration(run.seconds)],
   ];
@@ -34,12 +34,12 @@ function rows(runs) {
 }
 
 export function compareView(allIds) {
-  const ids = allIds.slice(0, MOST_COMPARED);
+  const ids = allIds.slice(0, MAX_COMPARED);
   const charts = curveCharts(true);
   const differences = h("div.scroll", { id: "differences" });
   const draw = redrawn(differences, (runs) => table(["", ...runs.map((run, i) => [dot(COLOURS[i]), runLink(run)])], rows(runs)));
   return {
-    element: [h("h1", `Comparing ${ids.length} runs`), card("Results, and the settings that differ", differences), charts.element],
+    element: [h("h1", `Comparing ${plural(ids.length, "run")}`), card("Results, and the settings that differ", differences), charts.element],
     async refresh() {
       const runs = await Promise.all(ids.map((id) => get(`/${id}`)));
       draw(runs);

@@ -3,12 +3,12 @@
 import { get } from "./api.js";
 import { Chart } from "./chart.js";
 import { h, redrawn, spacer } from "./dom.js";
-import { figure } from "./format.js";
+import { decimal } from "./format.js";
 import { formatOf, headingOf, isAccuracy, namesIn, titleOf, valueIn } from "./metrics.js";
 
 export const COLOURS = ["#5b6ff0", "#f08a3c", "#1fae84", "#e0559a", "#2fa8d8", "#9a6ae8", "#c7a412", "#e5484d", "#7aa83a", "#8a93a8"];
 // Up to this many evaluations are shown as they are, each with a dot.
-const MOST_DOTS = 60;
+const MAX_DOTS = 60;
 
 // These outlast a view.
 const choice = { axis: "steps", smoothing: 0.6, added: new Set() };
@@ -24,19 +24,19 @@ function smooth(values, keep) {
 }
 
 // Each of these gives `steps`, `times` and `y` from a run's curves. `name` is a metric's, or "loss".
-function trained({ curve }, name) {
+function trainingSeries({ curve }, name) {
   const y = name === "loss" ? curve.loss : (valueIn(curve.metrics, name)?.values ?? []);
   return { steps: curve.steps.slice(0, y.length), times: curve.times.slice(0, y.length), y, noisy: true };
 }
 
-function tested({ evaluations }, name) {
+function validationSeries({ evaluations }, name) {
   const value = (it) => (name === "loss" ? it.eval.loss : valueIn(it.eval.metrics, name));
   const having = evaluations.filter((it) => value(it) != null);
-  const dots = having.length <= MOST_DOTS;
+  const dots = having.length <= MAX_DOTS;
   return { steps: having.map((it) => it.steps), times: having.map((it) => it.time), y: having.map(value), dots, noisy: !dots };
 }
 
-const rate = ({ curve }) => ({ steps: curve.steps, times: curve.times, y: curve.learning_rate });
+const learningRate = ({ curve }) => ({ steps: curve.steps, times: curve.times, y: curve.learning_rate });
 
 function speed({ curve: { steps, times } }) {
   const gap = Math.max(1, Math.floor(steps.length / 100));
@@ -47,35 +47,35 @@ function speed({ curve: { steps, times } }) {
 
 // A chart has a title, a format, options, and its series from the runs' curves. One that is
 // `optional` is shown only when it is asked for.
-const scaleOf = (name) => ({ format: formatOf(name), options: isAccuracy(name) ? { isShare: true } : { log: name === "loss" } });
+const scaleOf = (name) => ({ format: formatOf(name), options: isAccuracy(name) ? { isPercent: true } : { log: name === "loss" } });
 const noun = (name) => (isAccuracy(name) ? " accuracy" : "");
-const RATE = { title: "Learning rate", format: figure, options: { log: false } };
-const SPEED = { title: "Steps a second", format: figure };
+const LEARNING_RATE = { title: "Learning rate", format: decimal, options: { log: false } };
+const SPEED = { title: "Steps/s", format: decimal };
 
-function alone(names) {
+function singleRunCharts(names) {
   const training = (it, series) => ({ name: "Training", colour: COLOURS[0], start: it.start, ...series });
   const band = ({ curve }, name) => name === "loss" && { low: curve.lowest_loss, high: curve.highest_loss };
   const both = (name) => ([it]) => [
-    training(it, { ...trained(it, name), ...band(it, name) }),
-    { name: "Test", colour: COLOURS[1], start: it.start, ...tested(it, name) },
+    training(it, { ...trainingSeries(it, name), ...band(it, name) }),
+    { name: "Validation", colour: COLOURS[1], start: it.start, ...validationSeries(it, name) },
   ];
   return [
     { title: "Loss", ...scaleOf("loss"), series: both("loss") },
     ...names.map((name) => ({ title: headingOf(name) + noun(name), ...scaleOf(name), series: both(name), optional: name === "top5" })),
-    { ...RATE, series: ([it]) => [training(it, rate(it))] },
+    { ...LEARNING_RATE, series: ([it]) => [training(it, learningRate(it))] },
     { ...SPEED, series: ([it]) => [training(it, speed(it))] },
   ];
 }
 
-function together(names, trainedNames) {
+function comparisonCharts(names, trainingNames) {
   const each = (series) => (all) => all.map((it, i) => ({ ...series(it), name: it.name, colour: COLOURS[i], start: it.start }));
   const chart = (prefix, read, name, optional) => ({ title: `${prefix} ${titleOf(name)}${noun(name)}`, ...scaleOf(name), series: each((it) => read(it, name)), optional });
   return [
-    chart("Training", trained, "loss"),
-    ...names.map((name) => chart("Test", tested, name, name === "top5")),
-    chart("Test", tested, "loss"),
-    { ...RATE, series: each(rate) },
-    ...trainedNames.map((name) => chart("Training", trained, name, true)),
+    chart("Training", trainingSeries, "loss"),
+    ...names.map((name) => chart("Validation", validationSeries, name, name === "top5")),
+    chart("Validation", validationSeries, "loss"),
+    { ...LEARNING_RATE, series: each(learningRate) },
+    ...trainingNames.map((name) => chart("Training", trainingSeries, name, true)),
     { ...SPEED, series: each(speed), optional: true },
   ];
 }
@@ -84,15 +84,15 @@ export function curveCharts(several) {
   let runs = [];
   let range = null;
   // By id and query: the curves, and what they were fetched for.
-  const known = new Map();
+  const cache = new Map();
 
   async function fetchCurves(run, query) {
     // A running job's curve follows its steps by a moment.
     const version = run.state === "RUNNING" ? Date.now() : [run.state, run.steps].join();
-    if (known.get(run.id + query)?.version !== version) {
-      known.set(run.id + query, { version, name: `${run.name} #${run.id}`, start: run.job.started_at, ...(await get(`/${run.id}/curves${query}`)) });
+    if (cache.get(run.id + query)?.version !== version) {
+      cache.set(run.id + query, { version, name: `${run.name} #${run.id}`, start: run.job.started_at, ...(await get(`/${run.id}/curves${query}`)) });
     }
-    return known.get(run.id + query);
+    return cache.get(run.id + query);
   }
 
   // Zooming fetches the detail, which is asked for by steps.
@@ -124,14 +124,14 @@ export function curveCharts(several) {
     // A chart stays once it is there, since a range may hold no evaluation.
     const namesOf = (maps) => [...namesIn(maps), ...(maps.some((it) => valueIn(it, "top5") != null) ? ["top5"] : [])];
     for (const name of namesOf(all.flatMap((it) => [it.curve.metrics, it.evaluations.at(-1)?.eval.metrics]))) names.add(name);
-    for (const name of namesOf(all.map((it) => it.curve.metrics))) trainedNames.add(name);
+    for (const name of namesOf(all.map((it) => it.curve.metrics))) trainingNames.add(name);
     const axis = { range, ...(choice.axis === "time" ? { ticksuffix: " s", hoverformat: ",.1f" } : { tickformat: ",~f", hoverformat: ",d" }) };
     await Promise.all(arrange().map(({ title, series }) => charts.get(title).show(all.length > 0 ? series(all).map(plotted) : [], axis)));
   }
 
   // Returns the charts that are shown.
   function arrange() {
-    const possible = (several ? together : alone)([...names], [...trainedNames]);
+    const possible = (several ? comparisonCharts : singleRunCharts)([...names], [...trainingNames]);
     const wanted = possible.filter(({ title, optional }) => !optional || choice.added.has(title));
     for (const { title, format, options } of wanted) {
       if (!charts.has(title)) charts.set(title, new Chart(title, format, zoom, options));
@@ -146,12 +146,12 @@ export function curveCharts(several) {
 
   function zoom(to) {
     range = to;
-    for (const key of known.keys()) if (key.includes("?")) known.delete(key);
+    for (const key of cache.keys()) if (key.includes("?")) cache.delete(key);
     [hint.hidden, reset.hidden] = [Boolean(to), !to];
     redraw();
   }
 
-  const [names, trainedNames] = [new Set(), new Set()];
+  const [names, trainingNames] = [new Set(), new Set()];
   const charts = new Map();
   const grid = h("div.grid.charts");
   const drawGrid = redrawn(grid, (titles) => titles.map((title) => charts.get(title).element));

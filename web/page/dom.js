@@ -34,8 +34,8 @@ export function redrawn(element, draw) {
   };
 }
 
-// A place for the error of the latest action. `attempt` takes a promise, and says whether it held.
-export function refusals() {
+// A place for the error of the latest action. `attempt` takes a promise, and says whether it succeeded.
+export function errorBanner() {
   const element = h("p.card.notice.bad", { hidden: true, role: "alert" });
   async function attempt(call) {
     const error = await call.then(() => null, (it) => it);
@@ -53,6 +53,12 @@ export const stateBadge = (state) => h(`span.state.${state}`, state[0] + state.s
 export const meter = (share) => h("span.meter", h("i", { style: { width: `${100 * Math.min(share, 1)}%` } }));
 export const dot = (colour) => h("i.dot", { style: { background: colour } });
 export const runLink = (run) => h("a", { href: `#/run/${run.id}` }, run.name);
+
+// A row of tiles. `show` takes the arguments of each.
+export function tileRow() {
+  const element = h("div.tiles");
+  return { element, show: redrawn(element, (list) => list.map((it) => tile(...it))) };
+}
 
 // A heading that starts with ">" makes a column of numbers.
 export function table(headings, rows) {

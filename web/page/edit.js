@@ -1,9 +1,9 @@
 // The parts of a run's page that change it: its tags and notes, and running it again.
 
 import { act } from "./api.js";
-import { h, redrawn, refusals, spacer } from "./dom.js";
+import { errorBanner, h, redrawn, spacer } from "./dom.js";
 
-// `annotate` takes an AnnotateJobRequest, and says whether it held.
+// `annotate` takes an AnnotateJobRequest, and says whether it succeeded.
 export function tagEditor(annotate) {
   const list = h("span.tags");
   const remove = (tag) => h("button.plain", { type: "button", ariaLabel: `Remove ${tag}`, onclick: () => annotate({ remove_tags: [tag] }) }, "×");
@@ -51,7 +51,7 @@ export function askToRunAgain(run) {
   ["name", "epochs", "batch_size", "optimizer.lr"].filter((key) => settings.has(key)).forEach((key) => addRow(key));
   addRow();
 
-  const refusal = refusals();
+  const banner = errorBanner();
   const submit = h("button.main", "Submit");
   const onsubmit = async (event) => {
     event.preventDefault();
@@ -60,16 +60,16 @@ export function askToRunAgain(run) {
     // A value is YAML, but a name is only text.
     const changes = pairs.filter(([key, value]) => value !== settings.get(key)).map(([key, value]) => `${key}=${key === "name" ? JSON.stringify(value) : value}`);
     submit.disabled = true;
-    await refusal.attempt(act(run.id, "resubmit", { settings: changes, request_id }).then((made) => (location.hash = `/run/${made.id}`)));
+    await banner.attempt(act(run.id, "resubmit", { settings: changes, request_id }).then((made) => (location.hash = `/run/${made.id}`)));
     submit.disabled = false;
   };
   const box = h("dialog.card", { id: "again", onclose: () => box.remove() },
     h("form", { onsubmit },
       h("h2", `Run ${run.name} again`),
-      h("p.quiet", "It starts afresh, with any key of the job file changed."),
+      h("p.quiet", "It trains from the start, with any key of the job file changed."),
       rows,
       h("datalist", { id: "keys" }, [...settings.keys()].map((value) => h("option", { value }))),
-      refusal.element,
+      banner.element,
       h("div.bar", spacer(), h("button", { type: "button", onclick: () => box.close() }, "Close"), submit)));
   document.querySelector("main").append(box);
   box.showModal();

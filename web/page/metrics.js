@@ -1,13 +1,13 @@
 // Metrics by name: what they are called, and how they are written.
 
-import { figure, percent } from "./format.js";
+import { decimal, percent } from "./format.js";
 
 const ACCURACIES = new Map([["top1", "top-1"], ["top5", "top-5"]]);
 
 export const isAccuracy = (name) => ACCURACIES.has(name);
 export const titleOf = (name) => ACCURACIES.get(name) ?? name;
 export const headingOf = (name) => titleOf(name).replace(/^top-/, "Top-");
-export const formatOf = (name) => (isAccuracy(name) ? percent : figure);
+export const formatOf = (name) => (isAccuracy(name) ? percent : decimal);
 // A metric may be named as an inherited property is.
 export const valueIn = (metrics, name) => (Object.hasOwn(metrics ?? {}, name) ? metrics[name] : null);
 

@@ -2,27 +2,27 @@
 // trial. Plotly's own would need WebGL, and a content policy that allows eval.
 
 import { fill, h, svg } from "./dom.js";
-import { compare, figure, isNumber } from "./format.js";
+import { compare, decimal, isNumber, truncateStart } from "./format.js";
 
-const [HEIGHT, TOP, BOTTOM, SIDE, LEAST_GAP] = [340, 40, 14, 80, 130];
-const MOST_LABELS = 12;
-const cut = (text, length) => (text.length > length ? `${text.slice(0, length - 1)}…` : text);
+const [HEIGHT, TOP, BOTTOM, SIDE, MIN_GAP] = [340, 40, 14, 80, 130];
+const MAX_LABELS = 12;
+const truncateEnd = (text, length) => (text.length > length ? `${text.slice(0, length - 1)}…` : text);
 
 // Gives each value's place from 0 at the bottom to 1 at the top, and the ticks.
-function scaleOf({ values, log, format = figure }) {
+function scaleOf({ values, log, format = decimal }) {
   const distinct = [...new Set(values.filter((it) => it != null))].sort(compare);
   // The few values of a grid are spaced evenly, as they were typed.
   const isGrid = typeof distinct[0] === "string" && !log && distinct.length <= 6;
   if (isGrid || distinct.length < 2 || !distinct.every(isNumber)) {
     const places = new Map(distinct.map((value, i) => [value, distinct.length > 1 ? i / (distinct.length - 1) : 0.5]));
-    const every = Math.ceil(distinct.length / MOST_LABELS);
+    const every = Math.ceil(distinct.length / MAX_LABELS);
     const ticks = distinct.filter((_, i) => i % every === 0).map((it) => [places.get(it), typeof it === "string" ? it : format(it)]);
     return { place: (value) => places.get(value), ticks };
   }
-  const [forth, back] = log ? [Math.log, Math.exp] : [Number, Number];
-  const [low, high] = [forth(distinct[0]), forth(distinct.at(-1))];
-  const ticks = [0, 0.25, 0.5, 0.75, 1].map((share) => [share, format(+back(low + share * (high - low)).toPrecision(3))]);
-  return { place: (value) => (value == null ? undefined : (forth(value) - low) / (high - low)), ticks };
+  const [forward, inverse] = log ? [Math.log, Math.exp] : [Number, Number];
+  const [low, high] = [forward(distinct[0]), forward(distinct.at(-1))];
+  const ticks = [0, 0.25, 0.5, 0.75, 1].map((share) => [share, format(+inverse(low + share * (high - low)).toPrecision(3))]);
+  return { place: (value) => (value == null ? undefined : (forward(value) - low) / (high - low)), ticks };
 }
 
 // `onSelect` is called when dragging along an axis has changed which lines `isSelected`.
@@ -71,15 +71,15 @@ export function parallelCoordinates(onSelect) {
     showBrush();
     return svg("g", { class: "axis", transform: `translate(${x})` },
       svg("line", { y1: yOf(0), y2: yOf(1) }),
-      svg("text", { class: "title", y: 16 }, title.length > 22 ? `…${title.slice(-21)}` : title, svg("title", {}, title)),
-      ticks.map(([place, label]) => svg("text", { x: -9, y: yOf(place) + 4 }, cut(label, 11), svg("title", {}, label))),
+      svg("text", { class: "title", y: 16 }, truncateStart(title, 22), svg("title", {}, title)),
+      ticks.map(([place, label]) => svg("text", { x: -9, y: yOf(place) + 4 }, truncateEnd(label, 11), svg("title", {}, label))),
       brush,
       grip);
   }
 
   function draw() {
     if (dragging || axes.length === 0) return;
-    const width = Math.max(element.clientWidth, 2 * SIDE + LEAST_GAP * (axes.length - 1));
+    const width = Math.max(element.clientWidth, 2 * SIDE + MIN_GAP * (axes.length - 1));
     const xOf = (i) => SIDE + (i * (width - 2 * SIDE)) / (axes.length - 1);
     const paths = lines.map(({ title, href, colour, dashed }, line) => {
       const points = axes.map(({ values }, i) => [xOf(i), yOf(scales[i].place(values[line]))]).filter(([, y]) => !Number.isNaN(y));

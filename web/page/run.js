@@ -1,26 +1,26 @@
 // One run.
 
-import { act, fileAddress, get, onDownload } from "./api.js";
+import { act, fileUrl, get, onDownload } from "./api.js";
 import { curveCharts } from "./curves.js";
-import { card, h, meter, redrawn, refusals, spacer, stateBadge, table, tile } from "./dom.js";
+import { card, errorBanner, h, meter, redrawn, spacer, stateBadge, table, tile } from "./dom.js";
 import { askToRunAgain, notesEditor, tagEditor } from "./edit.js";
-import { count, date, duration, figure, time } from "./format.js";
+import { count, date, decimal, duration, plural, time } from "./format.js";
 import { formatOf, namesIn, titleOf } from "./metrics.js";
 import { confusionPanel, predictionsPanel, profilePanel, samplePanel } from "./panels.js";
 
-const MOST_LINES = 2000;
+const MAX_LINES = 2000;
 
 function tilesOf(run) {
   const { progress, recoveries } = run.job;
   const rest = run.state === "RUNNING" && progress?.step_seconds ? (run.total_steps - run.steps) * progress.step_seconds : null;
   const tokens = progress?.tokens_per_second;
   const shown = (name) => formatOf(name)(run.metrics[name]);
-  const metric = (name) => [`Test ${titleOf(name)}`, shown(name), name === "top1" && "top5" in run.metrics ? `top-5 ${shown("top5")}` : ""];
+  const metric = (name) => [`Validation ${titleOf(name)}`, shown(name), name === "top1" && "top5" in run.metrics ? `top-5 ${shown("top5")}` : ""];
   return [
     ["Steps", count(run.steps), run.total_steps ? `of ${count(run.total_steps)}, epoch ${progress.epoch} of ${progress.total_epochs}` : ""],
     ...namesIn([run.metrics]).map(metric),
-    ["Test loss", figure(run.loss), `training ${figure(run.train_loss)}`],
-    [tokens ? "Tokens/s" : "Samples/s", count(tokens || run.speed), `on ${run.workers} worker${run.workers === 1 ? "" : "s"}`],
+    ["Validation loss", decimal(run.loss), `training ${decimal(run.train_loss)}`],
+    [tokens ? "Tokens/s" : "Samples/s", count(tokens || run.speed), `on ${plural(run.workers, "worker")}`],
     ["Time", duration(run.seconds), rest ? `${duration(rest)} left` : recoveries ? `recoveries: ${recoveries}` : ""],
   ];
 }
@@ -62,8 +62,8 @@ function eventLog(id, onSample) {
       element.append(...fresh.map((it) => h(`div.${it.kind}`, h("span", time(it.time)), it.worker && h("span", it.worker), h("span", it.text))));
       fresh.filter((it) => it.sample).forEach((it) => onSample(it.sample));
       // Logged steps give way first, since the charts have them.
-      const surplus = element.childElementCount - MOST_LINES;
-      if (surplus > 0) [...element.querySelectorAll(".logged"), ...element.children].slice(0, surplus).forEach((it) => it.remove());
+      const surplus = element.childElementCount - MAX_LINES;
+      if (surplus > 0) [...element.querySelectorAll(":scope > .logged"), ...element.querySelectorAll(":scope > :not(.logged)")].slice(0, surplus).forEach((it) => it.remove());
       if (atEnd) element.scrollTop = element.scrollHeight;
     }
   }
@@ -72,17 +72,17 @@ function eventLog(id, onSample) {
 
 export function runView(id, refreshAll) {
   let run;
-  const { element: refusal, attempt: showOutcome } = refusals();
+  const banner = errorBanner();
   async function annotate(change) {
-    const held = await showOutcome(act(id, "annotate", change));
+    const succeeded = await banner.attempt(act(id, "annotate", change));
     refreshAll();
-    return held;
+    return succeeded;
   }
   const [tags, notes] = [tagEditor(annotate), notesEditor(annotate)];
   const button = (selector, title, action, question) => {
     const onclick = async () => {
       if (question && !confirm(question)) return;
-      await showOutcome(act(id, action));
+      await banner.attempt(act(id, action));
       refreshAll();
     };
     return h(selector, { id: action, onclick }, title);
@@ -97,15 +97,15 @@ export function runView(id, refreshAll) {
     return element;
   };
   const fileLink = (name) => {
-    const onclick = (event) => showOutcome(onDownload(event, id, name));
-    return h("a", { href: fileAddress(id, name), download: name.split("/").at(-1), onclick }, name);
+    const onclick = (event) => banner.attempt(onDownload(event, id, name));
+    return h("a", { href: fileUrl(id, name), download: name.split("/").at(-1), onclick }, name);
   };
 
   const charts = curveCharts(false);
   const sample = h("div.scroll", { id: "sample" }, h("div.empty", "No sample has been generated."));
   const log = eventLog(id, (latest) => sample.replaceChildren(...samplePanel(latest)));
   const sampleCard = card("Sample", sample);
-  const confusionCard = card("Confusion", part("div.scroll", (_, details) => details.confusion, (it) => it && confusionPanel(it)));
+  const confusionCard = card("Confusion matrix", part("div.scroll", (_, details) => details.confusion, (it) => it && confusionPanel(it)));
   const predictions = part("div", (_, details) => details.predictions, (it) => it && predictionsPanel(it));
   const predictionsCard = Object.assign(card("Predictions", predictions), { id: "predictions", hidden: true });
   const notices = part("div.tiles", noticesOf, (list) => {
@@ -127,7 +127,7 @@ export function runView(id, refreshAll) {
     ]),
     h("div.annotations", tags.element, notes.element),
     part("div", (run) => run.steps / (run.total_steps || 1), meter),
-    refusal,
+    banner.element,
     notices,
     part("div.tiles", tilesOf, (list) => list.map((it) => tile(...it))),
     charts.element,
@@ -139,7 +139,7 @@ export function runView(id, refreshAll) {
     card("Events and logs", log.element),
     h("div.grid",
       card("Job", part("pre.scroll.mono", (run) => run.yaml, (text) => text)),
-      card("Record",
+      card("Details",
         part("div", factsOf, (facts) => table([], facts.map(([key, value]) => [h("span.quiet.number", key), value]))),
         h("br"), h("h2", "Downloads"),
         part("div.bar", (run) => ["job.yaml", "curves.csv", ...run.files], (names) => names.map(fileLink)))),

@@ -1,25 +1,25 @@
 // The table of all runs.
 
 import { h, meter, redrawn, runLink, spacer, stateBadge, tile } from "./dom.js";
-import { compare as compareValues, count, date, duration, figure } from "./format.js";
+import { compare as compareValues, count, date, decimal, duration, truncateStart } from "./format.js";
 import { directionOf, formatOf, headingOf, namesIn, titleOf, valueIn } from "./metrics.js";
 import { settingsOf } from "./settings.js";
 
 const PAGE = 100;
-const MOST_METRICS = 4;
-export const MOST_COMPARED = 10;
+const MAX_METRICS = 4;
+export const MAX_COMPARED = 10;
 const STATES = ["QUEUED", "RUNNING", "PAUSED", "SUCCEEDED", "PRUNED", "FAILED", "CANCELLED"];
 const FEW_SETTINGS = 3;
-const BREADTHS = [["few", "Main columns"], ["differing", "Settings that differ"], ["all", "All settings"]];
+const COLUMN_SETS = [["few", "Main columns"], ["differing", "Settings that differ"], ["all", "All settings"]];
 
-const share = (run) => run.steps / (run.total_steps || 1);
+const progressOf = (run) => run.steps / (run.total_steps || 1);
 // These outlast a visit to a run.
-const choice = { words: "", state: "", tag: "", breadth: "few", column: "#", way: -1, shown: PAGE };
-const ticked = new Set();
+const choice = { words: "", state: "", tag: "", columnSet: "few", column: "#", direction: -1, shown: PAGE };
+const selected = new Set();
 
-// `best` is the way in which a first click sorts.
+// `best` is the direction in which a first click sorts.
 function columnsFor(all, runs, onTag) {
-  const few = choice.breadth === "few";
+  const few = choice.columnSet === "few";
   const metric = (name) => ({ title: headingOf(name), value: (run) => valueIn(run.metrics, name), format: formatOf(name), best: -directionOf(all.rising, name) || -1 });
   const { differing, same, valueOf } = settingsOf(runs, all.usual_settings ?? []);
   const setting = (key) => ({
@@ -29,7 +29,7 @@ function columnsFor(all, runs, onTag) {
     show: (run) => h("span.mono.setting", { title: valueOf(run, key) ?? "Not set" }, valueOf(run, key) ?? "–"),
     best: 1,
   });
-  const keys = few ? differing.slice(0, FEW_SETTINGS) : choice.breadth === "all" ? [...differing, ...same] : differing;
+  const keys = few ? differing.slice(0, FEW_SETTINGS) : choice.columnSet === "all" ? [...differing, ...same] : differing;
   const name = (run) => [
     runLink(run),
     run.tags.map((tag) => h("button.tag", { title: "Show only runs with this tag", onclick: () => onTag(tag) }, tag)),
@@ -40,9 +40,9 @@ function columnsFor(all, runs, onTag) {
     { title: "Name", value: (run) => run.name, show: name, best: 1 },
     { title: "Project", value: (run) => run.project, best: 1 },
     { title: "State", value: (run) => STATES.indexOf(run.state), show: (run) => stateBadge(run.state), best: 1 },
-    { title: "Progress", value: share, show: (run) => meter(share(run)), best: -1 },
-    ...namesIn(runs.map((run) => run.metrics)).slice(0, few ? MOST_METRICS : Infinity).map(metric),
-    { title: "Test loss", value: (run) => run.loss, format: figure, best: 1 },
+    { title: "Progress", value: progressOf, show: (run) => meter(progressOf(run)), best: -1 },
+    ...namesIn(runs.map((run) => run.metrics)).slice(0, few ? MAX_METRICS : Infinity).map(metric),
+    { title: "Validation loss", value: (run) => run.loss, format: decimal, best: 1 },
     ...keys.map(setting),
     { title: "Samples/s", value: (run) => run.speed, format: count, best: -1 },
     { title: "Time", value: (run) => run.seconds, format: duration, best: 1 },
@@ -62,7 +62,7 @@ function sorted(runs, columns) {
   const { value } = columns.find(({ id }) => id === choice.column) ?? columns[0];
   return runs.toSorted((one, other) => {
     const [a, b] = [value(one), value(other)];
-    return a == null || b == null ? (a == null) - (b == null) : choice.way * compareValues(a, b);
+    return a == null || b == null ? (a == null) - (b == null) : choice.direction * compareValues(a, b);
   });
 }
 
@@ -86,27 +86,27 @@ export function runsView() {
     draw();
   };
 
-  const compare = h("button.main", { onclick: () => (location.hash = `/compare/${[...ticked]}`) });
-  const showTicks = () => {
-    compare.disabled = ticked.size < 2 || ticked.size > MOST_COMPARED;
-    compare.title = `Tick 2 to ${MOST_COMPARED} runs`;
-    compare.textContent = ticked.size > 0 ? `Compare ${ticked.size}` : "Compare";
+  const compare = h("button.main", { onclick: () => (location.hash = `/compare/${[...selected]}`) });
+  const showSelection = () => {
+    compare.disabled = selected.size < 2 || selected.size > MAX_COMPARED;
+    compare.title = `Select 2 to ${MAX_COMPARED} runs`;
+    compare.textContent = selected.size > 0 ? `Compare ${selected.size}` : "Compare";
   };
 
   const heading = ({ id, title, format, best }) => {
     const sorts = choice.column === id;
-    const onclick = () => change({ column: id, way: sorts ? -choice.way : best });
-    const ariaSort = sorts ? (choice.way > 0 ? "ascending" : "descending") : null;
-    return h(format ? "th.number" : "th", { ariaSort }, h("button.plain", { onclick, title }, title.length > 18 ? `…${title.slice(-17)}` : title));
+    const onclick = () => change({ column: id, direction: sorts ? -choice.direction : best });
+    const ariaSort = sorts ? (choice.direction > 0 ? "ascending" : "descending") : null;
+    return h(format ? "th.number" : "th", { ariaSort }, h("button.plain", { onclick, title }, truncateStart(title, 18)));
   };
   const row = (run) => {
     const onchange = ({ target }) => {
-      ticked[target.checked ? "add" : "delete"](run.id);
-      showTicks();
+      selected[target.checked ? "add" : "delete"](run.id);
+      showSelection();
     };
-    const tick = h("input", { type: "checkbox", checked: ticked.has(run.id), ariaLabel: `Compare ${run.name}`, onchange });
+    const checkbox = h("input", { type: "checkbox", checked: selected.has(run.id), ariaLabel: `Compare ${run.name}`, onchange });
     const cell = ({ value, show = value, format }) => (format ? h("td.number", format(value(run))) : h("td", show(run)));
-    return h("tr", h("td", tick), columns.map(cell));
+    return h("tr", h("td", checkbox), columns.map(cell));
   };
 
   const tiles = h("div.tiles");
@@ -133,7 +133,7 @@ export function runsView() {
     const runs = sorted(wanted, columns);
     drawTiles(summary(runs, all.rising));
     drawTags([[...new Set([choice.tag, ...all.runs.flatMap((run) => run.tags)])].filter(Boolean).sort(compareValues), choice.tag]);
-    drawHead([choice.column, choice.way, titles]);
+    drawHead([choice.column, choice.direction, titles]);
     drawRows(runs.slice(0, choice.shown), titles);
     drawFoot({ left: runs.length - choice.shown, none: runs.length === 0, any: all.runs.length > 0, complete: all.complete });
   }
@@ -153,18 +153,22 @@ export function runsView() {
     tags.hidden = list.length === 0;
     return ["", ...list].map((value) => h("option", { value, selected: value === chosen }, value || "Any tag"));
   });
-  const breadths = h("select", { id: "columns", ariaLabel: "Columns", onchange: () => change({ breadth: breadths.value }) },
-    BREADTHS.map(([value, title]) => h("option", { value, selected: value === choice.breadth }, title)));
-  showTicks();
+  const columnSets = h("select", { id: "columns", ariaLabel: "Columns", onchange: () => change({ columnSet: columnSets.value }) },
+    COLUMN_SETS.map(([value, title]) => h("option", { value, selected: value === choice.columnSet }, title)));
+  showSelection();
   return {
     element: [
-      h("div.bar", h("h1", "Runs"), spacer(), search, tags, states, breadths, compare),
+      h("div.bar", h("h1", "Runs"), spacer(), search, tags, states, columnSets, compare),
       tiles,
       h("div.card.flush", h("table", { id: "runs" }, h("thead", head), body), foot),
     ],
     wantsOverview: true,
     refresh(overview) {
       all = overview;
+      // A run that has been deleted has no box left to clear.
+      const ids = new Set(all.runs.map((run) => run.id));
+      for (const id of selected) if (!ids.has(id)) selected.delete(id);
+      showSelection();
       draw();
     },
   };

@@ -2,14 +2,14 @@
 
 import { cancelSweep, get, getSweeps } from "./api.js";
 import { COLOURS, curveCharts } from "./curves.js";
-import { card, dot, h, meter, redrawn, refusals, spacer, stateBadge, table, tile } from "./dom.js";
+import { card, dot, errorBanner, h, meter, redrawn, spacer, stateBadge, table, tileRow } from "./dom.js";
 import { count, date } from "./format.js";
 import { formatOf, headingOf, titleOf, valueIn } from "./metrics.js";
 import { parallelCoordinates } from "./parallel.js";
 
-const MOST_LINES = 2000;
-const MOST_ROWS = 200;
-const MOST_CURVES = 6;
+const MAX_LINES = 2000;
+const MAX_ROWS = 200;
+const MAX_CURVES = 6;
 const PRUNED = "#8a93a8";
 
 const resultOf = (sweep, trial) => valueIn(trial?.metrics, sweep.metric);
@@ -42,13 +42,13 @@ export function sweepView(id, refreshAll) {
   let sweep;
   // Those that have a line. They come best first.
   let drawn = [];
-  const refusal = refusals();
-  const [head, progress, failure, tiles, trials] = [h("div.bar"), h("div"), h("p.card.notice.bad", { hidden: true }), h("div.tiles"), h("div.scroll", { id: "trials" })];
+  const banner = errorBanner();
+  const [head, progress, failure, tiles, trials] = [h("div.bar"), h("div"), h("p.card.notice.bad", { hidden: true }), tileRow(), h("div.scroll", { id: "trials" })];
 
   const drawHead = redrawn(head, ({ name, state, stopping }) => {
     const onclick = async () => {
       if (!confirm(`Cancel ${name} and its trials?`)) return;
-      await refusal.attempt(cancelSweep(id));
+      await banner.attempt(cancelSweep(id));
       refreshAll();
     };
     const active = ["QUEUED", "RUNNING"].includes(state);
@@ -58,7 +58,6 @@ export function sweepView(id, refreshAll) {
     ];
   });
   const drawProgress = redrawn(progress, meter);
-  const drawTiles = redrawn(tiles, (list) => list.map((it) => tile(...it)));
   const drawTrials = redrawn(trials, ({ list, left }) => {
     const row = (trial) => [
       trialLink(trial),
@@ -76,12 +75,12 @@ export function sweepView(id, refreshAll) {
   function listTrials() {
     const selected = drawn.filter((_, i) => plot.isSelected(i));
     const list = selected.length === drawn.length ? sweep.trials : selected;
-    drawTrials({ list: list.slice(0, MOST_ROWS), left: list.length - MOST_ROWS });
+    drawTrials({ list: list.slice(0, MAX_ROWS), left: list.length - MAX_ROWS });
   }
 
   const plot = parallelCoordinates(listTrials);
   function drawPlot() {
-    drawn = sweep.trials.filter((trial) => trial.job).slice(0, MOST_LINES);
+    drawn = sweep.trials.filter((trial) => trial.job).slice(0, MAX_LINES);
     const results = drawn.map((trial) => resultOf(sweep, trial));
     const scores = [...new Set(results.filter((it, i) => it != null && drawn[i].state !== "PRUNED"))].sort((a, b) => (sweep.maximise ? a - b : b - a));
     const lineOf = (trial, i) => {
@@ -104,7 +103,7 @@ export function sweepView(id, refreshAll) {
     drawHead({ name: sweep.name, state: sweep.state, stopping: sweep.stopping });
     drawProgress(sweep.ended / sweep.count);
     Object.assign(failure, { hidden: !sweep.error, textContent: sweep.error });
-    drawTiles([
+    tiles.show([
       ["Trials", `${count(sweep.ended)} of ${count(sweep.count)}`, `${sweep.method} search`],
       ["Running", count(having("RUNNING"))],
       ["Pruned", count(sweep.pruned)],
@@ -115,13 +114,13 @@ export function sweepView(id, refreshAll) {
     listTrials();
     // A trial's job may have been deleted.
     const jobOf = (trial) => get(`/${trial.job}`).catch((error) => (error.status === 404 ? null : Promise.reject(error)));
-    await charts.show((await Promise.all(drawn.slice(0, MOST_CURVES).map(jobOf))).filter(Boolean));
+    await charts.show((await Promise.all(drawn.slice(0, MAX_CURVES).map(jobOf))).filter(Boolean));
   }
 
-  const key = h("div.key", h("span", dot(shade(1)), "Best"), h("span", dot(shade(0)), "Worst"), h("span", dot(PRUNED), "Pruned, or without a result"),
+  const legend = h("div.key", h("span", dot(shade(1)), "Best"), h("span", dot(shade(0)), "Worst"), h("span", dot(PRUNED), "Pruned, or without a result"),
     spacer(), h("span", "Drag along an axis to select trials"));
   return {
-    element: [head, progress, refusal.element, failure, tiles, card("Parameters and results", plot.element, key), card("Trials, best first", trials), h("h2", "Curves of the best trials"), charts.element],
+    element: [head, progress, banner.element, failure, tiles.element, card("Parameters and results", plot.element, legend), card("Trials, best first", trials), h("h2", "Curves of the best trials"), charts.element],
     refresh,
   };
 }
