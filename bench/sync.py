@@ -116,7 +116,7 @@ def main() -> None:
             rows.append([mode, f"{rate_with_a_slow_worker(MODES[mode]):,.0f}"])
         print_table("lenet_bn with one of two workers at a quarter of its speed", rows)
     if "accuracy" in wanted:
-        rows = [["mode", "test accuracy"]]
+        rows = [["mode", "validation accuracy"]]
         for mode, setting in MODES.items():
             with train("lenet_bn", setting) as run:
                 rows.append([mode, f"{run.summary()['eval']['top1']:.2%}"])

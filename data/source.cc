@@ -67,7 +67,7 @@ absl::StatusOr<Path> Unwrap(Path path, OpenOptions& options) {
 
 absl::StatusOr<Splits> OpenRecords(const v1::DataSpec& spec, const OpenOptions& options) {
   if (spec.has_eval_path())
-    return BadInput("has its own test set, so data.eval_path does not apply");
+    return BadInput("has its own validation set, so data.eval_path does not apply");
   for (const Path& file : Entries(spec.path())) RETURN_IF_ERROR(CheckAllowed(file, options));
   ASSIGN_OR_RETURN(const v1::Records manifest, RecordSet::ReadManifest(spec.path()));
   Splits splits = {.on_disk = true, .real_folders = {RealPath(spec.path())}};
@@ -93,7 +93,7 @@ absl::StatusOr<Splits> OpenUnwrapped(const v1::JobSpec& job, const OpenOptions& 
     ASSIGN_OR_RETURN(splits, OpenNumpy(job, check, options.progress));
   }
   if (splits && spec.has_eval_path())
-    return BadInput("has its own test set, so data.eval_path does not apply");
+    return BadInput("has its own validation set, so data.eval_path does not apply");
   if (!splits) {
     ASSIGN_OR_RETURN(splits,
                      task == job::Task::kSegmentation

@@ -45,8 +45,8 @@ std::string DescribeEvent(const v1::JobEvent& event) {
   }
   if (event.has_evaluated()) {
     const v1::Progress& at = event.evaluated();
-    std::string text = absl::StrFormat("epoch %d/%d  test loss %.4f", at.epoch(), at.total_epochs(),
-                                       at.eval().loss());
+    std::string text = absl::StrFormat("epoch %d/%d  validation loss %.4f", at.epoch(),
+                                       at.total_epochs(), at.eval().loss());
     for (const auto& [name, value] : Sorted(at.eval().metrics()))
       absl::StrAppend(&text, "  ", TitleOf(name), " ", FormatMetric(name, value));
     return text;

@@ -119,7 +119,7 @@ def test_local_runs_are_recorded_at_once_and_can_be_sought_and_repeated():
         "optimizer.lr": ["0", "0.01"],
     }
     assert "top-1" in run("compare", *ids, "--local").stdout
-    assert "test loss" in run("logs", ids[0], "--local").stdout
+    assert "validation loss" in run("logs", ids[0], "--local").stdout
     assert result(run_json("train", "--from", ids[0], "--set=optimizer.lr=0.01")) == result(
         summaries[1]
     )

@@ -65,7 +65,7 @@ def test_it_prints_progress_then_the_accuracy_and_the_folder():
         "step 8",
         "epoch 2",
     ]
-    assert re.search(r"Test accuracy +\d+\.\d\d% of 46 samples", result.stdout)
+    assert re.search(r"Validation +top-1 \d+\.\d\d%, .* on 46 samples", result.stdout)
     assert (Path(re.search(r"Results +(.*)", result.stdout)[1]) / "model.safetensors").exists()
 
 

@@ -63,7 +63,7 @@ std::vector<std::string> DescribeData(const Setup& setup) {
   std::vector<std::string> lines = {absl::StrCat(
       "found ", Count(setup.train_collator->size(), "sample"), " for training",
       has_no_holdout ? ", which are evaluated too"
-                     : " and " + WithCommas(setup.eval_collator->size()) + " for evaluation")};
+                     : " and " + WithCommas(setup.eval_collator->size()) + " for validation")};
   if (std::string labels = data.has_path() ? DescribeLabels(setup) : ""; !labels.empty())
     lines.push_back(std::move(labels));
   if (const auto& imported = setup.program.imported();

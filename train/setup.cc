@@ -39,7 +39,7 @@ absl::StatusOr<Pipeline> Connect(const v1::JobSpec& spec, const data::ImageShape
     details.eval_image = {in_eval.height, in_eval.width, in_eval.channels};
   } else if (in_eval != shape) {
     return BadInput("data: after their transforms, training images are ", ToString(shape),
-                    " but evaluation images are ", ToString(in_eval));
+                    " but validation images are ", ToString(in_eval));
   }
   ASSIGN_OR_RETURN(auto model, model::ProgramFor(spec, {shape.height, shape.width, shape.channels},
                                                  classes, std::move(imported), details));

@@ -30,16 +30,11 @@ using job::Percent;
 using Rows = std::vector<std::vector<std::string>>;
 
 std::vector<std::string> EvaluationRow(const v1::Evaluation& eval) {
-  std::map<std::string, double> metrics = job::Sorted(eval.metrics());
-  const auto accuracy = metrics.extract("top1");
-  std::string rest;
-  for (const auto& [name, value] : metrics)
-    absl::StrAppend(&rest, job::TitleOf(name), " ", job::FormatMetric(name, value), ", ");
-  absl::StrAppendFormat(&rest, "loss %.4f", eval.loss());
-  const std::string samples = Count(eval.samples(), "sample");
-  if (accuracy.empty()) return {"Evaluation", absl::StrCat(rest, ", on ", samples)};
-  return {"Test accuracy",
-          absl::StrCat(Percent(accuracy.mapped()), " of ", samples, " (", rest, ")")};
+  std::string text;
+  for (const auto& [name, value] : job::Sorted(eval.metrics()))
+    absl::StrAppend(&text, job::TitleOf(name), " ", job::FormatMetric(name, value), ", ");
+  absl::StrAppendFormat(&text, "loss %.4f, on %s", eval.loss(), Count(eval.samples(), "sample"));
+  return {"Validation", text};
 }
 
 // Beside the loss: the one that chooses the best checkpoint, or else the first.
@@ -63,7 +58,7 @@ std::string MainMetricOf(const std::string& heading, const v1::Job& job) {
   return absl::StrCat(MetricOf(own, job), " (", job::TitleOf(own), ")");
 }
 
-std::string TestLossOf(const v1::Job& job) {
+std::string ValidationLossOf(const v1::Job& job) {
   return job.progress().eval().samples() > 0 ? absl::StrFormat("%.4f", job.progress().eval().loss())
                                              : "-";
 }
@@ -275,7 +270,7 @@ std::string ComparisonTable(const std::vector<v1::Job>& jobs, const Rows& settin
   }
   for (const std::string& name : metrics)
     add(job::TitleOf(name).c_str(), std::bind_front(MetricOf, name));
-  add("test loss", TestLossOf);
+  add("validation loss", ValidationLossOf);
   add("train loss",
       [](const v1::Job& job) { return absl::StrFormat("%.4g", job.progress().train_loss()); });
   add("samples/s", [](const v1::Job& job) {
@@ -297,8 +292,8 @@ std::string DescribeTrial(const v1::Sweep& sweep, const v1::SweepTrial& trial) {
 std::string TrialsTable(const v1::Sweep& sweep, const std::vector<TrialResult>& trials) {
   const std::string own = MetricOfSweep(sweep);
   const std::string metric = own == "loss" && !trials.empty() ? MainMetric(trials[0].job) : own;
-  Rows rows = {{"TRIAL", "JOB", "OUTCOME", absl::AsciiStrToUpper(job::TitleOf(metric)), "TEST LOSS",
-                "SETTINGS"}};
+  Rows rows = {{"TRIAL", "JOB", "OUTCOME", absl::AsciiStrToUpper(job::TitleOf(metric)),
+                "VALIDATION LOSS", "SETTINGS"}};
   for (const auto& [trial, job] : trials) {
     rows.push_back({absl::StrCat(trial.number()), trial.job(), OutcomeOf(trial),
                     ValueOf(metric, trial), ValueOf("loss", trial),

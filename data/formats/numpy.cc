@@ -251,7 +251,7 @@ absl::StatusOr<std::optional<Splits>> OpenNumpy(const v1::JobSpec& job, const Ch
   });
   if (eval != arrays.pairs.end()) {
     ASSIGN_OR_RETURN(splits.eval, open(eval->second));
-    splits.notes.push_back("the samples for evaluation are from " +
+    splits.notes.push_back("the samples for validation are from " +
                            eval->second.samples.filename().string());
   } else if (const Holdout holdout(spec, train->size()); holdout.count() > 0) {
     splits.eval = train->HoldOut(holdout);

@@ -5,7 +5,7 @@
 #include "data/dataset.h"
 
 // Data sets that are computed rather than read. Each sample is a pure function of its number, and
-// `first` keeps an evaluation set apart from its training set.
+// `first` keeps a validation set apart from its training set.
 
 namespace lockstep::data {
 

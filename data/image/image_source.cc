@@ -150,7 +150,7 @@ absl::StatusOr<Splits> OpenImages(const v1::JobSpec& job,
   splits.real_folders = std::move(train.real_folders);
   if (eval) {
     splits.real_folders.merge(eval->real_folders);
-    splits.notes.push_back("those for evaluation are from " + DescribeLabels(*eval));
+    splits.notes.push_back("those for validation are from " + DescribeLabels(*eval));
   } else if (const double share = spec.has_holdout() ? spec.holdout() : kDefaultHoldout;
              share > 0) {
     eval = splits.targets ? HoldOut(Holdout(spec, std::ssize(train.entries)), train)

@@ -20,7 +20,7 @@ namespace lockstep::data {
 // In this machine's cache. An absolute path stands for itself.
 Path TokensFolder(const std::string& name);
 
-// The splits of data.tokens. If that has no evaluation set, a part of it is held out.
+// The splits of data.tokens. If that has no validation set, a part of it is held out.
 absl::StatusOr<Splits> OpenTokens(const v1::DataSpec& spec);
 
 // Samples that are read from their files when they are needed, so that memory does not grow with

@@ -8,7 +8,7 @@
 
 namespace lockstep::train {
 
-// How the model, greedily, continues the first evaluation sample that has something to learn.
+// How the model, greedily, continues the first validation sample that has something to learn.
 // Nothing unless the job is of a causal model, and wants that.
 absl::StatusOr<std::optional<v1::Sample>> GenerateSample(const Setup& setup, ops::Backend& backend,
                                                          const ModelState& state);

@@ -16,7 +16,7 @@
 
 namespace lockstep::train {
 
-// Scores the evaluation set with the lanes' current state. Batches are assigned whole and added in
+// Scores the validation set with the lanes' current state. Batches are assigned whole and added in
 // order, so the metrics do not depend on the number of workers. A batch goes through the lanes in
 // shards, so its size costs no memory.
 class Evaluator {

@@ -173,7 +173,7 @@ void MetricsTracker::Diverge(std::string_view what, double value, std::string_vi
 
 absl::Status MetricsTracker::AfterEvaluation(const v1::Evaluation& evaluation) {
   if (!std::isfinite(evaluation.loss())) {
-    Diverge("the evaluation loss", evaluation.loss(), "after", progress_.steps());
+    Diverge("the validation loss", evaluation.loss(), "after", progress_.steps());
     return divergence_;
   }
   *progress_.mutable_eval() = evaluation;

@@ -21,7 +21,7 @@ struct Answer {
   std::vector<int64_t> chosen;
 };
 
-// The same for what an evaluation sample is labelled with.
+// The same for what a validation sample is labelled with.
 std::string TruthOf(const Setup& setup, int64_t index);
 
 }  // namespace lockstep::train
