@@ -37,7 +37,8 @@ absl::Status AddUpdate(const model::Program& model, train::TrainLoop& training,
   const auto stream = [&](const model::StateTensor& tensor, const ByteSink& sink) {
     return tensor.in_base
                ? absl::OkStatus()
-               : SourceOf(tensor, model::NonFinite::kAllow, training.state_reader()).write(sink);
+               : SourceOf(tensor, model::NonFinite::kAllow, training.state().state_reader())
+                     .write(sink);
   };
   for (const model::StateTensor& tensor : model.tensors())
     RETURN_IF_ERROR(stream(tensor, std::bind_front(&PendingFile::Append, &file)));
@@ -89,7 +90,7 @@ absl::StatusOr<ReplayReport> ReplayStep(const train::Setup& setup, train::TrainL
 
   RETURN_IF_ERROR(AddUpdate(setup.program, training, report));
   Sha256 hash;
-  if (training.WriteWeights(hash.Sink()).ok()) report.weights_sha256 = hash.Finish();
+  if (training.state().WriteWeights(hash.Sink()).ok()) report.weights_sha256 = hash.Finish();
   return report;
 }
 
