@@ -161,15 +161,15 @@ absl::StatusOr<std::vector<std::byte>> Session::CompletePush(int rank, const v1:
   return std::vector(slice.squares().begin(), slice.squares().end());
 }
 
-absl::Status Session::Scale(int rank, const v1::Push& push, const ops::Verdict& verdict) {
+absl::Status Session::Scale(int rank, const v1::Push& push, const ops::GradientScaling& scaling) {
   const std::scoped_lock lock(retained_->mutex);
   RETURN_IF_ERROR(ended_);
   Slice& slice = *retained_->slice;
   // The workers of a synchronous step all send the same verdict, and the first one counts.
   if (slice.HasApplied(push.step())) return absl::OkStatus();
   return Timed(push.step(), [&] {
-    return asynchronous_ ? slice.Step(push, {{&members_[rank].pushed}}, verdict)
-                         : slice.StepWithSum(push, verdict);
+    return asynchronous_ ? slice.Step(push, {{&members_[rank].pushed}}, scaling)
+                         : slice.StepWithSum(push, scaling);
   });
 }
 

@@ -75,7 +75,7 @@ class Session {
   // If it needs the norm, the step waits for Scale, and a synchronous job's CompletePush returns
   // the squares.
   absl::StatusOr<std::vector<std::byte>> CompletePush(int rank, const v1::Push& push);
-  absl::Status Scale(int rank, const v1::Push& push, const ops::Verdict& verdict);
+  absl::Status Scale(int rank, const v1::Push& push, const ops::GradientScaling& scaling);
 
   // Of the slice's latest gradient, or 0 if that was not this session's.
   double SquaredNorm();

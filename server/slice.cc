@@ -113,29 +113,29 @@ absl::Status Slice::AddUp(std::span<const GradientPush* const> pushes) {
 }
 
 absl::Status Slice::Step(const v1::Push& push, std::span<const GradientPush* const> pushes,
-                         const ops::Verdict& verdict) {
+                         const ops::GradientScaling& scaling) {
   ASSIGN_OR_RETURN(Sums sums, Collect(pushes));
   ops::Program program;
   adder_->Append(sums.shards, sums.nodes, sums.buffers, 2, program);
   RETURN_IF_ERROR(Run(std::move(program)));
   parts_.clear();
   for (const ops::PartialSum& node : sums.nodes) parts_.push_back(sums.buffers[node.buffer]);
-  return StepWithSum(push, verdict);
+  return StepWithSum(push, scaling);
 }
 
-absl::Status Slice::StepWithSum(const v1::Push& push, const ops::Verdict& verdict) {
+absl::Status Slice::StepWithSum(const v1::Push& push, const ops::GradientScaling& scaling) {
   const auto* bytes = state_->address().As<const std::byte>();
   if (keeps_previous_) previous_.assign(bytes, bytes + layout_.bytes());
   if (optimizer_->rule().growth_interval != 0 && segments_.metrics >= ops::kLossScalerWords) {
     // The sum's metrics replace the state's.
     *(parts_[0] + (segments_.size() - ops::kLossScalerWords) * 4).As<ops::LossScaler>() =
-        verdict.next;
+        scaling.next;
   }
   ops::Program program;
   optimizer_->AppendUpdate(parts_, program);
-  RETURN_IF_ERROR(optimizer_->PrepareAfter(verdict, push.learning_rate(), updates_,
+  RETURN_IF_ERROR(optimizer_->PrepareAfter(scaling, push.learning_rate(), updates_,
                                            std::max<int64_t>(0, version().count() - first_step_)));
-  if (!verdict.skip) ++updates_;
+  if (!scaling.skip) ++updates_;
   RETURN_IF_ERROR(Run(std::move(program)));
   beyond_.insert(push.step());
   while (beyond_.erase(complete_) > 0) ++complete_;

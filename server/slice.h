@@ -39,12 +39,12 @@ class Slice {
 
   // Takes a step whose sums are all there. They must cover each shard once, and are overwritten.
   absl::Status Step(const v1::Push& push, std::span<const GradientPush* const> pushes,
-                    const ops::Verdict& verdict = {});
+                    const ops::GradientScaling& scaling = {});
 
   // The same in two halves, for a rule that needs the norm. The squares stay until the next AddUp.
   absl::Status AddUp(std::span<const GradientPush* const> pushes);
   std::span<const std::byte> squares() const;
-  absl::Status StepWithSum(const v1::Push& push, const ops::Verdict& verdict);
+  absl::Status StepWithSum(const v1::Push& push, const ops::GradientScaling& scaling);
 
   // Of the latest step's gradient, while its pushes are as it left them.
   double SquaredNorm() const;

@@ -441,11 +441,12 @@ class ParameterClient : public Exchange, public Dispatcher {
     }
     v1::ExchangeRequest request;
     ASSIGN_OR_RETURN(const ops::LossScaler scaler, Scaler());
-    const ops::Verdict verdict = ops::VerdictOn(replica_.optimizer->rule(), squares, scaler);
+    const ops::GradientScaling scaling =
+        ops::GradientScalingFor(replica_.optimizer->rule(), squares, scaler);
     v1::Scale& scale = *request.mutable_scale();
-    scale.set_factor(verdict.gradient_scale);
-    scale.set_skip(verdict.skip);
-    for (const float word : std::bit_cast<std::array<float, ops::kLossScalerWords>>(verdict.next)) {
+    scale.set_factor(scaling.gradient_scale);
+    scale.set_skip(scaling.skip);
+    for (const float word : std::bit_cast<std::array<float, ops::kLossScalerWords>>(scaling.next)) {
       scale.add_loss_scaler(word);
     }
     return WriteToAll(request);

@@ -333,7 +333,7 @@ void CheckClippingAgreesToTheBit(Examiner& exam) {
 }
 
 void CheckLossScaling(Examiner& exam) {
-  const HostTensor order = FromStruct(StepOrder{0.03, 0.01, 977}, DType::kI32);
+  const HostTensor order = FromStruct(StepHyperparameters{0.03, 0.01, 977}, DType::kI32);
   for (const double clip_norm : {0.0, 0.01}) {
     const Unscale op = {
         {.kind = OptimizerKind::kAdamW, .clip_norm = clip_norm, .growth_interval = 5}};

@@ -13,7 +13,7 @@
 
 namespace lockstep::ops {
 
-// How a state, a gradient or a moment lies in memory: as fp32, but for one stretch that the FP8
+// How a state, a gradient or a moment lies in memory: as fp32, but for one range that the FP8
 // levels pack.
 struct FlatLayout {
   struct Section {
@@ -30,12 +30,12 @@ struct FlatLayout {
   int64_t size = 0;
   Range packed;
   DType dtype = DType::kF32;
-  // The row is followed by the packed stretch once more, as kScaledE4M3.
+  // The buffer ends with a second copy of the packed range, as kScaledE4M3.
   bool has_copy = false;
 };
 
-// To the host, a row is plain floats. Transfers must start on a block, and in the packed stretch
-// also end on one.
+// The host reads and writes it as plain floats. Transfers must start on a block, and in the packed
+// range they must also end on one.
 struct FlatBuffer {
   Address At(int64_t index) const { return start + layout.OffsetOf(index); }
 

@@ -13,16 +13,16 @@ TEST(FlatBuffer, StoresWhatItGaveBackWithoutFurtherLoss) {
   for (const DType dtype : {DType::kScaledF16, DType::kScaledE4M3}) {
     const FlatLayout layout = {64'131, {128, 64'128}, dtype};
     const auto buffer = Must(backend->Allocate(layout.bytes()));
-    const FlatBuffer row = {buffer->address(), layout};
+    const FlatBuffer flat = {buffer->address(), layout};
     std::vector<float> given = RandomFloats(layout.size, 1);
     for (size_t i = 0; i < given.size(); ++i) given[i] = std::ldexp(given[i], -int(i % 29));
     std::vector<float> once(layout.size);
     std::vector<float> twice(layout.size);
-    ASSERT_OK(row.Write(*backend, 0, given));
-    ASSERT_OK(row.Read(*backend, 0, once));
-    ASSERT_OK(row.Write(*backend, 0, std::span(once).first(640)));
-    ASSERT_OK(row.Write(*backend, 640, std::span(once).subspan(640)));
-    ASSERT_OK(row.Read(*backend, 0, twice));
+    ASSERT_OK(flat.Write(*backend, 0, given));
+    ASSERT_OK(flat.Read(*backend, 0, once));
+    ASSERT_OK(flat.Write(*backend, 0, std::span(once).first(640)));
+    ASSERT_OK(flat.Write(*backend, 640, std::span(once).subspan(640)));
+    ASSERT_OK(flat.Read(*backend, 0, twice));
     EXPECT_EQ(once, twice);
     EXPECT_NE(once[128], given[128]);
     EXPECT_EQ(once[127], given[127]);

@@ -18,15 +18,17 @@ struct LossScaler {
 
 inline constexpr int kLossScalerWords = sizeof(LossScaler) / 4;
 
-// What becomes of a step, given the sum of its scaled gradient's squares.
-struct Verdict {
+// What a step multiplies its gradient by, or whether it is skipped because the gradient overflowed.
+struct GradientScaling {
   float gradient_scale = 1;
   bool skip = false;
   LossScaler next;
 };
 
+// `squares` is the squared norm of the scaled gradient.
 template <class Ops>
-LOCKSTEP_HOST_DEVICE inline Verdict Judge(const UpdateRule& rule, float squares, LossScaler now) {
+LOCKSTEP_HOST_DEVICE inline GradientScaling DynamicScaling(const UpdateRule& rule, float squares,
+                                                           LossScaler now) {
   // The bounds keep the scale and its inverse normal numbers.
   if (Magnitude(squares) >= 0x7F80'0000) {
     return {1, true, {now.scale > 0x1p-60F ? now.scale / 2 : now.scale, 0, now.skipped_steps + 1}};
@@ -42,26 +44,27 @@ LOCKSTEP_HOST_DEVICE inline Verdict Judge(const UpdateRule& rule, float squares,
 }
 
 // All that the host knows of an update beforehand. It does not know which steps were skipped.
-struct StepOrder {
+struct StepHyperparameters {
   double learning_rate;
   double weight_decay;
   int64_t earlier_steps;
 };
 
-inline constexpr int kStepOrderWords = sizeof(StepOrder) / 4;
+inline constexpr int kStepHyperparameterWords = sizeof(StepHyperparameters) / 4;
 
 // The Unscale operator, once its squares are added up.
 template <class Ops>
-LOCKSTEP_HOST_DEVICE inline void Settle(UpdateRule rule, float squares, const LossScaler& now,
-                                        const StepOrder& order, UpdateScalars& scalars,
-                                        LossScaler& next) {
-  const Verdict verdict = Judge<Ops>(rule, squares, now);
-  rule.weight_decay = order.weight_decay;
-  scalars = ScalarsFor(rule, order.learning_rate,
-                       order.earlier_steps - static_cast<int64_t>(now.skipped_steps));
-  scalars.gradient_scale = verdict.gradient_scale;
-  scalars.skip = verdict.skip ? 1 : 0;
-  next = verdict.next;
+LOCKSTEP_HOST_DEVICE inline void UnscaleAndUpdateScaler(UpdateRule rule, float squares,
+                                                        const LossScaler& now,
+                                                        const StepHyperparameters& hyperparameters,
+                                                        UpdateScalars& scalars, LossScaler& next) {
+  const GradientScaling scaling = DynamicScaling<Ops>(rule, squares, now);
+  rule.weight_decay = hyperparameters.weight_decay;
+  scalars = ScalarsFor(rule, hyperparameters.learning_rate,
+                       hyperparameters.earlier_steps - static_cast<int64_t>(now.skipped_steps));
+  scalars.gradient_scale = scaling.gradient_scale;
+  scalars.skip = scaling.skip ? 1 : 0;
+  next = scaling.next;
 }
 
 }  // namespace lockstep::ops

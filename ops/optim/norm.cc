@@ -38,10 +38,11 @@ double SquaredNorm(std::span<const float> first, std::span<const float> second) 
 
 float TotalOfSquares(std::span<const float> squares) { return Total(squares, std::identity()); }
 
-Verdict VerdictOn(const UpdateRule& rule, std::span<const float> squares, LossScaler scaler) {
+GradientScaling GradientScalingFor(const UpdateRule& rule, std::span<const float> squares,
+                                   LossScaler scaler) {
   const FlushDenormals flush;
   const float total = TotalOfSquares(squares);
-  if (rule.growth_interval != 0) return Judge<FloatOps>(rule, total, scaler);
+  if (rule.growth_interval != 0) return DynamicScaling<FloatOps>(rule, total, scaler);
   return {ClipFactor<FloatOps>(static_cast<float>(rule.clip_norm), total)};
 }
 

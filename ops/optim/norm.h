@@ -31,6 +31,7 @@ double SquaredNorm(std::span<const float> first, std::span<const float> second =
 float TotalOfSquares(std::span<const float> squares);
 
 // For a rule that needs the norm. `scaler` counts only if the rule scales the loss.
-Verdict VerdictOn(const UpdateRule& rule, std::span<const float> squares, LossScaler scaler);
+GradientScaling GradientScalingFor(const UpdateRule& rule, std::span<const float> squares,
+                                   LossScaler scaler);
 
 }  // namespace lockstep::ops

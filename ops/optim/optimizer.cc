@@ -68,29 +68,31 @@ std::vector<Partition::Block> Optimizer::Owned(Range floats) const {
   return blocks;
 }
 
-std::vector<Partition::Block> Optimizer::Held(size_t row, Range floats) const {
-  if (std::cmp_less(row, rule_.moments())) return Owned(floats);
+std::vector<Partition::Block> Optimizer::StoredBlocks(size_t moment, Range floats) const {
+  if (std::cmp_less(moment, rule_.moments())) return Owned(floats);
   return {{floats, 0, floats.begin}};
 }
 
-int64_t Optimizer::InSum(int64_t index) const {
+int64_t Optimizer::IndexInSum(int64_t index) const {
   if (!slice_ || !slice_->has_sliced_sum) return index;
   if (index < segments_.parameters) return Owned({index, index + 1})[0].local;
   return slice_->partition.SliceFloats(slice_->owner) + index - segments_.parameters;
 }
 
-absl::Status Optimizer::ReadMoment(size_t row, int64_t begin, std::span<float> to) const {
-  for (const auto& [floats, owner, local] : Held(row, {begin, begin + std::ssize(to)})) {
+absl::Status Optimizer::ReadMoment(size_t moment, int64_t begin, std::span<float> to) const {
+  for (const auto& [floats, owner, local] : StoredBlocks(moment, {begin, begin + std::ssize(to)})) {
     RETURN_IF_ERROR(
-        moments()[row].Read(*backend_, local, to.subspan(floats.begin - begin, floats.size())));
+        moments()[moment].Read(*backend_, local, to.subspan(floats.begin - begin, floats.size())));
   }
   return absl::OkStatus();
 }
 
-absl::Status Optimizer::WriteMoment(size_t row, int64_t begin, std::span<const float> from) const {
-  for (const auto& [floats, owner, local] : Held(row, {begin, begin + std::ssize(from)})) {
-    RETURN_IF_ERROR(
-        moments()[row].Write(*backend_, local, from.subspan(floats.begin - begin, floats.size())));
+absl::Status Optimizer::WriteMoment(size_t moment, int64_t begin,
+                                    std::span<const float> from) const {
+  for (const auto& [floats, owner, local] :
+       StoredBlocks(moment, {begin, begin + std::ssize(from)})) {
+    RETURN_IF_ERROR(moments()[moment].Write(*backend_, local,
+                                            from.subspan(floats.begin - begin, floats.size())));
   }
   return absl::OkStatus();
 }
@@ -104,12 +106,12 @@ absl::Status Optimizer::AddParts(Range floats, const ParameterRun& run) {
 }
 
 absl::Status Optimizer::AddPart(Range floats, int64_t local, const ParameterRun& run) {
-  const std::pair setting = {run.rate_factor, run.weight_decay};
-  if (std::ranges::count(settings_, setting) == 0) settings_.push_back(setting);
+  const std::pair group = {run.rate_factor, run.weight_decay};
+  if (std::ranges::count(groups_, group) == 0) groups_.push_back(group);
   UpdateRule rule = rule_;
   if (rule.kind == OptimizerKind::kMuon && run.matrix.first == 0) rule.kind = OptimizerKind::kAdamW;
-  Part& part = parts_.emplace_back(floats.begin, local,
-                                   std::ranges::find(settings_, setting) - settings_.begin());
+  Part& part =
+      parts_.emplace_back(floats.begin, local, std::ranges::find(groups_, group) - groups_.begin());
   const StateSegments segments = Slice(segments_, floats);
   for (const DType sum_type :
        {DType::kF32, ContributionLayout(segments_).Sections(floats)[0].dtype}) {
@@ -159,7 +161,7 @@ void Optimizer::AppendMuon(const Part& part, Launch momentum, Branch& branch) co
   const Address weights = std::exchange(momentum.operands.outputs[0], matrix);
   branch.push_back(std::move(momentum));
   orthogonaliser_->Append(part.matrix, branch);
-  branch.push_back({part.muon_step.get(), {{ScalarsOf(part.setting), matrix}, {weights}}});
+  branch.push_back({part.muon_step.get(), {{ScalarsOf(part.group), matrix}, {weights}}});
 }
 
 absl::Status Optimizer::CompileNorm() {
@@ -176,11 +178,11 @@ absl::Status Optimizer::CompileNorm() {
   if (!rule_.needs_norm()) return absl::OkStatus();
   const TensorType squares = {{CeilDiv(segments_.parameters, kNormBlock)}};
   ASSIGN_OR_RETURN(
-      judge_,
+      scaling_kernel_,
       rule_.growth_interval == 0
           ? CompileWithoutWorkspace(*backend_, Clip{static_cast<float>(rule_.clip_norm)}, {squares})
           : CompileWithoutWorkspace(*backend_, Unscale{rule_},
-                                    {squares, {{kLossScalerWords}}, {{kStepOrderWords}}}));
+                                    {squares, {{kLossScalerWords}}, {{kStepHyperparameterWords}}}));
   return absl::OkStatus();
 }
 
@@ -216,21 +218,21 @@ absl::StatusOr<Optimizer> Optimizer::Create(Backend& backend, const Update& upda
   }
 
   static_assert(sizeof(UpdateScalars) <= kAlignment / 2);
-  std::vector offsets = {std::ssize(optimizer.settings_) * kAlignment};
+  std::vector offsets = {std::ssize(optimizer.groups_) * kAlignment};
   for (int i = 0; i < update.rule.moments(); ++i) {
     offsets.push_back(offsets.back() + RoundUp(MomentLayout(own, i).bytes(), kAlignment));
   }
   const int64_t blocks = CeilDiv(segments.parameters, kNormBlock);
   ASSIGN_OR_RETURN(optimizer.memory_, backend.Allocate(offsets.back() + blocks * 4));
   optimizer.squares_ = optimizer.memory_->address() + offsets.back();
-  optimizer.rows_ = {state};
+  optimizer.buffers_ = {state};
   for (int i = 0; i < update.rule.moments(); ++i) {
-    optimizer.rows_.push_back({optimizer.memory_->address() + offsets[i], MomentLayout(own, i)});
+    optimizer.buffers_.push_back({optimizer.memory_->address() + offsets[i], MomentLayout(own, i)});
   }
   if (averaging) {
     ASSIGN_OR_RETURN(optimizer.average_,
                      MovingAverage::Create(backend, *averaging, state.start, segments.parameters));
-    optimizer.rows_.push_back({optimizer.average_->average(), {segments.parameters}});
+    optimizer.buffers_.push_back({optimizer.average_->average(), {segments.parameters}});
   }
 
   if (update.rule.kind == OptimizerKind::kLamb) {
@@ -247,30 +249,30 @@ absl::StatusOr<Optimizer> Optimizer::Create(Backend& backend, const Update& upda
 
 int64_t Optimizer::moment_bytes() const {
   int64_t bytes = 0;
-  for (const FlatBuffer& row : moments()) bytes += row.layout.bytes();
+  for (const FlatBuffer& moment : moments()) bytes += moment.layout.bytes();
   return bytes;
 }
 
 absl::Status Optimizer::Prepare(double learning_rate, int64_t steps) const {
   if (rule_.growth_interval == 0) return PrepareAfter({}, learning_rate, steps, steps);
   RETURN_IF_ERROR(average_ ? average_->Prepare(steps) : absl::OkStatus());
-  for (int64_t i = 0; i < std::ssize(settings_); ++i) {
-    const std::array order = {
-        StepOrder{learning_rate * settings_[i].first, settings_[i].second, steps}};
-    RETURN_IF_ERROR(backend_->Upload(BytesOf(order), OrderOf(i)));
+  for (int64_t i = 0; i < std::ssize(groups_); ++i) {
+    const std::array hyperparameters = {
+        StepHyperparameters{learning_rate * groups_[i].first, groups_[i].second, steps}};
+    RETURN_IF_ERROR(backend_->Upload(BytesOf(hyperparameters), HyperparametersOf(i)));
   }
   return absl::OkStatus();
 }
 
-absl::Status Optimizer::PrepareAfter(const Verdict& verdict, double learning_rate, int64_t updates,
-                                     int64_t steps) const {
+absl::Status Optimizer::PrepareAfter(const GradientScaling& scaling, double learning_rate,
+                                     int64_t updates, int64_t steps) const {
   RETURN_IF_ERROR(average_ ? average_->Prepare(steps) : absl::OkStatus());
   UpdateRule rule = rule_;
-  for (int64_t i = 0; i < std::ssize(settings_); ++i) {
-    rule.weight_decay = settings_[i].second;
-    std::array scalars = {ScalarsFor(rule, learning_rate * settings_[i].first, updates)};
-    scalars[0].gradient_scale = verdict.gradient_scale;
-    scalars[0].skip = verdict.skip ? 1 : 0;
+  for (int64_t i = 0; i < std::ssize(groups_); ++i) {
+    rule.weight_decay = groups_[i].second;
+    std::array scalars = {ScalarsFor(rule, learning_rate * groups_[i].first, updates)};
+    scalars[0].gradient_scale = scaling.gradient_scale;
+    scalars[0].skip = scaling.skip ? 1 : 0;
     RETURN_IF_ERROR(backend_->Upload(BytesOf(scalars), ScalarsOf(i)));
   }
   return absl::OkStatus();
@@ -278,7 +280,7 @@ absl::Status Optimizer::PrepareAfter(const Verdict& verdict, double learning_rat
 
 std::vector<Address> Optimizer::Append(int64_t shards, std::vector<PartialSum> sums,
                                        std::span<const Address> buffers, Program& program) const {
-  if (judge_) {
+  if (scaling_kernel_) {
     const Address whole = AppendSquares(shards, std::move(sums), buffers, program);
     AppendAfterSquares(whole, program);
     return {whole};
@@ -293,18 +295,18 @@ std::vector<Address> Optimizer::Append(int64_t shards, std::vector<PartialSum> s
 }
 
 void Optimizer::AppendAfterSquares(Address sum, Program& program) const {
-  Branch judges;
-  for (int64_t i = 0; judge_ && i < std::ssize(settings_); ++i) {
+  Branch launches;
+  for (int64_t i = 0; scaling_kernel_ && i < std::ssize(groups_); ++i) {
     Operands operands = {{squares_}, {ScalarsOf(i)}};
     if (rule_.growth_interval != 0) {
       // The next scaler goes into the sum, whose metrics then replace the state's.
       const int64_t scaler = segments_.size() - kLossScalerWords;
-      operands.inputs.insert(operands.inputs.end(), {rows_[0].At(scaler), OrderOf(i)});
-      operands.outputs.push_back(sum + InSum(scaler) * 4);
+      operands.inputs.insert(operands.inputs.end(), {buffers_[0].At(scaler), HyperparametersOf(i)});
+      operands.outputs.push_back(sum + IndexInSum(scaler) * 4);
     }
-    judges.push_back({judge_.get(), std::move(operands)});
+    launches.push_back({scaling_kernel_.get(), std::move(operands)});
   }
-  if (!judges.empty()) program.push_back({std::move(judges)});
+  if (!launches.empty()) program.push_back({std::move(launches)});
   AppendUpdate({&sum, 1}, program);
 }
 
@@ -329,12 +331,12 @@ void Optimizer::AppendUpdate(std::span<const Address> parts, Program& program,
       contributions ? ContributionLayout(segments_) : FlatLayout{segments_.size()};
   Branch& updates = program.emplace_back(1)[0];
   for (const Part& part : parts_) {
-    Operands operands = {{ScalarsOf(part.setting)}};
+    Operands operands = {{ScalarsOf(part.group)}};
     for (const Address half : parts)
-      operands.inputs.push_back(half + sum.OffsetOf(InSum(part.begin)));
-    operands.outputs.push_back(rows_[0].At(part.begin));
-    for (const FlatBuffer& row : moments().first(rule_.moments()))
-      operands.outputs.push_back(row.At(part.local));
+      operands.inputs.push_back(half + sum.OffsetOf(IndexInSum(part.begin)));
+    operands.outputs.push_back(buffers_[0].At(part.begin));
+    for (const FlatBuffer& moment : moments().first(rule_.moments()))
+      operands.outputs.push_back(moment.At(part.local));
     if (part.trust_ratio) operands.inputs[0] = AppendTrust(part, operands, updates);
     const size_t kernel = (contributions ? 2 : 0) + parts.size() - 1;
     Launch update = {part.kernels[kernel].get(), std::move(operands)};
@@ -343,7 +345,7 @@ void Optimizer::AppendUpdate(std::span<const Address> parts, Program& program,
   }
   if (average_ && !slice_) average_->AppendUpdate(updates);
   if (!copy_) return;
-  const FlatBuffer& state = rows_[0];
+  const FlatBuffer& state = buffers_[0];
   const int64_t first = state.layout.packed.begin;
   updates.push_back(
       {copy_.get(), {{state.At(first)}, {state.start + state.layout.CopyOffsetOf(first)}}});

@@ -86,11 +86,11 @@ class Optimizer {
 
   // Each has a number for every parameter, or for those of the slice. Any moving average of the
   // weights is the last, and is always whole.
-  std::span<const FlatBuffer> moments() const { return std::span(rows_).subspan(1); }
+  std::span<const FlatBuffer> moments() const { return std::span(buffers_).subspan(1); }
   int64_t moment_bytes() const;
   // By the place of the parameters in the state. Both skip those of other slices.
-  absl::Status ReadMoment(size_t row, int64_t begin, std::span<float> to) const;
-  absl::Status WriteMoment(size_t row, int64_t begin, std::span<const float> from) const;
+  absl::Status ReadMoment(size_t moment, int64_t begin, std::span<float> to) const;
+  absl::Status WriteMoment(size_t moment, int64_t begin, std::span<const float> from) const;
   // May be null.
   const OptimizerSlice* slice() const { return slice_ ? &*slice_ : nullptr; }
   const UpdateRule& rule() const { return rule_; }
@@ -105,17 +105,17 @@ class Optimizer {
   std::vector<Address> Append(int64_t shards, std::vector<PartialSum> sums,
                               std::span<const Address> buffers, Program& program) const;
 
-  // A part of a sum takes a step that needs the norm in two halves, since that is of all parts. The
-  // first finishes the sum, returns where it is, and leaves its squares(). On a server the second
-  // follows PrepareAfter, whose `updates` leave out the steps that were skipped.
+  // The gradient's norm spans all slices, so a slice whose rule needs it steps in two phases. This
+  // is the first: it finishes the sum, fills squares(), and returns the sum's address. On a server,
+  // the second is PrepareAfter and then AppendUpdate. `updates` does not count skipped steps.
   Address AppendSquares(int64_t shards, std::vector<PartialSum> sums,
                         std::span<const Address> buffers, Program& program) const;
-  absl::Status PrepareAfter(const Verdict& verdict, double learning_rate, int64_t updates,
+  absl::Status PrepareAfter(const GradientScaling& scaling, double learning_rate, int64_t updates,
                             int64_t steps) const;
   // The parts are fp32 unless they are `contributions`.
   void AppendUpdate(std::span<const Address> parts, Program& program,
                     bool contributions = false) const;
-  // On a worker it is this, once squares() has those of the other slices too.
+  // The second phase on a worker, once squares() has those of the other slices too.
   void AppendAfterSquares(Address sum, Program& program) const;
   Address squares() const { return squares_; }
   // With a slice, this is left until the other slices' weights have arrived.
@@ -127,8 +127,8 @@ class Optimizer {
     int64_t begin;
     // The same in the moments.
     int64_t local;
-    // Which of settings_.
-    int64_t setting;
+    // Which of groups_.
+    int64_t group;
     // For a sum that comes in one part, and in two; then the same for contributions.
     std::vector<std::unique_ptr<Kernel>> kernels;
     // Only for LAMB, whose runs are its tensors.
@@ -147,9 +147,9 @@ class Optimizer {
 
   // Those of `floats` that this optimizer updates.
   std::vector<Partition::Block> Owned(Range floats) const;
-  // The same, in a row of moments.
-  std::vector<Partition::Block> Held(size_t row, Range floats) const;
-  int64_t InSum(int64_t index) const;
+  // The same for one moment. Of a moving average, that is all of them.
+  std::vector<Partition::Block> StoredBlocks(size_t moment, Range floats) const;
+  int64_t IndexInSum(int64_t index) const;
   absl::Status AddParts(Range floats, const ParameterRun& run);
   absl::Status AddPart(Range floats, int64_t local, const ParameterRun& run);
   absl::Status CompileTrust(int64_t parameters, Part& part) const;
@@ -157,8 +157,8 @@ class Optimizer {
   Address AppendTrust(const Part& part, const Operands& update, Branch& branch) const;
   void AppendMuon(const Part& part, Launch momentum, Branch& branch) const;
   absl::Status CompileNorm();
-  Address ScalarsOf(int64_t setting) const { return memory_->address() + setting * kAlignment; }
-  Address OrderOf(int64_t setting) const { return ScalarsOf(setting) + kAlignment / 2; }
+  Address ScalarsOf(int64_t group) const { return memory_->address() + group * kAlignment; }
+  Address HyperparametersOf(int64_t group) const { return ScalarsOf(group) + kAlignment / 2; }
 
   Backend* backend_;
   UpdateRule rule_;
@@ -168,18 +168,18 @@ class Optimizer {
   // The scalars, each kind of moment, and the squares.
   std::unique_ptr<Buffer> memory_;
   // The state, and then the moments.
-  std::vector<FlatBuffer> rows_;
+  std::vector<FlatBuffer> buffers_;
   Address squares_;
-  // LAMB's scalars for the tensor in hand, and then its squares.
+  // LAMB's scalars for the current tensor, and then its squares.
   std::unique_ptr<Buffer> trust_;
   std::optional<Orthogonaliser> orthogonaliser_;
-  // The different rate factors and decays. Each has scalars of its own.
-  std::vector<std::pair<double, double>> settings_;
+  // The distinct pairs of learning-rate factor and weight decay. Each has scalars of its own.
+  std::vector<std::pair<double, double>> groups_;
   std::vector<Part> parts_;
   // For each run of the sum that needs its squares.
   std::vector<std::pair<Partition::Block, std::unique_ptr<Kernel>>> square_;
   // Null unless the rule needs the norm, and there are parameters.
-  std::unique_ptr<Kernel> judge_;
+  std::unique_ptr<Kernel> scaling_kernel_;
   // Null unless the state has a copy of its packed parameters.
   std::unique_ptr<Kernel> copy_;
   std::unique_ptr<MovingAverage> average_;

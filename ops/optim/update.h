@@ -37,7 +37,7 @@ struct Clip {
   absl::StatusOr<Types> Infer(TypesView inputs) const;
 };
 
-// squares, loss scaler, step order -> scalars, the next loss scaler
+// squares, loss scaler, step hyperparameters -> scalars, the next loss scaler
 //
 // Takes the place of Clip when the loss is scaled.
 struct Unscale {

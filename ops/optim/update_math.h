@@ -203,13 +203,14 @@ LOCKSTEP_HOST_DEVICE inline void UpdateWeight(const UpdateRule& rule, const Upda
 // LAMB's scalars for one tensor, from the squared norms of its weights and of its direction. As in
 // NVIDIA's and timm's, a tensor without weight decay keeps the plain step.
 template <class Ops>
-LOCKSTEP_HOST_DEVICE inline UpdateScalars Trusted(UpdateScalars s, float weights, float direction) {
+LOCKSTEP_HOST_DEVICE inline UpdateScalars WithTrustRatio(UpdateScalars s, float weights,
+                                                         float direction) {
   if (s.decay != 0 && weights > 0 && direction > 0)
     s.step_size = Ops::Mul(s.step_size, Ops::Div(Ops::Sqrt(weights), Ops::Sqrt(direction)));
   return s;
 }
 
-// The new value of a running statistic or of a figure.
+// The new value of a running statistic or of a metric.
 LOCKSTEP_HOST_DEVICE inline float UpdateOther(const UpdateRule& rule, const UpdateScalars& s,
                                               bool is_statistic, float sum, float value) {
   if (!is_statistic) return sum;
@@ -219,7 +220,7 @@ LOCKSTEP_HOST_DEVICE inline float UpdateOther(const UpdateRule& rule, const Upda
 
 // A norm adds squares in blocks of this many, and then the blocks, so slices are cut between them.
 inline constexpr int64_t kNormBlock = 1024;
-// Either sum has this many running totals, each of which takes every so-manyth term. Then the upper
+// Both sums keep this many running totals, and term i goes to total i % kNormLanes. Then the upper
 // half of the totals is added to the lower, until one is left.
 inline constexpr int kNormLanes = 32;
 

@@ -39,8 +39,9 @@ template <>
 void Run(const Unscale& op, const Signature& types, const Operands& at) {
   const float squares =
       InLanes({0, types.inputs[0].elements()}, [&](int64_t i) { return at.input(0)[i]; });
-  Settle<FloatOps>(op.rule, squares, *at.input<LossScaler>(1), *at.input<StepOrder>(2),
-                   *at.output<UpdateScalars>(0), *at.output<LossScaler>(1));
+  UnscaleAndUpdateScaler<FloatOps>(op.rule, squares, *at.input<LossScaler>(1),
+                                   *at.input<StepHyperparameters>(2), *at.output<UpdateScalars>(0),
+                                   *at.output<LossScaler>(1));
 }
 
 template <>
@@ -65,7 +66,8 @@ void Run(const TrustRatio& /*op*/, const Signature& types, const Operands& at) {
   const auto total = [&](int64_t row) {
     return InLanes({0, blocks}, [&](int64_t i) { return at.input(0)[row * blocks + i]; });
   };
-  *at.output<UpdateScalars>(0) = Trusted<FloatOps>(*at.input<UpdateScalars>(1), total(0), total(1));
+  *at.output<UpdateScalars>(0) =
+      WithTrustRatio<FloatOps>(*at.input<UpdateScalars>(1), total(0), total(1));
 }
 
 template <>

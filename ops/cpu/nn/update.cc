@@ -175,7 +175,7 @@ Built Build(const TrustSquares& op, const Signature& types) {
 template <>
 Built Build(const TrustRatio& /*op*/, const Signature& types) {
   return TiledKernel{.run = [blocks = types.inputs[0][1]](const Operands& at, const Tiles&) {
-    *at.output<UpdateScalars>(0) = Trusted<FloatOps>(
+    *at.output<UpdateScalars>(0) = WithTrustRatio<FloatOps>(
         *at.input<UpdateScalars>(1), TotalOfSquares(std::span(at.input(0), blocks)),
         TotalOfSquares(std::span(at.input(0) + blocks, blocks)));
   }};
@@ -183,12 +183,12 @@ Built Build(const TrustRatio& /*op*/, const Signature& types) {
 
 template <>
 Built Build(const Unscale& op, const Signature& types) {
-  return TiledKernel{
-      .run = [op, blocks = types.inputs[0].elements()](const Operands& at, const Tiles&) {
-        Settle<FloatOps>(op.rule, TotalOfSquares(std::span(at.input(0), blocks)),
-                         *at.input<LossScaler>(1), *at.input<StepOrder>(2),
-                         *at.output<UpdateScalars>(0), *at.output<LossScaler>(1));
-      }};
+  return TiledKernel{.run = [op, blocks = types.inputs[0].elements()](const Operands& at,
+                                                                      const Tiles&) {
+    UnscaleAndUpdateScaler<FloatOps>(op.rule, TotalOfSquares(std::span(at.input(0), blocks)),
+                                     *at.input<LossScaler>(1), *at.input<StepHyperparameters>(2),
+                                     *at.output<UpdateScalars>(0), *at.output<LossScaler>(1));
+  }};
 }
 
 template <>

@@ -170,7 +170,7 @@ struct SetTrustRatio {
     const float weights = InLanes(0, blocks, [&](int i) { return at.input[0][i]; });
     const float directions = InLanes(0, blocks, [&](int i) { return at.input[0][blocks + i]; });
     if (threadIdx.x != 0) return;
-    *reinterpret_cast<UpdateScalars*>(at.output[0]) = Trusted<RoundedOps>(
+    *reinterpret_cast<UpdateScalars*>(at.output[0]) = WithTrustRatio<RoundedOps>(
         *reinterpret_cast<const UpdateScalars*>(at.input[1]), weights, directions);
   }
 
@@ -191,16 +191,17 @@ struct SetGradientScale {
   int blocks;
 };
 
-struct SettleStep {
+struct UnscaleStep {
   static constexpr int kThreads = kWarp;
 
   __device__ void operator()(const Pointers& at) const {
     const float squares = InLanes(0, blocks, [&](int i) { return at.input[0][i]; });
     if (threadIdx.x != 0) return;
-    Settle<RoundedOps>(rule, squares, *reinterpret_cast<const LossScaler*>(at.input[1]),
-                       *reinterpret_cast<const StepOrder*>(at.input[2]),
-                       *reinterpret_cast<UpdateScalars*>(at.output[0]),
-                       *reinterpret_cast<LossScaler*>(at.output[1]));
+    UnscaleAndUpdateScaler<RoundedOps>(rule, squares,
+                                       *reinterpret_cast<const LossScaler*>(at.input[1]),
+                                       *reinterpret_cast<const StepHyperparameters*>(at.input[2]),
+                                       *reinterpret_cast<UpdateScalars*>(at.output[0]),
+                                       *reinterpret_cast<LossScaler*>(at.output[1]));
   }
 
   UpdateRule rule;
@@ -235,7 +236,7 @@ cudaError_t StartClip(float norm, int blocks, LaunchContext& context) {
 }
 
 cudaError_t StartUnscale(const UpdateRule& rule, int blocks, LaunchContext& context) {
-  return Start(SettleStep{rule, blocks}, context, 1);
+  return Start(UnscaleStep{rule, blocks}, context, 1);
 }
 
 }  // namespace lockstep::ops::cuda
