@@ -12,7 +12,7 @@ namespace {
 
 constexpr int kPrevious = TraceNode::kPrevious;
 
-std::vector<TraceNode> StepsOf(Function f, int x) {
+std::vector<TraceNode> TraceNodesOf(Function f, int x) {
   using Kind = Function::Kind;
   switch (f.kind) {
     case Kind::kIdentity:
@@ -68,7 +68,7 @@ std::vector<TraceNode> StepsOf(Function f, int x) {
   return {{"Identity", {x}}};
 }
 
-std::vector<TraceNode> StepsOf(Arithmetic kind, int a, int b) {
+std::vector<TraceNode> TraceNodesOf(Arithmetic kind, int a, int b) {
   const TraceNode to_float = {"Cast", {kPrevious}, {{"to", int64_t{1}}}};
   switch (kind) {
     case Arithmetic::kAdd:
@@ -125,20 +125,20 @@ Tensor CombineInOneOrder(const ops::Op& op, const Tensor& a, const Tensor& b, co
 
 }  // namespace
 
-Tensor Constant(const Tensor& beside, const Shape& shape, std::vector<float> values) {
-  return beside.network->Constant(shape, std::move(values));
+Tensor Constant(const Tensor& like, const Shape& shape, std::vector<float> values) {
+  return like.network->Constant(shape, std::move(values));
 }
 
 Tensor Apply(Function function, const Tensor& x) {
   if (function == kIdentity || function == Function{Function::Kind::kAffine, 1}) return x;
-  return x.network->Traced(StepsOf(function, x.step), [&] {
+  return x.network->Traced(TraceNodesOf(function, x.step), [&] {
     return Mapped(function == kRelu ? ops::Op(ops::Relu{}) : ops::Unary{{}, function}, x);
   });
 }
 
 Tensor Combine(Arithmetic kind, const Tensor& a, const Tensor& b) {
   const Shape shape = BroadcastShape(a.shape, b.shape);
-  return a.network->Traced(StepsOf(kind, a.step, b.step), [&] {
+  return a.network->Traced(TraceNodesOf(kind, a.step, b.step), [&] {
     const bool adds =
         kind == Arithmetic::kAdd && std::min(a.elements(), b.elements()) == ops::Elements(shape);
     return CombineInOneOrder(adds ? ops::Op(ops::Add{}) : ops::Binary{kind},

@@ -20,20 +20,20 @@ Arrangement::Arrangement(const Tensor& x, Axes axes) : network_(*x.network) {
   }
 }
 
-void Arrangement::Sink(int first, int last) {
-  for (Part& part : parts_) part.sunken = first <= part.axis && part.axis <= last;
+void Arrangement::MoveInnermost(int first, int last) {
+  for (Part& part : parts_) part.innermost = first <= part.axis && part.axis <= last;
 }
 
-void Arrangement::ReplaceSunken() {
-  const auto both = [](const Part& a, const Part& b) { return a.sunken && b.sunken; };
+void Arrangement::MergeInnermost() {
+  const auto both = [](const Part& a, const Part& b) { return a.innermost && b.innermost; };
   parts_.erase(std::ranges::unique(parts_, both).begin(), parts_.end());
 }
 
 std::vector<int> Arrangement::Order() const {
   std::vector<int> order(parts_.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, {},
-                           [&](int i) { return std::pair(parts_[i].sunken, -parts_[i].stride); });
+  std::ranges::stable_sort(
+      order, {}, [&](int i) { return std::pair(parts_[i].innermost, -parts_[i].stride); });
   return order;
 }
 
@@ -65,16 +65,16 @@ Tensor Arrangement::Restore(Value value, const Shape& shape) const {
   return Reshape(Permute(network_.Wrap(value, Of(shape)), back), shape);
 }
 
-Tensor Arrangement::OfSunken(const Tensor& rows) const {
+Tensor Arrangement::OfInnermost(const Tensor& rows) const {
   Shape sizes = {rows[0]};
   for (const Part& part : parts_) {
-    if (part.sunken) sizes.push_back(part.size);
+    if (part.innermost) sizes.push_back(part.size);
   }
   const auto first =
-      static_cast<int>(std::ranges::find(parts_, true, &Part::sunken) - parts_.begin());
+      static_cast<int>(std::ranges::find(parts_, true, &Part::innermost) - parts_.begin());
   std::vector<int> order = {0};
   for (const int part : Order()) {
-    if (parts_[part].sunken) order.push_back(1 + part - first);
+    if (parts_[part].innermost) order.push_back(1 + part - first);
   }
   return Permute(Reshape(rows, sizes), order);
 }

@@ -18,17 +18,17 @@ class Arrangement {
   Arrangement(const Tensor& x, Axes axes);
 
   // Makes the axes from `first` through `last` the innermost, in whatever order they had.
-  void Sink(int first, int last);
-  // Makes the sunken axis one plain axis, as a linear layer leaves it.
-  void ReplaceSunken();
+  void MoveInnermost(int first, int last);
+  // Merges the parts that were moved innermost into one axis, as a linear layer leaves it.
+  void MergeInnermost();
 
   // These take x's shape, or one of that rank in which some axes are 1. Whole axes can be any size.
   Tensor Of(const Tensor& other) const;
   Shape Of(const Shape& shape) const;
   Tensor Restore(Value value, const Shape& shape) const;
 
-  // Reorders the columns of a matrix to match the order in which the sunken axes' elements lie.
-  Tensor OfSunken(const Tensor& rows) const;
+  // Reorders the columns of a matrix to match the order in which the innermost axes' elements lie.
+  Tensor OfInnermost(const Tensor& rows) const;
 
   // Where a whole axis has gone.
   int PositionOf(int axis) const;
@@ -38,7 +38,7 @@ class Arrangement {
     int axis;
     int64_t size;
     int64_t stride;
-    bool sunken = false;
+    bool innermost = false;
   };
 
   // Outermost first.

@@ -5,7 +5,7 @@
 namespace lockstep::model {
 namespace {
 
-Tensor AlongMiddle(const ops::Op& op, const Tensor& x, const Optional& indices = {}) {
+Tensor ApplyAlongMiddleAxis(const ops::Op& op, const Tensor& x, const Optional& indices = {}) {
   Network& network = *x.network;
   RequireNoExport(network, op.name());
   Require(x.rank() == 3, op.name(), " needs three axes");
@@ -18,15 +18,17 @@ Tensor AlongMiddle(const ops::Op& op, const Tensor& x, const Optional& indices =
 }  // namespace
 
 Tensor Gather(const Tensor& x, const Tensor& indices) {
-  return AlongMiddle(ops::Gather{}, x, indices);
+  return ApplyAlongMiddleAxis(ops::Gather{}, x, indices);
 }
 
 Tensor ScatterAdd(const Tensor& terms, const Tensor& indices, int64_t size) {
-  return AlongMiddle(ops::ScatterAdd{size}, terms, indices);
+  return ApplyAlongMiddleAxis(ops::ScatterAdd{size}, terms, indices);
 }
 
-Tensor CumulativeSum(const Tensor& x) { return AlongMiddle(ops::Scan{}, x); }
+Tensor CumulativeSum(const Tensor& x) { return ApplyAlongMiddleAxis(ops::Scan{}, x); }
 
-Tensor ArgSort(const Tensor& x, bool descending) { return AlongMiddle(ops::Sort{descending}, x); }
+Tensor ArgSort(const Tensor& x, bool descending) {
+  return ApplyAlongMiddleAxis(ops::Sort{descending}, x);
+}
 
 }  // namespace lockstep::model

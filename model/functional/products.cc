@@ -68,15 +68,15 @@ Tensor PlainLinear(const Tensor& x, const Tensor& weight, const Optional& bias) 
   network.MarkAsMatrix(weight);
   return network.Traced(steps, [&] {
     Arrangement arrangement(x, Arrangement::Axes::kSplit);
-    arrangement.Sink(x.rank() - 1, x.rank() - 1);
+    arrangement.MoveInnermost(x.rank() - 1, x.rank() - 1);
     std::vector<Value> inputs = {network.Plain(arrangement.Of(x), {x.elements() / x[-1], x[-1]})};
-    const Tensor matching = arrangement.OfSunken(weight);
+    const Tensor matching = arrangement.OfInnermost(weight);
     const std::optional<Value> packed = network.ForFp8(matching, weight.shape);
     inputs.push_back(packed ? *packed : network.Plain(matching, weight.shape));
     if (bias) inputs.push_back(network.Plain(*bias, {weight[0]}, ops::DType::kF32));
     Shape shape = x.shape;
     shape.back() = weight[0];
-    arrangement.ReplaceSunken();
+    arrangement.MergeInnermost();
     return arrangement.Restore(network.Apply(ops::Linear{.fp8 = packed.has_value()}, inputs)[0],
                                shape);
   });

@@ -20,7 +20,7 @@ void SplitSteps(const Tensor& x, std::vector<Tensor>& steps) {
 }
 
 // With PyTorch's order of the gates.
-void Advance(Cell cell, const Tensor& given, const Tensor& recalled, Tensor& hidden,
+void RunCell(Cell cell, const Tensor& input_gates, const Tensor& hidden_gates, Tensor& hidden,
              Tensor& memory) {
   const int64_t width = hidden[1];
   const auto gate = [&](const Tensor& all, int64_t index) {
@@ -28,21 +28,22 @@ void Advance(Cell cell, const Tensor& given, const Tensor& recalled, Tensor& hid
   };
   if (cell == Cell::kGru) {
     const Tensor gates =
-        Apply(kSigmoid, Slice(given, 1, 0, 2 * width) + Slice(recalled, 1, 0, 2 * width));
-    const Tensor fresh = Apply(kTanh, gate(given, 2) + gate(gates, 0) * gate(recalled, 2));
-    const Tensor kept = gate(gates, 1) * (hidden - fresh);
-    hidden = fresh + kept;
+        Apply(kSigmoid, Slice(input_gates, 1, 0, 2 * width) + Slice(hidden_gates, 1, 0, 2 * width));
+    const Tensor candidate =
+        Apply(kTanh, gate(input_gates, 2) + gate(gates, 0) * gate(hidden_gates, 2));
+    const Tensor kept = gate(gates, 1) * (hidden - candidate);
+    hidden = candidate + kept;
     return;
   }
-  const Tensor sums = given + recalled;
+  const Tensor sums = input_gates + hidden_gates;
   if (cell != Cell::kLstm) {
     hidden = Apply(cell == Cell::kTanh ? kTanh : kRelu, sums);
     return;
   }
   const Tensor gates = Apply(kSigmoid, sums);
-  const Tensor fresh = Apply(kTanh, gate(sums, 2));
+  const Tensor candidate = Apply(kTanh, gate(sums, 2));
   const Tensor kept = gate(gates, 1) * memory;
-  memory = kept + gate(gates, 0) * fresh;
+  memory = kept + gate(gates, 0) * candidate;
   hidden = gate(gates, 3) * Apply(kTanh, memory);
 }
 
@@ -57,7 +58,7 @@ Tensor Recurrent(Cell cell, const RecurrentInputs& inputs, bool backwards) {
   SplitSteps(inputs.projected, steps);
   for (size_t i = 0; i < steps.size(); ++i) {
     Tensor& step = steps[backwards ? steps.size() - 1 - i : i];
-    Advance(cell, step, Linear(hidden, inputs.weight, inputs.bias), hidden, memory);
+    RunCell(cell, step, Linear(hidden, inputs.weight, inputs.bias), hidden, memory);
     step = Reshape(hidden, {1, hidden[0], hidden[1]});
   }
   steps.push_back(Reshape(memory, steps[0].shape));

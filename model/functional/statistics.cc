@@ -47,9 +47,9 @@ Tensor FusedBatchNorm(const Tensor& x, const BatchNormTensors& tensors, bool liv
                       float momentum) {
   Network& network = *x.network;
   Arrangement arrangement(x, Arrangement::Axes::kSplit);
-  arrangement.Sink(1, 1);
+  arrangement.MoveInnermost(1, 1);
   const auto arranged = [&](const Tensor& numbers) {
-    return arrangement.OfSunken(Reshape(ByChannel(x, numbers), {1, -1}));
+    return arrangement.OfInnermost(Reshape(ByChannel(x, numbers), {1, -1}));
   };
   std::vector<Value> inputs = {BySample(network, network.Plain(arrangement.Of(x)), x[1])};
   for (const Tensor* numbers : {&tensors.scale, &tensors.shift, &tensors.mean, &tensors.variance}) {
@@ -112,11 +112,11 @@ Tensor LayerNorm(const Tensor& x, int first, const Optional& scale, const Option
   }
   return network.Traced({step}, [&] {
     Arrangement arrangement(x, Arrangement::Axes::kSplit);
-    arrangement.Sink(first, x.rank() - 1);
+    arrangement.MoveInnermost(first, x.rank() - 1);
     std::vector<Value> inputs = {network.Plain(arrangement.Of(x), {x.elements() / width, width})};
     for (const Tensor& row : numbers)
       inputs.push_back(
-          network.Plain(arrangement.OfSunken(Reshape(row, {1, width})), {width}, DType::kF32));
+          network.Plain(arrangement.OfInnermost(Reshape(row, {1, width})), {width}, DType::kF32));
     return arrangement.Restore(
         network.Apply(ops::LayerNorm{static_cast<float>(epsilon)}, inputs)[0], x.shape);
   });
@@ -158,7 +158,7 @@ Tensor Softmax(const Tensor& x, int axis) {
   axis = AxisOf(axis, x.rank());
   return x.network->Traced({{"Softmax", {x.step}, {{"axis", int64_t{axis}}}}}, [&] {
     Arrangement arrangement(x, Arrangement::Axes::kSplit);
-    arrangement.Sink(axis, axis);
+    arrangement.MoveInnermost(axis, axis);
     const Value rows = x.network->Plain(arrangement.Of(x), {x.elements() / x[axis], x[axis]});
     return arrangement.Restore(x.network->Apply(ops::Softmax{}, {rows})[0], x.shape);
   });

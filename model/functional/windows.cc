@@ -41,7 +41,7 @@ Tensor ChannelsFirst(Network& network, Value images) {
   return Permute(network.Wrap(images, network.type(images).shape), {0, 3, 1, 2});
 }
 
-TraceNode StepOf(std::string op, const Tensor& x, const Window& window, Extent end_padding) {
+TraceNode TraceNodeOf(std::string op, const Tensor& x, const Window& window, Extent end_padding) {
   const auto both = [](Extent extent) { return Integers{extent.height, extent.width}; };
   return {std::move(op),
           {x.step},
@@ -139,14 +139,14 @@ ops::SparseMatrix AdaptiveAverages(int64_t input, int64_t output) {
 }
 
 // [targets, sources]
-Tensor AsMatrix(const Tensor& beside, const ops::SparseMatrix& matrix) {
-  beside.network->ReserveConstants(matrix.targets() * matrix.sources);
+Tensor AsMatrix(const Tensor& like, const ops::SparseMatrix& matrix) {
+  like.network->ReserveConstants(matrix.targets() * matrix.sources);
   std::vector<float> values(matrix.targets() * matrix.sources);
   for (int64_t row = 0; row < matrix.targets(); ++row) {
     for (const auto [source, weight] : RowOf(matrix, row))
       values[row * matrix.sources + source] += weight;
   }
-  return Constant(beside, {matrix.targets(), matrix.sources}, std::move(values));
+  return Constant(like, {matrix.targets(), matrix.sources}, std::move(values));
 }
 
 Tensor DilatedMaxPool(const Tensor& x, const PoolingAxis& along, int axis) {
@@ -172,7 +172,7 @@ Tensor Conv2d(const Tensor& x, const Tensor& weight, const Optional& bias, const
   CheckPaddedImage(x[1], padded);
   Require(!bias || bias->elements() == weight[0], "its bias does not fit its ", weight[0],
           " outputs");
-  TraceNode step = StepOf("Conv", x, window, window.padding);
+  TraceNode step = TraceNodeOf("Conv", x, window, window.padding);
   step.attributes["group"] = groups;
   step.inputs.emplace_back(weight.step);
   if (bias) step.inputs.emplace_back(bias->step);
@@ -207,7 +207,7 @@ Tensor ConvTranspose2d(const Tensor& x, const Tensor& weight, const Window& wind
           "its weight or its output's size does not fit its input");
   CheckPaddedImage(weight[1] * groups, padded);
   ReserveWindowTables(weight, window, image);
-  TraceNode step = StepOf("ConvTranspose", x, window, window.padding);
+  TraceNode step = TraceNodeOf("ConvTranspose", x, window, window.padding);
   step.attributes["group"] = groups;
   step.attributes["output_padding"] =
       Integers{(padded.height - window.reach().height) % window.stride.height,
@@ -234,7 +234,7 @@ Tensor MaxPool2d(const Tensor& x, const Pooling& pooling) {
   Require(window.kernel.area() <= std::numeric_limits<int32_t>::max(), "its windows are too large");
   const Extent end = {std::max(down.after, down.needed_after()),
                       std::max(across.after, across.needed_after())};
-  return x.network->Traced({StepOf("MaxPool", x, window, end)}, [&] {
+  return x.network->Traced({TraceNodeOf("MaxPool", x, window, end)}, [&] {
     const ops::MaxPool2d op = {
         window, false, {end.height - down.before, end.width - across.before}};
     return ChannelsFirst(*x.network, x.network->Apply(op, {ChannelsLast(x)})[0]);
@@ -247,7 +247,7 @@ Tensor AvgPool2d(const Tensor& x, const Pooling& pooling) {
   if (pooling.window.kernel == ExtentOf(x) &&
       down.before + down.after + across.before + across.after == 0)
     return GlobalAverage(x);
-  TraceNode step = StepOf("AveragePool", x, pooling.window, {down.after, across.after});
+  TraceNode step = TraceNodeOf("AveragePool", x, pooling.window, {down.after, across.after});
   step.attributes["ceil_mode"] = int64_t{pooling.ceil_mode};
   step.attributes["count_include_pad"] = int64_t{pooling.counts_padding};
   return x.network->Traced({step}, [&] {

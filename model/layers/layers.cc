@@ -115,11 +115,11 @@ class Builder {
   Tensor AddResidual(const v1::Residual& spec, const Module& module, const std::string& path,
                      const Tensor& x) {
     const Tensor y = AddAll(spec.layers(), module / "layers", path + ".layers", x);
-    const Tensor around = AddAll(spec.shortcut(), module / "shortcut", path + ".shortcut", x);
-    Require(y.shape == around.shape, path, ": its layers give ", ops::ToString(y.shape),
-            " and its shortcut ", ops::ToString(around.shape));
+    const Tensor shortcut = AddAll(spec.shortcut(), module / "shortcut", path + ".shortcut", x);
+    Require(y.shape == shortcut.shape, path, ": its layers give ", ops::ToString(y.shape),
+            " and its shortcut ", ops::ToString(shortcut.shape));
     module.Enter();
-    return y + around;
+    return y + shortcut;
   }
 
   Tensor AddParallel(const v1::Parallel& spec, const Module& module, const std::string& path,
@@ -178,9 +178,9 @@ class Builder {
       }
       case v1::Layer::kParameter: {
         const v1::LearnedTensor& spec = layer.parameter();
-        Start start = Start::Normal(spec.std());
-        start.centre = spec.mean();
-        return Expand(module.Parameter("weight", {spec.shape().begin(), spec.shape().end()}, start),
+        Init init = Init::Normal(spec.std());
+        init.mean = spec.mean();
+        return Expand(module.Parameter("weight", {spec.shape().begin(), spec.shape().end()}, init),
                       OfOneSample(x, spec.shape()));
       }
       case v1::Layer::kRelu:

@@ -9,33 +9,32 @@
 
 namespace lockstep::model {
 
-// How a tensor starts: uniform or normal around `centre`, with a spread of sqrt(square / fan).
-struct Start {
+// How a tensor is initialised: uniform or normal around `mean`. The bound of the first, or the
+// standard deviation of the second, is sqrt(squared_gain / fan).
+struct Init {
   enum class Fan : uint8_t { kOne, kIn, kOut, kBoth };
 
-  static constexpr Start Filled(double value) { return {.centre = value}; }
-  static constexpr Start Normal(double deviation) {
-    return {deviation * deviation, Fan::kOne, true};
-  }
+  static constexpr Init Filled(double value) { return {.mean = value}; }
+  static constexpr Init Normal(double stddev) { return {stddev * stddev, Fan::kOne, true}; }
 
-  double square = 0;
+  double squared_gain = 0;
   Fan fan = Fan::kOne;
   bool normal = false;
-  double centre = 0;
+  double mean = 0;
 };
 
-inline constexpr Start kZeros;
-inline constexpr Start kTorchDefault = {1, Start::Fan::kIn};
-inline constexpr Start kHeByFanIn = {2, Start::Fan::kIn, true};
-inline constexpr Start kHeByFanOut = {2, Start::Fan::kOut, true};
-inline constexpr Start kXavierUniform = {6, Start::Fan::kBoth};
+inline constexpr Init kZeros;
+inline constexpr Init kTorchDefault = {1, Init::Fan::kIn};
+inline constexpr Init kKaimingFanIn = {2, Init::Fan::kIn, true};
+inline constexpr Init kKaimingFanOut = {2, Init::Fan::kOut, true};
+inline constexpr Init kXavierUniform = {6, Init::Fan::kBoth};
 
 // What the modules of an architecture have in common.
-struct Style {
-  Start conv = kTorchDefault;
-  Start conv_bias = kTorchDefault;
-  Start linear = kTorchDefault;
-  Start linear_bias = kTorchDefault;
+struct LayerOptions {
+  Init conv = kTorchDefault;
+  Init conv_bias = kTorchDefault;
+  Init linear = kTorchDefault;
+  Init linear_bias = kTorchDefault;
   double batch_norm_epsilon = 1e-5;
   double momentum = 0.1;
   double layer_norm_epsilon = 1e-5;
@@ -63,17 +62,18 @@ class Module {
 
   Module operator/(std::string_view child) const;
   Module operator/(int64_t child) const { return *this / absl::StrCat(child); }
-  Module With(const Style& style) const;
+  Module With(const LayerOptions& options) const;
   Module AsHead() const;
   Module AsNew() const;
-  const Style& style() const { return style_; }
+  const LayerOptions& options() const { return options_; }
   bool training() const;
 
   // Names what follows after this module, in traces and messages. Its own layers do so anyway.
   void Enter() const;
 
-  Tensor Parameter(std::string_view name, const Shape& shape, const Start& start) const;
-  void Fixed(FixedTensor tensor) const;
+  Tensor Parameter(std::string_view name, const Shape& shape, const Init& init) const;
+  // A constant that the state dict has, as with nn.Module.register_buffer.
+  void RegisterBuffer(FixedTensor tensor) const;
   // In training, a further head whose loss counts `weight` times.
   void Auxiliary(const Tensor& logits, float weight) const;
 
@@ -90,12 +90,12 @@ class Module {
   Tensor MultiheadAttention(const Tensor& x, int64_t heads, double dropout = 0) const;
 
  private:
-  Tensor Declare(std::string_view name, const Shape& shape, const Start& start, const Shape& fans,
+  Tensor Declare(std::string_view name, const Shape& shape, const Init& init, const Shape& fans,
                  bool trained = true) const;
 
   Network* network_;
   std::string name_;
-  Style style_;
+  LayerOptions options_;
 };
 
 }  // namespace lockstep::model

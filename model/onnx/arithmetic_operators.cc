@@ -27,13 +27,13 @@ Operator WithAlpha(Function defaults) {
   };
 }
 
-SymbolicValue Chain(Arithmetic kind, const Call& call) {
+SymbolicValue CombineInputs(Arithmetic kind, const Call& call) {
   SymbolicValue y = call[0];
   for (size_t i = 1; i < call.node.inputs.size(); ++i) y = call.run.Combine(kind, y, call[i]);
   return y;
 }
 
-Operator Combining(Arithmetic kind) { return std::bind_front(Chain, kind); }
+Operator Combining(Arithmetic kind) { return std::bind_front(CombineInputs, kind); }
 
 Operator Rounding(double (*round)(double)) {
   return [=](const Call& call) {
@@ -60,10 +60,10 @@ SymbolicValue Add(const Call& call) {
       return Linear(x, weight, call.run.Shared(bias));
     });
   }
-  return Chain(kAdd, call);
+  return CombineInputs(kAdd, call);
 }
 
-// And SiLU and hard-swish as products.
+// Exporters write SiLU and hard-swish as products.
 SymbolicValue Multiply(const Call& call) {
   for (const size_t side : {0, 1}) {
     for (const auto& [op, function] : {std::pair("Sigmoid", kSilu), {"HardSigmoid", kHardSwish}}) {
@@ -75,7 +75,7 @@ SymbolicValue Multiply(const Call& call) {
       }
     }
   }
-  return Chain(kMultiply, call);
+  return CombineInputs(kMultiply, call);
 }
 
 SymbolicValue Clip(const Call& call) {
@@ -113,31 +113,32 @@ SymbolicValue Trilu(const Call& call) {
 }
 
 // Ones with this probability, and otherwise zeros. Evaluation takes their mean, as dropout does.
-SymbolicValue Coins(Interpreter& run, const Shape& shape, const SymbolicValue& probability) {
+SymbolicValue BernoulliMask(Interpreter& run, const Shape& shape,
+                            const SymbolicValue& probability) {
   Require(probability.is_constant() && !probability.values->empty() &&
               std::ranges::min(*probability.values) == std::ranges::max(*probability.values),
           "needs one constant probability");
   const double kept = probability.values->front();
   Require(kept >= 0 && kept <= 1, "has a probability of ", kept);
-  SymbolicValue coins = run.Batched({}, shape);
+  SymbolicValue keep = run.Batched({}, shape);
   if (!run.network().training()) return run.Constant(shape, false, [=](int64_t) { return kept; });
   const SymbolicValue ones =
-      run.Constant({run.network().options().shard.samples, ops::Elements(run.OwnShape(coins))},
+      run.Constant({run.network().options().shard.samples, ops::Elements(run.SampleShape(keep))},
                    false, [](int64_t) { return 1; });
-  coins.tensor = Dropout(run.Shared(ones), 1 - kept) * kept;
-  return coins;
+  keep.tensor = Dropout(run.Shared(ones), 1 - kept) * kept;
+  return keep;
 }
 
 SymbolicValue Less(const Call& call) {
   for (const char* op : {"RandomUniform", "RandomUniformLike"}) {
     if (call.Producer(0, op))
-      return Coins(call.run, call.run.Value(call.node.inputs[0]).shape, call[1]);
+      return BernoulliMask(call.run, call.run.Value(call.node.inputs[0]).shape, call[1]);
   }
   return call.run.Combine(kLess, call[0], call[1]);
 }
 
-// Only Less knows what to do with it.
-SymbolicValue Noise(const Call& call) {
+// A placeholder with no values. Only Less accepts it, and makes a Bernoulli mask of it.
+SymbolicValue RandomUniform(const Call& call) {
   Require(call.Number("low", 0) == 0 && call.Number("high", 1) == 1,
           "is supported only from 0 to 1");
   return {.shape = call.Has(0) ? call[0].shape : call.Integers("shape")};
@@ -172,7 +173,7 @@ SymbolicValue FoldAlong(Interpreter& run, Arithmetic kind, SymbolicValue x, cons
   return x;
 }
 
-SymbolicValue Dropping(const Call& call, const SymbolicValue& reduced) {
+SymbolicValue ApplyKeepDims(const Call& call, const SymbolicValue& reduced) {
   if (call.Integer("keepdims", 1) != 0) return reduced;
   const Axes axes = ReducedAxes(call);
   Shape shape;
@@ -190,7 +191,7 @@ Operator Reducing(Reduction kind, Function before = {}, Function after = {}) {
         x.is_constant() && x.integer && kind != Reduction::kMean
             ? FoldAlong(call.run, kind == Reduction::kSum ? kAdd : kMaximum, x, ReducedAxes(call))
             : ReduceAlong(call.run, kind, x, ReducedAxes(call));
-    return Dropping(call, call.run.Apply(after, y));
+    return ApplyKeepDims(call, call.run.Apply(after, y));
   };
 }
 
@@ -219,7 +220,8 @@ Operators ArithmeticOperators() {
       {"Abs", Applying({Kind::kAbs})},
       {"Add", Add},
       {"And", Combining(kMinimum)},
-      {"Bernoulli", [](const Call& call) { return Coins(call.run, call[0].shape, call[0]); }},
+      {"Bernoulli",
+       [](const Call& call) { return BernoulliMask(call.run, call[0].shape, call[0]); }},
       {"Ceil", Rounding(std::ceil)},
       {"Clip", Clip},
       {"Div", Combining(kDivide)},
@@ -250,7 +252,7 @@ Operators ArithmeticOperators() {
       {"Max", Combining(kMaximum)},
       {"Mean",
        [](const Call& call) {
-         return call.run.Combine(kDivide, Chain(kAdd, call),
+         return call.run.Combine(kDivide, CombineInputs(kAdd, call),
                                  call.run.Scalar(static_cast<double>(call.node.inputs.size())));
        }},
       {"Min", Combining(kMinimum)},
@@ -266,8 +268,8 @@ Operators ArithmeticOperators() {
       {"Or", Combining(kMaximum)},
       {"PRelu", PRelu},
       {"Pow", Combining(kPower)},
-      {"RandomUniform", Noise},
-      {"RandomUniformLike", Noise},
+      {"RandomUniform", RandomUniform},
+      {"RandomUniformLike", RandomUniform},
       {"Reciprocal", Applying({Kind::kPower, -1})},
       {"ReduceL1", Reducing(Reduction::kSum, {Kind::kAbs})},
       {"ReduceL2", Reducing(Reduction::kSum, kSquare, kRoot)},
@@ -276,7 +278,7 @@ Operators ArithmeticOperators() {
       {"ReduceMin", Reducing(Reduction::kMax, kNegative, kNegative)},
       {"ReduceProd",
        [](const Call& call) {
-         return Dropping(call, FoldAlong(call.run, kMultiply, call[0], ReducedAxes(call)));
+         return ApplyKeepDims(call, FoldAlong(call.run, kMultiply, call[0], ReducedAxes(call)));
        }},
       {"ReduceSum", Reducing(Reduction::kSum)},
       {"ReduceSumSquare", Reducing(Reduction::kSum, kSquare)},

@@ -1,5 +1,4 @@
-// ONNX does not say which of a model's numbers are weights. This tells them by what is done with
-// them.
+// ONNX does not say which of a model's numbers are weights. This infers it from how they are used.
 
 #include <algorithm>
 #include <cmath>
@@ -75,7 +74,7 @@ void Untie(GraphProto& graph) {
   }
 }
 
-// Zeros beside ones, or beside a number that a softmax takes for nothing.
+// It has only zeros and ones, or zeros and one large negative number, or it is not all finite.
 bool IsMask(const TensorProto& tensor) {
   const std::vector<float> values = ElementsOf<float>(tensor);
   const auto other = std::ranges::find_if(values, [](float value) { return value != 0; });
@@ -92,9 +91,9 @@ bool IsSetting(const NodeProto& node, int input) {
          (input > 0 && IsOneOf(node, {"Clip", "Pad", "Pow", "Div", "CastLike", "Dropout"}));
 }
 
-class Chooser {
+class StateFinder {
  public:
-  explicit Chooser(GraphProto& graph) : floats_(FloatsOf(graph)) {
+  explicit StateFinder(GraphProto& graph) : floats_(FloatsOf(graph)) {
     for (const auto& [name, tensor] : floats_) {
       if (!tensor->dims().empty()) sources_[name] = {name};
     }
@@ -188,7 +187,7 @@ std::vector<std::string> ChooseState(ModelProto& model) {
   Untie(graph);
   auto& entry = *model.add_metadata_props();
   entry.set_key(kStateKey);
-  entry.set_value(absl::StrJoin(Chooser(graph).state(), "\n"));
+  entry.set_value(absl::StrJoin(StateFinder(graph).state(), "\n"));
   return WarnOfInference(graph);
 }
 

@@ -92,7 +92,7 @@ class Writer {
   }
 
  private:
-  std::string Fresh(const std::string& stem) {
+  std::string UniqueName(const std::string& stem) {
     std::string name = stem;
     while (!taken_.insert(name).second) name = absl::StrCat(stem, "_", ++repeats_[stem]);
     return name;
@@ -103,7 +103,7 @@ class Writer {
     NodeProto& node = *graph_.add_node();
     node.set_op_type(op);
     node.mutable_input()->Assign(inputs.begin(), inputs.end());
-    node.add_output(Fresh(stem));
+    node.add_output(UniqueName(stem));
     node.set_name(node.output(0));
     return node;
   }
@@ -151,7 +151,7 @@ class Writer {
     if (step.op == "Input") {
       const Shape& sample = model_.schema()[job::kImagesField].shape;
       input_ = take("shape", Shape{1, sample[2], sample[0], sample[1]});
-      Describe(*graph_.add_input(), Fresh(take("name", std::string("images"))), input_);
+      Describe(*graph_.add_input(), UniqueName(take("name", std::string("images"))), input_);
       return graph_.input(0).name();
     }
     std::vector<std::string> inputs;

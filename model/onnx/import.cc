@@ -82,20 +82,15 @@ void Prune(GraphProto& graph, const std::vector<std::string>& kept) {
 }
 
 void CheckOperators(ModelProto& model) {
-  const auto is_standard = [](const std::string& domain) {
-    return domain.empty() || domain == "ai.onnx";
-  };
-  int64_t opset = 0;
-  for (const auto& set : model.opset_import())
-    opset = is_standard(set.domain()) ? set.version() : opset;
+  const int64_t opset = OpsetOf(model);
   const int newest = ::onnx::OpSchemaRegistry::DomainToVersionRange::Instance().Map().at("").second;
   Require(kOldestOpset <= opset && opset <= newest, "has operator set ", opset, ", but only ",
           kOldestOpset, " to ", newest, " are supported");
   std::set<std::string> missing;
   ForEachNode(*model.mutable_graph(), [&](const NodeProto& node) {
-    if (is_standard(node.domain()) && AllOperators().contains(node.op_type())) return;
+    if (IsStandardDomain(node.domain()) && AllOperators().contains(node.op_type())) return;
     missing.insert(
-        Printable((is_standard(node.domain()) ? "" : node.domain() + ".") + node.op_type())
+        Printable((IsStandardDomain(node.domain()) ? "" : node.domain() + ".") + node.op_type())
             .substr(0, 80));
   });
   Require(missing.empty(), "uses operators that lockstep does not have: ",
@@ -111,26 +106,26 @@ void CheckOperators(ModelProto& model) {
   });
 }
 
-// Functions that call functions can unfold into any number of nodes.
-int64_t UnfoldedSize(const ModelProto& model,
-                     const google::protobuf::RepeatedPtrField<NodeProto>& nodes, int depth,
-                     int64_t size) {
+// Functions that call functions can expand into any number of nodes.
+int64_t InlinedSize(const ModelProto& model,
+                    const google::protobuf::RepeatedPtrField<NodeProto>& nodes, int depth,
+                    int64_t size) {
   Require(depth < 32, "has functions that are nested too deeply");
   for (const NodeProto& node : nodes) {
     Require(++size <= kMaxNodes, "has over ", WithCommas(kMaxNodes), " nodes");
     for (const auto& function : model.functions()) {
       if (function.name() == node.op_type() && function.domain() == node.domain())
-        size = UnfoldedSize(model, function.node(), depth + 1, size);
+        size = InlinedSize(model, function.node(), depth + 1, size);
     }
     for (const AttributeProto& attribute : node.attribute())
-      size = UnfoldedSize(model, attribute.g().node(), depth + 1, size);
+      size = InlinedSize(model, attribute.g().node(), depth + 1, size);
   }
   return size;
 }
 
 Converted SplitOffWeights(ModelProto& model, const std::optional<Path>& folder) {
   Require(model.functions_size() <= 10'000, "has too many functions");
-  UnfoldedSize(model, model.graph().node(), 0, 0);
+  InlinedSize(model, model.graph().node(), 0, 0);
   if (model.functions_size() > 0) ::onnx::inliner::InlineLocalFunctions(model);
   GraphProto& graph = *model.mutable_graph();
   const int outputs = graph.output_size();

@@ -26,7 +26,6 @@ bool StartsByMovingChannels(const OnnxModel& program) {
   });
 }
 
-// The images, in whichever of the usual forms the file wants them.
 void DeclareKept(const OnnxModel& program, Network& network) {
   for (const std::string& name : program.kept) {
     if (program.tensors.contains(name)) network.Declare(program.tensors.at(name));
@@ -39,6 +38,7 @@ void DeclareKept(const OnnxModel& program, Network& network) {
   }
 }
 
+// The images, in whichever of the usual forms the file wants them.
 Tensor AsInput(const OnnxModel& program, const Tensor& images) {
   const Shape& wanted = program.input_shape;
   const auto fits = [&](const Tensor& x) {
@@ -185,7 +185,7 @@ Tensor Classify(const OnnxModel& program, const Tensor& images) {
 
   const auto [name, softmax] = FindLogits(run, program.graph.outputs[0]);
   const SymbolicValue& scores = run.Value(name);
-  const Shape own = run.OwnShape(scores);
+  const Shape own = run.SampleShape(scores);
   Require(scores.batch && std::ranges::count_if(own, [](int64_t size) { return size > 1; }) <= 1,
           "must end in one score for each class, but gives ", ops::ToString(own),
           scores.batch ? " for a sample" : " whatever its input");

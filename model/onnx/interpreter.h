@@ -11,10 +11,10 @@
 // Turns a program's nodes into a network's. Anything may throw a ShapeError.
 namespace lockstep::model::onnx {
 
-class Interpreter : public Algebra {
+class Interpreter : public SymbolicOps {
  public:
   Interpreter(const OnnxModel& program, Network& network, int64_t file_batch)
-      : Algebra(network, file_batch), program_(program) {}
+      : SymbolicOps(network, file_batch), program_(program) {}
 
   int64_t opset() const { return program_.opset; }
   void Bind(const std::string& name, SymbolicValue value) { values_[name] = std::move(value); }

@@ -229,19 +229,19 @@ Tensor LogSoftmax(const Tensor& x, int axis) {
 }
 
 // Before operator set 13 they took all the axes from `axis` on.
-Operator Weighing(Tensor (*weigh)(const Tensor&, int)) {
+Operator SoftmaxOperator(Tensor (*softmax)(const Tensor&, int)) {
   return [=](const Call& call) {
     const bool old = call.run.opset() < 13;
     const int axis = call.Axis(old ? std::min(1, call[0].rank() - 1) : -1);
     return call.run.Along(
         call[0], old ? From(axis, call[0].rank()) : Axes{axis}, [&](const Tensor& x, int shift) {
-          return old ? Reshape(weigh(Flatten(x, axis + shift), axis + shift), x.shape)
-                     : weigh(x, axis + shift);
+          return old ? Reshape(softmax(Flatten(x, axis + shift), axis + shift), x.shape)
+                     : softmax(x, axis + shift);
         });
   };
 }
 
-SymbolicValue DropSome(const Call& call) {
+SymbolicValue DropoutOperator(const Call& call) {
   const double ratio = call.Number("ratio", 0.5, 1);
   Require(ratio >= 0 && ratio <= 1, "has a ratio of ", ratio);
   SymbolicValue y = call[0];
@@ -256,17 +256,17 @@ Operators LayerOperators() {
       {"AveragePool", Pooled(AvgPool2d)},
       {"BatchNormalization", BatchNormalization},
       {"Conv", Conv},
-      {"Dropout", DropSome},
+      {"Dropout", DropoutOperator},
       {"Einsum", Einsum},
       {"Gemm", Gemm},
       {"GroupNormalization", GroupNormalization},
       {"InstanceNormalization", GroupNormalization},
       {"LRN", LocalResponseNormalization},
       {"LayerNormalization", LayerNormalization},
-      {"LogSoftmax", Weighing(LogSoftmax)},
+      {"LogSoftmax", SoftmaxOperator(LogSoftmax)},
       {"MatMul", [](const Call& call) { return call.run.MatMul(call[0], call[1]); }},
       {"MaxPool", Pooled(MaxPool2d)},
-      {"Softmax", Weighing(Softmax)},
+      {"Softmax", SoftmaxOperator(Softmax)},
   };
 }
 

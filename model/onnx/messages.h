@@ -32,6 +32,10 @@ inline constexpr char kAliasesKey[] = "lockstep.aliases";
 
 std::vector<std::string> LinesUnder(const ModelProto& model, std::string_view key);
 
+bool IsStandardDomain(std::string_view domain);
+// The version of the standard operator set, or 0.
+int64_t OpsetOf(const ModelProto& model);
+
 // So that each comes after those that it reads from. Nodes that are in order stay so.
 void SortNodes(GraphProto& graph);
 
@@ -47,7 +51,8 @@ std::vector<T> ElementsOf(const TensorProto& tensor);
 // Only from within `folder`, and without one not at all.
 void ReadExternalData(TensorProto& tensor, const std::optional<Path>& folder);
 
-// Tidies the model, and gives it both of those lists if it lacks them. Returns warnings.
+// Unless the model has kStateKey, infers which initializers are weights and lists them there.
+// Returns warnings.
 std::vector<std::string> ChooseState(ModelProto& model);
 
 // The initializers of the state need have no data.

@@ -90,13 +90,21 @@ std::vector<std::string> LinesUnder(const ModelProto& model, std::string_view ke
   return {};
 }
 
+bool IsStandardDomain(std::string_view domain) { return domain.empty() || domain == "ai.onnx"; }
+
+int64_t OpsetOf(const ModelProto& model) {
+  int64_t opset = 0;
+  for (const auto& set : model.opset_import()) {
+    if (IsStandardDomain(set.domain())) opset = set.version();
+  }
+  return opset;
+}
+
 OnnxModel ProgramOf(const ModelProto& model) {
   const Names state = Listed(model, kStateKey);
   const Names frozen = Listed(model, kFrozenKey);
-  OnnxModel program = {GraphOf(model.graph(), state)};
-  for (const auto& set : model.opset_import()) {
-    if (set.domain().empty() || set.domain() == "ai.onnx") program.opset = set.version();
-  }
+  OnnxModel program = {GraphOf(model.graph(), state), OpsetOf(model)};
+
   for (const TensorProto& tensor : model.graph().initializer()) {
     const std::string& name = tensor.name();
     if (!state.contains(name)) continue;

@@ -25,7 +25,7 @@ SymbolicValue ConstantOfShape(const Call& call) {
                            [value = call.Number("value", 0)](int64_t) { return value; });
 }
 
-SymbolicValue Count(const Call& call) {
+SymbolicValue RangeOperator(const Call& call) {
   const double start = call.Number("start", 0, 0);
   const double delta = call.Number("delta", 1, 2);
   const double count = std::ceil((call.Number("limit", 0, 1) - start) / delta);
@@ -35,15 +35,15 @@ SymbolicValue Count(const Call& call) {
 }
 
 // As Python reads the end of a slice.
-int64_t Bound(int64_t place, int64_t size, int64_t low, int64_t high) {
+int64_t ClampIndex(int64_t place, int64_t size, int64_t low, int64_t high) {
   return std::max(low, std::min(place < 0 ? place + size : place, high));
 }
 
 SymbolicValue ShapeOf(const Call& call) {
   const Shape& shape = call.run.Value(call.node.inputs[0]).shape;
   const int64_t rank = std::ssize(shape);
-  const int64_t start = Bound(call.Integer("start", 0), rank, 0, rank);
-  const int64_t end = Bound(call.Integer("end", rank), rank, start, rank);
+  const int64_t start = ClampIndex(call.Integer("start", 0), rank, 0, rank);
+  const int64_t end = ClampIndex(call.Integer("end", rank), rank, start, rank);
   return call.run.Constant({end - start}, true,
                            [&](int64_t i) { return static_cast<double>(shape[start + i]); });
 }
@@ -124,8 +124,8 @@ SymbolicValue Slice(const Call& call) {
     const int64_t size = x.shape[axis];
     Require(steps[i] != 0, "has a step of 0");
     const int64_t back = steps[i] < 0 ? 1 : 0;
-    const int64_t start = Bound(starts[i], size, 0, size - back);
-    const int64_t length = (Bound(ends[i], size, -back, size - back) - start) * (1 - 2 * back);
+    const int64_t start = ClampIndex(starts[i], size, 0, size - back);
+    const int64_t length = (ClampIndex(ends[i], size, -back, size - back) - start) * (1 - 2 * back);
     x = call.run.Slice(x, axis, start,
                        size == 0 ? 0 : CeilDiv(std::max<int64_t>(0, length), std::abs(steps[i])),
                        steps[i]);
@@ -201,7 +201,7 @@ SymbolicValue ScatterNd(const Call& call) {
 }
 
 // Which element each place of a padded axis repeats.
-Shape Border(std::string_view mode, int64_t size, int64_t before, int64_t after) {
+Shape PaddedIndices(std::string_view mode, int64_t size, int64_t before, int64_t after) {
   Require(size > 0 && before + size + after < 1 << 24, "cannot pad an axis of ", size,
           " by so much");
   const int64_t period = mode == "wrap" ? size : std::max<int64_t>(1, 2 * size - 2);
@@ -230,7 +230,7 @@ SymbolicValue Pad(const Call& call) {
     const int64_t start = before[axis] - pads[i];
     x = call.run.Slice(x, axis, start, x.shape[axis] - start - after[axis] + pads[axes.size() + i]);
     if (mode != "constant" && before[axis] + after[axis] > 0)
-      x = call.run.Take(x, axis, Border(mode, x.shape[axis], before[axis], after[axis]));
+      x = call.run.Take(x, axis, PaddedIndices(mode, x.shape[axis], before[axis], after[axis]));
   }
   return mode == "constant" ? call.run.Pad(x, before, after, call.Number("value", 0, 2)) : x;
 }
@@ -241,8 +241,8 @@ SymbolicValue Tile(const Call& call) {
   Require(std::ssize(repeats) == x.rank(), "needs a number for each axis");
   for (int axis = 0; axis < x.rank(); ++axis) {
     if (repeats[axis] != 1)
-      x = call.run.Take(x, axis,
-                        Border("wrap", x.shape[axis], 0, (repeats[axis] - 1) * x.shape[axis]));
+      x = call.run.Take(
+          x, axis, PaddedIndices("wrap", x.shape[axis], 0, (repeats[axis] - 1) * x.shape[axis]));
   }
   return x;
 }
@@ -277,7 +277,7 @@ Operators ShapeOperators() {
       {"Identity", [](const Call& call) { return call[0]; }},
       {"If", If},
       {"Pad", Pad},
-      {"Range", Count},
+      {"Range", RangeOperator},
       {"Reshape", Reshape},
       {"ScatterND", ScatterNd},
       {"Shape", ShapeOf},

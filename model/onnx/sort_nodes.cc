@@ -27,7 +27,7 @@ void SortNodes(GraphProto& graph) {
   }
   producers.erase("");
   std::vector<std::vector<int>> readers(graph.node_size());
-  std::vector<int> awaited(graph.node_size());
+  std::vector<int> in_degree(graph.node_size());
   std::priority_queue<int, std::vector<int>, std::greater<>> ready;
   for (int i = 0; i < graph.node_size(); ++i) {
     std::set<std::string> inputs;
@@ -36,9 +36,9 @@ void SortNodes(GraphProto& graph) {
       const auto producer = producers.find(input);
       if (producer == producers.end() || producer->second == i) continue;
       readers[producer->second].push_back(i);
-      ++awaited[i];
+      ++in_degree[i];
     }
-    if (awaited[i] == 0) ready.push(i);
+    if (in_degree[i] == 0) ready.push(i);
   }
   google::protobuf::RepeatedPtrField<NodeProto> sorted;
   while (!ready.empty()) {
@@ -46,7 +46,7 @@ void SortNodes(GraphProto& graph) {
     ready.pop();
     sorted.Add()->Swap(graph.mutable_node(next));
     for (const int reader : readers[next]) {
-      if (--awaited[reader] == 0) ready.push(reader);
+      if (--in_degree[reader] == 0) ready.push(reader);
     }
   }
   Require(sorted.size() == graph.node_size(),

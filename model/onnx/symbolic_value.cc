@@ -9,7 +9,8 @@
 namespace lockstep::model::onnx {
 namespace {
 
-constexpr char kMixes[] = "works across the samples of a batch, which only BatchNormalization may";
+constexpr char kMixesSamples[] =
+    "works across the samples of a batch, which only BatchNormalization may";
 
 int64_t Product(const Shape& shape, size_t begin, size_t end) {
   return ops::Elements({shape.begin() + begin, shape.begin() + end});
@@ -29,7 +30,7 @@ Layout::Factors FactorsOf(const Shape& own, const Shape& shape) {
 std::optional<BatchPlace> CommonBatch(const std::vector<SymbolicValue>& data) {
   std::optional<BatchPlace> batch;
   for (const SymbolicValue& x : data) {
-    Require(!batch || !x.batch || batch == x.batch, kMixes);
+    Require(!batch || !x.batch || batch == x.batch, kMixesSamples);
     if (x.batch) batch = x.batch;
   }
   return batch;
@@ -37,8 +38,8 @@ std::optional<BatchPlace> CommonBatch(const std::vector<SymbolicValue>& data) {
 
 }  // namespace
 
-SymbolicValue Algebra::Constant(Shape shape, bool integer,
-                                const std::function<double(int64_t)>& element) {
+SymbolicValue SymbolicOps::Constant(Shape shape, bool integer,
+                                    const std::function<double(int64_t)>& element) {
   constexpr int64_t kMaxFolded = 1 << 26;
   Require(shape.size() <= 16 && std::ranges::all_of(shape, [](int64_t size) { return size >= 0; }),
           "would make a tensor of ", ops::ToString(shape));
@@ -49,60 +50,60 @@ SymbolicValue Algebra::Constant(Shape shape, bool integer,
   return {std::move(shape), integer, std::make_shared<std::vector<double>>(std::move(values))};
 }
 
-SymbolicValue Algebra::Batched(const Tensor& tensor, const Shape& shape) const {
+SymbolicValue SymbolicOps::Batched(const Tensor& tensor, const Shape& shape) const {
   Require(!shape.empty() && shape[0] % file_batch_ == 0, "needs the batch as its first axis");
   return {.shape = shape,
           .tensor = tensor,
           .batch = BatchPlace{file_batch_ > 1 ? -static_cast<int>(shape.size()) : 0}};
 }
 
-Shape Algebra::OwnShape(const SymbolicValue& x) const {
+Shape SymbolicOps::SampleShape(const SymbolicValue& x) const {
   Shape shape = x.shape;
   if (x.batch && x.batch->axis != 0) shape[x.rank() + x.batch->axis] /= file_batch_;
   return shape;
 }
 
-void Algebra::RequireApart(const SymbolicValue& x, int axis) const {
-  Require(!x.batch || x.batch->axis != axis - x.rank(), kMixes);
+void SymbolicOps::RequireNotBatchAxis(const SymbolicValue& x, int axis) const {
+  Require(!x.batch || x.batch->axis != axis - x.rank(), kMixesSamples);
 }
 
-Tensor Algebra::Shared(const SymbolicValue& x) {
+Tensor SymbolicOps::Shared(const SymbolicValue& x) {
   Require(!x.batch, "has a weight that depends on the input");
   const Shape shape = x.shape.empty() ? Shape{1} : x.shape;
   if (!x.is_constant()) return model::Reshape(x.tensor, shape);
   return network_.Constant(shape, {x.values->begin(), x.values->end()});
 }
 
-Tensor Algebra::Open(const SymbolicValue& x, int rank, bool merged) {
+Tensor SymbolicOps::AsTensor(const SymbolicValue& x, int rank, bool merged) {
   if (!x.batch) return Shared(x);
-  Shape shape = OwnShape(x);
+  Shape shape = SampleShape(x);
   shape.insert(shape.begin(), rank - x.rank() + (merged ? 0 : 1), 1);
   shape[0] *= network_.options().shard.samples;
   return model::Reshape(x.tensor, shape);
 }
 
-SymbolicValue Algebra::Along(const SymbolicValue& x, const Axes& axes,
-                             const std::function<Tensor(const Tensor&, int)>& body) {
-  for (const int axis : axes) RequireApart(x, axis);
+SymbolicValue SymbolicOps::Along(const SymbolicValue& x, const Axes& axes,
+                                 const std::function<Tensor(const Tensor&, int)>& body) {
+  for (const int axis : axes) RequireNotBatchAxis(x, axis);
   const bool merged =
-      !x.batch || (x.rank() > 0 && OwnShape(x)[0] == 1 && std::ranges::count(axes, 0) == 0);
-  SymbolicValue y = {x.shape, x.integer, nullptr, body(Open(x, x.rank(), merged), merged ? 0 : 1),
-                     x.batch};
+      !x.batch || (x.rank() > 0 && SampleShape(x)[0] == 1 && std::ranges::count(axes, 0) == 0);
+  SymbolicValue y = {x.shape, x.integer, nullptr,
+                     body(AsTensor(x, x.rank(), merged), merged ? 0 : 1), x.batch};
   for (const int axis : axes) y.shape[axis] = y.tensor[axis + (merged ? 0 : 1)];
   return y;
 }
 
-SymbolicValue Algebra::AsBatch(const SymbolicValue& x,
-                               const std::function<Tensor(const Tensor&)>& body) {
+SymbolicValue SymbolicOps::AsBatch(const SymbolicValue& x,
+                                   const std::function<Tensor(const Tensor&)>& body) {
   Require(x.rank() > 1, "needs an axis of channels");
-  for (int axis = 1; axis < x.rank(); ++axis) RequireApart(x, axis);
-  SymbolicValue y = {.tensor = body(Open(x, x.rank(), /*merged=*/true)), .batch = x.batch};
+  for (int axis = 1; axis < x.rank(); ++axis) RequireNotBatchAxis(x, axis);
+  SymbolicValue y = {.tensor = body(AsTensor(x, x.rank(), /*merged=*/true)), .batch = x.batch};
   y.shape = y.tensor.shape;
   y.shape[0] = x.shape[0];
   return y;
 }
 
-SymbolicValue Algebra::Gathered(const SymbolicValue& x, Shape shape, const Layout& layout) {
+SymbolicValue SymbolicOps::Gathered(const SymbolicValue& x, Shape shape, const Layout& layout) {
   SymbolicValue y = Constant(std::move(shape), x.integer, [](int64_t) { return 0; });
   std::vector<double> values = *y.values;
   if (!values.empty())
@@ -111,7 +112,7 @@ SymbolicValue Algebra::Gathered(const SymbolicValue& x, Shape shape, const Layou
   return y;
 }
 
-SymbolicValue Algebra::Reshape(const SymbolicValue& x, const Shape& shape) const {
+SymbolicValue SymbolicOps::Reshape(const SymbolicValue& x, const Shape& shape) const {
   Require(shape.size() <= 16, "would make a tensor of ", shape.size(), " axes");
   SymbolicValue y = x;
   y.shape = Resolved(shape, x.shape);
@@ -123,10 +124,10 @@ SymbolicValue Algebra::Reshape(const SymbolicValue& x, const Shape& shape) const
     y.batch = {axis - y.rank(), outer / before};
     return y;
   }
-  throw ShapeError(kMixes);
+  throw ShapeError(kMixesSamples);
 }
 
-SymbolicValue Algebra::Permute(const SymbolicValue& x, const Axes& axes) {
+SymbolicValue SymbolicOps::Permute(const SymbolicValue& x, const Axes& axes) {
   Axes plain(x.rank());
   std::iota(plain.begin(), plain.end(), 0);
   Require(std::ranges::is_permutation(axes, plain), "has no order of its input's ", x.rank(),
@@ -141,20 +142,20 @@ SymbolicValue Algebra::Permute(const SymbolicValue& x, const Axes& axes) {
     if (x.batch && x.batch->axis == axes[i] - x.rank()) y.batch = {i - x.rank(), x.batch->outer};
   }
   if (x.is_constant()) return Gathered(x, y.shape, {0, permuted});
-  const bool merged = !x.batch || (axes[0] == 0 && OwnShape(x)[0] == 1);
+  const bool merged = !x.batch || (axes[0] == 0 && SampleShape(x)[0] == 1);
   Axes shifted = merged ? Axes() : Axes{0};
   for (const int axis : axes) shifted.push_back(axis + (merged ? 0 : 1));
-  y.tensor = model::Permute(Open(x, x.rank(), merged), shifted);
+  y.tensor = model::Permute(AsTensor(x, x.rank(), merged), shifted);
   return y;
 }
 
-SymbolicValue Algebra::Transpose(const SymbolicValue& x) {
+SymbolicValue SymbolicOps::Transpose(const SymbolicValue& x) {
   Require(x.rank() == 2, "needs a matrix, but has ", ops::ToString(x.shape));
   return Permute(x, {1, 0});
 }
 
-SymbolicValue Algebra::Slice(const SymbolicValue& x, int axis, int64_t start, int64_t count,
-                             int64_t step) {
+SymbolicValue SymbolicOps::Slice(const SymbolicValue& x, int axis, int64_t start, int64_t count,
+                                 int64_t step) {
   if (count == x.shape[axis] && step == 1) return x;
   Shape shape = x.shape;
   shape[axis] = count;
@@ -171,7 +172,8 @@ SymbolicValue Algebra::Slice(const SymbolicValue& x, int axis, int64_t start, in
   return Gathered(x, shape, {start * stride, factors});
 }
 
-SymbolicValue Algebra::Take(const SymbolicValue& x, int axis, const std::vector<int64_t>& indices) {
+SymbolicValue SymbolicOps::Take(const SymbolicValue& x, int axis,
+                                const std::vector<int64_t>& indices) {
   if (!x.is_constant())
     return Along(x, {axis},
                  [&](const Tensor& t, int shift) { return model::Take(t, axis + shift, indices); });
@@ -189,8 +191,8 @@ SymbolicValue Algebra::Take(const SymbolicValue& x, int axis, const std::vector<
   });
 }
 
-SymbolicValue Algebra::ForOneSample(const SymbolicValue& x,
-                                    const std::optional<BatchPlace>& batch) {
+SymbolicValue SymbolicOps::ForOneSample(const SymbolicValue& x,
+                                        const std::optional<BatchPlace>& batch) {
   if (x.batch || !batch || batch->axis == 0 || x.rank() + batch->axis < 0) return x;
   const int axis = x.rank() + batch->axis;
   if (x.shape[axis] == 1) return x;
@@ -202,7 +204,7 @@ SymbolicValue Algebra::ForOneSample(const SymbolicValue& x,
   return Reshape(Slice(Reshape(x, parts), axis + 1, 0, 1), shape);
 }
 
-SymbolicValue Algebra::Concat(const std::vector<SymbolicValue>& parts, int axis) {
+SymbolicValue SymbolicOps::Concat(const std::vector<SymbolicValue>& parts, int axis) {
   SymbolicValue y = {
       .shape = parts[0].shape, .integer = parts[0].integer, .batch = CommonBatch(parts)};
   y.shape[axis] = 0;
@@ -225,12 +227,12 @@ SymbolicValue Algebra::Concat(const std::vector<SymbolicValue>& parts, int axis)
                             i % inner];
     });
   }
-  RequireApart(y, axis);
-  const bool merged = !y.batch || (axis > 0 && OwnShape(y)[0] == 1);
+  RequireNotBatchAxis(y, axis);
+  const bool merged = !y.batch || (axis > 0 && SampleShape(y)[0] == 1);
   std::vector<Tensor> tensors;
   for (const SymbolicValue& part : parts) {
     if (part.shape[axis] == 0) continue;
-    Tensor& tensor = tensors.emplace_back(Open(ForOneSample(part, y.batch), y.rank(), merged));
+    Tensor& tensor = tensors.emplace_back(AsTensor(ForOneSample(part, y.batch), y.rank(), merged));
     if (!y.batch || part.batch) continue;
     Shape samples(y.rank() + (merged ? 0 : 1), 1);
     samples[0] = network_.options().shard.samples;
@@ -240,8 +242,8 @@ SymbolicValue Algebra::Concat(const std::vector<SymbolicValue>& parts, int axis)
   return y;
 }
 
-SymbolicValue Algebra::Pad(const SymbolicValue& x, const Shape& before, const Shape& after,
-                           double value) {
+SymbolicValue SymbolicOps::Pad(const SymbolicValue& x, const Shape& before, const Shape& after,
+                               double value) {
   Axes axes;
   SymbolicValue y = x;
   for (int axis = 0; axis < x.rank(); ++axis) {
@@ -265,7 +267,7 @@ SymbolicValue Algebra::Pad(const SymbolicValue& x, const Shape& before, const Sh
   });
 }
 
-SymbolicValue Algebra::Expand(const SymbolicValue& x, const Shape& shape) {
+SymbolicValue SymbolicOps::Expand(const SymbolicValue& x, const Shape& shape) {
   const Shape whole = BroadcastShape(x.shape, shape);
   if (x.is_constant()) return Gathered(x, whole, {0, FactorsOf(x.shape, whole)});
   Shape own = x.shape;
@@ -281,7 +283,7 @@ SymbolicValue Algebra::Expand(const SymbolicValue& x, const Shape& shape) {
   });
 }
 
-SymbolicValue Algebra::Apply(Function function, const SymbolicValue& x) {
+SymbolicValue SymbolicOps::Apply(Function function, const SymbolicValue& x) {
   if (x.is_constant())
     return Constant(x.shape, x.integer,
                     [&](int64_t i) { return ValueOf(function, (*x.values)[i]); });
@@ -290,8 +292,8 @@ SymbolicValue Algebra::Apply(Function function, const SymbolicValue& x) {
   return y;
 }
 
-SymbolicValue Algebra::Fold(const SymbolicValue& a, const SymbolicValue& b, bool integer,
-                            const std::function<double(double, double)>& function) {
+SymbolicValue SymbolicOps::Fold(const SymbolicValue& a, const SymbolicValue& b, bool integer,
+                                const std::function<double(double, double)>& function) {
   Require(a.is_constant() && b.is_constant(), "is supported only for constants");
   const SymbolicValue left = Expand(a, b.shape);
   const SymbolicValue right = Expand(b, a.shape);
@@ -300,8 +302,8 @@ SymbolicValue Algebra::Fold(const SymbolicValue& a, const SymbolicValue& b, bool
 }
 
 // With a single number it is a function, which needs no second operand.
-std::optional<SymbolicValue> Algebra::WithScalar(Arithmetic kind, const SymbolicValue& a,
-                                                 const SymbolicValue& b) {
+std::optional<SymbolicValue> SymbolicOps::WithScalar(Arithmetic kind, const SymbolicValue& a,
+                                                     const SymbolicValue& b) {
   if (!a.is_scalar() && !b.is_scalar()) return std::nullopt;
   const bool right = b.is_scalar();
   const auto number = static_cast<float>((right ? b : a).values->front());
@@ -317,7 +319,8 @@ std::optional<SymbolicValue> Algebra::WithScalar(Arithmetic kind, const Symbolic
   return Reshape(Apply(*function, right ? a : b), BroadcastShape(a.shape, b.shape));
 }
 
-SymbolicValue Algebra::Combine(Arithmetic kind, const SymbolicValue& a, const SymbolicValue& b) {
+SymbolicValue SymbolicOps::Combine(Arithmetic kind, const SymbolicValue& a,
+                                   const SymbolicValue& b) {
   const bool integer = kind == Arithmetic::kLess || kind == Arithmetic::kEqual ||
                        (a.integer && (b.integer || kind == Arithmetic::kKeep));
   if (a.is_constant() && b.is_constant()) {
@@ -328,13 +331,13 @@ SymbolicValue Algebra::Combine(Arithmetic kind, const SymbolicValue& a, const Sy
   if (std::optional<SymbolicValue> simple = WithScalar(kind, a, b)) return *std::move(simple);
   SymbolicValue y = {
       .shape = BroadcastShape(a.shape, b.shape), .integer = integer, .batch = CommonBatch({a, b})};
-  const bool merged = y.rank() > 0 && OwnShape(y)[0] == 1;
-  const Tensor left = Open(ForOneSample(a, y.batch), y.rank(), merged);
-  y.tensor = model::Combine(kind, left, Open(ForOneSample(b, y.batch), y.rank(), merged));
+  const bool merged = y.rank() > 0 && SampleShape(y)[0] == 1;
+  const Tensor left = AsTensor(ForOneSample(a, y.batch), y.rank(), merged);
+  y.tensor = model::Combine(kind, left, AsTensor(ForOneSample(b, y.batch), y.rank(), merged));
   return y;
 }
 
-SymbolicValue Algebra::MatMul(const SymbolicValue& a, const SymbolicValue& b) {
+SymbolicValue SymbolicOps::MatMul(const SymbolicValue& a, const SymbolicValue& b) {
   Require(a.rank() > 0 && b.rank() > 0, "cannot multiply by a scalar");
   if (a.rank() == 1 || b.rank() == 1) {
     const SymbolicValue y =
@@ -344,16 +347,16 @@ SymbolicValue Algebra::MatMul(const SymbolicValue& a, const SymbolicValue& b) {
     if (b.rank() == 1) shape.pop_back();
     return Reshape(y, shape);
   }
-  RequireApart(a, a.rank() - 1);
-  RequireApart(b, b.rank() - 2);
+  RequireNotBatchAxis(a, a.rank() - 1);
+  RequireNotBatchAxis(b, b.rank() - 2);
   SymbolicValue y = {.shape = BroadcastShape({a.shape.begin(), a.shape.end() - 2},
                                              {b.shape.begin(), b.shape.end() - 2}),
                      .batch = CommonBatch({a, b})};
   y.shape.insert(y.shape.end(), {a.shape[a.rank() - 2], b.shape.back()});
-  const bool merged = OwnShape(y)[0] == 1 && (y.rank() > 2 || !b.batch);
+  const bool merged = SampleShape(y)[0] == 1 && (y.rank() > 2 || !b.batch);
   const std::optional<BatchPlace> stacked = y.batch && y.batch->axis < -2 ? y.batch : std::nullopt;
-  const Tensor left = Open(ForOneSample(a, stacked), y.rank(), merged);
-  y.tensor = model::MatMul(left, Open(ForOneSample(b, stacked), y.rank(), merged));
+  const Tensor left = AsTensor(ForOneSample(a, stacked), y.rank(), merged);
+  y.tensor = model::MatMul(left, AsTensor(ForOneSample(b, stacked), y.rank(), merged));
   return y;
 }
 

@@ -36,10 +36,11 @@ struct SymbolicValue {
   std::optional<BatchPlace> batch;
 };
 
-// What can be done with data. Axes count from 0. Anything may throw a ShapeError.
-class Algebra {
+// Operations on symbolic values, with constant folding. Axes count from 0. Anything may throw a
+// ShapeError.
+class SymbolicOps {
  public:
-  Algebra(Network& network, int64_t file_batch) : network_(network), file_batch_(file_batch) {}
+  SymbolicOps(Network& network, int64_t file_batch) : network_(network), file_batch_(file_batch) {}
 
   Network& network() const { return network_; }
 
@@ -75,12 +76,12 @@ class Algebra {
   // For a weight, which must be the same for all samples.
   Tensor Shared(const SymbolicValue& x);
   // One sample's shape.
-  Shape OwnShape(const SymbolicValue& x) const;
+  Shape SampleShape(const SymbolicValue& x) const;
 
  private:
-  void RequireApart(const SymbolicValue& x, int axis) const;
+  void RequireNotBatchAxis(const SymbolicValue& x, int axis) const;
   // With this rank. The samples are the first axis if `merged`, and otherwise come before it.
-  Tensor Open(const SymbolicValue& x, int rank, bool merged);
+  Tensor AsTensor(const SymbolicValue& x, int rank, bool merged);
   // Cuts what was made for the file's whole batch down to one sample's.
   SymbolicValue ForOneSample(const SymbolicValue& x, const std::optional<BatchPlace>& batch);
   SymbolicValue Gathered(const SymbolicValue& x, Shape shape, const Layout& layout);

@@ -16,19 +16,19 @@ Tensor ChannelNorm(const Module& module, const Tensor& x) {
   return Permute(module.LayerNorm(Permute(x, {0, 2, 3, 1})), {0, 3, 1, 2});
 }
 
-Tensor Block(const Module& module, const Tensor& x, double dropped) {
+Tensor Block(const Module& module, const Tensor& x, double drop_path) {
   const Module block = module / "block";
-  const Tensor scale = module.Parameter("layer_scale", {x[1], 1, 1}, Start::Filled(1e-6));
+  const Tensor scale = module.Parameter("layer_scale", {x[1], 1, 1}, Init::Filled(1e-6));
   Tensor y = (block / 0).Conv2d(x, {.channels = x[1], .kernel = 7, .groups = x[1], .bias = true});
   y = FeedForward(block, (block / 2).LayerNorm(Permute(y, {0, 2, 3, 1})), 3, 5);
   module.Enter();
-  return StochasticDepth(Permute(y, {0, 3, 1, 2}) * scale, dropped) + x;
+  return StochasticDepth(Permute(y, {0, 3, 1, 2}) * scale, drop_path) + x;
 }
 
 Tensor Build(const Design& design, const Module& top, const Tensor& images, int64_t classes) {
-  Style style = kTransformer;
-  style.layer_norm_epsilon = 1e-6;
-  const Module root = top.With(style);
+  LayerOptions options = kTransformer;
+  options.layer_norm_epsilon = 1e-6;
+  const Module root = top.With(options);
   const Module features = root / "features";
   Tensor x = ChannelNorm(features / "0.1",
                          (features / "0.0").Conv2d(images, {design.width, 4, 4, 1, 0, true}));
@@ -37,7 +37,7 @@ Tensor Build(const Design& design, const Module& top, const Tensor& images, int6
     if (stage > 0) x = (down / 1).Conv2d(ChannelNorm(down / 0, x), {2 * x[1], 2, 2, 1, 0, true});
     for (int i = 0; i < (stage == 2 ? design.third_depth : 3); ++i) {
       x = Block(features / (2 * stage + 1) / i, x,
-                design.stochastic_depth * Depth(done++, design.third_depth + 8));
+                design.stochastic_depth * Fraction(done++, design.third_depth + 8));
     }
   }
   return (root / "classifier.2")

@@ -18,7 +18,7 @@ Tensor NormThenConv(const Module& module, std::string_view suffix, const Tensor&
 }
 
 Tensor Build(const Design& design, const Module& top, const Tensor& images, int64_t classes) {
-  const Module root = top.With({.conv = kHeByFanIn, .linear_bias = kZeros});
+  const Module root = top.With({.conv = kKaimingFanIn, .linear_bias = kZeros});
   const Module features = root / "features";
   Tensor x = (features / "conv0").Conv2d(images, {2 * design.growth, 7, 2});
   x = (features / "pool0").MaxPool2d(Relu((features / "norm0").BatchNorm(x)), 3, 2, 1);

@@ -45,7 +45,7 @@ Tensor Block(const Module& block, const Tensor& x, const Stage& stage, int64_t s
 
 Tensor Build(const Design& design, const Module& top, const Tensor& images, int64_t classes) {
   const Module root = top.With(
-      {kHeByFanOut, kZeros, {1, Start::Fan::kOut}, kZeros, design.epsilon, design.momentum});
+      {kKaimingFanOut, kZeros, {1, Init::Fan::kOut}, kZeros, design.epsilon, design.momentum});
   const Module features = root / "features";
   int64_t blocks = 0;
   for (const Stage& stage : design.stages) blocks += stage.repeats;
@@ -56,7 +56,7 @@ Tensor Build(const Design& design, const Module& top, const Tensor& images, int6
     for (int64_t i = 0; i < stage.repeats; ++i, ++done) {
       const int64_t stride = i == 0 ? stage.stride : 1;
       const Tensor y = Block(features / layer / i / "block", x, stage, stride);
-      x = stride == 1 && y[1] == x[1] ? StochasticDepth(y, 0.2 * Depth(done, blocks)) + x : y;
+      x = stride == 1 && y[1] == x[1] ? StochasticDepth(y, 0.2 * Fraction(done, blocks)) + x : y;
     }
     ++layer;
   }

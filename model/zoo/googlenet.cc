@@ -41,7 +41,7 @@ void AddAuxiliary(const Module& module, const Tensor& x, int64_t classes) {
 
 Tensor Build(const Module& top, const Tensor& images, int64_t classes) {
   const Module root = top.With(
-      {.conv = Start::Normal(0.01), .linear = Start::Normal(0.01), .batch_norm_epsilon = 1e-3});
+      {.conv = Init::Normal(0.01), .linear = Init::Normal(0.01), .batch_norm_epsilon = 1e-3});
   const auto pool = [&](const char* name, const Tensor& x, int64_t kernel) {
     return (root / name).MaxPool2d(x, kernel, 2, 0, /*ceil_mode=*/true);
   };

@@ -14,10 +14,8 @@ constexpr Window kHalving = {{3, 3}, {2, 2}};
 constexpr Window kWide = Same(1, 7);
 constexpr Window kTall = Same(7, 1);
 
-Style Starting(double deviation) {
-  return {.conv = Start::Normal(deviation),
-          .linear = Start::Normal(deviation),
-          .batch_norm_epsilon = 1e-3};
+LayerOptions NormalInit(double stddev) {
+  return {.conv = Init::Normal(stddev), .linear = Init::Normal(stddev), .batch_norm_epsilon = 1e-3};
 }
 
 // Convolutions named `name`_1, `name`_2 and so on.
@@ -81,17 +79,18 @@ void AddAuxiliary(const Module& module, const Tensor& x, int64_t classes) {
   if (!module.training()) return;
   Require(x[2] >= 17 && x[3] >= 17,
           "inception_v3's auxiliary head needs images of at least 299x299");
-  // torchvision means this one to start at 0.01, but its wrapper hides that from the convolution.
+  // torchvision means this one to have a standard deviation of 0.01, but its wrapper hides that
+  // from the convolution.
   const Tensor y =
       BasicConv(module / "conv1",
                 BasicConv(module / "conv0", AvgPool2d(x, {{{5, 5}, {3, 3}}}), 128), 768, {{5, 5}});
   module.Auxiliary(
-      (module / "fc").With(Starting(0.001)).AsHead().Linear(Flatten(GlobalAverage(y)), classes),
+      (module / "fc").With(NormalInit(0.001)).AsHead().Linear(Flatten(GlobalAverage(y)), classes),
       0.4F);
 }
 
 Tensor Build(const Module& top, const Tensor& images, int64_t classes) {
-  const Module root = top.With(Starting(0.1));
+  const Module root = top.With(NormalInit(0.1));
   Tensor x = BasicConv(root / "Conv2d_1a_3x3", images, 32, kHalving);
   x = BasicConv(root / "Conv2d_2a_3x3", x, 32, kValid);
   x = (root / "maxpool1").MaxPool2d(BasicConv(root / "Conv2d_2b_3x3", x, 64, Same(3, 3)), 3, 2);

@@ -15,8 +15,8 @@ struct Stack {
 };
 
 Tensor Build(double width, const Module& top, const Tensor& images, int64_t classes) {
-  const Module root = top.With({.conv = kHeByFanOut,
-                                .linear = {3, Start::Fan::kOut},
+  const Module root = top.With({.conv = kKaimingFanOut,
+                                .linear = {3, Init::Fan::kOut},
                                 .linear_bias = kZeros,
                                 .momentum = 1 - 0.9997});
   const Module layers = root / "layers";

@@ -42,26 +42,26 @@ struct Bottleneck {
   int64_t kernel;
   int64_t expanded;
   int64_t channels;
-  bool excites;
+  bool use_se;
   Function activation;
   int64_t stride;
 };
 
 Tensor BuildV3(const std::vector<Bottleneck>& rows, int64_t hidden, const Module& top,
                const Tensor& images, int64_t classes) {
-  Style style = kConvolutional;
-  style.batch_norm_epsilon = 1e-3;
-  style.momentum = 0.01;
-  const Module root = top.With(style);
+  LayerOptions options = kConvolutional;
+  options.batch_norm_epsilon = 1e-3;
+  options.momentum = 0.01;
+  const Module root = top.With(options);
   const Module features = root / "features";
   Tensor x = ConvNorm(features / 0, images, {16, 3, 2}, kHardSwish);
   int layer = 1;
-  for (const auto& [kernel, expanded, channels, excites, activation, stride] : rows) {
+  for (const auto& [kernel, expanded, channels, use_se, activation, stride] : rows) {
     const Module block = features / layer++ / "block";
     int part = 0;
     Tensor y = expanded != x[1] ? ConvNorm(block / part++, x, {expanded}, activation) : x;
     y = ConvNorm(block / part++, y, {expanded, kernel, stride, expanded}, activation);
-    if (excites)
+    if (use_se)
       y = SqueezeExcite(block / part++, y, RoundChannels(static_cast<double>(expanded) / 4), kRelu,
                         kHardSigmoid);
     y = ConvNorm(block / part, y, {channels}, kIdentity);

@@ -31,9 +31,10 @@ Family VisionTransformer();
 Entry Mlp(const v1::ModelSpec& model);
 Entry UNet(const v1::ModelSpec& model);
 
-// He's start for convolutions, a small one for linear layers, and no bias at first.
-inline constexpr Style kConvolutional = {kHeByFanOut, kZeros, Start::Normal(0.01), kZeros};
-inline constexpr Style kTransformer = {Start::Normal(0.02), kZeros, Start::Normal(0.02), kZeros};
+// Kaiming initialisation for convolutions, small weights for linear layers, and biases of zero.
+inline constexpr LayerOptions kConvolutional = {kKaimingFanOut, kZeros, Init::Normal(0.01), kZeros};
+inline constexpr LayerOptions kTransformer = {Init::Normal(0.02), kZeros, Init::Normal(0.02),
+                                              kZeros};
 
 // The nearest multiple of `unit` that loses at most a tenth.
 int64_t RoundChannels(double channels, int64_t unit = 8);
@@ -58,8 +59,7 @@ std::vector<int64_t> RelativePositions(int64_t side);
 // From a table with a row for each offset, to [1, heads, pixels, pixels].
 Tensor RelativeBias(const Tensor& table, int64_t side);
 
-// The share of the way that block `index` lies through `count` of them.
-inline double Depth(int64_t index, int64_t count) {
+inline double Fraction(int64_t index, int64_t count) {
   return static_cast<double>(index) / static_cast<double>(count);
 }
 

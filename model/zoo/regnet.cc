@@ -6,30 +6,30 @@ namespace lockstep::model::zoo {
 namespace regnet {
 namespace {
 
-// Each stage's, as the paper's rule gives them.
+// The sizes of the four stages, as the paper's rule gives them.
 struct Design {
   std::array<int, 4> depths;
   std::array<int64_t, 4> widths;
   int64_t group_width;
 };
 
-Tensor Build(const Design& design, bool excites, const Module& top, const Tensor& images,
+Tensor Build(const Design& design, bool use_se, const Module& top, const Tensor& images,
              int64_t classes) {
-  Style style = kConvolutional;
-  style.conv_bias = kTorchDefault;
-  const Module root = top.With(style);
+  LayerOptions options = kConvolutional;
+  options.conv_bias = kTorchDefault;
+  const Module root = top.With(options);
   Tensor x = ConvNorm(root / "stem", images, {32, 3, 2}, kRelu);
   for (int stage = 0; stage < 4; ++stage) {
     const int64_t width = design.widths[stage];
     for (int i = 0; i < design.depths[stage]; ++i) {
       const Module block =
           root / absl::StrCat("trunk_output.block", stage + 1, ".block", stage + 1, "-", i);
-      const Tensor around = i == 0 ? ConvNorm(block / "proj", x, {width, 1, 2}, kIdentity) : x;
+      const Tensor shortcut = i == 0 ? ConvNorm(block / "proj", x, {width, 1, 2}, kIdentity) : x;
       Tensor y = ConvNorm(block / "f.a", x, {width}, kRelu);
       y = ConvNorm(block / "f.b", y, {width, 3, i == 0 ? 2 : 1, CeilDiv(width, design.group_width)},
                    kRelu);
-      if (excites) y = SqueezeExcite(block / "f.se", y, x[1] / 4, kRelu);
-      x = Relu(ConvNorm(block / "f.c", y, {width}, kIdentity) + around);
+      if (use_se) y = SqueezeExcite(block / "f.se", y, x[1] / 4, kRelu);
+      x = Relu(ConvNorm(block / "f.c", y, {width}, kIdentity) + shortcut);
     }
   }
   return (root / "fc").AsHead().Linear(Flatten(GlobalAverage(x)), classes);

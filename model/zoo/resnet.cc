@@ -26,15 +26,15 @@ Tensor Block(const Design& design, const Module& block, const Tensor& x, int64_t
     y = (block / absl::StrCat("conv", i + 1)).Conv2d(i > 0 ? Relu(y) : y, convs[i]);
     y = (block / absl::StrCat("bn", i + 1)).BatchNorm(y);
   }
-  const Tensor around = stride != 1 || x[1] != y[1]
-                            ? ConvNorm(block / "downsample", x, {y[1], 1, stride}, kIdentity)
-                            : x;
+  const Tensor shortcut = stride != 1 || x[1] != y[1]
+                              ? ConvNorm(block / "downsample", x, {y[1], 1, stride}, kIdentity)
+                              : x;
   block.Enter();
-  return Relu(y + around);
+  return Relu(y + shortcut);
 }
 
 std::vector<Tensor> Features(const Design& design, const Module& top, const Tensor& images) {
-  const Module root = top.With({kHeByFanOut});
+  const Module root = top.With({kKaimingFanOut});
   std::vector features = {
       Relu((root / "bn1").BatchNorm((root / "conv1").Conv2d(images, {64, 7, 2})))};
   Tensor x = (root / "maxpool").MaxPool2d(features[0], 3, 2, 1);

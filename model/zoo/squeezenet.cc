@@ -23,14 +23,14 @@ Tensor Fire(const Module& module, const Tensor& x, int64_t squeezed) {
 }
 
 Tensor Build(const Design& design, const Module& root, const Tensor& images, int64_t classes) {
-  const Module features = (root / "features").With({{6, Start::Fan::kIn}, kZeros});
+  const Module features = (root / "features").With({{6, Init::Fan::kIn}, kZeros});
   Tensor x = Relu((features / 0).Conv2d(images, design.stem));
   for (int fire = 0, layer = 2; fire < 8; ++fire) {
     if (std::ranges::count(design.pooled, fire) > 0)
       x = (features / layer++).MaxPool2d(x, 3, 2, 0, /*ceil_mode=*/true);
     x = Fire(features / layer++, x, int64_t{16} * (fire / 2 + 1));
   }
-  const Module head = (root / "classifier" / 1).With({Start::Normal(0.01), kZeros}).AsHead();
+  const Module head = (root / "classifier" / 1).With({Init::Normal(0.01), kZeros}).AsHead();
   return Flatten(
       GlobalAverage(Relu(head.Conv2d(Dropout(x, 0.5), {.channels = classes, .bias = true}))));
 }

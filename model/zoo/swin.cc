@@ -21,8 +21,9 @@ struct Design {
   int64_t window() const { return v2 ? 8 : 7; }
 };
 
-// [windows, 1, pixels, pixels]. It parts the pixels that only the roll has brought together.
-Tensor RollMask(const Tensor& beside, Extent image, Extent shift, int64_t side) {
+// [windows, 1, pixels, pixels]. It masks attention between pixels that are neighbours only because
+// of the cyclic shift.
+Tensor RollMask(const Tensor& like, Extent image, Extent shift, int64_t side) {
   const int64_t across = image.width / side;
   const int64_t pixels = side * side;
   const auto region = [&](int64_t window, int64_t pixel) {
@@ -34,23 +35,24 @@ Tensor RollMask(const Tensor& beside, Extent image, Extent shift, int64_t side) 
     const int64_t window = i / pixels / pixels;
     if (region(window, i / pixels % pixels) != region(window, i % pixels)) mask[i] = -100;
   }
-  return Constant(beside, {image.area() / pixels, 1, pixels, pixels}, std::move(mask));
+  return Constant(like, {image.area() / pixels, 1, pixels, pixels}, std::move(mask));
 }
 
 // V2 learns the bias as a function of the offsets, on a logarithmic scale.
-Tensor ContinuousBias(const Module& module, const Tensor& beside, int64_t heads, int64_t side) {
+Tensor ContinuousBias(const Module& module, const Tensor& like, int64_t heads, int64_t side) {
   const int64_t span = 2 * side - 1;
   std::vector<float> offsets;
   for (int64_t i = 0; i < span * span; ++i) {
     for (const int64_t steps : {i / span - side + 1, i % span - side + 1}) {
-      const double offset = 8 * Depth(steps, side - 1);
+      const double offset = 8 * Fraction(steps, side - 1);
       offsets.push_back(static_cast<float>(
           std::copysign(portable::Log(std::abs(offset) + 1), offset) / portable::Log(8)));
     }
   }
-  module.Fixed({.name = "relative_coords_table", .shape = {1, span, span, 2}, .floats = offsets});
+  module.RegisterBuffer(
+      {.name = "relative_coords_table", .shape = {1, span, span, 2}, .floats = offsets});
   const Tensor hidden =
-      Relu((module / "cpb_mlp.0").Linear(Constant(beside, {span * span, 2}, offsets), 512));
+      Relu((module / "cpb_mlp.0").Linear(Constant(like, {span * span, 2}, offsets), 512));
   return RelativeBias(
       Apply(kSigmoid, (module / "cpb_mlp.2").Linear(hidden, heads, /*bias=*/false)) * 16, side);
 }
@@ -59,12 +61,12 @@ Tensor ContinuousBias(const Module& module, const Tensor& beside, int64_t heads,
 Tensor CosineProjection(const Module& module, const Tensor& windows, int64_t heads) {
   const int64_t width = windows[2];
   const Tensor logarithm =
-      module.Parameter("logit_scale", {heads, 1, 1}, Start::Filled(std::numbers::ln10));
+      module.Parameter("logit_scale", {heads, 1, 1}, Init::Filled(std::numbers::ln10));
   const Tensor factor =
       Apply({Function::Kind::kExp},
             Apply({Function::Kind::kClip, -INFINITY, 2 * std::numbers::ln10_v<float>}, logarithm));
   const Tensor weight =
-      (module / "qkv").Parameter("weight", {3 * width, width}, module.style().linear);
+      (module / "qkv").Parameter("weight", {3 * width, width}, module.options().linear);
   const Tensor bias = (module / "qkv").Parameter("bias", {3 * width}, kZeros);
   const Tensor kept =
       Reshape(Reshape(bias, {3, width}) * Constant(bias, {3, 1}, {1, 0, 1}), {3 * width});
@@ -89,11 +91,12 @@ Tensor WindowAttention(const Design& design, const Module& module, const Tensor&
   const Extent grid = {image.height / side, image.width / side};
   const Extent shift = {shifted && grid.height > 1 ? side / 2 : 0,
                         shifted && grid.width > 1 ? side / 2 : 0};
-  module.Fixed({"relative_position_index", {side * side * side * side}, RelativePositions(side)});
+  module.RegisterBuffer(
+      {"relative_position_index", {side * side * side * side}, RelativePositions(side)});
   Tensor bias = design.v2 ? ContinuousBias(module, x, heads, side)
                           : RelativeBias(module.Parameter("relative_position_bias_table",
                                                           {(2 * side - 1) * (2 * side - 1), heads},
-                                                          Start::Normal(0.02)),
+                                                          Init::Normal(0.02)),
                                          side);
   if (shift != Extent{0, 0}) bias = bias + RollMask(x, image, shift, side);
 
@@ -113,11 +116,11 @@ Tensor WindowAttention(const Design& design, const Module& module, const Tensor&
   return Slice(Slice(y, 1, 0, x[1]), 2, 0, x[2]);
 }
 
-Tensor Block(const Design& design, const Module& module, Tensor x, bool shifted, double dropped) {
+Tensor Block(const Design& design, const Module& module, Tensor x, bool shifted, double drop_path) {
   // V1 normalises what goes into a branch, and V2 what comes out.
   const auto add = [&](const Module& norm, const auto& branch) {
-    x = x +
-        StochasticDepth(design.v2 ? norm.LayerNorm(branch(x)) : branch(norm.LayerNorm(x)), dropped);
+    x = x + StochasticDepth(design.v2 ? norm.LayerNorm(branch(x)) : branch(norm.LayerNorm(x)),
+                            drop_path);
   };
   add(module / "norm1",
       [&](const Tensor& y) { return WindowAttention(design, module / "attn", y, shifted); });
@@ -137,7 +140,7 @@ Tensor MergePatches(const Design& design, const Module& module, const Tensor& x)
 }
 
 Tensor Build(const Design& design, const Module& top, const Tensor& images, int64_t classes) {
-  const Module root = top.With({.linear = Start::Normal(0.02), .linear_bias = kZeros});
+  const Module root = top.With({.linear = Init::Normal(0.02), .linear_bias = kZeros});
   const Module features = root / "features";
   Tensor x =
       (features / "0.2")
@@ -147,7 +150,7 @@ Tensor Build(const Design& design, const Module& top, const Tensor& images, int6
     if (stage > 0) x = MergePatches(design, features / (int64_t{2} * stage), x);
     for (int i = 0; i < (stage == 2 ? design.third_depth : 2); ++i) {
       x = Block(design, features / (2 * stage + 1) / i, x, i % 2 == 1,
-                design.stochastic_depth * Depth(done++, design.third_depth + 5));
+                design.stochastic_depth * Fraction(done++, design.third_depth + 5));
     }
   }
   return (root / "head")

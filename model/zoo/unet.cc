@@ -8,7 +8,7 @@ namespace unet {
 namespace {
 
 constexpr char kHead[] = "segmentation_head.0";
-constexpr Style kStyle = {kHeByFanIn, kZeros};
+constexpr LayerOptions kOptions = {kKaimingFanIn, kZeros};
 
 Tensor DoubleConv(const Module& block, const Tensor& x, int64_t width) {
   return ConvNorm(block / "conv2", ConvNorm(block / "conv1", x, {width, 3}, kRelu), {width, 3},
@@ -25,9 +25,9 @@ Tensor Upsample(Tensor x, const Tensor& level) {
   return x;
 }
 
-Tensor Rise(const Module& block, const Tensor& x, const Tensor& skipped, int64_t width) {
+Tensor DecoderBlock(const Module& block, const Tensor& x, const Tensor& skip, int64_t width) {
   block.Enter();
-  return DoubleConv(block, Concat({Upsample(x, skipped), skipped}, 1), width);
+  return DoubleConv(block, Concat({Upsample(x, skip), skip}, 1), width);
 }
 
 Tensor Logits(const Module& root, const Tensor& x, int64_t classes) {
@@ -35,7 +35,7 @@ Tensor Logits(const Module& root, const Tensor& x, int64_t classes) {
 }
 
 Tensor Build(const v1::ModelSpec& model, const Module& top, Tensor x, int64_t classes) {
-  const Module root = top.With(kStyle);
+  const Module root = top.With(kOptions);
   std::vector<Tensor> levels;
   for (int i = 0; i < model.widths_size(); ++i) {
     const Module block = root / "encoder" / i;
@@ -43,8 +43,8 @@ Tensor Build(const v1::ModelSpec& model, const Module& top, Tensor x, int64_t cl
     x = levels.emplace_back(DoubleConv(block, x, model.widths(i)));
   }
   for (size_t i = 1; i < levels.size(); ++i) {
-    const Tensor& skipped = levels[levels.size() - 1 - i];
-    x = Rise(root / "decoder.blocks" / static_cast<int64_t>(i - 1), x, skipped, skipped[1]);
+    const Tensor& skip = levels[levels.size() - 1 - i];
+    x = DecoderBlock(root / "decoder.blocks" / static_cast<int64_t>(i - 1), x, skip, skip[1]);
   }
   return Logits(top, x, classes);
 }
@@ -53,9 +53,9 @@ Tensor BuildOnEncoder(const v1::ModelSpec& model, const Module& root, const Tens
                       int64_t classes) {
   Require(model.widths().empty(), "unet takes widths or an encoder, but not both");
   const std::vector<Tensor> levels = Classifier(model.encoder()).features(root / "encoder", images);
-  const Module blocks = (root / "decoder.blocks").With(kStyle).AsNew();
+  const Module blocks = (root / "decoder.blocks").With(kOptions).AsNew();
   Tensor x = levels[4];
-  for (int i = 0; i < 4; ++i) x = Rise(blocks / i, x, levels[3 - i], 256 >> i);
+  for (int i = 0; i < 4; ++i) x = DecoderBlock(blocks / i, x, levels[3 - i], 256 >> i);
   (blocks / 4).Enter();
   return Logits(root, DoubleConv(blocks / 4, Upsample(x, images), 16), classes);
 }

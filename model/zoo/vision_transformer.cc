@@ -18,10 +18,10 @@ Tensor Build(const Design& design, const Module& top, const Tensor& images, int6
   Require(images[2] % patch == 0 && images[3] % patch == 0,
           "needs images whose sides are multiples of ", patch, ", but they are ", images[2], "x",
           images[3]);
-  const Module root = top.With({.conv = {1, Start::Fan::kIn, true},
+  const Module root = top.With({.conv = {1, Init::Fan::kIn, true},
                                 .conv_bias = kZeros,
                                 .linear = kXavierUniform,
-                                .linear_bias = Start::Normal(1e-6),
+                                .linear_bias = Init::Normal(1e-6),
                                 .layer_norm_epsilon = 1e-6});
   const Module encoder = root / "encoder";
   const Tensor token =
@@ -30,7 +30,7 @@ Tensor Build(const Design& design, const Module& top, const Tensor& images, int6
       {token, Transpose(Flatten(
                   (root / "conv_proj").Conv2d(images, {width, patch, patch, 1, 0, true}), 2))},
       1);
-  x = x + encoder.Parameter("pos_embedding", {1, x[1], width}, Start::Normal(0.02));
+  x = x + encoder.Parameter("pos_embedding", {1, x[1], width}, Init::Normal(0.02));
   for (int i = 0; i < layers; ++i) {
     const Module layer = encoder / absl::StrCat("layers.encoder_layer_", i);
     Tensor attended =

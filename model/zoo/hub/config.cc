@@ -94,7 +94,8 @@ std::string ChooseSize(Settings& from, const std::vector<std::pair<std::string, 
   throw ShapeError(absl::StrJoin(fewest, "; "), " as in ", nearest, ", the zoo's nearest model");
 }
 
-// The models were published with 1e-6, which the zoo has. transformers' default stands for it.
+// The zoo computes with 1e-6, as published. transformers' default of 1e-12 is accepted too, because
+// nearly every repository has it; docs/models.md lists this difference.
 void ExpectPublishedEpsilon(Settings& from) {
   const double epsilon = from.Take("layer_norm_eps", 1e-12);
   Require(epsilon == 1e-6 || epsilon == 1e-12, "layer_norm_eps: ", epsilon,
@@ -175,8 +176,8 @@ std::string ReadSwin(Settings& from) {
                     {{"swin_t", sizes(3, 6)}, {"swin_s", sizes(3, 18)}, {"swin_b", sizes(4, 18)}});
 }
 
-// Of other heads, of the first weights, derived from other keys, or unread. Stochastic depth is the
-// zoo's own.
+// These concern other heads or the initialisation, follow from other keys, or are not read by
+// transformers either. Stochastic depth keeps torchvision's rate.
 constexpr std::string_view kIgnoredImageKeys =
     "id2label problem_type image_size initializer_range encoder_stride pooler_act "
     "pooler_output_size out_features out_indices stage_names hidden_size num_layers path_norm "

@@ -11,10 +11,10 @@ struct Names {
   const char* query;
   const char* key;
   const char* value;
-  const char* mix;
+  const char* attention_output;
   const char* attention_norm;
-  const char* widen;
-  const char* narrow;
+  const char* intermediate;
+  const char* output;
   const char* output_norm;
 };
 
@@ -33,7 +33,8 @@ Tensor Embed(const Module& module, const v1::Transformer& config, const Text& te
                          config, text.tokens);
   const int64_t rows = config.max_position_embeddings();
   const Tensor positions = EmbeddingTable(module / "position_embeddings", config, rows);
-  x = x + Rows(Slice(positions, 0, rows - ContextOf(config), ContextOf(config)), text.positions);
+  x = x +
+      SelectRows(Slice(positions, 0, rows - ContextOf(config), ContextOf(config)), text.positions);
   if (!IsDistilled(config))
     x = x +
         Slice(EmbeddingTable(module / "token_type_embeddings", config, config.type_vocab_size()), 0,
@@ -56,15 +57,15 @@ Tensor Layer(const Module& layer, const v1::Transformer& config, const Tensor& r
     const Tensor values = project(names.value, x);
     layer.Enter();
     const Tensor mixed = Attend(config, queries, keys, values, spans);
-    return Dropout((layer / names.mix).Linear(mixed, x[1]),
+    return Dropout((layer / names.attention_output).Linear(mixed, x[1]),
                    IsDistilled(config) ? 0 : config.hidden_dropout());
   }();
   const Tensor x = (layer / names.attention_norm).LayerNorm(rows + attended);
   const Tensor fed = [&] {
     const Autocast autocast(*all.network);
-    const Tensor wide =
-        Apply(ActivationOf(config), (layer / names.widen).Linear(x, config.intermediate_size()));
-    return Dropout((layer / names.narrow).Linear(wide, x[1]), config.hidden_dropout());
+    const Tensor wide = Apply(ActivationOf(config),
+                              (layer / names.intermediate).Linear(x, config.intermediate_size()));
+    return Dropout((layer / names.output).Linear(wide, x[1]), config.hidden_dropout());
   }();
   return (layer / names.output_norm).LayerNorm(x + fed);
 }
@@ -74,7 +75,7 @@ Tensor Layer(const Module& layer, const v1::Transformer& config, const Tensor& r
 Tensor Bert(const Module& root, const v1::Transformer& config, const Text& text,
             const Tensor& starts, int64_t classes) {
   const bool is_roberta = config.model_type().ends_with("roberta");
-  const Module model = Styled(root, config);
+  const Module model = WithConfig(root, config);
   const Module body = model / (is_roberta ? "roberta" : config.model_type());
   const Module layers = body / (IsDistilled(config) ? kDistilled : kBert).layers;
   Tensor x = Embed(body / "embeddings", config, text);
@@ -83,9 +84,9 @@ Tensor Bert(const Module& root, const v1::Transformer& config, const Text& text,
   // The head reads only each sample's first token, so the last layer computes no other.
   Network& network = *x.network;
   network.SetDtype(ops::DType::kI32);
-  const Tensor spans = Rows(text.spans.rows, starts);
+  const Tensor spans = SelectRows(text.spans.rows, starts);
   network.SetDtype(ops::DType::kF32);
-  x = Layer(layers / last, config, Rows(x, starts), x, {spans});
+  x = Layer(layers / last, config, SelectRows(x, starts), x, {spans});
 
   const Autocast autocast(network);
   if (is_roberta) x = Dropout(x, config.classifier_dropout());

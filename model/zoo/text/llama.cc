@@ -9,7 +9,7 @@
 namespace lockstep::model::zoo {
 namespace {
 
-// Llama 3 slows only the waves that are long beside the context that it first learnt.
+// Llama 3 lowers only the frequencies whose wavelength is long compared with its original context.
 double Scaled(double frequency, const v1::RopeScaling& scaling) {
   if (scaling.kind() == "linear") return frequency / scaling.factor();
   const double waves =
@@ -21,7 +21,7 @@ double Scaled(double frequency, const v1::RopeScaling& scaling) {
 }
 
 // Each token's cosines, and then its sines.
-Tensor Turns(const v1::Transformer& config, const Tensor& positions) {
+Tensor RotaryCosSin(const v1::Transformer& config, const Tensor& positions) {
   std::vector<float> frequencies;
   for (int i = 0; i < config.head_dim(); i += 2) {
     const double plain = portable::Exp(-portable::Log(config.rope_theta()) * i / config.head_dim());
@@ -36,12 +36,12 @@ Tensor Turns(const v1::Transformer& config, const Tensor& positions) {
 }
 
 Tensor Norm(const Module& module, const Tensor& x) {
-  return RmsNorm(x, module.Parameter("weight", {x[-1]}, Start::Filled(1)),
-                 module.style().layer_norm_epsilon);
+  return RmsNorm(x, module.Parameter("weight", {x[-1]}, Init::Filled(1)),
+                 module.options().layer_norm_epsilon);
 }
 
 Tensor LlamaAttention(const Module& module, const v1::Transformer& config, int layer,
-                      const Tensor& input, const Text& text, const Tensor& turns) {
+                      const Tensor& input, const Text& text, const Tensor& cos_sin) {
   const Autocast autocast(*input.network);
   const Tensor x = autocast(input);
   const auto project = [&](const std::string& letter, int64_t heads) {
@@ -50,7 +50,7 @@ Tensor LlamaAttention(const Module& module, const v1::Transformer& config, int l
                        {x[0], heads, -1});
     if (letter == "v") return y;
     if (config.model_type() == "qwen3") y = Norm(module / (letter + "_norm"), y);
-    return std::ranges::count(config.layers_without_rope(), layer) > 0 ? y : Rotate(y, turns);
+    return std::ranges::count(config.layers_without_rope(), layer) > 0 ? y : Rotate(y, cos_sin);
   };
   const Tensor queries = project("q", config.num_attention_heads());
   const Tensor keys = project("k", config.num_key_value_heads());
@@ -76,15 +76,15 @@ Tensor LlamaMlp(const Module& module, const v1::Transformer& config, const Tenso
 
 Decoded Llama(const Module& root, const v1::Transformer& config, const Text& text) {
   Require(config.has_rope_theta(), "needs rope_theta");
-  const Module model = Styled(root, config);
+  const Module model = WithConfig(root, config);
   const Module body = model / "model";
   const Tensor table = EmbeddingTable(body / "embed_tokens", config, config.vocab_size());
   Tensor x = EmbedTokens(table, config, text.tokens);
-  const Tensor turns = Turns(config, text.positions);
+  const Tensor cos_sin = RotaryCosSin(config, text.positions);
   for (int i = 0; i < config.num_hidden_layers(); ++i) {
     const Module block = body / "layers" / i;
     x = x + LlamaAttention(block / "self_attn", config, i, Norm(block / "input_layernorm", x), text,
-                           turns);
+                           cos_sin);
     x = x + LlamaMlp(block / "mlp", config, Norm(block / "post_attention_layernorm", x));
   }
   return {Norm(body / "norm", x), HeadWeight(model, config, table)};

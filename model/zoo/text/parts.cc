@@ -5,8 +5,8 @@
 
 namespace lockstep::model::zoo {
 
-Module Styled(const Module& root, const v1::Transformer& config) {
-  return root.With({.linear = Start::Normal(config.initializer_range()),
+Module WithConfig(const Module& root, const v1::Transformer& config) {
+  return root.With({.linear = Init::Normal(config.initializer_range()),
                     .linear_bias = kZeros,
                     .layer_norm_epsilon = config.norm_eps()});
 }
@@ -18,17 +18,17 @@ Function ActivationOf(const v1::Transformer& config) {
 }
 
 Tensor EmbeddingTable(const Module& module, const v1::Transformer& config, int64_t rows) {
-  return module.Parameter("weight", {rows, config.hidden_size()}, module.style().linear);
+  return module.Parameter("weight", {rows, config.hidden_size()}, module.options().linear);
 }
 
-Tensor Rows(const Tensor& matrix, const Tensor& indices) {
+Tensor SelectRows(const Tensor& matrix, const Tensor& indices) {
   const Tensor found =
       Gather(Reshape(matrix, {1, matrix[0], matrix[1]}), Reshape(indices, {1, -1, 1}));
   return Reshape(found, {indices[0], matrix[1]});
 }
 
 Tensor EmbedTokens(const Tensor& table, const v1::Transformer& config, const Tensor& tokens) {
-  Tensor rows = Rows(table, tokens);
+  Tensor rows = SelectRows(table, tokens);
   Network& network = *table.network;
   if (!config.has_pad_token_id() || !network.training() ||
       !network.DeclarationOf(table).tensor.trained)
@@ -39,7 +39,7 @@ Tensor EmbedTokens(const Tensor& table, const v1::Transformer& config, const Ten
   const Tensor is_padding =
       Combine(Arithmetic::kEqual, numbers,
               Constant(rows, {1, 1}, {static_cast<float>(config.pad_token_id())}));
-  // The difference is 0, and takes the gradient back.
+  // The difference is 0, but its gradient cancels that of the padding token's rows.
   return rows + (Detach(rows) - rows) * is_padding;
 }
 

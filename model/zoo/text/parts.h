@@ -27,12 +27,12 @@ class Autocast {
 };
 
 // With transformers' initialisation, and the configuration's epsilon.
-Module Styled(const Module& root, const v1::Transformer& config);
+Module WithConfig(const Module& root, const v1::Transformer& config);
 
 Function ActivationOf(const v1::Transformer& config);
 
 Tensor EmbeddingTable(const Module& module, const v1::Transformer& config, int64_t rows);
-Tensor Rows(const Tensor& matrix, const Tensor& indices);
+Tensor SelectRows(const Tensor& matrix, const Tensor& indices);
 // The same, but as in nn.Embedding the padding token's row gets no gradient.
 Tensor EmbedTokens(const Tensor& table, const v1::Transformer& config, const Tensor& tokens);
 // A decoder's head: its own, or the table of its tokens.
