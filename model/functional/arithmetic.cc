@@ -158,12 +158,12 @@ Tensor Gated(Function function, const Tensor& gate, const Tensor& x) {
   return CombineInOneOrder(ops::Gate{function}, gate, x, x.shape);
 }
 
-Tensor Rotate(const Tensor& x, const Tensor& turns) {
+Tensor Rotate(const Tensor& x, const Tensor& cos_sin) {
   Network& network = *x.network;
   RequireNoExport(network, "a rotary embedding");
   Require(x[2] % 2 == 0, "a rotary embedding needs heads of an even width, not ", x[2]);
   const std::vector inputs = {network.Plain(x, x.shape),
-                              network.Plain(turns, {x[0], x[2]}, ops::DType::kF32)};
+                              network.Plain(cos_sin, {x[0], x[2]}, ops::DType::kF32)};
   return network.Wrap(network.Apply(ops::Rotary{}, inputs)[0], x.shape);
 }
 

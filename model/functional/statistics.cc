@@ -149,8 +149,8 @@ Tensor GroupNorm(const Tensor& x, int64_t groups, const Tensor& scale, const Ten
   const Tensor centred = pixels - mean(pixels);
   const Tensor variance = Apply({Function::Kind::kAffine, 1, static_cast<float>(epsilon)},
                                 mean(Apply({Function::Kind::kPower, 2}, centred)));
-  const Tensor inverse_deviation = Apply({Function::Kind::kPower, -0.5F}, variance);
-  const Tensor scaled = centred * (inverse_deviation * ByChannel(pixels, scale));
+  const Tensor inv_std = Apply({Function::Kind::kPower, -0.5F}, variance);
+  const Tensor scaled = centred * (inv_std * ByChannel(pixels, scale));
   return Reshape(scaled + ByChannel(pixels, shift), x.shape);
 }
 

@@ -19,13 +19,6 @@
 namespace lockstep::ops {
 namespace {
 
-template <class T>
-HostTensor FromStruct(const T& value, DType dtype) {
-  HostTensor tensor = {{{sizeof(T) / 4}, dtype}, std::vector<float>(sizeof(T) / 4)};
-  std::memcpy(tensor.values.data(), &value, sizeof(T));
-  return tensor;
-}
-
 HostTensor Shard() { return FromStruct(ShardInfo{0x123456789ABC, 17, 64, 101, 100}, DType::kI32); }
 
 HostTensor Labels(int64_t samples, uint32_t classes) {
@@ -96,14 +89,14 @@ void CheckConvolution(Examiner& exam) {
         exam.Random({channels, window.kernel.height, window.kernel.width, input[3]}, 2);
     HostTensors inputs = {x, weight};
     if (bias) inputs.push_back(RandomTensor({channels}, 3));
-    const double roundings = ForSumOf(window.kernel.area() * std::max(input[3], channels));
+    const double roundings = RoundingsOfSum(window.kernel.area() * std::max(input[3], channels));
     exam.Check(Conv2d{window, true}, inputs, roundings);
     HostTensor dy = exam.Random(exam.Check(Conv2d{window}, inputs, roundings)[0].type.shape, 4);
     for (const bool sparse : {false, true}) {
       if (sparse) std::ranges::replace_if(dy.values, [](float v) { return v < 0.6F; }, 0);
       exam.Check(Conv2dInputGrad{window, ImageExtent(x.type), sparse}, {dy, weight}, roundings);
       exam.Check(Conv2dWeightGrad{window, bias && !exam.narrow(), sparse}, {dy, x},
-                 ForSumOf(dy.type.elements() / channels));
+                 RoundingsOfSum(dy.type.elements() / channels));
     }
   }
 }
@@ -133,10 +126,10 @@ void CheckTallLinear(Examiner& exam) {
            {4301, 9, 24}, {3, 4303, 70}, {301, 410, 13}, {150, 11, 401}}) {
     const HostTensor x = exam.Random({rows, inputs}, 1);
     const HostTensor weight = exam.Random({outputs, inputs}, 2);
-    const HostTensor dy =
-        exam.Check(Linear{true}, {x, weight, RandomTensor({outputs}, 3)}, ForSumOf(inputs))[0];
-    exam.Check(LinearInputGrad{}, {dy, weight}, ForSumOf(outputs));
-    exam.Check(LinearWeightGrad{!exam.narrow()}, {dy, x}, ForSumOf(rows));
+    const HostTensor dy = exam.Check(Linear{true}, {x, weight, RandomTensor({outputs}, 3)},
+                                     RoundingsOfSum(inputs))[0];
+    exam.Check(LinearInputGrad{}, {dy, weight}, RoundingsOfSum(outputs));
+    exam.Check(LinearWeightGrad{!exam.narrow()}, {dy, x}, RoundingsOfSum(rows));
   }
 }
 
@@ -156,9 +149,10 @@ void CheckLinear(Examiner& exam) {
     const HostTensor dy = exam.Random({sizes[0], sizes[2]}, 3);
     HostTensors inputs = {x, weight};
     if (bias) inputs.push_back(RandomTensor({sizes[2]}, 4));
-    for (const bool relu : {false, true}) exam.Check(Linear{relu}, inputs, ForSumOf(sizes[1]));
-    exam.Check(LinearInputGrad{}, {dy, weight}, ForSumOf(sizes[2]));
-    exam.Check(LinearWeightGrad{bias && !exam.narrow()}, {dy, x}, ForSumOf(sizes[0]));
+    for (const bool relu : {false, true})
+      exam.Check(Linear{relu}, inputs, RoundingsOfSum(sizes[1]));
+    exam.Check(LinearInputGrad{}, {dy, weight}, RoundingsOfSum(sizes[2]));
+    exam.Check(LinearWeightGrad{bias && !exam.narrow()}, {dy, x}, RoundingsOfSum(sizes[0]));
   }
 }
 
@@ -181,7 +175,7 @@ void CheckBatchNorm(Examiner& exam) {
                                                {5, 31, 29, 3},
                                                {3, 4, 5, 300}}) {
     HostTensors inputs = BatchNormInputs(exam.Random(shape, 1));
-    const double roundings = 4 * ForSumOf(Elements(shape) / shape.back());
+    const double roundings = 4 * RoundingsOfSum(Elements(shape) / shape.back());
     using enum Function::Kind;
     for (const Function activation : {Function{}, Function{shape[0] % 2 == 1 ? kRelu : kSilu}}) {
       const HostTensor saved = exam.Check(BatchNorm{1e-3F, 0.3F, activation}, inputs, roundings)[1];
@@ -333,7 +327,7 @@ void CheckClippingAgreesToTheBit(Examiner& exam) {
 }
 
 void CheckLossScaling(Examiner& exam) {
-  const HostTensor order = FromStruct(StepHyperparameters{0.03, 0.01, 977}, DType::kI32);
+  const HostTensor hyperparameters = FromStruct(StepHyperparameters{0.03, 0.01, 977}, DType::kI32);
   for (const double clip_norm : {0.0, 0.01}) {
     const Unscale op = {
         {.kind = OptimizerKind::kAdamW, .clip_norm = clip_norm, .growth_interval = 5}};
@@ -341,8 +335,10 @@ void CheckLossScaling(Examiner& exam) {
       HostTensor squares = RandomTensor({70}, 1, 0, 1e3);
       squares.values[41] = square;
       for (const float clean_steps : {0.0F, 4.0F}) {
-        exam.Check(op, {squares, FromStruct(LossScaler{1024, clean_steps, 3}, DType::kF32), order},
-                   0);
+        exam.Check(
+            op,
+            {squares, FromStruct(LossScaler{1024, clean_steps, 3}, DType::kF32), hyperparameters},
+            0);
       }
     }
   }
@@ -372,7 +368,8 @@ void CheckCasts(Examiner& exam) {
 
 void CheckBiasGradient(Examiner& exam) {
   for (const Shape& shape : std::vector<Shape>{{1, 1}, {32, 10}, {9, 13, 11, 64}, {3, 1030}}) {
-    exam.Check(BiasGrad{}, {exam.Random(shape, 1, 0, 1)}, ForSumOf(Elements(shape) / shape.back()));
+    exam.Check(BiasGrad{}, {exam.Random(shape, 1, 0, 1)},
+               RoundingsOfSum(Elements(shape) / shape.back()));
   }
 }
 

@@ -21,7 +21,7 @@ constexpr size_t kFaultsShown = 10;
 constexpr auto kPoison = std::bit_cast<float>(0x7FC57FA5);
 
 // Host copies of a device buffer: tensors with poison between them.
-class Image {
+class GuardedMemory {
  public:
   // Returns the words that the tensor takes. Without values it is poison too.
   Range Append(const TensorType& type, std::span<const float> values = {}) {
@@ -44,7 +44,7 @@ struct Call {
 };
 
 template <class... Parts>
-absl::Status Fault(const Parts&... parts) {
+absl::Status Mismatch(const Parts&... parts) {
   return absl::DataLossError(absl::StrCat(parts...));
 }
 
@@ -56,13 +56,14 @@ absl::Status CheckSameBits(const absl::StatusOr<HostTensors>& got, const HostTen
                            std::string_view when) {
   RETURN_IF_ERROR(got.status());
   for (size_t i = 0; i < want.size(); ++i) {
-    if (!SameBits((*got)[i].values, want[i].values)) return Fault("output ", i, " differs ", when);
+    if (!SameBits((*got)[i].values, want[i].values))
+      return Mismatch("output ", i, " differs ", when);
   }
   return absl::OkStatus();
 }
 
 // How far a result may be off for its type, as a share of the largest.
-double SlackOf(DType dtype, bool rounds_to_tf32) {
+double ToleranceOf(DType dtype, bool rounds_to_tf32) {
   if (dtype == DType::kScaledE4M3) return 0x1p-3;
   if (dtype == DType::kBf16) return 0x1p-6;
   // A device may round such factors otherwise, or not at all.
@@ -79,44 +80,44 @@ absl::Status CheckClose(const HostTensor& got, const HostTensor& want, double ro
   const double tolerance = (roundings * std::numeric_limits<float>::epsilon() + slack) * largest;
   const bool exact = roundings == 0 || want.type.dtype == DType::kI32;
   for (size_t i = 0; i < want.values.size(); ++i) {
-    const float is = got.values[i];
-    const float due = want.values[i];
-    const bool right = std::isnan(due) ? std::isnan(is)
-                       : exact         ? std::bit_cast<int32_t>(is) == std::bit_cast<int32_t>(due)
-                                       : std::abs(double{is} - due) <= tolerance;
-    if (!right) return Fault("element ", i, " is ", is, ", and should be ", due);
+    const float actual = got.values[i];
+    const float expected = want.values[i];
+    const bool right = std::isnan(expected) ? std::isnan(actual)
+                       : exact ? std::bit_cast<int32_t>(actual) == std::bit_cast<int32_t>(expected)
+                               : std::abs(double{actual} - expected) <= tolerance;
+    if (!right) return Mismatch("element ", i, " is ", actual, ", and should be ", expected);
   }
   return absl::OkStatus();
 }
 
-struct Launching {
+struct LaunchOptions {
   int branches = 2;
   bool in_place = false;
 };
 
-absl::StatusOr<HostTensors> Run(Backend& backend, const Call& call, Launching how = {}) {
+absl::StatusOr<HostTensors> Run(Backend& backend, const Call& call, LaunchOptions how = {}) {
   ASSIGN_OR_RETURN(const std::unique_ptr<Kernel> kernel, backend.Compile(call.op, call.types));
   const Types& types = call.types.outputs;
-  Image image;
+  GuardedMemory memory;
   std::vector<Range> read;
   std::vector<Range> written;
   read.reserve(call.inputs.size());
   for (const HostTensor& input : call.inputs)
-    read.push_back(image.Append(input.type, input.values));
+    read.push_back(memory.Append(input.type, input.values));
   written.reserve(types.size());
   for (size_t i = 0; i < types.size(); ++i) {
-    written.push_back(call.initial.empty() ? image.Append(types[i])
-                                           : image.Append(types[i], call.initial[i].values));
+    written.push_back(call.initial.empty() ? memory.Append(types[i])
+                                           : memory.Append(types[i], call.initial[i].values));
   }
   if (how.in_place) written[0] = read[0];
-  written.push_back(image.Append({{CeilDiv(kernel->workspace_bytes(), 4)}}));
+  written.push_back(memory.Append({{CeilDiv(kernel->workspace_bytes(), 4)}}));
 
   std::vector<std::unique_ptr<Buffer>> buffers;
   Stage stage;
   for (int branch = 0; branch < how.branches; ++branch) {
-    ASSIGN_OR_RETURN(buffers.emplace_back(), backend.Allocate(std::ssize(image.words) * 4));
+    ASSIGN_OR_RETURN(buffers.emplace_back(), backend.Allocate(std::ssize(memory.words) * 4));
     const Address base = buffers.back()->address();
-    RETURN_IF_ERROR(backend.Upload(BytesOf(image.words), base));
+    RETURN_IF_ERROR(backend.Upload(BytesOf(memory.words), base));
     Operands operands = {.workspace = base + written.back().begin * 4};
     for (const Range range : read) operands.inputs.push_back(base + range.begin * 4);
     for (const Range range : written) operands.outputs.push_back(base + range.begin * 4);
@@ -128,7 +129,7 @@ absl::StatusOr<HostTensors> Run(Backend& backend, const Call& call, Launching ho
 
   std::vector<HostTensors> results;
   for (const auto& buffer : buffers) {
-    std::vector<float> after(image.words.size());
+    std::vector<float> after(memory.words.size());
     RETURN_IF_ERROR(backend.Download(buffer->address(), WritableBytesOf(after)));
     HostTensors& outputs = results.emplace_back();
     for (size_t i = 0; i < written.size(); ++i) {
@@ -137,9 +138,10 @@ absl::StatusOr<HostTensors> Run(Backend& backend, const Call& call, Launching ho
         outputs.push_back({types[i], std::vector<float>(types[i].elements())});
         Widen({&after[begin], types[i].dtype}, outputs.back().values);
       }
-      std::copy(image.words.begin() + begin, image.words.begin() + end, after.begin() + begin);
+      std::copy(memory.words.begin() + begin, memory.words.begin() + end, after.begin() + begin);
     }
-    if (!SameBits(after, image.words)) return Fault("it wrote outside its outputs and workspace");
+    if (!SameBits(after, memory.words))
+      return Mismatch("it wrote outside its outputs and workspace");
   }
   RETURN_IF_ERROR(CheckSameBits(results.back(), results[0], "between branches"));
   return results[0];
@@ -151,8 +153,9 @@ absl::Status Compare(Backend& backend, Backend* twin, const Call& call, const Ho
   ASSIGN_OR_RETURN(const HostTensors got, Run(backend, call, {.branches = branches}));
   const bool tf32 = call.op.FactorFormat(call.types, 0) == Format::kTf32;
   for (size_t i = 0; i < want.size(); ++i) {
-    RETURN_IF_ERROR(At(absl::StrCat("output ", i),
-                       CheckClose(got[i], want[i], roundings, SlackOf(want[i].type.dtype, tf32))));
+    RETURN_IF_ERROR(
+        At(absl::StrCat("output ", i),
+           CheckClose(got[i], want[i], roundings, ToleranceOf(want[i].type.dtype, tf32))));
   }
   if (twin != nullptr && repeats) {
     RETURN_IF_ERROR(CheckSameBits(Run(*twin, call), got, "on more threads"));
@@ -178,6 +181,12 @@ HostTensor RandomTensor(const Shape& shape, uint64_t seed, float low, float high
   return tensor;
 }
 
+HostTensor IntegerTensor(const Shape& shape, const std::vector<int32_t>& values) {
+  HostTensor tensor = {{shape, DType::kI32}};
+  for (const int32_t value : values) tensor.values.push_back(std::bit_cast<float>(value));
+  return tensor;
+}
+
 HostTensor As(DType dtype, HostTensor tensor) {
   tensor.type.dtype = dtype;
   return tensor;
@@ -192,7 +201,7 @@ HostTensors Examiner::Check(const Op& op, const HostTensors& inputs, double roun
     absl::StrAppend(&name, " ", ToString(input.type.shape));
   }
   const Call call = {op, op.SignatureFor(types).value(), inputs, initial};
-  const bool is_sampled = std::has_single_bit(++offered_[op.name()]);
+  const bool is_sampled = std::has_single_bit(++cases_seen_[op.name()]);
   if ((options_.brief && !is_sampled) || (options_.only_products && !op.IsProduct())) {
     HostTensors zeros;
     for (const TensorType& type : call.types.outputs) {

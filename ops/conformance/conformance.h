@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <cstdint>
+#include <cstring>
 #include <map>
 #include <string_view>
 #include <vector>
@@ -24,10 +25,21 @@ struct HostTensor {
 using HostTensors = std::vector<HostTensor>;
 
 HostTensor RandomTensor(const Shape& shape, uint64_t seed, float low = -1, float high = 1);
+HostTensor IntegerTensor(const Shape& shape, const std::vector<int32_t>& values);
 HostTensor As(DType dtype, HostTensor tensor);
 
+// The words of a struct that kernels read from device memory.
+template <class T>
+HostTensor FromStruct(const T& value, DType dtype) {
+  HostTensor tensor = {{{sizeof(T) / 4}, dtype}, std::vector<float>(sizeof(T) / 4)};
+  std::memcpy(tensor.values.data(), &value, sizeof(T));
+  return tensor;
+}
+
 // How many roundings a sum may be off by. Its errors wander like a random walk.
-inline double ForSumOf(int64_t terms) { return 8 + 2 * std::sqrt(static_cast<double>(terms)); }
+inline double RoundingsOfSum(int64_t terms) {
+  return 8 + 2 * std::sqrt(static_cast<double>(terms));
+}
 
 class Examiner {
  public:
@@ -77,7 +89,7 @@ class Examiner {
   std::vector<absl::Status> first_faults_;
   std::map<std::string_view, int64_t> faults_;
   int64_t cases_ = 0;
-  std::map<std::string_view, uint64_t> offered_;
+  std::map<std::string_view, uint64_t> cases_seen_;
   std::map<std::string_view, absl::crc32c_t> digests_;
 };
 

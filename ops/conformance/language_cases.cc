@@ -17,18 +17,12 @@
 namespace lockstep::ops {
 namespace {
 
-HostTensor Integers(const Shape& shape, const std::vector<int32_t>& values) {
-  HostTensor tensor = {{shape, DType::kI32}};
-  for (const int32_t value : values) tensor.values.push_back(std::bit_cast<float>(value));
-  return tensor;
-}
-
 void CheckAttentionWith(Examiner& exam, const Attention& op, int64_t keys, const HostTensor& mask) {
   const int64_t queries = mask.type.shape.end()[-2];
   HostTensors inputs = {exam.Random({1, queries, 2, 6}, 1), exam.Random({1, keys, 1, 6}, 2),
                         exam.Random({1, keys, 1, 9}, 3), mask};
   if (op.dropout.probability > 0)
-    inputs.push_back(Integers({kShardInfoWords}, {11, 0, 3, 5, 0, 0, 0, 0}));
+    inputs.push_back(FromStruct(ShardInfo{.seed = 11, .step = 3, .position = 5}, DType::kI32));
   const Shape result = exam.Check(op, inputs, 64)[0].type.shape;
   inputs.insert(inputs.begin(), exam.Random(result, 4));
   exam.Check(AttentionGrad{op}, inputs, 64);
@@ -45,12 +39,13 @@ void CheckMaskedAttention(Examiner& exam) {
       begin = end;
     }
     CheckAttentionWith(exam, {0.4F, {{}, causal ? 0 : 0.3, 9}}, kTokens,
-                       Integers({kTokens, 2}, spans));
+                       IntegerTensor({kTokens, 2}, spans));
     if (causal)
-      CheckAttentionWith(exam, {0.4F, {{}, 0.3, 9}, 7}, kTokens, Integers({kTokens, 2}, spans));
+      CheckAttentionWith(exam, {0.4F, {{}, 0.3, 9}, 7}, kTokens,
+                         IntegerTensor({kTokens, 2}, spans));
   }
   // As with a cache; and spans that make no sense.
-  CheckAttentionWith(exam, {0.4F}, 40, Integers({5, 2}, {9, 30, 3, 31, -4, 99, 7, 2, 0, 0}));
+  CheckAttentionWith(exam, {0.4F}, 40, IntegerTensor({5, 2}, {9, 30, 3, 31, -4, 99, 7, 2, 0, 0}));
   HostTensor bias = exam.Random({1, 1, kTokens, kTokens}, 5);
   for (int64_t query = 0; query < kTokens; ++query)
     std::fill_n(bias.values.begin() + query * (kTokens + 1) + 1, kTokens - query - 1, -INFINITY);
@@ -76,16 +71,16 @@ void CheckLayers(Examiner& exam) {
 void CheckLinearLoss(Examiner& exam) {
   const DType dtype = exam.Random({1}, 0).type.dtype;
   if (dtype != DType::kF32 && dtype != DType::kBf16) return;
-  // The last number is how many of every four rows are learnt.
-  for (const auto& [rows, features, classes, learnt] : std::vector<std::array<int32_t, 4>>{
+  // The last number is how many of every four rows have a label.
+  for (const auto& [rows, features, classes, labelled] : std::vector<std::array<int32_t, 4>>{
            {1, 1, 2, 4}, {3, 5, 7, 0}, {11, 21, 1201, 2}, {701, 9, 13, 3}, {4, 391, 19, 4}}) {
     RandomStream random(1, 0);
     std::vector<int32_t> labels(rows);
     for (int32_t row = 0; row < rows; ++row)
-      labels[row] = row % 4 < learnt ? static_cast<int32_t>(random.Below(classes)) : -1;
+      labels[row] = row % 4 < labelled ? static_cast<int32_t>(random.Below(classes)) : -1;
     const HostTensors inputs = {exam.Random({rows, features}, 1),
                                 RandomTensor({classes, features}, 2, -0.3F, 0.3F),
-                                Integers({rows}, labels), RandomTensor({1}, 3, 0.1F, 1)};
+                                IntegerTensor({rows}, labels), RandomTensor({1}, 3, 0.1F, 1)};
     // A device may round the weight and the logits' gradient to bf16 too.
     for (const int gradients : {0, 1, 2})
       exam.Check(LinearCrossEntropy{gradients}, inputs, exam.narrow() ? 0x1p17 : 128);

@@ -107,8 +107,8 @@ void CheckReductions(Examiner& exam) {
   for (const Shape& shape : std::vector<Shape>{
            {1, 1, 1}, {3, 49, 130}, {1, 2100, 12}, {9, 777, 1}, {1, 20011, 1}, {2, 3, 2100}}) {
     HostTensor x = exam.Random(shape, 1, 0, 1);
-    exam.Check(Reduce{{1, 2}, 0.25F}, {x}, ForSumOf(shape[1]));
-    exam.Check(Reduce{{1, 2}}, {x, exam.Random(shape, 2, 0, 1)}, ForSumOf(shape[1]));
+    exam.Check(Reduce{{1, 2}, 0.25F}, {x}, RoundingsOfSum(shape[1]));
+    exam.Check(Reduce{{1, 2}}, {x, exam.Random(shape, 2, 0, 1)}, RoundingsOfSum(shape[1]));
     x.values.back() = NAN;
     exam.Check(Reduce{{1, 2}, 1, true}, {x}, 0);
   }
@@ -166,7 +166,7 @@ void CheckMatMul(Examiner& exam) {
             MatMul{left, right},
             {exam.Random(left ? Shape{batch, depth, rows} : Shape{batch, rows, depth}, 1),
              exam.Random(right ? Shape{batch, columns, depth} : Shape{batch, depth, columns}, 2)},
-            ForSumOf(depth));
+            RoundingsOfSum(depth));
       }
     }
   }
@@ -187,9 +187,7 @@ void CheckAttention(Examiner& exam) {
 }
 
 HostTensor SomeShard() {
-  const auto words = std::bit_cast<std::array<float, kShardInfoWords>>(
-      ShardInfo{.seed = 11, .step = 3, .position = 5});
-  return {{{kShardInfoWords}, DType::kI32}, {words.begin(), words.end()}};
+  return FromStruct(ShardInfo{.seed = 11, .step = 3, .position = 5}, DType::kI32);
 }
 
 // Separate operands, with shared heads, other widths and lengths, masks and dropout.
@@ -239,7 +237,7 @@ void CheckIndexing(Examiner& exam) {
            {{1, 1100, 37}, {1, 50, 1}}, {{6, 9, 1}, {6, 1, 1}}, {{3, 4, 5}, {1, 11, 5}}}) {
     const auto size = static_cast<float>(table[1]);
     const HostTensor x = RandomTensor(table, 1);
-    // The second lot has some that are out of range.
+    // The second set has some that are out of range.
     for (const float beyond : {0.0F, 2.0F}) {
       const HostTensor places = RandomIntegers(indices, 2, -beyond, size + beyond);
       const Shape terms = exam.Check(Gather{}, {x, places}, 0)[0].type.shape;

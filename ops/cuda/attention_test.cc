@@ -16,14 +16,8 @@ GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(Conformance);
 namespace lockstep::ops::cuda {
 namespace {
 
-HostTensor Words(const Shape& shape, const std::vector<int32_t>& values) {
-  HostTensor tensor = {{shape, DType::kI32}};
-  for (const int32_t value : values) tensor.values.push_back(std::bit_cast<float>(value));
-  return tensor;
-}
-
 HostTensor ShardAt(int32_t step, int32_t position) {
-  return Words({kShardInfoWords}, {11, 0, step, position, 0, 0, 0, 0});
+  return IntegerTensor({kShardInfoWords}, {11, 0, step, position, 0, 0, 0, 0});
 }
 
 // The last run is the padding, which may be empty.
@@ -35,7 +29,7 @@ HostTensor SpansOf(const std::vector<int32_t>& lengths, bool causal) {
       spans.insert(spans.end(), {begin, causal ? token + 1 : begin + length});
     begin += length;
   }
-  return Words({begin, 2}, spans);
+  return IntegerTensor({begin, 2}, spans);
 }
 
 class FusedAttentionTest : public Conformance {

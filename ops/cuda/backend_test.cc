@@ -58,14 +58,10 @@ TEST_P(OnGpu, WideRowsAndFusedResiduals) {
   for (const DType dtype : {DType::kF32, DType::kBf16}) {
     Examiner exam = ExaminerFor(dtype);
     const Shape shape = {5, 23, 21, 136};
-    const auto shard = std::bit_cast<std::array<float, kShardInfoWords>>(
-        ShardInfo{.batch_samples = 5, .accompanied_samples = 5});
-    HostTensors inputs = {exam.Random(shape, 1, 3, 5),
-                          RandomTensor({136}, 2),
-                          RandomTensor({136}, 3),
-                          RandomTensor({136}, 4),
-                          RandomTensor({136}, 5, 1, 2),
-                          {{{kShardInfoWords}, DType::kI32}, {shard.begin(), shard.end()}}};
+    const ShardInfo shard = {.batch_samples = 5, .accompanied_samples = 5};
+    HostTensors inputs = {exam.Random(shape, 1, 3, 5),  RandomTensor({136}, 2),
+                          RandomTensor({136}, 3),       RandomTensor({136}, 4),
+                          RandomTensor({136}, 5, 1, 2), FromStruct(shard, DType::kI32)};
     const BatchNorm norm = {.activation = {Function::Kind::kSilu}};
     const HostTensor saved = exam.Check(norm, inputs, 256)[1];
     exam.Check(BatchNormGrad{norm.activation},
@@ -106,9 +102,7 @@ TEST_P(OnGpu, UpdateAgreesAtTheEdgeOfTheDenormals) {
     HostTensor moments = zeros;
     auto bits = std::bit_cast<int32_t>(std::numeric_limits<float>::min() / momentum) - 4;
     for (float& moment : moments.values) moment = std::bit_cast<float>(bits++);
-    const auto words =
-        std::bit_cast<std::array<float, kUpdateScalarWords>>(ScalarsFor(rule, 0.1, 0));
-    const HostTensor scalars = {{{kUpdateScalarWords}}, {words.begin(), words.end()}};
+    const HostTensor scalars = FromStruct(ScalarsFor(rule, 0.1, 0), DType::kF32);
     exam.Check(Update{rule, {kNeighbours}}, {scalars, zeros}, 0, {zeros, moments});
   }
   EXPECT_OK(exam.status());

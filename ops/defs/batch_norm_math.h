@@ -11,7 +11,7 @@ namespace lockstep::ops {
 // What BatchNorm reports about one channel of one shard.
 struct ChannelStatistics {
   float mean;
-  float inverse_deviation;
+  float inv_std;
   float mean_change;
   float variance_change;
 };

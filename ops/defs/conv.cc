@@ -23,7 +23,7 @@ void Conv2d::Differentiate(GradientBuilder& builder) const {
   const std::vector<Value>& inputs = builder.inputs();
   const Value dy = builder.output_gradient();
   if (builder.Wants(1) || builder.Wants(2)) {
-    const Conv2dWeightGrad op{window, LeavesBiasToProduct(builder, groups), false, groups};
+    const Conv2dWeightGrad op{window, FusesOrEmitsBiasGrad(builder, groups), false, groups};
     const std::vector<Value> gradients = builder.Emit(op, {dy, inputs[0]});
     for (size_t i = 0; i < gradients.size(); ++i) builder.SetGradient(1 + i, gradients[i]);
   }

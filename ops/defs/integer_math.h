@@ -6,8 +6,8 @@
 
 namespace lockstep::ops {
 
-// A function of two int32 numbers. Sums and products wrap, comparisons give 1 or 0, and so does a
-// division by 0 give 0.
+// A function of two int32 numbers. Sums and products wrap, comparisons give 1 or 0, and a division
+// by 0 gives 0.
 enum class IntegerArithmetic : uint8_t {
   kAdd,
   kSubtract,

@@ -17,7 +17,7 @@ int64_t Linear::Flops(TypesView inputs, TypesView /*outputs*/) {
   return 2 * inputs[0][0] * inputs[1].elements();
 }
 
-bool LeavesBiasToProduct(GradientBuilder& builder, int64_t groups) {
+bool FusesOrEmitsBiasGrad(GradientBuilder& builder, int64_t groups) {
   if (builder.inputs().size() < 3) return false;
   if (groups == 1 && !IsNarrow(builder.type(builder.output_gradient()).dtype)) return true;
   builder.SetGradient(2, builder.Emit(BiasGrad{}, {builder.output_gradient()})[0]);
@@ -29,7 +29,7 @@ void Linear::Differentiate(GradientBuilder& builder) const {
   const Value dy = builder.output_gradient();
   if (builder.Wants(1) || builder.Wants(2)) {
     const std::vector<Value> gradients =
-        builder.Emit(LinearWeightGrad{LeavesBiasToProduct(builder), fp8}, {dy, inputs[0]});
+        builder.Emit(LinearWeightGrad{FusesOrEmitsBiasGrad(builder), fp8}, {dy, inputs[0]});
     for (size_t i = 0; i < gradients.size(); ++i) builder.SetGradient(1 + i, gradients[i]);
   }
   if (builder.Wants(0))

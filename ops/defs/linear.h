@@ -44,8 +44,8 @@ struct BiasGrad {
   static absl::StatusOr<Types> Infer(TypesView inputs) { return Types{{{inputs[0].shape.back()}}}; }
 };
 
-// For a convolution or a linear layer: whether its weight's gradient brings the bias's with it. In
-// a narrow type or with groups it does not, and this emits that instead.
-bool LeavesBiasToProduct(GradientBuilder& builder, int64_t groups = 1);
+// For a convolution or a linear layer: whether the weight-gradient operator also computes the
+// bias's gradient. In a 16-bit type or with groups it does not, and this emits a BiasGrad instead.
+bool FusesOrEmitsBiasGrad(GradientBuilder& builder, int64_t groups = 1);
 
 }  // namespace lockstep::ops

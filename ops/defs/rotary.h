@@ -4,10 +4,10 @@
 
 namespace lockstep::ops {
 
-// x, turns -> y
+// x, cos_sin -> y
 //
-// x is [tokens, heads, width]. Element i of each head turns with element i + width / 2. `turns` is
-// [tokens, width] in fp32: a token's cosines, and then its sines.
+// x is [tokens, heads, width]. Element i of each head is rotated with element i + width / 2.
+// `cos_sin` is [tokens, width] in fp32: a token's cosines, and then its sines.
 struct Rotary : Elementwise {
   static constexpr std::string_view kName = "rotary";
   bool backwards = false;

@@ -13,9 +13,9 @@
 namespace lockstep::ops::reference {
 namespace {
 
-using Row = std::vector<double>;
+using Doubles = std::vector<double>;
 
-Row SoftmaxOf(Row x) {
+Doubles SoftmaxOf(Doubles x) {
   const double largest = std::ranges::max(x);
   double sum = 0;
   for (double& value : x) sum += value = std::exp(value - largest);
@@ -23,7 +23,7 @@ Row SoftmaxOf(Row x) {
   return x;
 }
 
-Row SoftmaxGradientOf(Row dy, const Row& y) {
+Doubles SoftmaxGradientOf(Doubles dy, const Doubles& y) {
   const double mean = std::inner_product(dy.begin(), dy.end(), y.begin(), 0.0);
   for (size_t i = 0; i < y.size(); ++i) dy[i] = y[i] * (dy[i] - mean);
   return dy;
@@ -46,8 +46,8 @@ struct Query {
   const float* Own(const Part& part) const { return at.input(part.operand) + Place(part, token); }
 
   // With each key, or each value.
-  Row Products(const float* vector, const Part& part) const {
-    Row sums(n.keys);
+  Doubles Products(const float* vector, const Part& part) const {
+    Doubles sums(n.keys);
     for (int64_t key = 0; key < n.keys; ++key) {
       for (int64_t i = 0; i < part.width; ++i)
         sums[key] += double{vector[i]} * at.input(part.operand)[Place(part, key) + i];
@@ -55,8 +55,8 @@ struct Query {
     return sums;
   }
 
-  Row Mix(const Row& weights, const Part& part) const {
-    Row sums(part.width);
+  Doubles WeightedSum(const Doubles& weights, const Part& part) const {
+    Doubles sums(part.width);
     for (int64_t key = 0; key < n.keys; ++key) {
       for (int64_t i = 0; i < part.width; ++i)
         sums[i] += weights[key] * at.input(part.operand)[Place(part, key) + i];
@@ -64,18 +64,18 @@ struct Query {
     return sums;
   }
 
-  Row Weights() const {
-    Row scores = Products(Own(n.q), n.k);
+  Doubles Weights() const {
+    Doubles scores = Products(Own(n.q), n.k);
     const Range seen = n.KeysOf(n.spans < 0 ? nullptr : at.input<int32_t>(n.spans), token);
     for (int64_t key = 0; key < n.keys; ++key) {
       scores[key] *= n.scale;
       if (n.bias >= 0) scores[key] += at.input(n.bias)[n.BiasStart(sample, head, token) + key];
       if (key < seen.begin || key >= seen.end) scores[key] = -INFINITY;
     }
-    return std::ranges::count(scores, -INFINITY) == n.keys ? Row(n.keys) : SoftmaxOf(scores);
+    return std::ranges::count(scores, -INFINITY) == n.keys ? Doubles(n.keys) : SoftmaxOf(scores);
   }
 
-  Row Dropped(Row row) const {
+  Doubles Dropped(Doubles row) const {
     if (n.shard_info < 0) return row;
     const ShardInfo& shard = *at.input<ShardInfo>(n.shard_info);
     for (int64_t key = 0; key < n.keys; ++key) {
@@ -110,7 +110,7 @@ void Run(const SoftmaxGrad& /*op*/, const Signature& types, const Operands& at) 
   const int64_t width = types.inputs[0].shape.back();
   for (int64_t i = 0; i < types.inputs[0].elements(); i += width) {
     const auto row = [&](size_t input) {
-      return Row(at.input(input) + i, at.input(input) + i + width);
+      return Doubles(at.input(input) + i, at.input(input) + i + width);
     };
     Store(SoftmaxGradientOf(row(0), row(1)), at.output(0) + i);
   }
@@ -140,7 +140,7 @@ void Run(const Attention& op, const Signature& types, const Operands& at) {
   const AttentionLayout n = op.LayoutFor(types.inputs);
   for (int64_t index = 0; index < n.batch * n.heads * n.queries; ++index) {
     const Query query(n, at, index);
-    Store(query.Mix(query.Dropped(query.Weights()), n.v),
+    Store(query.WeightedSum(query.Dropped(query.Weights()), n.v),
           at.output(0) + query.Place(n.y, query.token));
   }
 }
@@ -148,21 +148,21 @@ void Run(const Attention& op, const Signature& types, const Operands& at) {
 template <>
 void Run(const AttentionGrad& op, const Signature& types, const Operands& at) {
   const AttentionLayout n = op.LayoutFor(types.inputs);
-  std::vector<Row> sums;
+  std::vector<Doubles> sums;
   sums.reserve(types.outputs.size());
   for (const TensorType& type : types.outputs) sums.emplace_back(type.elements());
   for (int64_t index = 0; index < n.batch * n.heads * n.queries; ++index) {
     const Query query(n, at, index);
-    const Row weights = query.Weights();
-    const Row kept = query.Dropped(weights);
-    const Row dscores =
+    const Doubles weights = query.Weights();
+    const Doubles kept = query.Dropped(weights);
+    const Doubles dscores =
         SoftmaxGradientOf(query.Dropped(query.Products(query.Own(n.y), n.v)), weights);
     if (n.dbias >= 0) std::ranges::copy(dscores, &sums[n.dbias][index * n.keys]);
     const auto add = [&](const Query::Part& to, int64_t token, const auto* row, double factor) {
       for (int64_t i = 0; i < to.width; ++i)
         sums[to.operand][query.Place(to, token) + i] += factor * row[i];
     };
-    add(n.dq, query.token, query.Mix(dscores, n.k).data(), n.scale);
+    add(n.dq, query.token, query.WeightedSum(dscores, n.k).data(), n.scale);
     for (int64_t key = 0; key < n.keys; ++key) {
       add(n.dk, key, query.Own(n.q), n.scale * dscores[key]);
       add(n.dv, key, query.Own(n.y), kept[key]);

@@ -56,7 +56,7 @@ void Run(const BatchNorm& op, const Signature& types, const Operands& at) {
     const ChannelStatistics statistics =
         rule(mean, variance, at.input(3)[c], at.input(4)[c], *at.input<ShardInfo>(5));
     at.output(1)[c] = statistics.mean;
-    at.output(1)[channels + c] = statistics.inverse_deviation;
+    at.output(1)[channels + c] = statistics.inv_std;
     at.output(2)[c] = statistics.mean_change;
     at.output(3)[c] = statistics.variance_change;
   }
@@ -76,15 +76,15 @@ void Run(const BatchNormGrad& op, const Signature& types, const Operands& at) {
   for (int64_t c = 0; c < channels; ++c) {
     const Channel channel(types.inputs[0], c);
     const double mean = at.input(3)[c];
-    const double inverse_deviation = at.input(3)[channels + c];
-    const auto normalised = [&](int64_t i) { return (at.input(1)[i] - mean) * inverse_deviation; };
+    const double inv_std = at.input(3)[channels + c];
+    const auto normalised = [&](int64_t i) { return (at.input(1)[i] - mean) * inv_std; };
     const auto dy = [&](int64_t i) {
       return at.input(0)[i] *
              SlopeOf(op.activation, normalised(i) * at.input(2)[c] + at.input(4)[c]);
     };
     const double mean_dy = channel.Mean(dy);
     const double mean_product = channel.Mean([&](int64_t i) { return dy(i) * normalised(i); });
-    const double scale = at.input(2)[c] * inverse_deviation;
+    const double scale = at.input(2)[c] * inv_std;
     channel.ForEach([&](int64_t i) {
       at.output(0)[i] = Finish(scale * (dy(i) - mean_dy - normalised(i) * mean_product));
     });

@@ -17,12 +17,12 @@ void Run(const LayerNorm& op, const Signature& types, const Operands& at) {
     double variance = 0;
     for (int64_t i = 0; op.centred && i < width; ++i) mean += x[i] / count;
     for (int64_t i = 0; i < width; ++i) variance += (x[i] - mean) * (x[i] - mean) / count;
-    const double inverse_deviation = 1 / std::sqrt(variance + op.epsilon);
+    const double inv_std = 1 / std::sqrt(variance + op.epsilon);
     for (int64_t i = 0; i < width; ++i) {
-      const double y = (x[i] - mean) * inverse_deviation;
+      const double y = (x[i] - mean) * inv_std;
       at.output(0)[row * width + i] = Finish(at.input(1) ? y * at.input(1)[i] + at.input(2)[i] : y);
     }
-    Store({mean, inverse_deviation}, at.output(1) + 2 * row);
+    Store({mean, inv_std}, at.output(1) + 2 * row);
   }
 }
 
@@ -35,9 +35,9 @@ void Run(const LayerNormGrad& op, const Signature& types, const Operands& at) {
   for (int64_t row = 0; row < types.inputs[0].rows(); ++row) {
     const float* dy = at.input(0) + row * width;
     const double mean = at.input(2)[2 * row];
-    const double inverse_deviation = at.input(2)[2 * row + 1];
+    const double inv_std = at.input(2)[2 * row + 1];
     const auto normalised = [&](int64_t i) {
-      return (at.input(1)[row * width + i] - mean) * inverse_deviation;
+      return (at.input(1)[row * width + i] - mean) * inv_std;
     };
     const auto scaled = [&](int64_t i) {
       return double{dy[i]} * (at.input(3) ? at.input(3)[i] : 1);
@@ -52,7 +52,7 @@ void Run(const LayerNormGrad& op, const Signature& types, const Operands& at) {
     }
     for (int64_t i = 0; i < width; ++i) {
       at.output(0)[row * width + i] =
-          Finish(inverse_deviation * (scaled(i) - mean_dy - normalised(i) * mean_product));
+          Finish(inv_std * (scaled(i) - mean_dy - normalised(i) * mean_product));
     }
   }
   if (at.input(3) == nullptr) return;

@@ -52,7 +52,8 @@ class Head {
     }
   }
 
-  void Weigh(const Multiplier& multiply, const Band& band, float* weights, float* scratch) const {
+  void ComputeWeights(const Multiplier& multiply, const Band& band, float* weights,
+                      float* scratch) const {
     const auto [queries, keys] = band;
     multiply({queries.size(), keys.size(), n_.q.width}, In(n_.q, queries),
              In(n_.k, keys).Transposed(), {weights, band.stride()}, scratch);
@@ -65,7 +66,7 @@ class Head {
   }
 
   bool drops() const { return n_.shard_info >= 0; }
-  const uint32_t* Draw(int64_t query, Range keys, float* scratch) const {
+  const uint32_t* DrawDropoutBits(int64_t query, Range keys, float* scratch) const {
     auto* bits = reinterpret_cast<uint32_t*>(scratch);
     const int64_t start = n_.RandomStart(head_, query);
     DrawBits(*at_.input<ShardInfo>(n_.shard_info), n_.stream, sample_,
@@ -80,7 +81,7 @@ class Head {
   }
 
   // The first band writes the gradients of its own keys, and later ones add to any.
-  void ClearBeside(Range keys) const {
+  void ZeroGradientsOutside(Range keys) const {
     for (const AttentionLayout::Part& part : {n_.dk, n_.dv}) {
       for (int64_t key = 0; key < n_.keys; ++key) {
         if (key < keys.begin || key >= keys.end)
@@ -124,8 +125,8 @@ class Head {
   int64_t head_;
 };
 
-int64_t AttentionScratch(const AttentionLayout& n, const Multiplier& multiply, int lots) {
-  return lots * kQueries * WholeLines(n.keys) +
+int64_t AttentionScratch(const AttentionLayout& n, const Multiplier& multiply, int matrices) {
+  return matrices * kQueries * WholeLines(n.keys) +
          std::max(multiply.scratch_floats(), n.keys + kSpareBits);
 }
 
@@ -136,10 +137,10 @@ TiledKernel AttentionForward(const AttentionLayout& n, const Multiplier& multipl
       head.ForEachBand([&](const Band& band) {
         const auto [queries, keys] = band;
         float* scratch = weights + queries.size() * band.stride();
-        head.Weigh(multiply, band, weights, scratch);
+        head.ComputeWeights(multiply, band, weights, scratch);
         for (int64_t i = 0; head.drops() && i < queries.size(); ++i) {
-          head.Drop(head.Draw(queries.begin + i, keys, scratch), weights + i * band.stride(),
-                    keys.size());
+          head.Drop(head.DrawDropoutBits(queries.begin + i, keys, scratch),
+                    weights + i * band.stride(), keys.size());
         }
         multiply({queries.size(), n.v.width, keys.size()}, {weights, band.stride()},
                  head.In(n.v, keys), head.Out(n.y, queries), scratch);
@@ -160,13 +161,13 @@ TiledKernel AttentionBackward(const AttentionLayout& n, const Multiplier& multip
         float* dscores = weights + count * stride;
         float* scratch = dscores + count * stride;
         const Matrix dy = head.In(n.y, queries);
-        head.Weigh(multiply, band, weights, scratch);
+        head.ComputeWeights(multiply, band, weights, scratch);
         multiply({count, keys.size(), n.v.width}, dy, head.In(n.v, keys).Transposed(),
                  {dscores, stride}, scratch);
         for (int64_t i = 0; i < count; ++i) {
           float* row = dscores + i * stride;
           const uint32_t* bits =
-              head.drops() ? head.Draw(queries.begin + i, keys, scratch) : nullptr;
+              head.drops() ? head.DrawDropoutBits(queries.begin + i, keys, scratch) : nullptr;
           if (bits != nullptr) head.Drop(bits, row, keys.size());
           SoftmaxGradRow(row, weights + i * stride, row, keys.size());
           if (bits != nullptr) head.Drop(bits, weights + i * stride, keys.size());
@@ -178,7 +179,7 @@ TiledKernel AttentionBackward(const AttentionLayout& n, const Multiplier& multip
           for (float& value : std::span(row, keys.size())) value *= scale;
         }
         const bool adds = queries.begin > 0;
-        if (!adds) head.ClearBeside(keys);
+        if (!adds) head.ZeroGradientsOutside(keys);
         multiply({count, n.q.width, keys.size()}, {dscores, stride}, head.In(n.k, keys),
                  head.Out(n.dq, queries), scratch);
         multiply({keys.size(), n.q.width, count}, {dscores, 1, stride}, head.In(n.q, queries),

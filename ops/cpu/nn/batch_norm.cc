@@ -198,10 +198,10 @@ TiledKernel TrainingOf(const BatchNorm& op, const Signature& types) {
       const ChannelStatistics statistics =
           rule(mean, variance, at.input(3)[c], at.input(4)[c], *at.input<ShardInfo>(5));
       saved[c] = statistics.mean;
-      saved[channels + c] = statistics.inverse_deviation;
+      saved[channels + c] = statistics.inv_std;
       at.output(2)[c] = statistics.mean_change;
       at.output(3)[c] = statistics.variance_change;
-      factor[c] = at.input(1)[c] * statistics.inverse_deviation;
+      factor[c] = at.input(1)[c] * statistics.inv_std;
     }
     Normalise<T>(table, saved, factor, op.activation, at, tiles);
   };
@@ -261,12 +261,12 @@ TiledKernel GradOf(const BatchNormGrad& op, const Signature& types) {
         dshift += partials[2 * channels * tile + c];
         dscale += partials[2 * channels * tile + channels + c];
       }
-      const double inverse_deviation = mean[channels + c];
-      dscale *= inverse_deviation;
+      const double inv_std = mean[channels + c];
+      dscale *= inv_std;
       at.output(1)[c] = static_cast<float>(dscale);
       at.output(2)[c] = static_cast<float>(dshift);
       const auto count = static_cast<double>(table.rows);
-      of_x[c] = static_cast<float>(-of_dy[c] * dscale * inverse_deviation / count);
+      of_x[c] = static_cast<float>(-of_dy[c] * dscale * inv_std / count);
       mean_dy[c] = static_cast<float>(dshift / count);
     }
     tiles.ForEachPiece(table.rows, table.tile_rows, [&](Range rows) HWY_ATTR {

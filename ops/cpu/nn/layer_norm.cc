@@ -34,13 +34,13 @@ void NormaliseRow(const Operands& at, int64_t row, int64_t width, const LayerNor
     const Vector centred = chunk.Within(hn::Sub(chunk.Load(x), All(mean)));
     squares.AddProducts(part, centred, centred);
   });
-  const float inverse_deviation = 1 / std::sqrt(MeanOf(squares, width) + op.epsilon);
+  const float inv_std = 1 / std::sqrt(MeanOf(squares, width) + op.epsilon);
   ForEachChunk(width, [&](auto chunk) HWY_ATTR {
-    const Vector plain = hn::Mul(hn::Sub(chunk.Load(x), All(mean)), All(inverse_deviation));
+    const Vector plain = hn::Mul(hn::Sub(chunk.Load(x), All(mean)), All(inv_std));
     chunk.Store(scale ? hn::MulAdd(plain, chunk.Load(scale), chunk.Load(shift)) : plain, y);
   });
   at.output(1)[2 * row] = mean;
-  at.output(1)[2 * row + 1] = inverse_deviation;
+  at.output(1)[2 * row + 1] = inv_std;
 }
 
 // If there is a scale, adds the row's share of dscale and then of dshift to `sums`.
@@ -50,10 +50,9 @@ void DifferentiateRow(const Operands& at, int64_t row, int64_t width, bool centr
   const T* x = at.input<T>(1) + row * width;
   const float* scale = at.input(3);
   const Vector mean = All(at.input(2)[2 * row]);
-  const Vector inverse_deviation = All(at.input(2)[2 * row + 1]);
-  const auto normalised = [=](auto chunk) HWY_ATTR {
-    return hn::Mul(hn::Sub(chunk.Load(x), mean), inverse_deviation);
-  };
+  const Vector inv_std = All(at.input(2)[2 * row + 1]);
+  const auto normalised = [=](auto chunk)
+                              HWY_ATTR { return hn::Mul(hn::Sub(chunk.Load(x), mean), inv_std); };
   const auto scaled = [=](auto chunk) HWY_ATTR {
     return scale ? hn::Mul(chunk.Load(dy), chunk.Load(scale)) : chunk.Load(dy);
   };
@@ -70,9 +69,9 @@ void DifferentiateRow(const Operands& at, int64_t row, int64_t width, bool centr
   const Vector product = All(MeanOf(products, width));
   T* dx = at.output<T>(0) + row * width;
   ForEachChunk(width, [&](auto chunk) HWY_ATTR {
-    chunk.Store(hn::Mul(inverse_deviation,
-                        hn::NegMulAdd(normalised(chunk), product, hn::Sub(scaled(chunk), plain))),
-                dx);
+    chunk.Store(
+        hn::Mul(inv_std, hn::NegMulAdd(normalised(chunk), product, hn::Sub(scaled(chunk), plain))),
+        dx);
   });
 }
 

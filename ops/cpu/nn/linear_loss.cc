@@ -54,7 +54,7 @@ namespace {
 // Each chunk passes over the weight once for each product, and its logits are whole.
 constexpr int64_t kMaxRows = 512;
 
-// Takes the rows that are learnt, a chunk at a time.
+// Takes the rows that have a label, a chunk at a time.
 class LinearLoss {
  public:
   LinearLoss(const LinearCrossEntropy& op, const Signature& types, const Multiplier& multiply)
@@ -79,12 +79,12 @@ class LinearLoss {
   }
 
   void operator()(const Operands& at, const Tiles& tiles) const {
-    auto* learnt = at.workspace.As<int32_t>();
+    auto* labelled = at.workspace.As<int32_t>();
     float* losses = at.workspace.As<float>() + WholeLines(rows_);
     int64_t count = 0;
     for (int32_t row = 0; row < rows_; ++row) {
       if (const int32_t label = at.input<int32_t>(2)[row]; 0 <= label && label < classes_) {
-        learnt[count++] = row;
+        labelled[count++] = row;
       } else if (gradients_ > 0) {
         std::fill_n(at.output(1) + row * features_, features_, 0);
       }
@@ -94,7 +94,7 @@ class LinearLoss {
     float* logits = x + (1 + slabs_) * chunk_floats();
     for (int64_t chunks = CeilDiv(count, most_rows_), i = 0; i < chunks; ++i) {
       const Range own = EvenPart(count, chunks, i);
-      const Chunk chunk = {std::span(learnt + own.begin, own.size()), x, logits};
+      const Chunk chunk = {std::span(labelled + own.begin, own.size()), x, logits};
       Score(chunk, losses + own.begin, at, tiles);
       if (gradients_ > 0) Differentiate(chunk, /*adds=*/i > 0, at, tiles);
     }

@@ -22,9 +22,9 @@ struct Clipped {
   int64_t corner;
 };
 
-// Calls visit(index of the output pixel's first channel, its Clipped window). kPairs promises 2x2
+// Calls visit(index of the output pixel's first channel, its Clipped window). kIs2x2 promises 2x2
 // windows without padding, which lets the compiler unroll the loops over a window.
-template <bool kPairs, class Visit>
+template <bool kIs2x2, class Visit>
 HWY_INLINE void ForEachWindow(const Geometry& geometry, const Visit& visit) {
   const Geometry g = geometry;
   const Window& window = g.window;
@@ -34,7 +34,7 @@ HWY_INLINE void ForEachWindow(const Geometry& geometry, const Visit& visit) {
     for (int64_t column = 0; column < g.output.width; ++column, output += g.input_channels) {
       const int64_t left = column * window.stride.width - window.padding.width;
       Clipped clipped = {{0, 2}, {0, 2}, (top * g.input.width + left) * g.input_channels};
-      if constexpr (!kPairs) {
+      if constexpr (!kIs2x2) {
         clipped.rows = {std::max<int64_t>(0, -top),
                         std::min(window.kernel.height, g.input.height - top)};
         clipped.columns = {std::max<int64_t>(0, -left),
@@ -45,12 +45,12 @@ HWY_INLINE void ForEachWindow(const Geometry& geometry, const Visit& visit) {
   }
 }
 
-template <bool kPairs>
+template <bool kIs2x2>
 void PoolImage(const Geometry& g, bool relu, const float* x, float* y, int32_t* argmax) {
   const int64_t channels = g.input_channels;
   const int64_t row_stride = g.input.width * channels;
-  const int64_t kernel_width = kPairs ? 2 : g.window.kernel.width;
-  ForEachWindow<kPairs>(g, [=](int64_t output, const Clipped& window) HWY_ATTR {
+  const int64_t kernel_width = kIs2x2 ? 2 : g.window.kernel.width;
+  ForEachWindow<kIs2x2>(g, [=](int64_t output, const Clipped& window) HWY_ATTR {
     ForEachVector(0, channels, [&](auto d, int64_t channel) HWY_ATTR {
       const hn::RebindToSigned<decltype(d)> di;
       const auto load = [&](int64_t r, int64_t c) HWY_ATTR {
@@ -63,7 +63,7 @@ void PoolImage(const Geometry& g, bool relu, const float* x, float* y, int32_t* 
       auto where = place(window.rows.begin, window.columns.begin);
       for (int64_t r = window.rows.begin; r < window.rows.end; ++r) {
         for (int64_t c = window.columns.begin; c < window.columns.end; ++c) {
-          if (kPairs && r + c == 0) continue;
+          if (kIs2x2 && r + c == 0) continue;
           const auto value = load(r, c);
           const auto wins = hn::Or(hn::Gt(value, largest), hn::IsNaN(value));
           largest = hn::IfThenElse(wins, value, largest);
@@ -76,14 +76,14 @@ void PoolImage(const Geometry& g, bool relu, const float* x, float* y, int32_t* 
   });
 }
 
-// With kPairs the windows must not overlap, and each element is stored once.
-template <bool kPairs>
+// With kIs2x2 the windows must not overlap, and each element is stored once.
+template <bool kIs2x2>
 void UnpoolImage(const Geometry& g, const float* dy, const int32_t* argmax, float* dx) {
   const int64_t channels = g.input_channels;
   const int64_t row_stride = g.input.width * channels;
-  const int64_t kernel_width = kPairs ? 2 : g.window.kernel.width;
-  if (!kPairs || g.input.area() != 4 * g.output.area()) std::fill_n(dx, g.input_size(), 0);
-  ForEachWindow<kPairs>(g, [=](int64_t output, const Clipped& window) HWY_ATTR {
+  const int64_t kernel_width = kIs2x2 ? 2 : g.window.kernel.width;
+  if (!kIs2x2 || g.input.area() != 4 * g.output.area()) std::fill_n(dx, g.input_size(), 0);
+  ForEachWindow<kIs2x2>(g, [=](int64_t output, const Clipped& window) HWY_ATTR {
     ForEachVector(0, channels, [&](auto d, int64_t channel) HWY_ATTR {
       const hn::RebindToSigned<decltype(d)> di;
       const auto gradient = hn::LoadU(d, dy + output + channel);
@@ -93,14 +93,14 @@ void UnpoolImage(const Geometry& g, const float* dy, const int32_t* argmax, floa
           const auto here = hn::Eq(where, hn::Set(di, static_cast<int32_t>(r * kernel_width + c)));
           const auto share = hn::IfThenElseZero(hn::RebindMask(d, here), gradient);
           float* out = dx + (window.corner + r * row_stride + c * channels + channel);
-          hn::StoreU(kPairs ? share : hn::Add(hn::LoadU(d, out), share), d, out);
+          hn::StoreU(kIs2x2 ? share : hn::Add(hn::LoadU(d, out), share), d, out);
         }
       }
     });
   });
 }
 
-bool IsPairs(const Geometry& g) {
+bool Is2x2(const Geometry& g) {
   const Window& window = g.window;
   return g.output == Extent{g.input.height / 2, g.input.width / 2} &&
          window.kernel == Extent{2, 2} && window.stride == window.kernel &&
@@ -108,7 +108,7 @@ bool IsPairs(const Geometry& g) {
 }
 
 TiledKernel BuildPool(const Geometry& g, bool relu) {
-  const auto pool = IsPairs(g) ? PoolImage<true> : PoolImage<false>;
+  const auto pool = Is2x2(g) ? PoolImage<true> : PoolImage<false>;
   return {.run = [=](const Operands& at, const Tiles& tiles) {
     tiles.ForEach(g.samples, [&](int64_t sample, float*) {
       const int64_t output = sample * g.output_size();
@@ -119,7 +119,7 @@ TiledKernel BuildPool(const Geometry& g, bool relu) {
 }
 
 TiledKernel BuildUnpool(const Geometry& g) {
-  const auto unpool = IsPairs(g) ? UnpoolImage<true> : UnpoolImage<false>;
+  const auto unpool = Is2x2(g) ? UnpoolImage<true> : UnpoolImage<false>;
   return {.run = [=](const Operands& at, const Tiles& tiles) {
     tiles.ForEach(g.samples, [&](int64_t sample, float*) {
       const int64_t output = sample * g.output_size();

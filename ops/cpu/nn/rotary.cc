@@ -12,14 +12,14 @@ namespace lockstep::ops::cpu::HWY_NAMESPACE {
 namespace {
 
 template <class T>
-void TurnToken(const Operands& at, int64_t token, int64_t heads, int64_t half, bool backwards) {
-  const float* turns = at.input(1) + token * 2 * half;
+void RotateToken(const Operands& at, int64_t token, int64_t heads, int64_t half, bool backwards) {
+  const float* cos_sin = at.input(1) + token * 2 * half;
   for (int64_t head = token * heads; head < (token + 1) * heads; ++head) {
     const T* x = at.input<T>(0) + head * 2 * half;
     T* y = at.output<T>(0) + head * 2 * half;
     ForEachChunk(half, [&](auto chunk) HWY_ATTR {
-      const Vector cosine = chunk.Load(turns);
-      const Vector sine = hn::Mul(chunk.Load(turns + half), All(backwards ? -1 : 1));
+      const Vector cosine = chunk.Load(cos_sin);
+      const Vector sine = hn::Mul(chunk.Load(cos_sin + half), All(backwards ? -1 : 1));
       const Vector a = chunk.Load(x);
       const Vector b = chunk.Load(x + half);
       chunk.Store(hn::NegMulAdd(b, sine, hn::Mul(a, cosine)), y);
@@ -29,11 +29,11 @@ void TurnToken(const Operands& at, int64_t token, int64_t heads, int64_t half, b
 }
 
 TiledKernel BuildRotary(const Rotary& op, const TensorType& x) {
-  const auto turn = x.dtype == DType::kBf16 ? TurnToken<Bf16> : TurnToken<float>;
+  const auto rotate = x.dtype == DType::kBf16 ? RotateToken<Bf16> : RotateToken<float>;
   return {.run = [=](const Operands& at, const Tiles& tiles) {
     tiles.ForEachPiece(x[0], CeilDiv(kStreamingTile, x[1] * x[2]), [&](Range tokens) {
       for (int64_t token = tokens.begin; token < tokens.end; ++token)
-        turn(at, token, x[1], x[2] / 2, op.backwards);
+        rotate(at, token, x[1], x[2] / 2, op.backwards);
     });
   }};
 }

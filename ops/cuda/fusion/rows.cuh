@@ -75,7 +75,7 @@ class RowWalk {
 
   struct Statistics {
     float mean;
-    float inverse_deviation;
+    float inv_std;
   };
 
   explicit RowWalk(unsigned rows) : rows_(rows), first_(blockIdx.x * kGroups) {
@@ -137,7 +137,7 @@ class RowWalk {
   void StoreStatistics(Statistics statistics, float* saved) const {
     if (row() >= rows_ || lane() != 0) return;
     saved[2 * row()] = statistics.mean;
-    saved[2 * row() + 1] = statistics.inverse_deviation;
+    saved[2 * row() + 1] = statistics.inv_std;
   }
 
   void Accumulate(const Tile& terms, Tile& sums) const {
@@ -184,16 +184,15 @@ class RowWalk {
                       epsilon)};
   }
   static Tile Normalise(const Tile& x, Statistics by) {
-    return Map<F32>([=](float a) { return (a - by.mean) * by.inverse_deviation; }, x);
+    return Map<F32>([=](float a) { return (a - by.mean) * by.inv_std; }, x);
   }
   template <class T>
   Tile NormaliseBackward(const Tile& dy, const Tile& normalised, Statistics by,
                          bool centres) const {
     const float plain = centres ? Sum(dy) / kWidth : 0;
     const float product = Sum(Times(dy, normalised)) / kWidth;
-    return Map<T>(
-        [=](float a, float b) { return by.inverse_deviation * (a - plain - b * product); }, dy,
-        normalised);
+    return Map<T>([=](float a, float b) { return by.inv_std * (a - plain - b * product); }, dy,
+                  normalised);
   }
 
   template <class T>

@@ -192,26 +192,26 @@ struct Train : ChannelBlocks {
     share.AddParts(at, sums);
     if (share.idle()) return;
     typename S::Values means = share.Pivot(at);
-    typename S::Values inverse_deviations;
+    typename S::Values inv_stds;
 #pragma unroll
     for (int lane = 0; lane < S::kWidth; ++lane) {
       const float offset = sums[lane].plain / rows;
       const float variance = Rectify(fmaf(-offset, offset, sums[lane].product / rows));
       means[lane] += offset;
-      inverse_deviations[lane] = 1 / sqrtf(variance + rule.epsilon);
+      inv_stds[lane] = 1 / sqrtf(variance + rule.epsilon);
       if (share.reports())
-        Report(at, share.channel() + lane, means[lane], variance, inverse_deviations[lane]);
+        Report(at, share.channel() + lane, means[lane], variance, inv_stds[lane]);
     }
-    Normalise(share, at, means, inverse_deviations, activation);
+    Normalise(share, at, means, inv_stds, activation);
   }
 
   __device__ void Report(const Pointers& at, int c, float mean, float variance,
-                         float inverse_deviation) const {
+                         float inv_std) const {
     const ChannelStatistics statistics = rule(mean, variance, at.input[3][c], at.input[4][c],
                                               *reinterpret_cast<const ShardInfo*>(at.input[5]));
     // As they are used, since the gradient must find the same side of an activation's kink.
     at.output[1][c] = mean;
-    at.output[1][channels + c] = inverse_deviation;
+    at.output[1][channels + c] = inv_std;
     at.output[2][c] = statistics.mean_change;
     at.output[3][c] = statistics.variance_change;
   }
@@ -293,11 +293,11 @@ struct Backward : ChannelBlocks {
 #pragma unroll
     for (int lane = 0; lane < S::kWidth; ++lane) {
       const int c = share.channel() + lane;
-      const float inverse_deviation = at.input[3][channels + c];
+      const float inv_std = at.input[3][channels + c];
       mean_dy[lane] = sums[lane].plain / rows;
-      slope[lane] = sums[lane].product / rows * inverse_deviation * inverse_deviation;
+      slope[lane] = sums[lane].product / rows * inv_std * inv_std;
       if (!share.reports()) continue;
-      at.output[1][c] = sums[lane].product * inverse_deviation;
+      at.output[1][c] = sums[lane].product * inv_std;
       at.output[2][c] = sums[lane].plain;
     }
     Specialised(activation, [&](auto f) {

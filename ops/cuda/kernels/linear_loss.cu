@@ -14,8 +14,8 @@ struct ScoreRows : LogitRows {
   __device__ void operator()(const Pointers& at) const {
     const float* logits = at.input[0] + blockIdx.x * row_step;
     const int label = reinterpret_cast<const int32_t*>(at.input[1])[blockIdx.x];
-    const bool learnt = label >= 0 && label < classes;
-    const float own = learnt ? logits[label] : 0;
+    const bool labelled = label >= 0 && label < classes;
+    const float own = labelled ? logits[label] : 0;
     const auto four_from = [&](int first) {
       Four values = Load<4>(logits + first);
       for (int i = 0; i < 4; ++i) values[i] = first + i < classes ? values[i] : -INFINITY;
@@ -25,7 +25,7 @@ struct ScoreRows : LogitRows {
     float largest = -FLT_MAX;
     float sum = 0;
 #pragma unroll 2
-    for (int first = 4 * threadIdx.x; learnt && first < classes; first += 4 * kThreads) {
+    for (int first = 4 * threadIdx.x; labelled && first < classes; first += 4 * kThreads) {
       const Four values = four_from(first);
       const float before = largest;
       for (int i = 0; i < 4; ++i) largest = fmaxf(largest, values[i]);
@@ -34,14 +34,14 @@ struct ScoreRows : LogitRows {
     }
     const float top = OverBlock<kThreads>(largest, [](float a, float b) { return fmaxf(a, b); });
     sum = OverBlock<kThreads>(sum * expf(largest - top), [](float a, float b) { return a + b; });
-    if (threadIdx.x == 0) at.output[0][blockIdx.x] = learnt ? logf(sum) - (own - top) : 0;
+    if (threadIdx.x == 0) at.output[0][blockIdx.x] = labelled ? logf(sum) - (own - top) : 0;
     if (at.output[1] == nullptr) return;
     const float scale = *at.input[2];
     const float share = 1 / sum;
 #pragma unroll 2
     for (int first = 4 * threadIdx.x; first < classes; first += 4 * kThreads) {
-      Four values = learnt ? four_from(first) : Four{};
-      for (int i = 0; learnt && i < 4; ++i)
+      Four values = labelled ? four_from(first) : Four{};
+      for (int i = 0; labelled && i < 4; ++i)
         values[i] = (expf(values[i] - top) * share - (first + i == label ? 1 : 0)) * scale;
       const int index = blockIdx.x * row_step + first;
       if (dtype == DType::kBf16) {

@@ -79,14 +79,14 @@ struct Normalise : RowBody {
     if (row() >= count) return;
     const float mean = centres ? Sum([&](int i) { return At(at.input[0], i); }) / width : 0;
     const auto centred = [&](int i) { return At(at.input[0], i) - mean; };
-    const float inverse_deviation =
+    const float inv_std =
         1 / sqrtf(Sum([&](int i) { return centred(i) * centred(i); }) / width + epsilon);
     ForEach([&](int i) {
-      const float y = centred(i) * inverse_deviation;
+      const float y = centred(i) * inv_std;
       Set(at.output[0], i, at.input[1] ? fmaf(y, at.input[1][i], at.input[2][i]) : y);
     });
     if (threadIdx.x % kWarp < 2)
-      at.output[1][2 * row() + threadIdx.x % 2] = threadIdx.x % 2 == 0 ? mean : inverse_deviation;
+      at.output[1][2 * row() + threadIdx.x % 2] = threadIdx.x % 2 == 0 ? mean : inv_std;
   }
 
   float epsilon;
@@ -97,15 +97,15 @@ struct NormaliseBackward : RowBody {
   __device__ void operator()(const Pointers& at) const {
     if (row() >= count) return;
     const float mean = at.input[2][2 * row()];
-    const float inverse_deviation = at.input[2][2 * row() + 1];
-    const auto normalised = [&](int i) { return (At(at.input[1], i) - mean) * inverse_deviation; };
+    const float inv_std = at.input[2][2 * row() + 1];
+    const auto normalised = [&](int i) { return (At(at.input[1], i) - mean) * inv_std; };
     const auto scaled = [&](int i) {
       return At(at.input[0], i) * (at.input[3] ? at.input[3][i] : 1);
     };
     const float plain = centres ? Sum(scaled) / width : 0;
     const float product = Sum([&](int i) { return scaled(i) * normalised(i); }) / width;
     ForEach([&](int i) {
-      Set(at.output[0], i, inverse_deviation * (scaled(i) - plain - normalised(i) * product));
+      Set(at.output[0], i, inv_std * (scaled(i) - plain - normalised(i) * product));
     });
   }
 
