@@ -38,14 +38,14 @@ Built WithScores(const AttentionPass& pass, DType dtype, const Target& target) {
   };
   const Matrices weights = scores();
   multiply({n.queries, n.keys, n.q.width, in(n.q), in(n.k).Transposed(), weights}, n.scale);
-  steps.Add(Own(StartWeigh, n, weights.start, /*drops=*/!pass.backward));
+  steps.Add(CustomKernel(StartScoresSoftmax, n, weights.start, /*drops=*/!pass.backward));
   if (!pass.backward) {
     multiply({n.queries, n.v.width, n.keys, weights, in(n.v), out(n.y)});
     return steps.Finish();
   }
   const Matrices gradients = scores();
   multiply({n.queries, n.keys, n.v.width, in(n.y), in(n.v).Transposed(), gradients});
-  steps.Add(Own(StartWeighBackward, n, weights.start, gradients.start));
+  steps.Add(CustomKernel(StartScoresSoftmaxGrad, n, weights.start, gradients.start));
   multiply({n.queries, n.q.width, n.keys, gradients, in(n.k), out(n.dq)}, n.scale);
   multiply({n.keys, n.q.width, n.queries, gradients.Transposed(), in(n.q), out(n.dk)}, n.scale);
   multiply({n.keys, n.v.width, n.queries, weights.Transposed(), in(n.y), out(n.dv)});

@@ -163,12 +163,12 @@ class CudaBackend : public Backend {
   Generator generator_;
 };
 
-absl::StatusOr<std::vector<cudaDeviceProp>> LookAtGpus() {
+absl::StatusOr<std::vector<cudaDeviceProp>> QueryGpus() {
   int count = 0;
   absl::Status status = Check(cudaGetDeviceCount(&count), "counting the GPUs");
   std::vector<cudaDeviceProp> gpus(count);
   for (int i = 0; i < count; ++i) {
-    status.Update(Check(cudaGetDeviceProperties(&gpus[i], i), "looking at a GPU"));
+    status.Update(Check(cudaGetDeviceProperties(&gpus[i], i), "querying a GPU"));
   }
   // Such as a driver that is older than this build's toolkit.
   if (!status.ok()) return absl::UnavailableError(status.message());
@@ -176,7 +176,7 @@ absl::StatusOr<std::vector<cudaDeviceProp>> LookAtGpus() {
 }
 
 absl::StatusOr<Survey> TakeSurvey() {
-  ASSIGN_OR_RETURN(const std::vector<cudaDeviceProp> gpus, LookAtGpus());
+  ASSIGN_OR_RETURN(const std::vector<cudaDeviceProp> gpus, QueryGpus());
   Survey survey;
   for (const cudaDeviceProp& gpu : gpus) {
     survey.gpus.push_back(
@@ -192,7 +192,7 @@ absl::StatusOr<Survey> TakeSurvey() {
 }
 
 BackendOrError NewBackend(const Options& options) {
-  ASSIGN_OR_RETURN(const std::vector<cudaDeviceProp> gpus, LookAtGpus());
+  ASSIGN_OR_RETURN(const std::vector<cudaDeviceProp> gpus, QueryGpus());
   if (options.device_index >= std::ssize(gpus)) {
     return absl::UnavailableError(absl::StrCat("there is no GPU ", options.device_index,
                                                "; the NVIDIA driver shows ",

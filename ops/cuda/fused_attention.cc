@@ -47,7 +47,8 @@ class FusedAttention {
     if (n_.shard_info < 0) return;
     tensors_[Problem::kSeed] = steps_.Reserve(32);
     tensors_[Problem::kOffset] = tensors_[Problem::kSeed] + 16;
-    steps_.Add(Own(StartSeed, Slot::Input(n_.shard_info), n_.stream, tensors_[Problem::kSeed]));
+    steps_.Add(
+        CustomKernel(StartSeed, Slot::Input(n_.shard_info), n_.stream, tensors_[Problem::kSeed]));
   }
 
   Built Forward() {
@@ -58,7 +59,7 @@ class FusedAttention {
     Write(Problem::kY, y);
     Prepare();
     CallForward(op_.saves ? Slot::Output(1) : steps_.Reserve(4 * statistics()));
-    if (bias_.blind) steps_.Add(Copy(HeadsCopy::kPlain, Problem::kY, y, y, bias_));
+    if (bias_.fully_masked) steps_.Add(Copy(HeadsCopy::kPlain, Problem::kY, y, y, bias_));
     return Finish();
   }
 
@@ -68,18 +69,18 @@ class FusedAttention {
     Read(Problem::kK, HeadsOf(n_.k, Slot::kInput, dtype_), /*copies=*/n_.k.group > 1);
     Read(Problem::kV, HeadsOf(n_.v, Slot::kInput, dtype_), /*copies=*/n_.v.group > 1);
     Matrices y = HeadsOf(n_.y, Slot::kInput, dtype_);
-    Read(Problem::kDy, y, /*copies=*/static_cast<bool>(bias_.blind));
+    Read(Problem::kDy, y, /*copies=*/static_cast<bool>(bias_.fully_masked));
     y.start = Slot::Input(inputs_ - 2);
     if (op_.saves) {
       Read(Problem::kY, y);
     } else {
       const Matrices again = Scratch(Problem::kY);
-      Show(Problem::kY, again);
+      Bind(Problem::kY, again);
       // The gradient may load the padding, and multiply it by 0.
       if (splits_)
-        steps_.Add(
-            Own(StartFill, dtype_, Int((pads_ ? samples() : 1) * again.sample_step), nullptr, 0.0F),
-            {}, {again.start});
+        steps_.Add(CustomKernel(StartFill, dtype_, Int((pads_ ? samples() : 1) * again.sample_step),
+                                nullptr, 0.0F),
+                   {}, {again.start});
     }
     Write(Problem::kDq, HeadsOf(n_.dq, Slot::kOutput, dtype_));
     Write(Problem::kDk, HeadsOf(n_.dk, Slot::kOutput, dtype_));
@@ -113,7 +114,7 @@ class FusedAttention {
              .queries = Int(n_.queries),
              .row_step = Int(RoundUp(n_.keys, 8))};
     bias_.start = tensors_[Problem::kBias] = steps_.Reserve(2 * bias_.rows() * bias_.row_step);
-    if (n_.bias >= 0) bias_.blind = steps_.Reserve(4 * bias_.rows());
+    if (n_.bias >= 0) bias_.fully_masked = steps_.Reserve(4 * bias_.rows());
     const int64_t area = int64_t{bias_.queries} * bias_.row_step;
     problem_.bias = {{bias_.samples, bias_.heads, bias_.queries, n_.keys},
                      {bias_.heads * area, area, bias_.row_step, 1}};
@@ -122,7 +123,7 @@ class FusedAttention {
     problem_.has_lengths = true;
     bias_.query_lengths = tensors_[Problem::kQueryLengths] = steps_.Reserve(4 * n_.batch);
     bias_.key_lengths = tensors_[Problem::kKeyLengths] = steps_.Reserve(4 * n_.batch);
-    steps_.Add(Own(StartFiniteBias, n_, bias_));
+    steps_.Add(CustomKernel(StartFiniteBias, n_, bias_));
   }
 
   Matrices Scratch(int tensor) {
@@ -136,7 +137,7 @@ class FusedAttention {
             WidthOf(tensor)};
   }
 
-  void Show(int tensor, const Matrices& it) {
+  void Bind(int tensor, const Matrices& it) {
     const int64_t sample_step =
         problem_.ragged_tokens > 0 ? LengthOf(tensor) * it.row_step : it.sample_step;
     problem_.views[tensor] = {{samples(), n_.heads / it.group, LengthOf(tensor), WidthOf(tensor)},
@@ -149,29 +150,30 @@ class FusedAttention {
   DeviceKernel Copy(HeadsCopy::Kind kind, int tensor, const Matrices& from, const Matrices& to,
                     const FiniteBias& bias = {}) const {
     const bool padded = kind == HeadsCopy::kPad || kind == HeadsCopy::kUnpad;
-    return Own(StartHeadsCopy, HeadsCopy{kind, from, to, padded ? samples() : Int(n_.batch),
-                                         padded ? sequences_.longest : TokensOf(tensor),
-                                         Int(n_.heads), WidthOf(tensor), sequences_, bias});
+    return CustomKernel(StartHeadsCopy,
+                        HeadsCopy{kind, from, to, padded ? samples() : Int(n_.batch),
+                                  padded ? sequences_.longest : TokensOf(tensor), Int(n_.heads),
+                                  WidthOf(tensor), sequences_, bias});
   }
 
   void Read(int tensor, const Matrices& given, bool copies = false) {
-    if (!copies && !pads_) return Show(tensor, given);
+    if (!copies && !pads_) return Bind(tensor, given);
     const Matrices copy = Scratch(tensor);
     before_.push_back(Copy(pads_ ? HeadsCopy::kPad : HeadsCopy::kPlain, tensor, given, copy,
                            tensor == Problem::kDy ? bias_ : FiniteBias()));
-    Show(tensor, copy);
+    Bind(tensor, copy);
   }
 
   void Write(int tensor, const Matrices& wanted) {
     const Matrices written = pads_ ? Scratch(tensor) : wanted;
-    Show(tensor, written);
+    Bind(tensor, written);
     if (pads_) after_.push_back(Copy(HeadsCopy::kUnpad, tensor, written, wanted));
     if (splits_) after_.push_back(Copy(HeadsCopy::kClearPadding, tensor, wanted, wanted));
   }
 
-  // Once every tensor has been shown.
+  // Once every tensor is bound.
   void Prepare() {
-    if (splits_) steps_.Add(Own(StartFindSequences, Slot::Input(n_.spans), sequences_));
+    if (splits_) steps_.Add(CustomKernel(StartFindSequences, Slot::Input(n_.spans), sequences_));
     for (const DeviceKernel& copy : before_) steps_.Add(copy);
   }
 
@@ -179,7 +181,7 @@ class FusedAttention {
     tensors_[Problem::kStatistics] = statistics_slot;
     // It leaves those of the padding alone, and the gradient may load them.
     if (splits_)
-      steps_.Add(Own(StartFill, DType::kF32, Int(statistics()), nullptr, 0.0F), {},
+      steps_.Add(CustomKernel(StartFill, DType::kF32, Int(statistics()), nullptr, 0.0F), {},
                  {statistics_slot});
     Call();
   }

@@ -41,67 +41,76 @@ class Builder {
 
   Built operator()(const Add& op) const {
     if (dtype() == in_[1].dtype && !IsScaled(dtype()))
-      return Own(StartAdd, dtype(), elements(), op.relu);
-    return Own(StartConversion, Conversion{elements(), dtype(), dtype(), true, in_[1].dtype});
+      return CustomKernel(StartAdd, dtype(), elements(), op.relu);
+    return CustomKernel(StartConversion,
+                        Conversion{elements(), dtype(), dtype(), true, in_[1].dtype});
   }
   Built operator()(const Cast& op) const {
-    return Own(StartConversion, Conversion{elements(), dtype(), op.dtype});
+    return CustomKernel(StartConversion, Conversion{elements(), dtype(), op.dtype});
   }
-  Built operator()(const Relu& /*op*/) const { return Own(StartRelu, dtype(), elements()); }
+  Built operator()(const Relu& /*op*/) const {
+    return CustomKernel(StartRelu, dtype(), elements());
+  }
 
   Built operator()(const ReluGrad& /*op*/) const {
-    DeviceKernel kernel = Own(StartReluGrad, dtype(), elements());
+    DeviceKernel kernel = CustomKernel(StartReluGrad, dtype(), elements());
     kernel.is_relu_grad = true;
     return kernel;
   }
 
   Built operator()(const Dropout& op) const {
     const DropoutRule rule = {op.stream, op.threshold(), op.scale()};
-    DeviceKernel kernel = Own(StartDropout, dtype(), rule, in_[0][0], elements() / in_[0][0]);
+    DeviceKernel kernel =
+        CustomKernel(StartDropout, dtype(), rule, in_[0][0], elements() / in_[0][0]);
     kernel.honours_mask = true;
     return kernel;
   }
 
   Built operator()(const Fused& op) const { return target_.generator.Build(op, types_, target_); }
 
-  Built operator()(const Convert& /*op*/) const { return Own(StartConvert, dtype(), elements()); }
+  Built operator()(const Convert& /*op*/) const {
+    return CustomKernel(StartConvert, dtype(), elements());
+  }
   Built operator()(const IntegerBinary& op) const {
-    return Own(StartIntegerBinary, op.kind,
-               IndexOf({.loops = BroadcastLoops(out_[0].shape, in_[0].shape, in_[1].shape)}));
+    return CustomKernel(
+        StartIntegerBinary, op.kind,
+        IndexOf({.loops = BroadcastLoops(out_[0].shape, in_[0].shape, in_[1].shape)}));
   }
   Built operator()(const Gather& /*op*/) const {
-    return Own(StartGather, dtype(), Gather::SizesFor(types_));
+    return CustomKernel(StartGather, dtype(), Gather::SizesFor(types_));
   }
   Built operator()(const ScatterAdd& /*op*/) const {
     Steps steps(target_);
-    steps.Add(Own(StartFill, DType::kF32, elements(), nullptr, 0.0F));
-    steps.Add(Own(StartScatterAdd, ScatterAdd::SizesFor(types_)));
+    steps.Add(CustomKernel(StartFill, DType::kF32, elements(), nullptr, 0.0F));
+    steps.Add(CustomKernel(StartScatterAdd, ScatterAdd::SizesFor(types_)));
     return steps.Finish();
   }
-  Built operator()(const Scan& op) const { return Own(StartScan, lines(), op.backwards); }
-  Built operator()(const Sort& op) const { return Own(StartSort, lines(), op.descending); }
+  Built operator()(const Scan& op) const { return CustomKernel(StartScan, lines(), op.backwards); }
+  Built operator()(const Sort& op) const { return CustomKernel(StartSort, lines(), op.descending); }
   Built operator()(const Uniform& op) const {
-    return Own(StartUniform, op.stream, op.shared, Int(op.shape[0]), Int(op.shape[1]));
+    return CustomKernel(StartUniform, op.stream, op.shared, Int(op.shape[0]), Int(op.shape[1]));
   }
 
   Built operator()(const TrustSquares& op) const {
-    return Own(StartTrustSquares, op.rule, Int(in_[1].elements()));
+    return CustomKernel(StartTrustSquares, op.rule, Int(in_[1].elements()));
   }
-  Built operator()(const TrustRatio& /*op*/) const { return Own(StartTrustRatio, Int(in_[0][1])); }
+  Built operator()(const TrustRatio& /*op*/) const {
+    return CustomKernel(StartTrustRatio, Int(in_[0][1]));
+  }
 
   Built operator()(const Update& op) const {
-    return Own(StartUpdate, op.rule, op.segments, in_[1].dtype);
+    return CustomKernel(StartUpdate, op.rule, op.segments, in_[1].dtype);
   }
   Built operator()(const Unscale& op) const {
-    return Own(StartUnscale, op.rule, static_cast<int>(in_[0].elements()));
+    return CustomKernel(StartUnscale, op.rule, static_cast<int>(in_[0].elements()));
   }
 
   Built operator()(const SquareBlocks& /*op*/) const {
-    return Own(StartSquareBlocks, static_cast<int>(in_[0].elements()));
+    return CustomKernel(StartSquareBlocks, static_cast<int>(in_[0].elements()));
   }
 
   Built operator()(const Clip& op) const {
-    return Own(StartClip, op.norm, static_cast<int>(in_[0].elements()));
+    return CustomKernel(StartClip, op.norm, static_cast<int>(in_[0].elements()));
   }
 
   Built operator()(const BatchNorm& op) const {
@@ -110,7 +119,7 @@ class Builder {
   }
 
   Built operator()(const BatchNormEval& op) const {
-    return Own(StartBatchNormEval, channel_blocks(), op.epsilon, op.relu);
+    return CustomKernel(StartBatchNormEval, channel_blocks(), op.epsilon, op.relu);
   }
 
   Built operator()(const BatchNormGrad& op) const {
@@ -119,38 +128,40 @@ class Builder {
   Built operator()(const BiasGrad& /*op*/) const { return ByChannel(StartBiasGrad); }
 
   Built operator()(const MaxPool2d& op) const {
-    return Own(StartMaxPool, dtype(), GeometryOf(op.window, in_[0], out_[0]), op.relu);
+    return CustomKernel(StartMaxPool, dtype(), GeometryOf(op.window, in_[0], out_[0]), op.relu);
   }
 
   Built operator()(const MaxPool2dGrad& op) const {
-    return Own(StartMaxPoolGrad, dtype(), GeometryOf(op.window, out_[0], in_[0]));
+    return CustomKernel(StartMaxPoolGrad, dtype(), GeometryOf(op.window, out_[0], in_[0]));
   }
 
   Built operator()(const Unary& op) const {
-    return Own(StartUnary, dtype(), elements(), op.function);
+    return CustomKernel(StartUnary, dtype(), elements(), op.function);
   }
   Built operator()(const UnaryGrad& op) const {
-    return Own(StartUnary, dtype(), elements(), op.function);
+    return CustomKernel(StartUnary, dtype(), elements(), op.function);
   }
   Built operator()(const Binary& op) const {
-    return Own(StartBinary, dtype(), op.kind,
-               IndexOf({.loops = BroadcastLoops(out_[0].shape, in_[0].shape, in_[1].shape)}));
+    return CustomKernel(
+        StartBinary, dtype(), op.kind,
+        IndexOf({.loops = BroadcastLoops(out_[0].shape, in_[0].shape, in_[1].shape)}));
   }
   Built operator()(const Broadcast& op) const {
-    return Own(StartCopy, dtype(), 0,
-               IndexOf({.loops = BroadcastLoops(op.shape, in_[0].shape, op.shape)}));
+    return CustomKernel(StartCopy, dtype(), 0,
+                        IndexOf({.loops = BroadcastLoops(op.shape, in_[0].shape, op.shape)}));
   }
   Built operator()(const Reduce& op) const {
     const auto [outer, terms, inner] = op.SizesFor(in_[0]);
     const Reduction reduction(dtype(), Int(outer), Int(terms), Int(inner));
-    return Needing(reduction.workspace_bytes(), Own(StartReduce, reduction, op.scale, op.largest));
+    return WithWorkspace(reduction.workspace_bytes(),
+                         CustomKernel(StartReduce, reduction, op.scale, op.largest));
   }
 
   Built operator()(const StridedCopy& op) const {
     Steps steps(target_);
-    if (op.leaves_gaps()) steps.Add(Own(StartFill, dtype(), elements(), nullptr, op.fill));
+    if (op.leaves_gaps()) steps.Add(CustomKernel(StartFill, dtype(), elements(), nullptr, op.fill));
     for (const Move& move : op.moves)
-      steps.Add(Own(StartCopy, dtype(), Int(move.input), IndexOf(move)));
+      steps.Add(CustomKernel(StartCopy, dtype(), Int(move.input), IndexOf(move)));
     return steps.Finish();
   }
   Built operator()(const SparseMatMul& op) const {
@@ -160,27 +171,32 @@ class Builder {
     ASSIGN_OR_RETURN(const Address terms, Upload(BytesOf(op.matrix->terms), tables));
     const DeviceSparseMatrix matrix = {starts.As<int>(), terms.As<DeviceSparseMatrix::Term>(),
                                        Int(op.matrix->sources), Divisor(op.matrix->targets())};
-    DeviceKernel kernel = Own(StartSparseMatMul, dtype(), matrix, elements(), Int(in_[0][2]));
+    DeviceKernel kernel =
+        CustomKernel(StartSparseMatMul, dtype(), matrix, elements(), Int(in_[0][2]));
     kernel.tables = std::move(tables);
     return kernel;
   }
   Built operator()(const Constant& op) const {
     Tables tables;
     ASSIGN_OR_RETURN(const Address values, Upload(BytesOf(*op.values), tables));
-    DeviceKernel kernel = Own(StartFill, DType::kF32, elements(), values.As<float>(), 0.0F);
+    DeviceKernel kernel =
+        CustomKernel(StartFill, DType::kF32, elements(), values.As<float>(), 0.0F);
     kernel.tables = std::move(tables);
     return kernel;
   }
 
   Built operator()(const LayerNorm& op) const {
-    return Own(StartLayerNorm, rows(), op.epsilon, op.centred);
+    return CustomKernel(StartLayerNorm, rows(), op.epsilon, op.centred);
   }
   Built operator()(const LayerNormGrad& op) const {
     const Reduction columns(dtype(), 1, rows().count, rows().width);
-    return Needing(columns.workspace_bytes(), Own(StartLayerNormGrad, rows(), columns, op.centred));
+    return WithWorkspace(columns.workspace_bytes(),
+                         CustomKernel(StartLayerNormGrad, rows(), columns, op.centred));
   }
-  Built operator()(const Softmax& /*op*/) const { return Own(StartSoftmax, rows()); }
-  Built operator()(const SoftmaxGrad& /*op*/) const { return Own(StartSoftmaxGrad, rows()); }
+  Built operator()(const Softmax& /*op*/) const { return CustomKernel(StartSoftmax, rows()); }
+  Built operator()(const SoftmaxGrad& /*op*/) const {
+    return CustomKernel(StartSoftmaxGrad, rows());
+  }
 
   Built operator()(const MatMul& op) const { return BuildMatMul(op, types_, target_); }
   Built operator()(const Attention& op) const {
@@ -191,23 +207,27 @@ class Builder {
   }
 
   Built operator()(const Rotary& op) const {
-    return Own(StartRotary, dtype(), elements(), Int(in_[0][1]), Int(in_[0][2]), op.backwards);
+    return CustomKernel(StartRotary, dtype(), elements(), Int(in_[0][1]), Int(in_[0][2]),
+                        op.backwards);
   }
   Built operator()(const Gate& op) const {
-    return Own(StartGate, dtype(), elements(), op.function);
+    return CustomKernel(StartGate, dtype(), elements(), op.function);
   }
   Built operator()(const GateGrad& op) const {
-    return Own(StartGate, dtype(), elements(), op.function);
+    return CustomKernel(StartGate, dtype(), elements(), op.function);
   }
   Built operator()(const LinearCrossEntropy& /*op*/) const {
     return BuildLinearCrossEntropy(types_, target_);
   }
 
   Built operator()(const CrossEntropy& op) const {
-    return Needing(logits(0).workspace_bytes(), Own(StartCrossEntropy, logits(op.label_smoothing)));
+    return WithWorkspace(logits(0).workspace_bytes(),
+                         CustomKernel(StartCrossEntropy, logits(op.label_smoothing)));
   }
 
-  Built operator()(const Score& op) const { return Own(StartScore, logits(op.label_smoothing)); }
+  Built operator()(const Score& op) const {
+    return CustomKernel(StartScore, logits(op.label_smoothing));
+  }
 
   Built operator()(const Conv2d& op) const {
     return Multiply({Pass::kForward, GeometryOf(op.window, in_[0], out_[0], op.groups),
@@ -245,7 +265,8 @@ class Builder {
 
   template <class Start, class... More>
   DeviceKernel ByChannel(Start start, More... more) const {
-    return Needing(channel_blocks().workspace_bytes(), Own(start, channel_blocks(), more...));
+    return WithWorkspace(channel_blocks().workspace_bytes(),
+                         CustomKernel(start, channel_blocks(), more...));
   }
 
   Rows rows() const { return {dtype(), Int(in_[0].rows()), Int(in_[0].shape.back())}; }

@@ -34,9 +34,9 @@ struct DeviceKernel : Kernel {
   bool is_relu_grad = false;
 };
 
-// A kernel that calls start(arguments..., context).
+// One of our own kernels, as opposed to a library's. It calls start(arguments..., context).
 template <class Start, class... Arguments>
-DeviceKernel Own(Start start, Arguments... arguments) {
+DeviceKernel CustomKernel(Start start, Arguments... arguments) {
   DeviceKernel kernel;
   kernel.start = [=](LaunchContext& context, Libraries& /*libraries*/) {
     return Check(start(arguments..., context), "launching a kernel");
@@ -44,7 +44,7 @@ DeviceKernel Own(Start start, Arguments... arguments) {
   return kernel;
 }
 
-inline DeviceKernel Needing(int64_t workspace, DeviceKernel kernel) {
+inline DeviceKernel WithWorkspace(int64_t workspace, DeviceKernel kernel) {
   kernel.workspace = workspace;
   return kernel;
 }

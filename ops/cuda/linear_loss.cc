@@ -9,12 +9,14 @@ namespace lockstep::ops::cuda {
 
 Built BuildLinearCrossEntropy(const Signature& types, const Target& target) {
   const DType dtype = types.inputs[0].dtype;
-  if (!Multiplies(target, dtype)) return ThroughFloats(types, target, BuildLinearCrossEntropy);
+  if (!SupportsMatmulIn(target, dtype))
+    return ThroughFloats(types, target, BuildLinearCrossEntropy);
   const int64_t rows = types.inputs[0][0];
   const int64_t features = types.inputs[0][1];
   const int64_t classes = types.inputs[1][0];
   const int64_t row_step = RoundUp(classes, 64);
-  // The logits of some rows at a time. Each lot reads the weight, and adds to its gradient, again.
+  // The logits of some rows at a time. Each chunk reads the weight, and adds to its gradient,
+  // again.
   const int64_t room = target.products == Products::kLibraries ? 1 << 15 : 1 << 27;
   const int64_t at_once = std::min(rows, RoundUp(CeilDiv(rows, CeilDiv(rows * row_step, room)), 8));
   // Tensor cores want sizes that are multiples of 8, so the last few classes are a product apart.
@@ -36,9 +38,10 @@ Built BuildLinearCrossEntropy(const Signature& types, const Target& target) {
     for (const Range part : parts)
       AddProduct(steps, {count, part.size(), features, x, weight.From(part.begin, 0).Transposed(),
                          logits.From(0, part.begin)});
-    steps.Add(Own(StartScoreRows, LogitRows{Int(count), Int(classes), Int(row_step), dtype}),
-              {logits.start, Slot::Input(2) + 4 * first, Slot::Input(3)},
-              {losses + 4 * first, gradients.start});
+    steps.Add(
+        CustomKernel(StartScoreRows, LogitRows{Int(count), Int(classes), Int(row_step), dtype}),
+        {logits.start, Slot::Input(2) + 4 * first, Slot::Input(3)},
+        {losses + 4 * first, gradients.start});
     if (!learns) continue;
     for (const Range part : parts) {
       const Matrices dy = gradients.From(0, part.begin);
@@ -60,7 +63,7 @@ Built BuildLinearCrossEntropy(const Signature& types, const Target& target) {
                   .adds = first > 0});
     }
   }
-  steps.Add(Own(StartAddLosses, Int(rows)), {losses, Slot::Input(3)}, {Slot::Output(0)});
+  steps.Add(CustomKernel(StartAddLosses, Int(rows)), {losses, Slot::Input(3)}, {Slot::Output(0)});
   return steps.Finish();
 }
 

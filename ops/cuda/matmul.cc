@@ -58,14 +58,14 @@ void AddProduct(Steps& steps, const BatchedProduct& product) {
   const bool is_small =
       product.rows * product.columns * product.depth * product.samples * product.heads < 1 << 26;
   if (is_small && !IsNarrow(product.left.dtype) && steps.target().products == Products::kByShape) {
-    steps.Add(Own(StartMultiply, product));
+    steps.Add(CustomKernel(StartMultiply, product));
   } else {
     AddByCublasLt(steps, product);
   }
 }
 
 Built BuildMatMul(const MatMul& op, const Signature& types, const Target& target) {
-  if (!Multiplies(target, types.inputs[0].dtype))
+  if (!SupportsMatmulIn(target, types.inputs[0].dtype))
     return ThroughFloats(types, target, std::bind_front(BuildMatMul, op));
   const auto whole = [](Slot start, const TensorType& type, bool transposed) {
     const Matrices matrices = {start, type.dtype, type[2], 1, type[1] * type[2]};

@@ -7,7 +7,7 @@
 namespace lockstep::ops::cuda {
 
 // Whether its tensor cores, or failing those its libraries, take this type.
-inline bool Multiplies(const Target& target, DType dtype) {
+inline bool SupportsMatmulIn(const Target& target, DType dtype) {
   return dtype != DType::kBf16 || target.capability >= 80;
 }
 

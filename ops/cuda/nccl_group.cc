@@ -44,10 +44,10 @@ class NcclGroup : public Collectives {
     config.blocking = 0;
     // Many ranks on many machines take a while to find their topology.
     timeout_ = std::max<Duration>(me_.timeout, std::chrono::minutes(2));
-    RETURN_IF_ERROR(
-        Note(CheckNccl(LoadNccl()->init_rank(&communicator_, size(), id, rank(), &config))));
+    RETURN_IF_ERROR(AbortOnError(
+        CheckNccl(LoadNccl()->init_rank(&communicator_, size(), id, rank(), &config))));
     RETURN_IF_ERROR(AwaitCalls());
-    RETURN_IF_ERROR(Try());
+    RETURN_IF_ERROR(WarmUp());
     timeout_ = kLongestWait;
     return absl::OkStatus();
   }
@@ -64,7 +64,7 @@ class NcclGroup : public Collectives {
       RETURN_IF_ERROR(CheckNccl(LoadNccl()->group_start()));
       absl::Status status;
       for (int peer = 0; peer < size() && status.ok(); ++peer) {
-        status = Swap(peer, from, sent[peer], to, received[peer]);
+        status = SendAndReceive(peer, from, sent[peer], to, received[peer]);
       }
       status.Update(CheckNccl(LoadNccl()->group_end()));
       return status;
@@ -103,13 +103,13 @@ class NcclGroup : public Collectives {
 
   absl::StatusOr<bool> Poll() override {
     RETURN_IF_ERROR(status_);
-    RETURN_IF_ERROR(Note(queue_.Enter()));
+    RETURN_IF_ERROR(AbortOnError(queue_.Enter()));
     const cudaError_t state = cudaStreamQuery(stream_.get());
     // After the stream, since a failure can end an operation early.
-    RETURN_IF_ERROR(Note(CallsAreDone().status()));
+    RETURN_IF_ERROR(AbortOnError(CallsAreDone().status()));
     if (state == cudaSuccess) return true;
-    RETURN_IF_ERROR(Note(state == cudaErrorNotReady ? CheckWorthWaiting()
-                                                    : Check(state, "exchanging gradients")));
+    RETURN_IF_ERROR(AbortOnError(
+        state == cudaErrorNotReady ? CheckDeadline() : Check(state, "exchanging gradients")));
     return false;
   }
 
@@ -117,7 +117,7 @@ class NcclGroup : public Collectives {
   static constexpr int64_t kTrialFloats = 1024;
 
   // Opens the nearest connections, and loads our kernel, while there is still a short deadline.
-  absl::Status Try() {
+  absl::Status WarmUp() {
     const int64_t floats = kTrialFloats * size();
     auto* memory = reinterpret_cast<float*>(trial_.get());
     std::vector<float> values(floats);
@@ -136,7 +136,7 @@ class NcclGroup : public Collectives {
     return absl::OkStatus();
   }
 
-  absl::Status Swap(int peer, const float* from, Range sent, float* to, Range received) {
+  absl::Status SendAndReceive(int peer, const float* from, Range sent, float* to, Range received) {
     if (sent.size() > 0) {
       RETURN_IF_ERROR(CheckNccl(LoadNccl()->send(from + sent.begin, sent.size(), ncclFloat, peer,
                                                  communicator_, stream_.get())));
@@ -149,8 +149,8 @@ class NcclGroup : public Collectives {
   template <class Calls>
   absl::Status Start(const Calls& calls) {
     RETURN_IF_ERROR(status_);
-    RETURN_IF_ERROR(Note(queue_.Lead(event_, stream_)));
-    RETURN_IF_ERROR(Note(calls()));
+    RETURN_IF_ERROR(AbortOnError(queue_.MakeStreamWait(event_, stream_)));
+    RETURN_IF_ERROR(AbortOnError(calls()));
     return AwaitCalls();
   }
 
@@ -167,7 +167,7 @@ class NcclGroup : public Collectives {
     while (true) {
       const absl::StatusOr<bool> done = CallsAreDone();
       if (done.value_or(false)) return absl::OkStatus();
-      RETURN_IF_ERROR(Note(done.ok() ? CheckWorthWaiting() : done.status()));
+      RETURN_IF_ERROR(AbortOnError(done.ok() ? CheckDeadline() : done.status()));
       if (Now() - waiting_since_ < std::chrono::milliseconds(5)) {
         std::this_thread::yield();
       } else {
@@ -177,13 +177,13 @@ class NcclGroup : public Collectives {
   }
 
   // NCCL itself would wait for a dead peer for ever.
-  absl::Status CheckWorthWaiting() const {
+  absl::Status CheckDeadline() const {
     if (me_.stop.stop_requested()) return absl::AbortedError("the wait for peers was called off");
     if (Now() - waiting_since_ < timeout_) return absl::OkStatus();
     return absl::AbortedError("NCCL did not hear from a peer in time");
   }
 
-  absl::Status Note(const absl::Status& status) {
+  absl::Status AbortOnError(const absl::Status& status) {
     status_.Update(status);
     if (!status_.ok()) Abort();
     return status_;

@@ -13,9 +13,9 @@
 namespace lockstep::ops::cuda {
 namespace {
 
-DeviceKernel OwnProduct(const GemmProblem& product) {
+DeviceKernel CustomProduct(const GemmProblem& product) {
   const Tiling tiling = ChooseTiling(product);
-  DeviceKernel kernel = Own(StartProduct, product, tiling);
+  DeviceKernel kernel = CustomKernel(StartProduct, product, tiling);
   kernel.workspace = tiling.workspace_bytes(product);
   kernel.honours_mask = true;
   return kernel;
@@ -34,8 +34,8 @@ Slot EpilogueBias(Steps& steps, const GemmProblem& product) {
 
 void AddBiasAndRelu(Steps& steps, const GemmProblem& product) {
   if (product.pass != Pass::kForward || (!product.bias && !product.relu)) return;
-  steps.Add(Own(StartBiasAndRelu, product.dtype, product.rows() * product.columns(),
-                product.columns(), product.relu));
+  steps.Add(CustomKernel(StartBiasAndRelu, product.dtype, product.rows() * product.columns(),
+                         product.columns(), product.relu));
 }
 
 void AddLinear(Steps& steps, const GemmProblem& product, const Signature& types, Slot second) {
@@ -70,7 +70,7 @@ void AddConvolution(Steps& steps, const GemmProblem& product, const TensorType& 
   AddBiasAndRelu(steps, product);
 }
 
-bool IsOwn(const GemmProblem& product, const Target& target) {
+bool UsesCustomKernel(const GemmProblem& product, const Target& target) {
   return !IsNarrow(product.dtype) && product.geometry.groups == 1 &&
          (product.pass != Pass::kInputGrad || product.geometry.window.stride.area() == 1) &&
          target.products == Products::kByShape && !LibraryIsFaster(product);
@@ -79,21 +79,22 @@ bool IsOwn(const GemmProblem& product, const Target& target) {
 }  // namespace
 
 Built BuildProduct(const GemmProblem& product, const Signature& types, const Target& target) {
-  if (!Multiplies(target, product.dtype)) {
+  if (!SupportsMatmulIn(target, product.dtype)) {
     GemmProblem wide = product;
     wide.dtype = DType::kF32;
     return ThroughFloats(types, target, std::bind_front(BuildProduct, wide));
   }
-  if (IsOwn(product, target) && !IsNarrow(types.inputs[1].dtype)) return OwnProduct(product);
+  if (UsesCustomKernel(product, target) && !IsNarrow(types.inputs[1].dtype))
+    return CustomProduct(product);
   Steps steps(target);
   const Slot second = steps.WeightAs(types.inputs[1], product.dtype);
-  if (IsOwn(product, target)) {
-    steps.Add(OwnProduct(product), {Slot::Input(0), second, Slot::Input(2)}, {Slot::Output(0)});
+  if (UsesCustomKernel(product, target)) {
+    steps.Add(CustomProduct(product), {Slot::Input(0), second, Slot::Input(2)}, {Slot::Output(0)});
   } else if (types.inputs[0].rank() == 2) {
     AddLinear(steps, product, types, second);
   } else if (Depthwise::Takes(product.geometry)) {
     const Depthwise depthwise = {product, types.outputs[0].dtype};
-    steps.Add(Needing(depthwise.workspace_bytes(), Own(StartDepthwise, depthwise)),
+    steps.Add(WithWorkspace(depthwise.workspace_bytes(), CustomKernel(StartDepthwise, depthwise)),
               {Slot::Input(0), second, Slot::Input(2)}, {Slot::Output(0)});
   } else {
     AddConvolution(steps, product, types.outputs[0], second);
@@ -101,7 +102,7 @@ Built BuildProduct(const GemmProblem& product, const Signature& types, const Tar
   if (product.has_bias_column()) {
     GemmProblem of_bias = product;
     of_bias.geometry.input_channels = 0;
-    steps.Add(OwnProduct(of_bias), {Slot::Input(0), Slot::Input(1)},
+    steps.Add(CustomProduct(of_bias), {Slot::Input(0), Slot::Input(1)},
               {Slot::Output(0), Slot::Output(1)});
   }
   return steps.Finish();
@@ -121,9 +122,9 @@ Built BuildFp8Product(const GemmProblem& product, const Signature& types, const 
       types.inputs[1].dtype, Int(product.columns()), depth, !is_forward, false, native};
   Steps steps(target);
   const Slot left_copy = steps.Reserve(left.copy_bytes());
-  steps.Add(Own(StartQuantise, left), {Slot::Input(0)}, {left_copy});
+  steps.Add(CustomKernel(StartQuantise, left), {Slot::Input(0)}, {left_copy});
   const Slot right_copy = steps.Prepared(
-      Own(StartQuantise, right), right.copy_bytes(),
+      CustomKernel(StartQuantise, right), right.copy_bytes(),
       absl::StrCat("fp8 ", right.lines, " by ", depth, right.transposed ? " transposed" : ""));
 
   // Then cuBLASLt undoes the scales and adds the bias itself, and writes the result as it is
@@ -148,15 +149,16 @@ Built BuildFp8Product(const GemmProblem& product, const Signature& types, const 
                                  .has_scales = direct};
   const Slot sums =
       direct ? Slot::Output(0) : steps.Reserve(int64_t{4} * left.lines * right.padded_lines());
-  const std::array undo = {left_copy + Fp8Factor::kUndoOffset, right_copy + Fp8Factor::kUndoOffset};
+  const std::array inverse_scales = {left_copy + Fp8Factor::kInverseScaleOffset,
+                                     right_copy + Fp8Factor::kInverseScaleOffset};
   const Slot bias = direct ? EpilogueBias(steps, product) : Slot();
   steps.Call(PlanCall(problem, target.libraries),
              {right_copy + Fp8Factor::kValuesOffset, left_copy + Fp8Factor::kValuesOffset, sums,
-              bias, undo[1], undo[0]});
+              bias, inverse_scales[1], inverse_scales[0]});
   if (!direct) {
-    steps.Add(Own(StartFp8Result,
-                  Fp8Result{result, left.lines, right.lines, right.padded_lines(), product.relu}),
-              {sums, undo[0], undo[1], Slot::Input(2)}, {Slot::Output(0)});
+    steps.Add(CustomKernel(StartFp8Result, Fp8Result{result, left.lines, right.lines,
+                                                     right.padded_lines(), product.relu}),
+              {sums, inverse_scales[0], inverse_scales[1], Slot::Input(2)}, {Slot::Output(0)});
   } else if (!bias) {
     AddBiasAndRelu(steps, product);
   }

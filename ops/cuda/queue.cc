@@ -100,7 +100,7 @@ absl::Status Queue::Mark(const Event& event) {
   return Check(cudaEventRecord(event.get(), compute_.get()), "marking a stream");
 }
 
-absl::Status Queue::Lead(const Event& through, const Stream& follower) {
+absl::Status Queue::MakeStreamWait(const Event& through, const Stream& follower) {
   RETURN_IF_ERROR(Flush());
   return Follow(compute_, through, follower);
 }

@@ -37,7 +37,7 @@ class Queue {
   // The event then stands for all that is in the queue now.
   absl::Status Mark(const Event& event);
   // Makes later work in another stream wait for all that is in the queue now.
-  absl::Status Lead(const Event& through, const Stream& follower);
+  absl::Status MakeStreamWait(const Event& through, const Stream& follower);
   absl::Status Await(const Event& event);
 
  private:

@@ -51,16 +51,16 @@ std::vector<GraphRecorder::BatchedLaunch> GraphRecorder::BatchLaunches(const Sta
 
 absl::StatusOr<Graph> GraphRecorder::Record(const Program& program) {
   RETURN_IF_ERROR(OpenStreams());
-  cudaStream_t trunk = streams_[0].stream.get();
-  streams_[0].after_own_kernel = false;
-  // Relaxed, because a library allocates for itself when it is first used on a track.
-  RETURN_IF_ERROR(Check(cudaStreamBeginCapture(trunk, cudaStreamCaptureModeRelaxed), "recording"));
+  cudaStream_t origin = streams_[0].stream.get();
+  streams_[0].after_custom_kernel = false;
+  // Relaxed, because a library allocates for itself when it is first used on a stream.
+  RETURN_IF_ERROR(Check(cudaStreamBeginCapture(origin, cudaStreamCaptureModeRelaxed), "recording"));
   absl::Status status;
   for (const Stage& stage : program) {
     if (status.ok()) status = Capture(stage);
   }
   cudaGraph_t captured = nullptr;
-  status.Update(Check(cudaStreamEndCapture(trunk, &captured), "recording"));
+  status.Update(Check(cudaStreamEndCapture(origin, &captured), "recording"));
   const Owned<cudaGraph_t, cudaGraphDestroy> owner(captured);
   RETURN_IF_ERROR(status);
   cudaGraphExec_t graph = nullptr;
@@ -70,15 +70,15 @@ absl::StatusOr<Graph> GraphRecorder::Record(const Program& program) {
 
 absl::Status GraphRecorder::Trace(const Program& program, Queue& queue, Tracer& tracer) {
   RETURN_IF_ERROR(queue.Finish());
-  cudaStream_t trunk = streams_[0].stream.get();
-  absl::Status status = timeline_.Start(trunk);
+  cudaStream_t origin = streams_[0].stream.get();
+  absl::Status status = timeline_.Start(origin);
   tracing_ = true;
   for (const Stage& stage : program) {
     if (status.ok()) status = Capture(stage);
   }
   tracing_ = false;
   RETURN_IF_ERROR(status);
-  ASSIGN_OR_RETURN(const Event* end, timeline_.Mark(trunk));
+  ASSIGN_OR_RETURN(const Event* end, timeline_.Mark(origin));
   RETURN_IF_ERROR(queue.Await(*end));
   return timeline_.AddTo(tracer);
 }
@@ -87,10 +87,10 @@ absl::Status GraphRecorder::OpenStreams() {
   // On these, cuBLASLt's products can be wrong when they run at once, before CUDA 13.2.
   const size_t streams = capability_ / 10 == 10 || capability_ / 10 == 11 ? 1 : 8;
   while (streams_.size() < streams) {
-    CaptureStream track;
-    ASSIGN_OR_RETURN(track.stream, NewStream());
-    ASSIGN_OR_RETURN(track.event, NewEvent());
-    streams_.push_back(std::move(track));
+    CaptureStream capture_stream;
+    ASSIGN_OR_RETURN(capture_stream.stream, NewStream());
+    ASSIGN_OR_RETURN(capture_stream.event, NewEvent());
+    streams_.push_back(std::move(capture_stream));
   }
   return absl::OkStatus();
 }
@@ -98,25 +98,25 @@ absl::Status GraphRecorder::OpenStreams() {
 absl::Status GraphRecorder::Capture(const Stage& stage) {
   const std::vector<BatchedLaunch> batched_launches = BatchLaunches(stage);
   const size_t used = std::min(batched_launches.size(), streams_.size());
-  CaptureStream& trunk = streams_[0];
+  CaptureStream& origin = streams_[0];
   for (size_t i = 1; i < used; ++i) {
-    RETURN_IF_ERROR(Follow(trunk.stream, trunk.event, streams_[i].stream));
-    streams_[i].after_own_kernel = false;
+    RETURN_IF_ERROR(Follow(origin.stream, origin.event, streams_[i].stream));
+    streams_[i].after_custom_kernel = false;
   }
   for (size_t i = 0; i < batched_launches.size(); ++i)
     RETURN_IF_ERROR(Capture(batched_launches[i], streams_[i % used]));
   for (size_t i = 1; i < used; ++i) {
-    RETURN_IF_ERROR(Follow(streams_[i].stream, streams_[i].event, trunk.stream));
-    trunk.after_own_kernel = false;
+    RETURN_IF_ERROR(Follow(streams_[i].stream, streams_[i].event, origin.stream));
+    origin.after_custom_kernel = false;
   }
   return absl::OkStatus();
 }
 
-absl::Status GraphRecorder::Capture(const BatchedLaunch& batched, CaptureStream& track) {
-  LaunchContext context = {.stream = track.stream.get(),
+absl::Status GraphRecorder::Capture(const BatchedLaunch& batched, CaptureStream& capture_stream) {
+  LaunchContext context = {.stream = capture_stream.stream.get(),
                            .count = static_cast<int>(batched.size()),
                            .can_overlap = capability_ >= 90,
-                           .after_own_kernel = track.after_own_kernel};
+                           .after_custom_kernel = capture_stream.after_custom_kernel};
   for (size_t i = 0; i < batched[0]->size(); ++i) {
     const bool absorbs =
         std::ranges::all_of(batched, [&](const Branch* branch) { return AbsorbsNext(*branch, i); });
@@ -128,17 +128,17 @@ absl::Status GraphRecorder::Capture(const BatchedLaunch& batched, CaptureStream&
     const DeviceKernel& kernel = KernelOf((*batched[0])[i]);
     if (tracing_) {
       // A kernel that began under the one before it could not be timed alone.
-      context.after_own_kernel = false;
-      const auto number = static_cast<int>(&track - streams_.data());
+      context.after_custom_kernel = false;
+      const auto number = static_cast<int>(&capture_stream - streams_.data());
       RETURN_IF_ERROR(timeline_.Open(kernel, context.count, number, context.stream));
     }
-    RETURN_IF_ERROR(kernel.start(context, track.libraries));
+    RETURN_IF_ERROR(kernel.start(context, capture_stream.libraries));
     if (tracing_) {
       RETURN_IF_ERROR(timeline_.Close(context.stream));
     }
     if (absorbs) ++i;
   }
-  track.after_own_kernel = context.after_own_kernel;
+  capture_stream.after_custom_kernel = context.after_custom_kernel;
   return absl::OkStatus();
 }
 

@@ -32,7 +32,7 @@ class GraphRecorder {
     Stream stream;
     Event event;
     Libraries libraries;
-    bool after_own_kernel = false;
+    bool after_custom_kernel = false;
   };
 
   using BatchedLaunch = std::vector<const Branch*>;
@@ -40,7 +40,7 @@ class GraphRecorder {
   static std::vector<BatchedLaunch> BatchLaunches(const Stage& stage);
   absl::Status OpenStreams();
   absl::Status Capture(const Stage& stage);
-  absl::Status Capture(const BatchedLaunch& batched, CaptureStream& track);
+  absl::Status Capture(const BatchedLaunch& batched, CaptureStream& capture_stream);
 
   int capability_;
   std::vector<CaptureStream> streams_;

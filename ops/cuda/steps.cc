@@ -45,14 +45,15 @@ void Steps::Call(const Planned& planned, std::vector<Slot> tensors) {
     std::vector<void*> addresses;
     addresses.reserve(tensors.size());
     for (const Slot& tensor : tensors) addresses.push_back(tensor.In<char>(at));
-    context.after_own_kernel = false;
+    context.after_custom_kernel = false;
     return call->Start(libraries, addresses, own->In(at), context.stream);
   };
   steps_.push_back(std::move(kernel));
 }
 
 void Steps::Convert(const TensorType& from, Slot source, DType to, Slot target) {
-  Add(Own(StartConversion, Conversion{Int(from.elements()), from.dtype, to}), {source}, {target});
+  Add(CustomKernel(StartConversion, Conversion{Int(from.elements()), from.dtype, to}), {source},
+      {target});
 }
 
 Slot Steps::Converted(const TensorType& from, Slot source, DType to) {
@@ -75,9 +76,10 @@ Slot Steps::Prepared(DeviceKernel prepare, int64_t bytes, std::string layout) {
 Slot Steps::WeightAs(const TensorType& weight, DType dtype) {
   // A frozen weight is narrow to save memory, so no wider copy of it is kept.
   if (IsNarrow(weight.dtype) || !IsNarrow(dtype)) return Converted(weight, Slot::Input(1), dtype);
-  return Prepared(Own(StartConversion, Conversion{Int(weight.elements()), weight.dtype, dtype}),
-                  StorageBytes(dtype, weight.elements()),
-                  absl::StrCat(weight.elements(), " of type ", static_cast<int>(dtype)));
+  return Prepared(
+      CustomKernel(StartConversion, Conversion{Int(weight.elements()), weight.dtype, dtype}),
+      StorageBytes(dtype, weight.elements()),
+      absl::StrCat(weight.elements(), " of type ", static_cast<int>(dtype)));
 }
 
 Built Steps::Finish() {

@@ -18,7 +18,7 @@ constexpr double kPackedFetch = 0.05;
 constexpr double kLoneFetch = 0.25;
 // For each of a block's sums, in each slice.
 constexpr double kFinish = 0.06;
-// The wait between one lot of terms and the next.
+// The wait between one k-tile and the next.
 constexpr double kTurn = 200;
 // The kernel that adds splits, and each float that it reads.
 constexpr double kSecondKernel = 3000;
@@ -32,14 +32,15 @@ double Cycles(const GemmProblem& product, const Tile& tile, int64_t splits) {
   const double area = tile.rows * tile.columns;
   const double reads = 1.0 / tile.thread_rows + 1.0 / tile.thread_columns;
   const double fetch = channels % 4 == 0 ? kPackedFetch : kLoneFetch;
-  const double lot =
+  const double k_tile =
       tile.depth * (area * (kMultiplyAdd + reads * kRead) + (tile.rows + tile.columns) * fetch);
 
   const int64_t tiles =
       CeilDiv(product.rows(), tile.rows) * CeilDiv(product.padded_columns(), tile.columns);
   const auto waves = static_cast<double>(CeilDiv(tiles * splits, kMultiprocessors));
-  const auto lots = static_cast<double>(CeilDiv(CeilDiv(product.depth(), tile.depth), splits));
-  const double multiplying = waves * (lots * lot + area * tile.slices * kFinish) + lots * kTurn;
+  const auto k_tiles = static_cast<double>(CeilDiv(CeilDiv(product.depth(), tile.depth), splits));
+  const double multiplying =
+      waves * (k_tiles * k_tile + area * tile.slices * kFinish) + k_tiles * kTurn;
   if (splits == 1) return multiplying;
   const auto partial_sums = static_cast<double>(splits * product.rows() * product.padded_columns());
   return multiplying + kSecondKernel + partial_sums * kSplitSum;
@@ -57,8 +58,8 @@ Tiling ChooseTiling(const GemmProblem& product) {
   Tiling best = {};
   double least = std::numeric_limits<double>::infinity();
   for (int tile = 0; tile < std::ssize(kTiles); ++tile) {
-    const int64_t lots = CeilDiv(product.depth(), kTiles[tile].depth);
-    for (int splits = 1; splits <= std::min(lots, kMaxSplits); ++splits) {
+    const int64_t k_tiles = CeilDiv(product.depth(), kTiles[tile].depth);
+    for (int splits = 1; splits <= std::min(k_tiles, kMaxSplits); ++splits) {
       const double cycles = Cycles(product, kTiles[tile], splits);
       if (cycles >= least) continue;
       least = cycles;

@@ -28,10 +28,11 @@ absl::Status Timeline::Start(cudaStream_t stream) {
   return Mark(stream).status();
 }
 
-absl::Status Timeline::Open(const Kernel& kernel, int branches, int track, cudaStream_t stream) {
+absl::Status Timeline::Open(const Kernel& kernel, int branches, int stream_index,
+                            cudaStream_t stream) {
   const Span label = kernel.SpanOf("", 0, {}, {});
   nvtxRangePushA(absl::StrCat(label.name, " ", label.layer).c_str());
-  entries_.push_back({&kernel, branches, track, used_});
+  entries_.push_back({&kernel, branches, stream_index, used_});
   return Mark(stream).status();
 }
 
@@ -51,7 +52,7 @@ absl::Status Timeline::AddTo(Tracer& tracer) const {
   for (const Entry& entry : entries_) {
     ASSIGN_OR_RETURN(const Instant begin, time_of(entry.event));
     ASSIGN_OR_RETURN(const Instant end, time_of(entry.event + 1));
-    Span span = entry.kernel->SpanOf("GPU stream", entry.track, begin, end);
+    Span span = entry.kernel->SpanOf("GPU stream", entry.stream_index, begin, end);
     span.amount *= entry.branches;
     tracer.Add(span);
   }

@@ -13,7 +13,7 @@ class Timeline {
   // The stream must be idle, so that its first event marks the present.
   absl::Status Start(cudaStream_t stream);
   // Around one launch of a kernel for some branches.
-  absl::Status Open(const Kernel& kernel, int branches, int track, cudaStream_t stream);
+  absl::Status Open(const Kernel& kernel, int branches, int stream_index, cudaStream_t stream);
   absl::Status Close(cudaStream_t stream);
   // Returns an event that follows all of the stream's work.
   absl::StatusOr<const Event*> Mark(cudaStream_t stream);
@@ -24,7 +24,7 @@ class Timeline {
   struct Entry {
     const Kernel* kernel;
     int branches;
-    int track;
+    int stream_index;
     // The next one ends it.
     size_t event;
   };

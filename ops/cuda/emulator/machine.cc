@@ -34,7 +34,7 @@ struct Allocation {
 std::map<const char*, Allocation> allocations;
 Works submitted;
 // NOLINTNEXTLINE(bugprone-random-generator-seed, bugprone-throwing-static-initialization)
-std::minstd_rand chance(1);
+std::minstd_rand scheduler_random(1);
 
 bool Holds(const void* start, int64_t bytes, int device) {
   const auto* first = static_cast<const char*>(start);
@@ -56,14 +56,14 @@ bool AreDone(const Works& works) {
 
 // Until none of them can go on.
 void RunWhatIsReady(Works left) {
-  const bool newest_first = chance() % 2 == 0;
+  const bool newest_first = scheduler_random() % 2 == 0;
   while (true) {
     std::erase_if(left, [](const auto& work) { return work->done; });
     std::vector<Work*> ready;
     for (const auto& work : std::views::reverse(left)) {
       if (AreDone(work->after)) ready.push_back(work.get());
     }
-    if (!newest_first) std::ranges::shuffle(ready, chance);
+    if (!newest_first) std::ranges::shuffle(ready, scheduler_random);
     if (std::ranges::none_of(ready, [](Work* work) { return work->done = work->run(); })) return;
   }
 }
@@ -104,7 +104,7 @@ std::unique_lock<std::recursive_mutex> Lock() {
   return std::unique_lock(mutex);
 }
 
-void Complain(std::string_view rule) {
+void ReportViolation(std::string_view rule) {
   std::fprintf(stderr, "emulator: %s\n", std::string(rule).c_str());
 }
 
@@ -159,10 +159,10 @@ void Submit(std::shared_ptr<Work> work) { submitted.push_back(std::move(work)); 
 
 bool Advance(const Works& wanted) {
   if (AreDone(wanted)) return true;
-  if (chance() % 4 == 0) return false;
+  if (scheduler_random() % 4 == 0) return false;
   const ops::FlushDenormals flush;
   Protect(PROT_READ | PROT_WRITE);
-  RunWhatIsReady(chance() % 2 == 0 ? submitted : NeededFor(wanted));
+  RunWhatIsReady(scheduler_random() % 2 == 0 ? submitted : NeededFor(wanted));
   Protect(PROT_NONE);
   std::erase_if(submitted, [](const auto& work) {
     if (work->done) *work = {.done = true};

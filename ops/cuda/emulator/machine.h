@@ -19,10 +19,10 @@ namespace lockstep::emulator {
 std::unique_lock<std::recursive_mutex> Lock();
 
 // Prints the rule that was broken, and returns `code`.
-void Complain(std::string_view rule);
+void ReportViolation(std::string_view rule);
 template <class Code>
 Code Violation(Code code, std::string_view rule) {
-  Complain(rule);
+  ReportViolation(rule);
   return code;
 }
 

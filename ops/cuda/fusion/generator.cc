@@ -62,7 +62,8 @@ Built Generator::Build(const Fused& op, const Signature& types, const Target& ta
                                                 : Slot::Output(i);
   steps.Add(std::move(kernel), inputs, outputs);
   for (const auto [output, scale] : source.column_sums)
-    steps.Add(Needing(reduction.workspace_bytes(), Own(StartReduce, reduction, scale, false)),
+    steps.Add(WithWorkspace(reduction.workspace_bytes(),
+                            CustomKernel(StartReduce, reduction, scale, false)),
               {outputs[output]}, {Slot::Output(output)});
   return steps.Finish();
 }

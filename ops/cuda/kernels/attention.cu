@@ -25,7 +25,7 @@ struct ScoresBody : RowBody {
   AttentionLayout n;
 };
 
-struct Weigh : ScoresBody {
+struct ScoresSoftmax : ScoresBody {
   __device__ void operator()(const Pointers& at) const {
     if (row() >= count) return;
     float* scores = all_scores.In(at) + row() * width;
@@ -45,7 +45,7 @@ struct Weigh : ScoresBody {
   bool drops;
 };
 
-struct WeighBackward : ScoresBody {
+struct ScoresSoftmaxGrad : ScoresBody {
   __device__ void operator()(const Pointers& at) const {
     if (row() >= count) return;
     float* weights = all_weights.In(at) + row() * width;
@@ -71,13 +71,14 @@ ScoresBody ScoresOf(const AttentionLayout& n) {
 
 }  // namespace
 
-cudaError_t StartWeigh(const AttentionLayout& n, Slot scores, bool drops, LaunchContext& context) {
-  return Start(Weigh{ScoresOf(n), scores, drops}, context, ScoresOf(n).blocks());
+cudaError_t StartScoresSoftmax(const AttentionLayout& n, Slot scores, bool drops,
+                               LaunchContext& context) {
+  return Start(ScoresSoftmax{ScoresOf(n), scores, drops}, context, ScoresOf(n).blocks());
 }
 
-cudaError_t StartWeighBackward(const AttentionLayout& n, Slot weights, Slot gradients,
-                               LaunchContext& context) {
-  return Start(WeighBackward{ScoresOf(n), weights, gradients}, context, ScoresOf(n).blocks());
+cudaError_t StartScoresSoftmaxGrad(const AttentionLayout& n, Slot weights, Slot gradients,
+                                   LaunchContext& context) {
+  return Start(ScoresSoftmaxGrad{ScoresOf(n), weights, gradients}, context, ScoresOf(n).blocks());
 }
 
 }  // namespace lockstep::ops::cuda

@@ -8,10 +8,11 @@
 namespace lockstep::ops::cuda {
 
 // Turns the scores into weights, and `drops` some of them.
-cudaError_t StartWeigh(const AttentionLayout& n, Slot scores, bool drops, LaunchContext& context);
+cudaError_t StartScoresSoftmax(const AttentionLayout& n, Slot scores, bool drops,
+                               LaunchContext& context);
 // Turns the weights' gradients into the scores'. It also drops the weights, which the gradient of
 // the values then needs.
-cudaError_t StartWeighBackward(const AttentionLayout& n, Slot weights, Slot gradients,
-                               LaunchContext& context);
+cudaError_t StartScoresSoftmaxGrad(const AttentionLayout& n, Slot weights, Slot gradients,
+                                   LaunchContext& context);
 
 }  // namespace lockstep::ops::cuda

@@ -76,12 +76,12 @@ struct WriteFiniteBias : RowBody {
     });
     for (int gap = kWarp / 2; gap > 0; gap /= 2)
       largest = ValueOf(Arithmetic::kMaximum, largest, __shfl_xor_sync(~0U, largest, gap));
-    const bool blind = largest == -INFINITY;
-    if (threadIdx.x % kWarp == 0) bias.blind.In<int>(at)[row()] = blind;
+    const bool fully_masked = largest == -INFINITY;
+    if (threadIdx.x % kWarp == 0) bias.fully_masked.In<int>(at)[row()] = fully_masked;
     // The weights do not depend on what a whole row shares.
     const float shift = largest < kUnseen / 3 ? largest : 0;
     ForEach([&](int key) {
-      put(key, blind || key >= n.keys
+      put(key, fully_masked || key >= n.keys
                    ? 0
                    : ValueOf(Arithmetic::kMaximum, ReadOne(given, key) - shift, kUnseen));
     });
@@ -128,8 +128,8 @@ struct CopyHeads : HeadsCopy {
           token % bias.queries;
       const Eight* source = place(from, sample, token);
       Eight* target = place(to, sample, token);
-      const bool blind = bias.blind && bias.blind.In<int>(at)[row] != 0;
-      if (blind || source != target) *target = blind ? Eight{} : *source;
+      const bool fully_masked = bias.fully_masked && bias.fully_masked.In<int>(at)[row] != 0;
+      if (fully_masked || source != target) *target = fully_masked ? Eight{} : *source;
       return;
     }
     const int* lengths = sequences.start.In<int>(at);

@@ -31,7 +31,7 @@ struct FiniteBias {
 
   Slot start;
   // If there is one: an int32 for each row, which is 1 where the query sees no key.
-  Slot blind;
+  Slot fully_masked;
   // Each is an int32 for each sample, and the same for all.
   Slot query_lengths;
   Slot key_lengths;
@@ -52,7 +52,7 @@ cudaError_t StartSeed(Slot shard_info, uint32_t stream, Slot to, LaunchContext& 
 // Of heads whose width is a multiple of 8.
 struct HeadsCopy {
   enum Kind : uint8_t {
-    // With zeros for blind queries.
+    // With zeros for fully masked queries.
     kPlain,
     // From sequences that lie end to end to a sample each, with zeros after them; and back.
     kPad,

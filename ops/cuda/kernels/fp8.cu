@@ -59,7 +59,7 @@ struct Quantise : Fp8Factor {
       largest = max(largest, Magnitude(at.output[0][i]));
     const float scale =
         ScaleFor(LargestOfLanes(largest, kWarp), is_gradient ? kLargestE5M2 : kLargestE4M3);
-    if (ThreadInGrid() == 0) at.output[0][kUndoOffset / 4] = 1 / scale;
+    if (ThreadInGrid() == 0) at.output[0][kInverseScaleOffset / 4] = 1 / scale;
     __syncthreads();
     const int y = threadIdx.x / (kSide / 16);
     const int x = threadIdx.x % (kSide / 16) * 16;

@@ -12,8 +12,8 @@ struct Fp8Factor {
   static constexpr int kMaxParts = 256;
   // In the copy, after the largest magnitude of each part: the float that undoes the scale, and the
   // values.
-  static constexpr int kUndoOffset = 4 * kMaxParts;
-  static constexpr int kValuesOffset = kUndoOffset + 256;
+  static constexpr int kInverseScaleOffset = 4 * kMaxParts;
+  static constexpr int kValuesOffset = kInverseScaleOffset + 256;
 
   LOCKSTEP_HOST_DEVICE int padded_lines() const { return static_cast<int>(RoundUp(lines, 16)); }
   LOCKSTEP_HOST_DEVICE int padded_depth() const { return static_cast<int>(RoundUp(depth, 16)); }

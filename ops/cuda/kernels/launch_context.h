@@ -17,8 +17,8 @@ struct LaunchContext {
                                int shared_bytes = 0) {
     overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
     overlap.val.programmaticStreamSerializationAllowed = 1;
-    const bool overlaps = can_overlap && after_own_kernel;
-    after_own_kernel = true;
+    const bool overlaps = can_overlap && after_custom_kernel;
+    after_custom_kernel = true;
     return {.gridDim = dim3(blocks_x, blocks_y, count),
             .blockDim = dim3(threads),
             .dynamicSmemBytes = static_cast<size_t>(shared_bytes),
@@ -33,7 +33,7 @@ struct LaunchContext {
   // Whether the device can set a kernel up while the one before it still runs.
   bool can_overlap = false;
   // That is asked of it only between our own kernels.
-  bool after_own_kernel = false;
+  bool after_custom_kernel = false;
   cudaLaunchAttribute overlap = {};
 };
 

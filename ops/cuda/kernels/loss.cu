@@ -23,9 +23,9 @@ __device__ float WarpMax(float value) {
 }
 
 // One sample's logits, worked on by a whole warp.
-class Row {
+class SampleLogits {
  public:
-  __device__ Row(const Logits& sizes, const Pointers& at, int sample)
+  __device__ SampleLogits(const Logits& sizes, const Pointers& at, int sample)
       : classes_(sizes.classes),
         smoothing_(sizes.label_smoothing),
         logits_(at.input[0] + sample * classes_),
@@ -94,7 +94,7 @@ struct CrossEntropyBody : Logits {
     const int warp = threadIdx.x / kWarp;
     StepAccuracy sums = {};
     for (int sample = ThreadInGrid() / kWarp; sample < samples; sample += gridDim.x * kWarp) {
-      const Row row(*this, at, sample);
+      const SampleLogits row(*this, at, sample);
       const float rank = row.Rank();
       sums = {sums.loss + row.Loss(), sums.top1 + (rank < 1), sums.top5 + (rank < 5)};
       for (int c = Lane(); c < classes; c += kWarp) {
@@ -132,7 +132,7 @@ struct ScoreBody : Logits {
   __device__ void operator()(const Pointers& at) const {
     const int sample = ThreadInGrid() / kWarp;
     if (sample >= samples) return;
-    const Row row(*this, at, sample);
+    const SampleLogits row(*this, at, sample);
     const SampleScore score = {row.Loss(), row.Rank()};
     if (Lane() == 0) reinterpret_cast<SampleScore*>(at.output[0])[sample] = score;
   }

@@ -112,23 +112,23 @@ struct Multiply {
     const Division tile = Divide(blockIdx.x, tiles_across);
     const int top = tile.quotient * kRows;
     const int left = tile.remainder * kColumns;
-    const int first_lot = blockIdx.y * lots_in_split;
-    const int count = min(lots_in_split, lots - first_lot);
+    const int first_k_tile = blockIdx.y * k_tiles_per_split;
+    const int count = min(k_tiles_per_split, k_tiles - first_k_tile);
 
-    // The first turns only fetch, so that fetching stays kStages - 1 lots ahead of multiplying.
+    // The first turns only fetch, so that fetching stays kStages - 1 k-tiles ahead of multiplying.
     Sums sums = {};
 #pragma unroll 1
-    for (int lot = 1 - kStages; lot < count; ++lot) {
-      if (lot >= 0) AwaitCopies<kStages - 2>();
-      if (const int ahead = lot + kStages - 1; ahead < count) {
+    for (int k_tile = 1 - kStages; k_tile < count; ++k_tile) {
+      if (k_tile >= 0) AwaitCopies<kStages - 2>();
+      if (const int ahead = k_tile + kStages - 1; ahead < count) {
         float* stage = shared + ahead % kStages * kStageFloats;
-        const int term = (first_lot + ahead) * kDepth;
+        const int term = (first_k_tile + ahead) * kDepth;
         Left::template Fetch<kThreads>(factors.left, at.input[0], top, term, stage);
         Right::template Fetch<kThreads>(factors.right, at.input[1], left, term,
                                         stage + Left::kFloats);
       }
       EndCopyGroup();
-      if (lot >= 0) AddLot(shared + lot % kStages * kStageFloats, sums);
+      if (k_tile >= 0) AddKTile(shared + k_tile % kStages * kStageFloats, sums);
     }
     __syncthreads();
     Publish(sums, shared);
@@ -136,7 +136,7 @@ struct Multiply {
     AddSlices(at, shared, top, left);
   }
 
-  __device__ static void AddLot(const float* stage, Sums& sums) {
+  __device__ static void AddKTile(const float* stage, Sums& sums) {
 #pragma unroll
     for (int step = 0; step < kDepth / kSlices; step += 4) {
       const int term = slice() * (kDepth / kSlices) + step;
@@ -186,9 +186,9 @@ struct Multiply {
   Factors factors;
   Result result;
   Divisor tiles_across;
-  // A lot is kDepth terms.
-  int lots;
-  int lots_in_split;
+  // A k-tile is kDepth terms of the sums.
+  int k_tiles;
+  int k_tiles_per_split;
 };
 
 // A few threads share each four sums, since there may be many splits of a small result.
@@ -234,10 +234,10 @@ cudaError_t StartTiles(const GemmProblem& product, const Tiling& tiling, LaunchC
   }
   using Body = Multiply<Factors, kTileIndex>;
   const int64_t across = CeilDiv(product.padded_columns(), Body::kColumns);
-  const int lots = CeilDiv(product.depth(), Body::kDepth);
-  const int lots_in_split = CeilDiv(lots, tiling.splits);
-  const Body body = {Factors(product.geometry), Result(product), Divisor(across), lots,
-                     lots_in_split};
+  const int k_tiles = CeilDiv(product.depth(), Body::kDepth);
+  const int k_tiles_per_split = CeilDiv(k_tiles, tiling.splits);
+  const Body body = {Factors(product.geometry), Result(product), Divisor(across), k_tiles,
+                     k_tiles_per_split};
   const cudaError_t error = Start(body, context, CeilDiv(product.rows(), Body::kRows) * across,
                                   tiling.splits, Body::kSharedBytes);
   if (error != cudaSuccess || tiling.splits == 1) return error;

@@ -52,7 +52,7 @@ struct Tile {
   int thread_rows;
   int thread_columns;
   int slices;
-  // How many lots of terms fit in shared memory.
+  // How many k-tiles, of `depth` terms each, fit in shared memory.
   int stages;
 };
 

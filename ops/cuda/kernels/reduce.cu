@@ -16,7 +16,7 @@ enum class Terms : uint8_t {
 };
 
 // A block's threads take turns down its columns, and then add up in a tree.
-struct Fold : Reduction {
+struct ReduceColumns : Reduction {
   static constexpr int kThreads = kBlock;
 
   __device__ float TermAt(const Pointers& at, int row, int index) const {
@@ -64,14 +64,14 @@ struct Fold : Reduction {
   bool largest;
 };
 
-cudaError_t StartFold(Fold fold, LaunchContext& context) {
-  const int64_t blocks = fold.outer * CeilDiv(fold.inner, fold.columns);
-  const cudaError_t error = Start(fold, context, blocks, fold.parts);
-  if (error != cudaSuccess || fold.parts == 1) return error;
-  fold.source = Terms::kWorkspace;
-  fold.terms = fold.parts;
-  fold.parts = 1;
-  return Start(fold, context, blocks);
+cudaError_t StartReduceColumns(ReduceColumns body, LaunchContext& context) {
+  const int64_t blocks = body.outer * CeilDiv(body.inner, body.columns);
+  const cudaError_t error = Start(body, context, blocks, body.parts);
+  if (error != cudaSuccess || body.parts == 1) return error;
+  body.source = Terms::kWorkspace;
+  body.terms = body.parts;
+  body.parts = 1;
+  return Start(body, context, blocks);
 }
 
 struct Normalise : RowBody {
@@ -112,7 +112,7 @@ struct NormaliseBackward : RowBody {
   bool centres;
 };
 
-struct Weigh : RowBody {
+struct SoftmaxRows : RowBody {
   __device__ void operator()(const Pointers& at) const {
     if (row() >= count) return;
     Softmax([&](int i) { return At(at.input[0], i); },
@@ -120,7 +120,7 @@ struct Weigh : RowBody {
   }
 };
 
-struct WeighBackward : RowBody {
+struct SoftmaxGradRows : RowBody {
   __device__ void operator()(const Pointers& at) const {
     if (row() >= count) return;
     SoftmaxGrad([&](int i) { return At(at.input[0], i); },
@@ -146,7 +146,7 @@ Reduction::Reduction(DType dtype, int outer, int terms, int inner)
 
 cudaError_t StartReduce(const Reduction& reduction, float scale, bool largest,
                         LaunchContext& context) {
-  return StartFold({reduction, Terms::kProducts, 0, scale, largest}, context);
+  return StartReduceColumns({reduction, Terms::kProducts, 0, scale, largest}, context);
 }
 
 cudaError_t StartLayerNorm(const Rows& rows, float epsilon, bool centred, LaunchContext& context) {
@@ -158,19 +158,19 @@ cudaError_t StartLayerNormGrad(const Rows& rows, const Reduction& columns, bool 
   cudaError_t error = cudaSuccess;
   // These come first, since dx may overwrite dy.
   if (context.branches.at[0].input[3] != nullptr) {
-    error = StartFold({columns, Terms::kNormalisedProducts, 1, 1, false}, context);
+    error = StartReduceColumns({columns, Terms::kNormalisedProducts, 1, 1, false}, context);
     if (error == cudaSuccess)
-      error = StartFold({columns, Terms::kFirstInput, 2, 1, false}, context);
+      error = StartReduceColumns({columns, Terms::kFirstInput, 2, 1, false}, context);
   }
   return error != cudaSuccess ? error : StartRows(NormaliseBackward{{rows}, centred}, context);
 }
 
 cudaError_t StartSoftmax(const Rows& rows, LaunchContext& context) {
-  return StartRows(Weigh{{rows}}, context);
+  return StartRows(SoftmaxRows{{rows}}, context);
 }
 
 cudaError_t StartSoftmaxGrad(const Rows& rows, LaunchContext& context) {
-  return StartRows(WeighBackward{{rows}}, context);
+  return StartRows(SoftmaxGradRows{{rows}}, context);
 }
 
 }  // namespace lockstep::ops::cuda

@@ -109,7 +109,7 @@ struct Fill {
   float value;
 };
 
-struct Mix {
+struct SparseMultiply {
   static constexpr int kThreads = kBlock;
 
   __device__ void operator()(const Pointers& at) const {
@@ -158,7 +158,8 @@ cudaError_t StartFill(DType dtype, int elements, const float* table, float value
 
 cudaError_t StartSparseMatMul(DType dtype, const DeviceSparseMatrix& matrix, int elements,
                               int inner, LaunchContext& context) {
-  return Start(Mix{dtype, matrix, elements, Divisor(inner)}, context, CeilDiv(elements, kBlock));
+  return Start(SparseMultiply{dtype, matrix, elements, Divisor(inner)}, context,
+               CeilDiv(elements, kBlock));
 }
 
 }  // namespace lockstep::ops::cuda

@@ -56,25 +56,25 @@ class Matmul : public LibraryCall {
     alignas(256) static std::array<char, 256> aligned;
     std::array<void*, MatmulProblem::kTensors> tensors = {};
     tensors.fill(aligned.data());
-    RETURN_IF_ERROR(Point(tensors));
-    cublasLtMatmulPreference_t wishes = nullptr;
-    RETURN_IF_ERROR(Check(cublasLtMatmulPreferenceCreate(&wishes), "planning a product"));
-    const Owned<cublasLtMatmulPreference_t, cublasLtMatmulPreferenceDestroy> owner(wishes);
-    const auto wish = [&](cublasLtMatmulPreferenceAttributes_t name, auto value) {
-      return Check(cublasLtMatmulPreferenceSetAttribute(wishes, name, &value, sizeof value),
+    RETURN_IF_ERROR(SetPointers(tensors));
+    cublasLtMatmulPreference_t preference = nullptr;
+    RETURN_IF_ERROR(Check(cublasLtMatmulPreferenceCreate(&preference), "planning a product"));
+    const Owned<cublasLtMatmulPreference_t, cublasLtMatmulPreferenceDestroy> owner(preference);
+    const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t name, auto value) {
+      return Check(cublasLtMatmulPreferenceSetAttribute(preference, name, &value, sizeof value),
                    "planning a product");
     };
-    RETURN_IF_ERROR(wish(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{32} << 20));
-    RETURN_IF_ERROR(wish(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
-                         uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE}));
-    RETURN_IF_ERROR(wish(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, problem_.a.alignment));
-    RETURN_IF_ERROR(wish(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, problem_.b.alignment));
-    RETURN_IF_ERROR(wish(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, problem_.d.alignment));
-    RETURN_IF_ERROR(wish(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, problem_.d.alignment));
+    RETURN_IF_ERROR(prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{32} << 20));
+    RETURN_IF_ERROR(prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+                           uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE}));
+    RETURN_IF_ERROR(prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, problem_.a.alignment));
+    RETURN_IF_ERROR(prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, problem_.b.alignment));
+    RETURN_IF_ERROR(prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, problem_.d.alignment));
+    RETURN_IF_ERROR(prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, problem_.d.alignment));
     int found = 0;
     const cublasStatus_t status =
         cublasLtMatmulAlgoGetHeuristic(handle, operation_.get(), a_.get(), b_.get(), d_.get(),
-                                       d_.get(), wishes, 1, &choice_, &found);
+                                       d_.get(), preference, 1, &choice_, &found);
     const bool none = status == CUBLAS_STATUS_SUCCESS && found == 0;
     RETURN_IF_ERROR(Check(none ? CUBLAS_STATUS_NOT_SUPPORTED : status, "planning a product"));
     workspace_bytes = static_cast<int64_t>(choice_.workspaceSize);
@@ -85,7 +85,7 @@ class Matmul : public LibraryCall {
                      cudaStream_t stream) const override {
     using enum MatmulProblem::Tensor;
     ASSIGN_OR_RETURN(cublasLtHandle_t handle, OpenCublasLt(libraries));
-    RETURN_IF_ERROR(Point(tensors));
+    RETURN_IF_ERROR(SetPointers(tensors));
     const float kept = problem_.adds ? 1 : 0;
     return Check(cublasLtMatmul(handle, operation_.get(), &problem_.scale, tensors[kA], a_.get(),
                                 tensors[kB], b_.get(), &kept, tensors[kD], d_.get(), tensors[kD],
@@ -104,7 +104,7 @@ class Matmul : public LibraryCall {
   }
 
   // Some operands are part of the description.
-  absl::Status Point(std::span<void* const> tensors) const {
+  absl::Status SetPointers(std::span<void* const> tensors) const {
     using enum MatmulProblem::Tensor;
     if (problem_.has_bias) {
       RETURN_IF_ERROR(Set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, tensors[kBias]));

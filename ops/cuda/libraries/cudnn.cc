@@ -53,9 +53,9 @@ absl::Status DescribeGpu(std::string text, Cudnn& cudnn) {
     fe::DeviceProperties present;
     int device = 0;
     RETURN_IF_ERROR(cuda::Check(cudaGetDevice(&device), "finding the GPU"));
-    RETURN_IF_ERROR(Check(present.set_device_id(device).build(), "looking at the GPU"));
+    RETURN_IF_ERROR(Check(present.set_device_id(device).build(), "querying the GPU"));
     std::vector<uint8_t> bytes;
-    RETURN_IF_ERROR(Check(present.serialize(bytes), "looking at the GPU"));
+    RETURN_IF_ERROR(Check(present.serialize(bytes), "querying the GPU"));
     text.assign(bytes.begin(), std::ranges::find(bytes, 0));
   }
   nlohmann::json description = nlohmann::json::parse(text);
