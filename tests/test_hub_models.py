@@ -119,6 +119,22 @@ def test_a_published_model(real_hub, name, arch):
     assert_is_the_peer(arch, lambda images: model(images).logits, inputs.pixel_values, name)
 
 
+@full
+def test_id2label_names_the_outputs_of_a_model_of_transformers(images):
+    folders = sorted(Path("data").iterdir())
+    names = [folder.name for folder in reversed(folders)]
+    config = transformers.ResNetConfig(id2label=dict(enumerate(names)), **RESNET18)
+    model = transformers.ResNetForImageClassification(config)
+    model.classifier[1].bias.data[0] = 1e6
+    model.save_pretrained("saved")
+    job = hub_job()
+    small = "--set=data.transforms=[resize: [32, 32]]"
+    report = run_json("evaluate", job, small)
+    assert [it["class"] for it in report["classes"] if it["accuracy"] == 1] == names[:1]
+    shutil.move(folders[0], "data/unknown")
+    assert names[0] in run("predict", job, small, next(folders[1].iterdir())).stdout.split()
+
+
 def test_a_backbone_gets_a_head_and_its_run_can_be_repeated(images):
     model, _ = save_timm("mobilenetv2_100", images, classes=0)
     small = "--set=data.transforms=[resize: [32, 32]]"

@@ -80,7 +80,9 @@ absl::StatusOr<TrainedModel> TrainedModel::Load(const ModelOptions& options, boo
   if (is_run) {
     RETURN_IF_ERROR(model.ReadRunFolder(options));
   } else {
-    ASSIGN_OR_RETURN(const Path weights, ResolveWeights(model.file_));
+    std::vector<std::string> published;
+    ASSIGN_OR_RETURN(const Path weights,
+                     ResolveWeights(model.file_, /*fills_transforms=*/true, &published));
     if (job::ImportsItsModel(model.spec())) {
       ASSIGN_OR_RETURN(model.weights_, model.file_.Locate(ReadStartWeights(model.spec(), weights)));
     } else if (!weights.empty()) {
@@ -92,6 +94,7 @@ absl::StatusOr<TrainedModel> TrainedModel::Load(const ModelOptions& options, boo
                    "folder, or set model.weights"));
     }
     model.FindStoredInputs(weights);
+    RETURN_IF_ERROR(model.KeepPublishedClasses(std::move(published)));
   }
   ASSIGN_OR_RETURN(model.imported_,
                    model.file_.Locate(model::ImportedModel(model.spec(), model.weights_)));
@@ -219,6 +222,25 @@ data::OpenOptions TrainedModel::OptionsForData(bool pixels) const {
           .trained = trained()};
 }
 
+absl::Status TrainedModel::KeepPublishedClasses(std::vector<std::string> names) {
+  if (names.empty() || job::TaskOf(spec()) != job::Task::kClassification) return absl::OkStatus();
+  v1::JobSpec job = spec();
+  RETURN_IF_ERROR(FillClasses(job));
+  // A backbone has no head, and model.classes may ask for another.
+  if (job.model().classes() == std::ssize(names)) published_classes_ = std::move(names);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<data::Splits> TrainedModel::OpenData(const v1::JobSpec& job, bool pixels) {
+  if (classes_.empty() && !published_classes_.empty()) {
+    classes_ = published_classes_;
+    if (auto named = data::Open(job, OptionsForData(pixels)); named.ok()) return named;
+    // ImageNet's folders, for one, are named by synset or by number.
+    classes_.clear();
+  }
+  return data::Open(job, OptionsForData(pixels));
+}
+
 std::string TrainedModel::weights_sha256() const { return train::StartDigest(weights_); }
 
 absl::StatusOr<train::Setup> TrainedModel::SetUp(v1::JobSpec spec, data::Splits splits) const {
@@ -254,7 +276,7 @@ absl::Status TrainedModel::FillClasses(v1::JobSpec& spec) const {
 absl::Status TrainedModel::FindInputs() {
   if (inputs_) return absl::OkStatus();
   RETURN_IF_ERROR(ParseOwnData());
-  absl::StatusOr<data::Splits> own = data::Open(spec(), OptionsForData(/*pixels=*/false));
+  absl::StatusOr<data::Splits> own = OpenData(spec(), /*pixels=*/false);
   RETURN_IF_ERROR(file_.Locate(AsBadInput(own.status())));
   ASSIGN_OR_RETURN(const auto setup,
                    file_.Locate(train::Setup::Create(spec(), *std::move(own), imported_)));
@@ -295,6 +317,7 @@ absl::StatusOr<model::Program> TrainedModel::AsTrained() {
 
 std::vector<std::string> TrainedModel::class_names() const {
   if (language_) return classes_.empty() ? language_->classes : classes_;
+  if (!published_classes_.empty()) return published_classes_;
   return inputs_ ? std::vector<std::string>(inputs_->classes().begin(), inputs_->classes().end())
                  : std::vector<std::string>();
 }
@@ -329,7 +352,7 @@ absl::StatusOr<train::Setup> TrainedModel::ForEvaluation() {
   RETURN_IF_ERROR(ParseOwnData());
   v1::JobSpec job = spec();
   if (!on_own_data_) job.mutable_data()->set_holdout(0);
-  absl::StatusOr<data::Splits> splits = data::Open(job, OptionsForData(/*pixels=*/true));
+  absl::StatusOr<data::Splits> splits = OpenData(job, /*pixels=*/true);
   RETURN_IF_ERROR(file_.Locate(AsBadInput(splits.status())));
   if (inputs_ && splits->eval) {
     splits->photographs = inputs_->photographs();

@@ -68,6 +68,8 @@ class TrainedModel {
   void FindStoredInputs(const Path& weights);
   const v1::Inputs* trained() const;
   data::OpenOptions OptionsForData(bool pixels) const;
+  absl::Status KeepPublishedClasses(std::vector<std::string> names);
+  absl::StatusOr<data::Splits> OpenData(const v1::JobSpec& job, bool pixels);
   absl::Status FindInputs();
   absl::StatusOr<train::JobWeights> BaseOf(const model::Program& model) const;
   absl::Status LoadInto(const model::Program& model, const train::JobWeights& base,
@@ -90,6 +92,9 @@ class TrainedModel {
   std::optional<v1::Inputs> stored_;
   // Those that the weights were trained on. Without any, numbers are class numbers.
   std::vector<std::string> classes_;
+  // The names that model.pretrained gives to its head's outputs. Data may number or name its
+  // classes otherwise.
+  std::vector<std::string> published_classes_;
   // Known only from a look at the data.
   int64_t data_classes_ = 1;
   bool on_own_data_ = true;

@@ -139,7 +139,8 @@ absl::Status FillArchitecture(v1::JobSpec& spec) {
   return job::Complete(spec);
 }
 
-absl::StatusOr<Path> Resolve(v1::JobSpec& spec, bool fills_transforms) {
+absl::StatusOr<Path> Resolve(v1::JobSpec& spec, bool fills_transforms,
+                             std::vector<std::string>* classes) {
   if (!spec.model().has_pretrained()) return At("model.weights", LocalFile(spec.model().weights()));
   std::string name = spec.model().pretrained();
   if (name == "true") name = model::zoo::Find(spec.model()).repository;
@@ -176,6 +177,7 @@ absl::StatusOr<Path> Resolve(v1::JobSpec& spec, bool fills_transforms) {
   }
   ASSIGN_OR_RETURN(const Conversion conversion,
                    At("model.pretrained", ConversionFor(spec.model(), found.config, display)));
+  if (classes != nullptr && conversion.hub) *classes = conversion.hub->classes;
   return At("model.pretrained", AsOneFile(found.weights, conversion));
 }
 
@@ -185,8 +187,9 @@ absl::Status ResolveArchitecture(job::JobFile& file) {
   return file.Locate(FillArchitecture(file.mutable_spec()));
 }
 
-absl::StatusOr<Path> ResolveWeights(job::JobFile& file, bool fills_transforms) {
-  return file.Locate(Resolve(file.mutable_spec(), fills_transforms));
+absl::StatusOr<Path> ResolveWeights(job::JobFile& file, bool fills_transforms,
+                                    std::vector<std::string>* classes) {
+  return file.Locate(Resolve(file.mutable_spec(), fills_transforms, classes));
 }
 
 }  // namespace lockstep::cli

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <string>
+#include <vector>
+
 #include "cli/output/file_progress.h"
 #include "cli/output/terminal.h"
 #include "data/progress.h"
@@ -12,7 +15,9 @@ namespace lockstep::cli {
 absl::Status ResolveArchitecture(job::JobFile& file);
 
 // Fetches model.pretrained if there is one, and writes its exact source and perhaps its
-// preprocessing into the job. Returns the file that the job starts from, or nothing.
-absl::StatusOr<Path> ResolveWeights(job::JobFile& file, bool fills_transforms = true);
+// preprocessing into the job. Returns the file that the job starts from, or nothing. `classes`, if
+// given, gets the names that an image model's config.json has for its outputs.
+absl::StatusOr<Path> ResolveWeights(job::JobFile& file, bool fills_transforms = true,
+                                    std::vector<std::string>* classes = nullptr);
 
 }  // namespace lockstep::cli

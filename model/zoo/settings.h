@@ -1,10 +1,13 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
 #include <string_view>
+#include <vector>
 
+#include <absl/strings/str_cat.h>
 #include <absl/strings/str_split.h>
 #include <nlohmann/json.hpp>
 
@@ -94,5 +97,15 @@ class Settings {
   Json json_;
   std::string prefix_;
 };
+
+// The names of a classifier's outputs, if `id2label` gives any.
+inline std::vector<std::string> ReadClasses(Settings& from) {
+  const auto names = from.Take<std::map<std::string, std::string>>("id2label", {});
+  std::vector<std::string> classes;
+  while (names.contains(absl::StrCat(classes.size())))
+    classes.push_back(names.at(absl::StrCat(classes.size())));
+  // transformers makes these up.
+  return classes.empty() || classes[0] == "LABEL_0" ? std::vector<std::string>() : classes;
+}
 
 }  // namespace lockstep::model::zoo

@@ -179,7 +179,7 @@ std::string ReadSwin(Settings& from) {
 // These concern other heads or the initialisation, follow from other keys, or are not read by
 // transformers either. Stochastic depth keeps torchvision's rate.
 constexpr std::string_view kIgnoredImageKeys =
-    "id2label problem_type image_size initializer_range encoder_stride pooler_act "
+    "problem_type image_size initializer_range encoder_stride pooler_act "
     "pooler_output_size out_features out_indices stage_names hidden_size num_layers path_norm "
     "patch_norm drop_path_rate";
 
@@ -210,7 +210,9 @@ absl::StatusOr<HubModel> ReadHubConfig(std::string_view json) try {
   ASSIGN_OR_RETURN(Json parsed, ParseConfig(json));
   Settings from(std::move(parsed), "");
   if (from.Gives("architecture")) return HubModel{ReadTimm(from), Library::kTimm};
-  return HubModel{ReadTransformers(from), Library::kTransformers};
+  std::vector<std::string> classes = ReadClasses(from);
+  for (std::string& name : classes) name = Printable(name);
+  return HubModel{ReadTransformers(from), Library::kTransformers, std::move(classes)};
 } catch (const ShapeError& error) {
   return BadInput(error.what());
 }

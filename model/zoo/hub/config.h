@@ -2,6 +2,7 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/status.h"
 
@@ -16,6 +17,8 @@ struct HubModel {
   // The classifier of the zoo that computes the same.
   std::string arch;
   Library library;
+  // Of its head, if it names them.
+  std::vector<std::string> classes;
 };
 
 // Whether it is of a model of images, which the zoo need not have.

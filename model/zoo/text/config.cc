@@ -167,15 +167,6 @@ void ReadDistilBert(Settings& from, v1::Transformer& to) {
   from.Expect("sinusoidal_pos_embds", false);
 }
 
-std::vector<std::string> ReadClasses(Settings& from) {
-  const auto names = from.Take<std::map<std::string, std::string>>("id2label", {});
-  std::vector<std::string> classes;
-  while (names.contains(absl::StrCat(classes.size())))
-    classes.push_back(names.at(absl::StrCat(classes.size())));
-  // transformers makes these up.
-  return classes.empty() || classes[0] == "LABEL_0" ? std::vector<std::string>() : classes;
-}
-
 }  // namespace
 
 absl::StatusOr<Config> ReadConfig(std::string_view json) try {
