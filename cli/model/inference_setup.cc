@@ -64,7 +64,7 @@ absl::StatusOr<train::Setup> SetUpForEvaluation(TrainedModel& trained) {
   RETURN_IF_ERROR(trained.ParseOwnData());
   v1::JobSpec job = trained.spec();
   if (!trained.files().on_own_data) job.mutable_data()->set_holdout(0);
-  absl::StatusOr<data::Splits> splits = data::Open(job, trained.OptionsForData(/*pixels=*/true));
+  absl::StatusOr<data::Splits> splits = trained.OpenData(job, /*pixels=*/true);
   RETURN_IF_ERROR(trained.job_file().Locate(AsBadInput(splits.status())));
   const ModelFiles& files = trained.files();
   if (files.inputs && splits->eval) {

@@ -42,6 +42,9 @@ struct ModelFiles {
   std::optional<v1::Inputs> stored_inputs;
   // Those that the weights were trained on. Without any, numbers are class numbers.
   std::vector<std::string> classes;
+  // The names that model.pretrained gives to its head's outputs. Data may number or name its
+  // classes otherwise.
+  std::vector<std::string> published_classes;
   // False if --set has given a run other data.
   bool on_own_data = true;
 };

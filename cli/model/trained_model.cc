@@ -19,7 +19,20 @@ namespace lockstep::cli {
 absl::StatusOr<TrainedModel> TrainedModel::Load(const ModelOptions& options,
                                                 JobFileAs job_file_as) {
   ASSIGN_OR_RETURN(ModelFiles files, ModelFiles::Load(options, job_file_as));
-  return TrainedModel(std::move(files), options.threads.value_or(AvailableCores()));
+  TrainedModel model(std::move(files), options.threads.value_or(AvailableCores()));
+  RETURN_IF_ERROR(model.DropUnusedPublishedClasses());
+  return model;
+}
+
+// A backbone has no head, and the job may ask for another.
+absl::Status TrainedModel::DropUnusedPublishedClasses() {
+  if (files_.published_classes.empty()) return absl::OkStatus();
+  v1::JobSpec job = spec();
+  RETURN_IF_ERROR(FillClasses(job));
+  if (files_.to_be_trained || job::TaskOf(job) != job::Task::kClassification ||
+      job.model().classes() != std::ssize(files_.published_classes))
+    files_.published_classes.clear();
+  return absl::OkStatus();
 }
 
 std::string TrainedModel::weights_sha256() const { return train::StartDigest(files_.weights); }
@@ -40,6 +53,7 @@ std::optional<bool> TrainedModel::trained_on_chats() const {
 
 std::vector<std::string> TrainedModel::class_names() const {
   if (files_.language) return files_.classes.empty() ? files_.language->classes : files_.classes;
+  if (!files_.published_classes.empty()) return files_.published_classes;
   return files_.inputs ? std::vector<std::string>(files_.inputs->classes().begin(),
                                                   files_.inputs->classes().end())
                        : std::vector<std::string>();
@@ -66,6 +80,16 @@ data::OpenOptions TrainedModel::OptionsForData(bool pixels) const {
           .trained = known_inputs()};
 }
 
+absl::StatusOr<data::Splits> TrainedModel::OpenData(const v1::JobSpec& job, bool pixels) {
+  if (files_.classes.empty() && !files_.published_classes.empty()) {
+    files_.classes = files_.published_classes;
+    if (auto named = data::Open(job, OptionsForData(pixels)); named.ok()) return named;
+    // ImageNet's folders, for one, are named by synset or by number.
+    files_.classes.clear();
+  }
+  return data::Open(job, OptionsForData(pixels));
+}
+
 absl::Status TrainedModel::FillClasses(v1::JobSpec& spec) const {
   const bool has_head = spec.model().has_arch() || (files_.language && !job::IsCausalLm(spec));
   if (!has_head || spec.model().has_classes() || files_.weights.empty() || files_.to_be_trained)
@@ -81,7 +105,7 @@ absl::Status TrainedModel::FillClasses(v1::JobSpec& spec) const {
 absl::Status TrainedModel::FindInputs() {
   if (files_.inputs) return absl::OkStatus();
   RETURN_IF_ERROR(ParseOwnData());
-  absl::StatusOr<data::Splits> own = data::Open(spec(), OptionsForData(/*pixels=*/false));
+  absl::StatusOr<data::Splits> own = OpenData(spec(), /*pixels=*/false);
   RETURN_IF_ERROR(files_.job.Locate(AsBadInput(own.status())));
   ASSIGN_OR_RETURN(const auto setup, files_.job.Locate(train::Setup::Create(spec(), *std::move(own),
                                                                             files_.imported)));

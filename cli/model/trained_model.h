@@ -39,6 +39,8 @@ class TrainedModel {
   // Parses or tokenises the job's data, as the model's own was.
   absl::Status ParseOwnData();
   data::OpenOptions OptionsForData(bool pixels) const;
+  // Opens the job's data, with the published names of the classes if it uses no others.
+  absl::StatusOr<data::Splits> OpenData(const v1::JobSpec& job, bool pixels);
   // Null until Inputs() has found them, unless they came with the weights.
   const v1::Inputs* known_inputs() const;
   // Sets model.classes to the width of the weights' head, unless training would replace that.
@@ -47,6 +49,7 @@ class TrainedModel {
  private:
   TrainedModel(ModelFiles files, int threads) : files_(std::move(files)), threads_(threads) {}
 
+  absl::Status DropUnusedPublishedClasses();
   absl::Status FindInputs();
 
   ModelFiles files_;
