@@ -178,7 +178,8 @@ void MultiplyBlock(const GemmSizes& n, Matrix a, const float* panels, const Gemm
     }
     a = {scratch, 1, kRows};
     block_step = kRows * n.depth;
-  } else if (a.row_step > 512 && n.columns > 4 * kWidth) {
+  } else if (a.row_step % 1024 == 0 && n.columns > 4 * kWidth) {
+    // Rows that lie whole pages apart fall into the same cache sets.
     const int64_t stride = Spaced(n.depth);
     for (int64_t row = 0; row < n.rows; ++row) {
       for (int64_t k = 0; k < n.depth; k += 16) hwy::Prefetch(a.From(row + 2, k).data);
@@ -287,6 +288,12 @@ TiledGemm::TiledGemm(const GemmSizes& n, Right right) : n_(n), block_(BlockFor(n
     return CeilDiv(n.rows, block_.rows) * CeilDiv(n.columns, block_.columns);
   };
   splits_ = std::clamp<int64_t>(n.depth / 768, 1, CeilDiv(kEnoughTiles / 2, tiles()));
+  // The splits are part of the result, but the tiles are not. If there are enough columns to keep
+  // the threads busy, one tile takes all the rows and packs its own part of B, which stays in cache.
+  if (shared && n.rows <= 2 * most_rows && n.columns >= 512) {
+    packed_floats_ = 0;
+    block_.rows = n.rows;
+  }
   // A few large tiles leave threads idle at the end.
   for (int64_t most = kLargestBlock.columns / 2; splits_ * tiles() < 12 && most >= 96; most /= 2) {
     block_.columns = EvenSize(n.columns, most, GemmPanelWidth());
