@@ -55,13 +55,13 @@ class Subgraph {
 
   // Fusing must change nothing for the reference, and the device must agree on each kernel. Returns
   // how many there are.
-  int64_t Check(ops::Examiner exam) {
+  int64_t Check(ops::KernelChecker checker) {
     const auto plain = ops::reference::NewBackend();
-    ops::Examiner of_reference(*plain, {.digests = true});
+    ops::KernelChecker of_reference(*plain, {.digests = true});
     const auto want = Run(of_reference);
     FuseKernels(graph_);
-    const auto got = Run(exam);
-    EXPECT_OK(exam.status());
+    const auto got = Run(checker);
+    EXPECT_OK(checker.status());
     for (const Value value : kept_)
       EXPECT_TRUE(got.at(value).values == want.at(value).values) << value;
     return std::ranges::count_if(graph_.nodes(),
@@ -69,13 +69,13 @@ class Subgraph {
   }
 
  private:
-  std::map<Value, ops::HostTensor> Run(ops::Examiner& exam) const {
+  std::map<Value, ops::HostTensor> Run(ops::KernelChecker& checker) const {
     std::map<Value, ops::HostTensor> values = given_;
     for (const Node& node : graph_.nodes()) {
       ops::HostTensors inputs;
       for (const Value input : node.inputs) inputs.push_back(values.at(input));
       const ops::HostTensors outputs =
-          graph_.IsView(node) ? inputs : exam.Check(node.op, inputs, 512);
+          graph_.IsView(node) ? inputs : checker.Check(node.op, inputs, 512);
       for (size_t i = 0; i < node.outputs.size(); ++i)
         values[node.outputs[i]] = {graph_.type(node.outputs[i]), outputs[i].values};
     }

@@ -14,13 +14,13 @@ test_arm() {
     -fno-strict-aliasing -Wall -Werror -Wno-psabi -DHWY_COMPILE_ONLY_STATIC -ffunction-sections
     -DABSL_DEFINE_UNQUALIFIED_STATUS_MACROS -I"$PWD" -isystem "$objects"
     -isystem "$libraries/include" -idirafter tests/arm)
-  sources=$(bazel cquery --output=files 'filter("[.]cc$", kind("source file", deps(//ops/cpu:examine_main)))')
+  sources=$(bazel cquery --output=files 'filter("[.]cc$", kind("source file", deps(//ops/cpu:print_digests_main)))')
   # shellcheck disable=SC2016
   grep -v ^external <<<"$sources" |
     xargs -P "$(nproc)" -I {} bash -c '"${@:2}" -c "$1" -o "$0/${1//\//_}.o"' "$objects" {} "${compiler[@]}"
-  "${compiler[@]}" "$objects"/*.o -o "$objects/examine" -pthread -Wl,--as-needed,--gc-sections \
+  "${compiler[@]}" "$objects"/*.o -o "$objects/print_digests" -pthread -Wl,--as-needed,--gc-sections \
     "$libraries"/lib/libabsl_*.so -L"$libraries/lib" -Wl,-rpath,"$libraries/lib"
-  timeout 3600 "$tools/bin/qemu-execve-aarch64" -L "$("${compiler[@]}" -print-sysroot)" "$objects/examine" |
+  timeout 3600 "$tools/bin/qemu-execve-aarch64" -L "$("${compiler[@]}" -print-sysroot)" "$objects/print_digests" |
     diff ops/cpu/digests.txt -
   say "NEON gives the bits of ops/cpu/digests.txt"
 }

@@ -50,10 +50,10 @@ absl::StatusOr<std::vector<v1::Gpu>> NamedGpus(const std::string& flag) {
 absl::Status Check(std::optional<int> index, v1::GpuCheckResult& result) {
   if (index) {
     ASSIGN_OR_RETURN(const auto backend, ops::cuda::LoadBackend({*index}));
-    return ops::Examiner(*backend, {.brief = true}).CheckAll();
+    return ops::KernelChecker(*backend, {.brief = true}).CheckAll();
   }
-  ASSIGN_OR_RETURN(const ops::cuda::Survey survey, ops::cuda::SurveyGpus());
-  for (const ops::cuda::Gpu& found : survey.gpus) {
+  ASSIGN_OR_RETURN(const ops::cuda::GpuInventory inventory, ops::cuda::ListGpus());
+  for (const ops::cuda::Gpu& found : inventory.gpus) {
     v1::Gpu& gpu = *result.add_gpus();
     gpu.set_index(result.gpus_size() - 1);
     gpu.set_model(Printable(found.name));

@@ -8,10 +8,10 @@
 namespace lockstep::bench {
 namespace {
 
-absl::Status ListGpus() {
-  ASSIGN_OR_RETURN(const ops::cuda::Survey survey, ops::cuda::SurveyGpus());
-  PrintResult({{"libraries", survey.libraries}, {"gpus", survey.gpus.size()}});
-  for (const ops::cuda::Gpu& gpu : survey.gpus) {
+absl::Status PrintGpus() {
+  ASSIGN_OR_RETURN(const ops::cuda::GpuInventory inventory, ops::cuda::ListGpus());
+  PrintResult({{"libraries", inventory.libraries}, {"gpus", inventory.gpus.size()}});
+  for (const ops::cuda::Gpu& gpu : inventory.gpus) {
     PrintResult(
         {{"gpu", gpu.name}, {"bytes", gpu.bytes}, {"sm", gpu.capability}, {"uuid", gpu.uuid}});
   }
@@ -19,7 +19,7 @@ absl::Status ListGpus() {
 }
 
 absl::Status Dispatch(const std::vector<std::string>& words) {
-  if (words.size() == 1 && words[0] == "gpus") return ListGpus();
+  if (words.size() == 1 && words[0] == "gpus") return PrintGpus();
   if (words.size() == 2 && words[0] == "check") return CheckJob(words[1]);
   if (int number = 0; words.size() == 3 && absl::SimpleAtoi(words[1], &number) && number >= 0) {
     if (words[0] == "hash" && number > 0) return HashSteps(words[2], number);

@@ -27,22 +27,23 @@ Finding About(std::string subject, const absl::StatusOr<std::string>& text, bool
 absl::StatusOr<std::string> CheckOperators(ops::Backend& backend) {
   using enum ops::DType;
   // A few cases of every operator show a broken device sooner than all of them would.
-  RETURN_IF_ERROR(At("fp32", ops::Examiner(backend, {.brief = true}).CheckAll()));
+  RETURN_IF_ERROR(At("fp32", ops::KernelChecker(backend, {.brief = true}).CheckAll()));
   int64_t cases = 0;
   for (const auto& [dtype, name] :
        {std::pair{kF32, "fp32"}, {kTf32, "tf32"}, {kBf16, "bf16 and FP8"}, {kF16, "fp16"}}) {
-    ops::Examiner examiner(backend, {dtype});
-    RETURN_IF_ERROR(At(name, StopRequested() ? absl::OkStatus() : examiner.CheckAll()));
-    cases += examiner.cases();
+    ops::KernelChecker checker(backend, {dtype});
+    RETURN_IF_ERROR(At(name, StopRequested() ? absl::OkStatus() : checker.CheckAll()));
+    cases += checker.cases();
   }
   return absl::StrCat("agree with the reference in ", Count(cases, "case"));
 }
 
 void ExamineGpus(std::vector<Finding>& findings) {
-  const absl::StatusOr<ops::cuda::Survey> survey = ops::cuda::SurveyGpus();
-  if (!survey.ok()) return findings.push_back(About("GPU", survey.status(), /*needed=*/false));
-  findings.push_back(About("GPU libraries", survey->libraries));
-  for (int index = 0; const auto& [model, bytes, capability, uuid] : survey->gpus) {
+  const absl::StatusOr<ops::cuda::GpuInventory> inventory = ops::cuda::ListGpus();
+  if (!inventory.ok())
+    return findings.push_back(About("GPU", inventory.status(), /*needed=*/false));
+  findings.push_back(About("GPU libraries", inventory->libraries));
+  for (int index = 0; const auto& [model, bytes, capability, uuid] : inventory->gpus) {
     const std::string name = absl::StrCat("GPU ", index);
     findings.push_back(
         About(name, absl::StrCat(model, ", ", FormatBytes(bytes), ", sm_", capability)));

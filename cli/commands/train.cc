@@ -45,20 +45,21 @@ absl::StatusOr<std::vector<std::string>> GpusFor(const v1::JobSpec& spec) {
   using enum job::DeviceChoice::Kind;
   ASSIGN_OR_RETURN(const job::DeviceChoice choice, job::ParseDevice(spec.device()));
   if (choice.kind == kCpu) return std::vector<std::string>{"none"};
-  const absl::StatusOr<ops::cuda::Survey> survey = ops::cuda::SurveyGpus();
-  if (!survey.ok() && choice.kind == kCuda) return worker::NoGpuError(survey.status().message());
+  const absl::StatusOr<ops::cuda::GpuInventory> inventory = ops::cuda::ListGpus();
+  if (!inventory.ok() && choice.kind == kCuda)
+    return worker::NoGpuError(inventory.status().message());
   // The workers find the same, and say so.
-  if (!survey.ok()) return std::vector<std::string>{"all"};
+  if (!inventory.ok()) return std::vector<std::string>{"all"};
   std::vector<std::string> gpus;
-  for (int index = 0; index < std::ssize(survey->gpus); ++index) {
+  for (int index = 0; index < std::ssize(inventory->gpus); ++index) {
     // Only GPUs of one model give the same bits.
-    const bool alike = survey->gpus[index].name == survey->gpus[0].name;
+    const bool alike = inventory->gpus[index].name == inventory->gpus[0].name;
     if (choice.index ? index == *choice.index : alike) gpus.push_back(absl::StrCat(index));
   }
   if (!gpus.empty()) return gpus;
   return worker::NoGpuError(absl::StrCat("there is no GPU ", *choice.index,
                                          "; the NVIDIA driver shows ",
-                                         Count(std::ssize(survey->gpus), "GPU")));
+                                         Count(std::ssize(inventory->gpus), "GPU")));
 }
 
 int64_t ShareOfMemory(int workers) {

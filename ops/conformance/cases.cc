@@ -80,60 +80,62 @@ std::vector<ConvCase> ConvCases() {
   return cases;
 }
 
-void CheckConvolution(Examiner& exam) {
+void CheckConvolution(KernelChecker& checker) {
   bool bias = false;
   for (const auto& [input, channels, window] : ConvCases()) {
     bias = !bias;
-    const HostTensor x = exam.Random(input, 1);
+    const HostTensor x = checker.Random(input, 1);
     const HostTensor weight =
-        exam.Random({channels, window.kernel.height, window.kernel.width, input[3]}, 2);
+        checker.Random({channels, window.kernel.height, window.kernel.width, input[3]}, 2);
     HostTensors inputs = {x, weight};
     if (bias) inputs.push_back(RandomTensor({channels}, 3));
     const double roundings = RoundingsOfSum(window.kernel.area() * std::max(input[3], channels));
-    exam.Check(Conv2d{window, true}, inputs, roundings);
-    HostTensor dy = exam.Random(exam.Check(Conv2d{window}, inputs, roundings)[0].type.shape, 4);
+    checker.Check(Conv2d{window, true}, inputs, roundings);
+    HostTensor dy =
+        checker.Random(checker.Check(Conv2d{window}, inputs, roundings)[0].type.shape, 4);
     for (const bool sparse : {false, true}) {
       if (sparse) std::ranges::replace_if(dy.values, [](float v) { return v < 0.6F; }, 0);
-      exam.Check(Conv2dInputGrad{window, ImageExtent(x.type), sparse}, {dy, weight}, roundings);
-      exam.Check(Conv2dWeightGrad{window, bias && !exam.narrow(), sparse}, {dy, x},
-                 RoundingsOfSum(dy.type.elements() / channels));
+      checker.Check(Conv2dInputGrad{window, ImageExtent(x.type), sparse}, {dy, weight}, roundings);
+      checker.Check(Conv2dWeightGrad{window, bias && !checker.narrow(), sparse}, {dy, x},
+                    RoundingsOfSum(dy.type.elements() / channels));
     }
   }
 }
 
-void CheckGroupedConvolution(Examiner& exam) {
+void CheckGroupedConvolution(KernelChecker& checker) {
   for (const auto& [depth, width, groups] : std::vector<std::array<int64_t, 3>>{
            {4, 4, 8}, {16, 32, 2}, {1, 1, 5}, {1, 1, 44}, {1, 2, 3}, {7, 3, 6}}) {
     for (const Window& window : {Window{{3, 3}, {1, 1}, {1, 1}}, Window{{3, 2}, {2, 2}, {1, 0}},
                                  Window{{5, 5}, {3, 1}, {6, 2}, {2, 1}}}) {
-      const HostTensor x = exam.Random({2, 9, 11, depth * groups}, 1);
+      const HostTensor x = checker.Random({2, 9, 11, depth * groups}, 1);
       const HostTensor weight =
-          exam.Random({width * groups, window.kernel.height, window.kernel.width, depth}, 2);
+          checker.Random({width * groups, window.kernel.height, window.kernel.width, depth}, 2);
       const HostTensor dy =
-          exam.Random(exam.Check(Conv2d{window, true, groups},
-                                 {x, weight, RandomTensor({width * groups}, 4)}, 64)[0]
-                          .type.shape,
-                      3);
-      exam.Check(Conv2dInputGrad{window, {9, 11}, false, groups}, {dy, weight}, 64);
-      exam.Check(Conv2dWeightGrad{window, false, false, groups}, {dy, x}, 64);
+          checker.Random(checker
+                             .Check(Conv2d{window, true, groups},
+                                    {x, weight, RandomTensor({width * groups}, 4)}, 64)[0]
+                             .type.shape,
+                         3);
+      checker.Check(Conv2dInputGrad{window, {9, 11}, false, groups}, {dy, weight}, 64);
+      checker.Check(Conv2dWeightGrad{window, false, false, groups}, {dy, x}, 64);
     }
   }
 }
 
 // Enough rows for the CPU's tall product, with more than one tile each way and a split depth.
-void CheckTallLinear(Examiner& exam) {
+void CheckTallLinear(KernelChecker& checker) {
   for (const auto& [rows, inputs, outputs] : std::vector<std::array<int64_t, 3>>{
            {4301, 9, 24}, {3, 4303, 70}, {301, 410, 13}, {150, 11, 401}}) {
-    const HostTensor x = exam.Random({rows, inputs}, 1);
-    const HostTensor weight = exam.Random({outputs, inputs}, 2);
-    const HostTensor dy = exam.Check(Linear{true}, {x, weight, RandomTensor({outputs}, 3)},
-                                     RoundingsOfSum(inputs))[0];
-    exam.Check(LinearInputGrad{}, {dy, weight}, RoundingsOfSum(outputs));
-    exam.Check(LinearWeightGrad{!exam.narrow()}, {dy, x}, RoundingsOfSum(rows));
+    const HostTensor x = checker.Random({rows, inputs}, 1);
+    const HostTensor weight = checker.Random({outputs, inputs}, 2);
+    const HostTensor dy = checker.Check(Linear{true}, {x, weight, RandomTensor({outputs}, 3)},
+                                        RoundingsOfSum(inputs))[0];
+    checker.Check(LinearInputGrad{}, {dy, weight}, RoundingsOfSum(outputs));
+    checker.Check(LinearWeightGrad{!checker.narrow()}, {dy, x}, RoundingsOfSum(rows));
   }
 }
 
-void CheckLinear(Examiner& exam) {
+void CheckLinear(KernelChecker& checker) {
   bool bias = false;
   for (const Shape& sizes : std::vector<Shape>{{1, 1, 1},
                                                {32, 784, 50},
@@ -144,15 +146,15 @@ void CheckLinear(Examiner& exam) {
                                                {130, 65, 25},
                                                {16, 48, 48}}) {
     bias = !bias;
-    const HostTensor x = exam.Random({sizes[0], sizes[1]}, 1);
-    const HostTensor weight = exam.Random({sizes[2], sizes[1]}, 2);
-    const HostTensor dy = exam.Random({sizes[0], sizes[2]}, 3);
+    const HostTensor x = checker.Random({sizes[0], sizes[1]}, 1);
+    const HostTensor weight = checker.Random({sizes[2], sizes[1]}, 2);
+    const HostTensor dy = checker.Random({sizes[0], sizes[2]}, 3);
     HostTensors inputs = {x, weight};
     if (bias) inputs.push_back(RandomTensor({sizes[2]}, 4));
     for (const bool relu : {false, true})
-      exam.Check(Linear{relu}, inputs, RoundingsOfSum(sizes[1]));
-    exam.Check(LinearInputGrad{}, {dy, weight}, RoundingsOfSum(sizes[2]));
-    exam.Check(LinearWeightGrad{bias && !exam.narrow()}, {dy, x}, RoundingsOfSum(sizes[0]));
+      checker.Check(Linear{relu}, inputs, RoundingsOfSum(sizes[1]));
+    checker.Check(LinearInputGrad{}, {dy, weight}, RoundingsOfSum(sizes[2]));
+    checker.Check(LinearWeightGrad{bias && !checker.narrow()}, {dy, x}, RoundingsOfSum(sizes[0]));
   }
 }
 
@@ -166,7 +168,7 @@ HostTensors BatchNormInputs(HostTensor x) {
           Shard()};
 }
 
-void CheckBatchNorm(Examiner& exam) {
+void CheckBatchNorm(KernelChecker& checker) {
   for (const Shape& shape : std::vector<Shape>{{1, 5},
                                                {3, 1},
                                                {9, 67},
@@ -174,92 +176,94 @@ void CheckBatchNorm(Examiner& exam) {
                                                {32, 10, 10, 20},
                                                {5, 31, 29, 3},
                                                {3, 4, 5, 300}}) {
-    HostTensors inputs = BatchNormInputs(exam.Random(shape, 1));
+    HostTensors inputs = BatchNormInputs(checker.Random(shape, 1));
     const double roundings = 4 * RoundingsOfSum(Elements(shape) / shape.back());
     using enum Function::Kind;
     for (const Function activation : {Function{}, Function{shape[0] % 2 == 1 ? kRelu : kSilu}}) {
-      const HostTensor saved = exam.Check(BatchNorm{1e-3F, 0.3F, activation}, inputs, roundings)[1];
-      exam.Check(BatchNormGrad{activation},
-                 {exam.Random(shape, 6), inputs[0], inputs[1], saved, inputs[2]}, roundings);
+      const HostTensor saved =
+          checker.Check(BatchNorm{1e-3F, 0.3F, activation}, inputs, roundings)[1];
+      checker.Check(BatchNormGrad{activation},
+                    {checker.Random(shape, 6), inputs[0], inputs[1], saved, inputs[2]}, roundings);
     }
     inputs.pop_back();
-    for (const bool relu : {false, true}) exam.Check(BatchNormEval{1e-3F, relu}, inputs, 8);
+    for (const bool relu : {false, true}) checker.Check(BatchNormEval{1e-3F, relu}, inputs, 8);
   }
 }
 
 // Subtracting the squared mean from the mean square would lose every digit here.
-void CheckBatchNormKeepsASmallVarianceUnderALargeMean(Examiner& exam) {
-  exam.Check(BatchNorm{}, BatchNormInputs(RandomTensor({8, 9, 9, 12}, 1, 999, 1001)), 2000);
+void CheckBatchNormKeepsASmallVarianceUnderALargeMean(KernelChecker& checker) {
+  checker.Check(BatchNorm{}, BatchNormInputs(RandomTensor({8, 9, 9, 12}, 1, 999, 1001)), 2000);
 }
 
-void CheckMaxPool(Examiner& exam) {
+void CheckMaxPool(KernelChecker& checker) {
   for (const int64_t channels : {1, 7, 20, 64}) {
     for (const Window& window : {Window{{2, 2}, {2, 2}}, Window{{3, 3}, {2, 2}, {1, 1}},
                                  Window{{2, 3}, {3, 1}, {0, 1}}, Window{{9, 7}, {9, 7}}}) {
       for (const Extent input : {Extent{9, 7}, Extent{10, 12}}) {
-        HostTensor x = exam.Random({3, input.height, input.width, channels}, 1);
+        HostTensor x = checker.Random({3, input.height, input.width, channels}, 1);
         // Few distinct values, so that windows have ties.
         for (float& value : x.values) value = std::floor(value * 3) - 0.5F;
-        exam.Check(MaxPool2d{window, true}, {x}, 0);
+        checker.Check(MaxPool2d{window, true}, {x}, 0);
         const Extent overhang = {input.height == 9 ? 1 : 0, 0};
-        const HostTensors pooled = exam.Check(
+        const HostTensors pooled = checker.Check(
             MaxPool2d{window, false,
                       window.kernel.height < window.stride.height ? Extent{0, 0} : overhang},
             {x}, 0);
-        exam.Check(MaxPool2dGrad{window, input}, {exam.Random(pooled[0].type.shape, 2), pooled[1]},
-                   4);
+        checker.Check(MaxPool2dGrad{window, input},
+                      {checker.Random(pooled[0].type.shape, 2), pooled[1]}, 4);
       }
     }
   }
 }
 
-void CheckElementwise(Examiner& exam) {
+void CheckElementwise(KernelChecker& checker) {
   for (const Shape& shape : std::vector<Shape>{{1, 1}, {3, 31}, {2, 5, 7, 9}, {7, 10007}}) {
-    const HostTensor a = exam.Random(shape, 1);
-    const HostTensor b = exam.Random(shape, 2);
-    for (const bool relu : {false, true}) exam.Check(Add{{}, relu}, {a, b}, 0);
-    exam.Check(ReluGrad{}, {b, exam.Check(Relu{}, {a}, 0)[0]}, 0);
+    const HostTensor a = checker.Random(shape, 1);
+    const HostTensor b = checker.Random(shape, 2);
+    for (const bool relu : {false, true}) checker.Check(Add{{}, relu}, {a, b}, 0);
+    checker.Check(ReluGrad{}, {b, checker.Check(Relu{}, {a}, 0)[0]}, 0);
     for (const double probability : {0.0, 0.25, 1.0}) {
-      exam.Check(Dropout{{}, probability, 9}, {a, Shard()}, 0);
+      checker.Check(Dropout{{}, probability, 9}, {a, Shard()}, 0);
     }
   }
 }
 
-void CheckNanIsNeverHidden(Examiner& exam) {
+void CheckNanIsNeverHidden(KernelChecker& checker) {
   for (const int64_t channels : {3, 32}) {
-    HostTensor x = exam.Random({2, 4, 4, channels}, 1);
+    HostTensor x = checker.Random({2, 4, 4, channels}, 1);
     x.values[5 * channels] = NAN;
-    exam.Check(Relu{}, {x}, 0);
-    exam.Check(MaxPool2d{{{2, 2}, {2, 2}}, true}, {x}, 0);
-    exam.Check(BatchNorm{.activation = {Function::Kind::kRelu}}, BatchNormInputs(x), 64);
-    exam.Check(Conv2d{{{4, 4}}, true}, {x, exam.Random({channels, 4, 4, channels}, 2)}, 64);
+    checker.Check(Relu{}, {x}, 0);
+    checker.Check(MaxPool2d{{{2, 2}, {2, 2}}, true}, {x}, 0);
+    checker.Check(BatchNorm{.activation = {Function::Kind::kRelu}}, BatchNormInputs(x), 64);
+    checker.Check(Conv2d{{{4, 4}}, true}, {x, checker.Random({channels, 4, 4, channels}, 2)}, 64);
     x.type.shape = {2, 16 * channels};
-    exam.Check(Linear{true},
-               {x, exam.Random({channels, 16 * channels}, 2), RandomTensor({channels}, 3)}, 64);
+    checker.Check(Linear{true},
+                  {x, checker.Random({channels, 16 * channels}, 2), RandomTensor({channels}, 3)},
+                  64);
     if (x.type.dtype == DType::kBf16) {
-      exam.Check(Linear{true, true}, {x, RandomTensor({channels, 16 * channels}, 2)}, 64);
+      checker.Check(Linear{true, true}, {x, RandomTensor({channels, 16 * channels}, 2)}, 64);
     }
-    exam.Check(Cast{DType::kScaledE4M3}, {x}, 0);
+    checker.Check(Cast{DType::kScaledE4M3}, {x}, 0);
     x.type.dtype = DType::kF32;
-    exam.Check(Score{}, {x, Labels(2, 3)}, 64);
+    checker.Check(Score{}, {x, Labels(2, 3)}, 64);
   }
 }
 
-void CheckLoss(Examiner& exam) {
+void CheckLoss(KernelChecker& checker) {
   for (const Shape& shape : std::vector<Shape>{{1, 2}, {32, 10}, {5, 1003}, {300, 3}}) {
     const HostTensor labels = Labels(shape[0], static_cast<uint32_t>(shape[1]));
     HostTensor logits = RandomTensor(shape, 1, 95, 105);
     for (const float smoothing : {0.0F, 0.1F}) {
-      exam.Check(CrossEntropy{smoothing}, {logits, labels, Shard()}, 128);
-      exam.Check(Score{smoothing}, {logits, labels}, 128);
+      checker.Check(CrossEntropy{smoothing}, {logits, labels, Shard()}, 128);
+      checker.Check(Score{smoothing}, {logits, labels}, 128);
     }
-    exam.Check(CrossEntropy{}, {logits, labels, Shard(), RandomTensor(shape, 2, 0, 0.3F)}, 128);
+    checker.Check(CrossEntropy{}, {logits, labels, Shard(), RandomTensor(shape, 2, 0, 0.3F)}, 128);
     for (float& logit : logits.values) logit = std::floor(logit / 4);
-    exam.Check(Score{}, {logits, labels}, 128);
+    checker.Check(Score{}, {logits, labels}, 128);
   }
 }
 
-void CheckUpdateAgreesToTheBit(Examiner& exam) {
+void CheckUpdateAgreesToTheBit(KernelChecker& checker) {
   using enum OptimizerKind;
   for (const UpdateRule& rule :
        {UpdateRule{kSgd}, UpdateRule{kSgd, 5e-4, 0.9}, UpdateRule{kSgd, 0, 0.8, true},
@@ -285,26 +289,27 @@ void CheckUpdateAgreesToTheBit(Examiner& exam) {
         inputs[1].values[4] = 1e-40F;
         for (HostTensor& tensor : state) tensor.values[3] = tensor.values[4] = 0;
       }
-      exam.Check(Update{rule, segments}, inputs, 0, state);
+      checker.Check(Update{rule, segments}, inputs, 0, state);
       inputs.push_back(RandomTensor({segments.size()}, 5));
-      exam.Check(Update{rule, segments}, inputs, 0, state);
+      checker.Check(Update{rule, segments}, inputs, 0, state);
       scalars.skip = 1;
       inputs[0] = FromStruct(scalars, DType::kF32);
-      exam.Check(Update{rule, segments}, inputs, 0, state);
+      checker.Check(Update{rule, segments}, inputs, 0, state);
     }
   }
 }
 
 // x86 and Arm disagree on flushing a result that rounds up to the smallest normal number.
-void CheckMomentsDecayAlike(Examiner& exam) {
+void CheckMomentsDecayAlike(KernelChecker& checker) {
   const UpdateRule rule = {.kind = OptimizerKind::kSgd, .momentum = 1 - 0x1p-23};
   const HostTensor zeros = {{{1}}, {0}};
   const HostTensor moment = {{{1}}, {0x1.000002p-126F}};
-  exam.Check(Update{rule, {1, 0, 0}}, {FromStruct(ScalarsFor(rule, 0.03, 4), DType::kF32), zeros},
-             0, {RandomTensor({1}, 1), moment, zeros});
+  checker.Check(Update{rule, {1, 0, 0}},
+                {FromStruct(ScalarsFor(rule, 0.03, 4), DType::kF32), zeros}, 0,
+                {RandomTensor({1}, 1), moment, zeros});
 }
 
-void CheckTrustAgreesToTheBit(Examiner& exam) {
+void CheckTrustAgreesToTheBit(KernelChecker& checker) {
   const UpdateRule rule = {OptimizerKind::kLamb, 0.01};
   for (const int64_t size : {3, 1024, 40001}) {
     HostTensors inputs = {FromStruct(ScalarsFor(rule, 0.03, 4), DType::kF32),
@@ -312,21 +317,21 @@ void CheckTrustAgreesToTheBit(Examiner& exam) {
                           RandomTensor({size}, 3, 0, 1)};
     for (const uint64_t seed : {4, 5}) {
       inputs.push_back(RandomTensor({size}, seed));
-      exam.Check(TrustRatio{}, {exam.Check(TrustSquares{rule}, inputs, 0)[0], inputs[0]}, 0);
+      checker.Check(TrustRatio{}, {checker.Check(TrustSquares{rule}, inputs, 0)[0], inputs[0]}, 0);
     }
   }
 }
 
-void CheckClippingAgreesToTheBit(Examiner& exam) {
+void CheckClippingAgreesToTheBit(KernelChecker& checker) {
   for (const int64_t size : {1, 31, 1024, 1025, 70001}) {
-    const HostTensors squares = exam.Check(SquareBlocks{}, {RandomTensor({size}, 1)}, 0);
+    const HostTensors squares = checker.Check(SquareBlocks{}, {RandomTensor({size}, 1)}, 0);
     for (const float norm : {0.01F, 1e6F}) {
-      exam.Check(Clip{norm}, squares, 0, {FromStruct(ScalarsFor({}, 0.03, 4), DType::kF32)});
+      checker.Check(Clip{norm}, squares, 0, {FromStruct(ScalarsFor({}, 0.03, 4), DType::kF32)});
     }
   }
 }
 
-void CheckLossScaling(Examiner& exam) {
+void CheckLossScaling(KernelChecker& checker) {
   const HostTensor hyperparameters = FromStruct(StepHyperparameters{0.03, 0.01, 977}, DType::kI32);
   for (const double clip_norm : {0.0, 0.01}) {
     const Unscale op = {
@@ -335,7 +340,7 @@ void CheckLossScaling(Examiner& exam) {
       HostTensor squares = RandomTensor({70}, 1, 0, 1e3);
       squares.values[41] = square;
       for (const float clean_steps : {0.0F, 4.0F}) {
-        exam.Check(
+        checker.Check(
             op,
             {squares, FromStruct(LossScaler{1024, clean_steps, 3}, DType::kF32), hyperparameters},
             0);
@@ -345,7 +350,7 @@ void CheckLossScaling(Examiner& exam) {
 }
 
 // From the least subnormals to beyond the largest half, with ties.
-void CheckCasts(Examiner& exam) {
+void CheckCasts(KernelChecker& checker) {
   using enum DType;
   for (const int64_t size : {1, 63, 64, 2051, 20000}) {
     HostTensor x = RandomTensor({size}, 1);
@@ -354,26 +359,26 @@ void CheckCasts(Examiner& exam) {
       x.values[i] = std::ldexp(value, static_cast<int>(i / 5 % 48) - 30);
     }
     for (const DType dtype : {kBf16, kF16, kScaledF16, kScaledE4M3}) {
-      const HostTensor narrow = exam.Check(Cast{dtype}, {x}, 0)[0];
-      exam.Check(Cast{dtype}, {x, {{{1}}, {0.3F}}}, 0);
-      exam.Check(Cast{kF32}, {narrow}, 0);
-      exam.Check(Add{}, {x, narrow}, 0);
+      const HostTensor narrow = checker.Check(Cast{dtype}, {x}, 0)[0];
+      checker.Check(Cast{dtype}, {x, {{{1}}, {0.3F}}}, 0);
+      checker.Check(Cast{kF32}, {narrow}, 0);
+      checker.Check(Add{}, {x, narrow}, 0);
     }
     // One multiplication each, by code that all CPUs share.
     for (const DType dtype : {kScaledI8, kScaledNf4}) {
-      if (!exam.only_digests()) exam.Check(Cast{kF32}, {As(dtype, x)}, 0);
+      if (!checker.only_digests()) checker.Check(Cast{kF32}, {As(dtype, x)}, 0);
     }
   }
 }
 
-void CheckBiasGradient(Examiner& exam) {
+void CheckBiasGradient(KernelChecker& checker) {
   for (const Shape& shape : std::vector<Shape>{{1, 1}, {32, 10}, {9, 13, 11, 64}, {3, 1030}}) {
-    exam.Check(BiasGrad{}, {exam.Random(shape, 1, 0, 1)},
-               RoundingsOfSum(Elements(shape) / shape.back()));
+    checker.Check(BiasGrad{}, {checker.Random(shape, 1, 0, 1)},
+                  RoundingsOfSum(Elements(shape) / shape.back()));
   }
 }
 
-void CheckFp8Linear(Examiner& exam) {
+void CheckFp8Linear(KernelChecker& checker) {
   using enum DType;
   for (const Shape& sizes :
        std::vector<Shape>{{1, 1, 1}, {32, 64, 16}, {7, 250, 10}, {33, 17, 129}}) {
@@ -381,15 +386,15 @@ void CheckFp8Linear(Examiner& exam) {
     const HostTensor dy = As(kBf16, RandomTensor({sizes[0], sizes[2]}, 3, -1e-6, 1e-6));
     for (const DType stored : {kF32, kScaledF16, kScaledE4M3}) {
       const HostTensor weight = As(stored, RandomTensor({sizes[2], sizes[1]}, 2, -0.01, 0.01));
-      exam.Check(Linear{false, true}, {x, weight}, 64);
-      exam.Check(Linear{true, true}, {x, weight, RandomTensor({sizes[2]}, 4)}, 64);
-      exam.Check(LinearInputGrad{true}, {dy, weight}, 64);
+      checker.Check(Linear{false, true}, {x, weight}, 64);
+      checker.Check(Linear{true, true}, {x, weight, RandomTensor({sizes[2]}, 4)}, 64);
+      checker.Check(LinearInputGrad{true}, {dy, weight}, 64);
     }
-    exam.Check(LinearWeightGrad{false, true}, {dy, x}, 64);
+    checker.Check(LinearWeightGrad{false, true}, {dy, x}, 64);
   }
 }
 
-void CheckPackedUpdate(Examiner& exam) {
+void CheckPackedUpdate(KernelChecker& checker) {
   using enum DType;
   for (const Packing& packing :
        {Packing{kScaledF16}, Packing{kScaledF16, {kScaledE4M3, kScaledF16}}}) {
@@ -404,7 +409,7 @@ void CheckPackedUpdate(Examiner& exam) {
         HostTensors inputs = {FromStruct(ScalarsFor(rule, 0.03, 4), kF32)};
         for (const uint64_t seed : {4, 5}) {
           inputs.push_back(As(sum, RandomTensor(size, seed)));
-          exam.Check(op, inputs, 0, state);
+          checker.Check(op, inputs, 0, state);
         }
       }
     }
@@ -413,7 +418,7 @@ void CheckPackedUpdate(Examiner& exam) {
 
 }  // namespace
 
-absl::Status Examiner::CheckAll() {
+absl::Status KernelChecker::CheckAll() {
   for (const auto check : {CheckConvolution, CheckGroupedConvolution, CheckTallLinear, CheckLinear,
                            CheckTensorOperators, CheckBiasGradient, CheckBatchNorm, CheckMaxPool,
                            CheckElementwise, CheckNanIsNeverHidden, CheckLanguageOperators}) {

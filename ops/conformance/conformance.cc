@@ -192,8 +192,8 @@ HostTensor As(DType dtype, HostTensor tensor) {
   return tensor;
 }
 
-HostTensors Examiner::Check(const Op& op, const HostTensors& inputs, double roundings,
-                            const HostTensors& initial) {
+HostTensors KernelChecker::Check(const Op& op, const HostTensors& inputs, double roundings,
+                                 const HostTensors& initial) {
   std::string name(op.name());
   Types types;
   for (const HostTensor& input : inputs) {
@@ -225,7 +225,7 @@ HostTensors Examiner::Check(const Op& op, const HostTensors& inputs, double roun
   return want;
 }
 
-absl::Status Examiner::status() const {
+absl::Status KernelChecker::status() const {
   if (first_faults_.empty()) return absl::OkStatus();
   if (first_faults_.size() == 1) return first_faults_[0];
   std::string text;
@@ -245,9 +245,9 @@ absl::StatusOr<std::string> DigestsOf(Backend& backend) {
                                     {DType::kTf32, "tf32"}}) {
     // Those two are the fp32 kernels between casts.
     const bool brief = dtype == DType::kF16 || dtype == DType::kTf32;
-    Examiner exam(backend, {.dtype = dtype, .brief = brief, .digests = true});
-    RETURN_IF_ERROR(exam.CheckAll());
-    for (const auto& [op, digest] : exam.digests())
+    KernelChecker checker(backend, {.dtype = dtype, .brief = brief, .digests = true});
+    RETURN_IF_ERROR(checker.CheckAll());
+    for (const auto& [op, digest] : checker.digests())
       absl::StrAppend(&text, name, " ", op, " ", digest, "\n");
   }
   return text;

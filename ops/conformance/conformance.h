@@ -41,7 +41,7 @@ inline double RoundingsOfSum(int64_t terms) {
   return 8 + 2 * std::sqrt(static_cast<double>(terms));
 }
 
-class Examiner {
+class KernelChecker {
  public:
   struct Options {
     // Of activations and of the products' weights.
@@ -58,7 +58,7 @@ class Examiner {
     bool only_products = false;
   };
 
-  Examiner(Backend& backend, Options options) : backend_(backend), options_(options) {}
+  KernelChecker(Backend& backend, Options options) : backend_(backend), options_(options) {}
 
   // Every operator that takes the type. Returns status().
   absl::Status CheckAll();
@@ -98,7 +98,7 @@ class Examiner {
 absl::StatusOr<std::string> DigestsOf(Backend& backend);
 
 // Parts of CheckAll.
-void CheckTensorOperators(Examiner& exam);
-void CheckLanguageOperators(Examiner& exam);
+void CheckTensorOperators(KernelChecker& checker);
+void CheckLanguageOperators(KernelChecker& checker);
 
 }  // namespace lockstep::ops

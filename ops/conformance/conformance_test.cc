@@ -38,16 +38,16 @@ class OnlyScalars : public Backend {
   std::unique_ptr<Backend> inner_ = reference::NewBackend();
 };
 
-TEST(Examiner, GoesOnAfterAFaultAndCountsThemAll) {
+TEST(KernelChecker, GoesOnAfterAFaultAndCountsThemAll) {
   OnlyScalars backend;
-  Examiner exam(backend, {});
-  exam.Check(Relu{}, {exam.Random({2}, 1)}, 0);
-  exam.Check(Relu{}, {exam.Random({1}, 1)}, 0);
-  EXPECT_EQ(exam.status(), absl::UnimplementedError("relu [2]: no kernel"));
+  KernelChecker checker(backend, {});
+  checker.Check(Relu{}, {checker.Random({2}, 1)}, 0);
+  checker.Check(Relu{}, {checker.Random({1}, 1)}, 0);
+  EXPECT_EQ(checker.status(), absl::UnimplementedError("relu [2]: no kernel"));
 
-  for (int64_t size = 3; size <= 12; ++size) exam.Check(Relu{}, {exam.Random({size}, 1)}, 0);
-  exam.Check(Add{}, {exam.Random({2}, 1), exam.Random({2}, 2)}, 0);
-  const std::string message(exam.status().message());
+  for (int64_t size = 3; size <= 12; ++size) checker.Check(Relu{}, {checker.Random({size}, 1)}, 0);
+  checker.Check(Add{}, {checker.Random({2}, 1), checker.Random({2}, 2)}, 0);
+  const std::string message(checker.status().message());
   EXPECT_THAT(message, testing::StartsWith("relu [2]: no kernel; relu [3]: no kernel; "));
   EXPECT_THAT(message, testing::EndsWith("relu [11]: no kernel; "
                                          "in all, 12 of 13 cases failed (add: 1, relu: 11)"));

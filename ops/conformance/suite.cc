@@ -17,12 +17,12 @@ absl::Status Conformance::CheckAllIn(DType dtype) {
   // but an old GPU multiplies only fp16 natively, so its products keep all their cases.
   const bool repeats_another_type =
       dtype == DType::kTf32 || (dtype == DType::kF16 && !GetParam().only_products);
-  return Examiner(*one_thread_, {.dtype = dtype,
-                                 .brief = emulated && repeats_another_type,
-                                 .twin = three_threads_.get(),
-                                 .brief_repeats = emulated,
-                                 .only_products = GetParam().only_products ||
-                                                  (emulated && dtype == DType::kTf32)})
+  return KernelChecker(*one_thread_, {.dtype = dtype,
+                                      .brief = emulated && repeats_another_type,
+                                      .twin = three_threads_.get(),
+                                      .brief_repeats = emulated,
+                                      .only_products = GetParam().only_products ||
+                                                       (emulated && dtype == DType::kTf32)})
       .CheckAll();
 }
 

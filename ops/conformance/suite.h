@@ -34,7 +34,9 @@ class Conformance : public testing::TestWithParam<Subject> {
   void SetUp() override;
 
   Backend& backend() { return *one_thread_; }
-  Examiner ExaminerFor(DType dtype) { return {*one_thread_, {dtype, false, three_threads_.get()}}; }
+  KernelChecker ExaminerFor(DType dtype) {
+    return {*one_thread_, {dtype, false, three_threads_.get()}};
+  }
   absl::Status CheckAllIn(DType dtype);
 
  private:

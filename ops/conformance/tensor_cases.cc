@@ -21,7 +21,7 @@
 namespace lockstep::ops {
 namespace {
 
-void CheckFunctions(Examiner& exam) {
+void CheckFunctions(KernelChecker& checker) {
   using enum Function::Kind;
   for (const Function function : std::vector<Function>{{kIdentity},
                                                        {kAbs},
@@ -59,23 +59,23 @@ void CheckFunctions(Examiner& exam) {
                                                                                : 200.0F}) {
       const bool has_pole = function.kind == kLog || function.kind == kLog1p ||
                             (function.kind == kPower && function.a < 1);
-      HostTensor x = exam.Random({3, 87}, 1, has_pole ? reach / 2 : -reach, reach);
-      exam.Check(UnaryGrad{{}, function}, {exam.Random({3, 87}, 2), x}, 32);
+      HostTensor x = checker.Random({3, 87}, 1, has_pole ? reach / 2 : -reach, reach);
+      checker.Check(UnaryGrad{{}, function}, {checker.Random({3, 87}, 2), x}, 32);
       x.values[5] = NAN;
-      exam.Check(Unary{{}, function}, {x}, 32);
+      checker.Check(Unary{{}, function}, {x}, 32);
     }
     // Where processors' own instructions are apt to differ.
-    HostTensor edges = exam.Random({22}, 1);
+    HostTensor edges = checker.Random({22}, 1);
     edges.values = {0, FLT_TRUE_MIN, FLT_MIN, 1e-20F, 1, 3, 88.5F, 1e6F, 3e9F, FLT_MAX, INFINITY};
     for (size_t i = 0, count = edges.values.size(); i < count; ++i)
       edges.values.push_back(-edges.values[i]);
-    if (!exam.only_digests()) continue;
-    exam.Check(Unary{{}, function}, {edges}, 0);
-    exam.Check(UnaryGrad{{}, function}, {exam.Random({22}, 2), edges}, 0);
+    if (!checker.only_digests()) continue;
+    checker.Check(Unary{{}, function}, {edges}, 0);
+    checker.Check(UnaryGrad{{}, function}, {checker.Random({22}, 2), edges}, 0);
   }
 }
 
-void CheckBroadcasting(Examiner& exam) {
+void CheckBroadcasting(KernelChecker& checker) {
   using enum Arithmetic;
   int next = 0;
   for (const auto& [a, b] : std::vector<std::pair<Shape, Shape>>{{{1}, {1}},
@@ -84,39 +84,39 @@ void CheckBroadcasting(Examiner& exam) {
                                                                  {{3, 3001}, {3, 1}},
                                                                  {{1, 1, 9}, {4, 7, 9}},
                                                                  {{2, 1, 5, 1}, {1, 3, 1, 11}}}) {
-    const HostTensor left = exam.Random(a, 1, 0.5, 2);
-    const HostTensor right = exam.Random(b, 2, 0.5, 2);
-    const Shape shape = exam.Check(Binary{kMultiply}, {left, right}, 0)[0].type.shape;
-    exam.Check(Binary{next++ % 2 == 0 ? kSubtract : kDivide}, {left, right}, 0);
-    exam.Check(Broadcast{shape}, {right}, 0);
+    const HostTensor left = checker.Random(a, 1, 0.5, 2);
+    const HostTensor right = checker.Random(b, 2, 0.5, 2);
+    const Shape shape = checker.Check(Binary{kMultiply}, {left, right}, 0)[0].type.shape;
+    checker.Check(Binary{next++ % 2 == 0 ? kSubtract : kDivide}, {left, right}, 0);
+    checker.Check(Broadcast{shape}, {right}, 0);
   }
-  HostTensor a = exam.Random({5, 19}, 1, -3, 3);
-  HostTensor b = exam.Random({1, 19}, 2, -3, 3);
+  HostTensor a = checker.Random({5, 19}, 1, -3, 3);
+  HostTensor b = checker.Random({1, 19}, 2, -3, 3);
   for (HostTensor* tensor : {&a, &b}) {
     for (float& value : tensor->values) value = std::floor(value) + 1;
     tensor->values[tensor->type[0]] = NAN;
   }
   for (const Arithmetic kind : {kAdd, kMaximum, kMinimum, kLess, kEqual, kKeep}) {
-    exam.Check(Binary{kind}, {a, b}, 0);
+    checker.Check(Binary{kind}, {a, b}, 0);
   }
   for (float& exponent : b.values) exponent = std::isnan(exponent) ? 0.5F : std::abs(exponent);
-  exam.Check(Binary{kPower}, {a, b}, 16);
+  checker.Check(Binary{kPower}, {a, b}, 16);
 }
 
-void CheckReductions(Examiner& exam) {
+void CheckReductions(KernelChecker& checker) {
   for (const Shape& shape : std::vector<Shape>{
            {1, 1, 1}, {3, 49, 130}, {1, 2100, 12}, {9, 777, 1}, {1, 20011, 1}, {2, 3, 2100}}) {
-    HostTensor x = exam.Random(shape, 1, 0, 1);
-    exam.Check(Reduce{{1, 2}, 0.25F}, {x}, RoundingsOfSum(shape[1]));
-    exam.Check(Reduce{{1, 2}}, {x, exam.Random(shape, 2, 0, 1)}, RoundingsOfSum(shape[1]));
+    HostTensor x = checker.Random(shape, 1, 0, 1);
+    checker.Check(Reduce{{1, 2}, 0.25F}, {x}, RoundingsOfSum(shape[1]));
+    checker.Check(Reduce{{1, 2}}, {x, checker.Random(shape, 2, 0, 1)}, RoundingsOfSum(shape[1]));
     x.values.back() = NAN;
-    exam.Check(Reduce{{1, 2}, 1, true}, {x}, 0);
+    checker.Check(Reduce{{1, 2}, 1, true}, {x}, 0);
   }
 }
 
-void CheckCopies(Examiner& exam) {
-  const HostTensor x = exam.Random({6, 35, 44}, 1);
-  const HostTensor other = exam.Random({6, 35, 3}, 2);
+void CheckCopies(KernelChecker& checker) {
+  const HostTensor x = checker.Random({6, 35, 44}, 1);
+  const HostTensor other = checker.Random({6, 35, 3}, 2);
   for (const StridedCopy& op : std::vector<StridedCopy>{
            {{9240}, {{0, 0, 0, {{9240, 1, 1}}}}},
            {{6, 44, 35}, {{0, 0, 0, {{6, 1540, 1540}, {44, 1, 35}, {35, 44, 1}}}}},
@@ -125,7 +125,7 @@ void CheckCopies(Examiner& exam) {
            {{210, 88}, {{0, 0, 1, {{9240, 1, 2}}}}, -2},
            {{210, 47},
             {{0, 0, 0, {{210, 44, 47}, {44, 1, 1}}}, {1, 0, 44, {{210, 3, 47}, {3, 1, 1}}}}}}) {
-    exam.Check(op, {x, other}, 0);
+    checker.Check(op, {x, other}, 0);
   }
   SparseMatrix matrix = {35};
   for (int64_t target = 0; target < 50; ++target) {
@@ -134,54 +134,55 @@ void CheckCopies(Examiner& exam) {
     matrix.EndRow();
   }
   for (const HostTensor& input : {x, other})
-    exam.Check(SparseMatMul{std::make_shared<SparseMatrix>(matrix)}, {input}, 8);
-  exam.Check(Constant{x.type.shape, std::make_shared<std::vector<float>>(x.values)}, {}, 0);
+    checker.Check(SparseMatMul{std::make_shared<SparseMatrix>(matrix)}, {input}, 8);
+  checker.Check(Constant{x.type.shape, std::make_shared<std::vector<float>>(x.values)}, {}, 0);
 }
 
-void CheckRows(Examiner& exam) {
+void CheckRows(KernelChecker& checker) {
   for (const Shape& shape : std::vector<Shape>{{1, 1}, {2, 35, 7}, {50, 200}, {3, 1031}}) {
-    const HostTensor x = exam.Random(shape, 1, 3, 9);
-    const HostTensor dy = exam.Random(shape, 2);
+    const HostTensor x = checker.Random(shape, 1, 3, 9);
+    const HostTensor dy = checker.Random(shape, 2);
     const HostTensor scale = RandomTensor({shape.back()}, 3);
-    const HostTensor saved = exam.Check(LayerNorm{}, {x}, 64)[1];
-    exam.Check(LayerNorm{0.1F}, {x, scale, RandomTensor({shape.back()}, 4)}, 64);
+    const HostTensor saved = checker.Check(LayerNorm{}, {x}, 64)[1];
+    checker.Check(LayerNorm{0.1F}, {x, scale, RandomTensor({shape.back()}, 4)}, 64);
     if (shape.back() > 1) {
-      exam.Check(LayerNormGrad{}, {dy, x, saved}, 64);
-      exam.Check(LayerNormGrad{}, {dy, x, saved, scale}, 64);
+      checker.Check(LayerNormGrad{}, {dy, x, saved}, 64);
+      checker.Check(LayerNormGrad{}, {dy, x, saved, scale}, 64);
     }
-    HostTensor scores = exam.Random(shape, 5, 95, 105);
+    HostTensor scores = checker.Random(shape, 5, 95, 105);
     if (shape.back() > 1) scores.values[1] = -INFINITY;
-    exam.Check(SoftmaxGrad{}, {dy, exam.Check(Softmax{}, {scores}, 32)[0]}, 32);
+    checker.Check(SoftmaxGrad{}, {dy, checker.Check(Softmax{}, {scores}, 32)[0]}, 32);
     scores.values[0] = NAN;
-    exam.Check(Softmax{}, {scores}, 32);
+    checker.Check(Softmax{}, {scores}, 32);
   }
 }
 
-void CheckMatMul(Examiner& exam) {
+void CheckMatMul(KernelChecker& checker) {
   for (const auto& [batch, rows, depth, columns] : std::vector<std::array<int64_t, 4>>{
            {1, 1, 1, 1}, {3, 13, 17, 21}, {1, 157, 40, 70}, {2, 7, 401, 9}}) {
     for (const bool left : {false, true}) {
       for (const bool right : {false, true}) {
-        exam.Check(
+        checker.Check(
             MatMul{left, right},
-            {exam.Random(left ? Shape{batch, depth, rows} : Shape{batch, rows, depth}, 1),
-             exam.Random(right ? Shape{batch, columns, depth} : Shape{batch, depth, columns}, 2)},
+            {checker.Random(left ? Shape{batch, depth, rows} : Shape{batch, rows, depth}, 1),
+             checker.Random(right ? Shape{batch, columns, depth} : Shape{batch, depth, columns},
+                            2)},
             RoundingsOfSum(depth));
       }
     }
   }
 }
 
-void CheckAttention(Examiner& exam) {
+void CheckAttention(KernelChecker& checker) {
   for (const auto& [batch, tokens, heads, width] : std::vector<std::array<int64_t, 4>>{
            {4, 9, 3, 5}, {2, 17, 2, 32}, {2, 101, 1, 8}, {2, 131, 1, 9}}) {
-    HostTensors inputs = {exam.Random({batch, tokens, 3, heads, width}, 1)};
+    HostTensors inputs = {checker.Random({batch, tokens, 3, heads, width}, 1)};
     for (const bool bias : {false, true}) {
-      if (bias) inputs.push_back(exam.Random({batch / 2, heads, tokens, tokens}, 2));
+      if (bias) inputs.push_back(checker.Random({batch / 2, heads, tokens, tokens}, 2));
       HostTensors backward = inputs;
       backward.insert(backward.begin(),
-                      exam.Random(exam.Check(Attention{0.4F}, inputs, 64)[0].type.shape, 3));
-      exam.Check(AttentionGrad{{0.4F}}, backward, 64);
+                      checker.Random(checker.Check(Attention{0.4F}, inputs, 64)[0].type.shape, 3));
+      checker.Check(AttentionGrad{{0.4F}}, backward, 64);
     }
   }
 }
@@ -191,20 +192,22 @@ HostTensor SomeShard() {
 }
 
 // Separate operands, with shared heads, other widths and lengths, masks and dropout.
-void CheckGeneralAttention(Examiner& exam) {
+void CheckGeneralAttention(KernelChecker& checker) {
   for (const auto& [queries, keys, shared, bias_heads, bias_rows] :
        std::vector<std::array<int64_t, 5>>{{7, 13, 2, 1, 1}, {99, 21, 4, 4, 99}, {5, 5, 1, 1, 5}}) {
     for (const double dropout : {0.0, 0.3}) {
       const Attention op = {0.4F, {{}, dropout, 9}};
-      HostTensors inputs = {
-          exam.Random({2, queries, 4, 6}, 1), exam.Random({2, keys, shared, 6}, 2),
-          exam.Random({2, keys, shared, 9}, 3), exam.Random({2, bias_heads, bias_rows, keys}, 4)};
+      HostTensors inputs = {checker.Random({2, queries, 4, 6}, 1),
+                            checker.Random({2, keys, shared, 6}, 2),
+                            checker.Random({2, keys, shared, 9}, 3),
+                            checker.Random({2, bias_heads, bias_rows, keys}, 4)};
       // All of the first row is masked, and some of the next.
       std::fill_n(inputs[3].values.begin(), keys + 2, -INFINITY);
       if (dropout > 0) inputs.push_back(SomeShard());
       HostTensors backward = inputs;
-      backward.insert(backward.begin(), exam.Random(exam.Check(op, inputs, 64)[0].type.shape, 5));
-      exam.Check(AttentionGrad{op, shared != 1}, backward, 64);
+      backward.insert(backward.begin(),
+                      checker.Random(checker.Check(op, inputs, 64)[0].type.shape, 5));
+      checker.Check(AttentionGrad{op, shared != 1}, backward, 64);
     }
   }
 }
@@ -215,24 +218,24 @@ HostTensor RandomIntegers(const Shape& shape, uint64_t seed, float low, float hi
   return tensor;
 }
 
-void CheckIntegers(Examiner& exam) {
-  if (exam.narrow()) return;
+void CheckIntegers(KernelChecker& checker) {
+  if (checker.narrow()) return;
   const HostTensor a = RandomIntegers({3, 5, 8}, 1, -9, 9);
   for (int kind = 0; kind <= static_cast<int>(IntegerArithmetic::kXor); ++kind) {
-    exam.Check(IntegerBinary{static_cast<IntegerArithmetic>(kind)},
-               {a, RandomIntegers({1, 5, kind % 2 == 0 ? 8 : 1}, 2, -3, 3)}, 0);
+    checker.Check(IntegerBinary{static_cast<IntegerArithmetic>(kind)},
+                  {a, RandomIntegers({1, 5, kind % 2 == 0 ? 8 : 1}, 2, -3, 3)}, 0);
   }
-  exam.Check(Convert{}, {a}, 0);
-  exam.Check(Broadcast{{3, 5, 8}}, {RandomIntegers({3, 1, 8}, 3, 0, 9)}, 0);
+  checker.Check(Convert{}, {a}, 0);
+  checker.Check(Broadcast{{3, 5, 8}}, {RandomIntegers({3, 1, 8}, 3, 0, 9)}, 0);
   HostTensor x = RandomTensor({9001}, 1, -3e9, 3e9);
   x.values[0] = NAN;
-  exam.Check(Convert{}, {x}, 0);
+  checker.Check(Convert{}, {x}, 0);
   for (const bool shared : {false, true})
-    exam.Check(Uniform{{3, 8203}, 7, shared}, {SomeShard()}, 0);
+    checker.Check(Uniform{{3, 8203}, 7, shared}, {SomeShard()}, 0);
 }
 
-void CheckIndexing(Examiner& exam) {
-  if (exam.narrow()) return;
+void CheckIndexing(KernelChecker& checker) {
+  if (checker.narrow()) return;
   for (const auto& [table, indices] : std::vector<std::pair<Shape, Shape>>{
            {{1, 1100, 37}, {1, 50, 1}}, {{6, 9, 1}, {6, 1, 1}}, {{3, 4, 5}, {1, 11, 5}}}) {
     const auto size = static_cast<float>(table[1]);
@@ -240,8 +243,8 @@ void CheckIndexing(Examiner& exam) {
     // The second set has some that are out of range.
     for (const float beyond : {0.0F, 2.0F}) {
       const HostTensor places = RandomIntegers(indices, 2, -beyond, size + beyond);
-      const Shape terms = exam.Check(Gather{}, {x, places}, 0)[0].type.shape;
-      exam.Check(ScatterAdd{table[1]}, {RandomTensor(terms, 3), places}, 0);
+      const Shape terms = checker.Check(Gather{}, {x, places}, 0)[0].type.shape;
+      checker.Check(ScatterAdd{table[1]}, {RandomTensor(terms, 3), places}, 0);
     }
   }
   for (const Shape& shape : std::vector<Shape>{{5, 33, 1}, {2, 7, 1030}}) {
@@ -250,8 +253,8 @@ void CheckIndexing(Examiner& exam) {
     x.values.back() = NAN;
     for (const HostTensor& input : {x, RandomIntegers(shape, 2, -4, 4)}) {
       for (const bool backwards : {false, true}) {
-        exam.Check(Scan{backwards}, {input}, 0);
-        exam.Check(Sort{backwards}, {input}, 0);
+        checker.Check(Scan{backwards}, {input}, 0);
+        checker.Check(Sort{backwards}, {input}, 0);
       }
     }
   }
@@ -259,11 +262,11 @@ void CheckIndexing(Examiner& exam) {
 
 }  // namespace
 
-void CheckTensorOperators(Examiner& exam) {
+void CheckTensorOperators(KernelChecker& checker) {
   for (const auto check :
        {CheckFunctions, CheckBroadcasting, CheckReductions, CheckCopies, CheckRows, CheckMatMul,
         CheckAttention, CheckGeneralAttention, CheckIntegers, CheckIndexing}) {
-    check(exam);
+    check(checker);
   }
 }
 

@@ -116,9 +116,9 @@ unit_test(
 )
 
 program(
-    name = "examine",
+    name = "print_digests",
     testonly = True,
-    srcs = ["examine.cc"],
+    srcs = ["print_digests.cc"],
     deps = [
         ":backend",
         "//ops:conformance/conformance",

@@ -87,7 +87,7 @@ TEST(Amx, AgreesWithTheReference) {
   const Opened amx = NewAmxBackend(1);
   if (absl::IsUnavailable(amx.status())) GTEST_SKIP() << amx.status().message();
   const auto twin = Must(NewAmxBackend(3));
-  EXPECT_OK(Examiner(**amx, {DType::kBf16, false, twin.get()}).CheckAll());
+  EXPECT_OK(KernelChecker(**amx, {DType::kBf16, false, twin.get()}).CheckAll());
 }
 
 TEST(InstructionSet, RefusesANameThatItDoesNotKnow) {

@@ -36,7 +36,7 @@ class FusedAttentionTest : public Conformance {
  protected:
   // What the device gives, which is not compared with anything.
   HostTensors OnDevice(const Op& op, const HostTensors& inputs) {
-    return Examiner(backend(), {.digests = true}).Check(op, inputs, 0);
+    return KernelChecker(backend(), {.digests = true}).Check(op, inputs, 0);
   }
 
   bool IsFused(const Op& op, const HostTensors& inputs) {
@@ -48,18 +48,19 @@ class FusedAttentionTest : public Conformance {
 
   // The gradient with what the forward pass has saved, and without. dy is 0 for the last `padding`
   // tokens.
-  void CheckBothWays(Examiner& exam, Attention op, HostTensors inputs, int64_t padding = 0) {
+  void CheckBothWays(KernelChecker& checker, Attention op, HostTensors inputs,
+                     int64_t padding = 0) {
     EXPECT_TRUE(IsFused(op, inputs));
-    HostTensor dy = exam.Random(exam.Check(op, inputs, 64)[0].type.shape, 9);
+    HostTensor dy = checker.Random(checker.Check(op, inputs, 64)[0].type.shape, 9);
     std::fill_n(dy.values.rbegin(), padding * dy.type[2], 0);
     op.saves = true;
     const HostTensors saved = OnDevice(op, inputs);
     inputs.insert(inputs.begin(), dy);
     op.saves = false;
-    exam.Check(AttentionGrad{op, false}, inputs, 64);
+    checker.Check(AttentionGrad{op, false}, inputs, 64);
     op.saves = true;
     inputs.insert(inputs.end(), saved.begin(), saved.end());
-    exam.Check(AttentionGrad{op, false}, inputs, 64);
+    checker.Check(AttentionGrad{op, false}, inputs, 64);
   }
 };
 
@@ -70,36 +71,36 @@ INSTANTIATE_TEST_SUITE_P(Cuda, FusedAttentionTest,
 
 TEST_P(FusedAttentionTest, WholeSamples) {
   for (const DType dtype : {DType::kBf16, DType::kF16}) {
-    Examiner exam = ExaminerFor(dtype);
-    CheckBothWays(exam, {0.2F}, {exam.Random({2, 37, 3, 2, 16}, 1)});
-    CheckBothWays(exam, {0.2F},
-                  {exam.Random({2, 9, 4, 24}, 1), exam.Random({2, 70, 2, 24}, 2),
-                   exam.Random({2, 70, 2, 8}, 3)});
-    EXPECT_OK(exam.status());
+    KernelChecker checker = ExaminerFor(dtype);
+    CheckBothWays(checker, {0.2F}, {checker.Random({2, 37, 3, 2, 16}, 1)});
+    CheckBothWays(checker, {0.2F},
+                  {checker.Random({2, 9, 4, 24}, 1), checker.Random({2, 70, 2, 24}, 2),
+                   checker.Random({2, 70, 2, 8}, 3)});
+    EXPECT_OK(checker.status());
   }
 }
 
 TEST_P(FusedAttentionTest, MasksThatHideWholeRows) {
-  Examiner exam = ExaminerFor(DType::kBf16);
+  KernelChecker checker = ExaminerFor(DType::kBf16);
   for (const Shape& shape : std::vector<Shape>{{1, 1, 19, 141}, {2, 3, 19, 141}, {4, 1, 1, 141}}) {
-    HostTensor bias = exam.Random(shape, 4, -2, 2);
+    HostTensor bias = checker.Random(shape, 4, -2, 2);
     std::fill_n(bias.values.begin(), 141 + 130, -INFINITY);
-    CheckBothWays(exam, {0.2F},
-                  {exam.Random({4, 19, 3, 16}, 1), exam.Random({4, 141, 1, 16}, 2),
-                   exam.Random({4, 141, 1, 16}, 3), bias});
+    CheckBothWays(checker, {0.2F},
+                  {checker.Random({4, 19, 3, 16}, 1), checker.Random({4, 141, 1, 16}, 2),
+                   checker.Random({4, 141, 1, 16}, 3), bias});
   }
-  EXPECT_OK(exam.status());
+  EXPECT_OK(checker.status());
 }
 
 // As in some heads of Qwen2.5, with keys that end in the middle of a tile.
 TEST_P(FusedAttentionTest, ScoresThatAreAllFarBelowZero) {
-  Examiner exam = ExaminerFor(DType::kBf16);
+  KernelChecker checker = ExaminerFor(DType::kBf16);
   const Shape shape = {1, 192, 1, 16};
-  HostTensors inputs = {exam.Random(shape, 1), exam.Random(shape, 2), exam.Random(shape, 3),
-                        exam.Random({1, 1, 192, 192}, 4)};
+  HostTensors inputs = {checker.Random(shape, 1), checker.Random(shape, 2),
+                        checker.Random(shape, 3), checker.Random({1, 1, 192, 192}, 4)};
   for (float& bias : inputs[3].values) bias -= 120;
-  CheckBothWays(exam, {0.25F}, inputs);
-  EXPECT_OK(exam.status());
+  CheckBothWays(checker, {0.25F}, inputs);
+  EXPECT_OK(checker.status());
 }
 
 TEST_P(FusedAttentionTest, SequencesEndToEnd) {
@@ -108,7 +109,7 @@ TEST_P(FusedAttentionTest, SequencesEndToEnd) {
     Sequences promise;
     int64_t window = 0;
   };
-  Examiner exam = ExaminerFor(DType::kBf16);
+  KernelChecker checker = ExaminerFor(DType::kBf16);
   for (const auto& [lengths, promise, window] :
        {Case{{1, 70, 33, 0}, {3, 70, true}}, Case{{5, 2, 19, 260}, {3, 24, false}},
         Case{{30, 41, 9}, {2, 48, true}, 7},
@@ -117,15 +118,15 @@ TEST_P(FusedAttentionTest, SequencesEndToEnd) {
         Case{{20, 7, 45}, {3, 20, true}}, Case{{3, 9, 4, 2, 5, 1}, {5, 24, true}},
         Case{{8, 13, 0}, {}, 4}}) {
     const int64_t tokens = std::reduce(lengths.begin(), lengths.end());
-    HostTensor values = exam.Random({1, tokens, 2, 16}, 3);
+    HostTensor values = checker.Random({1, tokens, 2, 16}, 3);
     // Then the padding's results are 0 whatever it sees.
     std::fill_n(values.values.rbegin(), lengths.back() * 2 * 16, 0);
-    CheckBothWays(exam, {.scale = 0.2F, .window = window, .sequences = promise},
-                  {exam.Random({1, tokens, 4, 16}, 1), exam.Random({1, tokens, 2, 16}, 2), values,
-                   SpansOf(lengths, promise.causal)},
+    CheckBothWays(checker, {.scale = 0.2F, .window = window, .sequences = promise},
+                  {checker.Random({1, tokens, 4, 16}, 1), checker.Random({1, tokens, 2, 16}, 2),
+                   values, SpansOf(lengths, promise.causal)},
                   lengths.back());
   }
-  EXPECT_OK(exam.status());
+  EXPECT_OK(checker.status());
 }
 
 // cuDNN draws its own numbers, so values that are a unit matrix show the weights that it has kept.

@@ -176,20 +176,20 @@ absl::StatusOr<std::vector<cudaDeviceProp>> QueryGpus() {
   return gpus;
 }
 
-absl::StatusOr<Survey> TakeSurvey() {
+absl::StatusOr<GpuInventory> TakeSurvey() {
   ASSIGN_OR_RETURN(const std::vector<cudaDeviceProp> gpus, QueryGpus());
-  Survey survey;
+  GpuInventory inventory;
   for (const cudaDeviceProp& gpu : gpus) {
-    survey.gpus.push_back(
+    inventory.gpus.push_back(
         {gpu.name, static_cast<int64_t>(gpu.totalGlobalMem), CapabilityOf(gpu), UuidOf(gpu)});
   }
   int driver = 0;
   RETURN_IF_ERROR(Check(cudaDriverGetVersion(&driver), "asking the driver"));
-  survey.libraries = absl::StrCat("CUDA ", CUDART_VERSION / 1000, ".", CUDART_VERSION % 1000 / 10,
-                                  " on a driver for ", driver / 1000, ".", driver % 1000 / 10, ", ",
-                                  CudnnVersion(), ", ", CublasLtVersion(), ", ", NvrtcVersion(),
-                                  ", ", NcclVersion());
-  return survey;
+  inventory.libraries = absl::StrCat("CUDA ", CUDART_VERSION / 1000, ".",
+                                     CUDART_VERSION % 1000 / 10, " on a driver for ", driver / 1000,
+                                     ".", driver % 1000 / 10, ", ", CudnnVersion(), ", ",
+                                     CublasLtVersion(), ", ", NvrtcVersion(), ", ", NcclVersion());
+  return inventory;
 }
 
 BackendOrError NewBackend(const Options& options) {
@@ -210,7 +210,7 @@ BackendOrError NewBackend(const Options& options) {
 
 }  // namespace
 
-void LockstepSurveyGpus(absl::StatusOr<Survey>& result) { result = TakeSurvey(); }
+void LockstepSurveyGpus(absl::StatusOr<GpuInventory>& result) { result = TakeSurvey(); }
 
 void LockstepNewCudaBackend(const Options& options, BackendOrError& result) {
   result = NewBackend(options);

@@ -38,64 +38,65 @@ TEST_P(OnGpu, LargeProducts) {
     int64_t channels;
     Window window;
   };
-  Examiner exam(backend(), {.brief_repeats = GetParam().is_emulated});
+  KernelChecker checker(backend(), {.brief_repeats = GetParam().is_emulated});
   for (const auto& [input, channels, window] :
        {Case{{33, 25, 26, 28}, 60, {{3, 3}}}, Case{{31, 30, 29, 1}, 21, {{5, 5}}},
         Case{{30, 15, 14, 20}, 20, {{5, 5}}}, Case{{35, 1, 1, 9001}, 130, {}}}) {
-    const HostTensor x = exam.Random(input, 1);
+    const HostTensor x = checker.Random(input, 1);
     const HostTensor weight =
-        exam.Random({channels, window.kernel.height, window.kernel.width, input[3]}, 2);
+        checker.Random({channels, window.kernel.height, window.kernel.width, input[3]}, 2);
     const HostTensor dy =
-        exam.Check(Conv2d{window, true}, {x, weight, exam.Random({channels}, 3)}, 64)[0];
-    exam.Check(Conv2dInputGrad{window, ImageExtent(x.type)}, {dy, weight}, 64);
-    exam.Check(Conv2dWeightGrad{window, true}, {dy, x}, 64);
+        checker.Check(Conv2d{window, true}, {x, weight, checker.Random({channels}, 3)}, 64)[0];
+    checker.Check(Conv2dInputGrad{window, ImageExtent(x.type)}, {dy, weight}, 64);
+    checker.Check(Conv2dWeightGrad{window, true}, {dy, x}, 64);
   }
-  EXPECT_OK(exam.status());
+  EXPECT_OK(checker.status());
 }
 
 // What the suite has only in sizes and types that reach the plainer kernels.
 TEST_P(OnGpu, WideRowsAndFusedResiduals) {
   for (const DType dtype : {DType::kF32, DType::kBf16}) {
-    Examiner exam = ExaminerFor(dtype);
+    KernelChecker checker = ExaminerFor(dtype);
     const Shape shape = {5, 23, 21, 136};
     const ShardInfo shard = {.batch_samples = 5, .accompanied_samples = 5};
-    HostTensors inputs = {exam.Random(shape, 1, 3, 5),  RandomTensor({136}, 2),
-                          RandomTensor({136}, 3),       RandomTensor({136}, 4),
-                          RandomTensor({136}, 5, 1, 2), FromStruct(shard, DType::kI32)};
+    HostTensors inputs = {checker.Random(shape, 1, 3, 5), RandomTensor({136}, 2),
+                          RandomTensor({136}, 3),         RandomTensor({136}, 4),
+                          RandomTensor({136}, 5, 1, 2),   FromStruct(shard, DType::kI32)};
     const BatchNorm norm = {.activation = {Function::Kind::kSilu}};
-    const HostTensor saved = exam.Check(norm, inputs, 256)[1];
-    exam.Check(BatchNormGrad{norm.activation},
-               {exam.Random(shape, 6), inputs[0], inputs[1], saved, inputs[2]}, 256);
-    inputs.push_back(exam.Random(shape, 7));
-    exam.Check(BatchNorm{.activation = {Function::Kind::kRelu}}, inputs, 256);
-    EXPECT_OK(exam.status());
+    const HostTensor saved = checker.Check(norm, inputs, 256)[1];
+    checker.Check(BatchNormGrad{norm.activation},
+                  {checker.Random(shape, 6), inputs[0], inputs[1], saved, inputs[2]}, 256);
+    inputs.push_back(checker.Random(shape, 7));
+    checker.Check(BatchNorm{.activation = {Function::Kind::kRelu}}, inputs, 256);
+    EXPECT_OK(checker.status());
   }
 }
 
 // Weights as the state and LoRA's base have them, and their gradients in fp32.
 TEST_P(OnGpu, WeightsOfAnotherType) {
   using enum DType;
-  Examiner exam = ExaminerFor(kBf16);
+  KernelChecker checker = ExaminerFor(kBf16);
   const HostTensor labels = {{{21}, kI32}, std::vector(21, std::bit_cast<float>(37))};
   for (const auto& [activations, stored] :
        {std::pair{kBf16, kF32}, {kF32, kBf16}, {kF32, kScaledNf4}, {kF32, kScaledI8}}) {
     const HostTensor x = As(activations, RandomTensor({21, 24}, 1));
     const HostTensor weight = As(stored, RandomTensor({43, 24}, 2));
     const double roundings = activations == kF32 ? 64 : 0x1p16;
-    exam.Check(LinearInputGrad{}, {exam.Check(Linear{}, {x, weight}, roundings)[0], weight},
-               roundings);
-    exam.Check(LinearCrossEntropy{1}, {x, weight, labels, RandomTensor({1}, 3)}, 2 * roundings);
-    exam.Check(Gather{},
-               {As(stored, RandomTensor({1, 43, 7}, 4)), {{{1, 21, 1}, kI32}, labels.values}}, 0);
+    checker.Check(LinearInputGrad{}, {checker.Check(Linear{}, {x, weight}, roundings)[0], weight},
+                  roundings);
+    checker.Check(LinearCrossEntropy{1}, {x, weight, labels, RandomTensor({1}, 3)}, 2 * roundings);
+    checker.Check(Gather{},
+                  {As(stored, RandomTensor({1, 43, 7}, 4)), {{{1, 21, 1}, kI32}, labels.values}},
+                  0);
   }
-  EXPECT_OK(exam.status());
+  EXPECT_OK(checker.status());
 }
 
 // Processors may disagree on whether a result that rounds up to the least normal number is flushed.
 // A moment that decays passes through there.
 TEST_P(OnGpu, UpdateAgreesAtTheEdgeOfTheDenormals) {
   constexpr int64_t kNeighbours = 8;
-  Examiner exam = ExaminerFor(DType::kF32);
+  KernelChecker checker = ExaminerFor(DType::kF32);
   for (const float momentum : RandomFloats(40, 1, 0.5F, 1)) {
     const UpdateRule rule = {OptimizerKind::kSgd, 0, momentum};
     const HostTensor zeros = {{{kNeighbours}}, std::vector<float>(kNeighbours)};
@@ -103,9 +104,9 @@ TEST_P(OnGpu, UpdateAgreesAtTheEdgeOfTheDenormals) {
     auto bits = std::bit_cast<int32_t>(std::numeric_limits<float>::min() / momentum) - 4;
     for (float& moment : moments.values) moment = std::bit_cast<float>(bits++);
     const HostTensor scalars = FromStruct(ScalarsFor(rule, 0.1, 0), DType::kF32);
-    exam.Check(Update{rule, {kNeighbours}}, {scalars, zeros}, 0, {zeros, moments});
+    checker.Check(Update{rule, {kNeighbours}}, {scalars, zeros}, 0, {zeros, moments});
   }
-  EXPECT_OK(exam.status());
+  EXPECT_OK(checker.status());
 }
 
 TEST_P(OnGpu, MovesMoreThanItsRingHoldsToOddAddresses) {
@@ -124,7 +125,7 @@ TEST_P(OnGpu, SaysWhatItCannotHold) {
   EXPECT_THAT(backend().Allocate(int64_t{1} << 42), FailsWith("allocating 4.0 TiB: out of memory"));
   const Signature huge = Must(Op(Relu{}).SignatureFor({{{1 << 16, 1 << 16}}}));
   EXPECT_THAT(backend().Compile(Relu{}, huge), FailsWith("too large for the CUDA back end"));
-  EXPECT_OK(Examiner(backend(), {.brief = true}).CheckAll());
+  EXPECT_OK(KernelChecker(backend(), {.brief = true}).CheckAll());
 }
 
 // Every operation, with as many ranks as there are GPUs, up to three. The last rank then stays

@@ -36,7 +36,7 @@ struct Gpu {
   std::string uuid;
 };
 
-struct Survey {
+struct GpuInventory {
   // In CUDA's order.
   std::vector<Gpu> gpus;
   // Their names and versions.
@@ -44,7 +44,7 @@ struct Survey {
 };
 
 // The library's only exported symbols.
-extern "C" void LockstepSurveyGpus(absl::StatusOr<Survey>& result);
+extern "C" void LockstepSurveyGpus(absl::StatusOr<GpuInventory>& result);
 extern "C" void LockstepNewCudaBackend(const Options& options, BackendOrError& result);
 
 }  // namespace lockstep::ops::cuda

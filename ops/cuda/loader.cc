@@ -115,11 +115,11 @@ absl::StatusOr<std::unique_ptr<Backend>> LoadBackend(const Options& options, con
   return backend;
 }
 
-absl::StatusOr<Survey> SurveyGpus() {
+absl::StatusOr<GpuInventory> ListGpus() {
   ASSIGN_OR_RETURN(auto* take, Entry<decltype(LockstepSurveyGpus)>({}, "LockstepSurveyGpus"));
-  absl::StatusOr<Survey> survey;
-  take(survey);
-  return survey;
+  absl::StatusOr<GpuInventory> inventory;
+  take(inventory);
+  return inventory;
 }
 
 }  // namespace lockstep::ops::cuda

@@ -16,7 +16,7 @@ namespace lockstep::ops::cuda {
 // for beside the program, in ../lib and ../ops/cuda from there, and in a test's runfiles.
 absl::StatusOr<std::unique_ptr<Backend>> LoadBackend(const Options& options,
                                                      const Path& library = {});
-absl::StatusOr<Survey> SurveyGpus();
+absl::StatusOr<GpuInventory> ListGpus();
 
 // The quick part of that answer, which starts no driver.
 absl::Status CheckMayHaveGpus();

@@ -13,7 +13,7 @@ TiledKernel GemmForward(const Geometry& g, bool relu) {
                        TiledGemm::Right::kWeights);
   const auto run = [=](const Operands& at, const Tiles& tiles) {
     const auto windows = [&](Range pixels, Range columns, float* room) {
-      const int64_t stride = Spaced(columns.size());
+      const int64_t stride = PaddedStride(columns.size());
       GatherWindows(g, pixels, columns, at.input(0), room, stride);
       return Matrix{room, stride};
     };
@@ -47,7 +47,7 @@ TiledKernel GemmInputGrad(const Geometry& g) {
   const GemmSizes block = {EvenSize(samples * g.output.area(), 108, 6),
                            EvenSize(patch, kLargestBlock.columns, 64), EvenSize(channels, 256, 1)};
   const int64_t across = CeilDiv(patch, block.columns);
-  const int64_t stride = Spaced(block.columns);
+  const int64_t stride = PaddedStride(block.columns);
 
   const auto run = [=](const Operands& at, const Tiles& tiles) {
     const auto panels = [&](Range depth, Range columns) {

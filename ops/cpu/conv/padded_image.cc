@@ -17,7 +17,9 @@ PaddedImage::PaddedImage(const Geometry& geometry)
   }
 }
 
-int64_t PaddedImage::scratch_floats() const { return has_border() ? WholeLines(size()) : 0; }
+int64_t PaddedImage::scratch_floats() const {
+  return has_border() ? RoundUpToCacheLine(size()) : 0;
+}
 
 int64_t PaddedImage::InteriorRow(int64_t row) const {
   const Extent padding = g_.window.padding;

@@ -45,7 +45,7 @@ TiledKernel PairInputGrad(const Geometry& g, DType weight, const PairEngine& eng
   const int64_t samples = EvenSize(g.samples, CeilDiv(kPairRows, g.output.area()), 1);
   const PairGemm gemm(engine,
                       {{samples * g.output.area(), patch, GroupOutputs(g)}, false, true, g.groups});
-  const int64_t image_floats = WholeLines(samples * g.input_size());
+  const int64_t image_floats = RoundUpToCacheLine(samples * g.input_size());
 
   const auto run = [=](const Operands& at, const Pair* packed, const Tiles& tiles) {
     const GemmSizes block = gemm.block();

@@ -25,7 +25,7 @@ struct Term {
 // Lists of terms in scratch memory, each with room for `capacity`.
 struct TermLists {
   static int64_t ScratchFloats(int64_t count, int64_t capacity) {
-    return WholeLines(count) + 2 * count * Spacing(capacity);
+    return RoundUpToCacheLine(count) + 2 * count * Spacing(capacity);
   }
 
   // Lists a power of two apart would share cache sets.
@@ -35,7 +35,7 @@ struct TermLists {
       : count(count),
         spacing(Spacing(capacity)),
         sizes(reinterpret_cast<int32_t*>(scratch)),
-        terms(reinterpret_cast<Term*>(scratch + WholeLines(count))) {
+        terms(reinterpret_cast<Term*>(scratch + RoundUpToCacheLine(count))) {
     std::fill_n(sizes, count, 0);
   }
 
@@ -149,7 +149,7 @@ TiledKernel SparseWeightGrad(const Geometry& g) {
   const int64_t channels = g.output_channels;
   const int64_t blocks = CeilDiv(channels, kChannels);
   const int64_t groups = std::min(g.samples, CeilDiv(kEnoughTiles / 4, blocks));
-  const int64_t partial_size = WholeLines(channels * (patch + 1));
+  const int64_t partial_size = RoundUpToCacheLine(channels * (patch + 1));
   // The input under one row of these pixels' windows stays in the first-level cache.
   const int64_t pixels = std::max<int64_t>(64, 6144 / g.input_channels);
 

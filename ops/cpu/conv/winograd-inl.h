@@ -36,8 +36,8 @@ inline constexpr float kAtNear = 1 / (2 * kNear2 * (kNear2 - kFar2));
 inline constexpr float kAtFar = 1 / (2 * kFar2 * (kFar2 - kNear2));
 
 // a * x + y
-HWY_INLINE Vector Axpy(double a, Vector x, Vector y) { return hn::MulAdd(All(a), x, y); }
-HWY_INLINE Vector Times(double a, Vector x) { return a == 1 ? x : hn::Mul(All(a), x); }
+HWY_INLINE Vector Axpy(double a, Vector x, Vector y) { return hn::MulAdd(Splat(a), x, y); }
+HWY_INLINE Vector Times(double a, Vector x) { return a == 1 ? x : hn::Mul(Splat(a), x); }
 
 // The rules work along one axis.
 
@@ -61,7 +61,7 @@ struct InputRule {
 
 // From a polynomial's coefficients to its values: for weights, and for gradients of outputs.
 template <int kCount, bool kWeights>
-struct Evaluate {
+struct ForwardTransform {
   static constexpr int kFrom = kCount;
   static constexpr int kTo = kSide;
 
@@ -73,7 +73,7 @@ struct Evaluate {
         parts[i % 2] = Axpy(Power(point, i & ~1), x[i], parts[i % 2]);
       const Vector even = Times(scale, parts[0]);
       values[0] = Axpy(scale * point, parts[1], even);
-      values[1] = hn::NegMulAdd(All(scale * point), parts[1], even);
+      values[1] = hn::NegMulAdd(Splat(scale * point), parts[1], even);
     };
     y[0] = Times(kWeights ? kAtZero : 1, x[0]);
     pair(kNear, kWeights ? kAtNear : 1, y + 1);
@@ -82,9 +82,9 @@ struct Evaluate {
   }
 };
 
-// The transpose of Evaluate: for outputs, and for gradients of weights.
+// The transpose of ForwardTransform: for outputs, and for gradients of weights.
 template <int kCount, bool kWeights>
-struct Collect {
+struct InverseTransform {
   static constexpr int kFrom = kSide;
   static constexpr int kTo = kCount;
 
@@ -126,7 +126,7 @@ HWY_INLINE void Transform(const Load& load, const Store& store) {
   }
 }
 
-// Images, cut into squares that are numbered through all samples.
+// Images, cut into squares (the literature's tiles) that are numbered through all samples.
 struct Squares {
   // Those of a convolution's input and of its output.
   static Squares Input(const Geometry& g) {

@@ -33,10 +33,10 @@ class Convolution {
         width_(GemmPanelWidth()),
         columns_(RoundUp(shares_weights_ ? out_.channels : 32, width_)),
         rows_(RowsOfBlock()),
-        weight_place_(Spaced(in_.channels * columns_)),
-        input_row_(WholeLines(in_.channels)),
-        input_place_(Spaced(rows_ * input_row_)),
-        product_place_(Spaced(rows_ * columns_)),
+        weight_place_(PaddedStride(in_.channels * columns_)),
+        input_row_(RoundUpToCacheLine(in_.channels)),
+        input_place_(PaddedStride(rows_ * input_row_)),
+        product_place_(PaddedStride(rows_ * columns_)),
         zeros_(std::max(in_.channels, out_.channels)) {}
 
   TiledKernel Kernel() const {
@@ -109,7 +109,7 @@ class Convolution {
     const int64_t step = weight_place_;
     for (int64_t i = 0; i < size; i += kLanes) {
       float* place = to + i;
-      Transform<Evaluate<kTaps, true>>(
+      Transform<ForwardTransform<kTaps, true>>(
           [&](int tap) HWY_ATTR { return hn::LoadU(Full(), taps + tap * size + i); },
           [&](int, Vector value) HWY_ATTR {
             hn::StoreU(value, Full(), place);
@@ -153,7 +153,7 @@ class Convolution {
                              for (int i = 0; i < kPlaces; ++i) hwy::Prefetch(first + i * step + 32);
                            }
                            const Vector shift = chunk.Load(bias);
-                           Transform<Collect<kOut, false>>(
+                           Transform<InverseTransform<kOut, false>>(
                                [&](int i) HWY_ATTR { return hn::LoadU(Full(), first + i * step); },
                                [&](int i, Vector value) HWY_ATTR {
                                  value = hn::Add(value, shift);

@@ -33,9 +33,9 @@ class WeightGradient {
             std::clamp<int64_t>(in_.count / 256, 1, CeilDiv(kEnoughTiles / 2, down_ * across_))),
         zeros_(std::max(block_.rows, block_.columns)) {
     block_.depth = EvenSize(CeilDiv(in_.count, groups_), 64, 1);
-    gradient_place_ = Spaced(block_.depth * Spaced(block_.rows));
-    input_place_ = Spaced(block_.depth * block_.columns);
-    sum_place_ = Spaced(block_.rows * block_.columns);
+    gradient_place_ = PaddedStride(block_.depth * PaddedStride(block_.rows));
+    input_place_ = PaddedStride(block_.depth * block_.columns);
+    sum_place_ = PaddedStride(block_.rows * block_.columns);
   }
 
   TiledKernel Kernel() const {
@@ -59,12 +59,13 @@ class WeightGradient {
   int64_t weights() const { return out_.channels * kTaps * kTaps * in_.channels; }
 
   void Sum(const Operands& at, Range group, Range rows, Range columns, float* sums) const {
-    const Places gradients = {sums + kPlaces * sum_place_, gradient_place_, Spaced(block_.rows)};
+    const Places gradients = {sums + kPlaces * sum_place_, gradient_place_,
+                              PaddedStride(block_.rows)};
     for (int64_t first = group.begin; first < group.end; first += block_.depth) {
       const Range squares = {first, std::min(first + block_.depth, group.end)};
       const Places inputs = {gradients.data + kPlaces * gradient_place_, input_place_, width_,
                              width_, squares.size()};
-      TransformImages<Evaluate<kSide + 1 - kTaps, false>>(
+      TransformImages<ForwardTransform<kSide + 1 - kTaps, false>>(
           out_, squares, rows, {at.input(0), images_}, zeros_.data(), gradients);
       TransformImages<InputRule>(in_, squares, columns, {at.input(1), images_}, zeros_.data(),
                                  inputs);
@@ -90,7 +91,7 @@ class WeightGradient {
             hwy::Prefetch(taps + (kTaps * kTaps + i) * channels + chunk.at);
           }
         }
-        Transform<Collect<kTaps, true>>(
+        Transform<InverseTransform<kTaps, true>>(
             [&](int i) HWY_ATTR { return hn::LoadU(Full(), sums + i * step + chunk.at); },
             [&](int tap, Vector value) HWY_ATTR { chunk.Store(value, taps + tap * channels); });
       });

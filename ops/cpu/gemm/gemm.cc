@@ -25,9 +25,9 @@ constexpr int64_t kWidth = kVectors * kLanes;
 
 int64_t Width() { return kWidth; }
 
-// Walks over memory that is needed soon, a line at a time or more slowly.
-struct Fetcher {
-  Fetcher(std::span<const float> floats, int64_t turns)
+// Walks over memory that is needed later, a line at a time or more slowly.
+struct Prefetcher {
+  Prefetcher(std::span<const float> floats, int64_t turns)
       : next(reinterpret_cast<const char*>(floats.data())),
         step(std::min<int64_t>(64, CeilDiv(4 * std::ssize(floats), std::max<int64_t>(turns, 1)))) {}
 
@@ -40,15 +40,15 @@ struct Fetcher {
   int64_t step;
 };
 
-// The fetchers take a turn for each of this much depth.
+// The prefetchers take a turn for each of this much depth.
 constexpr int kTurn = 4;
 
 // Rows beyond `n.rows` repeat the last, and are not stored.
 template <int kHeight, int kUsed>
 HWY_NOINLINE HWY_FLATTEN void MultiplyRegisters(const GemmSizes& n, const Matrix& a, const float* b,
-                                                const GemmResult& c, Fetcher (&fetchers)[2]) {
-  Fetcher next_a = fetchers[0];
-  Fetcher next_b = fetchers[1];
+                                                const GemmResult& c, Prefetcher (&prefetchers)[2]) {
+  Prefetcher next_a = prefetchers[0];
+  Prefetcher next_b = prefetchers[1];
   const int64_t a_step = a.column_step;
   const Full d;
   const float* rows[kHeight];
@@ -87,8 +87,8 @@ HWY_NOINLINE HWY_FLATTEN void MultiplyRegisters(const GemmSizes& n, const Matrix
 #pragma GCC unroll 1
   for (int64_t left = n.depth % kTurn; left > 0; --left) step();
   Pin(next_a.next);
-  fetchers[0].next = next_a.next;
-  fetchers[1].next = next_b.next;
+  prefetchers[0].next = next_a.next;
+  prefetchers[1].next = next_b.next;
 
   const auto [data, stride, bias, add, relu] = c;
   if (n.rows >= kHeight && n.columns == kUsed * kLanes && !relu) {
@@ -107,7 +107,7 @@ HWY_NOINLINE HWY_FLATTEN void MultiplyRegisters(const GemmSizes& n, const Matrix
   }
   const auto finish = [&](auto chunk, int v) HWY_ATTR {
     // Adding +0 would change a sum of -0, and only in the blocks that come this way.
-    const Vector shift = bias != nullptr ? chunk.Load(bias) : All(-0.0);
+    const Vector shift = bias != nullptr ? chunk.Load(bias) : Splat(-0.0);
     float* row = data;
 #pragma GCC unroll 6
     for (int r = 0; r < kHeight; ++r) {
@@ -130,32 +130,32 @@ HWY_NOINLINE HWY_FLATTEN void MultiplyRegisters(const GemmSizes& n, const Matrix
 // All the rows, by one panel. Each six of A's rows start `block_step` after the six before.
 template <int kUsed = kVectors>
 HWY_INLINE void MultiplyPanel(GemmSizes n, Matrix a, int64_t block_step, const float* b,
-                              GemmResult c, Fetcher (&fetchers)[2]) {
+                              GemmResult c, Prefetcher (&prefetchers)[2]) {
   if constexpr (kUsed > 1) {
     if (n.columns <= (kUsed - 1) * kLanes)
-      return MultiplyPanel<kUsed - 1>(n, a, block_step, b, c, fetchers);
+      return MultiplyPanel<kUsed - 1>(n, a, block_step, b, c, prefetchers);
   }
   for (; n.rows > 4; n.rows -= kRows) {
-    MultiplyRegisters<kRows, kUsed>(n, a, b, c, fetchers);
+    MultiplyRegisters<kRows, kUsed>(n, a, b, c, prefetchers);
     a.data += block_step;
     c.data += kRows * c.stride;
   }
-  if (n.rows > 0) MultiplyRegisters<4, kUsed>(n, a, b, c, fetchers);
+  if (n.rows > 0) MultiplyRegisters<4, kUsed>(n, a, b, c, prefetchers);
 }
 
 // It fetches each panel during the one before, and what follows the panels during the last.
 void MultiplyRows(const GemmSizes& n, Matrix a, int64_t block_step, const float* panels,
-                  const GemmResult& c, std::span<const float> soon) {
+                  const GemmResult& c, std::span<const float> upcoming) {
   const int64_t turns = CeilDiv(n.rows, kRows) * (n.depth / kTurn);
   const int64_t size = n.depth * kWidth;
-  Fetcher fetchers[2] = {{soon, turns * CeilDiv(n.columns, kWidth)},
-                         {{panels, static_cast<size_t>(size)}, turns}};
+  Prefetcher prefetchers[2] = {{upcoming, turns * CeilDiv(n.columns, kWidth)},
+                               {{panels, static_cast<size_t>(size)}, turns}};
   for (int64_t column = 0; column < n.columns; column += kWidth, panels += size) {
-    fetchers[1].next = reinterpret_cast<const char*>(panels + size);
+    prefetchers[1].next = reinterpret_cast<const char*>(panels + size);
     MultiplyPanel({n.rows, std::min(kWidth, n.columns - column), n.depth}, a, block_step, panels,
                   {c.data + column, c.stride, c.column_bias ? c.column_bias + column : nullptr,
                    c.add, c.relu},
-                  fetchers);
+                  prefetchers);
   }
 }
 
@@ -180,7 +180,7 @@ void MultiplyBlock(const GemmSizes& n, Matrix a, const float* panels, const Gemm
     block_step = kRows * n.depth;
   } else if (a.row_step % 1024 == 0 && n.columns > 4 * kWidth) {
     // Rows that lie whole pages apart fall into the same cache sets.
-    const int64_t stride = Spaced(n.depth);
+    const int64_t stride = PaddedStride(n.depth);
     for (int64_t row = 0; row < n.rows; ++row) {
       for (int64_t k = 0; k < n.depth; k += 16) hwy::Prefetch(a.From(row + 2, k).data);
       std::copy_n(a.From(row, 0).data, n.depth, scratch + row * stride);
@@ -214,8 +214,8 @@ HWY_EXPORT(MultiplyRows);
 int64_t GemmPanelWidth() { return HWY_DYNAMIC_DISPATCH(Width)(); }
 
 void MultiplyPanels(const GemmSizes& n, Matrix a, const float* panels, const GemmResult& c,
-                    std::span<const float> soon) {
-  HWY_DYNAMIC_DISPATCH(MultiplyRows)(n, a, 6 * a.row_step, panels, c, soon);
+                    std::span<const float> upcoming) {
+  HWY_DYNAMIC_DISPATCH(MultiplyRows)(n, a, 6 * a.row_step, panels, c, upcoming);
 }
 
 namespace {
@@ -289,7 +289,8 @@ TiledGemm::TiledGemm(const GemmSizes& n, Right right) : n_(n), block_(BlockFor(n
   };
   splits_ = std::clamp<int64_t>(n.depth / 768, 1, CeilDiv(kEnoughTiles / 2, tiles()));
   // The splits are part of the result, but the tiles are not. If there are enough columns to keep
-  // the threads busy, one tile takes all the rows and packs its own part of B, which stays in cache.
+  // the threads busy, one tile takes all the rows and packs its own part of B, which stays in
+  // cache.
   if (shared && n.rows <= 2 * most_rows && n.columns >= 512) {
     packed_floats_ = 0;
     block_.rows = n.rows;

@@ -47,10 +47,10 @@ void Gemm(const GemmSizes& n, Matrix a, Matrix b, GemmResult c, float* scratch);
 int64_t GemmScratchFloats();
 
 // For a B that lies in panels, each of n.depth rows of this width, and an A that stays in cache.
-// Meanwhile it fetches `soon`.
+// Meanwhile it prefetches `upcoming`.
 int64_t GemmPanelWidth();
 void MultiplyPanels(const GemmSizes& n, Matrix a, const float* panels, const GemmResult& c,
-                    std::span<const float> soon = {});
+                    std::span<const float> upcoming = {});
 
 // A plain matrix as either factor of a TiledGemm.
 struct RowsOf {
@@ -68,7 +68,7 @@ class TiledGemm {
   // Weights are packed once for all tiles. Activations would not stay in cache.
   enum class Right : uint8_t { kWeights, kActivations };
 
-  // Gives a block of A, which it may write into `room` with Spaced rows.
+  // Gives a block of A, which it may write into `room` with PaddedStride rows.
   using Rows = absl::FunctionRef<Matrix(Range rows, Range depth, float* room)>;
   using Packer = absl::FunctionRef<void(Range depth, Range columns, float* panels)>;
 

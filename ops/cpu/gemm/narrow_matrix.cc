@@ -14,8 +14,8 @@ Block NarrowMatrix::Read(Range rows, Range columns, float* room) const {
   constexpr int64_t kAhead = 4;
   const int64_t row_bytes = StorageBytes(numbers.dtype, columns.size());
   for (int64_t row = 0; row < rows.size(); ++row, index += stride) {
-    const char* soon = numbers.From(index + kAhead * stride).As<char>();
-    for (int64_t byte = 0; byte < row_bytes; byte += 64) hwy::Prefetch(soon + byte);
+    const char* upcoming = numbers.From(index + kAhead * stride).As<char>();
+    for (int64_t byte = 0; byte < row_bytes; byte += 64) hwy::Prefetch(upcoming + byte);
     float* to = room + row * columns.size();
     if (numbers.dtype == DType::kBf16) {
       ToFloats(numbers.As<Bf16>() + index, to, columns.size());

@@ -65,11 +65,11 @@ PairGemm::PairGemm(const PairEngine& engine, const PairShape& shape)
 
 PairGemm::Rooms PairGemm::RoomsIn(float* scratch) const {
   const int64_t pairs = block_.depth / 2;
-  const int64_t a = block_.rows * Spaced(block_.columns);
-  const int64_t b = a + Spaced(block_.rows) * Spaced(pairs);
+  const int64_t a = block_.rows * PaddedStride(block_.columns);
+  const int64_t b = a + PaddedStride(block_.rows) * PaddedStride(pairs);
   const int64_t strip = b + block_.columns * pairs;
   const int64_t floats =
-      strip + 2 * kStripRows * Spaced(std::max({block_.rows, block_.columns, pairs}));
+      strip + 2 * kStripRows * PaddedStride(std::max({block_.rows, block_.columns, pairs}));
   if (scratch == nullptr) return {.floats = floats};
   auto* words = reinterpret_cast<Pair*>(scratch);
   return {scratch, words + a, words + b, words + strip, floats};
@@ -98,7 +98,7 @@ void PairGemm::ReadAlong(BlockReader read, int64_t matrix, Range rows, Range dep
 void PairGemm::ReadDown(BlockReader read, int64_t matrix, Range depth, Range columns, int64_t width,
                         int64_t step, Pair* to, Pair* strip) const {
   auto* rows = reinterpret_cast<Bf16*>(strip);
-  const int64_t stride = 2 * Spaced(CeilDiv(columns.size(), 2));
+  const int64_t stride = 2 * PaddedStride(CeilDiv(columns.size(), 2));
   const int64_t end = depth.begin + 2 * PairsIn(depth.size());
   for (int64_t first = depth.begin; first < end; first += kStripRows) {
     const int64_t count = std::min(kStripRows, end - first);
@@ -113,10 +113,10 @@ void PairGemm::ReadDown(BlockReader read, int64_t matrix, Range depth, Range col
 void PairGemm::PackA(BlockReader read, int64_t matrix, Range rows, Range depth, const Rooms& rooms,
                      PairProblem& problem) const {
   problem.a = rooms.a;
-  problem.row_step = Spaced(problem.depth);
+  problem.row_step = PaddedStride(problem.depth);
   if (!shape_.a_depth_down) return ReadAlong(read, matrix, rows, depth, rooms.a, problem.row_step);
 
-  const int64_t width = Spaced(rows.size());
+  const int64_t width = PaddedStride(rows.size());
   Pair* paired = rooms.strip + kStripRows * width;
   for (int64_t pair = 0; pair < problem.depth; pair += kStripRows / 2) {
     const int64_t first = depth.begin + 2 * pair;
@@ -135,8 +135,8 @@ void PairGemm::PackB(BlockReader read, int64_t matrix, Range columns, Range dept
   const int64_t pairs = PairsIn(depth.size());
   for (int64_t first = columns.begin; first < columns.end; first += width, panels += panel_step) {
     const Range own = {first, std::min(first + width, columns.end)};
-    ReadAlong(read, matrix, own, depth, strip, Spaced(pairs));
-    Transpose({AsFloats(strip), Spaced(pairs), own.size(), pairs}, AsFloats(panels), width);
+    ReadAlong(read, matrix, own, depth, strip, PaddedStride(pairs));
+    Transpose({AsFloats(strip), PaddedStride(pairs), own.size(), pairs}, AsFloats(panels), width);
   }
 }
 
@@ -162,7 +162,7 @@ Block PairGemm::Sum(const Factors& factors, int64_t matrix, Range rows, Range co
   PairProblem problem = {.rows = rows.size(),
                          .columns = columns.size(),
                          .sums = rooms.sums,
-                         .stride = Spaced(block_.columns)};
+                         .stride = PaddedStride(block_.columns)};
   for (int64_t first = depth.begin; first < depth.end; first += block_.depth) {
     const Range layer = {first, std::min(first + block_.depth, depth.end)};
     problem.depth = PairsIn(layer.size());

@@ -48,7 +48,7 @@ TiledKernel WithPackedWeight(const PairGemm& gemm, MatrixReader reader, int64_t 
     from.data.data = weight.As<void>();
     gemm.Pack(from, packed.As<Pair>(), tiles);
   };
-  const int64_t workspace = WholeLines(gemm.workspace_floats());
+  const int64_t workspace = RoundUpToCacheLine(gemm.workspace_floats());
   if (reader.data.dtype == kBf16) {
     return {workspace + gemm.packed_floats(), scratch_floats,
             [=](const Operands& at, const Tiles& tiles) {

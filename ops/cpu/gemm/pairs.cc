@@ -60,7 +60,8 @@ struct Strip {
 
 template <class Form, int kUsed>
 HWY_NOINLINE HWY_FLATTEN void MultiplyRegisters(const PairProblem& p, const Strip& strip,
-                                                int64_t row, const char* soon, int64_t soon_step) {
+                                                int64_t row, const char* upcoming,
+                                                int64_t prefetch_step) {
   const Full d;
   const int64_t stride = p.stride;
   float* c = strip.c + row * stride;
@@ -71,14 +72,14 @@ HWY_NOINLINE HWY_FLATTEN void MultiplyRegisters(const PairProblem& p, const Stri
     Pin(rows[r] = strip.a + (row + r) * strip.row_step);
 #pragma GCC unroll 4
     for (int v = 0; v < kUsed; ++v) {
-      sums[r][v] = p.continues ? hn::LoadU(d, c + r * stride + v * kLanes) : All(0);
+      sums[r][v] = p.continues ? hn::LoadU(d, c + r * stride + v * kLanes) : Splat(0);
       if (v * kLanes % 16 == 0) hwy::Prefetch(c + (kHeight + r) * stride + v * kLanes);
     }
   }
   const float* b = strip.b;
 #pragma GCC unroll 1
-  for (int64_t at = 0, end = p.depth; at != end; Pin(++at), soon += soon_step) {
-    hwy::Prefetch(soon);
+  for (int64_t at = 0, end = p.depth; at != end; Pin(++at), upcoming += prefetch_step) {
+    hwy::Prefetch(upcoming);
 #pragma GCC unroll 2
     for (int word = 0; word < Form::kWords; ++word, b += kPanelWidth) {
       Vector right[kUsed];
@@ -104,11 +105,11 @@ HWY_INLINE void MultiplyStrip(const PairProblem& p, const Strip& strip) {
   if constexpr (kUsed > 1) {
     if (strip.columns <= (kUsed - 1) * kLanes) return MultiplyStrip<Form, kUsed - 1>(p, strip);
   }
-  const auto* soon = reinterpret_cast<const char*>(strip.next);
+  const auto* upcoming = reinterpret_cast<const char*>(strip.next);
   const int64_t step =
       std::min<int64_t>(64, CeilDiv(4 * kPanelWidth, CeilDiv(strip.rows, kHeight)));
-  for (int64_t row = 0; row < strip.rows; row += kHeight, soon += step * p.depth)
-    MultiplyRegisters<Form, kUsed>(p, strip, row, soon, step);
+  for (int64_t row = 0; row < strip.rows; row += kHeight, upcoming += step * p.depth)
+    MultiplyRegisters<Form, kUsed>(p, strip, row, upcoming, step);
 }
 
 #if HWY_TARGET == HWY_AVX3

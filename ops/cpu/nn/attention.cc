@@ -18,7 +18,7 @@ constexpr int64_t kQueries = 96;
 
 // Some queries, and the keys that any of them attends to. No other score is computed.
 struct Band {
-  int64_t stride() const { return WholeLines(keys.size()); }
+  int64_t stride() const { return RoundUpToCacheLine(keys.size()); }
 
   Range queries;
   Range keys;
@@ -115,7 +115,7 @@ class Head {
       for (const float* bias = BiasOf(query); key > end && bias[key - 1] == -INFINITY;) --key;
       end = key;
     }
-    return std::min(WholeLines(end), n_.keys);
+    return std::min(RoundUpToCacheLine(end), n_.keys);
   }
 
   const AttentionLayout& n_;
@@ -126,7 +126,7 @@ class Head {
 };
 
 int64_t AttentionScratch(const AttentionLayout& n, const Multiplier& multiply, int matrices) {
-  return matrices * kQueries * WholeLines(n.keys) +
+  return matrices * kQueries * RoundUpToCacheLine(n.keys) +
          std::max(multiply.scratch_floats(), n.keys + kSpareBits);
 }
 

@@ -48,11 +48,11 @@ HWY_INLINE void ForEachStrip(int64_t channels, Range rows, std::array<const T*, 
   const int64_t height = StripRows(channels);
   for (int64_t row = rows.begin; row < rows.end; row += height) {
     const Range run = {row, std::min(row + height, rows.end)};
-    const int64_t soon = (row + 2 * height) * channels;
+    const int64_t upcoming = (row + 2 * height) * channels;
     int64_t fetched = 0;
     ForEachVector(0, channels, [&](auto d, int64_t c) HWY_ATTR {
       for (; fetched < (c + kLanes) * height; fetched += 64 / sizeof(T)) {
-        for (const T* stream : streams) hwy::Prefetch(stream + soon + fetched);
+        for (const T* stream : streams) hwy::Prefetch(stream + upcoming + fetched);
       }
       body(d, c, run);
     });
@@ -113,7 +113,7 @@ void ForEachStripOf(int64_t channels, Range rows, const Body& body) {
 }
 
 // The floats of a strip.
-int64_t StripFloats(int64_t channels) { return WholeLines(StripRows(channels) * channels); }
+int64_t StripFloats(int64_t channels) { return RoundUpToCacheLine(StripRows(channels) * channels); }
 
 template <class T>
 void Normalise(const Table& table, const float* mean, const float* factor, Function activation,

@@ -35,11 +35,11 @@ HWY_INLINE Vector Combine(Vector a, Vector b) {
     case kPower:
       return VectorPower(a, b);
     case kLess:
-      return hn::IfThenElseZero(hn::Lt(a, b), All(1));
+      return hn::IfThenElseZero(hn::Lt(a, b), Splat(1));
     case kEqual:
-      return hn::IfThenElseZero(hn::Eq(a, b), All(1));
+      return hn::IfThenElseZero(hn::Eq(a, b), Splat(1));
     case kKeep:
-      return hn::IfThenZeroElse(hn::Eq(b, All(0)), a);
+      return hn::IfThenZeroElse(hn::Eq(b, Splat(0)), a);
   }
 }
 
@@ -50,8 +50,8 @@ void CombinePiece(const Loops& loops, Range piece, const Operands& at) {
   float* const y = at.output(0);
   const Loop inner = loops.back();
   ForEachRun(loops, piece, [=](const Run run) HWY_ATTR {
-    const Vector only_a = All(a[run.first]);
-    const Vector only_b = All(b[run.second]);
+    const Vector only_a = Splat(a[run.first]);
+    const Vector only_b = Splat(b[run.second]);
     ForEachChunk(run.count, [&](auto chunk) HWY_ATTR {
       chunk.Store(Combine<kKind>(inner.first == 0 ? only_a : chunk.Load(a + run.first),
                                  inner.second == 0 ? only_b : chunk.Load(b + run.second)),
@@ -94,7 +94,7 @@ HWY_INLINE Vector Include(Vector sum, const Terms& terms, auto chunk, int64_t of
 }
 
 float LargestOfRow(const Terms& terms) {
-  Vector largest = All(-INFINITY);
+  Vector largest = Splat(-INFINITY);
   ForEachChunk(terms.count,
                [&](auto chunk) HWY_ATTR { largest = Include<true>(largest, terms, chunk, 0); });
   // Which of two zeros wins would depend on the lanes.
@@ -123,11 +123,11 @@ void ReduceTerms(const Terms terms, float scale, float* results) {
   for (int64_t first = 0; first < terms.count; first += kStrip) {
     const int64_t end = std::min(first + kStrip, terms.count);
     ForEachChunk(terms.columns, [&](auto chunk) HWY_ATTR {
-      Vector sum = All(kStart);
+      Vector sum = Splat(kStart);
       for (int64_t i = first; i < end; ++i)
         sum = Include<kLargest>(sum, terms, chunk, i * terms.stride);
       sum = Combine<kLargest ? kMaximum : kAdd>(chunk.Load(results), sum);
-      chunk.Store(end == terms.count ? hn::Mul(sum, All(scale)) : sum, results);
+      chunk.Store(end == terms.count ? hn::Mul(sum, Splat(scale)) : sum, results);
     });
   }
 }
@@ -177,9 +177,9 @@ TiledKernel BuildSparseMatMul(const SparseMatMul& op, const Signature& types) {
             const float* x = at.input(0) + row / matrix.targets() * matrix.sources * inner;
             float* y = at.output(0) + row * inner;
             ForEachChunk(inner, [=](auto chunk) HWY_ATTR {
-              Vector sum = All(0);
+              Vector sum = Splat(0);
               for (const auto [source, weight] : terms)
-                sum = hn::MulAdd(chunk.Load(x + source * inner), All(weight), sum);
+                sum = hn::MulAdd(chunk.Load(x + source * inner), Splat(weight), sum);
               chunk.Store(sum, y);
             });
           }

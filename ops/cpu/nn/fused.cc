@@ -67,7 +67,7 @@ Built Build(const Fused& op, const Signature& types) {
       const int64_t rows = Piece(chain.rows, block, index).size();
       ASSIGN_OR_RETURN(built.kernels.emplace_back(),
                        BuildAny(link.op, ForRows(link.types, chain.rows, rows)));
-      workspace = std::max(workspace, WholeLines(built.kernels.back().workspace_floats));
+      workspace = std::max(workspace, RoundUpToCacheLine(built.kernels.back().workspace_floats));
       inner_scratch = std::max(inner_scratch, built.kernels.back().scratch_floats);
     }
     for (size_t i = 0; i < link.inputs.size(); ++i) {
@@ -84,7 +84,7 @@ Built Build(const Fused& op, const Signature& types) {
                       row_floats};
     } else {
       built.output = {Slot::Kind::kScratch, static_cast<size_t>(results), 0};
-      results += Spaced(block * row_floats);
+      results += PaddedStride(block * row_floats);
     }
     links.push_back(std::move(built));
   }

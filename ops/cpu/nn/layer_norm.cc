@@ -31,12 +31,12 @@ void NormaliseRow(const Operands& at, int64_t row, int64_t width, const LayerNor
   const float mean = MeanOf(sum, width);
   RowSum squares;
   ForEachTerms(width, [&](auto chunk, int part) HWY_ATTR {
-    const Vector centred = chunk.Within(hn::Sub(chunk.Load(x), All(mean)));
+    const Vector centred = chunk.Within(hn::Sub(chunk.Load(x), Splat(mean)));
     squares.AddProducts(part, centred, centred);
   });
   const float inv_std = 1 / std::sqrt(MeanOf(squares, width) + op.epsilon);
   ForEachChunk(width, [&](auto chunk) HWY_ATTR {
-    const Vector plain = hn::Mul(hn::Sub(chunk.Load(x), All(mean)), All(inv_std));
+    const Vector plain = hn::Mul(hn::Sub(chunk.Load(x), Splat(mean)), Splat(inv_std));
     chunk.Store(scale ? hn::MulAdd(plain, chunk.Load(scale), chunk.Load(shift)) : plain, y);
   });
   at.output(1)[2 * row] = mean;
@@ -49,8 +49,8 @@ void DifferentiateRow(const Operands& at, int64_t row, int64_t width, bool centr
   const T* dy = at.input<T>(0) + row * width;
   const T* x = at.input<T>(1) + row * width;
   const float* scale = at.input(3);
-  const Vector mean = All(at.input(2)[2 * row]);
-  const Vector inv_std = All(at.input(2)[2 * row + 1]);
+  const Vector mean = Splat(at.input(2)[2 * row]);
+  const Vector inv_std = Splat(at.input(2)[2 * row + 1]);
   const auto normalised = [=](auto chunk)
                               HWY_ATTR { return hn::Mul(hn::Sub(chunk.Load(x), mean), inv_std); };
   const auto scaled = [=](auto chunk) HWY_ATTR {
@@ -65,8 +65,8 @@ void DifferentiateRow(const Operands& at, int64_t row, int64_t width, bool centr
     chunk.Store(hn::MulAdd(chunk.Load(dy), normalised(chunk), chunk.Load(sums)), sums);
     chunk.Store(hn::Add(chunk.Load(dy), chunk.Load(sums + width)), sums + width);
   });
-  const Vector plain = All(centred ? MeanOf(plains, width) : 0);
-  const Vector product = All(MeanOf(products, width));
+  const Vector plain = Splat(centred ? MeanOf(plains, width) : 0);
+  const Vector product = Splat(MeanOf(products, width));
   T* dx = at.output<T>(0) + row * width;
   ForEachChunk(width, [&](auto chunk) HWY_ATTR {
     chunk.Store(

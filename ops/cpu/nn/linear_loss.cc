@@ -17,7 +17,7 @@ namespace {
 
 // Returns the row's loss. If it `differentiates`, the logits become their gradient, times `scale`.
 float ScoreRow(float* logits, int64_t classes, int32_t label, float scale, bool differentiates) {
-  Vector largest = All(-INFINITY);
+  Vector largest = Splat(-INFINITY);
   ForEachChunk(classes, [&](auto chunk) HWY_ATTR {
     largest = hn::Max(largest, chunk.Load(logits, -INFINITY));
   });
@@ -32,12 +32,12 @@ float ScoreRow(float* logits, int64_t classes, int32_t label, float scale, bool 
   const float sum = sums.Total();
   if (differentiates) {
     logits[label] -= sum;
-    const Vector share = All(scale / sum);
+    const Vector share = Splat(scale / sum);
     ForEachChunk(classes, [&](auto chunk) HWY_ATTR {
       chunk.Store(hn::Mul(chunk.Load(logits), share), logits);
     });
   }
-  return hn::GetLane(Logarithm(All(sum))) - own;
+  return hn::GetLane(Logarithm(Splat(sum))) - own;
 }
 
 }  // namespace
@@ -62,7 +62,7 @@ class LinearLoss {
         rows_(types.inputs[0][0]),
         features_(types.inputs[1][1]),
         classes_(types.inputs[1][0]),
-        stride_(Spaced(classes_)),
+        stride_(PaddedStride(classes_)),
         most_rows_(std::min(rows_, kMaxRows)),
         slabs_(std::min<int64_t>(kEnoughTiles / 4, CeilDiv(classes_, kLargestBlock.depth))),
         stored_(types.inputs[1].dtype),
@@ -71,16 +71,16 @@ class LinearLoss {
   // The multiplier's, and then room for a block of a narrow weight.
   int64_t scratch_floats() const {
     const int64_t block = kLargestBlock.columns * std::max(features_, CeilDiv(classes_, slabs_));
-    return WholeLines(multiply_.scratch_floats()) + (IsNarrow(stored_) ? block : 0);
+    return RoundUpToCacheLine(multiply_.scratch_floats()) + (IsNarrow(stored_) ? block : 0);
   }
 
   int64_t workspace_floats() const {
-    return 2 * WholeLines(rows_) + (1 + slabs_) * chunk_floats() + most_rows_ * stride_;
+    return 2 * RoundUpToCacheLine(rows_) + (1 + slabs_) * chunk_floats() + most_rows_ * stride_;
   }
 
   void operator()(const Operands& at, const Tiles& tiles) const {
     auto* labelled = at.workspace.As<int32_t>();
-    float* losses = at.workspace.As<float>() + WholeLines(rows_);
+    float* losses = at.workspace.As<float>() + RoundUpToCacheLine(rows_);
     int64_t count = 0;
     for (int32_t row = 0; row < rows_; ++row) {
       if (const int32_t label = at.input<int32_t>(2)[row]; 0 <= label && label < classes_) {
@@ -90,7 +90,7 @@ class LinearLoss {
       }
     }
     if (count == 0 && gradients_ > 1) std::fill_n(at.output(2), classes_ * features_, 0);
-    float* x = losses + WholeLines(rows_);
+    float* x = losses + RoundUpToCacheLine(rows_);
     float* logits = x + (1 + slabs_) * chunk_floats();
     for (int64_t chunks = CeilDiv(count, most_rows_), i = 0; i < chunks; ++i) {
       const Range own = EvenPart(count, chunks, i);
@@ -109,11 +109,11 @@ class LinearLoss {
     float* logits;
   };
 
-  int64_t chunk_floats() const { return WholeLines(most_rows_ * features_); }
+  int64_t chunk_floats() const { return RoundUpToCacheLine(most_rows_ * features_); }
 
   Matrix WeightBlock(const Operands& at, Range classes, Range features, float* scratch) const {
     const Block block = NarrowMatrix{{at.input(1), stored_}, features_}.Read(
-        classes, features, scratch + WholeLines(multiply_.scratch_floats()));
+        classes, features, scratch + RoundUpToCacheLine(multiply_.scratch_floats()));
     return {block.data, block.stride};
   }
 

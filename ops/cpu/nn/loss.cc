@@ -32,13 +32,13 @@ Softmax Exponentiate(const float* logits, int64_t classes, int32_t label, float 
   RowSum sums;
   RowSum shifted_sums;
   ForEachTerms(classes, [&](auto chunk, int part) HWY_ATTR {
-    const Vector exponential = BoundedExp(hn::Sub(chunk.Load(logits, -INFINITY), All(largest)));
+    const Vector exponential = BoundedExp(hn::Sub(chunk.Load(logits, -INFINITY), Splat(largest)));
     chunk.Store(exponential, exponentials);
     sums.Add(part, exponential);
-    shifted_sums.Add(part, hn::Sub(chunk.Load(logits, largest), All(largest)));
+    shifted_sums.Add(part, hn::Sub(chunk.Load(logits, largest), Splat(largest)));
   });
   const float sum = sums.Total();
-  const float log_sum = hn::GetLane(Logarithm(All(sum)));
+  const float log_sum = hn::GetLane(Logarithm(Splat(sum)));
   float loss = log_sum - (1 - smoothing) * (logits[label] - largest);
   if (smoothing != 0) loss -= smoothing * shifted_sums.Total() / static_cast<float>(classes);
   return {loss, sum, largest + log_sum};

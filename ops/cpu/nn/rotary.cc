@@ -19,7 +19,7 @@ void RotateToken(const Operands& at, int64_t token, int64_t heads, int64_t half,
     T* y = at.output<T>(0) + head * 2 * half;
     ForEachChunk(half, [&](auto chunk) HWY_ATTR {
       const Vector cosine = chunk.Load(cos_sin);
-      const Vector sine = hn::Mul(chunk.Load(cos_sin + half), All(backwards ? -1 : 1));
+      const Vector sine = hn::Mul(chunk.Load(cos_sin + half), Splat(backwards ? -1 : 1));
       const Vector a = chunk.Load(x);
       const Vector b = chunk.Load(x + half);
       chunk.Store(hn::NegMulAdd(b, sine, hn::Mul(a, cosine)), y);

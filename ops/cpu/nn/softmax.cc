@@ -16,17 +16,18 @@ namespace lockstep::ops::cpu::HWY_NAMESPACE {
 namespace {
 
 void SoftmaxRow(const float* x, float scale, const float* bias, float* y, int64_t count) {
-  Vector largest = All(-INFINITY);
+  Vector largest = Splat(-INFINITY);
   const auto score = [=](auto chunk) HWY_ATTR {
     // What lies beyond the end adds nothing.
-    const Vector shift = bias ? chunk.Load(bias, -INFINITY)
-                              : hn::IfThenZeroElse(hn::FirstN(Full(), chunk.count), All(-INFINITY));
-    return hn::MulAdd(chunk.Load(x), All(scale), shift);
+    const Vector shift =
+        bias ? chunk.Load(bias, -INFINITY)
+             : hn::IfThenZeroElse(hn::FirstN(Full(), chunk.count), Splat(-INFINITY));
+    return hn::MulAdd(chunk.Load(x), Splat(scale), shift);
   };
   ForEachChunk(count, [&](auto chunk) HWY_ATTR { largest = hn::Max(largest, score(chunk)); });
   largest = hn::MaxOfLanes(Full(), largest);
   // A row that its bias masks entirely gets zeros.
-  if (bias != nullptr) largest = hn::Max(largest, All(-FLT_MAX));
+  if (bias != nullptr) largest = hn::Max(largest, Splat(-FLT_MAX));
   RowSum sum;
   ForEachTerms(count, [&](auto chunk, int part) HWY_ATTR {
     const Vector weight = BoundedExp(hn::Sub(score(chunk), largest));
@@ -34,7 +35,7 @@ void SoftmaxRow(const float* x, float scale, const float* bias, float* y, int64_
     chunk.Store(weight, y);
   });
   const float total = sum.Total();
-  const Vector share = All(total == 0 ? 0 : 1 / total);
+  const Vector share = Splat(total == 0 ? 0 : 1 / total);
   ForEachChunk(count, [&](auto chunk) HWY_ATTR { chunk.Store(hn::Mul(chunk.Load(y), share), y); });
 }
 
@@ -42,7 +43,7 @@ void SoftmaxGradRow(const float* dy, const float* y, float* dx, int64_t count) {
   RowSum sum;
   ForEachTerms(count, [&](auto chunk, int part)
                           HWY_ATTR { sum.AddProducts(part, chunk.Load(dy), chunk.Load(y)); });
-  const Vector mean = All(sum.Total());
+  const Vector mean = Splat(sum.Total());
   ForEachChunk(count, [&](auto chunk) HWY_ATTR {
     chunk.Store(hn::Mul(chunk.Load(y), hn::Sub(chunk.Load(dy), mean)), dx);
   });

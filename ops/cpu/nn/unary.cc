@@ -18,42 +18,42 @@ namespace {
 using enum Function::Kind;
 
 HWY_INLINE Vector Sigmoid(Vector x) {
-  return hn::Div(All(1), hn::Add(All(1), BoundedExp(hn::Neg(x))));
+  return hn::Div(Splat(1), hn::Add(Splat(1), BoundedExp(hn::Neg(x))));
 }
 
 // Each falls back on its series where the general form would cancel.
 HWY_INLINE Vector NearZero(Vector x, Vector series, Vector otherwise) {
-  return hn::IfThenElse(hn::Lt(hn::Abs(x), All(0.125)), hn::Mul(x, series), otherwise);
+  return hn::IfThenElse(hn::Lt(hn::Abs(x), Splat(0.125)), hn::Mul(x, series), otherwise);
 }
 
 HWY_INLINE Vector HyperbolicTangent(Vector x) {
   return NearZero(x, Polynomial(hn::Mul(x, x), 1, -1. / 3, 2. / 15, -17. / 315),
-                  hn::MulSub(Sigmoid(hn::Add(x, x)), All(2), All(1)));
+                  hn::MulSub(Sigmoid(hn::Add(x, x)), Splat(2), Splat(1)));
 }
 
 HWY_INLINE Vector ExpMinusOne(Vector x) {
   return NearZero(x, Polynomial(x, 1, 1. / 2, 1. / 6, 1. / 24, 1. / 120),
-                  hn::Sub(BoundedExp(x), All(1)));
+                  hn::Sub(BoundedExp(x), Splat(1)));
 }
 
 // The normal density's exp(-x * x / 2).
-HWY_INLINE Vector Gaussian(Vector x) { return BoundedExp(hn::Mul(hn::Mul(x, x), All(-0.5))); }
+HWY_INLINE Vector Gaussian(Vector x) { return BoundedExp(hn::Mul(hn::Mul(x, x), Splat(-0.5))); }
 
 // The normal distribution, to 1e-7, by formula 26.2.17 of Abramowitz and Stegun.
 HWY_INLINE Vector Normal(Vector x, Vector bell) {
-  const Vector t = hn::Div(All(1), hn::MulAdd(hn::Abs(x), All(0.2316419), All(1)));
+  const Vector t = hn::Div(Splat(1), hn::MulAdd(hn::Abs(x), Splat(0.2316419), Splat(1)));
   const Vector tail =
-      hn::Mul(hn::Mul(hn::Mul(bell, All(kNormalPeak)), t),
+      hn::Mul(hn::Mul(hn::Mul(bell, Splat(kNormalPeak)), t),
               Polynomial(t, 0.319381530, -0.356563782, 1.781477937, -1.821255978, 1.330274429));
-  return hn::IfThenElse(hn::Lt(x, All(0)), tail, hn::Sub(All(1), tail));
+  return hn::IfThenElse(hn::Lt(x, Splat(0)), tail, hn::Sub(Splat(1), tail));
 }
 
 HWY_INLINE Vector ErrorFunction(Vector x) {
-  const Vector wider = hn::Mul(x, All(std::numbers::sqrt2));
+  const Vector wider = hn::Mul(x, Splat(std::numbers::sqrt2));
   return NearZero(x,
-                  hn::Mul(All(2 * std::numbers::inv_sqrtpi),
+                  hn::Mul(Splat(2 * std::numbers::inv_sqrtpi),
                           Polynomial(hn::Mul(x, x), 1, -1. / 3, 1. / 10, -1. / 42)),
-                  hn::MulSub(Normal(wider, Gaussian(wider)), All(2), All(1)));
+                  hn::MulSub(Normal(wider, Gaussian(wider)), Splat(2), Splat(1)));
 }
 
 HWY_INLINE Vector GeluGate(Vector x) {
@@ -66,9 +66,9 @@ HWY_INLINE Vector Raise(Vector x, float exponent) {
   if (exponent == 2) return hn::Mul(x, x);
   if (exponent == 3) return hn::Mul(hn::Mul(x, x), x);
   if (exponent == 0.5F) return hn::Sqrt(x);
-  if (exponent == -0.5F) return hn::Div(All(1), hn::Sqrt(x));
-  if (exponent == -1) return hn::Div(All(1), x);
-  return VectorPower(x, All(exponent));
+  if (exponent == -0.5F) return hn::Div(Splat(1), hn::Sqrt(x));
+  if (exponent == -1) return hn::Div(Splat(1), x);
+  return VectorPower(x, Splat(exponent));
 }
 
 HWY_INLINE Vector Between(Vector x, Vector low, Vector high, Vector value) {
@@ -77,18 +77,18 @@ HWY_INLINE Vector Between(Vector x, Vector low, Vector high, Vector value) {
 
 template <Function::Kind kKind>
 HWY_INLINE Vector Value(Vector x, float a, float b) {
-  const auto negative = hn::Lt(x, All(0));
+  const auto negative = hn::Lt(x, Splat(0));
   switch (kKind) {
     case kIdentity:
       return x;
     case kAbs:
       return hn::Abs(x);
     case kAffine:
-      return hn::MulAdd(x, All(a), All(b));
+      return hn::MulAdd(x, Splat(a), Splat(b));
     case kClip:
-      return Clip(x, All(a), All(b));
+      return Clip(x, Splat(a), Splat(b));
     case kElu:
-      return hn::IfThenElse(negative, hn::Mul(All(a), ExpMinusOne(x)), x);
+      return hn::IfThenElse(negative, hn::Mul(Splat(a), ExpMinusOne(x)), x);
     case kErf:
       return ErrorFunction(x);
     case kExp:
@@ -98,12 +98,12 @@ HWY_INLINE Vector Value(Vector x, float a, float b) {
     case kGeluTanh:
       return hn::Mul(x, GeluGate(x));
     case kHardSigmoid:
-      return Clip(hn::MulAdd(x, All(a), All(b)), All(0), All(1));
+      return Clip(hn::MulAdd(x, Splat(a), Splat(b)), Splat(0), Splat(1));
     // The product keeps a NaN, whatever Clamp makes of it.
     case kHardSwish:
-      return hn::Mul(x, hn::Clamp(hn::MulAdd(x, All(1. / 6), All(0.5)), All(0), All(1)));
+      return hn::Mul(x, hn::Clamp(hn::MulAdd(x, Splat(1. / 6), Splat(0.5)), Splat(0), Splat(1)));
     case kLeakyRelu:
-      return hn::IfThenElse(negative, hn::Mul(x, All(a)), x);
+      return hn::IfThenElse(negative, hn::Mul(x, Splat(a)), x);
     case kLog:
       return Logarithm(x);
     case kPower:
@@ -113,7 +113,7 @@ HWY_INLINE Vector Value(Vector x, float a, float b) {
     case kSigmoid:
       return Sigmoid(x);
     case kSilu:
-      return hn::Div(x, hn::Add(All(1), BoundedExp(hn::Neg(x))));
+      return hn::Div(x, hn::Add(Splat(1), BoundedExp(hn::Neg(x))));
     case kSoftplus:
       return hn::Add(Rectify(x), LogOfOnePlus(BoundedExp(hn::Neg(hn::Abs(x)))));
     case kTanh:
@@ -133,42 +133,43 @@ HWY_INLINE Vector Value(Vector x, float a, float b) {
 
 template <Function::Kind kKind>
 HWY_INLINE Vector Slope(Vector x, float a, float b) {
-  const Vector one = All(1);
-  const auto positive = hn::Gt(x, All(0));
+  const Vector one = Splat(1);
+  const auto positive = hn::Gt(x, Splat(0));
   const Vector gate = kKind == kGeluTanh ? GeluGate(x) : Sigmoid(x);
   switch (kKind) {
     case kIdentity:
       return one;
     case kAbs:
-      return hn::IfThenZeroElse(hn::Eq(x, All(0)), hn::CopySign(one, x));
+      return hn::IfThenZeroElse(hn::Eq(x, Splat(0)), hn::CopySign(one, x));
     case kAffine:
-      return All(a);
+      return Splat(a);
     case kClip:
-      return Between(x, All(a), All(b), one);
+      return Between(x, Splat(a), Splat(b), one);
     case kElu:
-      return hn::IfThenElse(positive, one, hn::Mul(All(a), BoundedExp(x)));
+      return hn::IfThenElse(positive, one, hn::Mul(Splat(a), BoundedExp(x)));
     case kErf:
-      return hn::Mul(All(2 * std::numbers::inv_sqrtpi), BoundedExp(hn::Neg(hn::Mul(x, x))));
+      return hn::Mul(Splat(2 * std::numbers::inv_sqrtpi), BoundedExp(hn::Neg(hn::Mul(x, x))));
     case kExp:
       return Exponential(x);
     case kGelu:
-      return hn::MulAdd(hn::Mul(x, All(kNormalPeak)), Gaussian(x), Normal(x, Gaussian(x)));
+      return hn::MulAdd(hn::Mul(x, Splat(kNormalPeak)), Gaussian(x), Normal(x, Gaussian(x)));
     case kGeluTanh: {
       const Vector inner =
           Polynomial(hn::Mul(x, x), 4 * kNormalPeak, 12 * kNormalPeak * kGeluCubic);
       return hn::Mul(gate, hn::MulAdd(hn::Mul(x, inner), hn::Sub(one, gate), one));
     }
     case kHardSigmoid:
-      return Between(hn::MulAdd(x, All(a), All(b)), All(0), one, All(a));
+      return Between(hn::MulAdd(x, Splat(a), Splat(b)), Splat(0), one, Splat(a));
     case kHardSwish:
-      return hn::IfThenElse(hn::Ge(x, All(3)), one,
-                            Between(x, All(-3), All(3), hn::MulAdd(x, All(1. / 3), All(0.5))));
+      return hn::IfThenElse(
+          hn::Ge(x, Splat(3)), one,
+          Between(x, Splat(-3), Splat(3), hn::MulAdd(x, Splat(1. / 3), Splat(0.5))));
     case kLeakyRelu:
-      return hn::IfThenElse(positive, one, All(a));
+      return hn::IfThenElse(positive, one, Splat(a));
     case kLog:
       return hn::Div(one, x);
     case kPower:
-      return hn::Mul(All(a), Raise(x, a - 1));
+      return hn::Mul(Splat(a), Raise(x, a - 1));
     case kRelu:
       return hn::IfThenElseZero(positive, one);
     case kSigmoid:
@@ -184,7 +185,7 @@ HWY_INLINE Vector Slope(Vector x, float a, float b) {
     case kExpm1:
       return Exponential(x);
     case kFloor:
-      return All(0);
+      return Splat(0);
     case kLog1p:
       return hn::Div(one, hn::Add(one, x));
     case kSin:

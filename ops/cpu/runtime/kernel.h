@@ -72,10 +72,10 @@ inline constexpr int64_t kStreamingTile = 8192;
 inline constexpr int64_t kEnoughTiles = 64;
 
 // Rounds a number of floats up to whole cache lines.
-constexpr int64_t WholeLines(int64_t floats) { return RoundUp(floats, 16); }
+constexpr int64_t RoundUpToCacheLine(int64_t floats) { return RoundUp(floats, 16); }
 
 // An odd number of lines, so that rows this far apart stay out of one another's cache sets.
-constexpr int64_t Spaced(int64_t floats) { return WholeLines(floats) | 16; }
+constexpr int64_t PaddedStride(int64_t floats) { return RoundUpToCacheLine(floats) | 16; }
 
 // The size of equal pieces of `total`, so that none is a sliver: about `most`, in whole units.
 constexpr int64_t EvenSize(int64_t total, int64_t most, int64_t unit) {

@@ -120,7 +120,7 @@ HWY_INLINE void ForEachChunk(int64_t count, const Body& body) {
   if (at < count) body(Chunk<true>{at, count - at});
 }
 
-HWY_INLINE Vector All(double value) { return hn::Set(Full(), static_cast<float>(value)); }
+HWY_INLINE Vector Splat(double value) { return hn::Set(Full(), static_cast<float>(value)); }
 
 // A sum along a row. Term i goes to partial sum i % 16 on every processor, and those are added in
 // one order, so that the width of a vector changes no bit.
@@ -129,7 +129,7 @@ class RowSum {
   static constexpr int kParts = 16 / kLanes;
 
   HWY_INLINE RowSum() {
-    for (Vector& part : parts_) part = All(0);
+    for (Vector& part : parts_) part = Splat(0);
   }
 
   HWY_INLINE void Add(int part, Vector terms) { parts_[part] = hn::Add(parts_[part], terms); }

@@ -35,7 +35,7 @@ Built InSlices(const Signature& types, size_t first_shared,
     ASSIGN_OR_RETURN(kernels[last], build(part));
   }
   const int64_t workspace =
-      WholeLines(std::max(kernels[0].workspace_floats, kernels[1].workspace_floats));
+      RoundUpToCacheLine(std::max(kernels[0].workspace_floats, kernels[1].workspace_floats));
 
   const auto run = [=](const Operands& at, const Tiles& tiles) {
     tiles.ForEach(count, [&](int64_t tile, float* scratch) {

@@ -71,8 +71,8 @@ ThreadPool::ThreadPool(int threads) : tile_loops_(threads) {
 
 ThreadPool::~ThreadPool() {
   stopping_ = true;
-  ++alarm_;
-  alarm_.notify_all();
+  ++wakeups_;
+  wakeups_.notify_all();
 }
 
 void ThreadPool::Open(Loop& loop, int64_t count, const Body& body) {
@@ -86,8 +86,8 @@ void ThreadPool::Open(Loop& loop, int64_t count, const Body& body) {
   }
   loop.open = true;
   if (sleepers_ > 0) {
-    ++alarm_;
-    alarm_.notify_all();
+    ++wakeups_;
+    wakeups_.notify_all();
   }
 }
 
@@ -138,11 +138,11 @@ void ThreadPool::Work(int thread) {
 
 // Either this sees the loop that Open publishes, or Open sees this sleeper.
 void ThreadPool::Sleep() {
-  const uint32_t alarm = alarm_;
+  const uint32_t wakeups = wakeups_;
   ++sleepers_;
   const auto has_work = [](const Loop& loop) { return loop.open.load(); };
   if (!stopping_ && !has_work(branch_loop_) && std::ranges::none_of(tile_loops_, has_work)) {
-    alarm_.wait(alarm);
+    wakeups_.wait(wakeups);
   }
   --sleepers_;
 }

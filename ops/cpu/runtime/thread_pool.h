@@ -60,7 +60,7 @@ class ThreadPool {
   Loop branch_loop_;
   std::vector<Loop> tile_loops_;
   std::atomic<int> sleepers_ = 0;
-  std::atomic<uint32_t> alarm_ = 0;
+  std::atomic<uint32_t> wakeups_ = 0;
   std::atomic<bool> stopping_ = false;
   std::vector<std::jthread> workers_;
 };

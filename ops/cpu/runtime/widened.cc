@@ -10,8 +10,8 @@
 namespace lockstep::ops::cpu {
 namespace {
 
-// An operand that has an fp32 twin in the workspace.
-struct Twin {
+// An operand that has an fp32 copy in the workspace.
+struct FloatCopy {
   size_t index;
   TensorType type;
   int64_t offset;
@@ -42,21 +42,21 @@ void Round(Format format, std::span<float> values, const Tiles& tiles) {
 }  // namespace
 
 TiledKernel ThroughFloats(TiledKernel wide, const Op& op, const Signature& types) {
-  const auto twin = [&](size_t index, const TensorType& type, std::optional<Format> rounding) {
+  const auto copy_of = [&](size_t index, const TensorType& type, std::optional<Format> rounding) {
     const int64_t offset = RoundUp(wide.workspace_floats * 4, kAlignment);
     wide.workspace_floats = offset / 4 + type.elements();
-    return Twin{index, type, offset, rounding};
+    return FloatCopy{index, type, offset, rounding};
   };
-  std::vector<Twin> inputs;
+  std::vector<FloatCopy> inputs;
   for (size_t i = 0; i < types.inputs.size(); ++i) {
     const std::optional<Format> rounding = op.FactorFormat(types, i);
     if (rounding || IsNarrow(types.inputs[i].dtype)) {
-      inputs.push_back(twin(i, types.inputs[i], rounding));
+      inputs.push_back(copy_of(i, types.inputs[i], rounding));
     }
   }
-  std::vector<Twin> outputs;
+  std::vector<FloatCopy> outputs;
   for (size_t i = 0; i < types.outputs.size(); ++i) {
-    if (IsNarrow(types.outputs[i].dtype)) outputs.push_back(twin(i, types.outputs[i], {}));
+    if (IsNarrow(types.outputs[i].dtype)) outputs.push_back(copy_of(i, types.outputs[i], {}));
   }
   if (inputs.empty() && outputs.empty()) return wide;
 
@@ -69,7 +69,8 @@ TiledKernel ThroughFloats(TiledKernel wide, const Op& op, const Signature& types
       Convert({at.input(index), type.dtype}, {values}, type.elements(), tiles);
       if (rounding) Round(*rounding, std::span(values, type.elements()), tiles);
     }
-    for (const Twin& output : outputs) floats.outputs[output.index] = at.workspace + output.offset;
+    for (const FloatCopy& output : outputs)
+      floats.outputs[output.index] = at.workspace + output.offset;
     run(floats, tiles);
     for (const auto& [index, type, offset, rounding] : outputs) {
       Convert({floats.output(index)}, {at.output(index), type.dtype}, type.elements(), tiles);

@@ -16,7 +16,7 @@ namespace {
 absl::Status Examine(std::string_view what) {
   if (what == "amx") {
     ASSIGN_OR_RETURN(const auto backend, NewAmxBackend(1));
-    return Examiner(*backend, {DType::kBf16}).CheckAll();
+    return KernelChecker(*backend, {DType::kBf16}).CheckAll();
   }
   RETURN_IF_ERROR(LimitInstructionSet(what));
   std::cerr << InstructionSet() << "\n";
