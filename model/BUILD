@@ -107,6 +107,7 @@ unit(
         "//ops:defs/indexing",
         "//ops:defs/integer",
         "//ops:defs/layer_norm",
+        "//ops:defs/loss",
         "//ops:defs/pool",
         "//ops:defs/rotary",
         "//ops:defs/softmax",

@@ -223,7 +223,10 @@ unit(
 
 unit(
     name = "defs/loss",
-    deps = [":core/op"],
+    deps = [
+        ":defs/broadcast",
+        ":defs/elementwise",
+    ],
 )
 
 unit(

@@ -1,10 +1,12 @@
 """Captured operators, losses and random graphs of them have PyTorch's gradients."""
 
+import base64
 import random
 
 import pytest
 import torch
 import yaml
+from safetensors import safe_open
 from torch import nn
 from torch.nn import functional as f
 
@@ -236,3 +238,48 @@ def test_a_loss_that_joins_the_samples_is_the_whole_batchs():
         "diagonal": lambda x, i: (rows(x) @ rows(x[:, 1:]).T).softmax(1).diag().mean(),
     }
     check(losses)
+
+
+class Tagger(nn.Module):
+    """Its head is as wide as a small vocabulary."""
+
+    def __init__(self, loss):
+        super().__init__()
+        self.embedding, self.head = nn.Embedding(1100, 8), nn.Linear(8, 1100, bias=False)
+        self.head.weight, self.loss = self.embedding.weight, loss
+
+    def forward(self, tokens, labels):
+        return self.loss(self.head(self.embedding(tokens).tanh()), labels)
+
+
+def next_token(logits, labels):
+    return f.cross_entropy(logits[:, :-1].reshape(-1, 1100), labels[:, 1:].reshape(-1))
+
+
+def several_terms(logits, labels):
+    padded_with_3 = f.cross_entropy(
+        logits.transpose(1, 2), labels.masked_fill(labels < 0, 3), ignore_index=3, reduction="sum"
+    )
+    return next_token(logits, labels).log() + padded_with_3 / 99
+
+
+def with_a_penalty(logits, labels):
+    return next_token(logits, labels) + logits[:, 0].square().mean()
+
+
+def tagged_samples():
+    tokens = [torch.randint(1100, (length,)) for length in (3, 9, 5, 2, 7, 4, 9, 6, 3, 8, 5)]
+    return [{"tokens": it, "labels": it.flip(0).masked_fill(it % 4 == 0, -100)} for it in tokens]
+
+
+def fused_heads(fitted):
+    with safe_open(fitted.out / "model.safetensors", "pt") as file:
+        program = base64.b64decode(file.metadata()["lockstep.program"].removeprefix("1:"))
+    return program.count(b"linear_cross_entropy")
+
+
+@pytest.mark.parametrize("loss", [several_terms, with_a_penalty])
+def test_a_wide_head_is_fused_with_its_loss_unless_its_logits_are_needed(loss):
+    fitted = assert_fit_takes_pytorchs_step(Tagger(loss), tagged_samples())
+    assert yaml.safe_load((fitted.out / "job.yaml").read_text())["shard_size"] == 4
+    assert bool(fused_heads(fitted)) == (loss is several_terms)

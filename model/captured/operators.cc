@@ -298,6 +298,13 @@ Operators LayerOperators() {
   return {
       {"linear",
        {kProduct, [](const Arguments& a) { return Linear(a.x(), a.Ranked(1, 2), a.Maybe(2)); }}},
+      // The rows, their labels and the weight.
+      {"linear_cross_entropy",
+       {kIndexed,
+        [](const Arguments& a) {
+          Require(!a.IsInteger(a.x()) && !a.IsInteger(a.x(2)), "needs floats");
+          return LinearCrossEntropy(a.x(), a.x(2), a.x(1), a.sources.will_be_differentiated);
+        }}},
       {"matmul", {kProduct, [](const Arguments& a) { return MatMul(a.x(), a.x(1)); }}},
       // The numbers are the scale, and the probability of dropout.
       {"attention",

@@ -3,7 +3,9 @@
 
 #include "model/functional/arrangement.h"
 #include "ops/defs/attention.h"
+#include "ops/defs/elementwise.h"
 #include "ops/defs/linear.h"
+#include "ops/defs/loss.h"
 
 namespace lockstep::model {
 namespace {
@@ -132,6 +134,35 @@ Tensor Linear(const Tensor& x, const Tensor& weight, const Optional& bias) {
   const Tensor low = PlainLinear(Dropout(x, lora.dropout()), adapter->first, {}) * ScaleOf(lora);
   const Tensor change = PlainLinear(low, adapter->second, {});
   return PlainLinear(x, weight, bias) + change;
+}
+
+Tensor LinearCrossEntropy(const Tensor& x, const Tensor& weight, const Tensor& labels,
+                          bool will_be_differentiated) {
+  Require(x.rank() == 2 && weight.rank() == 2 && weight[1] == x[1] && labels.shape == Shape{x[0]},
+          "inputs, a weight and labels of ", ops::ToString(x.shape), ", ",
+          ops::ToString(weight.shape), " and ", ops::ToString(labels.shape),
+          " do not fit each other");
+  Network& network = *x.network;
+  RequireNoExport(network, "a loss");
+  network.MarkAsMatrix(weight);
+  Tensor rows = x;
+  Tensor head = weight;
+  // An adapter only adds features.
+  if (const auto adapter = network.AdapterFor(weight)) {
+    const v1::Lora& lora = *network.options().lora;
+    rows =
+        Concat({x, PlainLinear(Dropout(x, lora.dropout()), adapter->first, {}) * ScaleOf(lora)}, 1);
+    head = Concat({weight, adapter->second}, 1);
+  }
+  const bool in_bf16 = network.options().precision.activations == ops::DType::kBf16;
+  const bool is_frozen = head.is_declared && !network.DeclarationOf(head).tensor.trained;
+  const std::vector operands = {
+      network.Plain(rows, rows.shape, in_bf16 ? ops::DType::kBf16 : ops::DType::kF32),
+      network.Plain(head, head.shape, ops::DType::kF32),
+      network.Plain(labels, labels.shape, ops::DType::kI32),
+      network.Apply(ops::Constant::Filled({1}, 1), {})[0]};
+  const int gradients = will_be_differentiated ? (is_frozen ? 1 : 2) : 0;
+  return network.Wrap(network.Apply(ops::LinearCrossEntropy{gradients}, operands)[0], {1});
 }
 
 Tensor MatMul(const Tensor& a, const Tensor& b) {

@@ -1,8 +1,8 @@
 // Prints the checksums of the CPU kernels' outputs, which must be those of digests.txt on every
 // processor. It needs no library but Abseil and Highway, so that it can be built for an emulator.
 //
-//   examine [NEWEST]   NEWEST is as in LOCKSTEP_CPU.
-//   examine amx        Checks AMX's results against the reference's instead.
+//   print_digests [NEWEST]   NEWEST is as in LOCKSTEP_CPU.
+//   print_digests amx        Checks AMX's results against the reference's instead.
 
 #include <iostream>
 

@@ -28,6 +28,7 @@ struct LinearCrossEntropy {
 
   absl::StatusOr<Types> Infer(TypesView inputs) const;
   int64_t Flops(TypesView inputs, TypesView outputs) const;
+  void Differentiate(GradientBuilder& builder) const;
 };
 
 // logits, labels -> [samples, 2], which is a SampleScore for each sample.

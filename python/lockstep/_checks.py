@@ -29,7 +29,7 @@ _KINKS = {
     "argsort",
 }
 _KINKS |= {"hardsigmoid", "hardswish", "floor", "recurrent"}
-_PRODUCTS = {"linear", "conv2d", "conv_transpose2d", "matmul"}
+_PRODUCTS = {"linear", "linear_cross_entropy", "conv2d", "conv_transpose2d", "matmul"}
 _MANY_WEIGHTS = 10_000_000
 # The temporaries of so many elements stay in the cache, which makes a norm ten times quicker.
 _CHUNK = 1 << 16

@@ -4,6 +4,7 @@ from typing import Any
 
 from lockstep._capture import arithmetic as a
 from lockstep._capture.graph import Value
+from lockstep._capture.heads import head_of
 from lockstep._capture.lower_indexing import take, take_along
 from lockstep._capture.registry import Call, lowers
 
@@ -18,7 +19,12 @@ def _reduced(losses: Value, reduction: int, weights: Value | None = None) -> Val
     if weights is None:
         return a.mean(losses)
     count = a.total(weights)
-    return a.div(a.total(losses), a.add(count, a.equal(count, 0.0)))
+    return _divided(a.total(losses), count)
+
+
+def _divided(total: Value, count: Value) -> Value:
+    """A count of 0 gives 0."""
+    return a.div(total, a.add(count, a.equal(count, 0.0)))
 
 
 def _classes_last(x: Value) -> Value:
@@ -62,13 +68,18 @@ def cross_entropy(
     ignored: int,
     smoothing: float,
 ) -> Value:
-    _, shifted, offset = a.shifted_log_sum(_classes_last(x), [-1])
+    logits = _classes_last(x)
+    _, shifted, offset = a.shifted_log_sum(logits, [-1])
     classes = shifted.shape[-1]
     if target.is_integer:
         if call is not None:
             call.bounds.append((target, classes, ignored))
         losses, weights = _of_labels(shifted, offset, target, weight, ignored, smoothing)
-        return _reduced(losses, reduction, weights)
+        if call is None or weight is not None or smoothing > 0 or reduction == NO_REDUCTION:
+            return _reduced(losses, reduction, weights)
+        count, total = a.total(weights), a.total(losses)
+        call.heads.extend(filter(None, [head_of(logits, target, ignored, total)]))
+        return total if reduction == SUM else _divided(total, count)
     shares = _classes_last(target)
     if smoothing > 0:
         shares = a.add(a.mul(shares, 1 - smoothing), a.div(smoothing, classes))

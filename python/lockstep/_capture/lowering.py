@@ -21,6 +21,7 @@ from lockstep._capture.graph import (
     Value,
     in_order,
 )
+from lockstep._capture.heads import Head, with_fused_heads
 from lockstep._capture.registry import Call, lowering_of, stores_integers
 from lockstep._capture.selections import without_selections
 from lockstep._capture.shortcut import needed_for
@@ -76,6 +77,7 @@ class _Lowerer:
         self._values: dict[Node, Any] = {}
         self._constants: dict[int, tuple[Tensor, Value]] = {}
         self._sizes: dict[Any, Size] = {}
+        self.heads: list[Head] = []
         self.result = Lowered({}, list(exported.causes))
 
     def _size(self, size: Any) -> Size:
@@ -188,7 +190,7 @@ class _Lowerer:
             for it in arguments
         ]
         shapes = [self._shape(it) for it in examples]
-        call = Call(target, shapes, examples[0].dtype, dtypes, self.result.bounds)
+        call = Call(target, shapes, examples[0].dtype, dtypes, self.result.bounds, self.heads)
         if all(0 in shape for shape in shapes):
             results: Any = [Value("empty", (), shape) for shape in shapes]
         else:
@@ -236,6 +238,7 @@ def lower(
             )
     values = [lowerer.value_of(node) for node in outputs]
     result.causes += [f"{it.origin.line}: {it.op}" for it in in_order(values) if " " in it.op]
+    values = with_fused_heads(values, lowerer.heads)
     try:
         result.outputs = dict(zip(exported.names, without_selections(values), strict=True))
     except UnsupportedError as error:

@@ -49,7 +49,7 @@ _LINEAR = {
     "add",
     "sub",
 }
-_PRODUCTS = {"linear", "conv2d", "conv_transpose2d", "recurrent"}
+_PRODUCTS = {"linear", "conv2d", "conv_transpose2d", "recurrent", "linear_cross_entropy"}
 
 
 class UnsplittableError(Exception):
@@ -213,6 +213,10 @@ class _Partitioner:
             new = (
                 new if value.op == "sum" else a.div(new, substituted([terms], {SAMPLES: BATCH})[0])
             )
+        elif value.op == "linear_cross_entropy":
+            # The rows and their labels must run through the samples alike.
+            if not first or given[1].sharded not in (first, Sharded(0, None)):
+                return None
         elif not (
             value.op == "scatter_add" and first and first.axis == 1 and first == given[1].sharded
         ) or axes_with(value.shape):

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import torch
 
 from lockstep._capture.graph import Value
+from lockstep._capture.heads import Head
 from lockstep._capture.sizes import Shape
 
 
@@ -21,6 +22,8 @@ class Call:
     argument_dtypes: list[torch.dtype | None]
     bounds: list[tuple[Value, int, int | None]]
     """Takes indices, the size that they must be below, and a value that is exempt."""
+    heads: list[Head]
+    """Takes the losses that could be fused with their linear layer."""
 
     @property
     def shape(self) -> Shape:
