@@ -105,7 +105,7 @@ class ClusterRuns : public Runs {
     return absl::OkStatus();
   }
 
-  absl::Status Read(const v1::Job& job, const RunFile& file, const Sink& sink) override {
+  absl::Status Read(const v1::Job& job, const RunFile& file, const ByteSink& sink) override {
     const v1::Checkpoint* checkpoint = CheckpointInParts(job, file);
     if (checkpoint == nullptr) return client_.Read(file.sha256, sink);
     // Its parts are interleaved, so they can be put in order only on a disk.

@@ -201,7 +201,7 @@ class LocalRuns : public Runs {
     return OpenForReading(Path(job.folder()) / file.name).status();
   }
 
-  absl::Status Read(const v1::Job& job, const RunFile& file, const Sink& sink) override {
+  absl::Status Read(const v1::Job& job, const RunFile& file, const ByteSink& sink) override {
     return ReadInChunks(Path(job.folder()) / file.name, sink);
   }
 

@@ -119,8 +119,7 @@ void CurveReader::GoBackTo(int64_t step) {
   position_.set_evaluated_after_step(std::min(position_.evaluated_after_step(), step));
 }
 
-absl::Status WriteCurvesCsv(Runs& runs, const std::vector<std::string>& ids,
-                            const Runs::Sink& sink) {
+absl::Status WriteCurvesCsv(Runs& runs, const std::vector<std::string>& ids, const ByteSink& sink) {
   std::vector<v1::Job> jobs;
   for (const std::string& id : ids) {
     ASSIGN_OR_RETURN(jobs.emplace_back(), runs.Get(id));

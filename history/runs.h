@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/file.h"
 #include "base/status.h"
 #include "lockstep/v1/coordinator.pb.h"
 
@@ -23,7 +24,6 @@ struct RunFile {
 class Runs {
  public:
   enum class Action : uint8_t { kPause, kResume, kCancel, kProfile };
-  using Sink = std::function<absl::Status(std::string_view)>;
 
   static constexpr int64_t kUsualTraceSteps = 20;
 
@@ -58,7 +58,7 @@ class Runs {
   // Fails as Read would for a file that is missing or forbidden, but without reading it through.
   virtual absl::Status CheckReadable(const v1::Job& job, const RunFile& file) = 0;
   // Streams one of the job's Files.
-  virtual absl::Status Read(const v1::Job& job, const RunFile& file, const Sink& sink) = 0;
+  virtual absl::Status Read(const v1::Job& job, const RunFile& file, const ByteSink& sink) = 0;
 };
 
 // With all of its trials beyond that number.
@@ -83,7 +83,6 @@ class CurveReader {
 };
 
 // Every step and evaluation of these jobs, with a heading.
-absl::Status WriteCurvesCsv(Runs& runs, const std::vector<std::string>& ids,
-                            const Runs::Sink& sink);
+absl::Status WriteCurvesCsv(Runs& runs, const std::vector<std::string>& ids, const ByteSink& sink);
 
 }  // namespace lockstep::history

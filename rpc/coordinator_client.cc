@@ -306,11 +306,11 @@ absl::StatusOr<std::string> CoordinatorClient::Upload(const Path& file) const {
   if (!sha256)
     sha256 = connection_->direct->Upload(file, {connection_->authorization, connection_->stop});
   if (sha256) return *std::move(sha256);
-  return UploadFrom([&](const Sink& sink) { return ReadInChunks(file, sink); });
+  return UploadFrom([&](const ByteSink& sink) { return ReadInChunks(file, sink); });
 }
 
 absl::StatusOr<std::string> CoordinatorClient::UploadFrom(
-    const std::function<absl::Status(const Sink&)>& source) const {
+    const std::function<absl::Status(const ByteSink&)>& source) const {
   // The coordinator answers only once the file is on its disk, which it syncs as it goes.
   LongCall call(120s, connection_->stop, connection_->authorization);
   v1::UploadArtifactResponse response;

@@ -59,9 +59,8 @@ class CoordinatorClient {
   // Returns the file's SHA-256, which is its name as an artifact.
   absl::StatusOr<std::string> Upload(const Path& file) const;
   // The same for what `source` passes to its argument, in pieces of at most kChunkBytes.
-  using Sink = std::function<absl::Status(std::string_view)>;
   absl::StatusOr<std::string> UploadFrom(
-      const std::function<absl::Status(const Sink&)>& source) const;
+      const std::function<absl::Status(const ByteSink&)>& source) const;
   absl::StatusOr<bool> HasArtifact(const std::string& sha256) const;
   // Passes an artifact on piece by piece, and then fails if it was not whole.
   absl::Status Read(const std::string& sha256,

@@ -17,7 +17,7 @@ unit(
     name = "http",
     copts = UNHURRIED,
     deps = [
-        "//base:status",
+        "//base:file",
         "@deps//:httplib",
         "@deps//:ssl",
     ],

@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "base/file.h"
 #include "base/status.h"
 
 namespace lockstep::telemetry {
@@ -27,15 +28,13 @@ struct HttpRequest {
   std::string body;
 };
 
-using ChunkSink = std::function<absl::Status(std::string_view)>;
-
 struct HttpResponse {
   std::string type = "text/plain; charset=utf-8";
   std::string body;
   int status = 200;
   std::map<std::string, std::string> headers;
   // In place of a body. An error breaks the connection, so that no client takes a part for all.
-  std::function<absl::Status(const ChunkSink&)> stream;
+  std::function<absl::Status(const ByteSink&)> stream;
 };
 
 // Called from several threads.

@@ -220,7 +220,7 @@ absl::StatusOr<std::string> UploadData(const rpc::CoordinatorClient& client,
   ASSIGN_OR_RETURN(const data::UploadArchive archive,
                    file.Locate(data::UploadArchive::Gather(here)));
   ProgressDisplay display;
-  const auto pass = [&](std::string_view doing, const rpc::CoordinatorClient::Sink& sink) {
+  const auto pass = [&](std::string_view doing, const ByteSink& sink) {
     return archive.Write(rpc::kChunkBytes, [&, bytes = int64_t{0}](std::string_view piece) mutable {
       bytes = std::min(archive.bytes(), bytes + std::ssize(piece));
       return ShownOn(display)(doing, bytes, archive.bytes()) ? sink(piece)
