@@ -1,6 +1,7 @@
 """Captured operators, losses and random graphs of them have PyTorch's gradients."""
 
 import base64
+import copy
 import random
 
 import pytest
@@ -10,7 +11,8 @@ from safetensors import safe_open
 from torch import nn
 from torch.nn import functional as f
 
-from tests.harness import in_ci
+import lockstep
+from tests.harness import in_ci, run_json
 from tests.torch_steps import assert_fit_takes_pytorchs_step
 
 pytestmark = pytest.mark.usefixtures("fit")
@@ -108,7 +110,7 @@ def test_each_operator_has_pytorchs_gradient():
     check(STEPS)
 
 
-@pytest.mark.parametrize("seed", in_ci(range(3), 0, 1))
+@pytest.mark.parametrize("seed", in_ci(range(3), 0))
 def test_random_graphs_have_pytorchs_gradients(seed):
     draw = random.Random(seed)
 
@@ -283,3 +285,44 @@ def test_a_wide_head_is_fused_with_its_loss_unless_its_logits_are_needed(loss):
     fitted = assert_fit_takes_pytorchs_step(Tagger(loss), tagged_samples())
     assert yaml.safe_load((fitted.out / "job.yaml").read_text())["shard_size"] == 4
     assert bool(fused_heads(fitted)) == (loss is several_terms)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    "job",
+    [
+        {"precision": "bf16"},
+        {"precision": "fp16"},
+        {"device": "cuda"},
+        {"device": "cuda", "precision": "bf16"},
+    ],
+    ids=str,
+)
+def test_a_fused_head_takes_the_step_of_a_plain_one(job, emulator, monkeypatch):
+    if job.get("device"):
+        emulator("90")
+    module, samples, steps = Tagger(next_token), tagged_samples(), []
+    start = module.head.weight.detach().clone()
+    for least in (1024, 2048):
+        monkeypatch.setattr("lockstep._capture.heads._LEAST_CLASSES", least)
+        trained = copy.deepcopy(module)
+        optimizer = {"kind": "sgd", "lr": 1}
+        settings = {"epochs": 2, "batch_size": 11, "shard_size": 4, "progress": False} | job
+        fitted = lockstep.fit(trained, samples, samples, optimizer=optimizer, **settings)
+        assert bool(fused_heads(fitted)) == (least == 1024)
+        steps.append(trained.head.weight.detach() - start)
+    assert (steps[0] - steps[1]).norm() < 0.02 * steps[1].norm()
+
+
+@pytest.mark.full
+def test_a_fused_head_takes_an_adapter(monkeypatch):
+    module, samples, losses = Tagger(next_token), tagged_samples(), []
+    for least in (1024, 2048):
+        monkeypatch.setattr("lockstep._capture.heads._LEAST_CLASSES", least)
+        settings = {"optimizer": {"kind": "sgd", "lr": 1}, "epochs": 1, "progress": False}
+        fitted = lockstep.fit(copy.deepcopy(module), samples, samples, **settings)
+        adapter = "--set=model.lora={r: 2, targets: [embedding]}"
+        summary = run_json("train", fitted.out / "job.yaml", adapter, "--set=epochs=9")
+        assert summary["eval"]["loss"] < fitted.summary["train_loss"] - 0.1
+        losses.append(summary["eval"]["loss"])
+    assert losses[0] == pytest.approx(losses[1], rel=1e-4)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.harness import ROOT, refusal, result, run, run_json
+from tests.harness import ROOT, in_ci, refusal, result, run, run_json
 from tests.images import COLOURS, SMALL_MODEL, image, image_job, write_classes, write_shard
 
 
@@ -126,7 +126,9 @@ def test_a_label_outside_the_models_range_names_its_image(splits):
     assert "red/000.png has the label 2, outside the model's range of 0 to 1" in line
 
 
-@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF"])
+@pytest.mark.parametrize(
+    "kind", in_ci(["JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF"], "JPEG", "PNG")
+)
 def test_a_corrupt_image_is_named_or_skipped(splits, kind):
     whole = io.BytesIO()
     image().save(whole, kind)
@@ -174,6 +176,7 @@ def test_cifar_files_train_like_the_same_images(names, coarse):
     assert f"{names[0]}: is not whole records" in refusal("train", image_job("cifar"))
 
 
+@pytest.mark.full
 def test_the_cifar_example_learns_real_images(real_data):
     real_data("cifar10")
     job = ROOT / "examples/cifar10_resnet.yaml"

@@ -63,6 +63,7 @@ def test_files_train_alike_gzipped_or_not_and_under_either_spelling(monkeypatch)
     assert len(hashes) == 1
 
 
+@pytest.mark.full
 def test_generated_digits_can_be_learnt():
     settings = ["--set", "data.dataset=generated_digits", "--set", "max_steps=500"]
     assert run_json("train", ROOT / "examples/mnist_lenet_bn.yaml", *settings)["eval"]["top1"] > 0.9

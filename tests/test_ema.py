@@ -15,6 +15,7 @@ from tests.harness import (
     PAIR,
     assert_undisturbed_so_far,
     gets_further,
+    in_ci,
     refusal,
     result,
     run,
@@ -49,7 +50,7 @@ def test_the_average_is_pytorchs_and_is_what_is_evaluated(warmup):
     assert summary["eval"]["loss"] == pytest.approx(theirs, rel=1e-5)
 
 
-@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+@pytest.mark.parametrize("precision", in_ci(["bf16", "fp16"], "bf16"))
 def test_it_has_the_same_bits_by_any_route_and_leaves_training_alone(precision):
     # The first steps in fp16 overflow, and are skipped.
     job = write_job("job.yaml", ema=0.9, precision=precision, loss_scale=1e7)

@@ -16,7 +16,7 @@ from safetensors.torch import load_file
 from torch import nn
 
 import lockstep
-from tests.harness import descendants, is_running, run_json, wait_until
+from tests.harness import descendants, in_ci, is_running, run_json, wait_until
 from tests.modules import gpt2
 from tests.torch_steps import assert_fit_takes_pytorchs_step
 
@@ -260,7 +260,9 @@ def test_a_run_that_is_out_of_time_keeps_its_checkpoint(capsys):
     assert str(checkpoint.parent.parent) in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("how", ["ctrl-c", "kill", "kill on a cluster"])
+@pytest.mark.parametrize(
+    "how", in_ci(["ctrl-c", "kill", "kill on a cluster"], "ctrl-c", "kill on a cluster")
+)
 def test_training_saves_and_stops_with_python(start, start_cluster, how):
     options = dict(ENDLESS)
     if "cluster" in how:

@@ -116,6 +116,7 @@ class Noisy(nn.Module):
         )
 
 
+@pytest.mark.full
 def test_random_tensors_follow_the_seed_and_not_the_workers():
     start, data = Noisy(), {"x": torch.rand(30, 20)}
     one, three, other = (

@@ -39,6 +39,7 @@ def test_only_an_explicit_gpu_gets_large_shards_and_a_resume_keeps_its_own(gpu):
     assert shard_size_of("small") == 25
 
 
+@pytest.mark.full
 def test_text_is_cut_by_tokens(gpu):
     Path("text.txt").write_text("to be or not to be\n" * 200)
     config = {"model_type": "gpt2", "vocab_size": 256, "n_embd": 8, "n_layer": 1, "n_head": 1}

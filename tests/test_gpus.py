@@ -42,6 +42,7 @@ def gpu_job(**changes):
     return write_job("job.yaml", **{"model": {"layers": LAYERS}, "device": "cuda"} | changes)
 
 
+@pytest.mark.full
 def test_segmentation_and_a_moving_average_follow_the_cpu():
     job = mask_job(write_pairs(), ema=0.5, epochs=3)
     on_cpu = run_json("train", job)
@@ -86,6 +87,7 @@ def test_a_language_model_in_bf16_has_cudnns_attention(family, monkeypatch):
     assert_follows_the_cpu(write_text_job(family, records_for(family), precision="bf16"), 0.15)
 
 
+@pytest.mark.full
 def test_lora_on_a_narrow_base_gives_the_same_bits_on_two_gpus_and_generates():
     save_model("qwen3", dtype=torch.bfloat16)
     job = write_text_job("qwen3", chats(11), model={"lora": 2}, precision="bf16", epochs=2)
@@ -138,6 +140,7 @@ def test_a_worker_offers_the_visible_gpus_that_pass_its_check(cluster, monkeypat
     assert "there is no GPU 3" in refusal("train", gpu_job(device="cuda:3"))
 
 
+@pytest.mark.full
 def test_doctor_names_the_operator_that_is_wrong(monkeypatch):
     monkeypatch.setenv("LOCKSTEP_EMULATOR_GPUS", "90 faulty")
     findings = {found["subject"]: found for found in run_json("doctor", code=1)["machine"]}

@@ -74,6 +74,7 @@ def test_clipping_and_either_way_of_syncing_change_nothing():
     assert result(run_json("train", job, "--set", "optimizer.clip_norm=99")) != result(expected)
 
 
+@pytest.mark.full
 def test_ucx_variables_reach_the_trainers(monkeypatch):
     job = write_job("job.yaml")
     monkeypatch.setenv("UCX_TLS", "tcp,self")

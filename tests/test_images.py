@@ -42,6 +42,7 @@ def scene(width=97, height=75):
 
 @pytest.mark.filterwarnings("ignore:Palette images")
 @pytest.mark.parametrize("kind", ["png", "jpeg"])
+@pytest.mark.full
 def test_real_files_decode_as_pillow_decodes_them(real_data, kind):
     files = sorted(real_data(f"formats/{kind}").iterdir())
     assert files

@@ -111,6 +111,7 @@ def test_lora_adapts_a_model_of_images():
     assert 0 < np.abs(logits("run") - logits("start")).max() < 1
 
 
+@pytest.mark.full
 def test_the_example_from_random_weights_learns_and_exports(
     fit,
 ):

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from bench.processes import peak_bytes
-from tests.harness import result, run, run_json, status_when, write_job
+from tests.harness import in_ci, result, run, run_json, status_when, write_job
 
 
 def wide_job(inputs, outputs, **changes):
@@ -63,7 +63,7 @@ HUNGRY_JOBS = {
 
 
 @pytest.mark.plain_build
-@pytest.mark.parametrize("kind", HUNGRY_JOBS)
+@pytest.mark.parametrize("kind", in_ci(HUNGRY_JOBS, "activations"))
 def test_a_worker_keeps_to_its_memory_and_the_plan_is_within_15_percent(cluster, kind):
     job = write_job("job.yaml", **HUNGRY_JOBS[kind], max_steps=3, checkpoint={"every_steps": 2})
     small = cluster.add("worker", "--memory=100MiB")

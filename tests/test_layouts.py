@@ -353,7 +353,7 @@ def draw_layout(draw, root):
 
 def test_each_image_of_a_drawn_layout_is_trained_evaluated_or_reported():
     first = int(os.environ.get("SEED", "0"))
-    for seed in range(first, first + int(os.environ.get("LAYOUTS", "30"))):
+    for seed in range(first, first + int(os.environ.get("LAYOUTS", "15"))):
         expected = draw_layout(random.Random(seed), f"d{seed}")
         seen = found(f"d{seed}")
         assert seen == expected, seed

@@ -3,9 +3,12 @@
 import json
 from pathlib import Path
 
+import pytest
+
 from tests.harness import FOR_EVER, gets_further, result, run, run_json, write_job
 
 
+@pytest.mark.full
 def test_a_million_steps_of_a_tiny_model_end_with_their_weights_and_their_curve():
     job = write_job(
         "job.yaml",

@@ -68,6 +68,7 @@ def test_the_bits_survive_partitions_that_heal(network, cluster, servers):
     assert_undisturbed_so_far("1", job, via=hub)
 
 
+@pytest.mark.full
 def test_allreduce_keeps_to_its_interface_and_ports_and_doctor_tries_them(network, cluster):
     machines = [network.add_machine() for _ in range(2)]
     for _, via in machines:
@@ -95,6 +96,7 @@ def test_workers_that_listen_only_on_loopback_still_train_through_a_server(netwo
     assert result(summary) == result(run_json("train", job))
 
 
+@pytest.mark.full
 def test_prometheus_sees_a_secured_cluster_go_on_without_a_host(network, start, start_cluster):
     hub = network.hub
     write_credentials("--host", HUB_ADDRESS)
@@ -143,7 +145,7 @@ def crosses_in_the_clear(network, start, job, secret):
     return {"True\n": True, "False\n": False}[listener.stdout.readline()]
 
 
-@pytest.mark.parametrize("trusted", [False, True], ids=["tls", "trusted"])
+@pytest.mark.parametrize("trusted", in_ci([False, True], False), ids=["tls", "trusted"])
 def test_gradients_cross_the_network_encrypted_unless_it_is_trusted(
     network, start, start_cluster, trusted
 ):

@@ -334,6 +334,7 @@ def test_a_killed_run_resumes_on_another_machine_and_a_live_one_is_left_alone(
     assert result(resumed) == result(run_json(*cut))
 
 
+@pytest.mark.full
 def test_a_run_has_the_undisturbed_bits_through_a_store_that_keeps_failing(bucket, impatient):
     local = write_idx("set", random_split(150))
     model = {"layers": ["flatten", {"linear": 14000}, "relu", {"linear": 10}]}
@@ -372,6 +373,7 @@ def test_a_summary_in_the_store_claims_no_weights_that_are_not_there(bucket, mon
     assert digest(bucket.get("run/model.safetensors", "weights")) == due
 
 
+@pytest.mark.full
 def test_a_run_that_ends_while_the_store_is_away_loses_nothing(bucket, monkeypatch):
     job = write_job("job.yaml", epochs=2)
     run("train", job, "--set=epochs=1", "--out", bucket / "run")

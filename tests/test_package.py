@@ -147,6 +147,7 @@ def git_url(monkeypatch):
 
 
 @pytest.mark.plain_build
+@pytest.mark.full
 def test_pip_builds_the_program_from_a_git_url(git_url):
     job = write_job("job.yaml")
     servers = set(ENVIRONMENTS.glob("bazel-*/share/bazel/*/server"))

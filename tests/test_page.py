@@ -27,6 +27,7 @@ from tests.harness import (
     curves,
     fetch,
     gets_further,
+    in_ci,
     program,
     run,
     run_json,
@@ -318,7 +319,7 @@ def test_a_local_run_is_paused_traced_and_cancelled(page, ui):
     page.shows(".state", "Cancelled")
 
 
-@pytest.mark.parametrize("scheme", ["http", "https"])
+@pytest.mark.parametrize("scheme", in_ci(["http", "https"], "https"))
 def test_a_clusters_page_wants_its_token_and_is_live(page, start_cluster, monkeypatch, scheme):
     if scheme == "https":
         write_credentials()

@@ -144,6 +144,7 @@ def test_progress_shows_time_and_accuracy():
 @pytest.mark.parametrize(
     ("name", "weights"), [("resnet18_synthetic", "11,689,512"), ("resnet50_imagenet", "23,514,179")]
 )
+@pytest.mark.full
 def test_an_imagenet_example_is_sound(name, weights):
     write_classes("imagenet/train", 2)
     flags = ["--set=data.path=imagenet"] if "imagenet" in name else []

@@ -1,6 +1,6 @@
 """Job after job, with kills. What the survivors hold must not grow.
 
-SOAK_SECONDS=1200 ./dev pytest tests/test_soak.py -s is the long form.
+SOAK_SECONDS=1200 ./dev pytest tests/test_soak.py --full -s is the long form.
 """
 
 import collections
@@ -36,6 +36,7 @@ def holdings(service):
 
 
 @pytest.mark.plain_build
+@pytest.mark.full
 def test_memory_descriptors_threads_and_series_stay_flat(start_cluster):
     job = write_job("job.yaml", epochs=20, eval={"every_epochs": 10}, workers={"max": 3})
     expected = result(run_json("train", job, "--workers", 1))

@@ -19,6 +19,7 @@ from tests.harness import (
     curves,
     descendants,
     gets_further,
+    in_ci,
     random_split,
     result,
     run,
@@ -83,7 +84,7 @@ def losses(*arguments):
     return {int(row["step"]): row["loss"] for row in curves(*arguments) if row["loss"]}
 
 
-@pytest.mark.parametrize("rank", [0, 2])
+@pytest.mark.parametrize("rank", in_ci([0, 2], 0))
 def test_a_flipped_bit_is_caught_and_undone(cluster, rank):
     job = marked_job()
     workers = sorted((cluster.add("worker") for _ in range(3)), key=name_of)
@@ -125,7 +126,7 @@ def test_a_flipped_bit_does_not_spread_when_the_members_change(cluster):
     assert summary["rollbacks"] == [0]
 
 
-@pytest.mark.parametrize("sync", ["allreduce", "parameter_server"])
+@pytest.mark.parametrize("sync", in_ci(["allreduce", "parameter_server"], "allreduce"))
 def test_a_worker_that_is_always_slightly_wrong_is_caught_before_its_first_step(cluster, sync):
     job = job_on_files(**OFTEN)
     cluster.add("server")

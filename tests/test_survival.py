@@ -94,6 +94,7 @@ def test_workers_join_up_to_the_maximum_and_trainers_are_renewed_unnoticed(clust
     assert_undisturbed_so_far("1", "job.yaml")
 
 
+@pytest.mark.full
 def test_a_renewed_trainer_that_finds_other_data_leaves_the_job_to_the_rest(cluster):
     data = {"path": write_idx("data", random_split(229))}
     stayer = cluster.add("worker", "--data-root", ".")
@@ -218,6 +219,7 @@ def test_a_slow_worker_gets_fewer_shards(cluster):
     assert_undisturbed_so_far("1", "job.yaml")
 
 
+@pytest.mark.full
 def test_doctor_measures_each_pair(start_cluster):
     # A frozen worker must still be listed when doctor starts.
     cluster = start_cluster("--heartbeat-timeout", 60)

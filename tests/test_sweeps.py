@@ -14,6 +14,7 @@ from tests.harness import (
     FOR_EVER,
     LOCKSTEP,
     ROOT,
+    in_ci,
     random_split,
     refusal,
     run,
@@ -36,7 +37,7 @@ asha: {min_epochs: 2}
 """
 
 
-@pytest.mark.parametrize("where", ["cluster", "local"])
+@pytest.mark.parametrize("where", in_ci(["cluster", "local"], "cluster"))
 def test_a_sweep_prunes_poor_trials_and_ranks_the_rest(start_cluster, where):
     flags = ["--local"] if where == "local" else []
     if not flags:
@@ -80,6 +81,7 @@ def test_a_trial_that_is_refused_fails_alone(start_cluster, where):
     assert "lost" in trials[2]["error"]
 
 
+@pytest.mark.full
 def test_the_example_sweep_runs():
     small = ("--set=data.synthetic={shape: [1, 8, 8], samples: 64}",)
     trials = run_json("sweep", ROOT / "examples/sweep.yaml", "--local", *small)

@@ -17,6 +17,7 @@ from tests.harness import (
     LOCKSTEP,
     ROOT,
     descendants,
+    in_ci,
     is_running,
     random_split,
     refusal,
@@ -206,7 +207,9 @@ def test_a_killed_parent_leaves_no_orphans(training):
     wait_until(lambda: not any(map(is_running, family)), timeout=30)
 
 
-@pytest.mark.parametrize("role", ["coordinator", "server", "worker"])
+@pytest.mark.parametrize(
+    "role", in_ci(["coordinator", "server", "worker"], "coordinator", "worker")
+)
 def test_a_process_that_it_cannot_do_without_is_replaced(role):
     job = write_job("job.yaml", epochs=300, eval={"every_epochs": 300}, log={"every_steps": 50})
     command = [LOCKSTEP, "train", job, "--servers=1", "--json"]

@@ -59,6 +59,7 @@ def torchvision_model(arch, side, classes):
     return torchvision.models.get_model(arch, num_classes=classes, **options)
 
 
+@pytest.mark.full
 def test_every_name_has_torchvisions_tensors(monkeypatch):
     listed = {entry["name"]: entry for entry in run_json("models")}
     assert sorted(listed) == torchvision.models.list_models(torchvision.models)
