@@ -29,6 +29,7 @@ unit(
         "//ops:defs/batch_norm",
         "//ops:defs/broadcast",
         "//ops:defs/conv",
+        "//ops:defs/loss",
         "//ops:defs/pool",
     ],
 )

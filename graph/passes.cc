@@ -12,6 +12,7 @@
 #include "ops/defs/conv.h"
 #include "ops/defs/elementwise.h"
 #include "ops/defs/linear.h"
+#include "ops/defs/loss.h"
 #include "ops/defs/pool.h"
 
 namespace lockstep::graph {
@@ -89,6 +90,17 @@ std::vector<bool> RemoveDeadNodes(Graph& graph, std::span<const Value> roots) {
   }
   std::erase_if(graph.nodes(), is_dead);
   return needed;
+}
+
+void DropUnreadGradients(Graph& graph, const std::vector<bool>& needed) {
+  for (Node& node : graph.nodes()) {
+    node.op.Edit<ops::LinearCrossEntropy>([&](auto& loss) {
+      for (; loss.gradients > 0; --loss.gradients, node.outputs.pop_back()) {
+        const Value last = node.outputs.back();
+        if (needed[last] || graph.place(last).space != Space::kArena) return;
+      }
+    });
+  }
 }
 
 void FuseActivations(Graph& graph) {

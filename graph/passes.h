@@ -10,6 +10,10 @@ namespace lockstep::graph {
 // values are still needed.
 std::vector<bool> RemoveDeadNodes(Graph& graph, std::span<const Value> roots = {});
 
+// A fused loss computes its gradients along with it. This leaves out those that are not `needed`,
+// which is what RemoveDeadNodes returns.
+void DropUnreadGradients(Graph& graph, const std::vector<bool>& needed);
+
 // Before differentiating: lets a BatchNorm apply the activation that follows it.
 void FuseActivations(Graph& graph);
 

@@ -98,10 +98,9 @@ inline Tensor GlobalAverage(const Tensor& images) {
 
 // Along the last axis. The weight is [outputs, inputs]. It brings its adapter, if the job has one.
 Tensor Linear(const Tensor& x, const Tensor& weight, const Optional& bias);
-// The cross-entropy of Linear(x, weight), summed over the rows whose label is a class. The logits
-// are never whole. If it `will_be_differentiated`, its gradients are computed along with it.
-Tensor LinearCrossEntropy(const Tensor& x, const Tensor& weight, const Tensor& labels,
-                          bool will_be_differentiated);
+// The cross-entropy of Linear(x, weight), summed over the rows whose label is a class. Where it
+// can, it never has all the logits at once.
+Tensor LinearCrossEntropy(const Tensor& x, const Tensor& weight, const Tensor& labels);
 // Of the last two axes.
 Tensor MatMul(const Tensor& a, const Tensor& b);
 // From [batch, tokens, 3 * features] to [batch, tokens, features]. The bias is [period, heads,

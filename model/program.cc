@@ -63,7 +63,7 @@ Value AddZeros(Graph& graph, int64_t count) {
 // The graph must be complete.
 void Simplify(Graph& graph) {
   graph::FoldBroadcasts(graph);
-  graph::RemoveDeadNodes(graph);
+  graph::DropUnreadGradients(graph, graph::RemoveDeadNodes(graph));
   graph::FuseRelu(graph);
   graph::MarkSparseGradients(graph);
 }

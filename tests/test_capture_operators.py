@@ -258,11 +258,13 @@ def next_token(logits, labels):
     return f.cross_entropy(logits[:, :-1].reshape(-1, 1100), labels[:, 1:].reshape(-1))
 
 
-def several_terms(logits, labels):
-    padded_with_3 = f.cross_entropy(
-        logits.transpose(1, 2), labels.masked_fill(labels < 0, 3), ignore_index=3, reduction="sum"
-    )
-    return next_token(logits, labels).log() + padded_with_3 / 99
+def padded_with_3(logits, labels):
+    labels = labels.masked_fill(labels < 0, 3)
+    return f.cross_entropy(logits.transpose(1, 2), labels, ignore_index=3, reduction="sum").log()
+
+
+def two_terms(logits, labels):
+    return next_token(logits, labels) + padded_with_3(logits, labels)
 
 
 def with_a_penalty(logits, labels):
@@ -280,11 +282,16 @@ def fused_heads(fitted):
     return program.count(b"linear_cross_entropy")
 
 
-@pytest.mark.parametrize("loss", [several_terms, with_a_penalty])
+@pytest.mark.parametrize(
+    "loss",
+    in_ci(
+        [next_token, padded_with_3, two_terms, with_a_penalty], "padded_with_3", "with_a_penalty"
+    ),
+)
 def test_a_wide_head_is_fused_with_its_loss_unless_its_logits_are_needed(loss):
     fitted = assert_fit_takes_pytorchs_step(Tagger(loss), tagged_samples())
     assert yaml.safe_load((fitted.out / "job.yaml").read_text())["shard_size"] == 4
-    assert bool(fused_heads(fitted)) == (loss is several_terms)
+    assert bool(fused_heads(fitted)) == (loss in (next_token, padded_with_3))
 
 
 @pytest.mark.full
@@ -293,6 +300,7 @@ def test_a_wide_head_is_fused_with_its_loss_unless_its_logits_are_needed(loss):
     [
         {"precision": "bf16"},
         {"precision": "fp16"},
+        {"sync": {"order": "chain"}},
         {"device": "cuda"},
         {"device": "cuda", "precision": "bf16"},
     ],

@@ -85,7 +85,8 @@ void FindStoredInputs(const Path& weights, ModelFiles& files) {
 }
 
 absl::Status ReadStartingWeights(ModelFiles& files) {
-  ASSIGN_OR_RETURN(const Path weights, ResolveWeights(files.job, /*fills_transforms=*/true, &files.published_classes));
+  ASSIGN_OR_RETURN(const Path weights,
+                   ResolveWeights(files.job, /*fills_transforms=*/true, &files.published_classes));
   if (job::ImportsItsModel(files.job.spec())) {
     ASSIGN_OR_RETURN(files.weights, files.job.Locate(ReadStartWeights(files.job.spec(), weights)));
   } else if (!weights.empty()) {

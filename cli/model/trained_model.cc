@@ -81,13 +81,19 @@ data::OpenOptions TrainedModel::OptionsForData(bool pixels) const {
 }
 
 absl::StatusOr<data::Splits> TrainedModel::OpenData(const v1::JobSpec& job, bool pixels) {
-  if (files_.classes.empty() && !files_.published_classes.empty()) {
-    files_.classes = files_.published_classes;
-    if (auto named = data::Open(job, OptionsForData(pixels)); named.ok()) return named;
-    // ImageNet's folders, for one, are named by synset or by number.
-    files_.classes.clear();
-  }
-  return data::Open(job, OptionsForData(pixels));
+  if (!files_.classes.empty() || files_.published_classes.empty())
+    return data::Open(job, OptionsForData(pixels));
+  files_.classes = files_.published_classes;
+  absl::StatusOr<data::Splits> named = data::Open(job, OptionsForData(pixels));
+  if (named.ok()) return named;
+  // ImageNet's folders, for one, are named by synset or by number.
+  files_.classes.clear();
+  ASSIGN_OR_RETURN(data::Splits own, data::Open(job, OptionsForData(pixels)));
+  // If only some of the names are the model's, one is misspelt, and scores would be wrong.
+  if (pixels && std::ranges::find_first_of(own.class_names, files_.published_classes) !=
+                    own.class_names.end())
+    return named;
+  return own;
 }
 
 absl::Status TrainedModel::FillClasses(v1::JobSpec& spec) const {

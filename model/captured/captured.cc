@@ -112,8 +112,7 @@ class Captured : public Imported, public Task {
       std::vector<int> wanted;
       if (graph.has_sums()) wanted.push_back(graph.sums());
       if (graph.has_rows()) wanted.push_back(graph.rows());
-      const std::vector<Tensor> ends =
-          Run(network, graph, shard, Inputs(network), wanted, /*first_pass=*/true);
+      const std::vector<Tensor> ends = Run(network, graph, shard, Inputs(network), wanted);
       Cut cut;
       if (graph.has_sums()) cut.sums = Wide(ends.front(), {-1});
       if (graph.has_rows()) cut.rows = Wide(ends.back(), {shard.samples, -1});
@@ -161,9 +160,8 @@ class Captured : public Imported, public Task {
 
   std::vector<Tensor> Run(Network& network, const v1::CapturedGraph& graph,
                           const ops::ShardShape& shard, std::vector<Tensor> inputs,
-                          const std::vector<int>& wanted, bool first_pass = false) const {
-    Sources sources = {
-        network, program_, constants_, shard, network.training() && !first_pass, std::move(inputs)};
+                          const std::vector<int>& wanted) const {
+    Sources sources = {network, program_, constants_, shard, std::move(inputs)};
     for (const v1::CapturedTensor& tensor : program_.tensors()) {
       sources.state.push_back(network.Declare(
           StateTensor{.name = tensor.name(),

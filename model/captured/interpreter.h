@@ -19,7 +19,6 @@ struct Sources {
   const v1::CapturedProgram& program;
   const std::vector<Words>& constants;
   ops::ShardShape shard;
-  bool will_be_differentiated;
   std::vector<Tensor> inputs;
   std::vector<Tensor> state;
 };

@@ -303,7 +303,7 @@ Operators LayerOperators() {
        {kIndexed,
         [](const Arguments& a) {
           Require(!a.IsInteger(a.x()) && !a.IsInteger(a.x(2)), "needs floats");
-          return LinearCrossEntropy(a.x(), a.x(2), a.x(1), a.sources.will_be_differentiated);
+          return LinearCrossEntropy(a.x(), a.x(2), a.x(1));
         }}},
       {"matmul", {kProduct, [](const Arguments& a) { return MatMul(a.x(), a.x(1)); }}},
       // The numbers are the scale, and the probability of dropout.

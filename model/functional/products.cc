@@ -10,6 +10,9 @@
 namespace lockstep::model {
 namespace {
 
+constexpr int64_t kMaxClasses = 10'000'000;
+constexpr int64_t kMaxLogits = int64_t{1} << 40;
+
 Shape BatchOf(const Tensor& x) { return {x.shape.begin(), x.shape.end() - 2}; }
 
 // As [batch, rows, columns], or transposed if that is how it lies.
@@ -84,6 +87,22 @@ Tensor PlainLinear(const Tensor& x, const Tensor& weight, const Optional& bias) 
   });
 }
 
+// Summed over the rows whose label is not negative.
+Tensor CrossEntropy(const Tensor& logits, const Tensor& labels) {
+  Network& network = *logits.network;
+  const int64_t rows = logits[0];
+  network.SetDtype(ops::DType::kI32);
+  const Tensor numbers = Convert(Reshape(labels, {rows, 1, 1}));
+  network.SetDtype(ops::DType::kF32);
+  const Tensor counts = Combine(Arithmetic::kLess, Constant(logits, {1, 1, 1}, {-1}), numbers);
+  const Tensor scores = Reshape(logits, {rows, logits[1], 1});
+  const Tensor shifted = scores - Detach(Reduce(Reduction::kMax, scores, {1}));
+  const Tensor total = Reduce(Reduction::kSum, Apply({Function::Kind::kExp}, shifted), {1});
+  const Tensor own = Gather(shifted, Convert(Combine(Arithmetic::kKeep, numbers, counts)));
+  const Tensor losses = Apply({Function::Kind::kLog}, total) - own;
+  return Reshape(Reduce(Reduction::kSum, Combine(Arithmetic::kKeep, losses, counts), {0}), {1});
+}
+
 }  // namespace
 
 Tensor Attention(const AttentionInputs& inputs, double scale, double dropout) {
@@ -136,33 +155,28 @@ Tensor Linear(const Tensor& x, const Tensor& weight, const Optional& bias) {
   return PlainLinear(x, weight, bias) + change;
 }
 
-Tensor LinearCrossEntropy(const Tensor& x, const Tensor& weight, const Tensor& labels,
-                          bool will_be_differentiated) {
+Tensor LinearCrossEntropy(const Tensor& x, const Tensor& weight, const Tensor& labels) {
   Require(x.rank() == 2 && weight.rank() == 2 && weight[1] == x[1] && labels.shape == Shape{x[0]},
           "inputs, a weight and labels of ", ops::ToString(x.shape), ", ",
           ops::ToString(weight.shape), " and ", ops::ToString(labels.shape),
           " do not fit each other");
+  Require(weight[0] <= kMaxClasses && x[0] * weight[0] <= kMaxLogits, "cannot have logits of ",
+          ops::ToString({x[0], weight[0]}));
   Network& network = *x.network;
   RequireNoExport(network, "a loss");
-  network.MarkAsMatrix(weight);
-  Tensor rows = x;
-  Tensor head = weight;
-  // An adapter only adds features.
-  if (const auto adapter = network.AdapterFor(weight)) {
-    const v1::Lora& lora = *network.options().lora;
-    rows =
-        Concat({x, PlainLinear(Dropout(x, lora.dropout()), adapter->first, {}) * ScaleOf(lora)}, 1);
-    head = Concat({weight, adapter->second}, 1);
+  const ops::DType activations = network.options().precision.activations;
+  // The fused kernels take neither an adapter nor fp16.
+  if (network.AdapterFor(weight) || activations == ops::DType::kF16) {
+    network.SetDtype(activations);
+    return CrossEntropy(Linear(x, weight, {}), labels);
   }
-  const bool in_bf16 = network.options().precision.activations == ops::DType::kBf16;
-  const bool is_frozen = head.is_declared && !network.DeclarationOf(head).tensor.trained;
+  network.MarkAsMatrix(weight);
   const std::vector operands = {
-      network.Plain(rows, rows.shape, in_bf16 ? ops::DType::kBf16 : ops::DType::kF32),
-      network.Plain(head, head.shape, ops::DType::kF32),
+      network.Plain(x, x.shape, activations == ops::DType::kBf16 ? activations : ops::DType::kF32),
+      network.Plain(weight, weight.shape, ops::DType::kF32),
       network.Plain(labels, labels.shape, ops::DType::kI32),
       network.Apply(ops::Constant::Filled({1}, 1), {})[0]};
-  const int gradients = will_be_differentiated ? (is_frozen ? 1 : 2) : 0;
-  return network.Wrap(network.Apply(ops::LinearCrossEntropy{gradients}, operands)[0], {1});
+  return network.Wrap(network.Apply(ops::LinearCrossEntropy{.gradients = 2}, operands)[0], {1});
 }
 
 Tensor MatMul(const Tensor& a, const Tensor& b) {

@@ -1,5 +1,6 @@
 """Fuses a language model's head with its cross-entropy, so that the logits are never whole."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -57,7 +58,10 @@ def head_of(logits: Value, labels: Value, ignored: int, total: Value) -> Head | 
 
 
 def with_fused_heads(outputs: Sequence[Value], heads: Sequence[Head]) -> list[Value]:
-    """A head stays as it is if something else needs its logits, which would be computed twice."""
+    """A head stays as it is if something else needs its logits, which would be computed twice.
+
+    So does one that is used several times, since each use would keep a gradient of its weight.
+    """
 
     def fuse(chosen: Sequence[Head]) -> list[Value]:
         fused = {it.total: it.fused for it in chosen}
@@ -65,5 +69,7 @@ def with_fused_heads(outputs: Sequence[Value], heads: Sequence[Head]) -> list[Va
 
     if not heads:
         return list(outputs)
+    uses = Counter(it.linear.inputs[1] for it in heads)
+    heads = [it for it in heads if uses[it.linear.inputs[1]] == 1]
     still_needed = set(in_order(fuse(heads)))
     return fuse([it for it in heads if it.linear not in still_needed])

@@ -16,16 +16,22 @@ _MAX_RATIO = 100
 _BYTES_AT_ONCE = 1 << 24
 # Without a buffer, a row group would be read all at once.
 _BUFFERED = {"buffer_size": 1 << 20, "pre_buffer": False}
+# A check can take as long as reading the file, and a file may be opened twice.
+_checked: set[tuple[str, int, int]] = set()
 
 
 def open_parquet(path: str | Path) -> Any:
     """Returns a ParquetFile. A damaged file raises Arrow's own errors."""
     file = pyarrow.parquet.ParquetFile(path, **_BUFFERED)
-    if _unpacks_beyond(max(_MAX_UNPACKED, _MAX_RATIO * os.path.getsize(path)), path, file.metadata):
+    status = os.stat(path)
+    version = str(path), status.st_size, status.st_mtime_ns
+    limit = max(_MAX_UNPACKED, _MAX_RATIO * status.st_size)
+    if version not in _checked and _unpacks_beyond(limit, path, file.metadata):
         raise BadInput(
             f"{path}: is over the limit for a Parquet file, since it unpacks to more than "
             f"{_MAX_UNPACKED >> 30} GiB and more than {_MAX_RATIO} times its size"
         )
+    _checked.add(version)
     return file
 
 
