@@ -1,6 +1,6 @@
 load("//tools:layers.bzl", "later_folders")
 load("//tools:precompiled.bzl", "UNHURRIED")
-load("//tools:rules.bzl", "folder_library", "program", "unit")
+load("//tools:rules.bzl", "embedded_files", "folder_library", "program", "unit")
 
 package(default_visibility = later_folders())
 
@@ -102,6 +102,25 @@ unit(
         "//ops/cuda:loader",
         "//sync:ucc",
         "//worker:build_id",
+    ],
+)
+
+embedded_files(
+    name = "example_files",
+    srcs = ["//:examples"],
+    function = "lockstep::cli::ExampleFiles",
+    header = "cli/examples.h",
+)
+
+unit(
+    name = "examples",
+    srcs = ["example_files.cc"],
+    copts = UNHURRIED,
+    deps = [
+        ":exit",
+        ":output/terminal",
+        "//base:file",
+        "//base:text",
     ],
 )
 
@@ -284,6 +303,7 @@ unit(
     copts = UNHURRIED,
     deps = [
         ":commands/arguments",
+        ":examples",
         ":output/terminal",
         "//base:signals",
         "//history:cluster_runs",

@@ -34,7 +34,8 @@ Exit Main(int argc, char** argv) {
   }
   if (result.ok()) return *result;
   const std::string message = data::WithS3Names(result.status().message());
-  PrintError(message);
+  // Python raises it instead, in its own words.
+  if (!command_line.attached() || !command_line.json()) PrintError(message);
   if (command_line.json()) Print(ErrorJson(message, result.status().code()));
   const bool is_refused = IsBadInput(result.status()) || absl::IsAlreadyExists(result.status());
   return is_refused ? Exit::kBadInput : Exit::kFailed;

@@ -75,7 +75,7 @@ def test_a_run_of_arrays_can_be_used_and_repeated_in_its_folder():
 
 
 @pytest.mark.parametrize("other", ["arrays", "module", "job"])
-def test_a_refused_call_leaves_the_earlier_run_as_it_was(other):
+def test_a_refused_call_leaves_the_earlier_run_as_it_was(other, capfd):
     def contents():
         return {path: path.is_file() and path.read_bytes() for path in Path("run").rglob("*")}
 
@@ -90,6 +90,7 @@ def test_a_refused_call_leaves_the_earlier_run_as_it_was(other):
             epochs=2 if other == "job" else 1,
         )
     assert caught.value.code == "ALREADY_EXISTS"
+    assert "--out" not in capfd.readouterr().err
     assert contents() == before
 
 

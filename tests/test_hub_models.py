@@ -132,7 +132,7 @@ def test_id2label_names_the_outputs_of_a_model_of_transformers(images):
     report = run_json("evaluate", job, small)
     assert [it["class"] for it in report["classes"] if it["accuracy"] == 1] == names[:1]
     shutil.move(folders[0], "data/unknown")
-    assert '"unknown"' in refusal("evaluate", job, small)
+    assert '"unknown"' in run("evaluate", job, small, code=2).stderr
     assert names[0] in run("predict", job, small, next(folders[1].iterdir())).stdout.split()
 
 

@@ -225,3 +225,14 @@ def test_a_process_that_it_cannot_do_without_is_replaced(role):
 
 def test_the_reference_page_has_every_key():
     assert run("keys").stdout.strip() in (ROOT / "docs/job-file.md").read_text()
+
+
+def test_the_examples_come_with_the_program_and_edits_to_them_are_kept():
+    assert "`lockstep examples` writes" in refusal("train", "examples/mnist_mlp.yaml")
+    run("examples")
+    written = {it.name: it.read_text() for it in Path("examples").iterdir()}
+    assert written == {it.name: it.read_text() for it in (ROOT / "examples").iterdir()}
+    Path("examples/mnist_mlp.yaml").write_text("edited")
+    Path("examples/sweep.yaml").unlink()
+    assert "wrote 1 file to examples, and kept" in run("examples").stdout
+    assert Path("examples/mnist_mlp.yaml").read_text() == "edited"

@@ -222,7 +222,9 @@ Result TrainAs(const std::optional<Rank>& rank, TrainOptions options) {
   const Exit exit = Conclude(job, options.json, data::WithS3Names(out));
   if (options.dry_run && exit == Exit::kDone && !options.json)
     PrintError("that was a dry run of one step; without --dry-run the whole job runs");
-  if (exit != Exit::kDone && !job.has_failure() && !job.checkpoints().empty()) {
+  // Python has no such flag: there, the same call resumes.
+  const bool is_from_python = !options.feed_file.empty();
+  if (exit != Exit::kDone && !job.has_failure() && !job.checkpoints().empty() && !is_from_python) {
     PrintError("to resume, run the job again with --resume " + data::WithS3Names(out));
   }
   return exit;

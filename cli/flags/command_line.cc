@@ -43,7 +43,7 @@ CommandLine::CommandLine() {
   app_.require_subcommand(1);
   // Examples must stay on one line to be pasted.
   app_.get_formatter()->enable_footer_formatting(false);
-  app_.footer("Start with: lockstep train examples/mnist_mlp.yaml");
+  app_.footer("Start with: lockstep examples && lockstep train examples/mnist_mlp.yaml");
 }
 
 CLI::App& CommandLine::Command(const std::string& heading, const std::string& name,

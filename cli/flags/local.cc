@@ -1,6 +1,7 @@
 // The commands that need no cluster.
 
 #include "base/s3_url.h"
+#include "cli/examples.h"
 #include "cli/flags/command_line.h"
 #include "cli/flags/options.h"
 #include "cli/output/terminal.h"
@@ -227,6 +228,11 @@ class LocalCommands {
         ->required()
         ->type_name("");
     dataset.add_flag("--json", "Print JSON");
+    line_
+        .Command("On this machine", "examples", "Write the example job files into a folder",
+                 [this] { return WriteExamples(examples_); })
+        .add_option("FOLDER", examples_, "Files that it already has are kept (default: examples)")
+        ->type_name("");
     line_.Command("On this machine", "keys", "Print the reference of all job file keys", [] {
       Print(job::KeyReference());
       return Exit::kDone;
@@ -265,6 +271,7 @@ class LocalCommands {
   VerifyOptions verify_;
   rpc::HostOptions page_ = {.http = "127.0.0.1:7119"};
   std::string dataset_;
+  std::string examples_ = "examples";
   std::string shell_;
 };
 

@@ -191,6 +191,9 @@ absl::StatusOr<JobInputs> PrepareJob(job::JobFile& file, DataPlace place, const 
   if (job::IsOnText(file.spec())) {
     ASSIGN_OR_RETURN(inputs.language, file.Locate(PrepareText(file, earlier)));
     inputs.needs_upload = place == DataPlace::kOnWorkers;
+    if (file.spec().optimizer().kind() == "sgd" && !file.Gives("optimizer.kind"))
+      PrintError(
+          "optimizer.kind is not set, so this job uses SGD; transformers usually need adamw");
   }
   const v1::Manifest* resumed = earlier.resumed ? &earlier.resumed->manifest : nullptr;
   ASSIGN_OR_RETURN(const bool is_parsed, file.Locate(ParseData(file, {.resumed = resumed})));

@@ -1,0 +1,5 @@
+filegroup(
+    name = "examples",
+    srcs = glob(["examples/*"]),
+    visibility = ["//cli:__pkg__"],
+)
