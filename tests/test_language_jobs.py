@@ -159,6 +159,8 @@ def test_the_chat_example_teaches_smollm(real_hub):
 
 def test_a_job_on_text_says_that_it_falls_back_on_sgd():
     save_model("gpt2")
-    job = write_text_job("gpt2", sentences(11), optimizer={"lr": 0.1}, max_steps=1)
+    job = write_text_job(
+        "gpt2", [{"text": it} for it in sentences(11)], optimizer={"lr": 0.1}, max_steps=1
+    )
     assert "so this job uses SGD" in run("train", job).stderr
     assert "uses SGD" not in run("train", job, "--set=optimizer.kind=sgd").stderr
