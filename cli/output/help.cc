@@ -21,6 +21,7 @@ constexpr auto kExamples = std::to_array<std::string_view>({
     "export run --hf my-model",
     "models --json",
     "dataset mnist",
+    "examples",
     "keys",
     "ui --http 127.0.0.1:7119",
     "replay run --step 120",
