@@ -48,7 +48,7 @@ Tensor Expand(const Tensor& x, const Shape& shape);
 
 // Arithmetic, which broadcasts.
 
-Tensor Constant(const Tensor& beside, const Shape& shape, std::vector<float> values);
+Tensor Constant(const Tensor& like, const Shape& shape, std::vector<float> values);
 Tensor Apply(Function function, const Tensor& x);
 Tensor Combine(Arithmetic kind, const Tensor& a, const Tensor& b);
 Tensor Combine(ops::IntegerArithmetic kind, const Tensor& a, const Tensor& b);
@@ -85,7 +85,7 @@ inline Tensor Relu(const Tensor& x) { return Apply(kRelu, x); }
 // function(gate) * x
 Tensor Gated(Function function, const Tensor& gate, const Tensor& x);
 // Of [tokens, heads, width], as ops::Rotary does it.
-Tensor Rotate(const Tensor& x, const Tensor& turns);
+Tensor Rotate(const Tensor& x, const Tensor& cos_sin);
 
 enum class Reduction : uint8_t { kSum, kMean, kMax };
 // The axes stay, with size 1.

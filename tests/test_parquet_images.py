@@ -156,7 +156,7 @@ def test_workers_need_neither_the_files_nor_python(photos, cluster):
     wanted = trained("photos")
     run("submit", image_job("repo"))
     shutil.rmtree("repo")
-    shutil.rmtree("cache/images")
+    shutil.rmtree("cache/pictures")
     cluster.add("worker", via=["env", "LOCKSTEP_PYTHON=/nonexistent"])
     assert result(run_json("watch", "1")) == wanted
 
@@ -226,11 +226,11 @@ def test_files_that_do_not_fit_are_refused(photos):
     assert f"{shard}: is a pointer of Git LFS" in refused("repo")
     publish("repo/small/train-00000-of-00001.parquet", val)
     assert "has Parquet files in data, small; give the folder" in refused("repo")
-    assert not list(Path("cache/images").glob("partial-*"))
+    assert not list(Path("cache/pictures").glob("partial-*"))
 
 
 def test_a_damaged_copy_is_reported(photos):
     run("train", image_job("repo"), "--dry-run")
-    (copy,) = Path("cache/images").glob("*/train.bin")
+    (copy,) = Path("cache/pictures").glob("*/train.bin")
     copy.write_bytes(copy.read_bytes()[:-1])
     assert "is damaged; delete it" in refusal("train", "job.yaml")

@@ -48,7 +48,7 @@ absl::StatusOr<std::optional<Checkpointer::Decision>> Checkpointer::Decide(
     due = all[0] == 1;
     best = all[1] == 1;
   }
-  if (!(in_parts || generation.rank_info.rank == 0) || !(due || best)) return std::nullopt;
+  if ((!in_parts && generation.rank_info.rank != 0) || (!due && !best)) return std::nullopt;
   return Decision{due, best ? std::optional(score) : std::nullopt, in_parts};
 }
 

@@ -24,8 +24,8 @@ def open_parquet(path: str | Path) -> Any:
     """Returns a ParquetFile. A damaged file raises Arrow's own errors."""
     file = pyarrow.parquet.ParquetFile(path, **_BUFFERED)
     status = os.stat(path)
-    version = str(path), status.st_size, status.st_mtime_ns
     limit = max(_MAX_UNPACKED, _MAX_RATIO * status.st_size)
+    version = str(path), status.st_mtime_ns, limit
     if version not in _checked and _unpacks_beyond(limit, path, file.metadata):
         raise BadInput(
             f"{path}: is over the limit for a Parquet file, since it unpacks to more than "
