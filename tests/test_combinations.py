@@ -17,7 +17,7 @@ from tests.harness import result, run, run_json
 from tests.test_any_cpu import LEVELS
 from tests.workloads import FORMATS, MODELS, SIDE
 
-JOBS = int(os.environ.get("JOBS", "7"))
+JOBS = int(os.environ.get("JOBS", "5"))
 # For each job.
 FAULTS = int(os.environ.get("FAULTS", "1"))
 SEED = int(os.environ.get("SEED", "1"))

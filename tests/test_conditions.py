@@ -225,6 +225,7 @@ def test_a_private_cluster_links_its_own_files_and_leaves_the_users_alone(start)
     assert Path(own).stat().st_ctime_ns == before
 
 
+@pytest.mark.full
 def test_a_client_that_stops_reading_or_writing_is_cut_off(start_cluster):
     cluster = start_cluster("--heartbeat-timeout", 1)
     Path(f"state/artifacts/{'a' * 64}").write_bytes(bytes(64 << 20))

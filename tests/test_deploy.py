@@ -196,6 +196,7 @@ def test_the_chart_is_accepted_and_its_pods_form_a_secured_cluster(kubernetes, n
     assert {node["role"] for node in run_json("workers", via=network.hub)} == {"server", "worker"}
 
 
+@pytest.mark.full
 def test_the_compose_files_commands_form_a_secured_cluster(network, start):
     write_credentials()
     command = [program("docker-compose"), "-f", DEPLOY / "docker/compose.yaml", "config"]

@@ -19,7 +19,11 @@ SEED = int(os.environ.get("SEED", "1"))
     "sync",
     [
         pytest.param({}, id="allreduce"),
-        pytest.param({"kind": "parameter_server", "servers": 2}, id="parameter_server"),
+        pytest.param(
+            {"kind": "parameter_server", "servers": 2},
+            id="parameter_server",
+            marks=pytest.mark.full,
+        ),
         pytest.param({"zero": 1, "order": "chain"}, id="zero", marks=pytest.mark.full),
         pytest.param({"zero": 1}, id="zero_tree", marks=pytest.mark.full),
         pytest.param({"order": "chain"}, id="chain", marks=pytest.mark.full),

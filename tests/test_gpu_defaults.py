@@ -29,6 +29,7 @@ def job_without_shard_size(**changes):
     return file
 
 
+@pytest.mark.full
 def test_only_an_explicit_gpu_gets_large_shards_and_a_resume_keeps_its_own(gpu):
     job = job_without_shard_size(batch_size=100, max_steps=1, device="cuda")
     assert "a batch has 1 shard" in run("train", job, "--workers=2", "--out=large").stderr

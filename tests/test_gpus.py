@@ -52,7 +52,7 @@ def test_segmentation_and_a_moving_average_follow_the_cpu():
 
 
 @pytest.mark.usefixtures("fit")
-@pytest.mark.parametrize("make", in_ci(MODELS, "llama", "vae"))
+@pytest.mark.parametrize("make", in_ci(MODELS, "llama"))
 def test_a_captured_model_takes_pytorchs_step(make):
     case = make()
     fitted = assert_fit_takes_pytorchs_step(
@@ -106,6 +106,7 @@ def test_a_variable_that_changes_the_libraries_arithmetic_is_in_the_fingerprint(
     assert "NVIDIA_TF32_OVERRIDE=0" in run_json("train", gpu_job(max_steps=1))["device"]
 
 
+@pytest.mark.full
 def test_every_way_of_syncing_gives_one_gpus_bits(monkeypatch):
     job = gpu_job(epochs=1, precision="fp16")
     alone = run_json("train", job, "--set", "device=auto")

@@ -351,6 +351,7 @@ def test_a_run_has_the_undisturbed_bits_through_a_store_that_keeps_failing(bucke
     assert sorted(os.listdir(stored / "checkpoints")) == sorted(os.listdir("local/checkpoints"))
 
 
+@pytest.mark.full
 def test_a_summary_in_the_store_claims_no_weights_that_are_not_there(bucket, monkeypatch):
     job = write_job("job.yaml", epochs=1)
     monkeypatch.setenv("LOCKSTEP_S3_TIMEOUT", "1")

@@ -80,6 +80,7 @@ def test_class_weights_are_pytorchs(loss, weights):
     assert_same_update(start, load_file("run/model.safetensors"), model.state_dict())
 
 
+@pytest.mark.full
 def test_the_guarantee_holds_through_the_whole_recipe():
     write_classes("data", 9, size=(40, 30), extension="jpg")
     Path("data/red/004.jpg").write_text("corrupt")

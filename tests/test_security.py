@@ -20,6 +20,7 @@ from tests.harness import (
     ROOT,
     descendants,
     gets_further,
+    in_ci,
     random_split,
     refusal,
     result,
@@ -273,7 +274,11 @@ def test_a_mistake_changes_no_credentials():
         assert token_of("alice") not in refusal("jobs", "--credentials", os.fsdecode(wrong))
 
 
-@pytest.mark.parametrize("sync", [{}, {"kind": "parameter_server"}], ids=["allreduce", "servers"])
+@pytest.mark.parametrize(
+    "sync",
+    in_ci([{}, {"kind": "parameter_server"}], {"kind": "parameter_server"}),
+    ids=["allreduce", "servers"],
+)
 def test_a_secured_cluster_trains_and_shows_no_token(capfd, start_cluster, sync):
     write_credentials("--user", "alice")
     cluster = start_cluster(*AS_NODE)

@@ -78,6 +78,7 @@ def test_a_slow_step_is_no_failure(start_cluster):
     assert run_json("watch", "1")["recoveries"] == 0
 
 
+@pytest.mark.full
 def test_workers_join_up_to_the_maximum_and_trainers_are_renewed_unnoticed(cluster):
     (stayer,) = start(cluster, 1, workers=2)
     trainer = stayer.trainer()
