@@ -3,9 +3,11 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tarfile
+import threading
 import time
 from pathlib import Path
 
@@ -81,6 +83,17 @@ def test_cases_run_at_once_and_a_signal_leaves_a_summary():
     passed, states = run_stages(Stage("cut", "", 60, lambda: stopper), Stage("next", "", 60, list))
     assert not passed
     assert [states[it] for it in ("cut/stops", "cut/a", "next/all")] == ["interrupted"] * 3
+
+
+def test_a_signal_is_heeded_whichever_thread_receives_it():
+    def signal_own_thread(*_):
+        time.sleep(0.1)
+        signal.pthread_kill(threading.get_ident(), signal.SIGTERM)
+        return ""
+
+    cases = [shell("signals", "true", judge=signal_own_thread), shell("waits", "sleep 60")]
+    _, states = run_stages(Stage("cut", "", 10, lambda: cases))
+    assert states == {"cut/signals": "passed", "cut/waits": "interrupted"}
 
 
 def test_runs_whose_hashes_differ_fail():

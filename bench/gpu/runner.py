@@ -12,7 +12,7 @@ import time
 import traceback
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import IO, Any
@@ -166,6 +166,9 @@ class Runner:
                 )
                 for index, case in enumerate(cases)
             ]
+            # Only this thread runs handlers, and a signal that another receives does not wake it.
+            while wait(running, timeout=0.05).not_done:
+                pass
         for future in running:
             future.result()
 
