@@ -23,7 +23,7 @@ ops::Schema TextSchema(bool causal, int64_t targets) {
   if (causal) {
     schema.insert(
         schema.end(),
-        {by_token("labels"), {"scale", kF32, {1}, -1, true}, {"count", kF32, {1}, -1, true}});
+        {by_token("labels"), {"scale", kF32, {1}, -1, true}, {"count", kF32, {1}, -1, true}, {"key_rows", kI32, {}, 1, true}});
   } else {
     schema.insert(schema.end(), {{"labels", kI32}, {"starts", kI32}});
   }

@@ -37,6 +37,9 @@ struct TextFields {
   // A causal model has the inverse of the batch's number of learnt tokens, and the shard's number.
   static constexpr size_t kScale = 4;
   static constexpr size_t kCount = 5;
+  // A causal model's spans count keys, of which there are as many as the second length says. This
+  // is the row of each. If there are more keys than rows, samples share their first rows.
+  static constexpr size_t kKeyRows = 6;
 };
 
 ops::Schema TextSchema(bool causal, int64_t targets = 0);

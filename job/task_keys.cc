@@ -81,6 +81,8 @@ absl::Status CheckTask(const v1::JobSpec& spec) {
 
 absl::Status CheckTextKeys(const v1::JobSpec& spec) {
   const v1::DataSpec& data = spec.data();
+  RETURN_IF_ERROR(Refuse({{"data.share_prefixes", data.has_share_prefixes() && !IsCausalLm(spec)}},
+                         "needs `task: causal_lm`"));
   if (!IsOnText(spec)) {
     return Refuse(
         {{"task", IsCausalLm(spec)},

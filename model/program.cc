@@ -242,7 +242,7 @@ absl::StatusOr<Program::FirstPass> Program::BuildFirstPass(Mode mode,
 absl::StatusOr<Program::Decoding> Program::BuildDecoding(int32_t tokens, int64_t cache_tokens) const
     try {
   Decoding decoding;
-  Network::Options options = OptionsFor(Mode::kEvaluate, {.lengths = {tokens}});
+  Network::Options options = OptionsFor(Mode::kEvaluate, {.lengths = {tokens, tokens}});
   options.cache_tokens = cache_tokens;
   // Each token reads every weight once, so rounding them first would only cost time.
   if (!options.precision.fp8) options.precision.activations = ops::DType::kF32;

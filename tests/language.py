@@ -58,6 +58,12 @@ def chats(count):
     return [{"messages": [{"role": it, "content": next(said)} for it in each]} for each in roles]
 
 
+def instructed(count):
+    """Chats with one of two system prompts."""
+    systems = [{"role": "system", "content": "the cat sat on a mat , " + it} for it in WORDS[:2]]
+    return [{"messages": [systems[i % 2], *it["messages"]]} for i, it in enumerate(chats(count))]
+
+
 def labelled(count):
     return [{"text": it, "label": index % 3} for index, it in enumerate(sentences(count))]
 

@@ -24,7 +24,15 @@ from tests.harness import (
     run_json,
     write_job,
 )
-from tests.language import chats, labelled, save_model, sentences, write_records, write_text_job
+from tests.language import (
+    chats,
+    instructed,
+    labelled,
+    save_model,
+    sentences,
+    write_records,
+    write_text_job,
+)
 
 ADAMW = {"kind": "adamw", "lr": 0.003, "clip_norm": 1}
 LORA = {"lora": {"r": 4, "alpha": 8, "dropout": 0.1}, "dropout": 0.1}
@@ -47,6 +55,21 @@ def test_lora_gives_the_same_bits_on_any_workers_and_instruction_set(monkeypatch
         assert run_json("verify", "run")["state_hash"] == alone["state_hash"]
     assert run_json("replay", "run", "--step=9")["weights_sha256"] == alone["weights_sha256"]
     assert run_json("evaluate", "run")["eval"] == alone["eval"]
+
+
+def test_shared_prefixes_keep_the_guarantee_and_a_runs_own_choice():
+    save_model("llama")
+    job = write_text_job("llama", instructed(22), model={"lora": 2}, precision="bf16")
+    shared = result(run_json("train", job, "--threads=1"))
+    assert result(run_json("train", job, "--workers=3")) == shared
+    apart = "--set=data.share_prefixes=false"
+    run("train", job, apart, "--set=max_steps=1", "--out=half")
+    resumed = result(run_json("train", job, "--resume=half"))
+    assert resumed == result(run_json("train", job, apart)) != shared
+
+    # Each sample has dropout masks of its own.
+    dropping = ("train", job, "--set=model.lora={r: 2, dropout: 0.1}")
+    assert run_json(*dropping)["weights_sha256"] == run_json(*dropping, apart)["weights_sha256"]
 
 
 @pytest.mark.parametrize("family", ["gpt2", "distilbert"])

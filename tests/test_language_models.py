@@ -19,6 +19,7 @@ from tests.language import (
     FAMILIES,
     batch_of,
     chats,
+    instructed,
     labelled,
     load_model,
     save_model,
@@ -75,6 +76,21 @@ def test_a_family_takes_transformers_step_and_loads_there_again(family):
     assert_same_update(before, model.state_dict(), load_model(family, "exported").state_dict())
     again = tokenizers_of("exported")
     assert again.encode("the cat sat").ids == tokenizer("the cat sat").input_ids
+
+
+@pytest.mark.parametrize("family", ["gpt2", "qwen2"])
+def test_prompts_that_share_their_start_take_transformers_step(family):
+    model, tokenizer = save_model(family)
+    records = [*instructed(9), {"text": "the cat sat"}, {"prompt": "a " * 60, "completion": "dog"}]
+    job = write_text_job(family, records)
+    shared = run_json("train", job, "--out=run")
+    apart = run_json("train", job, "--set=data.share_prefixes=false")
+    assert shared["weights_sha256"] != apart["weights_sha256"]
+
+    before, batch = copy.deepcopy(model.state_dict()), batch_of(tokenizer, records)
+    assert shared["train_loss"] == pytest.approx(step(model, batch), 1e-5)
+    assert shared["eval"]["loss"] == pytest.approx(model(**batch).loss.item(), 1e-4)
+    assert_same_update(before, model.state_dict(), load_file("run/model.safetensors"))
 
 
 def tokenizers_of(folder):

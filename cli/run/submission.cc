@@ -50,8 +50,8 @@ absl::Status FitShardsToRecords(job::JobFile& file) {
 
 // Returns whether the transforms are settled. What a run was given by default, it keeps.
 bool KeepRecordedDefaults(job::JobFile& file, const Earlier& earlier) {
-  if (!earlier.resumed && !earlier.in_folder) return false;
-  const v1::Manifest& manifest = earlier.resumed ? earlier.resumed->manifest : *earlier.in_folder;
+  if (earlier.manifest() == nullptr) return false;
+  const v1::Manifest& manifest = *earlier.manifest();
   const v1::JobSpec& recorded = manifest.spec();
   v1::JobSpec& spec = file.mutable_spec();
   const bool had_first_defaults = manifest.provenance().defaults_version() == 0;
@@ -115,11 +115,24 @@ void KeepRevision(v1::ModelSpec& model, const Earlier& earlier) {
   if (exact.starts_with(model.pretrained() + "@")) model.set_pretrained(exact);
 }
 
+// It changes the rounding, so it is recorded and a run keeps its own. A GPU's fused attention takes
+// only whole samples.
+void ChoosePrefixSharing(v1::JobSpec& spec, const Earlier& earlier) {
+  if (!job::IsCausalLm(spec) || spec.data().has_share_prefixes()) return;
+  const v1::Manifest* run = earlier.manifest();
+  if (run == nullptr) {
+    spec.mutable_data()->set_share_prefixes(!job::AsksForGpu(spec));
+  } else if (run->spec().data().has_share_prefixes()) {
+    spec.mutable_data()->set_share_prefixes(run->spec().data().share_prefixes());
+  }
+}
+
 absl::StatusOr<LanguageFiles> PrepareText(job::JobFile& file, const Earlier& earlier) {
   const Path run = earlier.resumed ? earlier.resumed->file.parent_path().parent_path() : Path();
   ASSIGN_OR_RETURN(LanguageFiles files, LanguageFiles::Of(file.mutable_spec(), run));
   ASSIGN_OR_RETURN(data::TokeniseOptions options, files.OptionsFor(file.spec()));
   RETURN_IF_ERROR(Tokenise(file, std::move(options)));
+  ChoosePrefixSharing(file.mutable_spec(), earlier);
   return files;
 }
 

@@ -46,6 +46,11 @@ struct JobInputs {
 
 // What a job may resume from.
 struct Earlier {
+  // Of the run that the job continues, or null.
+  const v1::Manifest* manifest() const {
+    return resumed ? &resumed->manifest : in_folder ? &*in_folder : nullptr;
+  }
+
   // Of --resume. The job then needs no starting weights, except as LoRA's base.
   std::optional<SavedState> resumed;
   // Of the newest checkpoint in --out.

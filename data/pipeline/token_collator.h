@@ -10,7 +10,7 @@
 namespace lockstep::data {
 
 // For text. A shard's samples lie end to end, and a batch's are assigned to its shards so that each
-// has about as many tokens.
+// has about as many tokens. Prompts that start alike can share those rows.
 class TokenCollator : public Collator {
  public:
   TokenCollator(const v1::JobSpec& spec, Split split, std::shared_ptr<const TokenSet> tokens,
@@ -26,20 +26,31 @@ class TokenCollator : public Collator {
                     const Target& target) const override;
 
  private:
+  struct Sample {
+    int64_t index;
+    TokenSet::Entry entry;
+    // How many of its first rows are those of the sample before it.
+    int64_t shared = 0;
+  };
   struct Batch {
     uint32_t epoch;
     Range places;
     absl::Status status;
     // In the order of the shards.
-    std::vector<int64_t> indices;
-    std::vector<TokenSet::Entry> entries;
-    // Of each shard.
-    int32_t length = 0;
+    std::vector<Sample> samples;
+    // Each shard's rows, and its keys.
+    ops::Lengths lengths{};
     int64_t learnt = 0;
   };
 
   std::shared_ptr<const Batch> BatchOf(const ShardRequest& request) const;
   absl::Status Arrange(const ShardRequest& request, Batch& batch) const;
+  // Reorders each shard's samples and shares their rows, if that saves enough.
+  absl::Status SharePrefixes(Batch& batch) const;
+  // The first tokens, whose rows have no label.
+  absl::StatusOr<std::vector<uint32_t>> PromptOf(const TokenSet::Entry& entry) const;
+  // In the fullest shard.
+  int64_t MostRows(std::span<const Sample> samples) const;
   // The tokens that the model must read.
   int64_t InputsOf(const TokenSet::Entry& entry) const;
 
@@ -49,6 +60,7 @@ class TokenCollator : public Collator {
   const bool causal_;
   // A classifier's results are reported by place.
   const bool keeps_order_;
+  const bool shares_prefixes_;
   const int64_t shard_size_;
   const uint32_t vocabulary_;
 

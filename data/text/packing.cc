@@ -71,6 +71,18 @@ std::vector<int64_t> BalancedOrder(std::span<const int64_t> lengths, int64_t sha
   return order;
 }
 
+std::vector<Placed> OrderByPrefix(std::span<const std::vector<uint32_t>> samples) {
+  std::vector<Placed> order(samples.size());
+  for (int64_t sample = 0; sample < std::ssize(order); ++sample) order[sample].sample = sample;
+  const auto tokens_of = [&](const Placed& it) -> const auto& { return samples[it.sample]; };
+  std::ranges::stable_sort(order, {}, tokens_of);
+  for (size_t place = 1; place < order.size(); ++place) {
+    const std::vector<uint32_t>& own = tokens_of(order[place]);
+    order[place].shared = std::ranges::mismatch(own, tokens_of(order[place - 1])).in1 - own.begin();
+  }
+  return order;
+}
+
 int64_t PaddedLength(int64_t tokens) {
   const auto step = static_cast<int64_t>(std::bit_floor<uint64_t>(tokens) / 16);
   return RoundUp(std::max<int64_t>(tokens, 1), std::max<int64_t>(step, 8));

@@ -31,6 +31,13 @@ TEST(Packing, LeavesLittlePaddingAndLosesNoSample) {
   }
 }
 
+TEST(Packing, SharesEachPrefixOnce) {
+  const std::vector<std::vector<uint32_t>> samples = {{1, 2, 4}, {7},    {1, 2, 3, 5},
+                                                      {},        {1, 2}, {1, 2, 4}};
+  const std::vector<Placed> due = {{3, 0}, {4, 0}, {2, 2}, {0, 2}, {5, 3}, {1, 0}};
+  EXPECT_EQ(OrderByPrefix(samples), due);
+}
+
 TEST(Packing, HasFewLengths) {
   std::set<int64_t> lengths;
   for (int64_t tokens = 0; tokens <= 2048; ++tokens) {

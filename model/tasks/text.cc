@@ -31,10 +31,14 @@ struct Inputs {
     return network.Wrap(values[field], network.type(values[field]).shape);
   }
   zoo::Text text(int64_t max_length) const {
-    const bool is_cached = network.options().cache_tokens > 0;
-    return {(*this)[Fields::kTokens],
-            (*this)[Fields::kPositions],
-            {(*this)[Fields::kSpans], is_cached ? 0 : max_length}};
+    zoo::Spans spans = {(*this)[Fields::kSpans]};
+    const ops::Lengths& lengths = network.options().shard.lengths;
+    if (lengths[1] > lengths[0]) {
+      spans.key_rows = (*this)[Fields::kKeyRows];
+    } else if (network.options().cache_tokens == 0) {
+      spans.longest = max_length;
+    }
+    return {(*this)[Fields::kTokens], (*this)[Fields::kPositions], spans};
   }
 
   Network& network;
@@ -42,8 +46,8 @@ struct Inputs {
 };
 
 ops::ShardShape FullShard(int64_t samples, int64_t max_length) {
-  return {
-      samples, samples, {static_cast<int32_t>(std::min<int64_t>(samples * max_length, INT32_MAX))}};
+  const auto tokens = static_cast<int32_t>(std::min<int64_t>(samples * max_length, INT32_MAX));
+  return {samples, samples, {tokens, tokens}};
 }
 
 // The loss is the mean over the batch's learnt tokens.

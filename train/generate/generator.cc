@@ -19,7 +19,7 @@ absl::StatusOr<const Generator::Compiled*> Generator::PlanFor(int32_t tokens) {
   ASSIGN_OR_RETURN(model::Program::Decoding decoding, program_.BuildDecoding(tokens, capacity_));
   graph::ReadNarrowBase(decoding.graph, state_.base_types(), backend_.widens_weights());
   ASSIGN_OR_RETURN(graph::Plan plan, graph::Plan::Compile(decoding.graph, backend_));
-  const ops::MicrobatchLayout layout = {program_.schema(), {.lengths = {tokens}}};
+  const ops::MicrobatchLayout layout = {program_.schema(), {.lengths = {tokens, tokens}}};
   ASSIGN_OR_RETURN(auto arena, backend_.Allocate(plan.arena_bytes()));
   ASSIGN_OR_RETURN(auto microbatch, backend_.Allocate(layout.bytes()));
   if (!cache_) {
@@ -37,7 +37,7 @@ absl::Status Generator::Run(std::span<const int32_t> tokens) {
   using Fields = job::TextFields;
   const auto count = static_cast<int32_t>(tokens.size());
   ASSIGN_OR_RETURN(const Compiled* compiled, PlanFor(count));
-  const ops::MicrobatchLayout layout = {program_.schema(), {.lengths = {count}}};
+  const ops::MicrobatchLayout layout = {program_.schema(), {.lengths = {count, count}}};
   std::vector<int32_t> words(layout.bytes() / 4);
   for (int32_t i = 0; i < count; ++i) {
     words[layout.OffsetOf(Fields::kTokens) / 4 + i] = tokens[i];

@@ -50,8 +50,14 @@ Tensor HeadWeight(const Module& root, const v1::Transformer& config, const Tenso
 Tensor Attend(const v1::Transformer& config, const Tensor& queries, const Tensor& keys,
               const Tensor& values, const Spans& spans, int64_t window) {
   Network& network = *queries.network;
-  const auto by_head = [&](Tensor x, bool cached) {
-    if (cached && network.options().cache_tokens > 0) {
+  const auto by_head = [&](Tensor x, bool is_of_keys) {
+    if (is_of_keys && spans.key_rows) {
+      const ops::DType dtype = network.dtype();
+      network.SetDtype(ops::DType::kF32);
+      x = Reshape(SelectRows(Reshape(x, {x[0], -1}), *spans.key_rows), {-1, x[1], x[2]});
+      network.SetDtype(dtype);
+    }
+    if (is_of_keys && network.options().cache_tokens > 0) {
       const Value all = network.Cached(network.Plain(x, x.shape));
       x = network.Wrap(all, network.type(all).shape);
     }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "lockstep/v1/job_spec.pb.h"
@@ -14,6 +15,8 @@ struct Spans {
   Tensor rows;
   // If not 0, the queries are all of the shard's tokens, and no sample has more than this.
   int64_t longest = 0;
+  // Where samples share tokens, the token of each key that the spans count.
+  std::optional<Tensor> key_rows;
 };
 
 // Each has a row for each token, in int32, as job::TextFields describes.
