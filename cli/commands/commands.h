@@ -23,9 +23,11 @@ struct TrainOptions {
   int64_t memory_bytes = 0;
   std::string out;
   std::string http;
-  // Receives what the process that feeds the job needs to reach it.
+  // Receives what another process needs to follow the job and to feed it.
   std::string feed_file;
   RankFlags ranks;
+  // As CommandLine::attached.
+  bool attached = false;
   bool dry_run = false;
   bool trusted_network = false;
   bool json = false;

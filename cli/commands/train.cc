@@ -178,7 +178,7 @@ Result TrainAs(const std::optional<Rank>& rank, TrainOptions options) {
   // A loss restarts such a job anyway, and fewer workers may not have room for their slices.
   if (options.workers && !rank && job::SlicesOptimizer(file.spec()))
     file.mutable_spec().mutable_workers()->set_min(*options.workers);
-  if (file.spec().data().feed() && options.feed_file.empty())
+  if (file.spec().data().feed() && !options.attached)
     return file.Locate(BadInput(
         "data.feed: this job's samples are drawn by lockstep.fit; repeat that call to resume it"));
   const bool is_guest = rank && rank->number > 0;
@@ -223,8 +223,8 @@ Result TrainAs(const std::optional<Rank>& rank, TrainOptions options) {
   if (options.dry_run && exit == Exit::kDone && !options.json)
     PrintError("that was a dry run of one step; without --dry-run the whole job runs");
   // Python has no such flag: there, the same call resumes.
-  const bool is_from_python = !options.feed_file.empty();
-  if (exit != Exit::kDone && !job.has_failure() && !job.checkpoints().empty() && !is_from_python) {
+  if (exit != Exit::kDone && !job.has_failure() && !job.checkpoints().empty() &&
+      !options.attached) {
     PrintError("to resume, run the job again with --resume " + data::WithS3Names(out));
   }
   return exit;

@@ -32,6 +32,7 @@ class CommandLine {
   Result Run(int argc, char** argv);
 
   bool json() const { return json_; }
+  // Whether Python is the caller.
   bool attached() const { return attached_; }
   std::vector<CommandWords> Words();
 

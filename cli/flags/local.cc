@@ -34,8 +34,10 @@ class LocalCommands {
   void AddTrain() {
     CLI::App& train =
         line_.Command("On this machine", "train",
-                      "Train a job on this machine, with its own coordinator and workers",
-                      [this] { return Train(train_); });
+                      "Train a job on this machine, with its own coordinator and workers", [this] {
+                        train_.attached = line_.attached();
+                        return Train(train_);
+                      });
     AddJob(train, train_.job);
     AddCount(train, "--workers", train_.workers, 256,
              "The number of worker processes (default: the job's workers.max)");
