@@ -21,6 +21,7 @@ program(
     ],
     deps = [
         ":commands/commands",
+        ":examples",
         ":output/help",
         "//coordinator:run",
         "//job:reference",
@@ -303,7 +304,6 @@ unit(
     copts = UNHURRIED,
     deps = [
         ":commands/arguments",
-        ":examples",
         ":output/terminal",
         "//base:signals",
         "//history:cluster_runs",

@@ -3,7 +3,6 @@
 #include <utility>
 
 #include "base/signals.h"
-#include "cli/examples.h"
 #include "cli/output/terminal.h"
 #include "history/cluster_runs.h"
 #include "history/local_runs.h"
@@ -41,10 +40,7 @@ absl::StatusOr<v1::Job> Known(absl::StatusOr<v1::Job> job) {
 
 absl::StatusOr<job::JobFile> LoadJob(const JobArguments& job, const ClientOptions& source) {
   if (job.file.empty() == job.from.empty()) return BadInput("give either JOB.yaml or --from ID");
-  if (job.from.empty()) {
-    RETURN_IF_ERROR(CheckIsNoMissingExample(job.file));
-    return job::JobFile::Load(job.file, job.settings);
-  }
+  if (job.from.empty()) return job::JobFile::Load(job.file, job.settings);
   ASSIGN_OR_RETURN(const auto runs, OpenRuns(source, /*may_fall_back=*/false));
   ASSIGN_OR_RETURN(const v1::Job earlier, At("--from", Known(runs->Get(job.from))));
   return job::JobFile::Parse(job::ToYaml(earlier.spec()), "job " + earlier.id(), job.settings);

@@ -228,7 +228,8 @@ def test_the_reference_page_has_every_key():
 
 
 def test_the_examples_come_with_the_program_and_edits_to_them_are_kept():
-    assert "`lockstep examples` writes" in refusal("train", "examples/mnist_mlp.yaml")
+    for command, name in (("train", "mnist_mlp"), ("inspect", "mnist_mlp"), ("sweep", "sweep")):
+        assert "`lockstep examples` writes" in refusal(command, f"examples/{name}.yaml")
     run("examples")
     written = {it.name: it.read_text() for it in Path("examples").iterdir()}
     assert written == {it.name: it.read_text() for it in (ROOT / "examples").iterdir()}

@@ -6,6 +6,7 @@
 #include "base/signals.h"
 #include "base/text.h"
 #include "base/version.h"
+#include "cli/examples.h"
 #include "cli/output/terminal.h"
 #include "rpc/access.h"
 
@@ -31,6 +32,16 @@ absl::Status CheckNoStrayUrl(const CLI::App& command) {
     if (is_path && !TakesUrl(command.get_name(), option->get_name()) &&
         std::ranges::any_of(option->results(), S3Url::IsOne)) {
       return BadInput(option->get_name(), ": must be on this machine, not in S3");
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckExamplesExist(const CLI::App& command) {
+  for (const CLI::Option* option : command.get_options()) {
+    if (!option->get_positional()) continue;
+    for (const std::string& path : option->results()) {
+      RETURN_IF_ERROR(CheckIsNoMissingExample(path));
     }
   }
   return absl::OkStatus();
@@ -87,10 +98,12 @@ Result CommandLine::Run(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     return BadInput(error.what(), "; see --help");
   }
-  RETURN_IF_ERROR(CheckNoStrayUrl(*app_.get_subcommands()[0]));
+  const CLI::App& command = *app_.get_subcommands()[0];
+  RETURN_IF_ERROR(CheckNoStrayUrl(command));
+  RETURN_IF_ERROR(CheckExamplesExist(command));
   // Through the variable, the processes that this one starts have them too.
   if (!credentials_file_.empty()) setenv(rpc::kCredentialsVariable, credentials_file_.c_str(), 1);
-  RETURN_IF_ERROR(UsesNetwork(*app_.get_subcommands()[0]) ? rpc::LoadAccess() : absl::OkStatus());
+  RETURN_IF_ERROR(UsesNetwork(command) ? rpc::LoadAccess() : absl::OkStatus());
   if (attached_) StopAtEndOfInput();
   return action_();
 }
