@@ -24,8 +24,10 @@ absl::StatusOr<FileBytes> ReadWeights(const Path& file) {
 }
 
 absl::Status ReadBase(job::JobFile as_trained, ModelFiles& files) {
-  ASSIGN_OR_RETURN(const Path start, ResolveWeights(as_trained, /*fills_transforms=*/false));
-  ASSIGN_OR_RETURN(FileBytes base, as_trained.Locate(ReadStartWeights(as_trained.spec(), start)));
+  ASSIGN_OR_RETURN(const ResolvedWeights start,
+                   ResolveWeights(as_trained, /*fills_transforms=*/false));
+  ASSIGN_OR_RETURN(FileBytes base,
+                   as_trained.Locate(ReadStartWeights(as_trained.spec(), start.file)));
   ASSIGN_OR_RETURN(model::Metadata metadata, model::ParseSafetensorsMetadata(files.weights));
   if (metadata[model::kBaseKey] != train::StartDigest(base))
     return as_trained.Locate(
@@ -85,8 +87,9 @@ void FindStoredInputs(const Path& weights, ModelFiles& files) {
 }
 
 absl::Status ReadStartingWeights(ModelFiles& files) {
-  ASSIGN_OR_RETURN(const Path weights,
-                   ResolveWeights(files.job, /*fills_transforms=*/true, &files.published_classes));
+  ASSIGN_OR_RETURN(ResolvedWeights resolved, ResolveWeights(files.job, /*fills_transforms=*/true));
+  files.published_classes = std::move(resolved.classes);
+  const Path& weights = resolved.file;
   if (job::ImportsItsModel(files.job.spec())) {
     ASSIGN_OR_RETURN(files.weights, files.job.Locate(ReadStartWeights(files.job.spec(), weights)));
   } else if (!weights.empty()) {

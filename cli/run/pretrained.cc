@@ -139,9 +139,12 @@ absl::Status FillArchitecture(v1::JobSpec& spec) {
   return job::Complete(spec);
 }
 
-absl::StatusOr<Path> Resolve(v1::JobSpec& spec, bool fills_transforms,
-                             std::vector<std::string>* classes) {
-  if (!spec.model().has_pretrained()) return At("model.weights", LocalFile(spec.model().weights()));
+absl::StatusOr<ResolvedWeights> Resolve(v1::JobSpec& spec, bool fills_transforms) {
+  ResolvedWeights weights;
+  if (!spec.model().has_pretrained()) {
+    ASSIGN_OR_RETURN(weights.file, At("model.weights", LocalFile(spec.model().weights())));
+    return weights;
+  }
   std::string name = spec.model().pretrained();
   if (name == "true") name = model::zoo::Find(spec.model()).repository;
   if (name.empty() && spec.model().arch() == "unet")
@@ -161,7 +164,8 @@ absl::StatusOr<Path> Resolve(v1::JobSpec& spec, bool fills_transforms,
     ASSIGN_OR_RETURN(const data::ModelFolder found,
                      At("model.pretrained",
                         data::FetchModelFolder(name, std::array{"config.json"}, true, progress)));
-    return At("model.pretrained", AsOneFile(found.weights));
+    ASSIGN_OR_RETURN(weights.file, At("model.pretrained", AsOneFile(found.weights)));
+    return weights;
   }
   ASSIGN_OR_RETURN(const data::Pretrained found,
                    At("model.pretrained",
@@ -177,8 +181,9 @@ absl::StatusOr<Path> Resolve(v1::JobSpec& spec, bool fills_transforms,
   }
   ASSIGN_OR_RETURN(const Conversion conversion,
                    At("model.pretrained", ConversionFor(spec.model(), found.config, display)));
-  if (classes != nullptr && conversion.hub) *classes = conversion.hub->classes;
-  return At("model.pretrained", AsOneFile(found.weights, conversion));
+  if (conversion.hub) weights.classes = conversion.hub->classes;
+  ASSIGN_OR_RETURN(weights.file, At("model.pretrained", AsOneFile(found.weights, conversion)));
+  return weights;
 }
 
 }  // namespace
@@ -187,9 +192,8 @@ absl::Status ResolveArchitecture(job::JobFile& file) {
   return file.Locate(FillArchitecture(file.mutable_spec()));
 }
 
-absl::StatusOr<Path> ResolveWeights(job::JobFile& file, bool fills_transforms,
-                                    std::vector<std::string>* classes) {
-  return file.Locate(Resolve(file.mutable_spec(), fills_transforms, classes));
+absl::StatusOr<ResolvedWeights> ResolveWeights(job::JobFile& file, bool fills_transforms) {
+  return file.Locate(Resolve(file.mutable_spec(), fills_transforms));
 }
 
 }  // namespace lockstep::cli

@@ -14,10 +14,15 @@ namespace lockstep::cli {
 // job::IsOnText takes the job for one on text.
 absl::Status ResolveArchitecture(job::JobFile& file);
 
+struct ResolvedWeights {
+  // The file that the job starts from. Empty if there is none.
+  Path file;
+  // The names that an image model's config.json has for its outputs, if any.
+  std::vector<std::string> classes;
+};
+
 // Fetches model.pretrained if there is one, and writes its exact source and perhaps its
-// preprocessing into the job. Returns the file that the job starts from, or nothing. `classes`, if
-// given, gets the names that an image model's config.json has for its outputs.
-absl::StatusOr<Path> ResolveWeights(job::JobFile& file, bool fills_transforms = true,
-                                    std::vector<std::string>* classes = nullptr);
+// preprocessing into the job.
+absl::StatusOr<ResolvedWeights> ResolveWeights(job::JobFile& file, bool fills_transforms);
 
 }  // namespace lockstep::cli

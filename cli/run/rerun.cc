@@ -136,8 +136,9 @@ absl::StatusOr<std::unique_ptr<Rerun>> Rerun::Before(int64_t step, const Options
   RETURN_IF_ERROR(file.Locate(ParseData(file, {.resumed = reference})).status());
   FileBytes start;
   if (from_start || file.spec().model().has_lora()) {
-    ASSIGN_OR_RETURN(const Path weights, ResolveWeights(file, /*fills_transforms=*/false));
-    ASSIGN_OR_RETURN(start, file.Locate(ReadStartWeights(file.spec(), weights)));
+    ASSIGN_OR_RETURN(const ResolvedWeights weights,
+                     ResolveWeights(file, /*fills_transforms=*/false));
+    ASSIGN_OR_RETURN(start, file.Locate(ReadStartWeights(file.spec(), weights.file)));
   }
   FileBytes bytes = state;
   if (from_start) {

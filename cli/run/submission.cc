@@ -205,7 +205,9 @@ absl::StatusOr<JobInputs> PrepareJob(job::JobFile& file, DataPlace place, const 
     RETURN_IF_ERROR(file.Locate(WithLocalData(file.spec().data())).status());
   }
   if (!inputs.language || !earlier.resumed || file.spec().model().has_lora()) {
-    ASSIGN_OR_RETURN(inputs.weights, ResolveWeights(file, /*fills_transforms=*/!has_transforms));
+    ASSIGN_OR_RETURN(const ResolvedWeights weights,
+                     ResolveWeights(file, /*fills_transforms=*/!has_transforms));
+    inputs.weights = weights.file;
   }
   absl::StatusOr<JobInputs> prepared =
       Prepare(file.mutable_spec(), place, earlier, std::move(inputs));
