@@ -432,7 +432,10 @@ unit(
 unit(
     name = "run/stored_inputs",
     copts = UNHURRIED,
-    deps = [":run/run_folder"],
+    deps = [
+        ":run/run_folder",
+        "//train:checkpoint/checkpoint",
+    ],
 )
 
 unit(

@@ -112,6 +112,12 @@ def test_an_unfinished_run_does_not_rename_the_earlier_weights_classes(summary):
     assert summary["weights_sha256"] in kept
 
 
+def test_a_damaged_inputs_file_beside_the_weights_is_named(summary):
+    Path("run/inputs.json").write_text("{")
+    for model in (["run"], ["job.yaml", "--set=model.weights=run/model.safetensors"]):
+        assert "run/inputs.json: is damaged" in refusal("evaluate", *model)
+
+
 def job_with_foreign_weights(path, classes):
     """Its model gives each image the class that is its shade of red."""
     numbers = torch.arange(classes, dtype=torch.float64)

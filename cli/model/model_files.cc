@@ -70,22 +70,6 @@ absl::Status ReadRunFolder(const ModelOptions& options, ModelFiles& files) {
   return absl::OkStatus();
 }
 
-// In a checkpoint, in the run's folder that the weights lie in, or in an ONNX file.
-void FindStoredInputs(const Path& weights, ModelFiles& files) {
-  const bool is_a_runs =
-      weights.filename() == kWeightsFile || weights.filename() == kBestWeightsFile;
-  absl::StatusOr<v1::Inputs> inputs = absl::NotFoundError("");
-  if (is_a_runs) inputs = ReadInputs(weights.parent_path() / kInputsFile);
-  if (const auto manifest = train::PeekManifest(files.weights); manifest.ok())
-    inputs = manifest->inputs();
-  if (inputs.ok()) {
-    files.classes.assign(inputs->classes().begin(), inputs->classes().end());
-    files.stored_inputs = *std::move(inputs);
-  } else if (const auto program = model::onnx::ProgramIn(files.weights); program.ok()) {
-    files.classes = program->classes;
-  }
-}
-
 absl::Status ReadStartingWeights(ModelFiles& files) {
   ASSIGN_OR_RETURN(ResolvedWeights resolved, ResolveWeights(files.job, /*fills_transforms=*/true));
   files.published_classes = std::move(resolved.classes);
@@ -99,7 +83,14 @@ absl::Status ReadStartingWeights(ModelFiles& files) {
         BadInput("model: has neither weights nor pretrained, so it is untrained; give a run's "
                  "folder, or set model.weights"));
   }
-  if (!files.to_be_trained) FindStoredInputs(weights, files);
+  if (files.to_be_trained) return absl::OkStatus();
+  ASSIGN_OR_RETURN(files.stored_inputs,
+                   files.job.Locate(At("model.weights", InputsOfWeights(weights))));
+  if (const auto& inputs = files.stored_inputs) {
+    files.classes.assign(inputs->classes().begin(), inputs->classes().end());
+  } else if (const auto program = model::onnx::ProgramIn(files.weights); program.ok()) {
+    files.classes = program->classes;
+  }
   return absl::OkStatus();
 }
 

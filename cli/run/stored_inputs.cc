@@ -4,8 +4,9 @@
 
 #include <google/protobuf/json/json.h>
 
-#include "cli/run/checkpoint_folder.h"
+#include "base/file_bytes.h"
 #include "cli/run/run_folder.h"
+#include "train/checkpoint/checkpoint.h"
 
 namespace lockstep::cli {
 
@@ -20,14 +21,15 @@ absl::StatusOr<v1::Inputs> ReadInputs(const Path& file) {
 }
 
 absl::StatusOr<std::optional<v1::Inputs>> InputsOfWeights(const Path& weights) {
+  // Whatever is wrong with the file is reported when its tensors are read.
+  if (const absl::StatusOr<FileBytes> bytes = FileBytes::Map(weights); bytes.ok()) {
+    if (const auto manifest = train::PeekManifest(*bytes); manifest.ok()) return manifest->inputs();
+  }
   const Path beside = weights.parent_path() / kInputsFile;
   const bool is_a_runs =
       weights.filename() == kWeightsFile || weights.filename() == kBestWeightsFile;
   if (is_a_runs && Exists(beside)) return ReadInputs(beside);
-  // Whatever is wrong with the file is reported when its tensors are read.
-  const absl::StatusOr<SavedState> saved = SavedState::Read(weights);
-  if (!saved.ok()) return std::nullopt;
-  return saved->manifest.inputs();
+  return std::nullopt;
 }
 
 }  // namespace lockstep::cli
