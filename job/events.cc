@@ -27,7 +27,7 @@ std::string SpeedOf(const v1::Progress& progress) {
 
 std::string DescribeSteps(const v1::Progress& progress) {
   std::string text;
-  for (const auto& [name, value] : Sorted(progress.train_metrics())) {
+  for (const auto& [name, value] : ShownMetrics(progress.train_metrics(), progress.classes())) {
     const bool is_accuracy = TitleOf(name) != name;
     absl::StrAppend(
         &text, Printable(name), " ",
@@ -47,7 +47,7 @@ std::string DescribeEvent(const v1::JobEvent& event) {
     const v1::Progress& at = event.evaluated();
     std::string text = absl::StrFormat("epoch %d/%d  validation loss %.4f", at.epoch(),
                                        at.total_epochs(), at.eval().loss());
-    for (const auto& [name, value] : Sorted(at.eval().metrics()))
+    for (const auto& [name, value] : ShownMetrics(at.eval().metrics(), at.classes()))
       absl::StrAppend(&text, "  ", TitleOf(name), " ", FormatMetric(name, value));
     return text;
   }

@@ -81,6 +81,12 @@ std::map<std::string, double> SortedOrZeros(const v1::JobSpec& spec, const Metri
   return sorted;
 }
 
+std::map<std::string, double> ShownMetrics(const Metrics& metrics, int64_t classes) {
+  std::map<std::string, double> shown = Sorted(metrics);
+  if (0 < classes && classes <= 5) shown.erase("top5");
+  return shown;
+}
+
 std::string TitleOf(std::string_view metric) {
   return IsAccuracy(metric) ? absl::StrCat("top-", metric.substr(3)) : Printable(metric);
 }

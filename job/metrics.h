@@ -31,6 +31,9 @@ std::vector<std::string> MetricNamesOf(const v1::JobSpec& spec);
 // In the order of their names. A job that has none yet has zeros, if their names are known.
 std::map<std::string, double> Sorted(const Metrics& metrics);
 std::map<std::string, double> SortedOrZeros(const v1::JobSpec& spec, const Metrics& metrics);
+// Those to print for people. With five classes or fewer, top-5 accuracy is always 100%, and is left
+// out. `classes` is 0 if it is not known.
+std::map<std::string, double> ShownMetrics(const Metrics& metrics, int64_t classes);
 
 // "top-1" for top1, and otherwise the name.
 std::string TitleOf(std::string_view metric);

@@ -136,10 +136,14 @@ def test_early_stopping_ends_the_job_and_the_best_weights_are_kept(flags):
 
 def test_progress_shows_time_and_accuracy():
     write_classes("data")
-    lines = run("train", image_job("data", log={"every_steps": 1})).stderr.splitlines()
-    line = next(line for line in lines if "step 2/" in line)
-    for words in ("loss", "top1", "top5 100%", "ms (data"):
+    done = run("train", image_job("data", log={"every_steps": 1}), "--out=run")
+    line = next(line for line in done.stderr.splitlines() if "step 2/" in line)
+    for words in ("loss", "top1", "ms (data"):
         assert words in line
+    # With so few classes it is always 100%, so it is only stored.
+    printed = done.stderr + done.stdout + run("evaluate", "run").stdout
+    assert "top5" not in printed and "top-5" not in printed
+    assert '"top5": 1.0' in Path("run/summary.json").read_text()
 
 
 @pytest.mark.parametrize(

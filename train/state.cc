@@ -233,6 +233,7 @@ absl::StatusOr<CheckpointContents> TrainState::Contents(bool with_hashes) const 
   progress.clear_step_times();
   progress.clear_gradient_norm();
   progress.clear_planned_bytes();
+  progress.clear_classes();
   manifest.set_evaluated_at(tracker_->evaluated_at());
   manifest.mutable_traits()->insert(traits_.begin(), traits_.end());
   *manifest.mutable_provenance() = provenance_;

@@ -83,6 +83,7 @@ Result Evaluate(const ModelOptions& options, const Path& logits_file) {
   job.set_workers(1);
   v1::Progress& progress = *job.mutable_progress();
   *progress.mutable_eval() = outcome.evaluation;
+  progress.set_classes(setup.classes());
   progress.set_device(outcome.device);
   progress.set_skipped_images(std::ssize(skipped));
   progress.set_samples_per_second(static_cast<double>(outcome.evaluation.samples()) /
@@ -90,8 +91,7 @@ Result Evaluate(const ModelOptions& options, const Path& logits_file) {
   if (setup.splits.eval_tokens)
     progress.set_tokens_per_second(progress.samples_per_second() *
                                    setup.splits.eval_tokens->mean_length());
-  Print(options.json ? EvaluationJson(job, report)
-                     : DescribeEvaluation(outcome.evaluation, report));
+  Print(options.json ? EvaluationJson(job, report) : DescribeEvaluation(progress, report));
   return Exit::kDone;
 }
 

@@ -29,9 +29,10 @@ namespace {
 using job::Percent;
 using Rows = std::vector<std::vector<std::string>>;
 
-std::vector<std::string> EvaluationRow(const v1::Evaluation& eval) {
+std::vector<std::string> EvaluationRow(const v1::Progress& progress) {
+  const v1::Evaluation& eval = progress.eval();
   std::string text;
-  for (const auto& [name, value] : job::Sorted(eval.metrics()))
+  for (const auto& [name, value] : job::ShownMetrics(eval.metrics(), progress.classes()))
     absl::StrAppend(&text, job::TitleOf(name), " ", job::FormatMetric(name, value), ", ");
   absl::StrAppendFormat(&text, "loss %.4f, on %s", eval.loss(), Count(eval.samples(), "sample"));
   return {"Validation", text};
@@ -170,9 +171,7 @@ std::string DescribeJob(const v1::Job& job, const std::string& folder) {
                                                Count(loss.skipped_steps(), "skipped step"))});
   }
   if (job.recoveries() > 0) rows.push_back({"Recoveries", absl::StrCat(job.recoveries())});
-  if (const v1::Evaluation& eval = progress.eval(); eval.samples() > 0) {
-    rows.push_back(EvaluationRow(eval));
-  }
+  if (progress.eval().samples() > 0) rows.push_back(EvaluationRow(progress));
   if (progress.skipped_images() > 0)
     rows.push_back({"Skipped", Count(progress.skipped_images(), "corrupt image")});
   if (job.spec().model().has_pretrained())
@@ -190,9 +189,9 @@ std::string DescribeJob(const v1::Job& job, const std::string& folder) {
 
 }  // namespace
 
-std::string DescribeEvaluation(const v1::Evaluation& evaluation, const ClassReport& report) {
-  if (report.classes.empty()) return Table({EvaluationRow(evaluation)});
-  std::string text = Table({EvaluationRow(evaluation)}) + "\n\n" + Table(ClassRows(report));
+std::string DescribeEvaluation(const v1::Progress& progress, const ClassReport& report) {
+  if (report.classes.empty()) return Table({EvaluationRow(progress)});
+  std::string text = Table({EvaluationRow(progress)}) + "\n\n" + Table(ClassRows(report));
   if (report.mistakes.empty()) return text;
   Rows rows = {{"WORST MISTAKES", "CLASS", "PREDICTED", "PROBABILITY"}};
   for (const auto& [prediction, truth, loss] : report.mistakes) {
@@ -266,7 +265,10 @@ std::string ComparisonTable(const std::vector<v1::Job>& jobs, const Rows& settin
   add("steps", [](const v1::Job& job) { return job::StepsOf(job.progress()); });
   std::set<std::string> metrics;
   for (const v1::Job& job : jobs) {
-    for (const auto& [name, value] : job.progress().eval().metrics()) metrics.insert(name);
+    const v1::Progress& progress = job.progress();
+    for (const auto& [name, value] :
+         job::ShownMetrics(progress.eval().metrics(), progress.classes()))
+      metrics.insert(name);
   }
   for (const std::string& name : metrics)
     add(job::TitleOf(name).c_str(), std::bind_front(MetricOf, name));

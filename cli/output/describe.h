@@ -12,7 +12,7 @@
 
 namespace lockstep::cli {
 
-std::string DescribeEvaluation(const v1::Evaluation& evaluation, const ClassReport& report);
+std::string DescribeEvaluation(const v1::Progress& progress, const ClassReport& report);
 std::string DescribeModel(const ModelListing& model);
 std::string ModelsTable(const std::vector<ZooListing>& models);
 std::string JobsTable(const std::vector<v1::Job>& jobs);

@@ -19,6 +19,7 @@ MetricsTracker::MetricsTracker(const Setup& setup, const Lanes& lanes, Observer&
   progress_.set_total_steps(setup.batch_schedule.steps());
   progress_.set_total_epochs(static_cast<int32_t>(setup.batch_schedule.epochs()));
   progress_.set_device(lanes.fingerprint());
+  progress_.set_classes(setup.classes());
 }
 
 absl::StatusOr<std::unique_ptr<MetricsTracker>> MetricsTracker::Create(const Setup& setup,
