@@ -45,7 +45,8 @@ def test_a_download_with_the_wrong_checksum_is_not_kept(mirror):
 
 
 def test_without_a_copy_or_a_network_it_says_where_to_put_one():
-    assert "$LOCKSTEP_DATA_DIR/mnist" in run("train", MLP, code=2, timeout=30).stderr
+    said = run("train", MLP, code=2, timeout=30).stderr
+    assert "$LOCKSTEP_DATA_DIR/mnist" in said and "data.dataset=generated_digits" in said
 
 
 def test_files_train_alike_gzipped_or_not_and_under_either_spelling(monkeypatch):

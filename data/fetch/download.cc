@@ -17,6 +17,8 @@ namespace {
 
 constexpr int64_t kMaxDatasetFileBytes = 256 << 20;
 constexpr char kArchiveSuffix[] = ".tar.gz";
+constexpr char kOfflineHint[] =
+    "; or train offline on generated digits, with --set data.dataset=generated_digits";
 
 absl::StatusOr<std::string> HashOfContents(const Path& path) {
   ASSIGN_OR_RETURN(GzipReader reader, GzipReader::Open(path));
@@ -88,7 +90,8 @@ absl::Status Download(const CatalogEntry& entry, const Progress& progress) {
   return BadInput("there is no copy of ", entry.name, " here, and it cannot be downloaded (",
                   absl::StrJoin(failures, "; "), "). Put its ",
                   entry.files.size() == 4 ? "four IDX" : "binary", " files in $LOCKSTEP_DATA_DIR/",
-                  entry.name, " or in ", folder.string());
+                  entry.name, " or in ", folder.string(),
+                  entry.name == "mnist" ? kOfflineHint : "");
 }
 
 }  // namespace lockstep::data
