@@ -67,9 +67,11 @@ def with_fused_heads(outputs: Sequence[Value], heads: Sequence[Head]) -> list[Va
         fused = {it.total: it.fused for it in chosen}
         return rewritten(outputs, lambda old, value: fused.get(old, value))
 
-    if not heads:
-        return list(outputs)
     uses = Counter(it.linear.inputs[1] for it in heads)
     heads = [it for it in heads if uses[it.linear.inputs[1]] == 1]
-    still_needed = set(in_order(fuse(heads)))
-    return fuse([it for it in heads if it.linear not in still_needed])
+    if not heads:
+        return list(outputs)
+    all_fused = fuse(heads)
+    still_needed = set(in_order(all_fused))
+    kept = [it for it in heads if it.linear not in still_needed]
+    return all_fused if len(kept) == len(heads) else fuse(kept)

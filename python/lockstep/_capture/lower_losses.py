@@ -1,5 +1,6 @@
 """The losses whose decompositions would be slow, or would have the wrong gradient at a kink."""
 
+from collections.abc import Callable
 from typing import Any
 
 from lockstep._capture import arithmetic as a
@@ -11,20 +12,21 @@ from lockstep._capture.registry import Call, lowers
 NO_REDUCTION, MEAN, SUM = range(3)
 
 
-def _reduced(losses: Value, reduction: int, weights: Value | None = None) -> Value:
+def _reduced(
+    losses: Value,
+    reduction: int,
+    weights: Value | None = None,
+    total: Callable[[Value], Value] = a.total,
+) -> Value:
     if reduction == NO_REDUCTION:
         return losses
     if reduction == SUM:
-        return a.total(losses)
+        return total(losses)
     if weights is None:
         return a.mean(losses)
     count = a.total(weights)
-    return _divided(a.total(losses), count)
-
-
-def _divided(total: Value, count: Value) -> Value:
-    """A count of 0 gives 0."""
-    return a.div(total, a.add(count, a.equal(count, 0.0)))
+    # A count of 0 gives 0.
+    return a.div(total(losses), a.add(count, a.equal(count, 0.0)))
 
 
 def _classes_last(x: Value) -> Value:
@@ -75,11 +77,14 @@ def cross_entropy(
         if call is not None:
             call.bounds.append((target, classes, ignored))
         losses, weights = _of_labels(shifted, offset, target, weight, ignored, smoothing)
-        if call is None or weight is not None or smoothing > 0 or reduction == NO_REDUCTION:
-            return _reduced(losses, reduction, weights)
-        count, total = a.total(weights), a.total(losses)
-        call.heads.extend(filter(None, [head_of(logits, target, ignored, total)]))
-        return total if reduction == SUM else _divided(total, count)
+
+        def fusable_total(losses: Value) -> Value:
+            total = a.total(losses)
+            if call is not None and weight is None and smoothing == 0:
+                call.heads.extend(filter(None, [head_of(logits, target, ignored, total)]))
+            return total
+
+        return _reduced(losses, reduction, weights, fusable_total)
     shares = _classes_last(target)
     if smoothing > 0:
         shares = a.add(a.mul(shares, 1 - smoothing), a.div(smoothing, classes))
