@@ -3,6 +3,7 @@
 import copy
 import pickle
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import nbclient
@@ -87,6 +88,31 @@ def test_a_callback_stops_the_run_with_its_best_weights(place, start_cluster):
     assert done.eval.loss == pytest.approx((done.predict(x) - y).square().mean().item(), 1e-3, 1e-9)
     assert done.summary["checkpoints"][-1] == done.summary["steps"]
     assert pickle.loads(pickle.dumps(done)).history == done.history
+
+
+def test_the_same_call_resumes_with_the_module_that_a_stopped_run_has_changed():
+    def interrupt(row):
+        raise KeyboardInterrupt
+
+    def train(module, out, *callbacks):
+        job = {"epochs": 200, "batch_size": 8, "eval": {"every_epochs": 10}, "progress": False}
+        return lockstep.fit(module, data, data, nn.MSELoss(), out=out, callbacks=callbacks, **job)
+
+    module, data = nn.Sequential(nn.BatchNorm1d(5), nn.Linear(5, 2)), regression()
+    calm = train(copy.deepcopy(module), "calm")
+    # The workers do not wait for a callback, so the run may even have finished.
+    stopped = train(module, "run", lambda row: True)
+    other = copy.deepcopy(module)
+    other[1].bias.data += 1
+    with pytest.raises(lockstep.Error, match="holds the weights of a different job"):
+        train(other, "run")
+    # This may replace the best weights, which the module has.
+    with suppress(KeyboardInterrupt):
+        train(module, "run", interrupt)
+    resumed = train(module, "run")
+    assert resumed.summary["resumed_from_step"] >= stopped.summary["steps"] > 0
+    assert resumed.summary["weights_sha256"] == calm.summary["weights_sha256"]
+    assert torch.equal(resumed.predict(data[0]), calm.predict(data[0]))
 
 
 def test_a_callbacks_error_is_raised_once_the_run_is_saved():

@@ -154,7 +154,7 @@ class Client:
             return Run(folder)
         from lockstep._module import TrainedModule
 
-        return trained(folder, TrainedModule(module, None), self._connect)
+        return trained(folder, TrainedModule(module), self._connect)
 
     def curves(self, job_id: str) -> list[Row]:
         """A dict for every step so far, with the columns of `lockstep curves` that have a value."""

@@ -188,6 +188,7 @@ def fit(
     require_program("`fit`")
     from lockstep._module import TrainedModule
     from lockstep._prepare import PROGRAM_FILE, Request, prepare
+    from lockstep._start_weights import with_start_weights
 
     check_arguments(data, eval_data, loss, metrics, job)
     if job.get("device") is not None:
@@ -224,13 +225,14 @@ def fit(
     ):
         work = Path(temporary)
         (work / "inputs").mkdir()
-        prepared = prepare(request, work, work / "inputs")
+        with with_start_weights(request, folder):
+            prepared = prepare(request, work, work / "inputs")
         with kept_in_run(work / "inputs", folder) as inputs:
             job = {**prepared.job, "model": {"program": inputs / PROGRAM_FILE}}
             if prepared.has_own_data:
                 job["data"] = {**job["data"], "path": inputs / "data"}
             file = write_job(work / "job.json", job)
-            own = TrainedModule(module, prepared)
+            own = TrainedModule(module, prepared, inputs)
             if connect is None:
                 _train_here([file, *flags], folder, observers, prepared)
                 return trained(folder, own, None)

@@ -16,6 +16,7 @@ from lockstep._capture.objective import Batch, Objective
 from lockstep._data.records import collated, longest_in
 from lockstep._data.source import Sample, Source, own_generators
 from lockstep._prepare import Prepared
+from lockstep._start_weights import mark_loaded
 
 
 def _load_by_name(module: nn.Module, weights: Mapping[str, Tensor], file: Path) -> None:
@@ -65,17 +66,28 @@ def _joined(batches: Sequence[Any]) -> Any:
 
 
 class TrainedModule:
-    def __init__(self, module: nn.Module, prepared: Prepared | None) -> None:
-        """`prepared` is None if another process called `fit`."""
-        self._module = module
+    def __init__(
+        self, module: nn.Module, prepared: Prepared | None = None, inputs: Path | None = None
+    ) -> None:
+        """`inputs` is the folder of the job's program. It and `prepared` are None if another
+        process called `fit`."""
+        self._module, self._inputs = module, inputs
         self._captured = prepared.captured if prepared else None
         self._given = prepared.inputs.given() if prepared else None
         self._collate = prepared.collate_fn if prepared else None
         self.is_loaded = False
 
     def load(self, file: Path) -> None:
-        if self._captured:
-            self._captured.load_into_module(load_file(file))
+        try:
+            self._load(file)
+        except KeyboardInterrupt:
+            # Half of the weights would be neither the job's start nor its result.
+            self._load(file)
+            raise
+
+    def _load(self, file: Path) -> None:
+        if self._captured and self._inputs:
+            mark_loaded(self._captured.load_into_module(load_file(file)), self._inputs)
         else:
             _load_by_name(self._module, load_file(file), file)
         self.is_loaded = True

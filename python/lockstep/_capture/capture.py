@@ -324,12 +324,11 @@ class Captured:
             elif tensor.numel() > 0:
                 writer.add_constant(tensor, name)
 
-    def load_into_module(self, weights: Mapping[str, Tensor]) -> None:
+    def load_into_module(self, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Returns the module's tensors that it has written."""
         counters = {
             name.removesuffix("running_mean") + "num_batches_tracked" for name in self.statistics
         }
+        names = self.trained | self.statistics | (counters & weights.keys() & self._state.keys())
         with torch.no_grad():
-            for name in (
-                self.trained | self.statistics | (counters & weights.keys() & self._state.keys())
-            ):
-                self._state[name].copy_(weights[name])
+            return {name: self._state[name].copy_(weights[name]) for name in names}
