@@ -21,6 +21,7 @@ program(
     ],
     deps = [
         ":commands/commands",
+        ":examples",
         ":output/help",
         "//coordinator:run",
         "//job:reference",
@@ -303,7 +304,6 @@ unit(
     copts = UNHURRIED,
     deps = [
         ":commands/arguments",
-        ":examples",
         ":output/terminal",
         "//base:signals",
         "//history:cluster_runs",
@@ -432,7 +432,10 @@ unit(
 unit(
     name = "run/stored_inputs",
     copts = UNHURRIED,
-    deps = [":run/run_folder"],
+    deps = [
+        ":run/run_folder",
+        "//train:checkpoint/checkpoint",
+    ],
 )
 
 unit(

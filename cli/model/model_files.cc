@@ -24,8 +24,10 @@ absl::StatusOr<FileBytes> ReadWeights(const Path& file) {
 }
 
 absl::Status ReadBase(job::JobFile as_trained, ModelFiles& files) {
-  ASSIGN_OR_RETURN(const Path start, ResolveWeights(as_trained, /*fills_transforms=*/false));
-  ASSIGN_OR_RETURN(FileBytes base, as_trained.Locate(ReadStartWeights(as_trained.spec(), start)));
+  ASSIGN_OR_RETURN(const ResolvedWeights start,
+                   ResolveWeights(as_trained, /*fills_transforms=*/false));
+  ASSIGN_OR_RETURN(FileBytes base,
+                   as_trained.Locate(ReadStartWeights(as_trained.spec(), start.file)));
   ASSIGN_OR_RETURN(model::Metadata metadata, model::ParseSafetensorsMetadata(files.weights));
   if (metadata[model::kBaseKey] != train::StartDigest(base))
     return as_trained.Locate(
@@ -68,25 +70,10 @@ absl::Status ReadRunFolder(const ModelOptions& options, ModelFiles& files) {
   return absl::OkStatus();
 }
 
-// In a checkpoint, in the run's folder that the weights lie in, or in an ONNX file.
-void FindStoredInputs(const Path& weights, ModelFiles& files) {
-  const bool is_a_runs =
-      weights.filename() == kWeightsFile || weights.filename() == kBestWeightsFile;
-  absl::StatusOr<v1::Inputs> inputs = absl::NotFoundError("");
-  if (is_a_runs) inputs = ReadInputs(weights.parent_path() / kInputsFile);
-  if (const auto manifest = train::PeekManifest(files.weights); manifest.ok())
-    inputs = manifest->inputs();
-  if (inputs.ok()) {
-    files.classes.assign(inputs->classes().begin(), inputs->classes().end());
-    files.stored_inputs = *std::move(inputs);
-  } else if (const auto program = model::onnx::ProgramIn(files.weights); program.ok()) {
-    files.classes = program->classes;
-  }
-}
-
 absl::Status ReadStartingWeights(ModelFiles& files) {
-  ASSIGN_OR_RETURN(const Path weights,
-                   ResolveWeights(files.job, /*fills_transforms=*/true, &files.published_classes));
+  ASSIGN_OR_RETURN(ResolvedWeights resolved, ResolveWeights(files.job, /*fills_transforms=*/true));
+  files.published_classes = std::move(resolved.classes);
+  const Path& weights = resolved.file;
   if (job::ImportsItsModel(files.job.spec())) {
     ASSIGN_OR_RETURN(files.weights, files.job.Locate(ReadStartWeights(files.job.spec(), weights)));
   } else if (!weights.empty()) {
@@ -96,7 +83,14 @@ absl::Status ReadStartingWeights(ModelFiles& files) {
         BadInput("model: has neither weights nor pretrained, so it is untrained; give a run's "
                  "folder, or set model.weights"));
   }
-  if (!files.to_be_trained) FindStoredInputs(weights, files);
+  if (files.to_be_trained) return absl::OkStatus();
+  ASSIGN_OR_RETURN(files.stored_inputs,
+                   files.job.Locate(At("model.weights", InputsOfWeights(weights))));
+  if (const auto& inputs = files.stored_inputs) {
+    files.classes.assign(inputs->classes().begin(), inputs->classes().end());
+  } else if (const auto program = model::onnx::ProgramIn(files.weights); program.ok()) {
+    files.classes = program->classes;
+  }
   return absl::OkStatus();
 }
 
