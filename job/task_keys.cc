@@ -147,6 +147,17 @@ absl::Status CheckTaskKeys(const v1::JobSpec& spec) {
                          "goes only with mlp and unet"));
   RETURN_IF_ERROR(Refuse({{"model.encoder", model.has_encoder() && model.arch() != "unet"}},
                          "goes only with unet"));
+  // A repository's architecture is known once its config.json has been read.
+  const bool is_unknown = model.has_pretrained() && !model.has_arch() && !model.has_transformer();
+  const auto may_be = [&](std::string_view family) {
+    return is_unknown || model.arch().starts_with(family);
+  };
+  RETURN_IF_ERROR(Refuse({{"model.layer_norm_eps",
+                           model.has_layer_norm_eps() && !may_be("convnext") && !may_be("vit")}},
+                         "goes only with ConvNeXt and ViT"));
+  RETURN_IF_ERROR(Refuse({{"model.drop_path_rate",
+                           model.has_drop_path_rate() && !may_be("convnext") && !may_be("swin")}},
+                         "goes only with ConvNeXt and Swin"));
   // What a path holds is known once it is opened.
   if (!spec.data().has_path()) {
     RETURN_IF_ERROR(CheckColumnKeys(spec.data(), Columns::kNone));

@@ -80,6 +80,7 @@ def test_a_model_of_timms(images, name, arch):
 
 
 RESNET18 = {"layer_type": "basic", "depths": [2] * 4, "hidden_sizes": [64, 128, 256, 512]}
+VIT_B_32 = {"patch_size": 32, "image_size": 64}
 
 
 @pytest.mark.parametrize(
@@ -87,9 +88,16 @@ RESNET18 = {"layer_type": "basic", "depths": [2] * 4, "hidden_sizes": [64, 128, 
     [
         ("resnet", RESNET18, "ConvNext", {"size": {"shortest_edge": 56}}, "resnet18"),
         ("swin", {}, "ViT", {"resample": 3}, "swin_t"),
-        pytest.param("convnext", {}, "ConvNext", {}, "convnext_tiny", marks=full),
+        # Epsilons so large that the logits show which norms have them.
+        (
+            "convnext",
+            {"layer_norm_eps": 0.1},
+            "ConvNext",
+            {"size": {"shortest_edge": 56}},
+            "convnext_tiny",
+        ),
         pytest.param(
-            "vit", {"patch_size": 32, "image_size": 64}, "ViT", {"size": 64}, "vit_b_32", marks=full
+            "vit", VIT_B_32 | {"layer_norm_eps": 0.1}, "ViT", {"size": 64}, "vit_b_32", marks=full
         ),
     ],
     ids=["resnet", "swin", "convnext", "vit"],
@@ -103,6 +111,20 @@ def test_a_model_of_transformers(images, family, settings, processor, options, a
     model.eval().save_pretrained("saved")
     processor.save_pretrained("saved")
     assert_is_the_peer(arch, lambda images: model(images).logits, inputs)
+    recorded = yaml.safe_load(Path("run/job.yaml").read_text())["model"]
+    assert recorded.get("drop_path_rate") == getattr(config, "drop_path_rate", None)
+
+
+@full
+def test_a_run_that_records_no_epsilon_keeps_torchvisions(images):
+    config = transformers.ConvNextConfig(num_labels=3, layer_norm_eps=0.1, image_size=32)
+    transformers.ConvNextForImageClassification(config).save_pretrained("saved")
+    named = hub_job(model={"arch": "convnext_tiny", "pretrained": "saved"}, epochs=2)
+    whole = run("train", named, "--json")
+    assert "layer_norm_eps of 0.1, but this job uses 1e-06" in whole.stderr
+    run("train", named, "--set=max_steps=1", "--out=run")
+    resumed = run_json("train", hub_job(epochs=2), "--resume=run")
+    assert resumed["weights_sha256"] == json.loads(whole.stdout)["weights_sha256"]
 
 
 @full
@@ -164,7 +186,7 @@ VIT = {"model_type": "vit", "num_channels": 3}
         (VIT | {"model_type": "dinov2"}, 'model_type: "dinov2" is not supported'),
         (VIT | {"num_hidden_layers": 11}, "num_hidden_layers: is 11, not 12 as in vit_b_16"),
         (VIT | {"hidden_act": "relu"}, 'hidden_act: "relu" is not'),
-        (VIT | {"layer_norm_eps": 1e-3}, "layer_norm_eps: 0.001 is not"),
+        (VIT | {"layer_norm_eps": 0}, "layer_norm_eps: must be above 0"),
         (VIT | {"use_rope": True}, "use_rope: is not supported"),
         (VIT | {"model_type": "resnet", "downsample_in_bottleneck": True}, "downsample_in_bottle"),
         (VIT | {"model_type": "swin", "window_size": 12}, "window_size: 12 is not"),

@@ -114,6 +114,22 @@ absl::StatusOr<Conversion> ConversionFor(const v1::ModelSpec& model, const Path&
                   model.has_encoder() ? "encoder" : "arch", " is ", wanted);
 }
 
+// A job that names its arch says what the model is, as every recorded job does. It is not changed.
+void WarnOfDifferences(const v1::ModelSpec& model, const model::zoo::HubModel& hub,
+                       ProgressDisplay& display) {
+  using model::zoo::kPublishedEpsilon;
+  const double epsilon = hub.layer_norm_eps.value_or(kPublishedEpsilon);
+  if (!model.has_layer_norm_eps() && epsilon != kPublishedEpsilon) {
+    display.Line(absl::StrCat(
+        "warning: config.json has a layer_norm_eps of ", epsilon, ", but this job uses ",
+        kPublishedEpsilon,
+        "; to follow it in a new run, set model.layer_norm_eps or leave out model.arch"));
+  }
+  for (const std::string& key : hub.ignored)
+    display.Line(absl::StrCat("warning: ", key, " in config.json is ignored; ", hub.arch,
+                              " trains as in torchvision"));
+}
+
 absl::Status FillArchitecture(v1::JobSpec& spec) {
   v1::ModelSpec& model = *spec.mutable_model();
   if (!model.has_pretrained() || model.has_arch() || model.has_transformer())
@@ -128,6 +144,10 @@ absl::Status FillArchitecture(v1::JobSpec& spec) {
   if (!hub) return absl::OkStatus();
   if (spec.task() != "segmentation") {
     model.set_arch(hub->arch);
+    if (hub->layer_norm_eps && !model.has_layer_norm_eps())
+      model.set_layer_norm_eps(*hub->layer_norm_eps);
+    if (hub->drop_path_rate && !model.has_drop_path_rate())
+      model.set_drop_path_rate(*hub->drop_path_rate);
   } else if (model::zoo::Classifier(hub->arch).features) {
     model.set_arch("unet");
     model.set_encoder(hub->arch);
@@ -177,6 +197,7 @@ absl::StatusOr<Path> Resolve(v1::JobSpec& spec, bool fills_transforms,
   }
   ASSIGN_OR_RETURN(const Conversion conversion,
                    At("model.pretrained", ConversionFor(spec.model(), found.config, display)));
+  if (conversion.hub) WarnOfDifferences(spec.model(), *conversion.hub, display);
   if (classes != nullptr && conversion.hub) *classes = conversion.hub->classes;
   return At("model.pretrained", AsOneFile(found.weights, conversion));
 }

@@ -10,8 +10,8 @@
 
 namespace lockstep::cli {
 
-// If model.pretrained stands alone and holds a model of images, fills in model.arch. Until then
-// job::IsOnText takes the job for one on text.
+// If model.pretrained stands alone and holds a model of images, fills in model.arch and the
+// settings of its config.json. Until then job::IsOnText takes the job for one on text.
 absl::Status ResolveArchitecture(job::JobFile& file);
 
 // Fetches model.pretrained if there is one, and writes its exact source and perhaps its

@@ -70,6 +70,11 @@ bool KeepRecordedDefaults(job::JobFile& file, const Earlier& earlier) {
                       : manifest.progress().state_bytes() >= job::kChainFrom * 4)
       spec.mutable_sync()->set_order(has_had_chain ? "chain" : "tree");
   }
+  // A run that records neither has had torchvision's, whatever its config.json says.
+  if (!file.Gives("model.layer_norm_eps") && !recorded.model().has_layer_norm_eps())
+    spec.mutable_model()->clear_layer_norm_eps();
+  if (!file.Gives("model.drop_path_rate") && !recorded.model().has_drop_path_rate())
+    spec.mutable_model()->clear_drop_path_rate();
   const bool has_own_preprocessing =
       recorded.model().has_pretrained() ||
       train::UsualPreprocessing(recorded).mean != data::Preprocessing().mean;

@@ -10,6 +10,8 @@ struct Design {
   int64_t width;
   int third_depth;
   double stochastic_depth;
+  // transformers' layer_norm_eps applies to the last norm alone.
+  double last_epsilon = kPublishedEpsilon;
 };
 
 Tensor ChannelNorm(const Module& module, const Tensor& x) {
@@ -27,7 +29,7 @@ Tensor Block(const Module& module, const Tensor& x, double drop_path) {
 
 Tensor Build(const Design& design, const Module& top, const Tensor& images, int64_t classes) {
   LayerOptions options = kTransformer;
-  options.layer_norm_epsilon = 1e-6;
+  options.layer_norm_epsilon = kPublishedEpsilon;
   const Module root = top.With(options);
   const Module features = root / "features";
   Tensor x = ChannelNorm(features / "0.1",
@@ -40,22 +42,24 @@ Tensor Build(const Design& design, const Module& top, const Tensor& images, int6
                 design.stochastic_depth * Fraction(done++, design.third_depth + 8));
     }
   }
-  return (root / "classifier.2")
-      .AsHead()
-      .Linear((root / "classifier.0").LayerNorm(Flatten(GlobalAverage(x))), classes);
+  options.layer_norm_epsilon = design.last_epsilon;
+  x = (root / "classifier.0").With(options).LayerNorm(Flatten(GlobalAverage(x)));
+  return (root / "classifier.2").AsHead().Linear(x, classes);
 }
 
-Entry Named(const std::string& size, const Design& design) {
+Entry Named(const v1::ModelSpec& model, const std::string& size, Design design) {
+  design.last_epsilon = EpsilonOf(model);
+  if (model.has_drop_path_rate()) design.stochastic_depth = model.drop_path_rate();
   return {"convnext_" + size, "classifier.2", std::bind_front(Build, design)};
 }
 
 }  // namespace
 }  // namespace convnext
 
-Family ConvNext() {
+Family ConvNext(const v1::ModelSpec& model) {
   using convnext::Named;
-  return {Named("tiny", {96, 9, 0.1}), Named("small", {96, 27, 0.4}), Named("base", {128, 27, 0.5}),
-          Named("large", {192, 27, 0.5})};
+  return {Named(model, "tiny", {96, 9, 0.1}), Named(model, "small", {96, 27, 0.4}),
+          Named(model, "base", {128, 27, 0.5}), Named(model, "large", {192, 27, 0.5})};
 }
 
 }  // namespace lockstep::model::zoo

@@ -12,7 +12,6 @@ namespace lockstep::model::zoo {
 using Family = std::vector<Entry>;
 
 Family AlexNet();
-Family ConvNext();
 Family DenseNet();
 Family EfficientNet();
 Family GoogLeNet();
@@ -24,9 +23,12 @@ Family RegNet();
 Family ResNet();
 Family ShuffleNet();
 Family SqueezeNet();
-Family Swin();
 Family Vgg();
-Family VisionTransformer();
+
+// These follow the job's model.layer_norm_eps or model.drop_path_rate.
+Family ConvNext(const v1::ModelSpec& model);
+Family Swin(const v1::ModelSpec& model);
+Family VisionTransformer(const v1::ModelSpec& model);
 
 Entry Mlp(const v1::ModelSpec& model);
 Entry UNet(const v1::ModelSpec& model);
@@ -35,6 +37,10 @@ Entry UNet(const v1::ModelSpec& model);
 inline constexpr LayerOptions kConvolutional = {kKaimingFanOut, kZeros, Init::Normal(0.01), kZeros};
 inline constexpr LayerOptions kTransformer = {Init::Normal(0.02), kZeros, Init::Normal(0.02),
                                               kZeros};
+
+inline double EpsilonOf(const v1::ModelSpec& model) {
+  return model.has_layer_norm_eps() ? model.layer_norm_eps() : kPublishedEpsilon;
+}
 
 // The nearest multiple of `unit` that loses at most a tenth.
 int64_t RoundChannels(double channels, int64_t unit = 8);

@@ -161,11 +161,12 @@ Tensor Build(const Design& design, const Module& top, const Tensor& images, int6
 }  // namespace
 }  // namespace swin
 
-Family Swin() {
+Family Swin(const v1::ModelSpec& model) {
   Family family;
   for (const bool v2 : {false, true}) {
-    for (const auto& [size, design] : std::vector<std::pair<std::string, swin::Design>>{
+    for (auto& [size, design] : std::vector<std::pair<std::string, swin::Design>>{
              {"t", {96, 6, 0.2, v2}}, {"s", {96, 18, 0.3, v2}}, {"b", {128, 18, 0.5, v2}}}) {
+      if (model.has_drop_path_rate()) design.stochastic_depth = model.drop_path_rate();
       family.push_back({(v2 ? "swin_v2_" : "swin_") + size, "head",
                         std::bind_front(swin::Build, design), "", v2 ? 256 : 224});
     }

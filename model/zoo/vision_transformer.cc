@@ -13,7 +13,8 @@ struct Design {
   int64_t width;
 };
 
-Tensor Build(const Design& design, const Module& top, const Tensor& images, int64_t classes) {
+Tensor Build(const Design& design, double epsilon, const Module& top, const Tensor& images,
+             int64_t classes) {
   const auto [patch, layers, heads, width] = design;
   Require(images[2] % patch == 0 && images[3] % patch == 0,
           "needs images whose sides are multiples of ", patch, ", but they are ", images[2], "x",
@@ -22,7 +23,7 @@ Tensor Build(const Design& design, const Module& top, const Tensor& images, int6
                                 .conv_bias = kZeros,
                                 .linear = kXavierUniform,
                                 .linear_bias = Init::Normal(1e-6),
-                                .layer_norm_epsilon = 1e-6});
+                                .layer_norm_epsilon = epsilon});
   const Module encoder = root / "encoder";
   const Tensor token =
       Expand(root.Parameter("class_token", {1, 1, width}, kZeros), {images[0], 1, width});
@@ -45,18 +46,18 @@ Tensor Build(const Design& design, const Module& top, const Tensor& images, int6
       .Linear(Flatten((encoder / "ln").LayerNorm(x)), classes);
 }
 
-Entry Named(const std::string& size, const Design& design) {
-  return {"vit_" + size, "heads.head", std::bind_front(Build, design)};
+Entry Named(const v1::ModelSpec& model, const std::string& size, const Design& design) {
+  return {"vit_" + size, "heads.head", std::bind_front(Build, design, EpsilonOf(model))};
 }
 
 }  // namespace
 }  // namespace vision_transformer
 
-Family VisionTransformer() {
+Family VisionTransformer(const v1::ModelSpec& model) {
   using vision_transformer::Named;
-  return {Named("b_16", {16, 12, 12, 768}), Named("b_32", {32, 12, 12, 768}),
-          Named("l_16", {16, 24, 16, 1024}), Named("l_32", {32, 24, 16, 1024}),
-          Named("h_14", {14, 32, 16, 1280})};
+  return {Named(model, "b_16", {16, 12, 12, 768}), Named(model, "b_32", {32, 12, 12, 768}),
+          Named(model, "l_16", {16, 24, 16, 1024}), Named(model, "l_32", {32, 24, 16, 1024}),
+          Named(model, "h_14", {14, 32, 16, 1280})};
 }
 
 }  // namespace lockstep::model::zoo

@@ -11,10 +11,11 @@ namespace lockstep::model::zoo {
 const std::vector<Entry>& All() {
   static const Family all = [] {
     Family entries;
-    for (const auto family :
-         {AlexNet, ConvNext, DenseNet, EfficientNet, GoogLeNet, Inception, MaxVit, MnasNet,
-          MobileNet, RegNet, ResNet, ShuffleNet, SqueezeNet, Swin, Vgg, VisionTransformer}) {
-      std::ranges::move(family(), std::back_inserter(entries));
+    for (const Family& family :
+         {AlexNet(), ConvNext({}), DenseNet(), EfficientNet(), GoogLeNet(), Inception(), MaxVit(),
+          MnasNet(), MobileNet(), RegNet(), ResNet(), ShuffleNet(), SqueezeNet(), Swin({}), Vgg(),
+          VisionTransformer({})}) {
+      std::ranges::copy(family, std::back_inserter(entries));
     }
     return entries;
   }();
@@ -30,6 +31,11 @@ const Entry& Classifier(std::string_view name) {
 Entry Find(const v1::ModelSpec& model) {
   if (model.arch() == "mlp") return Mlp(model);
   if (model.arch() == "unet") return UNet(model);
+  for (const auto family : {ConvNext, Swin, VisionTransformer}) {
+    for (const Entry& entry : family(model)) {
+      if (entry.name == model.arch()) return entry;
+    }
+  }
   return Classifier(model.arch());
 }
 

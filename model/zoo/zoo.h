@@ -11,6 +11,9 @@
 // torchvision's classifiers, with its tensor names and its initialisation; an MLP; and a U-Net.
 namespace lockstep::model::zoo {
 
+// Of ConvNeXt and ViT, as published and in torchvision.
+inline constexpr double kPublishedEpsilon = 1e-6;
+
 struct Entry {
   std::string name;
   // The module that has a score for each class.

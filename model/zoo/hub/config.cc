@@ -54,8 +54,14 @@ std::map<std::string, std::string> TimmArchitectures() {
   return names;
 }
 
+double TakeDropPathRate(Settings& from, double otherwise) {
+  const double rate = from.Take("drop_path_rate", otherwise);
+  Require(0 <= rate && rate < 1, "drop_path_rate: must be at least 0 and below 1");
+  return rate;
+}
+
 // timm builds its model from the name and `model_args` alone.
-std::string ReadTimm(Settings& from) {
+HubModel ReadTimm(Settings& from) {
   const auto name = from.Take<std::string>("architecture", "");
   const std::map<std::string, std::string> known = TimmArchitectures();
   Require(known.contains(name), "architecture: the zoo has nothing that computes timm's ",
@@ -67,8 +73,14 @@ std::string ReadTimm(Settings& from) {
   arguments.Expect("global_pool", pooling);
   arguments.Expect("in_chans", 3);
   if (arch.starts_with("swin")) arguments.Expect("img_size", 224);
-  arguments.RefuseUnknownKeys("num_classes img_size drop_rate drop_path_rate");
-  return arch;
+  HubModel model = {arch, Library::kTimm};
+  if (arch.starts_with("convnext")) model.drop_path_rate = TakeDropPathRate(arguments, 0);
+  if (arch.starts_with("swin")) model.drop_path_rate = TakeDropPathRate(arguments, 0.1);
+  for (const char* key : {"drop_rate", "drop_path_rate"}) {
+    if (arguments.Take(key, 0.0) != 0) model.ignored.push_back(absl::StrCat("model_args.", key));
+  }
+  arguments.RefuseUnknownKeys("num_classes img_size");
+  return model;
 }
 
 using Sizes = std::map<std::string, Json>;
@@ -94,14 +106,6 @@ std::string ChooseSize(Settings& from, const std::vector<std::pair<std::string, 
   throw ShapeError(absl::StrJoin(fewest, "; "), " as in ", nearest, ", the zoo's nearest model");
 }
 
-// The zoo computes with 1e-6, as published. transformers' default of 1e-12 is accepted too, because
-// nearly every repository has it; docs/models.md lists this difference.
-void ExpectPublishedEpsilon(Settings& from) {
-  const double epsilon = from.Take("layer_norm_eps", 1e-12);
-  Require(epsilon == 1e-6 || epsilon == 1e-12, "layer_norm_eps: ", epsilon,
-          " is not supported; only 1e-06 and 1e-12 are");
-}
-
 void ExpectPlainAttention(Settings& from) {
   from.Expect("hidden_act", "gelu");
   from.Expect("qkv_bias", true);
@@ -111,7 +115,6 @@ void ExpectPlainAttention(Settings& from) {
 
 std::string ReadVit(Settings& from) {
   ExpectPlainAttention(from);
-  ExpectPublishedEpsilon(from);
   const auto sizes = [](int patch, int layers, int heads, int width) -> Sizes {
     return {{"patch_size", patch},
             {"num_hidden_layers", layers},
@@ -147,7 +150,6 @@ std::string ReadConvNext(Settings& from) {
   from.Expect("hidden_act", "gelu");
   from.Expect("patch_size", 4);
   from.Expect("num_stages", 4);
-  ExpectPublishedEpsilon(from);
   Require(from.Take("layer_scale_init_value", 1e-6) > 0, "layer_scale_init_value: must be above 0");
   const auto sizes = [](int width, int third_depth) -> Sizes {
     return {{"hidden_sizes", std::vector{width, 2 * width, 4 * width, 8 * width}},
@@ -177,24 +179,33 @@ std::string ReadSwin(Settings& from) {
 }
 
 // These concern other heads or the initialisation, follow from other keys, or are not read by
-// transformers either. Stochastic depth keeps torchvision's rate.
+// transformers either.
 constexpr std::string_view kIgnoredImageKeys =
     "problem_type image_size initializer_range encoder_stride pooler_act "
     "pooler_output_size out_features out_indices stage_names hidden_size num_layers path_norm "
     "patch_norm drop_path_rate";
 
-std::string ReadTransformers(Settings& from) {
+HubModel ReadTransformers(Settings& from) {
   const auto family = from.Take<std::string>("model_type", "");
   const std::map<std::string, std::string (*)(Settings&)> readers = {
       {"convnext", ReadConvNext}, {"resnet", ReadResNet}, {"swin", ReadSwin}, {"vit", ReadVit}};
   Require(readers.contains(family), "model_type: ", Quoted(family),
           " is not supported; the zoo has transformers' convnext, resnet, swin and vit, and "
           "lockstep.fit trains any module");
-  std::string arch = readers.at(family)(from);
+  HubModel model = {readers.at(family)(from), Library::kTransformers};
+  if (family == "convnext" || family == "vit") {
+    const double epsilon = from.Take("layer_norm_eps", 1e-12);
+    Require(0 < epsilon && epsilon <= 1, "layer_norm_eps: must be above 0 and at most 1");
+    model.layer_norm_eps = epsilon;
+  }
+  if (family == "convnext") model.drop_path_rate = TakeDropPathRate(from, 0);
+  if (family == "swin") model.drop_path_rate = TakeDropPathRate(from, 0.1);
+  model.classes = ReadClasses(from);
+  for (std::string& name : model.classes) name = Printable(name);
   from.Expect("num_channels", 3);
   from.Expect("pruned_heads", Json::object());
   from.RefuseUnknownKeys(absl::StrCat(kInAnyConfig, " ", kIgnoredImageKeys));
-  return arch;
+  return model;
 }
 
 }  // namespace
@@ -209,10 +220,7 @@ bool IsOfImages(std::string_view json) {
 absl::StatusOr<HubModel> ReadHubConfig(std::string_view json) try {
   ASSIGN_OR_RETURN(Json parsed, ParseConfig(json));
   Settings from(std::move(parsed), "");
-  if (from.Gives("architecture")) return HubModel{ReadTimm(from), Library::kTimm};
-  std::vector<std::string> classes = ReadClasses(from);
-  for (std::string& name : classes) name = Printable(name);
-  return HubModel{ReadTransformers(from), Library::kTransformers, std::move(classes)};
+  return from.Gives("architecture") ? ReadTimm(from) : ReadTransformers(from);
 } catch (const ShapeError& error) {
   return BadInput(error.what());
 }

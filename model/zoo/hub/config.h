@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -19,6 +20,11 @@ struct HubModel {
   Library library;
   // Of its head, if it names them.
   std::vector<std::string> classes;
+  // For the job's keys of these names.
+  std::optional<double> layer_norm_eps;
+  std::optional<double> drop_path_rate;
+  // Settings that affect only training, and that the zoo does not follow.
+  std::vector<std::string> ignored;
 };
 
 // Whether it is of a model of images, which the zoo need not have.
