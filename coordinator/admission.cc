@@ -91,7 +91,6 @@ absl::StatusOr<v1::JobRecord> Admit(const v1::SubmitJobRequest& request, const r
 absl::Status CheckUploadedModel(const v1::JobRecord& record, const ArtifactStore& artifacts) {
   if (!record.job().spec().model().has_onnx()) return absl::OkStatus();
   constexpr size_t kLargestChecked = 256 << 20;
-  constexpr int64_t kMostEntriesChecked = 1'000'000;
   // One at a time, since each holds several copies of the file in memory.
   static std::timed_mutex checking;
   const std::unique_lock lock(checking, std::chrono::seconds(2));
@@ -103,7 +102,7 @@ absl::Status CheckUploadedModel(const v1::JobRecord& record, const ArtifactStore
         return model::onnx::IsOnnx(file) && file.size() <= kLargestChecked ? absl::OkStatus()
                                                                            : absl::CancelledError();
       });
-  if (!read.ok() || model::onnx::EntriesIn(file) > kMostEntriesChecked) return absl::OkStatus();
+  if (!read.ok()) return absl::OkStatus();
   ASSIGN_OR_RETURN(const auto converted,
                    At("model.onnx", model::onnx::Convert(file, std::nullopt)));
   return At("model.onnx",

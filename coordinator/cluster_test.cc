@@ -616,7 +616,7 @@ TEST_F(CoordinatorLimits, Webhooks) {
   EXPECT_THAT(ParseWebhooks(given), FailsWith("the limit is 32"));
 }
 
-TEST_F(CoordinatorLimits, AnOnnxFileOfVeryManyEntriesIsLeftToTheWorkers) {
+TEST_F(CoordinatorLimits, AnOnnxFileOfVeryManyEntriesIsRefusedBeforeItIsParsed) {
   // A file of so many empty operator sets, and no graph.
   const auto check = [&](size_t entries) {
     std::string file(2 * entries, '\0');
@@ -629,8 +629,8 @@ TEST_F(CoordinatorLimits, AnOnnxFileOfVeryManyEntriesIsLeftToTheWorkers) {
     Must(writer->Commit(record.start_weights_sha256()));
     return CheckUploadedModel(record, *artifacts_);
   };
-  EXPECT_THAT(check(10), FailsWith("is not an ONNX file"));
-  EXPECT_OK(check(1'000'001));
+  EXPECT_THAT(check(10), FailsWith("is not an ONNX file, or is cut short"));
+  EXPECT_THAT(check(1'000'001), FailsWith("over 1,000,000 nodes, attributes and other entries"));
 }
 
 }  // namespace

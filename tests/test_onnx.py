@@ -264,6 +264,17 @@ def test_an_unsupported_model_is_refused(nodes, shape, opset, words):
     assert words in line
 
 
+def test_functions_that_expand_to_very_many_entries_are_refused():
+    calls = [helper.make_node("Wide", ["x"], [f"y{i}"], domain="own") for i in range(1001)]
+    write_model(calls, {}, ["n", 3, 2, 2])
+    model = onnx.load("model.onnx")
+    body = [helper.make_node("Sum", ["a"] * 1000, ["b"])]
+    model.functions.append(helper.make_function("own", "Wide", ["a"], ["b"], body, []))
+    onnx.save(model, "model.onnx")
+    job = array_job(ONNX, np.ones((3, 3, 2, 2)), [0, 1, 2])
+    assert "functions that expand to over 1,000,000" in refusal("train", job)
+
+
 def test_a_damaged_file_is_refused_or_is_another_model():
     job, _ = write_keras_like()
     whole = Path("model.onnx").read_bytes()

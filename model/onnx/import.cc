@@ -27,6 +27,7 @@ namespace {
 constexpr std::string_view kFormat = "1:";
 constexpr int kOldestOpset = 7;
 constexpr int kMaxNodes = 200'000;
+constexpr int64_t kMaxEntries = 1'000'000;
 
 class Classifier : public Imported {
  public:
@@ -107,26 +108,49 @@ void CheckOperators(ModelProto& model) {
   });
 }
 
-// Functions that call functions can expand into any number of nodes.
-int64_t InlinedSize(const ModelProto& model,
-                    const google::protobuf::RepeatedPtrField<NodeProto>& nodes, int depth,
-                    int64_t size) {
+// Whether the bytes are a model. Their entries are counted first, since parsing allocates each.
+bool Parse(std::string_view bytes, ModelProto& model) {
+  if (std::ssize(bytes) > kMaxFileBytes) return false;
+  // Bytes that are no message at all count as entries.
+  Require(job::CountEntries(bytes, *ModelProto::descriptor()) <= kMaxEntries,
+          "is not an ONNX file, or has over ", WithCommas(kMaxEntries),
+          " nodes, attributes and other entries");
+  return model.ParseFromString(bytes);
+}
+
+struct InlinedSize {
+  int64_t nodes = 0;
+  // These are of the functions' bodies, once for each call.
+  int64_t entries = 0;
+  int64_t bytes = 0;
+};
+
+// Functions that call functions can expand to any size.
+void CheckInlinedSize(const ModelProto& model,
+                      const google::protobuf::RepeatedPtrField<NodeProto>& nodes, int depth,
+                      InlinedSize& size) {
   Require(depth < 32, "has functions that are nested too deeply");
   for (const NodeProto& node : nodes) {
-    Require(++size <= kMaxNodes, "has over ", WithCommas(kMaxNodes), " nodes");
+    Require(++size.nodes <= kMaxNodes, "has over ", WithCommas(kMaxNodes), " nodes");
     for (const auto& function : model.functions()) {
-      if (function.name() == node.op_type() && function.domain() == node.domain())
-        size = InlinedSize(model, function.node(), depth + 1, size);
+      if (function.name() != node.op_type() || function.domain() != node.domain()) continue;
+      const std::string body = function.SerializeAsString();
+      size.entries += job::CountEntries(body, *::onnx::FunctionProto::descriptor());
+      size.bytes += std::ssize(body);
+      Require(size.entries <= kMaxEntries && size.bytes <= kMaxFileBytes,
+              "has functions that expand to over ", WithCommas(kMaxEntries),
+              " nodes, attributes and other entries, or to over 2 GiB");
+      CheckInlinedSize(model, function.node(), depth + 1, size);
     }
     for (const AttributeProto& attribute : node.attribute())
-      size = InlinedSize(model, attribute.g().node(), depth + 1, size);
+      CheckInlinedSize(model, attribute.g().node(), depth + 1, size);
   }
-  return size;
 }
 
 Converted SplitOffWeights(ModelProto& model, const std::optional<Path>& folder) {
   Require(model.functions_size() <= 10'000, "has too many functions");
-  InlinedSize(model, model.graph().node(), 0, 0);
+  InlinedSize inlined;
+  CheckInlinedSize(model, model.graph().node(), 0, inlined);
   if (model.functions_size() > 0) ::onnx::inliner::InlineLocalFunctions(model);
   GraphProto& graph = *model.mutable_graph();
   const int outputs = graph.output_size();
@@ -177,7 +201,7 @@ absl::StatusOr<OnnxModel> Decode(std::string_view encoded) try {
   std::string bytes;
   ModelProto model;
   if (!absl::ConsumePrefix(&encoded, kFormat) || !absl::Base64Unescape(encoded, &bytes) ||
-      !model.ParseFromString(bytes)) {
+      !Parse(bytes, model)) {
     return BadInput(
         "the model in the job's weights is damaged, or from a later version of lockstep");
   }
@@ -189,10 +213,6 @@ absl::StatusOr<OnnxModel> Decode(std::string_view encoded) try {
 
 }  // namespace
 
-int64_t EntriesIn(std::string_view file) {
-  return job::CountEntries(file, *ModelProto::descriptor());
-}
-
 bool IsOnnx(std::string_view file) {
   return file.size() < 9 || file[8] != '{' || file.substr(4, 4) != std::string_view("\0\0\0\0", 4);
 }
@@ -203,7 +223,7 @@ absl::StatusOr<Converted> Convert(std::string_view file, const std::optional<Pat
   if (file.starts_with("version https://git-lfs"))
     return BadInput("is only a Git LFS pointer; run `git lfs pull`");
   ModelProto model;
-  if (std::ssize(file) > kMaxFileBytes || !model.ParseFromString(file) || !model.has_graph())
+  if (!Parse(file, model) || !model.has_graph())
     return BadInput("is not an ONNX file, or is cut short");
   return SplitOffWeights(model, folder);
 } catch (const std::exception& error) {

@@ -30,9 +30,6 @@ struct Converted {
 // `folder` is where any external data lies. An error lists all the operators that are missing.
 absl::StatusOr<Converted> Convert(std::string_view file, const std::optional<Path>& folder);
 
-// As job::CountEntries. The file must not be over kMaxFileBytes.
-int64_t EntriesIn(std::string_view file);
-
 // Otherwise it is safetensors, by its first bytes.
 bool IsOnnx(std::string_view file);
 
