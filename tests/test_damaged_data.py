@@ -3,6 +3,7 @@
 DAMAGES=20000 ./dev pytest tests/test_damaged_data.py is the long form.
 """
 
+import gzip
 import json
 import os
 import random
@@ -144,6 +145,28 @@ def test_a_parquet_bomb_is_refused(cells, options, monkeypatch):
     ):
         with pytest.raises(BadInput, match="over the limit for a Parquet file"):
             read("a.parquet", Path())
+
+
+@pytest.mark.parametrize("name", ["a.csv.gz", "a.jsonl.gz", "a.json.gz"])
+def test_a_gzip_bomb_is_refused(name, monkeypatch):
+    frame = pd.DataFrame({"text": LONG, "price": 1})
+    if "csv" in name:
+        text = frame.to_csv(index=False)
+    else:
+        text = frame.to_json(orient="records", lines="jsonl" in name)
+
+    def read(file, _):
+        return list(records.File(file, lambda _: None).records(["price"]))
+
+    Path(name).write_bytes(gzip.compress(text.encode()))
+    monkeypatch.setattr(records, "_MAX_UNPACKED", len(text))
+    assert len(read(name, Path())) == len(LONG)
+    monkeypatch.setattr(records, "_MAX_UNPACKED", len(text) - 1)
+    for reader in (read, table("regression", "price")):
+        with pytest.raises(BadInput, match="over the limit for a gzipped file"):
+            reader(name, Path())
+    monkeypatch.setattr(records, "_MAX_RATIO", 1100)
+    assert len(read(name, Path())) == len(LONG)
 
 
 def test_a_row_of_parquet_has_the_limit_of_a_record():

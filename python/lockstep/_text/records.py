@@ -20,6 +20,9 @@ Record = dict[str, Any]
 MAX_RECORD = 16 << 20
 _TOO_LONG = "is over the limit of 16 MiB for a record"
 _MAX_ARRAY = 256 << 20
+# A table of zeros compresses far better than the ratio, but reaches its limit of cells first.
+_MAX_UNPACKED = 2 << 30
+_MAX_RATIO = 100
 # So many rows show what a table's separator, headings and columns are.
 SAMPLE = 200
 _MOST_TITLES = 10
@@ -57,6 +60,27 @@ def _stands_out(cell: str, others: list[str]) -> bool:
     return all(map(is_number, others)) or (len(others) > 5 and min(counts.values()) > 1)
 
 
+class _LimitedGzip(gzip.GzipFile):
+    """gzip can shrink data a thousandfold, and a table is held in memory, and tokens on disk."""
+
+    def __init__(self, path: Path, raw: io.BufferedReader) -> None:
+        super().__init__(fileobj=raw)
+        self._path = path
+        self._bytes_left = max(_MAX_UNPACKED, _MAX_RATIO * path.stat().st_size)
+
+    def read1(self, size: int = -1) -> bytes:
+        """A TextIOWrapper reads through this."""
+        data = super().read1(size)
+        self._bytes_left -= len(data)
+        if self._bytes_left < 0:
+            raise BadInput(
+                f"{self._path}: is over the limit for a gzipped file, since it unpacks to more "
+                f"than {_MAX_UNPACKED >> 30} GiB and more than {_MAX_RATIO} times its size; "
+                "unpack it first"
+            )
+        return data
+
+
 class File:
     """`advance` hears how many of its bytes have been read."""
 
@@ -74,7 +98,7 @@ class File:
     @contextlib.contextmanager
     def _open(self) -> Iterator[tuple[io.TextIOWrapper, Callable[[], None]]]:
         with open(self.path, "rb") as raw:
-            stream: Any = gzip.GzipFile(fileobj=raw) if self._zipped else raw
+            stream: Any = _LimitedGzip(self.path, raw) if self._zipped else raw
             try:
                 encoding = json.detect_encoding(stream.peek(4)[:4])
                 with io.TextIOWrapper(stream, encoding, "surrogateescape") as text:
