@@ -114,6 +114,25 @@ TEST_F(CapturedLimits, GradientsAndPaddedImagesAreLimitedToo) {
               FailsWith("a padded image would be"));
 }
 
+TEST_F(CapturedLimits, AFusedLossChecksItsOperands) {
+  const auto loss = [&](const std::vector<int>& inputs) {
+    return Build(Add("linear_cross_entropy", inputs));
+  };
+  const auto integers = [&](const Shape& shape) { return Add("convert", {Expanded(shape)}); };
+  const int x = Expanded({2, 3});
+  const int labels = integers({2});
+  const int weight = Expanded({5, 3});
+  EXPECT_OK(loss({x, labels, weight}));
+  EXPECT_THAT(loss({x, labels}), FailsWith("linear_cross_entropy"));
+  EXPECT_THAT(loss({x, Expanded({2}), weight}), FailsWith("needs integers"));
+  EXPECT_THAT(loss({integers({2, 3}), labels, weight}), FailsWith("needs floats"));
+  EXPECT_THAT(loss({x, labels, integers({5, 3})}), FailsWith("needs floats"));
+  EXPECT_THAT(loss({weight_, labels, weight}), FailsWith("do not fit"));
+  EXPECT_THAT(loss({x, integers({3}), weight}), FailsWith("do not fit"));
+  EXPECT_THAT(loss({x, labels, Expanded({5, 4})}), FailsWith("do not fit"));
+  EXPECT_THAT(loss({x, labels, Expanded({10'000'001, 3})}), FailsWith("cannot have logits"));
+}
+
 TEST_F(CapturedLimits, AHugeWeightWithoutAGradientTakesNoMemory) {
   const int below = Add("less", {Weight("huge", kLongAxis), weight_});
   EXPECT_OK(Build(Add("sum", {below}, {0})));

@@ -91,6 +91,18 @@ def onnx_models():
         yield file.getvalue()
 
 
+class WideHead(nn.Module):
+    """Its head has as few outputs as capture fuses into a linear_cross_entropy."""
+
+    def __init__(self):
+        super().__init__()
+        self.embedding, self.head = nn.Embedding(50, 2), nn.Linear(2, 1024, bias=False)
+
+    def forward(self, tokens):
+        logits = self.head(self.embedding(tokens))
+        return nn.functional.cross_entropy(logits.flatten(0, 1), tokens.flatten())
+
+
 def programs():
     """As `fit` captures them. Between them they have most operators."""
     os.environ["PATH"] += f"{os.pathsep}{LOCKSTEP.parent}"
@@ -104,6 +116,10 @@ def programs():
     for make in modules.MODELS:
         case = make()
         yield captured(make.__name__, case.module, case.samples, loss=case.loss, batch_size=3)
+    texts = [{"tokens": torch.arange(i, i + 4)} for i in range(6)]
+    fused = captured("wide_head", WideHead(), texts, batch_size=3)
+    assert b"linear_cross_entropy" in fused
+    yield fused
     layers = nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.MaxPool2d(2), nn.Dropout(), nn.Flatten()
     data = {"synthetic": {"shape": [3, 8, 8], "classes": 2}}
     yield captured("classifier", nn.Sequential(*layers, nn.Linear(36, 2)), data, batch_size=3)
