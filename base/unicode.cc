@@ -9,6 +9,7 @@
 #include <optional>
 
 #include <absl/strings/ascii.h>
+#include <absl/strings/str_cat.h>
 #include <absl/strings/str_replace.h>
 #include <absl/strings/strip.h>
 
@@ -64,8 +65,12 @@ absl::StatusOr<std::string> DecodeText(std::string_view bytes) {
   // Editors of the DOS era end a file with Ctrl-Z.
   absl::ConsumeSuffix(&text, "\x1A");
   const auto is_binary = [](char c) { return absl::ascii_iscntrl(c) && !absl::ascii_isspace(c); };
-  if (std::ranges::any_of(text, is_binary)) return absl::InvalidArgumentError("is not a text file");
-  return absl::StrReplaceAll(text, {{"\r\n", "\n"}, {"\r", "\n"}});
+  std::string lines = absl::StrReplaceAll(text, {{"\r\n", "\n"}, {"\r", "\n"}});
+  const auto binary = std::ranges::find_if(lines, is_binary);
+  if (binary == lines.end()) return lines;
+  return absl::InvalidArgumentError(
+      absl::StrCat("is not a text file: line ", 1 + std::count(lines.begin(), binary, '\n'),
+                   " has the control character 0x", absl::Hex(*binary, absl::kZeroPad2)));
 }
 
 }  // namespace lockstep

@@ -15,6 +15,7 @@ TEST(DecodeText, ReadsWhatEditorsSave) {
   }
   EXPECT_EQ(Must(DecodeText("\xFF\xFE\x3D\xD8\x00\xDE"sv)), "😀");
   EXPECT_THAT(DecodeText("\x7F\x45LF\x02\x01"), FailsWith("not a text file"));
+  EXPECT_THAT(DecodeText("a\r\n\x1B[0m"), FailsWith("line 2 has the control character 0x1b"));
 }
 
 TEST(Nfkc, MakesOneOfEachSpelling) {

@@ -6,6 +6,7 @@
 #include <absl/strings/str_replace.h>
 
 #include "base/math.h"
+#include "base/text.h"
 #include "data/fetch/s3_mirror.h"
 #include "data/formats/cifar.h"
 #include "data/formats/idx.h"
@@ -254,12 +255,19 @@ std::string SourceField(const v1::DataSpec& spec) {
                       v1::DataSpec::descriptor()->FindFieldByNumber(spec.source_case())->name());
 }
 
-absl::Status CheckLabels(const Dataset& dataset, int64_t classes) {
+absl::Status CheckLabels(const Dataset& dataset, int64_t classes,
+                         const std::vector<std::string>& class_names) {
   if (dataset.classes() <= classes) return absl::OkStatus();
   for (int64_t index = 0; index < dataset.size(); ++index) {
-    if (dataset.Label(index) < classes) continue;
-    return BadInput(dataset.label_source(), ": ", dataset.NameOf(index), " has the label ",
-                    dataset.Label(index), ", outside the model's range of 0 to ", classes - 1);
+    const int32_t label = dataset.Label(index);
+    if (label < classes) continue;
+    const std::string named =
+        label < std::ssize(class_names)
+            ? absl::StrCat("; that is ", Quoted(class_names[label]),
+                           ", and the data's classes are ", Printable(FirstFew(class_names)))
+            : "";
+    return BadInput(dataset.label_source(), ": ", dataset.NameOf(index), " has the label ", label,
+                    ", outside the model's range of 0 to ", classes - 1, named);
   }
   return absl::OkStatus();
 }

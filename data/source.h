@@ -3,6 +3,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "data/fetch/catalog.h"
@@ -53,6 +54,7 @@ absl::StatusOr<Splits> OpenNamed(const CatalogEntry& entry, const OpenOptions& o
 std::string SourceField(const v1::DataSpec& spec);
 
 // Names the first sample whose label is not below `classes`.
-absl::Status CheckLabels(const Dataset& dataset, int64_t classes);
+absl::Status CheckLabels(const Dataset& dataset, int64_t classes,
+                         const std::vector<std::string>& class_names);
 
 }  // namespace lockstep::data

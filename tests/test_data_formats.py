@@ -124,6 +124,7 @@ def test_a_label_outside_the_models_range_names_its_image(splits):
     model = {"layers": [*SMALL_MODEL["layers"][:-1], {"linear": 2}]}
     line = refusal("train", image_job("data", model=model))
     assert "red/000.png has the label 2, outside the model's range of 0 to 1" in line
+    assert 'that is "red", and the data\'s classes are ' in line
 
 
 @pytest.mark.parametrize(

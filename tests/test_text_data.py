@@ -135,6 +135,7 @@ GOOD = '{"text": "the cat"}\n'
         ("gpt2", "a.jsonl", '{"prompt": "a", "completion": ""}', "no record has anything to learn"),
         ("gpt2", "a.jsonl", '{"messages": [{"role": "user", "content": "a"}]}', "no message has"),
         ("gpt2", "a.jsonl", '{"messages": [{"role": "assistent", "content": "a"}]}', "only the"),
+        ("gpt2", "a.jsonl", '{"messages": [{"role": "User:", "content": "a"}]}', 'mean "user"'),
         ("gpt2", "a.jsonl", '{"instruction": "a", "output": "b"}', "is in Alpaca's format"),
         ("gpt2", "a.txt", b"the cat\ncaf\xe9\n", "a.txt: line 2: is not UTF-8"),
         ("gpt2", "a.txt", "", "a.txt: has no text"),

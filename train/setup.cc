@@ -78,8 +78,9 @@ absl::StatusOr<Parts> ForImages(const v1::JobSpec& spec, const data::Splits& spl
   RETURN_IF_ERROR(has_labels ? absl::OkStatus() : CheckHead(spec, pipeline.model, classes));
   for (const data::Dataset* dataset : {splits.train.get(), splits.eval.get()}) {
     if (!has_labels) break;
-    RETURN_IF_ERROR(At(data::SourceField(spec.data()),
-                       data::CheckLabels(*dataset, scores > 0 ? scores : classes)));
+    RETURN_IF_ERROR(
+        At(data::SourceField(spec.data()),
+           data::CheckLabels(*dataset, scores > 0 ? scores : classes, splits.class_names)));
   }
   ASSIGN_OR_RETURN(auto train,
                    data::ImageCollator::Create(spec, data::Split::kTrain, *splits.train,

@@ -91,6 +91,11 @@ def _messages(value: Any, column: str) -> list["Message"]:
                 f"message {number} has the role {json.dumps(role[:40])}, "
                 'but only the role "assistant" is learnt'
             )
+        # Many chat templates drop a message whose role they do not know.
+        if (bare := role.strip(".:")) != role and bare in ("system", "user"):
+            raise BadInput(
+                f'message {number} has the role {json.dumps(role[:40])}; did you mean "{bare}"?'
+            )
         messages.append(message | {"role": role})
     return messages
 
