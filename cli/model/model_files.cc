@@ -73,6 +73,7 @@ absl::Status ReadRunFolder(const ModelOptions& options, ModelFiles& files) {
 absl::Status ReadStartingWeights(ModelFiles& files) {
   ASSIGN_OR_RETURN(ResolvedWeights resolved, ResolveWeights(files.job, /*fills_transforms=*/true));
   files.published_classes = std::move(resolved.classes);
+  InheritSettings(resolved.model, *files.job.mutable_spec().mutable_model());
   const Path& weights = resolved.file;
   if (job::ImportsItsModel(files.job.spec())) {
     ASSIGN_OR_RETURN(files.weights, files.job.Locate(ReadStartWeights(files.job.spec(), weights)));

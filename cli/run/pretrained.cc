@@ -181,8 +181,16 @@ absl::StatusOr<ResolvedWeights> Resolve(v1::JobSpec& spec, bool fills_transforms
   }
   ASSIGN_OR_RETURN(const Conversion conversion,
                    At("model.pretrained", ConversionFor(spec.model(), found.config, display)));
-  if (conversion.hub) weights.classes = conversion.hub->classes;
   ASSIGN_OR_RETURN(weights.file, At("model.pretrained", AsOneFile(found.weights, conversion)));
+  if (const auto& hub = conversion.hub) {
+    weights.classes = hub->classes;
+    weights.model.set_arch(hub->arch);
+    if (hub->layer_norm_eps) weights.model.set_layer_norm_eps(*hub->layer_norm_eps);
+    if (hub->drop_path_rate) weights.model.set_drop_path_rate(*hub->drop_path_rate);
+    for (const std::string& key : hub->ignored)
+      display.Line(absl::StrCat("warning: ", key, " in config.json is ignored; ", hub->arch,
+                                " trains as in torchvision"));
+  }
   return weights;
 }
 
@@ -194,6 +202,14 @@ absl::Status ResolveArchitecture(job::JobFile& file) {
 
 absl::StatusOr<ResolvedWeights> ResolveWeights(job::JobFile& file, bool fills_transforms) {
   return file.Locate(Resolve(file.mutable_spec(), fills_transforms));
+}
+
+void InheritSettings(const v1::ModelSpec& from, v1::ModelSpec& model) {
+  if (from.arch() != model.arch()) return;
+  if (from.has_layer_norm_eps() && !model.has_layer_norm_eps())
+    model.set_layer_norm_eps(from.layer_norm_eps());
+  if (from.has_drop_path_rate() && !model.has_drop_path_rate())
+    model.set_drop_path_rate(from.drop_path_rate());
 }
 
 }  // namespace lockstep::cli

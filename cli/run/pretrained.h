@@ -19,10 +19,15 @@ struct ResolvedWeights {
   Path file;
   // The names that an image model's config.json has for its outputs, if any.
   std::vector<std::string> classes;
+  // The architecture and the settings that it has.
+  v1::ModelSpec model;
 };
 
 // Fetches model.pretrained if there is one, and writes its exact source and perhaps its
 // preprocessing into the job.
 absl::StatusOr<ResolvedWeights> ResolveWeights(job::JobFile& file, bool fills_transforms);
+
+// Gives `model` those of the architecture's settings that it lacks.
+void InheritSettings(const v1::ModelSpec& from, v1::ModelSpec& model);
 
 }  // namespace lockstep::cli

@@ -221,6 +221,9 @@ absl::StatusOr<JobInputs> PrepareJob(job::JobFile& file, DataPlace place, const 
     ASSIGN_OR_RETURN(const ResolvedWeights weights,
                      ResolveWeights(file, /*fills_transforms=*/!has_transforms));
     inputs.weights = weights.file;
+    // A run keeps its own settings, whatever config.json says.
+    InheritSettings(earlier.manifest() ? earlier.manifest()->spec().model() : weights.model,
+                    *file.mutable_spec().mutable_model());
   }
   absl::StatusOr<JobInputs> prepared =
       Prepare(file.mutable_spec(), place, earlier, std::move(inputs));
