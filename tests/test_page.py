@@ -81,6 +81,17 @@ class Page:
         moves = ActionChains(self.driver, duration=0).move_to_element_with_offset(element, *start)
         moves.click_and_hold().move_by_offset(*way).release().perform()
 
+    def refresh(self):
+        """As on coming back to the tab, which saves waiting for the page's timer."""
+        self.driver.execute_script("dispatchEvent(new Event('visibilitychange'))")
+
+    def calls(self):
+        """How many calls to the API have been answered."""
+        return self.driver.execute_script(
+            "return performance.getEntriesByType('resource')"
+            ".filter(it => it.initiatorType === 'fetch').length"
+        )
+
     def lines(self):
         """What Plotly has drawn: for each chart, its named lines."""
         return self.driver.execute_script(
@@ -173,6 +184,12 @@ def test_local_runs_are_listed_sorted_shown_and_compared(page, ui):
     ActionChains(page.driver).move_to_element(page.find(".plot")).perform()
     page.shows(".hoverlayer", MARKUP[:20])
 
+    page.click("#to-runs")
+    page.shows("button.main", "Compare 2")
+    run("delete", 2, "--local")
+    page.refresh()
+    page.shows("button.main", "Compare 1")
+
 
 def test_curves_are_smoothed_zoomed_and_drawn_against_time(page, ui):
     run("train", write_job("job.yaml", epochs=8))
@@ -185,6 +202,10 @@ def test_curves_are_smoothed_zoomed_and_drawn_against_time(page, ui):
         return page.lines()[0][0]
 
     assert loss()["y"] == pytest.approx(list(losses.ewm(alpha=0.4).mean()))
+    # A touch that becomes a scroll must not leave the chart waiting for the end of a drag.
+    for event in ("pointerdown", "pointercancel"):
+        touch = f"arguments[0].dispatchEvent(new PointerEvent('{event}', {{bubbles: true}}))"
+        page.driver.execute_script(touch, page.find(".plot"))
     page.find("#smoothing").send_keys(Keys.HOME)
     wait_until(lambda: loss()["y"] == pytest.approx(list(losses)))
     page.drag(page.find(".plot"), (-100, 0), (200, 0))
@@ -228,7 +249,7 @@ def test_a_run_is_tagged_noted_and_run_again_with_changes(page, ui):
     assert page.texts("main img, #runs b") == []
 
 
-def test_predictions_are_masks_or_text(page, ui):
+def test_predictions_are_masks_or_text_and_a_long_log_is_cut(page, ui):
     run("train", write_job("job.yaml"))
     Image.new("RGB", (5, 5)).save("mask.png")
     png = Path("mask.png").read_bytes()
@@ -237,6 +258,10 @@ def test_predictions_are_masks_or_text(page, ui):
     details = _api.message("JobDetails", predictions={"samples": samples}).SerializeToString()
     with sqlite3.connect("home-state/lockstep/local-runs/jobs.db") as database:
         database.execute("INSERT OR REPLACE INTO details VALUES (1, 2, ?)", [details])
+        events = [{"logged": {"steps": 1}}, *({"note": f"line {it}"} for it in range(2001))]
+        for number, event in enumerate(events, 1000):
+            stored = _api.message("JobEvent", sequence=number, **event).SerializeToString()
+            database.execute("INSERT INTO events VALUES (1, ?, ?)", [number, stored])
     database.close()
     page.open(ui, "run/1")
     for text in samples[1].values():
@@ -244,6 +269,8 @@ def test_predictions_are_masks_or_text(page, ui):
     assert page.texts(".prediction figure") == ["Image", "Predicted", "Truth"]
     wait_until(lambda: page.find(".prediction img", 2).get_property("naturalWidth") == 5)
     assert len(page.texts("main img")) == 3
+    page.shows("#events > :last-child", "line 2000")
+    assert len(page.texts("#events > div")) == 2000 and page.texts("#events .logged") == []
 
 
 def test_an_evaluation_shows_its_rows_and_its_masks(page, ui):
@@ -335,7 +362,12 @@ def test_a_clusters_page_wants_its_token_and_is_live(page, start_cluster, monkey
     gets_further(job)
     page.open(f"{scheme}://{cluster.coordinator.http}/", "cluster")
     page.shows("main", "needs your token")
-    page.driver.find_element(By.TAG_NAME, "input").send_keys(token + "\n")
+    page.type("#token", token)
+    refused = page.calls()
+    page.refresh()
+    wait_until(lambda: page.calls() > refused)
+    assert page.find("#token").get_property("value") == token
+    page.find("#token").send_keys("\n")
     page.shows("td", f"/{worker.process.pid}")
     page.shows("td", MARKUP)
 
