@@ -15,8 +15,7 @@ HWY_BEFORE_NAMESPACE();
 namespace lockstep::ops::cpu::HWY_NAMESPACE {
 namespace {
 
-// Some rows of an image with zeros all round, so that inner loops need no bounds. It stays in
-// cache.
+// A few rows of an image, zero-padded so that inner loops need no bounds checks. It fits in cache.
 struct Band {
   // Its first pixel is that of the image at `corner`, which may lie outside.
   void Fill(const float* pixels, Extent corner, int64_t rows, float* scratch) const {
@@ -34,7 +33,7 @@ struct Band {
   }
 
   int64_t stride() const { return width * channels; }
-  // How many rows to take at a time, beside those that the windows reach beyond them.
+  // How many rows to take at a time, not counting the halo that the windows add.
   int64_t height() const { return std::max<int64_t>(8, 4 * kStreamingTile / stride()); }
 
   Extent image;
@@ -42,7 +41,7 @@ struct Band {
   int64_t width;
 };
 
-// In floats: from a window's first pixel, and from the first of the weights by tap.
+// Offsets in floats: from a window's first pixel, and into the result of WeightsByTap.
 struct Tap {
   int64_t source;
   int64_t weight;
@@ -185,8 +184,8 @@ TiledKernel BuildForward(const Geometry& g, bool relu) {
   return {g.patch_size() * g.input_channels, windows.scratch_floats(), run};
 }
 
-// Pixels that lie whole strides apart meet the same taps, so each such phase is a correlation of
-// dy.
+// Input pixels that are a multiple of the stride apart (a phase) use the same taps, so each phase
+// of dx is a correlation of dy.
 TiledKernel BuildInputGrad(const Geometry& g) {
   const Window window = g.window;
   const Extent stride = window.stride;

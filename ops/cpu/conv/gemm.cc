@@ -12,10 +12,10 @@ TiledKernel GemmForward(const Geometry& g, bool relu) {
   const TiledGemm gemm({g.samples * g.output.area(), g.output_channels, g.patch_size()},
                        TiledGemm::Right::kWeights);
   const auto run = [=](const Operands& at, const Tiles& tiles) {
-    const auto windows = [&](Range pixels, Range columns, float* room) {
+    const auto windows = [&](Range pixels, Range columns, float* scratch) {
       const int64_t stride = PaddedStride(columns.size());
-      GatherWindows(g, pixels, columns, at.input(0), room, stride);
-      return Matrix{room, stride};
+      GatherWindows(g, pixels, columns, at.input(0), scratch, stride);
+      return Matrix{scratch, stride};
     };
     gemm.Run(windows, PackerOf{{at.input(1), 1, g.patch_size()}},
              {at.output(0), g.output_channels, at.input(2), false, relu}, at.workspace.As<float>(),
@@ -64,10 +64,10 @@ TiledKernel GemmInputGrad(const Geometry& g) {
     const auto add = [&](Range pixels, Range columns, float* windows) {
       const float* dy = at.input(0) + pixels.begin * channels;
       const auto size = static_cast<size_t>(pixels.size() * channels);
-      for (int64_t layer = 0; layer * block.depth < channels; ++layer) {
-        const Range depth = Piece(channels, block.depth, layer);
+      for (int64_t slice = 0; slice * block.depth < channels; ++slice) {
+        const Range depth = Piece(channels, block.depth, slice);
         MultiplyPanels({pixels.size(), columns.size(), depth.size()}, {dy + depth.begin, channels},
-                       panels(depth, columns), {windows, stride, nullptr, layer > 0},
+                       panels(depth, columns), {windows, stride, nullptr, slice > 0},
                        {dy + size, columns.end == patch && depth.end == channels ? size : 0});
       }
       AddWindows(g, 0, pixels, columns, windows, stride, at.output(0));

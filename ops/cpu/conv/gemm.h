@@ -2,14 +2,14 @@
 
 #include "ops/cpu/runtime/kernel.h"
 
-// Convolutions as gemm.h's product with the matrix of their windows, which has a row for each
-// output pixel. Only the block in hand is ever written out.
+// Convolutions as a GEMM with the matrix of their windows (im2col), which has a row for each output
+// pixel. That matrix is only ever built one block at a time.
 
 namespace lockstep::ops::cpu {
 
 TiledKernel GemmForward(const Geometry& g, bool relu);
 TiledKernel GemmInputGrad(const Geometry& g);
-// Without the bias's.
+// Does not compute the bias's gradient.
 TiledKernel GemmWeightGrad(const Geometry& g);
 
 }  // namespace lockstep::ops::cpu

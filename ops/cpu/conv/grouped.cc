@@ -6,7 +6,7 @@
 namespace lockstep::ops::cpu {
 namespace {
 
-// An operand as rows, of which a band has a run each.
+// An operand as a matrix. A band owns one contiguous run of floats in each of its rows.
 struct Rows {
   int64_t count;
   // In floats: a row of the whole and of the band's copy, and the run.

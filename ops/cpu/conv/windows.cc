@@ -36,8 +36,8 @@ class Runs {
     }
   }
 
-  // Calls visit(row, column, place in the images, length) for what lies on the image, and before
-  // that outside(row, column, length) for a run that does not wholly.
+  // Calls visit(row, column, offset in the images, length) for the part of each run that is inside
+  // the image. If any of the run is padding, it first calls outside(row, column, length).
   template <class Visit, class Outside>
   HWY_INLINE void ForEach(Range pixels, const Visit& visit, const Outside& outside) const {
     const Geometry g = g_;
@@ -71,7 +71,7 @@ class Runs {
     }
   }
 
-  // From a window to one that is a few further on.
+  // The prefetch distance, in elements: a few windows further along the row.
   int64_t ahead() const {
     const int64_t step = g_.window.stride.width * g_.input_channels;
     return step * std::max<int64_t>(2, 256 / step);

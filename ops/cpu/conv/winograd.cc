@@ -42,10 +42,10 @@ class Convolution {
   TiledKernel Kernel() const {
     const int64_t weights = kPlaces * weight_place_;
     const int64_t inputs = kPlaces * input_place_;
-    const int64_t passing = std::max(kPlaces * product_place_ + columns_,  //
-                                     kTaps * kTaps * in_.channels * width_);
-    if (shares_weights_) return {weights, inputs + passing, *this};
-    return {blocks() * inputs, weights + passing, *this};
+    const int64_t temporary = std::max(kPlaces * product_place_ + columns_,  //
+                                       kTaps * kTaps * in_.channels * width_);
+    if (shares_weights_) return {weights, inputs + temporary, *this};
+    return {blocks() * inputs, weights + temporary, *this};
   }
 
   void operator()(const Operands& at, const Tiles& tiles) const {
@@ -67,13 +67,13 @@ class Convolution {
     });
     tiles.ForEach(CeilDiv(out_.channels, columns_), [&](int64_t tile, float* weights) {
       const Range columns = Piece(out_.channels, columns_, tile);
-      float* passing = weights + kPlaces * weight_place_;
+      float* temporary = weights + kPlaces * weight_place_;
       for (int64_t first = columns.begin; first < columns.end; first += width_) {
-        TransformWeights(at.input(1), {first, std::min(first + width_, columns.end)}, passing,
+        TransformWeights(at.input(1), {first, std::min(first + width_, columns.end)}, temporary,
                          weights + (first - columns.begin) * in_.channels);
       }
       for (int64_t block = 0; block < blocks(); ++block) {
-        Finish(at, block, columns, inputs(block), weights, passing);
+        Finish(at, block, columns, inputs(block), weights, temporary);
       }
     });
   }
@@ -81,21 +81,21 @@ class Convolution {
  private:
   static constexpr int kOut = kSide + 1 - kTaps;
 
-  // The weights pass once for each block, so the further away they are, the more it takes.
+  // Each block reads all the weights, so blocks are larger when the weights outgrow the cache.
   int64_t RowsOfBlock() const {
     return EvenSize(in_.count, in_.channels * out_.channels > int64_t{128} * 128 ? 48 : 24, 6);
   }
 
   int64_t blocks() const { return CeilDiv(in_.count, rows_); }
 
-  // One panel's.
+  // Transforms the weights of one panel of output channels. `taps` is scratch memory.
   HWY_NOINLINE void TransformWeights(const float* weight, Range columns, float* taps,
                                      float* to) const {
     constexpr int kArea = kTaps * kTaps;
     const int64_t depth = in_.channels;
     const int64_t size = depth * width_;
     if (backward_) {
-      // The stored weight's two channel axes trade roles, and its window turns half a circle.
+      // The stored weight's two channel axes are swapped, and its window is rotated by 180 degrees.
       const int64_t stored = out_.channels;
       for (int64_t tap = 0; tap < kArea; ++tap) {
         PackPanels({weight + tap * stored + columns.begin, kArea * stored, depth, columns.size()},
@@ -170,7 +170,7 @@ class Convolution {
   DType images_;
   bool shares_weights_;
   int64_t width_;
-  // Of the products that a tile makes at a time.
+  // The size of the products that a tile computes at a time.
   int64_t columns_;
   int64_t rows_;
   // In floats, from one place or row to the next.
@@ -209,7 +209,7 @@ int64_t WinogradCost(const Geometry& g) {
   const int64_t side = 7 - kernel.height;
   const int64_t squares =
       g.samples * CeilDiv(g.output.height, side) * CeilDiv(g.output.width, side);
-  // Transforming a value takes as long as about this many.
+  // Transforming a value takes about as long as this many multiplications.
   constexpr int64_t kTransform = 20;
   const int64_t weights = g.input_channels * g.output_channels;
   const int64_t values = squares * (g.input_channels + g.output_channels) + weights;

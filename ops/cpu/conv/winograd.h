@@ -7,7 +7,7 @@
 
 namespace lockstep::ops::cpu {
 
-// An estimate of its time, in multiplications. For other windows it is as large as can be.
+// An estimate of the time, in multiplications. The largest int64_t if the window is not supported.
 int64_t WinogradCost(const Geometry& g);
 
 // The convolution of dy that gives dx.
@@ -16,7 +16,7 @@ Geometry Reversed(const Geometry& g);
 // The images are fp32 or bf16. All else is fp32.
 TiledKernel WinogradForward(const Geometry& g, bool relu, DType images = DType::kF32);
 TiledKernel WinogradInputGrad(const Geometry& g, DType images = DType::kF32);
-// Without the bias's.
+// Does not compute the bias's gradient.
 TiledKernel WinogradWeightGrad(const Geometry& g, DType images = DType::kF32);
 
 }  // namespace lockstep::ops::cpu
