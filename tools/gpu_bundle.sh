@@ -5,12 +5,18 @@
 source tools/package.sh
 
 assemble_gpu_bundle() {
-  local bundle=$1 deps file
-  deps=$(environment deps)
+  local bundle=$1 deps patchelf file unused
+  deps=$(environment deps) patchelf=$(environment packaging)/bin/patchelf
   mkdir -p "$bundle"/{bin,lib,lockstep}
   install bazel-bin/ops/cuda/{backend,attention}_test bazel-bin/graph/fuse_kernels_test \
     bazel-bin/train/cuda_test bazel-bin/bench/gpu/driver "$bundle/bin"
   install bazel-bin/ops/cuda/liblockstep_cuda.so "$bundle/lib"
+  # A folder is linked whole, so the programs name libraries that they never call, gRPC among them.
+  for file in "$bundle"/bin/* "$bundle/lib/liblockstep_cuda.so"; do
+    for unused in $(ldd --unused "$file" | grep -o "$deps/lib/[^ ]*"); do
+      "$patchelf" --remove-needed "${unused##*/}" "$file"
+    done
+  done
   copy_libraries "$deps" "$bundle/lib" "$bundle"/{bin,lib}/*
   # ICU's tables would be a third of the archive. Without them it still reads UTF-8, as all files here are.
   for file in "$bundle"/lib/libicudata.so.*; do
@@ -21,7 +27,7 @@ assemble_gpu_bundle() {
   # With no LD_LIBRARY_PATH for these libraries, PyTorch keeps its own.
   for file in "$bundle"/bin/* "$bundle/lib/liblockstep_cuda.so"; do
     # shellcheck disable=SC2016
-    "$(environment packaging)/bin/patchelf" --force-rpath --set-rpath '$ORIGIN/../lib' "$file"
+    "$patchelf" --force-rpath --set-rpath '$ORIGIN/../lib' "$file"
   done
   cp --parents bench/torch_model.py bench/gpu/*.py examples/mnist_*.yaml "$bundle"
   cp python/lockstep/_nvidia.py "$bundle/lockstep"
