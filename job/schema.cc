@@ -21,9 +21,10 @@ ops::Schema TextSchema(bool causal, int64_t targets) {
   };
   ops::Schema schema = {by_token("tokens"), by_token("positions"), by_token("spans", {2})};
   if (causal) {
-    schema.insert(
-        schema.end(),
-        {by_token("labels"), {"scale", kF32, {1}, -1, true}, {"count", kF32, {1}, -1, true}, {"key_rows", kI32, {}, 1, true}});
+    schema.insert(schema.end(), {by_token("labels"),
+                                 {"scale", kF32, {1}, -1, true},
+                                 {"count", kF32, {1}, -1, true},
+                                 {"key_rows", kI32, {}, 1, true}});
   } else {
     schema.insert(schema.end(), {{"labels", kI32}, {"starts", kI32}});
   }

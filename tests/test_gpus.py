@@ -19,7 +19,7 @@ from tests.harness import (
     wait_until,
     write_job,
 )
-from tests.language import FAMILIES, chats, save_model, write_text_job
+from tests.language import FAMILIES, chats, instructed, save_model, write_text_job
 from tests.masks import mask_job, write_pairs
 from tests.modules import MODELS
 from tests.test_language_models import records_for
@@ -78,6 +78,12 @@ def assert_follows_the_cpu(job, tolerance):
 def test_a_language_model_follows_the_cpu(family):
     save_model(family)
     assert_follows_the_cpu(write_text_job(family, records_for(family)), 1e-3)
+
+
+def test_prompts_share_nothing_on_a_gpu():
+    save_model("gpt2")
+    job = ("train", write_text_job("gpt2", instructed(11), device="auto"))
+    assert result(run_json(*job)) == result(run_json(*job, "--set=data.share_prefixes=false"))
 
 
 @pytest.mark.parametrize("family", in_ci(FAMILIES, "roberta"))

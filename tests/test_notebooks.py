@@ -115,6 +115,18 @@ def test_the_same_call_resumes_with_the_module_that_a_stopped_run_has_changed():
     assert torch.equal(resumed.predict(data[0]), calm.predict(data[0]))
 
 
+def test_a_trained_module_is_not_set_back_when_its_folder_of_images_has_changed():
+    write_classes("images")
+    module = nn.Sequential(nn.Conv2d(3, 3, 1), nn.AdaptiveAvgPool2d(1), nn.Flatten())
+    job = {"input_shape": (3, 12, 12), "epochs": 1, "out": "run", "progress": False}
+    lockstep.fit(module, "images", **job)
+    trained = copy.deepcopy(module.state_dict())
+    next(Path("images").rglob("*.png")).unlink()
+    with pytest.raises(lockstep.Error, match="other data"):
+        lockstep.fit(module, "images", **job)
+    torch.testing.assert_close(module.state_dict(), trained, rtol=0, atol=0)
+
+
 def test_a_callbacks_error_is_raised_once_the_run_is_saved():
     with pytest.raises(KeyError, match="eval_mae"):
         lockstep.train(

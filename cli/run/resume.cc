@@ -99,6 +99,9 @@ absl::StatusOr<std::optional<SavedState>> ChooseStart(const v1::JobSpec& spec,
     if (own) {
       ASSIGN_OR_RETURN(const bool same, HasSameInputs(own->manifest, spec, inputs, given));
       if (same && StepsOf(own) > StepsOf(given)) given = std::move(own);
+      // The module may have this run's weights, which a new start would throw away.
+      if (!same && spec.model().has_program())
+        return absl::AlreadyExistsError("--out: holds a run on other data; choose another folder");
       if (!same) {
         RETURN_IF_ERROR(folder.SetAsideAfter(-1, "the data or the starting weights have changed"));
       }

@@ -115,13 +115,12 @@ void KeepRevision(v1::ModelSpec& model, const Earlier& earlier) {
   if (exact.starts_with(model.pretrained() + "@")) model.set_pretrained(exact);
 }
 
-// It changes the rounding, so it is recorded and a run keeps its own. A GPU's fused attention takes
-// only whole samples.
+// It changes the rounding, so it is recorded and a run keeps its own.
 void ChoosePrefixSharing(v1::JobSpec& spec, const Earlier& earlier) {
   if (!job::IsCausalLm(spec) || spec.data().has_share_prefixes()) return;
   const v1::Manifest* run = earlier.manifest();
   if (run == nullptr) {
-    spec.mutable_data()->set_share_prefixes(!job::AsksForGpu(spec));
+    spec.mutable_data()->set_share_prefixes(true);
   } else if (run->spec().data().has_share_prefixes()) {
     spec.mutable_data()->set_share_prefixes(run->spec().data().share_prefixes());
   }

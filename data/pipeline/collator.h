@@ -58,6 +58,8 @@ class Collator {
                                                  const Output& output) const;
   // Before any call of Fill. The samples then come from there.
   void SetFeed(std::shared_ptr<Feed> feed) { feed_ = std::move(feed); }
+  // Before any call of Fill. Texts then share no prefix.
+  virtual void KeepSamplesWhole() {}
 
   // The sample at one of a request's places, unless it is corrupt.
   virtual int64_t IndexAt(const ShardRequest& request, int64_t place) const;

@@ -16,6 +16,7 @@ class TokenCollator : public Collator {
   TokenCollator(const v1::JobSpec& spec, Split split, std::shared_ptr<const TokenSet> tokens,
                 std::shared_ptr<const Targets> targets);
 
+  void KeepSamplesWhole() override { shares_prefixes_ = false; }
   int64_t IndexAt(const ShardRequest& request, int64_t place) const override;
   std::string NameOf(int64_t index) const override { return tokens_->NameOf(index); }
   int64_t TokensAt(const ShardRequest& request) const override;
@@ -60,7 +61,7 @@ class TokenCollator : public Collator {
   const bool causal_;
   // A classifier's results are reported by place.
   const bool keeps_order_;
-  const bool shares_prefixes_;
+  bool shares_prefixes_;
   const int64_t shard_size_;
   const uint32_t vocabulary_;
 

@@ -7,7 +7,7 @@ import hashlib
 import os
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -225,7 +225,8 @@ def fit(
     ):
         work = Path(temporary)
         (work / "inputs").mkdir()
-        with with_start_weights(request, folder):
+        # A cluster would train them again, since a stopped job stays cancelled there.
+        with with_start_weights(request, folder) if connect is None else nullcontext():
             prepared = prepare(request, work, work / "inputs")
         with kept_in_run(work / "inputs", folder) as inputs:
             job = {**prepared.job, "model": {"program": inputs / PROGRAM_FILE}}

@@ -179,6 +179,11 @@ absl::Status Lanes::AllocateLanes() {
 }
 
 absl::StatusOr<Lanes> Lanes::Create(const Setup& setup, ops::Backend& backend, Options options) {
+  if (backend.is_gpu()) {
+    // Its fused attention would need a mask of all rows by all keys.
+    setup.train_collator->KeepSamplesWhole();
+    setup.eval_collator->KeepSamplesWhole();
+  }
   Lanes lanes;
   lanes.setup_ = &setup;
   lanes.backend_ = &backend;

@@ -74,8 +74,9 @@ HubModel ReadTimm(Settings& from) {
   arguments.Expect("in_chans", 3);
   if (arch.starts_with("swin")) arguments.Expect("img_size", 224);
   HubModel model = {arch, Library::kTimm};
-  if (arch.starts_with("convnext")) model.drop_path_rate = TakeDropPathRate(arguments, 0);
-  if (arch.starts_with("swin")) model.drop_path_rate = TakeDropPathRate(arguments, 0.1);
+  if ((arch.starts_with("convnext") || arch.starts_with("swin")) &&
+      arguments.Gives("drop_path_rate"))
+    model.drop_path_rate = TakeDropPathRate(arguments, 0);
   for (const char* key : {"drop_rate", "drop_path_rate"}) {
     if (arguments.Take(key, 0.0) != 0) model.ignored.push_back(absl::StrCat("model_args.", key));
   }
