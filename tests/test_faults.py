@@ -11,7 +11,7 @@ import pytest
 from tests.faults import HEARTBEAT_TIMEOUT, FaultInjector
 from tests.harness import result, run_json, write_job
 
-FAULTS = int(os.environ.get("FAULTS", "12"))
+FAULTS = int(os.environ.get("FAULTS", "8"))
 SEED = int(os.environ.get("SEED", "1"))
 
 

@@ -91,6 +91,7 @@ def check_it_fits_a_module(venv):
 
 # One test, since pytest's processes would each make the packages again.
 @pytest.mark.plain_build
+@pytest.mark.full
 def test_the_archive_and_the_wheels_work_on_their_own(cluster, real_data, monkeypatch):
     subprocess.run(
         [ROOT / "dev", "package", Path("dist").absolute()], check=True, env=OUTSIDE, timeout=900
