@@ -156,6 +156,7 @@ def test_doctor_names_the_operator_that_is_wrong(monkeypatch):
     assert findings["GPU 0 operators"]["finding"].startswith("fp32: conv2d")
 
 
+@pytest.mark.full
 def test_a_job_on_nccl_survives_the_loss_of_a_trainer_and_takes_its_gpu_back(cluster):
     worker = cluster.add("worker")
     file = gpu_job(workers={"max": 2})

@@ -64,8 +64,8 @@ def save_timm(name, images, classes=3):
     ("name", "arch"),
     [
         ("efficientnet_b0", "efficientnet_b0"),
-        ("mobilenetv2_100", "mobilenet_v2"),
-        ("regnety_004", "regnet_y_400mf"),
+        pytest.param("mobilenetv2_100", "mobilenet_v2", marks=full),
+        pytest.param("regnety_004", "regnet_y_400mf", marks=full),
         pytest.param("convnext_tiny.fb_in22k_ft_in1k_384", "convnext_tiny", marks=full),
         pytest.param("densenet121", "densenet121", marks=full),
         pytest.param("efficientnet_b2", "efficientnet_b2", marks=full),

@@ -122,7 +122,7 @@ def test_the_loss_scale_survives_the_loss_of_a_worker_and_is_a_metric(cluster):
 @pytest.mark.parametrize(
     "flags",
     [
-        ("precision=fp8_o2", "--workers", 3),
+        pytest.param(("precision=fp8_o2", "--workers", 3), marks=pytest.mark.full),
         pytest.param(("precision=fp8_o3", "--workers", 2, "--servers", 2), marks=pytest.mark.full),
         pytest.param(
             ("precision=fp8_o1", "--workers", 2, "--set", "sync={mode: async, compression: bf16}"),

@@ -56,6 +56,9 @@ lint() {
       say "$name FAILED"
     fi
   }
+  # It takes minutes, so the others run meanwhile.
+  clang_tidy "$linters" &
+  local tidy=$!
   check clang-format on "$cpp_files" "$linters/bin/clang-format" --dry-run --Werror
   # The built-in C++ rules are used on purpose: loading rules_cc would need a download.
   check buildifier on "$bazel_files" "$linters/bin/buildifier" -mode=diff -lint=warn \
@@ -67,6 +70,6 @@ lint() {
   check 'ruff format' "$linters/bin/ruff" format --quiet --diff
   check 'ruff check' "$linters/bin/ruff" check --quiet
   check mypy python -m mypy
-  check clang-tidy clang_tidy "$linters"
+  check clang-tidy wait "$tidy"
   return "$failed"
 }
