@@ -226,6 +226,7 @@ unit(
         ":run/language_files",
         ":run/parse_data",
         ":run/pretrained",
+        ":run/recorded_settings",
         ":run/start_weights",
         "//base:signals",
         "//data:fetch/download",
@@ -374,6 +375,7 @@ unit(
     copts = UNHURRIED,
     deps = [
         ":local/local_cluster",
+        ":run/recorded_settings",
         "//job:changes",
     ],
 )
@@ -389,6 +391,18 @@ unit(
         "//data:fetch/hub",
         "//job:job_file",
         "//model:weights",
+        "//train:setup",
+    ],
+)
+
+unit(
+    name = "run/recorded_settings",
+    copts = UNHURRIED,
+    deps = [
+        ":run/checkpoint_folder",
+        "//job:changes",
+        "//job:job_file",
+        "//job:shard_size",
         "//train:setup",
     ],
 )

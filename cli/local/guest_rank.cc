@@ -2,6 +2,7 @@
 
 #include "base/signals.h"
 #include "cli/output/terminal.h"
+#include "cli/run/recorded_settings.h"
 #include "job/changes.h"
 
 namespace lockstep::cli {
@@ -10,9 +11,7 @@ namespace {
 absl::Status CheckSame(const v1::JobSpec& leaders, const v1::JobSpec& own) {
   for (const auto& [path, there, here] : job::DifferencesInResult(leaders, own)) {
     // Rank 0 uploads its own weights, and it alone may see what the run has recorded.
-    if (path == "model.weights" || path == "model.layer_norm_eps" ||
-        path == "model.drop_path_rate" || path == "data.share_prefixes")
-      continue;
+    if (path == "model.weights" || MayComeFromRecord(path)) continue;
     return absl::FailedPreconditionError(
         absl::StrCat(path, " is ", here, " here, but ", there, " on rank 0"));
   }

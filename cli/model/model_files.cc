@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "cli/run/pretrained.h"
+#include "cli/run/recorded_settings.h"
 #include "cli/run/run_folder.h"
 #include "cli/run/start_weights.h"
 #include "cli/run/stored_inputs.h"

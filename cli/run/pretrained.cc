@@ -204,12 +204,4 @@ absl::StatusOr<ResolvedWeights> ResolveWeights(job::JobFile& file, bool fills_tr
   return file.Locate(Resolve(file.mutable_spec(), fills_transforms));
 }
 
-void InheritSettings(const v1::ModelSpec& from, v1::ModelSpec& model) {
-  if (from.arch() != model.arch()) return;
-  if (from.has_layer_norm_eps() && !model.has_layer_norm_eps())
-    model.set_layer_norm_eps(from.layer_norm_eps());
-  if (from.has_drop_path_rate() && !model.has_drop_path_rate())
-    model.set_drop_path_rate(from.drop_path_rate());
-}
-
 }  // namespace lockstep::cli

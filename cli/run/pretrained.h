@@ -27,7 +27,4 @@ struct ResolvedWeights {
 // preprocessing into the job.
 absl::StatusOr<ResolvedWeights> ResolveWeights(job::JobFile& file, bool fills_transforms);
 
-// Gives `model` those of the architecture's settings that it lacks.
-void InheritSettings(const v1::ModelSpec& from, v1::ModelSpec& model);
-
 }  // namespace lockstep::cli

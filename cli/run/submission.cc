@@ -18,7 +18,6 @@
 #include "job/complete.h"
 #include "job/recipe.h"
 #include "job/shard_size.h"
-#include "job/sharing.h"
 #include "rpc/chunks.h"
 #include "train/checkpoint/checkpoint.h"
 #include "train/checkpoint/job_weights.h"
@@ -48,43 +47,6 @@ absl::Status FitShardsToRecords(job::JobFile& file) {
   return job::Complete(spec);
 }
 
-// Returns whether the transforms are settled. What a run was given by default, it keeps.
-bool KeepRecordedDefaults(job::JobFile& file, const Earlier& earlier) {
-  if (earlier.manifest() == nullptr) return false;
-  const v1::Manifest& manifest = *earlier.manifest();
-  const v1::JobSpec& recorded = manifest.spec();
-  v1::JobSpec& spec = file.mutable_spec();
-  const bool had_first_defaults = manifest.provenance().defaults_version() == 0;
-  const bool had_earlier_default =
-      (had_first_defaults && recorded.shard_size() == job::kUsualShardSize) ||
-      (manifest.provenance().defaults_version() < 2 && job::AsksForGpu(recorded) &&
-       job::AsksForGpu(spec));
-  if (!file.Gives("shard_size") && spec.batch_size() == recorded.batch_size() &&
-      (earlier.resumed || had_earlier_default)) {
-    spec.set_shard_size(recorded.shard_size());
-  }
-  // A run that records no order has had the tree, however large its model.
-  if (!spec.sync().has_order() && job::SumsExactly(spec)) {
-    const bool has_had_chain = recorded.sync().order() == "chain";
-    if (has_had_chain ? earlier.resumed.has_value()
-                      : manifest.progress().state_bytes() >= job::kChainFrom * 4)
-      spec.mutable_sync()->set_order(has_had_chain ? "chain" : "tree");
-  }
-  const bool has_own_preprocessing =
-      recorded.model().has_pretrained() ||
-      train::UsualPreprocessing(recorded).mean != data::Preprocessing().mean;
-  if (!had_first_defaults || !has_own_preprocessing) return false;
-  v1::DataSpec& data = *spec.mutable_data();
-  if (data.transforms().empty()) {
-    *data.mutable_transforms() = recorded.data().transforms();
-    if (data.train_transforms().empty())
-      *data.mutable_train_transforms() = recorded.data().train_transforms();
-    if (data.eval_transforms().empty())
-      *data.mutable_eval_transforms() = recorded.data().eval_transforms();
-  }
-  return true;
-}
-
 absl::StatusOr<train::JobWeights> OpenWeights(const v1::JobSpec& spec, const JobInputs& inputs,
                                               const model::Program& model) {
   ASSIGN_OR_RETURN(FileBytes file, inputs.converted.empty() ? ReadStartWeights(spec, inputs.weights)
@@ -106,24 +68,6 @@ absl::StatusOr<int64_t> LeastMemory(const train::Setup& setup, const JobInputs& 
                        ? OpenWeights(setup.spec, inputs, setup.program)
                        : train::JobWeights::Open(setup.spec, setup.program, {}));
   return train::WorkerBytes(setup, weights.base_types());
-}
-
-// The repository may have moved on since the run began.
-void KeepRevision(v1::ModelSpec& model, const Earlier& earlier) {
-  if (!earlier.resumed || !model.has_pretrained()) return;
-  const std::string& exact = earlier.resumed->manifest.spec().model().pretrained();
-  if (exact.starts_with(model.pretrained() + "@")) model.set_pretrained(exact);
-}
-
-// It changes the rounding, so it is recorded and a run keeps its own.
-void ChoosePrefixSharing(v1::JobSpec& spec, const Earlier& earlier) {
-  if (!job::IsCausalLm(spec) || spec.data().has_share_prefixes()) return;
-  const v1::Manifest* run = earlier.manifest();
-  if (run == nullptr) {
-    spec.mutable_data()->set_share_prefixes(true);
-  } else if (run->spec().data().has_share_prefixes()) {
-    spec.mutable_data()->set_share_prefixes(run->spec().data().share_prefixes());
-  }
 }
 
 absl::StatusOr<LanguageFiles> PrepareText(job::JobFile& file, const Earlier& earlier) {

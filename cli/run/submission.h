@@ -3,9 +3,9 @@
 #include <optional>
 #include <vector>
 
-#include "cli/run/checkpoint_folder.h"
 #include "cli/run/language_files.h"
 #include "cli/run/pretrained.h"
+#include "cli/run/recorded_settings.h"
 #include "data/fingerprint.h"
 #include "data/source.h"
 #include "job/batch_schedule.h"
@@ -42,19 +42,6 @@ struct JobInputs {
   std::optional<job::BatchSchedule> batch_schedule;
   std::optional<data::Fingerprint> fingerprint;
   train::FileSizes file_sizes;
-};
-
-// What a job may resume from.
-struct Earlier {
-  // Of the run that the job continues, or null.
-  const v1::Manifest* manifest() const {
-    return resumed ? &resumed->manifest : in_folder ? &*in_folder : nullptr;
-  }
-
-  // Of --resume. The job then needs no starting weights, except as LoRA's base.
-  std::optional<SavedState> resumed;
-  // Of the newest checkpoint in --out.
-  std::optional<v1::Manifest> in_folder;
 };
 
 // Fills in what depends on the data or the hub, finds all that this machine can know to be wrong
