@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <list>
+#include <map>
 #include <ranges>
 #include <set>
 
@@ -118,39 +119,51 @@ bool Parse(std::string_view bytes, ModelProto& model) {
   return model.ParseFromString(bytes);
 }
 
-struct InlinedSize {
-  int64_t nodes = 0;
-  // These are of the functions' bodies, once for each call.
-  int64_t entries = 0;
-  int64_t bytes = 0;
-};
-
 // Functions that call functions can expand to any size.
-void CheckInlinedSize(const ModelProto& model,
-                      const google::protobuf::RepeatedPtrField<NodeProto>& nodes, int depth,
-                      InlinedSize& size) {
-  Require(depth < 32, "has functions that are nested too deeply");
-  for (const NodeProto& node : nodes) {
-    Require(++size.nodes <= kMaxNodes, "has over ", WithCommas(kMaxNodes), " nodes");
-    for (const auto& function : model.functions()) {
-      if (function.name() != node.op_type() || function.domain() != node.domain()) continue;
+class InlinedSize {
+ public:
+  explicit InlinedSize(const ModelProto& model) {
+    for (const ::onnx::FunctionProto& function : model.functions()) {
       const std::string body = function.SerializeAsString();
-      size.entries += job::CountEntries(body, *::onnx::FunctionProto::descriptor());
-      size.bytes += std::ssize(body);
-      Require(size.entries <= kMaxEntries && size.bytes <= kMaxFileBytes,
-              "has functions that expand to over ", WithCommas(kMaxEntries),
-              " nodes, attributes and other entries, or to over 2 GiB");
-      CheckInlinedSize(model, function.node(), depth + 1, size);
+      functions_[{function.domain(), function.name()}].push_back(
+          {&function, job::CountEntries(body, *function.GetDescriptor()), std::ssize(body)});
     }
-    for (const AttributeProto& attribute : node.attribute())
-      CheckInlinedSize(model, attribute.g().node(), depth + 1, size);
   }
-}
+
+  void Add(const google::protobuf::RepeatedPtrField<NodeProto>& nodes, int depth = 0) {
+    Require(depth < 32, "has functions that are nested too deeply");
+    for (const NodeProto& node : nodes) {
+      Require(++nodes_ <= kMaxNodes, "has over ", WithCommas(kMaxNodes), " nodes");
+      for (const Function& function : functions_[{node.domain(), node.op_type()}]) {
+        entries_ += function.entries;
+        bytes_ += function.bytes;
+        Require(entries_ <= kMaxEntries && bytes_ <= kMaxFileBytes,
+                "has functions that expand to over ", WithCommas(kMaxEntries),
+                " nodes, attributes and other entries, or to over 2 GiB");
+        Add(function.proto->node(), depth + 1);
+      }
+      for (const AttributeProto& attribute : node.attribute()) Add(attribute.g().node(), depth + 1);
+    }
+  }
+
+ private:
+  struct Function {
+    const ::onnx::FunctionProto* proto;
+    int64_t entries;
+    int64_t bytes;
+  };
+
+  // By domain and name, which overloads share.
+  std::map<std::pair<std::string_view, std::string_view>, std::vector<Function>> functions_;
+  int64_t nodes_ = 0;
+  // These are of the functions' bodies, once for each call.
+  int64_t entries_ = 0;
+  int64_t bytes_ = 0;
+};
 
 Converted SplitOffWeights(ModelProto& model, const std::optional<Path>& folder) {
   Require(model.functions_size() <= 10'000, "has too many functions");
-  InlinedSize inlined;
-  CheckInlinedSize(model, model.graph().node(), 0, inlined);
+  InlinedSize(model).Add(model.graph().node());
   if (model.functions_size() > 0) ::onnx::inliner::InlineLocalFunctions(model);
   GraphProto& graph = *model.mutable_graph();
   const int outputs = graph.output_size();
