@@ -515,6 +515,7 @@ unit(
         ":text/token_set",
         "//job:recipe",
         "//job:schema",
+        "//job:transformer",
     ],
 )
 

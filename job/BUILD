@@ -187,6 +187,11 @@ unit(
 )
 
 unit(
+    name = "transformer",
+    deps = ["//proto:job_spec"],
+)
+
+unit(
     name = "task_keys",
     copts = UNHURRIED,
     deps = [

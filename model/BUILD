@@ -241,6 +241,7 @@ unit(
     deps = [
         ":program",
         ":tasks/supervised",
+        "//job:transformer",
         "//model/zoo:text/transformer",
         "//ops:defs/loss",
     ],

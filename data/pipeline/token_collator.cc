@@ -9,6 +9,7 @@
 #include "data/text/packing.h"
 #include "job/recipe.h"
 #include "job/schema.h"
+#include "job/transformer.h"
 
 namespace lockstep::data {
 namespace {
@@ -30,10 +31,9 @@ ops::Lengths Longest(const v1::JobSpec& spec, const TokenSet& tokens) {
 
 // Samples that shared a row would share its masks too.
 bool HasDropout(const v1::ModelSpec& model) {
-  const v1::Transformer& config = model.transformer();
-  const double own =
-      std::max({config.embedding_dropout(), config.hidden_dropout(), config.attention_dropout()});
-  return (model.has_dropout() ? model.dropout() : own) > 0 || model.lora().dropout() > 0;
+  const v1::Transformer config = job::TransformerOf(model);
+  return config.embedding_dropout() > 0 || config.hidden_dropout() > 0 ||
+         config.attention_dropout() > 0 || model.lora().dropout() > 0;
 }
 
 }  // namespace

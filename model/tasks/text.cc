@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "job/recipe.h"
 #include "job/schema.h"
+#include "job/transformer.h"
 #include "model/zoo/text/transformer.h"
 #include "ops/defs/linear.h"
 #include "ops/defs/loss.h"
@@ -140,14 +141,7 @@ absl::Status CheckTextTask(const v1::JobSpec& spec) {
 absl::StatusOr<Program::Source> TextTask(const v1::JobSpec& spec, int64_t classes,
                                          const TaskMaker& task_for) {
   RETURN_IF_ERROR(CheckTextTask(spec));
-  v1::Transformer config = spec.model().transformer();
-  if (spec.model().has_dropout()) {
-    const double probability = spec.model().dropout();
-    config.set_embedding_dropout(probability);
-    config.set_hidden_dropout(probability);
-    config.set_attention_dropout(probability);
-    config.set_classifier_dropout(probability);
-  }
+  const v1::Transformer config = job::TransformerOf(spec.model());
   Program::Source source = {.field = kField, .own_name = std::bind_front(zoo::OwnName, config)};
   if (job::IsCausalLm(spec)) {
     source.task = std::make_shared<CausalLm>(config, spec.data().max_length());
