@@ -43,10 +43,9 @@ std::string BodyFor(const v1::Job& job) {
   std::string text = absl::StrCat("lockstep job ", job.id(), ": ", history::ShownState(job));
   Json metrics = Json::object();
   if (job.progress().has_eval()) metrics["loss"] = eval.loss();
-  for (const auto& [name, value] : job::Sorted(eval.metrics())) {
-    metrics[name] = value;
+  for (const auto& [name, value] : job::Sorted(eval.metrics())) metrics[name] = value;
+  for (const auto& [name, value] : job::ShownMetrics(eval.metrics(), job.progress().classes()))
     absl::StrAppend(&text, ", ", job::TitleOf(name), " ", job::FormatMetric(name, value));
-  }
   const Json body = {{"event", "job.ended"},
                      {"text", text},
                      {"job", job.id()},

@@ -50,6 +50,10 @@ AWKWARD_JOB = {
     "epochs": 2,
     "device": "cpu",
 }
+THREE_CLASSES = {
+    "model": {"layers": ["flatten", {"linear": {"out_features": 3}}]},
+    "data": {"synthetic": {"shape": [1, 4, 4], "classes": 3, "samples": 60}},
+}
 FOR_EVER = ("--set", "epochs=1000000", "--set", "eval.every_epochs=1000000")
 PAIR = ("--set", "workers={min: 2, max: 2}")
 

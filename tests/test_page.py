@@ -24,6 +24,7 @@ from lockstep import _api
 from tests.harness import (
     FOR_EVER,
     LOCKSTEP,
+    THREE_CLASSES,
     curves,
     fetch,
     gets_further,
@@ -406,6 +407,14 @@ def test_other_sites_and_paths_get_nothing(cluster):
     assert run_json("status", 1)["state"] == "QUEUED"
     fetch(runs + "/1/cancel", data=b"", headers=token | {"X-Lockstep": "1"})
     assert run_json("status", 1)["state"] == "CANCELLED"
+
+
+def test_top_5_is_shown_only_where_it_can_be_below_100_percent(page, ui):
+    for run_id, changes in enumerate(({}, THREE_CLASSES), 1):
+        run("train", write_job("job.yaml", **changes))
+        page.open(ui, f"run/{run_id}")
+        page.shows(".tiles", "Validation top-1")
+        wait_until(lambda changes=changes: ("top-5" in page.texts(".tiles")[0]) == (not changes))
 
 
 def test_a_runs_own_metrics_have_columns_and_charts(page, ui, fit):

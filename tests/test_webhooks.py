@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from tests.harness import refusal, run, run_json, wait_until, write_job
+from tests.harness import THREE_CLASSES, refusal, run, run_json, wait_until, write_job
 
 SECRET = "s3cret"
 
@@ -52,7 +52,7 @@ def test_only_a_job_that_asks_is_posted_and_a_busy_server_is_tried_again(
     start_cluster(f"--webhook=team={receiver.url}").add("worker")
     run("submit", write_job("job.yaml"))
     name = '<!channel> "a"'
-    run("submit", write_job("job.yaml", name=name, webhook="team", tags=["base"]))
+    run("submit", write_job("job.yaml", name=name, webhook="team", tags=["base"], **THREE_CLASSES))
     summary = run_json("watch", 2)
     log = logged(2, "called the webhook team")
     first, (path, kind, body) = receiver.calls
@@ -62,6 +62,7 @@ def test_only_a_job_that_asks_is_posted_and_a_busy_server_is_tried_again(
     assert [body[key] for key in same] == [summary[key] for key in same]
     assert body["eval"]["top1"] == summary["eval"]["top1"]
     assert body["text"].startswith("lockstep job 2: SUCCEEDED") and name not in body["text"]
+    assert "top-1" in body["text"] and "top-5" not in body["text"] and body["eval"]["top5"] == 1
     assert SECRET not in log + "".join(capfd.readouterr())
 
 

@@ -15,7 +15,9 @@ function tilesOf(run) {
   const rest = run.state === "RUNNING" && progress?.step_seconds ? (run.total_steps - run.steps) * progress.step_seconds : null;
   const tokens = progress?.tokens_per_second;
   const shown = (name) => formatOf(name)(run.metrics[name]);
-  const metric = (name) => [`Validation ${titleOf(name)}`, shown(name), name === "top1" && "top5" in run.metrics ? `top-5 ${shown("top5")}` : ""];
+  // With five classes or fewer it is always 100%.
+  const hasTop5 = "top5" in run.metrics && !(progress.classes > 0 && progress.classes <= 5);
+  const metric = (name) => [`Validation ${titleOf(name)}`, shown(name), name === "top1" && hasTop5 ? `top-5 ${shown("top5")}` : ""];
   return [
     ["Steps", count(run.steps), run.total_steps ? `of ${count(run.total_steps)}, epoch ${progress.epoch} of ${progress.total_epochs}` : ""],
     ...namesIn([run.metrics]).map(metric),
