@@ -410,11 +410,13 @@ def test_other_sites_and_paths_get_nothing(cluster):
 
 
 def test_top_5_is_shown_only_where_it_can_be_below_100_percent(page, ui):
-    for run_id, changes in enumerate(({}, THREE_CLASSES), 1):
-        run("train", write_job("job.yaml", **changes))
-        page.open(ui, f"run/{run_id}")
-        page.shows(".tiles", "Validation top-1")
-        wait_until(lambda changes=changes: ("top-5" in page.texts(".tiles")[0]) == (not changes))
+    run("train", write_job("job.yaml"))
+    run("train", write_job("job.yaml", **THREE_CLASSES))
+    page.open(ui, "run/2")
+    page.shows(".tiles", "Validation top-1")
+    assert "top-5" not in "".join(page.texts(".tiles"))
+    page.open(ui, "run/1")
+    page.shows(".tiles", "top-5")
 
 
 def test_a_runs_own_metrics_have_columns_and_charts(page, ui, fit):
