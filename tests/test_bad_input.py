@@ -41,6 +41,11 @@ epochs: 1
             "mnsit",
             'job.yaml:7: data.dataset: "mnsit" is not supported; did you',
         ),
+        (
+            "epochs",
+            "  train_transforms: [normalize: {mean: [0.5], std: [0.5]}]\nepochs",
+            "job.yaml:8: data.train_transforms: has normalize, but data.eval_transforms has none",
+        ),
     ],
 )
 def test_a_wrong_job_is_refused_with_its_line(command, old, new, message):

@@ -47,6 +47,19 @@ absl::Status FitShardsToRecords(job::JobFile& file) {
   return job::Complete(spec);
 }
 
+// A `normalize` in any list replaces the usual one, so the other split would get none.
+absl::Status CheckNormalisation(const v1::DataSpec& data) {
+  const auto normalises = [](const auto& list) {
+    return std::ranges::any_of(list, &v1::Transform::has_normalize);
+  };
+  const bool in_training = normalises(data.train_transforms());
+  if (in_training == normalises(data.eval_transforms())) return absl::OkStatus();
+  return BadInput("data.", in_training ? "train" : "eval", "_transforms: has normalize, but data.",
+                  in_training ? "eval" : "train",
+                  "_transforms has none, so the model would be evaluated on other pixel values "
+                  "than it was trained on; move it to data.transforms");
+}
+
 absl::StatusOr<train::JobWeights> OpenWeights(const v1::JobSpec& spec, const JobInputs& inputs,
                                               const model::Program& model) {
   ASSIGN_OR_RETURN(FileBytes file, inputs.converted.empty() ? ReadStartWeights(spec, inputs.weights)
@@ -143,6 +156,9 @@ absl::Status DownloadShowingProgress(const data::CatalogEntry& entry) {
 absl::StatusOr<JobInputs> PrepareJob(job::JobFile& file, DataPlace place, const Earlier& earlier) {
   KeepRevision(*file.mutable_spec().mutable_model(), earlier);
   RETURN_IF_ERROR(ResolveArchitecture(file));
+  if (earlier.manifest() == nullptr) {
+    RETURN_IF_ERROR(file.Locate(CheckNormalisation(file.spec().data())));
+  }
   JobInputs inputs;
   if (job::IsOnText(file.spec())) {
     ASSIGN_OR_RETURN(inputs.language, file.Locate(PrepareText(file, earlier)));
