@@ -57,12 +57,18 @@ def test_every_form_of_the_same_data_gives_the_same_weights():
 def test_metrics_have_their_names_from_the_result_to_the_curves():
     module, held = nn.Linear(5, 2), regression(23)
     metrics = {"mae": functional.l1_loss, "close": lambda out, y: (out - y).abs() < 1}
+    metrics["of_sums"] = lambda out, y: (out - y).abs().sum() / y.abs().sum()
+    metrics["of_means"] = lambda out, y: (out - y).abs().mean() / y.abs().mean()
     job = QUICK | {"eval": {"batch_size": 5}, "checkpoint": {"best_by": "max:close"}}
     fitted = lockstep.fit(module, regression(), held, nn.MSELoss(), metrics, out="run", **job)
     error = (module(held[0]) - held[1]).abs()
     assert fitted.eval["mae"] == fitted.eval.mae == pytest.approx(error.mean().item(), rel=1e-5)
     assert fitted.eval["close"] == pytest.approx((error < 1).float().mean().item())
-    assert set(fitted.summary["eval"]) == {"samples", "loss", "mae", "close"}
+    assert set(fitted.summary["eval"]) == {"samples", "loss", *metrics}
+    assert fitted.eval.of_sums == pytest.approx((error.sum() / held[1].abs().sum()).item(), 1e-5)
+    batches = zip(error.split(5), held[1].abs().split(5), strict=True)
+    by_samples = sum(len(y) * wrong.mean() / y.mean() for wrong, y in batches) / 23
+    assert fitted.eval.of_means == pytest.approx(by_samples.item(), 1e-5)
     assert [it["step"] for it in fitted.history] == [6, 12, 18]
     assert fitted.history[-1]["eval_mae"] == pytest.approx(fitted.eval.mae)
     assert (

@@ -20,6 +20,7 @@ from lockstep._capture.graph import (
     concat,
     differentiable_inputs,
     in_order,
+    reachable,
     rewritten,
 )
 from lockstep._capture.placement import Sharded, place_of
@@ -261,10 +262,20 @@ class _Partitioner:
             # A count of 0 gives 0.
             new = a.keep(a.div(part.value, a.add(by, a.equal(by, 0.0))), by)
             (cut, *others) = factor.cuts
-            count = cut if not others and cut.shape == (1,) else None
+            is_count = not others and cut.shape == (1,) and not self._is_mean(value.inputs[1])
+            count = cut if is_count else None
         else:
             new = value.altered(inputs=(part.value, by))
         return self._derived(value, new, [part, factor], is_partial=True, count=count)
+
+    def _is_mean(self, divisor: Value) -> bool:
+        """Whether the number of samples goes into it, so that it does not grow with the batch."""
+        terms = reachable([divisor], lambda it: () if self.placed[it].sharded else it.inputs)
+        return any(
+            (it.op == "mean" and self.placed[it].is_partial)
+            or (it.op in ("size", "integer") and mentions(it.integers[0]))
+            for it in terms
+        )
 
     def _replicated(self, value: Value) -> _Placed:
         given = [self._replica(it) for it in value.inputs]
