@@ -231,6 +231,8 @@ def test_a_loss_that_joins_the_samples_is_the_whole_batchs():
     losses = {
         "masked_mean": lambda x, i: (x[:, 0] ** 2 * (i > 1)).sum() / (i > 1).sum(),
         "selected": lambda x, i: x[:, 0][i > 1].pow(2).mean(),
+        "selected_logs": lambda x, i: (x[:, 0] ** 2 + 1)[i > 1].log().var(),
+        "over_selected": lambda x, i: (x.mean() / (x[:, 0] ** 2 + 1)[i > 1]).mean(),
         "root_of_mean": lambda x, i: f.mse_loss(x, like(x, i)).sqrt(),
         "variance": lambda x, i: rows(x).var(0).log().mean(),
         "largest": lambda x, i: x.max(),

@@ -3,8 +3,15 @@
 from collections.abc import Sequence
 
 from lockstep._capture import arithmetic as a
-from lockstep._capture.graph import UnsupportedError, Value, in_order, rewritten
-from lockstep._capture.placement import acts_along
+from lockstep._capture.graph import (
+    UnsupportedError,
+    Value,
+    differentiable_inputs,
+    in_order,
+    reachable,
+    rewritten,
+)
+from lockstep._capture.placement import BINARY, acts_along
 from lockstep._capture.sizes import Size, axes_with, mentions, substituted
 
 
@@ -16,7 +23,7 @@ def without_selections(outputs: Sequence[Value]) -> list[Value]:
         if value.op == "selection":
             x, mask = value.inputs
             masks[value.shape[0]] = mask
-            return a.keep(x, mask.reshape(*mask.shape, *[1] * (x.rank - 1)))
+            return _kept(x, mask, 0)
         for count in counts:
             sizes = (*old.integers, *old.shape, *(size for it in old.inputs for size in it.shape))
             if any(mentions(size, count) for size in sizes):
@@ -24,6 +31,31 @@ def without_selections(outputs: Sequence[Value]) -> list[Value]:
         return value
 
     return rewritten(outputs, change) if counts else list(outputs)
+
+
+def _kept(x: Value, mask: Value, axis: int) -> Value:
+    return a.keep(x, mask.reshape(*mask.shape, *[1] * (x.rank - 1 - axis)))
+
+
+def _has_gradient(x: Value) -> bool:
+    return any(it.op == "state" for it in reachable([x], differentiable_inputs))
+
+
+def _shielded(old: Value, value: Value, count: Size, mask: Value) -> Value:
+    """The other rows may hold NaN, which must not reach the gradient of what all rows share."""
+    axes = [axes_with(it.shape, count) for it in old.inputs]
+    is_shared = [not at and _has_gradient(it) for it, at in zip(value.inputs, axes, strict=True)]
+    if value.is_integer or not any(is_shared):
+        return value
+    (axis,) = axes_with(old.shape, count)
+    if value.op in BINARY:
+        pairs = zip(value.inputs, is_shared, strict=True)
+        inputs = [_kept(it, mask, axis) if shared else it for it, shared in pairs]
+        return value.altered(inputs=tuple(inputs))
+    inputs = [
+        _kept(it, mask, at[0]) if at else it for it, at in zip(value.inputs, axes, strict=True)
+    ]
+    return _kept(value.altered(inputs=tuple(inputs)), mask, axis)
 
 
 def _over_all_rows(old: Value, value: Value, count: Size, mask: Value) -> Value:
@@ -41,11 +73,12 @@ def _over_all_rows(old: Value, value: Value, count: Size, mask: Value) -> Value:
         )
     if not reduces:
         rows = {count: mask.shape[0]}
-        return value.altered(
+        value = value.altered(
             shape=substituted(value.shape, rows), integers=substituted(value.integers, rows)
         )
+        return _shielded(old, value, count, mask)
     x = value.inputs[0]
-    kept = a.keep(x, mask.reshape(*mask.shape, *[1] * (x.rank - 1 - axes[0])))
+    kept = _kept(x, mask, axes[0])
     result = a.reduce("sum", a.reduce(value.op, kept, set(value.integers) - {axes[0]}), axes)
     return result if value.op == "sum" else a.div(result, a.total(mask))
 
