@@ -117,7 +117,8 @@ def test_mlflow_gets_a_live_job_and_then_the_rest_with_no_point_twice(start, clu
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://{server.address}")
     cluster.add("worker")
     project = "it's <ours>"
-    run("submit", write_job("job.yaml", project=project, name="first"), "--set=epochs=1000000")
+    job = write_job("job.yaml", project=project, name="first", tags=["old"])
+    run("submit", job, "--set=epochs=1000000")
     with lockstep.Client() as client:
         gets_further("1")
         paused = client.pause("1").steps
@@ -132,6 +133,8 @@ def test_mlflow_gets_a_live_job_and_then_the_rest_with_no_point_twice(start, clu
             steps = client.pause("1").steps
             return bool(wait_until(lambda: len(server.points(sent, "train/loss")) == steps, 300))
 
+        assert {"key": "lockstep.tags", "value": "old"} in live["data"]["tags"]
+        run("annotate", "1", "--untag=old")
         client.resume("1")
         done = client.attach("1", out="run", track="mlflow", callbacks=[pause_until_it_is_sent])
     # The job's folder is the same run, and another run of the same job is not.
@@ -140,6 +143,7 @@ def test_mlflow_gets_a_live_job_and_then_the_rest_with_no_point_twice(start, clu
 
     second, first = server.runs(project)
     assert (first["info"]["run_name"], first["info"]["status"]) == ("first", "KILLED")
+    assert "lockstep.tags" not in [it["key"] for it in first["data"]["tags"]]
     for tag, column in COLUMNS.items():
         assert server.points(sent, tag) == recorded(curves("1"), column)
     assert server.file(sent, "best.safetensors") == done.weights.read_bytes()

@@ -32,7 +32,7 @@ class MlflowRun:
             own = client.create_run(place, started, tags, run.summary["name"])
         self.id: str = own.info.run_id
         self.place = f"MLflow's run {self.id}, in the experiment {name}"
-        self._sent_files: str | None = own.data.tags.get("lockstep.files")
+        self._sent_tags: dict[str, str] = own.data.tags
         self.last_steps = {
             tag: max(it.step for it in client.get_metric_history(self.id, tag))
             for tag in own.data.metrics
@@ -50,7 +50,7 @@ class MlflowRun:
         self._client.log_batch(self.id, metrics, synchronous=True)
 
     def has_files(self, stamp: str) -> bool:
-        return self._sent_files == stamp
+        return self._sent_tags.get("lockstep.files") == stamp
 
     def add_files(self, files: Mapping[str, Path], stamp: str) -> None:
         for name, file in files.items():
@@ -61,6 +61,9 @@ class MlflowRun:
     def close(self, run: Snapshot) -> None:
         tags = {f"lockstep.{name}": it for name, it in run.facts.items()}
         tags["lockstep.tags"] = ", ".join(run.summary.get("tags", ()))
+        # Such as the error of a run that has since been resumed.
+        for name in [name for name, it in tags.items() if not it and name in self._sent_tags]:
+            self._client.delete_tag(self.id, name)
         tags["mlflow.note.content"] = run.summary.get("notes", "")
         given = [RunTag(name, it) for name, it in tags.items() if it]
         self._client.log_batch(self.id, tags=given, synchronous=True)
