@@ -213,10 +213,31 @@ def test_lora_takes_pefts_step_and_exports_both_ways(family, targets):
     assert load_file(checkpoint).keys() == trained
 
 
+def test_a_base_model_that_learnt_chats_ends_its_answer_here_and_in_transformers():
+    _, tokenizer = save_model("llama", eos_token_id=1)
+    # As in DeepSeek's byte-level models.
+    config = Path("base/tokenizer_config.json")
+    wrong = {"tokenizer_class": "LlamaTokenizerFast"}
+    config.write_text(json.dumps(json.loads(config.read_text()) | wrong))
+    chat = [{"role": "user", "content": "the cat"}, {"role": "assistant", "content": "sat"}]
+    optimizer = {"kind": "adamw", "lr": 0.02}
+    job = write_text_job("llama", [{"messages": chat}] * 2, optimizer=optimizer, epochs=60)
+    run("train", job, "--out=run", "--set=eval.every_epochs=60")
+    assert run_json("generate", "run", "--prompt=the cat")["text"] == "sat"
+    run("export", "run", "--hf=exported")
+    assert transformers.GenerationConfig.from_pretrained("exported").eos_token_id == [1, 2]
+    theirs = transformers.AutoTokenizer.from_pretrained("exported")
+    assert theirs("the cat sat").input_ids == tokenizer("the cat sat").input_ids
+
+
 def test_adapters_refuse_another_base():
     save_model("llama")
     job = write_text_job("llama", chats(11), model={"lora": 2})
     run("train", job, "--out=run")
+    (checkpoint,) = Path("run/checkpoints").glob("*.safetensors")
+    run("export", "run", "--hf=adapter", "--adapter", f"--set=model.weights={checkpoint}")
+    named = json.loads(Path("adapter/adapter_config.json").read_text())["base_model_name_or_path"]
+    assert Path(named).samefile("base")
     shutil.copytree("base", "moved")
     save_model("llama", dtype=torch.bfloat16)
     assert "not those that the run's adapters" in refusal("generate", "run", "--prompt=a")

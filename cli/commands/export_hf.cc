@@ -157,10 +157,8 @@ Result ExportForTransformers(const ModelOptions& options, const Path& folder, bo
                    At("--hf", TemporaryFolder::Create(target.parent_path() / ".lockstep-export-")));
   const Path pending = staging.path() / "model";
   RETURN_IF_ERROR(files->CopyTo(pending));
-  if (files->tokenizer.empty()) {
-    ASSIGN_OR_RETURN(auto bytes, data::Tokenizer::Start({}));
-    RETURN_IF_ERROR(bytes.Save(pending));
-  }
+  ASSIGN_OR_RETURN(auto tokenizer, data::Tokenizer::Start(files->tokenizer));
+  RETURN_IF_ERROR(tokenizer.Export(pending, trained.trained_on_chats().value_or(false)));
   if (adapter) {
     RETURN_IF_ERROR(
         At("--hf", WriteAdapter(trained.files().as_trained, program, state->reader(), pending)));

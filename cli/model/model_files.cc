@@ -57,8 +57,10 @@ absl::Status ReadRunFolder(const ModelOptions& options, ModelFiles& files) {
   ASSIGN_OR_RETURN(files.weights, ReadWeights(weights));
   if (was.model().has_lora()) {
     // The weights that were set are the adapters, and another repository is a base that has moved.
-    RETURN_IF_ERROR(
-        ReadBase(files.job.spec().model().has_pretrained() ? files.job : as_trained, files));
+    const job::JobFile& start = files.job.spec().model().has_pretrained() ? files.job : as_trained;
+    RETURN_IF_ERROR(ReadBase(start, files));
+    if (start.spec().model().has_pretrained())
+      files.as_trained.mutable_model()->set_pretrained(start.spec().model().pretrained());
   }
   files.job.mutable_spec().mutable_model()->clear_pretrained();
   files.job.mutable_spec().mutable_model()->set_weights(weights);

@@ -31,8 +31,8 @@ absl::StatusOr<std::string> Tokenizer::Decode(std::span<const int32_t> before,
   return answer.value("text", "");
 }
 
-absl::Status Tokenizer::Save(const Path& folder) {
-  return python_.Ask({{"do", "save"}, {"folder", folder.string()}}).status();
+absl::Status Tokenizer::Export(const Path& folder, bool chats) {
+  return python_.Ask({{"do", "export"}, {"folder", folder.string()}, {"chat", chats}}).status();
 }
 
 absl::StatusOr<std::string> StreamingDecoder::Add(int32_t token) {

@@ -36,8 +36,8 @@ class Tokenizer {
   // What `tokens` add to the text, after the tokens `before`.
   absl::StatusOr<std::string> Decode(std::span<const int32_t> before,
                                      std::span<const int32_t> tokens);
-  // Writes the files of a tokenizer that has none.
-  absl::Status Save(const Path& folder);
+  // Completes a copy of its files for transformers, for a model that has learnt `chats` or not.
+  absl::Status Export(const Path& folder, bool chats);
 
   PythonProcess& python() { return python_; }
 

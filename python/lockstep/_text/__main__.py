@@ -20,11 +20,12 @@ def _answer(requests: Iterator[dict[str, Any]]) -> None:
                 Corpus(tokenizer, progress=lambda it: say(progress=it), **request).write()
                 say()
             case "encode":
-                say(tokens=tokenizer.prompt(**request), stop_tokens=tokenizer.stop_tokens())
+                tokens = tokenizer.prompt(**request)
+                say(tokens=tokens, stop_tokens=tokenizer.stop_tokens(request["chat"]))
             case "decode":
                 say(text=tokenizer.continuation(**request))
-            case "save":
-                tokenizer.save(Path(request["folder"]))
+            case "export":
+                tokenizer.export(Path(request["folder"]), request["chat"])
                 say()
 
 

@@ -133,7 +133,7 @@ class Corpus:
             manifest["pieces"] = self.tokenizer.pieces()
             if self.causal:
                 manifest["chat"] = self._has_chats
-                manifest["stop_tokens"] = self.tokenizer.stop_tokens()
+                manifest["stop_tokens"] = self.tokenizer.stop_tokens(self._has_chats)
             elif self.labelled and self._has_rows:
                 manifest |= {"classes": list(self._labels), "targets": self._headings}
             elif self.labelled:

@@ -90,11 +90,25 @@ class Tokenizer:
         except Exception as error:
             raise BadInput(f"{file}: cannot be read: {error}") from None
 
-    def save(self, folder: Path) -> None:
-        """For a tokenizer that has no files of its own."""
-        self.inner.save(str(folder / "tokenizer.json"))
-        config = {"tokenizer_class": "PreTrainedTokenizerFast"}
-        (folder / "tokenizer_config.json").write_text(json.dumps(config))
+    def export(self, folder: Path, chat: bool) -> None:
+        """Makes its files in `folder` give transformers the same tokens, and the same stops."""
+
+        def update(name: str, **changes: Any) -> None:
+            (folder / name).write_text(json.dumps(self._read(name) | changes, indent=2) + "\n")
+
+        if self._folder is None:
+            self.inner.save(str(folder / "tokenizer.json"))
+            update("tokenizer_config.json", tokenizer_class="PreTrainedTokenizerFast")
+        elif str(self._config.get("tokenizer_class")).startswith("LlamaTokenizer"):
+            # That class would replace most of tokenizer.json with SentencePiece's ways.
+            side = self._config.get("padding_side", "left")
+            update(
+                "tokenizer_config.json",
+                tokenizer_class="PreTrainedTokenizerFast",
+                padding_side=side,
+            )
+        if (stops := self.stop_tokens(chat)) != self.stop_tokens(chat=False):
+            update("generation_config.json", eos_token_id=stops)
 
     @property
     def _template_text(self) -> str:
@@ -159,7 +173,22 @@ class Tokenizer:
         whole = self.inner.decode(before + tokens)
         return str(whole[len(os.path.commonprefix([start, whole])) :])
 
-    def stop_tokens(self) -> list[int]:
+    def stop_tokens(self, chat: bool) -> list[int]:
+        """A base model's files lack the token with which a chat template ends an answer."""
+        return list(dict.fromkeys(self._end_of_text() + (self._end_of_turn() if chat else [])))
+
+    def _end_of_turn(self) -> list[int]:
+        turns = [{"role": "user", "content": "Hello."}, {"role": "assistant", "content": "Hi."}]
+        try:
+            ending = self.render(turns, False).partition("Hi.")[2].strip()
+        # A template may insist on other messages.
+        except BadInput:
+            return []
+        added = self.inner.get_added_tokens_decoder()
+        first = self.inner.encode(ending, add_special_tokens=False).ids[:1]
+        return [it for it in first if it in added and added[it].special]
+
+    def _end_of_text(self) -> list[int]:
         for name in ("generation_config.json", "config.json"):
             if (given := self._read(name).get("eos_token_id")) is not None:
                 return given if isinstance(given, list) else [given]
