@@ -58,6 +58,16 @@ def hook_within(y):
     return y
 
 
+class Counting(nn.Module):
+    def __init__(self, factor):
+        super().__init__()
+        self.step, self.factor = 0, factor
+
+    def forward(self, y):
+        self.step += 1
+        return y * self.factor(self.step)
+
+
 @pytest.mark.parametrize(
     ("make", "words"),
     [
@@ -66,8 +76,10 @@ def hook_within(y):
         (lambda: Between(hook_within), r"test_fit_checks\.py:\d+: a hook on a gradient"),
         (lambda: Between(lambda y: y * random.random()), r"\.py:\d+: a number from Python's"),
         (lambda: Between(lambda y: y / 255 if y.max() > 1 else y), r"\.py:\d+: a branch or a size"),
+        (lambda: Between(Counting(lambda n: min(1, n / 10_000))), r"\.py:\d+: Python state"),
+        (lambda: Between(Counting(lambda n: torch.tensor(1 + (n > 500)))), r"\d: Python state"),
     ],
-    ids=["backward", "hook", "hook within", "random", "branch"],
+    ids=["backward", "hook", "hook within", "random", "branch", "warm-up", "threshold"],
 )
 def test_what_export_would_lose_is_refused(make, words):
     with pytest.raises(lockstep.Error, match=words):
@@ -132,8 +144,13 @@ def test_all_causes_are_given_at_once_with_their_lines():
 
 
 class Guarded(Between):
+    passes, cached = 0, None
+
     def forward(self, x):
-        y = self.first(x)
+        # Neither is state that changes the result.
+        self.passes += 1
+        self.cached = torch.ones(8) if self.cached is None else self.cached
+        y = self.first(x) * self.cached
         with torch.no_grad():
             gate = y.sigmoid()
         return self.second(y * gate + y.detach() ** 2 + y.data.cos())

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
-from torch.utils._pytree import tree_map
+from torch.utils._pytree import tree_leaves, tree_map
 
 from lockstep._api import Error
 from lockstep._capture.objective import Objective
@@ -22,20 +22,45 @@ from lockstep._data.source import Array
 
 Gradients = dict[str, Tensor]
 
+_FAILURES = RuntimeError, ValueError, TypeError, AssertionError, IndexError
+# A prime, so that what happens only in every nth pass is unlikely to happen then.
+_MANY_PASSES = 10_000_019
+
 
 def _python_generators() -> tuple[Any, ...]:
     numpy = np.random.get_state()
     return random.getstate(), numpy[1].tobytes(), numpy[2:]
 
 
+def _python_numbers(objective: Objective) -> dict[tuple[nn.Module, str], float]:
+    return {
+        (layer, name): it
+        for layer in objective.modules()
+        for name, it in vars(layer).items()
+        if isinstance(it, int | float) and not isinstance(it, bool) and it == it
+    }
+
+
+def _constants(func: Any, args: Any, kwargs: Any) -> str:
+    """What export would fix of a call. As text, NaN equals itself."""
+    if func is torch.ops.aten.lift_fresh.default and args[0].numel() <= 64:
+        return repr(args[0].tolist())
+    leaves = tree_leaves((args, kwargs))
+    return repr([str(func), *(it for it in leaves if isinstance(it, int | float | complex))])
+
+
 class _Recording(Steady):
     """Notes each operator with its arguments, and any use of Python's own random numbers."""
 
-    def __init__(self) -> None:
+    def __init__(self, earlier: "_Recording | None" = None) -> None:
         super().__init__()
         self.calls: list[Any] = []
+        self.constants: list[str] = []
         self.draws_at: list[str] = []
+        self.differs_at: list[str] = []
+        """The line of the first call that is not the earlier recording's."""
         self._generators = _python_generators()
+        self._expected = None if earlier is None else iter(earlier.constants)
 
     def look_at_generators(self, line: Callable[[], str]) -> None:
         if not self.draws_at and self._generators != _python_generators():
@@ -47,6 +72,9 @@ class _Recording(Steady):
         self.look_at_generators(lambda: users_line(traceback.walk_stack(sys._getframe())))
         described = tree_map(lambda it: it.shape if isinstance(it, Tensor) else it, (args, kwargs))
         self.calls.append((func, described))
+        self.constants.append(constants := _constants(func, args, kwargs))
+        if self._expected and not self.differs_at and next(self._expected, None) != constants:
+            self.differs_at.append(users_line(traceback.walk_stack(sys._getframe())))
         return super().__torch_dispatch__(func, types, args, kwargs)
 
 
@@ -93,30 +121,65 @@ class Eager:
         try:
             with self._objective.borrowed(training=False), torch.no_grad():
                 self._outputs(batch)
-        except (RuntimeError, ValueError, TypeError, AssertionError, IndexError):
+        except _FAILURES:
             return False
         return True
 
+    def _record(
+        self, batch: Sequence[Array], training: bool, earlier: _Recording | None = None
+    ) -> _Recording:
+        recording = _Recording(earlier)
+        try:
+            with self._objective.borrowed(training), recording:
+                self._outputs(batch)
+        except _FAILURES as error:
+            shapes = ", ".join(f"{it.shape[1:]} {it.dtype}" for it in batch)
+            raise Error(
+                "INVALID_ARGUMENT",
+                f"the module or its loss cannot take samples of {shapes}: {error}",
+            ) from error
+        recording.look_at_generators(lambda: "")
+        if earlier and not recording.differs_at and recording.constants != earlier.constants:
+            recording.differs_at.append("")
+        return recording
+
+    def _lines_with_state(
+        self, batch: Sequence[Array], first: _Recording, start: dict[tuple[nn.Module, str], float]
+    ) -> list[str]:
+        """Where a later training pass computes something else. Counters go back to `start`."""
+        before = _python_numbers(self._objective)
+        latest = self._record(batch, True, first)
+        if latest.differs_at:
+            # The first pass may only have filled a cache.
+            before = _python_numbers(self._objective)
+            latest = self._record(batch, True, latest)
+        after = _python_numbers(self._objective)
+        counters = {key: it - before[key] for key, it in after.items() if before.get(key, it) != it}
+        try:
+            if counters and not latest.differs_at:
+                # A counter may matter only once it has passed a threshold.
+                for key, change in counters.items():
+                    setattr(*key, after[key] + change * _MANY_PASSES)
+                latest = self._record(batch, True, latest)
+        finally:
+            for key in counters:
+                setattr(*key, start.get(key, before[key]))
+        return latest.differs_at
+
     def survey(self, batch: Sequence[Array]) -> tuple[list[str], bool]:
         """Causes for a refusal that export would not see, and whether evaluation is as training."""
-        recordings = []
-        for training in (True, False):
-            recordings.append(recording := _Recording())
-            try:
-                with self._objective.borrowed(training), recording:
-                    self._outputs(batch)
-            except (RuntimeError, ValueError, TypeError, AssertionError, IndexError) as error:
-                shapes = ", ".join(f"{it.shape[1:]} {it.dtype}" for it in batch)
-                raise Error(
-                    "INVALID_ARGUMENT",
-                    f"the module or its loss cannot take samples of {shapes}: {error}",
-                ) from error
-            recording.look_at_generators(lambda: "")
+        start = _python_numbers(self._objective)
+        recordings = [self._record(batch, training) for training in (True, False)]
         causes = [
             f"{line}: a number from Python's or NumPy's generator, here or just before; "
             "use torch.rand"
             for it in recordings
             for line in it.draws_at
+        ]
+        causes = causes or [
+            f"{line}: Python state that changes from one forward pass to the next, such as a step "
+            "counter, and would be captured as a constant"
+            for line in self._lines_with_state(batch, recordings[0], start)
         ]
         causes += [
             f"a hook on the gradient of {name}"
