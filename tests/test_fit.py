@@ -196,6 +196,31 @@ def test_a_classifier_may_depend_on_its_mode_or_on_the_whole_batch(after):
     assert_same_update(start, module.state_dict(), theirs.state_dict(), 1e-3)
 
 
+@pytest.mark.parametrize(
+    "loss",
+    [
+        {"class_weights": [1, 2, 5], "label_smoothing": 0.1},
+        {"kind": "focal", "label_smoothing": 0.1},
+    ],
+    ids=["cross_entropy", "focal"],
+)
+def test_a_metric_changes_neither_the_loss_nor_a_final_softmax(loss):
+    plain = nn.Sequential(nn.Linear(6, 3), nn.Softmax(1), nn.Flatten())
+    measured, data = copy.deepcopy(plain), (torch.randn(12, 6), torch.arange(12) % 3)
+    first = lockstep.fit(plain, data, data, loss, **ONE_STEP)
+    second = lockstep.fit(measured, data, data, loss, {"sum": lambda y, _: y.sum(1)}, **ONE_STEP)
+    torch.testing.assert_close(measured.state_dict(), plain.state_dict())
+    assert (second.eval.loss, second.eval["sum"]) == pytest.approx((first.eval.loss, 1), 1e-5)
+
+
+def test_binary_cross_entropy_takes_a_target_for_each_score():
+    module, x, targets = nn.Linear(6, 3), torch.randn(12, 6), torch.randint(2, (12, 3))
+    wanted = nn.BCEWithLogitsLoss(pos_weight=torch.tensor([1, 2, 5]))(module(x), targets.float())
+    loss = {"kind": "binary_cross_entropy", "pos_weight": [1, 2, 5]}
+    fitted = lockstep.fit(module, (x, targets), (x, targets), loss, **ONE_STEP)
+    assert fitted.summary["train_loss"] == pytest.approx(wanted.item(), 1e-5)
+
+
 class Trap:
     def __reduce__(self):
         return os.mkdir, ("sprung",)

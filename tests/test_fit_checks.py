@@ -95,6 +95,13 @@ X, CLASSES = torch.arange(160.0).view(20, 8).sin(), torch.arange(20) % 2
     [
         ([(X, CLASSES + 1)], {}, "^the module gives 2 scores, but the data has the label 2"),
         ([(X, X[:, 0])], {}, "^loss: is cross-entropy by default"),
+        (
+            [(X, CLASSES + (torch.arange(20) == 19)), (X, CLASSES), "focal"],
+            {"metrics": {"mean": lambda y, _: y}},
+            "^data: 1 has 2, outside the module's range",
+        ),
+        ([{"input": X}], {"input_shape": (2, 4)}, "^input_shape: is not for"),
+        ([(X, CLASSES)], {"schedule": "step", "schedule_every": "step"}, "^schedule_every: is"),
         ([X, CLASSES], {}, "^data: takes the inputs and the targets as one tuple"),
         ([(X, CLASSES)], {"criterion": nn.CrossEntropyLoss()}, "^criterion: is called loss"),
         ([(X, CLASSES)], {"optimizer": torch.optim.Adam}, "^optimizer: must be an instance"),

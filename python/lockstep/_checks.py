@@ -85,16 +85,19 @@ def check_indices(captured: Captured, inputs: Inputs) -> None:
         if indices.op == "input" and isinstance(size, int):
             limits.add((inputs.fields[indices.integers[0]].name, size, exempt))
     for name, size, exempt in limits:
-        for table in inputs.tables:
-            values = table.columns[name].values
-            for start in range(0, len(values), 1 << 16):
-                own = values[start : start + (1 << 16)]
-                if (wrong := own[((own < 0) | (own >= size)) & (own != exempt)]).size:
-                    raise Error(
-                        "INVALID_ARGUMENT",
-                        f"data: {name} has {wrong[0]}, "
-                        f"outside the module's range of 0 to {size - 1}",
-                    )
+        check_range(inputs, name, size, exempt)
+
+
+def check_range(inputs: Inputs, name: str, size: int, exempt: int | None) -> None:
+    for table in inputs.tables:
+        values = table.columns[name].values
+        for start in range(0, len(values), 1 << 16):
+            own = values[start : start + (1 << 16)]
+            if (wrong := own[((own < 0) | (own >= size)) & (own != exempt)]).size:
+                raise Error(
+                    "INVALID_ARGUMENT",
+                    f"data: {name} has {wrong[0]}, outside the module's range of 0 to {size - 1}",
+                )
 
 
 class Checker:

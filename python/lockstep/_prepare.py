@@ -17,8 +17,9 @@ from torch.optim import Optimizer
 from lockstep._api import Error
 from lockstep._capture.capture import Captured, Sizes
 from lockstep._capture.export import RefusalError
-from lockstep._capture.objective import Objective, scores_of
-from lockstep._checks import Checker, check_indices
+from lockstep._capture.job_loss import JobLoss, scores_of
+from lockstep._capture.objective import Objective
+from lockstep._checks import Checker, check_indices, check_range
 from lockstep._command import run, write_job
 from lockstep._data import inputs as data_inputs
 from lockstep._data.inputs import Inputs, Reading
@@ -73,25 +74,6 @@ def _completed(job: Mapping[str, Any], work: Path) -> Any:
     return json.loads((work / "completed.json").read_bytes())
 
 
-def _cross_entropy(section: Mapping[str, Any]) -> Callable[..., Tensor]:
-    if section.get("balanced"):
-        raise Error(
-            "INVALID_ARGUMENT",
-            "loss.balanced: is only for a classifier without metrics; give class_weights",
-        )
-    weights = torch.tensor(section["class_weights"]) if section["class_weights"] else None
-
-    def loss(output: Any, labels: Tensor, *_: Tensor) -> Tensor:
-        scores = scores_of(output)
-        own = None if weights is None else weights.to(scores.dtype)
-        labels = labels if labels.is_floating_point() else labels.long()
-        return nn.functional.cross_entropy(
-            scores, labels, own, label_smoothing=section["label_smoothing"]
-        )
-
-    return loss
-
-
 def _accuracy(most: int) -> Callable[..., Tensor]:
     def metric(output: Any, labels: Tensor, *_: Tensor) -> Tensor:
         scores, labels = scores_of(output), labels.long()[:, None]
@@ -119,6 +101,8 @@ class _Preparation:
         self._scheduler = (
             self._job.pop("schedule") if hasattr(self._job.get("schedule"), "step") else None
         )
+        if request.schedule_every == "step" and self._scheduler is None and "schedule" in self._job:
+            raise Error("INVALID_ARGUMENT", "schedule_every: is only for a scheduler of PyTorch's")
         self._loss = request.loss if callable(request.loss) else None
         if request.loss is not None and self._loss is None:
             self._job["loss"] = request.loss
@@ -137,7 +121,7 @@ class _Preparation:
         elif loss is None and not as_classifier:
             if len(first) < 2:
                 raise Error("INVALID_ARGUMENT", "loss: is needed, since the samples have no labels")
-            loss = _cross_entropy(self._spec["loss"])
+            loss = JobLoss(self._spec["loss"], self._request.module)
             if first[1].dim() == 1:
                 metrics = {"top1": _accuracy(1), "top5": _accuracy(5), **metrics}
         return Objective(self._request.module, loss, metrics, inputs.arrange)
@@ -167,10 +151,9 @@ class _Preparation:
         )
         inputs, whole = data_inputs.of_samples(request.data, request.eval_data, reading)
         is_tuple = not isinstance(inputs.arrange([torch.zeros(1)] * len(inputs.fields)), dict)
-        if request.input_shape and is_tuple:
-            shaped = self._reshaped(inputs, request.input_shape)
-        else:
-            shaped = inputs
+        if request.input_shape and not is_tuple:
+            raise Error("INVALID_ARGUMENT", "input_shape: is not for samples that are dicts")
+        shaped = self._reshaped(inputs, request.input_shape) if request.input_shape else inputs
         x, *others = inputs.fields
         as_bytes = {
             it.name
@@ -350,6 +333,9 @@ class _Preparation:
         if sizes.may_pad and all(len(it) == 1 for it in captured.sizes.lengths):
             lengths = [Length(it.longest, it.longest) for it in lengths]
         check_indices(captured, inputs)
+        if isinstance(loss := objective.criterion, JobLoss) and loss.one_hot_classes:
+            labels = inputs.fields[1 if inputs.are_records else 0]
+            check_range(inputs, labels.name, loss.one_hot_classes, None)
         writer = captured.write()
         self._add_optimizer(objective, inputs, writer.program)
         self._add_defaults(captured)

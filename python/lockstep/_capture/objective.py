@@ -11,15 +11,9 @@ from torch import Tensor, nn
 from torch.distributions import Distribution
 
 from lockstep._api import Error
+from lockstep._capture.job_loss import JobLoss, SoftmaxInputs, scores_of
 
 Batch = tuple[Tensor, ...] | dict[str, Tensor]
-
-
-def scores_of(output: Any) -> Tensor:
-    """The first tensor, beside any auxiliary heads."""
-    while not isinstance(output, Tensor):
-        output = next(iter(output.values() if hasattr(output, "values") else output))
-    return output
 
 
 def _scalar(value: Any, name: str) -> Tensor:
@@ -51,14 +45,18 @@ class Objective(nn.Module):
     def forward(self, *fields: Tensor) -> dict[str, Tensor]:
         with self.context():
             batch = self._arrange(fields)
+            softmaxes = SoftmaxInputs() if isinstance(self.criterion, JobLoss) else None
             if isinstance(batch, dict):
                 arguments: tuple[Any, ...] = (self.module(**self.accepted(batch)), batch)
             else:
-                arguments = (self.module(batch[0]), *batch[1:])
-                if self.criterion is None:
-                    return {"logits": scores_of(arguments[0]).reshape(batch[0].shape[0], -1)}
+                with softmaxes or nullcontext():
+                    arguments = (self.module(batch[0]), *batch[1:])
+            if self.criterion is None and not isinstance(batch, dict):
+                return {"logits": scores_of(arguments[0]).reshape(batch[0].shape[0], -1)}
+            # A job's loss has its own softmax, as it has for a classifier.
+            output = softmaxes.logits_of(scores_of(arguments[0])) if softmaxes else arguments[0]
             results = self._losses(
-                self.criterion(*arguments) if self.criterion else self._own_loss(arguments[0])
+                self.criterion(output, *arguments[1:]) if self.criterion else self._own_loss(output)
             )
             for name, metric in self._metrics.items():
                 results[name] = _scalar(metric(*arguments), f"metrics: {name}").mean()
