@@ -198,18 +198,20 @@ def test_a_table_trains_on_a_cluster_and_a_data_frame_is_predicted(cluster):
     random = np.random.default_rng(0)
     table = pd.DataFrame({"area": random.uniform(20, 90, 200), "kind": ["flat", "house"] * 100})
     table["price"] = 1000 * table["area"] + 20_000 * (table["kind"] == "house")
-    table.to_csv("prices.csv", index=False)
+    table.to_csv("prices.csv", index=False, sep=";", decimal=",")
     job = {
         "task": "regression",
         "model": {"layers": [{"linear": 1}]},
-        "data": {"path": "prices.csv", "target": "price"},
+        "data": {"path": "prices.csv", "target": "price", "decimal": "comma"},
         "optimizer": {"kind": "sgd", "lr": 0.1},
         "batch_size": 20,
         "epochs": 10,
     }
     with lockstep.Client() as client:
         done = client.attach(client.submit(job).id, progress=False)
-    new = table.sample(9, random_state=0)
+    # As text, each area could be a number of thousands.
+    new = table.sample(9, random_state=0).assign(area=np.arange(9) * 5 + 30.125)
+    new["price"] = 1000 * new["area"] + 20_000 * (new["kind"] == "house")
     wanted = [{"value": pytest.approx(it, rel=0.01)} for it in new.pop("price")]
     assert done.predict(new) == wanted
     assert done.history[-1]["eval_r2"] == pytest.approx(done.eval.r2) and done.eval.r2 > 0.99

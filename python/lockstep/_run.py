@@ -14,6 +14,7 @@ from lockstep._api import Error
 from lockstep._command import PathLike, as_json, local_path, run
 from lockstep._curves import Curves, Row
 from lockstep._event_files import read_event_files
+from lockstep._frames import write_frame
 from lockstep._job import Evaluation
 from lockstep._plot import plot
 from lockstep._trackers.launch import Tracker, send
@@ -143,7 +144,7 @@ class Run:
             if not hasattr(data, "to_csv"):
                 cause = f"data: must be paths or a DataFrame, but is {type(data).__name__}"
                 raise Error("INVALID_ARGUMENT", cause)
-            data.to_csv(file := Path(scratch, "DataFrame.csv"), index=False)
+            write_frame(data, file := Path(scratch, "DataFrame.parquet"))
             found = self._use("predict", file, *flags)
         if len(found) != len(data):
             cause = f"data: {len(data) - len(found)} of its {len(data)} rows are empty; drop them"
