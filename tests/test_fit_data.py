@@ -6,6 +6,7 @@ import random
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -164,6 +165,22 @@ def test_a_random_dataset_is_drawn_anew_each_epoch_and_alike_on_any_workers(clus
         found.add(json.dumps(result(fitted.summary)))
         assert min(map(len, data.seen.values())) >= 3
     assert len(found) == 1
+
+    def reads():
+        return sum(map(len, list(data.seen.values())))
+
+    def callback(row):
+        before = reads()
+        time.sleep(0.2)
+        assert reads() == before
+        # The job needs further samples while the callback waits for it.
+        with lockstep.Client(job["coordinator"]) as client:
+            steps = client.status("2").steps
+            wait_until(lambda: client.status("2").steps > steps and reads() > before)
+        return True
+
+    job = QUICK | job | {"epochs": 10**6}
+    lockstep.fit(start, data, held, nn.MSELoss(), callbacks=[callback], **job)
 
 
 def test_a_fed_job_pauses_without_python_and_the_same_call_resumes_it(start, start_cluster):

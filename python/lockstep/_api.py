@@ -18,6 +18,7 @@ from typing import Any, TypeVar
 import grpc
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
+from lockstep._generator_lock import released
 from lockstep._local_token import find_local_token
 
 # The codes after which a call is worth making again.
@@ -158,5 +159,6 @@ class Connection:
         with self.explained():
             return method(self.channel, name)(request, timeout=timeout, metadata=metadata)
 
+    @released()
     def call(self, name: str, /, **fields: Any) -> Any:
         return self.start(name, message(name.split(".")[1] + "Request", **fields), timeout=60)

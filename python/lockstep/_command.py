@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from lockstep._api import Error
+from lockstep._generator_lock import released
 from lockstep._nvidia import with_nvidia_wheels
 
 PathLike = str | os.PathLike[str]
@@ -152,6 +153,7 @@ class Process:
             self._child.wait(seconds)
         return self._child.poll() is not None
 
+    @released()
     def result(self, states: Sequence[str] = ()) -> Any:
         """Waits for the end. A summary whose state is among `states` is no failure."""
         code = self._child.wait()

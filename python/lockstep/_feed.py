@@ -14,6 +14,7 @@ from lockstep._capture.sizes import LENGTHS
 from lockstep._data.inputs import Inputs
 from lockstep._data.records import Length, as_stored, collated, longest_in
 from lockstep._data.source import Sample, own_generators
+from lockstep._generator_lock import held_for_drawing
 
 _PIECE_BYTES = 2 << 20
 
@@ -62,9 +63,13 @@ class Feeder:
                     raise
                 done.wait(0.2)
                 continue
-            answer = (
-                {"number": asked.number, "drawn": self._answer(asked.draw)} if asked.number else {}
-            )
+            answer = {}
+            if not asked.number:
+                continue
+            # During a long callback it keeps asking, since silence would pause the job.
+            with held_for_drawing(timeout=0.2) as is_held:
+                if is_held:
+                    answer = {"number": asked.number, "drawn": self._answer(asked.draw)}
 
     @contextmanager
     def serving(self, connect: Callable[[], tuple[Connection, str] | None]) -> Iterator[None]:

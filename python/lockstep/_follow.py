@@ -11,6 +11,7 @@ from typing import Any
 from lockstep._api import RECONNECT_TIMEOUT, TRANSIENT, Connection, Error, message
 from lockstep._command import Process, show_warnings
 from lockstep._curves import Row, row_of_event
+from lockstep._generator_lock import released
 from lockstep._trackers.launch import Tracker, check_tracker, following
 
 Callback = Callable[[Row], Any]
@@ -18,6 +19,11 @@ Callback = Callable[[Row], Any]
 # The bar takes the place of the program's lines of progress.
 _PROGRESS = re.compile(r"epoch \d+/\d+  |starting$")
 _BAR = "{l_bar}{bar}| {n_fmt}/{total_fmt} [{elapsed}<{remaining}{postfix}]"
+
+
+@released()
+def _next_update(stream: Any) -> Any:
+    return next(stream, None)
 
 
 def updates(
@@ -30,7 +36,7 @@ def updates(
         stream = link.start("JobService.WatchJob", request, timeout=600)
         try:
             with link.explained():
-                for update in stream:
+                while (update := _next_update(stream)) is not None:
                     lost_at = None
                     for event in update.events:
                         request.after_sequence = event.sequence
