@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import shutil
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -88,6 +89,18 @@ def test_a_callback_stops_the_run_with_its_best_weights(place, start_cluster):
     assert done.eval.loss == pytest.approx((done.predict(x) - y).square().mean().item(), 1e-3, 1e-9)
     assert done.summary["checkpoints"][-1] == done.summary["steps"]
     assert pickle.loads(pickle.dumps(done)).history == done.history
+    if place == "here":
+        return
+
+    again = {"loss": nn.MSELoss(), "out": done.out, **ENDLESS, **where}
+    # The job is endless, so the refusal does not wait for its end.
+    with pytest.raises(lockstep.Error, match="holds the weights of a different job"):
+        lockstep.fit(module, (x, y), (x, y), seed=1, **again)
+    # As if Python had been killed before it fetched them.
+    shutil.rmtree(done.out / "checkpoints")
+    resumed = lockstep.fit(module, (x, y), (x, y), callbacks=[lambda row: True], **again)
+    assert resumed.summary["resumed_from_step"] == done.summary["steps"]
+    assert resumed.history[:3] == seen
 
 
 def test_the_same_call_resumes_with_the_module_that_a_stopped_run_has_changed():

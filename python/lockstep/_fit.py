@@ -3,35 +3,30 @@
 from __future__ import annotations
 
 import functools
-import hashlib
 import os
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing, nullcontext, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lockstep._api import Connection, Error
 from lockstep._arguments import check_arguments
-from lockstep._command import PathLike, require_program, run, write_job
+from lockstep._command import PathLike, require_program, write_job
 from lockstep._follow import Callback, Observers
+from lockstep._generator_lock import held_for_callback
 from lockstep._inputs import kept_in_run
 from lockstep._run import Run, as_paths
+from lockstep._submit import submit
 from lockstep._trackers.launch import Tracker
-from lockstep._train import (
-    fetch_as_it_stands,
-    follow_on_cluster,
-    local_flags,
-    run_folder,
-    train_here,
-)
+from lockstep._train import follow_on_cluster, local_flags, run_folder, train_here
 
 if TYPE_CHECKING:
     from torch import nn
 
     from lockstep._client import Client
     from lockstep._module import TrainedModule
-    from lockstep._prepare import Prepared
 
 
 class Fit(Run):
@@ -93,45 +88,10 @@ def trained(out: Path, module: TrainedModule, connect: Callable[[], Connection] 
     return result
 
 
-def _submit(job: Path, out: Path, link: Connection, prepared: Prepared) -> str:
-    command = functools.partial(run, variables=link.variables())
-    # A job that is fed pauses without this process, and the same call finds it again.
-    receipt = out / "fit-inputs" / "job"
-    key = f"{link.address} {hashlib.sha256(job.read_bytes()).hexdigest()} "
-    job_id = receipt.read_text("utf-8").removeprefix(key) if receipt.exists() else ""
-    state = command("status", job_id)["state"] if job_id.isdigit() else ""
-    if state == "PAUSED":
-        command("resume", job_id)
-    elif state not in ("QUEUED", "RUNNING"):
-        job_id = command("submit", job, *["--upload-data"] * prepared.has_own_data)["job"]
-    if prepared.feeder:
-        receipt.write_text(key + job_id, "utf-8")
-    return job_id
-
-
-def _detach(job: Path, out: Path, link: Connection, prepared: Prepared) -> dict[str, Any]:
-    """Returns the job's summary so far."""
-    if prepared.feeder:
-        raise Error(
-            "INVALID_ARGUMENT",
-            "detach: a data set with random transforms, or a collate_fn, needs this process "
-            "to draw its samples",
-        )
-    job_id = _submit(job, out, link, prepared)
+@contextmanager
+def _explaining_refusal(out: Path) -> Iterator[None]:
     try:
-        return fetch_as_it_stands(link, job_id, out)
-    except Error:
-        # The folder is refused, and nobody has the job's number.
-        with suppress(Error):
-            link.call("JobService.CancelJob", id=job_id, now=True)
-        raise
-
-
-def _train_here(
-    arguments: Sequence[PathLike], out: Path, observers: Observers, prepared: Prepared
-) -> None:
-    try:
-        train_here(arguments, out, observers, prepared.feeder)
+        yield
     except Error as error:
         # The command's own words name its flags, and files that the user has never seen.
         if error.code != "ALREADY_EXISTS":
@@ -225,9 +185,16 @@ def fit(
     ):
         work = Path(temporary)
         (work / "inputs").mkdir()
-        # A cluster would train them again, since a stopped job stays cancelled there.
-        with with_start_weights(request, folder) if connect is None else nullcontext():
+        with with_start_weights(request, folder):
             prepared = prepare(request, work, work / "inputs")
+        if prepared.feeder and detach:
+            raise Error(
+                "INVALID_ARGUMENT",
+                "detach: a data set with random transforms, or a collate_fn, needs this process "
+                "to draw its samples",
+            )
+        if prepared.feeder:
+            observers = replace(observers, callbacks=[held_for_callback()(it) for it in callbacks])
         with kept_in_run(work / "inputs", folder) as inputs:
             job = {**prepared.job, "model": {"program": inputs / PROGRAM_FILE}}
             if prepared.has_own_data:
@@ -235,16 +202,17 @@ def fit(
             file = write_job(work / "job.json", job)
             own = TrainedModule(module, prepared, inputs)
             if connect is None:
-                _train_here([file, *flags], folder, observers, prepared)
+                with _explaining_refusal(folder):
+                    train_here([file, *flags], folder, observers, prepared.feeder)
                 return trained(folder, own, None)
-            with closing(connect()) as link:
-                if detach:
-                    summary = _detach(file, folder, link, prepared)
-                    detached = Fit(folder, own, connect)
-                    # An earlier run of the same job keeps the folder's until this one has ended.
-                    detached.summary = summary
-                    return detached
-                job_id = _submit(file, folder, link, prepared)
+            with closing(connect()) as link, _explaining_refusal(folder):
+                summary = submit(link, file, inputs / PROGRAM_FILE, folder, prepared.has_own_data)
+            if detach:
+                detached = Fit(folder, own, connect)
+                # An earlier run of the same job keeps the folder's until this one has ended.
+                detached.summary = summary
+                return detached
+            job_id = str(summary["job"])
             on_leaving = "pause" if prepared.feeder else "cancel"
             follow_on_cluster(connect, job_id, folder, observers, on_leaving, prepared.feeder)
             return trained(folder, own, connect)
