@@ -58,6 +58,16 @@ def hook_within(y):
     return y
 
 
+class Counting(nn.Module):
+    def __init__(self, factor):
+        super().__init__()
+        self.step, self.factor = 0, factor
+
+    def forward(self, y):
+        self.step += 1
+        return y * self.factor(self.step)
+
+
 @pytest.mark.parametrize(
     ("make", "words"),
     [
@@ -66,8 +76,10 @@ def hook_within(y):
         (lambda: Between(hook_within), r"test_fit_checks\.py:\d+: a hook on a gradient"),
         (lambda: Between(lambda y: y * random.random()), r"\.py:\d+: a number from Python's"),
         (lambda: Between(lambda y: y / 255 if y.max() > 1 else y), r"\.py:\d+: a branch or a size"),
+        (lambda: Between(Counting(lambda n: min(1, n / 10_000))), r"\.py:\d+: Python state"),
+        (lambda: Between(Counting(lambda n: torch.tensor(1 + (n > 500)))), r"\d: Python state"),
     ],
-    ids=["backward", "hook", "hook within", "random", "branch"],
+    ids=["backward", "hook", "hook within", "random", "branch", "warm-up", "threshold"],
 )
 def test_what_export_would_lose_is_refused(make, words):
     with pytest.raises(lockstep.Error, match=words):
@@ -83,6 +95,13 @@ X, CLASSES = torch.arange(160.0).view(20, 8).sin(), torch.arange(20) % 2
     [
         ([(X, CLASSES + 1)], {}, "^the module gives 2 scores, but the data has the label 2"),
         ([(X, X[:, 0])], {}, "^loss: is cross-entropy by default"),
+        (
+            [(X, CLASSES + (torch.arange(20) == 19)), (X, CLASSES), "focal"],
+            {"metrics": {"mean": lambda y, _: y}},
+            "^data: 1 has 2, outside the module's range",
+        ),
+        ([{"input": X}], {"input_shape": (2, 4)}, "^input_shape: is not for"),
+        ([(X, CLASSES)], {"schedule": "step", "schedule_every": "step"}, "^schedule_every: is"),
         ([X, CLASSES], {}, "^data: takes the inputs and the targets as one tuple"),
         ([(X, CLASSES)], {"criterion": nn.CrossEntropyLoss()}, "^criterion: is called loss"),
         ([(X, CLASSES)], {"optimizer": torch.optim.Adam}, "^optimizer: must be an instance"),
@@ -132,8 +151,13 @@ def test_all_causes_are_given_at_once_with_their_lines():
 
 
 class Guarded(Between):
+    passes, cached = 0, None
+
     def forward(self, x):
-        y = self.first(x)
+        # Neither is state that changes the result.
+        self.passes += 1
+        self.cached = torch.ones(8) if self.cached is None else self.cached
+        y = self.first(x) * self.cached
         with torch.no_grad():
             gate = y.sigmoid()
         return self.second(y * gate + y.detach() ** 2 + y.data.cos())
