@@ -20,6 +20,8 @@ struct Job : Demand {
 
   int priority() const { return spec().priority(); }
   std::string_view project() const { return spec().project(); }
+  double since() const { return record().job().state_since(); }
+  bool wants_servers() const { return spec().sync().kind() == "parameter_server"; }
   bool is_leaving() const {
     return decision.preempt || record().after_saving() != v1::JOB_STATE_UNSPECIFIED;
   }
@@ -28,6 +30,8 @@ struct Job : Demand {
   Decision& decision;
   // Those that have the job's state come first.
   Nodes workers;
+  // It has jumped a job that is still queued.
+  bool backfilled = false;
 };
 
 struct Slot {
@@ -65,6 +69,7 @@ class Scheduler {
   }
 
   void Run() {
+    FindBackfilled();
     for (auto& [priority, projects] : queues_) {
       std::set<std::tuple<int64_t, size_t, std::string_view>> turns;
       for (const auto& [project, queue] : projects)
@@ -89,8 +94,8 @@ class Scheduler {
   // What a round knows of all jobs that ask for the same.
   struct Alike {
     std::vector<Slots> pools;
-    // The same, cut down to the workers that can reach each other.
-    std::vector<Slots> reachable_pools;
+    // Those that are large enough when cut down to the workers that can reach each other.
+    std::optional<std::vector<Slots>> reachable_pools;
     // By priority and project.
     std::map<std::pair<int, std::string_view>, std::string> blockers;
   };
@@ -101,9 +106,36 @@ class Scheduler {
   }
 
   // What is backfilled or on its way out counts for no project.
-  bool Counts(const Job& job) const {
-    const bool starts = job.record().job().state() == v1::JOB_STATE_QUEUED;
-    return !job.is_leaving() && !(starts ? job.decision.backfilled : job.record().backfilled());
+  static bool Counts(const Job& job) { return !job.is_leaving() && !job.backfilled; }
+
+  // A running job stays backfilled only while a job that waited for its workers is still queued.
+  void FindBackfilled() {
+    if (std::ranges::none_of(jobs_, [](const Job& job) { return job.record().backfilled(); }))
+      return;
+    // Of the queued jobs that are alike and have one priority, the one that has waited longest.
+    std::map<std::pair<std::string, int>, const Job*> longest_waiting;
+    for (const Job& job : jobs_) {
+      if (job.record().job().state() != v1::JOB_STATE_QUEUED) continue;
+      const Job*& longest = longest_waiting[{job.Key(), job.priority()}];
+      if (longest == nullptr || job.since() < longest->since()) longest = &job;
+    }
+    for (const auto& [key, queued] : longest_waiting) {
+      Alike& alike = AlikeOf(*queued);
+      if (ChooseServers(*queued, /*when_idle=*/true).empty() && NeedsServers(*queued, alike))
+        continue;
+      for (const Slots& pool : alike.pools) {
+        if (std::ssize(pool) < queued->fewest()) continue;
+        for (const Slot* slot : pool) {
+          Job* holder = slot->holder;
+          if (holder == nullptr || !holder->record().backfilled() ||
+              holder->priority() > queued->priority() || holder->since() < queued->since()) {
+            continue;
+          }
+          if (Counts(*holder)) held_[holder->project()] -= std::ssize(holder->workers);
+          holder->backfilled = true;
+        }
+      }
+    }
   }
 
   void Give(const v1::Node& node, Job& job) {
@@ -117,26 +149,55 @@ class Scheduler {
     load = {load.jobs + 1, load.bytes + job.record().server_bytes()};
   }
 
-  // The least loaded of those with room. None if there are too few.
+  // The least loaded of those with room, or `when_idle` of those that are closest to having it.
+  // None if there are too few.
   Nodes ChooseServers(const Job& job, bool when_idle = false) {
+    const auto shortfall = [&](const v1::Node* server, int64_t taken) -> int64_t {
+      if (server->memory_bytes() <= 0) return 0;
+      return std::max<int64_t>(0, taken + job.record().server_bytes() - server->memory_bytes());
+    };
     Nodes chosen = servers_;
     std::erase_if(chosen, [&](const v1::Node* server) {
-      const int64_t taken = when_idle ? 0 : loads_[server->id()].bytes;
-      return server->memory_bytes() > 0 &&
-             taken + job.record().server_bytes() > server->memory_bytes();
+      return shortfall(server, when_idle ? 0 : loads_[server->id()].bytes) > 0;
     });
-    std::ranges::stable_sort(chosen, {},
-                             [&](const v1::Node* server) { return loads_[server->id()].jobs; });
+    std::ranges::stable_sort(chosen, {}, [&](const v1::Node* server) {
+      const ServerLoad& load = loads_[server->id()];
+      return std::pair(shortfall(server, load.bytes), load.jobs);
+    });
     chosen.resize(std::ssize(chosen) < job.spec().sync().servers() ? 0
                                                                    : job.spec().sync().servers());
     return chosen;
   }
 
+  // Allreduce needs them too, if too few of the workers can meet.
+  bool NeedsServers(const Job& job, Alike& alike) const {
+    return job.wants_servers() || (job.fewest() > 1 && ReachablePools(job, alike).empty());
+  }
+
+  // Servers' memory is never pre-empted, so later jobs must not take what this one waits for.
+  void ReserveServers(const Job& job, Alike& alike) {
+    const Nodes chosen = ChooseServers(job, /*when_idle=*/true);
+    if (chosen.empty() || !NeedsServers(job, alike)) return;
+    for (const v1::Node* server : chosen) loads_[server->id()].bytes += job.record().server_bytes();
+  }
+
+  // Keeps the job's place in line: later jobs can only backfill the pools.
+  void Wait(const Job& job, Alike& alike, const std::vector<Slots>& pools) {
+    ReserveServers(job, alike);
+    for (const Slots& pool : pools) {
+      for (Slot* slot : pool) slot->wanted = true;
+    }
+  }
+
+  Alike& AlikeOf(const Job& job) {
+    const auto [entry, is_new] = alike_.try_emplace(job.Key());
+    if (is_new) entry->second.pools = PoolsFor(job);
+    return entry->second;
+  }
+
   void Consider(Job& job) {
     // What stopped one job stops all that are like it, since a round only takes room away.
-    const auto [entry, is_new] = alike_.try_emplace(job.Key());
-    Alike& alike = entry->second;
-    if (is_new) alike.pools = PoolsFor(job);
+    Alike& alike = AlikeOf(job);
     const std::pair queue_key(job.priority(), job.project());
     if (const auto known = alike.blockers.find(queue_key); known != alike.blockers.end()) {
       job.decision.why = known->second;
@@ -178,35 +239,42 @@ class Scheduler {
     if (std::ranges::all_of(pools, too_small)) return WhyClusterIsTooSmall(job, pools);
     std::erase_if(pools, too_small);
 
-    const bool wants_servers = job.spec().sync().kind() == "parameter_server";
-    if (wants_servers && ChooseServers(job).empty()) {
-      const std::string wanted = Count(job.spec().sync().servers(), "parameter server");
-      if (std::ssize(servers_) < job.spec().sync().servers())
-        return absl::StrCat(wanted, "; the cluster has ", servers_.size());
-      return absl::StrCat(
-          wanted, " with ", FormatBytes(job.record().server_bytes()),
-          ChooseServers(job, /*when_idle=*/true).empty() ? " of memory" : " of memory free");
-    }
-    // Workers that cannot meet are no use to it even when they are idle.
-    if (!wants_servers && job.fewest() > 1 && ChooseServers(job).empty()) {
-      if (alike.reachable_pools.empty()) {
-        for (const Slots& pool : pools) alike.reachable_pools.push_back(ThoseThatCanMeet(pool));
+    if (ChooseServers(job).empty()) {
+      if (NeedsServers(job, alike)) {
+        const bool would_fit = !ChooseServers(job, /*when_idle=*/true).empty();
+        if (would_fit) Wait(job, alike, pools);
+        if (!job.wants_servers() && !would_fit) return absl::StrCat("more ", kWorkersThatMeet);
+        const std::string wanted = Count(job.spec().sync().servers(), "parameter server");
+        if (std::ssize(servers_) < job.spec().sync().servers())
+          return absl::StrCat(wanted, "; the cluster has ", servers_.size());
+        return absl::StrCat(wanted, " with ", FormatBytes(job.record().server_bytes()),
+                            would_fit ? " of memory free" : " of memory");
       }
-      pools = alike.reachable_pools;
-      if (std::erase_if(pools, too_small); pools.empty())
-        return absl::StrCat("more ", kWorkersThatMeet);
+      // Workers that cannot meet are no use to it even when they are idle.
+      if (job.fewest() > 1) pools = ReachablePools(job, alike);
     }
 
     for (const Slots& pool : pools) {
       if (Start(job, pool)) return std::nullopt;
     }
     for (const Slots& pool : pools) {
-      if (MakeRoom(job, pool)) return std::nullopt;
+      if (!MakeRoom(job, pool)) continue;
+      ReserveServers(job, alike);
+      return std::nullopt;
     }
-    for (const Slots& pool : pools) {
-      for (Slot* slot : pool) slot->wanted = true;
-    }
+    Wait(job, alike, pools);
     return job.Describe("idle worker");
+  }
+
+  const std::vector<Slots>& ReachablePools(const Job& job, Alike& alike) const {
+    if (alike.reachable_pools) return *alike.reachable_pools;
+    std::vector<Slots>& reachable = alike.reachable_pools.emplace();
+    for (const Slots& pool : alike.pools) {
+      if (std::ssize(pool) < job.fewest()) continue;
+      Slots group = ThoseThatCanMeet(pool);
+      if (std::ssize(group) >= job.fewest()) reachable.push_back(std::move(group));
+    }
+    return reachable;
   }
 
   Slots ThoseThatCanMeet(const Slots& pool) const {
@@ -241,7 +309,7 @@ class Scheduler {
           absl::StrCat("a batch has ", Count(job.most(), "shard"), ", so the job can use no ",
                        "more workers than that; a smaller shard_size would allow more");
     }
-    bool uses_servers = job.spec().sync().kind() == "parameter_server";
+    bool uses_servers = job.wants_servers();
     if (!uses_servers && job.most() > 1) {
       Nodes together = LargestGroupThatCanMeet(idle);
       if (std::ssize(together) < std::min(job.most(), std::ssize(idle))) {
@@ -256,7 +324,7 @@ class Scheduler {
     idle.resize(job.fewest());
     decision.workers = idle;
     decision.device_kind = job.KindOf(*idle[0]);
-    decision.backfilled =
+    job.backfilled = decision.backfilled =
         std::ranges::any_of(idle, [&](const v1::Node* node) { return SlotOf(*node)->wanted; });
     for (const v1::Node* node : idle) Give(*node, job);
     if (uses_servers) decision.servers = ChooseServers(job);
@@ -268,9 +336,8 @@ class Scheduler {
   bool MakeRoom(Job& job, const Slots& pool) {
     const bool is_first = std::ranges::none_of(pool, &Slot::wanted);
     const auto outranks = [&](const Job& other) {
-      const bool jumped = is_first && other.priority() == job.priority() &&
-                          other.record().backfilled() &&
-                          job.record().job().state_since() <= other.record().job().state_since();
+      const bool jumped = is_first && other.priority() == job.priority() && other.backfilled &&
+                          job.since() <= other.since();
       return jumped || other.priority() < job.priority();
     };
     Slots room;

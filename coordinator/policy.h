@@ -38,8 +38,8 @@ struct Decision {
 //   - from those of a lower priority;
 //   - from those of its own that were backfilled while it waited;
 //   - and what is above their least from those of a project that holds more than its share.
-// Later jobs backfill the workers that it cannot use yet. What no queued job wants goes to the jobs
-// that can grow, in the same order.
+// Later jobs backfill the workers that it cannot use yet, but not the servers' memory that it
+// needs. What no queued job wants goes to the jobs that can grow, in the same order.
 std::vector<Decision> Schedule(std::span<const v1::JobRecord* const> jobs, const Supply& supply);
 
 }  // namespace lockstep::coordinator

@@ -155,6 +155,33 @@ TEST_F(ScheduleTest, WaitsForAServerWithRoom) {
   EXPECT_THAT(Round(), ElementsAre("1+1 ", "0+0 1 parameter server with 2.0 MiB of memory free"));
 }
 
+TEST_F(ScheduleTest, KeepsAServersMemoryAndTheWorkersForTheJobThatWaits) {
+  Have("aaa", 1);
+  nodes_[0].set_memory_bytes(4 << 20);
+  Queue({"sync=parameter_server"}).set_server_bytes(8 << 20);
+  Queue({"sync=parameter_server"}).set_server_bytes(2 << 20);
+  Queue({"sync=parameter_server", "workers.min=3"}).set_server_bytes(4 << 20);
+  Queue({"sync=parameter_server"}).set_server_bytes(1 << 20);
+  Queue({});
+  const auto waits = HasSubstr("of memory free");
+  EXPECT_THAT(Round(), ElementsAre(testing::EndsWith("of memory"), "1+1 ", waits, waits, "1+0 "));
+  jobs_.erase(jobs_.begin(), jobs_.begin() + 2);
+  EXPECT_THAT(Round(), ElementsAre(HasSubstr("giving up"), waits, StartsWith("out")));
+  FinishSaving();
+  EXPECT_EQ(Round()[0], "3+1 ");
+}
+
+TEST_F(ScheduleTest, KeepsAServersMemoryForAJobThatWaitsForWorkers) {
+  Have("abc", 1);
+  nodes_[0].set_memory_bytes(4 << 20);
+  Run({});
+  // Its workers cannot meet, so it needs the server too.
+  Queue({"workers.min=3"}).set_server_bytes(3 << 20);
+  for (int i = 0; i < 2; ++i) Queue({"sync=parameter_server"}).set_server_bytes(1 << 20);
+  EXPECT_THAT(Round(),
+              ElementsAre("0+0 ", "0+0 3 idle workers", "1+1 ", HasSubstr("of memory free")));
+}
+
 TEST_F(ScheduleTest, PacksAJobOntoFewMachines) {
   Have("ABCDBCDCDD");
   for (const char* setting : {"workers.min=3", "workers=2", "workers.min=5"}) Run({setting});
@@ -221,6 +248,24 @@ TEST_F(ScheduleTest, BackfillsWithoutDelayingTheJobThatWaits) {
   EXPECT_THAT(Round(), ElementsAre(HasSubstr("giving up"), "out making room for job 2"));
   FinishSaving();
   EXPECT_THAT(Round(), ElementsAre("3+0 ", "0+0 1 idle worker"));
+}
+
+TEST_F(ScheduleTest, SharesABackfilledJobsWorkersOnceTheJobThatItJumpedHasGone) {
+  Have("aaaaaaaa");
+  Run({"project=a", "workers.min=6"});
+  Run({"project=d", "workers.min=4"});
+  // These never start, so nothing jumps them.
+  Queue({"sync=parameter_server"});
+  Queue({"workers.labels=[ssd]"});
+  const v1::JobRecord& backfilled = Queue({"project=b", "workers=8"});
+  Round();
+  ASSERT_TRUE(backfilled.backfilled());
+  jobs_.erase(jobs_.begin(), jobs_.begin() + 2);
+  Round();
+  ASSERT_EQ(backfilled.members_size(), 8);
+  Queue({"project=c"});
+  EXPECT_EQ(Round()[2], "-1 making room for job 6");
+  EXPECT_EQ(Round()[3], "1+0 ");
 }
 
 // Jobs of all sizes, projects and priorities keep coming for a while, as fast as they can be done.
