@@ -40,6 +40,20 @@ bool DecidesUploads(const std::string& path, const v1::JobRecord& record) {
          !job::IsUnder(path, kOfLoading);
 }
 
+// Every key but these is taken to affect a worker's memory, and so is any that is added.
+std::vector<job::Setting> SettingsForMemory(const v1::JobSpec& spec) {
+  constexpr std::string_view kWithoutEffect[] = {
+      "project",        "name",       "tags",         "webhook",
+      "share_with",     "priority",   "max_seconds",  "log",
+      "checkpoint",     "seed",       "epochs",       "max_steps",
+      "early_stopping", "schedule",   "optimizer.lr", "optimizer.weight_decay",
+      "workers.labels", "workers.gpu"};
+  std::vector<job::Setting> settings = job::Settings(spec);
+  std::erase_if(settings,
+                [&](const job::Setting& it) { return job::IsUnder(it.first, kWithoutEffect); });
+  return settings;
+}
+
 }  // namespace
 
 absl::StatusOr<v1::JobRecord> Admit(const v1::SubmitJobRequest& request, const rpc::Caller& caller,
@@ -149,7 +163,9 @@ absl::StatusOr<v1::SubmitJobRequest> Resubmission(const v1::ResubmitJobRequest& 
   again.set_request_id(request.request_id());
   again.set_start_weights_sha256(earlier.start_weights_sha256());
   again.set_data_sha256(earlier.data_sha256());
-  again.set_worker_bytes(earlier.worker_bytes());
+  // The earlier figure may come from a client that saw the data, so it beats a new estimate.
+  if (SettingsForMemory(before) == SettingsForMemory(file.spec()))
+    again.set_worker_bytes(earlier.worker_bytes());
   return again;
 }
 

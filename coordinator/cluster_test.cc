@@ -330,6 +330,21 @@ TEST(Transition, LeavesAJobFailedThatAnEarlierWithdrawalFailed) {
   EXPECT_EQ(transition.record().job().state(), v1::JOB_STATE_FAILED);
 }
 
+TEST(Resubmission, KeepsTheMemoryRequirementOnlyIfNothingThatAffectsItChanged) {
+  v1::JobRecord earlier;
+  *earlier.mutable_job()->mutable_spec() = job::SmallJob({"shard_size=8"});
+  earlier.set_worker_bytes(int64_t{20} << 30);
+  const auto bytes_with = [&](const char* setting) {
+    v1::ResubmitJobRequest request;
+    request.add_settings(setting);
+    return Must(Admit(Must(Resubmission(request, earlier)), {}, true)).worker_bytes();
+  };
+  for (const char* setting : {"optimizer.lr=0.5", "seed=7", "epochs=9", "name=again"})
+    EXPECT_EQ(bytes_with(setting), earlier.worker_bytes()) << setting;
+  for (const char* setting : {"shard_size=4", "eval.batch_size=3", "workers=2"})
+    EXPECT_LT(bytes_with(setting), 1 << 30) << setting;
+}
+
 TEST_F(ClusterTest, BlamesNoNodeForItsOwnPause) {
   Beat("a");
   Submit();
