@@ -38,8 +38,19 @@ absl::StatusOr<v1::Job> Known(absl::StatusOr<v1::Job> job) {
   return job;
 }
 
+absl::StatusOr<std::string> ReadJobSnapshot(const Path& path) {
+  constexpr int64_t kMaxBytes = 1 << 20;
+  absl::StatusOr<std::string> bytes = ReadFile(path, kMaxBytes);
+  RETURN_IF_ERROR(AsBadInput(bytes.status()));
+  return bytes;
+}
+
 absl::StatusOr<job::JobFile> LoadJob(const JobArguments& job, const ClientOptions& source) {
   if (job.file.empty() == job.from.empty()) return BadInput("give either JOB.yaml or --from ID");
+  if (!job.snapshot.empty()) {
+    ASSIGN_OR_RETURN(const std::string bytes, ReadJobSnapshot(job.snapshot));
+    return job::JobFile::Parse(bytes, job.file, job.settings);
+  }
   if (job.from.empty()) return job::JobFile::Load(job.file, job.settings);
   ASSIGN_OR_RETURN(const auto runs, OpenRuns(source, /*may_fall_back=*/false));
   ASSIGN_OR_RETURN(const v1::Job earlier, At("--from", Known(runs->Get(job.from))));

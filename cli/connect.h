@@ -22,4 +22,7 @@ absl::StatusOr<v1::Job> Known(absl::StatusOr<v1::Job> job);
 // The job file, or with --from the job that is found where `source` says.
 absl::StatusOr<job::JobFile> LoadJob(const JobArguments& job, const ClientOptions& source);
 
+// A job file's bytes, for JobFile::Parse at a later time.
+absl::StatusOr<std::string> ReadJobSnapshot(const Path& path);
+
 }  // namespace lockstep::cli

@@ -24,6 +24,7 @@ Path LockOfSweep(const std::string& id) {
   return LocalRunsFolder() / "running" / absl::StrCat("sweep-", NumberOf(id));
 }
 Path CancellationOf(const std::string& sweep) { return LockOfSweep(sweep).concat(".cancelled"); }
+Path SnapshotOf(const std::string& sweep) { return LockOfSweep(sweep).concat(".job"); }
 
 constexpr char kKilled[] = "its process ended without a result";
 
@@ -299,7 +300,8 @@ std::optional<std::pair<Runs::Action, int64_t>> LocalRun::TakeRequest() const {
 }
 
 absl::StatusOr<std::unique_ptr<LocalSweep>> LocalSweep::Begin(
-    const job::Sweep& plan, const Path& folder, const std::vector<std::string>& settings) {
+    const job::Sweep& plan, std::string_view job_bytes, const Path& folder,
+    const std::vector<std::string>& settings) {
   ASSIGN_OR_RETURN(const Descriptor all, LockAll());
   ASSIGN_OR_RETURN(JobStore store, JobStore::Open(DatabaseFile(), /*durable=*/false));
   std::unique_ptr<LocalSweep> entry(new LocalSweep(std::move(store)));
@@ -312,6 +314,7 @@ absl::StatusOr<std::unique_ptr<LocalSweep>> LocalSweep::Begin(
   sweep.mutable_settings()->Assign(settings.begin(), settings.end());
   ASSIGN_OR_RETURN(entry->lock_, LockFile(LockOfSweep(sweep.id()), 1));
   RemoveFile(CancellationOf(sweep.id()));
+  RETURN_IF_ERROR(WriteFileAtomically(SnapshotOf(sweep.id()), job_bytes));
   ASSIGN_OR_RETURN(SweepDriver driver, SweepDriver::Create(sweeps, std::move(sweep), plan));
   entry->driver_ = std::make_unique<SweepDriver>(std::move(driver));
   return entry;
@@ -333,9 +336,12 @@ absl::StatusOr<std::unique_ptr<LocalSweep>> LocalSweep::TakeOver(const std::stri
 
 LocalSweep::~LocalSweep() {
   if (!driver_ || !job::HasEnded(driver_->sweep().state())) return;
+  RemoveFile(job_snapshot());
   RemoveFile(CancellationOf(driver_->sweep().id()));
   RemoveFile(LockOfSweep(driver_->sweep().id()));
 }
+
+Path LocalSweep::job_snapshot() const { return SnapshotOf(driver_->sweep().id()); }
 
 bool LocalSweep::IsCancelled() const { return Exists(CancellationOf(driver_->sweep().id())); }
 

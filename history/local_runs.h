@@ -3,6 +3,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -12,7 +13,8 @@
 
 // The record of this user's runs of `lockstep train`. It is a database like a coordinator's, which
 // each run writes its own job into. A run holds the lock on running/ID for as long as it lives, and
-// finds what it is asked to do in running/ID.asked. A sweep likewise has running/sweep-ID.
+// finds what it is asked to do in running/ID.asked. A sweep likewise has running/sweep-ID,
+// and keeps its copy of the job file in running/sweep-ID.job.
 
 namespace lockstep::history {
 
@@ -52,9 +54,11 @@ class LocalRun {
 // One sweep's own entry.
 class LocalSweep {
  public:
-  // `settings` are for every trial, and `folder` is for their folders.
+  // `job_bytes`, the job file's contents, and `settings` are for every trial. `folder` is for their
+  // folders.
   static absl::StatusOr<std::unique_ptr<LocalSweep>> Begin(
-      const job::Sweep& plan, const Path& folder, const std::vector<std::string>& settings);
+      const job::Sweep& plan, std::string_view job_bytes, const Path& folder,
+      const std::vector<std::string>& settings);
   // Leaves the sweep to a process in the background, which calls TakeOver.
   absl::Status HandOver() const;
   static absl::StatusOr<std::unique_ptr<LocalSweep>> TakeOver(const std::string& id);
@@ -62,6 +66,8 @@ class LocalSweep {
   ~LocalSweep();
 
   SweepDriver& driver() { return *driver_; }
+  // A copy of the job file as it was when the sweep began. It goes when the sweep has ended.
+  Path job_snapshot() const;
   bool IsCancelled() const;
   // Records a run as one of its trials.
   absl::Status Mark(const std::string& job, const v1::Trial& trial);

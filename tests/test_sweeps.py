@@ -81,6 +81,16 @@ def test_a_trial_that_is_refused_fails_alone(start_cluster, where):
     assert "lost" in trials[2]["error"]
 
 
+def test_a_local_sweep_keeps_the_job_that_it_began_with():
+    Path("jobs").mkdir()
+    write_idx("jobs/data", random_split(60))
+    write_job("jobs/job.yaml", data={"path": "data"})
+    Path("jobs/search.yaml").write_text(SEEDS.replace(", 3", ""))
+    run("sweep", "jobs/search.yaml", "--local", "--detach")
+    Path("jobs/job.yaml").write_text("another: branch")
+    assert [it["state"] for it in run_json("sweep", "--watch=1", "--local")] == ["SUCCEEDED"] * 2
+
+
 @pytest.mark.full
 def test_the_example_sweep_runs():
     small = ("--set=data.synthetic={shape: [1, 8, 8], samples: 64}",)

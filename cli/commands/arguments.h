@@ -21,6 +21,8 @@ struct JobArguments {
   std::string resume;
   // The id of an earlier job, in place of a file.
   std::string from;
+  // A copy of the file from an earlier time, which is read as if it were the file.
+  std::string snapshot;
 };
 
 struct ModelOptions {

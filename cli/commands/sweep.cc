@@ -26,13 +26,18 @@ namespace {
 
 using history::Runs;
 
-absl::StatusOr<job::JobFile> JobOf(const job::Sweep& plan, const SweepOptions& options,
-                                   int number) {
-  return job::JobFile::Load(plan.spec.job(), SettingsOfTrial(plan.spec, number, options.settings,
-                                                             plan.trials[number - 1]));
+// A sweep with its job file's contents, which are read once so that all trials have the same.
+struct SweepPlan : job::Sweep {
+  std::string job_bytes;
+};
+
+absl::StatusOr<job::JobFile> JobOf(const SweepPlan& plan, const SweepOptions& options, int number) {
+  return job::JobFile::Parse(
+      plan.job_bytes, plan.spec.job(),
+      SettingsOfTrial(plan.spec, number, options.settings, plan.trials[number - 1]));
 }
 
-absl::Status Check(const job::Sweep& plan, const SweepOptions& options, int number) {
+absl::Status Check(const SweepPlan& plan, const SweepOptions& options, int number) {
   ASSIGN_OR_RETURN(const auto file, JobOf(plan, options, number));
   return file.Locate(train::CheckWithoutData(file.spec()).status());
 }
@@ -157,17 +162,18 @@ absl::Status Drive(Runs& runs, history::LocalSweep& entry) {
   }
 }
 
-Result SweepHere(Runs& runs, const job::Sweep& plan, const SweepOptions& options, bool json) {
+Result SweepHere(Runs& runs, const SweepPlan& plan, const SweepOptions& options, bool json) {
   ASSIGN_OR_RETURN(const Path folder, options.out.empty() ? NewFolderUnderRuns(plan.spec.name())
                                                           : absl::StatusOr<Path>(options.out));
-  ASSIGN_OR_RETURN(const auto entry, history::LocalSweep::Begin(plan, folder, options.settings));
+  ASSIGN_OR_RETURN(const auto entry,
+                   history::LocalSweep::Begin(plan, plan.job_bytes, folder, options.settings));
   const std::string id = entry->driver().sweep().id();
   RETURN_IF_ERROR(options.detach ? entry->HandOver() : Drive(runs, *entry));
   return options.detach ? ShowSweep(runs, id, json) : ShowResult(runs, id, json);
 }
 
 absl::Status SubmitTrial(const rpc::CoordinatorClient& client, const std::string& id,
-                         const job::Sweep& plan, const SweepOptions& options, int number) {
+                         const SweepPlan& plan, const SweepOptions& options, int number) {
   ASSIGN_OR_RETURN(auto file, JobOf(plan, options, number));
   ASSIGN_OR_RETURN(const JobInputs inputs, PrepareJob(file, DataPlace::kOnWorkers));
   v1::SubmitJobRequest request;
@@ -180,7 +186,7 @@ absl::Status SubmitTrial(const rpc::CoordinatorClient& client, const std::string
 }
 
 absl::Status SubmitTrials(const rpc::CoordinatorClient& client, const std::string& id,
-                          const job::Sweep& plan, const SweepOptions& options) {
+                          const SweepPlan& plan, const SweepOptions& options) {
   ProgressDisplay display;
   const auto trials = static_cast<int>(plan.trials.size());
   for (int number = 1; number <= trials; ++number) {
@@ -202,7 +208,7 @@ absl::Status SubmitTrials(const rpc::CoordinatorClient& client, const std::strin
 
 // Returns the sweep's id.
 absl::StatusOr<std::string> SubmitSweep(const ClientOptions& where, Runs& runs,
-                                        const job::Sweep& plan, const SweepOptions& options) {
+                                        const SweepPlan& plan, const SweepOptions& options) {
   if (!options.out.empty())
     return BadInput("--out: is for --local; a cluster keeps its jobs' results");
   ASSIGN_OR_RETURN(const auto client, Connect(where));
@@ -217,7 +223,10 @@ absl::StatusOr<std::string> SubmitSweep(const ClientOptions& where, Runs& runs,
 }
 
 Result StartSweep(const ClientOptions& client, const SweepOptions& options) {
-  ASSIGN_OR_RETURN(const job::Sweep plan, job::Sweep::Load(options.file));
+  ASSIGN_OR_RETURN(job::Sweep sweep, job::Sweep::Load(options.file));
+  ASSIGN_OR_RETURN(std::string job_bytes,
+                   At(options.file + ": job", ReadJobSnapshot(sweep.spec.job())));
+  const SweepPlan plan = {std::move(sweep), std::move(job_bytes)};
   for (int number = 1; number <= std::ssize(plan.trials); ++number) {
     RETURN_IF_ERROR(
         At(absl::StrCat(options.file, ": trial ", number), Check(plan, options, number)));

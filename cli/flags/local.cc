@@ -71,6 +71,7 @@ class LocalCommands {
     AddTrustedNetwork(train, train_.trusted_network);
     line_.AddAttached(train);
     train.add_option("--feed-file", train_.feed_file)->group("");
+    train.add_option("--snapshot", train_.job.snapshot)->group("");
     train.add_flag("--json", train_.json, "Print the summary as JSON");
   }
 

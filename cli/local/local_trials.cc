@@ -22,7 +22,10 @@ std::vector<std::string> SettingsOfTrial(const v1::SweepSpec& spec, int number,
 
 absl::Status LocalTrials::Start(const v1::Sweep& sweep, const v1::SweepTrial& trial) {
   Child child = {Path(sweep.folder()) / absl::StrCat("trial-", trial.number()), UnixSeconds()};
-  std::vector<std::string> arguments = {"lockstep", "train", sweep.spec().job(),
+  std::vector<std::string> arguments = {"lockstep",
+                                        "train",
+                                        sweep.spec().job(),
+                                        "--snapshot=" + entry_.job_snapshot().string(),
                                         "--out=" + child.folder.string(),
                                         absl::StrCat("--threads=", threads_)};
   for (const std::string& setting : SettingsOfTrial(
