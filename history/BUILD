@@ -107,6 +107,7 @@ unit(
     deps = [
         ":sweep_store",
         "//base:clock",
+        "//job:retention",
         "//job:sweep",
     ],
 )

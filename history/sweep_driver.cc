@@ -10,6 +10,7 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "job/metrics.h"
+#include "job/retention.h"
 #include "job/state.h"
 
 namespace lockstep::history {
@@ -33,6 +34,33 @@ v1::TrialState EndOf(const v1::Job& job, const v1::SweepTrial& trial) {
   if (job.state() == v1::JOB_STATE_SUCCEEDED) return v1::TRIAL_STATE_SUCCEEDED;
   if (job.state() == v1::JOB_STATE_FAILED) return v1::TRIAL_STATE_FAILED;
   return trial.pruned_at_epoch() > 0 ? v1::TRIAL_STATE_PRUNED : v1::TRIAL_STATE_CANCELLED;
+}
+
+absl::StatusOr<v1::GetCurvesResponse> EvaluationsAfter(TrialRunner& runner, const v1::Job& job,
+                                                       int64_t steps) {
+  v1::GetCurvesRequest request;
+  request.set_id(job.id());
+  request.set_after_step(std::numeric_limits<int64_t>::max());
+  request.set_evaluated_after_step(steps);
+  return runner.Curves(request);
+}
+
+// The evaluation that ranks a job that has run to its end. With early stopping the last weights are
+// past their peak, and the result is the best checkpoint.
+absl::StatusOr<v1::EvaluationPoint> ResultOf(TrialRunner& runner, const v1::Job& job,
+                                             const v1::SweepTrial& trial) {
+  const v1::Checkpoint* best = job::Best(job.checkpoints());
+  if (job.spec().has_early_stopping() && best != nullptr) {
+    ASSIGN_OR_RETURN(const auto later, EvaluationsAfter(runner, job, best->steps() - 1));
+    const auto found =
+        std::ranges::find(later.evaluations(), best->steps(), &v1::EvaluationPoint::steps);
+    if (found != later.evaluations().end()) return *found;
+  }
+  v1::EvaluationPoint last = trial.evaluation();
+  last.set_steps(job.progress().steps());
+  last.set_epoch(job.progress().epoch());
+  *last.mutable_eval() = job.progress().eval();
+  return last;
 }
 
 }  // namespace
@@ -188,9 +216,8 @@ absl::Status SweepDriver::Follow(TrialRunner& runner, v1::SweepTrial& trial) {
     if (!was_behind || job.state() != v1::JOB_STATE_CANCELLED) trial.clear_pruned_at_epoch();
     // It may have gone on for a while after it fell behind.
     if (job.progress().has_eval() && job.state() == v1::JOB_STATE_SUCCEEDED) {
-      trial.mutable_evaluation()->set_steps(job.progress().steps());
-      trial.mutable_evaluation()->set_epoch(job.progress().epoch());
-      *trial.mutable_evaluation()->mutable_eval() = job.progress().eval();
+      ASSIGN_OR_RETURN(v1::EvaluationPoint result, ResultOf(runner, job, trial));
+      *trial.mutable_evaluation() = std::move(result);
     }
     trial.set_error(Printable(job.failure().message().substr(0, kMaxErrorBytes)));
     Move(trial, EndOf(job, trial));
@@ -210,11 +237,7 @@ absl::Status SweepDriver::Follow(TrialRunner& runner, v1::SweepTrial& trial) {
 absl::Status SweepDriver::CheckForPruning(TrialRunner& runner, const v1::Job& job,
                                           v1::SweepTrial& trial) {
   if (trial.pruned_at_epoch() > 0) return absl::OkStatus();
-  v1::GetCurvesRequest request;
-  request.set_id(job.id());
-  request.set_after_step(std::numeric_limits<int64_t>::max());
-  request.set_evaluated_after_step(trial.evaluation().steps());
-  ASSIGN_OR_RETURN(const v1::GetCurvesResponse news, runner.Curves(request));
+  ASSIGN_OR_RETURN(const auto news, EvaluationsAfter(runner, job, trial.evaluation().steps()));
   for (const v1::EvaluationPoint& point : news.evaluations()) {
     *trial.mutable_evaluation() = point;
     unstored_.insert(trial.number());

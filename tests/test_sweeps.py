@@ -14,6 +14,7 @@ from tests.harness import (
     FOR_EVER,
     LOCKSTEP,
     ROOT,
+    curves,
     in_ci,
     random_split,
     refusal,
@@ -89,6 +90,37 @@ def test_a_local_sweep_keeps_the_job_that_it_began_with():
     run("sweep", "jobs/search.yaml", "--local", "--detach")
     Path("jobs/job.yaml").write_text("another: branch")
     assert [it["state"] for it in run_json("sweep", "--watch=1", "--local")] == ["SUCCEEDED"] * 2
+
+
+def test_a_trial_that_stops_early_is_ranked_by_its_best_weights():
+    # The labels are random, so the validation loss soon rises.
+    write_job(
+        "job.yaml",
+        data={"path": write_idx("data", random_split(60), random_split(60, seed=1))},
+        epochs=50,
+        checkpoint={"best_by": "loss"},
+        early_stopping={"monitor": "loss", "patience": 2},
+    )
+    Path("search.yaml").write_text("job: job.yaml\nparameters: {seed: [1]}\nmetric: loss")
+    table = run("sweep", "search.yaml", "--local").stdout
+    losses = [float(it["eval_loss"]) for it in curves(1, "--local") if it["eval_loss"]]
+    assert losses[-1] > min(losses) + 1e-3
+    assert float(table.splitlines()[1].split()[-2]) == pytest.approx(min(losses), abs=1e-4)
+    assert "The best is in" in table
+
+
+def test_a_sweep_whose_trials_all_fail_has_no_best():
+    # Decay this strong multiplies the weights by -9 at each step, until a product overflows.
+    write_job(
+        "job.yaml",
+        model={"layers": ["flatten", {"linear": 8}, "relu", {"linear": 10}]},
+        optimizer={"lr": 1, "weight_decay": 10},
+        epochs=20,
+    )
+    Path("search.yaml").write_text("job: job.yaml\nparameters: {seed: [1]}")
+    table = run("sweep", "search.yaml", "--local", code=1).stdout
+    assert table.splitlines()[1].split()[:3] == ["1", "1", "FAILED"]
+    assert "The best" not in table
 
 
 @pytest.mark.full

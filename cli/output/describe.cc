@@ -301,7 +301,7 @@ std::string TrialsTable(const v1::Sweep& sweep, const std::vector<TrialResult>& 
                     ValueOf(metric, trial), ValueOf("loss", trial),
                     absl::StrJoin(trial.settings(), " ")});
   }
-  const std::string folder = trials.empty() ? "" : trials[0].job.folder();
+  const std::string folder = trials.empty() || !sweep.has_best() ? "" : trials[0].job.folder();
   return Table(rows) + (folder.empty() ? "" : "\n\nThe best is in " + Printable(folder));
 }
 
