@@ -311,6 +311,14 @@ def test_what_would_be_misread_is_refused_with_the_cause(layout):
     assert words in refusal("train", job_on("d"))
 
 
+def test_a_gap_in_a_manifests_first_row_does_not_drop_its_column():
+    write({"d/a.png": 0, "d/b.png": 1, "d/tags.csv": "file,sea,sand\na.png,1,\nb.png,,1\n"})
+    said = refusal("train", job_on("d/tags.csv"), "--set=task=multi_label")
+    assert 'tags.csv:2: lacks one of its targets, "sand"' in said
+    write({"d/dogs.csv": "file,breed,photographer\na.png,,ann\nb.png,pug,bob\n"})
+    assert "several columns that could be the label" in refusal("train", job_on("d/dogs.csv"))
+
+
 def draw_layout(draw, root):
     """Writes a data set with strays in it, and returns what should be found."""
     splits = [draw.choice(["train", "Training", "train_set"])]

@@ -107,7 +107,7 @@ class TableReader {
     ASSIGN_OR_RETURN(const Table table, Open(/*only_start=*/false));
     header_ = table.header();
     width_ = std::max(header_.size(), header_.empty() ? table.example().size() : 0);
-    RETURN_IF_ERROR(At(file_.string(), ChooseColumns(table.example())));
+    RETURN_IF_ERROR(At(file_.string(), ChooseColumns(table)));
     RETURN_IF_ERROR(table.ForEachRow(std::bind_front(&TableReader::AddRow, this)));
     if (by_role_.empty()) return absl::NotFoundError(file_.string() + ": has no labels");
     for (auto& [role, listing] : by_role_) {
@@ -130,6 +130,10 @@ class TableReader {
 
  private:
   bool IsFile(const std::string& cell) { return finder_.Names(WithSlashes(cell)); }
+
+  std::string HeadingOf(size_t column) const {
+    return CellAt(header_, column).empty() ? absl::StrCat(column) : header_[column];
+  }
 
   // pandas writes its index in a first column without a name.
   bool IsIndex(size_t column) const {
@@ -167,14 +171,36 @@ class TableReader {
     }
   }
 
-  absl::Status ChooseColumns(const Cells& example) {
-    columns_.file = ChooseFileColumn(example);
+  // The table's example, with each gap under a heading filled from the first row that has a value.
+  Cells FilledExample(const Table& table) const {
+    Cells example = table.example();
+    const auto fill_from = [&](const Cells& row) {
+      bool has_gaps = false;
+      for (size_t i = 0; i < header_.size(); ++i) {
+        if (header_[i].empty() || !CellAt(example, i).empty()) continue;
+        if (CellAt(row, i).empty()) {
+          has_gaps = true;
+          continue;
+        }
+        example.resize(std::max(example.size(), i + 1));
+        example[i] = row[i];
+      }
+      return has_gaps ? absl::OkStatus() : absl::CancelledError("");
+    };
+    // A bad row is reported when it is read.
+    table.ForEachRow(fill_from).IgnoreError();
+    return example;
+  }
+
+  absl::Status ChooseColumns(const Table& table) {
+    columns_.file = ChooseFileColumn(table.example());
     ChooseSplitColumn();
     if (!wanted_.wanted.empty()) return FindWanted();
     size_t named = ColumnCalled(header_, kLabelHeadings).value_or(columns_.file);
     // Beside `x` it is a coordinate, or a letter.
     if (IsOneOf(CellAt(header_, named), {"y"}) && width_ > 2 && ColumnCalled(header_, {"x"}))
       named = columns_.file;
+    const Cells example = FilledExample(table);
     std::vector<size_t>& labels = columns_.labels;
     for (size_t i = 0; i < std::max(width_, example.size()); ++i) {
       const bool is_unused =
@@ -215,7 +241,11 @@ class TableReader {
       cells.push_back(cell.empty() || IsMissingValue(cell) ? "" : cell);
     }
     if (std::ranges::count(cells, "") == std::ssize(cells)) return "";
-    if (std::ranges::count(cells, "") > 0) return BadInput("lacks one of its targets");
+    if (const auto gap = std::ranges::find(cells, ""); gap != cells.end()) {
+      const size_t column = columns_.labels[gap - cells.begin()];
+      return BadInput("lacks one of its targets, ", Quoted(HeadingOf(column)),
+                      wanted_.kind == Kind::kClasses ? "; write 0 for a class that is absent" : "");
+    }
     return absl::StrJoin(cells, "\x1f");
   }
 
@@ -281,10 +311,8 @@ class TableReader {
       listing.root = found.root;
       listing.label_heading =
           columns_.labels.size() == 1 ? CellAt(header_, columns_.labels[0]) : "";
-      for (const size_t column : columns_.labels) {
-        const std::string heading = CellAt(header_, column);
-        listing.target_headings.push_back(heading.empty() ? absl::StrCat(column) : heading);
-      }
+      for (const size_t column : columns_.labels)
+        listing.target_headings.push_back(HeadingOf(column));
     }
     return listing.AddFile(
         found.root == listing.root
