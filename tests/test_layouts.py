@@ -311,6 +311,13 @@ def test_what_would_be_misread_is_refused_with_the_cause(layout):
     assert words in refusal("train", job_on("d"))
 
 
+def test_a_file_that_a_manifest_repeats_is_held_out_whole():
+    once = table("file,label", "{i}.png,{name}")
+    write(images("d/{i}.png") | {"d/list.csv": once + table("", "./{i}.png,{name}")})
+    said = run("train", job_on("d/list.csv"), "--set=data.holdout=0.5", "--set=epochs=1").stderr
+    assert "12 samples for training and 6 for" in said and "left out 6 repeated rows" in said
+
+
 def test_a_gap_in_a_manifests_first_row_does_not_drop_its_column():
     write({"d/a.png": 0, "d/b.png": 1, "d/tags.csv": "file,sea,sand\na.png,1,\nb.png,,1\n"})
     said = refusal("train", job_on("d/tags.csv"), "--set=task=multi_label")

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
+#include <set>
 #include <utility>
 
 #include "base/random.h"
@@ -128,6 +130,27 @@ Listing HoldOutByClass(double share, uint64_t seed, Listing& train) {
   return held;
 }
 
+// A manifest may list a file several times, to oversample it. `hold_out` sees each file once, and
+// no row of a file that it takes stays in `train`.
+Listing HoldOutFiles(const std::function<Listing(Listing&)>& hold_out, Listing& train) {
+  const bool is_manifest = !train.target_headings.empty() && train.shards.empty();
+  if (!is_manifest) return hold_out(train);
+  const auto file_of = [](const Listing::Entry& row) {
+    return Path(row.name).lexically_normal().string();
+  };
+  std::vector<Listing::Entry> rows = std::exchange(train.entries, {});
+  std::set<std::string> files;
+  for (const Listing::Entry& row : rows) {
+    if (files.insert(file_of(row)).second) train.entries.push_back(row);
+  }
+  Listing held = hold_out(train);
+  files.clear();
+  for (const Listing::Entry& row : held.entries) files.insert(file_of(row));
+  std::erase_if(rows, [&](const Listing::Entry& row) { return files.contains(file_of(row)); });
+  train.entries = std::move(rows);
+  return held;
+}
+
 }  // namespace
 
 absl::StatusOr<Splits> OpenImages(const v1::JobSpec& job,
@@ -153,8 +176,17 @@ absl::StatusOr<Splits> OpenImages(const v1::JobSpec& job,
     splits.notes.push_back("those for validation are from " + DescribeLabels(*eval));
   } else if (const double share = spec.has_holdout() ? spec.holdout() : kDefaultHoldout;
              share > 0) {
-    eval = splits.targets ? HoldOut(Holdout(spec, std::ssize(train.entries)), train)
-                          : HoldOutByClass(share, spec.holdout_seed(), train);
+    const auto hold_out = [&](Listing& from) {
+      return splits.targets ? HoldOut(Holdout(spec, std::ssize(from.entries)), from)
+                            : HoldOutByClass(share, spec.holdout_seed(), from);
+    };
+    const int64_t rows = std::ssize(train.entries);
+    eval = HoldOutFiles(hold_out, train);
+    if (const int64_t repeats = rows - std::ssize(train.entries) - std::ssize(eval->entries);
+        repeats > 0) {
+      splits.notes.push_back(absl::StrCat("left out ", Count(repeats, "repeated row"),
+                                          " of the images that are held out"));
+    }
     splits.notes.push_back(
         eval->entries.empty()
             ? "there are too few images to hold any out, so evaluation uses the training set"

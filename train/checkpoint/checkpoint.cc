@@ -182,8 +182,8 @@ absl::Status CheckSameData(const v1::Manifest& manifest, const v1::JobSpec& spec
       data::SourceField(spec.data()), ": has ", is_sampled ? data.sampled : data.text,
       classes(data.class_names), ", but the checkpoint was trained on ", Printable(was),
       classes(then),
-      is_sampled && spec.data().has_path()
-          ? "; its release may have read other splits, labels or formats from the same files"
+      spec.data().has_path()
+          ? "; if the files are the same, its release may have read other splits, labels or formats"
           : "",
       "; to take only its weights, give it as model.weights");
 }
