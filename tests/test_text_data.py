@@ -95,6 +95,23 @@ def test_a_template_that_renders_only_the_last_reasoning_still_marks_every_answe
     )
 
 
+def test_a_template_that_moves_the_system_message_marks_only_the_answers():
+    _, tokenizer = save_model("qwen3")
+    # As Mistral's, it shows the system message only in a last turn that is the user's.
+    Path("base/chat_template.jinja").write_text(
+        "<s>{% for m in messages if m.role != 'system' %}{% if m.role == 'user' %}[ "
+        "{% if loop.last %}{{ messages[0].content }}: {% endif %}{{ m.content | trim }}]"
+        "{% else %} {{ m.content }}</s>{% endif %}{% endfor %}"
+    )
+    roles = ("system", *("user", "assistant") * 2)
+    turns = zip(roles, ("good", "cat ", "cat", "mat", "cat"), strict=True)
+    job = write_text_job("qwen3", [{"messages": [{"role": a, "content": b} for a, b in turns]}])
+    assert "leaves the system message out of 1 of" in run("train", job).stderr
+    (file,) = Path("cache/tokens").glob("*/train-tokens.bin")
+    learnt = [it for it in np.fromfile(file, "<u4").tolist() if it < NOT_LEARNT]
+    assert tokenizer.decode(learnt) == " cat</s> cat</s>"
+
+
 def test_a_table_gives_the_same_samples_however_it_was_saved():
     _, tokenizer = save_model("bert")
     records = [*labelled(12), {"text": 'a "good" film; or, bad', "label": 1}]

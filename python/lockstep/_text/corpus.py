@@ -45,7 +45,7 @@ class _Split:
             files.enter_context(open(folder / f"{name}-{part}.bin", "w+b"))  # noqa: SIM115
             for part in ("tokens", "index", "origins")
         )
-        self.samples = self.tokens = self.longest = self.cut = self.idle = 0
+        self.samples = self.tokens = self.longest = self.cut = self.idle = self.without_system = 0
 
     def add(self, tokens: list[int], learnt: int, label: int, origin: tuple[int, int]) -> None:
         self._tokens.write(array.array("I", tokens))
@@ -173,7 +173,14 @@ class Corpus:
         note += (
             f" in {split.samples:,} samples, of which {split.cut:,} were cut to {self.max_length:,}"
         )
-        return [note + f" and {split.idle:,} have no token to train on" * self.causal]
+        notes = [note + f" and {split.idle:,} have no token to train on" * self.causal]
+        if split.without_system:
+            notes.append(
+                f"warning: the chat template leaves the system message out of "
+                f"{split.without_system:,} of those samples; to keep its text, put it at the "
+                "start of a user's message"
+            )
+        return notes
 
     def _number_classes(self, splits: dict[str, _Split]) -> tuple[list[str], list[str]]:
         where = self.files["train"][0]
@@ -267,6 +274,7 @@ class Corpus:
             for (line, sample), encoding in zip(batch, encoded, strict=True):
                 tokens = encoding.ids
                 split.cut += len(tokens) > self.max_length
+                split.without_system += sample.lacks_system
                 self._check(tokens, file)
                 if self.causal:
                     tokens = _marked(tokens[: self.max_length], encoding, sample.learnt)

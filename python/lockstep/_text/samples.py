@@ -30,6 +30,8 @@ class Sample:
     learnt: list[range] | None = None
     # The chat template has written any special tokens.
     is_chat: bool = False
+    # The chat template has left out a system message.
+    lacks_system: bool = False
     label: str = ""
 
 
@@ -142,7 +144,9 @@ class ForLanguageModel:
         return Sample(whole, [range(len(start), len(whole))])
 
     def _chat(self, record: Record, messages: list["Message"], first: int) -> Sample:
-        return Sample(*self._tokenizer.chat(messages, first, record.get("tools") or None), True)
+        tools = record.get("tools") or None
+        text, learnt = self._tokenizer.chat(messages, first, tools)
+        return Sample(text, learnt, True, self._tokenizer.drops_system(messages, tools))
 
 
 class ForEncoder:

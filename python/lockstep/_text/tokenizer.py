@@ -22,6 +22,8 @@ Message = dict[str, Any]
 _END = "<|endoftext|>"
 # Templates that print the date must give the same tokens every day.
 _TODAY = datetime.date(2024, 7, 26)
+# Shows where a template puts a message. No filter escapes or trims it.
+_MARK = "7305198426630917"
 
 
 def _refuse(cause: str) -> NoReturn:
@@ -137,16 +139,56 @@ class Tokenizer:
                 continue
             before = self.render(messages[:turn], True, tools)
             through = self.render(messages[: turn + 1], False, tools)
-            begin, end = len(os.path.commonprefix([before, whole])), len(through)
+            begin, end = len(before), len(through)
+            if not whole.startswith(before):
+                begin = self._answer_start(messages, turn, tools, before, whole)
             if not whole.startswith(through):
                 # Some templates render only the last turn's reasoning.
                 said = str(messages[turn].get("content") or "").split("</think>")[-1].strip()
                 ending = through[through.rfind(said) :]
-                if not said or said not in through or (found := whole.find(ending, begin)) < 0:
+                # A later turn may have the same words.
+                after = self._after(messages, turn + 1, False, tools) or ""
+                found = whole.find(ending, begin, len(whole) - len(after))
+                if not said or said not in through or found < 0:
                     raise BadInput(f"the chat template hides where message {turn + 1} ends")
                 end = found + len(ending)
             spans.append(range(begin, end))
         return whole, spans
+
+    def _after(self, messages: list[Message], index: int, prompts: bool, tools: Any) -> str | None:
+        """The text that follows a message's content, if the template renders that."""
+        if index >= len(messages):
+            return None
+        marked = list(messages)
+        marked[index] = messages[index] | {
+            "content": f"{messages[index].get('content', '')}{_MARK}"
+        }
+        _, found, rest = self.render(marked, prompts, tools).rpartition(_MARK)
+        return rest if found else None
+
+    def _answer_start(
+        self, messages: list[Message], turn: int, tools: Any, before: str, whole: str
+    ) -> int:
+        """For a turn whose prompt, `before`, is not how the `whole` conversation starts."""
+        shared = len(os.path.commonprefix([before, whole]))
+        asked = os.path.commonprefix([before, self.render(messages[:turn], False, tools)])
+        # Only the generation prompt differs, as when it opens a think block.
+        if shared >= len(asked):
+            return shared
+        # Earlier text has moved: Mistral's templates put the system message in the last turn.
+        bridge = self._after(messages[:turn], turn - 1, True, tools)
+        rest = self._after(messages, turn - 1, False, tools)
+        if bridge is None or rest is None or not whole.endswith(rest):
+            raise BadInput(f"the chat template hides where message {turn + 1} starts")
+        return len(whole) - len(rest) + len(os.path.commonprefix([bridge, rest]))
+
+    def drops_system(self, messages: list[Message], tools: Any) -> bool:
+        """Whether the conversation's text lacks one of its system messages."""
+        return any(
+            self._after(messages, index, False, tools) is None
+            for index, it in enumerate(messages)
+            if it["role"] == "system" and it.get("content")
+        )
 
     def prompt(self, text: str, chat: bool) -> list[int]:
         if chat:
