@@ -423,10 +423,13 @@ unit(
     copts = UNHURRIED,
     deps = [
         ":run/pretrained",
+        "//base:text",
+        "//data:text/text_splits",
         "//data:text/tokenise",
         "//job:shard_size",
         "//model:tasks/text",
         "//model/zoo:text/config",
+        "//proto:checkpoint",
     ],
 )
 

@@ -477,6 +477,15 @@ unit(
 )
 
 unit(
+    name = "text/text_splits",
+    copts = UNHURRIED,
+    deps = [
+        ":names",
+        ":parse/cache",
+    ],
+)
+
+unit(
     name = "text/tokenise",
     copts = UNHURRIED,
     deps = [

@@ -112,6 +112,46 @@ def test_a_template_that_moves_the_system_message_marks_only_the_answers():
     assert tokenizer.decode(learnt) == " cat</s> cat</s>"
 
 
+def test_a_folder_trains_only_on_its_training_files():
+    save_model("bert")
+    Path("d").mkdir()
+    for name, count in ("train", 9), ("validation", 4), ("test", 3):
+        write_records(f"d/{name}.jsonl", labelled(count))
+    job = write_text_job("bert", None, data={"path": "d"})
+    said = run("train", job).stderr
+    assert "9 samples for training and 4 for" in said and "is used: test.jsonl" in said
+
+    # A competition's test set, whose ids are no labels.
+    Path("d/validation.jsonl").unlink()
+    write_records("d/test.jsonl", [{"id": 7, "text": "a cat"}])
+    assert "left out test.jsonl, for lack of labels" in run("train", job).stderr
+
+    Path("d/test.jsonl").unlink()
+    Path("d/train.jsonl").rename("d/a.jsonl")
+    write_records("d/b.jsonl", labelled(2))
+    said = run("train", job, "--set=data.eval_path=d/b.jsonl").stderr
+    assert "9 samples for training and 2 for" in said
+
+
+def test_later_files_are_read_by_the_training_files_headings():
+    save_model("bert")
+    rows = [[it, "ab"[i % 2]] for i, it in enumerate(sentences(8))]
+    write_table("train.csv", [["Query", "intent"], *rows, ["a dog", "rare"]])
+    url = "http://example.com/a/long/address"
+    write_table("val.csv", [["url", "intent", "query"], [url, "a", "a cat"]])
+    job = write_text_job("bert", None, data={"path": "train.csv", "eval_path": "val.csv"})
+    assert "9 samples for training and 1 for" in run("train", job, "--out=run").stderr
+    inputs = json.loads(Path("run/inputs.json").read_text())
+    assert (inputs["classes"], inputs["text_column"]) == (["a", "b", "rare"], "query")
+
+    write_table("one.csv", [["query"], ["a cat"]])
+    write_table("two.csv", [["url", "query"], [url, "a cat"]])
+    answers = run_json("predict", "run", "one.csv", "two.csv", "--text=a cat")
+    assert [it["probability"] for it in answers] == [answers[-1]["probability"]] * 3
+    write_records("other.jsonl", [{"url": url, "title": "a cat"}])
+    assert 'has no column "query"' in refusal("predict", "run", "other.jsonl")
+
+
 def test_a_table_gives_the_same_samples_however_it_was_saved():
     _, tokenizer = save_model("bert")
     records = [*labelled(12), {"text": 'a "good" film; or, bad', "label": 1}]

@@ -136,9 +136,10 @@ absl::StatusOr<train::Setup> SetUpForTexts(TrainedModel& trained, const std::vec
   spec.mutable_model()->set_classes(static_cast<int32_t>(program.output_width()));
   spec.mutable_data()->set_holdout(0);
   spec.mutable_eval()->clear_max_batches();
-  RETURN_IF_ERROR(
-      Tokenise(trained.job_file(),
-               {.tokenizer = trained.language()->tokenizer, .train = files, .labelled = false}));
+  data::TokeniseOptions options = {
+      .tokenizer = trained.language()->tokenizer, .train = files, .labelled = false};
+  ReadAsTrained(trained.known_inputs(), options);
+  RETURN_IF_ERROR(Tokenise(trained.job_file(), std::move(options)));
   ASSIGN_OR_RETURN(data::Splits splits,
                    data::Open(trained.spec(), {.trained = trained.known_inputs()}));
   splits.class_names = trained.class_names();

@@ -67,6 +67,7 @@ absl::Status TrainedModel::ParseOwnData() {
   if (!files_.language) return files_.job.Locate(ParseData(files_.job, {known_inputs()})).status();
   ASSIGN_OR_RETURN(data::TokeniseOptions options,
                    files_.job.Locate(files_.language->OptionsFor(spec())));
+  ReadAsTrained(known_inputs(), options);
   options.fixed_classes = !files_.classes.empty();
   if (options.fixed_classes) options.classes = files_.classes;
   return files_.job.Locate(Tokenise(files_.job, std::move(options)));

@@ -1,11 +1,14 @@
 #include "cli/run/language_files.h"
 
 #include <algorithm>
+#include <set>
 
+#include "base/text.h"
 #include "cli/output/terminal.h"
 #include "cli/run/pretrained.h"
 #include "cli/s3/inputs.h"
 #include "data/fetch/hub.h"
+#include "data/text/text_splits.h"
 #include "data/text/token_set.h"
 #include "data/text/tokenizer.h"
 #include "job/complete.h"
@@ -43,6 +46,32 @@ absl::StatusOr<Path> FindTokenizer(v1::ModelSpec& model, const Path& config) {
   if (!model.has_tokenizer() && !model.has_pretrained() && !model.has_weights()) return Path();
   return BadInput("model.tokenizer: ", folder.string(),
                   " has no tokenizer.json; name a repository or a folder that has one");
+}
+
+// A folder does not train on the files in it that are named for evaluation, unless it has no
+// others.
+void DropEvalFiles(const v1::DataSpec& spec, data::TokeniseOptions& options) {
+  std::set<Path> evaluated;
+  for (const Path& file : options.eval) evaluated.insert(RealPath(file));
+  const auto is_evaluated = [&](const Path& file) {
+    // A file in S3 and its folder have separate copies here.
+    return evaluated.contains(RealPath(file)) ||
+           Path(spec.path()) / file.filename() == Path(spec.eval_path());
+  };
+  if (!std::ranges::all_of(options.train, is_evaluated)) std::erase_if(options.train, is_evaluated);
+}
+
+void NoteUnusedFiles(const std::vector<Path>& files, data::TokeniseOptions& options) {
+  std::set<Path> used;
+  for (const Path& file : options.train) used.insert(RealPath(file));
+  for (const Path& file : options.eval) used.insert(RealPath(file));
+  std::vector<std::string> unused;
+  for (const Path& file : files) {
+    if (used.insert(RealPath(file)).second) unused.push_back(file.filename().string());
+  }
+  if (unused.empty()) return;
+  options.notes.push_back(absl::StrCat("left out ", Count(std::ssize(unused), "file"),
+                                       " of no split that is used: ", Printable(FirstFew(unused))));
 }
 
 }  // namespace
@@ -108,10 +137,34 @@ absl::StatusOr<data::TokeniseOptions> LanguageFiles::OptionsFor(const v1::JobSpe
     ASSIGN_OR_RETURN(const Path local, LocalFileOrFolder(path));
     return data::ListTextFiles(local);
   };
-  ASSIGN_OR_RETURN(options.train, At("data.path", list(spec.data().path())));
-  if (!spec.data().has_eval_path()) return options;
-  ASSIGN_OR_RETURN(options.eval, At("data.eval_path", list(spec.data().eval_path())));
+  ASSIGN_OR_RETURN(std::vector<Path> files, At("data.path", list(spec.data().path())));
+  const data::TextSplits own = data::TextSplits::Of(files);
+  options.train = own.train;
+  if (spec.data().has_eval_path()) {
+    ASSIGN_OR_RETURN(const std::vector<Path> given,
+                     At("data.eval_path", list(spec.data().eval_path())));
+    const data::TextSplits splits = data::TextSplits::Of(given);
+    options.eval = splits.eval.empty() ? splits.train : splits.eval;
+    DropEvalFiles(spec.data(), options);
+    files.insert(files.end(), given.begin(), given.end());
+  } else if (!own.eval.empty()) {
+    options.eval = own.eval;
+    options.eval_may_lack_labels = own.eval_is_test;
+  }
+  NoteUnusedFiles(files, options);
   return options;
+}
+
+void ReadAsTrained(const v1::Inputs* trained, data::TokeniseOptions& options) {
+  if (trained == nullptr) return;
+  options.text_column = trained->text_column();
+  options.trained_classes.assign(trained->classes().begin(), trained->classes().end());
+}
+
+void ReadAsResumed(const v1::Manifest* resumed, data::TokeniseOptions& options) {
+  // A header that was found once is found again, and the cache then has the tokens.
+  if (resumed != nullptr && resumed->inputs().text_column().empty())
+    ReadAsTrained(&resumed->inputs(), options);
 }
 
 absl::Status Tokenise(job::JobFile& file, data::TokeniseOptions options) {

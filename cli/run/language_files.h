@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "data/text/tokenise.h"
 #include "job/job_file.h"
+#include "lockstep/v1/checkpoint.pb.h"
 
 // What a job on text needs beside its weights. Errors name the job's field.
 namespace lockstep::cli {
@@ -30,6 +31,11 @@ struct LanguageFiles {
   // Of the model's head, if its configuration names them.
   std::vector<std::string> classes;
 };
+
+// Has tables read as they were for a trained model, or for the run that a job continues. Either may
+// be null.
+void ReadAsTrained(const v1::Inputs* trained, data::TokeniseOptions& options);
+void ReadAsResumed(const v1::Manifest* resumed, data::TokeniseOptions& options);
 
 // With a progress bar. It fills in data.tokens, and the shard_size if the file gives none.
 absl::Status Tokenise(job::JobFile& file, data::TokeniseOptions options);

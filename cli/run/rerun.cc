@@ -126,13 +126,14 @@ absl::StatusOr<std::unique_ptr<Rerun>> Rerun::Before(int64_t step, const Options
   ASSIGN_OR_RETURN(job::JobFile file, JobOf(options, source));
   train::Origin origin = {train::Origin::Kind::kOwnCheckpoint};
   const bool from_start = state.empty() && source.checkpoint.empty();
+  const v1::Manifest* reference = source.reference ? &*source.reference : nullptr;
   if (job::IsOnText(file.spec())) {
     ASSIGN_OR_RETURN(const auto files,
                      file.Locate(LanguageFiles::Of(file.mutable_spec(), options.folder)));
     ASSIGN_OR_RETURN(data::TokeniseOptions wanted, file.Locate(files.OptionsFor(file.spec())));
+    ReadAsResumed(reference, wanted);
     RETURN_IF_ERROR(file.Locate(Tokenise(file, std::move(wanted))));
   }
-  const v1::Manifest* reference = source.reference ? &*source.reference : nullptr;
   RETURN_IF_ERROR(file.Locate(ParseData(file, {.resumed = reference})).status());
   FileBytes start;
   if (from_start || file.spec().model().has_lora()) {

@@ -74,6 +74,7 @@ absl::StatusOr<LanguageFiles> PrepareText(job::JobFile& file, const Earlier& ear
   const Path run = earlier.resumed ? earlier.resumed->file.parent_path().parent_path() : Path();
   ASSIGN_OR_RETURN(LanguageFiles files, LanguageFiles::Of(file.mutable_spec(), run));
   ASSIGN_OR_RETURN(data::TokeniseOptions options, files.OptionsFor(file.spec()));
+  ReadAsResumed(earlier.manifest(), options);
   RETURN_IF_ERROR(Tokenise(file, std::move(options)));
   ChoosePrefixSharing(file.mutable_spec(), earlier);
   return files;

@@ -34,6 +34,10 @@ absl::StatusOr<std::string> Tokenise(const v1::JobSpec& spec, const TokeniseOpti
                          {"vocabulary", spec.model().transformer().vocab_size()},
                          {"text", spec.data().text()},
                          {"targets", spec.data().target()},
+                         {"eval_may_lack_labels", options.eval_may_lack_labels},
+                         {"notes", options.notes},
+                         {"text_column", options.text_column},
+                         {"trained_classes", options.trained_classes},
                          {"labelled", options.labelled},
                          {"classes", options.classes},
                          {"fixed_classes", options.fixed_classes}};

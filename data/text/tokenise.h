@@ -18,6 +18,14 @@ struct TokeniseOptions {
   std::vector<Path> train;
   // May be empty.
   std::vector<Path> eval;
+  // Whether `eval` is a test set that was only found, and so is skipped if it has no labels.
+  bool eval_may_lack_labels = false;
+  // What the user should know of how the files were chosen.
+  std::vector<std::string> notes;
+  // Of a model that has been trained: the heading of its texts, if known, and its classes. They
+  // show which column has the texts, and whether a table's first row is a header.
+  std::string text_column;
+  std::vector<std::string> trained_classes;
   // A classifier's, as far as they are known. If they are `fixed`, the data may have no others.
   std::vector<std::string> classes;
   bool fixed_classes = false;

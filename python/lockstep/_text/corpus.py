@@ -19,6 +19,7 @@ from .samples import (
     HEADINGS,
     ForEncoder,
     ForLanguageModel,
+    Headings,
     Sample,
     describe_classes,
     number_classes,
@@ -35,6 +36,7 @@ _BATCH = 1 << 20
 _PIECE = 1 << 14
 _MAX_CLASSES = 100_000
 _MAX_ROWS = 1_000_000
+_MAX_HEADING = 1000
 # No tokenizer joins a word to the space after it, and few join a line's end to the next letter.
 _CUTS = (re.compile(r"(?s).*\w(?= \w)"), re.compile(r"(?s).*\S\n(?=\w)"))
 
@@ -97,11 +99,17 @@ class Corpus:
     labelled: bool
     classes: list[str]
     fixed_classes: bool
+    # As in data/text/tokenise.h.
+    eval_may_lack_labels: bool
+    notes: list[str]
+    text_column: str
+    trained_classes: list[str]
 
     _labels: dict[str, int] = field(default_factory=dict)
     _has_chats: bool = False
     _reported_at: float = 0
     _headings: list[str] = field(default_factory=list)
+    _trained: Headings = field(default_factory=Headings)
 
     @property
     def causal(self) -> bool:
@@ -114,10 +122,16 @@ class Corpus:
 
     def write(self) -> None:
         folder = Path(self.folder)
-        manifest: dict[str, Any] = {"format_version": 1, "notes": []}
+        manifest: dict[str, Any] = {"format_version": 1, "notes": list(self.notes)}
+        self._trained.text = self.text_column
         with contextlib.ExitStack() as stack:
-            splits = {name: _Split(folder, name, stack) for name in self.files}
+            splits: dict[str, _Split] = {}
             for name, number, file in self._open():
+                if name == "eval" and self.eval_may_lack_labels and self._lacks_labels(file):
+                    manifest["notes"].append(f"left out {file.path.name}, for lack of labels")
+                    continue
+                if name not in splits:
+                    splits[name] = _Split(folder, name, stack)
                 has_windows = self.causal and file.kind == "txt"
                 manifest.setdefault("windows", has_windows)
                 (self._add_windows if has_windows else self._add_records)(
@@ -139,6 +153,8 @@ class Corpus:
             elif self.labelled:
                 manifest["classes"], notes = self._number_classes(splits)
                 manifest["notes"] += notes
+        if 0 < len(self._trained.text) <= _MAX_HEADING:
+            (folder / "text-column.txt").write_text(self._trained.text, "utf-8", "replace")
         (folder / "tokens.json").write_text(json.dumps(manifest))
 
     def _open(self) -> Iterator[tuple[str, int, File]]:
@@ -151,10 +167,27 @@ class Corpus:
                 self._reported_at = time.monotonic()
                 self.progress((done + bytes_read) / total)
 
-        for name, paths in self.files.items():
-            for number, path in enumerate(paths):
+        # The training files come first, since they show how to read the others.
+        for name in sorted(self.files, key=lambda it: it != "train"):
+            for number, path in enumerate(self.files[name]):
                 yield name, number, File(path, advance)
                 done += sizes[path]
+
+    def _lacks_labels(self, file: File) -> bool:
+        """Whether it is like a competition's test set, without answers or with -1 for each."""
+        first = [it for _, it in itertools.islice(self._records(file), SAMPLE)]
+        if self.causal:
+            target = heading("".join(self.targets))
+            prompts = [it for it in first if target or "prompt" in it]
+            answers = [it.get(target or "completion") for it in prompts]
+            return bool(prompts) and not target.isdecimal() and not any(answers)
+        # Without the training set's column of labels, one of ids must not pass for that.
+        columns = self._trained.targets
+        if not columns or "0" in next(iter(first), {}):
+            return all(len(it) < 2 for it in first)
+        hides = self.task == "classification" and "-1" not in self._labels
+        blanks = (None, "", -1, "-1") if hides else (None, "")
+        return all(it.get(column) in blanks for it in first for column in columns)
 
     def _describe(self, name: str, split: _Split) -> list[str]:
         where = self.files[name][0]
@@ -231,13 +264,28 @@ class Corpus:
     def _converter(self, first: list[Record]) -> Callable[[Record], Sample]:
         if self.causal:
             return ForLanguageModel(self.tokenizer, self.text, "".join(self.targets))
-        encoder = ForEncoder(first, self.text, self.targets, self.labelled, self.task)
+        encoder = ForEncoder(
+            first, self.text, self.targets, self.labelled, self.task, self._trained
+        )
+        if self.labelled and not self._headings:
+            self._trained = Headings(
+                self.text_column or encoder.headings.text, encoder.headings.targets
+            )
         self._headings = self._headings or encoder.targets
         return encoder
 
+    def _records(self, file: File) -> Iterator[tuple[int, Record]]:
+        # A class is no heading.
+        classes = {*self.trained_classes, *self._labels}
+        given = [self.text, *self.targets]
+        if {heading(it) for it in classes}.isdisjoint(self._trained.targets):
+            given += [self._trained.text, *self._trained.targets]
+        named = [heading(it) for it in given if it and not it.isdecimal()]
+        has_labels = self.labelled and not self.causal
+        return file.records([*HEADINGS, *named], classes if has_labels else None)
+
     def _samples(self, file: File) -> Iterator[tuple[int, Sample]]:
-        named = [heading(it) for it in (self.text, *self.targets) if it and not it.isdecimal()]
-        records = file.records([*HEADINGS, *named])
+        records = self._records(file)
         first = list(itertools.islice(records, SAMPLE))
         convert: Callable[[Record], Sample] | None = None
         for line, record in itertools.chain(first, records):

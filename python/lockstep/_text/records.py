@@ -7,6 +7,7 @@ import gzip
 import io
 import itertools
 import json
+import re
 import zlib
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
@@ -26,6 +27,9 @@ _MAX_RATIO = 100
 # So many rows show what a table's separator, headings and columns are.
 SAMPLE = 200
 _MOST_TITLES = 10
+# So many show whether a label recurs, even among thousands of classes.
+_LONG_SAMPLE = 100_000
+_NAME = re.compile(r"([\w.-]{1,40}( [\w.-]{1,40}){0,2})?")
 
 
 def heading(text: object) -> str:
@@ -58,6 +62,23 @@ def _stands_out(cell: str, others: list[str]) -> bool:
         return False
     counts = collections.Counter(others)
     return all(map(is_number, others)) or (len(others) > 5 and min(counts.values()) > 1)
+
+
+def _heads_labels(top: list[str], rest: Iterator[list[str]]) -> bool:
+    """Whether a row is of names, and the rest have a column of labels that never repeats it."""
+    if not all(_NAME.fullmatch(cell.strip()) and not is_number(cell) for cell in top):
+        return False
+    columns = [collections.Counter[int]() for _ in top]
+    for row in itertools.islice(rest, _LONG_SAMPLE):
+        if row != top:
+            for counts, cell in zip(columns, row, strict=False):
+                counts[hash(heading(cell))] += 1
+    recurs = [
+        hash(heading(cell)) in counts
+        for cell, counts in zip(top, columns, strict=True)
+        if counts.total() > 5 and 2 * sum(it == 1 for it in counts.values()) < counts.total()
+    ]
+    return bool(recurs) and not any(recurs)
 
 
 class _LimitedGzip(gzip.GzipFile):
@@ -134,12 +155,17 @@ class File:
                     report()
                 yield line
 
-    def records(self, known: Collection[str]) -> Iterator[tuple[int, Record]]:
-        """Each with its line. A row that has one of the `known` names is a table's headings."""
+    def records(
+        self, known: Collection[str], classes: Collection[str] | None = None
+    ) -> Iterator[tuple[int, Record]]:
+        """Each with its line. A row that has one of the `known` names is a table's headings.
+
+        `classes` is given if the records have labels, and has those that are known.
+        """
         if self.kind == "txt":
             return ((number, {"text": it.rstrip("\n")}) for number, it in self.filled_lines())
         if self.kind in ("csv", "tsv"):
-            names, rows = self.table(known)
+            names, rows = self.table(known, classes)
             keys = [heading(name) for name in names]
             return ((line, dict(zip(keys, row, strict=False))) for line, row in rows)
         values = self._parquet() if self.kind == "parquet" else self.json_values()
@@ -231,7 +257,9 @@ class File:
                 return "\t", False
         return best
 
-    def table(self, known: Collection[str]) -> tuple[list[str], Iterator[tuple[int, list[str]]]]:
+    def table(
+        self, known: Collection[str], classes: Collection[str] | None = None
+    ) -> tuple[list[str], Iterator[tuple[int, list[str]]]]:
         """The columns' names, and each row with its line. A row may end in further empty cells."""
         csv.field_size_limit(MAX_RECORD)
         separator, quoted = self._dialect()
@@ -245,6 +273,12 @@ class File:
         rows = all_rows()
         sample = list(itertools.islice(rows, SAMPLE))
         names, first = _headings([row for _, row in sample], known)
+        if classes is not None and names[:1] == ["0"] and len(sample) > first:
+            top = sample[first][1]
+            rest = (row for _, row in itertools.islice(all_rows(), first + 1, None))
+            has_class = any(cell.strip() in classes for cell in top)
+            if len(top) == len(names) and not has_class and _heads_labels(top, rest):
+                names, first = _named(top), first + 1
         # Files that were joined repeat their header.
         header = sample[first - 1][1] if first and names[0] != "0" else None
 
@@ -260,19 +294,19 @@ class File:
         return names, body()
 
 
+def _named(row: list[str]) -> list[str]:
+    names = [heading(cell) for cell in row]
+    firsts = {name: i for i, name in reversed(list(enumerate(names)))}
+    return [
+        row[i].strip() if it and firsts[it] == i else f"column {i}" for i, it in enumerate(names)
+    ]
+
+
 def _headings(sample: list[list[str]], known: Collection[str]) -> tuple[list[str], int]:
     """The columns' names, and how many rows come before the first record."""
 
     def filled(row: list[str]) -> int:
         return sum(bool(cell.strip()) for cell in row)
-
-    def named(row: list[str]) -> list[str]:
-        names = [heading(cell) for cell in row]
-        firsts = {name: i for i, name in reversed(list(enumerate(names)))}
-        return [
-            row[i].strip() if it and firsts[it] == i else f"column {i}"
-            for i, it in enumerate(names)
-        ]
 
     if not sample:
         return [], 0
@@ -290,13 +324,13 @@ def _headings(sample: list[list[str]], known: Collection[str]) -> tuple[list[str
         if width > 1 and any(filled(it) >= min(filled(row), width) for it in sample[first:index]):
             continue
         if any(heading(cell) in known for cell in row):
-            return named(row), index + 1
+            return _named(row), index + 1
     rest = [row for row in sample[first + 1 :] if len(row) == width]
     top = sample[first]
     if len(top) == width and any(
         _stands_out(top[i], [row[i] for row in rest]) for i in range(width)
     ):
-        return named(top), first + 1
+        return _named(top), first + 1
     # Here a lone cell of a whole row may as well be a record that lacks its label.
     titles = next((i for i, row in enumerate(sample[:first]) if len(row) >= width), first)
     return [str(index) for index in range(width)], titles

@@ -6,7 +6,7 @@ import functools
 import json
 import unicodedata
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from .errors import BadInput
@@ -149,20 +149,41 @@ class ForLanguageModel:
         return Sample(text, learnt, True, self._tokenizer.drops_system(messages, tools))
 
 
+@dataclass
+class Headings:
+    """Those of the columns that a model learns from, as far as they are known."""
+
+    text: str = ""
+    targets: list[str] = field(default_factory=list)
+
+
 class ForEncoder:
     """It chooses its columns from a file's first records. Without `labelled` it needs no label."""
 
     def __init__(
-        self, first: list[Record], text: str, targets: list[str], labelled: bool, task: str
+        self,
+        first: list[Record],
+        text: str,
+        targets: list[str],
+        labelled: bool,
+        task: str,
+        trained: Headings,
     ) -> None:
         record = first[0]
         if not labelled and len(record) == 1:
             text = "0"
         self._task = task
-        self._text = _find(record, "data.text", text) if text else _first(record, _TEXTS)
+        usual_texts = filter(None, (trained.text, *_TEXTS))
+        self._text = _find(record, "data.text", text) if text else _first(record, usual_texts)
         self.targets = [_find(record, "data.target", it) for it in targets if labelled]
-        if labelled and not targets and (usual := _first(record, _LABELS)):
+        if labelled and not targets and (usual := _first(record, (*trained.targets, *_LABELS))):
             self.targets = [usual]
+        is_labelled = labelled or _first(record, _LABELS)
+        if trained.text and not self._text and not is_labelled and "0" not in record:
+            raise BadInput(
+                f"has no column {json.dumps(trained.text)}, which the model was trained on, "
+                f"and so needs data.text to name one; {_columns_of(record)}"
+            )
         # Of two columns, that with the longer cells is the text.
         others = [name for name in record if name not in (self._text, *self.targets)]
         others.sort(key=lambda name: sum(len(str(it.get(name))) for it in first))
@@ -172,6 +193,12 @@ class ForEncoder:
         if not self._text or (labelled and not self.targets):
             key = "data.target" if self._text else "data.text"
             raise BadInput(f"needs {key} to name a column; {_columns_of(record)}")
+
+    @property
+    def headings(self) -> Headings:
+        """The numbers that stand for a table's missing headings say nothing of another file."""
+        text = "" if self._text.isdecimal() else self._text
+        return Headings(text, [it for it in self.targets if not it.isdecimal()])
 
     def __call__(self, record: Record) -> Sample:
         cells = [self._cell(record.get(column), column) for column in self.targets]
