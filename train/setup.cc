@@ -198,7 +198,7 @@ v1::Inputs Setup::DescribeInputs() const {
   inputs.set_format_version(1);
   inputs.mutable_classes()->Assign(splits.class_names.begin(), splits.class_names.end());
   inputs.set_chat(splits.train_tokens && splits.train_tokens->manifest().chat());
-  if (splits.train_tokens) inputs.set_text_column(splits.train_tokens->text_column());
+  if (splits.train_tokens) inputs.set_text_column(splits.train_tokens->manifest().text_column());
   if (splits.table) {
     inputs.mutable_features()->Assign(splits.table->features.begin(), splits.table->features.end());
     inputs.set_table_width(splits.table->file_width);

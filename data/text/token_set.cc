@@ -46,9 +46,6 @@ absl::Status TokenSet::Files::Open(const std::string& name) {
   if (split.samples() < 1 || split.samples() > kMaxSamples || split.longest() < 1 ||
       index.bytes() != split.samples() * kEntryBytes || tokens.bytes() / 4 != split.tokens())
     return DamagedCache(folder);
-  if (const Path heading = folder / "text-column.txt"; Exists(heading)) {
-    ASSIGN_OR_RETURN(text_column, ReadFile(heading, 1 << 16));
-  }
   return absl::OkStatus();
 }
 

@@ -15,8 +15,6 @@
 //   SPLIT-tokens.bin    A uint32 for each token. Its top bit is set if it is not to be learnt.
 //   SPLIT-index.bin     A TokenSet::Entry for each sample, in 20 bytes.
 //   SPLIT-origins.bin   A TokenSet::Origin for each sample.
-//
-// If a classifier's texts had a heading, text-column.txt has it.
 namespace lockstep::data {
 
 // In this machine's cache. An absolute path stands for itself.
@@ -47,8 +45,6 @@ class TokenSet {
   int64_t size() const;
   const Path& folder() const { return files_->folder; }
   const v1::Tokens& manifest() const { return *files_->manifest; }
-  // Empty if the texts had no heading.
-  const std::string& text_column() const { return files_->text_column; }
   int32_t longest() const { return files_->split.longest(); }
   double mean_length() const;
 
@@ -73,7 +69,6 @@ class TokenSet {
     StableFile tokens;
     StableFile index;
     StableFile origins;
-    std::string text_column;
   };
 
   // Of a text, its last windows are held out. Records are cut into as many even blocks, and one of

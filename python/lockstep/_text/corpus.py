@@ -154,7 +154,7 @@ class Corpus:
                 manifest["classes"], notes = self._number_classes(splits)
                 manifest["notes"] += notes
         if 0 < len(self._trained.text) <= _MAX_HEADING:
-            (folder / "text-column.txt").write_text(self._trained.text, "utf-8", "replace")
+            manifest["text_column"] = self._trained.text.encode(errors="replace").decode()
         (folder / "tokens.json").write_text(json.dumps(manifest))
 
     def _open(self) -> Iterator[tuple[str, int, File]]:
