@@ -269,6 +269,7 @@ unit(
         ":commands/arguments",
         ":run/run_folder",
         ":run/submission",
+        "@deps//:json",
     ],
 )
 
@@ -286,6 +287,7 @@ unit(
     copts = UNHURRIED,
     deps = [
         ":model/trained_model",
+        ":output/file_progress",
     ],
 )
 

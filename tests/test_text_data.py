@@ -192,6 +192,10 @@ def test_held_out_records_are_never_trained_on_and_the_shard_size_follows_the_le
     assert run_json("evaluate", job, "--set=data.holdout_seed=1")["eval"] != split["eval"]
     # A sample has about ten tokens.
     assert yaml.safe_load(Path("run/job.yaml").read_text())["shard_size"] in (35, 52)
+    assert run_json("evaluate", "run")["eval"] == split["eval"]
+    records = Path(spec["data"]["path"])
+    records.write_text("\n".join(records.read_text().splitlines()[::-1]))
+    assert "data.path: has changed since the run" in refusal("evaluate", "run")
 
 
 def test_a_label_that_is_spelt_in_two_ways_never_becomes_two_classes():

@@ -28,6 +28,8 @@ def test_evaluate_repeats_the_runs_own_figures(summary):
     assert report["eval"] == summary["eval"]
     assert report["weights_sha256"] == summary["weights_sha256"]
     assert report.keys() > summary.keys()
+    Path("data/red/000.png").unlink()
+    assert "data.path: has changed since the run" in refusal("evaluate", "run")
 
 
 def test_evaluate_on_new_data_finds_the_mistakes(summary):

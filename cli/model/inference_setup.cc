@@ -3,13 +3,17 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/text.h"
+#include "cli/output/file_progress.h"
 #include "cli/output/terminal.h"
 #include "cli/run/parse_data.h"
+#include "data/fingerprint.h"
 #include "data/image/class_folders.h"
 #include "data/image/image_set.h"
 #include "data/image/mask_source.h"
 #include "data/names.h"
 #include "data/targets.h"
+#include "data/text/token_set.h"
 #include "job/complete.h"
 #include "job/recipe.h"
 
@@ -35,6 +39,30 @@ void Conform(const v1::Inputs& inputs, v1::JobSpec& job) {
   }
   if (inputs.channels() == 1) data.add_eval_transforms()->mutable_grayscale();
   data.mutable_eval_transforms()->MergeFrom(own);
+}
+
+bool HasHoldout(const data::Splits& splits) {
+  if (splits.train_tokens)
+    return splits.eval_tokens != splits.train_tokens && !splits.train_tokens->manifest().has_eval();
+  return std::ranges::any_of(splits.notes, [](const std::string& note) {
+    return note.starts_with("there is no validation set");
+  });
+}
+
+// Samples are held out by their places, so other data would give some that were trained on.
+absl::Status CheckSameHoldout(const std::string& recorded, const data::Splits& splits) {
+  if (recorded.empty() || !HasHoldout(splits)) return absl::OkStatus();
+  ProgressDisplay display;
+  ASSIGN_OR_RETURN(const data::Fingerprint now,
+                   At("data.path", data::Fingerprint::Of(splits, ShownOn(display))));
+  if (now.Matches(recorded)) return absl::OkStatus();
+  return BadInput(
+      "data.path: has changed since the run, so the samples that it held out cannot be found (it "
+      "has ",
+      data::Fingerprint::IsSampled(recorded) ? now.sampled : now.text, ", and had ",
+      Printable(recorded),
+      "); restore it, give other data with --set data.path=PATH, or score all of it, training "
+      "samples included, with --set data.holdout=0");
 }
 
 absl::StatusOr<train::Setup> SetUp(const TrainedModel& trained, v1::JobSpec spec,
@@ -67,6 +95,7 @@ absl::StatusOr<train::Setup> SetUpForEvaluation(TrainedModel& trained) {
   absl::StatusOr<data::Splits> splits = trained.OpenData(job, /*pixels=*/true);
   RETURN_IF_ERROR(trained.job_file().Locate(AsBadInput(splits.status())));
   const ModelFiles& files = trained.files();
+  RETURN_IF_ERROR(files.job.Locate(CheckSameHoldout(files.data_fingerprint, *splits)));
   if (files.inputs && splits->eval) {
     splits->photographs = files.inputs->photographs();
     const bool are_files = !splits->eval->IdentityOf(0).empty();

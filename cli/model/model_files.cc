@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include <nlohmann/json.hpp>
+
 #include "cli/run/pretrained.h"
 #include "cli/run/recorded_settings.h"
 #include "cli/run/run_folder.h"
@@ -37,6 +39,18 @@ absl::Status ReadBase(job::JobFile as_trained, ModelFiles& files) {
   return absl::OkStatus();
 }
 
+bool DrawsSameSamples(const v1::DataSpec& was, const v1::DataSpec& is) {
+  return was.has_holdout() == is.has_holdout() && was.holdout() == is.holdout() &&
+         was.holdout_seed() == is.holdout_seed() && was.max_length() == is.max_length();
+}
+
+std::string RecordedFingerprint(const Path& folder) {
+  const auto summary = nlohmann::json::parse(ReadFile(folder / kSummaryFile, 1 << 20).value_or(""),
+                                             nullptr, /*allow_exceptions=*/false);
+  const auto found = summary.find("data_fingerprint");
+  return found != summary.end() && found->is_string() ? found->get<std::string>() : "";
+}
+
 absl::Status ReadRunFolder(const ModelOptions& options, ModelFiles& files) {
   const Path folder = options.job.file;
   ASSIGN_OR_RETURN(const auto as_trained, job::JobFile::Load(folder / kJobFile, {}));
@@ -45,6 +59,8 @@ absl::Status ReadRunFolder(const ModelOptions& options, ModelFiles& files) {
   files.on_own_data = same_eval_path && was.data().path() == files.job.spec().data().path();
   if (!files.on_own_data && same_eval_path)
     files.job.mutable_spec().mutable_data()->clear_eval_path();
+  if (files.on_own_data && DrawsSameSamples(was.data(), files.job.spec().data()))
+    files.data_fingerprint = RecordedFingerprint(folder);
   Path weights = folder / (options.best ? kBestWeightsFile : kWeightsFile);
   if (files.job.spec().model().has_weights() &&
       files.job.spec().model().weights() != was.model().weights()) {
