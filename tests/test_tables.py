@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 from sklearn import metrics
 
+from lockstep._table import parse
 from tests.arrays import runtime_output
 from tests.harness import ROOT, refusal, result, run, run_json, write_job
 from tests.images import write_classes
@@ -138,6 +139,84 @@ def test_held_out_rows_have_no_part_in_the_encoding():
     run("train", table_job(save(frame), {"holdout": 0.05}), "--out=run")
     total = 19 * json.loads(Path("run/inputs.json").read_text())["features"][0]["mean"]
     assert round(frame["x"].sum() - total) in set(frame["x"])
+
+    save(frame[::-1])
+    assert "data.path: has changed since the run" in refusal("evaluate", "run")
+    assert run_json("evaluate", "run", "--set=data.holdout=0")["eval"]["samples"] == 20
+
+
+def test_a_later_file_is_read_as_the_training_file_was():
+    head = "km;sold;used;new;price\n"
+    rows = "12.500;1/13/2026;true;true;8.999,50\n900;3/4/2026;false;false;7.000\n"
+    Path("cars.csv").write_text(head + 2 * rows + "1.000;5/6/2026;unknown;true;500\n")
+    Path("doubt.csv").write_text(head + "12.500;3/4/2026;true;true;9.000\n")
+    Path("clear.csv").write_text(head + "12500;2026-03-04;true;1;9000\n")
+    job = table_job("cars.csv", {"eval_path": "doubt.csv", "categorical": ["used", "new"]})
+    summary = run_json("train", job, "--out=run")
+    for path in ("doubt.csv", "clear.csv"):
+        done = run(
+            "evaluate", "run", f"--set=data.path={path}", "--set=data.eval_path=null", "--json"
+        )
+        assert json.loads(done.stdout)["eval"] == summary["eval"]
+        assert "has not learnt" not in done.stderr
+
+    # Inputs that lack the notation are still those of the folder's weights.
+    inputs = json.loads(Path("run/inputs.json").read_text())
+    for column in inputs["features"] + inputs["targets"]:
+        del column["decimal"]
+    Path("run/inputs.json").write_text(json.dumps(inputs))
+    assert (
+        "inputs differ"
+        not in run("train", job, "--resume=run", "--out=run", "--set=epochs=2").stderr
+    )
+
+
+def parsed(files, task="regression", **settings):
+    """The manifest of a table with the target y, and the columns of its last file."""
+    for name, text in files.items():
+        Path(name).write_text(text)
+    splits = dict(zip(("train", "eval"), files, strict=False))
+    settings = parse.Settings(task, ["y"], [], [], [], "", None, True, None, [], **settings)
+    parse.Parser(settings, lambda _: None).write(splits, Path())
+    manifest, last = json.loads(Path("table.json").read_text()), list(splits)[-1]
+    return manifest, np.fromfile(f"{last}.bin").reshape(-1, manifest[last]["rows"])[1:]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "wanted"),
+    [
+        ("b.csv", "x;y\n12.500;1\n", 12500),
+        ("b.csv", "x;y\n12.500;1.5\n", 12.5),
+        ("b.jsonl", '{"x": "12.500", "y": 1.5}\n', 12500),
+        ("b.jsonl", '{"x": 12.125, "y": 1}\n', 12.125),
+        ("b.json", '[{"x": 12.125, "y": 1}]', 12.125),
+    ],
+)
+def test_the_training_files_decimal_mark_settles_only_a_doubt(name, text, wanted):
+    assert parsed({"a.csv": "x;y\n1;2,5\n3;4\n", name: text})[1][0] == [wanted]
+
+
+def test_true_and_false_keep_their_names_beside_other_categories():
+    manifest, _ = parsed({"a.csv": "x,y\ntrue,1\nno idea,2\nmaybe,3\n", "b.csv": "x,y\nTRUE,1\n"})
+    assert manifest["eval"]["features"][0]["categories"] == ["true"]
+
+
+@pytest.mark.parametrize(
+    ("labels", "resumed", "classes"),
+    [
+        ("0 1 NA ?", None, "0 1"),
+        ("FALSE TRUE NA", None, "FALSE TRUE"),
+        ("EU NA SA", None, "EU NA SA"),
+        ("+ -", None, "+ -"),
+        ("0 1 NA", ["0", "1", "NA"], "0 1 NA"),
+    ],
+)
+def test_a_marker_is_a_class_only_among_names(labels, resumed, classes):
+    text = "x,y\n" + "".join(f"5,{it}\n" for it in labels.split())
+    manifest, _ = parsed({"a.csv": text, "b.csv": text}, "classification", resumed=resumed)
+    assert manifest["classes"] == classes.split()
+    assert manifest["eval"]["rows"] == len(classes.split())
+    assert ("counts as a class" in manifest["notes"][0]) == (labels == classes)
 
 
 def test_a_table_is_classified_on_a_cluster_and_a_cell_stays_text(cluster):

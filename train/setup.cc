@@ -205,13 +205,14 @@ v1::Inputs Setup::DescribeInputs() const {
   if (task() == job::Task::kRegression) {
     for (int64_t i = 0; i < splits.targets->width(); ++i) {
       v1::Column& column = *inputs.add_targets();
+      if (splits.table && i < std::ssize(splits.table->targets)) column = splits.table->targets[i];
       column.set_name(splits.targets->names[i]);
       column.set_kind("number");
       column.set_mean(splits.targets->means[i]);
       column.set_std(splits.targets->deviations[i]);
     }
   } else if (splits.table) {
-    for (const std::string& name : splits.table->targets) inputs.add_targets()->set_name(name);
+    inputs.mutable_targets()->Assign(splits.table->targets.begin(), splits.table->targets.end());
   }
   if (!splits.train) return inputs;
   const data::ImageShape shape = splits.train->shape();

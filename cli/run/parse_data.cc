@@ -57,7 +57,8 @@ absl::StatusOr<std::string> ParseTable(const v1::JobSpec& spec, const ParseOptio
   ASSIGN_OR_RETURN(const std::optional<v1::Inputs> start, EncodingAtStart(spec, options));
   ProgressDisplay display;
   return data::ParseTable(spec, {options.trained, start ? &*start : nullptr, options.labelled,
-                                 ShareShownOn(display, "reading the table")});
+                                 ShareShownOn(display, "reading the table"),
+                                 options.resumed ? &options.resumed->inputs() : nullptr});
 }
 
 // Otherwise a file in S3 is left for the workers to read.

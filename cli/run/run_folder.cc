@@ -9,6 +9,7 @@
 #include <absl/strings/ascii.h>
 #include <absl/time/clock.h>
 #include <absl/time/time.h>
+#include <google/protobuf/json/json.h>
 
 #include "base/sha256.h"
 #include "base/text.h"
@@ -52,6 +53,19 @@ bool HasWeights(const Path& folder, const std::string& sha256) {
 
 bool HasResults(const Path& folder) {
   return Exists(folder / kWeightsFile) || !CheckpointFolder(folder / kCheckpoints).empty();
+}
+
+// Without how the training file was written, which means nothing to the weights.
+std::string EncodingIn(const std::string& inputs_json) {
+  v1::Inputs inputs;
+  if (!google::protobuf::json::JsonStringToMessage(inputs_json, &inputs).ok()) return inputs_json;
+  for (auto* columns : {inputs.mutable_features(), inputs.mutable_targets()}) {
+    for (v1::Column& column : *columns) {
+      column.clear_decimal();
+      column.clear_day_first();
+    }
+  }
+  return job::MessageJson(inputs);
 }
 
 // How the job differs from the folder's, or "".
@@ -164,7 +178,7 @@ absl::Status RunFolder::MakeWayFor(const v1::JobSpec& spec) const {
 
 absl::Status RunFolder::WriteInputs(const v1::Inputs& inputs, const v1::Job& job) const {
   const std::string text = job::MessageJson(inputs);
-  if (ReadFile(path_ / kInputsFile, 64 << 20).value_or(text) != text) {
+  if (EncodingIn(ReadFile(path_ / kInputsFile, 64 << 20).value_or(text)) != EncodingIn(text)) {
     RemoveFile(path_ / kBestWeightsFile);
     if (!HasWeights(path_, job.weights_sha256())) {
       RETURN_IF_ERROR(SetAsideWeights("the classes or inputs differ from the earlier weights'"));

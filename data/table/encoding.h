@@ -32,7 +32,8 @@ struct TableEncoding {
   std::vector<std::string> Describe() const;
 
   std::vector<v1::Column> features;
-  std::vector<std::string> targets;
+  // Only their names and their notation.
+  std::vector<v1::Column> targets;
   // How many columns the file has.
   int32_t file_width = 0;
 };

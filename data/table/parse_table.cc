@@ -32,6 +32,24 @@ Json Describe(const v1::Inputs& trained) {
   return model;
 }
 
+// What earlier files have settled about each column.
+Json KnownColumns(const TableOptions& options) {
+  const v1::Inputs* inputs = options.trained   ? options.trained
+                             : options.resumed ? options.resumed
+                                               : options.start;
+  Json known = Json::array();
+  if (inputs == nullptr) return known;
+  for (const auto* columns : {&inputs->targets(), &inputs->features()}) {
+    for (const v1::Column& column : *columns) {
+      known.push_back({{"name", column.name()},
+                       {"decimal", column.decimal()},
+                       {"day_first", column.has_day_first() ? Json(column.day_first()) : Json()},
+                       {"categories", column.categories()}});
+    }
+  }
+  return known;
+}
+
 absl::Status CheckFormat(const Path& file) {
   if (!Exists(file)) return BadInput(file.string(), ": does not exist");
   if (!FormatOf(file).empty() && !IsFolder(file)) return absl::OkStatus();
@@ -76,6 +94,8 @@ absl::StatusOr<std::string> ParseTable(const v1::JobSpec& spec, const TableOptio
                          {"day_first", data.has_day_first() ? Json(data.day_first()) : Json()},
                          {"labelled", options.labelled},
                          {"start", options.start ? KindsOf(*options.start) : Json::array()},
+                         {"known", KnownColumns(options)},
+                         {"resumed", options.resumed ? Json(options.resumed->classes()) : Json()},
                          {"model", options.trained ? Describe(*options.trained) : Json()}};
   std::string start;
   if (options.start != nullptr) {

@@ -23,6 +23,8 @@ struct TableOptions {
   bool labelled = true;
   // It hears of the share that is done.
   std::function<void(double)> progress;
+  // Of the run that is continued, whose files must read as they did. May be null.
+  const v1::Inputs* resumed = nullptr;
 };
 
 // Parses data.path and data.eval_path into the cache, and returns their name for data.table.

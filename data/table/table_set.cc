@@ -118,7 +118,9 @@ class Reader {
     std::vector<int32_t> held;
     for (int32_t row = 0; row < manifest_.train().rows(); ++row)
       (holdout.Has(row) ? held : kept).push_back(row);
-    RETURN_IF_ERROR(FitEncoding(columns, kept));
+    ASSIGN_OR_RETURN(TableEncoding encoding, FitEncoding(columns, kept));
+    RETURN_IF_ERROR(ReadNotation(encoding));
+    splits_.table = std::make_shared<TableEncoding>(std::move(encoding));
     ASSIGN_OR_RETURN(auto rows, ReadRows(columns, manifest_.train(), data_.path(), 0));
     splits_.eval = splits_.train = std::make_shared<TableSet>(splits_.table, rows, std::move(kept));
     if (manifest_.has_eval()) {
@@ -187,22 +189,43 @@ class Reader {
     return splits_.targets->FitScale({}, &start_);
   }
 
-  absl::Status FitEncoding(const Columns& columns, const std::vector<int32_t>& rows) {
-    auto encoding = std::make_shared<TableEncoding>();
-    splits_.table = encoding;
-    encoding->targets.assign(manifest_.targets().begin(), manifest_.targets().end());
-    encoding->file_width = manifest_.width();
+  absl::StatusOr<TableEncoding> FitEncoding(const Columns& columns,
+                                            const std::vector<int32_t>& rows) {
+    TableEncoding encoding;
+    for (const std::string& name : manifest_.targets())
+      encoding.targets.emplace_back().set_name(name);
+    encoding.file_width = manifest_.width();
     if (encoded_as_ != nullptr) {
-      encoding->features.assign(encoded_as_->features().begin(), encoded_as_->features().end());
-      return absl::OkStatus();
+      encoding.features.assign(encoded_as_->features().begin(), encoded_as_->features().end());
+      return encoding;
     }
     std::vector<double> own(rows.size());
     for (int i = 0; i < manifest_.train().features_size(); ++i) {
       ASSIGN_OR_RETURN(const std::vector<double> cells, columns.Read(1 + i));
       std::ranges::transform(rows, own.begin(), [&](int32_t row) { return cells[row]; });
-      encoding->features.push_back(TableEncoding::Fit(manifest_.train().features(i), own));
+      encoding.features.push_back(TableEncoding::Fit(manifest_.train().features(i), own));
     }
-    std::ranges::move(encoding->Describe(), std::back_inserter(splits_.notes));
+    std::ranges::move(encoding.Describe(), std::back_inserter(splits_.notes));
+    return encoding;
+  }
+
+  absl::Status ReadNotation(TableEncoding& encoding) const {
+    if (!Exists(folder_ / kNotationFile)) return absl::OkStatus();
+    ASSIGN_OR_RETURN(const std::string text, ReadFile(folder_ / kNotationFile, 64 << 20));
+    v1::Inputs notation;
+    if (!google::protobuf::json::JsonStringToMessage(text, &notation).ok() ||
+        notation.features_size() != std::ssize(encoding.features) ||
+        notation.targets_size() != std::ssize(encoding.targets))
+      return DamagedCache(folder_);
+    const auto copy = [](const v1::Column& from, v1::Column& to) {
+      to.set_decimal(from.decimal());
+      to.clear_day_first();
+      if (from.has_day_first()) to.set_day_first(from.day_first());
+    };
+    for (int i = 0; i < notation.features_size(); ++i)
+      copy(notation.features(i), encoding.features[i]);
+    for (int i = 0; i < notation.targets_size(); ++i)
+      copy(notation.targets(i), encoding.targets[i]);
     return absl::OkStatus();
   }
 

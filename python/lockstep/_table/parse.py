@@ -5,7 +5,7 @@ import json
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -15,7 +15,17 @@ import pyarrow.compute as pc
 from .._text.errors import BadInput
 from .._text.records import heading, is_number
 from .._text.samples import CELL_SEPARATOR, number_classes
-from .columns import Columns, listed, mapped, plain, quoted, without_gaps
+from .columns import (
+    MARKERS,
+    Columns,
+    Notation,
+    listed,
+    mapped,
+    marker_classes,
+    plain,
+    quoted,
+    without_gaps,
+)
 from .sheet import Sheet, read
 
 _USUAL_TARGETS = ("target", "label", "labels", "class", "y")
@@ -37,6 +47,11 @@ class Settings:
     model: dict[str, Any] | None
     # The features of the weights that the job starts from, with their kinds, if those are known.
     start: list[tuple[str, str]]
+    # The targets and then the features of that model, those weights or the run that is resumed,
+    # each with its name, decimal, day_first and categories.
+    known: list[dict[str, Any]] = field(default_factory=list)
+    # The classes of the run that is resumed, if one is. Its files must read as they did.
+    resumed: list[str] | None = None
 
 
 @dataclass
@@ -61,6 +76,15 @@ class Parser:
     def __init__(self, settings: Settings, progress: Callable[[float], None]) -> None:
         self._settings, self._progress = settings, progress
         self._layout = Layout(**settings.model) if settings.model else None
+        # Both are by heading.
+        self._notations = {
+            heading(it["name"]): Notation(it["decimal"], it["day_first"]) for it in settings.known
+        }
+        self._categories: dict[str, list[str]] = {
+            heading(it["name"]): it["categories"]
+            for it in settings.known
+            if settings.model or settings.start
+        }
         self._notes: list[str] = []
         self._reported_at = time.monotonic()
 
@@ -68,12 +92,26 @@ class Parser:
         manifest: dict[str, Any] = {"format_version": 1, "unlabelled": not self._settings.labelled}
         for split in sorted(files, reverse=True):
             sheet = self._read(files[split])
-            columns = Columns(sheet, self._settings.decimal, self._settings.day_first)
+            columns = Columns(sheet, Notation(self._settings.decimal, self._settings.day_first))
             layout = self._layout = self._layout or self._choose(sheet, columns)
             with open(folder / f"{split}.bin", "wb") as file:
                 manifest[split] = self._write_split(sheet, columns, layout, file)
+            if split == "train":
+                self._keep_notation(sheet, columns, layout, folder / "notation.json")
             manifest |= {key: getattr(layout, key) for key in ("targets", "classes", "width")}
         (folder / "table.json").write_text(json.dumps(manifest | {"notes": self._notes}))
+
+    def _keep_notation(self, sheet: Sheet, columns: Columns, layout: Layout, file: Path) -> None:
+        if self._settings.resumed is None:
+            for name, own in self._own_names(sheet, layout).items():
+                if found := columns.found.get(heading(own)):
+                    self._notations[heading(name)] = found
+        groups = {"features": [name for name, _ in layout.kinds], "targets": layout.targets}
+        notation = {
+            key: [asdict(self._notations.get(heading(it), Notation())) for it in names]
+            for key, names in groups.items()
+        }
+        file.write_text(json.dumps(notation))
 
     def _report(self, share: float) -> None:
         if time.monotonic() > self._reported_at + 0.1:
@@ -176,11 +214,23 @@ class Parser:
             )
         return {name: by_heading[heading(name)] for name in wanted}
 
-    def _drop_unlabelled(self, sheet: Sheet, targets: list[str]) -> None:
+    def _marker_classes(self, sheet: Sheet, target: str, layout: Layout) -> list[str]:
+        markers = marker_classes(
+            sheet.columns[target], layout.classes or self._settings.resumed or []
+        )
+        if markers and not layout.classes:
+            self._notes.append(
+                f"in the column {quoted(target)}, {listed(markers)} counts as a class; "
+                "if it marks a missing label, leave those cells empty"
+            )
+        return markers
+
+    def _drop_unlabelled(self, sheet: Sheet, targets: list[str], layout: Layout) -> None:
         task = self._settings.task
         if task == "multi_label" and len(targets) == 1:
             return
-        cells = (without_gaps(sheet.columns[it], task == "classification") for it in targets)
+        kept = self._marker_classes(sheet, targets[0], layout) if task == "classification" else []
+        cells = (without_gaps(sheet.columns[it], kept) for it in targets)
         whole = functools.reduce(pc.and_, map(pc.is_valid, cells))
         if (first := pc.index(whole, False).as_py()) < 0:
             return
@@ -199,7 +249,10 @@ class Parser:
         own = self._own_names(sheet, layout)
         targets = [own[name] for name in layout.targets if self._settings.labelled]
         if targets:
-            self._drop_unlabelled(sheet, targets)
+            self._drop_unlabelled(sheet, targets, layout)
+        # Without headings, a column's name is its place, which may have moved.
+        moved = {heading(name): heading(it) for name, it in own.items()}
+        columns.earlier = {moved.get(name, name): it for name, it in self._notations.items()}
         _write(sheet.lines, file)
         split: dict[str, Any] = {"rows": len(sheet.lines), "features": []}
         is_settled = self._settings.model or self._settings.start
@@ -208,7 +261,9 @@ class Parser:
             self._report(0.7 + 0.3 * index / len(layout.kinds))
             feature: dict[str, Any] = {"name": name, "kind": kind}
             if kind == "category":
-                feature["categories"], values = columns.categories(own[name])
+                known = self._categories.get(heading(name))
+                feature["categories"], values = columns.categories(own[name], known)
+                self._categories.setdefault(heading(name), feature["categories"])
             else:
                 convert = columns.times if kind == "date" else columns.numbers
                 values = convert(own[name], "" if is_settled else advice)
@@ -218,7 +273,7 @@ class Parser:
             for name in targets:
                 _write(columns.numbers(name), file)
         elif self._settings.task == "multi_label" and targets:
-            cells = [pc.fill_null(without_gaps(sheet.columns[it], True), "") for it in targets]
+            cells = [pc.fill_null(without_gaps(sheet.columns[it], MARKERS), "") for it in targets]
             joined = pc.binary_join_element_wise(*cells, CELL_SEPARATOR)
             distinct = pc.unique(joined)
             split["labels"] = distinct.to_pylist()

@@ -26,6 +26,8 @@ class Sheet:
     # Chunked arrays of strings without nulls, by their headings as the file spells them.
     columns: dict[str, Any]
     lines: Any
+    # The headings of the columns that Parquet or JSON holds as numbers, and not as text.
+    typed: set[str]
 
     @property
     def has_headings(self) -> bool:
@@ -57,7 +59,9 @@ def _csv(file: File, known: Collection[str]) -> Iterator[_Piece]:
         yield pa.array(lines, pa.int64()), {name: pa.array(it, pa.string()) for name, it in columns}
 
 
-def _from_objects(file: File, lines: list[int], batch: list[Any]) -> dict[str, Any]:
+def _from_objects(
+    file: File, lines: list[int], batch: list[Any], typed: set[str]
+) -> dict[str, Any]:
     for line, value in zip(lines, batch, strict=True):
         if not isinstance(value, dict):
             raise file.fault(line, 'must be an object, such as {"age": 28}')
@@ -67,10 +71,19 @@ def _from_objects(file: File, lines: list[int], batch: list[Any]) -> dict[str, A
             )
     names = dict.fromkeys(itertools.chain.from_iterable(batch))
     _check_size(file, len(names), 0)
-    return {name: pa.array([_cell(it.get(name)) for it in batch], pa.string()) for name in names}
+    columns = {name: [it.get(name) for it in batch] for name in names}
+    typed.update(heading(name) for name, it in columns.items() if {int, float} & set(map(type, it)))
+    return {name: pa.array(list(map(_cell, it)), pa.string()) for name, it in columns.items()}
 
 
-def _by_arrow(texts: list[str], first: Any) -> dict[str, Any] | None:
+def _typed_in(schema: Any) -> Iterator[str]:
+    for field in schema:
+        kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
+        if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind):
+            yield heading(field.name)
+
+
+def _by_arrow(texts: list[str], first: Any, typed: set[str]) -> dict[str, Any] | None:
     """It is several times quicker, but takes only lines whose types agree, and names no line."""
     import pyarrow.json
 
@@ -91,11 +104,12 @@ def _by_arrow(texts: list[str], first: Any) -> dict[str, Any] | None:
     )
     if len(table) != len(texts) or not is_plain:
         return None
+    typed.update(_typed_in(table.schema))
     names = dict.fromkeys([*first, *table.column_names])
     return {name: _as_text(table[name].combine_chunks()) for name in names}
 
 
-def _json(file: File) -> Iterator[_Piece]:
+def _json(file: File, typed: set[str]) -> Iterator[_Piece]:
     is_array = file.is_one_array()
     rows = file.json_values() if is_array else file.filled_lines()
     for first in rows:
@@ -103,10 +117,10 @@ def _json(file: File) -> Iterator[_Piece]:
         start = value if is_array else file.parse(value, line)
         count = _CELLS_AT_ONCE // (1 + len(start) if isinstance(start, dict) else 1)
         lines, batch = map(list, zip(first, *itertools.islice(rows, count), strict=True))
-        columns = None if is_array else _by_arrow(batch, start)
+        columns = None if is_array else _by_arrow(batch, start, typed)
         if columns is None:
             values = batch if is_array else list(map(file.parse, batch, lines))
-            columns = _from_objects(file, lines, values)
+            columns = _from_objects(file, lines, values, typed)
         yield pa.array(lines, pa.int64()), columns
 
 
@@ -119,7 +133,7 @@ def _as_text(cells: Any) -> Any:
     return pc.fill_null(cells.cast(pa.string()), "")
 
 
-def _parquet(file: File, advance: Callable[[int], None]) -> Iterator[_Piece]:
+def _parquet(file: File, advance: Callable[[int], None], typed: set[str]) -> Iterator[_Piece]:
     from .._text.parquet import open_parquet
 
     try:
@@ -129,6 +143,7 @@ def _parquet(file: File, advance: Callable[[int], None]) -> Iterator[_Piece]:
         if len(set(names)) < len(names):
             raise BadInput(f"{file.path}: has two columns of one name")
         _check_size(file, len(names), rows)
+        typed.update(_typed_in(table.schema_arrow))
         for batch in table.iter_batches():
             lines = pa.array(range(done + 1, done + len(batch) + 1), pa.int64())
             done += len(batch)
@@ -147,10 +162,11 @@ def _check_size(file: File, columns: int, rows: int) -> None:
 def read(path: str, known: Collection[str], advance: Callable[[int], None]) -> Sheet:
     """A row with one of the `known` names has the headings. `advance` hears of the bytes read."""
     file = File(path, advance)
+    typed: set[str] = set()
     if file.kind == "parquet":
-        pieces = _parquet(file, advance)
+        pieces = _parquet(file, advance, typed)
     else:
-        pieces = _csv(file, known) if file.kind in ("csv", "tsv", "txt") else _json(file)
+        pieces = _csv(file, known) if file.kind in ("csv", "tsv", "txt") else _json(file, typed)
     lines: list[Any] = []
     chunks: dict[str, list[Any]] = {}
     spellings: dict[str, str] = {}
@@ -164,7 +180,8 @@ def read(path: str, known: Collection[str], advance: Callable[[int], None]) -> S
                 if own in given:
                     raise BadInput(f"{file.path}: spells the column {own!r} in two ways")
                 given[own] = pc.utf8_trim_whitespace(cells)
-                chunks.setdefault(own, [pa.repeat("", rows)])
+                if own not in chunks:
+                    chunks[own] = [pa.repeat("", rows)]
             rows += len(numbers)
             _check_size(file, len(chunks), rows)
             for name, earlier in chunks.items():
@@ -174,4 +191,4 @@ def read(path: str, known: Collection[str], advance: Callable[[int], None]) -> S
     if rows == 0:
         raise BadInput(f"{file.path}: has no rows")
     columns = {name: pa.chunked_array(parts) for name, parts in chunks.items()}
-    return Sheet(file, columns, pa.chunked_array(lines))
+    return Sheet(file, columns, pa.chunked_array(lines), typed)
