@@ -63,8 +63,10 @@ absl::Status Checkpointer::Save(const Generation& generation, const Decision& de
     SaveWhole(!decision.due);
   }
   saved_in_parts_ = decision.in_parts;
-  if (decision.due) saved_at_ = state_.steps();
   if (decision.best_score) best_score_ = decision.best_score;
+  // One that is only the best may be dropped at once, for a better one of an earlier run.
+  if (!decision.due) return absl::OkStatus();
+  saved_at_ = state_.steps();
   last_save_ = Now();
   return absl::OkStatus();
 }
