@@ -42,7 +42,7 @@ class Hub(http.server.BaseHTTPRequestHandler):
             self.send_file(body[: self.server.cut])
         elif f"/{REPOSITORY}/resolve/" in folder + "/":
             headers = {
-                "X-Repo-Commit": COMMIT,
+                "X-Repo-Commit": self.server.main if folder.endswith("/main") else COMMIT,
                 "X-Linked-Etag": f'"{hashlib.sha256(body).hexdigest()}"',
             }
             self.answer(302, headers | {"Location": f"/store/{name}"})
@@ -73,6 +73,7 @@ def hub(monkeypatch):
     torch.manual_seed(0)
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
         server.requests, server.refusals, server.starts = [], [], []
+        server.main = COMMIT
         server.cut = server.breaks_after = None
         server.files = {
             "model.safetensors": safetensors.torch.save(torchvision.models.resnet18().state_dict()),
@@ -106,9 +107,14 @@ def test_weights_are_fetched_once_and_bring_their_preprocessing(hub, monkeypatch
     assert torch.equal(ours["layer3.0.conv1.weight"], theirs["layer3.0.conv1.weight"])
 
     assert run_json("train", "run/job.yaml")["weights_sha256"] == summary["weights_sha256"]
-    assert run_json("train", "job.yaml", "--out=run")["weights_sha256"] == summary["weights_sha256"]
     assert len(hub.requests) == 4
     assert [it["name"] for it in run_json("models") if it["cached"]] == ["resnet18"]
+
+    # On another machine, after the repository has moved on.
+    shutil.rmtree("huggingface")
+    hub.main = "1" * 40
+    again = run_json("train", "job.yaml", "--out=run")
+    assert all(again[key] == summary[key] for key in ("weights_sha256", "pretrained"))
 
 
 def test_inspect_shows_the_head_that_training_would_make(hub):

@@ -7,14 +7,20 @@
 #include "job/recipe.h"
 #include "job/shard_size.h"
 #include "job/sharing.h"
+#include "model/zoo/zoo.h"
 #include "train/setup.h"
 
 namespace lockstep::cli {
 
 void KeepRevision(v1::ModelSpec& model, const Earlier& earlier) {
-  if (!earlier.resumed || !model.has_pretrained()) return;
-  const std::string& exact = earlier.resumed->manifest.spec().model().pretrained();
-  if (exact.starts_with(model.pretrained() + "@")) model.set_pretrained(exact);
+  if (earlier.manifest() == nullptr) return;
+  const v1::ModelSpec& recorded = earlier.manifest()->spec().model();
+  std::string name = model.pretrained();
+  if (name == "true" && model.has_arch()) name = model::zoo::Find(model).repository;
+  if (model.has_pretrained() && recorded.pretrained().starts_with(name + "@"))
+    model.set_pretrained(recorded.pretrained());
+  if (model.has_tokenizer() && recorded.tokenizer().starts_with(model.tokenizer() + "@"))
+    model.set_tokenizer(recorded.tokenizer());
 }
 
 void ChoosePrefixSharing(v1::JobSpec& spec, const Earlier& earlier) {
@@ -73,7 +79,8 @@ void InheritSettings(const v1::ModelSpec& from, v1::ModelSpec& model) {
 
 bool MayComeFromRecord(std::string_view path) {
   constexpr auto kKeys = std::to_array<std::string_view>(
-      {"model.layer_norm_eps", "model.drop_path_rate", "data.share_prefixes"});
+      {"model.layer_norm_eps", "model.drop_path_rate", "data.share_prefixes", "model.pretrained",
+       "model.tokenizer"});
   return job::IsUnder(path, kKeys);
 }
 

@@ -23,7 +23,7 @@ struct Earlier {
   std::optional<v1::Manifest> in_folder;
 };
 
-// The repository may have moved on since the run began.
+// The model's or the tokenizer's repository may have moved on since the run began.
 void KeepRevision(v1::ModelSpec& model, const Earlier& earlier);
 
 // It changes the rounding, so it is recorded and a run keeps its own.
