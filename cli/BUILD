@@ -43,11 +43,18 @@ unit(
     copts = UNHURRIED,
     deps = [
         ":output/terminal",
+        ":run/lineage",
         "//job:retention",
         "//rpc:checkpoint_download",
         "//rpc:coordinator_client",
         "//train:checkpoint/checkpoint",
     ],
+)
+
+unit(
+    name = "run/lineage",
+    copts = UNHURRIED,
+    deps = ["//train:checkpoint/checkpoint"],
 )
 
 unit(
@@ -73,6 +80,7 @@ unit(
         ":run/resume",
         ":s3/remote_run",
         "//data:image/contact_sheet",
+        "//job:result_keys",
         "//job:sweep",
         "//model/onnx:export",
         "//rpc:host",
@@ -375,6 +383,14 @@ unit(
     copts = UNHURRIED,
     deps = [
         ":local/local_cluster",
+        ":local/same_job",
+    ],
+)
+
+unit(
+    name = "local/same_job",
+    copts = UNHURRIED,
+    deps = [
         ":run/recorded_settings",
         "//job:changes",
     ],

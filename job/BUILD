@@ -10,7 +10,13 @@ unit(
     deps = [
         ":fields",
         ":recipe",
+        ":result_keys",
     ],
+)
+
+unit(
+    name = "result_keys",
+    deps = [":recipe"],
 )
 
 unit(

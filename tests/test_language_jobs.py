@@ -80,6 +80,8 @@ def test_muon_gives_the_same_bits_by_allreduce_and_by_a_server(family):
     alone = result(run_json("train", job))
     assert result(run_json("train", job, "--workers=3")) == alone
     run("train", job, "--set=max_steps=2", "--out=half", "--workers=2", "--servers=1")
+    if family == "gpt2":
+        assert run_json("train", job, "--resume=half", "--dry-run")["steps"] == 3
     assert result(run_json("train", job, "--resume=half")) == alone
 
 

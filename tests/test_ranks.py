@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from tests.harness import (
     FOR_EVER,
     LOCKSTEP,
     ROOT,
+    THREE_CLASSES,
     program,
     refusal,
     result,
@@ -81,6 +83,35 @@ def test_tasks_with_jobs_of_their_own_train_apart(network, start, monkeypatch):
     assert exits() == [0, 0]
     summaries = Path("runs").glob("job-slurm-7-*/summary.json")
     assert {json.loads(file.read_text())["weights_sha256"] for file in summaries} == alone
+
+
+@pytest.mark.parametrize(
+    ("flag", "code"),
+    [
+        ("--set=model.weights=run/{}.safetensors", 0),
+        ("--set=model.weights={}.safetensors", 2),
+        pytest.param("--resume={}.safetensors", 2, marks=pytest.mark.full),
+    ],
+    ids=["same", "weights", "resume"],
+)
+def test_ranks_compare_what_they_start_from_by_its_contents(network, start, flag, code):
+    job = write_job("job.yaml", **THREE_CLASSES, checkpoint={"every_steps": 1})
+    run("train", job, "--out=run")
+    for rank in (0, 1):
+        shutil.copy("run/model.safetensors", f"run/{rank}.safetensors")
+        shutil.copy(f"run/checkpoints/step-{3 + rank:08}.safetensors", f"{rank}.safetensors")
+    command = *network.hub, LOCKSTEP, "train", job, "--world-size=2", "--dist-url=localhost:29500"
+    ranks = [start(*command, f"--rank={rank}", flag.format(rank)) for rank in (0, 1)]
+    assert [rank.wait(timeout=120) for rank in ranks] == [0, code]
+
+
+def test_a_batch_script_finds_its_folder_whatever_leaves_the_result_alone(monkeypatch):
+    monkeypatch.setenv("SLURM_JOB_ID", "7")
+    job = write_job("job.yaml", **THREE_CLASSES)
+    steps = run_json("train", job)["steps"]
+    again = run_json("train", job, "--workers=2", "--set=log.every_steps=3")
+    assert again["resumed_from_step"] == steps
+    assert len(list(Path("runs").glob("job-slurm-7-*"))) == 1
 
 
 SLURM_CONF = """

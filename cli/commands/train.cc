@@ -15,9 +15,10 @@
 #include "cli/run/submission.h"
 #include "cli/s3/remote_run.h"
 #include "data/fetch/s3_mirror.h"
+#include "job/changes.h"
 #include "job/recipe.h"
+#include "job/result_keys.h"
 #include "job/sharing.h"
-#include "job/yaml_writer.h"
 #include "ops/cuda/loader.h"
 #include "rpc/access.h"
 #include "rpc/address.h"
@@ -99,6 +100,35 @@ struct RunPlan {
   std::optional<SavedState> start;
 };
 
+// A requeued job finds its checkpoints there, and the allocation's other jobs do not. `given` is
+// the job before anything is filled in from the machine or the hub. Empty if there is no such
+// folder.
+Path SlurmFolder(v1::JobSpec given, const TrainOptions& options, bool has_ranks) {
+  const std::string& resume = options.job.resume;
+  if (SlurmRunName().empty() || !options.out.empty() || options.dry_run ||
+      (!resume.empty() && RunFolder::IsOne(resume)))
+    return {};
+  // A requeue may get another number of tasks.
+  if (has_ranks) given.mutable_workers()->set_max(1);
+  const std::vector<std::string_view> ignored = job::NotInResult(given, given);
+  Sha256 hash;
+  for (const auto& [path, value] : job::Settings(given)) {
+    if (!job::IsUnder(path, ignored)) hash.Add(absl::StrCat(path, "=", value, "\n"));
+  }
+  hash.Add(resume);
+  return FolderUnderRuns(given.name(), SlurmRunName() + "-" + hash.Finish().substr(0, 6));
+}
+
+// That makes it another job if it has no guarantee, but a requeue is to continue all the same.
+bool OnlyWorkersDiffer(const Earlier& earlier, const v1::JobSpec& spec) {
+  const auto is_of_workers = [](const job::Difference& it) {
+    return it.path.starts_with("workers.");
+  };
+  return earlier.in_folder &&
+         std::ranges::all_of(job::DifferencesInResult(earlier.in_folder->spec(), spec),
+                             is_of_workers);
+}
+
 absl::StatusOr<Earlier> FindEarlier(const TrainOptions& options, bool is_guest) {
   Earlier earlier;
   absl::StatusOr<std::optional<SavedState>> resumed = FindResumePoint(options.job.resume);
@@ -132,25 +162,23 @@ int64_t BytesToStage(const JobInputs& inputs, const std::optional<SavedState>& s
 }
 
 absl::StatusOr<RunPlan> PlanRun(const job::JobFile& file, const JobInputs& inputs,
-                                std::optional<SavedState> given, const TrainOptions& options) {
+                                std::optional<SavedState> given, const TrainOptions& options,
+                                bool is_requeued) {
   const v1::JobSpec& spec = file.spec();
   Path out = options.out;
   if (given) {
     RETURN_IF_ERROR(CheckContinues(*given, file, inputs));
     if (out.empty() && RunFolder::IsOne(options.job.resume)) out = options.job.resume;
   }
-  if (options.dry_run && out.empty()) return RunPlan();
+  if (options.dry_run && out.empty()) return RunPlan{std::nullopt, std::move(given)};
   const bool in_place =
       given && !out.empty() && RealPath(given->file.parent_path()) == RealPath(out / "checkpoints");
   if (out.empty()) {
-    // A requeued job finds its checkpoints there, and the allocation's other jobs do not.
-    const std::string digest = Sha256().Add(job::ToYaml(spec)).Finish().substr(0, 6);
-    ASSIGN_OR_RETURN(out, SlurmRunName().empty()
-                              ? NewFolderUnderRuns(spec.name())
-                              : FolderUnderRuns(spec.name(), SlurmRunName() + "-" + digest));
+    ASSIGN_OR_RETURN(out, NewFolderUnderRuns(spec.name()));
   }
-  ASSIGN_OR_RETURN(RunFolder folder, RunFolder::Claim(out, spec, in_place));
-  if (options.dry_run) return folder.HasResults() ? RunPlan() : RunPlan{std::move(folder)};
+  ASSIGN_OR_RETURN(RunFolder folder, RunFolder::Claim(out, spec, in_place || is_requeued));
+  if (options.dry_run && folder.HasResults()) return RunPlan{std::nullopt, std::move(given)};
+  if (options.dry_run) return RunPlan{std::move(folder), std::move(given)};
   ASSIGN_OR_RETURN(given,
                    ChooseStart(spec, inputs, std::move(given), in_place, folder.checkpoints()));
   if (in_place) {
@@ -188,19 +216,30 @@ Result TrainAs(const std::optional<Rank>& rank, TrainOptions options) {
     RETURN_IF_ERROR(LocalCluster::Secure(rank.has_value()));
     ASSIGN_OR_RETURN(remote, RemoteRun::Open(options.out, options.job.resume));
   }
+  const v1::JobSpec as_given = file.spec();
+  const Path slurm_folder = SlurmFolder(as_given, options, rank.has_value());
+  if (!slurm_folder.empty()) options.out = slurm_folder;
   ASSIGN_OR_RETURN(const Earlier earlier, FindEarlier(options, is_guest));
   ASSIGN_OR_RETURN(const JobInputs inputs, PrepareJob(file, DataPlace::kHere, earlier));
   ASSIGN_OR_RETURN(LocalCluster::Options wanted, ClusterFor(file.spec(), inputs, options, rank));
   ASSIGN_OR_RETURN(wanted.gpus, file.Locate(GpusFor(file.spec())));
+  ASSIGN_OR_RETURN(
+      const GivenJob given,
+      rank ? GivenJob::Of(as_given, inputs.weights, arguments.resume, earlier) : GivenJob());
   if (is_guest) {
     if (options.dry_run) file.CutToOneStep();
-    return BeGuestRank(wanted, file.spec());
+    return BeGuestRank(wanted, file.spec(), given, options.dry_run);
   }
-  ASSIGN_OR_RETURN(RunPlan plan, PlanRun(file, inputs, earlier.resumed, options));
+  const bool is_requeued = !slurm_folder.empty() && OnlyWorkersDiffer(earlier, file.spec());
+  ASSIGN_OR_RETURN(RunPlan plan, PlanRun(file, inputs, earlier.resumed, options, is_requeued));
   ASSIGN_OR_RETURN(TemporaryFolder staging, plan.folder ? plan.folder->NewStaging(BytesToStage(
                                                               inputs, plan.start, wanted.workers))
                                                         : TemporaryFolder::Create());
   if (options.dry_run) file.CutToOneStep();
+  if (options.dry_run && plan.start) {
+    file.mutable_spec().set_max_steps(plan.start->manifest.progress().steps() -
+                                      inputs.batch_schedule->first_step() + 1);
+  }
   const std::string out = plan.folder ? plan.folder->path() : "";
 
   const std::unique_ptr<history::LocalRun> entry =
@@ -208,6 +247,7 @@ Result TrainAs(const std::optional<Rank>& rank, TrainOptions options) {
   if (entry) wanted.job_id = entry->id();
   ASSIGN_OR_RETURN(const auto cluster, LocalCluster::Start(wanted, std::move(staging)));
   if (const auto folder = CheckpointsOfRun(plan.start)) rpc::AllowLinksFrom(*folder);
+  RETURN_IF_ERROR(given.Announce(cluster->client()));
   ASSIGN_OR_RETURN(v1::Job job,
                    SubmitJob(cluster->client(), file, inputs, plan.start ? plan.start->file : ""));
   if (!options.feed_file.empty()) {

@@ -2,25 +2,11 @@
 
 #include "base/signals.h"
 #include "cli/output/terminal.h"
-#include "cli/run/recorded_settings.h"
-#include "job/changes.h"
 
 namespace lockstep::cli {
-namespace {
 
-absl::Status CheckSame(const v1::JobSpec& leaders, const v1::JobSpec& own) {
-  for (const auto& [path, there, here] : job::DifferencesInResult(leaders, own)) {
-    // Rank 0 uploads its own weights, and it alone may see what the run has recorded.
-    if (path == "model.weights" || MayComeFromRecord(path)) continue;
-    return absl::FailedPreconditionError(
-        absl::StrCat(path, " is ", here, " here, but ", there, " on rank 0"));
-  }
-  return absl::OkStatus();
-}
-
-}  // namespace
-
-Result BeGuestRank(const LocalCluster::Options& options, const v1::JobSpec& spec) {
+Result BeGuestRank(const LocalCluster::Options& options, v1::JobSpec spec, const GivenJob& given,
+                   bool dry_run) {
   using std::chrono::minutes;
   ASSIGN_OR_RETURN(TemporaryFolder staging, TemporaryFolder::Create());
   ASSIGN_OR_RETURN(const auto cluster, LocalCluster::Start(options, std::move(staging)));
@@ -29,6 +15,7 @@ Result BeGuestRank(const LocalCluster::Options& options, const v1::JobSpec& spec
   // Rank 0 may have data to download first.
   Instant deadline = Now() + minutes(10);
   bool warned = false;
+  bool compared = false;
   for (const Instant start = Now(); !WaitForStop(std::chrono::milliseconds(250));) {
     const absl::StatusOr<v1::ListJobsResponse> list = cluster->client().ListJobs(request);
     if (absl::IsUnauthenticated(list.status()) || (!list.ok() && Now() > deadline))
@@ -40,8 +27,13 @@ Result BeGuestRank(const LocalCluster::Options& options, const v1::JobSpec& spec
     }
     if (!list.ok()) continue;
     deadline = Now() + minutes(1);
-    RETURN_IF_ERROR(list->jobs().empty() ? absl::OkStatus()
-                                         : CheckSame(list->jobs(0).spec(), spec));
+    if (!list->jobs().empty() && !compared) {
+      // A dry run ends a step after rank 0's checkpoint.
+      if (dry_run) spec.set_max_steps(list->jobs(0).spec().max_steps());
+      const absl::Status same = given.Compare(list->jobs(0).spec(), spec, cluster->client());
+      if (absl::IsFailedPrecondition(same)) return same;
+      compared = same.ok();
+    }
     if (!list->jobs().empty() && list->jobs(0).state() >= v1::JOB_STATE_PAUSED) {
       if (list->jobs(0).state() == v1::JOB_STATE_SUCCEEDED) return Exit::kDone;
       return list->jobs(0).failure().bad_input() ? Exit::kBadInput : Exit::kFailed;

@@ -77,8 +77,8 @@ absl::StatusOr<std::optional<Rank>> FindRank(const RankFlags& flags) {
 }
 
 std::string SlurmRunName() {
-  const std::string step = Environment("SLURM_STEP_ID");
-  return step.empty() ? "" : absl::StrCat("slurm-", Environment("SLURM_JOB_ID"));
+  const std::string job = Environment("SLURM_JOB_ID");
+  return job.empty() ? "" : "slurm-" + job;
 }
 
 std::string FirstSlurmHost(std::string_view list) {

@@ -29,7 +29,8 @@ struct Rank {
 // variables. Nothing for a process that is alone.
 absl::StatusOr<std::optional<Rank>> FindRank(const RankFlags& flags);
 
-// The same for each run of a Slurm job's step, also after the job is requeued. Otherwise "".
+// The same throughout a Slurm job, with or without srun, also after the job is requeued. Otherwise
+// "".
 std::string SlurmRunName();
 
 // "gpu07" from "gpu[07-09,12],cpu1".
