@@ -1,5 +1,6 @@
 """Saving, and resuming from what was saved."""
 
+import contextlib
 import json
 import os
 import random
@@ -19,6 +20,7 @@ from tests.harness import (
     AWKWARD_JOB,
     FOR_EVER,
     LOCKSTEP,
+    THREE_CLASSES,
     assert_undisturbed_so_far,
     descendants,
     gets_further,
@@ -95,7 +97,54 @@ def test_resuming_elsewhere_gives_the_undisturbed_bits(job, steps, flags):
     resumed = run_json("train", job, "--resume", saved("run", steps), "--out", "again", *flags)
     assert result(resumed) == result(whole)
     assert (resumed["resumed_from_step"], resumed["changes"]) == (steps, [])
-    assert steps_in("again") == list(range(steps, 16))
+    assert resumed["best_checkpoint"] == whole["best_checkpoint"]
+    assert steps_in("again") == sorted({whole["best_checkpoint"], *range(steps, 16)})
+
+
+def test_a_branch_keeps_the_earlier_best_and_its_folder_takes_no_other_branch():
+    # Without a rate every evaluation is the same, so the first is the best.
+    still = {"optimizer": {"lr": 0}, "checkpoint": {"every_steps": 1, "keep": "all"}}
+    job = write_job("job.yaml", **THREE_CLASSES, **still, epochs=4)
+    assert run_json("train", job, "--out=run")["best_checkpoint"] == 2
+    branch = ("train", job, "--set=optimizer.lr=1e-30", "--out=other", "--resume")
+    assert run_json(*branch, saved("run", 5))["best_checkpoint"] == 2
+    assert Path("other/best.safetensors").read_bytes() == Path("run/best.safetensors").read_bytes()
+    for steps in (3, 7):
+        assert "is of a different job" in refusal(*branch, saved("run", steps))
+    assert run_json(*branch, saved("run", 5))["resumed_from_step"] == 8
+    assert not list(Path("other").rglob("set-aside-*"))
+
+
+def test_fetch_sets_aside_another_run_of_the_same_job(cluster):
+    cluster.add("worker")
+    job = write_job("job.yaml", **THREE_CLASSES, checkpoint={"every_steps": 1, "keep": "all"})
+    run("train", job, "--out=run")
+    before = {file.name: file.read_bytes() for file in Path("run").rglob("*.safetensors")}
+    run("train", job, "--set=seed=1", "--set=max_steps=1", "--out=start")
+    run("submit", job, "--resume=start")
+    run("watch", "1")
+    for _ in range(2):
+        run("fetch", "1", "--out=run")
+    (aside,) = Path("run/checkpoints").glob("set-aside-*")
+    kept = [*aside.iterdir(), *Path("run").glob("*.earlier-*")]
+    assert {file.name.replace(".earlier-1", ""): file.read_bytes() for file in kept} == before
+    assert Path("run/best.safetensors").read_bytes() != before["best.safetensors"]
+
+
+def test_saving_the_best_does_not_put_off_the_clock(start):
+    timed = {"every_seconds": 0.2, "keep": "all", "best_by": "loss"}
+    job = write_job("job.yaml", **THREE_CLASSES, checkpoint=timed, optimizer={"lr": 1e-4})
+    process = start(LOCKSTEP, "train", job, "--set=epochs=1000000", "--out=run")
+
+    def by_the_clock(steps):
+        with contextlib.suppress(OSError):
+            manifest = safe_open(saved("run", steps), "pt").metadata()["lockstep.manifest"]
+            return not json.loads(manifest).get("only_as_best")
+        return False
+
+    wait_until(lambda: any(map(by_the_clock, steps_in("run"))))
+    process.terminate()
+    process.wait(timeout=60)
 
 
 def test_more_epochs_and_another_rate_are_recorded(job):

@@ -66,6 +66,11 @@ Result Submit(const ClientOptions& options, const SubmitOptions& wanted) {
   }
   ASSIGN_OR_RETURN(const v1::Job submitted,
                    SubmitJob(client, file, inputs, start ? start->file : "", std::move(request)));
+  if (const std::optional<SavedState> best = start ? EarlierBest(*start) : std::nullopt) {
+    PrintError(absl::StrCat("the best checkpoint so far is ", best->file.string(),
+                            "; the cluster knows only those from step ",
+                            start->manifest.progress().steps(), " on"));
+  }
   Show(submitted, options.json);
   return Exit::kDone;
 }

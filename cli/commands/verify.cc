@@ -7,6 +7,7 @@
 #include "cli/output/describe_profile.h"
 #include "cli/output/json.h"
 #include "cli/output/terminal.h"
+#include "cli/run/lineage.h"
 #include "cli/run/rerun.h"
 #include "cli/run/run_folder.h"
 #include "job/changes.h"

@@ -1,7 +1,6 @@
 #include "cli/run/checkpoint_folder.h"
 
 #include <algorithm>
-#include <array>
 #include <ranges>
 #include <utility>
 
@@ -11,6 +10,7 @@
 
 #include "base/text.h"
 #include "cli/output/terminal.h"
+#include "cli/run/lineage.h"
 #include "rpc/checkpoint_download.h"
 #include "train/checkpoint/checkpoint.h"
 
@@ -22,16 +22,6 @@ absl::StatusOr<v1::Manifest> Peek(const Path& path) {
   return train::PeekManifest(bytes);
 }
 
-bool HaveSameInputs(const v1::Manifest& one, const v1::Manifest& other) {
-  const std::array fingerprints = {train::StoredFingerprint(one), train::StoredFingerprint(other)};
-  // Two kinds cannot be compared. A run that went from one to the other has checked its data.
-  const bool upgraded =
-      std::ranges::count_if(fingerprints, data::Fingerprint::IsSampled) == 1 &&
-      one.provenance().defaults_version() == other.provenance().defaults_version();
-  return one.start_weights_sha256() == other.start_weights_sha256() &&
-         (upgraded || fingerprints[0] == fingerprints[1]);
-}
-
 }  // namespace
 
 absl::StatusOr<SavedState> SavedState::Read(const Path& file) {
@@ -40,12 +30,32 @@ absl::StatusOr<SavedState> SavedState::Read(const Path& file) {
   return SavedState{file, std::move(manifest)};
 }
 
+std::optional<SavedState> EarlierBest(const SavedState& saved) {
+  const CheckpointFolder folder(RealPath(saved.file).parent_path());
+  const int64_t steps = saved.manifest.progress().steps();
+  job::Checkpoints candidates = folder.kept();
+  erase_if(candidates, [&](const v1::Checkpoint& it) { return it.steps() >= steps; });
+  *candidates.Add() = train::ListingOf(saved.manifest);
+  for (const v1::Checkpoint* best = job::Best(candidates); best != nullptr && best->steps() < steps;
+       best = job::Best(candidates)) {
+    const int64_t at = best->steps();
+    absl::StatusOr<SavedState> read = SavedState::Read(folder.FileOf(at));
+    if (!read.ok()) PrintError(absl::StrCat("warning: ", read.status().message()));
+    if (read.ok() && HaveSameInputs(saved.manifest, read->manifest) &&
+        IsOnBranchOf(saved.manifest, read->manifest))
+      return *std::move(read);
+    erase_if(candidates, [&](const v1::Checkpoint& it) { return it.steps() == at; });
+  }
+  return std::nullopt;
+}
+
 CheckpointFolder::CheckpointFolder(Path path) : path_(std::move(path)) {
   for (const auto& [steps, file] : Files()) {
     const absl::StatusOr<v1::Manifest> manifest = Peek(file);
     if (!manifest.ok() || manifest->progress().steps() != steps) continue;
     *kept_.Add() = train::ListingOf(*manifest);
     settings_[steps] = manifest->spec().checkpoint().keep();
+    found_.insert(steps);
     latest_ = *manifest;
   }
 }
@@ -77,19 +87,63 @@ absl::StatusOr<std::optional<SavedState>> CheckpointFolder::Newest() const {
   return std::nullopt;
 }
 
-absl::Status CheckpointFolder::SetAsideAfter(int64_t steps, std::string_view why) {
-  std::map<int64_t, Path> files = Files();
-  files.erase(files.begin(), files.upper_bound(steps));
-  if (files.empty()) return absl::OkStatus();
+absl::Status CheckpointFolder::SetAside(const std::set<int64_t>& steps, std::string_view why) {
+  if (steps.empty()) return absl::OkStatus();
   const Path aside = UnusedPath(path_, "set-aside-", "");
   RETURN_IF_ERROR(CreateFolders(aside));
-  for (const auto& [later, file] : files) {
-    RETURN_IF_ERROR(RenameDurably(file, aside / file.filename()));
+  for (const int64_t at : steps) {
+    RETURN_IF_ERROR(RenameDurably(FileOf(at), aside / FileOf(at).filename()));
+    erase_if(kept_, [&](const v1::Checkpoint& checkpoint) { return checkpoint.steps() == at; });
+    settings_.erase(at);
+    found_.erase(at);
   }
-  erase_if(kept_, [&](const v1::Checkpoint& checkpoint) { return checkpoint.steps() > steps; });
-  settings_.erase(settings_.upper_bound(steps), settings_.end());
-  PrintError(absl::StrCat("moved ", Count(std::ssize(files), "checkpoint"), " to ", aside.string(),
+  PrintError(absl::StrCat("moved ", Count(std::ssize(steps), "checkpoint"), " to ", aside.string(),
                           ": ", why));
+  return absl::OkStatus();
+}
+
+absl::Status CheckpointFolder::SetAsideAfter(int64_t steps, std::string_view why) {
+  std::set<int64_t> later;
+  for (const auto& [at, file] : Files()) {
+    if (at > steps) later.insert(at);
+  }
+  return SetAside(later, why);
+}
+
+absl::Status CheckpointFolder::SetAsideOtherRuns(const v1::Job& job, const v1::Manifest& arrived) {
+  const int64_t steps = arrived.progress().steps();
+  const absl::StatusOr<v1::Manifest> rival =
+      found_.contains(steps) ? Peek(FileOf(steps)) : absl::NotFoundError("");
+  const bool clashes =
+      rival.ok() && rival->progress().train_loss() != arrived.progress().train_loss();
+  if (compared_ && !clashes) return absl::OkStatus();
+  std::set<int64_t> others;
+  for (const int64_t at : found_) {
+    const absl::StatusOr<v1::Manifest> old = Peek(FileOf(at));
+    if (!old.ok()) continue;
+    // Without hashes, only a loss or a date shows that the job did not write it.
+    const bool is_unhashed = (old->state_hashes().empty() || arrived.state_hashes().empty()) &&
+                             at > arrived.provenance().resumed_from_step();
+    if (!IsOnBranchOf(arrived, *old) ||
+        (is_unhashed && (clashes || old->written_at() < job.submitted_at())))
+      others.insert(at);
+  }
+  const v1::Checkpoint* best = job::Best(kept_);
+  displaced_best_ |= best != nullptr && others.contains(best->steps());
+  RETURN_IF_ERROR(SetAside(others, "they are of another run"));
+  compared_ = true;
+  return absl::OkStatus();
+}
+
+absl::Status CheckpointFolder::CarryOver(const SavedState& best) {
+  v1::Checkpoint listing = train::ListingOf(best.manifest);
+  listing.set_only_as_best(true);
+  const v1::Checkpoint* own = job::Best(kept_);
+  if (own != nullptr && own->best_by() == listing.best_by() && own->score() > listing.score())
+    return absl::OkStatus();
+  // The mapping outlasts the file, which its own run may yet remove.
+  ASSIGN_OR_RETURN(FileBytes bytes, FileBytes::Map(best.file));
+  carried_.emplace(std::move(listing), std::move(bytes));
   return absl::OkStatus();
 }
 
@@ -102,10 +156,24 @@ absl::Status CheckpointFolder::Add(const v1::Job& job, const v1::Checkpoint& che
   RETURN_IF_ERROR(rpc::DownloadCheckpoint(client, checkpoint, arrival));
   ASSIGN_OR_RETURN(const v1::Manifest manifest, Peek(arrival));
   if (!HaveSameInputs(std::exchange(latest_, manifest).value_or(manifest), manifest)) {
+    displaced_best_ |= job::Best(kept_) != nullptr;
     RETURN_IF_ERROR(SetAsideAfter(-1, "they are of other data or starting weights"));
   }
+  RETURN_IF_ERROR(SetAsideOtherRuns(job, manifest));
   RETURN_IF_ERROR(RenameDurably(arrival, FileOf(checkpoint.steps())));
-  const v1::CheckpointSpec& setting = job.spec().checkpoint();
+  found_.erase(checkpoint.steps());
+  Retain(job.spec().checkpoint(), checkpoint);
+  if (!carried_ || checkpoint.only_as_best()) return absl::OkStatus();
+  if (const auto& [listing, bytes] = *carried_; !Exists(FileOf(listing.steps()))) {
+    RETURN_IF_ERROR(
+        StreamFileAtomically(FileOf(listing.steps()), std::bind_front(StreamBytes, bytes.view())));
+    Retain(job.spec().checkpoint(), listing);
+  }
+  carried_.reset();
+  return absl::OkStatus();
+}
+
+void CheckpointFolder::Retain(const v1::CheckpointSpec& setting, const v1::Checkpoint& checkpoint) {
   settings_.try_emplace(checkpoint.steps(), setting.keep());
   job::Checkpoints own;
   job::Checkpoints others;
@@ -127,7 +195,6 @@ absl::Status CheckpointFolder::Add(const v1::Job& job, const v1::Checkpoint& che
     if (std::ranges::count(kept_, old.steps(), &v1::Checkpoint::steps) == 0)
       RemoveFile(FileOf(old.steps()));
   }
-  return absl::OkStatus();
 }
 
 absl::Status CheckpointFolder::Follow(const v1::Job& job, const rpc::CoordinatorClient& client) {

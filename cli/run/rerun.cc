@@ -3,10 +3,9 @@
 #include <algorithm>
 #include <regex>
 
-#include <absl/strings/numbers.h>
-
 #include "base/process.h"
 #include "cli/output/terminal.h"
+#include "cli/run/lineage.h"
 #include "cli/run/parse_data.h"
 #include "cli/run/run_folder.h"
 #include "cli/run/start_weights.h"
@@ -108,15 +107,6 @@ std::string DeviceOf(const v1::JobSpec& spec, const Source& source) {
 }
 
 }  // namespace
-
-int64_t StepsAtChange(const std::string& change, const v1::JobSpec& spec) {
-  const bool spans_the_job =
-      spec.schedule().kind() == "cosine" || spec.schedule().kind() == "one_cycle";
-  const bool harmless =
-      change.starts_with("max_steps:") || (change.starts_with("epochs:") && !spans_the_job);
-  int64_t steps = 0;
-  return !harmless && absl::SimpleAtoi(change.substr(change.rfind(' ') + 1), &steps) ? steps : 0;
-}
 
 absl::StatusOr<std::unique_ptr<Rerun>> Rerun::Before(int64_t step, const Options& options,
                                                      const FileBytes& state) {

@@ -38,7 +38,4 @@ class Rerun {
   std::string inexact_because_;
 };
 
-// The steps that the run had when a resume made this change, or 0 if it alters no earlier step.
-int64_t StepsAtChange(const std::string& change, const v1::JobSpec& spec);
-
 }  // namespace lockstep::cli

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "cli/run/lineage.h"
 #include "cli/run/start_weights.h"
 #include "cli/s3/inputs.h"
 #include "job/recipe.h"
@@ -74,6 +75,22 @@ int64_t StepsOf(const std::optional<SavedState>& saved) {
   return saved ? saved->manifest.progress().steps() : -1;
 }
 
+// Two branches can have the same settings, and differ in the step from which they had them.
+absl::Status CheckSameBranch(const SavedState& own, const SavedState& given,
+                             const v1::JobSpec& spec) {
+  v1::Manifest wanted = given.manifest;
+  ASSIGN_OR_RETURN(*wanted.mutable_provenance(), train::ProvenanceAfter(given.manifest, spec, {}));
+  const int64_t steps = wanted.progress().steps();
+  // Without the guarantee, a run that took the same steps itself came to other weights.
+  const bool went_past = own.manifest.state_hashes().empty() &&
+                         own.manifest.provenance().resumed_from_step() < steps &&
+                         own.manifest.progress().steps() > steps;
+  if (!went_past && IsOnBranchOf(wanted, own.manifest)) return absl::OkStatus();
+  return absl::AlreadyExistsError(absl::StrCat(
+      "--out: ", own.file.string(), " is of a different job, which did not continue from ",
+      given.file.string(), "; choose another folder, or give this one to --resume"));
+}
+
 }  // namespace
 
 absl::StatusOr<std::optional<SavedState>> FindResumePoint(const Path& given) {
@@ -95,9 +112,11 @@ absl::StatusOr<std::optional<SavedState>> ChooseStart(const v1::JobSpec& spec,
                                                       std::optional<SavedState> given,
                                                       bool in_place, CheckpointFolder& folder) {
   if (!in_place) {
+    const std::optional<SavedState> best = given ? EarlierBest(*given) : std::nullopt;
     ASSIGN_OR_RETURN(std::optional<SavedState> own, folder.Newest());
     if (own) {
       ASSIGN_OR_RETURN(const bool same, HasSameInputs(own->manifest, spec, inputs, given));
+      RETURN_IF_ERROR(same && given ? CheckSameBranch(*own, *given, spec) : absl::OkStatus());
       if (same && StepsOf(own) > StepsOf(given)) given = std::move(own);
       // The module may have this run's weights, which a new start would throw away.
       if (!same && spec.model().has_program())
@@ -106,6 +125,7 @@ absl::StatusOr<std::optional<SavedState>> ChooseStart(const v1::JobSpec& spec,
         RETURN_IF_ERROR(folder.SetAsideAfter(-1, "the data or the starting weights have changed"));
       }
     }
+    RETURN_IF_ERROR(best ? folder.CarryOver(*best) : absl::OkStatus());
   }
   RETURN_IF_ERROR(folder.SetAsideAfter(StepsOf(given), "the run resumes from before them"));
   return given;

@@ -19,7 +19,8 @@ absl::Status CheckContinues(const SavedState& saved, const job::JobFile& file,
                             const JobInputs& inputs);
 
 // For a run into a folder that is known to be this job's: the newest of `given` and the folder's
-// own. Checkpoints that the run would then contradict are set aside.
+// own, which must be of the same branch. Checkpoints that the run would then contradict are set
+// aside, and the best one before `given` is carried over.
 absl::StatusOr<std::optional<SavedState>> ChooseStart(const v1::JobSpec& spec,
                                                       const JobInputs& inputs,
                                                       std::optional<SavedState> given,

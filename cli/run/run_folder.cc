@@ -175,6 +175,11 @@ absl::Status RunFolder::WriteInputs(const v1::Inputs& inputs, const v1::Job& job
 
 absl::Status RunFolder::WriteBest(const v1::Job& job) const {
   const v1::Checkpoint* best = job::Best(checkpoints_.kept());
+  if (checkpoints_.displaced_best() && Exists(path_ / kBestWeightsFile)) {
+    const Path aside = UnusedPath(path_, "best.earlier-", ".safetensors");
+    RETURN_IF_ERROR(RenameDurably(path_ / kBestWeightsFile, aside));
+    PrintError("the earlier run's best weights are now " + aside.string());
+  }
   if (checkpoints_.kept().empty()) return absl::OkStatus();
   const Path file =
       checkpoints_.FileOf((best != nullptr ? *best : *checkpoints_.kept().rbegin()).steps());

@@ -46,7 +46,7 @@ class RunFolder {
   // run's weights give way only to new weights.
   absl::Status Write(const v1::Job& job, const rpc::CoordinatorClient& client) const;
   // Takes the most accurate weights, and what the model was trained on, out of its checkpoints.
-  // An earlier run's weights that were trained on something else are set aside.
+  // Another run's best weights are set aside, and its last if they were trained on something else.
   absl::Status WriteBest(const v1::Job& job) const;
 
   const Path& path() const { return path_; }
