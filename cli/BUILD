@@ -80,7 +80,6 @@ unit(
         ":run/resume",
         ":s3/remote_run",
         "//data:image/contact_sheet",
-        "//job:result_keys",
         "//job:sweep",
         "//model/onnx:export",
         "//rpc:host",

@@ -47,6 +47,8 @@ struct Splits {
   std::shared_ptr<const TableEncoding> table;
   // Images whose labels are from columns, which data.target can choose.
   bool has_label_columns = false;
+  // The evaluation set was taken out of the training data.
+  bool has_holdout = false;
 };
 
 }  // namespace lockstep::data

@@ -10,13 +10,7 @@ unit(
     deps = [
         ":fields",
         ":recipe",
-        ":result_keys",
     ],
-)
-
-unit(
-    name = "result_keys",
-    deps = [":recipe"],
 )
 
 unit(

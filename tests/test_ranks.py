@@ -105,13 +105,14 @@ def test_ranks_compare_what_they_start_from_by_its_contents(network, start, flag
     assert [rank.wait(timeout=120) for rank in ranks] == [0, code]
 
 
-def test_a_batch_script_finds_its_folder_whatever_leaves_the_result_alone(monkeypatch):
+def test_a_batch_script_finds_its_folder_again_and_another_job_does_not(monkeypatch):
     monkeypatch.setenv("SLURM_JOB_ID", "7")
     job = write_job("job.yaml", **THREE_CLASSES)
     steps = run_json("train", job)["steps"]
-    again = run_json("train", job, "--workers=2", "--set=log.every_steps=3")
+    again = run_json("train", job, "--set=log.every_steps=3")
     assert again["resumed_from_step"] == steps
     assert len(list(Path("runs").glob("job-slurm-7-*"))) == 1
+    assert not run_json("train", job, "--set=profile=true").get("resumed_from_step")
 
 
 SLURM_CONF = """

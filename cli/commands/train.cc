@@ -17,7 +17,6 @@
 #include "data/fetch/s3_mirror.h"
 #include "job/changes.h"
 #include "job/recipe.h"
-#include "job/result_keys.h"
 #include "job/sharing.h"
 #include "ops/cuda/loader.h"
 #include "rpc/access.h"
@@ -108,12 +107,12 @@ Path SlurmFolder(v1::JobSpec given, const TrainOptions& options, bool has_ranks)
   if (SlurmRunName().empty() || !options.out.empty() || options.dry_run ||
       (!resume.empty() && RunFolder::IsOne(resume)))
     return {};
-  // A requeue may get another number of tasks.
+  // A requeue may get another number of tasks, and a file in which these keys have been edited.
   if (has_ranks) given.mutable_workers()->set_max(1);
-  const std::vector<std::string_view> ignored = job::NotInResult(given, given);
+  constexpr std::string_view kOfRequeues[] = {"log", "checkpoint", "max_seconds"};
   Sha256 hash;
   for (const auto& [path, value] : job::Settings(given)) {
-    if (!job::IsUnder(path, ignored)) hash.Add(absl::StrCat(path, "=", value, "\n"));
+    if (!job::IsUnder(path, kOfRequeues)) hash.Add(absl::StrCat(path, "=", value, "\n"));
   }
   hash.Add(resume);
   return FolderUnderRuns(given.name(), SlurmRunName() + "-" + hash.Finish().substr(0, 6));

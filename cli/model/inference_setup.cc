@@ -13,7 +13,6 @@
 #include "data/image/mask_source.h"
 #include "data/names.h"
 #include "data/targets.h"
-#include "data/text/token_set.h"
 #include "job/complete.h"
 #include "job/recipe.h"
 
@@ -41,17 +40,9 @@ void Conform(const v1::Inputs& inputs, v1::JobSpec& job) {
   data.mutable_eval_transforms()->MergeFrom(own);
 }
 
-bool HasHoldout(const data::Splits& splits) {
-  if (splits.train_tokens)
-    return splits.eval_tokens != splits.train_tokens && !splits.train_tokens->manifest().has_eval();
-  return std::ranges::any_of(splits.notes, [](const std::string& note) {
-    return note.starts_with("there is no validation set");
-  });
-}
-
 // Samples are held out by their places, so other data would give some that were trained on.
 absl::Status CheckSameHoldout(const std::string& recorded, const data::Splits& splits) {
-  if (recorded.empty() || !HasHoldout(splits)) return absl::OkStatus();
+  if (recorded.empty() || !splits.has_holdout) return absl::OkStatus();
   ProgressDisplay display;
   ASSIGN_OR_RETURN(const data::Fingerprint now,
                    At("data.path", data::Fingerprint::Of(splits, ShownOn(display))));

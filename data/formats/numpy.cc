@@ -255,6 +255,7 @@ absl::StatusOr<std::optional<Splits>> OpenNumpy(const v1::JobSpec& job, const Ch
                            eval->second.samples.filename().string());
   } else if (const Holdout holdout(spec, train->size()); holdout.count() > 0) {
     splits.eval = train->HoldOut(holdout);
+    splits.has_holdout = true;
     splits.notes.push_back(holdout.Describe("sample"));
   }
   if (!arrays.names.empty()) splits.notes.push_back("left out " + FirstFew(arrays.names));

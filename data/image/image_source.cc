@@ -182,6 +182,7 @@ absl::StatusOr<Splits> OpenImages(const v1::JobSpec& job,
     };
     const int64_t rows = std::ssize(train.entries);
     eval = HoldOutFiles(hold_out, train);
+    splits.has_holdout = !eval->entries.empty();
     if (const int64_t repeats = rows - std::ssize(train.entries) - std::ssize(eval->entries);
         repeats > 0) {
       splits.notes.push_back(absl::StrCat("left out ", Count(repeats, "repeated row"),

@@ -225,6 +225,7 @@ absl::StatusOr<Splits> OpenMasked(const v1::DataSpec& spec,
     Pairs all = sets[0].TakeAll();
     sets.push_back(sets[0]);
     for (int64_t i = 0; i < all.size(); ++i) sets[holdout.Has(i) ? 1 : 0].Take(all, i);
+    splits.has_holdout = true;
     splits.notes.push_back(holdout.Describe("image"));
   }
   for (Pairs& pairs : sets) {

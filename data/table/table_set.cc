@@ -119,7 +119,8 @@ class Reader {
     for (int32_t row = 0; row < manifest_.train().rows(); ++row)
       (holdout.Has(row) ? held : kept).push_back(row);
     ASSIGN_OR_RETURN(TableEncoding encoding, FitEncoding(columns, kept));
-    RETURN_IF_ERROR(ReadNotation(encoding));
+    AddNotations(encoding.features);
+    AddNotations(encoding.targets);
     splits_.table = std::make_shared<TableEncoding>(std::move(encoding));
     ASSIGN_OR_RETURN(auto rows, ReadRows(columns, manifest_.train(), data_.path(), 0));
     splits_.eval = splits_.train = std::make_shared<TableSet>(splits_.table, rows, std::move(kept));
@@ -130,6 +131,7 @@ class Reader {
       held.resize(manifest_.eval().rows());
       std::iota(held.begin(), held.end(), 0);
     } else if (!held.empty()) {
+      splits_.has_holdout = true;
       splits_.notes.push_back(holdout.Describe("row"));
     }
     if (!held.empty())
@@ -209,24 +211,14 @@ class Reader {
     return encoding;
   }
 
-  absl::Status ReadNotation(TableEncoding& encoding) const {
-    if (!Exists(folder_ / kNotationFile)) return absl::OkStatus();
-    ASSIGN_OR_RETURN(const std::string text, ReadFile(folder_ / kNotationFile, 64 << 20));
-    v1::Inputs notation;
-    if (!google::protobuf::json::JsonStringToMessage(text, &notation).ok() ||
-        notation.features_size() != std::ssize(encoding.features) ||
-        notation.targets_size() != std::ssize(encoding.targets))
-      return DamagedCache(folder_);
-    const auto copy = [](const v1::Column& from, v1::Column& to) {
-      to.set_decimal(from.decimal());
-      to.clear_day_first();
-      if (from.has_day_first()) to.set_day_first(from.day_first());
-    };
-    for (int i = 0; i < notation.features_size(); ++i)
-      copy(notation.features(i), encoding.features[i]);
-    for (int i = 0; i < notation.targets_size(); ++i)
-      copy(notation.targets(i), encoding.targets[i]);
-    return absl::OkStatus();
+  void AddNotations(std::vector<v1::Column>& columns) const {
+    for (v1::Column& column : columns) {
+      const auto found = manifest_.notations().find(column.name());
+      if (found == manifest_.notations().end()) continue;
+      column.set_decimal(found->second.decimal());
+      column.clear_day_first();
+      if (found->second.has_day_first()) column.set_day_first(found->second.day_first());
+    }
   }
 
   absl::StatusOr<std::shared_ptr<const Rows>> ReadRows(const Columns& columns,

@@ -13,9 +13,6 @@ namespace lockstep::data {
 // If the job starts from a run's weights, the folder has that run's v1::Inputs too.
 inline constexpr char kStartFile[] = "start.json";
 
-// A v1::Inputs whose features and targets have only `decimal` and `day_first`. It may be absent.
-inline constexpr char kNotationFile[] = "notation.json";
-
 // In this machine's cache. An absolute path stands for itself.
 Path TableFolder(const std::string& name);
 

@@ -70,6 +70,7 @@ absl::StatusOr<Splits> OpenTokens(const v1::DataSpec& spec) {
   const int64_t held = manifest->has_eval() ? 0 : HeldOut(spec, manifest->train().samples());
   splits.train_tokens.reset(new TokenSet(train, {held, spec.holdout_seed()}));
   splits.eval_tokens = splits.train_tokens;
+  splits.has_holdout = held > 0;
   if (held > 0) splits.eval_tokens.reset(new TokenSet(train, {held, spec.holdout_seed(), true}));
   if (!manifest->has_eval()) return splits;
   ASSIGN_OR_RETURN(const auto eval, open("eval", manifest->eval()));

@@ -97,21 +97,17 @@ class Parser:
             with open(folder / f"{split}.bin", "wb") as file:
                 manifest[split] = self._write_split(sheet, columns, layout, file)
             if split == "train":
-                self._keep_notation(sheet, columns, layout, folder / "notation.json")
+                manifest["notations"] = self._keep_notations(sheet, columns, layout)
             manifest |= {key: getattr(layout, key) for key in ("targets", "classes", "width")}
         (folder / "table.json").write_text(json.dumps(manifest | {"notes": self._notes}))
 
-    def _keep_notation(self, sheet: Sheet, columns: Columns, layout: Layout, file: Path) -> None:
+    def _keep_notations(self, sheet: Sheet, columns: Columns, layout: Layout) -> dict[str, Any]:
         if self._settings.resumed is None:
             for name, own in self._own_names(sheet, layout).items():
                 if found := columns.found.get(heading(own)):
                     self._notations[heading(name)] = found
-        groups = {"features": [name for name, _ in layout.kinds], "targets": layout.targets}
-        notation = {
-            key: [asdict(self._notations.get(heading(it), Notation())) for it in names]
-            for key, names in groups.items()
-        }
-        file.write_text(json.dumps(notation))
+        names = [name for name, _ in layout.kinds] + layout.targets
+        return {it: asdict(self._notations.get(heading(it), Notation())) for it in names}
 
     def _report(self, share: float) -> None:
         if time.monotonic() > self._reported_at + 0.1:
