@@ -82,6 +82,23 @@ def test_metrics_have_their_names_from_the_result_to_the_curves():
     assert not run_json("jobs", "--local", "--where", f"mae<{fitted.eval.mae - 0.01}")
 
 
+def test_a_decoder_classifies_each_text_at_its_own_last_token():
+    from transformers import GPT2Config, GPT2ForSequenceClassification
+
+    config = GPT2Config(vocab_size=20, n_embd=8, n_layer=1, n_head=1, pad_token_id=19)
+    module = GPT2ForSequenceClassification(config)
+    texts = [{"input_ids": torch.randint(19, (2 + i,)), "labels": i % 2} for i in range(7)]
+    fitted = lockstep.fit(module, texts, texts, **QUICK)
+    alone = [module.eval()(**padded([it])).loss.item() for it in texts]
+    assert fitted.eval.loss == pytest.approx(np.mean(alone), rel=1e-5)
+
+
+def test_cross_entropy_of_a_single_score_is_refused():
+    data = torch.randn(20, 5), torch.randint(2, (20, 1)).float()
+    with pytest.raises(lockstep.Error, match="always 0 for a module that gives one score"):
+        lockstep.fit(nn.Linear(5, 1), data, metrics={"mae": functional.l1_loss}, **QUICK)
+
+
 def test_any_metric_can_stop_a_run_early():
     (x, y), module = regression(), nn.Linear(5, 2)
     stop = {"monitor": "mae", "patience": 2}

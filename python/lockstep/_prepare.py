@@ -74,6 +74,13 @@ def _completed(job: Mapping[str, Any], work: Path) -> Any:
     return json.loads((work / "completed.json").read_bytes())
 
 
+def _pad_token(module: nn.Module) -> int:
+    """transformers' decoders classify a text at its last token that is not this one."""
+    config = getattr(module, "config", None)
+    token = getattr(config, "pad_token_id", None)
+    return token if isinstance(token, int) and 0 <= token < getattr(config, "vocab_size", 0) else 0
+
+
 def _accuracy(most: int) -> Callable[..., Tensor]:
     def metric(output: Any, labels: Tensor, *_: Tensor) -> Tensor:
         scores, labels = scores_of(output), labels.long()[:, None]
@@ -101,7 +108,7 @@ class _Preparation:
         self._scheduler = (
             self._job.pop("schedule") if hasattr(self._job.get("schedule"), "step") else None
         )
-        if request.schedule_every == "step" and self._scheduler is None and "schedule" in self._job:
+        if request.schedule_every == "step" and self._job.get("schedule") is not None:
             raise Error("INVALID_ARGUMENT", "schedule_every: is only for a scheduler of PyTorch's")
         self._loss = request.loss if callable(request.loss) else None
         if request.loss is not None and self._loss is None:
@@ -148,6 +155,7 @@ class _Preparation:
             spec["batch_size"],
             spec["eval"]["batch_size"],
             self._work,
+            _pad_token(request.module),
         )
         inputs, whole = data_inputs.of_samples(request.data, request.eval_data, reading)
         is_tuple = not isinstance(inputs.arrange([torch.zeros(1)] * len(inputs.fields)), dict)

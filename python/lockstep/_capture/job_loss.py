@@ -66,6 +66,12 @@ class JobLoss:
     def __call__(self, logits: Tensor, labels: Tensor, *_: Tensor) -> Tensor:
         if self._section["kind"] != "cross_entropy":
             return self._sigmoid_loss(logits, self._targets(logits, labels))
+        if logits.dim() > 1 and logits.shape[1] == 1:
+            raise Error(
+                "INVALID_ARGUMENT",
+                "loss: is cross-entropy, which is always 0 for a module that gives one score; "
+                "give loss=nn.BCEWithLogitsLoss() for two classes, or nn.MSELoss() for regression",
+            )
         # The validation loss is not weighted.
         weights = self._by_class.get("class_weights") if self._module.training else None
         return functional.cross_entropy(

@@ -155,6 +155,7 @@ class Reading:
     batch_size: int
     eval_batch_size: int
     work: Path
+    pad_token: int
 
 
 def _held_out(size: int, seed: int) -> tuple[Array, Array]:
@@ -203,7 +204,7 @@ def of_samples(data: Any, eval_data: Any, reading: Reading) -> tuple[Inputs, Tab
         if reading.collate
         else []
     )
-    fields = fields_of([*tables, *probes], "labels")
+    fields = fields_of([*tables, *probes], reading.pad_token)
 
     def arrange(tensors: Sequence[Tensor]) -> Batch:
         return (

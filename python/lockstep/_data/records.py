@@ -29,8 +29,9 @@ class Length:
         return max(length, min(-(-max(length, 1) // self.multiple) * self.multiple, self.longest))
 
 
-def fields_of(tables: Sequence[Table], padded_labels: str) -> list[Field]:
+def fields_of(tables: Sequence[Table], pad_token: int) -> list[Field]:
     """Fields whose lengths are the same in every sample share one varying length."""
+    paddings = {"labels": IGNORED_LABEL, "input_ids": pad_token, "decoder_input_ids": pad_token}
     fields, groups = [], list[Array]()
     for name, column in tables[0].columns.items():
         first = column[int(np.argmax(column.lengths()))]
@@ -59,7 +60,7 @@ def fields_of(tables: Sequence[Table], padded_labels: str) -> list[Field]:
             continue
         group = next((i for i, it in enumerate(groups) if np.array_equal(it, lengths)), len(groups))
         groups[group : group + 1] = [lengths]
-        padding = IGNORED_LABEL if name == padded_labels and dtype.is_signed else 0
+        padding = paddings.get(name, 0) if dtype.is_signed else 0
         fields.append(Field(name, dtype, first.shape[1:], group, padding))
     if len(groups) > len(LENGTHS):
         raise Error(
