@@ -264,6 +264,15 @@ def test_an_unsupported_model_is_refused(nodes, shape, opset, words):
     assert words in line
 
 
+def test_a_final_sigmoid_is_merged_into_a_multi_label_loss_and_exported_again():
+    write_model(chain(("Flatten", []), ("MatMul", ["w"]), ("Sigmoid", [])), WEIGHT, ["n", 3, 2, 2])
+    images, targets = torch.randn(3, 3, 2, 2), torch.eye(3, 4)
+    job = array_job(ONNX, images, targets, task="multi_label")
+    due = nn.functional.binary_cross_entropy(runtime_output("model.onnx", images), targets)
+    assert run_json("train", job, "--out=run")["train_loss"] == pytest.approx(due.item(), 1e-5)
+    assert_same_logits(exported_output("run", images), our_logits("run").sigmoid(), 1e-5)
+
+
 def test_functions_that_expand_to_very_many_entries_are_refused():
     calls = [helper.make_node("Wide", ["x"], [f"y{i}"], domain="own") for i in range(1001)]
     write_model(calls, {}, ["n", 3, 2, 2])

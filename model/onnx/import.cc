@@ -32,10 +32,14 @@ constexpr int64_t kMaxEntries = 1'000'000;
 
 class Classifier : public Imported {
  public:
-  Classifier(OnnxModel program, std::string encoded)
-      : program_(std::move(program)), encoded_(std::move(encoded)) {}
+  Classifier(OnnxModel program, std::string encoded, bool loss_has_sigmoid)
+      : program_(std::move(program)),
+        encoded_(std::move(encoded)),
+        loss_has_sigmoid_(loss_has_sigmoid) {}
 
-  Tensor Build(const Tensor& images) const override { return Classify(program_, images); }
+  Tensor Build(const Tensor& images) const override {
+    return Classify(program_, images, loss_has_sigmoid_);
+  }
   const std::map<std::string, std::string>& aliases() const override { return program_.aliases; }
   const char* metadata_key() const override { return kOnnxKey; }
   const std::string& encoded() const override { return encoded_; }
@@ -43,6 +47,7 @@ class Classifier : public Imported {
  private:
   OnnxModel program_;
   std::string encoded_;
+  bool loss_has_sigmoid_;
 };
 
 // Those of any branches too.
@@ -255,11 +260,12 @@ absl::StatusOr<OnnxModel> ProgramIn(std::string_view weights) {
   return Decode(encoded);
 }
 
-absl::StatusOr<std::shared_ptr<const Imported>> ModelIn(std::string_view weights) {
+absl::StatusOr<std::shared_ptr<const Imported>> ModelIn(std::string_view weights,
+                                                        bool loss_has_sigmoid) {
   ASSIGN_OR_RETURN(std::string encoded, EncodedIn(weights));
   ASSIGN_OR_RETURN(OnnxModel program, Decode(encoded));
   if (program.input.empty()) return BadInput("has no input");
-  return std::make_shared<Classifier>(std::move(program), std::move(encoded));
+  return std::make_shared<Classifier>(std::move(program), std::move(encoded), loss_has_sigmoid);
 }
 
 }  // namespace lockstep::model::onnx

@@ -35,6 +35,7 @@ bool IsOnnx(std::string_view file);
 
 // The graph in a safetensors file's metadata, which needs only the start of the file.
 absl::StatusOr<OnnxModel> ProgramIn(std::string_view weights);
-absl::StatusOr<std::shared_ptr<const Imported>> ModelIn(std::string_view weights);
+absl::StatusOr<std::shared_ptr<const Imported>> ModelIn(std::string_view weights,
+                                                        bool loss_has_sigmoid = false);
 
 }  // namespace lockstep::model::onnx

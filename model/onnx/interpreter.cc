@@ -56,13 +56,15 @@ Tensor AsInput(const OnnxModel& program, const Tensor& images) {
                    images[3]);
 }
 
-// The value that the output is the softmax of, and that operator; or the output, and "".
-std::pair<std::string, std::string> FindLogits(const Interpreter& run, const std::string& output) {
+// The value that the output is the probabilities of, and that operator; or the output, and "".
+std::pair<std::string, std::string> FindLogits(const Interpreter& run, const std::string& output,
+                                               bool loss_has_sigmoid) {
   const std::set<std::string_view> relabelling = {"Identity", "Reshape", "Flatten", "Squeeze",
                                                   "Cast"};
   for (const Node* node = run.ProducerOf(output); node != nullptr;
        node = run.ProducerOf(node->inputs[0])) {
     if (node->op == "Softmax" || node->op == "LogSoftmax") return {node->inputs[0], node->op};
+    if (node->op == "Sigmoid" && loss_has_sigmoid) return {node->inputs[0], node->op};
     const Node* before = node->op == "Log" ? run.ProducerOf(node->inputs[0]) : nullptr;
     if (before != nullptr && before->op == "Softmax") return {before->inputs[0], "LogSoftmax"};
     if (!relabelling.contains(node->op)) break;
@@ -170,7 +172,7 @@ std::string Call::Text(const std::string& attribute, const std::string& otherwis
   return found == node.attributes.end() ? otherwise : found->second.text;
 }
 
-Tensor Classify(const OnnxModel& program, const Tensor& images) {
+Tensor Classify(const OnnxModel& program, const Tensor& images, bool loss_has_sigmoid) {
   Network& network = *images.network;
   Tensor given = AsInput(program, images);
   Shape shape = given.shape;
@@ -183,14 +185,14 @@ Tensor Classify(const OnnxModel& program, const Tensor& images) {
   run.Run(program.graph);
   DeclareKept(program, network);
 
-  const auto [name, softmax] = FindLogits(run, program.graph.outputs[0]);
+  const auto [name, ending] = FindLogits(run, program.graph.outputs[0], loss_has_sigmoid);
   const SymbolicValue& scores = run.Value(name);
   const Shape own = run.SampleShape(scores);
   Require(scores.batch && std::ranges::count_if(own, [](int64_t size) { return size > 1; }) <= 1,
           "must end in one score for each class, but gives ", ops::ToString(own),
           scores.batch ? " for a sample" : " whatever its input");
   Tensor logits = Reshape(scores.tensor, {images[0], -1});
-  return network.Traced({{softmax.empty() ? "Identity" : softmax,
+  return network.Traced({{ending.empty() ? "Identity" : ending,
                           {logits.step},
                           {{"output", program.graph.outputs[0]}}}},
                         [&] { return logits; });

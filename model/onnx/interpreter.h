@@ -63,7 +63,8 @@ Operators ArithmeticOperators();
 Operators LayerOperators();
 const Operators& AllOperators();
 
-// From a shard's images to its logits, which come before any final softmax.
-Tensor Classify(const OnnxModel& program, const Tensor& images);
+// From a shard's images to its logits, which come before any final softmax, and before a final
+// sigmoid if the loss has its own.
+Tensor Classify(const OnnxModel& program, const Tensor& images, bool loss_has_sigmoid);
 
 }  // namespace lockstep::model::onnx

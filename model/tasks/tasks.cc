@@ -115,8 +115,11 @@ absl::StatusOr<Program> ProgramFor(const v1::JobSpec& spec, const Shape& image,
 absl::StatusOr<std::shared_ptr<const Imported>> ImportedModel(const v1::JobSpec& spec,
                                                               std::string_view weights) {
   if (!job::ImportsItsModel(spec)) return nullptr;
-  return At(job::ImportedField(spec),
-            spec.model().has_program() ? captured::ModelIn(weights) : onnx::ModelIn(weights));
+  const std::string& loss = spec.loss().kind();
+  const bool has_sigmoid = loss == "binary_cross_entropy" || loss == "focal";
+  return At(job::ImportedField(spec), spec.model().has_program()
+                                          ? captured::ModelIn(weights)
+                                          : onnx::ModelIn(weights, has_sigmoid));
 }
 
 }  // namespace lockstep::model
