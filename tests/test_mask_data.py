@@ -92,6 +92,12 @@ def test_a_validation_folder_is_evaluated_on():
     assert run_json("train", mask_job("pairs", {"holdout": 0.5}))["eval"]["samples"] == 6
 
 
+def test_masks_of_0_and_255_are_refused_where_255_is_ignored():
+    binary = write_pairs("binary", masks=np.uint8(255) * (MASKS == 1))
+    job = mask_job(write_pairs(), {"eval_path": binary})
+    assert "have only the levels 0 and 255" in refusal("train", job)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

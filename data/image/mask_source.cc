@@ -195,6 +195,25 @@ absl::StatusOr<std::vector<std::string>> FindClasses(const std::vector<Pairs>& s
   return BadInput(splits[0].masks.root.string(), ": its masks ", classes.status().message());
 }
 
+// Where 255 marks pixels to ignore, masks of only 0 and 255 would lose all of their foreground.
+absl::Status CheckNotBinary(const Pairs& pairs, const std::vector<std::string>& classes) {
+  if (std::ranges::count(classes, "255") > 0) return absl::OkStatus();
+  constexpr MaskColours::Colour kWhite = 0xffffff;
+  const std::shared_ptr<Dataset> masks = NewImageSet(pairs.masks);
+  std::set<MaskColours::Colour> colours = {0};
+  RgbImage decoded;
+  for (int64_t index = 0; index < masks->size(); ++index) {
+    // A corrupt one is reported when it is used.
+    if (Decode(*masks, index, decoded).ok()) MaskColours::Collect(decoded, colours);
+    if (colours.size() > 1 + colours.count(kWhite)) return absl::OkStatus();
+  }
+  if (!colours.contains(kWhite)) return absl::OkStatus();
+  return BadInput(masks->NameOf(0),
+                  ": this mask and the others of its split have only the levels 0 and 255, but 255 "
+                  "marks pixels to ignore, since the classes are ",
+                  Printable(FirstFew(classes)), "; save all masks with the same levels");
+}
+
 }  // namespace
 
 absl::StatusOr<Splits> OpenMasked(const v1::DataSpec& spec,
@@ -218,6 +237,7 @@ absl::StatusOr<Splits> OpenMasked(const v1::DataSpec& spec,
   if (found.size() > (spec.has_eval_path() ? 1 : 2))
     splits.notes.emplace_back("left out a further split, since there is a validation set");
   for (Pairs& pairs : sets) {
+    RETURN_IF_ERROR(CheckNotBinary(pairs, splits.class_names));
     splits.real_folders.merge(pairs.images.real_folders);
     splits.real_folders.merge(pairs.masks.real_folders);
   }
