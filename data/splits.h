@@ -49,6 +49,8 @@ struct Splits {
   bool has_label_columns = false;
   // The evaluation set was taken out of the training data.
   bool has_holdout = false;
+  // Arrays with values outside 0 to 1.
+  bool unscaled = false;
 };
 
 }  // namespace lockstep::data

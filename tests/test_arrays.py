@@ -58,6 +58,10 @@ def test_a_target_column_is_refused_for_arrays_and_named_data():
         ({"x_train": IMAGES[:0]}, "holds no samples"),
         ({"x_train": LABELS}, "needs 2, 3 or 4 axes"),
         ({"x_val": IMAGES}, "has x_val.npy, but no labels for it"),
+        (
+            {"x_val": IMAGES.astype(np.uint8), "y_val": LABELS},
+            "x_val.npy would be on another scale",
+        ),
     ],
 )
 def test_a_wrong_array_is_named(changes, words):

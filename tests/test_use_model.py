@@ -11,7 +11,8 @@ import torch
 from PIL import Image
 from safetensors.torch import save_file
 
-from tests.harness import random_split, refusal, run, run_json, write_idx, write_job
+from tests.arrays import array_job, our_logits
+from tests.harness import AWKWARD_JOB, random_split, refusal, run, run_json, write_idx, write_job
 from tests.images import image, image_job, write_classes
 
 
@@ -83,10 +84,26 @@ def test_a_model_of_grey_arrays_takes_an_image():
     assert run_json("predict", "run", "digit.png")[0]["class"] == str(labels[3])
 
 
+def test_a_model_of_unscaled_arrays_takes_an_image_only_on_their_scale():
+    images, labels = random_split(40)
+    run("train", array_job(AWKWARD_JOB["model"], images, labels), "--out=run")
+    Image.fromarray(images[3].astype("uint8")).save("digit.png")
+    assert "values outside 0 to 1" in refusal("predict", "run", "digit.png")
+    scale = "--set=data.eval_transforms=[normalize: {mean: 0, std: 0.0039216}]"
+    (answer,) = run_json("predict", "run", "digit.png", scale)
+    due = our_logits("run")[3].softmax(0).max().item()
+    assert answer["probability"] == pytest.approx(due, 1e-3)
+
+
 def test_evaluate_fits_other_evaluation_images_to_the_model(summary):
-    write_classes("new", 2, first=50, size=(30, 20))
+    write_classes("new", 2, first=50, size=(90, 70))
     report = run_json("evaluate", "run", "--set", "data.eval_path=new")
     assert (report["eval"]["samples"], report["eval"]["top1"]) == (6, 1)
+    weights = "--set=model.weights=run/model.safetensors"
+    assert (
+        run_json("evaluate", "job.yaml", weights, "--set=data.eval_path=new")["eval"]
+        == report["eval"]
+    )
 
 
 def test_a_model_of_numbered_classes_takes_folders_by_their_numbers():

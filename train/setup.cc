@@ -221,6 +221,7 @@ v1::Inputs Setup::DescribeInputs() const {
   inputs.set_height(static_cast<int32_t>(shape.height));
   inputs.set_width(static_cast<int32_t>(shape.width));
   inputs.set_photographs(splits.photographs);
+  inputs.set_unscaled(splits.unscaled);
   return inputs;
 }
 

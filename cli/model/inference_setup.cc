@@ -40,6 +40,16 @@ void Conform(const v1::Inputs& inputs, v1::JobSpec& job) {
   data.mutable_eval_transforms()->MergeFrom(own);
 }
 
+absl::Status CheckTakesImageFiles(const v1::Inputs& inputs, const v1::JobSpec& job) {
+  if (!inputs.unscaled() ||
+      std::ranges::any_of(job.data().eval_transforms(), &v1::Transform::has_normalize))
+    return absl::OkStatus();
+  return BadInput(
+      "the model was trained on arrays with values outside 0 to 1, which is the range of an image "
+      "file; say how to get them, as with --set 'data.eval_transforms=[normalize: {mean: 0, std: "
+      "0.0039216}]' for values from 0 to 255");
+}
+
 // Samples are held out by their places, so other data would give some that were trained on.
 absl::Status CheckSameHoldout(const std::string& recorded, const data::Splits& splits) {
   if (recorded.empty() || !splits.has_holdout) return absl::OkStatus();
@@ -87,10 +97,16 @@ absl::StatusOr<train::Setup> SetUpForEvaluation(TrainedModel& trained) {
   RETURN_IF_ERROR(trained.job_file().Locate(AsBadInput(splits.status())));
   const ModelFiles& files = trained.files();
   RETURN_IF_ERROR(files.job.Locate(CheckSameHoldout(files.data_fingerprint, *splits)));
-  if (files.inputs && splits->eval) {
-    splits->photographs = files.inputs->photographs();
-    const bool are_files = !splits->eval->IdentityOf(0).empty();
-    if (are_files && !files.on_own_data) Conform(*files.inputs, job);
+  if (const v1::Inputs* inputs = trained.known_inputs();
+      inputs != nullptr && inputs->channels() > 0 && splits->eval) {
+    splits->photographs = inputs->photographs();
+    // A job file does not show whether its data is that of its weights.
+    const data::ImageShape own = {inputs->height(), inputs->width(), inputs->channels()};
+    const bool is_other = files.inputs ? !files.on_own_data : splits->eval->shape() != own;
+    if (!splits->eval->IdentityOf(0).empty()) {
+      RETURN_IF_ERROR(CheckTakesImageFiles(*inputs, job));
+      if (is_other) Conform(*inputs, job);
+    }
   }
   for (const std::string& note : splits->notes) {
     if (note.starts_with("left out") || (splits->table && note.starts_with("warning")))
@@ -117,6 +133,7 @@ absl::StatusOr<train::Setup> SetUpForImages(TrainedModel& trained, const std::ve
   v1::JobSpec job = trained.spec();
   job.mutable_eval()->clear_max_batches();
   job.mutable_data()->set_skip_corrupt(true);
+  RETURN_IF_ERROR(CheckTakesImageFiles(inputs, job));
   Conform(inputs, job);
   data::Splits splits = {.eval = data::NewImageSet(std::move(listing)),
                          .class_names = trained.class_names()};

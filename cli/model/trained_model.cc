@@ -116,7 +116,15 @@ absl::Status TrainedModel::FindInputs() {
   RETURN_IF_ERROR(files_.job.Locate(AsBadInput(own.status())));
   ASSIGN_OR_RETURN(const auto setup, files_.job.Locate(train::Setup::Create(spec(), *std::move(own),
                                                                             files_.imported)));
-  files_.inputs = setup.DescribeInputs();
+  v1::Inputs& inputs = files_.inputs.emplace(setup.DescribeInputs());
+  // The weights know their images better than the job's data does.
+  if (const auto& stored = files_.stored_inputs; stored && stored->channels() > 0) {
+    inputs.set_channels(stored->channels());
+    inputs.set_height(stored->height());
+    inputs.set_width(stored->width());
+    inputs.set_photographs(stored->photographs());
+    inputs.set_unscaled(stored->unscaled());
+  }
   data_classes_ = setup.classes();
   return absl::OkStatus();
 }

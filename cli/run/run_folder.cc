@@ -60,6 +60,7 @@ std::string EncodingIn(const std::string& inputs_json) {
   v1::Inputs inputs;
   if (!google::protobuf::json::JsonStringToMessage(inputs_json, &inputs).ok()) return inputs_json;
   inputs.clear_text_column();
+  inputs.clear_unscaled();
   for (auto* columns : {inputs.mutable_features(), inputs.mutable_targets()}) {
     for (v1::Column& column : *columns) {
       column.clear_decimal();

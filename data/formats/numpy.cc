@@ -72,6 +72,19 @@ class ArrayDataset : public Dataset {
     return absl::OkStatus();
   }
 
+  bool holds_bytes() const { return samples_->holds_bytes(); }
+
+  // Whether some of its first samples have values outside 0 to 1.
+  bool IsUnscaled() const {
+    Image image;
+    for (int64_t index = 0; index < std::min<int64_t>(size(), 16) && !holds_bytes(); ++index) {
+      if (Read(index, image).ok() &&
+          std::ranges::any_of(image.pixels, [](float it) { return it < -0.25F || it > 1.25F; }))
+        return true;
+    }
+    return false;
+  }
+
   // Keeps the rest.
   std::shared_ptr<ArrayDataset> HoldOut(const Holdout& holdout) {
     const std::vector<Entry> all = std::exchange(entries_, {});
@@ -243,6 +256,7 @@ absl::StatusOr<std::optional<Splits>> OpenNumpy(const v1::JobSpec& job, const Ch
   };
   ASSIGN_OR_RETURN(const std::shared_ptr<ArrayDataset> train, open(arrays.pairs[SplitName()]));
   splits.train = splits.eval = train;
+  splits.unscaled = train->IsUnscaled();
   const auto eval = std::ranges::find_if(arrays.pairs, [](const auto& entry) {
     const auto& [split, pair] = entry;
     // A competition's test set has no labels.
@@ -250,7 +264,14 @@ absl::StatusOr<std::optional<Splits>> OpenNumpy(const v1::JobSpec& job, const Ch
            (split.role != Role::kTest || !pair.labels.empty());
   });
   if (eval != arrays.pairs.end()) {
-    ASSIGN_OR_RETURN(splits.eval, open(eval->second));
+    ASSIGN_OR_RETURN(const std::shared_ptr<ArrayDataset> other, open(eval->second));
+    if ((splits.unscaled && other->holds_bytes()) ||
+        (train->holds_bytes() && other->IsUnscaled())) {
+      return BadInput(spec.path(), ": ", eval->second.samples.filename().string(),
+                      " would be on another scale than the training samples, since only uint8 "
+                      "values are divided by 255; save both with one type");
+    }
+    splits.eval = other;
     splits.notes.push_back("the samples for validation are from " +
                            eval->second.samples.filename().string());
   } else if (const Holdout holdout(spec, train->size()); holdout.count() > 0) {
