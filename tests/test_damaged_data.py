@@ -65,7 +65,7 @@ def table(task, target):
 def text(task):
     tokenizer_of("bytes").save_pretrained("tokenizer")
     tokenizer = Tokenizer("tokenizer")
-    settings = task, 48, 400, "", [], True, [], False
+    settings = task, 48, 400, "", [], True, [], False, False, [], "", []
     return lambda file, out: Corpus(
         tokenizer, lambda _: None, out, {"train": [file]}, *settings
     ).write()
