@@ -1,5 +1,6 @@
 #include <csignal>
 #include <cstdio>
+#include <cstdlib>
 
 #include "base/file.h"
 #include "base/signals.h"
@@ -44,4 +45,9 @@ Exit Main(int argc, char** argv) {
 }  // namespace
 }  // namespace lockstep::cli
 
-int main(int argc, char** argv) { return static_cast<int>(lockstep::cli::Main(argc, argv)); }
+int main(int argc, char** argv) {
+  const lockstep::cli::Exit code = lockstep::cli::Main(argc, argv);
+  // gRPC's threads are still ending, and OpenSSL's exit handler would free what they free.
+  std::fflush(nullptr);
+  std::quick_exit(static_cast<int>(code));
+}

@@ -319,3 +319,9 @@ def test_no_path_of_a_job_leaves_the_data_roots(start_cluster):
     for data in [*outside, {"path": "root/own", "eval_path": "images"}]:
         job = run_json("submit", write_job("job.yaml", data=data))["job"]
         assert "--data-root" in run_json("watch", job, code=2)["error"], data
+
+
+def test_the_program_ends_without_the_exit_handlers_that_race_with_tls_threads(monkeypatch):
+    monkeypatch.setenv("LD_DEBUG", "files")
+    done = run("--version")
+    assert done.stdout and "calling init" in done.stderr and "calling fini" not in done.stderr
