@@ -270,7 +270,8 @@ def test_a_final_sigmoid_is_merged_into_a_multi_label_loss_and_exported_again():
     job = array_job(ONNX, images, targets, task="multi_label")
     due = nn.functional.binary_cross_entropy(runtime_output("model.onnx", images), targets)
     assert run_json("train", job, "--out=run")["train_loss"] == pytest.approx(due.item(), 1e-5)
-    assert_same_logits(exported_output("run", images), our_logits("run").sigmoid(), 1e-5)
+    logits = images.flatten(1) @ load_file("run/model.safetensors")["w"]
+    assert_same_logits(exported_output("run", images), logits.sigmoid(), 1e-5)
 
 
 def test_functions_that_expand_to_very_many_entries_are_refused():
