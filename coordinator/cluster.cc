@@ -468,7 +468,7 @@ void Cluster::Tick() {
     const auto& [id, held] = *next++;
     if (held.due <= now) AnswerHeartbeat(std::string(id), /*force=*/true);
   }
-  collector_.Collect(date);
+  if (!options_.keeps_everything) collector_.Collect(date);
 }
 
 void Cluster::Close() {

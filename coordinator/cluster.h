@@ -30,6 +30,8 @@ class Cluster {
     int64_t first_id = 1;
     // After a job's end. 0 keeps it for ever.
     double retention_seconds = 0;
+    // Also the artifacts that no job uses, by which rank 0 tells late ranks what it was given.
+    bool keeps_everything = false;
     // As in a Task.
     bool requires_tls = false;
     // Told, under the lock, of each job that has ended and whose webhook is still to be called.

@@ -90,6 +90,7 @@ absl::Status Serve(const Options& options) {
                     {.heartbeat_timeout = FromSeconds(options.heartbeat_timeout_seconds),
                      .first_id = options.first_id,
                      .retention_seconds = options.retention_days * 86400,
+                     .keeps_everything = options.temporary,
                      .requires_tls = rpc::OwnCredentials() != nullptr && !options.trusted_network,
                      .call_webhook = [&](const v1::Job& job) { webhook_caller.Add(job); }}));
   ASSIGN_OR_RETURN(const auto sweeps, Sweeps::Open(std::move(for_sweeps), *cluster));

@@ -22,6 +22,7 @@ from tests.harness import (
     wait_until,
     write_job,
 )
+from tests.test_tables import houses, save, table_job
 
 
 @pytest.mark.parametrize("way", ["flags", "variables"])
@@ -113,6 +114,38 @@ def test_a_batch_script_finds_its_folder_again_and_another_job_does_not(monkeypa
     assert again["resumed_from_step"] == steps
     assert len(list(Path("runs").glob("job-slurm-7-*"))) == 1
     assert not run_json("train", job, "--set=profile=true").get("resumed_from_step")
+
+
+def test_a_batch_script_keeps_its_runs_on_files_that_it_changes(monkeypatch):
+    monkeypatch.setenv("SLURM_JOB_ID", "7")
+    job = table_job()
+    summaries = []
+    for rows in 40, 50, 40:
+        save(houses(rows))
+        summaries.append(run_json("train", job))
+    assert [bool(it.get("resumed_from_step")) for it in summaries] == [False, False, True]
+    kept = [json.loads(it.read_text()) for it in Path("runs").glob("job-slurm-7-*/summary.json")]
+    assert sorted(it["weights_sha256"] for it in kept) == sorted(
+        it["weights_sha256"] for it in summaries[:2]
+    )
+
+
+def test_ranks_with_caches_of_their_own_resume_a_table(network, start):
+    save(houses())
+    job = table_job(workers={"min": 2, "max": 2})
+    run("train", job, "--out=run", "--set=epochs=1")
+    command = *network.hub, LOCKSTEP, "train", job, "--world-size=2", "--dist-url=localhost:29500"
+    ranks = [
+        start(
+            *command,
+            f"--rank={rank}",
+            f"--resume={folder}",
+            env=os.environ | {"LOCKSTEP_CACHE_DIR": f"{Path.cwd()}/cache-{rank}"},
+        )
+        for rank, folder in enumerate(["run", "not-shared"])
+    ]
+    assert [rank.wait(timeout=120) for rank in ranks] == [0, 0]
+    assert json.loads(Path("run/summary.json").read_text())["resumed_from_step"] > 0
 
 
 SLURM_CONF = """

@@ -99,10 +99,19 @@ struct RunPlan {
   std::optional<SavedState> start;
 };
 
+// Tells apart an allocation's jobs that have the same settings, and read different files.
+struct Namesake {
+  // Of a task that trains alone.
+  int rank = 0;
+  // Among the runs of a script that changes the files between them.
+  int number = 1;
+};
+
 // A requeued job finds its checkpoints there, and the allocation's other jobs do not. `given` is
 // the job before anything is filled in from the machine or the hub. Empty if there is no such
 // folder.
-Path SlurmFolder(v1::JobSpec given, const TrainOptions& options, bool has_ranks) {
+Path SlurmFolder(v1::JobSpec given, const TrainOptions& options, bool has_ranks,
+                 const Namesake& namesake) {
   const std::string& resume = options.job.resume;
   if (SlurmRunName().empty() || !options.out.empty() || options.dry_run ||
       (!resume.empty() && RunFolder::IsOne(resume)))
@@ -115,7 +124,10 @@ Path SlurmFolder(v1::JobSpec given, const TrainOptions& options, bool has_ranks)
     if (!job::IsUnder(path, kOfRequeues)) hash.Add(absl::StrCat(path, "=", value, "\n"));
   }
   hash.Add(resume);
-  return FolderUnderRuns(given.name(), SlurmRunName() + "-" + hash.Finish().substr(0, 6));
+  if (namesake.rank > 0) hash.Add(absl::StrCat("\nrank ", namesake.rank));
+  std::string ending = SlurmRunName() + "-" + hash.Finish().substr(0, 6);
+  if (namesake.number > 1) absl::StrAppend(&ending, "-", namesake.number);
+  return FolderUnderRuns(given.name(), ending);
 }
 
 // That makes it another job if it has no guarantee, but a requeue is to continue all the same.
@@ -195,7 +207,7 @@ std::unique_ptr<history::LocalRun> RecordRun(const v1::JobSpec& spec, const Path
   return nullptr;
 }
 
-Result TrainAs(const std::optional<Rank>& rank, TrainOptions options) {
+Result TrainAs(const std::optional<Rank>& rank, TrainOptions options, Namesake namesake = {}) {
   if (rank && std::exchange(options.workers, rank->count).value_or(rank->count) != rank->count) {
     return BadInput("--workers: each of the ", rank->count, " ranks is one worker");
   }
@@ -216,10 +228,21 @@ Result TrainAs(const std::optional<Rank>& rank, TrainOptions options) {
     ASSIGN_OR_RETURN(remote, RemoteRun::Open(options.out, options.job.resume));
   }
   const v1::JobSpec as_given = file.spec();
-  const Path slurm_folder = SlurmFolder(as_given, options, rank.has_value());
+  const Path slurm_folder = SlurmFolder(as_given, options, rank.has_value(), namesake);
   if (!slurm_folder.empty()) options.out = slurm_folder;
   ASSIGN_OR_RETURN(const Earlier earlier, FindEarlier(options, is_guest));
-  ASSIGN_OR_RETURN(const JobInputs inputs, PrepareJob(file, DataPlace::kHere, earlier));
+  ASSIGN_OR_RETURN(JobInputs inputs, PrepareJob(file, DataPlace::kHere, earlier));
+  if (!slurm_folder.empty() && !is_guest && earlier.in_folder) {
+    ASSIGN_OR_RETURN(const bool same,
+                     HasSameInputs(*earlier.in_folder, file.spec(), inputs, earlier.resumed));
+    if (!same) {
+      options.out.clear();
+      return TrainAs(rank, std::move(options), {namesake.rank, namesake.number + 1});
+    }
+  }
+  // They are then read as the run has recorded, which the other ranks may not see.
+  const v1::DataSpec& data = file.spec().data();
+  inputs.needs_upload |= rank && earlier.manifest() && (data.has_tokens() || data.has_table());
   ASSIGN_OR_RETURN(LocalCluster::Options wanted, ClusterFor(file.spec(), inputs, options, rank));
   ASSIGN_OR_RETURN(wanted.gpus, file.Locate(GpusFor(file.spec())));
   ASSIGN_OR_RETURN(
@@ -278,7 +301,7 @@ Result Train(TrainOptions options) {
   if (options.ranks.world_size) return AsBadInput(result.status());
   // A launcher's tasks may each have been given a job of their own.
   PrintError(absl::StrCat(result.status().message(), ", so this rank trains alone"));
-  return TrainAs(std::nullopt, std::move(options));
+  return TrainAs(std::nullopt, std::move(options), {.rank = rank->number});
 }
 
 }  // namespace lockstep::cli

@@ -30,7 +30,7 @@ Result BeGuestRank(const LocalCluster::Options& options, v1::JobSpec spec, const
     if (!list->jobs().empty() && !compared) {
       // A dry run ends a step after rank 0's checkpoint.
       if (dry_run) spec.set_max_steps(list->jobs(0).spec().max_steps());
-      const absl::Status same = given.Compare(list->jobs(0).spec(), spec, cluster->client());
+      absl::Status same = given.Compare(list->jobs(0).spec(), spec, cluster->client());
       if (absl::IsFailedPrecondition(same)) return same;
       compared = same.ok();
     }

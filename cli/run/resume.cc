@@ -57,20 +57,6 @@ absl::StatusOr<data::Fingerprint> FingerprintOf(const v1::JobSpec& spec, const J
   return data::Fingerprint::Of(splits);
 }
 
-// The same job file can mean another job, if the files that it names have changed.
-absl::StatusOr<bool> HasSameInputs(const v1::Manifest& manifest, const v1::JobSpec& spec,
-                                   const JobInputs& inputs,
-                                   const std::optional<SavedState>& given) {
-  ASSIGN_OR_RETURN(const data::Fingerprint data, FingerprintOf(spec, inputs));
-  if (!train::CheckSameData(manifest, spec, data).ok() ||
-      !train::ProvenanceAfter(manifest, spec, {}).ok())
-    return false;
-  if (given) return manifest.start_weights_sha256() == given->manifest.start_weights_sha256();
-  if (!job::StartsFromAFile(spec)) return true;
-  ASSIGN_OR_RETURN(const FileBytes weights, ReadStartWeights(spec, inputs.weights));
-  return train::StartDigest(weights) == manifest.start_weights_sha256();
-}
-
 int64_t StepsOf(const std::optional<SavedState>& saved) {
   return saved ? saved->manifest.progress().steps() : -1;
 }
@@ -105,6 +91,19 @@ absl::StatusOr<std::optional<SavedState>> FindResumePoint(const Path& given) {
 absl::Status CheckContinues(const SavedState& saved, const job::JobFile& file,
                             const JobInputs& inputs) {
   return file.Locate(Check(saved, file.spec(), inputs));
+}
+
+absl::StatusOr<bool> HasSameInputs(const v1::Manifest& manifest, const v1::JobSpec& spec,
+                                   const JobInputs& inputs,
+                                   const std::optional<SavedState>& given) {
+  ASSIGN_OR_RETURN(const data::Fingerprint data, FingerprintOf(spec, inputs));
+  if (!train::CheckSameData(manifest, spec, data).ok() ||
+      !train::ProvenanceAfter(manifest, spec, {}).ok())
+    return false;
+  if (given) return manifest.start_weights_sha256() == given->manifest.start_weights_sha256();
+  if (!job::StartsFromAFile(spec)) return true;
+  ASSIGN_OR_RETURN(const FileBytes weights, ReadStartWeights(spec, inputs.weights));
+  return train::StartDigest(weights) == manifest.start_weights_sha256();
 }
 
 absl::StatusOr<std::optional<SavedState>> ChooseStart(const v1::JobSpec& spec,

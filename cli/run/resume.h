@@ -18,6 +18,10 @@ absl::StatusOr<std::optional<SavedState>> FindResumePoint(const Path& given);
 absl::Status CheckContinues(const SavedState& saved, const job::JobFile& file,
                             const JobInputs& inputs);
 
+// The same job file can mean another job, if the files that it names have changed.
+absl::StatusOr<bool> HasSameInputs(const v1::Manifest& manifest, const v1::JobSpec& spec,
+                                   const JobInputs& inputs, const std::optional<SavedState>& given);
+
 // For a run into a folder that is known to be this job's: the newest of `given` and the folder's
 // own, which must be of the same branch. Checkpoints that the run would then contradict are set
 // aside, and the best one before `given` is carried over.
