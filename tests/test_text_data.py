@@ -128,9 +128,25 @@ def test_a_folder_trains_only_on_its_training_files():
 
     Path("d/test.jsonl").unlink()
     Path("d/train.jsonl").rename("d/a.jsonl")
+    write_records("d/the_train_robbery.jsonl", labelled(1))
+    write_records("d/val.jsonl", labelled(3))
+    assert "10 samples for training and 3 for" in run("train", job).stderr
+
+    for name in "the_train_robbery", "val":
+        Path(f"d/{name}.jsonl").unlink()
     write_records("d/b.jsonl", labelled(2))
     said = run("train", job, "--set=data.eval_path=d/b.jsonl").stderr
     assert "9 samples for training and 2 for" in said
+
+
+def test_targets_of_both_splits_keep_the_numbers_that_checkpoints_have():
+    save_model("bert")
+    for name, values in ("train", (1, 2, 3, 1)), ("val", (3, 4, 2)):
+        write_records(f"{name}.jsonl", [{"text": "a cat", "label": it} for it in values])
+    data = {"path": "train.jsonl", "eval_path": "val.jsonl"}
+    run("train", write_text_job("bert", None, data=data, task="regression"))
+    (manifest,) = Path("cache").rglob("tokens.json")
+    assert [float(it) for it in json.loads(manifest.read_text())["classes"]] == [3, 4, 2, 1]
 
 
 def test_later_files_are_read_by_the_training_files_headings():

@@ -89,10 +89,11 @@ def test_a_model_of_unscaled_arrays_takes_an_image_only_on_their_scale():
     run("train", array_job(AWKWARD_JOB["model"], images, labels), "--out=run")
     Image.fromarray(images[3].astype("uint8")).save("digit.png")
     assert "values outside 0 to 1" in refusal("predict", "run", "digit.png")
-    scale = "--set=data.eval_transforms=[normalize: {mean: 0, std: 0.0039216}]"
-    (answer,) = run_json("predict", "run", "digit.png", scale)
     due = our_logits("run")[3].softmax(0).max().item()
-    assert answer["probability"] == pytest.approx(due, 1e-3)
+    for key in "eval_transforms", "transforms":
+        scale = f"--set=data.{key}=[normalize: {{mean: 0, std: 0.0039216}}]"
+        (answer,) = run_json("predict", "run", "digit.png", scale)
+        assert answer["probability"] == pytest.approx(due, 1e-3)
 
 
 def test_evaluate_fits_other_evaluation_images_to_the_model(summary):

@@ -40,9 +40,13 @@ void Conform(const v1::Inputs& inputs, v1::JobSpec& job) {
   data.mutable_eval_transforms()->MergeFrom(own);
 }
 
-absl::Status CheckTakesImageFiles(const v1::Inputs& inputs, const v1::JobSpec& job) {
-  if (!inputs.unscaled() ||
-      std::ranges::any_of(job.data().eval_transforms(), &v1::Transform::has_normalize))
+absl::Status CheckTakesImageFiles(const v1::Inputs& inputs, const ModelFiles& files) {
+  const v1::DataSpec& data = files.job.spec().data();
+  const auto normalises = [](const auto& list) {
+    return std::ranges::any_of(list, &v1::Transform::has_normalize);
+  };
+  if (!inputs.unscaled() || normalises(data.eval_transforms()) ||
+      (!files.has_transforms_of_run && normalises(data.transforms())))
     return absl::OkStatus();
   return BadInput(
       "the model was trained on arrays with values outside 0 to 1, which is the range of an image "
@@ -62,7 +66,8 @@ absl::Status CheckSameHoldout(const std::string& recorded, const data::Splits& s
       "has ",
       data::Fingerprint::IsSampled(recorded) ? now.sampled : now.text, ", and had ",
       Printable(recorded),
-      "); restore it, give other data with --set data.path=PATH, or score all of it, training "
+      "), or the run's release read it otherwise; restore it, give other data with --set "
+      "data.path=PATH, or score all of it, training "
       "samples included, with --set data.holdout=0");
 }
 
@@ -104,7 +109,7 @@ absl::StatusOr<train::Setup> SetUpForEvaluation(TrainedModel& trained) {
     const data::ImageShape own = {inputs->height(), inputs->width(), inputs->channels()};
     const bool is_other = files.inputs ? !files.on_own_data : splits->eval->shape() != own;
     if (!splits->eval->IdentityOf(0).empty()) {
-      RETURN_IF_ERROR(CheckTakesImageFiles(*inputs, job));
+      RETURN_IF_ERROR(CheckTakesImageFiles(*inputs, files));
       if (is_other) Conform(*inputs, job);
     }
   }
@@ -133,7 +138,7 @@ absl::StatusOr<train::Setup> SetUpForImages(TrainedModel& trained, const std::ve
   v1::JobSpec job = trained.spec();
   job.mutable_eval()->clear_max_batches();
   job.mutable_data()->set_skip_corrupt(true);
-  RETURN_IF_ERROR(CheckTakesImageFiles(inputs, job));
+  RETURN_IF_ERROR(CheckTakesImageFiles(inputs, trained.files()));
   Conform(inputs, job);
   data::Splits splits = {.eval = data::NewImageSet(std::move(listing)),
                          .class_names = trained.class_names()};

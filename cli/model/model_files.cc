@@ -1,5 +1,6 @@
 #include "cli/model/model_files.h"
 
+#include <algorithm>
 #include <utility>
 
 #include <nlohmann/json.hpp>
@@ -61,6 +62,9 @@ absl::Status ReadRunFolder(const ModelOptions& options, ModelFiles& files) {
     files.job.mutable_spec().mutable_data()->clear_eval_path();
   if (files.on_own_data && DrawsSameSamples(was.data(), files.job.spec().data()))
     files.data_fingerprint = RecordedFingerprint(folder);
+  files.has_transforms_of_run =
+      std::ranges::equal(was.data().transforms(), files.job.spec().data().transforms(), {},
+                         &v1::Transform::SerializeAsString, &v1::Transform::SerializeAsString);
   Path weights = folder / (options.best ? kBestWeightsFile : kWeightsFile);
   if (files.job.spec().model().has_weights() &&
       files.job.spec().model().weights() != was.model().weights()) {

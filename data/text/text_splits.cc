@@ -13,41 +13,54 @@
 namespace lockstep::data {
 namespace {
 
-// `rest` gets the name's other words, without a shard's numbers and what follows them.
-std::optional<SplitName> SplitOfTextFile(const Path& file, std::string* rest = nullptr) {
-  std::string name = file.filename();
-  name.resize(name.size() - FormatOf(file).size());
-  name.resize(std::min(name.size(), name.find("-of-0")));
-  if (rest != nullptr) rest->clear();
-  if (const std::optional<SplitName> whole = SplitNamed(name)) return whole;
+struct Name {
+  std::optional<SplitName> split;
+  // Its other words, without a shard's numbers and what follows them.
+  std::string rest;
+};
+
+Name NameOfTextFile(const Path& file) {
+  std::string stem = file.filename();
+  stem.resize(stem.size() - FormatOf(file).size());
+  stem.resize(std::min(stem.size(), stem.find("-of-0")));
+  if (const std::optional<SplitName> whole = SplitNamed(stem)) return {whole};
+  Name name = {SplitWithin(stem)};
   // The word in front makes any name yield its words.
-  if (rest != nullptr) SplitWithin(SplitWithin(name) ? name : "train " + name, rest);
-  return SplitWithin(name);
+  SplitWithin(name.split ? stem : "train " + stem, &name.rest);
+  return name;
 }
 
-// `chats_val` is a split only beside the likes of `chats_train` or `chats`, since
+// `chats_val` is a split only beside the likes of `chats_train`, `chats` or `train`, since
 // `the_great_train_robbery` is a book.
-bool NameSplits(const std::vector<Path>& files) {
+std::vector<Name> NamesOf(const std::vector<Path>& files) {
+  std::vector<Name> names;
   std::map<std::string, std::set<Role>> roles;
   for (const Path& file : files) {
-    std::string rest;
-    const std::optional<SplitName> split = SplitOfTextFile(file, &rest);
-    roles[rest].insert(split.value_or(SplitName()).role);
-    if ((split && rest.empty()) || roles[rest].size() > 1) return true;
+    const Name& name = names.emplace_back(NameOfTextFile(file));
+    roles[name.rest].insert(name.split.value_or(SplitName()).role);
   }
-  return false;
+  const auto is_clear = [&](const Name& it) {
+    return it.rest.empty() || roles[it.rest].size() > 1;
+  };
+  const bool names_training = std::ranges::any_of(
+      names, [&](const Name& it) { return it.split == SplitName() && is_clear(it); });
+  for (Name& name : names) {
+    if (!names_training && !is_clear(name)) name.split.reset();
+  }
+  return names;
 }
 
 }  // namespace
 
 TextSplits TextSplits::Of(const std::vector<Path>& files) {
-  if (!NameSplits(files)) return {files};
+  const std::vector<Name> names = NamesOf(files);
   std::map<SplitName, std::vector<Path>> named;
   TextSplits splits;
-  for (const Path& file : files) {
-    const std::optional<SplitName> split = SplitOfTextFile(file);
-    (split ? named[*split] : splits.train).push_back(file);
+  for (size_t i = 0; i < files.size(); ++i) {
+    const std::optional<SplitName>& split = names[i].split;
+    (split ? named[*split] : splits.train).push_back(files[i]);
   }
+  if (named.size() == named.count(SplitName())) return {files};
   if (splits.train.empty() || named.contains(SplitName())) {
     const bool trains = named.contains(SplitName());
     splits.train = std::move(named.extract(named.begin()).mapped());

@@ -137,8 +137,6 @@ class Corpus:
                 (self._add_windows if has_windows else self._add_records)(
                     file, number, splits[name]
                 )
-                if name == "train":
-                    manifest["train_labels"] = len(self._labels)
             for name, split in splits.items():
                 manifest[name] = {
                     key: getattr(split, key) for key in ("samples", "tokens", "longest")
@@ -149,7 +147,8 @@ class Corpus:
                 manifest["chat"] = self._has_chats
                 manifest["stop_tokens"] = self.tokenizer.stop_tokens(self._has_chats)
             elif self.labelled and self._has_rows:
-                manifest |= {"classes": list(self._labels), "targets": self._headings}
+                rows = self._number_rows(splits)
+                manifest |= {"classes": rows, "targets": self._headings, "train_labels": len(rows)}
             elif self.labelled:
                 manifest["classes"], notes = self._number_classes(splits)
                 manifest["notes"] += notes
@@ -214,6 +213,17 @@ class Corpus:
                 "start of a user's message"
             )
         return notes
+
+    def _number_rows(self, splits: dict[str, _Split]) -> list[str]:
+        """Evaluation's come first. The order is part of the fingerprint that checkpoints have."""
+        rows = list(self._labels)
+        if "eval" not in splits:
+            return rows
+        places = list(range(len(rows)))
+        order = list(dict.fromkeys([*splits["eval"].renumber(places), *places]))
+        for split in splits.values():
+            split.renumber(sorted(places, key=order.__getitem__))
+        return [rows[it] for it in order]
 
     def _number_classes(self, splits: dict[str, _Split]) -> tuple[list[str], list[str]]:
         where = self.files["train"][0]
