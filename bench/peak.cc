@@ -63,7 +63,7 @@ double GflopsOf(const ops::cpu::PairEngine& engine) {
     ops::cpu::Pair pairs[ops::cpu::kPairColumns * kDepth] = {};
     float sums[ops::cpu::kPairColumns * ops::cpu::kPairRows] = {};
   } memory;
-  const ops::cpu::PairProblem problem = {
+  ops::cpu::PairProblem problem = {
       rows, engine.width, kDepth, memory.pairs, kDepth, memory.pairs, 0, memory.sums, engine.width};
   const Instant start = Now();
   int64_t rounds = 0;

@@ -12,6 +12,4 @@ namespace lockstep::ops::cpu {
 std::optional<TiledKernel> ConvolutionInBf16(const Op& op, const Signature& types,
                                              const PairEngine& engine);
 
-bool IsDepthwiseConvolution(const Op& op, const Signature& types);
-
 }  // namespace lockstep::ops::cpu

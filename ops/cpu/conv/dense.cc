@@ -3,12 +3,14 @@
 #include <algorithm>
 
 #include "ops/cpu/conv/padded_image.h"
+#include "ops/cpu/conv/sample_pair.h"
 #include "ops/cpu/gemm/multiply.h"
 
 namespace lockstep::ops::cpu {
 
-TiledKernel DenseForward(const Geometry& g, bool relu) {
+TiledKernel DenseForward(const Geometry& g, bool relu, DType storage) {
   const PaddedImage image(g);
+  const SamplePair pair(g, storage);
   const int64_t patch = g.patch_size();
   const int64_t width = PanelWidth(g.output_channels);
 
@@ -18,26 +20,28 @@ TiledKernel DenseForward(const Geometry& g, bool relu) {
       PackPanelsTransposed({at.input(1) + channels.begin * patch, patch, channels.size(), patch},
                            width, panels + channels.begin * patch);
     });
-    tiles.ForEach(g.samples, [&](int64_t sample, float* scratch) {
-      Multiply({.a = image.Pad(at.input(0) + sample * g.input_size(), scratch),
+    pair.Forward(at, tiles, [&](const float* x, float* y, float* scratch) {
+      Multiply({.a = image.Pad(x, scratch),
                 .row_starts = image.windows(),
                 .walk = {image.run_length(), 1, g.window.kernel.height, image.row_stride()},
                 .panels = panels,
                 .panel_width = width,
                 .columns = g.output_channels,
-                .c = at.output(0) + sample * g.output_size(),
+                .c = y,
                 .c_stride = g.output_channels,
                 .column_bias = at.input(2),
                 .relu = relu});
     });
   };
-  return {RoundUp(g.output_channels, width) * patch, image.scratch_floats(), run};
+  return {RoundUp(g.output_channels, width) * patch, pair.scratch_floats() + image.scratch_floats(),
+          run};
 }
 
 // Computes the gradient of a few pixels' whole windows, and adds those into the image.
-TiledKernel DenseInputGrad(const Geometry& g) {
+TiledKernel DenseInputGrad(const Geometry& g, DType storage) {
   constexpr int64_t kPixels = 12;
   const PaddedImage image(g);
+  const SamplePair pair(g, storage);
   const int64_t patch = g.patch_size();
   const int64_t width = PanelWidth(patch);
   const int64_t padded_patch = RoundUp(patch, width);
@@ -49,13 +53,12 @@ TiledKernel DenseInputGrad(const Geometry& g) {
       PackPanels({at.input(1) + columns.begin, patch, g.output_channels, columns.size()}, width,
                  panels + columns.begin * g.output_channels);
     });
-    tiles.ForEach(g.samples, [&](int64_t sample, float* scratch) {
-      float* dx = at.output(0) + sample * g.input_size();
+    pair.Backward(at, tiles, [&](const float* dy, float* dx, float* scratch) {
       float* padded = image.Clear(dx, scratch);
       float* windows = scratch + image.scratch_floats();
       for (int64_t first = 0; first < g.output.area(); first += kPixels) {
         const int64_t pixels = std::min(kPixels, g.output.area() - first);
-        Multiply({.a = at.input(0) + sample * g.output_size() + first * g.output_channels,
+        Multiply({.a = dy + first * g.output_channels,
                   .row_starts = std::span(starts).first(pixels),
                   .walk = {g.output_channels},
                   .panels = panels,
@@ -72,14 +75,16 @@ TiledKernel DenseInputGrad(const Geometry& g) {
       image.Unpad(padded, dx);
     });
   };
-  return {g.output_channels * padded_patch, image.scratch_floats() + kPixels * padded_patch, run};
+  return {g.output_channels * padded_patch,
+          pair.scratch_floats() + image.scratch_floats() + kPixels * padded_patch, run};
 }
 
 // Computes the transpose of dweight. A tile takes a group of samples, one panel of output channels
 // and a block of the patch; the groups are then added in order. The bias is one more row.
-TiledKernel DenseWeightGrad(const Geometry& g) {
+TiledKernel DenseWeightGrad(const Geometry& g, DType storage) {
   constexpr int64_t kPatchRows = 576;
   const PaddedImage image(g);
+  const SamplePair pair(g, storage);
   const int64_t patch = g.patch_size();
   const int64_t channels = g.output_channels;
   const int64_t width = PanelWidth(channels);
@@ -110,13 +115,15 @@ TiledKernel DenseWeightGrad(const Geometry& g) {
       float* partial = partials + tile / blocks * partial_size;
       float* bias = rows.begin == 0 ? partial + patch * width : nullptr;
       if (bias != nullptr) std::fill_n(bias, width, 0);
-      float* panel = scratch + image.scratch_floats();
+      float* padded = scratch + pair.scratch_floats();
+      float* panel = padded + image.scratch_floats();
       for (int64_t sample = samples.begin; sample < samples.end; ++sample) {
-        const float* x = image.Pad(at.input(1) + sample * g.input_size(), scratch);
+        const float* x = image.Pad(pair.ReadInput(at.inputs[1], sample, scratch), padded);
+        const float* sample_dy = pair.ReadOutput(at.inputs[0], sample, scratch);
         for (int64_t row = 0; row < g.output.height; row += band_rows) {
           const Extent band = {std::min(band_rows, g.output.height - row), g.output.width};
           const int64_t pixel = row * band.width;
-          const float* dy = at.input(0) + sample * g.output_size() + pixel * channels;
+          const float* dy = sample_dy + pixel * channels;
           PackPanels({dy + columns.begin, channels, band.area(), columns.size()}, width, panel);
           Multiply({.a = x + image.windows()[pixel],
                     .row_starts = std::span(taps).subspan(rows.begin, rows.size()),
@@ -145,7 +152,7 @@ TiledKernel DenseWeightGrad(const Geometry& g) {
     });
   };
   return {groups * panels * partial_size,
-          image.scratch_floats() + band_rows * g.output.width * width, run};
+          pair.scratch_floats() + image.scratch_floats() + band_rows * g.output.width * width, run};
 }
 
 }  // namespace lockstep::ops::cpu

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "ops/cpu/runtime/rows.h"
+#include "ops/cpu/runtime/staged_floats.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "ops/cpu/conv/depthwise.cc"
@@ -18,14 +18,20 @@ namespace {
 // A few rows of an image, zero-padded so that inner loops need no bounds checks. It fits in cache.
 struct Band {
   // Its first pixel is that of the image at `corner`, which may lie outside.
-  void Fill(const float* pixels, Extent corner, int64_t rows, float* scratch) const {
+  void Fill(Numbers pixels, Extent corner, int64_t rows, float* scratch) const {
     const Range inside = Overlap({corner.width, corner.width + width}, {0, image.width});
     for (int64_t row = corner.height; row < corner.height + rows; ++row) {
       float* const end = scratch + stride();
       if (row >= 0 && row < image.height && inside.size() > 0) {
         scratch = std::fill_n(scratch, (inside.begin - corner.width) * channels, 0);
-        scratch = std::copy_n(pixels + (row * image.width + inside.begin) * channels,
-                              inside.size() * channels, scratch);
+        const Numbers from = pixels.From((row * image.width + inside.begin) * channels);
+        const int64_t count = inside.size() * channels;
+        if (from.dtype == DType::kBf16) {
+          ToFloats(from.As<Bf16>(), scratch, count);
+        } else {
+          std::copy_n(from.As<float>(), count, scratch);
+        }
+        scratch += count;
       }
       std::fill(scratch, end, 0);
       scratch = end;
@@ -136,19 +142,22 @@ class Windows {
   }
 
   std::span<const Tap> taps() const { return taps_; }
-  int64_t scratch_floats() const { return Covered(rows_) * band_.stride(); }
+  int64_t scratch_floats() const { return RoundUpToCacheLine(Covered(rows_) * band_.stride()); }
 
+  // Calls visit(a line without its `y`, its row among those of all samples).
   template <class Visit>
-  void ForEachLine(const float* x, float* y, float* scratch, const Visit& visit) const {
+  void ForEachLine(Numbers images, int64_t sample, float* scratch, const Visit& visit) const {
     const auto [kernel, stride, padding, dilation] = g_.window;
     const int64_t channels = g_.input_channels;
     for (int64_t row = 0; row < g_.output.height; ++row) {
       if (row % rows_ == 0) {
-        band_.Fill(x, {row * stride.height - padding.height, -padding.width},
+        band_.Fill(images.From(sample * g_.input_size()),
+                   {row * stride.height - padding.height, -padding.width},
                    Covered(std::min(rows_, g_.output.height - row)), scratch);
       }
       visit(Line{scratch + row % rows_ * stride.height * band_.stride(), stride.width * channels,
-                 y + row * g_.output.width * channels, channels, g_.output.width, channels});
+                 nullptr, channels, g_.output.width, channels},
+            sample * g_.output.height + row);
     }
   }
 
@@ -169,24 +178,28 @@ const float* WeightsByTap(const Geometry& g, const Operands& at) {
   return at.workspace.As<float>();
 }
 
-TiledKernel BuildForward(const Geometry& g, bool relu) {
+TiledKernel BuildForward(const Geometry& g, bool relu, DType storage) {
   const Windows windows(g);
+  const StagedFloats lines(storage, g.output.width * g.input_channels);
   const auto run = [=](const Operands& at, const Tiles& tiles) {
     const float* weights = WeightsByTap(g, at);
     tiles.ForEach(g.samples, [&](int64_t sample, float* scratch) {
-      windows.ForEachLine(at.input(0) + sample * g.input_size(),
-                          at.output(0) + sample * g.output_size(), scratch, [&](const Line& line) {
-                            Correlate(line, windows.taps(), weights, at.input(2));
-                            if (relu) RectifyInPlace(line.y, line.pixels * line.channels);
-                          });
+      windows.ForEachLine({at.input(0), storage}, sample, scratch, [&](Line line, int64_t row) {
+        lines.Write(at.outputs[0], row, scratch + windows.scratch_floats(), [&](float* y) {
+          line.y = y;
+          Correlate(line, windows.taps(), weights, at.input(2));
+          if (relu) RectifyInPlace(y, line.pixels * line.channels);
+        });
+      });
     });
   };
-  return {g.patch_size() * g.input_channels, windows.scratch_floats(), run};
+  return {g.patch_size() * g.input_channels, windows.scratch_floats() + lines.scratch_floats(),
+          run};
 }
 
 // Input pixels that are a multiple of the stride apart (a phase) use the same taps, so each phase
 // of dx is a correlation of dy.
-TiledKernel BuildInputGrad(const Geometry& g) {
+TiledKernel BuildInputGrad(const Geometry& g, DType storage) {
   const Window window = g.window;
   const Extent stride = window.stride;
   const int64_t channels = g.input_channels;
@@ -209,31 +222,36 @@ TiledKernel BuildInputGrad(const Geometry& g) {
         .push_back({cell.height * band.stride() + cell.width * channels, tap * channels});
   }
   const int64_t band_rows = back.height + rows + ahead.height;
+  const int64_t band_floats = RoundUpToCacheLine(band_rows * band.stride());
+  const StagedFloats lines(storage, g.input.width * channels);
   const auto run = [=](const Operands& at, const Tiles& tiles) {
     const float* weights = WeightsByTap(g, at);
     tiles.ForEach(g.samples, [&](int64_t sample, float* scratch) {
       for (int64_t row = 0; row < g.input.height; ++row) {
         const int64_t cell = row / stride.height;
         if (row % (rows * stride.height) == 0) {
-          band.Fill(at.input(0) + sample * g.output_size(), {cell - back.height, -back.width},
-                    band_rows, scratch);
+          band.Fill(Numbers{at.input(0), storage}.From(sample * g.output_size()),
+                    {cell - back.height, -back.width}, band_rows, scratch);
         }
-        float* dx = at.output(0) + sample * g.input_size() + row * g.input.width * channels;
-        for (int64_t column = 0; column < std::min(stride.width, g.input.width); ++column) {
-          Correlate(
-              {scratch + cell % rows * band.stride(), channels, dx + column * channels,
-               stride.width * channels, CeilDiv(g.input.width - column, stride.width), channels},
-              phases[row % stride.height * stride.width + column], weights, nullptr);
-        }
+        lines.Write(
+            at.outputs[0], sample * g.input.height + row, scratch + band_floats, [&](float* dx) {
+              for (int64_t column = 0; column < std::min(stride.width, g.input.width); ++column) {
+                Correlate({scratch + cell % rows * band.stride(), channels, dx + column * channels,
+                           stride.width * channels, CeilDiv(g.input.width - column, stride.width),
+                           channels},
+                          phases[row % stride.height * stride.width + column], weights, nullptr);
+              }
+            });
       }
     });
   };
-  return {g.patch_size() * channels, band_rows * band.stride(), run};
+  return {g.patch_size() * channels, band_floats + lines.scratch_floats(), run};
 }
 
-TiledKernel BuildWeightGrad(const Geometry& g) {
+TiledKernel BuildWeightGrad(const Geometry& g, DType storage) {
   const Windows windows(g);
   const int64_t size = g.patch_size() * g.input_channels;
+  const StagedFloats lines(storage, g.output.width * g.input_channels);
   const int64_t parts = std::min(g.samples, kEnoughTiles / 2);
   const auto run = [=](const Operands& at, const Tiles& tiles) {
     auto* sums = at.workspace.As<float>();
@@ -241,17 +259,18 @@ TiledKernel BuildWeightGrad(const Geometry& g) {
       std::fill_n(sums + part * size, size, 0);
       const Range samples = EvenPart(g.samples, parts, part);
       for (int64_t sample = samples.begin; sample < samples.end; ++sample) {
-        windows.ForEachLine(
-            at.input(1) + sample * g.input_size(),
-            at.inputs[0].As<float>() + sample * g.output_size(), scratch,
-            [&](const Line& line) { AddAllProducts(line, windows.taps(), sums + part * size); });
+        windows.ForEachLine({at.input(1), storage}, sample, scratch, [&](Line line, int64_t row) {
+          line.y =
+              const_cast<float*>(lines.Read(at.inputs[0], row, scratch + windows.scratch_floats()));
+          AddAllProducts(line, windows.taps(), sums + part * size);
+        });
       }
     });
     AddRows({sums + size, size, parts - 1, size}, sums, 0);
     Transpose({sums, g.input_channels, g.patch_size(), g.input_channels}, at.output(0),
               g.patch_size());
   };
-  return {parts * size, windows.scratch_floats(), run};
+  return {parts * size, windows.scratch_floats() + lines.scratch_floats(), run};
 }
 
 }  // namespace
@@ -262,18 +281,18 @@ HWY_AFTER_NAMESPACE();
 namespace lockstep::ops::cpu {
 
 HWY_EXPORT(BuildForward);
-TiledKernel DepthwiseForward(const Geometry& g, bool relu) {
-  return HWY_DYNAMIC_DISPATCH(BuildForward)(g, relu);
+TiledKernel DepthwiseForward(const Geometry& g, bool relu, DType storage) {
+  return HWY_DYNAMIC_DISPATCH(BuildForward)(g, relu, storage);
 }
 
 HWY_EXPORT(BuildInputGrad);
-TiledKernel DepthwiseInputGrad(const Geometry& g) {
-  return HWY_DYNAMIC_DISPATCH(BuildInputGrad)(g);
+TiledKernel DepthwiseInputGrad(const Geometry& g, DType storage) {
+  return HWY_DYNAMIC_DISPATCH(BuildInputGrad)(g, storage);
 }
 
 HWY_EXPORT(BuildWeightGrad);
-TiledKernel DepthwiseWeightGrad(const Geometry& g) {
-  return HWY_DYNAMIC_DISPATCH(BuildWeightGrad)(g);
+TiledKernel DepthwiseWeightGrad(const Geometry& g, DType storage) {
+  return HWY_DYNAMIC_DISPATCH(BuildWeightGrad)(g, storage);
 }
 
 }  // namespace lockstep::ops::cpu

@@ -59,7 +59,7 @@ TiledKernel PairInputGrad(const Geometry& g, DType weight, const PairEngine& eng
         for (int64_t group = 0; group < g.groups; ++group) {
           for (int64_t across = 0; across * block.columns < patch; ++across) {
             const Range columns = Piece(patch, block.columns, across);
-            const Block sums = gemm.Sum({dy, packed}, group, rows, columns, {0, GroupOutputs(g)},
+            const Block sums = gemm.Sum({dy, packed}, {group, rows, columns, {0, GroupOutputs(g)}},
                                         images + image_floats);
             AddWindows(g, group, rows, columns, sums.data, sums.stride, images);
           }

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "ops/cpu/conv/padded_image.h"
+#include "ops/cpu/conv/sample_pair.h"
 #include "ops/cpu/runtime/rows.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -106,14 +107,14 @@ void AddTerms(const TermLists& lists, const float* source, float* target,
 }
 
 // Each pixel's window gains the weights of the pixel's non-zero channels.
-TiledKernel SparseInputGrad(const Geometry& g) {
+TiledKernel SparseInputGrad(const Geometry& g, DType storage) {
   constexpr int64_t kPixels = 144;
   const PaddedImage image(g);
+  const SamplePair pair(g, storage);
   const int64_t channels = g.output_channels;
 
   const auto run = [=](const Operands& at, const Tiles& tiles) HWY_ATTR {
-    tiles.ForEach(g.samples, [&](int64_t sample, float* scratch) HWY_ATTR {
-      float* dx = at.output(0) + sample * g.input_size();
+    pair.Backward(at, tiles, [&](const float* sample_dy, float* dx, float* scratch) HWY_ATTR {
       float* padded = image.Clear(dx, scratch);
       const int64_t patch = g.patch_size();
       const int64_t length = image.run_length();
@@ -121,7 +122,7 @@ TiledKernel SparseInputGrad(const Geometry& g) {
         const TermLists lists(scratch + image.scratch_floats(),
                               std::min(kPixels, g.output.area() - first), channels);
         for (int64_t i = 0; i < lists.count; ++i) {
-          const float* dy = at.input(0) + sample * g.output_size() + (first + i) * channels;
+          const float* dy = sample_dy + (first + i) * channels;
           Term* next = lists.terms + i * lists.spacing;
           int32_t size = 0;
           ForEachNonZero(dy, channels, [&](int64_t channel) HWY_ATTR {
@@ -137,14 +138,18 @@ TiledKernel SparseInputGrad(const Geometry& g) {
       image.Unpad(padded, dx);
     });
   };
-  return {0, image.scratch_floats() + TermLists::ScratchFloats(kPixels, channels), run};
+  return {
+      0,
+      pair.scratch_floats() + image.scratch_floats() + TermLists::ScratchFloats(kPixels, channels),
+      run};
 }
 
 // Each channel's weights gain the windows of the channel's non-zero pixels. A tile takes a group of
 // samples and a block of channels; the groups are then added in order.
-TiledKernel SparseWeightGrad(const Geometry& g) {
+TiledKernel SparseWeightGrad(const Geometry& g, DType storage) {
   constexpr int64_t kChannels = 64;
   const PaddedImage image(g);
+  const SamplePair pair(g, storage);
   const int64_t patch = g.patch_size();
   const int64_t channels = g.output_channels;
   const int64_t blocks = CeilDiv(channels, kChannels);
@@ -166,11 +171,12 @@ TiledKernel SparseWeightGrad(const Geometry& g) {
       std::fill_n(dweight, block.size() * patch, 0);
       std::fill_n(dbias, block.size(), 0);
       const int64_t length = image.run_length();
+      float* padded = scratch + pair.scratch_floats();
       for (int64_t sample = samples.begin; sample < samples.end; ++sample) {
-        const float* x = image.Pad(at.input(1) + sample * g.input_size(), scratch);
-        const float* sample_dy = at.input(0) + sample * g.output_size() + block.begin;
+        const float* x = image.Pad(pair.ReadInput(at.inputs[1], sample, scratch), padded);
+        const float* sample_dy = pair.ReadOutput(at.inputs[0], sample, scratch) + block.begin;
         for (int64_t first = 0; first < g.output.area(); first += pixels) {
-          const TermLists lists(scratch + image.scratch_floats(), block.size(), pixels);
+          const TermLists lists(padded + image.scratch_floats(), block.size(), pixels);
           const int64_t count = std::min(pixels, g.output.area() - first);
           for (int64_t pixel = first; pixel < first + count; ++pixel) {
             const float* dy = sample_dy + pixel * channels;
@@ -196,8 +202,10 @@ TiledKernel SparseWeightGrad(const Geometry& g) {
     });
     if (float* dbias = at.output(1)) add_groups(partials + channels * patch, dbias, channels);
   };
-  return {groups * partial_size,
-          image.scratch_floats() + TermLists::ScratchFloats(kChannels, pixels), run};
+  return {
+      groups * partial_size,
+      pair.scratch_floats() + image.scratch_floats() + TermLists::ScratchFloats(kChannels, pixels),
+      run};
 }
 
 }  // namespace
@@ -208,11 +216,13 @@ HWY_AFTER_NAMESPACE();
 namespace lockstep::ops::cpu {
 
 HWY_EXPORT(SparseInputGrad);
-TiledKernel SparseInputGrad(const Geometry& g) { return HWY_DYNAMIC_DISPATCH(SparseInputGrad)(g); }
+TiledKernel SparseInputGrad(const Geometry& g, DType storage) {
+  return HWY_DYNAMIC_DISPATCH(SparseInputGrad)(g, storage);
+}
 
 HWY_EXPORT(SparseWeightGrad);
-TiledKernel SparseWeightGrad(const Geometry& g) {
-  return HWY_DYNAMIC_DISPATCH(SparseWeightGrad)(g);
+TiledKernel SparseWeightGrad(const Geometry& g, DType storage) {
+  return HWY_DYNAMIC_DISPATCH(SparseWeightGrad)(g, storage);
 }
 
 }  // namespace lockstep::ops::cpu

@@ -23,7 +23,7 @@ struct alignas(64) TileConfig {
   uint8_t rows[16] = {kSide, kSide, kSide, kSide, kSide, kSide, kSide, kSide};
 };
 
-[[gnu::target("amx-tile,amx-bf16")]] void MultiplyTiles(const PairProblem& p) {
+[[gnu::target("amx-tile,amx-bf16")]] void MultiplyTiles(PairProblem& p) {
   static constexpr TileConfig kConfig;
   // The compiler is not told that these instructions read memory.
   asm volatile("" : : "r"(&kConfig) : "memory");
@@ -66,7 +66,7 @@ struct alignas(64) TileConfig {
   _tile_release();
 }
 #else
-void MultiplyTiles(const PairProblem& /*p*/) { ABSL_CHECK(false) << "AMX is only on x86"; }
+void MultiplyTiles(PairProblem& /*p*/) { ABSL_CHECK(false) << "AMX is only on x86"; }
 #endif
 
 }  // namespace

@@ -18,12 +18,32 @@ namespace {
 
 constexpr bool kManyRegisters = HWY_REGISTERS >= 32;
 
-// Only AVX2 blends beside its multiply-adds, at no cost to them.
-constexpr bool kBlendsAreFree = HWY_TARGET == HWY_AVX2;
+// So many rows share a vector that has only four columns. That trades multiply-adds for blends,
+// which x86 runs beside them.
+constexpr int kSharers = kLanes / 4;
+
+// Four lanes from each.
+HWY_INLINE Vector Blend(const Vector (&rows)[kSharers]) {
+  if constexpr (kSharers == 2) return hn::ConcatUpperLower(Full(), rows[kSharers - 1], rows[0]);
+  Vector blend = rows[0];
+#pragma GCC unroll 4
+  for (int i = 1; i < kSharers; ++i)
+    blend = hn::IfThenElse(hn::FirstN(Full(), 4 * i), blend, rows[i]);
+  return blend;
+}
+
+// Gives each of these rows its own four lanes of the first one's vector.
+template <int kVectors, int kRow = kSharers - 1>
+HWY_INLINE void Unblend(Vector (*rows)[kVectors]) {
+  if constexpr (kRow > 0) {
+    rows[kRow][kVectors - 1] = hn::BroadcastBlock<kRow>(rows[0][kVectors - 1]);
+    Unblend<kVectors, kRow - 1>(rows);
+  }
+}
 
 // Stores `rows` rows of `columns` sums. kPlain promises all the rows, all the columns that the
 // block computes, and no ReLU.
-template <int kRows, int kVectors, bool kHalved, bool kPlain>
+template <int kRows, int kVectors, bool kShared, bool kPlain>
 HWY_INLINE void Finish(Vector (&sums)[kRows][kVectors], const GemmProblem& p, int64_t rows,
                        int64_t columns, float* c) {
   const Full d;
@@ -38,10 +58,10 @@ HWY_INLINE void Finish(Vector (&sums)[kRows][kVectors], const GemmProblem& p, in
       float* const out = c + v * kLanes;
       const int64_t left = columns - v * kLanes;
       Vector sum = sums[r][v];
-      if (kPlain && kHalved && v + 1 == kVectors) {
-        const hn::Half<Full> half;
-        const auto lower = hn::LowerHalf(half, sum);
-        hn::StoreU(add ? hn::Add(lower, hn::LoadU(half, out)) : lower, half, out);
+      if (kPlain && kShared && v + 1 == kVectors) {
+        const hn::FixedTag<float, 4> quad;
+        const auto first = hn::ResizeBitCast(quad, sum);
+        hn::StoreU(add ? hn::Add(first, hn::LoadU(quad, out)) : first, quad, out);
       } else if (kPlain || left >= kLanes) {
         if (add) sum = hn::Add(sum, hn::LoadU(d, out));
         hn::StoreU(relu ? Rectify(sum) : sum, d, out);
@@ -54,13 +74,13 @@ HWY_INLINE void Finish(Vector (&sums)[kRows][kVectors], const GemmProblem& p, in
 }
 
 // The block of C that stays in registers: kRows rows of one panel. The last `kRows - rows` rows
-// repeat the one before, and are not stored. With kHalved the columns end within the lower half of
-// the last vector, and each two rows share one.
-template <int kRows, int kVectors, bool kHalved>
+// repeat the one before, and are not stored. With kShared the columns end within the first four
+// lanes of the last vector, which rows then share.
+template <int kRows, int kVectors, bool kShared>
 HWY_NOINLINE void MultiplyBlock(const GemmProblem& p, int64_t first_row, int64_t rows) {
   const Full d;
   constexpr int64_t kWidth = kVectors * kLanes;
-  constexpr int kWhole = kVectors - kHalved;
+  constexpr int kWhole = kVectors - kShared;
   const float* a[kRows];
   for (int r = 0; r < kRows; ++r)
     a[r] = p.a + p.row_starts[first_row + std::min<int64_t>(r, rows - 1)];
@@ -77,7 +97,7 @@ HWY_NOINLINE void MultiplyBlock(const GemmProblem& p, int64_t first_row, int64_t
       if (p.column_bias != nullptr && columns > v * kLanes) {
         bias = hn::LoadN(d, p.column_bias + column + v * kLanes, columns - v * kLanes);
       }
-      if (v == kWhole) bias = hn::ConcatLowerLower(d, bias, bias);
+      if (v == kWhole) bias = hn::BroadcastBlock<0>(bias);
 #pragma GCC unroll 8
       for (int r = 0; r < kRows; ++r) sums[r][v] = bias;
     }
@@ -89,40 +109,38 @@ HWY_NOINLINE void MultiplyBlock(const GemmProblem& p, int64_t first_row, int64_t
         Vector right[kVectors];
 #pragma GCC unroll 4
         for (int v = 0; v < kWhole; ++v) right[v] = hn::LoadU(d, b + v * kLanes);
-        if constexpr (kHalved) right[kWhole] = hn::LoadDup128(d, b + kWhole * kLanes);
-        Vector left[2];
+        if constexpr (kShared) right[kWhole] = hn::LoadDup128(d, b + kWhole * kLanes);
+        Vector left[kSharers];
 #pragma GCC unroll 8
         for (int r = 0; r < kRows; ++r) {
-          left[r % 2] = hn::Set(d, a[r][at]);
+          left[r % kSharers] = hn::Set(d, a[r][at]);
 #pragma GCC unroll 4
-          for (int v = 0; v < kWhole; ++v) Accumulate(sums[r][v], left[r % 2], right[v]);
-          if constexpr (kHalved) {
-            if (r % 2 == 0) continue;
-            Accumulate(sums[r - 1][kWhole], hn::ConcatUpperLower(d, left[1], left[0]),
-                       right[kWhole]);
+          for (int v = 0; v < kWhole; ++v) Accumulate(sums[r][v], left[r % kSharers], right[v]);
+          if constexpr (kShared) {
+            if ((r + 1) % kSharers != 0) continue;
+            Accumulate(sums[r + 1 - kSharers][kWhole], Blend(left), right[kWhole]);
           }
         }
-        at += walk.step;
+        Pin(at += walk.step);
       } while ((b += kWidth) != run_end);
     }
 
-    if constexpr (kHalved) {
+    if constexpr (kShared) {
 #pragma GCC unroll 4
-      for (int r = 0; r < kRows; r += 2)
-        sums[r + 1][kWhole] = hn::ConcatUpperUpper(d, sums[r][kWhole], sums[r][kWhole]);
+      for (int r = 0; r < kRows; r += kSharers) Unblend(sums + r);
     }
-    if (rows == kRows && columns >= kWidth - kHalved * kLanes / 2 && !p.relu) {
-      Finish<kRows, kVectors, kHalved, true>(sums, p, rows, columns, c);
+    if (rows == kRows && columns >= kWidth - kShared * (kLanes - 4) && !p.relu) {
+      Finish<kRows, kVectors, kShared, true>(sums, p, rows, columns, c);
     } else {
-      Finish<kRows, kVectors, kHalved, false>(sums, p, rows, columns, c);
+      Finish<kRows, kVectors, kShared, false>(sums, p, rows, columns, c);
     }
   }
 }
 
-template <int kVectors, bool kHalved = false>
+template <int kVectors, bool kShared = false>
 HWY_NOINLINE void MultiplyRows(const GemmProblem& p) {
-  if constexpr (kBlendsAreFree && kVectors > 1 && !kHalved) {
-    if (p.columns <= kVectors * kLanes - kLanes / 2) return MultiplyRows<kVectors, true>(p);
+  if constexpr (kSharers > 1 && kVectors > 1 && !kShared) {
+    if (p.columns <= (kVectors - 1) * kLanes + 4) return MultiplyRows<kVectors, true>(p);
   }
   constexpr int kTall = kManyRegisters || kVectors == 1 ? 8 : 12 / kVectors;
   const auto rows = std::ssize(p.row_starts);
@@ -130,10 +148,10 @@ HWY_NOINLINE void MultiplyRows(const GemmProblem& p) {
     const int64_t left = rows - row;
     // Eight rows go better as four and four than as six and two.
     if (kTall > 4 && (left <= 4 || (kTall == 6 && left <= 8 && left > 6))) {
-      MultiplyBlock<4, kVectors, kHalved>(p, row, std::min<int64_t>(left, 4));
+      MultiplyBlock<4, kVectors, kShared>(p, row, std::min<int64_t>(left, 4));
       row += 4;
     } else {
-      MultiplyBlock<kTall, kVectors, kHalved>(p, row, std::min<int64_t>(left, kTall));
+      MultiplyBlock<kTall, kVectors, kShared>(p, row, std::min<int64_t>(left, kTall));
       row += kTall;
     }
   }

@@ -58,22 +58,22 @@ struct Strip {
   const Pair* next;
 };
 
-template <class Form, int kUsed>
+template <class Form, int kRows, int kUsed>
 HWY_NOINLINE HWY_FLATTEN void MultiplyRegisters(const PairProblem& p, const Strip& strip,
                                                 int64_t row, const char* upcoming,
                                                 int64_t prefetch_step) {
   const Full d;
   const int64_t stride = p.stride;
   float* c = strip.c + row * stride;
-  const float* rows[kHeight];
-  Vector sums[kHeight][kUsed];
+  const float* rows[kRows];
+  Vector sums[kRows][kUsed];
 #pragma GCC unroll 6
-  for (int r = 0; r < kHeight; ++r) {
+  for (int r = 0; r < kRows; ++r) {
     Pin(rows[r] = strip.a + (row + r) * strip.row_step);
 #pragma GCC unroll 4
     for (int v = 0; v < kUsed; ++v) {
       sums[r][v] = p.continues ? hn::LoadU(d, c + r * stride + v * kLanes) : Splat(0);
-      if (v * kLanes % 16 == 0) hwy::Prefetch(c + (kHeight + r) * stride + v * kLanes);
+      if (v * kLanes % 16 == 0) hwy::Prefetch(c + (kRows + r) * stride + v * kLanes);
     }
   }
   const float* b = strip.b;
@@ -86,7 +86,7 @@ HWY_NOINLINE HWY_FLATTEN void MultiplyRegisters(const PairProblem& p, const Stri
 #pragma GCC unroll 4
       for (int v = 0; v < kUsed; ++v) right[v] = hn::LoadU(d, b + v * kLanes);
 #pragma GCC unroll 6
-      for (int r = 0; r < kHeight; ++r) {
+      for (int r = 0; r < kRows; ++r) {
         const Vector left = hn::Set(d, rows[r][at + word * kLayer]);
 #pragma GCC unroll 4
         for (int v = 0; v < kUsed; ++v) Form::Add(sums[r][v], left, right[v]);
@@ -94,26 +94,44 @@ HWY_NOINLINE HWY_FLATTEN void MultiplyRegisters(const PairProblem& p, const Stri
     }
   }
 #pragma GCC unroll 6
-  for (int r = 0; r < kHeight; ++r, Pin(c += stride)) {
+  for (int r = 0; r < kRows; ++r, Pin(c += stride)) {
 #pragma GCC unroll 4
     for (int v = 0; v < kUsed; ++v) hn::StoreU(sums[r][v], d, c + v * kLanes);
   }
 }
 
 template <class Form, int kUsed = kAcross>
-HWY_INLINE void MultiplyStrip(const PairProblem& p, const Strip& strip) {
+HWY_INLINE void MultiplyStrip(PairProblem& p, const Strip& strip) {
   if constexpr (kUsed > 1) {
     if (strip.columns <= (kUsed - 1) * kLanes) return MultiplyStrip<Form, kUsed - 1>(p, strip);
   }
   const auto* upcoming = reinterpret_cast<const char*>(strip.next);
   const int64_t step =
       std::min<int64_t>(64, CeilDiv(4 * kPanelWidth, CeilDiv(strip.rows, kHeight)));
-  for (int64_t row = 0; row < strip.rows; row += kHeight, upcoming += step * p.depth)
-    MultiplyRegisters<Form, kUsed>(p, strip, row, upcoming, step);
+  for (int64_t row = 0; row < strip.rows; upcoming += step * p.depth) {
+    p.upcoming.Turn();
+    const int64_t left = strip.rows - row;
+    // Eight rows go better as four and four than as six and two.
+    if (left > 8 || left == 5 || left == 6) {
+      MultiplyRegisters<Form, kHeight, kUsed>(p, strip, row, upcoming, step);
+      row += kHeight;
+    } else if (left > 2) {
+      MultiplyRegisters<Form, 4, kUsed>(p, strip, row, upcoming, step);
+      row += 4;
+    } else {
+      MultiplyRegisters<Form, 2, kUsed>(p, strip, row, upcoming, step);
+      row += 2;
+    }
+  }
+}
+
+int64_t TurnsOf(const PairProblem& p) {
+  return CeilDiv(p.rows, kHeight) * CeilDiv(p.columns, kPanelWidth);
 }
 
 #if HWY_TARGET == HWY_AVX3
-void MultiplyNatively(const PairProblem& p) {
+void MultiplyNatively(PairProblem& p) {
+  p.upcoming.SpreadOver(TurnsOf(p));
   const Pair* b = p.panels;
   for (int64_t column = 0; column < p.columns; column += kPanelWidth, b += p.panel_step) {
     MultiplyStrip<WholePairs>(
@@ -130,13 +148,14 @@ HWY_INLINE void Split(const Pair* from, float* odd, float* even) {
 }
 
 // Taking the pairs apart in the product's own loop halves its speed, for want of registers.
-void MultiplyWidened(const PairProblem& p) {
+void MultiplyWidened(PairProblem& p) {
+  p.upcoming.SpreadOver(TurnsOf(p));
   constexpr int64_t kRowStep = 2 * kLayer + 16;
   alignas(64) float a[kPairRows * kRowStep];
   alignas(64) float b[2 * kLayer * kPanelWidth];
   const int64_t height = RoundUp(CeilDiv(p.rows, CeilDiv(p.rows, kPairRows)), kHeight);
   for (int64_t first = 0; first < p.rows; first += height) {
-    const int64_t rows = RoundUp(std::min(height, p.rows - first), kHeight);
+    const int64_t rows = RoundUp(std::min(height, p.rows - first), 2);
     for (int64_t row = 0; row < rows; ++row) {
       float* to = a + row * kRowStep;
       for (int64_t k = 0; k < p.depth; k += kLanes)
@@ -157,31 +176,54 @@ void MultiplyWidened(const PairProblem& p) {
 PairEngine PortableEngine() {
   PairEngine engine = {MultiplyWidened, kPanelWidth, kHeight, 1, kLayer};
 #if HWY_TARGET == HWY_AVX3
-  if (HasBf16DotProduct()) engine.multiply = MultiplyNatively;
+  if (HasBf16DotProduct()) {
+    engine.multiply = MultiplyNatively;
+    // Such processors stream a panel from the second-level cache as fast as they multiply it.
+    engine.layer = 2 * kLayer;
+  }
 #endif
   return engine;
 }
 
-void Interleave(const Bf16* even, const Bf16* odd, int64_t count, int64_t width, int64_t step,
-                Pair* to) {
-  const auto load = [](const Bf16* from)
-                        HWY_ATTR { return hn::PromoteTo(Pairs(), hn::LoadU(Halves(), from)); };
-  for (int64_t first = 0; first < count; first += width, to += step) {
-    for (int64_t i = 0, size = std::min(width, count - first); i < size; i += kLanes) {
-      hn::StoreU(hn::Or(load(even + first + i), hn::ShiftLeft<16>(load(odd + first + i))), Pairs(),
-                 to + i);
+HWY_INLINE PairVector LoadHalves(const Bf16* from) {
+  return hn::PromoteTo(Pairs(), hn::LoadU(Halves(), from));
+}
+HWY_INLINE PairVector LoadHalves(const float* from) {
+  return hn::ShiftRight<16>(RoundUpperHalvesOrNaN(Full(), hn::LoadU(Full(), from)));
+}
+
+template <class T>
+HWY_INLINE void InterleaveRows(const T* even, int64_t stride, int64_t count, int64_t columns,
+                               int64_t width, int64_t step, Pair* to) {
+  for (; count > 0; count -= 2, even += 2 * stride, to += width) {
+    Pair* run = to;
+    for (int64_t first = 0; first < columns; first += width, run += step) {
+      for (int64_t i = 0, size = std::min(width, columns - first); i < size; i += kLanes) {
+        const T* from = even + first + i;
+        // The processor's own prefetching does not follow short rows that lie far apart.
+        hwy::Prefetch(from + 4 * stride);
+        hwy::Prefetch(from + 5 * stride);
+        hn::StoreU(hn::Or(LoadHalves(from), hn::ShiftLeft<16>(LoadHalves(from + stride))), Pairs(),
+                   run + i);
+      }
     }
   }
+}
+
+void Interleave(Numbers rows, int64_t stride, int64_t count, int64_t columns, int64_t width,
+                int64_t step, Pair* to) {
+  if (rows.dtype == DType::kBf16)
+    return InterleaveRows(rows.As<Bf16>(), stride, count, columns, width, step, to);
+  InterleaveRows(rows.As<float>(), stride, count, columns, width, step, to);
 }
 
 template <class T>
 HWY_INLINE void FinishRows(const Block sums, const float* bias, bool relu, T* to, int64_t stride) {
   for (int64_t r = 0; r < sums.rows; ++r, to += stride) {
     const float* row = sums.data + r * sums.stride;
-    ForEachChunk(sums.columns, [&](auto chunk) HWY_ATTR {
-      hwy::Prefetch(to + 4 * stride + chunk.at);
+    WriteRow(to, sums.columns, [=](auto chunk) HWY_ATTR {
       const Vector sum = bias ? hn::Add(chunk.Load(row), chunk.Load(bias)) : chunk.Load(row);
-      chunk.Store(relu ? Rectify(sum) : sum, to);
+      return relu ? Rectify(sum) : sum;
     });
   }
 }
@@ -205,9 +247,9 @@ HWY_EXPORT(PortableEngine);
 PairEngine PairEngine::Portable() { return HWY_DYNAMIC_DISPATCH(PortableEngine)(); }
 
 HWY_EXPORT(Interleave);
-void Interleave(const Bf16* even, const Bf16* odd, int64_t count, int64_t width, int64_t step,
-                Pair* to) {
-  HWY_DYNAMIC_DISPATCH(Interleave)(even, odd, count, width, step, to);
+void Interleave(Numbers rows, int64_t stride, int64_t count, int64_t columns, int64_t width,
+                int64_t step, Pair* to) {
+  HWY_DYNAMIC_DISPATCH(Interleave)(rows, stride, count, columns, width, step, to);
 }
 
 HWY_EXPORT(FinishFloats);

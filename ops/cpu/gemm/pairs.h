@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "ops/cpu/gemm/prefetch_queue.h"
 #include "ops/cpu/runtime/rows.h"
 
 // The inner loops of products in bf16, whose depth is taken two elements at a time.
@@ -33,6 +34,8 @@ struct PairProblem {
   float* sums;
   int64_t stride;
   bool continues;
+
+  PrefetchQueue upcoming;
 };
 
 // What multiplies pairs on this processor.
@@ -41,25 +44,31 @@ struct PairEngine {
   // It adds in an order of its own.
   static PairEngine Amx();
 
-  void (*multiply)(const PairProblem&);
+  void (*multiply)(PairProblem&);
   // Of a panel. It divides kPairColumns.
   int64_t width;
   // This divides kPairRows.
   int64_t row_unit;
   // In pairs. The depth is filled up to it with zeros.
   int64_t depth_unit;
-  // So much of a panel stays in the first-level cache.
+  // In pairs: the depth that one problem takes.
   int64_t layer;
   bool amx;
+
+  // Whether it writes no sum beyond a problem of this size.
+  bool IsExactFor(int64_t rows, int64_t columns) const {
+    return amx ? rows % row_unit == 0 && columns % width == 0 : rows % 2 == 0 && columns % 16 == 0;
+  }
 };
 
 inline constexpr int64_t kPairRows = 96;
 inline constexpr int64_t kPairColumns = 64;
 
-// Pairs up two rows. The result is cut into runs of `width`, which start `step` apart. It reads and
-// writes whole multiples of 16.
-void Interleave(const Bf16* even, const Bf16* odd, int64_t count, int64_t width, int64_t step,
-                Pair* to);
+// Pairs up each two of an even number of rows, which are in bf16 or are rounded to it. A row of
+// pairs is cut into runs of `width`, which start `step` apart, and the next row starts `width`
+// later. It reads and writes whole multiples of 16.
+void Interleave(Numbers rows, int64_t stride, int64_t count, int64_t columns, int64_t width,
+                int64_t step, Pair* to);
 
 // to[r * stride + c] = relu(sums(r, c) + bias[c]). The bias may be null.
 void FinishSums(const Block& sums, const float* bias, bool relu, float* to, int64_t stride);

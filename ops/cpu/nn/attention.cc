@@ -74,10 +74,7 @@ class Head {
     return bits + keys.begin % 4;
   }
   void Drop(const uint32_t* bits, float* row, int64_t count) const {
-    const uint32_t threshold = n_.threshold;
-    const float scale = n_.kept_scale;
-    for (int64_t key = 0; key < count; ++key)
-      row[key] *= static_cast<float>(bits[key] >= threshold) * scale;
+    MaskRow(bits, n_.threshold, n_.kept_scale, row, count);
   }
 
   // The first band writes the gradients of its own keys, and later ones add to any.
@@ -142,7 +139,7 @@ TiledKernel AttentionForward(const AttentionLayout& n, const Multiplier& multipl
           head.Drop(head.DrawDropoutBits(queries.begin + i, keys, scratch),
                     weights + i * band.stride(), keys.size());
         }
-        multiply({queries.size(), n.v.width, keys.size()}, {weights, band.stride()},
+        multiply({queries.size(), n.v.width, keys.size()}, Matrix{weights, band.stride()},
                  head.In(n.v, keys), head.Out(n.y, queries), scratch);
       });
     });
@@ -180,11 +177,11 @@ TiledKernel AttentionBackward(const AttentionLayout& n, const Multiplier& multip
         }
         const bool adds = queries.begin > 0;
         if (!adds) head.ZeroGradientsOutside(keys);
-        multiply({count, n.q.width, keys.size()}, {dscores, stride}, head.In(n.k, keys),
+        multiply({count, n.q.width, keys.size()}, Matrix{dscores, stride}, head.In(n.k, keys),
                  head.Out(n.dq, queries), scratch);
-        multiply({keys.size(), n.q.width, count}, {dscores, 1, stride}, head.In(n.q, queries),
+        multiply({keys.size(), n.q.width, count}, Matrix{dscores, 1, stride}, head.In(n.q, queries),
                  head.Out(n.dk, keys, adds), scratch);
-        multiply({keys.size(), n.v.width, count}, {weights, 1, stride}, dy,
+        multiply({keys.size(), n.v.width, count}, Matrix{weights, 1, stride}, dy,
                  head.Out(n.dv, keys, adds), scratch);
       });
     });

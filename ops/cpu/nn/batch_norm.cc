@@ -154,22 +154,53 @@ const float* ThroughActivation(Function activation, const Bf16* dy, float* input
   return wide;
 }
 
-// One channel's mean and biased variance, from tiles that each summed around their own first row.
-std::pair<double, double> Moments(const Table& table, const float* partials, int64_t c) {
+// The tiles' sums are added for this many channels at a time, in the order in which they lie.
+constexpr int64_t kChannelBlock = 128;
+using ChannelTotals = std::array<double, kChannelBlock>;
+
+// Calls visit(channel, mean, biased variance). Each tile has summed around its own first row.
+template <class Visit>
+void ForEachMoments(const Table& table, const float* partials, const Visit& visit) {
   const int64_t channels = table.channels;
-  const double origin = partials[2 * channels + c];
-  double sum = 0;
-  double squares = 0;
-  for (int64_t tile = 0; tile < table.tiles; ++tile) {
-    const float* partial = partials + 3 * channels * tile + c;
-    const auto count = static_cast<double>(Piece(table.rows, table.tile_rows, tile).size());
-    const double offset = partial[2 * channels] - origin;
-    sum += partial[0] + count * offset;
-    squares += partial[channels] + offset * (2.0 * partial[0] + count * offset);
+  for (int64_t first = 0; first < channels; first += kChannelBlock) {
+    const int64_t size = std::min(kChannelBlock, channels - first);
+    const float* origins = partials + 2 * channels + first;
+    ChannelTotals sums = {};
+    ChannelTotals squares = {};
+    for (int64_t tile = 0; tile < table.tiles; ++tile) {
+      const float* partial = partials + 3 * channels * tile + first;
+      const auto count = static_cast<double>(Piece(table.rows, table.tile_rows, tile).size());
+      for (int64_t c = 0; c < size; ++c) {
+        const double offset = partial[2 * channels + c] - static_cast<double>(origins[c]);
+        sums[c] += partial[c] + count * offset;
+        squares[c] += partial[channels + c] + offset * (2.0 * partial[c] + count * offset);
+      }
+    }
+    const auto count = static_cast<double>(table.rows);
+    for (int64_t c = 0; c < size; ++c) {
+      const double mean = sums[c] / count;
+      visit(first + c, origins[c] + mean, std::max(squares[c] / count - mean * mean, 0.0));
+    }
   }
-  const auto count = static_cast<double>(table.rows);
-  const double mean = sum / count;
-  return {origin + mean, std::max(squares / count - mean * mean, 0.0)};
+}
+
+// Calls visit(channel, the totals of the tiles' two sums).
+template <class Visit>
+void ForEachTotals(const Table& table, const float* partials, const Visit& visit) {
+  const int64_t channels = table.channels;
+  for (int64_t first = 0; first < channels; first += kChannelBlock) {
+    const int64_t size = std::min(kChannelBlock, channels - first);
+    ChannelTotals plain = {};
+    ChannelTotals products = {};
+    for (int64_t tile = 0; tile < table.tiles; ++tile) {
+      const float* partial = partials + 2 * channels * tile + first;
+      for (int64_t c = 0; c < size; ++c) {
+        plain[c] += partial[c];
+        products[c] += partial[channels + c];
+      }
+    }
+    for (int64_t c = 0; c < size; ++c) visit(first + c, plain[c], products[c]);
+  }
 }
 
 template <class T>
@@ -193,8 +224,7 @@ TiledKernel TrainingOf(const BatchNorm& op, const Signature& types) {
       SumAround<false>(centre, x, x, x, channels, rows, partial);
     });
     float* saved = at.output(1);
-    for (int64_t c = 0; c < channels; ++c) {
-      const auto [mean, variance] = Moments(table, partials, c);
+    ForEachMoments(table, partials, [&](int64_t c, double mean, double variance) {
       const ChannelStatistics statistics =
           rule(mean, variance, at.input(3)[c], at.input(4)[c], *at.input<ShardInfo>(5));
       saved[c] = statistics.mean;
@@ -202,7 +232,7 @@ TiledKernel TrainingOf(const BatchNorm& op, const Signature& types) {
       at.output(2)[c] = statistics.mean_change;
       at.output(3)[c] = statistics.variance_change;
       factor[c] = at.input(1)[c] * statistics.inv_std;
-    }
+    });
     Normalise<T>(table, saved, factor, op.activation, at, tiles);
   };
   return {table.workspace_floats(), StripFloats(channels), run};
@@ -254,13 +284,7 @@ TiledKernel GradOf(const BatchNormGrad& op, const Signature& types) {
         SumAround<true>(mean, x + start, inner, dy + start, channels, {0, height}, sums);
       });
     });
-    for (int64_t c = 0; c < channels; ++c) {
-      double dshift = 0;
-      double dscale = 0;
-      for (int64_t tile = 0; tile < table.tiles; ++tile) {
-        dshift += partials[2 * channels * tile + c];
-        dscale += partials[2 * channels * tile + channels + c];
-      }
+    ForEachTotals(table, partials, [&](int64_t c, double dshift, double dscale) {
       const double inv_std = mean[channels + c];
       dscale *= inv_std;
       at.output(1)[c] = static_cast<float>(dscale);
@@ -268,7 +292,7 @@ TiledKernel GradOf(const BatchNormGrad& op, const Signature& types) {
       const auto count = static_cast<double>(table.rows);
       of_x[c] = static_cast<float>(-of_dy[c] * dscale * inv_std / count);
       mean_dy[c] = static_cast<float>(dshift / count);
-    }
+    });
     tiles.ForEachPiece(table.rows, table.tile_rows, [&](Range rows) HWY_ATTR {
       ForEachStrip<T>(channels, rows, {x, dy}, [=](auto d, int64_t c, Range strip) HWY_ATTR {
         const auto middle = hn::LoadU(d, mean + c);

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <type_traits>
 
 #include "ops/cpu/runtime/kernel.h"
 #include "ops/cpu/runtime/runs.h"
@@ -77,23 +78,24 @@ TiledKernel BuildBinary(const Binary& op, const Signature& types) {
 }
 
 // Some terms of some neighbouring results.
+template <class T>
 struct Terms {
-  const float* x;
-  const float* factor;
+  const T* x;
+  const T* factor;
   int64_t count;
   int64_t stride;
   int64_t columns;
 };
 
-template <bool kLargest>
-HWY_INLINE Vector Include(Vector sum, const Terms& terms, auto chunk, int64_t offset) {
+template <bool kLargest, class T>
+HWY_INLINE Vector Include(Vector sum, const Terms<T>& terms, auto chunk, int64_t offset) {
   if constexpr (kLargest) return Larger(sum, chunk.Load(terms.x + offset, -INFINITY));
   const Vector term = chunk.Load(terms.x + offset);
   return terms.factor ? hn::MulAdd(term, chunk.Load(terms.factor + offset), sum)
                       : hn::Add(sum, term);
 }
 
-float LargestOfRow(const Terms& terms) {
+float LargestOfRow(const Terms<float>& terms) {
   Vector largest = Splat(-INFINITY);
   ForEachChunk(terms.count,
                [&](auto chunk) HWY_ATTR { largest = Include<true>(largest, terms, chunk, 0); });
@@ -101,7 +103,8 @@ float LargestOfRow(const Terms& terms) {
   return hn::AllFalse(Full(), hn::IsNaN(largest)) ? hn::ReduceMax(Full(), largest) + 0.0F : NAN;
 }
 
-float SumOfRow(const Terms& terms) {
+template <class T>
+float SumOfRow(const Terms<T>& terms) {
   RowSum sum;
   ForEachTerms(terms.count, [&](auto chunk, int part) HWY_ATTR {
     if (terms.factor == nullptr) return sum.Add(part, chunk.Load(terms.x));
@@ -110,11 +113,15 @@ float SumOfRow(const Terms& terms) {
   return sum.Total();
 }
 
-template <bool kLargest>
-void ReduceTerms(const Terms terms, float scale, float* results) {
+template <bool kLargest, class T>
+void ReduceTerms(const Terms<T> terms, float scale, float* results) {
   constexpr float kStart = kLargest ? -INFINITY : 0;
   if (terms.stride == 1) {
-    *results = kLargest ? LargestOfRow(terms) : scale * SumOfRow(terms);
+    if constexpr (kLargest) {
+      *results = LargestOfRow(terms);
+    } else {
+      *results = scale * SumOfRow(terms);
+    }
     return;
   }
   std::fill_n(results, terms.columns, kStart);
@@ -132,9 +139,15 @@ void ReduceTerms(const Terms terms, float scale, float* results) {
   }
 }
 
+// A sum's terms may be in bf16.
 TiledKernel BuildReduce(const Reduce& op, const Signature& types) {
   const Reduce::Sizes n = op.SizesFor(types.inputs[0]);
-  const auto reduce = op.largest ? ReduceTerms<true> : ReduceTerms<false>;
+  const auto reduce = [largest = op.largest]<class T>(Terms<T> terms, float scale, float* y) {
+    if constexpr (std::is_same_v<T, float>) {
+      if (largest) return ReduceTerms<true>(terms, scale, y);
+    }
+    ReduceTerms<false>(terms, scale, y);
+  };
   constexpr int64_t kColumns = 2048;
   const int64_t blocks = CeilDiv(n.inner, kColumns);
   const int64_t columns = std::min(n.inner, kColumns);
@@ -142,27 +155,30 @@ TiledKernel BuildReduce(const Reduce& op, const Signature& types) {
   const int64_t parts =
       std::clamp<int64_t>(n.terms / std::max<int64_t>(16, kStreamingTile / columns), 1,
                           CeilDiv(kEnoughTiles / 2, n.outer * blocks));
-  const auto pass = [=](const float* x, const float* factor, int64_t terms, int64_t cuts,
-                        float scale, float* y, const Tiles& tiles) {
+  const auto pass = [=]<class T>(const T* x, const std::type_identity_t<T>* factor, int64_t terms,
+                                 int64_t cuts, float scale, float* y, const Tiles& tiles) {
     tiles.ForEachPiece(
         n.outer * cuts * blocks, CeilDiv(kStreamingTile * cuts, terms * columns), [&](Range piece) {
           for (int64_t i = piece.begin; i < piece.end; ++i) {
             const Range own = EvenPart(terms, cuts, i / blocks % cuts);
             const Range block = Piece(n.inner, kColumns, i % blocks);
             const int64_t start = (i / blocks / cuts * terms + own.begin) * n.inner + block.begin;
-            reduce(
-                {x + start, factor ? factor + start : nullptr, own.size(), n.inner, block.size()},
-                scale, y + i / blocks * n.inner + block.begin);
+            reduce(Terms<T>{x + start, factor ? factor + start : nullptr, own.size(), n.inner,
+                            block.size()},
+                   scale, y + i / blocks * n.inner + block.begin);
           }
         });
   };
-  return {.workspace_floats = parts > 1 ? n.outer * parts * n.inner : 0,
-          .run = [=](const Operands& at, const Tiles& tiles) {
-            if (parts == 1)
-              return pass(at.input(0), at.input(1), n.terms, 1, op.scale, at.output(0), tiles);
-            pass(at.input(0), at.input(1), n.terms, parts, 1, at.workspace.As<float>(), tiles);
-            pass(at.workspace.As<float>(), nullptr, parts, 1, op.scale, at.output(0), tiles);
-          }};
+  return ForStorage(types, [&]<class T>(T) -> TiledKernel {
+    const auto run = [=](const Operands& at, const Tiles& tiles) {
+      const T* factor = at.input<T>(1);
+      if (parts == 1)
+        return pass(at.input<T>(0), factor, n.terms, 1, op.scale, at.output(0), tiles);
+      pass(at.input<T>(0), factor, n.terms, parts, 1, at.workspace.As<float>(), tiles);
+      pass(at.workspace.As<const float>(), nullptr, parts, 1, op.scale, at.output(0), tiles);
+    };
+    return {.workspace_floats = parts > 1 ? n.outer * parts * n.inner : 0, .run = run};
+  });
 }
 
 TiledKernel BuildSparseMatMul(const SparseMatMul& op, const Signature& types) {

@@ -47,10 +47,7 @@ Built Product(const Op& op, const Signature& types, const PairEngine& engine) {
   if (std::optional<TiledKernel> kernel = ProductInPairs(op, types, engine)) return *kernel;
   if (std::optional<TiledKernel> kernel = ConvolutionInBf16(op, types, engine)) return *kernel;
   if (op.Is<Conv2dWeightGrad>()) return Widening(op, types);
-  // Each slice would widen the weight again, which only a depthwise one is small enough for.
-  const bool by_sample = IsDepthwiseConvolution(op, types);
-  ASSIGN_OR_RETURN(TiledKernel kernel,
-                   by_sample ? WideningInSlices(op, types, 1) : Widening(op, types));
+  ASSIGN_OR_RETURN(TiledKernel kernel, Widening(op, types));
   return IsBf16(types.inputs[1]) ? kernel : WithRoundedWeight(kernel, types.inputs[1].elements());
 }
 
@@ -69,14 +66,20 @@ Built InBf16(const Op& op, const Signature& types, const PairEngine& engine) {
   if (const auto* loss = op.As<LinearCrossEntropy>())
     return ThroughFloats(LinearLossWith(*loss, types, {engine}), op, types);
   if ((first_two && IsAnyOf<Add, ReluGrad, BatchNormGrad, LayerNormGrad>(op)) ||
-      (only_first &&
-       IsAnyOf<Relu, BatchNorm, BatchNormEval, LayerNorm, BiasGrad, Dropout, Rotary>(op))) {
+      (only_first && IsAnyOf<Relu, BatchNorm, BatchNormEval, LayerNorm, BiasGrad, Dropout, Rotary,
+                             MaxPool2d, MaxPool2dGrad>(op))) {
     return Plain(op, types);
+  }
+  if (const auto* reduce = op.As<Reduce>();
+      reduce != nullptr && !reduce->largest && std::ranges::all_of(types.inputs, IsBf16)) {
+    const Signature wide = Widened(types);
+    ASSIGN_OR_RETURN(TiledKernel kernel, Plain(op, {types.inputs, wide.outputs}));
+    return ThroughFloats(std::move(kernel), op, {wide.inputs, types.outputs});
   }
   if (IsAnyOf<Unary, UnaryGrad, Gate, GateGrad>(op))
     return WideningInSlices(op, Flattened(types, false), types.inputs.size());
   if (IsAnyOf<Softmax, SoftmaxGrad>(op)) return WideningInSlices(op, Flattened(types, true));
-  if (IsAnyOf<Binary, MaxPool2d, MaxPool2dGrad>(op)) return WideningInSlices(op, types);
+  if (op.Is<Binary>()) return WideningInSlices(op, types);
   return Widening(op, types);
 }
 

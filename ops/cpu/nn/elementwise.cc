@@ -89,6 +89,15 @@ void DrawBits(const ShardInfo& shard, uint32_t stream, int64_t sample, Range pie
   }
 }
 
+void MaskRow(const uint32_t* bits, uint32_t threshold, float scale, float* row, int64_t count) {
+  ForEachVector(0, count, [=](auto d, int64_t i) HWY_ATTR {
+    const hn::RebindToUnsigned<decltype(d)> du;
+    const auto dropped = hn::Lt(hn::LoadU(du, bits + i), hn::Set(du, threshold));
+    const auto factor = hn::IfThenZeroElse(hn::RebindMask(d, dropped), hn::Set(d, scale));
+    hn::StoreU(hn::Mul(hn::LoadU(d, row + i), factor), d, row + i);
+  });
+}
+
 template <class T>
 TiledKernel DropoutOf(const Dropout& op, const Signature& types) {
   constexpr int64_t kPiece = 2048;
@@ -160,6 +169,11 @@ HWY_EXPORT(DrawBits);
 void DrawBits(const ShardInfo& shard, uint32_t stream, int64_t sample, Range piece,
               uint32_t* bits) {
   HWY_DYNAMIC_DISPATCH(DrawBits)(shard, stream, sample, piece, bits);
+}
+
+HWY_EXPORT(MaskRow);
+void MaskRow(const uint32_t* bits, uint32_t threshold, float scale, float* row, int64_t count) {
+  HWY_DYNAMIC_DISPATCH(MaskRow)(bits, threshold, scale, row, count);
 }
 
 template <>

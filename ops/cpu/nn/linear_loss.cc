@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <optional>
 
 #include "ops/cpu/gemm/narrow_matrix.h"
 
@@ -15,8 +16,9 @@ HWY_BEFORE_NAMESPACE();
 namespace lockstep::ops::cpu::HWY_NAMESPACE {
 namespace {
 
-// Returns the row's loss. If it `differentiates`, the logits become their gradient, times `scale`.
-float ScoreRow(float* logits, int64_t classes, int32_t label, float scale, bool differentiates) {
+// Returns the row's loss. If a type is given, the logits' gradient times `scale` takes their place.
+float ScoreRow(float* logits, int64_t classes, int32_t label, float scale,
+               std::optional<DType> gradient) {
   Vector largest = Splat(-INFINITY);
   ForEachChunk(classes, [&](auto chunk) HWY_ATTR {
     largest = hn::Max(largest, chunk.Load(logits, -INFINITY));
@@ -30,12 +32,12 @@ float ScoreRow(float* logits, int64_t classes, int32_t label, float scale, bool 
     chunk.Store(exponential, logits);
   });
   const float sum = sums.Total();
-  if (differentiates) {
+  if (gradient) {
     logits[label] -= sum;
     const Vector share = Splat(scale / sum);
-    ForEachChunk(classes, [&](auto chunk) HWY_ATTR {
-      chunk.Store(hn::Mul(chunk.Load(logits), share), logits);
-    });
+    const auto scaled = [&](auto chunk) HWY_ATTR { return hn::Mul(chunk.Load(logits), share); };
+    *gradient == DType::kBf16 ? WriteRow(reinterpret_cast<Bf16*>(logits), classes, scaled)
+                              : WriteRow(logits, classes, scaled);
   }
   return hn::GetLane(Logarithm(Splat(sum))) - own;
 }
@@ -66,12 +68,13 @@ class LinearLoss {
         most_rows_(std::min(rows_, kMaxRows)),
         slabs_(std::min<int64_t>(kEnoughTiles / 4, CeilDiv(classes_, kLargestBlock.depth))),
         stored_(types.inputs[1].dtype),
+        factors_(multiply.pairs ? DType::kBf16 : DType::kF32),
         multiply_(multiply) {}
 
   // The multiplier's, and then room for a block of a narrow weight.
   int64_t scratch_floats() const {
     const int64_t block = kLargestBlock.columns * std::max(features_, CeilDiv(classes_, slabs_));
-    return RoundUpToCacheLine(multiply_.scratch_floats()) + (IsNarrow(stored_) ? block : 0);
+    return RoundUpToCacheLine(multiply_.scratch_floats()) + (widens_weight() ? block : 0);
   }
 
   int64_t workspace_floats() const {
@@ -104,34 +107,51 @@ class LinearLoss {
  private:
   struct Chunk {
     std::span<const int32_t> rows;
-    // Those rows, and after them each slab's share of their gradient.
+    // Those rows as factors, and after them each slab's share of their gradient.
     float* x;
     float* logits;
   };
 
   int64_t chunk_floats() const { return RoundUpToCacheLine(most_rows_ * features_); }
 
-  Matrix WeightBlock(const Operands& at, Range classes, Range features, float* scratch) const {
+  bool widens_weight() const { return IsNarrow(stored_) && stored_ != factors_; }
+
+  // The logits' gradient from that class on. Its rows start where theirs did.
+  AnyMatrix GradientOf(const Chunk& chunk, int64_t first) const {
+    return {Numbers{chunk.logits, factors_}.From(first), 4 * stride_ / StorageBytes(factors_, 1)};
+  }
+
+  AnyMatrix WeightBlock(const Operands& at, Range classes, Range features, float* scratch) const {
+    if (!widens_weight()) {
+      return {Numbers{at.input(1), stored_}.From(classes.begin * features_ + features.begin),
+              features_};
+    }
     const Block block = NarrowMatrix{{at.input(1), stored_}, features_}.Read(
         classes, features, scratch + RoundUpToCacheLine(multiply_.scratch_floats()));
-    return {block.data, block.stride};
+    return Matrix{block.data, block.stride};
   }
 
   void Score(const Chunk& chunk, float* losses, const Operands& at, const Tiles& tiles) const {
     const int64_t rows = std::ssize(chunk.rows);
-    for (int64_t i = 0; i < rows; ++i)
-      std::copy_n(at.input(0) + chunk.rows[i] * features_, features_, chunk.x + i * features_);
+    for (int64_t i = 0; i < rows; ++i) {
+      const float* row = at.input(0) + chunk.rows[i] * features_;
+      if (factors_ == DType::kBf16) {
+        ToBf16(row, reinterpret_cast<Bf16*>(chunk.x) + i * features_, features_);
+      } else {
+        std::copy_n(row, features_, chunk.x + i * features_);
+      }
+    }
     tiles.ForEach(CeilDiv(classes_, kLargestBlock.columns), [&](int64_t tile, float* scratch) {
       const Range classes = Piece(classes_, kLargestBlock.columns, tile);
-      multiply_({rows, classes.size(), features_}, {chunk.x, features_},
+      multiply_({rows, classes.size(), features_}, {{chunk.x, factors_}, features_},
                 WeightBlock(at, classes, {0, features_}, scratch).Transposed(),
                 {chunk.logits + classes.begin, stride_}, scratch);
     });
     tiles.ForEachPiece(rows, CeilDiv(kStreamingTile, classes_), [&](Range piece) {
       for (int64_t i = piece.begin; i < piece.end; ++i) {
-        losses[i] = HWY_DYNAMIC_DISPATCH(ScoreRow)(chunk.logits + i * stride_, classes_,
-                                                   at.input<int32_t>(2)[chunk.rows[i]],
-                                                   *at.input(3), gradients_ > 0);
+        losses[i] = HWY_DYNAMIC_DISPATCH(ScoreRow)(
+            chunk.logits + i * stride_, classes_, at.input<int32_t>(2)[chunk.rows[i]], *at.input(3),
+            gradients_ > 0 ? std::optional(factors_) : std::nullopt);
       }
     });
   }
@@ -144,7 +164,7 @@ class LinearLoss {
     tiles.ForEach(slabs_ * across, [&](int64_t tile, float* scratch) {
       const Range classes = EvenPart(classes_, slabs_, tile / across);
       const Range columns = Piece(features_, width, tile % across);
-      multiply_({rows, columns.size(), classes.size()}, {chunk.logits + classes.begin, stride_},
+      multiply_({rows, columns.size(), classes.size()}, GradientOf(chunk, classes.begin),
                 WeightBlock(at, classes, columns, scratch),
                 {shares + tile / across * chunk_floats() + columns.begin, features_}, scratch);
     });
@@ -160,8 +180,8 @@ class LinearLoss {
     tiles.ForEach(
         gradients_ > 1 ? CeilDiv(classes_, kClasses) : 0, [&](int64_t tile, float* scratch) {
           const Range classes = Piece(classes_, kClasses, tile);
-          multiply_({classes.size(), features_, rows}, {chunk.logits + classes.begin, 1, stride_},
-                    {chunk.x, features_},
+          multiply_({classes.size(), features_, rows},
+                    GradientOf(chunk, classes.begin).Transposed(), {{chunk.x, factors_}, features_},
                     {at.output(2) + classes.begin * features_, features_, nullptr, adds}, scratch);
         });
   }
@@ -176,6 +196,8 @@ class LinearLoss {
   // The input's gradient is the sum of those through this many slabs of classes.
   int64_t slabs_;
   DType stored_;
+  // Of the rows and the logits' gradient, which several products read.
+  DType factors_;
   Multiplier multiply_;
 };
 

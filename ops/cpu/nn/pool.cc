@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "ops/cpu/runtime/kernel.h"
-#include "ops/cpu/runtime/rows.h"
+#include "ops/cpu/runtime/staged_floats.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "ops/cpu/nn/pool.cc"
@@ -45,8 +45,8 @@ HWY_INLINE void ForEachWindow(const Geometry& geometry, const Visit& visit) {
   }
 }
 
-template <bool kIs2x2>
-void PoolImage(const Geometry& g, bool relu, const float* x, float* y, int32_t* argmax) {
+template <bool kIs2x2, class T>
+void PoolImage(const Geometry& g, bool relu, const T* x, T* y, int32_t* argmax) {
   const int64_t channels = g.input_channels;
   const int64_t row_stride = g.input.width * channels;
   const int64_t kernel_width = kIs2x2 ? 2 : g.window.kernel.width;
@@ -54,7 +54,7 @@ void PoolImage(const Geometry& g, bool relu, const float* x, float* y, int32_t* 
     ForEachVector(0, channels, [&](auto d, int64_t channel) HWY_ATTR {
       const hn::RebindToSigned<decltype(d)> di;
       const auto load = [&](int64_t r, int64_t c) HWY_ATTR {
-        return hn::LoadU(d, x + (window.corner + r * row_stride + c * channels + channel));
+        return Read(d, x + (window.corner + r * row_stride + c * channels + channel));
       };
       const auto place = [&](int64_t r, int64_t c) HWY_ATTR {
         return hn::Set(di, static_cast<int32_t>(r * kernel_width + c));
@@ -70,15 +70,15 @@ void PoolImage(const Geometry& g, bool relu, const float* x, float* y, int32_t* 
           where = hn::IfThenElse(hn::RebindMask(di, wins), place(r, c), where);
         }
       }
-      hn::StoreU(relu ? Rectify(largest) : largest, d, y + output + channel);
+      Write(relu ? Rectify(largest) : largest, d, y + output + channel);
       hn::StoreU(where, di, argmax + output + channel);
     });
   });
 }
 
 // With kIs2x2 the windows must not overlap, and each element is stored once.
-template <bool kIs2x2>
-void UnpoolImage(const Geometry& g, const float* dy, const int32_t* argmax, float* dx) {
+template <bool kIs2x2, class T, class Sum>
+void UnpoolImage(const Geometry& g, const T* dy, const int32_t* argmax, Sum* dx) {
   const int64_t channels = g.input_channels;
   const int64_t row_stride = g.input.width * channels;
   const int64_t kernel_width = kIs2x2 ? 2 : g.window.kernel.width;
@@ -86,14 +86,14 @@ void UnpoolImage(const Geometry& g, const float* dy, const int32_t* argmax, floa
   ForEachWindow<kIs2x2>(g, [=](int64_t output, const Clipped& window) HWY_ATTR {
     ForEachVector(0, channels, [&](auto d, int64_t channel) HWY_ATTR {
       const hn::RebindToSigned<decltype(d)> di;
-      const auto gradient = hn::LoadU(d, dy + output + channel);
+      const auto gradient = Read(d, dy + output + channel);
       const auto where = hn::LoadU(di, argmax + output + channel);
       for (int64_t r = window.rows.begin; r < window.rows.end; ++r) {
         for (int64_t c = window.columns.begin; c < window.columns.end; ++c) {
           const auto here = hn::Eq(where, hn::Set(di, static_cast<int32_t>(r * kernel_width + c)));
           const auto share = hn::IfThenElseZero(hn::RebindMask(d, here), gradient);
-          float* out = dx + (window.corner + r * row_stride + c * channels + channel);
-          hn::StoreU(kIs2x2 ? share : hn::Add(hn::LoadU(d, out), share), d, out);
+          Sum* out = dx + (window.corner + r * row_stride + c * channels + channel);
+          Write(kIs2x2 ? share : hn::Add(Read(d, out), share), d, out);
         }
       }
     });
@@ -107,26 +107,41 @@ bool Is2x2(const Geometry& g) {
          window.padding == Extent{0, 0};
 }
 
-TiledKernel BuildPool(const Geometry& g, bool relu) {
-  const auto pool = Is2x2(g) ? PoolImage<true> : PoolImage<false>;
+template <class T>
+TiledKernel PoolOf(const Geometry& g, bool relu) {
+  const auto pool = Is2x2(g) ? PoolImage<true, T> : PoolImage<false, T>;
   return {.run = [=](const Operands& at, const Tiles& tiles) {
     tiles.ForEach(g.samples, [&](int64_t sample, float*) {
       const int64_t output = sample * g.output_size();
-      pool(g, relu, at.input(0) + sample * g.input_size(), at.output(0) + output,
+      pool(g, relu, at.input<T>(0) + sample * g.input_size(), at.output<T>(0) + output,
            at.output<int32_t>(1) + output);
     });
   }};
 }
 
-TiledKernel BuildUnpool(const Geometry& g) {
-  const auto unpool = Is2x2(g) ? UnpoolImage<true> : UnpoolImage<false>;
-  return {.run = [=](const Operands& at, const Tiles& tiles) {
-    tiles.ForEach(g.samples, [&](int64_t sample, float*) {
-      const int64_t output = sample * g.output_size();
-      unpool(g, at.input(0) + output, at.input<int32_t>(1) + output,
-             at.output(0) + sample * g.input_size());
+template <class T>
+TiledKernel UnpoolOf(const Geometry& g, DType storage) {
+  const bool is_2x2 = Is2x2(g);
+  const StagedFloats images(storage, g.input_size());
+  const auto run = [=](const Operands& at, const Tiles& tiles) {
+    tiles.ForEach(g.samples, [&](int64_t sample, float* scratch) {
+      const T* dy = at.input<T>(0) + sample * g.output_size();
+      const int32_t* argmax = at.input<int32_t>(1) + sample * g.output_size();
+      if (is_2x2)
+        return UnpoolImage<true>(g, dy, argmax, at.output<T>(0) + sample * g.input_size());
+      images.Write(at.outputs[0], sample, scratch,
+                   [&](float* dx) { UnpoolImage<false>(g, dy, argmax, dx); });
     });
-  }};
+  };
+  return {.scratch_floats = is_2x2 ? 0 : images.scratch_floats(), .run = run};
+}
+
+TiledKernel BuildPool(const Geometry& g, bool relu, const Signature& types) {
+  return ForStorage(types, [&]<class T>(T) { return PoolOf<T>(g, relu); });
+}
+
+TiledKernel BuildUnpool(const Geometry& g, const Signature& types) {
+  return ForStorage(types, [&]<class T>(T) { return UnpoolOf<T>(g, types.inputs[0].dtype); });
 }
 
 }  // namespace
@@ -140,14 +155,14 @@ HWY_EXPORT(BuildPool);
 template <>
 Built Build(const MaxPool2d& op, const Signature& types) {
   const Geometry g = GeometryOf(op.window, types.inputs[0], types.outputs[0]);
-  return HWY_DYNAMIC_DISPATCH(BuildPool)(g, op.relu);
+  return HWY_DYNAMIC_DISPATCH(BuildPool)(g, op.relu, types);
 }
 
 HWY_EXPORT(BuildUnpool);
 template <>
 Built Build(const MaxPool2dGrad& op, const Signature& types) {
   const Geometry g = GeometryOf(op.window, types.outputs[0], types.inputs[0]);
-  return HWY_DYNAMIC_DISPATCH(BuildUnpool)(g);
+  return HWY_DYNAMIC_DISPATCH(BuildUnpool)(g, types);
 }
 
 }  // namespace lockstep::ops::cpu

@@ -12,30 +12,57 @@ HWY_BEFORE_NAMESPACE();
 namespace lockstep::ops::cpu::HWY_NAMESPACE {
 namespace {
 
+// Four floats from each of the places that lie `step` apart.
+template <class D>
+HWY_INLINE hn::Vec<D> LoadQuads(D d, const float* from, int64_t step) {
+  if constexpr (hn::MaxLanes(D()) == 4) {
+    return hn::LoadU(d, from);
+  } else {
+    const hn::Half<D> half;
+    return hn::Combine(d, LoadQuads(half, from + hn::MaxLanes(half) / 4 * step, step),
+                       LoadQuads(half, from, step));
+  }
+}
+
+// As many rows as a vector has lanes. Each four of its lanes are transposed on their own.
+template <class D>
+HWY_INLINE void TransposeBand(D d, const float* from, int64_t from_stride, int64_t columns,
+                              float* HWY_RESTRICT to, int64_t stride) {
+  constexpr int64_t kRows = hn::MaxLanes(D());
+  for (int64_t c = 0; c < columns; c += 4) {
+    const float* in = from + c;
+    for (int64_t r = 0; r < kRows; r += 4)
+      hwy::Prefetch(in + (kRows + r + c / 4 % 4) * from_stride);
+    const auto row0 = LoadQuads(d, in, 4 * from_stride);
+    const auto row1 = LoadQuads(d, in + from_stride, 4 * from_stride);
+    const auto row2 = LoadQuads(d, in + 2 * from_stride, 4 * from_stride);
+    const auto row3 = LoadQuads(d, in + 3 * from_stride, 4 * from_stride);
+    const auto left02 = hn::InterleaveLower(d, row0, row2);
+    const auto left13 = hn::InterleaveLower(d, row1, row3);
+    const auto right02 = hn::InterleaveUpper(d, row0, row2);
+    const auto right13 = hn::InterleaveUpper(d, row1, row3);
+    float* out = to + c * stride;
+    hn::StoreU(hn::InterleaveLower(d, left02, left13), d, out);
+    hn::StoreU(hn::InterleaveUpper(d, left02, left13), d, out + stride);
+    hn::StoreU(hn::InterleaveLower(d, right02, right13), d, out + 2 * stride);
+    hn::StoreU(hn::InterleaveUpper(d, right02, right13), d, out + 3 * stride);
+  }
+}
+
 void Transpose(const Block& from, float* HWY_RESTRICT to, int64_t stride) {
   const auto [data, from_stride, rows, columns] = from;
-  const hn::FixedTag<float, 4> d;
-  const int64_t whole_rows = rows / 4 * 4;
   const int64_t whole_columns = columns / 4 * 4;
-  for (int64_t r = 0; r < whole_rows; r += 4) {
-    for (int64_t c = 0; c < whole_columns; c += 4) {
-      const float* in = data + r * from_stride + c;
-      hwy::Prefetch(in + (4 + c / 4 % 4) * from_stride);
-      const auto row0 = hn::LoadU(d, in);
-      const auto row1 = hn::LoadU(d, in + from_stride);
-      const auto row2 = hn::LoadU(d, in + 2 * from_stride);
-      const auto row3 = hn::LoadU(d, in + 3 * from_stride);
-      const auto left02 = hn::InterleaveLower(d, row0, row2);
-      const auto left13 = hn::InterleaveLower(d, row1, row3);
-      const auto right02 = hn::InterleaveUpper(d, row0, row2);
-      const auto right13 = hn::InterleaveUpper(d, row1, row3);
-      float* out = to + c * stride + r;
-      hn::StoreU(hn::InterleaveLower(d, left02, left13), d, out);
-      hn::StoreU(hn::InterleaveUpper(d, left02, left13), d, out + stride);
-      hn::StoreU(hn::InterleaveLower(d, right02, right13), d, out + 2 * stride);
-      hn::StoreU(hn::InterleaveUpper(d, right02, right13), d, out + 3 * stride);
+  int64_t whole_rows = 0;
+  const auto in_bands = [&](auto d) HWY_ATTR {
+    constexpr int64_t kRows = hn::MaxLanes(decltype(d)());
+    for (; whole_rows + kRows <= from.rows; whole_rows += kRows) {
+      TransposeBand(d, from.data + whole_rows * from.stride, from.stride, whole_columns,
+                    to + whole_rows, stride);
     }
-  }
+  };
+  // Many rows that lie whole pages apart would evict one another from the cache.
+  if (from_stride % 512 != 0) in_bands(Full());
+  in_bands(hn::FixedTag<float, 4>());
   for (int64_t r = 0; r < rows; ++r) {
     for (int64_t c = r < whole_rows ? whole_columns : 0; c < columns; ++c) {
       to[c * stride + r] = data[r * from_stride + c];
@@ -78,11 +105,18 @@ void RectifyInPlace(float* values, int64_t count) {
 }
 
 void ToFloats(const Bf16* from, float* to, int64_t count) {
-  ForEachVector(0, count, [=](auto d, int64_t i) HWY_ATTR { Write(Read(d, from + i), d, to + i); });
+  ForEachVector(0, count, [=](auto d, int64_t i) HWY_ATTR {
+    // Callers widen a piece at a time, and mostly go on to the next.
+    hwy::Prefetch(from + i + 1024);
+    Write(Read(d, from + i), d, to + i);
+  });
 }
 
 void ToBf16(const float* from, Bf16* to, int64_t count) {
-  ForEachVector(0, count, [=](auto d, int64_t i) HWY_ATTR { Write(Read(d, from + i), d, to + i); });
+  const int64_t whole = count / kLanes * kLanes;
+  WriteRow(to, whole, [=](auto chunk) HWY_ATTR { return chunk.Load(from); });
+  ForEachVector(whole, count,
+                [=](auto d, int64_t i) HWY_ATTR { Write(Read(d, from + i), d, to + i); });
 }
 
 }  // namespace

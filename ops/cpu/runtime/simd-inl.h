@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <type_traits>
 
 #include <hwy/highway.h>
 
@@ -49,15 +50,25 @@ template <class D>
 HWY_INLINE hn::Vec<D> FromBf16(D d, hn::Vec<hn::Rebind<Bf16, D>> halves) {
   return hn::BitCast(d, hn::ShiftLeft<16>(hn::PromoteTo(hn::RebindToUnsigned<D>(), halves)));
 }
+// To nearest, with ties to even. It is not for a NaN.
 template <class D>
-HWY_INLINE hn::Vec<hn::Rebind<Bf16, D>> RoundToBf16(D /*d*/, hn::Vec<D> values) {
+HWY_INLINE hn::Vec<hn::RebindToUnsigned<D>> RoundUpperHalves(D /*d*/, hn::Vec<D> values) {
   const hn::RebindToUnsigned<D> du;
   const auto bits = hn::BitCast(du, values);
   const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(du, 1));
-  const auto rounded =
-      hn::IfThenElse(hn::RebindMask(du, hn::IsNaN(values)), hn::Or(bits, hn::Set(du, 0x7FFF'0000)),
-                     hn::Add(hn::Add(bits, hn::Set(du, 0x7FFF)), odd));
-  return hn::TruncateTo(hn::Rebind<Bf16, D>(), hn::ShiftRight<16>(rounded));
+  return hn::Add(hn::Add(bits, hn::Set(du, 0x7FFF)), odd);
+}
+template <class D>
+HWY_INLINE hn::Vec<hn::RebindToUnsigned<D>> RoundUpperHalvesOrNaN(D d, hn::Vec<D> values) {
+  const hn::RebindToUnsigned<D> du;
+  return hn::IfThenElse(hn::RebindMask(du, hn::IsNaN(values)),
+                        hn::Or(hn::BitCast(du, values), hn::Set(du, 0x7FFF'0000)),
+                        RoundUpperHalves(d, values));
+}
+template <class D>
+HWY_INLINE hn::Vec<hn::Rebind<Bf16, D>> RoundToBf16(D d, hn::Vec<D> values) {
+  return hn::TruncateTo(hn::Rebind<Bf16, D>(),
+                        hn::ShiftRight<16>(RoundUpperHalvesOrNaN(d, values)));
 }
 template <class D>
 HWY_INLINE hn::Vec<D> Read(D d, const Bf16* from) {
@@ -118,6 +129,26 @@ HWY_INLINE void ForEachChunk(int64_t count, const Body& body) {
   int64_t at = 0;
   for (; at + kLanes <= count; at += kLanes) body(Chunk<false>{at, kLanes});
   if (at < count) body(Chunk<true>{at, count - at});
+}
+
+// Stores compute(chunk) over [0, count). Two vectors are rounded to bf16 faster than each alone.
+template <class T, class Compute>
+HWY_INLINE void WriteRow(T* to, int64_t count, const Compute& compute) {
+  int64_t at = 0;
+  if constexpr (std::is_same_v<T, Bf16>) {
+    const hn::Repartition<Bf16, Full> both;
+    for (; at + 2 * kLanes <= count; at += 2 * kLanes) {
+      const Vector low = compute(Chunk<false>{at, kLanes});
+      const Vector high = compute(Chunk<false>{at + kLanes, kLanes});
+      if (HWY_UNLIKELY(!hn::AllFalse(Full(), hn::IsEitherNaN(low, high)))) break;
+      hn::StoreU(hn::ConcatOdd(both, hn::BitCast(both, RoundUpperHalves(Full(), high)),
+                               hn::BitCast(both, RoundUpperHalves(Full(), low))),
+                 both, to + at);
+    }
+  }
+  for (; at + kLanes <= count; at += kLanes)
+    Write(compute(Chunk<false>{at, kLanes}), Full(), to + at);
+  if (const Chunk<true> last = {at, count - at}; at < count) last.Store(compute(last), to);
 }
 
 HWY_INLINE Vector Splat(double value) { return hn::Set(Full(), static_cast<float>(value)); }
