@@ -130,9 +130,10 @@ def test_a_folder_trains_only_on_its_training_files():
     Path("d/train.jsonl").rename("d/a.jsonl")
     write_records("d/the_train_robbery.jsonl", labelled(1))
     write_records("d/val.jsonl", labelled(3))
+    write_records("d/test_public.jsonl", labelled(4))
     assert "10 samples for training and 3 for" in run("train", job).stderr
 
-    for name in "the_train_robbery", "val":
+    for name in "the_train_robbery", "val", "test_public":
         Path(f"d/{name}.jsonl").unlink()
     write_records("d/b.jsonl", labelled(2))
     said = run("train", job, "--set=data.eval_path=d/b.jsonl").stderr

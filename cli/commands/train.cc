@@ -240,9 +240,10 @@ Result TrainAs(const std::optional<Rank>& rank, TrainOptions options, Namesake n
       return TrainAs(rank, std::move(options), {namesake.rank, namesake.number + 1});
     }
   }
-  // They are then read as the run has recorded, which the other ranks may not see.
+  // Labels are then read as a run has recorded, and the other ranks may see another record or none.
   const v1::DataSpec& data = file.spec().data();
-  inputs.needs_upload |= rank && earlier.manifest() && (data.has_tokens() || data.has_table());
+  const bool has_labels = data.has_table() || (data.has_tokens() && !job::IsCausalLm(file.spec()));
+  inputs.needs_upload |= rank && has_labels && (earlier.manifest() || namesake.number > 1);
   ASSIGN_OR_RETURN(LocalCluster::Options wanted, ClusterFor(file.spec(), inputs, options, rank));
   ASSIGN_OR_RETURN(wanted.gpus, file.Locate(GpusFor(file.spec())));
   ASSIGN_OR_RETURN(

@@ -47,8 +47,8 @@ struct ModelFiles {
   std::vector<std::string> published_classes;
   // False if --set has given a run other data.
   bool on_own_data = true;
-  // Its data.transforms are those that the run was trained with.
-  bool has_transforms_of_run = false;
+  // False only if data.transforms is known to differ from what the model was trained with.
+  bool has_transforms_of_run = true;
   // The one that a run has recorded. Empty if --set asks for other data or another split.
   std::string data_fingerprint;
 };

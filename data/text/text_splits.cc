@@ -44,8 +44,12 @@ std::vector<Name> NamesOf(const std::vector<Path>& files) {
   };
   const bool names_training = std::ranges::any_of(
       names, [&](const Name& it) { return it.split == SplitName() && is_clear(it); });
+  const bool names_any =
+      std::ranges::any_of(names, [&](const Name& it) { return it.split && is_clear(it); });
   for (Name& name : names) {
-    if (!names_training && !is_clear(name)) name.split.reset();
+    if (names_training || is_clear(name)) continue;
+    // In doubt, leaving a file out is reported, and training on a test set would not be.
+    if (!names_any || name.split == SplitName()) name.split.reset();
   }
   return names;
 }
