@@ -29,9 +29,11 @@ struct alignas(64) TileConfig {
   asm volatile("" : : "r"(&kConfig) : "memory");
   _tile_loadconfig(&kConfig);
   const int64_t sum_bytes = 4 * p.stride;
+  p.upcoming.SpreadOver(CeilDiv(p.rows, kBlock) * CeilDiv(p.columns, kBlock));
   for (int64_t column = 0; column < p.columns; column += kBlock) {
     const Pair* panel = p.panels + column / kBlock * p.panel_step;
     for (int64_t row = 0; row < p.rows; row += kBlock) {
+      p.upcoming.Turn();
       float* upper = p.sums + row * p.stride + column;
       float* lower = upper + kSide * p.stride;
       if (p.continues) {

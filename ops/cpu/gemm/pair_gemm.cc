@@ -287,7 +287,7 @@ void PairGemm::Run(const Factors& factors, const Result& c, float* workspace,
 
 void GemmInPairs(const PairEngine& engine, const GemmSizes& n, AnyMatrix a, AnyMatrix b,
                  GemmResult c, float* scratch) {
-  // Such an A is only copied.
+  // Such an A needs no rounding and no transposing.
   const bool tall = a.data.dtype == DType::kBf16 && a.column_step == 1;
   const PairGemm gemm(engine, {n, a.column_step != 1, b.column_step == 1, 1, tall});
   const MatrixReader left = {a.data, a.row_step * a.column_step};

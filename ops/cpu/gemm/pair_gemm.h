@@ -8,7 +8,7 @@
 #include "ops/cpu/gemm/pairs.h"
 #include "ops/cpu/runtime/kernel.h"
 
-// Whole products in bf16, or a batch of them. Factors are copied into pairs a block at a time, so
+// Whole products in bf16, or a batch of them. Factors are read into pairs a block at a time, so
 // that they can as well be the windows of images.
 
 namespace lockstep::ops::cpu {

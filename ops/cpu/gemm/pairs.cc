@@ -1,6 +1,7 @@
 #include "ops/cpu/gemm/pairs.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include <hwy/cache_control.h>
 
@@ -87,7 +88,9 @@ HWY_NOINLINE HWY_FLATTEN void MultiplyRegisters(const PairProblem& p, const Stri
       for (int v = 0; v < kUsed; ++v) right[v] = hn::LoadU(d, b + v * kLanes);
 #pragma GCC unroll 6
       for (int r = 0; r < kRows; ++r) {
-        const Vector left = hn::Set(d, rows[r][at + word * kLayer]);
+        float element = 0;
+        std::memcpy(&element, rows[r] + at + word * kLayer, sizeof(element));
+        const Vector left = hn::Set(d, element);
 #pragma GCC unroll 4
         for (int v = 0; v < kUsed; ++v) Form::Add(sums[r][v], left, right[v]);
       }

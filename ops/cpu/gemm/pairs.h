@@ -15,15 +15,15 @@ namespace lockstep::ops::cpu {
 // Two neighbours along the depth, the even one in the low half.
 using Pair = uint32_t;
 
-// sums = A x B, or with `continues` the chains go on from what the sums hold. It also computes the
-// rows and columns up to its engine's next whole unit, for which all three must have room.
+// sums = A x B, or with `continues` the chains go on from what the sums hold. It may also compute
+// the rows and columns up to its engine's next whole unit, for which all three must have room.
 struct PairProblem {
   int64_t rows;
   int64_t columns;
   // In pairs, as the steps are. It is at most the engine's layer.
   int64_t depth;
 
-  // Its rows are whole multiples of 16 apart.
+  // Its rows are whole multiples of 16 apart, and may start at any bf16.
   const Pair* a;
   int64_t row_step;
 
@@ -55,7 +55,7 @@ struct PairEngine {
   int64_t layer;
   bool amx;
 
-  // Whether it writes no sum beyond a problem of this size.
+  // Whether it reads no row and writes no sum beyond a problem of this size.
   bool IsExactFor(int64_t rows, int64_t columns) const {
     return amx ? rows % row_unit == 0 && columns % width == 0 : rows % 2 == 0 && columns % 16 == 0;
   }

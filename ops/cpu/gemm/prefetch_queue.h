@@ -29,7 +29,7 @@ class PrefetchQueue {
       Rows& block = blocks_[current_];
       const int64_t end = std::min(block.lines, line_ + left);
       left -= end - line_;
-      // Into the second-level cache, since the first holds the product's panel.
+      // Into the second-level cache, since they would not last in the first.
       for (; line_ < end; ++line_) __builtin_prefetch(block.next + line_ * kLine, 0, 2);
       if (line_ < block.lines) return;
       line_ = 0;

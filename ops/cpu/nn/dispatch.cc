@@ -83,7 +83,7 @@ Built InBf16(const Op& op, const Signature& types, const PairEngine& engine) {
   return Widening(op, types);
 }
 
-// For the operators that widen a narrow matrix a block at a time, so that it is never whole in
+// For the operators that read a narrow matrix a block at a time, so that it is never whole in
 // fp32.
 std::optional<Built> WithNarrowMatrix(const Op& op, const Signature& types,
                                       const PairEngine& engine) {

@@ -18,7 +18,7 @@ namespace {
 struct Clipped {
   Range rows;
   Range columns;
-  // Of the window's top left corner, in floats from the image's start. It may lie on the padding.
+  // Of the window's top left corner, in elements from the image's start. It may lie on the padding.
   int64_t corner;
 };
 
