@@ -30,8 +30,8 @@ Built Widening(const Op& op, const Signature& types) {
   return ThroughFloats(std::move(kernel), op, types);
 }
 
-Built WideningInSlices(const Op& op, const Signature& types, size_t first_shared = 2) {
-  return InSlices(types, first_shared, [&](const Signature& part) { return Widening(op, part); });
+Built WideningInSlices(const Op& op, const Signature& types) {
+  return InSlices(types, [&](const Signature& part) { return Widening(op, part); });
 }
 
 // With a slice for each element, or for each row.
@@ -77,7 +77,7 @@ Built InBf16(const Op& op, const Signature& types, const PairEngine& engine) {
     return ThroughFloats(std::move(kernel), op, {wide.inputs, types.outputs});
   }
   if (IsAnyOf<Unary, UnaryGrad, Gate, GateGrad>(op))
-    return WideningInSlices(op, Flattened(types, false), types.inputs.size());
+    return WideningInSlices(op, Flattened(types, false));
   if (IsAnyOf<Softmax, SoftmaxGrad>(op)) return WideningInSlices(op, Flattened(types, true));
   if (op.Is<Binary>()) return WideningInSlices(op, types);
   return Widening(op, types);

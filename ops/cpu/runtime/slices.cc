@@ -6,8 +6,7 @@
 
 namespace lockstep::ops::cpu {
 
-Built InSlices(const Signature& types, size_t first_shared,
-               absl::FunctionRef<Built(const Signature&)> build) {
+Built InSlices(const Signature& types, absl::FunctionRef<Built(const Signature&)> build) {
   const int64_t slices = types.outputs[0][0];
   const int64_t size = CeilDiv(kStreamingTile / 4 * slices,
                                std::max(types.inputs[0].elements(), types.outputs[0].elements()));
@@ -17,10 +16,8 @@ Built InSlices(const Signature& types, size_t first_shared,
   // In bytes, from one slice to the next.
   std::vector<int64_t> input_steps;
   std::vector<int64_t> output_steps;
-  for (const TensorType& type : types.inputs) {
-    const bool shared = input_steps.size() >= first_shared || type[0] == 1;
-    input_steps.push_back(shared ? 0 : type.bytes() / slices);
-  }
+  for (const TensorType& type : types.inputs)
+    input_steps.push_back(type[0] == 1 ? 0 : type.bytes() / slices);
   for (const TensorType& type : types.outputs) output_steps.push_back(type.bytes() / slices);
 
   // For a whole tile, and for the last.

@@ -8,8 +8,7 @@ namespace lockstep::ops::cpu {
 
 // For an operator whose outputs' slices along the first axis need only the same slices of its
 // inputs. Each tile runs the whole kernel that `build` gives for a few slices, so what that widens
-// stays in the cache. Tiles share the inputs from `first_shared` on, and any of one slice.
-Built InSlices(const Signature& types, size_t first_shared,
-               absl::FunctionRef<Built(const Signature&)> build);
+// stays in the cache. Tiles share an input that has only one slice.
+Built InSlices(const Signature& types, absl::FunctionRef<Built(const Signature&)> build);
 
 }  // namespace lockstep::ops::cpu
