@@ -28,8 +28,6 @@ SLOTS_ON_A_MACHINE = 8
 SUBMITTERS = 4
 LONGEST_P99 = 0.1
 MOST_BYTES = 1 << 30
-TOKEN = secrets.token_hex()
-AUTHORIZATION = [("authorization", f"Bearer {TOKEN}")]
 
 
 class Worker:
@@ -38,8 +36,9 @@ class Worker:
     def __init__(self, address: str, number: int, version: str) -> None:
         options = [("grpc.use_local_subchannel_pool", 1), ("grpc.max_reconnect_backoff_ms", 1000)]
         channel = grpc.aio.insecure_channel(address, [*options, ("grpc.enable_http_proxy", 0)])
+        token = [("authorization", f"Bearer {os.environ['LOCKSTEP_TOKEN']}")]
         self.beat, self.attend, self.report = (
-            functools.partial(method(channel, f"NodeService.{name}"), metadata=AUTHORIZATION)
+            functools.partial(method(channel, f"NodeService.{name}"), metadata=token)
             for name in ("Heartbeat", "Attend", "ReportTask")
         )
         machine = f"machine{number // SLOTS_ON_A_MACHINE}"
@@ -197,7 +196,7 @@ def measure(coordinator: Coordinator, workers: int, queued: int) -> bool:
 
 
 def main() -> None:
-    os.environ["LOCKSTEP_TOKEN"] = TOKEN
+    os.environ["LOCKSTEP_TOKEN"] = secrets.token_hex()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workers", type=int, default=1000)
     parser.add_argument("--jobs", type=int, default=10_000)
