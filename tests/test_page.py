@@ -5,6 +5,7 @@ import re
 import shutil
 import sqlite3
 import subprocess
+import tempfile
 import urllib.error
 from pathlib import Path
 
@@ -130,10 +131,10 @@ def page():
         options.add_argument(f"--{flag}")
     options.set_capability("goog:loggingPrefs", {"browser": "SEVERE"})
     # Chromium's socket lies under TMPDIR, and a test's own is too long a path for one.
-    service = webdriver.ChromeService(
-        program("chromedriver"), env={"PATH": "/usr/bin:/bin", "HOME": str(Path.cwd())}
-    )
-    with webdriver.Chrome(options, service) as driver:
+    short = tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True)
+    environment = {"PATH": "/usr/bin:/bin", "HOME": str(Path.cwd()), "TMPDIR": short.name}
+    service = webdriver.ChromeService(program("chromedriver"), env=environment)
+    with short, webdriver.Chrome(options, service) as driver:
         downloads = {"behavior": "allow", "downloadPath": str(Path.cwd())}
         driver.execute_cdp_cmd("Browser.setDownloadBehavior", downloads)
         yield Page(driver)
