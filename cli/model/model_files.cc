@@ -95,6 +95,11 @@ absl::Status ReadRunFolder(const ModelOptions& options, ModelFiles& files) {
 
 absl::Status ReadStartingWeights(ModelFiles& files) {
   ASSIGN_OR_RETURN(ResolvedWeights resolved, ResolveWeights(files.job, /*fills_transforms=*/true));
+  if (resolved.lost_head && !files.to_be_trained) {
+    return files.job.Locate(
+        BadInput("model.pretrained: its head is for multi_label or regression, and only training "
+                 "can start from such a model; give a run's folder"));
+  }
   files.published_classes = std::move(resolved.classes);
   InheritSettings(resolved.model, *files.job.mutable_spec().mutable_model());
   const Path& weights = resolved.file;

@@ -15,6 +15,8 @@
 #include "job/recipe.h"
 #include "model/safetensors.h"
 #include "model/zoo/hub/tensors.h"
+#include "model/zoo/text/config.h"
+#include "model/zoo/text/transformer.h"
 #include "model/zoo/zoo.h"
 #include "train/setup.h"
 
@@ -45,11 +47,16 @@ constexpr int kConversionVersion = 1;
 struct Conversion {
   std::optional<model::zoo::HubModel> hub;
   bool is_encoder = false;
+  // The name of a layer to leave out, if any.
+  std::string dropped_head;
 
   absl::StatusOr<model::StoredTensors> Apply(model::StoredTensors tensors,
                                              std::list<std::string>& bytes) const {
     if (hub) {
       ASSIGN_OR_RETURN(tensors, model::zoo::FromHub(*hub, std::move(tensors), bytes));
+    }
+    if (!dropped_head.empty()) {
+      for (const char* part : {".weight", ".bias"}) tensors.erase(dropped_head + part);
     }
     return is_encoder ? model::zoo::AsEncoder(std::move(tensors)) : tensors;
   }
@@ -57,11 +64,12 @@ struct Conversion {
 
 // A job starts from one file, so shards are joined, and tensors converted, in the cache.
 absl::StatusOr<Path> AsOneFile(const std::vector<Path>& shards, const Conversion& conversion = {}) {
-  const auto& [hub, is_encoder] = conversion;
-  if (shards.size() == 1 && !hub && !is_encoder) return shards[0];
+  const auto& [hub, is_encoder, dropped_head] = conversion;
+  if (shards.size() == 1 && !hub && !is_encoder && dropped_head.empty()) return shards[0];
   Sha256 name;
   if (hub) name.Add(absl::StrCat(kConversionVersion, " ", hub->arch, " ", hub->library, "\n"));
   if (is_encoder) name.Add("encoder\n");
+  name.Add(dropped_head);
   // A folder's files can change.
   for (const Path& file : shards) {
     const absl::StatusOr<Descriptor> opened = OpenForReading(file);
@@ -114,6 +122,18 @@ absl::StatusOr<Conversion> ConversionFor(const v1::ModelSpec& model, const Path&
                   model.has_encoder() ? "encoder" : "arch", " is ", wanted);
 }
 
+// A head for multi_label has its classes in an order of its own, and one for regression gives
+// numbers that are not standardised. Either would be misread, even if its size fitted.
+absl::StatusOr<ResolvedWeights> TextWeightsIn(const data::ModelFolder& found) {
+  // LanguageFiles reports its faults, and a run that kept a copy needs only the weights.
+  const auto config = model::zoo::ReadConfig(
+      ReadFile(found.folder / "config.json", model::zoo::kMaxConfigBytes).value_or(""));
+  ResolvedWeights weights = {.lost_head = config.ok() && config->head_learnt_targets};
+  const std::string head = weights.lost_head ? model::zoo::HeadOf(config->transformer) : "";
+  ASSIGN_OR_RETURN(weights.file, AsOneFile(found.weights, {.dropped_head = head}));
+  return weights;
+}
+
 absl::Status FillArchitecture(v1::JobSpec& spec) {
   v1::ModelSpec& model = *spec.mutable_model();
   if (!model.has_pretrained() || model.has_arch() || model.has_transformer())
@@ -164,8 +184,7 @@ absl::StatusOr<ResolvedWeights> Resolve(v1::JobSpec& spec, bool fills_transforms
     ASSIGN_OR_RETURN(const data::ModelFolder found,
                      At("model.pretrained",
                         data::FetchModelFolder(name, std::array{"config.json"}, true, progress)));
-    ASSIGN_OR_RETURN(weights.file, At("model.pretrained", AsOneFile(found.weights)));
-    return weights;
+    return At("model.pretrained", TextWeightsIn(found));
   }
   ASSIGN_OR_RETURN(const data::Pretrained found,
                    At("model.pretrained",

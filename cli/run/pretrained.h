@@ -21,6 +21,8 @@ struct ResolvedWeights {
   std::vector<std::string> classes;
   // The architecture and the settings that it has.
   v1::ModelSpec model;
+  // Whether the published head was left out of `file`.
+  bool lost_head = false;
 };
 
 // Fetches model.pretrained if there is one, and writes its exact source and perhaps its

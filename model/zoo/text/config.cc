@@ -190,7 +190,11 @@ absl::StatusOr<Config> ReadConfig(std::string_view json) try {
   for (const char* key : {"is_decoder", "is_encoder_decoder", "add_cross_attention"})
     from.Expect(key, false);
   from.Expect("pruned_heads", Json::object());
-  from.Expect("problem_type", "single_label_classification");
+  const std::string problem = from.Take<std::string>("problem_type", "single_label_classification");
+  config.head_learnt_targets = problem == "multi_label_classification" || problem == "regression";
+  Require(config.head_learnt_targets || problem == "single_label_classification",
+          "problem_type: ", Quoted(problem), " is not supported");
+  if (config.head_learnt_targets) config.classes.clear();
   from.RefuseUnknownKeys(absl::StrCat(kInAnyConfig, " ", kIgnoredTextKeys));
   Require(to.has_rope_theta() || to.hidden_size() % to.num_attention_heads() == 0,
           "its heads must divide its ", to.hidden_size(), " features");

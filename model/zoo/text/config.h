@@ -16,6 +16,8 @@ struct Config {
   v1::Transformer transformer;
   // Of a classifier's head, if it names them.
   std::vector<std::string> classes;
+  // Whether that head scores several classes at once, or gives numbers.
+  bool head_learnt_targets = false;
 };
 
 // It refuses, by name, every setting that would make the model another than the zoo's.
