@@ -4,6 +4,7 @@
 #include <cmath>
 #include <map>
 #include <optional>
+#include <set>
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
@@ -77,7 +78,14 @@ absl::StatusOr<std::vector<Words>> ClassesIn(const Targets::Labels& labels, Word
     const char* separators = has_any(texts, ";|")                         ? ";|"
                              : has_any(texts, ",") || has_any(names, " ") ? ","
                                                                           : " ";
-    for (const std::string& text : texts) rows.push_back(ItemsIn(text, separators));
+    // A known class stays whole, though its name has this file's separator.
+    std::set<std::string> known;
+    for (const std::string& name : names) known.insert(absl::AsciiStrToLower(name));
+    for (const std::string& text : texts) {
+      const std::string whole = Nfkc(absl::StripAsciiWhitespace(text));
+      rows.push_back(known.contains(absl::AsciiStrToLower(whole)) ? Words{whole}
+                                                                  : ItemsIn(text, separators));
+    }
     return rows;
   }
   if (names.empty()) names = headings;

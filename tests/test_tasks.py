@@ -4,6 +4,7 @@ import csv
 import functools
 import io
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -232,6 +233,46 @@ def test_text_has_the_same_tasks(task):
     truths = [[name in it for name in names] for it in cells]
     assert ours["map"] == pytest.approx(metrics.average_precision_score(truths, answers))
     assert json.loads(Path("run/inputs.json").read_text())["classes"] == names
+
+
+@pytest.mark.parametrize(
+    ("family", "task", "problem"),
+    [
+        ("bert", "regression", "regression"),
+        ("roberta", "multi_label", "multi_label_classification"),
+    ],
+)
+def test_a_published_head_for_such_a_task_is_replaced_though_its_size_fits(family, task, problem):
+    save_model(family)
+    texts = sentences(11)
+    cells = [len(it) if task == "regression" else ["ab"[len(it) % 2]] for it in texts]
+    records = [{"text": text, "label": it} for text, it in zip(texts, cells, strict=True)]
+    run("train", write_text_job(family, records, task=task), "--out=first")
+    run("export", "first", "--hf=exported")
+    assert json.loads(Path("exported/config.json").read_text())["problem_type"] == problem
+    job = write_text_job(family, records, model={"pretrained": "exported"}, task=task)
+    trained = run("train", job, "--out=second", "--set=model.lora.r=2", "--json")
+    assert re.search(r"lack classifier\.\S*weight.* start at random", trained.stderr)
+    assert run_json("evaluate", "second")["eval"] == json.loads(trained.stdout)["eval"]
+    assert "only training can start from such a model" in refusal("evaluate", job)
+
+
+def test_a_known_class_is_not_split_at_its_own_comma():
+    def write(path, tags):
+        rows = [f"{0.3 * (i % 3)}\t{it}\n" for i, it in enumerate(tags)]
+        Path(path).write_text("x\ttags\n" + "".join(rows))
+
+    def evaluated(path, tags):
+        write(path, tags)
+        return run_json("evaluate", "run", f"--set=data.path={path}")["eval"]
+
+    write("all.tsv", ["salt;pepper", "salt, pepper", "salt", "pepper"] * 5)
+    job = {"task": "multi_label", "model": layers(3), "data": {"path": "all.tsv", "target": "tags"}}
+    Path("job.yaml").write_text(json.dumps(job | {"max_steps": 1}))
+    run("train", "job.yaml", "--out=run")
+    assert evaluated("few.tsv", ["Salt, pepper", "salt"]) == evaluated(
+        "listed.tsv", ["['salt, pepper']", "['salt']"]
+    )
 
 
 @pytest.mark.parametrize(
