@@ -92,6 +92,22 @@ def test_a_job_that_cannot_fit_is_told_what_would():
     assert "Planned memory" in run("train", job, "--dry-run", "--memory=350MiB", *flags).stdout
 
 
+def test_the_plan_counts_a_padded_image_that_no_tensor_holds():
+    wide = {"out_channels": 8, "kernel_size": 1, "padding": 1024, "stride": 1024}
+    layers = [{"conv2d": {"out_channels": 100, "kernel_size": 1}}, {"conv2d": wide}]
+    job = write_job("job.yaml", model={"layers": [*layers, "flatten", {"linear": 10}]})
+    refused = run("train", job, "--dry-run", "--memory=350MiB", code=1).stderr
+    assert re.search(r"needs [\d.]+ GiB of memory", refused), refused
+
+
+def test_groups_that_merge_into_too_many_weights_are_refused():
+    # The count of groups is prime, so they can only be merged all at once.
+    wide = {"out_channels": 2 * 32_749, "kernel_size": 1}
+    layers = [{"conv2d": wide | {"stride": 28}}, {"conv2d": wide | {"groups": 32_749}}]
+    job = write_job("job.yaml", model={"layers": [*layers, "flatten", {"linear": 10}]})
+    assert "would have too many weights" in run("train", job, "--dry-run", code=2).stderr
+
+
 @pytest.mark.full
 def test_from_90_million_weights_a_job_records_a_chain_and_saves_in_parts():
     job = wide_job(9_500, 9_500, optimizer={"kind": "sgd", "momentum": 0.9}, shard_size=1)

@@ -149,6 +149,8 @@ class Backend {
   virtual bool widens_weights() const { return false; }
   // How much can still be allocated, roughly.
   virtual int64_t available_bytes() const = 0;
+  // What it keeps for the kernels that it has compiled, beside their workspaces.
+  virtual int64_t scratch_bytes() const { return 0; }
 
   virtual absl::StatusOr<std::unique_ptr<Buffer>> Allocate(int64_t bytes) = 0;
   virtual absl::StatusOr<std::unique_ptr<Kernel>> Compile(const Op& op,

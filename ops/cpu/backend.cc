@@ -43,6 +43,9 @@ class CpuBackend : public HostBackend {
   bool packs_weights() const override { return true; }
   bool widens_weights() const override { return true; }
   int parallel_branches() const override { return pool_.threads(); }
+  int64_t scratch_bytes() const override {
+    return 4 * std::max<int64_t>(0, scratch_floats_) * pool_.threads();
+  }
 
   absl::StatusOr<std::unique_ptr<Kernel>> Compile(const Op& op,
                                                   const Signature& signature) override {

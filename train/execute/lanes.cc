@@ -85,7 +85,7 @@ int64_t Lanes::StagingBytes(int64_t lanes) const {
 MemoryPlan::Sizes Lanes::sizes(int64_t lanes) const {
   return {
       .lane = needed_.lane(),
-      .shared = needed_.batch + packed_bytes() + kept_bytes(),
+      .shared = needed_.batch + packed_bytes() + kept_bytes() + backend_->scratch_bytes(),
       .inputs = LoaderBytes(setup_->spec, setup_->train_collator->LargestLayout(largest_shard_)) +
                 setup_->DataBytes(),
       .staging = StagingBytes(lanes)};

@@ -14,7 +14,7 @@ namespace lockstep::train {
 namespace {
 
 // Measured: a worker and its trainer on a tiny job, with the pages of their libraries. UCC adds the
-// second, and each thread its stack and its kernels' scratch memory.
+// second.
 constexpr int64_t kProcessBytes = 100 << 20;
 constexpr int64_t kGroupBytes = 40 << 20;
 
@@ -107,7 +107,7 @@ int64_t MemoryPlan::SumBytes(int64_t lanes, WorkerGroup group) const {
 
 int64_t MemoryPlan::Peak(const Sizes& sizes, int64_t lanes, WorkerGroup group) const {
   const int64_t bytes = Counted(sizes, lanes, group);
-  // Page tables, and the kernels' scratch memory for wide layers.
+  // Page tables, and what rounding to huge pages adds.
   return on_host_ ? bytes + bytes / 128 : bytes;
 }
 

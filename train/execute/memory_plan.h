@@ -14,7 +14,8 @@ class MemoryPlan {
   struct Sizes {
     // A microbatch and an arena.
     int64_t lane = 0;
-    // Packed weights, what a first pass finds, and the microbatches kept for the second.
+    // Packed weights, scratch memory, what a first pass finds, and the microbatches kept for the
+    // second.
     int64_t shared = 0;
     // On the host: shards on their way in, and what the data set holds.
     int64_t inputs = 0;

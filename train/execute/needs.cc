@@ -48,7 +48,8 @@ absl::StatusOr<int64_t> LeastBytes(const v1::JobSpec& spec, const model::Program
   const ops::MicrobatchLayout microbatch = {model.schema(), shape_of(spec.batch_size())};
   const MemoryPlan::Sizes sizes = {
       .lane = std::max(std::min(keeping, recomputing), evaluating) + microbatch.bytes(),
-      .shared = packed.bytes() + (on_gpu ? NarrowCopyBytes(model, lowering.base_types) : 0) +
+      .shared = packed.bytes() + backend->scratch_bytes() +
+                (on_gpu ? NarrowCopyBytes(model, lowering.base_types) : 0) +
                 KeptShards(model, model::Mode::kTrain, most_shards) * microbatch.bytes(),
       .inputs = LoaderBytes(spec, microbatch) + data_bytes,
       // For training and for evaluation.

@@ -97,6 +97,9 @@ std::optional<TiledKernel> BySample(const Pass& pass, DType storage) {
 // For one band of the groups.
 Built InFloats(Pass pass) {
   const Geometry& g = pass.g = BandOf(pass.g);
+  // Kernels index a weight with 32 bits, and a band's has zeros between its groups.
+  if (Weights(g) > INT32_MAX)
+    return BadInput("its groups, once merged to fill vectors, would have too many weights");
   if (std::optional<TiledKernel> kernel = BySample(pass, DType::kF32)) return *std::move(kernel);
   const bool winograd = SuitsWinograd(pass);
   if (pass.result == kOutput)

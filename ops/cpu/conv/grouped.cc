@@ -62,8 +62,13 @@ void CopyOut(const Rows& rows, int64_t band, const float* copy, float* whole, co
 }  // namespace
 
 Geometry BandOf(const Geometry& whole) {
-  int64_t bands = whole.groups;
-  while (bands > 1 && (whole.groups % bands != 0 || whole.input_channels / bands < 16)) --bands;
+  int64_t bands = 1;
+  for (int64_t divisor = 1; divisor * divisor <= whole.groups; ++divisor) {
+    if (whole.groups % divisor != 0) continue;
+    for (const int64_t count : {divisor, whole.groups / divisor}) {
+      if (whole.input_channels / count >= 16) bands = std::max(bands, count);
+    }
+  }
   Geometry band = whole;
   band.input_channels /= bands;
   band.output_channels /= bands;
