@@ -138,10 +138,11 @@ Tensor Attention(const AttentionInputs& inputs, double scale, double dropout) {
   }
   if (bias) operands.push_back(network.Plain(*bias, bias->shape));
   if (spans) operands.push_back(network.Plain(*spans, {q[2], 2}, ops::DType::kI32));
-  const ops::Attention op = {static_cast<float>(scale),
-                             {{}, dropout, network.NextRandomStream()},
-                             window,
-                             {sequences, longest, causal}};
+  const ops::Attention op = {.scale = static_cast<float>(scale),
+                             .dropout = {{}, dropout, network.NextRandomStream()},
+                             .window = window,
+                             .sequences = {sequences, longest, causal},
+                             .rows_per_sample = CeilDiv(q[0], network.options().shard.samples)};
   if (dropout > 0) operands.push_back(network.shard_info());
   return Transpose(network.Wrap(network.Apply(op, operands)[0], {q[0], q[2], q[1], v[3]}), 1, 2);
 }

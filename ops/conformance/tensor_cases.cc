@@ -196,7 +196,9 @@ void CheckGeneralAttention(KernelChecker& checker) {
   for (const auto& [queries, keys, shared, bias_heads, bias_rows] :
        std::vector<std::array<int64_t, 5>>{{7, 13, 2, 1, 1}, {99, 21, 4, 4, 99}, {5, 5, 1, 1, 5}}) {
     for (const double dropout : {0.0, 0.3}) {
-      const Attention op = {0.4F, {{}, dropout, 9}};
+      const Attention op = {.scale = 0.4F,
+                            .dropout = {{}, dropout, 9},
+                            .rows_per_sample = std::min<int64_t>(shared, 2)};
       HostTensors inputs = {checker.Random({2, queries, 4, 6}, 1),
                             checker.Random({2, keys, shared, 6}, 2),
                             checker.Random({2, keys, shared, 9}, 3),

@@ -71,6 +71,7 @@ AttentionLayout Attention::LayoutFor(TypesView inputs) const {
           .bias_samples = bias[0],
           .bias_heads = bias[1],
           .bias_rows = bias[2],
+          .rows_per_sample = rows_per_sample,
           .stream = dropout.stream,
           .threshold = dropout.threshold(),
           .kept_scale = dropout.scale()};

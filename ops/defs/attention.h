@@ -56,6 +56,8 @@ struct Attention {
   Sequences sequences;
   // For GPUs: a second output has a float for each query, in the back end's own layout.
   bool saves = false;
+  // For dropout: so many rows of the batch, such as an image's windows, belong to one sample.
+  int64_t rows_per_sample = 1;
 
   AttentionLayout LayoutFor(TypesView inputs) const;
   absl::StatusOr<Types> Infer(TypesView inputs) const;

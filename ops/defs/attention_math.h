@@ -37,9 +37,13 @@ struct AttentionLayout {
     const int64_t begin = all[2 * query] > earliest ? all[2 * query] : earliest;
     return {begin < end ? begin : end - 1, end};
   }
-  // Where a row's numbers start in its sample's RandomStream.
-  LOCKSTEP_HOST_DEVICE int64_t RandomStart(int64_t head, int64_t query) const {
-    return (head * queries + query) * RoundUp(keys, 4);
+  // The shard's sample whose RandomStream a row of the batch draws from, and where in it a query's
+  // numbers start.
+  LOCKSTEP_HOST_DEVICE uint32_t RandomSample(int64_t row) const {
+    return static_cast<uint32_t>(row / rows_per_sample);
+  }
+  LOCKSTEP_HOST_DEVICE int64_t RandomStart(int64_t row, int64_t head, int64_t query) const {
+    return ((row % rows_per_sample * heads + head) * queries + query) * RoundUp(keys, 4);
   }
 
   int64_t batch;
@@ -55,6 +59,7 @@ struct AttentionLayout {
   int bias, spans, shard_info, dbias;
   int64_t window;
   int64_t bias_samples, bias_heads, bias_rows;
+  int64_t rows_per_sample;
   // As for Dropout.
   uint32_t stream, threshold;
   float kept_scale;

@@ -11,7 +11,7 @@ struct Uniform {
   static constexpr std::string_view kName = "uniform";
   Shape shape;
   uint32_t stream = 0;
-  // Every shard then gets the same numbers.
+  // Every shard of a batch then gets the same numbers.
   bool shared = false;
 
   absl::StatusOr<Types> Infer(TypesView /*inputs*/) const { return Types{{shape}}; }

@@ -79,10 +79,10 @@ struct Query {
     if (n.shard_info < 0) return row;
     const ShardInfo& shard = *at.input<ShardInfo>(n.shard_info);
     for (int64_t key = 0; key < n.keys; ++key) {
-      const auto number = static_cast<uint32_t>(n.RandomStart(head, token) + key);
-      const Quad bits = Philox(
-          {{number / 4, shard.position + static_cast<uint32_t>(sample), shard.step, n.stream}},
-          shard.seed);
+      const auto number = static_cast<uint32_t>(n.RandomStart(sample, head, token) + key);
+      const Quad bits =
+          Philox({{number / 4, shard.position + n.RandomSample(sample), shard.step, n.stream}},
+                 shard.seed);
       row[key] *= bits.word[number % 4] >= n.threshold ? n.kept_scale : 0;
     }
     return row;

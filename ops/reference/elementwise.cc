@@ -90,7 +90,7 @@ void Run(const Uniform& op, const Signature& /*types*/, const Operands& at) {
   const ShardInfo& shard = *at.input<ShardInfo>(0);
   for (uint32_t sample = 0; sample < op.shape[0]; ++sample) {
     RandomStream random(shard.seed, op.stream, shard.step,
-                        sample + (op.shared ? 0 : shard.position));
+                        sample + (op.shared ? shard.batch_position : shard.position));
     std::generate_n(at.output(0) + sample * op.shape[1], op.shape[1],
                     [&] { return random.Uniform(); });
   }

@@ -68,8 +68,8 @@ class Head {
   bool drops() const { return n_.shard_info >= 0; }
   const uint32_t* DrawDropoutBits(int64_t query, Range keys, float* scratch) const {
     auto* bits = reinterpret_cast<uint32_t*>(scratch);
-    const int64_t start = n_.RandomStart(head_, query);
-    DrawBits(*at_.input<ShardInfo>(n_.shard_info), n_.stream, sample_,
+    const int64_t start = n_.RandomStart(sample_, head_, query);
+    DrawBits(*at_.input<ShardInfo>(n_.shard_info), n_.stream, n_.RandomSample(sample_),
              {start + keys.begin / 4 * 4, start + keys.end}, bits);
     return bits + keys.begin % 4;
   }

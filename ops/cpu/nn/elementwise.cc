@@ -180,7 +180,7 @@ template <>
 Built Build(const Uniform& op, const Signature& /*types*/) {
   const auto run = [op](const Operands& at, const Tiles& tiles) {
     ShardInfo shard = *at.input<ShardInfo>(0);
-    if (op.shared) shard.position = 0;
+    if (op.shared) shard.position = shard.batch_position;
     const int64_t pieces = CeilDiv(op.shape[1], kStreamingTile);
     tiles.ForEach(op.shape[0] * pieces, [&](int64_t tile, float* scratch) {
       const Range piece = Piece(op.shape[1], kStreamingTile, tile % pieces);

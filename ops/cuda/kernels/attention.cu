@@ -16,9 +16,10 @@ struct ScoresBody : RowBody {
   __device__ float Kept(const Pointers& at, int key) const {
     if (n.shard_info < 0) return 1;
     const ShardInfo shard = *reinterpret_cast<const ShardInfo*>(at.input[n.shard_info]);
-    const auto number = static_cast<uint32_t>(n.RandomStart(head(), query()) + key);
+    const auto number = static_cast<uint32_t>(n.RandomStart(sample(), head(), query()) + key);
     const Quad bits =
-        Philox({{number / 4, shard.position + sample(), shard.step, n.stream}}, shard.seed);
+        Philox({{number / 4, shard.position + n.RandomSample(sample()), shard.step, n.stream}},
+               shard.seed);
     return bits.word[number % 4] >= n.threshold ? n.kept_scale : 0;
   }
 

@@ -146,9 +146,10 @@ struct UniformRule {
     const ShardInfo shard = *reinterpret_cast<const ShardInfo*>(at.input[0]);
     for (int i = index; i < index + kWidth; ++i) {
       const auto [sample, element] = Divide(i, sample_size);
-      const Quad bits = Philox({{static_cast<uint32_t>(element / 4),
-                                 sample + (shared ? 0 : shard.position), shard.step, stream}},
-                               shard.seed);
+      const Quad bits =
+          Philox({{static_cast<uint32_t>(element / 4),
+                   sample + (shared ? shard.batch_position : shard.position), shard.step, stream}},
+                 shard.seed);
       at.output[0][i] = static_cast<float>(bits.word[element % 4] >> 8) * 0x1p-24F;
     }
   }
