@@ -36,11 +36,16 @@ bool IsLiveStatistic(const Tensor& x) {
   return x.is_declared && !MayBeTrained(x) && !x.network->DeclarationOf(x).tensor.frozen;
 }
 
-void AddChange(const Tensor& statistic, Value change) {
+// A layer that is called again in one pass starts from what the earlier calls left.
+void AddChange(const Tensor& statistic, Value change, float momentum) {
   Network& network = *statistic.network;
   Network::Declared& entry = network.DeclarationOf(statistic);
   Require(entry.tensor.order == statistic.layout, "uses a running statistic in two ways");
-  entry.change = entry.change ? network.Apply(ops::Add{}, {*entry.change, change})[0] : change;
+  if (entry.change) {
+    const ops::Unary decay = {{}, {Function::Kind::kAffine, 1 - momentum}};
+    change = network.Apply(ops::Add{}, {network.Apply(decay, {*entry.change})[0], change})[0];
+  }
+  entry.change = change;
 }
 
 Tensor FusedBatchNorm(const Tensor& x, const BatchNormTensors& tensors, bool live, float epsilon,
@@ -59,8 +64,8 @@ Tensor FusedBatchNorm(const Tensor& x, const BatchNormTensors& tensors, bool liv
     return arrangement.Restore(network.Apply(ops::BatchNormEval{epsilon}, inputs)[0], x.shape);
   inputs.push_back(network.shard_info());
   const std::vector<Value> outputs = network.Apply(ops::BatchNorm{epsilon, momentum}, inputs);
-  AddChange(arranged(tensors.mean), outputs[2]);
-  AddChange(arranged(tensors.variance), outputs[3]);
+  AddChange(arranged(tensors.mean), outputs[2], momentum);
+  AddChange(arranged(tensors.variance), outputs[3], momentum);
   return arrangement.Restore(outputs[0], x.shape);
 }
 
