@@ -87,6 +87,48 @@ def test_what_export_would_lose_is_refused(make, words):
     assert not list(Path("runs").iterdir())
 
 
+class Centring(nn.Module):
+    def __init__(self, kind, in_training):
+        super().__init__()
+        self.kind, self.in_training = kind, in_training
+        if kind == "buffer":
+            self.register_buffer("mean", torch.zeros(8))
+        else:
+            self.mean = nn.Parameter(torch.zeros(8)) if kind == "parameter" else torch.zeros(8)
+
+    def forward(self, y):
+        if self.training:
+            moved = (0.9 * self.mean + 0.1 * y.mean(0)).detach()
+            setattr(*((self.mean, "data") if self.kind == "parameter" else (self, "mean")), moved)
+        return y - self.mean if self.in_training or not self.training else y
+
+
+@pytest.mark.parametrize("in_training", [True, False])
+@pytest.mark.parametrize("kind", ["buffer", "parameter", "attribute"])
+def test_state_that_is_updated_by_assignment_is_refused_and_left_alone(kind, in_training):
+    module = Between(Centring(kind, in_training))
+    with pytest.raises(lockstep.Error, match=r"a forward pass that changes function\.mean"):
+        lockstep.fit(module, (torch.randn(24, 6), LABELS), epochs=1)
+    assert not module.function.mean.any()
+
+
+def test_a_branch_for_a_batch_of_one_is_refused_only_if_the_job_has_such_a_batch():
+    def fit(function, samples, held):
+        x, y = torch.randn(24, 6), LABELS
+        options = {"batch_size": 8, "eval": {"batch_size": 4}, "epochs": 1}
+        data = (x[:samples], y[:samples]), (x[:held], y[:held])
+        return lockstep.fit(Between(function), *data, **options).summary["steps"]
+
+    def branching(y):
+        return y if y.shape[0] > 1 else 9 * y
+
+    with pytest.raises(lockstep.Error, match=r"a batch of one sample .* another batch_size"):
+        fit(branching, 17, 8)
+    with pytest.raises(lockstep.Error, match=r"a batch of one sample .* another eval\.batch_size"):
+        fit(branching, 18, 9)
+    assert fit(branching, 18, 8) == fit(torch.relu, 17, 9) == fit(nn.BatchNorm1d(8), 17, 9) == 3
+
+
 X, CLASSES = torch.arange(160.0).view(20, 8).sin(), torch.arange(20) % 2
 
 
@@ -119,6 +161,14 @@ X, CLASSES = torch.arange(160.0).view(20, 8).sin(), torch.arange(20) % 2
 def test_a_common_mistake_is_named(arguments, options, words):
     with pytest.raises(lockstep.Error, match=words):
         lockstep.fit(nn.Linear(8, 2), *arguments, **options)
+
+
+def test_a_lazy_module_is_told_to_run_once_and_then_trains():
+    module = nn.LazyLinear(2)
+    with pytest.raises(lockstep.Error, match="call it on one batch first"):
+        lockstep.fit(module, (X, CLASSES))
+    module(X)
+    assert lockstep.fit(module, (X, CLASSES), epochs=1).summary["steps"] == 1
 
 
 def test_pandas_rows_are_paired_by_position_and_a_used_folder_is_refused():
@@ -154,8 +204,9 @@ class Guarded(Between):
     passes, cached = 0, None
 
     def forward(self, x):
-        # Neither is state that changes the result.
+        # None of these is state that changes the result.
         self.passes += 1
+        self.seen = x.detach() + 1
         self.cached = torch.ones(8) if self.cached is None else self.cached
         y = self.first(x) * self.cached
         with torch.no_grad():
@@ -181,6 +232,38 @@ def test_detach_and_no_grad_stop_gradients():
     before = copy.deepcopy(module.teacher.state_dict())
     assert_fit_takes_pytorchs_step(module, samples)
     torch.testing.assert_close(module.teacher.state_dict(), before, rtol=0, atol=0)
+
+
+class WithAverage(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.online = nn.Linear(6, 3)
+        self.average = copy.deepcopy(self.online)
+
+    def forward(self, x):
+        return (self.online if self.training else self.average)(x).pow(2).mean()
+
+
+def test_evaluation_may_use_other_weights_of_the_same_shape():
+    assert_fit_takes_pytorchs_step(WithAverage(), [{"x": it} for it in torch.randn(11, 6)])
+
+
+class Siamese(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.tower = nn.Sequential(nn.Linear(6, 4), nn.BatchNorm1d(4, momentum=0.5))
+
+    def forward(self, x):
+        return (self.tower(x) * self.tower(x.exp()) - self.tower(x.cos())).sin().mean()
+
+
+def test_a_batch_norm_that_is_called_again_moves_on_from_its_last_call():
+    ours, x = Siamese(), torch.randn(12, 6)
+    theirs = copy.deepcopy(ours)
+    theirs(x)
+    lockstep.fit(ours, {"x": x}, {"x": x}, epochs=1, batch_size=12, shard_size=12)
+    for name in ("tower.1.running_mean", "tower.1.running_var"):
+        torch.testing.assert_close(ours.get_buffer(name), theirs.get_buffer(name))
 
 
 def test_one_tensor_given_twice_is_two_inputs():
@@ -217,6 +300,28 @@ def test_attention_with_dropout_passes_whatever_it_ends_in(last):
     encoder = nn.TransformerEncoderLayer(8, 2, 16, dropout=0.3, batch_first=True)
     module = nn.Sequential(encoder, timm.layers.DropPath(0.5), nn.Flatten(), nn.Linear(40, 3), last)
     assert lockstep.fit(module, (torch.randn(24, 5, 8), LABELS), epochs=1).summary["steps"] == 1
+
+
+class InWindows(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.qkv = nn.Linear(4, 4)
+
+    def forward(self, x):
+        windows = self.qkv(x).reshape(-1, 1, 4, 4)
+        mixed = nn.functional.scaled_dot_product_attention(
+            windows, windows, windows, dropout_p=0.5 * self.training
+        )
+        return mixed.reshape(x.shape[0], -1)[:, -6:]
+
+
+def test_attention_in_windows_drops_the_same_weights_however_the_batch_is_sharded():
+    start, data = InWindows(), (torch.randn(24, 12, 4), LABELS)
+    whole, sharded = copy.deepcopy(start), copy.deepcopy(start)
+    for module, size in ((whole, 24), (sharded, 4)):
+        lockstep.fit(module, data, eval_data=data, epochs=1, batch_size=24, shard_size=size)
+    moved = (whole.qkv.weight - start.qkv.weight).norm()
+    assert (whole.qkv.weight - sharded.qkv.weight).norm() < 0.01 * moved
 
 
 def test_bytes_are_scaled_once():

@@ -1,6 +1,7 @@
 """Holds what lockstep computes for a module against what PyTorch does, on real samples."""
 
 import math
+import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from lockstep._command import run, write_job
 from lockstep._data.inputs import Inputs
 from lockstep._data.records import Length, collated, longest_in, write_records
 from lockstep._data.table import Table
-from lockstep._eager import Eager, Gradients
+from lockstep._eager import FAILURES, Eager, Gradients
 
 _KINKS = {
     "relu",
@@ -31,6 +32,8 @@ _KINKS = {
 _KINKS |= {"hardsigmoid", "hardswish", "floor", "recurrent"}
 _PRODUCTS = {"linear", "linear_cross_entropy", "conv2d", "conv_transpose2d", "matmul"}
 _MANY_WEIGHTS = 10_000_000
+# One flipped ReLU can spoil a small batch, but a wrong gradient is wrong on every batch.
+_ATTEMPTS = 2
 # The temporaries of so many elements stay in the cache, which makes a norm ten times quicker.
 _CHUNK = 1 << 16
 
@@ -41,6 +44,10 @@ def _norm(tensor: Tensor, subtracted: Tensor | None = None) -> float:
     if subtracted is not None:
         chunks = map(torch.sub, chunks, subtracted.flatten().split(_CHUNK))
     return math.hypot(*(float(it.norm(dtype=torch.float64)) for it in chunks))
+
+
+def _is_finite(loss: float, gradients: Gradients) -> bool:
+    return all(map(math.isfinite, [loss, *map(_norm, gradients.values())]))
 
 
 def _tolerance(captured: Captured) -> float:
@@ -111,6 +118,7 @@ class Checker:
     ) -> None:
         self._captured, self._eager, self._inputs = captured, eager, inputs
         self._lengths, self._folder = lengths, folder
+        self._program = folder / "steady.safetensors"
         normalises = any(it.op == "batch_norm" and it.integers[0] for it in captured.operators)
         self._is_split = not (normalises or captured.whole_batch_because)
         # Either makes uneven shards.
@@ -120,21 +128,17 @@ class Checker:
         )
 
     def check(self) -> None:
-        program = self._folder / "steady.safetensors"
-        self._captured.write_for_check().save(program)
-        table, failures = self._inputs.tables[0], []
-        # One flipped ReLU can spoil a small batch, but a wrong gradient is wrong on every batch.
-        for attempt in range(2):
-            places = (
-                np.arange(self._size) * (1 + len(table) // 16) + attempt * (len(table) // 2)
-            ) % len(table)
-            job, batch = self._job(program, table.part(places), attempt)
-            if attempt == 0 and not self._captured.same_in_evaluation:
-                self._check_evaluation(job, batch)
-            failures.append(self._compare(job, batch))
-            if failures[-1] is None:
-                return
-        name, error = max(filter(None, failures), key=lambda it: it[1])
+        self._captured.write_for_check().save(self._program)
+        if not self._captured.same_in_evaluation:
+            self._check_evaluation()
+        self._check_training()
+        if not self._captured.fixes_batch:
+            self._check_lone_samples()
+
+    def _check_training(self) -> None:
+        if (failure := self._wrong_gradient(self._size)) is None:
+            return
+        name, error = failure
         suspects = (
             ", ".join(self._eager.custom_functions)
             or "a hook, or a value that export takes for a constant"
@@ -145,42 +149,84 @@ class Checker:
             f"so it would train wrongly; the cause may be {suspects}",
         )
 
-    def _job(self, program: Path, table: Table, attempt: int) -> tuple[Path, list[Any]]:
-        folder, fields, samples = (
-            self._folder / f"check-{attempt}",
-            self._inputs.fields,
-            table.samples(),
-        )
-        write_records(folder, fields, self._lengths, table, None)
+    def _check_evaluation(self) -> None:
+        if self._captured.fixes_batch and self._size not in self._captured.sizes.batches[False]:
+            return
+        if losses := self._wrong_loss(self._size):
+            raise Error(
+                "INVALID_ARGUMENT",
+                f"the captured module's loss in evaluation is {losses[0]}, "
+                f"but PyTorch's is {losses[1]:.6g}",
+            )
+
+    def _check_lone_samples(self) -> None:
+        """Export assumes that a batch has several, so it misses a branch for a batch of one."""
+        for training, remedy, is_wrong in (
+            (True, "another batch_size", self._wrong_gradient),
+            (False, "another eval.batch_size", self._wrong_loss),
+        ):
+            sizes = self._captured.sizes.batches[training]
+            drops = training and self._inputs.section.get("drop_last", False)
+            if 1 in (sizes[:1] if drops else sizes) and self._takes_one(training) and is_wrong(1):
+                raise Error(
+                    "INVALID_ARGUMENT",
+                    "the module or its loss treats a batch of one sample in a way of its own, "
+                    f"which cannot be captured, and this job has such a batch; choose {remedy}",
+                )
+
+    def _takes_one(self, training: bool) -> bool:
+        """Whether PyTorch has a result to compare with."""
+        batches = [self._batch(self._part(1, attempt)) for attempt in range(_ATTEMPTS)]
+        try:
+            if training:
+                return all(_is_finite(*self._eager.gradients(it)) for it in batches)
+            return math.isfinite(self._eager.loss(batches[0], training))
+        except (*FAILURES, Error):
+            return False
+
+    def _wrong_gradient(self, size: int) -> tuple[str, float] | None:
+        failures = []
+        for attempt in range(_ATTEMPTS):
+            if (failure := self._compare(*self._job(size, attempt))) is None:
+                return None
+            failures.append(failure)
+        return max(failures, key=lambda it: it[1])
+
+    def _wrong_loss(self, size: int) -> tuple[float | None, float] | None:
+        """Ours and PyTorch's in evaluation, if they differ."""
+        job, batch = self._job(size, 0)
+        ours, wanted = run("evaluate", job)["eval"]["loss"], self._eager.loss(batch, training=False)
+        agree = ours is not None and math.isclose(ours, wanted, rel_tol=1e-2, abs_tol=1e-4)
+        return None if agree else (ours, wanted)
+
+    def _part(self, size: int, attempt: int) -> Table:
+        table = self._inputs.tables[0]
+        places = np.arange(size) * (1 + len(table) // 16) + attempt * (len(table) // 2)
+        return table.part(places % len(table))
+
+    def _batch(self, table: Table) -> list[Any]:
+        fields, samples = self._inputs.fields, table.samples()
         lengths = list(map(Length.padded, self._lengths, longest_in(fields, samples)))
+        return collated(fields, samples, lengths)
+
+    def _job(self, size: int, attempt: int) -> tuple[Path, list[Any]]:
+        folder, table = Path(tempfile.mkdtemp(dir=self._folder)), self._part(size, attempt)
+        write_records(folder / "data", self._inputs.fields, self._lengths, table, None)
         job = {
-            "model": {"program": program},
-            "data": {"path": folder, "shuffle": False},
+            "model": {"program": self._program},
+            "data": {"path": folder / "data", "shuffle": False},
             "device": "cpu",
             "batch_size": self._size,
             "shard_size": 2 if self._is_split else self._size,
             # After one step, the momentum is the gradient itself.
             "optimizer": {"kind": "sgd", "lr": 1e-12, "momentum": 0.5},
         }
-        return write_job(self._folder / f"check-{attempt}.json", job), collated(
-            fields, samples, lengths
-        )
-
-    def _check_evaluation(self, job: Path, batch: list[Any]) -> None:
-        if self._captured.fixes_batch and self._size not in self._captured.sizes.batches[False]:
-            return
-        ours, wanted = run("evaluate", job)["eval"]["loss"], self._eager.loss(batch, training=False)
-        if ours is None or not math.isclose(ours, wanted, rel_tol=1e-2, abs_tol=1e-4):
-            raise Error(
-                "INVALID_ARGUMENT",
-                f"the captured module's loss in evaluation is {ours}, "
-                f"but PyTorch's is {wanted:.6g}",
-            )
+        return write_job(folder / "job.json", job), self._batch(table)
 
     def _compare(self, job: Path, batch: list[Any]) -> tuple[str, float] | None:
         file = job.with_suffix(".gradients")
         loss, single = self._eager.gradients(batch)
-        if not all(map(math.isfinite, [loss, *map(_norm, single.values())])):
+        if not _is_finite(loss, single):
             raise Error(
                 "INVALID_ARGUMENT",
                 "in PyTorch too, the loss or its gradient is not finite on the first samples",

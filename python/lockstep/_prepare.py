@@ -29,6 +29,7 @@ from lockstep._data.table import Table
 from lockstep._eager import Eager
 from lockstep._feed import Feeder
 from lockstep._optimizer import follow_schedule, optimizer_section, rates_of
+from lockstep._survey import survey
 
 PROGRAM_FILE = "program.safetensors"
 
@@ -329,7 +330,7 @@ class _Preparation:
             self._job.pop("loss", None)
         trainable = self._trainable(objective)
         eager = Eager(objective, trainable)
-        causes, same_in_evaluation = eager.survey(_batch(inputs, [0, 1]))
+        causes, same_in_evaluation = survey(eager, _batch(inputs, [0, 1]))
         sizes, lengths = self._sizes(inputs, eager)
         try:
             captured = Captured(objective, inputs.fields, sizes, trainable, same_in_evaluation)

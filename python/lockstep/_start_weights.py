@@ -40,7 +40,7 @@ def _replaced(request: Request, run: Path) -> list[tuple[Tensor, Tensor]]:
     markers = list(run.glob("fit-inputs/*/loaded-*.json"))
     loss = request.loss if callable(request.loss) else None
     state = Objective(request.module, loss, {}, tuple).state() if markers else {}
-    usable = {name for name, it in state.items() if not (nn.parameter.is_lazy(it) or it.is_meta)}
+    usable = {name for name, it in state.items() if not it.is_meta}
     for marker in markers:
         try:
             names = json.loads(marker.read_bytes())

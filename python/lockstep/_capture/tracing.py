@@ -188,7 +188,8 @@ class Tracing(TorchFunctionMode):
         if name == "register_hook":
             self.causes.append(f"{line}: a hook on a gradient")
         # LayerDrop asks this even when it is off.
-        if name in ("lt", "__lt__") and args[0] is self._coin and args[1] == 0:
+        is_toss = name in ("lt", "__lt__") and args[0] is self._coin
+        if is_toss and isinstance(args[1], int | float) and args[1] == 0:
             return False
         with torch.fx.traceback.annotate({"line": line}):
             result = self._call(func, args, kwargs or {})
