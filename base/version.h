@@ -2,6 +2,6 @@
 
 namespace lockstep {
 
-inline constexpr char kVersion[] = "0.12.0";
+inline constexpr char kVersion[] = "0.12.1";
 
 }  // namespace lockstep
