@@ -91,25 +91,33 @@ class Centring(nn.Module):
     def __init__(self, kind, in_training):
         super().__init__()
         self.kind, self.in_training = kind, in_training
-        if kind == "buffer":
-            self.register_buffer("mean", torch.zeros(8))
+        if "buffer" in kind:
+            self.register_buffer("mean", torch.zeros(8), persistent=kind == "buffer")
         else:
             self.mean = nn.Parameter(torch.zeros(8)) if kind == "parameter" else torch.zeros(8)
 
     def forward(self, y):
-        if self.training:
+        self.seen = y.detach()
+        if self.training and self.kind == "in place":
+            self.mean.lerp_(y.detach().mean(0), 0.1)
+        elif self.training:
             moved = (0.9 * self.mean + 0.1 * y.mean(0)).detach()
             setattr(*((self.mean, "data") if self.kind == "parameter" else (self, "mean")), moved)
         return y - self.mean if self.in_training or not self.training else y
 
 
 @pytest.mark.parametrize("in_training", [True, False])
-@pytest.mark.parametrize("kind", ["buffer", "parameter", "attribute"])
-def test_state_that_is_updated_by_assignment_is_refused_and_left_alone(kind, in_training):
+@pytest.mark.parametrize("kind", ["buffer", "unsaved buffer", "parameter", "attribute", "in place"])
+def test_state_that_export_takes_for_a_constant_is_refused(kind, in_training):
     module = Between(Centring(kind, in_training))
-    with pytest.raises(lockstep.Error, match=r"a forward pass that changes function\.mean"):
+    # So the first loss does not depend on the state.
+    nn.init.zeros_(module.second.weight)
+    with pytest.raises(
+        lockstep.Error, match=r"a forward pass that changes function\.mean"
+    ) as error:
         lockstep.fit(module, (torch.randn(24, 6), LABELS), epochs=1)
-    assert not module.function.mean.any()
+    assert "seen" not in str(error.value)
+    assert kind == "in place" or not module.function.mean.any()
 
 
 def test_a_branch_for_a_batch_of_one_is_refused_only_if_the_job_has_such_a_batch():
@@ -165,7 +173,7 @@ def test_a_common_mistake_is_named(arguments, options, words):
 
 def test_a_lazy_module_is_told_to_run_once_and_then_trains():
     module = nn.LazyLinear(2)
-    with pytest.raises(lockstep.Error, match="call it on one batch first"):
+    with pytest.raises(lockstep.Error, match=r"^module\.weight: is lazy"):
         lockstep.fit(module, (X, CLASSES))
     module(X)
     assert lockstep.fit(module, (X, CLASSES), epochs=1).summary["steps"] == 1
@@ -206,7 +214,7 @@ class Guarded(Between):
     def forward(self, x):
         # None of these is state that changes the result.
         self.passes += 1
-        self.seen = x.detach() + 1
+        self.seen, self.count = x.detach() + 1, getattr(self, "count", torch.zeros(())) + 1
         self.cached = torch.ones(8) if self.cached is None else self.cached
         y = self.first(x) * self.cached
         with torch.no_grad():

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -16,10 +16,9 @@ from lockstep._api import Error
 from lockstep._capture.objective import Objective
 from lockstep._capture.randomness import Steady
 from lockstep._capture.tracing import users_line
+from lockstep._carried_state import Attribute, carried_state, changes_to
 from lockstep._data.source import Array
 from lockstep._eager import FAILURES, Eager
-
-_Attribute = tuple[nn.Module, str]
 
 # A prime, so that what happens only in every nth pass is unlikely to happen then.
 _MANY_PASSES = 10_000_019
@@ -30,33 +29,13 @@ def _python_generators() -> tuple[Any, ...]:
     return random.getstate(), numpy[1].tobytes(), numpy[2:]
 
 
-def _python_numbers(objective: Objective) -> dict[_Attribute, float]:
+def _python_numbers(objective: Objective) -> dict[Attribute, float]:
     return {
         (layer, name): it
         for layer in objective.modules()
         for name, it in vars(layer).items()
         if isinstance(it, int | float) and not isinstance(it, bool) and it == it
     }
-
-
-def _tensors(objective: Objective) -> dict[_Attribute, Tensor]:
-    """Views, which keep today's values when an attribute or its `data` is assigned to."""
-    return {
-        (layer, name): it.data
-        for layer in objective.modules()
-        for name, it in (vars(layer) | layer._buffers | layer._parameters).items()
-        if isinstance(it, Tensor) and it.layout == torch.strided
-    }
-
-
-def _assigned(
-    before: dict[_Attribute, Tensor], after: dict[_Attribute, Tensor]
-) -> list[_Attribute]:
-    return [
-        key
-        for key, it in after.items()
-        if key not in before or before[key].data_ptr() != it.data_ptr()
-    ]
 
 
 def _constants(func: Any, args: Any, kwargs: Any) -> str:
@@ -76,7 +55,7 @@ class _Recording(Steady):
         self._held = held
         self.calls: list[Any] = []
         self.results: list[float] = []
-        self.assigned: list[_Attribute] = []
+        self.changed: list[Attribute] = []
         self.constants: list[str] = []
         self.draws_at: list[str] = []
         self.differs_at: list[str] = []
@@ -115,11 +94,8 @@ def _record(
         {*map(id, objective.parameters()), *map(id, objective.buffers())}, earlier
     )
     try:
-        with objective.borrowed(training):
-            before = _tensors(objective)
-            with recording:
-                outputs = eager.outputs(batch)
-            recording.assigned = _assigned(before, _tensors(objective))
+        with objective.borrowed(training), changes_to(objective) as recording.changed, recording:
+            outputs = eager.outputs(batch)
     except FAILURES as error:
         shapes = ", ".join(f"{it.shape[1:]} {it.dtype}" for it in batch)
         raise Error(
@@ -134,7 +110,7 @@ def _record(
 
 
 def _lines_with_state(
-    eager: Eager, batch: Sequence[Array], first: _Recording, start: dict[_Attribute, float]
+    eager: Eager, batch: Sequence[Array], first: _Recording, start: dict[Attribute, float]
 ) -> list[str]:
     """Where a later training pass computes something else. Counters go back to `start`."""
     before = _python_numbers(eager.objective)
@@ -155,35 +131,6 @@ def _lines_with_state(
         for key in counters:
             setattr(*key, start.get(key, before[key]))
     return latest.differs_at
-
-
-def _tensors_with_state(
-    eager: Eager, batch: Sequence[Array], recordings: Sequence[_Recording]
-) -> list[_Attribute]:
-    """Those that training assigns to, unless they are only caches or kept to be looked at."""
-    objective, assigned = eager.objective, recordings[0].assigned
-    found = [(layer, name) for layer, name in assigned if name in layer._parameters]
-    buffers = [(layer, name) for layer, name in assigned if name in layer._buffers]
-    plain = [key for key in assigned if key not in found + buffers]
-    # Other data of the same shapes, for which a cache stays as it is.
-    other = [it[np.zeros(len(it), int)] for it in batch]
-    if buffers:
-        with objective.borrowed(training=True), Steady():
-            eager.outputs(batch)
-            before = _tensors(objective)
-            eager.outputs(other)
-            after = _tensors(objective)
-        found += [
-            key
-            for key in buffers
-            if key[1] != "num_batches_tracked" and not torch.equal(before[key], after[key])
-        ]
-    if plain:
-        _record(eager, other, True)
-        again = [_record(eager, batch, training) for training in (True, False)]
-        if not all(map(_Recording.gave_the_same_as, again, recordings)):
-            found += plain
-    return found
 
 
 def _layer_causes(eager: Eager) -> list[str]:
@@ -219,10 +166,11 @@ def survey(eager: Eager, batch: Sequence[Array]) -> tuple[list[str], bool]:
     ]
     causes = causes or [
         f"a forward pass that changes {names[layer]}{name}"
-        for layer, name in _tensors_with_state(eager, batch, recordings)
+        for layer, name in carried_state(eager, batch, training.changed)
     ]
     if causes:
         for layer, own in attributes.items():
+            vars(layer).clear()
             vars(layer).update(own)
     is_same = training.calls == evaluation.calls and training.gave_the_same_as(evaluation)
     return causes + _layer_causes(eager), is_same

@@ -41,11 +41,12 @@ class Objective(nn.Module):
         super().__init__()
         self.module, self.criterion = module, loss
         self._metrics, self._arrange = dict(metrics), arrange
-        if any(map(nn.parameter.is_lazy, (*self.parameters(), *self.buffers()))):
-            raise Error(
-                "INVALID_ARGUMENT",
-                "module: has lazy layers that are not initialised; call it on one batch first",
-            )
+        for name, it in (*self.named_parameters(), *self.named_buffers()):
+            if nn.parameter.is_lazy(it):
+                raise Error(
+                    "INVALID_ARGUMENT",
+                    f"{name}: is lazy and not initialised; call its layer on one batch first",
+                )
 
     def forward(self, *fields: Tensor) -> dict[str, Tensor]:
         with self.context():
