@@ -134,7 +134,9 @@ def test_the_example_sweep_runs():
 def test_a_sweep_outlives_its_command_and_its_coordinator(cluster, start):
     write_job("job.yaml", data={"path": write_idx("data", random_split(60))})
     Path("search.yaml").write_text(SEEDS)
-    command = start(LOCKSTEP, "sweep", "search.yaml", "--upload-data", stderr=subprocess.PIPE)
+    # Under nohup, the command would inherit an ignored SIGHUP.
+    hearing = "env", "--default-signal=HUP", LOCKSTEP
+    command = start(*hearing, "sweep", "search.yaml", "--upload-data", stderr=subprocess.PIPE)
     assert any("submitted sweep 1" in line for line in command.stderr)
     wait_until(lambda: run_json("jobs"))
     command.send_signal(signal.SIGHUP)

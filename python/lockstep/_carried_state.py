@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeGuard
 
 import torch
 from torch import Tensor, nn
@@ -17,7 +17,7 @@ from lockstep._eager import Eager
 Attribute = tuple[nn.Module, str]
 
 
-def _has_memory(value: Any) -> bool:
+def _has_memory(value: Any) -> TypeGuard[Tensor]:
     return isinstance(value, Tensor) and value.layout == torch.strided and value.numel() > 0
 
 
@@ -103,7 +103,8 @@ class _Flow(Steady):
 def _read(eager: Eager, batch: Sequence[Array], keys: list[Attribute]) -> set[Attribute]:
     """Those on whose present values the next pass's results depend."""
     tensors = _tensors(eager.objective)
-    with _Flow({key: tensors[key] for key in keys if key in tensors}) as flow:
+    flow = _Flow({key: tensors[key] for key in keys if key in tensors})
+    with flow:
         outputs = eager.outputs(batch)
     return flow.sources_of(outputs) | flow.read_by_python
 

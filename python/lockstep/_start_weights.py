@@ -13,7 +13,7 @@ from pathlib import Path
 
 import torch
 from safetensors import safe_open
-from torch import Tensor, nn
+from torch import Tensor
 
 from lockstep._capture.objective import Objective
 from lockstep._prepare import PROGRAM_FILE, Request
