@@ -200,7 +200,8 @@ def test_an_empty_list_of_transforms_is_empty():
 def test_a_loader_that_would_not_fit_is_refused(settings, words):
     model = {"layers": ["adaptive_avg_pool2d", "flatten", {"linear": 10}]}
     flags = [f"--set={it}" for it in settings]
-    capped = ("prlimit", f"--as={12 << 30}")
+    # AddressSanitizer reserves terabytes of address space.
+    capped = () if "ASAN_OPTIONS" in os.environ else ("prlimit", f"--as={12 << 30}")
     assert (
         words
         in run(
